@@ -1,0 +1,67 @@
+"""E-mail addresses, in any script. Each is read outwards from its `@`."""
+
+import re
+
+from bastion.masking.detectors.contract import Detector, Span
+
+# Twice the RFC's limit, for scripts that need several bytes a letter. Of a longer name, the end is masked.
+_LONGEST_LOCAL = 128
+_LONGEST_DOMAIN = 255
+
+# The UTF-8 of the blocks that hold letters and their marks: no punctuation, box drawing or emoji.
+_NEXT = rb"[\x80-\xbf]"
+_LETTERS = (
+    (rb"[\xc3-\xdf]", _NEXT),
+    (rb"[\xe0\xe1\xe4-\xec]", _NEXT, _NEXT),
+    (rb"\xed", rb"[\x80-\x9f]", _NEXT),
+    (rb"\xe3", rb"[\x81-\xbf]", _NEXT),
+    (rb"\xf0", rb"[\x90-\x9e\xa0-\xb2]", _NEXT, _NEXT),
+)
+_LETTER = b"|".join(b"".join(parts) for parts in _LETTERS)
+_LETTER_BACKWARDS = b"|".join(b"".join(reversed(parts)) for parts in _LETTERS)
+
+# RFC 5322 allows `=`, `/`, `|` and more, but in output those nearly always come between fields.
+_LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b)++" % _LETTER_BACKWARDS)
+_DOMAIN_BACKWARDS = re.compile(rb"(?:[\w.-]++|%b)*+@" % _LETTER_BACKWARDS)
+_OPENING = re.compile(rb"[buE]'|['.-]*")
+_DOMAIN = re.compile(
+    rb"(?!\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))"
+    % (_LETTER, _LETTER)
+)
+_UNITS = b"service socket target timer mount automount slice scope path device swap"
+_FILES = b"png jpg jpeg gif svg webp js css json conf log txt"
+_NOT_DOMAINS = frozenset(_UNITS.split() + _FILES.split())
+
+
+def _local_start(text: bytes, end: int) -> int:
+    backwards = text[end - _LONGEST_LOCAL if end > _LONGEST_LOCAL else 0 : end][::-1]
+    local = _LOCAL_BACKWARDS.match(backwards)
+    return end - local.end() if local else end
+
+
+def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
+    values = []
+    for at, _ in hits:
+        domain = _DOMAIN.match(text, at + 1, at + 1 + _LONGEST_DOMAIN)
+        if domain is None:
+            continue
+        # `getty@tty1.service` has no domain, but `ana@example.com.json` is named after an address.
+        if domain[1] in _NOT_DOMAINS:
+            domain = _DOMAIN.match(text, at + 1, domain.start(1))
+            if domain is None or domain[1] in _NOT_DOMAINS:
+                continue
+        start = _local_start(text, at)
+        if text[start] in b"'.-" or text[start + 1] == ord("'"):
+            opening = _OPENING.match(text, start)
+            start = opening.end() if opening else start
+        if start < at:
+            values.append((start, domain.end()))
+    return values
+
+
+def _pending(text: bytes) -> int:
+    domain = _DOMAIN_BACKWARDS.match(text[: -_LONGEST_DOMAIN - 2 : -1])
+    return _local_start(text, len(text) - (domain.end() if domain else 0))
+
+
+EMAIL = Detector(kind="email", triggers=(rb"@[\w\xc3-\xf0]",), confirm=_confirm, pending=_pending)

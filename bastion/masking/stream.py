@@ -1,0 +1,146 @@
+"""One direction of one channel, masked twice from one scan: for the user, and for the recording.
+
+`stored` only ever advances to where the tracker is certain. `shown` does the same for the kinds that the
+user may not see, but can be hurried, so `_stored <= _shown <= _sent` always holds.
+"""
+
+from collections.abc import Sequence
+
+from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.echo import Echo
+from bastion.masking.paint import paint
+from bastion.masking.scanner import Scanner
+from bastion.masking.tracker import Tracker
+
+
+class Stream:
+    """Has no clock: the caller calls `release` after a silence. For one thread at a time."""
+
+    def __init__(
+        self, scanner: Scanner, detectors: Sequence[Detector], reveal: frozenset[str], *, terminal: bool
+    ) -> None:
+        self.altered = False
+        """Whether `shown` differs from the input so far."""
+        self.slips = 0
+        """How many values went on after their start had been released."""
+        self._terminal = terminal
+        self._kinds = [detector.kind for detector in detectors]
+        self._hidden = [kind for kind in self._kinds if kind not in reveal]
+        self._tracker = Tracker(scanner, detectors, terminal=terminal)
+        self._echo = Echo()
+        self._usable = True
+        self._bytes = b""  # The input from `_stored` on.
+        self._stored = 0
+        self._shown = 0
+        self._sent = 0  # Past `_shown` by the part of an unfinished token or character that was released.
+        self._released = 0
+        self._slipped = -1
+        self._echoed: Span = (0, 0)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The values found so far by kind, revealed or not."""
+        return dict(self._tracker.counts)
+
+    @property
+    def holding(self) -> bool:
+        """Whether a tail is kept back from `shown`."""
+        return self._sent < self._stored + len(self._bytes)
+
+    def feed(self, data: bytes) -> tuple[bytes, bytes]:
+        """Returns what can now be shown, and what can be stored."""
+        self._begin()
+        # Output that is being held is not hurried by an echo that comes after it.
+        start, clear = self._shown, self._shown >= self._tracker.end
+        self._bytes += data
+        text = self._tracker.read(data, final=False)
+        echoed = self._terminal and self._echo.accounts_for(text) and clear
+        if echoed:
+            first, last = self._echoed
+            self._echoed = (first if last == start else start, self._tracker.end)
+        outputs = self._advance(hurry=echoed or not self._hidden)
+        self._usable = True
+        return outputs
+
+    def close(self) -> tuple[bytes, bytes]:
+        """Returns the rest of both outputs. Closing again returns nothing."""
+        self._begin()
+        self._tracker.read(b"", final=True)
+        outputs = self._advance(hurry=False)
+        self._usable = True
+        return outputs
+
+    def release(self) -> bytes:
+        """Returns the held tail for `shown`, masked as far as is known. `stored` goes on waiting."""
+        self._begin()
+        shown = b""
+        if self.holding:
+            shown = self._hurry()
+            self._released = self._shown
+        self._usable = True
+        return shown
+
+    def typed(self, data: bytes) -> None:
+        """Notes what the user typed, so that its echo is not held."""
+        self._echo.typed(data)
+
+    def _begin(self) -> None:
+        # A step that raises leaves this unset: its state may have lost a value, so nothing more may pass.
+        if not self._usable:
+            raise RuntimeError("masking failed earlier on this stream, so it is stopped")
+        self._usable = False
+
+    def _advance(self, *, hurry: bool) -> tuple[bytes, bytes]:
+        tracker = self._tracker
+        end = max(self._stored, tracker.certain(self._kinds))
+        count = end - self._stored
+        clear = self._bytes[:count]
+        stored = b""
+        if count:
+            stored = paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
+        if hurry:
+            shown = self._hurry()
+        elif self._sent == self._stored and len(self._hidden) == len(self._kinds):
+            shown = stored
+            self._shown = self._sent = end
+            self.altered = self.altered or shown != clear
+        else:
+            shown = self._show(tracker.certain(self._hidden), tracker.values(self._hidden))
+        if count:
+            self._bytes = self._bytes[count:]
+            self._stored = end
+        tracker.forget(end)
+        return shown, stored
+
+    def _hurry(self) -> bytes:
+        shown = self._show(self._tracker.end, self._tracker.values(self._hidden, tentative=True))
+        shown += self._bytes[self._sent - self._stored :]
+        self._sent = self._stored + len(self._bytes)
+        return shown
+
+    def _show(self, end: int, values: list[Span]) -> bytes:
+        start, sent = self._shown, self._sent
+        if end <= start:
+            return b""
+        clear = self._bytes[start - self._stored : end - self._stored]
+        shown = paint(clear, start, self._to_hide(values), terminal=self._terminal)
+        self.altered = self.altered or shown != clear
+        self._shown, self._sent = end, max(sent, end)
+        # Half a character that was released and then starred has no counterpart here to leave out.
+        ahead = clear[: sent - start]
+        return shown[len(ahead) :] if ahead.isascii() or shown.startswith(ahead) else shown
+
+    def _to_hide(self, values: list[Span]) -> list[Span]:
+        first, last = self._echoed
+        hidden = []
+        for value in values:
+            start, end = value
+            if start < self._shown:
+                # Stars over the last keys of what the user is typing would hide nothing from them.
+                if first <= start and end <= last:
+                    continue
+                if self._slipped < start < self._released < end:
+                    self.slips += 1
+                    self._slipped = start
+            hidden.append(value)
+        return hidden

@@ -1,0 +1,77 @@
+"""A window on the text that a person would read, with the way back to the bytes it came from.
+
+An *index* is a place in `text`; an *offset* is a place in the whole stream.
+"""
+
+from bisect import bisect_right
+
+from bastion.masking import escapes
+from bastion.masking.detectors.contract import Span
+
+# A longer run of tokens breaks the line, or one held letter could hold any number of bytes behind it.
+_LONGEST_GAP = 256
+
+
+class Visible:
+    def __init__(self) -> None:
+        self.text = b"\n"
+        self.end = 0
+        """The offset up to which the stream has been read."""
+        # From each of these indices to the next, offset = index + shift.
+        self._indices = [0]
+        self._shifts = [-1]
+        self._gap = 0
+
+    def extend(self, parts: list[bytes]) -> bytes:
+        """Reads text and tokens by turns, and returns the text that they add."""
+        pieces = []
+        index, offset, gap = len(self.text), self.end, self._gap
+        is_token = True
+        for part in parts:
+            is_token = not is_token
+            piece = part
+            if is_token:
+                gap += len(part)
+                piece = b"\r" if gap > _LONGEST_GAP else escapes.reading(part)
+            if piece:
+                gap = 0
+                if offset - index != self._shifts[-1]:
+                    self._indices.append(index)
+                    self._shifts.append(offset - index)
+                pieces.append(piece)
+                index += len(piece)
+            offset += len(part)
+        added = b"".join(pieces)
+        self.text += added
+        self.end, self._gap = offset, gap
+        return added
+
+    def erase(self, token: bytes) -> None:
+        """Reads a backspace, which takes the last character of the line away."""
+        self.end += len(token)
+        index = len(self.text) - 1
+        while index > max(1, len(self.text) - 4) and self.text[index] & 0xC0 == 0x80:
+            index -= 1
+        if self.text[index] in b"\r\n":
+            return
+        self.text = self.text[:index]
+        kept = bisect_right(self._indices, index - 1)
+        del self._indices[kept:], self._shifts[kept:]
+
+    def forget(self, count: int) -> None:
+        """Moves every index down by `count`. The text still begins with a line feed."""
+        first = bisect_right(self._indices, count) - 1
+        self.text = b"\n" + self.text[count + 1 :]
+        self._indices = [0] + [index - count for index in self._indices[first + 1 :]]
+        self._shifts = [shift + count for shift in self._shifts[first:]]
+
+    def offset(self, index: int) -> int:
+        if index >= len(self.text):
+            return self.end
+        return index + self._shifts[bisect_right(self._indices, index) - 1]
+
+    def offsets(self, spans: list[Span]) -> list[Span]:
+        if len(self._shifts) == 1:
+            shift = self._shifts[0]
+            return [(start + shift, end + shift) for start, end in spans]
+        return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans]
