@@ -1,0 +1,35 @@
+"""Host blocks for the user's ssh: one for the bastion, and one for each SSH target behind it."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+ALIAS = "bastion"
+_WORD = re.compile(r"[\w:][\w.:@$-]*")
+
+
+def quote(path: object) -> str:
+    """A path as an ssh_config value."""
+    text = str(path).replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
+    return f'"{text}"'
+
+
+def render(
+    host: str,
+    port: int,
+    targets: Mapping[str, str],
+    trust: Sequence[str],
+    identity: Sequence[str] = (),
+    alias: str = ALIAS,
+) -> str:
+    """`targets` maps each SSH target to its default login.
+
+    `trust` holds the option lines that say which host CA to believe. They are repeated in each block, so
+    that the CA vouches for these names and no others. `identity` holds lines for the bastion's block alone.
+    """
+    for word in (host, alias, *targets, *targets.values()):
+        if not _WORD.fullmatch(word):
+            raise ValueError(f"{word!r} cannot be written in an ssh_config")
+    blocks = [[f"Host {alias}", f"HostName {host}", f"Port {port:d}", *identity, *trust]]
+    for target, login in targets.items():
+        blocks.append([f"Host {target}", f"User {login}", f"ProxyJump {alias}", *trust])
+    return "\n".join("\n    ".join(block) + "\n" for block in blocks)

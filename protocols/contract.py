@@ -1,0 +1,182 @@
+"""What a handler may ask of the core, and in which order.
+
+    session = await gate.admit(claim)      # or Refused, which the handler words for its client
+    upstream = await session.dial()        # the core picks the address and the credential
+    permit = await session.begin(action)   # once this returns, the action is in the journal
+    shown = await permit.bytes(data)       # masked, counted and recorded
+    permit.finish(outcome)
+    session.close(reason)
+
+Nothing reaches a target without a permit, and nothing that a target says reaches a client except through
+one. A handler stops when `session.ended` completes, and closes its session however it stops.
+"""
+
+import asyncio
+import builtins
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+
+class Refused(Exception):  # noqa: N818
+    """Something was not allowed or could not be done. The text is for the user; the code is for the log."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Proof(Protocol):
+    """Shows that the core has identified someone. Only the core makes one; a handler just carries it."""
+
+    @property
+    def user(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Claim:
+    proof: Proof
+    client: str
+    protocol: str
+    target: str
+    login: str | None = None
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One effect of an action. `below` extends the object to everything under it, as in a tree copy."""
+
+    verb: str
+    object: str = ""
+    below: bool = False
+
+
+@dataclass(frozen=True)
+class Terminal:
+    kind: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class Action:
+    pairs: tuple[Pair, ...]
+    text: str
+    # The command or statement as the target will read it, for `matches`. Keystrokes and files have none.
+    command: str | None = None
+    arguments: tuple[str, ...] = ()
+    # Changes nothing, so it is forwarded without waiting for the journal's sync.
+    reads: bool = False
+    # Its answer goes to a recording. Files and tunnels are logged by size and hash instead.
+    recorded: bool = False
+    terminal: Terminal | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: Literal["ok", "failed", "interrupted"]
+    status: int | None = None
+    signal: str | None = None
+    reason: str | None = None
+    path: str | None = None
+    # Of a file, or of the bytes that a transfer carried.
+    size: int | None = None
+    sha256: str | None = None
+    sent: int | None = None
+    received: int | None = None
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """A connection to the target, which the handler now owns, and what it needs to log in there."""
+
+    socket: socket.socket
+    host: str
+    port: int
+    login: str
+    # A password, or whatever else the protocol's own module defines.
+    credential: object = field(default=None, repr=False)
+
+
+class Permit(Protocol):
+    """One action that may go ahead. Many can be open at once."""
+
+    async def bytes(self, data: builtins.bytes, *, stderr: bool = False) -> builtins.bytes:
+        """Record part of the answer, and return what the client may see of it so far."""
+
+    @property
+    def patience(self) -> float | None:
+        """Seconds until `release` is due, while the end of the answer is being held back."""
+
+    def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
+        """The held ends of stdout and stderr that are due, or all of them at the end of the answer."""
+
+    def text(self, text: str) -> str:
+        """Mask a short, whole piece of the answer, such as a file's name."""
+
+    def typed(self, data: builtins.bytes) -> None:
+        """Say what the user typed, so that its echo is not held back. It is not recorded."""
+
+    def resize(self, width: int, height: int) -> None: ...
+
+    def finish(self, outcome: Outcome) -> None:
+        """Log how the action ended. Only the first call counts."""
+
+
+class Session(Protocol):
+    """One user's stay on one target, under one login."""
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def login(self) -> str: ...
+
+    @property
+    def ended(self) -> asyncio.Future[str]:
+        """Completes, with the reason, when the session is over: by `close`, or because the core ended it."""
+
+    @property
+    def minds_objects(self) -> bool:
+        """Whether any grant or rule here depends on objects, so that they are worth resolving exactly."""
+
+    def allows(self, verb: str, name: str | None = None) -> bool:
+        """A hint, for choosing how to describe an action. With no name: on any object at all."""
+
+    async def dial(self) -> Upstream: ...
+
+    async def begin(self, action: Action) -> Permit: ...
+
+    def refuse(self, code: str, message: str) -> Refused:
+        """Log a refusal or failure that the handler found by itself, and return it to be raised."""
+
+    def touch(self) -> None:
+        """Note traffic that did not pass through a permit, for the idle limit."""
+
+    def close(self, reason: str) -> None:
+        """Finish whatever is open and log the end. Only the first call counts."""
+
+
+class Gate(Protocol):
+    async def admit(self, claim: Claim) -> Session: ...
+
+
+class Stream(Protocol):
+    """A client's bytes, from a listener or an SSH forward alike."""
+
+    async def read(self) -> bytes:
+        """Some bytes, or none at the end."""
+
+    async def write(self, data: bytes) -> None:
+        """Waits while the reader is behind. Raises ConnectionError once it has gone."""
+
+    def write_eof(self) -> None: ...
+
+    async def wait_closed(self) -> None:
+        """Returns when the client has gone altogether, which is more than having finished writing."""
+
+
+# Serves one stream. A Refused raised before the stream is first used turns the caller away with its text.
+Handler = Callable[[Gate, Claim, Stream], Awaitable[None]]
+Handlers = Mapping[str, Handler]

@@ -1,0 +1,265 @@
+"""One SSH channel (RFC 4254 section 5).
+
+The peer's window reopens only as its data is read, and a write waits for both the peer's window and the
+socket. So a channel never holds more than WINDOW bytes, whatever either side does.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from typing import Protocol
+
+from protocols.ssh.wire import Fields, Malformed, string, uint32
+from protocols.streams import CHUNK
+
+WINDOW = 2 * 1024 * 1024
+OPEN, CONFIRM, REJECT, ADJUST, DATA, STDERR, EOF, CLOSE, REQUEST, SUCCESS, FAILURE = range(90, 101)
+PROHIBITED, CONNECT_FAILED = 1, 2
+# Output that keeps switching between stdout and stderr cannot be merged, so each switch costs this much window.
+_PIECE_COST = 256
+
+
+class Link(Protocol):
+    """The connection that a channel runs on."""
+
+    def attach(self, channel: "Channel") -> int: ...
+    def detach(self, number: int) -> None: ...
+    def send(self, kind: int, payload: bytes) -> None: ...
+    @property
+    def congested(self) -> bool: ...
+    def when_clear(self, callback: Callable[[], None]) -> None: ...
+
+
+class Rejected(ConnectionError):  # noqa: N818
+    """The peer would not open the channel."""
+
+
+class Channel:
+    def __init__(self, link: Link) -> None:
+        self.link = link
+        # Answers the peer's requests, at once: a signal must not queue behind unread input.
+        self.on_request: Callable[[bytes, bytes], bool] = lambda name, payload: False
+        self.closed = False
+        self.eof = False
+        self._number = link.attach(self)
+        self._peer = b""
+        self._offered = self._open = self._sent_eof = self._sent_close = False
+        self._rejection = "the connection was closed"
+        self._send_window = self._send_size = 0
+        self._window = WINDOW
+        self._queued = self._this_turn = 0
+        self._inbox: deque[tuple[bytearray, bool]] = deque()
+        self._replies: deque[list[bool]] = deque()
+        self._waiters: list[asyncio.Future[None]] = []
+        self._writing = asyncio.Lock()
+
+    # Opening
+
+    @classmethod
+    async def open(cls, link: Link, kind: bytes, payload: bytes = b"") -> "Channel":
+        channel = cls(link)
+        link.send(OPEN, string(kind) + channel._terms() + payload)
+        try:
+            while not channel._open:
+                if channel.closed:
+                    raise Rejected(channel._rejection)
+                await channel._change()
+        except asyncio.CancelledError:
+            channel.close()
+            raise
+        return channel
+
+    def offered(self, peer: int, window: int, size: int) -> None:
+        """The peer asks for this channel. It is accepted on first use, unless it is rejected before."""
+        self._meet(peer, window, size)
+        self._offered = True
+
+    def accept(self) -> None:
+        if self._offered and not self.closed:
+            self._offered, self._open = False, True
+            self.link.send(CONFIRM, self._peer + self._terms())
+
+    def reject(self, reason: str, code: int = PROHIBITED) -> None:
+        """Refuse to open, or close if it is too late for that."""
+        if self._offered and not self.closed:
+            self.link.send(REJECT, self._peer + uint32(code) + string(reason) + string(""))
+            self.lost()
+        self.close()
+
+    def confirmed(self, peer: int, window: int, size: int) -> None:
+        if self._open or self._offered:
+            raise Malformed("a channel was confirmed that was not being opened")
+        self._meet(peer, window, size)
+        self._open = True
+        if self._sent_close:
+            self.link.send(CLOSE, self._peer)
+        self._wake()
+
+    def lost(self, reason: str = "the connection was closed") -> None:
+        """Nothing more can be sent or will arrive. What has arrived can still be read."""
+        if not self.closed:
+            self.closed = self._sent_close = True
+            self._rejection = reason
+            self.link.detach(self._number)
+            self._wake()
+
+    def _terms(self) -> bytes:
+        return uint32(self._number) + uint32(WINDOW) + uint32(CHUNK)
+
+    def _meet(self, peer: int, window: int, size: int) -> None:
+        if not size:
+            raise Malformed("a channel's packet size is zero")
+        self._peer, self._send_window, self._send_size = uint32(peer), window, min(size, CHUNK)
+
+    # From the peer
+
+    def receive(self, kind: int, fields: Fields) -> None:
+        if not self._open:
+            raise Malformed("a channel was used before it was open")
+        if kind == DATA:
+            self._store(fields.string(), False)
+        elif kind == STDERR:
+            fields.uint32()
+            self._store(fields.string(), True)
+        elif kind == ADJUST:
+            self._send_window += fields.uint32()
+        elif kind == EOF:
+            self.eof = True
+        elif kind == CLOSE:
+            self._send(CLOSE)
+            self.lost()
+        elif kind == REQUEST:
+            name, wants_reply = fields.string(), fields.take(1) != b"\0"
+            granted = not self._sent_close and self.on_request(name, fields.rest())
+            if wants_reply:
+                self._send(SUCCESS if granted else FAILURE)
+        elif kind in (SUCCESS, FAILURE) and self._replies:
+            self._replies.popleft().append(kind == SUCCESS)
+        else:
+            raise Malformed(f"unexpected channel message {kind}")
+        self._wake()
+
+    def _store(self, data: bytes, stderr: bool) -> None:
+        self._window -= len(data)
+        if self._window < 0 or self.eof:
+            raise Malformed("data beyond a channel's window or end")
+        if not data or self._sent_close:
+            return
+        self._queued += len(data)
+        inbox = self._inbox
+        # Past a point, the order between stdout and stderr gives way to the bound on memory.
+        reach = 1 if len(inbox) < WINDOW // _PIECE_COST else 2
+        for back in range(1, min(reach, len(inbox)) + 1):
+            piece, is_stderr = inbox[-back]
+            if is_stderr == stderr and (reach == 2 or len(piece) + len(data) <= CHUNK):
+                piece.extend(data)
+                return
+        inbox.append((bytearray(data), stderr))
+
+    async def take(self, patience: float | None = None) -> tuple[bytes, bool] | None:
+        """The next piece and whether it is stderr; no bytes at the end; None after `patience` of silence."""
+        self.accept()
+        if self._this_turn >= CHUNK:
+            self._this_turn = 0
+            await asyncio.sleep(0)
+        if not self._inbox and not await self._arrival(patience):
+            return None
+        if not self._inbox:
+            return b"", False
+        piece, stderr = self._inbox[0]
+        if len(piece) > CHUNK:
+            data = bytes(piece[:CHUNK])
+            del piece[:CHUNK]
+        else:
+            data = bytes(self._inbox.popleft()[0])
+        self._queued -= len(data)
+        self._this_turn += len(data) + _PIECE_COST
+        room = WINDOW - self._window - self._queued
+        if room >= WINDOW // 4:
+            self._window += room
+            self._send(ADJUST, uint32(room))
+        return data, stderr
+
+    async def _arrival(self, patience: float | None) -> bool:
+        self._this_turn = 0
+        try:
+            async with asyncio.timeout(patience):
+                while not (self._inbox or self.eof or self._sent_close):
+                    await self._change()
+        except TimeoutError:
+            # A busy loop can run the timer before it has looked at the socket.
+            await asyncio.sleep(0)
+        return bool(self._inbox) or self.eof or self._sent_close
+
+    async def read(self) -> bytes:
+        while True:
+            piece = await self.take()
+            if piece and not piece[1]:
+                return piece[0]
+
+    async def wait_closed(self) -> None:
+        while not self.closed:
+            await self._change()
+
+    # To the peer
+
+    async def write(self, data: bytes, stderr: bool = False) -> None:
+        """Whole, even when several tasks write at once."""
+        self.accept()
+        async with self._writing:
+            while data:
+                if self._sent_close or self._sent_eof:
+                    raise BrokenPipeError("the channel is closed")
+                if self.link.congested:
+                    self.link.when_clear(self._wake)
+                elif self._send_window:
+                    data = data[self.write_now(data, stderr) :]
+                    continue
+                await self._change()
+
+    def write_now(self, data: bytes, stderr: bool = False) -> int:
+        """Send as much as one packet can carry without waiting, and say how much that was."""
+        part = data[: min(self._send_window, self._send_size)]
+        if part and not self._sent_eof:
+            self._send_window -= len(part)
+            self._send(STDERR if stderr else DATA, (uint32(1) if stderr else b"") + string(part))
+        return len(part)
+
+    def request(self, name: bytes, payload: bytes = b"") -> None:
+        self._send(REQUEST, string(name) + b"\0" + payload)
+
+    async def ask(self, name: bytes, payload: bytes = b"") -> bool:
+        reply: list[bool] = []
+        self._replies.append(reply)
+        self._send(REQUEST, string(name) + b"\1" + payload)
+        while not (reply or self.closed):
+            await self._change()
+        return reply == [True]
+
+    def write_eof(self) -> None:
+        if not self._sent_eof:
+            self._sent_eof = True
+            self._send(EOF)
+
+    def close(self) -> None:
+        if self._offered and not self.closed:
+            self.reject("the channel was closed", CONNECT_FAILED)
+        self._send(CLOSE)
+        self._sent_close = True
+        self._inbox.clear()
+        self._wake()
+
+    def _send(self, kind: int, payload: bytes = b"") -> None:
+        if self._open and not self._sent_close:
+            self.link.send(kind, self._peer + payload)
+
+    def _wake(self) -> None:
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _change(self) -> asyncio.Future[None]:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        return waiter

@@ -1,0 +1,63 @@
+"""What the SSH listener asks of the core before there is a target: who is this, and where may they go?"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import asyncssh
+
+from protocols.contract import Gate, Proof, Refused
+from protocols.ssh.internals import Offer
+from protocols.ssh.shell import Shell
+
+
+@dataclass(frozen=True)
+class Destination:
+    target: str
+    protocol: str
+    logins: tuple[str, ...]
+    labels: str
+
+
+class SignIn(Protocol):
+    """A link that has been handed out, waiting for its code."""
+
+    @property
+    def prompt(self) -> str: ...
+
+    @property
+    def seconds(self) -> float:
+        """How long the link lasts."""
+
+    async def redeem(self, code: str) -> Proof:
+        """Raises Refused, with the code `wrong-code` if another try is allowed."""
+
+
+class Door(Gate, Protocol):
+    def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
+        """The bastion's key, certified for its own names or for a target's. The same object until it changes."""
+
+    async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
+        """None for a key that means nothing here. Otherwise the login, to call once the key has signed."""
+
+    def turn_away(self, client: str, refusal: Refused) -> None:
+        """Log a refusal of someone who has no identity yet."""
+
+    @property
+    def signs_in(self) -> bool:
+        """Whether there is a provider for people to sign in at."""
+
+    async def sign_in(self, client: str) -> SignIn: ...
+
+    def protocol_of(self, target: str) -> str | None: ...
+
+    def destinations(self, proof: Proof) -> Sequence[Destination]: ...
+
+    def refuse(self, proof: Proof, client: str, code: str, message: str) -> Refused:
+        """Log a refusal outside any session, and return it to be raised."""
+
+    def lapsed(self, proof: Proof) -> str | None:
+        """Why this login no longer counts, if it does not."""
+
+    async def run(self, proof: Proof, client: str, command: str, shell: Shell) -> int:
+        """Run one of the bastion's own verbs."""

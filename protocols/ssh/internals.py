@@ -1,0 +1,206 @@
+"""Everything that reaches past asyncssh's public interface. Its version is pinned for this file's sake.
+
+asyncssh ignores TCP back-pressure, shows its callbacks a certificate's CA but not the certificate, and runs
+them for keys that are only offered. These subclasses mend that, and hand channels to `channel.Channel`.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, cast
+
+import asyncssh
+from asyncssh.connection import SSHConnection
+from asyncssh.constants import DISC_BY_APPLICATION, MSG_CHANNEL_OPEN, MSG_IGNORE
+from asyncssh.packet import SSHPacket
+from asyncssh.public_key import CERT_TYPE_USER, decode_ssh_certificate, decode_ssh_public_key
+
+from protocols.ssh.channel import Channel
+from protocols.ssh.wire import Fields, Malformed
+
+HIGH_WATER = 256 * 1024
+# Channel data stops at HIGH_WATER. Only a peer that keeps asking for replies and reads none gets this far.
+FLOOD = 4 * 1024 * 1024
+MAX_CHANNELS = 256
+
+
+@dataclass(frozen=True)
+class Certificate:
+    """A user certificate whose signature by `authority` is good. Nothing else about it has been checked."""
+
+    authority: asyncssh.SSHKey
+    serial: int
+    valid_after: int
+    valid_before: int
+
+
+@dataclass(frozen=True)
+class Offer:
+    key: asyncssh.SSHKey
+    certificate: Certificate | None
+
+
+def decode_offer(blob: bytes) -> Offer | None:
+    try:
+        if b"-cert-v01@" not in Fields(blob).string():
+            return Offer(decode_ssh_public_key(blob), None)
+        found = cast(Any, decode_ssh_certificate(blob))
+    except ValueError:
+        return None
+    if found._cert_type != CERT_TYPE_USER:
+        return None
+    return Offer(found.key, Certificate(found.signing_key, found._serial, found._valid_after, found._valid_before))
+
+
+class _Port:
+    """Stands where asyncssh expects a channel of its own."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self.close = channel.close
+
+    def process_packet(self, kind: int, _sequence: int, packet: SSHPacket) -> bool:
+        try:
+            self._channel.receive(kind, Fields(packet.get_full_payload(), 5))
+        except Malformed as error:
+            raise asyncssh.ProtocolError(str(error)) from None
+        return True
+
+    def process_open_confirmation(self, peer: int, window: int, size: int, _packet: SSHPacket) -> None:
+        self._channel.confirmed(peer, window, size)
+
+    def process_open_failure(self, _code: int, reason: str, _language: str) -> None:
+        self._channel.lost(reason)
+
+    def process_connection_close(self, _error: Exception | None) -> None:
+        self._channel.lost()
+
+    def log_received_packet(self, *_: object) -> None:
+        """Nothing that a channel carries is logged."""
+
+
+def _reject(channel: Channel, _kind: bytes, _fields: Fields) -> None:
+    channel.reject("not allowed")
+
+
+class Connection(SSHConnection):
+    """What both legs share. It is the `Link` of its channels."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.on_channel: Callable[[Channel, bytes, Fields], None] = _reject
+        self.failure: Exception | None = None
+        self._paused = False
+        self._backlog = 0
+        self._blocked: set[Callable[[], None]] = set()
+
+    @property
+    def greeted(self) -> bool:
+        """Whether the server has sent its version line."""
+        return bool(self._server_version)
+
+    def attach(self, channel: Channel) -> int:
+        if not self._transport:
+            raise ConnectionResetError("the connection was closed")
+        return self.add_channel(cast(Any, _Port(channel)))
+
+    def detach(self, number: int) -> None:
+        self.remove_channel(number)
+
+    def send(self, kind: int, payload: bytes) -> None:
+        self.send_packet(kind, payload)
+
+    def hang_up(self, reason: str) -> None:
+        """OpenSSH prints the reason."""
+        self.disconnect(DISC_BY_APPLICATION, reason)
+
+    def send_packet(self, pkttype: int, *args: bytes, handler: Any = None) -> None:
+        # asyncssh sends an empty packet before each real one, which only CBC ciphers need. We offer none.
+        if pkttype == MSG_IGNORE:
+            return
+        if self._paused or not self._kex_complete:
+            self._backlog += sum(map(len, args)) + 128
+            if self._backlog > FLOOD:
+                self.abort()
+        super().send_packet(pkttype, *args, handler=handler)
+
+    @property
+    def congested(self) -> bool:
+        # During a key exchange asyncssh queues packets without limit.
+        return self._paused or not self._kex_complete
+
+    def when_clear(self, callback: Callable[[], None]) -> None:
+        self._blocked.add(callback)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        cast(asyncio.Transport, transport).set_write_buffer_limits(HIGH_WATER)
+        super().connection_made(transport)
+
+    def pause_writing(self) -> None:
+        self._paused = True
+
+    def resume_writing(self) -> None:
+        self._paused = False
+        self._unblock()
+
+    def _send_deferred_packets(self) -> None:
+        super()._send_deferred_packets()
+        self._unblock()
+
+    def _unblock(self) -> None:
+        if not self.congested:
+            self._backlog = 0
+            while self._blocked:
+                self._blocked.pop()()
+
+    def _cleanup(self, exc: Exception | None) -> None:
+        self.failure = exc
+        super()._cleanup(exc)
+
+    def _open_requested(self, _kind: int, _sequence: int, packet: SSHPacket) -> None:
+        if not self._transport:
+            return
+        fields = Fields(packet.get_remaining_payload())
+        try:
+            kind = fields.string()
+            channel = Channel(self)
+            channel.offered(fields.uint32(), fields.uint32(), fields.uint32())
+            if len(self._channels) > MAX_CHANNELS:
+                channel.reject(f"bastion: a connection may have {MAX_CHANNELS} channels open at once")
+            else:
+                self.on_channel(channel, kind, fields)
+        except Malformed as error:
+            raise asyncssh.ProtocolError(str(error)) from None
+
+    _packet_handlers = {**SSHConnection._packet_handlers, MSG_CHANNEL_OPEN: _open_requested}  # noqa: RUF012
+
+
+class ServerConnection(Connection, asyncssh.SSHServerConnection):
+    def __init__(
+        self,
+        options: asyncssh.SSHServerConnectionOptions,
+        owner: asyncssh.SSHServer,
+        check_key: Callable[[bytes, Callable[[asyncssh.SSHKey], bool] | None], Awaitable[bool]] | None = None,
+    ) -> None:
+        """`check_key` gets each key's blob and, only if the client signed, a way to verify that."""
+        super().__init__(asyncio.get_running_loop(), options)
+        self._protocol_factory = lambda: owner
+        self._check_key = check_key
+
+    async def reload_config(self) -> None:
+        """asyncssh would build all its options again, in a thread, for every login."""
+
+    async def validate_public_key(self, username: str, key_data: bytes, msg: bytes, signature: bytes) -> bool:
+        def verify(key: asyncssh.SSHKey) -> bool:
+            key.set_touch_required(True)
+            sha1 = signature.startswith(b"\0\0\0\7ssh-rsa")
+            return not sha1 and key.verify(len(self._session_id).to_bytes(4) + self._session_id + msg, signature)
+
+        return self._check_key is not None and await self._check_key(key_data, verify if msg else None)
+
+
+class ClientConnection(Connection, asyncssh.SSHClientConnection):
+    def __init__(self, options: asyncssh.SSHClientConnectionOptions) -> None:
+        loop = asyncio.get_running_loop()
+        options.waiter = self.logged_in = loop.create_future()
+        super().__init__(loop, options, wait="auth")

@@ -1,0 +1,56 @@
+"""SSH's data types (RFC 4251 section 5), which SFTP shares. No I/O."""
+
+import struct
+
+
+class Malformed(ValueError):  # noqa: N818
+    """The peer sent something that its protocol does not allow."""
+
+
+def uint32(value: int) -> bytes:
+    return value.to_bytes(4)
+
+
+def string(value: bytes | str) -> bytes:
+    data = value.encode() if isinstance(value, str) else value
+    return len(data).to_bytes(4) + data
+
+
+def text(data: bytes) -> str:
+    """Bytes as they read in a message or the log. What is forwarded is always the original."""
+    return data.decode(errors="backslashreplace")
+
+
+class Fields:
+    """Reads one message, field by field."""
+
+    def __init__(self, data: bytes, offset: int = 0) -> None:
+        self._data = data
+        self._offset = offset
+
+    def take(self, size: int) -> bytes:
+        end = self._offset + size
+        if end > len(self._data):
+            raise Malformed("a message ends too soon")
+        taken, self._offset = self._data[self._offset : end], end
+        return taken
+
+    def uint32(self) -> int:
+        return int.from_bytes(self.take(4))
+
+    def uint64(self) -> int:
+        return int.from_bytes(self.take(8))
+
+    def string(self) -> bytes:
+        return self.take(self.uint32())
+
+    def text(self) -> str:
+        return text(self.string())
+
+    def size(self) -> tuple[int, int]:
+        """A terminal's columns and rows."""
+        width, height = struct.unpack(">II", self.take(8))
+        return width, height
+
+    def rest(self) -> bytes:
+        return self.take(len(self._data) - self._offset)
