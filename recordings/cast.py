@@ -203,14 +203,13 @@ def _values(stream: BinaryIO) -> Iterator[tuple[int, object]]:
 
 
 def _header(value: object) -> Header:
-    match value:
-        case {"version": 2, "width": int(width), "height": int(height), **rest}:
-            env = rest.get("env")
-            term = env.get("TERM") if isinstance(env, dict) else None
-            timestamp = rest.get("timestamp", 0)
-            texts = (term, rest.get("command"), rest.get("title"))
-            if isinstance(timestamp, int | float) and all(isinstance(text, str | None) for text in texts):
-                return Header(width, height, int(timestamp), *texts)
+    if isinstance(value, dict) and value.get("version") == 2:
+        env = value.get("env")
+        term = env.get("TERM") if isinstance(env, dict) else None
+        texts = (term, value.get("command"), value.get("title"))
+        match value.get("width"), value.get("height"), value.get("timestamp", 0):
+            case int(width), int(height), int(start) if all(isinstance(text, str | None) for text in texts):
+                return Header(width, height, start, *texts)
     raise BadCast("line 1: not an asciicast v2 header")
 
 

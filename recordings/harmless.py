@@ -37,7 +37,9 @@ _NOT_PLAIN = re.compile("[^ -~]")
 class Filter:
     """Feed it output cut anywhere: the result is the same. It holds back at most one short sequence."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, also_modes: frozenset[str] = frozenset()) -> None:
+        """`also_modes` are private modes to let through, for a reader that is no real terminal."""
+        self._modes = _MODES | also_modes
         self._held = ""
         self._in_string = False
 
@@ -61,7 +63,7 @@ class Filter:
             if kind == "text":
                 pieces.append(token[0])
             elif kind == "final":
-                if allowed := _control(token["arguments"], token["final"]):
+                if allowed := _control(token["arguments"], token["final"], self._modes):
                     pieces.append(allowed)
             elif kind == "string":
                 self._in_string = True
@@ -87,14 +89,14 @@ def _visible(found: re.Match[str]) -> str:
     return found[0]
 
 
-def _control(arguments: str, final: str) -> str:
+def _control(arguments: str, final: str, modes: frozenset[str]) -> str:
     """The control sequence as it may be shown, or nothing."""
     if len(arguments) > _MAX_SEQUENCE:
         return ""
     if final == "m":
         allowed = bool(_COLOURS.fullmatch(arguments))
     elif final in "hl" and arguments.startswith("?"):
-        arguments = "?" + ";".join(mode for mode in arguments[1:].split(";") if mode in _MODES)
+        arguments = "?" + ";".join(mode for mode in arguments[1:].split(";") if mode in modes)
         allowed = arguments != "?"
     elif final in "hl":
         allowed = arguments == "4"
