@@ -1,0 +1,91 @@
+"""The harness as fixtures. Servers that keep no state between tests are shared within a worker."""
+
+from contextlib import ExitStack, closing, contextmanager
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness.bastion import POLICY, USERS, Bastion  # noqa: E402
+from tests.harness.issuer import Issuer  # noqa: E402
+from tests.harness.provider import Provider  # noqa: E402
+from tests.harness.sshd import Sshd  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory):
+    with closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
+        yield server
+
+
+@pytest.fixture
+def start_sshd(tmp_path_factory):
+    """Starts an sshd for this test alone, with these sshd_config settings."""
+    with ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(
+            closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings))
+        )
+
+
+@pytest.fixture(scope="session")
+def issuer():
+    """Shared: to rotate keys or count fetches, use `own_issuer`."""
+    with closing(Issuer()) as server:
+        yield server
+
+
+@pytest.fixture
+def own_issuer():
+    with closing(Issuer()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def provider(tmp_path_factory):
+    """An OIDC provider whose ID tokens hold every claim."""
+    with closing(Provider(tmp_path_factory.mktemp("provider"))) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def userinfo_provider(tmp_path_factory):
+    """An OIDC provider that tells groups only at its userinfo endpoint."""
+    with closing(Provider(tmp_path_factory.mktemp("provider"), claims_at="userinfo")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def bastions(tmp_path_factory, sshd, issuer):
+    """`with bastions() as start_bastion`, for a fixture of any scope."""
+
+    @contextmanager
+    def scope():
+        def start(config=None, policy=POLICY, *, users=USERS, issuer=issuer, provider=None, serve=True):
+            """A bastion whose target `web-1` is `sshd`. `provider` becomes its identity `people`."""
+            bastion = stack.enter_context(closing(Bastion(tmp_path_factory.mktemp("bastion"), issuer, users)))
+            people = {"people": provider.identity(bastion.console)} if provider else {}
+            bastion.configure({"targets": {"web-1": sshd.target()}, "identity": people})
+            bastion.configure(config, policy)
+            if serve:
+                sshd.trust(bastion.local("ca", "show", "targets"))
+                bastion.start()
+            return bastion
+
+        with ExitStack() as stack:
+            yield start
+
+    return scope
+
+
+@pytest.fixture
+def start_bastion(bastions):
+    """Starts a bastion for this test alone."""
+    with bastions() as start:
+        yield start
+
+
+@pytest.fixture(scope="module")
+def start_module_bastion(bastions):
+    """Starts a bastion that the tests of one file share."""
+    with bastions() as start:
+        yield start
