@@ -37,7 +37,6 @@ class Engine:
 
     def masker(self, plan: Plan) -> Masker:
         if unknown := plan.detect - self._detectors.keys():
-            raise ValueError(
-                f"no detector for {', '.join(sorted(unknown))}; there are {', '.join(sorted(self._detectors))}"
-            )
+            known = ", ".join(sorted(self._detectors))
+            raise ValueError(f"no detector for {', '.join(sorted(unknown))}; choose from {known}")
         return Masker(self._scanner, [self._detectors[kind] for kind in sorted(plan.detect)], plan)

@@ -30,6 +30,7 @@ class Stream:
         self._echo = Echo()
         self._usable = True
         self._bytes = b""  # The input from `_stored` on.
+        self._to_show = self._to_store = b""
         self._stored = 0
         self._shown = 0
         self._sent = 0  # Past `_shown` by the part of an unfinished token or character that was released.
@@ -53,32 +54,28 @@ class Stream:
         # Output that is being held is not hurried by an echo that comes after it.
         start, clear = self._shown, self._shown >= self._tracker.end
         self._bytes += data
-        text = self._tracker.read(data, final=False)
+        text = self._tracker.read(data, self._advance)
         echoed = self._terminal and self._echo.accounts_for(text) and clear
         if echoed:
             first, last = self._echoed
             self._echoed = (first if last == start else start, self._tracker.end)
-        outputs = self._advance(hurry=echoed or not self._hidden)
-        self._usable = True
-        return outputs
+        self._advance(hurry=echoed or not self._hidden)
+        return self._finish()
 
     def close(self) -> tuple[bytes, bytes]:
         """Returns the rest of both outputs. Closing again returns nothing."""
         self._begin()
-        self._tracker.read(b"", final=True)
-        outputs = self._advance(hurry=False)
-        self._usable = True
-        return outputs
+        self._tracker.read(b"", self._advance, final=True)
+        self._advance()
+        return self._finish()
 
     def release(self) -> bytes:
         """Returns the held tail for `shown`, masked as far as is known. `stored` goes on waiting."""
         self._begin()
-        shown = b""
         if self.holding:
-            shown = self._hurry()
+            self._to_show = self._hurry()
             self._released = self._shown
-        self._usable = True
-        return shown
+        return self._finish()[0]
 
     def typed(self, data: bytes) -> None:
         """Notes what the user typed, so that its echo is not held."""
@@ -90,7 +87,13 @@ class Stream:
             raise RuntimeError("masking failed earlier on this stream, so it is stopped")
         self._usable = False
 
-    def _advance(self, *, hurry: bool) -> tuple[bytes, bytes]:
+    def _finish(self) -> tuple[bytes, bytes]:
+        outputs = self._to_show, self._to_store
+        self._to_show = self._to_store = b""
+        self._usable = True
+        return outputs
+
+    def _advance(self, *, hurry: bool = False) -> None:
         tracker = self._tracker
         end = max(self._stored, tracker.certain(self._kinds))
         count = end - self._stored
@@ -110,7 +113,8 @@ class Stream:
             self._bytes = self._bytes[count:]
             self._stored = end
         tracker.forget(end)
-        return shown, stored
+        self._to_show += shown
+        self._to_store += stored
 
     def _hurry(self) -> bytes:
         shown = self._show(self._tracker.end, self._tracker.values(self._hidden, tentative=True))

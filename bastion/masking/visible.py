@@ -60,8 +60,11 @@ class Visible:
 
     def forget(self, count: int) -> None:
         """Moves every index down by `count`. The text still begins with a line feed."""
-        first = bisect_right(self._indices, count) - 1
         self.text = b"\n" + self.text[count + 1 :]
+        if len(self._shifts) == 1:
+            self._shifts[0] += count
+            return
+        first = bisect_right(self._indices, count) - 1
         self._indices = [0] + [index - count for index in self._indices[first + 1 :]]
         self._shifts = [shift + count for shift in self._shifts[first:]]
 
@@ -70,8 +73,9 @@ class Visible:
             return self.end
         return index + self._shifts[bisect_right(self._indices, index) - 1]
 
-    def offsets(self, spans: list[Span]) -> list[Span]:
+    def offsets(self, spans: list[Span], low: int, high: int) -> list[Span]:
+        """The offsets of the spans that start from index `low` up to `high`."""
         if len(self._shifts) == 1:
             shift = self._shifts[0]
-            return [(start + shift, end + shift) for start, end in spans]
-        return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans]
+            return [(start + shift, end + shift) for start, end in spans if low <= start < high]
+        return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans if low <= start < high]

@@ -1,6 +1,7 @@
 """Payment cards: an issuer's prefix, one of its lengths and the Luhn check, whole or in printed groups."""
 
 import re
+from zlib import adler32
 
 from bastion.masking.detectors.contract import Detector, Span
 from bastion.masking.detectors.digits import SEPARATORS, stands_alone, tail_start
@@ -10,10 +11,10 @@ _ISSUERS = (
     (rb"5[1-5]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720", (16,)),  # Mastercard
     (rb"3[47]", (15,)),  # American Express
     (rb"30[0-59]|3[689]", (14, 16, 19)),  # Diners Club, Hipercard
-    (rb"35|6[245]|6011|220[0-4]", (16, 17, 18, 19)),  # JCB, UnionPay, Discover, Mir
+    (rb"35|6[245]|6011|81|220[0-4]", (16, 17, 18, 19)),  # JCB, UnionPay, Discover, Mir
     (rb"1800|2131", (15,)),  # JCB's older ranges
-    (rb"5[06-8]|6|8[12]", (16,)),  # Elo, Hipercard, RuPay, Maestro
-    (rb"5018|5020|5038|5893|6304|6390|6759|676[1-3]", tuple(range(12, 20))),  # Maestro
+    (rb"50|6|8[12]", (16,)),  # Elo, Hipercard, RuPay
+    (rb"5018|5020|5038|5[6-8]|6304|6390|6759|676[1-3]", tuple(range(12, 20))),  # Maestro
 )
 _PREFIX_BY_LENGTH = tuple(
     re.compile(b"|".join(prefix for prefix, lengths in _ISSUERS if length in lengths) or rb"(?!)")
@@ -21,21 +22,23 @@ _PREFIX_BY_LENGTH = tuple(
 )
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _TAIL = re.compile(rb"(?<!\d)(?=[1-68])(?:\d{1,19}|\d{4}(?:[-. ]\d{4,6}){0,3}(?:[-. ]\d{0,5})?)(?:\.0?|-)?\Z")
+_DASH = ord("-")
 _MORE_GROUPS = re.compile(rb"-\d")
 
 
 def _is_card(digits: bytes) -> bool:
-    total = sum(digits[::-2]) + sum(digits[-2::-2].translate(_DOUBLED)) - 48 * len(digits)
+    # The low half of Adler-32 is the sum of the bytes.
+    total = (adler32(digits[::-2] + digits[-2::-2].translate(_DOUBLED), 0) & 0xFFFF) - 48 * len(digits)
     return total % 10 == 0 and _PREFIX_BY_LENGTH[len(digits)].match(digits) is not None
 
 
 def _is_part_of_dashed_id(text: bytes, start: int, end: int) -> bool:
-    if text[start + 4] == ord("-"):
+    if text[start + 4] == _DASH:
         return bool(_MORE_GROUPS.match(text, end)) or (
-            text[start - 1] == ord("-") and text[start - 2 : start - 1].isdigit()
+            text[start - 1] == _DASH and text[start - 2 : start - 1].isdigit()
         )
     # A UUID ends in a dash and twelve characters.
-    return end - start == 12 and text[start - 1] == ord("-")
+    return end - start == 12 and text[start - 1] == _DASH
 
 
 def _confirm(text: bytes, hits: list[Span]) -> list[Span]:

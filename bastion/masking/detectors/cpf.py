@@ -11,13 +11,17 @@ _TAIL = re.compile(
 )
 
 
-def _check_digit(digits: bytes) -> int:
-    # Adler-32's halves are the sums of the bytes weighted n..1 and 1..1. Together they are the CPF's
-    # weights n+1..2, at a fifth of the cost of a loop. The rest removes Adler's seed and ASCII's offset.
-    count = len(digits)
-    sums = adler32(digits, 0)
-    total = (sums >> 16) + (sums & 0xFFFF) - 24 * count * (count + 3)
-    return -total % 11 % 10 + 48
+def _is_cpf(digits: bytes) -> bool:
+    # Adler-32's halves are the sums of the bytes weighted n..1 and 1..1, at a fifth of the cost of a loop.
+    # The CPF's weights are 10..2 for the first check digit; for the second, one more each, then 2.
+    # The constants take ASCII's offset of 48 out of each sum.
+    weighted, plain = divmod(adler32(digits[:9], 0), 0x10000)
+    first, second = digits[9] - 48, digits[10] - 48
+    return (
+        (48 * 54 - weighted - plain) % 11 % 10 == first
+        and (48 * 63 - weighted - 2 * plain - 2 * first) % 11 % 10 == second
+        and digits != b"00000000000"
+    )
 
 
 def _is_address(value: bytes) -> bool:
@@ -30,10 +34,7 @@ def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
         start += 1
         end -= 1
         value = text[start:end]
-        digits = value.translate(None, SEPARATORS)
-        if _check_digit(digits[:9]) != digits[9] or _check_digit(digits[:10]) != digits[10]:
-            continue
-        if digits == b"00000000000":
+        if not _is_cpf(value.translate(None, SEPARATORS)):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
         if value[3::4] == b"..-" or (stands_alone(text, start, end, b"cpf") and not _is_address(value)):

@@ -8,6 +8,7 @@ SEPARATORS = b" .-/"
 _JOINED_BEFORE = re.compile(rb"(?<=[A-Za-z])(?<!\\[nrt])(?<!%[0-9][A-Fa-f])|(?<=[0-9]\.)")
 # Spreadsheets and data frames write whole numbers with `.0`.
 _JOINED_AFTER = re.compile(rb"[A-Za-z]|\.(?!0(?![0-9]))[0-9]")
+_NOT_DIGITS = bytes(byte for byte in range(256) if byte not in b"0123456789")
 _DELIMITERS = frozenset(b"\n\r\t ,;:=|\"'()[]{}<>")
 
 
@@ -22,7 +23,7 @@ def stands_alone(text: bytes, start: int, end: int, label: bytes) -> bool:
 
 def tail_start(tail: re.Pattern[bytes], text: bytes, longest: int) -> int:
     """Where `tail`, a pattern anchored at the end and at most `longest` bytes long, first matches."""
-    if not text[-2:].strip(SEPARATORS).isalnum() and not text[-1:].isdigit():
+    if not text[-2:].translate(None, _NOT_DIGITS):
         return len(text)
     found = tail.search(text, max(0, len(text) - longest))
     return found.start() if found else len(text)

@@ -22,7 +22,10 @@ _LETTER_BACKWARDS = b"|".join(b"".join(reversed(parts)) for parts in _LETTERS)
 
 # RFC 5322 allows `=`, `/`, `|` and more, but in output those nearly always come between fields.
 _LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b)++" % _LETTER_BACKWARDS)
-_DOMAIN_BACKWARDS = re.compile(rb"(?:[\w.-]++|%b)*+@" % _LETTER_BACKWARDS)
+_DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
+_APOSTROPHE = ord("'")
+_PUNCTUATION = frozenset(b"'.-")
+# Quotes, with the prefix that Python or SQL gives a string, and other punctuation before the name.
 _OPENING = re.compile(rb"[buE]'|['.-]*")
 _DOMAIN = re.compile(
     rb"(?!\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))"
@@ -34,7 +37,7 @@ _NOT_DOMAINS = frozenset(_UNITS.split() + _FILES.split())
 
 
 def _local_start(text: bytes, end: int) -> int:
-    backwards = text[end - _LONGEST_LOCAL if end > _LONGEST_LOCAL else 0 : end][::-1]
+    backwards = text[end - 1 : end - 1 - _LONGEST_LOCAL if end > _LONGEST_LOCAL else 0 : -1]
     local = _LOCAL_BACKWARDS.match(backwards)
     return end - local.end() if local else end
 
@@ -51,7 +54,7 @@ def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
             if domain is None or domain[1] in _NOT_DOMAINS:
                 continue
         start = _local_start(text, at)
-        if text[start] in b"'.-" or text[start + 1] == ord("'"):
+        if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
             opening = _OPENING.match(text, start)
             start = opening.end() if opening else start
         if start < at:
@@ -60,8 +63,9 @@ def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
 
 
 def _pending(text: bytes) -> int:
-    domain = _DOMAIN_BACKWARDS.match(text[: -_LONGEST_DOMAIN - 2 : -1])
-    return _local_start(text, len(text) - (domain.end() if domain else 0))
+    at = text.rfind(b"@", -_LONGEST_DOMAIN - 1)
+    in_domain = at >= 0 and _DOMAIN_SO_FAR.fullmatch(text, at + 1)
+    return _local_start(text, at if in_domain else len(text))
 
 
 EMAIL = Detector(kind="email", triggers=(rb"@[\w\xc3-\xf0]",), confirm=_confirm, pending=_pending)

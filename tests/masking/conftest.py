@@ -1,0 +1,28 @@
+import pytest
+
+from bastion.masking import KINDS, Engine, Plan
+
+
+@pytest.fixture(scope="session")
+def engine():
+    return Engine()
+
+
+@pytest.fixture(scope="session")
+def masker(engine):
+    return engine.masker(Plan(KINDS))
+
+
+@pytest.fixture(scope="session")
+def run(masker):
+    """Feeds chunks to a new stream, and returns what was shown, what was stored, and the counts."""
+
+    def run(chunks, terminal=True, masker=masker):
+        stream = masker.stream(terminal)
+        shown, stored = zip(*[*map(stream.feed, chunks), stream.close()], strict=True)
+        assert not stream.holding
+        assert stream.slips == 0
+        assert stream.altered == (b"".join(shown) != b"".join(chunks))
+        return b"".join(shown), b"".join(stored), stream.counts
+
+    return run
