@@ -1,0 +1,52 @@
+PYTHON ?= python3
+UV ?= uv
+VENV ?= .venv
+WORKERS ?= 3
+
+BIN := $(VENV)/bin
+OIDC := tests/harness/oidc
+COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: help demo test lint bench lock demo-packages test-packages
+
+help:
+	@echo "make demo    try Bastion on this machine"
+	@echo "make test    run the linters and every test (ARGS goes to pytest)"
+	@echo "make lint    run the linters alone"
+	@echo "make bench   compare with OpenSSH as a jump host (ARGS goes to the benchmarks)"
+	@echo "make lock    regenerate requirements/*.txt from pyproject.toml (needs uv)"
+
+demo: $(VENV)/.runtime
+	@$(BIN)/bastion demo $(ARGS)
+
+test: lint $(OIDC)/node_modules/.package-lock.json
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev | test-packages
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The second lock is held to the first, so that the tests run the versions that the demo does.
+lock:
+	$(COMPILE) pyproject.toml requirements/build.in --output-file requirements/runtime.txt
+	$(COMPILE) pyproject.toml requirements/build.in --group dev --constraints requirements/runtime.txt \
+		--output-file requirements/dev.txt
+
+demo-packages test-packages:
+	@PYTHON=$(PYTHON) etc/install-packages $(@:-packages=)
+
+$(BIN)/pip: | demo-packages
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime $(VENV)/.dev: $(VENV)/.%: requirements/%.txt pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --require-hashes --requirement $<
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(OIDC)/node_modules/.package-lock.json: $(OIDC)/package-lock.json | test-packages
+	cd $(OIDC) && npm ci --ignore-scripts --no-audit --no-fund
