@@ -7,6 +7,7 @@ from bisect import bisect_right
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
+from bastion.masking.detour import Detour
 
 # A longer run of tokens breaks the line, or one held letter could hold any number of bytes behind it.
 _LONGEST_GAP = 256
@@ -21,29 +22,36 @@ class Visible:
         self._indices = [0]
         self._shifts = [-1]
         self._gap = 0
+        self._detour: Detour | None = None
 
     def extend(self, parts: list[bytes]) -> bytes:
         """Reads text and tokens by turns, and returns the text that they add."""
         pieces = []
-        index, offset, gap = len(self.text), self.end, self._gap
+        index, offset = len(self.text), self.end
         is_token = True
         for part in parts:
             is_token = not is_token
-            piece = part
             if is_token:
-                gap += len(part)
-                piece = b"\r" if gap > _LONGEST_GAP else escapes.reading(part)
+                piece = self._reading(part)
+            else:
+                if self._detour is not None and part:
+                    scrolls, apart = self._end_detour(self._detour, part)
+                    part = part[scrolls:]
+                    offset += scrolls
+                    if apart:
+                        self._map(index, offset)
+                        pieces.append(b"\r")
+                        index += 1
+                piece = part
             if piece:
-                gap = 0
-                if offset - index != self._shifts[-1]:
-                    self._indices.append(index)
-                    self._shifts.append(offset - index)
+                self._gap = 0
+                self._map(index, offset)
                 pieces.append(piece)
                 index += len(piece)
             offset += len(part)
         added = b"".join(pieces)
         self.text += added
-        self.end, self._gap = offset, gap
+        self.end = offset
         return added
 
     def erase(self, token: bytes) -> None:
@@ -79,3 +87,34 @@ class Visible:
             shift = self._shifts[0]
             return [(start + shift, end + shift) for start, end in spans if low <= start < high]
         return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans if low <= start < high]
+
+    def _map(self, index: int, offset: int) -> None:
+        if offset - index != self._shifts[-1]:
+            self._indices.append(index)
+            self._shifts.append(offset - index)
+
+    def _reading(self, token: bytes) -> bytes:
+        self._gap += len(token)
+        if self._gap <= _LONGEST_GAP:
+            reading = escapes.reading(token)
+            if not reading:
+                return b""
+            if self._detour is None:
+                if not Detour.starts_with(token):
+                    return reading
+                self._detour = Detour()
+            if self._detour.goes_on_with(token):
+                return b""
+        self._detour = None
+        return b"\r"
+
+    def _end_detour(self, detour: Detour, text: bytes) -> tuple[int, bool]:
+        """How many line feeds at the start of `text` only scroll, and whether the rest is on another line."""
+        scrolls = 0
+        while text.startswith(b"\n", scrolls) and self._gap < _LONGEST_GAP and detour.goes_on_with(b"\n"):
+            scrolls += 1
+            self._gap += 1
+        if scrolls == len(text):
+            return scrolls, False
+        self._detour = None
+        return scrolls, not detour.is_back

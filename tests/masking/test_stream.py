@@ -21,7 +21,14 @@ COLOURS = [
     b"\x1b[m\x0f",
     b"\x1b[?25l",
 ]
+# What tmux sends between two reads of a pane, to scroll by several lines and by one.
+PARK = b"\x1b[K\x1b[1;24r\x1b[23;12H"
+DETOURS = [
+    PARK + b"\x1b[1;23r" + scroll + b"\x1b[21;12H" for scroll in (b"\x1b[1;1H\x1b[2S", b"\x1b[23;1H\n")
+]
+DETOURS.append(b"\x1b[1;23r\x1b[23;1H\n\x1b[22;7H")
 PIECES = [
+    *(PARK, *DETOURS, b"\x1b[1;23r", b"\n"),
     *(value.encode() for value in VALUES),
     *COLOURS,
     *b"529 982 .247 -25 4111 1111 - . .0 0 @ a b' .com .service cpf \\n \xff \xe4 \xb8 \x1b \x1b[".split(),
@@ -114,6 +121,24 @@ def test_rubbing_out_reaches_no_further_back_in_one_chunk_than_in_many(run):
     assert run([data])[1] == b"529.982,\b*******\n"
 
 
+@pytest.mark.parametrize("detour", [PARK, *DETOURS])
+def test_a_line_goes_on_when_the_cursor_comes_back_to_it(run, detour):
+    assert run(bytewise(b"529.98" + detour + b"2.247-25"))[0] == b"*" * 6 + detour + b"*" * 8
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        PARK + b"\x1b[2;5H",
+        PARK + b"\n\x1b[2;12H",
+        b"\x1b[1;24r\x1b[2;1H",
+        b"\x1b[1;23r\x1b[23;1H\n\x1b[1;24r\x1b[23;5H",
+    ],
+)
+def test_a_line_ends_when_the_cursor_goes_elsewhere(run, move):
+    assert run(bytewise(b"52998224725" + move + b"9"))[0] == b"*" * 11 + move + b"9"
+
+
 def test_a_step_to_the_right_is_a_space(run):
     assert run([b"\x1b[C".join([b"4111", b"1111", b"1111", b"1111"])])[0] == b"\x1b[C".join([b"****"] * 4)
 
@@ -185,6 +210,7 @@ def test_binary_passes_byte_for_byte(run):
     [
         *((b"", unit) for unit in (b"a", b"1", b"4111 ", b"a@", b"\xe4", "é".encode(), CPF + b" ")),
         *((b"a@", b"b."), (b"\x1b[", b"1;"), (b"\x1b]0;", b"a"), (b"a", b"\x1b[m"), (b"a", b"\b")),
+        (b"a" + PARK + b"\x1b[1;23r", b"\n"),
         (b"a", b"b" + b"\x1b[m" * 20 + b"\b"),
     ],
 )
