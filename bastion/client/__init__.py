@@ -1,0 +1,5 @@
+"""The commands that run on a laptop. They drive the user's own `ssh`, and import nothing of the server.
+
+`laptop` holds the commands. `openssh` runs ssh, `answer` checks what the bastion sent, `profile` keeps it
+under ~/.ssh/bastion as the Host blocks of `ssh_config`, and `include` points the user's config at them.
+"""
