@@ -1,0 +1,22 @@
+"""The made-up people and the made-up CI job."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Account:
+    name: str
+    group: str
+    alias: str
+    """The Host block that uses this account's certificate."""
+    about: str
+
+
+ACCOUNTS = (
+    Account("engineer", "engineering", "bastion", "works on web-1, with personal data masked"),
+    Account("dpo", "privacy", "bastion-dpo", "sees CPFs and e-mail addresses on web-1, but no cards"),
+    Account("auditor", "security", "bastion-auditor", "replays every session, and reaches no host"),
+)
+JOB_ALIAS = "bastion-ci"
+JOB_REPOSITORY = "example/shop"
+JOB_REF = "refs/heads/main"

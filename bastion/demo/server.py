@@ -1,0 +1,74 @@
+"""The real server, run as a child from the demo's files."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
+
+import click
+import httpx
+
+from bastion.demo.folder import Folder
+
+_START_SECONDS = 120
+_STOP_SECONDS = 15
+
+
+class Server:
+    def __init__(self, folder: Folder, console: str, mark: Mapping[str, str]) -> None:
+        self._folder = folder
+        self._console = console
+        self._command = (sys.executable, "-m", "bastion", "--config", str(folder.config))
+        # The provider is on loopback, where a proxy cannot reach it.
+        direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+        # Without PYTHONSAFEPATH, a folder called `bastion` in the working directory would be imported.
+        self._environment = {**direct, **mark, "PYTHONSAFEPATH": "1"}
+
+    async def _spawn(self, *verb: str, output: int) -> asyncio.subprocess.Process:
+        # In a session of its own, so that Ctrl-C reaches only the demo, which stops things in order.
+        with self._folder.log.open("ab") as log:
+            return await asyncio.create_subprocess_exec(
+                *self._command,
+                *verb,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def failure(self, what: str) -> click.ClickException:
+        lines = self._folder.log.read_text(errors="replace").splitlines()[-20:]
+        return click.ClickException("\n".join([f"{what} The server's log ends:", *lines]))
+
+    async def authority(self, name: str) -> str:
+        child = await self._spawn("ca", "show", name, output=subprocess.PIPE)
+        key, _ = await child.communicate()
+        if child.returncode:
+            raise self.failure(f"`ca show {name}` failed.")
+        return key.decode().strip()
+
+    async def _until_ready(self, child: asyncio.subprocess.Process) -> None:
+        deadline = asyncio.get_running_loop().time() + _START_SECONDS
+        async with httpx.AsyncClient(trust_env=False) as http:
+            while child.returncode is None and asyncio.get_running_loop().time() < deadline:
+                with suppress(httpx.TransportError):
+                    if (await http.get(f"{self._console}/readyz")).is_success:
+                        return
+                await asyncio.sleep(0.1)
+        raise self.failure("The server did not start.")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[asyncio.subprocess.Process]:
+        self._folder.log.write_bytes(b"")
+        child = await self._spawn("serve", output=subprocess.DEVNULL)
+        try:
+            await self._until_ready(child)
+            yield child
+        finally:
+            # One that will not stop is left to the sweeper.
+            with suppress(ProcessLookupError, TimeoutError):
+                child.terminate()
+                await asyncio.wait_for(child.wait(), _STOP_SECONDS)

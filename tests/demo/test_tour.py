@@ -1,0 +1,97 @@
+"""The commands that the demo prints, pasted into a shell."""
+
+import csv
+import json
+import re
+
+import httpx
+import pytest
+
+from tests.harness.provider import code_on, link_in
+from tests.harness.waiting import until
+
+
+@pytest.fixture
+def customer(demo):
+    with (demo.directory / "web-1/customers.csv").open(encoding="utf-8") as file:
+        return next(csv.DictReader(file))
+
+
+def shown(customer, done):
+    assert done.returncode == 0, done.stderr
+    assert customer["name"] in done.stdout
+    return {kind for kind in ("cpf", "email", "card") if customer[kind] in done.stdout}
+
+
+def events(demo, kind):
+    lines = demo.ssh("bastion-auditor", "audit", "export").stdout.splitlines()
+    return [event for event in map(json.loads, lines) if event["type"] == kind]
+
+
+def test_the_engineer_sees_nothing_personal(demo, customer):
+    assert shown(customer, demo.paste(demo.printed("@bastion head"))) == set()
+    assert shown(customer, demo.ssh("-J", "bastion", "deploy@web-1", "cat customers.csv")) == set()
+
+
+def test_the_dpo_sees_all_but_cards(demo, customer):
+    assert shown(customer, demo.paste(demo.printed("@bastion-dpo"))) == {"cpf", "email"}
+
+
+def test_a_job_buys_a_certificate(demo, customer):
+    assert shown(customer, demo.paste(demo.printed("ID_TOKEN", "@bastion-ci"))) == set()
+    assert "ci-shop" in demo.ssh("bastion-ci", "whoami").stdout
+
+
+def test_a_rule_keeps_the_customer_file(demo):
+    done = demo.paste(demo.printed(" rm "))
+    assert done.returncode != 0
+    assert "keep-customers" in done.stderr
+    assert (demo.directory / "web-1/customers.csv").exists()
+
+
+def test_encoding_raises_an_alert(demo):
+    assert demo.ssh("web-1", "echo hello | base64").stdout == "aGVsbG8K\n"
+    until(lambda: "encoded-output" in json.dumps(events(demo, "alert")), "the alert")
+
+
+def test_the_auditor_replays_the_dpo_masked(demo, customer):
+    demo.paste(demo.printed("@bastion-dpo"))
+
+    def ended():
+        sessions = json.loads(demo.paste(demo.printed(" sessions") + " --json").stdout)
+        return [session["id"] for session in sessions if session["user"] == "dpo" and session["ended"]]
+
+    session = until(ended, "the DPO's session")[0]
+    assert shown(customer, demo.paste(demo.printed(" replay ").replace(" ID", f" {session}"))) == set()
+    assert demo.paste(demo.printed("audit verify")).returncode == 0
+    assert demo.ssh("deploy+web-1@bastion-auditor", "true").returncode != 0
+
+
+def test_the_menu_leads_to_a_shell(demo):
+    terminal = demo.terminal("bastion")
+    terminal.expect("web-1")
+    terminal.type("\r")
+    terminal.expect("deploy@web-1:~$ ")
+    terminal.type("head -2 customers.csv\r")
+    terminal.expect(re.compile(rb",\*{14},\*+,\*{19},"))
+
+
+def test_a_person_signs_in_with_the_password(demo):
+    terminal = demo.terminal("bastion-guest", "whoami")
+    terminal.expect(re.compile(rb"http://\S+\s"))
+    with httpx.Client(follow_redirects=True, trust_env=False) as browser:
+        page = browser.get(link_in(terminal.match[0].decode()))
+        assert 'value="dpo"' in page.text
+        form = {"account": "dpo", "password": (demo.directory / "password").read_text()}
+        code = code_on(browser.post(page.url, data=form))
+    terminal.type(f"{code}\r")
+    terminal.expect("privacy")
+    assert terminal.wait() == 0
+
+
+def test_the_engineer_may_upload_but_not_download(demo):
+    (demo.scratch / "notes").write_text("hello")
+    assert demo.ssh("notes", "web-1:", program="scp").returncode == 0
+    assert (demo.directory / "web-1/notes").read_text() == "hello"
+    assert demo.ssh("web-1:customers.csv", ".", program="scp").returncode != 0
+    assert not (demo.scratch / "customers.csv").exists()
