@@ -69,6 +69,8 @@ class Bastion:
         self.http = httpx.Client(base_url=self.console, trust_env=False, timeout=DEADLINE)
         self.daemon = None
         self.clients = []
+        # Set to a client with that role, and events and sessions are read over ssh, which is much quicker.
+        self.auditor = None
 
     def configure(self, config=None, policy=None):
         """Write the files. A `config` dict is merged into what is there; text and `policy` replace it."""
@@ -137,10 +139,13 @@ class Bastion:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
+    def audit(self, *words):
+        return self.auditor.verb(*words) if self.auditor else self.local(*words)
+
     def events(self, type=None, **fields):
         """The events sealed so far that have these values. Sealing lags: use `event` to wait for one."""
         wanted = fields | ({"type": type} if type else {})
-        events = map(json.loads, self.local("audit", "export").splitlines())
+        events = map(json.loads, self.audit("audit", "export").splitlines())
         return [event for event in events if all(event.get(key) == wanted[key] for key in wanted)]
 
     def event(self, type=None, **fields):
@@ -152,7 +157,7 @@ class Bastion:
         return until(lambda: self.events(type, **fields), missing, deadline=20)[-1]
 
     def sessions(self, *options):
-        return json.loads(self.local("sessions", "--json", *options))
+        return json.loads(self.audit("sessions", "--json", *options))
 
     def stored(self):
         """Each file in the state folder, and the server's log, with its bytes."""

@@ -1,7 +1,9 @@
 // node server.js PORT ACCOUNTS_FILE id_token|userinfo
 import { generateKeyPairSync, randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import Provider from 'oidc-provider';
+import './node18.js';
+
+const { Provider } = await import('oidc-provider');
 
 const [port, accountsFile, claimsAt] = process.argv.slice(2);
 const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
