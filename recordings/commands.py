@@ -44,6 +44,11 @@ class Prompts:
         elif editing and line.endswith(" "):
             self._prompt, self._waiting = line, True
 
+    def cursor_placed(self) -> None:
+        """tmux redraws line by line, which looks like Enter, and then puts the cursor back at the prompt."""
+        if self._full_screen and self._prompt and self._screen.cursor.x == len(self._prompt):
+            self._waiting |= self._screen.line_to_cursor() == self._prompt
+
     def line_ends(self) -> str:
         if not self._waiting or self._editing_from is not None:
             return ""

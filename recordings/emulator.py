@@ -171,6 +171,8 @@ class Emulator:
                 self._private_mode(int(mode), on=sequence[-1] == "h")
         elif name := _WITH_NUMBERS.get(sequence[-1]):
             getattr(self._screen, name)(*[int(number or 0) for number in sequence[2:-1].split(";")])
+            if name == "cursor_position":
+                self._prompts.cursor_placed()
 
     def _private_mode(self, mode: int, *, on: bool) -> None:
         if mode == _PASTE and on:

@@ -56,7 +56,7 @@ class Screen(pyte.Screen):
         self.scrollback = scrollback
         # How many rows have left by the top: `gone + y` names a row wherever it moves.
         self.gone = 0
-        self._last_drawn = " "
+        self._last_drawn = ""
         super().__init__(*_clamped(columns, lines))
 
     def row_text(self, y: int) -> str:
@@ -111,25 +111,23 @@ class Screen(pyte.Screen):
 
     def draw(self, data: str) -> None:
         """pyte's own is slow, does not note wrapping, and drops what follows a zero-width character."""
-        self._last_drawn = data[-1]
-        if not data.isascii() or modes.IRM in self.mode:
+        if data.isascii() and modes.IRM not in self.mode:
+            self._draw_ascii(data)
+        else:
             for char in data:
                 self._draw_one(char)
-            return
-        cells = [_ASCII[code] for code in data.encode()]
-        at = 0
-        while at < len(cells):
-            self._make_room(1)
-            x = self.cursor.x
-            part = cells[at : at + self.columns - x]
-            self.buffer[self.cursor.y].update(enumerate(part, x))
-            self.cursor.x += len(part)
-            at += len(part)
+        self._last_drawn = data[-1:]
 
     def repeat(self, count: int = 1) -> None:
         self.draw(self._last_drawn * (count or 1))
 
+    def insert_characters(self, count: int | None = None) -> None:
+        super().insert_characters(count)
+        # pyte leaves a cell beyond the right edge.
+        self.buffer[self.cursor.y].pop(self.columns, None)
+
     def index(self) -> None:
+        self._last_drawn = ""
         top, bottom = self._region()
         if self.cursor.y == bottom:
             self._keep([top])
@@ -220,6 +218,17 @@ class Screen(pyte.Screen):
             self.next_line()
         else:
             self.cursor.x = self.columns - width
+
+    def _draw_ascii(self, data: str) -> None:
+        cells = [_ASCII[code] for code in data.encode()]
+        at = 0
+        while at < len(cells):
+            self._make_room(1)
+            x = self.cursor.x
+            part = cells[at : at + self.columns - x]
+            self.buffer[self.cursor.y].update(enumerate(part, x))
+            self.cursor.x += len(part)
+            at += len(part)
 
     def _draw_one(self, char: str) -> None:
         width = wcwidth(char)
