@@ -65,11 +65,16 @@ class Sshd:
         self.daemon = Daemon(command, folder / "log", lambda: listening(self.port), env=self._accounts())
         hosts = f"Host direct\n  HostName 127.0.0.1\n  Port {self.port}\n"
         self.client = Client(folder / "client", hosts, self.known_hosts)
-        self.authorize(self.client.public_key)
+        # By certificate, because `guest` cannot read an authorized_keys file in the tests' private folder.
+        self.trust(self.host_key)
+        signing = ["-s", folder / "host_key", "-I", "direct", "-n", ",".join((*LOGINS, "guest"))]
+        subprocess.run(["ssh-keygen", "-q", *signing, f"{self.client.key}.pub"], check=True)
 
     def _accounts(self):
         hashed = subprocess.check_output(["openssl", "passwd", "-6", PASSWORD], text=True).strip()
         lines = [f"{login}:{hashed}:{os.getuid()}:{os.getgid()}::{self.home}:/bin/bash\n" for login in LOGINS]
+        # Never root, whose sessions sshd refuses to signal.
+        lines.append(f"guest:*:{os.getuid() or 65533}:{os.getgid() or 65533}::/:/bin/bash\n")
         (self.folder / "passwd").write_text("".join(lines) + "sshd:*:65534:65534::/run/sshd:/bin/false\n")
         (self.folder / "group").write_text(f"staff:x:{os.getgid()}:\n")
         assert list(Path("/usr/lib").glob("*/libnss_wrapper.so")), "libnss-wrapper is not installed"
