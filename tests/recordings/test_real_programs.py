@@ -48,6 +48,15 @@ class Terminal:
             except (pexpect.TIMEOUT, pexpect.EOF):
                 pytest.fail(f"no {until!r} in:\n{text}")
 
+    def interrupt(self, until):
+        """A shell can miss a Ctrl-C that comes while it draws, so it is pressed again after a silence."""
+        self.child.send("\x03")
+        while not re.search(until, self.transcript.text):
+            try:
+                self.events.append(Event(len(self.events), "o", self.child.read_nonblocking(4096, 2)))
+            except pexpect.TIMEOUT:
+                self.child.send("\x03")
+
     def run(self, keys, output):
         self.type(keys + "\r", rf"\n{output}\n{PROMPT}\n\Z")
 
@@ -68,7 +77,7 @@ def test_commands(shell):
     shell.run("echo onx\x7fe", "one")
     shell.run("seq 300", "300")
     shell.type("echo never", "never")
-    shell.type("\x03", rf"never.*\n{PROMPT}\n\Z")
+    shell.interrupt(rf"never.*\n{PROMPT}\n\Z")
     long = "abcdefghij" * 8
     shell.type("echo ", r"echo.*\n\Z")
     for at, key in enumerate(long, 1):
