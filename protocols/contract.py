@@ -19,12 +19,16 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 
-class Refused(Exception):  # noqa: N818
+class Refused(Exception):
     """Something was not allowed or could not be done. The text is for the user; the code is for the log."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class Malformed(ValueError):
+    """The peer sent something that its protocol does not allow."""
 
 
 class Proof(Protocol):
@@ -126,6 +130,9 @@ class Permit(Protocol):
 
 class Session(Protocol):
     """One user's stay on one target, under one login."""
+
+    # Set by a handler that can tell its user, without disturbing the answer, that the end is near.
+    on_warning: Callable[[str], None]
 
     @property
     def id(self) -> str: ...

@@ -21,9 +21,17 @@ SIGNATURES = (
 )
 
 # Targets are not ours to upgrade, so they may also use these.
-TARGET_KEY_EXCHANGES = (*KEY_EXCHANGES, "ecdh-sha2-nistp256", "ecdh-sha2-nistp384", "diffie-hellman-group14-sha256")
+TARGET_KEY_EXCHANGES = (
+    *KEY_EXCHANGES,
+    "ecdh-sha2-nistp256",
+    "ecdh-sha2-nistp384",
+    "diffie-hellman-group14-sha256",
+)
 TARGET_CIPHERS = (*CIPHERS, "chacha20-poly1305@openssh.com")
 TARGET_MACS = (*MACS, "hmac-sha2-256", "hmac-sha2-512")
 
 KEEPALIVE_SECONDS = 30
 KEEPALIVE_MISSES = 4
+
+# OpenSSH says that its output was closed (as in `ssh host yes | head`) only to peers whose name starts like its own.
+VERSION = "OpenSSH-compatible_Bastion"

@@ -9,7 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from protocols.ssh.wire import Fields, Malformed, string, uint32
+from protocols.contract import Malformed
+from protocols.ssh.wire import Fields, string, uint32
 from protocols.streams import CHUNK
 
 WINDOW = 2 * 1024 * 1024
@@ -30,7 +31,7 @@ class Link(Protocol):
     def when_clear(self, callback: Callable[[], None]) -> None: ...
 
 
-class Rejected(ConnectionError):  # noqa: N818
+class Rejected(ConnectionError):
     """The peer would not open the channel."""
 
 
@@ -39,7 +40,9 @@ class Channel:
         self.link = link
         # Answers the peer's requests, at once: a signal must not queue behind unread input.
         self.on_request: Callable[[bytes, bytes], bool] = lambda name, payload: False
+        # The peer has closed its side. It still hears requests, such as an exit status, until we close ours.
         self.closed = False
+        self.gone = False
         self.eof = False
         self._number = link.attach(self)
         self._peer = b""
@@ -97,8 +100,8 @@ class Channel:
 
     def lost(self, reason: str = "the connection was closed") -> None:
         """Nothing more can be sent or will arrive. What has arrived can still be read."""
-        if not self.closed:
-            self.closed = self._sent_close = True
+        if not self.gone:
+            self.gone = self.closed = self._sent_close = True
             self._rejection = reason
             self.link.detach(self._number)
             self._wake()
@@ -126,11 +129,12 @@ class Channel:
         elif kind == EOF:
             self.eof = True
         elif kind == CLOSE:
-            self._send(CLOSE)
-            self.lost()
+            self.closed = self.eof = True
+            if self._sent_close:
+                self.lost()
         elif kind == REQUEST:
             name, wants_reply = fields.string(), fields.take(1) != b"\0"
-            granted = not self._sent_close and self.on_request(name, fields.rest())
+            granted = self.on_request(name, fields.rest())
             if wants_reply:
                 self._send(SUCCESS if granted else FAILURE)
         elif kind in (SUCCESS, FAILURE) and self._replies:
@@ -197,6 +201,12 @@ class Channel:
             if piece and not piece[1]:
                 return piece[0]
 
+    def unread(self, data: bytes) -> None:
+        """Put back what was typed ahead, for the next reader."""
+        if data:
+            self._inbox.appendleft((bytearray(data), False))
+            self._queued += len(data)
+
     async def wait_closed(self) -> None:
         while not self.closed:
             await self._change()
@@ -208,7 +218,7 @@ class Channel:
         self.accept()
         async with self._writing:
             while data:
-                if self._sent_close or self._sent_eof:
+                if self.closed or self._sent_close or self._sent_eof:
                     raise BrokenPipeError("the channel is closed")
                 if self.link.congested:
                     self.link.when_clear(self._wake)
@@ -247,6 +257,8 @@ class Channel:
         self._send(CLOSE)
         self._sent_close = True
         self._inbox.clear()
+        if self.closed:
+            self.lost()
         self._wake()
 
     def _send(self, kind: int, payload: bytes = b"") -> None:

@@ -15,8 +15,9 @@ from asyncssh.constants import DISC_BY_APPLICATION, MSG_CHANNEL_OPEN, MSG_IGNORE
 from asyncssh.packet import SSHPacket
 from asyncssh.public_key import CERT_TYPE_USER, decode_ssh_certificate, decode_ssh_public_key
 
+from protocols.contract import Malformed
 from protocols.ssh.channel import Channel
-from protocols.ssh.wire import Fields, Malformed
+from protocols.ssh.wire import Fields
 
 HIGH_WATER = 256 * 1024
 # Channel data stops at HIGH_WATER. Only a peer that keeps asking for replies and reads none gets this far.
@@ -89,7 +90,6 @@ class Connection(SSHConnection):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.on_channel: Callable[[Channel, bytes, Fields], None] = _reject
-        self.failure: Exception | None = None
         self._paused = False
         self._backlog = 0
         self._blocked: set[Callable[[], None]] = set()
@@ -153,10 +153,6 @@ class Connection(SSHConnection):
             while self._blocked:
                 self._blocked.pop()()
 
-    def _cleanup(self, exc: Exception | None) -> None:
-        self.failure = exc
-        super()._cleanup(exc)
-
     def _open_requested(self, _kind: int, _sequence: int, packet: SSHPacket) -> None:
         if not self._transport:
             return
@@ -172,7 +168,7 @@ class Connection(SSHConnection):
         except Malformed as error:
             raise asyncssh.ProtocolError(str(error)) from None
 
-    _packet_handlers = {**SSHConnection._packet_handlers, MSG_CHANNEL_OPEN: _open_requested}  # noqa: RUF012
+    _packet_handlers = {**SSHConnection._packet_handlers, MSG_CHANNEL_OPEN: cast(Any, _open_requested)}  # noqa: RUF012
 
 
 class ServerConnection(Connection, asyncssh.SSHServerConnection):
@@ -186,6 +182,13 @@ class ServerConnection(Connection, asyncssh.SSHServerConnection):
         super().__init__(asyncio.get_running_loop(), options)
         self._protocol_factory = lambda: owner
         self._check_key = check_key
+        self.on_listen: Callable[[], None] = lambda: None
+
+    def _process_tcpip_forward_global_request(self, packet: SSHPacket) -> None:
+        self.on_listen()
+        self._report_global_response(False)
+
+    _process_streamlocal_forward_at_openssh_dot_com_global_request = _process_tcpip_forward_global_request
 
     async def reload_config(self) -> None:
         """asyncssh would build all its options again, in a thread, for every login."""

@@ -2,9 +2,7 @@
 
 import struct
 
-
-class Malformed(ValueError):  # noqa: N818
-    """The peer sent something that its protocol does not allow."""
+from protocols.contract import Malformed
 
 
 def uint32(value: int) -> bytes:

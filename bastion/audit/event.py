@@ -1,0 +1,35 @@
+"""The event format, version 1. Events are kept for ever: a key may be added here, but never change its meaning.
+
+An event is one flat JSON object. A key with nothing to say is left out. docs/audit.md lists them.
+"""
+
+import re
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import orjson
+
+from bastion.clock import stamp
+
+VERSION = 1
+Event = dict[str, Any]
+
+# Who and where. The event that ends something repeats these from the one that began it.
+CONTEXT = (
+    *("user", "provider", "subject", "claims", "credential", "client"),
+    *("target", "protocol", "login", "session", "step", "policy"),
+)
+# JSON lets these stand, but a terminal would act on them, or a reader take them for the end of a line.
+_UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
+
+
+def encode(kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None) -> bytes:
+    # Ids that begin with the time keep the database's index of them compact.
+    event_id = event_id or f"{int(time * 1000):012x}{secrets.token_hex(10)}"
+    event: Event = {"v": VERSION, "id": event_id, "time": stamp(time, exact=True), "type": kind}
+    event.update((key, value) for key, value in fields.items() if value not in (None, "", (), [], {}))
+    body = orjson.dumps(event)
+    if body.isascii() and b"\x7f" not in body:
+        return body
+    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()

@@ -1,0 +1,89 @@
+"""The one log: appending to it, and the checkpoint that is kept outside the database."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import orjson
+from sqlalchemy import Connection, delete, insert, select
+
+from bastion.audit import index
+from bastion.audit.checkpoint import Checkpoint, Signer
+from bastion.audit.event import Event
+from bastion.audit.merkle import Tree, body_digest, leaf
+from bastion.clock import microseconds
+from bastion.disk import write_whole
+from bastion.store import tables
+
+
+class LogError(Exception):
+    pass
+
+
+def columns(event: Event) -> dict[str, object]:
+    """What the table repeats of an event's body."""
+    found = {key: event.get(key) for key in ("id", "type", "user", "target", "session")}
+    return {**found, "time": microseconds(event["time"])}
+
+
+class Log:
+    def __init__(self, state: Path, signer: Signer) -> None:
+        self.verifier = signer.verifier
+        self._signer = signer
+        self._kept = state / "checkpoint"
+
+    def append(self, db: Connection, bodies: Sequence[bytes], writer: str) -> str | None:
+        """Skips events that it already has. Returns the new checkpoint, to `keep` once the transaction is in."""
+        parsed = {event["id"]: (event, body) for body in bodies for event in [orjson.loads(body)]}
+        for known in db.scalars(select(tables.events.c.id).where(tables.events.c.id.in_(parsed))):
+            del parsed[known]
+        if not parsed:
+            return None
+        tree = self.head(db)
+        rows, numbered = [], []
+        for event, body in parsed.values():
+            seq, salt = tree.size + 1, os.urandom(16)
+            digest = body_digest(salt, body)
+            tree.append(leaf(seq, microseconds(event["time"]), digest))
+            rows.append({"seq": seq, "digest": digest, "salt": salt, "body": body.decode(), **columns(event)})
+            numbered.append((seq, event))
+        note = self._signer.sign(Checkpoint(tree.size, tree.root()))
+        db.execute(insert(tables.events), rows)
+        db.execute(insert(tables.checkpoints).values(size=tree.size, note=note))
+        db.execute(delete(tables.log_head))
+        db.execute(insert(tables.log_head).values(id=1, size=tree.size, frontier=tree.frontier))
+        index.apply(db, numbered, writer)
+        return note
+
+    def keep(self, note: str) -> None:
+        write_whole(self._kept, note.encode())
+
+    def kept(self) -> Checkpoint | None:
+        try:
+            return self.verifier.open(self._kept.read_text("utf-8"))
+        except FileNotFoundError:
+            return None
+        except ValueError as error:
+            raise LogError(f"{self._kept} cannot be trusted: {error}") from None
+
+    def head(self, db: Connection) -> Tree:
+        """Raises LogError if extending this log would sign a second history."""
+        row = db.execute(select(tables.log_head)).first()
+        tree = Tree(row.size, row.frontier) if row else Tree()
+        kept = self.kept()
+        if kept and (tree.size < kept.size or self._signed(db, kept.size) != kept):
+            raise LogError(
+                f"the database has {tree.size} events and lacks the signed checkpoint of {kept.size}; it may have "
+                f"been restored from an older backup. Restore the latest one. To go on without the missing events, "
+                f"move {self._kept} somewhere safe: it is the proof that they existed"
+            )
+        if tree.size and self._signed(db, tree.size) != Checkpoint(tree.size, tree.root()):
+            raise LogError("the head of the log does not match its signed checkpoint; run `audit verify`")
+        return tree
+
+    def _signed(self, db: Connection, size: int) -> Checkpoint | None:
+        note = db.scalar(select(tables.checkpoints.c.note).where(tables.checkpoints.c.size == size))
+        try:
+            return self.verifier.open(note) if note else None
+        except ValueError:
+            return None

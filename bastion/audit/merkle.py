@@ -1,0 +1,47 @@
+"""The Merkle tree of RFC 6962 section 2.1, and what its leaves are."""
+
+import hashlib
+import struct
+
+
+def body_digest(salt: bytes, body: bytes) -> bytes:
+    """Salted, so that once a body and its salt are erased, the digest says nothing about what it was."""
+    return hashlib.sha256(salt + body).digest()
+
+
+def leaf(seq: int, time: int, digest: bytes) -> bytes:
+    """The place and the time stay provable after the body is gone."""
+    return struct.pack(">Qq", seq, time) + digest
+
+
+def _node(left: bytes, right: bytes) -> bytes:
+    return hashlib.sha256(b"\1" + left + right).digest()
+
+
+class Tree:
+    """Keeps only the roots of its complete subtrees, largest first: one for each bit that is set in `size`."""
+
+    def __init__(self, size: int = 0, frontier: bytes = b"") -> None:
+        self.size = size
+        self._roots = [frontier[start : start + 32] for start in range(0, len(frontier), 32)]
+
+    @property
+    def frontier(self) -> bytes:
+        return b"".join(self._roots)
+
+    def append(self, entry: bytes) -> None:
+        node = hashlib.sha256(b"\0" + entry).digest()
+        merges = self.size
+        while merges & 1:
+            node = _node(self._roots.pop(), node)
+            merges >>= 1
+        self._roots.append(node)
+        self.size += 1
+
+    def root(self) -> bytes:
+        if not self._roots:
+            return hashlib.sha256().digest()
+        node = self._roots[-1]
+        for left in reversed(self._roots[:-1]):
+            node = _node(left, node)
+        return node

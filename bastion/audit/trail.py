@@ -1,0 +1,79 @@
+"""Where events are made. Whatever a user could have written is masked here, so no caller can forget to."""
+
+import logging
+from collections.abc import Callable, Mapping
+
+from bastion.audit import event
+from bastion.audit.journal import Journal, JournalError
+from bastion.clock import Clock
+from bastion.config.files import InForce
+from protocols.contract import Refused
+from recordings.harmless import plain
+
+log = logging.getLogger(__name__)
+Fields = Mapping[str, object]
+
+_FREE_TEXT = ("text", "reason", "path", "pairs", "arguments", "asked", "filters")
+
+
+class Trail:
+    def __init__(self, journal: Journal, in_force: InForce, clock: Clock) -> None:
+        self.journal = journal
+        self._in_force = in_force
+        self._clock = clock
+
+    async def commit(self, kind: str, context: Fields, *, wait: bool = True, **fields: object) -> None:
+        """For what is about to happen: raises Refused unless the event is safe. `wait` is for the disk's sync."""
+        try:
+            self.journal.append(self._encode(kind, context, fields))
+        except JournalError as error:
+            raise _unwritable(error) from None
+        if wait:
+            await self.sync()
+
+    async def sync(self) -> None:
+        try:
+            await self.journal.sync()
+        except JournalError as error:
+            raise _unwritable(error) from None
+
+    def note(self, kind: str, context: Fields, **fields: object) -> None:
+        """For what has happened."""
+        self.journal.keep(self._encode(kind, context, fields))
+
+    def refusal(self, context: Fields, code: str, message: str, **fields: object) -> Refused:
+        """Logs it, and returns it to be raised."""
+        message = plain(message[:2000])
+        # With the journal down, refusals are all there is, and anyone could fill memory with them.
+        if self.journal.failure:
+            log.warning("refused (%s) while the journal is down: %s", code, context.get("client"))
+        else:
+            self.note("refusal", context, decision="deny", code=code, reason=message, **fields)
+        return Refused(code, message)
+
+    def alert(self, context: Fields, reason: str, **fields: object) -> None:
+        self.note("alert", context, reason=reason, **fields)
+        log.warning("alert: %s (session %s, from %s)", reason, context.get("session"), context.get("client"))
+
+    def _encode(self, kind: str, context: Fields, fields: Fields) -> bytes:
+        files = self._in_force.files
+        merged = {**context, **fields}
+        merged.setdefault("policy", files.version)
+        for key in _FREE_TEXT:
+            if merged.get(key):
+                merged[key] = _masked(merged[key], files.censor.redact)
+        return event.encode(kind, self._clock.now(), merged)
+
+
+def _unwritable(error: JournalError) -> Refused:
+    return Refused("audit", f"the audit log cannot be written ({error}), so nothing may go ahead")
+
+
+def _masked(value: object, redact: Callable[[str], str]) -> object:
+    if isinstance(value, str):
+        return redact(value.encode(errors="replace").decode())
+    if isinstance(value, list | tuple):
+        return [_masked(item, redact) for item in value]
+    if isinstance(value, dict):
+        return {key: _masked(item, redact) for key, item in value.items()}
+    return value

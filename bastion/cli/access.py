@@ -1,0 +1,67 @@
+"""`whoami`, `ls` and `config`."""
+
+from dataclasses import asdict
+
+import click
+
+from bastion.cli.io import Call, cell
+from bastion.cli.tree import Verb, as_json
+from bastion.client import ssh_config
+from bastion.clock import stamp
+from bastion.identity.authorities import public_line
+from bastion.operations import access
+from protocols.contract import Refused
+
+
+@click.command(cls=Verb)
+@as_json
+@click.pass_obj
+async def whoami(call: Call, as_json: bool) -> None:
+    """Show who you are here, and until when."""
+    login = call.caller.login
+    facts = {key: call.caller.context.get(key) for key in ("user", "provider", "subject")}
+    facts.update(groups=login.identity.groups if login else (), roles=call.caller.roles)
+    if login:
+        facts.update(claims=login.identity.claims, credential=login.credential, expires=stamp(login.deadline.wall))
+    if as_json:
+        await call.json(facts)
+    else:
+        await call.say("\n".join(f"{key:11} {cell(value)}" for key, value in facts.items() if value))
+
+
+@click.command(cls=Verb)
+@as_json
+@click.pass_obj
+async def ls(call: Call, as_json: bool) -> None:
+    """List the targets that you can reach."""
+    rows = [{"id": place.target, **asdict(place)} for place in access.reachable(call.caller)]
+    if as_json:
+        await call.json(rows)
+    else:
+        columns = ("target", "protocol", "logins", "verbs", "labels")
+        await call.table(rows, columns, "you have no targets; an administrator can add a grant")
+
+
+@click.command(cls=Verb, short_help="Print an ssh_config for your targets.")
+@click.argument("target", required=False)
+@click.option("--known-hosts", is_flag=True, help="Print a known_hosts line instead.")
+@click.pass_obj
+async def config(call: Call, target: str | None, known_hosts: bool) -> None:
+    """Print an ssh_config for all your targets, or for one. It is ready for ~/.ssh/config or `ssh -F`."""
+    core = call.caller.core
+    places = [place for place in access.reachable(call.caller) if target is None or place.target == target.lower()]
+    if target and not places:
+        raise Refused("unknown-target", f"you have no target called {target!r}; `ls` lists yours")
+    hosts = {place.target: place.logins[0] for place in places if place.protocol == "ssh" and place.logins}
+    if known_hosts:
+        await call.say(access.known_hosts(core, list(hosts)), end="")
+        return
+    server = core.in_force.settings.server
+    # The line is given by a command, so that this one text is all that is needed.
+    trust = [f"KnownHostsCommand /bin/echo @cert-authority * {public_line(core.vault.authorities.ssh('hosts'))}"]
+    text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, trust)
+    for place in places:
+        if place.protocol != "ssh":
+            port = core.in_force.settings.targets[place.target].address.port
+            text += f"\n# {place.target}: ssh -N -L {port}:{place.target}:{port} {ssh_config.ALIAS}\n"
+    await call.say(text, end="")

@@ -1,0 +1,73 @@
+"""`ca`, `explain` and `forget`."""
+
+import click
+
+from bastion.cli.io import Call, cell
+from bastion.cli.tree import Verb, Verbs, as_json
+from bastion.identity.authorities import NAMES
+from bastion.operations import access
+
+
+@click.group(cls=Verbs)
+def ca() -> None:
+    """The certificate authorities."""
+
+
+@ca.command()
+@click.argument("name", type=click.Choice(NAMES, case_sensitive=False))
+@click.pass_obj
+async def show(call: Call, name: str) -> None:
+    """Print the public half of a CA. Hosts list `targets` in TrustedUserCAKeys."""
+    call.caller.require("admin", "ca show")
+    await call.say(call.caller.core.vault.authorities.public(name))
+
+
+@click.command(
+    cls=Verb,
+    short_help="Say what a user may do on a target, and why.",
+    context_settings={"ignore_unknown_options": True},
+)
+@click.option("--group", "groups", multiple=True, help="Suppose this group, instead of those of the last sign-in.")
+@as_json
+@click.argument("user")
+@click.argument("target")
+@click.argument("action", nargs=-1)
+@click.pass_obj
+async def explain(
+    call: Call, groups: tuple[str, ...], as_json: bool, user: str, target: str, action: tuple[str, ...]
+) -> None:
+    """Say what USER may do on [LOGIN+]TARGET, and why.
+
+    ACTION is a verb with its object (`download /etc/passwd`), or a command. Put `--` before one that has options.
+    """
+    found = await access.explain(call.caller, user, target, action, groups)
+    place, decision = found.access, found.decision
+    refusal = (decision.refusal if decision else None) if place.grants else f"{user} has no grant for {target}"
+    facts = {
+        "decision": "deny" if refusal else "allow",
+        "reason": refusal,
+        "user": found.user,
+        "groups": found.groups,
+        "target": place.target,
+        "login": place.login,
+        "action": found.action.text if found.action else None,
+        "verbs": sorted(place.verbs),
+        "grants": [grant.id for grant in (decision.grants if decision else place.grants)],
+        "rules": [*decision.denials, *decision.alerts] if decision else [rule.id for rule in place.rules],
+        "alerts": decision.alerts if decision else (),
+        "masked": sorted(place.plan.detect - place.plan.reveal),
+        "revealed": sorted(place.plan.reveal),
+    }
+    if as_json:
+        await call.json(facts)
+    else:
+        await call.say("\n".join(f"{key:9} {cell(value)}" for key, value in facts.items() if value))
+
+
+@click.command(cls=Verb, short_help="Free a user's name for another account.")
+@click.argument("user")
+@click.pass_obj
+async def forget(call: Call, user: str) -> None:
+    """Free a user's name for another account, as after a change of provider. Their certificates stop working."""
+    await access.forget(call.caller, user)
+    await call.note(f"the name {user} goes to the next account that signs in with it")

@@ -1,0 +1,85 @@
+"""Where a verb's words go. Whatever users wrote is shown as text, never as terminal control."""
+
+import contextlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import asyncssh
+
+from bastion.operations.caller import Caller
+from recordings.harmless import plain
+
+_MAX_LINE = 256
+
+
+class Console(Protocol):
+    """An SSH channel or this process's own streams. With a terminal it is raw: no echo and no newline mapping."""
+
+    @property
+    def width(self) -> int | None: ...
+    @property
+    def has_agent(self) -> bool: ...
+    async def read(self) -> bytes: ...
+    async def write(self, data: bytes, stderr: bool = False) -> None: ...
+    def agent(self) -> contextlib.AbstractAsyncContextManager[asyncssh.SSHAgentClient]: ...
+
+
+@dataclass(frozen=True)
+class Call:
+    """One run of a verb."""
+
+    caller: Caller
+    console: Console
+
+    async def lines(self, data: bytes, *, stderr: bool = False) -> None:
+        """For output that is already safe to show."""
+        await self.console.write(data.replace(b"\n", b"\r\n") if self.console.width else data, stderr)
+
+    async def say(self, text: str, *, stderr: bool = False, end: str = "\n") -> None:
+        safe = "\n".join("\t".join(map(plain, line.split("\t"))) for line in text.split("\n"))
+        await self.lines((safe + end).encode(), stderr=stderr)
+
+    async def note(self, text: str) -> None:
+        await self.say(f"bastion: {text}", stderr=True)
+
+    async def json(self, value: object) -> None:
+        await self.lines(json.dumps(value, indent=2).encode() + b"\n")
+
+    async def table(self, rows: Sequence[Mapping[str, object]], columns: Sequence[str], empty: str) -> None:
+        if not rows:
+            await self.note(empty)
+            return
+        cells = [[name.upper() for name in columns], *([cell(row[name]) for name in columns] for row in rows)]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        await self.say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+
+    async def ask(self, prompt: str) -> str | None:
+        """One line of input, or None if there is none."""
+        await self.say(prompt, stderr=True, end="")
+        line = bytearray()
+        while data := await self.console.read():
+            before = len(line)
+            for index, byte in enumerate(data):
+                if byte in b"\r\n\x03\x04":
+                    await self._echo(before, line, b"\r\n")
+                    return line.decode() if data[index] in b"\r\n" else None
+                if byte in b"\x7f\b":
+                    del line[-1:]
+                elif 32 <= byte < 127 and len(line) < _MAX_LINE:
+                    line.append(byte)
+            await self._echo(before, line, b"")
+        return line.decode() or None
+
+    async def _echo(self, shown: int, line: bytearray, end: bytes) -> None:
+        if self.console.width:
+            await self.console.write(b"\b \b" * shown + bytes(line) + end, True)
+
+
+def cell(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = [f"{key}={item}" for key, item in value.items()]
+    if isinstance(value, list | tuple):
+        value = ",".join(map(str, value))
+    return plain(str(value)) if value else "-"

@@ -1,0 +1,156 @@
+"""What runs on the server's own machine: `check`, `serve`, `reload`, and verbs as the local administrator."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sys
+import termios
+import tty
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NoReturn
+
+import click
+import uvloop
+
+from bastion import control, keeper, server
+from bastion.audit.log import LogError
+from bastion.cli import tree
+from bastion.cli.io import Call
+from bastion.cli.remote import verbs_for
+from bastion.cli.verbs import root
+from bastion.clock import Clock
+from bastion.config.files import Files, load
+from bastion.operations.caller import Caller
+from bastion.store.database import StoreError
+from protocols.contract import Refused
+
+
+class OwnStreams:
+    """This process's streams, as a `Console`."""
+
+    has_agent = False
+
+    def __init__(self, *, keys: bool) -> None:
+        interactive = keys and sys.stdin.isatty() and sys.stdout.isatty()
+        self.width = (os.get_terminal_size().columns or 80) if interactive else None
+
+    @contextlib.contextmanager
+    def raw(self) -> Iterator[None]:
+        if not self.width:
+            yield
+            return
+        modes = termios.tcgetattr(0)
+        tty.setraw(0)
+        try:
+            yield
+        finally:
+            termios.tcsetattr(0, termios.TCSADRAIN, modes)
+
+    async def read(self) -> bytes:
+        loop, ready = asyncio.get_running_loop(), asyncio.Event()
+        loop.add_reader(0, ready.set)
+        try:
+            await ready.wait()
+        finally:
+            loop.remove_reader(0)
+        return os.read(0, 1024)
+
+    async def write(self, data: bytes, stderr: bool = False) -> None:
+        stream = sys.stderr.buffer if stderr else sys.stdout.buffer
+        stream.write(data)
+        stream.flush()
+
+    def agent(self) -> NoReturn:
+        raise OSError("no agent is forwarded")
+
+
+@contextlib.contextmanager
+def _running(level: int) -> Iterator[None]:
+    logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
+    # asyncssh logs commands and environments, and httpx URLs, none of them masked.
+    for name in ("asyncssh", "httpx", "alembic", "uvicorn"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (control.ControlError, StoreError, LogError, Refused, OSError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def _load(path: Path, *, thorough: bool, whole: bool) -> Files:
+    """Without `whole`, a mistake in a target or a grant does not keep an administrator from the log or the CAs."""
+    if not path.exists():
+        raise click.ClickException(f"{path} does not exist; `bastion init` writes one, and --config names another")
+    files, problems = load(path, thorough=thorough)
+    mistakes = [problem for problem in problems if problem.fatal]
+    if files is None or (whole and mistakes) or thorough:
+        for problem in problems:
+            click.echo(problem, err=True)
+    if files is None or (whole and mistakes):
+        raise click.ClickException(f"{len(mistakes)} mistake{'s' * (len(mistakes) != 1)} to mend")
+    state = files.settings.server.state
+    if os.geteuid() == 0 and state.exists() and state.stat().st_uid != 0:
+        # Files made by root would lock the server out of its own state.
+        os.setgroups([])
+        os.setgid(state.stat().st_gid)
+        os.setuid(state.stat().st_uid)
+    return files
+
+
+def check(path: Path) -> None:
+    files = _load(path, thorough=True, whole=True)
+    settings, policy = files.settings, files.policy
+    click.echo(
+        f"ok: providers: {len(settings.providers)}, targets: {len(settings.targets)}, "
+        f"grants: {len(policy.grants)}, rules: {len(policy.rules)}, masks: {len(policy.masks)}"
+    )
+    if settings.people:
+        click.echo(f"The redirect URI to register at each provider is {settings.server.console_url}/login/callback")
+
+
+def serve(path: Path) -> None:
+    files = _load(path.absolute(), thorough=True, whole=True)
+    with _running(logging.INFO):
+        uvloop.run(server.serve(files, verbs_for))
+
+
+def keep(state: Path) -> None:
+    clock = Clock()
+    with _running(logging.INFO), server.open_vault(state, clock) as vault:
+        keeper.run(vault, clock)
+
+
+def reload(path: Path) -> None:
+    with _running(logging.WARNING):
+        applied, lines = control.reload(_load(path, thorough=False, whole=False).settings.server.state)
+    for line in lines:
+        click.echo(line, err=True)
+    if not applied:
+        raise click.ClickException("not reloaded; the last good files stay in force")
+    click.echo("reloaded")
+
+
+def run_verb(path: Path, words: Sequence[str]) -> int:
+    files = _load(path, thorough=False, whole=words[0] in ("explain", "ls", "config"))
+    console = OwnStreams(keys=words[0] == "replay")
+
+    async def run() -> int:
+        async with server.open_core(files, Clock()) as core:
+            with console.raw():
+                return await tree.run(root, Call(Caller(core), console), words)
+
+    with _running(logging.WARNING):
+        return asyncio.run(run())
+
+
+def show_help(words: Sequence[str]) -> str:
+    command: click.Command = root
+    context = click.Context(root, info_name="bastion")
+    for word in words:
+        if isinstance(command, click.Group) and word in command.commands:
+            command = command.commands[word]
+            context = click.Context(command, context, word)
+    return context.get_help()

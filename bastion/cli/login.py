@@ -1,0 +1,89 @@
+"""`login`: a fresh sign-in buys a certificate, for the user's agent or for a key that they name."""
+
+from dataclasses import asdict
+
+import asyncssh
+import click
+
+from bastion.cli.io import Call
+from bastion.cli.tree import Verb, as_json
+from bastion.clock import stamp
+from bastion.config.values import public_key
+from bastion.identity.authorities import new_key
+from bastion.identity.model import Login
+from bastion.operations import access
+from bastion.operations.caller import Caller
+from protocols.contract import Refused
+from protocols.ssh.internals import decode_offer
+
+_OTHER_WAYS = "run `bastion login` on your machine, or `ssh bastion login --key PUBLIC_KEY > KEY-cert.pub`"
+
+
+@click.command(cls=Verb, short_help="Sign in, and get a certificate for the day.")
+@click.option("--key", metavar="PUBLIC_KEY", help="Print a certificate for this key, instead of filling the agent.")
+@as_json
+@click.argument("rest", nargs=-1, metavar="")
+@click.pass_obj
+async def login(call: Call, key: str | None, as_json: bool, rest: tuple[str, ...]) -> None:
+    """Sign in, and get a certificate. With `ssh -A`, it lands in your agent."""
+    if call.caller.login is None:
+        raise click.UsageError("The local administrator needs no certificate.")
+    if key is None and (rest or not call.console.has_agent):
+        raise click.UsageError(f"There is nowhere to put a certificate: use `ssh -A bastion login`, or {_OTHER_WAYS}.")
+    try:
+        # ssh has dropped the quotes round the key.
+        subject = new_key() if key is None else public_key(" ".join((key, *rest)))
+    except ValueError as error:
+        raise click.UsageError(f"--key takes the text of a .pub file, and {error}.") from None
+    core, client = call.caller.core, call.caller.client
+    fresh = call.caller.login if core.logins.is_fresh(call.caller.login) else await _sign_in(call)
+    certificate = await core.logins.certify(fresh, subject, client)
+    if key is None:
+        await _fill_agent(call, fresh, subject, certificate)
+    if as_json:
+        server, targets = core.in_force.settings.server, access.reachable(Caller(core, fresh, client))
+        hosts = access.known_hosts(core, [place.target for place in targets if place.protocol == "ssh"])
+        answer = {"certificate": certificate, "user": fresh.user, "expires": stamp(fresh.deadline.wall)}
+        place = {"host": server.hostnames[0], "port": server.ssh_port, "known_hosts": hosts}
+        await call.json({**answer, **place, "targets": [asdict(target) for target in targets]})
+    elif key:
+        await call.say(certificate)
+
+
+async def _sign_in(call: Call) -> Login:
+    pending = await call.caller.core.sign_ins.start(call.caller.client)
+    while (code := await call.ask(pending.prompt)) is not None:
+        try:
+            return await pending.redeem(code)
+        except Refused as refusal:
+            if refusal.code != "wrong-code":
+                raise call.caller.refusal(refusal.code, str(refusal)) from None
+            await call.note(str(refusal))
+    raise Refused("sign-in", "no code was typed, so there is no certificate")
+
+
+async def _fill_agent(call: Call, fresh: Login, key: asyncssh.SSHKey, certificate: str) -> None:
+    core = call.caller.core
+    pair = asyncssh.load_keypairs([(key, asyncssh.import_certificate(certificate))])[0]
+    pair.set_comment(f"{fresh.user} at {core.in_force.settings.server.hostnames[0]}")
+    caveat = ""
+    try:
+        async with call.console.agent() as agent:
+            older = [held for held in await agent.get_keys() if _is_ours(call, held)]
+            try:
+                await agent.add_keys([pair], lifetime=max(int(core.clock.left(fresh.deadline)), 1))
+            except ValueError:
+                # Windows' agent refuses any constraint.
+                await agent.add_keys([pair])
+                caveat = " Your agent takes no lifetime, so it will still list the certificate after that."
+            await agent.remove_keys(older)
+    except (OSError, ValueError) as error:
+        raise Refused("agent", f"your agent did not take the certificate ({error}); {_OTHER_WAYS}") from None
+    until = stamp(fresh.deadline.wall)
+    await call.note(f"signed in as {fresh.user}. The certificate in your agent lasts until {until}.{caveat}")
+
+
+def _is_ours(call: Call, held: asyncssh.SSHKeyPair) -> bool:
+    offer = decode_offer(held.public_data)
+    ours = call.caller.core.vault.authorities.ssh("users").public_data
+    return bool(offer and offer.certificate and offer.certificate.authority.public_data == ours)

@@ -1,0 +1,168 @@
+"""The `bastion` program. Each command imports what it needs, so that a laptop does not load the server."""
+
+import sys
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+_FILE = click.Path(dir_okay=False, path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@dataclass
+class _Where:
+    config: Path | None = None
+    ssh_config: Path | None = None
+
+    @property
+    def server_config(self) -> Path:
+        return self.config or Path("bastion.toml")
+
+
+_pass_where = click.make_pass_decorator(_Where, ensure=True)
+
+
+def _remember(context: click.Context, option: click.Parameter, value: Path | None) -> None:
+    if value:
+        setattr(context.ensure_object(_Where), str(option.name), value)
+
+
+def _config_option(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    text = "The server's bastion.toml. Verbs then run here, as its local administrator."
+    return click.option("--config", type=_FILE, expose_value=False, callback=_remember, help=text, **options)
+
+
+def _verb(name: str) -> click.Command:
+    """Stands for a verb of the shared tree, whose own words are parsed where it runs."""
+
+    @click.command(name, add_help_option=False, context_settings={"ignore_unknown_options": True})
+    @_config_option()
+    @click.argument("rest", nargs=-1, type=click.UNPROCESSED)
+    @_pass_where
+    def verb(where: _Where, rest: tuple[str, ...]) -> None:
+        words = [name, *rest]
+        if where.config or "--help" in rest:
+            from bastion.cli import local
+
+            if where.config:
+                sys.exit(local.run_verb(where.config, words))
+            click.echo(local.show_help(words))
+            return
+        from bastion.client import laptop
+
+        plays = name == "replay" and not {"--cast", "--text"} & set(rest) and sys.stdin.isatty() and sys.stdout.isatty()
+        sys.exit(laptop.send(words, where.ssh_config, plays))
+
+    return verb
+
+
+class _Program(click.Group):
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.commands.get(cmd_name) or _verb(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from bastion.cli.verbs import root
+
+        sections = {"On this machine": self.commands, "Sent over ssh, or run here with --config": root.commands}
+        for title, commands in sections.items():
+            shown = {name: command for name, command in commands.items() if not command.hidden}
+            with formatter.section(title):
+                formatter.write_dl([(name, command.get_short_help_str(70)) for name, command in shown.items()])
+
+
+@click.group("bastion", cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
+@_config_option(envvar="BASTION_CONFIG")
+@click.option(
+    "--ssh-config", "-F", type=_FILE, envvar="BASTION_SSH_CONFIG", expose_value=False, callback=_remember,
+    help="The ssh_config in which `bastion` is defined, if not your own.",
+)  # fmt: skip
+@click.version_option(package_name="bastion")
+def program() -> None:
+    """An access gateway for stock clients. `bastion demo` shows it running."""
+
+
+@program.command()
+@click.option("--dir", "folder", type=_FOLDER, help="Keep the demo's files here. By default they are temporary.")
+def demo(folder: Path | None) -> None:
+    """Run a bastion, a provider and a host on loopback, to try it out."""
+    from bastion.demo import run
+
+    sys.exit(run(folder))
+
+
+@program.command()
+@click.argument("folder", type=_FOLDER, required=False)
+@_config_option()
+@_pass_where
+def init(where: _Where, folder: Path | None) -> None:
+    """Write a starter bastion.toml and policy.toml."""
+    from bastion.cli import starter
+
+    starter.write(folder / "bastion.toml" if folder else where.server_config)
+
+
+@program.command()
+@_config_option()
+@_pass_where
+def check(where: _Where) -> None:
+    """Explain every mistake in the server's files."""
+    from bastion.cli import local
+
+    local.check(where.server_config)
+
+
+@program.command()
+@_config_option()
+@_pass_where
+def serve(where: _Where) -> None:
+    """Run the server."""
+    from bastion.cli import local
+
+    local.serve(where.server_config)
+
+
+@program.command()
+@_config_option()
+@_pass_where
+def reload(where: _Where) -> None:
+    """Have the running server apply its files again."""
+    from bastion.cli import local
+
+    local.reload(where.server_config)
+
+
+@program.command(hidden=True)
+@click.argument("state", type=_FOLDER)
+def keeper(state: Path) -> None:
+    """The server's child process."""
+    from bastion.cli import local
+
+    local.keep(state)
+
+
+@program.command()
+@click.argument("address", metavar="[HOST[:PORT]]", required=False)
+@_pass_where
+def login(where: _Where, address: str | None) -> None:
+    """Sign in from this laptop, and set up its ssh_config."""
+    from bastion.client import laptop
+
+    sys.exit(laptop.login(address, where.ssh_config))
+
+
+@program.command()
+def logout() -> None:
+    """Undo `login`."""
+    from bastion.client import laptop
+
+    sys.exit(laptop.logout())
+
+
+def main() -> None:
+    # asyncssh names DSA's classes when it is imported. We never use them.
+    warnings.filterwarnings("ignore", "DSA is deprecated")
+    program(prog_name="bastion")

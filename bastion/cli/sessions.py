@@ -1,0 +1,112 @@
+"""`sessions` and `replay`."""
+
+import asyncio
+import itertools
+from collections.abc import Iterator
+
+import click
+
+from bastion.cli.io import Call, cell
+from bastion.cli.tree import Moment, Verb, as_json
+from bastion.clock import spell, stamp
+from bastion.operations import sessions as operations
+from bastion.operations.sessions import Filter, Step
+from protocols.contract import Refused
+from recordings import cast
+from recordings.replay import play
+
+
+@click.command(cls=Verb, short_help="List sessions.")
+@click.option("--user")
+@click.option("--target")
+@click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h.")
+@click.option("--until", type=Moment())
+@click.option("--search", metavar="TEXT", help="Only those whose commands, files or screens hold this text.")
+@click.option("--limit", type=click.IntRange(1, 100_000), default=200, show_default=True, help="The latest so many.")
+@as_json
+@click.argument("rest", nargs=-1, metavar="")
+@click.pass_obj
+async def sessions(
+    call: Call,
+    user: str | None,
+    target: str | None,
+    since: int | None,
+    until: int | None,
+    search: str | None,
+    limit: int,
+    as_json: bool,
+    rest: tuple[str, ...],
+) -> None:
+    """List your sessions, or everyone's if you are an auditor."""
+    if rest and not search:
+        raise click.UsageError(f"Got an unexpected word, {rest[0]!r}.")
+    # ssh has dropped the quotes round the search.
+    wanted = Filter(user, target, since, until, search and " ".join((search, *rest)))
+    found = await operations.find(call.caller, wanted, limit + 1)
+    rows = [
+        {
+            **{key: getattr(row, key) for key in ("id", "user", "target", "protocol", "login", "client")},
+            "started": stamp(row.started / 1e6),
+            "ended": row.ended and stamp(row.ended / 1e6),
+            "length": spell(max(row.ended - row.started, 0) / 1e6) if row.ended else "live",
+            "reason": row.reason,
+        }
+        for row in found[-limit:]
+    ]
+    if as_json:
+        await call.json(rows)
+    else:
+        await call.table(rows, ("id", "started", "length", "user", "target", "login"), "no session matches")
+    if len(found) > limit:
+        await call.note(f"these are the latest {limit}; --limit shows more")
+
+
+@click.command(cls=Verb, short_help="Play a session back.")
+@click.argument("name", metavar="ID")
+@click.option("--cast", "form", flag_value="cast", help="Print it as asciicast, for asciinema.")
+@click.option("--text", "form", flag_value="text", help="Print its actions, commands and transcript.")
+@click.option("--speed", type=click.FloatRange(0.01, 1000), default=1.0, show_default=True)
+@click.option("--idle", type=click.FloatRange(0), default=2.0, show_default=True, help="Cut pauses to so many seconds.")
+@click.pass_obj
+async def replay(call: Call, name: str, form: str | None, speed: float, idle: float) -> None:
+    """Play a session back, or one step of it (ID.STEP).
+
+    With a terminal (`ssh -t`): space pauses, `.` steps, `+` and `-` change the speed, and `q` ends.
+    """
+    steps = await operations.open_for_replay(call.caller, name, form or "play")
+    try:
+        recording = None if form == "text" else await asyncio.to_thread(operations.playable, call.caller.core, steps)
+        if recording is None and form == "cast":
+            raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
+        if recording is None:
+            for step in steps:
+                await _print_step(call, step)
+        elif form == "cast":
+            await _print_all(call, cast.dump(*recording))
+        else:
+            keys = call.console.read if call.console.width else None
+            await play(*recording, call.console.write, keys, speed=speed, idle=idle)
+    except (cast.BadCast, ValueError) as error:
+        raise Refused("damaged", f"the recording cannot be played: {error}") from None
+
+
+async def _print_all(call: Call, lines: Iterator[bytes]) -> None:
+    while batch := await asyncio.to_thread(lambda: b"".join(itertools.islice(lines, 64))):
+        await call.lines(batch)
+
+
+async def _print_step(call: Call, step: Step) -> None:
+    began, ended = step.began, step.ended or {}
+    result = "refused" if began["decision"] == "deny" else ended.get("outcome", "still open")
+    details = {key: ended[key] for key in ("status", "signal", "size", "sha256", "masked") if key in ended}
+    facts = "".join(f", {key} {cell(value) if value else value}" for key, value in details.items())
+    await call.say(f"--- {began['session']}.{began['step']} {began['time'][:19]}Z {cell(began.get('text'))}")
+    if step.recording:
+        transcript = await asyncio.to_thread(operations.transcript, call.caller.core, step.recording)
+        lines = transcript.text.splitlines() if transcript else ["[there is no transcript]"]
+        if transcript and "terminal" in began and transcript.commands:
+            lines += ["--- commands, read off the screen (best effort):"]
+            lines += [f"{command.time:8.1f}s  {cell(command.text)}" for command in transcript.commands]
+        for start in range(0, len(lines), 500):
+            await call.say("\n".join(lines[start : start + 500]))
+    await call.say(f"--- {result}{facts}")

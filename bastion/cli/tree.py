@@ -1,0 +1,80 @@
+"""How a verb is run. Its callback is a coroutine, so click only parses, and the loop does the rest."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from bastion.cli.io import Call
+from bastion.clock import duration, microseconds
+from bastion.store.database import StoreError
+from protocols.contract import Refused
+
+
+class _Help(Exception):
+    """click would print help on the server's own stdout."""
+
+
+def _raise_help(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        raise _Help(context.get_help())
+
+
+class Verb(click.Command):
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return click.Option(
+            ["--help", "-h"], is_flag=True, is_eager=True, expose_value=False, callback=_raise_help, help="Show this."
+        )
+
+
+class Verbs(Verb, click.Group):
+    command_class = Verb
+    group_class = type
+
+
+class Moment(click.ParamType[int]):
+    """A date, a time, or a length of time ago."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        assert ctx
+        try:
+            if re.fullmatch(r"[0-9.]+[dhms].*", value, re.IGNORECASE):
+                return int((ctx.obj.caller.core.clock.now() - duration(value)) * 1e6)
+            return microseconds(value)
+        except ValueError:
+            self.fail(f"{value!r} is not a time; write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago")
+
+
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def split(command: str) -> list[str]:
+    """ssh drops the user's quotes, so a stray apostrophe is as likely to be part of a word."""
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return command.split()
+
+
+async def run(root: click.Group, call: Call, words: Sequence[str]) -> int:
+    try:
+        with root.make_context("bastion", list(words), obj=call, terminal_width=call.console.width or 100) as context:
+            status: int | None = await root.invoke(context)
+        return status or 0
+    except _Help as text:
+        await call.say(str(text))
+        return 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        await call.say(error.format_message(), stderr=True)
+        return 2
+    except click.UsageError as error:
+        path = error.ctx.command_path if error.ctx else "bastion"
+        await call.note(f"{error.format_message()} See `{path} --help`.")
+        return 2
+    except (Refused, StoreError) as refusal:
+        await call.note(str(refusal))
+        return 1

@@ -1,0 +1,14 @@
+"""The tree of verbs."""
+
+from bastion.cli import access, admin, evidence, login, sessions
+from bastion.cli.tree import Verbs
+
+root = Verbs(
+    "bastion",
+    help="To reach a host: ssh LOGIN+TARGET@bastion [COMMAND]. With no command, ssh bastion opens a menu.",
+    commands=[
+        *(login.login, access.whoami, access.ls, access.config),
+        *(sessions.sessions, sessions.replay, evidence.audit),
+        *(admin.ca, admin.explain, admin.forget),
+    ],
+)

@@ -1,0 +1,60 @@
+"""The one source of time, and how times and lengths of time are written."""
+
+import re
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Deadline:
+    wall: float
+    monotonic: float
+
+
+class Clock:
+    def now(self) -> float:
+        return time.time()
+
+    def monotonic(self) -> float:
+        return time.monotonic()
+
+    def deadline(self, wall: float) -> Deadline:
+        return Deadline(wall, self.monotonic() + wall - self.now())
+
+    def left(self, deadline: Deadline) -> float:
+        """By whichever clock says less, so that setting the time back extends nothing."""
+        return min(deadline.wall - self.now(), deadline.monotonic - self.monotonic())
+
+
+def stamp(seconds: float, *, exact: bool = False) -> str:
+    """RFC 3339, in UTC."""
+    moment = datetime.fromtimestamp(seconds, UTC).replace(tzinfo=None)
+    return moment.isoformat(timespec="microseconds" if exact else "seconds") + "Z"
+
+
+def microseconds(text: str) -> int:
+    """Of an ISO 8601 date or time, which is in UTC unless it says otherwise."""
+    moment = datetime.fromisoformat(text)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def duration(text: object) -> float:
+    """Seconds, from the likes of `90s`, `10m` and `1h30m`."""
+    compact = text.lower().replace(" ", "") if isinstance(text, str) else ""
+    if not re.fullmatch(r"([0-9]{1,6}(\.[0-9]+)?[dhms]){1,4}", compact):
+        raise ValueError(f'{text!r} is not a length of time; write it like "30s", "10m", "8h" or "7d"')
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9.]+)(.)", compact))
+
+
+def spell(seconds: float) -> str:
+    """The two largest units of a length of time."""
+    parts, rest = [], round(seconds)
+    for unit, size in _UNITS.items():
+        count, rest = divmod(rest, size)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2]) or "0s"

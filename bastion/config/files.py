@@ -1,0 +1,100 @@
+"""Both files as one value, and the holder of the one that is in force."""
+
+import hashlib
+import ssl
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import asyncssh
+
+from bastion.config.providers import KeysProvider
+from bastion.config.reading import Problem, Reader
+from bastion.config.secret import SecretError
+from bastion.config.settings import Settings, read_settings
+from bastion.masking import Engine, Masker
+from bastion.policy import checks, masks
+from bastion.policy.model import Policy, read_policy
+
+
+@dataclass(frozen=True)
+class Files:
+    settings: Settings
+    policy: Policy
+    policy_text: bytes
+
+    @cached_property
+    def version(self) -> str:
+        return hashlib.sha256(self.policy_text).hexdigest()
+
+    @cached_property
+    def engine(self) -> Engine:
+        """Slow the first time, so a server asks for it before these files come into force."""
+        return masks.engine_for(self.policy)
+
+    @cached_property
+    def censor(self) -> Masker:
+        """Masks whatever any mask recognises. Text that goes to the log passes through it."""
+        return self.engine.masker(masks.widest_plan(self.policy))
+
+
+class InForce:
+    """Read `files` afresh for each decision, and keep it for the length of that one."""
+
+    def __init__(self, files: Files) -> None:
+        self.files = files
+
+    @property
+    def settings(self) -> Settings:
+        return self.files.settings
+
+
+def load(path: Path, *, thorough: bool = True) -> tuple[Files | None, list[Problem]]:
+    """Files that come with a fatal problem are incomplete, and must not decide anything.
+
+    `thorough` also tries the secrets and certificates that they refer to, which only a server needs.
+    """
+    problems: list[Problem] = []
+    reader = Reader(path, problems)
+    content = reader.content()
+    table = None if content is None else reader.table(content)
+    if table is None:
+        return None, problems
+    named = table.get("policy")
+    settings, targets = read_settings(reader, table)
+    if settings and thorough:
+        _try_references(reader, settings)
+    location = Path(named).expanduser() if isinstance(named, str) else "policy.toml"
+    policy_reader = Reader(path.parent / location, problems)
+    text = policy_reader.content()
+    policy = Policy() if text is None else read_policy(policy_reader, text)
+    checks.check(policy_reader, policy, targets, settings)
+    return Files(settings, policy, text or b"") if settings else None, problems
+
+
+def _try_references(reader: Reader, settings: Settings) -> None:
+    for key, secret in settings.secrets():
+        try:
+            text = secret.read(settings.path.parent)
+            if key.startswith("targets.") and is_private_key(text):
+                asyncssh.import_private_key(text)
+        except SecretError as error:
+            reader.error(key, str(error))
+        except ValueError as error:
+            reader.error(key, f"the private key cannot be used: {error}")
+    for name, provider in settings.providers.items():
+        if not isinstance(provider, KeysProvider) and provider.ca_file:
+            try:
+                ssl.create_default_context(cafile=provider.ca_file)
+            except OSError as error:
+                reader.error(f"identity.{name}.ca_file", f"{provider.ca_file}: {error.strerror}")
+    if tls := settings.server.tls:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, password="")
+        except OSError as error:
+            reader.error("tls", f"{tls.certificate} and {tls.key} are not a usable pair: {error.strerror}")
+
+
+def is_private_key(secret: str) -> bool:
+    """A login's secret is a key if it looks like one, and otherwise a password."""
+    return secret.lstrip().startswith("-----BEGIN")

@@ -1,0 +1,88 @@
+"""A secret is a string, `{ env = ... }`, `{ file = ... }` or `{ command = [...], refresh = ... }`."""
+
+import asyncio
+import os
+import subprocess
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+
+from bastion.clock import Clock
+from bastion.config.reading import Model, Seconds, Some, Text
+
+COMMAND_SECONDS = 30
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    return Path(info.context or "", path.expanduser())
+
+
+Location = Annotated[Path, AfterValidator(_beside_the_file)]
+
+
+class SecretError(Exception):
+    """Says why a secret cannot be had, and never what it is."""
+
+
+class Secret(Model):
+    value: Text | None = Field(None, repr=False)
+    env: Text | None = None
+    file: Location | None = None
+    command: Some[Text] | None = Field(None, repr=False)
+    refresh: Seconds = 600
+
+    @model_validator(mode="before")
+    @classmethod
+    def _plain(cls, given: object) -> object:
+        return {"value": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(source is not None for source in (self.value, self.env, self.file, self.command)) != 1:
+            raise ValueError("a secret is a string, or has exactly one of env, file and command")
+        return self
+
+    def read(self, folder: Path) -> str:
+        """May block. A command runs in `folder`."""
+        try:
+            if self.command:
+                text = subprocess.run(
+                    self.command, cwd=folder, input=b"", capture_output=True, timeout=COMMAND_SECONDS, check=True
+                ).stdout.decode("utf-8-sig")
+            elif self.file:
+                text = self.file.read_text("utf-8-sig")
+            else:
+                text = self.value or os.environ[self.env or ""]
+        except KeyError:
+            raise SecretError(f"the environment variable {self.env} is not set") from None
+        except OSError as error:
+            raise SecretError(f"{error.filename}: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise SecretError("the secret is not UTF-8") from None
+        except subprocess.CalledProcessError as error:
+            raise SecretError(f"{error.cmd[0]} exited with status {error.returncode}") from None
+        except subprocess.TimeoutExpired as error:
+            raise SecretError(f"{error.cmd[0]} took more than {COMMAND_SECONDS} seconds") from None
+        if not (text := text.rstrip("\r\n")):
+            raise SecretError("the secret is empty")
+        return text
+
+
+class Secrets:
+    """Files are read at each use, so that they can be rotated. A command's answer is kept for its `refresh`."""
+
+    def __init__(self, folder: Path, clock: Clock) -> None:
+        self._folder = folder
+        self._clock = clock
+        self._kept: dict[Secret, tuple[float, str]] = {}
+        self._running: dict[Secret, asyncio.Lock] = {}
+
+    async def get(self, secret: Secret) -> str:
+        if not secret.command:
+            return await asyncio.to_thread(secret.read, self._folder)
+        async with self._running.setdefault(secret, asyncio.Lock()):
+            if secret not in self._kept or self._clock.monotonic() >= self._kept[secret][0]:
+                text = await asyncio.to_thread(secret.read, self._folder)
+                self._kept[secret] = self._clock.monotonic() + secret.refresh, text
+            return self._kept[secret][1]

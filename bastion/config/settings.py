@@ -1,0 +1,148 @@
+"""bastion.toml: where the bastion runs, who vouches for people, and what lies behind it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bastion.config import providers, targets
+from bastion.config.providers import AcceptedJob, AcceptedKey, KeysProvider, OidcProvider, Provider
+from bastion.config.reading import Count, Model, Reader, Seconds, Some
+from bastion.config.secret import Location, Secret
+from bastion.config.targets import SshTarget, Target
+from bastion.config.values import Address, Hostname, Url, WebAddress, bracketed, is_loopback
+
+
+class Listen(Model):
+    ssh: Address | None = None
+    console: WebAddress | None = None
+
+
+class Tls(Model):
+    certificate: Location
+    key: Location
+
+
+class Limits(Model):
+    idle: Annotated[Seconds, Field(gt=0)] | None = None
+    login_time: Annotated[Seconds, Field(gt=0)] = 30
+    pending_logins: Count = 512
+    pending_per_address: Count = 128
+    failures_per_minute: Count = 60
+    backdate: Seconds = 300
+    drain: Seconds = 10
+
+
+class Server(Model):
+    version: Literal[1]
+    hostnames: Some[Hostname]
+    state: Location = Field(Path("state"), validate_default=True)
+    policy: Location = Field(Path("policy.toml"), validate_default=True)
+    public_url: Url | None = None
+    # The port that clients use, where a load balancer or NAT changes it.
+    public_ssh_port: Annotated[Count, Field(lt=65536)] | None = None
+    listen: Listen
+    tls: Tls | None = None
+    limits: Limits = Limits()
+    # Read one by one, before the rest. They are named here so that a misspelling is corrected to them.
+    identity: None = None
+    targets: None = None
+
+    @property
+    def console_url(self) -> str | None:
+        console = self.listen.console
+        if self.public_url or console is None:
+            return self.public_url and self.public_url.rstrip("/")
+        if console.plain:
+            return f"http://{console}"
+        return f"https://{bracketed(self.hostnames[0])}" + ("" if console.port == 443 else f":{console.port}")
+
+    @property
+    def ssh_port(self) -> int:
+        return self.public_ssh_port or (self.listen.ssh.port if self.listen.ssh else 22)
+
+
+@dataclass(frozen=True)
+class Settings:
+    path: Path
+    server: Server
+    providers: Mapping[str, Provider]
+    targets: Mapping[str, Target]
+
+    @property
+    def people(self) -> dict[str, OidcProvider]:
+        return {name: entry for name, entry in self.providers.items() if isinstance(entry, OidcProvider)}
+
+    def accepted(self) -> Iterator[tuple[str, AcceptedJob | AcceptedKey]]:
+        """The users whom the file itself names, each with their provider."""
+        for name, provider in self.providers.items():
+            if not isinstance(provider, OidcProvider):
+                yield from ((name, entry) for entry in provider.accept)
+
+    def secrets(self) -> Iterator[tuple[str, Secret]]:
+        for name, provider in self.people.items():
+            if provider.client_secret:
+                yield f"identity.{name}.client_secret", provider.client_secret
+        for name, target in self.targets.items():
+            if isinstance(target, SshTarget):
+                yield from ((f"targets.{name}.logins.{login}", secret) for login, secret in target.logins.items())
+
+
+def read_settings(reader: Reader, table: dict[str, Any]) -> tuple[Settings | None, dict[str, Target | None]]:
+    """Also returns the targets, with None for those that have mistakes, so that the policy can still be checked."""
+    identity = reader.sections(table, "identity", "kind", providers.KINDS)
+    places = reader.sections(table, "targets", "protocol", targets.PROTOCOLS)
+    server = reader.model(Server, table)
+    if server is None:
+        return None, places
+    settings = Settings(
+        reader.path,
+        server,
+        {name: entry for name, entry in identity.items() if entry},
+        {name: entry for name, entry in places.items() if entry},
+    )
+    _check_listeners(reader, settings)
+    _check_providers(reader, settings)
+    if not identity:
+        reader.warn("identity", "there is no provider, so nobody can sign in")
+    for name in {"localhost", "bastion", "127.0.0.1", *server.hostnames} & set(places):
+        reader.error(f"targets.{name}", "this name would be taken for the bastion or for loopback; choose another")
+    return settings, places
+
+
+def _check_listeners(reader: Reader, settings: Settings) -> None:
+    server, listen = settings.server, settings.server.listen
+    if not (listen.ssh or listen.console):
+        reader.error("listen", "nothing is listed, so nothing would be opened")
+    if listen.ssh and listen.console and listen.ssh.port == listen.console.port:
+        reader.error("listen.console", "has the same port as listen.ssh")
+    if listen.console and listen.console.plain and not is_loopback(listen.console.host) and not server.public_url:
+        reader.error("listen.console", "http:// is for loopback, or behind a TLS proxy named in a top-level public_url")
+    for name, provider in settings.providers.items():
+        if not listen.console and not isinstance(provider, KeysProvider):
+            reader.error(f"identity.{name}", "needs listen.console, where people sign in and jobs buy certificates")
+
+
+def _check_providers(reader: Reader, settings: Settings) -> None:
+    if providers.LOCAL in settings.providers:
+        reader.warn(f"identity.{providers.LOCAL}", "the log also gives this name to the server's own administrators")
+    defaults = [name for name, provider in settings.people.items() if provider.default]
+    for name in defaults[1:]:
+        reader.error(f"identity.{name}.default", f"only one provider can be the default, and {defaults[0]} is")
+    owners: dict[str, str] = {}
+    keys: set[str] = set()
+    for name, entry in settings.accepted():
+        if (owner := owners.setdefault(entry.user.casefold(), name)) != name:
+            reader.error(f"identity.{name}.accept", f"the user {entry.user!r} already belongs to {owner}")
+        if isinstance(entry, AcceptedKey):
+            if entry.key.get_fingerprint() in keys:
+                reader.error(f"identity.{name}.accept", f"the key of {entry.user!r} is listed twice")
+            keys.add(entry.key.get_fingerprint())
+    audiences: dict[tuple[str, str], str] = {}
+    for name, provider in settings.providers.items():
+        if not isinstance(provider, KeysProvider) and provider.audience:
+            first = audiences.setdefault((provider.issuer.rstrip("/"), provider.audience), name)
+            if first != name:
+                reader.error(f"identity.{name}", f"has the same issuer and audience as {first}")

@@ -1,0 +1,67 @@
+"""`[targets.NAME]` in bastion.toml."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import asyncssh
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from bastion.config.reading import Model, Name, Word, lower_keys
+from bastion.config.secret import Secret
+from bastion.config.values import Address, Size, SshAddress, public_key
+
+
+class _Target(Model):
+    labels: Annotated[dict[Name, Word], BeforeValidator(lower_keys)] = Field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HostKeys:
+    keys: tuple[asyncssh.SSHKey, ...] = ()
+    authorities: tuple[asyncssh.SSHKey, ...] = ()
+    revoked: tuple[asyncssh.SSHKey, ...] = ()
+
+
+def _host_keys(given: object, info: ValidationInfo) -> HostKeys:
+    given = lower_keys(given)
+    if isinstance(given, dict) and list(given) == ["file"]:
+        return _known_hosts(str(given["file"]), info)
+    if isinstance(given, str) and given.strip() and not given.lstrip().startswith(("ssh-", "ecdsa-", "sk-", "-")):
+        if given.split()[-1].startswith("AAAA"):
+            raise ValueError('give the key alone, like "ssh-ed25519 AAAA...", without the host\'s name before it')
+        return _known_hosts(given, info)
+    return HostKeys(tuple(map(public_key, given if isinstance(given, list) and given else [given])))
+
+
+def _known_hosts(name: str, info: ValidationInfo) -> HostKeys:
+    path = Path(info.context or "", Path(name).expanduser())
+    try:
+        known = asyncssh.import_known_hosts(path.read_text("utf-8-sig"))
+    except OSError as error:
+        raise ValueError(f"is neither a key nor a known_hosts file: {path}: {error.strerror}") from None
+    if (address := info.data.get("address")) is None:
+        return HostKeys()
+    keys, authorities, revoked, *_ = known.match(address.host, "", None if address.port == 22 else address.port)
+    if not keys and not authorities:
+        raise ValueError(f"{path} has no key for {address}")
+    return HostKeys(tuple(keys), tuple(authorities), tuple(revoked))
+
+
+class SshTarget(_Target):
+    protocol: Literal["ssh"]
+    address: SshAddress
+    # Without one, the host must show a certificate from the fleet CA.
+    host_key: Annotated[HostKeys, PlainValidator(_host_keys)] | None = None
+    # A private key or a password for each login that cannot take a certificate.
+    logins: dict[Name, Secret] = Field(default_factory=dict)
+    record: Size = 1 << 20
+
+
+class TcpTarget(_Target):
+    protocol: Literal["tcp"]
+    address: Address
+
+
+Target = SshTarget | TcpTarget
+PROTOCOLS: dict[str, type[Target]] = {"ssh": SshTarget, "tcp": TcpTarget}

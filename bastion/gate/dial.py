@@ -1,0 +1,78 @@
+"""Reaching a target. The address and the credential come from bastion.toml, never from a client."""
+
+import asyncio
+import os
+import socket
+
+import asyncssh
+
+from bastion.config.files import is_private_key
+from bastion.config.secret import SecretError, Secrets
+from bastion.config.targets import HostKeys, SshTarget, Target
+from bastion.config.values import Endpoint
+from bastion.identity.authorities import Authorities
+from protocols.contract import Refused, Upstream
+from protocols.ssh.upstream import Credential
+
+CONNECT_SECONDS = 10
+
+
+class Dialler:
+    def __init__(self, authorities: Authorities, secrets: Secrets) -> None:
+        self._authorities = authorities
+        self._secrets = secrets
+
+    async def dial(self, name: str, target: Target, login: str, label: str, backdate: float) -> Upstream:
+        """`label` tells the target's own log who this is."""
+        credential = None
+        if isinstance(target, SshTarget):
+            try:
+                credential = await self._for_ssh(target, login, label, backdate)
+            except (SecretError, asyncssh.KeyImportError) as error:
+                raise Refused("secret", f"the bastion's secret for {login} on {name} is unusable: {error}") from None
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                connection = await _connect(target.address)
+        except OSError as error:
+            raise Refused("unreachable", f"{name} cannot be reached: {_cause(error)}") from None
+        return Upstream(connection, target.address.host, target.address.port, login, credential)
+
+    async def _for_ssh(self, target: SshTarget, login: str, label: str, backdate: float) -> Credential:
+        trust = target.host_key or HostKeys(authorities=(self._authorities.ssh("fleet").convert_to_public(),))
+        keys, password = [], None
+        if login not in target.logins:
+            keys = [self._authorities.for_target(label, login, backdate)]
+        elif is_private_key(secret := await self._secrets.get(target.logins[login])):
+            keys = list(asyncssh.load_keypairs([await asyncio.to_thread(asyncssh.import_private_key, secret)]))
+        else:
+            password = secret
+        return Credential(trust.keys, trust.authorities, trust.revoked, keys, password)
+
+
+async def _connect(address: Endpoint) -> socket.socket:
+    loop = asyncio.get_running_loop()
+    failure = OSError()
+    found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
+    for family, kind, protocol, _, place in found:
+        try:
+            # One address that never answers must leave time for the others.
+            async with asyncio.timeout(max(CONNECT_SECONDS / len(found), 2)):
+                connection = socket.socket(family, kind, protocol)
+                try:
+                    connection.setblocking(False)
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                    await loop.sock_connect(connection, place)
+                except BaseException:
+                    connection.close()
+                    raise
+                return connection
+        except OSError as error:
+            failure = error
+    raise failure
+
+
+def _cause(error: OSError) -> str:
+    """Without the address, which is not the user's to know."""
+    if isinstance(error, socket.gaierror):
+        return "its name does not resolve"
+    return os.strerror(error.errno).lower() if error.errno else "it did not answer in time"

@@ -1,0 +1,103 @@
+"""Admits logins to targets, and owns the sessions that result."""
+
+from bastion.gate.health import LEASE_SECONDS
+from bastion.gate.session import Parts, Session, access_of
+from bastion.identity.model import Login
+from bastion.policy.access import Access
+from protocols.contract import Claim, Refused
+from protocols.tasks import Tasks
+
+
+class Gate:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._sessions: set[Session] = set()
+        self._finalisers = Tasks()
+
+    def reachable(self, login: Login) -> list[tuple[str, Access]]:
+        """Each target that a login has a grant for, with its protocol."""
+        files = self._parts.in_force.files
+        found = [
+            (target.protocol, access_of(files, login, name, target))
+            for name, target in sorted(files.settings.targets.items())
+        ]
+        return [(protocol, access) for protocol, access in found if access.grants]
+
+    async def admit(self, claim: Claim) -> Session:
+        proof, parts = claim.proof, self._parts
+        assert isinstance(proof, Login)
+        try:
+            session = self._open(claim, proof)
+        except Refused as refusal:
+            known = claim.target.lower() in parts.in_force.settings.targets
+            raise parts.trail.refusal(
+                proof.context(claim.client),
+                refusal.code,
+                str(refusal),
+                target=claim.target.lower() if known else None,
+                asked=f"{claim.login}+{claim.target}"[:300] if claim.login else claim.target[:300],
+            ) from None
+        grants = [grant.id for grant in session.access.grants]
+        await parts.trail.commit("session.start", session.context, wait=False, grants=grants)
+        self._sessions.add(session)
+        self._finalisers.start(self._finalise(session))
+        return session
+
+    def _open(self, claim: Claim, proof: Login) -> Session:
+        parts, name = self._parts, claim.target.lower()
+        files = parts.in_force.files
+        if reason := parts.logins.lapsed(proof):
+            raise Refused("expired", reason)
+        if parts.health.stopping or parts.health.lease_lost:
+            raise Refused("unavailable", f"{parts.health.unready}; try again shortly")
+        target = files.settings.targets.get(name)
+        if target is None:
+            raise Refused("unknown-target", f"there is no target called {name[:200]!r}; `ssh bastion ls` lists yours")
+        access = access_of(files, proof, name, target)
+        if not access.grants:
+            raise Refused("not-granted", f"{proof.user} has no grant for {name}; `ssh bastion ls` lists your targets")
+        if target.protocol != claim.protocol:
+            how = f"`ssh bastion config {name}` shows how to reach it"
+            raise Refused("wrong-protocol", f"{name} speaks {target.protocol}, not {claim.protocol}; {how}")
+        chosen = access.under(claim.login)
+        if not chosen.grants:
+            yours = ", ".join(access.logins)
+            raise Refused(
+                "not-granted", f"no grant for {name} has the login {chosen.login[:200]!r}; yours have: {yours}"
+            )
+        return Session(parts, proof, claim.client, target, chosen)
+
+    async def _finalise(self, session: Session) -> None:
+        """However a session ends, this logs it, after the ends of its actions."""
+        await session.closed.wait()
+        await session.closing.wait()
+        self._parts.trail.note("session.end", session.context, reason=session.ended.result())
+        self._sessions.discard(session)
+
+    def sweep(self) -> set[int]:
+        """Call every second or so. Returns the `id` of each login that still has a session."""
+        for session in self._sessions:
+            session.check_time()
+        if self._parts.health.lease_lost:
+            self.end_all(f"the database has been out of reach for {LEASE_SECONDS} seconds")
+        return {id(session.proof) for session in self._sessions}
+
+    def reloaded(self) -> None:
+        for session in self._sessions:
+            session.check_files()
+
+    def end_all(self, reason: str) -> None:
+        for session in self._sessions:
+            session.end(reason)
+
+    def warn_all(self, message: str) -> None:
+        for session in self._sessions:
+            session.on_warning(message)
+
+    async def drained(self, seconds: float) -> None:
+        await self._finalisers.wait(seconds)
+
+    async def close(self, reason: str) -> None:
+        for session in self._sessions:
+            session.close(reason)
+        await self._finalisers.wait()

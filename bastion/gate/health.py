@@ -1,0 +1,95 @@
+"""Whether the bastion can keep its evidence. When it cannot, actions are refused, until it can again."""
+
+import asyncio
+import logging
+import shutil
+from pathlib import Path
+
+from sqlalchemy import select
+
+from bastion.audit.sealer import HEARTBEAT
+from bastion.audit.trail import Trail
+from bastion.clock import Clock
+from bastion.store.database import Store, StoreError
+from bastion.store.tables import log_head
+from recordings.storage import Folder
+
+SEALING_SECONDS = 120
+# Without the database a change to someone's access cannot be seen, so sessions go on for only this long.
+LEASE_SECONDS = 30
+LOW_DISK_BYTES = 512 * 1024 * 1024
+
+log = logging.getLogger(__name__)
+
+
+class Health:
+    def __init__(self, state: Path, store: Store, recordings: Folder, trail: Trail, clock: Clock) -> None:
+        self.stopping = False
+        self._state = state
+        self._store = store
+        self._recordings = recordings
+        self._trail = trail
+        self._clock = clock
+        self._recording_failure: str | None = None
+        self._sealed = self._reached = clock.monotonic()
+        self._heartbeat = 0
+        self._database_up = True
+        self._low = False
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why no action may start. A journal that has failed says so itself, when it is tried."""
+        if self._recording_failure:
+            return f"recordings cannot be written ({self._recording_failure})"
+        if self._clock.monotonic() - self._sealed > SEALING_SECONDS:
+            return f"the audit log has not been sealed for over {SEALING_SECONDS} seconds"
+        return None
+
+    @property
+    def lease_lost(self) -> bool:
+        return not self._database_up and self._clock.monotonic() - self._reached > LEASE_SECONDS
+
+    @property
+    def unready(self) -> str | None:
+        if self.stopping:
+            return "the bastion is stopping"
+        if self._trail.journal.failure:
+            return f"the audit log cannot be written ({self._trail.journal.failure})"
+        return self.obstacle or (None if self._database_up else "the database is out of reach")
+
+    def recording_failed(self, error: OSError) -> str:
+        if not self._recording_failure:
+            log.error("recordings cannot be written, so actions are refused: %s", error)
+        self._recording_failure = error.strerror or str(error)
+        return self._recording_failure
+
+    async def look(self) -> None:
+        """Call every second or so."""
+        heartbeat, free, records = await asyncio.to_thread(self._look_at_disk)
+        if heartbeat != self._heartbeat:
+            self._heartbeat, self._sealed = heartbeat, self._clock.monotonic()
+        if records:
+            self._recording_failure = None
+        if free < LOW_DISK_BYTES and not self._low:
+            self._trail.alert({}, f"only {free >> 20} MB of disk are left for the journal and recordings")
+        self._low = free < LOW_DISK_BYTES * (2 if self._low else 1)
+        try:
+            await self._store.read(lambda db: db.scalar(select(log_head.c.size)))
+            self._database_up, self._reached = True, self._clock.monotonic()
+        except StoreError:
+            self._database_up = False
+
+    def _look_at_disk(self) -> tuple[int, int, bool]:
+        heartbeat, free = self._heartbeat, LOW_DISK_BYTES
+        try:
+            free = shutil.disk_usage(self._state).free
+            heartbeat = (self._state / "journal" / HEARTBEAT).stat().st_mtime_ns
+        except OSError:
+            pass
+        if self._recording_failure:
+            try:
+                self._recordings.put("probe", bytes(64 * 1024))
+                return heartbeat, free, True
+            except OSError:
+                pass
+        return heartbeat, free, False

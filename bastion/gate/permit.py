@@ -1,0 +1,154 @@
+"""One action that the gate has allowed, from its event to the event of its end."""
+
+import asyncio
+import builtins
+import contextlib
+import logging
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
+
+from bastion.gate.answer import Answer
+from bastion.masking import Masker
+from protocols.contract import Action, Outcome, Pair, Refused
+from recordings.cast import CastWriter, Header
+from recordings.storage import Sink
+
+if TYPE_CHECKING:
+    from bastion.gate.session import Session
+
+log = logging.getLogger(__name__)
+DOWNLOAD_ANYTHING = Action((Pair("download", "/", below=True),), "download")
+
+
+class Permit:
+    def __init__(self, session: "Session", action: Action, step: int, recording: str | None) -> None:
+        self.action = action
+        self._session = session
+        self._parts = session.parts
+        self._step = step
+        self._recording = recording
+        self._sink: Sink | None = None
+        self._cast: CastWriter | None = None
+        self._answer: Answer | None = None
+        self._size = (action.terminal.width, action.terminal.height) if action.terminal else (80, 24)
+        self._finished = False
+
+    def start_recording(self) -> None:
+        if self._recording is None:
+            return
+        terminal, redact = self.action.terminal, self._parts.in_force.files.censor.redact
+        header = Header(
+            *self._size,
+            timestamp=int(self._parts.clock.now()),
+            term=redact(terminal.kind) if terminal else None,
+            command=self.action.command and redact(self.action.command),
+        )
+        with self._guard():
+            self._sink = self._parts.recordings.create(self._recording)
+            self._cast = CastWriter(self._sink, header, terminal=terminal is not None)
+
+    @contextlib.contextmanager
+    def _guard(self) -> Iterator[None]:
+        """Whatever goes wrong in masking or recording, the answer stops."""
+        if self._finished:
+            raise Refused("ended", self._session.ended.result() if self._session.ended.done() else "the action is over")
+        try:
+            yield
+        except OSError as error:
+            message = f"the recording cannot be written ({self._parts.health.recording_failed(error)})"
+            raise self._stop("recording", message) from None
+        except Exception:
+            log.exception("masking failed in session %s", self._session.id)
+            raise self._stop("masking", "masking failed") from None
+
+    def _stop(self, code: str, cause: str) -> Refused:
+        refusal = self._session.refuse(code, f"{cause}, so this was stopped")
+        self.finish(Outcome("failed", reason=str(refusal)))
+        return refusal
+
+    @property
+    def _flow(self) -> Answer:
+        if self._answer is None:
+            self._answer = Answer(
+                self._session.masker,
+                self._cast,
+                self._parts.clock,
+                terminal=self.action.terminal is not None,
+                limit=self._session.record_limit,
+                may_download=self._may_download,
+            )
+        return self._answer
+
+    def _may_download(self) -> bool:
+        decision = self._session.access.decide(DOWNLOAD_ANYTHING)
+        if decision.refusal is None:
+            self._session.raise_alerts(decision, self.action, self._step)
+        return decision.refusal is None
+
+    @property
+    def needs(self) -> list[Action]:
+        """What the policy must go on allowing while this is open."""
+        return [self.action, DOWNLOAD_ANYTHING] if self._answer and self._answer.binary else [self.action]
+
+    async def bytes(self, data: builtins.bytes, *, stderr: bool = False) -> builtins.bytes:
+        self._session.touch()
+        with self._guard():
+            return self._flow.feed(data, stderr)
+
+    @property
+    def patience(self) -> float | None:
+        return self._answer.patience if self._answer else None
+
+    def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
+        with self._guard():
+            return self._flow.release(last)
+
+    def text(self, text: str) -> str:
+        return self._session.masker.redact(text)
+
+    def typed(self, data: builtins.bytes) -> None:
+        with self._guard():
+            self._flow.typed(data)
+
+    def resize(self, width: int, height: int) -> None:
+        if (width, height) != self._size:
+            self._size = width, height
+            # Called where nothing can be raised. A failure finishes the permit, which stops the next output.
+            with contextlib.suppress(Refused), self._guard():
+                self._flow.resize(width, height)
+
+    def remask(self, masker: Masker) -> None:
+        if self._answer:
+            with contextlib.suppress(Refused), self._guard():
+                self._answer.remask(masker)
+
+    def finish(self, outcome: Outcome) -> None:
+        if self._finished:
+            return
+        self._finished = True
+        if outcome.result == "interrupted" and self._session.ended.done():
+            outcome = replace(outcome, reason=self._session.ended.result())
+        facts = {key: value for key, value in asdict(outcome).items() if value is not None}
+        facts["outcome"] = facts.pop("result")
+        if self._answer:
+            # The recording gets the tail that was still held. If masking or the disk has failed, it has no more.
+            with contextlib.suppress(Exception):
+                self._answer.release(last=True)
+            facts = {**self._answer.facts(), **facts}
+        self._session.permits.discard(self)
+        if self._sink:
+            self._session.closing.start(self._close(self._sink, facts))
+        else:
+            self._log_end(facts)
+
+    async def _close(self, sink: Sink, facts: dict[str, object]) -> None:
+        """The hash goes into the log only once the bytes that it covers are on disk."""
+        try:
+            await asyncio.to_thread(self._cast.close if self._cast else sink.close)
+        except OSError as error:
+            self._parts.health.recording_failed(error)
+        self._log_end({**facts, "recording_size": sink.digest.size, "recording_sha256": sink.digest.sha256})
+
+    def _log_end(self, facts: dict[str, object]) -> None:
+        self._parts.trail.note("action.end", self._session.context, step=self._step, recording=self._recording, **facts)

@@ -1,0 +1,34 @@
+"""An OIDC token shown directly: a job's, or a person's where their provider's entry sets `audience`."""
+
+from bastion.clock import Clock
+from bastion.config.providers import KeysProvider, OidcProvider
+from bastion.config.settings import Settings
+from bastion.identity import claims as reading
+from bastion.identity.issuer import Issuers, audiences, peek, same_issuer, wrong_audience
+from bastion.identity.model import FRESH_SECONDS, Login
+from protocols.contract import Refused
+
+
+async def present(token: str, settings: Settings, issuers: Issuers, clock: Clock) -> Login:
+    stated = peek(token)
+    # The token only picks among configured issuers. Nothing is ever fetched from where it points.
+    candidates = [
+        (name, provider, provider.audience)
+        for name, provider in settings.providers.items()
+        if not isinstance(provider, KeysProvider) and provider.audience
+        if same_issuer(stated.get("iss"), provider.issuer)
+    ]
+    if not candidates:
+        raise Refused("foreign", f"the token is from {str(stated.get('iss'))[:200]!r}, whose tokens are not taken here")
+    chosen = [candidate for candidate in candidates if candidate[2] in audiences(stated)]
+    if not chosen:
+        raise wrong_audience(stated, candidates[0][2])
+    name, provider, audience = chosen[0]
+    claims = await issuers.get(provider.issuer, provider.ca_file).verify(token, audience)
+    expires = clock.now() + provider.lifetime
+    if isinstance(provider, OidcProvider):
+        # This was no fresh sign-in, so it buys no more time than the token has.
+        identity, expires = reading.person(settings, name, provider, claims), min(expires, claims["exp"])
+    else:
+        identity = reading.job(name, provider, claims)
+    return Login(identity, clock.deadline(expires), "token", clock.deadline(clock.now() + FRESH_SECONDS))

@@ -1,0 +1,86 @@
+"""From a token's checked claims to an identity."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from bastion.config.providers import OidcProvider, WorkloadProvider, user_name
+from bastion.config.settings import Settings
+from bastion.identity.issuer import Claims
+from bastion.identity.model import Identity
+from protocols.contract import Refused
+
+# What says which job this is, at GitHub Actions and GitLab CI.
+_JOB_CLAIMS = (
+    *("repository", "ref", "sha", "workflow", "environment", "run_id", "run_attempt", "actor"),
+    *("project_path", "pipeline_id", "job_id", "user_login"),
+)
+
+
+def _as_text(value: object) -> str:
+    """Issuers differ on whether true and 42 are written as strings."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _satisfies(claims: Claims, name: str, pattern: object) -> bool:
+    found = claims.get(name)
+    values = found if isinstance(found, list) else [found]
+    return any(isinstance(value, str | int) and fnmatchcase(_as_text(value), _as_text(pattern)) for value in values)
+
+
+def _unmet(claims: Claims, wanted: Mapping[str, object]) -> list[str]:
+    return [name for name, pattern in wanted.items() if not _satisfies(claims, name, pattern)]
+
+
+def job(name: str, provider: WorkloadProvider, claims: Claims) -> Identity:
+    matching = [entry for entry in provider.accept if not _unmet(claims, entry.claims)]
+    if len(matching) != 1:
+        which = f"{len(matching)} `accept` entries of {name}, and must match exactly one"
+        which = which if matching else f"no `accept` entry of {name}"
+        raise Refused("not-accepted", f"the token for {claims['sub'][:300]!r} matches {which}")
+    entry = matching[0]
+    kept = {key: _as_text(claims[key])[:300] for key in (*_JOB_CLAIMS, *entry.claims) if key in claims}
+    return Identity(entry.user, "job", name, claims["sub"], entry.groups, entry.entry, kept)
+
+
+def person(settings: Settings, name: str, provider: OidcProvider, claims: Claims) -> Identity:
+    user = claims.get(provider.user_claim)
+    if not isinstance(user, str):
+        message = (
+            f"{name} sent no {provider.user_claim!r} claim; set `user_claim` to one of: {', '.join(sorted(claims))}"
+        )
+        raise Refused("claim", message)
+    try:
+        user_name(user)
+    except ValueError as error:
+        raise Refused("claim", f"the {provider.user_claim!r} claim from {name} cannot be used: {error}") from None
+    if provider.user_claim == "email" and _as_text(claims.get("email_verified")) == "false":
+        raise Refused("claim", f"{name} says that this e-mail address has not been verified")
+    if unmet := _unmet(claims, provider.claims):
+        raise Refused("not-accepted", f"this account's {unmet[0]!r} claim is not one that the bastion accepts")
+    groups = _groups(name, provider, claims)
+    if not (provider.default or len(settings.people) == 1):
+        groups = [f"{name}:{group}" for group in groups]
+    return Identity(user, "person", name, claims["sub"], tuple(sorted(set(groups))), provider.entry)
+
+
+def overflowed(provider: OidcProvider, claims: Claims) -> bool:
+    """Entra leaves the groups out of a token when there are too many, and says so."""
+    elsewhere = claims.get("_claim_names")
+    if provider.groups_claim == "groups" and "groups" not in claims and claims.get("hasgroups"):
+        return True
+    return isinstance(elsewhere, dict) and provider.groups_claim in elsewhere
+
+
+def _groups(name: str, provider: OidcProvider, claims: Claims) -> list[str]:
+    # Read as "no groups", this would let someone past every rule that is aimed at a group.
+    if overflowed(provider, claims):
+        raise Refused(
+            "overage",
+            f"{name} left this user's groups out because there are too many (group overage); "
+            "have it send only the groups that are assigned to the application, or use app roles",
+        )
+    found = claims.get(provider.groups_claim)
+    groups = found if isinstance(found, list) else [] if found is None else [found]
+    if not all(isinstance(group, str) for group in groups):
+        raise Refused("claim", f"the {provider.groups_claim!r} claim from {name} is not a list of names")
+    return groups

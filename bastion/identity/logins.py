@@ -1,0 +1,134 @@
+"""Letting an identity in, and the certificates that stand for it afterwards."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+
+import asyncssh
+from sqlalchemy import Connection, delete, insert, select, update
+
+from bastion.audit.trail import Trail
+from bastion.clock import Clock, stamp
+from bastion.config.files import InForce
+from bastion.config.providers import AcceptedKey, OidcProvider
+from bastion.identity.authorities import DAY, Authorities
+from bastion.identity.model import Identity, Login
+from bastion.store.database import Store
+from bastion.store.tables import certificates, users
+from protocols.contract import Refused
+from protocols.ssh.internals import Certificate, Offer
+
+AGAIN = "sign in again with `bastion login` or `ssh -A bastion login`"
+
+
+class Logins:
+    def __init__(self, in_force: InForce, store: Store, authorities: Authorities, trail: Trail, clock: Clock) -> None:
+        self._in_force = in_force
+        self._store = store
+        self._authorities = authorities
+        self._trail = trail
+        self._clock = clock
+
+    def withdrawn(self, identity: Identity) -> str | None:
+        """Why bastion.toml no longer vouches for someone, if it does not."""
+        provider = self._in_force.settings.providers.get(identity.provider)
+        entries = [] if provider is None else [provider] if isinstance(provider, OidcProvider) else provider.accept
+        if all(entry.entry != identity.entry for entry in entries):
+            return f"the entry of {identity.provider} that vouched for {identity.user} has changed or gone"
+        return None
+
+    def lapsed(self, login: Login) -> str | None:
+        if self._clock.left(login.deadline) <= 0:
+            return f"your login expired at {stamp(login.deadline.wall)}; {AGAIN}"
+        return self.withdrawn(login.identity)
+
+    async def enter(self, login: Login, client: str) -> Login:
+        """Every way in ends here, once its proof has been checked."""
+        identity, context = login.identity, login.context(client)
+        if reason := self.withdrawn(identity):
+            raise Refused("withdrawn", reason)
+        if not login.credential.startswith("certificate"):
+            await self._claim_name(identity)
+        if identity.kind == "key":
+            self._trail.alert(context, f"someone signed in with a key listed under identity.{identity.provider}")
+        await self._trail.commit("login", context, groups=identity.groups, expires=stamp(login.deadline.wall))
+        return login
+
+    async def _claim_name(self, identity: Identity) -> None:
+        """A name belongs to the first provider and subject that use it."""
+        key = identity.user.casefold()
+        # Many jobs, or several keys, share the name that their entry gives them.
+        subject = identity.subject if identity.kind == "person" else ""
+        taken = Refused(
+            "name-taken",
+            f"the name {identity.user!r} belongs to another account; an administrator can release it with `forget`",
+        )
+        if identity.kind == "person" and any(key == e.user.casefold() for _, e in self._in_force.settings.accepted()):
+            raise taken
+
+        def claim(db: Connection) -> None:
+            owner = db.execute(select(users).filter_by(key=key)).first()
+            values = {"name": identity.user, "provider": identity.provider, "subject": subject}
+            if owner is None:
+                db.execute(insert(users).values(key=key, groups=identity.groups, **values))
+            elif (owner.provider, owner.subject) != (identity.provider, subject):
+                raise taken
+            elif tuple(owner.groups) != identity.groups:
+                db.execute(update(users).filter_by(key=key).values(groups=identity.groups))
+
+        await self._store.write(claim)
+
+    def is_fresh(self, login: Login) -> bool:
+        return login.fresh is not None and self._clock.left(login.fresh) > 0
+
+    async def certify(self, login: Login, key: asyncssh.SSHKey, client: str) -> str:
+        """The certificate holds only a serial. Who it stands for is in the database, where it can be taken away."""
+        if not self.is_fresh(login):
+            raise Refused("not-fresh", "only a fresh sign-in buys a certificate")
+        # Small enough to survive any JSON parser.
+        serial, expires = secrets.randbits(52) + 1, int(login.deadline.wall)
+        fingerprint = key.get_fingerprint()
+        await self._trail.commit(
+            "certificate", login.context(client), serial=serial, fingerprint=fingerprint, expires=stamp(expires)
+        )
+
+        def add(db: Connection) -> None:
+            db.execute(delete(certificates).where(certificates.c.expires < (self._clock.now() - DAY) * 10**6))
+            row = {"user": login.user.casefold(), "identity": login.identity.stored(), "expires": expires * 10**6}
+            db.execute(insert(certificates).values(serial=serial, fingerprint=fingerprint, **row))
+
+        await self._store.write(add)
+        backdate = self._in_force.settings.server.limits.backdate
+        return self._authorities.certify_user(key, login.user, serial, expires, backdate)
+
+    def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Login]] | None:
+        """An offer proves nothing. What this returns is called only once the key has signed."""
+        if certificate := offer.certificate:
+            self._check(certificate)
+            return lambda: self._by_certificate(offer.key, certificate, client)
+        settings = self._in_force.settings
+        for name, entry in settings.accepted():
+            if isinstance(entry, AcceptedKey) and entry.key.public_data == offer.key.public_data:
+                identity = Identity(entry.user, "key", name, entry.key.get_fingerprint(), entry.groups, entry.entry)
+                deadline = self._clock.deadline(self._clock.now() + settings.providers[name].lifetime)
+                return lambda: self.enter(Login(identity, deadline, "key"), client)
+        return None
+
+    def _check(self, certificate: Certificate) -> None:
+        if certificate.authority.public_data != self._authorities.ssh("users").public_data:
+            raise Refused("foreign", "a certificate was offered that this bastion did not issue for signing in")
+        now = self._clock.now()
+        clock = f"the bastion's clock says {stamp(now)}"
+        if now >= certificate.valid_before:
+            raise Refused(
+                "expired", f"your certificate expired at {stamp(certificate.valid_before)} ({clock}); {AGAIN}"
+            )
+        if now < certificate.valid_after:
+            raise Refused("early", f"your certificate is not valid until {stamp(certificate.valid_after)}; {clock}")
+
+    async def _by_certificate(self, key: asyncssh.SSHKey, certificate: Certificate, client: str) -> Login:
+        query = select(certificates).filter_by(serial=certificate.serial % 2**63, fingerprint=key.get_fingerprint())
+        row = await self._store.read(lambda db: db.execute(query).first())
+        if row is None:
+            raise Refused("unknown-certificate", f"the bastion has no record of your certificate; {AGAIN}")
+        deadline = self._clock.deadline(row.expires / 10**6)
+        return await self.enter(Login(Identity.restore(row.identity), deadline, f"certificate {row.serial}"), client)

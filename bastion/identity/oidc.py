@@ -1,0 +1,97 @@
+"""The authorization code flow with PKCE (OpenID Connect Core section 3.1, RFC 7636)."""
+
+import base64
+import hashlib
+import hmac
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import quote_plus
+
+import httpx
+
+from bastion.config.providers import OidcProvider
+from bastion.config.values import safe_url
+from bastion.identity.claims import overflowed
+from bastion.identity.issuer import Claims, Issuer, audiences, same_issuer
+from protocols.contract import Refused
+
+
+def _digest(text: str) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+
+
+@dataclass(frozen=True)
+class Flow:
+    """One browser's trip to the provider. Its state, nonce and verifier all derive from that browser's cookie."""
+
+    provider: OidcProvider
+    issuer: Issuer
+    redirect_uri: str
+    cookie: str
+
+    def _derived(self, purpose: str) -> str:
+        return _digest(f"{purpose} {self.cookie}")
+
+    async def authorization_url(self) -> str:
+        metadata = await self.issuer.metadata()
+        # Some providers refuse a scope that they do not know.
+        groups = ("groups",) if "groups" in (metadata.get("scopes_supported") or ()) else ()
+        scopes = dict.fromkeys(("openid", *(self.provider.scopes or ("email", "profile", *groups))))
+        parameters = {
+            "response_type": "code",
+            "client_id": self.provider.client_id,
+            "redirect_uri": self.redirect_uri,
+            "scope": " ".join(scopes),
+            "state": self._derived("state"),
+            "nonce": self._derived("nonce"),
+            "code_challenge": _digest(self._derived("verifier")),
+            "code_challenge_method": "S256",
+        }
+        try:
+            return str(httpx.URL(safe_url(str(metadata.get("authorization_endpoint")))).copy_merge_params(parameters))
+        except ValueError as error:
+            raise Refused("provider", f"the provider's authorization endpoint cannot be used: {error}") from None
+
+    async def finish(self, answer: Mapping[str, str], client_secret: str | None) -> Claims:
+        """`answer` is the query that the browser came back with."""
+        if not hmac.compare_digest(answer.get("state", "").encode(), self._derived("state").encode()):
+            raise Refused("state", "this sign-in was not started in this browser; open the terminal's link again")
+        if not same_issuer(answer.get("iss", self.issuer.url), self.issuer.url):
+            raise Refused("foreign", "the answer came from another provider than the one that was asked")
+        if "code" not in answer:
+            detail = f"{answer.get('error', 'no code')} {answer.get('error_description', '')}"
+            raise Refused("provider-refused", f"the provider did not sign you in: {detail[:300].strip()}")
+        metadata = await self.issuer.metadata()
+        tokens = await self.issuer.call(
+            "POST", metadata.get("token_endpoint"), **self._token_request(answer["code"], client_secret, metadata)
+        )
+        claims = await self.issuer.verify(str(tokens.get("id_token")), self.provider.client_id)
+        if claims.get("nonce") != self._derived("nonce"):
+            raise Refused("state", "the provider's token belongs to another sign-in")
+        if len(audiences(claims)) > 1 and claims.get("azp", self.provider.client_id) != self.provider.client_id:
+            raise Refused("audience", "the provider's token was issued to another application")
+        return await self._completed(claims, tokens.get("access_token"), metadata.get("userinfo_endpoint"))
+
+    def _token_request(self, code: str, secret: str | None, metadata: Claims) -> dict[str, Any]:
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "redirect_uri": self.redirect_uri,
+            "code_verifier": self._derived("verifier"),
+        }
+        methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
+        if secret and "client_secret_basic" in methods:
+            # RFC 6749 section 2.3.1 has both form-encoded before they go into the header.
+            return {"data": form, "auth": (quote_plus(self.provider.client_id), quote_plus(secret))}
+        return {"data": {**form, "client_id": self.provider.client_id, **({"client_secret": secret} if secret else {})}}
+
+    async def _completed(self, claims: Claims, access_token: object, endpoint: object) -> Claims:
+        """Okta, among others, may keep the name or the groups for userinfo."""
+        wanted = (self.provider.user_claim, self.provider.groups_claim, *self.provider.claims)
+        if all(name in claims for name in wanted) or overflowed(self.provider, claims) or not endpoint:
+            return claims
+        more = await self.issuer.call("GET", endpoint, headers={"Authorization": f"Bearer {access_token}"})
+        if more.get("sub") != claims["sub"]:
+            raise Refused("claim", "the provider's userinfo is about someone other than its token")
+        return {**more, **claims}

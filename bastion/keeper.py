@@ -1,0 +1,104 @@
+"""The keeper: a process beside the relay that seals journals and makes transcripts.
+
+That work would hold up typing if it shared the relay's interpreter. The keeper ends when its standard input does,
+so it cannot outlive a server that was killed.
+"""
+
+import functools
+import hashlib
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from bastion.audit import event
+from bastion.clock import Clock
+from bastion.config.reading import Reader
+from bastion.core import Vault
+from bastion.masking import Masker
+from bastion.policy import masks
+from bastion.policy.model import read_policy
+from bastion.store.tables import policies, recordings
+from recordings import cast
+from recordings.transcript import Transcript, transcribe
+
+SEAL_SECONDS = 0.4
+_BATCH = 50
+log = logging.getLogger(__name__)
+
+
+def transcript_name(recording: str) -> str:
+    return recording.removesuffix(".cast") + ".transcript.json"
+
+
+def masked_transcript(vault: Vault, name: str, terminal: bool, censor: Masker) -> Transcript:
+    """A screen can put together a value that the stream never held in one piece, so the text is masked again."""
+    with vault.recordings.open(name) as file:
+        made = transcribe(*cast.read(file), terminal=terminal)
+    commands = tuple(replace(command, text=censor.redact(command.text)) for command in made.commands)
+    return Transcript(censor.redact(made.text), commands, made.gaps)
+
+
+class Transcriber:
+    def __init__(self, vault: Vault, clock: Clock) -> None:
+        self._vault = vault
+        self._clock = clock
+        self._censor = functools.lru_cache(4)(self._load_censor)
+
+    def catch_up(self) -> None:
+        while rows := self._waiting():
+            self._vault.sealer.add([self._transcribe(row) for row in rows])
+
+    def _waiting(self) -> list[Row[Any]]:
+        with self._vault.store.reading() as db:
+            return list(db.execute(select(recordings).filter_by(state="closed").limit(_BATCH)))
+
+    def _load_censor(self, version: str) -> Masker:
+        with self._vault.store.reading() as db:
+            text = db.execute(select(policies.c.text).filter_by(version=version)).scalar_one()
+        policy = read_policy(Reader(Path(version), []), text)
+        return masks.engine_for(policy).masker(masks.widest_plan(policy))
+
+    def _transcribe(self, row: Row[Any]) -> bytes:
+        facts: dict[str, object] = {"session": row.session, "step": row.step}
+        censor = self._censor(row.policy)
+        try:
+            transcript = masked_transcript(self._vault, row.name, row.terminal, censor)
+        except (cast.BadCast, FileNotFoundError) as error:
+            facts["reason"] = "the recording is missing" if isinstance(error, OSError) else str(error)
+        else:
+            data, name = transcript.to_json(), transcript_name(row.name)
+            self._vault.recordings.put(name, data)
+            facts.update(transcript=name, sha256=hashlib.sha256(data).hexdigest(), gaps=transcript.gaps or None)
+        return event.encode("transcript", self._clock.now(), facts)
+
+
+def run(vault: Vault, clock: Clock) -> None:
+    # Ctrl-C and a service manager signal the whole group. The server says when the keeper is done.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    os.nice(5)
+    for work in (vault.sealer.seal, Transcriber(vault, clock).catch_up):
+        threading.Thread(target=_repeat, args=(work,), daemon=True).start()
+    sys.stdin.buffer.read()
+    # Both jobs are safe to cut at any point, and the next keeper takes them up.
+    os._exit(0)
+
+
+def _repeat(work: Callable[[], None]) -> None:
+    complaint = None
+    while not threading.Event().wait(SEAL_SECONDS):
+        try:
+            work()
+            complaint = None
+        except Exception as error:
+            if str(error) != complaint:
+                log.error("the keeper will try again: %s", error)
+            complaint = str(error)

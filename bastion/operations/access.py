@@ -1,0 +1,110 @@
+"""What someone can reach, and how."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import delete, select
+
+from bastion.config.files import Files
+from bastion.config.reading import unknown
+from bastion.core import Core
+from bastion.identity.authorities import public_line
+from bastion.operations.caller import Caller
+from bastion.policy.access import Access, Decision, access_for
+from bastion.store.tables import certificates, users
+from protocols.contract import Action, Pair, Refused
+from protocols.ssh.route import Route, parse_route
+
+
+@dataclass(frozen=True)
+class Reachable:
+    target: str
+    protocol: str
+    logins: tuple[str, ...]
+    verbs: tuple[str, ...]
+    labels: dict[str, str]
+
+
+def _access(files: Files, user: str, groups: Sequence[str], name: str) -> Access:
+    target = files.settings.targets[name]
+    return access_for(files.policy, user, groups, name, target.protocol, target.labels)
+
+
+def reachable(caller: Caller) -> list[Reachable]:
+    """The local administrator sees every target, with every login that any grant has there."""
+    files, found = caller.core.in_force.files, []
+    for name, target in sorted(files.settings.targets.items()):
+        if caller.login:
+            access = _access(files, caller.user, caller.login.identity.groups, name)
+        else:
+            grants = files.policy.grants
+            access = _access(files, "", [group for grant in grants for group in grant.groups], name)
+        if access.grants or not caller.login:
+            found.append(Reachable(name, target.protocol, access.logins, tuple(sorted(access.verbs)), target.labels))
+    return found
+
+
+def known_hosts(core: Core, targets: Sequence[str] = ()) -> str:
+    """Trusts the hosts CA for the bastion's own names, and these targets' (which ProxyJump needs), and no others."""
+    server = core.in_force.settings.server
+    names = [name if server.ssh_port == 22 else f"[{name}]:{server.ssh_port}" for name in server.hostnames]
+    return f"@cert-authority {','.join([*names, *targets])} {public_line(core.vault.authorities.ssh('hosts'))}\n"
+
+
+@dataclass(frozen=True)
+class Explanation:
+    user: str
+    groups: tuple[str, ...]
+    access: Access
+    action: Action | None
+    decision: Decision | None
+
+
+async def explain(caller: Caller, user: str, place: str, words: Sequence[str], groups: Sequence[str]) -> Explanation:
+    """What the gate would decide. The groups are those given, or else those of the user's last sign-in."""
+    caller.require("admin", "explain")
+    files = caller.core.in_force.files
+    route = parse_route(place, lambda name: False) or Route(place)
+    name = route.target.lower()
+    if name not in files.settings.targets:
+        raise Refused("unknown-target", unknown("target", name, files.settings.targets))
+    groups = tuple(groups) or await _groups_of(caller.core, user)
+    access = _access(files, user, groups, name).under(route.login)
+    action = _action(access, words) if words else None
+    return Explanation(user, groups, access, action, access.decide(action) if action else None)
+
+
+async def _groups_of(core: Core, user: str) -> tuple[str, ...]:
+    entries = [entry for _, entry in core.in_force.settings.accepted() if entry.user.casefold() == user.casefold()]
+    if len(entries) == 1:
+        return entries[0].groups
+    seen = await core.vault.store.read(lambda db: db.scalar(select(users.c.groups).filter_by(key=user.casefold())))
+    if seen is None:
+        raise Refused("unknown-user", f"{user!r} has never signed in, so name their groups with --group")
+    return tuple(seen)
+
+
+def _action(access: Access, words: Sequence[str]) -> Action:
+    """A verb and its object, or else a command."""
+    verb, rest = words[0].lower(), " ".join(words[1:])
+    if verb not in access.vocabulary.verbs:
+        if "exec" not in access.vocabulary.verbs:
+            raise Refused("usage", unknown("verb", verb, access.vocabulary.verbs))
+        verb, rest = "exec", " ".join(words)
+    if verb in access.vocabulary.with_objects:
+        return Action((Pair(verb, rest),), f"{verb} {rest}".strip())
+    return Action((Pair(verb),), f"{verb} {rest}".strip(), rest or None)
+
+
+async def forget(caller: Caller, user: str) -> None:
+    """Frees a name for another account, and voids its certificates. The log keeps who had it."""
+    caller.require("admin", "forget")
+    store, key = caller.core.vault.store, user.casefold()
+    owner = await store.read(lambda db: db.execute(select(users).filter_by(key=key)).first())
+    if owner is None:
+        raise Refused("unknown-user", f"nobody has signed in as {user!r}")
+    former = {"user": owner.name, "provider": owner.provider, "subject": owner.subject}
+    await caller.core.trail.commit("forget", caller.context, former=former)
+    await store.write(
+        lambda db: (db.execute(delete(users).filter_by(key=key)), db.execute(delete(certificates).filter_by(user=key)))
+    )

@@ -1,0 +1,160 @@
+"""Finding sessions, and opening their recordings. An auditor sees everyone's; others see their own."""
+
+import asyncio
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row, Select, func, select
+
+from bastion.audit.event import Event
+from bastion.core import Core
+from bastion.keeper import masked_transcript, transcript_name
+from bastion.operations.caller import Caller
+from bastion.store.tables import events, recordings, sessions
+from protocols.contract import Refused
+from recordings import cast
+from recordings.transcript import Transcript
+
+_PAGE = 500
+
+
+@dataclass(frozen=True)
+class Filter:
+    user: str | None = None
+    target: str | None = None
+    since: int | None = None
+    until: int | None = None
+    search: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One action of a session."""
+
+    began: Event
+    ended: Event | None
+    recording: Row[Any] | None
+
+
+def _visible(caller: Caller) -> Select[Any]:
+    query: Select[Any] = select(sessions)
+    if "auditor" in caller.roles:
+        return query
+    assert caller.login
+    # A name can pass to another account, whose holder must not see what the last one did.
+    who = caller.login.identity
+    began = events.c.body.contains(_as_stored("provider", who.provider), autoescape=True)
+    if who.kind == "person":
+        began &= events.c.body.contains(_as_stored("subject", who.subject), autoescape=True)
+    return query.filter_by(user=caller.user).join(events, events.c.seq == sessions.c.seq).where(began)
+
+
+def _as_stored(key: str, value: str) -> str:
+    return orjson.dumps({key: value}).decode()[1:-1]
+
+
+async def find(caller: Caller, wanted: Filter, limit: int) -> list[Row[Any]]:
+    """The latest that match, oldest first."""
+    if wanted.user and wanted.user.lower() != caller.user.lower():
+        caller.require("auditor", "seeing someone else's sessions")
+    await caller.catch_up()
+    query = _visible(caller).order_by(sessions.c.seq.desc()).limit(_PAGE)
+    if wanted.user:
+        query = query.where(func.lower(sessions.c.user) == func.lower(wanted.user))
+    if wanted.target:
+        query = query.where(sessions.c.target == wanted.target.lower())
+    if wanted.since is not None:
+        query = query.where(sessions.c.ended.is_(None) | (sessions.c.ended >= wanted.since))
+    if wanted.until is not None:
+        query = query.where(sessions.c.started < wanted.until)
+    if wanted.search:
+        # A search looks into recordings, so it is logged like any other look.
+        await caller.core.trail.commit("search", caller.context, text=wanted.search)
+
+    def page(before: int | None) -> tuple[list[Row[Any]], int | None]:
+        with caller.core.vault.store.reading() as db:
+            rows = list(db.execute(query if before is None else query.where(sessions.c.seq < before)))
+            kept = [row for row in rows if not wanted.search or _mentions(caller.core, db, row.id, wanted.search)]
+        return kept, rows[-1].seq if len(rows) == _PAGE else None
+
+    found, before = await asyncio.to_thread(page, None)
+    while before and len(found) < limit:
+        more, before = await asyncio.to_thread(page, before)
+        found += more
+    return found[:limit][::-1]
+
+
+def _steps(db: Connection, session: str) -> list[Step]:
+    query = select(events.c.body).filter_by(session=session).where(events.c.type.in_(("action", "action.end")))
+    found = [orjson.loads(body) for body in db.scalars(query.order_by(events.c.seq))]
+    ends = {event["step"]: event for event in found if event["type"] == "action.end"}
+    casts = {row.step: row for row in db.execute(select(recordings).filter_by(session=session))}
+    return [Step(e, ends.get(e["step"]), casts.get(e["step"])) for e in found if e["type"] == "action"]
+
+
+def _mentions(core: Core, db: Connection, session: str, search: str) -> bool:
+    words = search.casefold()
+    for step in _steps(db, session):
+        if words in step.began.get("text", "").casefold():
+            return True
+        # Emulating every live screen would take too long, so those are searched as plain lines.
+        text = transcript(core, step.recording, emulate=False) if step.recording else None
+        if text and any(words in part.casefold() for part in (text.text, *(line.text for line in text.commands))):
+            return True
+    return False
+
+
+def transcript(core: Core, recording: Row[Any], *, emulate: bool = True) -> Transcript | None:
+    """Blocks. The keeper's, or one made now if it has not got to this recording."""
+    try:
+        if recording.state == "transcribed":
+            with core.vault.recordings.open(transcript_name(recording.name)) as file:
+                return Transcript.from_json(file.read())
+        terminal = recording.terminal and emulate
+        return masked_transcript(core.vault, recording.name, terminal, core.in_force.files.censor)
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
+    """`name` is a session's id or the start of one, and may go on with `.STEP`. The look is logged first."""
+    parts = re.fullmatch(r"([a-z2-7]{4,16})(?:\.([0-9]{1,9}))?", name.lower())
+    await caller.catch_up()
+    store = caller.core.vault.store
+    query = _visible(caller).where(sessions.c.id.between(parts[1], parts[1] + "~")).limit(2) if parts else None
+    rows = await store.read(lambda db: list(db.execute(query))) if query is not None else []
+    if len(rows) != 1 or parts is None:
+        problem = "names more than one session" if rows else "is not a session that you can see"
+        raise caller.refusal("unknown-session", f"{name[:64]!r} {problem}; `sessions` lists them")
+    session = rows[0]
+    steps = await store.read(lambda db: _steps(db, session.id))
+    steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
+    if parts[2] and not steps:
+        raise Refused("unknown-session", f"session {session.id} has no step {parts[2]}")
+    of = {"session": session.id, "user": session.user, **({"step": int(parts[2])} if parts[2] else {})}
+    await caller.core.trail.commit("replay", caller.context, target=session.target, of=of, format=form)
+    await asyncio.to_thread(_check_intact, caller.core, steps)
+    return steps
+
+
+def _check_intact(core: Core, steps: list[Step]) -> None:
+    folder = core.vault.recordings
+    for step in steps:
+        if step.recording and step.ended and (logged := step.ended.get("recording_sha256")):
+            name = step.recording.name
+            if not folder.exists(name) or folder.digest(name).sha256 != logged:
+                raise Refused("tampered", f"the recording {name} is missing or was changed; run `audit verify`")
+
+
+def playable(core: Core, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
+    """Blocks. The steps' recordings, one after another."""
+    folder = core.vault.recordings
+    names = [step.recording.name for step in steps if step.recording and folder.exists(step.recording.name)]
+    try:
+        return cast.join([partial(folder.open, name) for name in names]) if names else None
+    except cast.EmptyCast:
+        return None

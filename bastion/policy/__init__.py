@@ -1,0 +1,5 @@
+"""Who may do what. Pure: no clock, storage or network.
+
+`model` is policy.toml and `checks` finds what is wrong with it. `access` narrows it to one user on one target
+and decides each action there, in the words of `verbs`. `masks` says what is hidden from that user.
+"""

@@ -1,0 +1,129 @@
+"""Mistakes in a policy that show only beside the targets and providers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from urllib.parse import urlsplit
+
+from bastion.config.reading import Reader, unknown
+from bastion.config.settings import Settings
+from bastion.config.targets import Target
+from bastion.masking import KINDS
+from bastion.policy.model import Entry, Grant, Mask, Policy, Rule, selects
+from bastion.policy.verbs import VOCABULARIES, Vocabulary
+
+Targets = Mapping[str, Target | None]
+_GOOGLE = "accounts.google.com"
+
+
+def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
+    sections: dict[str, Iterable[Entry]] = {"grant": policy.grants, "rule": policy.rules, "mask": policy.masks}
+    for section, entries in sections.items():
+        for name, count in Counter(entry.id for entry in entries).items():
+            if count > 1:
+                reader.error(f"{section}.{name}", f"{count} entries have this id")
+    for grant in policy.grants:
+        key = f"grant.{grant.id}"
+        _check_words(reader, key, grant.verbs, grant.objects)
+        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS)
+        _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
+    for rule in policy.rules:
+        _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs, rule.when.objects)
+        _check_targets(reader, f"rule.{rule.id}", rule, targets, partial(_rule_misfit, rule))
+    for mask in policy.masks:
+        _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
+        _check_targets(reader, f"mask.{mask.id}", mask, targets, partial(_mask_misfit, mask))
+    if settings:
+        _check_groups(reader, policy, settings)
+
+
+def _check_words(reader: Reader, key: str, verbs: Iterable[str], objects: Iterable[str]) -> None:
+    known = {verb for vocabulary in VOCABULARIES.values() for verb in vocabulary.verbs}
+    for verb in verbs:
+        if verb not in known:
+            reader.error(f"{key}.verbs", unknown("verb", verb, known))
+    for name in objects:
+        if name[0] not in "/*" and name.strip("0123456789*?[]-"):
+            reader.error(f"{key}.objects", f"{name!r} could never match; give an absolute path or a port")
+
+
+def _check_kinds(reader: Reader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
+    for kind in kinds:
+        if kind not in known:
+            reader.error(key, unknown("kind", kind, known))
+
+
+def _check_targets(
+    reader: Reader, key: str, entry: Entry, targets: Targets, misfit: Callable[[Vocabulary], str | None]
+) -> None:
+    key += ".targets"
+    for selector in entry.targets:
+        named = not any(sign in selector for sign in "*?[=")
+        if named and selector not in targets:
+            reader.error(key, unknown("target", selector, targets))
+            continue
+        reached = {
+            name: target for name, target in targets.items() if target and selects(selector, name, target.labels)
+        }
+        if not reached and all(targets.values()):
+            reader.warn(key, f"{selector!r} matches no target")
+        for protocol in sorted({target.protocol for target in reached.values()}):
+            if reason := misfit(VOCABULARIES[protocol]):
+                names = ", ".join([name for name, target in reached.items() if target.protocol == protocol][:5])
+                what = f"{names} ({protocol})" if named else f"{selector!r} reaches {names} ({protocol}), which"
+                (reader.error if named else reader.warn)(key, f"{what} {reason}")
+
+
+def _grant_misfit(grant: Grant, vocabulary: Vocabulary) -> str | None:
+    if grant.reveal:
+        return None
+    if vocabulary.has_logins and not grant.logins:
+        return "needs `logins` in this grant"
+    if grant.objects and not vocabulary.with_objects.intersection(grant.verbs or vocabulary.default):
+        return "cannot limit this grant's verbs by `objects`"
+    return _verbs_misfit(grant.verbs, vocabulary)
+
+
+def _rule_misfit(rule: Rule, vocabulary: Vocabulary) -> str | None:
+    if beyond := sorted(rule.when.model_fields_set - vocabulary.conditions):
+        return f"cannot enforce `{beyond[0]}`"
+    if rule.when.objects and rule.when.verbs and not vocabulary.with_objects.intersection(rule.when.verbs):
+        return "has no objects for these verbs"
+    if rule.when.matches is not None and rule.when.verbs == ("shell",):
+        return "cannot enforce `matches` in a shell: it sees commands, never keystrokes"
+    return _verbs_misfit(rule.when.verbs, vocabulary)
+
+
+def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
+    if verbs and not vocabulary.verbs.intersection(verbs):
+        return f"has none of these verbs; it has {', '.join(sorted(vocabulary.verbs))}"
+    return None
+
+
+def _mask_misfit(mask: Mask, vocabulary: Vocabulary) -> str | None:
+    return None if vocabulary.maskable else "cannot be masked: its bytes are opaque"
+
+
+def _check_groups(reader: Reader, policy: Policy, settings: Settings) -> None:
+    """Warns of groups that no provider could ever put anyone in."""
+    written = {group for _, entry in settings.accepted() for group in entry.groups}
+    used = [(f"roles.{role}", groups) for role, groups in policy.roles]
+    used += [(f"grant.{grant.id}.groups", grant.groups) for grant in policy.grants]
+    used += [(f"rule.{rule.id}.groups", rule.groups + rule.except_groups) for rule in policy.rules]
+    for key, groups in used:
+        for group in groups:
+            if group not in written and (reason := _why_nobody(group, settings)):
+                reader.warn(key, f"nobody can be in {group!r}: {reason}")
+
+
+def _why_nobody(group: str, settings: Settings) -> str | None:
+    people = settings.people
+    prefix = group.partition(":")[0]
+    source = people.get(prefix) if len(people) > 1 and ":" in group else None
+    source = source or next((entry for entry in people.values() if entry.default or len(people) == 1), None)
+    if source is None:
+        hint = "write it as PROVIDER:GROUP, or set default = true on a provider"
+        return hint if people else "no entry in bastion.toml lists it"
+    if urlsplit(source.issuer).hostname == _GOOGLE and not (source.groups_claim == "hd" and "." in group):
+        return 'Google sends no groups; use users = ["*@DOMAIN"], or groups_claim = "hd" and the domain as the group'
+    return None

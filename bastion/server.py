@@ -1,0 +1,265 @@
+"""The one place that wires it all together."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import resource
+import signal
+import ssl
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from sqlalchemy import Connection, insert, select
+
+from bastion import control
+from bastion.audit.checkpoint import Signer
+from bastion.audit.journal import Journal
+from bastion.audit.log import Log
+from bastion.audit.sealer import Sealer
+from bastion.audit.trail import Trail
+from bastion.clock import Clock, spell
+from bastion.config.files import Files, InForce, load
+from bastion.config.secret import Secrets
+from bastion.config.values import Endpoint
+from bastion.core import Core, Vault
+from bastion.gate.dial import Dialler
+from bastion.gate.door import Door, Verbs
+from bastion.gate.gate import Gate
+from bastion.gate.health import Health
+from bastion.gate.session import Parts
+from bastion.identity.authorities import DAY, Authorities
+from bastion.identity.issuer import Issuers
+from bastion.identity.logins import Logins
+from bastion.identity.sign_in import SignIns
+from bastion.store.database import Store, StoreError
+from bastion.store.tables import policies
+from protocols.contract import Handlers, Refused
+from protocols.ssh.listener import Listener
+from protocols.tasks import Tasks
+from protocols.tcp import handler as tcp
+from protocols.throttle import LoginLimits, Throttle
+from recordings.storage import Folder
+
+# What a tunnel can lead to, besides an SSH target.
+HANDLERS: Handlers = {"tcp": tcp.serve}
+STOPPED = "the bastion was stopped"
+
+log = logging.getLogger(__name__)
+
+
+@contextlib.contextmanager
+def open_vault(state: Path, clock: Clock) -> Iterator[Vault]:
+    for folder in (state, state / "keys", state / "journal", state / "recordings"):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    authorities, recordings = Authorities(state / "keys", clock), Folder(state / "recordings")
+    with contextlib.closing(Store(state)) as store:
+        sealed = Log(state, Signer(authorities.log_key))
+        yield Vault(authorities, store, sealed, Sealer(state / "journal", store, sealed, recordings, clock), recordings)
+
+
+@contextlib.asynccontextmanager
+async def open_core(files: Files, clock: Clock) -> AsyncIterator[Core]:
+    """For the server, and for a verb that is run beside it or without it."""
+    state, in_force = files.settings.server.state, InForce(files)
+    with open_vault(state, clock) as vault:
+        async with contextlib.aclosing(Journal(state / "journal")) as journal:
+            trail, issuers = Trail(journal, in_force, clock), Issuers(clock)
+            health = Health(state, vault.store, vault.recordings, trail, clock)
+            logins = Logins(in_force, vault.store, vault.authorities, trail, clock)
+            secrets = Secrets(files.settings.path.parent, clock)
+            sign_ins = SignIns(in_force, vault.store, logins, issuers, secrets, clock)
+            yield Core(in_force, clock, vault, trail, health, issuers, logins, sign_ins)
+
+
+class Server:
+    def __init__(self, core: Core, verbs: Callable[[Core], Verbs]) -> None:
+        self._core = core
+        vault, settings = core.vault, core.in_force.settings
+        dialler = Dialler(vault.authorities, Secrets(settings.path.parent, core.clock))
+        parts = Parts(core.in_force, core.logins, core.trail, vault.recordings, dialler, core.health, core.clock)
+        self.gate = Gate(parts)
+        self._door = Door(self.gate, parts, vault.authorities, core.sign_ins, verbs(core))
+        self._ssh = Listener(self._door, HANDLERS, self._limits)
+        self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._reloading = asyncio.Lock()
+        self.tasks = Tasks()
+
+    def _limits(self) -> LoginLimits:
+        limits = self._core.in_force.settings.server.limits
+        return LoginLimits(
+            limits.login_time, limits.pending_logins, limits.pending_per_address, limits.failures_per_minute
+        )
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        # Only a server needs the web stack, and verbs start sooner without it.
+        from bastion.console import app, listener
+
+        core, listen = self._core, self._core.in_force.settings.server.listen
+        throttle = Throttle(self._limits, core.clock.monotonic)
+        console = listener.Listener(app.build(core, throttle), throttle)
+        await self._put_in_force(core.in_force.files)
+        sockets: list[asyncio.Server] = []
+        try:
+            if listen.ssh:
+                sockets.append(await _listen("ssh", listen.ssh, self._ssh.protocol, None))
+            if listen.console:
+                tls = None if listen.console.plain else self._tls
+                sockets.append(await _listen("console", listen.console, console.protocol, tls))
+            self.tasks.start(_every(0.5, self._sweep))
+            self.tasks.start(_every(1, core.health.look))
+            self.tasks.start(_every(DAY, self._renew_tls))
+            yield
+        finally:
+            core.health.stopping = True
+            # The console stays up through the drain, so that /readyz can say why.
+            for socket in sockets[: bool(listen.ssh)]:
+                socket.close()
+            await self._drain()
+            for socket in sockets:
+                socket.close()
+            await console.close()
+            await self.tasks.cancel()
+
+    async def _drain(self) -> None:
+        drain = self._core.in_force.settings.server.limits.drain
+        self.gate.warn_all(f"the bastion is stopping, and this session ends in {spell(drain)}")
+        await self.gate.drained(drain)
+        self.gate.end_all(STOPPED)
+        await self.gate.drained(2)
+        await self._ssh.close(STOPPED)
+        await self.gate.close(STOPPED)
+
+    async def _sweep(self) -> None:
+        self._door.sweep()
+        self._ssh.sweep()
+
+    async def _renew_tls(self) -> None:
+        await asyncio.to_thread(self._load_tls, self._core.in_force.files)
+
+    def _load_tls(self, files: Files) -> None:
+        server = files.settings.server
+        if server.tls:
+            self._tls.load_cert_chain(server.tls.certificate, server.tls.key)
+        elif server.listen.console and not server.listen.console.plain:
+            self._core.vault.authorities.load_listener_certificate(self._tls, server.hostnames)
+
+    async def _put_in_force(self, files: Files) -> None:
+        """A policy is kept, and its event is on disk, before it decides anything."""
+        core = self._core
+
+        def keep(db: Connection) -> None:
+            if db.scalar(select(policies.c.version).filter_by(version=files.version)) is None:
+                db.execute(insert(policies).values(version=files.version, text=files.policy_text))
+
+        await asyncio.to_thread(lambda: files.censor)
+        await asyncio.to_thread(self._load_tls, files)
+        await core.vault.store.write(keep)
+        targets = {
+            name: {"protocol": target.protocol, "address": str(target.address), "labels": target.labels}
+            for name, target in files.settings.targets.items()
+        }
+        providers = {name: provider.kind for name, provider in files.settings.providers.items()}
+        await core.trail.commit("policy", {}, policy=files.version, targets=targets, providers=providers)
+        core.in_force.files = files
+        self.gate.reloaded()
+
+    async def reload(self) -> None:
+        """With any mistake, the last good files stay in force."""
+        async with self._reloading:
+            began, old = time.monotonic_ns(), self._core.in_force.settings
+            files, problems = await asyncio.to_thread(load, old.path)
+            lines, applied = [str(problem) for problem in problems], False
+            if files and not any(problem.fatal for problem in problems):
+                fixed = {"listen": old.server.listen, "state": old.server.state}
+                lines += [
+                    f"{old.path}: warning: {key}: this change waits for a restart"
+                    for key, value in fixed.items()
+                    if getattr(files.settings.server, key) != value
+                ]
+                settings = replace(files.settings, server=files.settings.server.model_copy(update=fixed))
+                try:
+                    await self._put_in_force(replace(files, settings=settings))
+                    applied = True
+                except (Refused, StoreError, OSError) as error:
+                    lines.append(str(error))
+            verdict = "reloaded" if applied else "not reloaded; the last good files stay in force"
+            for line in (*lines, verdict):
+                log.log(logging.INFO if applied else logging.ERROR, "%s", line)
+            if not applied:
+                self._core.trail.alert({}, verdict)
+            await asyncio.to_thread(control.report, old.server.state, began, applied, lines)
+
+
+async def _listen(
+    name: str, place: Endpoint, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
+) -> asyncio.Server:
+    try:
+        server = await asyncio.get_running_loop().create_server(
+            protocol, place.host, place.port, ssl=tls, ssl_handshake_timeout=10 if tls else None, backlog=1024
+        )
+    except OSError as error:
+        raise control.ControlError(f"listen.{name}: {place} cannot be opened: {error.strerror}") from None
+    log.info("%s is listening on %s", name, place)
+    return server
+
+
+async def _every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await work()
+        except Exception:
+            log.exception("periodic work failed")
+
+
+async def _run_keeper(state: Path) -> None:
+    """Starts it again whenever it ends."""
+    while True:
+        # -P keeps the working folder out of the import path.
+        command = (sys.executable, "-P", "-m", "bastion", "keeper", str(state))
+        keeper = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE)
+        try:
+            log.error("the keeper ended with status %s; starting another", await keeper.wait())
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                keeper.kill()
+            await keeper.wait()
+        await asyncio.sleep(1)
+
+
+async def serve(files: Files, verbs: Callable[[Core], Verbs]) -> None:
+    loop, clock, state = asyncio.get_running_loop(), Clock(), files.settings.server.state
+    stop, hung_up = asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hung_up)):
+        loop.add_signal_handler(number, event.set)
+    # Each session holds two sockets and a recording.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    state.mkdir(0o700, parents=True, exist_ok=True)
+
+    async def reload_when_asked(server: Server) -> None:
+        await hung_up.wait()
+        hung_up.clear()
+        await server.reload()
+
+    with control.owning(state):
+        async with open_core(files, clock) as core:
+            # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
+            await asyncio.to_thread(core.vault.sealer.seal)
+            server = Server(core, verbs)
+            async with server.listening():
+                server.tasks.start(_run_keeper(state))
+                server.tasks.start(_every(0, partial(reload_when_asked, server)))
+                # A full collection would otherwise walk every imported module, and stall typing while it does.
+                gc.freeze()
+                await stop.wait()
+                log.info("stopping")
+        with open_vault(state, clock) as vault:
+            vault.sealer.seal()

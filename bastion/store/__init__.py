@@ -1,0 +1,5 @@
+"""The database: whatever two connections share, and the sealed log.
+
+`tables` is the schema as it is today and `migrations` how any earlier one gets there. `database` opens it, and
+runs queries in threads, so that they never block the loop.
+"""

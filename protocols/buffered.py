@@ -1,0 +1,42 @@
+"""Reading a stream by size or by line."""
+
+from collections.abc import Awaitable, Callable
+
+from protocols.contract import Malformed
+
+
+class Buffered:
+    def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
+        self._read = read
+        self._data = bytearray()
+
+    async def _more(self) -> bool:
+        data = await self._read()
+        self._data += data
+        return bool(data)
+
+    def _cut(self, size: int) -> bytes:
+        taken = bytes(self._data[:size])
+        del self._data[:size]
+        return taken
+
+    async def some(self, most: int) -> bytes:
+        if not self._data:
+            await self._more()
+        return self._cut(most)
+
+    async def exactly(self, size: int) -> bytes:
+        """Raises EOFError if the stream ends first."""
+        while len(self._data) < size:
+            if not await self._more():
+                raise EOFError
+        return self._cut(size)
+
+    async def line(self, longest: int) -> bytes:
+        """With its newline. Raises EOFError if the stream ends first."""
+        while (end := self._data.find(b"\n", 0, longest)) < 0:
+            if len(self._data) >= longest:
+                raise Malformed(f"a line is longer than {longest} bytes")
+            if not await self._more():
+                raise EOFError
+        return self._cut(end + 1)

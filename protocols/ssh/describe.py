@@ -1,0 +1,40 @@
+"""Says what a channel's request would do, as an action for the gate."""
+
+from protocols.contract import Action, Pair, Session
+from protocols.ssh.paths import ANYWHERE, Paths
+from protocols.ssh.start import Start
+from protocols.ssh.transfers import Transfer
+from protocols.ssh.wire import text
+
+
+def run(start: Start) -> Action:
+    """A shell, a command, or a subsystem other than SFTP, which is a command by another name."""
+    names = tuple(text(name) for name in start.environment)
+    if start.kind == b"shell":
+        return Action((Pair("shell"),), "shell", arguments=names, recorded=True, terminal=start.terminal)
+    command = text(start.argument)
+    if start.kind == b"subsystem":
+        command = f"subsystem {command}"
+    return Action((Pair("exec"),), command, command, names, recorded=True, terminal=start.terminal)
+
+
+def sftp(session: Session) -> Action:
+    """Starting SFTP touches no file. It is for those who may copy something, one way or the other."""
+    copies = session.allows("upload") or session.allows("download")
+    return Action(() if copies else (Pair("upload"), Pair("download")), "sftp")
+
+
+async def transfer(command: Transfer, paths: Paths) -> Action:
+    line = text(command.command)
+    verbs = [command.verb, "upload"] if command.removes else [command.verb]
+    pairs: list[Pair] = []
+    for verb in verbs:
+        if command.program == "scp" and paths.session.allows(verb):
+            continue  # each file is an action of its own
+        for word in command.paths:
+            vague = command.roams or word.glob or command.program == "scp"
+            if vague and paths.session.minds_objects:
+                pairs.append(Pair(verb, ANYWHERE, below=True))
+            else:
+                pairs += await paths.pairs(verb, word.value, below=command.recursive, tilde=True)
+    return Action(tuple(pairs), line, line)

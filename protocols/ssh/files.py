@@ -1,0 +1,50 @@
+"""One file on its way through, counted and hashed."""
+
+import hashlib
+
+from protocols.contract import Outcome, Permit
+from protocols.ssh.paths import readable
+
+# Clients keep many reads in flight, and ask again for what a short one left out.
+_MAX_AHEAD = 4 * 1024 * 1024
+
+
+class File:
+    def __init__(self, permit: Permit, path: str) -> None:
+        self.permit = permit
+        self.path = path
+        self.failure: str | None = None
+        self._size = 0
+        self._hash = hashlib.sha256()
+        self._hashed = 0
+        self._ahead: dict[int, bytes] = {}
+        self._in_order = True
+
+    def carried(self, offset: int, data: bytes) -> None:
+        self._size += len(data)
+        if not self._in_order or not data:
+            return
+        if offset < self._hashed or offset in self._ahead or self._size - self._hashed > _MAX_AHEAD:
+            self.lose_track()
+            return
+        self._ahead[offset] = data
+        while (piece := self._ahead.pop(self._hashed, None)) is not None:
+            self._hash.update(piece)
+            self._hashed += len(piece)
+
+    def lose_track(self) -> None:
+        """What passed is not the file from its start, so a hash of it would mislead."""
+        self._in_order = False
+        self._ahead.clear()
+
+    def finish(self, *, closed: bool) -> None:
+        digest = self._hash.hexdigest() if self._in_order and not self._ahead and not self.failure else None
+        self.permit.finish(
+            Outcome(
+                "failed" if self.failure else "ok" if closed else "interrupted",
+                reason=self.failure,
+                path=readable(self.path),
+                size=self._size,
+                sha256=digest,
+            )
+        )

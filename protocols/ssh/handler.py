@@ -1,0 +1,196 @@
+"""Takes one channel through the gate to its target."""
+
+import asyncio
+import contextlib
+
+from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session
+from protocols.ssh import describe, pumps, scp, sftp
+from protocols.ssh.channel import Channel
+from protocols.ssh.hop import Hop
+from protocols.ssh.paths import Paths
+from protocols.ssh.start import Start
+from protocols.ssh.transfers import Transfer, recognise
+from protocols.ssh.wire import Fields, string, uint32
+from protocols.streams import Splice
+from protocols.tasks import first, forever
+
+# How long a target gets to take the input that a client sent before it left.
+LAST_INPUT_SECONDS = 3
+# Other variables (LD_PRELOAD, BASH_ENV, GIT_CONFIG_*) could make a transfer program do something else.
+_TRANSFER_VARIABLES = (b"LANG", b"GIT_PROTOCOL")
+
+# The target's `exit-status` or `exit-signal` request, to be passed on.
+Ending = tuple[bytes, bytes]
+
+
+async def relay(hop: Hop, start: Start, *, keep_open: bool = False) -> Ending | None:
+    """Run a shell, command or subsystem. With `keep_open`, the client's channel can be used again afterwards."""
+    return await hop.use(lambda session: _Relay(hop, session, start, keep_open).run())
+
+
+async def forward(hop: Hop, client: Channel, host: str, port: int) -> None:
+    """Reach a port on the target's own loopback. The target dials it."""
+
+    async def job(session: Session) -> None:
+        permit = await session.begin(Action((Pair("forward", str(port)),), f"forward to {host} port {port}"))
+        try:
+            target = await hop.open(b"direct-tcpip", string(host) + uint32(port) + string("127.0.0.1") + uint32(0))
+        except Refused as refusal:
+            permit.finish(Outcome("failed", reason=str(refusal)))
+            raise
+        splice = Splice(client, target, session.touch)
+        try:
+            await splice.run()
+        finally:
+            target.close()
+            permit.finish(splice.outcome)
+
+    await hop.use(job)
+
+
+class _Relay:
+    def __init__(self, hop: Hop, session: Session, start: Start, keep_open: bool) -> None:
+        self._hop = hop
+        self._session = session
+        self._start = start
+        self._keep_open = keep_open
+        self._ending: Ending | None = None
+        self._sftp = (start.kind, start.argument) == (b"subsystem", b"sftp")
+        # On a terminal a transfer program is just a command, whose output is masked.
+        self._transfer: Transfer | None = None
+        if start.kind == b"exec" and not start.terminal:
+            self._transfer = recognise(start.argument)
+        self._copies = self._sftp or self._transfer is not None
+
+    async def run(self) -> Ending | None:
+        with contextlib.closing(Paths(self._hop, self._session)) as paths:
+            if self._transfer:
+                action = await describe.transfer(self._transfer, paths)
+            else:
+                action = describe.sftp(self._session) if self._sftp else describe.run(self._start)
+            permit = await self._session.begin(action)
+            pump: pumps.Pump | None = None
+            outcome = Outcome("interrupted")
+            try:
+                with contextlib.closing(await self._hop.open(b"session")) as target:
+                    pump = self._pump(permit, paths, target)
+                    await self._launch(permit, target)
+                    await self._carry(pump, target)
+                outcome = self._outcome()
+            except Malformed as error:
+                outcome = Outcome("failed", reason=str(error))
+                raise self._session.refuse("malformed", f"the transfer was stopped: {error}") from None
+            except Refused as refusal:
+                outcome = Outcome("failed", reason=str(refusal))
+                raise
+            finally:
+                self._start.listen(None)
+                self._hop.terminals.discard(self._start.channel)
+                permit.finish(pump.close(outcome) if pump else outcome)
+        return self._ending
+
+    def _pump(self, permit: Permit, paths: Paths, target: Channel) -> pumps.Pump:
+        ends = pumps.Ends(self._session, permit, self._start.channel, target)
+        if self._sftp:
+            return sftp.Sftp(ends, paths)
+        if self._transfer is None:
+            return pumps.Masked(ends, terminal=self._start.terminal is not None)
+        if self._transfer.program == "scp":
+            return scp.Scp(ends, paths, self._transfer)
+        return pumps.Verbatim(ends, self._transfer)
+
+    async def _launch(self, permit: Permit, target: Channel) -> None:
+        start = self._start
+        target.on_request = self._target_requested
+        for name, value in start.environment.items():
+            if not self._copies or name in _TRANSFER_VARIABLES or name.startswith(b"LC_"):
+                target.request(b"env", string(name) + string(value))
+        if start.agent and not self._copies:
+            await self._offer_agent(target)
+
+        def pass_on(name: bytes, payload: bytes) -> None:
+            if name == b"window-change":
+                permit.resize(*Fields(payload).size())
+            target.request(name, payload)
+
+        sent = start.pty_request
+        if start.terminal and not self._copies and not await target.ask(b"pty-req", sent):
+            await start.notice(f"{self._hop.target} gave no terminal")
+        argument = self._transfer.command if self._transfer else start.argument
+        if not await target.ask(start.kind, b"" if start.kind == b"shell" else string(argument)):
+            raise Refused("failed", f"{self._hop.target} would not start the {start.kind.decode()} request")
+        if start.terminal:
+            # The window may have changed while the action waited for its permit or for the target.
+            permit.resize(start.terminal.width, start.terminal.height)
+            self._hop.terminals.add(start.channel)
+            if start.pty_request != sent:
+                target.request(b"window-change", start.window)
+        start.listen(pass_on)
+
+    async def _offer_agent(self, target: Channel) -> None:
+        """A refused agent costs the agent, not the command: many people forward theirs everywhere."""
+        try:
+            permit = await self._session.begin(Action((Pair("agent"),), "forward the agent"))
+        except Refused as refusal:
+            await self._start.notice(f"going on without your agent: {refusal}")
+            return
+        permit.finish(Outcome("ok"))
+        self._hop.agent_allowed = True
+        target.request(b"auth-agent-req@openssh.com")
+
+    def _target_requested(self, name: bytes, payload: bytes) -> bool:
+        if name == b"exit-status":
+            self._ending = name, Fields(payload).take(4)
+        elif name == b"exit-signal":
+            # Its free text would be a way round the masks, and sshd leaves it empty.
+            fields = Fields(payload)
+            signal = bytes(byte for byte in fields.string()[:32] if byte >= ord("@") or byte in b".12")
+            self._ending = name, string(signal) + fields.take(1) + string("") + string("")
+        elif name in (b"eow@openssh.com", b"xon-xoff") and not self._keep_open:
+            self._start.channel.request(name, payload[:1])
+        else:
+            return False
+        return True
+
+    async def _carry(self, pump: pumps.Pump, target: Channel) -> None:
+        client = self._start.channel
+
+        delivered = asyncio.Event()
+
+        async def inbound() -> None:
+            with contextlib.suppress(ConnectionError):
+                await pump.inbound()
+                target.write_eof()
+            delivered.set()
+            await forever()
+
+        async def outbound() -> None:
+            try:
+                await pump.outbound()
+            except ConnectionError:
+                await forever()
+            if not self._keep_open and not (target.gone and self._ending is None):
+                client.write_eof()
+            await target.wait_closed()
+            if self._ending is None and self._hop.over:
+                raise Refused("target-lost", f"the connection to {self._hop.target} was lost")
+
+        async def abandoned() -> None:
+            await client.wait_closed()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(delivered.wait(), LAST_INPUT_SECONDS)
+            if not client.gone:
+                # OpenSSH closes as soon as both ways have ended, and then waits for the exit status.
+                target.close()
+                await target.wait_closed()
+
+        await first(inbound(), outbound(), abandoned())
+
+    def _outcome(self) -> Outcome:
+        if self._ending is None:
+            return Outcome("interrupted")
+        name, payload = self._ending
+        if name == b"exit-signal":
+            return Outcome("failed", signal=Fields(payload).text())
+        status = Fields(payload).uint32()
+        return Outcome("failed" if status else "ok", status=status)

@@ -1,0 +1,101 @@
+"""ProxyJump: the client believes that it has a tunnel to the target, and we answer its SSH ourselves.
+
+The inner connection asks for no credential. It can only be reached through the outer one, whose identity it keeps.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import asyncssh
+
+from protocols.ssh.channel import Channel
+from protocols.ssh.internals import HIGH_WATER, ServerConnection
+from protocols.tasks import first, forever
+
+# Long enough for a person to answer ssh's question about an unknown host key.
+_LOGIN_SECONDS = 120
+
+
+class _Transport(asyncio.Transport):
+    """A transport whose wire is a channel."""
+
+    def __init__(self, channel: Channel, protocol: asyncio.Protocol) -> None:
+        super().__init__()
+        self._channel = channel
+        self._protocol = protocol
+        self._buffer = bytearray()
+        self._filled = asyncio.Event()
+        self._paused = self._closing = False
+
+    def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
+        """Always HIGH_WATER."""
+
+    def write(self, data: Any) -> None:
+        self._buffer += data
+        self._filled.set()
+        if len(self._buffer) > HIGH_WATER and not self._paused:
+            self._paused = True
+            self._protocol.pause_writing()
+
+    def abort(self) -> None:
+        self._closing = True
+        self._filled.set()
+
+    async def send(self) -> None:
+        while self._buffer or not self._closing:
+            await self._filled.wait()
+            self._filled.clear()
+            data, self._buffer = bytes(self._buffer), bytearray()
+            await self._channel.write(data)
+            if self._closing:
+                self._filled.set()
+            elif self._paused and len(self._buffer) <= HIGH_WATER:
+                self._paused = False
+                self._protocol.resume_writing()
+
+    async def receive(self) -> None:
+        while data := await self._channel.read():
+            self._protocol.data_received(data)
+
+
+class _AnyUser(asyncssh.SSHServer):
+    def __init__(self, completed: Callable[[], None]) -> None:
+        self._completed = completed
+
+    def begin_auth(self, username: str) -> bool:
+        return False
+
+    def auth_completed(self) -> None:
+        self._completed()
+
+
+async def answer(
+    channel: Channel,
+    options: asyncssh.SSHServerConnectionOptions,
+    logged_in: Callable[[ServerConnection, str], Callable[[], Awaitable[None]]],
+) -> None:
+    """`logged_in` is called before the client's first channel, and returns what serves the connection."""
+    serving: asyncio.Future[Callable[[], Awaitable[None]]] = asyncio.get_running_loop().create_future()
+
+    def completed() -> None:
+        serving.set_result(logged_in(link, link.get_extra_info("username")))
+
+    async def carry() -> None:
+        try:
+            with contextlib.suppress(ConnectionError):
+                await first(transport.send(), transport.receive())
+        finally:
+            link.abort()
+        if serving.done():
+            await forever()
+
+    async def serve() -> None:
+        with contextlib.suppress(TimeoutError):
+            await (await asyncio.wait_for(serving, _LOGIN_SECONDS))()
+
+    link = ServerConnection(options, _AnyUser(completed))
+    transport = _Transport(channel, link)
+    link.connection_made(transport)
+    await first(carry(), serve())

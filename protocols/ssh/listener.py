@@ -1,0 +1,103 @@
+"""Accepts SSH connections, holds them to the limits until they log in, and owns them afterwards."""
+
+import asyncio
+from collections.abc import Callable
+from typing import cast
+
+from protocols.contract import Handlers, Proof, Refused
+from protocols.ssh.connection import Connection
+from protocols.ssh.door import Door
+from protocols.ssh.login import Login
+from protocols.ssh.options import ServerOptions
+from protocols.ssh.wire import string, uint32
+from protocols.tasks import Tasks
+from protocols.throttle import LoginLimits, Throttle, address_of, origin
+
+_MAX_FAREWELLS = 64
+_TOO_MANY_CONNECTIONS = 12
+
+
+class Listener:
+    def __init__(self, door: Door, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
+        self._door = door
+        self._handlers = handlers
+        self._limits = limits
+        self._throttle = Throttle(limits, asyncio.get_running_loop().time)
+        self._options = ServerOptions(door)
+        self._logins: set[Login] = set()
+        self._connections: set[Connection] = set()
+        self._tasks = Tasks()
+        self._farewells = Tasks()
+
+    def protocol(self) -> asyncio.Protocol:
+        return _Arrival(self._arrived)
+
+    def sweep(self) -> None:
+        """Call every second or so, to drop connections whose login no longer counts."""
+        for connection in list(self._connections):
+            connection.check_login()
+
+    async def close(self, reason: str) -> None:
+        for login in list(self._logins):
+            login.connection.abort()
+        for connection in list(self._connections):
+            connection.hang_up(reason)
+        await self._tasks.wait(2)
+        await self._tasks.cancel()
+        await self._farewells.cancel()
+
+    def _arrived(self, transport: asyncio.Transport) -> None:
+        peer = transport.get_extra_info("peername")
+        if peer is None:
+            transport.abort()
+            return
+        client = address_of(peer)
+        source = origin(peer[0])
+        options = self._options.get(None)
+        if reason := self._throttle.exhausted(source) or self._throttle.enter(source):
+            if self._throttle.is_news(source):
+                self._door.turn_away(client, Refused("throttled", reason))
+            if len(self._farewells) < _MAX_FAREWELLS:
+                self._farewells.start(_farewell(transport, reason))
+            else:
+                transport.abort()
+            return
+
+        def done(proof: Proof | None) -> None:
+            self._logins.discard(login)
+            self._throttle.leave(source)
+            # A load balancer's check connects and says nothing. That is no failed login.
+            if proof is None and login.connection.get_extra_info("client_version"):
+                self._throttle.fail(source)
+            if proof:
+                connection = Connection(self._door, self._handlers, self._options, login.connection, proof, client)
+                self._connections.add(connection)
+                self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
+
+        login = Login(self._door, client, options, self._limits().seconds, done)
+        self._logins.add(login)
+        transport.set_protocol(login.connection)
+        login.connection.connection_made(transport)
+
+
+class _Arrival(asyncio.Protocol):
+    """Stands in until we know the client's address, so that a refused connection costs next to nothing."""
+
+    def __init__(self, arrived: Callable[[asyncio.Transport], None]) -> None:
+        self._arrived = arrived
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._arrived(cast(asyncio.Transport, transport))
+
+
+async def _farewell(transport: asyncio.Transport, reason: str) -> None:
+    """A disconnect message before any key exchange (RFC 4253 sections 6 and 11.1), which clients print."""
+    payload = b"\1" + uint32(_TOO_MANY_CONNECTIONS) + string(f"bastion: {reason}") + string("")
+    padding = 8 + -(5 + len(payload)) % 8
+    try:
+        if not transport.is_closing():
+            transport.write(b"SSH-2.0-Bastion\r\n" + string(bytes([padding]) + payload + bytes(padding)))
+            # Closing with the client's greeting unread would reset the connection, and lose the message.
+            await asyncio.sleep(1)
+    finally:
+        transport.abort()

@@ -1,0 +1,123 @@
+"""One client's login: by key or certificate, or else by link and code."""
+
+import asyncio
+from collections.abc import Callable
+
+import asyncssh
+
+from protocols.contract import Proof, Refused
+from protocols.ssh.door import Door, SignIn
+from protocols.ssh.internals import ServerConnection, decode_offer
+
+MAX_KEYS = 20
+
+Challenge = bool | tuple[str, str, str, list[tuple[str, bool]]]
+
+
+class Login(asyncssh.SSHServer):
+    def __init__(
+        self,
+        door: Door,
+        client: str,
+        options: asyncssh.SSHServerConnectionOptions,
+        seconds: float,
+        done: Callable[[Proof | None], None],
+    ) -> None:
+        """`done` is called once: with the proof, or with None if the connection ended first."""
+        self._door = door
+        self._client = client
+        self._done: Callable[[Proof | None], None] | None = done
+        self._proof: Proof | None = None
+        self._sign_in: SignIn | None = None
+        self._prompted = False
+        self._offers: set[bytes] = set()
+        self._tries = 0
+        self._told: set[str] = set()
+        self.connection = ServerConnection(options, self, self._check_key)
+        self._timer = self._allow(seconds)
+
+    def _allow(self, seconds: float) -> asyncio.TimerHandle:
+        reason = f"login took longer than {seconds:g} seconds"
+        return asyncio.get_running_loop().call_later(seconds, self._expel, "login-time", reason)
+
+    def _expel(self, code: str, reason: str) -> None:
+        self._door.turn_away(self._client, Refused(code, reason))
+        self.connection.hang_up(f"bastion: {reason}")
+
+    def _tell(self, refusal: Refused) -> None:
+        """A banner shows even in BatchMode, where a bare failure would say only 'Permission denied'."""
+        if refusal.code not in self._told:
+            self._told.add(refusal.code)
+            self._door.turn_away(self._client, refusal)
+            self.connection.send_auth_banner(f"bastion: {refusal}\n")
+
+    def _finish(self, proof: Proof | None) -> None:
+        self._timer.cancel()
+        done, self._done = self._done, None
+        if done:
+            done(proof)
+
+    def begin_auth(self, username: str) -> bool:
+        return True
+
+    def auth_completed(self) -> None:
+        if self._proof is None:
+            self.connection.abort()
+        self._finish(self._proof)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self._done and self._offers and not self._told:
+            self._door.turn_away(self._client, Refused("unknown-key", "no key that was offered signed in"))
+        self._finish(None)
+
+    def public_key_auth_supported(self) -> bool:
+        return True
+
+    async def _check_key(self, blob: bytes, verify: Callable[[asyncssh.SSHKey], bool] | None) -> bool:
+        self._offers.add(blob)
+        self._tries += 1
+        if len(self._offers) > MAX_KEYS or self._tries > 3 * MAX_KEYS:
+            self._told.add("too-many-keys")
+            self._expel("too-many-keys", f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
+            return False
+        offer = decode_offer(blob)
+        if offer is None:
+            return False
+        try:
+            enter = await self._door.examine(offer, self._client)
+            if enter is None or verify is None:
+                return enter is not None
+            if not verify(offer.key):
+                return False
+            self._proof = await enter()
+        except Refused as refusal:
+            self._tell(refusal)
+            return False
+        return True
+
+    def kbdint_auth_supported(self) -> bool:
+        # A link is handed out once a connection, so that asking again does not buy more guesses or time.
+        return self._door.signs_in and not self._prompted
+
+    async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
+        self._prompted = True
+        try:
+            self._sign_in = await self._door.sign_in(self._client)
+        except Refused as refusal:
+            self._tell(refusal)
+            return False
+        self._timer.cancel()
+        self._timer = self._allow(self._sign_in.seconds)
+        return "", "", "", [(self._sign_in.prompt, True)]
+
+    async def validate_kbdint_response(self, username: str, responses: asyncssh.auth.KbdIntResponse) -> Challenge:
+        if self._sign_in is None or len(responses) != 1:
+            return False
+        try:
+            self._proof = await self._sign_in.redeem(responses[0])
+        except Refused as refusal:
+            if refusal.code == "wrong-code":
+                return "", "", "", [(f"{refusal}\n{self._sign_in.prompt}", True)]
+            self._tell(refusal)
+            return False
+        return True

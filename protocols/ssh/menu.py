@@ -1,0 +1,114 @@
+"""The menu of targets: type to filter, Enter to go. Leaving a host comes back to it."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from protocols.contract import Refused
+from protocols.ssh import handler
+from protocols.ssh.door import Destination
+from protocols.ssh.hop import Hop
+from protocols.ssh.route import Route
+from protocols.ssh.start import Start
+
+_KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)
+_UP = (b"\x1b[A", b"\x1bOA", b"\x10")
+_DOWN = (b"\x1b[B", b"\x1bOB", b"\x0e", b"\t")
+_MAX_FILTER = 64
+
+
+@dataclass(frozen=True)
+class _Choice:
+    route: Route
+    protocol: str
+    line: str
+
+
+async def run(
+    start: Start,
+    destinations: Callable[[], Sequence[Destination]],
+    new_hop: Callable[[Route], Hop],
+    user: str,
+) -> None:
+    while choice := await _pick(start, _choices(destinations()), user):
+        target = choice.route.target
+        if choice.protocol != "ssh":
+            await start.notice(f"{target} is reached through a tunnel; `ssh bastion config {target}` shows how")
+            continue
+        hop = new_hop(choice.route)
+        try:
+            await handler.relay(hop, start, keep_open=True)
+            await start.notice(f"left {target}")
+        except Refused as refusal:
+            await start.notice(str(refusal))
+        finally:
+            hop.leave()
+
+
+def _choices(destinations: Sequence[Destination]) -> list[_Choice]:
+    rows = [
+        (Route(place.target, login or None), place, f"{login}+{place.target}" if login else place.target)
+        for place in destinations
+        for login in place.logins or ("",)
+    ]
+    width = max((len(name) for _, _, name in rows), default=0)
+    return [
+        _Choice(route, place.protocol, f"{name:{width}}  {place.protocol:8}  {place.labels}".rstrip())
+        for route, place, name in rows
+    ]
+
+
+async def _pick(start: Start, choices: list[_Choice], user: str) -> _Choice | None:
+    """Drawn in place below the cursor, so that what the last host printed stays on the screen."""
+    channel = start.channel
+    if not choices:
+        await start.notice(f"{user} has no targets; an administrator can add a grant")
+        return None
+    typed, cursor, drawn = "", 0, 0
+    while True:
+        shown = _matching(choices, typed)
+        cursor = max(0, min(cursor, len(shown) - 1))
+        lines = _screen(start, shown, cursor, typed, user)
+        await channel.write((_erase(drawn) + "\r\n".join(lines)).encode())
+        drawn = len(lines)
+        data = await channel.read()
+        for key in _KEY.finditer(data or b"\x04"):
+            shown = _matching(choices, typed)
+            enter = key[0] in (b"\r", b"\n", b"\r\n")
+            if key[0] in (b"\x03", b"\x04") or (enter and shown):
+                channel.unread(data[key.end() :])
+                await channel.write(_erase(drawn).encode())
+                return shown[max(0, min(cursor, len(shown) - 1))] if enter else None
+            if key[0] in _UP or key[0] in _DOWN:
+                cursor += 1 if key[0] in _DOWN else -1
+            elif key[0] in (b"\x7f", b"\b"):
+                typed = typed[:-1]
+            elif key[0] in (b"\x15", b"\x1b"):
+                typed = ""
+            elif b" " <= key[0] <= b"~" and len(typed) < _MAX_FILTER:
+                typed, cursor = typed + key[0].decode(), 0
+
+
+def _matching(choices: list[_Choice], typed: str) -> list[_Choice]:
+    """A name typed in full comes first, so that `web-1` and Enter never goes to web-10."""
+    words = typed.lower().split()
+    found = [choice for choice in choices if all(word in choice.line.lower() for word in words)]
+    return sorted(found, key=lambda choice: choice.route.target.lower() not in words)
+
+
+def _screen(start: Start, shown: list[_Choice], cursor: int, typed: str, user: str) -> list[str]:
+    assert start.terminal
+    width = max((start.terminal.width or 80) - 1, 10)
+    room = max(min((start.terminal.height or 24) - 4, 20), 1)
+    top = max(0, cursor - room + 1)
+    lines = [f"Bastion: {user}. Type to filter, Enter to connect, Ctrl-D to leave."[:width]]
+    for index, choice in enumerate(shown[top : top + room], top):
+        line = f"{'>' if index == cursor else ' '} {choice.line}"[:width]
+        lines.append(f"\x1b[7m{line}\x1b[0m" if index == cursor else line)
+    if len(shown) > top + room:
+        lines.append(f"  and {len(shown) - top - room} more")
+    return [*lines, *([] if shown else ["  nothing matches"]), f"target: {typed}"[:width]]
+
+
+def _erase(lines: int) -> str:
+    return f"\r\x1b[{lines - 1}A\x1b[J" if lines else ""

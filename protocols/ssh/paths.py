@@ -1,0 +1,97 @@
+"""Turns a path as a client wrote it into the objects that policy is asked about.
+
+Where policy depends on objects, the target is asked (over an SFTP channel of our own) what the path really is,
+so that `..`, `~` and symbolic links lead nowhere that policy has not seen. Both spellings must then be allowed.
+"""
+
+import asyncio
+import posixpath
+import stat
+
+from protocols.buffered import Buffered
+from protocols.contract import Pair, Refused, Session
+from protocols.ssh import sftp_wire as wire
+from protocols.ssh.channel import Channel
+from protocols.ssh.hop import Hop
+from protocols.ssh.wire import Fields, string, uint32
+
+ANYWHERE = "/"
+_MAX_DEPTH = 64
+
+
+class Paths:
+    def __init__(self, hop: Hop, session: Session) -> None:
+        self.session = session
+        self._hop = hop
+        self._channel: Channel | None = None
+        self._replies: Buffered | None = None
+        self._home = ""
+        self._asking = asyncio.Lock()
+
+    def close(self) -> None:
+        if self._channel:
+            self._channel.close()
+
+    async def pairs(
+        self, verb: str, path: str, *, below: bool = False, follow: bool = True, tilde: bool = False
+    ) -> list[Pair]:
+        """`follow` is false for what acts on a link itself. `tilde` is for paths that a shell or git will read."""
+        if not self.session.minds_objects or not self.session.allows(verb):
+            return [Pair(verb, readable(path), below)]
+        if tilde and path.startswith("~"):
+            # Whether it is expanded depends on quoting and on the program, so both readings must be allowed.
+            if path.partition("/")[0] != "~":
+                return [Pair(verb, ANYWHERE, below=True)]
+            expanded = await self.pairs(verb, "." + path[1:], below=below)
+            literal = await self._ask(wire.LSTAT, "~")
+            return expanded if literal is None else [Pair(verb, ANYWHERE, below=True)]
+        self._home = self._home or await self._real(".") or ""
+        whole = posixpath.join(self._home, path)
+        real = await self._resolve(whole, follow)
+        if real is None or not self._home:
+            return [Pair(verb, ANYWHERE, below=True)]
+        written = "/" + posixpath.normpath(whole).lstrip("/")
+        return [Pair(verb, readable(name), below) for name in dict.fromkeys((written, real))]
+
+    async def is_folder(self, path: str) -> bool:
+        reply = await self._ask(wire.STAT, path)
+        return reply is not None and stat.S_ISDIR(wire.attributes(reply)[1] or 0)
+
+    async def _resolve(self, path: str, follow: bool) -> str | None:
+        """The real name of the deepest part that exists, with the rest added."""
+        rest: list[str] = []
+        for _ in range(_MAX_DEPTH):
+            if (follow or rest or path.endswith("/")) and (real := await self._real(path)):
+                return posixpath.join(real, *reversed(rest))
+            path, name = posixpath.split(path.rstrip("/"))
+            if name in ("", ".", ".."):
+                return None if follow or rest else await self._real(posixpath.join(path, name))
+            rest.append(name)
+        return None
+
+    async def _real(self, path: str) -> str | None:
+        reply = await self._ask(wire.REALPATH, path)
+        return wire.path(reply.string()) if reply and reply.uint32() == 1 else None
+
+    async def _ask(self, kind: int, path: str) -> Fields | None:
+        """The reply, or None if the target answered with an error."""
+        async with self._asking:
+            try:
+                if self._channel is None or self._replies is None:
+                    self._channel = await self._hop.open(b"session")
+                    self._replies = Buffered(self._channel.read)
+                    if not await self._channel.ask(b"subsystem", string("sftp")):
+                        raise EOFError
+                    await self._channel.write(string(bytes([wire.INIT]) + uint32(3)))
+                    await wire.read_packet(self._replies)
+                name = path.encode(errors="surrogateescape")
+                await self._channel.write(string(bytes([kind]) + uint32(0) + string(name)))
+                packet = await wire.read_packet(self._replies)
+            except (EOFError, ConnectionError):
+                message = f"policy limits paths on {self._hop.target}, which offers no SFTP to check them with"
+                raise Refused("failed", message) from None
+        return None if packet[0] == wire.STATUS else Fields(packet, 5)
+
+
+def readable(path: str) -> str:
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace") or "."

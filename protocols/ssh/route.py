@@ -1,0 +1,20 @@
+"""Routes: `target` or `login+target`, given where a client expects a user name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Route:
+    target: str
+    login: str | None = None
+
+
+def parse_route(name: str, is_target: Callable[[str], bool]) -> Route | None:
+    """An ssh:// URL turns the plus into a space, so both separate. A bare name must be a target's."""
+    login, plus, target = name.rpartition("+")
+    if plus:
+        return Route(target, login or None)
+    login, _, target = name.rpartition(" ")
+    # A local account may well be called "Ana Lima", and that is no route.
+    return Route(target, login or None) if is_target(target) else None

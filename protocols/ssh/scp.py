@@ -1,0 +1,155 @@
+"""The original scp protocol (`scp -O`), with each file an action of its own.
+
+One side sends records and the other acknowledges each with a byte. A file's record is passed on only once the
+gate has allowed it. Each record is answered before the next is read, so we always know which bytes are a file's.
+"""
+
+import asyncio
+import contextlib
+import posixpath
+import re
+
+from protocols.buffered import Buffered
+from protocols.contract import Action, Malformed, Outcome, Pair, Refused
+from protocols.ssh.files import File
+from protocols.ssh.paths import ANYWHERE, Paths, readable
+from protocols.ssh.pumps import Ends
+from protocols.ssh.transfers import Transfer
+from protocols.streams import CHUNK
+
+_MAX_LINE = 8192
+_MAX_DEPTH = 256
+_ENTRY = re.compile(rb"([CD])[0-7]{4} ([0-9]{1,19}) ([^/\0\n]+)\n")
+_OTHER = re.compile(rb"E\n|T[0-9]+ [0-9]+ [0-9]+ [0-9]+\n")
+_PROBLEMS = (b"\1", b"\2")
+
+
+class Scp:
+    def __init__(self, ends: Ends, paths: Paths, transfer: Transfer) -> None:
+        self._ends = ends
+        self._paths = paths
+        self._transfer = transfer
+        self._uploads = transfer.verb == "upload"
+        client, target = Buffered(ends.from_client), Buffered(ends.from_target)
+        self._sender, self._receiver = (client, target) if self._uploads else (target, client)
+        self._to_receiver, self._to_sender = (ends.target, ends.client) if self._uploads else (ends.client, ends.target)
+        # None when the receiver has gone. Bounded, since a receiver that answers what nobody sent must wait.
+        self._answers: asyncio.Queue[bytes | None] = asyncio.Queue(16)
+        self._folders: list[str] = []
+        self._file: File | None = None
+
+    async def inbound(self) -> None:
+        await (self._records() if self._uploads else self._acknowledgements())
+
+    async def outbound(self) -> None:
+        await (self._acknowledgements() if self._uploads else self._records())
+
+    def close(self, outcome: Outcome) -> Outcome:
+        if self._file:
+            self._file.finish(closed=False)
+        return outcome
+
+    def _problem(self, line: bytes, *, from_target: bool) -> bytes:
+        """An error's text can quote a path or a value, and is no part of any file."""
+        if not from_target:
+            return line
+        return self._ends.permit.text(line.decode(errors="replace")).encode()
+
+    async def _answer(self, source: Buffered, *, from_target: bool) -> bytes:
+        answer = await source.exactly(1)
+        if answer in _PROBLEMS:
+            return answer + self._problem(await source.line(_MAX_LINE), from_target=from_target)
+        if answer != b"\0":
+            raise Malformed("scp got something other than an acknowledgement; does the login print text?")
+        return answer
+
+    async def _acknowledgements(self) -> None:
+        with contextlib.suppress(EOFError):
+            while True:
+                answer = await self._answer(self._receiver, from_target=self._uploads)
+                await self._answers.put(answer)
+                # Lets the file's end be logged before the sender, now satisfied, can close the channel.
+                await asyncio.sleep(0)
+                await self._to_sender.write(answer)
+        await self._answers.put(None)
+
+    async def _accepted(self) -> bool:
+        answer = await self._answers.get()
+        if answer is None:
+            raise EOFError
+        if self._file and answer != b"\0":
+            self._file.failure = answer[1:].decode(errors="replace").strip()
+        return answer == b"\0"
+
+    async def _records(self) -> None:
+        with contextlib.suppress(EOFError):
+            await self._accepted()
+            while True:
+                line = await self._sender.line(_MAX_LINE)
+                if line[:1] in _PROBLEMS:
+                    await self._to_receiver.write(self._problem(line, from_target=not self._uploads))
+                elif entry := _ENTRY.fullmatch(line):
+                    await self._entry(line, entry[1] == b"D", int(entry[2]), entry[3].decode(errors="surrogateescape"))
+                elif _OTHER.fullmatch(line):
+                    await self._to_receiver.write(line)
+                    await self._accepted()
+                    if line == b"E\n":
+                        del self._folders[-1:]
+                else:
+                    raise Malformed("scp got something other than a file's record; does the login print text?")
+
+    async def _entry(self, line: bytes, is_folder: bool, size: int, name: str) -> None:
+        if name == ".." or len(self._folders) > _MAX_DEPTH:
+            raise Malformed(f"scp names a parent folder, or goes deeper than {_MAX_DEPTH} folders")
+        verb = self._transfer.verb
+        path, known = await self._locate(name)
+        pairs = await self._paths.pairs(verb, path, tilde=True) if known else [Pair(verb, ANYWHERE, below=True)]
+        if is_folder:
+            pairs = [Pair(verb, pair.object.rstrip("/") + "/", pair.below) for pair in pairs]
+        what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
+        action = Action(tuple(pairs), what, arguments=(readable(name),), reads=not self._uploads)
+        self._file = file = File(await self._ends.session.begin(action), path)
+        await self._to_receiver.write(line)
+        accepted = await self._accepted()
+        if is_folder:
+            file.lose_track()
+            self._folders += [path] if accepted else []
+        elif accepted:
+            await self._content(file, size)
+        file.finish(closed=True)
+        self._file = None
+
+    async def _content(self, file: File, size: int) -> None:
+        offset = 0
+        while offset < size:
+            if not (data := await self._sender.some(min(size - offset, CHUNK))):
+                raise EOFError
+            file.carried(offset, data)
+            offset += len(data)
+            await self._to_receiver.write(data)
+        verdict = await self._answer(self._sender, from_target=not self._uploads)
+        await self._to_receiver.write(verdict)
+        if await self._accepted() and verdict != b"\0":
+            file.failure = verdict[1:].decode(errors="replace").strip()
+
+    async def _locate(self, name: str) -> tuple[str, bool]:
+        """Where on the target a record's file is, and whether that is sure enough for policy."""
+        words = self._transfer.paths
+        given = next((word for word in words if posixpath.basename(word.value) == name), words[0])
+        minds = self._ends.session.minds_objects
+        folder = posixpath.dirname(given.value)
+        sure = not minds or (len(words) == 1 and not (given.glob and any(sign in folder for sign in "*?[")))
+        if self._folders:
+            return posixpath.join(self._folders[-1], name), sure
+        if not self._uploads:
+            return posixpath.join(folder, name) if given.glob else given.value, sure
+        into = self._transfer.into_folder or posixpath.basename(given.value) in ("", ".", "..", "~")
+        if not into:
+            # The record does not say whether the destination is the file or its folder.
+            plain = "." + given.value[1:] if given.value.startswith("~/") else given.value
+            try:
+                into = await self._paths.is_folder(plain)
+            except Refused:
+                if minds:
+                    raise
+        return posixpath.join(given.value, name) if into else given.value, sure

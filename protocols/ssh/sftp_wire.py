@@ -1,0 +1,59 @@
+"""SFTP version 3 (draft-ietf-secsh-filexfer-02, and OpenSSH's PROTOCOL for the extensions)."""
+
+from collections.abc import Callable
+
+from protocols.buffered import Buffered
+from protocols.contract import Malformed
+from protocols.ssh.wire import Fields, string, uint32
+
+INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT, SETSTAT, FSETSTAT = range(1, 11)
+OPENDIR, READDIR, REMOVE, MKDIR, RMDIR, REALPATH, STAT, RENAME, READLINK, SYMLINK = range(11, 21)
+STATUS, HANDLE, DATA, NAME, ATTRS = range(101, 106)
+EXTENDED = 200
+OK, PERMISSION_DENIED, FAILURE, UNSUPPORTED = 0, 3, 4, 8
+FLAG_READ, FLAG_WRITE = 1, 2
+
+# OpenSSH's own limit is 256 KiB.
+MAX_PACKET = 1024 * 1024
+
+
+async def read_packet(source: Buffered) -> bytes:
+    """Without its length. Raises EOFError at the end."""
+    size = int.from_bytes(await source.exactly(4))
+    if not 5 <= size <= MAX_PACKET:
+        raise Malformed(f"an SFTP packet claims {size} bytes; the limit is {MAX_PACKET}")
+    return await source.exactly(size)
+
+
+def status(number: int, code: int, message: str) -> bytes:
+    return bytes([STATUS]) + uint32(number) + uint32(code) + string(message) + string("")
+
+
+def path(data: bytes) -> str:
+    """Keeps every byte, so that the name that is checked is the name that is used."""
+    if b"\0" in data:
+        raise Malformed("a path holds a NUL")
+    return data.decode(errors="surrogateescape")
+
+
+def attributes(fields: Fields) -> tuple[bytes, int | None]:
+    """One set of attributes, without extended ones, and the mode in it."""
+    flags = fields.uint32()
+    before = fields.take(8 * bool(flags & 1) + 8 * bool(flags & 2))
+    mode = fields.take(4 * bool(flags & 4))
+    times = fields.take(8 * bool(flags & 8))
+    if flags & 0x80000000:
+        for _ in range(2 * fields.uint32()):
+            fields.string()
+    return uint32(flags & 15) + before + mode + times, int.from_bytes(mode) if mode else None
+
+
+def rename_entries(packet: bytes, change: Callable[[str], str]) -> bytes:
+    """A NAME reply with each name and its long form changed."""
+    fields = Fields(packet, 5)
+    parts = [packet[:9]]
+    for _ in range(fields.uint32()):
+        for _ in range(2):
+            parts.append(string(change(fields.string().decode(errors="replace"))))
+        parts.append(attributes(fields)[0])
+    return b"".join(parts)

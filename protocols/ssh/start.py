@@ -1,0 +1,100 @@
+"""What a client asks of a session channel before and after it starts (RFC 4254 section 6)."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+
+from protocols.contract import Terminal
+from protocols.ssh.channel import Channel
+from protocols.ssh.wire import Fields, string, uint32
+from protocols.tasks import first
+
+MAX_VARIABLES = 128
+_MAX_VARIABLE_BYTES = 256 * 1024
+_MAX_EARLY = 64
+_PASSED_ON = (b"window-change", b"signal", b"break", b"eow@openssh.com")
+
+Listener = Callable[[bytes, bytes], None]
+
+
+class Start:
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self.kind = b""
+        self.argument = b""
+        self.terminal: Terminal | None = None
+        self.environment: dict[bytes, bytes] = {}
+        self.agent = False
+        self.window = self._term = self._modes = b""
+        self._early: list[tuple[bytes, bytes]] = []
+        self._listener: Listener | None = None
+        self._started = asyncio.Event()
+        channel.on_request = self._requested
+        channel.accept()
+
+    async def wait(self) -> bool:
+        """False if the client left without starting anything."""
+        await first(self._started.wait(), self.channel.wait_closed())
+        return self._started.is_set()
+
+    @property
+    def pty_request(self) -> bytes:
+        """The client's own request, with the size that its window has now."""
+        return string(self._term) + self.window + string(self._modes)
+
+    def listen(self, listener: Listener | None) -> None:
+        """Pass on resizes, signals and breaks from now on, first those that came too early."""
+        self._listener = listener
+        early, self._early = self._early, []
+        for name, payload in early if listener else ():
+            self._pass_on(name, payload)
+
+    async def notice(self, message: str) -> None:
+        """Our own words go to stderr. A client that reads nothing does not get to delay its end."""
+        line = f"bastion: {message}\n"
+        with contextlib.suppress(ConnectionError, TimeoutError):
+            async with asyncio.timeout(2):
+                await self.channel.write((line.replace("\n", "\r\n") if self.terminal else line).encode(), True)
+
+    def exit(self, status: int) -> None:
+        self.channel.request(b"exit-status", uint32(status))
+
+    def _requested(self, name: bytes, payload: bytes) -> bool:
+        fields = Fields(payload)
+        if name in _PASSED_ON:
+            if name == b"window-change":
+                if not self.terminal:
+                    return False
+                self._resize(fields.take(16))
+            self._pass_on(name, payload)
+        elif self.kind:
+            return False
+        elif name == b"pty-req" and not self.terminal:
+            self._term = fields.string()
+            self._resize(fields.take(16))
+            self._modes = fields.string()
+        elif name == b"env":
+            held = sum(len(key) + len(value) for key, value in self.environment.items())
+            if len(self.environment) >= MAX_VARIABLES or held + len(payload) > _MAX_VARIABLE_BYTES:
+                return False
+            variable = fields.string()
+            self.environment[variable] = fields.string()
+        elif name == b"auth-agent-req@openssh.com":
+            self.agent = True
+        elif name in (b"shell", b"exec", b"subsystem"):
+            self.argument = b"" if name == b"shell" else fields.string()
+            self.kind = name
+            self._started.set()
+        else:
+            return False
+        return True
+
+    def _resize(self, size: bytes) -> None:
+        self.window = size
+        self.terminal = Terminal(self._term[:64].decode(errors="replace"), *Fields(size).size())
+
+    def _pass_on(self, name: bytes, payload: bytes) -> None:
+        if self._listener:
+            self._listener(name, payload)
+        elif name != b"window-change" and len(self._early) < _MAX_EARLY:
+            self._early.append((name, payload[:64]))

@@ -1,0 +1,92 @@
+"""Logging in to an SSH target, with its host key verified."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import asyncssh
+
+from protocols.contract import Session
+from protocols.ssh import algorithms
+from protocols.ssh.internals import ClientConnection
+
+LOGIN_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Credential:
+    """How to know the target, and how to prove ourselves to it."""
+
+    host_keys: Sequence[asyncssh.SSHKey]
+    host_authorities: Sequence[asyncssh.SSHKey]
+    revoked_keys: Sequence[asyncssh.SSHKey]
+    keys: Sequence[asyncssh.SSHKeyPair] = field(repr=False)
+    password: str | None = field(repr=False)
+
+
+async def log_in(session: Session, target: str) -> ClientConnection:
+    upstream = await session.dial()
+    credential = upstream.credential
+    assert isinstance(credential, Credential)
+    try:
+        connection = ClientConnection(_options(upstream.host, upstream.port, upstream.login, credential))
+        await asyncio.get_running_loop().create_connection(lambda: connection, sock=upstream.socket)
+    except BaseException:
+        upstream.socket.close()
+        raise
+    try:
+        await asyncio.wait_for(connection.logged_in, LOGIN_SECONDS)
+    except BaseException as error:
+        connection.abort()
+        if not isinstance(error, asyncssh.Error | OSError | ValueError):
+            raise
+        raise session.refuse(*_diagnose(error, connection.greeted, target, upstream.login)) from None
+    return connection
+
+
+def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple[str, str]:
+    if isinstance(error, asyncssh.HostKeyNotVerifiable) or "host key" in str(error):
+        return "host-key", (
+            f"the host key of {target} is not the one on file ({error}). "
+            "If the host was rebuilt, an administrator must update its host_key"
+        )
+    if isinstance(error, asyncssh.PermissionDenied):
+        return "login-refused", (
+            f"{target} refused the bastion's login as {login}. "
+            "Check that the account exists there and that the host accepts the bastion's certificate or secret"
+        )
+    if not greeted:
+        return "no-banner", f"{target} accepted the connection but sent no SSH banner"
+    cause = f"no answer within {LOGIN_SECONDS} seconds" if isinstance(error, TimeoutError) else error
+    return "handshake", f"the SSH handshake with {target} failed: {cause}"
+
+
+def _options(host: str, port: int, login: str, credential: Credential) -> asyncssh.SSHClientConnectionOptions:
+    """Nothing comes from this machine's own SSH files, agent or Kerberos."""
+    return asyncssh.SSHClientConnectionOptions(
+        config=None,
+        host=host,
+        port=port,
+        username=login,
+        known_hosts=(
+            list(credential.host_keys),
+            list(credential.host_authorities),
+            list(credential.revoked_keys),
+        ),
+        client_keys=list(credential.keys) or None,
+        password=credential.password,
+        agent_path=None,
+        gss_host=None,
+        x509_trusted_certs=None,
+        x509_trusted_cert_paths=[],
+        host_based_auth=False,
+        client_version=algorithms.VERSION,
+        kex_algs=algorithms.TARGET_KEY_EXCHANGES,
+        encryption_algs=algorithms.TARGET_CIPHERS,
+        mac_algs=algorithms.TARGET_MACS,
+        signature_algs=algorithms.SIGNATURES,
+        compression_algs=["none"],
+        keepalive_interval=algorithms.KEEPALIVE_SECONDS,
+        keepalive_count_max=algorithms.KEEPALIVE_MISSES,
+        login_timeout=0,
+    )
