@@ -1,0 +1,88 @@
+"""Figures beside their peer's, and the table that docs/benchmarks.md holds."""
+
+import os
+import platform
+import re
+import statistics
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+Samples = Mapping[str, Sequence[float]]
+"""Seconds, by route. The first route is the peer, and the second is the one that a requirement binds."""
+
+
+@dataclass(frozen=True)
+class Row:
+    work: str
+    route: str
+    unit: str
+    figure: float
+    peer: str
+    peer_figure: float
+    speed: float
+    """As a multiple of the peer's: more is better."""
+    required: str = ""
+    met: bool | None = None
+
+
+def p99(values: Sequence[float]) -> float:
+    return sorted(values)[int(0.99 * len(values))]
+
+
+def compare(
+    work: str,
+    samples: Samples,
+    *,
+    size: int | None = None,
+    statistic: Callable[[Sequence[float]], float] = statistics.median,
+    least_speed: float | None = None,
+    most_extra_ms: float | None = None,
+) -> Iterator[Row]:
+    """A row for each route but the peer: in MB/s if each sample moved `size` bytes, or else in ms."""
+    (peer, peer_seconds), *others = ((route, statistic(values)) for route, values in samples.items())
+
+    def figure(seconds: float) -> float:
+        return size / seconds / 1e6 if size else seconds * 1e3
+
+    for place, (route, seconds) in enumerate(others):
+        speed = peer_seconds / seconds
+        required, met = "", None
+        if place == 0 and least_speed is not None:
+            required, met = f"{least_speed}x", speed >= least_speed
+        elif place == 0 and most_extra_ms is not None:
+            required, met = (
+                f"at most {most_extra_ms} ms more",
+                (seconds - peer_seconds) * 1e3 <= most_extra_ms,
+            )
+        unit = "MB/s" if size else "ms"
+        yield Row(work, route, unit, figure(seconds), peer, figure(peer_seconds), speed, required, met)
+
+
+def _amount(figure: float, unit: str) -> str:
+    return f"{figure:.{0 if figure >= 100 else 1 if figure >= 10 else 2}f} {unit}"
+
+
+def table(rows: Sequence[Row]) -> str:
+    """Markdown, padded so that it also reads well in a terminal."""
+    lines = [("Work", "Route", "Bastion", "Peer", "Speed", "Required")]
+    for row in rows:
+        verdict = "" if row.met is None else f"{row.required}: {'met' if row.met else 'MISSED'}"
+        theirs = f"{_amount(row.peer_figure, row.unit)} ({row.peer})"
+        lines.append(
+            (row.work, row.route, _amount(row.figure, row.unit), theirs, f"{row.speed:.2f}x", verdict)
+        )
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    cells = [[cell.ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(line)} |" for line in cells)
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+    ssh = subprocess.run(["ssh", "-V"], capture_output=True, text=True).stderr.split()[0]
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {model[1] if model else platform.machine()}, "
+        f"Python {platform.python_version()}, {ssh}, load average {os.getloadavg()[0]:.1f} at the start"
+    )
