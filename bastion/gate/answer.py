@@ -41,7 +41,8 @@ class Answer:
         self._streams: dict[bool, Stream] = {}
         self._due: dict[bool, float] = {}
         self._carried = {False: b"", True: b""}
-        self._counts: Counter[str] = Counter()
+        self._masked: Counter[str] = Counter()
+        self._revealed: Counter[str] = Counter()
         self._slips = self._size = 0
         self._hash = hashlib.sha256()
         self._altered = self._cut = False
@@ -79,7 +80,7 @@ class Answer:
         out, err = self._take_carried(False), self._take_carried(True)
         if last and self._altered and not self._terminal:
             self._altered = False
-            counts = ", ".join(f"{count} {kind}" for kind, count in sorted(self._counts.items()))
+            counts = ", ".join(f"{count} {kind}" for kind, count in sorted(self._masked.items()))
             err += f"bastion: personal data was masked in this output ({counts})\n".encode()
         return out, err
 
@@ -102,7 +103,8 @@ class Answer:
 
     def facts(self) -> dict[str, object]:
         """For the event that ends the action."""
-        facts: dict[str, object] = {"masked": dict(self._counts), "slips": self._slips or None}
+        facts: dict[str, object] = {"masked": dict(self._masked), "revealed": dict(self._revealed)}
+        facts["slips"] = self._slips or None
         if self._cast and not self._terminal:
             facts.update(size=self._size, sha256=self._hash.hexdigest())
         return {**facts, "unmasked": self._binary or None, "truncated": self._cut or None}
@@ -121,7 +123,8 @@ class Answer:
         for stderr in list(self._streams):
             stream = self._streams.pop(stderr)
             shown, stored = stream.close()
-            self._counts.update(stream.counts)
+            for kind, count in stream.counts.items():
+                (self._revealed if kind in self._masker.plan.reveal else self._masked)[kind] += count
             self._slips += stream.slips
             self._altered |= stream.altered
             self._record(stored, stderr)

@@ -1,0 +1,88 @@
+"""How the conformance suite drives each handler. A new protocol adds a subject here, and passes the same tests."""
+
+from tests.harness.sockets import Flood, Server
+
+CPF = "529.982.247-25"
+
+
+class Ssh:
+    protocol = "ssh"
+    verb = "exec"
+    masks = True
+
+    def __init__(self, sshd):
+        self._sshd = sshd
+        self.targets = {"it": sshd.target(), "flood": sshd.target()}
+        self.grant = {"logins": ["deploy"], "verbs": ["exec", "upload"]}
+
+    def act(self, client, mark):
+        """One action that leaves `mark` at the target."""
+        return client.ssh("it@bastion", f"touch {mark}")
+
+    def reached(self, mark):
+        return (self._sshd.home / mark).exists()
+
+    def stay(self, client):
+        """A process whose session stays open until it is ended."""
+        return client.start("ssh", "it@bastion", "cat")
+
+    def flood(self, client):
+        """A process whose answer never ends."""
+        return client.start("ssh", "flood@bastion", "yes an ordinary line of text")
+
+    def read_personal(self, client):
+        return client.ssh("it@bastion", f"echo {CPF}; echo {CPF} >&2")
+
+    def close(self):
+        pass
+
+
+class Sftp(Ssh):
+    verb = "upload"
+    masks = False
+
+    def act(self, client, mark):
+        return client.run("scp", client.config, f"it@bastion:{mark}")
+
+
+class Scp(Sftp):
+    def act(self, client, mark):
+        return client.run("scp", "-O", client.config, f"it@bastion:{mark}")
+
+
+class Tcp:
+    protocol = "tcp"
+    verb = "connect"
+    masks = False
+
+    def __init__(self, sshd):
+        self._seen = []
+        self._server, self._flood = Server(self._serve), Flood()
+        self.targets = {
+            "it": {"protocol": "tcp", "address": self._server.address},
+            "flood": {"protocol": "tcp", "address": self._flood.address},
+        }
+        self.grant = {}
+
+    def _serve(self, connection):
+        while data := connection.recv(1024):
+            self._seen.append(data.decode())
+
+    def act(self, client, mark):
+        return client.ssh("-W", "it:1", "bastion", input=mark.encode())
+
+    def reached(self, mark):
+        return mark in self._seen
+
+    def stay(self, client):
+        return client.start("ssh", "-W", "it:1", "bastion")
+
+    def flood(self, client):
+        return client.start("ssh", "-W", "flood:1", "bastion")
+
+    def close(self):
+        self._server.close()
+        self._flood.close()
+
+
+SUBJECTS = (Ssh, Sftp, Scp, Tcp)
