@@ -24,7 +24,7 @@ class Api:
         body = await _body(request)
         login = await bearer.present(token.strip(), core.in_force.settings, core.issuers, core.clock)
         try:
-            key = public_key(body.decode("utf-8-sig"))
+            key = public_key(body.decode("utf-8-sig", errors="replace"))
         except ValueError as error:
             raise Refused("bad-key", f"the body must be the public key to certify: {error}") from None
         await core.logins.enter(login, client)

@@ -40,7 +40,7 @@ def _parse(token: str) -> tuple[jws.CompactSignature, Claims]:
         claims = orjson.loads(signed.payload)
         if not isinstance(claims, dict) or not isinstance(signed.headers(), dict):
             raise ValueError
-    except (JoseError, ValueError, TypeError):
+    except (JoseError, ValueError, TypeError, RecursionError):
         raise Refused("malformed", "the token is not a signed JWT") from None
     return signed, claims
 
@@ -80,7 +80,10 @@ class Issuer:
 
     async def call(self, method: str, url: object, **options: Any) -> Claims:
         """One request to the provider, for a JSON object."""
-        self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context, cafile=self._ca_file)
+        try:
+            self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context, cafile=self._ca_file)
+        except OSError as error:
+            raise Refused("provider", f"the `ca_file` for {self.url} cannot be read: {error.strerror}") from None
         try:
             async with (
                 asyncio.timeout(15),
@@ -130,6 +133,7 @@ class Issuer:
             listed = (await self.call("GET", metadata.get("jwks_uri"))).get("keys")
             self._keys = list(filter(None, map(_signing_key, listed if isinstance(listed, list) else [])))
             self._metadata, self._fetched = metadata, self._clock.monotonic()
+            self._failure = "" if self._keys else f"the provider at {self.url} lists no signing key that can be used"
         except Refused as refusal:
             log.warning("%r", str(refusal))
             self._failure = str(refusal)
@@ -145,6 +149,8 @@ class Issuer:
             # The provider may have rotated its keys since we looked.
             await self._refresh(if_before=asked, insist=True)
             if not self._signed_by_us(signed):
+                if self._failure:
+                    raise Refused("provider", f"the token's key is not known, and {self._failure}")
                 raise Refused("signature", f"the token is not signed by any key of {self.url}")
         if not same_issuer(claims.get("iss"), self.url):
             raise Refused("foreign", f"the token is from {str(claims.get('iss'))[:200]!r}, not from {self.url}")

@@ -21,6 +21,11 @@ def _digest(text: str) -> str:
     return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
 
 
+def _listed(metadata: Claims, name: str) -> list[object]:
+    found = metadata.get(name)
+    return found if isinstance(found, list) else []
+
+
 @dataclass(frozen=True)
 class Flow:
     """One browser's trip to the provider. Its state, nonce and verifier all derive from that browser's cookie."""
@@ -36,7 +41,7 @@ class Flow:
     async def authorization_url(self) -> str:
         metadata = await self.issuer.metadata()
         # Some providers refuse a scope that they do not know.
-        groups = ("groups",) if "groups" in (metadata.get("scopes_supported") or ()) else ()
+        groups = ("groups",) if "groups" in _listed(metadata, "scopes_supported") else ()
         scopes = dict.fromkeys(("openid", *(self.provider.scopes or ("email", "profile", *groups))))
         parameters = {
             "response_type": "code",
@@ -50,7 +55,7 @@ class Flow:
         }
         try:
             return str(httpx.URL(safe_url(str(metadata.get("authorization_endpoint")))).copy_merge_params(parameters))
-        except ValueError as error:
+        except (ValueError, httpx.InvalidURL) as error:
             raise Refused("provider", f"the provider's authorization endpoint cannot be used: {error}") from None
 
     async def finish(self, answer: Mapping[str, str], client_secret: str | None) -> Claims:
@@ -66,7 +71,9 @@ class Flow:
         tokens = await self.issuer.call(
             "POST", metadata.get("token_endpoint"), **self._token_request(answer["code"], client_secret, metadata)
         )
-        claims = await self.issuer.verify(str(tokens.get("id_token")), self.provider.client_id)
+        if not isinstance(tokens.get("id_token"), str):
+            raise Refused("provider", "the provider sent no ID token; it must be set up for OpenID Connect")
+        claims = await self.issuer.verify(tokens["id_token"], self.provider.client_id)
         if claims.get("nonce") != self._derived("nonce"):
             raise Refused("state", "the provider's token belongs to another sign-in")
         if len(audiences(claims)) > 1 and claims.get("azp", self.provider.client_id) != self.provider.client_id:
@@ -80,7 +87,7 @@ class Flow:
             "redirect_uri": self.redirect_uri,
             "code_verifier": self._derived("verifier"),
         }
-        methods = metadata.get("token_endpoint_auth_methods_supported") or ["client_secret_basic"]
+        methods = _listed(metadata, "token_endpoint_auth_methods_supported") or ["client_secret_basic"]
         if secret and "client_secret_basic" in methods:
             # RFC 6749 section 2.3.1 has both form-encoded before they go into the header.
             return {"data": form, "auth": (quote_plus(self.provider.client_id), quote_plus(secret))}
