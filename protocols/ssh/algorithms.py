@@ -29,6 +29,8 @@ TARGET_KEY_EXCHANGES = (
 )
 TARGET_CIPHERS = (*CIPHERS, "chacha20-poly1305@openssh.com")
 TARGET_MACS = (*MACS, "hmac-sha2-256", "hmac-sha2-512")
+HOST_KEYS = tuple(name for name in SIGNATURES if not name.startswith("sk-"))
+HOST_CERTIFICATES = tuple(f"{name}-cert-v01@openssh.com" for name in HOST_KEYS)
 
 KEEPALIVE_SECONDS = 30
 KEEPALIVE_MISSES = 4

@@ -36,5 +36,13 @@ async def transfer(command: Transfer, paths: Paths) -> Action:
             if vague and paths.session.minds_objects:
                 pairs.append(Pair(verb, ANYWHERE, below=True))
             else:
-                pairs += await paths.pairs(verb, word.value, below=command.recursive, tilde=True)
+                for path in await _readings(command, word.value, paths):
+                    pairs += await paths.pairs(verb, path, below=command.recursive, tilde=True)
     return Action(tuple(pairs), line, line)
+
+
+async def _readings(command: Transfer, path: str, paths: Paths) -> list[str]:
+    """git also looks for a repository under longer names, any of which could be a link."""
+    if command.program != "git" or not paths.session.minds_objects or not paths.session.allows(command.verb):
+        return [path]
+    return [path, *await paths.existing([path.rstrip("/") + suffix for suffix in ("/.git", ".git", ".git/.git")])]

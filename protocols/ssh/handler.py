@@ -68,7 +68,7 @@ class _Relay:
                 action = await describe.transfer(self._transfer, paths)
             else:
                 action = describe.sftp(self._session) if self._sftp else describe.run(self._start)
-            permit = await self._session.begin(action)
+            permit = await self._begin(action)
             pump: pumps.Pump | None = None
             outcome = Outcome("interrupted")
             try:
@@ -88,6 +88,15 @@ class _Relay:
                 self._hop.terminals.discard(self._start.channel)
                 permit.finish(pump.close(outcome) if pump else outcome)
         return self._ending
+
+    async def _begin(self, action: Action) -> Permit:
+        try:
+            return await self._session.begin(action)
+        except Refused as refusal:
+            if not (self._sftp and action.pairs and refusal.code == "denied"):
+                raise
+            # The gate names the first verb that is missing, and we cannot know yet which one the user wants.
+            raise Refused(refusal.code, f"copying files needs upload or download, and {refusal}") from None
 
     def _pump(self, permit: Permit, paths: Paths, target: Channel) -> pumps.Pump:
         ends = pumps.Ends(self._session, permit, self._start.channel, target)

@@ -6,6 +6,7 @@ so that `..`, `~` and symbolic links lead nowhere that policy has not seen. Both
 
 import asyncio
 import posixpath
+import re
 import stat
 
 from protocols.buffered import Buffered
@@ -52,6 +53,10 @@ class Paths:
             return [Pair(verb, ANYWHERE, below=True)]
         written = "/" + posixpath.normpath(whole).lstrip("/")
         return [Pair(verb, readable(name), below) for name in dict.fromkeys((written, real))]
+
+    async def existing(self, paths: list[str]) -> list[str]:
+        """Those that are there, reading a leading `~` as the login's home."""
+        return [path for path in paths if await self._ask(wire.LSTAT, re.sub("^~(?=/)", ".", path))]
 
     async def is_folder(self, path: str) -> bool:
         reply = await self._ask(wire.STAT, path)

@@ -36,6 +36,7 @@ _RSYNC_FOLDERS = (
     "--temp-dir",
     "--partial-dir",
 )
+_RSYNC_ROAMING = frozenset({"--copy-unsafe-links", "--files-from", "--no-implied-dirs"})
 _GIT = {"upload-pack": "download", "upload-archive": "download", "receive-pack": "upload"}
 
 
@@ -146,7 +147,7 @@ def _rsync(words: list[Word]) -> Transfer | None:
         _command(options, paths),
         # The client names the files that it sends inside the stream, whatever the flags say.
         recursive=not downloads or any(flag in flags for flag in "rd"),
-        roams=roams or any(flag in flags for flag in "LkK") or bool(names & {"--copy-unsafe-links", "--files-from"}),
+        roams=roams or any(flag in flags for flag in "LkK") or bool(names & _RSYNC_ROAMING),
         removes=downloads and bool(names & {"--remove-source-files", "--remove-sent-files"}),
     )
 

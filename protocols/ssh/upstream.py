@@ -61,6 +61,14 @@ def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple
     return "handshake", f"the SSH handshake with {target} failed: {cause}"
 
 
+def _host_key_algorithms(credential: Credential) -> list[str]:
+    """Those that we can verify come first. Without the rest, a host with another kind of key would just hang up."""
+    known = {name.decode() for key in credential.host_keys for name in key.sig_algorithms}
+    if credential.host_authorities:
+        known.update(algorithms.HOST_CERTIFICATES)
+    return sorted((*algorithms.HOST_CERTIFICATES, *algorithms.HOST_KEYS), key=lambda name: name not in known)
+
+
 def _options(host: str, port: int, login: str, credential: Credential) -> asyncssh.SSHClientConnectionOptions:
     """Nothing comes from this machine's own SSH files, agent or Kerberos."""
     return asyncssh.SSHClientConnectionOptions(
@@ -85,6 +93,7 @@ def _options(host: str, port: int, login: str, credential: Credential) -> asyncs
         encryption_algs=algorithms.TARGET_CIPHERS,
         mac_algs=algorithms.TARGET_MACS,
         signature_algs=algorithms.SIGNATURES,
+        server_host_key_algs=_host_key_algorithms(credential),
         compression_algs=["none"],
         keepalive_interval=algorithms.KEEPALIVE_SECONDS,
         keepalive_count_max=algorithms.KEEPALIVE_MISSES,
