@@ -22,9 +22,7 @@ def sshd(tmp_path_factory):
 def start_sshd(tmp_path_factory):
     """Starts an sshd for this test alone, with these sshd_config settings."""
     with ExitStack() as stack:
-        yield lambda **settings: stack.enter_context(
-            closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings))
-        )
+        yield lambda **settings: stack.enter_context(closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings)))
 
 
 @pytest.fixture(scope="session")

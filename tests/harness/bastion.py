@@ -129,9 +129,7 @@ class Bastion:
     def run(self, *words, input=""):
         """A verb as the local administrator, however it ends. Output is text."""
         command = self.command(*words)
-        return subprocess.run(
-            command, input=input, capture_output=True, text=True, env=self.env, timeout=DEADLINE
-        )
+        return subprocess.run(command, input=input, capture_output=True, text=True, env=self.env, timeout=DEADLINE)
 
     def local(self, *words):
         """What a verb prints for the local administrator. It must succeed."""
@@ -152,7 +150,8 @@ class Bastion:
         """Wait for an event with these values, and return the latest."""
 
         def missing():
-            return f"{type} {fields} among:\n" + "\n".join(map(json.dumps, self.events(type)[-15:]))
+            latest = [{key: event.get(key) for key in ("type", *fields)} for event in self.events(type)[-15:]]
+            return f"{type} {fields} among:\n" + "\n".join(map(json.dumps, latest))
 
         return until(lambda: self.events(type, **fields), missing, deadline=20)[-1]
 
