@@ -37,9 +37,7 @@ class Demo:
 
     def run(self, *command, **options):
         options = {"input": "", "cwd": self.scratch, "start_new_session": True} | options
-        return subprocess.run(
-            command, env=self.env, capture_output=True, text=True, timeout=DEADLINE, **options
-        )
+        return subprocess.run(command, env=self.env, capture_output=True, text=True, timeout=DEADLINE, **options)
 
     def paste(self, script):
         return self.run("sh", "-ec", script)

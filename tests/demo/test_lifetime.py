@@ -10,6 +10,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from tests.harness.daemon import Daemon
 from tests.harness.waiting import DEADLINE, until
 
 
@@ -48,6 +49,27 @@ def test_nothing_is_left_running(start_demo, tmp_path, number):
         assert "Warning" not in demo.daemon.output
 
 
+@pytest.mark.parametrize("sign", ["bastion.toml", "web-1", "known_hosts"])
+def test_ctrl_c_while_it_starts(tmp_path, sign):
+    directory = tmp_path / "demo"
+    command = [sys.executable, "-m", "bastion", "demo", "--dir", directory]
+    daemon = Daemon(command, tmp_path / "output", (directory / sign).exists)
+    processes = daemon.family()
+    daemon.process.send_signal(signal.SIGINT)
+    assert daemon.process.wait(DEADLINE) == 0
+    assert not any(map(alive, processes))
+    assert "Traceback" not in daemon.output
+
+
+def test_it_says_when_the_server_dies(start_demo, tmp_path):
+    demo = start_demo(tmp_path / "demo")
+    processes = demo.daemon.family()
+    next(process for process in processes if "serve" in process.cmdline()).kill()
+    assert demo.daemon.process.wait(DEADLINE) == 1
+    assert "The server stopped" in demo.daemon.output
+    assert not any(map(alive, processes))
+
+
 def test_it_runs_again_in_an_awkwardly_named_folder(start_demo, tmp_path):
     directory = tmp_path / "Ana's 100% demo"
     first = start_demo(directory)
@@ -77,7 +99,7 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path):
     assert "did not write" in refusal(tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
     assert stat.S_IMODE(tmp_path.stat().st_mode) == 0o755
-    assert "Cannot use" in refusal(tmp_path / "bastion.toml")
+    assert "Cannot use" in refusal(tmp_path / "bastion.toml" / "demo")
 
 
 def test_a_broken_policy_is_explained(tmp_path):

@@ -9,9 +9,7 @@ PACKAGES = ("bastion", "protocols", "recordings")
 
 
 def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
-    subprocess.run(
-        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
-    )
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         packed = set(wheel.namelist())
     files = (path for package in PACKAGES for path in (ROOT / package).rglob("*") if path.is_file())

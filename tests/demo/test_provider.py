@@ -47,9 +47,7 @@ class Flow:
         return self.http.post("/token", data=form | {"code": code}, auth=credentials)
 
     def claims(self, token, issuer):
-        keys = self.http.get(
-            self.http.get(f"{issuer}/.well-known/openid-configuration").json()["jwks_uri"]
-        ).json()
+        keys = self.http.get(self.http.get(f"{issuer}/.well-known/openid-configuration").json()["jwks_uri"]).json()
         assert "d" not in keys["keys"][0]
         return jwt.decode(token, KeySet.import_key_set(keys)).claims
 

@@ -37,6 +37,12 @@ def test_the_dpo_sees_all_but_cards(demo, customer):
     assert shown(customer, demo.paste(demo.printed("@bastion-dpo"))) == {"cpf", "email"}
 
 
+def test_the_dpo_is_told_only_of_what_was_hidden(demo):
+    notice = demo.paste(demo.printed("@bastion-dpo")).stderr
+    assert "3 card" in notice
+    assert "cpf" not in notice
+
+
 def test_a_job_buys_a_certificate(demo, customer):
     assert shown(customer, demo.paste(demo.printed("ID_TOKEN", "@bastion-ci"))) == set()
     assert "ci-shop" in demo.ssh("bastion-ci", "whoami").stdout
