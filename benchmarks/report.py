@@ -70,9 +70,7 @@ def table(rows: Sequence[Row]) -> str:
     for row in rows:
         verdict = "" if row.met is None else f"{row.required}: {'met' if row.met else 'MISSED'}"
         theirs = f"{_amount(row.peer_figure, row.unit)} ({row.peer})"
-        lines.append(
-            (row.work, row.route, _amount(row.figure, row.unit), theirs, f"{row.speed:.2f}x", verdict)
-        )
+        lines.append((row.work, row.route, _amount(row.figure, row.unit), theirs, f"{row.speed:.2f}x", verdict))
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     cells = [[cell.ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines]
     cells.insert(1, ["-" * width for width in widths])

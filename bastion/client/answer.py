@@ -55,9 +55,7 @@ def _parse(text: bytes, public_key: str) -> Answer:
         for entry in fields["targets"]
         if entry["protocol"] == "ssh" and entry["logins"]
     }
-    targets = {
-        name: login for name, login in offered.items() if _NAME.fullmatch(name) and _LOGIN.fullmatch(login)
-    }
+    targets = {name: login for name, login in offered.items() if _NAME.fullmatch(name) and _LOGIN.fullmatch(login)}
     return Answer(
         certificate=_certificate(fields["certificate"], public_key),
         user=_printable(fields["user"]),

@@ -20,9 +20,7 @@ def _read(config: Path) -> bytes:
 
 
 def _without(content: bytes, included: Path) -> bytes:
-    return b"".join(
-        line for line in content.splitlines(keepends=True) if line.strip() != _directive(included)
-    )
+    return b"".join(line for line in content.splitlines(keepends=True) if line.strip() != _directive(included))
 
 
 def has(config: Path, included: Path) -> bool:

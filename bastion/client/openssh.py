@@ -41,9 +41,7 @@ async def supervise(argv: Sequence[str], capture: bool = False) -> Outcome:
         try:
             child = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE if capture else None)
         except OSError as error:
-            raise click.ClickException(
-                f"Cannot run {argv[0]}: {error.strerror}. Install the OpenSSH client."
-            ) from None
+            raise click.ClickException(f"Cannot run {argv[0]}: {error.strerror}. Install the OpenSSH client.") from None
 
         async def pass_signals() -> None:
             async for number in signals:
@@ -87,9 +85,7 @@ class Ssh:
             raise click.ClickException(f"ssh cannot work out its settings for {name} from {self.config}.")
         lines = (line.partition(" ") for line in os.fsdecode(outcome.output).splitlines())
         found = {key: value for key, _, value in lines}
-        proxy = tuple(
-            f"{key} {found[key.lower()]}" for key in ("ProxyJump", "ProxyCommand") if key.lower() in found
-        )
+        proxy = tuple(f"{key} {found[key.lower()]}" for key in ("ProxyJump", "ProxyCommand") if key.lower() in found)
         # The paths are printed unquoted, and may hold spaces.
         files = re.split(r" (?=/)", found.get("userknownhostsfile", ""))
         return Endpoint(
@@ -97,9 +93,7 @@ class Ssh:
             port=int(found["port"]),
             proxy=proxy,
             known_hosts=tuple(self._under_home(Path(file)) for file in files if file.startswith("/")),
-            configured=(found["hostname"], found["port"]) != (name, "22")
-            or bool(proxy)
-            or "hostkeyalias" in found,
+            configured=(found["hostname"], found["port"]) != (name, "22") or bool(proxy) or "hostkeyalias" in found,
         )
 
     def _under_home(self, file: Path) -> str:

@@ -43,18 +43,14 @@ class Profile:
         """Makes the folder and the key on first use."""
         if not self.exists:
             if self.root.exists() and (not self.root.is_dir() or any(self.root.iterdir())):
-                raise click.ClickException(
-                    f"{self.root} was not made by `bastion login`. Move it away first."
-                )
+                raise click.ClickException(f"{self.root} was not made by `bastion login`. Move it away first.")
             self.root.parent.mkdir(mode=0o700, exist_ok=True)
             self.root.mkdir(mode=0o700, exist_ok=True)
             replace(self._ledger, b"{}")
         public = self._key.with_suffix(".pub")
         if not (self._key.exists() and public.exists()):
             self._key.unlink(missing_ok=True)
-            made = await supervise(
-                ["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "bastion", "-f", str(self._key)]
-            )
+            made = await supervise(["ssh-keygen", "-qt", "ed25519", "-N", "", "-C", "bastion", "-f", str(self._key)])
             if made.status:
                 raise click.ClickException(f"ssh-keygen could not make {self._key}.")
         return " ".join(public.read_text().split()[:2])

@@ -42,9 +42,7 @@ def _prepare(root: Path) -> None:
     if root.stat().st_uid != os.geteuid():
         raise click.ClickException(f"{root} belongs to another user. Give --dir a folder of your own.")
     if not (root / _MARKER).exists() and any(root.iterdir()):
-        raise click.ClickException(
-            f"{root} holds files that the demo did not write. Give --dir a new or empty folder."
-        )
+        raise click.ClickException(f"{root} holds files that the demo did not write. Give --dir a new or empty folder.")
     # Whoever can read the keys or the password gets a shell as this user.
     root.chmod(0o700)
 

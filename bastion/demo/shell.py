@@ -149,9 +149,7 @@ async def _on_pipes(channel: Channel, argv: list[str], home: Path, environment: 
             await stdin.drain()
         stdin.close()
 
-    output = asyncio.gather(
-        _copy(stdout.read, channel.stdout), _copy(stderr.read, channel.stderr), child.wait()
-    )
+    output = asyncio.gather(_copy(stdout.read, channel.stdout), _copy(stderr.read, channel.stderr), child.wait())
     await _attend(channel, child, output, _then_wait(feed()))
     stdin.close()
     return await child.wait()

@@ -55,9 +55,7 @@ async def certify(account: Account, password: str, public_key: str, host: str, p
         ) as connection:
             answer = await connection.run(shlex.join(["login", "--key", public_key]), stdin=asyncssh.DEVNULL)
     except (OSError, asyncssh.Error, httpx.HTTPError) as error:
-        raise click.ClickException(
-            f"The {account.name} could not sign in: {person.problem or error}"
-        ) from None
+        raise click.ClickException(f"The {account.name} could not sign in: {person.problem or error}") from None
     if answer.exit_status != 0:
         raise click.ClickException(f"The {account.name} got no certificate: {answer.stderr!s}")
     return str(answer.stdout)

@@ -70,9 +70,7 @@ async def _equip(folder: Folder, ports: Ports, provider: Provider) -> None:
     async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
         trust = (await http.get(f"{ports.console_url}/v1/known_hosts")).raise_for_status().text
     # The public list leaves out the names of targets.
-    authorities = [
-        line.split(maxsplit=2)[2] for line in trust.splitlines() if line.startswith("@cert-authority")
-    ]
+    authorities = [line.split(maxsplit=2)[2] for line in trust.splitlines() if line.startswith("@cert-authority")]
     names = f"[{LOOPBACK}]:{ports.ssh},web-1"
     write(folder.known_hosts, "".join(f"@cert-authority {names} {key}\n" for key in authorities))
     keys = {account.alias: folder.key(account.name) for account in ACCOUNTS}

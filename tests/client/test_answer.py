@@ -39,9 +39,7 @@ def test_only_the_authoritys_key_and_ssh_targets_are_taken():
     assert answer().targets == {"web-1": "deploy"}
 
 
-@pytest.mark.parametrize(
-    "word", ["*", "a b", "a,b", "a\n  LocalCommand true", "a\n", "-oX", "$(a)", "%h", '"', ""]
-)
+@pytest.mark.parametrize("word", ["*", "a b", "a,b", "a\n  LocalCommand true", "a\n", "-oX", "$(a)", "%h", '"', ""])
 def test_a_word_that_ssh_would_interpret_is_never_written(word):
     targets = [
         {"target": word, "protocol": "ssh", "logins": ["deploy"]},
