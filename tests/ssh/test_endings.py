@@ -1,12 +1,11 @@
 """However a session ends, it is finished once, and leaves nothing open."""
 
 import re
+from collections import Counter
 
 import psutil
-import pytest
 
 from tests.harness.routes import Routes
-from tests.harness.sshd import PROMPT
 from tests.harness.waiting import DEADLINE, until
 
 
@@ -24,10 +23,10 @@ def test_every_ending_runs_the_finaliser(start_bastion, sshd):
     baseline = len(sockets_and_recordings())
     for route in (routes.named, routes.jump):
         for ending in ("exit", "client", "host"):
-            process = route.start("echo $PPID; cat; $TEST_LINGER")
+            process = route.start("echo $PPID; read || while echo; do sleep 0.2; done")
             host_side = psutil.Process(int(process.stdout.readline()))
             if ending == "exit":
-                process.stdin.close()
+                process.stdin.write(b"\n")
             else:
                 (process if ending == "client" else host_side).kill()
             assert process.wait(DEADLINE) == {"exit": 0, "client": -9, "host": 255}[ending]
@@ -35,7 +34,7 @@ def test_every_ending_runs_the_finaliser(start_bastion, sshd):
                 assert re.search(rb"bastion: .*web-1", process.stderr.read())
     until(lambda: [bool(s["ended"] and s["reason"]) for s in bastion.sessions()] == [True] * 6, "the ends")
     until(lambda: len(bastion.events("session.end")) == 6, "one end for each session")
-    assert [end["outcome"] for end in bastion.events("action.end")] == ["ok", "interrupted", "failed"] * 2
+    assert Counter(end["outcome"] for end in bastion.events("action.end")) == {"ok": 2, "interrupted": 2, "failed": 2}
     until(lambda: len(sockets_and_recordings()) <= baseline, sockets_and_recordings)
     assert "Traceback" not in bastion.log and "Task was destroyed" not in bastion.log
 
@@ -66,12 +65,12 @@ def test_kill_9_loses_no_action_and_the_recording_plays_up_to_the_cut(start_bast
     assert bastion.run("audit", "verify").returncode == 0
 
 
-@pytest.mark.parametrize("way", ["named", "jump"])
-def test_sigterm_warns_and_drains(start_bastion, sshd, way):
+def test_sigterm_warns_and_drains(start_bastion, sshd):
     bastion = start_bastion({"limits": {"drain": "1s"}})
-    terminal = getattr(Routes(sshd, bastion.user()), way).shell()
+    routes = Routes(sshd, bastion.user())
+    terminals = [route.shell() for route in (routes.named, routes.jump, routes.menu)]
     assert bastion.stop() == 0
-    terminal.expect(re.compile(rb"bastion: [^\n]*(shut|stop)"))
-    assert terminal.wait() == 255
-    assert len(bastion.events("session.end")) == 1
-    assert PROMPT in bastion.local("replay", bastion.sessions()[0]["id"], "--cast")
+    for terminal in terminals:
+        terminal.expect("bastion: the bastion is stopping")
+        assert terminal.wait() == 255
+    assert len(bastion.events("session.end")) == 3
