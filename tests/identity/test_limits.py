@@ -65,7 +65,7 @@ def test_connections_are_limited_by_address_and_in_all(limited):
 
 
 def test_logins_are_limited_in_time_and_failures_in_rate(limited):
-    bastion = limited(login_time="3s", failures_per_minute=3)
+    bastion = limited(login_time="5s", failures_per_minute=3)
     rita, stranger = bastion.auditor, bastion.client()
     with connect(bastion.port, "127.0.0.4") as silent:
         for _ in range(5):
