@@ -15,6 +15,8 @@ COMMAND_SECONDS = 30
 
 
 def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    if path == Path():
+        raise ValueError("the path is empty")
     return Path(info.context or "", path.expanduser())
 
 

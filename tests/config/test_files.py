@@ -86,6 +86,7 @@ def test_clean_files_have_nothing_to_explain(read):
         ('"oidc"', '"odic"', "identity.okta.kind: unknown kind 'odic'; did you mean 'oidc'?"),
         ('"oidc"', '"demo"', "unknown kind 'demo'"),
         ('protocol = "tcp"', "", "targets.cache: needs `protocol`"),
+        ("version = 1", 'version = 1\nstate = ""', "state: the path is empty"),
         ("version = 1", "version = 2", "version: must be 1"),
         ('["bastion.example.com"]', "[]", "hostnames: the list is empty"),
         ('["bastion.example.com"]', '"bastion.example.com"', "hostnames: must be a list"),
