@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import asyncssh
 
@@ -53,7 +54,8 @@ def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple
     if isinstance(error, asyncssh.PermissionDenied):
         return "login-refused", (
             f"{target} refused the bastion's login as {login}. "
-            "Check that the account exists there and that the host accepts the bastion's certificate or secret"
+            "Check that the account exists there, that the host accepts the bastion's certificate or secret, "
+            f"and that its clock is right (the bastion's says {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
         )
     if not greeted:
         return "no-banner", f"{target} accepted the connection but sent no SSH banner"
