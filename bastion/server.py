@@ -10,6 +10,7 @@ import ssl
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,6 +28,7 @@ from bastion.config.files import Files, InForce, load
 from bastion.config.secret import Secrets
 from bastion.config.values import Endpoint
 from bastion.core import Core, Vault
+from bastion.entrance import Entrance
 from bastion.gate.dial import Dialler
 from bastion.gate.door import Door, Verbs
 from bastion.gate.gate import Gate
@@ -36,6 +38,7 @@ from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.sign_in import SignIns
+from bastion.operations.readers import Readers
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import policies
 from protocols.contract import Handlers, Refused
@@ -66,14 +69,14 @@ def open_vault(state: Path, clock: Clock) -> Iterator[Vault]:
 async def open_core(files: Files, clock: Clock) -> AsyncIterator[Core]:
     """For the server, and for a verb that is run beside it or without it."""
     state, in_force = files.settings.server.state, InForce(files)
-    with open_vault(state, clock) as vault:
+    with open_vault(state, clock) as vault, contextlib.closing(Readers()) as readers:
         async with contextlib.aclosing(Journal(state / "journal")) as journal:
             trail, issuers = Trail(journal, in_force, clock), Issuers(clock)
             health = Health(state, vault.store, vault.recordings, trail, clock)
             logins = Logins(in_force, vault.store, vault.authorities, trail, clock)
             secrets = Secrets(files.settings.path.parent, clock)
             sign_ins = SignIns(in_force, vault.store, logins, issuers, secrets, clock)
-            yield Core(in_force, clock, vault, trail, health, issuers, logins, sign_ins)
+            yield Core(in_force, clock, vault, trail, health, issuers, logins, sign_ins, readers)
 
 
 class Server:
@@ -85,7 +88,7 @@ class Server:
         self.gate = Gate(parts)
         self._door = Door(self.gate, parts, vault.authorities, core.sign_ins, verbs(core))
         self._ssh = Listener(self._door, HANDLERS, self._limits)
-        self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._tls: ssl.SSLContext | None = None
         self._reloading = asyncio.Lock()
         self.tasks = Tasks()
 
@@ -102,15 +105,15 @@ class Server:
 
         core, listen = self._core, self._core.in_force.settings.server.listen
         throttle = Throttle(self._limits, core.clock.monotonic)
-        console = listener.Listener(app.build(core, throttle), throttle)
+        console = listener.Listener(app.build(core, throttle))
+        entrance = Entrance(console.protocol, throttle, lambda: self._tls)
         await self._put_in_force(core.in_force.files)
         sockets: list[asyncio.Server] = []
         try:
             if listen.ssh:
-                sockets.append(await _listen("ssh", listen.ssh, self._ssh.protocol, None))
+                sockets.append(await _listen("ssh", listen.ssh, self._ssh.protocol))
             if listen.console:
-                tls = None if listen.console.plain else self._tls
-                sockets.append(await _listen("console", listen.console, console.protocol, tls))
+                sockets.append(await _listen("console", listen.console, entrance.protocol))
             self.tasks.start(_every(0.5, self._sweep))
             self.tasks.start(_every(1, core.health.look))
             self.tasks.start(_every(DAY, self._renew_tls))
@@ -123,6 +126,7 @@ class Server:
             await self._drain()
             for socket in sockets:
                 socket.close()
+            await entrance.handshakes.cancel()
             await console.close()
             await self.tasks.cancel()
 
@@ -140,14 +144,19 @@ class Server:
         self._ssh.sweep()
 
     async def _renew_tls(self) -> None:
-        await asyncio.to_thread(self._load_tls, self._core.in_force.files)
+        self._tls = await asyncio.to_thread(self._load_tls, self._core.in_force.files)
 
-    def _load_tls(self, files: Files) -> None:
+    def _load_tls(self, files: Files) -> ssl.SSLContext | None:
+        """A new context each time: loading into an old one would keep its certificate for another type of key."""
         server = files.settings.server
+        if server.listen.console is None or server.listen.console.plain:
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         if server.tls:
-            self._tls.load_cert_chain(server.tls.certificate, server.tls.key)
-        elif server.listen.console and not server.listen.console.plain:
-            self._core.vault.authorities.load_listener_certificate(self._tls, server.hostnames)
+            context.load_cert_chain(server.tls.certificate, server.tls.key)
+        else:
+            self._core.vault.authorities.load_listener_certificate(context, server.hostnames)
+        return context
 
     async def _put_in_force(self, files: Files) -> None:
         """A policy is kept, and its event is on disk, before it decides anything."""
@@ -158,7 +167,7 @@ class Server:
                 db.execute(insert(policies).values(version=files.version, text=files.policy_text))
 
         await asyncio.to_thread(lambda: files.censor)
-        await asyncio.to_thread(self._load_tls, files)
+        tls = await asyncio.to_thread(self._load_tls, files)
         await core.vault.store.write(keep)
         targets = {
             name: {"protocol": target.protocol, "address": str(target.address), "labels": target.labels}
@@ -166,7 +175,7 @@ class Server:
         }
         providers = {name: provider.kind for name, provider in files.settings.providers.items()}
         await core.trail.commit("policy", {}, policy=files.version, targets=targets, providers=providers)
-        core.in_force.files = files
+        core.in_force.files, self._tls = files, tls
         self.gate.reloaded()
 
     async def reload(self) -> None:
@@ -196,13 +205,9 @@ class Server:
             await asyncio.to_thread(control.report, old.server.state, began, applied, lines)
 
 
-async def _listen(
-    name: str, place: Endpoint, protocol: Callable[[], asyncio.Protocol], tls: ssl.SSLContext | None
-) -> asyncio.Server:
+async def _listen(name: str, place: Endpoint, protocol: Callable[[], asyncio.Protocol]) -> asyncio.Server:
     try:
-        server = await asyncio.get_running_loop().create_server(
-            protocol, place.host, place.port, ssl=tls, ssl_handshake_timeout=10 if tls else None, backlog=1024
-        )
+        server = await asyncio.get_running_loop().create_server(protocol, place.host, place.port, backlog=1024)
     except OSError as error:
         raise control.ControlError(f"listen.{name}: {place} cannot be opened: {error.strerror}") from None
     log.info("%s is listening on %s", name, place)
@@ -243,6 +248,10 @@ async def serve(files: Files, verbs: Callable[[Core], Verbs]) -> None:
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     state.mkdir(0o700, parents=True, exist_ok=True)
+    # Name look-ups, secrets and the closing of recordings mostly wait, and must not queue behind each other.
+    loop.set_default_executor(ThreadPoolExecutor(32))
+    # While a thread works, this is how long the loop may wait for its turn.
+    sys.setswitchinterval(0.0005)
 
     async def reload_when_asked(server: Server) -> None:
         await hung_up.wait()

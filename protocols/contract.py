@@ -54,6 +54,8 @@ class Pair:
     verb: str
     object: str = ""
     below: bool = False
+    # Other names that lead to the same object. A rule on any of them applies; grants need not cover them.
+    aliases: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -147,6 +149,10 @@ class Session(Protocol):
     @property
     def minds_objects(self) -> bool:
         """Whether any grant or rule here depends on objects, so that they are worth resolving exactly."""
+
+    @property
+    def ruled_paths(self) -> tuple[str, ...]:
+        """The files and folders that rules name, which may be links to somewhere else."""
 
     def allows(self, verb: str, name: str | None = None) -> bool:
         """A hint, for choosing how to describe an action. With no name: on any object at all."""

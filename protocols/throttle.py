@@ -1,9 +1,11 @@
 """Limits on connections that have not logged in yet."""
 
+import asyncio
 import ipaddress
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import cast
 
 _MAX_REMEMBERED = 65536
 
@@ -56,22 +58,29 @@ class Throttle:
         if source in self._failures or len(self._failures) < _MAX_REMEMBERED:
             self._failures[source] += 1
 
-    def enter(self, source: str) -> str | None:
-        """Take a place, or say why there is none."""
+    def exceeded(self, source: str) -> str | None:
+        """Says why there is no place for another connection, if there is none."""
         limits = self._limits()
         if self._pending[source] >= limits.pending_per_address:
             return f"{limits.pending_per_address} connections from your address are already logging in"
         if self._total >= limits.pending:
             return "too many connections are logging in; try again shortly"
-        self._pending[source] += 1
-        self._total += 1
         return None
 
-    def leave(self, source: str) -> None:
-        self._total -= 1
-        self._pending[source] -= 1
-        if not self._pending[source]:
-            del self._pending[source]
+    def enter(self, source: str) -> Callable[[], None]:
+        """Takes a place, and returns what gives it back. Only the first call of that counts."""
+        self._pending[source] += 1
+        self._total += 1
+        held = [source]
+
+        def leave() -> None:
+            if held:
+                self._total -= 1
+                self._pending[held.pop()] -= 1
+                if not self._pending[source]:
+                    del self._pending[source]
+
+        return leave
 
     def is_news(self, source: str) -> bool:
         """True once a minute for a source, and for only so many, so that a flood cannot fill the log."""
@@ -79,3 +88,13 @@ class Throttle:
             return False
         self._reported.add(source)
         return True
+
+
+class Arrival(asyncio.Protocol):
+    """Stands in until we know the client's address, so that a refused connection costs next to nothing."""
+
+    def __init__(self, arrived: Callable[[asyncio.Transport], None]) -> None:
+        self._arrived = arrived
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._arrived(cast(asyncio.Transport, transport))

@@ -57,9 +57,7 @@ class Transcript:
 _LIMITS = Limits()
 
 
-def transcribe(
-    header: Header, events: Iterable[Event], *, terminal: bool, limits: Limits = _LIMITS
-) -> Transcript:
+def transcribe(header: Header, events: Iterable[Event], *, terminal: bool, limits: Limits = _LIMITS) -> Transcript:
     """A damaged cast gives the text up to the damage, and a gap."""
     commands = [Command(0.0, "\n".join(map(plain, header.command.split("\n"))))] if header.command else []
     now, command_size, ending = 0.0, 0, ""

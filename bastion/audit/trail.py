@@ -61,7 +61,7 @@ class Trail:
         merged.setdefault("policy", files.version)
         for key in _FREE_TEXT:
             if merged.get(key):
-                merged[key] = _masked(merged[key], files.censor.redact)
+                merged[key] = _masked(merged[key], files.for_storage)
         return event.encode(kind, self._clock.now(), merged)
 
 
@@ -71,7 +71,7 @@ def _unwritable(error: JournalError) -> Refused:
 
 def _masked(value: object, redact: Callable[[str], str]) -> object:
     if isinstance(value, str):
-        return redact(value.encode(errors="replace").decode())
+        return redact(value)
     if isinstance(value, list | tuple):
         return [_masked(item, redact) for item in value]
     if isinstance(value, dict):

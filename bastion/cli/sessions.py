@@ -1,8 +1,8 @@
 """`sessions` and `replay`."""
 
-import asyncio
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import click
 
@@ -75,7 +75,9 @@ async def replay(call: Call, name: str, form: str | None, speed: float, idle: fl
     """
     steps = await operations.open_for_replay(call.caller, name, form or "play")
     try:
-        recording = None if form == "text" else await asyncio.to_thread(operations.playable, call.caller.core, steps)
+        recording = (
+            None if form == "text" else await call.caller.slowly(partial(operations.playable, call.caller.core, steps))
+        )
         if recording is None and form == "cast":
             raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
         if recording is None:
@@ -91,7 +93,7 @@ async def replay(call: Call, name: str, form: str | None, speed: float, idle: fl
 
 
 async def _print_all(call: Call, lines: Iterator[bytes]) -> None:
-    while batch := await asyncio.to_thread(lambda: b"".join(itertools.islice(lines, 64))):
+    while batch := await call.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):
         await call.lines(batch)
 
 
@@ -102,7 +104,7 @@ async def _print_step(call: Call, step: Step) -> None:
     facts = "".join(f", {key} {cell(value) if value else value}" for key, value in details.items())
     await call.say(f"--- {began['session']}.{began['step']} {began['time'][:19]}Z {cell(began.get('text'))}")
     if step.recording:
-        transcript = await asyncio.to_thread(operations.transcript, call.caller.core, step.recording)
+        transcript = await operations.transcript(call.caller, step.recording)
         lines = transcript.text.splitlines() if transcript else ["[there is no transcript]"]
         if transcript and "terminal" in began and transcript.commands:
             lines += ["--- commands, read off the screen (best effort):"]

@@ -1,6 +1,7 @@
 """Both files as one value, and the holder of the one that is in force."""
 
 import hashlib
+import re
 import ssl
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,8 @@ from bastion.config.settings import Settings, read_settings
 from bastion.masking import Engine, Masker
 from bastion.policy import checks, masks
 from bastion.policy.model import Policy, read_policy
+
+_ESCAPE = re.compile(r"(\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8})")
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,18 @@ class Files:
 
     @cached_property
     def censor(self) -> Masker:
-        """Masks whatever any mask recognises. Text that goes to the log passes through it."""
+        """Masks whatever any mask recognises."""
         return self.engine.masker(masks.widest_plan(self.policy))
+
+    def for_storage(self, text: str) -> str:
+        """Users' text on its way to the log. An escape that ends in a digit must not hide the number after it."""
+        pieces = _ESCAPE.split(text.encode(errors="replace").decode())
+        if len(pieces) == 1:
+            return self.censor.redact(pieces[0])
+        # Masking keeps the length, so the two readings can be laid over each other.
+        pieces[1::2], whole = [" " * len(escape) for escape in pieces[1::2]], "".join(pieces)
+        readings = zip(self.censor.redact(whole), self.censor.redact("".join(pieces)), strict=True)
+        return "".join("*" if apart == "*" else joined for joined, apart in readings)
 
 
 class InForce:

@@ -1,6 +1,7 @@
 """`[identity.NAME]` in bastion.toml."""
 
 import hashlib
+from functools import cached_property
 from typing import Annotated, Literal
 
 import orjson
@@ -57,6 +58,10 @@ class OidcProvider(Model):
         """Changes when what this vouches for does, which ends the logins that rest on it."""
         return _digest(self.issuer, self.client_id, self.claims)
 
+    @cached_property
+    def entries(self) -> frozenset[str]:
+        return frozenset({self.entry})
+
 
 class _Accept(Model):
     user: UserName
@@ -66,10 +71,6 @@ class _Accept(Model):
 class AcceptedJob(_Accept):
     claims: Annotated[Claims, AfterValidator(_narrow)]
 
-    @property
-    def entry(self) -> str:
-        return _digest(self.claims, self.user, sorted(self.groups))
-
 
 class WorkloadProvider(Model):
     kind: Literal["workload"]
@@ -78,6 +79,13 @@ class WorkloadProvider(Model):
     ca_file: Location | None = None
     lifetime: Lifetime = 600
     accept: Some[AcceptedJob]
+
+    def entry_of(self, job: AcceptedJob) -> str:
+        return _digest(self.issuer, self.audience, job.claims, job.user, sorted(job.groups))
+
+    @cached_property
+    def entries(self) -> frozenset[str]:
+        return frozenset(map(self.entry_of, self.accept))
 
 
 class AcceptedKey(_Accept):
@@ -92,6 +100,10 @@ class KeysProvider(Model):
     kind: Literal["keys"]
     lifetime: Lifetime = 8 * 3600
     accept: Some[AcceptedKey]
+
+    @cached_property
+    def entries(self) -> frozenset[str]:
+        return frozenset(listed.entry for listed in self.accept)
 
 
 Provider = OidcProvider | WorkloadProvider | KeysProvider

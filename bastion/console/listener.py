@@ -1,6 +1,7 @@
-"""HTTP connections, by uvicorn's protocol on our own socket, limited in number and time."""
+"""HTTP connections, by uvicorn's protocol on our own socket, limited in time."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from starlette.applications import Starlette
@@ -8,16 +9,13 @@ from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from protocols.throttle import Throttle, origin
-
 # A connection gets this long from its start, or from its last answer, to send a request and have it answered.
 REQUEST_SECONDS = 60
 MAX_HEAD_BYTES = 64 * 1024
 
 
 class Listener:
-    def __init__(self, app: Starlette, throttle: Throttle) -> None:
-        self._throttle = throttle
+    def __init__(self, app: Starlette) -> None:
         self._state = ServerState()
         self._config = Config(
             app,
@@ -32,8 +30,8 @@ class Listener:
         )
         self._config.load()
 
-    def protocol(self) -> asyncio.Protocol:
-        return _Connection(self._config, self._state, self._throttle)
+    def protocol(self, leave: Callable[[], None]) -> asyncio.Protocol:
+        return _Connection(self._config, self._state, leave)
 
     async def close(self) -> None:
         for connection in list(self._state.connections):
@@ -43,20 +41,14 @@ class Listener:
 
 
 class _Connection(H11Protocol):
-    def __init__(self, config: Config, state: ServerState, throttle: Throttle) -> None:
+    def __init__(self, config: Config, state: ServerState, leave: Callable[[], None]) -> None:
         super().__init__(config, state, {})
-        self._throttle = throttle
-        self._source: str | None = None
+        self._leave = leave
         self._deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        source = origin(self.client[0]) if self.client else None
-        if source is None or self._throttle.enter(source):
-            transport.abort()
-        else:
-            self._source = source
-            self._allow_time()
+        self._allow_time()
 
     def _allow_time(self) -> None:
         if self._deadline:
@@ -64,13 +56,12 @@ class _Connection(H11Protocol):
         self._deadline = self.loop.call_later(REQUEST_SECONDS, self.transport.abort)
 
     def on_response_complete(self) -> None:
-        if self._source:
+        if not self.transport.is_closing():
             self._allow_time()
         super().on_response_complete()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._source and self._deadline:
+        if self._deadline:
             self._deadline.cancel()
-            self._throttle.leave(self._source)
-            self._source = None
+        self._leave()
         super().connection_lost(exc)

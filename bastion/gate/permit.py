@@ -37,7 +37,7 @@ class Permit:
     def start_recording(self) -> None:
         if self._recording is None:
             return
-        terminal, redact = self.action.terminal, self._parts.in_force.files.censor.redact
+        terminal, redact = self.action.terminal, self._parts.in_force.files.for_storage
         header = Header(
             *self._size,
             timestamp=int(self._parts.clock.now()),

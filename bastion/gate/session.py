@@ -68,6 +68,10 @@ class Session:
         return self.access.minds_objects
 
     @property
+    def ruled_paths(self) -> tuple[str, ...]:
+        return self.access.ruled_paths
+
+    @property
     def record_limit(self) -> int | None:
         return self._target.record if isinstance(self._target, SshTarget) else None
 

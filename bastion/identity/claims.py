@@ -39,7 +39,7 @@ def job(name: str, provider: WorkloadProvider, claims: Claims) -> Identity:
         raise Refused("not-accepted", f"the token for {claims['sub'][:300]!r} matches {which}")
     entry = matching[0]
     kept = {key: _as_text(claims[key])[:300] for key in (*_JOB_CLAIMS, *entry.claims) if key in claims}
-    return Identity(entry.user, "job", name, claims["sub"], entry.groups, entry.entry, kept)
+    return Identity(entry.user, "job", name, claims["sub"], entry.groups, provider.entry_of(entry), kept)
 
 
 def person(settings: Settings, name: str, provider: OidcProvider, claims: Claims) -> Identity:

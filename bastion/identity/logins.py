@@ -9,7 +9,7 @@ from sqlalchemy import Connection, delete, insert, select, update
 from bastion.audit.trail import Trail
 from bastion.clock import Clock, stamp
 from bastion.config.files import InForce
-from bastion.config.providers import AcceptedKey, OidcProvider
+from bastion.config.providers import AcceptedKey
 from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.model import Identity, Login
 from bastion.store.database import Store
@@ -31,8 +31,7 @@ class Logins:
     def withdrawn(self, identity: Identity) -> str | None:
         """Why bastion.toml no longer vouches for someone, if it does not."""
         provider = self._in_force.settings.providers.get(identity.provider)
-        entries = [] if provider is None else [provider] if isinstance(provider, OidcProvider) else provider.accept
-        if all(entry.entry != identity.entry for entry in entries):
+        if provider is None or identity.entry not in provider.entries:
             return f"the entry of {identity.provider} that vouched for {identity.user} has changed or gone"
         return None
 

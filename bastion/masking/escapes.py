@@ -9,9 +9,7 @@ import re
 # Five digits are more than any parameter needs, and too few to hold a value.
 _PARAMETERS = rb"\[[<=>?]?\d{0,5}(?:[;:]\d{0,5}){0,31}[ !\"$']?"
 
-TOKEN = re.compile(
-    rb"(\x1b(?:%b[@-~]|[()][0-2AB]|[78=>DEHMPXck\[\\\]^_])|\x08 \x08|\x08|\x0e|\x0f)" % _PARAMETERS
-)
+TOKEN = re.compile(rb"(\x1b(?:%b[@-~]|[()][0-2AB]|[78=>DEHMPXck\[\\\]^_])|\x08 \x08|\x08|\x0e|\x0f)" % _PARAMETERS)
 ERASERS = (b"\x08", b"\x08 \x08")
 
 _UNFINISHED_ESCAPE = re.compile(rb"\x1b(?:%b|[()])?" % _PARAMETERS)

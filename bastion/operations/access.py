@@ -92,6 +92,8 @@ def _action(access: Access, words: Sequence[str]) -> Action:
             raise Refused("usage", unknown("verb", verb, access.vocabulary.verbs))
         verb, rest = "exec", " ".join(words)
     if verb in access.vocabulary.with_objects:
+        if rest and not (rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/"))):
+            raise Refused("usage", f"only the host can say what {rest!r} is; give the real, absolute path")
         return Action((Pair(verb, rest),), f"{verb} {rest}".strip())
     return Action((Pair(verb),), f"{verb} {rest}".strip(), rest or None)
 

@@ -1,10 +1,11 @@
 """Who is asking."""
 
-import asyncio
 import logging
 import os
 import pwd
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from bastion.audit.log import LogError
 from bastion.config.providers import LOCAL
@@ -13,6 +14,7 @@ from bastion.identity.model import Login
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -51,10 +53,14 @@ class Caller:
     def refusal(self, code: str, message: str) -> Refused:
         return self.core.trail.refusal(self.context, code, message)
 
+    async def slowly(self, work: Callable[[], T]) -> T:
+        """For whatever blocks."""
+        return await self.core.readers.run(self.user, work)
+
     async def catch_up(self) -> None:
         """Seals what the keeper has not yet, so that what just happened is there to be read."""
         try:
-            await asyncio.to_thread(self.core.vault.sealer.seal)
+            await self.slowly(self.core.vault.sealer.seal)
         except (OSError, StoreError, LogError) as error:
             # With a full disk or a damaged log, being able to look matters most.
             log.warning("the latest events could not be sealed: %s", error)

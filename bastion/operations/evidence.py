@@ -1,6 +1,5 @@
 """The log, for auditors."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 
@@ -43,4 +42,4 @@ async def verify(caller: Caller) -> checking.Report:
     caller.require("auditor", "verifying the log")
     await caller.catch_up()
     vault = caller.core.vault
-    return await asyncio.to_thread(checking.verify, vault.store, vault.log, vault.recordings)
+    return await caller.slowly(lambda: checking.verify(vault.store, vault.log, vault.recordings))

@@ -20,6 +20,7 @@ from recordings import cast
 from recordings.transcript import Transcript
 
 _PAGE = 500
+_KEEPER_LOOKS = 100
 
 
 @dataclass(frozen=True)
@@ -81,9 +82,9 @@ async def find(caller: Caller, wanted: Filter, limit: int) -> list[Row[Any]]:
             kept = [row for row in rows if not wanted.search or _mentions(caller.core, db, row.id, wanted.search)]
         return kept, rows[-1].seq if len(rows) == _PAGE else None
 
-    found, before = await asyncio.to_thread(page, None)
+    found, before = await caller.slowly(partial(page, None))
     while before and len(found) < limit:
-        more, before = await asyncio.to_thread(page, before)
+        more, before = await caller.slowly(partial(page, before))
         found += more
     return found[:limit][::-1]
 
@@ -101,15 +102,25 @@ def _mentions(core: Core, db: Connection, session: str, search: str) -> bool:
     for step in _steps(db, session):
         if words in step.began.get("text", "").casefold():
             return True
-        # Emulating every live screen would take too long, so those are searched as plain lines.
-        text = transcript(core, step.recording, emulate=False) if step.recording else None
+        text = _transcript(core, step.recording, emulate=False) if step.recording else None
         if text and any(words in part.casefold() for part in (text.text, *(line.text for line in text.commands))):
             return True
     return False
 
 
-def transcript(core: Core, recording: Row[Any], *, emulate: bool = True) -> Transcript | None:
-    """Blocks. The keeper's, or one made now if it has not got to this recording."""
+async def transcript(caller: Caller, recording: Row[Any]) -> Transcript | None:
+    """The keeper's. Where it has none, the relay reads the cast as plain lines: emulating would hold up typing."""
+    local = caller.login is None
+    again = select(recordings).filter_by(session=recording.session, step=recording.step)
+    for _ in range(0 if local or not recording.terminal else _KEEPER_LOOKS):
+        if recording.state != "closed":
+            break
+        await asyncio.sleep(0.1)
+        recording = await caller.core.vault.store.read(lambda db: db.execute(again).one())
+    return await caller.slowly(partial(_transcript, caller.core, recording, emulate=local))
+
+
+def _transcript(core: Core, recording: Row[Any], *, emulate: bool) -> Transcript | None:
     try:
         if recording.state == "transcribed":
             with core.vault.recordings.open(transcript_name(recording.name)) as file:
@@ -137,7 +148,7 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
         raise Refused("unknown-session", f"session {session.id} has no step {parts[2]}")
     of = {"session": session.id, "user": session.user, **({"step": int(parts[2])} if parts[2] else {})}
     await caller.core.trail.commit("replay", caller.context, target=session.target, of=of, format=form)
-    await asyncio.to_thread(_check_intact, caller.core, steps)
+    await caller.slowly(partial(_check_intact, caller.core, steps))
     return steps
 
 

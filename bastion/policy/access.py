@@ -60,6 +60,12 @@ class Access:
         limits += [rule.when.objects for rule in self.rules]
         return any(objects and not all(map(str.isdigit, objects)) for objects in limits)
 
+    @property
+    def ruled_paths(self) -> tuple[str, ...]:
+        patterns = {pattern for rule in self.rules for pattern in rule.when.objects if pattern.startswith("/")}
+        fixed = {pattern if _fixed(pattern) == pattern else _fixed(pattern).rpartition("/")[0] for pattern in patterns}
+        return tuple(sorted(filter(None, fixed)))
+
     def decide(self, action: Action) -> Decision:
         fired = [rule for rule in self.rules if self._fires(rule, action)]
         denials = tuple(rule.id for rule in fired if rule.then == "deny")
@@ -123,12 +129,16 @@ def _contains(pattern: str, pair: Pair) -> bool:
     return pattern.endswith("*") and fnmatchcase(pair.object.rstrip("/") + "/", pattern)
 
 
+def _fixed(pattern: str) -> str:
+    return re.split(r"[*?\[]", pattern)[0]
+
+
 def _touches(pattern: str, pair: Pair) -> bool:
     """Whether anything that the pair may reach could match the pattern."""
-    if fnmatchcase(pair.object, pattern):
+    if fnmatchcase(pair.object, pattern) or any(_touches(pattern, Pair("", name, pair.below)) for name in pair.aliases):
         return True
     folder = pair.object.rstrip("/") + "/"
-    fixed = re.split(r"[*?\[]", pattern)[0]
+    fixed = _fixed(pattern)
     return pair.below and (fixed.startswith(folder) or (fixed != pattern and folder.startswith(fixed)))
 
 

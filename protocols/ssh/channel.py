@@ -13,10 +13,13 @@ from protocols.contract import Malformed
 from protocols.ssh.wire import Fields, string, uint32
 from protocols.streams import CHUNK
 
+# A channel starts with a small window. Once it carries bulk it gets a wide one, if its connection has one to spare.
+FIRST_WINDOW = 64 * 1024
+NARROW_WINDOW = 256 * 1024
 WINDOW = 2 * 1024 * 1024
 OPEN, CONFIRM, REJECT, ADJUST, DATA, STDERR, EOF, CLOSE, REQUEST, SUCCESS, FAILURE = range(90, 101)
 PROHIBITED, CONNECT_FAILED = 1, 2
-# Output that keeps switching between stdout and stderr cannot be merged, so each switch costs this much window.
+# About what a piece costs in memory and in time, whatever its size.
 _PIECE_COST = 256
 
 
@@ -25,6 +28,7 @@ class Link(Protocol):
 
     def attach(self, channel: "Channel") -> int: ...
     def detach(self, number: int) -> None: ...
+    def widen(self, number: int) -> bool: ...
     def send(self, kind: int, payload: bytes) -> None: ...
     @property
     def congested(self) -> bool: ...
@@ -49,7 +53,7 @@ class Channel:
         self._offered = self._open = self._sent_eof = self._sent_close = False
         self._rejection = "the connection was closed"
         self._send_window = self._send_size = 0
-        self._window = WINDOW
+        self._window = self._limit = FIRST_WINDOW
         self._queued = self._this_turn = 0
         self._inbox: deque[tuple[bytearray, bool]] = deque()
         self._replies: deque[list[bool]] = deque()
@@ -107,7 +111,7 @@ class Channel:
             self._wake()
 
     def _terms(self) -> bytes:
-        return uint32(self._number) + uint32(WINDOW) + uint32(CHUNK)
+        return uint32(self._number) + uint32(FIRST_WINDOW) + uint32(CHUNK)
 
     def _meet(self, peer: int, window: int, size: int) -> None:
         if not size:
@@ -152,7 +156,7 @@ class Channel:
         self._queued += len(data)
         inbox = self._inbox
         # Past a point, the order between stdout and stderr gives way to the bound on memory.
-        reach = 1 if len(inbox) < WINDOW // _PIECE_COST else 2
+        reach = 1 if len(inbox) < self._limit // _PIECE_COST else 2
         for back in range(1, min(reach, len(inbox)) + 1):
             piece, is_stderr = inbox[-back]
             if is_stderr == stderr and (reach == 2 or len(piece) + len(data) <= CHUNK):
@@ -178,8 +182,10 @@ class Channel:
             data = bytes(self._inbox.popleft()[0])
         self._queued -= len(data)
         self._this_turn += len(data) + _PIECE_COST
-        room = WINDOW - self._window - self._queued
-        if room >= WINDOW // 4:
+        if self._limit - self._window - self._queued >= self._limit // 4 and not self.eof:
+            if self._limit < WINDOW:
+                self._limit = WINDOW if self.link.widen(self._number) else NARROW_WINDOW
+            room = self._limit - self._window - self._queued
             self._window += room
             self._send(ADJUST, uint32(room))
         return data, stderr

@@ -9,7 +9,7 @@ from protocols.ssh.wire import text
 
 def run(start: Start) -> Action:
     """A shell, a command, or a subsystem other than SFTP, which is a command by another name."""
-    names = tuple(text(name) for name in start.environment)
+    names = tuple(text(name[:128]) for name in start.environment)
     if start.kind == b"shell":
         return Action((Pair("shell"),), "shell", arguments=names, recorded=True, terminal=start.terminal)
     command = text(start.argument)
@@ -37,7 +37,8 @@ async def transfer(command: Transfer, paths: Paths) -> Action:
                 pairs.append(Pair(verb, ANYWHERE, below=True))
             else:
                 for path in await _readings(command, word.value, paths):
-                    pairs += await paths.pairs(verb, path, below=command.recursive, tilde=True)
+                    one_file = command.program == "rsync" and command.verb == "download" and await paths.is_file(path)
+                    pairs += await paths.pairs(verb, path, below=command.recursive and not one_file, tilde=True)
     return Action(tuple(pairs), line, line)
 
 

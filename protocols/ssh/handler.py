@@ -16,6 +16,8 @@ from protocols.tasks import first, forever
 
 # How long a target gets to take the input that a client sent before it left.
 LAST_INPUT_SECONDS = 3
+# The most that Linux passes to a shell as one argument.
+MAX_COMMAND = 128 * 1024
 # Other variables (LD_PRELOAD, BASH_ENV, GIT_CONFIG_*) could make a transfer program do something else.
 _TRANSFER_VARIABLES = (b"LANG", b"GIT_PROTOCOL")
 
@@ -63,6 +65,8 @@ class _Relay:
         self._copies = self._sftp or self._transfer is not None
 
     async def run(self) -> Ending | None:
+        if len(self._start.argument) > MAX_COMMAND:
+            raise self._session.refuse("too-large", f"a command may be at most {MAX_COMMAND} bytes long")
         with contextlib.closing(Paths(self._hop, self._session)) as paths:
             if self._transfer:
                 action = await describe.transfer(self._transfer, paths)

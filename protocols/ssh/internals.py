@@ -23,6 +23,7 @@ HIGH_WATER = 256 * 1024
 # Channel data stops at HIGH_WATER. Only a peer that keeps asking for replies and reads none gets this far.
 FLOOD = 4 * 1024 * 1024
 MAX_CHANNELS = 256
+MAX_WIDE_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,7 @@ class Connection(SSHConnection):
         self.on_channel: Callable[[Channel, bytes, Fields], None] = _reject
         self._paused = False
         self._backlog = 0
+        self._wide: set[int] = set()
         self._blocked: set[Callable[[], None]] = set()
 
     @property
@@ -105,7 +107,13 @@ class Connection(SSHConnection):
         return self.add_channel(cast(Any, _Port(channel)))
 
     def detach(self, number: int) -> None:
+        self._wide.discard(number)
         self.remove_channel(number)
+
+    def widen(self, number: int) -> bool:
+        if len(self._wide) < MAX_WIDE_CHANNELS and number in self._channels:
+            self._wide.add(number)
+        return number in self._wide
 
     def send(self, kind: int, payload: bytes) -> None:
         self.send_packet(kind, payload)

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import cast
 
 from protocols.contract import Handlers, Proof, Refused
 from protocols.ssh.connection import Connection
@@ -11,7 +10,7 @@ from protocols.ssh.login import Login
 from protocols.ssh.options import ServerOptions
 from protocols.ssh.wire import string, uint32
 from protocols.tasks import Tasks
-from protocols.throttle import LoginLimits, Throttle, address_of, origin
+from protocols.throttle import Arrival, LoginLimits, Throttle, address_of, origin
 
 _MAX_FAREWELLS = 64
 _TOO_MANY_CONNECTIONS = 12
@@ -30,7 +29,7 @@ class Listener:
         self._farewells = Tasks()
 
     def protocol(self) -> asyncio.Protocol:
-        return _Arrival(self._arrived)
+        return Arrival(self._arrived)
 
     def sweep(self) -> None:
         """Call every second or so, to drop connections whose login no longer counts."""
@@ -46,6 +45,10 @@ class Listener:
         await self._tasks.cancel()
         await self._farewells.cancel()
 
+    def _may_wait(self) -> bool:
+        """A sign-in holds its place for minutes, so half the places are kept for those who have a certificate."""
+        return sum(login.waiting for login in self._logins) < max(self._limits().pending // 2, 1)
+
     def _arrived(self, transport: asyncio.Transport) -> None:
         peer = transport.get_extra_info("peername")
         if peer is None:
@@ -54,7 +57,7 @@ class Listener:
         client = address_of(peer)
         source = origin(peer[0])
         options = self._options.get(None)
-        if reason := self._throttle.exhausted(source) or self._throttle.enter(source):
+        if reason := self._throttle.exhausted(source) or self._throttle.exceeded(source):
             if self._throttle.is_news(source):
                 self._door.turn_away(client, Refused("throttled", reason))
             if len(self._farewells) < _MAX_FAREWELLS:
@@ -63,9 +66,11 @@ class Listener:
                 transport.abort()
             return
 
+        leave = self._throttle.enter(source)
+
         def done(proof: Proof | None) -> None:
             self._logins.discard(login)
-            self._throttle.leave(source)
+            leave()
             # A load balancer's check connects and says nothing. That is no failed login.
             if proof is None and login.connection.get_extra_info("client_version"):
                 self._throttle.fail(source)
@@ -74,20 +79,10 @@ class Listener:
                 self._connections.add(connection)
                 self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
 
-        login = Login(self._door, client, options, self._limits().seconds, done)
+        login = Login(self._door, client, options, self._limits().seconds, done, self._may_wait)
         self._logins.add(login)
         transport.set_protocol(login.connection)
         login.connection.connection_made(transport)
-
-
-class _Arrival(asyncio.Protocol):
-    """Stands in until we know the client's address, so that a refused connection costs next to nothing."""
-
-    def __init__(self, arrived: Callable[[asyncio.Transport], None]) -> None:
-        self._arrived = arrived
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._arrived(cast(asyncio.Transport, transport))
 
 
 async def _farewell(transport: asyncio.Transport, reason: str) -> None:

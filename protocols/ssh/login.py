@@ -22,6 +22,7 @@ class Login(asyncssh.SSHServer):
         options: asyncssh.SSHServerConnectionOptions,
         seconds: float,
         done: Callable[[Proof | None], None],
+        may_wait: Callable[[], bool],
     ) -> None:
         """`done` is called once: with the proof, or with None if the connection ended first."""
         self._door = door
@@ -29,7 +30,8 @@ class Login(asyncssh.SSHServer):
         self._done: Callable[[Proof | None], None] | None = done
         self._proof: Proof | None = None
         self._sign_in: SignIn | None = None
-        self._prompted = False
+        self._may_wait = may_wait
+        self._prompted = self.waiting = False
         self._offers: set[bytes] = set()
         self._tries = 0
         self._told: set[str] = set()
@@ -102,6 +104,9 @@ class Login(asyncssh.SSHServer):
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
         self._prompted = True
         try:
+            if not self._may_wait():
+                raise Refused("throttled", "too many people are signing in; try again shortly")
+            self.waiting = True
             self._sign_in = await self._door.sign_in(self._client)
         except Refused as refusal:
             self._tell(refusal)

@@ -8,9 +8,10 @@ import asyncio
 import posixpath
 import re
 import stat
+from dataclasses import replace
 
 from protocols.buffered import Buffered
-from protocols.contract import Pair, Refused, Session
+from protocols.contract import Malformed, Pair, Refused, Session
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.channel import Channel
 from protocols.ssh.hop import Hop
@@ -18,6 +19,9 @@ from protocols.ssh.wire import Fields, string, uint32
 
 ANYWHERE = "/"
 _MAX_DEPTH = 64
+_ANSWER_SECONDS = 30
+# These mean one thing to the process that we ask, and another to the one that does the work.
+_PER_PROCESS = re.compile(r"/proc(/|$)|/dev/(fd|std)")
 
 
 class Paths:
@@ -27,6 +31,8 @@ class Paths:
         self._channel: Channel | None = None
         self._replies: Buffered | None = None
         self._home = ""
+        self._ruled: dict[str, str] = {}
+        self._absent = False
         self._asking = asyncio.Lock()
 
     def close(self) -> None:
@@ -49,25 +55,58 @@ class Paths:
         self._home = self._home or await self._real(".") or ""
         whole = posixpath.join(self._home, path)
         real = await self._resolve(whole, follow)
-        if real is None or not self._home:
-            return [Pair(verb, ANYWHERE, below=True)]
         written = "/" + posixpath.normpath(whole).lstrip("/")
-        return [Pair(verb, readable(name), below) for name in dict.fromkeys((written, real))]
+        if real is None or not self._home or _PER_PROCESS.match(written) or _PER_PROCESS.match(real):
+            return [Pair(verb, ANYWHERE, below=True)]
+        aliases = await self._aliases(real, below)
+        return [Pair(verb, readable(name), below, aliases) for name in dict.fromkeys((written, real))]
+
+    async def _aliases(self, real: str, below: bool) -> tuple[str, ...]:
+        """What a rule calls this path, where the rule names a link that leads to it."""
+        aliases = []
+        for named in self.session.ruled_paths:
+            if named not in self._ruled:
+                self._ruled[named] = await self._resolve(named, True) or named
+            place = self._ruled[named].rstrip("/")
+            if place != named and (real + "/").startswith(place + "/"):
+                aliases.append(named + real[len(place) :])
+            elif place != named and below and place.startswith(real.rstrip("/") + "/"):
+                aliases.append(named)
+        return tuple(map(readable, aliases))
 
     async def existing(self, paths: list[str]) -> list[str]:
         """Those that are there, reading a leading `~` as the login's home."""
-        return [path for path in paths if await self._ask(wire.LSTAT, re.sub("^~(?=/)", ".", path))]
+        return [path for path in paths if await self._ask(wire.LSTAT, _at_home(path))]
 
     async def is_folder(self, path: str) -> bool:
         reply = await self._ask(wire.STAT, path)
         return reply is not None and stat.S_ISDIR(wire.attributes(reply)[1] or 0)
 
+    async def is_file(self, path: str) -> bool:
+        """Asks only where it matters."""
+        if not (self.session.minds_objects and self.session.allows("download")):
+            return False
+        reply = await self._ask(wire.STAT, _at_home(path))
+        return reply is not None and stat.S_ISREG(wire.attributes(reply)[1] or 0)
+
+    async def takes_files(self, path: str) -> bool | None:
+        """Whether scp's destination is a folder. None if the target cannot say, and policy does not need to know."""
+        try:
+            return await self.is_folder(_at_home(path))
+        except Refused:
+            if self.session.minds_objects or not self._absent:
+                raise
+            return None
+
     async def _resolve(self, path: str, follow: bool) -> str | None:
         """The real name of the deepest part that exists, with the rest added."""
         rest: list[str] = []
         for _ in range(_MAX_DEPTH):
-            if (follow or rest or path.endswith("/")) and (real := await self._real(path)):
-                return posixpath.join(real, *reversed(rest))
+            if follow or rest or path.endswith("/"):
+                if real := await self._real(path):
+                    return posixpath.join(real, *reversed(rest))
+                if await self._ask(wire.READLINK, path.rstrip("/")):
+                    return None  # a link that leads nowhere for us may lead somewhere for the user's process
             path, name = posixpath.split(path.rstrip("/"))
             if name in ("", ".", ".."):
                 return None if follow or rest else await self._real(posixpath.join(path, name))
@@ -82,20 +121,35 @@ class Paths:
         """The reply, or None if the target answered with an error."""
         async with self._asking:
             try:
-                if self._channel is None or self._replies is None:
-                    self._channel = await self._hop.open(b"session")
-                    self._replies = Buffered(self._channel.read)
-                    if not await self._channel.ask(b"subsystem", string("sftp")):
-                        raise EOFError
-                    await self._channel.write(string(bytes([wire.INIT]) + uint32(3)))
-                    await wire.read_packet(self._replies)
-                name = path.encode(errors="surrogateescape")
-                await self._channel.write(string(bytes([kind]) + uint32(0) + string(name)))
-                packet = await wire.read_packet(self._replies)
-            except (EOFError, ConnectionError):
-                message = f"policy limits paths on {self._hop.target}, which offers no SFTP to check them with"
-                raise Refused("failed", message) from None
-        return None if packet[0] == wire.STATUS else Fields(packet, 5)
+                if not self._absent:
+                    packet = await asyncio.wait_for(self._exchange(kind, path), _ANSWER_SECONDS)
+                    return None if packet[0] == wire.STATUS else Fields(packet, 5)
+            except (EOFError, ConnectionError, TimeoutError, Malformed):
+                self._absent = True
+                self.close()
+        message = f"policy limits paths on {self._hop.target}, which offers no SFTP to check them with"
+        raise self.session.refuse("failed", message) if self.session.minds_objects else Refused("failed", message)
+
+    async def _exchange(self, kind: int, path: str) -> bytes:
+        if self._channel is None or self._replies is None:
+            self._channel = await self._hop.open(b"session")
+            self._replies = Buffered(self._channel.read)
+            if not await self._channel.ask(b"subsystem", string("sftp")):
+                raise EOFError
+            await self._channel.write(string(bytes([wire.INIT]) + uint32(3)))
+            await wire.read_packet(self._replies)
+        await self._channel.write(string(bytes([kind]) + uint32(0) + string(path.encode(errors="surrogateescape"))))
+        return await wire.read_packet(self._replies)
+
+
+def inside(folder: Pair) -> Pair:
+    """Listing or making a folder is judged as `FOLDER/`, which `FOLDER/*` matches."""
+    aliases = tuple(name + "/" for name in folder.aliases)
+    return replace(folder, object=folder.object.rstrip("/") + "/", aliases=aliases)
+
+
+def _at_home(path: str) -> str:
+    return re.sub("^~(?=/|$)", ".", path)
 
 
 def readable(path: str) -> str:

@@ -10,11 +10,12 @@ import posixpath
 import re
 
 from protocols.buffered import Buffered
-from protocols.contract import Action, Malformed, Outcome, Pair, Refused
+from protocols.contract import Action, Malformed, Outcome, Pair
 from protocols.ssh.files import File
-from protocols.ssh.paths import ANYWHERE, Paths, readable
+from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
 from protocols.ssh.pumps import Ends
 from protocols.ssh.transfers import Transfer
+from protocols.ssh.wire import text
 from protocols.streams import CHUNK
 
 _MAX_LINE = 8192
@@ -105,9 +106,9 @@ class Scp:
         path, known = await self._locate(name)
         pairs = await self._paths.pairs(verb, path, tilde=True) if known else [Pair(verb, ANYWHERE, below=True)]
         if is_folder:
-            pairs = [Pair(verb, pair.object.rstrip("/") + "/", pair.below) for pair in pairs]
+            pairs = [inside(pair) for pair in pairs]
         what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
-        action = Action(tuple(pairs), what, arguments=(readable(name),), reads=not self._uploads)
+        action = Action(tuple(pairs), what, text(self._transfer.command), (readable(name),), reads=not self._uploads)
         self._file = file = File(await self._ends.session.begin(action), path)
         await self._to_receiver.write(line)
         accepted = await self._accepted()
@@ -144,12 +145,8 @@ class Scp:
         if not self._uploads:
             return posixpath.join(folder, name) if given.glob else given.value, sure
         into = self._transfer.into_folder or posixpath.basename(given.value) in ("", ".", "..", "~")
-        if not into:
-            # The record does not say whether the destination is the file or its folder.
-            plain = "." + given.value[1:] if given.value.startswith("~/") else given.value
-            try:
-                into = await self._paths.is_folder(plain)
-            except Refused:
-                if minds:
-                    raise
-        return posixpath.join(given.value, name) if into else given.value, sure
+        # The record does not say whether the destination is the file or its folder.
+        found = into or await self._paths.takes_files(given.value)
+        if found is None:
+            return f"{given.value} (or {name} in it)", sure
+        return posixpath.join(given.value, name) if found else given.value, sure

@@ -6,13 +6,13 @@ Packets pass unchanged. A refused request never reaches the target: we answer it
 import asyncio
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from protocols.buffered import Buffered
 from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.files import File
-from protocols.ssh.paths import ANYWHERE, Paths, readable
+from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
 from protocols.ssh.pumps import Ends
 from protocols.ssh.wire import Fields, string, text, uint32
 
@@ -103,7 +103,7 @@ class Sftp:
             raise Malformed("two SFTP requests have the same id")
         operation = fields.string() if packet[0] == wire.EXTENDED else packet[0]
         try:
-            on_reply = None if operation in _LOOK_UPS else await self._ask(operation, fields)
+            on_reply = self._look_up(operation) if operation in _LOOK_UPS else await self._ask(operation, fields)
         except Refused as refusal:
             code = {"unsupported": wire.UNSUPPORTED, "failed": wire.FAILURE}.get(refusal.code, wire.PERMISSION_DENIED)
             if code == wire.PERMISSION_DENIED:
@@ -116,6 +116,13 @@ class Sftp:
         if operation in _RENAMES and self._session.minds_objects:
             # The next path must be resolved in the tree as this request leaves it.
             await self._settle(0)
+
+    def _look_up(self, operation: Operation) -> OnReply | None:
+        """Where a link leads is a name like those in a listing."""
+        return self._masking_names if operation == wire.READLINK and not self._session.allows("download") else None
+
+    def _masking_names(self, reply: bytes) -> bytes:
+        return wire.rename_entries(reply, self._ends.permit.text) if reply[0] == wire.NAME else reply
 
     async def _ask(self, operation: Operation, fields: Fields) -> OnReply | None:
         if operation in (wire.READ, wire.WRITE, wire.READDIR, wire.CLOSE, wire.FSETSTAT):
@@ -152,7 +159,7 @@ class Sftp:
         if self._session.minds_objects and any(
             self._session.allows("download", None if below else pair.object) for pair in destinations
         ):
-            pairs += [Pair("download", pair.object, below) for pair in sources]
+            pairs += [replace(pair, verb="download") for pair in sources]
         return pairs
 
     async def _open(self, path: str, flags: int) -> OnReply:
@@ -172,11 +179,11 @@ class Sftp:
         return await self._opening(Action(tuple(pairs), f"list {readable(path)}", reads=True), path, ["list", verb])
 
     async def _inside(self, verb: str, folder: str) -> list[Pair]:
-        return [Pair(verb, pair.object.rstrip("/") + "/") for pair in await self._paths.pairs(verb, folder)]
+        return [inside(pair) for pair in await self._paths.pairs(verb, folder)]
 
     async def _opening(self, action: Action, path: str, verbs: list[str]) -> OnReply:
         if len(self._files) >= MAX_HANDLES:
-            raise Refused("failed", f"at most {MAX_HANDLES} files may be open at once")
+            raise self._session.refuse("failed", f"at most {MAX_HANDLES} files may be open at once")
         file = File(await self._session.begin(action), path)
         self._files.add(file)
         if len(verbs) > 1:
@@ -209,10 +216,7 @@ class Sftp:
             del self._handles[name]
             return lambda reply: self._closed(file, reply)
         if operation == wire.READDIR:
-            if "download" in handle.verbs:
-                return None
-            mask = file.permit.text
-            return lambda reply: wire.rename_entries(reply, mask) if reply[0] == wire.NAME else reply
+            return None if "download" in handle.verbs else self._masking_names
         if operation == wire.FSETSTAT:
             if handle.verbs <= {"upload", "download"} and "upload" in handle.verbs:
                 return None

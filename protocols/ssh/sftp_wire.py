@@ -15,6 +15,7 @@ FLAG_READ, FLAG_WRITE = 1, 2
 
 # OpenSSH's own limit is 256 KiB.
 MAX_PACKET = 1024 * 1024
+MAX_PATH = 4096
 
 
 async def read_packet(source: Buffered) -> bytes:
@@ -33,6 +34,8 @@ def path(data: bytes) -> str:
     """Keeps every byte, so that the name that is checked is the name that is used."""
     if b"\0" in data:
         raise Malformed("a path holds a NUL")
+    if len(data) > MAX_PATH:
+        raise Malformed(f"a path is longer than {MAX_PATH} bytes")
     return data.decode(errors="surrogateescape")
 
 

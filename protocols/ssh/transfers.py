@@ -145,8 +145,8 @@ def _rsync(words: list[Word]) -> Transfer | None:
         "download" if downloads else "upload",
         seen or (Word(".", "."),),
         _command(options, paths),
-        # The client names the files that it sends inside the stream, whatever the flags say.
-        recursive=not downloads or any(flag in flags for flag in "rd"),
+        # Several options make rsync go into a folder, and an upload names its files inside the stream.
+        recursive=True,
         roams=roams or any(flag in flags for flag in "LkK") or bool(names & _RSYNC_ROAMING),
         removes=downloads and bool(names & {"--remove-source-files", "--remove-sent-files"}),
     )

@@ -23,9 +23,7 @@ COLOURS = [
 ]
 # What tmux sends between two reads of a pane, to scroll by several lines and by one.
 PARK = b"\x1b[K\x1b[1;24r\x1b[23;12H"
-DETOURS = [
-    PARK + b"\x1b[1;23r" + scroll + b"\x1b[21;12H" for scroll in (b"\x1b[1;1H\x1b[2S", b"\x1b[23;1H\n")
-]
+DETOURS = [PARK + b"\x1b[1;23r" + scroll + b"\x1b[21;12H" for scroll in (b"\x1b[1;1H\x1b[2S", b"\x1b[23;1H\n")]
 DETOURS.append(b"\x1b[1;23r\x1b[23;1H\n\x1b[22;7H")
 PIECES = [
     *(PARK, *DETOURS, b"\x1b[1;23r", b"\n"),
@@ -90,9 +88,7 @@ def test_hurrying_changes_nothing_in_storage_and_loses_no_byte(masker, run, data
 def test_colours_and_width_survive(run, value, colours, terminal):
     pairs = list(zip(value, colours, strict=False))
     data = b"".join(character.encode() + colour for character, colour in pairs)
-    expected = b"".join(
-        b"*" * (wcswidth(character) if terminal else 1) + colour for character, colour in pairs
-    )
+    expected = b"".join(b"*" * (wcswidth(character) if terminal else 1) + colour for character, colour in pairs)
     assert run([data], terminal)[:2] == (expected, expected)
 
 

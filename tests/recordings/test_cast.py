@@ -63,9 +63,7 @@ def test_it_reads_back_and_asciinema_plays_it(tmp_path):
         ]
     asciinema = Path(sys.executable).with_name("asciinema")
     environment = {"HOME": str(tmp_path), "LANG": "C.UTF-8"}
-    shown, status = pexpect.run(
-        f"{asciinema} play a.cast", cwd=tmp_path, env=environment, withexitstatus=True
-    )
+    shown, status = pexpect.run(f"{asciinema} play a.cast", cwd=tmp_path, env=environment, withexitstatus=True)
     assert status == 0
     assert "olá MARK" in shown.decode()
 
@@ -116,9 +114,7 @@ def test_it_plays_up_to_any_cut():
         assert events_of(data[:cut]) == events[: data[:cut].count(b"]")]
 
 
-@pytest.mark.parametrize(
-    "line", [b"x", b"{}", b'[1,"o"]', b'[-1,"o",""]', b'[1e99,"o",""]', b'[1,"o",2]', b"[" * 5000]
-)
+@pytest.mark.parametrize("line", [b"x", b"{}", b'[1,"o"]', b'[-1,"o",""]', b'[1e99,"o",""]', b'[1,"o",2]', b"[" * 5000])
 def test_a_bad_line_is_named(line):
     with pytest.raises(BadCast, match="line 3"):
         events_of(cast(HEADER, Event(0, "o", "a")) + line + b"\n")

@@ -59,9 +59,7 @@ def test_the_digest_is_of_what_reached_the_file(tmp_path, monkeypatch):
     folder, write = Folder(tmp_path), os.write
     sink = folder.create("a")
     with monkeypatch.context() as patch:
-        patch.setattr(
-            os, "write", lambda fd, data: no_space() if data[0] == ord("!") else write(fd, data[:2])
-        )
+        patch.setattr(os, "write", lambda fd, data: no_space() if data[0] == ord("!") else write(fd, data[:2]))
         sink.write(b"short")
         with pytest.raises(OSError, match="No space"):
             sink.write(b"ab!cd")

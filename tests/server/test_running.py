@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from tests.harness.bastion import POLICY
+from tests.harness.client import make_key
 from tests.harness.waiting import DEADLINE, until
 
 CPF = "529.982.247-25"
@@ -102,3 +103,29 @@ def test_the_keeper_is_replaced_and_does_not_outlive_the_server(start_bastion):
     (second,) = bastion.process.children()
     bastion.process.kill()
     until(lambda: not second.is_running() or second.status() == "zombie", "the keeper to end")
+
+
+def test_a_host_with_no_host_key_must_show_a_fleet_certificate(start_bastion, start_sshd, tmp_path):
+    bastion = start_bastion()
+    bastion.local("ca", "show", "fleet")
+    make_key(tmp_path / "host")
+    signing = ["-s", bastion.state / "keys/fleet", "-h", "-I", "web-2", "-n", "127.0.0.1", tmp_path / "host.pub"]
+    subprocess.run(["ssh-keygen", "-q", *signing], check=True)
+    hosts = {"web-2": start_sshd(HostKey=tmp_path / "host", HostCertificate=tmp_path / "host-cert.pub")}
+    hosts["web-3"] = start_sshd()
+    for host in hosts.values():
+        host.trust(bastion.local("ca", "show", "targets"))
+    bastion.reload({"targets": {name: host.target(host_key=None) for name, host in hosts.items()}})
+    ana = bastion.user("ana")
+    assert ana.ssh("web-2@bastion", "echo in").stdout == b"in\n"
+    assert b"host key of web-3" in ana.ssh("web-3@bastion", "echo in").stderr
+
+
+def test_people_who_are_signing_in_leave_room_for_certificates(start_bastion, provider):
+    bastion = start_bastion({"limits": {"pending_logins": 2}}, provider=provider)
+    ana, newcomer = bastion.user("ana"), bastion.client()
+    newcomer.terminal("ssh", "-o", "BatchMode=no", "bastion").expect("type the code")
+    second = newcomer.terminal("ssh", "-o", "BatchMode=no", "bastion")
+    second.expect("too many people are signing in")
+    second.wait()
+    until(lambda: ana.ssh("bastion", "whoami").returncode == 0)

@@ -28,8 +28,7 @@ _PUNCTUATION = frozenset(b"'.-")
 # Quotes, with the prefix that Python or SQL gives a string, and other punctuation before the name.
 _OPENING = re.compile(rb"[buE]'|['.-]*")
 _DOMAIN = re.compile(
-    rb"(?!\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))"
-    % (_LETTER, _LETTER)
+    rb"(?!\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))" % (_LETTER, _LETTER)
 )
 _UNITS = b"service socket target timer mount automount slice scope path device swap"
 _FILES = b"png jpg jpeg gif svg webp js css json conf log txt"

@@ -1,0 +1,50 @@
+"""A listening port's first steps: the limits on strangers, then TLS, and only then a protocol."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable
+
+from protocols.tasks import Tasks
+from protocols.throttle import Arrival, Throttle, origin
+
+HANDSHAKE_SECONDS = 10
+
+# Given what to call when the connection no longer counts as a stranger's.
+Factory = Callable[[Callable[[], None]], asyncio.Protocol]
+
+
+class Entrance:
+    """A server that did TLS itself would take any number of handshakes, and keep one context for life."""
+
+    def __init__(self, factory: Factory, throttle: Throttle, tls: Callable[[], ssl.SSLContext | None]) -> None:
+        self._factory = factory
+        self._throttle = throttle
+        self._tls = tls
+        self.handshakes = Tasks()
+
+    def protocol(self) -> asyncio.Protocol:
+        return Arrival(self._arrived)
+
+    def _arrived(self, transport: asyncio.Transport) -> None:
+        peer = transport.get_extra_info("peername")
+        try:
+            if peer and not self._throttle.exceeded(source := origin(peer[0])):
+                connection = socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
+                self.handshakes.start(self._admit(connection, self._throttle.enter(source)))
+        finally:
+            transport.abort()
+
+    async def _admit(self, connection: socket.socket, leave: Callable[[], None]) -> None:
+        tls = self._tls()
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: self._factory(leave),
+                connection,
+                ssl=tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
+            )
+        except OSError:
+            leave()
+            connection.close()
