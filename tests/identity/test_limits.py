@@ -3,12 +3,15 @@
 import asyncio
 import random
 import socket
+import ssl
 from contextlib import ExitStack, suppress
 
 import pytest
+import uvloop
 from starlette.applications import Starlette
 
 from bastion.console import listener
+from bastion.entrance import Entrance
 from protocols.throttle import LoginLimits, Throttle, origin
 from tests.harness.waiting import until
 
@@ -119,8 +122,10 @@ def test_an_http_request_that_never_ends_is_cut_off(monkeypatch):
     monkeypatch.setattr(listener, "REQUEST_SECONDS", 0.1)
 
     async def run():
-        console = listener.Listener(Starlette(), Throttle(lambda: LoginLimits(30, 1, 1, 1), lambda: 0))
-        async with await asyncio.get_running_loop().create_server(console.protocol, "127.0.0.1", 0) as server:
+        console = listener.Listener(Starlette())
+        async with await asyncio.get_running_loop().create_server(
+            lambda: console.protocol(lambda: None), "127.0.0.1", 0
+        ) as server:
             with connect(server.sockets[0].getsockname()[1]) as slow:
                 slow.sendall(b"GET / HTTP/1.1\r\n")
                 return await asyncio.to_thread(rest_of, slow)
@@ -141,3 +146,17 @@ def test_failures_are_forgiven_after_a_minute():
 def test_an_ipv6_network_is_one_source():
     assert origin("2001:db8::1") == origin("2001:db8::ffff:2") != origin("2001:db8:0:1::1")
     assert origin("::ffff:192.0.2.1") == origin("192.0.2.1") != origin("::ffff:192.0.2.2")
+
+
+def test_handshakes_that_never_finish_are_limited_in_number():
+    async def run():
+        throttle = Throttle(lambda: LoginLimits(30, 1, 1, 1), lambda: 0)
+        entrance = Entrance(lambda leave: asyncio.Protocol(), throttle, lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER))
+        async with await asyncio.get_running_loop().create_server(entrance.protocol, "127.0.0.1", 0) as server:
+            first, second = [await asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(2)]
+            assert await second[0].read() == b"" and len(entrance.handshakes) == 1
+            first[1].close()
+            await entrance.handshakes.wait()
+        return throttle.exceeded("127.0.0.1")
+
+    assert uvloop.run(run()) is None
