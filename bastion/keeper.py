@@ -22,7 +22,7 @@ from bastion.audit import event
 from bastion.clock import Clock
 from bastion.config.reading import Reader
 from bastion.core import Vault
-from bastion.masking import Masker
+from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.model import read_policy
 from bastion.store.tables import policies, recordings
@@ -63,8 +63,8 @@ class Transcriber:
     def _load_censor(self, version: str) -> Masker:
         with self._vault.store.reading() as db:
             text = db.execute(select(policies.c.text).filter_by(version=version)).scalar_one()
-        policy = read_policy(Reader(Path(version), []), text)
-        return masks.engine_for(policy).masker(masks.widest_plan(policy))
+        plan = masks.widest_plan(read_policy(Reader(Path(version), []), text))
+        return Engine(plan).masker(plan)
 
     def _transcribe(self, row: Row[Any]) -> bytes:
         facts: dict[str, object] = {"session": row.session, "step": row.step}

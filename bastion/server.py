@@ -84,7 +84,16 @@ class Server:
         self._core = core
         vault, settings = core.vault, core.in_force.settings
         dialler = Dialler(vault.authorities, Secrets(settings.path.parent, core.clock))
-        parts = Parts(core.in_force, core.logins, core.trail, vault.recordings, dialler, core.health, core.clock)
+        parts = Parts(
+            core.in_force,
+            core.logins,
+            core.trail,
+            vault.recordings,
+            dialler,
+            core.health,
+            core.clock,
+            vault.authorities.token_key,
+        )
         self.gate = Gate(parts)
         self._door = Door(self.gate, parts, vault.authorities, core.sign_ins, verbs(core))
         self._ssh = Listener(self._door, HANDLERS, self._limits)

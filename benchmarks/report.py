@@ -65,12 +65,16 @@ def _amount(figure: float, unit: str) -> str:
 
 
 def table(rows: Sequence[Row]) -> str:
-    """Markdown, padded so that it also reads well in a terminal."""
     lines = [("Work", "Route", "Bastion", "Peer", "Speed", "Required")]
     for row in rows:
         verdict = "" if row.met is None else f"{row.required}: {'met' if row.met else 'MISSED'}"
         theirs = f"{_amount(row.peer_figure, row.unit)} ({row.peer})"
         lines.append((row.work, row.route, _amount(row.figure, row.unit), theirs, f"{row.speed:.2f}x", verdict))
+    return markdown(lines)
+
+
+def markdown(lines: Sequence[Sequence[str]]) -> str:
+    """Padded, so that it also reads well in a terminal."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     cells = [[cell.ljust(width) for cell, width in zip(line, widths, strict=True)] for line in lines]
     cells.insert(1, ["-" * width for width in widths])

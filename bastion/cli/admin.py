@@ -55,7 +55,7 @@ async def explain(
         "grants": [grant.id for grant in (decision.grants if decision else place.grants)],
         "rules": [*decision.denials, *decision.alerts] if decision else [rule.id for rule in place.rules],
         "alerts": decision.alerts if decision else (),
-        "masked": sorted(place.plan.detect - place.plan.reveal),
+        "masked": sorted(place.plan.kinds - place.plan.reveal),
         "revealed": sorted(place.plan.reveal),
     }
     if as_json:

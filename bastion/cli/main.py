@@ -135,6 +135,17 @@ def reload(where: _Where) -> None:
     local.reload(where.server_config)
 
 
+@program.command()
+@click.option("--detect", multiple=True, metavar="KINDS", help="Kinds to find, with commas between. By default, all.")
+@click.option("--policy", type=_FILE, help="Apply every mask in this policy.toml, with its fields, patterns and style.")
+@click.option("--counts", is_flag=True, help="At the end, print how many of each kind were found, as JSON on stderr.")
+def mask(detect: tuple[str, ...], policy: Path | None, counts: bool) -> None:
+    """Copy stdin to stdout, with personal data starred."""
+    from bastion.cli import mask
+
+    mask.run(mask.plan_from(detect, policy), counts=counts)
+
+
 @program.command(hidden=True)
 @click.argument("state", type=_FOLDER)
 def keeper(state: Path) -> None:

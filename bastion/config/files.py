@@ -33,7 +33,7 @@ class Files:
     @cached_property
     def engine(self) -> Engine:
         """Slow the first time, so a server asks for it before these files come into force."""
-        return masks.engine_for(self.policy)
+        return Engine(masks.widest_plan(self.policy))
 
     @cached_property
     def censor(self) -> Masker:

@@ -6,12 +6,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from bastion.clock import Clock
-from bastion.masking import Masker, Stream
+from bastion.masking import PIPE_PATIENCE, TERMINAL_PATIENCE, Masker, Stream
 from recordings.cast import CastWriter
 
-# How long the end of the output is held back in silence, in case the rest of a value follows.
-TERMINAL_PATIENCE = 0.03
-PIPE_PATIENCE = 1.0
 # Control characters that text does not have, not even coloured text.
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x10-\x1a\x1c-\x1f]")
 _SNIFF_BYTES = 512

@@ -105,7 +105,7 @@ class Permit:
             return self._flow.release(last)
 
     def text(self, text: str) -> str:
-        return self._session.masker.redact(text)
+        return self._session.masker.text(text)
 
     def typed(self, data: builtins.bytes) -> None:
         with self._guard():

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 from bastion.audit.trail import Trail
 from bastion.clock import Clock, spell, stamp
@@ -33,6 +33,7 @@ class Parts:
     dialler: Dialler
     health: Health
     clock: Clock
+    token_key: bytes = field(repr=False)
 
 
 def access_of(files: Files, login: Login, name: str, target: Target) -> Access:
@@ -46,7 +47,7 @@ class Session:
         self.parts = parts
         self.proof = proof
         self.access = access
-        self.masker = parts.in_force.files.engine.masker(access.plan)
+        self.masker = parts.in_force.files.engine.masker(access.plan, parts.token_key)
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.on_warning: Callable[[str], None] = lambda message: None
         self.permits: set[Permit] = set()
@@ -155,7 +156,7 @@ class Session:
         else:
             access = access_of(files, self.proof, name, target).under(self.login)
             if access.plan != self.access.plan:
-                self.masker = files.engine.masker(access.plan)
+                self.masker = files.engine.masker(access.plan, self.parts.token_key)
                 for permit in list(self.permits):
                     permit.remask(self.masker)
             self._target = target

@@ -1,6 +1,7 @@
 """The bastion's own keys, each made on first use and kept in `state/keys`."""
 
 import ipaddress
+import os
 import ssl
 import tempfile
 from collections.abc import Callable, Sequence
@@ -67,6 +68,11 @@ class Authorities:
         key = serialization.load_pem_private_key(kept, None)
         assert isinstance(key, ed25519.Ed25519PrivateKey)
         return key
+
+    @cached_property
+    def token_key(self) -> bytes:
+        """For the `token` style, so that a value's token is the same throughout one installation and no other."""
+        return self._kept("tokens", lambda: os.urandom(32))
 
     def certify_user(self, key: asyncssh.SSHKey, user: str, serial: int, expires: float, backdate: float) -> str:
         certificate = self.ssh("users").generate_user_certificate(

@@ -2,13 +2,13 @@
 
 An `Engine` compiles the `detectors` once, and gives a `Masker` for each `Plan`. In a `Stream`, bytes are
 split into text and escapes (`escapes`), the text is kept as a person would read it (`visible`), values
-are found in that (`scanner`, `tracker`), and the bytes they came from are starred (`paint`).
+are found in that (`scanner`, `tracker`), and the bytes they came from are starred (`paint`), as the `styles` say.
 Nothing here has a clock or does I/O.
 """
 
 from bastion.masking.detectors import KINDS
 from bastion.masking.engine import Engine, Masker
 from bastion.masking.plan import Plan, Style
-from bastion.masking.stream import Stream
+from bastion.masking.stream import PIPE_PATIENCE, TERMINAL_PATIENCE, Stream
 
-__all__ = ["KINDS", "Engine", "Masker", "Plan", "Stream", "Style"]
+__all__ = ["KINDS", "PIPE_PATIENCE", "TERMINAL_PATIENCE", "Engine", "Masker", "Plan", "Stream", "Style"]

@@ -1,42 +1,104 @@
 """Compiles the detectors, and applies them as a plan says."""
 
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 
-from bastion.masking.detectors import BUILT_IN
-from bastion.masking.detectors.contract import Detector
+from bastion.masking.detectors import BUILT_IN, KINDS, custom, fields, phone
+from bastion.masking.detectors.contract import Source
 from bastion.masking.plan import Plan
 from bastion.masking.scanner import Scanner
 from bastion.masking.stream import Stream
+from bastion.masking.styles import Styles
+from bastion.masking.tracker import Tracker
 
 
 class Masker:
     """One plan, ready to use. Threads may share it."""
 
-    def __init__(self, scanner: Scanner, detectors: Sequence[Detector], plan: Plan) -> None:
+    def __init__(self, scanner: Scanner, sources: Sequence[Source], plan: Plan, key: bytes) -> None:
         self.plan = plan
-        self._scanner = scanner
-        self._detectors = detectors
+        self._styles = Styles(plan, key)
+        self._tracker = partial(Tracker, scanner, sources, self._styles)
+
+    def stream(self, terminal: bool) -> Stream:
+        """For bytes, whose length must hold, so `token` acts as `redact`."""
+        return Stream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)
 
     def redact(self, text: str) -> str:
         """The copy for storage: every kind is masked, revealed or not, with one `*` a code point."""
-        stream = Stream(self._scanner, self._detectors, frozenset(), terminal=False)
+        stream = self.stream(False)
         # Command lines may hold lone surrogates, and must come back as they were.
-        stored = stream.feed(text.encode(errors="surrogatepass"))[1] + stream.close()[1]
-        return stored.decode(errors="surrogatepass")
+        return stream.close(text.encode(errors="surrogatepass"))[1].decode(errors="surrogatepass")
 
-    def stream(self, terminal: bool) -> Stream:
-        return Stream(self._scanner, self._detectors, self.plan.reveal, terminal=terminal)
+    def text(self, text: str, counts: Counter[str] | None = None) -> str:
+        """A whole text, such as a cell or a JSON string, as the user may see it. Adds what it finds to `counts`."""
+        data, tracker = text.encode(errors="surrogatepass"), self._tracker(terminal=False)
+        tracker.read(data, lambda: None, final=True)
+        if counts is not None:
+            counts.update(tracker.counts)
+        pieces, done = [], 0
+        for start, end, kinds in _merged(tracker, self.plan.reveal):
+            value = data[start:end].decode(errors="surrogatepass")
+            masked = self._styles.apply(kinds.pop(), value) if len(kinds) == 1 else "*" * len(value)
+            pieces += [data[done:start].decode(errors="surrogatepass"), masked]
+            done = end
+        return "".join(pieces) + data[done:].decode(errors="surrogatepass")
+
+    def field(self, kind: str, value: str) -> str:
+        """A value whose kind is known from where it is, as the user may see it."""
+        if kind in self.plan.reveal or self._styles.is_allowed(kind, value):
+            return value
+        return self._styles.apply(kind, value)
+
+
+def _merged(tracker: Tracker, reveal: frozenset[str]) -> Iterator[tuple[int, int, set[str]]]:
+    """Values that overlap, as one."""
+    found = sorted((*span, kind) for kind, spans in tracker.taken.items() if kind not in reveal for span in spans)
+    first = last = 0
+    kinds: set[str] = set()
+    for start, end, kind in found:
+        if kinds and start >= last:
+            yield first, last, kinds
+            kinds = set()
+        first, last = (first, max(last, end)) if kinds else (start, end)
+        kinds.add(kind)
+    if kinds:
+        yield first, last, kinds
+
+
+def _parts(plan: Plan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
+    """What a plan is made of, each piece under a name that other plans share."""
+    if unknown := plan.detect - KINDS:
+        raise ValueError(f"no detector for {', '.join(sorted(unknown))}; choose from {', '.join(sorted(KINDS))}")
+
+    def one(make: Callable[..., Source], *arguments: object) -> Callable[[], Sequence[Source]]:
+        return lambda: [make(*arguments)]
+
+    parts: dict[Hashable, Callable[[], Sequence[Source]]] = {}
+    parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
+    parts.update({("key", kind, key): one(fields.keyed, kind, [key]) for kind, key in sorted(plan.keys)})
+    parts.update({("pattern", *pattern): one(custom.Pattern, *pattern) for pattern in sorted(plan.patterns)})
+    parts.update({("words", *words): one(custom.word_list, *words) for words in plan.words})
+    if "phone" in plan.detect:
+        parts.update({("region", region): one(phone.national, region) for region in sorted(plan.regions)})
+    return parts
 
 
 class Engine:
-    """Takes tens of milliseconds to make, so make it off the event loop. Threads may share it."""
+    """Can take a second to make, so make it off the event loop. Threads may share it."""
 
-    def __init__(self) -> None:
-        self._detectors = {detector.kind: detector for detector in BUILT_IN}
-        self._scanner = Scanner(BUILT_IN)
+    def __init__(self, widest: Plan | None = None) -> None:
+        """It serves any plan that asks for no more than `widest`."""
+        self._own_key = os.urandom(32)
+        self._sources = {name: make() for name, make in _parts(widest or Plan(KINDS)).items()}
+        self._scanner = Scanner(source for sources in self._sources.values() for source in sources)
+        self._maskers: dict[tuple[Plan, bytes | None], Masker] = {}
 
-    def masker(self, plan: Plan) -> Masker:
-        if unknown := plan.detect - self._detectors.keys():
-            known = ", ".join(sorted(self._detectors))
-            raise ValueError(f"no detector for {', '.join(sorted(unknown))}; choose from {known}")
-        return Masker(self._scanner, [self._detectors[kind] for kind in sorted(plan.detect)], plan)
+    def masker(self, plan: Plan, key: bytes | None = None) -> Masker:
+        """Tokens are made with `key`. Without one, they mean nothing outside this engine."""
+        if (plan, key) not in self._maskers:
+            sources = [source for name in _parts(plan) for source in self._sources[name]]
+            self._maskers[plan, key] = Masker(self._scanner, sources, plan, key or self._own_key)
+        return self._maskers[plan, key]

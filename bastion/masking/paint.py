@@ -23,7 +23,8 @@ def paint(data: bytes, offset: int, values: list[Span], *, terminal: bool) -> by
         if start > done:
             pieces.append(data[done:start])
             done = start
-        value = data[done:end]
+        if not (value := data[done:end]):
+            break
         pieces.append(value.translate(_STARS) if plain and value.isascii() else _stars(value, terminal))
         done = end
     pieces.append(data[done:])
@@ -31,6 +32,9 @@ def paint(data: bytes, offset: int, values: list[Span], *, terminal: bool) -> by
 
 
 def _stars(value: bytes, terminal: bool) -> bytes:
+    # Below U+1100 no character is wide.
+    if (whole := value.decode(errors="surrogateescape")).isprintable() and not (terminal and max(whole) >= "\u1100"):
+        return b"*" * len(whole)
     parts = escapes.TOKEN.split(value)
     parts[::2] = [
         "".join(_star(character, terminal) for character in text.decode(errors="surrogateescape")).encode()

@@ -1,43 +1,45 @@
-"""Runs every detector's triggers in one Hyperscan pass."""
+"""Runs every source's triggers in one Hyperscan pass."""
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from operator import itemgetter
 
 import hyperscan
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Source, Span
+
+_END = itemgetter(1)
 
 
 class Scanner:
-    def __init__(self, detectors: Sequence[Detector]) -> None:
-        self._kinds = [detector.kind for detector in detectors for _ in detector.triggers]
+    def __init__(self, sources: Iterable[Source]) -> None:
+        triggers = [(source, trigger) for source in sources for trigger in source.triggers]
+        self._sources = [source for source, _ in triggers]
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
-        # Triggers that share an id have their hits at one offset merged, so each has its own.
-        self._database.compile(
-            [trigger for detector in detectors for trigger in detector.triggers],
-            ids=list(range(len(self._kinds))),
-            flags=hyperscan.HS_FLAG_SOM_LEFTMOST,
-        )
         self._thread = threading.local()
+        if triggers:
+            # Triggers that share an id have their hits at one offset merged, so each has its own.
+            self._database.compile(
+                [trigger for _, trigger in triggers],
+                ids=list(range(len(triggers))),
+                flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source in self._sources],
+            )
 
-    def find(self, text: bytes, detectors: Sequence[Detector]) -> dict[str, list[Span]]:
-        """The values in `text`, which begins with a line feed, as if nothing followed it."""
-        text += b"\n"
-        hits: defaultdict[str, list[Span]] = defaultdict(list)
-        kinds = self._kinds
+    def find(self, text: bytes) -> Mapping[Source, list[Span]]:
+        """Each source's hits, in order of their ends."""
+        hits: defaultdict[Source, list[Span]] = defaultdict(list)
+        sources = self._sources
 
         def note(trigger: int, start: int, end: int, flags: int, context: object) -> None:
-            hits[kinds[trigger]].append((start, end))
+            hits[sources[trigger]].append((start, end))
 
-        self._database.scan(text, match_event_handler=note, scratch=self._scratch())
-        if not hits:
-            return {}
-        return {
-            detector.kind: detector.confirm(text, hits[detector.kind])
-            for detector in detectors
-            if detector.kind in hits
-        }
+        if sources:
+            self._database.scan(text, match_event_handler=note, scratch=self._scratch())
+        # Hyperscan does not promise an order.
+        for spans in hits.values():
+            spans.sort(key=_END)
+        return hits
 
     def _scratch(self) -> hyperscan.Scratch:
         # Scratch space serves one scan at a time.

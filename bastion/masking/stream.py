@@ -4,29 +4,31 @@
 user may not see, but can be hurried, so `_stored <= _shown <= _sent` always holds.
 """
 
-from collections.abc import Sequence
-
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span
 from bastion.masking.echo import Echo
 from bastion.masking.paint import paint
-from bastion.masking.scanner import Scanner
 from bastion.masking.tracker import Tracker
+
+# How long the end of the output is held back in silence, in case the rest of a value follows.
+TERMINAL_PATIENCE = 0.03
+PIPE_PATIENCE = 1.0
+# The most bytes that one character takes.
+_ONE_KEY = 4
 
 
 class Stream:
     """Has no clock: the caller calls `release` after a silence. For one thread at a time."""
 
-    def __init__(
-        self, scanner: Scanner, detectors: Sequence[Detector], reveal: frozenset[str], *, terminal: bool
-    ) -> None:
+    def __init__(self, tracker: Tracker, reveal: frozenset[str], *, terminal: bool) -> None:
         self.altered = False
         """Whether `shown` differs from the input so far."""
         self.slips = 0
         """How many values went on after their start had been released."""
         self._terminal = terminal
-        self._kinds = [detector.kind for detector in detectors]
-        self._hidden = [kind for kind in self._kinds if kind not in reveal]
-        self._tracker = Tracker(scanner, detectors, terminal=terminal)
+        self._kinds = tracker.kinds
+        self._hidden = tracker.kinds - reveal
+        self._same = self._hidden == self._kinds and not tracker.partial
+        self._tracker = tracker
         self._echo = Echo()
         self._usable = True
         self._bytes = b""  # The input from `_stored` on.
@@ -62,10 +64,11 @@ class Stream:
         self._advance(hurry=echoed or not self._hidden)
         return self._finish()
 
-    def close(self) -> tuple[bytes, bytes]:
-        """Returns the rest of both outputs. Closing again returns nothing."""
+    def close(self, data: bytes = b"") -> tuple[bytes, bytes]:
+        """Takes the last bytes, and returns the rest of both outputs. Closing again returns nothing."""
         self._begin()
-        self._tracker.read(b"", self._advance, final=True)
+        self._bytes += data
+        self._tracker.read(data, self._advance, final=True)
         self._advance()
         return self._finish()
 
@@ -103,12 +106,12 @@ class Stream:
             stored = paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
         if hurry:
             shown = self._hurry()
-        elif self._sent == self._stored and len(self._hidden) == len(self._kinds):
+        elif self._sent == self._stored and self._same:
             shown = stored
             self._shown = self._sent = end
             self.altered = self.altered or shown != clear
         else:
-            shown = self._show(tracker.certain(self._hidden), tracker.values(self._hidden))
+            shown = self._show(tracker.certain(self._hidden), tracker.values(self._hidden, shown=True))
         if count:
             self._bytes = self._bytes[count:]
             self._stored = end
@@ -117,7 +120,7 @@ class Stream:
         self._to_store += stored
 
     def _hurry(self) -> bytes:
-        shown = self._show(self._tracker.end, self._tracker.values(self._hidden, tentative=True))
+        shown = self._show(self._tracker.end, self._tracker.values(self._hidden, shown=True, tentative=True))
         shown += self._bytes[self._sent - self._stored :]
         self._sent = self._stored + len(self._bytes)
         return shown
@@ -139,12 +142,11 @@ class Stream:
         hidden = []
         for value in values:
             start, end = value
-            if start < self._shown:
-                # Stars over the last keys of what the user is typing would hide nothing from them.
-                if first <= start and end <= last:
-                    continue
-                if self._slipped < start < self._released < end:
-                    self.slips += 1
-                    self._slipped = start
+            # Stars over the last keys of what the user is typing would hide nothing from them.
+            if first <= start and end <= last and (start < self._shown or end - start <= _ONE_KEY):
+                continue
+            if self._slipped < start < self._released < end:
+                self.slips += 1
+                self._slipped = start
             hidden.append(value)
         return hidden

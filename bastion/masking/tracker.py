@@ -1,36 +1,44 @@
 """Follows a stream, and says at which offsets its values are and up to where that is certain."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import CONTEXT, Detector, Span
+from bastion.masking.detectors.contract import CONTEXT, Finder, Source, Span
 from bastion.masking.scanner import Scanner
+from bastion.masking.styles import Styles, hidden_length
 from bastion.masking.visible import Visible
 
 # Past either limit a backspace only breaks the line. The first keeps endless retyping from holding the
 # stream up; the second is there because each backspace costs a scan.
 _LONGEST_EDIT = 2048
-_EDITS_PER_BLOCK, _BLOCK = 256, 8192
+_EDITS_PER_BLOCK, _BLOCK = 128, 8192
+
+# The window is moved up only once it is this much longer than it need be, so that a keystroke seldom pays for it.
+_SLACK = 64
 
 _START = itemgetter(0)
 
 
 class Tracker:
-    """A value is taken when its detector's undecided tail has moved past its start."""
+    """A value is taken when its finder's undecided tail has moved past its start."""
 
-    def __init__(self, scanner: Scanner, detectors: Sequence[Detector], *, terminal: bool) -> None:
+    def __init__(self, scanner: Scanner, sources: Sequence[Source], styles: Styles, *, terminal: bool) -> None:
+        self.kinds = frozenset(source.kind for source in sources)
+        self.partial = styles.partial & self.kinds
         self.counts: dict[str, int] = {}
         self.end = 0
         """The offset that has been read. An unfinished token or character may follow it."""
+        self.taken: dict[str, list[Span]] = {}
         self._scanner = scanner
-        self._detectors = detectors
+        self._styles = styles
+        self._finders = [(source, source.kind, source.finder()) for source in sources]
         self._terminal = terminal
         self._visible = Visible()
         self._unread = b""
-        self._tails = {detector.kind: 1 for detector in detectors}
-        self._taken: dict[str, list[Span]] = {}
-        self._last_start: dict[str, int] = {}
+        # Of the kinds that are shown in part, the part that is not.
+        self._narrowed: dict[str, list[Span]] = {}
+        self._counted: dict[str, set[int]] = {}
         self._block = self._edits = 0
 
     def read(self, data: bytes, flush: Callable[[], None], *, final: bool = False) -> bytes:
@@ -47,72 +55,86 @@ class Tracker:
         self.end = self._visible.end
         return added
 
-    def certain(self, kinds: Iterable[str]) -> int:
+    def certain(self, kinds: Container[str]) -> int:
         """The offset before which no further value of these kinds can start."""
         index = len(self._visible.text)
-        for kind in kinds:
-            if self._tails[kind] < index:
-                index = self._tails[kind]
+        for _, kind, finder in self._finders:
+            if finder.tail < index and kind in kinds:
+                index = finder.tail
         return self._visible.offset(index)
 
-    def values(self, kinds: Container[str], *, tentative: bool = False) -> list[Span]:
+    def values(self, kinds: Container[str], *, shown: bool = False, tentative: bool = False) -> list[Span]:
         """In order of their starts. `tentative` adds those that hold only if nothing follows."""
-        values = []
-        for kind, spans in self._taken.items():
+        values: list[Span] = []
+        for kind, spans in self.taken.items():
             if kind in kinds:
-                values += spans
+                values += self._narrowed.get(kind, ()) if shown and kind in self.partial else spans
         if tentative:
-            for kind, spans in self._tentative().items():
+            for kind, _, spans in self._tentative():
                 if kind in kinds:
-                    values += spans
+                    values += self._visible.offsets(spans)
         values.sort(key=_START)
         return values
 
     def forget(self, offset: int) -> None:
         """Drops the values that end by `offset`."""
-        if self._taken:
-            self._taken = {
-                kind: kept
-                for kind, spans in self._taken.items()
-                if (kept := [span for span in spans if span[1] > offset])
-            }
+        if self.taken:
+            self._counted = {kind: set(filter(offset.__le__, starts)) for kind, starts in self._counted.items()}
+            self.taken, self._narrowed = (
+                {kind: kept for kind, spans in held.items() if (kept := [span for span in spans if span[1] > offset])}
+                for held in (self.taken, self._narrowed)
+            )
 
     def _settle(self, *, final: bool) -> None:
         text = self._visible.text
-        old, new = self._tails, {}
-        first = len(text)
-        for detector in self._detectors:
-            tail = len(text) if final else detector.pending(text)
-            if tail < old[detector.kind]:
-                tail = old[detector.kind]
-            if tail < first:
-                first = tail
-            new[detector.kind] = tail
-        self._tails = new
-        for kind, spans in self._scanner.find(text, self._detectors).items():
-            low, high = old[kind], new[kind]
-            self._take(kind, self._visible.offsets(spans, low, high))
-        spare = first - CONTEXT - 1
-        if spare > 0:
-            self._visible.forget(spare)
-            for kind in new:
-                new[kind] -= spare
+        closed = text + b"\n"
+        hits = self._scanner.find(closed)
+        for source, kind, finder in self._finders:
+            if spans := finder.advance(text, closed, hits.get(source, ()), final):
+                self._take(kind, finder, self._wanted(kind, finder, spans))
+        if len(text) > _SLACK + CONTEXT:
+            spare = min((finder.needs for _, _, finder in self._finders), default=len(text)) - 1
+            if spare > 0:
+                self._visible.forget(spare)
+                for _, _, finder in self._finders:
+                    finder.shift(spare)
 
-    def _tentative(self) -> dict[str, list[Span]]:
-        text = self._visible.text
-        return {
-            kind: self._visible.offsets(spans, self._tails[kind], len(text))
-            for kind, spans in self._scanner.find(text, self._detectors).items()
-        }
+    def _tentative(self) -> list[tuple[str, Finder, list[Span]]]:
+        closed = self._visible.text + b"\n"
+        hits = self._scanner.find(closed)
+        return [
+            (kind, finder, self._wanted(kind, finder, spans))
+            for source, kind, finder in self._finders
+            if finder.tail < len(closed) - 1 and (spans := finder.tentative(closed, hits.get(source, ())))
+        ]
 
-    def _take(self, kind: str, spans: list[Span]) -> None:
+    def _value(self, span: Span) -> str:
+        return self._visible.text[span[0] : span[1]].decode(errors="surrogateescape")
+
+    def _wanted(self, kind: str, finder: Finder, spans: list[Span]) -> list[Span]:
+        if finder.whole and kind in self._styles.allowed:
+            return [span for span in spans if not self._styles.is_allowed(kind, self._value(span))]
+        return spans
+
+    def _take(self, kind: str, finder: Finder, spans: list[Span]) -> None:
         if not spans:
             return
-        self._taken.setdefault(kind, []).extend(spans)
-        # A value that is edited is taken again in each of its versions, but is one value.
-        again = spans[0][0] == self._last_start.get(kind)
-        self.counts[kind] = self.counts.get(kind, 0) + len(spans) - again
-        self._last_start[kind] = spans[-1][0]
+        taken, offsets = self.taken.setdefault(kind, []), self._visible.offsets(spans)
+        begun = offsets if finder.whole else self._visible.offsets(finder.beginnings(spans))
+        # A value may be found in two ways, or again in each version as it is edited, but is one value.
+        starts = self._counted.setdefault(kind, set())
+        known = len(starts)
+        starts.update(map(_START, begun))
+        if len(starts) > known:
+            self.counts[kind] = self.counts.get(kind, 0) + len(starts) - known
+        taken += offsets
+        if kind in self.partial:
+            narrowed = self._visible.offsets([self._narrow(kind, span) for span in spans]) if finder.whole else offsets
+            self._narrowed.setdefault(kind, []).extend(narrowed)
+
+    def _narrow(self, kind: str, span: Span) -> Span:
+        value = self._value(span)
+        return span[0], span[0] + len(value[: hidden_length(kind, value)].encode(errors="surrogateescape"))
 
     def _edit(self, parts: list[bytes], flush: Callable[[], None]) -> bytes:
         added = []
@@ -136,10 +158,12 @@ class Tracker:
 
     def _erase(self, token: bytes) -> None:
         # What is about to be rubbed out has been on the screen.
-        for kind, spans in self._tentative().items():
-            self._take(kind, spans)
-        if self._visible.end - self.certain(self._tails) > _LONGEST_EDIT:
+        for kind, finder, spans in self._tentative():
+            if finder.whole:
+                self._take(kind, finder, spans)
+        if self._visible.end - self.certain(self.kinds) > _LONGEST_EDIT:
             self._visible.extend([b"", token])
             return
         self._visible.erase(token)
-        self._tails = {detector.kind: detector.pending(self._visible.text) for detector in self._detectors}
+        for _, _, finder in self._finders:
+            finder.rewind(self._visible.text)

@@ -81,12 +81,11 @@ class Visible:
             return self.end
         return index + self._shifts[bisect_right(self._indices, index) - 1]
 
-    def offsets(self, spans: list[Span], low: int, high: int) -> list[Span]:
-        """The offsets of the spans that start from index `low` up to `high`."""
+    def offsets(self, spans: list[Span]) -> list[Span]:
         if len(self._shifts) == 1:
             shift = self._shifts[0]
-            return [(start + shift, end + shift) for start, end in spans if low <= start < high]
-        return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans if low <= start < high]
+            return [(start + shift, end + shift) for start, end in spans]
+        return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans]
 
     def _map(self, index: int, offset: int) -> None:
         if offset - index != self._shifts[-1]:

@@ -25,16 +25,20 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
     for grant in policy.grants:
         key = f"grant.{grant.id}"
         _check_words(reader, key, grant.verbs, grant.objects)
-        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS)
+        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS.union(*(mask.kinds for mask in policy.masks)))
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
     for rule in policy.rules:
         _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs, rule.when.objects)
         _check_targets(reader, f"rule.{rule.id}", rule, targets, partial(_rule_misfit, rule))
     for mask in policy.masks:
-        _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
+        check_mask(reader, mask)
         _check_targets(reader, f"mask.{mask.id}", mask, targets, partial(_mask_misfit, mask))
     if settings:
         _check_groups(reader, policy, settings)
+
+
+def check_mask(reader: Reader, mask: Mask) -> None:
+    _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
 
 
 def _check_words(reader: Reader, key: str, verbs: Iterable[str], objects: Iterable[str]) -> None:
@@ -101,7 +105,11 @@ def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
 
 
 def _mask_misfit(mask: Mask, vocabulary: Vocabulary) -> str | None:
-    return None if vocabulary.maskable else "cannot be masked: its bytes are opaque"
+    if not vocabulary.maskable:
+        return "cannot be masked: its bytes are opaque"
+    if not (mask.detect or mask.keys or mask.patterns or mask.words):
+        return 'has no tables; only fields written "*.KEY" are masked in its output'
+    return None
 
 
 def _check_groups(reader: Reader, policy: Policy, settings: Settings) -> None:

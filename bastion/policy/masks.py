@@ -1,18 +1,33 @@
 """From a policy's masks to the masking engine's terms."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
-from bastion.masking import Engine, Plan
+from bastion.masking import Plan, Style
 from bastion.policy.model import Mask, Policy
 
-
-def engine_for(policy: Policy) -> Engine:
-    return Engine()
+_STRENGTH: tuple[Style, ...] = ("token", "partial", "redact")
 
 
-def plan_for(masks: Iterable[Mask], reveal: Collection[str] = ()) -> Plan:
-    """Masks add up."""
-    return Plan(detect=frozenset(kind for mask in masks for kind in mask.detect), reveal=frozenset(reveal))
+def plan_for(masks: Sequence[Mask], reveal: Collection[str] = ()) -> Plan:
+    """Masks add up: a kind gets the strongest of their styles, and a value is left alone only if all of them say so."""
+    by_kind = {kind: [mask for mask in masks if kind in mask.kinds] for mask in masks for kind in mask.kinds}
+    return Plan(
+        detect=frozenset(kind for mask in masks for kind in mask.detect),
+        reveal=frozenset(reveal),
+        keys=frozenset(pair for mask in masks for pair in mask.keys),
+        patterns=frozenset(pair for mask in masks for pair in mask.patterns.items()),
+        words=frozenset((kind, frozenset(words)) for mask in masks for kind, words in mask.words.items()),
+        regions=frozenset(region for mask in masks for region in mask.phone_regions),
+        allow=frozenset(
+            (kind, value)
+            for kind, those in by_kind.items()
+            for value in those[0].allow
+            if all(value in mask.allow for mask in those)
+        ),
+        styles=frozenset(
+            (kind, max((mask.style for mask in those), key=_STRENGTH.index)) for kind, those in by_kind.items()
+        ),
+    )
 
 
 def widest_plan(policy: Policy) -> Plan:

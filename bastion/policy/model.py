@@ -6,9 +6,11 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
 import re2
-from pydantic import BeforeValidator, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config.reading import Model, Name, Reader, Seconds, Some, Text, Word, lower
+from bastion.masking import Style
+from bastion.masking.detectors import custom, phone
 
 
 def _pattern(text: object) -> Any:
@@ -84,9 +86,70 @@ class Rule(ForPeople):
         return included and not any(group in groups for group in self.except_groups)
 
 
+def _flattened(table: object, path: str = "") -> object:
+    """Without quotes, TOML reads `customers.name = ...` as a table in a table."""
+    if not isinstance(table, dict):
+        return table
+    flat: dict[str, object] = {}
+    for key, value in table.items():
+        inner = _flattened(value, f"{path}{key}.")
+        flat.update(inner if isinstance(inner, dict) else {f"{path}{key}".lower(): value})
+    return flat
+
+
+def _field(name: str) -> str:
+    parts = name.split(".")
+    if len(parts) < 2 or not all(parts) or not parts[-1].strip("*?") or max(map(len, parts)) > 128:
+        raise ValueError(f'is not a field; write "TABLE.COLUMN", or "*.{parts[-1].strip("*?") or "KEY"}" for a key')
+    return name
+
+
+def _usable_pattern(expression: str) -> str:
+    custom.Pattern("", expression)
+    return expression
+
+
+def _word(text: str) -> str:
+    if not 2 <= len(word := text.strip()) <= custom.LONGEST_WORD or not word.isprintable():
+        raise ValueError(f"a word or phrase has 2 to {custom.LONGEST_WORD} printable characters")
+    return word
+
+
+def _region(code: str) -> str:
+    if code.upper() not in phone.REGIONS:
+        raise ValueError(f'{code!r} is not a region; write its two-letter code, like "GB" or "PT"')
+    return code.upper()
+
+
+Kind = Annotated[Name, BeforeValidator(lower)]
+Words = Annotated[Some[Annotated[Text, AfterValidator(_word)]], Field(max_length=custom.MOST_WORDS)]
+
+
 class Mask(Entry):
-    detect: Some[Word]
-    style: Annotated[Literal["redact"], BeforeValidator(lower)] = "redact"
+    detect: Some[Word] = ()
+    style: Annotated[Style, BeforeValidator(lower)] = "redact"
+    fields: Annotated[dict[Annotated[str, AfterValidator(_field)], Kind], BeforeValidator(_flattened)] = Field({})
+    patterns: dict[Kind, Annotated[Text, AfterValidator(_usable_pattern)]] = Field({})
+    words: dict[Kind, Words] = Field({})
+    phone_regions: Some[Annotated[Text, AfterValidator(_region)]] = ()
+    allow: Some[Text] = ()
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if not self.kinds:
+            raise ValueError("masks nothing; add detect, fields, patterns or words")
+        if self.phone_regions and "phone" not in self.detect:
+            raise ValueError('`phone_regions` needs "phone" in `detect`')
+        return self
+
+    @property
+    def kinds(self) -> set[str]:
+        return {*self.detect, *self.fields.values(), *self.patterns, *self.words}
+
+    @property
+    def keys(self) -> list[tuple[str, str]]:
+        """The kind and key of each field written `*.key`, the only fields that show in a stream."""
+        return [(kind, name[2:]) for name, kind in self.fields.items() if name[:2] == "*." and "." not in name[2:]]
 
 
 class Roles(Model):

@@ -1,16 +1,17 @@
 import pytest
 
-from bastion.masking import KINDS, Engine, Plan
+from bastion.masking import Engine
+from tests.masking.samples import WIDEST
 
 
 @pytest.fixture(scope="session")
 def engine():
-    return Engine()
+    return Engine(WIDEST)
 
 
 @pytest.fixture(scope="session")
 def masker(engine):
-    return engine.masker(Plan(KINDS))
+    return engine.masker(WIDEST)
 
 
 @pytest.fixture(scope="session")

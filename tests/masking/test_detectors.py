@@ -9,45 +9,15 @@ from stdnum import luhn
 from stdnum.br import cpf
 
 from bastion.masking import Plan
-
-# Each value that must be masked is between « and ».
-CASES = [
-    "«529.982.247-25»",
-    "«52998224725», «529982247-25», «529 982 247 25», «529.982.247/25», «529.982.247.25»",
-    "1,«52998224725»,«52998224725»,2",
-    "It is «52998224725».",
-    "doc«529.982.247-25»x",
-    "CPF«52998224725» scan_«52998224725».pdf",
-    r'"a\n«52998224725»" ?q%3D«52998224725»',
-    "«52998224725».0",
-    "529.982.247-26 529.982.247-15 00000000000",
-    "a52998224725 52998224725f 152998224725 529982247251",
-    "0.52998224725 52998224725.5 52998224725.01",
-    "192.168.100.41",  # Its digits pass as a CPF.
-    "«4111111111111111» «4111 1111 1111 1111» «4111-1111-1111-1111»",
-    "«3782 822463 10005» «3782 8224 6310 005» «3056 930902 5904»",
-    "2024 «4111 1111 1111 1111» 12/30",
-    "«4111 1111 1111 1111» 123",
-    "«4111 1111 1111 1111 110»",
-    "4111111111111112 7111111111111114 411111111111116",
-    "x4111111111111111 4111111111111111x 0.4111111111111111",
-    "4111-1111-1111-1111-2222 2222-4111-1111-1111-1111",
-    "«501800000009» 123e4567-e89b-12d3-a456-501800000009",
-    "1700000000000 1700000000000004 2024-01-02T03:04:05.678901Z 10.0.0.1:5432",
-    "<«ana.b+c@mail.example.com.br»>, to=«o'brien@example.org».",
-    "'«ana@example.com»' b'«ana@example.com»' ...«ana@example.com»",
-    "“«joão@exämple.com»”│«用户@例子.中国»│«иван@пример.рф» «a@example.xn--p1ai»",
-    "«ana@example.com».json «ana@163.com»",
-    "getty@tty1.service user@1000.service a@b.c.timer icon@2x.png",
-    "root@web-1:~$ pkg@1.2.3-beta.rc root@10.0.0.1 a@node.ec2 @example.com '@example.com",
-    "\udcff«ana@example.com»\udcff",
-]
+from tests.masking.samples import CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=range(len(CASES)))
 def test_cases(masker, run, case):
-    text = re.sub("[«»]", "", case)
-    assert masker.redact(text) == re.sub("«(.*?)»", lambda value: "*" * len(value[1]), case)
+    text = re.sub("[«»‹›]", "", case)
+    assert masker.redact(text) == re.sub(
+        "«(.*?)»", lambda value: re.sub("[^\r\n]", "*", value[1]), case.replace("‹", "«").replace("›", "»"), flags=re.S
+    )
     data = text.encode(errors="surrogateescape")
     whole = run([data])
     assert whole == run([bytes([byte]) for byte in data])

@@ -1,6 +1,7 @@
 import random
 import re
 import tracemalloc
+from dataclasses import replace
 from itertools import pairwise
 
 import pytest
@@ -10,6 +11,7 @@ from wcwidth import wcswidth
 
 from bastion.masking import KINDS, Plan
 from bastion.masking.scanner import Scanner
+from tests.masking.samples import BEGIN, CASES, FRAGMENTS, WIDEST, plain
 
 CPF = b"529.982.247-25"
 VALUES = ["529.982.247-25", "52998224725", "4111 1111 1111 1111", "ana@example.com", "用户é@例子.中国"]
@@ -33,7 +35,8 @@ PIECES = [
     *(b" ", b"\r\n", b"\b", b"\b \b", b"\x1b[C", b"\x1b[2;3H", b"\x1b]0;", b"\x07", b"\x1b\\"),
     *(b"x" * 120, b"a." * 100, "é".encode() * 70, b"\x1b[m" * 50, b"\b" * 130, b"word " * 40),
 ]
-streams = st.lists(st.sampled_from(PIECES), max_size=25).map(b"".join)
+pieces = st.one_of(st.sampled_from(PIECES), st.sampled_from(FRAGMENTS), st.sampled_from([*map(plain, CASES)]))
+streams = st.lists(pieces, max_size=12).map(b"".join)
 quick = settings(derandomize=True, deadline=None, max_examples=300, database=None)
 
 
@@ -46,10 +49,11 @@ def bytewise(data):
     streams,
     st.lists(st.floats(0, 1), max_size=6),
     st.booleans(),
-    st.frozensets(st.sampled_from(sorted(KINDS))),
+    st.frozensets(st.sampled_from(sorted(WIDEST.kinds)), max_size=2),
+    st.frozensets(st.sampled_from(sorted(WIDEST.kinds)), max_size=2),
 )
-def test_cuts_change_nothing(engine, run, data, cuts, terminal, reveal):
-    masker = engine.masker(Plan(KINDS, reveal))
+def test_cuts_change_nothing(engine, run, data, cuts, terminal, reveal, partial):
+    masker = engine.masker(replace(WIDEST, reveal=reveal, styles=frozenset((kind, "partial") for kind in partial)))
     edges = [0, *sorted(int(cut * len(data)) for cut in cuts), len(data)]
     whole = run([data], terminal, masker)
     assert run([data[start:end] for start, end in pairwise(edges)], terminal, masker) == whole
@@ -206,6 +210,8 @@ def test_binary_passes_byte_for_byte(run):
     [
         *((b"", unit) for unit in (b"a", b"1", b"4111 ", b"a@", b"\xe4", "é".encode(), CPF + b" ")),
         *((b"a@", b"b."), (b"\x1b[", b"1;"), (b"\x1b]0;", b"a"), (b"a", b"\x1b[m"), (b"a", b"\b")),
+        *((b"", unit) for unit in (b"+1", b"(11) ", b"cep ", b"DE89 ", b"-eyJ", b"://a:", b"name=", b'"', b"Blue ")),
+        *((head, b"Ab1") for head in (b'"name": "', b'"name": [', BEGIN.encode(), b"id,cep\n")),
         (b"a" + PARK + b"\x1b[1;23r", b"\n"),
         (b"a", b"b" + b"\x1b[m" * 20 + b"\b"),
     ],

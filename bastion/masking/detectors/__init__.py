@@ -1,8 +1,29 @@
-"""One module for each kind of value. `contract` says what a detector must guarantee."""
+"""What finds each kind of value. `contract` says what they must guarantee."""
+
+from collections.abc import Mapping
 
 from bastion.masking.detectors.card import CARD
+from bastion.masking.detectors.cnpj import CNPJ
+from bastion.masking.detectors.contract import Source
 from bastion.masking.detectors.cpf import CPF
+from bastion.masking.detectors.documents import CEP, CNS, PIS, RG, SSN
 from bastion.masking.detectors.email import EMAIL
+from bastion.masking.detectors.iban import IBAN
+from bastion.masking.detectors.phone import PHONE
+from bastion.masking.detectors.secret import SECRET
 
-BUILT_IN = (CPF, EMAIL, CARD)
-KINDS = frozenset(detector.kind for detector in BUILT_IN)
+BUILT_IN: Mapping[str, tuple[Source, ...]] = {
+    "cpf": (CPF,),
+    "cnpj": (CNPJ,),
+    "cns": CNS,
+    "pis": PIS,
+    "rg": RG,
+    "cep": CEP,
+    "email": (EMAIL,),
+    "phone": PHONE,
+    "card": (CARD,),
+    "ssn": SSN,
+    "iban": (IBAN,),
+    "secret": SECRET,
+}
+KINDS = frozenset(BUILT_IN)

@@ -1,6 +1,7 @@
 """Payment cards: an issuer's prefix, one of its lengths and the Luhn check, whole or in printed groups."""
 
 import re
+from collections.abc import Sequence
 from zlib import adler32
 
 from bastion.masking.detectors.contract import Detector, Span
@@ -41,7 +42,7 @@ def _is_part_of_dashed_id(text: bytes, start: int, end: int) -> bool:
     return end - start == 12 and text[start - 1] == _DASH
 
 
-def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
+def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     # Hits come in order of their ends, so of two cards that start together the longer one stays.
     ends = {}
     for start, end in hits:

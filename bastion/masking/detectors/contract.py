@@ -1,33 +1,113 @@
-"""What the engine needs from a detector.
+"""What the engine needs from whatever finds values.
 
-Text is UTF-8, possibly invalid, without escape sequences. A stream masks the same wherever it is cut
-only if each detector keeps two promises:
+A `Source` is compiled once, and gives each stream a `Finder`. Most are a `Detector`, whose values have a bounded
+length and need no memory. Text is UTF-8, possibly invalid, without escape sequences, and begins with a line feed.
+
+A stream masks the same wherever it is cut only if each detector keeps two promises:
 
 1. Whether a value is found depends on at most `CONTEXT` bytes before its start.
 2. If more text could add, remove or change a value that starts at `s`, then `pending(text) <= s`.
 """
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
-CONTEXT = 160
+CONTEXT = 512
 
 Span = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Detector:
-    kind: str
+class Finder(ABC):
+    """One source's progress through one stream. It sees a window on the text, whose start moves up.
 
-    triggers: tuple[bytes, ...]
-    """Hyperscan patterns that hit at every value and seldom elsewhere.
-
-    Hyperscan reports each offset where a match ends, with the leftmost start for that end. So a trigger
-    should end in a delimiter, and shapes that can end at the same place need a trigger each.
+    `closed` is that window with a line feed added, as if nothing followed it, and `hits` are the source's in that.
     """
 
-    confirm: Callable[[bytes, list[Span]], list[Span]]
+    # Whether each span is a whole value. Otherwise it is a piece of one that is masked as it comes.
+    whole = True
+
+    def __init__(self) -> None:
+        self.tail = 1
+        """Everything that starts before this index has been reported."""
+
+    @property
+    def needs(self) -> int:
+        """The index from which the window must be kept."""
+        return self.tail - CONTEXT
+
+    @abstractmethod
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+        """Moves `tail` up, and returns the values that it passed."""
+
+    @abstractmethod
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
+        """The values from `tail` on, if nothing follows."""
+
+    @abstractmethod
+    def rewind(self, text: bytes) -> None:
+        """A backspace has taken the last character away."""
+
+    def beginnings(self, spans: list[Span]) -> list[Span]:
+        """Those of the spans just returned with which a value begins."""
+        return spans
+
+    def shift(self, count: int) -> None:
+        self.tail -= count
+
+
+class Source(Protocol):
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def triggers(self) -> tuple[bytes, ...]:
+        """Hyperscan patterns that hit at every value and seldom elsewhere.
+
+        Hyperscan reports each offset where a match ends, with the leftmost start for that end. So a trigger
+        should end in a delimiter, and shapes that can end at the same place need a trigger each.
+        """
+
+    @property
+    def needs_starts(self) -> bool:
+        """Starts cost Hyperscan time to compile and to track. Without them, a hit's start is zero."""
+
+    def finder(self) -> Finder: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    kind: str
+    triggers: tuple[bytes, ...]
+
+    confirm: Callable[[bytes, Sequence[Span]], list[Span]]
     """Turns hits into values, in bounded time each. The text begins and ends with a line feed."""
 
     pending: Callable[[bytes], int]
     """Where the undecided tail starts, a bounded way from the end; `len(text)` if there is none."""
+
+    needs_starts: bool = True
+
+    def finder(self) -> Finder:
+        return _Bounded(self)
+
+
+class _Bounded(Finder):
+    def __init__(self, detector: Detector) -> None:
+        super().__init__()
+        self._confirm = detector.confirm
+        self._pending = detector.pending
+
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+        low, high = self.tail, len(text) if final else self._pending(text)
+        if high <= low:
+            return []
+        self.tail = high
+        return [span for span in self._confirm(closed, hits) if low <= span[0] < high] if hits else []
+
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
+        return [span for span in self._confirm(closed, hits) if span[0] >= self.tail] if hits else []
+
+    def rewind(self, text: bytes) -> None:
+        self.tail = self._pending(text)

@@ -1,6 +1,7 @@
 """CPF, Brazil's taxpayer number: nine digits and two check digits, usually as 000.000.000-00."""
 
 import re
+from collections.abc import Sequence
 from zlib import adler32
 
 from bastion.masking.detectors.contract import Detector, Span
@@ -28,7 +29,7 @@ def _is_address(value: bytes) -> bool:
     return value.count(b".") == 3 and all(int(part) < 256 for part in value.split(b"."))
 
 
-def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
+def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values = []
     for start, end in hits:
         start += 1

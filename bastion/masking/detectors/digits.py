@@ -27,3 +27,40 @@ def tail_start(tail: re.Pattern[bytes], text: bytes, longest: int) -> int:
         return len(text)
     found = tail.search(text, max(0, len(text) - longest))
     return found.start() if found else len(text)
+
+
+_NUMERIC = b"0123456789 .()/+-xX"
+_NUMBER_START = re.compile(rb"[\d+(]")
+_LONGEST_NUMBER = 72
+_SPACED_BEFORE = re.compile(rb"(?<=[ \n][0-9] )|(?<=[ \n][0-9]{2} )|(?<=[0-9]{3} )")
+_SPACED_AFTER = re.compile(rb" [0-9]")
+_DASHED_BEFORE = re.compile(rb"(?<=[0-9][-/])")
+_DASHED_AFTER = re.compile(rb"[-/:][0-9]")
+
+
+def number_tail(text: bytes) -> int:
+    """Where a number starts that may not have ended: digits, with single spaces and punctuation among them."""
+    if text[-1] not in _NUMERIC:
+        return len(text)
+    window = text[-_LONGEST_NUMBER:]
+    start = max(len(window.rstrip(_NUMERIC)), window.rfind(b"  "))
+    found = _NUMBER_START.search(window, start)
+    return len(text) - len(window) + found.start() if found else len(text)
+
+
+def is_whole(text: bytes, start: int, end: int, label: bytes) -> bool:
+    """For numbers with no check of their own, which must not be a piece of a date, a path or a dashed id either."""
+    if text[start - 1] in _DELIMITERS and text[end] in _DELIMITERS and text[end] != ord(":"):
+        return True
+    return (
+        stands_alone(text, start, end, label)
+        and not _DASHED_AFTER.match(text, end)
+        and not _DASHED_BEFORE.match(text, start)
+    )
+
+
+def is_among_numbers(text: bytes, start: int, end: int) -> bool:
+    """Where only spaces separate its groups and there are more beside them, they are the columns of a table."""
+    return text[start:end].replace(b" ", b"").isdigit() and bool(
+        _SPACED_BEFORE.match(text, start) or _SPACED_AFTER.match(text, end)
+    )

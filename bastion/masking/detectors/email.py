@@ -1,6 +1,7 @@
 """E-mail addresses, in any script. Each is read outwards from its `@`."""
 
 import re
+from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
 
@@ -23,6 +24,12 @@ _LETTER_BACKWARDS = b"|".join(b"".join(reversed(parts)) for parts in _LETTERS)
 # RFC 5322 allows `=`, `/`, `|` and more, but in output those nearly always come between fields.
 _LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b)++" % _LETTER_BACKWARDS)
 _DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
+# A name in quotes may hold anything (RFC 5321 section 4.1.2).
+_LONGEST_QUOTED = 66
+_OPEN_QUOTE = rb'(?<![^\s<(:=,;\[])"(?:[^"\\\r\n]|\\[^\r\n])*+'
+_QUOTED = re.compile(_OPEN_QUOTE + rb'"\Z')
+_QUOTED_SO_FAR = re.compile(_OPEN_QUOTE + rb'["\\]?\Z')
+_QUOTE = ord('"')
 _APOSTROPHE = ord("'")
 _PUNCTUATION = frozenset(b"'.-")
 # Quotes, with the prefix that Python or SQL gives a string, and other punctuation before the name.
@@ -41,7 +48,7 @@ def _local_start(text: bytes, end: int) -> int:
     return end - local.end() if local else end
 
 
-def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
+def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values = []
     for at, _ in hits:
         domain = _DOMAIN.match(text, at + 1, at + 1 + _LONGEST_DOMAIN)
@@ -52,6 +59,9 @@ def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
             domain = _DOMAIN.match(text, at + 1, domain.start(1))
             if domain is None or domain[1] in _NOT_DOMAINS:
                 continue
+        if quoted := text[at - 1] == _QUOTE and _QUOTED.search(text, max(0, at - _LONGEST_QUOTED), at):
+            values.append((quoted.start(), domain.end()))
+            continue
         start = _local_start(text, at)
         if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
             opening = _OPENING.match(text, start)
@@ -64,7 +74,11 @@ def _confirm(text: bytes, hits: list[Span]) -> list[Span]:
 def _pending(text: bytes) -> int:
     at = text.rfind(b"@", -_LONGEST_DOMAIN - 1)
     in_domain = at >= 0 and _DOMAIN_SO_FAR.fullmatch(text, at + 1)
-    return _local_start(text, at if in_domain else len(text))
+    end = at if in_domain else len(text)
+    reach = max(0, end - _LONGEST_QUOTED)
+    if text.find(b'"', reach, end) >= 0 and (quoted := _QUOTED_SO_FAR.search(text, reach, end)):
+        return min(quoted.start(), _local_start(text, end))
+    return _local_start(text, end)
 
 
 EMAIL = Detector(kind="email", triggers=(rb"@[\w\xc3-\xf0]",), confirm=_confirm, pending=_pending)

@@ -1,0 +1,87 @@
+"""Private keys in PEM, OpenSSH and PGP armour, from their first line through to their last.
+
+A key's lines may each have a prefix (a log's, or grep's), be indented, or be joined by `\\n` in a string. So what is
+masked is each long run of base64, and the short one that ends the key. A key that is cut short has no last line:
+it is over after a few lines with no long run, and the prompt after it is left alone.
+"""
+
+import re
+from collections.abc import Sequence
+
+from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.following import Opener, Reader
+
+_FIRST = b"-----BEGIN "
+_LAST = b"-----END "
+_TITLE = rb"[A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)?-----"
+_LAST_LINE = re.compile(_LAST + rb"[A-Z0-9 ]{0,48}+-----")
+_REST_OF_LINE = re.compile(rb"[A-Z0-9 ]{0,48}+-{0,4}")
+_RUN = re.compile(rb"[A-Za-z0-9+/=\\]++")
+_FILLER = re.compile(rb"[^A-Za-z0-9+/=\\\n][^A-Za-z0-9+/=\\\n-]*+")
+_ENDS_LINE = (b"\r", b"\n", b'"', b"'", b"--")
+_LONG_RUN = 16
+_QUIET_LINES = 4
+
+
+def _could_become(marker: bytes, text: bytes, position: int) -> bool:
+    if len(text) - position <= len(marker):
+        return marker.startswith(text[position:])
+    return text.startswith(marker, position) and bool(_REST_OF_LINE.fullmatch(text, position + len(marker)))
+
+
+class _Body(Reader):
+    def __init__(self) -> None:
+        self._in_run = self._has_run = self._has_other = False
+        self._quiet = 0
+
+    def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
+        if run := _RUN.match(text, position):
+            end = run.end()
+            if self._in_run or end - position >= _LONG_RUN:
+                self._in_run = self._has_run = self.wary = True
+                masked.append((position, end))
+            elif text[end : end + 3] in (b"", b" ", b"-", b" -") and not final:
+                return None
+            elif self.wary and (end == len(text) or text.startswith(_ENDS_LINE + (b" --",) * self._has_run, end)):
+                masked.append((position, end))
+            return end
+        self._in_run = False
+        if text[position] == ord("\n"):
+            self._end_line()
+            return position + 1
+        if last := _LAST_LINE.match(text, position):
+            masked.append(last.span())
+            self.done = True
+            return last.end()
+        if _could_become(_LAST, text, position) and not final:
+            return None
+        filler = _FILLER.match(text, position)
+        assert filler
+        self._has_other = self._has_other or bool(filler[0].strip())
+        return filler.end()
+
+    def _end_line(self) -> None:
+        if self._has_run:
+            self._quiet = 0
+        elif self._has_other or not self.wary:
+            self._quiet += 1
+            self.wary = False
+        self.done = self._quiet >= _QUIET_LINES
+        self._has_run = self._has_other = False
+
+
+def _first_lines(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    return list(hits)
+
+
+def _pending(text: bytes) -> int:
+    dash = text.find(b"-", -72)
+    while dash >= 0 and not _could_become(_FIRST, text, dash):
+        dash = text.find(b"-", dash + 1)
+    return len(text) if dash < 0 else dash
+
+
+PRIVATE_KEY = (
+    Detector("secret", (_FIRST + _TITLE,), _first_lines, _pending),
+    Opener("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
+)

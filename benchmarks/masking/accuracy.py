@@ -1,0 +1,51 @@
+"""Recall and false alarms. A value counts as found when every letter and digit in it is masked."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from bastion.masking import Masker
+from benchmarks.masking.texts import NAMED, NUMBERS, SHAPES, bare
+from benchmarks.masking.values import MAKERS, generate
+
+REQUIRED = {"CPF": 100, "CNPJ": 95, "EMAIL": 95, "IBAN": 97, "CARD": 90, "SSN": 75, "PHONE": 70}
+MOST_FALSE_ALARMS = 5
+GENERATED = 2000
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "MISSED"
+
+
+def on_corpus(masker: Masker, corpus: Path) -> Iterator[tuple[str, ...]]:
+    found: Counter[str] = Counter()
+    total: Counter[str] = Counter()
+    with (corpus / "positives.jsonl").open(encoding="utf-8") as file:
+        for sample in map(json.loads, file):
+            masked = masker.redact(sample["text"])
+            for span in sample["spans"]:
+                total[span["type"]] += 1
+                found[span["type"]] += not bare(masked[span["start"] : span["end"]])
+    for kind, least in REQUIRED.items():
+        if total[kind]:
+            share = 100 * found[kind] / total[kind]
+            yield kind, f"{found[kind]} of {total[kind]}", f"{share:.1f}%", f"{least}%: {_verdict(share >= least)}"
+    # As one stream, since a line can make the next ones look different.
+    text = (corpus / "negatives.txt").read_bytes().decode().removesuffix("\n")
+    pairs = list(zip(text.split("\n"), masker.redact(text).split("\n"), strict=True))
+    changed = sum(before != after for before, after in pairs)
+    verdict = f"at most {MOST_FALSE_ALARMS}: {_verdict(changed <= MOST_FALSE_ALARMS)}"
+    yield "Negative lines", f"{changed} of {len(pairs)}", f"{changed / len(pairs):.1%}", verdict
+
+
+def on_generated(masker: Masker) -> Iterator[tuple[str, ...]]:
+    """Each figure is that of the worst of the five shapes."""
+    for kind in MAKERS:
+        values = generate(kind, GENERATED, seed=2)
+        printed = min(sum(masker.redact(shape(v)) == shape("*" * len(v)) for v in values) for shape in SHAPES.values())
+        named = min(
+            sum(masker.redact(shape(kind, v)) == shape(kind, "*" * len(v)) for v in map(bare, values))
+            for shape in NAMED.values()
+        )
+        yield kind, f"{printed / GENERATED:.1%}", f"{named / GENERATED:.1%}" if kind in NUMBERS else ""

@@ -1,0 +1,73 @@
+"""Throughput beside the standard library's `re`, and the cost of hostile input."""
+
+import random
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from bastion.masking import Masker
+from bastion.masking.detectors import BUILT_IN
+from benchmarks.masking import texts
+from benchmarks.turns import take_turns
+from protocols.streams import CHUNK
+
+FLOODS = {
+    "Random bytes": (b"", random.Random(1).randbytes(1 << 20)),
+    "Invalid UTF-8": (b"", b"\xe4\xb8\xff"),
+    "An endless word": (b"", b"a"),
+    "An endless number": (b"", b"1"),
+    "An unfinished escape": (b"\x1b]0;", b"a;"),
+    "Colour codes": (b"", b"a\x1b[31m"),
+    "Backspaces": (b"", b"a\b"),
+    "Near CPFs": (b"", b"529.982.247-26 "),
+    "Near cards": (b"", b"4111 "),
+    "Near addresses": (b"", b"a@"),
+    "Near phones": (b"", b"+1 2 3 4 "),
+    "Keywords": (b"", b"cep,"),
+    "Near tokens": (b"", b"-eyJaaaaaaa"),
+}
+
+
+def _stream(masker: Masker, data: bytes) -> int:
+    """Returns the most that was held back at once."""
+    stream, held, most = masker.stream(terminal=True), 0, 0
+    for start in range(0, len(data), CHUNK):
+        chunk = data[start : start + CHUNK]
+        held += len(chunk) - len(stream.feed(chunk)[1])
+        most = max(most, held)
+    stream.close()
+    return most
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    began = time.process_time()
+    work()
+    return time.process_time() - began
+
+
+def beside_re(masker: Masker, corpus: Path | None) -> Iterator[tuple[str, ...]]:
+    """`re` only searches for the engine's triggers, together or one by one, whichever is faster. It checks nothing."""
+    triggers = [trigger for sources in BUILT_IN.values() for source in sources for trigger in source.triggers]
+    each, together = [re.compile(trigger) for trigger in triggers], re.compile(b"|".join(triggers))
+    samples = {"Ordinary logs": texts.logs(10_000), "CSV, four values a row": texts.customers(10_000)}
+    if corpus:
+        samples["The corpus's command output"] = (corpus / "negatives.txt").read_bytes() * 3
+    for name, data in samples.items():
+        ways = {
+            "bastion": partial(_stream, masker, data),
+            "each": lambda data=data: [pattern.findall(data) for pattern in each],
+            "together": partial(together.findall, data),
+        }
+        ours, *theirs = (len(data) / statistics.median(s) / 1e6 for s in take_turns(ways, 3, _seconds).values())
+        yield name, f"{ours:.1f} MB/s", f"{max(theirs):.1f} MB/s", f"{ours / max(theirs):.0f}x"
+
+
+def floods(masker: Masker) -> Iterator[tuple[str, ...]]:
+    """The rate is the same at both sizes if the time is linear."""
+    for name, (head, unit) in FLOODS.items():
+        small, large = (head + unit * (megabytes * 2**20 // len(unit)) for megabytes in (1, 4))
+        rates = (f"{len(data) / _seconds(partial(_stream, masker, data)) / 1e6:.1f} MB/s" for data in (small, large))
+        yield name, *rates, f"{_stream(masker, small)} bytes"
