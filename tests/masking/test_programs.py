@@ -1,7 +1,6 @@
 """Real programs draw a file on a terminal. Masked, the screen is the same but for the values."""
 
 import os
-import shutil
 
 import pexpect
 import pyte
@@ -38,8 +37,6 @@ def draw(data):
     ids=["grep", "less", "vim", "tmux"],
 )
 def test_the_screen_keeps_its_layout(run, tmp_path, command, leave):
-    if not shutil.which(command.split()[0]):
-        pytest.skip(f"{command.split()[0]} is not installed")
     (tmp_path / "data").write_text(TEXT, encoding="utf-8")
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "TERM": "xterm", "LANG": "C.UTF-8"}
     with pexpect.spawn(command, cwd=tmp_path, env=environment, timeout=30) as child:
