@@ -56,6 +56,11 @@ class Pair:
     below: bool = False
     # Other names that lead to the same object. A rule on any of them applies; grants need not cover them.
     aliases: tuple[str, ...] = ()
+    # The views through which it is reached, and the tables that it is a part of. Rules and grants on them apply.
+    via: tuple[str, ...] = ()
+    # In SQL: every column is read, as by `*` or a whole row; and every row is reached, for want of a WHERE.
+    all_columns: bool = False
+    no_where: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,41 @@ class Action:
     # Its answer goes to a recording. Files and tunnels are logged by size and hash instead.
     recorded: bool = False
     terminal: Terminal | None = None
+    # False if its effects cannot be worked out. The pairs are then only those that are known, and `doubt` says why.
+    understood: bool = True
+    doubt: str | None = None
+    # The kinds of the masked fields that it reads.
+    touches: frozenset[str] = frozenset()
+    # Why it would get round a field mask, and what is allowed instead. The gate refuses it.
+    leak: str | None = None
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The field masks in force, as a handler needs them to follow a column through a statement."""
+
+    # Each a lower-case pattern as in the policy (`[schema.]table.column[.key...]`, parts may be globs) and its kind.
+    masked: tuple[tuple[str, str], ...] = ()
+    searchable: frozenset[str] = frozenset()
+    # Followed like the others, since what is stored is masked, but this user may use them in any way.
+    revealed: frozenset[str] = frozenset()
+    # Functions that the operator vouches for, as `name` or `schema.name`, which may be globs.
+    harmless: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Column:
+    """One column of an answer."""
+
+    name: str = ""
+    # Of the masked fields that it comes from.
+    kinds: frozenset[str] = frozenset()
+    # Computed from them, so that even its length, or its being NULL, could tell something.
+    derived: bool = False
+    # For a JSON column that is masked only in places: each path of keys (globs; arrays are skipped) and its kind.
+    paths: tuple[tuple[tuple[str, ...], str], ...] = ()
+    # What its values are on the wire. Detectors read text and JSON, and a masked value of any other form is NULL.
+    form: Literal["text", "json", "other"] = "text"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,17 @@
+"""What is known of one statement before it runs. A dialect works it out, and its handler acts on it."""
+
+from dataclasses import dataclass
+
+from protocols.contract import Action, Column
+
+
+@dataclass(frozen=True)
+class Analysis:
+    # For the gate. Its `text` has the literals that are bound for masked columns starred; its `command` is whole.
+    action: Action
+    # One for each column of the result, in order. None if that is not known.
+    columns: tuple[Column, ...] | None = None
+    # The parameters (from 1) that are bound for masked columns. None for all of them.
+    hidden_parameters: frozenset[int] | None = frozenset()
+    # It involves a table with a masked column, or is not understood, so errors and notices may quote masked values.
+    sensitive: bool = False
