@@ -8,6 +8,7 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness.bastion import POLICY, USERS, Bastion  # noqa: E402
 from tests.harness.issuer import Issuer  # noqa: E402
+from tests.harness.postgres import Postgres  # noqa: E402
 from tests.harness.provider import Provider  # noqa: E402
 from tests.harness.sshd import Sshd  # noqa: E402
 
@@ -23,6 +24,13 @@ def start_sshd(tmp_path_factory):
     """Starts an sshd for this test alone, with these sshd_config settings."""
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings)))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared: each test file makes databases of its own."""
+    with closing(Postgres()) as server:
+        yield server
 
 
 @pytest.fixture(scope="session")
