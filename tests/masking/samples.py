@@ -109,6 +109,23 @@ CASES = [
     # An operator's own
     "«EMP-123456», XEMP-123456, EMP-1234567, Prontuario: «42»",
     "«falcão», «FALCÃO». «blue heron two», «Blue Heron»! Falcãozinho éFalcão Blue",
+    # As encoders escape them
+    r'"\u003c«ana@example.com»\u003e «jo\u00e3o@example.com» a\n«ana@example.com» c:\\«nina@example.com»"',
+    r'"\u003e«52998224725» cpf\u003d«52998224725» «11.222.333\/0001-81» postgres:\/\/app:«s3cret»@db\/shop"',
+    # As people type them
+    "«11 222 333 0001 81», «11.222.333/0001 81», «11.222.333-0001-81», «11-222-333/0001-81», 11 222 333 0001 82",
+    "«+(55) 11 96123-4567», + «55 11 96123-4567», «+49 30/123456», «(11) 96123 - 4567», «11.96123.4567»",
+    "meu zap é «11961234567», telemóvel «912345678», phonenumber=«2125551234»",
+    # Lists, dumps and drawn tables
+    '{"phones": ["«2125551234»", "«2125551235»"], "n": 2125551236} cep IN (\'«01310100»\',\'«01310101»\') 01310102',
+    '"phones": [\n    "«2125551234»",\n    "«2125551235»"\n  ],\n  2125551236\ncep «01310100», 20000000',
+    'COPY public.t2024 (id, note, phone, cep) FROM stdin;\n1\t5" a\t«2125551234»\t«01310100»\n\\.\n1\t2\t2125551234\n',
+    "┌──┬──┐\n│ id │ phone │\n├──┼──┤\n│ 2125551230 │ «2125551234» │\n└──┴──┘\n$ ls\n│ 1 │ 2125551234 │\n",
+    # Credentials that something announces
+    'Authorization: Bearer «a1.b2-c3» x {"authorization": "Basic «YTpi==»"} Authorization: Bearer $TOKEN',
+    "PGPASSWORD=«hunter2» psql https://ana@corp:«hunter2»@host/x https://hooks.slack.com/services/«T0/B0/x1»",
+    f"    client-key-data: «{LINE}»\n«AGE-SECRET-KEY-1{'Q7' * 29}»",
+    f"Public-Lines: 1\n{LINE}\nPrivate-Lines: 2\r\n«{LINE}»\r\n‹Zg==›\r\n‹Private›-MAC: 00\n",
     # Left alone
     "550e8400-e29b-41d4-a716-446655440000 da39a3ee5e6b4b0d3255bfef95601890afd80709 v10.15.7-1234 [::1]:8080",
     "Jan 15 10:30:00 1705314600 1705314600123 20240115 2024/01/15 5.10.0-28-amd64 192.168.100.200:54321",
@@ -117,4 +134,5 @@ FRAGMENTS = [
     *(part.encode() for part in (BEGIN, END, LINE, JWT, FORGE_TOKEN, "Blue ", "Heron", " Two", "EMP-123", "Falcão")),
     *rb""" name= "name": \"name\": ""name"": " ' \" "" \\ \ [ ] { } , null | + ( ) x1 : :// @ eyJ -- 9""".split(),
     *(b"cep ", b"phone", b"id,cep\n", b"01310100", b"456", b" 2345", b"+55 11", b"DE89 3704", b"a,", b"  "),
+    *(rb"\u00e3", rb"\u003c", b"11 222 333", rb"\/", b"0001-81", "│".encode(), b"\t", b"Authorization: Basic "),
 ]

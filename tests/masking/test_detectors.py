@@ -3,6 +3,7 @@ import random
 import re
 from concurrent.futures import ThreadPoolExecutor
 
+import phonenumbers
 import pytest
 from faker import Faker
 from stdnum import luhn
@@ -67,3 +68,11 @@ def test_threads_share_a_masker(masker):
     text = json.dumps(["52998224725"] * 2000)
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(masker.redact, [text] * 40)) == {text.replace("52998224725", "*" * 11)}
+
+
+def test_a_table_of_small_numbers_is_not_parsed_as_phones(masker, monkeypatch):
+    parsed = []
+    parse = phonenumbers.parse
+    monkeypatch.setattr(phonenumbers, "parse", lambda *arguments: parsed.append(arguments) or parse(*arguments))
+    assert masker.redact("1 " * 500 + ", 01 42 68 53 00") == "1 " * 500 + ", " + "*" * 14
+    assert len(parsed) < 5

@@ -12,6 +12,8 @@ _TIMESTAMP = re.compile(rb"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])
 _ALPHABET = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ./-"
 _ANY_CASE = _ALPHABET + _ALPHABET.lower()
 _LOWER_TAIL = re.compile(rb"(?<![\dA-Za-z])(?:[\dA-Za-z]{1,2}|[\dA-Za-z]{2}\.[\dA-Za-z./-]{0,15})\Z")
+_SPACED_TAIL = re.compile(rb"(?<!\d)\d\d[-. ](?:\d{3}[-. ](?:\d{3}(?:[-./ ]|\\/?)[\d -]{0,7}|\d{0,3})|\d{0,3})\Z")
+_OFFICIAL = re.compile(rb"\w\w\.\w{3}\.\w{3}(?:\\?/|\.)\w{4}[-.]\d\d")
 _LONGEST = 24
 
 
@@ -37,10 +39,12 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     for start, end in hits:
         start, end = start + 1, end - 1
         value = text[start:end]
-        if not _is_cnpj(value.translate(None, SEPARATORS)):
+        if not _is_cnpj(value.translate(None, SEPARATORS + b"\\")):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
-        if len(value) == 18 or (stands_alone(text, start, end, b"cnpj") and not _is_timestamp(text, start, value)):
+        if _OFFICIAL.fullmatch(value) or (
+            stands_alone(text, start, end, b"cnpj") and not _is_timestamp(text, start, value)
+        ):
             values[start] = end
     return list(values.items())
 
@@ -48,6 +52,8 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
 def _pending(text: bytes) -> int:
     window = text[-_LONGEST:]
     start = len(text) - len(window) + len(window.rstrip(_ALPHABET))
+    if spaced := _SPACED_TAIL.search(text, len(text) - len(window)):
+        start = min(start, spaced.start())
     lower = text[-1] in _ANY_CASE and _LOWER_TAIL.search(text, max(0, len(text) - _LONGEST))
     return min(start, lower.start()) if lower else start
 
@@ -57,6 +63,7 @@ CNPJ = Detector(
     triggers=(
         rb"\D[\dA-Z]{2}\.[\dA-Z]{3}\.[\dA-Z]{3}[/.][\dA-Z]{4}[-.]\d\d\D",
         rb"[^\dA-Za-z][\dA-Za-z]{2}\.[\dA-Za-z]{3}\.[\dA-Za-z]{3}/[\dA-Za-z]{4}-\d\d\D",
+        rb"\D\d\d[-. ]\d{3}[-. ]\d{3}(?:[-./ ]|\\/)\d{4}[- ]?\d\d\D",
         rb"\D\d{8}/?\d{4}-?\d\d\D",
         rb"[^\dA-Za-z][\dA-Z]{8}/?[\dA-Z]{4}-?\d\d\D",
     ),

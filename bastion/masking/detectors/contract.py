@@ -101,6 +101,9 @@ class _Bounded(Finder):
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
         low, high = self.tail, len(text) if final else self._pending(text)
+        if high == 1 and low > CONTEXT:
+            # The window's first line feed stands for what was dropped, so no value starts after it.
+            high = self._pending(b"x" + text[1:])
         if high <= low:
             return []
         self.tail = high

@@ -22,7 +22,12 @@ _LETTER = b"|".join(b"".join(parts) for parts in _LETTERS)
 _LETTER_BACKWARDS = b"|".join(b"".join(reversed(parts)) for parts in _LETTERS)
 
 # RFC 5322 allows `=`, `/`, `|` and more, but in output those nearly always come between fields.
-_LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b)++" % _LETTER_BACKWARDS)
+# JSON may write a letter beyond ASCII as `\u00e3`.
+_LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b|(?<=[\da-fA-F]{4}u)(?<![0-7]00u)\\++)++" % _LETTER_BACKWARDS)
+_LOCAL_SO_FAR_BACKWARDS = re.compile(rb"(?:[\w.%%+'\\-]++|%b)++" % _LETTER_BACKWARDS)
+# Starring the letter of a `\n` before the name would leave a string that no JSON parser reads.
+_REST_OF_ESCAPE = re.compile(rb"(?<!\\\\)(?:[nrt]|u00[0-7][\da-fA-F])(?!@)")
+_BACKSLASH = ord("\\")
 _DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
 # A name in quotes may hold anything (RFC 5321 section 4.1.2).
 _LONGEST_QUOTED = 66
@@ -42,9 +47,9 @@ _FILES = b"png jpg jpeg gif svg webp js css json conf log txt"
 _NOT_DOMAINS = frozenset(_UNITS.split() + _FILES.split())
 
 
-def _local_start(text: bytes, end: int) -> int:
+def _local_start(text: bytes, end: int, name: re.Pattern[bytes] = _LOCAL_SO_FAR_BACKWARDS) -> int:
     backwards = text[end - 1 : end - 1 - _LONGEST_LOCAL if end > _LONGEST_LOCAL else 0 : -1]
-    local = _LOCAL_BACKWARDS.match(backwards)
+    local = name.match(backwards)
     return end - local.end() if local else end
 
 
@@ -62,7 +67,9 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         if quoted := text[at - 1] == _QUOTE and _QUOTED.search(text, max(0, at - _LONGEST_QUOTED), at):
             values.append((quoted.start(), domain.end()))
             continue
-        start = _local_start(text, at)
+        start = _local_start(text, at, _LOCAL_BACKWARDS)
+        if text[start - 1] == _BACKSLASH and (escape := _REST_OF_ESCAPE.match(text, start)):
+            start = escape.end()
         if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
             opening = _OPENING.match(text, start)
             start = opening.end() if opening else start

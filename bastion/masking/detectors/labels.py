@@ -1,7 +1,7 @@
 """Numbers that count only where something says what they are: a keyword before them, or their column's name."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -12,13 +12,18 @@ from bastion.masking.detectors.spelling import any_case
 # Where the number that starts at an index ends, if it is a value. It may look no further than `number_tail` holds.
 Read = Callable[[bytes, int], int | None]
 
-_GAP = re.compile(rb"(?:\d(?=[\"' ]{0,2}[:=]))?(:[ \t]{0,8}\r?\n[ \t]{0,16}|(?:[^\d\r\n+(]|[+(](?![\d+])){0,40}+)")
+_NEXT_LINE = rb"(?::[ \t]{0,8}|\": \[)\r?\n[ \t]{0,16}\"?"
+_GAP = re.compile(rb"(?:\d(?=[\"' ]{0,2}[:=]))?(%b|(?:[^\d\r\n+(]|[+(](?![\d+])){0,40}+)" % _NEXT_LINE)
+_NEXT_ITEM = re.compile(rb"[\"']?,\s{0,18}+[\"']?(?=[\d+(])")
 _ASSIGNMENT = re.compile(rb"[:=]+")
 _INSERT = re.compile(rb"[\w\"`, ]*+\)\s{0,16}values\s{0,16}\(", re.IGNORECASE)
 _COLUMN_LIST = bytes(byte for byte in range(128) if re.match(rb"[\w\"`, ]", bytes([byte])))
 _REACH = CONTEXT - 32
 _LONGEST_ROW = 2048
-_DELIMITERS = b"|\t;,"
+_BAR = "│".encode()
+_DELIMITERS = (_BAR, b"|", b"\t", b";", b",")
+_RULE = rb"(?:[-+= \r]|\xe2[\x94\x95][\x80-\xbf])*+\n"
+_DUMP = re.compile(rb"COPY [^(]++\(([^)]++)\) FROM stdin;\r?")
 _NAME = re.compile(rb"\s*+\"?(?:[\w\x80-\xff()-]++ ?){1,4}\"?\s*+")
 _DATA = re.compile(rb"\d{3}|[:={]")
 
@@ -32,19 +37,20 @@ def labelled(kind: str, keywords: str, read: Read) -> tuple[Source, ...]:
     keyword = re.compile(named + rb"(?:[^A-Za-z]|(?<=[a-z])[A-Z])")
 
     def confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
-        values = {}
+        values: dict[int, int] = {}
         for _, end in hits:
             after = end - 1
             if text[after - 1 : end].isupper() and text[after - 1 : end].isalpha():
                 continue
             if text.endswith(b".zip", 0, after) and text[after] not in b'"=':
                 continue
-            for start in (_after_keyword(text, after), _inserted(text, after)):
-                if start and start < len(text) and (stop := read(text, start)):
-                    values[start] = stop
+            if start := _after_keyword(text, after):
+                values.update(_listed(text, after, start, read))
+            if (start := _inserted(text, after)) and (stop := read(text, start)):
+                values[start] = stop
         return list(values.items())
 
-    header = named + rb"(?:[_ A-Z0-9(][\w ()]{0,24})?\"? *[,;|\t\r\n]"
+    header = named + rb"(?:[_ A-Z0-9()][\w ()]{0,24})?\"? *(?:[,;|)\t\r\n]|%b)" % _BAR
     return Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, False), _Columns(kind, (header,), keyword, read)
 
 
@@ -56,11 +62,28 @@ def _after_keyword(text: bytes, position: int) -> int | None:
     return gap.end()
 
 
+def _listed(text: bytes, keyword: int, start: int, read: Read) -> Iterator[Span]:
+    """The value at `start`, and those after it if it opens a list, as in `"phones": [` or `cep IN (`."""
+    opens = b"[" in (gap := text[keyword:start]) or b"(" in gap
+    while start < min(len(text), keyword + _REACH) and (stop := read(text, start)):
+        yield start, stop
+        if not (opens and (comma := _NEXT_ITEM.match(text, stop))):
+            return
+        start = comma.end()
+
+
+def _other_than(delimiter: bytes, also: bytes = b"") -> bytes:
+    """One byte of a line, where the delimiter does not start."""
+    if len(delimiter) > 1:
+        return rb"(?:(?!%b)[^%b\n])" % (delimiter, also)
+    return rb"[^%b%b\n]" % (re.escape(delimiter), also)
+
+
 @cache
 def _cells(delimiter: bytes, quote: bytes, count: int) -> bytes:
     """So many cells, and the opening of the next. A quote that is not closed yet matches nothing."""
-    parts = {b"d": re.escape(delimiter), b"q": quote, b"n": count}
-    return rb"(?:(?:%(q)b[^%(q)b\n]*+%(q)b|[^%(d)b%(q)b\n])*+%(d)b){%(n)d} *+%(q)b?(?=[\d+(])" % parts
+    parts = {b"d": re.escape(delimiter), b"q": quote, b"n": count, b"o": _other_than(delimiter, quote)}
+    return rb"(?:(?:%(q)b[^%(q)b\n]*+%(q)b|%(o)b)*+%(d)b){%(n)d} *+%(q)b?(?=[\d+(])" % parts
 
 
 def _inserted(text: bytes, position: int) -> int | None:
@@ -146,16 +169,20 @@ class _Table(Finder):
         return lines
 
     def _read_header(self, line: bytes) -> _Header | None:
-        if _DATA.search(line):
+        quote = b'"'
+        if dump := _DUMP.fullmatch(line):
+            # pg_dump's rows are set apart by tabs, and quote nothing.
+            line, quote = dump[1].replace(b", ", b"\t"), b"\0"
+        elif _DATA.search(line):
             return None
-        delimiter = next((bytes([byte]) for byte in _DELIMITERS if byte in line), b"")
+        delimiter = next((delimiter for delimiter in _DELIMITERS if delimiter in line), b"")
         names = line.split(delimiter) if delimiter else [line]
         places = [place for place, name in enumerate(names) if self._source.keyword.search(b" %b " % name)]
         if not places or not all(_NAME.fullmatch(names[place]) for place in places):
             return None
-        other = rb"[^%b\n]" % re.escape(delimiter) if delimiter else rb"(?=[^\n]*[A-Za-wyz$#])[^\n]"
-        ending = rb"\n(?![-+= \r]*\n)(?=%b)%b{0,%d}+\n" % (other, other if delimiter else rb"[^\n]", _LONGEST_ROW)
-        cells = tuple(re.compile(rb"\n" + _cells(delimiter or b"|", b'"', place)) for place in places[:16])
+        other = _other_than(delimiter) if delimiter else rb"(?=[^\n]*[A-Za-wyz$#])[^\n]"
+        ending = rb"\n(?!%b)(?=%b)%b{0,%d}+\n" % (_RULE, other, other if delimiter else rb"[^\n]", _LONGEST_ROW)
+        cells = tuple(re.compile(rb"\n" + _cells(delimiter or b"|", quote, place)) for place in places[:16])
         return _Header(cells, re.compile(ending))
 
     def _rows(self, text: bytes, closed: bytes, begin: int, end: int) -> list[Span]:

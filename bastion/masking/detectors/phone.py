@@ -23,14 +23,18 @@ _NOT_A_PHONE = re.compile(
     rb"|\d{1,3}(?:\.\d{1,3}){3}(?!\.)|\d{1,3}\.\d++(?![ .-]\d)(?<!\.\d{10}))(?!\d)"
 )
 _PLAIN = re.compile(rb"\+\d{1,15}+(?:[ -]\d{1,12}+){0,5}+(?=[,;|\"'\t\r\n])")
+_PLUS = rb"\+(?:[1-9][\d ()./-]{6}|\([1-9][\d ().-]{5})"
+_DIALLED = re.compile(rb"(?<!\d)" + _PLUS)
 _DELIMITERS = b" ,;|=:\"'\t\r\n"
 _LONGEST = 48
+_SINGLE_DIGITS = re.compile(rb"\b\d \d \d\b")
 
 _AREA = rb"(?:[14689][1-9]|2[12478]|3[1-578]|5[1345]|7[134579])"
 _SUBSCRIBER = rb"(?:9[ .]?\d{4}|[2-9]\d{3})"
 _PRINTED = (
-    rb"(?:55 ?)?\(0?%b\) ?%b[ .-]?\d{4}" % (_AREA, _SUBSCRIBER),
+    rb"(?:55 ?)?\(0?%b\) ?%b(?:[ .-]?| - )\d{4}" % (_AREA, _SUBSCRIBER),
     rb"(?:55 )?0?%b[ -]%b-\d{4}" % (_AREA, _SUBSCRIBER),
+    rb"%b[ .]9\d{4}\.\d{4}" % _AREA,
     rb"(?:55 )?%b 9\d{4} ?\d{4}" % _AREA,
     rb"9\d{4}-\d{4}",
     rb"0[3589]00[ -]\d{3}[ -]\d{4}",
@@ -106,7 +110,7 @@ def _confirm_printed(text: bytes, hits: Sequence[Span]) -> list[Span]:
             continue
         # With a country code before it, it is the international detector's.
         plus = text.rfind(b"+", max(0, start - 12), start)
-        if plus > 0 and not text[plus - 1 : plus].isdigit() and (_international(text, plus) or 0) >= end:
+        if plus > 0 and _DIALLED.match(text, plus) and (_international(text, plus) or 0) >= end:
             done = end
         elif not is_among_numbers(text, start, end) and is_whole(
             text, start, end := _with_extension(text, end), b"tel"
@@ -156,6 +160,9 @@ def national(region: str) -> Detector:
         for start in {start + 1 for start, _ in hits}:
             for digits, end in _endings(text, start):
                 value = text[start:end]
+                # No region prints a number so, and a table of small numbers would be parsed from every cell.
+                if len(digits) > 15 or _SINGLE_DIGITS.search(value):
+                    break
                 plausible = len(digits) >= 7 and value != digits and likely.fullmatch(digits)
                 if plausible and is_whole(text, start, end, b"tel") and is_printed(value):
                     values[start] = end
@@ -165,13 +172,13 @@ def national(region: str) -> Detector:
 
 
 PHONE = (
-    Detector("phone", (rb"\+[1-9][\d ().-]{6}",), _confirm_international, number_tail, needs_starts=False),
+    Detector("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False),
     Detector("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail),
     Detector("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False),
     *labelled(
         "phone",
-        "phone telephone cellphone tel mobile cell fax msisdn whatsapp call called calling dial "
-        "telefone fone celular cel ligue ligar",
+        "phone phonenumber telephone cellphone tel mobile cell fax msisdn whatsapp call called calling dial "
+        "telefone fone celular cel telemóvel telemovel whats zap ligue ligar",
         _announced,
     ),
 )

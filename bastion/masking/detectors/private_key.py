@@ -70,6 +70,19 @@ class _Body(Reader):
         self._has_run = self._has_other = False
 
 
+class _PuttyBody(Reader):
+    """Lines of base64, up to the first character that is not: the dash of `Private-MAC`."""
+
+    def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
+        if text[position] in b"\r\n":
+            return position + 1
+        if run := _RUN.match(text, position):
+            masked.append(run.span())
+            return run.end()
+        self.done = True
+        return position
+
+
 def _first_lines(text: bytes, hits: Sequence[Span]) -> list[Span]:
     return list(hits)
 
@@ -84,4 +97,5 @@ def _pending(text: bytes) -> int:
 PRIVATE_KEY = (
     Detector("secret", (_FIRST + _TITLE,), _first_lines, _pending),
     Opener("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
+    Opener("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
 )

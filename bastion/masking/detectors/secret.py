@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
 from bastion.masking.detectors.fields import keyed
+from bastion.masking.detectors.following import Opener, Reader
 from bastion.masking.detectors.private_key import PRIVATE_KEY
 
 _LONGEST_TOKEN = 16384
@@ -25,10 +26,11 @@ _TOKENS = (
     ("dop_v1_ doo_v1_ dor_v1_", rb"[a-f0-9]{64}"),  # DigitalOcean
     ("hvs. hvb. dckr_pat_", rb"[\w-]{20,512}"),  # Vault, Docker Hub
     ("SG.", rb"[\w-]{22}\.[\w-]{43}"),  # SendGrid
+    ("AGE-SECRET-KEY-", rb"1[A-Z0-9]{58}"),
 )
 _PREFIXES = [prefix.encode() for prefixes, _ in _TOKENS for prefix in prefixes.split()] + [b"eyJ"]
 # `\n` in a JSON string and `%3D` in a URL end in a letter, and yet separate words.
-_ESCAPE = rb"(?<=\\[nrt])|(?<=%[0-9][0-9A-Fa-f])"
+_ESCAPE = rb"(?<=\\[nrt])|(?<=\\u00[0-7][0-9A-Fa-f])|(?<=%[0-9][0-9A-Fa-f])"
 _ALONE = rb"(?:(?<![A-Za-z0-9])|%b)" % _ESCAPE
 # Three parts when signed, five when encrypted. It starts a run, so that a flood of `-eyJ` is read once.
 _JWT = rb"(?:(?<![\w-])|%b)eyJ[\w-]{7,}+\.(?:[\w-]*+(?:\.[\w-]*+){2}\.[\w-]++|[\w-]{3,}+\.[\w-]*+)" % _ESCAPE
@@ -63,28 +65,56 @@ def _pending_token(text: bytes) -> int:
 
 
 # A password may hold an `@` that should have been escaped, so it runs to the last one before the host.
-_USER = rb"://[^\s/:\"'<>]{0,128}+:"
+_USER = rb":(?://|\\/\\/)[^\s/:\"'<>]{0,128}+:"
 _PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{1,256})@")
 _UNFINISHED_PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{0,256})\Z")
 
 
+def _authority(text: bytes, end: int) -> int:
+    """The last `://` within reach, which PHP's JSON writes with backslashes."""
+    reach = max(0, end - 400)
+    return max(text.rfind(b"://", reach, end), text.rfind(rb":\/\/", reach, end))
+
+
 def _confirm_passwords(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    starts = {text.rfind(b"://", max(0, end - 400), end) for _, end in hits}
+    starts = {_authority(text, end) for _, end in hits}
     return [found.span(1) for start in starts if start >= 0 and (found := _PASSWORD.match(text, start))]
 
 
 def _pending_password(text: bytes) -> int:
-    start = text.rfind(b"://", -400)
+    start = _authority(text, len(text))
     found = _UNFINISHED_PASSWORD.match(text, start) if start >= 0 else None
     return found.start(1) if found else len(text)
+
+
+_ANNOUNCEMENTS = (
+    rb"(?i:authorization)\\?[\"']?[:=] ?\[?\\?[\"']?(?i:bearer|basic) ",
+    rb"client-key-data(?:: |\": \")",
+    rb"hooks\.slack\.com/services/",
+)
+_CREDENTIAL = re.compile(rb"[\w.~+/=-]*+")
+
+
+class _Credential(Reader):
+    """RFC 7235's token68."""
+
+    def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
+        found = _CREDENTIAL.match(text, position)
+        assert found
+        if found[0]:
+            masked.append(found.span())
+        self.done = found.end() < len(text)
+        return found.end()
 
 
 SECRET = (
     Detector(
         "secret", tuple(re.escape(prefix) + rb"[\w-]{7}" for prefix in _PREFIXES), _confirm_tokens, _pending_token
     ),
-    Detector("secret", (rb"://[^\s/@]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
+    Detector("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
     keyed("secret", ("password", "pwd"), after=rb"[?&;]"),
     keyed("secret", ("aws_secret_access_key", "secretaccesskey", "aws_session_token", "sessiontoken", "accountkey")),
+    keyed("secret", ("pgpassword", "mysql_pwd")),
+    Opener("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
     *PRIVATE_KEY,
 )
