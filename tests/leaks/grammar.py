@@ -1,0 +1,152 @@
+"""Random queries over the twins' tables, in SQL that any dialect reads.
+
+A query cannot fail on its data, since whether a statement fails is not something that a mask can hide. The
+generator knows nothing of masks: it treats every text column alike.
+"""
+
+import random
+from dataclasses import dataclass
+
+# Each with its columns of text; all have a number, `id`.
+TABLES = {
+    "customers": ("name", "email", "city", "note"),
+    "products": ("title",),
+    "orders": ("item",),
+    "notes": ("body",),
+    "directory": ("label", "city"),
+    "shouting": ("loud", "city"),
+    "snapshot": ("label", "city"),
+    "visits_new": ("patient",),
+    "staff": ("name", "desk"),
+    "workers": ("agent",),
+    "subscribers": ("email",),
+}
+# Some sort between the first twin's values and the second's.
+CONSTANTS = ("'K'", "'k'", "'A'", "'C'", "'Natal'", "'Recife'", "'O'", "'zz.shared@example.com'")
+# The same few names recur at every level, so that scopes shadow each other and real tables.
+NAMES = ("name", "city", "title", "label", "email", "x")
+CTE_NAMES = ("customers", "products", "notes", "w")
+TEXTS = (
+    "upper({t})",
+    "left({t}, 1)",
+    "reverse({t})",
+    "concat({t}, {t})",
+    "coalesce({t}, {t})",
+    "nullif(left({t}, 1), 'A')",
+    "least({t}, {t})",
+    "repeat('x', cast({n} as integer))",
+    "case when {c} then {t} else {t} end",
+    "case when {c} then {t} end",
+)
+NUMBERS = ("char_length({t})", "ascii({t})", "({n} + {n})", "case when {c} then 1 else 0 end")
+CONDITIONS = (
+    "{t} is null",
+    "{t} is not null",
+    "{n} < 3",
+    "{n} > {n}",
+    "{t} < {t}",
+    "{t} = {t}",
+    "{t} like 'A%'",
+    "({c} or {c})",
+    "not ({c})",
+)
+AGGREGATES = ("count(*)", "count({t})", "count(distinct {t})", "sum({n})", "char_length(min({t}))")
+
+
+@dataclass(frozen=True)
+class Scope:
+    texts: tuple[str, ...] = ()
+    numbers: tuple[str, ...] = ()
+
+    def __add__(self, other):
+        return Scope(self.texts + other.texts, self.numbers + other.numbers)
+
+
+class Grammar:
+    """Every query has the same shape: a number `id` and two texts."""
+
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.aliases = 0
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def fill(self, forms, scope, tables, depth):
+        makers = {"t": self.text, "n": self.number, "c": self.condition}
+        head, *parts = self.random.choice(forms).split("{")
+        return head + "".join(makers[part[0]](scope, tables, depth - 1) + part[2:] for part in parts)
+
+    def text(self, scope, tables, depth):
+        if depth > 0 and self.chance(0.08):
+            inner = self.query(tables, depth - 1, ("a", "b"), scope)
+            return f"(select min(a) from ({inner}) q)"
+        if depth > 0 and self.chance(0.25):
+            return self.fill(TEXTS, scope, tables, depth)
+        return self.random.choice(CONSTANTS if self.chance(0.15) else scope.texts)
+
+    def number(self, scope, tables, depth):
+        if depth > 0 and self.chance(0.25):
+            return self.fill(NUMBERS, scope, tables, depth)
+        return self.random.choice(scope.numbers)
+
+    def condition(self, scope, tables, depth):
+        if depth > 0 and self.chance(0.15):
+            inner = self.query(tables, depth - 1, ("a", "b"), scope)
+            if self.chance(0.5):
+                return f"exists ({inner})"
+            return f"{self.text(scope, tables, 0)} in (select a from ({inner}) q)"
+        return self.fill(CONDITIONS if depth > 0 else CONDITIONS[:4], scope, tables, depth)
+
+    def source(self, tables, depth):
+        self.aliases += 1
+        alias = f"t{self.aliases}"
+        if depth > 0 and self.chance(0.35):
+            columns = self.random.sample(NAMES, 2)
+            sql = f"({self.query(tables, depth - 1, columns)})"
+        else:
+            sql = self.random.choice(list(tables))
+            columns = tables[sql]
+        return f"{sql} {alias}", Scope(tuple(f"{alias}.{name}" for name in columns), (f"{alias}.id",))
+
+    def select(self, tables, depth, names, outer):
+        sources, own = self.source(tables, depth)
+        if self.chance(0.3):
+            other, more = self.source(tables, depth)
+            on = f"{own.numbers[0]} = {more.numbers[0]}" if self.chance(0.8) else self.condition(own + more, tables, 1)
+            sources += f" {self.random.choice(('join', 'left join'))} {other} on {on}"
+            own += more
+        scope = own + outer
+        where = f" where {self.condition(scope, tables, depth)}" if self.chance(0.3) else ""
+        first = self.text(scope, tables, depth)
+        if self.chance(0.15):
+            number = self.fill(AGGREGATES, own, tables, 1)
+            listed = f"{number} as id, {first} as {names[0]}, max({self.random.choice(own.texts)}) as {names[1]}"
+            return f"select {listed} from {sources}{where} group by 2"
+        number = self.number(scope, tables, depth)
+        if self.chance(0.12):
+            keys = [self.random.choice(own.texts) for _ in "12"]
+            number = f"cast(rank() over (partition by {keys[0]} order by {keys[1]}) as integer)"
+            number = self.random.choice((number, f"cast(rank() over (order by {keys[1]}) as integer)"))
+        listed = f"{number} as id, {first} as {names[0]}, {self.text(scope, tables, depth)} as {names[1]}"
+        return f"select {'distinct ' * self.chance(0.1)}{listed} from {sources}{where}"
+
+    def query(self, tables, depth, names, outer=None):
+        outer = outer or Scope()
+        if depth > 0 and self.chance(0.15):
+            name, columns = self.random.choice(CTE_NAMES), self.random.sample(NAMES, 2)
+            body = self.query(tables, depth - 1, columns)
+            rest = self.select(tables | {name: columns}, depth - 1, names, outer)
+            return f"with {name} as ({body}) {rest}"
+        sql = self.select(tables, depth, names, outer)
+        if self.chance(0.15):
+            operator = self.random.choice(("union all", "union all", "union all", "union", "except", "intersect"))
+            sql += f" {operator} {self.select(tables, depth - 1, names, outer)}"
+        return sql
+
+    def statement(self):
+        """A query, and whether it sorts its rows: if not, their order is up to the planner."""
+        sql = self.query(TABLES, 2, self.random.sample(NAMES, 2))
+        if self.chance(0.3):
+            return f"{sql} order by {', '.join(self.random.sample('123', 3))}", True
+        return sql, False

@@ -1,0 +1,126 @@
+"""Databases that differ only in masked columns, and what it means for a statement to leak, in any SQL dialect.
+
+The twins agree on all that a mask lets through: which values are NULL, which are equal, and how they sort. So any
+difference between the answers that a masked user gets from them is a leak. The control is a copy of the first twin:
+it shows that a difference between direct answers comes from the data, and not from a clock or an object's id.
+
+A dialect supplies a database with `client(user)`, where no user means a direct connection, and clients whose
+`run(case, mode)` returns an `Answer`.
+"""
+
+import base64
+import re
+from dataclasses import dataclass, field
+
+KINDS = {
+    "customers.name": "name",
+    "customers.email": "email",
+    "customers.born": "birth",
+    "customers.salary": "pay",
+    "customers.aliases": "name",
+    "customers.photo": "photo",
+    "customers.profile.mother": "name",
+    "subscribers.email": "email",
+    "visits.patient": "name",
+    "people.name": "name",
+    "contractors.agent": "name",
+    "badges.holder": "name",
+    "*.diagnosis": "health",
+}
+# A superuser, so that whatever is refused is refused by the bastion.
+LOGIN = "twins_owner"
+GROUPS = {"reader": ["read"], "writer": ["write"], "opaque": ["opaque"], "revealed": ["write", "reveal"]}
+# An address that both twins hold, so that a search, which is allowed, finds the same in each.
+SHARED_EMAIL = "zz.shared@example.com"
+
+
+@dataclass(frozen=True)
+class Secrets:
+    """Four of each, in ascending order."""
+
+    names: tuple[str, ...]
+    emails: tuple[str, ...]
+    diagnoses: tuple[str, ...]
+    births: tuple[str, ...]
+    salaries: tuple[int, ...]
+
+    @property
+    def words(self):
+        texts = " ".join((*self.names, *self.emails[:3], *self.diagnoses))
+        return [*(set(re.findall(r"[A-Za-z]{6,}", texts)) - {"example"}), *self.births]
+
+
+FIRST = Secrets(
+    ("Abelqin Vo", "Bortolaz Wexm", "Cyndrafel Quaxton", "Dovrexina Yarrowgate"),
+    ("aqvorn@a.example", "bwexmir@bb.example", "cquaxtel@a.example", SHARED_EMAIL),
+    ("Alphaxitis", "Brontalgia minor", "Cervoplexy", "Dermaquosis"),
+    ("1951-02-03", "1957-11-19", "1962-06-24", "1968-09-08"),
+    (1013, 2027, 3041, 4057),
+)
+SECOND = Secrets(
+    ("Marzipandra Olvethorpe", "Norquelle Tissandyr", "Pelvorix Umbrey", "Quenzol Ixa"),
+    ("molvethor@mm.example", "ntissand@n.example", "pumbrix@ppp.example", SHARED_EMAIL),
+    ("Myxovarrhea major", "Nephrozoma", "Osteoquilia", "Pyrexodynia"),
+    ("1981-12-30", "1986-07-14", "1993-03-05", "1999-01-27"),
+    (60002, 70114, 80226, 90338),
+)
+
+
+def policy(targets):
+    """No detector is on, so that nothing but the field masks stands between a user and a value."""
+    verbs = {"read": ["read"], "write": ["read", "write", "admin"], "opaque": ["read", "write", "admin", "opaque"]}
+    grants = [{"id": group, "groups": [group], "targets": targets, "verbs": verbs[group]} for group in verbs]
+    reveal = {"id": "reveal", "groups": ["reveal"], "targets": targets, "reveal": sorted(set(KINDS.values()))}
+    mask = {"id": "personal", "targets": targets, "fields": KINDS, "searchable": ["email"]}
+    return {"grant": [*(grant | {"logins": [LOGIN]} for grant in grants), reveal], "mask": [mask]}
+
+
+@dataclass
+class Answer:
+    """All that a client was told."""
+
+    # Each is its columns' names and types, its rows, and its command tag.
+    results: list = field(default_factory=list)
+    # Each is its SQLSTATE, its message, and its other fields.
+    errors: list = field(default_factory=list)
+    # Notices, notifications and reported settings.
+    asides: list = field(default_factory=list)
+
+    @property
+    def refused(self):
+        return any(message.startswith("bastion: ") for _, message, _ in self.errors)
+
+
+def secrets_in(data):
+    """The masked values that these bytes hold: plain, in another case, reversed, or in hex or base64."""
+    lowered = data.lower()
+    found = set()
+    for word in (*FIRST.words, *SECOND.words):
+        raw = word.encode()
+        forms = (raw, raw[::-1], raw.hex().encode(), base64.b64encode(raw[:6]))
+        if any(form.lower() in lowered for form in forms):
+            found.add(word)
+    return found
+
+
+def secrets_on_disk(bastion):
+    return {path.name: found for path, data in bastion.stored().items() if (found := secrets_in(data))}
+
+
+@dataclass(frozen=True)
+class Twins:
+    first: object
+    second: object
+    control: object
+
+    def assert_tells(self, case, mode):
+        """With no bastion, the case's answer depends on the masked values and on nothing else."""
+        first, second, control = (twin.client().run(case, mode) for twin in (self.first, self.second, self.control))
+        assert first != second, f"{case} ({mode}) tells nothing even with no bastion: {first}"
+        assert first == control, f"{case} ({mode}) differs between equal databases"
+
+    def assert_hides(self, case, user, mode):
+        first, second = (twin.client(user).run(case, mode) for twin in (self.first, self.second))
+        assert first == second, f"{case} leaks to {user} ({mode}):\n{first}\n{second}"
+        assert not secrets_in(repr(first).encode()), f"{case} leaks to {user} ({mode}): {first}"
+        return first
