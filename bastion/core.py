@@ -12,6 +12,7 @@ from bastion.identity.authorities import Authorities
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.sign_in import SignIns
+from bastion.identity.tokens import Tokens
 from bastion.operations.readers import Readers
 from bastion.store.database import Store
 from recordings.storage import Folder
@@ -39,3 +40,4 @@ class Core:
     logins: Logins
     sign_ins: SignIns
     readers: Readers
+    tokens: Tokens

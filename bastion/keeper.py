@@ -26,7 +26,7 @@ from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.model import read_policy
 from bastion.store.tables import policies, recordings
-from recordings import cast
+from recordings import answers, cast
 from recordings.transcript import Transcript, transcribe
 
 SEAL_SECONDS = 0.4
@@ -35,12 +35,15 @@ log = logging.getLogger(__name__)
 
 
 def transcript_name(recording: str) -> str:
-    return recording.removesuffix(".cast") + ".transcript.json"
+    return recording.removesuffix(".cast").removesuffix(answers.SUFFIX) + ".transcript.json"
 
 
 def masked_transcript(vault: Vault, name: str, terminal: bool, censor: Masker) -> Transcript:
     """A screen can put together a value that the stream never held in one piece, so the text is masked again."""
     with vault.recordings.open(name) as file:
+        # Rows were masked cell by cell, and hold nothing that a screen could have put together.
+        if name.endswith(answers.SUFFIX):
+            return answers.transcribe(file)
         made = transcribe(*cast.read(file), terminal=terminal)
     commands = tuple(replace(command, text=censor.redact(command.text)) for command in made.commands)
     return Transcript(censor.redact(made.text), commands, made.gaps)

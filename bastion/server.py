@@ -29,6 +29,7 @@ from bastion.config.secret import Secrets
 from bastion.config.values import Endpoint
 from bastion.core import Core, Vault
 from bastion.entrance import Entrance
+from bastion.gate.databases import PostgresListener
 from bastion.gate.dial import Dialler
 from bastion.gate.door import Door, Verbs
 from bastion.gate.gate import Gate
@@ -38,10 +39,12 @@ from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.sign_in import SignIns
+from bastion.identity.tokens import Tokens
 from bastion.operations.readers import Readers
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import policies
 from protocols.contract import Handlers, Refused
+from protocols.postgres import handler as postgres
 from protocols.ssh.listener import Listener
 from protocols.tasks import Tasks
 from protocols.tcp import handler as tcp
@@ -49,7 +52,7 @@ from protocols.throttle import LoginLimits, Throttle
 from recordings.storage import Folder
 
 # What a tunnel can lead to, besides an SSH target.
-HANDLERS: Handlers = {"tcp": tcp.serve}
+HANDLERS: Handlers = {"tcp": tcp.serve, "postgres": postgres.serve}
 STOPPED = "the bastion was stopped"
 
 log = logging.getLogger(__name__)
@@ -76,7 +79,18 @@ async def open_core(files: Files, clock: Clock) -> AsyncIterator[Core]:
             logins = Logins(in_force, vault.store, vault.authorities, trail, clock)
             secrets = Secrets(files.settings.path.parent, clock)
             sign_ins = SignIns(in_force, vault.store, logins, issuers, secrets, clock)
-            yield Core(in_force, clock, vault, trail, health, issuers, logins, sign_ins, readers)
+            yield Core(
+                in_force,
+                clock,
+                vault,
+                trail,
+                health,
+                issuers,
+                logins,
+                sign_ins,
+                readers,
+                Tokens(vault.store, trail, clock),
+            )
 
 
 class Server:
@@ -92,6 +106,9 @@ class Server:
             dialler,
             core.health,
             core.clock,
+            vault.store,
+            core.tokens,
+            core.issuers,
             vault.authorities.token_key,
         )
         self.gate = Gate(parts)
@@ -115,12 +132,20 @@ class Server:
         core, listen = self._core, self._core.in_force.settings.server.listen
         throttle = Throttle(self._limits, core.clock.monotonic)
         console = listener.Listener(app.build(core, throttle))
-        entrance = Entrance(console.protocol, throttle, lambda: self._tls)
+        entrance = Entrance(
+            console.protocol, throttle, lambda: None if listen.console and listen.console.plain else self._tls
+        )
+        strangers = Throttle(self._limits, core.clock.monotonic)
+        databases = PostgresListener(self.gate, strangers, self._limits, lambda: self._tls)
+        # Its clients ask for TLS in their own protocol.
+        plain_entrance = Entrance(databases.protocol, strangers, lambda: None)
         await self._put_in_force(core.in_force.files)
         sockets: list[asyncio.Server] = []
         try:
             if listen.ssh:
                 sockets.append(await _listen("ssh", listen.ssh, self._ssh.protocol))
+            if listen.postgres:
+                sockets.append(await _listen("postgres", listen.postgres, plain_entrance.protocol))
             if listen.console:
                 sockets.append(await _listen("console", listen.console, entrance.protocol))
             self.tasks.start(_every(0.5, self._sweep))
@@ -130,12 +155,13 @@ class Server:
         finally:
             core.health.stopping = True
             # The console stays up through the drain, so that /readyz can say why.
-            for socket in sockets[: bool(listen.ssh)]:
+            for socket in sockets[: bool(listen.ssh) + bool(listen.postgres)]:
                 socket.close()
             await self._drain()
             for socket in sockets:
                 socket.close()
-            await entrance.handshakes.cancel()
+            for tasks in (entrance.handshakes, plain_entrance.handshakes, databases.connections):
+                await tasks.cancel()
             await console.close()
             await self.tasks.cancel()
 
@@ -158,7 +184,7 @@ class Server:
     def _load_tls(self, files: Files) -> ssl.SSLContext | None:
         """A new context each time: loading into an old one would keep its certificate for another type of key."""
         server = files.settings.server
-        if server.listen.console is None or server.listen.console.plain:
+        if (server.listen.console is None or server.listen.console.plain) and not server.listen.postgres:
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         if server.tls:

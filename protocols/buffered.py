@@ -10,6 +10,10 @@ class Buffered:
         self._read = read
         self._data = bytearray()
 
+    @property
+    def pending(self) -> bool:
+        return bool(self._data)
+
     async def _more(self) -> bool:
         data = await self._read()
         self._data += data

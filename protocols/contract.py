@@ -14,9 +14,13 @@ one. A handler stops when `session.ended` completes, and closes its session howe
 import asyncio
 import builtins
 import socket
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
+
+from protocols.route import Route
+
+Cells = Sequence[bytes | None]
 
 
 class Refused(Exception):
@@ -45,6 +49,8 @@ class Claim:
     protocol: str
     target: str
     login: str | None = None
+    # Take the default login if `login` is not a granted one.
+    or_default: bool = False
 
 
 @dataclass(frozen=True)
@@ -126,6 +132,9 @@ class Outcome:
     signal: str | None = None
     reason: str | None = None
     path: str | None = None
+    # Of a statement: what the server said that it did, or the code of its error.
+    tag: str | None = None
+    sqlstate: str | None = None
     # Of a file, or of the bytes that a transfer carried.
     size: int | None = None
     sha256: str | None = None
@@ -158,8 +167,8 @@ class Permit(Protocol):
     def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
         """The held ends of stdout and stderr that are due, or all of them at the end of the answer."""
 
-    def text(self, text: str) -> str:
-        """Mask a short, whole piece of the answer, such as a file's name."""
+    async def rows(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+        """Record so many rows, given column by column as text. Returns the columns that must be replaced."""
 
     def typed(self, data: builtins.bytes) -> None:
         """Say what the user typed, so that its echo is not held back. It is not recorded."""
@@ -194,6 +203,23 @@ class Session(Protocol):
     def ruled_paths(self) -> tuple[str, ...]:
         """The files and folders that rules name, which may be links to somewhere else."""
 
+    @property
+    def careful(self) -> bool:
+        """Whether any limit, rule or field mask applies, so that an action must be understood to go ahead."""
+
+    @property
+    def masked(self) -> bool:
+        """Whether any mask applies."""
+
+    @property
+    def fields(self) -> Fields: ...
+
+    def text(self, text: str) -> str:
+        """Mask a short, whole text from the target, such as a file's name or an error."""
+
+    async def share(self, secret: bytes, *, prefix: bytes, size: int) -> bytes:
+        """Keep a secret for as long as the session lasts. Returns the key, of `size` random bytes after `prefix`."""
+
     def allows(self, verb: str, name: str | None = None) -> bool:
         """A hint, for choosing how to describe an action. With no name: on any object at all."""
 
@@ -213,6 +239,15 @@ class Session(Protocol):
 
 class Gate(Protocol):
     async def admit(self, claim: Claim) -> Session: ...
+
+    async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
+        """For a listener whose clients show a token."""
+
+    async def recall(self, key: bytes) -> tuple[Upstream, bytes] | None:
+        """A new connection to the target of the session that shared a secret under this key, and the secret."""
+
+    def turn_away(self, client: str, refusal: Refused) -> None:
+        """Log a refusal of someone who has no identity yet."""
 
 
 class Stream(Protocol):

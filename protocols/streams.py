@@ -1,37 +1,110 @@
-"""Carrying bytes that nobody inspects, between two streams."""
+"""Sockets as streams, and carrying bytes that nobody inspects between two of them."""
 
 import asyncio
 import contextlib
+import socket
+import ssl
 from collections.abc import Callable
+from typing import cast
 
 from protocols.contract import Outcome, Stream
 from protocols.tasks import first, forever
 
 # One stream gets this much per turn of the loop, so that a bulk copy does not delay others' typing.
 CHUNK = 32 * 1024
+LINGER_SECONDS = 10
 
 
-class SocketStream:
-    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._reader = reader
-        self._writer = writer
+class SocketStream(asyncio.Protocol):
+    """A `Stream` over a socket, which can turn to TLS. A lost connection reads as its end."""
+
+    def __init__(self, opened: Callable[["SocketStream"], None] = lambda stream: None) -> None:
+        self._opened = opened
+        self._transport: asyncio.Transport
+        self._buffer = bytearray()
+        self._ended = self._paused = self._secure = self._yields = False
+        self._readable, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._writable.set()
+
+    @classmethod
+    async def over(cls, connection: socket.socket) -> "SocketStream":
+        return (await asyncio.get_running_loop().create_connection(cls, sock=connection))[1]
+
+    @property
+    def peer(self) -> tuple[str, int] | None:
+        return cast(tuple[str, int] | None, self._transport.get_extra_info("peername"))
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._opened(self)
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        self._readable.set()
+        if len(self._buffer) > 8 * CHUNK and not self._paused:
+            self._paused = True
+            self._transport.pause_reading()
+
+    def eof_received(self) -> bool:
+        self._ended = True
+        self._readable.set()
+        # TLS has no half-close.
+        return not self._secure
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._ended = True
+        for event in (self._readable, self._writable, self._closed):
+            event.set()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    async def start_tls(self, context: ssl.SSLContext, host: str | None, announcement: bytes = b"") -> None:
+        """As the client of `host`, or else as the server. What came before the handshake must not pass for its."""
+        if self._buffer:
+            raise ConnectionAbortedError("data came before the TLS handshake")
+        self._transport.pause_reading()
+        self._transport.write(announcement)
+        self._secure = True
+        loop = asyncio.get_running_loop()
+        secured = await loop.start_tls(self._transport, self, context, server_side=host is None, server_hostname=host)
+        self._transport = cast(asyncio.Transport, secured)
 
     async def read(self) -> bytes:
-        return await self._reader.read(CHUNK)
+        if self._yields:
+            await asyncio.sleep(0)
+        while not (self._buffer or self._ended):
+            self._readable.clear()
+            await self._readable.wait()
+        data = bytes(self._buffer[:CHUNK])
+        del self._buffer[:CHUNK]
+        self._yields = bool(self._buffer)
+        if self._paused and not self._buffer and not self._transport.is_closing():
+            self._paused = False
+            self._transport.resume_reading()
+        return data
 
     async def write(self, data: bytes) -> None:
-        if self._writer.is_closing():
+        if self._transport.is_closing() or self._closed.is_set():
             raise ConnectionResetError("the connection is closed")
-        self._writer.write(data)
-        await self._writer.drain()
+        self._transport.write(data)
+        await self._writable.wait()
 
     def write_eof(self) -> None:
-        if not self._writer.is_closing():
-            self._writer.write_eof()
+        if not self._transport.is_closing():
+            self._transport.write_eof()
 
     async def wait_closed(self) -> None:
-        with contextlib.suppress(OSError):
-            await asyncio.shield(self._writer.wait_closed())
+        await self._closed.wait()
+
+    def close(self) -> None:
+        """What was written still goes out, unless the peer will not take it."""
+        if not self._transport.is_closing():
+            self._transport.close()
+            asyncio.get_running_loop().call_later(LINGER_SECONDS, self._transport.abort)
 
 
 class Splice:

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, update
 
 from bastion.audit.event import Event
 from bastion.clock import microseconds
-from bastion.store.tables import open_actions, recordings, sessions
+from bastion.store.tables import cancel_keys, open_actions, recordings, sessions
 
 
 def session_row(seq: int, event: Event) -> dict[str, object]:
@@ -24,6 +24,7 @@ def apply(db: Connection, events: Sequence[tuple[int, Event]], writer: str) -> N
         elif kind == "session.end":
             ending = {"ended": microseconds(event["time"]), "reason": event.get("reason"), "writer": None}
             db.execute(update(sessions).where(sessions.c.id == key[0]), ending)
+            db.execute(delete(cancel_keys).filter_by(session=key[0]))
         elif kind == "action" and event["decision"] == "allow":
             begun[key] = seq
             if "recording" in event:

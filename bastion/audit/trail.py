@@ -13,7 +13,7 @@ from recordings.harmless import plain
 log = logging.getLogger(__name__)
 Fields = Mapping[str, object]
 
-_FREE_TEXT = ("text", "reason", "path", "pairs", "arguments", "asked", "filters")
+_FREE_TEXT = ("text", "reason", "path", "pairs", "arguments", "asked", "opaque", "filters")
 
 
 class Trail:

@@ -1,6 +1,7 @@
 """`whoami`, `ls` and `config`."""
 
 from dataclasses import asdict
+from urllib.parse import quote
 
 import click
 
@@ -8,6 +9,8 @@ from bastion.cli.io import Call, cell
 from bastion.cli.tree import Verb, as_json
 from bastion.client import ssh_config
 from bastion.clock import stamp
+from bastion.config.values import bracketed
+from bastion.core import Core
 from bastion.identity.authorities import public_line
 from bastion.operations import access
 from protocols.contract import Refused
@@ -45,23 +48,49 @@ async def ls(call: Call, as_json: bool) -> None:
 @click.command(cls=Verb, short_help="Print an ssh_config for your targets.")
 @click.argument("target", required=False)
 @click.option("--known-hosts", is_flag=True, help="Print a known_hosts line instead.")
+@click.option("--tls-ca", is_flag=True, help="Print the CA of the bastion's own TLS certificates instead.")
 @click.pass_obj
-async def config(call: Call, target: str | None, known_hosts: bool) -> None:
+async def config(call: Call, target: str | None, known_hosts: bool, tls_ca: bool) -> None:
     """Print an ssh_config for all your targets, or for one. It is ready for ~/.ssh/config or `ssh -F`."""
     core = call.caller.core
     places = [place for place in access.reachable(call.caller) if target is None or place.target == target.lower()]
     if target and not places:
         raise Refused("unknown-target", f"you have no target called {target!r}; `ls` lists yours")
     hosts = {place.target: place.logins[0] for place in places if place.protocol == "ssh" and place.logins}
+    if tls_ca:
+        await call.say(core.vault.authorities.public("tls"))
+        return
     if known_hosts:
         await call.say(access.known_hosts(core, list(hosts)), end="")
         return
     server = core.in_force.settings.server
     # The line is given by a command, so that this one text is all that is needed.
     trust = [f"KnownHostsCommand /bin/echo @cert-authority * {public_line(core.vault.authorities.ssh('hosts'))}"]
+    if target and places[0].database:
+        await call.say(_database_urls(core, places[0]))
+        return
     text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, trust)
     for place in places:
         if place.protocol != "ssh":
             port = core.in_force.settings.targets[place.target].address.port
             text += f"\n# {place.target}: ssh -N -L {port}:{place.target}:{port} {ssh_config.ALIAS}\n"
     await call.say(text, end="")
+
+
+def _database_urls(core: Core, place: access.Reachable) -> str:
+    server, name, path = core.in_force.settings.server, place.target, quote(place.database or "", safe="")
+    login = place.logins[0] if place.logins else name
+    lines = [
+        f"# With `bastion connect {name} -- psql`, or through `ssh -N -L 5432:{name}:5432 {ssh_config.ALIAS}`:",
+        f"postgresql://{login}@localhost:5432/{path}",
+    ]
+    if listener := server.listen.postgres:
+        host = f"{bracketed(server.hostnames[0])}:{listener.port}"
+        trust = "bastion-ca.pem"
+        lines += [f"# With no tunnel, after TOKEN=$(ssh {ssh_config.ALIAS} token {name}):"]
+        lines += [] if server.tls else [f"# (ssh {ssh_config.ALIAS} config --tls-ca > {trust})"]
+        lines += [
+            f"postgresql://{name}:$TOKEN@{host}/{path}?sslmode=verify-full"
+            + ("" if server.tls else f"&sslrootcert={trust}")
+        ]
+    return "\n".join(lines)

@@ -80,7 +80,9 @@ async def replay(call: Call, name: str, form: str | None, speed: float, idle: fl
         )
         if recording is None and form == "cast":
             raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
-        if recording is None:
+        if (lines := operations.statements(call.caller.core, steps)) is not None:
+            await _print_all(call, (f"{line}\n".encode() for line in lines))
+        elif recording is None:
             for step in steps:
                 await _print_step(call, step)
         elif form == "cast":

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import asyncssh
 
-from bastion.config.providers import KeysProvider
 from bastion.config.reading import Problem, Reader
 from bastion.config.secret import SecretError
 from bastion.config.settings import Settings, read_settings
@@ -95,12 +94,13 @@ def _try_references(reader: Reader, settings: Settings) -> None:
             reader.error(key, str(error))
         except ValueError as error:
             reader.error(key, f"the private key cannot be used: {error}")
-    for name, provider in settings.providers.items():
-        if not isinstance(provider, KeysProvider) and provider.ca_file:
-            try:
-                ssl.create_default_context(cafile=provider.ca_file)
-            except OSError as error:
-                reader.error(f"identity.{name}.ca_file", f"{provider.ca_file}: {error.strerror}")
+    for section, entries in (("identity", settings.providers), ("targets", settings.targets)):
+        for name, entry in entries.items():
+            if ca_file := getattr(entry, "ca_file", None):
+                try:
+                    ssl.create_default_context(cafile=ca_file)
+                except OSError as error:
+                    reader.error(f"{section}.{name}.ca_file", f"{ca_file}: {error.strerror}")
     if tls := settings.server.tls:
         try:
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, password="")

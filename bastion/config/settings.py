@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,13 +12,14 @@ from bastion.config import providers, targets
 from bastion.config.providers import AcceptedJob, AcceptedKey, KeysProvider, OidcProvider, Provider
 from bastion.config.reading import Count, Model, Reader, Seconds, Some
 from bastion.config.secret import Location, Secret
-from bastion.config.targets import SshTarget, Target
+from bastion.config.targets import Target, TcpTarget
 from bastion.config.values import Address, Hostname, Url, WebAddress, bracketed, is_loopback
 
 
 class Listen(Model):
     ssh: Address | None = None
     console: WebAddress | None = None
+    postgres: Address | None = None
 
 
 class Tls(Model):
@@ -86,7 +88,7 @@ class Settings:
             if provider.client_secret:
                 yield f"identity.{name}.client_secret", provider.client_secret
         for name, target in self.targets.items():
-            if isinstance(target, SshTarget):
+            if not isinstance(target, TcpTarget):
                 yield from ((f"targets.{name}.logins.{login}", secret) for login, secret in target.logins.items())
 
 
@@ -114,10 +116,12 @@ def read_settings(reader: Reader, table: dict[str, Any]) -> tuple[Settings | Non
 
 def _check_listeners(reader: Reader, settings: Settings) -> None:
     server, listen = settings.server, settings.server.listen
-    if not (listen.ssh or listen.console):
+    ports = [(name, place.port) for name, place in listen if place]
+    if not ports:
         reader.error("listen", "nothing is listed, so nothing would be opened")
-    if listen.ssh and listen.console and listen.ssh.port == listen.console.port:
-        reader.error("listen.console", "has the same port as listen.ssh")
+    for (one, port), (other, same) in combinations(ports, 2):
+        if port == same:
+            reader.error(f"listen.{other}", f"has the same port as listen.{one}")
     if listen.console and listen.console.plain and not is_loopback(listen.console.host) and not server.public_url:
         reader.error("listen.console", "http:// is for loopback, or behind a TLS proxy named in a top-level public_url")
     for name, provider in settings.providers.items():

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import asyncssh
-from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from bastion.config.reading import Model, Name, Word, lower_keys
-from bastion.config.secret import Secret
-from bastion.config.values import Address, Size, SshAddress, public_key
+from bastion.config.reading import Model, Name, Some, Text, Word, lower, lower_keys
+from bastion.config.secret import Location, Secret
+from bastion.config.values import Address, PostgresAddress, Size, SshAddress, public_key
 
 
 class _Target(Model):
@@ -63,5 +63,18 @@ class TcpTarget(_Target):
     address: Address
 
 
-Target = SshTarget | TcpTarget
-PROTOCOLS: dict[str, type[Target]] = {"ssh": SshTarget, "tcp": TcpTarget}
+class PostgresTarget(_Target):
+    protocol: Literal["postgres"]
+    address: PostgresAddress
+    database: Text
+    # Each role, with its password.
+    logins: Annotated[dict[Name, Secret], Field(min_length=1)]
+    tls: Annotated[Literal["verify-full", "require", "disable"], BeforeValidator(lower)] = "verify-full"
+    ca_file: Location | None = None
+    harmless: Some[Word] = ()
+    record: Size = 1 << 20
+    max_message: Annotated[Size, AfterValidator(lambda size: min(size or 1 << 30, 1 << 30))] = 64 << 20
+
+
+Target = SshTarget | TcpTarget | PostgresTarget
+PROTOCOLS: dict[str, type[Target]] = {"ssh": SshTarget, "tcp": TcpTarget, "postgres": PostgresTarget}

@@ -95,6 +95,7 @@ def public_key(text: object) -> asyncssh.SSHKey:
 
 Address = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text))]
 SshAddress = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text, 22))]
+PostgresAddress = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text, 5432))]
 WebAddress = Annotated[Endpoint, PlainValidator(_web_endpoint)]
 Hostname = Annotated[str, AfterValidator(hostname)]
 Url = Annotated[str, AfterValidator(safe_url)]

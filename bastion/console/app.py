@@ -18,7 +18,7 @@ Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 _STATUS = {
     **dict.fromkeys(("no-token", "malformed", "signature", "foreign", "audience", "expired", "early"), 401),
-    **dict.fromkeys(("bad-key", "state"), 400),
+    **dict.fromkeys(("bad-key", "state", "usage"), 400),
     **dict.fromkeys(("link", "no-provider"), 404),
     **dict.fromkeys(("audit", "unavailable"), 503),
     "too-large": 413,
@@ -74,6 +74,7 @@ def build(core: Core, throttle: Throttle) -> Starlette:
             route("/login/callback", pages.callback),
             route("/login/{link}", pages.login),
             route("/v1/cert", api.certificate, "POST"),
+            route("/v1/token", api.token, "POST"),
             route("/v1/known_hosts", api.known_hosts),
             route("/healthz", api.alive),
             route("/readyz", api.ready),

@@ -9,8 +9,8 @@ from bastion.clock import Clock
 from bastion.masking import PIPE_PATIENCE, TERMINAL_PATIENCE, Masker, Stream
 from recordings.cast import CastWriter
 
-# Control characters that text does not have, not even coloured text.
-_NOT_TEXT = re.compile(rb"[\x00-\x06\x10-\x1a\x1c-\x1f]")
+# Control characters that text does not have, not even coloured text. A lone NUL only separates, as in `-print0`.
+_NOT_TEXT = re.compile(rb"\x00\x00|^\x00|[\x01-\x06\x10-\x1a\x1c-\x1f]")
 _SNIFF_BYTES = 512
 
 

@@ -1,17 +1,21 @@
 """Reaching a target. The address and the credential come from bastion.toml, never from a client."""
 
 import asyncio
+import functools
 import os
 import socket
+import ssl
+from pathlib import Path
 
 import asyncssh
 
 from bastion.config.files import is_private_key
 from bastion.config.secret import SecretError, Secrets
-from bastion.config.targets import HostKeys, SshTarget, Target
+from bastion.config.targets import HostKeys, PostgresTarget, SshTarget, Target
 from bastion.config.values import Endpoint
 from bastion.identity.authorities import Authorities
 from protocols.contract import Refused, Upstream
+from protocols.postgres import upstream as postgres
 from protocols.ssh.upstream import Credential
 
 CONNECT_SECONDS = 10
@@ -21,21 +25,33 @@ class Dialler:
     def __init__(self, authorities: Authorities, secrets: Secrets) -> None:
         self._authorities = authorities
         self._secrets = secrets
+        self._tls = functools.lru_cache(64)(_tls)
 
     async def dial(self, name: str, target: Target, login: str, label: str, backdate: float) -> Upstream:
         """`label` tells the target's own log who this is."""
-        credential = None
-        if isinstance(target, SshTarget):
-            try:
+        credential: object = None
+        try:
+            if isinstance(target, SshTarget):
                 credential = await self._for_ssh(target, login, label, backdate)
-            except (SecretError, asyncssh.KeyImportError) as error:
-                raise Refused("secret", f"the bastion's secret for {login} on {name} is unusable: {error}") from None
+            elif isinstance(target, PostgresTarget):
+                credential = await self._for_postgres(target, login, label)
+        except (SecretError, asyncssh.KeyImportError, OSError) as error:
+            raise Refused("secret", f"the bastion's secret for {login} on {name} is unusable: {error}") from None
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 connection = await _connect(target.address)
         except OSError as error:
             raise Refused("unreachable", f"{name} cannot be reached: {_cause(error)}") from None
         return Upstream(connection, target.address.host, target.address.port, login, credential)
+
+    async def _for_postgres(self, target: PostgresTarget, login: str, label: str) -> postgres.Credential:
+        if login not in target.logins:
+            raise SecretError("the target's `logins` has no password for it")
+        tls, password = None, await self._secrets.get(target.logins[login])
+        if target.tls != "disable":
+            changed = target.ca_file.stat().st_mtime_ns if target.ca_file else 0
+            tls = await asyncio.to_thread(self._tls, target.tls == "verify-full", target.ca_file, changed)
+        return postgres.Credential(target.database, tls, target.max_message or 0, label, password)
 
     async def _for_ssh(self, target: SshTarget, login: str, label: str, backdate: float) -> Credential:
         trust = target.host_key or HostKeys(authorities=(self._authorities.ssh("fleet").convert_to_public(),))
@@ -47,6 +63,14 @@ class Dialler:
         else:
             password = secret
         return Credential(trust.keys, trust.authorities, trust.revoked, keys, password)
+
+
+def _tls(verify: bool, ca_file: Path | None, changed: int) -> ssl.SSLContext:
+    """`changed` is there to be part of a cache's key."""
+    context = ssl.create_default_context(cafile=ca_file)
+    if not verify:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
 async def _connect(address: Endpoint) -> socket.socket:

@@ -44,7 +44,7 @@ class _Pending:
 
 class Door:
     def __init__(self, gate: Gate, parts: Parts, authorities: Authorities, sign_ins: SignIns, verbs: Verbs) -> None:
-        self.admit = gate.admit
+        self.admit, self.redeem, self.recall, self.turn_away = gate.admit, gate.redeem, gate.recall, gate.turn_away
         self._gate = gate
         self._parts = parts
         self._authorities = authorities
@@ -73,9 +73,6 @@ class Door:
                 return await enter()
 
         return signed
-
-    def turn_away(self, client: str, refusal: Refused) -> None:
-        self._parts.trail.refusal({"client": client}, refusal.code, str(refusal))
 
     @property
     def signs_in(self) -> bool:

@@ -1,10 +1,16 @@
 """Admits logins to targets, and owns the sessions that result."""
 
+from sqlalchemy import select
+
 from bastion.gate.health import LEASE_SECONDS
-from bastion.gate.session import Parts, Session, access_of
+from bastion.gate.session import Parts, Session, access_of, hashed
+from bastion.identity import bearer
 from bastion.identity.model import Login
 from bastion.policy.access import Access
-from protocols.contract import Claim, Refused
+from bastion.store.database import StoreError
+from bastion.store.tables import cancel_keys
+from protocols.contract import Claim, Refused, Upstream
+from protocols.route import Route
 from protocols.tasks import Tasks
 
 
@@ -59,13 +65,38 @@ class Gate:
         if target.protocol != claim.protocol:
             how = f"`ssh bastion config {name}` shows how to reach it"
             raise Refused("wrong-protocol", f"{name} speaks {target.protocol}, not {claim.protocol}; {how}")
-        chosen = access.under(claim.login)
+        chosen = access.under(None if claim.or_default and claim.login not in access.logins else claim.login)
         if not chosen.grants:
             yours = ", ".join(access.logins)
             raise Refused(
                 "not-granted", f"no grant for {name} has the login {chosen.login[:200]!r}; yours have: {yours}"
             )
         return Session(parts, proof, claim.client, target, chosen)
+
+    async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
+        parts = self._parts
+        try:
+            if token.count(".") == 2:
+                login = await bearer.present(token, parts.in_force.settings, parts.issuers, parts.clock)
+            else:
+                login, route = await parts.tokens.present(token, route)
+            return Claim(await parts.logins.enter(login, client), client, protocol, route.target, route.login)
+        except StoreError as error:
+            raise Refused("unavailable", f"nobody can log in just now: {error}") from None
+
+    async def recall(self, key: bytes) -> tuple[Upstream, bytes] | None:
+        parts, query = self._parts, select(cancel_keys).filter_by(key=hashed(key))
+        try:
+            row = await parts.store.read(lambda db: db.execute(query).first())
+        except StoreError:
+            return None
+        if row is None or (target := parts.in_force.settings.targets.get(row.target)) is None:
+            return None
+        parts.trail.note("cancel", {"session": row.session, "target": row.target, "login": row.login})
+        return await parts.dialler.dial(row.target, target, row.login, "", 0), row.secret
+
+    def turn_away(self, client: str, refusal: Refused) -> None:
+        self._parts.trail.refusal({"client": client}, refusal.code, str(refusal))
 
     async def _finalise(self, session: Session) -> None:
         """However a session ends, this logs it, after the ends of its actions."""

@@ -4,13 +4,15 @@ import asyncio
 import builtins
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from bastion.gate.answer import Answer
+from bastion.gate.table import Table
 from bastion.masking import Masker
-from protocols.contract import Action, Outcome, Pair, Refused
+from protocols.contract import Action, Cells, Column, Outcome, Pair, Refused
+from recordings import answers
 from recordings.cast import CastWriter, Header
 from recordings.storage import Sink
 
@@ -26,16 +28,24 @@ class Permit:
         self.action = action
         self._session = session
         self._parts = session.parts
-        self._step = step
+        self.step = step
         self._recording = recording
         self._sink: Sink | None = None
         self._cast: CastWriter | None = None
         self._answer: Answer | None = None
         self._size = (action.terminal.width, action.terminal.height) if action.terminal else (80, 24)
+        self._table: Table | None = None
         self._finished = False
 
     def start_recording(self) -> None:
         if self._recording is None:
+            with self._guard():
+                self._session.record_statement(self.step, self.action)
+            return
+        if self._recording.endswith(answers.SUFFIX):
+            with self._guard():
+                self._sink = self._parts.recordings.create(self._recording)
+                self._session.answers = answers.AnswerWriter(self._sink)
             return
         terminal, redact = self.action.terminal, self._parts.in_force.files.for_storage
         header = Header(
@@ -83,7 +93,7 @@ class Permit:
     def _may_download(self) -> bool:
         decision = self._session.access.decide(DOWNLOAD_ANYTHING)
         if decision.refusal is None:
-            self._session.raise_alerts(decision, self.action, self._step)
+            self._session.raise_alerts(decision, self.action, self.step)
         return decision.refusal is None
 
     @property
@@ -104,8 +114,17 @@ class Permit:
         with self._guard():
             return self._flow.release(last)
 
-    def text(self, text: str) -> str:
-        return self._session.masker.text(text)
+    async def rows(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+        session = self._session
+        with self._guard():
+            if self._table is None:
+                self._table = Table(session.rows(), session.masker.plan.reveal, self._record, session.record_limit)
+            return self._table.feed(columns, cells, count)
+
+    def _record(self, *, columns: Sequence[str] | None = None, **facts: object) -> None:
+        if columns is not None:
+            facts["columns"] = list(map(self._parts.in_force.files.for_storage, columns))
+        self._session.record(self.step, **facts)
 
     def typed(self, data: builtins.bytes) -> None:
         with self._guard():
@@ -119,6 +138,8 @@ class Permit:
                 self._flow.resize(width, height)
 
     def remask(self, masker: Masker) -> None:
+        if self._table:
+            self._session.end("the policy changed while a statement was running")
         if self._answer:
             with contextlib.suppress(Refused), self._guard():
                 self._answer.remask(masker)
@@ -136,6 +157,13 @@ class Permit:
             with contextlib.suppress(Exception):
                 self._answer.release(last=True)
             facts = {**self._answer.facts(), **facts}
+        if self._table:
+            facts = {**self._table.facts(), **facts}
+        if self._sink:
+            self._session.answers = None
+        with contextlib.suppress(OSError):
+            ending = outcome.tag or " ".join(filter(None, (outcome.result, outcome.sqlstate, outcome.reason)))
+            self._session.record(self.step, end=ending)
         self._session.permits.discard(self)
         if self._sink:
             self._session.closing.start(self._close(self._sink, facts))
@@ -151,4 +179,4 @@ class Permit:
         self._log_end({**facts, "recording_size": sink.digest.size, "recording_sha256": sink.digest.sha256})
 
     def _log_end(self, facts: dict[str, object]) -> None:
-        self._parts.trail.note("action.end", self._session.context, step=self._step, recording=self._recording, **facts)
+        self._parts.trail.note("action.end", self._session.context, step=self.step, recording=self._recording, **facts)

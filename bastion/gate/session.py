@@ -2,22 +2,32 @@
 
 import asyncio
 import base64
+import contextlib
+import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
+
+from sqlalchemy import insert
 
 from bastion.audit.trail import Trail
 from bastion.clock import Clock, spell, stamp
 from bastion.config.files import Files, InForce
-from bastion.config.targets import SshTarget, Target
+from bastion.config.targets import PostgresTarget, Target, TcpTarget
 from bastion.gate.dial import Dialler
 from bastion.gate.health import Health
 from bastion.gate.permit import Permit
+from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.model import Login
+from bastion.identity.tokens import Tokens
+from bastion.masking.rows import Rows
 from bastion.policy.access import Access, Decision, access_for
-from protocols.contract import Action, Outcome, Pair, Refused, Upstream
+from bastion.store.database import Store, StoreError
+from bastion.store.tables import cancel_keys
+from protocols.contract import Action, Fields, Outcome, Pair, Refused, Upstream
 from protocols.tasks import Tasks
+from recordings import answers
 from recordings.harmless import plain
 from recordings.storage import Folder
 
@@ -33,11 +43,18 @@ class Parts:
     dialler: Dialler
     health: Health
     clock: Clock
+    store: Store
+    tokens: Tokens
+    issuers: Issuers
     token_key: bytes = field(repr=False)
 
 
 def access_of(files: Files, login: Login, name: str, target: Target) -> Access:
     return access_for(files.policy, login.user, login.identity.groups, name, target.protocol, target.labels)
+
+
+def hashed(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()
 
 
 class Session:
@@ -62,6 +79,9 @@ class Session:
         }
         self._target = target
         self._steps = 0
+        # Where a session of statements records them all.
+        self.answers: answers.AnswerWriter | None = None
+        self._began = parts.clock.monotonic()
         self._active = parts.clock.monotonic()
 
     @property
@@ -74,7 +94,41 @@ class Session:
 
     @property
     def record_limit(self) -> int | None:
-        return self._target.record if isinstance(self._target, SshTarget) else None
+        return None if isinstance(self._target, TcpTarget) else self._target.record
+
+    @property
+    def careful(self) -> bool:
+        return self.access.careful
+
+    @property
+    def masked(self) -> bool:
+        return bool(self.access.plan.styles)
+
+    @property
+    def fields(self) -> Fields:
+        harmless = self._target.harmless if isinstance(self._target, PostgresTarget) else ()
+        return replace(self.access.fields, harmless=harmless) if harmless else self.access.fields
+
+    def text(self, text: str) -> str:
+        return self.masker.text(text)
+
+    def rows(self) -> Rows:
+        stored = replace(self.masker.plan, reveal=frozenset(), styles=frozenset())
+        return Rows(self.masker, self.parts.in_force.files.engine.masker(stored))
+
+    def record(self, step: int, **facts: object) -> None:
+        """Raises OSError."""
+        if self.answers:
+            self.answers.write(step, self.parts.clock.monotonic() - self._began, **facts)
+
+    async def share(self, secret: bytes, *, prefix: bytes, size: int) -> bytes:
+        key = prefix + os.urandom(size)
+        row = {"session": self.id, "target": self.access.target, "login": self.login, "secret": secret}
+        try:
+            await self.parts.store.write(lambda db: db.execute(insert(cancel_keys).values(key=hashed(key), **row)))
+        except StoreError as error:
+            raise self.refuse("unavailable", str(error)) from None
+        return key
 
     def allows(self, verb: str, name: str | None = None) -> bool:
         if name is None:
@@ -97,7 +151,9 @@ class Session:
         # Logging in to a target is a login like any other: the session's start must be on disk first.
         await self.parts.trail.sync()
         backdate = self.parts.in_force.settings.server.limits.backdate
-        label = f"{self.proof.user} session {self.id}"
+        # PostgreSQL keeps 63 bytes of it, which must include the session.
+        user = self.proof.user[:38] if self.access.vocabulary.tabular else self.proof.user
+        label = f"{user} session {self.id}"
         try:
             return await self.parts.dialler.dial(self.access.target, self._target, self.login, label, backdate)
         except Refused as refusal:
@@ -116,8 +172,11 @@ class Session:
             await self.parts.trail.commit(
                 "action", self.context, wait=False, decision="deny", code="denied", reason=decision.refusal, **facts
             )
+            with contextlib.suppress(OSError):
+                self.record_statement(step, action, refused=self.parts.in_force.files.for_storage(decision.refusal))
             raise Refused("denied", plain(decision.refusal))
-        recording = f"{stamp(self.parts.clock.now())[:10]}/{self.id}.{step}.cast" if action.recorded else None
+        suffix = answers.SUFFIX if self.access.vocabulary.tabular else ".cast"
+        recording = f"{stamp(self.parts.clock.now())[:10]}/{self.id}.{step}{suffix}" if action.recorded else None
         await self.parts.trail.commit(
             "action", self.context, wait=False, decision="allow", recording=recording, **facts
         )
@@ -133,6 +192,12 @@ class Session:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
             raise
         return permit
+
+    def record_statement(self, step: int, action: Action, **more: object) -> None:
+        if self.answers:
+            files = self.parts.in_force.files
+            statement, *arguments = map(files.for_storage, (action.text, *action.arguments))
+            self.record(step, statement=statement, arguments=arguments, policy=files.version, **more)
 
     def raise_alerts(self, decision: Decision, action: Action, step: int) -> None:
         for rule in decision.alerts:
@@ -159,6 +224,9 @@ class Session:
                 self.masker = files.engine.masker(access.plan, self.parts.token_key)
                 for permit in list(self.permits):
                     permit.remask(self.masker)
+            stale = access.fields != self.access.fields or (access.careful and not self.access.careful)
+            if stale and any(permit.action.command for permit in self.permits) and access.vocabulary.tabular:
+                self.end("the policy changed while a statement was running")
             self._target = target
             overdue = -self.parts.clock.left(self.proof.deadline)
             self._narrow(access, overdue, "the policy has changed and no longer allows this session")
@@ -177,7 +245,8 @@ class Session:
 
     def close(self, reason: str) -> None:
         self.end(reason)
-        for permit in list(self.permits):
+        # The latest first, since the earliest may hold the recording of the others.
+        for permit in sorted(self.permits, key=lambda permit: -permit.step):
             permit.finish(Outcome("interrupted"))
         self.closed.set()
 
@@ -188,6 +257,8 @@ def _facts(action: Action, decision: Decision, step: int) -> dict[str, object]:
         "text": action.text,
         "pairs": [{key: value for key, value in asdict(pair).items() if value} for pair in action.pairs],
         "arguments": action.arguments,
+        "opaque": None if action.understood else action.doubt or True,
+        "touches": sorted(action.touches),
         "terminal": action.terminal and [action.terminal.width, action.terminal.height],
         "grants": [grant.id for grant in decision.grants],
         "rules": decision.denials + decision.alerts,

@@ -45,7 +45,8 @@ class Logins:
         identity, context = login.identity, login.context(client)
         if reason := self.withdrawn(identity):
             raise Refused("withdrawn", reason)
-        if not login.credential.startswith("certificate"):
+        # A certificate or a token of ours was bought by a login that has done this.
+        if " " not in login.credential:
             await self._claim_name(identity)
         if identity.kind == "key":
             self._trail.alert(context, f"someone signed in with a key listed under identity.{identity.provider}")

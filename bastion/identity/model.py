@@ -33,7 +33,7 @@ class Identity:
 class Login:
     identity: Identity
     deadline: Deadline
-    # What proved it: `sign-in`, `token`, `key`, or `certificate SERIAL`.
+    # What proved it: `sign-in`, `token`, `key`, `certificate SERIAL` or `token ID`.
     credential: str
     # Until when it may buy a certificate. A key or a certificate never may.
     fresh: Deadline | None = None

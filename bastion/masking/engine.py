@@ -13,6 +13,9 @@ from bastion.masking.stream import Stream
 from bastion.masking.styles import Styles
 from bastion.masking.tracker import Tracker
 
+# Where a value starts and ends, and its kind.
+Found = tuple[int, int, str]
+
 
 class Masker:
     """One plan, ready to use. Threads may share it."""
@@ -20,6 +23,7 @@ class Masker:
     def __init__(self, scanner: Scanner, sources: Sequence[Source], plan: Plan, key: bytes) -> None:
         self.plan = plan
         self._styles = Styles(plan, key)
+        self._finds = bool(sources)
         self._tracker = partial(Tracker, scanner, sources, self._styles)
 
     def stream(self, terminal: bool) -> Stream:
@@ -33,18 +37,32 @@ class Masker:
         return stream.close(text.encode(errors="surrogatepass"))[1].decode(errors="surrogatepass")
 
     def text(self, text: str, counts: Counter[str] | None = None) -> str:
-        """A whole text, such as a cell or a JSON string, as the user may see it. Adds what it finds to `counts`."""
-        data, tracker = text.encode(errors="surrogatepass"), self._tracker(terminal=False)
+        """A whole text, such as an error or a JSON string, as the user may see it."""
+        data = text.encode(errors="surrogatepass")
+        return self.apply(data, self.find(data, counts)).decode(errors="surrogatepass")
+
+    def find(self, data: bytes, counts: Counter[str] | None = None) -> list[Found]:
+        """The values in a whole text, in order, revealed or not. Adds them to `counts`."""
+        if not self._finds:
+            return []
+        tracker = self._tracker(terminal=False)
         tracker.read(data, lambda: None, final=True)
         if counts is not None:
             counts.update(tracker.counts)
+        return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in spans)
+
+    def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
+        """With each value that is not revealed in its kind's style. Values of two kinds that overlap are redacted."""
         pieces, done = [], 0
-        for start, end, kinds in _merged(tracker, self.plan.reveal):
-            value = data[start:end].decode(errors="surrogatepass")
+        for start, end, kinds in _merged([value for value in found if value[2] not in self.plan.reveal]):
+            value = data[start:end].decode(errors="surrogateescape")
             masked = self._styles.apply(kinds.pop(), value) if len(kinds) == 1 else "*" * len(value)
-            pieces += [data[done:start].decode(errors="surrogatepass"), masked]
+            pieces += [data[done:start], masked.encode(errors="surrogateescape")]
             done = end
-        return "".join(pieces) + data[done:].decode(errors="surrogatepass")
+        return b"".join(pieces) + data[done:]
+
+    def only_redacts(self, kind: str) -> bool:
+        return self._styles.style(kind) == "redact" and kind not in self._styles.allowed
 
     def field(self, kind: str, value: str) -> str:
         """A value whose kind is known from where it is, as the user may see it."""
@@ -53,9 +71,8 @@ class Masker:
         return self._styles.apply(kind, value)
 
 
-def _merged(tracker: Tracker, reveal: frozenset[str]) -> Iterator[tuple[int, int, set[str]]]:
+def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
     """Values that overlap, as one."""
-    found = sorted((*span, kind) for kind, spans in tracker.taken.items() if kind not in reveal for span in spans)
     first = last = 0
     kinds: set[str] = set()
     for start, end, kind in found:

@@ -5,15 +5,17 @@ from dataclasses import dataclass
 
 from sqlalchemy import delete, select
 
+from bastion.clock import duration
 from bastion.config.files import Files
 from bastion.config.reading import unknown
 from bastion.core import Core
 from bastion.identity.authorities import public_line
+from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
 from bastion.policy.access import Access, Decision, access_for
-from bastion.store.tables import certificates, users
+from bastion.store.tables import certificates, tokens, users
 from protocols.contract import Action, Pair, Refused
-from protocols.ssh.route import Route, parse_route
+from protocols.route import Route, parse_route
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Reachable:
     logins: tuple[str, ...]
     verbs: tuple[str, ...]
     labels: dict[str, str]
+    database: str | None
 
 
 def _access(files: Files, user: str, groups: Sequence[str], name: str) -> Access:
@@ -40,8 +43,35 @@ def reachable(caller: Caller) -> list[Reachable]:
             grants = files.policy.grants
             access = _access(files, "", [group for grant in grants for group in grant.groups], name)
         if access.grants or not caller.login:
-            found.append(Reachable(name, target.protocol, access.logins, tuple(sorted(access.verbs)), target.labels))
+            found.append(
+                Reachable(
+                    name,
+                    target.protocol,
+                    access.logins,
+                    tuple(sorted(access.verbs)),
+                    target.labels,
+                    getattr(target, "database", None),
+                )
+            )
     return found
+
+
+async def token(caller: Caller, place: str, length: str | None, *, once: bool) -> str:
+    if caller.login is None:
+        raise Refused("usage", "a token stands for someone who has signed in; ask for it over ssh")
+    route = parse_route(place, lambda name: False) or Route(place)
+    found = next((target for target in reachable(caller) if target.target == route.target.lower()), None)
+    if found is None or (route.login and route.login not in found.logins):
+        raise caller.refusal("not-granted", f"{caller.user} has no grant for {place[:200]!r}; `ls` lists your targets")
+    if found.protocol in ("ssh", "tcp"):
+        raise Refused("usage", f"{found.target} is reached over ssh, and takes no token")
+    try:
+        seconds = DEFAULT_SECONDS if length is None else duration(length)
+    except ValueError as error:
+        raise Refused("usage", str(error)) from None
+    return await caller.core.tokens.issue(
+        caller.login, caller.client, Route(found.target, route.login), seconds, once=once
+    )
 
 
 def known_hosts(core: Core, targets: Sequence[str] = ()) -> str:
@@ -92,14 +122,19 @@ def _action(access: Access, words: Sequence[str]) -> Action:
             raise Refused("usage", unknown("verb", verb, access.vocabulary.verbs))
         verb, rest = "exec", " ".join(words)
     if verb in access.vocabulary.with_objects:
-        if rest and not (rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/"))):
+        if (
+            rest
+            and not access.vocabulary.tabular
+            and not (rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/")))
+        ):
             raise Refused("usage", f"only the host can say what {rest!r} is; give the real, absolute path")
-        return Action((Pair(verb, rest),), f"{verb} {rest}".strip())
+        name = f"public.{rest}" if access.vocabulary.tabular and "." not in rest else rest
+        return Action((Pair(verb, name),), f"{verb} {rest}".strip())
     return Action((Pair(verb),), f"{verb} {rest}".strip(), rest or None)
 
 
 async def forget(caller: Caller, user: str) -> None:
-    """Frees a name for another account, and voids its certificates. The log keeps who had it."""
+    """Frees a name for another account, and voids its certificates and tokens. The log keeps who had it."""
     caller.require("admin", "forget")
     store, key = caller.core.vault.store, user.casefold()
     owner = await store.read(lambda db: db.execute(select(users).filter_by(key=key)).first())
@@ -107,6 +142,8 @@ async def forget(caller: Caller, user: str) -> None:
         raise Refused("unknown-user", f"nobody has signed in as {user!r}")
     former = {"user": owner.name, "provider": owner.provider, "subject": owner.subject}
     await caller.core.trail.commit("forget", caller.context, former=former)
-    await store.write(
-        lambda db: (db.execute(delete(users).filter_by(key=key)), db.execute(delete(certificates).filter_by(user=key)))
+    doomed = (
+        delete(users).filter_by(key=key),
+        *(delete(table).filter_by(user=key) for table in (certificates, tokens)),
     )
+    await store.write(lambda db: [db.execute(rows) for rows in doomed])

@@ -16,7 +16,7 @@ from bastion.keeper import masked_transcript, transcript_name
 from bastion.operations.caller import Caller
 from bastion.store.tables import events, recordings, sessions
 from protocols.contract import Refused
-from recordings import cast
+from recordings import answers, cast
 from recordings.transcript import Transcript
 
 _PAGE = 500
@@ -165,7 +165,19 @@ def playable(core: Core, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.
     """Blocks. The steps' recordings, one after another."""
     folder = core.vault.recordings
     names = [step.recording.name for step in steps if step.recording and folder.exists(step.recording.name)]
+    names = [name for name in names if not name.endswith(answers.SUFFIX)]
     try:
         return cast.join([partial(folder.open, name) for name in names]) if names else None
     except cast.EmptyCast:
         return None
+
+
+def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
+    """Iterating blocks. The lines of a session of statements, which its first step records whole."""
+    name = steps[0].recording.name if steps and steps[0].recording else ""
+
+    def lines() -> Iterator[str]:
+        with core.vault.recordings.open(name) as file:
+            yield from answers.render(file)
+
+    return lines() if name.endswith(answers.SUFFIX) and core.vault.recordings.exists(name) else None

@@ -4,12 +4,13 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from bastion.masking import Plan
-from bastion.policy.masks import plan_for
+from bastion.policy.masks import fields_for, plan_for
 from bastion.policy.model import Grant, Policy, Rule
-from bastion.policy.verbs import VOCABULARIES, Vocabulary
-from protocols.contract import Action, Pair
+from bastion.policy.verbs import OPAQUE, VOCABULARIES, Vocabulary
+from protocols.contract import Action, Fields, Pair
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Access:
     grants: tuple[Grant, ...]
     rules: tuple[Rule, ...]
     plan: Plan
+    fields: Fields
     login: str = ""
 
     @property
@@ -53,6 +55,12 @@ class Access:
     def verbs(self) -> frozenset[str]:
         return frozenset(verb for grant in self.grants for verb in self._verbs(grant))
 
+    @cached_property
+    def careful(self) -> bool:
+        """Whether anything here limits what may be done, so that an action must be understood to be judged."""
+        free = {verb for grant in self.grants if not grant.objects for verb in self._verbs(grant)}
+        return bool(self.rules or self.fields.masked or self.vocabulary.verbs - free - {OPAQUE})
+
     @property
     def minds_objects(self) -> bool:
         """Ports are objects too, but there is nothing to resolve in them."""
@@ -71,23 +79,33 @@ class Access:
         denials = tuple(rule.id for rule in fired if rule.then == "deny")
         alerts = tuple(rule.id for rule in fired if rule.then == "alert")
         covering = {pair: [grant for grant in self.grants if self._covers(grant, pair)] for pair in action.pairs}
+        if not action.understood and self.careful:
+            covering[Pair(OPAQUE)] = [grant for grant in self.grants if OPAQUE in self._verbs(grant)]
         used = {grant.id: grant for grants in covering.values() for grant in grants}
         refusal = None
-        if missing := [pair for pair, grants in covering.items() if not grants]:
+        missing = [pair for pair, grants in covering.items() if not grants]
+        if missing == [Pair(OPAQUE)]:
+            refusal = (
+                f"this is not understood ({action.doubt or 'its effects are unknown'}), and no grant allows opaque"
+            )
+        elif missing:
             place = f"{self.target} as {self.login}" if self.login else self.target
             refusal = f"no grant allows {_in_words(missing[0])} on {place}; ask an administrator for one"
         elif denials:
             refusal = f"refused by rule {', '.join(denials)}; ask an administrator if you need this"
-        return Decision(refusal, tuple(used.values()) if action.pairs else self.grants, denials, alerts)
+        refusal = refusal or action.leak
+        return Decision(refusal, tuple(used.values()) if covering else self.grants, denials, alerts)
 
     def _verbs(self, grant: Grant) -> frozenset[str]:
-        return self.vocabulary.verbs.intersection(grant.verbs) if grant.verbs else self.vocabulary.default
+        return self.vocabulary.expand(grant.verbs) if grant.verbs else self.vocabulary.default
 
     def _covers(self, grant: Grant, pair: Pair) -> bool:
         if pair.verb not in self._verbs(grant):
             return False
         if not grant.objects or pair.verb not in self.vocabulary.with_objects:
             return True
+        if self.vocabulary.tabular:
+            return any(_names(pattern, name) for pattern in grant.objects for name in (pair.object, *pair.via))
         return any(_contains(pattern, pair) for pattern in grant.objects)
 
     def _fires(self, rule: Rule, action: Action) -> bool:
@@ -96,13 +114,23 @@ class Access:
             lines = "\n".join(line.strip() for line in (action.command or "").split("\n"))
             if action.command is None or not when.matches.search(lines):
                 return False
-        if not (when.verbs or when.objects):
+        if when.touches and action.touches.isdisjoint(when.touches):
+            return False
+        if not (when.verbs or when.objects or when.all_columns or when.no_where):
             return True
+        verbs = self.vocabulary.expand(when.verbs)
         return any(
-            (not when.verbs or pair.verb in when.verbs)
-            and (not when.objects or (pair.object and any(_touches(pattern, pair) for pattern in when.objects)))
-            for pair in action.pairs
+            (not when.verbs or pair.verb in verbs)
+            and (pair.all_columns or not when.all_columns)
+            and (pair.no_where or not when.no_where)
+            and (not when.objects or (pair.object and any(self._reaches(pattern, pair) for pattern in when.objects)))
+            for pair in (action.pairs if action.understood else (*action.pairs, Pair(OPAQUE)))
         )
+
+    def _reaches(self, pattern: str, pair: Pair) -> bool:
+        if self.vocabulary.tabular:
+            return any(_names(pattern, name) for name in (pair.object, *pair.via, *pair.aliases))
+        return _touches(pattern, pair)
 
 
 def access_for(
@@ -115,11 +143,18 @@ def access_for(
         for grant in theirs
         if not grant.reveal
         and (grant.logins or not vocabulary.has_logins)
-        and (not grant.verbs or vocabulary.verbs.intersection(grant.verbs))
+        and (not grant.verbs or vocabulary.expand(grant.verbs))
     )
     rules = tuple(rule for rule in policy.rules if rule.binds(user, groups) and rule.reaches(target, labels))
     masks = [mask for mask in policy.masks if vocabulary.maskable and mask.reaches(target, labels)]
-    return Access(target, vocabulary, grants, rules, plan_for(masks, {k for grant in theirs for k in grant.reveal}))
+    reveal = {kind for grant in theirs for kind in grant.reveal}
+    fields = fields_for(masks, reveal) if vocabulary.tabular else Fields()
+    return Access(target, vocabulary, grants, rules, plan_for(masks, reveal), fields)
+
+
+def _names(pattern: str, table: str) -> bool:
+    """`[schema.]table`, in any letter case."""
+    return fnmatchcase((table if "." in pattern else table.split(".", 1)[-1]).lower(), pattern.lower())
 
 
 def _contains(pattern: str, pair: Pair) -> bool:

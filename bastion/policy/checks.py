@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from bastion.config.reading import Reader, unknown
 from bastion.config.settings import Settings
-from bastion.config.targets import Target
+from bastion.config.targets import PostgresTarget, Target
 from bastion.masking import KINDS
 from bastion.policy.model import Entry, Grant, Mask, Policy, Rule, selects
 from bastion.policy.verbs import VOCABULARIES, Vocabulary
@@ -22,13 +22,16 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
         for name, count in Counter(entry.id for entry in entries).items():
             if count > 1:
                 reader.error(f"{section}.{name}", f"{count} entries have this id")
+    in_fields = frozenset(kind for mask in policy.masks for kind in mask.fields.values())
     for grant in policy.grants:
         key = f"grant.{grant.id}"
-        _check_words(reader, key, grant.verbs, grant.objects)
+        _check_words(reader, key, grant.verbs)
         _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS.union(*(mask.kinds for mask in policy.masks)))
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
+        _check_logins(reader, key, grant, targets)
     for rule in policy.rules:
-        _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs, rule.when.objects)
+        _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs)
+        _check_kinds(reader, f"rule.{rule.id}.when.touches", rule.when.touches, in_fields)
         _check_targets(reader, f"rule.{rule.id}", rule, targets, partial(_rule_misfit, rule))
     for mask in policy.masks:
         check_mask(reader, mask)
@@ -39,16 +42,23 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
 
 def check_mask(reader: Reader, mask: Mask) -> None:
     _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
+    _check_kinds(reader, f"mask.{mask.id}.searchable", mask.searchable, frozenset(mask.kinds))
 
 
-def _check_words(reader: Reader, key: str, verbs: Iterable[str], objects: Iterable[str]) -> None:
-    known = {verb for vocabulary in VOCABULARIES.values() for verb in vocabulary.verbs}
+def _check_logins(reader: Reader, key: str, grant: Grant, targets: Targets) -> None:
+    """A grant may list the logins of several targets, but a database must have a password for one of them."""
+    for name, target in targets.items():
+        if isinstance(target, PostgresTarget) and grant.logins and grant.reaches(name, target.labels):
+            report = reader.error if name in grant.targets else reader.warn
+            if target.logins.keys().isdisjoint(grant.logins):
+                report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], target.logins)}")
+
+
+def _check_words(reader: Reader, key: str, verbs: Iterable[str]) -> None:
+    known = {verb for vocabulary in VOCABULARIES.values() for verb in (*vocabulary.verbs, *vocabulary.classes)}
     for verb in verbs:
         if verb not in known:
             reader.error(f"{key}.verbs", unknown("verb", verb, known))
-    for name in objects:
-        if name[0] not in "/*" and name.strip("0123456789*?[]-"):
-            reader.error(f"{key}.objects", f"{name!r} could never match; give an absolute path or a port")
 
 
 def _check_kinds(reader: Reader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
@@ -83,31 +93,40 @@ def _grant_misfit(grant: Grant, vocabulary: Vocabulary) -> str | None:
         return None
     if vocabulary.has_logins and not grant.logins:
         return "needs `logins` in this grant"
-    if grant.objects and not vocabulary.with_objects.intersection(grant.verbs or vocabulary.default):
+    if grant.objects and not vocabulary.with_objects & (vocabulary.expand(grant.verbs) or vocabulary.default):
         return "cannot limit this grant's verbs by `objects`"
-    return _verbs_misfit(grant.verbs, vocabulary)
+    return _verbs_misfit(grant.verbs, vocabulary) or _objects_misfit(grant.objects, vocabulary)
 
 
 def _rule_misfit(rule: Rule, vocabulary: Vocabulary) -> str | None:
     if beyond := sorted(rule.when.model_fields_set - vocabulary.conditions):
         return f"cannot enforce `{beyond[0]}`"
-    if rule.when.objects and rule.when.verbs and not vocabulary.with_objects.intersection(rule.when.verbs):
+    if rule.when.objects and rule.when.verbs and not vocabulary.with_objects & vocabulary.expand(rule.when.verbs):
         return "has no objects for these verbs"
     if rule.when.matches is not None and rule.when.verbs == ("shell",):
         return "cannot enforce `matches` in a shell: it sees commands, never keystrokes"
-    return _verbs_misfit(rule.when.verbs, vocabulary)
+    return _verbs_misfit(rule.when.verbs, vocabulary) or _objects_misfit(rule.when.objects, vocabulary)
 
 
 def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
-    if verbs and not vocabulary.verbs.intersection(verbs):
+    if verbs and not vocabulary.expand(verbs):
         return f"has none of these verbs; it has {', '.join(sorted(vocabulary.verbs))}"
+    return None
+
+
+def _objects_misfit(objects: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
+    for name in objects:
+        if vocabulary.tabular and (name.startswith("/") or name.count(".") > 1):
+            return f"could never match {name!r}; give [SCHEMA.]TABLE"
+        if not vocabulary.tabular and name[0] not in "/*" and name.strip("0123456789*?[]-"):
+            return f"could never match {name!r}; give an absolute path or a port"
     return None
 
 
 def _mask_misfit(mask: Mask, vocabulary: Vocabulary) -> str | None:
     if not vocabulary.maskable:
         return "cannot be masked: its bytes are opaque"
-    if not (mask.detect or mask.keys or mask.patterns or mask.words):
+    if not (vocabulary.tabular or mask.detect or mask.keys or mask.patterns or mask.words):
         return 'has no tables; only fields written "*.KEY" are masked in its output'
     return None
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from bastion.masking import Plan, Style
 from bastion.policy.model import Mask, Policy
+from protocols.contract import Fields
 
 _STRENGTH: tuple[Style, ...] = ("token", "partial", "redact")
 
@@ -27,6 +28,16 @@ def plan_for(masks: Sequence[Mask], reveal: Collection[str] = ()) -> Plan:
         styles=frozenset(
             (kind, max((mask.style for mask in those), key=_STRENGTH.index)) for kind, those in by_kind.items()
         ),
+    )
+
+
+def fields_for(masks: Sequence[Mask], reveal: Collection[str]) -> Fields:
+    """A kind can be searched only if every mask that has a field of that kind says so."""
+    closed = {kind for mask in masks for kind in mask.fields.values() if kind not in mask.searchable}
+    return Fields(
+        masked=tuple(sorted({pair for mask in masks for pair in mask.fields.items()})),
+        searchable=frozenset(kind for mask in masks for kind in mask.searchable) - closed,
+        revealed=frozenset(reveal),
     )
 
 

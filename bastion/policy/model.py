@@ -74,6 +74,9 @@ class When(Model):
     verbs: Some[Word] = ()
     objects: Some[Object] = ()
     matches: Annotated[Any, PlainValidator(_pattern)] = None
+    touches: Some[Word] = ()
+    all_columns: Literal[True] | None = None
+    no_where: Literal[True] | None = None
 
 
 class Rule(ForPeople):
@@ -133,6 +136,7 @@ class Mask(Entry):
     words: dict[Kind, Words] = Field({})
     phone_regions: Some[Annotated[Text, AfterValidator(_region)]] = ()
     allow: Some[Text] = ()
+    searchable: Some[Word] = ()
 
     @model_validator(mode="after")
     def _whole(self) -> Self:

@@ -1,6 +1,7 @@
 """What can be said about each protocol in a policy."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,23 @@ class Vocabulary:
     conditions: frozenset[str] = frozenset({"verbs"})
     has_logins: bool = False
     maskable: bool = False
+    # Words that stand for several verbs.
+    classes: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    # Its objects are `[schema.]table`, its answers have columns, and a statement may not be understood.
+    tabular: bool = False
+
+    def expand(self, words: Iterable[str]) -> frozenset[str]:
+        """The verbs that these words name here."""
+        return self.verbs.intersection(verb for word in words for verb in self.classes.get(word, (word,)))
+
+
+OPAQUE = "opaque"
+_SQL = {
+    "read": frozenset({"select"}),
+    "write": frozenset({"insert", "update", "delete", "lock", "notify"}),
+    "admin": frozenset({"create", "alter", "drop", "truncate", "grant", "revoke", "comment", "maintain", "set"}),
+}
+_SQL_VERBS = frozenset(verb for verbs in _SQL.values() for verb in verbs)
 
 
 VOCABULARIES = {
@@ -24,6 +42,16 @@ VOCABULARIES = {
         conditions=frozenset({"verbs", "objects", "matches"}),
         has_logins=True,
         maskable=True,
+    ),
+    "postgres": Vocabulary(
+        verbs=_SQL_VERBS | {OPAQUE},
+        default=_SQL["read"],
+        with_objects=_SQL_VERBS,
+        conditions=frozenset({"verbs", "objects", "matches", "touches", "all_columns", "no_where"}),
+        has_logins=True,
+        maskable=True,
+        classes=_SQL,
+        tabular=True,
     ),
     "tcp": Vocabulary(verbs=frozenset({"connect"}), default=frozenset({"connect"})),
 }

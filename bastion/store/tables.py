@@ -117,3 +117,27 @@ sign_ins = Table(
     Column("code", Text),
     Column("identity", JSON),
 )
+tokens = Table(
+    "tokens",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("hash", Text, nullable=False, unique=True),
+    Column("user", Text, nullable=False, index=True),
+    Column("identity", JSON, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("login", Text),
+    Column("expires", BigInteger, nullable=False, index=True),
+    Column("once", Boolean, nullable=False),
+    Column("spent", Boolean, nullable=False),
+)
+
+# A cancel comes on a connection of its own, with no login. The key that the client was given is kept as a hash.
+cancel_keys = Table(
+    "cancel_keys",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("session", Text, nullable=False, index=True),
+    Column("target", Text, nullable=False),
+    Column("login", Text, nullable=False),
+    Column("secret", LargeBinary, nullable=False),
+)

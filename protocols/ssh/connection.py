@@ -6,13 +6,13 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from protocols.contract import Claim, Handlers, Proof, Refused
+from protocols.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
 from protocols.ssh.channel import CONNECT_FAILED, Channel
 from protocols.ssh.door import Door
 from protocols.ssh.hop import Hop
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.options import ServerOptions
-from protocols.ssh.route import Route, parse_route
 from protocols.ssh.shell import Shell
 from protocols.ssh.start import Start
 from protocols.ssh.wire import Fields, text

@@ -40,9 +40,6 @@ class Door(Gate, Protocol):
     async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
         """None for a key that means nothing here. Otherwise the login, to call once the key has signed."""
 
-    def turn_away(self, client: str, refusal: Refused) -> None:
-        """Log a refusal of someone who has no identity yet."""
-
     @property
     def signs_in(self) -> bool:
         """Whether there is a provider for people to sign in at."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from protocols.contract import Refused
+from protocols.route import Route
 from protocols.ssh import handler
 from protocols.ssh.door import Destination
 from protocols.ssh.hop import Hop
-from protocols.ssh.route import Route
 from protocols.ssh.start import Start
 
 _KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)

@@ -54,7 +54,7 @@ class Scp:
         """An error's text can quote a path or a value, and is no part of any file."""
         if not from_target:
             return line
-        return self._ends.permit.text(line.decode(errors="replace")).encode()
+        return self._ends.session.text(line.decode(errors="replace")).encode()
 
     async def _answer(self, source: Buffered, *, from_target: bool) -> bytes:
         answer = await source.exactly(1)

@@ -122,7 +122,7 @@ class Sftp:
         return self._masking_names if operation == wire.READLINK and not self._session.allows("download") else None
 
     def _masking_names(self, reply: bytes) -> bytes:
-        return wire.rename_entries(reply, self._ends.permit.text) if reply[0] == wire.NAME else reply
+        return wire.rename_entries(reply, self._session.text) if reply[0] == wire.NAME else reply
 
     async def _ask(self, operation: Operation, fields: Fields) -> OnReply | None:
         if operation in (wire.READ, wire.WRITE, wire.READDIR, wire.CLOSE, wire.FSETSTAT):

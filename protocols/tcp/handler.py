@@ -1,7 +1,5 @@
 """Joins a client's stream to a TCP target."""
 
-import asyncio
-
 from protocols.contract import Action, Claim, Gate, Outcome, Pair, Refused, Session, Stream
 from protocols.streams import SocketStream, Splice
 from protocols.tasks import within
@@ -23,12 +21,10 @@ async def _connect(session: Session, claim: Claim, client: Stream) -> None:
     except Refused as refusal:
         permit.finish(Outcome("failed", reason=str(refusal)))
         raise
-    reader, writer = await asyncio.open_connection(sock=upstream.socket)
-    # With no buffer of its own, a write that has returned cannot be lost to the abort below.
-    writer.transport.set_write_buffer_limits(0)
-    splice = Splice(client, SocketStream(reader, writer), session.touch)
+    target = await SocketStream.over(upstream.socket)
+    splice = Splice(client, target, session.touch)
     try:
         await splice.run()
     finally:
-        writer.transport.abort()
+        target.close()
         permit.finish(splice.outcome)

@@ -9,6 +9,16 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "cancel_keys",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("session", sa.Text(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("login", sa.Text(), nullable=False),
+        sa.Column("secret", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_index(op.f("ix_cancel_keys_session"), "cancel_keys", ["session"], unique=False)
+    op.create_table(
         "certificates",
         sa.Column("serial", sa.BigInteger(), autoincrement=False, nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
@@ -109,6 +119,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("link"),
     )
     op.create_index(op.f("ix_sign_ins_expires"), "sign_ins", ["expires"], unique=False)
+    op.create_table(
+        "tokens",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("hash", sa.Text(), nullable=False),
+        sa.Column("user", sa.Text(), nullable=False),
+        sa.Column("identity", sa.JSON(), nullable=False),
+        sa.Column("target", sa.Text(), nullable=False),
+        sa.Column("login", sa.Text(), nullable=True),
+        sa.Column("expires", sa.BigInteger(), nullable=False),
+        sa.Column("once", sa.Boolean(), nullable=False),
+        sa.Column("spent", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("hash"),
+    )
+    op.create_index(op.f("ix_tokens_expires"), "tokens", ["expires"], unique=False)
+    op.create_index(op.f("ix_tokens_user"), "tokens", ["user"], unique=False)
     op.create_table(
         "users",
         sa.Column("key", sa.Text(), nullable=False),

@@ -1,0 +1,39 @@
+"""`token` and `tokens`."""
+
+import click
+
+from bastion.cli.io import Call
+from bastion.cli.tree import Verb, as_json
+from bastion.clock import stamp
+from bastion.operations import access
+
+
+@click.command(cls=Verb, short_help="Print a token for one target.")
+@click.argument("target", metavar="[LOGIN+]TARGET")
+@click.option("--for", "length", metavar="TIME", help="How long it lasts: 1h by default, and never past your login.")
+@click.option("--once", is_flag=True, help="It opens one session only.")
+@click.pass_obj
+async def token(call: Call, target: str, length: str | None, once: bool) -> None:
+    """Print a token for one target, to give its listener as the password."""
+    await call.say(await access.token(call.caller, target, length, once=once))
+
+
+@click.command(cls=Verb, short_help="List tokens that can still be used.")
+@as_json
+@click.pass_obj
+async def tokens(call: Call, as_json: bool) -> None:
+    """List your tokens that can still be used, or everyone's if you are an administrator."""
+    caller = call.caller
+    rows = [
+        {
+            "id": row.id,
+            "user": row.identity["user"],
+            **{key: getattr(row, key) for key in ("target", "login", "once")},
+            "expires": stamp(row.expires / 10**6),
+        }
+        for row in await caller.core.tokens.live(None if "admin" in caller.roles else caller.user)
+    ]
+    if as_json:
+        await call.json(rows)
+    else:
+        await call.table(rows, ("id", "user", "target", "login", "expires", "once"), "there are no tokens")

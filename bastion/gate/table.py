@@ -1,0 +1,56 @@
+"""An answer that is rows: masked for the client, and recorded as it goes, up to the target's limit."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+
+import orjson
+
+from bastion.masking.rows import Rows
+from protocols.contract import Cells, Column
+
+
+class Table:
+    def __init__(self, rows: Rows, reveal: frozenset[str], record: Callable[..., None], limit: int | None) -> None:
+        self._rows = rows
+        self._reveal = reveal
+        self._record = record
+        self._room = limit
+        self._count = 0
+        self._hash = hashlib.sha256()
+        self._cut = False
+
+    def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+        """Raises OSError if the recording fails, and then none of these rows may be passed on."""
+        shown, stored = self._rows.mask(columns, cells)
+        texts = ([None if cell is None else cell.decode(errors="replace") for cell in column] for column in stored)
+        lines = [orjson.dumps(row) for row in zip(*texts, strict=True)]
+        self._hash.update(b"\n".join([*lines, b""]))
+        if not self._count:
+            self._record(columns=[column.name for column in columns])
+        self._count += count
+        if not self._cut:
+            kept = lines[: self._fitting(lines)]
+            if kept:
+                self._record(rows=orjson.Fragment(b"[%b]" % b",".join(kept)))
+            if len(kept) < len(lines):
+                self._cut = True
+                self._record(cut=True)
+        return shown
+
+    def _fitting(self, lines: list[bytes]) -> int:
+        for count, line in enumerate(lines if self._room is not None else ()):
+            self._room = (self._room or 0) - len(line)
+            if self._room < 0:
+                return count
+        return len(lines)
+
+    def facts(self) -> dict[str, object]:
+        """For the event that ends the action."""
+        found = +self._rows.found
+        return {
+            "rows": self._count,
+            "sha256": self._hash.hexdigest(),
+            "masked": {kind: count for kind, count in found.items() if kind not in self._reveal},
+            "revealed": {kind: count for kind, count in found.items() if kind in self._reveal},
+            "truncated": self._cut or None,
+        }

@@ -1,0 +1,72 @@
+"""Tokens: each is for one target, stands for the login that bought it, and does not outlive it."""
+
+import hashlib
+import secrets
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, insert, select, update
+
+from bastion.audit.trail import Trail
+from bastion.clock import Clock, stamp
+from bastion.identity.authorities import DAY
+from bastion.identity.model import Identity, Login
+from bastion.store.database import Store
+from bastion.store.tables import tokens
+from protocols.contract import Refused
+from protocols.route import Route
+
+PREFIX = "bst_"
+DEFAULT_SECONDS = 3600
+MOST_PER_USER = 1000
+
+
+def _hashed(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+class Tokens:
+    def __init__(self, store: Store, trail: Trail, clock: Clock) -> None:
+        self._store = store
+        self._trail = trail
+        self._clock = clock
+
+    async def issue(self, login: Login, client: str, route: Route, seconds: float, *, once: bool) -> str:
+        """Only its hash is kept."""
+        token, name, now = PREFIX + secrets.token_hex(24), secrets.token_hex(6), self._clock.now()
+        expires, user = now + min(seconds, self._clock.left(login.deadline)), login.user.casefold()
+        facts = {"target": route.target, "login": route.login, "once": once}
+        await self._trail.commit("token", {**login.context(client), **facts}, token=name, expires=stamp(expires))
+
+        def add(db: Connection) -> None:
+            db.execute(delete(tokens).where(tokens.c.expires < (now - DAY) * 10**6))
+            live = select(tokens.c.id).filter_by(user=user, spent=False).where(tokens.c.expires > now * 10**6)
+            if db.scalar(live.offset(MOST_PER_USER - 1).limit(1)):
+                raise Refused("too-many", f"a user may have {MOST_PER_USER} tokens at once; ask for shorter ones")
+            row = {"hash": _hashed(token), "user": user, "identity": login.identity.stored(), "spent": False}
+            db.execute(insert(tokens).values(id=name, expires=int(expires * 10**6), **row, **facts))
+
+        await self._store.write(add)
+        return token
+
+    async def present(self, token: str, route: Route) -> tuple[Login, Route]:
+        """The login that it stands for, and the route with the token's own login if it has one."""
+        query = select(tokens).filter_by(hash=_hashed(token))
+        row = await self._store.read(lambda db: db.execute(query).first())
+        if row is None:
+            raise Refused("unknown-token", "that is not a token of this bastion; `ssh bastion token TARGET` gives one")
+        deadline = self._clock.deadline(row.expires / 10**6)
+        if self._clock.left(deadline) <= 0:
+            raise Refused("expired", f"the token expired at {stamp(deadline.wall)}")
+        if row.target != route.target.lower() or (row.login and route.login not in (None, row.login)):
+            wanted = f"{row.login}+{row.target}" if row.login else row.target
+            raise Refused("audience", f"the token is for {wanted}; give that as the user name")
+        spend = update(tokens).filter_by(id=row.id, spent=False).values(spent=True)
+        if row.once and not await self._store.write(lambda db: db.execute(spend).rowcount):
+            raise Refused("spent", "the token was for one session, which it has had")
+        login = Login(Identity.restore(row.identity), deadline, f"token {row.id}")
+        return login, Route(row.target, row.login or route.login)
+
+    async def live(self, user: str | None) -> list[Row[Any]]:
+        query = select(tokens).filter_by(spent=False).where(tokens.c.expires > self._clock.now() * 10**6)
+        query = query.order_by(tokens.c.expires) if user is None else query.filter_by(user=user.casefold())
+        return await self._store.read(lambda db: list(db.execute(query)))

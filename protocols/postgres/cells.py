@@ -1,0 +1,104 @@
+"""Cells between the wire, in text or binary, and the plain text in which the gate masks and records them."""
+
+import re
+import struct
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+from protocols.contract import Column, Malformed
+from protocols.postgres.wire import Cell, Field
+from protocols.sql.analysis import Analysis
+
+# Type ids are from the pg_type catalogue.
+_TEXT = frozenset({19, 25, 705, 1042, 1043})
+_JSON, _JSONB = 114, 3802
+# xml, records, and arrays of text or JSON. Like any type that is not built in, they may have text inside.
+_HOLD_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287, 3614, 3807})
+_FIRST_USER_TYPE = 10_000
+_LENGTH = re.compile(rb"\0\0..|\xff{4}", re.DOTALL)
+_EPOCH = datetime.fromisoformat("2000-01-01")
+UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
+
+
+def _integer(data: bytes) -> int:
+    return int.from_bytes(data, signed=True)
+
+
+def _numeric(data: bytes) -> object:
+    count, weight, sign, scale = struct.unpack_from(">HhHH", data)
+    digits = "".join(f"{group:04}" for group in struct.unpack_from(f">{count}H", data, 8)) or "0"
+    value = Decimal(f"{'-' * (sign == 0x4000)}{digits}e{4 * (weight + 1 - count)}")
+    return f"{value:.{scale}f}" if sign < 0xC000 else "not finite"
+
+
+_READERS: dict[int, Callable[[bytes], object]] = {
+    **dict.fromkeys((20, 21, 23, 26), _integer),
+    16: lambda data: "t" if any(data) else "f",
+    700: lambda data: struct.unpack(">f", data)[0],
+    701: lambda data: struct.unpack(">d", data)[0],
+    1082: lambda data: (_EPOCH + timedelta(_integer(data))).date(),
+    1114: lambda data: _EPOCH + timedelta(microseconds=_integer(data)),
+    1184: lambda data: f"{_EPOCH + timedelta(microseconds=_integer(data))}+00",
+    1700: _numeric,
+    2950: lambda data: uuid.UUID(bytes=data),
+}
+
+
+def readable(kind: int, data: bytes) -> bytes:
+    """A binary value as text. One of a type that we do not read is given by its size."""
+    if kind in _TEXT or kind == _JSON:
+        return data
+    if kind == _JSONB:
+        return data[1:]
+    if kind in _HOLD_TEXT or kind >= _FIRST_USER_TYPE:
+        return _LENGTH.sub(b" ", data).strip()
+    try:
+        return str(_READERS[kind](data)).encode()
+    except (KeyError, ValueError, OverflowError, struct.error):
+        return b"(%d bytes)" % len(data)
+
+
+def masks_for(analysis: Analysis, count: int) -> Sequence[Column]:
+    """When in doubt, everything is masked."""
+    if analysis.columns is not None and len(analysis.columns) == count:
+        return analysis.columns
+    return [UNKNOWN if analysis.sensitive else Column()] * count
+
+
+class Shape:
+    """The columns of one result."""
+
+    def __init__(self, fields: Sequence[Field], analysis: Analysis) -> None:
+        self._fields = fields
+        self.columns = tuple(map(_column, fields, masks_for(analysis, len(fields))))
+
+    def split(self, rows: Sequence[Sequence[Cell]]) -> list[Sequence[Cell]]:
+        if any(len(row) != len(self._fields) for row in rows):
+            raise Malformed("a row does not have the columns that were described")
+        return list(zip(*rows, strict=True))
+
+    def as_text(self, place: int, cells: Sequence[Cell]) -> Sequence[Cell]:
+        field = self._fields[place]
+        return [cell and readable(field.type, cell) for cell in cells] if field.binary else cells
+
+    def as_sent(self, place: int, sent: Sequence[Cell], text: Sequence[Cell], shown: Sequence[Cell]) -> Sequence[Cell]:
+        field = self._fields[place]
+        if field.type in _TEXT or field.type == _JSON:
+            return shown
+        if field.type == _JSONB:
+            return [cell and b"\1" + cell for cell in shown] if field.binary else shown
+        # Stars are valid inside the text of an array of text. Anywhere else the value has to go.
+        valid = not field.binary and field.type in (142, 1003, 1009, 1014, 1015, 2249)
+        return [old if new == was else new if valid else None for old, was, new in zip(sent, text, shown, strict=True)]
+
+
+def _column(field: Field, masks: Column) -> Column:
+    if field.type in (_JSON, _JSONB):
+        return replace(masks, name=field.name, form="json")
+    if masks.paths:
+        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
+    holds_text = not masks.kinds and (field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE)
+    return replace(masks, name=field.name, form="text" if field.type in _TEXT or holds_text else "other")

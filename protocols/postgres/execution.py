@@ -1,0 +1,89 @@
+"""One run of one statement, from its permit to its outcome. Its rows pass through here."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from protocols.contract import Column, Malformed, Outcome, Permit
+from protocols.postgres import copy, wire
+from protocols.postgres.cells import Shape, masks_for
+from protocols.postgres.describe import Statement
+from protocols.sql.analysis import Analysis
+
+
+class Execution:
+    def __init__(self, statement: Statement, analysis: Analysis, permit: Permit, batch: int) -> None:
+        self.statement = statement
+        self.analysis = analysis
+        self.permit = permit
+        self.batch = batch
+        self.finished = self.started = False
+        self.tag: str | None = None
+        self._shape: Shape | None = None
+        self._layout: copy.Layout | None = None
+        self._columns: Sequence[Column] = ()
+        self._copied = 0
+        self._hash = hashlib.sha256()
+
+    def described(self, message: bytes) -> None:
+        self._shape = Shape(wire.read_description(message), self.analysis)
+
+    async def rows(self, messages: list[bytes]) -> list[bytes]:
+        shape = self._shape
+        if shape is None:
+            raise Malformed("the target sent rows that it had not described")
+        sent = shape.split([wire.read_row(message) for message in messages])
+        text = [shape.as_text(place, cells) for place, cells in enumerate(sent)]
+        changed = await self.permit.rows(shape.columns, text, len(messages))
+        for place, shown in changed.items():
+            sent[place] = shape.as_sent(place, sent[place], text[place], shown)
+        return [wire.row(cells) for cells in zip(*sent, strict=True)] if changed else messages
+
+    def copies_out(self, message: bytes, *, masked: bool) -> None:
+        count, options = wire.Body(message, 6).number(2), self.statement.copy.options if self.statement.copy else None
+        if options is not None and copy.is_readable(options) and not message[5]:
+            self._layout = copy.Layout(options, count)
+            # COPY does not say what its columns' types are, so one that is masked in places is masked whole.
+            self._columns = [
+                replace(column, kinds=column.kinds.union(kind for _, kind in column.paths), paths=(), form="text")
+                for column in masks_for(self.analysis, count)
+            ]
+        elif masked:
+            raise Malformed("the target began a COPY that cannot be masked")
+
+    async def copied_out(self, messages: list[bytes]) -> list[bytes]:
+        layout = self._layout
+        if layout is None:
+            for message in messages:
+                self.count(message)
+            return messages
+        header: list[bytes] = []
+        if layout.header:
+            layout.header, header, messages = False, messages[:1], messages[1:]
+        pieces = [list(column) for column in zip(*(layout.split(message[5:]) for message in messages), strict=True)]
+        text = [[layout.value(piece) for piece in column] for column in pieces]
+        changed = await self.permit.rows(self._columns, text, len(messages)) if messages else {}
+        for place, shown in changed.items():
+            cells = zip(pieces[place], text[place], shown, strict=True)
+            # A masked cell is written afresh even if it is the same, since its quoting could tell something.
+            fresh = bool(self._columns[place].kinds)
+            pieces[place] = [piece if new == was and not fresh else layout.piece(new) for piece, was, new in cells]
+        if changed:
+            messages = [wire.message(b"d", layout.join(row)) for row in zip(*pieces, strict=True)]
+        return header + messages
+
+    def count(self, message: bytes) -> None:
+        """Data that is copied in, or out in binary, is kept as size and hash."""
+        self._copied += len(message) - 5
+        self._hash.update(message[5:])
+
+    def finish(self, outcome: Outcome | None = None) -> None:
+        """With no outcome, it ends as it stands: complete, fetched in part, or never executed."""
+        if self.finished:
+            return
+        self.finished = True
+        if outcome is None:
+            outcome = Outcome("ok", tag=self.tag) if self.started else Outcome("failed", reason="it was never executed")
+        if self._copied:
+            outcome = replace(outcome, size=self._copied, sha256=self._hash.hexdigest())
+        self.permit.finish(outcome)

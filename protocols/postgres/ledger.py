@@ -1,0 +1,97 @@
+"""What has been sent to the server and not answered yet.
+
+The server answers in order, so the oldest entry says what each reply is for. After an error in the extended
+protocol it skips everything up to the next Sync, and so do we. A *batch* is what lies between two Syncs.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+from protocols.contract import Outcome, Stream
+from protocols.postgres import wire
+from protocols.postgres.execution import Execution
+
+
+class Skipped(Exception):
+    """The client has had an error, and the rest of its batch is void."""
+
+
+@dataclass(eq=False)
+class Entry:
+    kind: bytes
+    # Our own: its replies are kept from the client, but an error still goes there.
+    hidden: bool = False
+    # Sent for a simple query, whose client expects only a description, rows and a tag.
+    quiet: bool = False
+    # In order. Only a simple query has more than one.
+    executions: deque[Execution] = field(default_factory=deque)
+    # What the client gets in place of the error that this was sent to cause.
+    refusal: bytes | None = None
+    offset: int = 0
+    batch: int = 0
+    rows: list[bytes] = field(default_factory=list)
+    copying: bool = False
+    # None until it has been answered.
+    succeeded: bool | None = None
+
+
+class Ledger:
+    def __init__(self, server: Stream) -> None:
+        self.waiting: deque[Entry] = deque()
+        self.open: set[Execution] = set()
+        self.batch = 0
+        # The client's current batch has had an error.
+        self.failed = False
+        # A statement of the current transaction had masked values at hand.
+        self.handled_masked = False
+        self._server = server
+        self._outgoing: list[bytes] = []
+        self._changed = asyncio.Event()
+
+    def send(self, message: bytes, entry: Entry | None = None) -> None:
+        self._outgoing.append(message)
+        if entry:
+            entry.batch = self.batch
+            self.waiting.append(entry)
+            if entry.kind == b"Q" or entry.kind == b"S":
+                self.batch += 1
+            if entry.kind == b"S":
+                self.failed = self.failed and entry.hidden
+            elif self.failed:
+                # The error came while this was being made ready. The server would skip it, unanswered.
+                self._outgoing.pop()
+                self.settle(self.waiting.pop(), False)
+
+    async def flush(self) -> None:
+        if self._outgoing:
+            data, self._outgoing = b"".join(self._outgoing), []
+            await self._server.write(data)
+
+    async def answer_to(self, entry: Entry, *, or_copy: bool = False) -> None:
+        if entry.succeeded is None:
+            self._outgoing.append(wire.FLUSH)
+            await self.flush()
+        while entry.succeeded is None and not (or_copy and entry.copying):
+            self._changed.clear()
+            await self._changed.wait()
+
+    def began_copy(self, entry: Entry) -> None:
+        entry.copying = True
+        self._changed.set()
+
+    def settle(self, entry: Entry, succeeded: bool) -> None:
+        entry.succeeded = succeeded
+        for execution in () if succeeded else entry.executions:
+            self.finish(execution, Outcome("failed", reason="it was skipped after an error"))
+        self._changed.set()
+
+    def finish(self, execution: Execution, outcome: Outcome | None = None) -> None:
+        execution.finish(outcome)
+        self.open.discard(execution)
+
+    def skip_to_sync(self) -> None:
+        while self.waiting and self.waiting[0].kind != b"S":
+            self.settle(self.waiting.popleft(), False)
+        # A Sync of our own does not end the client's batch.
+        self.failed = all(entry.kind != b"S" or entry.hidden for entry in self.waiting)

@@ -1,0 +1,83 @@
+"""What a client's names for statements and portals stand for.
+
+The gate judges what we believe a name to be, and the server runs what it really is, so the two must never differ.
+A Parse or Bind that failed or was skipped leaves the name as it was. Within a batch that cannot matter, since
+nothing after a failure runs; across batches, we wait to hear.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
+
+import pgparse
+
+from protocols.contract import Malformed
+from protocols.postgres.ledger import Entry, Ledger
+
+T = TypeVar("T")
+MAX_NAMES = 20_000
+MAX_BYTES = 256 * 1024 * 1024
+# The server looks no further into a name.
+_SIGNIFICANT = 63
+
+
+@dataclass
+class _Meaning(Generic[T]):
+    value: T | None
+    size: int
+    entry: Entry
+    before: "_Meaning[T] | None"
+
+
+class Names(Generic[T]):
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._meanings: dict[bytes, _Meaning[T]] = {}
+        self._added = 0
+
+    def set(self, name: bytes, value: T | None, entry: Entry, size: int = 0) -> None:
+        """If `entry` succeeds. None closes the name."""
+        self._meanings[name[:_SIGNIFICANT]] = _Meaning(value, size, entry, self._standing(name[:_SIGNIFICANT]))
+        self._added += size + MAX_BYTES // MAX_NAMES
+        if self._added > MAX_BYTES // 16:
+            self._tidy()
+
+    def drop(self, name: bytes) -> None:
+        self._meanings.pop(name[:_SIGNIFICANT], None)
+
+    async def get(self, name: bytes) -> T | None:
+        while meaning := self._standing(name[:_SIGNIFICANT]):
+            if meaning.entry.succeeded or meaning.entry.batch == self._ledger.batch:
+                return meaning.value
+            await self._ledger.answer_to(meaning.entry)
+        return None
+
+    def _standing(self, name: bytes) -> _Meaning[T] | None:
+        meaning = self._meanings.get(name)
+        while meaning and meaning.entry.succeeded is False:
+            meaning = meaning.before
+        if meaning and meaning.entry.succeeded:
+            meaning.before = None
+        return meaning
+
+    def _tidy(self) -> None:
+        standing = ((name, self._standing(name)) for name in self._meanings)
+        self._meanings = {
+            name: meaning
+            for name, meaning in standing
+            if meaning and not (meaning.entry.succeeded and getattr(meaning.value, "finished", meaning.value is None))
+        }
+        self._added = 0
+        if len(self._meanings) > MAX_NAMES or sum(meaning.size for meaning in self._meanings.values()) > MAX_BYTES:
+            raise Malformed(f"a session may keep {MAX_NAMES} statements or portals, of {MAX_BYTES >> 20} MB in all")
+
+
+def taken_by(sql: str) -> tuple[Literal["statement", "portal"], bytes] | None:
+    """The name that a PREPARE or DECLARE gives a new meaning. The statement must be one that parses."""
+    lowered = sql.lower()
+    if "prepare" in lowered or "declare" in lowered:
+        node = pgparse.parse(sql)[0]["stmt"]
+        if "PrepareStmt" in node:
+            return "statement", node["PrepareStmt"]["name"].encode()
+        if "DeclareCursorStmt" in node:
+            return "portal", node["DeclareCursorStmt"]["portalname"].encode()
+    return None

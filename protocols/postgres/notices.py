@@ -1,0 +1,45 @@
+"""Errors, notices and notifications, whose text can quote any value that the server has seen."""
+
+import re
+
+from protocols.contract import Session
+from protocols.postgres import wire
+
+WITHHELD = "the server's message is withheld, because it could quote a masked value"
+_FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
+# The server's own messages for these name objects and never values: a constraint, an aborted or read-only
+# transaction, a conflict, a missing privilege or portal, a lock, a cancel or shutdown.
+_VALUE_FREE = re.compile(r"235(02|03|05|14)|23P01|25...|26000|34000|40...|42P0[35]|55P03|57...")
+_RAISED_BY_USER_CODE = ("exec_stmt_raise", "exec_stmt_assert", "PLy_output", "PLy_elog_impl")
+
+
+def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 0) -> bytes:
+    """`sensitive` is for what was said while masked values were at hand. `offset` moves the position in the query."""
+    if not (offset or session.masked):
+        return message
+    fields = wire.read_report(message)
+    if offset and fields.get(b"P", "").isdigit():
+        fields[b"P"] = str(int(fields[b"P"]) + offset)
+    if sensitive:
+        state = fields.get(b"C", "")
+        ours = fields.get(b"R") not in _RAISED_BY_USER_CODE
+        plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
+        if not (ours and plain):
+            fields = {code: fields[code] for code in (b"S", b"V", b"C") if code in fields}
+            fields[b"M"] = f"bastion: {WITHHELD} (SQLSTATE {state})"
+        else:
+            fields = {code: text for code, text in fields.items() if code == b"M" or code not in _FREE_TEXT}
+    masked = {
+        code: session.text(text.encode(errors="replace").decode()) if code in _FREE_TEXT else text
+        for code, text in fields.items()
+    }
+    return wire.report(message[:1], masked)
+
+
+def notification(message: bytes, session: Session) -> bytes:
+    if not session.masked:
+        return message
+    body = wire.Body(message)
+    process, channel, payload = body.take(4), body.string(), body.string()
+    shown = session.text(payload.decode(errors="replace")).encode()
+    return wire.message(b"A", process, channel, b"\0", shown, b"\0")

@@ -1,0 +1,130 @@
+"""Server to client: matches each reply to its entry in the ledger. A reply that fits none ends the session."""
+
+from protocols.contract import Malformed, Outcome, Refused, Session, Stream
+from protocols.postgres import notices, wire
+from protocols.postgres.execution import Execution
+from protocols.postgres.ledger import Entry, Ledger
+from protocols.postgres.stream import Messages
+
+# For each kind of request, the replies that end it.
+_LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
+# With any other value, the server would read a statement, or write a value, otherwise than we do.
+_REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
+
+
+def check_parameter(message: bytes, session: Session) -> None:
+    body = wire.Body(message)
+    name, value = body.string(), body.string()
+    if name in _REQUIRED and value not in _REQUIRED[name] and (session.careful or session.masked):
+        raise session.refuse("setting", f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")
+
+
+class Replies:
+    def __init__(self, session: Session, ledger: Ledger, server: Messages, client: Stream) -> None:
+        self._session = session
+        self._ledger = ledger
+        self._server = server
+        self._client = client
+
+    async def run(self) -> None:
+        """Until the server hangs up, which raises EOFError."""
+        ready = self._server.ready
+        while True:
+            await self._server.fill()
+            self._session.touch()
+            out: list[bytes] = []
+            try:
+                while ready:
+                    batch = [ready.popleft()]
+                    if batch[0][0] in b"Dd":
+                        while ready and ready[0][0] == batch[0][0]:
+                            batch.append(ready.popleft())
+                        out += await self._rows(batch)
+                    elif passed := self._reply(batch[0]):
+                        out.append(passed)
+            except (Refused, Malformed):
+                await self._client.write(b"".join(out))
+                raise
+            await self._client.write(b"".join(out))
+
+    def _current(self) -> Entry:
+        if not self._ledger.waiting:
+            raise Malformed("the target answered something that was not asked")
+        return self._ledger.waiting[0]
+
+    def _running(self) -> Execution:
+        entry = self._current()
+        if entry.kind not in b"EQ" or not entry.executions:
+            raise Malformed("the target sent a result out of turn")
+        return entry.executions[0]
+
+    async def _rows(self, batch: list[bytes]) -> list[bytes]:
+        entry = self._current()
+        if entry.hidden:
+            entry.rows += batch
+            return []
+        execution = self._running()
+        return await (execution.rows if batch[0][:1] == b"D" else execution.copied_out)(batch)
+
+    def _reply(self, message: bytes) -> bytes | None:
+        kind = message[:1]
+        if kind == b"S":
+            check_parameter(message, self._session)
+            return message
+        if kind == b"A":
+            return notices.notification(message, self._session)
+        if kind in b"EN":
+            return self._report(message)
+        entry = self._current()
+        self._note(entry, message)
+        if kind in _LAST[entry.kind]:
+            self._ledger.settle(self._ledger.waiting.popleft(), True)
+        elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
+            raise Malformed(f"the target sent the message {kind!r} out of turn")
+        return None if entry.hidden or (entry.quiet and kind in b"12n") else message
+
+    def _note(self, entry: Entry, message: bytes) -> None:
+        kind, ledger = message[:1], self._ledger
+        if kind == b"Z":
+            ended = [e for e in ledger.open if e.batch <= entry.batch] if message[5:] == b"I" else entry.executions
+            for execution in ended:
+                ledger.finish(execution)
+            if message[5:] == b"I" and not entry.hidden:
+                ledger.handled_masked = any(execution.analysis.sensitive for execution in ledger.open)
+        elif kind == b"T" and entry.executions:
+            entry.executions[0].described(message)
+        elif kind == b"H":
+            self._running().copies_out(message, masked=self._session.masked)
+        elif kind == b"G":
+            # Unless the other direction is waiting for this, it would lose count of what the server ignores.
+            if entry.kind != b"E" or not (copy := self._running().statement.copy) or not copy.inward:
+                raise Malformed("the target began a COPY that was not expected")
+            ledger.began_copy(entry)
+        elif kind in b"Cs" and entry.executions:
+            execution = self._running()
+            execution.started = True
+            if kind == b"C":
+                execution.tag = wire.Body(message).string().decode(errors="replace")
+                # A simple query's last statement may yet fail to commit.
+                if entry.kind == b"E" or len(entry.executions) > 1:
+                    ledger.finish(entry.executions.popleft())
+
+    def _report(self, message: bytes) -> bytes | None:
+        ledger, session = self._ledger, self._session
+        entry = ledger.waiting[0] if ledger.waiting else None
+        execution = entry.executions[0] if entry and entry.executions else None
+        # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
+        commits = entry is None or entry.kind == b"S" or bool(execution and not execution.analysis.action.pairs)
+        sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
+        shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
+        if message[:1] == b"N" or entry is None:
+            return None if entry and entry.hidden else shown
+        if execution:
+            state = wire.read_report(message).get(b"C")
+            ledger.finish(execution, Outcome("failed", sqlstate=state))
+        if entry.kind == b"Q":
+            while entry.executions:
+                ledger.finish(entry.executions.pop(), Outcome("failed", reason="it was skipped after an error"))
+        elif entry.kind != b"S":
+            ledger.skip_to_sync()
+        return entry.refusal or shown

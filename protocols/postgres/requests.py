@@ -1,0 +1,253 @@
+"""Client to server. A statement passes the gate when it is bound, and nothing of it runs before.
+
+Messages that we do not change go on byte for byte, and none waits for a reply unless a look-up needs one. A simple
+query that must be checked once its locks are held, or whose statements depend on each other, is sent in the
+extended protocol, one statement after another in one batch.
+"""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Literal
+
+from protocols.contract import Malformed, Refused, Session
+from protocols.postgres import describe, wire
+from protocols.postgres.describe import Statement
+from protocols.postgres.execution import Execution
+from protocols.postgres.ledger import Entry, Ledger, Skipped
+from protocols.postgres.names import Names, taken_by
+from protocols.postgres.statements import Parameter, Statements
+from protocols.postgres.stream import Messages
+
+_STATES = {
+    "denied": "42501",
+    "changing": "40001",
+    "no-statement": "26000",
+    "no-portal": "34000",
+    "unsupported": "0A000",
+}
+_KINDS: dict[bytes, Literal["statement", "portal"]] = {b"S": "statement", b"P": "portal"}
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    # None for an empty query.
+    statement: Statement | None
+    types: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Portal:
+    execution: Execution | None
+
+    @property
+    def finished(self) -> bool:
+        return self.execution is None or self.execution.finished
+
+
+class Requests:
+    def __init__(self, session: Session, ledger: Ledger, client: Messages) -> None:
+        self._session = session
+        self._ledger = ledger
+        self._client = client
+        self._statements = Statements(session, ledger)
+        self._describer = self._statements.describer
+        self._prepared: Names[_Prepared] = Names(ledger)
+        self._portals: Names[_Portal] = Names(ledger)
+        # What the describer is to be told of named statements and portals, once the server has agreed.
+        self._untold: deque[tuple[Entry, bytes, bytes, Statement | None, Execution | None]] = deque()
+
+    async def run(self) -> None:
+        """Until the client says goodbye."""
+        ledger = self._ledger
+        while (message := await self._next())[:1] != b"X":
+            if message[:1] == b"S":
+                ledger.send(message, Entry(b"S"))
+            elif not ledger.failed:
+                await self._handle(message)
+        ledger.send(message)
+        await ledger.flush()
+
+    async def _next(self) -> bytes:
+        if not self._client.ready:
+            await self._ledger.flush()
+            self._session.touch()
+        return await self._client.next()
+
+    async def _handle(self, message: bytes) -> None:
+        kind, body, ledger = message[:1], wire.Body(message), self._ledger
+        if kind in b"QF" and ledger.waiting and ledger.waiting[-1].batch == ledger.batch:
+            # Inside an unfinished batch, whether the server will even look at this depends on how that went.
+            await ledger.answer_to(ledger.waiting[-1])
+            if ledger.failed:
+                return
+        try:
+            if kind == b"Q":
+                sql = body.string()
+                body.end()
+                if await self._query(message, sql):
+                    return
+            elif kind == b"P":
+                name, sql = body.string(), body.string()
+                self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))), Entry(b"P"))
+            elif kind == b"B":
+                await self._bind(message, Entry(b"B"))
+            elif kind == b"E":
+                await self._execute(message, body.string(), Entry(b"E"))
+            elif kind == b"C":
+                await self._close(message, body.take(1), body.string())
+            elif kind in b"DH":
+                ledger.send(message, Entry(kind) if kind == b"D" else None)
+            elif kind == b"F":
+                raise self._session.refuse("unsupported", "fast-path function calls are not carried; use SQL")
+            elif kind not in b"dcf":  # what is left of a COPY that failed, which the server ignores too
+                raise Malformed(f"unknown message type {kind!r}")
+        except Skipped:
+            pass
+        except Refused as refusal:
+            if refusal.code == "ended":
+                raise
+            await self._refuse(refusal)
+        if kind in b"QF":
+            ledger.send(wire.SYNC, Entry(b"S"))
+
+    async def _refuse(self, refusal: Refused) -> None:
+        """The server is made to fail too, so that the transaction is left just as its own error would leave it."""
+        state = "42601" if "syntax error" in str(refusal) else _STATES.get(refusal.code, "58000")
+        entry = Entry(b"P", refusal=wire.error(state, str(refusal)))
+        self._ledger.send(wire.parse(b"bastion_refusal", b"refused by the bastion"), entry)
+        await self._ledger.answer_to(entry)
+
+    async def _query(self, message: bytes, sql: bytes) -> bool:
+        """True if it went as it came, and so ends its own batch."""
+        statements, ledger = describe.split(sql.decode(errors="replace")), self._ledger
+        if self._session.careful or any(_needs_answer(statement) for statement in statements):
+            for statement in statements or [None]:
+                text = sql if len(statements) < 2 or statement is None else statement.text.encode()
+                offset = statement.offset if statement and len(statements) > 1 else 0
+                self._parse(wire.parse(b"", text), b"", text, (), Entry(b"P", quiet=True, offset=offset))
+                await self._bind(wire.bind(b""), Entry(b"B", quiet=True, offset=offset))
+                await self._execute(wire.execute(b""), b"", Entry(b"E", quiet=True, offset=offset))
+            return False
+        entry = Entry(b"Q")
+        try:
+            for statement in statements:
+                entry.executions.append(await self._statements.permit(statement))
+        except Refused:
+            ledger.settle(entry, False)
+            raise
+        ledger.send(message, entry)
+        return True
+
+    def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...], entry: Entry) -> None:
+        try:
+            text = sql.decode(errors="strict" if self._session.careful else "replace")
+        except UnicodeDecodeError:
+            raise self._session.refuse("unsupported", "the statement is not valid UTF-8") from None
+        statements = describe.split(text)
+        if len(statements) > 1:
+            raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
+        statement = statements[0] if statements else None
+        self._ledger.send(message, entry)
+        self._prepared.set(name, _Prepared(statement, types), entry, len(sql))
+        if name:
+            self._untold.append((entry, b"S", name, statement, None))
+
+    async def _bind(self, message: bytes, entry: Entry) -> None:
+        bind, ledger = wire.read_bind(message), self._ledger
+        prepared = await self._prepared.get(bind.statement)
+        if ledger.failed:
+            raise Skipped
+        if prepared is None:
+            name = bind.statement.decode(errors="replace")
+            raise Refused("no-statement", f'prepared statement "{name}" does not exist')
+        execution, parameters = None, _typed(bind, prepared.types)
+        if prepared.statement:
+            await self._tell_describer(wait=_uses_names(prepared.statement))
+            execution = await self._statements.permit(prepared.statement, parameters)
+            entry.executions.append(execution)
+        ledger.send(message, entry)
+        self._statements.bound_in = ledger.batch
+        # Should the check fail, the portal exists all the same, and must stand for nothing.
+        self._portals.set(bind.portal, None, entry)
+        if execution:
+            execution = await self._statements.confirm(execution, parameters)
+            described = Entry(b"D", hidden=not entry.quiet, quiet=True, executions=deque([execution]))
+            ledger.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
+        self._portals.set(bind.portal, _Portal(execution), entry)
+        if bind.portal:
+            self._untold.append((entry, b"P", bind.portal, prepared.statement, execution))
+
+    async def _execute(self, message: bytes, name: bytes, entry: Entry) -> None:
+        portal, ledger = await self._portals.get(name), self._ledger
+        if ledger.failed:
+            raise Skipped
+        if portal is None:
+            raise Refused("no-portal", f'portal "{name.decode(errors="replace")}" does not exist')
+        execution = portal.execution
+        if execution is None:
+            ledger.send(message, entry)
+            return
+        if execution.finished and not execution.started:
+            raise Refused("no-portal", f'portal "{name.decode(errors="replace")}" does not exist')
+        entry.executions.append(execution)
+        statement = execution.statement
+        if not statement.error and (taken := taken_by(statement.text)):
+            (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
+        ledger.send(message, entry)
+        self._statements.bound_in = ledger.batch
+        if statement.copy and statement.copy.inward:
+            await self._copy_in(entry, execution)
+        if self._describer.remembers(execution.analysis):
+            await ledger.answer_to(entry)
+            await self._tell_describer(wait=True)
+            self._describer.ran(execution.analysis, bool(entry.succeeded))
+
+    async def _copy_in(self, entry: Entry, execution: Execution) -> None:
+        ledger = self._ledger
+        await ledger.answer_to(entry, or_copy=True)
+        while entry.copying:
+            message = await self._next()
+            # During a COPY the server ignores Sync and Flush. Clients send them early, not knowing what will come.
+            if message[:1] in b"SH" and entry.succeeded is None:
+                continue
+            if message[:1] not in b"dcf":
+                if entry.succeeded is None:
+                    raise Malformed("a COPY was interrupted by another message")
+                if message[:1] in b"SH" and not entry.quiet:
+                    continue
+                self._client.ready.appendleft(message)
+                return
+            ledger.send(message)
+            if message[:1] != b"d":
+                return
+            execution.count(message)
+
+    async def _close(self, message: bytes, kind: bytes, name: bytes) -> None:
+        if kind not in _KINDS:
+            raise Malformed("a Close names neither a statement nor a portal")
+        entry = Entry(b"C")
+        self._ledger.send(message, entry)
+        (self._prepared if kind == b"S" else self._portals).set(name, None, entry)
+        self._untold.append((entry, kind, name, None, None))
+
+    async def _tell_describer(self, *, wait: bool) -> None:
+        while self._untold and (wait or self._untold[0][0].succeeded is not None):
+            entry, kind, name, statement, execution = self._untold.popleft()
+            await self._ledger.answer_to(entry)
+            if entry.succeeded:
+                text = name[:63].decode(errors="ignore")
+                self._describer.named(_KINDS[kind], text, statement, execution.analysis if execution else None)
+
+
+def _needs_answer(statement: Statement) -> bool:
+    """Whether what we do next depends on how it went."""
+    return bool(statement.copy and statement.copy.inward) or bool(not statement.error and taken_by(statement.text))
+
+
+def _uses_names(statement: Statement) -> bool:
+    lowered = statement.text.lower()
+    return any(word in lowered for word in ("execute", "fetch", "move", "current"))
+
+
+def _typed(bind: wire.Bind, types: tuple[int, ...]) -> list[Parameter]:
+    return [(*parameter, types[place] if place < len(types) else 0) for place, parameter in enumerate(bind.parameters)]

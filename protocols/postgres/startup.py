@@ -1,0 +1,82 @@
+"""A client's first packets: TLS, the protocol's version, and its settings."""
+
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass
+
+from protocols.buffered import Buffered
+from protocols.contract import Malformed, Refused, Stream
+from protocols.postgres import wire
+
+
+@dataclass(frozen=True)
+class Startup:
+    user: str
+    parameters: dict[str, str]
+
+    def settings(self) -> Iterator[tuple[str, str]]:
+        """Each setting that it asks for, those inside `options` too."""
+        words = [
+            re.sub(r"\\(.)", r"\1", word) for word in re.findall(r"(?:\\.|\S)+", self.parameters.get("options", ""))
+        ]
+        yield from ((name.lower(), value) for name, value in self.parameters.items() if name != "options")
+        for word in (word for word in words if word != "-c"):
+            name, equals, value = word.removeprefix("--").removeprefix("-c").partition("=")
+            if not equals or name.startswith("-"):
+                raise Refused("setting", f"the start-up option {word[:100]!r} is not carried; write -c NAME=VALUE")
+            yield name.lower().replace("-", "_"), value
+
+
+@dataclass(frozen=True)
+class Cancel:
+    key: bytes
+
+
+async def greet(client: Stream, source: Buffered, secure: Callable[[], Awaitable[None]] | None) -> Startup | Cancel:
+    """With `secure`, which starts TLS, a client must ask for it before it may log in."""
+    secured = False
+    for _ in range(3):
+        size = int.from_bytes(await source.exactly(4))
+        if not 8 <= size <= wire.MAX_STARTUP:
+            raise Malformed("this is not a PostgreSQL start-up packet; direct TLS negotiation is not carried either")
+        body = wire.Body(await source.exactly(size - 4), 0)
+        code = body.number(4)
+        if code == wire.CANCEL_REQUEST:
+            return Cancel(body.take(size - 8))
+        if code == wire.SSL_REQUEST and secure and not secured:
+            if source.pending:
+                raise Malformed("data came before the TLS handshake")
+            await secure()
+            secured = True
+        elif code in (wire.SSL_REQUEST, wire.GSS_REQUEST):
+            await client.write(b"N")
+        elif secure and not secured:
+            raise Refused("no-tls", "a token is taken only over TLS; connect with sslmode=verify-full")
+        else:
+            return await _negotiate(client, code, body)
+    raise Malformed("the client keeps asking for encryption")
+
+
+async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
+    if version >> 16 != 3:
+        raise Malformed(f"protocol version {version >> 16}.{version & 0xFFFF} is not carried")
+    given = {
+        key.decode(errors="replace"): value.decode(errors="surrogateescape") for key, value in body.pairs().items()
+    }
+    unknown = [name.encode() + b"\0" for name in given if name.startswith("_pq_.")]
+    if version != wire.VERSION or unknown:
+        await client.write(wire.message(b"v", wire.VERSION.to_bytes(4), len(unknown).to_bytes(4), *unknown))
+    if given.get("replication", "0").lower() not in ("0", "false", "off", "no"):
+        raise Refused("unsupported", "replication connections are not carried")
+    ours = ("user", "database", "replication")
+    parameters = {name: value for name, value in given.items() if name not in ours and not name.startswith("_pq_.")}
+    return Startup(given.get("user", "").encode(errors="replace").decode(), parameters)
+
+
+async def ask_token(client: Stream, source: Buffered) -> str:
+    await client.write(wire.message(b"R", (3).to_bytes(4)))
+    head = await source.exactly(5)
+    size = int.from_bytes(head[1:])
+    if head[:1] != b"p" or not 5 <= size <= wire.MAX_PASSWORD:
+        raise Malformed(f"expected a token as the password, of at most {wire.MAX_PASSWORD} bytes")
+    return (await source.exactly(size - 4)).rstrip(b"\0").decode(errors="replace").strip()

@@ -1,0 +1,97 @@
+"""Takes one statement through the gate, with the catalogue look-ups that this needs."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import replace
+
+from protocols.contract import Outcome, Refused, Session
+from protocols.postgres import copy, wire
+from protocols.postgres.cells import readable
+from protocols.postgres.describe import Describer, Statement
+from protocols.postgres.execution import Execution
+from protocols.postgres.ledger import Entry, Ledger, Skipped
+from protocols.sql.analysis import Analysis
+
+_TRIES = 4
+_LONGEST_ARGUMENT = 1024
+_MOST_ARGUMENTS = 1000
+
+# A value, whether it is in binary, and its type if the client named one.
+Parameter = tuple[wire.Cell, bool, int]
+
+
+class Statements:
+    def __init__(self, session: Session, ledger: Ledger) -> None:
+        self.describer = Describer(self._look_up)
+        # The batch in which the client last bound a statement.
+        self.bound_in = -1
+        self._session = session
+        self._ledger = ledger
+        self._name = f"bastion_{secrets.token_hex(8)}".encode()
+
+    async def _look_up(self, sql: str) -> list[list[str | None]]:
+        ledger, name = self._ledger, self._name
+        result = last = Entry(b"E", hidden=True)
+        closing = [wire.message(b"C", kind, name, b"\0") for kind in (b"P", b"S")]
+        # It is closed beforehand too, since an error would have left it open.
+        for message in (*closing, wire.parse(name, sql.encode()), wire.bind(name), wire.execute(name), *closing):
+            ledger.send(message, last := result if message[:1] == b"E" else Entry(message[:1], hidden=True))
+        if self.bound_in != ledger.batch:
+            # Ends the transaction that we began: VACUUM, for one, must be the first in its own.
+            ledger.send(wire.SYNC, last := Entry(b"S", hidden=True))
+        await ledger.answer_to(last)
+        if not result.succeeded or ledger.failed:
+            raise Skipped
+        return [
+            [cell if cell is None else cell.decode(errors="replace") for cell in wire.read_row(row)]
+            for row in result.rows
+        ]
+
+    async def permit(self, statement: Statement, parameters: Sequence[Parameter] = ()) -> Execution:
+        session = self._session
+        analysis = await self.describer.describe(statement, session.fields, careful=session.careful)
+        action = replace(analysis.action, arguments=_arguments(analysis, parameters))
+        outward = statement.copy and not statement.copy.inward
+        if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
+            action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
+        execution = Execution(statement, analysis, await session.begin(action), self._ledger.batch)
+        self._ledger.open.add(execution)
+        self._ledger.handled_masked |= analysis.sensitive
+        return execution
+
+    async def confirm(self, execution: Execution, parameters: Sequence[Parameter]) -> Execution:
+        """Once the server has bound a statement it holds its locks, so what is true of it now stays true."""
+        for _ in range(_TRIES):
+            try:
+                if not self.describer.needs_check(execution.analysis) or await self.describer.still_holds(
+                    execution.analysis
+                ):
+                    return execution
+            except Skipped:
+                self._ledger.finish(execution)
+                raise
+            self._ledger.finish(
+                execution, Outcome("failed", reason="the catalogue had changed, so it was judged again")
+            )
+            execution = await self.permit(execution.statement, parameters)
+        self._ledger.finish(execution)
+        raise self.changing()
+
+    def changing(self) -> Refused:
+        return self._session.refuse("changing", "what this statement reads keeps being redefined; try it again")
+
+
+def _arguments(analysis: Analysis, parameters: Sequence[Parameter]) -> tuple[str, ...]:
+    hidden, shown = analysis.hidden_parameters, []
+    for number, (value, binary, kind) in enumerate(parameters[:_MOST_ARGUMENTS], 1):
+        if value is None:
+            shown.append("NULL")
+        elif hidden is None or number in hidden:
+            shown.append("***")
+        else:
+            # With no type named, binary that reads as text most likely is.
+            printable = not binary or (not kind and value.decode(errors="surrogateescape").isprintable())
+            text = value if printable else readable(kind or {2: 21, 4: 23, 8: 20}.get(len(value), 0), value)
+            # Cut short, it could leave part of a value that no detector would know.
+            shown.append(text.decode(errors="replace") if len(text) <= _LONGEST_ARGUMENT else f"({len(text)} bytes)")
+    return tuple(shown)

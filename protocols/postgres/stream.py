@@ -1,0 +1,26 @@
+"""A stream, as whole messages."""
+
+from collections import deque
+from collections.abc import Awaitable, Callable
+
+from protocols.postgres.wire import Framer
+
+
+class Messages:
+    def __init__(self, read: Callable[[], Awaitable[bytes]], limit: int) -> None:
+        self.framer = Framer(limit)
+        self.ready: deque[bytes] = deque()
+        self._read = read
+
+    async def fill(self) -> None:
+        """Raises EOFError if the stream ends first."""
+        self.ready.extend(() if self.ready else self.framer.feed(b""))
+        while not self.ready:
+            if not (data := await self._read()):
+                raise EOFError
+            self.ready.extend(self.framer.feed(data))
+
+    async def next(self) -> bytes:
+        if not self.ready:
+            await self.fill()
+        return self.ready.popleft()

@@ -1,0 +1,150 @@
+"""Logging in to a PostgreSQL target, and cancelling a query there."""
+
+import asyncio
+import hashlib
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import scramp
+
+from protocols.contract import Malformed, Refused, Upstream
+from protocols.postgres import wire
+from protocols.postgres.stream import Messages
+from protocols.streams import SocketStream
+
+LOGIN_SECONDS = 15
+_OK, _CLEAR, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
+
+
+@dataclass(frozen=True)
+class Credential:
+    database: str
+    tls: ssl.SSLContext | None
+    max_message: int
+    # Who this is for, as the target's own views and log should show it.
+    label: str
+    password: str = field(repr=False)
+
+
+class Server:
+    """A connection that has logged in, and is ready for a query."""
+
+    def __init__(self, stream: SocketStream, limit: int) -> None:
+        self.stream = stream
+        self.messages = Messages(stream.read, limit)
+        # The parameters and notices that it opened with.
+        self.greeting: list[bytes] = []
+        self.key = bytes(8)
+
+    async def query(self, sql: str) -> list[list[str | None]]:
+        """For our own questions, on a connection that no client shares."""
+        await self.stream.write(wire.message(b"Q", sql.encode(), b"\0"))
+        rows, failure = [], None
+        while (message := await self.messages.next())[:1] != b"Z":
+            if message[:1] == b"D":
+                rows.append([None if cell is None else cell.decode() for cell in wire.read_row(message)])
+            elif message[:1] == b"E":
+                failure = wire.read_report(message).get(b"M")
+        if failure:
+            raise Refused("failed", failure)
+        return rows
+
+    def close(self) -> None:
+        self.stream.close()
+
+
+async def _connect(upstream: Upstream) -> tuple[SocketStream, Credential]:
+    credential = upstream.credential
+    assert isinstance(credential, Credential)
+    stream = await SocketStream.over(upstream.socket)
+    try:
+        if credential.tls:
+            await stream.write(wire.packet(wire.SSL_REQUEST))
+            # Exactly one byte: anything after it came before the handshake, from anyone.
+            if await stream.read() != b"S":
+                raise Refused("tls", 'it does not offer TLS; switch that on there, or set tls = "disable"')
+            await stream.start_tls(credential.tls, upstream.host)
+    except BaseException:
+        stream.close()
+        raise
+    return stream, credential
+
+
+async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> Server:
+    """Raises Refused, with a message that reads on from the target's name and a colon."""
+    server = None
+    try:
+        async with asyncio.timeout(LOGIN_SECONDS):
+            stream, credential = await _connect(upstream)
+            server = Server(stream, credential.max_message)
+            # The server keeps 63 bytes of it, so ours comes first.
+            name = f"{credential.label} {parameters.get('application_name', '')}".strip()
+            given = {**parameters, "user": upstream.login, "database": credential.database, "application_name": name}
+            body = "".join(f"{key}\0{value}\0" for key, value in given.items()).encode(errors="surrogateescape")
+            await stream.write(wire.packet(wire.VERSION, body + b"\0"))
+            await _authenticate(server, upstream.login, credential)
+            while (message := await _next(server))[:1] != b"Z":
+                if message[:1] == b"K":
+                    server.key = message[5:]
+                else:
+                    server.greeting.append(message)
+        return server
+    except BaseException as error:
+        if server:
+            server.close()
+        if isinstance(error, ssl.SSLCertVerificationError):
+            raise Refused("tls", f"its TLS certificate cannot be verified: {error.verify_message}") from None
+        if isinstance(error, OSError | EOFError | Malformed | scramp.ScramException):
+            raise Refused("handshake", f"the login did not finish: {str(error) or 'no usable answer'}") from None
+        raise
+
+
+async def _next(server: Server) -> bytes:
+    message = await server.messages.next()
+    if message[:1] == b"E":
+        raise Refused("login-refused", f"it refused the bastion's login: {wire.read_report(message).get(b'M')}")
+    return message
+
+
+async def _authenticate(server: Server, login: str, credential: Credential) -> None:
+    scram, proved = None, False
+    while True:
+        message = await _next(server)
+        if message[:1] != b"R":
+            raise Malformed("it does not speak PostgreSQL")
+        step, data = wire.Body(message).number(4), message[9:]
+        if step == _OK and (scram is None or proved):
+            return
+        if step == _SASL and b"SCRAM-SHA-256\0" in data:
+            scram = scramp.ScramClient(["SCRAM-SHA-256"], login, credential.password)
+            first = scram.get_client_first().encode()
+            reply = b"SCRAM-SHA-256\0" + len(first).to_bytes(4) + first
+        elif step == _SASL_CONTINUE and scram:
+            scram.set_server_first(data.decode(errors="replace"))
+            reply = (await asyncio.to_thread(scram.get_client_final)).encode()
+        elif step == _SASL_FINAL and scram:
+            scram.set_server_final(data.decode(errors="replace"))
+            proved = True
+            continue
+        elif step == _MD5:
+            inner = hashlib.md5((credential.password + login).encode()).hexdigest().encode()
+            reply = b"md5" + hashlib.md5(inner + data).hexdigest().encode() + b"\0"
+        elif step == _CLEAR and credential.tls and credential.tls.check_hostname:
+            # Cloud providers' short-lived tokens are sent this way.
+            reply = credential.password.encode() + b"\0"
+        else:
+            how = "the password in clear, which needs verified TLS" if step == _CLEAR else f"login method {step}"
+            raise Refused("login-refused", f"it asks for {how}")
+        await server.stream.write(wire.message(b"p", reply))
+
+
+async def cancel(upstream: Upstream, key: bytes) -> None:
+    """Returns once the server has acted on it, which it shows by hanging up."""
+    async with asyncio.timeout(LOGIN_SECONDS):
+        stream, _ = await _connect(upstream)
+        try:
+            await stream.write(wire.packet(wire.CANCEL_REQUEST, key))
+            await stream.read()
+        finally:
+            stream.close()

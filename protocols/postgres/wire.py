@@ -1,0 +1,183 @@
+"""PostgreSQL's frontend/backend protocol, version 3. No I/O. A message is kept whole, with its type and length."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from protocols.contract import Malformed
+
+SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
+VERSION = 3 << 16
+# The server's own limit on a start-up packet is 10,000 bytes. A password may be an OIDC token, which is longer.
+MAX_STARTUP = 10_000
+MAX_PASSWORD = 65_535
+
+Cell = bytes | None
+_INT = struct.Struct(">i")
+_NULL = _INT.pack(-1)
+
+
+class TooLarge(Malformed):
+    pass
+
+
+def message(kind: bytes, *parts: bytes) -> bytes:
+    body = b"".join(parts)
+    return kind + _INT.pack(len(body) + 4) + body
+
+
+def packet(code: int, body: bytes = b"") -> bytes:
+    """What a connection starts with, which has no type."""
+    return message(b"", code.to_bytes(4), body)
+
+
+SYNC, FLUSH, TERMINATE = message(b"S"), message(b"H"), message(b"X")
+
+
+class Framer:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> list[bytes]:
+        """The messages that are now complete. Those before a bad one come first; the next call raises."""
+        messages: list[bytes] = []
+        buffer, position = self._buffer, 0
+        buffer += data
+        with memoryview(buffer) as view:
+            while position + 5 <= len(buffer):
+                size = _INT.unpack_from(buffer, position + 1)[0]
+                if not 4 <= size <= self.limit + 4:
+                    if messages:
+                        break
+                    if size < 4:
+                        raise Malformed(f"a message claims a length of {size}")
+                    raise TooLarge(f"a message of {size - 4} bytes is over the limit of {self.limit} (max_message)")
+                if position + size + 1 > len(buffer):
+                    break
+                messages.append(bytes(view[position : position + size + 1]))
+                position += size + 1
+        del buffer[:position]
+        return messages
+
+
+class Body:
+    """Reads one message, field by field."""
+
+    def __init__(self, data: bytes, position: int = 5) -> None:
+        self._data = data
+        self._position = position
+
+    def take(self, size: int) -> bytes:
+        end = self._position + size
+        if size < 0 or end > len(self._data):
+            raise Malformed("a message ends too soon")
+        taken, self._position = self._data[self._position : end], end
+        return taken
+
+    def number(self, size: int) -> int:
+        return int.from_bytes(self.take(size))
+
+    def string(self) -> bytes:
+        return self.take(self._data.find(b"\0", self._position) + 1 - self._position or -1)[:-1]
+
+    def cell(self) -> Cell:
+        size = _INT.unpack(self.take(4))[0]
+        return None if size == -1 else self.take(size)
+
+    def pairs(self) -> dict[bytes, bytes]:
+        found = {}
+        while name := self.string():
+            found[name] = self.string()
+        return found
+
+    def end(self) -> None:
+        if self._position != len(self._data):
+            raise Malformed("a message goes on after its last field")
+
+
+def parse(name: bytes, sql: bytes) -> bytes:
+    return message(b"P", name, b"\0", sql, b"\0", bytes(2))
+
+
+def bind(name: bytes) -> bytes:
+    """A portal of the statement's own name, with no parameters and text results."""
+    return message(b"B", name, b"\0", name, b"\0", bytes(6))
+
+
+def execute(name: bytes) -> bytes:
+    return message(b"E", name, b"\0", bytes(4))
+
+
+@dataclass(frozen=True)
+class Bind:
+    portal: bytes
+    statement: bytes
+    # Each with whether it is in binary.
+    parameters: tuple[tuple[Cell, bool], ...]
+
+
+def read_bind(data: bytes) -> Bind:
+    body = Body(data)
+    portal, statement = body.string(), body.string()
+    formats = [body.number(2) for _ in range(body.number(2))] or [0]
+    values = [body.cell() for _ in range(body.number(2))]
+    binary = formats if len(formats) == len(values) else formats[:1] * len(values)
+    return Bind(portal, statement, tuple(zip(values, map(bool, binary), strict=True)))
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    type: int
+    binary: bool
+
+
+def read_description(data: bytes) -> list[Field]:
+    body, fields = Body(data), []
+    for _ in range(body.number(2)):
+        name = body.string().decode(errors="replace")
+        _, _, kind, _, _, binary = struct.unpack(">IhIhih", body.take(18))
+        fields.append(Field(name, kind, bool(binary)))
+    return fields
+
+
+def read_row(data: bytes) -> list[Cell]:
+    cells: list[Cell] = []
+    position, end, unpack = 7, len(data), _INT.unpack_from
+    while position + 4 <= end:
+        size = unpack(data, position)[0]
+        position += 4
+        if size < 0:
+            cells.append(None)
+        else:
+            cells.append(data[position : position + size])
+            position += size
+    if position != end:
+        raise Malformed("a row's cells do not add up to its length")
+    return cells
+
+
+def row(cells: Sequence[Cell]) -> bytes:
+    pack = _INT.pack
+    body = b"".join([_NULL if cell is None else pack(len(cell)) + cell for cell in cells])
+    return b"D" + pack(len(body) + 6) + len(cells).to_bytes(2) + body
+
+
+def read_report(data: bytes) -> dict[bytes, str]:
+    """The fields of an error or a notice."""
+    body, fields = Body(data), {}
+    while field := body.string():
+        fields[field[:1]] = field[1:].decode(errors="surrogateescape")
+    return fields
+
+
+def report(kind: bytes, fields: Mapping[bytes, str]) -> bytes:
+    parts = (code + text.replace("\0", " ").encode(errors="surrogateescape") + b"\0" for code, text in fields.items())
+    return message(kind, *parts, b"\0")
+
+
+def error(state: str, text: str, severity: str = "ERROR") -> bytes:
+    """One of our own."""
+    kind = b"E" if severity in ("ERROR", "FATAL") else b"N"
+    return report(kind, {b"S": severity, b"V": severity, b"C": state, b"M": f"bastion: {text}"})

@@ -1,0 +1,123 @@
+"""The recording of a session of statements: JSON lines, written as they go.
+
+The first line is `{"version": 1, "format": "answers"}`. Each other has `step` and `time` (seconds from the start), and
+one of `statement` (with `arguments`, `policy`, and `refused` if it was), `columns`, `rows`, `cut` and `end`.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import orjson
+from wcwidth import wcswidth
+
+from recordings.cast import BadCast
+from recordings.harmless import plain
+from recordings.storage import Digest, Sink
+from recordings.transcript import Limits, Transcript
+
+SUFFIX = ".answers.jsonl"
+_PAGE = 1000
+_WIDEST = 60
+
+
+class AnswerWriter:
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
+        self._failure: OSError | None = None
+        self._line({"version": 1, "format": "answers"})
+
+    def write(self, step: int, seconds: float, **facts: object) -> None:
+        """Raises OSError, then and ever after, so that a torn line is always the last."""
+        self._line({"step": step, "time": round(seconds, 3), **facts})
+
+    def close(self) -> Digest:
+        return self._sink.close()
+
+    def _line(self, facts: dict[str, object]) -> None:
+        if self._failure:
+            raise self._failure
+        try:
+            self._sink.write(orjson.dumps(facts, option=orjson.OPT_APPEND_NEWLINE))
+        except OSError as error:
+            self._failure = error
+            raise
+
+
+def read(stream: BinaryIO) -> Iterator[dict[str, Any]]:
+    """Up to a torn last line."""
+    for number, line in enumerate(stream, 1):
+        try:
+            if line.endswith(b"\n") and number > 1:
+                yield orjson.loads(line)
+        except ValueError:
+            raise BadCast(f"line {number} is damaged") from None
+
+
+@dataclass
+class _Result:
+    columns: Sequence[str] = ()
+    rows: list[Sequence[str | None]] = field(default_factory=list)
+
+    def draw(self) -> Iterator[str]:
+        if self.rows:
+            cells = [
+                [plain(cell) if cell is not None else "NULL" for cell in row] for row in (self.columns, *self.rows)
+            ]
+            widths = [min(max(map(wcswidth, column)), _WIDEST) for column in zip(*cells, strict=False)]
+            lines = [
+                " | ".join(cell + " " * (width - wcswidth(cell)) for cell, width in zip(row, widths, strict=False))
+                for row in cells
+            ]
+            yield from (f" {line}".rstrip() for line in lines[:1])
+            yield "+".join("-" * (width + 2) for width in widths)
+            yield from (f" {line}".rstrip() for line in lines[1:])
+        self.rows = []
+
+
+def render(stream: BinaryIO) -> Iterator[str]:
+    """As lines of statements and tables, safe to print. A pipeline's statements are shown when their answers came."""
+    asked: dict[int, dict[str, Any]] = {}
+    results: dict[int, _Result] = {}
+    for line in read(stream):
+        step = line["step"]
+        if "statement" in line:
+            asked[step] = line
+            if "refused" not in line:
+                continue
+        if statement := asked.pop(step, None):
+            yield from _statement(statement)
+        if "columns" in line:
+            results[step] = _Result(line["columns"])
+        result = results.get(step) or _Result()
+        result.rows += line.get("rows", ())
+        if "rows" not in line or len(result.rows) >= _PAGE:
+            yield from result.draw()
+        if "cut" in line:
+            yield "[the rest of the rows are kept as count and hash]"
+        if "end" in line:
+            results.pop(step, None)
+            yield from (plain(line["end"]), "")
+    for result in results.values():
+        yield from result.draw()
+    for statement in asked.values():
+        yield from _statement(statement)
+
+
+def _statement(line: dict[str, Any]) -> Iterator[str]:
+    yield f"-- step {line['step']}, at {line['time']:.1f}s, policy {line['policy'][:12]}"
+    yield from (plain(part.expandtabs(4)) for part in line["statement"].strip().splitlines())
+    if line.get("arguments"):
+        yield "-- " + ", ".join(f"${number} = {plain(value)}" for number, value in enumerate(line["arguments"], 1))
+    if "refused" in line:
+        yield from (f"refused: {plain(line['refused'])}", "")
+
+
+def transcribe(stream: BinaryIO) -> Transcript:
+    lines: list[str] = []
+    room = Limits().characters
+    for line in render(stream):
+        if (room := room - len(line) - 1) < 0:
+            return Transcript("\n".join([*lines, "[the transcript ends here: see the replay]\n"]), (), 1)
+        lines.append(line)
+    return Transcript("\n".join(lines), (), 0)
