@@ -17,7 +17,7 @@ class Execution:
         self.analysis = analysis
         self.permit = permit
         self.batch = batch
-        self.finished = self.started = False
+        self.finished = self.sent = self.started = False
         self.tag: str | None = None
         self._shape: Shape | None = None
         self._layout: copy.Layout | None = None
@@ -48,6 +48,9 @@ class Execution:
                 replace(column, kinds=column.kinds.union(kind for _, kind in column.paths), paths=(), form="text")
                 for column in masks_for(self.analysis, count)
             ]
+            # In the text format, a value that equals the chosen word for NULL would show as NULL.
+            if "null" in options and options.get("format", "text").lower() == "text":
+                self._columns = [replace(column, derived=bool(column.kinds)) for column in self._columns]
         elif masked:
             raise Malformed("the target began a COPY that cannot be masked")
 

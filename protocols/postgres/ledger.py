@@ -28,6 +28,8 @@ class Entry:
     executions: deque[Execution] = field(default_factory=deque)
     # What the client gets in place of the error that this was sent to cause.
     refusal: bytes | None = None
+    # What the client gets in place of the reply.
+    instead: bytes | None = None
     offset: int = 0
     batch: int = 0
     rows: list[bytes] = field(default_factory=list)

@@ -11,6 +11,7 @@ from typing import Generic, Literal, TypeVar
 import pgparse
 
 from protocols.contract import Malformed
+from protocols.postgres.describe import Statement
 from protocols.postgres.ledger import Entry, Ledger
 
 T = TypeVar("T")
@@ -71,11 +72,18 @@ class Names(Generic[T]):
             raise Malformed(f"a session may keep {MAX_NAMES} statements or portals, of {MAX_BYTES >> 20} MB in all")
 
 
-def taken_by(sql: str) -> tuple[Literal["statement", "portal"], bytes] | None:
-    """The name that a PREPARE or DECLARE gives a new meaning. The statement must be one that parses."""
-    lowered = sql.lower()
+def is_settled_when_bound(statement: Statement) -> bool:
+    """Any other statement (COPY, FETCH, EXECUTE, DDL) looks its names up only when it is executed."""
+    ((kind, node),) = pgparse.parse(statement.text)[0]["stmt"].items() if not statement.error else [("", {})]
+    planned = kind in ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
+    return planned and "intoClause" not in repr(node)
+
+
+def taken_by(statement: Statement) -> tuple[Literal["statement", "portal"], bytes] | None:
+    """The name that a PREPARE or DECLARE gives a new meaning."""
+    lowered = "" if statement.error else statement.text.lower()
     if "prepare" in lowered or "declare" in lowered:
-        node = pgparse.parse(sql)[0]["stmt"]
+        node = pgparse.parse(statement.text)[0]["stmt"]
         if "PrepareStmt" in node:
             return "statement", node["PrepareStmt"]["name"].encode()
         if "DeclareCursorStmt" in node:

@@ -81,7 +81,7 @@ class Replies:
             self._ledger.settle(self._ledger.waiting.popleft(), True)
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
-        return None if entry.hidden or (entry.quiet and kind in b"12n") else message
+        return None if entry.hidden or (entry.quiet and kind in b"12n") else entry.instead or message
 
     def _note(self, entry: Entry, message: bytes) -> None:
         kind, ledger = message[:1], self._ledger

@@ -14,8 +14,8 @@ from protocols.postgres import describe, wire
 from protocols.postgres.describe import Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
-from protocols.postgres.names import Names, taken_by
-from protocols.postgres.statements import Parameter, Statements
+from protocols.postgres.names import Names, is_settled_when_bound, taken_by
+from protocols.postgres.statements import Parameter, Prepared, Statements
 from protocols.postgres.stream import Messages
 
 _STATES = {
@@ -29,15 +29,10 @@ _KINDS: dict[bytes, Literal["statement", "portal"]] = {b"S": "statement", b"P": 
 
 
 @dataclass(frozen=True)
-class _Prepared:
-    # None for an empty query.
-    statement: Statement | None
-    types: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True)
 class _Portal:
     execution: Execution | None
+    # How many executions had begun when it was bound.
+    after: int
 
     @property
     def finished(self) -> bool:
@@ -51,8 +46,9 @@ class Requests:
         self._client = client
         self._statements = Statements(session, ledger)
         self._describer = self._statements.describer
-        self._prepared: Names[_Prepared] = Names(ledger)
+        self._prepared: Names[Prepared] = Names(ledger)
         self._portals: Names[_Portal] = Names(ledger)
+        self._executed = 0
         # What the describer is to be told of named statements and portals, once the server has agreed.
         self._untold: deque[tuple[Entry, bytes, bytes, Statement | None, Execution | None]] = deque()
 
@@ -148,7 +144,7 @@ class Requests:
             raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
         statement = statements[0] if statements else None
         self._ledger.send(message, entry)
-        self._prepared.set(name, _Prepared(statement, types), entry, len(sql))
+        self._prepared.set(name, Prepared(name, message, statement, types, entry), entry, len(sql))
         if name:
             self._untold.append((entry, b"S", name, statement, None))
 
@@ -160,20 +156,16 @@ class Requests:
         if prepared is None:
             name = bind.statement.decode(errors="replace")
             raise Refused("no-statement", f'prepared statement "{name}" does not exist')
-        execution, parameters = None, _typed(bind, prepared.types)
+        execution = None
         if prepared.statement:
             await self._tell_describer(wait=_uses_names(prepared.statement))
-            execution = await self._statements.permit(prepared.statement, parameters)
-            entry.executions.append(execution)
-        ledger.send(message, entry)
-        self._statements.bound_in = ledger.batch
-        # Should the check fail, the portal exists all the same, and must stand for nothing.
-        self._portals.set(bind.portal, None, entry)
-        if execution:
-            execution = await self._statements.confirm(execution, parameters)
+            execution = await self._statements.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
             described = Entry(b"D", hidden=not entry.quiet, quiet=True, executions=deque([execution]))
             ledger.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
-        self._portals.set(bind.portal, _Portal(execution), entry)
+        else:
+            ledger.send(message, entry)
+            self._statements.bound_in = ledger.batch
+        self._portals.set(bind.portal, _Portal(execution, self._executed), entry)
         if bind.portal:
             self._untold.append((entry, b"P", bind.portal, prepared.statement, execution))
 
@@ -189,9 +181,15 @@ class Requests:
             return
         if execution.finished and not execution.started:
             raise Refused("no-portal", f'portal "{name.decode(errors="replace")}" does not exist')
-        entry.executions.append(execution)
         statement = execution.statement
-        if not statement.error and (taken := taken_by(statement.text)):
+        late = not execution.sent and portal.after != self._executed and self._session.careful
+        if late and not is_settled_when_bound(statement):
+            ledger.finish(execution)
+            raise self._session.refuse("unsupported", "another statement ran since this one was bound; bind it again")
+        self._executed += not execution.sent
+        execution.sent = True
+        entry.executions.append(execution)
+        if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
         ledger.send(message, entry)
         self._statements.bound_in = ledger.batch
@@ -241,7 +239,7 @@ class Requests:
 
 def _needs_answer(statement: Statement) -> bool:
     """Whether what we do next depends on how it went."""
-    return bool(statement.copy and statement.copy.inward) or bool(not statement.error and taken_by(statement.text))
+    return bool(statement.copy and statement.copy.inward) or bool(taken_by(statement))
 
 
 def _uses_names(statement: Statement) -> bool:

@@ -1,10 +1,11 @@
 """Takes one statement through the gate, with the catalogue look-ups that this needs."""
 
 import secrets
+from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from protocols.contract import Outcome, Refused, Session
+from protocols.contract import Outcome, Session
 from protocols.postgres import copy, wire
 from protocols.postgres.cells import readable
 from protocols.postgres.describe import Describer, Statement
@@ -18,6 +19,17 @@ _MOST_ARGUMENTS = 1000
 
 # A value, whether it is in binary, and its type if the client named one.
 Parameter = tuple[wire.Cell, bool, int]
+
+
+@dataclass
+class Prepared:
+    name: bytes
+    message: bytes
+    # None for an empty query.
+    statement: Statement | None
+    types: tuple[int, ...]
+    parsed: Entry
+    reading: object = None
 
 
 class Statements:
@@ -59,26 +71,53 @@ class Statements:
         self._ledger.handled_masked |= analysis.sensitive
         return execution
 
-    async def confirm(self, execution: Execution, parameters: Sequence[Parameter]) -> Execution:
-        """Once the server has bound a statement it holds its locks, so what is true of it now stays true."""
+    async def bind(
+        self, message: bytes, portal: bytes, prepared: Prepared, values: Sequence[Parameter], entry: Entry
+    ) -> Execution:
+        """Once the server has bound a statement it holds its locks, so what is true of it then stays true."""
+        assert prepared.statement
+        ledger = self._ledger
         for _ in range(_TRIES):
+            execution = await self.permit(prepared.statement, values)
+            self.bound_in = ledger.batch
+            if not self.describer.needs_check(execution.analysis):
+                entry.executions.append(execution)
+                ledger.send(message, entry)
+                return execution
+            self._refresh(prepared, execution.analysis)
+            ledger.send(message, Entry(b"B", hidden=True, executions=deque([execution]), offset=entry.offset))
             try:
-                if not self.describer.needs_check(execution.analysis) or await self.describer.still_holds(
-                    execution.analysis
-                ):
-                    return execution
+                holds = await self.describer.still_holds(execution.analysis)
             except Skipped:
-                self._ledger.finish(execution)
+                ledger.finish(execution)
                 raise
-            self._ledger.finish(
-                execution, Outcome("failed", reason="the catalogue had changed, so it was judged again")
-            )
-            execution = await self.permit(execution.statement, parameters)
-        self._ledger.finish(execution)
-        raise self.changing()
+            # A Close always succeeds. Of a name that nothing has, it only carries the client's answer in its turn.
+            closing = wire.message(b"C", b"P", self._name if holds else portal, b"\0")
+            if holds:
+                entry.kind, entry.instead = b"C", None if entry.quiet else wire.message(b"2")
+                entry.hidden = entry.quiet
+                ledger.send(closing, entry)
+                return execution
+            ledger.send(closing, Entry(b"C", hidden=True))
+            ledger.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
+        raise self._session.refuse("changing", "what this statement reads keeps being redefined; try it again")
 
-    def changing(self) -> Refused:
-        return self._session.refuse("changing", "what this statement reads keeps being redefined; try it again")
+    def _refresh(self, prepared: Prepared, analysis: Analysis) -> None:
+        """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has
+        since come to hide one. So it is parsed again whenever we read it otherwise than the last time."""
+        reading = (analysis.action.pairs, analysis.columns, analysis.sensitive)
+        sure = prepared.parsed.succeeded or (
+            prepared.parsed.succeeded is None and prepared.parsed.batch == self._ledger.batch
+        )
+        if reading == prepared.reading and sure:
+            return
+        ledger, name = self._ledger, prepared.name + b"\0"
+        if prepared.name and prepared.parsed.succeeded:
+            # This fails, as the client expects, if the columns that it was told of have changed.
+            ledger.send(wire.message(b"D", b"S", name), Entry(b"D", hidden=True))
+        ledger.send(wire.message(b"C", b"S", name), Entry(b"C", hidden=True))
+        prepared.reading, prepared.parsed = reading, Entry(b"P", hidden=True)
+        ledger.send(prepared.message, prepared.parsed)
 
 
 def _arguments(analysis: Analysis, parameters: Sequence[Parameter]) -> tuple[str, ...]:

@@ -182,10 +182,11 @@ def test_another_encoding_is_named(read):
 def test_the_starter_files_pass_with_their_examples_switched_on(read, monkeypatch):
     def switched_on(name):
         text = package_files("bastion.cli").joinpath("starter_files", name).read_text()
-        text = re.sub(r"(?m)^# (?=\[|\w+ = )(?!\[tls|certificate|key = \"priv|logins = \{)", "", text)
+        text = re.sub(r"(?m)^# (?=\[|[\w.]+ = )(?!\[tls|certificate|key = \"priv|logins = \{)", "", text)
         return text.replace("ssh-ed25519 AAAA...", KEY)
 
     monkeypatch.setenv("OKTA_CLIENT_SECRET", "secret")
+    monkeypatch.setenv("SHOP_READER", "secret")
     found, said = read(switched_on("bastion.toml"), switched_on("policy.toml"))
     assert said.endswith("reaches cache (tcp), which cannot be masked: its bytes are opaque") and "\n" not in said
     assert len(found.settings.providers) == 3 and found.policy.rules

@@ -126,3 +126,51 @@ def test_a_tree_is_allowed_only_if_everything_in_it_is(folder, inside, pattern):
     ):
         if allowed(found, ("download", folder, True)):
             assert allowed(found, ("download", folder + inside))
+
+
+SQL = {"id": "g", "groups": ["eng"], "targets": ["shop"], "logins": ["app"]}
+EVERYTHING = SQL | {"verbs": ["read", "write", "admin"]}
+UNKNOWN = Action((), "do", "do", understood=False)
+
+
+def shop(grants, rules=(), masks=()):
+    text = toml({"grant": list(grants), "rule": [RULE | rule for rule in rules], "mask": list(masks)})
+    problems = []
+    policy = read_policy(Reader(Path("policy.toml"), problems), text.encode())
+    assert problems == []
+    return access_for(policy, "ana", ["eng"], "shop", "postgres", {"env": "prod"}).under(None)
+
+
+@pytest.mark.parametrize(
+    ("grant", "rules", "masks", "passes"),
+    [
+        (EVERYTHING, [], [], True),
+        (SQL, [], [], False),
+        (EVERYTHING | {"objects": ["orders"]}, [], [], False),
+        (EVERYTHING, [{"when": {"verbs": ["drop"]}}], [], False),
+        (EVERYTHING, [], [{"id": "m", "targets": ["shop"], "fields": {"t.a": "name"}}], False),
+        (EVERYTHING, [], [{"id": "m", "targets": ["shop"], "detect": ["cpf"]}], True),
+        (SQL | {"verbs": ["read", "opaque"]}, [], [], True),
+        (SQL | {"verbs": ["read", "opaque"]}, [{"when": {"verbs": ["opaque"]}}], [], False),
+    ],
+)
+def test_what_is_not_understood_needs_opaque_wherever_anything_is_limited(grant, rules, masks, passes):
+    assert (shop([grant], rules, masks).decide(UNKNOWN).refusal is None) is passes
+
+
+def test_grants_follow_views_and_parents_and_rules_children_too():
+    part = Pair("select", "public.orders_1", aliases=("public.child",), via=("public.Orders",))
+
+    def passes(found):
+        return found.decide(Action((part,), "")).refusal is None
+
+    granted = [passes(shop([SQL | {"objects": [name]}])) for name in ("orders", "public.*", "child", "other.orders")]
+    assert granted == [True, True, False, False]
+    assert not any(passes(shop([SQL], [{"when": {"objects": [name]}}])) for name in ("orders", "child", "orders_1"))
+
+
+def test_a_kind_is_searchable_only_if_each_mask_with_such_a_field_says_so():
+    open_mask = {"id": "a", "targets": ["shop"], "fields": {"t.a": "email"}, "searchable": ["email"]}
+    closed = {"id": "b", "targets": ["shop"], "fields": {"u.a": "email"}}
+    assert shop([SQL], masks=[open_mask]).fields.searchable == {"email"}
+    assert not shop([SQL], masks=[open_mask, closed]).fields.searchable

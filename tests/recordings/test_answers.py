@@ -1,0 +1,44 @@
+import io
+
+import pytest
+
+from recordings import answers
+from recordings.cast import BadCast
+from recordings.storage import Folder
+
+
+@pytest.fixture
+def recorded(tmp_path):
+    writer = answers.AnswerWriter(Folder(tmp_path).create("a"))
+    writer.write(2, 0.1, statement="select\n\x1b[2J a", arguments=["x"], policy="p" * 64)
+    writer.write(3, 0.1, statement="drop table t", policy="p" * 64)
+    writer.write(2, 0.2, columns=["a", "名"])
+    writer.write(2, 0.2, rows=[["one\x9b", None]])
+    writer.write(2, 0.2, cut=True)
+    writer.write(2, 0.3, end="SELECT 9")
+    writer.close()
+    return (tmp_path / "a").read_bytes()
+
+
+def test_a_pipeline_reads_as_statements_each_with_its_table(recorded):
+    assert list(answers.render(io.BytesIO(recorded))) == [
+        "-- step 2, at 0.1s, policy pppppppppppp",
+        "select",
+        r"\x1b[2J a",
+        "-- $1 = x",
+        " a       | 名",
+        "---------+------",
+        r" one\x9b | NULL",
+        "[the rest of the rows are kept as count and hash]",
+        "SELECT 9",
+        "",
+        "-- step 3, at 0.1s, policy pppppppppppp",
+        "drop table t",
+    ]
+
+
+def test_it_reads_up_to_any_cut_and_names_damage(recorded):
+    lengths = [len(list(answers.render(io.BytesIO(recorded[:cut])))) for cut in range(len(recorded) + 1)]
+    assert lengths == sorted(lengths) and lengths[-1] == 12
+    with pytest.raises(BadCast, match="line 3"):
+        list(answers.render(io.BytesIO(recorded.replace(b'"drop', b"drop"))))
