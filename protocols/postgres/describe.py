@@ -1,0 +1,216 @@
+"""Statements to actions: what each one does, and which of its columns are masked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from protocols.contract import Action, Fields
+from protocols.postgres.reading import catalogue, lookups, statements, tokens
+from protocols.postgres.reading.catalogue import Ask, Knowledge, Reading
+from protocols.postgres.reading.parsing import Copy, Statement, split
+from protocols.postgres.reading.settings import refused_setting
+from protocols.postgres.reading.tree import Node, opened
+from protocols.sql import form
+from protocols.sql.analysis import Analysis
+from protocols.sql.lineage import Lineage, follow
+
+__all__ = ["Copy", "Describer", "Statement", "refused_setting", "split"]
+
+_CACHED_STATEMENTS = 256
+_CACHED_LENGTH = 20_000
+_MAX_ROUNDS = 12
+# The server takes their locks only when it runs them, not when it binds them.
+_LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt")
+_NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
+_SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServer)Stmt")
+_PASSWORD = re.compile(r"password", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Described(Analysis):
+    statement: Statement = field(default=Statement(""), repr=False)
+    # The masks that it was described under. None if it was not described with care.
+    fields: Fields | None = None
+    # What has to be unchanged when it runs, and the views to lock before looking.
+    basis: Mapping[lookups.Fact, str] = field(default_factory=dict, repr=False)
+    views: tuple[str, ...] = ()
+    # For DECLARE: what FETCH will return.
+    cursor: Analysis | None = None
+
+
+class Describer:
+    """One session's view of its database. `query` runs a statement unseen in that session."""
+
+    def __init__(self, query: Ask) -> None:
+        self._ask = query
+        self._knowledge = Knowledge()
+        self._described: dict[tuple[str, Fields | None], _Described] = {}
+        self._prepared: dict[str, Statement] = {}
+        self._portals: dict[str, Analysis] = {}
+
+    async def describe(self, statement: Statement, fields: Fields, *, careful: bool) -> Analysis:
+        key = statement.text, fields if careful else None
+        if known := self._described.get(key):
+            return known
+        if statement.error:
+            # The parser's message quotes the text at which it stopped.
+            why = statement.error.partition(" at or near")[0] if _starring(statement, fields) else statement.error
+            return _not_understood(statement, fields, f"it cannot be parsed: {why}")
+        kind, body = opened(statement.tree)
+        if kind == "FetchStmt":
+            return self._fetch(statement, body, fields, careful)
+        name = statements.executed(statement.tree)
+        prepared = self._prepared.get(name or "")
+        try:
+            script = statements.script(statement.tree, _prepared_tree(prepared))
+        except RecursionError:
+            return _not_understood(statement, fields, "it is too deeply nested to follow")
+        planned = kind in statements.QUERIES or kind in _LOCKING_LATE
+        lineage, reading = await self._follow(script, fields, careful, planned)
+        described = _analysis(statement, lineage, fields)
+        described = replace(described, fields=key[1], basis=reading.basis if planned else {})
+        if kind in _LOCKING_LATE:
+            described = replace(described, views=tuple(sorted(reading.views)))
+            if reading.missing and careful and fields.masked:
+                described = replace(described, columns=None, sensitive=True)
+        if lookups.STALE in reading.basis.values() or (reading.basis and (lineage.doubt or lineage.leak)):
+            # A refusal is not followed by a check, so it would outlive its cause.
+            self._forget()
+        elif name is None and (planned or not reading.basis) and len(statement.text) <= _CACHED_LENGTH:
+            if len(self._described) >= _CACHED_STATEMENTS:
+                del self._described[next(iter(self._described))]
+            self._described[key] = described
+        return described
+
+    async def _follow(
+        self, script: form.Script, fields: Fields, careful: bool, planned: bool
+    ) -> tuple[Lineage, Reading]:
+        if self._knowledge.full:
+            self._forget()
+        knowledge = self._knowledge if planned else Knowledge()
+        for _ in range(_MAX_ROUNDS):
+            reading = Reading(knowledge if careful else None, fields.harmless)
+            lineage = follow(script, reading, fields)
+            if not reading.wanted and not reading.cascades:
+                if lineage.doubt and careful and not reading.met_own:
+                    # Operators and casts for the database's own types cannot apply where no such type is in play.
+                    lineage = follow(script, Reading(knowledge, fields.harmless, own_types=False), fields)
+                return lineage, reading
+            if not await knowledge.learn(self._ask, reading.wanted, reading.cascades):
+                self._forget()
+                knowledge = self._knowledge if planned else Knowledge()
+        return replace(lineage, columns=None, sensitive=True, doubt="the catalogue keeps changing"), reading
+
+    def _fetch(self, statement: Statement, body: Node, fields: Fields, careful: bool) -> Analysis:
+        cursor = self._portals.get(body["portalname"])
+        if not isinstance(cursor, _Described):
+            return _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
+        if careful and cursor.fields != fields:
+            return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
+        action = replace(cursor.action, text=statement.text, command=statement.text)
+        columns = () if body.get("ismove") else cursor.columns
+        return _Described(action, columns, frozenset(), cursor.sensitive, statement, cursor.fields)
+
+    def _forget(self) -> None:
+        self._knowledge = Knowledge()
+        self._described.clear()
+
+    def needs_check(self, analysis: Analysis) -> bool:
+        return isinstance(analysis, _Described) and bool(analysis.basis)
+
+    async def still_holds(self, analysis: Analysis) -> bool:
+        """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
+        if not isinstance(analysis, _Described) or not analysis.basis:
+            return True
+        holds = await catalogue.unchanged(self._ask, analysis.basis)
+        if holds and analysis.views:
+            # Only now is it safe to name them: one that had gone would be an error.
+            await self._ask(lookups.holding(analysis.views))
+            holds = await catalogue.unchanged(self._ask, analysis.basis)
+        if not holds:
+            self._forget()
+        return holds
+
+    def remembers(self, analysis: Analysis) -> bool:
+        return isinstance(analysis, _Described) and opened(analysis.statement.tree)[0] in _NAMING
+
+    def ran(self, analysis: Analysis, ok: bool) -> None:
+        if not ok or not isinstance(analysis, _Described):
+            return
+        kind, body = opened(analysis.statement.tree)
+        if kind == "PrepareStmt":
+            self._prepared[body["name"]] = analysis.statement
+        elif kind == "DeclareCursorStmt" and analysis.cursor:
+            cursor = analysis.cursor
+            self._portals[body["portalname"]] = replace(analysis, columns=cursor.columns, cursor=None)
+        elif kind == "DeallocateStmt" and "name" in body:
+            self._prepared.pop(body["name"], None)
+        elif kind == "ClosePortalStmt" and "portalname" in body:
+            self._portals.pop(body["portalname"], None)
+        else:
+            everything = body.get("target") == "DISCARD_ALL"
+            if everything or kind == "DeallocateStmt":
+                self._prepared.clear()
+            if everything or kind == "ClosePortalStmt":
+                self._portals.clear()
+
+    def named(
+        self, kind: Literal["statement", "portal"], name: str, statement: Statement | None, analysis: Analysis | None
+    ) -> None:
+        """The protocol's statements and portals share their names with PREPARE and DECLARE. None forgets one."""
+        # The server keeps only so much of a name.
+        name = name.encode(errors="replace")[:63].decode(errors="replace")
+        if kind == "statement":
+            self._prepared.pop(name, None)
+            if statement is not None:
+                self._prepared[name] = statement
+        else:
+            self._portals.pop(name, None)
+            if analysis is not None:
+                self._portals[name] = analysis
+
+
+def _prepared_tree(statement: Statement | None) -> Node | None:
+    if statement is None or statement.error:
+        return None
+    return statement.tree if opened(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
+
+
+def _starring(statement: Statement, fields: Fields) -> bool:
+    """Whether every literal must be starred in text that cannot be followed."""
+    return bool(fields.masked or _PASSWORD.search(statement.text))
+
+
+def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:
+    starring = _starring(statement, fields)
+    text = tokens.starred(statement.text, None if starring else ())
+    action = Action((), text, statement.text, recorded=True, understood=False, doubt=why)
+    return Analysis(action, None, None if starring else frozenset(), sensitive=True)
+
+
+def _analysis(statement: Statement, lineage: Lineage, fields: Fields) -> _Described:
+    kind = opened(statement.tree)[0]
+    everything = bool((lineage.doubt or lineage.leak) and _starring(statement, fields))
+    constants = {each.place for each in lineage.hidden if isinstance(each, form.Constant) and each.place is not None}
+    places = None if everything else {place - statement.origin for place in constants}
+    parameters = frozenset(each.number for each in lineage.hidden if isinstance(each, form.Parameter))
+    text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
+    # PREPARE does nothing yet, and its effects are weighed at each EXECUTE.
+    pairs = () if kind == "PrepareStmt" else lineage.pairs
+    action = Action(
+        pairs,
+        text,
+        statement.text,
+        reads=not lineage.doubt and all(pair.verb == "select" for pair in pairs),
+        recorded=True,
+        understood=not lineage.doubt,
+        doubt=lineage.doubt,
+        touches=frozenset() if kind == "PrepareStmt" else lineage.touches,
+        leak=lineage.leak,
+    )
+    sensitive = lineage.sensitive or bool(lineage.doubt)
+    described = _Described(action, lineage.columns, None if everything else parameters, sensitive, statement)
+    if kind in ("DeclareCursorStmt", "PrepareStmt"):
+        return replace(described, columns=(), cursor=described)
+    return replace(described, columns=None) if kind == "VariableShowStmt" else described

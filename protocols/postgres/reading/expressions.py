@@ -1,0 +1,235 @@
+"""PostgreSQL's expressions in the neutral form."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from protocols.postgres.reading import settings
+from protocols.postgres.reading.labels import label
+from protocols.postgres.reading.tree import Node, literal, names, opened
+from protocols.sql import form
+
+_FRAME_RANGE = 0x2
+_ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?lock(_shared)?")
+_NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([A-Za-z_][A-Za-z0-9_$]*)')
+_PATH = re.compile(r"\{[\w-]+(, ?[\w-]+)*\}")
+# They compute a value from the expressions in them and do nothing else.
+_PLAIN = re.compile(r"CoalesceExpr|MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|XmlExpr|XmlSerialize|List")
+# Older servers read these as calls of functions.
+_JSON = re.compile(r"Json(\w+Constructor|\w+Agg|(Parse|Scalar|Serialize|Func)Expr|IsPredicate)|MergeSupportFunc")
+_WRAPPERS = re.compile(r"Json(KeyValue|ValueExpr|Argument)|ResTarget|SortBy")
+
+
+class ExpressionTranslator(ABC):
+    def __init__(self) -> None:
+        # False while the tree is of other text than the statement's, so that its locations mean nothing.
+        self.placed = True
+        # Columns that a WHERE pins to one string, as in `set_config(name, ...) FROM pg_settings WHERE name = '...'`.
+        self._pinned: dict[form.Name, str] = {}
+
+    @abstractmethod
+    def query(self, node: Node) -> form.Query: ...
+
+    def each(self, nodes: Iterable[Node] | None) -> tuple[form.Expression, ...]:
+        return tuple(self.expression(node) for node in nodes or () if node)
+
+    def optional(self, node: Node | None) -> form.Expression | None:
+        return self.expression(node) if node else None
+
+    def parts(self, body: Node, *keys: str) -> tuple[form.Expression, ...]:
+        return self.each(body[key] for key in keys if key in body)
+
+    def expression(self, node: Node) -> form.Expression:
+        kind, body = opened(node)
+        match kind:
+            case "A_Const":
+                place = body.get("location", 0) if not body.keys() & {"isnull", "boolval"} else -1
+                return form.Constant(place if place >= 0 and self.placed else None, "isnull" in body, "sval" in body)
+            case "ParamRef":
+                return form.Parameter(body.get("number", 0))
+            case "SetToDefault" | "SQLValueFunction":
+                return form.Constant()
+            case "CurrentOfExpr":
+                return form.Reference(("ctid",))
+            case "ColumnRef":
+                return form.Reference(names(body["fields"]), "A_Star" in body["fields"][-1])
+            case "A_Indirection":
+                return self._indirection(body)
+            case "A_Expr":
+                return self._operation(body)
+            case "BoolExpr":
+                word = body["boolop"].removesuffix("_EXPR").lower()
+                return form.Call(self.each(body["args"]), form.Callee("syntax", (word,)))
+            case "NullTest":
+                return form.Call(self.parts(body, "arg"), role="presence")
+            case "GroupingFunc":
+                return form.Call(self.each(body["args"]), role="presence")
+            case "TypeCast":
+                return self.cast(self.expression(body["arg"]), body["typeName"])
+            case "A_ArrayExpr":
+                return form.Call(self.each(body.get("elements")), role="list")
+            case "RowExpr":
+                return form.Call(self.each(body.get("args")), role="row")
+            case "CaseExpr":
+                return self._case(body)
+            case "FuncCall":
+                return self._function(body)
+            case "SubLink":
+                return self._sublink(body)
+            case "SelectStmt":
+                return form.Subquery(self.query(node), "array")
+        if _PLAIN.fullmatch(kind):
+            return form.Call(tuple(self.inside(body)))
+        if _JSON.fullmatch(kind):
+            return form.Call(tuple(self.inside(body)), form.Callee("notation", (label(node) or "",)))
+        return form.Doubt(f"it uses syntax that the bastion cannot follow ({kind})")
+
+    def inside(self, part: Any) -> Iterator[form.Expression]:
+        """The expressions in a node's fields, however they are wrapped."""
+        if isinstance(part, list):
+            for each in part:
+                yield from self.inside(each)
+        elif isinstance(part, dict):
+            for key, each in part.items():
+                if key == "typeName":
+                    yield self.cast(form.Constant(), each)
+                elif key == "agg_filter":
+                    yield form.Test(self.expression(each), "FILTER", local=True)
+                elif key == "over":
+                    yield form.Call((), window=self.window(each))
+                elif not key[0].isupper() or _WRAPPERS.fullmatch(key):
+                    yield from self.inside(each)
+                elif key != "String":
+                    yield self.expression({key: each})
+
+    def cast(self, value: form.Expression, type_name: Node) -> form.Expression:
+        name = names(type_name["names"])
+        whole = name[-1] in ("text", "varchar") and not type_name.keys() & {"typmods", "arrayBounds"}
+        return form.Call((value,), form.Callee("type", name), "text" if whole else "list")
+
+    def sorted_by(self, node: Node) -> tuple[Node, tuple[form.Expression, ...]]:
+        """A sort key, and a use of the operator that it names, if any."""
+        body = node["SortBy"]
+        using = (form.Call((), form.Callee("operator", names(body["useOp"]))),) if "useOp" in body else ()
+        return body["node"], using
+
+    def order(self, nodes: list[Node] | None) -> tuple[form.Expression, ...]:
+        keys = (self.sorted_by(node) for node in nodes or ())
+        return tuple(each for key, using in keys for each in (self.expression(key), *using))
+
+    def window(self, body: Node) -> form.Window:
+        offsets = self.parts(body, "startOffset", "endOffset")
+        measured = bool(offsets and body.get("frameOptions", 0) & _FRAME_RANGE)
+        keys = self.each(body.get("partitionClause"))
+        return form.Window(keys, self.order(body.get("orderClause")), offsets, measured, body.get("refname"))
+
+    def _indirection(self, body: Node) -> form.Expression:
+        value = self.expression(body["arg"])
+        for part in body["indirection"]:
+            kind, step = opened(part)
+            if kind != "A_Indices":
+                value = form.Field(value, step.get("sval"))
+            elif not step.get("is_slice") and (key := _key(step["uidx"])) is not None:
+                value = form.Key(value, (key,))
+            else:
+                value = form.Call((value, *self.parts(step, "lidx", "uidx")))
+        return value
+
+    def _operation(self, body: Node) -> form.Expression:
+        kind, name = body["kind"], names(body["name"])
+        operator = form.Callee("operator", name)
+        sides = self.parts(body, "lexpr", "rexpr")
+        binary = len(sides) == 2
+        if "BETWEEN" in kind:
+            comparisons = (form.Call((), form.Callee("operator", (sign,))) for sign in ("<", "<=", ">", ">="))
+            return form.Call((*sides, *comparisons))
+        if kind == "AEXPR_NULLIF":
+            return form.Call((form.Test(form.Call(sides, operator), "NULLIF", local=True),))
+        if name[-1] == "=" and binary and kind in ("AEXPR_OP", "AEXPR_OP_ANY", "AEXPR_NOT_DISTINCT", "AEXPR_IN"):
+            listed = sides[1].arguments if kind == "AEXPR_IN" and isinstance(sides[1], form.Call) else sides[1:]
+            return form.Equal(sides[0], listed, operator)
+        if kind == "AEXPR_OP" and binary and (keys := _keys(name[-1], body["rexpr"])):
+            return form.Key(sides[0], keys, name[-1].endswith(">>"), operator)
+        if name[-1] in ("/", "%") and binary:
+            return form.Call((sides[0], form.Test(sides[1], "whether a division fails", local=True)), operator)
+        return form.Call(sides, operator)
+
+    def _case(self, body: Node) -> form.Expression:
+        whens = [when["CaseWhen"] for when in body["args"]]
+        tests = self.each(when["expr"] for when in whens)
+        if "arg" in body:
+            tests = (form.Equal(self.expression(body["arg"]), tests, form.Callee("operator", ("=",))),)
+        results = (*self.each(when["result"] for when in whens), *self.parts(body, "defresult"))
+        return form.Call((*(form.Test(test, "CASE", local=True) for test in tests), *results))
+
+    def _sublink(self, body: Node) -> form.Expression:
+        kind, query = body["subLinkType"], self.query(body["subselect"])
+        if kind in ("EXISTS_SUBLINK", "ARRAY_SUBLINK"):
+            return form.Subquery(query, "exists" if kind == "EXISTS_SUBLINK" else "array")
+        rows = form.Subquery(query, "value")
+        if "testexpr" not in body:
+            return rows
+        operator = form.Callee("operator", names(body.get("operName")) or ("=",))
+        if kind == "ANY_SUBLINK" and operator.name[-1] == "=":
+            return form.Equal(self.expression(body["testexpr"]), (rows,), operator)
+        return form.Call((self.expression(body["testexpr"]), rows), operator)
+
+    def _function(self, body: Node) -> form.Expression:
+        callee = form.Callee("function", names(body["funcname"]))
+        arguments, keys = self.each(body.get("args")), self.order(body.get("agg_order"))
+        if (effects := self._effects(callee.name[-1], body.get("args", []))) is not None:
+            return form.Call((form.Escape(arguments, callee.name[-1], effects),), callee)
+        if body.get("agg_within_group"):
+            arguments, keys = (*arguments, *keys), ()
+        if "agg_filter" in body:
+            keys += (form.Test(self.expression(body["agg_filter"]), "FILTER"),)
+        window = self.window(body["over"]) if "over" in body else None
+        counts = callee.name in (("count",), ("pg_catalog", "count"))
+        distinct = bool(body.get("agg_distinct"))
+        return form.Call(arguments, callee, "presence" if counts else "compute", keys, window, distinct)
+
+    def _effects(self, function: str, arguments: list[Node]) -> tuple[form.Step, ...] | None:
+        """What a built-in function that changes something will change. None for any other function."""
+        first, second = (self._string(node) for node in [*arguments, {}, {}][:2])
+        if function in ("nextval", "setval"):
+            if name := _regclass(first or ""):
+                return (form.Effect("update", name),)
+            return (form.Doubt(f"{function} is not given its sequence as a constant"),)
+        if function == "set_config":
+            if first is None:
+                return (form.Doubt("set_config is not given the setting's name as a constant", leaks=True),)
+            return settings.changing(first, second)
+        if function == "pg_notify":
+            return (form.Effect("notify", (first or "",), "plain"),)
+        return (form.Effect("lock", ("pg_advisory",), "plain"),) if _ADVISORY.fullmatch(function) else None
+
+    def _string(self, node: Node) -> str | None:
+        kind, body = opened(node)
+        if kind == "TypeCast" and names(body["typeName"]["names"]) in (("regclass",), ("pg_catalog", "regclass")):
+            return literal(body["arg"])
+        return self._pinned.get(names(body["fields"])) if kind == "ColumnRef" else literal(node)
+
+
+def _regclass(text: str) -> form.Name:
+    parts = list(_NAME_PART.finditer(text))
+    if ".".join(part[0] for part in parts) != text:
+        return ()
+    return tuple(part[1].replace('""', '"') if part[1] else part[2].lower() for part in parts)
+
+
+def _key(node: Node) -> str | None:
+    """A view's definition spells out the cast of each key."""
+    kind, body = opened(node)
+    if kind == "TypeCast" and names(body["typeName"]["names"]) in (("text",), ("pg_catalog", "text")):
+        node = body["arg"]
+    return literal(node)
+
+
+def _keys(operator: str, node: Node) -> tuple[str, ...]:
+    key = _key(node)
+    if key is not None and operator in ("->", "->>"):
+        return (key,)
+    if key is not None and operator in ("#>", "#>>") and _PATH.fullmatch(key):
+        return tuple(part.strip() for part in key[1:-1].split(","))
+    return ()

@@ -1,0 +1,192 @@
+"""The queries that ask the server what names mean.
+
+They run in the user's session, where any unqualified function, type or operator could be the user's own. So `@` in
+the templates stands for `pg_catalog.`, and every operator is rewritten to name its schema. That gives all operators
+one precedence, and rules out IN, NULLIF and the simple CASE, which look `=` up by the search path.
+
+Each row is a fact's kind, its key, a stamp that changes when the fact does, and, if asked for, its details as JSON.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+
+# A fact's kind and key: a "name" as SQL spells it; a "relation" by oid; a "function", "operator" or "type" by name.
+Fact = tuple[str, str]
+
+STALE = "stale"
+
+
+def _qualified(template: str) -> str:
+    spelt = re.sub(r" (=|<>|>=|>|<|\+|-|&) ", r" OPERATOR(@\1) ", template)
+    return " ".join(spelt.replace("@", "pg_catalog.").split())
+
+
+# A row that is visible although a transaction outside the snapshot has replaced it and committed: the server
+# already goes by the new one. The arithmetic gives the 32-bit xmax its epoch.
+_REPLACED = """
+    CASE WHEN r.xmax = '0'::@xid THEN false ELSE (
+        SELECT CASE WHEN (x < 3) OR (x > (top + 1000000)) OR @txid_visible_in_snapshot(x, snap) THEN false
+                    ELSE @txid_status(x) = 'committed' END
+        FROM @txid_current_snapshot() snap, @txid_snapshot_xmax(snap) top, LATERAL (
+            SELECT top + ((((r.xmax::@text::@int8 - top) + 2147483648) & 4294967295) - 2147483648) AS x) wide
+    ) END"""
+
+_STAMP = f"""
+    CASE WHEN @bool_or({_REPLACED}) THEN '{STALE}'
+         ELSE @md5(@string_agg(@concat(r.xmin, r.ctid, r.more), ' ' ORDER BY r.ctid, r.xmin::@text, r.more)) END"""
+
+_NAME = _qualified("""
+    SELECT 'name', k, @concat(@to_regclass(k)::@oid, ' ', @current_schema()), {detail} FROM @unnest({keys}) k""")
+
+# Whether it hides another relation on the search path.
+_NAME_DETAIL = _qualified("""
+    @to_json(EXISTS (
+        SELECT FROM @pg_class c, @pg_class o, @pg_namespace n
+        WHERE (c.oid = @to_regclass(k)::@oid) AND (o.relname = c.relname) AND (o.oid <> c.oid)
+          AND (n.oid = o.relnamespace) AND (n.nspname = ANY (@current_schemas(true)))))::@text""")
+
+_RELATION = _qualified(f"""
+    SELECT 'relation', k::@text, (
+        SELECT {_STAMP} FROM (
+            SELECT xmin, xmax, ctid, relnamespace::@regnamespace::@text AS more FROM @pg_class WHERE oid = k
+            UNION ALL SELECT xmin, xmax, ctid, 'a' FROM @pg_attribute WHERE (attrelid = k) AND (attnum > 0::@int2)
+            UNION ALL SELECT xmin, xmax, ctid, 'r' FROM @pg_rewrite WHERE ev_class = k
+            UNION ALL SELECT xmin, xmax, ctid, 'p' FROM @pg_inherits WHERE inhrelid = k
+            UNION ALL SELECT xmin, xmax, ctid, 'c' FROM @pg_inherits WHERE inhparent = k) r
+    ), {{detail}} FROM @unnest({{keys}}::@oid[]) k""")
+
+# Neither a row, nor something that unnest turns into rows.
+_SCALAR = """((t.typtype = ANY ('{b,e,r}'::@"char"[])) AND (t.typname <> 'tsvector') AND NOT EXISTS (
+    SELECT FROM @pg_type e WHERE (e.oid = t.typelem) AND (e.typtype <> ALL ('{b,e,r}'::@"char"[]))))"""
+
+# A view's `links` come from its stored tree, since pg_depend leaves out the system's own tables.
+_RELATION_DETAIL = _qualified(f"""(
+    WITH RECURSIVE below(id) AS (
+        SELECT inhrelid FROM @pg_inherits WHERE inhparent = k
+        UNION SELECT inhrelid FROM @pg_inherits, below WHERE inhparent = id
+    ), named AS NOT MATERIALIZED (
+        SELECT c.oid, n.nspname, c.relname FROM @pg_class c, @pg_namespace n WHERE n.oid = c.relnamespace
+    )
+    SELECT @json_build_object(
+        'schema', n.nspname, 'name', c.relname, 'kind', c.relkind, 'system', c.oid < 16384::@oid,
+        'extension', (
+            SELECT extname FROM @pg_depend, @pg_extension e WHERE (classid = '@pg_class'::@regclass::@oid)
+            AND (objid = k) AND (deptype = 'e') AND (e.oid = refobjid)),
+        'columns', ARRAY(
+            SELECT @json_build_array(
+                attname, ARRAY[t.oid, t.typbasetype] OPERATOR(@&&) '{{114,3802}}'::@oid[], {_SCALAR},
+                (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
+                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)))
+            FROM @pg_attribute, @pg_type t
+            WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
+        'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules THEN @pg_get_viewdef(k) END,
+        'links', ARRAY(
+            SELECT @json_build_array(l.oid, l.nspname, l.relname, @pg_table_is_visible(l.oid)) FROM named l
+            WHERE l.oid = ANY (ARRAY(
+                SELECT (@regexp_matches(ev_action::@text, ':relid ([0-9]+)', 'g'))[1]::@oid FROM @pg_rewrite
+                WHERE (ev_class = k) AND (ev_type = '1') AND (k >= 16384::@oid)))),
+        'rules', EXISTS (SELECT FROM @pg_rewrite WHERE (ev_class = k) AND (ev_type <> '1')),
+        'parents', ARRAY(SELECT inhparent FROM @pg_inherits WHERE inhrelid = k),
+        'children', ARRAY(SELECT @json_build_array(nspname, relname) FROM named WHERE oid = ANY (ARRAY(TABLE below))),
+        'kin', ARRAY(
+            SELECT @json_build_array(nspname, relname) FROM named WHERE oid = ANY (ARRAY(
+                SELECT inhparent FROM @pg_inherits WHERE (inhrelid = ANY (ARRAY(TABLE below))) AND (inhparent <> k))))
+    )::@text FROM @pg_class c, @pg_namespace n WHERE (c.oid = k) AND (n.oid = c.relnamespace))""")
+
+# What each kind of name could mean: its row, its schema, its function, the types that it takes and the one it gives.
+_MEANINGS = {
+    "function": """
+        SELECT xmin, xmax, ctid, oid, pronamespace AS space, oid AS proc, proargtypes::@oid[] AS takes,
+               prorettype AS gives FROM @pg_proc WHERE proname = k::@name""",
+    "operator": """
+        SELECT xmin, xmax, ctid, oid, oprnamespace AS space, oprcode::@oid AS proc, ARRAY[oprleft, oprright] AS takes,
+               oprresult AS gives FROM @pg_operator WHERE oprname = k::@name""",
+    "type": """
+        SELECT xmin, xmax, ctid, oid, typnamespace AS space, 0::@oid AS proc, ARRAY[]::@oid[] AS takes, oid AS gives
+        FROM @pg_type WHERE typname = k::@name
+        UNION ALL SELECT c.xmin, c.xmax, c.ctid, c.oid, typnamespace, castfunc, ARRAY[castsource], t.oid
+        FROM @pg_type t, @pg_cast c
+        WHERE (typname = k::@name) AND (casttarget = t.oid) AND (c.oid >= 16384::@oid)""",
+}
+
+_ROUTINE = _qualified(f"""
+    SELECT '{{kind}}', k, (
+        SELECT {_STAMP} FROM (
+            SELECT xmin, xmax, ctid, @concat(space::@regnamespace, @current_schemas(true)) AS more
+            FROM ({{meanings}}) m WHERE oid >= 16384::@oid) r
+    ), {{detail}} FROM @unnest({{keys}}) k""")
+
+_ROUTINE_DETAIL = _qualified(f"""@to_json(ARRAY(
+    SELECT @json_build_array(
+        n.nspname, n.nspname = ANY (@current_schemas(true)), m.oid < 16384::@oid, 16384::@oid < ANY (m.takes),
+        CASE WHEN (t.typtype = 'd') AND (m.proc = 0::@oid) THEN 'domain' WHEN {_SCALAR} THEN 'scalar'
+             WHEN @starts_with(t.typname::@text, 'any') THEN 'follows' ELSE 'other' END,
+        p.proname, (SELECT nspname FROM @pg_namespace WHERE oid = p.pronamespace), p.oid < 16384::@oid, p.provolatile,
+        (SELECT lanname FROM @pg_language WHERE oid = p.prolang),
+        (SELECT extname FROM @pg_depend, @pg_extension e WHERE (classid = '@pg_proc'::@regclass::@oid)
+         AND (objid = p.oid) AND (deptype = 'e') AND (e.oid = refobjid)),
+        p.proretset,
+        ARRAY(SELECT COALESCE(p.proargnames[i], '') FROM @generate_subscripts(p.proargmodes, 1) i
+              WHERE p.proargmodes[i] = ANY ('{{o,b,t}}'::@"char"[]) ORDER BY i))
+    FROM ({{meanings}}) m JOIN @pg_namespace n ON n.oid = m.space LEFT JOIN @pg_type t ON t.oid = m.gives
+         LEFT JOIN @pg_proc p ON p.oid = m.proc))::@text""")
+
+_DROPPED = _qualified("""
+    WITH RECURSIVE gone(class, id) AS (
+        SELECT {start}
+        UNION SELECT CASE WHEN w.ev_class IS NULL THEN classid ELSE '@pg_class'::@regclass::@oid END,
+                     COALESCE(w.ev_class, objid)
+        FROM gone JOIN @pg_depend ON (refclassid = class) AND (refobjid = id) AND (objsubid = 0)
+        LEFT JOIN @pg_rewrite w ON (classid = '@pg_rewrite'::@regclass::@oid) AND (w.oid = objid) AND (ev_type = '1')
+    )
+    SELECT nspname, relname FROM gone, @pg_class c, @pg_namespace n
+    WHERE (class = '@pg_class'::@regclass::@oid) AND (c.oid = id) AND (n.oid = relnamespace)
+      AND (relkind = ANY ('{r,p,v,m,f}'::@"char"[]))""")
+_FROM_RELATION = _qualified("'@pg_class'::@regclass::@oid, @to_regclass({name})::@oid")
+_FROM_SCHEMA = _qualified("'@pg_namespace'::@regclass::@oid, @to_regnamespace({name})::@oid")
+
+_EMPTIED = _qualified("""
+    WITH RECURSIVE gone(id) AS (
+        SELECT @to_regclass({name})::@oid
+        UNION SELECT child FROM gone, (
+            SELECT confrelid, conrelid FROM @pg_constraint WHERE contype = 'f'
+            UNION ALL SELECT inhparent, inhrelid FROM @pg_inherits) edge(parent, child) WHERE parent = id
+    )
+    SELECT nspname, relname FROM gone, @pg_class c, @pg_namespace n WHERE (c.oid = id) AND (n.oid = relnamespace)""")
+
+
+def identifier(name: Sequence[str]) -> str:
+    return ".".join('"' + part.replace('"', '""') + '"' for part in name)
+
+
+def _text(value: str) -> str:
+    return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def facts(wanted: Iterable[Fact], *, details: bool) -> str:
+    keys: dict[str, list[str]] = {}
+    for kind, key in sorted(wanted):
+        keys.setdefault(kind, []).append(_text(key))
+    parts = []
+    for kind, each in keys.items():
+        template, detail = {"name": (_NAME, _NAME_DETAIL), "relation": (_RELATION, _RELATION_DETAIL)}.get(
+            kind, (_ROUTINE, _ROUTINE_DETAIL)
+        )
+        template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
+        template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
+        # The keys go in last, since they may hold anything.
+        parts.append(template.replace("{keys}", f"ARRAY[{', '.join(each)}]::pg_catalog.text[]"))
+    return " UNION ALL ".join(parts)
+
+
+def dependents(verb: str, name: Sequence[str], *, schema: bool) -> str:
+    template = (
+        _EMPTIED if verb == "truncate" else _DROPPED.replace("{start}", _FROM_SCHEMA if schema else _FROM_RELATION)
+    )
+    return template.replace("{name}", _text(identifier(name)))
+
+
+def holding(views: Iterable[str]) -> str:
+    """Locks views, and those under them, until the transaction ends. The CTE is rewritten but never planned or run."""
+    unused = ", ".join(f"v{n} AS (SELECT FROM {view})" for n, view in enumerate(views))
+    return f"WITH {unused} SELECT"

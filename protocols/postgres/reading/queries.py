@@ -1,0 +1,244 @@
+"""PostgreSQL's SELECT, INSERT, UPDATE, DELETE and MERGE in the neutral form."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from protocols.postgres.reading.expressions import ExpressionTranslator
+from protocols.postgres.reading.labels import label
+from protocols.postgres.reading.tree import Node, literal, names, opened, relation_name
+from protocols.sql import form
+
+STAR = form.Item(form.Reference((), star=True))
+
+
+def row_of(*values: form.Expression) -> form.Query:
+    return form.Query(form.Values((values,)))
+
+
+def _alias(body: Node) -> form.Alias:
+    alias = body.get("alias", {})
+    return form.Alias(alias.get("aliasname"), names(alias.get("colnames")))
+
+
+def table(variable: Node) -> form.Table:
+    return form.Table(relation_name(variable), _alias(variable), only=not variable.get("inh"))
+
+
+class Translator(ExpressionTranslator):
+    def __init__(self) -> None:
+        super().__init__()
+        # The targets of SELECT INTO.
+        self.into: list[Node] = []
+
+    def query(self, node: Node) -> form.Query:
+        kind, body = opened(node)
+        if kind == "SelectStmt":
+            query = self._select(body)
+        elif kind == "InsertStmt":
+            query = form.Query(self._insert(body))
+        elif kind in ("UpdateStmt", "DeleteStmt"):
+            query = form.Query(self._change(body))
+        elif kind == "MergeStmt":
+            query = form.Query(self._merge(body))
+        else:
+            return row_of(form.Doubt(f"it uses syntax that the bastion cannot follow ({kind})"))
+        clause = body.get("withClause", {})
+        common = tuple(self._common(each["CommonTableExpr"]) for each in clause.get("ctes", ()))
+        return replace(query, common=common, recursive=clause.get("recursive", False))
+
+    def _common(self, body: Node) -> form.Common:
+        search, cycle = body.get("search_clause", {}), body.get("cycle_clause", {})
+        added = (search.get("search_seq_column"), cycle.get("cycle_mark_column"), cycle.get("cycle_path_column"))
+        return form.Common(
+            form.Alias(body["ctename"], names(body.get("aliascolnames"))),
+            self.query(body["ctequery"]),
+            names(search.get("search_col_list")) + names(cycle.get("cycle_col_list")),
+            tuple(name for name in added if name),
+        )
+
+    def _select(self, body: Node) -> form.Query:
+        if "intoClause" in body:
+            self.into.append(body["intoClause"]["rel"])
+        order = [self._key(node) for node in body.get("distinctClause", ()) if node]
+        for node in body.get("sortClause", ()):
+            key, using = self.sorted_by(node)
+            order += [self._key(key), *using]
+        limits = self.parts(body, "limitOffset", "limitCount")
+        return form.Query(self._body(body), order=tuple(order), limits=limits)
+
+    def _body(self, body: Node) -> form.Select | form.Values | form.Combination:
+        if "valuesLists" in body:
+            return form.Values(tuple(self.each(row["List"]["items"]) for row in body["valuesLists"]))
+        if "larg" in body:
+            left, right = (self.query({"SelectStmt": body[side]}) for side in ("larg", "rarg"))
+            if body["op"] == "SETOP_UNION":
+                return form.Combination(left, right, "UNION ALL" if body.get("all") else "UNION")
+            return form.Combination(left, right, "EXCEPT" if body["op"] == "SETOP_EXCEPT" else "INTERSECT")
+        outer, self._pinned = self._pinned, _pinned(body)
+        items = self._items(body.get("targetList"))
+        self._pinned = {}
+        clauses = [each["LockingClause"].get("lockedRels", ()) for each in body.get("lockingClause", ())]
+        locked = tuple(each["RangeVar"]["relname"] for clause in clauses for each in clause)
+        select = form.Select(
+            items,
+            self._sources(body.get("fromClause")),
+            self.optional(body.get("whereClause")),
+            tuple(self._grouped(body.get("groupClause", []))),
+            self.optional(body.get("havingClause")),
+            body.get("distinctClause") == [{}],
+            tuple((each["WindowDef"]["name"], self.window(each["WindowDef"])) for each in body.get("windowClause", ())),
+            (locked if all(clauses) else ()) if clauses else None,
+        )
+        self._pinned = outer
+        return select
+
+    def _key(self, node: Node) -> form.Expression | int:
+        return int(literal(node) or 0) if "ival" in node.get("A_Const", ()) else self.expression(node)
+
+    def _grouped(self, nodes: list[Node]) -> Iterator[form.Expression | int]:
+        for node in nodes:
+            kind, body = opened(node)
+            if kind == "GroupingSet" or body.get("row_format") == "COERCE_IMPLICIT_CAST":
+                yield from self._grouped(body.get("content") or body.get("args") or [])
+            else:
+                yield self._key(node)
+
+    def _items(self, targets: list[Node] | None) -> tuple[form.Item, ...]:
+        items = []
+        for target in (each["ResTarget"] for each in targets or ()):
+            value, name = self.expression(target["val"]), target.get("name") or label(target["val"])
+            if name is None:
+                value = form.Call((value, form.Doubt("a subquery that selects * as one value needs an alias")))
+            items.append(form.Item(value, name or ""))
+        return tuple(items)
+
+    def _sources(self, nodes: list[Node] | None) -> tuple[form.Source, ...]:
+        return tuple(self._source(node) for node in nodes or ())
+
+    def _source(self, node: Node) -> form.Source:
+        kind, body = opened(node)
+        match kind:
+            case "RangeVar":
+                return table(body)
+            case "RangeTableSample":
+                method = form.Call(self.each(body["args"]), form.Callee("function", names(body["method"])))
+                return replace(table(body["relation"]["RangeVar"]), sample=(method, *self.parts(body, "repeatable")))
+            case "RangeSubselect":
+                return form.Derived(self.query(body["subquery"]), _alias(body), body.get("lateral", False))
+            case "RangeFunction":
+                functions = tuple(f for each in body["functions"] for f in self._functions(each["List"]["items"], body))
+                return form.Functions(functions, _alias(body), body.get("ordinality", False))
+            case "JoinExpr":
+                return form.Join(
+                    self._source(body["larg"]),
+                    self._source(body["rarg"]),
+                    self.optional(body.get("quals")),
+                    names(body.get("usingClause")),
+                    body.get("isNatural", False),
+                    _alias(body),
+                    body.get("join_using_alias", {}).get("aliasname"),
+                )
+        doubt = form.Doubt(f"it uses syntax that the bastion cannot follow ({kind})")
+        return form.Functions((form.Function(doubt, ""),), _alias(body))
+
+    def _functions(self, items: list[Node], source: Node) -> Iterator[form.Function]:
+        node, name = items[0], label(items[0]) or ""
+        defined = [each["ColumnDef"] for each in source.get("coldeflist") or items[1].get("List", {}).get("items", ())]
+        call = self.expression(node)
+        if defined:
+            casts = (self.cast(form.Constant(), each["typeName"]) for each in defined)
+            yield form.Function(form.Call((call, *casts)), name, tuple(each["colname"] for each in defined))
+        elif isinstance(call, form.Call) and call.callee == form.Callee("function", ("unnest",)) and call.arguments:
+            # In FROM, unnest(a, b) stands for unnest(a) beside unnest(b).
+            yield from (form.Function(replace(call, arguments=(each,)), name) for each in call.arguments)
+        else:
+            yield form.Function(call, name)
+
+    def _places(self, targets: list[Node]) -> tuple[form.Expression, ...]:
+        steps = (step for target in targets for step in target.get("indirection", ()))
+        return tuple(form.Call(self.parts(step.get("A_Indices", {}), "lidx", "uidx")) for step in steps)
+
+    def _inserted(self, columns: list[Node] | None, rows: form.Query) -> tuple[form.Assignment, ...]:
+        targets = [each["ResTarget"] for each in columns or ()]
+        named = tuple(each["name"] for each in targets) or None
+        if isinstance(rows.body, form.Values) and rows == form.Query(rows.body):
+            # Each value goes to its column without being ranked against the other rows.
+            return tuple(form.Assignment(named, row_of(*row), self._places(targets)) for row in rows.body.rows)
+        return (form.Assignment(named, rows, self._places(targets)),)
+
+    def _assignments(self, nodes: list[Node] | None) -> tuple[form.Assignment, ...]:
+        targets = [each["ResTarget"] for each in nodes or ()]
+        assignments, at = [], 0
+        while at < len(targets):
+            several = targets[at]["val"].get("MultiAssignRef")
+            group = targets[at : at + (several["ncolumns"] if several else 1)]
+            kind, source = opened(several["source"]) if several else ("", {})
+            if kind == "SubLink":
+                value = self.query(source["subselect"])
+            elif kind == "RowExpr":
+                value = row_of(*self.each(source.get("args")))
+            else:
+                value = row_of(self.expression(targets[at]["val"]))
+            assignments.append(form.Assignment(tuple(each["name"] for each in group), value, self._places(group)))
+            at += len(group)
+        return tuple(assignments)
+
+    def _insert(self, body: Node) -> form.Write:
+        rows = self._inserted(body.get("cols"), self.query(body["selectStmt"])) if "selectStmt" in body else ()
+        changes = [form.Change("insert", rows, sees="sources")]
+        clause = body.get("onConflictClause", {})
+        if clause.get("action") == "ONCONFLICT_UPDATE":
+            where = self.optional(clause.get("whereClause"))
+            changes.append(form.Change("update", self._assignments(clause["targetList"]), where, "conflict"))
+        infer = clause.get("infer", {})
+        conflict = (*self.elements(infer.get("indexElems")), *self.parts(infer, "whereClause"))
+        returning = self._items(body.get("returningList"))
+        return form.Write(table(body["relation"]), tuple(changes), conflict=conflict, returning=returning)
+
+    def elements(self, nodes: list[Node] | None) -> tuple[form.Expression, ...]:
+        """The columns and expressions of an index or a partition key."""
+        bodies = (opened(node)[1] for node in nodes or ())
+        return tuple(self.optional(each.get("expr")) or form.Reference((each["name"],)) for each in bodies)
+
+    def _change(self, body: Node) -> form.Write:
+        assignments = self._assignments(body.get("targetList"))
+        return form.Write(
+            table(body["relation"]),
+            (form.Change("update" if assignments else "delete", assignments),),
+            self._sources(body.get("fromClause") or body.get("usingClause")),
+            self.optional(body.get("whereClause")),
+            returning=self._items(body.get("returningList")),
+        )
+
+    def _merge(self, body: Node) -> form.Write:
+        changes = []
+        for clause in (each["MergeWhenClause"] for each in body["mergeWhenClauses"]):
+            change = form.Change(None, where=self.optional(clause.get("condition")))
+            if clause["matchKind"] != "MERGE_WHEN_MATCHED":
+                change = replace(change, sees="target" if clause["matchKind"].endswith("SOURCE") else "sources")
+            if clause["commandType"] == "CMD_INSERT":
+                rows = self._inserted(clause.get("targetList"), row_of(*self.each(clause.get("values"))))
+                change = replace(change, verb="insert", assignments=rows)
+            elif clause["commandType"] == "CMD_UPDATE":
+                change = replace(change, verb="update", assignments=self._assignments(clause["targetList"]))
+            elif clause["commandType"] == "CMD_DELETE":
+                change = replace(change, verb="delete")
+            changes.append(change)
+        return form.Write(
+            table(body["relation"]),
+            tuple(changes),
+            (self._source(body["sourceRelation"]),),
+            self.expression(body["joinCondition"]),
+            returning=self._items(body.get("returningList")),
+            target_last=True,
+        )
+
+
+def _pinned(select: Node) -> dict[form.Name, str]:
+    """Only for the server's own view of the settings, whose names compare as they are written."""
+    sources = [relation_name(each.get("RangeVar", {})) for each in select.get("fromClause", ())]
+    where = select.get("whereClause", {}).get("A_Expr", {})
+    if sources not in ([("pg_settings",)], [("pg_catalog", "pg_settings")]) or where.get("kind") != "AEXPR_OP":
+        return {}
+    column, value = names(where.get("lexpr", {}).get("ColumnRef", {}).get("fields")), literal(where.get("rexpr"))
+    return {column: value} if names(where["name"]) == ("=",) and column == ("name",) and value else {}

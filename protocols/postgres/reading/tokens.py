@@ -1,0 +1,102 @@
+"""Just enough of PostgreSQL's lexer to find literals, and to bound a tree's depth before it is built."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+MAX_TOKENS = 200_000
+# The parser's C code recurses once for each level, unchecked, and overflows the stack some way past twice this.
+_SAFE_DEPTH = 10_000
+
+_CONTINUED = rb"'(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:\s|--[^\n\r]*+)*+'"
+_TOKEN = re.compile(
+    rb"(?P<space>\s++|--[^\n\r]*+)"
+    rb"|(?P<string>[eE]'(?:[^'\\]++|\\.?|''|" + _CONTINUED + rb")*+'?"
+    rb"|(?:[bBxXnN]|[uU]&)?'(?:[^']++|''|" + _CONTINUED + rb")*+'?)"
+    rb'|(?P<word>[A-Za-z_\x80-\xff][\w$\x80-\xff]*+|"[^"]*+"?|\$\d++)'
+    rb"|(?P<number>0[xXoObB][0-9a-fA-F_]++|(?:\d[\d_]*+(?:\.(?!\.)[\d_]*+)?|\.\d[\d_]*+)(?:[eE][-+]?\d++)?)"
+    rb"|(?P<dollar>\$(?:[A-Za-z_\x80-\xff][\w\x80-\xff]*+)?\$)"
+    rb"|(?P<comment>/\*)"
+    rb"|(?P<sign>.)",
+    re.DOTALL,
+)
+_COMMENT = re.compile(rb"/\*|\*/")
+
+
+def _tokens(text: bytes) -> Iterator[tuple[str, int, int]]:
+    at = 0
+    while match := _TOKEN.match(text, at):
+        kind, start, at = match.lastgroup or "", at, match.end()
+        if kind == "dollar":
+            close = text.find(match[0], at)
+            kind, at = "string", len(text) if close < 0 else close + len(match[0])
+        elif kind == "comment":
+            depth, at = 0, len(text)
+            for mark in _COMMENT.finditer(text, start):
+                depth += 1 if mark[0] == b"/*" else -1
+                if not depth:
+                    at = mark.end()
+                    break
+        yield kind, start, at
+
+
+@dataclass
+class _Level:
+    """What is between a pair of brackets. Operators deepen one item of a list, and set operations all of them."""
+
+    run: int = 0
+    inner: int = 0
+    tallest: int = 0
+    chained: int = 0
+
+    @property
+    def height(self) -> int:
+        return max(self.tallest, self.run + self.inner) + self.chained
+
+
+def excess(text: bytes) -> str | None:
+    """Whether the text is too "large" or too "deep" to be given to the parser."""
+    if len(text) <= _SAFE_DEPTH:
+        return None
+    levels = [_Level()]
+    count = 0
+    for kind, start, end in _tokens(text):
+        count += kind != "space" or end - start > 1
+        if count > MAX_TOKENS:
+            return "large"
+        level = levels[-1]
+        token = text[start:end].lower() if kind in ("sign", "word") else b""
+        if token in (b"(", b"["):
+            levels.append(_Level())
+        elif token in (b")", b"]") and len(levels) > 1:
+            levels.pop()
+            levels[-1].inner = max(levels[-1].inner, level.height + 1)
+        elif token in (b",", b";"):
+            level.tallest, level.run, level.inner = max(level.tallest, level.run + level.inner), 0, 0
+        elif token in (b"union", b"intersect", b"except"):
+            level.chained += 1
+        elif token:
+            level.run += 1
+        if level.height > _SAFE_DEPTH or len(levels) > _SAFE_DEPTH:
+            return "deep"
+    return "deep" if sum(level.height for level in levels) > _SAFE_DEPTH else None
+
+
+def starred(text: str, places: Collection[int] | None, *, strings: bool = False) -> str:
+    """Stars the literals at these byte offsets, or with None all of them; and with `strings`, every string too."""
+    if places is not None and not places and not strings:
+        return text
+    data = text.encode(errors="replace")
+    pieces: list[bytes] = []
+    done, due = 0, False
+    for count, (kind, start, end) in enumerate(_tokens(data)):
+        if count > 2 * MAX_TOKENS:
+            return b"".join([*pieces, data[done:start], b"..."]).decode(errors="replace")
+        # A negative number's place is that of its sign.
+        due = due or places is None or start in places
+        if kind in ("string", "number"):
+            if due or (strings and kind == "string"):
+                pieces += [data[done:start], b"'***'" if kind == "string" else b"***"]
+                done = end
+            due = False
+    return b"".join([*pieces, data[done:]]).decode(errors="replace")

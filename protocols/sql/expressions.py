@@ -1,0 +1,206 @@
+"""The value of an expression, and what it does with masked values on the way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from protocols.sql import form
+from protocols.sql.findings import Findings
+from protocols.sql.schema import Catalogue, Routine
+from protocols.sql.scope import Range, Scope, Shape, beside, blur
+from protocols.sql.values import Value, computed, descend, either
+
+
+class Expressions:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        findings: Findings,
+        query: Callable[[form.Query, Scope], Shape],
+        step: Callable[[form.Step, Scope], None],
+    ) -> None:
+        self._catalogue = catalogue
+        self._findings = findings
+        self._query = query
+        self._step = step
+
+    def condition(self, expression: form.Expression | None, scope: Scope, where: str) -> bool:
+        """Returns whether it can tell one row from another."""
+        if expression is None:
+            return False
+        value = self.value(expression, scope)
+        self._findings.condition(value, where)
+        return not value.fixed
+
+    def items(self, items: Sequence[form.Item], scope: Scope) -> Shape:
+        shape = beside([self._item(item, scope) for item in items])
+        self._findings.spend(len(shape.columns))
+        # A computed constant may be a set, and so a whole dictionary to search with.
+        columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
+        return Shape(tuple(columns), shape.rest)
+
+    def _item(self, item: form.Item, scope: Scope) -> Shape:
+        match item.value:
+            case form.Reference((), star=True):
+                return beside([self._whole(each, scope) for each in scope.ranges if each.exposed])
+            case form.Reference(name, star=True):
+                found = scope.range(name)
+                return self._whole(found, scope) if found else Shape(rest=self._unresolved())
+            case form.Field(of, None):
+                row = self.value(of, scope)
+                return Shape(rest=blur([row])) if row.fields is None else Shape(row.fields)
+        return Shape(((item.name, self.value(item.value, scope)),))
+
+    def _whole(self, source: Range, scope: Scope) -> Shape:
+        if not scope.views and not scope.unread:
+            self._findings.star(source.objects)
+        return source.shape
+
+    def value(self, expression: form.Expression, scope: Scope) -> Value:
+        findings = self._findings
+        findings.spend()
+        match expression:
+            case form.Constant(place, null):
+                inputs = frozenset([expression] if place is not None and not scope.views else [])
+                return Value(inputs=inputs, written=True, fixed=True, null=null, scalar=True)
+            case form.Parameter():
+                return Value(inputs=frozenset([expression]), written=True, fixed=True)
+            case form.Reference():
+                found = self._reference(expression, scope)
+                # A constant from a list counts as one, but not what is computed by combining lists.
+                return replace(found, fixed=False) if found.fixed else found
+            case form.Field(of, name):
+                return self._field(self.value(of, scope), name, scope)
+            case form.Key(of, keys, as_text, operator):
+                self.routine(operator, scope)
+                return descend(self.value(of, scope), keys, as_text)
+            case form.Call():
+                return self._call(expression, scope)
+            case form.Equal(left, right, operator):
+                self.routine(operator, scope)
+                one, others = self.value(left, scope), [self.value(each, scope) for each in right]
+                return computed([self.equal(one, other) for other in others])
+            case form.Test(of, where, local):
+                tested = self.value(of, scope)
+                # A view's CASE makes one column masked, and need not make the whole view unusable.
+                if not (local and scope.views):
+                    findings.condition(tested, where)
+                return computed([tested])
+            case form.Escape(of, into, effects):
+                escaping = blur([self.value(each, scope) for each in of])
+                findings.escape(escaping, into)
+                for effect in effects:
+                    self._step(effect, scope)
+                return escaping
+            case form.Subquery():
+                return self._subquery(expression, scope)
+            case form.Doubt():
+                self._step(expression, scope)
+                return self._unresolved()
+
+    def equal(self, left: Value, right: Value) -> Value:
+        if left.fields and right.fields and len(left.fields) == len(right.fields):
+            self._findings.spend(len(left.fields))
+            return computed([self.equal(a, b) for (_, a), (_, b) in zip(left.fields, right.fields, strict=True)])
+        if left.all_kinds or right.all_kinds:
+            left, right = (replace(side, fixed=True) if side.written else side for side in (left, right))
+        return self._findings.equal(left, right)
+
+    def routine(self, callee: form.Callee | None, scope: Scope) -> Routine:
+        if callee is None or callee.kind == "syntax":
+            return Routine(builtin=True, follows=True)
+        routine = self._catalogue.routine(callee, scope.view)
+        self._findings.doubts(routine.doubt)
+        return routine
+
+    def _unresolved(self) -> Value:
+        """The server will most likely reject the name. If it does not, the name could mean anything in reach."""
+        kinds = frozenset(self._findings.involved)
+        return Value(kinds, derived=bool(kinds))
+
+    def _reference(self, reference: form.Reference, scope: Scope) -> Value:
+        name = reference.name
+        if reference.star:
+            source = scope.range(name) if name else None
+            return self._whole(source, scope).row() if source else self._unresolved()
+        if len(name) == 1:
+            found, nearer = scope.column(name[0])
+            if found is None and (source := scope.range(name)):
+                found = self._whole(source, scope).row()
+            if found is None:
+                return blur(nearer) if nearer else self._unresolved()
+            return blur([found, *nearer]) if nearer else found
+        source = scope.range(name[:-1])
+        if source is None:
+            return self._unresolved()
+        if columns := source.shape.named(name[-1]):
+            return either(columns)
+        if name[-1] in source.implicit:
+            return Value()
+        return self._field(source.shape.row(), name[-1], scope)
+
+    def _field(self, row: Value, name: str | None, scope: Scope) -> Value:
+        if name is None:
+            return row
+        if found := Shape(row.fields or ()).named(name):
+            return either(found)
+        return self._apply(form.Callee("notation", (name,)), [row], scope)[0]
+
+    def _subquery(self, subquery: form.Subquery, scope: Scope) -> Value:
+        inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
+        shape = self._query(subquery.query, inside)
+        if subquery.mode == "exists":
+            return Value()
+        if subquery.mode == "array":
+            return replace(blur(shape.values), scalar=shape.at(0).scalar)
+        return shape.at(0) if subquery.mode == "value" and len(shape.columns) == 1 else shape.row()
+
+    def _apply(self, callee: form.Callee | None, arguments: Sequence[Value], scope: Scope) -> tuple[Value, Routine]:
+        routine = self.routine(callee, scope)
+        result = computed(arguments)
+        if callee and routine.returns_set:
+            self._findings.condition(result, f"the number of rows from {callee.name[-1]}")
+        elif callee and routine.tests:
+            self._findings.condition(result, f"what {callee.name[-1]} does")
+        scalar = routine.outputs == ("",) or (routine.follows and all(each.scalar for each in arguments))
+        return replace(result, scalar=scalar), routine
+
+    def _call(self, call: form.Call, scope: Scope) -> Value:
+        findings = self._findings
+        if call.role == "row":
+            row = beside([self._item(form.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
+            return replace(row.row(), fixed=all(value.fixed for value in row.values))
+        arguments = [self.value(each, scope) for each in call.arguments]
+        for key in [self.value(each, scope) for each in call.keys] + (arguments if call.distinct else []):
+            findings.key(key, "an aggregate's ORDER BY or DISTINCT")
+        if call.window:
+            self.window(call.window, scope)
+        result, routine = self._apply(call.callee, arguments, scope)
+        if call.callee is None or call.callee.kind != "syntax":
+            findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
+        if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
+            findings.read(result)
+            return Value(scalar=True, fixed=bool(arguments) and result.fixed)
+        if call.role == "text" and routine.builtin:
+            only = arguments[0]
+            result = replace(result, exact=bool(only.kinds) and (only.exact or not only.derived))
+        if call.role in ("text", "list") and all(each.written for each in arguments):
+            result = replace(result, written=True, null=call.callee is not None and arguments[0].null)
+        findings.computes = findings.computes or bool(findings.limited(result))
+        return result
+
+    def window(self, window: form.Window, scope: Scope) -> None:
+        order, base, seen = list(window.order), window.base, set[str]()
+        while base in scope.windows and base is not None and base not in seen:
+            seen.add(base)
+            order += scope.windows[base].order
+            base = scope.windows[base].base
+        for key in (*window.keys, *window.order):
+            self._findings.key(self.value(key, scope), "a window's PARTITION BY or ORDER BY")
+        for bound in (*window.offsets, *(order if window.measured else ())):
+            self.condition(bound, scope, "a window's frame")
+
+
+def _nullness_is_computed(value: Value) -> bool:
+    if value.fields is not None:
+        return any(field.derived for _, field in value.fields)
+    return value.derived and not value.exact

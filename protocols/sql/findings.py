@@ -1,0 +1,137 @@
+"""What may be done with a masked value, and the record of what one statement does."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from protocols.contract import Fields, Pair
+from protocols.sql.form import Constant, Parameter
+from protocols.sql.schema import Relation
+from protocols.sql.values import Value, computed
+
+MAX_STEPS = 500_000
+
+
+class TooComplex(Exception):
+    pass
+
+
+class Findings:
+    def __init__(self, fields: Fields) -> None:
+        self.fields = fields
+        self.doubt: str | None = None
+        self.leak: str | None = None
+        self.hidden: set[Constant | Parameter] = set()
+        self.touches: set[str] = set()
+        # The kinds in the relations that are involved, whether or not they are read.
+        self.involved: set[str] = set()
+        # A masked value is searched for, or computed with, as is allowed.
+        self.searched = False
+        self.computes = False
+        self.limiting = frozenset(kind for _, kind in fields.masked) - fields.revealed
+        self._pairs: dict[tuple[str, str, tuple[str, ...]], Pair] = {}
+        self._columns: dict[str, set[str]] = {}
+        self._read: set[tuple[str, str]] = set()
+        self._starred: set[str] = set()
+        self._steps = 0
+
+    def spend(self, steps: int = 1) -> None:
+        self._steps += steps
+        if self._steps > MAX_STEPS:
+            raise TooComplex
+
+    def doubts(self, why: str | None) -> None:
+        self.doubt = self.doubt or why
+
+    def leaks(self, why: str) -> None:
+        if self.limiting:
+            self.leak = self.leak or why
+
+    def effect(self, verb: str, relation: Relation, via: Sequence[str], *, only: bool, no_where: bool) -> None:
+        way = (*via, *(".".join(parent) for parent in relation.parents))
+        aliases = () if only else tuple(".".join(child) for child in relation.children)
+        self.add(Pair(verb, relation.object, aliases=aliases, via=way, no_where=no_where))
+        self._columns[relation.object] = {column.name for column in relation.columns or ()}
+
+    def add(self, pair: Pair) -> None:
+        key = pair.verb, pair.object, pair.via
+        if known := self._pairs.get(key):
+            pair = replace(pair, aliases=pair.aliases or known.aliases, no_where=pair.no_where or known.no_where)
+        self._pairs[key] = pair
+
+    def star(self, objects: Iterable[str]) -> None:
+        self._starred.update(objects)
+
+    def pairs(self) -> tuple[Pair, ...]:
+        return tuple(
+            replace(pair, all_columns=True) if pair.verb == "select" and self._whole(pair.object) else pair
+            for pair in self._pairs.values()
+        )
+
+    def _whole(self, name: str) -> bool:
+        columns = self._columns.get(name)
+        return name in self._starred or bool(columns and all((name, column) in self._read for column in columns))
+
+    def read(self, value: Value) -> None:
+        self._read |= value.origins
+        self.touches |= value.all_kinds
+
+    def limited(self, value: Value) -> frozenset[str]:
+        return value.all_kinds & self.limiting
+
+    def meet(self, values: Sequence[Value], *, strings_only: bool = False) -> None:
+        """Constants that stand beside a masked value are likely to be of its kind."""
+        if any(value.all_kinds for value in values):
+            for value in values:
+                self.hidden.update(
+                    part for part in value.inputs if not strings_only or isinstance(part, Parameter) or part.string
+                )
+
+    def condition(self, value: Value, where: str) -> None:
+        self.read(value)
+        if self.limited(value):
+            self._refuse(value, f"{where} depends on")
+
+    def key(self, value: Value, where: str) -> None:
+        self.read(value)
+        if value.derived and self.limited(value):
+            self._refuse(value, f"{where} is on a value that is computed from, or mixed with,")
+
+    def escape(self, value: Value, into: str) -> None:
+        self.read(value)
+        if self.limited(value):
+            self._refuse(value, f"{into} would take in")
+
+    def assign(self, value: Value, column: Value, into: str, *, keeps_masks: bool) -> None:
+        """A computed value may not go even into a masked column, where it could be searched, sorted or tested."""
+        self.meet([value, column])
+        if keeps_masks and not value.derived and value.masking == column.masking:
+            self.read(value)
+        elif column.all_kinds and value.derived:
+            self.escape(value, f"{into}, where it could be tested,")
+        else:
+            self.escape(value, into)
+
+    def equal(self, left: Value, right: Value) -> Value:
+        """The result of comparing two values for equality."""
+        self.meet([left, right])
+        if self._searches(left, right) or self._searches(right, left):
+            self.read(left)
+            self.read(right)
+            self.searched = self.searched or bool(self.limited(left) or self.limited(right))
+            return Value(scalar=True)
+        return computed([left, right])
+
+    def _searches(self, column: Value, other: Value) -> bool:
+        def whole(value: Value) -> bool:
+            return bool(value.kinds) and (value.exact or not value.derived)
+
+        if not whole(column) or not column.kinds <= self.fields.searchable | self.fields.revealed:
+            return False
+        return (other.fixed and not other.all_kinds) or (whole(other) and other.kinds == column.kinds)
+
+    def _refuse(self, value: Value, what: str) -> None:
+        kinds = self.limited(value)
+        allowed = "A masked column may be selected, counted, tested for NULL, and sorted or grouped by as it stands"
+        if kinds <= self.fields.searchable:
+            allowed += "; this one may also be compared for equality with constants, or joined to one of its kind"
+        self.leaks(f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}")

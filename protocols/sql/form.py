@@ -1,0 +1,311 @@
+"""A statement, reduced to what decides where values go and what is changed. Names are as the server folds them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Name = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Constant:
+    # Where the dialect can find it again, to star it. None for what is not written as a literal.
+    place: int | None = None
+    null: bool = False
+    string: bool = False
+
+
+@dataclass(frozen=True)
+class Parameter:
+    number: int
+
+
+@dataclass(frozen=True)
+class Reference:
+    name: Name
+    star: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    of: Expression
+    # None for all of them.
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Key:
+    """A step into JSON by constant keys. A number may be a key or an index."""
+
+    of: Expression
+    keys: tuple[str, ...]
+    as_text: bool = False
+    operator: Callee | None = None
+
+
+@dataclass(frozen=True)
+class Callee:
+    # A "notation" is syntax that calls a function of this name if there is one; other "syntax" never does.
+    kind: Literal["function", "operator", "type", "notation", "syntax"]
+    name: Name
+
+
+@dataclass(frozen=True)
+class Call:
+    """Anything that is computed from other values."""
+
+    arguments: tuple[Expression, ...]
+    callee: Callee | None = None
+    # "presence" learns only whether a value is NULL. "text" converts without loss. "list" is an array or a cast.
+    role: Literal["compute", "presence", "text", "list", "row"] = "compute"
+    # Sorted, grouped or made distinct by.
+    keys: tuple[Expression, ...] = ()
+    window: Window | None = None
+    distinct: bool = False
+
+
+@dataclass(frozen=True)
+class Window:
+    keys: tuple[Expression, ...] = ()
+    order: tuple[Expression, ...] = ()
+    offsets: tuple[Expression, ...] = ()
+    # The frame's ends are distances from the value that it is ordered by.
+    measured: bool = False
+    base: str | None = None
+
+
+@dataclass(frozen=True)
+class Equal:
+    left: Expression
+    right: tuple[Expression, ...]
+    operator: Callee
+
+
+@dataclass(frozen=True)
+class Test:
+    """A value that decides something."""
+
+    of: Expression
+    where: str
+    # It decides only what another value is, and not which rows there are.
+    local: bool = False
+
+
+@dataclass(frozen=True)
+class Escape:
+    """Values that end up where no mask follows them."""
+
+    of: tuple[Expression, ...]
+    into: str
+    effects: tuple[Step, ...] = ()
+
+
+@dataclass(frozen=True)
+class Subquery:
+    query: Query
+    mode: Literal["value", "exists", "array", "row"]
+
+
+@dataclass(frozen=True)
+class Doubt:
+    why: str
+    # It could also defeat masks for the rest of the session.
+    leaks: bool = False
+
+
+Expression = Constant | Parameter | Reference | Field | Key | Call | Equal | Test | Escape | Subquery | Doubt
+
+
+@dataclass(frozen=True)
+class Alias:
+    name: str | None = None
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    name: Name
+    alias: Alias = Alias()
+    only: bool = False
+    # Leave generated columns out of `*`.
+    stored: bool = False
+    sample: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True)
+class Derived:
+    query: Query
+    alias: Alias
+    lateral: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    call: Expression
+    name: str
+    # If the statement spells them out.
+    columns: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Functions:
+    functions: tuple[Function, ...]
+    alias: Alias
+    numbered: bool = False
+
+
+@dataclass(frozen=True)
+class Join:
+    left: Source
+    right: Source
+    on: Expression | None = None
+    using: tuple[str, ...] = ()
+    natural: bool = False
+    alias: Alias = Alias()
+    using_alias: str | None = None
+
+
+Source = Table | Derived | Functions | Join
+
+
+@dataclass(frozen=True)
+class Item:
+    value: Expression
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Select:
+    items: tuple[Item, ...]
+    sources: tuple[Source, ...] = ()
+    where: Expression | None = None
+    # A number is a position among the items.
+    group: tuple[Expression | int, ...] = ()
+    having: Expression | None = None
+    distinct: bool = False
+    windows: tuple[tuple[str, Window], ...] = ()
+    # The sources whose rows are locked; () for all of them.
+    locks: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Values:
+    rows: tuple[tuple[Expression, ...], ...]
+
+
+@dataclass(frozen=True)
+class Combination:
+    left: Query
+    right: Query
+    operation: Literal["UNION ALL", "UNION", "INTERSECT", "EXCEPT"]
+
+
+@dataclass(frozen=True)
+class Assignment:
+    # None for all of the table's, in order.
+    columns: tuple[str, ...] | None
+    value: Query
+    # Subscripts, which choose the part of a column that is written.
+    places: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True)
+class Change:
+    verb: Literal["insert", "update", "delete"] | None
+    assignments: tuple[Assignment, ...] = ()
+    where: Expression | None = None
+    sees: Literal["both", "target", "sources", "conflict"] = "both"
+
+
+@dataclass(frozen=True)
+class Write:
+    target: Table
+    changes: tuple[Change, ...]
+    sources: tuple[Source, ...] = ()
+    where: Expression | None = None
+    # What is compared to find a conflicting row.
+    conflict: tuple[Expression, ...] = ()
+    returning: tuple[Item, ...] = ()
+    target_last: bool = False
+
+
+@dataclass(frozen=True)
+class Common:
+    alias: Alias
+    query: Query
+    # Columns that are compared to order or end a recursion, and those that this adds.
+    compared: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Query:
+    body: Select | Values | Combination | Write
+    common: tuple[Common, ...] = ()
+    recursive: bool = False
+    order: tuple[Expression | int, ...] = ()
+    limits: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True)
+class Effect:
+    verb: str
+    name: Name
+    # "deep" is a relation and what it is a view of. A "plain" name is no relation's.
+    on: Literal["relation", "deep", "new", "plain"] = "relation"
+    no_where: bool = False
+
+
+@dataclass(frozen=True)
+class Cascade:
+    verb: Literal["drop", "truncate"]
+    name: Name
+    schema: bool = False
+
+
+@dataclass(frozen=True)
+class Store:
+    """A query that is kept: its rows are copied `into` something, or with None it is only a definition."""
+
+    query: Query
+    into: str | None
+
+
+@dataclass(frozen=True)
+class Refresh:
+    name: Name
+
+
+@dataclass(frozen=True)
+class Define:
+    """Expressions over a table's columns that the server keeps or checks: constraints, indexes, defaults."""
+
+    table: Name
+    expressions: tuple[Expression, ...]
+    new: bool = False
+    columns: tuple[str, ...] = ()
+    parents: tuple[Name, ...] = ()
+
+
+@dataclass(frozen=True)
+class Move:
+    """A change to a name that masks go by. With no `table`, the schema named `column` is renamed."""
+
+    table: Name
+    column: str | None = None
+    name: str | None = None
+    schema: str | None = None
+
+
+Step = Effect | Cascade | Store | Refresh | Define | Move | Doubt
+
+
+@dataclass(frozen=True)
+class Script:
+    steps: tuple[Step, ...] = ()
+    # Its rows are the answer, unless it is explained.
+    query: Query | None = None
+    explain: Literal["plan", "run"] | None = None
+    # The values of its parameters, if the statement itself gives them.
+    arguments: tuple[Expression, ...] = ()

@@ -1,0 +1,158 @@
+"""Works out what a whole statement does."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from protocols.contract import Column, Fields, Pair
+from protocols.sql import form
+from protocols.sql.findings import Findings, TooComplex
+from protocols.sql.queries import Queries
+from protocols.sql.schema import Attribute, Catalogue, Relation
+from protocols.sql.scope import Range, Scope, Shape, blur
+
+
+@dataclass(frozen=True)
+class Lineage:
+    pairs: tuple[Pair, ...]
+    columns: tuple[Column, ...] | None
+    touches: frozenset[str]
+    # The constants and parameters that are bound for masked columns.
+    hidden: frozenset[form.Constant | form.Parameter]
+    sensitive: bool
+    doubt: str | None
+    leak: str | None
+
+
+def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage:
+    findings = Findings(fields)
+    try:
+        columns = _Statement(catalogue, findings).run(script)
+    except (TooComplex, RecursionError):
+        columns = None
+        findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
+    pairs = findings.pairs()
+    if script.explain == "plan":
+        pairs = tuple(dict.fromkeys(replace(pair, verb="select") for pair in pairs))
+    return Lineage(
+        pairs,
+        None if findings.doubt else columns,
+        frozenset(findings.touches),
+        frozenset(findings.hidden),
+        bool(findings.involved or (findings.doubt and fields.masked)),
+        findings.doubt,
+        findings.leak,
+    )
+
+
+class _Statement:
+    def __init__(self, catalogue: Catalogue, findings: Findings) -> None:
+        self._catalogue = catalogue
+        self._findings = findings
+        self._queries = Queries(catalogue, findings, self._step)
+
+    def run(self, script: form.Script) -> tuple[Column, ...] | None:
+        findings = self._findings
+        for step in script.steps:
+            self._step(step, Scope())
+        shape = self._queries.query(script.query, Scope()) if script.query else Shape()
+        for value in shape.values:
+            findings.read(value)
+        given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
+        if given:
+            # The script's parameters are filled here, so only those in the arguments are the client's.
+            bound = {part for part in findings.hidden if isinstance(part, form.Parameter)}
+            findings.hidden -= bound
+            findings.hidden.update(*(v.inputs for n, v in enumerate(given, 1) if form.Parameter(n) in bound))
+        if script.explain:
+            if findings.searched or (script.explain == "run" and findings.computes):
+                findings.leaks(
+                    "a plan's estimates and sizes tell of the values in a masked column. "
+                    "Explain the statement without comparing that column or computing from it"
+                )
+            return (Column("QUERY PLAN"),)
+        if shape.rest:
+            return None
+        return tuple(Column(name, v.kinds, v.derived, tuple(sorted(v.paths))) for name, v in shape.columns)
+
+    def _step(self, step: form.Step, scope: Scope) -> None:
+        findings = self._findings
+        match step:
+            case form.Doubt(why, leaks):
+                findings.doubts(why)
+                if leaks:
+                    findings.leaks(why)
+            case form.Effect():
+                self._effect(step, scope)
+            case form.Cascade(verb):
+                for name in self._catalogue.dependents(step):
+                    findings.add(Pair(verb, name, no_where=verb == "truncate"))
+            case form.Store(query, into):
+                shape = self._queries.query(query, Scope())
+                if into:
+                    findings.escape(blur(shape.values), into)
+            case form.Refresh(name):
+                self._refresh(name)
+            case form.Define():
+                self._define(step)
+            case form.Move():
+                self._move(step)
+
+    def _effect(self, effect: form.Effect, scope: Scope) -> None:
+        findings = self._findings
+        if effect.on == "plain":
+            findings.add(Pair(effect.verb, ".".join(effect.name)))
+        elif effect.on == "new":
+            findings.add(Pair(effect.verb, self._catalogue.created(effect.name).object))
+        elif effect.on == "deep":
+            self._queries.relations.open(form.Table(effect.name), Scope(verbs=(effect.verb,), filtered=True))
+        else:
+            relation = self._catalogue.relation(effect.name, scope.view)
+            findings.doubts(relation.doubt)
+            findings.effect(effect.verb, relation, (), only=False, no_where=effect.no_where)
+            # Errors from rebuilding an index or checking a constraint quote rows.
+            self._shape(replace(relation, definition=None))
+
+    def _shape(self, relation: Relation) -> Shape:
+        return self._queries.relations.shape(relation, Scope(verbs=()))
+
+    def _refresh(self, name: form.Name) -> None:
+        """Stored rows outlive a change to a view that they came through, and with it the trail to their masks."""
+        relation = self._catalogue.relation(name, None)
+        shape = self._queries.relations.shape(relation, Scope())
+        pairs = self._findings.pairs()
+        if {pair.object for pair in pairs} & {name for pair in pairs for name in pair.via[1:]}:
+            self._findings.escape(blur(shape.values), f"{relation.object}, which is filled through another view,")
+
+    def _define(self, define: form.Define) -> None:
+        relation = self._catalogue.created(define.table) if define.new else self._catalogue.relation(define.table, None)
+        parents = [self._catalogue.relation(name, None) for name in define.parents]
+        columns = [column for each in (relation, *parents) for column in each.columns or ()]
+        columns += [Attribute(name, json=True) for name in define.columns]
+        family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
+        shape = self._shape(replace(relation, columns=tuple(columns), parents=(*relation.parents, *family)))
+        scope = Scope((Range(relation.name, shape, relation.schema, implicit=relation.implicit),))
+        for expression in define.expressions:
+            value = self._queries.expressions.value(expression, scope)
+            self._findings.escape(value, "an index, a constraint or a column's definition")
+
+    def _move(self, move: form.Move) -> None:
+        findings = self._findings
+        if not move.table:
+            names = [(name or "").lower() for name in (move.column, move.name)]
+            patterns = [pattern.split(".") for pattern, kind in findings.fields.masked if kind in findings.limiting]
+            moved = any(len(parts) > 2 and fnmatchcase(name, parts[0]) for parts in patterns for name in names)
+        else:
+            before = self._catalogue.relation(move.table, None)
+            if move.column is None:
+                after = replace(before, name=move.name or before.name, schema=move.schema or before.schema)
+            else:
+                before = replace(before, columns=tuple(c for c in before.columns or () if c.name == move.column))
+                after = replace(before, columns=(Attribute(move.name or move.column, json=True),))
+            # A view's columns are followed to their tables under any name, so only its own masks matter.
+            shapes = [self._shape(replace(each, definition=None)) for each in (before, after)]
+            moved = any(findings.limited(value) for shape in shapes for value in shape.values)
+        if moved:
+            findings.leaks(
+                "masks go by names, so a masked table or column cannot be renamed, moved, attached or detached, "
+                "nor another take its name. Ask someone to whom its kind is revealed"
+            )

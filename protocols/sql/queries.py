@@ -1,0 +1,211 @@
+"""The columns of a query, and what its clauses do with masked values."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from protocols.sql import form
+from protocols.sql.expressions import Expressions
+from protocols.sql.findings import Findings
+from protocols.sql.relations import Relations
+from protocols.sql.schema import Catalogue
+from protocols.sql.scope import Binding, Range, Scope, Shape, beside, blur
+from protocols.sql.values import Value, either
+from protocols.sql.writes import Writes, varies
+
+
+class Queries:
+    def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[form.Step, Scope], None]) -> None:
+        self._findings = findings
+        self.expressions = Expressions(catalogue, findings, self.query, step)
+        self.relations = Relations(catalogue, findings, self.query, self.expressions.value)
+        self._writes = Writes(findings, self.expressions, self.relations, self.query, self._sources)
+
+    def query(self, query: form.Query, scope: Scope) -> Shape:
+        self._findings.spend()
+        scope = self._bind(query, scope)
+        match query.body:
+            case form.Select():
+                shape, inside = self._select(query.body, scope)
+            case form.Write():
+                return self._writes.write(query.body, scope)
+            case form.Values(rows):
+                inside = scope.inner()
+                items = [[form.Item(each, f"column{n}") for n, each in enumerate(row, 1)] for row in rows]
+                shape = self._stack([self.expressions.items(row, inside) for row in items])
+                inside = scope.inner([Range("*VALUES*", shape)])
+            case form.Combination():
+                shape = self._combine(query.body, scope)
+                inside = scope.inner([Range(None, shape)])
+        for key in query.order:
+            self._findings.key(self._key(key, shape, inside, outputs_first=True), "ORDER BY or DISTINCT ON")
+        for limit in query.limits:
+            self.expressions.condition(limit, inside, "LIMIT or OFFSET")
+        return shape
+
+    def _bind(self, query: form.Query, scope: Scope) -> Scope:
+        if not query.common:
+            return scope
+        bindings = dict(scope.bindings)
+        base = replace(scope, verbs=("select",), filtered=False, unread=False)
+        own = []
+        for common in query.common:
+            # Under RECURSIVE each sees all the others; otherwise only those before it.
+            visible = replace(base, bindings=bindings if query.recursive else dict(bindings))
+            own.append(Binding(common, visible, query.recursive))
+            bindings[common.alias.name or ""] = own[-1]
+        for binding in own:
+            self._common(binding)
+        return replace(scope, bindings=bindings)
+
+    def _common(self, binding: Binding) -> Shape:
+        if binding.started:
+            binding.used = True
+            if binding.shape is None:
+                self._findings.doubts(f"the recursion in {binding.common.alias.name} has no first term")
+            return binding.shape or Shape(rest=Value())
+        binding.started = True
+        common, query = binding.common, binding.common.query
+
+        def evaluate(query: form.Query) -> Shape:
+            shape = self.query(query, binding.scope).renamed(common.alias.columns)
+            compared = blur([value for name in common.compared for value in shape.named(name) or shape.values])
+            self._findings.condition(compared, "SEARCH or CYCLE")
+            return beside([shape, Shape(tuple((name, compared) for name in common.added))])
+
+        if binding.recursive and isinstance(query.body, form.Combination):
+            first = form.Derived(query.body.left, form.Alias())
+            seed = form.Select((form.Item(form.Reference((), star=True)),), (first,))
+            binding.shape = evaluate(form.Query(seed, query.common, query.recursive))
+        while True:
+            before, binding.shape = binding.shape, evaluate(query)
+            if not binding.used or before is None or _state(before) == _state(binding.shape):
+                return binding.shape
+
+    def _stack(self, shapes: Sequence[Shape]) -> Shape:
+        """Rows of several shapes in one result."""
+        first = shapes[0]
+        if len(shapes) == 1:
+            return first
+        if any(shape.rest or len(shape.columns) != len(first.columns) for shape in shapes):
+            anything = blur([value for shape in shapes for value in shape.values])
+            return Shape(tuple((name, anything) for name, _ in first.columns), anything)
+        columns = []
+        for index, (name, _) in enumerate(first.columns):
+            values = [shape.columns[index][1] for shape in shapes]
+            self._findings.meet(values)
+            columns.append((name, either(values)))
+        return Shape(tuple(columns))
+
+    def _combine(self, combination: form.Combination, scope: Scope) -> Shape:
+        scope = replace(scope, unread=False)
+        left, right = self.query(combination.left, scope), self.query(combination.right, scope)
+        shape = self._stack([left, right])
+        if combination.operation == "UNION":
+            for value in shape.values:
+                self._findings.key(value, "UNION without ALL")
+        elif combination.operation != "UNION ALL":
+            for index in range(len(shape.values)):
+                self._findings.condition(self.expressions.equal(left.at(index), right.at(index)), combination.operation)
+        return shape
+
+    def _select(self, select: form.Select, scope: Scope) -> tuple[Shape, Scope]:
+        expressions, findings = self.expressions, self._findings
+        filtered = scope.filtered or varies(select.where)
+        ranges = self._sources(select.sources, replace(scope, filtered=filtered, unread=False), select.locks)
+        inside = replace(scope.inner(ranges), windows=dict(select.windows))
+        shape = expressions.items(select.items, inside)
+        inside = replace(inside, unread=False)
+        expressions.condition(select.where, inside, "WHERE")
+        expressions.condition(select.having, inside, "HAVING")
+        for key in select.group:
+            findings.key(self._key(key, shape, inside, outputs_first=False), "GROUP BY")
+        for _, window in select.windows:
+            expressions.window(window, inside)
+        for value in shape.values if select.distinct else ():
+            findings.key(value, "DISTINCT")
+        return shape, inside
+
+    def _key(self, key: form.Expression | int, shape: Shape, scope: Scope, *, outputs_first: bool) -> Value:
+        if isinstance(key, int):
+            return shape.at(key - 1)
+        if isinstance(key, form.Reference) and len(key.name) == 1 and not key.star:
+            outputs, inputs = shape.named(key.name[0]), scope.local(key.name[0])
+            if outputs and (outputs_first or not inputs):
+                return either(outputs if outputs_first else [*outputs, *scope.unknown()])
+            if shape.rest and shape.rest.all_kinds:
+                return blur([shape.rest, self.expressions.value(key, scope)])
+        return self.expressions.value(key, scope)
+
+    def _sources(self, sources: Sequence[form.Source], scope: Scope, locks: tuple[str, ...] | None) -> list[Range]:
+        ranges: list[Range] = []
+        for source in sources:
+            self._findings.spend(len(ranges))
+            ranges += self._source(source, scope, ranges, locks)
+        return ranges
+
+    def _source(
+        self, source: form.Source, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
+    ) -> list[Range]:
+        if isinstance(source, form.Join):
+            return self._join(source, scope, before, locks)
+        name = source.alias.name or (source.name[-1] if isinstance(source, form.Table) else None)
+        if locks is not None and (not locks or name in locks):
+            scope = replace(scope, verbs=(*scope.verbs, "lock"))
+        match source:
+            case form.Table():
+                for argument in source.sample:
+                    self.expressions.condition(argument, scope.inner(before), "TABLESAMPLE")
+                if len(source.name) == 1 and (binding := scope.bindings.get(source.name[0])):
+                    return [Range(name, self._common(binding).renamed(source.alias.columns))]
+                return [self.relations.open(source, scope)[1]]
+            case form.Derived(query, alias, lateral):
+                return [
+                    Range(name, self.query(query, scope.inner(before) if lateral else scope).renamed(alias.columns))
+                ]
+            case form.Functions(functions, alias, numbered):
+                label = name if len(functions) == 1 else None
+                shapes = [self._function(each, label, scope.inner(before)) for each in functions]
+                shape = beside([*shapes, Shape((("ordinality", Value(scalar=True)),) if numbered else ())])
+                return [Range(name or functions[0].name, shape.renamed(alias.columns))]
+
+    def _function(self, function: form.Function, alias: str | None, scope: Scope) -> Shape:
+        value = self.expressions.value(function.call, scope)
+        names = function.columns
+        if names is None and isinstance(function.call, form.Call):
+            names = ("",) if value.scalar else self.expressions.routine(function.call.callee, scope).outputs
+        if names is None:
+            return Shape(rest=blur([value]))
+        column = replace(blur([value]), scalar=value.scalar)
+        return Shape(tuple((name or alias or function.name, column) for name in names))
+
+    def _join(
+        self, join: form.Join, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
+    ) -> list[Range]:
+        lefts = self._source(join.left, scope, before, locks)
+        rights = self._source(join.right, scope, [*before, *lefts], locks)
+        left, right = lefts[-1].shape, rights[-1].shape
+        self._findings.spend(len(left.columns) + len(right.columns))
+        self.expressions.condition(join.on, scope.inner([*lefts, *rights]), "JOIN")
+        using = join.using
+        if join.natural:
+            using = tuple(name for name, _ in left.columns if right.named(name))
+            if left.rest or right.rest:
+                self._findings.condition(blur([*left.values, *right.values]), "NATURAL JOIN")
+        shared = []
+        for name in using:
+            self.expressions.routine(form.Callee("operator", ("=",)), scope)
+            one, other = (either(side.named(name) or [side.rest or blur(side.values)]) for side in (left, right))
+            self._findings.condition(self.expressions.equal(one, other), "JOIN")
+            shared.append((name, either([one, other])))
+        both = beside([left, right])
+        shape = Shape((*shared, *(column for column in both.columns if column[0] not in using)), both.rest)
+        objects = (*lefts[-1].objects, *rights[-1].objects)
+        joined = Range(join.alias.name, shape.renamed(join.alias.columns), objects=objects)
+        if join.alias.name:
+            return [joined]
+        sides = [*lefts, *rights, *([Range(join.using_alias, Shape(tuple(shared)))] if join.using_alias else [])]
+        return [*(replace(each, exposed=False) for each in sides if each.name), joined]
+
+
+def _state(shape: Shape) -> list[object]:
+    return [(value.masking, value.origins, value.inputs, value.written, value.scalar) for value in shape.values]

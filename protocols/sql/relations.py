@@ -1,0 +1,111 @@
+"""The values in a relation's columns: from the masks on it and its family, and from what it is a view of."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from protocols.sql import form
+from protocols.sql.findings import Findings
+from protocols.sql.schema import Catalogue, Relation
+from protocols.sql.scope import Range, Scope, Shape, blur
+from protocols.sql.values import Value, computed, stored
+
+
+class Relations:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        findings: Findings,
+        query: Callable[[form.Query, Scope], Shape],
+        value: Callable[[form.Expression, Scope], Value],
+    ) -> None:
+        self._catalogue = catalogue
+        self._findings = findings
+        self._query = query
+        self._value = value
+
+    def open(self, table: form.Table, scope: Scope) -> tuple[Relation, Range]:
+        """Notes that the scope's verbs are done to a table, and returns its columns."""
+        findings = self._findings
+        relation = self._catalogue.relation(table.name, scope.view)
+        findings.doubts(relation.doubt)
+        if relation.side_door:
+            findings.involved.update(kind for _, kind in findings.fields.masked)
+            findings.leaks(
+                f"{relation.object} holds samples or pieces of other tables, masked columns among them. "
+                "Query the tables themselves"
+            )
+        for verb in scope.verbs:
+            if verb in ("insert", "update", "delete"):
+                findings.doubts(relation.write_doubt)
+            if verb != "select" or relation.kind != "catalogue":
+                via = [view.object for view in scope.views]
+                no_where = not scope.filtered and verb != "insert"
+                findings.effect(verb, relation, via, only=table.only, no_where=no_where)
+        shape = self.shape(relation, scope)
+        if table.stored:
+            generated = {column.name for column in relation.columns or () if column.generated}
+            shape = replace(shape, columns=tuple(column for column in shape.columns if column[0] not in generated))
+        alias = table.alias
+        schema = None if alias.name else relation.schema
+        name = alias.name or table.name[-1]
+        return relation, Range(name, shape.renamed(alias.columns), schema, (relation.object,), relation.implicit)
+
+    def shape(self, relation: Relation, scope: Scope) -> Shape:
+        findings = self._findings
+        if relation.columns is None:
+            return Shape(rest=Value())
+        findings.spend(len(relation.columns))
+        family = ((relation.schema, relation.name), *relation.parents, *relation.children, *relation.kin)
+        inside = Scope(views=(*scope.views, relation), verbs=scope.verbs, filtered=scope.filtered)
+        defined = self._definition(relation, inside)
+        everything = frozenset(kind for _, kind in findings.fields.masked)
+        columns = []
+        for index, column in enumerate(relation.columns):
+            if column.quotes or relation.side_door:
+                value = Value(everything, derived=bool(everything))
+            elif relation.kind == "catalogue" and not _named(findings, relation):
+                value = Value(scalar=column.scalar)
+            else:
+                value = stored(findings.fields, family, column)
+            value = replace(value, origins=frozenset([(relation.object, column.name)]))
+            columns.append((column.name, _both(value, defined.at(index)) if defined else value))
+        row = inside.inner([Range(relation.name, Shape(tuple(columns)), implicit=relation.implicit)])
+        for index, column in enumerate(relation.columns):
+            if column.generated and any(value.all_kinds for _, value in columns):
+                columns[index] = column.name, _both(columns[index][1], self._generated(column.generated, row))
+        findings.involved.update(kind for _, value in columns for kind in value.all_kinds)
+        return Shape(tuple(columns))
+
+    def _generated(self, expression: form.Expression, row: Scope) -> Value:
+        # The value is stored, so reading it calls nothing.
+        doubt = self._findings.doubt
+        value = self._value(expression, row)
+        self._findings.doubt = doubt
+        return value
+
+    def _definition(self, relation: Relation, inside: Scope) -> Shape | None:
+        if relation.definition is None:
+            return None
+        if any(view.object == relation.object for view in inside.views[:-1]):
+            self._findings.doubts(f"the view {relation.object} is defined by itself")
+            return None
+        return self._query(relation.definition, inside)
+
+
+def _named(findings: Findings, relation: Relation) -> bool:
+    """A glob such as `*.name` is not meant for the server's own tables."""
+    return any(relation.name in pattern.split(".")[:2] for pattern, _ in findings.fields.masked)
+
+
+def _both(own: Value, source: Value) -> Value:
+    """A column that has masks of its own and takes its value from another."""
+    if own.all_kinds and source.all_kinds and (source.derived or bool(own.kinds) != bool(source.kinds)):
+        return blur([own, source])
+    return replace(
+        computed([own, source]),
+        kinds=own.kinds | source.kinds,
+        paths=own.paths | source.paths,
+        derived=source.derived,
+        exact=source.exact,
+        scalar=own.scalar,
+    )

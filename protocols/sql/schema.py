@@ -1,0 +1,69 @@
+"""What lineage needs to know of a database."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from protocols.sql.form import Callee, Cascade, Expression, Name, Query
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    json: bool = False
+    # Neither a row nor an array of rows.
+    scalar: bool = False
+    generated: Expression | None = None
+    # It may quote any value in the database, as the text of other sessions' statements does.
+    quotes: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Relation:
+    schema: str
+    name: str
+    # None if they are not known, as for a relation that does not exist.
+    columns: tuple[Attribute, ...] | None = None
+    # Columns that `*` leaves out.
+    implicit: tuple[str, ...] = ()
+    kind: Literal["table", "temporary", "view", "snapshot", "catalogue"] = "table"
+    definition: Query | None = None
+    # Each a schema and a name, at any remove. `kin` are the children's other parents.
+    parents: tuple[tuple[str, str], ...] = ()
+    children: tuple[tuple[str, str], ...] = ()
+    kin: tuple[tuple[str, str], ...] = ()
+    # It holds samples or pieces of other tables.
+    side_door: bool = False
+    doubt: str | None = None
+    write_doubt: str | None = None
+
+    @property
+    def object(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+@dataclass(frozen=True)
+class Routine:
+    """All that a function's, operator's or type's name could mean, taken together."""
+
+    doubt: str | None = None
+    builtin: bool = False
+    returns_set: bool = False
+    # It can be seen to act on its arguments: it waits, or checks them against a constraint.
+    tests: bool = False
+    # Its columns, as a source: "" takes the source's name. None if they are not known.
+    outputs: tuple[str, ...] | None = None
+    # Its result is a row only if an argument is.
+    follows: bool = False
+
+
+class Catalogue(Protocol):
+    """`view` is the view in whose definition the name stands, if any."""
+
+    def relation(self, name: Name, view: Relation | None) -> Relation: ...
+
+    def created(self, name: Name) -> Relation: ...
+
+    def routine(self, callee: Callee, view: Relation | None) -> Routine: ...
+
+    def dependents(self, cascade: Cascade) -> Sequence[str]: ...

@@ -1,0 +1,129 @@
+"""Which column a name means. Where that is not certain, it means all that it could."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from protocols.sql.form import Common, Name, Window
+from protocols.sql.schema import Relation
+from protocols.sql.values import Value, computed, either
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The columns of a result."""
+
+    columns: tuple[tuple[str, Value], ...] = ()
+    # Stands for further columns, of which the names, number and positions are not known.
+    rest: Value | None = None
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for _, value in self.columns] + ([self.rest] if self.rest else [])
+
+    def named(self, name: str) -> list[Value]:
+        return [value for label, value in self.columns if label == name]
+
+    def at(self, index: int) -> Value:
+        if self.rest or not 0 <= index < len(self.columns):
+            return blur(self.values)
+        return self.columns[index][1]
+
+    def renamed(self, names: Sequence[str]) -> Shape:
+        if not names:
+            return self
+        if self.rest:
+            anything = blur(self.values)
+            return Shape(tuple((name, anything) for name in names), anything)
+        return Shape((*zip(names, self.values, strict=False), *self.columns[len(names) :]))
+
+    def row(self) -> Value:
+        return replace(blur(self.values), fields=None if self.rest else self.columns)
+
+
+def blur(values: Sequence[Value]) -> Value:
+    return replace(computed(values), fixed=False)
+
+
+def beside(shapes: Sequence[Shape]) -> Shape:
+    rests = [shape.rest for shape in shapes if shape.rest]
+    return Shape(tuple(column for shape in shapes for column in shape.columns), blur(rests) if rests else None)
+
+
+@dataclass(frozen=True)
+class Range:
+    """Something in a FROM clause."""
+
+    name: str | None
+    shape: Shape
+    # Set if it may be qualified by its schema.
+    schema: str | None = None
+    # The relations of which `*` reads every column.
+    objects: tuple[str, ...] = ()
+    implicit: tuple[str, ...] = ()
+    # False for the sides of a join, whose columns are found through the join unless they are qualified.
+    exposed: bool = True
+
+
+@dataclass
+class Binding:
+    """A common table expression, and its shape as far as that is known."""
+
+    common: Common
+    scope: Scope
+    recursive: bool
+    shape: Shape | None = None
+    started: bool = False
+    used: bool = False
+
+
+@dataclass(frozen=True)
+class Scope:
+    ranges: tuple[Range, ...] = ()
+    outer: Scope | None = None
+    bindings: Mapping[str, Binding] = field(default_factory=dict)
+    windows: Mapping[str, Window] = field(default_factory=dict)
+    # The views that lead here, outermost first.
+    views: tuple[Relation, ...] = ()
+    # What is done to the tables that are named here, and whether a WHERE limits it.
+    verbs: tuple[str, ...] = ("select",)
+    filtered: bool = False
+    # Its select list is not read, as under EXISTS.
+    unread: bool = False
+
+    @property
+    def view(self) -> Relation | None:
+        return self.views[-1] if self.views else None
+
+    def inner(self, ranges: Sequence[Range] = ()) -> Scope:
+        return replace(self, ranges=tuple(ranges), outer=self)
+
+    def levels(self) -> Iterator[Scope]:
+        level: Scope | None = self
+        while level:
+            yield level
+            level = level.outer
+
+    def local(self, name: str) -> list[Value]:
+        found = [value for each in self.ranges if each.exposed for value in each.shape.named(name)]
+        return found or [Value() for each in self.ranges if each.exposed and name in each.implicit]
+
+    def unknown(self) -> list[Value]:
+        return [each.shape.rest for each in self.ranges if each.exposed and each.shape.rest]
+
+    def column(self, name: str) -> tuple[Value | None, list[Value]]:
+        """The column that is known by this name, and the unknown ones that could hide it."""
+        nearer: list[Value] = []
+        for level in self.levels():
+            if found := level.local(name):
+                return either(found), nearer
+            nearer += level.unknown()
+        return None, nearer
+
+    def range(self, name: Name) -> Range | None:
+        for level in self.levels():
+            for each in level.ranges:
+                if each.name == name[-1] and (len(name) == 1 or each.schema in (name[-2], "")):
+                    return each
+        return None

@@ -1,0 +1,109 @@
+"""What is known of a value without seeing it: which masked fields it comes from, and how."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+
+from protocols.contract import Fields
+from protocols.sql.form import Constant, Parameter
+from protocols.sql.schema import Attribute
+
+Path = tuple[tuple[str, ...], str]
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    kinds: frozenset[str] = frozenset()
+    # The places in a JSON value that are masked. A derived value has none: they are among its kinds.
+    paths: frozenset[Path] = frozenset()
+    derived: bool = False
+    # Derived, but equal to a constant only if the column is.
+    exact: bool = False
+    # The objects and columns that are read if it is used.
+    origins: frozenset[tuple[str, str]] = frozenset()
+    # The constants and parameters that went into it.
+    inputs: frozenset[Constant | Parameter] = frozenset()
+    # `written` is spelt out in the statement. `fixed` is computed from nothing else.
+    written: bool = False
+    fixed: bool = False
+    null: bool = False
+    scalar: bool = False
+    fields: tuple[tuple[str, "Value"], ...] | None = None
+
+    @property
+    def all_kinds(self) -> frozenset[str]:
+        return self.kinds.union(kind for _, kind in self.paths) if self.paths else self.kinds
+
+    @property
+    def masking(self) -> tuple[object, ...]:
+        return self.kinds, self.paths, self.derived, self.exact
+
+
+def computed(values: Sequence[Value]) -> Value:
+    kinds = frozenset[str]().union(*(value.all_kinds for value in values))
+    return Value(
+        kinds,
+        derived=bool(kinds),
+        origins=frozenset[tuple[str, str]]().union(*(value.origins for value in values)),
+        inputs=frozenset[Constant | Parameter]().union(*(value.inputs for value in values)),
+        fixed=all(value.fixed for value in values),
+    )
+
+
+def either(values: Sequence[Value]) -> Value:
+    """One of several. A masked column among other values is derived, since sorting would rank it against them."""
+    if len(values) == 1:
+        return values[0]
+    mixed = replace(
+        computed(values), written=all(value.written for value in values), scalar=all(value.scalar for value in values)
+    )
+    present = [value for value in values if not value.null]
+    if len({value.masking for value in present}) != 1:
+        return mixed
+    first = present[0]
+    return replace(mixed, kinds=first.kinds, paths=first.paths, derived=first.derived, exact=first.exact)
+
+
+def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
+    """The part of a JSON value under some keys."""
+    if value.kinds:
+        return computed([value])
+    paths, kinds = set(value.paths), set[str]()
+    for position, key in enumerate(keys, 1):
+        matched = {(path[1:], kind) for path, kind in paths if fnmatchcase(key.lower(), path[0])}
+        ended = {kind for path, kind in matched if not path}
+        if ended and position < len(keys):
+            return computed([value])
+        kinds |= ended
+        paths = {path for path in matched if path[0]} | (paths if _may_be_index(key) else set())
+    inner = Value(frozenset(kinds), frozenset(paths), origins=value.origins, inputs=value.inputs, fixed=value.fixed)
+    return computed([inner]) if paths and (as_text or kinds) else inner
+
+
+def _may_be_index(key: str) -> bool:
+    return key.strip().lstrip("+-").isdigit()
+
+
+def stored(fields: Fields, tables: Iterable[tuple[str, str]], column: Attribute) -> Value:
+    """How the masks apply to a column that goes by any of these schemas and tables."""
+    kinds, paths = set[str](), set[Path]()
+    for pattern, kind in fields.masked:
+        parts = pattern.split(".")
+        # Three parts or more may begin with a schema or end with a key, so both readings apply.
+        for width in (2, 3):
+            if len(parts) < width or not fnmatchcase(column.name.lower(), parts[width - 1]):
+                continue
+            if not any(_names(parts[: width - 1], table) for table in tables):
+                continue
+            keys = tuple(parts[width:])
+            if keys and column.json:
+                paths.add((keys, kind))
+            elif not keys or parts[width - 1] == column.name.lower():
+                kinds.add(kind)
+    if kinds:
+        return Value(frozenset(kinds).union(kind for _, kind in paths), scalar=column.scalar)
+    return Value(paths=frozenset(paths), scalar=column.scalar)
+
+
+def _names(parts: Sequence[str], table: tuple[str, str]) -> bool:
+    return all(fnmatchcase(name.lower(), part) for name, part in zip(table[-len(parts) :], parts, strict=True))
