@@ -88,7 +88,7 @@ def program() -> None:
 @program.command()
 @click.option("--dir", "folder", type=_FOLDER, help="Keep the demo's files here. By default they are temporary.")
 def demo(folder: Path | None) -> None:
-    """Run a bastion, a provider and a host on loopback, to try it out."""
+    """Run a bastion, a provider, a host and a database on loopback, to try it out."""
     from bastion.demo import run
 
     sys.exit(run(folder))
@@ -106,13 +106,18 @@ def init(where: _Where, folder: Path | None) -> None:
 
 
 @program.command()
+@click.option("--connect", is_flag=True, help="Also log in to each target, and compare databases with their masks.")
 @_config_option()
 @_pass_where
-def check(where: _Where) -> None:
+def check(where: _Where, connect: bool) -> None:
     """Explain every mistake in the server's files."""
     from bastion.cli import local
 
     local.check(where.server_config)
+    if connect:
+        from bastion.cli import probe
+
+        probe.run(where.server_config)
 
 
 @program.command()
@@ -163,6 +168,23 @@ def login(where: _Where, address: str | None) -> None:
     from bastion.client import laptop
 
     sys.exit(laptop.login(address, where.ssh_config))
+
+
+@program.command()
+@click.argument("route", metavar="[LOGIN+]TARGET")
+@click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
+@click.option("--port", type=click.IntRange(0, 65535), help="Listen on this loopback port, or with 0 on any free one.")
+@_pass_where
+def connect(where: _Where, route: str, command: tuple[str, ...], port: int | None) -> None:
+    """Open a tunnel to a target, and run a command with it.
+
+    For PostgreSQL the command gets PGHOST, PGPORT, PGUSER, PGDATABASE, PGSSLMODE and DATABASE_URL, which lead to a
+    private Unix socket unless --port is given. For a tcp target it gets TUNNEL_HOST and TUNNEL_PORT.
+    With no command, the variables are printed and the tunnel stays open until Ctrl-C.
+    """
+    from bastion.client import connect
+
+    sys.exit(connect.connect(route, command, port, where.ssh_config))
 
 
 @program.command()

@@ -2,4 +2,5 @@
 
 `laptop` holds the commands. `openssh` runs ssh, `answer` checks what the bastion sent, `profile` keeps it
 under ~/.ssh/bastion as the Host blocks of `ssh_config`, and `include` points the user's config at them.
+`connect` runs a command beside a `tunnel`, with a `port` in front of it where a socket will not do.
 """

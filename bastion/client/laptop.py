@@ -118,9 +118,13 @@ def logout() -> int:
     return 0
 
 
-async def _send(ssh: Ssh, argv: list[str], terminal: bool) -> int:
+async def require_bastion(ssh: Ssh) -> None:
     if not (await ssh.resolve(ALIAS)).configured:
         raise _no_bastion(ssh)
+
+
+async def _send(ssh: Ssh, argv: list[str], terminal: bool) -> int:
+    await require_bastion(ssh)
     return (await supervise([*ssh.command, "-t" if terminal else "-T", "--", ALIAS, shlex.join(argv)])).status
 
 

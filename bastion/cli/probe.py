@@ -1,0 +1,246 @@
+"""`check --connect`: reaches each target as a session would, and compares each database with its masks."""
+
+import asyncio
+import json
+import logging
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from pathlib import Path
+from typing import cast
+
+import click
+
+from bastion import server
+from bastion.cli import local
+from bastion.clock import Clock
+from bastion.config.files import Files
+from bastion.config.secret import Secrets
+from bastion.gate.dial import Dialler
+from protocols.contract import Fields, Malformed, Refused, Session, Upstream
+from protocols.postgres import upstream as postgres
+from protocols.sql.schema import Attribute
+from protocols.sql.values import stored
+from protocols.ssh import upstream as ssh
+
+_LABEL = "bastion check"
+_AT_ONCE = 8
+_QUERY_SECONDS = 60
+_MOST_NAMED = 40
+
+# A role has the powers of any role that it can become.
+_POWERS = """
+SELECT DISTINCT power FROM pg_roles, LATERAL (VALUES
+    (rolsuper, 'SUPERUSER'), (rolbypassrls, 'BYPASSRLS'), (rolcreaterole, 'CREATEROLE'),
+    (rolreplication, 'REPLICATION'),
+    (rolname IN ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program', 'pg_read_all_stats',
+        'pg_signal_backend', 'pg_create_subscription', 'rds_superuser', 'cloudsqlsuperuser', 'azure_pg_admin'),
+        rolname::text)
+) AS powers (held, power)
+WHERE held AND pg_has_role(oid, 'MEMBER') ORDER BY power
+"""
+_COLUMNS = """
+WITH RECURSIVE family (member, elder) AS (
+    SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+    UNION SELECT member, inhparent FROM family JOIN pg_inherits ON inhrelid = elder
+), names AS (
+    SELECT member, json_agg(ARRAY[nspname, relname] ORDER BY member <> elder) AS names
+    FROM family JOIN pg_class c ON c.oid = elder JOIN pg_namespace n ON n.oid = relnamespace GROUP BY member
+)
+SELECT names, attname, t.typname ~ '^_?jsonb?$' OR typbasetype IN ('json'::regtype, 'jsonb'::regtype),
+    relkind IN ('r', 'p', 'f') AND NOT relispartition AND typcategory <> 'B'
+FROM names JOIN pg_class c ON c.oid = member JOIN pg_attribute ON attrelid = member JOIN pg_type t ON t.oid = atttypid
+WHERE attnum > 0 AND NOT attisdropped ORDER BY names::text, attnum
+"""
+
+# Matched against a name's words, in lower case, without accents, and joined by `_`.
+_PERSONAL = re.compile(
+    r"(?:^|_)(?:cpf|rg|cnh|cns|pis|ssn|nif|passport|passaporte|tax_id|national_id|social_security"
+    r"|e_?mail|phone|telephone|mobile|whatsapp|telefone|fone|celular|telemovel"
+    r"|(?:first|last|full|middle|given|family|maiden|mother|customer|patient)_?name|surname|sobrenome"
+    r"|nome_(?:d[aoe]_)?(?:completo|social|mae|pai|cliente|paciente)"
+    r"|address|street|zip|zipcode|postcode|postal_code|endereco|logradouro|morada|cep"
+    r"|birth|birthdate|birthday|dob|nascimento|nasc|gender|sex|sexo|genero|ethnicity|etnia|raca|religion|religiao"
+    r"|diagnosis|diagnostico|prontuario|salary|salario|iban|card|cartao|account_number|conta_corrente"
+    r"|password|senha)(?:e?s)?(?:_|$)"
+)
+_ABOUT_IT = re.compile(r"^(?:id|is|has)_|(?<!tax)(?<!national)_id$|_(?:at|em|count|type|tipo|status|verified)$")
+_PEOPLE = re.compile(
+    r"(?:^|_)(?:user|customer|client|patient|person|people|employee|member|student|contact"
+    r"|usuario|cliente|paciente|pessoa|funcionario|aluno|contato)s?$"
+)
+
+
+@dataclass(frozen=True)
+class _Column:
+    # The schema and name of its table, then of those that the table inherits from.
+    tables: tuple[tuple[str, str], ...]
+    attribute: Attribute
+    # False where a mask would come from elsewhere, as in a view or a partition, and for a mere flag.
+    holds_data: bool
+
+    @property
+    def name(self) -> str:
+        return ".".join((*self.tables[0], self.attribute.name))
+
+    def is_masked_by(self, *patterns: str) -> bool:
+        value = stored(Fields(tuple((pattern, "masked") for pattern in patterns)), self.tables, self.attribute)
+        return bool(value.kinds or value.paths)
+
+
+@dataclass
+class _Report:
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    """Each a level and a text."""
+    columns: list[_Column] | None = None
+
+
+@dataclass(frozen=True)
+class _Dialled:
+    """As much of a session as logging in to an SSH host uses."""
+
+    upstream: Upstream
+
+    async def dial(self) -> Upstream:
+        return self.upstream
+
+    def refuse(self, code: str, message: str) -> Refused:
+        return Refused(code, message)
+
+
+def _words(name: str) -> str:
+    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", plain)).lower()
+
+
+def _looking_personal(columns: Sequence[_Column]) -> list[_Column]:
+    """A plain `name` counts only in a table of people, since products have names too."""
+    named = [(column, _words(column.attribute.name)) for column in columns if column.holds_data]
+    sure = {column for column, words in named if _PERSONAL.search(words) and not _ABOUT_IT.search(words)}
+    of_people = {
+        column.tables[0] for column, _ in named if column in sure or _PEOPLE.search(_words(column.tables[0][1]))
+    }
+    return [
+        column
+        for column, words in named
+        if column in sure or (words in ("name", "nome") and column.tables[0] in of_people)
+    ]
+
+
+class _Probe:
+    def __init__(self, files: Files, dialler: Dialler) -> None:
+        self._files = files
+        self._targets = files.settings.targets
+        self._dialler = dialler
+        self._turn = asyncio.Semaphore(_AT_ONCE)
+        self._reports = {name: _Report() for name in sorted(self._targets)}
+
+    async def lines(self) -> list[tuple[str, str]]:
+        await asyncio.gather(*map(self._visit, self._reports))
+        found = [line for report in self._reports.values() for line in report.lines]
+        return [*found, *self._idle_fields(), *self._suggestions()]
+
+    def _logins(self, name: str) -> list[str]:
+        target = self._targets[name]
+        logins = set(getattr(target, "logins", ()))
+        if target.protocol == "ssh":
+            grants = (grant for grant in self._files.policy.grants if grant.reaches(name, target.labels))
+            logins.update(login for grant in grants for login in grant.logins)
+        return sorted(logins)
+
+    async def _visit(self, name: str) -> None:
+        lines = self._reports[name].lines
+        async with self._turn:
+            for login in self._logins(name) or [""]:
+                place = f"{name} as {login}" if login else name
+                try:
+                    lines += [(level, f"{place}: {text}") for level, text in await self._reach(name, login)]
+                except Refused as refusal:
+                    lines.append(("failed", f"{place}: {refusal}"))
+                    if refusal.code == "unreachable":
+                        return
+                except (OSError, EOFError, Malformed) as error:
+                    lines.append(("failed", f"{place}: it stopped answering ({str(error) or 'no reason given'})"))
+
+    async def _reach(self, name: str, login: str) -> list[tuple[str, str]]:
+        target, backdate = self._targets[name], self._files.settings.server.limits.backdate
+        upstream = await self._dialler.dial(name, target, login, _LABEL, backdate)
+        if target.protocol == "postgres":
+            return await self._read_database(upstream, self._reports[name])
+        if target.protocol == "ssh" and login:
+            connection = await ssh.log_in(cast(Session, _Dialled(upstream)), name)
+            connection.close()
+            await connection.wait_closed()
+            return [("ok", "logged in, with its host key verified")]
+        upstream.socket.close()
+        if target.protocol == "ssh":
+            return [("warning", "connected, but no grant names a login there, so its host key was not checked")]
+        return [("ok", "connected")]
+
+    @staticmethod
+    async def _read_database(upstream: Upstream, report: _Report) -> list[tuple[str, str]]:
+        database = await postgres.log_in(upstream, {"search_path": "pg_catalog", "client_encoding": "UTF8"})
+        try:
+            async with asyncio.timeout(_QUERY_SECONDS):
+                powers = [str(power) for (power,) in await database.query(_POWERS)]
+                if report.columns is None:
+                    report.columns = [
+                        _Column(
+                            tuple(map(tuple, json.loads(str(names)))), Attribute(str(name), nested == "t"), own == "t"
+                        )
+                        for names, name, nested, own in await database.query(_COLUMNS)
+                    ]
+        finally:
+            database.close()
+        if not powers:
+            return [("ok", "logged in")]
+        # A superuser is a member of every role.
+        held = "SUPERUSER" if "SUPERUSER" in powers else ", ".join(powers)
+        return [
+            ("ok", "logged in"),
+            ("warning", f"the role has {held}; give the bastion one with only what users need"),
+        ]
+
+    def _idle_fields(self) -> Iterator[tuple[str, str]]:
+        """A mask may span databases, so a field need only match in one of them."""
+        for mask in self._files.policy.masks:
+            reached = {name: target for name, target in self._targets.items() if mask.reaches(name, target.labels)}
+            databases = {name: self._reports[name].columns for name in reached if reached[name].protocol == "postgres"}
+            if not databases or None in databases.values():
+                continue
+            columns = [column for found in databases.values() for column in found or ()]
+            in_streams = any(target.protocol == "ssh" for target in reached.values())
+            keys = {f"*.{key}" for _, key in mask.keys if in_streams}
+            for pattern in mask.fields:
+                if pattern not in keys and not any(column.is_masked_by(pattern) for column in columns):
+                    names = {f"{column.tables[0][1]}.{column.attribute.name}".lower() for column in columns}
+                    hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(pattern, names, 1, 0.8))
+                    yield "warning", f"mask {mask.id}: {pattern!r} matches no column in {', '.join(databases)}{hint}"
+
+    def _suggestions(self) -> Iterator[tuple[str, str]]:
+        for name, report in self._reports.items():
+            masks = (mask for mask in self._files.policy.masks if mask.reaches(name, self._targets[name].labels))
+            patterns = [pattern for mask in masks for pattern in mask.fields]
+            bare = [each.name for each in _looking_personal(report.columns or ()) if not each.is_masked_by(*patterns)]
+            if bare:
+                more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""
+                yield (
+                    "hint",
+                    f"{name}: these look personal, and no field masks them: {', '.join(bare[:_MOST_NAMED])}{more}",
+                )
+
+
+def run(path: Path) -> None:
+    """Fails only if a target could not be reached or logged in to."""
+    files, clock = local._load(path, thorough=False, whole=True), Clock()
+    with local._running(logging.WARNING), server.open_vault(files.settings.server.state, clock) as vault:
+        dialler = Dialler(vault.authorities, Secrets(files.settings.path.parent, clock))
+        lines = asyncio.run(_Probe(files, dialler).lines())
+    for level, text in lines:
+        # Names and errors are the target's words, and this is an administrator's terminal.
+        click.echo(f"{level}: " + "".join(letter if letter.isprintable() else "?" for letter in text))
+    if failed := sum(level == "failed" for level, _ in lines):
+        raise click.ClickException(f"{failed} connection{'s' * (failed != 1)} failed")

@@ -1,0 +1,187 @@
+"""`connect`: a tunnel to one target, for as long as a command runs."""
+
+import json
+import os
+import re
+import shlex
+import signal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from urllib.parse import quote
+
+import click
+import trio
+
+from bastion.client import port as ports
+from bastion.client import tunnel as tunnels
+from bastion.client.laptop import require_bastion
+from bastion.client.openssh import Ssh
+from bastion.client.ssh_config import ALIAS
+
+_ROUTE = re.compile(r"(?:(?P<login>.+)\+)?(?P<target>\w[\w.-]*)")
+_POSTGRES_PORT = 5432
+# Each would send libpq past the tunnel, or make it insist on a protection that is ssh's job here.
+_OVERRIDING = frozenset(
+    [
+        "PGHOSTADDR",
+        "PGSERVICE",
+        "PGPASSWORD",
+        "PGSSLROOTCERT",
+        "PGSSLNEGOTIATION",
+        "PGGSSENCMODE",
+        "PGCHANNELBINDING",
+        "PGREQUIREAUTH",
+        "PGREQUIREPEER",
+    ]
+)
+
+
+@dataclass(frozen=True)
+class _Place:
+    target: str
+    protocol: str
+    login: str
+    database: str
+
+
+def _choose(listing: bytes, target: str, login: str | None) -> _Place:
+    try:
+        rows = {row["target"]: row for row in json.loads(listing)}
+        if target not in rows:
+            close = "".join(f" Did you mean {name!r}?" for name in get_close_matches(target, rows, 1))
+            raise click.ClickException(f"You have no target called {target}.{close} `bastion ls` lists yours.")
+        row = rows[target]
+        logins = list(row["logins"])
+        place = _Place(target, row["protocol"], login or next(iter(logins), ""), row.get("database") or target)
+        if not (place.protocol + place.login + place.database).isprintable():
+            raise ValueError
+    except (ValueError, TypeError, KeyError):
+        raise click.ClickException("The bastion's list of targets cannot be read.") from None
+    if place.protocol == "ssh":
+        raise click.ClickException(f"{target} is an SSH host. Use `ssh {place.login}+{target}@{ALIAS}`.")
+    # The bastion would fall back to the default login without a word.
+    if login and login not in logins:
+        yours = f"Yours there: {', '.join(map(repr, logins))}." if logins else "It has no logins."
+        raise click.ClickException(f"You have no login {login!r} on {target}. {yours}")
+    return place
+
+
+def _variables(place: _Place, host: str, port: int) -> dict[str, str]:
+    if place.protocol != "postgres":
+        return {"TUNNEL_HOST": host, "TUNNEL_PORT": str(port)}
+    user, database = quote(place.login, safe=""), quote(place.database, safe="")
+    where = f"/{database}?host={host}&port={port}&" if host.startswith("/") else f"{host}:{port}/{database}?"
+    return {
+        "PGHOST": host,
+        "PGPORT": str(port),
+        "PGUSER": place.login,
+        "PGDATABASE": place.database,
+        "PGSSLMODE": "disable",
+        "DATABASE_URL": f"postgresql://{user}@{where}sslmode=disable",
+    }
+
+
+def _in_the_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+class _Visit:
+    """A signal ends it, until there is a command. From then on only the command's end does."""
+
+    def __init__(self, target: str, login: str | None, port: int | None, command: Sequence[str]) -> None:
+        self._target = target
+        self._login = login
+        self._port = port
+        self._command = command
+        self._child: trio.Process | None = None
+        self._waiting = False
+        self._status = 0
+
+    async def run(self, ssh: Ssh) -> int:
+        await require_bastion(ssh)
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._hear, signals, nursery.cancel_scope)
+                async with tunnels.opened(ssh) as tunnel, trio.open_nursery() as helpers:
+                    await self._use(tunnel, helpers)
+                    helpers.cancel_scope.cancel()
+                nursery.cancel_scope.cancel()
+        return self._status
+
+    async def _hear(self, signals: AsyncIterator[int], everything: trio.CancelScope) -> None:
+        async for number in signals:
+            if self._child is None:
+                self._status = 0 if self._waiting else 128 + number
+                everything.cancel()
+            # The terminal sends its keys' signals to the command itself, and a second one would be a second key.
+            elif number not in (signal.SIGINT, signal.SIGQUIT) or not _in_the_foreground():
+                self._child.send_signal(signal.Signals(number))
+
+    async def _use(self, tunnel: tunnels.Tunnel, helpers: trio.Nursery) -> None:
+        place = _choose(await tunnel.ask("ls --json"), self._target, self._login)
+        # The bastion goes by the target's name alone, whatever the port.
+        path = await tunnel.forward(f".s.PGSQL.{_POSTGRES_PORT}", place.target, _POSTGRES_PORT)
+        host, port = str(tunnel.folder), _POSTGRES_PORT
+        if place.protocol != "postgres" or self._port is not None:
+            listeners = await ports.listen(self._port or 0)
+            helpers.start_soon(ports.relay, listeners, path)
+            host, port = listeners[0].socket.getsockname()
+            if not ports.is_private():
+                click.echo(f"bastion: anyone on this machine can use port {port} as you, while it is open", err=True)
+        variables = _variables(place, host, port)
+        if self._command:
+            helpers.start_soon(self._mourn, tunnel)
+            await self._run_command(variables)
+            return
+        self._waiting = True
+        click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
+        way = f"psql {shlex.quote(url)}" if (url := variables.get("DATABASE_URL")) else f"{host}:{port}"
+        click.echo(f"The tunnel to {place.target} is open until Ctrl-C: {way}", err=True)
+        await tunnel.wait_closed()
+        raise click.ClickException(f"The tunnel to {place.target} has closed.")
+
+    async def _mourn(self, tunnel: tunnels.Tunnel) -> None:
+        await tunnel.wait_closed()
+        click.echo(f"bastion: the tunnel to {self._target} has closed", err=True)
+
+    async def _run_command(self, variables: Mapping[str, str]) -> None:
+        dropped = _OVERRIDING if "PGHOST" in variables else ()
+        inherited = {name: value for name, value in os.environ.items() if name not in dropped}
+        await trio.lowlevel.checkpoint()
+        with trio.CancelScope(shield=True) as starting:
+            try:
+                child = await trio.lowlevel.open_process(self._command, env={**inherited, **variables})
+            except OSError as error:
+                click.echo(f"bastion: cannot run {self._command[0]}: {error.strerror}", err=True)
+                self._status = 127 if isinstance(error, FileNotFoundError) else 126
+                return
+            self._child, starting.shield = child, False
+            try:
+                status = await child.wait()
+            finally:
+                child.terminate()
+            self._status = status if status >= 0 else 128 - status
+
+
+def connect(route: str, command: Sequence[str], port: int | None, ssh_config: Path | None) -> int:
+    """The command's status, as a shell reports it."""
+    if not (parts := _ROUTE.fullmatch(route)):
+        raise click.ClickException(f"{route!r} is not TARGET or LOGIN+TARGET.")
+    if ssh_config and not ssh_config.exists():
+        raise click.ClickException(f"{ssh_config} does not exist.")
+    try:
+        return trio.run(_Visit(parts["target"].lower(), parts["login"], port, command).run, Ssh(ssh_config))
+    except ExceptionGroup as group:
+        refusals, others = group.split(click.ClickException)
+        if others or not refusals:
+            raise
+        refusal: Exception = refusals
+        while isinstance(refusal, ExceptionGroup):
+            refusal = refusal.exceptions[0]
+        raise refusal from None
