@@ -48,8 +48,19 @@ class Describer:
         self._described: dict[tuple[str, Fields | None], _Described] = {}
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, Analysis] = {}
+        self._unchecked = False
 
     async def describe(self, statement: Statement, fields: Fields, *, careful: bool) -> Analysis:
+        if self._unchecked:
+            # The last statement was refused, perhaps for something that is no longer so.
+            self._forget()
+        analysis = await self._describe(statement, fields, careful)
+        self._unchecked = self.needs_check(analysis)
+        if _redefines(statement, analysis):
+            self._forget()
+        return analysis
+
+    async def _describe(self, statement: Statement, fields: Fields, careful: bool) -> Analysis:
         key = statement.text, fields if careful else None
         if known := self._described.get(key):
             return known
@@ -74,8 +85,8 @@ class Describer:
             described = replace(described, views=tuple(sorted(reading.views)))
             if reading.missing and careful and fields.masked:
                 described = replace(described, columns=None, sensitive=True)
-        if lookups.STALE in reading.basis.values() or (reading.basis and (lineage.doubt or lineage.leak)):
-            # A refusal is not followed by a check, so it would outlive its cause.
+        if lookups.STALE in reading.basis.values():
+            # It says nothing of what the new state is, so it cannot be compared with a later one.
             self._forget()
         elif name is None and (planned or not reading.basis) and len(statement.text) <= _CACHED_LENGTH:
             if len(self._described) >= _CACHED_STATEMENTS:
@@ -123,6 +134,7 @@ class Describer:
         """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
         if not isinstance(analysis, _Described) or not analysis.basis:
             return True
+        self._unchecked = False
         holds = await catalogue.unchanged(self._ask, analysis.basis)
         if holds and analysis.views:
             # Only now is it safe to name them: one that had gone would be an error.
@@ -175,6 +187,14 @@ def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
     return statement.tree if opened(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
+
+
+def _redefines(statement: Statement, analysis: Analysis) -> bool:
+    """Spares the next statement being judged by old knowledge, only to be judged again after the check."""
+    kind, body = opened(statement.tree)
+    if kind == "VariableSetStmt":
+        return body.get("name", "").lower() in ("search_path", "role", "session_authorization")
+    return any(pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs)
 
 
 def _starring(statement: Statement, fields: Fields) -> bool:

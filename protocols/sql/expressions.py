@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from protocols.sql import form
-from protocols.sql.findings import Findings
+from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
 from protocols.sql.values import Value, computed, descend, either
@@ -33,6 +33,8 @@ class Expressions:
 
     def items(self, items: Sequence[form.Item], scope: Scope) -> Shape:
         shape = beside([self._item(item, scope) for item in items])
+        if len(shape.columns) > MAX_COLUMNS:
+            raise TooComplex
         self._findings.spend(len(shape.columns))
         # A computed constant may be a set, and so a whole dictionary to search with.
         columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
@@ -88,6 +90,7 @@ class Expressions:
             case form.Escape(of, into, effects):
                 escaping = blur([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
+                findings.acts = into
                 for effect in effects:
                     self._step(effect, scope)
                 return escaping
@@ -143,7 +146,7 @@ class Expressions:
             return row
         if found := Shape(row.fields or ()).named(name):
             return either(found)
-        return self._apply(form.Callee("notation", (name,)), [row], scope)[0]
+        return self._findings.computing(self._apply(form.Callee("notation", (name,)), [row], scope)[0])
 
     def _subquery(self, subquery: form.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
@@ -161,6 +164,8 @@ class Expressions:
             self._findings.condition(result, f"the number of rows from {callee.name[-1]}")
         elif callee and routine.tests:
             self._findings.condition(result, f"what {callee.name[-1]} does")
+            if callee.kind != "type":
+                self._findings.acts = callee.name[-1]
         scalar = routine.outputs == ("",) or (routine.follows and all(each.scalar for each in arguments))
         return replace(result, scalar=scalar), routine
 
@@ -185,8 +190,7 @@ class Expressions:
             result = replace(result, exact=bool(only.kinds) and (only.exact or not only.derived))
         if call.role in ("text", "list") and all(each.written for each in arguments):
             result = replace(result, written=True, null=call.callee is not None and arguments[0].null)
-        findings.computes = findings.computes or bool(findings.limited(result))
-        return result
+        return result if result.exact else findings.computing(result)
 
     def window(self, window: form.Window, scope: Scope) -> None:
         order, base, seen = list(window.order), window.base, set[str]()

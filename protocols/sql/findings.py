@@ -9,6 +9,7 @@ from protocols.sql.schema import Relation
 from protocols.sql.values import Value, computed
 
 MAX_STEPS = 500_000
+MAX_COLUMNS = 10_000
 
 
 class TooComplex(Exception):
@@ -27,6 +28,8 @@ class Findings:
         # A masked value is searched for, or computed with, as is allowed.
         self.searched = False
         self.computes = False
+        # A function that is called, and whose being called can be noticed.
+        self.acts: str | None = None
         self.limiting = frozenset(kind for _, kind in fields.masked) - fields.revealed
         self._pairs: dict[tuple[str, str, tuple[str, ...]], Pair] = {}
         self._columns: dict[str, set[str]] = {}
@@ -106,8 +109,8 @@ class Findings:
         self.meet([value, column])
         if keeps_masks and not value.derived and value.masking == column.masking:
             self.read(value)
-        elif column.all_kinds and value.derived:
-            self.escape(value, f"{into}, where it could be tested,")
+        elif column.all_kinds:
+            self.escape(value, f"{into}, which is masked but could be used to test it,")
         else:
             self.escape(value, into)
 
@@ -119,7 +122,11 @@ class Findings:
             self.read(right)
             self.searched = self.searched or bool(self.limited(left) or self.limited(right))
             return Value(scalar=True)
-        return computed([left, right])
+        return self.computing(computed([left, right]))
+
+    def computing(self, result: Value) -> Value:
+        self.computes = self.computes or bool(self.limited(result))
+        return result
 
     def _searches(self, column: Value, other: Value) -> bool:
         def whole(value: Value) -> bool:

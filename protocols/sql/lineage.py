@@ -9,6 +9,7 @@ from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.queries import Queries
 from protocols.sql.schema import Attribute, Catalogue, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
+from protocols.sql.values import Value
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,11 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
     )
 
 
+def _column(name: str, value: Value) -> Column:
+    column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)))
+    return replace(column, form=value.attribute.form) if value.kinds and value.attribute else column
+
+
 class _Statement:
     def __init__(self, catalogue: Catalogue, findings: Findings) -> None:
         self._catalogue = catalogue
@@ -63,6 +69,12 @@ class _Statement:
             bound = {part for part in findings.hidden if isinstance(part, form.Parameter)}
             findings.hidden -= bound
             findings.hidden.update(*(v.inputs for n, v in enumerate(given, 1) if form.Parameter(n) in bound))
+        if findings.computes and findings.acts:
+            # As in `name < 'K' AND nextval('s') > 0`.
+            findings.leaks(
+                f"whether {findings.acts} is called could depend on what is computed from a masked column. "
+                "Do the two in separate statements"
+            )
         if script.explain:
             if findings.searched or (script.explain == "run" and findings.computes):
                 findings.leaks(
@@ -72,7 +84,7 @@ class _Statement:
             return (Column("QUERY PLAN"),)
         if shape.rest:
             return None
-        return tuple(Column(name, v.kinds, v.derived, tuple(sorted(v.paths))) for name, v in shape.columns)
+        return tuple(_column(name, value) for name, value in shape.columns)
 
     def _step(self, step: form.Step, scope: Scope) -> None:
         findings = self._findings
@@ -127,7 +139,7 @@ class _Statement:
         relation = self._catalogue.created(define.table) if define.new else self._catalogue.relation(define.table, None)
         parents = [self._catalogue.relation(name, None) for name in define.parents]
         columns = [column for each in (relation, *parents) for column in each.columns or ()]
-        columns += [Attribute(name, json=True) for name in define.columns]
+        columns += [Attribute(name, "json") for name in define.columns]
         family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
         shape = self._shape(replace(relation, columns=tuple(columns), parents=(*relation.parents, *family)))
         scope = Scope((Range(relation.name, shape, relation.schema, implicit=relation.implicit),))
@@ -147,7 +159,7 @@ class _Statement:
                 after = replace(before, name=move.name or before.name, schema=move.schema or before.schema)
             else:
                 before = replace(before, columns=tuple(c for c in before.columns or () if c.name == move.column))
-                after = replace(before, columns=(Attribute(move.name or move.column, json=True),))
+                after = replace(before, columns=(Attribute(move.name or move.column, "json"),))
             # A view's columns are followed to their tables under any name, so only its own masks matter.
             shapes = [self._shape(replace(each, definition=None)) for each in (before, after)]
             moved = any(findings.limited(value) for shape in shapes for value in shape.values)

@@ -67,7 +67,7 @@ class Relations:
                 value = Value(scalar=column.scalar)
             else:
                 value = stored(findings.fields, family, column)
-            value = replace(value, origins=frozenset([(relation.object, column.name)]))
+            value = replace(value, origins=frozenset([(relation.object, column.name)]), attribute=column)
             columns.append((column.name, _both(value, defined.at(index)) if defined else value))
         row = inside.inner([Range(relation.name, Shape(tuple(columns)), implicit=relation.implicit)])
         for index, column in enumerate(relation.columns):
@@ -108,4 +108,5 @@ def _both(own: Value, source: Value) -> Value:
         derived=source.derived,
         exact=source.exact,
         scalar=own.scalar,
+        attribute=own.attribute,
     )

@@ -10,7 +10,9 @@ from protocols.sql.form import Callee, Cascade, Expression, Name, Query
 @dataclass(frozen=True)
 class Attribute:
     name: str
-    json: bool = False
+    form: Literal["text", "json", "other"] = "text"
+    # Equal for columns that hold and compare values alike. Empty for plain text, which holds any value whole.
+    type: str = ""
     # Neither a row nor an array of rows.
     scalar: bool = False
     generated: Expression | None = None

@@ -28,6 +28,8 @@ class Value:
     fixed: bool = False
     null: bool = False
     scalar: bool = False
+    # The column that it is, as it stands.
+    attribute: Attribute | None = None
     fields: tuple[tuple[str, "Value"], ...] | None = None
 
     @property
@@ -96,7 +98,7 @@ def stored(fields: Fields, tables: Iterable[tuple[str, str]], column: Attribute)
             if not any(_names(parts[: width - 1], table) for table in tables):
                 continue
             keys = tuple(parts[width:])
-            if keys and column.json:
+            if keys and column.form == "json":
                 paths.add((keys, kind))
             elif not keys or parts[width - 1] == column.name.lower():
                 kinds.add(kind)

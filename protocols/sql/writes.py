@@ -7,7 +7,7 @@ from protocols.sql import form
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.relations import Relations
-from protocols.sql.schema import Relation
+from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
 from protocols.sql.values import Value, either, stored
 
@@ -24,6 +24,11 @@ def varies(condition: form.Expression | None) -> bool:
         case form.Equal(left, right):
             return right != (left,) and any(varies(each) for each in (left, *right))
     return True
+
+
+def _holds_whole(column: Attribute, value: Value) -> bool:
+    """A narrower type would keep a piece of the value, which could then be searched for."""
+    return not column.type or (value.attribute is not None and value.attribute.type == column.type)
 
 
 class Writes:
@@ -87,6 +92,7 @@ class Writes:
                 relation.kind == "table"
                 and not assignment.places
                 and name in attributes
+                and _holds_whole(attributes[name], value)
                 and stored(self._findings.fields, holders, attributes[name]).masking == column.masking
             )
             self._findings.assign(value, column, f"{relation.object}.{name}", keeps_masks=keeps)

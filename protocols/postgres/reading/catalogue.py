@@ -22,6 +22,8 @@ _SIDE_DOORS = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
 # They hold data or credentials, so reading them is no mere look-up.
 _GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
 _QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
+# The type `text`, with no length and the default collation.
+_TEXT = "25 -1 100"
 _CHANGED = "{} was changed by another session after this transaction began; end the transaction and try again"
 
 
@@ -171,8 +173,15 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
     statistics = detail["extension"] == "pg_stat_statements"
     system = detail["system"] or statistics
     columns = tuple(
-        Attribute(column, is_json, scalar, _generated(source), quotes=system and (name, column) in _QUOTING)
-        for column, is_json, scalar, source in detail["columns"]
+        Attribute(
+            column,
+            "json" if is_json else "text" if is_text else "other",
+            "" if spelling == _TEXT else spelling,
+            scalar,
+            _generated(source),
+            quotes=system and (name, column) in _QUOTING,
+        )
+        for column, is_json, scalar, source, spelling, is_text in detail["columns"]
     )
     relation = Relation(
         schema,

@@ -32,13 +32,14 @@ class ExpressionTranslator(ABC):
     def query(self, node: Node) -> form.Query: ...
 
     def each(self, nodes: Iterable[Node] | None) -> tuple[form.Expression, ...]:
-        return tuple(self.expression(node) for node in nodes or () if node)
+        # `map` costs no stack frame, of which deep nesting has few to spare.
+        return tuple(map(self.expression, filter(None, nodes or ())))
 
     def optional(self, node: Node | None) -> form.Expression | None:
         return self.expression(node) if node else None
 
     def parts(self, body: Node, *keys: str) -> tuple[form.Expression, ...]:
-        return self.each(body[key] for key in keys if key in body)
+        return tuple(map(self.expression, filter(None, map(body.get, keys))))
 
     def expression(self, node: Node) -> form.Expression:
         kind, body = opened(node)

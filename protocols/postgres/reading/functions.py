@@ -75,7 +75,7 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
     outputs = {_outputs(each) for each in candidates}
     return Routine(
         doubt,
-        builtin=all(each.builtin for each in candidates),
+        builtin=all(each.builtin or each.private for each in candidates),
         returns_set=any(each.returns_set for each in candidates),
         tests=bool(_TESTING.fullmatch(name)) or any(each.result == "domain" for each in candidates),
         outputs=outputs.pop() if len(outputs) == 1 else None,

@@ -60,6 +60,7 @@ _SCALAR = """((t.typtype = ANY ('{b,e,r}'::@"char"[])) AND (t.typname <> 'tsvect
     SELECT FROM @pg_type e WHERE (e.oid = t.typelem) AND (e.typtype <> ALL ('{b,e,r}'::@"char"[]))))"""
 
 # A view's `links` come from its stored tree, since pg_depend leaves out the system's own tables.
+# pg_get_viewdef finds the view with an unqualified `=`, so it is not trusted where oids or names have a second one.
 _RELATION_DETAIL = _qualified(f"""(
     WITH RECURSIVE below(id) AS (
         SELECT inhrelid FROM @pg_inherits WHERE inhparent = k
@@ -76,10 +77,13 @@ _RELATION_DETAIL = _qualified(f"""(
             SELECT @json_build_array(
                 attname, ARRAY[t.oid, t.typbasetype] OPERATOR(@&&) '{{114,3802}}'::@oid[], {_SCALAR},
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
-                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)))
+                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)),
+                @concat_ws(' ', t.oid, atttypmod, attcollation), t.typcategory = 'S')
             FROM @pg_attribute, @pg_type t
             WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
-        'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules THEN @pg_get_viewdef(k) END,
+        'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules AND NOT EXISTS (
+            SELECT FROM @pg_operator WHERE (oid >= 16384::@oid) AND (oprname = '=')
+            AND (ARRAY[oprleft, oprright] OPERATOR(@&&) '{{19,26}}'::@oid[]) AND (oprleft = oprright)) THEN @pg_get_viewdef(k) END,
         'links', ARRAY(
             SELECT @json_build_array(l.oid, l.nspname, l.relname, @pg_table_is_visible(l.oid)) FROM named l
             WHERE l.oid = ANY (ARRAY(

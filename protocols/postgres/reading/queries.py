@@ -70,7 +70,7 @@ class Translator(ExpressionTranslator):
         if "valuesLists" in body:
             return form.Values(tuple(self.each(row["List"]["items"]) for row in body["valuesLists"]))
         if "larg" in body:
-            left, right = (self.query({"SelectStmt": body[side]}) for side in ("larg", "rarg"))
+            left, right = self.query({"SelectStmt": body["larg"]}), self.query({"SelectStmt": body["rarg"]})
             if body["op"] == "SETOP_UNION":
                 return form.Combination(left, right, "UNION ALL" if body.get("all") else "UNION")
             return form.Combination(left, right, "EXCEPT" if body["op"] == "SETOP_EXCEPT" else "INTERSECT")
