@@ -1,8 +1,8 @@
 """A whole installation on loopback, to try things on. Only the `demo` verb may import this package.
 
 The server is the real one, run as a child from ordinary files. This process plays the outside world: an
-identity provider (`provider`), a host (`host`) and three people who sign in (`signin`). `stage` starts
-them in order, and `sweeper` ends whatever they started.
+identity provider (`provider`), a host (`host`), a PostgreSQL (`database`) and three people who sign in (`signin`).
+`stage` starts them in order, and `sweeper` ends whatever they started.
 """
 
 from bastion.demo.stage import run

@@ -1,4 +1,4 @@
-"""A customer file in which every value passes its checksum and is generated."""
+"""Customers, in whom every value passes its checksum and is generated."""
 
 import random
 
@@ -23,12 +23,17 @@ def _card(dice: random.Random) -> str:
     return " ".join(["{}{}{}{}"] * 4).format(*digits, -total % 10)
 
 
-def table(rows: int = 25) -> str:
-    """CSV text, the same at every call."""
+def rows(count: int = 25) -> list[tuple[str, ...]]:
+    """The same at every call. No value holds a comma or a quote."""
     dice = random.Random(0)
-    lines = ["id,name,cpf,email,card,city"]
-    for number in range(1, rows + 1):
+    made: list[tuple[str, ...]] = []
+    for number in range(1, count + 1):
         given, family = dice.choice(_GIVEN), dice.choice(_FAMILY)
         email = f"{given}.{family}@{dice.choice(_DOMAINS)}".lower()
-        lines.append(f"{number},{given} {family},{_cpf(dice)},{email},{_card(dice)},{dice.choice(_CITIES)}")
-    return "\n".join(lines) + "\n"
+        made.append((str(number), f"{given} {family}", _cpf(dice), email, _card(dice), dice.choice(_CITIES)))
+    return made
+
+
+def table() -> str:
+    """As CSV."""
+    return "\n".join(["id,name,cpf,email,card,city", *map(",".join, rows())]) + "\n"

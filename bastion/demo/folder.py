@@ -21,6 +21,7 @@ class Folder:
         self.config = root / "bastion.toml"
         self.policy = root / "policy.toml"
         self.log = root / "server.log"
+        self.database_log = root / "postgres.log"
         self.ssh_config = root / "ssh_config"
         self.known_hosts = root / "known_hosts"
         self.password = root / "password"

@@ -1,8 +1,11 @@
 """Starts the demo's parts in order, prints what to try, and stops them again."""
 
 import asyncio
+import shlex
+import shutil
 import signal
 import socket
+import sys
 import urllib.request
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -12,8 +15,9 @@ import asyncssh
 import click
 import httpx
 
-from bastion.demo import host, signin, sweeper, templates
+from bastion.demo import customers, host, signin, sweeper, templates
 from bastion.demo.accounts import ACCOUNTS, JOB_ALIAS, JOB_REF, JOB_REPOSITORY
+from bastion.demo.database import Database
 from bastion.demo.folder import Folder, claim, write
 from bastion.demo.provider import Provider
 from bastion.demo.server import Server
@@ -47,13 +51,14 @@ def _new_key(path: Path) -> str:
     return _public(key)
 
 
-def _configure(folder: Folder, ports: Ports, provider: Provider, host_key: asyncssh.SSHKey) -> None:
+def _configure(folder: Folder, ports: Ports, provider: Provider, host_key: asyncssh.SSHKey, database: Database) -> None:
     settings = templates.render(
         "bastion.toml",
         loopback=LOOPBACK,
         ports=ports,
         provider=provider,
         host_key=_public(host_key),
+        database=database,
         repository=JOB_REPOSITORY,
         ref=JOB_REF,
     )
@@ -85,6 +90,12 @@ async def _equip(folder: Folder, ports: Ports, provider: Provider) -> None:
     draft.replace(folder.ssh_config)
 
 
+def _own_command() -> str:
+    """How to run this installation from another terminal, whose PATH may not have it."""
+    script = Path(sys.executable).with_name("bastion")
+    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "bastion"])
+
+
 async def _play(folder: Folder, temporary: bool) -> None:
     folder.ssh_config.unlink(missing_ok=True)
     async with AsyncExitStack() as stack:
@@ -94,7 +105,11 @@ async def _play(folder: Folder, temporary: bool) -> None:
         for_ssh, for_console, for_provider, for_host = listeners
         provider = Provider(f"http://{LOOPBACK}:{ports.provider}", f"{ports.console_url}/login/callback")
         host_key = asyncssh.generate_private_key("ssh-ed25519")
-        _configure(folder, ports, provider, host_key)
+        for_database = stack.enter_context(socket.socket())
+        for_database.bind((LOOPBACK, 0))
+        database = Database(for_database, folder.database_log)
+        _configure(folder, ports, provider, host_key, database)
+        await stack.enter_async_context(database.starting())
 
         server = Server(folder, ports.console_url, mark)
         authority = await server.authority("targets")
@@ -103,6 +118,7 @@ async def _play(folder: Folder, temporary: bool) -> None:
         for_ssh.close()
         for_console.close()
         child = await stack.enter_async_context(server.running())
+        no_database = await database.absence()
         await _equip(folder, ports, provider)
         tour = templates.render(
             "tour.txt",
@@ -112,6 +128,10 @@ async def _play(folder: Folder, temporary: bool) -> None:
             console=ports.console_url,
             proxied=bool(urllib.request.getproxies()),
             temporary=temporary,
+            no_database=no_database,
+            bastion=_own_command(),
+            psql="psql" if shutil.which("psql") else f"{database.programs}/psql",
+            email=customers.rows()[1][3],
         )
         click.echo(tour, nl=False)
         await child.wait()

@@ -13,7 +13,7 @@ from tests.harness.waiting import DEADLINE
 class Demo:
     """`bastion demo`, and the other terminal in which its commands are pasted."""
 
-    def __init__(self, scratch, directory, command=(sys.executable, "-m", "bastion")):
+    def __init__(self, scratch, directory, command=(sys.executable, "-m", "bastion"), env=None):
         scratch.mkdir()
         self.scratch = scratch
         self.directory = directory
@@ -24,7 +24,7 @@ class Demo:
             [*command, "demo", *(["--dir", directory] if directory else [])],
             log,
             lambda: "Ctrl-C stops" in log.read_text(),
-            env=self.env,
+            env=self.env | (env or {}),
             cwd=scratch,
         )
 
@@ -60,8 +60,8 @@ class Demo:
 @pytest.fixture
 def start_demo(tmp_path_factory):
     with ExitStack() as stack:
-        yield lambda *arguments: stack.enter_context(
-            closing(Demo(tmp_path_factory.mktemp("user") / "home", *arguments))
+        yield lambda *arguments, **options: stack.enter_context(
+            closing(Demo(tmp_path_factory.mktemp("user") / "home", *arguments, **options))
         )
 
 

@@ -6,6 +6,7 @@ import stat
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -37,6 +38,9 @@ def test_nothing_is_left_running(start_demo, tmp_path, number):
     terminal.expect(re.compile(rb"stray (\d+) "))
     processes = [psutil.Process(int(terminal.match[1])), *demo.daemon.family()]
     assert any("serve" in process.cmdline() for process in processes if alive(process))
+    data = next(
+        Path(word[9:]).parent for p in filter(alive, processes) for word in p.cmdline() if word[:9] == "hba_file="
+    )
 
     demo.daemon.process.send_signal(number)
     status = demo.daemon.process.wait(DEADLINE)
@@ -47,6 +51,7 @@ def test_nothing_is_left_running(start_demo, tmp_path, number):
         assert not any(map(alive, processes))
         assert demo.daemon.output.endswith("Ctrl-C stops the demo.\n")
         assert "Warning" not in demo.daemon.output
+    assert not data.exists()
 
 
 @pytest.mark.parametrize("sign", ["bastion.toml", "web-1", "known_hosts"])
@@ -72,7 +77,7 @@ def test_it_says_when_the_server_dies(start_demo, tmp_path):
 
 def test_it_runs_again_in_an_awkwardly_named_folder(start_demo, tmp_path):
     directory = tmp_path / "Ana's 100% demo"
-    first = start_demo(directory)
+    first = start_demo(directory, env={"BASTION_DEMO_POSTGRES": str(tmp_path)})
     assert first.ssh("web-1", "echo kept > note").returncode == 0
     assert "already running" in refusal(directory)
     first.close()
@@ -83,6 +88,7 @@ def test_it_runs_again_in_an_awkwardly_named_folder(start_demo, tmp_path):
     assert again.ssh("web-1", "cat note").stdout == "kept\n"
     assert "my-rule" in again.paste(again.printed(" rm ")).stderr
     assert "*" * 14 in again.paste(again.printed("ID_TOKEN", "@bastion-ci")).stdout
+    assert "no-mass-changes" in again.paste(again.printed("DELETE FROM")).stderr
     assert stat.S_IMODE(directory.stat().st_mode) == 0o700
 
 

@@ -3,10 +3,12 @@
 import csv
 import json
 import re
+import sys
 
 import httpx
 import pytest
 
+from bastion.demo import customers
 from tests.harness.provider import code_on, link_in
 from tests.harness.waiting import until
 
@@ -76,7 +78,7 @@ def test_the_auditor_replays_the_dpo_masked(demo, customer):
 def test_the_menu_leads_to_a_shell(demo):
     terminal = demo.terminal("bastion")
     terminal.expect("web-1")
-    terminal.type("\r")
+    terminal.type("web\r")
     terminal.expect("deploy@web-1:~$ ")
     terminal.type("head -2 customers.csv\r")
     terminal.expect(re.compile(rb",\*{14},\*+,\*{19},"))
@@ -101,3 +103,25 @@ def test_the_engineer_may_upload_but_not_download(demo):
     assert (demo.directory / "web-1/notes").read_text() == "hello"
     assert demo.ssh("web-1:customers.csv", ".", program="scp").returncode != 0
     assert not (demo.scratch / "customers.csv").exists()
+
+
+def test_a_mask_follows_its_column_in_the_shop(demo, customer):
+    done = demo.paste(demo.printed("upper(name)", "best_customers", "WHERE email"))
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"\((\d) rows?\)", done.stdout) == ["3", "5", "1"]
+    assert re.search(rf"1 \| \*\*\* +\| \*\*\* +\| {customer['city']}", done.stdout)
+    assert "@" not in done.stdout
+    assert not [name for _, name, *_ in customers.rows() if name.lower() in done.stdout.lower()]
+
+
+@pytest.mark.parametrize(("words", "reason"), [("name LIKE", "masked"), ("DELETE FROM", "no-mass-changes")])
+def test_the_shop_refuses(demo, words, reason):
+    done = demo.paste(demo.printed(words))
+    assert done.returncode == 1
+    assert "ERROR:  bastion: " in done.stderr
+    assert reason in done.stderr
+
+
+def test_the_demos_own_files_pass_the_check(demo):
+    done = demo.run(sys.executable, "-m", "bastion", "check", "--connect", "--config", demo.directory / "bastion.toml")
+    assert [line.split(": ")[0] for line in done.stdout.splitlines() if ": " in line] == ["ok"] * 3, done.stdout
