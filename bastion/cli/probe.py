@@ -189,7 +189,9 @@ class _Probe:
                 if report.columns is None:
                     report.columns = [
                         _Column(
-                            tuple(map(tuple, json.loads(str(names)))), Attribute(str(name), nested == "t"), own == "t"
+                            tuple(map(tuple, json.loads(str(names)))),
+                            Attribute(str(name), "json" if nested == "t" else "text"),
+                            own == "t",
                         )
                         for names, name, nested, own in await database.query(_COLUMNS)
                     ]
