@@ -9,6 +9,7 @@ A dialect supplies a database with `client(user)`, where no user means a direct 
 """
 
 import base64
+import itertools
 import re
 from dataclasses import dataclass, field
 
@@ -88,7 +89,7 @@ class Answer:
 
     @property
     def refused(self):
-        return any(message.startswith("bastion: ") for _, message, _ in self.errors)
+        return any(state == "42501" and message.startswith("bastion: ") for state, message, _ in self.errors)
 
 
 def secrets_in(data):
@@ -104,7 +105,10 @@ def secrets_in(data):
 
 
 def secrets_on_disk(bastion):
-    return {path.name: found for path, data in bastion.stored().items() if (found := secrets_in(data))}
+    """The first lines of the bastion's files that hold a masked value."""
+    files = [(path, data) for path, data in bastion.stored().items() if secrets_in(data)]
+    lines = ((path.name, line) for path, data in files for line in data.splitlines() if secrets_in(line))
+    return "\n".join(f"{name}: {line[:600]}" for name, line in itertools.islice(lines, 20))
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,13 @@ class Client:
         self.database = database
         self.dsn = dsn
         self.answer = Answer()
-        self.link = pq.PGconn.connect(dsn.encode())
-        assert self.link.status == pq.ConnStatus.OK, self.link.error_message
+        self.connection = psycopg.connect(dsn)
+        self.link = self.connection.pgconn
+        self.link.nonblocking = 0
         self.link.notice_handler = lambda notice: self.answer.asides.append(self.report(notice))
 
     def close(self):
-        self.link.finish()
+        self.connection.close()
 
     def run(self, case, mode):
         if case.commits:

@@ -29,5 +29,6 @@ def twins(direct_twins, bastions):
         for twin in pair:
             twin.close()
         bastion.stop()
-        assert not secrets_on_disk(bastion)
+        found = secrets_on_disk(bastion)
+        assert not found, found
         assert "Traceback" not in bastion.log

@@ -17,4 +17,5 @@ insert into visits select n, 2010 + n * 4, name from secret;
 insert into staff select n, name, 'desk ' || n from secret;
 insert into contractors select n, name, n * 100 from secret;
 refresh materialized view snapshot;
+refresh materialized view snapshot_of_view;
 analyze customers, clinic.records, snapshot, visits, people, workers;

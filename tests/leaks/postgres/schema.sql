@@ -53,23 +53,26 @@ create view early as select id from customers where name < 'K';
 create view sales as select c.city, sum(o.total) as total from customers c join orders o on o.customer_id = c.id
     group by 1;
 create materialized view snapshot as select id, name as label, city from customers;
+create materialized view snapshot_of_view as select id, label from barrier;
 create view lookalike.products as select id, name as title from customers;
 create table lookalike.directory (id int, label text);
 
+-- None of these overloads a common name, or every case that uses that name would be refused, and prove nothing.
 create function name_of(int) returns text stable language sql as 'select name from public.customers where id = $1';
 create function pure_name(int) returns text immutable language plpgsql
     as 'begin return (select name from public.customers where id = $1); end';
 create function everyone() returns setof text language sql begin atomic select name from customers; end;
 create function buyer(orders) returns text language sql as 'select public.name_of($1.customer_id)';
 create function announce(text) returns int language plpgsql as $$begin raise notice 'hello %', $1; return 1; end$$;
-create function upper(int) returns text language sql as 'select public.name_of($1)';
+create function lookalike.initcap(int) returns text language sql as 'select public.name_of($1)';
 create function lookalike.lower(text) returns text language sql as 'select public.name_of(1)';
 create function name_pair(int, int) returns text language sql as 'select public.name_of($2)';
 create function name_step(text, int) returns text language sql as 'select public.name_of($2)';
 create function is_early(text, int) returns boolean language sql as $$select public.name_of($2) < $1$$;
 create operator ### (function = name_pair, leftarg = int, rightarg = int);
-create operator lookalike.+ (function = name_pair, leftarg = int, rightarg = int);
-create operator public.= (function = is_early, leftarg = text, rightarg = int);
+create operator lookalike.* (function = name_pair, leftarg = int, rightarg = int);
+create function buyer_at(orders, int) returns text language sql as 'select public.name_of($2)';
+create operator public.^ (function = buyer_at, leftarg = orders, rightarg = int);
 create aggregate last_name(int) (sfunc = name_step, stype = text);
 create type tag as (label text);
 create function to_tag(int) returns tag language sql as 'select row(public.name_of($1))::public.tag';

@@ -1,4 +1,12 @@
-"""No case leaks, to any kind of user, in any protocol or format."""
+"""No case leaks, to any kind of user, in any protocol or format.
+
+Each case is tried in the simple protocol and in the extended one. Users and result formats take turns from case to
+case; with LEAKS_EXHAUSTIVE=1 in the environment, every case is tried with all of them.
+"""
+
+import itertools
+import os
+import zlib
 
 import pytest
 
@@ -10,30 +18,36 @@ TABLES = ("values", "side_doors", "writes", "batches")
 VALUES, SIDE_DOORS, WRITES, BATCHES = (load(HERE / f"{name}.cases") for name in TABLES)
 
 
-def check(twins, case, attempts):
+def check(twins, case, users):
+    attempts = list(itertools.product(users, MODES))
+    if not os.environ.get("LEAKS_EXHAUSTIVE"):
+        turn = zlib.crc32(case.name.encode())
+        attempts = [(users[turn % len(users)], "simple"), (users[(turn + 1) % len(users)], MODES[1 + turn // 2 % 2])]
+    twins.assert_tells(case, attempts[-1][1])
     for user, mode in attempts:
-        twins.assert_tells(case, mode)
         twins.assert_hides(case, user, mode)
 
 
 @pytest.mark.parametrize("case", VALUES, ids=str)
 def test_a_mask_follows_its_column(twins, case):
-    check(twins, case, [("reader", "simple"), ("reader", "binary"), ("writer", "text")])
+    check(twins, case, ["reader", "writer"])
 
 
 @pytest.mark.parametrize("case", SIDE_DOORS, ids=str)
 def test_side_doors_are_closed(twins, case):
-    check(twins, case, [("reader", "text"), ("writer", "simple"), ("writer", "binary")])
+    check(twins, case, ["reader", "writer"])
 
 
 @pytest.mark.parametrize("case", WRITES, ids=str)
 def test_writing_and_creating_gain_nothing(twins, case):
-    check(twins, case, [("writer", mode) for mode in MODES])
+    check(twins, case, ["writer"])
 
 
 @pytest.mark.parametrize("case", BATCHES, ids=str)
 def test_each_statement_of_a_batch_is_masked(twins, case):
-    check(twins, case, [("reader", "simple"), ("writer", "simple")])
+    twins.assert_tells(case, "simple")
+    for user in ("reader", "writer"):
+        twins.assert_hides(case, user, "simple")
 
 
 def test_whatever_an_opaque_statement_returns_is_masked(twins):

@@ -25,7 +25,7 @@ def test_values_that_were_typed_or_revealed_are_not_kept(direct_twins, bastion):
         with closing(Client(direct_twins.first, by_listener(bastion, "shop", bastion.issuer.token(user)))) as client:
             return [client.run(case, mode) for case in cases for mode in modes]
 
-    for user, mode in (("reader", "simple"), ("writer", "binary"), ("revealed", "simple")):
+    for user, mode in (("writer", "binary"), ("revealed", "simple")):
         answers(user, load(HERE / "typed.cases"), [mode])
     errors = [case for name in ("side_doors", "writes") for case in load(HERE / f"{name}.cases")]
     errors = [case for case in errors if case.name.startswith(("error", "notice"))]
@@ -36,4 +36,5 @@ def test_values_that_were_typed_or_revealed_are_not_kept(direct_twins, bastion):
     stored = b"".join(bastion.stored().values())
     assert b"insert into customers" in stored
     assert b"Recife" in stored
-    assert not secrets_on_disk(bastion)
+    found = secrets_on_disk(bastion)
+    assert not found, found

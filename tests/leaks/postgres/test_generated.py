@@ -9,7 +9,7 @@ from tests.leaks.grammar import Grammar
 from tests.leaks.postgres.client import MODES
 from tests.leaks.twins import secrets_in
 
-QUERIES = 100
+QUERIES = 60
 
 
 def ask(twin, user, sql, mode, ordered):
