@@ -45,7 +45,7 @@ class Execution:
             self._layout = copy.Layout(options, count)
             # COPY does not say what its columns' types are, so one that is masked in places is masked whole.
             self._columns = [
-                replace(column, kinds=column.kinds.union(kind for _, kind in column.paths), paths=(), form="text")
+                replace(column, kinds=column.kinds.union(kind for _, kind in column.paths), paths=())
                 for column in masks_for(self.analysis, count)
             ]
             # In the text format, a value that equals the chosen word for NULL would show as NULL.

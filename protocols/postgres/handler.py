@@ -107,7 +107,7 @@ class _Connection:
         self._key = b""
         self._tasks = Tasks()
         self._ahead: asyncio.Queue[bytes] = asyncio.Queue(4)
-        self._leaving = False
+        self._leaving = self._told = False
 
     async def run(self, hello: startup.Startup) -> None:
         session, reason = self._session, "the client left"
@@ -120,7 +120,8 @@ class _Connection:
                 ) from None
         except Refused as refusal:
             reason = str(refusal)
-            await _last_words(self._client, _STATES.get(refusal.code, "28000"), reason)
+            if not self._told:
+                await _last_words(self._client, _STATES.get(refusal.code, "28000"), reason)
         except OSError:
             pass
         except Exception:
@@ -198,5 +199,6 @@ class _Connection:
         try:
             await replies.run()
         except EOFError:
+            self._told = replies.fatal
             if not self._leaving:
                 raise self._session.refuse("target-lost", f"the connection to {self._target} was lost") from None

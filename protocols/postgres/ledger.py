@@ -24,6 +24,8 @@ class Entry:
     hidden: bool = False
     # Sent for a simple query, whose client expects only a description, rows and a tag.
     quiet: bool = False
+    # The end of such a query, whose client hears its tag only once it has been committed.
+    last: bool = False
     # In order. Only a simple query has more than one.
     executions: deque[Execution] = field(default_factory=deque)
     # What the client gets in place of the error that this was sent to cause.
@@ -45,6 +47,8 @@ class Ledger:
         self.batch = 0
         # The client's current batch has had an error.
         self.failed = False
+        # As of the last ReadyForQuery, no transaction was open.
+        self.idle = True
         # A statement of the current transaction had masked values at hand.
         self.handled_masked = False
         self._server = server

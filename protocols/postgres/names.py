@@ -8,11 +8,10 @@ nothing after a failure runs; across batches, we wait to hear.
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-import pgparse
-
 from protocols.contract import Malformed
 from protocols.postgres.describe import Statement
 from protocols.postgres.ledger import Entry, Ledger
+from protocols.postgres.reading.tree import opened
 
 T = TypeVar("T")
 MAX_NAMES = 20_000
@@ -72,20 +71,26 @@ class Names(Generic[T]):
             raise Malformed(f"a session may keep {MAX_NAMES} statements or portals, of {MAX_BYTES >> 20} MB in all")
 
 
+def controls_transaction(statement: Statement) -> bool:
+    return "TransactionStmt" in statement.tree
+
+
+def drops_prepared(statement: Statement) -> bool:
+    return "DeallocateStmt" in statement.tree or "DiscardStmt" in statement.tree
+
+
 def is_settled_when_bound(statement: Statement) -> bool:
     """Any other statement (COPY, FETCH, EXECUTE, DDL) looks its names up only when it is executed."""
-    ((kind, node),) = pgparse.parse(statement.text)[0]["stmt"].items() if not statement.error else [("", {})]
-    planned = kind in ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
-    return planned and "intoClause" not in repr(node)
+    kind, node = opened(statement.tree)
+    while "larg" in node:
+        node = node["larg"]
+    return kind in ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt") and "intoClause" not in node
 
 
 def taken_by(statement: Statement) -> tuple[Literal["statement", "portal"], bytes] | None:
     """The name that a PREPARE or DECLARE gives a new meaning."""
-    lowered = "" if statement.error else statement.text.lower()
-    if "prepare" in lowered or "declare" in lowered:
-        node = pgparse.parse(statement.text)[0]["stmt"]
-        if "PrepareStmt" in node:
-            return "statement", node["PrepareStmt"]["name"].encode()
-        if "DeclareCursorStmt" in node:
-            return "portal", node["DeclareCursorStmt"]["portalname"].encode()
+    if node := statement.tree.get("PrepareStmt"):
+        return "statement", node["name"].encode()
+    if node := statement.tree.get("DeclareCursorStmt"):
+        return "portal", node["portalname"].encode()
     return None

@@ -25,6 +25,9 @@ class Replies:
         self._ledger = ledger
         self._server = server
         self._client = client
+        self._tag = b""
+        # The server has said why it is hanging up.
+        self.fatal = False
 
     async def run(self) -> None:
         """Until the server hangs up, which raises EOFError."""
@@ -41,6 +44,8 @@ class Replies:
                             batch.append(ready.popleft())
                         out += await self._rows(batch)
                     elif passed := self._reply(batch[0]):
+                        if self._tag and passed[:1] != b"N":
+                            passed, self._tag = passed if passed[:1] == b"E" else self._tag + passed, b""
                         out.append(passed)
             except (Refused, Malformed):
                 await self._client.write(b"".join(out))
@@ -81,11 +86,15 @@ class Replies:
             self._ledger.settle(self._ledger.waiting.popleft(), True)
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
-        return None if entry.hidden or (entry.quiet and kind in b"12n") else entry.instead or message
+        if entry.last and kind == b"C":
+            self._tag = message
+            return None
+        return None if entry.hidden or (entry.quiet and kind in b"12nZ") else entry.instead or message
 
     def _note(self, entry: Entry, message: bytes) -> None:
         kind, ledger = message[:1], self._ledger
         if kind == b"Z":
+            ledger.idle = message[5:] == b"I"
             ended = [e for e in ledger.open if e.batch <= entry.batch] if message[5:] == b"I" else entry.executions
             for execution in ended:
                 ledger.finish(execution)
@@ -114,14 +123,15 @@ class Replies:
         entry = ledger.waiting[0] if ledger.waiting else None
         execution = entry.executions[0] if entry and entry.executions else None
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
-        commits = entry is None or entry.kind == b"S" or bool(execution and not execution.analysis.action.pairs)
+        commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SE"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
+        report = wire.read_report(message)
+        self.fatal = report.get(b"V") in ("FATAL", "PANIC")
         if message[:1] == b"N" or entry is None:
             return None if entry and entry.hidden else shown
         if execution:
-            state = wire.read_report(message).get(b"C")
-            ledger.finish(execution, Outcome("failed", sqlstate=state))
+            ledger.finish(execution, Outcome("failed", sqlstate=report.get(b"C")))
         if entry.kind == b"Q":
             while entry.executions:
                 ledger.finish(entry.executions.pop(), Outcome("failed", reason="it was skipped after an error"))

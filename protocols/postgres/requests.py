@@ -6,6 +6,7 @@ extended protocol, one statement after another in one batch.
 """
 
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -14,13 +15,14 @@ from protocols.postgres import describe, wire
 from protocols.postgres.describe import Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
-from protocols.postgres.names import Names, is_settled_when_bound, taken_by
+from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.statements import Parameter, Prepared, Statements
 from protocols.postgres.stream import Messages
 
 _STATES = {
     "denied": "42501",
     "changing": "40001",
+    "encoding": "22021",
     "no-statement": "26000",
     "no-portal": "34000",
     "unsupported": "0A000",
@@ -76,19 +78,25 @@ class Requests:
             await ledger.answer_to(ledger.waiting[-1])
             if ledger.failed:
                 return
+        in_block = False
         try:
             if kind == b"Q":
                 sql = body.string()
                 body.end()
-                if await self._query(message, sql):
+                statements = describe.split(sql.decode(errors="replace"))
+                if not (self._session.careful or any(map(_needs_answer, statements))):
+                    await self._pass_on(message, statements)
                     return
+                in_block = await self._begin_block(statements)
+                await self._one_by_one(sql, statements)
             elif kind == b"P":
                 name, sql = body.string(), body.string()
-                self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))), Entry(b"P"))
+                self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))))
             elif kind == b"B":
                 await self._bind(message, Entry(b"B"))
             elif kind == b"E":
-                await self._execute(message, body.string(), Entry(b"E"))
+                name, _ = body.string(), body.number(4)
+                await self._execute(message, name, Entry(b"E"))
             elif kind == b"C":
                 await self._close(message, body.take(1), body.string())
             elif kind in b"DH":
@@ -103,6 +111,10 @@ class Requests:
             if refusal.code == "ended":
                 raise
             await self._refuse(refusal)
+        if in_block:
+            # After an error, COMMIT rolls back.
+            ledger.send(wire.SYNC, Entry(b"S", quiet=True))
+            self._statements.unseen.run("commit")
         if kind in b"QF":
             ledger.send(wire.SYNC, Entry(b"S"))
 
@@ -113,40 +125,57 @@ class Requests:
         self._ledger.send(wire.parse(b"bastion_refusal", b"refused by the bastion"), entry)
         await self._ledger.answer_to(entry)
 
-    async def _query(self, message: bytes, sql: bytes) -> bool:
-        """True if it went as it came, and so ends its own batch."""
-        statements, ledger = describe.split(sql.decode(errors="replace")), self._ledger
-        if self._session.careful or any(_needs_answer(statement) for statement in statements):
-            for statement in statements or [None]:
-                text = sql if len(statements) < 2 or statement is None else statement.text.encode()
-                offset = statement.offset if statement and len(statements) > 1 else 0
-                self._parse(wire.parse(b"", text), b"", text, (), Entry(b"P", quiet=True, offset=offset))
-                await self._bind(wire.bind(b""), Entry(b"B", quiet=True, offset=offset))
-                await self._execute(wire.execute(b""), b"", Entry(b"E", quiet=True, offset=offset))
-            return False
+    async def _pass_on(self, message: bytes, statements: list[Statement]) -> None:
         entry = Entry(b"Q")
         try:
             for statement in statements:
                 entry.executions.append(await self._statements.permit(statement))
         except Refused:
-            ledger.settle(entry, False)
+            self._ledger.settle(entry, False)
             raise
-        ledger.send(message, entry)
+        self._statements.unseen.forget()
+        self._ledger.send(message, entry)
+
+    async def _begin_block(self, statements: list[Statement]) -> bool:
+        """The server runs a query of several statements as a transaction block, in which LOCK and DECLARE work and
+        nothing can commit by itself. A batch is not one, so we open it."""
+        ledger = self._ledger
+        if len(statements) < 2 or any(map(controls_transaction, statements)):
+            return False
+        if ledger.waiting:
+            await ledger.answer_to(ledger.waiting[-1])
+        if not ledger.idle or self._statements.bound_in == ledger.batch:
+            return False
+        self._statements.unseen.run("begin")
         return True
 
-    def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...], entry: Entry) -> None:
-        try:
-            text = sql.decode(errors="strict" if self._session.careful else "replace")
-        except UnicodeDecodeError:
-            raise self._session.refuse("unsupported", "the statement is not valid UTF-8") from None
-        statements = describe.split(text)
+    async def _one_by_one(self, sql: bytes, statements: list[Statement]) -> None:
+        self._check_encoding(sql)
+        several = len(statements) > 1
+        each: Sequence[Statement | None] = statements or (None,)
+        for statement in each:
+            text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
+            self._prepare(Prepared(b"", wire.parse(b"", text), statement, (), Entry(b"P", quiet=True, offset=offset)))
+            await self._bind(wire.bind(b"", b""), Entry(b"B", quiet=True, offset=offset))
+            last = statement is each[-1]
+            await self._execute(wire.execute(b""), b"", Entry(b"E", quiet=True, last=last, offset=offset))
+
+    def _check_encoding(self, sql: bytes) -> None:
+        if self._session.careful and sql.decode(errors="replace").encode() != sql:
+            raise self._session.refuse("encoding", "the statement is not valid UTF-8")
+
+    def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
+        self._check_encoding(sql)
+        statements = describe.split(sql.decode(errors="replace"))
         if len(statements) > 1:
             raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
-        statement = statements[0] if statements else None
-        self._ledger.send(message, entry)
-        self._prepared.set(name, Prepared(name, message, statement, types, entry), entry, len(sql))
-        if name:
-            self._untold.append((entry, b"S", name, statement, None))
+        self._prepare(Prepared(name, message, statements[0] if statements else None, types, Entry(b"P")))
+
+    def _prepare(self, prepared: Prepared) -> None:
+        self._ledger.send(prepared.message, prepared.parsed)
+        self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
+        if prepared.name:
+            self._untold.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
 
     async def _bind(self, message: bytes, entry: Entry) -> None:
         bind, ledger = wire.read_bind(message), self._ledger
@@ -154,8 +183,7 @@ class Requests:
         if ledger.failed:
             raise Skipped
         if prepared is None:
-            name = bind.statement.decode(errors="replace")
-            raise Refused("no-statement", f'prepared statement "{name}" does not exist')
+            raise self._unknown(b"S", bind.statement)
         execution = None
         if prepared.statement:
             await self._tell_describer(wait=_uses_names(prepared.statement))
@@ -167,20 +195,24 @@ class Requests:
             self._statements.bound_in = ledger.batch
         self._portals.set(bind.portal, _Portal(execution, self._executed), entry)
         if bind.portal:
-            self._untold.append((entry, b"P", bind.portal, prepared.statement, execution))
+            # FETCH could run the portal at any later time, so to FETCH only one whose meaning is settled is known.
+            known = execution and is_settled_when_bound(execution.statement)
+            self._untold.append(
+                (entry, b"P", bind.portal, *((prepared.statement, execution) if known else (None, None)))
+            )
 
     async def _execute(self, message: bytes, name: bytes, entry: Entry) -> None:
         portal, ledger = await self._portals.get(name), self._ledger
         if ledger.failed:
             raise Skipped
         if portal is None:
-            raise Refused("no-portal", f'portal "{name.decode(errors="replace")}" does not exist')
+            raise self._unknown(b"P", name)
         execution = portal.execution
         if execution is None:
             ledger.send(message, entry)
             return
         if execution.finished and not execution.started:
-            raise Refused("no-portal", f'portal "{name.decode(errors="replace")}" does not exist')
+            raise self._unknown(b"P", name)
         statement = execution.statement
         late = not execution.sent and portal.after != self._executed and self._session.careful
         if late and not is_settled_when_bound(statement):
@@ -189,6 +221,8 @@ class Requests:
         self._executed += not execution.sent
         execution.sent = True
         entry.executions.append(execution)
+        if drops_prepared(statement) or not execution.analysis.action.understood:
+            self._statements.unseen.forget()
         if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
         ledger.send(message, entry)
@@ -199,6 +233,12 @@ class Requests:
             await ledger.answer_to(entry)
             await self._tell_describer(wait=True)
             self._describer.ran(execution.analysis, bool(entry.succeeded))
+
+    def _unknown(self, kind: bytes, name: bytes) -> Refused:
+        """If the server does not know the name either, its own error comes first, and ours is skipped."""
+        self._ledger.send(wire.message(b"D", kind, name, b"\0"), Entry(b"D", hidden=True))
+        what, shown = _KINDS[kind], name.decode(errors="replace")
+        return Refused(f"no-{what}", f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
 
     async def _copy_in(self, entry: Entry, execution: Execution) -> None:
         ledger = self._ledger
@@ -223,6 +263,8 @@ class Requests:
     async def _close(self, message: bytes, kind: bytes, name: bytes) -> None:
         if kind not in _KINDS:
             raise Malformed("a Close names neither a statement nor a portal")
+        if name.startswith(self._statements.unseen.name):
+            self._statements.unseen.forget()
         entry = Entry(b"C")
         self._ledger.send(message, entry)
         (self._prepared if kind == b"S" else self._portals).set(name, None, entry)

@@ -68,9 +68,11 @@ async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
         await client.write(wire.message(b"v", wire.VERSION.to_bytes(4), len(unknown).to_bytes(4), *unknown))
     if given.get("replication", "0").lower() not in ("0", "false", "off", "no"):
         raise Refused("unsupported", "replication connections are not carried")
+    if not given.get("user"):
+        raise Malformed("the start-up packet names no user")
     ours = ("user", "database", "replication")
     parameters = {name: value for name, value in given.items() if name not in ours and not name.startswith("_pq_.")}
-    return Startup(given.get("user", "").encode(errors="replace").decode(), parameters)
+    return Startup(given["user"].encode(errors="replace").decode(), parameters)
 
 
 async def ask_token(client: Stream, source: Buffered) -> str:

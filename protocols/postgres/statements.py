@@ -1,6 +1,5 @@
 """Takes one statement through the gate, with the catalogue look-ups that this needs."""
 
-import secrets
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from protocols.postgres.cells import readable
 from protocols.postgres.describe import Describer, Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
+from protocols.postgres.unseen import Unseen
 from protocols.sql.analysis import Analysis
 
 _TRIES = 4
@@ -35,19 +35,16 @@ class Prepared:
 class Statements:
     def __init__(self, session: Session, ledger: Ledger) -> None:
         self.describer = Describer(self._look_up)
+        self.unseen = Unseen(ledger)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
         self._session = session
         self._ledger = ledger
-        self._name = f"bastion_{secrets.token_hex(8)}".encode()
+        self._checking = False
 
     async def _look_up(self, sql: str) -> list[list[str | None]]:
-        ledger, name = self._ledger, self._name
-        result = last = Entry(b"E", hidden=True)
-        closing = [wire.message(b"C", kind, name, b"\0") for kind in (b"P", b"S")]
-        # It is closed beforehand too, since an error would have left it open.
-        for message in (*closing, wire.parse(name, sql.encode()), wire.bind(name), wire.execute(name), *closing):
-            ledger.send(message, last := result if message[:1] == b"E" else Entry(message[:1], hidden=True))
+        ledger = self._ledger
+        result, last = self.unseen.run(sql, keep=self._checking)
         if self.bound_in != ledger.batch:
             # Ends the transaction that we began: VACUUM, for one, must be the first in its own.
             ledger.send(wire.SYNC, last := Entry(b"S", hidden=True))
@@ -62,7 +59,8 @@ class Statements:
     async def permit(self, statement: Statement, parameters: Sequence[Parameter] = ()) -> Execution:
         session = self._session
         analysis = await self.describer.describe(statement, session.fields, careful=session.careful)
-        action = replace(analysis.action, arguments=_arguments(analysis, parameters))
+        # It has no recording of its own, but goes into the session's.
+        action = replace(analysis.action, recorded=False, arguments=_arguments(analysis, parameters))
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
@@ -86,13 +84,16 @@ class Statements:
                 return execution
             self._refresh(prepared, execution.analysis)
             ledger.send(message, Entry(b"B", hidden=True, executions=deque([execution]), offset=entry.offset))
+            self._checking = True
             try:
                 holds = await self.describer.still_holds(execution.analysis)
             except Skipped:
                 ledger.finish(execution)
                 raise
+            finally:
+                self._checking = False
             # A Close always succeeds. Of a name that nothing has, it only carries the client's answer in its turn.
-            closing = wire.message(b"C", b"P", self._name if holds else portal, b"\0")
+            closing = wire.close(b"P", self.unseen.name if holds else portal)
             if holds:
                 entry.kind, entry.instead = b"C", None if entry.quiet else wire.message(b"2")
                 entry.hidden = entry.quiet
@@ -109,6 +110,9 @@ class Statements:
         sure = prepared.parsed.succeeded or (
             prepared.parsed.succeeded is None and prepared.parsed.batch == self._ledger.batch
         )
+        if sure and prepared.reading is None and prepared.parsed.succeeded is None:
+            # A look-up would have waited for its Parse, so that is newer than all we know.
+            prepared.reading = reading
         if reading == prepared.reading and sure:
             return
         ledger, name = self._ledger, prepared.name + b"\0"

@@ -100,9 +100,13 @@ def parse(name: bytes, sql: bytes) -> bytes:
     return message(b"P", name, b"\0", sql, b"\0", bytes(2))
 
 
-def bind(name: bytes) -> bytes:
-    """A portal of the statement's own name, with no parameters and text results."""
-    return message(b"B", name, b"\0", name, b"\0", bytes(6))
+def bind(portal: bytes, statement: bytes) -> bytes:
+    """With no parameters, and results in text."""
+    return message(b"B", portal, b"\0", statement, b"\0", bytes(6))
+
+
+def close(kind: bytes, name: bytes) -> bytes:
+    return message(b"C", kind, name, b"\0")
 
 
 def execute(name: bytes) -> bytes:

@@ -1,5 +1,9 @@
-"""How the conformance suite drives each handler. A new protocol adds a subject here, and passes the same tests."""
+"""How the conformance suite drives each handler. A new protocol adds a subject here, and passes the same tests.
 
+A subject is made with a function that gives it any of the servers in `tests/conftest.py`, by name.
+"""
+
+from tests.harness.postgres import binary, by_forward
 from tests.harness.sockets import Flood, Server
 
 CPF = "529.982.247-25"
@@ -10,8 +14,8 @@ class Ssh:
     verb = "exec"
     masks = True
 
-    def __init__(self, sshd):
-        self._sshd = sshd
+    def __init__(self, server):
+        self._sshd = sshd = server("sshd")
         self.targets = {"it": sshd.target(), "flood": sshd.target()}
         self.grant = {"logins": ["deploy"], "verbs": ["exec", "upload"]}
 
@@ -55,7 +59,7 @@ class Tcp:
     verb = "connect"
     masks = False
 
-    def __init__(self, sshd):
+    def __init__(self, server):
         self._seen = []
         self._server, self._flood = Server(self._serve), Flood()
         self.targets = {
@@ -85,4 +89,37 @@ class Tcp:
         self._flood.close()
 
 
-SUBJECTS = (Ssh, Sftp, Scp, Tcp)
+class Postgres:
+    protocol = "postgres"
+    verb = "insert"
+    masks = True
+
+    def __init__(self, server):
+        self._database = server("postgres").database("create table marks (mark text)")
+        self.targets = {"it": self._database.target(), "flood": self._database.target()}
+        self.grant = {"logins": ["app"], "verbs": ["select", "insert"]}
+
+    def _psql(self, client, target, *statements):
+        return binary("psql"), "-X", by_forward(client, target), *(f"--command={sql}" for sql in statements)
+
+    def act(self, client, mark):
+        return client.run(*self._psql(client, "it", f"insert into marks values ('{mark}')"))
+
+    def reached(self, mark):
+        return (mark,) in self._database.run("select mark from marks")
+
+    def stay(self, client):
+        return client.start(*self._psql(client, "it", "select pg_sleep(1000)"))
+
+    def flood(self, client):
+        rows = "select generate_series(1, 1e12::int8), 'an ordinary line of text'"
+        return client.start(*self._psql(client, "flood", f"copy ({rows}) to stdout"))
+
+    def read_personal(self, client):
+        return client.run(*self._psql(client, "it", f"select '{CPF}', 'and {CPF}'"))
+
+    def close(self):
+        pass
+
+
+SUBJECTS = (Ssh, Sftp, Scp, Tcp, Postgres)

@@ -27,8 +27,8 @@ def policy(subject, users=("ana", "bruno")):
 
 
 @pytest.fixture(scope="module", params=SUBJECTS, ids=lambda kind: kind.__name__.lower())
-def subject(request, sshd):
-    with closing(request.param(sshd)) as made:
+def subject(request):
+    with closing(request.param(request.getfixturevalue)) as made:
         yield made
 
 

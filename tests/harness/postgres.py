@@ -133,7 +133,7 @@ class Database:
         """Run statements directly, and return the rows of the first, if it has any."""
         with self.connect(login) as connection:
             cursor = connection.execute(sql)
-            return cursor.fetchall() if cursor.description else None
+            return cursor.fetchall() if cursor.description is not None else None
 
     def target(self, *logins, **keys):
         """Its entry under `[targets]`, with these logins or else the owner's."""
@@ -182,5 +182,6 @@ def by_forward(client, target, login="anyone", **options):
     announce = ["-o", "PermitLocalCommand=yes", "-o", f"LocalCommand=touch {ready}"]
     ssh = client.start("ssh", "-N", "-o", "ExitOnForwardFailure=yes", *announce, "-L", forward, "bastion")
     until(lambda: ready.exists() or ssh.poll() is not None, "the forward to open")
-    assert ssh.poll() is None, ssh.stderr.read().decode()
+    # Over a shared connection, ssh leaves the forward to the master and exits.
+    assert not ssh.poll(), ssh.stderr.read().decode()
     return url(port, login, None, target, **{"sslmode": "disable"} | options)
