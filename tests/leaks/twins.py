@@ -107,7 +107,7 @@ def secrets_in(data):
 def secrets_on_disk(bastion):
     """The first lines of the bastion's files that hold a masked value."""
     files = [(path, data) for path, data in bastion.stored().items() if secrets_in(data)]
-    lines = ((path.name, line) for path, data in files for line in data.splitlines() if secrets_in(line))
+    lines = ((path.name, line) for path, data in files for line in re.split(rb"\n|\\n", data) if secrets_in(line))
     return "\n".join(f"{name}: {line[:600]}" for name, line in itertools.islice(lines, 20))
 
 
