@@ -45,7 +45,7 @@ class Describer:
     def __init__(self, query: Ask) -> None:
         self._ask = query
         self._knowledge = Knowledge()
-        self._described: dict[tuple[str, Fields | None], _Described] = {}
+        self._described: dict[tuple[str, Fields, bool], _Described] = {}
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, Analysis] = {}
         self._unchecked = False
@@ -61,7 +61,7 @@ class Describer:
         return analysis
 
     async def _describe(self, statement: Statement, fields: Fields, careful: bool) -> Analysis:
-        key = statement.text, fields if careful else None
+        key = statement.text, fields, careful
         if known := self._described.get(key):
             return known
         if statement.error:
@@ -80,7 +80,7 @@ class Describer:
         planned = kind in statements.QUERIES or kind in _LOCKING_LATE
         lineage, reading = await self._follow(script, fields, careful, planned)
         described = _analysis(statement, lineage, fields)
-        described = replace(described, fields=key[1], basis=reading.basis if planned else {})
+        described = replace(described, fields=fields if careful else None, basis=reading.basis if planned else {})
         if kind in _LOCKING_LATE:
             described = replace(described, views=tuple(sorted(reading.views)))
             if reading.missing and careful and fields.masked:

@@ -72,9 +72,10 @@ class Expressions:
                 return replace(found, fixed=False) if found.fixed else found
             case form.Field(of, name):
                 return self._field(self.value(of, scope), name, scope)
-            case form.Key(of, keys, as_text, operator):
+            case form.Key(of, keys, as_text, operator, cast):
                 self.routine(operator, scope)
-                return descend(self.value(of, scope), keys, as_text)
+                whole = self.value(of, scope)
+                return descend(whole, keys, as_text) if self.routine(cast, scope).builtin else computed([whole])
             case form.Call():
                 return self._call(expression, scope)
             case form.Equal(left, right, operator):
@@ -146,6 +147,8 @@ class Expressions:
             return row
         if found := Shape(row.fields or ()).named(name):
             return either(found)
+        # `x.f` may also be `f(x)`, or a cast to the type `f`.
+        self._apply(form.Callee("type", (name,)), [row], scope)
         return self._findings.computing(self._apply(form.Callee("notation", (name,)), [row], scope)[0])
 
     def _subquery(self, subquery: form.Subquery, scope: Scope) -> Value:

@@ -104,10 +104,11 @@ class Findings:
         if self.limited(value):
             self._refuse(value, f"{into} would take in")
 
-    def assign(self, value: Value, column: Value, into: str, *, keeps_masks: bool) -> None:
-        """A computed value may not go even into a masked column, where it could be searched, sorted or tested."""
+    def assign(self, value: Value, column: Value, into: str, *, same: bool) -> None:
+        """A masked value may go only back into its own column. Even a masked one could test it, by its type or its
+        constraints; and a value that is computed from it could be searched, sorted or tested for NULL there."""
         self.meet([value, column])
-        if keeps_masks and not value.derived and value.masking == column.masking:
+        if same and not value.derived:
             self.read(value)
         elif column.all_kinds:
             self.escape(value, f"{into}, which is masked but could be used to test it,")

@@ -42,6 +42,8 @@ class Key:
     keys: tuple[str, ...]
     as_text: bool = False
     operator: Callee | None = None
+    # The type to which the keys are cast. Any but the server's own could change them.
+    cast: Callee | None = None
 
 
 @dataclass(frozen=True)
@@ -278,6 +280,11 @@ class Refresh:
 
 
 @dataclass(frozen=True)
+class Replace:
+    view: Name
+
+
+@dataclass(frozen=True)
 class Define:
     """Expressions over a table's columns that the server keeps or checks: constraints, indexes, defaults."""
 
@@ -286,6 +293,8 @@ class Define:
     new: bool = False
     columns: tuple[str, ...] = ()
     parents: tuple[Name, ...] = ()
+    # The columns of its primary key are among the expressions.
+    primary: bool = False
 
 
 @dataclass(frozen=True)
@@ -298,7 +307,7 @@ class Move:
     schema: str | None = None
 
 
-Step = Effect | Cascade | Store | Refresh | Define | Move | Doubt
+Step = Effect | Cascade | Store | Refresh | Replace | Define | Move | Doubt
 
 
 @dataclass(frozen=True)

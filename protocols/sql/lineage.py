@@ -104,6 +104,8 @@ class _Statement:
                     findings.escape(blur(shape.values), into)
             case form.Refresh(name):
                 self._refresh(name)
+            case form.Replace(view):
+                self._replace(view)
             case form.Define():
                 self._define(step)
             case form.Move():
@@ -135,6 +137,18 @@ class _Statement:
         if {pair.object for pair in pairs} & {name for pair in pairs for name in pair.via[1:]}:
             self._findings.escape(blur(shape.values), f"{relation.object}, which is filled through another view,")
 
+    def _replace(self, name: form.Name) -> None:
+        relation = self._catalogue.relation(name, None)
+        # Its present definition is about to go, so what is wrong with that does not count.
+        present = Findings(self._findings.fields)
+        shape = _Statement(self._catalogue, present)._shape(relation)
+        masked = present.limited(blur(shape.values))
+        if masked and set(self._catalogue.dependents(form.Cascade("drop", name))) - {relation.object}:
+            self._findings.leaks(
+                f"{relation.object} has masked columns, and a view over it could have stored them. "
+                "Drop the views that depend on it first"
+            )
+
     def _define(self, define: form.Define) -> None:
         relation = self._catalogue.created(define.table) if define.new else self._catalogue.relation(define.table, None)
         parents = [self._catalogue.relation(name, None) for name in define.parents]
@@ -143,7 +157,8 @@ class _Statement:
         family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
         shape = self._shape(replace(relation, columns=tuple(columns), parents=(*relation.parents, *family)))
         scope = Scope((Range(relation.name, shape, relation.schema, implicit=relation.implicit),))
-        for expression in define.expressions:
+        keys = [form.Reference((column.name,)) for column in columns if column.primary and define.primary]
+        for expression in (*define.expressions, *keys):
             value = self._queries.expressions.value(expression, scope)
             self._findings.escape(value, "an index, a constraint or a column's definition")
 
@@ -158,13 +173,13 @@ class _Statement:
             if move.column is None:
                 after = replace(before, name=move.name or before.name, schema=move.schema or before.schema)
             else:
-                before = replace(before, columns=tuple(c for c in before.columns or () if c.name == move.column))
                 after = replace(before, columns=(Attribute(move.name or move.column, "json"),))
             # A view's columns are followed to their tables under any name, so only its own masks matter.
             shapes = [self._shape(replace(each, definition=None)) for each in (before, after)]
-            moved = any(findings.limited(value) for shape in shapes for value in shape.values)
+            values = [*(shapes[0].named(move.column) if move.column else shapes[0].values), *shapes[1].values]
+            moved = any(findings.limited(value) for value in values)
         if moved:
             findings.leaks(
-                "masks go by names, so a masked table or column cannot be renamed, moved, attached or detached, "
-                "nor another take its name. Ask someone to whom its kind is revealed"
+                "masks go by names and definitions, so a masked table or column cannot be renamed, moved, attached or "
+                "detached, nor another take its name. Ask someone to whom its kind is revealed"
             )

@@ -78,9 +78,10 @@ class Relations:
 
     def _generated(self, expression: form.Expression, row: Scope) -> Value:
         # The value is stored, so reading it calls nothing.
-        doubt = self._findings.doubt
+        findings = self._findings
+        before = findings.doubt, findings.leak, findings.computes
         value = self._value(expression, row)
-        self._findings.doubt = doubt
+        findings.doubt, findings.leak, findings.computes = before
         return value
 
     def _definition(self, relation: Relation, inside: Scope) -> Shape | None:

@@ -11,11 +11,10 @@ from protocols.sql.form import Callee, Cascade, Expression, Name, Query
 class Attribute:
     name: str
     form: Literal["text", "json", "other"] = "text"
-    # Equal for columns that hold and compare values alike. Empty for plain text, which holds any value whole.
-    type: str = ""
     # Neither a row nor an array of rows.
     scalar: bool = False
     generated: Expression | None = None
+    primary: bool = False
     # It may quote any value in the database, as the text of other sessions' statements does.
     quotes: bool = False
 

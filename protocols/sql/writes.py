@@ -7,9 +7,9 @@ from protocols.sql import form
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.relations import Relations
-from protocols.sql.schema import Attribute, Relation
+from protocols.sql.schema import Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
-from protocols.sql.values import Value, either, stored
+from protocols.sql.values import Value, either
 
 
 def varies(condition: form.Expression | None) -> bool:
@@ -24,11 +24,6 @@ def varies(condition: form.Expression | None) -> bool:
         case form.Equal(left, right):
             return right != (left,) and any(varies(each) for each in (left, *right))
     return True
-
-
-def _holds_whole(column: Attribute, value: Value) -> bool:
-    """A narrower type would keep a piece of the value, which could then be searched for."""
-    return not column.type or (value.attribute is not None and value.attribute.type == column.type)
 
 
 class Writes:
@@ -84,15 +79,7 @@ class Writes:
             self._findings.escape(blur(given.values), relation.object)
             return
         attributes = {column.name: column for column in relation.columns or ()}
-        # A mask on a view, or on a child, does not cover the table in which the row lands.
-        holders = ((relation.schema, relation.name), *relation.parents)
         for name, value in zip(names, given.values, strict=False):
             column = either(table.named(name) or [blur(table.values)])
-            keeps = (
-                relation.kind == "table"
-                and not assignment.places
-                and name in attributes
-                and _holds_whole(attributes[name], value)
-                and stored(self._findings.fields, holders, attributes[name]).masking == column.masking
-            )
-            self._findings.assign(value, column, f"{relation.object}.{name}", keeps_masks=keeps)
+            same = value.attribute is not None and value.attribute is attributes.get(name) and not assignment.places
+            self._findings.assign(value, column, f"{relation.object}.{name}", same=same)

@@ -29,6 +29,7 @@ create function dump(orders) returns text language sql as 'select max(name) from
 create function vouched() returns int language sql as 'select 1';
 create operator ### (rightarg = int, function = peek);
 create domain early as text check (value < 'M');
+create domain probe as text check (value < peek(1));
 create schema other;
 create table other.orders (id int, note text);
 create function other.lower(varchar) returns text language sql as 'select max(name) from public.customers';

@@ -20,13 +20,16 @@ EFFECTS = {
     "select 1 from orders o, leads for update of o": "select:orders lock:orders select:leads",
     "select nextval('customers_id_seq')": "update:customers_id_seq",
     "select pg_notify('c', 'x'), pg_advisory_lock(1)": "notify:c lock:pg_advisory",
+    "insert into customers (id) values (nextval('customers_id_seq'::regclass))": (
+        "insert:customers update:customers_id_seq"
+    ),
     "copy orders from stdin": "insert:orders",
     "delete from notes": "delete:notes delete:orders",
     "truncate customers cascade": "truncate:customers truncate:orders",
     "drop view people cascade": "drop:people drop:nested drop:frozen_people",
     "drop schema other cascade": "drop:other drop:other.orders",
     "drop table if exists nothing": "drop:nothing",
-    "create table t (id int primary key references orders, n text check (n <> ''))": "create:t",
+    "create table t (id int primary key references customers, n text check (n <> ''))": "create:t",
     "create view v as select name from customers": "create:v select:customers",
     "create index on customers (city)": "create:customers",
     "alter table customers add column age int default 0": "alter:customers",

@@ -61,7 +61,7 @@ COLUMNS = {
     "select case when id > 1 then name end, coalesce(name, 'x'), nullif(city, 'x') from customers": "~name ~name -",
     "update customers set city = 'x', name = name where id = 1 returning name, id": "name -",
     "with gone as (delete from leads returning *) select * from gone": "email -",
-    "insert into leads select email, city from customers returning *": "email -",
+    "insert into leads select email, source from leads returning *": "email -",
     "select query, pid from pg_stat_activity": "~address+email+id+memo+money+name -",
     "select pg_sleep(0), now(), vouched(), 'a'::citext = 'A', pg_catalog.lower('A')": "- - - - -",
 }
@@ -123,7 +123,6 @@ select id from graded where grade is null
 insert into orders (note) select name from customers
 insert into orders select 1, 1, 1, name from customers
 insert into leads (email) select left(email, 1) from customers
-insert into notes (memo) select memo from notes
 insert into animals select * from cats
 insert into events values (1, null, 'Ana') on conflict (who) do nothing
 insert into leads values ('a') on conflict (source) do update set source = leads.email
@@ -138,6 +137,7 @@ create materialized view m as select name from customers
 create view v as select id from customers where name > 'M'
 refresh materialized view frozen_people
 select set_config('app.x', name, false) from customers
+select (select 1 from leads l(a, name) order by set_config(name, 'off', false)) from pg_settings where name = 'jit'
 select set_config(city, 'off', false) from customers
 select pg_notify('c', name) from customers
 select name < 'K' and nextval('customers_id_seq') > 0 from customers
@@ -150,6 +150,8 @@ alter table customers add g text generated always as (name) stored
 alter table customers alter city type text using name
 alter table customers alter name type char(1)
 alter table customers rename name to n
+alter table customers alter shout drop expression
+create or replace view people as select id, city as label, city::varchar(80) as email, city, city as plan from customers
 alter table customers rename to clients
 alter table customers set schema other
 alter table orders set schema other
@@ -182,6 +184,8 @@ def test_a_way_round_a_mask_is_refused(shared, sql):
 DOUBTS = {
     "select peek(1)": "public.peek",
     "select o.dump from orders o": "public.dump",
+    "select 'a'::probe": "public.peek",
+    "select ('a'::text).probe": "public.peek",
     "select ### 1": "public.peek",
     "select other.lower('a')": "other.lower",
     "select query_to_xml('select 1', true, true, '')": "query_to_xml",
@@ -189,6 +193,7 @@ DOUBTS = {
     "select * from ts_stat('select 1')": "ts_stat",
     "select * from crosstab('select 1') t(a text)": "crosstab",
     "select pg_read_file('x')": "pg_read_file",
+    "select setseed(0)": "setseed",
     "select lo_get(1)": "lo_get",
     "select * from pg_stat_get_activity(null)": "pg_stat_get_activity",
     "select ('customers_id_seq'::regclass).nextval": "nextval",

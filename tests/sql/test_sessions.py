@@ -62,6 +62,21 @@ def test_names_follow_the_search_path(session):
     assert session.masks("select memo, id from notes") == "memo -"
 
 
+def test_a_view_calls_only_what_it_was_bound_to(session):
+    session.run("create temp view small as select lower(email) from leads")
+    session.connection.execute("set search_path = other, public")
+    session.connection.execute("create temp view shady as select lower(city::varchar) from customers")
+    assert session.masks("table small") == "~email"
+    assert "other.lower" in session.describe("table shady").action.doubt
+
+
+def test_a_type_named_text_cannot_disguise_a_key(session):
+    sql = "select profile ->> 'ssn!'::text from customers"
+    assert session.masks(sql) == "-"
+    session.run("create domain pg_temp.text as varchar(3)")
+    assert session.masks(sql) == "~address+id"
+
+
 def test_a_temporary_view_is_followed(session):
     session.run("create temp view mine (a, b) as select id, upper(name) from customers")
     assert session.masks("table mine") == "- ~name"

@@ -22,8 +22,6 @@ _SIDE_DOORS = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
 # They hold data or credentials, so reading them is no mere look-up.
 _GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
 _QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
-# The type `text`, with no length and the default collation.
-_TEXT = "25 -1 100"
 _CHANGED = "{} was changed by another session after this transaction began; end the transaction and try again"
 
 
@@ -36,6 +34,8 @@ class Knowledge:
     relations: dict[str, Relation] = field(default_factory=dict)
     # For each view, the oids of the relations that its definition names.
     links: dict[Relation, dict[form.Name, str]] = field(default_factory=dict)
+    # And of everything else that it uses, apart from what is built in.
+    calls: dict[Relation, list[str]] = field(default_factory=dict)
     dependents: dict[form.Cascade, list[str]] = field(default_factory=dict)
 
     @property
@@ -133,6 +133,7 @@ class Reading:
             if stamp == lookups.STALE:
                 relation = replace(relation, doubt=_CHANGED.format(relation.object))
             knowledge.relations[oid] = relation
+            knowledge.calls[relation] = detail["calls"]
             links = knowledge.links[relation] = {}
             for link, schema, table, visible in detail["links"]:
                 spellings = [(schema, table), (_schema(schema), table), *([(table,)] if visible else [])]
@@ -146,7 +147,10 @@ class Reading:
         if stamp == lookups.STALE:
             return Routine(_CHANGED.format(callee.name[-1]))
         candidates = [Candidate(*row) for row in self._knowledge.details[fact]]
-        if len(callee.name) > 1:
+        if view and callee.kind != "type":
+            used = self._knowledge.calls.get(view, ())
+            candidates = [each for each in candidates if each.builtin or each.oid in used]
+        elif len(callee.name) > 1:
             candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]
         elif view is None:
             candidates = [each for each in candidates if each.visible]
@@ -176,12 +180,12 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
         Attribute(
             column,
             "json" if is_json else "text" if is_text else "other",
-            "" if spelling == _TEXT else spelling,
             scalar,
             _generated(source),
+            primary=primary,
             quotes=system and (name, column) in _QUOTING,
         )
-        for column, is_json, scalar, source, spelling, is_text in detail["columns"]
+        for column, is_json, scalar, source, is_text, primary in detail["columns"]
     )
     relation = Relation(
         schema,

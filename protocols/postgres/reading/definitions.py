@@ -14,7 +14,7 @@ _RELATIONS = re.compile(r"OBJECT_(TABLE|VIEW|MATVIEW|FOREIGN_TABLE|SEQUENCE|INDE
 _PARTS = re.compile(r"OBJECT_(COLUMN|TABCONSTRAINT|TRIGGER|RULE|POLICY)")
 _REPARENTING = re.compile(r"AT_(AddInherit|DropInherit|AttachPartition|DetachPartition\w*)")
 _PLAIN_CHANGES = re.compile(
-    r"AT_(DropColumn|(Set|Drop)NotNull|DropExpression|SetStatistics|(Set|Reset|Replace)(Rel)?Options|SetStorage"
+    r"AT_(DropColumn|(Set|Drop)NotNull|SetStatistics|(Set|Reset|Replace)(Rel)?Options|SetStorage"
     r"|SetCompression|(Alter|Validate|Drop)Constraint|ChangeOwner|ClusterOn|DropCluster|Set(Un)?Logged|DropOids"
     r"|SetAccessMethod|SetTableSpace|(Enable|Disable)\w*(Trig|Rule)\w*|ReplicaIdentity|\w+RowSecurity|\w+Identity)"
 )
@@ -77,7 +77,7 @@ class Definitions:
         """A foreign key tests its values against the other table's."""
         if "pktable" in constraint:
             keys = tuple(form.Reference((name,)) for name in names(constraint.get("pk_attrs")))
-            yield form.Define(relation_name(constraint["pktable"]), keys or (form.Reference(("",)),))
+            yield form.Define(relation_name(constraint["pktable"]), keys, primary=not keys)
 
     def alter_table(self, body: Node) -> Steps:
         name = relation_name(body["relation"])
@@ -102,6 +102,8 @@ class Definitions:
             yield form.Define(name, (converted, *translator.parts(definition, "raw_default")))
         elif subtype in ("AT_ColumnDefault", "AT_SetExpression"):
             yield form.Define(name, translator.parts(command, "def"))
+        elif subtype == "AT_DropExpression":
+            yield form.Move(name, command["name"])
         elif _REPARENTING.fullmatch(subtype):
             other = relation_name(definition.get("name", definition))
             bounds = self._bounds(definition.get("bound", {}))
@@ -119,6 +121,7 @@ class Definitions:
         yield form.Effect("create", new_name(body["view"]), "new")
         if body.get("replace"):
             yield form.Effect("alter", new_name(body["view"]), "new")
+            yield form.Replace(new_name(body["view"]))
         yield form.Store(self._translator.query(body["query"]), None)
 
     def create_domain(self, body: Node) -> Steps:

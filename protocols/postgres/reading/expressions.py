@@ -132,7 +132,7 @@ class ExpressionTranslator(ABC):
             if kind != "A_Indices":
                 value = form.Field(value, step.get("sval"))
             elif not step.get("is_slice") and (key := _key(step["uidx"])) is not None:
-                value = form.Key(value, (key,))
+                value = form.Key(value, (key,), cast=_cast_of(step["uidx"]))
             else:
                 value = form.Call((value, *self.parts(step, "lidx", "uidx")))
         return value
@@ -151,7 +151,7 @@ class ExpressionTranslator(ABC):
             listed = sides[1].arguments if kind == "AEXPR_IN" and isinstance(sides[1], form.Call) else sides[1:]
             return form.Equal(sides[0], listed, operator)
         if kind == "AEXPR_OP" and binary and (keys := _keys(name[-1], body["rexpr"])):
-            return form.Key(sides[0], keys, name[-1].endswith(">>"), operator)
+            return form.Key(sides[0], keys, name[-1].endswith(">>"), operator, _cast_of(body["rexpr"]))
         if name[-1] in ("/", "%") and binary:
             return form.Call((sides[0], form.Test(sides[1], "whether a division fails", local=True)), operator)
         return form.Call(sides, operator)
@@ -194,7 +194,10 @@ class ExpressionTranslator(ABC):
         """What a built-in function that changes something will change. None for any other function."""
         first, second = (self._string(node) for node in [*arguments, {}, {}][:2])
         if function in ("nextval", "setval"):
-            if name := _regclass(first or ""):
+            given = [*arguments, {}][0]
+            if (cast := _cast_of(given)) and cast.name[-1] == "regclass":
+                given = given["TypeCast"]["arg"]
+            if name := _regclass(literal(given) or ""):
                 return (form.Effect("update", name),)
             return (form.Doubt(f"{function} is not given its sequence as a constant"),)
         if function == "set_config":
@@ -207,8 +210,6 @@ class ExpressionTranslator(ABC):
 
     def _string(self, node: Node) -> str | None:
         kind, body = opened(node)
-        if kind == "TypeCast" and names(body["typeName"]["names"]) in (("regclass",), ("pg_catalog", "regclass")):
-            return literal(body["arg"])
         return self._pinned.get(names(body["fields"])) if kind == "ColumnRef" else literal(node)
 
 
@@ -221,10 +222,14 @@ def _regclass(text: str) -> form.Name:
 
 def _key(node: Node) -> str | None:
     """A view's definition spells out the cast of each key."""
-    kind, body = opened(node)
-    if kind == "TypeCast" and names(body["typeName"]["names"]) in (("text",), ("pg_catalog", "text")):
-        node = body["arg"]
+    cast = _cast_of(node)
+    if cast and cast.name[-1] == "text" and not node["TypeCast"]["typeName"].keys() & {"typmods", "arrayBounds"}:
+        node = node["TypeCast"]["arg"]
     return literal(node)
+
+
+def _cast_of(node: Node) -> form.Callee | None:
+    return form.Callee("type", names(node["TypeCast"]["typeName"]["names"])) if "TypeCast" in node else None
 
 
 def _keys(operator: str, node: Node) -> tuple[str, ...]:

@@ -14,17 +14,17 @@ _REACHING = re.compile(
     r"|lo_\w+|lo(read|write)|pg_show_all_file_settings|pg_(hba|ident)_file_\w+"
 )
 _VOLATILE = re.compile(
-    r"random(_normal)?|setseed|gen_random_uuid|uuidv[47]|array_(sample|shuffle)|clock_timestamp|timeofday|currval"
+    r"random(_normal)?|gen_random_uuid|uuidv[47]|array_(sample|shuffle)|clock_timestamp|timeofday|currval"
     r"|lastval|pg_sleep(_for|_until)?|current_query|pg_\w+_size|pg_advisory_unlock\w*|pg_is_in_recovery"
     r"|pg_is_wal_replay_paused|pg_(current|last)_(wal|xact)_\w+|pg_(safe_snapshot_)?blocking_pids|pg_lock_status"
     r"|pg_partition_(tree|ancestors)|pg_sequence_last_value|pg_get_sequence_data|pg_stat_get_\w+|pg_xact_status"
     r"|txid_status|pg_notification_queue_usage|pg_jit_available|pg_collation_actual_version|pg_control_\w+"
-    r"|system|bernoulli"
+    r"|pg_export_snapshot|system|bernoulli"
 )
 # Their effects are worked out from their arguments, where they are called as functions.
 _ACCOUNTED = re.compile(r"nextval|setval|set_config|pg_notify|pg_(try_)?advisory_(xact_)?lock(_shared)?")
 # What they do with an argument can be seen afterwards, or timed.
-_TESTING = re.compile(r"pg_sleep\w*|setseed|pg_advisory_unlock\w*")
+_TESTING = re.compile(r"pg_sleep\w*|pg_advisory_unlock\w*")
 # Other extensions' functions are harmless only if immutable: some stable ones, such as crosstab, run SQL.
 _EXTENSIONS = re.compile(
     r"vector|citext|hstore|pg_trgm|pgcrypto|uuid-ossp|ltree|unaccent|fuzzystrmatch|cube|earthdistance|intarray|isn"
@@ -36,6 +36,7 @@ _EXTENSIONS = re.compile(
 class Candidate:
     """One thing that a name could mean, and the function behind it. A type without a cast has none."""
 
+    oid: str
     schema: str
     visible: bool
     builtin: bool
@@ -63,7 +64,10 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
     doubt = None
     for each in candidates:
         if not _harmless(each, callee) and not _vouched(each.function_schema, each.function, vouched):
-            through = {"operator": f", which the operator {name} may call,", "type": f", which casts to {name},"}
+            through = {
+                "operator": f", which the operator {name} may call,",
+                "type": f", which a cast to {name} may call,",
+            }
             doubt = (
                 f"the function {each.function_schema}.{each.function}{through.get(callee.kind, '')} is not known to "
                 "be harmless. Built-in functions that neither reach stored data nor change anything are, and the "

@@ -77,18 +77,21 @@ _RELATION_DETAIL = _qualified(f"""(
             SELECT @json_build_array(
                 attname, ARRAY[t.oid, t.typbasetype] OPERATOR(@&&) '{{114,3802}}'::@oid[], {_SCALAR},
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
-                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)),
-                @concat_ws(' ', t.oid, atttypmod, attcollation), t.typcategory = 'S')
+                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory = 'S',
+                EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))))
             FROM @pg_attribute, @pg_type t
             WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
         'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules AND NOT EXISTS (
             SELECT FROM @pg_operator WHERE (oid >= 16384::@oid) AND (oprname = '=')
-            AND (ARRAY[oprleft, oprright] OPERATOR(@&&) '{{19,26}}'::@oid[]) AND (oprleft = oprright)) THEN @pg_get_viewdef(k) END,
+            AND (oprleft = ANY ('{{19,26}}'::@oid[])) AND (oprleft = oprright)) THEN @pg_get_viewdef(k) END,
         'links', ARRAY(
             SELECT @json_build_array(l.oid, l.nspname, l.relname, @pg_table_is_visible(l.oid)) FROM named l
             WHERE l.oid = ANY (ARRAY(
                 SELECT (@regexp_matches(ev_action::@text, ':relid ([0-9]+)', 'g'))[1]::@oid FROM @pg_rewrite
                 WHERE (ev_class = k) AND (ev_type = '1') AND (k >= 16384::@oid)))),
+        'calls', ARRAY(
+            SELECT refobjid FROM @pg_rewrite w, @pg_depend
+            WHERE (ev_class = k) AND (classid = '@pg_rewrite'::@regclass::@oid) AND (objid = w.oid)),
         'rules', EXISTS (SELECT FROM @pg_rewrite WHERE (ev_class = k) AND (ev_type <> '1')),
         'parents', ARRAY(SELECT inhparent FROM @pg_inherits WHERE inhrelid = k),
         'children', ARRAY(SELECT @json_build_array(nspname, relname) FROM named WHERE oid = ANY (ARRAY(TABLE below))),
@@ -98,6 +101,7 @@ _RELATION_DETAIL = _qualified(f"""(
     )::@text FROM @pg_class c, @pg_namespace n WHERE (c.oid = k) AND (n.oid = c.relnamespace))""")
 
 # What each kind of name could mean: its row, its schema, its function, the types that it takes and the one it gives.
+# A type's functions are those of the casts to it and, for a domain, those in its constraints.
 _MEANINGS = {
     "function": """
         SELECT xmin, xmax, ctid, oid, pronamespace AS space, oid AS proc, proargtypes::@oid[] AS takes,
@@ -110,7 +114,10 @@ _MEANINGS = {
         FROM @pg_type WHERE typname = k::@name
         UNION ALL SELECT c.xmin, c.xmax, c.ctid, c.oid, typnamespace, castfunc, ARRAY[castsource], t.oid
         FROM @pg_type t, @pg_cast c
-        WHERE (typname = k::@name) AND (casttarget = t.oid) AND (c.oid >= 16384::@oid)""",
+        WHERE (typname = k::@name) AND (casttarget = t.oid) AND (c.oid >= 16384::@oid)
+        UNION ALL SELECT c.xmin, c.xmax, c.ctid, c.oid, typnamespace, called[1]::@oid, ARRAY[]::@oid[], t.oid
+        FROM @pg_type t, @pg_constraint c, @regexp_matches(conbin::@text, 'funcid ([0-9]+)', 'g') called
+        WHERE (typname = k::@name) AND (contypid = t.oid) AND (c.oid >= 16384::@oid)""",
 }
 
 _ROUTINE = _qualified(f"""
@@ -122,7 +129,7 @@ _ROUTINE = _qualified(f"""
 
 _ROUTINE_DETAIL = _qualified(f"""@to_json(ARRAY(
     SELECT @json_build_array(
-        n.nspname, n.nspname = ANY (@current_schemas(true)), m.oid < 16384::@oid, 16384::@oid < ANY (m.takes),
+        m.oid, n.nspname, n.nspname = ANY (@current_schemas(true)), m.oid < 16384::@oid, 16384::@oid < ANY (m.takes),
         CASE WHEN (t.typtype = 'd') AND (m.proc = 0::@oid) THEN 'domain' WHEN {_SCALAR} THEN 'scalar'
              WHEN @starts_with(t.typname::@text, 'any') THEN 'follows' ELSE 'other' END,
         p.proname, (SELECT nspname FROM @pg_namespace WHERE oid = p.pronamespace), p.oid < 16384::@oid, p.provolatile,

@@ -32,6 +32,7 @@ class Translator(ExpressionTranslator):
 
     def query(self, node: Node) -> form.Query:
         kind, body = opened(node)
+        self._pinned = {}
         if kind == "SelectStmt":
             query = self._select(body)
         elif kind == "InsertStmt":
@@ -74,12 +75,12 @@ class Translator(ExpressionTranslator):
             if body["op"] == "SETOP_UNION":
                 return form.Combination(left, right, "UNION ALL" if body.get("all") else "UNION")
             return form.Combination(left, right, "EXCEPT" if body["op"] == "SETOP_EXCEPT" else "INTERSECT")
-        outer, self._pinned = self._pinned, _pinned(body)
+        self._pinned = _pinned(body)
         items = self._items(body.get("targetList"))
         self._pinned = {}
         clauses = [each["LockingClause"].get("lockedRels", ()) for each in body.get("lockingClause", ())]
         locked = tuple(each["RangeVar"]["relname"] for clause in clauses for each in clause)
-        select = form.Select(
+        return form.Select(
             items,
             self._sources(body.get("fromClause")),
             self.optional(body.get("whereClause")),
@@ -89,8 +90,6 @@ class Translator(ExpressionTranslator):
             tuple((each["WindowDef"]["name"], self.window(each["WindowDef"])) for each in body.get("windowClause", ())),
             (locked if all(clauses) else ()) if clauses else None,
         )
-        self._pinned = outer
-        return select
 
     def _key(self, node: Node) -> form.Expression | int:
         return int(literal(node) or 0) if "ival" in node.get("A_Const", ()) else self.expression(node)
