@@ -25,6 +25,11 @@ class Execution:
         self._copied = 0
         self._hash = hashlib.sha256()
 
+    @property
+    def changes_rows(self) -> bool:
+        """Then its cascades and triggers may reach tables that it does not name."""
+        return any(pair.verb in ("insert", "update", "delete", "truncate") for pair in self.analysis.action.pairs)
+
     def described(self, message: bytes) -> None:
         self._shape = Shape(wire.read_description(message), self.analysis)
 
@@ -37,7 +42,7 @@ class Execution:
         changed = await self.permit.rows(shape.columns, text, len(messages))
         for place, shown in changed.items():
             sent[place] = shape.as_sent(place, sent[place], text[place], shown)
-        return [wire.row(cells) for cells in zip(*sent, strict=True)] if changed else messages
+        return wire.rows(sent) if changed else messages
 
     def copies_out(self, message: bytes, *, masked: bool) -> None:
         count, options = wire.Body(message, 6).number(2), self.statement.copy.options if self.statement.copy else None

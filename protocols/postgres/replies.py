@@ -99,7 +99,7 @@ class Replies:
             for execution in ended:
                 ledger.finish(execution)
             if message[5:] == b"I" and not entry.hidden:
-                ledger.handled_masked = any(execution.analysis.sensitive for execution in ledger.open)
+                ledger.handled_masked = ledger.handled_masked and bool(ledger.open)
         elif kind == b"T" and entry.executions:
             entry.executions[0].described(message)
         elif kind == b"H":
@@ -125,6 +125,8 @@ class Replies:
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SE"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
+        if entry and entry.kind == b"E" and execution and execution.changes_rows and session.fields.masked:
+            sensitive = True
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
         report = wire.read_report(message)
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")

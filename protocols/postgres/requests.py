@@ -69,6 +69,7 @@ class Requests:
         if not self._client.ready:
             await self._ledger.flush()
             self._session.touch()
+            await self._tell_describer(wait=False)
         return await self._client.next()
 
     async def _handle(self, message: bytes) -> None:

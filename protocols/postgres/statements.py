@@ -66,7 +66,7 @@ class Statements:
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
         execution = Execution(statement, analysis, await session.begin(action), self._ledger.batch)
         self._ledger.open.add(execution)
-        self._ledger.handled_masked |= analysis.sensitive
+        self._ledger.handled_masked |= analysis.sensitive or (execution.changes_rows and bool(session.fields.masked))
         return execution
 
     async def bind(

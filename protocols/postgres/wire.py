@@ -1,8 +1,9 @@
 """PostgreSQL's frontend/backend protocol, version 3. No I/O. A message is kept whole, with its type and length."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from protocols.contract import Malformed
 
@@ -14,6 +15,7 @@ MAX_PASSWORD = 65_535
 
 Cell = bytes | None
 _INT = struct.Struct(">i")
+_ROW = struct.Struct(">ciH")
 _NULL = _INT.pack(-1)
 
 
@@ -162,10 +164,17 @@ def read_row(data: bytes) -> list[Cell]:
     return cells
 
 
-def row(cells: Sequence[Cell]) -> bytes:
-    pack = _INT.pack
-    body = b"".join([_NULL if cell is None else pack(len(cell)) + cell for cell in cells])
-    return b"D" + pack(len(body) + 6) + len(cells).to_bytes(2) + body
+def rows(columns: Sequence[Sequence[Cell]]) -> list[bytes]:
+    """From cells given column by column, which keeps the loop over rows out of Python."""
+    parts: list[Iterable[bytes]] = []
+    for cells in columns:
+        if None in cells:
+            parts.append([_NULL if cell is None else _INT.pack(len(cell)) + cell for cell in cells])
+        else:
+            values = cast(Sequence[bytes], cells)
+            parts += map(_INT.pack, map(len, values)), values
+    head, count = _ROW.pack, len(columns)
+    return [head(b"D", len(body) + 6, count) + body for body in map(b"".join, zip(*parts, strict=True))]
 
 
 def read_report(data: bytes) -> dict[bytes, str]:

@@ -96,6 +96,7 @@ POLICY = {
         grant("unlimited", ["plain", "small"], verbs=[*EVERYTHING, "opaque"], logins=["app", "reader"]),
         grant("limited", ["plain", "small"], verbs=EVERYTHING),
         grant("ana", ["shop", "ruled"], verbs=EVERYTHING),
+        grant("ana", ["web-1"], id="shell", logins=["deploy"]),
         grant("viewer", ["ruled"]),
         grant("clerk", ["ruled"], verbs=["select", "update"], objects=["orders"]),
     ],
@@ -120,6 +121,7 @@ POLICY = {
                 **{f"samples.a_{type}": "sample" for type in SAMPLES},
             },
         },
+        {"id": "terminals", "targets": ["web-1"], "detect": ["cpf", "email"]},
         {"id": "health", "targets": ["ruled"], "fields": {"patients.diagnosis": "health"}},
     ],
 }

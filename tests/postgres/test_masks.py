@@ -142,13 +142,13 @@ def test_a_searchable_column_can_be_looked_up(ana):
         ana.execute("select id from customers where name = %s", (NAME,))
 
 
-def test_psql_s_own_table_in_an_ssh_terminal_keeps_its_layout(start_bastion, shop):
+def test_psql_s_own_table_in_an_ssh_terminal_keeps_its_layout(client_of, shop):
     sql = "select id, email, note, 'end' as last from customers order by id"
     table = psql(shop.dsn(), sql)[1].rstrip()
     for value in (EMAIL, "teobaldo@example.com", CPF):
         assert value in table
         table = table.replace(value, "*" * len(value))
-    terminal = start_bastion().user().terminal("ssh", "deploy+web-1@bastion", width=120)
+    terminal = client_of("ana").terminal("ssh", "deploy+web-1@bastion", width=120)
     terminal.expect(PROMPT)
     terminal.type(f"{program('psql')} -X -n -P pager=off '{shop.dsn()}'\r")
     terminal.expect("=> ")
