@@ -1,12 +1,11 @@
 """Statements to actions: what each one does, and which of its columns are masked."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 from protocols.contract import Action, Fields
-from protocols.postgres.reading import catalogue, lookups, statements, tokens
+from protocols.postgres.reading import lookups, statements, tokens
 from protocols.postgres.reading.catalogue import Ask, Knowledge, Reading
 from protocols.postgres.reading.parsing import Copy, Statement, split
 from protocols.postgres.reading.settings import refused_setting
@@ -17,8 +16,11 @@ from protocols.sql.lineage import Lineage, follow
 
 __all__ = ["Copy", "Describer", "Statement", "refused_setting", "split"]
 
+K = TypeVar("K")
+V = TypeVar("V")
+
 _CACHED_STATEMENTS = 256
-_CACHED_LENGTH = 20_000
+_CACHED_LENGTH = 8_000
 _MAX_ROUNDS = 12
 # The server takes their locks only when it runs them, not when it binds them.
 _LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt")
@@ -32,9 +34,8 @@ class _Described(Analysis):
     statement: Statement = field(default=Statement(""), repr=False)
     # The masks that it was described under. None if it was not described with care.
     fields: Fields | None = None
-    # What has to be unchanged when it runs, and the views to lock before looking.
-    basis: Mapping[lookups.Fact, str] = field(default_factory=dict, repr=False)
-    views: tuple[str, ...] = ()
+    # What has to be unchanged when it runs.
+    reading: Reading | None = None
     # For DECLARE: what FETCH will return.
     cursor: Analysis | None = None
 
@@ -46,6 +47,8 @@ class Describer:
         self._ask = query
         self._knowledge = Knowledge()
         self._described: dict[tuple[str, Fields, bool], _Described] = {}
+        # A script does not hold the values of its constants, so statements that differ only in them share one.
+        self._followed: dict[tuple[form.Script, Fields, bool], tuple[Lineage, Reading]] = {}
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, Analysis] = {}
         self._unchecked = False
@@ -56,6 +59,9 @@ class Describer:
             self._forget()
         analysis = await self._describe(statement, fields, careful)
         self._unchecked = self.needs_check(analysis)
+        if isinstance(analysis, _Described) and analysis.reading and analysis.reading.hides:
+            # A statement that was prepared while the hidden relation was in view would go on using that one.
+            await self._ask("DISCARD PLANS")
         if _redefines(statement, analysis):
             self._forget()
         return analysis
@@ -72,26 +78,26 @@ class Describer:
         if kind == "FetchStmt":
             return self._fetch(statement, body, fields, careful)
         name = statements.executed(statement.tree)
-        prepared = self._prepared.get(name or "")
+        planned = kind in statements.QUERIES or kind in _LOCKING_LATE
+        small = len(statement.text) <= _CACHED_LENGTH
         try:
-            script = statements.script(statement.tree, _prepared_tree(prepared))
+            script = statements.script(statement.tree, _prepared_tree(self._prepared.get(name or "")))
+            followed = self._followed.get((script, fields, careful)) if planned and small else None
         except RecursionError:
             return _not_understood(statement, fields, "it is too deeply nested to follow")
-        planned = kind in statements.QUERIES or kind in _LOCKING_LATE
-        lineage, reading = await self._follow(script, fields, careful, planned)
+        lineage, reading = followed or await self._follow(script, fields, careful, planned)
         described = _analysis(statement, lineage, fields)
-        described = replace(described, fields=fields if careful else None, basis=reading.basis if planned else {})
-        if kind in _LOCKING_LATE:
-            described = replace(described, views=tuple(sorted(reading.views)))
-            if reading.missing and careful and fields.masked:
-                described = replace(described, columns=None, sensitive=True)
+        described = replace(described, fields=fields if careful else None, reading=reading if planned else None)
+        if kind in _LOCKING_LATE and reading.missing and fields.masked:
+            described = replace(described, columns=None, sensitive=True)
         if lookups.STALE in reading.basis.values():
             # It says nothing of what the new state is, so it cannot be compared with a later one.
             self._forget()
-        elif name is None and (planned or not reading.basis) and len(statement.text) <= _CACHED_LENGTH:
-            if len(self._described) >= _CACHED_STATEMENTS:
-                del self._described[next(iter(self._described))]
-            self._described[key] = described
+        elif small and (planned or not reading.basis):
+            if planned and not followed:
+                _keep(self._followed, (script, fields, careful), (lineage, reading))
+            if name is None:
+                _keep(self._described, key, described)
         return described
 
     async def _follow(
@@ -126,20 +132,21 @@ class Describer:
     def _forget(self) -> None:
         self._knowledge = Knowledge()
         self._described.clear()
+        self._followed.clear()
 
     def needs_check(self, analysis: Analysis) -> bool:
-        return isinstance(analysis, _Described) and bool(analysis.basis)
+        return isinstance(analysis, _Described) and analysis.reading is not None and bool(analysis.reading.basis)
 
     async def still_holds(self, analysis: Analysis) -> bool:
         """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
-        if not isinstance(analysis, _Described) or not analysis.basis:
+        if not isinstance(analysis, _Described) or not analysis.reading or not analysis.reading.basis:
             return True
-        self._unchecked = False
-        holds = await catalogue.unchanged(self._ask, analysis.basis)
-        if holds and analysis.views:
+        reading, self._unchecked = analysis.reading, False
+        holds = await reading.unchanged(self._ask)
+        if holds and reading.views and opened(analysis.statement.tree)[0] in _LOCKING_LATE:
             # Only now is it safe to name them: one that had gone would be an error.
-            await self._ask(lookups.holding(analysis.views))
-            holds = await catalogue.unchanged(self._ask, analysis.basis)
+            await self._ask(lookups.holding(sorted(reading.views)))
+            holds = await reading.unchanged(self._ask)
         if not holds:
             self._forget()
         return holds
@@ -183,6 +190,12 @@ class Describer:
                 self._portals[name] = analysis
 
 
+def _keep(cache: dict[K, V], key: K, value: V) -> None:
+    if len(cache) >= _CACHED_STATEMENTS:
+        del cache[next(iter(cache))]
+    cache[key] = value
+
+
 def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
@@ -205,7 +218,7 @@ def _starring(statement: Statement, fields: Fields) -> bool:
 def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:
     starring = _starring(statement, fields)
     text = tokens.starred(statement.text, None if starring else ())
-    action = Action((), text, statement.text, recorded=True, understood=False, doubt=why)
+    action = Action((), text, statement.text, understood=False, doubt=why)
     return Analysis(action, None, None if starring else frozenset(), sensitive=True)
 
 
@@ -223,7 +236,6 @@ def _analysis(statement: Statement, lineage: Lineage, fields: Fields) -> _Descri
         text,
         statement.text,
         reads=not lineage.doubt and all(pair.verb == "select" for pair in pairs),
-        recorded=True,
         understood=not lineage.doubt,
         doubt=lineage.doubt,
         touches=frozenset() if kind == "PrepareStmt" else lineage.touches,

@@ -7,7 +7,7 @@ from protocols.sql import form
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
-from protocols.sql.values import Value, computed, descend, either
+from protocols.sql.values import Value, computed, descend, either, keyed
 
 
 class Expressions:
@@ -75,7 +75,11 @@ class Expressions:
             case form.Key(of, keys, as_text, operator, cast):
                 self.routine(operator, scope)
                 whole = self.value(of, scope)
-                return descend(whole, keys, as_text) if self.routine(cast, scope).builtin else computed([whole])
+                part = descend(whole, keys, as_text) if self.routine(cast, scope).builtin else computed([whole])
+                for key in keys:
+                    part = keyed(findings.fields, part, key)
+                findings.involved |= part.kinds
+                return part
             case form.Call():
                 return self._call(expression, scope)
             case form.Equal(left, right, operator):

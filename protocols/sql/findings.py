@@ -61,6 +61,12 @@ class Findings:
             pair = replace(pair, aliases=pair.aliases or known.aliases, no_where=pair.no_where or known.no_where)
         self._pairs[key] = pair
 
+    def only_planned(self) -> None:
+        """What has been found so far is not going to be done."""
+        pairs, self._pairs = self._pairs, {}
+        for pair in pairs.values():
+            self.add(replace(pair, verb="select"))
+
     def star(self, objects: Iterable[str]) -> None:
         self._starred.update(objects)
 

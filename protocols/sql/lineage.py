@@ -31,11 +31,8 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
     except (TooComplex, RecursionError):
         columns = None
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
-    pairs = findings.pairs()
-    if script.explain == "plan":
-        pairs = tuple(dict.fromkeys(replace(pair, verb="select") for pair in pairs))
     return Lineage(
-        pairs,
+        findings.pairs(),
         None if findings.doubt else columns,
         frozenset(findings.touches),
         frozenset(findings.hidden),
@@ -63,6 +60,9 @@ class _Statement:
         shape = self._queries.query(script.query, Scope()) if script.query else Shape()
         for value in shape.values:
             findings.read(value)
+        if script.explain == "plan":
+            # The arguments, which follow, are evaluated even so.
+            findings.only_planned()
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
             # The script's parameters are filled here, so only those in the arguments are the client's.
@@ -81,7 +81,9 @@ class _Statement:
                     "a plan's estimates and sizes tell of the values in a masked column. "
                     "Explain the statement without comparing that column or computing from it"
                 )
-            return (Column("QUERY PLAN"),)
+            # A plan quotes the statement's constants.
+            kinds = frozenset(findings.touches if findings.hidden else ()) & findings.fields.revealed
+            return (Column("QUERY PLAN", kinds, derived=bool(kinds)),)
         if shape.rest:
             return None
         return tuple(_column(name, value) for name, value in shape.columns)

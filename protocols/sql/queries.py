@@ -172,7 +172,7 @@ class Queries:
         value = self.expressions.value(function.call, scope)
         names = function.columns
         if names is None and isinstance(function.call, form.Call):
-            names = ("",) if value.scalar else self.expressions.routine(function.call.callee, scope).outputs
+            names = self.expressions.routine(function.call.callee, scope).outputs or (("",) if value.scalar else None)
         if names is None:
             return Shape(rest=blur([value]))
         column = replace(blur([value]), scalar=value.scalar)

@@ -82,6 +82,13 @@ def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
     return computed([inner]) if paths and (as_text or kinds) else inner
 
 
+def keyed(fields: Fields, value: Value, key: str) -> Value:
+    """`*.key` masks that key in any JSON, and so also when it is picked out by name."""
+    anywhere = ((pattern[2:], kind) for pattern, kind in fields.masked if pattern.startswith("*."))
+    kinds = {kind for last, kind in anywhere if "." not in last and fnmatchcase(key.lower(), last)}
+    return replace(value, kinds=value.all_kinds | kinds, paths=frozenset(), fixed=False) if kinds else value
+
+
 def _may_be_index(key: str) -> bool:
     return key.strip().lstrip("+-").isdigit()
 

@@ -26,6 +26,7 @@ COLUMNS = {
     "select (select x from (select 1 as name) a, (select name as x) b) from customers": "name",
     "select (select c.name from ((select 1 as name) c cross join orders) j) from customers c": "name",
     "select (select upper from (select upper(name)::text from customers) i) from (select 1 as upper) o": "~name",
+    "select (select value from jsonb_array_elements('[]') e) from (select name as value from customers) o": "-",
     "with customers as (select 1 as name) select name from customers": "-",
     "with customers as (select name from customers) select * from customers": "name",
     "with recursive r(a, b, c) as (select '', '', name from customers union all select b, c, c from r) table r": (
@@ -251,4 +252,10 @@ def test_a_revealed_kind_is_followed_but_not_limited(session):
     sql = "select upper(name) from customers where name like 'Ana%' and id = 3"
     assert session.masks(sql) == "~name"
     assert session.describe(sql).action.text == "select upper(name) from customers where name like '***' and id = 3"
+    assert session.masks(f"explain {sql}") == "~name"
     assert session.describe("select 1 from customers where salary > 1").action.leak
+
+
+def test_a_key_that_is_masked_anywhere_is_masked_when_picked_out(session):
+    session.fields = replace(session.fields, masked=(("*.ssn", "id"),))
+    assert session.masks("select profile -> 'a' ->> 'SSN', profile ->> 'plan' from customers") == "id -"

@@ -91,6 +91,16 @@ def test_a_prepared_statement_does_not_keep_a_table_that_is_hidden_later(session
     assert session.connection.execute("execute p").fetchall() == [(7,)]
 
 
+def test_nor_one_that_was_in_view_only_until_a_rollback(session):
+    session.run("create temp view customers as select 'x' as name from generate_series(1, 7)")
+    session.describe("select count(name) from customers")
+    with session.connection.transaction(force_rollback=True):
+        session.run("discard temp")
+        session.run("prepare p as select count(name) from customers")
+    session.describe("execute p")
+    assert session.connection.execute("execute p").fetchall() == [(7,)]
+
+
 def test_look_ups_ignore_the_users_own_operators(session):
     with session.connection.transaction(force_rollback=True):
         session.connection.execute("""
@@ -121,6 +131,8 @@ def test_cursors_and_prepared_statements_keep_their_masks(session):
     assert session.describe("execute p ('a', 1)").action.text == "execute p ('***', 1)"
     assert session.describe("create table t as execute p ('a', 1)").action.leak
     assert "public.peek" in session.describe("execute p (peek(1), 1)").action.doubt
+    planned = session.describe("explain execute p ('a', nextval('customers_id_seq'))").action
+    assert {pair.verb for pair in planned.pairs} == {"select", "update"}
     session.run("discard all")
     assert not session.describe("fetch c").action.understood
     assert not session.describe("execute p ('a', 1)").action.understood

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from protocols.postgres.reading import lookups
@@ -45,7 +46,6 @@ class Knowledge:
     async def learn(self, ask: Ask, wanted: set[Fact], cascades: Iterable[form.Cascade]) -> bool:
         """Returns False if something that was known has changed, which leaves this knowledge useless."""
         seen: set[Fact] = set()
-        hides = False
         while wanted:
             seen |= wanted
             rows, wanted = await ask(lookups.facts(wanted, details=True)), set()
@@ -55,25 +55,16 @@ class Knowledge:
                     return False
                 found = self.details[fact] = json.loads(detail or "null")
                 if kind == "name":
-                    hides = hides or found
                     oids = self.stamps[fact].split(" ")[:1]
                 elif kind == "relation" and found:
                     oids = [*found["parents"], *(link[0] for link in found["links"])]
                 else:
                     oids = []
                 wanted |= {("relation", oid) for oid in oids if oid} - seen
-        if hides:
-            # A statement that was prepared before one relation hid another would go on using the hidden one.
-            await ask("DISCARD PLANS")
         for cascade in cascades:
             rows = await ask(lookups.dependents(cascade.verb, cascade.name, schema=cascade.schema))
             self.dependents[cascade] = [f"{_schema(schema or '')}.{name}" for schema, name in rows]
         return True
-
-
-async def unchanged(ask: Ask, basis: Mapping[Fact, str]) -> bool:
-    rows = await ask(lookups.facts(basis, details=False))
-    return {(kind, key): stamp or "" for kind, key, stamp, _ in rows} == basis
 
 
 class Reading:
@@ -83,13 +74,24 @@ class Reading:
         self._knowledge = knowledge
         self._vouched = vouched
         self._own_types = own_types
+        self._routines: dict[tuple[form.Callee, Relation | None], Routine] = {}
         self.basis: dict[Fact, str] = {}
         self.wanted: set[Fact] = set()
         self.cascades: set[form.Cascade] = set()
         self.views: set[str] = set()
         self.missing = False
+        # One of its relations hides another of the same name, further along the search path.
+        self.hides = False
         # Whether it has met anything but the server's own relations, functions and types.
         self.met_own = False
+
+    @cached_property
+    def _check(self) -> str:
+        return lookups.facts(self.basis, details=False)
+
+    async def unchanged(self, ask: Ask) -> bool:
+        """Whether all that it was told is still so."""
+        return {(kind, key): stamp or "" for kind, key, stamp, _ in await ask(self._check)} == self.basis
 
     def _fact(self, fact: Fact) -> str | None:
         stamp = self._knowledge.stamps.get(fact) if self._knowledge else None
@@ -105,7 +107,10 @@ class Reading:
             system = name[-1].startswith("pg_") or name[0] in ("pg_catalog", "information_schema")
             return Relation(name[-2] if len(name) > 1 else "", name[-1], kind="catalogue" if system else "table")
         oid = knowledge.links.get(view, {}).get(name) if view else None
-        oid = oid or (self._fact(("name", lookups.identifier(name))) or "").split(" ")[0]
+        if not oid:
+            fact = "name", lookups.identifier(name)
+            oid = (self._fact(fact) or "").split(" ")[0]
+            self.hides = self.hides or (len(name) == 1 and bool(knowledge.details.get(fact)))
         if not oid:
             self.missing = True
             doubt = f"the view {view.object} names {name[-1]}, which cannot be found" if view else None
@@ -146,9 +151,14 @@ class Reading:
             return Routine()
         if stamp == lookups.STALE:
             return Routine(_CHANGED.format(callee.name[-1]))
-        candidates = [Candidate(*row) for row in self._knowledge.details[fact]]
+        if (callee, view) not in self._routines:
+            self._routines[callee, view] = self._routine(self._knowledge, fact, callee, view)
+        return self._routines[callee, view]
+
+    def _routine(self, knowledge: Knowledge, fact: Fact, callee: form.Callee, view: Relation | None) -> Routine:
+        candidates = [Candidate(*row) for row in knowledge.details[fact]]
         if view and callee.kind != "type":
-            used = self._knowledge.calls.get(view, ())
+            used = knowledge.calls.get(view, ())
             candidates = [each for each in candidates if each.builtin or each.oid in used]
         elif len(callee.name) > 1:
             candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]

@@ -83,7 +83,7 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
         returns_set=any(each.returns_set for each in candidates),
         tests=bool(_TESTING.fullmatch(name)) or any(each.result == "domain" for each in candidates),
         outputs=outputs.pop() if len(outputs) == 1 else None,
-        follows=all(each.result in ("scalar", "follows") and len(each.outputs or ()) < 2 for each in candidates),
+        follows=all(each.result in ("scalar", "follows") and not each.outputs for each in candidates),
     )
 
 
