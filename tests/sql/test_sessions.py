@@ -40,6 +40,16 @@ def test_an_old_snapshot_does_not_hide_a_replaced_view(session, view, known):
     assert session.masks("select x from over") == "name"
 
 
+def test_an_old_snapshot_does_not_hide_a_new_function(session, shop):
+    with session.connection.transaction():
+        session.connection.execute("set transaction isolation level repeatable read; select 1")
+        assert session.masks("select md5('a')") == "-"
+        shop.run("create function md5(int) returns text return peek($1)")
+        doubt = session.describe("select md5(1)").action.doubt
+    shop.run("drop function md5(int)")
+    assert "changed by another session" in doubt
+
+
 def test_a_change_that_was_rolled_back_is_no_change(session, view, shop):
     shop.run("begin; create or replace view shifty as select name as x from customers; rollback")
     assert session.masks("select x from over") == "-"

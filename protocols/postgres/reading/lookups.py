@@ -120,12 +120,18 @@ _MEANINGS = {
         WHERE (typname = k::@name) AND (contypid = t.oid) AND (c.oid >= 16384::@oid)""",
 }
 
+# A function that is newer than the snapshot has no visible row, yet the server would call it. to_regproc does not go
+# by the snapshot, but finds a function only if it is the one of its name in its schema.
+_UNSEEN = """(@current_setting('transaction_isolation') <> 'read committed') AND EXISTS (
+    SELECT FROM @unnest(@current_schemas(false)) s, @to_regproc(@format('%I.%I', s, k)) f
+    WHERE (f IS NOT NULL) AND NOT EXISTS (SELECT FROM @pg_proc WHERE oid = f::@oid))"""
+
 _ROUTINE = _qualified(f"""
-    SELECT '{{kind}}', k, (
+    SELECT '{{kind}}', k, CASE WHEN {{unseen}} THEN '{STALE}' ELSE (
         SELECT {_STAMP} FROM (
             SELECT xmin, xmax, ctid, @concat(space::@regnamespace, @current_schemas(true)) AS more
             FROM ({{meanings}}) m WHERE oid >= 16384::@oid) r
-    ), {{detail}} FROM @unnest({{keys}}) k""")
+    ) END, {{detail}} FROM @unnest({{keys}}) k""")
 
 _ROUTINE_DETAIL = _qualified(f"""@to_json(ARRAY(
     SELECT @json_build_array(
@@ -185,6 +191,7 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
         )
         template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
+        template = template.replace("{unseen}", _qualified(_UNSEEN) if kind == "function" else "false")
         # The keys go in last, since they may hold anything.
         parts.append(template.replace("{keys}", f"ARRAY[{', '.join(each)}]::pg_catalog.text[]"))
     return " UNION ALL ".join(parts)
