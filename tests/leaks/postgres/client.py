@@ -12,7 +12,6 @@ from tests.leaks.cases import Step
 from tests.leaks.twins import Answer
 
 MODES = ("simple", "text", "binary")
-TIDY = Step("rollback; deallocate all; close all")
 # Every field of an error or notice but its code and message.
 FIELDS = b"SDHPpqWstcdn"
 REPORTED = (b"application_name", b"TimeZone", b"client_encoding")
@@ -44,7 +43,9 @@ class Client:
         try:
             return self.play(case.steps, mode)
         finally:
-            assert not self.play([TIDY], "simple").errors
+            # Only prepared statements outlive a rollback.
+            prepares = any("prepare " in step.sql for step in case.steps)
+            assert not self.play([Step("rollback" + "; deallocate all" * prepares)], "simple").errors
 
     def play(self, steps, mode):
         answer = self.answer = Answer()

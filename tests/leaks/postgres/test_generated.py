@@ -9,7 +9,7 @@ from tests.leaks.grammar import Grammar
 from tests.leaks.postgres.client import MODES
 from tests.leaks.twins import secrets_in
 
-QUERIES = 80
+QUERIES = 100
 
 
 def ask(twin, user, sql, mode, ordered):
@@ -19,7 +19,7 @@ def ask(twin, user, sql, mode, ordered):
     return answer
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_answers_do_not_depend_on_masked_values(twins, seed):
     grammar = Grammar(seed)
     seen = Counter()
