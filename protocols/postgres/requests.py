@@ -92,7 +92,7 @@ class Requests:
                 await self._one_by_one(sql, statements)
             elif kind == b"P":
                 name, sql = body.string(), body.string()
-                self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))))
+                await self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))))
             elif kind == b"B":
                 await self._bind(message, Entry(b"B"))
             elif kind == b"E":
@@ -156,7 +156,9 @@ class Requests:
         each: Sequence[Statement | None] = statements or (None,)
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
-            self._prepare(Prepared(b"", wire.parse(b"", text), statement, (), Entry(b"P", quiet=True, offset=offset)))
+            await self._prepare(
+                Prepared(b"", wire.parse(b"", text), statement, (), Entry(b"P", quiet=True, offset=offset))
+            )
             await self._bind(wire.bind(b"", b""), Entry(b"B", quiet=True, offset=offset))
             last = statement is each[-1]
             await self._execute(wire.execute(b""), b"", Entry(b"E", quiet=True, last=last, offset=offset))
@@ -165,14 +167,17 @@ class Requests:
         if self._session.careful and sql.decode(errors="replace").encode() != sql:
             raise self._session.refuse("encoding", "the statement is not valid UTF-8")
 
-    def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
+    async def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
         self._check_encoding(sql)
         statements = describe.split(sql.decode(errors="replace"))
         if len(statements) > 1:
             raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
-        self._prepare(Prepared(name, message, statements[0] if statements else None, types, Entry(b"P")))
+        await self._prepare(Prepared(name, message, statements[0] if statements else None, types, Entry(b"P")))
 
-    def _prepare(self, prepared: Prepared) -> None:
+    async def _prepare(self, prepared: Prepared) -> None:
+        if prepared.statement:
+            await self._tell_describer(wait=prepared.parsed.quiet and _uses_names(prepared.statement))
+            await self._statements.before_parse(prepared)
         self._ledger.send(prepared.message, prepared.parsed)
         self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
         if prepared.name:

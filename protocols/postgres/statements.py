@@ -30,6 +30,8 @@ class Prepared:
     types: tuple[int, ...]
     parsed: Entry
     reading: object = None
+    # For the Bind that follows at once in a simple query, which is thus logged even if the server cannot parse it.
+    analysis: Analysis | None = None
 
 
 class Statements:
@@ -56,9 +58,28 @@ class Statements:
             for row in result.rows
         ]
 
-    async def permit(self, statement: Statement, parameters: Sequence[Parameter] = ()) -> Execution:
+    async def before_parse(self, prepared: Prepared) -> None:
+        """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
+        session, statement = self._session, prepared.statement
+        # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
+        if (
+            not session.careful
+            or not statement
+            or statement.error
+            or {"FetchStmt", "ExecuteStmt"} & set(statement.tree)
+        ):
+            return
+        analysis = await self.describer.describe(statement, session.fields, careful=True)
+        if not analysis.action.understood and not session.allows("opaque"):
+            self._ledger.finish(await self.permit(statement, known=analysis))
+        if prepared.parsed.quiet:
+            prepared.analysis = analysis
+
+    async def permit(
+        self, statement: Statement, parameters: Sequence[Parameter] = (), known: Analysis | None = None
+    ) -> Execution:
         session = self._session
-        analysis = await self.describer.describe(statement, session.fields, careful=session.careful)
+        analysis = known or await self.describer.describe(statement, session.fields, careful=session.careful)
         # It has no recording of its own, but goes into the session's.
         action = replace(analysis.action, recorded=False, arguments=_arguments(analysis, parameters))
         outward = statement.copy and not statement.copy.inward
@@ -76,7 +97,8 @@ class Statements:
         assert prepared.statement
         ledger = self._ledger
         for _ in range(_TRIES):
-            execution = await self.permit(prepared.statement, values)
+            known, prepared.analysis = prepared.analysis, None
+            execution = await self.permit(prepared.statement, values, known)
             self.bound_in = ledger.batch
             if not self.describer.needs_check(execution.analysis):
                 entry.executions.append(execution)
