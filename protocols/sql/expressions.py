@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from protocols.sql import form
+from protocols.sql import failing, form
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
@@ -85,7 +85,10 @@ class Expressions:
             case form.Equal(left, right, operator):
                 self.routine(operator, scope)
                 one, others = self.value(left, scope), [self.value(each, scope) for each in right]
-                return computed([self.equal(one, other) for other in others])
+                equal = computed([self.equal(one, other) for other in others])
+                if equal.kinds and not scope.views and failing.may_skip((left, *right)):
+                    findings.condition(equal, "whether a comparison fails")
+                return equal
             case form.Test(of, where, local):
                 tested = self.value(of, scope)
                 # A view's CASE makes one column masked, and need not make the whole view unusable.
@@ -153,6 +156,9 @@ class Expressions:
             return either(found)
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
         self._apply(form.Callee("type", (name,)), [row], scope)
+        call = form.Call((form.Reference(()),), form.Callee("notation", (name,)))
+        if row.kinds and row.fields is None and not scope.views and failing.may_fail(call, [row]):
+            self._findings.condition(row, f"whether {name} fails")
         return self._findings.computing(self._apply(form.Callee("notation", (name,)), [row], scope)[0])
 
     def _subquery(self, subquery: form.Subquery, scope: Scope) -> Value:
@@ -192,6 +198,8 @@ class Expressions:
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed)
+        if result.kinds and not scope.views and failing.may_fail(call, arguments):
+            findings.condition(result, f"whether {failing.name_of(call.callee) or 'an expression'} fails")
         if call.role == "text" and routine.builtin:
             only = arguments[0]
             result = replace(result, exact=bool(only.kinds) and (only.exact or not only.derived))

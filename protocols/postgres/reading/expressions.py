@@ -15,7 +15,7 @@ _ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?lock(_shared)?")
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([A-Za-z_][A-Za-z0-9_$]*)')
 _PATH = re.compile(r"\{[\w-]+(, ?[\w-]+)*\}")
 # They compute a value from the expressions in them and do nothing else.
-_PLAIN = re.compile(r"CoalesceExpr|MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|XmlExpr|XmlSerialize|List")
+_PLAIN = re.compile(r"CoalesceExpr|MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|List")
 # Older servers read these as calls of functions.
 _JSON = re.compile(r"Json(\w+Constructor|\w+Agg|(Parse|Scalar|Serialize|Func)Expr|IsPredicate)|MergeSupportFunc")
 _WRAPPERS = re.compile(r"Json(KeyValue|ValueExpr|Argument)|ResTarget|SortBy")
@@ -80,6 +80,8 @@ class ExpressionTranslator(ABC):
                 return self._sublink(body)
             case "SelectStmt":
                 return form.Subquery(self.query(node), "array")
+        if kind in ("XmlExpr", "XmlSerialize"):
+            return form.Call(tuple(self.inside(body)), form.Callee("syntax", ("XML",)))
         if _PLAIN.fullmatch(kind):
             return form.Call(tuple(self.inside(body)))
         if _JSON.fullmatch(kind):
@@ -134,7 +136,7 @@ class ExpressionTranslator(ABC):
             elif not step.get("is_slice") and (key := _key(step["uidx"])) is not None:
                 value = form.Key(value, (key,), cast=_cast_of(step["uidx"]))
             else:
-                value = form.Call((value, *self.parts(step, "lidx", "uidx")))
+                value = form.Call((value, *self.parts(step, "lidx", "uidx")), form.Callee("syntax", ("a subscript",)))
         return value
 
     def _operation(self, body: Node) -> form.Expression:
