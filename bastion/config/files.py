@@ -3,8 +3,9 @@
 import hashlib
 import re
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import asyncssh
@@ -16,6 +17,7 @@ from bastion.masking import Engine, Masker
 from bastion.policy import checks, masks
 from bastion.policy.model import Policy, read_policy
 
+_REMEMBERED_LENGTH = 512
 _ESCAPE = re.compile(r"(\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8})")
 
 
@@ -40,7 +42,15 @@ class Files:
         return self.engine.masker(masks.widest_plan(self.policy))
 
     def for_storage(self, text: str) -> str:
-        """Users' text on its way to the log. An escape that ends in a digit must not hide the number after it."""
+        """Users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""
+        return self._remembered(text) if len(text) <= _REMEMBERED_LENGTH else self._censored(text)
+
+    @cached_property
+    def _remembered(self) -> Callable[[str], str]:
+        return lru_cache(1024)(self._censored)
+
+    def _censored(self, text: str) -> str:
+        """An escape that ends in a digit must not hide the number after it."""
         pieces = _ESCAPE.split(text.encode(errors="replace").decode())
         if len(pieces) == 1:
             return self.censor.redact(pieces[0])

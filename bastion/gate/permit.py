@@ -5,7 +5,7 @@ import builtins
 import contextlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from bastion.gate.answer import Answer
@@ -150,7 +150,7 @@ class Permit:
         self._finished = True
         if outcome.result == "interrupted" and self._session.ended.done():
             outcome = replace(outcome, reason=self._session.ended.result())
-        facts = {key: value for key, value in asdict(outcome).items() if value is not None}
+        facts = {key: value for key, value in vars(outcome).items() if value is not None}
         facts["outcome"] = facts.pop("result")
         if self._answer:
             # The recording gets the tail that was still held. If masking or the disk has failed, it has no more.

@@ -6,7 +6,7 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 
 from sqlalchemy import insert
 
@@ -255,7 +255,7 @@ def _facts(action: Action, decision: Decision, step: int) -> dict[str, object]:
     return {
         "step": step,
         "text": action.text,
-        "pairs": [{key: value for key, value in asdict(pair).items() if value} for pair in action.pairs],
+        "pairs": [{key: value for key, value in vars(pair).items() if value} for pair in action.pairs],
         "arguments": action.arguments,
         "opaque": None if action.understood else action.doubt or True,
         "touches": sorted(action.touches),
