@@ -33,16 +33,21 @@ async def run(
     while choice := await _pick(start, _choices(destinations()), user):
         target = choice.route.target
         if choice.protocol != "ssh":
-            await start.notice(f"{target} is reached through a tunnel; `ssh bastion config {target}` shows how")
+            await _say(start, f"{target} is reached through a tunnel; `ssh bastion config {target}` shows how")
             continue
         hop = new_hop(choice.route)
         try:
             await handler.relay(hop, start, keep_open=True)
-            await start.notice(f"left {target}")
+            await _say(start, f"left {target}")
         except Refused as refusal:
-            await start.notice(str(refusal))
+            await _say(start, str(refusal))
         finally:
             hop.leave()
+
+
+async def _say(start: Start, message: str) -> None:
+    """With the menu, on stdout: a client may print stderr later, in the middle of the next menu."""
+    await start.channel.write(f"bastion: {message}\r\n".encode())
 
 
 def _choices(destinations: Sequence[Destination]) -> list[_Choice]:
