@@ -93,36 +93,6 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Action:
-    pairs: tuple[Pair, ...]
-    text: str
-    # The command or statement as the target will read it, for `matches`. Keystrokes and files have none.
-    command: str | None = None
-    arguments: tuple[str, ...] = ()
-    # Changes nothing, so it is forwarded without waiting for the journal's sync.
-    reads: bool = False
-    # Its answer goes to a recording, which with no pairs is the whole session's. Files and tunnels have none.
-    recorded: bool = False
-    terminal: Terminal | None = None
-    # False if its effects cannot be worked out. The pairs are then only those that are known, and `doubt` says why.
-    understood: bool = True
-    doubt: str | None = None
-    # The kinds of the masked fields that it reads.
-    touches: frozenset[str] = frozenset()
-    # Why it would get round a field mask, and what is allowed instead. The gate refuses it.
-    leak: str | None = None
-    # Whatever else decides what it does, and is not shown whole. It is never stored, but an approval is bound to it.
-    exact: tuple[object, ...] = field(default=(), repr=False)
-    result: Result | None = None
-    # Why `command` is only the start of it. A rule that has to read or approve it then refuses it.
-    unread: str | None = None
-    # The people whom it asks for: each one of `Fields.subjects`, or a kind, and a value. They are never stored.
-    sought: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    # Gives the arguments in full, for an approver, where the log keeps less of them.
-    in_full: Callable[[], tuple[str, ...]] | None = field(default=None, repr=False, compare=False)
-
-
-@dataclass(frozen=True)
 class Fields:
     """The field masks in force, as a handler needs them to follow a column through a statement."""
 
@@ -148,11 +118,13 @@ class Column:
     derived: bool = False
     # For a JSON column that is masked only in places: each path of keys (globs; arrays are skipped) and its kind.
     paths: tuple[tuple[tuple[str, ...], str], ...] = ()
-    # What its values are on the wire. Detectors read all but `other`; `nested` has text inside, as an array does.
-    # A masked value that is neither text nor JSON is NULL.
-    form: Literal["text", "json", "nested", "other"] = "text"
+    # What its values are on the wire. Detectors read all but `other`. A masked field that is neither text nor JSON is
+    # NULL. Stars are valid inside an `array`, so only a `nested` value is NULL too when a detector finds something.
+    form: Literal["text", "json", "array", "nested", "other"] = "text"
     # The one of `Fields.subjects` that it is, as it stands.
     subject: str | None = None
+    # The names of the stored columns that it comes from, as far as they are known.
+    origins: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -176,6 +148,63 @@ class Layout:
     places: tuple[Place, ...] = ()
     # Paths, written like a place's, that are the protocol's own and must stay as they are: ids and signatures.
     spared: tuple[tuple[str, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class Write:
+    """Values that an action would store in one place. The write-back guard refuses those that are masks."""
+
+    # As a refusal names it: "public.customers.name", or "the body".
+    place: str
+    values: Cells = field(repr=False)
+    # How they would be masked if they were read back. With no `origins`, it is not known which column they are for.
+    column: Column = Column()
+    # For the JSON of an API, whose fields the policy names by their paths.
+    layout: Layout | None = None
+    # "update" may replace a stored value. "insert" adds rows, and "load" does so in bulk. With "delete", the values
+    # are those by which rows are chosen to be deleted; with none, any row may be.
+    how: Literal["update", "insert", "load", "delete"] = "update"
+    table: str = ""
+    # Whether the handler has looked the column up, and so knows its masks and its true name.
+    resolved: bool = False
+    # The tables and columns from which it also copies values that the handler does not see.
+    sources: frozenset[tuple[str, str]] = frozenset()
+    # How to write a NULL that is meant, as a clause: "send ...". `{}` stands for the column or key.
+    erasure: str = ""
+    # The keys whose nulls the client has said that it means. `*` is any key.
+    erased: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Action:
+    pairs: tuple[Pair, ...]
+    text: str
+    # The command or statement as the target will read it, for `matches`. Keystrokes and files have none.
+    command: str | None = None
+    arguments: tuple[str, ...] = ()
+    # Changes nothing, so it is forwarded without waiting for the journal's sync.
+    reads: bool = False
+    # Its answer goes to a recording, which with no pairs is the whole session's. Files and tunnels have none.
+    recorded: bool = False
+    terminal: Terminal | None = None
+    # False if its effects cannot be worked out. The pairs are then only those that are known, and `doubt` says why.
+    understood: bool = True
+    doubt: str | None = None
+    # The kinds of the masked fields that it reads or writes.
+    touches: frozenset[str] = frozenset()
+    # Why it would get round a field mask, and what is allowed instead. The gate refuses it.
+    leak: str | None = None
+    # Whatever else decides what it does, and is not shown whole. It is never stored, but an approval is bound to it.
+    exact: tuple[object, ...] = field(default=(), repr=False)
+    result: Result | None = None
+    # Why `command` is only the start of it. A rule that has to read or approve it then refuses it.
+    unread: str | None = None
+    # The people whom it asks for: each one of `Fields.subjects`, or a kind, and a value. They are never stored.
+    sought: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # What it would store, as far as that is known before it starts. It is never logged.
+    writes: tuple[Write, ...] = field(default=(), repr=False)
+    # Gives the arguments in full, for an approver, where the log keeps less of them.
+    in_full: Callable[[], tuple[str, ...]] | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -235,6 +264,16 @@ class Filter(Protocol):
     def release(self) -> bytes: ...
 
 
+class Upload(Protocol):
+    """The write-back guard for one file or one standard input, which may be cut anywhere."""
+
+    async def check(self, data: bytes, *, last: bool = False) -> None:
+        """Call it before the bytes go to the target. Raises Refused, logged, if a line holds a mask that was shown.
+
+        Stars at the very end are judged with the next piece, or at once with `last`.
+        """
+
+
 class Permit(Protocol):
     """One action that may go ahead. Many can be open at once."""
 
@@ -245,14 +284,32 @@ class Permit(Protocol):
     def patience(self) -> float | None:
         """Seconds until `release` is due, while the end of the answer is being held back."""
 
-    def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
+    async def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
         """The held ends of stdout and stderr that are due, or all of them at the end of the answer."""
+
+    @property
+    def spoiled(self) -> str | None:
+        """After the last `release`: why the output, which was a file, is not exact. The action must then fail."""
+
+    @property
+    def may_withhold(self) -> bool:
+        """Whether a rule could keep its result back. What it writes must then not be committed before that has left."""
 
     async def rows(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
         """Record so many rows, given column by column as text. Returns the columns that must be replaced.
 
         It may wait for an approver, and the handler reads no further meanwhile. It may raise Withheld.
         """
+
+    @property
+    def nulled(self) -> Sequence[str]:
+        """The names of the columns in which a masked value has come back as NULL so far."""
+
+    async def check(self, writes: Sequence[Write]) -> None:
+        """As for `Action.writes`, of values that come after the action has begun. Raises Refused, logged."""
+
+    def upload(self, place: str) -> Upload:
+        """`place` is for a refusal to name: "standard input", or a path."""
 
     def json(self, layout: Layout, *, label: str | None = "", outward: bool = False) -> Filter:
         """For any number of documents. All that is not masked stays byte for byte.
@@ -317,6 +374,13 @@ class Session(Protocol):
     @property
     def settings(self) -> object:
         """The target's own, in whatever form its protocol's module defines."""
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the write-back guard is at work here, so that writes are worth describing."""
+
+    async def has_shown_masks(self) -> bool:
+        """Whether an upload could hold a mask that this user has been shown, and so is worth holding back."""
 
     def stored(self, data: bytes, layout: Layout) -> str:
         """JSON or text from the client, as it may be logged."""

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from bastion.audit.subjects import IDENTIFYING
 from bastion.clock import Clock
 from bastion.masking import PIPE_PATIENCE, TERMINAL_PATIENCE, Masker, Stream
+from bastion.masking.fingerprints import Shown
+from protocols.contract import Action
 from recordings.cast import CastWriter
 
 # Control characters that text does not have, not even coloured text. A lone NUL only separates, as in `-print0`.
@@ -23,15 +25,19 @@ class Answer:
         masker: Masker,
         cast: CastWriter | None,
         clock: Clock,
+        fingerprints: Shown,
+        action: Action,
         *,
-        terminal: bool,
         limit: int | None,
         may_download: Callable[[], bool],
     ) -> None:
         self._masker = masker
         self._cast = cast
         self._clock = clock
-        self._terminal = terminal
+        self._fingerprints = fingerprints
+        self._terminal = terminal = action.terminal is not None
+        # Why the output, which was a file, is not exact.
+        self.spoiled: str | None = None
         self._room = None if terminal else limit
         self._may_download = may_download
         self._began = clock.monotonic()
@@ -118,6 +124,7 @@ class Answer:
         if stderr not in self._streams:
             self._streams[stderr] = self._masker.stream(self._terminal)
             self._streams[stderr].collect(self.identifiers)
+            self._streams[stderr].fingerprint(self._fingerprints)
         return self._streams[stderr]
 
     def _take_carried(self, stderr: bool) -> bytes:

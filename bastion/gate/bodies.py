@@ -3,7 +3,7 @@
 import codecs
 import hashlib
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
@@ -11,6 +11,7 @@ from bastion.audit.subjects import IDENTIFYING, How, Seen
 from bastion.config.files import Files
 from bastion.gate import attribution
 from bastion.masking import PIPE_PATIENCE, Masker, Stream
+from bastion.masking.fingerprints import Shown
 from bastion.masking.json_paths import Paths
 from bastion.masking.json_stream import JsonStream, Piece
 from bastion.masking.rows import PACKED
@@ -24,9 +25,10 @@ class Bodies:
     """What all the bodies of one action share."""
 
     seen: Seen
+    fingerprints: Shown
     guard: Callable[[], AbstractContextManager[None]]
-    # Returns when so many more records may leave.
-    admit: Callable[[Counting], Awaitable[None]]
+    # Returns when so many more records may leave, and their fingerprints are saved. It is told their kinds.
+    admit: Callable[[Counting, Iterable[str]], Awaitable[None]]
     write: Callable[..., None]
     room: int | None
     found: Counter[str] = field(default_factory=Counter)
@@ -82,12 +84,14 @@ class TextFilter(_Filter):
             if self._stream is None:
                 self._stream, self._counted = self._masker.stream(False), Counter()
                 self._stream.collect(self._identifiers)
+                if not self._outward:
+                    self._stream.fingerprint(self._bodies.fingerprints)
             shown, stored = self._stream.close(data) if last else self._stream.feed(data)
             new = Counter(self._stream.counts) - self._counted
             self._counted += new
             self._stream = None if last else self._stream
         if not self._outward:
-            await self._bodies.admit(lambda kinds: sum(new[kind] for kind in kinds))
+            await self._bodies.admit(lambda kinds: sum(new[kind] for kind in kinds), new)
         with self._bodies.guard():
             self._keep(stored, new, last)
             attribution.in_stream(self._bodies.seen, self._identifiers, self._how)
@@ -117,13 +121,15 @@ class JsonFilter(_Filter):
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
         with self._bodies.guard():
             piece = self._stream.feed(data, last=last)
+            if not self._outward:
+                self._bodies.fingerprints.document(piece)
         counts: dict[frozenset[str], int] = {}
 
         def records(kinds: frozenset[str]) -> int:
             return counts[kinds] if kinds in counts else counts.setdefault(kinds, self._records(piece, kinds))
 
         if not self._outward:
-            await self._bodies.admit(records)
+            await self._bodies.admit(records, (kind for _, kind, _ in piece.found))
         with self._bodies.guard():
             ending = b"\n" if last and not piece.stored.endswith(b"\n") and (data or piece.stored) else b""
             self._keep(piece.stored + ending, Counter(kind for _, kind, _ in piece.found), last)

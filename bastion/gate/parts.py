@@ -11,6 +11,7 @@ from bastion.clock import Clock
 from bastion.config.files import Files, InForce
 from bastion.gate.dial import Dialler
 from bastion.gate.health import Health
+from bastion.gate.memory import FingerprintMemory
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.tokens import Tokens
@@ -37,6 +38,10 @@ class Parts:
     @cached_property
     def hasher(self) -> Hasher:
         return Hasher(self.token_key)
+
+    @cached_property
+    def fingerprints(self) -> FingerprintMemory:
+        return FingerprintMemory(self.store, self.clock, self.token_key)
 
 
 def access_of(files: Files, user: str, groups: Collection[str], name: str, awake: Collection[str] = ()) -> Access:

@@ -5,7 +5,7 @@ import builtins
 import contextlib
 import logging
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_s
 from bastion.gate.holds import Holds, approved
 from bastion.gate.table import Table, by_treatment
 from bastion.masking import Masker
+from bastion.masking.fingerprints import Shown
 from bastion.masking.rows import Rows
 from bastion.policy.verbs import OPAQUE
 from protocols.contract import (
@@ -28,8 +29,10 @@ from protocols.contract import (
     Outcome,
     Pair,
     Refused,
+    Upload,
     Waiter,
     Withheld,
+    Write,
 )
 from recordings import answers
 from recordings.cast import CastWriter, Header
@@ -67,6 +70,7 @@ class Permit:
         self._fields = session.access.fields
         self._finished = False
         self._seen = Seen(session.parts.hasher)
+        self._fingerprints = Shown()
         self._seen_since = session.parts.clock.monotonic()
 
     def start_recording(self) -> None:
@@ -118,7 +122,8 @@ class Permit:
                 self._session.masker,
                 self._cast,
                 self._parts.clock,
-                terminal=self.action.terminal is not None,
+                self._fingerprints,
+                self.action,
                 limit=self._session.record_limit,
                 may_download=self._may_download,
             )
@@ -162,7 +167,33 @@ class Permit:
             self._log_subjects()
         if self.holds.watched:
             await self._count_values()
+        await self._remember()
         return shown
+
+    async def _remember(self, found: Iterable[str] = ()) -> None:
+        """A mask is shown only once every node can know it again."""
+        if revealed := self._masker.plan.reveal.intersection(found):
+            self._fingerprints.revealed(revealed)
+        if self._fingerprints:
+            await self._session.write_back.remember(self._fingerprints)
+
+    async def check(self, writes: Sequence[Write]) -> None:
+        await self._session.write_back.check_later(writes, self.step)
+
+    def upload(self, place: str) -> Upload:
+        return self._session.write_back.upload(place, self.step)
+
+    @property
+    def spoiled(self) -> str | None:
+        return self._answer.spoiled if self._answer else None
+
+    @property
+    def may_withhold(self) -> bool:
+        return any(rule.then != "alert" for rule in self.holds.watched.values())
+
+    @property
+    def nulled(self) -> Sequence[str]:
+        return list(self._table.rows.nulled) if self._table else ()
 
     async def _count_values(self) -> None:
         """A stream has no rows, so its rules count values, and can only alert."""
@@ -173,15 +204,17 @@ class Permit:
     def patience(self) -> float | None:
         return self._answer.patience if self._answer else None
 
-    def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
+    async def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
         with self._guard():
-            return self._flow.release(last)
+            held = self._flow.release(last)
+        await self._remember()
+        return held
 
     async def rows(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
         session = self._session
         with self._guard():
             if self._table is None:
-                rows = Rows(self._masker, self._masker.for_storage)
+                rows = Rows(self._masker, self._masker.for_storage, self._fingerprints)
                 self._table = Table(rows, self._masker.plan.reveal, self._record, session.record_limit)
             table = self._table
             shown, stored_cells = table.rows.mask(columns, cells)
@@ -192,20 +225,23 @@ class Permit:
             attribution.in_rows(self._seen, table.rows, columns, cells)
         if len(self._seen) > _MOST_HASHES:
             self._log_subjects()
+        await self._remember(table.found)
         return shown
 
     @property
     def _shared(self) -> Bodies:
         if self._bodies is None:
-            self._bodies = Bodies(self._seen, self._guard, self._admit, self._record, self._session.record_limit)
+            limit = self._session.record_limit
+            self._bodies = Bodies(self._seen, self._fingerprints, self._guard, self._admit, self._record, limit)
         return self._bodies
 
-    async def _admit(self, records: Counting) -> None:
+    async def _admit(self, records: Counting, found: Iterable[str]) -> None:
         self._session.touch()
         if len(self._seen) > _MOST_HASHES:
             self._log_subjects()
         if self.holds.watched:
             await self.holds.count(records, self.step, self._waiter)
+        await self._remember(found)
 
     def _masker_for(self, outward: bool) -> Masker:
         plan = self._masker.plan

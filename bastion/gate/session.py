@@ -21,6 +21,7 @@ from bastion.gate.parts import Parts
 from bastion.gate.permit import Permit
 from bastion.gate.seals import Seals
 from bastion.gate.tenure import Tenure
+from bastion.gate.write_back import WriteBackGuard
 from bastion.identity.model import Login, hashed
 from bastion.policy.access import Access, Decision
 from bastion.store.database import StoreError
@@ -64,6 +65,7 @@ class Session:
         # Kept for as long as the handler keeps the result, and so could fetch more of it.
         self._results: WeakKeyDictionary[Result, Holds] = WeakKeyDictionary()
         self.tenure = Tenure(self)
+        self.write_back = WriteBackGuard(self)
         seals = Seals(parts.token_key, proof.identity, access.target)
         self.seal, self.wrap, self.unwrap = seals.tag, seals.wrap, seals.unwrap
 
@@ -105,6 +107,13 @@ class Session:
     @property
     def settings(self) -> object:
         return self.target.for_handler if isinstance(self.target, HttpTarget) else None
+
+    @property
+    def guarded(self) -> bool:
+        return self.write_back.active
+
+    async def has_shown_masks(self) -> bool:
+        return await self.write_back.has_shown_masks()
 
     def stored(self, data: bytes, layout: Layout) -> str:
         return examined(self.parts.in_force.files, self.access.fields, data, layout)[0]
@@ -190,6 +199,10 @@ class Session:
         for rule in decision.alerts:
             self.alert(rule, action, step)
         try:
+            if action.writes and not decision.refusal:
+                await self.write_back.check(action.writes)
+                self._check_able()
+                decision = self.access.decide(action)
             while not decision.refusal and (rules := holds.unapproved(decision)):
                 await holds.before(rules, action, step, decision, waiter)
                 self._check_able()

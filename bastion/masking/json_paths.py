@@ -1,10 +1,10 @@
 """What the masks say of each key path in a JSON document."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from protocols.contract import Fields, Layout
+from protocols.contract import Column, Fields, Layout
 
 # Past this many different paths in one answer, as in a map of ids, they are no longer remembered.
 _REMEMBERED = 5000
@@ -12,10 +12,11 @@ _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 
 
 class Path:
-    __slots__ = ("children", "key", "kinds", "parts", "plain", "spared", "stand_in", "subject")
+    __slots__ = ("children", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
 
-    def __init__(self, key: bytes, parts: tuple[str, ...]) -> None:
+    def __init__(self, key: bytes, parts: tuple[str, ...], parent_key: bytes = b"") -> None:
         self.key = key
+        self.parent_key = parent_key
         self.parts = parts
         # No built-in detector could find anything in the key.
         self.plain = _PLAIN_KEY.fullmatch(key) is not None
@@ -34,11 +35,21 @@ class Paths:
         self._masked = [(tail, kind) for name, kind in fields.masked for tail in _tails(name, layout.scopes)]
         self._subjects = [(tail, name) for name in fields.subjects for tail in _tails(name, layout.scopes)]
         self._room = _REMEMBERED
+        # Whether a masked field gives away nothing at all, not even its keys or that it is empty.
+        self.strict = False
+
+    @classmethod
+    def in_column(cls, column: Column, keys: Iterable[tuple[str, str]]) -> "Paths":
+        """For the documents in one column. `keys` are masked in any JSON, and each comes after its kind."""
+        paths = cls(Fields(), Layout())
+        paths._masked = [*column.paths, *(((key,), kind) for kind, key in keys)]
+        paths.root.key, paths.has_fields, paths.strict = column.name.encode(errors="replace"), bool(paths._masked), True
+        return paths
 
     def child(self, parent: Path, written: bytes, key: bytes) -> Path:
         """A key with dots in it is a path too. What is masked stays so in all that lies under it."""
-        parts = parent.parts
-        path = Path(key, (*parts, *key.decode(errors="replace").lower().split(".")[:64]))
+        parts, name = parent.parts, key.decode(errors="replace").lower()
+        path = Path(key, (*parts, *name.split(".")[:64]), parent.key)
         path.kinds, path.stand_in, path.spared = parent.kinds, parent.stand_in, parent.spared
         for length in range(len(parts) + 1, len(path.parts) + 1):
             start = path.parts[:length]
@@ -46,6 +57,10 @@ class Paths:
             path.spared = path.spared or any(_fits(start, spared) for spared in self._layout.spared)
             for place in (place for place in self._layout.places if _is_at(start, place.path)):
                 path.kinds, path.stand_in = path.kinds | {place.kind}, place.stand_in or path.stand_in
+        if "." in name:
+            path.kinds = path.kinds.union(
+                kind for tail, kind in self._masked if _fits((*parts, name)[-len(tail) :], tail)
+            )
         path.subject = next((name for tail, name in self._subjects if _fits(path.parts[-len(tail) :], tail)), None)
         if self._room:
             self._room -= 1

@@ -10,12 +10,13 @@ import json
 import re
 from bisect import bisect_right
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from bastion.masking.documents import HIDDEN
 from bastion.masking.engine import Found, Masker
 from bastion.masking.json_paths import Path, Paths
+from bastion.masking.styles import HIDDEN
 from protocols.contract import Malformed
 
 MAX_DEPTH = 200
@@ -34,7 +35,12 @@ _UNFINISHED = re.compile(rb'[ \t\r\n,:\x1e]*+(?:(")|[-+.0-9A-Za-z]{0,1000}\Z)')
 _INSIDE_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _FRACTIONS = re.compile(rb"(?:[ \t\r\n]*+,[ \t\r\n]*+-?[0-9]{1,6}+\.[0-9]++(?:[eE][-+]?[0-9]++)?(?=[ \t\r\n,\]]))++")
 _BEGINNING = re.compile(rb'[\[{](?=\s*+")')
-_LONG_NUMBER = re.compile(rb"[0-9]{8,}(?:\.0)?")
+_LONG_NUMBER = re.compile(rb"[0-9]{7,}(?:\.0)?")
+_ID = re.compile(rb"(?i:(?:\A|[^a-z])ids?)\Z|[a-z](?:Id|ID)s?\Z")
+# Such a key says nothing, so the word before it may: {"type": "phone", "value": ...}.
+_UNTELLING = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
+_LONGEST_HINT = 24
+_WORDS = re.compile(rb"[A-Za-z_ \x80-\xff-]+")
 _TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]|\xed[\xa0-\xbf][\x80-\xbf]')
 _STARS = b'"%b"' % HIDDEN.encode()
 
@@ -47,6 +53,10 @@ class Piece:
     found: list[tuple[int, str, bytes]] = field(default_factory=list)
     # Each value of a field that identifies a person: its record, the field and itself.
     named: list[tuple[int, str, bytes]] = field(default_factory=list)
+    # Each string that is shown otherwise than it is: its key, itself, and what is shown.
+    altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
+    # The key and kind of each value that is shown as null.
+    nulled: set[tuple[bytes, str]] = field(default_factory=set)
 
 
 @dataclass(slots=True)
@@ -58,6 +68,8 @@ class _Value:
     text: bytes
     string: bool
     is_key: bool = False
+    # The last short string before it in its object.
+    hint: bytes = b""
 
 
 class JsonStream:
@@ -77,6 +89,22 @@ class JsonStream:
         self._top = top or paths.root
         # The path of the next value. None where a key must come first.
         self._next: Path | None = self._top
+        self._hint = b""
+        self._reads_nulls = False
+
+    def leaves(self, document: bytes) -> Iterator[tuple[Path, bytes | None]]:
+        """Each string and null of whole documents, with those of the JSON inside strings. It masks nothing."""
+        values: list[_Value] = []
+        self._reads_nulls = True
+        if self._nesting:
+            values = self._read_among(document)
+        elif self._read(document + b"\n", 0, values) < len(document.rstrip()) or self._open:
+            raise Malformed("this is not JSON")
+        for value in values:
+            if value.string or value.text == b"null":
+                yield value.path, value.text if value.string else None
+            if value.string and self._nesting < _MAX_NESTING and b'"' in value.text:
+                yield from self._inner(value).leaves(value.text)
 
     def feed(self, data: bytes, *, last: bool = False) -> Piece:
         unread = self._unread
@@ -120,7 +148,7 @@ class JsonStream:
                     raise Malformed("this is not JSON")
                 written, parent = token[kind], brackets[-1][0]
                 path = parent.children.get(written) or self._paths.child(parent, written, _unescaped(written))
-                if (self._any_key or not path.plain) and not parent.spared:
+                if (self._any_key or not path.plain or (parent.kinds and self._paths.strict)) and not parent.spared:
                     values.append(_Value(token.start(kind), at, parent, self._record, path.key, True, is_key=True))
                 continue
             else:
@@ -131,12 +159,15 @@ class JsonStream:
                         raise Malformed(f"the JSON is nested more than {MAX_DEPTH} deep")
                     brackets.append((path, written == b"{"))
                     self._arrays += written == b"["
-                elif path.spared or written in (b"null", b'""'):
+                    self._hint = b""
+                elif path.spared or (written == b"null" and not self._reads_nulls):
                     pass
                 elif kind == _STRING:
-                    values.append(_Value(token.start(kind), at, path, self._record, _unescaped(written), True))
-                elif path.kinds or path.subject or _LONG_NUMBER.fullmatch(written):
-                    values.append(_Value(token.start(kind), at, path, self._record, written, False))
+                    if (inside := _unescaped(written)) or (path.kinds and self._paths.strict):
+                        values.append(_Value(token.start(kind), at, path, self._record, inside, True, hint=self._hint))
+                        self._hint = inside if len(inside) <= _LONGEST_HINT else b""
+                elif path.kinds or path.subject or self._may_be_found(written):
+                    values.append(_Value(token.start(kind), at, path, self._record, written, False, hint=self._hint))
                 elif brackets and not in_object:
                     # A vector's numbers are passed over at one go.
                     at = _end_of(_FRACTIONS, text, at)
@@ -146,8 +177,11 @@ class JsonStream:
         self._next = path
         return at
 
-    def _among(self, text: bytes) -> Piece:
-        """Masks whatever JSON a text holds, as far as each piece of it can be read: it may be quoted, or cut short."""
+    def _may_be_found(self, word: bytes) -> bool:
+        return word == b"null" or _LONG_NUMBER.fullmatch(word) is not None or (self._any_key and word.isdigit())
+
+    def _read_among(self, text: bytes) -> list[_Value]:
+        """Whatever JSON a text holds, as far as each piece of it can be read: it may be quoted, or cut short."""
         values: list[_Value] = []
         at = 0
         while start := _BEGINNING.search(text, at):
@@ -161,7 +195,7 @@ class JsonStream:
             if rest and rest[1] and self._open and self._next:
                 values.append(_Value(rest.start(1), len(text), self._next, 0, text[rest.end() :], True))
                 break
-        return self._mask(text, values)
+        return values
 
     def _mask(self, text: bytes, values: list[_Value]) -> Piece:
         piece, reveal = Piece(), self._masker.plan.reveal
@@ -180,7 +214,7 @@ class JsonStream:
 
     def _detect(self, values: list[_Value]) -> dict[int, list[Found]]:
         """By where each value starts. One scan serves all, with each value beside its key."""
-        labels = [b'"' if value.is_key else b'"%b": "' % value.path.key[-64:] for value in values]
+        labels = list(map(_label, values))
         lines = [b'%b%b"\n' % (label, value.text) for label, value in zip(labels, values, strict=True)]
         found: dict[int, list[Found]] = {}
         spans = self._masker.find(b"".join(lines)) if lines else []
@@ -189,15 +223,14 @@ class JsonStream:
             for line in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
                 value, offset = values[line], starts[line] + len(labels[line])
                 first, last = max(start - offset, 0), min(end - offset, len(value.text))
-                # One id in ten would pass as a card. A number is taken for a CPF, or for what its key says it is.
-                if first < last and (value.string or kind == "cpf" or kind.encode() in value.path.key.lower()):
+                if first < last and (value.string or not _is_id(value.path.key, kind)):
                     found.setdefault(value.start, []).append((first, last, kind))
         return found
 
     def _replace(self, value: _Value, spans: list[Found], piece: Piece) -> tuple[bytes | None, bytes] | None:
         """What the user gets, or None for the same; and what is stored."""
         path, masker = value.path, self._masker
-        kinds = frozenset[str]() if value.is_key else path.kinds
+        kinds = frozenset[str]() if value.is_key and not self._paths.strict else path.kinds
         hidden = kinds - masker.plan.reveal
         if path.subject and not value.is_key:
             piece.named.append((value.record, path.subject, value.text))
@@ -207,28 +240,56 @@ class JsonStream:
             piece.found += [(value.record, kind, text) for kind, text in found.elements()]
             piece.named += [(value.record, name, text) for _, name, text in inner.named]
             shown = masker.apply(inner.shown, masker.find(inner.shown))
+            piece.altered += [*inner.altered, *[(path.key, inner.shown, shown)] * (shown != inner.shown)]
+            piece.nulled |= inner.nulled
             stored = self._stored.apply(inner.stored, masker.find(inner.stored))
             return None if shown == value.text else _quoted(shown), _quoted(stored)
         if not (kinds or spans):
             return None
         piece.found += [(value.record, kind, value.text[start:end]) for start, end, kind in spans]
         piece.found += [(value.record, kind, value.text) for kind in kinds.difference(span[2] for span in spans)]
-        concealed = hidden or any(span[2] not in masker.plan.reveal for span in spans)
+        concealed = hidden or {span[2] for span in spans} - masker.plan.reveal
         if not value.string:
+            piece.nulled.update((path.key, kind) for kind in concealed)
             return b"null" if concealed else None, b"null"
         stored = _STARS if kinds else _quoted(self._stored.apply(value.text, spans))
-        if not hidden:
-            return _quoted(masker.apply(value.text, spans)) if concealed else None, stored
-        styled = masker.field(min(hidden), value.text.decode(errors="replace")) if len(hidden) == 1 else ""
-        return path.stand_in or (_quoted(styled.encode()) if styled.strip("*") else _STARS), stored
+        if not concealed:
+            return None, stored
+        if hidden and path.stand_in:
+            return path.stand_in, stored
+        shown = self._field(hidden, value.text) if hidden else masker.apply(value.text, spans)
+        piece.altered.append((path.key, value.text, shown))
+        return _quoted(shown), stored
+
+    def _field(self, kinds: frozenset[str], text: bytes) -> bytes:
+        styled = self._masker.field(min(kinds), text.decode(errors="replace")) if len(kinds) == 1 else ""
+        return (styled if styled.strip("*") else HIDDEN).encode()
+
+    def _inner(self, value: _Value) -> "JsonStream":
+        return JsonStream(self._masker, self._stored, self._paths, value.path, self._nesting + 1)
 
     def _nested(self, value: _Value) -> Piece | None:
         text = value.text
         worth = b'"' in text and (self._paths.has_fields or b"\\" in text)
         if value.is_key or self._nesting >= _MAX_NESTING or not worth:
             return None
-        inner = JsonStream(self._masker, self._stored, self._paths, value.path, self._nesting + 1)._among(text)
+        stream = self._inner(value)
+        inner = stream._mask(text, stream._read_among(text))
         return inner if inner.found or inner.named else None
+
+
+def _label(value: _Value) -> bytes:
+    """What the detectors read before a value, in which they look for its keyword."""
+    if value.is_key:
+        return b'"'
+    key = value.path.key
+    words = (value.path.parent_key[-64:], value.hint if key.lower() in _UNTELLING else b"")
+    return b'%b"%b": "' % (b"".join(word + b" " for word in words if _WORDS.fullmatch(word)), key[-64:])
+
+
+def _is_id(key: bytes, kind: str) -> bool:
+    """One id in ten would pass as a card. Under an id's key, a number can only be a CPF or what the key says."""
+    return kind != "cpf" and kind.encode() not in key.lower() and _ID.search(key) is not None
 
 
 def _end_of(pattern: re.Pattern[bytes], text: bytes | bytearray, at: int) -> int:

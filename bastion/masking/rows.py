@@ -6,17 +6,22 @@ A masked field becomes the same three stars whatever it held, so that not even i
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from functools import partial
 from itertools import accumulate
 
-from bastion.masking.documents import HIDDEN, mask_json
+import orjson
+
 from bastion.masking.engine import Found, Masker
-from protocols.contract import Cells, Column
+from bastion.masking.fingerprints import WHOLE_FIELD, Shown
+from bastion.masking.json_paths import Paths
+from bastion.masking.json_stream import JsonStream
+from bastion.masking.styles import HIDDEN
+from protocols.contract import Cells, Column, Malformed
 
 _STARS = HIDDEN.encode()
-_CONSTANT = {"text": _STARS, "json": b'"%b"' % _STARS, "nested": None, "other": None}
+_JSON_STARS = b'"%b"' % _STARS
+_CONSTANT = {"text": _STARS, "json": _JSON_STARS}
 _ESCAPED = re.compile(rb"\\[u/]")
 _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 # The most values of a kind that one person's row is taken to have.
@@ -24,11 +29,15 @@ PACKED = 5
 
 
 class Rows:
-    def __init__(self, masker: Masker, stored: Masker) -> None:
+    def __init__(self, masker: Masker, stored: Masker, fingerprints: Shown | None = None) -> None:
         """`stored` has the same plan, but reveals nothing and redacts everything."""
         self.found: Counter[str] = Counter()
         # What the detectors found in the latest rows, by column and row.
         self.spans: dict[int, dict[int, list[Found]]] = {}
+        # The names of the columns in which NULL has stood in for a value.
+        self.nulled: dict[str, None] = {}
+        self._fingerprints = Shown() if fingerprints is None else fingerprints
+        self._paths: dict[Column, Paths] = {}
         self._masker = masker
         self._stored = stored
 
@@ -83,25 +92,32 @@ class Rows:
         return rows.union(values), values
 
     def _field(self, column: Column, kinds: frozenset[str], cells: Cells) -> Cells:
-        constant = _CONSTANT[column.form]
+        constant = _CONSTANT.get(column.form)
+        if constant is None and (column.derived or any(cell is not None for cell in cells)):
+            self._null(column, kinds)
         if column.derived:
             return [constant] * len(cells)
+        if constant:
+            self._fingerprints.field(_names(column), WHOLE_FIELD)
         kind = min(kinds)
         if len(kinds) > 1 or column.form != "text" or self._masker.only_redacts(kind):
             return _each(constant, cells)
-        return [
-            None if cell is None else self._styled(self._masker, kind, _text(cell)).encode(errors="replace")
-            for cell in cells
-        ]
+        shown = [None if cell is None else self._styled(kind, _text(cell)).encode(errors="replace") for cell in cells]
+        self._fingerprints.value(_names(column), b"", b"\n".join(cell for cell in shown if cell and cell != _STARS))
+        return shown
 
-    @staticmethod
-    def _styled(masker: Masker, kind: str, value: str) -> str:
-        styled = masker.field(kind, value)
+    def _styled(self, kind: str, value: str) -> str:
+        styled = self._masker.field(kind, value)
         return styled if styled.strip("*") else HIDDEN
+
+    def _null(self, column: Column, kinds: Iterable[str]) -> None:
+        self.nulled[column.name] = None
+        if not column.derived:
+            self._fingerprints.null(_names(column), kinds)
 
     def _detect(
         self, columns: Mapping[int, Column], cells: Sequence[Cells]
-    ) -> dict[int, dict[int, tuple[bytes, bytes]]]:
+    ) -> dict[int, dict[int, tuple[bytes | None, bytes]]]:
         """For each column, its cells that hold something. One scan serves all, with each column under its name."""
         lines: list[bytes] = []
         firsts = []
@@ -120,33 +136,63 @@ class Rows:
             return {}
         for first, (place, column) in zip(firsts, columns.items(), strict=True):
             self.spans[place] = {line - first: found[line] for line in found if 0 <= line - first < len(cells[place])}
-            if column.form == "json":
-                rows = [(row, cell, found.get(first + row, [])) for row, cell in enumerate(cells[place]) if cell]
-                changed = {
-                    row: self._json(column, cell, spans)
-                    for row, cell, spans in rows
-                    if spans or column.paths or _ESCAPED.search(cell)
-                }
-            else:
-                changed = {
-                    row: (self._masker.apply(cell, spans), self._stored.apply(cell, spans))
-                    for row, spans in self.spans[place].items()
-                    if (cell := cells[place][row])
-                }
-            if changed:
+            if changed := self._changes(column, cells[place], self.spans[place]):
                 changes[place] = changed
         return changes
 
-    def _json(self, column: Column, cell: bytes, spans: list[tuple[int, int, str]]) -> tuple[bytes, bytes]:
-        def masked(masker: Masker) -> bytes:
-            reveal = masker.plan.reveal
-            starred = self._stored.apply(cell, [span for span in spans if span[2] not in reveal])
-            listed = (*column.paths, *(((key,), kind) for kind, key in masker.plan.keys))
-            paths = [(path, partial(self._styled, masker, kind)) for path, kind in listed if kind not in reveal]
-            return mask_json(_text(cell), _text(starred), masker.text, paths).encode(errors="surrogateescape")
+    def _changes(
+        self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]
+    ) -> dict[int, tuple[bytes | None, bytes]]:
+        """Each row's cell as it is shown and as it is stored, where either differs."""
+        changed: dict[int, tuple[bytes | None, bytes]] = {}
+        texts: dict[bytes, bytes] = {}
+        for row in range(len(cells)) if column.form == "json" else spans:
+            cell, found = cells[row], spans.get(row, [])
+            if not cell or not (found or column.paths or _ESCAPED.search(cell)):
+                continue
+            # MariaDB and COPY give JSON as text, and people keep it in text columns.
+            if column.form == "json" or (column.form == "text" and is_document(cell)):
+                self.found.update({kind for _, kind in column.paths} - {span[2] for span in found})
+                changed[row] = self._json(column, cell)
+                continue
+            shown = self._masker.apply(cell, found)
+            gone = column.form == "nested" and shown != cell
+            changed[row] = None if gone else shown, self._stored.apply(cell, found)
+            if gone:
+                self._null(column, {span[2] for span in found} - self._masker.plan.reveal)
+            elif shown != cell:
+                texts[shown] = cell
+        if texts:
+            self._fingerprints.value(_names(column), b"\n".join(texts.values()), b"\n".join(texts))
+        return changed
 
-        self.found.update({kind for _, kind in column.paths} - {span[2] for span in spans})
-        return masked(self._masker), masked(self._stored)
+    def _json(self, column: Column, cell: bytes) -> tuple[bytes, bytes]:
+        if column not in self._paths:
+            self._paths[column] = Paths.in_column(column, self._masker.plan.keys)
+        try:
+            piece = JsonStream(self._masker, self._stored, self._paths[column]).feed(cell, last=True)
+        except Malformed:
+            # It is nested too deeply to follow, so none of it is shown.
+            self._fingerprints.field(_names(column), WHOLE_FIELD)
+            return _JSON_STARS, _JSON_STARS
+        self._fingerprints.document(piece, _names(column))
+        if piece.nulled:
+            self.nulled[column.name] = None
+        return piece.shown, piece.stored
+
+
+def is_document(cell: bytes) -> bool:
+    if cell.lstrip()[:1] not in (b"{", b"["):
+        return False
+    try:
+        orjson.loads(cell)
+    except orjson.JSONDecodeError:
+        return False
+    return True
+
+
+def _names(column: Column) -> frozenset[str]:
+    return column.origins or frozenset(filter(None, [column.name]))
 
 
 def _each(constant: bytes | None, cells: Cells, null_too: bool = False) -> list[bytes | None]:

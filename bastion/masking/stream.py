@@ -6,6 +6,7 @@ user may not see, but can be hurried, so `_stored <= _shown <= _sent` always hol
 
 from bastion.masking.detectors.contract import Span
 from bastion.masking.echo import Echo
+from bastion.masking.fingerprints import Lines, Shown
 from bastion.masking.paint import paint
 from bastion.masking.tracker import Tracker
 
@@ -39,6 +40,7 @@ class Stream:
         self._released = 0
         self._slipped = -1
         self._echoed: Span = (0, 0)
+        self._lines: Lines | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -48,6 +50,10 @@ class Stream:
     def collect(self, wanted: dict[str, list[bytes]]) -> None:
         """From now on, adds the values of these kinds to their lists."""
         self._tracker.wanted = wanted
+
+    def fingerprint(self, shown: Shown) -> None:
+        """From now on, adds the fingerprints of the masks in `shown`."""
+        self._lines = Lines(shown) if self._hidden else None
 
     @property
     def holding(self) -> bool:
@@ -113,7 +119,7 @@ class Stream:
         elif self._sent == self._stored and self._same:
             shown = stored
             self._shown = self._sent = end
-            self.altered = self.altered or shown != clear
+            self._compare(clear, shown)
         else:
             shown = self._show(tracker.certain(self._hidden), tracker.values(self._hidden, shown=True))
         if count:
@@ -135,11 +141,16 @@ class Stream:
             return b""
         clear = self._bytes[start - self._stored : end - self._stored]
         shown = paint(clear, start, self._to_hide(values), terminal=self._terminal)
-        self.altered = self.altered or shown != clear
+        self._compare(clear, shown)
         self._shown, self._sent = end, max(sent, end)
         # Half a character that was released and then starred has no counterpart here to leave out.
         ahead = clear[: sent - start]
         return shown[len(ahead) :] if ahead.isascii() or shown.startswith(ahead) else shown
+
+    def _compare(self, clear: bytes, shown: bytes) -> None:
+        self.altered = self.altered or shown != clear
+        if self._lines and clear:
+            self._lines.feed(clear, shown)
 
     def _to_hide(self, values: list[Span]) -> list[Span]:
         first, last = self._echoed

@@ -10,6 +10,8 @@ from bastion.masking.plan import Plan, Style
 
 _NUMBERS = frozenset({"cpf", "cnpj", "cns", "pis", "rg", "cep", "phone", "card", "ssn", "iban"})
 _MOST_SHOWN = 4
+# A redacted field, whatever its length.
+HIDDEN = "***"
 
 
 def normalised(kind: str, value: str) -> str:

@@ -284,6 +284,15 @@ tallies = Table(
     Column("rows", BigInteger, nullable=False),
     Index("ix_tallies", "rule", "user", "time"),
 )
+# The masks that were shown, as keyed hashes, so that a write which carries one back can be refused.
+mask_fingerprints = Table(
+    "mask_fingerprints",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("owner", LargeBinary, nullable=False),
+    Column("expires", BigInteger, nullable=False, index=True),
+    Index("ix_mask_fingerprints_owner", "owner", "expires"),
+)
 # How far through the log each receiver has been told.
 notify_cursors = Table(
     "notify_cursors",

@@ -18,6 +18,8 @@ _TEXT = frozenset({19, 25, 705, 1042, 1043})
 _JSON, _JSONB = 114, 3802
 # xml, records, and arrays of text or JSON. Like any type that is not built in, they may have text inside.
 _HOLD_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287, 3614, 3807})
+# Stars are valid inside the text of these: xml, a record, and arrays of text.
+_TAKE_STARS = frozenset({142, 1003, 1009, 1014, 1015, 2249})
 _FIRST_USER_TYPE = 10_000
 _KEPT_SHAPES = 32
 _LENGTH = re.compile(rb"\0\0..|\xff{4}", re.DOTALL)
@@ -95,9 +97,7 @@ class Shape:
             return shown
         if field.type == _JSONB:
             return [cell and b"\1" + cell for cell in shown] if field.binary else shown
-        # Stars are valid inside the text of an array of text. Anywhere else the value has to go.
-        valid = not field.binary and field.type in (142, 1003, 1009, 1014, 1015, 2249)
-        return [old if new == was else new if valid else None for old, was, new in zip(sent, text, shown, strict=True)]
+        return [old if new == was else new for old, was, new in zip(sent, text, shown, strict=True)]
 
 
 def _column(field: Field, masks: Column) -> Column:
@@ -105,6 +105,8 @@ def _column(field: Field, masks: Column) -> Column:
         return replace(masks, name=field.name, form="json")
     if masks.paths:
         masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
+    if field.type in _TAKE_STARS and not field.binary:
+        return replace(masks, name=field.name, form="array")
     named = field.type in (20, 1700) and names_documents(field.name)
     nested = named or field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE
     return replace(masks, name=field.name, form="text" if field.type in _TEXT else "nested" if nested else "other")

@@ -43,7 +43,7 @@ class Ends:
         while True:
             piece = await self.target.take(self.permit.patience)
             if piece is None or not piece[0]:
-                out, err = self.permit.release(last=piece is not None)
+                out, err = await self.permit.release(last=piece is not None)
                 await self.client.write(out)
                 await self.client.write(err, True)
                 if piece is None:

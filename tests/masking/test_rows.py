@@ -56,14 +56,14 @@ def test_a_columns_name_is_a_keyword_for_its_cells_only(masked):
 def test_json_is_masked_after_unescaping_and_keeps_the_rest_as_written(masked):
     cell = r'{"n": 1.00000000000000000000001, "a":52998224725, "b": "jo\u00e3o@example.com", '
     cell += r'"cep": "01310100", "c":"\u00e9"}'
-    shown = r'{"n": 1.00000000000000000000001, "a":"***********", "b": "****************", "cep": "***", "c":"\u00e9"}'
+    shown = r'{"n": 1.00000000000000000000001, "a":null, "b": "****************", "cep": "********", "c":"\u00e9"}'
     assert masked(Column("j", form="json"), [cell]) == ([shown], [shown])
 
 
 def test_a_path_covers_all_below_it_through_arrays(masked):
     column = Column("j", paths=((("home", "str*"), "address"),), form="json")
     cell = '{"home": [{"Street": {"no": [7, null]}, "city": "Recife"}], "street": "x", "n\\u0061me": "Ana"}'
-    shown = '{"home": [{"Street": {"***": ["***", null]}, "city": "Recife"}], "street": "x", "n\\u0061me": "***"}'
+    shown = '{"home": [{"Street": {"***": [null, null]}, "city": "Recife"}], "street": "x", "n\\u0061me": "***"}'
     assert masked(column, [cell]) == ([shown], [shown])
 
 

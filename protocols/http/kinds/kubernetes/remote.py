@@ -215,7 +215,7 @@ class _Command:
         return None if message is None else _bytes(message)
 
     async def _release(self, *, last: bool) -> None:
-        out, err = self._permit.release(last=last)
+        out, err = await self._permit.release(last=last)
         if out:
             await self._client.send(STDOUT + out)
         if err and self._has_stderr:

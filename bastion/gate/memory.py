@@ -1,0 +1,117 @@
+"""The write-back guard's memory: fingerprints as keyed hashes in the database, behind a cache of what is there."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from bastion.clock import Clock
+from bastion.masking.fingerprints import Fingerprint
+from bastion.store import fingerprints
+from bastion.store.database import Store, StoreError
+from protocols.tasks import Tasks
+
+log = logging.getLogger(__name__)
+# A fingerprint that is seen again within this time is not written again, so each is kept this much longer.
+_FRESH_SECONDS = 600
+_MOST_CACHED = 50_000
+_MOST_UNSAVED = 200_000
+# How long an answer waits for its fingerprints to be saved.
+_SAVE_SECONDS = 2
+# An owner's rows are counted again after so many more.
+_TRIM_EVERY = 2000
+
+
+class Owner(NamedTuple):
+    """Whose fingerprints these are, and for how many seconds they are kept."""
+
+    name: str
+    lifetime: float
+
+
+class FingerprintMemory:
+    """One for each relay. What it could not save it keeps, finds, and tries to save again."""
+
+    def __init__(self, store: Store, clock: Clock, key: bytes) -> None:
+        self._store = store
+        self._clock = clock
+        self._key = hmac.digest(key, b"mask fingerprints", "sha256")
+        self._recent: dict[tuple[Owner, Fingerprint], float] = {}
+        self._unsaved: dict[bytes, tuple[bytes, float]] = {}
+        self._added: Counter[bytes] = Counter()
+        self._tasks = Tasks()
+        self._saving = self._failing = False
+        # Each is set when a transaction is over: the one that has yet to begin, and the one with the latest rows.
+        self._next = self._latest = asyncio.Event()
+
+    def add(self, owner: Owner, found: Iterable[Fingerprint]) -> None:
+        now, recent = self._clock.monotonic(), self._recent
+        new = [each for each in found if recent.get((owner, each), 0) <= now]
+        if not new or len(self._unsaved) > _MOST_UNSAVED:
+            return
+        if len(recent) > _MOST_CACHED:
+            recent.clear()
+        recent.update(((owner, each), now + _FRESH_SECONDS) for each in new)
+        row = self._digest(owner, (b"", b"")), self._clock.now() + owner.lifetime + _FRESH_SECONDS
+        self._unsaved.update((self._digest(owner, each), row) for each in new)
+        self._latest = self._next
+        self.save()
+
+    def save(self) -> None:
+        """Also call it every second or so, for what a failure has left."""
+        if self._unsaved and not self._saving:
+            self._saving = True
+            self._tasks.start(self._save())
+
+    async def saved(self) -> None:
+        """Returns once other nodes can find what has been added. An answer does not wait for a database that fails."""
+        if self._unsaved and not self._failing:
+            try:
+                await asyncio.wait_for(self._latest.wait(), _SAVE_SECONDS)
+            except TimeoutError:
+                self._failing = True
+
+    async def _save(self) -> None:
+        try:
+            while self._unsaved:
+                rows, done, self._next = dict(self._unsaved), self._next, asyncio.Event()
+                self._added.update(owner for owner, _ in rows.values())
+                crowded = [owner for owner, count in self._added.items() if count >= _TRIM_EVERY]
+                try:
+                    await self._store.write(partial(_write, rows, crowded, self._clock.now()))
+                finally:
+                    done.set()
+                self._failing = False
+                for owner in crowded:
+                    del self._added[owner]
+                for digest in rows:
+                    del self._unsaved[digest]
+        except StoreError as error:
+            if not self._failing:
+                log.warning("the fingerprints of masks cannot be saved just now: %s", error)
+            self._failing = True
+        finally:
+            self._saving = False
+
+    async def find(self, wanted: Collection[tuple[Owner, Fingerprint]]) -> set[tuple[Owner, Fingerprint]]:
+        """Raises StoreError."""
+        digests = {self._digest(*each): each for each in wanted}
+        found, now = digests.keys() & self._unsaved.keys(), self._clock.now()
+        if unknown := list(digests.keys() - found):
+            found |= await self._store.read(lambda db: fingerprints.find(db, unknown, now))
+        return {digests[digest] for digest in found}
+
+    def _digest(self, owner: Owner, fingerprint: Fingerprint) -> bytes:
+        text = b"\0".join((owner.name.encode(errors="replace"), *fingerprint))
+        return hashlib.blake2b(text, digest_size=16, key=self._key).digest()
+
+
+def _write(rows: Mapping[bytes, tuple[bytes, float]], crowded: Collection[bytes], now: float, db: Connection) -> None:
+    fingerprints.add(db, rows)
+    fingerprints.trim(db, crowded, now)

@@ -1,0 +1,287 @@
+"""Recognises the masks that a user was shown when they come back in a write.
+
+Stars alone prove nothing, since people write their own. So a mask is known by its *shape*, such as how many stars it
+has, together with one thing beside it: the name of its field, the word before it or the word after it. Each such pair
+is a *fingerprint*. One that matches is enough, so a mask is still known after the text around it has been edited.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from bastion.masking import escapes
+from bastion.masking.styles import HIDDEN
+
+if TYPE_CHECKING:
+    from bastion.masking.json_stream import Piece
+
+# What stood beside a mask, and the mask's shape.
+Fingerprint = tuple[bytes, bytes]
+
+# The shapes that are not a count of stars.
+TOKEN, WHOLE_FIELD = b"token", b"whole"
+# The contexts that are no word: each says that a shape was shown at all, or in a field of any name.
+ANYWHERE, ANY_FIELD = b"#", b"?"
+# Any compressed file, and most source code, has these by itself.
+COMMON_SHAPES = frozenset((b"1", b"1@", b"2", b"2@"))
+# Of one action. Past so many, a mask is known only by the signs on either side of it, so that memory stays bounded.
+MOST_BY_WORDS = 4000
+
+_LONGEST_RUN = 200
+# People seldom write this many stars together, except to draw a line.
+_TELLING_RUN = 6
+_REACH = 160
+_STARS = re.compile(rb"\*\**@?")
+_TOKEN = re.compile(rb"_[A-Za-z2-7]{16}\b")
+_RUN = re.compile(r"\*+")
+# Read away from a mask, in either direction: the signs up to the nearest word, and that word.
+_NEIGHBOUR = re.compile(rb"([^A-Za-z0-9*\r\n]{0,96})([A-Za-z0-9][\w-]{0,63})?")
+_ESCAPE = re.compile(rb'\\++([nrt"/]|u[0-9A-Fa-f]{4})?')
+_UNESCAPED = {b"n": b"\r", b"r": b"\r", b"t": b"\t", b'"': b'"', b"/": b"/", None: b"\\"}
+_QUOTES = (b'"', b"'")
+_WHOLE_FIELD = HIDDEN.encode()
+
+
+class Shown:
+    """The fingerprints of the masks in one action's answer, until they are taken."""
+
+    def __init__(self) -> None:
+        self._fields: set[Fingerprint] = set()
+        self._others: set[Fingerprint] = set()
+        self._by_words: set[Fingerprint] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._fields or self._others)
+
+    @property
+    def _has_room(self) -> bool:
+        return len(self._by_words) < MOST_BY_WORDS
+
+    def take(self) -> tuple[set[Fingerprint], set[Fingerprint]]:
+        """Those that name a field, and the others."""
+        taken, self._fields, self._others = (self._fields, self._others), set(), set()
+        return taken
+
+    def field(self, names: Iterable[str], shape: bytes) -> None:
+        self._fields.update((context(name), shape) for name in names)
+        self._others.update(((ANYWHERE, shape), (ANY_FIELD, shape)))
+
+    def null(self, names: Collection[str], kinds: Iterable[str]) -> None:
+        """A NULL that stands in for a value of these kinds."""
+        self._others.update((context(name), null_shape(kind)) for name in names for kind in ("", *kinds))
+
+    def revealed(self, kinds: Iterable[str]) -> None:
+        self._others.update(map(reveal_of, kinds))
+
+    def value(self, names: Collection[str], clear: bytes, shown: bytes) -> None:
+        """A field's value that masking has altered, or several with line breaks between them.
+
+        With no `clear`, it was masked as a whole, so that its words are no more than what a style left of it.
+        """
+        if shown == _WHOLE_FIELD:
+            self.field(names, WHOLE_FIELD)
+            return
+        for run in Counter(_STARS.findall(shown)) - Counter(_STARS.findall(clear)):
+            self.field(names, shape_of(run))
+        if b"_" in shown and len(_TOKEN.findall(shown)) > len(_TOKEN.findall(clear)):
+            self.field(names, TOKEN)
+        if clear and (self._has_room or not names):
+            self.text(clear, shown, named=bool(names))
+
+    def document(self, piece: "Piece", column: Collection[str] = ()) -> None:
+        """`column` names the column that the JSON is stored in, where a key of it may be set in place."""
+        for key, clear, shown in set(piece.altered):
+            names = {key.decode(errors="replace"), *(() if shown == _WHOLE_FIELD else column)}
+            self.value(names - {""}, clear, shown)
+        for key, kind in piece.nulled:
+            self.null([key.decode(errors="replace")], [kind])
+
+    def text(self, clear: bytes, shown: bytes, *, named: bool = False) -> None:
+        """Text that masking has altered. The stars that it had already are left out."""
+        clear, shown = _readable(clear), _readable(shown)
+        runs = _STARS.finditer(shown)
+        own = Counter(each for run in _STARS.finditer(clear) for each in _shown_as(run, named))
+        for run in runs if self._has_room else ():
+            new = [each for each in _shown_as(run, named) if not _spend(own, each)]
+            self._by_words.update(new)
+            self._others.update(new, [(ANYWHERE, shape) for _, shape in new])
+            if not self._has_room:
+                break
+        if rest := None if named else Counter(map(_by_signs, runs)):
+            rest -= Counter(map(_by_signs, _STARS.finditer(clear)))
+            self._others.update(rest, [(ANYWHERE, shape) for _, shape in rest])
+
+
+class Lines:
+    """Takes a stream in pieces, as it was and as it is shown, and keeps enough of each piece to read the next."""
+
+    def __init__(self, shown: Shown) -> None:
+        self._fingerprints = shown
+        self._clear = self._shown = b""
+
+    def feed(self, clear: bytes, shown: bytes) -> None:
+        clear, shown = self._clear + clear, self._shown + shown
+        if clear == shown:
+            self._clear = self._shown = last_line(clear)
+            return
+        self._fingerprints.text(clear, shown)
+        self._clear, self._shown = last_line(clear), last_line(shown)
+        # Only a mask that may go on, or that has no whole word after it yet, is read again.
+        after = _NEIGHBOUR.match(self._shown, self._shown.rfind(b"*") + 1)
+        if after and after.end() < len(self._shown):
+            self._clear = self._shown
+
+
+class Sent:
+    """A text that is on its way to a target."""
+
+    def __init__(self, text: bytes) -> None:
+        self._text = _readable(text)
+        self.shapes = {shape_of(run) for run in set(_STARS.findall(self._text))}
+        if b"3" in self.shapes:
+            self.shapes.add(WHOLE_FIELD)
+
+    def in_field(self) -> set[bytes]:
+        """The shapes to look for under its field's name."""
+        whole = self._text.strip(b' "') == _WHOLE_FIELD
+        return self.shapes - (set() if whole else {WHOLE_FIELD}) | ({TOKEN} if _TOKEN.search(self._text) else set())
+
+    def is_one_mask(self, *, surely: bool) -> bool:
+        """Whether it could be a field that is masked as a whole. `surely` leaves out what people often write."""
+        run = _STARS.match(self._text.lstrip(b'"'))
+        whole = run is not None and b" " not in self._text and b"\n" not in self._text
+        return whole and run is not None and (not surely or len(run[0]) >= _TELLING_RUN or run[0].endswith(b"@"))
+
+    def fingerprints(self, shapes: Collection[bytes], *, more: bool = False) -> Iterator[tuple[Fingerprint, int]]:
+        """Of its stars that have these shapes, each with the number of line breaks before it.
+
+        With `more`, the text goes on, so the stars near its end are left until what follows them is known.
+        """
+        text, lines, counted = self._text, 0, 0
+        for run in _STARS.finditer(text):
+            shape = shape_of(run[0])
+            if shape not in shapes and not (shape == b"3" and WHOLE_FIELD in shapes):
+                continue
+            lines, counted = lines + text.count(b"\n", counted, run.start()), run.start()
+            before, left, after, right = _neighbours(run)
+            if more and run.end() + len(after) >= len(text):
+                continue
+            found = [*_by_words(shape, before, left, after, right), _by_signs(run)]
+            if shape == b"3" and left and (before[-1:] in (*_QUOTES, b"=") or before.strip() == b":"):
+                found.append((left, WHOLE_FIELD))
+            yield from ((each, lines) for each in found)
+
+
+def context(name: str) -> bytes:
+    """The same for `birth_date`, `birthDate` and `birth-date`."""
+    return _word(name.encode(errors="replace")) or b"."
+
+
+def shape_of(run: bytes) -> bytes:
+    return b"%d%b" % (min(run.count(b"*"), _LONGEST_RUN), run.lstrip(b"*"))
+
+
+def null_shape(kind: str = "") -> bytes:
+    return b"null %b" % kind.encode()
+
+
+def reveal_of(kind: str) -> Fingerprint:
+    """Says that the user has been shown this kind in clear."""
+    return b"!", kind.encode()
+
+
+def may_hold_mask(data: bytes) -> bool:
+    return b"*" in data or b"\\u002" in data or _TOKEN.search(data) is not None
+
+
+def last_line(text: bytes) -> bytes:
+    """Or the end of a long one, from where no mask has lost its start or the word before it."""
+    tail = text[-_LONGEST_RUN - 4 * _REACH :]
+    if (start := max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1) or len(tail) == len(text):
+        return tail[start:]
+    rest = tail[tail.rfind(b"*", 0, _REACH) + 1 :].lstrip(b"*")
+    return rest or tail
+
+
+def token_kinds(data: bytes, kinds: Iterable[str]) -> set[str]:
+    """Those of these kinds of which it holds a token."""
+    heads = [data[max(found.start() - _REACH, 0) : found.start()].lower() for found in _TOKEN.finditer(data)]
+    return {kind for kind in kinds if any(head.endswith(kind.encode()) for head in heads)}
+
+
+def looks_masked(data: bytes, *, partial: bool) -> bool:
+    """Of a value for a masked field: whether it is what a style leaves of one, or is built on that.
+
+    Emphasis and banners pass, since their stars come in equal pairs with words between them.
+    """
+    try:
+        text = data.decode()
+    except UnicodeError:
+        return False
+    unpaired: dict[int, int] = {}
+    for run in _RUN.finditer(text):
+        start, end = run.span()
+        before, after, count = text[start - 1 : start], text[end : end + 1], end - start
+        if after == "@" and before in ("", *" <\"'{,"):
+            return True
+        # As `partial` leaves it, a value starts with its stars, and goes on with no space.
+        heads = before in ("", *"\"'{[,") and (after.isalnum() or after in ("", *"\"'}],"))
+        if count < len(HIDDEN) or not (count == len(HIDDEN) or heads or (partial and after.isalnum())):
+            unpaired.pop(count, None)
+        elif heads and not after.isalnum():
+            return True
+        elif count in unpaired and not after.isalnum() and any(map(str.isalnum, text[unpaired[count] : start])):
+            del unpaired[count]
+        else:
+            unpaired.setdefault(count, end)
+    return bool(unpaired)
+
+
+def _readable(text: bytes) -> bytes:
+    """The same whether a text is in colour, or quoted in JSON. Line feeds are neither added nor dropped."""
+    if b"*" not in text:
+        return text
+    if escapes.has_tokens(text):
+        text = escapes.TOKEN.sub(lambda token: escapes.reading(token[0]), text)
+    return _ESCAPE.sub(lambda found: _UNESCAPED.get(found[1], b"\x80"), text) if b"\\" in text else text
+
+
+def _word(text: bytes) -> bytes:
+    return text.translate(None, b"_- ").lower()
+
+
+def _neighbours(run: re.Match[bytes]) -> tuple[bytes, bytes, bytes, bytes]:
+    """On its line: the signs before it and the word before those, then the signs after it and the word after those."""
+    text, start = run.string, run.start()
+    back, on = _NEIGHBOUR.match(text[max(start - _REACH, 0) : start][::-1]), _NEIGHBOUR.match(text, run.end())
+    assert back and on
+    return back[1][::-1], _word((back[2] or b"")[::-1]), on[1], _word(on[2] or b"")
+
+
+def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: bytes) -> list[Fingerprint]:
+    words = [(word, shape) for word in (left, right and b">" + right) if word]
+    return words or [(b"%b|%b" % (before.strip(), after.strip()), shape)]
+
+
+def _shown_as(run: re.Match[bytes], named: bool) -> list[Fingerprint]:
+    shape, (before, left, after, right) = shape_of(run[0]), _neighbours(run)
+    if named and not (left or right):
+        return []
+    found = _by_words(shape, before, left, after, right)
+    # A program may take it out of its quotes, as Ansible does with a command's output.
+    if not named and before.endswith(b'"') and after[:1] in (b"", b'"') and len(run[0]) >= _TELLING_RUN:
+        found.append((b"|", shape))
+    return found
+
+
+def _by_signs(run: re.Match[bytes]) -> Fingerprint:
+    sides = (run.string[run.start() - 1 : run.start()], run.string[run.end() : run.end() + 1])
+    return b"~%b~%b" % tuple(b"a" if side.isalnum() else side.strip(b"\r\n") for side in sides), shape_of(run[0])
+
+
+def _spend(own: Counter[Fingerprint], fingerprint: Fingerprint) -> bool:
+    if own.get(fingerprint, 0) <= 0:
+        return False
+    own[fingerprint] -= 1
+    return True

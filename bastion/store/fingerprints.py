@@ -1,0 +1,35 @@
+"""Keyed hashes of the masks that were shown, which every node reads before it lets a write through."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from sqlalchemy import Connection, delete, insert, select
+
+from bastion.store.tables import mask_fingerprints as table
+
+# For one owner. Past it, the oldest go.
+MOST_KEPT = 100_000
+_AT_ONCE = 500
+
+
+def add(db: Connection, rows: Mapping[bytes, tuple[bytes, float]]) -> None:
+    """Each digest with its owner, and the time until which it is kept."""
+    for batch in _batches(list(rows)):
+        db.execute(delete(table).where(table.c.digest.in_(batch)))
+    new = [{"digest": digest, "owner": owner, "expires": int(until * 1e6)} for digest, (owner, until) in rows.items()]
+    db.execute(insert(table), new)
+
+
+def trim(db: Connection, owners: Collection[bytes], now: float) -> None:
+    db.execute(delete(table).where(table.c.expires < int(now * 1e6)))
+    for owner in owners:
+        oldest = select(table.c.digest).filter_by(owner=owner).order_by(table.c.expires.desc()).offset(MOST_KEPT)
+        db.execute(delete(table).where(table.c.digest.in_(oldest)))
+
+
+def find(db: Connection, digests: Sequence[bytes], now: float) -> set[bytes]:
+    current = select(table.c.digest).where(table.c.expires >= int(now * 1e6))
+    return {found for batch in _batches(digests) for found in db.scalars(current.where(table.c.digest.in_(batch)))}
+
+
+def _batches(digests: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    return (digests[at : at + _AT_ONCE] for at in range(0, len(digests), _AT_ONCE))
