@@ -54,6 +54,7 @@ class Desk:
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
         self._holders: dict[str, str | None] = {}
         self._looking = asyncio.Lock()
+        self._untidy = False
         self._tasks = Tasks()
 
     def awake(self, user: str) -> Mapping[str, Awake]:
@@ -63,7 +64,11 @@ class Desk:
         return {each.approval.entry: each for each in live}
 
     async def look(self) -> None:
-        """Call several times a second."""
+        await self.refresh()
+        await self.tidy()
+
+    async def refresh(self) -> None:
+        """Call several times a second. It only reads."""
 
         def read(db: Connection) -> tuple[list[Row[Any]], list[Row[Any]], bool]:
             rows: list[Any] = list(db.execute(_LIGHT))
@@ -87,7 +92,12 @@ class Desk:
             for name, listeners in self._listeners.items():
                 for listener in listeners if state.get(name) != "waiting" or name in handed else ():
                     listener.set()
-        if orphans or any(row.expires <= self._clock.now() * 1e6 for row in rows):
+            self._untidy = orphans or any(row.expires <= self._clock.now() * 1e6 for row in rows)
+
+    async def tidy(self) -> None:
+        """Closes the requests that the last `refresh` found to have outlived their time or their session."""
+        if self._untidy:
+            self._untidy = False
             await self._changes.make(_tidy)
 
     async def decided(self, ids: Sequence[str], session: str | None = None) -> list[Row[Any]]:

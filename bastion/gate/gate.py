@@ -9,7 +9,6 @@ from typing import Any
 from sqlalchemy import Row, select
 
 from bastion.config.http_targets import HttpTarget
-from bastion.gate.health import LEASE_SECONDS
 from bastion.gate.parts import Parts, access_of
 from bastion.gate.session import Session
 from bastion.identity import bearer
@@ -65,10 +64,10 @@ class Gate:
     def _open(self, claim: Claim, proof: Login) -> Session:
         parts, name = self._parts, claim.target.lower()
         files = parts.in_force.files
-        if reason := parts.logins.lapsed(proof):
-            raise Refused("expired", reason)
         if parts.health.stopping or parts.health.lease_lost:
             raise Refused("unavailable", f"{parts.health.unready}; try again shortly")
+        if reason := parts.logins.lapsed(proof):
+            raise Refused("expired", reason)
         target = files.settings.targets.get(name)
         if target is None:
             raise Refused("unknown-target", f"there is no target called {name[:200]!r}; `ssh bastion ls` lists yours")
@@ -130,8 +129,6 @@ class Gate:
             session.tenure.warn()
             for permit in session.permits:
                 permit.catch_up()
-        if self._parts.health.lease_lost:
-            self.end_all(f"the database has been out of reach for {LEASE_SECONDS} seconds")
         return staying
 
     def census(self) -> Counter[str]:

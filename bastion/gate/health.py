@@ -1,23 +1,29 @@
 """Whether the bastion can keep its evidence. When it cannot, actions are refused, until it can again."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import shutil
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Row
 
 from bastion.audit.sealer import HEARTBEAT
 from bastion.audit.trail import Trail
 from bastion.clock import Clock
-from bastion.store.database import Store, StoreError
-from bastion.store.tables import log_head
+from bastion.identity import revocations
+from bastion.store.database import Store
 from recordings.storage import Folder
 
 SEALING_SECONDS = 120
-# Without the database a change to someone's access cannot be seen, so sessions go on for only this long.
+# Without the poll for revocations a change to someone's access cannot be seen, so sessions go on for only this long.
 LEASE_SECONDS = 30
+LEASE_LOST = f"the database has been out of reach for {LEASE_SECONDS} seconds"
+# A poll that takes longer counts as failed until it ends.
+POLL_SECONDS = 5
 LOW_DISK_BYTES = 512 * 1024 * 1024
 
 log = logging.getLogger(__name__)
@@ -55,6 +61,7 @@ class Health:
 
     @property
     def lease_lost(self) -> bool:
+        """Age alone is not enough: a process that was paused gets one poll in which to catch up."""
         return not self.database_up and self._clock.monotonic() - self._reached > LEASE_SECONDS
 
     @property
@@ -73,6 +80,26 @@ class Health:
         self._recording_failure = error.strerror or str(error)
         return self._recording_failure
 
+    @contextlib.asynccontextmanager
+    async def poll(self, seen: int) -> AsyncIterator[Sequence[Row[Any]]]:
+        """Yields the revocations after `seen`. Nothing renews the lease but acting on them without an error."""
+        began, slow = self._clock.monotonic(), f"it has taken over {POLL_SECONDS} seconds"
+        # A slow query is left to run: its thread cannot be stopped, and each retry would tie up another.
+        timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll_failed, slow)
+        try:
+            yield await self._store.read(lambda db: revocations.since(db, seen))
+        except Exception as error:
+            self._poll_failed(str(error))
+            raise
+        finally:
+            timer.cancel()
+        self.database_up, self._reached = True, began
+
+    def _poll_failed(self, reason: str) -> None:
+        if self.database_up:
+            log.error("the poll for revocations fails, so sessions will end with their lease: %s", reason)
+        self.database_up = False
+
     async def look(self) -> None:
         """Call every second or so."""
         heartbeat, free, records = await asyncio.to_thread(self._look_at_disk)
@@ -86,11 +113,6 @@ class Health:
                 {}, f"only {free >> 20} MB of disk are left for the journal and recordings", code="low-disk"
             )
         self._low = free < LOW_DISK_BYTES * (2 if self._low else 1)
-        try:
-            await self._store.read(lambda db: db.scalar(select(log_head.c.size)))
-            self.database_up, self._reached = True, self._clock.monotonic()
-        except StoreError:
-            self.database_up = False
 
     def _look_at_disk(self) -> tuple[int, int, bool]:
         heartbeat, free = self._heartbeat, LOW_DISK_BYTES

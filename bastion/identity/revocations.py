@@ -117,6 +117,11 @@ class Revocations:
                     standing.revoked = row.reason
             self.seen = row.seq
 
+    def end_all(self, reason: str) -> None:
+        """Ends each login that this process holds. The credentials behind them stay good."""
+        for standing in self._standings:
+            standing.revoked = standing.revoked or reason
+
     async def lock(self, user: str, reason: str, context: Fields, source: str = "") -> bool:
         """False if it changed nothing. An administrator's lock replaces one from another source, and outlasts it."""
         row = {"name": user, "reason": self._in_force.files.for_storage(reason), "by": context.get("user") or source}

@@ -18,6 +18,7 @@ from bastion.core import Core
 from bastion.entrance import Entrance
 from bastion.gate.door import Door
 from bastion.gate.gate import Gate
+from bastion.gate.health import LEASE_LOST
 from bastion.gate.listeners import Serve, TokenListener
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
@@ -112,6 +113,7 @@ class Relay:
         for seconds, work in (
             (0, self._watch),
             (0, self.meter.time_the_loop),
+            (WATCH_SECONDS, self._tidy_requests),
             (0.25, self._sweep),
             (0.5, lambda: core.roster.follow(core.relays.leads)),
             (1, core.health.look),
@@ -163,6 +165,10 @@ class Relay:
         await self._gate.close(STOPPED)
 
     async def _sweep(self) -> None:
+        if self._core.health.lease_lost:
+            # A login with no session could still run verbs, or watch someone else's.
+            self._core.revocations.end_all(LEASE_LOST)
+            self._gate.end_all(LEASE_LOST)
         await self._door.sweep()
         await self._ssh.sweep()
 
@@ -173,11 +179,18 @@ class Relay:
             await asyncio.wait_for(self._changed.wait(), WATCH_SECONDS)
         self._changed.clear()
         with contextlib.suppress(StoreError):
-            if rows := await core.vault.store.read(lambda db: revocations.since(db, core.revocations.seen)):
-                core.revocations.apply(rows)
-                self._gate.revoke(rows)
-                await self._door.sweep()
-            await core.desk.look()
+            async with core.health.poll(core.revocations.seen) as rows:
+                if rows:
+                    # `apply` marks the rows as seen, so after a failure here they are read again.
+                    self._gate.revoke(rows)
+                    core.revocations.apply(rows)
+                    await self._door.sweep()
+                await core.desk.refresh()
+
+    async def _tidy_requests(self) -> None:
+        """Apart from the poll, so that a write which waits or fails holds up no lock and costs no lease."""
+        with contextlib.suppress(StoreError):
+            await self._core.desk.tidy()
 
     async def _turn_journal_over(self) -> None:
         """On a quiet server one segment could last for years, with events in it that the log has erased."""

@@ -9,6 +9,8 @@ Disk full, failed sync, sealing far behind
     refused with the reason, /readyz fails, it recovers  test_disk; for recordings, ssh/test_faults: full_disk
 Database out of reach
     no logins; sessions journal, and end with the lease  test_database
+Only the poll for revocations fails or hangs
+    /readyz fails, and logins end with the lease         test_lease
 Database restored from an older backup
     the log is not extended, and it says what to do      test_restarts: older_database
 pyte fails

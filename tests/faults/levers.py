@@ -1,4 +1,4 @@
-"""Faults that cannot be had for real: a disk that fails, and clocks that jump."""
+"""Faults that cannot be had for real: a disk that fails, clocks that jump, and one query that fails alone."""
 
 import json
 import sys
@@ -9,6 +9,8 @@ from tests.harness.forks import Script
 _RIGGED = Script("""
 import json, os, pathlib, runpy, sys, time
 from bastion.clock import Clock
+from bastion.identity import revocations
+from bastion.store.database import StoreError
 
 file = pathlib.Path(sys.argv.pop(1))
 lever = lambda name: json.loads(file.read_text()).get(name, 0)
@@ -25,12 +27,28 @@ def failing(real):
 os.write, os.fsync = failing(os.write), failing(os.fsync)
 Clock.now = lambda self: time.time() + lever("wall")
 Clock.monotonic = lambda self: time.monotonic() + lever("monotonic")
+
+def polling(real):
+    def since(db, seq):
+        # A login's own check reads the same table, and must go on working.
+        if sys._getframe(1).f_code.co_name != "check":
+            while lever("poll") == "hangs":
+                time.sleep(0.05)
+            if fault := lever("poll"):
+                raise {"fails": StoreError, "crashes": KeyError}[fault]("rigged")
+        return real(db, seq)
+    return since
+
+revocations.since = polling(revocations.since)
 runpy.run_module("bastion", run_name="__main__")
 """)
 
 
 class Levers:
-    """For a bastion that is yet to start. `write` and `fsync` are error numbers for the journal; the rest, seconds."""
+    """For a bastion that is yet to start. `write` and `fsync` are error numbers for the journal.
+
+    `poll` is how the poll for revocations goes wrong: it "fails", "crashes" or "hangs". The rest are seconds.
+    """
 
     def __init__(self, bastion):
         self._file = bastion.folder / "levers.json"
