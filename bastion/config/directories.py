@@ -92,7 +92,7 @@ class Directory(Model):
     group_name: Attribute = "cn"
     member_attributes: Some[Attribute] | None = None
     nested: StrictBool = True
-    prefix: Annotated[str, Field(strict=True)] = ""
+    prefix: Annotated[str, Field(strict=True), AfterValidator(str.lstrip)] = ""
     aliases: Aliases = Field(default_factory=dict)
     recheck: Annotated[Seconds, Field(gt=0)] = 300
     timeout: Annotated[Seconds, Field(gt=0, le=120)] = 5

@@ -20,7 +20,7 @@ from bastion.config.settings import Settings, read_settings
 from bastion.config.targets import Target
 from bastion.fleet import reach
 from bastion.masking import Engine, Masker
-from bastion.policy import checks, masks
+from bastion.policy import checks, groups, masks
 from bastion.policy.model import Policy, read_policy
 
 _REMEMBERED_LENGTH = 512
@@ -134,6 +134,7 @@ def load(path: Path, *, thorough: bool = True, texts: Sequence[str] = ()) -> tup
     fleet = settings.fleet if settings else {}
     if settings:
         _check_fleet(reader, settings, thorough)
+        groups.check_members(reader, policy, settings)
     policy = reach.widened(policy_reader, policy, fleet)
     checks.check(policy_reader, policy, {**reach.stand_ins(policy, fleet), **targets}, settings)
     return Files(settings, policy, text or b"", content or b"") if settings else None, problems

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config.providers import JobClaims
-from bastion.config.reading import Count, Labelled, Name, Seconds, Some, Text, Word, lower, lower_keys
+from bastion.config.reading import Count, Labelled, Name, Seconds, Some, Text, VisibleWord, lower, lower_keys
 from bastion.config.secret import Location, Secret, SecretError
 from bastion.config.targets import SshTarget
 from bastion.config.values import Size, Url
@@ -49,7 +49,7 @@ class _Entry(Labelled):
     networks: Some[Annotated[Network, PlainValidator(_network)]]
     ports: Some[Annotated[Count, Field(lt=65536)]] = (22,)
     # The labels that a host may give itself, each with patterns for its value. `labels` are given to all.
-    may_claim: Annotated[dict[Name, Some[Word]], BeforeValidator(lower_keys)] = Field(default_factory=dict)
+    may_claim: Annotated[dict[Name, Some[VisibleWord]], BeforeValidator(lower_keys)] = Field(default_factory=dict)
     via: Annotated[Name, BeforeValidator(lower)] | None = None
     lifetime: Annotated[Seconds, Field(ge=5, le=30 * 86400)] = 3600
     max_hosts: Count = 1000

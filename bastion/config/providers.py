@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from bastion.config.reading import Model, Seconds, Some, Text, lower_keys
+from bastion.config.reading import Model, Seconds, Some, Text, Trimmed, Visible, lower_keys
 from bastion.config.secret import Location, Secret
 from bastion.config.values import PublicKey, Url
 
@@ -32,12 +32,20 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)).hexdigest()[:32]
 
 
+def _aliases(table: object) -> object:
+    """A group's real name may end with a space, so a key matches both as it is written and trimmed."""
+    lowered = lower_keys(table)
+    if isinstance(table, dict) and isinstance(lowered, dict):
+        return lowered | {key.lower(): value for key, value in table.items()}
+    return table
+
+
 UserName = Annotated[str, AfterValidator(user_name)]
 Claims = dict[str, Text | StrictBool | int]
 JobClaims = Annotated[Claims, AfterValidator(_narrow)]
 Lifetime = Annotated[Seconds, Field(gt=0)]
 # From what a group is called elsewhere, in any letter case, to its name in policy.
-Aliases = Annotated[dict[Text, Text], BeforeValidator(lower_keys)]
+Aliases = Annotated[dict[Text, Visible], BeforeValidator(_aliases)]
 
 
 class GraphAccess(Model):
@@ -56,8 +64,8 @@ def _switch(given: object) -> object:
 
 class _People(Model):
     ca_file: Location | None = None
-    user_claim: Text = "email"
-    groups_claim: Text = "groups"
+    user_claim: Trimmed = "email"
+    groups_claim: Trimmed = "groups"
     # What every sign-in must show, such as Google's `hd`.
     claims: Claims = Field(default_factory=dict)
     aliases: Aliases = Field(default_factory=dict)
@@ -131,7 +139,7 @@ class SamlProvider(_People):
 
 class _Accept(Model):
     user: UserName
-    groups: Some[Text] = ()
+    groups: Some[Visible] = ()
 
 
 class AcceptedJob(_Accept):

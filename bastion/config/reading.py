@@ -4,7 +4,7 @@ import difflib
 import re
 import tomllib
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -12,24 +12,39 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from bastion.clock import duration
+from bastion.config.spelling import invisible_slip, trimmed
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 T = TypeVar("T")
 M = TypeVar("M", bound="Model")
 
 
+def trim(value: object) -> object:
+    return trimmed(value) if isinstance(value, str) else value
+
+
 def lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
+    """Also trims."""
+    return trimmed(value).lower() if isinstance(value, str) else value
 
 
 def lower_keys(table: object) -> object:
     if not isinstance(table, dict):
         return table
-    lowered = {key.lower(): value for key, value in table.items()}
+    lowered = {lower(key): value for key, value in table.items()}
     if len(lowered) < len(table):
-        twice = next(key for key in lowered if sum(other.lower() == key for other in table) > 1)
-        raise ValueError(f"{twice!r} is given twice, in different letter case")
+        twice = next(key for key in lowered if sum(lower(other) == key for other in table) > 1)
+        raise ValueError(f"{twice!r} is given twice, in different letter case or spacing")
     return lowered
+
+
+def refusing(slip: Callable[[str], str | None]) -> AfterValidator:
+    def check(text: str) -> str:
+        if reason := slip(text):
+            raise ValueError(f"{text!r} {reason}")
+        return text
+
+    return AfterValidator(check)
 
 
 def _not_empty(items: tuple[T, ...]) -> tuple[T, ...]:
@@ -46,7 +61,10 @@ def _name(text: str) -> str:
 
 Text = Annotated[str, Field(min_length=1, strict=True)]
 Name = Annotated[str, AfterValidator(_name)]
+Trimmed = Annotated[Text, BeforeValidator(trim)]
 Word = Annotated[Text, BeforeValidator(lower)]
+Visible = Annotated[Trimmed, refusing(invisible_slip)]
+VisibleWord = Annotated[Word, refusing(invisible_slip)]
 Some = Annotated[tuple[T, ...], AfterValidator(_not_empty)]
 Seconds = Annotated[float, BeforeValidator(duration)]
 Count = Annotated[int, Field(gt=0, strict=True)]
@@ -62,7 +80,7 @@ class Model(BaseModel):
 
 
 class Labelled(Model):
-    labels: Annotated[dict[Name, Word], BeforeValidator(lower_keys)] = Field(default_factory=dict)
+    labels: Annotated[dict[Name, VisibleWord], BeforeValidator(lower_keys)] = Field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -145,7 +163,7 @@ class Reader:
             except ValueError as error:
                 self.error(place, str(error))
                 continue
-            if (kind := str(entry[by]).lower()) in kinds:
+            if (kind := str(lower(entry[by]))) in kinds:
                 found[name] = self.model(kinds[kind], {**entry, by: kind}, place)
             else:
                 self.error(f"{place}.{by}", unknown(by, kind, kinds))
@@ -160,7 +178,7 @@ class Reader:
         found = []
         for number, entry in enumerate(entries, 1):
             name = entry.get("id") if isinstance(entry, dict) else None
-            found.append(self.model(kind, entry, f"{key}.{name}" if name else f"{key}[{number}]"))
+            found.append(self.model(kind, entry, f"{key}.{trim(name)}" if name else f"{key}[{number}]"))
         return tuple(filter(None, found))
 
 

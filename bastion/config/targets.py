@@ -9,8 +9,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from bastion.config.connectors import Reachable
 from bastion.config.http_targets import KINDS, HttpTarget
-from bastion.config.reading import Name, Some, Text, Word, lower, lower_keys
+from bastion.config.reading import Name, Some, Text, Word, lower, lower_keys, refusing
 from bastion.config.secret import Location, Secret
+from bastion.config.spelling import dotted, dotted_slip, invisible_slip
 from bastion.config.values import Address, MysqlAddress, MysqlVersion, PostgresAddress, Size, SshAddress, public_key
 
 
@@ -46,6 +47,14 @@ def _known_hosts(name: str, info: ValidationInfo) -> HostKeys:
     return HostKeys(tuple(keys), tuple(authorities), tuple(revoked))
 
 
+def _function_slip(name: str) -> str | None:
+    if "(" in name:
+        return f"has arguments; write {name.partition('(')[0].strip()!r}"
+    if name.count(".") > 1:
+        return "has too many parts; give [SCHEMA.]FUNCTION"
+    return invisible_slip(name) or dotted_slip(name)
+
+
 class SshTarget(Reachable):
     protocol: Literal["ssh"]
     address: SshAddress
@@ -67,7 +76,7 @@ class DatabaseTarget(Reachable):
     logins: Annotated[dict[Name, Secret], Field(min_length=1)]
     tls: Annotated[Literal["verify-full", "require", "disable"], BeforeValidator(lower)] = "verify-full"
     ca_file: Location | None = None
-    harmless: Some[Word] = ()
+    harmless: Some[Annotated[Word, AfterValidator(dotted), refusing(_function_slip)]] = ()
     record: Size = 1 << 20
     max_message: Annotated[Size, AfterValidator(lambda size: min(size or 1 << 30, 1 << 30))] = 64 << 20
 

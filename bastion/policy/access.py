@@ -175,6 +175,10 @@ class Access:
     def _reaches(self, pattern: str, pair: Pair) -> bool:
         if self.vocabulary.tabular:
             return any(_names(pattern, name) for name in (pair.object, *pair.via, *pair.aliases))
+        if self.vocabulary.objects != "paths":
+            return _touches(pattern, pair) or (pattern != pattern.lower() and _touches(pattern.lower(), pair))
+        if pattern.endswith("/"):
+            return _touches(pattern + "*", pair) or _touches(pattern[:-1], pair)
         return _touches(pattern, pair)
 
 

@@ -1,18 +1,24 @@
 """Mistakes in a policy that show only beside the targets and providers."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
 from functools import partial
 
 from bastion.config.reading import Reader, unknown
 from bastion.config.settings import Settings
-from bastion.config.targets import DatabaseTarget, Target
+from bastion.config.spelling import invisible_slip
+from bastion.config.targets import DatabaseTarget, PostgresTarget, Target
 from bastion.masking import KINDS
 from bastion.policy.groups import check_groups
 from bastion.policy.model import Entry, Grant, Mask, Policy, Rule, selects
+from bastion.policy.objects import misplaced, object_slip
+from bastion.policy.values import check_each, check_expression, check_mask_values, field_slip, selector_slip, user_slip
 from bastion.policy.verbs import VOCABULARIES, Vocabulary
 
 Targets = Mapping[str, Target | None]
+_WORDS = frozenset(verb for each in VOCABULARIES.values() for verb in (*each.verbs, *each.classes))
 
 
 def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
@@ -22,13 +28,19 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
             if count > 1:
                 reader.error(f"{section}.{name}", f"{count} entries have this id")
     in_masks = frozenset(kind for mask in policy.masks for kind in mask.kinds)
+    listed = {entry.user.lower() for _, entry in settings.accepted()} if settings else set()
     for grant in policy.grants:
         key = f"grant.{grant.id}"
         _check_words(reader, key, grant.verbs)
         _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS.union(*(mask.kinds for mask in policy.masks)))
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
         _check_logins(reader, key, grant, targets)
+        _check_objects(reader, f"{key}.objects", grant, targets)
+        check_each(reader, f"{key}.users", grant.users, partial(user_slip, listed=listed))
     for rule in policy.rules:
+        check_each(reader, f"rule.{rule.id}.users", rule.users, partial(user_slip, listed=listed))
+        _check_conditions(reader, rule, targets)
+        _check_objects(reader, f"rule.{rule.id}.when.objects", rule, targets)
         _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs)
         _check_kinds(reader, f"rule.{rule.id}.when.touches", rule.when.touches, in_masks)
         _check_targets(reader, f"rule.{rule.id}", rule, targets, partial(_rule_misfit, rule))
@@ -37,6 +49,8 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
     for mask in policy.masks:
         check_mask(reader, mask)
         _check_targets(reader, f"mask.{mask.id}", mask, targets, partial(_mask_misfit, mask))
+        _check_databases(reader, mask, targets)
+    check_each(reader, "subjects.fields", policy.subjects, field_slip)
     if settings:
         check_groups(reader, policy, settings)
 
@@ -44,31 +58,99 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
 def check_mask(reader: Reader, mask: Mask) -> None:
     _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
     _check_kinds(reader, f"mask.{mask.id}.searchable", mask.searchable, frozenset(mask.kinds))
+    check_mask_values(reader, mask)
+
+
+def _reached(entry: Entry, targets: Targets) -> dict[str, Target]:
+    return {name: target for name, target in targets.items() if target and entry.reaches(name, target.labels)}
+
+
+def _check_conditions(reader: Reader, rule: Rule, targets: Targets) -> None:
+    key, when = f"rule.{rule.id}", rule.when
+    if rule.groups and not rule.users and set(rule.groups) <= set(rule.except_groups):
+        reader.error(f"{key}.except_groups", "has every one of `groups`, so the rule binds nobody")
+    if when.matches is not None:
+        check_expression(reader, f"{key}.when.matches", when.matches.pattern.removeprefix("(?m)"))
+    if not all(targets.values()) or not set(when.verbs) <= _WORDS:
+        return
+    there = [VOCABULARIES[target.protocol] for target in _reached(rule, targets).values()]
+    if set(rule.targets) <= targets.keys():
+        if any(vocabulary.expand(when.verbs) for vocabulary in there):
+            for verb in (verb for verb in when.verbs if not any(each.expand([verb]) for each in there)):
+                reader.error(f"{key}.when.verbs", f"none of its targets has the verb {verb!r}")
+    elif all(_conditions_misfit(rule, vocabulary) for vocabulary in VOCABULARIES.values()):
+        # A glob or a label may reach another kind of target one day, but no kind would do.
+        kinds = [each for each in (*there, *VOCABULARIES.values()) if each.expand(when.verbs) or not when.verbs]
+        reader.error(f"{key}.when", f"could hold on no target: one {_conditions_misfit(rule, kinds[0])}")
+
+
+def _check_objects(reader: Reader, key: str, entry: Grant | Rule, targets: Targets) -> None:
+    """An entry may list the objects of several kinds of target. Each must suit one kind, and each kind needs one."""
+    said = entry if isinstance(entry, Grant) else entry.when
+    check_each(reader, key, said.objects, lambda _: None)
+    if not said.objects or any(map(invisible_slip, said.objects)) or not all(targets.values()):
+        return
+    reached = _reached(entry, targets)
+    protocols = sorted({target.protocol for target in reached.values()})
+    slips: dict[str, dict[str, str | None]] = {}
+    for protocol in protocols or VOCABULARIES:
+        vocabulary = VOCABULARIES[protocol]
+        verbs = vocabulary.expand(said.verbs or (vocabulary.default if said is entry else vocabulary.verbs))
+        if verbs & vocabulary.with_objects:
+            slips[protocol] = {name: object_slip(name, vocabulary, verbs) for name in said.objects}
+    dead = False
+    for name in said.objects if slips else ():
+        # Nearly anything could be the name of a model or a tool, so a path is judged as one wherever there are paths.
+        is_path = name[0] in "/~" and not slips.keys().isdisjoint(("ssh", "http"))
+        meant = [each for each in slips if not is_path or each in ("ssh", "http", "kubernetes")]
+        if all(slips[each][name] for each in meant):
+            dead, protocol = True, min(meant, key=lambda each: bool(misplaced(name, VOCABULARIES[each])))
+            reader.error(key, f"{name!r} {slips[protocol][name]}" + f" ({protocol})" * (len(protocols) > 1))
+    for protocol in () if dead else slips.keys() & protocols:
+        if all(slips[protocol].values()) and not _objects_misfit(said.objects, VOCABULARIES[protocol]):
+            names = [name for name, target in reached.items() if target.protocol == protocol]
+            report, first = reader.warn if set(names).isdisjoint(entry.targets) else reader.error, said.objects[0]
+            report(key, f"none can match on {', '.join(names[:5])} ({protocol}): {first!r} {slips[protocol][first]}")
+
+
+def _check_databases(reader: Reader, mask: Mask, targets: Targets) -> None:
+    """Read as [SCHEMA.]TABLE.COLUMN.KEY, such a field would mask nothing."""
+    databases = {each.database.lower() for each in _reached(mask, targets).values() if isinstance(each, PostgresTarget)}
+    for name in mask.fields:
+        first, *rest = name.split(".")
+        if first in databases and len(rest) > 2 and rest[0] == "public":
+            reader.error(f"mask.{mask.id}.fields", f"{name!r} starts with the database; write {'.'.join(rest)!r}")
 
 
 def _check_returns(reader: Reader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """A kind that has no detector can be counted only where a mask says what it is."""
     key, known = f"rule.{rule.id}.when.returns", KINDS.union(*(mask.kinds for mask in policy.masks))
     _check_kinds(reader, key, rule.when.returns, known)
-    for name, target in targets.items():
-        if target and rule.reaches(name, target.labels):
-            there = KINDS.union(*(mask.kinds for mask in policy.masks if mask.reaches(name, target.labels)))
-            for kind in sorted(known.intersection(rule.when.returns) - there):
-                report = reader.error if name in rule.targets else reader.warn
-                report(key, f"no mask on {name} has the kind {kind!r}, so it could never be counted there")
+    for kind in sorted(known.intersection(rule.when.returns) - KINDS):
+        reached, masks = _reached(rule, targets), [mask for mask in policy.masks if kind in mask.kinds]
+        lacking = [name for name, target in reached.items() if not any(m.reaches(name, target.labels) for m in masks)]
+        for name in lacking:
+            report = reader.error if name in rule.targets or len(lacking) == len(reached) else reader.warn
+            report(key, f"no mask on {name} has the kind {kind!r}, so it could never be counted there")
 
 
 def _check_touches(reader: Reader, policy: Policy, rule: Rule, targets: Targets) -> None:
-    """Before it runs, a read is known to touch a kind only by its fields. A prompt or a call is read whole."""
-    fielded = {kind for mask in policy.masks for kind in mask.fields.values()}
-    detected = {kind for mask in policy.masks for kind in mask.kinds} - fielded
-    for name, target in targets.items():
-        if target and target.protocol not in ("llm", "mcp") and rule.reaches(name, target.labels):
-            for kind in sorted(detected.intersection(rule.when.touches)):
-                report = reader.error if name in rule.targets else reader.warn
-                report(
-                    f"rule.{rule.id}.when.touches", f"on {name} that needs a field of the kind {kind!r}; see `returns`"
-                )
+    """Before it runs, a statement is known to touch a kind only by its fields. A prompt or a call is read whole."""
+    key = f"rule.{rule.id}.when.touches"
+    for kind in sorted({kind for mask in policy.masks for kind in mask.kinds}.intersection(rule.when.touches)):
+        reached = _reached(rule, targets)
+        fielded = [mask for mask in policy.masks if kind in mask.fields.values()]
+        found = any(kind in (*m.detect, *m.patterns, *m.words, *dict(m.keys)) for m in policy.masks)
+        lacking = [
+            name
+            for name, target in reached.items()
+            if not (found and target.protocol in ("llm", "mcp"))
+            and not any(mask.reaches(name, target.labels) for mask in fielded)
+        ]
+        for name in lacking:
+            never = len(lacking) == len(reached) or (name in rule.targets and not fielded)
+            message = f"on {name} that needs a field of the kind {kind!r}; add one to a mask there, or see `returns`"
+            (reader.error if never else reader.warn)(key, message)
 
 
 def _check_logins(reader: Reader, key: str, grant: Grant, targets: Targets) -> None:
@@ -81,10 +163,9 @@ def _check_logins(reader: Reader, key: str, grant: Grant, targets: Targets) -> N
 
 
 def _check_words(reader: Reader, key: str, verbs: Iterable[str]) -> None:
-    known = {verb for vocabulary in VOCABULARIES.values() for verb in (*vocabulary.verbs, *vocabulary.classes)}
     for verb in verbs:
-        if verb not in known:
-            reader.error(f"{key}.verbs", unknown("verb", verb, known))
+        if verb not in _WORDS:
+            reader.error(f"{key}.verbs", unknown("verb", verb, _WORDS))
 
 
 def _check_kinds(reader: Reader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
@@ -99,19 +180,33 @@ def _check_targets(
     key += ".targets"
     for selector in entry.targets:
         named = not any(sign in selector for sign in "*?[=")
-        if named and selector not in targets:
-            reader.error(key, unknown("target", selector, targets))
-            continue
         reached = {
             name: target for name, target in targets.items() if target and selects(selector, name, target.labels)
         }
-        if not reached and all(targets.values()):
+        if not reached and (slip := selector_slip(selector)):
+            reader.error(key, f"{selector!r} {slip}")
+        elif named and selector not in targets:
+            reader.error(key, unknown("target", selector, targets))
+        elif not isinstance(entry, Grant) and (missed := _missed_by_a_list(entry, selector, targets)):
+            reader.error(key, missed)
+        elif not reached and all(targets.values()):
             reader.warn(key, f"{selector!r} matches no target")
         for protocol in sorted({target.protocol for target in reached.values()}):
             if reason := misfit(VOCABULARIES[protocol]):
                 names = ", ".join([name for name, target in reached.items() if target.protocol == protocol][:5])
                 what = f"{names} ({protocol})" if named else f"{selector!r} reaches {names} ({protocol}), which"
                 (reader.error if named else reader.warn)(key, f"{what} {reason}")
+
+
+def _missed_by_a_list(entry: Entry, selector: str, targets: Targets) -> str | None:
+    """A target that is labelled env = "prod, eu" is not selected by env=prod, and so escapes its masks and rules."""
+    label, equals, wanted = selector.partition("=")
+    for name, target in targets.items() if equals else ():
+        labels = target.labels if target else {}
+        parts = re.split("[,;]", value := labels.get(label, ""))
+        if parts[1:] and any(fnmatchcase(part.strip(), wanted) for part in parts) and not entry.reaches(name, labels):
+            return f"{selector!r} misses {name}, whose label {label} is the one value {value!r}; use two labels"
+    return None
 
 
 def _grant_misfit(grant: Grant, vocabulary: Vocabulary) -> str | None:
@@ -125,15 +220,28 @@ def _grant_misfit(grant: Grant, vocabulary: Vocabulary) -> str | None:
 
 
 def _rule_misfit(rule: Rule, vocabulary: Vocabulary) -> str | None:
+    return _conditions_misfit(rule, vocabulary) or _objects_misfit(rule.when.objects, vocabulary)
+
+
+def _conditions_misfit(rule: Rule, vocabulary: Vocabulary) -> str | None:
+    when, verbs = rule.when, vocabulary.expand(rule.when.verbs)
     if beyond := sorted(rule.when.model_fields_set - vocabulary.conditions):
         return f"cannot enforce `{beyond[0]}`"
     if rule.when.returns and rule.then != "alert" and not vocabulary.structured:
         return 'has no rows to keep back, so with `returns` a rule can only say then = "alert"'
-    if rule.when.objects and rule.when.verbs and not vocabulary.with_objects & vocabulary.expand(rule.when.verbs):
+    if not verbs:
+        return _verbs_misfit(when.verbs, vocabulary)
+    if when.objects and not verbs & (vocabulary.with_objects - vocabulary.free):
         return "has no objects for these verbs"
-    if rule.when.matches is not None and rule.when.verbs == ("shell",):
-        return "cannot enforce `matches` in a shell: it sees commands, never keystrokes"
-    return _verbs_misfit(rule.when.verbs, vocabulary) or _objects_misfit(rule.when.objects, vocabulary)
+    if when.matches is not None and verbs <= {"shell", "forward", "agent"}:
+        return f"cannot enforce `matches` with the verb {max(verbs)}: it sees commands, never keystrokes or tunnels"
+    if when.returns and verbs <= {"forward", "agent"}:
+        return "cannot enforce `returns` in a tunnel, whose bytes are opaque"
+    if when.all_columns and "select" not in verbs:
+        return "has `all_columns` only for the verb select"
+    if when.no_where and verbs == {"insert"}:
+        return "never has `no_where` for the verb insert"
+    return None
 
 
 def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
@@ -144,12 +252,8 @@ def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
 
 def _objects_misfit(objects: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
     for name in objects:
-        if vocabulary.tabular and (name.startswith("/") or name.count(".") > 1):
-            return f"could never match {name!r}; give [SCHEMA.]TABLE"
-        if vocabulary.objects == "urls" and name[0] not in "/*":
-            return f"could never match {name!r}; give a path that starts with /"
-        if vocabulary.objects == "paths" and name[0] not in "/*" and name.strip("0123456789*?[]-"):
-            return f"could never match {name!r}; give an absolute path or a port"
+        if remedy := misplaced(name, vocabulary):
+            return f"could never match {name!r}; {remedy}"
     return None
 
 

@@ -1,22 +1,85 @@
 """Groups that a policy names and nobody could be in."""
 
+import re
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from bastion.config.providers import OidcProvider
 from bastion.config.reading import Reader
 from bastion.config.settings import Settings
+from bastion.config.spelling import as_list, invisible_slip, is_distinguished_name
 from bastion.policy.model import Policy
 
 _GOOGLE = "accounts.google.com"
 
 
 def check_groups(reader: Reader, policy: Policy, settings: Settings) -> None:
-    """Warns of groups that no provider could ever put anyone in."""
-    written = {group for _, entry in settings.accepted() for group in entry.groups}
+    """A provider may call a group anything, so what looks like a slip is an error only where that is not in doubt.
+
+    It also is where it would leave a rule binding nobody. A name that bastion.toml spells out is never a slip.
+    """
+    declared, binding = _declared(settings), {f"rule.{rule.id}.groups" for rule in policy.rules}
+    by_case = {group.casefold(): group for group in declared}
     for key, groups in policy.named_groups():
+        for group in (group for group in groups if group not in declared):
+            nobody = _why_nobody(group, settings)
+            if reason := invisible_slip(group):
+                reader.error(key, f"{group!r} {reason}")
+            elif reason := _slip(group, settings.people):
+                sure = nobody or key in binding or not _may_be_display_name(group)
+                remedy = (
+                    "" if nobody else ". If a group has just this name, map it to itself in its provider's `aliases`"
+                )
+                (reader.error if sure else reader.warn)(key, f"{group!r} {reason}{remedy}")
+            elif other := by_case.get(group.casefold()):
+                message = f"{group!r} is {other!r} in bastion.toml, and groups match exactly"
+                (reader.error if nobody else reader.warn)(key, message)
+            elif nobody:
+                reader.warn(key, f"nobody can be in {group!r}: {nobody}")
+
+
+def check_members(reader: Reader, policy: Policy, settings: Settings) -> None:
+    """Someone who is put in "a, b" is in neither, and so is bound by the rules of neither."""
+    named = {group for _, groups in policy.named_groups() for group in groups}
+    given = [(f"identity.{name}.accept", entry.groups) for name, entry in settings.accepted()]
+    for section, sources in (("identity", settings.people), ("directory", settings.directories)):
+        given += [(f"{section}.{name}.aliases", tuple(each.aliases.values())) for name, each in sources.items()]
+    for key, groups in given:
         for group in groups:
-            if group not in written and (reason := _why_nobody(group, settings)):
-                reader.warn(key, f"nobody can be in {group!r}: {reason}")
+            parts = {part.strip() for part in re.split("[,;]", group)}
+            if group not in named and not named.isdisjoint(parts) and not is_distinguished_name(group):
+                reader.error(key, f"{group!r} is read as one group, and the policy names {min(named & parts)!r}")
+
+
+def _declared(settings: Settings) -> set[str]:
+    """The groups that bastion.toml names, as a policy would."""
+    groups = {group for _, entry in settings.accepted() for group in entry.groups}
+    for name, provider in settings.people.items():
+        prefix = "" if name == settings.main_provider else f"{name}:"
+        groups.update(prefix + group for group in provider.aliases.values())
+    return groups.union(
+        each.prefix + group for each in settings.directories.values() for group in each.aliases.values()
+    )
+
+
+def _slip(group: str, providers: Collection[str]) -> str | None:
+    if is_distinguished_name(group):
+        return None
+    if re.search("[,;]", group):
+        return f"is read as one group; write {as_list(group) if '=' not in group else 'each as an item of its own'}"
+    if "*" in group:
+        return 'is no glob, since groups match exactly; list each group, or for everyone write users = ["*"]'
+    if group[0] == group[-1] and group[0] in "\"'`":
+        return f"has quotes inside its quotes; write {group[1:-1]!r}"
+    provider, colon, name = (part.strip() for part in group.partition(":"))
+    if colon and provider.lower() in providers and group != f"{provider.lower()}:{name}":
+        return f"does not start as that provider's groups do; write '{provider.lower()}:{name}'"
+    return None
+
+
+def _may_be_display_name(group: str) -> bool:
+    """Such as "Sales, EMEA" or "*All Staff"."""
+    return group != group.lower() and " " in group
 
 
 def _why_nobody(group: str, settings: Settings) -> str | None:

@@ -1,4 +1,7 @@
-"""policy.toml."""
+"""policy.toml.
+
+Policies from the log are read here too, so what was once accepted must stay so. `checks` refuses the rest.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +11,8 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from bastion.config.reading import Model, Name, Reader, Seconds, Some, Text, Word, lower
+from bastion.config.reading import Model, Name, Reader, Seconds, Some, Text, Trimmed, Word, lower, trim
+from bastion.config.spelling import dotted, trimmed
 from bastion.masking import Style
 from bastion.masking.detectors import custom, phone
 
@@ -25,26 +29,38 @@ def _pattern(text: object) -> Any:
         raise ValueError(f"is not an RE2 regular expression: {error.args[0].decode()}") from None
 
 
-# A port may be written as a number.
-Object = Annotated[Text, BeforeValidator(lambda item: str(item) if type(item) is int else item)]
+def _object(item: object) -> object:
+    """A port may be written as a number, and a table as in SQL. In what may be a path, quotes and spaces count."""
+    if not isinstance(item, str):
+        return str(item) if type(item) is int else item
+    name = trimmed(item)
+    return name if "/" in name or name.startswith("*") else dotted(name)
+
+
+def _selector(text: str) -> str:
+    return "=".join(map(trimmed, text.split("=", 1)))
+
+
+Object = Annotated[Text, BeforeValidator(_object)]
+TrimmedName = Annotated[Name, BeforeValidator(trim)]
 
 
 class Entry(Model):
-    id: Name
-    targets: Some[Word]
+    id: TrimmedName
+    targets: Some[Annotated[Word, AfterValidator(_selector)]]
 
     def reaches(self, target: str, labels: Mapping[str, str]) -> bool:
         return any(selects(selector, target, labels) for selector in self.targets)
 
 
 def selects(selector: str, target: str, labels: Mapping[str, str]) -> bool:
-    label, equals, value = (part.strip() for part in selector.partition("="))
+    label, equals, value = selector.partition("=")
     return label in labels and fnmatchcase(labels[label], value) if equals else fnmatchcase(target, selector)
 
 
 class ForPeople(Entry):
-    users: Some[Text] = ()
-    groups: Some[Text] = ()
+    users: Some[Trimmed] = ()
+    groups: Some[Trimmed] = ()
 
     def names(self, user: str, groups: Collection[str]) -> bool:
         return any(group in groups for group in self.groups) or any(
@@ -56,14 +72,14 @@ Length = Annotated[Seconds, Field(gt=0, le=366 * 86400)]
 
 
 class OnRequest(Model):
-    approvers: Some[Text]
+    approvers: Some[Trimmed]
     longest: Length = 3600
     wait: Length = 8 * 3600
     emergency: StrictBool = False
 
 
 class Grant(ForPeople):
-    logins: Some[Name] = ()
+    logins: Some[TrimmedName] = ()
     verbs: Some[Word] = ()
     objects: Some[Object] = ()
     reveal: Some[Word] = ()
@@ -100,10 +116,10 @@ class When(Model):
 
 
 class Rule(ForPeople):
-    except_groups: Some[Text] = ()
+    except_groups: Some[Trimmed] = ()
     when: When = When()
     then: Annotated[Literal["deny", "approve", "alert"], BeforeValidator(lower)]
-    approvers: Some[Text] = ()
+    approvers: Some[Trimmed] = ()
     wait: Length = 600
 
     @model_validator(mode="after")
@@ -115,26 +131,27 @@ class Rule(ForPeople):
         return self
 
     def binds(self, user: str, groups: Collection[str]) -> bool:
-        included = self.names(user, groups) or not (self.users or self.groups)
+        # The policy's names are trimmed. A provider's may not be, and that must free nobody from a rule.
+        included = self.names(user, [group.strip() for group in groups] if self.groups else ())
+        included = included or not (self.users or self.groups)
         return included and not any(group in groups for group in self.except_groups)
 
 
-def _flattened(table: object, path: str = "") -> object:
+def _leaves(table: dict[str, object], path: str = "") -> Iterator[tuple[str, object]]:
     """Without quotes, TOML reads `customers.name = ...` as a table in a table."""
-    if not isinstance(table, dict):
-        return table
-    flat: dict[str, object] = {}
     for key, value in table.items():
-        inner = _flattened(value, f"{path}{key}.")
-        flat.update(inner if isinstance(inner, dict) else {f"{path}{key}".lower(): value})
-    return flat
+        yield from _leaves(value, f"{path}{key}.") if isinstance(value, dict) else [(path + key, value)]
+
+
+def _flattened(table: object) -> object:
+    return {key.lower(): value for key, value in _leaves(table)} if isinstance(table, dict) else table
 
 
 def _field(name: str) -> str:
     parts = name.split(".")
     if len(parts) < 2 or not all(parts) or not parts[-1].strip("*?") or max(map(len, parts)) > 128:
         raise ValueError(f'is not a field; write "TABLE.COLUMN", or "*.{parts[-1].strip("*?") or "KEY"}" for a key')
-    return name
+    return dotted(name)
 
 
 def _usable_pattern(expression: str) -> str:
@@ -143,7 +160,7 @@ def _usable_pattern(expression: str) -> str:
 
 
 def _word(text: str) -> str:
-    if not 2 <= len(word := text.strip()) <= custom.LONGEST_WORD or not word.isprintable():
+    if not 2 <= len(word := trimmed(text)) <= custom.LONGEST_WORD or not word.isprintable():
         raise ValueError(f"a word or phrase has 2 to {custom.LONGEST_WORD} printable characters")
     return word
 
@@ -164,8 +181,8 @@ class Mask(Entry):
     fields: Annotated[dict[Annotated[str, AfterValidator(_field)], Kind], BeforeValidator(_flattened)] = Field({})
     patterns: dict[Kind, Annotated[Text, AfterValidator(_usable_pattern)]] = Field({})
     words: dict[Kind, Words] = Field({})
-    phone_regions: Some[Annotated[Text, AfterValidator(_region)]] = ()
-    allow: Some[Text] = ()
+    phone_regions: Some[Annotated[Trimmed, AfterValidator(_region)]] = ()
+    allow: Some[Trimmed] = ()
     searchable: Some[Word] = ()
 
     @model_validator(mode="after")
@@ -187,8 +204,8 @@ class Mask(Entry):
 
 
 class Roles(Model):
-    admin: Some[Text] = ()
-    auditor: Some[Text] = ()
+    admin: Some[Trimmed] = ()
+    auditor: Some[Trimmed] = ()
 
 
 class Subjects(Model):
@@ -221,7 +238,8 @@ class Policy:
             yield f"grant.{grant.id}.groups", grant.groups
             yield f"grant.{grant.id}.on_request.approvers", self.approvers_of("grant", grant.id)
         for rule in self.rules:
-            yield f"rule.{rule.id}.groups", rule.groups + rule.except_groups
+            yield f"rule.{rule.id}.groups", rule.groups
+            yield f"rule.{rule.id}.except_groups", rule.except_groups
             yield f"rule.{rule.id}.approvers", rule.approvers
 
     def approvers_of(self, kind: str, entry: str) -> tuple[str, ...]:
@@ -234,10 +252,24 @@ class Policy:
         return tuple(role for role, holders in self.roles if any(group in groups for group in holders))
 
 
+def _check_keys(reader: Reader, masks: object) -> None:
+    """Of two keys that read the same, the model keeps only the last."""
+    for mask in masks if isinstance(masks, list) else ():
+        parts = {lower(key): value for key, value in mask.items()} if isinstance(mask, dict) else {}
+        for part in ("fields", "patterns", "words"):
+            seen: dict[str, tuple[str, object]] = {}
+            for key, value in _leaves(parts[part]) if isinstance(parts.get(part), dict) else ():
+                first, kept = seen.setdefault(dotted(key.lower()), (key, value))
+                if kept != value:
+                    place = f"mask.{trim(parts.get('id'))}.{part}"
+                    reader.error(place, f"{first!r} and {key!r} are the same key; keep one of them")
+
+
 def read_policy(reader: Reader, text: bytes) -> Policy:
     table = reader.table(text)
     if table is None:
         return Policy()
+    _check_keys(reader, table.get("mask"))
     # By id, so that the order in the file never matters.
     grants = sorted(reader.entries(table, "grant", Grant), key=lambda entry: entry.id)
     rules = sorted(reader.entries(table, "rule", Rule), key=lambda entry: entry.id)

@@ -18,7 +18,7 @@ class Vocabulary:
     maskable: bool = False
     # Words that stand for several verbs.
     classes: Mapping[str, frozenset[str]] = field(default_factory=dict)
-    objects: Literal["paths", "tables", "urls", "names"] = "paths"
+    objects: Literal["paths", "tables", "urls", "indices", "resources", "names"] = "paths"
     # Its answers come as rows or records. They have fields, can be kept back, and go to one recording a session.
     structured: bool = False
     # Objects that a grant with no `verbs` does not reach.
@@ -83,10 +83,12 @@ _KUBERNETES = {
 
 VOCABULARIES = {
     "http": replace(_over_http(_METHODS), objects="urls"),
-    "elasticsearch": _over_http({verb: verb for verb in ("read", "write", "admin")}, also="touches"),
+    "elasticsearch": replace(
+        _over_http({verb: verb for verb in ("read", "write", "admin")}, also="touches"), objects="indices"
+    ),
     "llm": _over_http(_METHODS, everything=True, also="touches"),
     "mcp": replace(_over_http(_MCP, _MCP_LISTS, everything=True, also="touches"), free=frozenset(_MCP_LISTS.split())),
-    "kubernetes": replace(_over_http(_KUBERNETES), reserved=("*/secrets",)),
+    "kubernetes": replace(_over_http(_KUBERNETES), objects="resources", reserved=("*/secrets",)),
     "ssh": Vocabulary(
         verbs=frozenset({"shell", "exec", "upload", "download", "forward", "agent"}),
         default=frozenset({"shell", "exec"}),
