@@ -8,6 +8,7 @@ from tests.harness.forks import Script
 
 _RIGGED = Script("""
 import json, os, pathlib, runpy, sys, time
+from bastion.approvals.desk import Desk
 from bastion.clock import Clock
 from bastion.identity import revocations
 from bastion.store.database import StoreError
@@ -39,7 +40,14 @@ def polling(real):
         return real(db, seq)
     return since
 
-revocations.since = polling(revocations.since)
+def refusing(real):
+    async def call(desk):
+        if lever("desk") == real.__name__:
+            raise StoreError("rigged")
+        await real(desk)
+    return call
+
+revocations.since, Desk.refresh, Desk.tidy = polling(revocations.since), refusing(Desk.refresh), refusing(Desk.tidy)
 runpy.run_module("bastion", run_name="__main__")
 """)
 
@@ -47,7 +55,8 @@ runpy.run_module("bastion", run_name="__main__")
 class Levers:
     """For a bastion that is yet to start. `write` and `fsync` are error numbers for the journal.
 
-    `poll` is how the poll for revocations goes wrong: it "fails", "crashes" or "hangs". The rest are seconds.
+    `poll` is how the poll for revocations goes wrong: it "fails", "crashes" or "hangs". `desk` names the
+    method of `Desk` that fails. The rest are seconds.
     """
 
     def __init__(self, bastion):

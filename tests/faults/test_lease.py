@@ -30,9 +30,20 @@ def test_logins_and_sessions_end_with_the_lease(bastion, ana, how):
     assert ana.ssh("web-1@bastion", "echo back").stdout == b"back\n"
 
 
-def test_a_pause_of_the_whole_process_costs_no_session(bastion, ana):
+def test_the_lease_also_needs_sight_of_approvals_that_were_taken_back(bastion, ana):
     session = ana.start("ssh", "web-1@bastion", "cat")
     assert echoed(session, "before")
-    bastion.levers.elapse(31)
-    assert ana.ssh("web-1@bastion", "sleep 0.5; echo new").stdout == b"new\n"
-    assert echoed(session, "after")
+    with bastion.levers.pulled(desk="refresh"):
+        until(lambda: not bastion.ready(), "/readyz to fail")
+        bastion.levers.elapse(30)
+        assert session.wait(DEADLINE) == 255
+    until(bastion.ready, "/readyz to recover")
+
+
+def test_neither_a_paused_process_nor_a_write_that_fails_costs_a_session(bastion, ana):
+    session = ana.start("ssh", "web-1@bastion", "cat")
+    assert echoed(session, "before")
+    with bastion.levers.pulled(desk="tidy"):
+        bastion.levers.elapse(31)
+        assert ana.ssh("web-1@bastion", "sleep 0.5; echo new").stdout == b"new\n"
+        assert bastion.ready() and echoed(session, "after")

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -13,6 +14,7 @@ from bastion.policy.masks import widest_plan
 from bastion.policy.model import read_policy
 from protocols.contract import Action, Pair
 from tests.harness.bastion import merged, toml
+from tests.harness.postgres import by_listener, listener, token
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMEZI/UPO62y70HVnjZbyNu1H1m6gsgXD6hXayTks9Ch"
 SSO = {"kind": "oidc", "issuer": "https://sso.example", "client_id": "bastion"}
@@ -334,6 +336,27 @@ def test_other_odd_values_that_can_match_still_load():
     grant = GRANT | {"groups": ["Sales, EMEA"], "users": [DN, "Jo Doe", "o'neil@x.example"], "targets": ["team=new"]}
     rule = RULE | {"targets": ["postgres", "mysql"], "when": {"touches": ["name"], "matches": " drop "}}
     assert read(config, mask=[mask], grant=[grant], rule=[rule])[1] == ""
+
+
+def test_a_server_enforces_what_was_trimmed_and_keeps_it_when_a_reload_brings_a_comma(bastions, postgres):
+    shop = postgres.database("create table orders as select 1 id; create table customers as select 'Ana' as name")
+
+    def policy(table):
+        return {
+            "grant": [GRANT | {"groups": ["engineering"], "verbs": ["read", "write"]}],
+            "rule": [RULE | {"when": {"verbs": ["delete"], "objects": [table]}}],
+            "mask": [MASK | {"fields": {"customers.name ": "name"}}],
+        }
+
+    with bastions() as start:
+        server = start(listener() | {"targets": {"postgres": shop.target()}}, policy("orders "))
+        server.configure(policy=policy("orders, customers"))
+        reloaded = server.run("reload")
+        assert reloaded.returncode and 'write ["orders", "customers"]' in reloaded.stdout + reloaded.stderr
+        with psycopg.connect(by_listener(server, "postgres", token(server.user("ana"), "postgres"))) as db:
+            assert db.execute("select name from customers").fetchall() == [("***",)]
+            with pytest.raises(psycopg.errors.InsufficientPrivilege, match="refused by rule r"):
+                db.execute("delete from orders")
 
 
 def test_a_providers_group_that_ends_with_a_space_gains_no_grant():
