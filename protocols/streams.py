@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from protocols.contract import Outcome, Stream
 from protocols.tasks import first, forever
@@ -15,10 +17,11 @@ from protocols.tasks import first, forever
 # One stream gets this much per turn of the loop, so that a bulk copy does not delay others' typing.
 CHUNK = 32 * 1024
 LINGER_SECONDS = 10
+_RECORD_HEADER = 5
 
 
 class SocketStream(asyncio.Protocol):
-    """A `Stream` over a socket, which can turn to TLS. A lost connection reads as its end."""
+    """A `Stream` over a socket, which can turn to TLS. A lost connection reads as its end, but is `cut`."""
 
     def __init__(self, opened: Callable[["SocketStream"], None] = lambda stream: None) -> None:
         self._opened = opened
@@ -27,7 +30,7 @@ class SocketStream(asyncio.Protocol):
         self._socket: asyncio.Transport
         self._buffer = bytearray()
         self._ended = asyncio.Event()
-        self._paused = self._secure = self._yields = False
+        self._paused = self._secure = self._yields = self._finished = False
         self._readable, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._writable.set()
 
@@ -39,6 +42,11 @@ class SocketStream(asyncio.Protocol):
     def quiet(self) -> bool:
         """Whether it is open, and nothing has come that has not been read."""
         return not (self._buffer or self._ended.is_set())
+
+    @property
+    def cut(self) -> bool:
+        """Whether it ended other than by the peer's orderly close. TLS that is not `watched` needs `close_notify`."""
+        return self._ended.is_set() and not self._finished
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = self._socket = cast(asyncio.Transport, transport)
@@ -53,10 +61,11 @@ class SocketStream(asyncio.Protocol):
             self._socket.pause_reading()
 
     def eof_received(self) -> bool:
+        self._finished = self._secure or not _was_reset(self._socket)
         self._ended.set()
         self._readable.set()
         # TLS has no half-close.
-        return not self._secure
+        return not self._secure and self._finished
 
     def connection_lost(self, exc: Exception | None) -> None:
         for event in (self._ended, self._readable, self._writable, self._closed):
@@ -76,7 +85,9 @@ class SocketStream(asyncio.Protocol):
             twin.setblocking(False)
             yield partial(asyncio.get_running_loop().sock_recv, twin)
 
-    async def start_tls(self, context: ssl.SSLContext, host: str | None, announcement: bytes = b"") -> None:
+    async def start_tls(
+        self, context: ssl.SSLContext, host: str | None, announcement: bytes = b"", *, watched: bool = False
+    ) -> None:
         """As the client of `host`, or else as the server. What came before the handshake must not pass for its."""
         if self._buffer:
             raise ConnectionAbortedError("data came before the TLS handshake")
@@ -84,8 +95,18 @@ class SocketStream(asyncio.Protocol):
         self._transport.write(announcement)
         self._secure = True
         loop = asyncio.get_running_loop()
+        if watched:
+            # This runs once the TLS layer is the socket's protocol, and before that layer resumes reading.
+            loop.call_soon(self._watch)
         secured = await loop.start_tls(self._transport, self, context, server_side=host is None, server_hostname=host)
         self._transport = cast(asyncio.Transport, secured)
+
+    def _watch(self) -> None:
+        def closed_between_records() -> None:
+            self._finished = self._finished or not _was_reset(self._socket)
+
+        if not self._socket.is_closing():
+            self._socket.set_protocol(_Records(self._socket.get_protocol(), closed_between_records))
 
     async def read(self) -> bytes:
         if self._yields:
@@ -128,6 +149,54 @@ class SocketStream(asyncio.Protocol):
             asyncio.get_running_loop().call_later(LINGER_SECONDS, self._transport.abort)
 
 
+def _was_reset(transport: asyncio.Transport) -> bool:
+    """libuv reports a reset that comes right behind some data as an end of file. EPIPE is a reset after a FIN."""
+    return transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.EPIPE)
+
+
+class _Records(asyncio.Protocol):
+    """Sits under a TLS layer and follows its records' lengths, since that layer does not say where the socket ended.
+
+    Many servers close without `close_notify`, and clients accept that. A close inside a record has lost data.
+    """
+
+    def __init__(self, tls: Any, closed_between_records: Callable[[], None]) -> None:
+        self._tls = tls
+        self._closed_between_records = closed_between_records
+        self._header = b""
+        self._left = 0
+
+    def data_received(self, data: bytes) -> None:
+        at = self._left
+        while at < len(data):
+            missing = _RECORD_HEADER - len(self._header)
+            self._header += data[at : at + missing]
+            at = min(at + missing, len(data))
+            if len(self._header) == _RECORD_HEADER:
+                at, self._header = at + int.from_bytes(self._header[-2:]), b""
+        self._left = at - len(data)
+        rest = memoryview(data)
+        while rest:
+            buffer = self._tls.get_buffer(len(rest))
+            size = min(len(buffer), len(rest))
+            buffer[:size], rest = rest[:size], rest[size:]
+            self._tls.buffer_updated(size)
+
+    def eof_received(self) -> None:
+        if not (self._header or self._left):
+            self._closed_between_records()
+        self._tls.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._tls.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._tls.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._tls.resume_writing()
+
+
 async def exactly(receive: Callable[[int], Awaitable[bytes]], size: int) -> bytes:
     """Reads no further. Raises EOFError if the stream ends first."""
     data = b""
@@ -153,25 +222,24 @@ class TunnelWaiter:
 
 
 class Splice:
-    """Copies both ways until both have ended. One way ending leaves the other open."""
+    """Copies both ways until both have ended. One way ending leaves the other open, but a reset ends both."""
 
     def __init__(self, client: Stream, target: Stream, touch: Callable[[], None]) -> None:
         self._ends = (client, target)
         self._touch = touch
         self._counts = [0, 0]
         self._open = 2
-        self._result: Outcome = Outcome("interrupted")
+        self._result = Outcome("interrupted")
 
     @property
     def outcome(self) -> Outcome:
-        return Outcome(self._result.result, sent=self._counts[0], received=self._counts[1])
+        return replace(self._result, sent=self._counts[0], received=self._counts[1])
 
     async def run(self) -> None:
         with contextlib.suppress(OSError):
-            await first(self._copy(0), self._copy(1))
-            self._result = Outcome("ok")
+            self._result = await first(self._copy(0), self._copy(1))
 
-    async def _copy(self, side: int) -> None:
+    async def _copy(self, side: int) -> Outcome:
         source, sink = self._ends[side], self._ends[1 - side]
         while data := await source.read():
             self._touch()
@@ -181,7 +249,10 @@ class Splice:
             except ConnectionError:
                 # The sink has gone, but what it said before that is still on its way to the source.
                 await forever()
+        if isinstance(source, SocketStream) and source.cut:
+            return Outcome("failed", reason=f"the {('client', 'target')[side]} reset the connection")
         sink.write_eof()
         self._open -= 1
         if self._open:
             await source.wait_closed()
+        return Outcome("ok")

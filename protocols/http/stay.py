@@ -93,8 +93,9 @@ class Stay:
                 if not front.started:
                     status, body = self.kind.error(status, refusal, exchange.request)
                     await exchange.respond(status, JSON, body)
-                elif words := self.kind.last_words(status, refusal, exchange.request):
-                    await front.write(words)
+                elif exchange.outcome.size is None:
+                    # An answer whose size is noted passes unread, with the target's length, which words could fill.
+                    await front.write(self.kind.last_words(status, refusal, exchange.request))
 
 
 async def _left(front: Front) -> None:

@@ -41,6 +41,12 @@ class Link(wire.Peer):
         # What went wrong in reading the request from the client.
         self.failure: Exception | None = None
 
+    async def _receive(self) -> bytes:
+        """An answer with neither a length nor chunks ends with its connection, so only an orderly close may end it."""
+        if not (data := await self.socket.read()) and self.socket.cut:
+            raise h11.RemoteProtocolError("the connection was cut")
+        return data
+
 
 async def connect(place: Upstream) -> Link:
     credential = place.credential
@@ -48,7 +54,7 @@ async def connect(place: Upstream) -> Link:
     stream = await SocketStream.over(place.socket)
     try:
         if credential.tls:
-            await asyncio.wait_for(stream.start_tls(credential.tls, place.host), HANDSHAKE_SECONDS)
+            await asyncio.wait_for(stream.start_tls(credential.tls, place.host, watched=True), HANDSHAKE_SECONDS)
     except BaseException as error:
         stream.close()
         if isinstance(error, ssl.SSLCertVerificationError):

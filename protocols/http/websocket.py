@@ -93,11 +93,16 @@ async def carry(exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, la
         return target
 
     try:
-        code, reason = (await first(inbound(), outbound())).ending
-        exchange.outcome = replace(exchange.outcome, result="ok", tag=f"closed with {code}")
+        ended = await first(inbound(), outbound())
     except (Refused, Malformed) as error:
         await client.close(POLICY, f"bastion: {error}")
         raise
+    code, reason = ended.ending
+    exchange.outcome = replace(exchange.outcome, tag=f"closed with {code}")
+    if code != _ABNORMAL:
+        exchange.outcome = replace(exchange.outcome, result="ok")
+    elif ended is target:
+        exchange.outcome = replace(exchange.outcome, result="failed", reason="the target left without a closing frame")
     await target.close(code, reason)
     await client.close(code, session.text(reason))
 

@@ -19,10 +19,13 @@ class Peer:
     async def next(self) -> Any:
         """Raises h11.RemoteProtocolError. It loses nothing if it is cancelled."""
         while (event := self.state.next_event()) is h11.NEED_DATA:
-            self.state.receive_data(await self.stream.read())
+            self.state.receive_data(await self._receive())
         if isinstance(event, h11.Request | h11.Response | h11.InformationalResponse):
             _check(event)
         return event
+
+    async def _receive(self) -> bytes:
+        return await self.stream.read()
 
     async def send(self, *events: Any) -> None:
         if data := b"".join(self.state.send(event) or b"" for event in events):

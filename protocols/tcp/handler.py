@@ -25,6 +25,9 @@ async def _connect(session: Session, claim: Claim, client: Stream) -> None:
     splice = Splice(client, target, session.touch)
     try:
         await splice.run()
+        if reason := splice.outcome.reason:
+            # SSH has no way to reset a channel, so the client's own socket ends as usual.
+            client.remark(f"{claim.target}: {reason}")
     finally:
         target.close()
         permit.finish(splice.outcome)

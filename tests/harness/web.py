@@ -3,6 +3,8 @@
 import contextlib
 import json
 import secrets
+import socket
+import struct
 import threading
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -63,6 +65,17 @@ class Handler(BaseHTTPRequestHandler):
     def chunk(self, data=b""):
         self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
 
+    def unframed(self, body, media):
+        """An answer with neither a length nor chunks, which the connection's end will end."""
+        self.close_connection = True
+        self.wfile.write(f"HTTP/1.1 200 OK\r\ncontent-type: {media}\r\n\r\n".encode() + body)
+
+
+def reset(connection):
+    """At once, whoever else holds the socket."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    socket.close(connection.detach())
+
 
 class Web:
     def __init__(self, tls=None):
@@ -75,9 +88,9 @@ class Web:
         self.url = f"http{'s' * bool(tls)}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
-    def script(self, answer, *, eager=False):
+    def script(self, answer, *, eager=False, name=None):
         """A path, at which `answer(handler)` is called. With `eager`, that is before the body is read."""
-        name = "".join(secrets.choice("ghijklmnop") for _ in range(12))
+        name = name or "".join(secrets.choice("ghijklmnop") for _ in range(12))
         self._server.scripts[name] = answer, eager
         return f"/{name}"
 
