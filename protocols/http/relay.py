@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import json
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Literal
 
@@ -20,6 +20,7 @@ Form = Literal["json", "events", "text"]
 # An answer of up to this size is masked before its status goes out, so that a refusal can still be one.
 GATHERED = 1 << 20
 _GATHER_SECONDS = 0.05
+SILENCE = Event(None)
 _TEXT = re.compile(r"text/.*|.*[/+-](json|ndjson|jsonl|json-seq|xml|yaml|javascript|graphql|csv|sql)|")
 _CHARSET = re.compile(r'charset="?(?!utf-?8|us-ascii|iso-8859|latin|windows-125)', re.IGNORECASE)
 _BOM = b"\xef\xbb\xbf"
@@ -113,10 +114,15 @@ async def stream(exchange: Exchange, reply: Reply, body: Filter) -> None:
     await exchange.front.write(await body.feed(b"", last=True))
 
 
-async def events_in(exchange: Exchange, reply: Reply) -> AsyncIterator[Event]:
-    """With their data as it came, and their other lines masked."""
+async def events_in(
+    exchange: Exchange, reply: Reply, patience: Callable[[], float | None] = lambda: None
+) -> AsyncIterator[Event]:
+    """With their data as it came, and their other lines masked. A silence of `patience` gives `SILENCE`."""
     parser, session = Parser(exchange.settings.max_message), exchange.session
-    while data := await reply.read():
+    while (data := await reply.read(patience())) != b"":
+        if data is None:
+            yield SILENCE
+            continue
         session.touch()
         for event in parser.feed(data):
             yield replace(

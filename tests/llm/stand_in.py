@@ -2,16 +2,20 @@
 
 import json
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.harness.waiting import DEADLINE
+from tests.harness.web import reset
 
 HEAD = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "small-2026"}
 USAGE = {"input_tokens": 7, "output_tokens": 3}
+RESET = object()
 
 
 class StandIn(ThreadingHTTPServer):
-    """`answer` is a document, or events. Among those, a threading.Event is waited for."""
+    """`answer` is a document, or events. Among those, a threading.Event is waited for, a float is a pause, and
+    RESET resets the connection."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -49,16 +53,26 @@ class _Handler(BaseHTTPRequestHandler):
         for event in answer:
             if isinstance(event, threading.Event):
                 event.wait(DEADLINE)
-            elif isinstance(event, str):
-                self.wfile.write(f"data: {event}\n\n".encode())
+            elif isinstance(event, float):
+                time.sleep(event)
+            elif event is RESET:
+                reset(self.connection)
+            elif isinstance(event, bytes):
+                self.wfile.write(event)
             else:
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+                self.wfile.write(written(event))
 
     do_GET = do_POST
 
     def log_message(self, *_):
         pass
+
+
+def written(event):
+    if isinstance(event, str):
+        return f"data: {event}\n\n".encode()
+    name = f"event: {event['type']}\n" if "type" in event else ""
+    return f"{name}data: {json.dumps(event)}\n\n".encode()
 
 
 def chunk(delta, index=0, **more):

@@ -8,19 +8,21 @@ from protocols.contract import Layout, Malformed, Pair, Permit, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import parts, wire
+from protocols.http.kinds.llm.backlog import Backlog, Piece, Text
 from protocols.http.kinds.llm.channels import Channel
 from protocols.http.kinds.llm.conversation import LABELS
-from protocols.http.kinds.llm.deltas import Deltas, Document
-from protocols.http.kinds.llm.parts import Delta, Part
+from protocols.http.kinds.llm.deltas import Delta, Deltas, Document, Name
+from protocols.http.kinds.llm.parts import Part
 from protocols.http.kinds.llm.prompt import masked_data
-from protocols.http.relay import allow_unmasked, events_in, fed
+from protocols.http.relay import SILENCE, allow_unmasked, events_in, fed
 from protocols.http.upstream import Reply
 
 _ARGUMENTS = ("arguments", "partial_json")
 _SAID = {
     **LABELS,
     **dict.fromkeys(("content", "text", "refusal"), "assistant"),
-    **dict.fromkeys((*_ARGUMENTS, "input", "code"), "tool call"),
+    **dict.fromkeys((*_ARGUMENTS, "input", "code", "command"), "tool call"),
+    **dict.fromkeys(("stdout", "stderr"), "tool result"),
 }
 _COUNTS = {
     "input": ("prompt_tokens", "input_tokens"),
@@ -42,13 +44,14 @@ class Answer:
         self._opaque = opaque or not self._masked
         self._limit = self._room = exchange.settings.max_message
         self._unrecorded = permit.json(Layout(), label=None)
-        self._channels: dict[tuple[str, ...], tuple[Channel, list[str], list[str]]] = {}
+        self._backlog = Backlog(exchange.front, permit, self._limit)
+        self._deltas = Deltas(self._backlog.placeholder)
+        self._texts: dict[Name, Text] = {}
         # The responses API gives each text again, up to four times. It is masked, counted and recorded once.
         self._repeats = False
         self._shown: dict[str, str] = {}
         self._calls: set[str] = set()
         self._model: object = None
-        self._added = 0
 
     async def whole(self, reply: Reply) -> None:
         body = await reply.whole(self._limit)
@@ -66,49 +69,76 @@ class Answer:
         await self._exchange.respond(reply.status, self._exchange.headers_of(reply), body)
 
     async def stream(self, reply: Reply, *, hide_usage: bool) -> None:
-        exchange, deltas = self._exchange, Deltas()
+        exchange, backlog = self._exchange, self._backlog
         await exchange.start(reply.status, exchange.headers_of(reply))
-        async for event in events_in(exchange, reply):
-            if event.data and event.data.strip() == b"[DONE]":
-                deltas.finished = True
-                await self._send_closing(deltas.close({}), event, {})
-            elif event.data:
-                event = await self._event(event, event.data, deltas, hide_usage)
-            if event.lines or event.data is not None:
-                await exchange.front.write(bytes(event))
-        if not deltas.finished:
-            raise Refused("target-lost", "the model's answer was cut off")
+        try:
+            async for event in events_in(exchange, reply, lambda: backlog.patience):
+                if event is SILENCE:
+                    await backlog.split(self._mask)
+                elif event.data and event.data.strip() == b"[DONE]":
+                    await self._close(self._deltas.finish())
+                    backlog.add(event)
+                elif event.data:
+                    await self._event(event, event.data, hide_usage)
+                else:
+                    backlog.add(event)
+                await backlog.send()
+            if not self._deltas.finished:
+                raise Refused("target-lost", "the model's answer was cut off")
+        except Refused as refusal:
+            if refusal.code == "target-lost":
+                self._drop_held_ends()
+                await backlog.send()
+            raise
+        await self._close(self._deltas.finish())
+        await backlog.send()
         self._note_use()
         await exchange.finish()
 
-    async def _event(self, event: Event, data: bytes, deltas: Deltas, hide_usage: bool) -> Event:
+    async def _event(self, event: Event, data: bytes, hide_usage: bool) -> None:
         try:
             document = await wire.aside(len(data), lambda: wire.load(data, "replace"))
         except Malformed:
             if self._masked:
                 raise
-            return replace(event, data=await fed(self._permit.text(), data))
+            self._backlog.add(replace(event, data=await fed(self._permit.text(), data)))
+            return
         self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
-            return Event(None)
+            return
         self._repeats = str(document.get("type")).startswith("response.")
-        await self._send_closing(deltas.read(document), event, document)
-        shown = self._numbered(await self._mask(document, len(data)), document)
-        return replace(event, data=await wire.aside(len(data), lambda: wire.dump(shown)))
+        reading = await wire.aside(len(data), lambda: self._deltas.read(document))
+        # A tool's name is recorded before its arguments, and a text is known whole before an event repeats it.
+        await self._close([] if reading.deltas else reading.over)
+        shown = await self._mask(document, len(data))
+        pieces = [await self._piece(delta) for delta in reading.deltas]
+        await self._close(reading.over if reading.deltas else [])
+        for name in reading.left:
+            self._texts[name].release()
+        if reading.failed:
+            self._drop_held_ends()
+        if self._masked:
+            await self._backlog.add_masked(event, shown, pieces, reading.rest)
+        else:
+            self._backlog.add(event)
 
-    async def _send_closing(self, closing: list[Document], before: Event, following: Document) -> None:
-        for document in closing:
-            found = parts.parts_of(document)
-            values = await self._values(found, 0)
-            if any(value for part, value in zip(found, values, strict=True) if part.sort == "delta"):
-                shown = self._numbered(parts.filled(document, values), following)
-                named = [f"event: {shown['type']}".encode()] if before.name != "message" and "type" in shown else []
-                await self._exchange.front.write(bytes(Event(wire.dump(shown), tuple(named))))
-                self._added += 1
+    async def _piece(self, delta: Delta) -> Piece:
+        if delta.name not in self._texts:
+            self._texts[delta.name] = Text(self._channel(delta.key, delta.choice), kept=self._repeats)
+        if self._repeats:
+            self._spend(len(delta.text), 0)
+        return await self._texts[delta.name].add(delta.text, appended=delta.appended)
 
-    def _numbered(self, shown: Document, original: Document) -> Document:
-        number = original.get("sequence_number")
-        return shown | {"sequence_number": number + self._added} if isinstance(number, int) else shown
+    async def _close(self, names: list[Name]) -> None:
+        for name in names:
+            said, shown = await self._texts.pop(name).close()
+            if said:
+                self._shown[said] = shown if self._masked else said
+
+    def _drop_held_ends(self) -> None:
+        """They may be most of a value, which no detector knows."""
+        for text in self._texts.values():
+            text.abandon()
 
     async def _mask(self, document: Document, size: int) -> Document:
         values = await self._values(await wire.aside(size, lambda: parts.parts_of(document)), size)
@@ -123,8 +153,6 @@ class Answer:
         return [self._shown[part.value] if _is_word(part) else await self._value(part, size) for part in found]
 
     async def _value(self, part: Part, size: int) -> object:
-        if part.sort == "delta":
-            return await self._delta(part.value)
         if part.sort == "call":
             if not (self._repeats and part.key in self._calls):
                 self._spend(len(part.key))
@@ -152,20 +180,6 @@ class Answer:
         label = _SAID.get(key, "detail") + f" {choice + 1}" * (choice > 0)
         has_fields = bool(self._exchange.session.fields.masked)
         return Channel(self._permit, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
-
-    async def _delta(self, delta: Delta) -> str:
-        if delta.channel not in self._channels:
-            self._channels[delta.channel] = self._channel(delta.key, delta.choice), [], []
-        channel, said, passed = self._channels.pop(delta.channel) if delta.last else self._channels[delta.channel]
-        shown = await channel.feed(delta.text, last=delta.last)
-        shown = shown if self._masked else delta.text
-        if self._repeats:
-            self._spend(len(delta.text), 0)
-            said += [delta.text] * bool(delta.text)
-            passed += [shown] * bool(shown)
-            if delta.last:
-                self._shown["".join(said)] = "".join(passed)
-        return shown
 
     def _remember(self, text: str, shown: str) -> None:
         self._spend(len(text))

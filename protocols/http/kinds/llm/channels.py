@@ -13,11 +13,9 @@ from protocols.http.relay import fed
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')
 _LONGEST_OPENING = 64
 _STRING_GOES_ON = rb'(?:[^"\\]++|\\[^u]|\\u[0-9A-Fa-f]{4})*+'
+_NUMBER = rb"-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?"
 # A scalar counts only once what ends it has come, so that digits in groups are never taken for several numbers.
-_WHOLE_TOKEN = re.compile(
-    rb'[\s,:]*+(?:"%b"|[\[\]{}]|(?:-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|true|false|null)\s*+[,\]}])'
-    % _STRING_GOES_ON
-)
+_WHOLE_TOKEN = re.compile(rb'[\s,:]*+(?:"%b"|[\[\]{}]|(?:%b|true|false|null)\s*+[,\]}])' % (_STRING_GOES_ON, _NUMBER))
 _UNFINISHED = re.compile(rb'[\s,:]*+(?:("%b)(?:\\(?:u[0-9A-Fa-f]{0,3})?)?|([-+.\w]{0,64})\s*+)' % _STRING_GOES_ON)
 _ESCAPE = re.compile(r"\\(?:u(?![dD][89a-fA-F]|00[01]|0022|005[cC])([0-9A-Fa-f]{4})|(/)|.)", re.DOTALL)
 
@@ -40,9 +38,18 @@ class Channel:
         self._filter: Filter = permit.text(label=label)
         self._pending = bytearray()
         self._in_string = self._wrote = False
-        # The JSON filter passes a comma on only with the token after it.
+        # The JSON filter passes a comma, and any space before it, on only with the token after it.
         self._comma = b""
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
+
+    @property
+    def holding(self) -> bool:
+        """Whether some of what was fed has yet to be returned."""
+        return bool(self._pending or (self._comma and self._state == "json")) or self._filter.patience is not None
+
+    def release(self) -> str:
+        """The held end of a plain text, masked as far as is known. If the text goes on, so does its masking."""
+        return self._decoder.decode(self._filter.release())
 
     async def feed(self, text: str, *, last: bool = False) -> str:
         data = text.encode(errors="surrogatepass")
@@ -90,7 +97,14 @@ class Channel:
                 self._take(end)
             if rest and last and rest[1]:
                 # Cut off in a string, whose key still says what it is.
-                shown += (await self._tokens(pending[end : rest.end(1)] + b'"'))[:-1]
+                whole = self._comma + pending[end : rest.end(1)] + b'"'
+                masked = await self._tokens(pending[end : rest.end(1)] + b'"')
+                shown += masked[:-1] + pending[rest.end(1) :] * (masked == whole)
+                self._take()
+            elif rest and last and rest[2] and self._arguments and (scalar := _completed(rest[2])):
+                start = self._comma + pending[end : rest.start(2)]
+                masked = await self._tokens(pending[end : rest.start(2)] + scalar + b",")
+                shown += start + pending[rest.start(2) :] if masked == start + scalar else masked
                 self._take()
             elif rest and last and not rest[2]:
                 shown += self._comma + self._take()
@@ -104,10 +118,22 @@ class Channel:
     async def _tokens(self, data: bytes) -> bytes:
         data = data.decode(errors="surrogatepass").encode(errors="backslashreplace")
         shown = await fed(self._filter, data, last=False)
-        self._comma = b"," if data.endswith(b",") else b""
+        after, passed = (len(each) - len(each.rstrip(b" \t\r\n,")) for each in (data, shown))
+        self._comma = data[len(data) - after + passed :]
         return shown
 
     async def _broken(self) -> bytes:
         """Arguments that are not JSON. Where fields are masked, there is no telling which of it is one."""
-        text = unescaped(self._take().decode(errors="surrogatepass"))
-        return await fed(self._filter, b"*" * len(text) if self._has_fields else text.encode(errors="surrogatepass"))
+        written = self._take()
+        text = unescaped(written.decode(errors="surrogatepass"))
+        plain = text.encode(errors="surrogatepass")
+        shown = await fed(self._filter, b"*" * len(text) if self._has_fields else plain)
+        return written if shown == plain else shown
+
+
+def _completed(start: bytes) -> bytes | None:
+    """A number or a literal that starts so."""
+    for scalar in (start, start + b"0"):
+        if re.fullmatch(_NUMBER, scalar):
+            return scalar
+    return next((word for word in (b"true", b"false", b"null") if word.startswith(start)), None)

@@ -1,134 +1,267 @@
 """Finds the deltas in each format's events, and says when the texts that they add to are over. No I/O.
 
-What a channel still holds at its end goes out in one more delta, made here in the image of its last.
+In a delta of a type that is not known here, every string is taken for a piece of a text, which ends only with the
+block, item or answer that it is in.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from protocols.contract import Refused
-from protocols.http.kinds.llm import wire
-from protocols.http.kinds.llm.parts import Delta
+from protocols.http.kinds.llm import parts, wire
 
 Document = dict[str, Any]
-MOST_CHANNELS = 1024
-# These come whole, or are not text.
-_WHOLE = frozenset(
-    {"role", "type", "id", "name", "format", "signature", "thought_signature", "encrypted_content", "data"}
-    | {"citation", "annotations", "audio", "images", "logprobs"}
+# Tells a text from the others in its answer.
+Name = tuple[str, ...]
+MOST_TEXTS = 1024
+
+_NEVER_TEXT = frozenset(
+    {"type", "role", "id", "item_id", "call_id", "response_id", "event_id", "obfuscation"}
+    | {"signature", "thought_signature", "encrypted_content"}
 )
-_PLACES = ("item_id", "output_index", "content_index", "summary_index")
+_WHOLE_IN_CHAT = _NEVER_TEXT | {"name", "format", "data", "annotations", "channel", "phase", "status"}
+_APPENDED_IN_CHAT = ("content", "text", "refusal", "reasoning", "reasoning_content", "summary", "arguments", "input")
+# A chat does not say where a text ends. One is taken to have been left once its choice has had so many other deltas.
+_LEFT_AFTER, _CONTENT_LEFT_AFTER = 32, 1024
+
+# Anthropic's deltas that clients append, and the key of each one's text.
+_BLOCK_DELTAS = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
+# The same in OpenAI's responses, between `response.` and `.delta`, and what each one's text is.
+_ITEM_DELTAS = {
+    **dict.fromkeys(("output_text", "refusal", "audio.transcript", "shell_call_output_content"), "text"),
+    **dict.fromkeys(("reasoning_text", "reasoning_summary_text"), "reasoning"),
+    **dict.fromkeys(("function_call_arguments", "mcp_call_arguments"), "arguments"),
+    "custom_tool_call_input": "input",
+    "code_interpreter_call_code": "code",
+    "shell_call_command": "command",
+}
+# A part or an item of these types may be added with the start of its text: its key, and the deltas that go on with it.
+_STARTS = {
+    "output_text": ("text", "output_text"),
+    "refusal": ("refusal", "refusal"),
+    "reasoning_text": ("text", "reasoning_text"),
+    "summary_text": ("text", "reasoning_summary_text"),
+    "function_call": ("arguments", "function_call_arguments"),
+    "mcp_call": ("arguments", "mcp_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
+    "code_interpreter_call": ("code", "code_interpreter_call_code"),
+    "response.shell_call_command.added": ("command", "shell_call_command"),
+}
+_INDICES = ("index", "content_index", "summary_index", "command_index")
+_PLACES = ("item_id", "output_index", *_INDICES)
+_HOLDERS = ("output_item", "content_part", "reasoning_summary_part")
 _ENDINGS = ("message_stop", "response.completed", "response.failed", "response.incomplete")
 
 
-@dataclass(frozen=True)
-class _Open:
-    delta: Delta
-    # Where it is, to compare with an event that ends something.
-    place: Document
-    wrap: Callable[[Delta], Document]
+@dataclass(frozen=True, slots=True)
+class Delta:
+    """A piece of a longer text."""
+
+    name: Name
+    key: str
+    text: str
+    # Clients are known to add it to the pieces before it.
+    appended: bool
+    # Which of several answers to one prompt.
+    choice: int = 0
+
+
+@dataclass
+class Reading:
+    """What one event means for the texts of its answer."""
+
+    deltas: list[Delta] = field(default_factory=list)
+    # If it brings one appended delta and nothing else: an event that could bring more of the same text.
+    rest: Document | None = None
+    over: list[Name] = field(default_factory=list)
+    # The texts that the model has evidently left, though the format does not say so.
+    left: list[Name] = field(default_factory=list)
+    failed: bool = False
 
 
 class Deltas:
-    def __init__(self) -> None:
+    def __init__(self, placeholder: Callable[[int], str]) -> None:
         # Whether the answer has said that it is over.
         self.finished = False
-        self._over: dict[str, bool] = {}
-        self._open: dict[tuple[str, ...], _Open] = {}
+        self._placeholder = placeholder
+        self._reading = Reading()
+        # Where each open text is, to compare with an event that ends something.
+        self._open: dict[Name, Document] = {}
+        self._choices: dict[str, _Choice] = {}
 
-    def read(self, event: Document) -> list[Document]:
-        """Puts a `Delta` in the place of each. Returns the closing deltas that must go before it."""
+    def read(self, event: Document) -> Reading:
+        """Puts a placeholder, numbered from 0, in the place of each delta."""
         kind = str(event.get("type"))
-        self.finished = self.finished or kind in _ENDINGS or kind == "error" or bool(event.get("error"))
+        self._reading = reading = Reading(failed=kind == "error" or bool(event.get("error")))
         if "choices" in event:
-            return [closing for choice in wire.objects(event["choices"]) for closing in self._choice(event, choice)]
-        if kind in ("content_block_start", "content_block_delta"):
+            for choice in wire.objects(event["choices"]):
+                self._choice(event, choice)
+        elif kind in ("content_block_start", "content_block_delta"):
             self._block(event)
         elif kind == "content_block_stop":
-            return self.close({"index": event.get("index")})
-        elif isinstance(event.get("delta"), str) and kind != "response.audio.delta":
-            self._item(event, kind)
+            self._close(lambda place: place.get("index") == event.get("index"))
+        elif kind in (*_ENDINGS, "message_delta"):
+            self._close(lambda _: True)
         elif kind.endswith(".done"):
-            item = event.get("item")
-            place = {"item_id": item.get("id")} if isinstance(item, dict) and "output_index" not in event else {}
-            return self.close(place | {key: event[key] for key in _PLACES if key in event})
-        return self.close({}) if kind in (*_ENDINGS, "message_delta") else []
+            self._done(event, _stem(kind))
+        elif kind.endswith("delta") or "delta" in event:
+            self._item(event, _stem(kind))
+        elif kind.endswith(".added"):
+            self._added(event)
+        self.finished = self.finished or kind in _ENDINGS or reading.failed
+        if len(reading.deltas) != 1 or not reading.deltas[0].appended:
+            reading.rest = None
+        return reading
 
-    def close(self, place: Document) -> list[Document]:
-        over = [each for each in self._open.values() if all(each.place.get(key, at) == at for key, at in place.items())]
-        for each in over:
-            del self._open[each.delta.channel]
-        return [each.wrap(Delta(each.delta.channel, each.delta.key, "", True, each.delta.choice)) for each in over]
+    def finish(self) -> list[Name]:
+        """Ends the answer, and returns the texts that were still open."""
+        over, self._open, self.finished = list(self._open), {}, True
+        return over
 
-    def _opened(self, delta: Delta, place: Document, wrap: Callable[[Delta], Document]) -> Delta:
-        if delta.last:
-            self._open.pop(delta.channel, None)
-        else:
-            self._open[delta.channel] = _Open(delta, place, wrap)
-        if len(self._open) > MOST_CHANNELS:
-            raise Refused("too-large", f"the answer has more than {MOST_CHANNELS} texts open at once")
-        return delta
+    def _close(self, ends: Callable[[Document], bool]) -> None:
+        for name in [name for name, place in self._open.items() if ends(place)]:
+            del self._open[name]
+            self._reading.over.append(name)
 
-    def _choice(self, event: Document, choice: Document) -> list[Document]:
+    def _found(self, delta: Delta, place: Document) -> str:
+        self._open[delta.name] = place
+        if len(self._open) > MOST_TEXTS:
+            raise Refused("too-large", f"the answer has more than {MOST_TEXTS} texts open at once")
+        self._reading.deltas.append(delta)
+        return self._placeholder(len(self._reading.deltas) - 1)
+
+    def _strings(self, node: object, name: Name, place: Document, *, appended: bool = False) -> Any:
+        """Takes each string for a delta. Media and tokens are left for `parts`, which refuses or empties them."""
+        if isinstance(node, list):
+            return [self._strings(each, (*name[:-1], _index(each), name[-1]), place) for each in node]
+        if isinstance(node, dict):
+            return {
+                key: value
+                if key in _NEVER_TEXT or parts.sort_of(node, key.casefold(), value) in ("media", "tokens")
+                else self._strings(value, (*name, key), place, appended=appended)
+                for key, value in node.items()
+            }
+        if isinstance(node, str) and node and (appended or not parts.DATA_URL.match(node)):
+            return self._found(Delta(name, name[-1], node, appended), place)
+        return node
+
+    def _choice(self, event: Document, choice: Document) -> None:
         """OpenAI's chat and plain completions."""
-        index, last = choice.get("index", 0), bool(choice.get("finish_reason"))
-        head = {key: event[key] for key in ("id", "object", "created", "model") if key in event}
+        index, reading = choice.get("index", 0), self._reading
+        state, before = self._choices.setdefault(str(index), _Choice()), len(reading.deltas)
+        if len(self._choices) > MOST_TEXTS:
+            raise Refused("too-large", f"the answer has more than {MOST_TEXTS} choices")
 
-        def mark(node: object, path: tuple[str, ...], key: str, wrap: Callable[[object], Document]) -> object:
+        def mark(node: object, name: Name, key: str) -> Any:
             if isinstance(node, str) and node:
-                delta = Delta(path, key, node, last, index if isinstance(index, int) else 0)
-                return self._opened(delta, {"index": index}, wrap)
+                delta = Delta(name, key, node, key in _APPENDED_IN_CHAT, index if isinstance(index, int) else 0)
+                return self._found(delta, {"choice": index})
             if isinstance(node, list):
-                return [mark(each, (*path, _index(each)), key, lambda value: wrap([value])) for each in node]
+                return [mark(each, (*name, _index(each)), key) for each in node]
             if not isinstance(node, dict):
                 return node
-            # A tool call's id and name are given once: clients would join a second to the first.
-            same = {name: node[name] for name in ("index", "type") if name in node}
-
-            def inside(name: str) -> Callable[[object], Document]:
-                return lambda value: wrap(same | {name: value})
-
             return {
-                name: value if name in _WHOLE else mark(value, (*path, name), name, inside(name))
-                for name, value in node.items()
+                key: value
+                if key in _WHOLE_IN_CHAT or parts.sort_of(node, key.casefold(), value)
+                else mark(value, (*name, key), key)
+                for key, value in node.items()
             }
 
-        def chunk(name: str) -> Callable[[object], Document]:
-            return lambda value: head | {"choices": [{"index": index, name: value, "finish_reason": None}]}
-
-        for name in [name for name in ("text", "delta") if name in choice]:
-            choice[name] = mark(choice[name], (str(index), name), name, chunk(name))
-        self._over[str(index)] = last or self._over.get(str(index), False)
-        if len(self._over) > MOST_CHANNELS:
-            raise Refused("too-large", f"the answer has more than {MOST_CHANNELS} choices")
-        self.finished = all(self._over.values())
-        return self.close({"index": index}) if last else []
+        for key in [key for key in ("text", "delta") if key in choice]:
+            choice[key] = mark(choice[key], (str(index), key), key)
+            if len(event["choices"]) == 1 and _is_bare(choice[key]):
+                head = {key: event[key] for key in ("id", "object", "created", "model") if key in event}
+                reading.rest = head | {"choices": [{"index": index, key: choice[key], "finish_reason": None}]}
+        if choice.get("finish_reason"):
+            state.over = True
+            state.left_at.clear()
+            self._close(lambda place: place.get("choice") == index)
+        elif found := reading.deltas[before:]:
+            reading.left += [name for name in state.count(found) if name in self._open]
+        self.finished = all(each.over for each in self._choices.values())
 
     def _block(self, event: Document) -> None:
-        """Anthropic's messages. A block may start with some of its text."""
-        index, starts = event.get("index"), event["type"] == "content_block_start"
-        holder = event.get("content_block" if starts else "delta")
-        if not isinstance(holder, dict):
+        """Anthropic's messages. A block may start with some of its text, and a compaction's delta replaces it."""
+        name, place = (str(event.get("index")),), {"index": event.get("index")}
+        block, delta = event.get("content_block"), event.get("delta")
+        if isinstance(block, dict):
+            for key in [key for key in ("text", "thinking", "content") if isinstance(block.get(key), str)]:
+                block[key] = self._strings(block[key], (*name, key), place, appended=key != "content")
+        kind = str(delta.get("type")) if isinstance(delta, dict) else ""
+        if "delta" in event and kind != "citations_delta":
+            event["delta"] = delta = self._strings(delta, name, place, appended=kind in _BLOCK_DELTAS)
+            if kind in _BLOCK_DELTAS and delta.get(key := _BLOCK_DELTAS[kind]):
+                self._reading.rest = {"type": event["type"], **place, "delta": {"type": kind, key: delta[key]}}
+
+    def _item(self, event: Document, stem: str) -> None:
+        """OpenAI's responses, and any other format that names a delta."""
+        name, place = _located(event, stem)
+        text = event.get("delta")
+        if stem not in _ITEM_DELTAS:
+            event |= self._strings(event, name, place)
             return
+        if text and isinstance(text, str):
+            event["delta"] = self._found(Delta(name, _ITEM_DELTAS[stem], text, True), place)
+        elif text:
+            event["delta"] = self._strings(text, name, place, appended=True)
+        rest = {key: event[key] for key in ("type", *_PLACES, "agent", "delta") if key in event}
+        self._reading.rest = rest | ({"logprobs": []} if "logprobs" in event else {})
 
-        def wrap(delta: Delta) -> Document:
-            kind = f"{delta.key}_delta" if starts else holder.get("type")
-            return {"type": "content_block_delta", "index": index, "delta": {"type": kind, delta.key: delta}}
+    def _added(self, event: Document) -> None:
+        for holder in wire.objects([event, event.get("part"), event.get("item")]):
+            key, stem = _STARTS.get(str(holder.get("type")), ("", ""))
+            if stem and isinstance(text := holder.get(key), str) and text:
+                name, place = _located(event, stem)
+                holder[key] = self._found(Delta(name, _ITEM_DELTAS[stem], text, True), place)
 
-        for key, text in holder.items():
-            if text and isinstance(text, str) and (key in ("text", "thinking") if starts else key not in _WHOLE):
-                holder[key] = self._opened(Delta((str(index), key), key, text), {"index": index}, wrap)
+    def _done(self, event: Document, stem: str) -> None:
+        """The end of an item or a part ends all that is in it. Any other ends only the deltas that it is named for."""
+        _, at = _located(event, stem)
 
-    def _item(self, event: Document, kind: str) -> None:
-        """OpenAI's responses."""
-        place = {key: event[key] for key in _PLACES if key in event}
-        head = {"type": kind, **place, **({"logprobs": []} if "logprobs" in event else {})}
-        key = next((word for word in ("arguments", "reasoning", "input", "code") if word in kind), "text")
-        # Some servers give each event a new item id, so the index is the surer.
-        where = [place.get("output_index", place.get("item_id")), *map(place.get, _PLACES[2:])]
-        delta = Delta((kind, *map(str, where)), key, event["delta"])
-        event["delta"] = self._opened(delta, place, lambda closing: head | {"delta": closing})
+        def ends(place: Document) -> bool:
+            item = next((key for key in ("output_index", "item_id") if key in place and key in at), None)
+            is_inside = stem in _HOLDERS and item is not None
+            keys = [key for key in (item, *_INDICES) if key and key in place and key in at]
+            return (is_inside or place.get("stem") == stem) and all(place[key] == at[key] for key in keys)
+
+        self._close(ends)
+
+
+@dataclass
+class _Choice:
+    over: bool = False
+    deltas: int = 0
+    # For each text, the count of deltas at which it will have been left.
+    left_at: dict[Name, int] = field(default_factory=dict)
+
+    def count(self, found: list[Delta]) -> list[Name]:
+        """Counts one chunk, and returns the texts that it leaves behind."""
+        self.deltas += 1
+        for delta in found:
+            is_content = delta.key in ("content", "refusal", "arguments", "input")
+            self.left_at[delta.name] = self.deltas + (_CONTENT_LEFT_AFTER if is_content else _LEFT_AFTER)
+        return [name for name, at in self.left_at.items() if at == self.deltas]
+
+
+def _stem(kind: str) -> str:
+    return kind.removeprefix("response.").removesuffix(".delta").removesuffix(".done")
+
+
+def _located(event: Document, stem: str) -> tuple[Name, Document]:
+    place = {key: event[key] for key in _PLACES if key in event}
+    if isinstance(item := event.get("item"), dict) and "id" in item:
+        place.setdefault("item_id", item["id"])
+    # Some servers give each event a new item id, so the index is the surer.
+    where = [place.get("output_index", place.get("item_id")), *map(place.get, _INDICES)]
+    return (stem, *map(str, where)), place | {"stem": stem}
+
+
+def _is_bare(node: object) -> bool:
+    """Whether a chat's delta has one text and nothing else, such as a name, that clients would join to a copy."""
+    if isinstance(node, dict):
+        node = [value for key, value in node.items() if value and key not in ("index", "type")]
+    return len(node) == 1 and _is_bare(node[0]) if isinstance(node, list) else isinstance(node, parts.Placeholder)
 
 
 def _index(node: object) -> str:

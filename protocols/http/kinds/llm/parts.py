@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 # word: a string or an odd key. definition: the same, in a tool's or an output's schema. data: the user's own JSON.
 # media: an image, a sound or a file. tokens: text as numbers or in pieces. call: the start of a tool call.
-Sort = Literal["word", "definition", "data", "media", "tokens", "call", "delta"]
+Sort = Literal["word", "definition", "data", "media", "tokens", "call"]
 
 _DEFINITIONS = frozenset({"tools", "functions", "response_format", "output_config", "output_format", "json_schema"})
 _DATA = frozenset({"input", "arguments", "output", "metadata", "variables", "attributes", "chat_template_kwargs"})
@@ -30,19 +30,13 @@ _HANDLES = frozenset(
 )
 _HANDLE = re.compile(r"[-0-9+/=_]*+[A-Za-z][-\w+/=]*+", re.ASCII)
 _PLAIN_KEY = re.compile(r"[A-Za-z_$]{0,40}")
-_DATA_URL = re.compile(r"data:[-\w./+;=]{0,200};base64,", re.IGNORECASE)
+DATA_URL = re.compile(r"data:[-\w./+;=]{0,200};base64,", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class Delta:
-    """Stands in an event for a piece of a longer text."""
+class Placeholder(str):
+    """Stands in an event for a value that is filled in when the event is sent."""
 
-    channel: tuple[str, ...]
-    key: str
-    text: str
-    last: bool = False
-    # Which of several answers to one prompt.
-    choice: int = 0
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,9 +75,9 @@ def _members(node: dict[str, Any], change: Callable[[Part], Any], defining: bool
         # Some servers read keys in any letter case.
         key = name.casefold()
         name = name if _PLAIN_KEY.fullmatch(name) else change(Part("definition", "", name))
-        if defining or not value or isinstance(value, Delta):
+        if defining or not value:
             members[name] = _value(value, key, change, defining)
-        elif sort := _whole(node, key, value):
+        elif sort := sort_of(node, key, value):
             if sort == "data" and _has_media(value):
                 change(Part("media", key, None))
             members[name] = change(Part(sort, key, value))
@@ -96,8 +90,8 @@ def _members(node: dict[str, Any], change: Callable[[Part], Any], defining: bool
     return members
 
 
-def _whole(node: dict[str, Any], key: str, value: object) -> Sort | None:
-    """For a member that is not looked into."""
+def sort_of(node: dict[str, Any], key: str, value: object) -> Sort | None:
+    """Of a member that is not looked into."""
     kind = node.get("type")
     if key in _TOKENS and isinstance(value, dict | list):
         return "tokens"
@@ -120,7 +114,7 @@ def _has_media(node: object) -> bool:
         return node.get("type") in _STORED_FILES or "multimodal_data" in node or any(map(_has_media, node.values()))
     if isinstance(node, list):
         return any(map(_has_media, node))
-    return isinstance(node, str) and _DATA_URL.match(node) is not None
+    return isinstance(node, str) and DATA_URL.match(node) is not None
 
 
 def _has_numbers(values: list[Any]) -> bool:
@@ -132,8 +126,8 @@ def _value(node: object, key: str, change: Callable[[Part], Any], defining: bool
         return _members(node, change, defining)
     if isinstance(node, list):
         return [_value(each, key, change, defining) for each in node]
-    if isinstance(node, Delta):
-        return change(Part("delta", key, node))
+    if isinstance(node, Placeholder):
+        return node
     if not isinstance(node, str) or not node or (not defining and key in _HANDLES and _HANDLE.fullmatch(node)):
         return node
-    return change(Part("media" if _DATA_URL.match(node) else "definition" if defining else "word", key, node))
+    return change(Part("media" if DATA_URL.match(node) else "definition" if defining else "word", key, node))

@@ -1,0 +1,209 @@
+"""A stream's events on their way to the client. They leave in the order in which they came.
+
+An event waits until every piece of text in it is masked for good, which may take the pieces that follow. Each piece
+then gets its own share of the masked text, so a stream with nothing to mask is the same, event for event.
+"""
+
+import asyncio
+import re
+import secrets
+import string
+from collections import deque
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from protocols.contract import Permit, Refused
+from protocols.http.events import Event
+from protocols.http.kinds.llm import wire
+from protocols.http.kinds.llm.channels import Channel
+from protocols.http.kinds.llm.deltas import Document
+from protocols.http.kinds.llm.parts import Placeholder
+from protocols.http.model import Front
+from protocols.http.relay import fed
+
+_PAUSE_SECONDS = 0.2
+_KEEP_ALIVE_SECONDS = 1
+# Behind more events than this, a piece hands what it waits for to the next one.
+_MANY = 256
+# About what a waiting event takes in memory, beyond its data.
+_OVERHEAD = 1000
+_NUMBER = "sequence_number"
+
+
+@dataclass(slots=True, eq=False)
+class Piece:
+    """One delta's share of a text."""
+
+    text: "Text"
+    # How many characters of the masked text it still expects.
+    due: int
+    # Clients are known to add it to the pieces before it.
+    appended: bool
+    shown: str = ""
+    settled: bool = False
+
+
+class Text:
+    """Masks one text, and shares the result out among its pieces. While any of it is held, its last piece waits."""
+
+    def __init__(self, channel: Channel, *, kept: bool) -> None:
+        """One that is `kept` is returned by `close`, as it was said and as it was shown."""
+        self.pieces = 0
+        self._waiting: deque[Piece] = deque()
+        self._channel = channel
+        self._kept = kept
+        self._said: list[str] = []
+        self._shown: list[str] = []
+
+    async def add(self, text: str, *, appended: bool) -> Piece:
+        shown = await self._channel.feed(text)
+        self.pieces += 1
+        self._waiting.append(piece := Piece(self, len(text), appended))
+        if self._kept:
+            self._said.append(text)
+        self._share(shown, self._channel.holding)
+        return piece
+
+    async def close(self) -> tuple[str, str]:
+        self._share(await self._channel.feed("", last=True), False)
+        return "".join(self._said), "".join(self._shown)
+
+    def release(self) -> None:
+        self._share(self._channel.release(), self._channel.holding)
+
+    def abandon(self) -> None:
+        self._share("", False)
+
+    def hand_on(self) -> None:
+        """Settles the first piece that waits with what it has. The second takes over the rest."""
+        first = self._waiting.popleft()
+        first.settled = True
+        self._waiting[0].due += first.due
+
+    def _share(self, shown: str, holding: bool) -> None:
+        if self._kept:
+            self._shown.append(shown)
+        at = 0
+        while self._waiting:
+            piece, last = self._waiting[0], len(self._waiting) == 1
+            share = shown[at:] if last else shown[at : at + piece.due]
+            at += len(share)
+            piece.shown += share
+            piece.due = max(piece.due - len(share), 0)
+            if holding and (last or piece.due):
+                return
+            self._waiting.popleft().settled = True
+
+
+@dataclass(slots=True)
+class _Waiting:
+    # Its data has a placeholder for each piece, and for its number.
+    event: Event
+    pieces: list[Piece] = field(default_factory=list)
+    number: int | None = None
+    # If it has one piece, and may be cut in two: the event that would bring the rest of that piece.
+    rest: Document | None = None
+    # It is such a rest, so the events after it are numbered one higher.
+    added: bool = False
+
+    @property
+    def size(self) -> int:
+        return len(self.event.data or b"") + sum(map(len, self.event.lines)) + _OVERHEAD
+
+
+class Backlog:
+    def __init__(self, front: Front, permit: Permit, limit: int) -> None:
+        self._front = front
+        self._permit = permit
+        self._limit = limit
+        self._events: deque[_Waiting] = deque()
+        self._size = self._added = 0
+        self._wrote = asyncio.get_running_loop().time()
+        # Neither the target nor the model can guess it, and so neither can write a placeholder.
+        self._prefix = "".join(secrets.choice(string.ascii_lowercase) for _ in range(16))
+        self._placeholders = re.compile(rb'"%b (\w+)"' % self._prefix.encode())
+
+    def placeholder(self, name: int | str) -> Placeholder:
+        return Placeholder(f"{self._prefix} {name}")
+
+    @property
+    def patience(self) -> float | None:
+        """Seconds of silence after which `split` is due, while words that could go out wait with a held end."""
+        first = self._events[0] if self._events else None
+        return _PAUSE_SECONDS if first and first.rest and first.pieces[0].shown.strip() else None
+
+    def add(self, event: Event) -> None:
+        self._append(_Waiting(event))
+
+    async def add_masked(self, event: Event, shown: Document, pieces: list[Piece], rest: Document | None) -> None:
+        number = shown.get(_NUMBER) if type(shown.get(_NUMBER)) is int else None
+        data = await wire.aside(len(event.data or b""), lambda: self._written(shown, number))
+        self._append(_Waiting(replace(event, data=data), pieces, number, rest))
+
+    async def split(self, mask: Callable[[Document, int], Awaitable[Document]]) -> None:
+        """Lets the first event go with what is masked of its piece. One more event will bring the rest."""
+        first = self._events[0]
+        assert first.rest
+        piece = first.pieces[0]
+        if self._is_continued():
+            piece.text.hand_on()
+        else:
+            # The piece keeps its place in its text, and moves to the new event.
+            data = self._written(await mask(first.rest, 0), first.number)
+            event = Event(data, tuple(line for line in first.event.lines if line.startswith(b"event:")))
+            self._events.insert(1, rest := _Waiting(event, [piece], first.number, first.rest, added=True))
+            self._size += rest.size
+            first.pieces, piece.shown = [replace(piece, settled=True)], ""
+
+    async def send(self) -> None:
+        """All that is ready. If that is nothing for long, a comment keeps the client from timing out."""
+        loop, events = asyncio.get_running_loop(), self._events
+        for sent in count(1):
+            if len(events) > _MANY and not _is_ready(events[0]) and self._is_continued():
+                events[0].pieces[0].text.hand_on()
+            if not (events and _is_ready(events[0])):
+                break
+            self._size -= events[0].size
+            await self._front.write(await self._filled(events.popleft()))
+            self._wrote = loop.time()
+            if not sent % _MANY:
+                await asyncio.sleep(0)
+        if self._size > self._limit:
+            raise Refused("too-large", f"more than {self._limit} bytes of the answer wait for the end of one text")
+        if events and loop.time() - self._wrote > _KEEP_ALIVE_SECONDS:
+            await self._front.write(b":\n")
+            self._wrote = loop.time()
+
+    def _append(self, waiting: _Waiting) -> None:
+        self._events.append(waiting)
+        self._size += waiting.size
+
+    def _is_continued(self) -> bool:
+        """Whether the first two events are plain deltas of one text."""
+        if len(self._events) < 2:
+            return False
+        first, second = self._events[0], self._events[1]
+        return bool(first.rest and second.rest) and first.pieces[0].text is second.pieces[0].text
+
+    def _written(self, document: Document, number: int | None) -> bytes:
+        return wire.dump(document if number is None else document | {_NUMBER: self.placeholder(_NUMBER)})
+
+    async def _filled(self, waiting: _Waiting) -> bytes:
+        self._added += waiting.added
+        values = {b"%d" % index: wire.dump(await self._shown(piece)) for index, piece in enumerate(waiting.pieces)}
+        if waiting.number is not None:
+            values[_NUMBER.encode()] = b"%d" % (waiting.number + self._added)
+        data = waiting.event.data
+        return bytes(replace(waiting.event, data=data and self._placeholders.sub(lambda at: values[at[1]], data)))
+
+    async def _shown(self, piece: Piece) -> str:
+        """A piece that may replace the others, and not add to them, must also be safe to read by itself."""
+        if piece.appended or piece.text.pieces == 1:
+            return piece.shown
+        alone = await fed(self._permit.text(label=None), piece.shown.encode(errors="surrogatepass"))
+        return alone.decode(errors="surrogatepass")
+
+
+def _is_ready(waiting: _Waiting) -> bool:
+    return all(piece.settled for piece in waiting.pieces)
