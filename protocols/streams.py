@@ -150,7 +150,7 @@ class SocketStream(asyncio.Protocol):
 
 
 def _was_reset(transport: asyncio.Transport) -> bool:
-    """libuv reports a reset that comes right behind some data as an end of file. EPIPE is a reset after a FIN."""
+    """Older libuv reports a reset that comes right behind data as an end of file. EPIPE is a reset after a FIN."""
     return transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.EPIPE)
 
 

@@ -174,10 +174,11 @@ def test_an_event_that_a_pause_adds_is_numbered_with_the_others(assemble):
 
 def test_deltas_that_replace_each_other_are_each_masked(raw):
     start, block, _, *ending = says.messages(("compaction", ["x"]))
-    texts = [f"It is {CPF}", f"{CPF} it is"]
+    digits = re.sub(r"\D", "", CPF)
+    texts = [f"CPF {digits}", f"{digits} it is"]
     deltas = [{"type": "content_block_delta", "index": 0, "delta": {"type": "new_delta", "all": x}} for x in texts]
     events = raw([start, block, *deltas, *ending])
-    assert [event["delta"]["all"] for event in events[2:4]] == [text.replace(CPF, STARS) for text in texts]
+    assert [event["delta"]["all"] for event in events[2:4]] == [text.replace(digits, "*" * 11) for text in texts]
 
 
 def test_fields_and_media_in_an_unknown_delta_are_still_seen(raw, url, http, model):
