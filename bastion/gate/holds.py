@@ -100,7 +100,9 @@ class Holds:
             code = error.code if isinstance(error, Refused) else "unavailable"
             if code == "ended":
                 raise
-            self.withheld = Withheld(code, f"the result was withheld, and nothing was undone; {error}")
+            # A database's handler says for itself what became of a write.
+            undone = "" if self._session.access.vocabulary.tabular else ", and nothing was undone"
+            self.withheld = Withheld(code, f"the result was withheld{undone}; {error}")
             self._session.refuse(code, str(self.withheld), step=step, rules=[rule.id for rule in rules])
             raise self.withheld from None
 

@@ -199,7 +199,8 @@ class Session:
         for rule in decision.alerts:
             self.alert(rule, action, step)
         try:
-            if action.writes and not decision.refusal:
+            # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
+            if action.writes and decision.refusal in (None, action.leak):
                 await self.write_back.check(action.writes)
                 self._check_able()
                 decision = self.access.decide(action)

@@ -25,7 +25,6 @@ if TYPE_CHECKING:
 _HOUR, _DAY = 3600, 86400
 # A dump may be loaded long after it was taken, and by someone else.
 _FIELD_SECONDS = 30 * _DAY
-_SOME_MASK: Fingerprint = (ANYWHERE, b"")
 # A DELETE that names more rows than this is taken to reach any row.
 _MOST_DELETED = 1000
 # A longer value is read in a thread.
@@ -70,12 +69,12 @@ class WriteBackGuard:
 
     async def remember(self, shown: Shown) -> None:
         fields, others = shown.take()
-        self._memory.add(self._own, (*fields, *others, *[_SOME_MASK] * any(each[0] == ANYWHERE for each in others)))
+        self._memory.add(self._own, (*fields, *others))
         self._memory.add(self._everyone, fields)
         await self._memory.saved()
 
     async def has_shown_masks(self) -> bool:
-        return self.active and bool(await self._known([_SOME_MASK]))
+        return self.active and bool(await self._known([fingerprints.SOME_STARS]))
 
     def upload(self, place: str, step: int) -> "Upload":
         return Upload(self, place, step)
@@ -100,10 +99,11 @@ class WriteBackGuard:
             await self._check_texts(texts, large)
         if nulls or any(write.sources for write in stored):
             await self._check_nulls(nulls, writes)
-        for write in writes if len(stored) < len(writes) else ():
-            if write.how == "delete":
+        deletions = [write for write in writes if write.how == "delete"]
+        if deletions and await self._known([fingerprints.SOME_NULL]):
+            for write in deletions:
                 self._memory.add(*self._deletion(write))
-                await self._memory.saved()
+            await self._memory.saved()
 
     def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[_Value, Sent]], list[_Value]]:
         """The values that only memory can judge. It refuses those that are masks by their looks."""
@@ -120,7 +120,9 @@ class WriteBackGuard:
     def _values(self, write: Write) -> Iterator[_Value]:
         whole = _Value(write, write.place, write.column.origins, write.column.kinds, None)
         places = bool(write.layout and write.layout.places)
-        for data in dict.fromkeys(write.values):
+        present = b"\n".join(filter(None, write.values))
+        worth = places or b"null" in present or fingerprints.may_hold_mask(present)
+        for data in dict.fromkeys(write.values) if worth else [None] * (None in write.values):
             if data is None:
                 yield whole
             elif places or b"null" in data or fingerprints.may_hold_mask(data):
@@ -146,7 +148,7 @@ class WriteBackGuard:
                 stand_in=path.stand_in,
             )
             for path, text in leaves
-            if (path.parts if text is None else path.stand_in or fingerprints.may_hold_mask(text))
+            if text is None or path.stand_in or fingerprints.may_hold_mask(text)
         ]
 
     def _check_looks(self, value: _Value) -> None:
@@ -331,7 +333,7 @@ def _mask_refused(place: str) -> Refused:
 def _null_refused(value: _Value) -> Refused:
     name = min(value.names, default="COLUMN")
     erasure = value.write.erasure.replace("{}", name)
-    if value.is_leaf and value.write.layout is None:
-        erasure = "set or remove that key in place"
+    if value.write.layout is None and (value.is_leaf or value.write.column.form == "json"):
+        erasure = "remove that key in place"
     why = f"{value.place} would become NULL, which is what you are shown in place of its masked value"
     return Refused("denied", plain(f"{why}. {_WAYS_ON}. To erase it on purpose, {erasure}"))

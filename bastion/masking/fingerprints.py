@@ -23,6 +23,9 @@ Fingerprint = tuple[bytes, bytes]
 TOKEN, WHOLE_FIELD = b"token", b"whole"
 # The contexts that are no word: each says that a shape was shown at all, or in a field of any name.
 ANYWHERE, ANY_FIELD = b"#", b"?"
+# Each says no more than that the user has been shown such a thing.
+SOME_STARS: Fingerprint = (b"", b"stars")
+SOME_NULL: Fingerprint = (b"", b"null")
 # Any compressed file, and most source code, has these by itself.
 COMMON_SHAPES = frozenset((b"1", b"1@", b"2", b"2@"))
 # Of one action. Past so many, a mask is known only by the signs on either side of it, so that memory stays bounded.
@@ -60,6 +63,8 @@ class Shown:
 
     def take(self) -> tuple[set[Fingerprint], set[Fingerprint]]:
         """Those that name a field, and the others."""
+        if any(word == ANYWHERE for word, _ in self._others):
+            self._others.add(SOME_STARS)
         taken, self._fields, self._others = (self._fields, self._others), set(), set()
         return taken
 
@@ -70,6 +75,7 @@ class Shown:
     def null(self, names: Collection[str], kinds: Iterable[str]) -> None:
         """A NULL that stands in for a value of these kinds."""
         self._others.update((context(name), null_shape(kind)) for name in names for kind in ("", *kinds))
+        self._others.add(SOME_NULL)
 
     def revealed(self, kinds: Iterable[str]) -> None:
         self._others.update(map(reveal_of, kinds))

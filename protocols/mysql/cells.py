@@ -163,12 +163,13 @@ def _by_origin(field: Field, masks: Column, fields: Fields) -> Column:
 
 
 def _column(field: Field, masks: Column) -> Column:
+    masks = replace(masks, origins=masks.origins | {field.origin[2].lower()}) if field.origin[2] else masks
     # MariaDB sends JSON as plain text.
     if field.type == _JSON or (field.type in _STRINGS and (masks.paths or masks.form == "json")):
         return replace(masks, name=field.name, form="json")
     if masks.paths:
         masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
-    searched = field.type in _LONG_NUMBERS and names_documents(field.name)
+    searched = field.type in _LONG_NUMBERS and names_documents(field.name, masks)
     return replace(masks, name=field.name, form="text" if field.type in _STRINGS else "nested" if searched else "other")
 
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from protocols.contract import Action, Gate, Malformed, Outcome, Refused, Session
-from protocols.mysql import describe, errors, upstream, wire
+from protocols.mysql import describe, errors, upstream, warnings, wire
 from protocols.mysql.cells import Shape
 from protocols.mysql.describe import Describer, Statement
 from protocols.mysql.prepared import Prepared
 from protocols.mysql.results import CHANGED, Ends, Execution
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import bound, changes_rows
+from protocols.sql.running import bound, changes_rows, with_writes
 from protocols.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
@@ -54,6 +54,8 @@ class Commands:
         self._waiter = TunnelWaiter(client.stream)
         self._prepared: dict[bytes, Prepared] = {}
         self._kept = 0
+        # Our warning on the last statement.
+        self._warned: warnings.Warned | None = None
         self._describer: Describer
 
     async def start(self) -> None:
@@ -117,9 +119,11 @@ class Commands:
     async def _begin(
         self, analysis: Analysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
     ) -> Execution:
-        waiter = _Noticing(self._client.stream)
+        waiter, action, self._warned = _Noticing(self._client.stream), bound(analysis, values, sent), None
+        if analysis.stored and self._session.guarded:
+            action = with_writes(action, analysis, values)
         try:
-            permit = await self._session.begin(bound(analysis, values, sent), waiter)
+            permit = await self._session.begin(action, waiter)
         except Refused as refusal:
             raise refusal if refusal.code == "ended" else _Turned(refusal) from None
         if waiter.waited and not await self._describer.still_holds(analysis):
@@ -142,6 +146,8 @@ class Commands:
                 raise self._session.refuse("unsupported", "KILL takes the plain number of one of your own sessions")
             if statement.kill:
                 await self._kill(*statement.kill, more=more)
+            elif self._warned and warnings.is_asked(statement.text):
+                await self._show_warnings(statement.text, self._warned, more)
             elif not await self._run(statement, more):
                 return
             # What has just run may have changed how the rest is read.
@@ -151,10 +157,17 @@ class Commands:
 
     async def _run(self, statement: Statement, more: bool) -> bool:
         execution = await self._begin(await self._describe(statement))
-        await self._server.command(b"\3" + statement.text.encode(errors="surrogateescape"))
-        succeeded = await execution.answer(more=more, local_file=statement.local_file)
+        command = b"\3" + statement.text.encode(errors="surrogateescape")
+        succeeded = await execution.run([command], more=more, local_file=statement.local_file)
         self._describer.ran(execution.analysis, execution.ran)
+        self._warned = execution.warned
         return succeeded
+
+    async def _show_warnings(self, sql: str, warned: warnings.Warned, more: bool) -> None:
+        await self._note(sql)
+        rows = await self._server.query("SHOW WARNINGS") if warned.has_more else []
+        theirs = [[self._session.text(cell or "") for cell in row] for row in rows]
+        await self._client.flush(*warnings.answer(sql, warned, theirs, wire.Ending(self._server.status).followed(more)))
 
     def _ok(self, more: bool = False) -> bytes:
         return bytes(wire.Ending(self._server.status, affected=0).followed(more))
@@ -255,12 +268,11 @@ class Commands:
         prepared = self._named(payload)
         analysis = await self._describe(prepared.statement, prepared.context)
         self._kept -= prepared.size - len(prepared.statement.text)
-        call = prepared.call(payload, writes=changes_rows(analysis))
+        call = prepared.call(payload, writes=changes_rows(analysis) or describe.writes_and_answers(analysis))
         # Without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, call.values, [command[5:] for command in call.commands])
-        for command in call.commands:
-            await self._server.command(command)
-        await execution.answer(local_file=prepared.statement.local_file)
+        await execution.run(call.commands, local_file=prepared.statement.local_file)
+        self._warned = execution.warned
         self._describer.ran(analysis, execution.ran)
         prepared.open = execution if execution.cursor else None
 
@@ -270,6 +282,7 @@ class Commands:
             raise Refused("no-cursor", "the statement has no open cursor")
         await self._server.command(wire.Body(payload).take(9))
         await execution.fetch()
+        self._warned = execution.warned
 
     async def _long_data(self, payload: bytes) -> None:
         """It has no answer, so a fault waits for the execution."""

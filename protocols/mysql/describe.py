@@ -3,23 +3,26 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from protocols.contract import Fields
-from protocols.mysql.reading import catalogue, settings, splitting, statements, tokens, writes
+from protocols.mysql.reading import catalogue, loading, settings, splitting, statements, tokens
 from protocols.mysql.reading.catalogue import Ask, Fact, Reading, Rows, Surroundings
 from protocols.mysql.reading.cursor import Cursor
 from protocols.mysql.reading.statements import Translation
 from protocols.mysql.reading.tokens import Dialect, Token
 from protocols.sql.analysis import Analysis
 from protocols.sql.concluding import conclude, hidden_places, starring
+from protocols.sql.delimited import Format
 from protocols.sql.lineage import Lineage, follow
+from protocols.sql.running import changes_rows
+from protocols.sql.stored import ANYTHING
 
-__all__ = ["Ask", "Describer", "Server", "Statement"]
+__all__ = ["Ask", "Describer", "Server", "Statement", "file_format", "lasting_table", "writes_and_answers"]
 
 T = TypeVar("T")
 
@@ -29,6 +32,8 @@ _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
 _SECRET = re.compile(r"identified|password|connection\s*=?\s*['\"]", re.IGNORECASE)
+_WITH_ROWS = ("SELECT", "WITH", "(", "CALL", "INSERT", "REPLACE", "UPDATE", "DELETE")
+_TRANSACTIONAL = re.compile(r"innodb|rocksdb|ndbcluster", re.IGNORECASE)
 _CLIENT = "@@character_set_client"
 _LOST = "an earlier statement may have changed how the server reads this one; reconnect"
 
@@ -119,7 +124,7 @@ class Describer:
             number = head.peek().text
             whole = len(head.rest()) == 1 and number.isascii() and number.isdigit() and len(number) < 20
             return Statement(text, (kill == "KILL QUERY", int(number)) if whole else None, blind_kill=not whole), after
-        file = writes.local_file(head)
+        file = loading.local_file(head)
         return Statement(text, local_file=tokens.value(file, dialect) if file else None), after
 
     async def describe(
@@ -205,6 +210,26 @@ class Describer:
                 self._known.pop(name, None)
 
 
+def writes_and_answers(analysis: Analysis) -> bool:
+    """Whether it may both change rows and have a result."""
+    kind = analysis.translation.kind if isinstance(analysis, _Described) and analysis.translation else ""
+    return kind in _WITH_ROWS and analysis.columns != () and (changes_rows(analysis) or not analysis.action.understood)
+
+
+def lasting_table(analysis: Analysis) -> str | None:
+    """A table that it changes, and whose engine cannot roll a change back."""
+    changed = {pair.object for pair in analysis.action.pairs if pair.verb in ("insert", "update", "delete")}
+    for (_, schema, name), rows in analysis.facts.items() if isinstance(analysis, _Described) else ():
+        engines = (row[2] for row in rows if row[0] == "table" and f"{schema}.{name}" in changed)
+        if any(engine and not _TRANSACTIONAL.fullmatch(engine) for engine in engines):
+            return f"{schema}.{name}"
+    return None
+
+
+def file_format(analysis: Analysis) -> Format | None:
+    return analysis.translation.file_format if isinstance(analysis, _Described) and analysis.translation else None
+
+
 async def _work(inline: bool, job: Callable[[], T]) -> T:
     return job() if inline else await asyncio.to_thread(job)
 
@@ -218,11 +243,24 @@ def _translate(statement: Statement, dialect: Dialect, known: dict[str, str | No
 
 
 def _doubted(lineage: Lineage, why: str | None) -> Lineage:
-    return replace(lineage, doubt=why, columns=None) if why and not lineage.doubt else lineage
+    if not why or lineage.doubt:
+        return lineage
+    return replace(lineage, doubt=why, columns=None, stored=(*lineage.stored, ANYTHING))
 
 
 def _printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="replace")
+
+
+def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] | None) -> dict[int, str]:
+    texts: dict[int, str] = {}
+    place = None
+    for before, token in zip([None, *found], found, strict=False):
+        # Strings that follow one another are one.
+        place = place if before and before.kind == token.kind == "string" else token.start
+        if token.kind in tokens.LITERALS and place is not None and (places is None or place in places):
+            texts[place] = texts.get(place, "") + tokens.data(token, dialect).decode(errors="replace")
+    return texts
 
 
 def _analysis(
@@ -233,12 +271,11 @@ def _analysis(
     secret = managing and bool(_SECRET.search(statement.text))
     everything = starring(statement.text, fields) and bool(lineage.doubt or lineage.leak)
     text = tokens.starred(statement.text, found, None if everything else hidden_places(lineage), secret=secret)
-    by_place = {each.start: each for each in found if each.kind in ("string", "number")} if lineage.sought else {}
     analysis = conclude(
         lineage,
         _printable(text),
         _printable(statement.text),
-        lambda places: {at: _printable(tokens.value(by_place[at], dialect)) for at in places if at in by_place},
+        partial(_literals, found if lineage.sought or lineage.stored else [], dialect),
         everything=everything or secret,
     )
     columns = analysis.columns if translation.script.query else None
@@ -255,5 +292,7 @@ def _analysis(
         analysis.sensitive and bool(fields.masked),
         translation,
         sought_parameters=analysis.sought_parameters,
+        stored=analysis.stored,
+        literals=analysis.literals,
         variables=frozenset(each.text for each in found if each.kind == "variable" and each.text[1] != "@"),
     )

@@ -7,7 +7,7 @@ from protocols.mysql.wire import Error
 from protocols.sql.running import WITHHELD
 
 _OURS = {
-    "denied": (1227, "42000"),
+    **dict.fromkeys(("denied", "aborted"), (1227, "42000")),
     "cancelled": (1317, "70100"),
     "changing": (1213, "40001"),
     "syntax": (1064, "42000"),

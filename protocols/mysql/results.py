@@ -1,16 +1,18 @@
 """One run of one statement: from the server's first packet to the client, through its permit."""
 
 import contextlib
-import hashlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from protocols.contract import Malformed, Outcome, Permit, Refused, Session, Withheld
-from protocols.mysql import errors, wire
+from protocols.mysql import describe, errors, wire
 from protocols.mysql.cells import Shape
+from protocols.mysql.uncommitted import Uncommitted
+from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import Server
+from protocols.mysql.warnings import Warned
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import changes_rows
+from protocols.sql.running import changes_rows, null_warning
 
 _WORTH_STOPPING = 1 << 20
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
@@ -31,6 +33,9 @@ class Execution:
         self.permit = permit
         # The columns of a cursor that is still open.
         self.cursor: Shape | None = None
+        # Set once a masked value has been shown as NULL.
+        self.warned: Warned | None = None
+        self._uncommitted: Uncommitted | None = None
         self._ends = ends
         self._binary = binary
         self._sensitive = analysis.sensitive or (changes_rows(analysis) and bool(ends.session.fields.masked))
@@ -39,9 +44,13 @@ class Execution:
         self._withheld: Refused | None = None
         self._dropped = 0
 
-    async def answer(self, *, more: bool = False, local_file: str | None = None) -> bool:
+    async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Whether it succeeded. `more` says that another of the client's statements follows it."""
         server = self._ends.server
+        if self.permit.may_withhold and describe.writes_and_answers(self.analysis):
+            await self._hold_commit()
+        for command in commands:
+            await server.command(command)
         while True:
             payload = await server.read()
             if payload[:1] == b"\xfb":
@@ -49,8 +58,33 @@ class Execution:
                 payload = await server.read()
             if payload[:1] not in (b"\0", b"\xff"):
                 payload = await self._result(wire.Body(payload).length(), more)
+            if self._uncommitted and (
+                wire.is_error(payload) or not wire.Ending.read(payload).status & wire.MORE_RESULTS
+            ):
+                payload = await self._settle(self._uncommitted, payload)
             if not self._ending(payload, more):
                 return await self._finish(payload)
+
+    async def _hold_commit(self) -> None:
+        if table := describe.lasting_table(self.analysis):
+            why = f"a rule could withhold this result, and a change to {table} cannot be undone; leave RETURNING out"
+            self.permit.finish(Outcome("failed", reason=why))
+            raise self._ends.session.refuse("denied", why)
+        self._uncommitted = await Uncommitted.begin(self._ends.server)
+
+    async def _settle(self, uncommitted: Uncommitted, last: bytes) -> bytes:
+        """Returns what the client is told in place of the server's last packet."""
+        if not self._withheld:
+            # After an error the server has undone what it would have by itself.
+            return bytes(await uncommitted.commit() or last)
+        fate = (
+            "what it wrote was rolled back"
+            if await uncommitted.roll_back()
+            else "not all that it wrote could be undone"
+        )
+        self._withheld = Refused(self._withheld.code, f"{self._withheld}; {fate}")
+        self._outcome = Outcome("failed", reason=f"its result was withheld, and {fate}")
+        return last
 
     async def fetch(self) -> None:
         assert self.cursor
@@ -77,15 +111,20 @@ class Execution:
         """Passes on an OK or an EOF, and returns whether the server has another result."""
         if wire.is_error(payload):
             return False
-        ending = wire.Ending.read(payload)
+        ending = self._discreet(wire.Ending.read(payload))
         self._ends.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
-        if ending.affected is not None:
+        if ending.affected is not None and self._outcome.result == "ok":
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
-        self._send(bytes(self._discreet(ending).followed(more)))
+        if nulled := self.permit.nulled:
+            self.warned = Warned(null_warning(nulled), has_more=bool(ending.warnings))
+            ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
+        self._send(bytes(ending.followed(more)))
         return bool(ending.status & wire.MORE_RESULTS)
 
     def _discreet(self, ending: wire.Ending) -> wire.Ending:
         """The plan, and how many rows changed or gave a warning, can depend on masked values."""
+        if self._uncommitted:
+            ending = replace(ending, status=self._uncommitted.status(ending.status))
         if self._sensitive and self._ends.session.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
@@ -155,7 +194,7 @@ class Execution:
         return shape.join(sent) if changed else rows
 
     async def _drop(self, size: int) -> None:
-        """A long read is stopped. That fails only the statement, so it undoes nothing."""
+        """A long read is stopped. That fails only the statement, and leaves its transaction as it is."""
         before, self._dropped = self._dropped, self._dropped + size
         if before < _WORTH_STOPPING <= self._dropped and self.analysis.action.reads:
             with contextlib.suppress(Refused, OSError):
@@ -167,13 +206,12 @@ class Execution:
         if named is None or asked != named.encode(errors="surrogateescape"):
             raise Malformed("the target asked for a file that the statement does not name")
         await client.flush(b"\xfb" + asked)
-        size, hashed = 0, hashlib.sha256()
-        while True:
-            data = await client.read()
-            size += len(data)
-            hashed.update(data)
-            self._ends.session.touch()
-            await server.flush(data)
-            if not data:
-                self._outcome = replace(self._outcome, path=named, size=size, sha256=hashed.hexdigest())
-                return
+        upload = FileUpload(self._ends.session, self.analysis, self.permit, client)
+        try:
+            self._withheld = await upload.send(server)
+        except Refused as refusal:
+            self.permit.finish(Outcome("failed", path=named, reason=str(refusal)))
+            raise
+        self._outcome = replace(self._outcome, path=named, size=upload.size, sha256=upload.hash.hexdigest())
+        if self._withheld:
+            self._outcome = replace(self._outcome, result="failed", reason=str(self._withheld))

@@ -45,6 +45,12 @@ class Server(wire.Link):
             raise Refused("failed", wire.Error.read(payload).text)
         return rows
 
+    async def run(self, sql: str) -> wire.Ending | wire.Error:
+        """For our own statements that have no rows."""
+        await self.command(b"\3" + sql.encode())
+        payload = await self.read()
+        return wire.Error.read(payload) if wire.is_error(payload) else wire.Ending.read(payload)
+
     def close(self) -> None:
         self.socket.close()
 

@@ -80,6 +80,15 @@ def readable(kind: int, data: bytes) -> bytes:
         return b"(%d bytes)" % len(data)
 
 
+def as_written(data: bytes, text: bytes | None = None) -> bytes:
+    """A binary value of any type, as near to its text as the write-back guard needs. `text` is how it was read."""
+    if data[:1] == b"\1" and data[1:2] in (b"{", b"[", b'"') and b"\0" not in data:
+        return data[1:]
+    if text is None:
+        text = data if b"\0" not in data else readable({2: 21, 4: 23, 8: 20}.get(len(data), 0), data)
+    return _LENGTH.sub(b",", data) if text == b"(%d bytes)" % len(data) else text
+
+
 class Shape:
     """The columns of one result."""
 
@@ -107,7 +116,7 @@ def _column(field: Field, masks: Column) -> Column:
         masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
     if field.type in _TAKE_STARS and not field.binary:
         return replace(masks, name=field.name, form="array")
-    named = field.type in (20, 1700) and names_documents(field.name)
+    named = field.type in (20, 1700) and names_documents(field.name, masks)
     nested = named or field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE
     return replace(masks, name=field.name, form="text" if field.type in _TEXT else "nested" if nested else "other")
 

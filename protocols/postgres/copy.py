@@ -1,10 +1,13 @@
-"""The rows of `COPY ... TO STDOUT`, as cells. The server sends each row as a message of its own."""
+"""The rows of COPY, as cells. The server sends each row as a message of its own, but a client may cut them anywhere."""
 
+import contextlib
 import re
 from collections.abc import Mapping, Sequence
 
 from protocols.contract import Malformed
-from protocols.postgres.wire import Cell
+from protocols.postgres.cells import as_written
+from protocols.postgres.wire import Body, Cell
+from protocols.sql.delimited import Delimited, Format, Row, RowReader
 
 
 def is_readable(options: Mapping[str, str]) -> bool:
@@ -12,15 +15,58 @@ def is_readable(options: Mapping[str, str]) -> bool:
     return options.get("format", "text").lower() in ("text", "csv") and encoding == "utf8"
 
 
+def _format(options: Mapping[str, str]) -> Format:
+    csv = options.get("format", "text").lower() == "csv"
+    quote = options.get("quote", '"') if csv else ""
+    return Format(
+        delimiter=options.get("delimiter", "," if csv else "\t").encode(),
+        quote=quote.encode(),
+        escape=options.get("escape", quote or "\\").encode(),
+        null=options.get("null", "" if csv else "\\N").encode(),
+        csv=csv,
+        skipped=options.get("header", "false").lower() not in ("false", "off", "0"),
+    )
+
+
+def reader(options: Mapping[str, str]) -> RowReader:
+    """For `COPY ... FROM STDIN`."""
+    return _Binary() if options.get("format", "text").lower() == "binary" else Delimited(_format(options))
+
+
+class _Binary:
+    def __init__(self) -> None:
+        self.unread = bytearray()
+        self._begun = False
+        self._due = 0
+
+    def read(self, *, last: bool = False) -> list[Row]:
+        rows: list[Row] = []
+        if len(self.unread) < self._due and not last:
+            return rows
+        body, done = Body(bytes(self.unread), 0), 0
+        # A row that is cut short is read again with what follows. If nothing does, the server refuses it.
+        with contextlib.suppress(Malformed):
+            if not self._begun:
+                body.take(15)
+                body.take(body.number(4))
+                self._begun, done = True, body.position
+            while (count := body.number(2)) != 0xFFFF:
+                rows.append([cell and as_written(cell) for cell in [body.cell() for _ in range(count)]])
+                done = body.position
+        del self.unread[:done]
+        self._due = 2 * len(self.unread)
+        return rows
+
+
 class Layout:
+    """For `COPY ... TO STDOUT`."""
+
     def __init__(self, options: Mapping[str, str], count: int) -> None:
-        self.header = options.get("header", "false").lower() not in ("false", "off", "0")
+        format = _format(options)
+        self.header = bool(format.skipped)
         self._count = count
-        self._csv = options.get("format", "text").lower() == "csv"
-        self._delimiter = options.get("delimiter", "," if self._csv else "\t").encode()
-        self._null = options.get("null", "" if self._csv else "\\N").encode()
-        self._quote = options.get("quote", '"').encode()
-        self._escape = options.get("escape", self._quote.decode()).encode()
+        self._csv, self._delimiter, self._null = format.csv, format.delimiter, format.null
+        self._quote, self._escape = format.quote, format.escape
         signs = {b"d": re.escape(self._delimiter), b"q": re.escape(self._quote), b"e": re.escape(self._escape)}
         quoted = rb"%(q)b(?:%(e)b[%(q)b%(e)b]|[^%(q)b])*+%(q)b|[^%(d)b]*+"
         cell = (quoted if self._csv else rb"(?:\\.|[^\\%(d)b])*+") % signs

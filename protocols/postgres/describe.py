@@ -17,6 +17,7 @@ from protocols.sql import form
 from protocols.sql.analysis import Analysis
 from protocols.sql.concluding import conclude, hidden_places, starring
 from protocols.sql.lineage import Lineage, follow
+from protocols.sql.stored import ANYTHING
 
 __all__ = ["Copy", "Describer", "Statement", "refused_setting", "split"]
 
@@ -260,20 +261,24 @@ def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:
     everything = starring(statement.text, fields)
     text = tokens.starred(statement.text, None if everything else ())
     action = Action((), text, statement.text, understood=False, doubt=why)
-    return Analysis(action, None, None if everything else frozenset(), sensitive=True)
+    literals = partial(_literals, statement, int)
+    return Analysis(action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals)
 
 
 def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: Fields) -> _Described:
     known = model.described
     if pieces == model.pattern.pieces:
         return known
-    if model.lineage.hidden or model.lineage.sought:
+    if model.lineage.hidden or model.lineage.sought or model.lineage.stored:
         described = _analysis(statement, model.lineage, fields, model.pattern.mover(pieces))
         return but(described, fields=known.fields, reading=known.reading)
     return but(known, action=but(known.action, text=statement.text, command=statement.text), statement=statement)
 
 
-def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int]) -> dict[int, str]:
+def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
+    if places is None:
+        # Only a statement that is understood shares its reading, and so has places that have moved.
+        return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
     theirs = {moved(place) - statement.origin: place for place in places}
     return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
 
@@ -286,7 +291,8 @@ def _analysis(statement: Statement, lineage: Lineage, fields: Fields, moved: Cal
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
         # It does nothing yet, and its effects are weighed at each EXECUTE.
-        lineage = replace(lineage, pairs=(), touches=frozenset())
+        stored = tuple(each for each in lineage.stored if each.write.how != "delete")
+        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored)
     analysis = conclude(lineage, text, statement.text, partial(_literals, statement, moved), everything=everything)
     described = _Described(**vars(analysis), statement=statement)
     if kind in ("DeclareCursorStmt", "PrepareStmt"):

@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from protocols.contract import Column, Malformed, Outcome, Permit, Withheld
+from protocols.contract import Column, Malformed, Outcome, Permit, Refused, Withheld
 from protocols.postgres import copy, wire
 from protocols.postgres.cells import Shape
 from protocols.postgres.describe import Statement
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import masks_for
+from protocols.sql.running import masks_for, null_warning
+
+UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
 
 
 class Execution:
@@ -22,11 +24,20 @@ class Execution:
         self.tag: str | None = None
         # Why the rest of its rows are being dropped.
         self.withheld: Withheld | None = None
+        # Nothing that follows it is sent before its rows have left, so that its transaction can still be aborted.
+        self.undoable = False
+        self._warned = False
         self._shape: Shape | None = None
         self._layout: copy.Layout | None = None
         self._columns: Sequence[Column] = ()
         self._copied = 0
         self._hash: hashlib._Hash | None = None
+
+    @property
+    def refusal(self) -> Refused:
+        """What the client is told in place of a result that was withheld."""
+        assert self.withheld
+        return Refused(self.withheld.code, f"{self.withheld}; {UNDONE}") if self.undoable else self.withheld
 
     def described(self, shape: Shape) -> None:
         self._shape = shape
@@ -46,11 +57,7 @@ class Execution:
         count, options = wire.Body(message, 6).number(2), self.statement.copy.options if self.statement.copy else None
         if options is not None and copy.is_readable(options) and not message[5]:
             self._layout = copy.Layout(options, count)
-            # COPY does not say what its columns' types are, so one that is masked in places is masked whole.
-            self._columns = [
-                replace(column, kinds=column.kinds.union(kind for _, kind in column.paths), paths=())
-                for column in masks_for(self.analysis, count)
-            ]
+            self._columns = masks_for(self.analysis, count)
             # In the text format, a value that equals the chosen word for NULL would show as NULL.
             if "null" in options and options.get("format", "text").lower() == "text":
                 self._columns = [replace(column, derived=bool(column.kinds)) for column in self._columns]
@@ -78,6 +85,13 @@ class Execution:
             messages = [wire.message(b"d", layout.join(row)) for row in zip(*pieces, strict=True)]
         return header + messages
 
+    def warning(self) -> bytes:
+        """The notice that NULLs were not real, the first time that there is one."""
+        if self._warned or not (nulled := self.permit.nulled):
+            return b""
+        self._warned = True
+        return wire.error("01000", null_warning(nulled), "NOTICE")
+
     def count(self, message: bytes) -> None:
         """Data that is copied in, or out in binary, is kept as size and hash."""
         self._copied += len(message) - 5
@@ -89,7 +103,9 @@ class Execution:
         if self.finished:
             return
         self.finished = True
-        if outcome is None:
+        if self.withheld and self.undoable:
+            outcome = Outcome("failed", reason=f"its result was withheld, so {UNDONE}")
+        elif outcome is None:
             outcome = Outcome("ok", tag=self.tag) if self.started else Outcome("failed", reason="it was never executed")
         if self._copied and self._hash:
             outcome = replace(outcome, size=self._copied, sha256=self._hash.hexdigest())

@@ -51,8 +51,9 @@ class Ledger:
         self.idle = True
         # A statement of the current transaction had masked values at hand.
         self.handled_masked = False
-        # One may have changed something.
+        # One may have changed something, and the batch of the last that may have.
         self.wrote = False
+        self.wrote_in = -1
         self._server = server
         self._outgoing: list[bytes] = []
         # Whoever is waiting for an answer, and to which entry.

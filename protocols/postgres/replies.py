@@ -88,11 +88,11 @@ class Replies:
         return []
 
     async def _drop(self, execution: Execution, size: int) -> None:
-        """A long result is cancelled, unless that could undo a write or hit another statement."""
+        """A long result is cancelled, unless that could undo a write that is to be kept, or hit another statement."""
         before, self._dropped = self._dropped, self._dropped + size
         if before < _WORTH_CANCELLING <= self._dropped:
             others = any(e is not execution for entry in self._ledger.waiting for e in entry.executions)
-            if self._ledger.wrote or others:
+            if (self._ledger.wrote and not execution.undoable) or others:
                 await self._output.tell(f"{execution.withheld}; waiting for the statement to finish")
             else:
                 await self._cancel()
@@ -121,14 +121,17 @@ class Replies:
         if kind in b"EN":
             return self._report(message)
         entry = self._current()
-        withheld = entry.executions[0].withheld if kind in b"Cs" and entry.executions else None
+        ending = entry.executions[0] if kind in b"Cs" and entry.executions else None
         self._note(entry, message)
         if kind in _LAST[entry.kind]:
             self._ledger.settle(self._ledger.waiting.popleft(), True)
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
-        if withheld:
-            message = self._withhold(entry, withheld, message)
+        if ending and ending.withheld:
+            # What is undone gets its error from the server, which is made to fail.
+            return None if ending.undoable else self._withhold(entry, ending.withheld, message)
+        if ending:
+            self._output.pending.append(ending.warning())
         elif kind == b"Z" and self._owed and not (entry.hidden or entry.quiet):
             message, self._owed, self._tag = self._owed + message, b"", b""
         if entry.last and kind == b"C":
@@ -187,5 +190,5 @@ class Replies:
             ledger.skip_to_sync()
         self._owed = b""
         if execution and execution.withheld and not self.fatal:
-            return notices.refused(execution.withheld)
+            return notices.refused(execution.refusal)
         return entry.refusal or shown

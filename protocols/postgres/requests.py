@@ -10,14 +10,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from protocols.contract import Malformed, Refused, Session, Waiter
-from protocols.postgres import notices, wire
-from protocols.postgres.describe import Statement
+from protocols.contract import Malformed, Outcome, Refused, Session, Waiter
+from protocols.postgres import copy, notices, wire
+from protocols.postgres.describe import Copy, Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
 from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.statements import Parameter, Prepared, Statements
 from protocols.postgres.stream import Messages
+from protocols.sql.loading import Load
 
 _KINDS: dict[bytes, Literal["statement", "portal"]] = {b"S": "statement", b"P": "portal"}
 
@@ -222,10 +223,16 @@ class Requests:
             self._statements.unseen.forget()
         if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
+        writes = not execution.analysis.action.reads or ledger.wrote_in == ledger.batch
+        execution.undoable = writes and execution.permit.may_withhold and execution.analysis.columns != ()
         ledger.send(message, entry)
         self._statements.bound_in = ledger.batch
         if statement.copy and statement.copy.inward:
-            await self._copy_in(entry, execution)
+            await self._copy_in(entry, execution, statement.copy)
+        elif execution.undoable:
+            await ledger.answer_to(entry)
+            if execution.withheld and entry.succeeded:
+                raise execution.refusal
         if self._describer.remembers(execution.analysis):
             await ledger.answer_to(entry)
             await self._tell_describer(wait=True)
@@ -237,8 +244,10 @@ class Requests:
         what, shown = _KINDS[kind], name.decode(errors="replace")
         return Refused(f"no-{what}", f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
 
-    async def _copy_in(self, entry: Entry, execution: Execution) -> None:
-        ledger = self._ledger
+    async def _copy_in(self, entry: Entry, execution: Execution, options: Copy) -> None:
+        """The server keeps no row until it is told that the COPY is done, so rows are checked after they are sent."""
+        ledger, limit = self._ledger, self._client.framer.limit
+        load = Load(execution.analysis, execution.permit, copy.reader(options.options), limit)
         await ledger.answer_to(entry, or_copy=True)
         while entry.copying:
             message = await self._next()
@@ -252,7 +261,15 @@ class Requests:
                     continue
                 self._client.ready.appendleft(message)
                 return
-            ledger.send(message)
+            if self._session.guarded and message[:1] != b"f" and not execution.finished:
+                try:
+                    await load.check(message[5:], last=message[:1] == b"c")
+                except Refused as refusal:
+                    entry.refusal = notices.refused(refusal)
+                    ledger.finish(execution, Outcome("failed", reason=str(refusal)))
+                    ledger.send(wire.message(b"f", b"refused by the bastion\0"))
+            if not entry.refusal:
+                ledger.send(message)
             if message[:1] != b"d":
                 return
             execution.count(message)

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 from protocols.contract import Outcome, Result, Session, Waiter
 from protocols.copying import but
 from protocols.postgres import copy, wire
-from protocols.postgres.cells import readable
+from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer, Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
 from protocols.postgres.unseen import Unseen
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import bound, changes_rows
+from protocols.sql.running import bound, changes_rows, with_writes
 
 _TRIES = 4
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
@@ -82,11 +82,18 @@ class Statements:
             analysis = but(analysis, action=but(action, result=Result()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
         action = bound(analysis, values, parameters) if parameters else analysis.action
+        if analysis.stored and session.guarded:
+            written = [
+                as_written(value, text) if value and binary else value
+                for (value, binary, _), text in zip(parameters, values, strict=True)
+            ]
+            action = with_writes(action, analysis, written)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
         execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._ledger.batch)
-        self._ledger.wrote |= not action.reads
+        if not action.reads:
+            self._ledger.wrote, self._ledger.wrote_in = True, self._ledger.batch
         self._ledger.open.add(execution)
         self._ledger.handled_masked |= analysis.sensitive or (changes_rows(analysis) and bool(session.fields.masked))
         return execution

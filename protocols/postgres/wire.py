@@ -81,20 +81,20 @@ class Body:
 
     def __init__(self, data: bytes, position: int = 5) -> None:
         self._data = data
-        self._position = position
+        self.position = position
 
     def take(self, size: int) -> bytes:
-        end = self._position + size
+        end = self.position + size
         if size < 0 or end > len(self._data):
             raise Malformed("a message ends too soon")
-        taken, self._position = self._data[self._position : end], end
+        taken, self.position = self._data[self.position : end], end
         return taken
 
     def number(self, size: int) -> int:
         return int.from_bytes(self.take(size))
 
     def string(self) -> bytes:
-        return self.take(self._data.find(b"\0", self._position) + 1 - self._position or -1)[:-1]
+        return self.take(self._data.find(b"\0", self.position) + 1 - self.position or -1)[:-1]
 
     def cell(self) -> Cell:
         size = _INT.unpack(self.take(4))[0]
@@ -107,7 +107,7 @@ class Body:
         return found
 
     def end(self) -> None:
-        if self._position != len(self._data):
+        if self.position != len(self._data):
             raise Malformed("a message goes on after its last field")
 
 

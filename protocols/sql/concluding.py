@@ -1,12 +1,12 @@
 """From a statement's lineage to its analysis."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
 
 from protocols.contract import Action, Fields
 from protocols.sql import form
 from protocols.sql.analysis import Analysis
 from protocols.sql.lineage import Lineage
+from protocols.sql.stored import Literals
 
 _PASSWORD = re.compile(r"password|identified", re.IGNORECASE)
 
@@ -24,11 +24,11 @@ def conclude(
     lineage: Lineage,
     text: str,
     command: str,
-    literals: Callable[[Collection[int]], Mapping[int, str]],
+    literals: Literals,
     *,
     everything: bool,
 ) -> Analysis:
-    """`literals` gives the values at some constants' places. With `everything`, every parameter is hidden."""
+    """With `everything`, every parameter is hidden."""
     constants = ((name, part) for name, part in lineage.sought if isinstance(part, form.Constant))
     places = [(name, part.place) for name, part in constants if part.place is not None]
     values = literals({place for _, place in places}) if places else {}
@@ -52,4 +52,6 @@ def conclude(
         sought_parameters=tuple(
             (name, part.number) for name, part in lineage.sought if isinstance(part, form.Parameter)
         ),
+        stored=lineage.stored,
+        literals=literals,
     )

@@ -7,6 +7,7 @@ from protocols.sql import failing, form
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
+from protocols.sql.stored import NULL
 from protocols.sql.values import Value, computed, descend, either, keyed
 
 
@@ -70,13 +71,18 @@ class Expressions:
         match expression:
             case form.Constant(place, null):
                 inputs = frozenset([expression] if place is not None and not scope.views else [])
-                return Value(inputs=inputs, written=True, fixed=True, null=null, scalar=True)
+                nulls = frozenset([NULL]) if null and not scope.views else inputs
+                return Value(inputs=inputs, nulls=nulls, written=True, fixed=True, null=null, scalar=True)
             case form.Parameter():
-                return Value(inputs=frozenset([expression]), written=True, fixed=True)
-            case form.Variable():
-                return Value(scalar=True)
-            case form.Reference():
+                return Value(inputs=frozenset([expression]), nulls=frozenset([expression]), written=True, fixed=True)
+            case form.Variable(holds):
+                held = self.value(holds, scope) if holds else Value()
+                return Value(inputs=held.inputs, nulls=held.nulls, scalar=True)
+            case form.Reference(name, star):
                 found = self._reference(expression, scope)
+                if not (star or found.origins or found.inputs or found.nulls):
+                    # Its table has not been looked up, so its name is all that is known of it.
+                    found = replace(found, origins=frozenset([("", name[-1])]))
                 # A constant from a list counts as one, but not what is computed by combining lists.
                 return replace(found, fixed=False) if found.fixed else found
             case form.Field(of, name):
@@ -88,7 +94,7 @@ class Expressions:
                 for key in keys:
                     part = keyed(findings.fields, part, key)
                 findings.involved |= part.kinds
-                return part
+                return replace(part, is_json=not as_text and operator is not None)
             case form.Call():
                 return self._call(expression, scope)
             case form.Equal(left, right, operator):
@@ -105,7 +111,7 @@ class Expressions:
                 # A view's CASE makes one column masked, and need not make the whole view unusable.
                 if not (local and scope.views):
                     findings.condition(tested, where)
-                return computed([tested])
+                return replace(computed([tested]), nulls=tested.nulls if where == "NULLIF" else frozenset())
             case form.Escape(of, into, effects):
                 escaping = blur([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
@@ -213,7 +219,14 @@ class Expressions:
         if call.window:
             self.window(call.window, scope)
         result, routine = self._apply(call.callee, arguments, scope)
-        if call.callee and failing.name_of(call.callee) not in self._catalogue.safe.always:
+        name = failing.name_of(call.callee)
+        if call.callee and call.callee.kind in ("function", "notation") and not routine.builtin and not scope.views:
+            findings.hand_over(arguments, name)
+        # The first argument of these only names a type.
+        if call.role == "coalesce" or "_populate_record" in name:
+            result = replace(result, nulls=computed(arguments[-1:]).nulls)
+        result = replace(result, is_json=True) if name in self._catalogue.safe.documents else result
+        if call.callee and name not in self._catalogue.safe.always:
             result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
             findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
@@ -221,7 +234,7 @@ class Expressions:
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)
         if result.kinds and not scope.views and failing.may_fail(self._catalogue.safe, call, arguments):
-            findings.condition(result, f"whether {failing.name_of(call.callee) or 'an expression'} fails")
+            findings.condition(result, f"whether {name or 'an expression'} fails")
         if call.role == "text" and routine.builtin:
             only = arguments[0]
             result = replace(result, exact=bool(only.kinds) and (only.exact or not only.derived))

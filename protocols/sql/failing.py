@@ -24,6 +24,8 @@ class Safe:
     with_constants: Mapping[str, int]
     # These take keys and values in turn, and fail for a key that is NULL.
     objects: frozenset[str]
+    # These give JSON, for which a client has no other type where the server sends none.
+    documents: frozenset[str] = frozenset()
     # Any function may stop before it has worked out all its arguments, and constants are not worked out beforehand.
     lazy: bool = False
     # Text that is compared with a number is read as one, as far as it goes, so that `=` tests only its start.
@@ -74,7 +76,9 @@ def may_fail(safe: Safe, call: form.Call, arguments: Sequence[Value]) -> bool:
     """For a call in which some argument is masked."""
     name, masked = name_of(call.callee), [place for place, each in enumerate(arguments) if each.all_kinds]
     as_stored = not any(each.derived for each in arguments)
-    if steers(safe, arguments) or (name in _LAZY and call.role == "compute" and may_skip(safe, call.arguments)):
+    if steers(safe, arguments) or (
+        name in _LAZY and call.role in ("compute", "coalesce", "erasure") and may_skip(safe, call.arguments)
+    ):
         return True
     if call.callee is None or name in safe.always or (as_stored and len(arguments) == 1):
         return False

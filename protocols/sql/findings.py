@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from protocols.contract import Fields, Pair
+from protocols.contract import Fields, Pair, Write
 from protocols.sql.form import Constant, Parameter
 from protocols.sql.schema import Relation
+from protocols.sql.stored import Part, Stored
 from protocols.sql.values import Value, computed
 
 MAX_STEPS = 500_000
@@ -37,6 +38,7 @@ class Findings:
         self._columns: dict[str, set[str]] = {}
         self._read: set[tuple[str, str]] = set()
         self._starred: set[str] = set()
+        self._stored: dict[Write, tuple[set[Part] | None, set[Part]]] = {}
         self._steps = 0
 
     def spend(self, steps: int = 1) -> None:
@@ -65,9 +67,34 @@ class Findings:
 
     def only_planned(self) -> None:
         """What has been found so far is not going to be done."""
+        self._stored.clear()
         pairs, self._pairs = self._pairs, {}
         for pair in pairs.values():
             self.add(replace(pair, verb="select"))
+
+    def store(self, stored: Stored) -> None:
+        parts, nulls = self._stored.setdefault(stored.write, (None if stored.parts is None else set(), set()))
+        if parts is not None:
+            parts.update(stored.parts or ())
+        nulls.update(stored.nulls)
+
+    def hand_over(self, values: Sequence[Value], to: str) -> None:
+        """Values go where they may be stored, in columns that are not known."""
+        if inputs := computed(values).inputs:
+            self.store(Stored(Write(f"a value for {to}", (), table="?"), inputs))
+
+    def stored(self) -> tuple[Stored, ...]:
+        return tuple(
+            Stored(write, None if parts is None else frozenset(parts), frozenset(nulls))
+            for write, (parts, nulls) in self._stored.items()
+        )
+
+    def fill(self, arguments: Sequence[Value]) -> None:
+        """The parameters of what has been found so far are given these values."""
+        given = {Parameter(number): (value.inputs, value.nulls) for number, value in enumerate(arguments, 1)}
+        stored, self._stored = self.stored(), {}
+        for each in stored:
+            self.store(each.filled(given))
 
     def star(self, objects: Iterable[str]) -> None:
         self._starred.update(objects)
@@ -134,7 +161,7 @@ class Findings:
             self.read(right)
             self.searched = self.searched or bool(self.limited(left) or self.limited(right))
             return Value(scalar=True)
-        return self.computing(computed([left, right]))
+        return self.computing(replace(computed([left, right]), nulls=frozenset()))
 
     def computing(self, result: Value) -> Value:
         self.computes = self.computes or bool(self.limited(result))

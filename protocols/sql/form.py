@@ -33,6 +33,9 @@ class Reference:
 class Variable:
     """What the session holds. No masked value is let into it, but it may change from row to row."""
 
+    # What it is known to have been given: NULL, or a field of the file that is being loaded.
+    holds: Constant | Parameter | None = None
+
 
 @dataclass(frozen=True)
 class Field:
@@ -61,17 +64,34 @@ class Callee:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One change to a JSON document."""
+
+    # Where it is made. None if the statement does not say.
+    keys: tuple[str, ...] | None
+    # The argument that is put there. None if something is removed.
+    value: int | None = None
+    # Whether it succeeds depends on what is there.
+    fails: bool = False
+    # The keys of an object that is merged into the document, if the statement spells them out.
+    within: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True)
 class Call:
     """Anything that is computed from other values."""
 
     arguments: tuple[Expression, ...]
     callee: Callee | None = None
     # "presence" learns only whether a value is NULL. "text" converts without loss. "list" is an array or a cast.
-    role: Literal["compute", "presence", "text", "list", "row"] = "compute"
+    # "coalesce" is the first of its arguments that is not NULL. "erasure" is NULLIF of a column and itself.
+    role: Literal["compute", "presence", "text", "list", "row", "coalesce", "erasure"] = "compute"
     # Sorted, grouped or made distinct by.
     keys: tuple[Expression, ...] = ()
     window: Window | None = None
     distinct: bool = False
+    # Set if, where its first argument is JSON, it is that document with no other changes than these.
+    edits: tuple[Edit, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -218,9 +238,11 @@ class Combination:
 class Assignment:
     # None for all of the table's, in order.
     columns: tuple[str, ...] | None
-    value: Query
-    # Subscripts, which choose the part of a column that is written.
+    # None for the fields of a file, in order, which are numbered as parameters are.
+    value: Query | None
+    # Subscripts, which choose the part of a column that is written; and their values, if they are constants.
     places: tuple[Expression, ...] = ()
+    keys: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -229,6 +251,8 @@ class Change:
     assignments: tuple[Assignment, ...] = ()
     where: Expression | None = None
     sees: Literal["both", "target", "sources", "conflict"] = "both"
+    # Its rows come from the client's file, after the statement.
+    loads: bool = False
 
 
 @dataclass(frozen=True)

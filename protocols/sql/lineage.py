@@ -3,13 +3,14 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import Column, Fields, Pair
+from protocols.contract import Column, Fields, Pair, Write
 from protocols.sql import form
 from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.queries import Queries
 from protocols.sql.schema import Attribute, Catalogue, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
-from protocols.sql.values import Value
+from protocols.sql.stored import ANYTHING, Stored
+from protocols.sql.values import column_of
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Lineage:
     leak: str | None
     # Those that are compared with a field of some kind, or with one that identifies a person, which is named.
     sought: frozenset[tuple[str, form.Constant | form.Parameter]] = frozenset()
+    stored: tuple[Stored, ...] = ()
 
 
 def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage:
@@ -35,8 +37,13 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
     except (TooComplex, RecursionError):
         columns = None
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
+    pairs = findings.pairs()
+    for table in {pair.object for pair in pairs if pair.verb in ("truncate", "drop")}:
+        findings.store(Stored(Write(table, (), how="delete", table=table.rpartition(".")[2])))
+    if findings.doubt:
+        findings.store(ANYTHING)
     return Lineage(
-        findings.pairs(),
+        pairs,
         None if findings.doubt else columns,
         frozenset(findings.touches),
         frozenset(findings.hidden),
@@ -44,6 +51,7 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         findings.doubt,
         findings.leak,
         frozenset(findings.sought),
+        findings.stored(),
     )
 
 
@@ -61,11 +69,6 @@ def _with_subjects(
         replace(column, subject=min(twin.kinds)) if twin.kinds and not twin.derived else column
         for column, twin in zip(columns, named, strict=True)
     )
-
-
-def _column(name: str, value: Value) -> Column:
-    column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)))
-    return replace(column, form=value.attribute.form) if value.kinds and value.attribute else column
 
 
 class _Statement:
@@ -86,6 +89,7 @@ class _Statement:
             findings.only_planned()
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
+            findings.fill(given)
             # The script's parameters are filled here, so only those in the arguments are the client's.
             bound = {part for part in findings.hidden if isinstance(part, form.Parameter)}
             findings.hidden -= bound
@@ -113,7 +117,7 @@ class _Statement:
             return (Column("QUERY PLAN", kinds, derived=bool(kinds)),)
         if shape.rest:
             return None
-        return tuple(_column(name, value) for name, value in shape.columns)
+        return tuple(column_of(name, value) for name, value in shape.columns)
 
     def _step(self, step: form.Step, scope: Scope) -> None:
         findings = self._findings
@@ -131,6 +135,7 @@ class _Statement:
                 shape = self._queries.query(query, Scope())
                 if into:
                     findings.escape(blur(shape.values), into)
+                    findings.hand_over(shape.values, into)
             case form.Refresh(name):
                 self._refresh(name)
             case form.Replace(view):

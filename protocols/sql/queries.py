@@ -18,7 +18,7 @@ class Queries:
         self._findings = findings
         self.expressions = Expressions(catalogue, findings, self.query, step)
         self.relations = Relations(catalogue, findings, self.query, self.expressions.value)
-        self._writes = Writes(findings, self.expressions, self.relations, self.query, self._sources)
+        self._writes = Writes(findings, self.expressions, self.relations, self.query, self._sources, catalogue.quote)
 
     def query(self, query: form.Query, scope: Scope) -> Shape:
         self._findings.spend()

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from protocols.contract import Action, Column
+from protocols.contract import Action, Cells, Column
 from protocols.sql.analysis import Analysis
+from protocols.sql.stored import writes_of
 
 UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
@@ -32,9 +33,9 @@ def masks_for(analysis: Analysis, count: int) -> Sequence[Column]:
     return [UNKNOWN if analysis.sensitive else Column()] * count
 
 
-def names_documents(column: str) -> bool:
+def names_documents(name: str, column: Column) -> bool:
     """One number in a hundred passes as a CPF, so a column of numbers is searched only if its name says so."""
-    return "cpf" in column.lower() or "cnpj" in column.lower()
+    return any("cpf" in each.lower() or "cnpj" in each.lower() for each in (name, *column.origins))
 
 
 def changes_rows(analysis: Analysis) -> bool:
@@ -53,6 +54,15 @@ def bound(analysis: Analysis, values: Sequence[bytes | None], sent: Sequence[obj
         sought=(*action.sought, *((name, value.decode(errors="replace")) for name, value in sought)),
         in_full=partial(_arguments, analysis, values, sys.maxsize),
     )
+
+
+def with_writes(action: Action, analysis: Analysis, values: Cells) -> Action:
+    """For the write-back guard. The rows of a file are checked as they come."""
+    return replace(action, writes=writes_of(analysis.stored, analysis.literals, [[value] for value in values]))
+
+
+def null_warning(columns: Sequence[str]) -> str:
+    return f"masked values are shown as NULL in the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
 
 
 def _arguments(analysis: Analysis, values: Sequence[bytes | None], longest: int) -> tuple[str, ...]:

@@ -69,6 +69,10 @@ class Catalogue(Protocol):
     @property
     def safe(self) -> "Safe": ...
 
+    @property
+    def quote(self) -> str:
+        """What stands on each side of a name that is not a plain word."""
+
     def relation(self, name: Name, view: Relation | None) -> Relation: ...
 
     def created(self, name: Name) -> Relation: ...

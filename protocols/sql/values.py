@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import Fields
+from protocols.contract import Column, Fields
 from protocols.sql.form import Constant, Parameter
 from protocols.sql.schema import Attribute
 
@@ -23,11 +23,14 @@ class Value:
     origins: frozenset[tuple[str, str]] = frozenset()
     # The constants and parameters that went into it.
     inputs: frozenset[Constant | Parameter] = frozenset()
+    # Those that make it NULL if they are, with NULL itself among them.
+    nulls: frozenset[Constant | Parameter] = frozenset()
     # `written` is spelt out in the statement. `fixed` is computed from nothing else.
     written: bool = False
     fixed: bool = False
     null: bool = False
     scalar: bool = False
+    is_json: bool = False
     # Working it out could fail or be noticed. A server may put that off until the value is needed.
     risky: bool = False
     # The column that it is, as it stands.
@@ -43,6 +46,14 @@ class Value:
         return self.kinds, self.paths, self.derived, self.exact
 
 
+def column_of(name: str, value: Value) -> Column:
+    origins = frozenset(column for _, column in value.origins)
+    column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)), origins=origins)
+    if value.is_json or value.paths or (value.attribute and value.attribute.form == "json"):
+        return replace(column, form="json")
+    return replace(column, form=value.attribute.form) if value.kinds and value.attribute else column
+
+
 def computed(values: Sequence[Value]) -> Value:
     kinds = frozenset[str]().union(*(value.all_kinds for value in values))
     return Value(
@@ -50,6 +61,7 @@ def computed(values: Sequence[Value]) -> Value:
         derived=bool(kinds),
         origins=frozenset[tuple[str, str]]().union(*(value.origins for value in values)),
         inputs=frozenset[Constant | Parameter]().union(*(value.inputs for value in values)),
+        nulls=frozenset[Constant | Parameter]().union(*(value.nulls for value in values)),
         fixed=all(value.fixed for value in values),
         risky=any(value.risky for value in values),
     )
@@ -82,7 +94,7 @@ def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
         kinds |= ended
         paths = {path for path in matched if path[0]} | (paths if _may_be_index(key) else set())
     inner = Value(frozenset(kinds), frozenset(paths), origins=value.origins, inputs=value.inputs, fixed=value.fixed)
-    inner = replace(inner, risky=value.risky)
+    inner = replace(inner, risky=value.risky, nulls=value.nulls)
     return computed([inner]) if paths and (as_text or kinds) else inner
 
 

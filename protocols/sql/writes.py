@@ -1,15 +1,18 @@
 """INSERT, UPDATE, DELETE and MERGE: what they change, and where they put masked values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from protocols.contract import Column, Write
 from protocols.sql import form
+from protocols.sql.assignments import Assignments, Destination, How, only_value
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.relations import Relations
 from protocols.sql.schema import Relation
-from protocols.sql.scope import Range, Scope, Shape, blur
-from protocols.sql.values import Value, either
+from protocols.sql.scope import Range, Scope, Shape
+from protocols.sql.stored import Stored
+from protocols.sql.values import Value, computed
 
 
 def varies(condition: form.Expression | None) -> bool:
@@ -34,11 +37,12 @@ class Writes:
         relations: Relations,
         query: Callable[[form.Query, Scope], Shape],
         sources: Callable[[Sequence[form.Source], Scope, None], list[Range]],
+        quote: str,
     ) -> None:
         self._findings = findings
         self._expressions = expressions
         self._relations = relations
-        self._query = query
+        self._assignments = Assignments(findings, expressions, query, quote)
         self._sources = sources
 
     def write(self, write: form.Write, scope: Scope) -> Shape:
@@ -53,6 +57,7 @@ class Writes:
         for compared in write.conflict:
             value = expressions.value(compared, both)
             findings.condition(expressions.equal(value, Value(written=True, fixed=True)), "ON CONFLICT")
+        replacing = _replacing(write)
         for change in write.changes:
             visible = {
                 "both": both.ranges,
@@ -62,24 +67,48 @@ class Writes:
             }
             inside = scope.inner(visible[change.sees])
             expressions.condition(change.where, inside, "WHERE")
+            if change.verb == "delete" and replacing is not None:
+                self._deletes(relation, write.where, both)
+            how: How = "load" if change.loads else "insert" if change.verb == "insert" else "update"
             for assignment in change.assignments:
-                self._assign(assignment, relation, target, inside)
+                self._assignments.assign(assignment, Destination(relation, target, how, replacing), inside)
         returned = expressions.items(write.returning, both)
         if any(name == relation.object for value in returned.values for name, _ in value.origins):
             self._relations.open(write.target, replace(scope, filtered=filtered or verbs == ("insert",)))
         return returned
 
-    def _assign(self, assignment: form.Assignment, relation: Relation, target: Range, scope: Scope) -> None:
-        given, table = self._query(assignment.value, scope), target.shape
-        for place in assignment.places:
-            self._expressions.condition(place, scope, "a subscript")
-        names = assignment.columns or [name for name, _ in target.listed.columns]
-        if given.rest or table.rest or len(given.columns) > len(names):
-            self._findings.meet([*given.values, *table.values])
-            self._findings.escape(blur(given.values), relation.object)
-            return
-        attributes = {column.name: column for column in relation.columns or ()}
-        for name, value in zip(names, given.values, strict=False):
-            column = either(table.named(name) or [blur(table.values)])
-            same = value.attribute is not None and value.attribute is attributes.get(name) and not assignment.places
-            self._findings.assign(value, column, f"{relation.object}.{name}", same=same)
+    def _deletes(self, relation: Relation, where: form.Expression | None, scope: Scope) -> None:
+        """Notes one column by which the rows are chosen, so that they are known if they are inserted again."""
+        write = Write(relation.object, (), how="delete", table=relation.name)
+        keys = dict(_equalities(where))
+        primary = (column.name for column in relation.columns or () if column.primary)
+        if name := next((name for name in ("id", *reversed(list(primary)), *reversed(keys)) if name in keys), None):
+            chosen = computed([self._expressions.value(each, scope) for each in keys[name]])
+            self._findings.store(Stored(replace(write, column=Column(origins=frozenset([name]))), chosen.inputs))
+        else:
+            self._findings.store(Stored(write))
+
+
+def _equalities(condition: form.Expression | None) -> Iterator[tuple[str, tuple[form.Expression, ...]]]:
+    """The columns that a condition requires to equal one of some constants."""
+    match condition:
+        case form.Call(arguments, form.Callee("syntax", ("and",))):
+            for each in arguments:
+                yield from _equalities(each)
+        case form.Equal(form.Reference(name), right, form.Callee(_, ("=",))) if name and not any(map(varies, right)):
+            yield name[-1], right
+
+
+def _replacing(write: form.Write) -> frozenset[str] | None:
+    """The columns in which an INSERT overwrites a row that is in its way. None for all of them."""
+    if not any(change.sees == "conflict" for change in write.changes):
+        return frozenset()
+    if any(change.verb == "delete" for change in write.changes):
+        return None
+    updates = (each for change in write.changes if change.verb == "update" for each in change.assignments)
+    return frozenset(name for each in updates if _may_take_null(only_value(each)) for name in each.columns or ())
+
+
+def _may_take_null(value: form.Expression | None) -> bool:
+    kept = isinstance(value, form.Call) and value.role in ("coalesce", "erasure")
+    return not (kept or isinstance(value, form.Constant | form.Parameter))

@@ -100,15 +100,22 @@ def test_a_denial_is_an_error_at_once_for_a_client_that_only_flushes(dsn, dpo, u
 
 
 @pytest.mark.parametrize("after", ["", "; select 1"])
-def test_a_denial_undoes_no_write(bastion, connect, shop, dpo, user, background, after):
+def test_a_write_is_committed_only_once_its_result_is_approved(bastion, connect, shop, dpo, user, background, after):
     connection = connect()
-    running = background(connection.execute, f"update customers set name = '{user}' returning cpf{after}")
+    sql, changed = (
+        f"update customers set name = '{user}' returning cpf{after}",
+        f"select id from customers where name = '{user}'",
+    )
+    running = background(connection.execute, sql)
     decide(dpo, "deny", user=user)
-    assert "withheld, and nothing was undone" in str(running.exception(DEADLINE))
-    assert shop.run("select distinct name from customers") == [(user,)]
-    assert connection.execute("select 2").fetchone() == (2,)
+    assert "nothing that it wrote is kept" in str(running.exception(DEADLINE)) and not shop.run(changed)
     ended = bastion.event("action.end", user=user, withheld=True)
-    assert (ended["tag"], ended["rows"]) == ("UPDATE 60", 0) and "masked" not in ended
+    assert (ended["outcome"], ended["rows"]) == ("failed", 0) and not {"tag", "masked"} & ended.keys()
+    running = background(connection.execute, sql)
+    waiting(dpo, user=user)
+    assert not shop.run(changed)
+    decide(dpo, user=user)
+    assert running.result(DEADLINE).rowcount == 60 == len(shop.run(changed))
 
 
 def test_the_rest_waits_upstream_and_a_denial_cancels_it(bastion, client, dsn, shop, dpo, user):

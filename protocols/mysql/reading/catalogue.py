@@ -99,6 +99,7 @@ class Reading:
     opens: bool = False
     reads_diagnostics: bool = False
     safe = functions.SAFE
+    quote = "`"
 
     def _rows(self, fact: Fact) -> Rows:
         if self.facts is not None and fact not in self.facts:

@@ -1,5 +1,6 @@
 """MySQL's expressions in the neutral form."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -66,6 +67,8 @@ class Notes:
     into: bool = False
     # It has `:=` in an expression.
     assigns: bool = False
+    # What some user variables hold, by their names in lower case.
+    variables: dict[str, form.Constant | form.Parameter] = field(default_factory=dict)
 
 
 def syntax(name: str) -> form.Callee:
@@ -89,7 +92,7 @@ def literal(token: Token, notes: Notes) -> form.Expression:
         return form.Constant(token.start, string=token.kind == "string")
     if _COUNTS.fullmatch(token.text):
         return form.Subquery(select(form.Variable(), sources=(form.Table(DIAGNOSTICS),)), "value")
-    return form.Variable()
+    return form.Variable(notes.variables.get(token.text.lower()))
 
 
 class Expressions:
@@ -212,7 +215,9 @@ class Expressions:
             test = self.read(branch["this"])
             test = form.Equal(subject[0], (test,), syntax("=")) if subject else test
             parts += [form.Test(test, "CASE", local=True), self.read(branch["true"])]
-        return form.Call((*parts, *self.each([node["default"]])), syntax("case"))
+        # ELSE NULL says nothing, and is no value that a client means to write.
+        otherwise = (each for each in self.each([node["default"]]) if each != form.Constant(null=True))
+        return form.Call((*parts, *otherwise), syntax("case"))
 
     def _windowed(self, node: Node) -> form.Expression:
         call = self.read(node["this"])
@@ -268,6 +273,10 @@ class Expressions:
                 return form.Variable()
             case "count" | "isnull", _:
                 return replace(call, role="presence")
+            case "coalesce" | "ifnull" | "nvl", _:
+                return replace(call, role="coalesce")
+            case "nullif", (form.Reference() as column, other) if column == other:
+                return replace(call, role="erasure")
             case "if", (test, *branches):
                 return form.Call((form.Test(test, "IF", local=True), *branches), syntax("case"))
             case "get_lock", _:
@@ -276,15 +285,44 @@ class Expressions:
                 return form.Escape((call,), name)
             case "json_unquote", (form.Key() as key,):
                 return form.Call((replace(key, as_text=True),), call.callee, "text")
-            case "json_extract" | "json_value", (of, form.Constant(string=True)) if nodes[1].kind == "Literal":
-                place = int(nodes[1]["this"])
-                path = value(self._tokens[place], self._notes.dialect)
-                legible = path.isascii() or (self._notes.dialect.utf8 and path.isprintable())
-                if legible and path[:1] == "$" and path[1:] and not _STEP.sub("", path[1:]):
-                    whole = all(each.kind != "string" for each in self._tokens[place + 1 : place + 2])
-                    keys = tuple("".join(step) for step in _STEP.findall(path))
-                    return form.Key(of, keys, name == "json_value", call.callee) if whole else call
+            case "json_extract" | "json_value", (of, _) if keys := self._keys(nodes[1]):
+                return form.Key(of, keys, name == "json_value", call.callee)
+            case "json_set" | "json_insert" | "json_replace" | "json_array_append" | "json_array_insert", _:
+                edits = (form.Edit(self._keys(nodes[at - 1]), at) for at in range(2, len(arguments), 2))
+                return replace(call, edits=tuple(edits))
+            case "json_remove", _:
+                return replace(call, edits=tuple(form.Edit(self._keys(node)) for node in nodes[1:]))
+            case "json_merge_patch" | "json_merge_preserve" | "json_merge", _:
+                edits = (form.Edit((), at, within=self._object(nodes[at])) for at in range(1, len(arguments)))
+                return replace(call, edits=tuple(edits))
         return call
+
+    def _string(self, node: Node) -> str | None:
+        """Its text, if it is one string that the server reads as we do."""
+        if node.kind != "Literal":
+            return None
+        place = int(node["this"])
+        if self._tokens[place].kind != "string" or any(
+            each.kind == "string" for each in self._tokens[place + 1 : place + 2]
+        ):
+            return None
+        text = value(self._tokens[place], self._notes.dialect)
+        return text if text.isascii() or (self._notes.dialect.utf8 and text.isprintable()) else None
+
+    def _keys(self, node: Node) -> tuple[str, ...] | None:
+        """Of a JSON path that names one place below the top."""
+        path = self._string(node) or ""
+        if path[:1] != "$" or not path[1:] or _STEP.sub("", path[1:]):
+            return None
+        return tuple("".join(step) for step in _STEP.findall(path))
+
+    def _object(self, node: Node) -> tuple[str, ...] | None:
+        """The keys of a JSON object that is written out."""
+        try:
+            document = json.loads(self._string(node) or "")
+        except (ValueError, RecursionError):
+            return None
+        return tuple(document) if isinstance(document, dict) else None
 
 
 def is_position(key: form.Expression) -> bool:

@@ -51,6 +51,7 @@ SAFE = Safe(
         ("replace", "round", "truncate", "date_format", "lag", "lead", "nth_value", "json_extract", "lpad", "rpad"), 0
     ),
     objects=frozenset(("json_object", "json_objectagg")),
+    documents=frozenset(("json_object", "json_objectagg", "json_array", "json_arrayagg", "json_extract")),
     lazy=True,
     coerces=True,
 )

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from protocols.mysql.reading import queries, showing, writes
+from protocols.mysql.reading import loading, queries, showing, writes
 from protocols.mysql.reading.cursor import Cursor
 from protocols.mysql.reading.definitions import Definitions
 from protocols.mysql.reading.expressions import Notes, select
 from protocols.mysql.reading.settings import Settings
 from protocols.mysql.reading.tokens import Dialect, Token, Unclear
 from protocols.sql import form
+from protocols.sql.delimited import Format
 
 _FREE = ("START TRANSACTION", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE SAVEPOINT", "UNLOCK", "DEALLOCATE", "HELP")
 _UPKEEP = ("ANALYZE", "OPTIMIZE", "CHECK", "REPAIR")
@@ -33,6 +34,8 @@ class Translation:
     # Its first word, or for what gives a plan, "PLAN" if that is a table without values in it and else "EXPLAIN".
     kind: str = ""
     database: str | None = None
+    # Of the file that LOAD DATA reads. None if its fields cannot be told apart.
+    file_format: Format | None = None
 
 
 def significant(tokens: Sequence[Token]) -> list[Token]:
@@ -51,6 +54,7 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
     tokens = significant(tokens)
     places = (each.start for each in tokens if each.kind == "parameter")
     notes = Notes(dialect, {place: number for number, place in enumerate(places, 1)})
+    notes.variables = {name: form.Constant(null=True) for name, text in known.items() if (text or "").upper() == "NULL"}
     cursor = Cursor(tokens, dialect)
     result = Translation(notes, Definitions(notes), Settings(notes, known), kind=cursor.peek().key)
     steps: list[form.Step] = []
@@ -94,7 +98,8 @@ def _script(cursor: Cursor, result: Translation) -> form.Script | None:
         case "DELETE":
             return writes.delete(cursor, notes)
         case "LOAD":
-            return writes.load(cursor, notes)
+            script, result.file_format = loading.load(cursor, notes)
+            return script
         case "SHOW":
             return showing.show(cursor, notes)
         case "EXPLAIN" | "DESCRIBE" | "DESC":

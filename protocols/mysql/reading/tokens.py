@@ -152,6 +152,14 @@ def value(token: Token, dialect: Dialect) -> str:
     return re.sub(rf"(?s)\\(.)|{mark}{mark}", lambda m: _ESCAPES.get(m[1], m[1]) if m[1] else mark, inside)
 
 
+def data(token: Token, dialect: Dialect) -> bytes:
+    """The bytes that a literal stands for, in hexadecimal too."""
+    if token.kind == "bits" and "x" in token.text[:2].lower():
+        digits = token.text[2:].rstrip("'")
+        return bytes.fromhex(digits.zfill(len(digits) + len(digits) % 2))
+    return value(token, dialect).encode(errors="surrogateescape")
+
+
 def starred(text: str, tokens: Iterable[Token], places: Collection[int] | None, *, secret: bool = False) -> str:
     """Stars the literals at these places, or with None all that may be one; with `secret`, all but numbers too."""
     pieces, done, due = [], 0, False

@@ -1,4 +1,4 @@
-"""INSERT, REPLACE, UPDATE, DELETE and LOAD DATA in the neutral form."""
+"""INSERT, REPLACE, UPDATE and DELETE in the neutral form."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,7 +12,7 @@ from protocols.sql import form
 
 _UPSERT = "ON DUPLICATE KEY UPDATE"
 # A change that is made only to the rows that are in the way.
-_ON_CONFLICT = form.Change(None, sees="conflict")
+ON_CONFLICT = form.Change(None, sees="conflict")
 
 Setting = tuple[form.Name, form.Assignment]
 
@@ -40,14 +40,14 @@ def insert(cursor: Cursor, notes: Notes) -> form.Script:
     change, alias = _inserted(cursor.until(_UPSERT, "RETURNING"), columns, notes)
     # The servers keep the query's WITH in scope for the clauses after it.
     notes.tangled |= bool(cursor)
-    changes = [change, *((form.Change("delete"), _ON_CONFLICT) if replacing else ())]
+    changes = [change, *((form.Change("delete"), ON_CONFLICT) if replacing else ())]
     conflict: tuple[form.Expression, ...] = ()
     if cursor.take(_UPSERT):
         clause = cursor.until("RETURNING")
         if alias and (clause.has("SELECT") or alias == target.name[-1]):
             raise Unclear("the alias of the new row could also mean a table")
-        assignments = tuple(assignment for _, assignment in _settings(clause, notes, alias))
-        changes += [form.Change("update", assignments, sees="target"), _ON_CONFLICT]
+        assignments = tuple(assignment for _, assignment in settings_in(clause, notes, alias))
+        changes += [form.Change("update", assignments, sees="target"), ON_CONFLICT]
         # The count of rows tells whether the new value is the old one.
         conflict = tuple(form.Reference(each.columns or (), loose=True) for each in assignments)
     write = form.Write(target, tuple(changes), conflict=conflict, returning=_returning(cursor, notes))
@@ -59,7 +59,7 @@ def _inserted(cursor: Cursor, columns: tuple[str, ...] | None, notes: Notes) -> 
         assignment = form.Assignment(columns, queries.query(cursor.rest(), notes))
         return form.Change("insert", (assignment,), sees="sources"), ""
     if cursor.need("VALUES", "VALUE", "SET") == "SET":
-        assignments = tuple(assignment for _, assignment in _settings(cursor.until("AS"), notes))
+        assignments = tuple(assignment for _, assignment in settings_in(cursor.until("AS"), notes))
     else:
         rows: list[tuple[form.Expression, ...]] = []
         while not rows or cursor.take(","):
@@ -79,7 +79,7 @@ def _row(cursor: Cursor, notes: Notes) -> tuple[form.Expression, ...]:
     return tuple(queries.expression(part, notes) for part in cursor.parts())
 
 
-def _settings(cursor: Cursor, notes: Notes, inserted: str | None = None) -> Iterator[Setting]:
+def settings_in(cursor: Cursor, notes: Notes, inserted: str | None = None) -> Iterator[Setting]:
     """Each sees those before it. That moves no masked value, since one may go only back into its own column."""
     for part in cursor.parts():
         *qualifier, name = part.dotted()
@@ -106,7 +106,7 @@ def update(cursor: Cursor, notes: Notes) -> form.Script:
     cursor.skip("LOW_PRIORITY", "IGNORE")
     tables = cursor.until("SET").rest()
     cursor.need("SET")
-    settings = list(_settings(cursor.until("WHERE", "ORDER BY", "LIMIT"), notes))
+    settings = list(settings_in(cursor.until("WHERE", "ORDER BY", "LIMIT"), notes))
     body, order = _rows(tables, cursor.rest(), notes)
     for qualifier, _ in settings:
         _targets(body.sources, qualifier)
@@ -168,25 +168,3 @@ def _together(writes: Sequence[form.Write]) -> form.Script:
     if not writes:
         raise Unclear("it changes nothing")
     return form.Script(tuple(form.Store(form.Query(each), None) for each in writes[1:]), form.Query(writes[0]))
-
-
-def local_file(cursor: Cursor) -> Token | None:
-    """Steps past the head of a LOAD that reads a file of the client's."""
-    if not cursor.take("LOAD DATA", "LOAD XML"):
-        return None
-    cursor.take("LOW_PRIORITY", "CONCURRENT")
-    return cursor.next() if cursor.take("LOCAL INFILE") and cursor.peek().kind == "string" else None
-
-
-def load(cursor: Cursor, notes: Notes) -> form.Script:
-    if not local_file(cursor):
-        return form.Script((form.Doubt("it reads the server's files; use LOAD DATA LOCAL", leaks=True),))
-    replacing = cursor.take("REPLACE", "IGNORE") == "REPLACE"
-    cursor.need("INTO TABLE")
-    name = cursor.table()
-    while cursor and not cursor.sees("SET"):
-        if not cursor.take("CHARACTER SET", "CHAR SET"):
-            cursor.next()
-    assignments = tuple(each for _, each in _settings(cursor, notes)) if cursor.take("SET") else ()
-    changes = (form.Change("insert", assignments), *((form.Change("delete"), _ON_CONFLICT) if replacing else ()))
-    return form.Script((form.Effect("upload", name),), form.Query(form.Write(form.Table(name), changes)))

@@ -74,6 +74,7 @@ class Reading:
     """The catalogue for one pass over one statement. It notes what it was asked, and what it could not answer."""
 
     safe = SAFE
+    quote = '"'
 
     def __init__(self, knowledge: Knowledge | None, vouched: Sequence[str], *, own_types: bool = True) -> None:
         self._knowledge = knowledge

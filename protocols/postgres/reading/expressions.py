@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from protocols.postgres.reading import settings
+from protocols.postgres.reading import edits, settings
 from protocols.postgres.reading.labels import label
 from protocols.postgres.reading.tree import Node, literal, names, opened
 from protocols.sql import form
@@ -15,7 +15,7 @@ _ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?lock(_shared)?")
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([A-Za-z_][A-Za-z0-9_$]*)')
 _PATH = re.compile(r"\{[\w-]+(, ?[\w-]+)*\}")
 # They compute a value from the expressions in them and do nothing else.
-_PLAIN = re.compile(r"CoalesceExpr|MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|List")
+_PLAIN = re.compile(r"MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|List")
 # Older servers read these as calls of functions.
 _JSON = re.compile(r"Json(\w+Constructor|\w+Agg|(Parse|Scalar|Serialize|Func)Expr|IsPredicate)|MergeSupportFunc")
 _WRAPPERS = re.compile(r"Json(KeyValue|ValueExpr|Argument)|ResTarget|SortBy")
@@ -72,6 +72,8 @@ class ExpressionTranslator(ABC):
                 return form.Call(self.each(body.get("elements")), role="list")
             case "RowExpr":
                 return form.Call(self.each(body.get("args")), role="row")
+            case "CoalesceExpr":
+                return form.Call(self.each(body["args"]), role="coalesce")
             case "CaseExpr":
                 return self._case(body)
             case "FuncCall":
@@ -109,7 +111,8 @@ class ExpressionTranslator(ABC):
     def cast(self, value: form.Expression, type_name: Node) -> form.Expression:
         name = names(type_name["names"])
         whole = name[-1] in ("text", "varchar") and not type_name.keys() & {"typmods", "arrayBounds"}
-        return form.Call((value,), form.Callee("type", name), "text" if whole else "list")
+        same = name[-1] in ("json", "jsonb") and "arrayBounds" not in type_name
+        return form.Call((value,), form.Callee("type", name), "text" if whole else "list", edits=() if same else None)
 
     def sorted_by(self, node: Node) -> tuple[Node, tuple[form.Expression, ...]]:
         """A sort key, and a use of the operator that it names, if any."""
@@ -147,6 +150,8 @@ class ExpressionTranslator(ABC):
         if "BETWEEN" in kind:
             comparisons = (form.Call((), form.Callee("operator", (sign,))) for sign in ("<", "<=", ">", ">="))
             return form.Call((*sides, *comparisons))
+        if kind == "AEXPR_NULLIF" and isinstance(sides[0], form.Reference) and sides[0] == sides[1]:
+            return form.Call(sides, operator, "erasure")
         if kind == "AEXPR_NULLIF":
             return form.Call((form.Test(form.Call(sides, operator), "NULLIF", local=True),))
         if name[-1] == "=" and binary and kind in ("AEXPR_OP", "AEXPR_OP_ANY", "AEXPR_NOT_DISTINCT", "AEXPR_IN"):
@@ -156,14 +161,16 @@ class ExpressionTranslator(ABC):
             return form.Key(sides[0], keys, name[-1].endswith(">>"), operator, _cast_of(body["rexpr"]))
         if name[-1] in ("/", "%") and binary:
             return form.Call((sides[0], form.Test(sides[1], "whether a division fails", local=True)), operator)
-        return form.Call(sides, operator)
+        return form.Call(sides, operator, edits=edits.by_operator(name[-1], body["rexpr"]) if binary else None)
 
     def _case(self, body: Node) -> form.Expression:
         whens = [when["CaseWhen"] for when in body["args"]]
         tests = self.each(when["expr"] for when in whens)
         if "arg" in body:
             tests = (form.Equal(self.expression(body["arg"]), tests, form.Callee("operator", ("=",))),)
-        results = (*self.each(when["result"] for when in whens), *self.parts(body, "defresult"))
+        # ELSE NULL says nothing, and is no value that a client means to write.
+        otherwise = (each for each in self.parts(body, "defresult") if each != form.Constant(null=True))
+        results = (*self.each(when["result"] for when in whens), *otherwise)
         return form.Call((*(form.Test(test, "CASE", local=True) for test in tests), *results))
 
     def _sublink(self, body: Node) -> form.Expression:
@@ -190,7 +197,8 @@ class ExpressionTranslator(ABC):
         window = self.window(body["over"]) if "over" in body else None
         counts = callee.name in (("count",), ("pg_catalog", "count"))
         distinct = bool(body.get("agg_distinct"))
-        return form.Call(arguments, callee, "presence" if counts else "compute", keys, window, distinct)
+        changes = edits.by_function(callee.name[-1], body.get("args", []))
+        return form.Call(arguments, callee, "presence" if counts else "compute", keys, window, distinct, changes)
 
     def _effects(self, function: str, arguments: list[Node]) -> tuple[form.Step, ...] | None:
         """What a built-in function that changes something will change. None for any other function."""

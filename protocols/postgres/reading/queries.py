@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from protocols.postgres.reading.edits import subscripts
 from protocols.postgres.reading.expressions import ExpressionTranslator
 from protocols.postgres.reading.labels import label
 from protocols.postgres.reading.tree import Node, literal, names, opened, relation_name
@@ -178,7 +179,8 @@ class Translator(ExpressionTranslator):
                 value = row_of(*self.each(source.get("args")))
             else:
                 value = row_of(self.expression(targets[at]["val"]))
-            assignments.append(form.Assignment(tuple(each["name"] for each in group), value, self._places(group)))
+            columns, keys = tuple(each["name"] for each in group), subscripts(group[0].get("indirection", []))
+            assignments.append(form.Assignment(columns, value, self._places(group), None if several else keys))
             at += len(group)
         return tuple(assignments)
 

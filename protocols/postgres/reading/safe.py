@@ -17,4 +17,9 @@ _WITH_CONSTANTS = {
 }
 _OBJECTS = frozenset(f"json{b}_{name}" for b in ("", "b") for name in ("build_object", "object_agg"))
 
-SAFE = Safe(_ALWAYS, _WITH_CONSTANTS, _OBJECTS)
+_DOCUMENTS = _OBJECTS.union(
+    ("json", "jsonb", "to_json", "to_jsonb", "row_to_json", "array_to_json"),
+    (f"json{b}_{name}" for b in ("", "b") for name in ("agg", "build_array")),
+)
+
+SAFE = Safe(_ALWAYS, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)

@@ -87,8 +87,11 @@ def _copy(body: Node, translator: Translator) -> form.Script:
         return form.Script(steps, translator.query(body["query"]))
     target = table(body["relation"])
     if body.get("is_from"):
-        insert = form.Change("insert", where=translator.optional(body.get("whereClause")))
-        return form.Script(steps, form.Query(form.Write(target, (insert,))))
+        fields, where = form.Assignment(names(body.get("attlist")) or None, None), body.get("whereClause")
+        insert = form.Change("insert", (fields,), translator.optional(where), loads=True)
+        return form.Script(
+            steps, form.Query(form.Write(replace(target, stored=not (fields.columns or where)), (insert,)))
+        )
     items = tuple(form.Item(form.Reference((name,)), name) for name in names(body.get("attlist")))
     return form.Script(steps, form.Query(form.Select(items or (STAR,), (replace(target, stored=not items),))))
 

@@ -20,6 +20,8 @@ _TOKEN = re.compile(
     rb"|(?P<sign>.)",
     re.DOTALL,
 )
+_ESCAPE = re.compile(r"\\([^0-9xuU])|''", re.DOTALL)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _COMMENT = re.compile(rb"/\*|\*/")
 
 
@@ -102,14 +104,24 @@ def starred(text: str, places: Collection[int] | None, *, strings: bool = False)
     return b"".join([*pieces, data[done:]]).decode(errors="replace")
 
 
-def literals(text: str, places: Collection[int]) -> dict[int, str]:
-    """The strings and numbers that start at these byte offsets. Backslash escapes are left as they are."""
-    data, last, found = text.encode(errors="replace"), max(places), {}
+def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
+    """The strings and numbers that start at these byte offsets, or with None all of them."""
+    data, found = text.encode(errors="replace"), {}
+    last = len(data) if places is None else max(places)
     for kind, start, end in _tokens(data):
         if start > last:
             break
-        if start in places and kind in ("string", "number"):
+        if kind in ("string", "number") and (places is None or start in places):
             value = data[start:end].decode(errors="replace")
-            inner = value.split("$", 2)[2].rsplit("$", 2)[0] if value[0] == "$" else value.partition("'")[2][:-1]
-            found[start] = value if kind == "number" else inner.replace("''", "'")
+            found[start] = value if kind == "number" else _unquoted(value)
     return found
+
+
+def _unquoted(string: str) -> str:
+    """Escapes by number are left as they are."""
+    if string[0] == "$":
+        return string.split("$", 2)[2].rsplit("$", 2)[0]
+    prefix, _, inner = string[:-1].partition("'")
+    if prefix not in ("e", "E"):
+        return inner.replace("''", "'")
+    return _ESCAPE.sub(lambda found: _CONTROLS.get(found[1], found[1]) if found[1] else "'", inner)

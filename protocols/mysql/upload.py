@@ -1,0 +1,67 @@
+"""The client's file on its way to LOAD DATA LOCAL."""
+
+import hashlib
+
+from protocols.contract import Permit, Refused, Session
+from protocols.mysql import describe, wire
+from protocols.sql.analysis import Analysis
+from protocols.sql.delimited import Delimited
+from protocols.sql.loading import Load
+
+# So much is checked before the server gets any, so that a refusal most often leaves the connection usable.
+_HELD_FIRST = 1 << 20
+_PACKET = 64 << 10
+
+
+class FileUpload:
+    """The server keeps whatever rows it gets, so it is sent only those that the write-back guard has passed."""
+
+    def __init__(self, session: Session, analysis: Analysis, permit: Permit, client: wire.Link) -> None:
+        self.size = 0
+        self.hash = hashlib.sha256()
+        self._session = session
+        self._client = client
+        format = describe.file_format(analysis)
+        self._rows = Load(analysis, permit, Delimited(format), client.limit) if format else None
+        self._lines = permit.upload("the file")
+
+    async def send(self, server: wire.Link) -> Refused | None:
+        """Returns the refusal if the server got an empty file. Raises it if the connection must be cut instead."""
+        held, data, begun = bytearray(), b"-", not self._session.guarded
+        while data:
+            held += (data := await self._read())
+            try:
+                unchecked = await self._check(data)
+            except Refused as refusal:
+                while data:
+                    data = await self._read()
+                if begun:
+                    # The protocol can only say that a file is complete, and then the server would keep its start.
+                    raise Refused(
+                        "aborted", f"{refusal}. The connection is closed, so that the load is undone"
+                    ) from None
+                await server.flush(b"")
+                return refusal
+            if begun := begun or not data or len(held) - unchecked > _HELD_FIRST:
+                ready = len(held) - unchecked
+                await server.flush(*(bytes(held[at : min(at + _PACKET, ready)]) for at in range(0, ready, _PACKET)))
+                del held[:ready]
+        await server.flush(b"")
+        return None
+
+    async def _read(self) -> bytes:
+        data = await self._client.read()
+        self.size += len(data)
+        self.hash.update(data)
+        self._session.touch()
+        return data
+
+    async def _check(self, data: bytes) -> int:
+        """How many of the last bytes must still wait."""
+        if not self._session.guarded:
+            return 0
+        if self._rows is None:
+            await self._lines.check(data, last=not data)
+            return len(data)
+        await self._rows.check(data, last=not data)
+        return self._rows.unchecked

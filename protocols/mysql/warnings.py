@@ -1,0 +1,46 @@
+"""Our own warning on a statement, which the server knows nothing of, so that we must answer SHOW WARNINGS."""
+
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from protocols.mysql import wire
+
+_ASKED = re.compile(r"\s*show\s+(count\s*\(\s*\*\s*\)\s*)?warnings(?:\s+limit\s+(\d{1,9}))?\s*", re.IGNORECASE)
+# ER_UNKNOWN_ERROR, whose text may be anything.
+_CODE = "1105"
+_TEXT, _NUMBER = 253, 3
+
+
+@dataclass(frozen=True)
+class Warned:
+    text: str
+    # Whether the server has warnings too that the user may see.
+    has_more: bool
+
+
+def is_asked(sql: str) -> bool:
+    return _ASKED.fullmatch(sql) is not None
+
+
+def answer(sql: str, ours: Warned, theirs: Sequence[Sequence[str]], ending: wire.Ending) -> list[bytes]:
+    asked = _ASKED.fullmatch(sql)
+    assert asked
+    rows = [*theirs, ("Warning", _CODE, f"bastion: {ours.text}")]
+    columns = [("Level", _TEXT), ("Code", _NUMBER), ("Message", _TEXT)]
+    if asked[1]:
+        columns, rows = [("@@session.warning_count", _NUMBER)], [(str(len(rows)),)]
+    written = (b"".join(wire.counted(cell.encode()) for cell in row) for row in rows[: int(asked[2] or len(rows))])
+    return [
+        wire.length(len(columns)),
+        *(_definition(*each) for each in columns),
+        bytes(ending),
+        *written,
+        bytes(ending),
+    ]
+
+
+def _definition(name: str, kind: int) -> bytes:
+    names = b"".join(wire.counted(each.encode()) for each in ("def", "", "", "", name, ""))
+    return names + struct.pack("<BHIBHB2x", 12, wire.UTF8MB4 if kind == _TEXT else 63, 2048, kind, 1, 0)

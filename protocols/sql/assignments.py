@@ -1,0 +1,219 @@
+"""What one assignment puts into a column: where masked values may go, and what the write-back guard must see."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from protocols.contract import Write
+from protocols.sql import form
+from protocols.sql.expressions import Expressions
+from protocols.sql.findings import Findings
+from protocols.sql.schema import Attribute, Relation
+from protocols.sql.scope import Range, Scope, Shape, blur
+from protocols.sql.stored import ANYTHING, Stored
+from protocols.sql.values import Value, column_of, computed, descend, either, keyed
+
+How = Literal["update", "insert", "load"]
+# Where in a column's JSON. None if that is not known.
+Keys = tuple[str, ...] | None
+_IN_A_LIST = "write DEFAULT in place of NULL, or leave the column out"
+_IN_A_FILE = "leave the column out of the statement's list"
+
+
+@dataclass(frozen=True)
+class Destination:
+    relation: Relation
+    range: Range
+    how: How
+    # The columns whose inserted values also replace those of a row that is in the way. None for all of them.
+    replacing: frozenset[str] | None = frozenset()
+
+
+@dataclass(frozen=True)
+class _Edit:
+    """One thing that goes into a column which is otherwise kept as it is."""
+
+    keys: Keys
+    value: form.Expression
+    # A "fallback" is used only if it is not NULL, or if the column is. An "operand" is not stored.
+    role: Literal["value", "fallback", "operand"]
+    # The parts of the column in which it may replace or remove a value.
+    changes: tuple[Keys, ...] = ()
+
+
+class Assignments:
+    def __init__(
+        self, findings: Findings, expressions: Expressions, query: Callable[[form.Query, Scope], Shape], quote: str
+    ) -> None:
+        self._findings = findings
+        self._expressions = expressions
+        self._query = query
+        self._quote = quote
+        # A long INSERT names the same few places in every row.
+        self._places: dict[object, Write | None] = {}
+
+    def assign(self, assignment: form.Assignment, into: Destination, scope: Scope) -> None:
+        findings, relation, table = self._findings, into.relation, into.range.shape
+        names = assignment.columns or [name for name, _ in into.range.listed.columns]
+        if assignment.value is None:
+            self._load(names, into, scope)
+            return
+        if into.how == "update" and not assignment.places and self._in_place(assignment, into, scope):
+            return
+        given = self._query(assignment.value, scope)
+        for place in assignment.places:
+            self._expressions.condition(place, scope, "a subscript")
+        if given.rest or table.rest or len(given.columns) > len(names):
+            findings.meet([*given.values, *table.values])
+            findings.escape(blur(given.values), relation.object)
+            for index, name in enumerate(names or [""]):
+                self._write(into, name, given.at(index) if names else blur(given.values))
+            return
+        for name, value in zip(names, given.values, strict=False):
+            column = either(table.named(name) or [blur(table.values)])
+            own = _attribute(relation, name)
+            same = own is not None and value.attribute is own and not assignment.places
+            findings.assign(value, column, f"{relation.object}.{name}", same=same)
+            self._write(into, name, value, assignment.keys if assignment.places and own and own.form == "json" else ())
+
+    def _load(self, names: Sequence[str], into: Destination, scope: Scope) -> None:
+        if not names:
+            self._findings.store(ANYTHING)
+        for number, name in enumerate(names, 1):
+            self._write(into, name, self._expressions.value(form.Parameter(number), scope))
+
+    def _in_place(self, assignment: form.Assignment, into: Destination, scope: Scope) -> bool:
+        """A masked value that stays where it is, or is erased, goes nowhere and is computed with in no way."""
+        expression = only_value(assignment)
+        if not isinstance(expression, form.Call) or not assignment.columns:
+            return False
+        [name] = assignment.columns
+        own, column = _attribute(into.relation, name), either(into.range.shape.named(name) or [Value()])
+        edits = self._edits(expression, own, column, scope) if own and column.all_kinds else None
+        if edits is None:
+            return False
+        for edit in edits:
+            value = self._expressions.value(edit.value, scope)
+            part = self._part(column, edit.keys)
+            self._findings.assign(value, Value() if edit.role == "operand" else part, into.relation.object, same=False)
+            if edit.role != "operand":
+                self._store(into, name, value if edit.role == "value" else replace(value, nulls=frozenset()), edit.keys)
+            for keys in edit.changes:
+                self._findings.touches |= self._part(column, keys).all_kinds
+        if expression.role == "erasure":
+            self._findings.touches |= column.all_kinds
+        return True
+
+    def _edits(self, expression: form.Expression, own: Attribute, column: Value, scope: Scope) -> list[_Edit] | None:
+        """None unless the expression is the column itself, with some changes that do not depend on its value."""
+        if isinstance(expression, form.Reference):
+            value = self._expressions.value(expression, scope)
+            return [] if value.attribute is own and value.masking == column.masking else None
+        if not isinstance(expression, form.Call) or not self._expressions.routine(expression.callee, scope).builtin:
+            return None
+        arguments = expression.arguments
+        if expression.role == "erasure":
+            return self._edits(arguments[0], own, column, scope)
+        if expression.role == "coalesce":
+            inner = [self._edits(each, own, column, scope) for each in arguments]
+            if all(edits is None for edits in inner):
+                return None
+            # What comes after the column can only fill it where it is NULL.
+            last = next(index for index, edits in enumerate(inner) if edits is not None)
+            return [
+                edit
+                for index, (each, edits) in enumerate(zip(arguments, inner, strict=True))
+                for edit in (
+                    [_Edit((), each, "fallback", ((),) * (index < last or own.form != "json"))]
+                    if edits is None
+                    else edits
+                )
+            ]
+        if expression.edits is None or own.form != "json":
+            return None
+        # Whether a key is there, or is an array, could be told by whether the edit fails.
+        if any(_is_inside(edit, column) for edit in expression.edits):
+            return None
+        if (edits := self._edits(arguments[0], own, column, scope)) is None:
+            return None
+        for edit in expression.edits:
+            changes = (edit.keys,) if edit.within is None else tuple((key,) for key in edit.within)
+            put = form.Constant() if edit.value is None else arguments[edit.value]
+            edits.append(_Edit(edit.keys, put, "operand" if edit.value is None else "value", changes))
+        used = {0, *(edit.value for edit in expression.edits)}
+        return edits + [_Edit((), each, "operand") for index, each in enumerate(arguments) if index not in used]
+
+    def _part(self, column: Value, keys: Keys) -> Value:
+        """How the part of a column under some keys is masked. With None it could be any part."""
+        if keys is None:
+            return computed([column])
+        part = descend(column, keys, as_text=False) if keys else column
+        for key in keys:
+            part = keyed(self._findings.fields, part, key)
+        return part
+
+    def _write(self, into: Destination, name: str, value: Value, keys: Keys = ()) -> None:
+        if write := self._store(into, name, value, keys):
+            self._findings.touches.update(write.column.kinds, (kind for _, kind in write.column.paths))
+
+    def _store(self, into: Destination, name: str, value: Value, keys: Keys) -> Write | None:
+        relation = into.relation
+        if (place := (relation, into.how, into.replacing, name, keys)) not in self._places:
+            self._places[place] = self._place(into, name, keys)
+        if write := self._places[place]:
+            others = (origin for origin in value.origins if origin[0] not in ("", relation.object))
+            sources = frozenset((table.rpartition(".")[2], column) for table, column in others)
+            self._findings.store(
+                Stored(replace(write, sources=sources) if sources else write, value.inputs, value.nulls)
+            )
+        return write
+
+    def _place(self, into: Destination, name: str, keys: Keys) -> Write | None:
+        """None if the table has no such column."""
+        relation, own = into.relation, _attribute(into.relation, name)
+        if relation.columns and own is None:
+            return None
+        whole = either(into.range.shape.named(name) or [Value()])
+        origins = frozenset(filter(None, (name, *(origin for _, origin in whole.origins), *(keys or ())[-1:])))
+        quote = "" if re.fullmatch(r"[a-z_][a-z0-9_]*", name) else self._quote
+        quoted = quote + name.replace(self._quote, self._quote * 2) + quote
+        erasure = {"update": f"write `{quoted} = NULLIF({quoted}, {quoted})`", "insert": _IN_A_LIST, "load": _IN_A_FILE}
+        return Write(
+            ".".join((relation.object, name, *(keys or ()))) if name else f"a value for {relation.object}",
+            (),
+            replace(column_of(name, self._part(whole, keys)), origins=origins, form=own.form if own else "text"),
+            how="update" if into.replacing is None or name in into.replacing else into.how,
+            table=relation.name,
+            resolved=own is not None,
+            erasure=erasure[into.how],
+        )
+
+
+def only_value(assignment: form.Assignment) -> form.Expression | None:
+    """Of an assignment of one expression to one column."""
+    if (
+        assignment.value
+        and len(assignment.columns or ()) == 1
+        and assignment.value == form.Query(assignment.value.body)
+    ):
+        match assignment.value.body:
+            case form.Values(((value,),)):
+                return value
+            case form.Select((item,)) as select if select == form.Select((item,)):
+                return item.value
+    return None
+
+
+def _attribute(relation: Relation, name: str) -> Attribute | None:
+    return next((column for column in relation.columns or () if column.name == name), None)
+
+
+def _is_inside(edit: form.Edit, column: Value) -> bool:
+    """Whether an edit could fail for what is under a masked key."""
+    if not edit.fails:
+        return False
+    keys = [key.lower() for key in edit.keys or () if not key.lstrip("+-").isdigit()]
+    under = any(len(path) <= len(keys) and all(map(fnmatchcase, keys, path)) for path, _ in column.paths)
+    return edit.keys is None or bool(column.kinds) or under

@@ -1,0 +1,48 @@
+"""Takes the rows of COPY FROM and LOAD DATA through the write-back guard."""
+
+import asyncio
+from dataclasses import replace
+from itertools import zip_longest
+
+from protocols.contract import Permit, Refused
+from protocols.sql.analysis import Analysis
+from protocols.sql.delimited import RowReader
+from protocols.sql.stored import writes_of
+
+# Rows are checked once there are so many bytes of them.
+_BATCH = 64 << 10
+
+
+class Load:
+    """One file on its way into a table."""
+
+    def __init__(self, analysis: Analysis, permit: Permit, reader: RowReader, longest: int) -> None:
+        self._analysis = analysis
+        self._permit = permit
+        self._reader = reader
+        self._longest = longest
+        self._first = True
+
+    @property
+    def unchecked(self) -> int:
+        """How many of the last bytes that it was given have yet to be checked."""
+        return len(self._reader.unread)
+
+    async def check(self, data: bytes, *, last: bool) -> None:
+        """Raises Refused."""
+        self._reader.unread += data
+        if self.unchecked < _BATCH and not last:
+            return
+        rows = self._reader.read(last=last)
+        if self.unchecked > 2 * self._longest:
+            raise Refused("denied", f"a row of over {self._longest} bytes (max_message) cannot be checked for masks")
+        if rows:
+            analysis, columns = self._analysis, list(zip_longest(*rows, fillvalue=b""))
+            # That a column is all NULL means something only of the first rows, since the last may be few.
+            writes = [
+                replace(write, how="insert") if write.how == "load" and not self._first else write
+                for write in writes_of(analysis.stored, analysis.literals, columns)
+            ]
+            self._first = False
+            await self._permit.check(writes)
+            await asyncio.sleep(0)

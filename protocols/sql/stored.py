@@ -1,0 +1,79 @@
+"""What a statement stores, from the parts of it that give the values to the values themselves."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from protocols.contract import Cells, Write
+from protocols.sql.form import Constant, Parameter
+
+Part = Constant | Parameter
+# The text of the literals at some places in a statement, or with None of all of them.
+Literals = Callable[[Collection[int] | None], Mapping[int, str]]
+
+NULL = Constant(null=True)
+_NULL_ELEMENT = re.compile(rb"\A\{(?:.*[{,])? ?NULL[,}]", re.IGNORECASE | re.DOTALL)
+# What an export, or a client that has no NULL, writes for one. No date or number is spelt so.
+_SPELT_NULL = (b"", b"NULL", b"None", b"\\N")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A `Write` whose values are still parts of a statement."""
+
+    write: Write
+    # Those that go into the values. None for every literal and parameter.
+    parts: frozenset[Part] | None = frozenset()
+    # Those of them that make a value NULL if they are.
+    nulls: frozenset[Part] = frozenset()
+
+    def filled(self, arguments: Mapping[Parameter, tuple[frozenset[Part], frozenset[Part]]]) -> "Stored":
+        """Of a prepared statement, with the parts and the nulls of what each of its parameters is given."""
+
+        def given(parts: frozenset[Part], side: int) -> frozenset[Part]:
+            filled = (arguments[part][side] for part in parts if isinstance(part, Parameter) and part in arguments)
+            return frozenset[Part](part for part in parts if isinstance(part, Constant)).union(*filled)
+
+        return self if self.parts is None else Stored(self.write, given(self.parts, 0), given(self.nulls, 1))
+
+
+# Of a statement that is not understood, or that does not say which columns its values are for.
+ANYTHING = Stored(Write("a value in this statement", (), table="?"), None)
+
+
+def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence[Cells]) -> tuple[Write, ...]:
+    """`parameters` has the values of each: one for an execution, or a column of them for rows that are loaded."""
+    everything = any(each.parts is None for each in stored)
+    parts = (part for each in stored for part in each.parts or ())
+    places = {part.place for part in parts if isinstance(part, Constant) and part.place is not None}
+    texts = literals(None if everything else places) if places or everything else {}
+    known: dict[Part | int, Cells] = {place: [text.encode(errors="replace")] for place, text in texts.items()}
+    known |= {Parameter(number): cells for number, cells in enumerate(parameters, 1)} | {NULL: [None]}
+
+    def values(parts: Iterable[Part]) -> list[bytes | None]:
+        keys = (part.place if isinstance(part, Constant) and part.place is not None else part for part in parts)
+        return [value for key in keys for value in known.get(key, ())]
+
+    writes = []
+    for each in stored:
+        write = each.write
+        given = [value for cells in known.values() for value in cells] if each.parts is None else values(each.parts)
+        found: list[bytes | None] = [value for value in given if value is not None]
+        if write.how == "delete":
+            found = [item for value in found if value for item in _items(value)]
+        elif nulls := _nulls(values(each.nulls), spelt=write.resolved and write.column.form == "other"):
+            found = [None, *(value for value in found if value not in nulls)]
+        if found or write.how == "delete" or write.sources:
+            writes.append(replace(write, values=found))
+    return tuple(writes)
+
+
+def _nulls(values: Cells, *, spelt: bool) -> set[bytes | None]:
+    """Those that are NULL, or are an array that has one for some row."""
+    distinct = set(values)
+    nulls = distinct.intersection((None, *_SPELT_NULL) if spelt else (None,))
+    return nulls or {None for value in distinct if value and value[:1] == b"{" and _NULL_ELEMENT.match(value)}
+
+
+def _items(value: bytes) -> list[bytes]:
+    return [item.strip(b'"') for item in value[1:-1].split(b",")] if value[:1] + value[-1:] == b"{}" else [value]
