@@ -129,6 +129,7 @@ class Gate:
             session.tenure.warn()
             for permit in session.permits:
                 permit.catch_up()
+        self._parts.fingerprints.save()
         return staying
 
     def census(self) -> Counter[str]:

@@ -47,6 +47,10 @@ class _Value:
     is_leaf: bool = False
     stand_in: bytes | None = None
 
+    @property
+    def contexts(self) -> list[bytes]:
+        return [context(name) for name in self.names] or [ANY_FIELD]
+
 
 class WriteBackGuard:
     def __init__(self, session: "Session") -> None:
@@ -99,11 +103,8 @@ class WriteBackGuard:
             await self._check_texts(texts, large)
         if nulls or any(write.sources for write in stored):
             await self._check_nulls(nulls, writes)
-        deletions = [write for write in writes if write.how == "delete"]
-        if deletions and await self._known([fingerprints.SOME_NULL]):
-            for write in deletions:
-                self._memory.add(*self._deletion(write))
-            await self._memory.saved()
+        if deletions := [write for write in writes if write.how == "delete"]:
+            await self._note_deletions(deletions)
 
     def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[_Value, Sent]], list[_Value]]:
         """The values that only memory can judge. It refuses those that are masks by their looks."""
@@ -118,7 +119,7 @@ class WriteBackGuard:
         return texts, nulls
 
     def _values(self, write: Write) -> Iterator[_Value]:
-        whole = _Value(write, write.place, write.column.origins, write.column.kinds, None)
+        whole = _whole(write)
         places = bool(write.layout and write.layout.places)
         present = b"\n".join(filter(None, write.values))
         worth = places or b"null" in present or fingerprints.may_hold_mask(present)
@@ -203,42 +204,54 @@ class WriteBackGuard:
         copying = [write for write in writes if write.sources and write.how == "update"]
         staged = set(await self._known(_staged(*source) for write in copying for source in write.sources))
         copied = [write for write in copying if not staged.isdisjoint(_staged(*source) for source in write.sources)]
-        nulls = [*nulls, *(_Value(w, w.place, w.column.origins, w.column.kinds, None) for w in copied)]
-        nulls = [value for value in nulls if not _is_meant(value)]
-        shown = await self._known((context(name), null_shape()) for value in nulls for name in value.names)
-        for value in nulls if shown else ():
+        nulls = [value for value in (*nulls, *map(_whole, copied)) if not _is_meant(value)]
+        shown = await self._nulled({each for value in nulls for each in value.contexts})
+        for value in (value for value in nulls if not shown.isdisjoint(value.contexts)):
             write = value.write
-            if not any((context(name), null_shape()) in shown for name in value.names):
-                continue
             # A copy of masked rows has nothing else in that column.
             all_null = write.how == "load" and not any(write.values) and not value.is_leaf
-            replaces = write.how == "update" or all_null or await self._was_deleted(write.table, writes)
-            if not replaces:
+            if write.how != "update" and not all_null and not await self._was_deleted(write.table, writes):
                 self._memory.add(self._own, (_staged(write.table, name) for name in value.names))
                 await self._memory.saved()
             elif await self._stood_in(value, any_kind=all_null or value.is_leaf):
                 raise _null_refused(value)
 
+    async def _nulled(self, contexts: Collection[bytes]) -> set[bytes]:
+        """Those under which anyone on this target, or this user on another, was shown NULL for a value."""
+        keys = [(owner, (each, null_shape())) for owner in (self._own, self._everyone) for each in contexts]
+        return {each for _, (each, _) in await self._find(keys)}
+
     async def _stood_in(self, value: _Value, *, any_kind: bool) -> bool:
-        """Whether it did so for a kind that the user has not read in clear since."""
+        """Whether it did so for a kind that is hidden from the user, or that they have not read since it was."""
         plan = self._session.masker.plan
         kinds = value.kinds | plan.kinds | {kind for kind, _ in plan.styles if any_kind}
-        stand_ins = {(context(name), null_shape(kind)): kind for name in value.names for kind in kinds}
-        found = await self._known([*stand_ins, *map(fingerprints.reveal_of, plan.reveal)])
-        return any(fingerprints.reveal_of(stand_ins[each]) not in found for each in found if each in stand_ins)
+        read = await self._known(map(fingerprints.reveal_of, kinds & plan.reveal))
+        keys = [
+            (owner, (each, null_shape(kind)))
+            for kind in kinds
+            if fingerprints.reveal_of(kind) not in read
+            for owner in ((self._own,) if kind in plan.reveal else (self._own, self._everyone))
+            for each in value.contexts
+        ]
+        return bool(await self._find(keys))
 
-    def _deletion(self, write: Write) -> tuple[Owner, list[Fingerprint]]:
-        if 0 < len(write.values) <= _MOST_DELETED:
-            return self._own, [*_rows_of(write), _deleted(write.table, *write.column.origins)]
-        return self._lately, [_deleted(write.table)]
+    async def _note_deletions(self, deletions: Sequence[Write]) -> None:
+        for write in deletions if await self._nulled([ANY_FIELD]) else ():
+            if 0 < len(write.values) <= _MOST_DELETED:
+                # An INSERT may name the column or not.
+                for columns in (_deleted(write.table, *write.column.origins), _deleted(write.table)):
+                    self._memory.add(self._own, [columns, *_with_values(columns, write)])
+            else:
+                self._memory.add(self._lately, [_deleted(write.table)])
+        await self._memory.saved()
 
     async def _was_deleted(self, table: str, writes: Sequence[Write]) -> bool:
         """Whether these may be rows that the user has deleted, and is now putting back."""
         ours = [write for write in writes if write.table == table and write.how != "delete"]
         columns = {(self._own, _deleted(table, *write.column.origins)): write for write in ours}
         found = await self._find([(self._lately, _deleted(table)), *columns])
-        keyed = [columns[key] for key in found if key in columns]
-        return len(keyed) < len(found) or bool(await self._known(row for write in keyed for row in _rows_of(write)))
+        rows = (row for key in found & columns.keys() for row in _with_values(key[1], columns[key]))
+        return not found <= columns.keys() or bool(await self._known(rows))
 
     async def _known(self, wanted: Iterable[Fingerprint]) -> list[Fingerprint]:
         """Those that are the user's own, in the order given."""
@@ -305,6 +318,10 @@ class Upload:
             await self._guard.check_lines(((each, before + line) for each, line in found), self._place)
 
 
+def _whole(write: Write) -> _Value:
+    return _Value(write, write.place, write.column.origins, write.column.kinds, None)
+
+
 def _is_meant(value: _Value) -> bool:
     erased = value.write.erased
     return "*" in erased or not {context(name) for name in erased}.isdisjoint(map(context, value.names))
@@ -319,9 +336,8 @@ def _deleted(table: str, *columns: str) -> Fingerprint:
     return b"deleted %b %b" % (table.encode(errors="replace"), b" ".join(map(context, columns))), b""
 
 
-def _rows_of(write: Write) -> Iterator[Fingerprint]:
-    column = _deleted(write.table, *write.column.origins)[0]
-    return ((column, b"=" + value) for value in write.values if value is not None)
+def _with_values(deleted: Fingerprint, write: Write) -> Iterator[Fingerprint]:
+    return ((deleted[0], b"=" + value) for value in write.values if value is not None)
 
 
 def _mask_refused(place: str) -> Refused:

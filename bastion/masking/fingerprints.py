@@ -6,8 +6,9 @@ is a *fingerprint*. One that matches is enough, so a mask is still known after t
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from bastion.masking import escapes
@@ -23,9 +24,8 @@ Fingerprint = tuple[bytes, bytes]
 TOKEN, WHOLE_FIELD = b"token", b"whole"
 # The contexts that are no word: each says that a shape was shown at all, or in a field of any name.
 ANYWHERE, ANY_FIELD = b"#", b"?"
-# Each says no more than that the user has been shown such a thing.
+# It says no more than that the user has been shown some mask.
 SOME_STARS: Fingerprint = (b"", b"stars")
-SOME_NULL: Fingerprint = (b"", b"null")
 # Any compressed file, and most source code, has these by itself.
 COMMON_SHAPES = frozenset((b"1", b"1@", b"2", b"2@"))
 # Of one action. Past so many, a mask is known only by the signs on either side of it, so that memory stays bounded.
@@ -38,6 +38,7 @@ _REACH = 160
 _STARS = re.compile(rb"\*\**@?")
 _TOKEN = re.compile(rb"_[A-Za-z2-7]{16}\b")
 _RUN = re.compile(r"\*+")
+_LETTER = re.compile(r"\w")
 # Read away from a mask, in either direction: the signs up to the nearest word, and that word.
 _NEIGHBOUR = re.compile(rb"([^A-Za-z0-9*\r\n]{0,96})([A-Za-z0-9][\w-]{0,63})?")
 _ESCAPE = re.compile(rb'\\++([nrt"/]|u[0-9A-Fa-f]{4})?')
@@ -74,8 +75,8 @@ class Shown:
 
     def null(self, names: Collection[str], kinds: Iterable[str]) -> None:
         """A NULL that stands in for a value of these kinds."""
-        self._others.update((context(name), null_shape(kind)) for name in names for kind in ("", *kinds))
-        self._others.add(SOME_NULL)
+        contexts = (*map(context, names), ANY_FIELD)
+        self._fields.update((each, null_shape(kind)) for kind in ("", *kinds) for each in contexts)
 
     def revealed(self, kinds: Iterable[str]) -> None:
         self._others.update(map(reveal_of, kinds))
@@ -179,6 +180,7 @@ class Sent:
             yield from ((each, lines) for each in found)
 
 
+@lru_cache(4096)
 def context(name: str) -> bytes:
     """The same for `birth_date`, `birthDate` and `birth-date`."""
     return _word(name.encode(errors="replace")) or b"."
@@ -225,23 +227,24 @@ def looks_masked(data: bytes, *, partial: bool) -> bool:
         text = data.decode()
     except UnicodeError:
         return False
-    unpaired: dict[int, int] = {}
+    # For each count of stars, where the runs that have no partner yet end.
+    unpaired: defaultdict[int, list[int]] = defaultdict(list)
     for run in _RUN.finditer(text):
         start, end = run.span()
-        before, after, count = text[start - 1 : start], text[end : end + 1], end - start
-        if after == "@" and before in ("", *" <\"'{,"):
+        before, after, earlier = text[start - 1 : start], text[end : end + 1], unpaired[end - start]
+        if after == "@" and not before.isalnum():
             return True
-        # As `partial` leaves it, a value starts with its stars, and goes on with no space.
-        heads = before in ("", *"\"'{[,") and (after.isalnum() or after in ("", *"\"'}],"))
-        if count < len(HIDDEN) or not (count == len(HIDDEN) or heads or (partial and after.isalnum())):
-            unpaired.pop(count, None)
-        elif heads and not after.isalnum():
+        if end - start < len(HIDDEN):
+            continue
+        # A whole value, an array's item and a quoted string all start so.
+        opens = before in ("", *"\"'{[,")
+        if opens and after in ("", *"\"'}],"):
             return True
-        elif count in unpaired and not after.isalnum() and any(map(str.isalnum, text[unpaired[count] : start])):
-            del unpaired[count]
-        else:
-            unpaired.setdefault(count, end)
-    return bool(unpaired)
+        if earlier and not after.isalnum() and _LETTER.search(text, earlier[-1], start):
+            earlier.pop()
+        elif end - start == len(HIDDEN) or (after.isalnum() and (opens or partial)):
+            earlier.append(end)
+    return any(unpaired.values())
 
 
 def _readable(text: bytes) -> bytes:

@@ -12,7 +12,7 @@ from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
-from protocols.sql.stored import ANYTHING, Stored
+from protocols.sql.stored import Stored
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
 How = Literal["update", "insert", "load"]
@@ -79,8 +79,8 @@ class Assignments:
             self._write(into, name, value, assignment.keys if assignment.places and own and own.form == "json" else ())
 
     def _load(self, names: Sequence[str], into: Destination, scope: Scope) -> None:
-        if not names:
-            self._findings.store(ANYTHING)
+        if not names and (write := self._store(into, "", Value(), ())):
+            self._findings.store(Stored(write, None, None))
         for number, name in enumerate(names, 1):
             self._write(into, name, self._expressions.value(form.Parameter(number), scope))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from protocols.contract import Fields, Pair, Write
 from protocols.sql.form import Constant, Parameter
 from protocols.sql.schema import Relation
-from protocols.sql.stored import Part, Stored
+from protocols.sql.stored import Stored, together
 from protocols.sql.values import Value, computed
 
 MAX_STEPS = 500_000
@@ -38,7 +38,7 @@ class Findings:
         self._columns: dict[str, set[str]] = {}
         self._read: set[tuple[str, str]] = set()
         self._starred: set[str] = set()
-        self._stored: dict[Write, tuple[set[Part] | None, set[Part]]] = {}
+        self._stored: dict[Write, list[Stored]] = {}
         self._steps = 0
 
     def spend(self, steps: int = 1) -> None:
@@ -73,10 +73,7 @@ class Findings:
             self.add(replace(pair, verb="select"))
 
     def store(self, stored: Stored) -> None:
-        parts, nulls = self._stored.setdefault(stored.write, (None if stored.parts is None else set(), set()))
-        if parts is not None:
-            parts.update(stored.parts or ())
-        nulls.update(stored.nulls)
+        self._stored.setdefault(stored.write, []).append(stored)
 
     def hand_over(self, values: Sequence[Value], to: str) -> None:
         """Values go where they may be stored, in columns that are not known."""
@@ -84,10 +81,7 @@ class Findings:
             self.store(Stored(Write(f"a value for {to}", (), table="?"), inputs))
 
     def stored(self) -> tuple[Stored, ...]:
-        return tuple(
-            Stored(write, None if parts is None else frozenset(parts), frozenset(nulls))
-            for write, (parts, nulls) in self._stored.items()
-        )
+        return tuple(map(together, self._stored.values()))
 
     def fill(self, arguments: Sequence[Value]) -> None:
         """The parameters of what has been found so far are given these values."""

@@ -24,8 +24,8 @@ class Stored:
     write: Write
     # Those that go into the values. None for every literal and parameter.
     parts: frozenset[Part] | None = frozenset()
-    # Those of them that make a value NULL if they are.
-    nulls: frozenset[Part] = frozenset()
+    # Those of them that make a value NULL if they are. None for every field of a file.
+    nulls: frozenset[Part] | None = frozenset()
 
     def filled(self, arguments: Mapping[Parameter, tuple[frozenset[Part], frozenset[Part]]]) -> "Stored":
         """Of a prepared statement, with the parts and the nulls of what each of its parameters is given."""
@@ -34,11 +34,24 @@ class Stored:
             filled = (arguments[part][side] for part in parts if isinstance(part, Parameter) and part in arguments)
             return frozenset[Part](part for part in parts if isinstance(part, Constant)).union(*filled)
 
-        return self if self.parts is None else Stored(self.write, given(self.parts, 0), given(self.nulls, 1))
+        return (
+            self
+            if self.parts is None
+            else Stored(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
+        )
 
 
 # Of a statement that is not understood, or that does not say which columns its values are for.
 ANYTHING = Stored(Write("a value in this statement", (), table="?"), None)
+
+
+def together(stored: Sequence[Stored]) -> Stored:
+    """Of several for one place."""
+
+    def union(sets: Sequence[frozenset[Part] | None]) -> frozenset[Part] | None:
+        return None if None in sets else frozenset[Part]().union(*filter(None, sets))
+
+    return Stored(stored[0].write, union([each.parts for each in stored]), union([each.nulls for each in stored]))
 
 
 def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence[Cells]) -> tuple[Write, ...]:
@@ -54,14 +67,17 @@ def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence
         keys = (part.place if isinstance(part, Constant) and part.place is not None else part for part in parts)
         return [value for key in keys for value in known.get(key, ())]
 
-    writes = []
+    writes, parameters_given = [], [Parameter(number) for number in range(1, len(parameters) + 1)]
     for each in stored:
         write = each.write
         given = [value for cells in known.values() for value in cells] if each.parts is None else values(each.parts)
         found: list[bytes | None] = [value for value in given if value is not None]
         if write.how == "delete":
             found = [item for value in found if value for item in _items(value)]
-        elif nulls := _nulls(values(each.nulls), spelt=write.resolved and write.column.form == "other"):
+        elif nulls := _nulls(
+            values(each.nulls if each.nulls is not None else parameters_given),
+            spelt=write.resolved and write.column.form == "other",
+        ):
             found = [None, *(value for value in found if value not in nulls)]
         if found or write.how == "delete" or write.sources:
             writes.append(replace(write, values=found))

@@ -180,3 +180,13 @@ def test_each_notification_is_delivered_once_and_both_nodes_show_one_log(cluster
     assert [event["seq"] for event in logs[1]] == list(range(logs[1][0]["seq"], logs[1][-1]["seq"] + 1))
     cluster.verify()
     assert [inbox_count(inbox, alert) for alert in alerts] == [1] * 4
+
+
+def test_a_mask_that_one_node_showed_is_not_written_back_through_the_other(cluster, user):
+    cluster.steer("a")
+    client = cluster.front.user(user)
+    shown = client.ssh(HOST, f"echo owner {CPF} | tee {user}.conf").stdout
+    cluster.steer("b")
+    done = client.ssh(HOST, f"cat > {user}.conf", input=shown)
+    assert done.returncode and b"line 1 of standard input holds a mask" in done.stderr
+    assert client.ssh(HOST, f"grep -c 247 {user}.conf").stdout == b"1\n"

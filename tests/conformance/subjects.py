@@ -4,6 +4,8 @@ A subject is made with a function that gives it any of the servers in `tests/con
 """
 
 import importlib
+import re
+import secrets
 
 import pytest
 
@@ -13,6 +15,8 @@ from tests.harness.sockets import Flood, Server
 from tests.harness.waiting import until
 
 CPF = "529.982.247-25"
+KEPT = f"cpf {CPF}"
+_RECORDS = f"create table records (city text, note text); insert into records values ('Recife', '{KEPT}')"
 
 
 class Ssh:
@@ -24,6 +28,7 @@ class Ssh:
         self._sshd = sshd = server("sshd")
         self.targets = {"it": sshd.target(), "flood": sshd.target()}
         self.grant = {"logins": ["deploy"], "verbs": ["exec", "upload"]}
+        self._file = f"record-{secrets.token_hex(4)}"
 
     def act(self, client, mark):
         """One action that leaves `mark` at the target."""
@@ -43,6 +48,19 @@ class Ssh:
     def read_personal(self, client):
         return client.ssh("it@bastion", f"echo {CPF}; echo {CPF} >&2")
 
+    def write_back(self, client):
+        """Reads a record that holds `KEPT`, changes something else in it, and saves it. Returns the last step."""
+        (self._sshd.home / self._file).write_text(f"city Recife\n{KEPT}\n")
+        shown = client.ssh("it@bastion", f"cat {self._file}").stdout
+        return self._save(client, shown.replace(b"Recife", b"Olinda"))
+
+    def _save(self, client, data):
+        return client.ssh("it@bastion", f"cat > {self._file}", input=data)
+
+    def kept(self):
+        """That record, as the target has it."""
+        return (self._sshd.home / self._file).read_bytes()
+
     def close(self):
         pass
 
@@ -50,14 +68,18 @@ class Ssh:
 class Sftp(Ssh):
     verb = "upload"
     masks = False
+    options = ()
 
     def act(self, client, mark):
-        return client.run("scp", client.config, f"it@bastion:{mark}")
+        return client.run("scp", *self.options, client.config, f"it@bastion:{mark}")
+
+    def _save(self, client, data):
+        (copy := client.home / "record").write_bytes(data)
+        return client.run("scp", *self.options, copy, f"it@bastion:{self._file}")
 
 
 class Scp(Sftp):
-    def act(self, client, mark):
-        return client.run("scp", "-O", client.config, f"it@bastion:{mark}")
+    options = ("-O",)
 
 
 class Tcp:
@@ -107,9 +129,9 @@ class Postgres:
     masks = True
 
     def __init__(self, server):
-        self._database = server("postgres").database("create table marks (mark text)")
+        self._database = server("postgres").database(f"create table marks (mark text); {_RECORDS}")
         self.targets = {"it": self._database.target(), "flood": self._database.target()}
-        self.grant = {"logins": ["app"], "verbs": ["select", "insert"]}
+        self.grant = {"logins": ["app"], "verbs": ["select", "insert", "update"]}
 
     def _command(self, client, target, *statements):
         return binary("psql"), "-X", by_forward(client, target), *(f"--command={sql}" for sql in statements)
@@ -130,6 +152,15 @@ class Postgres:
     def read_personal(self, client):
         return client.run(*self._command(client, "it", f"select '{CPF}', 'and {CPF}'"))
 
+    def write_back(self, client):
+        [note] = re.findall(
+            r"cpf \S+", client.run(*self._command(client, "it", "select note from records")).stdout.decode()
+        )
+        return client.run(*self._command(client, "it", f"update records set city = 'Olinda', note = '{note}'"))
+
+    def kept(self):
+        return str(self._database.run("select * from records")).encode()
+
     def close(self):
         pass
 
@@ -141,9 +172,9 @@ class Mariadb(Postgres):
     def __init__(self, server):
         digits = ", ".join(f"({n})" for n in range(100))
         tables = f"create table marks (mark text); create table many (n int); insert into many values {digits}"
-        self._database = server(self.server).database(tables)
+        self._database = server(self.server).database(f"{tables}; {_RECORDS}")
         self.targets = {"it": self._database.target(), "flood": self._database.target()}
-        self.grant = {"logins": ["app"], "verbs": ["select", "insert"]}
+        self.grant = {"logins": ["app"], "verbs": ["select", "insert", "update"]}
 
     def _command(self, client, target, sql):
         return *mysql.by_forward(client, target).command(self._database.server.vendor), "--quick", f"--execute={sql}"

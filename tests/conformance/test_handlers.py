@@ -7,9 +7,11 @@ from contextlib import closing
 import pytest
 
 from bastion.config.targets import PROTOCOLS
-from tests.conformance.subjects import CPF, as_parameters, every_subject
+from tests.conformance.subjects import CPF, KEPT, as_parameters, every_subject
 from tests.harness.waiting import DEADLINE, until
 
+# Nothing is masked in a tunnel, and a model is meant to get masked prompts.
+STORE_NOTHING_MASKED = ("tcp", "llm")
 UNLIMITED = (resource.RLIM_INFINITY, resource.RLIM_INFINITY)
 
 
@@ -22,7 +24,7 @@ def policy(subject, users=("ana", "bruno")):
             {"id": "not-bruno", "users": ["bruno"], **on, "when": {"verbs": [subject.verb]}, "then": "deny"},
             {"id": "watch", **on, "when": {"verbs": [subject.verb]}, "then": "alert"},
         ],
-        "mask": [{"id": "cpf", **on, "detect": ["cpf"]}] if subject.masks else None,
+        "mask": [{"id": "cpf", **on, "detect": ["cpf"]}] if subject.protocol != "tcp" else None,
     }
 
 
@@ -85,6 +87,16 @@ def test_a_masked_value_reaches_neither_client_nor_disk(bastion, subject, ana):
     session = bastion.event("action.end", masked={"cpf": 2})["session"]
     bastion.event("transcript", session=session)
     assert [path for path, data in bastion.stored().items() if CPF.encode() in data] == []
+
+
+def test_a_mask_that_is_written_back_alters_nothing(bastion, subject, ana):
+    if subject.protocol in STORE_NOTHING_MASKED:
+        assert not hasattr(subject, "write_back")
+        return
+    done = subject.write_back(ana)
+    assert done.returncode != 0 and b"holds a mask" in done.stdout + done.stderr
+    assert KEPT.encode() in subject.kept()
+    until(lambda: any("holds a mask" in event["reason"] for event in bastion.events(user="ana", decision="deny")))
 
 
 def test_a_failed_audit_write_stops_the_action(bastion, subject, ana, mark):

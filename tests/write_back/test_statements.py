@@ -92,8 +92,9 @@ def test_a_mask_is_known_under_another_name_and_with_no_name(shop, connect, targ
 
 def test_a_mask_that_someone_else_was_shown_is_refused_too(shop, bastion, connect, target, refused):
     cells = masked_cells(shop, connect(target, next(bastion.spare)))
-    with refused("cpf"):
-        run(connect(target), "update customers set cpf = %s", [cells["cpf"]])
+    for name in ("cpf", "note", "profile"):
+        with refused(name):
+            run(connect(target), f"update customers set {name} = %s", [cells[name]])
 
 
 def test_values_that_pass_through_the_session_are_followed(shop, connect, refused):
@@ -172,6 +173,15 @@ def test_a_row_that_is_deleted_and_put_back_loses_nothing_unseen(shop, connect, 
             run(connection, insert, list(rows[0].values()))
         connection.rollback()
     run(connect("redact"), "insert into patients values (4, default, 'north')")
+
+
+def test_a_null_is_known_in_a_row_that_names_no_columns(shop, connect, refused):
+    connection = connect("detect", autocommit=False)
+    [row] = rows_of(connection, "select * from payers")
+    run(connection, "insert into payers values (2, null, 'Natal')")
+    run(connection, "delete from payers where id = 1")
+    with refused("would become NULL"):
+        run(connection, "insert into payers values (%s, %s, %s)", list(row.values()))
 
 
 def test_nothing_masked_comes_back_by_way_of_another_table(shop, connect, refused):

@@ -1,0 +1,53 @@
+"""What the styles leave of a field is known again, by its looks or by its fingerprints."""
+
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from bastion.masking import Plan
+from bastion.masking.fingerprints import Sent, Shown, context, looks_masked, token_kinds
+from bastion.masking.rows import Rows
+from protocols.contract import Column
+
+QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=150)
+STYLES = st.sampled_from(["redact", "partial", "token"])
+words = st.text("abcçXY012 .-'", max_size=12)
+additions = st.sampled_from(["", " Jr", ", phoned", "\nmore", " (x)"]), st.sampled_from(["", "Dr ", "see: ", "x\n"])
+
+
+def shown_by(engine, style, column, text):
+    plan = Plan(frozenset({"cpf", "email"}), styles=frozenset((kind, style) for kind in ("cpf", "email", "name")))
+    masker, fingerprints = engine.masker(plan), Shown()
+    changed, _ = Rows(masker, masker.for_storage, fingerprints).mask([column], [[text.encode()]])
+    return changed[0][0].decode(), fingerprints.take()[0]
+
+
+@QUICK
+@given(STYLES, st.sampled_from(["name", "email"]), words, words, *additions)
+def test_a_masked_field_looks_masked_whatever_is_put_around_it(engine, style, kind, one, other, after, before):
+    value = f"x{one.strip()}@{other}" if kind == "email" else one + other
+    written = (before + shown_by(engine, style, Column("a", frozenset([kind])), value)[0] + after).encode()
+    assert looks_masked(written, partial=style == "partial") or token_kinds(written, [kind])
+
+
+@QUICK
+@given(STYLES, st.sampled_from(["529.982.247-25", "52998224725", "a@example.com", "zuleica@example.com"]), words, words)
+def test_a_detected_value_is_known_in_its_column_whatever_stands_beside_it(engine, style, value, before, after):
+    shown, fingerprints = shown_by(engine, style, Column("note"), f"call {value} today")
+    mask = shown.removeprefix("call ").removesuffix(" today")
+    shapes = Sent(f"{before} {mask} {after}".encode()).in_field()
+    assert not fingerprints.isdisjoint((context("Note"), shape) for shape in shapes)
+
+
+@QUICK
+@given(st.integers(1, 9), words, st.sampled_from(["", " "]))
+def test_emphasis_and_banners_do_not_look_masked(count, text, space):
+    assume(text[:1].isalnum() and text[-1:].isalnum())
+    assert not looks_masked(space.join(["*" * count, text, "*" * count]).encode(), partial=True)
+
+
+@pytest.mark.parametrize(
+    "text", ["*** ***", "*** *** URGENT ***", "{***,Ana,***}", '["***", "x", "***"]', "*******va *******ra"]
+)
+def test_two_masks_are_no_pair(text):
+    assert looks_masked(text.encode(), partial=True)
