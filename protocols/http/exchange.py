@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from protocols.contract import Action, Outcome, Permit, Refused, Session, Waiter
@@ -21,6 +22,8 @@ class Exchange:
         self.request = request
         # What the permits end with. A kind may add to it.
         self.outcome = Outcome("interrupted")
+        # Sees each further piece of the body before the target does, and may refuse it.
+        self.check_more: Callable[[bytes], Awaitable[None]] | None = None
         self._pool = pool
         self._behalf = behalf
         self._permits: list[Permit] = []
@@ -31,6 +34,8 @@ class Exchange:
         data = await self.front.read()
         self.session.touch()
         self._sent += len(data)
+        if self.check_more:
+            await self.check_more(data)
         return data
 
     async def read_some(self, size: int, patience: float | None) -> None:

@@ -10,6 +10,8 @@ from protocols.contract import Refused, Session
 from protocols.http.model import Headers, Settings, header
 
 _HOP = ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "http2-settings")
+# Names the keys whose nulls are meant. It is for the write-back guard alone.
+ERASE = "bastion-erase"
 OURS_TO_SET = frozenset({*_HOP, "host", "content-length", "accept-encoding"})
 # Where SDKs put their key.
 _KEYS = ("authorization", "x-api-key", "api-key", "x-goog-api-key", "x-chroma-token")
@@ -54,7 +56,7 @@ def for_target(headers: Headers) -> list[tuple[str, str]]:
             value = "; ".join(part.strip() for part in value.split(";") if not _is_consoles(part))
         elif name == "sec-websocket-protocol":
             value = ", ".join(word.strip() for word in value.split(",") if ".bearer." not in word)
-        if dashed not in OURS_TO_SET and dashed not in _KEYS and not _STEERING.fullmatch(dashed) and value:
+        if dashed not in OURS_TO_SET and dashed not in (*_KEYS, ERASE) and not _STEERING.fullmatch(dashed) and value:
             kept.append((name, value))
     return kept
 

@@ -3,14 +3,16 @@
 import json
 import re
 from dataclasses import replace
+from functools import partial
 from urllib.parse import unquote
 
-from protocols.contract import Layout, Pair, Refused, Session
+from protocols.contract import Action, Layout, Pair, Permit, Refused, Session
 from protocols.http import describe, paths, websocket
 from protocols.http.exchange import Exchange
 from protocols.http.model import Headers, Request
 from protocols.http.relay import relay
 from protocols.http.upstream import Credential
+from protocols.http.writes import BodyGuard, Writer, erased_by
 
 READS = ("GET", "HEAD", "OPTIONS")
 _METHODS = (*READS, "POST", "PUT", "PATCH", "DELETE")
@@ -26,8 +28,7 @@ class Plain:
         self.session = session
 
     async def serve(self, exchange: Exchange) -> None:
-        # A rule may have to read the body. Otherwise one that comes slowly is not waited for.
-        await exchange.read_some(describe.MOST_READ, None if self.session.ruled else _ARRIVAL_SECONDS)
+        await self.read_start(exchange)
         request = exchange.request
         # However a server may spell a collection's name in a path, its fields stay masked.
         scopes = {*request.segments, *re.split(r"[^\w-]+", unquote(unquote(request.path)))}
@@ -35,11 +36,38 @@ class Plain:
         action = describe.action(self.session, request, [pair], layout, reads=request.method in READS)
         if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
             action = replace(action, pairs=(replace(pair, verb="opaque"),), reads=False)
+        await self.carry(exchange, action, pair, layout)
+
+    async def read_start(self, exchange: Exchange) -> None:
+        """A rule may have to read the body, and a short write is better refused whole than cut off. Any other body
+        that comes slowly is not waited for."""
+        short = 0 < int(exchange.request.header("content-length") or 0) <= describe.MOST_READ
+        waits = self.session.ruled or (short and self.session.guarded)
+        await exchange.read_some(describe.MOST_READ, None if waits else _ARRIVAL_SECONDS)
+
+    async def carry(self, exchange: Exchange, action: Action, pair: Pair, layout: Layout) -> None:
+        """To an API of which nothing is known, and back."""
+        session, request, guard = self.session, exchange.request, None
+        if session.guarded and (request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")):
+            opaque = bool(request.header("content-encoding")) and session.allows("opaque", pair.object)
+            guard = await BodyGuard.of(session, request, layout, exchange.settings.max_message, opaque=opaque)
+            action = replace(action, writes=await guard.batch())
+        permit = await self.begin(exchange, action)
+        if guard:
+            await guard.check(permit)
+            exchange.check_more = partial(guard.check, permit)
+        reply = await exchange.forward()
+        if reply.status == 101:
+            await websocket.carry(exchange, reply, permit, pair, layout, Writer(layout, erased_by(request)))
+        else:
+            await relay(exchange, reply, permit, pair, layout)
+
+    @staticmethod
+    async def begin(exchange: Exchange, action: Action) -> Permit:
         permit = await exchange.begin(action)
         if action.in_full and (whole := action.in_full()) != action.arguments:
             permit.note("request", whole[0])
-        reply = await exchange.forward()
-        await (websocket.carry if reply.status == 101 else relay)(exchange, reply, permit, pair, layout)
+        return permit
 
     @staticmethod
     def pair(request: Request) -> Pair:

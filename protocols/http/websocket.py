@@ -10,6 +10,7 @@ from protocols.contract import Layout, Malformed, Pair, Permit, Refused, Stream
 from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.upstream import Reply
+from protocols.http.writes import Writer
 from protocols.tasks import first
 
 POLICY, FAULT = 1008, 1011
@@ -65,8 +66,13 @@ async def accept(exchange: Exchange, reply: Reply) -> tuple[WebSocket, WebSocket
     return client, WebSocket(link.stream, link.state.trailing_data[0], ConnectionType.CLIENT, limit)
 
 
-async def carry(exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: Layout) -> None:
-    """Masks and records text. On a masked target, the first binary message needs an `opaque` grant."""
+async def carry(
+    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: Layout, writer: Writer | None = None
+) -> None:
+    """Masks and records text. On a masked target, the first binary message needs an `opaque` grant.
+
+    With a `writer`, each message from the client may be a write.
+    """
     client, target = await accept(exchange, reply)
     session, messages = exchange.session, relay.Messages(permit, layout)
 
@@ -76,6 +82,8 @@ async def carry(exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, la
             permit.note(
                 "sent", session.stored(message.encode(), layout) if isinstance(message, str) else _size(message)
             )
+            if writer and session.guarded:
+                await writer.check(permit, "a message", message.encode() if isinstance(message, str) else message)
             await target.send(message)
         return client
 

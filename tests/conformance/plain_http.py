@@ -1,6 +1,7 @@
 """The kind `http`, by curl."""
 
 import itertools
+import json
 
 from tests.conformance.subjects import CPF
 from tests.harness.https import tunnel_url
@@ -22,6 +23,13 @@ class Http:
         self._web = Web()
         self.targets = {name: {"protocol": "http", "url": self._web.url} for name in ("it", "flood")}
         self.grant = {"verbs": ["get", "post"]}
+        self._kept = json.dumps({"note": f"cpf {CPF}", "city": "Recife"}).encode()
+        self._record = self._web.script(self._keep)
+
+    def _keep(self, handler):
+        if handler.command == "POST":
+            self._kept = self._web.asked[-1].body
+        handler.reply(self._kept)
 
     def _curl(self, client, target, path, *options):
         return "curl", "--silent", "--show-error", "--fail-with-body", *options, tunnel_url(client, target) + path
@@ -40,6 +48,15 @@ class Http:
 
     def read_personal(self, client):
         return client.run(*self._curl(client, "it", self._web.serving({"a": CPF, "b": f"and {CPF}"})))
+
+    def write_back(self, client):
+        shown = client.run(*self._curl(client, "it", self._record)).stdout
+        return client.run(
+            *self._curl(client, "it", self._record, "--json", "@-"), input=shown.replace(b"Recife", b"Olinda")
+        )
+
+    def kept(self):
+        return self._kept
 
     def close(self):
         self._web.close()
