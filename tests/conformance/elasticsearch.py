@@ -14,6 +14,7 @@ class Elasticsearch:
     def __init__(self, server):
         self._server, self._index = server("opensearch"), f"marks-{secrets.token_hex(4)}"
         documents = {"personal": {"a": CPF, "b": f"and {CPF}"}, "large": {"text": "an ordinary line of text " * 20_000}}
+        documents["record"] = {"note": f"cpf {CPF}", "city": "Recife"}
         self._server.index(self._index, documents, {"text": {"type": "object", "enabled": False}})
         self.targets = {"it": self._server.target(), "flood": self._server.target()}
         self.grant = {"verbs": ["read", "write"]}
@@ -38,6 +39,14 @@ class Elasticsearch:
 
     def read_personal(self, client):
         return client.run(*self._curl(client, "it", f"/{self._index}/_doc/personal"))
+
+    def write_back(self, client):
+        shown = client.run(*self._curl(client, "it", f"/{self._index}/_source/record")).stdout
+        save = self._curl(client, "it", f"/{self._index}/_doc/record", "--json", "@-")
+        return client.run(*save, input=shown.replace(b"Recife", b"Olinda"))
+
+    def kept(self):
+        return self._server.http.get(f"/{self._index}/_source/record").content
 
     def close(self):
         self._server.http.delete(f"/{self._index}")

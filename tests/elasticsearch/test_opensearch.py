@@ -188,6 +188,31 @@ def test_an_approval_does_not_cover_an_index_that_came_meanwhile(at, opensearch)
         assert "changed while this waited" in searching.result().text
 
 
+def test_the_sdk_saves_no_document_that_it_read_masked(sdk, opensearch):
+    from opensearchpy import AuthorizationException, helpers
+
+    person, text = (sdk.get(index=index, id="1")["_source"] for index in ("people", "public"))
+    script = {"script": {"source": "ctx._source.text = params.text", "params": text}}
+    for save in (
+        lambda: sdk.index(index="clients", id="1", body=person | {"city": "Olinda"}),
+        lambda: sdk.index(index="public", id="1", body=text | {"n": 1}),
+        lambda: sdk.update(index="people", id="1", body={"doc": {"salary": person["salary"]}}),
+        lambda: sdk.update(index="people", id="77", body={"doc": {}, "upsert": person}),
+        lambda: sdk.update(index="public", id="1", body=script),
+        lambda: sdk.update_by_query(index="public", body=script),
+        lambda: helpers.bulk(sdk, [{"_op_type": "update", "_index": "people", "_id": "1", "doc": person}]),
+        lambda: helpers.reindex(sdk, "people", "pub-copy"),
+    ):
+        with pytest.raises(AuthorizationException, match="Write only what you changed"):
+            save()
+    assert opensearch.http.get("/people/_source/1").json() == PEOPLE["1"]
+    assert opensearch.http.get("/public/_source/1").json()["text"] == f"call {CPF}"
+    sdk.update(index="people", id="2", body={"doc": {"notes": "likes **tea**"}})
+    sdk.update(index="people", id="2", body={"doc": {"salary": None}}, headers={"Bastion-Erase": "salary"})
+    assert opensearch.http.get("/people/_source/2").json() == PEOPLE["2"] | {"notes": "likes **tea**", "salary": None}
+    sdk.index(index="people", id="2", body=PEOPLE["2"], refresh=True)
+
+
 def test_nothing_masked_was_stored(at):
     at["ana"].get("/people/_count?q=age:999")
     at.bastion.event("action", text="GET /people/_count?q=age:999")

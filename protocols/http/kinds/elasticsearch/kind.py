@@ -7,17 +7,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from protocols.contract import Action, Layout, Pair, Refused, Result, Session, Waiter
+from protocols.contract import Action, Layout, Pair, Refused, Result, Session, Waiter, Write
 from protocols.http import describe
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.elasticsearch import answers, handles
+from protocols.http.kinds.elasticsearch import answers, changes, handles
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
 from protocols.http.kinds.elasticsearch.indices import Resolver
 from protocols.http.kinds.elasticsearch.plans import Plan, plan_for
 from protocols.http.kinds.elasticsearch.requests import Reading
 from protocols.http.model import Request
-from protocols.http.plain import Plain
+from protocols.http.plain import READS, Plain
 from protocols.http.relay import relay
+from protocols.http.writes import Writer, erased_by
 
 T = TypeVar("T")
 _LARGE = 1 << 16
@@ -26,6 +27,8 @@ _FRESH_SECONDS = 0.25
 _OPEN_RESULTS = 1000
 # Their answers have the names of fields for keys, and no documents.
 _DESCRIPTIONS = ("catalogue", "capabilities")
+
+_DEFINITIONS = ("define", "clone", "alias", "aliases", "unknown")
 
 
 class _Watched:
@@ -58,7 +61,8 @@ class Elasticsearch(Plain):
         reading = await _run(lambda: Reading(session, request, endpoint), large)
         exchange.request = self._as_json(await _run(reading.written, large), endpoint.form)
         plan, fields = await plan_for(reading, Resolver(exchange), session.fields), session.fields
-        action = await self._action(exchange.request, reading, plan, large)
+        writes = await _run(lambda: self._writes(request, reading, plan), large)
+        action = replace(await self._action(exchange.request, reading, plan, large), writes=writes)
         name = self._result_name(reading)
         began, waiter = clock(), _Watched(exchange.front)
         permit = await exchange.begin(replace(action, result=self._result(name)), waiter)
@@ -85,6 +89,17 @@ class Elasticsearch(Plain):
         if self.session.masked and dict(request.parameters).get("format", "json").lower() != "json":
             raise Refused("unsupported", "answers are masked here, so `format` must be json")
         return request if "json" in request.header("accept") else request.setting("accept", "application/json")
+
+    def _writes(self, request: Request, reading: Reading, plan: Plan) -> tuple[Write, ...]:
+        if not self.session.guarded or request.method in READS:
+            return ()
+        erased = erased_by(request)
+        if reading.endpoint.form in _DEFINITIONS and not reading.sweeping:
+            # What is not understood is shown with a stand-in for every value.
+            layout = plan.layout if plan.blind else Layout(plan.layout.scopes)
+            return (Writer(layout, erased).write("the body", [request.body]),)
+        parts = zip(reading.parts, plan.scopes, strict=False)
+        return tuple(changes.writes([(part, Writer(Layout(scopes), erased)) for part, scopes in parts]))
 
     async def _action(self, request: Request, reading: Reading, plan: Plan, large: bool) -> Action:
         layout = Layout(plan.layout.scopes)

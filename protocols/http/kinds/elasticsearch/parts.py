@@ -34,6 +34,17 @@ class Lookup:
     compared_with: str = ""
 
 
+@dataclass(frozen=True)
+class Change:
+    """What a request does to one document, or to all that a query finds."""
+
+    # `replace` may take the place of a whole document, `merge` sets only its keys, and `create` replaces nothing.
+    how: Literal["replace", "merge", "create", "script", "delete"]
+    # The document or the script, read or as it came.
+    source: Any = None
+    id: Any = None
+
+
 @dataclass
 class Part:
     indices: str
@@ -56,6 +67,7 @@ class Part:
     counts: list[Path] | None = field(default_factory=list)
     # Aliases that it takes away from these indices.
     unaliased: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
 
     def doubt(self, what: str, slot: Slot | None = None) -> None:
         self.doubts.append(what[:120])

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from protocols.contract import Fields, Layout, Pair, Place, Refused
+from protocols.http.kinds.elasticsearch import changes
 from protocols.http.kinds.elasticsearch.handles import fingerprint
 from protocols.http.kinds.elasticsearch.indices import Indices, Resolver
 from protocols.http.kinds.elasticsearch.parts import Path, Slot, path_of
@@ -42,6 +43,8 @@ class Plan:
     blind: bool = False
     starred: list[Slot] = field(default_factory=list, compare=False)
     sought: tuple[tuple[str, str], ...] = ()
+    # Of each part of the request.
+    scopes: tuple[tuple[str, ...], ...] = ()
 
     @property
     def layout(self) -> Layout:
@@ -63,7 +66,7 @@ async def plan_for(reading: Reading, resolver: Resolver, fields: Fields) -> Plan
         )
     own = [await resolver.resolve(part.indices, part.wildcards) for part in reading.parts]
     looked_up = {each.index: await resolver.resolve(each.index) for part in reading.parts for each in part.lookups}
-    work = sum(len(part.uses) + len(indices.mappings) for part, indices in zip(reading.parts, own, strict=True))
+    work = sum(len(part.uses) + len(part.changes) for part in reading.parts) + sum(len(each.mappings) for each in own)
     if work and fields.masked:
         return await asyncio.to_thread(_plan, reading, own, looked_up, fields)
     return _plan(reading, own, looked_up, fields)
@@ -84,6 +87,8 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
         if "read" in part.verbs and part.sources and form not in _NO_DOCUMENTS:
             plan.touches |= verdict.held
         plan.touches |= verdict.touches
+        if fields.masked:
+            plan.touches |= changes.touched(part, schemas[id(indices)])
         plan.leak = plan.leak or next(iter(verdict.leaks), None)
         plan.blind |= verdict.blind
         plan.starred += verdict.starred
@@ -93,6 +98,7 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
             spared += tuple((*path_of(index), "mappings") for index in indices.concrete)
         layouts.append(Layout(indices.scopes, _places(verdict, form), spared))
     plan.pairs = tuple(dict.fromkeys(pairs))
+    plan.scopes = tuple(indices.scopes for indices in own)
     plan.concrete = own[0].concrete if own else ()
     plan.layouts = tuple(layouts) or plan.layouts
     if form != "searches":

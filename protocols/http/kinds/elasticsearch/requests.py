@@ -9,7 +9,7 @@ from protocols.contract import Refused, Session
 from protocols.http.kinds.elasticsearch import handles
 from protocols.http.kinds.elasticsearch.documents import dump, load
 from protocols.http.kinds.elasticsearch.endpoints import Endpoint
-from protocols.http.kinds.elasticsearch.parts import Part, Slot, listed, slots, words
+from protocols.http.kinds.elasticsearch.parts import Change, Part, Slot, listed, slots, words
 from protocols.http.kinds.elasticsearch.searches import Search
 from protocols.http.model import Request
 
@@ -28,6 +28,13 @@ _OF_UPDATE = words("doc upsert doc_as_upsert detect_noop _source script scripted
 _OF_GET = words("_index _id _source routing stored_fields version version_type")
 _SQL = re.compile(r"/(_sql|_query|_eql|(_plugins|_opendistro)/_(sql|ppl|async_query))(/|$)|.*/_eql/")
 _TEMPLATE = re.compile(r".*/(_m?search/template|_render/template|_scripts|_rank_eval|_async_search)(/|$)")
+
+
+def _change(verb: str, options: dict[str, Any], document: bytes | None) -> Change:
+    if verb == "delete":
+        return Change("delete", id=options.get("_id"))
+    is_new = "create" in (verb, options.get("op_type")) or options.get("_id") is None
+    return Change("create" if is_new else "replace", document, options.get("_id"))
 
 
 class Reading:
@@ -85,7 +92,7 @@ class Reading:
             self.sweeping = "SQL, PPL, EQL or ES|QL" if _SQL.match(path) else "a template or a stored search"
 
     def _about(self) -> None:
-        self._part()
+        self._part().changes += [Change("delete")] * (self._request.method == "DELETE")
 
     def _open(self) -> None:
         Search(self._part()).read(self._body())
@@ -93,7 +100,10 @@ class Reading:
     _capabilities = _open
 
     def _search(self) -> None:
-        self._one_search(self._part(), self._body(), self.parameters)
+        self._one_search(part := self._part(), body := self._body(), self.parameters)
+        if "write" in part.verbs:
+            deletes = self._request.segments[-1] == "_delete_by_query"
+            part.changes.append(Change("delete") if deletes else Change("script", body.get("script")))
 
     def _one_search(self, part: Part, body: dict[str, Any], parameters: dict[str, Any]) -> None:
         search, options = Search(part), body | self.parameters
@@ -201,13 +211,20 @@ class Reading:
         self.parts[0].could_read_all("`explain`")
 
     def _put(self) -> None:
-        self._part()
+        verb = "delete" if self._request.method == "DELETE" else self._request.segments[1].removeprefix("_")
+        options = self.parameters | {"_id": self.endpoint.name or None}
+        self._part().changes.append(_change(verb, options, self._request.body))
 
     def _update(self) -> None:
-        self._changes(self._part(), self._body(), self.parameters)
+        self._changes(self._part(), self._body(), self.parameters | {"_id": self.endpoint.name})
 
     def _changes(self, part: Part, body: dict[str, Any], options: dict[str, Any]) -> None:
         part.object(body, "an update", _OF_UPDATE)
+        part.changes += [
+            Change("merge", body.get("doc")),
+            Change("create", body.get("upsert"), options.get("_id")),
+            Change("script", body.get("script")),
+        ]
         if "script" in body:
             part.could_read_all("a script", (body, "script"))
         # It can ask for the document back, and a script can put it in an error.
@@ -228,12 +245,15 @@ class Reading:
             part = by_index[index] = by_index.get(index) or self._part(index)
             part.object(options, "an action", _OF_ACTION)
             if verb == "delete":
+                part.changes.append(_change(verb, options, None))
                 continue
             if not (document := next(lines, b"")).strip():
                 raise Refused("malformed", f"a line with a document must follow each `{verb}`")
             self._lines.append(changes := load(document) if verb == "update" else document)
             if isinstance(changes, dict):
                 self._changes(part, changes, self.parameters | options)
+            else:
+                part.changes.append(_change(verb, options, document))
 
     def _reindex(self) -> None:
         body, part = self._body(), self._part("_all", "read")
@@ -243,7 +263,10 @@ class Reading:
         part.indices = ",".join(map(part.name, listed(source.get("index")))) or "_all"
         Search(part).read({key: value for key, value in source.items() if key != "index"})
         part.could_read_all("a copy to another index", (body, "source") if source else None)
-        self._part(destination.get("index"), "write")
+        self._part(destination.get("index"), "write").changes += [
+            Change("replace"),
+            Change("script", body.get("script")),
+        ]
 
     def _clone(self) -> None:
         self._part().could_read_all("a copy to another index")

@@ -113,6 +113,11 @@ class Schema:
         leaf = self._types.get(name.lower(), _OBJECTS).isdisjoint(_OBJECTS)
         return self.kinds(name) if leaf else self.held | self.kinds(name)
 
+    def overwritten(self, name: str) -> Kinds:
+        """Of all that a value at this path takes the place of, which may be an object."""
+        below = [each for each in self._types if each.startswith(f"{name.lower()}.")]
+        return self._own(name.lower()).union((kind for _, kind in self.inside(name)), *map(self._own, below))
+
     def inside(self, name: str) -> list[tuple[Path, str]]:
         """What is left of each mask that begins in this path and goes on below it. Nothing, if it ends there."""
         path = tuple(name.lower().split("."))
