@@ -1,11 +1,13 @@
 """MCP. It acts over HTTP, in a tunnel, and stays and reads over stdio."""
 
 import contextlib
+import json
+import secrets
 import subprocess
 
 from tests.harness.mcp_server import CPF
 from tests.harness.waiting import DEADLINE
-from tests.mcp.peers import call, line, mirrored
+from tests.mcp.peers import call, line, mirrored, text_of
 
 
 class Mcp:
@@ -17,6 +19,8 @@ class Mcp:
         self._server = server("mcp_server")
         self.targets = {"it": self._server.target(), "flood": self._server.target()}
         self.grant = {}
+        self._record = self._server.folder / f"record-{secrets.token_hex(4)}"
+        self._record.write_text(f"cpf {CPF}\ncity Recife\n")
 
     def act(self, client, mark):
         """As an MCP client would, it shows an error and fails."""
@@ -43,6 +47,16 @@ class Mcp:
 
     def read_personal(self, client):
         return client.ssh("it@bastion", input=line(call("echo", text=f"{CPF} and {CPF}")))
+
+    def write_back(self, client):
+        """As an MCP client would, it fails on a result that is an error."""
+        read = client.ssh("it@bastion", input=line(call("read_file", path=self._record.name)))
+        content = text_of(json.loads(read.stdout)).replace("Recife", "Olinda")
+        done = client.ssh("it@bastion", input=line(call("write_file", path=self._record.name, content=content)))
+        return subprocess.CompletedProcess(done.args, int(b'"written"' not in done.stdout), done.stdout, done.stderr)
+
+    def kept(self):
+        return self._record.read_bytes()
 
     def close(self):
         pass

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -44,7 +45,7 @@ def _server(folder):
 
     import anyio
     from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
-    from mcp_types import Completion
+    from mcp_types import Completion, ToolAnnotations
     from pydantic import BaseModel, Field
 
     server = MCPServer("crm", log_level="WARNING")
@@ -85,6 +86,29 @@ def _server(folder):
     def erase(text: str) -> str:
         mark(text)
         return "erased"
+
+    @server.tool(structured_output=False)
+    def read_file(path: str):
+        return (folder / Path(path).name).read_text()
+
+    @server.tool()
+    def write_file(path: str, content: str) -> str:
+        (folder / Path(path).name).write_text(content)
+        return "written"
+
+    @server.tool(annotations=ToolAnnotations(read_only_hint=True))
+    def grep(path: str, text: str) -> bool:
+        return text in read_file(path)
+
+    @server.tool()
+    def sql(path: str, query: str) -> list[dict]:
+        with contextlib.closing(sqlite3.connect(folder / Path(path).name, isolation_level=None)) as database:
+            database.row_factory = sqlite3.Row
+            return [dict(row) for row in database.execute(query)]
+
+    @server.tool()
+    def update(path: str, changes: dict) -> str:
+        return write_file(path, json.dumps(json.loads(read_file(path)) | changes))
 
     @server.tool(structured_output=False)
     def export(text: str):

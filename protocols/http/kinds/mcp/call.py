@@ -5,9 +5,9 @@ import contextlib
 import secrets
 from dataclasses import replace
 
-from protocols.contract import Outcome, Permit, Refused, Withheld
+from protocols.contract import Action, Layout, Outcome, Permit, Refused, Withheld, Write
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.mcp import describe, mirrors, seals, wire
+from protocols.http.kinds.mcp import describe, mirrors, seals, wire, writes
 from protocols.http.kinds.mcp.answers import Answers
 from protocols.http.kinds.mcp.outlet import Holding, Outlet
 from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
@@ -15,6 +15,7 @@ from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header, without
 from protocols.http.stay import status_of
 from protocols.http.upstream import Reply
+from protocols.http.writes import erased_by
 from protocols.tasks import first, forever
 
 SESSION = "mcp-session-id"
@@ -78,7 +79,8 @@ class Call:
         # Clients take 403 for a call to sign in, and show only a JSON-RPC error that comes with 200.
         status = status_for(refusal)
         outlet.status = 200 if status == 403 and message.is_request else status
-        if refusal.code == "held" and message.method == "tools/call" and "task" not in message.params:
+        for_the_model = refusal.code == "held" or writes.is_written_back(refusal)
+        if for_the_model and message.is_request and message.method == "tools/call" and "task" not in message.params:
             # A result, since the model is the one that must try again.
             result = {"content": [{"type": "text", "text": f"bastion: {refusal}"}], "isError": True}
             result |= {} if message.version is None else {"resultType": "complete"}
@@ -87,9 +89,11 @@ class Call:
             outlet.respond(wire.failure(message.id if message.is_request else None, refusal))
 
     async def _run(self, bridged: bool) -> None:
+        self._message, erased = writes.without_erasure(self._message)
         message, exchange, session = self._message, self._exchange, self._session
         mirrors.check(self._headers, message)
         action = await describe.action(session, message, self._size)
+        action = replace(action, writes=await self._writes(action, erased | erased_by(exchange.request)))
         self._permit = permit = await exchange.begin(action, self._holding)
         if action.in_full and (whole := action.in_full()) != action.arguments:
             permit.note("request", whole[0])
@@ -104,6 +108,18 @@ class Call:
         failed = await (work if self._sent_id == message.id else first(work, self._make_cancellable()))
         tag = "error" if failed else "result" if message.is_request else "accepted"
         permit.finish(Outcome("failed" if failed else "ok", self._outlet.status, tag=tag, sent=len(data)))
+
+    async def _writes(self, action: Action, erased: frozenset[str]) -> tuple[Write, ...]:
+        message, session = self._message, self._session
+        values = writes.values_in(message) if session.guarded else []
+        if not await wire.aside(self._size, lambda: writes.may_hold_mask(values)):
+            return ()
+        if message.method and session.allows(message.method, message.params["name"]):
+            in_session = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
+            if await self._parameters.is_read_only(self._exchange, message, in_session * (message.version is None)):
+                return ()
+        layout = Layout(describe.scopes(session, action.pairs))
+        return await wire.aside(self._size, lambda: writes.described(values, layout, erased))
 
     async def _for_target(self) -> wire.Json:
         """In a session, a target sends a response to whichever stream last used its id. A client could so have one

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from protocols.contract import Action, Layout, Pair, Refused, Session
+from protocols.http import assignments
 from protocols.http.describe import MOST_READ
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Json, Message
@@ -171,7 +172,12 @@ async def action(session: Session, message: Message, size: int) -> Action:
 
 async def _kinds(session: Session, line: str, given: Json, layout: Layout, size: int) -> frozenset[str]:
     """Of all of it, however large, so that padding gets round no rule."""
-    leaves = await wire.aside(size, lambda: [line, *({path: value} for path, value in _leaves(given))])
+
+    def every_leaf() -> list[object]:
+        named = assignments.paths_set_by(given) if session.fields.masked else ()
+        return [line, *({path: value} for path, value in _leaves(given)), *({".".join(path): "-"} for path in named)]
+
+    leaves = await wire.aside(size, every_leaf)
     kinds: set[str] = set()
     for at in range(0, len(leaves), _LEAVES_AT_ONCE):
         kinds |= session.kinds_in(wire.dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)

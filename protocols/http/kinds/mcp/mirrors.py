@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import re
+import secrets
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from functools import partial
@@ -76,18 +77,26 @@ def _text(value: object) -> str:
 
 
 class Parameters:
-    """`Mcp-Param-*`. Only a tool's schema says which argument each one repeats."""
+    """What the list of tools says: which argument each `Mcp-Param-*` repeats, and which tools change nothing."""
 
     def __init__(self) -> None:
         self._tools: dict[str, Marks] = {}
+        self._read_only: dict[str, bool] = {}
 
     def forget(self) -> None:
-        self._tools = {}
+        self._tools, self._read_only = {}, {}
 
     def learn(self, tools: object) -> None:
         for tool in tools if isinstance(tools, list) else ():
             if isinstance(name := wire.part(tool).get("name"), str):
                 self._tools[name] = dict(_marks(tool.get("inputSchema")))
+                self._read_only[name] = wire.part(tool, "annotations").get("readOnlyHint") is True
+
+    async def is_read_only(self, exchange: Exchange, message: Message, session: Headers) -> bool:
+        """`session` has the headers that name the call's session, if it is in one."""
+        if (name := message.params["name"]) not in self._tools:
+            await self._look_up(exchange, message, session)
+        return self._read_only.get(name, False)
 
     async def headers(self, exchange: Exchange, message: Message, given: Headers) -> list[tuple[str, str]]:
         """Those that the call must have. Any that the client gave must agree with them."""
@@ -104,21 +113,22 @@ class Parameters:
                 raise Refused("mismatch", f"the header {key.title()} does not agree with the body")
         return [(key, encoded(_text(value))) for key, value in values.items()]
 
-    async def _look_up(self, exchange: Exchange, call: Message) -> None:
+    async def _look_up(self, exchange: Exchange, call: Message, session: Headers = ()) -> None:
         params: Json = {"_meta": {k: v for k, v in call.meta.items() if k.startswith("io.modelcontextprotocol/")}}
         for _ in range(_MOST_PAGES):
-            asking = Message({"jsonrpc": "2.0", "id": "bastion", "method": "tools/list", "params": params})
-            request = Request("POST", "/", "", [*POSTED, *of(asking)], wire.dump(asking.body))
+            own_id = f"bastion-{secrets.token_hex(12)}"
+            asking = Message({"jsonrpc": "2.0", "id": own_id, "method": "tools/list", "params": params})
+            request = Request("POST", "/", "", [*POSTED, *(session or of(asking))], wire.dump(asking.body))
             _, body = await exchange.look_up(request)
-            result = await wire.aside(len(body), partial(_result_in, body))
+            result = await wire.aside(len(body), partial(_result_in, body, exchange.settings.max_message))
             self.learn(result.get("tools"))
             if call.params["name"] in self._tools or not result.get("nextCursor"):
                 return
             params["cursor"] = result["nextCursor"]
 
 
-def _result_in(body: bytes) -> Json:
-    for data in (body, *(event.data for event in Parser(len(body)).feed(body) if event.data)):
+def _result_in(body: bytes, limit: int) -> Json:
+    for data in (body, *(event.data for event in Parser(limit).feed(body) if event.data)):
         with contextlib.suppress(ValueError):
             if result := wire.part(wire.load(data), "result"):
                 return result
