@@ -21,7 +21,9 @@ class Kubernetes:
         self._pod = f"idle-{secrets.token_hex(4)}"
         self._cluster.pod(self._pod, "sleep 86400")
         self.targets = {"it": self._cluster.target(), "flood": self._cluster.target()}
-        self.grant = {"verbs": ["read", "create", "exec"]}
+        self.grant = {"verbs": ["read", "create", "update", "exec"]}
+        self._record = f"record-{secrets.token_hex(4)}"
+        self._cluster.create(MAPS, self._record, data={"note": f"cpf {CPF}", "city": "Recife"})
 
     def _kubectl(self, client, target):
         return kubectl(kubeconfig(client.home / f"{target}.kubeconfig", tunnel_url(client, target)))
@@ -42,6 +44,13 @@ class Kubernetes:
     def read_personal(self, client):
         script = f"echo {CPF}; echo {CPF} >&2"
         return client.run(*self._kubectl(client, "it"), "exec", self._pod, "--", "sh", "-c", script)
+
+    def write_back(self, client):
+        shown = client.run(*self._kubectl(client, "it"), "get", "configmap", self._record, "-o", "yaml").stdout
+        return client.run(*self._kubectl(client, "it"), "replace", "-f", "-", input=shown.replace(b"Recife", b"Olinda"))
+
+    def kept(self):
+        return self._cluster.api.get(f"{MAPS}/{self._record}").content
 
     def close(self):
         pass

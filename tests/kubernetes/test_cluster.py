@@ -12,8 +12,9 @@ import pytest
 
 from tests.harness.daemon import free_port, listening
 from tests.harness.https import by_listener, https_listener
-from tests.harness.kubernetes import kubectl
+from tests.harness.kubernetes import PROGRAMS, kubectl
 from tests.harness.waiting import DEADLINE, until
+from tests.kubernetes.test_write_back import DECLARES_HELM
 
 pytestmark = pytest.mark.heavy
 
@@ -22,7 +23,7 @@ PASSWORD = "correct-horse-battery"
 ENCODED = base64.b64encode(PASSWORD.encode()).decode()
 DEFAULT = "/api/v1/namespaces/default"
 USERS = {
-    **{name: ["engineering"] for name in ("ana", "reader", "narrow", "keeper", "copier")},
+    **{name: ["engineering"] for name in ("ana", "reader", "narrow", "keeper", "copier", "deployer")},
     "climber": ["system:masters", "equipe-são-paulo"],
     "rita": ["security"],
 }
@@ -31,13 +32,18 @@ POLICY = {
     "roles": {"auditor": ["security"]},
     "grant": [
         {"id": "all", "users": ["ana", "keeper", "copier", "climber"], **ON, "verbs": ["read", "write", "admin"]},
+        {"id": "deploy", "users": ["deployer"], **ON, "verbs": ["read", "write"]},
+        {"id": "helm", "users": ["deployer"], **ON, "reveal": ["helm"]},
         {"id": "look", "users": ["reader"], **ON},
         {"id": "own", "users": ["narrow"], **ON, "objects": ["default/*", "/nodes"]},
         {"id": "values", "users": ["keeper"], **ON, "reveal": ["secret"]},
         {"id": "files", "users": ["copier"], **ON, "verbs": ["opaque"]},
     ],
     "rule": [{"id": "no-wipe", **ON, "when": {"verbs": ["exec"], "matches": "rm -rf"}, "then": "deny"}],
-    "mask": [{"id": "personal", "targets": ["k8s"], "detect": ["cpf"], "fields": {"configmaps.data.cid": "health"}}],
+    "mask": [
+        {"id": "personal", "targets": ["k8s"], "detect": ["cpf"], "fields": {"configmaps.data.cid": "health"}},
+        DECLARES_HELM,
+    ],
 }
 
 
@@ -49,7 +55,7 @@ def bastion(bastions, kubernetes):
     kubernetes.pod("app", script)
     kubernetes.pod("echo", "cat", stdin=True)
     with bastions() as start:
-        targets = {"k8s": kubernetes.target(), "bare": kubernetes.target()}
+        targets = {"k8s": kubernetes.target(), "bare": kubernetes.target(), "spare": kubernetes.target()}
         server = start(https_listener() | {"targets": targets}, POLICY, users=USERS)
         server.auditor = server.user("rita")
         yield server
@@ -138,7 +144,7 @@ def test_what_is_applied_arrives_and_comes_back_masked(as_, kubernetes, bastion)
         assert f"is {STARS}" in shown and CPF not in shown and "F32.9" not in shown
     watch.kill()
     for how in ("apply", "replace", "apply --server-side"):
-        assert "write a mask" in ana.fails(f"{how} -f -", input=ana("get configmap person -o yaml"))
+        assert "holds a mask" in ana.fails(f"{how} -f -", input=ana("get configmap person -o yaml"))
     assert "F32.9" not in ana.fails("patch configmap person -p", '{"data":{"n":1}}')
     ana("patch configmap person -p", '{"data":{"n":"2"}}')
     assert kubernetes.api.get(f"{DEFAULT}/configmaps/person").json()["data"] == {
@@ -178,7 +184,7 @@ def test_secrets_are_masked_with_no_mask_in_the_policy(as_, kubernetes, bastion)
     copy = '[{"op":"copy","from":"/data/password","path":"/metadata/annotations/a"}]'
     assert "copy, move or test" in ana.fails("patch secret db --type=json -p", copy)
     for how in ("apply", "replace"):
-        assert "write a mask" in ana.fails(f"{how} -f -", input=ana("get secret db -o yaml"))
+        assert "holds a mask" in ana.fails(f"{how} -f -", input=ana("get secret db -o yaml"))
     ana("apply -f -", input=manifest("Secret", "db", stringData={"password": PASSWORD, "user": "app"}))
     stored = kubernetes.api.get(f"{DEFAULT}/secrets/db").json()
     assert stored["data"] == {"password": ENCODED, "user": "YXBw"} and "bastion/masked" not in json.dumps(stored)
@@ -208,6 +214,55 @@ def test_everyday_commands_work(as_):
     done = ana.client.run(*ana.command, "edit", "configmap/edited", env={"KUBE_EDITOR": "sed -i s/old/new/"})
     assert done.returncode == 0, done.stderr
     assert json.loads(ana("get configmap edited -o json"))["data"] == {"a": "new", "b": STARS}
+
+
+def test_a_file_that_was_read_masked_is_not_put_back_or_emptied(as_, tmp_path):
+    ana = as_("ana")
+    ana("exec -i app -- sh -c", "cat > /tmp/app.conf", input=f"owner {CPF}\nport 80\n")
+    (tmp_path / "app.conf").write_text(edited := ana("exec app -- cat /tmp/app.conf").replace("80", "81"))
+    assert "line 1 of standard input holds a mask" in ana.fails(
+        "exec -i app -- sh -c", "cat > /tmp/app.conf", input=edited
+    )
+    assert "holds a mask" in ana.fails(f"cp {tmp_path}/app.conf app:/tmp/app.conf")
+    assert "holds a mask" in ana.fails(f"create secret generic conf --from-file={tmp_path}/app.conf")
+    assert as_("ana", "bare")("exec app -- cat /tmp/app.conf") == f"owner {CPF}\nport 80\n"
+    assert ana("exec -i app -- cat", input="/*** own ***/") == "/*** own ***/"
+    assert "not found" in ana.fails("exec -i app -c nonesuch -- cat") + ana.fails("exec -i app -- nonesuch")
+
+
+def test_helm_works_by_a_grant_that_opens_only_its_releases(as_, kubernetes, bastion, tmp_path):
+    (tmp_path / "templates").mkdir()
+    (tmp_path / "Chart.yaml").write_text("apiVersion: v2\nname: shop\nversion: 1.0.0\n")
+    (tmp_path / "templates/secret.yaml").write_text(manifest("Secret", "shop", stringData={"a": "{{ .Values.a }}"}))
+
+    def helm(user, line):
+        client = as_(user).client
+        done = client.run(PROGRAMS / "helm", f"--kubeconfig={client.home}/kubeconfig", *line.split())
+        return done.returncode, (done.stdout + done.stderr).decode()
+
+    def stored():
+        return base64.b64decode(kubernetes.api.get(f"{DEFAULT}/secrets/shop").json()["data"]["a"]).decode()
+
+    install, upgrade = f"install shop {tmp_path} --set a={PASSWORD}", f"upgrade shop {tmp_path} --set a=second"
+    for line in (install, "list", upgrade, f"{upgrade} --install", "history shop", "uninstall shop"):
+        status, said = helm("ana", line)
+        assert status and "bastion: helm's releases are Secrets" in said, said
+    assert kubernetes.api.get(f"{DEFAULT}/secrets/shop").status_code == 404
+
+    labels = {"metadata": {"name": "sh.helm.release.v1.other.v1", "labels": {"owner": "helm"}}}
+    kubernetes.api.post(f"{DEFAULT}/secrets", json=labels | {"data": {"release": ENCODED}}).raise_for_status()
+    for line, expected in ((install, "deployed"), ("list", "shop-1.0.0"), (upgrade, "REVISION: 2")):
+        status, said = helm("deployer", line)
+        assert status == 0 and expected in said, said
+    assert stored() == "second" and helm("deployer", "rollback shop 1")[0] == 0 and stored() == PASSWORD
+    assert "shop-1.0.0" in helm("keeper", "list -A")[1]
+    for line in ("secret shop", "secret sh.helm.release.v1.other.v1", "secrets -l owner=helm", "secrets"):
+        assert ENCODED not in as_("deployer")(f"get {line} -o json")
+    assert "sh.helm.release.v1.shop.v1" in as_("ana")("get secrets -l owner=helm -o yaml")
+    releases = kubernetes.api.get(f"{DEFAULT}/secrets?labelSelector=name=shop").json()["items"]
+    assert helm("deployer", "uninstall shop")[0] == 0
+    assert bastion.event("action.end", user="deployer", revealed={"helm": 1})
+    assert nowhere(bastion, PASSWORD, ENCODED, *(each["data"]["release"][100:160] for each in releases))
 
 
 def test_logs_are_masked_and_followed(as_):

@@ -176,9 +176,11 @@ def test_a_mask_is_not_written_back_and_a_value_is_not_copied_out(as_, api):
     shown = ana.get(person).json()
     assert shown == PERSON | {"data": {"note": STARS, "line": "/****/"}, "age": None}
     api.requests.clear()
-    assert "write a mask" in refusal(bare.put(secret, json=bare.get(secret).json()))
-    assert "write a mask" in refusal(ana.put(person, json=shown | {"age": 41}))
-    assert "write a mask" in refusal(ana.put(person, json=shown | {"data": {}}))
+    assert "data.a.b in the Secret holds a mask" in refusal(
+        bare.put(secret, json=bare.get(secret).json() | {"metadata": {}})
+    )
+    assert "data.note in the object holds a mask" in refusal(ana.put(person, json=shown | {"age": 41}))
+    assert "age in the object would become NULL" in refusal(ana.put(person, json=shown | {"data": {}}))
     for operation in ({"op": "copy", "from": "/data", "path": "/a"}, {"op": "test", "path": "/data/a", "value": "x"}):
         assert "copy, move or test" in refusal(bare.patch(secret, json=[operation]))
     assert "must read all" in refusal(ana.put(person, content="a: b", headers={"Content-Type": "application/yaml"}))

@@ -52,6 +52,10 @@ class Call:
         return self.verb in ("get", "list", "watch") or self.is_free
 
     @property
+    def stores(self) -> bool:
+        return self.verb in ("create", "update", "patch") and not self.is_free
+
+    @property
     def is_log(self) -> bool:
         return (self.group, self.resource, self.subresource) == ("", "pods", "log")
 

@@ -9,9 +9,9 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from protocols.contract import Action, Layout, Pair, Permit, Refused, Session
-from protocols.http import describe, websocket
+from protocols.http import describe
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.kubernetes import bodies, calls, impersonation, logs, remote, secrets, writes
+from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import Headers, Request, Settings
@@ -21,7 +21,6 @@ from protocols.http.stay import JSON
 from protocols.http.upstream import Credential, Reply
 
 _ASK_JSON = (("accept", "application/json"),)
-_ARRIVAL_SECONDS = 0.2
 _SELECTORS = MappingProxyType({"fieldSelector": "", "labelSelector": "metadata.labels."})
 _IGNORED = '299 - "bastion: --as and its kin are ignored; you act as yourself"'
 # Refusals that name the object, and quote nothing of it.
@@ -52,7 +51,9 @@ class Kubernetes(Plain):
             custom = "." in call.group and not call.group.endswith(".k8s.io")
             tables = not (custom and writes.hides_fields(self.session))
             exchange.request = exchange.request.setting("accept", as_json(exchange.request.header("accept"), tables))
-        permit = await self._begin(exchange, await self._action(exchange, call, pairs))
+        if helm.is_granted(self.session, call):
+            exchange.request = helm.narrowed(exchange.request, call)
+        permit = await self.begin(exchange, await self._action(exchange.request, call, pairs))
         if call.is_log:
             await logs.carry(exchange, permit, pairs[0])
             return
@@ -72,21 +73,21 @@ class Kubernetes(Plain):
                 self._cluster_wide[call.root] = frozenset(each["name"] for each in listed if not each["namespaced"])
         return call.resource not in self._cluster_wide.get(call.root, ())
 
-    async def _action(self, exchange: Exchange, call: Call, pairs: list[Pair]) -> Action:
-        request = exchange.request
-
+    async def _action(self, request: Request, call: Call, pairs: list[Pair]) -> Action:
         def described() -> tuple[Action, bodies.Body]:
             body = bodies.read(request)
             # What cannot be read cannot be masked, so it is not kept.
             seen = replace(request, body=b"" if body.unread else body.text)
             action = describe.action(self.session, seen, pairs, secrets.of_request(call, body), reads=call.reads)
-            return replace(action, exact=(*action.exact, hashlib.sha256(request.body).digest())), body
+            exact = (*action.exact, hashlib.sha256(request.body).digest())
+            return replace(action, exact=exact, writes=tuple(writes.described(self.session, request, call, body))), body
 
         action, body = await asyncio.to_thread(described) if request.body else described()
         if body.unread and not call.is_free:
             kept = (f"({len(request.body)} bytes that are not kept)",)
             action = replace(action, arguments=kept, in_full=None, unread=body.unread)
-        return replace(action, leak=self._selects_masked(request, call) or await writes.objection(exchange, call, body))
+        leak = writes.objection(self.session, request, call, body) or helm.objection(self.session, request, call, body)
+        return replace(action, leak=self._selects_masked(request, call) or leak)
 
     def _selects_masked(self, request: Request, call: Call) -> str | None:
         """Which objects a selector returns would confirm a guess at a masked field."""
@@ -101,16 +102,17 @@ class Kubernetes(Plain):
         closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
         return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
 
-    @staticmethod
-    async def _begin(exchange: Exchange, action: Action) -> Permit:
-        permit = await exchange.begin(action)
-        if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.note("request", whole[0])
-        return permit
+    async def _has_only_releases(self, exchange: Exchange, call: Call, reply: Reply) -> bool:
+        if call.verb != "get":
+            return helm.lists_only_releases(exchange.request, call)
+        start, whole = await reply.peek(bodies.LARGEST)
+        return whole and await asyncio.to_thread(helm.is_one_release, start)
 
     async def _answer(self, exchange: Exchange, call: Call, reply: Reply, permit: Permit, pair: Pair) -> None:
         layout = secrets.of_answer(call)
         is_json = reply.media == "application/json" and not obstacle(reply)
+        if is_json and helm.is_granted(self.session, call) and await self._has_only_releases(exchange, call, reply):
+            layout = secrets.of_kind(helm.KIND)
         if call.is_schema and reply.status == 200:
             await _pass_schema(exchange, reply)
         elif reply.status >= 400 and reply.status not in _TERSE and not call.reads and is_json:
@@ -133,16 +135,14 @@ class Kubernetes(Plain):
 
     async def _proxy(self, exchange: Exchange, call: Call) -> None:
         """What is behind it is any HTTP server."""
-        await exchange.read_some(describe.MOST_READ, None if self.session.ruled else _ARRIVAL_SECONDS)
+        await self.read_start(exchange)
         request, pairs, layout = exchange.request, calls.pairs(call, self.session, everywhere=False), Layout()
         action = describe.action(self.session, request, pairs, layout, reads=False)
         if call.reaches_kubelet:
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")
             if request.upgrade or request.method not in READS:
                 action = replace(action, leak="a node's proxy is carried only for reading; use `kubectl exec`")
-        permit = await self._begin(exchange, action)
-        reply = await exchange.forward()
-        await (websocket.carry if reply.status == 101 else relay)(exchange, reply, permit, pairs[0], layout)
+        await self.carry(exchange, action, pairs[0], layout)
 
     def behalf(self, credential: Credential) -> Headers:
         settings = self.session.settings

@@ -13,11 +13,12 @@ from dataclasses import replace
 
 from wsproto.connection import ConnectionType
 
-from protocols.contract import Action, Outcome, Pair, Permit, Refused, Terminal
+from protocols.contract import Action, Outcome, Pair, Permit, Refused, Terminal, Upload
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
 from protocols.http.kinds.kubernetes.calls import Call, flag
+from protocols.http.kinds.kubernetes.stdin import STDIN, Input, as_bytes
 from protocols.http.model import Request
 from protocols.http.relay import fed
 from protocols.http.stay import JSON, status_of
@@ -25,7 +26,7 @@ from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
 from protocols.tasks import first
 
-STDIN, STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(5))
+STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(1, 5))
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_STATUS = 1 << 16
@@ -72,45 +73,86 @@ async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
         exchange.request = request.setting("sec-websocket-protocol", ", ".join(p for p in offered if p in (V5, V4)))
     # Go's client answers a failed upgrade by trying SPDY, and would show only what it is told then.
     falls_back = action.recorded and offered == [V5] and request.upgrade == "websocket"
+    is_piped = flag(request, "stdin") and not flag(request, "tty")
     try:
         permit = await exchange.begin(action)
-        reply = await exchange.forward()
+        upload = permit.upload("standard input") if is_piped else None
+        holds = is_piped and call.verb == "exec" and await exchange.session.has_shown_masks()
+        reply = None if holds else await exchange.forward()
     except Refused as refusal:
         if falls_back:
             await _turn_down(exchange, status.failure(status_of(refusal), f"bastion: {refusal}"))
         raise
-    if reply.status != 101:
+    if reply is None:
+        await _run_after_input(exchange, permit, upload, V5 if V5 in offered else V4)
+    elif reply.status != 101:
         await _pass_failure(exchange, reply, permit, upgraded=falls_back)
     elif not action.recorded:
         await _tunnel(exchange, *await websocket.accept(exchange, reply))
     elif reply.header("sec-websocket-protocol") in (V5, V4):
-        await _Command(exchange, permit, *await websocket.accept(exchange, reply)).run()
+        client, target = await websocket.accept(exchange, reply)
+        await _Command(exchange, permit, Input(client, upload), target).run()
     else:
         raise Refused("target-lost", "the target chose a subprotocol that was not offered")
 
 
-async def _pass_failure(exchange: Exchange, reply: Reply, permit: Permit, *, upgraded: bool) -> None:
+async def _run_after_input(exchange: Exchange, permit: Permit, upload: Upload | None, protocol: str) -> None:
+    """The client sends nothing before its WebSocket is open, so the bastion opens it ahead of the target."""
+    exchange.request = exchange.request.setting("sec-websocket-protocol", protocol)
+    async with contextlib.aclosing(Input(await _accept(exchange, protocol), upload)) as given:
+        try:
+            await given.hold()
+            reply = await exchange.forward()
+            if reply.status != 101:
+                code, failure = await _failure(exchange, reply, permit)
+                exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
+            elif reply.header("sec-websocket-protocol") != protocol or reply.header("sec-websocket-extensions"):
+                raise Refused("target-lost", "the target chose a subprotocol that was not offered")
+            else:
+                failure = b""
+        except Refused as refusal:
+            await given.aclose()
+            await _part(given.client, STATUS + status.failure(status_of(refusal), f"bastion: {refusal}"))
+            raise
+        if failure:
+            await given.aclose()
+            await _part(given.client, STATUS + failure)
+            return
+        link, limit = reply.link, exchange.settings.max_message
+        target = WebSocket(link.stream, link.state.trailing_data[0], ConnectionType.CLIENT, limit)
+        await _Command(exchange, permit, given, target).run()
+
+
+async def _failure(exchange: Exchange, reply: Reply, permit: Permit) -> tuple[int, bytes]:
     said = await reply.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         said = str(json.loads(said)["message"]).encode(errors="replace")
     message = (await fed(permit.text(), said)).decode(errors="replace")
     code = reply.status if reply.status >= 400 else 502
+    return code, status.failure(code, message)
+
+
+async def _pass_failure(exchange: Exchange, reply: Reply, permit: Permit, *, upgraded: bool) -> None:
+    code, failure = await _failure(exchange, reply, permit)
     if upgraded:
-        await _turn_down(exchange, status.failure(code, message))
+        await _turn_down(exchange, failure)
         exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
     else:
-        await exchange.respond(code, JSON, status.failure(code, message))
+        await exchange.respond(code, JSON, failure)
+
+
+async def _accept(exchange: Exchange, protocol: str) -> WebSocket:
+    key = (exchange.request.header("sec-websocket-key") + _WEBSOCKET_GUID).encode("latin-1")
+    proof = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
+    upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")]
+    await exchange.front.start(101, [*upgrade, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
+    return WebSocket(*exchange.front.detach(), ConnectionType.SERVER, exchange.settings.max_message)
 
 
 async def _turn_down(exchange: Exchange, failure: bytes) -> None:
     """Accepts the WebSocket, only to say on it why nothing runs."""
-    key = (exchange.request.header("sec-websocket-key") + _WEBSOCKET_GUID).encode("latin-1")
-    proof = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
-    upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")]
     with contextlib.suppress(OSError, Refused):
-        await exchange.front.start(101, [*upgrade, ("sec-websocket-accept", proof), ("sec-websocket-protocol", V5)])
-        client = WebSocket(*exchange.front.detach(), ConnectionType.SERVER, exchange.settings.max_message)
-        await _part(client, STATUS + failure)
+        await _part(await _accept(exchange, V5), STATUS + failure)
 
 
 async def _part(client: WebSocket, last: bytes) -> None:
@@ -123,15 +165,12 @@ async def _part(client: WebSocket, last: bytes) -> None:
                 pass
 
 
-def _bytes(message: str | bytes) -> bytes:
-    return message.encode() if isinstance(message, str) else message
-
-
 class _Command:
-    def __init__(self, exchange: Exchange, permit: Permit, client: WebSocket, target: WebSocket) -> None:
+    def __init__(self, exchange: Exchange, permit: Permit, given: Input, target: WebSocket) -> None:
         self._exchange = exchange
         self._permit = permit
-        self._client = client
+        self._input = given
+        self._client = given.client
         self._target = target
         self._terminal = flag(exchange.request, "tty")
         self._has_stderr = flag(exchange.request, "stderr") and not self._terminal
@@ -158,6 +197,9 @@ class _Command:
         if finished:
             ending, code = _ending(self._status, exchange)
             exchange.outcome = replace(exchange.outcome, result="failed" if code is None else "ok", status=code)
+            if spoiled := self._permit.spoiled:
+                exchange.outcome = replace(exchange.outcome, result="failed", reason=spoiled)
+                ending = status.failure(403, f"bastion: {spoiled}")
             exchange.end_permits()
             await _part(self._client, STATUS + ending)
         await self._target.close()
@@ -169,9 +211,8 @@ class _Command:
                 await self._client.close()
 
     async def _inbound(self) -> bool:
-        while (received := await self._client.receive()) is not None:
+        while (message := await self._input.next()) is not None:
             self._exchange.session.touch()
-            message = _bytes(received)
             if message[:1] == STDIN:
                 self._sent += len(message) - 1
                 if self._terminal:
@@ -212,7 +253,7 @@ class _Command:
         finally:
             reading.cancel()
             await asyncio.gather(reading, return_exceptions=True)
-        return None if message is None else _bytes(message)
+        return None if message is None else as_bytes(message)
 
     async def _release(self, *, last: bool) -> None:
         out, err = await self._permit.release(last=last)

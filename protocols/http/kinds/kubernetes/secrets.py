@@ -2,6 +2,7 @@
 
 import base64
 import json
+from dataclasses import replace
 
 from protocols.contract import Layout, Place
 from protocols.http.kinds.kubernetes.bodies import Body
@@ -23,12 +24,13 @@ _COPIES = (
     "openshift.io/token-secret.value",
 )
 _COPY = json.dumps(json.dumps({"metadata": {"annotations": {"bastion/masked": STARS.decode()}}})).encode()
-_IN_A_SECRET = (
-    *(Place((*top, key), KIND, b'"%b"' % STAND_IN) for top in _WITHIN for key in ("data", "stringdata")),
+_VALUES = tuple(Place((*top, key), KIND, b'"%b"' % STAND_IN) for top in _WITHIN for key in ("data", "stringdata"))
+_ELSEWHERE = (
     *(Place((*top, "metadata", "annotations", *key.split(".")), KIND, _COPY) for top in _WITHIN for key in _COPIES),
     # Of each operation in a JSON patch.
     Place(("value",), KIND),
 )
+_IN_A_SECRET = (*_VALUES, *_ELSEWHERE)
 _TOKENS = (Place(("spec", "token"), KIND), Place(("status", "token"), KIND))
 # Counters and ids, any of which may happen to have a CPF's check digits.
 _SPARED = tuple((*top, "metadata", key) for top in _WITHIN for key in ("resourceversion", "uid", "continue"))
@@ -41,6 +43,11 @@ def is_secret(call: Call) -> bool:
 def of_answer(call: Call) -> Layout:
     tokens = call.resource == "tokenreviews" or (call.resource, call.subresource) == ("serviceaccounts", "token")
     return Layout((call.resource,), _IN_A_SECRET if is_secret(call) else _TOKENS if tokens else (), _SPARED)
+
+
+def of_kind(kind: str) -> Layout:
+    """For Secrets whose values are known to be of a narrower kind."""
+    return Layout(("secrets",), (*(replace(place, kind=kind) for place in _VALUES), *_ELSEWHERE), _SPARED)
 
 
 def of_request(call: Call, body: Body) -> Layout:

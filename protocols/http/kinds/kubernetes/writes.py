@@ -1,27 +1,28 @@
-"""Writes that would show a masked value, or put its mask in its place."""
+"""Writes that would show a masked value, and what the gate must know to keep a mask from taking its place."""
 
-import asyncio
+import base64
+import contextlib
 import re
+from collections.abc import Iterator
 from typing import Any
 
-from protocols.contract import Layout, Session
-from protocols.http.exchange import Exchange
+from protocols.contract import Layout, Place, Session, Write
+from protocols.http import assignments
+from protocols.http.assignments import Field
 from protocols.http.kinds.kubernetes import secrets
 from protocols.http.kinds.kubernetes.bodies import Body
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.model import Request
+from protocols.http.writes import Writer, erased_by
 
-_WRITTEN_BACK = (
-    "this would write a mask in place of the value that it hides; "
-    "change only the fields that you mean to, with `kubectl patch`, or apply the original manifest"
-)
 _COPIED = "a JSON patch could show masked values with copy, move or test; use add, replace and remove"
+_ERASURE = "set that key alone to null, with `kubectl patch`"
 _HARMLESS_TEST = re.compile(r"/metadata/(resourceVersion|uid|generation|name|finalizers(/[0-9]+)?)")
+_WAS_READ = re.compile(rb'resourceVersion|"uid": ?"[0-9a-f]')
 _MASKED_SECRET = re.compile(rb"%b|(?<!\*)%b(?!\*)" % (secrets.STAND_IN, re.escape(secrets.STARS)))
-# What the styles leave: stars, a short address's one star, and a token.
-_MARK = re.compile(rb"\*\*\*|\*@|\w_[a-z2-7]{16}\b")
-_BREAK = re.compile(rb'\\+[nrt]|["\n\\]')
-_NULL = re.compile(rb"(?<=[:,\[])\s{0,200}null(?=\s{0,200}[,}\]])")
+# A Secret's values have only the one mask, so other stars in a password are its own.
+_STANDING_IN = Layout(places=(Place(("*",), secrets.KIND, b'"%b"' % secrets.STAND_IN),))
+_STARS = re.compile(rb"\*+@|\*{3,}")
 
 
 def hides_fields(session: Session) -> bool:
@@ -33,17 +34,11 @@ def hides_values(session: Session, call: Call) -> bool:
     return hides_fields(session) or (secrets.is_secret(call) and secrets.KIND not in session.fields.revealed)
 
 
-async def objection(exchange: Exchange, call: Call, body: Body) -> str | None:
-    session = exchange.session
-    if call.verb not in ("create", "update", "patch") or call.is_free:
+def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
+    if not (call.stores and hides_values(session, call)):
         return None
-    if hides_values(session, call) and isinstance(body.document, list) and any(map(_reads, body.document)):
-        return _COPIED
-    if hides_values(session, call) and body.unread and "json-patch" in exchange.request.header("content-type").lower():
-        return _COPIED
-    if secrets.is_secret(call) and _MASKED_SECRET.search(body.text):
-        return _WRITTEN_BACK
-    return _WRITTEN_BACK if session.masked and await _has_masks(exchange, call, body) else None
+    copies = isinstance(body.document, list) and any(map(_reads, body.document))
+    return _COPIED if copies or (body.unread and "json-patch" in request.header("content-type").lower()) else None
 
 
 def _reads(operation: Any) -> bool:
@@ -54,33 +49,55 @@ def _reads(operation: Any) -> bool:
     return operation.get("op") not in ("add", "replace", "remove")
 
 
-async def _has_masks(exchange: Exchange, call: Call, body: Body) -> bool:
-    """Stars are common enough in configuration, so they count only where they can have come from a masked read."""
-    session, layout = exchange.session, Layout((call.resource,))
+def described(session: Session, request: Request, call: Call, body: Body) -> Iterator[Write]:
+    """Blocks."""
+    if not (call.stores and (session.guarded or secrets.is_secret(call))):
+        return
+    texts = [(path, value.encode(errors="replace")) for path, value in _fields(body) if isinstance(value, str)]
+    encoded = list(_decoded(call, texts))
+    if secrets.is_secret(call):
+        values = [(("data",), body.text)] if body.unread else [*encoded, *texts]
+        masked = (
+            (path or ("data",), secrets.STAND_IN.decode()) for path, text in values if _MASKED_SECRET.search(text)
+        )
+        yield Write("the Secret", assignments.as_json(masked), layout=_STANDING_IN)
+    if not session.guarded:
+        return
+    was_read = _WAS_READ.search(body.text) is not None
+    # A null in a patch is how a key is removed, unless the patch was built from what was shown.
+    erased = frozenset("*") if call.verb == "patch" and not was_read else erased_by(request)
+    is_new = call.verb == "create" and not was_read
+    writer = Writer(Layout((call.resource,)), erased, _ERASURE, "insert" if is_new else "update")
+    is_yaml = bool(body.unread) and "yaml" in request.header("content-type").lower()
+    named = assignments.fields_in(body.text) if is_yaml else _patched(body)
+    yield writer.write("the object", [body.text, *assignments.as_json(named)])
+    for path, text in encoded:
+        yield Write(f"{'.'.join(path)} in the object", [text], how=writer.how, erased=frozenset("*"))
+    if body.unread and not is_yaml:
+        # No field can be told here, and the byte of a length or a tag beside a value may be a star too.
+        runs = {each for run in set(_STARS.findall(body.text)) for each in (run, run[1:], run[2:])}
+        yield Write("the object", sorted(filter(_STARS.fullmatch, runs)), table=call.resource or call.path)
 
-    def hidden(data: bytes) -> frozenset[str]:
-        return session.kinds_in(data, layout) - session.fields.revealed
 
-    def masked_numbers() -> bool:
-        """A masked value that is not a string was shown as null."""
-        filled = _NULL.sub(b'"-"', body.text)
-        return filled != body.text and bool(hidden(filled) - hidden(_NULL.sub(b'""', body.text)))
-
-    was_read = b"resourceVersion" in body.text or re.search(rb'"uid": ?"[0-9a-f]', body.text) is not None
-    if was_read and hides_fields(session) and await asyncio.to_thread(masked_numbers):
-        return True
-    if not (marked := await asyncio.to_thread(_marked, body.text)):
-        return False
-    if call.verb == "create":
-        return was_read
-    status, current = await exchange.look_up(
-        Request("GET", exchange.request.path, "", [("accept", "application/json")])
-    )
-    if status != 200:
-        return was_read
-    return await asyncio.to_thread(lambda: bool(marked - _marked(current) and hidden(current)))
+def _patched(body: Body) -> list[Field]:
+    """What the operations of a JSON patch set."""
+    operations = body.document if isinstance(body.document, list) else ()
+    return [
+        (assignments.path_of(str(each.get("path"))), each["value"])
+        for each in operations
+        if isinstance(each, dict) and "value" in each and each.get("op") != "test"
+    ]
 
 
-def _marked(data: bytes) -> set[bytes]:
-    """The strings, and the lines of strings, that look masked."""
-    return set(filter(_MARK.search, _BREAK.split(data))) if _MARK.search(data) else set()
+def _fields(body: Body) -> list[Field]:
+    tops = _patched(body) if isinstance(body.document, list) else [((), body.document)]
+    return [field for path, top in tops for field in assignments.walk(top, path)]
+
+
+def _decoded(call: Call, texts: list[tuple[tuple[str, ...], bytes]]) -> Iterator[tuple[tuple[str, ...], bytes]]:
+    """A file that was read masked is in base64 once it is in a Secret."""
+    key = "data" if secrets.is_secret(call) else "binaryData"
+    for path, text in texts:
+        with contextlib.suppress(ValueError):
+            if path[:1] == (key,):
+                yield path, base64.b64decode(text)

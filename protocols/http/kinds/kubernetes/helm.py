@@ -1,0 +1,78 @@
+"""Helm keeps each release in a Secret, and passes over one that it cannot decode as if it were not there.
+
+So it is either shown them or refused. A Secret's type cannot be changed, which lets a grant open these alone.
+"""
+
+import contextlib
+import json
+import re
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from protocols.contract import Session
+from protocols.http.kinds.kubernetes import secrets
+from protocols.http.kinds.kubernetes.bodies import Body
+from protocols.http.kinds.kubernetes.calls import Call
+from protocols.http.model import Request
+
+KIND = "helm"
+_TYPE = "helm.sh/release.v1"
+_PREFIX = "sh.helm.release.v1."
+# It comes first in a selector, where nothing before it can escape it.
+_TERM = f"type={_TYPE}"
+_OWNER = re.compile(r"(?:^|,)\s*owner\s*(?:==?\s*helm|in\s*\(\s*helm\s*\))\s*(?:,|$)")
+_MASKED = (
+    "helm's releases are Secrets, which are masked for you, so it would find none; "
+    f'ask for a grant with `reveal = ["{KIND}"]`'
+)
+
+
+def _is_helms(request: Request, call: Call, body: Body) -> bool:
+    """Whether it comes from helm, or a program built on it. kubectl is content with masked releases."""
+    if not secrets.is_secret(call) or request.header("user-agent").startswith("kubectl"):
+        return False
+    if call.verb == "list":
+        whole = "as=" not in request.header("accept")
+        return whole and any(key == "labelSelector" and _OWNER.search(value) for key, value in request.parameters)
+    return (call.verb == "get" and call.name.startswith(_PREFIX)) or (
+        call.verb == "create" and _is_release(body.document)
+    )
+
+
+def _is_release(secret: object) -> bool:
+    return isinstance(secret, dict) and secret.get("type") == _TYPE
+
+
+def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
+    """An install is refused too, since helm takes a history that it may not read for an empty one."""
+    masked = session.fields.revealed.isdisjoint((KIND, secrets.KIND))
+    return _MASKED if masked and _is_helms(request, call, body) else None
+
+
+def is_granted(session: Session, call: Call) -> bool:
+    revealed = session.fields.revealed
+    return secrets.is_secret(call) and KIND in revealed and secrets.KIND not in revealed
+
+
+def narrowed(request: Request, call: Call) -> Request:
+    """Anyone can label a Secret as helm's, so helm's own list is limited to the type of releases."""
+    if call.verb != "list" or not _is_helms(request, call, Body()):
+        return request
+    others = [pair for pair in request.parameters if pair[0] != "fieldSelector"]
+    selector = ",".join(filter(None, (_TERM, _field_selector(request))))
+    return replace(request, query=urlencode([*others, ("fieldSelector", selector)]))
+
+
+def lists_only_releases(request: Request, call: Call) -> bool:
+    """The server ignores a selector beside a name."""
+    return call.verb in ("list", "watch") and not call.name and _field_selector(request).split(",")[0] == _TERM
+
+
+def _field_selector(request: Request) -> str:
+    return next((value for key, value in request.parameters if key == "fieldSelector"), "")
+
+
+def is_one_release(answer: bytes) -> bool:
+    with contextlib.suppress(ValueError, RecursionError):
+        return _is_release(json.loads(answer))
+    return False
