@@ -1,24 +1,24 @@
 """An answer that is a stream of bytes: masked for the client, and recorded as it goes."""
 
 import hashlib
-import re
 from collections import Counter
-from collections.abc import Callable
+from functools import partial
 
 from bastion.audit.subjects import IDENTIFYING
 from bastion.clock import Clock
-from bastion.masking import PIPE_PATIENCE, TERMINAL_PATIENCE, Masker, Stream
+from bastion.gate.output import Exemptions, Output
+from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
-from protocols.contract import Action
+from bastion.masking.formats import Zmodem
+from bastion.masking.mosh import MoshKeys
+from protocols.contract import Action, Withheld
 from recordings.cast import CastWriter
 
-# Control characters that text does not have, not even coloured text. A lone NUL only separates, as in `-print0`.
-_NOT_TEXT = re.compile(rb"\x00\x00|^\x00|[\x01-\x06\x10-\x1a\x1c-\x1f]")
-_SNIFF_BYTES = 512
+_ZMODEM = "masking altered this ZMODEM transfer, so its checksums fail. Copy the file with sftp or scp, by `download`"
 
 
 class Answer:
-    """Its methods raise OSError if the recording fails, and then nothing of that call may be passed on."""
+    """Its methods raise OSError if the recording fails, or Withheld, and then nothing of that call may be passed on."""
 
     def __init__(
         self,
@@ -29,69 +29,80 @@ class Answer:
         action: Action,
         *,
         limit: int | None,
-        may_download: Callable[[], bool],
+        exemptions: Exemptions,
     ) -> None:
-        self._masker = masker
         self._cast = cast
         self._clock = clock
-        self._fingerprints = fingerprints
         self._terminal = terminal = action.terminal is not None
-        # Why the output, which was a file, is not exact.
-        self.spoiled: str | None = None
+        self._is_shell = action.command is None
         self._room = None if terminal else limit
-        self._may_download = may_download
+        self._exemptions = exemptions
         self._began = clock.monotonic()
-        # By whether they are stderr.
-        self._streams: dict[bool, Stream] = {}
-        self._due: dict[bool, float] = {}
-        self._carried = {False: b"", True: b""}
-        self._masked: Counter[str] = Counter()
-        self._revealed: Counter[str] = Counter()
         # The values that say whose data this is, until they are taken.
         self.identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
-        self._slips = self._size = 0
-        self._hash = hashlib.sha256()
-        self._altered = self._cut = False
-        self._binary: bool | None = False if terminal or cast is None else None
+        output = partial(Output, masker, exemptions, fingerprints, self.identifiers, terminal=terminal)
+        # All of these go by whether they are stderr.
+        self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
+        self._keys = [MoshKeys(), MoshKeys()]
+        self._carried = [b"", b""]
+        self._due: dict[bool, float] = {}
+        # Of stdout, as it is recorded and as it is shown.
+        self._stored, self._shown = _Digest(), _Digest()
+        self._zmodem = Zmodem()
+        self._said: set[str] = set()
+        self._spoiled: str | None = None
+        self._withheld: Withheld | None = None
+        self._cut = self._gave_key = False
 
     @property
     def patience(self) -> float | None:
+        if self._withheld or any(self._carried):
+            return 0
         return max(min(self._due.values()) - self._clock.monotonic(), 0) if self._due else None
 
+    @property
+    def spoiled(self) -> str | None:
+        """Why the output, which was a file, is not exact."""
+        return self._spoiled or self._outputs[False].spoiled or self._outputs[True].spoiled
+
     def feed(self, data: bytes, stderr: bool) -> bytes:
-        if not stderr and self._binary is None:
-            self._binary = bool(_NOT_TEXT.search(data, 0, _SNIFF_BYTES)) and self._may_download()
-            if self._binary:
-                self._mark("binary output, passed as a download and kept as size and hash")
-        if self._binary and not stderr:
-            self._count(data)
-            return data
-        stream = self._stream(stderr)
-        shown, stored = stream.feed(data)
-        self._record(stored, stderr)
-        if stream.holding:
-            self._due[stderr] = self._clock.monotonic() + (TERMINAL_PATIENCE if self._terminal else PIPE_PATIENCE)
-        else:
+        if self._withheld:
+            raise self._withheld
+        output = self._outputs[stderr]
+        waiting, in_head = output.awaits_verdict, output.in_head
+        try:
+            shown = self._on_terminal(output, data) if self._terminal else output.feed(data)
+            self._show(shown, stderr, in_head=in_head)
+        except Withheld as refusal:
+            self._withheld = refusal
+            raise
+        if (patience := output.patience) is None:
             self._due.pop(stderr, None)
-        return self._take_carried(stderr) + shown
+        elif not (waiting and output.awaits_verdict):
+            self._due[stderr] = self._clock.monotonic() + patience
+        return self._take_carried(stderr)
 
     def release(self, last: bool) -> tuple[bytes, bytes]:
-        if last:
-            self._end_streams()
         now = self._clock.monotonic()
-        for stderr in [stderr for stderr, due in self._due.items() if due <= now + 0.002]:
-            del self._due[stderr]
-            if stderr in self._streams:
-                self._carried[stderr] += self._streams[stderr].release()
-        out, err = self._take_carried(False), self._take_carried(True)
-        if last and self._altered and not self._terminal:
-            self._altered = False
+        for stderr in (False, True):
+            if last or self._due.get(stderr, now + 1) <= now + 0.002:
+                self._due.pop(stderr, None)
+                output = self._outputs[stderr]
+                try:
+                    self._show(output.close() if last else output.release(), stderr)
+                except Withheld as refusal:
+                    self._withheld = self._withheld or refusal
+                if (patience := output.patience) is not None:
+                    self._due[stderr] = now + patience
+        if self._withheld:
+            raise self._withheld
+        if last and not self._terminal and any(output.altered for output in self._outputs):
             counts = ", ".join(f"{count} {kind}" for kind, count in sorted(self._masked.items()))
-            err += f"bastion: personal data was masked in this output ({counts})\n".encode()
-        return out, err
+            self._say(f"personal data was masked in this output ({counts})")
+        return self._take_carried(False), self._take_carried(True)
 
     def typed(self, data: bytes) -> None:
-        self._stream(False).typed(data)
+        self._outputs[False].typed(data)
 
     def resize(self, width: int, height: int) -> None:
         if self._cast:
@@ -99,59 +110,84 @@ class Answer:
 
     def remask(self, masker: Masker) -> None:
         """A new policy applies to output that is already flowing."""
-        self._end_streams()
-        self._masker = masker
-        self._due = {stderr: self._clock.monotonic() for stderr, data in self._carried.items() if data}
+        self._due.clear()
+        for stderr in (False, True):
+            try:
+                self._show(self._outputs[stderr].remask(masker), stderr)
+            except Withheld as refusal:
+                self._withheld = self._withheld or refusal
 
     @property
-    def binary(self) -> bool:
-        return bool(self._binary)
+    def exact(self) -> bool:
+        """Whether a file has passed as it is."""
+        return any(output.exact for output in self._outputs)
 
     @property
     def found(self) -> Counter[str]:
         """The values so far, masked or not."""
-        return sum((Counter(stream.counts) for stream in self._streams.values()), self._masked + self._revealed)
+        return self._outputs[False].found + self._outputs[True].found
+
+    @property
+    def _masked(self) -> Counter[str]:
+        return self._outputs[False].masked + self._outputs[True].masked
 
     def facts(self) -> dict[str, object]:
         """For the event that ends the action."""
-        facts: dict[str, object] = {"masked": dict(self._masked), "revealed": dict(self._revealed)}
-        facts["slips"] = self._slips or None
+        out, err = self._outputs
+        facts: dict[str, object] = {"masked": dict(self._masked), "revealed": dict(out.revealed + err.revealed)}
+        facts["slips"] = out.slips + err.slips or None
         if self._cast and not self._terminal:
-            facts.update(size=self._size, sha256=self._hash.hexdigest())
-        return {**facts, "unmasked": self._binary or None, "truncated": self._cut or None}
+            digest = self._shown if out.exact else self._stored
+            facts.update(size=digest.size, sha256=digest.hash.hexdigest())
+        return {**facts, "unmasked": self.exact or self._gave_key or None, "truncated": self._cut or None}
 
-    def _stream(self, stderr: bool) -> Stream:
-        if stderr not in self._streams:
-            self._streams[stderr] = self._masker.stream(self._terminal)
-            self._streams[stderr].collect(self.identifiers)
-            self._streams[stderr].fingerprint(self._fingerprints)
-        return self._streams[stderr]
+    def _on_terminal(self, output: Output, data: bytes) -> bytes:
+        if not self._zmodem.feed(data):
+            return output.feed(data)
+        before = output.hidden
+        shown = output.feed(data)
+        if output.hidden > before:
+            self._say(_ZMODEM)
+            self._spoiled = None if self._is_shell else _ZMODEM
+        if _ZMODEM in self._said and not self._zmodem.sending:
+            # The receiving program may have swallowed it the first time.
+            self._said.clear()
+            self._say(_ZMODEM)
+            self._said.clear()
+        return shown
+
+    def _show(self, shown: bytes, stderr: bool, *, in_head: bool = True) -> None:
+        exact = self._outputs[stderr].exact
+        if (in_head or not exact) and (hidden := self._keys[stderr].hide(shown)) != shown:
+            if obstacle := self._exemptions.against_mosh():
+                why = f"mosh opens a shell that the bastion can neither mask nor record, and {obstacle}"
+                if exact or not self._is_shell:
+                    raise Withheld("denied", why)
+                self._say(f"mosh-server's key was withheld: {why}")
+                shown = hidden
+            else:
+                self._gave_key = True
+        if not (stderr or self._terminal):
+            self._shown.add(shown)
+        self._carried[stderr] += shown
+
+    def _say(self, message: str) -> None:
+        """Once, on stderr."""
+        if message not in self._said:
+            self._said.add(message)
+            self._carried[True] += (
+                f"\r\nbastion: {message}\r\n" if self._terminal else f"bastion: {message}\n"
+            ).encode()
 
     def _take_carried(self, stderr: bool) -> bytes:
         data, self._carried[stderr] = self._carried[stderr], b""
         return data
 
-    def _end_streams(self) -> None:
-        self._due.clear()
-        for stderr in list(self._streams):
-            stream = self._streams.pop(stderr)
-            shown, stored = stream.close()
-            for kind, count in stream.counts.items():
-                (self._revealed if kind in self._masker.plan.reveal else self._masked)[kind] += count
-            self._slips += stream.slips
-            self._altered |= stream.altered
-            self._record(stored, stderr)
-            self._carried[stderr] += shown
-
-    def _count(self, data: bytes) -> None:
-        self._size += len(data)
-        self._hash.update(data)
-
-    def _record(self, stored: bytes, stderr: bool) -> None:
+    def _record(self, stderr: bool, stored: bytes) -> None:
         if not (stored and self._cast):
             return
         if not (stderr or self._terminal):
-            self._count(stored)
+            self._stored.add(stored)
         kept = stored if self._room is None else stored[: self._room]
         if kept:
             self._cast.output(self._clock.monotonic() - self._began, kept)
@@ -164,3 +200,13 @@ class Answer:
     def _mark(self, label: str) -> None:
         if self._cast:
             self._cast.output(self._clock.monotonic() - self._began, f"\n[{label}]\n".encode())
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.size = 0
+        self.hash = hashlib.sha256()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self.hash.update(data)

@@ -13,12 +13,12 @@ from bastion.audit.subjects import Seen
 from bastion.gate import attribution
 from bastion.gate.answer import Answer
 from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_stream
+from bastion.gate.exemptions import Exemptions, passed_unread
 from bastion.gate.holds import Holds, approved
 from bastion.gate.table import Table, by_treatment
 from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
 from bastion.masking.rows import Rows
-from bastion.policy.verbs import OPAQUE
 from protocols.contract import (
     Action,
     Cells,
@@ -27,7 +27,6 @@ from protocols.contract import (
     Layout,
     Malformed,
     Outcome,
-    Pair,
     Refused,
     Upload,
     Waiter,
@@ -42,7 +41,6 @@ if TYPE_CHECKING:
     from bastion.gate.session import Session
 
 log = logging.getLogger(__name__)
-DOWNLOAD_ANYTHING = Action((Pair("download", "/", below=True),), "download")
 _SUBJECT_SECONDS = 2
 _MOST_HASHES = 20_000
 
@@ -116,6 +114,10 @@ class Permit:
         return refusal
 
     @property
+    def _exemptions(self) -> Exemptions:
+        return Exemptions(self._session, self.action, self.step, self.holds)
+
+    @property
     def _flow(self) -> Answer:
         if self._answer is None:
             self._answer = Answer(
@@ -125,38 +127,14 @@ class Permit:
                 self._fingerprints,
                 self.action,
                 limit=self._session.record_limit,
-                may_download=self._may_download,
+                exemptions=self._exemptions,
             )
         return self._answer
-
-    def _may_download(self) -> bool:
-        """Whether binary output passes as it is. Over SSH it is otherwise masked as text; elsewhere it is refused."""
-        if (download := self._download) is None:
-            return True
-        decision = self._session.access.decide(download)
-        if download is DOWNLOAD_ANYTHING:
-            if decision.refusal or decision.holds:
-                return False
-        elif decision.refusal or self.holds.unapproved(decision):
-            why = decision.refusal or "a rule holds opaque for approval"
-            raise Withheld("unmaskable", f"the output cannot be masked, since it is binary, and {why}")
-        for rule in decision.alerts:
-            self._session.alert(rule, self.action, self.step)
-        return True
-
-    @property
-    def _download(self) -> Action | None:
-        """What the policy must allow for binary output to pass."""
-        if not self._session.access.vocabulary.structured:
-            return DOWNLOAD_ANYTHING
-        pairs = tuple(replace(pair, verb=OPAQUE) for pair in self.action.pairs)
-        return Action(pairs, "pass binary output unmasked") if self._session.masked else None
 
     @property
     def needs(self) -> list[Action]:
         """What the policy must go on allowing while this is open."""
-        download = self._download if self._answer and self._answer.binary else None
-        return [self.action, download] if download else [self.action]
+        return [self.action, *(self._exemptions.file_needs if self._answer and self._answer.exact else ())]
 
     async def bytes(self, data: builtins.bytes, *, stderr: bool = False) -> builtins.bytes:
         self._session.touch()
@@ -307,6 +285,8 @@ class Permit:
             facts = {**self._answer.facts(), **facts}
             if self.holds.watched:
                 self._session.closing.start(self._count_values())
+        if passed_unread(self.action, outcome):
+            facts["unmasked"] = True
         if self._table:
             facts = {**self._table.facts(), **facts}
         if self._bodies and not self._answer:
@@ -316,7 +296,7 @@ class Permit:
             facts["withheld"] = bool(self.holds.withheld) or None
         if self._answer:
             attribution.in_stream(self._seen, self._answer.identifiers)
-        found, binary = (self._answer.found, self._answer.binary) if self._answer else ((), False)
+        found, binary = (self._answer.found, self._answer.exact) if self._answer else ((), False)
         attribution.at_end(self._seen, self.action, found, binary=binary)
         facts["subjects"] = self._seen.take()
         if self._sink and not self._cast:

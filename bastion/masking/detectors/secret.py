@@ -114,7 +114,7 @@ SECRET = (
     Detector("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
     keyed("secret", ("password", "pwd"), after=rb"[?&;]"),
     keyed("secret", ("aws_secret_access_key", "secretaccesskey", "aws_session_token", "sessiontoken", "accountkey")),
-    keyed("secret", ("pgpassword", "mysql_pwd")),
+    keyed("secret", ("pgpassword", "mysql_pwd", "mosh_key")),
     Opener("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
     *PRIVATE_KEY,
 )

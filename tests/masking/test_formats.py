@@ -1,0 +1,120 @@
+"""A stream is judged the same however it is cut."""
+
+import bz2
+import gzip
+import io
+import lzma
+import random
+import tarfile
+import zlib
+from itertools import pairwise
+
+import pytest
+
+from bastion.gate.output import Output
+from bastion.masking import Engine, Plan
+from bastion.masking.fingerprints import Shown
+from bastion.masking.mosh import MoshKeys
+from protocols.contract import Withheld
+
+ROW = "Ana,529.982.247-25,joão@example.com\n".encode()
+HUNK = b"--- a\n+++ b\n@@ -1 +1 @@\n-old\n+%b"
+
+
+def tar(name, data):
+    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        member = tarfile.TarInfo(name)
+        member.size = len(data)
+        archive.addfile(member, io.BytesIO(data))
+    return file.getvalue()[:2048]
+
+
+# What becomes of each for someone with no `download`.
+FILES = [
+    ("refused", gzip.compress(ROW)),
+    ("refused", b"Welcome, ana@example.com\n" + bz2.compress(ROW)),
+    ("refused", b"C0644 80 a.xz\n" + lzma.compress(ROW)),
+    ("refused", zlib.compress(ROW)),
+    ("refused", tar("a.gz", gzip.compress(ROW))),
+    ("refused", b"\x20\0\0\0\x81\xfe"),
+    ("refused", b"%PDF-1.4\n1 0 obj\n"),
+    ("refused", b"diff --git a/x b/x\nGIT binary patch\nliteral 5\n"),
+    ("refused", b"a log\n" * 500 + random.Random(0).randbytes(3000)),
+    ("altered", tar("people.csv", ROW)),
+    ("altered", tar("ana@example.com/scan", b"")),
+    ("altered", b"T1 0 1 0\nC0644 38 people.csv\n" + ROW),
+    ("altered", b"\0\1" + ROW),
+    ("altered", HUNK % ROW),
+    ("altered", b"Welcome\n" + HUNK % ROW.strip()),
+    ("altered", b"Welcome\n--- ana@example.com\n+++ b\n@@ -1 +1 @@\n"),
+    ("altered", b"diff --git a/x b/x\nindex 1..2\n" + HUNK % b"new\n" + b"diff --git a/y b/y\nrename to " + ROW),
+    ("altered", b"--\n-- PostgreSQL database dump\n--\n" + ROW),
+    ("altered", b"/*M!999999\\- enable the sandbox mode */\n" + ROW),
+    ("altered", b"-- MySQL dump 10.13\n" + ROW),
+    ("altered", b"1c1\n< old\n---\n> " + ROW),
+    ("passes", tar("plain", b"nothing\n")),
+    ("passes", ROW + HUNK % b"new\n" + ROW + b"- " + ROW),
+]
+TEXTS = [
+    ROW,
+    bytes(5000) + ROW,
+    b"./a\0./b\0" + ROW,
+    b"8=FIX.4.2\x019=12\x0135=A\x01" * 90 + ROW,
+    b"one\x1ftwo\x1e\x02 \x1b[31mred\x1b[0m caf\xe9\n" + ROW,
+    b"--- step 1 ---\n+++ ok\n-- dump done\nC1234 5 widgets\nBZh91AY&SY is bzip2's magic, and %PDF-1.4 is another\n"
+    + ROW,
+]
+
+
+@pytest.fixture(scope="module")
+def masker():
+    plan = Plan(frozenset({"cpf", "email"}))
+    return Engine(plan).masker(plan)
+
+
+class Policy:
+    masks_files = True
+
+    def __init__(self, download):
+        self.against_file = lambda: None if download else "no grant allows download"
+        self.file_passes = lambda: None
+
+
+def cuts(data):
+    rng = random.Random(data)
+    yield [data]
+    yield [data[at : at + 1] for at in range(len(data))]
+    for _ in range(10):
+        places = sorted({0, len(data), *(rng.randrange(len(data)) for _ in range(rng.randint(1, 6)))})
+        yield [data[start:end] for start, end in pairwise(places)]
+
+
+def carry(masker, pieces, download):
+    stored = []
+    output = Output(masker, Policy(download), Shown(), {}, stored.append, lambda label: None, terminal=False)
+    try:
+        shown = b"".join(map(output.feed, pieces)) + output.close()
+    except Withheld as refusal:
+        return {"unmaskable": "refused"}.get(refusal.code, refusal.code), b""
+    assert b"529.982.247-25" not in b"".join(stored)
+    return "altered" if output.spoiled else "exact" if output.exact else "passes", shown
+
+
+@pytest.mark.parametrize(("fate", "data"), FILES, ids=range(len(FILES)))
+def test_a_file(masker, fate, data):
+    for pieces in cuts(data):
+        assert carry(masker, pieces, download=True) == ("exact", data)
+        assert carry(masker, pieces, download=False)[0] == fate
+
+
+@pytest.mark.parametrize("data", TEXTS, ids=range(len(TEXTS)))
+@pytest.mark.parametrize("download", [True, False])
+def test_text(masker, data, download):
+    for pieces in cuts(data):
+        assert carry(masker, pieces, download) == ("passes", data.replace(ROW, b"Ana,%b,%b\n" % (b"*" * 14, b"*" * 16)))
+
+
+def test_moshs_key():
+    line = b"\r\nMOSH CONNECT 60001 %b\r\nmosh-server (mosh 1.4.0)"
+    for pieces in cuts(line % (b"a/B+9" * 4 + b"zA")):
+        assert b"".join(map(MoshKeys().hide, pieces)) == line % (b"*" * 22)
