@@ -20,7 +20,7 @@ from protocols.tasks import Tasks, first
 
 log = logging.getLogger(__name__)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_STATUS = {"denied": 126, "cancelled": 130}
+_STATUS = {**dict.fromkeys(("denied", "unmaskable", "altered"), handler.REFUSED), "cancelled": 130}
 FAULT = "the bastion hit an internal error; its log has the details"
 
 

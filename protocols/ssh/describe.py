@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from protocols.contract import Action, Pair, Session
+from protocols.contract import Action, Pair, Session, Write
+from protocols.ssh import commands
 from protocols.ssh.paths import ANYWHERE, Paths
 from protocols.ssh.start import Start
 from protocols.ssh.transfers import Transfer
@@ -20,7 +21,10 @@ def run(start: Start) -> Action:
     command = text(start.argument)
     if start.kind == b"subsystem":
         command = f"subsystem {command}"
-    return replace(shell, pairs=(Pair("exec"),), text=command, command=command)
+    # mosh goes on over UDP, on any port, where nothing is masked or recorded.
+    verbs = ("exec", "forward") if commands.starts_mosh(command) else ("exec",)
+    writes = (Write("the command", [start.argument]), Write("its environment", list(start.environment.values())))
+    return replace(shell, pairs=tuple(map(Pair, verbs)), text=command, command=command, writes=writes)
 
 
 def sftp(session: Session) -> Action:
@@ -32,7 +36,7 @@ def sftp(session: Session) -> Action:
 async def transfer(command: Transfer, paths: Paths) -> Action:
     line = text(command.command)
     verbs = [command.verb, "upload"] if command.removes else [command.verb]
-    pairs: list[Pair] = []
+    pairs = [Pair("exec")] if command.wrapped else []
     for verb in verbs:
         if command.program == "scp" and paths.session.allows(verb):
             continue  # each file is an action of its own

@@ -3,19 +3,22 @@
 import asyncio
 import contextlib
 
-from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session
-from protocols.ssh import describe, pumps, scp, sftp
+from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session, Withheld
+from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
 from protocols.ssh.hop import Hop
 from protocols.ssh.paths import Paths
 from protocols.ssh.start import Start
-from protocols.ssh.transfers import Transfer, recognise
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.transfers import Transfer, recognise, wrapped_upload
+from protocols.ssh.wire import Fields, string, text, uint32
 from protocols.streams import Splice, TunnelWaiter
 from protocols.tasks import first, forever
 
 # How long a target gets to take the input that a client sent before it left.
 LAST_INPUT_SECONDS = 3
+# The exit status of what the bastion refuses.
+REFUSED = 126
+_STOPPING_SECONDS = 2
 # The most that Linux passes to a shell as one argument.
 MAX_COMMAND = 128 * 1024
 # Other variables (LD_PRELOAD, BASH_ENV, GIT_CONFIG_*) could make a transfer program do something else.
@@ -63,6 +66,8 @@ class _Relay:
         self._transfer: Transfer | None = None
         if start.kind == b"exec" and not start.terminal:
             self._transfer = recognise(start.argument)
+            if not self._transfer and session.allows("upload", "/"):
+                self._transfer = wrapped_upload(start.argument)
         self._copies = self._sftp or self._transfer is not None
 
     async def run(self) -> Ending | None:
@@ -77,16 +82,21 @@ class _Relay:
             pump: pumps.Pump | None = None
             outcome = Outcome("interrupted")
             try:
+                source = self._input(permit)
                 with contextlib.closing(await self._hop.open(b"session")) as target:
-                    pump = self._pump(permit, paths, target)
+                    pump = await self._pump(permit, paths, target, source)
+                    if wait := await self._wait():
+                        await source.read_ahead(wait)
                     await self._launch(permit, target)
-                    await self._carry(pump, target)
-                outcome = self._outcome()
+                    await self._carry_or_stop(pump, target)
+                outcome = self._outcome(permit.spoiled or (source.dropped if action.command else None))
             except Malformed as error:
                 outcome = Outcome("failed", reason=str(error))
                 raise self._session.refuse("malformed", f"the transfer was stopped: {error}") from None
             except Refused as refusal:
                 outcome = Outcome("failed", reason=str(refusal))
+                if isinstance(refusal, Withheld):
+                    raise self._session.refuse(refusal.code, str(refusal)) from None
                 raise
             finally:
                 self._start.listen(None)
@@ -98,19 +108,43 @@ class _Relay:
         try:
             return await self._session.begin(action, self._start)
         except Refused as refusal:
+            if Pair("forward") in action.pairs and refusal.code == "denied":
+                why = "mosh opens a shell that the bastion can neither mask nor record, so it needs forward"
+                raise Refused(refusal.code, f"{why}: {refusal}") from None
             if not (self._sftp and action.pairs and refusal.code == "denied"):
                 raise
             # The gate names the first verb that is missing, and we cannot know yet which one the user wants.
             raise Refused(refusal.code, f"copying files needs upload or download, and {refusal}") from None
 
-    def _pump(self, permit: Permit, paths: Paths, target: Channel) -> pumps.Pump:
+    def _input(self, permit: Permit) -> inputs.Input:
+        if self._start.terminal:
+            return inputs.Keyboard(self._session, permit, self._start.channel, self._start)
+        return inputs.Input(self._session, permit, self._start.channel)
+
+    async def _wait(self) -> inputs.Wait | None:
+        """How long to wait for input before the command starts, and so before it can truncate a file."""
+        start = self._start
+        if self._copies or not self._session.guarded or (start.terminal and start.kind == b"shell"):
+            return None
+        # The mask may not have been shown yet, as in `ssh a cat f | sed ... | ssh b 'cat > f'`.
+        if stores := commands.stores_input(text(start.argument)):
+            # On a terminal, someone may be waiting for sudo's prompt.
+            return inputs.PATIENT if stores == "at once" and not start.terminal else inputs.BOUNDED
+        return inputs.BRIEF if await inputs.is_wary(self._session) else None
+
+    async def _pump(self, permit: Permit, paths: Paths, target: Channel, source: inputs.Input) -> pumps.Pump:
         ends = pumps.Ends(self._session, permit, self._start.channel, target, self._start)
         if self._sftp:
-            return sftp.Sftp(ends, paths)
+            return sftp.Sftp(ends, paths, lambda: self._session.guarded)
         if self._transfer is None:
-            return pumps.Masked(ends, terminal=self._start.terminal is not None)
+            return pumps.Masked(ends, source, terminal=self._start.terminal is not None)
         if self._transfer.program == "scp":
-            return scp.Scp(ends, paths, self._transfer)
+            return scp.Scp(ends, paths, self._transfer, lambda: self._session.guarded)
+        if (self._transfer.program, self._transfer.verb) == (
+            "rsync",
+            "upload",
+        ) and await inputs.is_wary(self._session):
+            return rsync.Rsync(ends, self._transfer)
         return pumps.Verbatim(ends, self._transfer)
 
     async def _launch(self, permit: Permit, target: Channel) -> None:
@@ -168,6 +202,18 @@ class _Relay:
             return False
         return True
 
+    async def _carry_or_stop(self, pump: pumps.Pump, target: Channel) -> None:
+        try:
+            await self._carry(pump, target)
+        except Refused as refusal:
+            if refusal.code in ("denied", "unavailable") and not self._copies:
+                # To `cat > new && mv new old`, a closed channel looks like the end of its input.
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(_STOPPING_SECONDS):
+                        if await target.ask(b"signal", string("HUP" if self._start.terminal else "TERM")):
+                            await target.wait_closed()
+            raise
+
     async def _carry(self, pump: pumps.Pump, target: Channel) -> None:
         client = self._start.channel
 
@@ -202,11 +248,14 @@ class _Relay:
 
         await first(inbound(), outbound(), abandoned())
 
-    def _outcome(self) -> Outcome:
+    def _outcome(self, fault: str | None) -> Outcome:
+        """With a `fault`, the command must not look as if it had succeeded, whatever its own status."""
+        if fault and self._ending in (None, (b"exit-status", uint32(0))):
+            self._ending = b"exit-status", uint32(REFUSED)
         if self._ending is None:
             return Outcome("interrupted")
         name, payload = self._ending
         if name == b"exit-signal":
-            return Outcome("failed", signal=Fields(payload).text())
+            return Outcome("failed", signal=Fields(payload).text(), reason=fault)
         status = Fields(payload).uint32()
-        return Outcome("failed" if status else "ok", status=status)
+        return Outcome("failed" if status else "ok", status=status, reason=fault)

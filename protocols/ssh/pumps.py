@@ -1,11 +1,14 @@
 """The two directions of a started channel, which run independently."""
 
+import contextlib
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from protocols.contract import Action, Outcome, Permit, Session, Waiter
+from protocols.contract import Action, Outcome, Permit, Refused, Session, Waiter
 from protocols.ssh.channel import Channel
+from protocols.ssh.inputs import Input, reworded
 from protocols.ssh.transfers import Transfer
 
 
@@ -48,6 +51,8 @@ class Ends:
                 await self.client.write(err, True)
                 if piece is None:
                     continue
+                if self.permit.spoiled:
+                    await self.waiter.tell(self.permit.spoiled)
                 return b""
             data, stderr = piece
             if not (stderr or masked):
@@ -59,13 +64,14 @@ class Ends:
 class Masked:
     """A shell or a command."""
 
-    def __init__(self, ends: Ends, *, terminal: bool) -> None:
+    def __init__(self, ends: Ends, source: Input, *, terminal: bool) -> None:
         self._ends = ends
+        self._source = source
         self._terminal = terminal
         self._sent = 0
 
     async def inbound(self) -> None:
-        while data := await self._ends.from_client():
+        while data := await self._source.read():
             if self._terminal:
                 self._ends.permit.typed(data)
             self._sent += len(data)
@@ -89,9 +95,24 @@ class Verbatim:
         self._hash = hashlib.sha256()
 
     async def inbound(self) -> None:
+        upload = self._ends.permit.upload(f"what {self._transfer.program} sent")
         while data := await self._ends.from_client():
-            self._note(data, "upload")
-            await self._ends.target.write(data)
+            if self._transfer.verb == "upload":
+                with self._stopping():
+                    await upload.check(data, last=True)
+            await self._to_target(data)
+
+    async def _to_target(self, data: bytes) -> None:
+        self._note(data, "upload")
+        await self._ends.target.write(data)
+
+    @contextlib.contextmanager
+    def _stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            fate = "may be incomplete" if self._transfer.in_place else "is as it was"
+            raise reworded(refusal, f"The transfer was stopped, and that file on the host {fate}") from None
 
     async def outbound(self) -> None:
         while data := await self._ends.from_target():

@@ -2,16 +2,19 @@
 
 One side sends records and the other acknowledges each with a byte. A file's record is passed on only once the
 gate has allowed it. Each record is answered before the next is read, so we always know which bytes are a file's.
+For the write-back guard we may answer an upload's record ourselves, and pass it on after the first megabyte.
 """
 
 import asyncio
 import contextlib
 import posixpath
 import re
+from collections.abc import Callable
 
 from protocols.buffered import Buffered
-from protocols.contract import Action, Malformed, Outcome, Pair
+from protocols.contract import Action, Malformed, Outcome, Pair, Refused
 from protocols.ssh.files import File
+from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, Content, is_wary, reworded
 from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
 from protocols.ssh.pumps import Ends
 from protocols.ssh.transfers import Transfer
@@ -22,11 +25,14 @@ _MAX_LINE = 8192
 _MAX_DEPTH = 256
 _ENTRY = re.compile(rb"([CD])[0-7]{4} ([0-9]{1,19}) ([^/\0\n]+)\n")
 _OTHER = re.compile(rb"E\n|T[0-9]+ [0-9]+ [0-9]+ [0-9]+\n")
-_PROBLEMS = (b"\1", b"\2")
+_WARNING, _FATAL = _PROBLEMS = (b"\1", b"\2")
 
 
 class Scp:
-    def __init__(self, ends: Ends, paths: Paths, transfer: Transfer) -> None:
+    def __init__(
+        self, ends: Ends, paths: Paths, transfer: Transfer, guarded: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._guarded = guarded
         self._ends = ends
         self._paths = paths
         self._transfer = transfer
@@ -38,6 +44,8 @@ class Scp:
         self._answers: asyncio.Queue[bytes | None] = asyncio.Queue(16)
         self._folders: list[str] = []
         self._file: File | None = None
+        # The receiver's next answer is to a record that we have answered already.
+        self._answered = False
 
     async def inbound(self) -> None:
         await (self._records() if self._uploads else self._acknowledgements())
@@ -68,7 +76,10 @@ class Scp:
         with contextlib.suppress(EOFError):
             while True:
                 answer = await self._answer(self._receiver, from_target=self._uploads)
+                answered, self._answered = self._answered, False
                 await self._answers.put(answer)
+                if answered and answer[:1] != _FATAL:
+                    continue
                 # Lets the file's end be logged before the sender, now satisfied, can close the channel.
                 await asyncio.sleep(0)
                 await self._to_sender.write(answer)
@@ -110,23 +121,46 @@ class Scp:
         what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
         action = Action(tuple(pairs), what, text(self._transfer.command), (readable(name),), reads=not self._uploads)
         self._file = file = File(await self._ends.begin(action), path)
-        await self._to_receiver.write(line)
-        accepted = await self._accepted()
         if is_folder:
+            await self._to_receiver.write(line)
             file.lose_track()
-            self._folders += [path] if accepted else []
-        elif accepted:
-            await self._content(file, size)
+            self._folders += [path] if await self._accepted() else []
+        else:
+            await self._copy(line, file, size)
         file.finish(closed=True)
         self._file = None
 
-    async def _content(self, file: File, size: int) -> None:
+    async def _copy(self, line: bytes, file: File, size: int) -> None:
+        session = self._ends.session
+        content = Content(session, file.permit, readable(file.path)) if self._uploads and self._guarded() else None
+        first = b""
+        if content and size and await is_wary(session):
+            await self._to_sender.write(b"\0")
+            first = await self._sender.exactly(min(size, AHEAD))
+            await _check(content, file, first, len(first) == size, "Nothing was written")
+            self._answered = True
+        await self._to_receiver.write(line)
+        if await self._accepted():
+            await self._content(file, size, first, content)
+        elif first:
+            await self._turn_down(file, size - len(first))
+
+    async def _turn_down(self, file: File, left: int) -> None:
+        """The sender has been told to go ahead, and hears no answer until it has sent the whole file."""
+        while left:
+            left -= len(await self._sender.exactly(min(left, CHUNK)))
+        await self._answer(self._sender, from_target=False)
+        await self._to_sender.write(_WARNING + f"{file.failure}\n".encode())
+
+    async def _content(self, file: File, size: int, first: bytes, content: Content | None) -> None:
         offset = 0
         while offset < size:
-            if not (data := await self._sender.some(min(size - offset, CHUNK))):
+            if not (data := first or await self._sender.some(min(size - offset, CHUNK))):
                 raise EOFError
+            if content and not first:
+                await _check(content, file, data, offset + len(data) == size, MAY_BE_INCOMPLETE)
             file.carried(offset, data)
-            offset += len(data)
+            offset, first = offset + len(data), b""
             await self._to_receiver.write(data)
         verdict = await self._answer(self._sender, from_target=not self._uploads)
         await self._to_receiver.write(verdict)
@@ -150,3 +184,12 @@ class Scp:
         if found is None:
             return f"{given.value} (or {name} in it)", sure
         return posixpath.join(given.value, name) if found else given.value, sure
+
+
+async def _check(content: Content, file: File, data: bytes, last: bool, consequence: str) -> None:
+    try:
+        await content.check(data, last=last)
+    except Refused as refusal:
+        longer = reworded(refusal, consequence)
+        file.failure = str(longer)
+        raise longer from None

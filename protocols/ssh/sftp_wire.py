@@ -10,8 +10,9 @@ INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT, SETSTAT, FSETSTAT = range
 OPENDIR, READDIR, REMOVE, MKDIR, RMDIR, REALPATH, STAT, RENAME, READLINK, SYMLINK = range(11, 21)
 STATUS, HANDLE, DATA, NAME, ATTRS = range(101, 106)
 EXTENDED = 200
-OK, PERMISSION_DENIED, FAILURE, UNSUPPORTED = 0, 3, 4, 8
-FLAG_READ, FLAG_WRITE = 1, 2
+OK, NO_SUCH_FILE, PERMISSION_DENIED, FAILURE, UNSUPPORTED = 0, 2, 3, 4, 8
+FLAG_READ, FLAG_WRITE, FLAG_TRUNCATE, FLAG_EXCLUSIVE = 0x01, 0x02, 0x10, 0x20
+HAS_SIZE, HAS_MODE = 1, 4
 
 # OpenSSH's own limit is 256 KiB.
 MAX_PACKET = 1024 * 1024
@@ -28,6 +29,11 @@ async def read_packet(source: Buffered) -> bytes:
 
 def status(number: int, code: int, message: str) -> bytes:
     return bytes([STATUS]) + uint32(number) + uint32(code) + string(message) + string("")
+
+
+def failure(reply: bytes) -> str | None:
+    code = Fields(reply, 5).uint32()
+    return None if code == OK else f"the target answered with SFTP status {code}"
 
 
 def path(data: bytes) -> str:

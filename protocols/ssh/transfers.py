@@ -6,7 +6,7 @@ same way, with only options that are listed here. Anything else is an ordinary c
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 # Nothing that a shell expands or acts on, but for globs and a leading tilde. fish reads a backslash inside
 # single quotes and sh does not, so there is none.
@@ -36,7 +36,9 @@ _RSYNC_FOLDERS = (
     "--temp-dir",
     "--partial-dir",
 )
+_RSYNC_UNCOMPRESSED = frozenset({"--compress-choice=none", "--compress-level=0"})
 _RSYNC_ROAMING = frozenset({"--copy-unsafe-links", "--files-from", "--no-implied-dirs"})
+_WRAPPER = re.compile(rb"(?:(?:sudo|doas)(?: -[nEH]| -u [\w.-]+)* )?(?:/(?:usr/(?:local/)?)?bin/)?(?=rsync )")
 _GIT = {"upload-pack": "download", "upload-archive": "download", "receive-pack": "upload"}
 
 
@@ -61,6 +63,13 @@ class Transfer:
     removes: bool = False
     # scp was told that its destination is a folder.
     into_folder: bool = False
+    # An upload that keeps what it has written of a file when it is stopped.
+    in_place: bool = False
+    # Of rsync: whether it compresses, and how many lists of algorithms its sides may exchange.
+    compresses: bool = False
+    lists: int = 0
+    # It is started through sudo or by a path, so it could be any program, and needs `exec` as well.
+    wrapped: bool = False
 
 
 def recognise(command: bytes) -> Transfer | None:
@@ -69,6 +78,15 @@ def recognise(command: bytes) -> Transfer | None:
         return None
     readers: dict[str, Callable[[list[Word]], Transfer | None]] = {"scp": _scp, "rsync": _rsync}
     return readers.get(words[0].raw, _git)(words)
+
+
+def wrapped_upload(command: bytes) -> Transfer | None:
+    """What `rsync --rsync-path="sudo rsync"` sends to upload. The host's answers in it hold no file."""
+    wrapper = _WRAPPER.match(command)
+    transfer = recognise(command[wrapper.end() :]) if wrapper else None
+    if not (wrapper and transfer and transfer.verb == "upload"):
+        return None
+    return replace(transfer, command=wrapper[0] + transfer.command, roams=True, wrapped=True)
 
 
 def _split(command: str) -> list[Word] | None:
@@ -138,6 +156,7 @@ def _rsync(words: list[Word]) -> Transfer | None:
     if count == len(words) or any(path.value.startswith("-") for path in paths):
         return None
     downloads = "--sender" in names
+    chosen = bool(names & {"--compress-choice", "--new-compress", "--old-compress"})
     # rsync expands globs by itself, so quoting does not switch them off.
     seen = tuple(Word(path.raw, path.value, any(sign in path.value for sign in "*?[")) for path in paths)
     return Transfer(
@@ -148,6 +167,9 @@ def _rsync(words: list[Word]) -> Transfer | None:
         # Several options make rsync go into a folder, and an upload names its files inside the stream.
         recursive=True,
         roams=roams or any(flag in flags for flag in "LkK") or bool(names & _RSYNC_ROAMING),
+        compresses=("z" in flags or chosen) and _RSYNC_UNCOMPRESSED.isdisjoint(word.value for word in options),
+        lists=("--checksum-choice" not in names) + ("z" in flags and not chosen),
+        in_place=not downloads and bool(names & {"--inplace", "--append", "--append-verify", "--partial"}),
         removes=downloads and bool(names & {"--remove-source-files", "--remove-sent-files"}),
     )
 

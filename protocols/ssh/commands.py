@@ -1,0 +1,160 @@
+"""What a command line evidently does, as far as its words say. Each answer is a hint, and has a check behind it."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+_MOST_READ = 16 * 1024
+_MAX_DEPTH = 4
+_QUOTED = r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)\""""
+_TOKEN = re.compile(
+    rf"""(?P<redirect>[\d&]?(?:<<<|<<-?|>>|>\||[<>]&?))|(?P<end>&&|\|\||[;|&()`\n])"""
+    rf"""|(?P<word>(?:[^\s;|&()<>`'"\\]++|{_QUOTED})++)""",
+    re.DOTALL,
+)
+_PART = re.compile(_QUOTED, re.DOTALL)
+_ASSIGNMENT = re.compile(r"\w+=")
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_WRAPPERS = _names("sudo doas env exec nice ionice nohup setsid stdbuf time timeout busybox { ! if then else do")
+_TAKE_A_VALUE = _names("-u -g -p -C -D -U -h --user --group")
+_SHELLS = _names("sh bash dash ash zsh ksh fish su runuser")
+_QUIET = _names("cd mkdir umask set test [ [[ rm cp mv ln export chmod chown touch true : sleep trap } fi")
+# How many operands each takes before those that are files to read.
+_FILTERS = dict.fromkeys(_names("cat gzip gunzip zcat bzip2 bunzip2 bzcat xz unxz xzcat zstd unzstd zstdcat"), 0)
+_FILTERS |= dict.fromkeys(_names("lz4 base64 sort uniq head tail pv envsubst dos2unix"), 0)
+_FILTERS |= {"sed": 1, "awk": 1, "grep": 1, "jq": 1, "tr": 2}
+_RESUMES = ("--abort", "--continue", "--skip", "--quit")
+_TARS = ("tar", "bsdtar", "gtar")
+_STDIN = ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
+
+
+@dataclass
+class _Command:
+    words: list[str] = field(default_factory=list)
+    # Its input is a file, a here-document or a pipe.
+    fed: bool = False
+    piped: bool = False
+    truncates: bool = False
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.words[0]) if self.words else ""
+
+    @property
+    def operands(self) -> list[str]:
+        return [word for word in self.words[1:] if not (word.startswith("-") or word.isdigit())]
+
+
+def stores_input(line: str) -> Literal["at once", "later"] | None:
+    """Whether it replaces files with its standard input. "later" is after something that may speak or read first."""
+    quiet, reading = True, False
+    for command in _commands(line):
+        # What is left of `(cat) > f` or `{ cat; } > f` after the brackets has no words.
+        goes_on = command.piped or command.name in ("", "}")
+        reading = (reading and goes_on) or (not command.fed and _reads(command))
+        if reading and _stores(command):
+            return "at once" if quiet else "later"
+        quiet = quiet and (reading or not command.words or command.name in _QUIET)
+    return None
+
+
+def starts_mosh(line: str) -> bool:
+    return any(
+        command.name == "mosh-server" and {"--help", "--version", "-h"}.isdisjoint(command.words[1:2])
+        for command in _commands(line)
+    )
+
+
+def _commands(line: str, depth: int = 0, *, fed: bool = False, piped: bool = False) -> Iterator[_Command]:
+    """The simple commands, without what only wraps them. Those of `sh -c` stand in its place."""
+    command, redirect = _Command(fed=fed, piped=piped), ""
+    for token in _TOKEN.finditer(line[:_MOST_READ] + "\n"):
+        if token["redirect"]:
+            redirect = token["redirect"]
+        elif token["word"]:
+            word = _PART.sub(_unquoted, token["word"])
+            if not redirect:
+                command.words.append(word)
+            command.fed |= "<" in redirect and word not in _STDIN
+            command.truncates |= redirect in (">", "1>", ">|", "&>") and word != "/dev/null"
+            redirect = ""
+        elif command.words or command.truncates or token["end"] == "|":
+            command.words = _unwrapped(command.words)
+            if depth < _MAX_DEPTH and (script := _script(command.words)):
+                yield from _commands(script, depth + 1, fed=command.fed, piped=command.piped)
+            else:
+                yield command
+            command = _Command(fed=fed or token["end"] == "|", piped=token["end"] == "|")
+
+
+def _unquoted(part: re.Match[str]) -> str:
+    return part[1] or part[2] or re.sub(r'\\([\\"$`])', r"\1", part[3] or "")
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    at, wrapped = 0, False
+    while at < len(words):
+        word = words[at]
+        if posixpath.basename(word) in _WRAPPERS:
+            wrapped = True
+        elif wrapped and (word.startswith("-") or word[:1].isdigit()):
+            at += word in _TAKE_A_VALUE
+        elif not _ASSIGNMENT.match(word):
+            break
+        at += 1
+    return words[at:]
+
+
+def _script(words: list[str]) -> str | None:
+    """What it hands to a shell, also by way of something like `docker exec`."""
+    start = next((at for at, word in enumerate(words) if posixpath.basename(word) in _SHELLS), len(words))
+    pairs = zip(words[start:], words[start + 1 :], strict=False)
+    return next((script for option, script in pairs if re.fullmatch("-[a-z]*c", option)), None)
+
+
+def _reads(command: _Command) -> bool:
+    name, words, operands = command.name, command.words, command.operands
+    if any(word.rpartition("=")[2] in _STDIN for word in words):
+        return True
+    if name in _FILTERS:
+        return len(operands) <= _FILTERS[name] or "-" in words
+    if name == "dd":
+        return not any(word.startswith("if=") for word in words)
+    if name in _TARS:
+        return _extracts(words) and ("-" in words or "--file=-" in words or not _has_flag(words, "f", "--file"))
+    if name == "patch":
+        return len(operands) < 2 + ("-d" in words) and not _has_flag(words, "i", "--input")
+    if name == "git":
+        verb = next((at for at, word in enumerate(words) if word in ("apply", "am")), None)
+        return verb is not None and all(word.startswith("-") and word not in _RESUMES for word in words[verb + 1 :])
+    return name in ("tee", "sponge") or (name == "crontab" and "-" in words)
+
+
+def _stores(command: _Command) -> bool:
+    name, words = command.name, command.words
+    if name in ("tee", "sponge"):
+        return bool(command.operands) and not _has_flag(words, "a", "--append")
+    if name in _TARS:
+        return _extracts(words)
+    if name == "git":
+        return _reads(command)
+    stores = name in ("patch", "crontab", "cp", "install") or (name == "dd" and any(w[:3] == "of=" for w in words))
+    return stores or command.truncates
+
+
+def _extracts(words: list[str]) -> bool:
+    return _has_flag(words, "x", "--extract")
+
+
+def _has_flag(words: list[str], letter: str, long: str) -> bool:
+    # tar's first word may be letters with no dash.
+    bare = [f"-{word}" for word in words[1:2] if posixpath.basename(words[0]) in _TARS]
+    short = [word for word in (*bare, *words) if re.fullmatch("-[A-Za-z]+", word)]
+    return any(letter in word for word in short) or any(word.partition("=")[0] == long for word in words)

@@ -1,0 +1,208 @@
+"""What a client sends to a host, on its way through the write-back guard."""
+
+import asyncio
+import contextlib
+import re
+import zlib
+from dataclasses import dataclass
+
+from protocols.contract import Permit, Refused, Session, Upload, Waiter
+from protocols.ssh.channel import Channel
+from protocols.streams import CHUNK
+
+# So much of an upload is checked before the host's file is touched.
+AHEAD = 1024 * 1024
+MAY_BE_INCOMPLETE = "Part of it had already reached the host, so the file there may be incomplete"
+_MOST_INFLATED = 64 * AHEAD
+_GZIP = b"\x1f\x8b\x08"
+# Stars that the guard judges only when it knows what follows them.
+_OPEN_STARS = re.compile(rb"(?:\*{3}|\*@|\*\Z)[^\r\n]*\Z")
+_STARS_REACH = 400
+_STARS_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Seconds to wait for input: for its first byte, across a pause in it, and in all."""
+
+    first: float
+    pause: float
+    whole: float
+
+
+# For a command that evidently stores its input, for one that does so after something else, and for any other.
+PATIENT, BOUNDED, BRIEF = Wait(30, 5, 60), Wait(3, 1, 10), Wait(0.05, 0.25, 2)
+# For what comes in one go, as a paste does.
+BURST = Wait(0.02, 0.02, 1)
+BURST_BYTES = 512
+_DROPPING_SECONDS = 0.3
+_ONE_KEY = 4
+_PASTE_BEGINS, _PASTE_ENDS = b"\x1b[200~", b"\x1b[201~"
+
+
+class Content:
+    """The guard for one file or stream. If that is gzip, it reads the first 64 MB of what is inside."""
+
+    def __init__(self, session: Session, permit: Permit, place: str) -> None:
+        self._session = session
+        self._permit = permit
+        self._place = place
+        self._upload = permit.upload(place)
+        self._first: bytes | None = b""
+        self._inflater = zlib.decompressobj(31)
+        self._inside: Upload | None = None
+        self._room = _MOST_INFLATED
+
+    async def check(self, data: bytes, *, last: bool = False) -> None:
+        await self._upload.check(data, last=last)
+        if self._first is not None:
+            data = self._first + data
+            self._first = data if len(data) < len(_GZIP) else None
+            if data.startswith(_GZIP) and await is_wary(self._session):
+                self._inside = self._permit.upload(f"{self._place}, once unpacked,")
+        if self._inside:
+            try:
+                await self._check_inside(self._inside, data)
+            except zlib.error:
+                self._inside = None
+
+    async def _check_inside(self, inside: Upload, data: bytes) -> None:
+        while self._room > 0 and ((text := self._inflater.decompress(data, CHUNK)) or self._inflater.eof):
+            self._room -= CHUNK if self._inflater.eof else len(text)
+            await inside.check(text, last=self._inflater.eof)
+            await asyncio.sleep(0)
+            data = self._inflater.unconsumed_tail
+            if self._inflater.eof:
+                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(31)
+
+
+async def is_wary(session: Session) -> bool:
+    """Whether uploads are worth holding back. A database that cannot say stops only those that have stars."""
+    try:
+        return await session.has_shown_masks()
+    except Refused:
+        return True
+
+
+async def gather(client: Channel, wait: Wait, data: bytes = b"") -> bytes:
+    """`data` and what follows it, up to its end, a silence, or AHEAD bytes."""
+    clock = asyncio.get_running_loop().time
+    gathered, deadline = bytearray(data), clock() + wait.whole
+    while len(gathered) < AHEAD and (left := deadline - clock()) > 0:
+        piece = await client.take(min(wait.pause if gathered else wait.first, left))
+        if not (piece and piece[0]):
+            break
+        gathered += b"" if piece[1] else piece[0]
+    return bytes(gathered)
+
+
+class Input:
+    """The standard input of a command or a shell with no terminal."""
+
+    def __init__(self, session: Session, permit: Permit, client: Channel) -> None:
+        self._session = session
+        self._permit = permit
+        self._client = client
+        self._content = Content(session, permit, "standard input")
+        # Checked, and not yet read; then the end that waits for what follows it.
+        self._ready = self._kept = b""
+        # Why the command must not look as if it got all of its input.
+        self.dropped: str | None = None
+
+    async def read_ahead(self, wait: Wait) -> None:
+        """Before the command starts. Raises Refused."""
+        data = await gather(self._client, wait)
+        try:
+            self._ready = await self._vet(data, last=len(data) < AHEAD)
+        except Refused as refusal:
+            raise reworded(refusal, "The command was not started") from None
+
+    async def read(self) -> bytes:
+        """Bytes that may go to the host, or none at the end. Raises Refused."""
+        ready, self._ready = self._ready, b""
+        while not ready:
+            self._session.touch()
+            piece = await self._client.take(_STARS_SECONDS if self._kept else None)
+            if piece and piece[1]:
+                continue
+            ready = await self._next(piece[0] if piece else b"")
+            if piece and not piece[0]:
+                break
+        return ready
+
+    async def _next(self, data: bytes) -> bytes:
+        try:
+            return await self._vet(data, last=not data)
+        except Refused as refusal:
+            raise reworded(
+                refusal, "The command had started, so a file that it was writing may be incomplete"
+            ) from None
+
+    async def _check(self, data: bytes, *, last: bool) -> None:
+        await self._content.check(data, last=last)
+
+    async def _vet(self, data: bytes, *, last: bool) -> bytes:
+        kept, self._kept = self._kept, b""
+        await self._check(data, last=last)
+        data = kept + data
+        if not last and self._session.guarded and (stars := _OPEN_STARS.search(data, max(len(data) - _STARS_REACH, 0))):
+            # The start of the line waits too, so that no half of it is left in a shell's editor.
+            cut = max(data.rfind(b"\n", 0, stars.start()), data.rfind(b"\r", 0, stars.start())) + 1
+            cut = max(cut, len(data) - 2 * _STARS_REACH)
+            data, self._kept = data[:cut], data[cut:]
+        return data
+
+
+class Keyboard(Input):
+    """A terminal's input. A key goes on at once, and is checked with its line. A paste is passed or dropped whole."""
+
+    def __init__(self, session: Session, permit: Permit, client: Channel, waiter: Waiter) -> None:
+        super().__init__(session, permit, client)
+        self._waiter = waiter
+        self._upload: Upload | None = None
+        self._typed = b""
+        self._pasting = False
+
+    async def _check(self, data: bytes, *, last: bool) -> None:
+        self._upload = upload = self._upload or self._permit.upload("what you sent to the terminal")
+        text, self._typed = (self._typed + data).replace(b"\r\n", b"\n").replace(b"\r", b"\n"), b""
+        if text.endswith(b"\n"):
+            # A refusal counts its lines from the start of the paste.
+            self._upload = None
+        await upload.check(text, last=last)
+
+    async def _next(self, data: bytes) -> bytes:
+        if not (self._session.guarded or self._kept):
+            return data
+        if 0 < len(data) <= _ONE_KEY and not (self._kept or b"\r" in data or b"\n" in data):
+            self._typed = (self._typed + data)[-2 * _STARS_REACH :]
+            return data
+        if len(data) >= BURST_BYTES:
+            data = await gather(self._client, BURST, data)
+        try:
+            data = await self._vet(data, last=not data)
+        except Refused as refusal:
+            return await self._drop(refusal)
+        if _PASTE_BEGINS in data or _PASTE_ENDS in data:
+            self._pasting = data.rfind(_PASTE_BEGINS) > data.rfind(_PASTE_ENDS)
+        return data
+
+    async def _drop(self, refusal: Refused) -> bytes:
+        self._upload = None
+        while (piece := await self._client.take(_DROPPING_SECONDS)) and piece[0]:
+            self._session.touch()
+        if piece:
+            # It was piped in, so there is nobody at the keyboard to go on.
+            raise reworded(refusal, "The rest of the input was dropped, so a file may be incomplete")
+        self.dropped = f"input was dropped, since {refusal}"
+        with contextlib.suppress(ConnectionError):
+            await self._waiter.tell(f"{refusal}. That paste was dropped")
+        # A program that saw a paste begin would take every later key for a part of it.
+        pasting, self._pasting = self._pasting, False
+        return _PASTE_ENDS * pasting
+
+
+def reworded(refusal: Refused, consequence: str) -> Refused:
+    longer = Refused(refusal.code, f"{refusal}. {consequence}")
+    longer.logged = refusal.logged
+    return longer

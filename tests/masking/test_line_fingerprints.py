@@ -1,0 +1,146 @@
+"""Seeded properties of the write-back guard for streams: masks are known again, and nobody's own stars are."""
+
+import asyncio
+import random
+import string
+
+import pytest
+
+from bastion.gate.write_back import Upload
+from bastion.masking import KINDS, Engine, Plan
+from bastion.masking.fingerprints import ANYWHERE, MOST_BY_WORDS, Lines, Sent, Shown
+from protocols.contract import Refused
+
+SEEDS = range(40)
+VALUES = ["529.982.247-25", "52998224725", "ana.lima@example.com", "joão@example.com", "4111 1111 1111 1111"]
+FORMS = [
+    "{key} = {value}",
+    '"{key}": "{value}",',
+    "{key},{value},{word}",
+    "{value} {word}",
+    "<{key}>{value}</{key}>",
+    "{value}",
+]
+OWN = [
+    "/" + "*" * 60,
+    " * a comment *",
+    "*/5 * * * * job",
+    "**bold** and ***both***",
+    "rm *.tmp",
+    "x = a ** 2",
+    "*" * 14 + " Note",
+]
+
+
+@pytest.fixture(scope="module")
+def engine():
+    return Engine(Plan(KINDS))
+
+
+class Memory:
+    """The guard as an `Upload` sees it, with a set in place of the database."""
+
+    active = True
+
+    def __init__(self, shown):
+        self.known = set().union(*shown.take())
+
+    async def shapes_shown(self, shapes):
+        return {shape for shape in shapes if (ANYWHERE, shape) in self.known}
+
+    async def check_lines(self, lines, place):
+        for fingerprint, line in lines:
+            if fingerprint in self.known:
+                raise Refused("denied", str(line))
+
+    def logged(self, refusal, step):
+        return refusal
+
+    def refused_line(self, pieces):
+        async def send():
+            upload = Upload(self, "a file", 1)
+            for piece in pieces:
+                await upload.check(piece)
+            await upload.check(b"", last=True)
+
+        try:
+            asyncio.run(send())
+        except Refused as refusal:
+            return int(str(refusal))
+        return None
+
+
+def word(rng):
+    return "".join(rng.choices(string.ascii_lowercase, k=rng.randint(4, 10)))
+
+
+def personal(rng):
+    return rng.choice(FORMS).format(key=word(rng), word=word(rng), value=rng.choice(VALUES)).encode()
+
+
+def innocent(rng, count):
+    return [rng.choice([*OWN, f"{word(rng)} = {word(rng)}", ""]).encode() for _ in range(count)]
+
+
+def cut(rng, data):
+    longest, at = rng.choice([1, 7, 300, len(data)]), 0
+    while at < len(data):
+        yield data[at : (at := at + rng.randint(1, longest))]
+
+
+def read(engine, rng, data):
+    """What the user is shown, and what is remembered of it."""
+    styles = frozenset((kind, rng.choice(["redact", "partial", "token"])) for kind in ("cpf", "email", "card"))
+    stream, shown = engine.masker(Plan(frozenset({"cpf", "email", "card"}), styles=styles)).stream(False), Shown()
+    stream.fingerprint(shown)
+    return b"".join(stream.feed(piece)[0] for piece in cut(rng, data)) + stream.close()[0], Memory(shown)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_each_masked_line_is_refused_however_either_way_is_cut(engine, seed):
+    rng = random.Random(seed)
+    lines = [*innocent(rng, 10), *(personal(rng) for _ in range(4))]
+    rng.shuffle(lines)
+    shown, memory = read(engine, rng, b"\n".join(lines))
+    masked = [after for before, after in zip(lines, shown.split(b"\n"), strict=True) if after != before]
+    assert len(masked) == 4
+    for line in masked:
+        before = innocent(rng, rng.randint(0, 5))
+        ending = rng.choice([b"\n", b"\r\n"])
+        sent = ending.join([*before, line, *innocent(rng, rng.randint(0, 2))])
+        assert memory.refused_line(cut(rng, sent)) == len(before), line
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_own_stars_and_true_values_pass_however_they_are_cut(engine, seed):
+    rng = random.Random(seed)
+    lines = [*innocent(rng, 20), *(personal(rng) for _ in range(4))]
+    rng.shuffle(lines)
+    data = b"\n".join(lines)
+    _, memory = read(engine, rng, data)
+    assert memory.refused_line(cut(rng, data)) is None
+    assert memory.refused_line([rng.randbytes(100_000)]) is None
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_mask_is_known_after_one_side_of_it_is_edited(engine, seed):
+    rng = random.Random(seed)
+    left, right = word(rng).encode(), word(rng).encode()
+    shown, memory = read(engine, rng, b"%b = %b # %b\n" % (left, rng.choice(VALUES).encode(), right))
+    for old in (left, right):
+        assert memory.refused_line(cut(rng, shown.replace(old, b"edited"))) == 0
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_count_is_bounded_and_later_lines_are_still_refused(seed):
+    rng, shown = random.Random(seed), Shown()
+    lines, masked = Lines(shown), []
+    for _ in range(3 * MOST_BY_WORDS):
+        form = f"{word(rng)},%b,{word(rng)}\n".encode()
+        masked.append(form % (b"*" * 14))
+        lines.feed(form % b"529.982.247-25", masked[-1])
+    memory = Memory(shown)
+    assert len(memory.known) < MOST_BY_WORDS + 10
+    for line in (masked[0], *rng.sample(masked, 20), masked[-1]):
+        assert not memory.known.isdisjoint(each for each, _ in Sent(line).fingerprints({b"14"}))
+        assert memory.refused_line(cut(rng, line)) == 0
