@@ -9,12 +9,12 @@ from bastion.clock import Clock
 from bastion.gate.output import Exemptions, Output
 from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
-from bastion.masking.formats import Zmodem
+from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
 from bastion.masking.mosh import MoshKeys
 from protocols.contract import Action, Withheld
 from recordings.cast import CastWriter
 
-_ZMODEM = "masking altered this ZMODEM transfer, so its checksums fail. Copy the file with sftp or scp, by `download`"
+_ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the file with sftp or scp, by `download`"
 
 
 class Answer:
@@ -52,7 +52,7 @@ class Answer:
         self._said: set[str] = set()
         self._spoiled: str | None = None
         self._withheld: Withheld | None = None
-        self._cut = self._gave_key = False
+        self._cut = self._gave_key = self._zmodem_altered = False
 
     @property
     def patience(self) -> float | None:
@@ -103,6 +103,7 @@ class Answer:
 
     def typed(self, data: bytes) -> None:
         self._outputs[False].typed(data)
+        self._zmodem.typed(data)
 
     def resize(self, width: int, height: int) -> None:
         if self._cast:
@@ -146,14 +147,16 @@ class Answer:
             return output.feed(data)
         before = output.hidden
         shown = output.feed(data)
-        if output.hidden > before:
-            self._say(_ZMODEM)
+        if output.hidden > before and self._zmodem.sending and not self._zmodem_altered:
+            # The receiver would ask again, for ever smaller pieces, until no detector could find a value in one.
+            shown += ZMODEM_CANCEL
+            self._zmodem_altered = True
             self._spoiled = None if self._is_shell else _ZMODEM
-        if _ZMODEM in self._said and not self._zmodem.sending:
+            self._say(_ZMODEM, again=True)
+        elif self._zmodem_altered and not self._zmodem.sending:
             # The receiving program may have swallowed it the first time.
-            self._said.clear()
-            self._say(_ZMODEM)
-            self._said.clear()
+            self._zmodem_altered = False
+            self._say(_ZMODEM, again=True)
         return shown
 
     def _show(self, shown: bytes, stderr: bool, *, in_head: bool = True) -> None:
@@ -171,9 +174,9 @@ class Answer:
             self._shown.add(shown)
         self._carried[stderr] += shown
 
-    def _say(self, message: str) -> None:
-        """Once, on stderr."""
-        if message not in self._said:
+    def _say(self, message: str, *, again: bool = False) -> None:
+        """On stderr."""
+        if again or message not in self._said:
             self._said.add(message)
             self._carried[True] += (
                 f"\r\nbastion: {message}\r\n" if self._terminal else f"bastion: {message}\n"

@@ -197,6 +197,7 @@ class PatchLines:
 
 # A sender's first header; and its last, or the run of CANs that aborts.
 _ZMODEM = re.compile(rb"(\*\*\x18B00)|\*\*\x18B08|\x18{5}")
+ZMODEM_CANCEL = b"\x18" * 10 + b"\b" * 10
 
 
 class Zmodem:
@@ -205,11 +206,18 @@ class Zmodem:
     def __init__(self) -> None:
         self.sending = False
         self._tail = b""
+        self._cancelled = False
+
+    def typed(self, data: bytes) -> None:
+        """The sender's own CANs are often lost when it flushes its terminal, so the receiver's count too."""
+        self._cancelled |= self.sending and ZMODEM_CANCEL[:5] in data
 
     def feed(self, data: bytes) -> bool:
         """Whether any of these bytes belong to a transfer."""
         window, during = self._tail + data, self.sending
         self._tail = window[-5:]
+        if self._cancelled:
+            self.sending = self._cancelled = False
         for found in _ZMODEM.finditer(window) if 0x18 in window else ():
             if found.end() > len(window) - len(data):
                 self.sending = bool(found[1])

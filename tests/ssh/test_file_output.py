@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from tests.harness.daemon import free_port
+from tests.harness.mysql import PASSWORD
 from tests.harness.postgres import binary
 from tests.harness.waiting import DEADLINE, until
 
@@ -185,6 +186,16 @@ def test_a_limited_download_does_not_cover_a_command(run, user, why, command):
     assert done.returncode == 126 and why in done.stderr
 
 
+@pytest.mark.parametrize("option", ["--opt", "--compact", "--skip-comments", "--xml"])
+def test_mariadbs_dumps(run, mariadb, option):
+    database = mariadb.database(f"create table people (cpf text); insert into people values ('{CPF}')")
+    login = f"-h127.0.0.1 -P{mariadb.port} -u{database.owner} {shlex.quote(f'-p{PASSWORD}')}"
+    dump = f"mariadb-dump --no-defaults {login} {option} --skip-lock-tables {database.name}"
+    exact, other = run("keeper", dump), run("reader", dump)
+    assert (exact.returncode, CPF.encode() in exact.stdout) == (0, True)
+    assert (other.returncode, b"masking altered it" in other.stderr, CPF.encode() in other.stdout) == (126, True, False)
+
+
 def test_postgresqls_dumps(run, postgres):
     database = postgres.database(f"create table people as select '{CPF}' as cpf")
     dump = shlex.join([str(binary("pg_dump")), database.dsn()])
@@ -271,6 +282,14 @@ def test_sz_on_a_terminal_says_that_masking_altered_it(routes_of, shop, tmp_path
     finally:
         receiver.kill()
         receiver.wait()
+
+
+def test_sz_in_a_shell_says_so_again_once_the_receiver_has_given_up(routes_of, shop, tmp_path):
+    process = routes_of("keeper").named.start(options=["-tt"])
+    process.stdin.write(f"sz -q {shop}/site/people.csv; exit 0\n".encode())
+    assert subprocess.call(["rz", "-q"], stdin=process.stdout, stdout=process.stdin, cwd=tmp_path, timeout=DEADLINE)
+    said = process.communicate(timeout=DEADLINE)[1]
+    assert (said.count(b"masking altered this ZMODEM transfer"), process.returncode) == (2, 0)
 
 
 MOSH = "new -i 127.0.0.1 -p {port} -- true"

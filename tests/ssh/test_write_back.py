@@ -6,6 +6,8 @@ import json
 import random
 import shlex
 import sys
+import tempfile
+from pathlib import Path
 
 import paramiko
 import pytest
@@ -106,11 +108,15 @@ def test_an_archive(route, conf, masked, flag, tmp_path):
     assert_refused(route.ssh(f"tar x{flag} -C {conf.parent}", input=archive), conf)
 
 
-def test_a_late_refusal_is_no_clean_end(routes_of, masked, tmp_path_factory):
-    # As guest, since sshd does not signal root's commands.
+def test_a_late_refusal_is_no_clean_end(routes_of, masked):
+    # As guest, since sshd does not signal root's commands. That login cannot reach the tests' own folders.
     route = routes_of("ana", target="redact", login="guest").named
-    done = route.ssh("trap 'echo stopped >&2' TERM; wc -c; sleep 9", input=FILLER + masked)
-    assert (done.returncode, done.stdout) == (126, b"") and b"may be incomplete" in done.stderr
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o777)
+        done = route.ssh(f"cd {folder}; trap 'touch over' EXIT; cat > new && mv new old", input=FILLER + masked)
+        assert done.returncode == 126 and b"may be incomplete" in done.stderr
+        until((folder / "over").exists, "the command to end")
+        assert not (folder / "old").exists() and b"*" not in (folder / "new").read_bytes()
 
 
 def test_stars_that_are_cut_from_what_follows_do_not_arrive(route, conf, masked):
@@ -153,6 +159,18 @@ def test_a_paste_is_dropped_and_the_shell_goes_on(route, conf, masked, padding):
     terminal.type("echo '***' ALIVE$((6 * 7))\r")
     terminal.expect("*** ALIVE42")
     assert conf.read_bytes() == TRUE and b"filler" not in terminal.output
+
+
+def test_a_bracketed_paste_that_is_dropped_is_closed(route, conf, masked):
+    terminal = route.shell()
+    terminal.type("bind 'set enable-bracketed-paste on'; echo ON$((6 * 7))\r")
+    terminal.expect("ON42")
+    terminal.type("echo BEGUN$((6 * 7))\r\x1b[200~: the first packet")
+    terminal.expect("BEGUN42")
+    terminal.type(masked + b"\x1b[201~")
+    terminal.expect("That paste was dropped")
+    terminal.type("; echo ALIVE$((6 * 7))\r")
+    terminal.expect("ALIVE42")
 
 
 @pytest.mark.parametrize("shell", [False, True])
@@ -251,6 +269,8 @@ def test_honest_uploads_pass(routes_of, route, copier, conf, masked, tmp_path):
 
 
 RSYNCS = [
+    "-zP",
+    "-z --link-dest=..",
     "",
     "-z",
     "-zz",
