@@ -37,6 +37,13 @@ class Withheld(Refused):
     """The rest of an answer may not leave. The action itself has run, and its session can go on."""
 
 
+class WrittenBack(Refused):
+    """A write would alter a value that the user was not shown."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("denied", message)
+
+
 class Malformed(ValueError):
     """The peer sent something that its protocol does not allow."""
 
@@ -161,12 +168,16 @@ class Write:
     column: Column = Column()
     # For the JSON of an API, whose fields the policy names by their paths.
     layout: Layout | None = None
-    # "update" may replace a stored value. "insert" adds rows, and "load" does so in bulk. With "delete", the values
-    # are those by which rows are chosen to be deleted; with none, any row may be.
-    how: Literal["update", "insert", "load", "delete"] = "update"
+    # "update" may replace a stored value, and with "wipe" a NULL replaces the whole document that is edited.
+    # "insert" adds whole rows, "add" rows with only some of their columns, and "load" either in bulk.
+    # With "delete" the values are those by which rows are chosen; with none, any row may go. "erase" deletes every row
+    # and says that it means to. "empty" does so beyond recall, and "drop" where no transaction could ever recall it.
+    how: Literal["update", "wipe", "insert", "add", "load", "delete", "erase", "empty", "drop"] = "update"
     table: str = ""
     # Whether the handler has looked the column up, and so knows its masks and its true name.
     resolved: bool = False
+    # Its values are arrays or documents, of which only a part goes into this column.
+    unpacked: bool = False
     # The tables and columns from which it also copies values that the handler does not see.
     sources: frozenset[tuple[str, str]] = frozenset()
     # How to write a NULL that is meant, as a clause: "send ...". `{}` stands for the column or key.
@@ -203,6 +214,8 @@ class Action:
     sought: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     # What it would store, as far as that is known before it starts. It is never logged.
     writes: tuple[Write, ...] = field(default=(), repr=False)
+    # It is a dump program's read of a table, which may be restored over that table.
+    dumps: bool = False
     # Gives the arguments in full, for an approver, where the log keeps less of them.
     in_full: Callable[[], tuple[str, ...]] | None = field(default=None, repr=False, compare=False)
 

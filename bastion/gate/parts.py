@@ -11,7 +11,7 @@ from bastion.clock import Clock
 from bastion.config.files import Files, InForce
 from bastion.gate.dial import Dialler
 from bastion.gate.health import Health
-from bastion.gate.memory import FingerprintMemory
+from bastion.gate.write_back.memory import FingerprintMemory
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.tokens import Tokens

@@ -153,7 +153,7 @@ class Permit:
         if revealed := self._masker.plan.reveal.intersection(found):
             self._fingerprints.revealed(revealed)
         if self._fingerprints:
-            await self._session.write_back.remember(self._fingerprints)
+            await self._session.write_back.remember(self._fingerprints, self.action)
 
     async def check(self, writes: Sequence[Write]) -> None:
         await self._session.write_back.check_later(writes, self.step)

@@ -21,7 +21,7 @@ from bastion.gate.parts import Parts
 from bastion.gate.permit import Permit
 from bastion.gate.seals import Seals
 from bastion.gate.tenure import Tenure
-from bastion.gate.write_back import WriteBackGuard
+from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.identity.model import Login, hashed
 from bastion.policy.access import Access, Decision
 from bastion.store.database import StoreError

@@ -270,7 +270,10 @@ def _neighbours(run: re.Match[bytes]) -> tuple[bytes, bytes, bytes, bytes]:
 
 def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: bytes) -> list[Fingerprint]:
     words = [(word, shape) for word in (left, right and b">" + right) if word]
-    return words or [(b"%b|%b" % (before.strip(), after.strip()), shape)]
+    # At the edge of a line a mask has only one word beside it, which may be the one that was edited.
+    is_long = shape.isdigit() and int(shape) >= _TELLING_RUN
+    signs = [(b"%b|%b" % (before.strip(), after.strip()), shape)]
+    return words + signs if len(words) == 1 and is_long and (before + after).strip() else words or signs
 
 
 def _shown_as(run: re.Match[bytes], named: bool) -> list[Fingerprint]:

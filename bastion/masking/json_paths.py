@@ -12,7 +12,7 @@ _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 
 
 class Path:
-    __slots__ = ("children", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
+    __slots__ = ("children", "field", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
 
     def __init__(self, key: bytes, parts: tuple[str, ...], parent_key: bytes = b"") -> None:
         self.key = key
@@ -21,6 +21,8 @@ class Path:
         # No built-in detector could find anything in the key.
         self.plain = _PLAIN_KEY.fullmatch(key) is not None
         self.kinds: frozenset[str] = frozenset()
+        # The path of the outermost masked field that it is in.
+        self.field: tuple[str, ...] = ()
         self.stand_in: bytes | None = None
         self.spared = False
         self.subject: str | None = None
@@ -61,6 +63,7 @@ class Paths:
             path.kinds = path.kinds.union(
                 kind for tail, kind in self._masked if _fits((*parts, name)[-len(tail) :], tail)
             )
+        path.field = parent.field or (path.parts if path.kinds else ())
         path.subject = next((name for tail, name in self._subjects if _fits(path.parts[-len(tail) :], tail)), None)
         if self._room:
             self._room -= 1

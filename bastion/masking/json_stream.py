@@ -10,7 +10,7 @@ import json
 import re
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -35,7 +35,7 @@ _UNFINISHED = re.compile(rb'[ \t\r\n,:\x1e]*+(?:(")|[-+.0-9A-Za-z]{0,1000}\Z)')
 _INSIDE_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _FRACTIONS = re.compile(rb"(?:[ \t\r\n]*+,[ \t\r\n]*+-?[0-9]{1,6}+\.[0-9]++(?:[eE][-+]?[0-9]++)?(?=[ \t\r\n,\]]))++")
 _BEGINNING = re.compile(rb'[\[{](?=\s*+")')
-_LONG_NUMBER = re.compile(rb"[0-9]{7,}(?:\.0)?")
+_LONG_NUMBER = re.compile(rb"-?[0-9]{7,}(?:\.0)?")
 _ID = re.compile(rb"(?i:(?:\A|[^a-z])ids?)\Z|[a-z](?:Id|ID)s?\Z")
 # Such a key says nothing, so the word before it may: {"type": "phone", "value": ...}.
 _UNTELLING = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
@@ -91,6 +91,12 @@ class JsonStream:
         self._next: Path | None = self._top
         self._hint = b""
         self._reads_nulls = False
+        self._known: Sequence[Found] = ()
+
+    def whole(self, document: bytes, known: Sequence[Found]) -> Piece:
+        """`known` is what the detectors found in it as a text, where they see keywords that stand further away."""
+        self._known = known
+        return self.feed(document, last=True)
 
     def leaves(self, document: bytes) -> Iterator[tuple[Path, bytes | None]]:
         """Each string and null of whole documents, with those of the JSON inside strings. It masks nothing."""
@@ -148,7 +154,9 @@ class JsonStream:
                     raise Malformed("this is not JSON")
                 written, parent = token[kind], brackets[-1][0]
                 path = parent.children.get(written) or self._paths.child(parent, written, _unescaped(written))
-                if (self._any_key or not path.plain or (parent.kinds and self._paths.strict)) and not parent.spared:
+                if (
+                    self._any_key or self._known or not path.plain or (parent.kinds and self._paths.strict)
+                ) and not parent.spared:
                     values.append(_Value(token.start(kind), at, parent, self._record, path.key, True, is_key=True))
                 continue
             else:
@@ -168,7 +176,7 @@ class JsonStream:
                         self._hint = inside if len(inside) <= _LONGEST_HINT else b""
                 elif path.kinds or path.subject or self._may_be_found(written):
                     values.append(_Value(token.start(kind), at, path, self._record, written, False, hint=self._hint))
-                elif brackets and not in_object:
+                elif brackets and not in_object and not self._known:
                     # A vector's numbers are passed over at one go.
                     at = _end_of(_FRACTIONS, text, at)
             path = self._top if not brackets else None if brackets[-1][1] else brackets[-1][0]
@@ -178,7 +186,11 @@ class JsonStream:
         return at
 
     def _may_be_found(self, word: bytes) -> bool:
-        return word == b"null" or _LONG_NUMBER.fullmatch(word) is not None or (self._any_key and word.isdigit())
+        return (
+            word == b"null"
+            or _LONG_NUMBER.fullmatch(word) is not None
+            or ((self._any_key or bool(self._known)) and word[-1:].isdigit())
+        )
 
     def _read_among(self, text: bytes) -> list[_Value]:
         """Whatever JSON a text holds, as far as each piece of it can be read: it may be quoted, or cut short."""
@@ -200,6 +212,8 @@ class JsonStream:
     def _mask(self, text: bytes, values: list[_Value]) -> Piece:
         piece, reveal = Piece(), self._masker.plan.reveal
         spans = self._detect([value for value in values if value.is_key or value.path.kinds <= reveal])
+        if self._known:
+            self._add_known(text, values, spans)
         shown: list[bytes] = []
         stored: list[bytes] = []
         done = 0
@@ -211,6 +225,20 @@ class JsonStream:
                 done = value.end
         piece.shown, piece.stored = (b"".join([*parts, text[done:]]) for parts in (shown, stored))
         return piece
+
+    def _add_known(self, text: bytes, values: list[_Value], spans: dict[int, list[Found]]) -> None:
+        starts = [value.start for value in values]
+        for start, end, kind in self._known:
+            for value in values[max(bisect_right(starts, start) - 1, 0) : bisect_right(starts, end - 1)]:
+                found, offset = spans.get(value.start, []), value.start + value.string
+                first, last = max(start - offset, 0), min(end - offset, value.end - value.string - offset)
+                if first >= last or (value.path.kinds and not value.is_key):
+                    continue
+                if b"\\" in text[value.start : value.end]:
+                    # Escapes have moved it, so unless it was found there too, all of the string goes.
+                    first, last = (0, 0) if any(each[2] == kind for each in found) else (0, len(value.text))
+                if first < last and not any(each[0] <= first and last <= each[1] and each[2] == kind for each in found):
+                    spans[value.start] = sorted([*found, (first, last, kind)])
 
     def _detect(self, values: list[_Value]) -> dict[int, list[Found]]:
         """By where each value starts. One scan serves all, with each value beside its key."""

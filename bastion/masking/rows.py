@@ -153,7 +153,7 @@ class Rows:
             # MariaDB and COPY give JSON as text, and people keep it in text columns.
             if column.form == "json" or (column.form == "text" and is_document(cell)):
                 self.found.update({kind for _, kind in column.paths} - {span[2] for span in found})
-                changed[row] = self._json(column, cell)
+                changed[row] = self._json(column, cell, found)
                 continue
             shown = self._masker.apply(cell, found)
             gone = column.form == "nested" and shown != cell
@@ -166,11 +166,11 @@ class Rows:
             self._fingerprints.value(_names(column), b"\n".join(texts.values()), b"\n".join(texts))
         return changed
 
-    def _json(self, column: Column, cell: bytes) -> tuple[bytes, bytes]:
+    def _json(self, column: Column, cell: bytes, found: list[Found]) -> tuple[bytes, bytes]:
         if column not in self._paths:
             self._paths[column] = Paths.in_column(column, self._masker.plan.keys)
         try:
-            piece = JsonStream(self._masker, self._stored, self._paths[column]).feed(cell, last=True)
+            piece = JsonStream(self._masker, self._stored, self._paths[column]).whole(cell, found)
         except Malformed:
             # It is nested too deeply to follow, so none of it is shown.
             self._fingerprints.field(_names(column), WHOLE_FIELD)

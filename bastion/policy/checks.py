@@ -32,7 +32,7 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
     for grant in policy.grants:
         key = f"grant.{grant.id}"
         _check_words(reader, key, grant.verbs)
-        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS.union(*(mask.kinds for mask in policy.masks)))
+        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS | in_masks | {"helm"})
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
         _check_logins(reader, key, grant, targets)
         _check_objects(reader, f"{key}.objects", grant, targets)

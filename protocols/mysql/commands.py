@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
-from protocols.contract import Action, Gate, Malformed, Outcome, Refused, Session
+from protocols.contract import Action, Gate, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.mysql import describe, errors, upstream, warnings, wire
 from protocols.mysql.cells import Shape
 from protocols.mysql.describe import Describer, Statement
@@ -50,12 +50,16 @@ class Commands:
         self._server = server
         self._ask = ask
         self._several = several
-        self._ends = Ends(session, client, server, stop_query, lambda analysis: self._describer.still_holds(analysis))
+        self._ends = Ends(
+            session, client, server, stop_query, lambda analysis: self._describer.still_holds(analysis), self._restored
+        )
         self._waiter = TunnelWaiter(client.stream)
         self._prepared: dict[bytes, Prepared] = {}
         self._kept = 0
         # Our warning on the last statement.
         self._warned: warnings.Warned | None = None
+        # The open transaction has deleted rows.
+        self._deleted = False
         self._describer: Describer
 
     async def start(self) -> None:
@@ -120,16 +124,28 @@ class Commands:
         self, analysis: Analysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
     ) -> Execution:
         waiter, action, self._warned = _Noticing(self._client.stream), bound(analysis, values, sent), None
-        if analysis.stored and self._session.guarded:
-            action = with_writes(action, analysis, values)
+        self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
+        if (analysis.stored or analysis.reaches) and self._session.guarded:
+            # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
+            action = with_writes(action, analysis, values, {})
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
-            raise refusal if refusal.code == "ended" else _Turned(refusal) from None
+            raise refusal if refusal.code == "ended" else _Turned(await self._restored(refusal)) from None
+        self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
         if waiter.waited and not await self._describer.still_holds(analysis):
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse("changing", CHANGED)
         return Execution(self._ends, analysis, permit, binary=bool(sent))
+
+    async def _restored(self, refusal: Refused) -> Refused:
+        """An error leaves a transaction open, so a client that commits anyway would lose what it meant to put back."""
+        if not (isinstance(refusal, WrittenBack) and self._deleted):
+            return refusal
+        self._deleted = False
+        if isinstance(ended := await self._server.run("ROLLBACK AND NO CHAIN NO RELEASE"), wire.Ending):
+            self._server.status = ended.status
+        return Refused(refusal.code, f"{refusal}. The transaction had deleted rows, so it was rolled back")
 
     async def _query(self, payload: bytes) -> None:
         sql = payload[1:].decode(errors="surrogateescape")

@@ -22,7 +22,16 @@ from protocols.sql.lineage import Lineage, follow
 from protocols.sql.running import changes_rows
 from protocols.sql.stored import ANYTHING
 
-__all__ = ["Ask", "Describer", "Server", "Statement", "file_format", "lasting_table", "writes_and_answers"]
+__all__ = [
+    "Ask",
+    "Describer",
+    "Server",
+    "Statement",
+    "file_format",
+    "is_under_locks",
+    "lasting_table",
+    "writes_and_answers",
+]
 
 T = TypeVar("T")
 
@@ -32,7 +41,12 @@ _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
 _SECRET = re.compile(r"identified|password|connection\s*=?\s*['\"]", re.IGNORECASE)
-_WITH_ROWS = ("SELECT", "WITH", "(", "CALL", "INSERT", "REPLACE", "UPDATE", "DELETE")
+# Such a statement changes no rows that it could also return, and may mind being inside a transaction.
+_WITHOUT_ROWS = re.compile(
+    r"ALTER|COMMIT|CREATE|DEALLOCATE|DROP|FLUSH|GET|HANDLER|LOAD|LOCK|PREPARE|RELEASE|ROLLBACK|SAVEPOINT|SET|SHOW|START"
+    r"|UNLOCK|USE|XA"
+)
+_SET_STATEMENT = re.compile(r"\bstatement\b.*\bfor\b", re.IGNORECASE | re.DOTALL)
 _TRANSACTIONAL = re.compile(r"innodb|rocksdb|ndbcluster", re.IGNORECASE)
 _CLIENT = "@@character_set_client"
 _LOST = "an earlier statement may have changed how the server reads this one; reconnect"
@@ -77,6 +91,7 @@ class _Described(Analysis):
     # What has to be unchanged when it runs.
     facts: dict[Fact, Rows] = field(default_factory=dict, repr=False)
     clears_warnings: bool = False
+    under_locks: bool = False
     # The user variables that it names.
     variables: frozenset[str] = frozenset()
 
@@ -99,6 +114,7 @@ class Describer:
         self._temporary: set[tuple[str, str]] = set()
         self._tainted = False
         self._lost = False
+        self._locked = False
         self._warm = False
 
     def use(self, database: str) -> None:
@@ -166,7 +182,8 @@ class Describer:
         clears = reading.opens and translation.kind in ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
         # The server does not open the tables of a common table expression that is not used.
         clears = clears and not translation.notes.common
-        return replace(described, database=now.database, facts=reading.facts or {}, clears_warnings=clears)
+        facts = reading.facts or {}
+        return replace(described, database=now.database, facts=facts, clears_warnings=clears, under_locks=self._locked)
 
     async def still_holds(self, analysis: Analysis) -> bool:
         """Whether the catalogue is as the analysis assumed."""
@@ -188,6 +205,8 @@ class Describer:
         self._temporary |= {placed(new) for old, new in definitions.renamed if placed(old) in self._temporary}
         if not ok:
             return
+        if translation.kind in ("LOCK", "UNLOCK", "START", "BEGIN"):
+            self._locked = translation.kind == "LOCK"
         self._temporary -= {placed(name) for name in definitions.dropped}
         self._temporary |= {placed(definitions.temporary)} if definitions.temporary else set()
         if translation.database is not None:
@@ -213,7 +232,13 @@ class Describer:
 def writes_and_answers(analysis: Analysis) -> bool:
     """Whether it may both change rows and have a result."""
     kind = analysis.translation.kind if isinstance(analysis, _Described) and analysis.translation else ""
-    return kind in _WITH_ROWS and analysis.columns != () and (changes_rows(analysis) or not analysis.action.understood)
+    if not analysis.action.understood:
+        return not _WITHOUT_ROWS.fullmatch(kind) or _SET_STATEMENT.search(analysis.action.command or "") is not None
+    return changes_rows(analysis) and bool(analysis.columns is None or analysis.columns) and kind != "TRUNCATE"
+
+
+def is_under_locks(analysis: Analysis) -> bool:
+    return isinstance(analysis, _Described) and analysis.under_locks
 
 
 def lasting_table(analysis: Analysis) -> str | None:
@@ -275,7 +300,7 @@ def _analysis(
         lineage,
         _printable(text),
         _printable(statement.text),
-        partial(_literals, found if lineage.sought or lineage.stored else [], dialect),
+        partial(_literals, found if lineage.sought or lineage.stored or lineage.reaches else [], dialect),
         everything=everything or secret,
     )
     columns = analysis.columns if translation.script.query else None
@@ -293,6 +318,7 @@ def _analysis(
         translation,
         sought_parameters=analysis.sought_parameters,
         stored=analysis.stored,
+        reaches=analysis.reaches,
         literals=analysis.literals,
         variables=frozenset(each.text for each in found if each.kind == "variable" and each.text[1] != "@"),
     )

@@ -25,6 +25,8 @@ class Ends:
     server: Server
     stop_query: Callable[[], Awaitable[None]]
     still_holds: Callable[[Analysis], Awaitable[bool]]
+    # Undoes what a refused write was meant to make good, and says so in the refusal.
+    restore: Callable[[Refused], Awaitable[Refused]]
 
 
 class Execution:
@@ -70,13 +72,13 @@ class Execution:
             why = f"a rule could withhold this result, and a change to {table} cannot be undone; leave RETURNING out"
             self.permit.finish(Outcome("failed", reason=why))
             raise self._ends.session.refuse("denied", why)
-        self._uncommitted = await Uncommitted.begin(self._ends.server)
+        self._uncommitted = await Uncommitted.begin(self._ends.server, locked=describe.is_under_locks(self.analysis))
 
     async def _settle(self, uncommitted: Uncommitted, last: bytes) -> bytes:
         """Returns what the client is told in place of the server's last packet."""
         if not self._withheld:
             # After an error the server has undone what it would have by itself.
-            return bytes(await uncommitted.commit() or last)
+            return await uncommitted.commit(last)
         fate = (
             "what it wrote was rolled back"
             if await uncommitted.roll_back()
@@ -123,8 +125,6 @@ class Execution:
 
     def _discreet(self, ending: wire.Ending) -> wire.Ending:
         """The plan, and how many rows changed or gave a warning, can depend on masked values."""
-        if self._uncommitted:
-            ending = replace(ending, status=self._uncommitted.status(ending.status))
         if self._sensitive and self._ends.session.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
@@ -134,7 +134,7 @@ class Execution:
         if error:
             self._outcome = replace(self._outcome, result="failed", sqlstate=error.state, status=error.code, tag=None)
         if self._withheld:
-            client.send(errors.ours(self._withheld))
+            client.send(errors.ours(await self._ends.restore(self._withheld)))
         elif error:
             understood = self.analysis.action.understood
             client.send(errors.cleaned(error, self._ends.session, sensitive=self._sensitive, understood=understood))

@@ -1,48 +1,61 @@
 """Keeps one statement's changes from being committed until its result has been released."""
 
+from dataclasses import replace
+
 from protocols.contract import Refused
 from protocols.mysql import wire
 from protocols.mysql.upstream import Server
 
 _SAVEPOINT = "bastion_before_result"
+_MARK = f"SAVEPOINT {_SAVEPOINT}"
 _OF_A_TRANSACTION = wire.IN_TRANSACTION | wire.AUTOCOMMIT
+_ONLY = "AND NO CHAIN NO RELEASE"
 
 
 class Uncommitted:
     """Inside a transaction it is a savepoint, so that only the statement is undone, as after any error of MySQL's.
 
-    Otherwise autocommit is off for the one statement. Unlike START TRANSACTION, that releases no table's lock.
+    Otherwise the statement gets a transaction of its own. If the savepoint is gone afterwards, a procedure has ended
+    that transaction, and whatever state it has left is its client's.
     """
 
-    def __init__(self, server: Server, *, alone: bool) -> None:
+    def __init__(self, server: Server, *, alone: bool, locked: bool) -> None:
         self._server = server
         self._alone = alone
+        self._locked = locked
 
     @classmethod
-    async def begin(cls, server: Server) -> "Uncommitted":
+    async def begin(cls, server: Server, *, locked: bool) -> "Uncommitted":
+        """`locked` is for a session with LOCK TABLES in force, which START TRANSACTION would end."""
         # An error does not say whether it ended the transaction, so the last status is not to be trusted.
-        marked = await _must(server, f"SAVEPOINT {_SAVEPOINT}")
-        if alone := marked.status & _OF_A_TRANSACTION == wire.AUTOCOMMIT:
-            await _must(server, "SET autocommit = 0")
-        return cls(server, alone=alone)
+        if alone := (await _must(server, _MARK)).status & _OF_A_TRANSACTION == wire.AUTOCOMMIT:
+            await _must(server, "SET autocommit = 0" if locked else "START TRANSACTION")
+            await _must(server, _MARK)
+        return cls(server, alone=alone, locked=locked)
 
-    def status(self, status: int) -> int:
-        """As the client would have had it."""
-        return status & ~_OF_A_TRANSACTION | wire.AUTOCOMMIT if self._alone else status
-
-    async def commit(self) -> wire.Error | None:
-        if self._alone and isinstance(error := await self._server.run("SET autocommit = 1"), wire.Error):
-            await self.roll_back()
-            return error
-        return None
+    async def commit(self, last: bytes) -> bytes:
+        """Returns what the client is told in place of the statement's last packet."""
+        if not self._alone:
+            return last
+        released = await self._server.run(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+        is_ours = isinstance(released, wire.Ending) and bool(released.status & wire.AUTOCOMMIT or self._locked)
+        ended = await self._end("COMMIT" if is_ours else None)
+        if isinstance(ended, wire.Error) or wire.is_error(last):
+            return bytes(ended) if isinstance(ended, wire.Error) else last
+        ending = wire.Ending.read(last)
+        return bytes(replace(ending, status=ending.status & ~_OF_A_TRANSACTION | ended.status & _OF_A_TRANSACTION))
 
     async def roll_back(self) -> bool:
         """False if something stays: a procedure has committed it, or a table's engine cannot undo it."""
-        undo = "ROLLBACK AND NO CHAIN NO RELEASE" if self._alone else f"ROLLBACK TO {_SAVEPOINT}"
-        undone = await self._server.run(undo)
+        undone = await self._server.run(f"ROLLBACK TO {_SAVEPOINT}")
         if self._alone:
-            await _must(self._server, "SET autocommit = 1")
+            await self._end("ROLLBACK")
         return isinstance(undone, wire.Ending) and not undone.warnings
+
+    async def _end(self, verb: str | None) -> wire.Ending | wire.Error:
+        ended = await self._server.run(f"{verb} {_ONLY}" if verb else "DO 0")
+        restored = await _must(self._server, "SET autocommit = 1") if self._locked else ended
+        return ended if isinstance(ended, wire.Error) else restored
 
 
 async def _must(server: Server, sql: str) -> wire.Ending:

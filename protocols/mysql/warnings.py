@@ -7,7 +7,11 @@ from dataclasses import dataclass
 
 from protocols.mysql import wire
 
-_ASKED = re.compile(r"\s*show\s+(count\s*\(\s*\*\s*\)\s*)?warnings(?:\s+limit\s+(\d{1,9}))?\s*", re.IGNORECASE)
+_ASKED = re.compile(
+    r"(?:\s|/\*(?![!M]).*?\*/)*+(?:(?P<count>show\s+count\s*\(\s*\*\s*\)\s*warnings|select\s+@@(?:session\.)?warning_count)"
+    r"|show\s+warnings(?:\s+limit\s+(?:(?P<skip>\d{1,9})\s*,\s*)?(?P<limit>\d{1,9}))?)(?:\s|/\*(?![!M]).*?\*/)*+",
+    re.IGNORECASE | re.DOTALL,
+)
 # ER_UNKNOWN_ERROR, whose text may be anything.
 _CODE = "1105"
 _TEXT, _NUMBER = 253, 3
@@ -29,9 +33,10 @@ def answer(sql: str, ours: Warned, theirs: Sequence[Sequence[str]], ending: wire
     assert asked
     rows = [*theirs, ("Warning", _CODE, f"bastion: {ours.text}")]
     columns = [("Level", _TEXT), ("Code", _NUMBER), ("Message", _TEXT)]
-    if asked[1]:
+    if asked["count"]:
         columns, rows = [("@@session.warning_count", _NUMBER)], [(str(len(rows)),)]
-    written = (b"".join(wire.counted(cell.encode()) for cell in row) for row in rows[: int(asked[2] or len(rows))])
+    rows = rows[int(asked["skip"] or 0) :][: int(asked["limit"] or len(rows))]
+    written = (b"".join(wire.counted(cell.encode()) for cell in row) for row in rows)
     return [
         wire.length(len(columns)),
         *(_definition(*each) for each in columns),

@@ -269,7 +269,7 @@ def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: F
     known = model.described
     if pieces == model.pattern.pieces:
         return known
-    if model.lineage.hidden or model.lineage.sought or model.lineage.stored:
+    if model.lineage.hidden or model.lineage.sought or model.lineage.stored or model.lineage.reaches:
         described = _analysis(statement, model.lineage, fields, model.pattern.mover(pieces))
         return but(described, fields=known.fields, reading=known.reading)
     return but(known, action=but(known.action, text=statement.text, command=statement.text), statement=statement)
@@ -291,8 +291,8 @@ def _analysis(statement: Statement, lineage: Lineage, fields: Fields, moved: Cal
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
         # It does nothing yet, and its effects are weighed at each EXECUTE.
-        stored = tuple(each for each in lineage.stored if each.write.how != "delete")
-        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored)
+        stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
+        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, reaches=())
     analysis = conclude(lineage, text, statement.text, partial(_literals, statement, moved), everything=everything)
     described = _Described(**vars(analysis), statement=statement)
     if kind in ("DeclareCursorStmt", "PrepareStmt"):

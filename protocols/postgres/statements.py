@@ -12,9 +12,11 @@ from protocols.postgres.execution import Execution
 from protocols.postgres.ledger import Entry, Ledger, Skipped
 from protocols.postgres.unseen import Unseen
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import bound, changes_rows, with_writes
+from protocols.sql.running import Removals, bound, changes_rows, with_writes
 
 _TRIES = 4
+_ALONE: Removals = {"drop": "empty"}
+_IN_A_TRANSACTION: Removals = {"drop": "delete", "empty": "delete"}
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
 
 # A value, whether it is in binary, and its type if the client named one.
@@ -82,12 +84,13 @@ class Statements:
             analysis = but(analysis, action=but(action, result=Result()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
         action = bound(analysis, values, parameters) if parameters else analysis.action
-        if analysis.stored and session.guarded:
+        if (analysis.stored or analysis.reaches) and session.guarded:
             written = [
                 as_written(value, text) if value and binary else value
                 for (value, binary, _), text in zip(parameters, values, strict=True)
             ]
-            action = with_writes(action, analysis, written)
+            # A transaction can undo even a DROP.
+            action = with_writes(action, analysis, written, _ALONE if self._ledger.idle else _IN_A_TRANSACTION)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from protocols.contract import Action, Column
+from protocols.sql.edits import Reach
 from protocols.sql.stored import Literals, Stored
 
 
@@ -18,6 +19,7 @@ class Analysis:
     sensitive: bool = False
     # As `Action.sought`, with the number of a parameter in place of each value.
     sought_parameters: tuple[tuple[str, int], ...] = field(default=(), kw_only=True)
-    # What it stores, and how to get the text of its literals.
+    # What it stores, how far its edits in place reach, and how to get the text of its literals.
     stored: tuple[Stored, ...] = field(default=(), kw_only=True)
+    reaches: tuple[Reach, ...] = field(default=(), kw_only=True)
     literals: Literals = field(default=lambda places: {}, kw_only=True, repr=False, compare=False)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from typing import Literal
 
-from protocols.contract import Write
+from protocols.contract import Column, Fields, Write
 from protocols.sql import form
+from protocols.sql.edits import REFUSAL, MaskedKeys, Reach
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.schema import Attribute, Relation
@@ -15,7 +15,7 @@ from protocols.sql.scope import Range, Scope, Shape, blur
 from protocols.sql.stored import Stored
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
-How = Literal["update", "insert", "load"]
+How = Literal["update", "insert", "add", "load"]
 # Where in a column's JSON. None if that is not known.
 Keys = tuple[str, ...] | None
 _IN_A_LIST = "write DEFAULT in place of NULL, or leave the column out"
@@ -41,6 +41,7 @@ class _Edit:
     role: Literal["value", "fallback", "operand"]
     # The parts of the column in which it may replace or remove a value.
     changes: tuple[Keys, ...] = ()
+    strict: bool = False
 
 
 class Assignments:
@@ -76,6 +77,9 @@ class Assignments:
             own = _attribute(relation, name)
             same = own is not None and value.attribute is own and not assignment.places
             findings.assign(value, column, f"{relation.object}.{name}", same=same)
+            steps = assignment.keys or ["\ufffd"] * len(assignment.places)
+            if steps and findings.limited(column) and _masked_keys(column, findings.fields).enclose(steps):
+                findings.leaks(REFUSAL.format(name))
             self._write(into, name, value, assignment.keys if assignment.places and own and own.form == "json" else ())
 
     def _load(self, names: Sequence[str], into: Destination, scope: Scope) -> None:
@@ -100,6 +104,9 @@ class Assignments:
             self._findings.assign(value, Value() if edit.role == "operand" else part, into.relation.object, same=False)
             if edit.role != "operand":
                 self._store(into, name, value if edit.role == "value" else replace(value, nulls=frozenset()), edit.keys)
+            if edit.strict and value.nulls:
+                whole = Write(f"{into.relation.object}.{name}", (), Column(kinds=column.all_kinds), how="wipe")
+                self._findings.store(Stored(whole, nulls=value.nulls))
             for keys in edit.changes:
                 self._findings.touches |= self._part(column, keys).all_kinds
         if expression.role == "erasure":
@@ -110,7 +117,7 @@ class Assignments:
         """None unless the expression is the column itself, with some changes that do not depend on its value."""
         if isinstance(expression, form.Reference):
             value = self._expressions.value(expression, scope)
-            return [] if value.attribute is own and value.masking == column.masking else None
+            return [] if (value.origins, value.masking) == (column.origins, column.masking) else None
         if not isinstance(expression, form.Call) or not self._expressions.routine(expression.callee, scope).builtin:
             return None
         arguments = expression.arguments
@@ -131,19 +138,34 @@ class Assignments:
                     else edits
                 )
             ]
-        if expression.edits is None or own.form != "json":
-            return None
-        # Whether a key is there, or is an array, could be told by whether the edit fails.
-        if any(_is_inside(edit, column) for edit in expression.edits):
+        # An edit can be made to fail for some documents, which would tell of one that is masked as a whole.
+        if expression.edits is None or own.form != "json" or self._findings.limiting & column.kinds:
             return None
         if (edits := self._edits(arguments[0], own, column, scope)) is None:
             return None
         for edit in expression.edits:
             changes = (edit.keys,) if edit.within is None else tuple((key,) for key in edit.within)
             put = form.Constant() if edit.value is None else arguments[edit.value]
-            edits.append(_Edit(edit.keys, put, "operand" if edit.value is None else "value", changes))
+            edits.append(_Edit(edit.keys, put, "operand" if edit.value is None else "value", changes, edit.strict))
+            if edit.deep or edit.path is not None:
+                self._keep_outside(edit, arguments[edit.path or edit.value or 0], own, column, scope)
         used = {0, *(edit.value for edit in expression.edits)}
         return edits + [_Edit((), each, "operand") for index, each in enumerate(arguments) if index not in used]
+
+    def _keep_outside(
+        self, edit: form.Edit, given: form.Expression, own: Attribute, column: Value, scope: Scope
+    ) -> None:
+        """`given` is the edit's path, or its patch."""
+        if not self._findings.limited(column):
+            return
+        masked, value = _masked_keys(column, self._findings.fields), self._expressions.value(given, scope)
+        if edit.keys:
+            if masked.enclose(edit.keys):
+                self._findings.leaks(REFUSAL.format(own.name))
+        elif _is_as_written(given):
+            self._findings.reaches.append(Reach(own.name, masked, "patch" if edit.deep else "path", value.inputs))
+        else:
+            self._findings.leaks(REFUSAL.format(own.name))
 
     def _part(self, column: Value, keys: Keys) -> Value:
         """How the part of a column under some keys is masked. With None it could be any part."""
@@ -165,9 +187,9 @@ class Assignments:
         if write := self._places[place]:
             others = (origin for origin in value.origins if origin[0] not in ("", relation.object))
             sources = frozenset((table.rpartition(".")[2], column) for table, column in others)
-            self._findings.store(
-                Stored(replace(write, sources=sources) if sources else write, value.inputs, value.nulls)
-            )
+            unpacked = value.unpacked and bool(value.inputs)
+            described = replace(write, sources=sources, unpacked=unpacked) if sources or unpacked else write
+            self._findings.store(Stored(described, value.inputs, value.nulls))
         return write
 
     def _place(self, into: Destination, name: str, keys: Keys) -> Write | None:
@@ -177,9 +199,8 @@ class Assignments:
             return None
         whole = either(into.range.shape.named(name) or [Value()])
         origins = frozenset(filter(None, (name, *(origin for _, origin in whole.origins), *(keys or ())[-1:])))
-        quote = "" if re.fullmatch(r"[a-z_][a-z0-9_]*", name) else self._quote
-        quoted = quote + name.replace(self._quote, self._quote * 2) + quote
-        erasure = {"update": f"write `{quoted} = NULLIF({quoted}, {quoted})`", "insert": _IN_A_LIST, "load": _IN_A_FILE}
+        itself = f"{self._quoted(into.range.name or relation.name)}.{self._quoted(name)}"
+        in_a_set = f"write `{self._quoted(name)} = NULLIF({itself}, {itself})`, or set it to DEFAULT if it has none"
         return Write(
             ".".join((relation.object, name, *(keys or ()))) if name else f"a value for {relation.object}",
             (),
@@ -187,8 +208,13 @@ class Assignments:
             how="update" if into.replacing is None or name in into.replacing else into.how,
             table=relation.name,
             resolved=own is not None,
-            erasure=erasure[into.how],
+            erasure={"update": in_a_set, "load": _IN_A_FILE}.get(into.how, _IN_A_LIST),
         )
+
+    def _quoted(self, name: str) -> str:
+        if re.fullmatch(r"[a-z_][a-z0-9_]*", name):
+            return name
+        return self._quote + name.replace(self._quote, self._quote * 2) + self._quote
 
 
 def only_value(assignment: form.Assignment) -> form.Expression | None:
@@ -206,14 +232,18 @@ def only_value(assignment: form.Assignment) -> form.Expression | None:
     return None
 
 
+def _is_as_written(expression: form.Expression) -> bool:
+    """Whether it is a literal or a parameter, or an array of them, which nothing but a cast to text has changed."""
+    if not isinstance(expression, form.Call):
+        return isinstance(expression, form.Constant | form.Parameter)
+    plain = expression.role in ("text", "list") and (expression.callee is None or expression.keeps_text)
+    return plain and all(map(_is_as_written, expression.arguments))
+
+
 def _attribute(relation: Relation, name: str) -> Attribute | None:
     return next((column for column in relation.columns or () if column.name == name), None)
 
 
-def _is_inside(edit: form.Edit, column: Value) -> bool:
-    """Whether an edit could fail for what is under a masked key."""
-    if not edit.fails:
-        return False
-    keys = [key.lower() for key in edit.keys or () if not key.lstrip("+-").isdigit()]
-    under = any(len(path) <= len(keys) and all(map(fnmatchcase, keys, path)) for path, _ in column.paths)
-    return edit.keys is None or bool(column.kinds) or under
+def _masked_keys(column: Value, fields: Fields) -> MaskedKeys:
+    anywhere = (pattern[2:] for pattern, _ in fields.masked if pattern.startswith("*.") and "." not in pattern[2:])
+    return MaskedKeys(tuple(sorted(path for path, _ in column.paths)), tuple(anywhere))

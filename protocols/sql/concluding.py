@@ -8,6 +8,8 @@ from protocols.sql.analysis import Analysis
 from protocols.sql.lineage import Lineage
 from protocols.sql.stored import Literals
 
+# How pg_dump, \copy and mysqldump read a table.
+_DUMP = re.compile(r"\s*(copy\s+[^\s(]|declare _pg_dump_cursor|select /\*!40001 sql_no_cache)", re.IGNORECASE)
 _PASSWORD = re.compile(r"password|identified", re.IGNORECASE)
 
 
@@ -41,6 +43,7 @@ def conclude(
         doubt=lineage.doubt,
         touches=lineage.touches,
         leak=lineage.leak,
+        dumps=_DUMP.match(command) is not None,
         sought=tuple((name, values[place]) for name, place in places if place in values),
     )
     hidden = frozenset(each.number for each in lineage.hidden if isinstance(each, form.Parameter))
@@ -53,5 +56,6 @@ def conclude(
             (name, part.number) for name, part in lineage.sought if isinstance(part, form.Parameter)
         ),
         stored=lineage.stored,
+        reaches=lineage.reaches,
         literals=literals,
     )

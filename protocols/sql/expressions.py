@@ -7,7 +7,7 @@ from protocols.sql import failing, form
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
-from protocols.sql.stored import NULL
+from protocols.sql.stored import NULL, Part
 from protocols.sql.values import Value, computed, descend, either, keyed
 
 
@@ -80,9 +80,10 @@ class Expressions:
                 return Value(inputs=held.inputs, nulls=held.nulls, scalar=True)
             case form.Reference(name, star):
                 found = self._reference(expression, scope)
-                if not (star or found.origins or found.inputs or found.nulls):
-                    # Its table has not been looked up, so its name is all that is known of it.
-                    found = replace(found, origins=frozenset([("", name[-1])]))
+                if not star and any(not column for _, column in found.origins):
+                    # Its table's columns are not known, so it is taken to be one of them.
+                    origins = frozenset((table, column or name[-1]) for table, column in found.origins)
+                    found = replace(found, origins=origins)
                 # A constant from a list counts as one, but not what is computed by combining lists.
                 return replace(found, fixed=False) if found.fixed else found
             case form.Field(of, name):
@@ -94,7 +95,7 @@ class Expressions:
                 for key in keys:
                     part = keyed(findings.fields, part, key)
                 findings.involved |= part.kinds
-                return replace(part, is_json=not as_text and operator is not None)
+                return replace(part, is_json=not as_text and operator is not None, unpacked=True)
             case form.Call():
                 return self._call(expression, scope)
             case form.Equal(left, right, operator):
@@ -222,10 +223,10 @@ class Expressions:
         name = failing.name_of(call.callee)
         if call.callee and call.callee.kind in ("function", "notation") and not routine.builtin and not scope.views:
             findings.hand_over(arguments, name)
-        # The first argument of these only names a type.
-        if call.role == "coalesce" or "_populate_record" in name:
-            result = replace(result, nulls=computed(arguments[-1:]).nulls)
-        result = replace(result, is_json=True) if name in self._catalogue.safe.documents else result
+        is_json = name in self._catalogue.safe.documents
+        is_json = is_json or (call.role == "coalesce" and any(each.is_json or each.paths for each in arguments))
+        if result.nulls or is_json:
+            result = replace(result, nulls=_nulls(call, name, arguments), is_json=is_json)
         if call.callee and name not in self._catalogue.safe.always:
             result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
@@ -252,6 +253,21 @@ class Expressions:
             self._findings.key(self.value(key, scope), "a window's PARTITION BY or ORDER BY")
         for bound in (*window.offsets, *(order if window.measured else ())):
             self.condition(bound, scope, "a window's frame")
+
+
+def _nulls(call: form.Call, name: str, arguments: Sequence[Value]) -> frozenset[Part]:
+    """The parts that make a call's result NULL if they are."""
+    if call.role == "coalesce" or "_populate_record" in name:
+        return computed(arguments[-1:]).nulls
+    if name in ("nullif", "="):
+        return computed(arguments[:1]).nulls
+    if name.startswith(("json_build", "jsonb_build", "json_object", "json_array")):
+        return frozenset()
+    if call.callee is None or call.callee.kind == "syntax":
+        return computed(arguments).nulls
+    # A literal after the first is a format or a pattern, which may well be empty.
+    others = (part for part in computed(arguments[1:]).nulls if isinstance(part, form.Parameter) or part.null)
+    return computed(arguments[:1]).nulls.union(others)
 
 
 def _read_as_number(column: Value, other: Value) -> bool:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from protocols.contract import Fields, Pair, Write
+from protocols.contract import Column, Fields, Pair, Write
+from protocols.sql.edits import REFUSAL, Reach
 from protocols.sql.form import Constant, Parameter
 from protocols.sql.schema import Relation
 from protocols.sql.stored import Stored, together
@@ -39,6 +40,7 @@ class Findings:
         self._read: set[tuple[str, str]] = set()
         self._starred: set[str] = set()
         self._stored: dict[Write, list[Stored]] = {}
+        self.reaches: list[Reach] = []
         self._steps = 0
 
     def spend(self, steps: int = 1) -> None:
@@ -80,12 +82,20 @@ class Findings:
         if inputs := computed(values).inputs:
             self.store(Stored(Write(f"a value for {to}", (), table="?"), inputs))
 
+    def create(self, table: str, columns: Sequence[tuple[str, Value]]) -> None:
+        """A new table is filled, from which its values may go on to a masked one."""
+        for name, value in columns:
+            write = Write(f"{table}.{name}", (), Column(origins=frozenset([name])), how="insert", table=table)
+            self.store(Stored(write, value.inputs, value.nulls))
+
     def stored(self) -> tuple[Stored, ...]:
         return tuple(map(together, self._stored.values()))
 
     def fill(self, arguments: Sequence[Value]) -> None:
         """The parameters of what has been found so far are given these values."""
         given = {Parameter(number): (value.inputs, value.nulls) for number, value in enumerate(arguments, 1)}
+        if self.reaches:
+            self.leaks(REFUSAL.format(self.reaches[0].column) + ", or write the path into the prepared statement")
         stored, self._stored = self.stored(), {}
         for each in stored:
             self.store(each.filled(given))

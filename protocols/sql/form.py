@@ -71,8 +71,12 @@ class Edit:
     keys: tuple[str, ...] | None
     # The argument that is put there. None if something is removed.
     value: int | None = None
-    # Whether it succeeds depends on what is there.
-    fails: bool = False
+    # The argument that gives the path. None if the edit cannot reach below the top.
+    path: int | None = None
+    # It merges an object into the document at every depth.
+    deep: bool = False
+    # If what is put there is NULL, so is the whole document.
+    strict: bool = False
     # The keys of an object that is merged into the document, if the statement spells them out.
     within: tuple[str, ...] | None = None
 
@@ -92,6 +96,8 @@ class Call:
     distinct: bool = False
     # Set if, where its first argument is JSON, it is that document with no other changes than these.
     edits: tuple[Edit, ...] | None = None
+    # It is a cast that leaves a text, or each text of an array, as it is.
+    keeps_text: bool = False
 
 
 @dataclass(frozen=True)
@@ -309,6 +315,8 @@ class Store:
 
     query: Query
     into: str | None
+    # The name of that, if it is a new table.
+    table: str = ""
 
 
 @dataclass(frozen=True)

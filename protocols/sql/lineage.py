@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from protocols.contract import Column, Fields, Pair, Write
 from protocols.sql import form
+from protocols.sql.edits import Reach
 from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.queries import Queries
 from protocols.sql.schema import Attribute, Catalogue, Relation
@@ -26,6 +27,7 @@ class Lineage:
     # Those that are compared with a field of some kind, or with one that identifies a person, which is named.
     sought: frozenset[tuple[str, form.Constant | form.Parameter]] = frozenset()
     stored: tuple[Stored, ...] = ()
+    reaches: tuple[Reach, ...] = ()
 
 
 def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage:
@@ -38,8 +40,9 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         columns = None
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
     pairs = findings.pairs()
-    for table in {pair.object for pair in pairs if pair.verb in ("truncate", "drop")}:
-        findings.store(Stored(Write(table, (), how="delete", table=table.rpartition(".")[2])))
+    for pair in (pair for pair in pairs if pair.verb in ("truncate", "drop")):
+        write = Write(pair.object, (), how="empty", table=pair.object.rpartition(".")[2])
+        findings.store(Stored(replace(write, how="drop") if pair.verb == "drop" else write))
     if findings.doubt:
         findings.store(ANYTHING)
     return Lineage(
@@ -52,6 +55,7 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         findings.leak,
         frozenset(findings.sought),
         findings.stored(),
+        tuple(findings.reaches),
     )
 
 
@@ -131,11 +135,12 @@ class _Statement:
             case form.Cascade(verb):
                 for name in self._catalogue.dependents(step):
                     findings.add(Pair(verb, name, no_where=verb == "truncate"))
-            case form.Store(query, into):
+            case form.Store(query, into, table):
                 shape = self._queries.query(query, Scope())
                 if into:
                     findings.escape(blur(shape.values), into)
                     findings.hand_over(shape.values, into)
+                    findings.create(table, shape.columns if table else ())
             case form.Refresh(name):
                 self._refresh(name)
             case form.Replace(view):

@@ -172,7 +172,7 @@ class Queries:
                 return [Range(name or functions[0].name, shape.renamed(alias.columns))]
 
     def _function(self, function: form.Function, alias: str | None, scope: Scope) -> Shape:
-        value = self.expressions.value(function.call, scope)
+        value = replace(self.expressions.value(function.call, scope), unpacked=True)
         names = function.columns
         if names is None and isinstance(function.call, form.Call):
             names = self.expressions.routine(function.call.callee, scope).outputs or (("",) if value.scalar else None)

@@ -56,7 +56,7 @@ class Relations:
     def shape(self, relation: Relation, scope: Scope) -> Shape:
         findings = self._findings
         if relation.columns is None:
-            return Shape(rest=Value())
+            return Shape(rest=Value(origins=frozenset([(relation.object, "")])))
         findings.spend(len(relation.columns))
         family = ((relation.schema, relation.name), *relation.parents, *relation.children, *relation.kin)
         inside = Scope(views=(*scope.views, relation), verbs=scope.verbs, filtered=scope.filtered)

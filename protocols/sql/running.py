@@ -2,14 +2,18 @@
 
 import ssl
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Literal
 
 from protocols.contract import Action, Cells, Column
 from protocols.sql.analysis import Analysis
-from protocols.sql.stored import writes_of
+from protocols.sql.edits import REFUSAL
+from protocols.sql.stored import pick, values_of, writes_of
 
+# What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
+Removals = Mapping[str, Literal["delete", "empty"]]
 UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
 _LONGEST_ARGUMENT = 1024
@@ -56,9 +60,14 @@ def bound(analysis: Analysis, values: Sequence[bytes | None], sent: Sequence[obj
     )
 
 
-def with_writes(action: Action, analysis: Analysis, values: Cells) -> Action:
+def with_writes(action: Action, analysis: Analysis, values: Cells, removals: Removals) -> Action:
     """For the write-back guard. The rows of a file are checked as they come."""
-    return replace(action, writes=writes_of(analysis.stored, analysis.literals, [[value] for value in values]))
+    parameters = [[value] for value in values]
+    for reach in analysis.reaches:
+        if not reach.is_allowed(pick(values_of(reach.parts, analysis.literals, parameters), reach.parts)):
+            action = replace(action, leak=action.leak or REFUSAL.format(reach.column))
+    writes = writes_of(analysis.stored, analysis.literals, parameters)
+    return replace(action, writes=tuple(replace(w, how=removals[w.how]) if w.how in removals else w for w in writes))
 
 
 def null_warning(columns: Sequence[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from protocols.contract import Cells, Write
 from protocols.sql.form import Constant, Parameter
@@ -54,19 +55,24 @@ def together(stored: Sequence[Stored]) -> Stored:
     return Stored(stored[0].write, union([each.parts for each in stored]), union([each.nulls for each in stored]))
 
 
+def values_of(parts: Iterable[Part] | None, literals: Literals, parameters: Sequence[Cells]) -> dict[Part | int, Cells]:
+    """Of the parameters, of NULL, and by their places of the literals among `parts`, or with None of all literals."""
+    places = None if parts is None else {p.place for p in parts if isinstance(p, Constant) and p.place is not None}
+    texts = literals(places) if places is None or places else {}
+    known: dict[Part | int, Cells] = {place: [text.encode(errors="replace")] for place, text in texts.items()}
+    return known | {Parameter(number): cells for number, cells in enumerate(parameters, 1)} | {NULL: [None]}
+
+
+def pick(known: Mapping[Part | int, Cells], parts: Iterable[Part]) -> list[bytes | None]:
+    keys = (part.place if isinstance(part, Constant) and part.place is not None else part for part in parts)
+    return [value for key in keys for value in known.get(key, ())]
+
+
 def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence[Cells]) -> tuple[Write, ...]:
     """`parameters` has the values of each: one for an execution, or a column of them for rows that are loaded."""
     everything = any(each.parts is None for each in stored)
-    parts = (part for each in stored for part in each.parts or ())
-    places = {part.place for part in parts if isinstance(part, Constant) and part.place is not None}
-    texts = literals(None if everything else places) if places or everything else {}
-    known: dict[Part | int, Cells] = {place: [text.encode(errors="replace")] for place, text in texts.items()}
-    known |= {Parameter(number): cells for number, cells in enumerate(parameters, 1)} | {NULL: [None]}
-
-    def values(parts: Iterable[Part]) -> list[bytes | None]:
-        keys = (part.place if isinstance(part, Constant) and part.place is not None else part for part in parts)
-        return [value for key in keys for value in known.get(key, ())]
-
+    known = values_of(None if everything else (p for each in stored for p in each.parts or ()), literals, parameters)
+    values = partial(pick, known)
     writes, parameters_given = [], [Parameter(number) for number in range(1, len(parameters) + 1)]
     for each in stored:
         write = each.write
@@ -79,7 +85,7 @@ def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence
             spelt=write.resolved and write.column.form == "other",
         ):
             found = [None, *(value for value in found if value not in nulls)]
-        if found or write.how == "delete" or write.sources:
+        if found or write.how in ("delete", "erase", "empty", "drop") or write.sources:
             writes.append(replace(write, values=found))
     return tuple(writes)
 

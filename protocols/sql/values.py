@@ -31,6 +31,8 @@ class Value:
     null: bool = False
     scalar: bool = False
     is_json: bool = False
+    # It is a part of an array or a document that went into it.
+    unpacked: bool = False
     # Working it out could fail or be noticed. A server may put that off until the value is needed.
     risky: bool = False
     # The column that it is, as it stands.
@@ -47,7 +49,7 @@ class Value:
 
 
 def column_of(name: str, value: Value) -> Column:
-    origins = frozenset(column for _, column in value.origins)
+    origins = frozenset(column for _, column in value.origins if column)
     column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)), origins=origins)
     if value.is_json or value.paths or (value.attribute and value.attribute.form == "json"):
         return replace(column, form="json")
@@ -64,6 +66,7 @@ def computed(values: Sequence[Value]) -> Value:
         nulls=frozenset[Constant | Parameter]().union(*(value.nulls for value in values)),
         fixed=all(value.fixed for value in values),
         risky=any(value.risky for value in values),
+        unpacked=any(value.unpacked for value in values),
     )
 
 

@@ -58,6 +58,7 @@ class Writes:
             value = expressions.value(compared, both)
             findings.condition(expressions.equal(value, Value(written=True, fixed=True)), "ON CONFLICT")
         replacing = _replacing(write)
+        every = {column.name for column in relation.columns or () if not column.generated}
         for change in write.changes:
             visible = {
                 "both": both.ranges,
@@ -68,8 +69,11 @@ class Writes:
             inside = scope.inner(visible[change.sees])
             expressions.condition(change.where, inside, "WHERE")
             if change.verb == "delete" and replacing is not None:
-                self._deletes(relation, write.where, both)
+                self._deletes(relation, write, both)
             how: How = "load" if change.loads else "insert" if change.verb == "insert" else "update"
+            named = {name for each in change.assignments for name in each.columns or every}
+            if how == "insert" and not named >= every:
+                how = "add"
             for assignment in change.assignments:
                 self._assignments.assign(assignment, Destination(relation, target, how, replacing), inside)
         returned = expressions.items(write.returning, both)
@@ -77,16 +81,18 @@ class Writes:
             self._relations.open(write.target, replace(scope, filtered=filtered or verbs == ("insert",)))
         return returned
 
-    def _deletes(self, relation: Relation, where: form.Expression | None, scope: Scope) -> None:
+    def _deletes(self, relation: Relation, statement: form.Write, scope: Scope) -> None:
         """Notes one column by which the rows are chosen, so that they are known if they are inserted again."""
         write = Write(relation.object, (), how="delete", table=relation.name)
-        keys = dict(_equalities(where))
+        keys = dict(_equalities(statement.where))
         primary = (column.name for column in relation.columns or () if column.primary)
         if name := next((name for name in ("id", *reversed(list(primary)), *reversed(keys)) if name in keys), None):
             chosen = computed([self._expressions.value(each, scope) for each in keys[name]])
             self._findings.store(Stored(replace(write, column=Column(origins=frozenset([name]))), chosen.inputs))
-        else:
+        elif varies(statement.where) or statement.sources or statement.returning:
             self._findings.store(Stored(write))
+        else:
+            self._findings.store(Stored(replace(write, how="empty" if statement.where is None else "erase")))
 
 
 def _equalities(condition: form.Expression | None) -> Iterator[tuple[str, tuple[form.Expression, ...]]]:

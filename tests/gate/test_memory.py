@@ -7,8 +7,8 @@ from contextlib import closing
 import pytest
 
 from bastion.clock import Clock
-from bastion.gate import memory
-from bastion.gate.memory import FingerprintMemory, Owner
+from bastion.gate.write_back import memory
+from bastion.gate.write_back.memory import FingerprintMemory, Owner
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError
 
@@ -59,7 +59,9 @@ def test_one_owners_flood_is_bounded_and_costs_no_other_anything(store, tmp_path
         await keep(node, BRUNO, MASK)
         for batch in range(10):
             await keep(node, ANA, *((b"%d" % batch, b"%d" % each) for each in range(20)))
-        assert await node.find([(BRUNO, MASK), (ANA, (b"9", b"0")), (ANA, (b"0", b"0"))]) == {
+        assert await FingerprintMemory(store, Clock(), b"key").find(
+            [(BRUNO, MASK), (ANA, (b"9", b"0")), (ANA, (b"0", b"0"))]
+        ) == {
             (BRUNO, MASK),
             (ANA, (b"9", b"0")),
         }

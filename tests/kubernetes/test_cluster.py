@@ -14,7 +14,6 @@ from tests.harness.daemon import free_port, listening
 from tests.harness.https import by_listener, https_listener
 from tests.harness.kubernetes import PROGRAMS, kubectl
 from tests.harness.waiting import DEADLINE, until
-from tests.kubernetes.test_write_back import DECLARES_HELM
 
 pytestmark = pytest.mark.heavy
 
@@ -42,7 +41,6 @@ POLICY = {
     "rule": [{"id": "no-wipe", **ON, "when": {"verbs": ["exec"], "matches": "rm -rf"}, "then": "deny"}],
     "mask": [
         {"id": "personal", "targets": ["k8s"], "detect": ["cpf"], "fields": {"configmaps.data.cid": "health"}},
-        DECLARES_HELM,
     ],
 }
 
@@ -55,7 +53,7 @@ def bastion(bastions, kubernetes):
     kubernetes.pod("app", script)
     kubernetes.pod("echo", "cat", stdin=True)
     with bastions() as start:
-        targets = {"k8s": kubernetes.target(), "bare": kubernetes.target(), "spare": kubernetes.target()}
+        targets = {"k8s": kubernetes.target(), "bare": kubernetes.target()}
         server = start(https_listener() | {"targets": targets}, POLICY, users=USERS)
         server.auditor = server.user("rita")
         yield server

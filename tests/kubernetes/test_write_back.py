@@ -23,13 +23,11 @@ STAND_IN = "KioqKioqKio="
 JSON_PATCH, YAML, PROTOBUF = (
     {"Content-Type": f"application/{media}"} for media in ("json-patch+json", "yaml", "vnd.kubernetes.protobuf")
 )
-DECLARES_HELM = {"id": "helm", "targets": ["spare"], "fields": {"*.release": "helm"}}
 POLICY = {
     "grant": [
         {"id": "all", "groups": ["engineering"], "targets": ["*"], "verbs": ["read", "write", "admin"]},
         {"id": "helm", "users": ["bruno"], "targets": ["*"], "reveal": ["helm"]},
     ],
-    "mask": [*test_guards.POLICY["mask"], DECLARES_HELM],
 }
 
 
@@ -43,7 +41,7 @@ def api():
 def bastion(bastions, api):
     target = {"protocol": "kubernetes", "url": f"http://{api.address}"}
     with bastions() as start:
-        yield start({"targets": dict.fromkeys(("k8s", "bare", "spare"), target)}, POLICY)
+        yield start({"targets": dict.fromkeys(("k8s", "bare"), target)}, POLICY)
 
 
 @pytest.fixture(scope="module")

@@ -51,3 +51,10 @@ def test_emphasis_and_banners_do_not_look_masked(count, text, space):
 )
 def test_two_masks_are_no_pair(text):
     assert looks_masked(text.encode(), partial=True)
+
+
+def test_a_mask_at_the_edge_of_a_line_is_known_after_its_only_neighbour_is_edited():
+    shown = Shown()
+    shown.text(b"529.982.247-25,Recife\n", b"**************,Recife\n")
+    sent = Sent(b"**************,Olinda\n")
+    assert not shown.take()[1].isdisjoint(each for each, _ in sent.fingerprints(sent.shapes))

@@ -1,6 +1,7 @@
 """Rows and JSON, which must stay valid."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -58,6 +59,23 @@ def test_json_is_masked_after_unescaping_and_keeps_the_rest_as_written(masked):
     cell += r'"cep": "01310100", "c":"\u00e9"}'
     shown = r'{"n": 1.00000000000000000000001, "a":null, "b": "****************", "cep": "********", "c":"\u00e9"}'
     assert masked(Column("j", form="json"), [cell]) == ([shown], [shown])
+
+
+@pytest.mark.parametrize("form", ["json", "text"])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        '{"card":{"id":4111111111111111}}',
+        '{"companyId":11222333000181}',
+        '{"kind":"phone","v":"11987654321"}',
+        r'{"q":"What is your phone?","a":"\t 11987654321"}',
+        '[["phone","11987654321"]]',
+        '{"cpf":-52998224725}',
+    ],
+)
+def test_json_hides_all_that_its_text_would(masked, form, cell):
+    for (side,) in masked(Column("j", form=form), [cell]):
+        assert json.loads(side) and not re.search(r"\d{5}", side)
 
 
 def test_a_path_covers_all_below_it_through_arrays(masked):

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import subprocess
+from contextlib import closing, nullcontext
 
 import asyncpg
 import pymysql
@@ -84,20 +85,43 @@ def test_each_format_of_the_servers_own(shop, connect, way_of, refused, tmp_path
     assert shop.count("patients") == 5
 
 
-def test_a_dump_is_not_restored_over_what_it_hid(shop, way_of, target):
+@pytest.mark.parametrize("drops", [False, True])
+def test_a_dump_is_not_restored_over_what_it_hid(shop, way_of, target, drops):
     way, before = way_of(target), shop.row()
     if shop.is_postgres:
-        dump = [binary("pg_dump"), way, "--data-only", "--table=customers"]
-        client = [binary("psql"), "-X", way, "--single-transaction", "--set=ON_ERROR_STOP=1", "--file=-"]
+        dump = [binary("pg_dump"), way, "--clean" if drops else "--data-only", "--table=payers", "--table=customers"]
+        client = [binary("psql"), "-X", way, "--file=-"]
     else:
         vendor, name = shop.database.server.vendor, shop.database.name
-        plain = ["--compact", "--no-create-info", "--no-tablespaces", "--skip-triggers", "--single-transaction"]
+        plain = [
+            "--add-drop-table" if drops else "--no-create-info",
+            "--no-tablespaces",
+            "--skip-triggers",
+            "--single-transaction",
+        ]
         plain += ["--set-gtid-purged=OFF", "--column-statistics=0"] * (vendor == "mysql")
         dump, client = [*way.command(vendor, "mysqldump"), *plain, name, "customers"], [*way.command(vendor), name]
-    script = b"begin; delete from customers;\n" + subprocess.run(dump, capture_output=True, check=True).stdout
+    script = subprocess.run(dump, capture_output=True, check=True).stdout
+    script = script if drops else b"begin; delete from customers;\n" + script + b"commit;\n"
     done = subprocess.run(client, input=script, capture_output=True)
-    assert done.returncode and b"Write only what you changed" in done.stderr
-    assert shop.row() == before
+    assert b"Write only what you changed" in done.stderr
+    assert shop.row() == before and shop.row("payers")["cpf"]
+    with closing(shop.connect(way)) as connection:
+        for sql in ("truncate table customers", "delete from customers"):
+            with pytest.raises(ERRORS, match="first run `DELETE FROM customers WHERE true`"):
+                run(connection, sql)
+        run(connection, "DELETE FROM customers WHERE true")
+        run(connection, "truncate table customers")
+
+
+def test_a_table_that_was_read_whole_is_not_dropped_where_that_is_final(shop, connect):
+    """As by pandas, before it writes a frame. PostgreSQL can undo a DROP, and pandas has it do so."""
+    connection = connect("redact", autocommit=False)
+    rows_of(connection, "select * from patients")
+    with nullcontext() if shop.is_postgres else pytest.raises(ERRORS, match=r"your copy of .*patients holds masks"):
+        run(connection, "drop table patients")
+    connection.rollback()
+    assert shop.count("patients") == 2
 
 
 def test_the_session_goes_on_after_a_refused_load(shop, connect, load):

@@ -15,7 +15,7 @@ def warnings_of(shop, connection, sql):
         run(connection, sql).fetchall()
         return list(notices)
     count = run(connection, sql).warning_count
-    said = [row["Message"] for row in rows_of(connection, "show warnings")] if count else []
+    said = [row["Message"] for row in rows_of(connection, "/* why */ show warnings limit 0, 5")] if count else []
     assert count == len(said)
     return said
 
@@ -78,6 +78,31 @@ def test_a_denied_result_leaves_a_transaction_as_an_error_would(shop, connect, d
             run(connection, "select 1")
     run(connection, "commit")
     assert (shop.count("ledger where total = 1"), shop.count("posts")) == (0, 0 if shop.is_postgres else 1)
+
+
+@pytest.mark.parametrize("made", ["mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)], indirect=True)
+def test_on_mysql_a_routine_keeps_its_own_transaction_and_is_not_said_to_be_undone(shop, connect):
+    connection = connect("ruled")
+    for name, body in (("opens", "select 1"), ("commits", "commit; select cpf from ledger")):
+        shop.database.run(
+            f"create procedure {name}() begin start transaction; update ledger set total = 1; {body}; end"
+        )
+    run(connection, "call opens()").close()
+    run(connection, "rollback")
+    assert shop.count("ledger where total = 1") == 0
+    run(connection, "prepare d from 'call pay()'")
+    with pytest.raises(ERRORS, match="what it wrote was rolled back"):
+        run(connection, "execute d")
+    assert shop.count("ledger where total = 1") == 0 and rows_of(connection, "select @@autocommit as a") == [{"a": 1}]
+    connection = connect("ruled")
+    run(connection, "lock tables ledger write")
+    with pytest.raises(ERRORS, match="what it wrote was rolled back"):
+        run(connection, "call pay()")
+    with pytest.raises(ERRORS, match="was not locked"):
+        run(connection, "select * from posts")
+    run(connection, "unlock tables")
+    with pytest.raises(ERRORS, match="not all that it wrote could be undone"):
+        run(connection, "call commits()")
 
 
 def test_nothing_that_was_sent_with_the_write_commits_it(shop, connect, way_of, denied):

@@ -8,6 +8,7 @@ import re
 import asyncpg
 import pytest
 
+from tests.harness.waiting import until
 from tests.write_back.setting import COLUMNS, ERRORS, NOTE, PROFILE, STYLES, as_parameter, policy, rows_of, run
 
 PLACES = ", ".join(["%s"] * 9)
@@ -144,6 +145,13 @@ def test_honest_writes_pass(shop, connect, target):
     run(connection, f"insert into customers values ({PLACES})", [2, "Teo", "t@example.com", *[None] * 6])
     run(connection, "update customers set email = null, birth = '2001-02-03', salary = 7, note = %s", [NOTE])
     run(connection, "update customers set name = coalesce(%s, name), birth = coalesce(%s, birth)", [None, None])
+    run(
+        connection,
+        "update patients set birth = nullif(replace('2001-02-03', ' ', ''), '')" + only(shop, ("::date", "")),
+    )
+    if shop.is_postgres:
+        rows = """json_populate_recordset(null::patients, '[{"birth": null, "ward": "north"}]')"""
+        run(connection, f"update patients set ward = v.ward from {rows} v")
     row = shop.row()
     assert (row["email"], row["birth"], row["salary"], row["note"]) == (None, datetime.date(2001, 2, 3), 7, NOTE)
     assert row["name"] == text and shop.count("posts") == 2 and shop.count("customers") == 2
@@ -158,7 +166,8 @@ def test_the_refusal_of_a_null_spells_an_erasure_that_works(shop, connect, refus
     with pytest.raises(ERRORS) as caught:
         run(connection, f"update {table} set {column} = %s", [None])
     [spelling] = re.findall(r"on purpose, write `(.*?)`", str(caught.value))
-    run(connection, f"update {table} set {spelling} where id = 1")
+    joined = only(shop, (f"{table} set {spelling} from {table} b", f"{table}, {table} b set {table}.{spelling}"))
+    run(connection, f"update {joined} where {table}.id = 1")
     assert shop.row(table)[column] is None
 
 
@@ -173,6 +182,7 @@ def test_a_row_that_is_deleted_and_put_back_loses_nothing_unseen(shop, connect, 
             run(connection, insert, list(rows[0].values()))
         connection.rollback()
     run(connect("redact"), "insert into patients values (4, default, 'north')")
+    run(connect("redact"), "insert into patients (id, birth) values (5, null)")
 
 
 def test_a_null_is_known_in_a_row_that_names_no_columns(shop, connect, refused):
@@ -198,6 +208,27 @@ def test_nothing_masked_comes_back_by_way_of_another_table(shop, connect, refuse
     run(connection, "insert into staging (id, birth) values (1, %s)", [row["birth"]])
     with refused("customers.birth"):
         run(connection, only(shop, copies))
+
+
+def test_nor_by_way_of_a_temporary_table_whatever_it_calls_the_column(shop, connect, refused):
+    connection = connect("redact", autocommit=False)
+    rows_of(connection, "select * from patients")
+    run(connection, "create temporary table made as select 1 as id, cast(null as date) as born")
+    run(connection, "create temporary table filled (id int, born date, ward text)")
+    run(connection, "insert into filled values (1, null, 'east')")
+    connection.commit()
+    put_back = "with gone as (delete from patients returning id) insert into patients select id, null, 'x' from gone"
+    for script in (
+        ["update patients set birth = (select born from made)"],
+        ["delete from patients where id = 1", "insert into patients select * from filled"],
+        [only(shop, (put_back, "replace into patients select * from filled"))],
+    ):
+        with refused("patients.birth"):
+            for sql in script:
+                run(connection, sql)
+        # As pandas does.
+        connection.commit()
+        assert shop.count("patients where birth is not null") == 2
 
 
 def test_with_reveal_a_fresh_read_saves_and_a_stale_one_does_not(shop, bastion, connect, user, refused):
@@ -272,7 +303,6 @@ def test_an_edit_in_place_moves_no_masked_value(shop, connect):
             "jsonb_set(profile, '{plan}', profile)",
             "jsonb_set(profile, array[name], '1')",
             "jsonb_set('{}', '{plan}', profile)",
-            "jsonb_insert(profile, '{mother,x}', '1')",
             "coalesce(null, to_jsonb(name), profile)",
             "profile - name",
         ],
@@ -286,11 +316,76 @@ def test_an_edit_in_place_moves_no_masked_value(shop, connect):
     )
     connection = connect("redact")
     for edit in only(shop, edits):
-        with pytest.raises(ERRORS, match="a masked column"):
+        with pytest.raises(ERRORS, match=r"a masked column|plain keys"):
             run(connection, f"update customers set profile = {edit}")
     with pytest.raises(ERRORS, match="a masked column"):
         run(connection, "update customers set city = coalesce(name, city)")
     assert shop.row()["profile"] == PROFILE
+
+
+def test_an_edit_in_place_does_not_reach_inside_a_masked_value(shop, connect, way_of):
+    """Whether a guess at a key changed the document, or made the edit fail, would tell what is there."""
+    inside = (
+        [
+            ("profile #- '{mother,joana}'", None),
+            ("jsonb_set(profile || '[[1]]', '{0,mother,joana}', 'true')", None),
+            ("jsonb_insert(profile, array['mother', 'joana'], '1')", None),
+            ("profile #- %s::text[]", ["{mother,joana}"]),
+            ("profile #- %s::text[]", [r"{m\other,joana}"]),
+            ("profile #- array[%s, %s]", ["mother", "joana"]),
+            ("profile #- '{motherX,joana}'::varchar(6)[]", None),
+            ("profile #- string_to_array('mother joana', ' ')", None),
+        ],
+        [
+            ("json_remove(profile, '$.mother.joana')", None),
+            ("json_replace(profile, '$.plan', 1, '$.\"mother\".joana', 1)", None),
+            ("json_remove(profile, concat('$.mother', '.joana'))", None),
+            ("""json_merge_patch(profile, '{"mother": {"joana": null}, "mother": 1}')""", None),
+            ("json_merge_patch(profile, json_object('mother', json_object('joana', null)))", None),
+        ],
+    )
+    connection = connect("redact")
+    for edit, parameters in only(shop, inside):
+        with pytest.raises(ERRORS, match="not reach inside one"):
+            run(connection, f"update customers set profile = {edit}", parameters)
+    shop.database.run(f"create table if not exists sealed (hidden_list {'jsonb' if shop.is_postgres else 'json'})")
+    with pytest.raises(ERRORS, match="a masked column"):
+        edit = only(shop, ("hidden_list - 'guess'", "json_remove(hidden_list, '$[0]')"))
+        run(connection, f"update sealed set hidden_list = {edit}")
+    if shop.is_postgres:
+        for script in (
+            ["update customers set profile['mother']['joana'] = '1'"],
+            ["prepare p as update customers set profile = profile #- $1", "execute p('{mother,joana}')"],
+        ):
+            with pytest.raises(ERRORS, match="not reach inside one"):
+                for sql in script:
+                    run(connection, sql)
+        run(connection, "update customers set profile = jsonb_set(profile, %s, '1')", [["plan"]])
+    else:
+        with way_of("redact").connector() as prepared:
+            edit = "update customers set profile = json_set(profile, ?, 1)"
+            with pytest.raises(Exception, match="not reach inside one"):
+                prepared.cursor(prepared=True).execute(edit, ["$.mother.joana"])
+            prepared.cursor(prepared=True).execute(edit, ["$.plan"])
+    assert shop.row()["profile"] == PROFILE | {"plan": 1}
+
+
+def test_a_document_with_masked_keys_is_not_wiped_whole(shop, bastion, connect, user, refused):
+    connection = connect("redact")
+    [shown] = rows_of(connection, "select coalesce(profile, '{}') as p from customers")
+    assert shown["p"] == only(shop, ("***", '"***"'))
+    with refused("customers.profile"):
+        run(connection, "update customers set profile = %s", ['"***"'])
+    with refused("mother in"):
+        run(connection, """update customers set profile = '{"mother": {"Joana Prado": "***"}}'""")
+    until(lambda: len(bastion.events(user=user, decision="deny")) == 2)
+    assert "joana" not in str(bastion.events(user=user)).lower()
+    for edit in only(shop, (["jsonb_set(profile, '{plan}', to_jsonb(%s::text))", "profile || %s::jsonb"], [])):
+        with pytest.raises(ERRORS, match="would erase all of"):
+            run(connection, f"update customers set profile = {edit}", [None])
+    build = only(shop, ("profile || jsonb_build_object('plan', %s::text)", "json_set(profile, '$.plan', %s)"))
+    run(connection, f"update customers set profile = {build}", [None])
+    assert shop.row()["profile"] == PROFILE | {"plan": None}
 
 
 def test_touches_holds_for_a_write(shop, connect):

@@ -94,7 +94,7 @@ class Definitions:
             return
         cursor.skip("IGNORE", "REPLACE", "AS")
         if cursor:
-            yield form.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}")
+            yield form.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
 
     def _element(self, cursor: Cursor, checked: list[form.Expression], keys: list[form.Expression]) -> Steps:
         """A key, a constraint, or what follows a column's name. It adds to the expressions and to the keys."""

@@ -10,6 +10,7 @@ from protocols.mysql.reading.functions import UNIVERSAL
 from protocols.mysql.reading.tokens import Dialect, Token, Unclear, value
 from protocols.mysql.reading.tree import Node
 from protocols.sql import form
+from protocols.sql.edits import path_of
 
 QUERIES = ("Select", "Union", "Intersect", "Except", "Subquery")
 # Stands for the warnings and errors that the session's last statement left.
@@ -43,7 +44,6 @@ _OPERATORS = {
     "BitwiseNot": "an operator",
     "BitwiseXor": "an operator",
 }
-_STEP = re.compile(r'\.([A-Za-z_]\w*)|\."([^"\\]+)"|\[(\d+)\]', re.ASCII)
 _COUNTS = re.compile(r"@@.*(warning|error)_count.?", re.IGNORECASE)
 
 
@@ -288,12 +288,16 @@ class Expressions:
             case "json_extract" | "json_value", (of, _) if keys := self._keys(nodes[1]):
                 return form.Key(of, keys, name == "json_value", call.callee)
             case "json_set" | "json_insert" | "json_replace" | "json_array_append" | "json_array_insert", _:
-                edits = (form.Edit(self._keys(nodes[at - 1]), at) for at in range(2, len(arguments), 2))
+                edits = (form.Edit(self._keys(nodes[at - 1]), at, at - 1) for at in range(2, len(arguments), 2))
                 return replace(call, edits=tuple(edits))
             case "json_remove", _:
-                return replace(call, edits=tuple(form.Edit(self._keys(node)) for node in nodes[1:]))
+                return replace(
+                    call, edits=tuple(form.Edit(self._keys(nodes[at]), path=at) for at in range(1, len(nodes)))
+                )
             case "json_merge_patch" | "json_merge_preserve" | "json_merge", _:
-                edits = (form.Edit((), at, within=self._object(nodes[at])) for at in range(1, len(arguments)))
+                edits = (
+                    form.Edit((), at, deep=True, within=self._object(nodes[at])) for at in range(1, len(arguments))
+                )
                 return replace(call, edits=tuple(edits))
         return call
 
@@ -312,9 +316,7 @@ class Expressions:
     def _keys(self, node: Node) -> tuple[str, ...] | None:
         """Of a JSON path that names one place below the top."""
         path = self._string(node) or ""
-        if path[:1] != "$" or not path[1:] or _STEP.sub("", path[1:]):
-            return None
-        return tuple("".join(step) for step in _STEP.findall(path))
+        return path_of(path) if path.startswith("$") else None
 
     def _object(self, node: Node) -> tuple[str, ...] | None:
         """The keys of a JSON object that is written out."""

@@ -1,51 +1,54 @@
 """The functions and operators that change some keys of a JSON document, and leave the rest where it is."""
 
 import json
-import re
 
-from protocols.postgres.reading.tree import Node, literal, opened
+from protocols.postgres.reading.tree import Node, literal, names, opened
+from protocols.sql.edits import path_of
 from protocols.sql.form import Edit
-
-_PATH = re.compile(r'\{ *(?:[\w-]+|"[\w -]+")(?: *, *(?:[\w-]+|"[\w -]+"))* *\}')
 
 
 def by_function(name: str, arguments: list[Node]) -> tuple[Edit, ...] | None:
     if any("NamedArgExpr" in each for each in arguments):
         return None
     if name in ("jsonb_set", "jsonb_set_lax", "jsonb_insert") and len(arguments) > 2:
-        return (Edit(_path(arguments[1]), 2, fails=name == "jsonb_insert"),)
+        return (Edit(_path(arguments[1]), 2, path=1, strict=name != "jsonb_set_lax"),)
     return None
 
 
 def by_operator(name: str, operand: Node) -> tuple[Edit, ...] | None:
     if name == "#-":
-        return (Edit(_path(operand)),)
+        return (Edit(_path(operand), path=1),)
     if name == "-":
         key = _string(operand)
         keys = _path(operand) if key is None or key.startswith("{") else (key,)
         return tuple(Edit((each,)) for each in keys) if keys else (Edit(None),)
-    return (Edit((), 1, within=_keys_of(operand)),) if name == "||" else None
+    return (Edit((), 1, strict=True, within=_keys_of(operand)),) if name == "||" else None
 
 
 def subscripts(steps: list[Node]) -> tuple[str, ...] | None:
     return _all([_string(step.get("A_Indices", {}).get("uidx", {})) for step in steps])
 
 
+def keeps_text(type_name: Node) -> bool:
+    return names(type_name["names"])[-1] in ("text", "varchar", "json", "jsonb") and "typmods" not in type_name
+
+
 def _string(node: Node) -> str | None:
     kind, body = opened(node)
-    if kind == "TypeCast" and "typmods" not in body["typeName"]:
+    # A cast to any other type could change the text.
+    if kind == "TypeCast" and keeps_text(body["typeName"]):
         return _string(body["arg"])
     return literal(node) if "sval" in body and kind == "A_Const" else None
 
 
 def _path(node: Node) -> tuple[str, ...] | None:
     kind, body = opened(node)
-    if kind == "TypeCast" and "A_ArrayExpr" in body["arg"]:
+    if kind == "TypeCast" and "A_ArrayExpr" in body["arg"] and keeps_text(body["typeName"]):
         return _path(body["arg"])
     if kind == "A_ArrayExpr":
         return _all([_string(each) for each in body.get("elements", ())])
     text = _string(node) or ""
-    return tuple(key.strip().strip('"') for key in text[1:-1].split(",")) if _PATH.fullmatch(text) else None
+    return path_of(text) if text.startswith("{") else None
 
 
 def _keys_of(node: Node) -> tuple[str, ...] | None:

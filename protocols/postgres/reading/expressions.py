@@ -112,7 +112,8 @@ class ExpressionTranslator(ABC):
         name = names(type_name["names"])
         whole = name[-1] in ("text", "varchar") and not type_name.keys() & {"typmods", "arrayBounds"}
         same = name[-1] in ("json", "jsonb") and "arrayBounds" not in type_name
-        return form.Call((value,), form.Callee("type", name), "text" if whole else "list", edits=() if same else None)
+        callee, keeps = form.Callee("type", name), edits.keeps_text(type_name)
+        return form.Call((value,), callee, "text" if whole else "list", edits=() if same else None, keeps_text=keeps)
 
     def sorted_by(self, node: Node) -> tuple[Node, tuple[form.Expression, ...]]:
         """A sort key, and a use of the operator that it names, if any."""

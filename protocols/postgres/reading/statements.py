@@ -49,7 +49,7 @@ def executed(tree: Node) -> str | None:
 
 
 def _stored(source: form.Script, name: form.Name) -> form.Script:
-    store = (form.Store(source.query, f"the new table {name[-1]}"),) if source.query else ()
+    store = (form.Store(source.query, f"the new table {name[-1]}", name[-1]),) if source.query else ()
     return replace(source, steps=(form.Effect("create", name, "new"), *source.steps, *store), query=None)
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from protocols.contract import Column, Layout, Refused, Write
+from protocols.contract import Column, Layout, Refused, Write, WrittenBack
 from protocols.http import assignments
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Json, Message
@@ -59,4 +59,4 @@ def described(values: list[object], layout: Layout, erased: frozenset[str]) -> t
 
 
 def is_written_back(refusal: Refused) -> bool:
-    return refusal.code == "denied" and "Write only what you changed" in str(refusal)
+    return isinstance(refusal, WrittenBack)

@@ -1,4 +1,4 @@
-"""The write-back guard's memory: fingerprints as keyed hashes in the database, behind a cache of what is there."""
+"""Fingerprints as keyed hashes in the database, behind a cache of what is there."""
 
 import asyncio
 import hashlib
@@ -15,11 +15,15 @@ from bastion.clock import Clock
 from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError
+from protocols.contract import Refused
 from protocols.tasks import Tasks
 
 log = logging.getLogger(__name__)
+_HOUR, _DAY = 3600, 86400
 # A fingerprint that is seen again within this time is not written again, so each is kept this much longer.
 _FRESH_SECONDS = 600
+# For so long, a look-up that may lag is answered as it last was.
+_LAG_SECONDS = 1
 _MOST_CACHED = 50_000
 _MOST_UNSAVED = 200_000
 # How long an answer waits for its fingerprints to be saved.
@@ -35,6 +39,9 @@ class Owner(NamedTuple):
     lifetime: float
 
 
+Key = tuple[Owner, Fingerprint]
+
+
 class FingerprintMemory:
     """One for each relay. What it could not save it keeps, finds, and tries to save again."""
 
@@ -42,7 +49,9 @@ class FingerprintMemory:
         self._store = store
         self._clock = clock
         self._key = hmac.digest(key, b"mask fingerprints", "sha256")
-        self._recent: dict[tuple[Owner, Fingerprint], float] = {}
+        self._recent: dict[Key, float] = {}
+        # What a look-up found or missed, and until when that will do for one that may lag.
+        self._looked_up: dict[Key, tuple[bool, float]] = {}
         self._unsaved: dict[bytes, tuple[bytes, float]] = {}
         self._added: Counter[bytes] = Counter()
         self._tasks = Tasks()
@@ -99,17 +108,49 @@ class FingerprintMemory:
         finally:
             self._saving = False
 
-    async def find(self, wanted: Collection[tuple[Owner, Fingerprint]]) -> set[tuple[Owner, Fingerprint]]:
-        """Raises StoreError."""
-        digests = {self._digest(*each): each for each in wanted}
-        found, now = digests.keys() & self._unsaved.keys(), self._clock.now()
-        if unknown := list(digests.keys() - found):
-            found |= await self._store.read(lambda db: fingerprints.find(db, unknown, now))
-        return {digests[digest] for digest in found}
+    async def find(self, wanted: Collection[Key], *, lagging: bool = False) -> set[Key]:
+        """With `lagging`, what another node has added within the last second may be missed. Raises StoreError."""
+        now = self._clock.monotonic()
+        found = {key for key in wanted if self._recent.get(key, 0) > now}
+        cached = {key: answer for key in wanted if lagging and (answer := self._looked_up.get(key)) and answer[1] > now}
+        found.update(key for key, (is_there, _) in cached.items() if is_there)
+        digests = {self._digest(*key): key for key in wanted if key not in found and key not in cached}
+        there = digests.keys() & self._unsaved.keys()
+        if unknown := list(digests.keys() - there):
+            there |= await self._store.read(partial(fingerprints.find, digests=unknown, now=self._clock.now()))
+        if len(self._looked_up) > _MOST_CACHED:
+            self._looked_up.clear()
+        if lagging:
+            self._looked_up.update({key: (digest in there, now + _LAG_SECONDS) for digest, key in digests.items()})
+        return found.union(digests[digest] for digest in there)
 
     def _digest(self, owner: Owner, fingerprint: Fingerprint) -> bytes:
         text = b"\0".join((owner.name.encode(errors="replace"), *fingerprint))
         return hashlib.blake2b(text, digest_size=16, key=self._key).digest()
+
+
+class SessionMemory:
+    """That memory as one session sees it. `scope` is its target, or all the targets that count as one with it."""
+
+    def __init__(self, memory: FingerprintMemory, scope: str, user: str, target: str) -> None:
+        self.own = Owner(f"{scope}\0{user}", _DAY)
+        self.lately = Owner(f"{scope}\0{user}\0lately", _HOUR)
+        # A dump may be loaded long after it was taken, and by someone else.
+        self.everyone = Owner(f"target {target}", 30 * _DAY)
+        self.add, self.saved = memory.add, memory.saved
+        self._memory = memory
+
+    async def find(self, keys: Collection[Key], *, lagging: bool = False) -> set[Key]:
+        try:
+            return await self._memory.find(keys, lagging=lagging)
+        except StoreError as error:
+            raise Refused("unavailable", f"this write cannot be checked for masks just now: {error}") from None
+
+    async def known(self, wanted: Iterable[Fingerprint]) -> list[Fingerprint]:
+        """Those that are the user's own, in the order given."""
+        keys = [(self.own, each) for each in wanted]
+        found = await self.find(keys)
+        return [key[1] for key in keys if key in found]
 
 
 def _write(rows: Mapping[bytes, tuple[bytes, float]], crowded: Collection[bytes], now: float, db: Connection) -> None:

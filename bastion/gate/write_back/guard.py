@@ -1,0 +1,144 @@
+"""One session's guard."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from bastion.gate.write_back.deletions import REMOVALS, Deletions
+from bastion.gate.write_back.memory import Key, SessionMemory
+from bastion.gate.write_back.nulls import Nulls
+from bastion.gate.write_back.upload import Upload
+from bastion.gate.write_back.values import Value, mask_refused, null_refused, values_of
+from bastion.masking import fingerprints
+from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, Sent, Shown, context
+from protocols.contract import Action, Refused, Write, WrittenBack
+from recordings.harmless import plain
+
+if TYPE_CHECKING:
+    from bastion.gate.session import Session
+
+# More than this is read in a thread.
+_ON_THE_LOOP = 32 << 10
+
+
+class WriteBackGuard:
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+        vocabulary, target = session.access.vocabulary, session.access.target
+        # A file goes from host to host, and rows are read from a replica and written to its primary.
+        alike = vocabulary.tabular or not vocabulary.structured
+        scope = f"protocol {session.target.protocol}" if alike else f"target {target}"
+        self._memory = SessionMemory(session.parts.fingerprints, scope, session.proof.user.casefold(), target)
+        self._deletions = Deletions(self._memory)
+        self._nulls = Nulls(self._memory, self._deletions)
+
+    @property
+    def active(self) -> bool:
+        session = self._session
+        if not session.access.vocabulary.structured:
+            return bool(session.parts.in_force.files.policy.masks)
+        return session.masked
+
+    async def remember(self, shown: Shown, action: Action) -> None:
+        memory, (fields, others) = self._memory, shown.take()
+        memory.add(memory.own, (*fields, *others))
+        memory.add(memory.everyone, fields)
+        if fields and self._session.access.vocabulary.tabular:
+            self._deletions.note_copy(action)
+        await memory.saved()
+
+    async def has_shown_masks(self) -> bool:
+        return self.active and bool(await self._memory.known([fingerprints.SOME_STARS]))
+
+    def upload(self, place: str, step: int) -> Upload:
+        return Upload(self._memory if self.active else None, place, partial(self._logged, step))
+
+    async def check_later(self, writes: Sequence[Write], step: int) -> None:
+        try:
+            await self.check(writes)
+        except Refused as refusal:
+            raise self._logged(step, refusal) from None
+
+    def _logged(self, step: int, refusal: Refused) -> Refused:
+        self._session.refuse(refusal.code, str(refusal), step=step)
+        refusal.logged = True
+        return refusal
+
+    async def check(self, writes: Sequence[Write]) -> None:
+        """Raises Refused."""
+        if not self.active and not any(write.layout and write.layout.places for write in writes):
+            return
+        stored = [write for write in writes if write.how not in REMOVALS]
+        large = sum(len(value) for write in stored for value in write.values if value) > _ON_THE_LOOP
+        texts, nulls = await asyncio.to_thread(self._read, stored) if large else self._read(stored)
+        if texts:
+            await self._check_texts(texts, large)
+        if nulls or any(write.sources for write in stored):
+            await self._nulls.check(nulls, writes, self._session.masker.plan)
+        for write in writes:
+            if write.how in REMOVALS:
+                await self._deletions.check(write)
+
+    def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[Value, Sent]], list[Value]]:
+        """The values that only memory can judge. It refuses those that are masks by their looks."""
+        masker, fields = self._session.masker, self._session.access.fields
+        found = (value for write in writes for value in values_of(write, masker, fields))
+        texts, nulls = [], []
+        for value in {(id(each.write), each.place, each.names, each.data): each for each in found}.values():
+            self._check_looks(value)
+            if value.data is None:
+                nulls.append(value)
+            elif fingerprints.may_hold_mask(value.data):
+                texts.append((value, Sent(value.data)))
+        return texts, nulls
+
+    def _check_looks(self, value: Value) -> None:
+        plan, write, data = self._session.masker.plan, value.write, value.data
+        hidden = value.kinds - plan.reveal
+        if data is None:
+            if hidden and write.how == "wipe":
+                why = f"a NULL here would erase all of {value.place}, with masked keys that you have not seen"
+                raise WrittenBack(plain(f"{why}. Write only what you changed: JSON's own null is `'null'::jsonb`"))
+            if hidden and write.how == "update" and not value.is_leaf and write.column.form not in ("text", "json"):
+                raise null_refused(value)
+            return
+        tokens = {kind for kind, style in plan.styles if style == "token" and write.how == "update"}
+        is_partial = any(style == "partial" and kind in hidden for kind, style in plan.styles)
+        if (
+            (value.stand_in and b'"%b"' % data.replace(b'"', b'\\"') == value.stand_in)
+            or (hidden and fingerprints.looks_masked(data, partial=is_partial))
+            or fingerprints.token_kinds(data, tokens | value.kinds)
+        ):
+            raise mask_refused(value.place)
+
+    async def _check_texts(self, texts: Sequence[tuple[Value, Sent]], large: bool) -> None:
+        memory, plan = self._memory, self._session.masker.plan
+        # Whoever sees everything in clear answers only for the masks that they were shown themselves.
+        owners = (memory.own, memory.everyone) if {kind for kind, _ in plan.styles} - plan.reveal else (memory.own,)
+        by_name: dict[Key, str] = {}
+        for value, sent in texts:
+            shapes, write = sent.in_field(), value.write
+            keys = [(owner, (context(name), shape)) for owner in owners for name in value.names for shape in shapes]
+            # A view may have given the column another name, and a statement may not name it at all.
+            if write.layout is None and not write.resolved and write.table and not value.is_leaf:
+                whole = sent.is_one_mask(surely=bool(value.names)) or (not value.names and fingerprints.TOKEN in shapes)
+                keys += [(memory.own, (ANY_FIELD, shape)) for shape in shapes if whole]
+            by_name.update(dict.fromkeys(keys, value.place))
+        anywhere = {(memory.own, (ANYWHERE, shape)) for _, sent in texts for shape in sent.shapes}
+        found = await memory.find([*by_name, *anywhere])
+        for key in filter(found.__contains__, by_name):
+            raise mask_refused(by_name[key])
+        known = {shape for _, (_, shape) in found}
+
+        def by_words() -> dict[Fingerprint, str]:
+            places: dict[Fingerprint, str] = {}
+            for value, sent in texts:
+                for fingerprint, line in sent.fingerprints(known):
+                    places.setdefault(fingerprint, value.place if value.names else f"line {line + 1} of {value.place}")
+            return places
+
+        if known:
+            places = await asyncio.to_thread(by_words) if large else by_words()
+            for fingerprint in await memory.known(places):
+                raise mask_refused(places[fingerprint])

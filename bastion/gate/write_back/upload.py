@@ -1,0 +1,61 @@
+"""The guard for one stream of bytes."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+
+from bastion.gate.write_back.memory import SessionMemory
+from bastion.gate.write_back.values import mask_refused
+from bastion.masking import fingerprints
+from bastion.masking.fingerprints import ANYWHERE, COMMON_SHAPES, Sent
+from protocols.contract import Refused
+
+_AT_ONCE = 32 << 10
+
+
+class Upload:
+    """It keeps each piece's last line, so that they may be cut anywhere. With no `memory`, it lets everything pass."""
+
+    def __init__(self, memory: SessionMemory | None, place: str, logged: Callable[[Refused], Refused]) -> None:
+        self._memory = memory
+        self._place = place
+        self._logged = logged
+        self._tail = b""
+        self._lines = 0
+        self._shown: set[bytes] = set()
+        # Shapes that are in most files, and had not been shown when this last looked. It looks again each second.
+        self._common: set[bytes] = set()
+        self._looked = 0.0
+
+    async def check(self, data: bytes, *, last: bool = False) -> None:
+        if self._memory is None:
+            return
+        try:
+            for at in range(0, len(data) or 1, _AT_ONCE):
+                await self._check(self._memory, data[at : at + _AT_ONCE], more=not last or at + _AT_ONCE < len(data))
+                if at:
+                    await asyncio.sleep(0)
+        except Refused as refusal:
+            self._tail = b""
+            raise self._logged(refusal) from None
+
+    async def _check(self, memory: SessionMemory, data: bytes, *, more: bool) -> None:
+        text, before = self._tail + data, self._lines
+        self._tail, self._lines = fingerprints.last_line(text), before + data.count(b"\n")
+        if b"*" not in text:
+            return
+        if (now := asyncio.get_running_loop().time()) > self._looked + 1:
+            self._looked = now
+            self._shown |= await _shown(memory, COMMON_SHAPES)
+            self._common = set(COMMON_SHAPES - self._shown)
+        if self._common == COMMON_SHAPES and b"***" not in text:
+            return
+        sent = Sent(text)
+        self._shown |= await _shown(memory, sent.shapes - self._shown - self._common)
+        if not self._shown.isdisjoint(sent.shapes):
+            first = dict(reversed(list(sent.fingerprints(self._shown, more=more))))
+            for fingerprint in await memory.known(sorted(first, key=first.__getitem__)):
+                raise mask_refused(f"line {before + first[fingerprint] + 1} of {self._place}")
+
+
+async def _shown(memory: SessionMemory, shapes: Iterable[bytes]) -> set[bytes]:
+    return {shape for _, shape in await memory.known((ANYWHERE, shape) for shape in shapes)}

@@ -1,0 +1,107 @@
+"""Takes a write apart into the values that the guard judges, and words its refusals."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bastion.masking import Masker, fingerprints
+from bastion.masking.json_paths import Path, Paths
+from bastion.masking.json_stream import JsonStream
+from bastion.masking.rows import is_document
+from protocols.contract import Fields, Malformed, Write, WrittenBack
+from recordings.harmless import plain
+
+_WAYS_ON = "Write only what you changed, or ask for a grant with `reveal` and read it again"
+_KEY_OF_NULL = re.compile(rb'"\s*:\s*(?:\[[^\[\]{}"]*?)?null')
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """One cell, one leaf of a document, or a whole text."""
+
+    write: Write
+    place: str
+    names: frozenset[str]
+    # Of the masked fields that it is for.
+    kinds: frozenset[str]
+    data: bytes | None
+    is_leaf: bool = False
+    stand_in: bytes | None = None
+
+    @classmethod
+    def null(cls, write: Write) -> "Value":
+        return cls(write, write.place, write.column.origins, write.column.kinds, None)
+
+    @property
+    def contexts(self) -> list[bytes]:
+        return [fingerprints.context(name) for name in self.names] or [fingerprints.ANY_FIELD]
+
+
+def values_of(write: Write, masker: Masker, fields: Fields) -> Iterator[Value]:
+    """Those that could be masks, or stand-ins for a masked value. One may come more than once."""
+    whole = Value.null(write)
+    if None in write.values:
+        yield whole
+    has_places = bool(write.layout and write.layout.places)
+    present = b"\n".join(filter(None, write.values))
+    if not (has_places or b"null" in present or fingerprints.may_hold_mask(present)):
+        return
+    column = write.column
+    paths = Paths(fields, write.layout) if write.layout else Paths.in_column(column, masker.plan.keys)
+    outlines: set[frozenset[bytes]] = set()
+    for data in filter(None, dict.fromkeys(write.values)):
+        if not (has_places or fingerprints.may_hold_mask(data)):
+            # Most documents have a null, and one document speaks for all that have theirs under the same keys.
+            if b"null" not in data or (outline := _keys_of_nulls(data)) in outlines:
+                continue
+            outlines.update([outline] if outline else [])
+        if write.layout or column.form == "json" or is_document(data) or (data == b"null" and not write.resolved):
+            yield from _leaves(replace(whole, data=data), JsonStream(masker, masker, paths), data)
+        else:
+            yield replace(whole, data=data)
+
+
+def _keys_of_nulls(data: bytes) -> frozenset[bytes]:
+    ends = (found.start() for found in _KEY_OF_NULL.finditer(data))
+    return frozenset(data[data.rfind(b'"', max(end - 256, 0), end) + 1 : end] for end in ends)
+
+
+def _leaves(whole: Value, stream: JsonStream, data: bytes) -> list[Value]:
+    # What takes the place of a whole document takes that of each masked key in it.
+    everything = whole.kinds.union(kind for _, kind in whole.write.column.paths)
+    try:
+        leaves = dict.fromkeys(stream.leaves(data))
+    except Malformed:
+        return [replace(whole, kinds=everything)]
+    found = []
+    for path, text in leaves:
+        if text is None or path.stand_in or fingerprints.may_hold_mask(text):
+            leaf = replace(whole, data=text, is_leaf=True, stand_in=path.stand_in)
+            found.append(_under(leaf, path) if path.parts else replace(leaf, kinds=everything))
+    # A row is taken out of such a document, and the nulls of its other keys go to other columns, or nowhere.
+    others = whole.write.unpacked and not whole.kinds
+    return [
+        leaf for leaf in found if not (others and leaf.data is None and set(leaf.contexts).isdisjoint(whole.contexts))
+    ]
+
+
+def _under(leaf: Value, path: Path) -> Value:
+    # The keys inside a masked field may be personal too, so a refusal does not name them.
+    named = () if leaf.kinds else path.field or path.parts
+    place = f"{'.'.join(named)} in {leaf.place}" if named else leaf.place
+    return replace(
+        leaf, place=place, names=frozenset([path.key.decode(errors="replace")]), kinds=leaf.kinds | path.kinds
+    )
+
+
+def mask_refused(place: str) -> WrittenBack:
+    return WrittenBack(plain(f"{place} holds a mask, which would be stored in place of the real value. {_WAYS_ON}"))
+
+
+def null_refused(value: Value, because: str = "") -> WrittenBack:
+    write = value.write
+    erasure = write.erasure.replace("{}", min(value.names, default="*"))
+    if write.layout is None and not write.unpacked and (value.is_leaf or write.column.form == "json"):
+        erasure = "remove that key in place"
+    why = f"{value.place} would become NULL, which is what you are shown in place of its masked value{because}"
+    return WrittenBack(plain(f"{why}. {_WAYS_ON}. To erase it on purpose, {erasure}"))

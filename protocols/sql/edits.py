@@ -1,0 +1,91 @@
+"""Where an edit in place may reach. It may replace a masked key, but its effect inside one would tell what is there."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from protocols.sql.stored import Part
+
+Keys = tuple[str, ...]
+REFUSAL = (
+    "an edit in place may replace or remove a masked key of {}, but not reach inside one, and its path must be plain "
+    "keys. Set the masked key as a whole"
+)
+# As PostgreSQL writes an array of keys, and as MySQL writes a path.
+_ARRAY = re.compile(r'\{ *(?:[\w-]+|"[\w .@-]+")(?: *, *(?:[\w-]+|"[\w .@-]+"))* *\}')
+_STEP = re.compile(r'\.([A-Za-z_]\w*)|\."([^"\\]+)"|\[(\d+)\]', re.ASCII)
+_ONE_KEY = re.compile(r"[\w @-]*")
+
+
+@dataclass(frozen=True)
+class MaskedKeys:
+    # From the top of a column's documents; and the keys that are masked at any depth.
+    paths: tuple[Keys, ...]
+    anywhere: Keys
+
+    def enclose(self, keys: Sequence[str]) -> bool:
+        """Whether these keys lead to a place inside a masked one."""
+        # A key that could not be decoded may be any.
+        above = [None if "\ufffd" in key else key.lower() for key in keys[:-1]]
+        if any(key is None or fnmatchcase(key, pattern) for key in above for pattern in self.anywhere):
+            return True
+        rests = set(self.paths)
+        for key in above:
+            matched = {path[1:] for path in rests if key is None or fnmatchcase(key, path[0])}
+            if () in matched:
+                return True
+            # Masks skip arrays, and a number may be an index.
+            rests = matched | (rests if key is None or key.strip().lstrip("+-").isdigit() else set())
+        return False
+
+
+@dataclass(frozen=True)
+class Reach:
+    """An edit whose path, or whose patch, is known only once the statement's values are."""
+
+    column: str
+    masked: MaskedKeys
+    given: Literal["path", "patch"]
+    parts: frozenset[Part]
+
+    def is_allowed(self, values: Sequence[bytes | None]) -> bool:
+        if len(values) != len(self.parts) or not values:
+            return False
+        texts = [value.decode(errors="replace") for value in values if value is not None]
+        if len(values) > 1:
+            # The keys of an array, in an order that is not known.
+            return (
+                self.given == "path"
+                and not self.masked.enclose(["\ufffd"] * len(values))
+                and all(map(_ONE_KEY.fullmatch, texts))
+            )
+        try:
+            paths = [
+                keys
+                for text in texts
+                for keys in (_paths_in(text) if self.given == "patch" else [path_of(text, one=True)])
+            ]
+        except (ValueError, RecursionError):
+            return False
+        return all(keys is not None and not self.masked.enclose(keys) for keys in paths)
+
+
+def path_of(text: str, *, one: bool = False) -> Keys | None:
+    """None unless it is plain keys. With `one`, it may also be a single key, as an array's only item is."""
+    if _ARRAY.fullmatch(text):
+        return tuple(key.strip().strip('"') for key in text[1:-1].split(","))
+    if text[:1] == "$" and text[1:] and not _STEP.sub("", text[1:]):
+        return tuple("".join(step) for step in _STEP.findall(text))
+    return (text,) if one and _ONE_KEY.fullmatch(text) else None
+
+
+def _paths_in(patch: str) -> Iterator[Keys]:
+    pending: list[tuple[Keys, object]] = [((), json.loads(patch, object_pairs_hook=tuple))]
+    while pending:
+        keys, value = pending.pop()
+        yield keys
+        if isinstance(value, tuple):
+            pending += [((*keys, key), inner) for key, inner in value]
