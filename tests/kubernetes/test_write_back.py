@@ -14,7 +14,7 @@ from protocols.http.kinds.kubernetes.protobuf import MAGIC
 from tests.harness.https import tunnel_url
 from tests.harness.waiting import DEADLINE
 from tests.kubernetes import test_guards
-from tests.kubernetes.test_guards import HERE, PASSWORD, SECRET, STARS, V5, StandIn, refusal, run
+from tests.kubernetes.test_guards import CPF, HERE, PASSWORD, SECRET, STARS, V5, StandIn, refusal, run
 
 PERSON, DB = f"{HERE}/configmaps/person", f"{HERE}/secrets/db"
 NAME = "sh.helm.release.v1.shop.v1"
@@ -28,6 +28,7 @@ POLICY = {
         {"id": "all", "groups": ["engineering"], "targets": ["*"], "verbs": ["read", "write", "admin"]},
         {"id": "helm", "users": ["bruno"], "targets": ["*"], "reveal": ["helm"]},
     ],
+    "mask": test_guards.POLICY["mask"],
 }
 
 
@@ -140,6 +141,14 @@ def test_a_command_whose_input_holds_a_mask_never_starts(as_, api):
     said = piped(as_("ana"), b"\0first\n" + shown[:9], b"\0" + shown[9:], b"\xff\0")
     assert "line 2 of standard input holds a mask" in said and api.requests == []
     assert "oops" in piped(as_("ana"), b"\0a *** b\n", b"\xff\0")
+
+
+def test_a_patch_that_masking_altered_ends_in_failure(as_, monkeypatch):
+    patch = f"diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-none\n+{CPF}\n"
+    monkeypatch.setitem(test_guards.OUTPUT, "patch", [b"\1" + patch.encode(), b'\3{"status":"Success"}'])
+    ending = json.loads(run(as_("ana"), "patch")[3])
+    assert ending["status"] == "Failure" and ending["message"].startswith("bastion: ") and "patch" in ending["message"]
+    assert json.loads(run(as_("ana", "bare"), "patch")[3])["status"] == "Success"
 
 
 def test_helm_is_refused_rather_than_shown_nothing(as_):

@@ -6,9 +6,9 @@ import string
 
 import pytest
 
-from bastion.gate.write_back import Upload
+from bastion.gate.write_back.upload import Upload
 from bastion.masking import KINDS, Engine, Plan
-from bastion.masking.fingerprints import ANYWHERE, MOST_BY_WORDS, Lines, Sent, Shown
+from bastion.masking.fingerprints import MOST_BY_WORDS, Lines, Sent, Shown
 from protocols.contract import Refused
 
 SEEDS = range(40)
@@ -38,27 +38,17 @@ def engine():
 
 
 class Memory:
-    """The guard as an `Upload` sees it, with a set in place of the database."""
-
-    active = True
+    """A session's memory, with a set in place of the database."""
 
     def __init__(self, shown):
-        self.known = set().union(*shown.take())
+        self.kept = set().union(*shown.take())
 
-    async def shapes_shown(self, shapes):
-        return {shape for shape in shapes if (ANYWHERE, shape) in self.known}
-
-    async def check_lines(self, lines, place):
-        for fingerprint, line in lines:
-            if fingerprint in self.known:
-                raise Refused("denied", str(line))
-
-    def logged(self, refusal, step):
-        return refusal
+    async def known(self, fingerprints):
+        return [fingerprint for fingerprint in fingerprints if fingerprint in self.kept]
 
     def refused_line(self, pieces):
         async def send():
-            upload = Upload(self, "a file", 1)
+            upload = Upload(self, "a file", lambda refusal: refusal)
             for piece in pieces:
                 await upload.check(piece)
             await upload.check(b"", last=True)
@@ -66,7 +56,7 @@ class Memory:
         try:
             asyncio.run(send())
         except Refused as refusal:
-            return int(str(refusal))
+            return int(str(refusal).split()[1])
         return None
 
 
@@ -140,7 +130,7 @@ def test_the_count_is_bounded_and_later_lines_are_still_refused(seed):
         masked.append(form % (b"*" * 14))
         lines.feed(form % b"529.982.247-25", masked[-1])
     memory = Memory(shown)
-    assert len(memory.known) < MOST_BY_WORDS + 10
+    assert len(memory.kept) < MOST_BY_WORDS + 10
     for line in (masked[0], *rng.sample(masked, 20), masked[-1]):
-        assert not memory.known.isdisjoint(each for each, _ in Sent(line).fingerprints({b"14"}))
+        assert not memory.kept.isdisjoint(each for each, _ in Sent(line).fingerprints({b"14"}))
         assert memory.refused_line(cut(rng, line)) == 0

@@ -86,8 +86,8 @@ def _leaves(whole: Value, stream: JsonStream, data: bytes) -> list[Value]:
 
 
 def _under(leaf: Value, path: Path) -> Value:
-    # The keys inside a masked field may be personal too, so a refusal does not name them.
-    named = () if leaf.kinds else path.field or path.parts
+    # The keys inside a masked field of an SQL value are hidden with it, so a refusal does not name them.
+    named = path.parts if leaf.write.layout else () if leaf.kinds else path.field or path.parts
     place = f"{'.'.join(named)} in {leaf.place}" if named else leaf.place
     return replace(
         leaf, place=place, names=frozenset([path.key.decode(errors="replace")]), kinds=leaf.kinds | path.kinds
