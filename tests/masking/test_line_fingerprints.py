@@ -56,7 +56,7 @@ class Memory:
         try:
             asyncio.run(send())
         except Refused as refusal:
-            return int(str(refusal).split()[1])
+            return int(str(refusal).split()[1]) - 1
         return None
 
 
