@@ -20,6 +20,12 @@ LINGER_SECONDS = 10
 _RECORD_HEADER = 5
 
 
+class PairedSocket(socket.socket):
+    """One of a pair, which has no reset. What feeds the other one says whether the end is an orderly close."""
+
+    ends_in_order: Callable[[], bool]
+
+
 class SocketStream(asyncio.Protocol):
     """A `Stream` over a socket, which can turn to TLS. A lost connection reads as its end, but is `cut`."""
 
@@ -30,13 +36,17 @@ class SocketStream(asyncio.Protocol):
         self._socket: asyncio.Transport
         self._buffer = bytearray()
         self._ended = asyncio.Event()
+        self._pair: PairedSocket | None = None
         self._paused = self._secure = self._yields = self._finished = False
         self._readable, self._writable, self._closed = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._writable.set()
 
     @classmethod
     async def over(cls, connection: socket.socket) -> "SocketStream":
-        return (await asyncio.get_running_loop().create_connection(cls, sock=connection))[1]
+        stream = cls()
+        stream._pair = connection if isinstance(connection, PairedSocket) else None
+        await asyncio.get_running_loop().create_connection(lambda: stream, sock=connection)
+        return stream
 
     @property
     def quiet(self) -> bool:
@@ -61,11 +71,18 @@ class SocketStream(asyncio.Protocol):
             self._socket.pause_reading()
 
     def eof_received(self) -> bool:
-        self._finished = self._secure or not _was_reset(self._socket)
+        self._finished = self._secure or not self._was_reset()
         self._ended.set()
         self._readable.set()
         # TLS has no half-close.
         return not self._secure and self._finished
+
+    def _was_reset(self) -> bool:
+        """Older libuv reports a reset that comes right behind data as an end of file. EPIPE is a reset after a FIN."""
+        if self._pair:
+            return not self._pair.ends_in_order()
+        error = self._socket.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
+        return error not in (0, errno.EPIPE)
 
     def connection_lost(self, exc: Exception | None) -> None:
         for event in (self._ended, self._readable, self._writable, self._closed):
@@ -103,7 +120,7 @@ class SocketStream(asyncio.Protocol):
 
     def _watch(self) -> None:
         def closed_between_records() -> None:
-            self._finished = self._finished or not _was_reset(self._socket)
+            self._finished = self._finished or not self._was_reset()
 
         if not self._socket.is_closing():
             self._socket.set_protocol(_Records(self._socket.get_protocol(), closed_between_records))
@@ -147,11 +164,6 @@ class SocketStream(asyncio.Protocol):
         if not self._transport.is_closing():
             self._transport.close()
             asyncio.get_running_loop().call_later(LINGER_SECONDS, self._transport.abort)
-
-
-def _was_reset(transport: asyncio.Transport) -> bool:
-    """Older libuv reports a reset that comes right behind data as an end of file. EPIPE is a reset after a FIN."""
-    return transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) not in (0, errno.EPIPE)
 
 
 class _Records(asyncio.Protocol):

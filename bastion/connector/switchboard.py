@@ -18,6 +18,7 @@ from bastion.sockets import CONNECT_SECONDS
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.wire import Fields
+from protocols.streams import PairedSocket
 from protocols.tasks import Tasks
 
 # For a connector that is still finding its way to a relay that has just started.
@@ -188,11 +189,13 @@ class Link:
         finally:
             self._opening -= 1
         try:
-            ours, theirs = socket.socketpair()
+            ours, other = socket.socketpair()
         except OSError:
             channel.close()
             raise
+        theirs = PairedSocket(fileno=other.detach())
         theirs.setblocking(False)
+        theirs.ends_in_order = lambda: channel.read_whole
         self._streams.start(carry.to_handler(channel, ours))
         return theirs
 

@@ -15,6 +15,7 @@ from protocols.tasks import first
 
 POLICY, FAULT = 1008, 1011
 _ABNORMAL = 1006
+VANISHED = "the target left without a closing frame"
 
 
 class WebSocket:
@@ -44,6 +45,11 @@ class WebSocket:
             if not (data := await self._stream.read()):
                 return None
             self._state.receive_data(data)
+
+    @property
+    def vanished(self) -> bool:
+        """Once it has ended: whether that was without a closing frame."""
+        return self.ending[0] == _ABNORMAL
 
     async def send(self, message: str | bytes) -> None:
         if self._state.state is ConnectionState.OPEN:
@@ -107,10 +113,10 @@ async def carry(
         raise
     code, reason = ended.ending
     exchange.outcome = replace(exchange.outcome, tag=f"closed with {code}")
-    if code != _ABNORMAL:
+    if not ended.vanished:
         exchange.outcome = replace(exchange.outcome, result="ok")
     elif ended is target:
-        exchange.outcome = replace(exchange.outcome, result="failed", reason="the target left without a closing frame")
+        exchange.outcome = replace(exchange.outcome, result="failed", reason=VANISHED)
     await target.close(code, reason)
     await client.close(code, session.text(reason))
 

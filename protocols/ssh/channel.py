@@ -56,6 +56,8 @@ class Channel:
         self.closed = False
         self.gone = False
         self.eof = False
+        # The peer sent EOF, rather than only closing or vanishing, and all that came before it has been read.
+        self.read_whole = self._got_eof = False
         self._number = link.attach(self)
         self._peer = b""
         self._offered = self._open = self._sent_eof = self._sent_close = False
@@ -139,7 +141,7 @@ class Channel:
         elif kind == ADJUST:
             self._send_window += fields.uint32()
         elif kind == EOF:
-            self.eof = True
+            self.eof = self._got_eof = True
         elif kind == CLOSE:
             self.closed = self.eof = True
             if self._sent_close:
@@ -185,6 +187,7 @@ class Channel:
             elif not await self._arrival(patience):
                 return None
         if not self._inbox:
+            self.read_whole = self._got_eof and not self._queued
             return b"", False
         piece, stderr = self._inbox[0]
         if len(piece) > CHUNK:

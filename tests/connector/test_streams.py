@@ -4,14 +4,16 @@ import random
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 
+import httpx
 import psycopg
 import pytest
 
 from tests.connector.setting import CPF, ask, echoes, talking
 from tests.harness import https, postgres
 from tests.harness.waiting import DEADLINE, until
+from tests.harness.web import reset
 
 STARS = "*" * len(CPF)
 
@@ -29,6 +31,21 @@ def test_https_is_masked_and_its_certificate_is_checked_end_to_end(bastion, ana,
     with https.by_listener(bastion, ana, "untrusted") as client:
         answer = client.get(path)
         assert answer.status_code == 502 and "certificate" in answer.text
+
+
+def test_an_answer_with_no_length_ends_only_by_the_targets_orderly_close(bastion, ana, web):
+    def answer(end):
+        def send(handler):
+            handler.unframed(b"a line\n" * 9000, "text/csv")
+            end(handler.connection)
+
+        return web.script(send)
+
+    with https.by_listener(bastion, ana, "crm") as client:
+        assert client.get(answer(lambda _: None)).text == "a line\n" * 9000
+        with suppress(httpx.RemoteProtocolError):
+            assert client.get(answer(reset)).status_code == 502
+    bastion.event("action.end", target="crm", outcome="failed", reason="the target's answer was cut off")
 
 
 def test_postgres_is_masked_and_a_cancel_goes_the_same_way(bastion, ana, shop, connectors):

@@ -82,6 +82,11 @@ class StandIn(Server):
             accept = AcceptConnection(None if "unversioned" in query else V5)
             connection.sendall(b"".join(map(socket.send, (accept, *messages, CloseConnection(1000)))))
             return
+        if path.endswith("/portforward"):
+            socket = wsproto.WSConnection(wsproto.ConnectionType.SERVER)
+            socket.initiate_upgrade_connection(list(request.headers), request.target)
+            connection.sendall(socket.send(AcceptConnection()) + socket.send(BytesMessage(b"half")))
+            return
         status, answer = (422, {"message": str(SECRET)}) if query == "bad=1" else (200, ANSWERS.get(path, {}))
         media = "application/yaml" if query == "yaml=1" else "application/json"
         head = f"HTTP/1.1 {status} -\r\ncontent-type: {media}\r\nconnection: close\r\n\r\n"
@@ -242,3 +247,10 @@ def test_a_command_is_masked_and_both_recordings_are_shown(as_, bastion, provide
     assert f"/sessions/{session}.{end['step']}/cast" in page
     for text in (page, download, *(bastion.auditor.verb("replay", session, *form) for form in ((), ("--text",)))):
         assert "exec default/app -- text" in text and STARS in text and CPF not in text
+
+
+def test_a_port_forward_whose_target_vanishes_has_failed(as_, bastion):
+    with connect(f"ws://{as_('ana').base_url.netloc.decode()}{HERE}/pods/gone/portforward", proxy=None) as socket:
+        assert socket.recv(DEADLINE) == b"half"
+        began = bastion.event("action", text="portforward default/gone")
+        assert bastion.event("action.end", session=began["session"], step=began["step"])["outcome"] == "failed"

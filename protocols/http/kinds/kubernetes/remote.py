@@ -300,8 +300,12 @@ async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> N
         return source
 
     try:
-        code, _ = (await first(copy(client, target), copy(target, client))).ending
-        exchange.outcome = replace(exchange.outcome, result="ok")
+        ended = await first(copy(client, target), copy(target, client))
+        code, _ = ended.ending
+        # kubectl has no way to end a port-forward other than to vanish.
+        exchange.outcome = (
+            Outcome("failed", reason=websocket.VANISHED) if ended is target and ended.vanished else Outcome("ok")
+        )
     finally:
         exchange.outcome = replace(exchange.outcome, sent=carried[client], received=carried[target])
     await target.close(code)
