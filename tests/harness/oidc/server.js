@@ -1,12 +1,14 @@
 // node server.js PORT ACCOUNTS_FILE id_token|userinfo
-import { generateKeyPairSync, randomUUID } from 'node:crypto';
+import { createPrivateKey, generateKeyPairSync, randomUUID } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import './node18.js';
 
 const { Provider } = await import('oidc-provider');
 
 const [port, accountsFile, claimsAt] = process.argv.slice(2);
-const { privateKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
+// Node can deadlock in exporting a key object that it has just generated, so the key is asked for as text.
+const pem = { type: 'pkcs8', format: 'pem' };
+const privateKey = createPrivateKey(generateKeyPairSync('rsa', { modulusLength: 2048, privateKeyEncoding: pem }).privateKey);
 
 const provider = new Provider(`http://127.0.0.1:${port}`, {
   jwks: { keys: [privateKey.export({ format: 'jwk' })] },
