@@ -24,6 +24,9 @@ FIELDS = {
     "customers.profile.mother": "name",
     "customers.profile.income": "salary",
     "patients.birth": "birth",
+    # No test reads these through the bastion, so nothing is remembered of them.
+    "unread.holder": "name",
+    "unread.issued": "birth",
     # For the generated tables.
     "*.hidden_*": "hidden",
 }
@@ -36,6 +39,7 @@ create table patients (id int primary key, birth date, ward varchar(80));
 create table payers (id int primary key, cpf bigint, city varchar(80));
 create table staging (id int, name varchar(80), birth date);
 create table posts (id int primary key, body text, birth date);
+create table unread (holder varchar(80), issued date);
 create table ledger (id int primary key, cpf varchar(80), total int);
 create view remarks as select id, email as contact, note as remark from customers;
 """

@@ -412,3 +412,11 @@ def test_a_masked_field_needs_no_memory_of_the_read(shop, bastion, connect, user
         run(connect(target), "update customers set name = %s", [value])
     event = bastion.event("action", user=user, decision="deny")
     assert "customers.name holds a mask" in event["reason"] and event["touches"] == ["name"]
+
+
+def test_a_token_and_a_null_are_refused_in_a_field_that_nobody_has_read(bastion, connect, refused):
+    [shown] = rows_of(connect("token"), "select name from customers")
+    writer = connect("redact", next(bastion.spare))
+    for column, value in (("holder", shown["name"]), ("issued", None)):
+        with refused(column):
+            run(writer, f"update unread set {column} = %s", [value])
