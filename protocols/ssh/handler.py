@@ -137,6 +137,8 @@ class _Relay:
         if self._sftp:
             return sftp.Sftp(ends, paths, lambda: self._session.guarded)
         if self._transfer is None:
+            if rsync.compresses_upload(self._start.argument) and await inputs.is_wary(self._session):
+                raise self._session.refuse("unsupported", rsync.UNREADABLE)
             return pumps.Masked(ends, source, terminal=self._start.terminal is not None)
         if self._transfer.program == "scp":
             return scp.Scp(ends, paths, self._transfer, lambda: self._session.guarded)

@@ -3,18 +3,15 @@
 import asyncio
 import contextlib
 import re
-import zlib
 from dataclasses import dataclass
 
 from protocols.contract import Permit, Refused, Session, Upload, Waiter
 from protocols.ssh.channel import Channel
-from protocols.streams import CHUNK
+from protocols.ssh.unpacking import LONGEST_MAGIC, Unpacker, unpacker
 
 # So much of an upload is checked before the host's file is touched.
 AHEAD = 1024 * 1024
 MAY_BE_INCOMPLETE = "Part of it had already reached the host, so the file there may be incomplete"
-_MOST_INFLATED = 64 * AHEAD
-_GZIP = b"\x1f\x8b\x08"
 # Stars that the guard judges only when it knows what follows them.
 _OPEN_STARS = re.compile(rb"(?:\*{3}|\*@|\*\Z)[^\r\n]*\Z")
 _STARS_REACH = 400
@@ -41,7 +38,7 @@ _PASTE_BEGINS, _PASTE_ENDS = b"\x1b[200~", b"\x1b[201~"
 
 
 class Content:
-    """The guard for one file or stream. If that is gzip, it reads the first 64 MB of what is inside."""
+    """The guard for one file or stream. If that is compressed or UTF-16, it reads the first 64 MB of what is inside."""
 
     def __init__(self, session: Session, permit: Permit, place: str) -> None:
         self._session = session
@@ -49,31 +46,21 @@ class Content:
         self._place = place
         self._upload = permit.upload(place)
         self._first: bytes | None = b""
-        self._inflater = zlib.decompressobj(31)
-        self._inside: Upload | None = None
-        self._room = _MOST_INFLATED
+        self._inside: tuple[Unpacker, Upload] | None = None
 
     async def check(self, data: bytes, *, last: bool = False) -> None:
         await self._upload.check(data, last=last)
         if self._first is not None:
             data = self._first + data
-            self._first = data if len(data) < len(_GZIP) else None
-            if data.startswith(_GZIP) and await is_wary(self._session):
-                self._inside = self._permit.upload(f"{self._place}, once unpacked,")
+            unpack = unpacker(data)
+            self._first = None if unpack or len(data) >= LONGEST_MAGIC else data
+            if unpack and await is_wary(self._session):
+                self._inside = unpack, self._permit.upload(f"{self._place}, once unpacked,")
         if self._inside:
-            try:
-                await self._check_inside(self._inside, data)
-            except zlib.error:
-                self._inside = None
-
-    async def _check_inside(self, inside: Upload, data: bytes) -> None:
-        while self._room > 0 and ((text := self._inflater.decompress(data, CHUNK)) or self._inflater.eof):
-            self._room -= CHUNK if self._inflater.eof else len(text)
-            await inside.check(text, last=self._inflater.eof)
-            await asyncio.sleep(0)
-            data = self._inflater.unconsumed_tail
-            if self._inflater.eof:
-                data, self._inflater = self._inflater.unused_data, zlib.decompressobj(31)
+            unpack, inside = self._inside
+            for text, ended in unpack(data, last):
+                await inside.check(text, last=ended)
+                await asyncio.sleep(0)
 
 
 async def is_wary(session: Session) -> bool:

@@ -32,6 +32,17 @@ _LONGEST_HEADER = 19
 _UNSEEN = bytes(32 * 1024)
 _PLACE = "a file that rsync sent"
 _SYNC = b"\0\0\xff\xff"
+# A download has `--sender` before its letters, and what follows an `e` among them is no option.
+_COMPRESSING = re.compile(rb"rsync\S{0,16} --server -[A-Za-df-y]*+z")
+UNREADABLE = (
+    "you were shown a mask in the last day, and this rsync would compress your files so that they cannot be checked"
+    " for it. Leave out -z, or else -s, --rsync-path and any unusual option"
+)
+
+
+def compresses_upload(command: bytes) -> bool:
+    """Of a command that is not recognised as a transfer, so that we have no say in how it compresses."""
+    return _COMPRESSING.search(command) is not None
 
 
 class Files:

@@ -101,11 +101,30 @@ def test_other_commands(route, conf, masked, command):
     assert_refused(route.ssh(command.format(conf), input=FILLER[:900_000] + masked), conf)
 
 
-@pytest.mark.parametrize("flag", ["", "z"])
+@pytest.mark.parametrize("flag", ["", "z", "j", "J"])
 def test_an_archive(route, conf, masked, flag, tmp_path):
     (tmp_path / conf.name).write_bytes(masked)
     archive = route.client.run("tar", f"c{flag}", conf.name, cwd=tmp_path).stdout
     assert_refused(route.ssh(f"tar x{flag} -C {conf.parent}", input=archive), conf)
+
+
+def test_a_file_that_powershell_saved_as_utf16(route, conf, masked, tmp_path):
+    assert_refused(copy(route, ["scp"], masked.decode().encode("utf-16"), conf, tmp_path), conf)
+    honest = OWN_STARS.decode().encode("utf-16")
+    assert (copy(route, ["scp"], honest, conf, tmp_path).returncode, conf.read_bytes()) == (0, honest)
+
+
+@pytest.mark.parametrize("option", ["-s", "--rsync-path=cd / && rsync"])
+def test_an_rsync_that_is_an_ordinary_command_may_not_compress(route, conf, masked, option, tmp_path):
+    done = copy(route, ["rsync", "-Iz", option], masked, conf, tmp_path)
+    assert (done.returncode != 0, b"Leave out -z" in done.stderr, conf.read_bytes()) == (True, True, TRUE)
+    assert_refused(copy(route, ["rsync", "-I", option], masked, conf, tmp_path), conf)
+    done = route.client.run("rsync", "-Iz", option, f"{route.destination}:{conf}", tmp_path / "back")
+    assert (done.returncode, (tmp_path / "back").read_bytes()) == (0, TRUE)
+    assert (copy(route, ["rsync", "-I", option], OWN_STARS, conf, tmp_path).returncode, conf.read_bytes()) == (
+        0,
+        OWN_STARS,
+    )
 
 
 def test_a_late_refusal_is_no_clean_end(routes_of, masked):
