@@ -41,8 +41,8 @@ _RUN = re.compile(r"\*+")
 _LETTER = re.compile(r"\w")
 # Read away from a mask, in either direction: the signs up to the nearest word, and that word.
 _NEIGHBOUR = re.compile(rb"([^A-Za-z0-9*\r\n]{0,96})([A-Za-z0-9][\w-]{0,63})?")
-_ESCAPE = re.compile(rb'\\++([nrt"/]|u[0-9A-Fa-f]{4})?')
-_UNESCAPED = {b"n": b"\r", b"r": b"\r", b"t": b"\t", b'"': b'"', b"/": b"/", None: b"\\"}
+_ESCAPE = re.compile(rb'\\++([nrt"/*]|u[0-9A-Fa-f]{4})?')
+_UNESCAPED = {b"n": b"\r", b"r": b"\r", b"t": b"\t", b'"': b'"', b"/": b"/", b"*": b"*", None: b"\\"}
 _QUOTES = (b'"', b"'")
 _WHOLE_FIELD = HIDDEN.encode()
 
@@ -248,7 +248,7 @@ def looks_masked(data: bytes, *, partial: bool) -> bool:
 
 
 def _readable(text: bytes) -> bytes:
-    """The same whether a text is in colour, or quoted in JSON. Line feeds are neither added nor dropped."""
+    """The same whether a text is in colour, or quoted for JSON or a shell. Line feeds are neither added nor dropped."""
     if b"*" not in text:
         return text
     if escapes.has_tokens(text):

@@ -174,7 +174,9 @@ _OPENS_PATCH = (b"diff -", b"@@ -", b"--- a/", b"+++ ")
 _IN_PATCH = re.compile(
     rb"[-+ \\\r\n]|index |(?:new|old|deleted) (?:file )?mode |(?:dis)?similarity |(?:rename|copy) (?:from|to) "
 )
-_TELLING = 24
+_AFTER_HUNK = re.compile(rb"\\|--- ")
+_HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
+_TELLING = 64
 
 
 class PatchLines:
@@ -184,15 +186,29 @@ class PatchLines:
         # The start of the unfinished line, and whether the line before it was the patch's.
         self._line = _OPENS_PATCH[0]
         self._inside = True
+        # How many old and new lines the latest hunk has left. None in a header.
+        self._left: list[int] | None = None
 
     def split(self, data: bytes) -> list[tuple[bytes, bool]]:
         return [(b"".join(lines), inside) for inside, lines in groupby(re.findall(rb".*\n|.+", data), self._belongs)]
 
     def _belongs(self, piece: bytes) -> bool:
         line = (self._line + piece[:_TELLING])[:_TELLING]
-        inside = line.startswith(_OPENS_PATCH) or (self._inside and _IN_PATCH.match(line) is not None)
+        goes_on = _AFTER_HUNK if self._left and max(self._left) <= 0 else _IN_PATCH
+        inside = line.startswith(_OPENS_PATCH) or (self._inside and goes_on.match(line) is not None)
         self._line, self._inside = (b"", inside) if piece.endswith(b"\n") else (line, self._inside)
+        if inside and not self._line:
+            self._count(line)
         return inside
+
+    def _count(self, line: bytes) -> None:
+        if hunk := _HUNK.match(line):
+            self._left = [int(count) for count in hunk.groups(b"1")]
+        elif self._left and max(self._left) > 0:
+            self._left[0] -= line[:1] not in b"+\\"
+            self._left[1] -= line[:1] not in b"-\\"
+        elif line[:1] != b"\\":
+            self._left = None
 
 
 # A sender's first header; and its last, or the run of CANs that aborts.

@@ -23,6 +23,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 _WRAPPERS = _names("sudo doas env exec nice ionice nohup setsid stdbuf time timeout busybox { ! if then else do")
+_WRAPPERS_WITH_A_PATH = _names("flock chroot")
 _TAKE_A_VALUE = _names("-u -g -p -C -D -U -h --user --group")
 _SHELLS = _names("sh bash dash ash zsh ksh fish su runuser")
 _QUIET = _names("cd mkdir umask set test [ [[ rm cp mv ln export chmod chown touch true : sleep trap } fi")
@@ -54,12 +55,14 @@ class _Command:
 
 def stores_input(line: str) -> Literal["at once", "later"] | None:
     """Whether it replaces files with its standard input. "later" is after something that may speak or read first."""
-    quiet, reading = True, False
+    quiet, reading, redirected = True, False, False
     for command in _commands(line):
+        # After `exec > f`, all output goes there.
+        redirected |= command.truncates and not command.words
         # What is left of `(cat) > f` or `{ cat; } > f` after the brackets has no words.
         goes_on = command.piped or command.name in ("", "}")
         reading = (reading and goes_on) or (not command.fed and _reads(command))
-        if reading and _stores(command):
+        if reading and (redirected or _stores(command)):
             return "at once" if quiet else "later"
         quiet = quiet and (reading or not command.words or command.name in _QUIET)
     return None
@@ -99,11 +102,15 @@ def _unquoted(part: re.Match[str]) -> str:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    at, wrapped = 0, False
+    at, wrapped, path_is_next = 0, False, False
     while at < len(words):
         word = words[at]
         if posixpath.basename(word) in _WRAPPERS:
             wrapped = True
+        elif posixpath.basename(word) in _WRAPPERS_WITH_A_PATH:
+            wrapped, path_is_next = True, True
+        elif path_is_next and not (word.startswith("-") or word.isdigit()):
+            path_is_next = False
         elif wrapped and (word.startswith("-") or word[:1].isdigit()):
             at += word in _TAKE_A_VALUE
         elif not _ASSIGNMENT.match(word):
@@ -123,6 +130,10 @@ def _reads(command: _Command) -> bool:
     name, words, operands = command.name, command.words, command.operands
     if any(word.rpartition("=")[2] in _STDIN for word in words):
         return True
+    if name == "grep" and (_has_flag(words, "r", "--recursive") or _has_flag(words, "R", "--dereference-recursive")):
+        return "-" in words
+    if name == "jq" and _has_flag(words, "n", "--null-input"):
+        return "input" in " ".join(operands)
     if name in _FILTERS:
         return len(operands) <= _FILTERS[name] or "-" in words
     if name == "dd":

@@ -136,9 +136,10 @@ class _Relay:
         ends = pumps.Ends(self._session, permit, self._start.channel, target, self._start)
         if self._sftp:
             return sftp.Sftp(ends, paths, lambda: self._session.guarded)
+        unreadable = rsync.is_unreadable(self._start.argument, recognised=self._transfer is not None)
+        if unreadable and await inputs.is_wary(self._session):
+            raise self._session.refuse("unsupported", rsync.UNREADABLE)
         if self._transfer is None:
-            if rsync.compresses_upload(self._start.argument) and await inputs.is_wary(self._session):
-                raise self._session.refuse("unsupported", rsync.UNREADABLE)
             return pumps.Masked(ends, source, terminal=self._start.terminal is not None)
         if self._transfer.program == "scp":
             return scp.Scp(ends, paths, self._transfer, lambda: self._session.guarded)

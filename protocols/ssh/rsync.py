@@ -34,15 +34,16 @@ _PLACE = "a file that rsync sent"
 _SYNC = b"\0\0\xff\xff"
 # A download has `--sender` before its letters, and what follows an `e` among them is no option.
 _COMPRESSING = re.compile(rb"rsync\S{0,16} --server -[A-Za-df-y]*+z")
+_CHOOSING = re.compile(rb"rsync\S{0,16} --server -(?!-sender).* --compress-choice=(?!zlib|none)")
 UNREADABLE = (
     "you were shown a mask in the last day, and this rsync would compress your files so that they cannot be checked"
-    " for it. Leave out -z, or else -s, --rsync-path and any unusual option"
+    " for it. Leave out -z, or else --compress-choice, -s, --rsync-path and any unusual option"
 )
 
 
-def compresses_upload(command: bytes) -> bool:
-    """Of a command that is not recognised as a transfer, so that we have no say in how it compresses."""
-    return _COMPRESSING.search(command) is not None
+def is_unreadable(command: bytes, *, recognised: bool) -> bool:
+    """Whether it is an upload in a compression that we cannot read, or in one that we have no say in."""
+    return bool(_CHOOSING.search(command) or (not recognised and _COMPRESSING.search(command)))
 
 
 class Files:

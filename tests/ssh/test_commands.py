@@ -20,6 +20,8 @@ LC_ALL=C patch -p1
 git -C app apply --index
 install -m 600 /dev/stdin f
 docker exec -i app bash -lc 'sponge f'
+exec > f; cat
+flock -w 5 /run/lock tee f
 (cat) 2>&1 | tee f"""
 NEVER = """uptime
 cat
@@ -33,6 +35,8 @@ cat < a > b
 cat > f <<EOF
 dd if=a of=b
 tar xzf a.tgz
+grep -rl word > found
+jq -n 1 > f
 tar cz site
 patch -i fix.diff
 git am --abort

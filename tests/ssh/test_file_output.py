@@ -162,7 +162,7 @@ def test_text_is_masked_and_keeps_its_status(run, user, command):
 
 
 def test_an_address_beside_a_patch_fails_nothing(run):
-    done = run("reader", "echo By ana@example.com; diff -u /dev/null plain; echo Told ana@example.com")
+    done = run("reader", "echo By ana@example.com; diff -u /dev/null plain; echo; echo - ana@example.com")
     assert (done.returncode, done.stdout.count(b"*" * 15)) == (0, 2)
 
 

@@ -2,8 +2,10 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import random
+import zipfile
 
 import pytest
 
@@ -23,6 +25,15 @@ def test_streams_in_a_row_are_read_however_they_are_cut(pack, step):
     rng = random.Random(step)
     texts = [rng.randbytes(rng.randint(1, 900)) * times for times in (1, 0, 700, 1)]
     assert unpacked(b"".join(map(pack, texts)), step) == b"".join(texts)
+
+
+@pytest.mark.parametrize("step", [1, 97, 1 << 20])
+def test_the_deflated_members_of_a_zip(step):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr("a", "one " * 20_000)
+        packed.writestr("b", "stored", zipfile.ZIP_STORED)
+        packed.writestr("c", "two")
+    assert unpacked(archive.getvalue(), step) == b"one " * 20_000 + b"two"
 
 
 @each_packer

@@ -4,9 +4,11 @@ import gzip
 import io
 import json
 import random
+import re
 import shlex
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import paramiko
@@ -125,6 +127,26 @@ def test_an_rsync_that_is_an_ordinary_command_may_not_compress(route, conf, mask
         0,
         OWN_STARS,
     )
+
+
+def test_rsync_may_not_choose_a_compression_that_cannot_be_read(route, conf, masked, tmp_path):
+    done = copy(route, ["rsync", "-I", "--zc=zstd"], masked, conf, tmp_path)
+    assert (done.returncode != 0, b"--compress-choice" in done.stderr, conf.read_bytes()) == (True, True, TRUE)
+    done = route.client.run("rsync", "-I", "--zc=zstd", f"{route.destination}:{conf}", tmp_path / "back")
+    assert (done.returncode, (tmp_path / "back").read_bytes()) == (0, TRUE)
+
+
+def test_a_mask_that_is_quoted_for_a_shell(route, conf, masked):
+    quoted = b" ".join(re.sub(rb"(\W)", rb"\\\1", line) or b"''" for line in masked.splitlines()).decode()
+    assert_refused(route.ssh(f"printf '%s\\n' {quoted} > {conf}"), conf)
+    assert_refused(route.ssh("sh", input=f"printf '%s\\n' {quoted} > {conf}\n".encode()), conf)
+
+
+def test_a_zip(route, conf, masked, tmp_path):
+    with zipfile.ZipFile(archive := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as packed:
+        packed.writestr("first", "plain " * 100)
+        packed.writestr(conf.name, masked + b"\n" * 500)
+    assert_refused(copy(route, ["scp"], archive.getvalue(), conf, tmp_path), conf)
 
 
 def test_a_late_refusal_is_no_clean_end(routes_of, masked):

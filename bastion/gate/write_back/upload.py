@@ -47,7 +47,7 @@ class Upload:
             self._looked = now
             self._shown |= await _shown(memory, COMMON_SHAPES)
             self._common = set(COMMON_SHAPES - self._shown)
-        if self._common == COMMON_SHAPES and b"***" not in text:
+        if self._common == COMMON_SHAPES and b"***" not in text and b"\\*" not in text:
             return
         sent = Sent(text)
         self._shown |= await _shown(memory, sent.shapes - self._shown - self._common)
