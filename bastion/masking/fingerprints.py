@@ -41,6 +41,7 @@ _RUN = re.compile(r"\*+")
 _LETTER = re.compile(r"\w")
 # Read away from a mask, in either direction: the signs up to the nearest word, and that word.
 _NEIGHBOUR = re.compile(rb"([^A-Za-z0-9*\r\n]{0,96})([A-Za-z0-9][\w-]{0,63})?")
+_STARS_AND_NEXT = re.compile(b"(%b)%b" % (_STARS.pattern, _NEIGHBOUR.pattern))
 _ESCAPE = re.compile(rb'\\++([nrt"/*]|u[0-9A-Fa-f]{4})?')
 _UNESCAPED = {b"n": b"\r", b"r": b"\r", b"t": b"\t", b'"': b'"', b"/": b"/", b"*": b"*", None: b"\\"}
 _QUOTES = (b'"', b"'")
@@ -107,15 +108,13 @@ class Shown:
     def text(self, clear: bytes, shown: bytes, *, named: bool = False) -> None:
         """Text that masking has altered. The stars that it had already are left out."""
         clear, shown = _readable(clear), _readable(shown)
-        runs = _STARS.finditer(shown)
-        own = Counter(each for run in _STARS.finditer(clear) for each in _shown_as(run, named))
-        for run in runs if self._has_room else ():
-            new = [each for each in _shown_as(run, named) if not _spend(own, each)]
-            self._by_words.update(new)
-            self._others.update(new, [(ANYWHERE, shape) for _, shape in new])
-            if not self._has_room:
-                break
-        if rest := None if named else Counter(map(_by_signs, runs)):
+        if self._has_room:
+            for fingerprint in _shown_in(shown, named) - _shown_in(clear, named):
+                self._by_words.add(fingerprint)
+                self._others.update((fingerprint, (ANYWHERE, fingerprint[1])))
+                if not self._has_room:
+                    break
+        if not (self._has_room or named) and (rest := Counter(map(_by_signs, _STARS.finditer(shown)))):
             rest -= Counter(map(_by_signs, _STARS.finditer(clear)))
             self._others.update(rest, [(ANYWHERE, shape) for _, shape in rest])
 
@@ -276,13 +275,28 @@ def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: byt
     return words + signs if len(words) == 1 and is_long and (before + after).strip() else words or signs
 
 
-def _shown_as(run: re.Match[bytes], named: bool) -> list[Fingerprint]:
-    shape, (before, left, after, right) = shape_of(run[0]), _neighbours(run)
+def _shown_in(text: bytes, named: bool) -> Counter[Fingerprint]:
+    found: list[Fingerprint] = []
+    end = 0
+    # `find` is many times faster than a pattern over the text between masks.
+    while (start := text.find(b"*", end)) >= 0:
+        on, back = _STARS_AND_NEXT.match(text, start), _NEIGHBOUR.match(text[max(start - _REACH, 0) : start][::-1])
+        assert on and back
+        found += _shown_as(on.groups(b""), back.groups(b""), named)
+        end = on.end(1)
+    return Counter(found)
+
+
+# A log has the same words beside its masks over and over.
+@lru_cache(1024)
+def _shown_as(on: tuple[bytes, ...], back: tuple[bytes, ...], named: bool) -> list[Fingerprint]:
+    run, after, right, before, left = on[0], on[1], _word(on[2]), back[0][::-1], _word(back[1][::-1])
+    shape = shape_of(run)
     if named and not (left or right):
         return []
     found = _by_words(shape, before, left, after, right)
     # A program may take it out of its quotes, as Ansible does with a command's output.
-    if not named and before.endswith(b'"') and after[:1] in (b"", b'"') and len(run[0]) >= _TELLING_RUN:
+    if not named and before.endswith(b'"') and after[:1] in (b"", b'"') and len(run) >= _TELLING_RUN:
         found.append((b"|", shape))
     return found
 
@@ -290,10 +304,3 @@ def _shown_as(run: re.Match[bytes], named: bool) -> list[Fingerprint]:
 def _by_signs(run: re.Match[bytes]) -> Fingerprint:
     sides = (run.string[run.start() - 1 : run.start()], run.string[run.end() : run.end() + 1])
     return b"~%b~%b" % tuple(b"a" if side.isalnum() else side.strip(b"\r\n") for side in sides), shape_of(run[0])
-
-
-def _spend(own: Counter[Fingerprint], fingerprint: Fingerprint) -> bool:
-    if own.get(fingerprint, 0) <= 0:
-        return False
-    own[fingerprint] -= 1
-    return True
