@@ -11,7 +11,7 @@ from bastion.cli.io import Call
 from bastion.cli.tree import Moment, Verbs, as_json, reasoned
 from bastion.cli.verdict import verdict
 from bastion.operations import evidence, legal_holds
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from protocols.tasks import first
 
 

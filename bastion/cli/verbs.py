@@ -1,6 +1,20 @@
 """The tree of verbs."""
 
-from bastion.cli import access, admin, ca, evidence, login, notify, requests, revoking, sessions, subjects, tokens
+from bastion.cli import (
+    access,
+    admin,
+    ca,
+    evidence,
+    login,
+    notify,
+    replay,
+    requests,
+    revoking,
+    sessions,
+    subjects,
+    tokens,
+    watch,
+)
 from bastion.cli.hosts import hosts
 from bastion.cli.nodes import nodes
 from bastion.cli.tree import Verbs
@@ -15,7 +29,7 @@ root = Verbs(
         *(login.login, access.whoami, access.ls, access.config, tokens.token, tokens.tokens),
         *(requests.request, requests.requests, requests.approve, requests.deny, revoking.certificates),
         *(revoking.lock, revoking.unlock, revoking.locks, revoking.kill, revoking.revoke),
-        *(sessions.sessions, sessions.replay, sessions.watch, evidence.audit),
+        *(sessions.sessions, replay.replay, watch.watch, evidence.audit),
         *(hosts, nodes, ca.ca, notify.notify, admin.explain, admin.forget),
     ],
 )

@@ -12,7 +12,7 @@ from bastion.console.api import Api
 from bastion.console.guard import HEADERS, status_of
 from bastion.console.pages import Pages
 from bastion.console.site import Site
-from bastion.console.views import live, locks, log, overview, requests, sessions, subjects, targets
+from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
 from bastion.console.visit import View, signed_in
 from bastion.core import Core
 from bastion.store.database import StoreError
@@ -84,9 +84,9 @@ def build(core: Core, throttle: Throttle) -> Starlette:
             form("/requests/{id}", requests.decide, requests.show),
             page("/sessions", sessions.listing),
             form("/sessions", sessions.search),
-            page("/sessions/{id}", sessions.show),
-            page("/sessions/{id}/cast", sessions.as_cast),
-            page("/sessions/{id}/text", sessions.as_text),
+            page("/sessions/{id}", replay.show),
+            page("/sessions/{id}/cast", replay.as_cast),
+            page("/sessions/{id}/text", replay.as_text),
             page("/live", live.listing),
             page("/live/{id}", live.show),
             form("/live/{id}", live.end, live.show),

@@ -13,7 +13,7 @@ from bastion.clock import duration, microseconds
 from bastion.console import guard
 from bastion.console.site import Site
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 32 * 1024

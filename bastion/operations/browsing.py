@@ -12,8 +12,8 @@ from bastion.audit.index import HOUR
 from bastion.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
+from bastion.operations.filters import Filter
 from bastion.operations.paging import Page
-from bastion.operations.sessions import Filter
 from bastion.store.tables import activity, checkpoints, events
 
 

@@ -18,7 +18,8 @@ from bastion.audit.log import LogError
 from bastion.audit.pages import pages
 from bastion.clock import stamp
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter, one_session
+from bastion.operations.filters import Filter
+from bastion.operations.sessions import one_session
 from bastion.store.tables import events
 from bastion.vault import Vault
 from protocols.contract import Refused

@@ -10,7 +10,7 @@ from bastion.clock import stamp
 from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
 from bastion.operations.evidence import check_times
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from bastion.store.tables import events, legal_holds
 from protocols.contract import Refused
 

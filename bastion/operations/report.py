@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from bastion.clock import stamp
 from bastion.operations import evidence
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from bastion.report import page
 from bastion.report.summary import Summary
 from bastion.store.tables import checkpoints, events

@@ -9,9 +9,9 @@ from sqlalchemy import Connection, Row, select
 
 from bastion.audit.event import Event
 from bastion.core import Core
-from bastion.operations import paging, sessions
+from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Step
+from bastion.operations.steps import Step
 from bastion.store.tables import events, recordings
 from protocols.contract import Refused
 from recordings import answers
@@ -67,7 +67,7 @@ async def open_page(caller: Caller, name: str, after: int, at: int | None = None
     """The steps that follow the event `after`, or those from step `at` on. The look is logged first."""
     core = caller.core
     session = await sessions.one_session(caller, name, everyones="auditor" in caller.roles)
-    await sessions.log_look(caller, session, None, "page")
+    await replay.log_look(caller, session, None, "page")
 
     def read() -> Timeline:
         with core.vault.store.reading() as db:
@@ -76,7 +76,7 @@ async def open_page(caller: Caller, name: str, after: int, at: int | None = None
             first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
         if first is None or not first.name.endswith(answers.SUFFIX):
             return Timeline(session, steps, None, start, last)
-        sessions.check_intact(core, first.name, first.sha256)
+        replay.check_intact(core, first.name, first.sha256)
         return Timeline(session, steps, _answers(core, first.name, steps), start, last)
 
     return await caller.slowly(read)

@@ -14,7 +14,7 @@ from bastion.audit.subjects import Part
 from bastion.audit.verify import verify
 from bastion.clock import Clock
 from bastion.operations import evidence
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from bastion.store import tables
 
 DAY = 86400

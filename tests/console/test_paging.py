@@ -10,7 +10,7 @@ from bastion.config.files import load
 from bastion.core import open_core
 from bastion.operations import browsing, paging, sessions, timeline
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 
 # Each session has ten events. Every 29th is someone else's, on another target, and each time is a little out of order.
 GROW = """

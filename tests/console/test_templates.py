@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from bastion.clock import Clock
 from bastion.console.rendering import Templates
-from bastion.operations.sessions import Step
+from bastion.operations.steps import Step
 from bastion.operations.timeline import Answer, Timeline
 from recordings.transcript import Transcript
 

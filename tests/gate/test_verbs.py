@@ -10,7 +10,7 @@ from bastion.cli.io import Call
 from bastion.identity.sign_in import TRIES
 from bastion.operations import evidence, report, watching
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from protocols.contract import Action, Pair, Refused
 from tests.harness.inside import Screen, public_key
 from tests.harness.pki import Pair as Certificate

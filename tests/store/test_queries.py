@@ -13,7 +13,7 @@ from bastion.config.files import load
 from bastion.core import open_core
 from bastion.operations import browsing, requests, sessions, subjects
 from bastion.operations.caller import Caller
-from bastion.operations.sessions import Filter
+from bastion.operations.filters import Filter
 from bastion.store import tables
 from tests.harness.postgres import Database
 from tests.store.test_copies import KEY, Place

@@ -6,6 +6,7 @@ from bastion.console import charts
 from bastion.console.views.requests import described
 from bastion.console.visit import Visit, go
 from bastion.operations import access, browsing, requests, sessions
+from bastion.operations.filters import Filter
 
 # How many bars, and of how many hours.
 PERIODS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
@@ -20,7 +21,7 @@ async def show(visit: Visit) -> Response:
         "own": [facts for facts in asked if facts["own"]],
         "live": await sessions.live(caller),
         "most_live": sessions.MOST_LIVE,
-        "recent": (await sessions.browse(caller, sessions.Filter(), None, 6)).rows,
+        "recent": (await sessions.browse(caller, Filter(), None, 6)).rows,
         "places": access.reachable(caller),
     }
     if caller.roles:

@@ -1,0 +1,75 @@
+"""`replay`."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import click
+
+from bastion.cli.io import Call, cell
+from bastion.cli.tree import Verb
+from bastion.operations import replay as operations
+from bastion.operations import transcripts
+from bastion.operations.steps import Step
+from protocols.contract import Refused
+from recordings import cast
+from recordings.replay import play
+from recordings.storage import Unavailable
+
+
+@click.command(cls=Verb, short_help="Play a session back.")
+@click.argument("name", metavar="ID")
+@click.option("--cast", "form", flag_value="cast", help="Print it as asciicast, for asciinema.")
+@click.option("--text", "form", flag_value="text", help="Print its actions, commands and transcript.")
+@click.option("--speed", type=click.FloatRange(0.01, 1000), default=1.0, show_default=True)
+@click.option("--idle", type=click.FloatRange(0), default=2.0, show_default=True, help="Cut pauses to so many seconds.")
+@click.pass_obj
+async def replay(call: Call, name: str, form: str | None, speed: float, idle: float) -> None:
+    """Play a session back, or one step of it (ID.STEP). Statements and requests come first, then what commands printed.
+
+    With a terminal (`ssh -t`): space pauses, `.` steps, `+` and `-` change the speed, and `q` ends.
+    """
+    steps = await operations.open_for_replay(call.caller, name, form or "play")
+    try:
+        recording = (
+            None if form == "text" else await call.caller.slowly(partial(operations.playable, call.caller.core, steps))
+        )
+        if recording is None and form == "cast":
+            raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
+        lines = None if form == "cast" else operations.statements(call.caller.core, steps)
+        if lines is not None:
+            await _print_all(call, (f"{line}\n".encode() for line in lines))
+        if recording is None:
+            for step in steps if lines is None else operations.casts(steps):
+                await _print_step(call, step)
+        elif form == "cast":
+            await _print_all(call, cast.dump(*recording))
+        else:
+            keys = call.console.read if call.console.width else None
+            await play(*recording, call.console.write, keys, speed=speed, idle=idle)
+    except Unavailable as error:
+        raise Refused("unavailable", str(error)) from None
+    except (cast.BadCast, ValueError) as error:
+        raise Refused("damaged", f"the recording cannot be played: {error}") from None
+
+
+async def _print_all(call: Call, lines: Iterator[bytes]) -> None:
+    while batch := await call.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):
+        await call.lines(batch)
+
+
+async def _print_step(call: Call, step: Step) -> None:
+    began, ended = step.began, step.ended or {}
+    result = "refused" if began["decision"] == "deny" else ended.get("outcome", "still open")
+    details = {key: ended[key] for key in ("status", "signal", "size", "sha256", "masked") if key in ended}
+    facts = "".join(f", {key} {cell(value) if value else value}" for key, value in details.items())
+    await call.say(f"--- {began['session']}.{began['step']} {began['time'][:19]}Z {cell(began.get('text'))}")
+    if step.recording:
+        transcript = await transcripts.transcript(call.caller, step.recording)
+        lines = transcript.text.splitlines() if transcript else ["[there is no transcript]"]
+        if transcript and "terminal" in began and transcript.commands:
+            lines += ["--- commands, read off the screen (best effort):"]
+            lines += [f"{command.time:8.1f}s  {cell(command.text)}" for command in transcript.commands]
+        for start in range(0, len(lines), 500):
+            await call.say("\n".join(lines[start : start + 500]))
+    await call.say(f"--- {result}{facts}")

@@ -1,0 +1,29 @@
+"""`watch`."""
+
+import contextlib
+
+import click
+
+from bastion.cli.io import Call
+from bastion.cli.tree import Verb
+from bastion.operations import watching
+from protocols.tasks import first
+from recordings.replay import RESTORE
+
+
+@click.command(cls=Verb, short_help="Follow a live session.")
+@click.argument("name", metavar="ID")
+@click.pass_obj
+async def watch(call: Call, name: str) -> None:
+    """Follow a live session, masked as its recording is, until it ends or you press Ctrl-C."""
+
+    async def show() -> None:
+        async with contextlib.aclosing(watching.follow(call.caller, name)) as texts:
+            async for text in texts:
+                await call.console.write(text.encode(errors="replace"))
+
+    try:
+        await first(show(), call.console.interrupted())
+    finally:
+        if call.console.width:
+            await call.console.write(RESTORE)

@@ -1,0 +1,64 @@
+"""One session: its timeline, and its recordings."""
+
+from collections.abc import AsyncIterator
+from functools import partial
+
+from starlette.responses import Response
+
+from bastion.console.streams import download, in_batches
+from bastion.console.visit import Visit
+from bastion.operations import replay, timeline, transcripts
+from protocols.contract import Refused
+from recordings import cast
+from recordings.harmless import plain
+
+# A browser holds the whole of what it plays.
+LARGEST_PLAYED = 32 << 20
+LONGEST_TRANSCRIPT = 200_000
+MOST_COMMANDS = 1000
+
+
+async def show(visit: Visit) -> Response:
+    caller, number = visit.caller, visit.number("step")
+    line = await timeline.open_page(caller, visit.id, visit.number("after") or 0, number)
+    recorded = replay.casts(line.steps)
+    chosen = min(recorded, key=lambda step: (step.began["step"] != number, "terminal" not in step.began), default=None)
+    transcript, playable = None, False
+    if chosen and chosen.recording:
+        ended = chosen.ended or {}
+        name, logged = chosen.recording.name, ended.get("recording_sha256")
+        await caller.slowly(partial(replay.check_intact, caller.core, name, logged))
+        transcript = await transcripts.transcript(caller, chosen.recording)
+        playable = ended.get("recording_size", 0) <= LARGEST_PLAYED
+    limits = {"longest": LONGEST_TRANSCRIPT, "most": MOST_COMMANDS}
+    return await visit.page(
+        "session", player=playable, line=line, chosen=chosen, transcript=transcript, after=line.start, **limits
+    )
+
+
+async def as_cast(visit: Visit) -> Response:
+    steps = await replay.open_for_replay(visit.caller, visit.id, "cast")
+    try:
+        recording = await visit.caller.slowly(partial(replay.playable, visit.caller.core, steps))
+    except ValueError as error:
+        raise Refused("damaged", f"the recording cannot be played: {error}") from None
+    if recording is None:
+        raise Refused("no-recording", "this session has no shell or command to play")
+    lines = in_batches(visit, cast.dump(*recording))
+    return await download(visit, lines, f"{visit.id.lower()}.cast", "application/x-asciicast")
+
+
+async def as_text(visit: Visit) -> Response:
+    steps = await replay.open_for_replay(visit.caller, visit.id, "text")
+    lines = replay.statements(visit.caller.core, steps)
+
+    async def chunks() -> AsyncIterator[bytes]:
+        if lines is not None:
+            async for batch in in_batches(visit, (f"{line}\n".encode() for line in lines)):
+                yield batch
+        for step in steps if lines is None else replay.casts(steps):
+            yield f"--- step {step.began['step']}: {plain(step.began.get('text', ''))}\n".encode()
+            if step.recording and (transcript := await transcripts.transcript(visit.caller, step.recording)):
+                yield transcript.text.encode(errors="replace") + b"\n"
+
+    return await download(visit, chunks(), f"{visit.id.lower()}.txt", "text/plain")

@@ -1,0 +1,77 @@
+"""Opening a session's recordings."""
+
+import contextlib
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Row
+
+from bastion.core import Core
+from bastion.operations.caller import Caller
+from bastion.operations.sessions import one_session
+from bastion.operations.steps import Step, steps_of
+from protocols.contract import Refused
+from recordings import answers, cast
+from recordings.storage import Damaged
+
+
+async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
+    """`name` is a session's id or the start of one, and may go on with `.STEP`. The look is logged first."""
+    parts = re.fullmatch(r"(.*?)(?:\.([0-9]{1,9}))?", name, re.DOTALL)
+    assert parts
+    session, store = await one_session(caller, parts[1], everyones="auditor" in caller.roles), caller.core.vault.store
+    steps = await store.read(lambda db: steps_of(db, session.id))
+    steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
+    if parts[2] and not steps:
+        raise Refused("unknown-session", f"session {session.id} has no step {parts[2]}")
+    await log_look(caller, session, int(parts[2]) if parts[2] else None, form)
+
+    def check() -> None:
+        for step in steps:
+            if step.recording and step.ended:
+                check_intact(caller.core, step.recording.name, step.ended.get("recording_sha256"))
+
+    await caller.slowly(check)
+    return steps
+
+
+async def log_look(caller: Caller, session: Row[Any], step: int | None, form: str) -> None:
+    of = {"session": session.id, "user": session.user, **({} if step is None else {"step": step})}
+    await caller.core.trail.commit("replay", caller.context, target=session.target, of=of, format=form)
+
+
+def check_intact(core: Core, name: str, logged: str | None) -> None:
+    """Blocks. A recording that is still being written has no hash yet."""
+    with contextlib.suppress(Damaged, FileNotFoundError):
+        if not logged or core.vault.recordings.digest(name).sha256 == logged:
+            return
+    raise Refused("tampered", f"the recording {name} is missing or was changed; run `audit verify`")
+
+
+def playable(core: Core, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
+    """Blocks. The steps' recordings, one after another."""
+    folder = core.vault.recordings
+    names = [step.recording.name for step in casts(steps) if step.recording and folder.exists(step.recording.name)]
+    try:
+        return cast.join([partial(folder.open, name) for name in names]) if names else None
+    except cast.EmptyCast:
+        return None
+
+
+def casts(steps: Iterable[Step]) -> list[Step]:
+    """Those with a recording of their own, which a session of statements has for each command that it runs."""
+    return [step for step in steps if step.has_cast]
+
+
+def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
+    """Iterating blocks. The lines of a session of statements, which its first step records whole."""
+    name, folder = steps[0].recording.name if steps and steps[0].recording else "", core.vault.recordings
+
+    def lines() -> Iterator[str]:
+        # A session that has only just begun on another node has nothing in the bucket yet.
+        with contextlib.suppress(FileNotFoundError), folder.open(name) as file:
+            yield from answers.render(file)
+
+    return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None

@@ -1,0 +1,38 @@
+"""The text of a recording."""
+
+import asyncio
+from functools import partial
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from bastion.core import Core
+from bastion.keeper import masked_transcript, transcript_name
+from bastion.operations.caller import Caller
+from bastion.store.tables import recordings
+from recordings.transcript import Transcript
+
+_KEEPER_LOOKS = 100
+
+
+async def transcript(caller: Caller, recording: Row[Any]) -> Transcript | None:
+    """The keeper's. Where it has none, the relay reads the cast as plain lines: emulating would hold up typing."""
+    local = caller.login is None
+    again = select(recordings).filter_by(session=recording.session, step=recording.step)
+    for _ in range(0 if local or not recording.terminal else _KEEPER_LOOKS):
+        if recording.state != "closed":
+            break
+        await asyncio.sleep(0.1)
+        recording = await caller.core.vault.store.read(lambda db: db.execute(again).one())
+    return await caller.slowly(partial(read_transcript, caller.core, recording, emulate=local))
+
+
+def read_transcript(core: Core, recording: Row[Any], *, emulate: bool) -> Transcript | None:
+    try:
+        if recording.state == "transcribed":
+            with core.vault.recordings.open(transcript_name(recording.name)) as file:
+                return Transcript.from_json(file.read())
+        terminal = recording.terminal and emulate
+        return masked_transcript(core.vault, recording.name, terminal, core.in_force.files.censor)
+    except (FileNotFoundError, ValueError):
+        return None
