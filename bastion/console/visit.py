@@ -13,11 +13,20 @@ from bastion.clock import duration, microseconds
 from bastion.console import guard
 from bastion.console.site import Site
 from bastion.operations.caller import Caller
+from bastion.operations.errors import BadField
 from bastion.operations.filters import Filter
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 32 * 1024
 LONGEST_FILTER = 500
+
+
+class Form(dict[str, str]):
+    """What was typed, and what is wrong with it by field, as the input macros read them."""
+
+    def __init__(self, fields: Mapping[str, str], refusal: Refused | None) -> None:
+        super().__init__(fields)
+        self.errors = {refusal.field: str(refusal)} if isinstance(refusal, BadField) else {}
 
 
 @dataclass(frozen=True)
@@ -37,12 +46,12 @@ class Visit:
 
     def text(self, name: str) -> str | None:
         if len(value := self.fields.get(name, "").strip()) > LONGEST_FILTER:
-            raise Refused("usage", f"`{name}` is longer than {LONGEST_FILTER} characters")
+            raise BadField(name, f"`{name}` is longer than {LONGEST_FILTER} characters")
         return value or None
 
     def number(self, name: str) -> int | None:
         if (value := self.text(name)) and not re.fullmatch(r"[0-9]{1,18}", value):
-            raise Refused("usage", f"`{name}` must be a whole number")
+            raise BadField(name, f"`{name}` must be a whole number")
         return int(value) if value else None
 
     def moment(self, name: str) -> int | None:
@@ -54,7 +63,7 @@ class Visit:
             return microseconds(value)
         except (ValueError, OverflowError):
             example = "write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago"
-            raise Refused("usage", f"{value[:64]!r} is not a time; {example}") from None
+            raise BadField(name, f"{value[:64]!r} is not a time; {example}") from None
 
     def filter(self) -> Filter:
         return Filter(self.text("user"), self.text("target"), self.moment("since"), self.moment("until"))
@@ -68,7 +77,7 @@ class Visit:
             "caller": self.caller,
             "roles": self.caller.roles,
             "csrf": guard.token_for(self.cookie),
-            "fields": self.fields,
+            "fields": Form(self.fields, self.refusal),
             "refusal": self.refusal,
             "player": player and self.site.templates.has_player,
         }
@@ -77,6 +86,7 @@ class Visit:
         return HTMLResponse(text, guard.status_of(self.refusal) if self.refusal else 200, headers)
 
     def refused(self, refusal: Refused) -> "Visit":
+        """Its page shows a `BadField` beside the input of that name, and any other refusal at the top."""
         return replace(self, refusal=self.refusal or refusal)
 
 

@@ -13,6 +13,7 @@ from bastion.clock import duration, spell, stamp
 from bastion.config.reading import unknown
 from bastion.identity import revocations
 from bastion.operations.caller import Caller
+from bastion.operations.errors import BadField, reading
 from bastion.policy.model import Grant
 from bastion.store.queries import streamed
 from bastion.store.tables import requests
@@ -21,6 +22,7 @@ from protocols.contract import Refused
 DEFAULT_SECONDS = 3600
 RECENT_SECONDS = 86400
 MOST_LISTED = 1000
+LONGEST_BASIS = 200
 
 
 def askable(caller: Caller) -> list[Grant]:
@@ -34,17 +36,20 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
         raise Refused("usage", "a grant is for someone who has signed in; ask for it over ssh")
     if (grant := grants.get(name.lower())) is None or (terms := grant.on_request) is None:
         raise caller.refusal("not-granted", f"you cannot ask for that: {unknown('grant', name[:200], grants)}")
-    try:
+    with reading("for"):
         seconds = duration(length) if length else min(DEFAULT_SECONDS, terms.longest)
-    except ValueError as error:
-        raise Refused("usage", str(error)) from None
     if not 1 <= seconds <= terms.longest:
-        raise Refused("usage", f"{grant.id} can be asked for 1s to {spell(terms.longest)}")
-    if basis is not None and not re.fullmatch(r"[\w .,()§º/-]{1,100}", basis):
-        raise Refused("usage", "give the legal basis in a few words, like legitimate-interest")
+        raise BadField("for", f"{grant.id} can be asked for 1s to {spell(terms.longest)}")
+    basis = " ".join((basis or "").split())
+    # It goes into spreadsheets, where these signs begin a formula.
+    if len(basis) > LONGEST_BASIS or not basis.isprintable() or basis.startswith(("=", "+", "@")):
+        limits = f"at most {LONGEST_BASIS} printable characters, and no =, + or @ in front"
+        raise BadField("basis", f"give the legal basis in a few words, like legitimate-interest: {limits}")
+    with reading("reason"):
+        reason = caller.reason(reason)
     details = {
         **{key: getattr(grant, key) for key in ("targets", "logins", "verbs", "objects", "reveal", "purpose")},
-        "reason": caller.reason(reason),
+        "reason": reason,
         "basis": caller.reason(basis) if basis else grant.basis,
         "length": spell(seconds),
     }
@@ -119,7 +124,8 @@ async def one(caller: Caller, name: str) -> Row[Any]:
 
 
 async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Row[Any]:
-    said = caller.reason(reason)
+    with reading("reason"):
+        said = caller.reason(reason)
 
     def work(change: Change) -> Row[Any]:
         if caller.login:

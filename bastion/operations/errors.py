@@ -1,0 +1,25 @@
+"""Refusals that name the input at fault, so that a form can show them beside it."""
+
+import contextlib
+from collections.abc import Iterator
+
+from protocols.contract import Refused
+
+
+class BadField(Refused):
+    """The value given for one field is wrong. `field` is the name of the form's input."""
+
+    def __init__(self, field: str, message: str) -> None:
+        super().__init__("usage", message)
+        self.field = field
+
+
+@contextlib.contextmanager
+def reading(field: str) -> Iterator[None]:
+    """Blames this field for a `ValueError` or a usage refusal."""
+    try:
+        yield
+    except (ValueError, Refused) as error:
+        if isinstance(error, Refused) and error.code != "usage":
+            raise
+        raise BadField(field, str(error)) from None
