@@ -4,7 +4,7 @@ import re
 import time
 from collections import OrderedDict
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
@@ -62,6 +62,27 @@ def microseconds(text: str) -> int:
     """Of an ISO 8601 date or time, which is in UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
+def moment(text: str, now: float, *, end: bool = False) -> int:
+    """Microseconds, from a date, a time, or a length of time ago. A date that ends a period includes its day."""
+    written = text.strip().upper()
+    try:
+        if re.fullmatch(r"[0-9.]+ *[DHMS].*", written):
+            return max(int((now - duration(written)) * 1e6), 0)
+        return microseconds(written) + (_days_in(written) * _UNITS["d"] * 10**6 if end else 0)
+    except (ValueError, OverflowError):
+        example = "write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago"
+        raise ValueError(f"{text[:64]!r} is not a time; {example}") from None
+
+
+def _days_in(written: str) -> int:
+    """How many days an ISO 8601 text names: seven for a week, one for a date and none for a time."""
+    try:
+        date.fromisoformat(written)
+    except ValueError:
+        return 0
+    return 7 if re.search(r"W[0-9]{2}$", written) else 1
 
 
 def duration(text: object) -> float:

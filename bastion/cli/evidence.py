@@ -29,7 +29,7 @@ def _not_empty(_context: click.Context, _option: click.Parameter, value: str | N
 
 def _narrowed(verb: Callable[..., Any]) -> Any:
     for option in (
-        click.option("--until", type=Moment(), help="Up to, but not including, this time."),
+        click.option("--until", type=Moment(end=True), help="The same. A date includes that day."),
         click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h."),
         click.option("--target", callback=_not_empty),
         click.option("--user", callback=_not_empty),

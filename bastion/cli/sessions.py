@@ -13,7 +13,7 @@ from bastion.operations.filters import Filter
 @click.option("--user")
 @click.option("--target")
 @click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h.")
-@click.option("--until", type=Moment())
+@click.option("--until", type=Moment(end=True), help="The same. A date includes that day.")
 @click.option("--search", metavar="TEXT", help="Only those whose commands, files or screens hold this text.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=200, show_default=True, help="The latest so many.")
 @as_json

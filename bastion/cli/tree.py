@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from bastion.cli.io import Call
-from bastion.clock import duration, microseconds
+from bastion.clock import moment
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 
@@ -36,18 +36,19 @@ class Verbs(Verb, click.Group):
 
 
 class Moment(click.ParamType[int]):
-    """A date, a time, or a length of time ago."""
+    """A date, a time, or a length of time ago. At the `end` of a period, a date includes its day."""
 
     name = "time"
+
+    def __init__(self, *, end: bool = False) -> None:
+        self._end = end
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         assert ctx
         try:
-            if re.fullmatch(r"[0-9.]+[dhms].*", value, re.IGNORECASE):
-                return int((ctx.obj.caller.core.clock.now() - duration(value)) * 1e6)
-            return microseconds(value)
-        except ValueError:
-            self.fail(f"{value!r} is not a time; write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago")
+            return moment(value, ctx.obj.caller.core.clock.now(), end=self._end)
+        except ValueError as error:
+            self.fail(str(error))
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

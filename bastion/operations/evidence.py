@@ -18,7 +18,7 @@ from bastion.audit.log import LogError
 from bastion.audit.pages import pages
 from bastion.clock import stamp
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import Filter, check_period
 from bastion.operations.sessions import one_session
 from bastion.store.tables import events
 from bastion.vault import Vault
@@ -68,19 +68,11 @@ class Export:
 
 
 def _check(asked: Export) -> None:
-    check_times(asked.filter)
+    check_period(asked.filter.since, asked.filter.until)
     if asked.format not in FORMATS:
         raise Refused("usage", f"the format is one of {', '.join(FORMATS)}")
     if asked.follow and (asked.format == "bundle" or asked.filter.until is not None):
         raise Refused("usage", "--follow has no end, so it does not go with a bundle or with --until")
-
-
-def check_times(wanted: Filter) -> None:
-    since, until = wanted.since, wanted.until
-    if since is not None and until is not None and since >= until:
-        raise Refused("usage", "--since must be before --until")
-    if any(time is not None and not 0 <= time < 250_000_000_000e6 for time in (since, until)):
-        raise Refused("usage", "a time must be in 1970 or later, and before the year 9800")
 
 
 async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:

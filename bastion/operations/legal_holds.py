@@ -9,8 +9,7 @@ from bastion.audit.changes import Change
 from bastion.clock import stamp
 from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
-from bastion.operations.evidence import check_times
-from bastion.operations.filters import Filter
+from bastion.operations.filters import Filter, check_period
 from bastion.store.tables import events, legal_holds
 from protocols.contract import Refused
 
@@ -39,7 +38,7 @@ def _require_either(caller: Caller, what: str) -> None:
 async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]:
     """`known` in the answer says whether the log has each name, since a misspelt one holds nothing."""
     _require_either(caller, "placing a legal hold")
-    check_times(scope)
+    check_period(scope.since, scope.until)
     try:
         if scope.user is not None:
             user_name(scope.user)

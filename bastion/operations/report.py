@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 from bastion.clock import stamp
 from bastion.operations import evidence
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import check_period
 from bastion.report import page
 from bastion.report.summary import Summary
 from bastion.store.tables import checkpoints, events
@@ -24,7 +24,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
     start, end = since or 0, int(core.clock.now() * 1e6) if until is None else until
     if language not in LANGUAGES or start >= end:
         raise Refused("usage", f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
-    evidence.check_times(Filter(since=start, until=end))
+    check_period(start, end)
     period = {"since": stamp(start / 1e6), "until": stamp(end / 1e6)}
     await core.trail.commit("report", caller.context, filters=period, language=language)
     verified, summary = await evidence.verify(caller), Summary()

@@ -4,6 +4,7 @@ from typing import Literal
 
 from starlette.responses import HTMLResponse, Response
 
+from bastion.console.filters import read_filter, read_period
 from bastion.console.streams import attachment, download
 from bastion.console.visit import Visit, go
 from bastion.operations import browsing, evidence, report
@@ -22,7 +23,7 @@ async def listing(visit: Visit) -> Response:
     caller.require("auditor", "reading the log")
     try:
         kind, session = visit.text("type"), visit.text("session")
-        page = await browsing.page(caller, visit.filter(), kind, session, visit.number("before"))
+        page = await browsing.page(caller, read_filter(visit), kind, session, visit.number("before"))
     except Refused as refusal:
         visit, page = visit.refused(refusal), Page([], None)
     kept = visit.kept("user", "target", "type", "session", "since", "until")
@@ -33,12 +34,12 @@ async def export(visit: Visit) -> Response:
     form = next((name for name in _FORMATS if name == visit.text("format")), None)
     if form is None:
         raise Refused("usage", f"the format must be one of {', '.join(_FORMATS)}")
-    wanted = evidence.Export(form, visit.filter(), visit.text("session"), "with_answers" in visit.fields)
+    wanted = evidence.Export(form, read_filter(visit), visit.text("session"), "with_answers" in visit.fields)
     return await download(visit, evidence.export(visit.caller, wanted), f"audit.{form}", _FORMATS[form])
 
 
 async def download_report(visit: Visit) -> Response:
-    page = await report.render(visit.caller, visit.moment("from"), visit.moment("to"), visit.text("language") or "en")
+    page = await report.render(visit.caller, *read_period(visit, "from", "to"), visit.text("language") or "en")
     return HTMLResponse(page, headers=attachment("access-report.html"))
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
+from bastion.console.filters import read_filter
 from bastion.console.visit import Visit, go
 from bastion.operations import sessions
 from bastion.operations.paging import Page
@@ -14,7 +15,7 @@ _FILTERS = ("user", "target", "since", "until")
 
 async def listing(visit: Visit, text: str | None = None) -> Response:
     try:
-        page = await sessions.browse(visit.caller, replace(visit.filter(), search=text), visit.number("before"))
+        page = await sessions.browse(visit.caller, replace(read_filter(visit), search=text), visit.number("before"))
     except Refused as refusal:
         visit, page = visit.refused(refusal), Page([], None)
     return await visit.page("sessions", page=page, search=text, kept=visit.kept(*_FILTERS))
