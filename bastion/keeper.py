@@ -1,4 +1,4 @@
-"""The keeper: a process beside the relay that seals journals, makes transcripts and erases what is due.
+"""The keeper: a process beside the relay that seals journals, makes transcripts, alerts and erases what is due.
 
 That work would hold up typing if it shared the relay's interpreter. The keeper ends when its standard input does,
 so it cannot outlive a server that was killed. The server writes the files in force there.
@@ -27,10 +27,11 @@ from bastion.config.reading import Reader
 from bastion.config.settings import Settings
 from bastion.masking import Engine, Masker
 from bastion.policy import masks
-from bastion.policy.model import read_policy
+from bastion.policy.model import Policy, read_policy
 from bastion.serving.garbage import Collector
 from bastion.store.relays import leads_here
 from bastion.store.tables import policies, recordings
+from bastion.terminal_alerts import TerminalAlerts
 from bastion.uploads import Uploads
 from bastion.vault import Vault
 from recordings import answers, cast
@@ -62,7 +63,8 @@ class Transcriber:
     def __init__(self, vault: Vault, clock: Clock) -> None:
         self._vault = vault
         self._clock = clock
-        self._censor = functools.lru_cache(4)(self._load_censor)
+        self._policy = functools.lru_cache(4)(self._load_policy)
+        self.alerts = TerminalAlerts(vault, clock, self._policy)
 
     def catch_up(self) -> None:
         while rows := self._waiting():
@@ -80,15 +82,17 @@ class Transcriber:
         with store.reading(long=False) as db:
             return list(db.execute(closed.filter_by(node=store.node) if store.shared else closed))
 
-    def _load_censor(self, version: str) -> Masker:
+    def _load_policy(self, version: str) -> tuple[Policy, Masker]:
         with self._vault.store.reading() as db:
             text = db.execute(select(policies.c.text).filter_by(version=version)).scalar_one()
-        plan = masks.widest_plan(read_policy(Reader(Path(version), []), text))
-        return Engine(plan).masker(plan)
+        policy = read_policy(Reader(Path(version), []), text)
+        plan = masks.widest_plan(policy)
+        return policy, Engine(plan).masker(plan)
 
     def _transcribe(self, row: Row[Any]) -> bytes:
         facts: dict[str, object] = {"session": row.session, "step": row.step}
-        censor = self._censor(row.policy)
+        censor = self._policy(row.policy)[1]
+        self.alerts.finish(row)
         try:
             transcript = masked_transcript(self._vault, row.name, row.terminal, censor)
         except (cast.BadCast, Damaged, FileNotFoundError) as error:
@@ -114,7 +118,8 @@ def run(vault: Vault, clock: Clock, in_force: Iterator[Settings]) -> None:
         if any(eraser.periods) and leads_here(vault.store):
             eraser.tend()
 
-    jobs: list[Callable[[], None]] = [vault.sealer.seal, Transcriber(vault, clock).catch_up, erase]
+    transcriber = Transcriber(vault, clock)
+    jobs: list[Callable[[], None]] = [vault.sealer.seal, transcriber.catch_up, transcriber.alerts.look, erase]
     if vault.store.shared:
         jobs.append(Absences(vault.store, vault.sealer, clock, first.server.storage.give_up).look)
     if isinstance(vault.recordings, Spool):

@@ -21,6 +21,7 @@ from typing import Literal, Protocol
 from protocols.route import Route
 
 Cells = Sequence[bytes | None]
+Language = Literal["shell", "sql"]
 
 
 class Refused(Exception):
@@ -216,6 +217,8 @@ class Action:
     writes: tuple[Write, ...] = field(default=(), repr=False)
     # It is a dump program's read of a table, which may be restored over that table.
     dumps: bool = False
+    # Its standard input is a script in this language. Any other standard input may be a password.
+    script: Language | None = None
     # Gives the arguments in full, for an approver, where the log keeps less of them.
     in_full: Callable[[], tuple[str, ...]] | None = field(default=None, repr=False, compare=False)
 
@@ -338,6 +341,9 @@ class Permit(Protocol):
 
     def typed(self, data: builtins.bytes) -> None:
         """Say what the user typed, so that its echo is not held back. It is not recorded."""
+
+    def piped(self, data: builtins.bytes, *, last: bool = False) -> None:
+        """Call it before standard input goes to a command with no terminal. It is recorded if it is `Action.script`."""
 
     def resize(self, width: int, height: int) -> None: ...
 

@@ -6,5 +6,5 @@ holds whatever a user chose to print, so both read it through `harmless`.
 
 With a `bucket`, that folder is a `spool`: the `uploader` sends on what its files gain, and `remote` reads them back.
 
-Nothing here knows of policy, identity or wire protocols, and keystrokes never arrive here.
+Nothing here knows of policy, identity or wire protocols, and keystrokes are never stored.
 """

@@ -1,6 +1,7 @@
 """asciicast v2: a JSON header on the first line, then one `[seconds, code, data]` a line.
 
-The codes are `o` (output), `r` (resize, as `80x24`) and `m` (marker). Input is never written.
+The codes are `o` (output), `r` (resize, as `80x24`), `m` (marker) and `i` (lines of a script that was read from
+standard input). No other input is ever written.
 """
 
 import codecs
@@ -20,6 +21,8 @@ from recordings.storage import Digest, Sink
 MAX_TEXT = 128 * 1024
 MAX_LINE = 4 * 1024 * 1024
 MAX_SECONDS = 1e10
+# Stands before each line of a script, where it is shown among output.
+SCRIPT_PROMPT = "> "
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -41,6 +44,8 @@ class Header:
     term: str | None = None
     command: str | None = None
     title: str | None = None
+    # The ids of the rules that alert on this terminal's commands. The key is our own, and is left out when played.
+    alerts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,10 @@ class CastWriter:
         text = self._decoder.decode(data)
         for start in range(0, len(text), MAX_TEXT):
             self._write(seconds, "o", text[start : start + MAX_TEXT])
+
+    def script(self, seconds: float, text: str) -> None:
+        for start in range(0, len(text), MAX_TEXT):
+            self._write(seconds, "i", text[start : start + MAX_TEXT])
 
     def resize(self, seconds: float, width: int, height: int) -> None:
         # In SSH a zero means "unknown", and players cannot draw it.
@@ -110,6 +119,28 @@ def read(stream: BinaryIO) -> tuple[Header, Iterator[Event]]:
     raise EmptyCast("line 1: the recording ends before its header does")
 
 
+class Tail:
+    """Reads a recording that is still being written."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.header: Header | None = None
+        self._stream = stream
+        self._partial = b""
+        self._number = 0
+
+    def events(self) -> Iterator[Event]:
+        """Those added since the last call. Raises ValueError if the recording is damaged."""
+        while (line := self._partial + self._stream.readline(MAX_LINE)).endswith(b"\n"):
+            self._partial, self._number = b"", self._number + 1
+            if self.header:
+                yield _event(self._number, orjson.loads(line))
+            else:
+                self.header = _header(orjson.loads(line))
+        if len(line) > MAX_LINE:
+            raise BadCast(f"line {self._number + 1}: longer than {MAX_LINE} bytes")
+        self._partial = line
+
+
 def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[Header, Iterator[Event]]:
     """Several recordings as one. Each is opened when its turn comes, and closed after it."""
     for cast in casts:
@@ -121,9 +152,14 @@ def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[Header, Iterator[Even
 
 def dump(header: Header, events: Iterable[Event]) -> Iterator[bytes]:
     """The lines of a cast, with everything that a terminal would act on written as a JSON escape."""
-    yield _printable(_header_line(header))
+    yield _printable(_header_line(replace(header, alerts=())))
     for event in events:
         yield _printable(_event_line(event.time, event.code, event.data))
+
+
+def script_lines(data: str) -> list[str]:
+    """Those of an `i` event, safe to print."""
+    return [plain(line.removesuffix("\r").replace("\t", " ")) for line in data.removesuffix("\n").split("\n")]
 
 
 def _joined(first: Header, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[Event]:
@@ -146,6 +182,11 @@ def _joined(first: Header, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[
                     size = event.data
                 elif event.code == "o" and event.data:
                     mid_line = not event.data.endswith("\n")
+                elif event.code == "i":
+                    # Players do not draw input.
+                    shown = "".join(f"{SCRIPT_PROMPT}{line}\r\n" for line in script_lines(event.data))
+                    yield Event(now, "o", "\r\n" * mid_line + shown)
+                    mid_line = False
                 yield Event(now, event.code, event.data)
 
 
@@ -166,6 +207,8 @@ def _header_line(header: Header) -> bytes:
         fields["command"] = _storable(header.command)
     if header.title is not None:
         fields["title"] = _storable(header.title)
+    if header.alerts:
+        fields["alerts"] = header.alerts
     return orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE)
 
 
@@ -201,7 +244,8 @@ def _header(value: object) -> Header:
         texts = (term, value.get("command"), value.get("title"))
         match value.get("width"), value.get("height"), value.get("timestamp", 0):
             case int(width), int(height), int(start) if all(isinstance(text, str | None) for text in texts):
-                return Header(width, height, start, *texts)
+                alerts = tuple(map(str, value["alerts"])) if isinstance(value.get("alerts"), list) else ()
+                return replace(Header(width, height, start, *texts), alerts=alerts)
     raise BadCast("line 1: not an asciicast v2 header")
 
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from recordings.commands import Prompts
 from recordings.harmless import Filter
+from recordings.overflow import Overflow
 from recordings.screen import Screen, Scrollback
 
 FULL_SCREEN = "[full-screen program: see the replay]"
@@ -56,6 +57,8 @@ _WITH_NUMBERS = {
     "l": "reset_mode",
     "r": "set_margins",
 }
+# These count rows from the top of the real screen.
+_ABSOLUTE = frozenset("HdfrLMST")
 _STEP = re.compile(r"[^\x00-\x1f]{1,1024}|[\b-\r]")
 # Anchored at the start of a line, so that a long line with no end is scanned once.
 _PLAIN_LINES = re.compile(r"(?m)^(?:[^\x00-\x08\n-\x1f]*+\r\n)++")
@@ -81,7 +84,7 @@ class Emulator:
         for piece in self._filter.pieces(data):
             if piece[0] != "\x1b":
                 text.append(piece)
-            elif piece[-1] != "m" and piece[1] not in "()":
+            elif (piece[-1] != "m" or self._screen.stretches) and piece[1] not in "()":
                 yield from self._text("".join(text))
                 text.clear()
                 self._guarded(self._sequence, piece)
@@ -93,11 +96,18 @@ class Emulator:
         for screen in {self._main, self._screen}:
             self._guarded(screen.resize, lines, columns)
 
+    def pasted(self, sizes: list[int]) -> None:
+        """The next lines of these sizes are the echo of a paste."""
+        self._prompts.pasted(sizes)
+
+    def typing(self) -> None:
+        self._prompts.typing()
+
     def mark(self, line: str) -> None:
         """Puts a line after all that was shown so far, and goes on with a fresh screen."""
         self._keep_screens()
         self._scrollback.add_lines(line + "\n")
-        self._start(self._main.columns, self._main.lines)
+        self._start(self._main.columns, self._main.height)
 
     def finish(self) -> str:
         self._keep_screens()
@@ -110,6 +120,7 @@ class Emulator:
     def _show(self, screen: Screen) -> None:
         self._screen = screen
         self._prompts = Prompts(screen, full_screen=screen is not self._main)
+        self._overflow = Overflow(screen)
         self._held_shell = False
 
     def _keep_screens(self) -> None:
@@ -142,7 +153,7 @@ class Emulator:
         """The first line may end a command and the last ones stay in view; the rest need no screen."""
         first, *lines = block[:-2].split("\r\n")
         yield from self._steps(first + "\r\n")
-        if (skipped := len(lines) - self._screen.lines) > 0:
+        if (skipped := len(lines) - self._screen.lines) > 0 and not self._prompts.awaits_echo:
             text = "".join([line.expandtabs().rstrip(" ") + "\n" for line in lines[:skipped]])
             if self._screen.skip_ahead(text):
                 del lines[:skipped]
@@ -155,15 +166,25 @@ class Emulator:
 
     def _step(self, step: str) -> None:
         if step[0] >= " ":
-            self._screen.draw(step)
+            if not self._screen.stretches or self._overflow.admits_text(self._prompts.editor_rows):
+                self._screen.draw(step)
             self._failing = False
-        elif step in _CONTROLS:
+            return
+        self._overflow.moved(step)
+        if step in _CONTROLS:
             getattr(self._screen, _CONTROLS[step])()
         else:
             self._command(self._prompts.line_ends())
             self._screen.index()
 
     def _sequence(self, sequence: str) -> None:
+        if sequence[-1] == "m":
+            self._overflow.styled(sequence)
+            return
+        if sequence[-1] != "K":
+            self._overflow.moved(sequence)
+        if sequence[-1] in _ABSOLUTE:
+            self._screen.shrink()
         if sequence in _CONTROLS:
             getattr(self._screen, _CONTROLS[sequence])()
         elif sequence.startswith("\x1b[?"):
@@ -180,7 +201,8 @@ class Emulator:
         elif mode == _PASTE:
             self._command(self._prompts.editor_stops())
         elif mode in _ALTERNATE and on and self._screen is self._main:
-            self._show(Screen(self._main.columns, self._main.lines, Scrollback()))
+            self._prompts.interrupt()
+            self._show(Screen(self._main.columns, self._main.height, Scrollback()))
         elif mode in _ALTERNATE and not on and self._screen is not self._main:
             self._leave_alternate()
         elif mode == 7:
@@ -196,7 +218,7 @@ class Emulator:
             self._scrollback.add_lines(shown if self._held_shell else FULL_SCREEN + "\n")
         self._show(self._main)
 
-    def _command(self, text: str) -> None:
-        if text:
+    def _command(self, entered: list[str]) -> None:
+        for text in entered:
             self._held_shell = True
             self._entered(text)

@@ -14,6 +14,7 @@ from wcwidth import wcwidth
 MAX_COLUMNS = 1000
 MAX_LINES = 300
 _MAX_CELL = 8
+_MAX_STRETCHED = 20_000
 
 _ASCII = tuple(Char(chr(code)) for code in range(128))
 _EMPTY = Char("")
@@ -57,7 +58,18 @@ class Screen(pyte.Screen):
         # How many rows have left by the top: `gone + y` names a row wherever it moves.
         self.gone = 0
         self._last_drawn = ""
+        # While it is set, rows are added below instead of scrolling, so that all of a long paste stays in reach.
+        self.stretches = False
         super().__init__(*_clamped(columns, lines))
+        # The terminal's own, which `lines` exceeds while the screen is stretched.
+        self.height = self.lines
+
+    def shrink(self) -> None:
+        """Back to the terminal's height."""
+        if (excess := self.lines - self.height) > 0:
+            self.scroll_up(excess)
+            self.cursor.y = max(0, self.cursor.y - excess)
+            self.lines = self.height
 
     def row_text(self, y: int) -> str:
         row = self.buffer[y]
@@ -98,6 +110,7 @@ class Screen(pyte.Screen):
         y = self.cursor.y
         if (
             self.cursor.x
+            or self.stretches
             or self.margins not in (None, (0, self.lines - 1))
             or modes.DECAWM not in self.mode
             or self.used_rows() > y
@@ -128,6 +141,11 @@ class Screen(pyte.Screen):
 
     def index(self) -> None:
         self._last_drawn = ""
+        if self.stretches and not self.margins and self.cursor.y + 1 == self.lines:
+            self.lines += 1
+            if self.lines > _MAX_STRETCHED:
+                self.stretches = False
+                self.shrink()
         top, bottom = self._region()
         if self.cursor.y == bottom:
             self._keep([top])
@@ -136,6 +154,12 @@ class Screen(pyte.Screen):
     def next_line(self) -> None:
         self.carriage_return()
         self.index()
+
+    def next_row(self) -> None:
+        """For a line editor that has come back to the left edge, with no room for the next row."""
+        if self.is_full(self.cursor.y):
+            self.buffer[self.cursor.y][_FLAG] = _WRAPPED
+        self.next_line()
 
     def scroll_up(self, count: int = 1) -> None:
         top, bottom = self._region()
@@ -189,7 +213,8 @@ class Screen(pyte.Screen):
 
     def resize(self, lines: int | None = None, columns: int | None = None) -> None:
         """Unlike pyte's, loses no text: long rows stay long, and rows that no longer fit are kept."""
-        columns, lines = _clamped(columns or self.columns, lines or self.lines)
+        columns, self.height = _clamped(columns or self.columns, lines or self.height)
+        lines = max(self.height, self.lines) if self.stretches else self.height
         self.margins = None
         if (excess := max(self.used_rows(), self.cursor.y + 1) - lines) > 0:
             self.scroll_up(excess)

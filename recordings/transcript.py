@@ -7,16 +7,18 @@ overwritten in place, and what an editor or a pager showed, are in the replay on
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
 import orjson
 
-from recordings.cast import BadCast, Event, Header
-from recordings.commands import PROMPT_END, Command
+from recordings import pastes
+from recordings.cast import SCRIPT_PROMPT, BadCast, Event, Header, script_lines
+from recordings.commands import MAX_COMMAND, PROMPT_END, Command
 from recordings.emulator import GAP, Emulator
 from recordings.harmless import Filter, plain
 
-__all__ = ["CUT", "GAP", "Command", "Limits", "Transcript", "transcribe"]
+__all__ = ["CUT", "GAP", "Command", "Limits", "Transcriber", "Transcript", "transcribe"]
 
 VERSION = 1
 CUT = "[the transcript ends here, at its limit; the replay has the rest]"
@@ -24,6 +26,7 @@ CUT = "[the transcript ends here, at its limit; the replay has the rest]"
 _SIZE = re.compile("([0-9]{1,10})x([0-9]{1,10})")
 _BULK = 512
 _MAX_MERGED = 256 * 1024
+_MERGED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -59,42 +62,91 @@ _LIMITS = Limits()
 
 def transcribe(header: Header, events: Iterable[Event], *, terminal: bool, limits: Limits = _LIMITS) -> Transcript:
     """A damaged cast gives the text up to the damage, and a gap."""
-    commands = [Command(0.0, "\n".join(map(plain, header.command.split("\n"))))] if header.command else []
-    now, command_size, ending = 0.0, 0, ""
-
-    def entered(text: str) -> None:
-        nonlocal command_size
-        commands.append(Command(now, text))
-        command_size += len(text)
-
-    def steps() -> Iterator[None]:
-        nonlocal now
-        for event in _merged(events):
-            now = event.time
-            if event.code == "o":
-                yield from reader.feed(event.data)
-            elif event.code == "m":
-                reader.mark(f"[{plain(event.data)}]")
-            elif event.code == "r" and (size := _SIZE.fullmatch(event.data)):
-                reader.resize(int(size[1]), int(size[2]))
-            yield
-
-    reader = Emulator(header.width, header.height, entered) if terminal else _Lines()
-    deadline = time.thread_time() + limits.cpu_seconds
+    transcriber = Transcriber(header, terminal=terminal, limits=limits)
     try:
-        for count, _ in enumerate(steps()):
-            if (
-                reader.size + command_size > limits.characters
-                or len(commands) > limits.commands
-                or (count % 32 == 0 and time.thread_time() > deadline)
-            ):
-                ending = CUT
-                break
+        transcriber.feed(events)
     except BadCast:
-        ending = GAP
-    if ending:
-        reader.mark(ending)
-    return Transcript(reader.finish(), tuple(commands), reader.gaps + bool(ending))
+        return transcriber.finish(GAP)
+    return transcriber.finish()
+
+
+class Transcriber:
+    """Takes a recording's events in any number of batches. The commands found do not depend on the batches."""
+
+    def __init__(self, header: Header, *, terminal: bool, limits: Limits = _LIMITS) -> None:
+        # Those that were entered or read from a script, which the header's own is not.
+        self.commands: list[Command] = []
+        self.cut = False
+        self._first = [Command(0.0, "\n".join(map(plain, header.command.split("\n"))))] if header.command else []
+        self._reader = Emulator(header.width, header.height, self._entered) if terminal else _Lines()
+        self._limits = limits
+        self._now = self._spent = 0.0
+        self._command_size = 0
+        # Bulk output, which is joined into blocks big enough for the fast path. It has the time of its start.
+        self._held: Event | None = None
+
+    def feed(self, events: Iterable[Event]) -> None:
+        self._run(step for event in events for step in self._merge(event))
+
+    def finish(self, ending: str = "") -> Transcript:
+        self._run(self._flush())
+        if ending := CUT if self.cut else ending:
+            self._reader.mark(ending)
+        commands = (replace(command, text=_shortened(command.text)) for command in self.commands)
+        return Transcript(self._reader.finish(), (*self._first, *commands), self._reader.gaps + bool(ending))
+
+    def _run(self, steps: Iterator[None]) -> None:
+        limits, began = self._limits, time.thread_time() - self._spent
+        for count, _ in enumerate(() if self.cut else steps):
+            if (
+                self._reader.size + self._command_size > limits.characters
+                or len(self.commands) > limits.commands
+                or (count % 32 == 0 and time.thread_time() - began > limits.cpu_seconds)
+            ):
+                self.cut = True
+                break
+        self._spent = time.thread_time() - began
+
+    def _merge(self, event: Event) -> Iterator[None]:
+        """Output is never joined across a possible prompt, nor across a pause, which would move a command's time."""
+        if self._held and (event.code != "o" or event.time - self._held.time > _MERGED_SECONDS):
+            yield from self._flush()
+        self._held = held = replace(self._held, data=self._held.data + event.data) if self._held else event
+        if not (event.code == "o" and len(held.data) < _MAX_MERGED and _is_bulk(event.data)):
+            yield from self._flush()
+
+    def _flush(self) -> Iterator[None]:
+        event, self._held, reader = self._held, None, self._reader
+        if event is None:
+            return
+        self._now = event.time
+        if event.code == "o":
+            yield from reader.feed(event.data)
+        elif event.code == "i":
+            self._script(script_lines(event.data))
+        elif event.code == "m":
+            self._marker(event.data)
+        elif event.code == "r" and (size := _SIZE.fullmatch(event.data)):
+            reader.resize(int(size[1]), int(size[2]))
+        yield
+
+    def _marker(self, label: str) -> None:
+        if isinstance(self._reader, Emulator) and label == pastes.TYPING:
+            self._reader.typing()
+        elif isinstance(self._reader, Emulator) and (sizes := pastes.sizes_in(label)):
+            self._reader.pasted(sizes)
+        else:
+            self._reader.mark(f"[{plain(label)}]")
+
+    def _script(self, lines: list[str]) -> None:
+        """Past the limit on commands the lines are still in the text, and so is the output that follows them."""
+        self._reader.mark("\n".join(SCRIPT_PROMPT + line for line in lines))
+        for line in islice(filter(None, map(str.strip, lines)), max(self._limits.commands - len(self.commands), 0)):
+            self._entered(line)
+
+    def _entered(self, text: str) -> None:
+        self.commands.append(Command(self._now, text))
+        self._command_size += len(text)
 
 
 class _Lines:
@@ -132,24 +184,8 @@ class _Lines:
             self.size += len(text)
 
 
-def _merged(events: Iterable[Event]) -> Iterator[Event]:
-    """Joins bulk output into blocks big enough for the fast path, but never across a possible prompt."""
-    held, now = "", 0.0
-    try:
-        for event in events:
-            if event.code == "o":
-                held, now = held + event.data, event.time
-                if len(held) < _MAX_MERGED and _is_bulk(event.data):
-                    continue
-            if held:
-                yield Event(now, "o", held)
-                held = ""
-            if event.code != "o":
-                yield event
-    except BadCast:
-        yield Event(now, "o", held)
-        raise
-    yield Event(now, "o", held)
+def _shortened(text: str) -> str:
+    return text if len(text) <= MAX_COMMAND else text[:MAX_COMMAND] + "…"
 
 
 def _is_bulk(data: str) -> bool:

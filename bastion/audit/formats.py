@@ -116,6 +116,8 @@ def _statements(stream: BinaryIO) -> Iterator[Event]:
 def _output(stream: BinaryIO) -> Iterator[Event]:
     text = ""
     for piece in cast.read(stream)[1]:
+        if piece.code == "i":
+            yield from ({"script": piece.data[at : at + _OUTPUT]} for at in range(0, len(piece.data), _OUTPUT))
         text += piece.data if piece.code == "o" else ""
         while len(text) >= _OUTPUT:
             yield {"text": text[:_OUTPUT]}

@@ -66,15 +66,19 @@ class Files:
         return lru_cache(1024)(self._censored)
 
     def _censored(self, text: str) -> str:
-        """An escape that ends in a digit must not hide the number after it."""
-        text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text)
-        pieces = _ESCAPE.split(text.encode(errors="replace").decode())
-        if len(pieces) == 1:
-            return self.censor.redact(pieces[0])
-        # Masking keeps the length, so the two readings can be laid over each other.
-        pieces[1::2], whole = [" " * len(escape) for escape in pieces[1::2]], "".join(pieces)
-        readings = zip(self.censor.redact(whole), self.censor.redact("".join(pieces)), strict=True)
-        return "".join("*" if apart == "*" else joined for joined, apart in readings)
+        return censored(self.censor, text)
+
+
+def censored(censor: Masker, text: str) -> str:
+    """An escape that ends in a digit must not hide the number after it."""
+    text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text)
+    pieces = _ESCAPE.split(text.encode(errors="replace").decode())
+    if len(pieces) == 1:
+        return censor.redact(pieces[0])
+    # Masking keeps the length, so the two readings can be laid over each other.
+    pieces[1::2], whole = [" " * len(escape) for escape in pieces[1::2]], "".join(pieces)
+    readings = zip(censor.redact(whole), censor.redact("".join(pieces)), strict=True)
+    return "".join("*" if apart == "*" else joined for joined, apart in readings)
 
 
 class InForce:

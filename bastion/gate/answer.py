@@ -13,6 +13,7 @@ from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
 from bastion.masking.mosh import MoshKeys
 from protocols.contract import Action, Withheld
 from recordings.cast import CastWriter
+from recordings.pastes import TYPING, Pastes
 
 _ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the file with sftp or scp, by `download`"
 
@@ -49,6 +50,7 @@ class Answer:
         # Of stdout, as it is recorded and as it is shown.
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = Zmodem()
+        self._pastes = Pastes()
         self._said: set[str] = set()
         self._spoiled: str | None = None
         self._withheld: Withheld | None = None
@@ -104,6 +106,13 @@ class Answer:
     def typed(self, data: bytes) -> None:
         self._outputs[False].typed(data)
         self._zmodem.typed(data)
+        if self._pastes.typed(data) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, TYPING)
+
+    def script(self, text: str) -> None:
+        """Records lines of a script, which are already masked."""
+        if self._cast:
+            self._cast.script(self._clock.monotonic() - self._began, text)
 
     def resize(self, width: int, height: int) -> None:
         if self._cast:
@@ -143,6 +152,8 @@ class Answer:
         return {**facts, "unmasked": self.exact or self._gave_key or None, "truncated": self._cut or None}
 
     def _on_terminal(self, output: Output, data: bytes) -> bytes:
+        if (label := self._pastes.echoed(data)) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, label)
         if not self._zmodem.feed(data):
             return output.feed(data)
         before = output.hidden

@@ -15,6 +15,7 @@ from bastion.gate.answer import Answer
 from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_stream
 from bastion.gate.exemptions import Exemptions, passed_unread
 from bastion.gate.holds import Holds, approved
+from bastion.gate.script import Script, alerting
 from bastion.gate.table import Table, by_treatment
 from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
@@ -62,6 +63,7 @@ class Permit:
         self._sink: Sink | None = None
         self._cast: CastWriter | None = None
         self._answer: Answer | None = None
+        self._script: Script | None = None
         self._size = (action.terminal.width, action.terminal.height) if action.terminal else (80, 24)
         self._table: Table | None = None
         self._bodies: Bodies | None = None
@@ -87,6 +89,7 @@ class Permit:
             timestamp=int(self._parts.clock.now()),
             term=redact(terminal.kind) if terminal else None,
             command=self.action.command and redact(self.action.command),
+            alerts=alerting(self._session, self.action) if terminal else (),
         )
         with self._guard():
             self._sink = self._parts.recordings.create(self._recording)
@@ -258,6 +261,12 @@ class Permit:
         with self._guard():
             self._flow.typed(data)
 
+    def piped(self, data: builtins.bytes, *, last: bool = False) -> None:
+        if self.action.script and (data or self._script):
+            with self._guard():
+                self._script = self._script or Script(self._session, self.action, self.step, self._flow.script)
+                self._script.feed(data, last=last)
+
     def resize(self, width: int, height: int) -> None:
         if (width, height) != self._size:
             self._size = width, height
@@ -278,6 +287,10 @@ class Permit:
             outcome = replace(outcome, reason=self._session.ended.result())
         facts = {key: value for key, value in vars(outcome).items() if value is not None}
         facts["outcome"] = facts.pop("result")
+        if self._script:
+            with contextlib.suppress(Exception):
+                self._script.feed(b"", last=True)
+            facts.update(self._script.facts())
         if self._answer:
             # The recording gets the tail that was still held. If masking or the disk has failed, it has no more.
             with contextlib.suppress(Exception):

@@ -126,6 +126,11 @@ class Access:
         watches = tuple(rule for rule in matching if rule.when.returns)
         return Decision(refusal, tuple(used.values()) if covering else self.grants, denials, alerts, holds, watches)
 
+    def alerts_on_text(self, action: Action) -> list[Rule]:
+        """The alerts that fire on a command which the action goes on to run, if it has their `matches`."""
+        rules = [r for r in self.rules if r.then == "alert" and r.when.matches is not None and not r.when.returns]
+        return [rule for rule in rules if self._applies(rule, action)]
+
     def covers(self, pair: Pair) -> bool:
         return any(self._covers(grant, pair) for grant in self.grants)
 
@@ -155,10 +160,12 @@ class Access:
 
     def _fires(self, rule: Rule, action: Action) -> bool:
         when = rule.when
-        if when.matches is not None and not action.unread:
-            lines = "\n".join(line.strip() for line in (action.command or "").split("\n"))
-            if action.command is None or not when.matches.search(lines):
-                return False
+        if when.matches is not None and not action.unread and not when.found_in(action.command):
+            return False
+        return self._applies(rule, action)
+
+    def _applies(self, rule: Rule, action: Action) -> bool:
+        when = rule.when
         if when.touches and action.touches.isdisjoint(when.touches):
             return False
         if not (when.verbs or when.objects or when.all_columns or when.no_where):

@@ -114,6 +114,10 @@ class When(Model):
             raise ValueError(f"`{min(counting)}` needs `returns`, the kinds to count")
         return self
 
+    def found_in(self, command: str | None) -> bool:
+        """Whether `matches` is."""
+        return command is not None and bool(self.matches.search("\n".join(map(str.strip, command.split("\n")))))
+
 
 class Rule(ForPeople):
     except_groups: Some[Trimmed] = ()

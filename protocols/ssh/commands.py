@@ -3,54 +3,22 @@
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Literal
 
-_MOST_READ = 16 * 1024
+from protocols.command_line import ASSIGNMENT, STDIN, Command, names, simple_commands
+
 _MAX_DEPTH = 4
-_QUOTED = r"""\\(.)|'([^']*+)'|"((?:[^"\\]|\\.)*+)\""""
-_TOKEN = re.compile(
-    rf"""(?P<redirect>[\d&]?(?:<<<|<<-?|>>|>\||[<>]&?))|(?P<end>&&|\|\||[;|&()`\n])"""
-    rf"""|(?P<word>(?:[^\s;|&()<>`'"\\]++|{_QUOTED})++)""",
-    re.DOTALL,
-)
-_PART = re.compile(_QUOTED, re.DOTALL)
-_ASSIGNMENT = re.compile(r"\w+=")
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_WRAPPERS = _names("sudo doas env exec nice ionice nohup setsid stdbuf time timeout busybox { ! if then else do")
-_WRAPPERS_WITH_A_PATH = _names("flock chroot")
-_TAKE_A_VALUE = _names("-u -g -p -C -D -U -h --user --group")
-_SHELLS = _names("sh bash dash ash zsh ksh fish su runuser")
-_QUIET = _names("cd mkdir umask set test [ [[ rm cp mv ln export chmod chown touch true : sleep trap } fi")
+_WRAPPERS = names("sudo doas env exec nice ionice nohup setsid stdbuf time timeout busybox { ! if then else do")
+_WRAPPERS_WITH_A_PATH = names("flock chroot")
+_TAKE_A_VALUE = names("-u -g -p -C -D -U -h --user --group")
+_SHELLS = names("sh bash dash ash zsh ksh fish su runuser")
+_QUIET = names("cd mkdir umask set test [ [[ rm cp mv ln export chmod chown touch true : sleep trap } fi")
 # How many operands each takes before those that are files to read.
-_FILTERS = dict.fromkeys(_names("cat gzip gunzip zcat bzip2 bunzip2 bzcat xz unxz xzcat zstd unzstd zstdcat"), 0)
-_FILTERS |= dict.fromkeys(_names("lz4 base64 sort uniq head tail pv envsubst dos2unix"), 0)
+_FILTERS = dict.fromkeys(names("cat gzip gunzip zcat bzip2 bunzip2 bzcat xz unxz xzcat zstd unzstd zstdcat"), 0)
+_FILTERS |= dict.fromkeys(names("lz4 base64 sort uniq head tail pv envsubst dos2unix"), 0)
 _FILTERS |= {"sed": 1, "awk": 1, "grep": 1, "jq": 1, "tr": 2}
 _RESUMES = ("--abort", "--continue", "--skip", "--quit")
 _TARS = ("tar", "bsdtar", "gtar")
-_STDIN = ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
-
-
-@dataclass
-class _Command:
-    words: list[str] = field(default_factory=list)
-    # Its input is a file, a here-document or a pipe.
-    fed: bool = False
-    piped: bool = False
-    truncates: bool = False
-
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.words[0]) if self.words else ""
-
-    @property
-    def operands(self) -> list[str]:
-        return [word for word in self.words[1:] if not (word.startswith("-") or word.isdigit())]
 
 
 def stores_input(line: str) -> Literal["at once", "later"] | None:
@@ -75,30 +43,14 @@ def starts_mosh(line: str) -> bool:
     )
 
 
-def _commands(line: str, depth: int = 0, *, fed: bool = False, piped: bool = False) -> Iterator[_Command]:
+def _commands(line: str, depth: int = 0, *, fed: bool = False, piped: bool = False) -> Iterator[Command]:
     """The simple commands, without what only wraps them. Those of `sh -c` stand in its place."""
-    command, redirect = _Command(fed=fed, piped=piped), ""
-    for token in _TOKEN.finditer(line[:_MOST_READ] + "\n"):
-        if token["redirect"]:
-            redirect = token["redirect"]
-        elif token["word"]:
-            word = _PART.sub(_unquoted, token["word"])
-            if not redirect:
-                command.words.append(word)
-            command.fed |= "<" in redirect and word not in _STDIN
-            command.truncates |= redirect in (">", "1>", ">|", "&>") and word != "/dev/null"
-            redirect = ""
-        elif command.words or command.truncates or token["end"] == "|":
-            command.words = _unwrapped(command.words)
-            if depth < _MAX_DEPTH and (script := _script(command.words)):
-                yield from _commands(script, depth + 1, fed=command.fed, piped=command.piped)
-            else:
-                yield command
-            command = _Command(fed=fed or token["end"] == "|", piped=token["end"] == "|")
-
-
-def _unquoted(part: re.Match[str]) -> str:
-    return part[1] or part[2] or re.sub(r'\\([\\"$`])', r"\1", part[3] or "")
+    for command in simple_commands(line, fed=fed, piped=piped):
+        command.words = _unwrapped(command.words)
+        if depth < _MAX_DEPTH and (script := _script(command.words)):
+            yield from _commands(script, depth + 1, fed=command.fed, piped=command.piped)
+        else:
+            yield command
 
 
 def _unwrapped(words: list[str]) -> list[str]:
@@ -113,7 +65,7 @@ def _unwrapped(words: list[str]) -> list[str]:
             path_is_next = False
         elif wrapped and (word.startswith("-") or word[:1].isdigit()):
             at += word in _TAKE_A_VALUE
-        elif not _ASSIGNMENT.match(word):
+        elif not ASSIGNMENT.match(word):
             break
         at += 1
     return words[at:]
@@ -126,9 +78,9 @@ def _script(words: list[str]) -> str | None:
     return next((script for option, script in pairs if re.fullmatch("-[a-z]*c", option)), None)
 
 
-def _reads(command: _Command) -> bool:
+def _reads(command: Command) -> bool:
     name, words, operands = command.name, command.words, command.operands
-    if any(word.rpartition("=")[2] in _STDIN for word in words):
+    if any(word.rpartition("=")[2] in STDIN for word in words):
         return True
     if name == "grep" and (_has_flag(words, "r", "--recursive") or _has_flag(words, "R", "--dereference-recursive")):
         return "-" in words
@@ -148,7 +100,7 @@ def _reads(command: _Command) -> bool:
     return name in ("tee", "sponge") or (name == "crontab" and "-" in words)
 
 
-def _stores(command: _Command) -> bool:
+def _stores(command: Command) -> bool:
     name, words = command.name, command.words
     if name in ("tee", "sponge"):
         return bool(command.operands) and not _has_flag(words, "a", "--append")

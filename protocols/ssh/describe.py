@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from protocols.contract import Action, Pair, Session, Write
+from protocols.scripts import script_language
 from protocols.ssh import commands
 from protocols.ssh.paths import ANYWHERE, Paths
 from protocols.ssh.start import Start
@@ -17,14 +18,15 @@ def run(start: Start) -> Action:
     shell = Action((Pair("shell"),), "shell", arguments=names, recorded=True, terminal=start.terminal, exact=exact)
     shell = replace(shell, in_full=lambda: tuple(text(b"=".join(each)) for each in start.environment.items()))
     if start.kind == b"shell":
-        return shell
+        return replace(shell, script=None if start.terminal else "shell")
     command = text(start.argument)
     if start.kind == b"subsystem":
         command = f"subsystem {command}"
     # mosh goes on over UDP, on any port, where nothing is masked or recorded.
     verbs = ("exec", "forward") if commands.starts_mosh(command) else ("exec",)
     writes = (Write("the command", [start.argument]), Write("its environment", list(start.environment.values())))
-    return replace(shell, pairs=tuple(map(Pair, verbs)), text=command, command=command, writes=writes)
+    script = None if start.terminal else script_language(command)
+    return replace(shell, pairs=tuple(map(Pair, verbs)), text=command, command=command, writes=writes, script=script)
 
 
 def sftp(session: Session) -> Action:

@@ -74,8 +74,11 @@ class Masked:
         while data := await self._source.read():
             if self._terminal:
                 self._ends.permit.typed(data)
+            else:
+                self._ends.permit.piped(data)
             self._sent += len(data)
             await self._ends.target.write(data)
+        self._ends.permit.piped(b"", last=True)
 
     async def outbound(self) -> None:
         await self._ends.from_target(masked=True)

@@ -281,6 +281,15 @@ def test_exec_carries_input_both_outputs_and_the_exit_status(as_, bastion):
     assert "not found" in as_("ana").fails("exec app -- nonesuch")
 
 
+def test_exec_records_a_script_and_no_other_input(as_, bastion):
+    assert as_("ana").run("exec -i app -- sh", input=f"true {CPF}\nexit 41")[0] == 41
+    end = bastion.event("action.end", status=41, script="recorded")
+    assert f"> true {STARS}\n> exit 41\n" in bastion.auditor.verb("replay", end["session"], "--text")
+    assert as_("ana").run("exec -i app -- sh -c", "read word; exit 42", input="open sesame\n")[0] == 42
+    end = bastion.event("action.end", status=42, sent=12)
+    assert "sesame" not in bastion.auditor.verb("replay", end["session"], "--text")
+
+
 def test_a_terminal_is_masked_resized_and_recorded(as_, bastion):
     terminal = as_("ana").client.terminal(*as_("ana").command, "exec", "-it", "app", "--", "sh")
     terminal.expect("# ")

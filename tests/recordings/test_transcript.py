@@ -94,7 +94,7 @@ def test_plain_lines_are_not_emulated(monkeypatch):
     drawn, draw = [], Screen.draw
     monkeypatch.setattr(Screen, "draw", lambda self, text: drawn.append(text) or draw(self, text))
     output = "".join(f"line {number}\r\n" for number in range(20_000))
-    transcript = of(*[output[at : at + 4095] for at in range(0, len(output), 4095)])
+    transcript = of(*[Event(0, "o", output[at : at + 4095]) for at in range(0, len(output), 4095)])
     assert transcript.text == output.replace("\r", "")
     assert len(drawn) < 50
 
@@ -122,6 +122,20 @@ def test_without_a_terminal():
 def test_commands_have_their_time_and_output_is_not_a_command():
     transcript = of("$ ", "cat f", "\r\n# comment\r\n$ other\r\n" + "a\r\n" * 300 + "$ ", "id\r\n")
     assert transcript.commands == (Command(2, "cat f"), Command(3, "id"))
+
+
+def test_a_pause_after_bulk_output_does_not_move_a_command():
+    transcript = of("$ ", Event(5, "o", "cat f\r\n" + "line\r\n" * 200), Event(69, "o", "$ "))
+    assert transcript.commands == (Command(5, "cat f"),)
+
+
+def test_a_command_is_listed_once_if_output_rests_after_its_editor_has_stopped():
+    assert of("$ \x1b[?2004h", "id\x1b[?2004l", "\r\r\n").commands == (Command(1, "id"),)
+
+
+def test_a_script_of_more_lines_than_are_listed_is_whole_in_the_text():
+    transcript = of(Event(1, "i", "a\n\n\tb\x1b\r\nc\n"), "done", terminal=False, limits=Limits(commands=2))
+    assert transcript == Transcript("> a\n> \n>  b\\x1b\n> c\ndone", (Command(1, "a"), Command(1, "b\\x1b")), 0)
 
 
 def test_typing_a_comment_in_an_editor_is_not_a_command():

@@ -18,12 +18,13 @@ from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
 from protocols.http.kinds.kubernetes.calls import Call, flag
-from protocols.http.kinds.kubernetes.stdin import STDIN, Input, as_bytes
+from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input, as_bytes
 from protocols.http.model import Request
 from protocols.http.relay import fed
 from protocols.http.stay import JSON, status_of
 from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
+from protocols.scripts import script_language
 from protocols.tasks import first
 
 STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(1, 5))
@@ -61,6 +62,7 @@ def _action(request: Request, call: Call, pairs: list[Pair]) -> Action:
         # The gate gives the policy's own reasons first, and asks no approver for what cannot go ahead.
         leak=obstacle,
         exact=(request.path, request.query),
+        script=None if flag(request, "tty") else script_language(shlex.join(words)),
     )
 
 
@@ -217,6 +219,10 @@ class _Command:
                 self._sent += len(message) - 1
                 if self._terminal:
                     self._permit.typed(message[1:])
+                else:
+                    self._permit.piped(message[1:])
+            elif message == END_OF_STDIN:
+                self._permit.piped(b"", last=True)
             elif message[:1] == RESIZE and self._terminal and (size := _size(message[1:])):
                 self._permit.resize(*size)
             # A command may end without reading its input. What it wrote must still arrive.

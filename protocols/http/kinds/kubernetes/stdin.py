@@ -8,7 +8,7 @@ from protocols.http.websocket import WebSocket
 
 STDIN = b"\x00"
 # In the fifth version of the subprotocol, this ends standard input.
-_END_OF_STDIN = b"\xff" + STDIN
+END_OF_STDIN = b"\xff" + STDIN
 _MOST_HELD = 1 << 20
 # Input may come from another command that has yet to start, or from a user who waits for a prompt.
 _QUIET_SECONDS = 2
@@ -41,7 +41,7 @@ class Input:
             self._held.append(message := await self._judged(reading.result()))
             if message is None:
                 raise ConnectionResetError("the client left")
-            if message == _END_OF_STDIN:
+            if message == END_OF_STDIN:
                 return
             size += len(message)
         if self._upload and size < _MOST_HELD:
@@ -59,8 +59,8 @@ class Input:
         return None if message is None else as_bytes(message)
 
     async def _judged(self, message: bytes | None) -> bytes | None:
-        if self._upload and message and (message[:1] == STDIN or message == _END_OF_STDIN):
-            await self._upload.check(message[1:] if message[:1] == STDIN else b"", last=message == _END_OF_STDIN)
+        if self._upload and message and (message[:1] == STDIN or message == END_OF_STDIN):
+            await self._upload.check(message[1:] if message[:1] == STDIN else b"", last=message == END_OF_STDIN)
         return message
 
     async def aclose(self) -> None:

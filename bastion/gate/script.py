@@ -1,0 +1,130 @@
+"""A script on standard input: recorded masked, and read by the rules that alert."""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from bastion.policy.model import Rule
+from protocols.contract import Action
+from recordings.commands import MAX_COMMAND
+
+if TYPE_CHECKING:
+    from bastion.gate.session import Session
+
+# For each rule in one step.
+MOST_ALERTS = 100
+WITHHELD = "[a line that may be a password is left out]\n"
+CUT = "[the rest of the script is kept as a size]\n"
+_LONGEST_LINE = 64 * 1024
+_LONGEST_STATEMENT = 16 * 1024
+# A shell reads its script a line at a time, so a command like these takes the next line for itself.
+_TAKES_A_LINE = re.compile(
+    r"(?!\s)(?:[^|#'\"]*[;&]\s*)?(?:\w+=\S*\s+)*(?:read\s|sudo\s+(?:-[ugp]\s+\S+\s+|-\S+\s+)*?(?:-[A-Za-z]*S|--stdin))"
+)
+# If a server wants a password and there is no terminal, psql takes the first line for it.
+_STARTS_SQL = re.compile(
+    r"(?i)\s*(?:$|--|/\*|[\\.#(]|(?:select|insert|update|delete|with|create|alter|drop|begin|set|do)\s*$)|.*(?:\S\s+\S|;)"
+)
+
+
+def alerting(session: "Session", action: Action) -> tuple[str, ...]:
+    return tuple(rule.id for rule in session.access.alerts_on_text(action))
+
+
+def unbroken(command: str) -> str:
+    """With the lines that a backslash continues as one."""
+    return re.sub(r" ?\\\r?\n\s*", " ", command)
+
+
+class Script:
+    """Takes the input cut anywhere. `record` is given masked lines, and what it raises is passed on.
+
+    Rules read the script as it was sent, and go on past the target's `record` limit.
+    """
+
+    def __init__(self, session: "Session", action: Action, step: int, record: Callable[[str], None]) -> None:
+        self._session = session
+        self._action = action
+        self._step = step
+        self._record = record
+        self._is_sql = action.script == "sql"
+        self._room = session.record_limit
+        self._stream = session.parts.in_force.files.censor.stream(False)
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        # The line that has not ended yet as it was sent, and the same of the masked text.
+        self._open = ""
+        self._masked = b""
+        # The lines of the command or statement that the rules have yet to read.
+        self._command = ""
+        self._alerts: Counter[str] = Counter()
+        self._first = True
+        self._password_next = self._cut = self._ended = False
+
+    def feed(self, data: bytes, *, last: bool) -> None:
+        rules = self._session.access.alerts_on_text(self._action)
+        if self._ended or (self._cut and not rules):
+            return
+        self._ended = last
+        # Shells skip NULs, and between its characters they would hide a value from the detectors.
+        *whole, self._open = (self._open + self._decoder.decode(data.replace(b"\0", b""), last)).split("\n")
+        lines = [self._unless_password(line + "\n") for line in whole]
+        if self._open and (last or len(self._open) > _LONGEST_LINE):
+            lines.append(self._unless_password(self._open))
+            self._open = ""
+        if not self._cut:
+            self._store("".join(lines).encode(), last)
+        for line in lines if rules else ():
+            self._command += line
+            if self._is_complete(line.strip()):
+                self._alert(rules)
+        if last:
+            self._alert(rules)
+
+    def facts(self) -> dict[str, object]:
+        """For the event that ends the action."""
+        return {"script": "truncated" if self._cut else "recorded"}
+
+    def _unless_password(self, line: str) -> str:
+        first, self._first = self._first, False
+        if self._is_sql:
+            return WITHHELD if first and not _STARTS_SQL.match(line[:MAX_COMMAND]) else line
+        withheld = self._password_next
+        self._password_next = not withheld and "<" not in line and bool(_TAKES_A_LINE.match(line[:256]))
+        return WITHHELD if withheld else line
+
+    def _store(self, data: bytes, last: bool) -> None:
+        """The stream finds values that span lines. The text is cut only after masking, so that none is halved."""
+        masked = self._masked + (self._stream.close(data) if last else self._stream.feed(data))[1]
+        end = len(masked) if last else masked.rfind(b"\n") + 1
+        if len(masked) - end > _LONGEST_LINE:
+            end = masked.rfind(b" ", end) + 1 or len(masked)
+        self._masked = masked[end:]
+        kept = self._session.parts.in_force.files.for_storage(masked[:end].decode(errors="replace")).encode()
+        if self._room is not None:
+            self._cut = len(kept) > self._room
+            kept = kept[: self._room]
+            self._room -= len(kept)
+        text = kept.decode(errors="ignore")
+        if self._cut:
+            text += CUT if text[-1:] in ("", "\n") else "\n" + CUT
+        self._record(text)
+
+    def _is_complete(self, line: str) -> bool:
+        if len(self._command) > _LONGEST_STATEMENT:
+            return True
+        if self._is_sql:
+            return ";" in line or self._command.lstrip().startswith(("\\", ".", "--", WITHHELD))
+        return not line.endswith("\\")
+
+    def _alert(self, rules: list[Rule]) -> None:
+        command, self._command = self._command.strip(), ""
+        if command in ("", WITHHELD.strip()):
+            return
+        joined = command if self._is_sql else unbroken(command)
+        for rule in rules:
+            if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(joined):
+                self._alerts[rule.id] += 1
+                text = self._session.parts.in_force.files.for_storage(joined)[:MAX_COMMAND]
+                self._session.alert(rule.id, self._action, self._step, text=text, source="script")

@@ -1,0 +1,73 @@
+"""Markers that say which lines of a terminal's output are the echo of a paste.
+
+A shell with no line editor leaves echoing to the terminal, which prints all the lines at once with no prompts, so
+the screen alone cannot tell them from output. A marker holds no input: only the sizes of lines that were echoed.
+"""
+
+import re
+from collections import deque
+from itertools import islice
+
+# The first input after a paste that was echoed.
+TYPING = "typing"
+_PASTED = re.compile(r"pasted((?: [0-9]{1,6})+)")
+_LINE_END = re.compile(rb"\r\n?|\n")
+_BRACKETED = b"\x1b[200~"
+_MOST_LINES = 10_000
+_LONGEST_LINE = 8192
+# So many lines in a row may go without an echo, as a password does.
+_LOOKAHEAD = 4
+
+
+def size_of(line: str) -> int:
+    """Neither masks nor the expansion of tabs change it."""
+    return sum(map(len, line.split()))
+
+
+def sizes_in(label: str) -> list[int]:
+    found = _PASTED.fullmatch(label)
+    return [int(size) for size in found[1].split()] if found else []
+
+
+class Pastes:
+    """Compares a terminal's input with its output, before either is masked."""
+
+    def __init__(self) -> None:
+        self._awaited: deque[bytes] = deque()
+        # The unfinished last line of a paste, and of the output.
+        self._rest = self._shown = b""
+        self._marked = False
+
+    def typed(self, data: bytes) -> bool:
+        """Whether `TYPING` is due."""
+        *lines, rest = _LINE_END.split(self._rest + data)
+        is_key = len(data) <= 4 and not lines
+        goes_on = bool(self._rest or self._awaited) and not is_key
+        if _BRACKETED not in data and (goes_on or len(lines) + bool(rest) > 1):
+            self._awaited.extend(islice(filter(None, map(bytes.strip, lines)), _MOST_LINES - len(self._awaited)))
+            self._rest = rest[-_LONGEST_LINE:]
+        else:
+            goes_on, self._rest = False, b""
+            self._awaited.clear()
+        due = self._marked and not goes_on
+        self._marked &= goes_on
+        return due
+
+    def echoed(self, data: bytes) -> str | None:
+        """The label of the marker that must come before this output."""
+        if not (self._awaited or self._rest):
+            self._shown = b""
+            return None
+        *lines, shown = (self._shown + data).split(b"\n")
+        self._shown, sizes = shown[-_LONGEST_LINE:], []
+        for line in map(bytes.rstrip, lines):
+            ahead = enumerate(islice(self._awaited, _LOOKAHEAD))
+            if (at := next((at for at, awaited in ahead if _echoes(line, awaited, first=not at)), None)) is not None:
+                echoed = [self._awaited.popleft() for _ in range(at + 1)][-1]
+                sizes.append(size_of(echoed.decode(errors="replace")))
+        self._marked |= bool(sizes)
+        return f"pasted {' '.join(map(str, sizes))}" if sizes else None
+
+
+def _echoes(line: bytes, typed: bytes, *, first: bool) -> bool:
+    return line.endswith(typed) and (first or line[: -len(typed)][-1:] in (b"", b" "))
