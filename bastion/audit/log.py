@@ -8,7 +8,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from bastion.audit import index, subjects
+from bastion.audit import index, mentions, subjects
 from bastion.audit.checkpoint import Checkpoint, Signer
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree, body_digest, leaf
@@ -63,6 +63,9 @@ class Log:
             people += [{"seq": seq, **part._asdict()} for part in subjects.unpacked(hashes)] if hashes else []
         note = self._signer.sign(Checkpoint(tree.size, tree.root()))
         db.execute(insert(tables.events), rows)
+        named = [{"seq": seq, "kind": kind, "name": name} for seq, e in numbered for kind, name in mentions.of(e)]
+        if named:
+            db.execute(insert(tables.mentions), named)
         if people:
             db.execute(insert(tables.subject_hashes), people)
         db.execute(insert(tables.checkpoints).values(size=tree.size, note=note))

@@ -10,14 +10,14 @@ from bastion.store.database import Store
 from bastion.store.queries import streamed
 from bastion.store.tables import events
 
-_ROWS = 1000
+ROWS = 1000
 _CHARACTERS = 1 << 20
 
 
 def page(store: Store, query: Select[*tuple[Any, ...]], after: int, last: int) -> list[Any]:
     """Blocks. `query` selects `seq` and `body`, at least."""
     rows, size = [], 0
-    query = query.where(events.c.seq > after, events.c.seq <= last).order_by(events.c.seq).limit(_ROWS)
+    query = query.where(events.c.seq > after, events.c.seq <= last).order_by(events.c.seq).limit(ROWS)
     with store.reading() as db, contextlib.closing(streamed(db, query)) as found:
         for row in found:
             rows.append(row)
@@ -27,6 +27,6 @@ def page(store: Store, query: Select[*tuple[Any, ...]], after: int, last: int) -
 
 
 def pages(store: Store, query: Select[*tuple[Any, ...]], after: int, last: int) -> Iterator[list[Any]]:
-    while rows := page(store, query, after, last):
+    while after < last and (rows := page(store, query, after, last)):
         yield rows
         after = rows[-1].seq

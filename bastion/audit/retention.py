@@ -23,7 +23,7 @@ from bastion.audit.pages import page
 from bastion.audit.sealer import Sealer
 from bastion.clock import Clock, spell, stamp
 from bastion.store.database import Store
-from bastion.store.tables import events, recordings, requests, sessions, subject_hashes
+from bastion.store.tables import events, mentions, recordings, requests, sessions, subject_hashes
 from recordings.storage import Folder
 
 # Verification needs the first two. The others are the evidence of why something was not erased.
@@ -158,7 +158,7 @@ class Eraser:
             blank = dict.fromkeys(("body", "salt", "user", "target", "session"))
             with self._store.writing() as db:
                 db.execute(update(events).where(events.c.seq.in_(due)).values(type=ERASED, **blank))
-                for table in (subject_hashes, sessions):
+                for table in (mentions, subject_hashes, sessions):
                     db.execute(delete(table).where(table.c.seq.in_(due)))
         return rows[-1].seq, between[1]
 

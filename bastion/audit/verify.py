@@ -8,7 +8,7 @@ import orjson
 from sqlalchemy import Connection, Row, func, select
 from sqlalchemy.exc import DBAPIError
 
-from bastion.audit import index, subjects
+from bastion.audit import index, mentions, subjects
 from bastion.audit.chain import ERASED, Attachment, Chain, Report, attachment
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
@@ -52,6 +52,7 @@ class _Check:
         self._holds: dict[str, Event] = {}
         self._open: set[str] = set()
         self._sessions = 0
+        self._mentions = hashlib.sha256()
 
     def run(self, kept: Checkpoint | None) -> None:
         db, chain = self._db, self._chain
@@ -90,6 +91,7 @@ class _Check:
             self._problem("the checkpoint beside the database is missing, so a log that was cut off would not show")
         self._check_holds()
         self._check_sessions()
+        self._check_mentions()
 
     def _checkpoint(self, note: Row[Any]) -> None:
         self._report.checkpoints += 1
@@ -113,6 +115,8 @@ class _Check:
             self._problem(f"the columns of event {seq} do not match its body")
         if event.get("subjects") != (subjects.digest(parts) if parts else None):
             self._problem(f"the subject hashes of event {seq} are missing or were changed")
+        if named := mentions.of(event):
+            self._mentions.update(orjson.dumps([seq, sorted(named)]))
         match event["type"]:
             case "policy" if event["policy"] not in self._policies:
                 self._policy(event["policy"])
@@ -166,6 +170,16 @@ class _Check:
             self._listed(tables.sessions, {"id": name, "ended": None, "reason": None}, f"open session {name}")
         if self._db.scalar(select(func.count()).select_from(tables.sessions)) != self._sessions:
             self._problem("the listing of sessions has one that the log does not")
+
+    def _check_mentions(self) -> None:
+        """A row that was taken out would hide its event from a filter."""
+        if self._report.problems:
+            return
+        stored = hashlib.sha256()
+        for seq, rows in groupby(streamed(self._db, select(tables.mentions).order_by("seq")), lambda row: row.seq):
+            stored.update(orjson.dumps([seq, sorted((str(row.kind), str(row.name)) for row in rows)], default=str))
+        if stored.digest() != self._mentions.digest():
+            self._problem("the index that filters use does not match the log, so a filter may leave events out")
 
     def _check_holds(self) -> None:
         """A hold that was taken out of its table would be lifted with no trace."""

@@ -41,7 +41,8 @@ def _narrowed(verb: Callable[..., Any]) -> Any:
 @audit.command()
 @click.option("--format", "form", type=click.Choice(evidence.FORMATS, case_sensitive=False), default="jsonl")
 @_narrowed
-@click.option("--session", callback=_not_empty)
+@click.option("--session", callback=_not_empty, help="Its id, or the start of that.")
+@click.option("--type", callback=_not_empty, help="One type of event, such as action or lock.")
 @click.option("--with-answers", is_flag=True, help="Add the masked rows and output. A bundle always has them.")
 @click.option(
     "--after", "--cursor", type=click.IntRange(0, 2**62), default=0, metavar="SEQ",
@@ -49,13 +50,11 @@ def _narrowed(verb: Callable[..., Any]) -> Any:
 )  # fmt: skip
 @click.option("--follow", is_flag=True, help="Go on printing events as they come.")
 @click.pass_obj
-async def export(
-    call: Call, /, form: str, session: str | None, with_answers: bool, after: int, follow: bool, **scope: Any
-) -> None:
+async def export(call: Call, /, form: str, with_answers: bool, after: int, follow: bool, **scope: Any) -> None:
     """Print events as JSON lines, as CSV, or as a bundle that can be verified elsewhere."""
 
     async def send() -> None:
-        asked = evidence.Export(form, Filter(**scope), session, with_answers, after, follow)
+        asked = evidence.Export(form, Filter(**scope), with_answers, after, follow)
         async with contextlib.aclosing(evidence.export(call.caller, asked)) as chunks:
             async for chunk in chunks:
                 await call.lines(chunk)

@@ -13,6 +13,9 @@ from bastion.clock import moment
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 
+_VALUE = r"""(?:'[^']*'|"[^"]*"|[^\s'"]+)"""
+_SESSIONS_OPTION = re.compile(rf"--(?:json|help|(?:user|target|since|until|limit)(?:=|\s+){_VALUE})\s*")
+
 
 class _Help(Exception):
     """click would print help on the server's own stdout."""
@@ -75,12 +78,25 @@ def reasoned(*, required: bool) -> Callable[[Callable[..., Any]], Any]:
 
 def split(command: str) -> list[str]:
     """ssh drops the user's quotes, so `--reason` takes the rest of the line, unless it came quoted after all."""
+    if search := re.fullmatch(r"(\s*sessions\s(?:.*?\s)??)--search[=\s]\s*(\S.*)", command, re.DOTALL):
+        return [*_words(search[1]), "--search", *_search(search[2].rstrip())]
     before, *after = re.split(r"\s--reason[=\s]", command, maxsplit=1)
     if not after or not (reason := after[0].strip()):
         return _words(command)
     words = _words(reason)
     quoted = reason[0] in "'\"" and words[0] != reason.split()[0] and all(word[:1] == "-" for word in words[1:2])
     return [*_words(before), "--reason", *(words if quoted else [reason])]
+
+
+def _search(rest: str) -> list[str]:
+    """The text of `sessions --search`, as it came, and then the verb's own options if the line ends with them."""
+    end = len(rest)
+    for option in reversed(list(re.finditer(r"(?<=\s)--", rest))):
+        if _SESSIONS_OPTION.fullmatch(rest, option.start(), end):
+            end = option.start()
+    text, words = rest[:end].rstrip(), _words(rest[:end])
+    quoted = text[0] in "'\"" and len(words) == 1
+    return [words[0] if quoted else text, *_words(rest[end:])]
 
 
 def _words(command: str) -> list[str]:

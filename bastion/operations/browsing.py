@@ -1,20 +1,35 @@
 """The log a page at a time, its state, and what it adds up to."""
 
+import contextlib
 from collections import Counter
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from sqlalchemy import Connection, Row, select
 
+from bastion.audit.account import Account
 from bastion.audit.event import Event
 from bastion.audit.index import HOUR
 from bastion.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import Filter, check_period, select_events
 from bastion.operations.paging import Page
-from bastion.store.tables import activity, checkpoints, events
+from bastion.operations.sessions import resolved
+from bastion.store.queries import streamed
+from bastion.store.tables import activity, checkpoints, events, open_actions
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An event as a row of the log. The row of an action, or of its end, has what the step's account says."""
+
+    event: Event
+    outcome: str | None = None
+    summary: str | None = None
+    verdicts: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -52,33 +67,65 @@ def _latest(db: Connection, kind: str, count: int) -> list[Event]:
     return [_event(row) for row in db.execute(query)]
 
 
-async def page(
-    caller: Caller, wanted: Filter, kind: str | None, session: str | None, before: int | None
-) -> Page[Event]:
-    caller.require("auditor", "reading the log")
-    await caller.catch_up()
-    filters = {**asdict(wanted), "type": kind, "session": session, "before": before}
-    await caller.core.trail.commit("browse", caller.context, filters={k: v for k, v in filters.items() if v})
+def _entries(db: Connection, rows: Sequence[Row[Any]]) -> list[Entry]:
+    found = [(row.session, _event(row)) for row in rows]
+    actions: dict[str, dict[int, Event]] = {}
+    for session, event in found:
+        if event["type"] == "action" and session and isinstance(event.get("step"), int):
+            actions.setdefault(session, {})[event["step"]] = event
+    accounts = {session: _accounts(db, session, began) for session, began in actions.items()}
 
-    def read() -> Page[Event]:
+    def entry(session: str, event: Event) -> Entry:
+        if event["type"] not in ("action", "action.end"):
+            return Entry(event)
+        try:
+            alone = Account(event) if event["type"] == "action" else Account({}, event)
+            account = accounts.get(session, {}).get(event["step"], alone)
+            verdicts = list(map(str, account.verdicts)) if event["type"] == "action" else []
+            return Entry(event, account.outcome, account.summary, verdicts)
+        except (AttributeError, LookupError, TypeError, ValueError):
+            # A damaged log must still be open to the auditor.
+            return Entry(event)
+
+    return [entry(*each) for each in found]
+
+
+def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> dict[int, Account]:
+    """Reads only as much of the session as holds the ends of these steps."""
+    running = set(db.scalars(select(open_actions.c.step).filter_by(session=session)))
+    awaited = {step for step, event in began.items() if event.get("decision") == "allow"} - running
+    later = select(events).filter_by(session=session).where(events.c.seq > min(e["seq"] for e in began.values()))
+    found: dict[tuple[str, int], Event] = {}
+
+    def note(row: Row[Any]) -> None:
+        if row.type in ("action.end", "refusal") and isinstance(step := (event := _event(row)).get("step"), int):
+            found[row.type, step] = event
+            if row.type == "action.end":
+                awaited.discard(step)
+
+    # What outlasts its neighbours, such as the connection itself, tends to end with the session.
+    for row in db.execute(later.order_by(events.c.seq.desc()).limit(paging.SIZE)) if awaited else ():
+        note(row)
+    with contextlib.closing(streamed(db, later.order_by(events.c.seq))) as rows:
+        while awaited and (following := next(rows, None)):
+            note(following)
+    return {n: Account(event, found.get(("action.end", n)), found.get(("refusal", n))) for n, event in began.items()}
+
+
+async def page(caller: Caller, wanted: Filter, before: int | None) -> Page[Entry]:
+    caller.require("auditor", "reading the log")
+    check_period(wanted.since, wanted.until)
+    await caller.catch_up()
+    wanted = await resolved(caller, wanted)
+    await caller.core.trail.commit(
+        "browse", caller.context, filters=wanted.facts | ({"before": before} if before else {})
+    )
+
+    def read() -> Page[Entry]:
         with caller.core.vault.store.reading() as db:
-            # In the order of how much each tends to narrow it.
-            keys = {
-                "session": session and session.lower(),
-                "user": wanted.user and paging.spelling(db, wanted.user),
-                "target": wanted.target and wanted.target.lower(),
-                "type": kind and kind.lower(),
-            }
-            equal = [events.c[key] == value for key, value in keys.items() if value]
-            query = select(events).where(*equal[1:])
-            if wanted.since is not None:
-                query = query.where(events.c.time + 0 >= wanted.since)
-            if wanted.until is not None:
-                # Adding nothing keeps the database from preferring the index of times.
-                query = query.where(events.c.time + 0 < wanted.until)
-            span = paging.span(db, events.c.seq, wanted.since, wanted.until, before)
-            found = paging.read(db, events, query, [*equal[:1], *span])
-        return Page([_event(row) for row in found.rows], found.before)
+            span = paging.span(db, wanted.since, wanted.until, before)
+            found = paging.read(db, select(events), events.c.seq, select_events(db, wanted), span)
+            return Page(_entries(db, found.rows), found.before)
 
     return await caller.slowly(read)
 

@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import operator
 from collections.abc import AsyncGenerator, Generator, Iterator
 from dataclasses import dataclass, field, replace
 
-import orjson
-from sqlalchemy import ColumnElement, and_, func, select, true
+from sqlalchemy import func, select
 
 from bastion.audit import formats
 from bastion.audit import verify as checking
@@ -15,11 +13,12 @@ from bastion.audit.bundler import Bundler, latest
 from bastion.audit.chain import Report
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import LogError
-from bastion.audit.pages import pages
+from bastion.audit.pages import ROWS, pages
 from bastion.clock import stamp
+from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_period
-from bastion.operations.sessions import one_session
+from bastion.operations.filters import Filter, check_period, select_events
+from bastion.operations.sessions import resolved
 from bastion.store.tables import events
 from bastion.vault import Vault
 from protocols.contract import Refused
@@ -27,14 +26,12 @@ from protocols.contract import Refused
 FORMATS = ("jsonl", "csv", "bundle")
 FOLLOW_SECONDS = 0.25
 _CHUNK = 256 * 1024
-_SESSION_ID = 16
 
 
 @dataclass(frozen=True)
 class Export:
     format: str = "jsonl"
     filter: Filter = field(default_factory=Filter)
-    session: str | None = None
     with_answers: bool = False
     # The cursor: the last `seq` that the reader already has.
     after: int = 0
@@ -43,28 +40,7 @@ class Export:
     @property
     def filters(self) -> dict[str, object]:
         """As the log and a bundle tell them."""
-        wanted = self.filter
-        times = {"since": wanted.since, "until": wanted.until}
-        found = {"user": wanted.user, "target": wanted.target, "session": self.session, "after": self.after}
-        found |= {name: stamp(time / 1e6, exact=True) for name, time in times.items() if time is not None}
-        return {name: value for name, value in found.items() if value}
-
-    @property
-    def condition(self) -> ColumnElement[bool]:
-        wanted, conditions = self.filter, [events.c.seq > self.after] if self.format == "bundle" else []
-        if wanted.user:
-            # An approval's `user` is the approver.
-            asker = events.c.body.icontains(orjson.dumps({"requester": wanted.user}).decode()[1:-1], autoescape=True)
-            own = func.lower(events.c.user) == func.lower(wanted.user)
-            conditions.append(own | ((events.c.type == "approval") & asker))
-        if wanted.target:
-            conditions.append(events.c.target == wanted.target.lower())
-        if self.session:
-            conditions.append(events.c.session == self.session.lower())
-        # The sum keeps the database off the index of times, through which it would sort the whole span for each page.
-        limits = ((operator.ge, wanted.since), (operator.lt, wanted.until))
-        conditions += [compare(events.c.time + 0, time) for compare, time in limits if time is not None]
-        return and_(true(), *conditions)
+        return self.filter.facts | ({"after": self.after} if self.after else {})
 
 
 def _check(asked: Export) -> None:
@@ -80,8 +56,7 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
     caller.require("auditor", "exporting the log")
     _check(asked)
     core = caller.core
-    if asked.session and len(asked.session) != _SESSION_ID:
-        asked = replace(asked, session=(await one_session(caller, asked.session, everyones=True)).id)
+    asked = replace(asked, filter=await resolved(caller, asked.filter))
     if asked.after and asked.after > (size := await _size(caller)):
         raise Refused("cursor", f"the log ends at event {size}, before the cursor: it is another log, or was cut off")
     facts = {"with_answers": asked.with_answers or None, "follow": asked.follow or None}
@@ -113,14 +88,23 @@ async def _size(caller: Caller) -> int:
 
 def lines(vault: Vault, asked: Export, last: int, now: str) -> Iterator[bytes]:
     """Iterating blocks. A bundle ends at the latest checkpoint, and the others at event `last`."""
+    with vault.store.reading() as db:
+        selection = select_events(db, asked.filter)
     if asked.format == "bundle":
         bundler = Bundler(vault.store, vault.log, Signer(vault.authorities.log_key), vault.recordings)
-        yield from bundler.lines(asked.condition, asked.filters, now)
+        yield from bundler.lines(selection.condition & (events.c.seq > asked.after), asked.filters, now)
         return
     write = formats.csv_rows if asked.format == "csv" else formats.jsonl
-    query = select(events.c.seq, events.c.time, events.c.body).where(asked.condition)
-    for rows in pages(vault.store, query, asked.after, last):
-        yield from write(rows, vault.recordings if asked.with_answers else None)
+    query, after = select(events.c.seq, events.c.time, events.c.body).where(selection.condition), asked.after
+    while True:
+        nearest = paging.walk(selection, (after + 1, last), ROWS, forwards=True)
+        with vault.store.reading() as db:
+            end = db.scalar(select(func.max(nearest.subquery().c.seq)))
+        if end is None:
+            return
+        for rows in pages(vault.store, query.where(events.c.seq.in_(nearest)), after, end):
+            yield from write(rows, vault.recordings if asked.with_answers else None)
+        after = end
 
 
 def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:

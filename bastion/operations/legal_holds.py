@@ -3,13 +3,13 @@
 import secrets
 from typing import Any
 
-from sqlalchemy import Row, delete, insert, select
+from sqlalchemy import Connection, Row, Select, delete, insert, select
 
 from bastion.audit.changes import Change
 from bastion.clock import stamp
 from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_period
+from bastion.operations.filters import Filter, check_period, select_events
 from bastion.store.tables import events, legal_holds
 from protocols.contract import Refused
 
@@ -28,6 +28,13 @@ def _of(row: Row[Any]) -> dict[str, object]:
 
 def _shown(row: Row[Any]) -> dict[str, object]:
     return {"id": row.id, **_scope(row), "reason": row.reason, "by": row.by, "time": stamp(row.time / 1e6)}
+
+
+def _has_events(db: Connection, source: Select[Any]) -> bool:
+    """A hold's own events say nothing of whether its names are spelt right."""
+    seq = source.subquery().c.seq
+    others = select(seq).join(events, events.c.seq == seq).where(events.c.type.not_in(("hold", "hold.lift")))
+    return db.scalar(others.limit(1)) is not None
 
 
 def _require_either(caller: Caller, what: str) -> None:
@@ -60,8 +67,8 @@ async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]
     def settle() -> bool:
         # A batch that was chosen before the hold was in has ended by now, and the next one sees it.
         with store.preserved(), store.reading() as db:
-            found = (select(events.c.seq).where(events.c[key] == name).limit(1) for key, name in names.items() if name)
-            return all(map(db.scalar, found))
+            named = [select_events(db, one) for one in (Filter(scope.user), Filter(target=scope.target)) if one.facts]
+            return all(any(_has_events(db, source) for source in each.sources) for each in named)
 
     store = caller.core.vault.store
     row = await caller.core.changes.make(work)

@@ -1,20 +1,23 @@
 """Pages of a table that is ordered by `seq`, each at a cost that does not grow with the table.
 
-A page walks one index backwards, and for only so far. Filters that the index does not cover can leave it short or
+A page walks the indexes of one name backwards, and for only so far. The rest of the filter can leave it short or
 empty, and its `before` then says where to go on.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, Table, func, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, func, select, union
 
-from bastion.store.tables import events, users
+from bastion.operations.filters import Selection
+from bastion.store.tables import events
 
 T = TypeVar("T")
 SIZE = 50
 REACH = 5000
+_END = 2**62
+# The first and the last sequence number.
+Span = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -26,35 +29,37 @@ class Page(Generic[T]):
 
 
 def read(
-    db: Connection, table: Table, query: Select[Any], indexed: Sequence[ColumnElement[bool]], size: int = SIZE
+    db: Connection, query: Select[Any], seq: ColumnElement[int], selection: Selection, span: Span, size: int = SIZE
 ) -> Page[Row[Any]]:
-    """`indexed` are conditions that one index answers in the order of `seq`. `query` has the others."""
-    seq = table.c.seq
-    walk = select(seq).where(*indexed).order_by(seq.desc()).correlate(None)
-    rows = list(db.execute(query.where(seq.in_(walk.limit(REACH))).order_by(seq.desc()).limit(size + 1)))
-    if len(rows) > size:
-        return Page(rows[:size], rows[size - 1].seq)
-    edge = db.scalars(walk.offset(REACH - 1).limit(2)).all()
+    """`seq` is the column of `query` that the selection's sources give."""
+    rows: list[Row[Any]] = []
+    # Most pages are filled by the nearest rows, and then the rest of the reach is not walked.
+    for reach in (size + 1, max(REACH, size + 1)):
+        found = query.where(selection.condition, seq.in_(walk(selection, span, reach)))
+        if len(rows := list(db.execute(found.order_by(seq.desc()).limit(size + 1)))) > size:
+            return Page(rows[:size], rows[size - 1].seq)
+    edge = db.scalars(walk(selection, span, reach + 1).offset(reach - 1).limit(2)).all()
     return Page(rows, edge[0] if len(edge) == 2 else None)
 
 
-def span(
-    db: Connection, seq: ColumnElement[int], since: int | None, until: int | None, before: int | None
-) -> list[ColumnElement[bool]]:
+def walk(selection: Selection, span: Span, reach: int, *, forwards: bool = False) -> Select[Any]:
+    """The last sequence numbers within `span` that may match, or with `forwards` the first."""
+
+    def nearest(source: Select[Any]) -> Select[Any]:
+        seq = source.selected_columns[0]
+        return source.order_by(seq if forwards else seq.desc()).limit(reach).correlate(None)
+
+    walks = [nearest(each.where(each.selected_columns[0].between(*span))) for each in selection.sources]
+    return walks[0] if len(walks) == 1 else nearest(select(union(*(select(w.subquery()) for w in walks)).subquery()))
+
+
+def span(db: Connection, since: int | None, until: int | None, before: int | None) -> Span:
     """Where in the log a period lies. Times are only nearly in order, so each end is the outermost of many events."""
-    time, bounds = events.c.time, []
+    time, first, last = events.c.time, 0, _END if before is None else before - 1
     if since is not None:
-        first = select(events.c.seq).where(time >= since).order_by(time).limit(REACH).subquery()
-        bounds.append(seq >= (db.scalar(select(func.min(first.c.seq))) or 2**62))
+        earliest = select(events.c.seq).where(time >= since).order_by(time).limit(REACH).subquery()
+        first = db.scalar(select(func.min(earliest.c.seq))) or _END
     if until is not None:
-        last = select(events.c.seq).where(time < until).order_by(time.desc()).limit(REACH).subquery()
-        end = (db.scalar(select(func.max(last.c.seq))) or 0) + 1
-        before = end if before is None else min(before, end)
-    return bounds if before is None else [*bounds, seq < before]
-
-
-def spelling(db: Connection, user: str) -> str:
-    """A name as the log has it, since its index tells letter case apart."""
-    if db.scalar(select(events.c.seq).filter_by(user=user).limit(1)):
-        return user
-    return db.scalar(select(users.c.name).filter_by(key=user.casefold())) or user
+        latest = select(events.c.seq).where(time < until).order_by(time.desc()).limit(REACH).subquery()
+        last = min(last, db.scalar(select(func.max(latest.c.seq))) or 0)
+    return first, last

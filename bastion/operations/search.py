@@ -1,23 +1,168 @@
-"""Finds a text in what was done in a session."""
+"""Finds a text in what was done in a session, and says where each line that has it is."""
 
-from sqlalchemy import Connection
+import contextlib
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
 
+from sqlalchemy import Connection, Row
+
+from bastion.clock import microseconds
 from bastion.core import Core
 from bastion.operations.steps import steps_of
 from bastion.operations.transcripts import read_transcript
+from recordings import answers, cast
+from recordings.harmless import Filter
 from recordings.storage import Late
+from recordings.transcript import Transcript
+
+MOST_MATCHES = 100
+LONGEST_LINE = 300
+# Of a recording's lines, when they are read for their times: how many are kept, and how much of each.
+_MOST_TIMED = 10 * MOST_MATCHES
+_LONGEST_TIMED = 4096
 
 
-def mentions(core: Core, db: Connection, session: str, search: str) -> bool:
-    words = search.casefold()
-    for step in steps_of(db, session):
-        if words in step.began.get("text", "").casefold():
-            return True
-        try:
-            text = read_transcript(core, step.recording, emulate=False) if step.recording else None
-        except Late:
-            # Like the events in its node's journal, it is found once it has arrived.
-            continue
-        if text and any(words in part.casefold() for part in (text.text, *(line.text for line in text.commands))):
-            return True
-    return False
+@dataclass(frozen=True)
+class Match:
+    """One line. `at` is in seconds from the start of its step's recording, and `time` in microseconds since 1970."""
+
+    step: int
+    # action, command or output
+    source: str
+    line: str
+    time: int
+    at: float = 0.0
+
+
+class Phrase:
+    """A text to find within a line, in any letter case and with any white space between its words."""
+
+    def __init__(self, text: str) -> None:
+        self.words = text.casefold().split()
+        self._pattern = re.compile(r"[^\S\n]+".join(map(re.escape, self.words)))
+
+    def is_in(self, text: str) -> bool:
+        return self._pattern.search(text.casefold()) is not None
+
+    def lines_of(self, text: str) -> Iterator[str]:
+        return (line.strip() for line in text.split("\n") if self.is_in(line)) if self.is_in(text) else iter(())
+
+    def excerpt(self, line: str) -> str:
+        if len(line) <= LONGEST_LINE or not (found := self._pattern.search(line.casefold())):
+            return line
+        # Folding can lengthen a text, so the match's place is counted back in the line as it is.
+        ends = itertools.accumulate(len(character.casefold()) for character in line)
+        start = max(next(index for index, end in enumerate(ends) if end > found.start()) - LONGEST_LINE // 4, 0)
+        return "…" * (start > 0) + line[start : start + LONGEST_LINE] + "…" * (start + LONGEST_LINE < len(line))
+
+
+def matches(core: Core, db: Connection, session: Row[Any], search: str) -> list[Match]:
+    """In the order of time. It stops at one more than `MOST_MATCHES`."""
+    phrase, steps = Phrase(search), steps_of(db, session.id)
+    began = {step.began["step"]: microseconds(step.began["time"]) for step in steps}
+    asked = {step.began["step"]: list(phrase.lines_of(step.began.get("text", ""))) for step in steps}
+
+    def found() -> Iterator[Match]:
+        for step, lines in asked.items():
+            yield from (Match(step, "action", line, began[step]) for line in lines)
+        for recording in (step.recording for step in steps if step.recording):
+            # A recording of statements counts its seconds from the start of the session.
+            start = session.started if recording.name.endswith(answers.SUFFIX) else began[recording.step]
+            # Like the events in its node's journal, one that is late is found once it has arrived.
+            with contextlib.suppress(Late):
+                for step, source, line, seconds in _recorded(core, recording, phrase):
+                    # A recording repeats the text of its statements, and of the command that it began with.
+                    repeats = source == "action" or (source == "command" and not seconds)
+                    if not (repeats and line in asked.get(step, ())):
+                        at = seconds if step == recording.step else 0.0
+                        yield Match(step, source, line, start + round(seconds * 1e6), at)
+
+    kept = sorted(itertools.islice(found(), MOST_MATCHES + 1), key=lambda match: match.time)
+    return [replace(match, line=phrase.excerpt(match.line)) for match in kept]
+
+
+# A step, a source, a line, and the seconds from the start of the recording.
+_Line = tuple[int, str, str, float]
+
+
+def _recorded(core: Core, recording: Row[Any], phrase: Phrase) -> Iterator[_Line]:
+    """The transcript decides what is found. The recording is read only to say where and when."""
+    if (transcript := read_transcript(core, recording, emulate=False)) is None:
+        return
+    if recording.name.endswith(answers.SUFFIX):
+        yield from _answered(core, recording, transcript, phrase)
+        return
+    entered = [(command.time, line) for command in transcript.commands for line in phrase.lines_of(command.text)]
+    yield from ((recording.step, "command", line, seconds) for seconds, line in entered)
+    if not phrase.is_in(transcript.text):
+        return
+    shown: list[tuple[float, str]] = []
+    with contextlib.suppress(FileNotFoundError, ValueError), core.vault.recordings.open(recording.name) as file:
+        shown.extend(itertools.islice(_shown(cast.read(file)[1], "".join(phrase.words)), _MOST_TIMED))
+    # A terminal also shows each command after its prompt.
+    echoes = [line for seconds, line in entered if seconds and recording.terminal]
+    seconds = 0.0
+    for line in phrase.lines_of(transcript.text):
+        squashed = _squashed(line)[-_LONGEST_TIMED:]
+        # A line that was edited or redrawn was never in the output as a whole, and takes the next time that there is.
+        index = next((index for index, (_, text) in enumerate(shown) if squashed in text), 0)
+        seconds, shown = shown[index][0] if shown else seconds, shown[index + 1 :]
+        if echo := next((command for command in echoes if line.endswith(command)), None):
+            echoes.remove(echo)
+        else:
+            yield recording.step, "output", line, seconds
+
+
+def _squashed(text: str) -> str:
+    return "".join(text.casefold().split())
+
+
+def _shown(events: Iterable[cast.Event], squashed: str) -> Iterator[tuple[float, str]]:
+    """The lines of output that have this text, without their white space, and when it appeared in each."""
+    harmless, line, seconds = Filter(), "", None
+    for event in events:
+        if event.code == "o":
+            text = "".join(piece for piece in harmless.pieces(event.data) if piece[0] != "\x1b")
+            for number, part in enumerate(text.split("\n")):
+                if number:
+                    yield from () if seconds is None else [(seconds, line)]
+                    line, seconds = "", None
+                line += _squashed(part)
+                seconds = event.time if seconds is None and squashed in line else seconds
+                line = line[-_LONGEST_TIMED:]
+    yield from () if seconds is None else [(seconds, line)]
+
+
+def _answered(core: Core, recording: Row[Any], transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
+    if not phrase.is_in(transcript.text):
+        return
+    located = False
+    with contextlib.suppress(FileNotFoundError, ValueError), core.vault.recordings.open(recording.name) as file:
+        for step, source, text, seconds in _statements(file):
+            for line in phrase.lines_of(text):
+                located = True
+                yield step, source, line, seconds
+    if not located:
+        yield from ((recording.step, "output", line, 0.0) for line in phrase.lines_of(transcript.text))
+
+
+def _statements(file: BinaryIO) -> Iterator[_Line]:
+    """The texts in a recording of statements. A body comes in pieces, which are joined into whole lines."""
+    rests: dict[int, tuple[str, float]] = {}
+    for line in answers.read(file):
+        step, seconds = line["step"], line["time"]
+        if "statement" in line:
+            yield step, "action", line["statement"], seconds
+            arguments = enumerate(line.get("arguments", ()), 1)
+            yield step, "action", ", ".join(f"${number} = {value}" for number, value in arguments), seconds
+        for row in (line.get("columns", ()), *line.get("rows", ())):
+            yield step, "output", " | ".join("NULL" if cell is None else cell for cell in row), seconds
+        text = rests.pop(step, ("", 0))[0] + line.get("body", "")
+        if "body" in line:
+            text, _, rest = text.rpartition("\n")
+            rests[step] = rest, seconds
+        yield step, "output", "\n".join((text, line.get("refused", ""), line.get("end", ""))), seconds
+    yield from ((step, "output", rest, seconds) for step, (rest, seconds) in rests.items())

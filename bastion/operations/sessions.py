@@ -2,22 +2,34 @@
 
 import re
 import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import orjson
-from sqlalchemy import Row, Select, func, select
+from sqlalchemy import Connection, Row, Select, func, select
 
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import Filter, check_order, select_sessions
 from bastion.operations.paging import Page
-from bastion.operations.search import mentions
+from bastion.operations.search import MOST_MATCHES, Match, matches
 from bastion.store.tables import events, open_actions, sessions
 
 _PAGE = 500
 _SEARCH_SECONDS = 2
+_ID_LENGTH = 16
 MOST_LIVE = 500
+
+
+@dataclass(frozen=True)
+class Found:
+    """A session, and the lines in it that a search matched. `more` says that it has further ones."""
+
+    session: Row[Any]
+    matches: Sequence[Match] = ()
+    more: bool = False
 
 
 def _visible(caller: Caller, everyones: bool) -> Select[Any]:
@@ -40,71 +52,64 @@ def _as_stored(key: str, value: str) -> str:
 def _sees_everyones(caller: Caller, wanted: Filter) -> bool:
     # An administrator sees which sessions there are, to end one, but nothing of what is in them.
     everyones = "auditor" in caller.roles or ("admin" in caller.roles and not wanted.search)
-    if wanted.user and wanted.user.lower() != caller.user.lower() and not everyones:
+    if wanted.user and wanted.user.casefold() != caller.user.casefold() and not everyones:
         caller.require("auditor", "seeing someone else's sessions")
     return everyones
 
 
-async def find(caller: Caller, wanted: Filter, limit: int) -> list[Row[Any]]:
+async def find(caller: Caller, wanted: Filter, limit: int) -> list[Found]:
     """The latest that match, oldest first."""
+    read = await _reader(caller, wanted)
+    page = await caller.slowly(partial(read, None, min(limit, _PAGE)))
+    found = page.rows
+    while page.before and len(found) < limit:
+        page = await caller.slowly(partial(read, page.before, min(limit - len(found), _PAGE)))
+        found += page.rows
+    return found[::-1]
+
+
+async def browse(caller: Caller, wanted: Filter, before: int | None, size: int = paging.SIZE) -> Page[Found]:
+    """One page of those that match. A search stops after a while, and says where to go on."""
+    return await caller.slowly(partial(await _reader(caller, wanted), before, size))
+
+
+async def _reader(caller: Caller, wanted: Filter) -> Callable[[int | None, int], Page[Found]]:
+    """Checks the filter and logs a search. What it returns blocks, and reads a page of a size before a `seq`."""
     everyones = _sees_everyones(caller, wanted)
+    check_order(wanted.since, wanted.until)
     await caller.catch_up()
-    query = _visible(caller, everyones).order_by(sessions.c.seq.desc()).limit(_PAGE)
-    if wanted.user:
-        query = query.where(func.lower(sessions.c.user) == func.lower(wanted.user))
-    if wanted.target:
-        query = query.where(sessions.c.target == wanted.target.lower())
-    if wanted.since is not None:
-        query = query.where(sessions.c.ended.is_(None) | (sessions.c.ended >= wanted.since))
-    if wanted.until is not None:
-        query = query.where(sessions.c.started < wanted.until)
     if wanted.search:
         # A search looks into recordings, so it is logged like any other look. Its text is often someone's name.
         await caller.core.trail.commit("search", caller.context, characters=len(wanted.search))
-
-    def page(before: int | None) -> tuple[list[Row[Any]], int | None]:
-        with caller.core.vault.store.reading() as db:
-            rows = list(db.execute(query if before is None else query.where(sessions.c.seq < before)))
-            kept = [row for row in rows if not wanted.search or mentions(caller.core, db, row.id, wanted.search)]
-        return kept, rows[-1].seq if len(rows) == _PAGE else None
-
-    found, before = await caller.slowly(partial(page, None))
-    while before and len(found) < limit:
-        more, before = await caller.slowly(partial(page, before))
-        found += more
-    return found[:limit][::-1]
-
-
-async def browse(caller: Caller, wanted: Filter, before: int | None, size: int = paging.SIZE) -> Page[Row[Any]]:
-    """One page of those that began in the period. A search stops after a while, and says where to go on."""
-    everyones = _sees_everyones(caller, wanted)
-    await caller.catch_up()
     query = _visible(caller, everyones)
-    if wanted.target:
-        query = query.where(sessions.c.target == wanted.target.lower())
-    if wanted.since is not None:
-        query = query.where(sessions.c.started >= wanted.since)
-    if wanted.until is not None:
-        query = query.where(sessions.c.started < wanted.until)
-    if wanted.search:
-        await caller.core.trail.commit("search", caller.context, characters=len(wanted.search))
+    selection = select_sessions(wanted if everyones else replace(wanted, user=caller.user))
 
-    def read() -> Page[Row[Any]]:
+    def read(before: int | None, size: int) -> Page[Found]:
         with caller.core.vault.store.reading() as db:
-            user = (wanted.user and paging.spelling(db, wanted.user)) if everyones else caller.user
-            indexed = paging.span(db, sessions.c.seq, wanted.since, wanted.until, before)
-            indexed += [sessions.c.user == user] if user else []
-            if not wanted.search:
-                return paging.read(db, sessions, query, indexed, size)
-            page, found = paging.read(db, sessions, query, indexed, _PAGE), []
-            deadline = time.monotonic() + _SEARCH_SECONDS
+            # A session that began at any time before the period may have been open in it.
+            span = paging.span(db, None, wanted.until, before)
+            page = paging.read(db, query, sessions.c.seq, selection, span, _PAGE if wanted.search else size)
+            found, before, deadline = [], page.before, time.monotonic() + _SEARCH_SECONDS
             for row in page.rows:
-                found += [row] if mentions(caller.core, db, row.id, wanted.search) else []
+                if not wanted.search:
+                    found.append(Found(row))
+                elif lines := matches(caller.core, db, row, wanted.search):
+                    found.append(Found(row, lines[:MOST_MATCHES], len(lines) > MOST_MATCHES))
                 if (len(found) == size or time.monotonic() > deadline) and row is not page.rows[-1]:
                     return Page(found, row.seq)
-            return Page(found, page.before)
+            if before and wanted.since is not None and len(found) < size:
+                before = _still_open(db, wanted.since, before)
+            return Page(found, before)
 
-    return await caller.slowly(read)
+    return read
+
+
+def _still_open(db: Connection, since: int, before: int) -> int | None:
+    """Where to go on for the earlier sessions that had not ended by `since`, if there are any."""
+    # The sum keeps the database on the index of endings.
+    latest = select(func.max(sessions.c.seq + 0)).where(sessions.c.seq + 0 < before)
+    found = [db.scalar(latest.where(each)) or 0 for each in (sessions.c.ended.is_(None), sessions.c.ended >= since)]
+    return max(found) + 1 if any(found) else None
 
 
 async def live(caller: Caller) -> list[Row[Any]]:
@@ -130,7 +135,7 @@ async def terminal_size(caller: Caller, session: Row[Any]) -> tuple[int, int] | 
 async def one_session(caller: Caller, name: str, *, everyones: bool) -> Row[Any]:
     """By its id, or the start of that."""
     await caller.catch_up()
-    start = name.lower()
+    start = name.strip().lower()
     query = _visible(caller, everyones).where(sessions.c.id.between(start, start + "~")).limit(2)
     usable = re.fullmatch(r"[a-z2-7]{4,16}", start)
     rows = await caller.core.vault.store.read(lambda db: list(db.execute(query))) if usable else []
@@ -138,3 +143,10 @@ async def one_session(caller: Caller, name: str, *, everyones: bool) -> Row[Any]
         problem = "names more than one session" if rows else "is not a session that you can see"
         raise caller.refusal("unknown-session", f"{name[:64]!r} {problem}; `sessions` lists them")
     return rows[0]
+
+
+async def resolved(caller: Caller, wanted: Filter) -> Filter:
+    """With the whole id of its session. A whole id is taken as given, since events can outlast their session's row."""
+    if not wanted.session or len(wanted.session) == _ID_LENGTH:
+        return replace(wanted, session=wanted.session and wanted.session.lower())
+    return replace(wanted, session=(await one_session(caller, wanted.session, everyones=True)).id)

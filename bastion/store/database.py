@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["REVISION", "Shared", "Store", "StoreError", "revision"]
 
 T = TypeVar("T")
-REVISION = "0006"
+REVISION = "0007"
 # Of a shared database, with the wait for a thread. Well under the lease of open sessions.
 ANSWER_SECONDS = 12
 

@@ -24,6 +24,15 @@ events = Table(
     Index("ix_events_user", "user", "seq"),
     Index("ix_events_target", "target", "seq"),
 )
+# Whom and what an event concerns, beyond its own columns. `bastion.audit.mentions` has the kinds.
+mentions = Table(
+    "mentions",
+    metadata,
+    Column("seq", BigInteger, primary_key=True, autoincrement=False),
+    Column("kind", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Index("ix_mentions_name", "kind", "name", "seq"),
+)
 # Whose data an event returned or asked for: sorted, keyed hashes of 8 bytes each. The event holds their digest.
 subject_hashes = Table(
     "subject_hashes",
@@ -100,6 +109,7 @@ sessions = Table(
     Column("writer", Text, index=True),
     Column("node", Text),
     Index("ix_sessions_user", "user", "seq"),
+    Index("ix_sessions_ended", "ended", "seq"),
 )
 open_actions = Table(
     "open_actions",

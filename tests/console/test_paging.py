@@ -1,6 +1,7 @@
 """Pages cost the same however long the log is, and leave nothing out."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
 from sqlalchemy import event
@@ -57,8 +58,8 @@ def looks(caller):
     for wanted in FILTERS:
         yield f"sessions {wanted}", sessions.browse(caller, wanted, None)
         for kind in (None, "action", "alert"):
-            yield f"log {wanted} {kind}", browsing.page(caller, wanted, kind, None, None)
-    yield "one session's events", browsing.page(caller, Filter("busy"), "action", "abcdwwwwww5", None)
+            yield f"log {wanted} {kind}", browsing.page(caller, replace(wanted, type=kind), None)
+    yield "one session's events", browsing.page(caller, Filter("busy", session="abcdwwwwww5", type="action"), None)
     yield "timeline", timeline.open_page(caller, "abcdwwwwww5", 0)
     yield "live", sessions.live(caller)
     yield "state", browsing.state(caller)
@@ -110,9 +111,11 @@ def test_page_after_page_gives_each_match_once(run):
             every = db.exec_driver_sql("select * from events order by seq desc").all()
         for wanted in FILTERS:
             expected = [row for row in every if matches(wanted, row)]
-            found = await walk(lambda before, wanted=wanted: browsing.page(caller, wanted, None, None, before))
-            assert [row["seq"] for row in found] == [row.seq for row in expected], wanted
+            found = await walk(lambda before, wanted=wanted: browsing.page(caller, wanted, before))
+            assert [row.event["seq"] for row in found] == [row.seq for row in expected], wanted
             found = await walk(lambda before, wanted=wanted: sessions.browse(caller, wanted, before))
-            assert [row.seq for row in found] == [row.seq for row in expected if row.type == "session.start"], wanted
+            assert [row.session.seq for row in found] == [row.seq for row in expected if row.type == "session.start"], (
+                wanted
+            )
 
     run(test)

@@ -46,7 +46,7 @@ def test_a_nul_in_what_someone_ran_breaks_no_listing(run):
         asked = [row | {"id": name, "details": each} for name, each in details.items()]
         await vault.store.write(lambda db: db.execute(insert(tables.requests), asked))
         assert [row.id for row in await requests.listing(caller, everything=False)] == ["kept"]
-        assert len((await browsing.page(caller, Filter("ana"), None, None, None)).rows) == 4
+        assert len((await browsing.page(caller, Filter("ana"), None)).rows) == 4
 
     run(test)
 

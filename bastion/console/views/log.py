@@ -7,10 +7,13 @@ from starlette.responses import HTMLResponse, Response
 from bastion.console.filters import read_filter, read_period
 from bastion.console.streams import attachment, download
 from bastion.console.visit import Visit, go
-from bastion.operations import browsing, evidence, report
+from bastion.operations import browsing, evidence, report, sessions
+from bastion.operations.errors import BadField
+from bastion.operations.filters import Filter
 from bastion.operations.paging import Page
 from protocols.contract import Refused
 
+_FILTERS = ("user", "target", "type", "session", "since", "until")
 _FORMATS: dict[Literal["jsonl", "csv", "bundle"], str] = {
     "jsonl": "application/x-ndjson",
     "csv": "text/csv",
@@ -18,23 +21,31 @@ _FORMATS: dict[Literal["jsonl", "csv", "bundle"], str] = {
 }
 
 
+async def _filter(visit: Visit) -> Filter:
+    wanted = read_filter(visit)
+    try:
+        return await sessions.resolved(visit.caller, wanted)
+    except Refused as refusal:
+        raise BadField("session", str(refusal)) from None
+
+
 async def listing(visit: Visit) -> Response:
     caller = visit.caller
     caller.require("auditor", "reading the log")
     try:
-        kind, session = visit.text("type"), visit.text("session")
-        page = await browsing.page(caller, read_filter(visit), kind, session, visit.number("before"))
+        page = await browsing.page(caller, await _filter(visit), visit.number("before"))
     except Refused as refusal:
         visit, page = visit.refused(refusal), Page([], None)
-    kept = visit.kept("user", "target", "type", "session", "since", "until")
+    kept = visit.kept(*_FILTERS)
     return await visit.page("log", page=page, state=await browsing.state(caller), kept=kept)
 
 
 async def export(visit: Visit) -> Response:
+    visit.caller.require("auditor", "exporting the log")
     form = next((name for name in _FORMATS if name == visit.text("format")), None)
     if form is None:
         raise Refused("usage", f"the format must be one of {', '.join(_FORMATS)}")
-    wanted = evidence.Export(form, read_filter(visit), visit.text("session"), "with_answers" in visit.fields)
+    wanted = evidence.Export(form, await _filter(visit), "with_answers" in visit.fields)
     return await download(visit, evidence.export(visit.caller, wanted), f"audit.{form}", _FORMATS[form])
 
 
@@ -45,4 +56,4 @@ async def download_report(visit: Visit) -> Response:
 
 async def verify(visit: Visit) -> Response:
     await evidence.verify(visit.caller)
-    return go("/log")
+    return go("/log", **visit.kept(*_FILTERS))

@@ -21,7 +21,7 @@ async def show(visit: Visit) -> Response:
         "own": [facts for facts in asked if facts["own"]],
         "live": await sessions.live(caller),
         "most_live": sessions.MOST_LIVE,
-        "recent": (await sessions.browse(caller, Filter(), None, 6)).rows,
+        "recent": [found.session for found in (await sessions.browse(caller, Filter(), None, 6)).rows],
         "places": access.reachable(caller),
     }
     if caller.roles:
