@@ -29,6 +29,7 @@ class Answer:
         fingerprints: Shown,
         action: Action,
         *,
+        began: float,
         limit: int | None,
         exemptions: Exemptions,
     ) -> None:
@@ -38,7 +39,7 @@ class Answer:
         self._is_shell = action.command is None
         self._room = None if terminal else limit
         self._exemptions = exemptions
-        self._began = clock.monotonic()
+        self._began = began
         # The values that say whose data this is, until they are taken.
         self.identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
         output = partial(Output, masker, exemptions, fingerprints, self.identifiers, terminal=terminal)

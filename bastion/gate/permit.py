@@ -71,7 +71,7 @@ class Permit:
         self._finished = False
         self._seen = Seen(session.parts.hasher)
         self._fingerprints = Shown()
-        self._seen_since = session.parts.clock.monotonic()
+        self._began = self._seen_since = session.parts.clock.monotonic()
 
     def start_recording(self) -> None:
         with self._guard():
@@ -129,6 +129,7 @@ class Permit:
                 self._parts.clock,
                 self._fingerprints,
                 self.action,
+                began=self._began,
                 limit=self._session.record_limit,
                 exemptions=self._exemptions,
             )
