@@ -6,6 +6,8 @@ from bastion.cli.io import Call
 from bastion.cli.tree import Verb, as_json
 from bastion.clock import stamp
 from bastion.operations import access
+from bastion.operations.instructions import Instructions
+from protocols.route import read_route
 
 
 @click.command(cls=Verb, short_help="Print a token for one target.")
@@ -16,6 +18,12 @@ from bastion.operations import access
 async def token(call: Call, target: str, length: str | None, once: bool) -> None:
     """Print a token for one target, to give its listener as the password."""
     await call.say(await access.token(call.caller, target, length, once=once))
+    name = read_route(target).target.lower()
+    for place in (place for place in access.reachable(call.caller) if place.target == name):
+        if (url := Instructions(call.caller.core.in_force.settings).listener_url(place)) is None:
+            await call.note(f"no listener here takes a token for {name}; `config {name}` shows the way by a tunnel")
+        elif call.console.width:
+            await call.note(f"it is for {url}")
 
 
 @click.command(cls=Verb, short_help="List tokens that can still be used.")

@@ -1,11 +1,9 @@
 """Starts the demo's parts in order, prints what to try, and stops them again."""
 
 import asyncio
-import shlex
 import shutil
 import signal
 import socket
-import sys
 import urllib.request
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ from bastion.demo.database import Database
 from bastion.demo.folder import Folder, claim, write
 from bastion.demo.provider import Provider
 from bastion.demo.server import Server
+from bastion.identity.commands import own_program
 from protocols.tasks import first
 
 LOOPBACK = "127.0.0.1"
@@ -90,12 +89,6 @@ async def _equip(folder: Folder, ports: Ports, provider: Provider) -> None:
     draft.replace(folder.ssh_config)
 
 
-def _own_command() -> str:
-    """How to run this installation from another terminal, whose PATH may not have it."""
-    script = Path(sys.executable).with_name("bastion")
-    return shlex.join([str(script)] if script.exists() else [sys.executable, "-m", "bastion"])
-
-
 async def _play(folder: Folder, temporary: bool) -> None:
     folder.ssh_config.unlink(missing_ok=True)
     async with AsyncExitStack() as stack:
@@ -129,7 +122,7 @@ async def _play(folder: Folder, temporary: bool) -> None:
             proxied=bool(urllib.request.getproxies()),
             temporary=temporary,
             no_database=no_database,
-            bastion=_own_command(),
+            bastion=own_program(),
             psql="psql" if shutil.which("psql") else f"{database.programs}/psql",
             email=customers.rows()[1][3],
         )

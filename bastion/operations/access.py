@@ -7,7 +7,6 @@ from sqlalchemy import select
 
 from bastion.clock import duration
 from bastion.config.reading import unknown
-from bastion.config.settings import Settings
 from bastion.core import Core
 from bastion.gate.parts import access_of
 from bastion.identity.tokens import DEFAULT_SECONDS
@@ -51,12 +50,6 @@ def reachable(caller: Caller) -> list[Reachable]:
                 )
             )
     return found
-
-
-def tunnel_port(settings: Settings, target: str) -> int:
-    """A local port to suggest: the target's own, unless only root could open that."""
-    port = settings.targets[target].address.port
-    return port if port >= 1024 else 8000 + port
 
 
 async def token(caller: Caller, place: str, length: str | None, *, once: bool) -> str:

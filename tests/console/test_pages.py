@@ -56,7 +56,7 @@ def test_a_form_that_no_page_makes_is_refused(staff, engineer):
 def test_the_commands_for_targets(bastion, engineer, staff):
     text = engineer.get("/targets").text
     assert f"<code>ssh -p {bastion.port} deploy+web-1@127.0.0.1</code>" in text
-    assert "<code>bastion connect shop -- psql</code>" in text
+    assert "bastion connect shop -- psql</code>" in text
     assert "web-1" not in staff("dpo").get("/targets").text
 
 
