@@ -1,13 +1,17 @@
-"""Reads a recording while it is being written, as text that is safe for a terminal."""
+"""Reads a recording while it is being written, as text that is safe for a terminal, and changes of size."""
 
 import io
 from collections import deque
-from typing import BinaryIO
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, BinaryIO
 
 import orjson
 
 from recordings import answers
 from recordings.harmless import Filter, plain
+from recordings.screen import MAX_COLUMNS, MAX_LINES
 
 # A viewer who is further behind than this skips ahead.
 _MOST_CHARACTERS = 256 * 1024
@@ -15,39 +19,77 @@ _MOST_LINES_OF_A_RESULT = 50
 _LINES_AT_A_TIME = 100_000
 
 
+@dataclass(frozen=True)
+class Size:
+    columns: int
+    lines: int
+
+
+def _size(columns: int, lines: int) -> Size:
+    """A user can name any size, and the viewer has to draw it."""
+    return Size(max(2, min(columns, MAX_COLUMNS)), max(1, min(lines, MAX_LINES)))
+
+
 class Follower:
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self._stream = stream
         self._statements = name.endswith(answers.SUFFIX)
         self._filter = Filter()
+        self._size: Size | None = None
         self._header = self._partial = b""
         self._results: dict[int, list[bytes]] = {}
 
     def close(self) -> None:
         self._stream.close()
 
-    def read(self) -> str:
-        """Blocks. What has been added since the last call. Raises ValueError if the recording is damaged."""
-        pieces: deque[str] = deque()
-        size, skipped = 0, False
+    def read(self) -> list[str | Size]:
+        """Blocks. What has been added since the last call, after the size of the terminal, if there is one.
+
+        Raises ValueError if the recording is damaged.
+        """
+        pieces: deque[str | Size] = deque()
+        began, held, skipped = self._size, 0, False
         for _ in range(_LINES_AT_A_TIME):
             self._partial += self._stream.readline()
             if not self._partial.endswith(b"\n"):
                 break
             line, self._partial = self._partial, b""
-            pieces.append(self._text(line))
-            size += len(pieces[-1])
-            while size > _MOST_CHARACTERS and len(pieces) > 1:
-                size, skipped = size - len(pieces.popleft()), True
-        return "\r\n[skipping ahead]\r\n" * skipped + self._filter.feed("".join(pieces))
+            for piece in self._pieces(line):
+                pieces.append(piece)
+                if isinstance(piece, Size):
+                    self._size = piece
+                else:
+                    held += len(piece)
+            while held > _MOST_CHARACTERS and len(pieces) > 1:
+                if isinstance(dropped := pieces.popleft(), Size):
+                    began = dropped
+                else:
+                    held, skipped = held - len(dropped), True
+        found: list[str | Size] = [began] if began and pieces else []
+        found += ["\r\n[skipping ahead]\r\n"] * skipped
+        for kind, run in groupby(pieces, type):
+            alike = list(run)
+            found += alike[-1:] if kind is Size else [self._filter.feed("".join(map(str, alike)))]
+        return [piece for piece in found if piece]
 
-    def _text(self, line: bytes) -> str:
+    def _pieces(self, line: bytes) -> Iterator[str | Size]:
         value = orjson.loads(line)
         if not self._header:
             self._header = line
-            return f"$ {plain(value['command'])}\r\n" if "command" in value else ""
-        if not self._statements:
-            return str(value[2]) if value[1] == "o" else ""
+            # Only a terminal has a TERM.
+            if "env" in value:
+                yield _size(value["width"], value["height"])
+            if "command" in value:
+                yield f"$ {plain(value['command'])}\r\n"
+        elif self._statements:
+            yield self._statement(line, value)
+        elif value[1] == "o":
+            yield str(value[2])
+        elif value[1] == "r":
+            columns, lines = value[2].split("x")
+            yield _size(int(columns), int(lines))
+
+    def _statement(self, line: bytes, value: dict[str, Any]) -> str:
         # A statement shows at once, and its result as one table when it is complete.
         lines = [line] if "statement" in value else self._results.setdefault(value["step"], [])
         if "statement" not in value and ("end" in value or len(lines) < _MOST_LINES_OF_A_RESULT):

@@ -1,6 +1,7 @@
 """`watch`."""
 
 import contextlib
+from functools import partial
 
 import click
 
@@ -8,6 +9,7 @@ from bastion.cli.io import Call
 from bastion.cli.tree import Verb
 from bastion.operations import watching
 from protocols.tasks import first
+from recordings.mirror import Mirror
 from recordings.replay import RESTORE
 
 
@@ -18,8 +20,10 @@ async def watch(call: Call, name: str) -> None:
     """Follow a live session, masked as its recording is, until it ends or you press Ctrl-C."""
 
     async def show() -> None:
-        async with contextlib.aclosing(watching.follow(call.caller, name)) as texts:
-            async for text in texts:
+        mirror = Mirror(call.console.width)
+        async with contextlib.aclosing(watching.follow(call.caller, name)) as output:
+            async for pieces in output:
+                text = await call.caller.slowly(partial(mirror.show, pieces))
                 await call.console.write(text.encode(errors="replace"))
 
     try:

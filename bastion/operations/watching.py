@@ -12,16 +12,28 @@ from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.store.tables import recordings, sessions
 from protocols.contract import Refused
-from recordings.live import Follower
+from recordings.live import Follower, Size
 
 LOOK_SECONDS = 0.15
 BUCKET_LOOK_SECONDS = 0.4
 
 
-async def follow(caller: Caller, name: str) -> AsyncGenerator[str]:
-    """Text that is safe for a terminal, with CRLF, until the session ends."""
+async def watchable(caller: Caller, name: str) -> Row[Any]:
+    """An administrator can list everyone's sessions, so they are told which role they lack."""
+    session = await one_session(caller, name, everyones=bool(caller.roles))
+    _require_role(caller, session)
+    return session
+
+
+def _require_role(caller: Caller, session: Row[Any]) -> None:
+    if session.user != caller.user:
+        caller.require("auditor", "watching someone else's session")
+
+
+async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
+    """Text that is safe for a terminal, with CRLF, until the session ends. A terminal's text comes after its size."""
     core, folder = caller.core, caller.core.vault.recordings
-    session = await one_session(caller, name, everyones="auditor" in caller.roles)
+    session = await watchable(caller, name)
     if session.ended:
         raise Refused("not-found", f"session {session.id} has ended; `replay {session.id}` plays it")
     of = {"session": session.id, "user": session.user}
@@ -40,16 +52,15 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[str]:
         while True:
             if reason := caller.login and core.logins.lapsed(caller.login):
                 raise Refused("expired", reason)
-            if session.user != caller.user:
-                caller.require("auditor", "watching someone else's session")
+            _require_role(caller, session)
             for row in (row for row in rows if row.step not in done):
                 with contextlib.suppress(FileNotFoundError):
                     if row.step not in followers:
                         followers[row.step] = Follower(await caller.slowly(partial(folder.open, row.name)), row.name)
                     elif row.state != "open":
                         await caller.slowly(partial(folder.arrive, row.name))
-                    if text := await caller.slowly(followers[row.step].read):
-                        yield text
+                    if pieces := await caller.slowly(followers[row.step].read):
+                        yield pieces
                 if row.state != "open" and row.step in followers:
                     done.add(row.step)
                     followers.pop(row.step).close()

@@ -40,6 +40,8 @@ def test_a_terminal_is_watched_and_then_read_from_the_other_node(cluster, client
         with ivo.stream("GET", f"/live/{session}/stream") as live:
             lines = live.iter_lines()
             assert any("early-2" in line for line in lines)
+            shell.resize(133, 41)
+            assert any('"r",{"cols":133,"rows":41}' in line for line in lines)
             shell.type("echo last-$((2+2)); exit\n")
             rest = "".join(lines)
         assert "last-4" in rest and "the session has ended" in rest

@@ -103,7 +103,7 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
     permit = inside.run(session.begin(Action((Pair("exec"),), "cat", "cat", recorded=True), Screen()))
     inside.run(permit.bytes(b"first\n"))
     texts = watching.follow(Caller(inside.core, auditor), session.id)
-    assert "first" in inside.run(anext(texts))
+    assert "first" in "".join(inside.run(anext(texts)))
     auditor.standing.revoked = "you are locked"
     inside.run(permit.bytes(b"second\n"))
     with pytest.raises(Refused, match="you are locked"):

@@ -10,8 +10,9 @@ from bastion.console.streams import Stream
 from bastion.console.visit import Visit, go
 from bastion.operations import revoking, sessions, watching
 from protocols.contract import Refused
+from recordings.live import Size
 
-_WITHOUT_TERMINAL = (120, 30)
+_WITHOUT_TERMINAL = Size(120, 30)
 
 
 async def listing(visit: Visit) -> Response:
@@ -21,7 +22,8 @@ async def listing(visit: Visit) -> Response:
 async def show(visit: Visit) -> Response:
     session = await sessions.one_session(visit.caller, visit.id, everyones=bool(visit.caller.roles))
     watched = not session.ended and ("auditor" in visit.caller.roles or session.user == visit.caller.user)
-    return await visit.page("watch", player=watched and session.protocol == "ssh", session=session, watched=watched)
+    player = watched and (session.protocol == "ssh" or bool(await sessions.terminal_size(visit.caller, session)))
+    return await visit.page("watch", player=player, session=session, watched=watched)
 
 
 async def end(visit: Visit) -> Response:
@@ -40,16 +42,21 @@ def _done(seconds: float, why: str) -> bytes:
 async def stream(visit: Visit) -> Response:
     """Server-sent events that hold asciicast, as the player reads them."""
     caller, clock = visit.caller, visit.caller.core.clock
-    session = await sessions.one_session(caller, visit.id, everyones="auditor" in caller.roles)
-    width, height = await sessions.terminal_size(caller, session) or _WITHOUT_TERMINAL
+    session = await watching.watchable(caller, visit.id)
 
     async def events() -> AsyncGenerator[bytes]:
-        start, why = clock.monotonic(), "the session has ended"
-        yield _data({"cols": min(width, 500), "rows": min(height, 200), "time": 0})
+        start, why, size = clock.monotonic(), "the session has ended", _WITHOUT_TERMINAL
+        yield _data({"cols": size.columns, "rows": size.lines, "time": 0})
         try:
             async with contextlib.aclosing(watching.follow(caller, session.id)) as output:
-                async for text in output:
-                    yield _data([clock.monotonic() - start, "o", text])
+                async for pieces in output:
+                    for piece in pieces:
+                        if isinstance(piece, str):
+                            yield _data([clock.monotonic() - start, "o", piece])
+                        elif piece != size:
+                            size = piece
+                            # In a stream the player takes a size as an object, and not as a cast writes it.
+                            yield _data([clock.monotonic() - start, "r", {"cols": size.columns, "rows": size.lines}])
         except Refused as refusal:
             why = str(refusal)
         yield _done(clock.monotonic() - start, why)
