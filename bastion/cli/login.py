@@ -9,6 +9,7 @@ from bastion.cli.io import Call
 from bastion.cli.tree import Verb, as_json
 from bastion.clock import stamp
 from bastion.config.values import public_key
+from bastion.identity import commands
 from bastion.identity.authorities import new_key
 from bastion.identity.model import Login
 from bastion.operations import access, trust
@@ -16,7 +17,27 @@ from bastion.operations.caller import Caller
 from protocols.contract import Refused
 from protocols.ssh.internals import decode_offer
 
-_OTHER_WAYS = "run `bastion login` on your machine, or `ssh bastion login --key PUBLIC_KEY > KEY-cert.pub`"
+
+def _ways(call: Call) -> str:
+    server = call.caller.core.in_force.settings.server
+    return (
+        f"With an agent:\n    {commands.agent_login(server)}\n"
+        f"With a key of your own:\n    {commands.key_login(server)}\n"
+        f"With the bastion program:\n    {commands.program_login(server)}"
+    )
+
+
+async def _require_agent(call: Call) -> None:
+    """It is asked before a sign-in, which would otherwise be in vain."""
+    problem = "ssh forwarded no agent, because none is running or because it was not run as `ssh -A`"
+    if call.console.has_agent:
+        try:
+            async with call.console.agent() as agent:
+                await agent.get_keys()
+            return
+        except (OSError, ValueError):
+            problem = "your agent does not answer; `unset SSH_AUTH_SOCK` to have a new one started"
+    raise click.UsageError(f"No certificate was made: {problem}.\n{_ways(call)}")
 
 
 @click.command(cls=Verb, short_help="Sign in, and get a certificate for the day.")
@@ -28,8 +49,10 @@ async def login(call: Call, key: str | None, as_json: bool, rest: tuple[str, ...
     """Sign in, and get a certificate. With `ssh -A`, it lands in your agent."""
     if call.caller.login is None:
         raise click.UsageError("The local administrator needs no certificate.")
-    if key is None and (rest or not call.console.has_agent):
-        raise click.UsageError(f"There is nowhere to put a certificate: use `ssh -A bastion login`, or {_OTHER_WAYS}.")
+    if key is None and rest:
+        raise click.UsageError("A public key goes after --key.")
+    if key is None:
+        await _require_agent(call)
     try:
         # ssh has dropped the quotes round the key.
         subject = new_key() if key is None else public_key(" ".join((key, *rest)))
@@ -81,7 +104,7 @@ async def _fill_agent(call: Call, fresh: Login, key: asyncssh.SSHKey, certificat
                 caveat = " Your agent takes no lifetime, so it will still list the certificate after that."
             await agent.remove_keys(older)
     except (OSError, ValueError) as error:
-        raise Refused("agent", f"your agent did not take the certificate ({error}); {_OTHER_WAYS}") from None
+        raise Refused("agent", f"your agent did not take the certificate ({error}).\n{_ways(call)}") from None
     until = stamp(fresh.deadline.wall)
     await call.note(f"signed in as {fresh.user}. The certificate in your agent lasts until {until}.{caveat}")
 

@@ -63,7 +63,9 @@ def check_source(request: Request, console_url: str) -> None:
 
 def check_token(form: Mapping[str, str], cookie: str) -> None:
     if not hmac.compare_digest(form.get("csrf", "").encode(errors="replace"), token_for(cookie).encode()):
-        raise Refused("cross-site", "this form is not from your present login; load the page again")
+        raise Refused(
+            "cross-site", "this form is not from your present login, so nothing was done; load the page again"
+        )
 
 
 async def read_form(request: Request, most: int, what: str) -> dict[str, str]:

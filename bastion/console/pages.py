@@ -2,18 +2,28 @@
 
 import re
 from collections.abc import Mapping
+from urllib.parse import quote
 
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from bastion.console.guard import read_form
 from bastion.console.site import Site
-from bastion.identity.sign_in import SECONDS
-from bastion.identity.trips import errand_of
+from bastion.identity.model import hashed
+from bastion.identity.sign_in import SECONDS, Receipt
+from bastion.identity.trips import answered, errand_of
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 512 * 1024
+MAX_TABS = 6
 _ERRAND = "console-"
+_TRIP, _CODE = "sign-in-", "code-"
+# A receipt outlasts its code, so that the page can still say what became of it.
+_RECEIPT_SECONDS = 24 * 3600
+
+
+def _purpose(family: str, key: str) -> str:
+    return family + hashed("cookie", key)[:12]
 
 
 def _own_page(path: str) -> str:
@@ -51,20 +61,32 @@ class Pages:
 
     async def login(self, request: Request, client: str) -> Response:
         link, providers = request.path_params["link"], list(self._core.in_force.settings.people)
+        if receipt := self._receipt(request, link):
+            return self._page("code", shown=await self._core.sign_ins.shown(receipt))
         chosen = providers[0] if len(providers) == 1 else request.query_params.get("provider")
         if chosen is None:
             await self._core.sign_ins.client_of(link)
             return self._page("choose", providers=providers)
-        return self._away(*await self._core.sign_ins.send_away(link, chosen))
+        return self._away(request, *await self._core.sign_ins.send_away(link, chosen))
+
+    def _receipt(self, request: Request, link: str) -> Receipt | None:
+        kept = re.fullmatch(r"([A-Z0-9]+)\.([0-9]{1,18})", self._site.cookie(request, _purpose(_CODE, link)))
+        return kept and Receipt(link, kept[1], int(kept[2]))
 
     async def sign_in(self, request: Request, client: str) -> Response:
         errand = _ERRAND + _own_page(request.query_params.get("next", "/")).encode().hex()
-        return self._away(*await self._core.sign_ins.trips.send_away(errand, request.path_params["provider"]))
+        return self._away(request, *await self._core.sign_ins.trips.send_away(errand, request.path_params["provider"]))
 
-    def _away(self, url: str, cookie: str) -> Response:
+    def _away(self, request: Request, url: str, trip: str) -> Response:
         response = RedirectResponse(url, 303)
-        self._site.set_cookie(response, "sign-in", cookie, SECONDS)
+        self._keep(request, response, _TRIP, trip, trip, SECONDS)
         return response
+
+    def _keep(self, request: Request, response: Response, family: str, key: str, value: str, seconds: int) -> None:
+        """Each tab's sign-in has a cookie of its own. The oldest make room, since a request's headers have a limit."""
+        for purpose in list(self._site.cookies(request, family))[: 1 - MAX_TABS]:
+            self._site.set_cookie(response, purpose, "", 0)
+        self._site.set_cookie(response, _purpose(family, key), value, seconds)
 
     async def callback(self, request: Request, client: str) -> Response:
         return await self._finish(request, request.query_params, client)
@@ -74,31 +96,43 @@ class Pages:
         form = await read_form(request, MAX_FORM_BYTES, "the provider's answer")
         if "SAMLResponse" not in form:
             raise Refused("usage", "this address takes a SAML answer, in the form field SAMLResponse")
-        if not self._site.cookie(request, "sign-in") and "resent" not in form:
+        if not self._site.cookies(request, _TRIP) and "resent" not in form:
             return self._page("resend", answer=form["SAMLResponse"])
         return await self._finish(request, form, client)
 
     async def _finish(self, request: Request, answer: Mapping[str, str], client: str) -> Response:
-        cookie = self._site.cookie(request, "sign-in")
-        if errand_of(cookie).startswith(_ERRAND):
-            response = await self._enter(request, cookie, answer, client)
+        """An answer counts once, so the browser is sent on to a page that it can load again."""
+        trip = answered(list(self._site.cookies(request, _TRIP).values()), answer)
+        if (errand := errand_of(trip)).startswith(_ERRAND):
+            response = await self._enter(request, trip, answer, client)
         else:
-            shown = await self._core.sign_ins.come_back(cookie, answer)
-            response = self._page("code", user=shown.user, address=shown.client.rpartition(":")[0], code=shown.code)
-        self._site.set_cookie(response, "sign-in", "", 0)
+            response = RedirectResponse(f"/login/{quote(errand, safe='')}", 303)
+            # Another tab may have finished the same link.
+            if not self._receipt(request, errand):
+                receipt = await self._core.sign_ins.come_back(trip, answer)
+                self._keep(request, response, _CODE, errand, f"{receipt.code}.{receipt.expires}", _RECEIPT_SECONDS)
+        self._site.set_cookie(response, _purpose(_TRIP, trip), "", 0)
         return response
 
     async def _enter(self, request: Request, trip: str, answer: Mapping[str, str], client: str) -> Response:
-        site = self._site
+        site, settings = self._site, self._core.in_force.settings
         identity = await self._core.sign_ins.trips.come_back(trip, answer)
-        provider = self._core.in_force.settings.people.get(identity.provider)
-        cookie = await site.browsers.start(identity, provider.lifetime if provider else 0, client)
-        if earlier := site.cookie(request, "console"):
-            await site.browsers.end(earlier, client)
         try:
             path = bytes.fromhex(errand_of(trip).removeprefix(_ERRAND)).decode()
         except ValueError:
             path = "/"
         response = RedirectResponse(_own_page(path), 303)
+        earlier = site.cookie(request, "console")
+        login = await site.browsers.resume(earlier) if earlier else None
+        if login and (login.identity.provider, login.identity.subject) == (identity.provider, identity.subject):
+            # The forms in other tabs belong to that login, so it is kept unless the groups have changed.
+            # A directory adds groups to those that the provider names.
+            held, named = set(login.identity.groups), set(identity.groups)
+            if named == held or (settings.directories and named < held):
+                return response
+        provider = settings.people.get(identity.provider)
+        cookie = await site.browsers.start(identity, provider.lifetime if provider else 0, client)
+        if earlier:
+            await site.browsers.end(earlier, client)
         site.set_cookie(response, "console", cookie, None)
         return response

@@ -1,5 +1,7 @@
 """What every page shares, and the console's cookies."""
 
+import re
+
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -31,6 +33,13 @@ class Site:
         pairs = (pair.partition("=") for header in request.headers.getlist("Cookie") for pair in header.split(";"))
         name = self._name(purpose)
         return request.cookies.get(name, "") if sum(key.strip() == name for key, _, _ in pairs) == 1 else ""
+
+    def cookies(self, request: Request, family: str) -> dict[str, str]:
+        """Those whose purposes begin with `family`, by purpose. Browsers send the oldest first."""
+        start = self._name(family)
+        purposes = (family + name.removeprefix(start) for name in request.cookies if name.startswith(start))
+        ours = (purpose for purpose in purposes if re.fullmatch(r"[a-z0-9-]+", purpose))
+        return {purpose: value for purpose in ours if (value := self.cookie(request, purpose))}
 
     def set_cookie(self, response: Response, purpose: str, value: str, seconds: int | None) -> None:
         # Lax, so that a link in a notification opens signed in.

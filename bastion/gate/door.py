@@ -36,7 +36,7 @@ def _needing_the_database() -> Iterator[None]:
 
 class _Pending:
     def __init__(self, sign_in: SignIn) -> None:
-        self.prompt, self.seconds = sign_in.prompt, sign_in.seconds
+        self.prompt, self.advice, self.seconds = sign_in.prompt, sign_in.advice, sign_in.seconds
         self._sign_in = sign_in
 
     async def redeem(self, code: str) -> Proof:

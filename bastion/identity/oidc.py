@@ -18,7 +18,11 @@ from protocols.contract import Refused
 
 
 def _digest(text: str) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+    return base64.urlsafe_b64encode(hashlib.sha256(text.encode(errors="replace")).digest()).rstrip(b"=").decode()
+
+
+def state_of(cookie: str) -> str:
+    return _digest(f"state {cookie}")
 
 
 def _listed(metadata: Claims, name: str) -> list[object]:
@@ -48,7 +52,7 @@ class Flow:
             "client_id": self.provider.client_id,
             "redirect_uri": self.redirect_uri,
             "scope": " ".join(scopes),
-            "state": self._derived("state"),
+            "state": state_of(self.cookie),
             "nonce": self._derived("nonce"),
             "code_challenge": _digest(self._derived("verifier")),
             "code_challenge_method": "S256",
@@ -60,7 +64,7 @@ class Flow:
 
     async def finish(self, answer: Mapping[str, str], client_secret: str | None) -> Claims:
         """`answer` is the query that the browser came back with."""
-        if not hmac.compare_digest(answer.get("state", "").encode(), self._derived("state").encode()):
+        if not hmac.compare_digest(answer.get("state", "").encode(), state_of(self.cookie).encode()):
             raise Refused("state", "this sign-in was not started in this browser; open the terminal's link again")
         if not same_issuer(answer.get("iss", self.issuer.url), self.issuer.url):
             raise Refused("foreign", "the answer came from another provider than the one that was asked")

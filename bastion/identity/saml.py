@@ -45,6 +45,11 @@ def _described(data: bytes, issuer: str | None) -> "Idp":
     return described(data, issuer)
 
 
+def request_id(cookie: str) -> str:
+    """Only the browser that holds the cookie can have asked under this id."""
+    return "_" + hashlib.sha256(f"saml {cookie}".encode(errors="replace")).hexdigest()
+
+
 def _unusable(name: str, error: ValueError) -> Refused:
     return Refused("provider", f"identity.{name} cannot be used: {error}")
 
@@ -116,9 +121,7 @@ class Saml:
                 idp.check_current(self._clock.now())
             except ValueError as error:
                 raise _unusable(name, error) from None
-            # Only the browser that holds the cookie can have asked under this id.
-            request_id = "_" + hashlib.sha256(f"saml {cookie}".encode(errors="replace")).hexdigest()
-            return Exchange(idp, settings.entity_id(name), settings.server.callback_url, request_id, own)
+            return Exchange(idp, settings.entity_id(name), settings.server.callback_url, request_id(cookie), own)
 
         return await asyncio.to_thread(build)
 

@@ -6,7 +6,7 @@ it is typed into that terminal. So a link that is sent to someone else gains its
 
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -14,6 +14,8 @@ from sqlalchemy import Connection, delete, insert, select, update
 from bastion.clock import Clock
 from bastion.config.files import InForce
 from bastion.config.secret import Secrets
+from bastion.config.settings import Server
+from bastion.identity import commands
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.model import FRESH_SECONDS, Identity, Login, hashed
@@ -41,6 +43,15 @@ class Shown:
     code: str
 
 
+@dataclass(frozen=True)
+class Receipt:
+    """What the browser keeps, so that it can show the code again. The database has only the code's hash."""
+
+    link: str
+    code: str
+    expires: int
+
+
 class SignIns:
     def __init__(
         self, in_force: InForce, store: Store, logins: Logins, issuers: Issuers, secrets: Secrets, clock: Clock
@@ -58,14 +69,14 @@ class SignIns:
         settings = self._in_force.settings
         if not settings.people:
             raise Refused("no-provider", "there is no provider here for people to sign in at")
-        link = secrets.token_hex(16)
+        link, expires = secrets.token_hex(16), self._now() + SECONDS * 10**6
 
         def add(db: Connection) -> None:
             db.execute(delete(sign_ins).where(sign_ins.c.expires < self._now()))
-            db.execute(insert(sign_ins).values(link=hashed(link), client=client, expires=self._now() + SECONDS * 10**6))
+            db.execute(insert(sign_ins).values(link=hashed(link), client=client, expires=expires))
 
         await self._store.write(add)
-        return SignIn(self, link, f"{settings.server.console_url}/login/{link}", client)
+        return SignIn(self, link, settings.server, client, lambda: self._now() >= expires)
 
     async def client_of(self, link: str) -> str:
         """Raises Refused unless the link is waiting to be opened."""
@@ -82,16 +93,26 @@ class SignIns:
         await self.client_of(link)
         return await self.trips.send_away(link, provider)
 
-    async def come_back(self, cookie: str, answer: Mapping[str, str]) -> Shown:
+    async def come_back(self, cookie: str, answer: Mapping[str, str]) -> Receipt:
         link = errand_of(cookie)
-        client = await self.client_of(link)
+        await self.client_of(link)
         identity = await self.trips.come_back(cookie, answer)
         code = "".join(secrets.choice(_ALPHABET) for _ in range(8))
         done = update(sign_ins).filter_by(link=hashed(link), code=None)
         done = done.values(code=hashed(link, code), identity=identity.stored())
-        if not await self._store.write(lambda db: db.execute(done).rowcount):
+        if not (expires := await self._store.write(lambda db: db.scalar(done.returning(sign_ins.c.expires)))):
             raise _gone()
-        return Shown(identity.user, client, f"{code[:4]}-{code[4:]}")
+        return Receipt(link, code, expires)
+
+    async def shown(self, receipt: Receipt) -> Shown | None:
+        """None once the code has been typed."""
+        if receipt.expires <= self._now():
+            done = "If you typed it in time, the terminal has signed in; if not, run ssh again for a new link"
+            raise Refused("link", f"This code has expired. {done}.")
+        mine = select(sign_ins).filter_by(link=hashed(receipt.link), code=hashed(receipt.link, receipt.code))
+        if (row := await self._store.read(lambda db: db.execute(mine).first())) is None:
+            return None
+        return Shown(Identity.restore(row.identity).user, row.client, f"{receipt.code[:4]}-{receipt.code[4:]}")
 
     async def redeem(self, link: str, code: str, client: str) -> Login | None:
         spend = delete(sign_ins).filter_by(link=hashed(link), code=hashed(link, code))
@@ -111,18 +132,36 @@ class SignIn:
 
     seconds = float(SECONDS)
 
-    def __init__(self, sign_ins: SignIns, link: str, url: str, client: str) -> None:
-        self.prompt = f"Sign in at\n\n    {url}\n\nand type the code that it shows: "
+    def __init__(self, sign_ins: SignIns, link: str, server: Server, client: str, expired: Callable[[], bool]) -> None:
+        self.prompt = f"Sign in at\n\n    {server.console_url}/login/{link}\n\nand type the code that it shows: "
+        # ssh says what it wants, and whether it has an agent, only once it has signed in.
+        self.advice = (
+            "If you ran `ssh -A ... login` with no SSH agent running, press Ctrl-C and run\n\n"
+            f"    {commands.agent_login(server)}\n\n"
+        )
+        self._server = server
         self._sign_ins = sign_ins
         self._link = link
         self._client = client
-        self._tries = TRIES
+        self._expired = expired
+        self._tries = self._blanks = TRIES
 
     async def redeem(self, code: str) -> Login:
+        if self._expired():
+            raise Refused("sign-in", f"the link has expired, after {SECONDS // 60} minutes; start again")
+        if not (typed := re.sub(r"[\s-]", "", code).upper()):
+            raise self._blank()
         self._tries -= 1
-        typed = re.sub(r"[\s-]", "", code).upper()
         if self._tries >= 0 and (login := await self._sign_ins.redeem(self._link, typed, self._client)):
             return login
         if self._tries > 0:
             raise Refused("wrong-code", "That is not the code.")
-        raise Refused("sign-in", f"the code was wrong {TRIES} times, or the link has expired; start again")
+        raise Refused("sign-in", f"the code was wrong {TRIES} times; start again")
+
+    def _blank(self) -> Refused:
+        """An ssh that has no terminal answers each prompt with nothing, which is no guess."""
+        self._blanks -= 1
+        if self._blanks > 0:
+            return Refused("wrong-code", "No code was typed.")
+        advice = f"where ssh has no terminal, get a certificate first: {commands.agent_login(self._server)}"
+        return Refused("no-code", f"ssh showed no certificate, and no code was typed; {advice}")

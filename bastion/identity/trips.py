@@ -4,8 +4,9 @@ A cookie ties the answer to the browser that left. It starts with the caller's `
 is for. The browser can write any errand there, so the caller must check it.
 """
 
+import base64
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bastion.clock import Clock
 from bastion.config.files import InForce
@@ -15,21 +16,37 @@ from bastion.config.settings import Settings
 from bastion.identity import claims
 from bastion.identity.issuer import Issuers
 from bastion.identity.model import Identity
-from bastion.identity.oidc import Flow
-from bastion.identity.saml import Saml
+from bastion.identity.oidc import Flow, state_of
+from bastion.identity.saml import Saml, request_id
 from bastion.store.database import Store
 from protocols.contract import Refused
 
 
 def _parts(cookie: str) -> tuple[str, str]:
     if cookie.count(".") < 2:
-        raise Refused("state", "this browser has no sign-in under way; allow cookies, and open the link again")
+        raise Refused(
+            "state",
+            "this browser has no sign-in under way, so this page changed nothing. If you have just signed in, that "
+            "still holds; if not, allow cookies, and open the link again",
+        )
     errand, _, name = cookie.split(".", 2)
     return errand, name
 
 
 def errand_of(cookie: str) -> str:
     return _parts(cookie)[0]
+
+
+def answered(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
+    """Which of a browser's trips an answer is for, or else its latest. This only chooses: `come_back` checks."""
+    try:
+        document = base64.b64decode(answer.get("SAMLResponse", ""))
+    except ValueError:
+        document = b""
+    for cookie in cookies:
+        if answer.get("state") == state_of(cookie) or request_id(cookie).encode() in document:
+            return cookie
+    return cookies[-1] if cookies else ""
 
 
 def _provider(settings: Settings, name: str) -> PeopleProvider:

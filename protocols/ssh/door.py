@@ -31,11 +31,15 @@ class SignIn(Protocol):
     def prompt(self) -> str: ...
 
     @property
+    def advice(self) -> str:
+        """What someone who has come for a certificate must know before they sign in."""
+
+    @property
     def seconds(self) -> float:
         """How long the link lasts."""
 
     async def redeem(self, code: str) -> Proof:
-        """Raises Refused, with the code `wrong-code` if another try is allowed."""
+        """Raises Refused, with the code `wrong-code` if another try is allowed, or `no-code` if none was typed."""
 
 
 class Connector(Protocol):

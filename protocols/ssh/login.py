@@ -112,7 +112,9 @@ class Login(asyncssh.SSHServer):
 
     def kbdint_auth_supported(self) -> bool:
         # A link is handed out once a connection, so that asking again does not buy more guesses or time.
-        return self._door.signs_in and not (self._prompted or self._name.startswith(CONNECTOR))
+        # Signing in again would not get a locked user any further.
+        pointless = self._prompted or "locked" in self._told or self._name.startswith(CONNECTOR)
+        return self._door.signs_in and not pointless
 
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
         self._prompted = True
@@ -126,7 +128,9 @@ class Login(asyncssh.SSHServer):
             return False
         self._timer.cancel()
         self._timer = self._allow(self._sign_in.seconds)
-        return "", "", "", [(self._sign_in.prompt, True)]
+        # A route leads to a host, and `bastion login` signs in under the name `bastion` and needs no agent.
+        for_verbs = self._name != "bastion" and "+" not in self._name
+        return "", "", "", [((self._sign_in.advice if for_verbs else "") + self._sign_in.prompt, True)]
 
     async def validate_kbdint_response(self, username: str, responses: asyncssh.auth.KbdIntResponse) -> Challenge:
         if self._sign_in is None or len(responses) != 1:
@@ -136,6 +140,8 @@ class Login(asyncssh.SSHServer):
         except Refused as refusal:
             if refusal.code == "wrong-code":
                 return "", "", "", [(f"{refusal}\n{self._sign_in.prompt}", True)]
-            self._tell(refusal)
+            # A client that cannot ask for a code was kept out by what it has already been told.
+            if refusal.code != "no-code" or not self._told:
+                self._tell(refusal)
             return False
         return True

@@ -38,7 +38,7 @@ def test_an_opened_link_is_useless_without_its_code_and_there_are_three_tries(si
         return "AAAA-AAAA"
 
     done = run_asking(site.client(), ["-o", "NumberOfPasswordPrompts=9", "bastion", "whoami"], guess)
-    assert (done.returncode, done.stdout, len(prompts)) == (255, b"", 3)
+    assert (done.returncode, done.stdout, len(prompts)) == (255, b"", 4)
     assert b"the code was wrong 3 times" in done.stderr
     site.event("refusal", code="sign-in")
     assert not site.events("login", subject=subject)

@@ -109,6 +109,7 @@ def test_an_answer_without_a_good_signature_is_refused(link, subject, options, w
 def test_an_answer_for_another_service_is_refused_and_logged(site, link, subject):
     with Browser() as browser:
         answer = browser.answer_for(link("manual"), subject)
+        browser.cookies.clear()
         browser.get(link("staff"))
         assert "audience is urn:bastion:manual" in problem_on(browser.deliver(*answer))
     assert "urn:bastion:manual" in site.event("refusal", code="audience")["reason"]
