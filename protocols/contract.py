@@ -233,6 +233,8 @@ class Outcome:
     # Of a statement: what the server said that it did, or the code of its error.
     tag: str | None = None
     sqlstate: str | None = None
+    # The server's own words for its error. The core masks them for the log.
+    message: str | None = None
     # Of a file, or of the bytes that a transfer carried.
     size: int | None = None
     sha256: str | None = None

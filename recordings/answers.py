@@ -5,7 +5,7 @@ one of `statement` (with `arguments`, `policy`, and `refused` if it was), `colum
 piece of text, with `as` for whose or what it is), `cut` and `end`.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -84,17 +84,20 @@ class _Result:
         self.rows = []
 
 
-def render(stream: BinaryIO) -> Iterator[str]:
-    """As lines of statements and tables, safe to print. A pipeline's statements are shown when their answers came."""
+def render(stream: BinaryIO, endings: Mapping[int, Sequence[str]] | None = None) -> Iterator[str]:
+    """As lines of statements and tables, safe to print. A pipeline's statements are shown when their answers came.
+
+    `endings` has lines, by step, in place of the recording's own last word on it.
+    """
     try:
-        yield from _rendered(stream)
+        yield from _rendered(stream, endings or {})
     except BadCast:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise BadCast("a line is not as the bastion writes them") from None
 
 
-def _rendered(stream: BinaryIO) -> Iterator[str]:
+def _rendered(stream: BinaryIO, endings: Mapping[int, Sequence[str]]) -> Iterator[str]:
     asked: dict[int, dict[str, Any]] = {}
     results: dict[int, _Result] = {}
     for line in read(stream):
@@ -120,9 +123,10 @@ def _rendered(stream: BinaryIO) -> Iterator[str]:
                 if result.columns
                 else "[the rest is kept as size and hash]"
             )
-        if "end" in line:
+        if "end" in line or "refused" in line:
             results.pop(step, None)
-            yield from (plain(line["end"]), "")
+            own = line["end"] if "end" in line else f"refused: {line['refused']}"
+            yield from (*map(plain, endings.get(step, [own])), "")
     for result in results.values():
         yield from result.draw()
     for statement in asked.values():
@@ -134,8 +138,6 @@ def _statement(line: dict[str, Any]) -> Iterator[str]:
     yield from (plain(part.expandtabs(4)) for part in line["statement"].strip().splitlines())
     if line.get("arguments"):
         yield "-- " + ", ".join(f"${number} = {plain(value)}" for number, value in enumerate(line["arguments"], 1))
-    if "refused" in line:
-        yield from (f"refused: {plain(line['refused'])}", "")
 
 
 def transcribe(stream: BinaryIO) -> Transcript:

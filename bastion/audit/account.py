@@ -11,7 +11,7 @@ from typing import Any, Literal
 from bastion.audit.event import Event
 
 Result = Literal["ok", "failed", "refused", "interrupted", "unknown", "closed", "open"]
-# What an approval was for: to run the action, to release its result, a grant that gave access, or one that lifted a mask.
+# What an approval was for: to run the action, to release its result, or a grant of access or of `reveal`.
 Purpose = Literal["action", "result", "access", "reveal"]
 
 _WANTED = {"action": "to run this", "result": "to release its result", "access": "for access", "reveal": "to reveal"}
@@ -72,7 +72,7 @@ class Account:
 
     @property
     def outcome(self) -> Result:
-        if self.began.get("decision") == "deny" or self.withheld or self._end.get("refused") or self.refusal:
+        if self.began.get("decision") == "deny" or self.withheld or self._end.get("refused"):
             return "refused"
         outcome: Result = self._end.get("outcome", "open")
         # A connection's own step lasts until its session ends, which is no interruption.
@@ -91,7 +91,7 @@ class Account:
         """The bastion's own words."""
         if self.outcome == "closed":
             return None
-        refusal = None if self._end.get("refused") else self.refusal
+        refusal = self.refusal if self.withheld and "refused" not in self._end else None
         reason: str | None = self.began.get("reason") or (refusal or self._end).get("reason")
         return reason or ("the result was withheld" if self.withheld else None)
 
@@ -104,7 +104,8 @@ class Account:
 
     @property
     def rules(self) -> list[str]:
-        return list(dict.fromkeys(r for e in (self.began, self._end, self.refusal or {}) for r in e.get("rules", ())))
+        events = self.began, self._end, (self.withheld and self.refusal) or {}
+        return list(dict.fromkeys(rule for event in events for rule in event.get("rules", ())))
 
     @property
     def rows(self) -> int:
@@ -154,6 +155,14 @@ class Account:
         said = "; ".join(filter(None, (tag, self.error, self.reason)))
         return f"{self.outcome}: {said}" if said else self.outcome
 
+    @property
+    def lines(self) -> list[str]:
+        """For a text. What went well needs no more than the server's own word."""
+        tag = self._end.get("tag") if self.outcome == "ok" else None
+        revealed = ", ".join(f"{count} {kind}" for kind, count in sorted(self.revealed.items()))
+        notes = [*map(str, self.verdicts), *[f"Revealed: {revealed}"] * bool(revealed)]
+        return [tag or self.summary, *(f"-- {note}" for note in notes)]
+
     def _purpose(self, approval: Mapping[str, Any]) -> Purpose:
         if (grant := approval.get("grant")) is None:
             return "action"
@@ -166,3 +175,8 @@ class Account:
             return bool(self.revealed.keys() & set(approval.get("kinds", self.revealed)))
         reads = all(pair["verb"] == "select" for pair in self.began.get("pairs", ()))
         return "for" in approval or (reads and bool(self.began.get("touches")))
+
+
+def ending(event: Event, earlier: Event | None) -> Event:
+    """A node that was given up may bring a step's real end `late`. The recording stays as the first end had it."""
+    return {key: value for key, value in (earlier or {}).items() if key.startswith("recording")} | event

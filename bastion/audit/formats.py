@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import orjson
 
+from bastion.audit.account import Account
 from bastion.audit.chain import ERASED, attachment
 from bastion.audit.event import Event
 from bastion.clock import stamp
@@ -61,7 +62,17 @@ def csv_rows(rows: Rows, recordings: Folder | None) -> Iterator[bytes]:
         event = _erased(seq, time) if body is None else {"seq": seq, **orjson.loads(body)}
         if recordings and "recording_sha256" in event:
             yield from map(written, _answers(seq, event, recordings))
-        yield written(event)
+        yield written(_accounted(event))
+
+
+def _accounted(event: Event) -> Event:
+    """A step's events say what its account says. Of those that 0.1.0 sealed, the JSON export has the original."""
+    if event.get("type") not in ("action", "action.end") or not (event.get("approvals") or event.get("withheld")):
+        return event
+    account = Account(event) if event["type"] == "action" else Account({}, event)
+    told: Event = {"approvals": account.approvals, "approver": account.approvers}
+    told |= {"outcome": "failed", "reason": account.reason} if account.withheld else {}
+    return {key: value for key, value in (event | told).items() if value or key not in told}
 
 
 def cell(value: object) -> str:

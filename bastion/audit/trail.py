@@ -15,7 +15,7 @@ from recordings.harmless import plain
 log = logging.getLogger(__name__)
 Fields = Mapping[str, object]
 
-_FREE_TEXT = frozenset({"text", "reason", "path", "pairs", "arguments", "asked", "opaque", "filters"})
+_FREE_TEXT = frozenset({"text", "reason", "message", "path", "pairs", "arguments", "asked", "opaque", "filters"})
 
 
 class Trail:

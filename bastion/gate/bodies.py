@@ -3,7 +3,7 @@
 import codecs
 import hashlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
@@ -27,8 +27,8 @@ class Bodies:
     seen: Seen
     fingerprints: Shown
     guard: Callable[[], AbstractContextManager[None]]
-    # Returns when so many more records may leave, and their fingerprints are saved. It is told their kinds.
-    admit: Callable[[Counting, Iterable[str]], Awaitable[None]]
+    # Returns when so many more records may leave, and their fingerprints are saved. It is told of their values.
+    admit: Callable[[Counting, Counter[str]], Awaitable[None]]
     write: Callable[..., None]
     room: int | None
     found: Counter[str] = field(default_factory=Counter)
@@ -128,11 +128,12 @@ class JsonFilter(_Filter):
         def records(kinds: frozenset[str]) -> int:
             return counts[kinds] if kinds in counts else counts.setdefault(kinds, self._records(piece, kinds))
 
+        found = piece.counts
         if not self._outward:
-            await self._bodies.admit(records, (kind for _, kind, _ in piece.found))
+            await self._bodies.admit(records, found)
         with self._bodies.guard():
             ending = b"\n" if last and not piece.stored.endswith(b"\n") and (data or piece.stored) else b""
-            self._keep(piece.stored + ending, Counter(kind for _, kind, _ in piece.found), last)
+            self._keep(piece.stored + ending, found, last)
             self._attribute(piece, last)
         return piece.shown
 

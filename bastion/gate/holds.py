@@ -1,19 +1,25 @@
 """The rules that make one action, or its result over all its fetches, wait for a person."""
 
+import contextlib
 import hmac
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
+from sqlalchemy import select
+
 from bastion.approvals import tallies
+from bastion.approvals.desk import Unapproved
 from bastion.approvals.states import Approval, Draft, Kind
 from bastion.audit.trail import masked
 from bastion.clock import spell
+from bastion.gate import grounds
 from bastion.policy.access import Decision
 from bastion.policy.model import Rule
 from bastion.store.database import StoreError
+from bastion.store.tables import requests
 from protocols.contract import Action, Refused, Waiter, Withheld
 from protocols.copying import but
 from recordings.harmless import plain
@@ -37,17 +43,15 @@ def described(action: Action) -> dict[str, object]:
     }
 
 
-def approved(approvals: Sequence[Approval]) -> dict[str, object]:
-    approvers = sorted({approval.approver for approval in approvals if approval.approver})
-    return {"approvals": [approval.facts() for approval in approvals], "approver": approvers}
-
-
 class Holds:
     def __init__(self, session: "Session", name: str = "") -> None:
         self._name = name
         self.approvals: list[Approval] = []
         self.watched: dict[str, Rule] = {}
         self.withheld: Withheld | None = None
+        # The rules that withheld it, and the requests that came to nothing.
+        self.withheld_by: list[str] = []
+        self.unapproved_requests: list[dict[str, object]] = []
         self._session = session
         self._parts = session.parts
         # The action that opened the result, which is the one that an approver must see.
@@ -71,14 +75,25 @@ class Holds:
         what = f"`{text}`" if len(text) <= _QUOTED else f"`{text[:_QUOTED]}...`"
         await self._wait([self._draft("action", rule, action, decision) for rule in rules], action, step, waiter, what)
 
-    async def count(self, rows_with: Callable[[frozenset[str]], int], step: int, waiter: Waiter) -> None:
-        """Returns when some more of the result may leave. `rows_with` says how many rows of it hold those kinds."""
+    async def count(
+        self,
+        rows_with: Callable[[frozenset[str]], int],
+        step: int,
+        waiter: Waiter,
+        found: Mapping[str, int],
+        columns: Iterable[str] = (),
+    ) -> None:
+        """Returns when some more of the result may leave.
+
+        `rows_with` says how many rows of it hold those kinds. `found` counts its values so far, for an approver.
+        """
         if self.withheld:
             raise self.withheld
         assert self._opening
         action, decision = self._opening
         counts = {rule.id: rows_with(frozenset(rule.when.returns)) for rule in self.watched.values()}
         rules = [rule for rule in self.watched.values() if counts[rule.id]]
+        crossing = rules
         try:
             totals = {rule.id: await self._add(rule, counts[rule.id]) for rule in rules}
             crossing = [r for r in rules if totals[r.id] > r.when.more_than and r.id not in self._crossed]
@@ -88,13 +103,17 @@ class Holds:
             for rule in (rule for rule in crossing if rule.then == "deny"):
                 raise Refused("denied", f"refused by rule {rule.id}: {_excess(rule)}")
             if holding := [rule for rule in crossing if rule.then == "approve"]:
-                drafts = [self._draft("result", r, action, decision, counts=_counts(r, totals[r.id])) for r in holding]
+                contents = self._contents(found, columns)
+                drafts = [
+                    self._draft("result", r, action, decision, counts=_counts(r, totals[r.id]), **contents)
+                    for r in holding
+                ]
                 await self._wait(drafts, action, step, waiter, f"this result ({_excess(holding[0])})")
                 self._session.check_open()
                 for rule in holding:
                     self._rows[rule.id] -= counts[rule.id]
                     await self._add(rule, counts[rule.id])
-                facts = approved(self.approvals[-len(holding) :])
+                facts = grounds.facts(self.approvals[-len(holding) :])
                 await self._parts.trail.commit("release", self._session.context, wait=True, step=step, **facts)
         except (Refused, StoreError) as error:
             code = error.code if isinstance(error, Refused) else "unavailable"
@@ -103,8 +122,19 @@ class Holds:
             # A database's handler says for itself what became of a write.
             undone = "" if self._session.access.vocabulary.tabular else ", and nothing was undone"
             self.withheld = Withheld(code, f"the result was withheld{undone}; {error}")
-            self._session.refuse(code, str(self.withheld), step=step, rules=[rule.id for rule in rules])
+            self.withheld_by = [rule.id for rule in crossing if rule.then != "alert"]
+            self._session.refuse(code, str(self.withheld), step=step, rules=self.withheld_by)
+            self.withheld.logged = True
             raise self.withheld from None
+
+    def _contents(self, found: Mapping[str, int], columns: Iterable[str]) -> dict[str, object]:
+        reveal, found = self._session.access.plan.reveal, {kind: count for kind, count in found.items() if count}
+        return {
+            "found": found,
+            "columns": list(map(self._parts.in_force.files.for_storage, columns)),
+            "revealed": sorted(reveal.intersection(found)),
+            "may_reveal": sorted(reveal.difference(found)),
+        }
 
     async def _add(self, rule: Rule, rows: int) -> int:
         """The rule's total. Rows that will have to wait are not tallied until they leave."""
@@ -163,8 +193,24 @@ class Holds:
             self.approvals += given
             for approval in given:
                 await waiter.tell(plain(f"request {approval.request} was approved by {approval.approver}"))
+        except Unapproved as refusal:
+            self.unapproved_requests = await self._fates(refusal.ids, drafts)
+            raise
         finally:
             session.held.remove(action)
+
+    async def _fates(self, ids: Sequence[str], drafts: Sequence[Draft]) -> list[dict[str, object]]:
+        """How each request ended. One that is still open has lost its client."""
+        fates: dict[str, dict[str, object]] = {
+            name: {"request": name, "rule": draft.entry, "for": draft.kind, "state": "not approved"}
+            for name, draft in zip(ids, drafts, strict=True)
+        }
+        with contextlib.suppress(StoreError):
+            query = select(requests).where(requests.c.id.in_(ids))
+            for row in await self._parts.store.read(lambda db: db.execute(query).all()):
+                fates[row.id]["state"] = "abandoned" if row.state in ("waiting", "approved") else row.state
+                fates[row.id] |= Approval.of(row).facts() if row.state == "denied" else {}
+        return list(fates.values())
 
 
 def _counts(rule: Rule, total: int) -> Mapping[str, object]:

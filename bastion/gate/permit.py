@@ -7,15 +7,17 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, cast
 
+from bastion.audit.account import Account
 from bastion.audit.subjects import Seen
-from bastion.gate import attribution
+from bastion.gate import attribution, grounds
 from bastion.gate.answer import Answer
 from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_stream
 from bastion.gate.exemptions import Exemptions, passed_unread
-from bastion.gate.holds import Holds, approved
 from bastion.gate.script import Script, alerting
+from bastion.gate.holds import Holds
 from bastion.gate.table import Table, by_treatment
 from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
@@ -55,6 +57,10 @@ class Permit:
         self._waiter = waiter
         # The masks that its statement was read under, which a grant that begins meanwhile does not lift.
         self._masker = session.masker
+        self._revealing = session.revealing
+        # The latest refusal of a part of it, which need not have ended it.
+        self.refusal: Refused | None = None
+        self._withheld: Withheld | None = None
         self._counted: Counter[str] | None = None
         self._session = session
         self._parts = session.parts
@@ -105,7 +111,12 @@ class Permit:
         except OSError as error:
             message = f"the recording cannot be written ({self._parts.health.recording_failed(error)})"
             raise self._stop("recording", message) from None
-        except (Malformed, Withheld):
+        except Malformed:
+            raise
+        except Withheld as refusal:
+            if not refusal.logged:
+                self._session.refuse(refusal.code, str(refusal), step=self.step)
+            self._withheld, refusal.logged = refusal, True
             raise
         except Exception:
             log.exception("masking failed in session %s", self._session.id)
@@ -180,7 +191,7 @@ class Permit:
     async def _count_values(self) -> None:
         """A stream has no rows, so its rules count values, and can only alert."""
         new, self._counted = self._flow.found - (self._counted or Counter()), self._flow.found
-        await self.holds.count(lambda kinds: sum(new[kind] for kind in kinds), self.step, self._waiter)
+        await self.holds.count(lambda kinds: sum(new[kind] for kind in kinds), self.step, self._waiter, self._counted)
 
     @property
     def patience(self) -> float | None:
@@ -201,7 +212,8 @@ class Permit:
             table = self._table
             shown, stored_cells = table.rows.mask(columns, cells)
         if self.holds.watched:
-            await self.holds.count(lambda kinds: table.rows.holding(kinds, columns, cells), self.step, self._waiter)
+            holding, names = partial(table.rows.holding, columns=columns, cells=cells), (each.name for each in columns)
+            await self._count(holding, table.rows.found, names)
         with self._guard():
             table.keep(columns, stored_cells, count)
             attribution.in_rows(self._seen, table.rows, columns, cells)
@@ -217,13 +229,20 @@ class Permit:
             self._bodies = Bodies(self._seen, self._fingerprints, self._guard, self._admit, self._record, limit)
         return self._bodies
 
-    async def _admit(self, records: Counting, found: Iterable[str]) -> None:
+    async def _admit(self, records: Counting, found: Counter[str]) -> None:
         self._session.touch()
         if len(self._seen) > _MOST_HASHES:
             self._log_subjects()
         if self.holds.watched:
-            await self.holds.count(records, self.step, self._waiter)
+            await self._count(records, self._shared.found + found)
         await self._remember(found)
+
+    async def _count(self, rows: Counting, found: Mapping[str, int], columns: Iterable[str] = ()) -> None:
+        try:
+            await self.holds.count(rows, self.step, self._waiter, found, columns)
+        except Withheld as refusal:
+            self._withheld = refusal
+            raise
 
     def _masker_for(self, outward: bool) -> Masker:
         plan = self._masker.plan
@@ -277,6 +296,9 @@ class Permit:
 
     def remask(self, masker: Masker) -> None:
         if self._answer:
+            self._revealing = list(
+                {each.grant.id: each for each in (*self._revealing, *self._session.revealing)}.values()
+            )
             with contextlib.suppress(Refused), self._guard():
                 self._answer.remask(masker)
 
@@ -292,6 +314,7 @@ class Permit:
             with contextlib.suppress(Exception):
                 self._script.feed(b"", last=True)
             facts.update(self._script.facts())
+        facts |= self._refused(outcome)
         if self._answer:
             # The recording gets the tail that was still held. If masking or the disk has failed, it has no more.
             with contextlib.suppress(Exception):
@@ -305,9 +328,10 @@ class Permit:
             facts = {**self._table.facts(), **facts}
         if self._bodies and not self._answer:
             facts = {**self._bodies.facts(), **by_treatment(self._bodies.found, self._masker.plan.reveal), **facts}
-        if self.holds.watched:
-            facts.update(approved([approval for approval in self.holds.approvals if approval.kind == "result"]))
-            facts["withheld"] = bool(self.holds.withheld) or None
+        if self.holds.watched or self._revealing:
+            used = grounds.revealing(self._revealing, cast(Mapping[str, int], facts.get("revealed", {})))
+            facts |= grounds.facts((each for each in self.holds.approvals if each.kind == "result"), used)
+            facts["grants"] = [ground.grant.id for ground in used]
         if self._answer:
             attribution.in_stream(self._seen, self._answer.identifiers)
         found, binary = (self._answer.found, self._answer.exact) if self._answer else ((), False)
@@ -315,14 +339,24 @@ class Permit:
         facts["subjects"] = self._seen.take()
         if self._sink and not self._cast:
             self._session.answers = None
-        ending = outcome.tag or " ".join(filter(None, (outcome.result, outcome.sqlstate, outcome.reason)))
+        is_plain = facts["outcome"] == "ok" and outcome.tag
         with contextlib.suppress(OSError):
-            self._record(end=f"{ending} (rows withheld)" if self.holds.withheld else ending)
+            self._record(
+                end=outcome.tag if is_plain else self._parts.in_force.files.for_storage(Account({}, facts).summary)
+            )
         self._session.permits.discard(self)
         if self._sink:
             self._session.closing.start(self._close(self._sink, facts))
         else:
             self._log_end(facts)
+
+    def _refused(self, outcome: Outcome) -> dict[str, object]:
+        """What its end says if the client was given the bastion's refusal, whatever the target made of the action."""
+        if refusal := self._withheld:
+            reason = outcome.reason if str(refusal) in (outcome.reason or "") else str(refusal)
+            why = {"reason": reason, "rules": self.holds.withheld_by, "unapproved": self.holds.unapproved_requests}
+            return {"outcome": "failed", "withheld": True, "refused": refusal.code, **why}
+        return {"refused": self.refusal.code} if self.refusal and str(self.refusal) in (outcome.reason or "") else {}
 
     async def _close(self, sink: Sink, facts: dict[str, object]) -> None:
         """The hash goes into the log only once the bytes that it covers are on disk."""

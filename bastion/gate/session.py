@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -14,9 +14,9 @@ from bastion.approvals.states import Approval
 from bastion.clock import stamp
 from bastion.config.http_targets import HttpTarget
 from bastion.config.targets import DatabaseTarget, Target, TcpTarget
-from bastion.gate import attribution
+from bastion.gate import attribution, grounds
 from bastion.gate.bodies import examined
-from bastion.gate.holds import Holds, approved, described
+from bastion.gate.holds import Holds, described
 from bastion.gate.parts import Parts
 from bastion.gate.permit import Permit
 from bastion.gate.seals import Seals
@@ -167,7 +167,11 @@ class Session:
         self.tenure.active = self.parts.clock.monotonic()
 
     def refuse(self, code: str, message: str, **more: object) -> Refused:
-        return self.parts.trail.refusal(self.context, code, message, **more)
+        refusal = self.parts.trail.refusal(self.context, code, message, **more)
+        for permit in self.permits if "step" in more else ():
+            if permit.step == more["step"]:
+                permit.refusal = refusal
+        return refusal
 
     def check_open(self) -> None:
         self.tenure.check_time()
@@ -211,14 +215,14 @@ class Session:
             if decision.refusal:
                 raise Refused("denied", plain(decision.refusal))
         except Refused as refusal:
-            await self._log_refusal(action, step, decision, refusal)
+            await self._log_refusal(action, step, decision, holds, refusal)
             raise
         holds.watch(action, decision)
         if self.access.vocabulary.tabular:
             self.tenure.relied_on.update(action.pairs)
         suffix = answers.SUFFIX if self.access.vocabulary.structured and not action.pairs else ".cast"
         recording = f"{stamp(self.parts.clock.now())[:10]}/{self.id}.{step}{suffix}" if action.recorded else None
-        facts = self._facts(action, decision, step, holds.approvals)
+        facts = self._facts(action, step) | self._allowed_by(action, decision, holds.approvals)
         await self.parts.trail.commit(
             "action", self.context, wait=False, decision="allow", recording=recording, **facts
         )
@@ -246,37 +250,50 @@ class Session:
             return self._results.setdefault(action.result, Holds(self, action.result.name))
         return Holds(self)
 
-    async def _log_refusal(self, action: Action, step: int, decision: Decision, refusal: Refused) -> None:
-        facts = self._facts(action, decision, step, ())
-        facts.update(code=refusal.code, reason=str(refusal), requests=getattr(refusal, "ids", None))
+    async def _log_refusal(self, action: Action, step: int, decision: Decision, holds: Holds, refusal: Refused) -> None:
+        facts = {
+            **self._facts(action, step),
+            **self._on_what_grounds(decision, (), ()),
+            "approvals": (),
+            "approver": (),
+        }
+        facts.update(code=refusal.code, reason=str(refusal), unapproved=holds.unapproved_requests)
+        facts["requests"] = [each["request"] for each in holds.unapproved_requests]
         await self.parts.trail.commit("action", self.context, wait=False, decision="deny", **facts)
         with contextlib.suppress(OSError):
             self.record_statement(step, action, refused=self.parts.in_force.files.for_storage(str(refusal)))
 
-    def _facts(self, action: Action, decision: Decision, step: int, given: Sequence[Approval]) -> dict[str, object]:
-        known = self._grounds
-        if given or not (known and known[0] is decision and known[1] is self.access and known[2] is self.tenure.awake):
-            known = decision, self.access, self.tenure.awake, self._on_what_grounds(decision, given)
-            self._grounds = None if given else known
+    def _facts(self, action: Action, step: int) -> dict[str, object]:
         return {
             "step": step,
             **described(action),
             "terminal": action.terminal and [action.terminal.width, action.terminal.height],
-            **known[3],
             "subjects": attribution.asked(action, self.parts.in_force.files, self.parts.hasher),
         }
 
-    def _on_what_grounds(self, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
-        grants = (*decision.grants, *self.access.revealing)
-        asked = {grant.id: awake for grant in grants if (awake := self.tenure.awake.get(grant.id))}
-        bases = {(asked[grant.id].basis if grant.id in asked else None) or grant.basis for grant in grants}
+    def _allowed_by(self, action: Action, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
+        """What a `reveal` does for anything but a read of masked fields is known only at the action's end."""
+        shows = action.touches & self.access.plan.reveal if action.reads else frozenset()
+        if given or shows:
+            return self._on_what_grounds(decision, given, shows)
+        known = self._grounds
+        if not (known and known[0] is decision and known[1] is self.access and known[2] is self.tenure.awake):
+            known = self._grounds = decision, self.access, self.tenure.awake, self._on_what_grounds(decision, (), ())
+        return known[3]
+
+    @property
+    def revealing(self) -> list[grounds.Ground]:
+        return grounds.of_grants(self.access.revealing, self.tenure.awake) if self.access.revealing else []
+
+    def _on_what_grounds(
+        self, decision: Decision, given: Sequence[Approval], shows: Collection[str]
+    ) -> dict[str, object]:
+        used = [*grounds.of_grants(decision.grants, self.tenure.awake), *grounds.revealing(self.revealing, shows)]
         return {
-            "grants": [grant.id for grant in grants],
+            "grants": [ground.grant.id for ground in used],
             "reveals": [grant.id for grant in self.access.revealing],
             "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts],
-            **approved([*given, *(awake.approval for awake in asked.values())]),
-            "purpose": sorted({grant.purpose for grant in grants if grant.purpose}),
-            "basis": sorted(filter(None, bases)),
+            **grounds.facts(given, used),
         }
 
     def record_statement(self, step: int, action: Action, **more: object) -> None:

@@ -57,6 +57,12 @@ class Piece:
     altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
     # The key and kind of each value that is shown as null.
     nulled: set[tuple[bytes, str]] = field(default_factory=set)
+    # The kinds in `found` that are only a second name for a value there.
+    twice: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> Counter[str]:
+        return Counter(kind for _, kind, _ in self.found) - Counter(self.twice)
 
 
 @dataclass(slots=True)
@@ -276,6 +282,8 @@ class JsonStream:
             return None
         piece.found += [(value.record, kind, value.text[start:end]) for start, end, kind in spans]
         piece.found += [(value.record, kind, value.text) for kind in kinds.difference(span[2] for span in spans)]
+        if kinds and len(spans) == 1 and spans[0][:2] == (0, len(value.text)) and spans[0][2] not in kinds:
+            piece.twice += [spans[0][2]] if spans[0][2] in masker.plan.reveal else kinds
         concealed = hidden or {span[2] for span in spans} - masker.plan.reveal
         if not value.string:
             piece.nulled.update((path.key, kind) for kind in concealed)

@@ -126,7 +126,7 @@ class Rows:
             firsts.append(len(lines))
             lines += [cell or b"" for cell in cells[place]]
         found: dict[int, list[tuple[int, int, str]]] = {}
-        if spans := self._masker.find(b"\n".join(lines), self.found) if lines else []:
+        if spans := self._masker.find(b"\n".join(lines)) if lines else []:
             starts = [0, *accumulate(len(line) + 1 for line in lines)]
             for start, end, kind in spans:
                 for line in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
@@ -152,9 +152,9 @@ class Rows:
                 continue
             # MariaDB and COPY give JSON as text, and people keep it in text columns.
             if column.form == "json" or (column.form == "text" and is_document(cell)):
-                self.found.update({kind for _, kind in column.paths} - {span[2] for span in found})
                 changed[row] = self._json(column, cell, found)
                 continue
+            self._count(column, len(cell), found)
             shown = self._masker.apply(cell, found)
             gone = column.form == "nested" and shown != cell
             changed[row] = None if gone else shown, self._stored.apply(cell, found)
@@ -166,6 +166,16 @@ class Rows:
             self._fingerprints.value(_names(column), b"\n".join(texts.values()), b"\n".join(texts))
         return changed
 
+    def _count(self, column: Column, size: int, found: Iterable[Found]) -> None:
+        """A revealed field has been counted already, so a detector's find is new only if it is another value in it."""
+        for start, end, kind in found:
+            is_the_field = column.kinds and start == 0 and end >= size
+            if kind in column.kinds or (is_the_field and kind in self._masker.plan.reveal):
+                continue
+            self.found[kind] += 1
+            if is_the_field:
+                self.found.subtract(column.kinds)
+
     def _json(self, column: Column, cell: bytes, found: list[Found]) -> tuple[bytes, bytes]:
         if column not in self._paths:
             self._paths[column] = Paths.in_column(column, self._masker.plan.keys)
@@ -174,7 +184,11 @@ class Rows:
         except Malformed:
             # It is nested too deeply to follow, so none of it is shown.
             self._fingerprints.field(_names(column), WHOLE_FIELD)
+            self.found.update(
+                {kind for _, kind in column.paths}.union(span[2] for span in found) - self._masker.plan.reveal
+            )
             return _JSON_STARS, _JSON_STARS
+        self.found.update({kind: count for kind, count in piece.counts.items() if kind not in column.kinds})
         self._fingerprints.document(piece, _names(column))
         if piece.nulled:
             self.nulled[column.name] = None

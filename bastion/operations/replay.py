@@ -69,9 +69,11 @@ def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
     """Iterating blocks. The lines of a session of statements, which its first step records whole."""
     name, folder = steps[0].recording.name if steps and steps[0].recording else "", core.vault.recordings
 
+    endings = {step.number: step.lines for step in steps if step.outcome not in ("open", "closed")}
+
     def lines() -> Iterator[str]:
         # A session that has only just begun on another node has nothing in the bucket yet.
         with contextlib.suppress(FileNotFoundError), folder.open(name) as file:
-            yield from answers.render(file)
+            yield from answers.render(file, endings)
 
     return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None

@@ -6,27 +6,49 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, select
 
+from collections.abc import Iterable
+from bastion.audit.account import Account, ending
 from bastion.audit.event import Event
 from bastion.store.tables import events, recordings
 from recordings import answers
 
 
+# The events of a step, beside its `action`.
+LATER = ("action.end", "late", "refusal")
+
+
 @dataclass(frozen=True)
-class Step:
+class Step(Account):
     """One action of a session."""
 
-    began: Event
-    ended: Event | None
-    recording: Row[Any] | None
+    recording: Row[Any] | None = None
+
+    @property
+    def number(self) -> int:
+        return int(self.began["step"])
 
     @property
     def has_cast(self) -> bool:
         return self.recording is not None and not self.recording.name.endswith(answers.SUFFIX)
 
 
+def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[Step]:
+    """From events in the log's order, and the rows of their recordings."""
+    began: list[Event] = []
+    ends: dict[int, Event] = {}
+    refusals: dict[int, Event] = {}
+    for event in (each for each in found if "step" in each):
+        if event["type"] == "action":
+            began.append(event)
+        elif event["type"] == "refusal":
+            refusals[event["step"]] = event
+        else:
+            ends[event["step"]] = ending(event, ends.get(event["step"]))
+    casts = {row.step: row for row in kept}
+    return [Step(each, *(known.get(each["step"]) for known in (ends, refusals)), casts.get(each["step"])) for each in began]
+
+
 def steps_of(db: Connection, session: str) -> list[Step]:
-    query = select(events.c.body).filter_by(session=session).where(events.c.type.in_(("action", "action.end")))
-    found = [orjson.loads(body) for body in db.scalars(query.order_by(events.c.seq))]
-    ends = {event["step"]: event for event in found if event["type"] == "action.end"}
-    casts = {row.step: row for row in db.execute(select(recordings).filter_by(session=session))}
-    return [Step(e, ends.get(e["step"]), casts.get(e["step"])) for e in found if e["type"] == "action"]
+    query = select(events.c.body).filter_by(session=session).where(events.c.type.in_(("action", *LATER)))
+    found = list(map(orjson.loads, db.scalars(query.order_by(events.c.seq))))
+    return assemble(found, db.execute(select(recordings).filter_by(session=session)))

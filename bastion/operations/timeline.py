@@ -11,7 +11,7 @@ from bastion.audit.event import Event
 from bastion.core import Core
 from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
-from bastion.operations.steps import Step
+from bastion.operations.steps import LATER, Step, assemble
 from bastion.store.tables import events, recordings
 from protocols.contract import Refused
 from recordings import answers
@@ -98,18 +98,20 @@ def _steps(db: Connection, session: str, after: int) -> tuple[list[Step], int | 
                 break
     found = [orjson.loads(row.body) for row in began[: paging.SIZE]]
     wanted = {event["step"] for event in found if event["decision"] == "allow"}
-    ends: dict[int, Event] = {}
+    later: dict[int, Event] = {}
+    unended = set(wanted)
     # What outlasts its neighbours, such as the connection itself, tends to end with the session.
-    for query in (own.order_by(seq.desc()).limit(paging.SIZE), own.where(seq > after).order_by(seq)):
+    forwards = own.where(seq > after).order_by(seq)
+    for query in (own.order_by(seq.desc()).limit(paging.SIZE), forwards):
         with db.execute(query) as rows:
             for row in rows:
-                if len(ends) == len(wanted):
+                if not unended and query is forwards:
                     break
-                if row.type == "action.end" and (end := orjson.loads(row.body))["step"] in wanted:
-                    ends[end["step"]] = end
+                if row.type in LATER and (event := orjson.loads(row.body)).get("step") in wanted:
+                    later[row.seq] = event
+                    unended -= set() if row.type == "refusal" else {event["step"]}
     kept = select(recordings).filter_by(session=session).where(recordings.c.step.in_(wanted))
-    casts = {row.step: row for row in db.execute(kept)}
-    steps = [Step(event, ends.get(event["step"]), casts.get(event["step"])) for event in found]
+    steps = assemble([*found, *map(later.__getitem__, sorted(later))], db.execute(kept))
     return steps, began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
 
 

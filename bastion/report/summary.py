@@ -1,8 +1,9 @@
 """Adds up a period's events, in one pass. Lists keep their latest entries, and count the rest."""
 
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from bastion.audit.account import Account
 from bastion.audit.event import Event
 
 MOST_LISTED = 500
@@ -12,6 +13,7 @@ MOST_LISTED = 500
 class Access:
     sessions: int = 0
     actions: int = 0
+    failed: int = 0
     refused: int = 0
     rows: int = 0
     masked: int = 0
@@ -23,6 +25,7 @@ class Access:
 @dataclass
 class Listing:
     total: int = 0
+    codes: Counter[str] = field(default_factory=Counter)
     latest: deque[Event] = field(default_factory=lambda: deque(maxlen=MOST_LISTED))
 
     def add(self, event: Event) -> None:
@@ -40,13 +43,12 @@ class Summary:
         self.masked: Counter[str] = Counter()
         self.revealed: Counter[str] = Counter()
         self.revealed_to: defaultdict[str, set[str]] = defaultdict(set)
-        self.refusal_codes: Counter[str] = Counter()
         self.requests: Counter[str] = Counter()
         self.approvals, self.refusals, self.emergencies = Listing(), Listing(), Listing()
-        self.policies, self.revocations = Listing(), Listing()
+        self.policies, self.revocations, self.other_refusals = Listing(), Listing(), Listing()
         # Of emergency access, by request.
         self.reviews: dict[str, Event] = {}
-        self._purpose_of: dict[tuple[str, int], tuple[str, str]] = {}
+        self._open: dict[tuple[str, int], Account] = {}
         self._policy = None
 
     def add(self, seq: int, event: Event | None) -> None:
@@ -55,13 +57,16 @@ class Summary:
             self.erased += 1
             return
         event, kind = {**event, "seq": seq}, event["type"]
-        if kind in ("session.start", "action", "action.end"):
-            self._access(event)
-        if kind == "refusal" or (kind == "action" and event["decision"] == "deny"):
-            self.refusal_codes[event["code"]] += 1
-            # Strangers who knock are counted, but would crowd everyone else out of the list.
-            if "user" in event:
-                self.refusals.add(event)
+        if kind == "session.start":
+            for tally in self._tallies(event):
+                tally.sessions += 1
+        elif kind in ("action", "action.end", "late", "refusal") and "step" in event:
+            self._follow(event)
+        elif kind == "refusal":
+            self._refusal(event)
+        elif kind == "request.end" and event["state"] in ("withdrawn", "revoked"):
+            self.requests[event["state"]] += 1
+            self.approvals.add({**event, "requester": event["user"], "decision": event["state"]})
         elif kind == "request" and not event.get("emergency"):
             self.requests["asked"] += 1
         elif kind == "request" or (kind == "alert" and event.get("code") == "listed-key"):
@@ -77,24 +82,62 @@ class Summary:
         elif kind in ("lock", "unlock", "kill", "revoke"):
             self.revocations.add(event)
 
-    def _access(self, event: Event) -> None:
-        user, target, step = event["user"], event["target"], (event["session"], event.get("step", 0))
-        allowed = event.get("decision") == "allow"
+    def close(self) -> None:
+        """Call after the last event. What is still open counts as far as it has got."""
+        for account in self._open.values():
+            self._step(account)
+        self._open.clear()
+
+    def _tallies(self, event: Event) -> list[Access]:
+        user, target = event["user"], event["target"]
+        self.everything.others.add(user)
+        self.people[user].others.add(target)
+        self.targets[target].others.add(user)
+        return [self.everything, self.people[user], self.targets[target]]
+
+    def _follow(self, event: Event) -> None:
+        """Keeps a step's events until it has ended."""
+        step, kind = (event["session"], event["step"]), event["type"]
+        if kind == "action" and event["decision"] == "deny":
+            self._step(Account(event))
+        elif kind == "action":
+            self._open[step] = Account(event)
+        elif kind == "refusal":
+            known = self._open.get(step, Account({}))
+            self._refusal(known.refusal)
+            self._open[step] = replace(known, refusal=event)
+        else:
+            self._step(replace(self._open.pop(step, Account({})), ended=event))
+
+    def _step(self, account: Account) -> None:
+        event, refused = account.began or account.ended or {}, account.outcome == "refused"
+        if refused:
+            self._refusal({**event, "code": account.code, "reason": account.reason, "verdicts": account.verdicts})
+        else:
+            self._refusal(account.refusal)
+        if not event:
+            return
+        tallies, allowed = self._tallies(event), account.began.get("decision") == "allow"
         if allowed:
-            self._purpose_of[step] = "; ".join(event.get("purpose", ())), "; ".join(event.get("basis", ()))
-        tallies = [(self.everything, user), (self.people[user], target), (self.targets[target], user)]
-        if purpose := self._purpose_of.pop(step, None) if event["type"] == "action.end" else self._purpose_of.get(step):
-            tallies.append((self.purposes[purpose], user))
-        masked, revealed = event.get("masked", {}), event.get("revealed", {})
-        for tally, other in tallies:
-            tally.others.add(other)
-            tally.sessions += event["type"] == "session.start"
+            tallies.append(self.purposes["; ".join(account.purpose), "; ".join(account.basis)])
+            tallies[-1].others.add(event["user"])
+        for tally in tallies:
             tally.actions += allowed
-            tally.refused += event.get("decision") == "deny"
-            tally.rows += event.get("rows", 0)
-            tally.masked += sum(masked.values())
-            tally.revealed += sum(revealed.values())
-        self.masked.update(masked)
-        self.revealed.update(revealed)
-        for kind in revealed:
-            self.revealed_to[kind].add(user)
+            tally.failed += account.outcome == "failed"
+            tally.refused += refused
+            tally.rows += account.rows
+            tally.masked += sum(account.masked.values())
+            tally.revealed += sum(account.revealed.values())
+        self.masked.update(account.masked)
+        self.revealed.update(account.revealed)
+        for kind in account.revealed:
+            self.revealed_to[kind].add(event["user"])
+
+    def _refusal(self, event: Event | None) -> None:
+        """With `verdicts`, it is of an action."""
+        if event:
+            listing = self.refusals if "verdicts" in event else self.other_refusals
+            listing.codes[event["code"]] += 1
+            # Strangers who knock are counted, but would crowd everyone else out of the list.
+            if "user" in event:
+                listing.add(event)

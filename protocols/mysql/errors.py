@@ -33,10 +33,15 @@ def ours(refusal: Refused, otherwise: tuple[int, str] = (1105, "HY000")) -> byte
     return bytes(Error(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
 
 
-def cleaned(error: Error, session: Session, *, sensitive: bool, understood: bool = True) -> bytes:
+def discreet(error: Error, *, sensitive: bool, understood: bool = True) -> Error:
     """`sensitive` is for what was said while masked values were at hand. A routine can raise any code with any text."""
     if sensitive and not (understood and error.code in _VALUE_FREE):
-        return bytes(replace(error, text=f"bastion: {WITHHELD} (error {error.code})"))
+        return replace(error, text=f"bastion: {WITHHELD} (error {error.code})")
+    return error
+
+
+def cleaned(error: Error, session: Session, *, sensitive: bool, understood: bool = True) -> bytes:
+    error = discreet(error, sensitive=sensitive, understood=understood)
     if not session.masked:
         return bytes(error)
     return bytes(replace(error, text=session.text(error.text.encode(errors="replace").decode())))

@@ -12,7 +12,7 @@ from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import Server
 from protocols.mysql.warnings import Warned
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import changes_rows, null_warning
+from protocols.sql.running import changes_rows, for_the_log, null_warning
 
 _WORTH_STOPPING = 1 << 20
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
@@ -37,6 +37,8 @@ class Execution:
         self.cursor: Shape | None = None
         # Set once a masked value has been shown as NULL.
         self.warned: Warned | None = None
+        # Whether the server carried it out, even if its rows were withheld.
+        self.ran = True
         self._uncommitted: Uncommitted | None = None
         self._ends = ends
         self._binary = binary
@@ -85,7 +87,7 @@ class Execution:
             else "not all that it wrote could be undone"
         )
         self._withheld = Refused(self._withheld.code, f"{self._withheld}; {fate}")
-        self._outcome = Outcome("failed", reason=f"its result was withheld, and {fate}")
+        self.ran = False
         return last
 
     async def fetch(self) -> None:
@@ -95,11 +97,6 @@ class Execution:
             self.cursor = None
         self._ending(payload, False)
         await self._finish(payload)
-
-    @property
-    def ran(self) -> bool:
-        """Whether the server carried it out, even if its rows were withheld."""
-        return self._outcome.result == "ok"
 
     def close(self) -> None:
         self.cursor = None
@@ -115,7 +112,7 @@ class Execution:
             return False
         ending = self._discreet(wire.Ending.read(payload))
         self._ends.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
-        if ending.affected is not None and self._outcome.result == "ok":
+        if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
         if nulled := self.permit.nulled:
             self.warned = Warned(null_warning(nulled), has_more=bool(ending.warnings))
@@ -131,12 +128,19 @@ class Execution:
 
     async def _finish(self, last: bytes) -> bool:
         client, error = self._ends.client, wire.Error.read(last) if wire.is_error(last) else None
-        if error:
-            self._outcome = replace(self._outcome, result="failed", sqlstate=error.state, status=error.code, tag=None)
         if self._withheld:
-            client.send(errors.ours(await self._ends.restore(self._withheld)))
+            # An error now is the server's answer to being stopped, which the client is not shown.
+            self.ran &= not error
+            refusal = await self._ends.restore(self._withheld)
+            self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
+            client.send(errors.ours(refusal))
         elif error:
-            understood = self.analysis.action.understood
+            understood, self.ran = self.analysis.action.understood, False
+            said = errors.discreet(error, sensitive=self._sensitive, understood=understood).text
+            message = for_the_log(said, self.analysis.action.text)
+            self._outcome = replace(
+                self._outcome, result="failed", sqlstate=error.state, status=error.code, tag=None, message=message
+            )
             client.send(errors.cleaned(error, self._ends.session, sensitive=self._sensitive, understood=understood))
         if error or self._withheld or not self.cursor:
             self.close()
@@ -213,5 +217,4 @@ class Execution:
             self.permit.finish(Outcome("failed", path=named, reason=str(refusal)))
             raise
         self._outcome = replace(self._outcome, path=named, size=upload.size, sha256=upload.hash.hexdigest())
-        if self._withheld:
-            self._outcome = replace(self._outcome, result="failed", reason=str(self._withheld))
+        self.ran &= not self._withheld

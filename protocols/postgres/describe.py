@@ -124,7 +124,7 @@ class Describer:
         described = replace(described, fields=fields if careful else None, reading=reading if planned else None)
         if prepared := self._prepared.get(name or ""):
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
-            text = tokens.starred(prepared.text, None if starring(prepared.text, fields) else ())
+            text = unfollowed_text(prepared, fields)
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
         if kind in _LOCKING_LATE and reading.missing and fields.masked:
             described = replace(described, columns=None, sensitive=True)
@@ -257,10 +257,14 @@ def _redefines(statement: Statement, analysis: Analysis) -> bool:
     return not analysis.action.reads and any(pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs)
 
 
+def unfollowed_text(statement: Statement, fields: Fields) -> str:
+    """As it may be logged when it is not known what its literals are for."""
+    return tokens.starred(statement.text, None if starring(statement.text, fields) else ())
+
+
 def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:
     everything = starring(statement.text, fields)
-    text = tokens.starred(statement.text, None if everything else ())
-    action = Action((), text, statement.text, understood=False, doubt=why)
+    action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
     literals = partial(_literals, statement, int)
     return Analysis(action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals)
 

@@ -9,9 +9,10 @@ from protocols.postgres import copy, wire
 from protocols.postgres.cells import Shape
 from protocols.postgres.describe import Statement
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import masks_for, null_warning
+from protocols.sql.running import for_the_log, masks_for, null_warning
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
+_COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE", "CREATE TABLESPACE", "DROP TABLESPACE")
 
 
 class Execution:
@@ -22,6 +23,8 @@ class Execution:
         self.batch = batch
         self.finished = self.sent = self.started = False
         self.tag: str | None = None
+        # Of a write that has run: the error that has since aborted its transaction.
+        self.aborted: Outcome | None = None
         # Why the rest of its rows are being dropped.
         self.withheld: Withheld | None = None
         # Nothing that follows it is sent before its rows have left, so that its transaction can still be aborted.
@@ -38,6 +41,14 @@ class Execution:
         """What the client is told in place of a result that was withheld."""
         assert self.withheld
         return Refused(self.withheld.code, f"{self.withheld}; {UNDONE}") if self.undoable else self.withheld
+
+    @property
+    def needs_commit(self) -> bool:
+        """Whether it has run, and would be undone if its transaction failed."""
+        if not self.started or self.analysis.action.reads or "TransactionStmt" in self.statement.tree:
+            return False
+        is_concurrent = any(node.get("concurrent") for node in self.statement.tree.values())
+        return not (is_concurrent or (self.tag or "").startswith(_COMMITS_ITSELF))
 
     def described(self, shape: Shape) -> None:
         self._shape = shape
@@ -103,10 +114,18 @@ class Execution:
         if self.finished:
             return
         self.finished = True
-        if self.withheld and self.undoable:
-            outcome = Outcome("failed", reason=f"its result was withheld, so {UNDONE}")
+        if self.withheld:
+            outcome = Outcome("failed", reason=str(self.refusal))
+        elif outcome is None and self.tag == "ROLLBACK" and _commits(self.statement):
+            outcome = Outcome("failed", tag=self.tag, reason="its transaction had failed, so it was rolled back")
         elif outcome is None:
             outcome = Outcome("ok", tag=self.tag) if self.started else Outcome("failed", reason="it was never executed")
+        elif outcome.message:
+            outcome = replace(outcome, message=for_the_log(outcome.message, self.analysis.action.text))
         if self._copied and self._hash:
             outcome = replace(outcome, size=self._copied, sha256=self._hash.hexdigest())
         self.permit.finish(outcome)
+
+
+def _commits(statement: Statement) -> bool:
+    return statement.tree.get("TransactionStmt", {}).get("kind") in ("TRANS_STMT_COMMIT", "TRANS_STMT_PREPARE")

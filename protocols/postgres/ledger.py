@@ -10,11 +10,27 @@ from dataclasses import dataclass, field
 
 from protocols.contract import Outcome, Stream
 from protocols.postgres import wire
+from protocols.postgres.describe import Statement
 from protocols.postgres.execution import Execution
+
+# Of one batch. Past so many, the earliest are logged as they were answered.
+MOST_UNCOMMITTED = 10_000
+SKIPPED = Outcome("failed", reason="it was skipped after an error")
 
 
 class Skipped(Exception):
     """The client has had an error, and the rest of its batch is void."""
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """One of the client's statements on its way to a permit. It may fail before, as it is parsed or looked up."""
+
+    statement: Statement
+    # Whether the gate has been asked for it, and so has logged it.
+    begun: bool = False
+    execution: Execution | None = None
+    error: Outcome | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -36,6 +52,10 @@ class Entry:
     batch: int = 0
     rows: list[bytes] = field(default_factory=list)
     copying: bool = False
+    # The statement for which it was sent.
+    attempt: Attempt | None = None
+    # What was in the portal that it closes or replaces.
+    closes: Execution | None = None
     # None until it has been answered.
     succeeded: bool | None = None
 
@@ -54,6 +74,11 @@ class Ledger:
         # One may have changed something, and the batch of the last that may have.
         self.wrote = False
         self.wrote_in = -1
+        self.attempt: Attempt | None = None
+        # The client has begun a transaction, so the COMMIT that ends it is a step of its own.
+        self.in_block = False
+        # Writes outside one that have run. They end when the server says whether it has committed them.
+        self._uncommitted: deque[Execution] = deque()
         self._server = server
         self._outgoing: list[bytes] = []
         # Whoever is waiting for an answer, and to which entry.
@@ -62,7 +87,7 @@ class Ledger:
     def send(self, message: bytes, entry: Entry | None = None) -> None:
         self._outgoing.append(message)
         if entry:
-            entry.batch = self.batch
+            entry.batch, entry.attempt = self.batch, self.attempt
             self.waiting.append(entry)
             if entry.kind == b"Q" or entry.kind == b"S":
                 self.batch += 1
@@ -97,8 +122,44 @@ class Ledger:
     def settle(self, entry: Entry, succeeded: bool) -> None:
         entry.succeeded = succeeded
         for execution in () if succeeded else entry.executions:
-            self.finish(execution, Outcome("failed", reason="it was skipped after an error"))
+            self.finish(execution, (entry.attempt and entry.attempt.error) or SKIPPED)
+        if succeeded and entry.closes:
+            self.done(entry.closes)
         self._wake(entry)
+
+    def done(self, execution: Execution) -> None:
+        """Nothing more of it will run."""
+        if execution.finished:
+            return
+        if "TransactionStmt" in execution.statement.tree:
+            self._end_uncommitted(aborted=False)
+            self.in_block = execution.tag not in ("COMMIT", "ROLLBACK", "PREPARE TRANSACTION")
+        if self.in_block or not execution.needs_commit:
+            self.finish(execution)
+            return
+        self._uncommitted.append(execution)
+        if len(self._uncommitted) > MOST_UNCOMMITTED:
+            self.finish(self._uncommitted.popleft())
+
+    def abort(self, error: Outcome, batch: int) -> None:
+        """An error has come, which undoes the writes that the server was to commit by itself."""
+        for execution in () if self.in_block else self.open:
+            if execution.batch <= batch and execution.needs_commit:
+                execution.aborted = execution.aborted or error
+
+    def ready(self, entry: Entry, *, idle: bool) -> None:
+        """The server has ended a batch, and says whether a transaction is still open."""
+        self.idle = idle
+        if idle or not (entry.hidden or entry.quiet):
+            self.in_block = not idle
+            self._end_uncommitted(aborted=idle)
+        for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:
+            self.finish(execution, execution.aborted)
+
+    def _end_uncommitted(self, *, aborted: bool) -> None:
+        while self._uncommitted:
+            execution = self._uncommitted.popleft()
+            self.finish(execution, execution.aborted if aborted else None)
 
     def finish(self, execution: Execution, outcome: Outcome | None = None) -> None:
         execution.finish(outcome)

@@ -51,6 +51,11 @@ class Names(Generic[T]):
             await self._ledger.answer_to(meaning.entry)
         return None
 
+    def latest(self, name: bytes) -> T | None:
+        """What it stands for unless something that is still on its way fails."""
+        meaning = self._standing(name[:_SIGNIFICANT])
+        return meaning.value if meaning else None
+
     def _standing(self, name: bytes) -> _Meaning[T] | None:
         meaning = self._meanings.get(name)
         while meaning and meaning.entry.succeeded is False:

@@ -27,6 +27,16 @@ def refused(refusal: Refused) -> bytes:
     return wire.error("42601" if "syntax error" in str(refusal) else _STATES.get(refusal.code, "58000"), str(refusal))
 
 
+def discreet(fields: dict[bytes, str]) -> dict[bytes, str]:
+    """Of a report that was made while masked values were at hand: what cannot quote one."""
+    state = fields.get(b"C", "")
+    plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
+    if plain and fields.get(b"R") not in _RAISED_BY_USER_CODE:
+        return {code: text for code, text in fields.items() if code == b"M" or code not in _FREE_TEXT}
+    kept = {code: fields[code] for code in (b"S", b"V", b"C") if code in fields}
+    return kept | {b"M": f"bastion: {WITHHELD} (SQLSTATE {state})"}
+
+
 def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 0) -> bytes:
     """`sensitive` is for what was said while masked values were at hand. `offset` moves the position in the query."""
     if not (offset or session.masked):
@@ -34,15 +44,7 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
     fields = wire.read_report(message)
     if offset and fields.get(b"P", "").isdigit():
         fields[b"P"] = str(int(fields[b"P"]) + offset)
-    if sensitive:
-        state = fields.get(b"C", "")
-        ours = fields.get(b"R") not in _RAISED_BY_USER_CODE
-        plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
-        if not (ours and plain):
-            fields = {code: fields[code] for code in (b"S", b"V", b"C") if code in fields}
-            fields[b"M"] = f"bastion: {WITHHELD} (SQLSTATE {state})"
-        else:
-            fields = {code: text for code, text in fields.items() if code == b"M" or code not in _FREE_TEXT}
+    fields = discreet(fields) if sensitive else fields
     masked = {
         code: session.text(text.encode(errors="replace").decode()) if code in _FREE_TEXT else text
         for code, text in fields.items()

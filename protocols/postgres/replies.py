@@ -1,15 +1,17 @@
 """Server to client: matches each reply to its entry in the ledger. A reply that fits none ends the session."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 from protocols.contract import Malformed, Outcome, Refused, Session, Withheld
 from protocols.postgres import notices, wire
 from protocols.postgres.cells import Shapes
+from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import Entry, Ledger
+from protocols.postgres.ledger import SKIPPED, Attempt, Entry, Ledger
 from protocols.postgres.output import Output
 from protocols.postgres.stream import Messages
-from protocols.sql.running import changes_rows
+from protocols.sql.running import changes_rows, for_the_log, log_failure
 
 # For each kind of request, the replies that end it.
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
@@ -17,6 +19,8 @@ _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
 # With any other value, the server would read a statement, or write a value, otherwise than we do.
 _REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
 _WORTH_CANCELLING = 1 << 20
+_AT_COMMIT = "it could not be committed"
+_ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
 
 
 def check_parameter(message: bytes, session: Session) -> None:
@@ -40,6 +44,8 @@ class Replies:
         # The error for a result that was withheld, while later statements of its batch are still being answered.
         self._owed = b""
         self._dropped = 0
+        # Statements that failed before the gate was asked for them.
+        self._unlogged: list[Attempt] = []
         # The server has said why it is hanging up.
         self.fatal = False
 
@@ -57,10 +63,18 @@ class Replies:
                         if self._tag and passed[:1] != b"N":
                             passed, self._tag = passed if passed[:1] == b"E" else self._tag + passed, b""
                         out.append(passed)
+                while self._unlogged:
+                    await self._log(self._unlogged.pop(0))
             except (Refused, Malformed):
                 await self._output.flush()
                 raise
             await self._output.flush()
+
+    async def _log(self, attempt: Attempt) -> None:
+        assert attempt.error
+        text = unfollowed_text(attempt.statement, self._session.fields)
+        error = replace(attempt.error, message=for_the_log(attempt.error.message or "", text))
+        await log_failure(self._session, text, error, self._output)
 
     def _current(self) -> Entry:
         if not self._ledger.waiting:
@@ -142,10 +156,7 @@ class Replies:
     def _note(self, entry: Entry, message: bytes) -> None:
         kind, ledger = message[:1], self._ledger
         if kind == b"Z":
-            ledger.idle = message[5:] == b"I"
-            ended = [e for e in ledger.open if e.batch <= entry.batch] if message[5:] == b"I" else entry.executions
-            for execution in ended:
-                ledger.finish(execution)
+            ledger.ready(entry, idle=message[5:] == b"I")
             if message[5:] == b"I" and not entry.hidden:
                 ledger.handled_masked = ledger.handled_masked and bool(ledger.open)
                 ledger.wrote = ledger.wrote and bool(ledger.open)
@@ -163,16 +174,14 @@ class Replies:
             execution.started = True
             if kind == b"C":
                 execution.tag = wire.Body(message).string().decode(errors="replace")
-                # A simple query's last statement may yet fail to commit.
-                if entry.kind == b"E" or len(entry.executions) > 1:
-                    ledger.finish(entry.executions.pop(0))
+                ledger.done(entry.executions.pop(0))
 
     def _report(self, message: bytes) -> bytes | None:
         ledger, session = self._ledger, self._session
         entry = ledger.waiting[0] if ledger.waiting else None
         execution = entry.executions[0] if entry and entry.executions else None
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
-        commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SE"
+        commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
         if entry and entry.kind == b"E" and execution and changes_rows(execution.analysis) and session.fields.masked:
             sensitive = True
@@ -181,14 +190,25 @@ class Replies:
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")
         if message[:1] == b"N" or entry is None:
             return None if entry and entry.hidden else shown
-        if execution:
-            ledger.finish(execution, Outcome("failed", sqlstate=report.get(b"C")))
+        said = (notices.discreet(report) if sensitive else report).get(b"M")
+        self._blame(entry, execution, Outcome("failed", sqlstate=report.get(b"C"), message=said))
         if entry.kind == b"Q":
             while entry.executions:
-                ledger.finish(entry.executions.pop(), Outcome("failed", reason="it was skipped after an error"))
+                ledger.finish(entry.executions.pop(), SKIPPED)
         elif entry.kind != b"S":
             ledger.skip_to_sync()
         self._owed = b""
         if execution and execution.withheld and not self.fatal:
             return notices.refused(execution.refusal)
         return entry.refusal or shown
+
+    def _blame(self, entry: Entry, execution: Execution | None, error: Outcome) -> None:
+        """An error is its statement's. One that comes with none is a commit's, and so that of all that was written."""
+        ledger, attempt = self._ledger, None if entry.refusal else entry.attempt
+        if culprit := execution or (attempt and attempt.execution):
+            ledger.finish(culprit, error)
+        elif attempt:
+            attempt.error = error
+            self._unlogged += [] if attempt.begun else [attempt]
+        at_commit = not (execution or attempt or entry.refusal) and entry.kind in b"SEQ"
+        ledger.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)

@@ -14,7 +14,7 @@ from protocols.contract import Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
 from protocols.postgres.describe import Copy, Statement
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import Entry, Ledger, Skipped
+from protocols.postgres.ledger import Attempt, Entry, Ledger, Skipped
 from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.statements import Parameter, Prepared, Statements
 from protocols.postgres.stream import Messages
@@ -105,6 +105,7 @@ class Requests:
             if refusal.code == "ended":
                 raise
             await self._refuse(refusal)
+        ledger.attempt = None
         if in_block:
             # After an error, COMMIT rolls back.
             ledger.send(wire.SYNC, Entry(b"S", quiet=True))
@@ -119,7 +120,7 @@ class Requests:
         await self._ledger.answer_to(entry)
 
     async def _pass_on(self, message: bytes, statements: list[Statement]) -> None:
-        entry = Entry(b"Q")
+        entry = Entry(b"Q", closes=self._in_portal(b""))
         try:
             for statement in statements:
                 entry.executions.append(await self._statements.permit(statement))
@@ -167,6 +168,7 @@ class Requests:
         await self._prepare(Prepared(name, message, statements[0] if statements else None, types, Entry(b"P")))
 
     async def _prepare(self, prepared: Prepared) -> None:
+        self._ledger.attempt = Attempt(prepared.statement) if prepared.statement else None
         if prepared.statement:
             await self._tell_describer(wait=prepared.parsed.quiet and _uses_names(prepared.statement))
             await self._statements.before_parse(prepared)
@@ -182,8 +184,10 @@ class Requests:
             raise Skipped
         if prepared is None:
             raise self._unknown(b"S", bind.statement)
-        execution = None
+        execution, entry.closes, parsing = None, self._in_portal(bind.portal), prepared.parsed.attempt
         if prepared.statement:
+            is_first = parsing and not parsing.begun and prepared.parsed.batch == ledger.batch
+            ledger.attempt = parsing if is_first else Attempt(prepared.statement)
             await self._tell_describer(wait=_uses_names(prepared.statement))
             execution = await self._statements.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
             described = Entry(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
@@ -238,6 +242,10 @@ class Requests:
             await self._tell_describer(wait=True)
             self._describer.ran(execution.analysis, bool(entry.succeeded))
 
+    def _in_portal(self, name: bytes) -> Execution | None:
+        portal = self._portals.latest(name)
+        return portal.execution if portal else None
+
     def _unknown(self, kind: bytes, name: bytes) -> Refused:
         """If the server does not know the name either, its own error comes first, and ours is skipped."""
         self._ledger.send(wire.message(b"D", kind, name, b"\0"), Entry(b"D", hidden=True))
@@ -279,7 +287,7 @@ class Requests:
             raise Malformed("a Close names neither a statement nor a portal")
         if name.startswith(self._statements.unseen.name):
             self._statements.unseen.forget()
-        entry = Entry(b"C")
+        entry = Entry(b"C", closes=self._in_portal(name) if kind == b"P" else None)
         self._ledger.send(message, entry)
         (self._prepared if kind == b"S" else self._portals).set(name, None, entry)
         self._untold.append((entry, kind, name, None, None))

@@ -9,7 +9,7 @@ from protocols.postgres import copy, wire
 from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer, Statement
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import Entry, Ledger, Skipped
+from protocols.postgres.ledger import Attempt, Entry, Ledger, Skipped
 from protocols.postgres.unseen import Unseen
 from protocols.sql.analysis import Analysis
 from protocols.sql.running import Removals, bound, changes_rows, with_writes
@@ -94,7 +94,12 @@ class Statements:
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
+        attempt = self._ledger.attempt or Attempt(statement)
+        if attempt.error:
+            raise Skipped
+        attempt.begun = True
         execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._ledger.batch)
+        attempt.execution = execution
         if not action.reads:
             self._ledger.wrote, self._ledger.wrote_in = True, self._ledger.batch
         self._ledger.open.add(execution)

@@ -1,5 +1,6 @@
 """What every SQL handler needs to run a statement that has been analysed."""
 
+import re
 import ssl
 import sys
 from collections.abc import Mapping, Sequence
@@ -7,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from protocols.contract import Action, Cells, Column
+from protocols.contract import Action, Cells, Column, Outcome, Session, Waiter
 from protocols.sql.analysis import Analysis
 from protocols.sql.edits import REFUSAL
 from protocols.sql.stored import pick, values_of, writes_of
@@ -15,6 +16,8 @@ from protocols.sql.stored import pick, values_of, writes_of
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
 Removals = Mapping[str, Literal["delete", "empty"]]
 UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
+_NEAR = re.compile(r"""(?: at or| to use)? near (?!"[A-Za-z_]{1,24}"$)["'].*""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<!\w)(["'])(.*?)\1(?!\w)""", re.DOTALL)
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
 _LONGEST_ARGUMENT = 1024
 _MOST_ARGUMENTS = 1000
@@ -68,6 +71,25 @@ def with_writes(action: Action, analysis: Analysis, values: Cells, removals: Rem
             action = replace(action, leak=action.leak or REFUSAL.format(reach.column))
     writes = writes_of(analysis.stored, analysis.literals, parameters)
     return replace(action, writes=tuple(replace(w, how=removals[w.how]) if w.how in removals else w for w in writes))
+
+
+def for_the_log(message: str, text: str) -> str:
+    """A server's error, without the parts of its statement that the log leaves out of `text`.
+
+    A syntax error quotes the statement as it was sent, and may cut a value too short for a detector to know it.
+    """
+    message = _NEAR.sub("", message.encode(errors="replace").decode())
+    return _QUOTED.sub(lambda found: found[0] if "***" not in text or _is_name(found[2], text) else '"***"', message)
+
+
+def _is_name(quoted: str, text: str) -> bool:
+    """Constraints, tables and columns are named by one word in lower case, which mostly begins with the table's."""
+    return bool(re.fullmatch(r"[a-z_][\w.]*", quoted)) and re.split(r"[_.]", quoted)[0] in text
+
+
+async def log_failure(session: Session, text: str, outcome: Outcome, waiter: Waiter) -> None:
+    """For a statement that the server would not even prepare. It has done nothing, so it needs no grant."""
+    (await session.begin(Action((), text, reads=True), waiter)).finish(outcome)
 
 
 def null_warning(columns: Sequence[str]) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session, Withheld
+from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session
 from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
 from protocols.ssh.hop import Hop
@@ -95,8 +95,6 @@ class _Relay:
                 raise self._session.refuse("malformed", f"the transfer was stopped: {error}") from None
             except Refused as refusal:
                 outcome = Outcome("failed", reason=str(refusal))
-                if isinstance(refusal, Withheld):
-                    raise self._session.refuse(refusal.code, str(refusal)) from None
                 raise
             finally:
                 self._start.listen(None)
