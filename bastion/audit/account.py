@@ -174,7 +174,7 @@ class Account:
         if self.ended is not None:
             return bool(self.revealed.keys() & set(approval.get("kinds", self.revealed)))
         reads = all(pair["verb"] == "select" for pair in self.began.get("pairs", ()))
-        return "for" in approval or (reads and bool(self.began.get("touches")))
+        return "kinds" in approval or (reads and bool(self.began.get("touches")))
 
 
 def ending(event: Event, earlier: Event | None) -> Event:

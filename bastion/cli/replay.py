@@ -6,10 +6,9 @@ from functools import partial
 
 import click
 
-from bastion.cli.io import Call, cell
+from bastion.cli.io import Call
 from bastion.cli.tree import Verb
 from bastion.operations import replay as operations
-from bastion.operations import transcripts
 from bastion.operations.steps import Step
 from protocols.contract import Refused
 from recordings import cast
@@ -59,17 +58,6 @@ async def _print_all(call: Call, lines: Iterator[bytes]) -> None:
 
 
 async def _print_step(call: Call, step: Step) -> None:
-    began, ended = step.began, step.ended or {}
-    result = "refused" if began["decision"] == "deny" else ended.get("outcome", "still open")
-    details = {key: ended[key] for key in ("status", "signal", "size", "sha256", "masked") if key in ended}
-    facts = "".join(f", {key} {cell(value) if value else value}" for key, value in details.items())
-    await call.say(f"--- {began['session']}.{began['step']} {began['time'][:19]}Z {cell(began.get('text'))}")
-    if step.recording:
-        transcript = await transcripts.transcript(call.caller, step.recording)
-        lines = transcript.text.splitlines() if transcript else ["[there is no transcript]"]
-        if transcript and "terminal" in began and transcript.commands:
-            lines += ["--- commands, read off the screen (best effort):"]
-            lines += [f"{command.time:8.1f}s  {cell(command.text)}" for command in transcript.commands]
-        for start in range(0, len(lines), 500):
-            await call.say("\n".join(lines[start : start + 500]))
-    await call.say(f"--- {result}{facts}")
+    lines = await operations.as_text(call.caller, step)
+    for start in range(0, len(lines), 500):
+        await call.say("\n".join(lines[start : start + 500]))

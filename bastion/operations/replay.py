@@ -12,8 +12,10 @@ from bastion.core import Core
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.operations.steps import Step, steps_of
+from bastion.operations.transcripts import transcript
 from protocols.contract import Refused
 from recordings import answers, cast
+from recordings.harmless import plain
 from recordings.storage import Damaged
 
 
@@ -77,3 +79,21 @@ def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
             yield from answers.render(file, endings)
 
     return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None
+
+
+async def as_text(caller: Caller, step: Step) -> list[str]:
+    """What it was, its transcript, and how it ended."""
+    began, ended = step.began, step.ended or {}
+    lines = [f"--- {began['session']}.{step.number} {began['time'][:19]}Z {plain(began.get('text', ''))}"]
+    if step.recording:
+        found = await transcript(caller, step.recording)
+        lines += found.text.splitlines() if found else ["[there is no transcript]"]
+        if found and "terminal" in began and found.commands:
+            lines += ["--- commands, read off the screen (best effort):"]
+            lines += [f"{command.time:8.1f}s  {plain(command.text)}" for command in found.commands]
+    facts = [f"{key} {ended[key]}" for key in ("status", "signal", "size", "sha256") if key in ended]
+    for how, counts in (("masked", step.masked), ("revealed", step.revealed)):
+        facts += [f"{how} {','.join(f'{kind}={count}' for kind, count in counts.items())}"] if counts else []
+    outcome = "still open" if step.outcome == "open" else step.outcome
+    notes = [", ".join((outcome, *facts)), step.error, step.reason, *map(str, step.verdicts)]
+    return lines + [f"--- {plain(note)}" for note in notes if note]

@@ -16,12 +16,15 @@ from protocols.contract import Refused
 
 LANGUAGES = ("en", "pt-BR")
 _PAGE = 5000
+_USUAL_PERIOD = 30 * 86400 * 10**6
 
 
 async def render(caller: Caller, since: int | None, until: int | None, language: str = "en") -> str:
     caller.require("auditor", "making a report")
     core = caller.core
-    start, end = since or 0, int(core.clock.now() * 1e6) if until is None else until
+    now = int(core.clock.now() * 1e6)
+    end = now if until is None else until
+    start = max(min(end, now) - _USUAL_PERIOD, 0) if since is None else since
     if language not in LANGUAGES or start >= end:
         raise Refused("usage", f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
     check_period(start, end)
@@ -48,6 +51,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
     after = span - 1 if span else None
     while after is not None:
         after = await caller.slowly(partial(read_on, after))
+    summary.close()
     latest = select(checkpoints.c.note).order_by(checkpoints.c.size.desc()).limit(1)
     return page.render(
         language,

@@ -1,17 +1,16 @@
 """A session's actions, each with its end and its recording."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
 from sqlalchemy import Connection, Row, select
 
-from collections.abc import Iterable
 from bastion.audit.account import Account, ending
 from bastion.audit.event import Event
 from bastion.store.tables import events, recordings
 from recordings import answers
-
 
 # The events of a step, beside its `action`.
 LATER = ("action.end", "late", "refusal")
@@ -45,7 +44,7 @@ def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[Step]:
         else:
             ends[event["step"]] = ending(event, ends.get(event["step"]))
     casts = {row.step: row for row in kept}
-    return [Step(each, *(known.get(each["step"]) for known in (ends, refusals)), casts.get(each["step"])) for each in began]
+    return [Step(each, ends.get(each["step"]), refusals.get(each["step"]), casts.get(each["step"])) for each in began]
 
 
 def steps_of(db: Connection, session: str) -> list[Step]:

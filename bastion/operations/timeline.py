@@ -27,7 +27,6 @@ class Answer:
     columns: list[str] = field(default_factory=list)
     rows: list[list[str | None]] = field(default_factory=list)
     body: str = ""
-    end: str = ""
     more: bool = False
     cut: bool = False
     room: int = MOST_CHARACTERS
@@ -44,7 +43,6 @@ class Answer:
         if "body" in line and not (self.more and self.room <= 0):
             self.body += self._fitted(line["body"])
         self.cut |= "cut" in line
-        self.end = line.get("end", self.end)
 
     def _fitted(self, text: str) -> str:
         room, self.room = max(self.room, 0), self.room - len(text)

@@ -35,6 +35,7 @@ def test_psql_is_told_what_is_held_and_goes_on_once_it_is_approved(bastion, clie
     assert approval == {
         "request": request["id"],
         "rule": "writes",
+        "for": "action",
         "approver": "dora",
         "reason": "ticket 7, it's fine --really",
     }

@@ -17,7 +17,7 @@ from bastion.operations.filters import Filter
 GROW = """
 with recursive n(i) as (select ? union all select i + 1 from n where i < ?)
 insert into events (seq, time, digest, body, id, type, user, target, session)
-select i, 1000 * (i + i * 7 % 5), x'', json_object('step', i % 10, 'decision', 'deny'), i,
+select i, 1000 * (i + i * 7 % 5), x'', json_object('type', 'action', 'step', i % 10, 'decision', 'deny'), i,
     case when i % 10 = 1 then 'session.start' else 'action' end, iif(i / 10 % 29, 'busy', 'rare'),
     iif(i / 10 % 29, 'shop', 'seldom'), 'abcd' || replace(replace(replace(replace(printf('%07d', i / 10),
     '0', 'w'), '1', 'x'), '8', 'y'), '9', 'z') from n

@@ -22,7 +22,7 @@ def render(line, **values):
 
 
 def test_without_the_player_the_page_offers_transcript_and_cast():
-    step = Step(BEGAN, {"outcome": "ok"}, SimpleNamespace(state="transcribed"))
+    step = Step(BEGAN, {"outcome": "ok"}, recording=SimpleNamespace(state="transcribed"))
     page = render(Timeline(SESSION, [step], None, 0, None), chosen=step, transcript=Transcript("what it showed", (), 0))
     assert "asciinema-player" not in page
     assert 'href="/sessions/abcd.1/cast"' in page

@@ -1,5 +1,6 @@
 """One session: its timeline, and its recordings."""
 
+import re
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -10,7 +11,6 @@ from bastion.console.visit import Visit
 from bastion.operations import replay, timeline, transcripts
 from protocols.contract import Refused
 from recordings import cast
-from recordings.harmless import plain
 
 # A browser holds the whole of what it plays.
 LARGEST_PLAYED = 32 << 20
@@ -30,9 +30,10 @@ async def show(visit: Visit) -> Response:
         await caller.slowly(partial(replay.check_intact, caller.core, name, logged))
         transcript = await transcripts.transcript(caller, chosen.recording)
         playable = ended.get("recording_size", 0) <= LARGEST_PLAYED
-    limits = {"longest": LONGEST_TRANSCRIPT, "most": MOST_COMMANDS}
+    at = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", visit.text("at") or "")
+    more = {"longest": LONGEST_TRANSCRIPT, "most": MOST_COMMANDS, "at": at and at[0]}
     return await visit.page(
-        "session", player=playable, line=line, chosen=chosen, transcript=transcript, after=line.start, **limits
+        "session", player=playable, line=line, chosen=chosen, transcript=transcript, after=line.start, **more
     )
 
 
@@ -57,8 +58,6 @@ async def as_text(visit: Visit) -> Response:
             async for batch in in_batches(visit, (f"{line}\n".encode() for line in lines)):
                 yield batch
         for step in steps if lines is None else replay.casts(steps):
-            yield f"--- step {step.began['step']}: {plain(step.began.get('text', ''))}\n".encode()
-            if step.recording and (transcript := await transcripts.transcript(visit.caller, step.recording)):
-                yield transcript.text.encode(errors="replace") + b"\n"
+            yield "\n".join([*await replay.as_text(visit.caller, step), ""]).encode(errors="replace")
 
     return await download(visit, chunks(), f"{visit.id.lower()}.txt", "text/plain")
