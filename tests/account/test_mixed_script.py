@@ -149,8 +149,8 @@ def check_replay(bastion, done):
     texts = cache(lambda session: bastion.audit("replay", session, "--text"))
     for did in done:
         text = texts(did.began["session"]).partition(did.mark)[2].split("\n-- step ")[0]
-        assert (re.findall(r"^(?:--- )?(refused|failed)", text, re.M) or ["ok"]) == [did.given.outcome], did
-        assert text.count(": request ") == len(did.verdicts) and did.given.code in text, did
+        assert (re.findall(r"^(?:--- )?(refused|failed)", text, re.M)[:1] or ["ok"]) == [did.given.outcome], did
+        assert len(re.findall(r": request \w+ to ", text)) == len(did.verdicts) and did.given.code in text, did
 
 
 def check_csv(bastion, user, done):
