@@ -16,8 +16,8 @@ from bastion.gate import attribution, grounds
 from bastion.gate.answer import Answer
 from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_stream
 from bastion.gate.exemptions import Exemptions, passed_unread
-from bastion.gate.script import Script, alerting
 from bastion.gate.holds import Holds
+from bastion.gate.script import Script, alerting
 from bastion.gate.table import Table, by_treatment
 from bastion.masking import Masker
 from bastion.masking.fingerprints import Shown
