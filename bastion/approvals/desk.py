@@ -149,7 +149,7 @@ class Desk:
             if isinstance(answer, bool):
                 ending = "withdrawn" if answer else "abandoned"
                 raise Unapproved("cancelled", f"request {', '.join(ids)} was {ending}", ids)
-            if answer is not None and await self._spend(ids, session):
+            if answer is not None and await self._spend(ids, session, context.get("step")):
                 ending = None
                 return [Approval.of(row) for row in answer]
             # The others can no longer come to anything.
@@ -164,8 +164,8 @@ class Desk:
                 if ending != "abandoned" or retrying:
                     await asyncio.shield(closing)
 
-    async def _spend(self, ids: list[str], session: str) -> bool:
-        return await self._changes.make(lambda change: states.use(change, ids, session))
+    async def _spend(self, ids: list[str], session: str, step: object) -> bool:
+        return await self._changes.make(lambda change: states.use(change, ids, session, step))
 
     async def _announce(self, rows: Sequence[Row[Any]], waiter: Waiter, what: str) -> list[Row[Any]]:
         for row in rows:
@@ -229,5 +229,4 @@ def _unapproved(row: Row[Any] | None, shortest: Draft, ids: Sequence[str]) -> Un
         return Unapproved("denied", f"refused by rule {rule}: nobody approved it within {spell(wait)}", ids)
     if row.state == "withdrawn":
         return Unapproved("cancelled", f"request {row.id} was withdrawn", ids)
-    why = f": {row.verdict}" if row.state == "denied" else ""
-    return Unapproved("denied", f"refused by rule {row.entry}, request {row.id}: {states.outcome(row)}{why}", ids)
+    return Unapproved("denied", f"refused by rule {row.entry}, request {row.id}: {states.explained(row)}", ids)

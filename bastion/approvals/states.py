@@ -2,6 +2,7 @@
 
     waiting --> denied | withdrawn | expired | revoked
        `------> approved --> used (an action or a result) | withdrawn | expired | revoked
+                              `--> revoked, while it may still be running
 
 An action whose client has left is *abandoned*. It can still be decided, but an approval then runs nothing.
 """
@@ -12,6 +13,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Row, func, insert, select, update
 
+from bastion.approvals.wording import one_line
 from bastion.audit.changes import Change
 from bastion.audit.trail import Fields
 from bastion.clock import stamp
@@ -134,6 +136,8 @@ def decide(change: Change, row: Row[Any], context: Fields, *, approve: bool, rea
 def outcome(row: Row[Any]) -> str:
     if row.state in ("approved", "used", "denied") and row.approver:
         return f"{row.approver} {'denied' if row.state == 'denied' else 'approved'} it"
+    if ended := row.details.get("ended"):
+        return f"it was {row.state} by {ended['by']}"
     return "it has expired" if row.state in ("waiting", "expired") else f"it was {row.state}"
 
 
@@ -145,17 +149,38 @@ def end(change: Change, state: str, *conditions: ColumnElement[bool]) -> list[Ro
     return rows
 
 
+def take_back(change: Change, row: Row[Any], state: str, by: str, reason: str | None) -> None:
+    """Withdraws or revokes a request that is open or used, and keeps who did so, when and why."""
+    end(change, state, requests.c.id == row.id)
+    ended = {"by": by, "time": stamp(change.now / 1e6), "reason": reason}
+    _set(change, row, state=state, details={**row.details, "ended": ended})
+
+
+def holdings(change: Change, row: Row[Any]) -> list[Row[Any]]:
+    """The other requests by which the same user holds the same grant now."""
+    same = select(requests).filter_by(kind="grant", state="approved", user=row.user, entry=row.entry)
+    others = same.where(requests.c.id != row.id, requests.c.expires > change.now).order_by(requests.c.created)
+    return list(change.db.execute(others)) if row.kind == "grant" else []
+
+
+def explained(row: Row[Any]) -> str:
+    """Its outcome, with the reason for a denial or a revocation, in one line."""
+    why = row.verdict if row.state == "denied" else row.details.get("ended", {}).get("reason")
+    return f"{outcome(row)}: {one_line(why)}" if why else outcome(row)
+
+
 def abandon(change: Change, *conditions: ColumnElement[bool]) -> None:
     left = update(requests).where(OPEN, *conditions).filter_by(abandoned=False).values(abandoned=True)
     for row in change.db.execute(left.returning(requests)).all():
         change.note("request.end", _requester(row), **about(row), state="abandoned")
 
 
-def use(change: Change, ids: list[str], session: str) -> bool:
-    """All of them or none."""
+def use(change: Change, ids: list[str], session: str, step: object) -> bool:
+    """All of them or none. By `step` it can be told whether what was approved is still running."""
     ready = (requests.c.id.in_(ids), requests.c.state == "approved", requests.c.expires > change.now)
     theirs = select(func.count()).select_from(requests).filter_by(session=session, abandoned=False)
     if change.db.scalar(theirs.where(*ready)) != len(ids):
         return False
-    change.db.execute(update(requests).where(*ready).values(state="used"))
+    for row in change.db.execute(select(requests).where(*ready)).all():
+        _set(change, row, state="used", details={**row.details, "step": step})
     return True

@@ -5,7 +5,7 @@ from typing import Any
 import click
 from sqlalchemy import Row
 
-from bastion.approvals import states
+from bastion.approvals import states, wording
 from bastion.cli.io import Call, cell
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.clock import spell, stamp
@@ -53,8 +53,7 @@ async def request(
         how = "as emergency access, which will be reviewed" if row.unreviewed else f"approved by {row.approver}"
         await call.note(f"you have {row.entry} until {stamp(row.expires / 1e6)}, {how}")
     elif row.state != "waiting":
-        why = f": {row.verdict}" if row.state == "denied" else ""
-        raise Refused("denied", f"request {row.id} is over: {states.outcome(row)}{why}")
+        raise Refused("denied", f"request {row.id} is over: {states.explained(row)}")
     return 0
 
 
@@ -81,31 +80,46 @@ async def _list_askable(call: Call, as_json: bool) -> None:
 @click.command(cls=Verb, short_help="List the requests that wait for you, and your own.")
 @click.argument("name", metavar="[ID]", required=False)
 @click.option("--all", "everything", is_flag=True, help="Also those that were decided or abandoned.")
+@click.option("--active", is_flag=True, help="List the grants that are held now instead, with the time left.")
 @as_json
 @click.pass_obj
-async def requests(call: Call, name: str | None, everything: bool, as_json: bool) -> None:
+async def requests(call: Call, name: str | None, everything: bool, active: bool, as_json: bool) -> None:
     """List the requests that wait for an approver, and your own of the last day. With an ID, show one in full."""
     caller = call.caller
+    if active and not name:
+        await _list_active(call, as_json)
+        return
     rows = [await operations.one(caller, name)] if name else await operations.listing(caller, everything=everything)
     found = [operations.shown(row) for row in rows]
     if name and not as_json:
         await _show(call, found[0])
         return
     for facts in () if as_json else found:
-        what = operations.summary(facts)
+        what = wording.summary(facts)
         cut = f"... (`requests {facts['id']}` shows the rest)"
         facts.update(rule=facts.get("rule"), what=what if len(what) <= _LISTED_WIDTH else what[:_LISTED_WIDTH] + cut)
     await call.listing(found, ("id", "state", "user", "target", "rule", "what"), "no request is waiting", as_json)
 
 
+async def _list_active(call: Call, as_json: bool) -> None:
+    now = call.caller.core.clock.now()
+    rows = await operations.active(call.caller)
+    found = [operations.shown(row) | {"left": spell(max(row.expires / 1e6 - now, 0))} for row in rows]
+    await call.listing(found, ("id", "user", "grant", "target", "left", "approver"), "no grant is held", as_json)
+
+
 async def _show(call: Call, facts: dict[str, Any]) -> None:
     """Each line of what the requester wrote is indented, so that none can pass for one of ours."""
     facts["pairs"] = [f"{pair['verb']} {pair.get('object', '')}".strip() for pair in facts.get("pairs", ())]
-    text, arguments = facts.pop("text", ""), facts.pop("arguments", ())
+    effect = "\n".join(filter(None, (wording.release(facts), *wording.exposure(facts))))
+    ended, arguments = facts.pop("ended", {}), facts.pop("arguments", ())
+    facts.update(ended_by=ended.get("by"), ended=ended.get("time"))
+    prose = {key: facts.pop(key, None) for key in ("reason", "verdict")} | {"ended_for": ended.get("reason")}
+    prose = {key: text and text.replace("\r\n", "\n") for key, text in prose.items()}
+    prose.update(effect=effect, action=facts.pop("text", ""))
     lines = [f"{key:10} {cell(value)}" for key, value in facts.items() if value]
-    lines += [
-        f"{'|' if number else 'action':10} {line}" for number, line in enumerate(text.split("\n") if text else ())
-    ]
+    for key, text in prose.items():
+        lines += [f"{'|' if number else key:10} {line}" for number, line in enumerate(text.split("\n") if text else ())]
     lines += [f"{'argument':10} {cell(argument)}" for argument in arguments]
     await call.say("\n".join(lines))
 

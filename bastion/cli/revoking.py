@@ -6,14 +6,20 @@ from bastion.cli.io import Call
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.clock import stamp
 from bastion.operations import revoking
+from protocols.contract import Refused
 
 
 @click.command(cls=Verb, short_help="End all of a user's access, and keep them out.")
 @click.argument("user")
+@click.option("--yes", is_flag=True, help="Do not ask first if USER is you.")
 @reasoned(required=True)
 @click.pass_obj
-async def lock(call: Call, user: str, reason: str) -> None:
+async def lock(call: Call, user: str, yes: bool, reason: str) -> None:
     """End USER's sessions, certificates, tokens, grants and requests, and refuse them until `unlock`."""
+    if not yes and await revoking.locks_self(call.caller, user):
+        answer = await call.ask(f"{user} is you, and only another administrator could unlock you. Go on? [y/N] ")
+        if (answer or "").strip().lower() not in ("y", "yes"):
+            raise Refused("usage", "nobody was locked; to lock yourself, answer y or give --yes")
     done = await revoking.lock(call.caller, user, reason)
     await call.note(f"{user} is locked" if done["changed"] else f"{user} was already locked")
     if not done["known"]:
@@ -52,7 +58,10 @@ async def kill(call: Call, name: str, reason: str | None) -> None:
 @reasoned(required=False)
 @click.pass_obj
 async def revoke(call: Call, name: str, reason: str | None) -> None:
-    """End one certificate, token, request or approval, and the sessions that rest on it. Anyone may end their own."""
+    """End one certificate, token, request or approval, and the sessions that rest on it. Anyone may end their own.
+
+    A grant ends however many times its user holds it.
+    """
     await call.note(f"{await revoking.revoke(call.caller, name, reason)} is revoked")
 
 

@@ -13,7 +13,7 @@ from bastion.console.guard import HEADERS, status_of
 from bastion.console.pages import Pages
 from bastion.console.site import Site
 from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
-from bastion.console.visit import View, signed_in
+from bastion.console.visit import View, is_poll, signed_in
 from bastion.core import Core
 from bastion.store.database import StoreError
 from protocols.contract import Refused
@@ -45,7 +45,9 @@ def build(core: Core, throttle: Throttle) -> Starlette:
                 except StoreError as error:
                     raise Refused("unavailable", str(error)) from None
             except Refused as raised:
-                refusal = logged(raised, origin(request.client.host), client)
+                # Every open page would otherwise log an outage once a second.
+                quiet = raised.code == "unavailable" and is_poll(request)
+                refusal = raised if quiet else logged(raised, origin(request.client.host), client)
                 status = status_of(refusal)
                 if path.startswith("/v1/"):
                     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
@@ -58,12 +60,12 @@ def build(core: Core, throttle: Throttle) -> Starlette:
 
         return Route(path, guarded, methods=[method])
 
-    def page(path: str, view: View) -> Route:
-        return route(path, signed_in(site, view, None))
+    def page(path: str, view: View, *, follows: bool = False) -> Route:
+        return route(path, signed_in(site, view, None, follows=follows))
 
-    def form(path: str, view: View, back: View | None = None) -> Route:
+    def form(path: str, view: View, back: View | None = None, *, follows: bool = False) -> Route:
         """When it is refused, `back` shows the form again, with the reason."""
-        return route(path, signed_in(site, view, back), "POST")
+        return route(path, signed_in(site, view, back, follows=follows), "POST")
 
     async def missing(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
@@ -76,18 +78,19 @@ def build(core: Core, throttle: Throttle) -> Starlette:
     return Starlette(
         exception_handlers={HTTPException: missing},
         routes=[
-            page("/", overview.show),
-            page("/targets", targets.show),
+            page("/", overview.show, follows=True),
+            page("/targets", targets.show, follows=True),
             form("/targets", targets.ask, targets.show),
-            page("/requests", requests.listing),
-            page("/requests/{id}", requests.show),
-            form("/requests/{id}", requests.decide, requests.show),
-            page("/sessions", sessions.listing),
+            page("/requests", requests.listing, follows=True),
+            page("/waiting", requests.count),
+            page("/requests/{id}", requests.show, follows=True),
+            form("/requests/{id}", requests.decide, requests.show, follows=True),
+            page("/sessions", sessions.listing, follows=True),
             form("/sessions", sessions.search),
             page("/sessions/{id}", replay.show),
             page("/sessions/{id}/cast", replay.as_cast),
             page("/sessions/{id}/text", replay.as_text),
-            page("/live", live.listing),
+            page("/live", live.listing, follows=True),
             page("/live/{id}", live.show),
             form("/live/{id}", live.end, live.show),
             page("/live/{id}/stream", live.stream),

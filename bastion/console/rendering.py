@@ -44,7 +44,13 @@ class Templates:
         )
         self._jinja.globals.update(static=self._link, has_player=self.has_player)
         self._jinja.filters.update(
-            utc=_utc, relative=self._relative, spell=spell, number="{:,}".format, words=_words, json=_json
+            utc=_utc,
+            relative=self._relative,
+            left=self._left,
+            spell=spell,
+            number="{:,}".format,
+            words=_words,
+            json=_json,
         )
 
     def render(self, name: str, values: Mapping[str, object]) -> str:
@@ -55,8 +61,14 @@ class Templates:
 
     def _relative(self, moment: int | str) -> str:
         ahead = _seconds(moment) - self._clock.now()
-        length = spell(abs(ahead) if abs(ahead) < 60 else round(abs(ahead) / 60) * 60)
-        return f"in {length}" if ahead > 0 else f"{length} ago"
+        return f"in {_roughly(ahead)}" if ahead > 0 else f"{_roughly(-ahead)} ago"
+
+    def _left(self, moment: int | str) -> str:
+        return f"{_roughly(max(_seconds(moment) - self._clock.now(), 0))} left"
+
+
+def _roughly(seconds: float) -> str:
+    return spell(seconds if seconds < 60 else round(seconds / 60) * 60)
 
 
 def _visible(value: object) -> object:

@@ -4,14 +4,15 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from bastion.clock import duration, microseconds
-from bastion.console import guard
+from bastion.console import guard, unsent
 from bastion.console.site import Site
+from bastion.operations import requests
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
 from bastion.operations.filters import Filter
@@ -39,6 +40,8 @@ class Visit:
     fields: Mapping[str, str]
     # Why the form that was just sent is shown again.
     refusal: Refused | None = None
+    # Whether the page fetches itself again while it is open. Only a page that logs nothing may.
+    follows: bool = False
 
     @property
     def id(self) -> str:
@@ -73,7 +76,13 @@ class Visit:
         return {name: value for name in names if (value := self.fields.get(name, "").strip())}
 
     async def page(self, name: str, *, player: bool = False, **values: object) -> Response:
+        own = f"{quote(self.request.scope['path'])}?{urlencode({**self.request.query_params, 'poll': 1})}"
+        # A page whose own address was refused would only be refused again.
+        posted = self.request.method == "POST"
+        shown = name != "refused" and (posted or not self.refusal or isinstance(self.refusal, unsent.Unsent))
         shared = {
+            "follow": own if self.follows and shown else None,
+            "waiting_count": await requests.count_waiting(self.caller),
             "caller": self.caller,
             "roles": self.caller.roles,
             "csrf": guard.token_for(self.cookie),
@@ -83,7 +92,8 @@ class Visit:
         }
         text = await asyncio.to_thread(self.site.templates.render, name, {**shared, **values})
         headers = {"Content-Security-Policy": guard.PLAYER_POLICY} if shared["player"] else None
-        return HTMLResponse(text, guard.status_of(self.refusal) if self.refusal else 200, headers)
+        failed = self.refusal and not isinstance(self.refusal, unsent.Unsent)
+        return HTMLResponse(text, guard.status_of(self.refusal) if self.refusal and failed else 200, headers)
 
     def refused(self, refusal: Refused) -> "Visit":
         """Its page shows a `BadField` beside the input of that name, and any other refusal at the top."""
@@ -97,27 +107,67 @@ def go(path: str, **query: str) -> Response:
     return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
 
 
-def signed_in(site: Site, view: View, back: View | None) -> Callable[[Request, str], Awaitable[Response]]:
+def is_poll(request: Request) -> bool:
+    """Whether an open page asks this by itself. That keeps no login alive."""
+    return request.method == "GET" and "poll" in request.query_params
+
+
+def _to_sign_in(site: Site, request: Request, fields: Mapping[str, str]) -> Response:
+    if is_poll(request):
+        return PlainTextResponse("your login has ended\n", 401)
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    if path == "/sign-out":
+        return go("/sign-in", next="/")
+    if request.method == "POST" and not path.startswith(("/requests/", "/live/")):
+        path = "/" + path.split("/")[1]
+    response = go("/sign-in", next=f"{path}?{query}" if query else path)
+    if request.method == "POST":
+        unsent.keep(site, response, path, fields)
+    return response
+
+
+async def _answer(visit: Visit, *views: View | None) -> Response:
+    for view in filter(None, views):
+        try:
+            return await view(visit)
+        except Refused as refusal:
+            # Why a page cannot be shown matters more than that its form was not sent.
+            visit = (
+                replace(visit, refusal=refusal) if isinstance(visit.refusal, unsent.Unsent) else visit.refused(refusal)
+            )
+    return await visit.page("refused")
+
+
+def signed_in(
+    site: Site, view: View, back: View | None, *, follows: bool = False
+) -> Callable[[Request, str], Awaitable[Response]]:
     async def endpoint(request: Request, client: str) -> Response:
         guard.check_source(request, site.url)
         cookie, posted = site.cookie(request, "console"), request.method == "POST"
-        # Read first, so that a slow form cannot outlast the login that it is checked against.
-        fields = await guard.read_form(request, MAX_FORM_BYTES, "the form") if posted else request.query_params
-        login = await site.browsers.resume(cookie, active="poll" not in fields) if cookie else None
-        if login is None:
-            path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
-            if posted and not path.startswith(("/requests/", "/live/")):
-                path = "/" if path == "/sign-out" else "/" + path.split("/")[1]
-            return go("/sign-in", next=f"{path}?{query}" if query else path)
+        fields: Mapping[str, str] = request.query_params
         if posted:
-            guard.check_token(fields, cookie)
+            # Read first, so that a slow form cannot outlast the login that it is checked against.
+            form = await guard.read_form(request, MAX_FORM_BYTES, "the form")
+            # A browser sends each line break as CRLF.
+            fields = {name: value.replace("\r\n", "\n") for name, value in form.items()}
+        login = await site.browsers.resume(cookie, active=not is_poll(request)) if cookie else None
+        if login is None:
+            return _to_sign_in(site, request, fields)
         request.state.trust(site.core.clock.left(login.deadline))
-        visit = Visit(site, request, Caller(site.core, login, client), cookie, fields)
-        for attempt in (view, back) if back else (view,):
+        visit = Visit(site, request, Caller(site.core, login, client), cookie, fields, follows=follows)
+        if posted:
             try:
-                return await attempt(visit)
-            except Refused as refusal:
-                visit = visit.refused(refusal)
-        return await visit.page("refused")
+                guard.check_token(fields, cookie)
+            except Refused as stale:
+                if not (back and "reason" in fields):
+                    raise
+                # They signed in again in another tab. The form comes back as it was typed, with this login's token.
+                message = "this form is not from your present login, so nothing was done; check it, and send it again"
+                return await _answer(visit.refused(visit.caller.refusal(stale.code, message)), back)
+        elif not is_poll(request) and (typed := unsent.kept(site, request)) is not None:
+            response = await _answer(replace(visit, fields={**fields, **typed}, refusal=unsent.Unsent()), view)
+            unsent.forget(site, response)
+            return response
+        return await _answer(visit, view, back)
 
     return endpoint

@@ -1,4 +1,4 @@
-"""Refusals that name the input at fault, so that a form can show them beside it."""
+"""Refusals that a form treats specially."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,6 +12,10 @@ class BadField(Refused):
     def __init__(self, field: str, message: str) -> None:
         super().__init__("usage", message)
         self.field = field
+
+
+class AlreadyDone(Refused):
+    """The caller has done this very thing before, as by pressing a button twice."""
 
 
 @contextlib.contextmanager

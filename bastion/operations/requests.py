@@ -1,6 +1,5 @@
 """Asking for a grant, and deciding what others have asked."""
 
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -12,17 +11,23 @@ from bastion.audit.changes import Change
 from bastion.clock import duration, spell, stamp
 from bastion.config.reading import unknown
 from bastion.identity import revocations
+from bastion.operations import revoking
 from bastion.operations.caller import Caller
-from bastion.operations.errors import BadField, reading
+from bastion.operations.errors import AlreadyDone, BadField, reading
 from bastion.policy.model import Grant
+from bastion.policy.verbs import VOCABULARIES
 from bastion.store.queries import streamed
-from bastion.store.tables import requests
+from bastion.store.tables import open_actions, requests, sessions
 from protocols.contract import Refused
 
 DEFAULT_SECONDS = 3600
 RECENT_SECONDS = 86400
 MOST_LISTED = 1000
 LONGEST_BASIS = 200
+
+# By the text: PostgreSQL's JSON operators fail on a document that spells NUL anywhere.
+_WANTED = ~requests.c.abandoned | requests.c.details.cast(Text).contains('"handle": "')
+_UNDECIDED = or_((requests.c.state == "waiting") & _WANTED, requests.c.unreviewed)
 
 
 def askable(caller: Caller) -> list[Grant]:
@@ -94,14 +99,11 @@ async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
     """Oldest first: those that wait for the caller, and the caller's own that are open or recent."""
     since = (caller.core.clock.now() - RECENT_SECONDS) * 1e6
     own = (requests.c.user == caller.user.casefold()) & or_(OPEN, requests.c.created > since)
-    # By the text: PostgreSQL's JSON operators fail on a document that spells NUL anywhere.
-    wanted = ~requests.c.abandoned | requests.c.details.cast(Text).contains('"handle": "')
-    needed = or_((requests.c.state == "waiting") & wanted, requests.c.unreviewed)
     query = select(requests).order_by(requests.c.created.desc())
 
     def read(db: Connection) -> list[Row[Any]]:
         found = []
-        for row in streamed(db, query if everything else query.where(or_(own, needed))):
+        for row in streamed(db, query if everything else query.where(or_(own, _UNDECIDED))):
             if _may_see(caller, row):
                 found.append(row)
                 if len(found) == MOST_LISTED:
@@ -110,6 +112,38 @@ async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
 
     await caller.core.desk.look()
     return await caller.core.vault.store.read(read)
+
+
+async def count_waiting(caller: Caller) -> int:
+    """How many the caller may decide now."""
+    query = select(*requests.c["kind", "entry", "state", "approvers", "identity", "unreviewed"]).where(_UNDECIDED)
+    return await caller.core.vault.store.read(lambda db: sum(may_decide(caller, row) for row in db.execute(query)))
+
+
+async def active(caller: Caller) -> list[Row[Any]]:
+    """The grants that are held now, oldest first, as far as the caller may see them."""
+    query = select(requests).filter_by(kind="grant", state="approved").order_by(requests.c.created)
+    query = query.where(requests.c.expires > caller.core.clock.now() * 1e6)
+    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    return [row for row in rows if _may_see(caller, row)]
+
+
+async def running(caller: Caller) -> list[Row[Any]]:
+    """The approved actions and results whose step has not ended, oldest first."""
+    await caller.catch_up()
+    query = select(requests, open_actions.c.step).join(open_actions, open_actions.c.session == requests.c.session)
+    query = query.where(requests.c.state == "used").order_by(requests.c.created)
+    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    # One that does not name its step counts for as long as anything runs in its session.
+    found = {row.id: row for row in rows if row.details.get("step") in (None, row.step) and _may_see(caller, row)}
+    return list(found.values())
+
+
+async def may_have_cursor(caller: Caller, row: Row[Any]) -> bool:
+    """Whether a used approval's database session is still open. A cursor goes on under it after its step has ended."""
+    query = select(sessions.c.protocol).filter_by(id=row.session, ended=None)
+    protocol = await caller.core.vault.store.read(lambda db: db.scalar(query))
+    return protocol in VOCABULARIES and VOCABULARIES[protocol].tabular
 
 
 def _find(db: Connection, caller: Caller, name: str) -> Row[Any]:
@@ -137,10 +171,21 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
             raise Refused("approver", f"nobody decides their own request; `revoke {row.id}` withdraws it")
         if not caller.approves(row):
             raise Refused("approver", f"request {row.id} is for someone in {' or '.join(row.approvers)} to decide")
-        return states.decide(change, row, caller.context, approve=approve, reason=said)
+        if row.approver == caller.user and approve == (row.state != "denied"):
+            raise AlreadyDone("decided", f"request {row.id} is no longer waiting: {states.outcome(row)}")
+        decided = states.decide(change, row, caller.context, approve=approve, reason=said)
+        if row.unreviewed and not approve:
+            # If this one had already run out, what someone has approved since then stands.
+            held = row.state == "approved" and row.expires > change.now
+            for other in states.holdings(change, row):
+                if held or other.unreviewed:
+                    revoking.end_request(change, caller, other, said)
+        return decided
 
     try:
         row = await caller.core.changes.make(work)
+    except AlreadyDone:
+        raise
     except Refused as refusal:
         raise caller.refusal(refusal.code, str(refusal)) from None
     await caller.core.desk.look()
@@ -149,7 +194,7 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
 
 def shown(row: Row[Any]) -> dict[str, Any]:
     """The same facts for a command and for a page."""
-    details = {key: value for key, value in row.details.items() if key != "handle"}
+    details = {key: value for key, value in row.details.items() if key not in ("handle", "step")}
     # A client that has been told to try again is still waiting, in its own way.
     left = row.abandoned and row.state in ("waiting", "approved", "expired") and "handle" not in row.details
     return {
@@ -169,12 +214,3 @@ def shown(row: Row[Any]) -> dict[str, Any]:
         "decided": row.decided and stamp(row.decided / 1e6),
         "verdict": row.verdict,
     }
-
-
-def summary(facts: dict[str, Any]) -> str:
-    """What is asked, in a line. Line breaks show, since one can end a comment."""
-    if facts["kind"] == "grant":
-        return f"{facts['grant']} for {facts['length']}: {facts['reason']}"
-    counts = facts.get("counts")
-    rows = f"[at least {counts['rows']} rows with {' or '.join(counts['kinds'])}] " if counts else ""
-    return rows + " ".join(re.sub(r"[\r\n]+", r" \\n ", facts["text"].strip()).split())

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from sqlalchemy import Row, delete, select, update
+from sqlalchemy import Row, delete, select
 
 from bastion.approvals import states
 from bastion.audit.changes import Change
@@ -11,6 +11,7 @@ from bastion.clock import stamp
 from bastion.config.providers import user_name
 from bastion.identity import revocations
 from bastion.operations.caller import Caller
+from bastion.operations.errors import AlreadyDone, reading
 from bastion.operations.sessions import one_session
 from bastion.store.tables import certificates, directory_accounts, requests, sessions, tokens, users
 from protocols.contract import Refused
@@ -19,15 +20,25 @@ from protocols.contract import Refused
 async def lock(caller: Caller, user: str, reason: str) -> dict[str, object]:
     """`known` in the answer says whether anyone has had the name, since a misspelt one locks nobody."""
     caller.require("admin", "lock")
-    try:
+    with reading("user"):
         user_name(user)
-    except ValueError as error:
-        raise Refused("usage", str(error)) from None
+    with reading("reason"):
+        reason = caller.reason(reason)
     core, key = caller.core, user.casefold()
-    changed = await core.revocations.lock(user, caller.reason(reason), caller.context)
+    changed = await core.revocations.lock(user, reason, caller.context)
     known = await core.vault.store.read(lambda db: db.scalar(select(users.c.key).filter_by(key=key)))
     listed = any(entry.user.casefold() == key for _, entry in core.in_force.settings.accepted())
     return {"id": key, "user": user, "changed": changed, "known": bool(known or listed)}
+
+
+async def locks_self(caller: Caller, user: str) -> bool:
+    """Whether locking this name would lock the caller out. It may be another name that their account has had."""
+    caller.require("admin", "lock")
+    if caller.login is None:
+        return False
+    who, key = caller.login.identity, user.casefold()
+    query = select(users.c.key).filter_by(key=key, provider=who.provider, subject=who.subject)
+    return key == who.user.casefold() or bool(await caller.core.vault.store.read(lambda db: db.scalar(query)))
 
 
 async def unlock(caller: Caller, user: str) -> None:
@@ -46,15 +57,22 @@ async def locks(caller: Caller) -> list[dict[str, object]]:
 
 async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
     """An administrator may end anyone's session, and others their own."""
-    session = await one_session(caller, name, everyones="admin" in caller.roles)
-    said = reason and caller.reason(reason)
+    session = await one_session(caller, name, everyones=bool(caller.roles))
+    if session.user != caller.user:
+        caller.require("admin", "ending someone else's session")
+    elif caller.roles and "admin" not in caller.roles:
+        # The name may have been another account's then.
+        await one_session(caller, session.id, everyones=False)
+    with reading("reason"):
+        said = reason and caller.reason(reason)
 
     def work(change: Change) -> None:
         if change.db.scalar(select(sessions.c.ended).filter_by(id=session.id)):
             raise Refused("not-found", f"session {session.id} has already ended")
         of = {"session": session.id, "user": session.user}
         change.note("kill", caller.context, target=session.target, of=of, reason=said)
-        states.end(change, "revoked", requests.c.session == session.id)
+        for row in change.db.execute(select(requests).where(states.OPEN).filter_by(session=session.id)).all():
+            states.take_back(change, row, "revoked", caller.user, "its session was ended")
         revocations.announce(change, "session", session.id, f"the session was ended by {caller.user}")
 
     await caller.core.changes.make(work)
@@ -63,7 +81,8 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
 
 async def revoke(caller: Caller, name: str, reason: str | None) -> str:
     """By a certificate's serial, or a token's or a request's id. Returns what it was."""
-    name, said = name.lower(), reason and caller.reason(reason)
+    with reading("reason"):
+        name, said = name.lower(), reason and caller.reason(reason)
     queries = {"token": select(tokens).filter_by(id=name), "request": select(requests).filter_by(id=name)}
     if re.fullmatch(r"[0-9]{1,18}", name):
         queries["certificate"] = select(certificates).filter_by(serial=int(name))
@@ -72,13 +91,12 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
         for kind, query in queries.items():
             row = change.db.execute(query).first()
             if row and ("admin" in caller.roles or caller.is_(row.identity) or _approves(caller, kind, row)):
-                change.note("revoke", caller.context, of={kind: name, "user": row.identity["user"]}, reason=said)
                 if kind == "request":
-                    _end_request(change, caller, row)
-                elif row.revoked:
+                    return _revoke_request(change, caller, row, said)
+                if row.revoked:
                     raise Refused("not-found", f"{kind} {name} has already been revoked")
-                else:
-                    revocations.end_credential(change, kind, row.serial if kind == "certificate" else name)
+                change.note("revoke", caller.context, of={kind: name, "user": row.identity["user"]}, reason=said)
+                revocations.end_credential(change, kind, row.serial if kind == "certificate" else name)
                 return f"{kind} {name} of {row.identity['user']}"
         listings = "`certificates`, `tokens` and `requests --all` list them"
         raise Refused("not-found", f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}")
@@ -92,11 +110,27 @@ def _approves(caller: Caller, kind: str, row: Row[Any]) -> bool:
     return kind == "request" and caller.approves(row)
 
 
-def _end_request(change: Change, caller: Caller, row: Row[Any]) -> None:
-    if row.state == "used":
-        change.db.execute(update(requests).filter_by(id=row.id).values(state="revoked"))
-    elif not states.end(change, "withdrawn" if caller.is_(row.identity) else "revoked", requests.c.id == row.id):
-        raise Refused("not-found", f"request {row.id} is already over: {states.outcome(row)}")
+def _revoke_request(change: Change, caller: Caller, row: Row[Any], reason: str | None) -> str:
+    """A grant ends however many times it is held. A request that still waits gave no access, so it goes alone."""
+    others, over = states.holdings(change, row), f"request {row.id} is already over"
+    if row.state == "used" and change.db.scalar(select(sessions.c.ended).filter_by(id=row.session)):
+        raise Refused("not-found", f"{over}: what was approved has run, and its session has ended")
+    if row.state not in ("waiting", "approved", "used"):
+        still = f"; they still hold {row.entry} by request {others[-1].id}" if others else ""
+        again = not others and row.details.get("ended", {}).get("by") == caller.user
+        raise (AlreadyDone if again else Refused)("not-found", f"{over}: {states.outcome(row)}{still}")
+    others = others if row.state == "approved" else []
+    for each in (row, *others):
+        end_request(change, caller, each, reason)
+    also = f" (and {', '.join(other.id for other in others)}, for the same grant)" if others else ""
+    return f"request {row.id} of {row.identity['user']}{also}"
+
+
+def end_request(change: Change, caller: Caller, row: Row[Any], reason: str | None) -> None:
+    """The caller's right to do so has been checked."""
+    change.note("revoke", caller.context, of={"request": row.id, "user": row.identity["user"]}, reason=reason)
+    state = "withdrawn" if caller.is_(row.identity) and row.state != "used" else "revoked"
+    states.take_back(change, row, state, caller.user, reason)
     revocations.announce(change, "request", row.id, f"the approval was revoked by {caller.user}")
 
 

@@ -135,12 +135,16 @@ class Access:
         return any(self._covers(grant, pair) for grant in self.grants)
 
     def advice(self, missing: Collection[Pair] = (), otherwise: str = "ask an administrator for one") -> str:
+        """Names an ordinary grant that would allow it before an emergency one."""
+        ways: dict[bool, str] = {}
         for grant in self.dormant:
-            if all(self._covers(grant, pair) for pair in missing):
+            if grant.on_request and all(self._covers(grant, pair) for pair in missing):
                 other = self.vocabulary.has_logins and self.login and self.login not in grant.logins
                 then = f", and then connect as {grant.logins[0]}" if other else ""
-                return f"you can ask with `ssh bastion request {grant.id} --reason TEXT`{then}"
-        return otherwise
+                ways.setdefault(grant.on_request.emergency, f"`ssh bastion request {grant.id} --reason TEXT`{then}")
+        if len(ways) == 2:
+            return f"you can ask with {ways[False]}; in an emergency, take access at once with {ways[True]}"
+        return next((f"you can ask with {way}" for way in ways.values()), otherwise)
 
     def _verbs(self, grant: Grant) -> frozenset[str]:
         return self.vocabulary.expand(grant.verbs) if grant.verbs else self.vocabulary.default

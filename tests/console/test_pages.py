@@ -152,7 +152,7 @@ def test_a_session_is_watched_and_ended(bastion, staff, client, session_of):
     assert path in staff("admin").get("/live").text
     assert path not in staff("dpo").get("/live").text
     assert {staff(name).get(f"{path}/stream").status_code for name in ("dpo", "admin")} == {404}
-    assert staff("auditor").submit(path).status_code == 404
+    assert "needs the admin role" in problem(staff("auditor").submit(path))
     with staff("auditor").stream("GET", f"{path}/stream") as response:
         lines = events_of(response)
         assert json.loads(next(lines)[6:]) == {"cols": 90, "rows": 20, "time": 0}

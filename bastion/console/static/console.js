@@ -1,26 +1,19 @@
-// What pages do beyond HTML: copying, waiting for a decision, and the player. All but the player work without it.
+// What pages do beyond HTML: copying, and the player. All but the player work without it.
 "use strict";
 
 const PLAYER = { fit: "width", terminalFontFamily: "var(--mono)" };
 const KEPT_CHARACTERS = 500000;
 
-function copying(button) {
-  button.hidden = !navigator.clipboard;
-  button.addEventListener("click", async () => {
-    await navigator.clipboard.writeText(button.previousElementSibling.textContent);
-    button.textContent = "Copied";
-    setTimeout(() => (button.textContent = "Copy"), 1500);
-  });
+async function copy({ target }) {
+  const button = target.closest("[data-copy]");
+  if (!button) return;
+  await navigator.clipboard.writeText(button.previousElementSibling.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
 }
 
-function polling(state) {
-  const timer = setInterval(async () => {
-    const answer = await fetch(state.dataset.poll).catch(() => null);
-    if (answer && (await answer.text()) !== state.dataset.state) {
-      clearInterval(timer);
-      location.assign(location.pathname);
-    }
-  }, 2000);
+function offerCopying() {
+  document.querySelectorAll("[data-copy]").forEach((button) => (button.hidden = !navigator.clipboard));
 }
 
 async function replaying(screen) {
@@ -63,8 +56,9 @@ function watching(screen) {
   });
 }
 
-document.querySelectorAll("[data-copy]").forEach(copying);
-document.querySelectorAll("[data-poll]").forEach(polling);
+offerCopying();
+document.addEventListener("updated", offerCopying);
+document.addEventListener("click", copy);
 document.querySelectorAll("[data-stream]").forEach(watching);
 document.querySelectorAll("[data-cast]").forEach((screen) =>
   replaying(screen).catch((error) => (screen.textContent = `The recording could not be loaded (${error.message}).`)),

@@ -1,9 +1,10 @@
 """Locking people out, and letting them back."""
 
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 
 from bastion.console.visit import Visit, go
 from bastion.operations import revoking
+from protocols.contract import Refused
 
 
 async def listing(visit: Visit) -> Response:
@@ -11,10 +12,21 @@ async def listing(visit: Visit) -> Response:
 
 
 async def lock(visit: Visit) -> Response:
-    done = await revoking.lock(visit.caller, visit.text("user") or "", visit.fields.get("reason", ""))
+    user, reason = visit.text("user") or "", visit.fields.get("reason", "")
+    own = await revoking.locks_self(visit.caller, user)
+    if own and visit.text("confirmed") != user:
+        return await visit.page("locks", rows=await revoking.locks(visit.caller), confirming=user)
+    done = await revoking.lock(visit.caller, user, reason)
+    if own:
+        return HTMLResponse(visit.site.templates.render("locked", {}))
     return go("/locks", done="already" if not done["changed"] else "locked" if done["known"] else "unknown")
 
 
 async def unlock(visit: Visit) -> Response:
-    await revoking.unlock(visit.caller, visit.text("name") or "")
+    try:
+        await revoking.unlock(visit.caller, visit.text("name") or "")
+    except Refused as refusal:
+        if refusal.code != "not-found":
+            raise
+        return go("/locks", done="free")
     return go("/locks", done="lifted")

@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from bastion.console import charts
-from bastion.console.views.requests import described
+from bastion.console.views.requests import active_grants, described
 from bastion.console.visit import Visit, go
 from bastion.operations import access, browsing, requests, sessions
 from bastion.operations.filters import Filter
@@ -17,8 +17,9 @@ async def show(visit: Visit) -> Response:
     period = chosen if (chosen := visit.fields.get("period", "")) in PERIODS else "24h"
     asked = [described(caller, row) for row in reversed(await requests.listing(caller, everything=False))]
     values: dict[str, object] = {
-        "waiting": [facts for facts in asked if facts["decidable"]],
-        "own": [facts for facts in asked if facts["own"]],
+        "waiting": [facts for facts in reversed(asked) if facts["decidable"]],
+        "own": [facts for facts in asked if facts["own"] and not facts["active"]],
+        "grants": await active_grants(caller),
         "live": await sessions.live(caller),
         "most_live": sessions.MOST_LIVE,
         "recent": [found.session for found in (await sessions.browse(caller, Filter(), None, 6)).rows],

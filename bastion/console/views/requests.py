@@ -5,42 +5,84 @@ from typing import Any
 from sqlalchemy import Row
 from starlette.responses import PlainTextResponse, Response
 
+from bastion.approvals import wording
 from bastion.console.visit import Visit, go
 from bastion.operations import requests, revoking
 from bastion.operations.caller import Caller
+from bastion.operations.errors import AlreadyDone, BadField
 from protocols.contract import Refused
 
 
 def described(caller: Caller, row: Row[Any]) -> dict[str, Any]:
-    facts, own = requests.shown(row), caller.is_(row.identity)
-    may_end = own or caller.approves(row) or "admin" in caller.roles
+    facts = requests.shown(row)
     return facts | {
-        "summary": requests.summary(facts),
-        "own": own,
+        "summary": wording.summary(facts),
+        "own": caller.is_(row.identity),
         "decidable": requests.may_decide(caller, row),
-        "revocable": may_end and row.state in ("waiting", "approved"),
     }
 
 
+async def active_grants(caller: Caller) -> list[dict[str, Any]]:
+    """A grant that its user holds several times is there once, by the request that lasts longest."""
+    held: dict[tuple[str, str], list[Row[Any]]] = {}
+    for row in await requests.active(caller):
+        held.setdefault((row.user, row.entry), []).append(row)
+    return [described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in held.values()]
+
+
+async def count(visit: Visit) -> Response:
+    return PlainTextResponse(str(await requests.count_waiting(visit.caller)))
+
+
 async def listing(visit: Visit) -> Response:
-    everything = "all" in visit.fields
-    rows = await requests.listing(visit.caller, everything=everything)
-    found = [described(visit.caller, row) for row in reversed(rows)]
-    return await visit.page("requests", found=found, everything=everything, most=requests.MOST_LISTED)
+    caller, everything = visit.caller, "all" in visit.fields
+    found = [described(caller, row) for row in await requests.listing(caller, everything=everything)]
+    running = {row.id: described(caller, row) | {"state": "running"} for row in await requests.running(caller)}
+    others = [running.get(facts["id"], facts) for facts in reversed(found) if not facts["decidable"]]
+    return await visit.page(
+        "requests",
+        # Oldest first, so that a new one moves no other.
+        waiting=[facts for facts in found if facts["decidable"]],
+        running=[] if everything else list(running.values()),
+        grants=[] if everything else await active_grants(caller),
+        others=[facts for facts in others if everything or not (facts["active"] or facts["id"] in running)],
+        everything=everything,
+        cut=len(found) == requests.MOST_LISTED and len(found),
+    )
 
 
 async def show(visit: Visit) -> Response:
-    facts = described(visit.caller, await requests.one(visit.caller, visit.id))
-    return PlainTextResponse(facts["state"]) if "poll" in visit.fields else await visit.page("request", it=facts)
+    caller = visit.caller
+    row = await requests.one(caller, visit.id)
+    facts, revocable = described(caller, row), row.state in ("waiting", "approved")
+    if row.state == "used":
+        if any(each.id == row.id for each in await requests.running(caller)):
+            facts["state"] = "running"
+        revocable = facts["state"] == "running" or await requests.may_have_cursor(caller, row)
+    held = await requests.active(caller) if row.kind == "grant" else []
+    return await visit.page(
+        "request",
+        it=facts,
+        stored_state=row.state,
+        revocable=revocable and (facts["own"] or caller.approves(row) or "admin" in caller.roles),
+        twins=[each.id for each in held if (each.user, each.entry) == (row.user, row.entry) and each.id != row.id],
+        release=wording.release(facts),
+        exposure=wording.exposure(facts),
+    )
 
 
 async def decide(visit: Visit) -> Response:
-    caller, choice, reason = visit.caller, visit.text("decision"), visit.fields.get("reason", "")
+    caller, choice, reason = visit.caller, visit.text("decision"), visit.fields.get("reason", "").strip()
     row = await requests.one(caller, visit.id)
-    if choice == "revoke":
-        await revoking.revoke(caller, row.id, reason.strip() or None)
-    elif choice in ("approve", "deny"):
-        await requests.decide(caller, row.id, reason, approve=choice == "approve")
-    else:
-        raise Refused("usage", "choose to approve, deny or revoke")
+    try:
+        if choice == "revoke":
+            if not reason and not caller.is_(row.identity):
+                raise BadField("reason", "give a reason for ending someone else's access")
+            await revoking.revoke(caller, row.id, reason or None)
+        elif choice in ("approve", "deny"):
+            await requests.decide(caller, row.id, reason, approve=choice == "approve")
+        else:
+            raise Refused("usage", "choose to approve, deny or revoke")
+    except AlreadyDone:
+        return go(f"/requests/{row.id}", done="already")
     return go(f"/requests/{row.id}")
