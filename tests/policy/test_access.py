@@ -197,3 +197,13 @@ def test_a_remembered_decision_serves_no_other_action(change):
 def test_a_rule_that_reads_commands_reads_each():
     found = access([GRANT], [RULE | {"when": {"matches": "^rm "}}])
     assert [allowed(found, ("exec",), command=command) for command in ("ls", "rm x")] == [True, False]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_ordinary_grant_is_recommended_before_an_emergency_one(order):
+    ordinary = GRANT | {"id": "ordinary", "on_request": {"approvers": ["ops"]}}
+    urgent = GRANT | {"id": "urgent", "on_request": {"approvers": ["ops"], "emergency": True}}
+    assert access([ordinary, urgent][::order]).advice([Pair("shell")]) == (
+        "you can ask with `ssh bastion request ordinary --reason TEXT`; "
+        "in an emergency, take access at once with `ssh bastion request urgent --reason TEXT`"
+    )
