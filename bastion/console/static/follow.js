@@ -90,6 +90,7 @@
     const [anchor, top] = before.find(([element]) => element.isConnected) ?? [];
     if (!anchor) return;
     const drift = () => anchor.getBoundingClientRect().top - top;
+    if (Math.abs(drift()) < 1) return;
     scrollBy(0, drift());
     if (drift() <= -1) setSlack(-drift(), 0);
     // A short page must first fill the window.
