@@ -15,7 +15,6 @@ from bastion.console.site import Site
 from bastion.operations import requests
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
-from bastion.operations.filters import Filter
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 32 * 1024
@@ -67,9 +66,6 @@ class Visit:
         except (ValueError, OverflowError):
             example = "write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago"
             raise BadField(name, f"{value[:64]!r} is not a time; {example}") from None
-
-    def filter(self) -> Filter:
-        return Filter(self.text("user"), self.text("target"), self.moment("since"), self.moment("until"))
 
     def kept(self, *names: str) -> dict[str, str]:
         """Those of these fields that were filled in, for a link or a form that carries them on."""
