@@ -2,12 +2,16 @@
 
 from contextlib import ExitStack, closing
 
+import httpx
+import psycopg
 import pytest
 
-from tests.account.setting import POLICY, SCHEMA, Api
+from tests.account.setting import POLICY, SCHEMA, Api, Host, Http, Sql
 from tests.console.setting import Visitor
 from tests.harness import mysql
 from tests.harness import postgres as pg
+from tests.harness.https import tunnel_url
+from tests.harness.waiting import DEADLINE
 from tests.harness.web import Web
 
 
@@ -68,3 +72,14 @@ def stack():
 @pytest.fixture
 def client(bastion, user, stack):
     return stack.enter_context(closing(bastion.user(user)))
+
+
+@pytest.fixture
+def ways(bastion, client, databases, api, stack, tmp_path):
+    connections = {
+        "pg": psycopg.connect(pg.by_listener(bastion, "pg", pg.token(client, "pg")), autocommit=True),
+        "my": mysql.by_listener(bastion, "my", pg.token(client, "my")).connect(),
+    }
+    http = httpx.Client(base_url=tunnel_url(client, "api"), trust_env=False, timeout=DEADLINE)
+    made = {name: Sql(stack.enter_context(closing(each)), databases[name]) for name, each in connections.items()}
+    return made | {"web-1": Host(client, tmp_path), "api": Http(stack.enter_context(http), api)}

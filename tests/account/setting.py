@@ -2,12 +2,16 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from urllib.parse import parse_qs, urlsplit
 
 import psycopg
 import pymysql
 from stdnum.br import cpf
+
+from tests.harness.people import listed
+from tests.harness.waiting import DEADLINE, until
 
 CPFS = [
     next(cpf.format(number) for check in range(100) if cpf.is_valid(number := f"{base}{check:02}"))
@@ -144,3 +148,15 @@ class Http:
 
     def kept(self, mark):
         return mark in self._api.marks
+
+
+def decided(client, dpo, fate, *work):
+    """Does what will be held, and ends its request so. Returns that request's id, and what the client was given."""
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(*work)
+        [name] = until(lambda: [each["id"] for each in listed(dpo, "requests") if each["state"] == "waiting"])
+        if fate == "withdrawn":
+            client.verb("revoke", name)
+        else:
+            dpo.verb({"approved": "approve", "denied": "deny"}[fate], name, "--reason", "said so")
+        return name, running.result(DEADLINE)

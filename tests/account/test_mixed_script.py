@@ -4,26 +4,20 @@ import csv
 import html
 import io
 import itertools
+import operator
 import random
 import re
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cache
 
-import httpx
-import psycopg
 import pytest
 
-from tests.account.setting import CPFS, TARGETS, Given, Host, Http, Sql
+from tests.account.setting import CPFS, TARGETS, Given, decided
 from tests.evidence.test_report import rows_of
-from tests.harness import mysql
-from tests.harness import postgres as pg
-from tests.harness.https import tunnel_url
 from tests.harness.people import listed
-from tests.harness.waiting import DEADLINE, until
+from tests.harness.waiting import until
 
 DPO = "dpo@example.com"
 FATES = ("approved", "denied", "withdrawn")
@@ -54,17 +48,6 @@ class Did:
         return [DPO] if any(state == "approved" for state, _ in self.verdicts) else []
 
 
-@pytest.fixture
-def ways(bastion, client, databases, api, stack, tmp_path):
-    connections = {
-        "pg": psycopg.connect(pg.by_listener(bastion, "pg", pg.token(client, "pg")), autocommit=True),
-        "my": mysql.by_listener(bastion, "my", pg.token(client, "my")).connect(),
-    }
-    http = httpx.Client(base_url=tunnel_url(client, "api"), trust_env=False, timeout=DEADLINE)
-    made = {name: Sql(stack.enter_context(closing(each)), databases[name]) for name, each in connections.items()}
-    return made | {"web-1": Host(client, tmp_path), "api": Http(stack.enter_context(http), api)}
-
-
 def play(seed, ways, client, dpo, user):
     rng, done = random.Random(seed), []
     script = [(target, *kind) for target in TARGETS for kind in KINDS if (target, kind[0]) != ("web-1", "bulk")]
@@ -72,37 +55,30 @@ def play(seed, ways, client, dpo, user):
     # Half of it runs under an approved `reveal`, with one more read on each target.
     script.insert(len(script) // 2, None)
     script += [(target, "read", None) for target in TARGETS]
-    with ThreadPoolExecutor(1) as pool:
-        for number, line in enumerate(script):
-            if line is None:
-                dpo.verb(
-                    "approve", client.verb("request", "see", "--no-wait", "--reason", "x").strip(), "--reason", "y"
-                )
-                until(lambda: ways["pg"].read("probe", 0, 1).revealed)
-                continue
-            target, kind, fate = line
-            did, way = Did(target, kind, f"mark{seed}x{number}x", next(FIRSTS)), ways[target]
-            work = {
-                "read": (way.read, did.mark, did.first, rng.randint(1, 10)),
-                "bulk": (way.read, did.mark, did.first, 12),
-                "write": (way.write, did.mark),
-                "held": (way.write, did.mark, "guarded"),
-                "fail": (way.fail, did.mark),
-            }
-            did.unmasked = number > script.index(None) and kind in ("read", "bulk") and target in ("pg", "my")
-            running = pool.submit(*work[kind])
-            if fate:
-                [request] = until(lambda: [r for r in listed(dpo, "requests") if r["state"] == "waiting"])
-                verb = {"approved": "approve", "denied": "deny"}.get(fate)
-                dpo.verb(verb, request["id"], "--reason", "said so") if verb else client.verb("revoke", request["id"])
-                did.verdicts.add((fate, "action" if kind == "held" else "result"))
-            did.given = running.result(DEADLINE)
-            did.verdicts |= {("approved", "reveal")} if did.given.revealed else set()
-            assert did.given.outcome == (
-                "failed" if kind == "fail" else "ok" if fate in (None, "approved") else "refused"
-            )
-            assert way.kept(did.mark) == (kind in ("write", "held") and did.given.outcome == "ok")
-            done.append(did)
+    for number, line in enumerate(script):
+        if line is None:
+            dpo.verb("approve", client.verb("request", "see", "--no-wait", "--reason", "x").strip(), "--reason", "y")
+            until(lambda: ways["pg"].read("probe", 0, 1).revealed)
+            continue
+        target, kind, fate = line
+        did, way = Did(target, kind, f"mark{seed}x{number}x", next(FIRSTS)), ways[target]
+        work = {
+            "read": (way.read, did.mark, did.first, rng.randint(1, 10)),
+            "bulk": (way.read, did.mark, did.first, 12),
+            "write": (way.write, did.mark),
+            "held": (way.write, did.mark, "guarded"),
+            "fail": (way.fail, did.mark),
+        }
+        did.unmasked = number > script.index(None) and kind in ("read", "bulk") and target in ("pg", "my")
+        if fate:
+            did.given = decided(client, dpo, fate, *work[kind])[1]
+            did.verdicts.add((fate, "action" if kind == "held" else "result"))
+        else:
+            did.given = operator.call(*work[kind])
+        did.verdicts |= {("approved", "reveal")} if did.given.revealed else set()
+        assert did.given.outcome == ("failed" if kind == "fail" else "ok" if fate in (None, "approved") else "refused")
+        assert way.kept(did.mark) == (kind in ("write", "held") and did.given.outcome == "ok")
+        done.append(did)
     return done
 
 
