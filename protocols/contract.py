@@ -131,6 +131,8 @@ class Column:
     form: Literal["text", "json", "array", "nested", "other"] = "text"
     # The one of `Fields.subjects` that it is, as it stands.
     subject: str | None = None
+    # If it is JSON that holds some of `Fields.subjects`: the key of each, and which it is.
+    subject_keys: tuple[tuple[str, str], ...] = ()
     # The names of the stored columns that it comes from, as far as they are known.
     origins: frozenset[str] = frozenset()
 
@@ -213,6 +215,8 @@ class Action:
     unread: str | None = None
     # The people whom it asks for: each one of `Fields.subjects`, or a kind, and a value. They are never stored.
     sought: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    # The places of the answer's columns that come only from the rows that are sought, each with its name in `sought`.
+    confined: frozenset[tuple[int, str]] = frozenset()
     # What it would store, as far as that is known before it starts. It is never logged.
     writes: tuple[Write, ...] = field(default=(), repr=False)
     # It is a dump program's read of a table, which may be restored over that table.
