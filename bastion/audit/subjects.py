@@ -20,8 +20,12 @@ import orjson
 SIZE = 8
 # The kinds that identify a person wherever they are found.
 IDENTIFYING = frozenset({"cpf", "email"})
+# The kinds that are nobody's personal data.
+IMPERSONAL = frozenset({"secret"})
 _LONGEST = 320
 _PUNCTUATION = (string.punctuation + string.whitespace).encode()
+_ALIKE = {"\u2212": "-", "\u2018": "'", "\u2019": "'", "\u3002": ".", "\u3001": ",", "\x85": "\n"}
+_BY_CATEGORY = {"Pd": "-", "Pi": '"', "Pf": '"', "Zs": " ", "Zl": "\n", "Zp": "\n"}
 
 How = Literal["returned", "asked", "unattributed"]
 
@@ -30,6 +34,20 @@ class Part(NamedTuple):
     how: str
     field: str
     hashes: bytes
+
+
+def plain(text: str) -> str:
+    """Without what cannot be seen, and with ASCII for every kind of digit, dash, quote and space."""
+    return text if text.isascii() else "".join(map(_plain, unicodedata.normalize("NFKC", text)))
+
+
+def _plain(character: str) -> str:
+    category = unicodedata.category(character)
+    if category == "Nd":
+        return str(unicodedata.decimal(character))
+    if category == "Cf" or "\ufe00" <= character <= "\ufe0f" or character in "\u034f\u1160":
+        return ""
+    return _ALIKE.get(character) or _BY_CATEGORY.get(category, character)
 
 
 def normalised(value: bytes) -> bytes:
@@ -83,6 +101,8 @@ class Seen:
 
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
         if usable := [value for value in values if value and len(value) <= _LONGEST]:
+            if not b"".join(usable).isascii():
+                usable = [plain(value.decode(errors="replace")).encode() for value in usable]
             self._hashes[how, field].update(self._hasher.each(usable))
 
     def unattributed(self) -> None:

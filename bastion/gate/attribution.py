@@ -1,15 +1,19 @@
 """Works out whose data an action asks for and returns, for `audit subject`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from bastion.audit.subjects import IDENTIFYING, Hasher, How, Part, Seen
+import orjson
+
+from bastion.audit.subjects import IDENTIFYING, IMPERSONAL, Hasher, How, Part, Seen
 from bastion.config.files import Files
+from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf
 from bastion.masking.rows import Rows
 from protocols.contract import Action, Cells, Column
 
 # What these carry is never looked at.
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
-_IMPERSONAL = frozenset({"secret"})
+# A field for an address may hold `Name <address>`, or several.
+_BESIDE_AN_ADDRESS = b" <,;:"
 
 
 def asked(action: Action, files: Files, hasher: Hasher) -> list[Part]:
@@ -29,8 +33,8 @@ def asked(action: Action, files: Files, hasher: Hasher) -> list[Part]:
     return seen.take()
 
 
-def in_rows(seen: Seen, rows: Rows, columns: Sequence[Column], cells: Sequence[Cells]) -> None:
-    """For the rows that `rows` has just masked."""
+def in_rows(seen: Seen, rows: Rows, columns: Sequence[Column], cells: Sequence[Cells], sought: Collection[int]) -> None:
+    """For the rows that `rows` has just masked. `sought` is from `sought_columns`."""
     known: set[int] = set()
     everyone = False
     for place, column in enumerate(columns):
@@ -39,12 +43,60 @@ def in_rows(seen: Seen, rows: Rows, columns: Sequence[Column], cells: Sequence[C
             seen.add("returned", name, there)
             everyone = everyone or all(there)
             known.update(() if everyone else (row for row, cell in enumerate(there) if cell))
-        for kind in IDENTIFYING if rows.spans.get(place) else ():
+            joined = b"\n".join(filter(None, there)) if "email" in column.kinds else b""
+            if any(mark in joined for mark in _BESIDE_AN_ADDRESS):
+                seen.add("returned", "email", addresses_in(joined))
+        elif column.subject_keys or column.derived or column.paths:
+            known.update(row for row, cell in enumerate(there) if cell and _in_cell(seen, column, cell))
+        for kind in IDENTIFYING if rows.spans.get(place) and not column.derived else ():
             found = [(row, span) for row, spans in rows.spans[place].items() for span in spans if span[2] == kind]
             seen.add("returned", kind, ((there[row] or b"")[start:end] for row, (start, end, _) in found))
             known.update(row for row, _ in found)
-    if rows.found and not everyone and rows.locate(frozenset(rows.found) - _IMPERSONAL, columns, cells)[0] - known:
-        seen.unattributed()
+    if rows.found and not everyone:
+        others = [Column() if place in sought else column for place, column in enumerate(columns)]
+        if rows.locate(frozenset(rows.found) - IMPERSONAL, others, cells)[0] - known:
+            seen.unattributed()
+
+
+def _in_cell(seen: Seen, column: Column, cell: bytes) -> bool:
+    """Notes whom a computed value or a document names, before it is masked. Returns whether that says whose it is.
+
+    An address does not, since `name || email` also looks like one. Nor does a short number, which may be any number.
+    """
+    named = list(_under_keys(cell, dict(column.subject_keys))) if column.subject_keys else []
+    for name in {name for name, _ in named}:
+        seen.add("returned", name, (value for other, value in named if other == name))
+    kinds = column.kinds.union(kind for _, kind in column.paths)
+    if not kinds:
+        return bool(named)
+    cpfs = cpfs_in(cell, shortened="cpf" in kinds)
+    seen.add("returned", "cpf", cpfs)
+    seen.add("returned", "email", addresses_in(cell))
+    return bool(named) or (any(len(cpf) >= 11 for cpf in cpfs) and not may_hide_a_cpf(cell))
+
+
+def _under_keys(cell: bytes, names: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
+    try:
+        pending = [orjson.loads(cell)] if cell[:1] in b"[{" else []
+    except orjson.JSONDecodeError:
+        return
+    while pending:
+        part = pending.pop()
+        if isinstance(part, list):
+            pending += part
+        elif isinstance(part, dict):
+            pending += part.values()
+            for key, value in part.items():
+                if type(value) in (str, int) and value != "" and (name := names.get(key.lower())):
+                    yield name, str(value).encode()
+
+
+def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
+    """The columns whose values are all of people whom the action's own event names as asked for."""
+    # A parameter in a binary format that is not understood comes as its bytes, or as their number in brackets.
+    unreadable = {name for name, value in action.sought if not value.isprintable() or value.startswith("(")}
+    names = {name for name, _ in action.sought if name in IDENTIFYING or name in subjects} - unreadable
+    return {place for place, name in action.confined if name in names}
 
 
 def in_stream(seen: Seen, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:
@@ -62,4 +114,4 @@ def at_end(seen: Seen, action: Action, found: Iterable[str], *, binary: bool) ->
 
 def is_nameless(kinds: Iterable[str]) -> bool:
     """Whether any of them is personal, and yet identifies nobody."""
-    return bool(set(kinds) - _IMPERSONAL - IDENTIFYING)
+    return bool(set(kinds) - IMPERSONAL - IDENTIFYING)

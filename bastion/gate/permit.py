@@ -216,7 +216,8 @@ class Permit:
             await self._count(holding, table.rows.found, names)
         with self._guard():
             table.keep(columns, stored_cells, count)
-            attribution.in_rows(self._seen, table.rows, columns, cells)
+            sought = attribution.sought_columns(self.action, self._fields.subjects)
+            attribution.in_rows(self._seen, table.rows, columns, cells, sought)
         if len(self._seen) > _MOST_HASHES:
             self._log_subjects()
         await self._remember(table.found)

@@ -45,6 +45,7 @@ def conclude(
         leak=lineage.leak,
         dumps=_DUMP.match(command) is not None,
         sought=tuple((name, values[place]) for name, place in places if place in values),
+        confined=lineage.confined,
     )
     hidden = frozenset(each.number for each in lineage.hidden if isinstance(each, form.Parameter))
     return Analysis(

@@ -1,5 +1,6 @@
 """What may be done with a masked value, and the record of what one statement does."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -26,6 +27,9 @@ class Findings:
         self.hidden: set[Constant | Parameter] = set()
         # What is compared for equality with a column, and that column's kind.
         self.sought: set[tuple[str, Constant | Parameter]] = set()
+        # How often each relation is opened, and the kinds by which a WHERE confines it to the rows that are sought.
+        self.opened: Counter[str] = Counter()
+        self.confined: set[tuple[str, str]] = set()
         self.touches: set[str] = set()
         # The kinds in the relations that are involved, whether or not they are read.
         self.involved: set[str] = set()
@@ -166,6 +170,13 @@ class Findings:
             self.searched = self.searched or bool(self.limited(left) or self.limited(right))
             return Value(scalar=True)
         return self.computing(replace(computed([left, right]), nulls=frozenset()))
+
+    def confining(self, value: Value) -> set[str]:
+        """The kinds by which all the rows that a value comes from are sought."""
+        tables = {table for table, _ in value.origins}
+        if not tables or any(self.opened[table] != 1 for table in tables):
+            return set()
+        return {kind for _, kind in self.confined if all((table, kind) in self.confined for table in tables)}
 
     def computing(self, result: Value) -> Value:
         self.computes = self.computes or bool(self.limited(result))

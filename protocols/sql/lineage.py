@@ -11,7 +11,7 @@ from protocols.sql.queries import Queries
 from protocols.sql.schema import Attribute, Catalogue, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
 from protocols.sql.stored import ANYTHING, Stored
-from protocols.sql.values import column_of
+from protocols.sql.values import Value, column_of
 
 
 @dataclass(frozen=True)
@@ -28,16 +28,26 @@ class Lineage:
     sought: frozenset[tuple[str, form.Constant | form.Parameter]] = frozenset()
     stored: tuple[Stored, ...] = ()
     reaches: tuple[Reach, ...] = ()
+    # As `Action.confined`.
+    confined: frozenset[tuple[int, str]] = frozenset()
 
 
 def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage:
     findings = Findings(fields)
     try:
-        columns = _Statement(catalogue, findings).run(script)
+        shape = _Statement(catalogue, findings).run(script)
+        columns, confined = _columns(script, shape, findings), _confined(shape, findings)
         if fields.subjects:
-            columns = _with_subjects(script, catalogue, findings, columns)
+            # They are followed apart from the masks, each as a revealed kind, so that they change no decision.
+            names = fields.subjects
+            apart = Findings(Fields(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
+            named = _Statement(catalogue, apart).run(script)
+            findings.sought |= apart.sought
+            if columns and not script.explain and len(named.values) == len(columns):
+                columns = tuple(map(_with_subjects, columns, named.values))
+                confined |= _confined(named, apart)
     except (TooComplex, RecursionError):
-        columns = None
+        columns, confined = None, frozenset()
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
     pairs = findings.pairs()
     for pair in (pair for pair in pairs if pair.verb in ("truncate", "drop")):
@@ -56,23 +66,33 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         frozenset(findings.sought),
         findings.stored(),
         tuple(findings.reaches),
+        confined if columns and not findings.doubt else frozenset(),
     )
 
 
-def _with_subjects(
-    script: form.Script, catalogue: Catalogue, findings: Findings, columns: tuple[Column, ...] | None
-) -> tuple[Column, ...] | None:
-    """Follows them apart from the masks, each as a revealed kind of its own, so that they change no decision."""
-    names = findings.fields.subjects
-    apart = Findings(Fields(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
-    named = _Statement(catalogue, apart).run(script)
-    findings.sought |= apart.sought
-    if columns is None or named is None or len(named) != len(columns):
-        return columns
-    return tuple(
-        replace(column, subject=min(twin.kinds)) if twin.kinds and not twin.derived else column
-        for column, twin in zip(columns, named, strict=True)
-    )
+def _columns(script: form.Script, shape: Shape, findings: Findings) -> tuple[Column, ...] | None:
+    if script.explain:
+        # A plan quotes the statement's constants.
+        kinds = frozenset(findings.touches if findings.hidden else ()) & findings.fields.revealed
+        return (Column("QUERY PLAN", kinds, derived=bool(kinds)),)
+    return None if shape.rest else tuple(column_of(name, value) for name, value in shape.columns)
+
+
+def _confined(shape: Shape, findings: Findings) -> frozenset[tuple[int, str]]:
+    return frozenset((place, kind) for place, value in enumerate(shape.values) for kind in findings.confining(value))
+
+
+def _with_subjects(column: Column, named: Value) -> Column:
+    """`named` is the same column, with the subject fields that it comes from as its kinds."""
+    if named.kinds and (named.exact or not named.derived):
+        return replace(column, subject=min(named.kinds))
+    keys = [(path[-1], name) for path, name in named.paths]
+    sources = [source.lower() for _, source in named.origins]
+    for name in named.kinds:
+        # Where two tables have a column of that name, a key does not say whose it is.
+        if sources.count(key := name.rpartition(".")[2]) <= 1:
+            keys.append((key, name))
+    return replace(column, subject_keys=tuple(sorted(keys)))
 
 
 class _Statement:
@@ -81,7 +101,7 @@ class _Statement:
         self._findings = findings
         self._queries = Queries(catalogue, findings, self._step)
 
-    def run(self, script: form.Script) -> tuple[Column, ...] | None:
+    def run(self, script: form.Script) -> Shape:
         findings = self._findings
         for step in script.steps:
             self._step(step, Scope())
@@ -94,6 +114,8 @@ class _Statement:
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
             findings.fill(given)
+            if not all(value.written for value in given):
+                findings.confined.clear()
             # The script's parameters are filled here, so only those in the arguments are the client's.
             bound = {part for part in findings.hidden if isinstance(part, form.Parameter)}
             findings.hidden -= bound
@@ -110,18 +132,12 @@ class _Statement:
                 f"whether {findings.acts} is called could depend on what is computed from a masked column. "
                 "Do the two in separate statements"
             )
-        if script.explain:
-            if findings.searched or (script.explain == "run" and findings.computes):
-                findings.leaks(
-                    "a plan's estimates and sizes tell of the values in a masked column. "
-                    "Explain the statement without comparing that column or computing from it"
-                )
-            # A plan quotes the statement's constants.
-            kinds = frozenset(findings.touches if findings.hidden else ()) & findings.fields.revealed
-            return (Column("QUERY PLAN", kinds, derived=bool(kinds)),)
-        if shape.rest:
-            return None
-        return tuple(column_of(name, value) for name, value in shape.columns)
+        if script.explain and (findings.searched or (script.explain == "run" and findings.computes)):
+            findings.leaks(
+                "a plan's estimates and sizes tell of the values in a masked column. "
+                "Explain the statement without comparing that column or computing from it"
+            )
+        return shape
 
     def _step(self, step: form.Step, scope: Scope) -> None:
         findings = self._findings

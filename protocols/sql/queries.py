@@ -10,7 +10,7 @@ from protocols.sql.relations import Relations
 from protocols.sql.schema import Catalogue
 from protocols.sql.scope import Binding, Range, Scope, Shape, beside, blur
 from protocols.sql.values import Value, either
-from protocols.sql.writes import Writes, varies
+from protocols.sql.writes import Writes, equalities, varies
 
 
 class Queries:
@@ -117,6 +117,7 @@ class Queries:
         shape = expressions.items(select.items, inside)
         inside = replace(inside, unread=False)
         expressions.condition(select.where, inside, "WHERE")
+        self._confine(select.where, inside)
         inside = replace(inside, outputs=shape, clause="keys")
         # HAVING sees only the columns that are selected or grouped by.
         expressions.condition(select.having, replace(inside, porous=True), "HAVING")
@@ -127,6 +128,16 @@ class Queries:
         for value in shape.values if select.distinct else ():
             findings.key(value, "DISTINCT")
         return shape, inside
+
+    def _confine(self, where: form.Expression | None, scope: Scope) -> None:
+        """Only a table of this very query counts: a view or a subquery may have mixed its rows before the WHERE."""
+        tables = {table for each in scope.ranges for table in each.objects}
+        for reference, others in equalities(where) if not scope.views else ():
+            column = self.expressions.value(reference, scope)
+            if column.kinds and not column.derived and len(column.origins) == 1:
+                ((table, _),) = column.origins
+                if table in tables and all(self.expressions.value(each, scope).written for each in others):
+                    self._findings.confined.update((table, kind) for kind in column.kinds)
 
     def _key(self, key: form.Expression | int, shape: Shape, scope: Scope, *, outputs_first: bool) -> Value:
         if isinstance(key, int):

@@ -28,6 +28,7 @@ class Relations:
         findings = self._findings
         relation = self._catalogue.relation(table.name, scope.view)
         findings.doubts(relation.doubt)
+        findings.opened[relation.object] += 1
         if relation.side_door:
             findings.involved.update(kind for _, kind in findings.fields.masked)
             findings.leaks(

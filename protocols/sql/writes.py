@@ -84,7 +84,7 @@ class Writes:
     def _deletes(self, relation: Relation, statement: form.Write, scope: Scope) -> None:
         """Notes one column by which the rows are chosen, so that they are known if they are inserted again."""
         write = Write(relation.object, (), how="delete", table=relation.name)
-        keys = dict(_equalities(statement.where))
+        keys = {column.name[-1]: values for column, values in equalities(statement.where)}
         primary = (column.name for column in relation.columns or () if column.primary)
         if name := next((name for name in ("id", *reversed(list(primary)), *reversed(keys)) if name in keys), None):
             chosen = computed([self._expressions.value(each, scope) for each in keys[name]])
@@ -95,14 +95,15 @@ class Writes:
             self._findings.store(Stored(replace(write, how="empty" if statement.where is None else "erase")))
 
 
-def _equalities(condition: form.Expression | None) -> Iterator[tuple[str, tuple[form.Expression, ...]]]:
+def equalities(condition: form.Expression | None) -> Iterator[tuple[form.Reference, tuple[form.Expression, ...]]]:
     """The columns that a condition requires to equal one of some constants."""
     match condition:
         case form.Call(arguments, form.Callee("syntax", ("and",))):
             for each in arguments:
-                yield from _equalities(each)
-        case form.Equal(form.Reference(name), right, form.Callee(_, ("=",))) if name and not any(map(varies, right)):
-            yield name[-1], right
+                yield from equalities(each)
+        case form.Equal(form.Reference(name) as column, right, form.Callee(_, ("=",))) if name:
+            if not any(map(varies, right)):
+                yield column, right
 
 
 def _replacing(write: form.Write) -> frozenset[str] | None:

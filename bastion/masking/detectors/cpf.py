@@ -13,7 +13,7 @@ _TAIL = re.compile(
 )
 
 
-def _is_cpf(digits: bytes) -> bool:
+def is_cpf(digits: bytes) -> bool:
     # Adler-32's halves are the sums of the bytes weighted n..1 and 1..1, at a fifth of the cost of a loop.
     # The CPF's weights are 10..2 for the first check digit; for the second, one more each, then 2.
     # The constants take ASCII's offset of 48 out of each sum.
@@ -36,7 +36,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         start += 1
         end -= 1
         value = text[start:end]
-        if not _is_cpf(value.translate(None, SEPARATORS)):
+        if not is_cpf(value.translate(None, SEPARATORS)):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
         if value[3::4] == b"..-" or (stands_alone(text, start, end, b"cpf") and not _is_address(value)):

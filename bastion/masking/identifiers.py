@@ -1,0 +1,35 @@
+"""Finds the CPFs and e-mail addresses in a value that is masked whole, and that the detectors therefore never read."""
+
+import re
+
+from bastion.masking.detectors.cpf import is_cpf
+from bastion.masking.detectors.digits import SEPARATORS
+from bastion.masking.detectors.email import EMAIL
+
+# The official form counts whatever it touches. Any other may touch a letter, as it does in `name || cpf`.
+_WHOLE = rb"\d{3}\.\d{3}\.\d{3}-\d\d|(?<!\d)\d{3}[-. ]?\d{3}[-. ]?\d{3}[-./ ]?\d\d(?!\d)"
+_CPF = re.compile(_WHOLE)
+_CPF_OR_SHORTENED = re.compile(rb"%b|(?<!\d)\d{7,10}(?!\d)" % _WHOLE)
+_LONG = re.compile(rb"%b|\d{12,}" % _WHOLE)
+_AT = re.compile(b"|".join(EMAIL.triggers))
+
+
+def cpfs_in(text: bytes, *, shortened: bool) -> list[bytes]:
+    """With `shortened`, also those whose leading zeros a number column has dropped."""
+    found = (_CPF_OR_SHORTENED if shortened else _CPF).findall(text)
+    return [value for value in found if is_cpf(value.translate(None, SEPARATORS).zfill(11))]
+
+
+def may_hide_a_cpf(text: bytes) -> bool:
+    """Whether it has digits that could be a CPF joined to another number, or one with wrong check digits."""
+    return any(
+        len(digits := each.translate(None, SEPARATORS)) > 11 or not is_cpf(digits) for each in _LONG.findall(text)
+    )
+
+
+def addresses_in(text: bytes) -> list[bytes]:
+    if b"@" not in text:
+        return []
+    # A detector may look one byte past either end.
+    text = b"\n%b\n" % text
+    return [text[start:end] for start, end in EMAIL.confirm(text, [hit.span() for hit in _AT.finditer(text)])]
