@@ -8,27 +8,36 @@ from bastion.operations import report as reporting
 from bastion.operations import subjects
 
 _COLUMNS = ("time", "user", "target", "how", "fields", "shown", "revealed", "purpose", "basis", "approver", "id")
+_UNATTRIBUTED_COLUMNS = ("time", "user", "target", "shown", "masked", "revealed", "purpose", "approver", "id")
 
 
 @click.command(cls=Verb, short_help="List each time that a person's data was returned or asked for.")
 @click.argument("value", nargs=-1, required=True)
 @click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h.")
-@click.option("--until", type=Moment())
+@click.option("--until", type=Moment(end=True), help="The same. A date includes its day.")
+@click.option("--unattributed", is_flag=True, help="List instead the reads that do not say whose data they returned.")
 @as_json
 @click.pass_obj
-async def subject(call: Call, value: tuple[str, ...], since: int | None, until: int | None, as_json: bool) -> None:
+async def subject(
+    call: Call, value: tuple[str, ...], since: int | None, until: int | None, unattributed: bool, as_json: bool
+) -> None:
     """List each time that a person's data was returned or asked for.
 
     VALUE is a CPF, an e-mail address, or a value of a field in [subjects]. Give all of a person's, with commas between.
     """
-    found = await subjects.look_up(call.caller, " ".join(value), since, until)
+    found = await subjects.look_up(call.caller, " ".join(value), since, until, unattributed=unattributed)
+    await call.note(f"read as {found.reading}")
     rows = found.reads if as_json else [{**read, "time": read["time"][:19] + "Z"} for read in found.reads]
-    await call.listing(rows, _COLUMNS, "nothing is on record for that value", as_json)
+    if unattributed:
+        await call.listing(rows, _UNATTRIBUTED_COLUMNS, "no other read is unattributed", as_json)
+    else:
+        await call.listing(rows, _COLUMNS, "no read is attributed to that value", as_json)
     if found.cut:
         await call.note(f"these are the latest {subjects.MOST_READS}; --until shows earlier ones")
-    if found.erased:
-        await call.note(f"retention has erased {found.erased} events of this period, so earlier reads may be missing")
-    await call.note(f"reads that could not be attributed to anyone: {found.unattributed}")
+    for gap in found.gaps:
+        await call.note(f"not covered: {gap}")
+    advice = " (--unattributed lists them)" if found.unattributed and not unattributed else ""
+    await call.note(f"reads that could not be attributed to anyone: {found.unattributed}{advice}")
 
 
 @click.command(cls=Verb, short_help="Print a report on a period, as one HTML page.")

@@ -102,7 +102,7 @@ def build(core: Core, throttle: Throttle) -> Starlette:
             form("/log/report", log.download_report, log.listing),
             form("/log/verify", log.verify, log.listing),
             page("/subjects", subjects.show),
-            form("/subjects", subjects.look_up, subjects.show),
+            form("/subjects", subjects.submit, subjects.show),
             form("/sign-out", overview.sign_out),
             route("/sign-in", pages.welcome),
             route("/sign-in/{provider}", pages.sign_in),

@@ -1,89 +1,162 @@
 """Who saw one person's data, why, and who allowed it."""
 
-import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Row, func, or_, select
+from sqlalchemy import Connection, func, or_, select
 
 from bastion.audit import subjects
+from bastion.audit.account import Account
 from bastion.audit.event import Event
+from bastion.operations import subject_coverage as coverage
 from bastion.operations.caller import Caller
+from bastion.operations.errors import BadField
+from bastion.operations.filters import check_period
+from bastion.operations.subject_coverage import Period, Unhashed
+from bastion.operations.subject_values import Value, read_values
 from bastion.store.queries import has_bytes, step_of, streamed
 from bastion.store.tables import events, subject_hashes
-from protocols.contract import Refused
 
-MOST_VALUES = 20
 MOST_READS = 10_000
-_ADDRESS = re.compile(rb'(?<![^\s<>":])[^\s<>":@]+@[^\s<>":@]+')
 _JOINED = subject_hashes.join(events, events.c.seq == subject_hashes.c.seq)
+
+Read = dict[str, Any]
+# A session and a step in it.
+Step = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class Findings:
-    # Oldest first. Each has id, time, user, target, session, step, how, fields, text, decision, shown, masked,
+    # What the input was read as.
+    values: list[Value]
+    # Oldest first. Each has id, time, user, target, session, step, how, fields, text, decision, outcome, shown, masked,
     # revealed, purpose, basis, approver and approvals.
-    reads: list[dict[str, Any]]
-    # Actions in the same time that returned something personal, or unread, with nothing to say whose it was.
+    reads: list[Read]
+    # Other actions in the same time that returned something personal, or unread, with nothing to say whose it was.
     unattributed: int
     # Whether there are earlier reads than these.
     cut: bool
-    # Events of that time that retention has erased, with whatever they said of anyone.
-    erased: int = 0
+    # What else the list cannot hold, a sentence each.
+    gaps: list[str]
+
+    @property
+    def reading(self) -> str:
+        return "; ".join(f"{value}{_remark(value)}" for value in self.values)
 
 
-async def look_up(caller: Caller, value: str, since: int | None = None, until: int | None = None) -> Findings:
-    """`value` may be several, with commas between: one person's CPF, address and ids."""
+def _remark(value: Value) -> str:
+    if value.kind == "words":
+        return " (names are not kept, so words match only an id)"
+    return " (it is no valid CPF or address, but a field has held it)" if value.fault else ""
+
+
+async def look_up(
+    caller: Caller, typed: str, since: int | None = None, until: int | None = None, *, unattributed: bool = False
+) -> Findings:
+    """`typed` may be several values of one person. With `unattributed`, it lists the reads that it would count."""
     caller.require("auditor", "looking up a data subject")
-    core = caller.core
-    # An address is often pasted from a header or a link.
-    parts = (
-        found[0] if (found := _ADDRESS.search(part)) else part for part in value.encode(errors="replace").split(b",")
-    )
-    values = [part for part in parts if subjects.normalised(part)]
-    if not 0 < len(values) <= MOST_VALUES:
-        raise Refused("usage", f"give a CPF, an e-mail address or an id, or up to {MOST_VALUES} with commas between")
-    wanted = list(map(subjects.Hasher(core.vault.authorities.token_key), values))
-    await core.trail.commit("subject", caller.context, values=len(values), filters={"since": since, "until": until})
+    check_period(since, until)
+    core, values, period = caller.core, read_values(typed), Period(since, until)
+    hasher, files = subjects.Hasher(core.vault.authorities.token_key), core.in_force.files
+    wanted = {hasher(value.text.encode(errors="replace")): value for value in values}
+    filters = {"since": since, "until": until} | ({"unattributed": True} if unattributed else {})
+    await core.trail.commit("subject", caller.context, values=sum(not each.spare for each in values), filters=filters)
     await caller.catch_up()
-    period = [events.c.time >= since] if since is not None else []
-    period += [events.c.time < until] if until is not None else []
 
-    def read() -> Findings:
+    def find() -> Findings:
         with core.vault.store.reading() as db:
-            reads, cut = _reads(db, wanted, period)
-            erased = db.scalar(select(func.count()).select_from(events).where(events.c.type == "erased", *period))
-            return Findings(reads, _unattributed(db, period), cut, erased or 0)
+            theirs, matched = _attributed(db, wanted, period)
+            recognised = coverage.recognition(db, period, files)
+            understood = _understood(values, matched, recognised.fields)
+            unhashed = coverage.unhashed(db, period)
+            listed = {step for step, _ in theirs}
+            others = _unattributed(db, period, unhashed, listed)
+            found = dict(islice(others, MOST_READS + 1)) if unattributed else theirs
+            count = len(found) * unattributed + sum(1 for _ in others)
+            kinds = {"id" if value.kind == "words" else value.kind for value in understood}
+            gaps = [
+                *coverage.before_hashes(db, period, unhashed[0].time if unhashed else None),
+                *_erased(db, period),
+                *recognised.gaps(kinds),
+                *coverage.other_identifiers(db, period, kinds),
+            ]
+            reads = [_read(db, how, hit) for (_, how), hit in islice(found.items(), MOST_READS)]
+            # By when each action began, since its end may be logged after the next one's start.
+            reads.sort(key=lambda read: (read["began"], read["how"]))
+            return Findings(understood, reads, count, len(found) > MOST_READS, gaps)
 
-    return await caller.slowly(read)
-
-
-def _reads(db: Connection, wanted: list[bytes], period: list[ColumnElement[bool]]) -> tuple[list[dict[str, Any]], bool]:
-    query = select(subject_hashes, events.c.body).select_from(_JOINED).order_by(subject_hashes.c.seq.desc())
-    query = query.where(or_(*(has_bytes(db, subject_hashes.c.hashes, each) for each in wanted)), *period)
-    found: dict[tuple[object, ...], dict[str, Any]] = {}
-    for row in streamed(db, query):
-        if row.body and any(subjects.holds(row.hashes, each) for each in wanted):
-            event = orjson.loads(row.body)
-            key = event["session"], event["step"], row.how
-            if key not in found:
-                if len(found) == MOST_READS:
-                    return _in_order(found.values()), True
-                found[key] = _read(db, row, event)
-            # An action may have returned it several times. This is the first.
-            found[key].update(time=event["time"], fields=sorted({row.field, *found[key]["fields"]}))
-    return _in_order(found.values()), False
-
-
-def _in_order(reads: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
-    """By when each action began, since its end may be logged after the next one's start."""
-    return sorted(reads, key=lambda read: (read["began"], read["how"]))
+    return await caller.slowly(find)
 
 
-def _neighbour(db: Connection, seq: int, event: Event, kind: str) -> Event:
-    """The event that began this one's action, or the one that ended it."""
+def _understood(values: Sequence[Value], matched: Collection[Value], fields: Collection[str]) -> list[Value]:
+    """Refuses a value for which "no read" would say nothing of the person."""
+    # If some of the input is on record as it stands, it was wrong to take that apart.
+    whole = [value.text for value in matched if value.spare]
+    kept = [value for value in values if value in matched or not value.spare]
+    kept = [value for value in kept if value in matched or not (value.fault and any(value.text in w for w in whole))]
+    # A name beside an address, as in `Name <address>`, does no harm.
+    has_more = any(value in matched or value.kind != "words" for value in kept)
+    for value in kept:
+        if value in matched or (value.kind == "words" and has_more):
+            continue
+        if value.fault:
+            raise BadField("value", value.fault)
+        if value.kind in ("id", "words") and not fields and not any(each.kind in ("cpf", "email") for each in kept):
+            what = "looks like a name, and names are not kept" if value.kind == "words" else "can only be an id"
+            why = "the policy lists no id under [subjects]. Give a CPF or an e-mail address"
+            raise BadField("value", f"{value.text} {what}; {why}")
+    return kept
+
+
+@dataclass
+class _Hit:
+    """The first event of an action that has a hash, and the fields of all that do."""
+
+    seq: int
+    fields: set[str]
+
+
+def _attributed(
+    db: Connection, wanted: Mapping[bytes, Value], period: Period
+) -> tuple[dict[tuple[Step, str], _Hit], set[Value]]:
+    """The actions that have any of these hashes, the latest first, and the values that were found."""
+    query = select(subject_hashes, events.c.session, step_of(db, events.c.body).label("step")).select_from(_JOINED)
+    query = query.where(or_(*(has_bytes(db, subject_hashes.c.hashes, each) for each in wanted)), *period.events)
+    found: dict[tuple[Step, str], _Hit] = {}
+    matched: set[Value] = set()
+    for row in streamed(db, query.order_by(subject_hashes.c.seq.desc())):
+        values = [value for hashed, value in wanted.items() if subjects.holds(row.hashes, hashed)]
+        if values and row.step is not None:
+            matched.update(values)
+            hit = found.setdefault(((row.session, int(row.step)), row.how), _Hit(row.seq, set()))
+            hit.seq = row.seq
+            hit.fields.add(row.field)
+    return found, matched
+
+
+def _unattributed(
+    db: Connection, period: Period, unhashed: Iterable[Unhashed], listed: Iterable[Step]
+) -> Iterator[tuple[tuple[Step, str], _Hit]]:
+    """Each action once, the latest first, but for those that are `listed`."""
+    query = select(events.c.seq, events.c.session, step_of(db, events.c.body).label("step")).select_from(_JOINED)
+    query = query.where(subject_hashes.c.how == "unattributed", *period.events).order_by(subject_hashes.c.seq.desc())
+    done = set(listed)
+    for seq, session, number, *_ in chain(streamed(db, query), unhashed):
+        if number is not None and (step := (session, int(number))) not in done:
+            done.add(step)
+            yield (step, "unattributed"), _Hit(seq, set())
+
+
+def _erased(db: Connection, period: Period) -> Iterator[str]:
+    if count := db.scalar(select(func.count()).select_from(events).where(events.c.type == "erased", *period.events)):
+        yield f"retention has erased {count} events of this period, so earlier reads may be missing"
+
+
+def _neighbour(db: Connection, seq: int, event: Event, kind: str) -> Event | None:
+    """The event of this type that belongs to the same action."""
     if event["type"] == kind:
         return event
     query = select(events.c.body).filter_by(session=event["session"]).limit(1)
@@ -93,39 +166,41 @@ def _neighbour(db: Connection, seq: int, event: Event, kind: str) -> Event:
         body = db.scalar(query.where(events.c.seq < seq).order_by(events.c.seq.desc()))
     else:
         body = db.scalar(query.where(events.c.seq > seq).order_by(events.c.seq))
-    return orjson.loads(body) if body else {}
+    return orjson.loads(body) if body else None
 
 
-def _read(db: Connection, row: Row[Any], event: Event) -> dict[str, Any]:
-    began = _neighbour(db, row.seq, event, "action")
-    refused = began.get("decision") == "deny"
-    ended = {} if refused else _neighbour(db, row.seq, event, "action.end") or event
-    masked, revealed = (
-        sorted({*ended.get("masked", ()), *ended.get("masked_outward", ())}),
-        sorted(ended.get("revealed", ())),
-    )
-    approvals = (
-        [*began.get("approvals", ()), *ended.get("approvals", ())] if ended is not began else began.get("approvals", [])
-    )
-    # An approval to reveal something did not allow a read that revealed nothing.
-    approvals = [each for each in approvals if revealed or each.get("grant") not in began.get("reveals", ())]
+def _read(db: Connection, how: str, hit: _Hit) -> Read:
+    event = orjson.loads(db.scalar(select(events.c.body).filter_by(seq=hit.seq)) or "")
+    began = _neighbour(db, hit.seq, event, "action") or {}
+    ended = None if began.get("decision") == "deny" else _neighbour(db, hit.seq, event, "action.end")
+    # A long action's counts so far are beside its hashes.
+    account = Account(began, ended or (event if event["type"] != "action" else None))
+    masked = sorted({*account.masked, *(account.ended or {}).get("masked_outward", ())})
     return {
         "id": f"{event['session']}.{event['step']}",
         **{key: event.get(key) for key in ("time", "user", "provider", "target", "session", "step")},
         "began": began.get("time", event["time"]),
-        "how": row.how,
-        "fields": [],
+        "how": how,
+        "fields": sorted(hit.fields),
         **{key: began.get(key) for key in ("text", "decision")},
-        "shown": "refused" if refused else "revealed" if revealed else "masked" if masked else "nothing to mask",
+        "outcome": account.outcome,
+        "shown": _shown(account, how, masked),
         "masked": masked,
-        "revealed": revealed,
-        **{key: began.get(key, []) for key in ("purpose", "basis", "grants")},
-        "approver": sorted({approval["approver"] for approval in approvals if "approver" in approval}),
-        "approvals": approvals,
+        "revealed": sorted(account.revealed),
+        "purpose": account.purpose,
+        "basis": account.basis,
+        "grants": began.get("grants", []),
+        "approver": account.approvers,
+        "approvals": account.approvals,
     }
 
 
-def _unattributed(db: Connection, period: list[ColumnElement[bool]]) -> int:
-    step = step_of(db, events.c.body)
-    actions = select(events.c.session, step).select_from(_JOINED).where(subject_hashes.c.how == "unattributed", *period)
-    return db.scalar(select(func.count()).select_from(actions.distinct().subquery())) or 0
+def _shown(account: Account, how: str, masked: Collection[str]) -> str:
+    # Only rows that leave are hashed, so what was returned before the rest was refused was seen.
+    if account.outcome == "refused" and not (account.masked or account.revealed):
+        return "refused"
+    if account.revealed:
+        return "revealed"
+    if (account.ended or {}).get("unmasked"):
+        return "unmasked"
+    return "masked" if masked else "failed" if how == "asked" and account.outcome == "failed" else "nothing to mask"

@@ -7,7 +7,7 @@ import psycopg
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.console.setting import CPF, HOSTILE
+from tests.console.setting import CPF, HOSTILE, problem
 from tests.harness.daemon import program
 from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import DEADLINE, until
@@ -116,6 +116,37 @@ def test_a_subject_is_looked_up_and_the_value_is_kept_nowhere(bastion, staff, cl
     assert not any(digits.encode() in content for content in bastion.stored().values())
     row.get_by_role("link").click()
     expect(page.locator(":target")).to_contain_text("select name, cpf from customers")
+    page.go_back()
+    expect(row).to_contain_text("Returned on shop")
+    expect(page.locator("#reading")).to_have_text(f"Read as CPF {CPF}.")
+
+
+def test_a_look_up_keeps_its_input_beside_an_error_and_opens_the_rest(
+    bastion, staff, visit, client, subject, open_page
+):
+    with psycopg.connect(by_listener(bastion, "shop", token(client, "shop")), autocommit=True) as database:
+        database.execute("select name from customers")
+    page = open_page(staff("auditor"))
+    page.goto("/subjects")
+    value = page.get_by_label("CPF, e-mail address or id")
+    value.fill("529.982.247-26")
+    page.get_by_label("Since").fill("90d")
+    page.keyboard.press("Enter")
+    expect(page.locator(".field", has=value)).to_contain_text("check digits are wrong")
+    expect(value).to_have_value("529.982.247-26")
+    expect(page.get_by_label("Since")).to_have_value("90d")
+    value.fill(CPF)
+    page.get_by_label("Until").fill("100d")
+    page.keyboard.press("Enter")
+    expect(page.locator(".field", has=page.get_by_label("Until"))).to_contain_text("Since must be before Until")
+    page.get_by_label("Until").fill("")
+    page.keyboard.press("Enter")
+    page.get_by_role("link", name="List the reads not attributed").click()
+    expect(page.get_by_role("row").filter(has_text=f"{subject}@")).to_contain_text("select name from customers")
+    assert "another login" in problem(visit("auditor").get(page.url))
+    page.go_back()
+    page.go_back()
+    expect(page.locator("#problem")).to_contain_text("Since must be before Until")
 
 
 def test_a_command_is_copied(bastion, engineer, open_page):

@@ -12,11 +12,16 @@ from tests.harness.postgres import by_listener, listener, token
 SHOP = f"""
 create table customers (id int primary key, name text, cpf text, email text);
 create view contacts as select id as customer, name from customers;
+create view mailing as select id, cpf from customers;
 create table notes (id int, body text);
 insert into customers select 7000 + n, 'Name ' || n, cpf, 'Client.' || n || '@example.com'
     from unnest(array{CPFS!r}) with ordinality as t(cpf, n);
+create table oddities (cpf text, email text);
+insert into oddities values ('123.456.789-00', 'Ana <first@example.org>; second@example.org'),
+    (U&'111.444.777\\2013' || '35', null);
 insert into notes values (7003, 'a call about {CPFS[3]}');
 """
+ODD = {"oddities.cpf": "cpf", "oddities.email": "email"}
 ON = {"groups": ["engineering"], "targets": ["shop", "web-1"]}
 POLICY = {
     "roles": {"auditor": ["security"], "admin": ["dpo"]},
@@ -27,6 +32,10 @@ POLICY = {
         {"id": "see-email", **ON, "reveal": ["email"], "on_request": {"approvers": ["dpo"]}},
         {"id": "break-glass", **ON, "reveal": ["name"], "on_request": {"approvers": ["dpo"], "emergency": True}},
     ],
+    "rule": [
+        {"id": "bulk", "targets": ["shop"], "then": "deny"}
+        | {"when": {"objects": ["mailing"], "returns": ["cpf"], "more_than": 2}}
+    ],
     "mask": [
         {
             "id": "personal",
@@ -34,7 +43,7 @@ POLICY = {
             "detect": ["cpf", "email", "card"],
             "searchable": ["cpf", "email"],
         }
-        | {"fields": {"customers.name": "name", "customers.cpf": "cpf", "customers.email": "email"}}
+        | {"fields": {"customers.name": "name", "customers.cpf": "cpf", "customers.email": "email"} | ODD}
     ],
 }
 

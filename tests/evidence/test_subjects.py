@@ -23,6 +23,14 @@ def unattributed(bastion):
     return int(re.search(rb"anyone: (\d+)", bastion.auditor.ssh("bastion", "audit subject nobody").stderr)[1])
 
 
+def rest(bastion, value):
+    return [read["id"] for read in listed(bastion.auditor, "audit", "subject", value, "--unattributed")]
+
+
+def last_step(bastion):
+    return "{session}.{step}".format(**bastion.events("action")[-1])
+
+
 def test_who_why_and_who_allowed_it(bastion, ana, dpo, connection):
     sql = "select name, email from customers where cpf = %s"
     connection.execute(sql, [CPFS[0]])
@@ -85,7 +93,102 @@ def test_reads_that_name_nobody_are_counted(bastion, ana, connection):
     connection.execute("select name from customers")
     ana.ssh("deploy+web-1@bastion", "echo ops@example.com 4111 1111 1111 1111")
     assert ana.run("scp", "deploy+web-1@bastion:/etc/passwd", ana.home).returncode == 0
-    assert unattributed(bastion) == before + 3
+    assert unattributed(bastion) == before + 3 == len(rest(bastion, "nobody"))
+    assert texts(bastion, "nobody", "--unattributed")[-3] == "select name from customers"
+
+
+def looked_up(bastion, words):
+    done = bastion.auditor.ssh("bastion", f"audit subject {words}")
+    return done.returncode, done.stderr.decode()
+
+
+def texts(bastion, value, *options):
+    return [read["text"] for read in listed(bastion.auditor, "audit", "subject", value, *options)]
+
+
+def test_a_pasted_value_gives_the_same_list_and_says_how_it_was_read(bastion, connection):
+    connection.execute("select cpf from customers where id = 7013")
+    connection.execute("select email from customers where id = 7013")
+    cpf, address = CPFS[12], "client.13@example.com"
+    expected = reads(bastion, f"{cpf}, {address}", "id")
+    assert len(expected) >= 2
+    dashed = cpf.replace("-", "\N{EN DASH}\N{ZERO WIDTH SPACE}")
+    for typed in (f"CPF {dashed}; Ana Souza <{address}>", f"mailto:{address}\n{cpf}"):
+        assert reads(bastion, typed, "id") == expected
+    assert f"read as CPF {cpf}; e-mail address {address}\n" in looked_up(bastion, f"cpf:{dashed}, {address}")[1]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("529.982.247-26", "check digits are wrong"),
+        (f"{CPFS[0]} 52998224726", "check digits are wrong"),
+        ("Maria da Silva", "looks like a name"),
+        ("7001 --since 2026-02-01 --until 2026-01-01", "--since must be before --until"),
+    ],
+)
+def test_what_cannot_be_read_is_refused_with_its_cause(bastion, words, cause):
+    status, said = looked_up(bastion, words)
+    assert status == 1 and cause in said and "no read" not in said
+
+
+def test_what_a_field_has_held_is_found_even_if_it_is_no_cpf(bastion, connection):
+    connection.execute("select cpf from oddities")
+    assert texts(bastion, "123.456.789-00") == texts(bastion, "11144477735") == ["select cpf from oddities"]
+    connection.execute("select email from oddities")
+    assert texts(bastion, "second@example.org") == ["select email from oddities"]
+
+
+@pytest.mark.parametrize(
+    ("expression", "values", "settled"),
+    [
+        ("upper(cpf)", [CPFS[14]], True),
+        ("name || 'x' || replace(replace(cpf, '.', ''), '-', '')", [CPFS[14]], True),
+        ("string_agg(cpf, ',')", [CPFS[14], CPFS[15]], True),
+        ("row_to_json(c)", [CPFS[14], "7015", "client.15@example.com"], True),
+        ("json_agg(json_build_object('id', id, 'n', name))", ["7015", "7016"], True),
+        ("c", [CPFS[14], "client.15@example.com"], True),
+        ("id::text, upper(name)", ["7015"], True),
+        ("upper(email)", ["client.15@example.com"], False),
+        ("name || email", [], False),
+        ("string_agg(translate(cpf, '.-', '') || repeat('1', id - 7015), ',')", [CPFS[14]], False),
+        ("md5(cpf)", [], False),
+    ],
+)
+def test_a_read_through_an_expression_is_attributed_or_listed(bastion, connection, expression, values, settled):
+    connection.execute(f"select {expression} from customers c where id between 7015 and 7016")
+    last = last_step(bastion)
+    for value in values:
+        assert (last, "returned", "masked") in reads(bastion, value, "id", "how", "shown")
+    assert settled or not values or last not in rest(bastion, values[0])
+    assert (last in rest(bastion, "nobody")) != settled
+
+
+@pytest.mark.parametrize(
+    ("sql", "settled"),
+    [
+        ("select upper(name) from customers where id = 7017", True),
+        ("select max(name) from customers where id in (7017, 7018) and id > 0", True),
+        ("select c.name, n.id from customers c left join notes n on n.id = c.id where c.id = 7017", True),
+        ("select name from customers where id = 7017 or id > 7020", False),
+        ("select name from customers where id = 7017 + 1", False),
+        ("select b.name from customers a, customers b where a.id = 7017", False),
+        ("select n from (select id, max(name) over () n from customers) t where id = 7017", False),
+    ],
+)
+def test_a_read_is_attributed_to_whom_it_sought_only_if_it_holds_nobody_else(bastion, connection, sql, settled):
+    connection.execute(sql)
+    last = last_step(bastion)
+    assert (last, "asked") in reads(bastion, "7017", "id", "how")
+    assert (last in rest(bastion, "nobody")) != settled
+
+
+def test_a_withheld_result_is_not_listed_as_seen(bastion, connection):
+    with pytest.raises(psycopg.errors.InsufficientPrivilege, match="withheld"):
+        connection.execute("select id, cpf from mailing where id in (7022, 7023, 7024)")
+    last = last_step(bastion)
+    found = reads(bastion, f"7022 {CPFS[21]}", "id", "how", "shown", "outcome")
+    assert [read[1:] for read in found if read[0] == last] == [("asked", "refused", "refused")]
 
 
 def test_only_an_auditor_looks_and_the_hashes_are_evidence_too(bastion, ana, connection):

@@ -76,6 +76,24 @@ def stored(bastion, *values):
     return [(path, value) for path, data in bastion.stored().items() for value in values if value.encode() in data]
 
 
+def test_a_read_through_an_expression_is_found_by_subject(bastion, way_of, shop, mark):
+    items = ["concat(name, ' ', note)", "group_concat(email)", "upper(email)", "json_object('id', id, 'n', name)"]
+    with way_of("ana", "shop").connector() as connection:
+        rows(connection, f"select 1 as {mark}")
+        for number, item in enumerate(items):
+            assert "***" in str(rows(connection, f"select {item} as {mark}{number} from customers where id < 2"))
+        rows(connection, f"select upper(name) as {mark}4 from customers where id = 1")
+        rows(connection, f"select md5(name) as {mark}5 from customers")
+    ended(bastion, mark)
+
+    def found(*words):
+        texts = (read["text"] for read in listed(bastion.auditor, "audit", "subject", *words))
+        return [int(text.partition(mark)[2][0]) for text in texts if mark in text]
+
+    assert (found(CPF), found(EMAIL), found("1")) == ([0], [1, 2], [3, 4])
+    assert found(EMAIL, "--unattributed") == [5]
+
+
 def test_executions_are_logged_recorded_and_found_by_subject(bastion, way_of, shop, mark):
     sql = "select id, name, note from customers where id = ?"
     with way_of("ana", "shop").connector() as connection:
