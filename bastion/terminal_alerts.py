@@ -62,7 +62,7 @@ class TerminalAlerts:
             self._read(row, to_the_end=True)
 
     def _read(self, row: Row[Any], *, to_the_end: bool) -> None:
-        with self._lock, contextlib.suppress(FileNotFoundError):
+        with self._lock, contextlib.suppress(FileNotFoundError, Damaged):
             if row.name not in self._followed:
                 self._followed[row.name] = _Terminal(self._vault, row.name)
             terminal = self._followed[row.name]

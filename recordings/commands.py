@@ -10,7 +10,7 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from recordings.pastes import size_of
+from recordings.pastes import ELLIPSIS, size_of
 from recordings.screen import Screen
 
 MAX_COMMAND = 4096
@@ -37,6 +37,8 @@ class Prompts:
         self._prompt = ""
         self._waiting = False
         self._editing_from: int | None = None
+        # The lines of a paste whose start the editor has left out.
+        self.unshown: list[str] = []
         # zsh stops its editor before it leaves the line, which must not pass for a new prompt.
         self._accepted = False
         # The sizes of the pasted lines whose echo is still to come.
@@ -129,6 +131,8 @@ class Prompts:
             return []
         lines = self._lines(max(0, self._editing_from - self._screen.gone))
         prompt = self._prompt if self._waiting else ""
+        if self.unshown:
+            lines = self._with_unshown(lines)
         self.interrupt()
         self._accepted = bool(self._screen.line_to_cursor().strip())
         # The last one, because the prompt is drawn again below a list of completions.
@@ -139,6 +143,22 @@ class Prompts:
             if found := _PROMPT.match(line):
                 return _entered("\n".join(lines[at:])[found.end() :])
         return []
+
+    def _with_unshown(self, lines: list[str]) -> list[str]:
+        """The lines on the screen stand, as they may have been edited. The first may be a line's end only."""
+        paste, self.unshown, screen = self.unshown, [], self._screen
+        at = next((at for at, line in enumerate(lines) if ELLIPSIS in line), None)
+        if at is None:
+            return lines
+        shown = [line for line in lines[at + 1 :] if line.strip()][1:]
+        left_out = [line for line in paste if line.strip()][: -len(shown) or None]
+        # The rows above the editor's go first, so that the lines are in their place in the transcript.
+        above = min(max((self._editing_from or 0) - screen.gone, 0), screen.cursor.y)
+        if above:
+            screen.scroll_up(above)
+            screen.cursor.y -= above
+        screen.scrollback.add_lines("".join(f"{line}\n" for line in left_out))
+        return [lines[at].partition(ELLIPSIS)[0], *left_out, *shown]
 
     def interrupt(self) -> None:
         self._waiting, self._editing_from = False, None

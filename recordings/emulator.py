@@ -100,6 +100,10 @@ class Emulator:
         """The next lines of these sizes are the echo of a paste."""
         self._prompts.pasted(sizes)
 
+    def unshown(self, lines: list[str]) -> None:
+        """A paste of which the line editor prints only the end."""
+        self._prompts.unshown = lines
+
     def typing(self) -> None:
         self._prompts.typing()
 

@@ -2,6 +2,9 @@
 
 A shell with no line editor leaves echoing to the terminal, which prints all the lines at once with no prompts, so
 the screen alone cannot tell them from output. A marker holds no input: only the sizes of lines that were echoed.
+
+zsh prints only the end of a paste that is taller than its screen. That one paste is kept as text, once it is seen to
+have gone to zsh's line editor, which hides nothing that fits.
 """
 
 import re
@@ -10,9 +13,15 @@ from itertools import islice
 
 # The first input after a paste that was echoed.
 TYPING = "typing"
+# Before the text of a paste whose start zsh did not print, and what zsh prints in its place.
+UNSHOWN = "pasted text\n"
+ELLIPSIS = ">...."
 _PASTED = re.compile(r"pasted((?: [0-9]{1,6})+)")
 _LINE_END = re.compile(rb"\r\n?|\n")
-_BRACKETED = b"\x1b[200~"
+_BRACKETED, _BRACKETED_END = b"\x1b[200~", b"\x1b[201~"
+_STYLE = re.compile(rb"\x1b\[[0-9;]*m")
+_LARGEST_SCREEN = 32 * 1024
+_LONGEST_PASTE = 128 * 1024
 _MOST_LINES = 10_000
 _LONGEST_LINE = 8192
 # So many lines in a row may go without an echo, as a password does.
@@ -67,6 +76,40 @@ class Pastes:
                 sizes.append(size_of(echoed.decode(errors="replace")))
         self._marked |= bool(sizes)
         return f"pasted {' '.join(map(str, sizes))}" if sizes else None
+
+
+class TallPaste:
+    """Holds the latest bracketed paste until the next key."""
+
+    def __init__(self) -> None:
+        self._paste = self._shown = b""
+        self._open = False
+
+    def typed(self, data: bytes) -> None:
+        if _BRACKETED in data:
+            self._paste, self._shown, self._open, data = b"", b"", True, data.rpartition(_BRACKETED)[2]
+        if self._open:
+            self._paste, ended, _ = (self._paste + data).partition(_BRACKETED_END)
+            self._open = not ended
+            if len(self._paste) > _LONGEST_PASTE:
+                self._paste, self._open = b"", False
+        elif self._shown:
+            self._paste = self._shown = b""
+
+    def unshown(self, data: bytes) -> str | None:
+        """The paste, not yet masked, if this output shows that its start was left out."""
+        if self._open or not self._paste:
+            return None
+        self._shown += data
+        if ELLIPSIS.encode() not in self._shown:
+            self._shown = self._shown[-len(ELLIPSIS) :]
+            return None
+        shown = _STYLE.sub(b"", self._shown).partition(ELLIPSIS.encode())[2]
+        lines = _LINE_END.split(self._paste.strip()) if shown else []
+        found = len(lines) > 1 and lines[-1].strip().split(b"\t")[0][:24] in shown
+        if found or len(self._shown) > _LARGEST_SCREEN:
+            self._paste = self._shown = b""
+        return b"\n".join(lines).decode(errors="replace") if found else None
 
 
 def _echoes(line: bytes, typed: bytes, *, first: bool) -> bool:

@@ -135,6 +135,8 @@ class Transcriber:
             self._reader.typing()
         elif isinstance(self._reader, Emulator) and (sizes := pastes.sizes_in(label)):
             self._reader.pasted(sizes)
+        elif isinstance(self._reader, Emulator) and label.startswith(pastes.UNSHOWN):
+            self._reader.unshown(script_lines(label.removeprefix(pastes.UNSHOWN)))
         else:
             self._reader.mark(f"[{plain(label)}]")
 

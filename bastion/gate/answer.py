@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 
 from bastion.audit.subjects import IDENTIFYING
@@ -13,7 +14,7 @@ from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
 from bastion.masking.mosh import MoshKeys
 from protocols.contract import Action, Withheld
 from recordings.cast import CastWriter
-from recordings.pastes import TYPING, Pastes
+from recordings.pastes import TYPING, UNSHOWN, Pastes, TallPaste
 
 _ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the file with sftp or scp, by `download`"
 
@@ -32,6 +33,7 @@ class Answer:
         began: float,
         limit: int | None,
         exemptions: Exemptions,
+        for_storage: Callable[[str], str],
     ) -> None:
         self._cast = cast
         self._clock = clock
@@ -51,7 +53,8 @@ class Answer:
         # Of stdout, as it is recorded and as it is shown.
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = Zmodem()
-        self._pastes = Pastes()
+        self._pastes, self._tall_paste = Pastes(), TallPaste()
+        self._for_storage = for_storage
         self._said: set[str] = set()
         self._spoiled: str | None = None
         self._withheld: Withheld | None = None
@@ -107,6 +110,7 @@ class Answer:
     def typed(self, data: bytes) -> None:
         self._outputs[False].typed(data)
         self._zmodem.typed(data)
+        self._tall_paste.typed(data)
         if self._pastes.typed(data) and self._cast:
             self._cast.marker(self._clock.monotonic() - self._began, TYPING)
 
@@ -155,6 +159,8 @@ class Answer:
     def _on_terminal(self, output: Output, data: bytes) -> bytes:
         if (label := self._pastes.echoed(data)) and self._cast:
             self._cast.marker(self._clock.monotonic() - self._began, label)
+        if (paste := self._tall_paste.unshown(data)) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, UNSHOWN + self._for_storage(paste))
         if not self._zmodem.feed(data):
             return output.feed(data)
         before = output.hidden

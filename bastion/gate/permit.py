@@ -143,6 +143,7 @@ class Permit:
                 began=self._began,
                 limit=self._session.record_limit,
                 exemptions=self._exemptions,
+                for_storage=lambda text: self._parts.in_force.files.for_storage(text),
             )
         return self._answer
 

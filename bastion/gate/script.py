@@ -56,8 +56,8 @@ class Script:
         # The line that has not ended yet as it was sent, and the same of the masked text.
         self._open = ""
         self._masked = b""
-        # The lines of the command or statement that the rules have yet to read.
-        self._command = ""
+        # The lines of the command or statement that the rules have yet to read, and what an alert may say of them.
+        self._command = self._quotable = ""
         self._alerts: Counter[str] = Counter()
         self._first = True
         self._password_next = self._cut = self._ended = False
@@ -69,14 +69,16 @@ class Script:
         self._ended = last
         # Shells skip NULs, and between its characters they would hide a value from the detectors.
         *whole, self._open = (self._open + self._decoder.decode(data.replace(b"\0", b""), last)).split("\n")
-        lines = [self._unless_password(line + "\n") for line in whole]
+        lines = [line + "\n" for line in whole]
         if self._open and (last or len(self._open) > _LONGEST_LINE):
-            lines.append(self._unless_password(self._open))
+            lines.append(self._open)
             self._open = ""
+        kept = [self._unless_password(line) for line in lines]
         if not self._cut:
-            self._store("".join(lines).encode(), last)
-        for line in lines if rules else ():
+            self._store("".join(kept).encode(), last)
+        for line, quotable in zip(lines, kept, strict=True) if rules else ():
             self._command += line
+            self._quotable += quotable
             if self._is_complete(line.strip()):
                 self._alert(rules)
         if last:
@@ -115,16 +117,15 @@ class Script:
         if len(self._command) > _LONGEST_STATEMENT:
             return True
         if self._is_sql:
-            return ";" in line or self._command.lstrip().startswith(("\\", ".", "--", WITHHELD))
+            return ";" in line or self._command.lstrip().startswith(("\\", ".", "--"))
         return not line.endswith("\\")
 
     def _alert(self, rules: list[Rule]) -> None:
-        command, self._command = self._command.strip(), ""
-        if command in ("", WITHHELD.strip()):
-            return
-        joined = command if self._is_sql else unbroken(command)
-        for rule in rules:
-            if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(joined):
+        join = str.strip if self._is_sql else unbroken
+        command, quotable = join(self._command.strip()), self._quotable.strip()
+        self._command = self._quotable = ""
+        for rule in rules if command else ():
+            if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(command):
                 self._alerts[rule.id] += 1
-                text = self._session.parts.in_force.files.for_storage(joined)[:MAX_COMMAND]
+                text = self._session.parts.in_force.files.for_storage(join(quotable))[:MAX_COMMAND]
                 self._session.alert(rule.id, self._action, self._step, text=text, source="script")

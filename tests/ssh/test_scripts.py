@@ -93,6 +93,12 @@ def test_a_password_is_kept_only_as_a_size(bastion, route, command, given):
     assert left.end["sent"] == len(given) and not left.holds("sesame")
 
 
+def test_a_line_that_is_left_out_still_alerts(bastion, route):
+    route.ssh("bash", input=b"false && read word\nrm -rf sesame\n")
+    left = Left(bastion)
+    assert left.alerts == [("wipes", 1, "[a line that may be a password is left out]")] and not left.holds("sesame")
+
+
 def test_a_script_is_cut_at_the_limit_and_alerts_go_on(bastion, sshd, remote):
     script = f": {CPF}\n" * 5000 + f"rm -rf {remote}/old\n" * 101 + "echo $((6*7))\n"
     Routes(sshd, bastion.ana, "web-small").named.ssh("sh", input=script.encode())
