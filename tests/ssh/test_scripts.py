@@ -41,7 +41,7 @@ class Left:
     """What the latest session left, once its transcript is made."""
 
     def __init__(self, bastion):
-        self.session = max(bastion.sessions(), key=lambda session: session["started"])["id"]
+        self.session = bastion.event("session.start")["session"]
         bastion.event("transcript", session=self.session)
         self.end = bastion.event("action.end", session=self.session)
         self.stored = bastion.stored()
