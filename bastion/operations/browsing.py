@@ -18,6 +18,7 @@ from bastion.operations.caller import Caller
 from bastion.operations.filters import Filter, check_period, select_events
 from bastion.operations.paging import Page
 from bastion.operations.sessions import resolved
+from bastion.operations.steps import LATER, assemble
 from bastion.store.queries import streamed
 from bastion.store.tables import activity, checkpoints, events, open_actions
 
@@ -90,16 +91,16 @@ def _entries(db: Connection, rows: Sequence[Row[Any]]) -> list[Entry]:
     return [entry(*each) for each in found]
 
 
-def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> dict[int, Account]:
+def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> Mapping[int, Account]:
     """Reads only as much of the session as holds the ends of these steps."""
     running = set(db.scalars(select(open_actions.c.step).filter_by(session=session)))
     awaited = {step for step, event in began.items() if event.get("decision") == "allow"} - running
     later = select(events).filter_by(session=session).where(events.c.seq > min(e["seq"] for e in began.values()))
-    found: dict[tuple[str, int], Event] = {}
+    found = {event["seq"]: event for event in began.values()}
 
     def note(row: Row[Any]) -> None:
-        if row.type in ("action.end", "refusal") and isinstance(step := (event := _event(row)).get("step"), int):
-            found[row.type, step] = event
+        if row.type in LATER and isinstance(step := (event := _event(row)).get("step"), int):
+            found[row.seq] = event
             if row.type == "action.end":
                 awaited.discard(step)
 
@@ -109,7 +110,7 @@ def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> dict[
     with contextlib.closing(streamed(db, later.order_by(events.c.seq))) as rows:
         while awaited and (following := next(rows, None)):
             note(following)
-    return {n: Account(event, found.get(("action.end", n)), found.get(("refusal", n))) for n, event in began.items()}
+    return {step.number: step for step in assemble((found[seq] for seq in sorted(found)), ())}
 
 
 async def page(caller: Caller, wanted: Filter, before: int | None) -> Page[Entry]:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Generator, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from sqlalchemy import func, select
 
@@ -17,8 +18,9 @@ from bastion.audit.pages import ROWS, pages
 from bastion.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_period, select_events
+from bastion.operations.filters import Filter, Selection, check_period, select_events
 from bastion.operations.sessions import resolved
+from bastion.store.database import Store
 from bastion.store.tables import events
 from bastion.vault import Vault
 from protocols.contract import Refused
@@ -95,15 +97,22 @@ def lines(vault: Vault, asked: Export, last: int, now: str) -> Iterator[bytes]:
         yield from bundler.lines(selection.condition & (events.c.seq > asked.after), asked.filters, now)
         return
     write = formats.csv_rows if asked.format == "csv" else formats.jsonl
-    query, after = select(events.c.seq, events.c.time, events.c.body).where(selection.condition), asked.after
+    for rows in _selected(vault.store, selection, asked.after, last):
+        yield from write(rows, vault.recordings if asked.with_answers else None)
+
+
+def _selected(store: Store, selection: Selection, after: int, last: int) -> Iterator[list[Any]]:
+    query = select(events.c.seq, events.c.time, events.c.body).where(selection.condition)
+    if selection.whole:
+        yield from pages(store, query, after, last)
+        return
     while True:
         nearest = paging.walk(selection, (after + 1, last), ROWS, forwards=True)
-        with vault.store.reading() as db:
+        with store.reading() as db:
             end = db.scalar(select(func.max(nearest.subquery().c.seq)))
         if end is None:
             return
-        for rows in pages(vault.store, query.where(events.c.seq.in_(nearest)), after, end):
-            yield from write(rows, vault.recordings if asked.with_answers else None)
+        yield from pages(store, query.where(events.c.seq.in_(nearest)), after, end)
         after = end
 
 

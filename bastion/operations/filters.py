@@ -50,6 +50,8 @@ class Selection:
 
     condition: ColumnElement[bool]
     sources: tuple[Select[Any], ...]
+    # Whether the only source is the table itself.
+    whole: bool = False
 
 
 def check_order(since: int | None, until: int | None, names: tuple[str, str] = ("--since", "--until")) -> None:
@@ -79,7 +81,7 @@ def select_events(db: Connection, wanted: Filter) -> Selection:
         conditions.append(events.c.time + 0 >= wanted.since)
     if wanted.until is not None:
         conditions.append(events.c.time + 0 < wanted.until)
-    return Selection(and_(true(), *conditions), parts[0].sources if parts else (select(events.c.seq),))
+    return Selection(and_(true(), *conditions), parts[0].sources if parts else (select(events.c.seq),), not parts)
 
 
 def select_sessions(wanted: Filter) -> Selection:
@@ -96,7 +98,7 @@ def select_sessions(wanted: Filter) -> Selection:
         conditions.append(sessions.c.ended.is_(None) | (sessions.c.ended + 0 >= wanted.since))
     if wanted.until is not None:
         conditions.append(sessions.c.started < wanted.until)
-    return Selection(and_(true(), *conditions), sources)
+    return Selection(and_(true(), *conditions), sources, not wanted.user)
 
 
 def _unindexed(column: ColumnElement[str]) -> ColumnElement[str]:

@@ -209,17 +209,20 @@ def test_a_row_has_the_account_of_its_step(run):
     async def test(caller, past):
         reveal = {"approvals": [{"request": "r", "grant": "see", "approver": "dpo"}], "reveals": ["see"]}
         past.add(0, "action", **HERS, step=1, decision="deny", reason="dpo denied it", **reveal)
-        for step in (2, 3):
+        for step in (2, 3, 4):
             past.add(0, "action", **HERS, step=step, decision="allow", **reveal)
         past.add(0, "refusal", **HERS, step=2, code="denied", reason="too many rows")
         past.add(0, "action.end", **HERS, step=2, outcome="ok", withheld=True)
         past.add(0, "action.end", **HERS, step=3, outcome="ok", revealed={"cpf": 1})
+        past.add(0, "action.end", **HERS, step=4, outcome="unknown")
         past.vault.sealer.add([past.encode(0, "cancel", **HERS) for _ in range(paging.SIZE)])
-        rows = (await browsing.page(caller, Filter(type="action"), None)).rows[:3]
+        past.add(0, "late", **HERS, step=4, ends="action.end", outcome="failed")
+        rows = (await browsing.page(caller, Filter(type="action"), None)).rows[:4]
         assert [(row.summary, len(row.verdicts)) for row in rows[::-1]] == [
             ("refused: dpo denied it", 0),
             ("refused: too many rows", 0),
             ("ok", 1),
+            ("failed", 0),
         ]
 
     run(test)
