@@ -42,7 +42,7 @@ async def subject(
 
 @click.command(cls=Verb, short_help="Print a report on a period, as one HTML page.")
 @click.option("--since", type=Moment(), help="A date, a time, or a length of time ago. By default, 30d.", default="30d")
-@click.option("--until", type=Moment())
+@click.option("--until", type=Moment(end=True), help="The same. A date includes that day.")
 @click.option("--language", "--lang", type=click.Choice(reporting.LANGUAGES, case_sensitive=False), default="en")
 @click.pass_obj
 async def report(call: Call, since: int, until: int | None, language: str) -> None:
