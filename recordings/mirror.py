@@ -6,8 +6,9 @@ is while the sizes may be the same. From then on it is drawn on a screen of the 
 
 import copy
 import re
+import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 
@@ -21,9 +22,13 @@ from recordings.screen import Screen, Scrollback
 
 # The screen is built from this much of the latest output.
 _MOST_CHARACTERS = 128 * 1024
+# Output that takes longer than this to draw is skipped, but for its last characters.
+_MOST_SECONDS = 1.0
+_LAST_CHARACTERS = 2048
+_MOST_DEPARTED_ROWS = 5000
 # No window is shorter than this.
 _LINES_AT_A_TIME = 5
-_STEP = re.compile(r"[^\x00-\x1f]+|[\b-\r]")
+_STEP = re.compile(r"[^\x00-\x1f]{1,256}|[\b-\r]")
 _ALTERNATE = frozenset({"47", "1047", "1049"})
 _CONTROLS = {
     **pyte.Stream.basic,
@@ -42,7 +47,7 @@ class _Departed(Scrollback):
 
     def __init__(self) -> None:
         super().__init__()
-        self.rows: list[str] = []
+        self.rows: deque[str] = deque(maxlen=_MOST_DEPARTED_ROWS)
 
     def add_row(self, text: str, *, wrapped: bool) -> None:
         self.rows.append(text)
@@ -87,21 +92,22 @@ class Mirror:
         """`columns` is the width of the viewer's window, if that is known."""
         self._columns = columns
         self._size: Size | None = None
-        # The output that was passed on, with the size that it began at. None once the screen is being copied.
+        # The latest output that was passed on, or None once the screen is being copied.
         self._passed: deque[str] | None = deque()
         self._held = 0
         self._departed = _Departed()
         self._screen = self._main = _ColouredScreen(80, 24, self._departed)
         self._draws_lines = False
+        self._deadline = 0.0
 
-    def show(self, pieces: Iterable[str | Size]) -> str:
+    def show(self, pieces: Sequence[str | Size]) -> str:
         """Blocks. What to write to the viewer. Text must have been through a `Filter`."""
-        shown = []
-        for piece in pieces:
+        shown, self._deadline = [], time.thread_time() + _MOST_SECONDS
+        for index, piece in enumerate(pieces, 1):
             if isinstance(piece, Size):
                 self._resize(piece)
             elif self._passed is None:
-                self._feed(piece)
+                self._feed(piece, _LAST_CHARACTERS if index == len(pieces) else 0)
             else:
                 shown.append(piece)
                 self._passed.append(piece)
@@ -113,16 +119,27 @@ class Mirror:
     def _resize(self, size: Size) -> None:
         differs = size != self._size if self._size else self._columns not in (None, size.columns)
         if differs and self._passed is not None:
-            self._feed("".join(self._passed))
+            self._feed("".join(self._passed), _LAST_CHARACTERS)
             self._departed.rows.clear()
             self._passed = None
         self._size = size
         for screen in {self._main, self._screen}:
             screen.resize(size.lines, size.columns)
 
-    def _feed(self, text: str) -> None:
+    def _feed(self, text: str, last: int) -> None:
+        """The `last` characters are drawn however long the rest has taken."""
+        left, skipping = len(text), False
         for piece in Filter().pieces(text):
             for step in (piece,) if piece[0] == "\x1b" else _STEP.findall(piece):
+                left -= len(step)
+                if left >= last and (skipping or time.thread_time() > self._deadline):
+                    skipping = True
+                    continue
+                if skipping:
+                    skipping = False
+                    self._screen.next_line()
+                    self._screen.draw("[skipping ahead]")
+                    self._screen.next_line()
                 # A terminal ignores a sequence whose numbers make no sense, where pyte raises an error.
                 with suppress(TypeError, ValueError, IndexError):
                     self._step(step)
@@ -158,13 +175,13 @@ class Mirror:
 
     def _frame(self) -> str:
         """It needs no height: a window that is too short scrolls, and shows the last rows that are in use."""
-        screen, departed = self._screen, self._departed.rows
+        screen, departed = self._screen, list(self._departed.rows)
         parts = ["\x1b[r\x1b[?6l\x1b[4l\x0f\x1b(B\x1b[0m\x1b[?7l"]
         # Rows that have left are written at the top and scrolled off, so that the viewer's scrollback has them.
         for start in range(0, len(departed), _LINES_AT_A_TIME):
             rows = departed[start : start + _LINES_AT_A_TIME]
             parts += ["\x1b[H", "\r\n".join(f"\x1b[2K{row}" for row in rows), "\x1b[999H", "\n" * len(rows)]
-        departed.clear()
+        self._departed.rows.clear()
         used = max(screen.used_rows(), screen.cursor.y + 1)
         parts += ["\x1b[H\x1b[J", "\r\n".join(f"{self._row(y)}\x1b[0m" for y in range(used))]
         above = used - 1 - screen.cursor.y

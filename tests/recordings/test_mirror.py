@@ -77,3 +77,9 @@ def test_a_viewer_who_skips_ahead_still_learns_the_size():
     events = [header, [0, "r", "99999x40"], *[[0, "o", "x" * 100_000]] * 5]
     follower = Follower(io.BytesIO("".join(json.dumps(each) + "\n" for each in events).encode()), "1.cast")
     assert follower.read()[:2] == [Size(1000, 40), "\r\n[skipping ahead]\r\n"]
+
+
+def test_output_that_is_too_slow_to_draw_is_skipped_up_to_its_end(monkeypatch):
+    monkeypatch.setattr("recordings.mirror._MOST_SECONDS", -1)
+    text = Mirror(30).show([Size(20, 4), "early\r\n" + "line\r\n" * 1000 + "$ last"])
+    assert "early" not in text and "[skipping ahead]" in text and rows(window(text, 30, 10))[-1] == "$ last"
