@@ -35,12 +35,12 @@ class Step:
 
 
 def _local_ports(settings: Settings) -> dict[str, int]:
-    """Each target has a port of its own, which follows from its name and is no target's or listener's."""
+    """Each target has a port of its own, which follows from its name and its bastion, and is no server's here."""
     taken = {target.address.port for target in settings.targets.values()}
     taken |= {address.port for _, address in settings.server.listen if address}
     ports = {}
     for name in sorted(name for name, target in settings.targets.items() if target.protocol != "ssh"):
-        start = zlib.crc32(name.encode())
+        start = zlib.crc32(f"{name} {settings.server.hostnames[0]} {settings.server.ssh_port}".encode())
         candidates = (_LOCAL_PORTS[(start + step) % len(_LOCAL_PORTS)] for step in range(len(_LOCAL_PORTS)))
         ports[name] = next((port for port in candidates if port not in taken), _LOCAL_PORTS[0])
         taken.add(ports[name])

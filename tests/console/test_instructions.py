@@ -31,6 +31,15 @@ POLICY = {
 @pytest.fixture(scope="module")
 def web():
     with closing(Web()) as server:
+        # This much of a cluster lets kubectl list its pods.
+        pods = {"name": "pods", "namespaced": True, "kind": "Pod", "verbs": ["list"]}
+        for name, document in {
+            "api": {"kind": "APIVersions", "versions": ["v1"]},
+            "apis": {"kind": "APIGroupList", "apiVersion": "v1", "groups": []},
+            "v1": {"kind": "APIResourceList", "groupVersion": "v1", "resources": [pods]},
+            "pods": {"kind": "PodList", "apiVersion": "v1", "items": []},
+        }.items():
+            server.script(lambda handler, document=document: handler.reply(json.dumps(document).encode()), name=name)
         yield server
 
 
@@ -58,8 +67,8 @@ def at_prompt(command):
 
 
 def test_the_commands_work_in_the_order_shown(site, web, tmp_path):
-    # The mock is no cluster, the host does not trust this bastion, and the `mysql` on this PATH is MariaDB's.
-    left_out = ("kubectl", "web-1", "--ssl-mode", "connect tools", "connect model")
+    # The host does not trust this bastion, the `mysql` here is MariaDB's, and `connect` with no command stays open.
+    left_out = ("web-1", "--ssl-mode", "connect tools", "connect model")
     commands = [command for command in site.commands if not any(words in command for words in left_out)]
     with closing(Laptop(tmp_path / "home", lambda link: code_on(browse(link, "paula")), at_prompt)) as laptop:
         printed = {command: laptop.paste(command) for command in commands}
@@ -69,6 +78,8 @@ def test_the_commands_work_in_the_order_shown(site, web, tmp_path):
     assert len(answers) == 4 + 2 * site.listens and all(answers), printed
     fetched = ['"path": "/"' in out for command, out in printed.items() if "curl" in command]
     assert len(fetched) == 4 + 2 * site.listens and all(fetched), printed
+    listed = ["No resources found" in out for command, out in printed.items() if "kubectl" in command]
+    assert len(listed) == 2 + site.listens and all(listed), printed
 
 
 def test_config_prints_the_same_commands_and_a_token_only_with_a_listener(site):

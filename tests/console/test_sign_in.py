@@ -120,3 +120,17 @@ def test_pages_need_their_roles(staff):
         assert (page.status_code, "role" in problem(page)) == (403, True)
     assert "Personal data</h2>" not in dpo.get("/").text
     assert "Latest alerts" not in staff("admin").get("/").text
+
+
+def test_a_second_sign_in_replaces_the_login_only_if_the_person_or_their_groups_differ(provider, engineer, subject):
+    def again(who):
+        for cookie in [cookie for cookie in engineer.cookies.jar if not cookie.name.startswith("bastion-")]:
+            engineer.cookies.delete(cookie.name)
+        engineer.answer_provider(engineer.get("/sign-in/people"), who).raise_for_status()
+        return engineer.cookies["bastion-console"]
+
+    first = engineer.cookies["bastion-console"]
+    assert again(subject) == first
+    for name in (subject, f"{subject}-other"):
+        provider.account(name, groups=["fewer"])
+    assert len({first, again(subject), again(f"{subject}-other")}) == 3
