@@ -151,7 +151,7 @@ def test_a_session_is_watched_and_ended(bastion, staff, client, session_of):
     terminal.expect("ready-2")
     assert path in staff("admin").get("/live").text
     assert path not in staff("dpo").get("/live").text
-    assert {staff(name).get(f"{path}/stream").status_code for name in ("dpo", "admin")} == {404}
+    assert [staff(name).get(f"{path}/stream").status_code for name in ("dpo", "admin")] == [404, 403]
     assert "needs the admin role" in problem(staff("auditor").submit(path))
     with staff("auditor").stream("GET", f"{path}/stream") as response:
         lines = events_of(response)
