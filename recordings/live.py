@@ -25,7 +25,7 @@ class Size:
     lines: int
 
 
-def _size(columns: int, lines: int) -> Size:
+def drawable(columns: int, lines: int) -> Size:
     """A user can name any size, and the viewer has to draw it."""
     return Size(max(2, min(columns, MAX_COLUMNS)), max(1, min(lines, MAX_LINES)))
 
@@ -78,7 +78,7 @@ class Follower:
             self._header = line
             # Only a terminal has a TERM.
             if "env" in value:
-                yield _size(value["width"], value["height"])
+                yield drawable(value["width"], value["height"])
             if "command" in value:
                 yield f"$ {plain(value['command'])}\r\n"
         elif self._statements:
@@ -87,7 +87,7 @@ class Follower:
             yield str(value[2])
         elif value[1] == "r":
             columns, lines = value[2].split("x")
-            yield _size(int(columns), int(lines))
+            yield drawable(int(columns), int(lines))
 
     def _statement(self, line: bytes, value: dict[str, Any]) -> str:
         # A statement shows at once, and its result as one table when it is complete.

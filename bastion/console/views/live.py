@@ -10,9 +10,9 @@ from bastion.console.streams import Stream
 from bastion.console.visit import Visit, go
 from bastion.operations import revoking, sessions, watching
 from protocols.contract import Refused
-from recordings.live import Size
+from recordings.live import drawable
 
-_WITHOUT_TERMINAL = Size(120, 30)
+_WITHOUT_TERMINAL = (120, 30)
 
 
 async def listing(visit: Visit) -> Response:
@@ -43,9 +43,10 @@ async def stream(visit: Visit) -> Response:
     """Server-sent events that hold asciicast, as the player reads them."""
     caller, clock = visit.caller, visit.caller.core.clock
     session = await watching.watchable(caller, visit.id)
+    first = drawable(*await sessions.terminal_size(caller, session) or _WITHOUT_TERMINAL)
 
     async def events() -> AsyncGenerator[bytes]:
-        start, why, size = clock.monotonic(), "the session has ended", _WITHOUT_TERMINAL
+        start, why, size = clock.monotonic(), "the session has ended", first
         yield _data({"cols": size.columns, "rows": size.lines, "time": 0})
         try:
             async with contextlib.aclosing(watching.follow(caller, session.id)) as output:
