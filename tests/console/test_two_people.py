@@ -117,9 +117,10 @@ def test_a_running_command_is_seen_live_and_revoked(staff, client, subject, open
 
 
 def test_a_held_result_says_what_an_approval_releases_and_a_denial_reads_as_text(
-    bastion, staff, client, subject, open_page
+    bastion, staff, engineer, client, subject, open_page
 ):
-    page, sql = open_page(staff("dpo")), "select cpf from customers, generate_series(1, 25000) where id < 3"
+    page, sql = open_page(staff("dpo")), "select name, cpf from customers, generate_series(1, 25000) where id < 3"
+    staff("dpo").submit(ask(engineer), decision="approve", reason="for a start")
     page.goto("/requests")
     dsn = by_listener(bastion, "shop", token(client, "shop"))
     with ThreadPoolExecutor(1) as pool, psycopg.connect(dsn, autocommit=True) as database:
@@ -130,6 +131,7 @@ def test_a_held_result_says_what_an_approval_releases_and_a_denial_reads_as_text
         page.get_by_role("button", name="Deny").click()
         assert "denied it: too many use the export" in str(result.exception(DEADLINE))
     assert "An approval releases the whole result, however many rows it has" in text
+    assert "They will see this unmasked: cpf. This stays masked: name." in text
     assert "Limit" not in text
 
 
@@ -157,6 +159,7 @@ def test_an_approval_after_the_login_has_ended_carries_on(visit, engineer, open_
     page.goto(path)
     page.get_by_label("Reason").fill("agreed\nwith João")
     dpo.submit("/sign-out")
+    expect(page.locator("#behind")).to_be_visible()
     page.get_by_role("button", name="Approve").click()
     page.get_by_role("link", name="Continue with people").click()
     page.fill("[name=login]", "dpo")
