@@ -84,23 +84,25 @@ class _Result:
         self.rows = []
 
 
-def render(stream: BinaryIO, endings: Mapping[int, Sequence[str]] | None = None) -> Iterator[str]:
+def render(
+    stream: BinaryIO, endings: Mapping[int, Sequence[str]] | None = None, only: int | None = None
+) -> Iterator[str]:
     """As lines of statements and tables, safe to print. A pipeline's statements are shown when their answers came.
 
-    `endings` has lines, by step, in place of the recording's own last word on it.
+    `endings` has lines, by step, in place of the recording's own last word on it. `only` is one step.
     """
     try:
-        yield from _rendered(stream, endings or {})
+        yield from _rendered((line for line in read(stream) if only in (None, line["step"])), endings or {})
     except BadCast:
         raise
     except (AttributeError, KeyError, TypeError, ValueError):
         raise BadCast("a line is not as the bastion writes them") from None
 
 
-def _rendered(stream: BinaryIO, endings: Mapping[int, Sequence[str]]) -> Iterator[str]:
+def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[str]]) -> Iterator[str]:
     asked: dict[int, dict[str, Any]] = {}
     results: dict[int, _Result] = {}
-    for line in read(stream):
+    for line in lines:
         step = line["step"]
         if "statement" in line:
             asked[step] = line

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,18 +26,22 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
     assert parts
     session, store = await one_session(caller, parts[1], everyones="auditor" in caller.roles), caller.core.vault.store
     steps = await store.read(lambda db: steps_of(db, session.id))
+    opening = steps[:1]
     steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
     if parts[2] and not steps:
         raise Refused("unknown-session", f"session {session.id} has no step {parts[2]}")
     await log_look(caller, session, int(parts[2]) if parts[2] else None, form)
 
+    # A statement's answer is in the recording of its session's first step.
+    is_shared = bool(parts[2] and not steps[0].recording and opening[0].recording and not opening[0].has_cast)
+
     def check() -> None:
-        for step in steps:
+        for step in opening if is_shared else steps:
             if step.recording and step.ended:
                 check_intact(caller.core, step.recording.name, step.ended.get("recording_sha256"))
 
     await caller.slowly(check)
-    return steps
+    return [replace(steps[0], recording=opening[0].recording)] if is_shared else steps
 
 
 async def log_look(caller: Caller, session: Row[Any], step: int | None, form: str) -> None:
@@ -76,7 +81,7 @@ def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
     def lines() -> Iterator[str]:
         # A session that has only just begun on another node has nothing in the bucket yet.
         with contextlib.suppress(FileNotFoundError), folder.open(name) as file:
-            yield from answers.render(file, endings)
+            yield from answers.render(file, endings, None if "recording" in steps[0].began else steps[0].number)
 
     return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None
 

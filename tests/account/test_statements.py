@@ -142,3 +142,11 @@ def test_a_masked_key_is_counted_where_it_is(bastion, client, databases, ends):
     with psycopg.connect(pg.by_listener(bastion, "pg", pg.token(client, "pg")), autocommit=True) as connection:
         connection.execute("select profile from customers where id between 1190 and 1192")
     assert ends(1)[0]["masked"] == {"name": 3, "cpf": 1}
+
+
+def test_one_step_is_replayed_with_its_rows(bastion, connection, ends):
+    for number in (1111, 1122):
+        connection.execute(f"select {number} + 1")
+    end = ends(2)[1]
+    text = bastion.audit("replay", f"{end['session']}.{end['step']}")
+    assert " 1123\n" in text and "1111" not in text
