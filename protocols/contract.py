@@ -131,7 +131,7 @@ class Column:
     form: Literal["text", "json", "array", "nested", "other"] = "text"
     # The one of `Fields.subjects` that it is, as it stands.
     subject: str | None = None
-    # If it is JSON that holds some of `Fields.subjects`: the key of each, and which it is.
+    # For JSON that holds some of `Fields.subjects`: the last keys that lead to each, joined by dots, and its name.
     subject_keys: tuple[tuple[str, str], ...] = ()
     # The names of the stored columns that it comes from, as far as they are known.
     origins: frozenset[str] = frozenset()

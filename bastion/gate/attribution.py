@@ -66,29 +66,33 @@ def _in_cell(seen: Seen, column: Column, cell: bytes) -> bool:
     named = list(_under_keys(cell, dict(column.subject_keys))) if column.subject_keys else []
     for name in {name for name, _ in named}:
         seen.add("returned", name, (value for other, value in named if other == name))
+    keyed = bool(named) and all(value for _, value in named)
     kinds = column.kinds.union(kind for _, kind in column.paths)
     if not kinds:
-        return bool(named)
+        return keyed
     cpfs = cpfs_in(cell, shortened="cpf" in kinds)
     seen.add("returned", "cpf", cpfs)
     seen.add("returned", "email", addresses_in(cell))
-    return bool(named) or (any(len(cpf) >= 11 for cpf in cpfs) and not may_hide_a_cpf(cell))
+    return keyed or (any(len(cpf) >= 11 for cpf in cpfs) and not may_hide_a_cpf(cell))
 
 
-def _under_keys(cell: bytes, names: Mapping[str, str]) -> Iterator[tuple[str, bytes]]:
+def _under_keys(cell: bytes, names: Mapping[str, str]) -> Iterator[tuple[str, bytes | None]]:
+    """The subject fields in a document. None for a key inside an object that has it too, which may be anything's."""
     try:
-        pending = [orjson.loads(cell)] if cell[:1] in b"[{" else []
+        pending = [(orjson.loads(cell), "", frozenset[str]())] if cell[:1] in b"[{" else []
     except orjson.JSONDecodeError:
         return
     while pending:
-        part = pending.pop()
+        part, path, outer = pending.pop()
         if isinstance(part, list):
-            pending += part
+            pending += [(item, path, outer) for item in part]
         elif isinstance(part, dict):
-            pending += part.values()
-            for key, value in part.items():
-                if type(value) in (str, int) and value != "" and (name := names.get(key.lower())):
-                    yield name, str(value).encode()
+            inside = {f"{path}.{key.lower()}": value for key, value in part.items()}
+            own = {name: inside[at] for keys, name in names.items() for at in inside if at.endswith(f".{keys}")}
+            for name, value in own.items():
+                if type(value) in (str, int) and value != "":
+                    yield name, None if name in outer else str(value).encode()
+            pending += [(value, at, outer.union(own)) for at, value in inside.items() if isinstance(value, list | dict)]
 
 
 def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:

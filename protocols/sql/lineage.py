@@ -86,7 +86,7 @@ def _with_subjects(column: Column, named: Value) -> Column:
     """`named` is the same column, with the subject fields that it comes from as its kinds."""
     if named.kinds and (named.exact or not named.derived):
         return replace(column, subject=min(named.kinds))
-    keys = [(path[-1], name) for path, name in named.paths]
+    keys = [(".".join(path), name) for path, name in named.paths]
     sources = [source.lower() for _, source in named.origins]
     for name in named.kinds:
         # Where two tables have a column of that name, a key does not say whose it is.

@@ -183,6 +183,14 @@ def test_a_read_is_attributed_to_whom_it_sought_only_if_it_holds_nobody_else(bas
     assert (last in rest(bastion, "nobody")) != settled
 
 
+def test_an_id_that_may_be_anything_s_is_not_taken_for_a_person_s(bastion, connection):
+    plan = "json_build_object('id', 7026)"
+    connection.execute(f"select json_build_object('id', id, 'n', name, 'plan', {plan}) from customers where id < 7002")
+    assert last_step(bastion) in rest(bastion, "7026")
+    connection.execute("select json_build_object('c', c.id, 'n', name, 'id', n.id) from customers c, notes n")
+    assert last_step(bastion) in rest(bastion, "7003")
+
+
 def test_a_withheld_result_is_not_listed_as_seen(bastion, connection):
     with pytest.raises(psycopg.errors.InsufficientPrivilege, match="withheld"):
         connection.execute("select id, cpf from mailing where id in (7022, 7023, 7024)")
