@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from recordings import answers
+from recordings import answers, cast
 from recordings.harmless import Filter, plain
 from recordings.screen import MAX_COLUMNS, MAX_LINES
 
@@ -85,6 +85,8 @@ class Follower:
             yield self._statement(line, value)
         elif value[1] == "o":
             yield str(value[2])
+        elif value[1] == "i":
+            yield "".join(f"> {line}\r\n" for line in cast.script_lines(value[2]))
         elif value[1] == "r":
             columns, lines = value[2].split("x")
             yield drawable(int(columns), int(lines))

@@ -83,7 +83,8 @@ def _verb(name: str) -> click.Command:
         if "--reason" in words[:-2] and words[(at := words.index("--reason")) + 2].startswith("--"):
             # Over ssh it takes the rest of the line.
             words = [*words[:at], *words[at + 2 :], *words[at : at + 2]]
-        plays = name == "replay" and not {"--cast", "--text"} & set(rest) and sys.stdin.isatty() and sys.stdout.isatty()
+        draws = name in ("replay", "watch") and not {"--cast", "--text"} & set(rest)
+        plays = draws and sys.stdin.isatty() and sys.stdout.isatty()
         try:
             sys.exit(laptop.send(words, where.ssh_config, plays))
         except click.ClickException:

@@ -57,6 +57,9 @@ class Instructions:
     def _ssh(self, *words: str) -> str:
         return commands.ssh(self._server, *words)
 
+    def local_port(self, target: str) -> int:
+        return self._ports[target]
+
     def forward(self, target: str) -> list[str]:
         """ssh's options for a tunnel. The bastion goes by the name, and ignores the port after it."""
         port = self._ports[target]

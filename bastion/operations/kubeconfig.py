@@ -6,10 +6,11 @@ import shlex
 
 from bastion.client.ssh_config import ALIAS
 from bastion.config.values import bracketed
+from bastion.identity import commands
 from bastion.operations import access
 from bastion.operations.caller import Caller
+from bastion.operations.instructions import Instructions
 
-_TUNNEL_PORT = 8001
 _PLUGIN_API = "client.authentication.k8s.io/v1"
 
 
@@ -28,8 +29,9 @@ async def render(caller: Caller, target: str) -> str:
             notes.insert(0, f"Keep this file private: the context {target} has a token of yours, for up to an hour.")
         users[f"{target}-ssh"] = {"exec": _plugin(target)}
     else:
-        cluster, users = {"server": f"http://localhost:{_TUNNEL_PORT}"}, {target: {}}
-        notes = [f"First open the tunnel: ssh -N -L {_TUNNEL_PORT}:{target}:{_TUNNEL_PORT} {ALIAS}"]
+        how = Instructions(caller.core.in_force.settings)
+        cluster, users = {"server": f"http://localhost:{how.local_port(target)}"}, {target: {}}
+        notes = [f"First open the tunnel: {commands.ssh(server, *how.forward(target), server.hostnames[0])}"]
     lists: dict[str, list[object]] = {
         "clusters": [{"name": target, "cluster": cluster}],
         "users": [{"name": name, "user": user} for name, user in users.items()],

@@ -93,8 +93,8 @@ async def as_text(caller: Caller, step: Step) -> list[str]:
     if step.recording:
         found = await transcript(caller, step.recording)
         lines += found.text.splitlines() if found else ["[there is no transcript]"]
-        if found and "terminal" in began and found.commands:
-            lines += ["--- commands, read off the screen (best effort):"]
+        if found and found.commands and ("terminal" in began or "script" in ended):
+            lines += ["--- the script:" if "script" in ended else "--- commands, read off the screen (best effort):"]
             lines += [f"{command.time:8.1f}s  {plain(command.text)}" for command in found.commands]
     facts = [f"{key} {ended[key]}" for key in ("status", "signal", "size", "sha256") if key in ended]
     for how, counts in (("masked", step.masked), ("revealed", step.revealed)):

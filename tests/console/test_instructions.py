@@ -90,6 +90,8 @@ def test_config_prints_the_same_commands_and_a_token_only_with_a_listener(site):
     assert all(("TOKEN=" in text) == site.listens for text in said.values())
     assert (f"https://{site.config['listen'].get('https')}/model/" in lines) == site.listens
     assert (b"no listener here takes a token" in client.ssh("bastion", "token shop").stderr) != site.listens
+    [tunnel] = [command for command in site.commands if ":cluster:" in command]
+    assert (tunnel in client.verb("config", "cluster")) != site.listens
     stdio = json.loads(said["tools"].splitlines()[-1])
     assert stdio == {"command": "ssh", "args": ["-p", str(site.port), "-T", "tools@127.0.0.1"]}
 

@@ -2,7 +2,6 @@
 "use strict";
 
 const PLAYER = { fit: "width", terminalFontFamily: "var(--mono)" };
-const KEPT_CHARACTERS = 500000;
 
 async function copy({ target }) {
   const button = target.closest("[data-copy]");
@@ -20,13 +19,14 @@ async function replaying(screen) {
   const answer = await fetch(screen.dataset.cast);
   if (!answer.ok || answer.redirected) throw new Error(`status ${answer.status}`);
   const [header, ...events] = (await answer.text()).trimEnd().split("\n").map((line) => JSON.parse(line));
-  // Commands become markers, which keep their places when the player shortens the pauses.
+  // Pauses are played whole, so that the clock agrees with the commands' times. Commands become markers to skip by.
   const buttons = [...document.querySelectorAll("[data-seek]")];
   const markers = buttons.map((button) => [Number(button.dataset.seek), "m", button.lastElementChild.textContent]);
   const data = [header, ...[...events.filter((event) => event[1] !== "m"), ...markers].sort((a, b) => a[0] - b[0])];
-  const player = AsciinemaPlayer.create({ data }, screen, { ...PLAYER, idleTimeLimit: 2, controls: true });
-  // It opens on the last screen. The player's own `poster` would leave the screen blank after a seek.
+  const player = AsciinemaPlayer.create({ data }, screen, { ...PLAYER, controls: true });
+  // It opens on the last screen, or at a search's match. The player's own `poster` would leave the screen blank after a seek.
   await player.seek("100%");
+  if (screen.dataset.at) await player.seek(Number(screen.dataset.at));
   const mark = (index) => buttons.forEach((button, each) => (button.ariaCurrent = each === index ? "true" : null));
   player.addEventListener("marker", ({ index }) => mark(index));
   buttons.forEach((button, index) => {
@@ -38,28 +38,9 @@ async function replaying(screen) {
   });
 }
 
-function watching(screen) {
-  const url = screen.dataset.stream;
-  if (window.AsciinemaPlayer) {
-    AsciinemaPlayer.create({ driver: "eventsource", url, bufferTime: 0 }, screen, { ...PLAYER, autoPlay: true });
-    return;
-  }
-  const source = new EventSource(url);
-  source.addEventListener("done", () => source.close());
-  source.addEventListener("message", ({ data }) => {
-    const event = JSON.parse(data);
-    const atEnd = screen.scrollHeight - screen.scrollTop - screen.clientHeight < 20;
-    // A header begins the stream, and begins it again after a lost connection.
-    const text = Array.isArray(event) ? screen.textContent + event[2] : "";
-    screen.textContent = text.replace(/\x1b(\[[0-?]*[ -/]*[@-~]|[ -/]*[0-~])|[\0-\x08\x0b-\x1f]/g, "").slice(-KEPT_CHARACTERS);
-    if (atEnd) screen.scrollTop = screen.scrollHeight;
-  });
-}
-
 offerCopying();
 document.addEventListener("updated", offerCopying);
 document.addEventListener("click", copy);
-document.querySelectorAll("[data-stream]").forEach(watching);
 document.querySelectorAll("[data-cast]").forEach((screen) =>
   replaying(screen).catch((error) => (screen.textContent = `The recording could not be loaded (${error.message}).`)),
 );
