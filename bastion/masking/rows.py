@@ -46,12 +46,14 @@ class Rows:
         shown: dict[int, Cells] = {}
         stored, readable = list(cells), {}
         for place, column in enumerate(columns):
+            hidden = column.kinds - self._masker.plan.reveal
             if column.kinds:
                 stored[place] = _each(_STARS, cells[place], column.derived)
                 count = stored[place].count(_STARS)
                 for kind in column.kinds:
-                    self.found[kind] = self.found.get(kind, 0) + count
-            if hidden := column.kinds - self._masker.plan.reveal:
+                    # One masked kind hides the whole cell, which then reveals none of the others.
+                    self.found[kind] = self.found.get(kind, 0) + (count if kind in hidden or not hidden else 0)
+            if hidden:
                 shown[place] = self._field(column, hidden, cells[place])
             elif column.form != "other":
                 readable[place] = column
@@ -168,13 +170,19 @@ class Rows:
 
     def _count(self, column: Column, size: int, found: Iterable[Found]) -> None:
         """A revealed field has been counted already, so a detector's find is new only if it is another value in it."""
+        counts: Counter[str] = Counter()
         for start, end, kind in found:
             is_the_field = column.kinds and start == 0 and end >= size
-            if kind in column.kinds or (is_the_field and kind in self._masker.plan.reveal):
+            if is_the_field and kind in self._masker.plan.reveal:
                 continue
-            self.found[kind] += 1
+            counts[kind] += 1
             if is_the_field:
                 self.found.subtract(column.kinds)
+        self._add(column, counts)
+
+    def _add(self, column: Column, counts: Mapping[str, int]) -> None:
+        """The cell itself was counted as the first value of each of its column's kinds. An aggregate has more."""
+        self.found.update({kind: count - (kind in column.kinds) for kind, count in counts.items() if count})
 
     def _json(self, column: Column, cell: bytes, found: list[Found]) -> tuple[bytes, bytes]:
         if column not in self._paths:
@@ -188,7 +196,7 @@ class Rows:
                 {kind for _, kind in column.paths}.union(span[2] for span in found) - self._masker.plan.reveal
             )
             return _JSON_STARS, _JSON_STARS
-        self.found.update({kind: count for kind, count in piece.counts.items() if kind not in column.kinds})
+        self._add(column, piece.counts)
         self._fingerprints.document(piece, _names(column))
         if piece.nulled:
             self.nulled[column.name] = None
