@@ -17,10 +17,11 @@ from protocols.sql.stored import pick, values_of, writes_of
 Removals = Mapping[str, Literal["delete", "empty"]]
 UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
 _NEAR = re.compile(r"""(?: at or| to use)? near (?!"[A-Za-z_]{1,24}"$)["'].*""", re.DOTALL)
-_QUOTED = re.compile(r"""(?<!\w)(["'])(.*?)\1(?!\w)""", re.DOTALL)
+_QUOTED = re.compile(r"""(?<!\w)(["'])(?:([a-z][\w.]*)\1(?!\w))?""")
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
 _LONGEST_ARGUMENT = 1024
 _MOST_ARGUMENTS = 1000
+_LONGEST_MESSAGE = 2000
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,19 @@ def for_the_log(message: str, text: str) -> str:
     A syntax error quotes the statement as it was sent, and may cut a value too short for a detector to know it.
     """
     message = _NEAR.sub("", message.encode(errors="replace").decode())
-    return _QUOTED.sub(lambda found: found[0] if "***" not in text or _is_name(found[2], text) else '"***"', message)
+    for found in _QUOTED.finditer(message[:_LONGEST_MESSAGE]) if "***" in text else ():
+        if not (found[2] and _is_name(found[2], text)):
+            # Servers do not escape the quotes in a value, so there is no telling where it ends.
+            return message[: found.start()] + '"***"'
+    # Cut short, it could leave part of a value that no detector would know.
+    return message if len(message) <= _LONGEST_MESSAGE else f"(a message of {len(message)} characters)"
 
 
 def _is_name(quoted: str, text: str) -> bool:
     """Constraints, tables and columns are named by one word in lower case, which mostly begins with the table's."""
-    return bool(re.fullmatch(r"[a-z_][\w.]*", quoted)) and re.split(r"[_.]", quoted)[0] in text
+    words = set(re.findall(r"[^\W_]+", text.lower()))
+    first, *rest = re.split(r"[_.]", quoted)
+    return first in words and (len(first) > 2 or words.issuperset(rest))
 
 
 async def log_failure(session: Session, text: str, outcome: Outcome, waiter: Waiter) -> None:
