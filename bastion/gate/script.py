@@ -4,9 +4,11 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Callable
+from itertools import dropwhile
 from typing import TYPE_CHECKING
 
 from bastion.policy.model import Rule
+from protocols.command_line import ASSIGNMENT, simple_commands
 from protocols.contract import Action
 from recordings.commands import MAX_COMMAND
 
@@ -20,9 +22,10 @@ CUT = "[the rest of the script is kept as a size]\n"
 _LONGEST_LINE = 64 * 1024
 _LONGEST_STATEMENT = 16 * 1024
 # A shell reads its script a line at a time, so a command like these takes the next line for itself.
-_TAKES_A_LINE = re.compile(
-    r"(?!\s)(?:[^|#'\"]*[;&]\s*)?(?:\w+=\S*\s+)*(?:read\s|sudo\s+(?:-[ugp]\s+\S+\s+|-\S+\s+)*?(?:-[A-Za-z]*S|--stdin))"
-)
+_TAKES_A_LINE = re.compile(r"read(?: |$)|sudo (?:-[ugp] \S* |-\S+ )*?(?:-[A-Za-z]*S|--stdin)")
+# With no terminal, psql reads a new password and its repetition from the script.
+_TAKES_TWO_LINES = re.compile(r"\s*\\password\b")
+_MOST_TAKEN = 4
 # If a server wants a password and there is no terminal, psql takes the first line for it.
 _STARTS_SQL = re.compile(
     r"(?i)\s*(?:$|--|/\*|[\\.#(]|(?:select|insert|update|delete|with|create|alter|drop|begin|set|do)\s*$)|.*(?:\S\s+\S|;)"
@@ -36,6 +39,15 @@ def alerting(session: "Session", action: Action) -> tuple[str, ...]:
 def unbroken(command: str) -> str:
     """With the lines that a backslash continues as one."""
     return re.sub(r" ?\\\r?\n\s*", " ", command)
+
+
+def _lines_taken(line: str) -> int:
+    """An indented command is in a block, which the shell reads whole before it runs any of it."""
+    if line[:1].isspace() or line.startswith("#") or not ("read" in line or "sudo" in line):
+        return 0
+    commands = (each.words for each in simple_commands(line[:1024]) if not each.fed)
+    words = (("".join(word.split()) for word in dropwhile(ASSIGNMENT.match, each)) for each in commands)
+    return min(sum(bool(_TAKES_A_LINE.match(" ".join(each))) for each in words), _MOST_TAKEN)
 
 
 class Script:
@@ -60,7 +72,8 @@ class Script:
         self._command = self._quotable = ""
         self._alerts: Counter[str] = Counter()
         self._first = True
-        self._password_next = self._cut = self._ended = False
+        self._passwords_next = 0
+        self._cut = self._ended = False
 
     def feed(self, data: bytes, *, last: bool) -> None:
         rules = self._session.access.alerts_on_text(self._action)
@@ -90,11 +103,14 @@ class Script:
 
     def _unless_password(self, line: str) -> str:
         first, self._first = self._first, False
+        if self._passwords_next:
+            self._passwords_next -= 1
+            return WITHHELD
         if self._is_sql:
+            self._passwords_next = 2 if _TAKES_TWO_LINES.match(line) else 0
             return WITHHELD if first and not _STARTS_SQL.match(line[:MAX_COMMAND]) else line
-        withheld = self._password_next
-        self._password_next = not withheld and "<" not in line and bool(_TAKES_A_LINE.match(line[:256]))
-        return WITHHELD if withheld else line
+        self._passwords_next = _lines_taken(line)
+        return line
 
     def _store(self, data: bytes, last: bool) -> None:
         """The stream finds values that span lines. The text is cut only after masking, so that none is halved."""

@@ -83,6 +83,9 @@ def test_sql(bastion, route, postgres):
     [
         ("bash -c 'read word; bash'", "open-sesame\ntrue\n"),
         ("bash", "read -r word\nopen-sesame\ntrue\n"),
+        ("bash", 'echo "Password:"; read -s word\nopen-sesame\ntrue\n'),
+        ("bash", "read name; IFS= read -p '<word> ' word\nana\nopen-sesame\ntrue\n"),
+        ("sqlite3", "\\password app\nopen-sesame\nopen-sesame\n;select 1;\n"),
         ("sqlite3", "open-sesame\n;select 1;\n"),
         ("bash", ": <<E\n-----BEGIN PRIVATE KEY-----\n" + "sesameAB" * 8 + "\n-----END PRIVATE KEY-----\nE\n"),
     ],
