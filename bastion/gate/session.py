@@ -217,6 +217,12 @@ class Session:
         except Refused as refusal:
             await self._log_refusal(action, step, decision, holds, refusal)
             raise
+        except asyncio.CancelledError:
+            why = self.ended.result() if self.ended.done() else "the client left"
+            with contextlib.suppress(Refused):
+                left = Refused("cancelled", f"it was still waiting, and never ran: {why}")
+                await self._log_refusal(action, step, decision, holds, left)
+            raise
         holds.watch(action, decision)
         if self.access.vocabulary.tabular:
             self.tenure.relied_on.update(action.pairs)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import socket
 from contextlib import closing, suppress
 
 import asyncpg
@@ -9,6 +11,7 @@ import psycopg
 import pymysql
 import pytest
 
+from protocols.sql.running import for_the_log
 from tests.account.setting import CPFS
 from tests.harness import mysql
 from tests.harness import postgres as pg
@@ -150,3 +153,33 @@ def test_one_step_is_replayed_with_its_rows(bastion, connection, ends):
     end = ends(2)[1]
     text = bastion.audit("replay", f"{end['session']}.{end['step']}")
     assert " 1123\n" in text and "1111" not in text
+
+
+@pytest.mark.parametrize("quoted", ['"a.silva"', '"Ana "Nina" Prado"', '"_hunter2"', '"lec"', "'Ana Pra"])
+def test_a_message_keeps_no_part_of_a_starred_literal(quoted):
+    said, text = 'column "a" of "customers_pkey": bad value ', "select from customers where a = '***'"
+    assert for_the_log(said + quoted, text) == said + '"***"'
+
+
+def test_a_long_message_is_kept_as_its_size():
+    assert for_the_log(" 'a" * 1000, "select") == "(a message of 3000 characters)"
+
+
+def test_what_is_revealed_is_counted_as_the_client_saw_it(bastion, client, dpo, ends):
+    dpo.verb("approve", client.verb("request", "see", "--no-wait", "--reason", "x").strip(), "--reason", "y")
+    with psycopg.connect(pg.by_listener(bastion, "pg", pg.token(client, "pg")), autocommit=True) as connection:
+        columns = "string_agg(cpf, ',')", "json_agg(cpf)", "array_agg(cpf)", "cpf", "row_to_json(customers)"
+        answers = [str(connection.execute(f"select {each} from customers where id < 3").fetchall()) for each in columns]
+    seen = [sum(cpf in answer for cpf in CPFS[:3]) for answer in answers]
+    assert [end.get("revealed", {}).get("cpf", 0) for end in ends(5)] == seen == [3, 3, 3, 3, 0]
+
+
+def test_a_held_statement_whose_client_is_lost_is_a_step(bastion, client, user):
+    with closing(psycopg.connect(pg.by_listener(bastion, "pg", pg.token(client, "pg")))) as connection:
+        connection.pgconn.send_query(b"insert into guarded values ('lost', 1)")
+        request = bastion.event("request", user=user)
+        with socket.socket(fileno=os.dup(connection.fileno())) as wire:
+            wire.shutdown(socket.SHUT_RDWR)
+    step = bastion.event("action", user=user, decision="deny")
+    client.verb("revoke", request["request"])
+    assert (step["step"], step["code"], step["text"]) == (request["step"], "cancelled", request["text"])
