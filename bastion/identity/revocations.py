@@ -69,8 +69,11 @@ def end_credential(change: Change, kind: str, name: str | int) -> None:
         end_credential(change, "token", bought)
 
 
-def end_user(change: Change, user: str, reason: str) -> None:
-    """Everything that a user holds, under any name that their account has had."""
+def end_user(change: Change, user: str, reason: str, *, by: str, cause: str) -> None:
+    """Everything that a user holds, under any name that their account has had.
+
+    The user is told `reason`. Their requests keep `by` and `cause`, for them and their approvers to read.
+    """
     names = {user.casefold()}
     if account := _account(change.db, user):
         names.update(change.db.scalars(select(users.c.key).filter_by(**account)))
@@ -78,7 +81,8 @@ def end_user(change: Change, user: str, reason: str) -> None:
         held = update(table).where(table.c.user.in_(names)).filter_by(revoked=None)
         change.db.execute(held.values(revoked=change.now))
     change.db.execute(delete(browser_logins).where(browser_logins.c.user.in_(names)))
-    states.end(change, "revoked", requests.c.user.in_(names))
+    for row in change.db.execute(select(requests).where(states.OPEN, requests.c.user.in_(names))).all():
+        states.take_back(change, row, "revoked", by, cause)
     for name in sorted(names):
         announce(change, "user", name, reason)
 
@@ -134,7 +138,7 @@ class Revocations:
             db.execute(delete(locks).filter_by(user=key))
             db.execute(insert(locks).values(user=key, source=source, time=change.now, **row, **_account(db, user)))
             change.note("lock", context, of={"user": user}, reason=reason, source=source)
-            end_user(change, user, LOCKED)
+            end_user(change, user, LOCKED, by=str(row["by"]), cause="its user was locked")
             return True
 
         return await self._changes.make(work)
@@ -154,10 +158,11 @@ class Revocations:
         return await self._store.read(lambda db: list(db.execute(select(locks).order_by(locks.c.time))))
 
     async def sign_out(self, user: str, reason: str, context: Fields) -> None:
-        """Like a lock, but they may sign in again at once. They are shown the reason."""
+        """Like a lock, but they may sign in again at once. They are shown the reason. `context` names a directory."""
+        source = f"directory.{context['directory']}"
 
         def work(change: Change) -> None:
             change.note("revoke", context, of={"user": user}, reason=reason)
-            end_user(change, user, reason)
+            end_user(change, user, reason, by=source, cause="its user's account or groups changed there")
 
         await self._changes.make(work)

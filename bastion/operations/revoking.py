@@ -152,7 +152,8 @@ async def forget(caller: Caller, user: str) -> None:
             raise Refused("unknown-user", f"nobody has signed in as {user!r}")
         former = {"user": owner.name, "provider": owner.provider, "subject": owner.subject}
         change.note("forget", caller.context, former=former)
-        revocations.end_user(change, user, "your name was freed for another account")
+        freed = "name was freed for another account"
+        revocations.end_user(change, user, f"your {freed}", by=caller.user, cause=f"its user's {freed}")
         for key in (users.c.key, certificates.c.user, tokens.c.user, directory_accounts.c.user):
             change.db.execute(delete(key.table).where(key == owner.key))
 

@@ -57,3 +57,11 @@ def test_only_what_a_result_holds_is_promised():
     ]
     counts = {"rows": 1200, "kinds": ["cpf"], "within": "1h"}
     assert "1,200 rows with cpf, counting their earlier results of the last 1h" in release({"counts": counts})
+
+
+def test_a_grant_that_a_lock_ended_says_who_and_why_but_not_the_locks_reason(client, admin, dba, user):
+    name = take(client, "break-glass")
+    admin.verb("lock", user, "--reason", "under investigation")
+    [facts] = listed(dba, "requests", name)
+    assert (facts["active"], facts["ended"]["by"], facts["ended"]["reason"]) == (False, "adam", "its user was locked")
+    assert "investigation" not in str(facts)
