@@ -22,6 +22,9 @@ async def watchable(caller: Caller, name: str) -> Row[Any]:
     """An administrator can list everyone's sessions, so they are told which role they lack."""
     session = await one_session(caller, name, everyones=bool(caller.roles))
     _require_role(caller, session)
+    if caller.roles and "auditor" not in caller.roles:
+        # Another account may have the same name.
+        await one_session(caller, session.id, everyones=False)
     return session
 
 

@@ -10,7 +10,7 @@ from tests.harness.inside import Inside, public_key
 
 ENGINEERS = {"groups": ["engineering"]}
 POLICY = {
-    "roles": {"auditor": ["security"]},
+    "roles": {"auditor": ["security"], "admin": ["platform"]},
     "grant": [
         {"id": "hosts", **ENGINEERS, "targets": ["web-1", "app-*"], "logins": ["deploy"]},
         {"id": "data", **ENGINEERS, "targets": ["shop"], "logins": ["app"]},

@@ -2,6 +2,7 @@
 
 import errno
 import json
+from dataclasses import replace
 from unittest.mock import AsyncMock
 
 import pytest
@@ -108,6 +109,18 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
     inside.run(permit.bytes(b"second\n"))
     with pytest.raises(Refused, match="you are locked"):
         inside.run(anext(texts))
+
+
+def test_an_administrator_watches_their_own_session_and_not_a_namesakes(inside, login):
+    def watchable(subject):
+        who = replace(login.identity, subject=subject, groups=("platform",))
+        return inside.run(watching.watchable(Caller(inside.core, replace(login, identity=who)), session.id))
+
+    session = inside.admit(login, "web-1")
+    inside.run(inside.core.trail.sync())
+    assert watchable(login.identity.subject).id == session.id
+    with pytest.raises(Refused, match="is not a session that you can see"):
+        watchable("another account")
 
 
 def test_a_ca_that_cannot_be_written_is_named(inside, monkeypatch):
