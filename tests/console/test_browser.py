@@ -1,7 +1,9 @@
 """In Chromium, which enforces the page's policy and runs the player."""
 
+import html
 import re
 from contextlib import ExitStack, closing
+from functools import partial
 
 import psycopg
 import pytest
@@ -100,6 +102,22 @@ def test_a_terminal_is_watched_then_replayed_and_its_commands_seek(staff, client
     page.get_by_role("button", name="Play", exact=True).click()
     expect(screen).to_contain_text("logout")
     assert CPF not in page.content()
+
+
+def test_a_match_opens_the_player_on_its_line(engineer, client, session_of, open_page):
+    terminal = client.terminal("ssh", "deploy+web-1@bastion")
+    terminal.expect("host> ")
+    terminal.type("for n in 1 2 3 4; do clear; sleep 0.1; echo needle-$n; sleep 0.1; done; clear; exit\r")
+    terminal.wait()
+    session_of()
+    page = open_page(engineer, viewport=PHONE)
+    # Each time may have been rounded up or down.
+    for line in (f"needle-{number}" for number in (1, 2, 3, 4)):
+        found = partial(engineer.submit, "/sessions", search=line)
+        link = until(lambda found=found: re.search(r'href="([^"]+at=[^"]+)"', found().text), "the match")[1]
+        page.goto(html.unescape(link))
+        expect(page.locator("#player")).to_contain_text(line)
+        expect(page.locator("#player")).to_be_in_viewport(ratio=0.99)
 
 
 def test_a_subject_is_looked_up_and_the_value_is_kept_nowhere(bastion, staff, client, subject, open_page):

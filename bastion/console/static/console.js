@@ -26,7 +26,10 @@ async function replaying(screen) {
   const player = AsciinemaPlayer.create({ data }, screen, { ...PLAYER, controls: true });
   // It opens on the last screen, or at a search's match. The player's own `poster` would leave the screen blank after a seek.
   await player.seek("100%");
-  if (screen.dataset.at) await player.seek(Number(screen.dataset.at));
+  // A link's time is rounded to milliseconds, so it can be just before the output that it means.
+  if (screen.dataset.at) await player.seek(Number(screen.dataset.at) + 0.001);
+  // The link's fragment leads to the step, further down, which only shows a match in the action itself.
+  if (Number(screen.dataset.at) > 0) screen.scrollIntoView({ block: "nearest" });
   const mark = (index) => buttons.forEach((button, each) => (button.ariaCurrent = each === index ? "true" : null));
   player.addEventListener("marker", ({ index }) => mark(index));
   buttons.forEach((button, index) => {
