@@ -37,7 +37,8 @@ async def _require_agent(call: Call) -> None:
             return
         except (OSError, ValueError):
             problem = "your agent does not answer; `unset SSH_AUTH_SOCK` to have a new one started"
-    raise click.UsageError(f"No certificate was made: {problem}.\n{_ways(call)}")
+    # A pointer to the help follows a usage error, and must not join the last command.
+    raise click.UsageError(f"No certificate was made: {problem}.\n{_ways(call)}\nAny one of these will do.")
 
 
 @click.command(cls=Verb, short_help="Sign in, and get a certificate for the day.")

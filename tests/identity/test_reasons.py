@@ -64,6 +64,7 @@ def test_the_need_for_an_agent_is_said_before_the_link(site, provider):
     way = f'eval "$(ssh-agent -s)"; ssh -p {site.port} -A 127.0.0.1 login'
     assert way in prompts[0].partition("Sign in at")[0]
     assert b"No certificate was made" in done.stderr and way.encode() in done.stderr
+    assert f" login 127.0.0.1:{site.port}\n".encode() in done.stderr
 
 
 def test_an_agent_that_has_gone_is_found_out_before_a_second_sign_in(ana):
