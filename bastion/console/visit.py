@@ -9,7 +9,6 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from bastion.clock import duration, microseconds
 from bastion.console import guard, unsent
 from bastion.console.site import Site
 from bastion.operations import requests
@@ -55,17 +54,6 @@ class Visit:
         if (value := self.text(name)) and not re.fullmatch(r"[0-9]{1,18}", value):
             raise BadField(name, f"`{name}` must be a whole number")
         return int(value) if value else None
-
-    def moment(self, name: str) -> int | None:
-        if (value := self.text(name)) is None:
-            return None
-        try:
-            if re.fullmatch(r"[0-9.]+[dhms].*", value, re.IGNORECASE):
-                return max(int((self.caller.core.clock.now() - duration(value)) * 1e6), 0)
-            return microseconds(value)
-        except (ValueError, OverflowError):
-            example = "write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago"
-            raise BadField(name, f"{value[:64]!r} is not a time; {example}") from None
 
     def kept(self, *names: str) -> dict[str, str]:
         """Those of these fields that were filled in, for a link or a form that carries them on."""

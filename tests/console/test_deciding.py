@@ -75,3 +75,10 @@ def test_an_administrator_is_asked_before_locking_themself(staff, visit, monkeyp
     assert not hasty.signed_in
     for words in ("The lock is lifted", "nothing more was done"):
         assert words in staff("admin").submit("/locks/lift", name=hasty.name).text
+
+
+def test_emergency_access_that_was_given_up_and_then_denied_was_still_withdrawn(staff, engineer):
+    path = engineer.submit("/targets", grant="break-glass", reason="an outage").url.path
+    engineer.submit(path, decision="revoke")
+    page = staff("dpo").submit(path, decision="deny", reason="there was none")
+    assert f"<strong>{engineer.name}</strong> withdrew it" in page.text and "</strong> denied it" in page.text

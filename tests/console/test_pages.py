@@ -191,7 +191,8 @@ def test_the_log_is_filtered_exported_verified_and_reported(bastion, staff, engi
     bastion.local("audit", "verify", bundle, "--key", bastion.audit("audit", "key").strip())
     assert {event["format"] for event in bastion.events("export", user=auditor.name)} == {"jsonl", "csv", "bundle"}
 
-    assert '<span class="badge good">Verified' in auditor.submit("/log/verify").text
+    # This page is not kept current, so it gives the time and not how long ago that was.
+    assert re.search(r'<span class="badge good">Verified <time [^>]*>20\d\d-', auditor.submit("/log/verify").text)
     report = auditor.submit("/log/report", language="pt-BR", **{"from": "1d"})
     assert "attachment" in report.headers["Content-Disposition"]
     assert 'lang="pt-BR"' in report.text
