@@ -443,6 +443,9 @@ class Session(Protocol):
 
     async def begin(self, action: Action, waiter: Waiter) -> Permit: ...
 
+    def log_failure(self, text: str, outcome: Outcome) -> None:
+        """Log, as a step, a statement that the target would not even prepare. It did nothing, so no rule is asked."""
+
     def refuse(self, code: str, message: str) -> Refused:
         """Log a refusal or failure that the handler found by itself, and return it to be raised."""
 

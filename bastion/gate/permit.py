@@ -48,6 +48,13 @@ _SUBJECT_SECONDS = 2
 _MOST_HASHES = 20_000
 
 
+def ending(outcome: Outcome) -> dict[str, object]:
+    """For the event that ends an action."""
+    facts = {key: value for key, value in vars(outcome).items() if value is not None}
+    facts["outcome"] = facts.pop("result")
+    return facts
+
+
 class Permit:
     def __init__(
         self, session: "Session", action: Action, step: int, recording: str | None, holds: Holds, waiter: Waiter
@@ -310,8 +317,7 @@ class Permit:
         self._finished = True
         if outcome.result == "interrupted" and self._session.ended.done():
             outcome = replace(outcome, reason=self._session.ended.result())
-        facts = {key: value for key, value in vars(outcome).items() if value is not None}
-        facts["outcome"] = facts.pop("result")
+        facts = ending(outcome)
         if self._script:
             with contextlib.suppress(Exception):
                 self._script.feed(b"", last=True)

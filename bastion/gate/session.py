@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, delete, insert, select
 
 from bastion.approvals.states import Approval
+from bastion.audit.account import Account
 from bastion.clock import stamp
 from bastion.config.http_targets import HttpTarget
 from bastion.config.targets import DatabaseTarget, Target, TcpTarget
@@ -18,7 +19,7 @@ from bastion.gate import attribution, grounds
 from bastion.gate.bodies import examined
 from bastion.gate.holds import Holds, described
 from bastion.gate.parts import Parts
-from bastion.gate.permit import Permit
+from bastion.gate.permit import Permit, ending
 from bastion.gate.seals import Seals
 from bastion.gate.tenure import Tenure
 from bastion.gate.write_back.guard import WriteBackGuard
@@ -244,6 +245,16 @@ class Session:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
             raise
         return permit
+
+    def log_failure(self, text: str, outcome: Outcome) -> None:
+        self._steps += 1
+        step, action, trail = self._steps, Action((), text), self.parts.trail
+        facts = ending(outcome)
+        trail.note("action", self.context, step=step, text=text, decision="allow")
+        trail.note("action.end", self.context, step=step, **facts)
+        with contextlib.suppress(OSError):
+            self.record_statement(step, action)
+            self.record(step, end=self.parts.in_force.files.for_storage(Account({}, facts).summary))
 
     def _check_able(self) -> None:
         self.check_open()

@@ -102,8 +102,8 @@ def _recorded(core: Core, recording: Row[Any], phrase: Phrase) -> Iterator[_Line
     shown: list[tuple[float, str]] = []
     with contextlib.suppress(FileNotFoundError, ValueError), core.vault.recordings.open(recording.name) as file:
         shown.extend(itertools.islice(_shown(cast.read(file)[1], "".join(phrase.words)), _MOST_TIMED))
-    # A terminal also shows each command after its prompt.
-    echoes = [line for seconds, line in entered if seconds and recording.terminal]
+    # A terminal also shows each command after its prompt, and a transcript each line of a script.
+    echoes = [line for seconds, line in entered if seconds]
     seconds = 0.0
     for line in phrase.lines_of(transcript.text):
         squashed = _squashed(line)[-_LONGEST_TIMED:]

@@ -142,9 +142,8 @@ class Access:
                 other = self.vocabulary.has_logins and self.login and self.login not in grant.logins
                 then = f", and then connect as {grant.logins[0]}" if other else ""
                 ways.setdefault(grant.on_request.emergency, f"`ssh bastion request {grant.id} --reason TEXT`{then}")
-        if len(ways) == 2:
-            return f"you can ask with {ways[False]}; in an emergency, take access at once with {ways[True]}"
-        return next((f"you can ask with {way}" for way in ways.values()), otherwise)
+        leads = {False: "you can ask with", True: "in an emergency, take access at once with"}
+        return "; ".join(f"{lead} {ways[urgent]}" for urgent, lead in leads.items() if urgent in ways) or otherwise
 
     def _verbs(self, grant: Grant) -> frozenset[str]:
         return self.vocabulary.expand(grant.verbs) if grant.verbs else self.vocabulary.default

@@ -10,7 +10,7 @@ from protocols.mysql.describe import Describer, Statement
 from protocols.mysql.prepared import Prepared
 from protocols.mysql.results import CHANGED, Ends, Execution
 from protocols.sql.analysis import Analysis
-from protocols.sql.running import bound, changes_rows, for_the_log, log_failure, with_writes
+from protocols.sql.running import bound, changes_rows, for_the_log, with_writes
 from protocols.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
@@ -264,9 +264,7 @@ class Commands:
         if wire.is_error(answer := await server.read()):
             error = wire.Error.read(answer)
             said = for_the_log(errors.discreet(error, sensitive=analysis.sensitive).text, action.text)
-            await log_failure(
-                session, action.text, Outcome("failed", error.code, sqlstate=error.state, message=said), self._waiter
-            )
+            session.log_failure(action.text, Outcome("failed", error.code, sqlstate=error.state, message=said))
             await self._client.flush(errors.cleaned(error, session, sensitive=analysis.sensitive))
             return
         body = wire.Body(answer, 1)

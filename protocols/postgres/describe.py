@@ -259,7 +259,8 @@ def _redefines(statement: Statement, analysis: Analysis) -> bool:
 
 def unfollowed_text(statement: Statement, fields: Fields) -> str:
     """As it may be logged when it is not known what its literals are for."""
-    return tokens.starred(statement.text, None if starring(statement.text, fields) else ())
+    is_secret = any(map(_SECRET.fullmatch, statement.tree))
+    return tokens.starred(statement.text, None if starring(statement.text, fields) else (), strings=is_secret)
 
 
 def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:

@@ -8,10 +8,10 @@ from protocols.postgres import notices, wire
 from protocols.postgres.cells import Shapes
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import SKIPPED, Attempt, Entry, Ledger
+from protocols.postgres.ledger import SKIPPED, Entry, Ledger
 from protocols.postgres.output import Output
 from protocols.postgres.stream import Messages
-from protocols.sql.running import changes_rows, for_the_log, log_failure
+from protocols.sql.running import changes_rows, for_the_log
 
 # For each kind of request, the replies that end it.
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
@@ -44,8 +44,6 @@ class Replies:
         # The error for a result that was withheld, while later statements of its batch are still being answered.
         self._owed = b""
         self._dropped = 0
-        # Statements that failed before the gate was asked for them.
-        self._unlogged: list[Attempt] = []
         # The server has said why it is hanging up.
         self.fatal = False
 
@@ -63,18 +61,10 @@ class Replies:
                         if self._tag and passed[:1] != b"N":
                             passed, self._tag = passed if passed[:1] == b"E" else self._tag + passed, b""
                         out.append(passed)
-                while self._unlogged:
-                    await self._log(self._unlogged.pop(0))
             except (Refused, Malformed):
                 await self._output.flush()
                 raise
             await self._output.flush()
-
-    async def _log(self, attempt: Attempt) -> None:
-        assert attempt.error
-        text = unfollowed_text(attempt.statement, self._session.fields)
-        error = replace(attempt.error, message=for_the_log(attempt.error.message or "", text))
-        await log_failure(self._session, text, error, self._output)
 
     def _current(self) -> Entry:
         if not self._ledger.waiting:
@@ -209,6 +199,8 @@ class Replies:
             ledger.finish(culprit, error)
         elif attempt:
             attempt.error = error
-            self._unlogged += [] if attempt.begun else [attempt]
+            if not attempt.begun:
+                text = unfollowed_text(attempt.statement, self._session.fields)
+                self._session.log_failure(text, replace(error, message=for_the_log(error.message or "", text)))
         at_commit = not (execution or attempt or entry.refusal) and entry.kind in b"SEQ"
         ledger.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)

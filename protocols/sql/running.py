@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal
 
-from protocols.contract import Action, Cells, Column, Outcome, Session, Waiter
+from protocols.contract import Action, Cells, Column
 from protocols.sql.analysis import Analysis
 from protocols.sql.edits import REFUSAL
 from protocols.sql.stored import pick, values_of, writes_of
@@ -93,11 +93,6 @@ def _is_name(quoted: str, text: str) -> bool:
     words = set(re.findall(r"[^\W_]+", text.lower()))
     first, *rest = re.split(r"[_.]", quoted)
     return first in words and (len(first) > 2 or words.issuperset(rest))
-
-
-async def log_failure(session: Session, text: str, outcome: Outcome, waiter: Waiter) -> None:
-    """For a statement that the server would not even prepare. It has done nothing, so it needs no grant."""
-    (await session.begin(Action((), text, reads=True), waiter)).finish(outcome)
 
 
 def null_warning(columns: Sequence[str]) -> str:

@@ -11,6 +11,8 @@ import psycopg
 import pymysql
 import pytest
 
+from protocols.contract import Fields
+from protocols.postgres import describe
 from protocols.sql.running import for_the_log
 from tests.account.setting import CPFS
 from tests.harness import mysql
@@ -183,3 +185,8 @@ def test_a_held_statement_whose_client_is_lost_is_a_step(bastion, client, user):
     step = bastion.event("action", user=user, decision="deny")
     client.verb("revoke", request["request"])
     assert (step["step"], step["code"], step["text"]) == (request["step"], "cancelled", request["text"])
+
+
+def test_a_statement_that_cannot_be_prepared_keeps_no_connection_string():
+    [statement] = describe.split("create subscription s connection 'postgres://u:Tr0ub4dor@h' publication p")
+    assert describe.unfollowed_text(statement, Fields()) == "create subscription s connection '***' publication p"
