@@ -4,6 +4,7 @@ Sealed events are never rewritten, so this is also where those of 0.1.0 are read
 logged a withheld result as `ok`, and named the approver of a `reveal` on every step, whatever the step did.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -14,6 +15,7 @@ Result = Literal["ok", "failed", "refused", "interrupted", "unknown", "closed", 
 # What an approval was for: to run the action, to release its result, or a grant of access or of `reveal`.
 Purpose = Literal["action", "result", "access", "reveal"]
 
+_REQUEST = re.compile(r"^the result was withheld[^:]*? request ([0-9a-f]{10})\b")
 _WANTED = {"action": "to run this", "result": "to release its result", "access": "for access", "reveal": "to reveal"}
 
 
@@ -145,7 +147,10 @@ class Account:
     def verdicts(self) -> list[Verdict]:
         """The approvals, and then the requests that came to nothing."""
         others = [*self.began.get("unapproved", ()), *self._end.get("unapproved", ())]
-        named = [{"request": name, "state": "not approved", "for": "action"} for name in self.began.get("requests", ())]
+        # 0.1.0 gave only their ids, and for a result only within its reason.
+        ids = _REQUEST.findall(self.reason or "") if self.withheld else self.began.get("requests", ())
+        purpose = "result" if self.withheld else "action"
+        named = [{"request": name, "state": "not approved", "for": purpose} for name in ids]
         return [Verdict.of(facts) for facts in (*self.approvals, *(others or named))]
 
     @property

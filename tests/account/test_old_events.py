@@ -46,3 +46,9 @@ def test_the_csv_says_the_same():
     events = [(seq, 0, orjson.dumps(each).decode()) for seq, each in enumerate((BEGAN, READ, DENIED, WITHHELD))]
     rows = csv.DictReader(io.StringIO((formats.csv_header() + b"".join(formats.csv_rows(events, None))).decode()))
     assert [(row["approver"], row["outcome"]) for row in rows] == [("", ""), ('["dpo"]', ""), ("", ""), ("", "failed")]
+
+
+def test_a_withheld_result_leads_to_its_request():
+    reason = "the result was withheld, and nothing was undone; refused by rule bulk, request 25164e364d: dpo denied it"
+    [verdict] = Account(READ, WITHHELD, {"reason": reason}).verdicts
+    assert (verdict.request, verdict.purpose) == ("25164e364d", "result")
