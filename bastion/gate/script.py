@@ -26,6 +26,8 @@ _TAKES_A_LINE = re.compile(r"read(?: |$)|sudo (?:-[ugp] \S* |-\S+ )*?(?:-[A-Za-z
 # With no terminal, psql reads a new password and its repetition from the script.
 _TAKES_TWO_LINES = re.compile(r"\s*\\password\b")
 _MOST_TAKEN = 4
+# These are starred in a database session too, whatever the policy detects.
+_SQL_PASSWORD = re.compile(r"(?i)(\b(?:password|identified(?: +with +\w+)? +by)[ \t]+)'(?:[^'\n]|'')*+'")
 # If a server wants a password and there is no terminal, psql takes the first line for it.
 _STARTS_SQL = re.compile(
     r"(?i)\s*(?:$|--|/\*|[\\.#(]|(?:select|insert|update|delete|with|create|alter|drop|begin|set|do)\s*$)|.*(?:\S\s+\S|;)"
@@ -86,7 +88,7 @@ class Script:
         if self._open and (last or len(self._open) > _LONGEST_LINE):
             lines.append(self._open)
             self._open = ""
-        kept = [self._unless_password(line) for line in lines]
+        kept = [_SQL_PASSWORD.sub(r"\1'***'", self._unless_password(line)) for line in lines]
         if not self._cut:
             self._store("".join(kept).encode(), last)
         for line, quotable in zip(lines, kept, strict=True) if rules else ():

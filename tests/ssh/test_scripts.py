@@ -86,6 +86,7 @@ def test_sql(bastion, route, postgres):
         ("bash", 'echo "Password:"; read -s word\nopen-sesame\ntrue\n'),
         ("bash", "read name; IFS= read -p '<word> ' word\nana\nopen-sesame\ntrue\n"),
         ("sqlite3", "\\password app\nopen-sesame\nopen-sesame\n;select 1;\n"),
+        ("sqlite3", "alter role app PASSWORD 'open''sesame';\ncreate user u identified by 'sesame';\n"),
         ("sqlite3", "open-sesame\n;select 1;\n"),
         ("bash", ": <<E\n-----BEGIN PRIVATE KEY-----\n" + "sesameAB" * 8 + "\n-----END PRIVATE KEY-----\nE\n"),
     ],
