@@ -43,6 +43,8 @@ class Findings:
         self._columns: dict[str, set[str]] = {}
         self._read: set[tuple[str, str]] = set()
         self._starred: set[str] = set()
+        # What it drops that holds no lasting rows: views and temporary tables.
+        self.without_rows: set[str] = set()
         self._stored: dict[Write, list[Stored]] = {}
         self.reaches: list[Reach] = []
         self._steps = 0

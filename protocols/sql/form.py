@@ -300,6 +300,8 @@ class Effect:
     # "deep" is a relation and what it is a view of. A "plain" name is no relation's.
     on: Literal["relation", "deep", "new", "plain"] = "relation"
     no_where: bool = False
+    # It can reach only a temporary table, whatever else has that name.
+    temporary: bool = False
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,9 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         columns, confined = None, frozenset()
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
     pairs = findings.pairs()
-    for pair in (pair for pair in pairs if pair.verb in ("truncate", "drop")):
+    for pair in (
+        pair for pair in pairs if pair.verb in ("truncate", "drop") and pair.object not in findings.without_rows
+    ):
         write = Write(pair.object, (), how="empty", table=pair.object.rpartition(".")[2])
         findings.store(Stored(replace(write, how="drop") if pair.verb == "drop" else write))
     if findings.doubt:
@@ -178,6 +180,8 @@ class _Statement:
             relation = self._catalogue.relation(effect.name, scope.view)
             findings.doubts(relation.doubt)
             findings.effect(effect.verb, relation, (), only=False, no_where=effect.no_where)
+            if effect.verb == "drop" and (effect.temporary or relation.kind in ("view", "temporary")):
+                findings.without_rows.add(relation.object)
             # Errors from rebuilding an index or checking a constraint quote rows.
             self._shape(replace(relation, definition=None))
 

@@ -124,6 +124,17 @@ def test_a_table_that_was_read_whole_is_not_dropped_where_that_is_final(shop, co
     assert shop.count("patients") == 2
 
 
+def test_a_view_or_a_temporary_table_is_dropped_after_a_read(shop, connect):
+    connection = connect("redact")
+    shop.database.run("create view wards as select * from patients", "app")
+    for name in ("wards", "patients"):
+        rows_of(connection, f"select * from {name}")
+    run(connection, "drop view wards")
+    if not shop.is_postgres:
+        run(connection, "drop temporary table if exists patients")
+    assert shop.count("patients") == 2
+
+
 def test_the_session_goes_on_after_a_refused_load(shop, connect, load):
     connection = connect("redact")
     with pytest.raises(ERRORS, match="holds a mask"):

@@ -187,13 +187,13 @@ class Definitions:
 
     def drop(self, cursor: Cursor) -> Steps:
         cursor.need("DROP")
-        cursor.take("TEMPORARY")
+        temporary = bool(cursor.take("TEMPORARY"))
         kind = cursor.next().key
         cursor.take(*_EXISTENCE)
         if kind in ("TABLE", "TABLES", "VIEW", "SEQUENCE"):
             names = [part.table() for part in cursor.parts()]
             self.dropped = names if kind.startswith("TABLE") else []
-            yield from (form.Effect("drop", name) for name in names)
+            yield from (form.Effect("drop", name, temporary=temporary) for name in names)
         elif kind == "INDEX":
             cursor.until("ON")
             cursor.need("ON")
