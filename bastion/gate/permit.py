@@ -48,7 +48,7 @@ _SUBJECT_SECONDS = 2
 _MOST_HASHES = 20_000
 
 
-def ending(outcome: Outcome) -> dict[str, object]:
+def outcome_facts(outcome: Outcome) -> dict[str, object]:
     """For the event that ends an action."""
     facts = {key: value for key, value in vars(outcome).items() if value is not None}
     facts["outcome"] = facts.pop("result")
@@ -317,7 +317,7 @@ class Permit:
         self._finished = True
         if outcome.result == "interrupted" and self._session.ended.done():
             outcome = replace(outcome, reason=self._session.ended.result())
-        facts = ending(outcome)
+        facts = outcome_facts(outcome)
         if self._script:
             with contextlib.suppress(Exception):
                 self._script.feed(b"", last=True)

@@ -19,7 +19,7 @@ from bastion.gate import attribution, grounds
 from bastion.gate.bodies import examined
 from bastion.gate.holds import Holds, described
 from bastion.gate.parts import Parts
-from bastion.gate.permit import Permit, ending
+from bastion.gate.permit import Permit, outcome_facts
 from bastion.gate.seals import Seals
 from bastion.gate.tenure import Tenure
 from bastion.gate.write_back.guard import WriteBackGuard
@@ -249,7 +249,7 @@ class Session:
     def log_failure(self, text: str, outcome: Outcome) -> None:
         self._steps += 1
         step, action, trail = self._steps, Action((), text), self.parts.trail
-        facts = ending(outcome)
+        facts = outcome_facts(outcome)
         trail.note("action", self.context, step=step, text=text, decision="allow")
         trail.note("action.end", self.context, step=step, **facts)
         with contextlib.suppress(OSError):

@@ -25,12 +25,23 @@ class Access:
 @dataclass
 class Listing:
     total: int = 0
-    codes: Counter[str] = field(default_factory=Counter)
     latest: deque[Event] = field(default_factory=lambda: deque(maxlen=MOST_LISTED))
 
     def add(self, event: Event) -> None:
         self.total += 1
         self.latest.append(event)
+
+
+@dataclass
+class Refusals(Listing):
+    codes: Counter[str] = field(default_factory=Counter)
+
+    def count(self, event: Event | None) -> None:
+        if event:
+            self.codes[event["code"]] += 1
+            # Strangers who knock are counted, but would crowd everyone else out of the list.
+            if "user" in event:
+                self.add(event)
 
 
 class Summary:
@@ -44,8 +55,9 @@ class Summary:
         self.revealed: Counter[str] = Counter()
         self.revealed_to: defaultdict[str, set[str]] = defaultdict(set)
         self.requests: Counter[str] = Counter()
-        self.approvals, self.refusals, self.emergencies = Listing(), Listing(), Listing()
-        self.policies, self.revocations, self.other_refusals = Listing(), Listing(), Listing()
+        self.approvals, self.emergencies = Listing(), Listing()
+        self.policies, self.revocations = Listing(), Listing()
+        self.refusals, self.other_refusals = Refusals(), Refusals()
         # Of emergency access, by request.
         self.reviews: dict[str, Event] = {}
         self._open: dict[tuple[str, int], Account] = {}
@@ -63,7 +75,7 @@ class Summary:
         elif kind in ("action", "action.end", "late", "refusal") and "step" in event:
             self._follow(event)
         elif kind == "refusal":
-            self._refusal(event)
+            self.other_refusals.count(event)
         elif kind == "request.end" and event["state"] in ("withdrawn", "revoked"):
             self.requests[event["state"]] += 1
             self.approvals.add({**event, "requester": event["user"], "decision": event["state"]})
@@ -104,7 +116,7 @@ class Summary:
             self._open[step] = Account(event)
         elif kind == "refusal":
             known = self._open.get(step, Account({}))
-            self._refusal(known.refusal)
+            self.other_refusals.count(known.refusal)
             self._open[step] = replace(known, refusal=event)
         else:
             self._step(replace(self._open.pop(step, Account({})), ended=event))
@@ -112,9 +124,9 @@ class Summary:
     def _step(self, account: Account) -> None:
         event, refused = account.began or account.ended or {}, account.outcome == "refused"
         if refused:
-            self._refusal({**event, "code": account.code, "reason": account.reason, "verdicts": account.verdicts})
+            self.refusals.count({**event, "code": account.code, "reason": account.reason})
         else:
-            self._refusal(account.refusal)
+            self.other_refusals.count(account.refusal)
         if not event:
             return
         tallies, allowed = self._tallies(event), account.began.get("decision") == "allow"
@@ -132,12 +144,3 @@ class Summary:
         self.revealed.update(account.revealed)
         for kind in account.revealed:
             self.revealed_to[kind].add(event["user"])
-
-    def _refusal(self, event: Event | None) -> None:
-        """With `verdicts`, it is of an action."""
-        if event:
-            listing = self.refusals if "verdicts" in event else self.other_refusals
-            listing.codes[event["code"]] += 1
-            # Strangers who knock are counted, but would crowd everyone else out of the list.
-            if "user" in event:
-                listing.add(event)
