@@ -92,7 +92,7 @@ class Terminal:
     height: int
 
 
-class Result:
+class ResultHandle:
     """Stands for one result that several actions fetch, so that it is approved and counted as one."""
 
     def __init__(self, name: str = "") -> None:
@@ -101,7 +101,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Fields:
+class FieldMasks:
     """The field masks in force, as a handler needs them to follow a column through a statement."""
 
     # Each a lower-case pattern as in the policy (`[schema.]table.column[.key...]`, parts may be globs) and its kind.
@@ -129,16 +129,16 @@ class Column:
     # What its values are on the wire. Detectors read all but `other`. A masked field that is neither text nor JSON is
     # NULL. Stars are valid inside an `array`, so only a `nested` value is NULL too when a detector finds something.
     form: Literal["text", "json", "array", "nested", "other"] = "text"
-    # The one of `Fields.subjects` that it is, as it stands.
+    # The one of `FieldMasks.subjects` that it is, as it stands.
     subject: str | None = None
-    # For JSON that holds some of `Fields.subjects`: the last keys that lead to each, joined by dots, and its name.
+    # For JSON that holds some of `FieldMasks.subjects`: the last keys that lead to each, joined by dots, and its name.
     subject_keys: tuple[tuple[str, str], ...] = ()
     # The names of the stored columns that it comes from, as far as they are known.
     origins: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
-class Place:
+class JsonPlace:
     """Part of a JSON answer that a handler knows to hold a kind, whatever its key: a sort value, say."""
 
     # Keys from the top, in lower case and split at dots, with arrays skipped. Each may be a glob, and a first
@@ -150,12 +150,12 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Layout:
+class JsonLayout:
     """What a handler knows of a JSON answer."""
 
     # The indices, collections or tools that it is from. A mask's field may begin with any of them.
     scopes: tuple[str, ...] = ()
-    places: tuple[Place, ...] = ()
+    places: tuple[JsonPlace, ...] = ()
     # Paths, written like a place's, that are the protocol's own and must stay as they are: ids and signatures.
     spared: tuple[tuple[str, ...], ...] = ()
 
@@ -170,7 +170,7 @@ class Write:
     # How they would be masked if they were read back. With no `origins`, it is not known which column they are for.
     column: Column = Column()
     # For the JSON of an API, whose fields the policy names by their paths.
-    layout: Layout | None = None
+    layout: JsonLayout | None = None
     # "update" may replace a stored value, and with "wipe" a NULL replaces the whole document that is edited.
     # "insert" adds whole rows, "add" rows with only some of their columns, and "load" either in bulk.
     # With "delete" the values are those by which rows are chosen; with none, any row may go. "erase" deletes every row
@@ -210,10 +210,10 @@ class Action:
     leak: str | None = None
     # Whatever else decides what it does, and is not shown whole. It is never stored, but an approval is bound to it.
     exact: tuple[object, ...] = field(default=(), repr=False)
-    result: Result | None = None
+    result: ResultHandle | None = None
     # Why `command` is only the start of it. A rule that has to read or approve it then refuses it.
     unread: str | None = None
-    # The people whom it asks for: each one of `Fields.subjects`, or a kind, and a value. They are never stored.
+    # The people whom it asks for: each one of `FieldMasks.subjects`, or a kind, and a value. They are never stored.
     sought: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     # The places of the answer's columns that come only from the rows that are sought, each with its name in `sought`.
     confined: frozenset[tuple[int, str]] = frozenset()
@@ -270,7 +270,7 @@ class Waiter(Protocol):
         """Returns once the client waits no more: True if the user said so, and False if it just went away."""
 
 
-class Filter(Protocol):
+class BodyFilter(Protocol):
     """Masks, counts and records one body, which may be cut anywhere."""
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
@@ -280,13 +280,13 @@ class Filter(Protocol):
         """
 
     @property
-    def patience(self) -> float | None:
+    def flush_timeout(self) -> float | None:
         """Seconds of silence after which `release` is due, while the end of a text is being held back."""
 
     def release(self) -> bytes: ...
 
 
-class Upload(Protocol):
+class UploadGuard(Protocol):
     """The write-back guard for one file or one standard input, which may be cut anywhere."""
 
     async def check(self, data: bytes, *, last: bool = False) -> None:
@@ -303,7 +303,7 @@ class Permit(Protocol):
         """Record part of the answer, and return what the client may see of it so far."""
 
     @property
-    def patience(self) -> float | None:
+    def flush_timeout(self) -> float | None:
         """Seconds until `release` is due, while the end of the answer is being held back."""
 
     async def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
@@ -330,17 +330,17 @@ class Permit(Protocol):
     async def check(self, writes: Sequence[Write]) -> None:
         """As for `Action.writes`, of values that come after the action has begun. Raises Refused, logged."""
 
-    def upload(self, place: str) -> Upload:
+    def upload(self, place: str) -> UploadGuard:
         """`place` is for a refusal to name: "standard input", or a path."""
 
-    def json(self, layout: Layout, *, label: str | None = "", outward: bool = False) -> Filter:
+    def json(self, layout: JsonLayout, *, label: str | None = "", outward: bool = False) -> BodyFilter:
         """For any number of documents. All that is not masked stays byte for byte.
 
         `label` names it in the recording, and None leaves it out. `outward` is for what goes to the target: nothing
         is revealed in it, and no rule counts it.
         """
 
-    def text(self, *, label: str | None = "", outward: bool = False) -> Filter: ...
+    def text(self, *, label: str | None = "", outward: bool = False) -> BodyFilter: ...
 
     def note(self, label: str, text: str) -> None:
         """Record a text that the detectors have yet to see. JSON goes through `Session.stored` first."""
@@ -382,7 +382,7 @@ class Session(Protocol):
         """The files and folders that rules name, which may be links to somewhere else."""
 
     @property
-    def careful(self) -> bool:
+    def requires_analysis(self) -> bool:
         """Whether any limit, rule or field mask applies, so that an action must be understood to go ahead."""
 
     @property
@@ -390,7 +390,7 @@ class Session(Protocol):
         """Whether any mask applies."""
 
     @property
-    def fields(self) -> Fields: ...
+    def fields(self) -> FieldMasks: ...
 
     @property
     def ruled(self) -> bool:
@@ -407,10 +407,10 @@ class Session(Protocol):
     async def has_shown_masks(self) -> bool:
         """Whether an upload could hold a mask that this user has been shown, and so is worth holding back."""
 
-    def stored(self, data: bytes, layout: Layout) -> str:
+    def stored(self, data: bytes, layout: JsonLayout) -> str:
         """JSON or text from the client, as it may be logged."""
 
-    def kinds_in(self, data: bytes, layout: Layout) -> frozenset[str]:
+    def kinds_in(self, data: bytes, layout: JsonLayout) -> frozenset[str]:
         """Of the personal data in JSON or text from the client, for `Action.touches`."""
 
     def text(self, text: str) -> str:
@@ -462,7 +462,7 @@ class Gate(Protocol):
     async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
         """For a listener whose clients show a token."""
 
-    async def recall(self, key: bytes) -> tuple[Upstream, bytes] | None:
+    async def resolve_cancel_key(self, key: bytes) -> tuple[Upstream, bytes] | None:
         """For a cancel. Withdraws what is held in the session that shared a secret under this key, and returns a new
         connection to its target, and the secret."""
 

@@ -13,7 +13,7 @@ import orjson
 from wcwidth import wcswidth
 
 from recordings.cast import BadCast
-from recordings.harmless import plain
+from recordings.sanitise import plain
 from recordings.storage import Digest, Sink
 from recordings.transcript import Limits, Transcript
 

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 import orjson
 
-from recordings.harmless import UNSAFE, plain
+from recordings.sanitise import UNSAFE, plain
 from recordings.storage import Digest, Sink
 
 # JSON takes at most six bytes a character, so even a header with three full texts fits in a line.

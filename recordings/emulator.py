@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from recordings.commands import Prompts
-from recordings.harmless import Filter
 from recordings.overflow import Overflow
+from recordings.sanitise import Sanitiser
 from recordings.screen import Screen, Scrollback
 
 FULL_SCREEN = "[full-screen program: see the replay]"
@@ -68,7 +68,7 @@ class Emulator:
     def __init__(self, columns: int, lines: int, entered: Callable[[str], None]) -> None:
         self.gaps = 0
         self._entered = entered
-        self._filter = Filter(also_modes=frozenset({str(_PASTE)}))
+        self._filter = Sanitiser(also_modes=frozenset({str(_PASTE)}))
         self._scrollback = Scrollback()
         self._failing = False
         self._start(columns, lines)

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import orjson
 
 from recordings import answers, cast
-from recordings.harmless import Filter, plain
+from recordings.sanitise import Sanitiser, plain
 from recordings.screen import MAX_COLUMNS, MAX_LINES
 
 # A viewer who is further behind than this skips ahead.
@@ -34,7 +34,7 @@ class Follower:
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self._stream = stream
         self._statements = name.endswith(answers.SUFFIX)
-        self._filter = Filter()
+        self._filter = Sanitiser()
         self._size: Size | None = None
         self._header = self._partial = b""
         self._results: dict[int, list[bytes]] = {}

@@ -16,8 +16,8 @@ import pyte
 from pyte import charsets, graphics
 from pyte.screens import Char
 
-from recordings.harmless import Filter
 from recordings.live import Size
+from recordings.sanitise import Sanitiser
 from recordings.screen import Screen, Scrollback
 
 # The screen is built from this much of the latest output.
@@ -101,7 +101,7 @@ class Mirror:
         self._deadline = 0.0
 
     def show(self, pieces: Sequence[str | Size]) -> str:
-        """Blocks. What to write to the viewer. Text must have been through a `Filter`."""
+        """Blocks. What to write to the viewer. Text must have been through a `Sanitiser`."""
         shown, self._deadline = [], time.thread_time() + _MOST_SECONDS
         for index, piece in enumerate(pieces, 1):
             if isinstance(piece, Size):
@@ -129,7 +129,7 @@ class Mirror:
     def _feed(self, text: str, last: int) -> None:
         """The `last` characters are drawn however long the rest has taken."""
         left, skipping = len(text), False
-        for piece in Filter().pieces(text):
+        for piece in Sanitiser().pieces(text):
             for step in (piece,) if piece[0] == "\x1b" else _STEP.findall(piece):
                 left -= len(step)
                 if left >= last and (skipping or time.thread_time() > self._deadline):

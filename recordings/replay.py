@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from recordings.cast import Event, Header
-from recordings.harmless import Filter
+from recordings.sanitise import Sanitiser
 
 MIN_SPEED = 1 / 16
 MAX_SPEED = 64.0
@@ -91,7 +91,7 @@ class _Frames:
     def __init__(self, events: Iterable[Event], idle: float) -> None:
         self._events = iter(events)
         self._idle = idle
-        self._filter = Filter()
+        self._filter = Sanitiser()
         self._time = 0.0
         self._modes: frozenset[str] = frozenset()
         self._failure: Exception | None = None

@@ -12,14 +12,14 @@ from typing import BinaryIO
 from recordings.bucket import THREADS, Bucket
 from recordings.frames import MAX_PLAIN, Damaged
 from recordings.remote import Chain, Remote, piece_key, pieces, stream
-from recordings.storage import Backlog, Digest, Folder, Late
+from recordings.storage import Backlog, Digest, Late, RecordingFolder
 
 ARRIVAL_SECONDS = 5.0
 _LOOK_SECONDS = 0.2
 _BACKLOG = ".backlog"
 
 
-class Spool(Folder):
+class Spool(RecordingFolder):
     """`awaited` gives the logged SHA-256 of a recording that has ended and that its node has yet to deliver."""
 
     def __init__(self, root: Path, key: bytes, bucket: Bucket, awaited: Callable[[str], str | None]) -> None:

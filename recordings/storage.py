@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from recordings.frames import KEY_BYTES, MAX_PLAIN, Damaged, Decoder, Encoder
 
-__all__ = ["Backlog", "Damaged", "Digest", "Folder", "Late", "Sink", "Unavailable"]
+__all__ = ["Backlog", "Damaged", "Digest", "Late", "RecordingFolder", "Sink", "Unavailable"]
 
 # A file takes a block of the disk however small it is.
 _BLOCK = 4096
@@ -48,7 +48,7 @@ class Digest:
 class Sink:
     """A file being appended to. It keeps no buffer, so what `write` took survives `kill -9`.
 
-    It does not compress, which would slow the relay: `Folder.compact` does that later.
+    It does not compress, which would slow the relay: `RecordingFolder.compact` does that later.
     """
 
     def __init__(self, descriptor: int, folders: list[Path], encoder: Encoder) -> None:
@@ -97,7 +97,7 @@ class Sink:
         return self.digest
 
 
-class Folder:
+class RecordingFolder:
     """Files by relative name, such as `2026-12-25/abcdef.1.cast`. A name that leaves it is a ValueError.
 
     A `Spool` is one with a bucket behind it. The methods from `is_own` on have work to do only there.

@@ -16,7 +16,7 @@ from recordings import pastes
 from recordings.cast import SCRIPT_PROMPT, BadCast, Event, Header, script_lines
 from recordings.commands import MAX_COMMAND, PROMPT_END, Command
 from recordings.emulator import GAP, Emulator
-from recordings.harmless import Filter, plain
+from recordings.sanitise import Sanitiser, plain
 
 __all__ = ["CUT", "GAP", "Command", "Limits", "Transcriber", "Transcript", "transcribe"]
 
@@ -158,7 +158,7 @@ class _Lines:
 
     def __init__(self) -> None:
         self.size = 0
-        self._filter = Filter()
+        self._filter = Sanitiser()
         self._parts: list[str] = []
         self._after_cr = False
 

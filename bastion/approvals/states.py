@@ -8,15 +8,16 @@ An action whose client has left is *abandoned*. It can still be decided, but an 
 """
 
 import secrets
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, Row, func, insert, select, update
 
 from bastion.approvals.wording import one_line
-from bastion.audit.changes import Change
-from bastion.audit.trail import Fields
-from bastion.clock import stamp
+from bastion.audit.logger import Fields
+from bastion.audit.transactions import AuditedTransaction
+from bastion.base.clock import stamp
 from bastion.identity.model import Identity
 from bastion.store.tables import requests
 from protocols.contract import Refused
@@ -27,7 +28,7 @@ Kind = Literal["action", "result", "grant"]
 
 
 @dataclass(frozen=True)
-class Draft:
+class RequestDraft:
     kind: Kind
     entry: str
     approvers: tuple[str, ...]
@@ -78,11 +79,13 @@ def _requester(row: Row[Any]) -> dict[str, object]:
     return {key: row.identity[key] for key in ("user", "provider", "subject")}
 
 
-def _set(change: Change, row: Row[Any], **values: object) -> Row[Any]:
+def _set(change: AuditedTransaction, row: Row[Any], **values: object) -> Row[Any]:
     return change.db.execute(update(requests).filter_by(id=row.id).values(**values).returning(requests)).one()
 
 
-def create(change: Change, draft: Draft, who: Identity, context: Fields, **columns: object) -> Row[Any]:
+def create(
+    change: AuditedTransaction, draft: RequestDraft, who: Identity, context: Fields, **columns: object
+) -> Row[Any]:
     user, session = who.user.casefold(), context.get("session")
     waiting = select(func.count()).select_from(requests).filter_by(user=user, state="waiting")
     if (change.db.scalar(waiting) or 0) >= MOST_PER_USER:
@@ -106,7 +109,7 @@ def create(change: Change, draft: Draft, who: Identity, context: Fields, **colum
     return row
 
 
-def adopt(change: Change, draft: Draft, context: Fields) -> Row[Any] | None:
+def adopt(change: AuditedTransaction, draft: RequestDraft, context: Fields) -> Row[Any] | None:
     """Takes over what an identical action left behind, so that it is neither asked nor approved twice."""
     left = select(requests).where(OPEN, requests.c.expires > change.now)
     left = left.filter_by(abandoned=True, fingerprint=draft.fingerprint).order_by(requests.c.state)
@@ -119,7 +122,7 @@ def adopt(change: Change, draft: Draft, context: Fields) -> Row[Any] | None:
     return row
 
 
-def decide(change: Change, row: Row[Any], context: Fields, *, approve: bool, reason: str) -> Row[Any]:
+def decide(change: AuditedTransaction, row: Row[Any], context: Fields, *, approve: bool, reason: str) -> Row[Any]:
     """The caller has checked the approver. Denying emergency access ends it."""
     values = {"approver": context["user"], "decided": change.now, "verdict": reason, "unreviewed": False}
     if not row.unreviewed:
@@ -141,7 +144,7 @@ def outcome(row: Row[Any]) -> str:
     return "it has expired" if row.state in ("waiting", "expired") else f"it was {row.state}"
 
 
-def end(change: Change, state: str, *conditions: ColumnElement[bool]) -> list[Row[Any]]:
+def end(change: AuditedTransaction, state: str, *conditions: ColumnElement[bool]) -> list[Row[Any]]:
     """Withdraws, expires or revokes the open requests that match."""
     rows = list(change.db.execute(update(requests).where(OPEN, *conditions).values(state=state).returning(requests)))
     for row in rows:
@@ -149,14 +152,14 @@ def end(change: Change, state: str, *conditions: ColumnElement[bool]) -> list[Ro
     return rows
 
 
-def take_back(change: Change, row: Row[Any], state: str, by: str, reason: str | None) -> None:
+def take_back(change: AuditedTransaction, row: Row[Any], state: str, by: str, reason: str | None) -> None:
     """Withdraws or revokes a request that is open or used, and keeps who did so, when and why."""
     end(change, state, requests.c.id == row.id)
     ended = {"by": by, "time": stamp(change.now / 1e6), "reason": reason}
     _set(change, row, state=state, details={**row.details, "ended": ended})
 
 
-def holdings(change: Change, row: Row[Any]) -> list[Row[Any]]:
+def holdings(change: AuditedTransaction, row: Row[Any]) -> list[Row[Any]]:
     """The other requests by which the same user holds the same grant now."""
     same = select(requests).filter_by(kind="grant", state="approved", user=row.user, entry=row.entry)
     others = same.where(requests.c.id != row.id, requests.c.expires > change.now).order_by(requests.c.created)
@@ -169,13 +172,13 @@ def explained(row: Row[Any]) -> str:
     return f"{outcome(row)}: {one_line(why)}" if why else outcome(row)
 
 
-def abandon(change: Change, *conditions: ColumnElement[bool]) -> None:
+def abandon(change: AuditedTransaction, *conditions: ColumnElement[bool]) -> None:
     left = update(requests).where(OPEN, *conditions).filter_by(abandoned=False).values(abandoned=True)
     for row in change.db.execute(left.returning(requests)).all():
         change.note("request.end", _requester(row), **about(row), state="abandoned")
 
 
-def use(change: Change, ids: list[str], session: str, step: object) -> bool:
+def use(change: AuditedTransaction, ids: list[str], session: str, step: object) -> bool:
     """All of them or none. By `step` it can be told whether what was approved is still running."""
     ready = (requests.c.id.in_(ids), requests.c.state == "approved", requests.c.expires > change.now)
     theirs = select(func.count()).select_from(requests).filter_by(session=session, abandoned=False)
@@ -184,3 +187,8 @@ def use(change: Change, ids: list[str], session: str, step: object) -> bool:
     for row in change.db.execute(select(requests).where(*ready)).all():
         _set(change, row, state="used", details={**row.details, "step": step})
     return True
+
+
+def revoke_all(change: AuditedTransaction, users: Collection[str], by: str, cause: str) -> None:
+    for row in change.db.execute(select(requests).where(OPEN, requests.c.user.in_(users))).all():
+        take_back(change, row, "revoked", by, cause)

@@ -19,7 +19,7 @@ _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 Record = dict[str, Any]
 
 
-class Malformed(ValueError):
+class MalformedBundle(ValueError):
     """The message quotes nothing from the bundle."""
 
 
@@ -43,25 +43,25 @@ def parse(data: bytes) -> Record:
             if count > MAX_STRUCTURE:
                 break
         if outside > MAX_STRUCTURE:
-            raise Malformed("it holds too many values")
+            raise MalformedBundle("it holds too many values")
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError:
-        raise Malformed("it is not JSON") from None
+        raise MalformedBundle("it is not JSON") from None
     if not isinstance(value, dict):
-        raise Malformed("it is not a JSON object")
+        raise MalformedBundle("it is not a JSON object")
     return value
 
 
 def text(record: Record, key: str) -> str:
     if not isinstance(value := record.get(key), str):
-        raise Malformed(f"its `{key}` is missing or is not text")
+        raise MalformedBundle(f"its `{key}` is missing or is not text")
     return value
 
 
 def number(record: Record, key: str) -> int:
     if type(value := record.get(key)) is not int or not 0 <= value < 1 << 63:
-        raise Malformed(f"its `{key}` is missing or is not a whole number")
+        raise MalformedBundle(f"its `{key}` is missing or is not a whole number")
     return value
 
 
@@ -70,9 +70,9 @@ def binary(record: Record, key: str, size: int | None = None) -> bytes:
     try:
         data = base64.b64decode(encoded, validate=True)
     except ValueError:
-        raise Malformed(f"its `{key}` is not base64") from None
+        raise MalformedBundle(f"its `{key}` is not base64") from None
     if size is not None and len(data) != size:
-        raise Malformed(f"its `{key}` is not {size} bytes long")
+        raise MalformedBundle(f"its `{key}` is not {size} bytes long")
     return data
 
 
@@ -94,18 +94,18 @@ class Records:
         while data := self._stream.readline(self._max_line + 1):
             self.number += 1
             if len(data) > self._max_line:
-                raise Malformed(f"it is longer than {self._max_line >> 20} MiB, which --max-line can raise")
+                raise MalformedBundle(f"it is longer than {self._max_line >> 20} MiB, which --max-line can raise")
             if self.number == 1:
                 if data.startswith((b"\xff\xfe", b"\xfe\xff", b"\x1f\x8b")):
-                    raise Malformed("the file is UTF-16 or compressed; give it as it was exported")
+                    raise MalformedBundle("the file is UTF-16 or compressed; give it as it was exported")
                 data = data.removeprefix(b"\xef\xbb\xbf")
             whole, data = data.endswith(b"\n"), data.rstrip(b"\r\n")
             try:
                 record = parse(data)
-            except Malformed:
+            except MalformedBundle:
                 if whole or self.number == 1:
                     raise
-                raise Malformed("the bundle was cut off in the middle of it") from None
+                raise MalformedBundle("the bundle was cut off in the middle of it") from None
             yield record
             self._hash.update(data)
             self._hash.update(b"\n")

@@ -11,17 +11,17 @@ from bastion.audit import bundle
 from bastion.audit.bundle import encode, line
 from bastion.audit.chain import attachment
 from bastion.audit.checkpoint import Checkpoint, Signer
-from bastion.audit.log import Log, LogError
+from bastion.audit.log import LogError, MerkleLog
 from bastion.audit.merkle import Tree, leaf, leaf_hash
 from bastion.audit.pages import pages
 from bastion.store.database import Store
 from bastion.store.tables import checkpoints, events, policies
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 _BLOCK = 48 * 1024
 
 
-def latest(store: Store, log: Log) -> Checkpoint:
+def latest(store: Store, log: MerkleLog) -> Checkpoint:
     """Blocks. Of a database that was cut off, it is the checkpoint beside it, which shows that."""
     kept = log.kept() or Checkpoint(0, Tree().root())
     with store.reading() as db:
@@ -35,7 +35,7 @@ def latest(store: Store, log: Log) -> Checkpoint:
 class Bundler:
     """For one bundle. Iterating blocks."""
 
-    def __init__(self, store: Store, log: Log, signer: Signer, recordings: Folder) -> None:
+    def __init__(self, store: Store, log: MerkleLog, signer: Signer, recordings: RecordingFolder) -> None:
         self._store = store
         self._log = log
         self._signer = signer

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree
-from bastion.clock import duration, microseconds, spell, stamp
+from bastion.base.clock import duration, microseconds, spell, stamp
 
 MAX_PROBLEMS = 50
 # The `type` column of an event whose body is gone.
@@ -24,7 +24,7 @@ _WIDEST_GAP = 1 << 20
 
 
 @dataclass
-class Report:
+class VerificationReport:
     events: int = 0
     checkpoints: int = 0
     recordings: int = 0
@@ -92,7 +92,7 @@ class _Marks:
 
 
 class Chain:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: VerificationReport) -> None:
         self.last = 0
         self._report = report
         self._tree = Tree()

@@ -11,7 +11,7 @@ from typing import Any
 import orjson
 
 from bastion.audit import subjects
-from bastion.clock import stamp
+from bastion.base.clock import stamp
 
 VERSION = 1
 Event = dict[str, Any]

@@ -8,13 +8,13 @@ from typing import BinaryIO
 
 import orjson
 
-from bastion.audit.account import Account
 from bastion.audit.chain import ERASED, attachment
 from bastion.audit.event import Event
-from bastion.clock import stamp
+from bastion.audit.step_record import StepRecord
+from bastion.base.clock import stamp
 from recordings import answers, cast
-from recordings.harmless import UNSAFE, plain
-from recordings.storage import Folder
+from recordings.sanitise import UNSAFE, plain
+from recordings.storage import RecordingFolder
 
 COLUMNS = (
     *("seq", "time", "type", "user", "provider", "client", "target", "protocol", "login", "session", "step"),
@@ -32,7 +32,7 @@ _FORMULA = re.compile(r'(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 Rows = Iterable[tuple[int, int, str | None]]
 
 
-def jsonl(rows: Rows, recordings: Folder | None) -> Iterator[bytes]:
+def jsonl(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
     """Each event as it was stored, with its `seq` put first. With `recordings`, iterating blocks."""
     for seq, time, body in rows:
         if body is None:
@@ -47,7 +47,7 @@ def csv_header() -> bytes:
     return ",".join(COLUMNS).encode() + b"\r\n"
 
 
-def csv_rows(rows: Rows, recordings: Folder | None) -> Iterator[bytes]:
+def csv_rows(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)
 
@@ -69,7 +69,7 @@ def _accounted(event: Event) -> Event:
     """A step's events say what its account says. Of those that 0.1.0 sealed, the JSON export has the original."""
     if event.get("type") not in ("action", "action.end") or not (event.get("approvals") or event.get("withheld")):
         return event
-    account = Account(event) if event["type"] == "action" else Account({}, event)
+    account = StepRecord(event) if event["type"] == "action" else StepRecord({}, event)
     told: Event = {"approvals": account.approvals, "approver": account.approvers}
     told |= {"outcome": "failed", "reason": account.reason} if account.withheld else {}
     return {key: value for key, value in (event | told).items() if value or key not in told}
@@ -96,7 +96,7 @@ def _erased(seq: int, time: int) -> Event:
     return {"seq": seq, "time": stamp(time / 1e6, exact=True), "type": ERASED}
 
 
-def _answers(seq: int, event: Event, recordings: Folder) -> Iterator[Event]:
+def _answers(seq: int, event: Event, recordings: RecordingFolder) -> Iterator[Event]:
     """They have no `seq` and come before their event, so a cursor never passes one that was not read."""
     if (file := attachment(event)) is None:
         return

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, delete, insert, update
 
 from bastion.audit.event import Event
-from bastion.clock import microseconds
+from bastion.base.clock import microseconds
 from bastion.store.tables import activity, cancel_keys, open_actions, recordings, sessions
 
 HOUR = 3600 * 10**6

@@ -18,7 +18,7 @@ import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bastion.disk import sync_folder
+from bastion.base.disk import sync_folder
 
 SYNC_SECONDS = 0.05
 RETRY_SECONDS = 0.5

@@ -12,8 +12,8 @@ from bastion.audit import index, mentions, subjects
 from bastion.audit.checkpoint import Checkpoint, Signer
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree, body_digest, leaf
-from bastion.clock import microseconds
-from bastion.disk import write_whole
+from bastion.base.clock import microseconds
+from bastion.base.disk import write_whole
 from bastion.store import tables
 
 _INDEXED = 512
@@ -38,7 +38,7 @@ def agrees(event: Event, row: Row[Any]) -> bool:
     return all(clipped(getattr(row, key)) == value for key, value in columns(event).items())
 
 
-class Log:
+class MerkleLog:
     def __init__(self, state: Path, signer: Signer) -> None:
         self.verifier = signer.verifier
         self._signer = signer

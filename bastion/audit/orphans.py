@@ -12,9 +12,9 @@ import orjson
 from sqlalchemy import Connection, Row, func, insert, literal, select
 
 from bastion.audit import event
-from bastion.audit.subjects import Part, unpacked
+from bastion.audit.subjects import SubjectHashes, unpacked
 from bastion.store.tables import events, given_up, open_actions, revocations, sessions
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 # The step that stands for the session itself.
 _SESSION = -1
@@ -40,7 +40,7 @@ def find(db: Connection, column: str, name: str) -> list[Row[Any]]:
     ]
 
 
-def ending(row: Row[Any], recordings: Folder, now: float, why: str) -> bytes:
+def ending(row: Row[Any], recordings: RecordingFolder, now: float, why: str) -> bytes:
     began = orjson.loads(row.body)
     fields = {key: began.get(key) for key in (*event.CONTEXT, "recording")}
     if began["type"] == "session.start":
@@ -48,7 +48,7 @@ def ending(row: Row[Any], recordings: Folder, now: float, why: str) -> bytes:
     else:
         kind, fields["outcome"], fields["reason"] = "action.end", "unknown", f"outcome unknown: {why}"
         # The hashes of its last seconds were lost with the process.
-        fields["subjects"] = [Part("unattributed", "", b"")] if began.get("pairs") else None
+        fields["subjects"] = [SubjectHashes("unattributed", "", b"")] if began.get("pairs") else None
     if "recording" in began and recordings.holds(began["recording"]):
         digest = recordings.salvage(began["recording"])
         fields.update(recording_size=digest.size, recording_sha256=digest.sha256)

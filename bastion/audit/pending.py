@@ -11,7 +11,7 @@ from bastion.store.keys import Keys
 _TAG = 32
 
 
-class Tags:
+class PendingEventTagger:
     def __init__(self, keys: Keys) -> None:
         """Blocks."""
         self._key = keys.kept("pending", lambda: os.urandom(32))

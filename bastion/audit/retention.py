@@ -16,15 +16,15 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, select, tuple_,
 
 from bastion.audit import event
 from bastion.audit.chain import ERASED, attachment
-from bastion.audit.holds import Holds
+from bastion.audit.legal_holds import LegalHolds
 from bastion.audit.log import agrees
 from bastion.audit.merkle import body_digest
 from bastion.audit.pages import page
 from bastion.audit.sealer import Sealer
-from bastion.clock import Clock, spell, stamp
+from bastion.base.clock import Clock, spell, stamp
 from bastion.store.database import Store
 from bastion.store.tables import events, mentions, recordings, requests, sessions, subject_hashes
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 # Verification needs the first two. The others are the evidence of why something was not erased.
 PERMANENT = ("policy", "retention", "hold", "hold.lift")
@@ -51,10 +51,10 @@ def ranges(numbers: Iterable[int]) -> list[list[int]]:
     return found
 
 
-class Eraser:
+class RetentionEraser:
     """Its methods block."""
 
-    def __init__(self, store: Store, sealer: Sealer, folder: Folder, clock: Clock) -> None:
+    def __init__(self, store: Store, sealer: Sealer, folder: RecordingFolder, clock: Clock) -> None:
         self._store = store
         self._sealer = sealer
         self._folder = folder
@@ -93,12 +93,14 @@ class Eraser:
     def _scrub(self) -> None:
         self._stale = self._stale and not self._store.scrub()
 
-    def _in_batches(self, batch: Callable[[Any, int, float, Holds], Any], at: Any, before: int, period: float) -> None:
+    def _in_batches(
+        self, batch: Callable[[Any, int, float, LegalHolds], Any], at: Any, before: int, period: float
+    ) -> None:
         """`batch` returns where the next one starts, or None."""
         while at:
             with self._store.erasing() as self._still_alone:
                 with self._store.reading() as db:
-                    holds = Holds(db)
+                    holds = LegalHolds(db)
                 if holds.everything or self.periods != self._begun:
                     return
                 at = batch(at, before, period, holds)
@@ -111,7 +113,7 @@ class Eraser:
         self._still_alone()
         self._stale = True
 
-    def _recordings(self, after: tuple[str, int], before: int, period: float, holds: Holds) -> object:
+    def _recordings(self, after: tuple[str, int], before: int, period: float, holds: LegalHolds) -> object:
         key = (recordings.c.session, recordings.c.step)
         due = select(sessions, recordings.c.step).join(recordings, recordings.c.session == sessions.c.id)
         # One that is open or closed has a transcript still to come.
@@ -136,7 +138,7 @@ class Eraser:
                 db.execute(one, [{"id": session, "number": step} for session, step in steps])
         return (rows[-1].id, rows[-1].step) if len(rows) == BATCH else None
 
-    def _events(self, between: tuple[int, int], before: int, period: float, holds: Holds) -> object:
+    def _events(self, between: tuple[int, int], before: int, period: float, holds: LegalHolds) -> object:
         # The sum keeps the database on the primary key.
         old = select(events).where(events.c.time + 0 < before, events.c.body.is_not(None))
         rows = page(self._store, old.where(events.c.type.not_in(PERMANENT)), *between)
@@ -162,7 +164,7 @@ class Eraser:
                     db.execute(delete(table).where(table.c.seq.in_(due)))
         return rows[-1].seq, between[1]
 
-    def _requests(self, after: tuple[str], before: int, period: float, holds: Holds) -> object:
+    def _requests(self, after: tuple[str], before: int, period: float, holds: LegalHolds) -> object:
         over = requests.c.state.not_in(("waiting", "approved")) | (requests.c.expires < before)
         old = select(requests).where(over, func.coalesce(requests.c.decided, requests.c.created) < before)
         old = old.where(~requests.c.unreviewed, requests.c.id > after[0]).order_by(requests.c.id).limit(BATCH)
@@ -186,14 +188,16 @@ def _intact(row: Row[Any]) -> event.Event | None:
     return None
 
 
-def _staying(db: Connection, names: set[str], before: int, holds: Holds) -> set[str]:
+def _staying(db: Connection, names: set[str], before: int, holds: LegalHolds) -> set[str]:
     """A session's events go together, once it has been over for long enough and its recordings have gone."""
     rows: Sequence[Row[Any]] = db.execute(select(sessions).where(sessions.c.id.in_(names))).all()
     staying = {row.id for row in rows if row.ended is None or row.ended >= before or holds.session(row)}
     return staying.union(db.scalars(select(recordings.c.session).where(recordings.c.session.in_(names)).distinct()))
 
 
-def _files_of(db: Connection, session: str, steps: set[int], before: int, holds: Holds) -> dict[int, dict[int, str]]:
+def _files_of(
+    db: Connection, session: str, steps: set[int], before: int, holds: LegalHolds
+) -> dict[int, dict[int, str]]:
     """For each step whose end is old enough, its files by the events that hold their hashes."""
     naming = events.c.body.contains('"recording_sha256"') | events.c.body.contains('"type":"transcript"')
     files: dict[int, dict[int, str]] = {}

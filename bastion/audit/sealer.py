@@ -16,14 +16,14 @@ from sqlalchemy import Row, delete, insert, select, update
 
 from bastion.audit import event, orphans
 from bastion.audit.journal import unframe
-from bastion.audit.log import Log
+from bastion.audit.log import MerkleLog
 from bastion.audit.orphans import derived_id
-from bastion.audit.pending import Tags
-from bastion.clock import Clock
-from bastion.disk import is_held, locked
+from bastion.audit.pending import PendingEventTagger
+from bastion.base.clock import Clock
+from bastion.base.disk import is_held, locked
 from bastion.store.database import Store
 from bastion.store.tables import journal_cursors, pending_events, recordings
-from recordings.storage import Folder, Late
+from recordings.storage import Late, RecordingFolder
 
 BATCH = 2000
 # Touched after each pass, which is how a relay knows that sealing keeps up.
@@ -33,13 +33,13 @@ HEARTBEAT = "sealed"
 class Sealer:
     """Its methods block."""
 
-    def __init__(self, folder: Path, store: Store, log: Log, files: Folder, clock: Clock) -> None:
+    def __init__(self, folder: Path, store: Store, log: MerkleLog, files: RecordingFolder, clock: Clock) -> None:
         self._folder = folder
         self._store = store
         self._log = log
         self._recordings = files
         self._clock = clock
-        self._tags = Tags(store.keys)
+        self._tags = PendingEventTagger(store.keys)
 
     def seal(self) -> None:
         with locked(self._folder / ".sealing"):

@@ -30,7 +30,7 @@ _BY_CATEGORY = {"Pd": "-", "Pi": '"', "Pf": '"', "Zs": " ", "Zl": "\n", "Zp": "\
 How = Literal["returned", "asked", "unattributed"]
 
 
-class Part(NamedTuple):
+class SubjectHashes(NamedTuple):
     how: str
     field: str
     hashes: bytes
@@ -72,7 +72,7 @@ def _all_normalised(values: Sequence[bytes]) -> Iterable[bytes]:
     return map(normalised, values)
 
 
-class Hasher:
+class SubjectHasher:
     def __init__(self, key: bytes) -> None:
         # BLAKE2 cannot be extended, so a key in front makes it a MAC, with half the work of its keyed mode.
         self._keyed = hashlib.blake2b(hmac.digest(key, b"subjects", "sha256"), digest_size=SIZE)
@@ -89,10 +89,10 @@ class Hasher:
         return hashes
 
 
-class Seen:
+class SubjectCollector:
     """One action's hashes that are not in an event yet."""
 
-    def __init__(self, hasher: Hasher) -> None:
+    def __init__(self, hasher: SubjectHasher) -> None:
         self._hasher = hasher
         self._hashes: defaultdict[tuple[How, str], set[bytes]] = defaultdict(set)
 
@@ -109,8 +109,8 @@ class Seen:
         """Something was read that may be personal, and says of nobody whose it is."""
         self._hashes["unattributed", ""] = set()
 
-    def take(self) -> list[Part]:
-        parts = [Part(how, field, b"".join(sorted(hashes))) for (how, field), hashes in self._hashes.items()]
+    def take(self) -> list[SubjectHashes]:
+        parts = [SubjectHashes(how, field, b"".join(sorted(hashes))) for (how, field), hashes in self._hashes.items()]
         self._hashes.clear()
         return parts
 
@@ -119,8 +119,8 @@ def packed(parts: Iterable[Any]) -> bytes:
     return orjson.dumps(sorted((part.how, part.field, base64.b64encode(part.hashes).decode()) for part in parts))
 
 
-def unpacked(data: bytes) -> list[Part]:
-    return [Part(how, field, base64.b64decode(hashes)) for how, field, hashes in orjson.loads(data)]
+def unpacked(data: bytes) -> list[SubjectHashes]:
+    return [SubjectHashes(how, field, base64.b64decode(hashes)) for how, field, hashes in orjson.loads(data)]
 
 
 def digest(parts: Iterable[Any]) -> str:

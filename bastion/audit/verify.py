@@ -9,24 +9,24 @@ from sqlalchemy import Connection, Row, func, select
 from sqlalchemy.exc import DBAPIError
 
 from bastion.audit import index, mentions, subjects
-from bastion.audit.chain import ERASED, Attachment, Chain, Report, attachment
+from bastion.audit.chain import ERASED, Attachment, Chain, VerificationReport, attachment
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
-from bastion.audit.log import Log, LogError, agrees
+from bastion.audit.log import LogError, MerkleLog, agrees
 from bastion.audit.merkle import body_digest, leaf, leaf_hash
-from bastion.audit.pending import Tags
-from bastion.clock import microseconds
+from bastion.audit.pending import PendingEventTagger
+from bastion.base.clock import microseconds
 from bastion.store import tables
 from bastion.store.database import Store, StoreError
 from bastion.store.queries import streamed
-from recordings.storage import Damaged, Folder, Late, Unavailable
+from recordings.storage import Damaged, Late, RecordingFolder, Unavailable
 
-__all__ = ["Report", "verify"]
+__all__ = ["VerificationReport", "verify"]
 
 
-def verify(store: Store, log: Log, recordings: Folder) -> Report:
+def verify(store: Store, log: MerkleLog, recordings: RecordingFolder) -> VerificationReport:
     """Blocks. Reads the log once, and keeps two bits for each erased event."""
-    report = Report()
+    report = VerificationReport()
     kept = None
     try:
         # Read first: the database may only be ahead of it.
@@ -35,12 +35,19 @@ def verify(store: Store, log: Log, recordings: Folder) -> Report:
         report.problems.append(str(error))
     # Files are not part of the transaction: one that went meanwhile would look lost.
     with store.preserved(), store.reading() as db:
-        _Check(db, log, recordings, Tags(store.keys), report).run(kept)
+        _Check(db, log, recordings, PendingEventTagger(store.keys), report).run(kept)
     return report
 
 
 class _Check:
-    def __init__(self, db: Connection, log: Log, recordings: Folder, tags: Tags, report: Report) -> None:
+    def __init__(
+        self,
+        db: Connection,
+        log: MerkleLog,
+        recordings: RecordingFolder,
+        tags: PendingEventTagger,
+        report: VerificationReport,
+    ) -> None:
         self._tags = tags
         self._db = db
         self._log = log

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from bastion.audit import bundle
-from bastion.audit.bundle import Malformed, Record, binary, number, text
-from bastion.audit.chain import Attachment, Chain, Report, attachment
+from bastion.audit.bundle import MalformedBundle, Record, binary, number, text
+from bastion.audit.chain import Attachment, Chain, VerificationReport, attachment
 from bastion.audit.checkpoint import Checkpoint, Verifier
 from bastion.audit.merkle import body_digest, leaf, leaf_hash
 
@@ -15,7 +15,7 @@ _MOST_POLICIES = 100_000
 
 
 @dataclass
-class BundleReport(Report):
+class BundleReport(VerificationReport):
     # How many events the whole log had, and how many of those are here only as a hash.
     size: int = 0
     omitted: int = 0
@@ -59,7 +59,7 @@ class _Check:
         records, chain = iter(self._records), self._chain
         try:
             head = self._header(next(records, {}))
-        except Malformed as error:
+        except MalformedBundle as error:
             chain.problem(f"this is not a bundle that can be checked: {error}")
             return
         for name, checkpoint in older.items():
@@ -72,7 +72,7 @@ class _Check:
         try:
             for record in records:
                 self._record(record, head)
-        except Malformed as error:
+        except MalformedBundle as error:
             chain.problem(f"line {self._records.number} cannot be read: {error}")
             return
         if self._ended:
@@ -82,16 +82,18 @@ class _Check:
     def _header(self, record: Record) -> Checkpoint:
         report = self._report
         if record.get("record") != "bundle":
-            raise Malformed("it does not begin as one; `audit export --format bundle` makes one")
+            raise MalformedBundle("it does not begin as one; `audit export --format bundle` makes one")
         if (version := number(record, "version")) != bundle.VERSION:
-            raise Malformed(f"it is of version {version}, and this release reads version {bundle.VERSION}")
+            raise MalformedBundle(f"it is of version {version}, and this release reads version {bundle.VERSION}")
         note = text(record, "checkpoint")
         try:
             head = self._verifier.open(note)
         except ValueError as error:
-            raise Malformed(f"its checkpoint is not valid for the key of {self._verifier.origin}: {error}") from None
+            raise MalformedBundle(
+                f"its checkpoint is not valid for the key of {self._verifier.origin}: {error}"
+            ) from None
         if not isinstance(filters := record.get("filters"), dict):
-            raise Malformed("its `filters` is missing or is not an object")
+            raise MalformedBundle("its `filters` is missing or is not an object")
         report.size, report.filters, report.created = head.size, filters, text(record, "created")[:40]
         report.partial = record.get("partial") is True
         report.checkpoints += 1
@@ -100,7 +102,7 @@ class _Check:
     def _record(self, record: Record, head: Checkpoint) -> None:
         kind = text(record, "record")
         if self._ended:
-            raise Malformed("it comes after the manifest")
+            raise MalformedBundle("it comes after the manifest")
         if self._content and kind != "data":
             if self._content.hash.hexdigest() != self._content.sha256:
                 self._chain.problem(f"{self._content.label} was changed")
@@ -133,7 +135,7 @@ class _Check:
             case "manifest":
                 self._manifest(text(record, "note"), head)
             case _:
-                raise Malformed("it is an unknown kind of record")
+                raise MalformedBundle("it is an unknown kind of record")
 
     def _place(self, record: Record) -> tuple[int, int, bytes]:
         seq, time, digest = number(record, "seq"), number(record, "time"), binary(record, "digest", 32)
@@ -165,13 +167,13 @@ class _Check:
 
     def _know_policy(self, version: str) -> None:
         if len(self._policies) >= _MOST_POLICIES:
-            raise Malformed(f"the bundle names more than {_MOST_POLICIES} policy versions")
+            raise MalformedBundle(f"the bundle names more than {_MOST_POLICIES} policy versions")
         self._policies.add(version)
 
     def _omitted(self, record: Record) -> None:
         first, hashes = number(record, "seq"), binary(record, "hashes")
         if not hashes or len(hashes) % 32:
-            raise Malformed("its `hashes` are not of 32 bytes each")
+            raise MalformedBundle("its `hashes` are not of 32 bytes each")
         if not self._report.partial:
             self._chain.problem(f"event {first} was left out of a bundle that claims to be whole")
         for seq, start in enumerate(range(0, len(hashes), 32), first):

@@ -6,21 +6,22 @@ from dataclasses import asdict
 
 import click
 
-from bastion.cli.io import Call, cell
+from bastion.base.alias import ALIAS
+from bastion.base.clock import stamp
+from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json
 from bastion.client import ssh_config
-from bastion.clock import stamp
 from bastion.config.settings import Server
 from bastion.identity import commands
 from bastion.operations import access, kubeconfig, trust
-from bastion.operations.instructions import Instructions, Step
+from bastion.operations.instructions import Instructions, InstructionStep
 from protocols.contract import Refused
 
 
 @click.command(cls=Verb)
 @as_json
 @click.pass_obj
-async def whoami(call: Call, as_json: bool) -> None:
+async def whoami(call: Invocation, as_json: bool) -> None:
     """Show who you are here, and until when."""
     login = call.caller.login
     facts = {key: call.caller.context.get(key) for key in ("user", "provider", "subject")}
@@ -36,7 +37,7 @@ async def whoami(call: Call, as_json: bool) -> None:
 @click.command(cls=Verb)
 @as_json
 @click.pass_obj
-async def ls(call: Call, as_json: bool) -> None:
+async def ls(call: Invocation, as_json: bool) -> None:
     """List the targets that you can reach."""
     rows = [{"id": place.target, **asdict(place)} for place in access.reachable(call.caller)]
     if as_json:
@@ -51,38 +52,38 @@ async def ls(call: Call, as_json: bool) -> None:
 @click.option("--known-hosts", is_flag=True, help="Print known_hosts lines instead.")
 @click.option("--tls-ca", is_flag=True, help="Print the CA of the bastion's own TLS certificates instead.")
 @click.pass_obj
-async def config(call: Call, target: str | None, known_hosts: bool, tls_ca: bool) -> None:
+async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca: bool) -> None:
     """Print an ssh_config for all your targets, ready for ~/.ssh/config or `ssh -F`.
 
     With a TARGET: its ssh_config, its commands and URLs, or its kubeconfig.
     """
-    core = call.caller.core
+    services = call.caller.services
     places = [place for place in access.reachable(call.caller) if target is None or place.target == target.lower()]
     if target and not places:
         raise Refused("unknown-target", f"you have no target called {target!r}; `ls` lists yours")
     hosts = {place.target: place.logins[0] for place in places if place.protocol == "ssh" and place.logins}
     if tls_ca:
-        await call.say(core.vault.authorities.public("tls"))
+        await call.say(services.storage.authorities.public("tls"))
         return
     if known_hosts:
-        await call.say(trust.known_hosts(core, list(hosts)), end="")
+        await call.say(trust.known_hosts(services, list(hosts)), end="")
         return
-    server = core.in_force.settings.server
+    server = services.config.settings.server
     if target and places[0].protocol == "kubernetes":
         await call.say((await kubeconfig.render(call.caller, places[0].target)).rstrip("\n"))
         return
-    how = Instructions(core.in_force.settings)
+    how = Instructions(services.config.settings)
     if target and places[0].protocol not in ("ssh", "tcp"):
         await call.say(_script(server, [*how.signing_in(), *how.reaching(places[0])]))
         return
-    text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, [trust.known_hosts_command(core)])
+    text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, [trust.known_hosts_command(services)])
     for place in places:
         if place.protocol != "ssh":
-            text += f"\n# {place.target}: {shlex.join(['ssh', *how.forward(place.target), ssh_config.ALIAS])}\n"
+            text += f"\n# {place.target}: {shlex.join(['ssh', *how.forward(place.target), ALIAS])}\n"
     await call.say(text, end="")
 
 
-def _script(server: Server, steps: Sequence[Step]) -> str:
+def _script(server: Server, steps: Sequence[InstructionStep]) -> str:
     address = commands.ssh(server, server.hostnames[0])
-    lines = [f"# If your ssh_config has `Host {ssh_config.ALIAS}`, `ssh {ssh_config.ALIAS}` can replace `{address}`."]
+    lines = [f"# If your ssh_config has `Host {ALIAS}`, `ssh {ALIAS}` can replace `{address}`."]
     return "\n".join([*lines, *(f"# {step.label}:\n{step.text}" for step in steps)])

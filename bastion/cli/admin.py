@@ -2,7 +2,7 @@
 
 import click
 
-from bastion.cli.io import Call, cell
+from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json
 from bastion.operations import access, revoking
 
@@ -19,7 +19,7 @@ from bastion.operations import access, revoking
 @click.argument("action", nargs=-1)
 @click.pass_obj
 async def explain(
-    call: Call, groups: tuple[str, ...], as_json: bool, user: str, target: str, action: tuple[str, ...]
+    call: Invocation, groups: tuple[str, ...], as_json: bool, user: str, target: str, action: tuple[str, ...]
 ) -> None:
     """Say what USER may do on [LOGIN+]TARGET, and why.
 
@@ -60,7 +60,7 @@ async def explain(
 @click.command(cls=Verb, short_help="Free a user's name for another account.")
 @click.argument("user")
 @click.pass_obj
-async def forget(call: Call, user: str) -> None:
+async def forget(call: Invocation, user: str) -> None:
     """Free a user's name for another account, as after a change of provider. Their certificates stop working."""
     await revoking.forget(call.caller, user)
     await call.note(f"the name {user} goes to the next account that signs in with it")

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verbs, as_json
 from bastion.identity.authorities import NAMES
 from bastion.operations import rotation
@@ -21,10 +21,10 @@ def ca() -> None:
 @ca.command()
 @click.argument("name", type=_NAME)
 @click.pass_obj
-async def show(call: Call, name: str) -> None:
+async def show(call: Invocation, name: str) -> None:
     """Print the public half of each key that a CA has. Hosts list `targets` in TrustedUserCAKeys."""
     call.caller.require("admin", "ca show")
-    authorities = call.caller.core.vault.authorities
+    authorities = call.caller.services.storage.authorities
     await asyncio.to_thread(authorities.ring, name, afresh=True)
     await call.say(authorities.public(name))
 
@@ -33,7 +33,7 @@ async def show(call: Call, name: str) -> None:
 @click.argument("name", type=_NAME, required=False)
 @as_json
 @click.pass_obj
-async def status(call: Call, name: str | None, as_json: bool) -> None:
+async def status(call: Invocation, name: str | None, as_json: bool) -> None:
     """Say where each CA's rotation stands, what to do next, and who would be locked out by it."""
     standings = [await rotation.status(call.caller, each) for each in ([name] if name else NAMES)]
     if as_json:
@@ -49,7 +49,7 @@ async def status(call: Call, name: str | None, as_json: bool) -> None:
 @click.option("--host-key", is_flag=True, help="With `hosts prepare`: replace the bastion's host key as well.")
 @as_json
 @click.pass_obj
-async def rotate(call: Call, name: str, step: str | None, force: bool, host_key: bool, as_json: bool) -> None:
+async def rotate(call: Invocation, name: str, step: str | None, force: bool, host_key: bool, as_json: bool) -> None:
     """Replace a CA's key, one step at a time. With no step, prepare, or say where the rotation stands.
 
     \b
@@ -65,7 +65,7 @@ async def rotate(call: Call, name: str, step: str | None, force: bool, host_key:
         await call.say(_told(standing))
 
 
-def _told(standing: rotation.Standing) -> str:
+def _told(standing: rotation.RotationStatus) -> str:
     lines = [("signs" if key == standing.signs else "trusted", key) for key in standing.trusted]
     lines += [("next", standing.next), *(("not yet", obstacle) for obstacle in standing.obstacles)]
     began = f", in a rotation begun at {standing.began}" if standing.began else ""

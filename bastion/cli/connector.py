@@ -13,8 +13,8 @@ import click
 import uvloop
 
 from bastion.connector import settings as files
-from bastion.connector.exit import Exit
-from bastion.connector.mesh import Mesh
+from bastion.connector.link_pool import LinkPool
+from bastion.connector.outbound import OutboundDialler
 
 _UNTIL_A_RESTART = ("name", "key", "bastion")
 
@@ -25,7 +25,7 @@ def run(path: Path, *, show_key: bool) -> None:
     try:
         settings = files.load(path)
         key, made = files.own_key(settings.key)
-    except files.Unusable as error:
+    except files.ConnectorConfigError as error:
         raise click.ClickException(str(error)) from None
     if made:
         click.echo(f"Made the key {settings.key}. Add this to the server's bastion.toml, and reload it:", err=True)
@@ -43,12 +43,12 @@ def run(path: Path, *, show_key: bool) -> None:
     uvloop.run(_serve(path, settings, key))
 
 
-async def _serve(path: Path, settings: files.Settings, key: asyncssh.SSHKey) -> None:
+async def _serve(path: Path, settings: files.ConnectorConfig, key: asyncssh.SSHKey) -> None:
     def reload() -> None:
         nonlocal settings
         try:
             fresh = files.load(path)
-        except files.Unusable as error:
+        except files.ConnectorConfigError as error:
             log.error("%s\nnot reloaded; the last good file stays in force", error)
             return
         fixed = {name: getattr(settings, name) for name in _UNTIL_A_RESTART}
@@ -60,8 +60,8 @@ async def _serve(path: Path, settings: files.Settings, key: asyncssh.SSHKey) -> 
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number, act in ((signal.SIGTERM, stop.set), (signal.SIGINT, stop.set), (signal.SIGHUP, reload)):
         loop.add_signal_handler(number, act)
-    exit = Exit(lambda: settings)
-    mesh = Mesh(lambda: settings, key, exit)
+    exit = OutboundDialler(lambda: settings)
+    mesh = LinkPool(lambda: settings, key, exit)
     log.info("connector %s is dialling, with the key %s", settings.name, key.get_fingerprint())
     mesh.start()
     try:

@@ -37,4 +37,4 @@ def enroll(**options: Any) -> None:
     """
     from bastion.fleet import enroll
 
-    enroll.run(enroll.Wish(**options))
+    enroll.run(enroll.EnrolmentOptions(**options))

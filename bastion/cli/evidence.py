@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from bastion.cli.io import Call
-from bastion.cli.tree import Moment, Verbs, as_json, reasoned
+from bastion.cli.io import Invocation
+from bastion.cli.tree import TimeParameter, Verbs, as_json, reasoned
 from bastion.cli.verdict import verdict
 from bastion.operations import evidence, legal_holds
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 from protocols.tasks import first
 
 
@@ -29,8 +29,8 @@ def _not_empty(_context: click.Context, _option: click.Parameter, value: str | N
 
 def _narrowed(verb: Callable[..., Any]) -> Any:
     for option in (
-        click.option("--until", type=Moment(end=True), help="The same. A date includes that day."),
-        click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h."),
+        click.option("--until", type=TimeParameter(end=True), help="The same. A date includes that day."),
+        click.option("--since", type=TimeParameter(), help="A date, a time, or a length of time ago, such as 2h."),
         click.option("--target", callback=_not_empty),
         click.option("--user", callback=_not_empty),
     ):
@@ -50,11 +50,11 @@ def _narrowed(verb: Callable[..., Any]) -> Any:
 )  # fmt: skip
 @click.option("--follow", is_flag=True, help="Go on printing events as they come.")
 @click.pass_obj
-async def export(call: Call, /, form: str, with_answers: bool, after: int, follow: bool, **scope: Any) -> None:
+async def export(call: Invocation, /, form: str, with_answers: bool, after: int, follow: bool, **scope: Any) -> None:
     """Print events as JSON lines, as CSV, or as a bundle that can be verified elsewhere."""
 
     async def send() -> None:
-        asked = evidence.Export(form, Filter(**scope), with_answers, after, follow)
+        asked = evidence.Export(form, EventFilter(**scope), with_answers, after, follow)
         async with contextlib.aclosing(evidence.export(call.caller, asked)) as chunks:
             async for chunk in chunks:
                 await call.lines(chunk)
@@ -70,7 +70,7 @@ async def export(call: Call, /, form: str, with_answers: bool, after: int, follo
 @click.option("--max-line", metavar="MIB", help="With BUNDLE: the longest line to accept.")
 @as_json
 @click.pass_obj
-async def verify(call: Call, /, as_json: bool, **offline: object) -> int:
+async def verify(call: Invocation, /, as_json: bool, **offline: object) -> int:
     """Check every event, checkpoint, recording and policy version: on the server, or in a BUNDLE."""
     if any(offline.values()):
         raise click.UsageError("A bundle is checked where it is, not over ssh: `bastion audit verify FILE --key KEY`.")
@@ -81,14 +81,14 @@ async def verify(call: Call, /, as_json: bool, **offline: object) -> int:
 
 @audit.command()
 @click.pass_obj
-async def checkpoint(call: Call) -> None:
+async def checkpoint(call: Invocation) -> None:
     """Print the latest signed checkpoint, to keep somewhere else."""
     await call.lines((await evidence.checkpoint(call.caller)).encode())
 
 
 @audit.command()
 @click.pass_obj
-async def key(call: Call) -> None:
+async def key(call: Invocation) -> None:
     """Print the public key that checkpoints and bundles are checked with."""
     await call.say(evidence.key(call.caller))
 
@@ -98,9 +98,9 @@ async def key(call: Call) -> None:
 @as_json
 @reasoned(required=True)
 @click.pass_obj
-async def hold(call: Call, /, as_json: bool, reason: str, **scope: Any) -> None:
+async def hold(call: Invocation, /, as_json: bool, reason: str, **scope: Any) -> None:
     """Place a legal hold: keep everything, or what matches, from retention."""
-    placed = await legal_holds.place(call.caller, Filter(**scope), reason)
+    placed = await legal_holds.place(call.caller, EventFilter(**scope), reason)
     await (call.json(placed) if as_json else call.say(f"legal hold {placed['id']} is in place"))
     if not placed["known"]:
         await call.note("the log has no event with that user or target as written; check the spelling")
@@ -109,7 +109,7 @@ async def hold(call: Call, /, as_json: bool, reason: str, **scope: Any) -> None:
 @audit.command()
 @as_json
 @click.pass_obj
-async def holds(call: Call, as_json: bool) -> None:
+async def holds(call: Invocation, as_json: bool) -> None:
     """List the legal holds."""
     columns = ("id", "user", "target", "since", "until", "by", "reason")
     await call.listing(await legal_holds.listed(call.caller), columns, "there is no legal hold", as_json)
@@ -119,7 +119,7 @@ async def holds(call: Call, as_json: bool) -> None:
 @click.argument("name", metavar="ID")
 @reasoned(required=True)
 @click.pass_obj
-async def lift(call: Call, name: str, reason: str) -> None:
+async def lift(call: Invocation, name: str, reason: str) -> None:
     """Lift a legal hold. Retention may then erase what it kept."""
     await legal_holds.lift(call.caller, name, reason)
     await call.say(f"legal hold {name.lower()} is lifted")

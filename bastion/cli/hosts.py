@@ -4,7 +4,7 @@ from collections.abc import Awaitable
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verbs, as_json, reasoned
 from bastion.operations import hosts as operations
 
@@ -17,7 +17,7 @@ def hosts(context: click.Context, as_json: bool) -> Awaitable[None] | None:
     return None if context.invoked_subcommand else _list(context.obj, as_json)
 
 
-async def _list(call: Call, as_json: bool) -> None:
+async def _list(call: Invocation, as_json: bool) -> None:
     columns = ("id", "state", "fleet", "address", "expires", "labels")
     await call.listing(await operations.listing(call.caller), columns, "no host is enrolled", as_json)
 
@@ -26,7 +26,7 @@ async def _list(call: Call, as_json: bool) -> None:
 @click.argument("name")
 @reasoned(required=False)
 @click.pass_obj
-async def remove(call: Call, name: str, reason: str | None) -> None:
+async def remove(call: Invocation, name: str, reason: str | None) -> None:
     """Take a host away, and end its sessions. Its name is then free for any other key."""
     await operations.remove(call.caller, name, reason)
     await call.note(f"{name} is removed; a token that it holds can still enrol another key or name")
@@ -35,7 +35,7 @@ async def remove(call: Call, name: str, reason: str | None) -> None:
 @hosts.command()
 @click.argument("name")
 @click.pass_obj
-async def readmit(call: Call, name: str) -> None:
+async def readmit(call: Invocation, name: str) -> None:
     """Let a host that was removed enrol again with the same key."""
     await operations.readmit(call.caller, name)
     await call.note(f"{name} may enrol again")

@@ -9,12 +9,12 @@ from typing import Protocol
 import asyncssh
 
 from bastion.operations.caller import Caller
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 _MAX_LINE = 256
 
 
-class Console(Protocol):
+class VerbOutput(Protocol):
     """An SSH channel or this process's own streams. With a terminal it is raw: no echo and no newline mapping."""
 
     @property
@@ -28,11 +28,11 @@ class Console(Protocol):
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     """One run of a verb."""
 
     caller: Caller
-    console: Console
+    console: VerbOutput
 
     async def lines(self, data: bytes, *, stderr: bool = False) -> None:
         """For output that is already safe to show."""

@@ -17,22 +17,18 @@ from typing import NoReturn
 import click
 import uvloop
 
-from bastion import control, keeper
-from bastion.audit.log import LogError
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
 from bastion.cli import tree
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.remote import verbs_for
+from bastion.cli.startup import load_or_exit, running
 from bastion.cli.verbs import root
-from bastion.clock import Clock
-from bastion.config.files import Files, load
-from bastion.core import open_core
 from bastion.operations.caller import Caller
-from bastion.serving import logs, orders
-from bastion.store.database import StoreError
-from bastion.vault import open_vault
-from protocols.contract import Refused
+from bastion.policy.snapshot import ConfigSnapshot
+from bastion.server import control, ipc, keeper
+from bastion.services import open_services
 from protocols.tasks import forever
-from recordings.storage import Unavailable
 
 
 class OwnStreams:
@@ -78,37 +74,6 @@ class OwnStreams:
         raise OSError("no agent is forwarded")
 
 
-@contextlib.contextmanager
-def running(level: int, form: str = "text", process: str = "") -> Iterator[None]:
-    logs.start(level, form, process)
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (control.ControlError, StoreError, LogError, Refused, Unavailable, OSError) as error:
-        raise click.ClickException(str(error)) from None
-
-
-def load_or_exit(path: Path, *, thorough: bool, whole: bool) -> Files:
-    """Without `whole`, a mistake in a target or a grant does not keep an administrator from the log or the CAs."""
-    if not path.exists():
-        raise click.ClickException(f"{path} does not exist; `bastion init` writes one, and --config names another")
-    files, problems = load(path, thorough=thorough)
-    mistakes = [problem for problem in problems if problem.fatal]
-    if files is None or (whole and mistakes) or thorough:
-        for problem in problems:
-            click.echo(problem, err=True)
-    if files is None or (whole and mistakes):
-        raise click.ClickException(f"{len(mistakes)} mistake{'s' * (len(mistakes) != 1)} to mend")
-    state = files.settings.server.state
-    if os.geteuid() == 0 and state.exists() and state.stat().st_uid != 0:
-        # Files made by root would lock the server out of its own state.
-        os.setgroups([])
-        os.setgid(state.stat().st_gid)
-        os.setuid(state.stat().st_uid)
-    return files
-
-
 def check(path: Path) -> None:
     files = load_or_exit(path, thorough=True, whole=True)
     settings, policy = files.settings, files.policy
@@ -128,16 +93,16 @@ def check(path: Path) -> None:
 
 
 def serve(path: Path) -> None:
-    from bastion import server
+    from bastion.server import wiring
 
     files = load_or_exit(path.absolute(), thorough=True, whole=True)
     with running(logging.INFO, files.settings.server.log_format):
-        uvloop.run(server.serve(files, verbs_for))
+        uvloop.run(wiring.serve(files, verbs_for))
 
 
-def _ordered(path: Path, order: dict[str, orders.Texts], *, whole: bool) -> Files:
+def _ordered(path: Path, order: dict[str, ipc.Texts], *, whole: bool) -> ConfigSnapshot:
     try:
-        return orders.read(path, order["files"], whole=whole)
+        return ipc.read(path, order["files"], whole=whole)
     except ValueError as error:
         raise click.ClickException(str(error)) from None
 
@@ -146,25 +111,25 @@ def work(path: Path, number: int) -> None:
     # Ctrl-C and a service manager signal the whole group. The server says when a worker is done.
     for each in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(each, lambda number, frame: None)
-    from bastion import server
+    from bastion.server import wiring
 
     async def run() -> None:
-        told = orders.on_stdin()
+        told = ipc.on_stdin()
         if order := await anext(told, None):
             files = _ordered(path, order, whole=True)
             with running(logging.INFO, files.settings.server.log_format, f"worker {number}"):
-                await server.work(files, number, verbs_for, told)
+                await wiring.work(files, number, verbs_for, told)
 
     uvloop.run(run())
 
 
 def keep(path: Path) -> None:
     clock = Clock()
-    in_force = (_ordered(path, json.loads(line), whole=False).settings for line in sys.stdin.buffer)
-    if first := next(in_force, None):
+    config = (_ordered(path, json.loads(line), whole=False).settings for line in sys.stdin.buffer)
+    if first := next(config, None):
         server = first.server
-        with running(logging.INFO, server.log_format, "keeper"), open_vault(server.state, clock, first) as vault:
-            keeper.run(vault, clock, itertools.chain([first], in_force))
+        with running(logging.INFO, server.log_format, "keeper"), open_storage(server.state, clock, first) as storage:
+            keeper.run(storage, clock, itertools.chain([first], config))
 
 
 def reload(path: Path) -> None:
@@ -182,9 +147,9 @@ def run_verb(path: Path, words: Sequence[str]) -> int:
     console = OwnStreams(keys=words[0] == "replay")
 
     async def run() -> int:
-        async with open_core(files, Clock()) as core:
+        async with open_services(files, Clock()) as services:
             with console.raw():
-                return await tree.run(root, Call(Caller(core), console), words)
+                return await tree.run(root, Invocation(Caller(services), console), words)
 
     with running(logging.WARNING):
         return asyncio.run(run())

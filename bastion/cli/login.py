@@ -5,9 +5,9 @@ from dataclasses import asdict
 import asyncssh
 import click
 
-from bastion.cli.io import Call
+from bastion.base.clock import stamp
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json
-from bastion.clock import stamp
 from bastion.config.values import public_key
 from bastion.identity import commands
 from bastion.identity.authorities import new_key
@@ -18,8 +18,8 @@ from protocols.contract import Refused
 from protocols.ssh.internals import decode_offer
 
 
-def _ways(call: Call) -> str:
-    server = call.caller.core.in_force.settings.server
+def _ways(call: Invocation) -> str:
+    server = call.caller.services.config.settings.server
     return (
         f"With an agent:\n    {commands.agent_login(server)}\n"
         f"With a key of your own:\n    {commands.key_login(server)}\n"
@@ -27,7 +27,7 @@ def _ways(call: Call) -> str:
     )
 
 
-async def _require_agent(call: Call) -> None:
+async def _require_agent(call: Invocation) -> None:
     """It is asked before a sign-in, which would otherwise be in vain."""
     problem = "ssh forwarded no agent, because none is running or because it was not run as `ssh -A`"
     if call.console.has_agent:
@@ -46,7 +46,7 @@ async def _require_agent(call: Call) -> None:
 @as_json
 @click.argument("rest", nargs=-1, metavar="")
 @click.pass_obj
-async def login(call: Call, key: str | None, as_json: bool, rest: tuple[str, ...]) -> None:
+async def login(call: Invocation, key: str | None, as_json: bool, rest: tuple[str, ...]) -> None:
     """Sign in, and get a certificate. With `ssh -A`, it lands in your agent."""
     if call.caller.login is None:
         raise click.UsageError("The local administrator needs no certificate.")
@@ -59,26 +59,26 @@ async def login(call: Call, key: str | None, as_json: bool, rest: tuple[str, ...
         subject = new_key() if key is None else public_key(" ".join((key, *rest)))
     except ValueError as error:
         raise click.UsageError(f"--key takes the text of a .pub file, and {error}.") from None
-    core, client = call.caller.core, call.caller.client
-    fresh = call.caller.login if core.logins.is_fresh(call.caller.login) else await _sign_in(call)
-    certificate = await core.logins.certify(fresh, subject, client)
+    services, client = call.caller.services, call.caller.client
+    fresh = call.caller.login if services.logins.is_fresh(call.caller.login) else await _sign_in(call)
+    certificate = await services.logins.certify(fresh, subject, client)
     if key is None:
         await _fill_agent(call, fresh, subject, certificate)
-    for line in trust.news(core, laptop=as_json):
+    for line in trust.news(services, laptop=as_json):
         await call.note(line)
     if as_json:
-        server, targets = core.in_force.settings.server, access.reachable(Caller(core, fresh, client))
-        hosts = trust.known_hosts(core, [place.target for place in targets if place.protocol == "ssh"])
+        server, targets = services.config.settings.server, access.reachable(Caller(services, fresh, client))
+        hosts = trust.known_hosts(services, [place.target for place in targets if place.protocol == "ssh"])
         answer = {"certificate": certificate, "user": fresh.user, "expires": stamp(fresh.deadline.wall)}
         place = {"host": server.hostnames[0], "port": server.ssh_port, "known_hosts": hosts}
         listed = [asdict(target) for target in targets]
-        await call.json({**answer, **place, "host_keys": trust.host_keys(core), "targets": listed})
+        await call.json({**answer, **place, "host_keys": trust.host_keys(services), "targets": listed})
     elif key:
         await call.say(certificate)
 
 
-async def _sign_in(call: Call) -> Login:
-    pending = await call.caller.core.sign_ins.start(call.caller.client)
+async def _sign_in(call: Invocation) -> Login:
+    pending = await call.caller.services.sign_ins.start(call.caller.client)
     while (code := await call.ask(pending.prompt)) is not None:
         try:
             return await pending.redeem(code)
@@ -89,16 +89,16 @@ async def _sign_in(call: Call) -> Login:
     raise Refused("sign-in", "no code was typed, so there is no certificate")
 
 
-async def _fill_agent(call: Call, fresh: Login, key: asyncssh.SSHKey, certificate: str) -> None:
-    core = call.caller.core
+async def _fill_agent(call: Invocation, fresh: Login, key: asyncssh.SSHKey, certificate: str) -> None:
+    services = call.caller.services
     pair = asyncssh.load_keypairs([(key, asyncssh.import_certificate(certificate))])[0]
-    pair.set_comment(f"{fresh.user} at {core.in_force.settings.server.hostnames[0]}")
+    pair.set_comment(f"{fresh.user} at {services.config.settings.server.hostnames[0]}")
     caveat = ""
     try:
         async with call.console.agent() as agent:
             older = [held for held in await agent.get_keys() if _is_ours(call, held)]
             try:
-                await agent.add_keys([pair], lifetime=max(int(core.clock.left(fresh.deadline)), 1))
+                await agent.add_keys([pair], lifetime=max(int(services.clock.left(fresh.deadline)), 1))
             except ValueError:
                 # Windows' agent refuses any constraint.
                 await agent.add_keys([pair])
@@ -110,7 +110,7 @@ async def _fill_agent(call: Call, fresh: Login, key: asyncssh.SSHKey, certificat
     await call.note(f"signed in as {fresh.user}. The certificate in your agent lasts until {until}.{caveat}")
 
 
-def _is_ours(call: Call, held: asyncssh.SSHKeyPair) -> bool:
+def _is_ours(call: Invocation, held: asyncssh.SSHKeyPair) -> bool:
     offer = decode_offer(held.public_data)
-    ours = [key.public_data for key in call.caller.core.vault.authorities.trusted("users")]
+    ours = [key.public_data for key in call.caller.services.storage.authorities.trusted("users")]
     return bool(offer and offer.certificate and offer.certificate.authority.public_data in ours)

@@ -9,24 +9,24 @@ from pathlib import Path
 
 import click
 
-from bastion.config.reading import Problem, Reader, unknown
-from bastion.masking import KINDS, PIPE_PATIENCE, Engine, Plan
+from bastion.config.reader import Problem, TomlReader, unknown
+from bastion.masking import KINDS, PIPE_FLUSH_TIMEOUT, Engine, MaskPlan
 from bastion.policy import checks, masks
 from bastion.policy.model import read_policy
 
 _CHUNK = 64 * 1024
 
 
-def plan_from(detect: tuple[str, ...], policy_file: Path | None) -> Plan:
+def plan_from(detect: tuple[str, ...], policy_file: Path | None) -> MaskPlan:
     kinds = frozenset(kind for listed in detect for kind in listed.lower().replace(",", " ").split())
     if strange := sorted(kinds - KINDS):
         raise click.UsageError(f"--detect: {unknown('kind', strange[0], KINDS)}")
     if detect and not kinds:
         raise click.UsageError("--detect names no kind, so nothing would be masked")
     if policy_file is None:
-        return Plan(kinds or KINDS)
+        return MaskPlan(kinds or KINDS)
     problems: list[Problem] = []
-    reader = Reader(policy_file, problems)
+    reader = TomlReader(policy_file, problems)
     text = reader.content()
     # Only its masks count here, and there are no targets to check them against.
     found = read_policy(reader, text).masks if text is not None else ()
@@ -38,10 +38,10 @@ def plan_from(detect: tuple[str, ...], policy_file: Path | None) -> Plan:
     return replace(plan, detect=plan.detect | kinds)
 
 
-def run(plan: Plan, *, counts: bool) -> None:
+def run(plan: MaskPlan, *, counts: bool) -> None:
     stream, out = Engine(plan).masker(plan).stream(terminal=False), sys.stdout.buffer
     while True:
-        if stream.holding and not select.select([0], [], [], PIPE_PATIENCE)[0]:
+        if stream.holding and not select.select([0], [], [], PIPE_FLUSH_TIMEOUT)[0]:
             out.write(stream.release())
         elif data := os.read(0, _CHUNK):
             out.write(stream.feed(data)[0])

@@ -2,7 +2,7 @@
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json
 from bastion.operations import nodes as operations
 
@@ -14,7 +14,7 @@ _COLUMNS = ("id", "state", "relays", "leads", "sessions", "version", "seen")
 @click.argument("name", required=False, metavar="")
 @as_json
 @click.pass_obj
-async def nodes(call: Call, action: str | None, name: str | None, as_json: bool) -> None:
+async def nodes(call: Invocation, action: str | None, name: str | None, as_json: bool) -> None:
     """List the nodes. `forget` is for one that is gone for good, with its disk: its sessions end in the log."""
     if action is None:
         await call.listing(await operations.listed(call.caller), _COLUMNS, "no node has run yet", as_json)

@@ -2,7 +2,7 @@
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verbs, as_json
 from bastion.operations import receivers
 
@@ -15,7 +15,7 @@ def notify() -> None:
 @notify.command()
 @as_json
 @click.pass_obj
-async def status(call: Call, as_json: bool) -> None:
+async def status(call: Invocation, as_json: bool) -> None:
     """List each receiver, with what waits for it and why."""
     rows = await receivers.standings(call.caller)
     if as_json:
@@ -28,7 +28,7 @@ async def status(call: Call, as_json: bool) -> None:
 @notify.command()
 @click.argument("name", metavar="[ID]", required=False)
 @click.pass_obj
-async def test(call: Call, name: str | None) -> int:
+async def test(call: Invocation, name: str | None) -> int:
     """Send a test message now, to one receiver or to all."""
     failures = await receivers.test(call.caller, name)
     await call.say("\n".join(f"{receiver}: {failure or 'delivered'}" for receiver, failure in failures.items()))

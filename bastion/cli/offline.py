@@ -11,11 +11,11 @@ from typing import BinaryIO
 import click
 
 from bastion.audit import verify_bundle
-from bastion.audit.bundle import MAX_LINE, Malformed
+from bastion.audit.bundle import MAX_LINE, MalformedBundle
 from bastion.audit.checkpoint import LONGEST_NOTE, Checkpoint, Verifier
 from bastion.audit.unpack import unpack
 from bastion.cli.verdict import verdict
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 
 def _read(path: Path) -> str:
@@ -93,6 +93,6 @@ def verify(
         try:
             bundle.seek(0)
             click.echo(f"bastion: {unpack(bundle, extract, max_line << 20)} files are in {extract}", err=True)
-        except (OSError, Malformed) as error:
+        except (OSError, MalformedBundle) as error:
             raise click.ClickException(f"the bundle cannot be extracted: {plain(str(error))}") from None
     raise SystemExit(1 if report.problems else 0)

@@ -11,21 +11,21 @@ from pathlib import Path
 
 import click
 
-from bastion.cli import local, survey
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
+from bastion.cli import startup, survey
 from bastion.cli.survey import Column
-from bastion.clock import Clock
-from bastion.config.files import Files
 from bastion.config.http_targets import HttpTarget
 from bastion.config.secret import Secrets
 from bastion.config.targets import DatabaseTarget
 from bastion.config.values import is_loopback
 from bastion.gate.dial import Dialler
-from bastion.vault import open_vault
+from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Malformed, Refused
 from protocols.http import upstream as http
 from protocols.ssh import dialled
 from recordings.spool import Spool
-from recordings.storage import Folder, Unavailable
+from recordings.storage import RecordingFolder, Unavailable
 
 _LABEL = "bastion check"
 _AT_ONCE = 8
@@ -76,7 +76,7 @@ def _looking_personal(columns: Sequence[Column]) -> list[Column]:
 
 
 class _Probe:
-    def __init__(self, files: Files, dialler: Dialler) -> None:
+    def __init__(self, files: ConfigSnapshot, dialler: Dialler) -> None:
         self._files = files
         self._targets = files.settings.targets
         self._dialler = dialler
@@ -177,7 +177,7 @@ class _Probe:
                 )
 
 
-def _bucket(recordings: Folder) -> Iterator[tuple[str, str]]:
+def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:
     if isinstance(recordings, Spool):
         try:
             recordings.bucket.check()
@@ -188,10 +188,10 @@ def _bucket(recordings: Folder) -> Iterator[tuple[str, str]]:
 
 def run(path: Path) -> None:
     """Fails only if the bucket or a target could not be reached or logged in to."""
-    files, clock = local.load_or_exit(path, thorough=False, whole=True), Clock()
-    with local.running(logging.WARNING), open_vault(files.settings.server.state, clock, files.settings) as vault:
-        dialler = Dialler(vault.authorities, Secrets(files.settings.path.parent, clock))
-        lines = [*asyncio.run(_Probe(files, dialler).lines()), *_bucket(vault.recordings)]
+    files, clock = startup.load_or_exit(path, thorough=False, whole=True), Clock()
+    with startup.running(logging.WARNING), open_storage(files.settings.server.state, clock, files.settings) as storage:
+        dialler = Dialler(storage.authorities, Secrets(files.settings.path.parent, clock))
+        lines = [*asyncio.run(_Probe(files, dialler).lines()), *_bucket(storage.recordings)]
     for level, text in lines:
         # Names and errors are the target's words, and this is an administrator's terminal.
         click.echo(f"{level}: " + "".join(letter if letter.isprintable() else "?" for letter in text))

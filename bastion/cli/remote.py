@@ -1,18 +1,18 @@
 """Verbs over ssh, as the signed-in user."""
 
 from bastion.cli import tree
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.verbs import root
-from bastion.core import Core
-from bastion.gate.door import Verbs
+from bastion.gate.ssh_authenticator import Verbs
 from bastion.identity.model import Login
 from bastion.operations.caller import Caller
+from bastion.services import Services
 from protocols.ssh.shell import Shell
 
 
-def verbs_for(core: Core) -> Verbs:
+def verbs_for(services: Services) -> Verbs:
     async def run(login: Login, client: str, command: str, shell: Shell) -> int:
-        call, words = Call(Caller(core, login, client), shell), tree.split(command)
+        call, words = Invocation(Caller(services, login, client), shell), tree.split(command)
         if words == ["help"]:
             words = ["--help"]
         if words and words[0] not in root.commands and not words[0].startswith("-"):

@@ -6,7 +6,7 @@ from functools import partial
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb
 from bastion.operations import replay as operations
 from bastion.operations.steps import Step
@@ -23,7 +23,7 @@ from recordings.storage import Unavailable
 @click.option("--speed", type=click.FloatRange(0.01, 1000), default=1.0, show_default=True)
 @click.option("--idle", type=click.FloatRange(0), default=2.0, show_default=True, help="Cut pauses to so many seconds.")
 @click.pass_obj
-async def replay(call: Call, name: str, form: str | None, speed: float, idle: float) -> None:
+async def replay(call: Invocation, name: str, form: str | None, speed: float, idle: float) -> None:
     """Play a session back, or one step of it (ID.STEP). Statements and requests come first, then what commands printed.
 
     With a terminal (`ssh -t`): space pauses, `.` steps, `+` and `-` change the speed, and `q` ends.
@@ -31,11 +31,13 @@ async def replay(call: Call, name: str, form: str | None, speed: float, idle: fl
     steps = await operations.open_for_replay(call.caller, name, form or "play")
     try:
         recording = (
-            None if form == "text" else await call.caller.slowly(partial(operations.playable, call.caller.core, steps))
+            None
+            if form == "text"
+            else await call.caller.slowly(partial(operations.playable, call.caller.services, steps))
         )
         if recording is None and form == "cast":
             raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
-        lines = None if form == "cast" else operations.statements(call.caller.core, steps)
+        lines = None if form == "cast" else operations.statements(call.caller.services, steps)
         if lines is not None:
             await _print_all(call, (f"{line}\n".encode() for line in lines))
         if recording is None:
@@ -52,12 +54,12 @@ async def replay(call: Call, name: str, form: str | None, speed: float, idle: fl
         raise Refused("damaged", f"the recording cannot be played: {error}") from None
 
 
-async def _print_all(call: Call, lines: Iterator[bytes]) -> None:
+async def _print_all(call: Invocation, lines: Iterator[bytes]) -> None:
     while batch := await call.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):
         await call.lines(batch)
 
 
-async def _print_step(call: Call, step: Step) -> None:
+async def _print_step(call: Invocation, step: Step) -> None:
     lines = await operations.as_text(call.caller, step)
     for start in range(0, len(lines), 500):
         await call.say("\n".join(lines[start : start + 500]))

@@ -6,9 +6,9 @@ import click
 from sqlalchemy import Row
 
 from bastion.approvals import states, wording
-from bastion.cli.io import Call, cell
+from bastion.base.clock import spell, stamp
+from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json, reasoned
-from bastion.clock import spell, stamp
 from bastion.operations import requests as operations
 from bastion.operations import revoking
 from protocols.contract import Refused
@@ -26,7 +26,7 @@ _LISTED_WIDTH = 100
 @reasoned(required=False)
 @click.pass_obj
 async def request(
-    call: Call,
+    call: Invocation,
     grant: str | None,
     length: str | None,
     basis: str | None,
@@ -57,13 +57,13 @@ async def request(
     return 0
 
 
-async def _withdrawn(call: Call, row: Row[Any]) -> Row[Any]:
+async def _withdrawn(call: Invocation, row: Row[Any]) -> Row[Any]:
     await call.console.interrupted()
     await revoking.revoke(call.caller, row.id, None)
     return await operations.one(call.caller, row.id)
 
 
-async def _list_askable(call: Call, as_json: bool) -> None:
+async def _list_askable(call: Invocation, as_json: bool) -> None:
     rows = [
         {
             **{key: getattr(grant, key) for key in ("id", "targets", "logins", "verbs", "objects", "reveal")},
@@ -83,7 +83,7 @@ async def _list_askable(call: Call, as_json: bool) -> None:
 @click.option("--active", is_flag=True, help="List the grants that are held now instead, with the time left.")
 @as_json
 @click.pass_obj
-async def requests(call: Call, name: str | None, everything: bool, active: bool, as_json: bool) -> None:
+async def requests(call: Invocation, name: str | None, everything: bool, active: bool, as_json: bool) -> None:
     """List the requests that wait for an approver, and your own of the last day. With an ID, show one in full."""
     caller = call.caller
     if active and not name:
@@ -101,14 +101,14 @@ async def requests(call: Call, name: str | None, everything: bool, active: bool,
     await call.listing(found, ("id", "state", "user", "target", "rule", "what"), "no request is waiting", as_json)
 
 
-async def _list_active(call: Call, as_json: bool) -> None:
-    now = call.caller.core.clock.now()
+async def _list_active(call: Invocation, as_json: bool) -> None:
+    now = call.caller.services.clock.now()
     rows = await operations.active(call.caller)
     found = [operations.shown(row) | {"left": spell(max(row.expires / 1e6 - now, 0))} for row in rows]
     await call.listing(found, ("id", "user", "grant", "target", "left", "approver"), "no grant is held", as_json)
 
 
-async def _show(call: Call, facts: dict[str, Any]) -> None:
+async def _show(call: Invocation, facts: dict[str, Any]) -> None:
     """Each line of what the requester wrote is indented, so that none can pass for one of ours."""
     facts["pairs"] = [f"{pair['verb']} {pair.get('object', '')}".strip() for pair in facts.get("pairs", ())]
     effect = "\n".join(filter(None, (wording.release(facts), *wording.exposure(facts))))
@@ -129,7 +129,7 @@ def _deciding(name: str, help: str) -> click.Command:
     @click.argument("request", metavar="ID")
     @reasoned(required=True)
     @click.pass_obj
-    async def decide(call: Call, request: str, reason: str) -> None:
+    async def decide(call: Invocation, request: str, reason: str) -> None:
         row = await operations.decide(call.caller, request, reason, approve=name == "approve")
         done = f"request {row.id} of {row.identity['user']} is {'approved' if name == 'approve' else 'denied'}"
         left = "; their client has left, so nothing runs unless they send the same again"

@@ -2,9 +2,9 @@
 
 import click
 
-from bastion.cli.io import Call
+from bastion.base.clock import stamp
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json, reasoned
-from bastion.clock import stamp
 from bastion.operations import revoking
 from protocols.contract import Refused
 
@@ -14,7 +14,7 @@ from protocols.contract import Refused
 @click.option("--yes", is_flag=True, help="Do not ask first if USER is you.")
 @reasoned(required=True)
 @click.pass_obj
-async def lock(call: Call, user: str, yes: bool, reason: str) -> None:
+async def lock(call: Invocation, user: str, yes: bool, reason: str) -> None:
     """End USER's sessions, certificates, tokens, grants and requests, and refuse them until `unlock`."""
     if not yes and await revoking.locks_self(call.caller, user):
         answer = await call.ask(f"{user} is you, and only another administrator could unlock you. Go on? [y/N] ")
@@ -29,7 +29,7 @@ async def lock(call: Call, user: str, yes: bool, reason: str) -> None:
 @click.command(cls=Verb)
 @click.argument("user")
 @click.pass_obj
-async def unlock(call: Call, user: str) -> None:
+async def unlock(call: Invocation, user: str) -> None:
     """Let a user sign in again. What the lock ended stays ended."""
     await revoking.unlock(call.caller, user)
     await call.note(f"{user} may sign in again")
@@ -38,7 +38,7 @@ async def unlock(call: Call, user: str) -> None:
 @click.command(cls=Verb)
 @as_json
 @click.pass_obj
-async def locks(call: Call, as_json: bool) -> None:
+async def locks(call: Invocation, as_json: bool) -> None:
     """List the users who are locked."""
     await call.listing(await revoking.locks(call.caller), ("user", "time", "by", "reason"), "nobody is locked", as_json)
 
@@ -47,7 +47,7 @@ async def locks(call: Call, as_json: bool) -> None:
 @click.argument("name", metavar="ID")
 @reasoned(required=False)
 @click.pass_obj
-async def kill(call: Call, name: str, reason: str | None) -> None:
+async def kill(call: Invocation, name: str, reason: str | None) -> None:
     """End a session. Its user can open another."""
     session = await revoking.kill(call.caller, name, reason)
     await call.note(f"session {session.id} of {session.user} is being ended")
@@ -57,7 +57,7 @@ async def kill(call: Call, name: str, reason: str | None) -> None:
 @click.argument("name", metavar="ID")
 @reasoned(required=False)
 @click.pass_obj
-async def revoke(call: Call, name: str, reason: str | None) -> None:
+async def revoke(call: Invocation, name: str, reason: str | None) -> None:
     """End one certificate, token, request or approval, and the sessions that rest on it. Anyone may end their own.
 
     A grant ends however many times its user holds it.
@@ -68,7 +68,7 @@ async def revoke(call: Call, name: str, reason: str | None) -> None:
 @click.command(cls=Verb, short_help="List certificates that can still be used.")
 @as_json
 @click.pass_obj
-async def certificates(call: Call, as_json: bool) -> None:
+async def certificates(call: Invocation, as_json: bool) -> None:
     """List your certificates that can still be used, or everyone's if you are an administrator."""
     rows = [
         {

@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from bastion.cli.io import Call, cell
-from bastion.cli.tree import Moment, Verb, as_json
-from bastion.clock import spell, stamp
+from bastion.base.clock import spell, stamp
+from bastion.cli.io import Invocation, cell
+from bastion.cli.tree import TimeParameter, Verb, as_json
 from bastion.operations import sessions as operations
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 
 _COLUMNS = ("id", "started", "length", "user", "target", "login")
 
@@ -17,15 +17,15 @@ _COLUMNS = ("id", "started", "length", "user", "target", "login")
 @click.command(cls=Verb, short_help="List sessions.")
 @click.option("--user")
 @click.option("--target")
-@click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h.")
-@click.option("--until", type=Moment(end=True), help="The same. A date includes that day.")
+@click.option("--since", type=TimeParameter(), help="A date, a time, or a length of time ago, such as 2h.")
+@click.option("--until", type=TimeParameter(end=True), help="The same. A date includes that day.")
 @click.option("--search", metavar="TEXT", help="Show the lines that hold this text. It takes the rest of the line.")
 @click.option("--limit", type=click.IntRange(1, 100_000), default=200, show_default=True, help="The latest so many.")
 @as_json
 @click.argument("rest", nargs=-1, metavar="")
 @click.pass_obj
 async def sessions(
-    call: Call,
+    call: Invocation,
     user: str | None,
     target: str | None,
     since: int | None,
@@ -38,7 +38,7 @@ async def sessions(
     """List your sessions, or everyone's if you are an auditor."""
     if rest and not search:
         raise click.UsageError(f"Got an unexpected word, {rest[0]!r}.")
-    wanted = Filter(user, target, since, until, search and " ".join((search, *rest)))
+    wanted = EventFilter(user, target, since, until, search and " ".join((search, *rest)))
     if search is not None and not wanted.search:
         raise click.UsageError("--search needs a text to look for.")
     found = await operations.find(call.caller, wanted, limit + 1)
@@ -51,7 +51,7 @@ async def sessions(
         await call.note(f"these are the latest {limit}; --limit shows more")
 
 
-def _described(found: operations.Found, *, searched: bool) -> dict[str, Any]:
+def _described(found: operations.FoundSession, *, searched: bool) -> dict[str, Any]:
     row = found.session
     matches = [asdict(each) | {"id": f"{row.id}.{each.step}", "time": stamp(each.time / 1e6)} for each in found.matches]
     return {

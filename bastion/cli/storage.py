@@ -8,19 +8,19 @@ from pathlib import Path
 import click
 from sqlalchemy import inspect
 
-from bastion import control
-from bastion.audit.chain import Report
-from bastion.cli.local import load_or_exit, running
-from bastion.clock import Clock
+from bastion.archive.backup import create as backing_up
+from bastion.archive.backup import move as moving
+from bastion.archive.backup import restore as restoring
+from bastion.archive.storage import open_storage, shared_database, storage_secret
+from bastion.audit.chain import VerificationReport
+from bastion.base.clock import Clock
+from bastion.cli.startup import load_or_exit, running
 from bastion.config.settings import Settings
-from bastion.copies import backup as backing_up
-from bastion.copies import move as moving
-from bastion.copies import restore as restoring
 from bastion.operations.caller import local_context
+from bastion.server import control
 from bastion.store import sqlite
 from bastion.store.database import StoreError, revision
 from bastion.store.shared_keys import Cipher, Index, SharedKeys
-from bastion.vault import open_vault, shared_database, storage_secret
 
 
 def check(settings: Settings) -> None:
@@ -66,9 +66,9 @@ def backup(path: Path, folder: Path, *, recordings: bool) -> None:
     state = settings.server.state
     if not (settings.server.storage.database or (state / sqlite.FILE).exists()):
         raise click.ClickException(f"there is nothing to back up: {state} has no {sqlite.FILE}")
-    with running(logging.WARNING), open_vault(state, clock, settings) as vault:
-        report = backing_up.back_up(vault, folder, clock, local_context(), recordings=recordings)
-    keys = "encrypted: restoring needs the master key" if vault.store.shared else "unencrypted: keep it private"
+    with running(logging.WARNING), open_storage(state, clock, settings) as storage:
+        report = backing_up.back_up(storage, folder, clock, local_context(), recordings=recordings)
+    keys = "encrypted: restoring needs the master key" if storage.store.shared else "unencrypted: keep it private"
     _conclude(f"backed up to {folder}. The keys in it are {keys}", report)
 
 
@@ -97,7 +97,7 @@ def _stopped(path: Path) -> Iterator[Settings]:
         yield settings
 
 
-def _conclude(done: str, report: Report | None) -> None:
+def _conclude(done: str, report: VerificationReport | None) -> None:
     click.echo(done)
     if report and report.problems:
         raise click.ClickException("\n  ".join(("but the log there does not verify:", *report.problems)))

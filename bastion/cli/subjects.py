@@ -2,8 +2,8 @@
 
 import click
 
-from bastion.cli.io import Call
-from bastion.cli.tree import Moment, Verb, as_json
+from bastion.cli.io import Invocation
+from bastion.cli.tree import TimeParameter, Verb, as_json
 from bastion.operations import report as reporting
 from bastion.operations import subjects
 
@@ -13,13 +13,13 @@ _UNATTRIBUTED_COLUMNS = ("time", "user", "target", "shown", "masked", "revealed"
 
 @click.command(cls=Verb, short_help="List each time that a person's data was returned or asked for.")
 @click.argument("value", nargs=-1, required=True)
-@click.option("--since", type=Moment(), help="A date, a time, or a length of time ago, such as 2h.")
-@click.option("--until", type=Moment(end=True), help="The same. A date includes its day.")
+@click.option("--since", type=TimeParameter(), help="A date, a time, or a length of time ago, such as 2h.")
+@click.option("--until", type=TimeParameter(end=True), help="The same. A date includes its day.")
 @click.option("--unattributed", is_flag=True, help="List instead the reads that do not say whose data they returned.")
 @as_json
 @click.pass_obj
 async def subject(
-    call: Call, value: tuple[str, ...], since: int | None, until: int | None, unattributed: bool, as_json: bool
+    call: Invocation, value: tuple[str, ...], since: int | None, until: int | None, unattributed: bool, as_json: bool
 ) -> None:
     """List each time that a person's data was returned or asked for.
 
@@ -41,10 +41,12 @@ async def subject(
 
 
 @click.command(cls=Verb, short_help="Print a report on a period, as one HTML page.")
-@click.option("--since", type=Moment(), help="A date, a time, or a length of time ago. By default, 30d.", default="30d")
-@click.option("--until", type=Moment(end=True), help="The same. A date includes that day.")
+@click.option(
+    "--since", type=TimeParameter(), help="A date, a time, or a length of time ago. By default, 30d.", default="30d"
+)
+@click.option("--until", type=TimeParameter(end=True), help="The same. A date includes that day.")
 @click.option("--language", "--lang", type=click.Choice(reporting.LANGUAGES, case_sensitive=False), default="en")
 @click.pass_obj
-async def report(call: Call, since: int, until: int | None, language: str) -> None:
+async def report(call: Invocation, since: int, until: int | None, language: str) -> None:
     """Print a report on a period, as one HTML page that needs nothing else and prints well."""
     await call.lines((await reporting.render(call.caller, since, until, language)).encode())

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from protocols.contract import Fields, Upstream
+from protocols.contract import FieldMasks, Upstream
 from protocols.mysql import upstream as mysql
 from protocols.postgres import upstream as postgres
 from protocols.sql.schema import Attribute
@@ -63,7 +63,7 @@ class Column:
         return ".".join((*self.tables[0], self.attribute.name))
 
     def is_masked_by(self, *patterns: str) -> bool:
-        value = stored(Fields(tuple((pattern, "masked") for pattern in patterns)), self.tables, self.attribute)
+        value = stored(FieldMasks(tuple((pattern, "masked") for pattern in patterns)), self.tables, self.attribute)
         return bool(value.kinds or value.paths)
 
 

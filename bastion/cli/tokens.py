@@ -2,9 +2,9 @@
 
 import click
 
-from bastion.cli.io import Call
+from bastion.base.clock import stamp
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json
-from bastion.clock import stamp
 from bastion.operations import access
 from bastion.operations.instructions import Instructions
 from protocols.route import read_route
@@ -15,12 +15,12 @@ from protocols.route import read_route
 @click.option("--for", "length", metavar="TIME", help="How long it lasts: 1h by default, and never past your login.")
 @click.option("--once", is_flag=True, help="It opens one session only.")
 @click.pass_obj
-async def token(call: Call, target: str, length: str | None, once: bool) -> None:
+async def token(call: Invocation, target: str, length: str | None, once: bool) -> None:
     """Print a token for one target, to give its listener as the password."""
     await call.say(await access.token(call.caller, target, length, once=once))
     name = read_route(target).target.lower()
     for place in (place for place in access.reachable(call.caller) if place.target == name):
-        if (url := Instructions(call.caller.core.in_force.settings).listener_url(place)) is None:
+        if (url := Instructions(call.caller.services.config.settings).listener_url(place)) is None:
             await call.note(f"no listener here takes a token for {name}; `config {name}` shows the way by a tunnel")
         elif call.console.width:
             await call.note(f"it is for {url}")
@@ -29,7 +29,7 @@ async def token(call: Call, target: str, length: str | None, once: bool) -> None
 @click.command(cls=Verb, short_help="List tokens that can still be used.")
 @as_json
 @click.pass_obj
-async def tokens(call: Call, as_json: bool) -> None:
+async def tokens(call: Invocation, as_json: bool) -> None:
     """List your tokens that can still be used, or everyone's if you are an administrator."""
     caller = call.caller
     rows = [
@@ -39,6 +39,6 @@ async def tokens(call: Call, as_json: bool) -> None:
             **{key: getattr(row, key) for key in ("target", "login", "once")},
             "expires": stamp(row.expires / 10**6),
         }
-        for row in await caller.core.tokens.live(None if "admin" in caller.roles else caller.user)
+        for row in await caller.services.tokens.live(None if "admin" in caller.roles else caller.user)
     ]
     await call.listing(rows, ("id", "user", "target", "login", "expires", "once"), "there are no tokens", as_json)

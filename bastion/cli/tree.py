@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from bastion.cli.io import Call
-from bastion.clock import moment
+from bastion.base.clock import moment
+from bastion.cli.io import Invocation
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 
@@ -38,7 +38,7 @@ class Verbs(Verb, click.Group):
     group_class = type
 
 
-class Moment(click.ParamType[int]):
+class TimeParameter(click.ParamType[int]):
     """A date, a time, or a length of time ago. At the `end` of a period, a date includes its day."""
 
     name = "time"
@@ -49,7 +49,7 @@ class Moment(click.ParamType[int]):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
         assert ctx
         try:
-            return moment(value, ctx.obj.caller.core.clock.now(), end=self._end)
+            return moment(value, ctx.obj.caller.services.clock.now(), end=self._end)
         except ValueError as error:
             self.fail(str(error))
 
@@ -107,7 +107,7 @@ def _words(command: str) -> list[str]:
         return command.split()
 
 
-async def run(root: click.Group, call: Call, words: Sequence[str]) -> int:
+async def run(root: click.Group, call: Invocation, words: Sequence[str]) -> int:
     try:
         with root.make_context("bastion", list(words), obj=call, terminal_width=call.console.width or 100) as context:
             status: int | None = await root.invoke(context)

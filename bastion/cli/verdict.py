@@ -1,9 +1,9 @@
 """How the result of a verification is worded, for the store and for a bundle."""
 
-from bastion.audit.chain import MAX_PROBLEMS, Report
+from bastion.audit.chain import MAX_PROBLEMS, VerificationReport
 
 
-def verdict(report: Report, what: str) -> list[str]:
+def verdict(report: VerificationReport, what: str) -> list[str]:
     if report.problems:
         more = [f"Only the first {MAX_PROBLEMS} problems are shown."] * (len(report.problems) >= MAX_PROBLEMS)
         return [*(f"FAILED: {problem}" for problem in report.problems), *more]

@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb
 from bastion.operations import watching
 from protocols.tasks import first
@@ -16,7 +16,7 @@ from recordings.replay import RESTORE
 @click.command(cls=Verb, short_help="Follow a live session.")
 @click.argument("name", metavar="ID")
 @click.pass_obj
-async def watch(call: Call, name: str) -> None:
+async def watch(call: Invocation, name: str) -> None:
     """Follow a live session, masked as its recording is, until it ends or you press Ctrl-C."""
 
     async def show() -> None:

@@ -14,12 +14,12 @@ from urllib.parse import quote
 import click
 import trio
 
+from bastion.base.alias import ALIAS
 from bastion.client import mysql
 from bastion.client import port as ports
 from bastion.client import tunnel as tunnels
 from bastion.client.laptop import require_bastion
 from bastion.client.openssh import Ssh
-from bastion.client.ssh_config import ALIAS
 
 _ROUTE = re.compile(r"(?:(?P<login>.+)\+)?(?P<target>\w[\w.-]*)")
 _POSTGRES_PORT = 5432
@@ -149,20 +149,20 @@ class _Visit:
             host, port = listeners[0].socket.getsockname()
             if not ports.is_private():
                 click.echo(f"bastion: anyone on this machine can use port {port} as you, while it is open", err=True)
-        door = None
+        authenticator = None
         if place.protocol == "mysql":
-            door = mysql.Door(place.login, place.database, path if self._port is None else (host, port))
-        variables = door.variables(tunnel.folder) if door else _variables(place, host, port)
+            authenticator = mysql.Door(place.login, place.database, path if self._port is None else (host, port))
+        variables = authenticator.variables(tunnel.folder) if authenticator else _variables(place, host, port)
         if place.protocol == "kubernetes":
             variables["KUBECONFIG"] = str(_kubeconfig(tunnel.folder, place.target, variables["TUNNEL_URL"]))
         if self._command:
             helpers.start_soon(self._mourn, tunnel)
-            await self._run_command(door.command(self._command) if door else self._command, variables)
+            await self._run_command(authenticator.command(self._command) if authenticator else self._command, variables)
             return
         self._waiting = True
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
         way = f"psql {shlex.quote(url)}" if (url := variables.get("DATABASE_URL")) else f"{host}:{port}"
-        way = shlex.join(door.command(["mysql"])) if door else way
+        way = shlex.join(authenticator.command(["mysql"])) if authenticator else way
         click.echo(f"The tunnel to {place.target} is open until Ctrl-C: {way}", err=True)
         await tunnel.wait_closed()
         raise click.ClickException(f"The tunnel to {place.target} has closed.")

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 import trio
 
-from bastion.client import answer, include
-from bastion.client.openssh import Endpoint, Ssh, supervise
+from bastion.base.alias import ALIAS
+from bastion.client import include, login_reply
+from bastion.client.openssh import Ssh, SshEndpoint, supervise
 from bastion.client.profile import Profile
-from bastion.client.ssh_config import ALIAS, quote
+from bastion.client.ssh_config import quote
 
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[0-9A-Fa-f:.]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
 # Only a fresh sign-in buys a certificate, so neither a key nor a shared connection is of any use here.
@@ -51,7 +52,7 @@ def _no_bastion(ssh: Ssh) -> click.ClickException:
     )
 
 
-async def _way_in(ssh: Ssh, profile: Profile, address: str | None) -> tuple[Endpoint, list[str]]:
+async def _way_in(ssh: Ssh, profile: Profile, address: str | None) -> tuple[SshEndpoint, list[str]]:
     """Where the bastion is, and the arguments that take ssh there."""
     name, port = _split(address) if address is not None else (ALIAS, None)
     endpoint = await ssh.resolve(name, port)
@@ -76,7 +77,7 @@ async def _sign_in(ssh: Ssh, profile: Profile, address: str | None) -> None:
     outcome = await supervise([program, "-T", *options, *way, verb], capture=True)
     if outcome.status:
         raise click.ClickException(f"Signing in at {endpoint.host}, port {endpoint.port}, did not succeed.")
-    granted = answer.parse(outcome.output, public_key)
+    granted = login_reply.parse(outcome.output, public_key)
 
     # Our blocks come first in the config, so they would take these names over.
     taken = include.own_hosts(ssh.config) | {ALIAS, endpoint.host, granted.host}

@@ -15,14 +15,14 @@ import trio
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SshResult:
     status: int
     """As a shell reports it."""
     output: bytes
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class SshEndpoint:
     """Where ssh would connect for a name, once the user's config is applied."""
 
     host: str
@@ -34,7 +34,7 @@ class Endpoint:
     """Whether the config says anything about where the name leads."""
 
 
-async def supervise(argv: Sequence[str], capture: bool = False) -> Outcome:
+async def supervise(argv: Sequence[str], capture: bool = False) -> SshResult:
     """Run a program on our own terminal. Signals are passed to it, so that it ends first and tidies up."""
     output = bytearray()
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
@@ -55,7 +55,7 @@ async def supervise(argv: Sequence[str], capture: bool = False) -> Outcome:
                         output += data
             status = await child.wait()
             nursery.cancel_scope.cancel()
-    return Outcome(status if status >= 0 else 128 - status, bytes(output))
+    return SshResult(status if status >= 0 else 128 - status, bytes(output))
 
 
 def _account_folder() -> Path:
@@ -79,7 +79,7 @@ class Ssh:
             return ["ssh"]
         return ["ssh", "-F", str(self.config) if self.config.exists() else os.devnull]
 
-    async def resolve(self, name: str, port: int | None = None) -> Endpoint:
+    async def resolve(self, name: str, port: int | None = None) -> SshEndpoint:
         outcome = await supervise([*self.command, "-GT", *([f"-p{port}"] if port else []), "--", name], True)
         if outcome.status:
             raise click.ClickException(f"ssh cannot work out its settings for {name} from {self.config}.")
@@ -88,7 +88,7 @@ class Ssh:
         proxy = tuple(f"{key} {found[key.lower()]}" for key in ("ProxyJump", "ProxyCommand") if key.lower() in found)
         # The paths are printed unquoted, and may hold spaces.
         files = re.split(r" (?=/)", found.get("userknownhostsfile", ""))
-        return Endpoint(
+        return SshEndpoint(
             host=found["hostname"],
             port=int(found["port"]),
             proxy=proxy,

@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 
 from bastion.client import include, ssh_config
-from bastion.client.answer import Answer
 from bastion.client.files import replace
-from bastion.client.openssh import Endpoint, supervise
+from bastion.client.login_reply import LoginReply
+from bastion.client.openssh import SshEndpoint, supervise
 from bastion.client.ssh_config import quote
 
 
@@ -55,7 +55,7 @@ class Profile:
                 raise click.ClickException(f"ssh-keygen could not make {self._key}.")
         return " ".join(public.read_text().split()[:2])
 
-    def save(self, answer: Answer, endpoint: Endpoint, targets: Mapping[str, str]) -> None:
+    def save(self, answer: LoginReply, endpoint: SshEndpoint, targets: Mapping[str, str]) -> None:
         identity = [
             # The address that worked from here stays, though the certificate may hold another name.
             f"HostKeyAlias {answer.host}",

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-ALIAS = "bastion"
+from bastion.base.alias import ALIAS
+
 _WORD = re.compile(r"[\w:][\w.:@$-]*")
 
 

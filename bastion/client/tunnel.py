@@ -12,8 +12,8 @@ from pathlib import Path
 import click
 import trio
 
+from bastion.base.alias import ALIAS
 from bastion.client.openssh import Ssh
-from bastion.client.ssh_config import ALIAS
 
 # ssh stays on the terminal, where it may have to ask for something, but Ctrl-C there is the command's.
 _UNINTERRUPTED = ("sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh")

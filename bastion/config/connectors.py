@@ -6,20 +6,20 @@ from typing import Annotated
 import asyncssh
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
-from bastion.config.reading import Labelled, Model, Name, Reader, lower, unknown
+from bastion.config.reader import Labelled, Model, Name, TomlReader, lower, unknown
 from bastion.config.values import PublicKey
 
 ConnectorName = Annotated[Name, BeforeValidator(lower)]
 
 
-class Reachable(Labelled):
+class ViaConnector(Labelled):
     """What every kind of target has."""
 
     # With it, the target's address means something only in that connector's network.
     via: ConnectorName | None = None
 
 
-class Connector(Model):
+class ConnectorSettings(Model):
     # Empty shuts every one out, and leaves the targets that name it in the file.
     keys: tuple[PublicKey, ...]
 
@@ -28,14 +28,14 @@ class Connector(Model):
 
 
 def read_connectors(
-    reader: Reader, table: dict[str, object], targets: Mapping[str, Reachable | None]
-) -> dict[str, Connector]:
+    reader: TomlReader, table: dict[str, object], targets: Mapping[str, ViaConnector | None]
+) -> dict[str, ConnectorSettings]:
     """Takes them out of the table, and checks each target's `via` against them."""
     entries = table.pop("connectors", {})
     if not isinstance(entries, dict):
         reader.error("connectors", "write each one as [connectors.NAME]")
         entries = {}
-    found: dict[str, Connector | None] = {}
+    found: dict[str, ConnectorSettings | None] = {}
     for written, entry in entries.items():
         place = f"connectors.{written}"
         try:
@@ -45,7 +45,7 @@ def read_connectors(
             continue
         if name in found:
             reader.error(place, "is given twice, in different letter case")
-        found[name] = reader.model(Connector, entry, place)
+        found[name] = reader.model(ConnectorSettings, entry, place)
     for name, target in targets.items():
         if target and target.via and target.via not in found:
             advice = "" if found else f"; list its key under [connectors.{target.via}]"
@@ -53,7 +53,9 @@ def read_connectors(
     return {name: entry for name, entry in found.items() if entry}
 
 
-def check_keys(reader: Reader, connectors: Mapping[str, Connector], accepted: Iterable[tuple[str, object]]) -> None:
+def check_keys(
+    reader: TomlReader, connectors: Mapping[str, ConnectorSettings], accepted: Iterable[tuple[str, object]]
+) -> None:
     """A key stands for one connector, or for one user. `accepted` is the users whom the file names."""
     owners = {
         key.public_data: f"identity.{provider}"

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
 
 from bastion.config.providers import Aliases
-from bastion.config.reading import Count, Model, Seconds, Some, Text, Word
+from bastion.config.reader import Count, Model, Seconds, Some, Text, Word
 from bastion.config.secret import Location, Secret
 from bastion.config.values import Endpoint, endpoint
 
@@ -76,7 +76,7 @@ Servers = Annotated[
 ]
 
 
-class Directory(Model):
+class DirectorySettings(Model):
     kind: Literal["ldap", "active-directory"]
     url: Servers
     ca_file: Location | None = None
@@ -114,4 +114,4 @@ class Directory(Model):
         return self.member_attributes or usual
 
 
-KINDS = {"ldap": Directory, "active-directory": Directory}
+KINDS = {"ldap": DirectorySettings, "active-directory": DirectorySettings}

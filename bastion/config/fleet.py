@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config.providers import JobClaims
-from bastion.config.reading import Count, Labelled, Name, Seconds, Some, Text, VisibleWord, lower, lower_keys
+from bastion.config.reader import Count, Labelled, Name, Seconds, Some, Text, VisibleWord, lower, lower_keys
 from bastion.config.secret import Location, Secret, SecretError
 from bastion.config.targets import SshTarget
 from bastion.config.values import Size, Url

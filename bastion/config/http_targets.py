@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from bastion.config.connectors import Reachable
-from bastion.config.reading import Seconds, Text, lower, lower_keys
+from bastion.config.connectors import ViaConnector
+from bastion.config.reader import Seconds, Text, lower, lower_keys
 from bastion.config.secret import Location, Secret
 from bastion.config.values import Endpoint, Size, endpoint
 from protocols.http.headers import OURS_TO_SET
@@ -29,7 +29,7 @@ def _header(name: str) -> str:
     return name
 
 
-class HttpTarget(Reachable):
+class HttpTarget(ViaConnector):
     protocol: Literal["http", "elasticsearch", "mcp", "llm", "kubernetes"]
     url: Annotated[Text, AfterValidator(_url)]
     headers: Annotated[dict[Annotated[str, AfterValidator(_header)], Secret], BeforeValidator(lower_keys)] = Field({})
@@ -65,7 +65,7 @@ class LlmTarget(HttpTarget):
 
 class McpTarget(HttpTarget):
     # How long a held call that asked for no progress waits, before it is told to try again.
-    patience: Seconds = 25
+    flush_timeout: Seconds = 25
 
 
 class KubernetesTarget(HttpTarget):

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from bastion.config.reading import Model, Name, Reader, Seconds, Some, Word, lower, lower_keys, unknown
+from bastion.config.reader import Model, Name, Seconds, Some, TomlReader, Word, lower, lower_keys, unknown
 from bastion.config.secret import Location, Secret, SecretError
 from bastion.config.values import Endpoint, Size, endpoint, is_loopback
 
@@ -68,7 +68,7 @@ def _event(name: str) -> str:
     return name
 
 
-class Receiver(Model):
+class ReceiverSettings(Model):
     kind: Annotated[Literal["slack", "webhook", "syslog"], BeforeValidator(lower)]
     id: Annotated[Name, BeforeValidator(lower)] | None = None
     url: Secret
@@ -171,9 +171,9 @@ class Receiver(Model):
         return ((key, secret) for key, secret, _ in self.forms())
 
 
-def read_receivers(reader: Reader, table: dict[str, Any]) -> tuple[Receiver, ...]:
-    found: dict[str, Receiver] = {}
-    for receiver in reader.entries(table, "notify", Receiver):
+def read_receivers(reader: TomlReader, table: dict[str, Any]) -> tuple[ReceiverSettings, ...]:
+    found: dict[str, ReceiverSettings] = {}
+    for receiver in reader.entries(table, "notify", ReceiverSettings):
         if found.setdefault(receiver.name, receiver) is not receiver:
             reader.error(f"notify.{receiver.name}", "is given twice; give each entry an `id` of its own")
         for key, secret, read in receiver.forms():

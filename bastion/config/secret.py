@@ -8,8 +8,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
-from bastion.clock import Clock
-from bastion.config.reading import Model, Seconds, Some, Text
+from bastion.base.clock import Clock
+from bastion.config.reader import Model, Seconds, Some, Text
 
 COMMAND_SECONDS = 30
 
@@ -88,3 +88,8 @@ class Secrets:
                 text = await asyncio.to_thread(secret.read, self._folder)
                 self._kept[secret] = self._clock.monotonic() + secret.refresh, text
             return self._kept[secret][1]
+
+
+def is_private_key(secret: str) -> bool:
+    """A login's secret is a key if it looks like one, and otherwise a password."""
+    return secret.lstrip().startswith("-----BEGIN")

@@ -10,12 +10,12 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config import directories, providers, targets
-from bastion.config.connectors import Connector, check_keys, read_connectors
-from bastion.config.directories import Directory
+from bastion.config.connectors import ConnectorSettings, check_keys, read_connectors
+from bastion.config.directories import DirectorySettings
 from bastion.config.fleet import KINDS as FLEET_KINDS
 from bastion.config.fleet import FleetEntry
 from bastion.config.http_targets import HttpTarget
-from bastion.config.notify import Receiver, read_receivers
+from bastion.config.notify import ReceiverSettings, read_receivers
 from bastion.config.providers import (
     AcceptedJob,
     AcceptedKey,
@@ -25,9 +25,9 @@ from bastion.config.providers import (
     Provider,
     WorkloadProvider,
 )
-from bastion.config.reading import Count, Model, Reader, Seconds, Some, lower, unknown
+from bastion.config.reader import Count, Model, Seconds, Some, TomlReader, lower, unknown
 from bastion.config.secret import Location, Secret
-from bastion.config.storage import Storage
+from bastion.config.storage import StorageSettings
 from bastion.config.targets import Target, TcpTarget
 from bastion.config.values import Address, Hostname, MysqlVersion, Url, WebAddress, bracketed, is_loopback
 
@@ -97,7 +97,7 @@ class Server(Model):
     tls: Tls | None = None
     limits: Limits = Limits()
     retention: Retention = Retention()
-    storage: Storage = Storage()
+    storage: StorageSettings = StorageSettings()
     # Read one by one, before the rest. They are named here so that a misspelling is corrected to them.
     identity: None = None
     directory: None = None
@@ -131,9 +131,9 @@ class Settings:
     server: Server
     providers: Mapping[str, Provider]
     targets: Mapping[str, Target]
-    receivers: tuple[Receiver, ...] = ()
-    directories: Mapping[str, Directory] = field(default_factory=dict)
-    connectors: Mapping[str, Connector] = field(default_factory=dict, kw_only=True)
+    receivers: tuple[ReceiverSettings, ...] = ()
+    directories: Mapping[str, DirectorySettings] = field(default_factory=dict)
+    connectors: Mapping[str, ConnectorSettings] = field(default_factory=dict, kw_only=True)
     fleet: Mapping[str, FleetEntry] = field(default_factory=dict, kw_only=True)
 
     @property
@@ -146,7 +146,7 @@ class Settings:
         people = self.people
         return next((name for name, entry in people.items() if entry.default or len(people) == 1), None)
 
-    def directories_of(self, provider: str) -> dict[str, Directory]:
+    def directories_of(self, provider: str) -> dict[str, DirectorySettings]:
         """Those in which each of a provider's people must have an account."""
         listed = self.directories.items()
         return {name: entry for name, entry in listed if provider in (entry.providers or (self.main_provider,))}
@@ -179,7 +179,7 @@ class Settings:
             yield from receiver.secrets()
 
 
-def read_settings(reader: Reader, table: dict[str, Any]) -> tuple[Settings | None, dict[str, Target | None]]:
+def read_settings(reader: TomlReader, table: dict[str, Any]) -> tuple[Settings | None, dict[str, Target | None]]:
     """Also returns the targets, with None for those that have mistakes, so that the policy can still be checked."""
     identity = reader.sections(table, "identity", "kind", providers.KINDS)
     listed = reader.sections(table, "directory", "kind", directories.KINDS)
@@ -214,7 +214,7 @@ def read_settings(reader: Reader, table: dict[str, Any]) -> tuple[Settings | Non
     return settings, places
 
 
-def _check_listeners(reader: Reader, settings: Settings) -> None:
+def _check_listeners(reader: TomlReader, settings: Settings) -> None:
     server, listen = settings.server, settings.server.listen
     ports = [(name, place.port) for name, place in listen if place]
     if all(name == "metrics" for name, _ in ports):
@@ -229,7 +229,7 @@ def _check_listeners(reader: Reader, settings: Settings) -> None:
             reader.error(f"identity.{name}", "needs listen.console, where people sign in and jobs buy certificates")
 
 
-def _check_directories(reader: Reader, settings: Settings) -> None:
+def _check_directories(reader: TomlReader, settings: Settings) -> None:
     for name, directory in settings.directories.items():
         key = f"directory.{name}.providers"
         if directory.providers is None and settings.main_provider is None:
@@ -239,7 +239,7 @@ def _check_directories(reader: Reader, settings: Settings) -> None:
                 reader.error(key, unknown("provider of people", provider, settings.people))
 
 
-def _check_providers(reader: Reader, settings: Settings) -> None:
+def _check_providers(reader: TomlReader, settings: Settings) -> None:
     if providers.LOCAL in settings.providers:
         reader.warn(f"identity.{providers.LOCAL}", "the log also gives this name to the server's own administrators")
     defaults = [name for name, provider in settings.people.items() if provider.default]

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from bastion.config.reading import Model, Seconds, Text
+from bastion.config.reader import Model, Seconds, Text
 from bastion.config.secret import Location, Secret, SecretError
 
 MAKE_A_KEY = "make one with `(umask 077; openssl rand -base64 32 > master.key)`, and give every node the same"
@@ -27,7 +27,7 @@ def _endpoint(url: str) -> str:
     return url
 
 
-class Storage(Model):
+class StorageSettings(Model):
     database: Secret | None = None
     key: Secret | None = None
     # How long a node may be silent before another ends its sessions in the log.

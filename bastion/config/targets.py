@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 import asyncssh
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
 
-from bastion.config.connectors import Reachable
+from bastion.config.connectors import ViaConnector
 from bastion.config.http_targets import KINDS, HttpTarget
-from bastion.config.reading import Name, Some, Text, Word, lower, lower_keys, refusing
+from bastion.config.reader import Name, Some, Text, Word, lower, lower_keys, refusing
 from bastion.config.secret import Location, Secret
 from bastion.config.spelling import dotted, dotted_slip, invisible_slip
 from bastion.config.values import Address, MysqlAddress, MysqlVersion, PostgresAddress, Size, SshAddress, public_key
@@ -55,7 +55,7 @@ def _function_slip(name: str) -> str | None:
     return invisible_slip(name) or dotted_slip(name)
 
 
-class SshTarget(Reachable):
+class SshTarget(ViaConnector):
     protocol: Literal["ssh"]
     address: SshAddress
     # Without one, the host must show a certificate from the fleet CA.
@@ -65,12 +65,12 @@ class SshTarget(Reachable):
     record: Size = 1 << 20
 
 
-class TcpTarget(Reachable):
+class TcpTarget(ViaConnector):
     protocol: Literal["tcp"]
     address: Address
 
 
-class DatabaseTarget(Reachable):
+class DatabaseTarget(ViaConnector):
     database: Text
     # Each role, with its password.
     logins: Annotated[dict[Name, Secret], Field(min_length=1)]

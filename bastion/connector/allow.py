@@ -16,7 +16,7 @@ _FORM = 'write "HOST:PORT", "*.DOMAIN:PORT" or "NETWORK/BITS:PORT", with IPv6 in
 
 
 @dataclass(frozen=True)
-class Rule:
+class AllowedRange:
     # A name, `*.` and a domain, or a network.
     where: str | Network
     ports: range
@@ -32,7 +32,7 @@ class Rule:
         return address in self.where and (guarded is None or self.where.prefixlen >= guarded.prefixlen)
 
 
-def rule(text: object) -> Rule:
+def rule(text: object) -> AllowedRange:
     form = r"(?:\[(.+)\]|([^:]+)):(?:\*|([0-9]{1,5})(?:-([0-9]{1,5}))?)"
     found = re.fullmatch(form, text.strip().lower()) if isinstance(text, str) else None
     if not found:
@@ -42,23 +42,23 @@ def rule(text: object) -> Rule:
         raise ValueError(f"{text!r} has no usable port; they go from 1 to 65535, the lower one first")
     if found[1] or "/" in where or where.rpartition(".")[2].isdigit():
         try:
-            return Rule(ipaddress.ip_network(where), range(low, high + 1))
+            return AllowedRange(ipaddress.ip_network(where), range(low, high + 1))
         except ValueError as error:
             raise ValueError(f"{text!r} is not a rule: {error}") from None
     if "*" in where.removeprefix("*."):
         raise ValueError(f"{text!r} is not a rule; {_FORM}")
     hostname(where.removeprefix("*."))
-    return Rule(where, range(low, high + 1))
+    return AllowedRange(where, range(low, high + 1))
 
 
-def could_allow(rules: Sequence[Rule], asked: Endpoint) -> bool:
+def could_allow(rules: Sequence[AllowedRange], asked: Endpoint) -> bool:
     """Whether it is worth looking the name up."""
     return any(
         asked.port in each.ports and (not isinstance(each.where, str) or each.names(asked.host)) for each in rules
     )
 
 
-def allows(rules: Sequence[Rule], asked: Endpoint, resolved: str) -> bool:
+def allows(rules: Sequence[AllowedRange], asked: Endpoint, resolved: str) -> bool:
     """`resolved` is one of the addresses that the host stands for, and the one that will be dialled."""
     address = ipaddress.ip_address(resolved.partition("%")[0])
     if isinstance(address, IPv6Address) and address.ipv4_mapped:

@@ -7,32 +7,31 @@ from collections.abc import Callable
 
 import asyncssh
 
-from bastion import sockets
 from bastion.config.values import Endpoint
-from bastion.connector import wire
-from bastion.connector.settings import Settings
+from bastion.connector import sockets, wire
+from bastion.connector.settings import ConnectorConfig
 from protocols.contract import Refused, Upstream
 from protocols.ssh import dialled
 from protocols.ssh import upstream as ssh
+from protocols.ssh.authenticator import CONNECTOR
 from protocols.ssh.channel import Channel
-from protocols.ssh.door import CONNECTOR
 from protocols.ssh.internals import ClientConnection
 from protocols.ssh.wire import Fields
 from protocols.tasks import first
 
 
-class Link:
+class RelayLink:
     def __init__(self, connection: ClientConnection, on_roster: Callable[[], None]) -> None:
         self.connection = connection
-        self.roster: wire.Roster
+        self.relay_list: wire.RelayList
         self._control: Channel
         self._on_roster = on_roster
         self._heard = asyncio.Event()
 
     @classmethod
     async def dial(
-        cls, address: Endpoint, settings: Settings, key: asyncssh.SSHKey, on_roster: Callable[[], None]
-    ) -> "Link":
+        cls, address: Endpoint, settings: ConnectorConfig, key: asyncssh.SSHKey, on_roster: Callable[[], None]
+    ) -> "RelayLink":
         """Raises Refused, with what an operator should do about it."""
         host = settings.hostname or address.host
         try:
@@ -70,7 +69,7 @@ class Link:
 
     def _told(self, name: bytes, payload: bytes) -> bool:
         if name == wire.ROSTER:
-            self.roster = wire.Roster.read(Fields(payload))
+            self.relay_list = wire.RelayList.read(Fields(payload))
             self._heard.set()
             self._on_roster()
         return name == wire.ROSTER

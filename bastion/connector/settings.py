@@ -9,18 +9,18 @@ from typing import Annotated, Literal
 import asyncssh
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
+from bastion.base.disk import sync_folder
 from bastion.config.connectors import ConnectorName
-from bastion.config.reading import Count, Model, Problem, Reader, Seconds, Some
+from bastion.config.reader import Count, Model, Problem, Seconds, Some, TomlReader
 from bastion.config.secret import Location
 from bastion.config.values import Hostname, SshAddress, public_key
-from bastion.connector.allow import Rule, rule
-from bastion.disk import sync_folder
+from bastion.connector.allow import AllowedRange, rule
 
 # A file may well be called ssh-ca.pub. A key has a second word.
 _KEY_TEXT = re.compile(r"\s*(ssh-|ecdsa-|@|-)\S*\s")
 
 
-class Unusable(Exception):
+class ConnectorConfigError(Exception):
     """What is wrong with the connector's files."""
 
 
@@ -43,7 +43,7 @@ def _authorities(given: object, info: ValidationInfo) -> tuple[asyncssh.SSHKey, 
     return tuple(public_key(line.split(None, 2)[-1] if str(line).startswith(marked) else line) for line in lines)
 
 
-class Settings(Model):
+class ConnectorConfig(Model):
     version: Literal[1]
     name: ConnectorName
     bastion: Annotated[Some[SshAddress], BeforeValidator(_listed)]
@@ -51,20 +51,20 @@ class Settings(Model):
     hostname: Hostname | None = None
     hosts_ca: Annotated[tuple[asyncssh.SSHKey, ...], PlainValidator(_authorities)]
     key: Location = Field(Path("connector.key"), validate_default=True)
-    allow: tuple[Annotated[Rule, PlainValidator(rule)], ...]
+    allow: tuple[Annotated[AllowedRange, PlainValidator(rule)], ...]
     max_connections: Count = 4096
     drain: Seconds = 10
 
 
-def load(path: Path) -> Settings:
+def load(path: Path) -> ConnectorConfig:
     problems: list[Problem] = []
-    reader = Reader(path, problems)
+    reader = TomlReader(path, problems)
     content = reader.content()
     table = None if content is None else reader.table(content)
     if table is not None and {"listen", "hostnames"} <= table.keys():
-        raise Unusable(f"{path} is a server's file; a connector has one of its own, which --config names")
-    if table is None or (settings := reader.model(Settings, table)) is None:
-        raise Unusable("\n".join(map(str, problems)))
+        raise ConnectorConfigError(f"{path} is a server's file; a connector has one of its own, which --config names")
+    if table is None or (settings := reader.model(ConnectorConfig, table)) is None:
+        raise ConnectorConfigError("\n".join(map(str, problems)))
     return settings
 
 
@@ -74,12 +74,12 @@ def own_key(path: Path) -> tuple[asyncssh.SSHKey, bool]:
         made = not path.exists() and _make_key(path)
         # A group may read it, since that is how Kubernetes hands a secret to a user other than root.
         if path.stat().st_mode & 0o007:
-            raise Unusable(f"{path} is open to every account on this machine; run chmod 600 on it")
+            raise ConnectorConfigError(f"{path} is open to every account on this machine; run chmod 600 on it")
         return asyncssh.read_private_key(path), made
     except OSError as error:
-        raise Unusable(f"the key {path} cannot be read or made: {error.strerror}") from None
+        raise ConnectorConfigError(f"the key {path} cannot be read or made: {error.strerror}") from None
     except ValueError as error:
-        raise Unusable(f"{path} is not a private key without a passphrase: {error}") from None
+        raise ConnectorConfigError(f"{path} is not a private key without a passphrase: {error}") from None
 
 
 def _make_key(path: Path) -> bool:

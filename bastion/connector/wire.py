@@ -18,7 +18,7 @@ KEEPALIVE_SECONDS, KEEPALIVE_MISSES = 5, 3
 
 
 @dataclass(frozen=True)
-class Roster:
+class RelayList:
     relay: str
     # Tells a relay from the one that had its name before a restart, whose link may not look dead yet.
     run: str
@@ -28,7 +28,7 @@ class Roster:
         return string(self.relay) + string(self.run) + uint32(len(self.live)) + b"".join(map(string, sorted(self.live)))
 
     @classmethod
-    def read(cls, fields: Fields) -> "Roster":
+    def read(cls, fields: Fields) -> "RelayList":
         return cls(fields.text(), fields.text(), frozenset(fields.text() for _ in range(fields.uint32())))
 
 

@@ -9,31 +9,30 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
 from bastion.config.values import public_key
-from bastion.core import Core
-from bastion.fleet import registrar
 from bastion.fleet import request as hosts
 from bastion.identity import bearer
-from bastion.operations import access, revoking, trust
+from bastion.operations import access, registrar, revoking, trust
 from bastion.operations.caller import Caller
+from bastion.services import Services
 from protocols.contract import Refused
 
 MAX_BODY_BYTES = 16 * 1024
 
 
 class Api:
-    def __init__(self, core: Core) -> None:
-        self._core = core
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def certificate(self, request: Request, client: str) -> Response:
-        core = self._core
+        services = self._services
         token, body = _bearer(request), await _body(request)
-        login = await bearer.present(token, core.in_force.settings, core.issuers, core.clock)
+        login = await bearer.present(token, services.config.settings, services.issuers, services.clock)
         try:
             key = public_key(body.decode("utf-8-sig", errors="replace"))
         except ValueError as error:
             raise Refused("bad-key", f"the body must be the public key to certify: {error}") from None
-        login = await core.logins.enter(login, client)
-        return PlainTextResponse(await core.logins.certify(login, key, client) + "\n")
+        login = await services.logins.enter(login, client)
+        return PlainTextResponse(await services.logins.certify(login, key, client) + "\n")
 
     async def token(self, request: Request, client: str) -> Response:
         """Takes `target`, `for` and `once` from the query or from a form."""
@@ -46,17 +45,17 @@ class Api:
     async def enrol(self, request: Request, client: str) -> Response:
         token = _bearer(request, "the host's join or OIDC token")
         asked = hosts.read(request.scope["query_string"], await _body(request))
-        return _for_host(request, await registrar.enrol(self._core, token, asked, _peer(request, client)))
+        return _for_host(request, await registrar.enrol(self._services, token, asked, _peer(request, client)))
 
     async def renew(self, request: Request, client: str) -> Response:
         asked = hosts.read(request.scope["query_string"], await _body(request))
-        return _for_host(request, await registrar.renew(self._core, asked, _peer(request, client)))
+        return _for_host(request, await registrar.renew(self._services, asked, _peer(request, client)))
 
     async def authority(self, request: Request, client: str) -> Response:
         """The public halves that a host needs."""
         if (name := request.path_params["name"]) not in ("targets", "tls"):
             raise Refused("not-found", "the CAs that are published here are `targets` and `tls`")
-        return PlainTextResponse(await asyncio.to_thread(self._core.vault.authorities.public, name) + "\n")
+        return PlainTextResponse(await asyncio.to_thread(self._services.storage.authorities.public, name) + "\n")
 
     async def locks(self, request: Request, client: str) -> Response:
         return JSONResponse(await revoking.locks(await self._caller(request, client)))
@@ -73,28 +72,28 @@ class Api:
         return Response(status_code=204)
 
     async def _caller(self, request: Request, client: str) -> Caller:
-        core = self._core
-        login = await bearer.present(_bearer(request), core.in_force.settings, core.issuers, core.clock)
-        return Caller(core, await core.logins.enter(login, client), client)
+        services = self._services
+        login = await bearer.present(_bearer(request), services.config.settings, services.issuers, services.clock)
+        return Caller(services, await services.logins.enter(login, client), client)
 
     async def known_hosts(self, request: Request, client: str) -> Response:
-        return PlainTextResponse(trust.known_hosts(self._core))
+        return PlainTextResponse(trust.known_hosts(self._services))
 
     async def alive(self, request: Request, client: str) -> Response:
         return PlainTextResponse("ok\n")
 
     async def ready(self, request: Request, client: str) -> Response:
-        reason = self._core.health.unready
+        reason = self._services.health.unready
         return PlainTextResponse(f"{reason or 'ok'}\n", 503 if reason else 200)
 
 
-def _peer(request: Request, client: str) -> registrar.Peer:
+def _peer(request: Request, client: str) -> registrar.EnrollingHost:
     assert request.client
     own = request.scope.get("server")
-    return registrar.Peer(client, request.client.host, own[0] if own else None)
+    return registrar.EnrollingHost(client, request.client.host, own[0] if own else None)
 
 
-def _for_host(request: Request, answer: registrar.Answer) -> Response:
+def _for_host(request: Request, answer: registrar.EnrolmentReply) -> Response:
     wants_all = "application/json" in request.headers.get("Accept", "").lower()
     return JSONResponse(asdict(answer)) if wants_all else PlainTextResponse(answer.certificate + "\n")
 

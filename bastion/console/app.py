@@ -9,12 +9,12 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from bastion.console.api import Api
-from bastion.console.guard import HEADERS, status_of
-from bastion.console.pages import Pages
+from bastion.console.cross_site import HEADERS, status_of
+from bastion.console.page_request import View, is_poll, signed_in
+from bastion.console.pages import SignInPages
 from bastion.console.site import Site
 from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
-from bastion.console.visit import View, is_poll, signed_in
-from bastion.core import Core
+from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 from protocols.throttle import Throttle, address_of, origin
@@ -22,9 +22,9 @@ from protocols.throttle import Throttle, address_of, origin
 Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 
-def build(core: Core, throttle: Throttle) -> Starlette:
-    site = Site(core)
-    api, pages = Api(core), Pages(site)
+def build(services: Services, throttle: Throttle) -> Starlette:
+    site = Site(services)
+    api, pages = Api(services), SignInPages(site)
 
     def logged(refusal: Refused, source: str, client: str) -> Refused:
         """An address that keeps failing stops adding to the log. Its good requests still pass."""
@@ -33,7 +33,7 @@ def build(core: Core, throttle: Throttle) -> Starlette:
             if not throttle.is_news(source):
                 return refusal
         throttle.fail(source)
-        return refusal if refusal.logged else core.trail.refusal({"client": client}, refusal.code, str(refusal))
+        return refusal if refusal.logged else services.audit.refusal({"client": client}, refusal.code, str(refusal))
 
     def route(path: str, endpoint: Endpoint, method: str = "GET") -> Route:
         async def guarded(request: Request) -> Response:

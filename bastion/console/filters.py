@@ -1,18 +1,18 @@
 """Reading a filter or a period from a form. A mistake is blamed on its field."""
 
-from bastion.clock import moment
-from bastion.console.visit import Visit
+from bastion.base.clock import moment
+from bastion.console.page_request import PageRequest
 from bastion.operations.errors import reading
-from bastion.operations.filters import Filter, check_order, check_period
+from bastion.operations.filters import EventFilter, check_order, check_period
 
 
-def read_filter(visit: Visit) -> Filter:
+def read_filter(visit: PageRequest) -> EventFilter:
     since, until = read_period(visit)
     user, target, session, kind = map(visit.text, ("user", "target", "session", "type"))
-    return Filter(user, target, since, until, session=session, type=kind)
+    return EventFilter(user, target, since, until, session=session, type=kind)
 
 
-def read_period(visit: Visit, start: str = "since", end: str = "until") -> tuple[int | None, int | None]:
+def read_period(visit: PageRequest, start: str = "since", end: str = "until") -> tuple[int | None, int | None]:
     """From the fields with these names. A date in the second includes its day."""
     since, until = _moment(visit, start, end=False), _moment(visit, end, end=True)
     with reading(end):
@@ -20,10 +20,10 @@ def read_period(visit: Visit, start: str = "since", end: str = "until") -> tuple
     return since, until
 
 
-def _moment(visit: Visit, name: str, *, end: bool) -> int | None:
+def _moment(visit: PageRequest, name: str, *, end: bool) -> int | None:
     if (text := visit.text(name)) is None:
         return None
     with reading(name):
-        found = moment(text, visit.caller.core.clock.now(), end=end)
+        found = moment(text, visit.caller.services.clock.now(), end=end)
         check_period(found, None)
     return found

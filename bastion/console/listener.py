@@ -16,7 +16,7 @@ REQUEST_SECONDS = 60
 MAX_HEAD_BYTES = 64 * 1024
 
 
-class Listener:
+class ConsoleListener:
     def __init__(self, app: Starlette) -> None:
         self._state = ServerState()
         self._config = Config(

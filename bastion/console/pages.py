@@ -7,11 +7,11 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
-from bastion.console.guard import read_form
+from bastion.console.cross_site import read_form
 from bastion.console.site import Site
 from bastion.identity.model import hashed
 from bastion.identity.sign_in import SECONDS, Receipt
-from bastion.identity.trips import answered, errand_of
+from bastion.identity.sso_flow import answered, errand_of
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 512 * 1024
@@ -31,10 +31,10 @@ def _own_page(path: str) -> str:
     return path if len(path) <= 1000 and re.fullmatch(r"/([a-z][\w./-]*)?(\?[\w.~%&=+:@-]*)?", path, re.ASCII) else "/"
 
 
-class Pages:
+class SignInPages:
     def __init__(self, site: Site) -> None:
         self._site = site
-        self._core = site.core
+        self._services = site.services
 
     def _page(self, name: str, status: int = 200, /, **values: object) -> Response:
         return HTMLResponse(self._site.templates.render(name, values), status)
@@ -43,7 +43,7 @@ class Pages:
         return self._page("problem", status, message=message)
 
     async def welcome(self, request: Request, client: str) -> Response:
-        settings, asked = self._core.in_force.settings, request.query_params
+        settings, asked = self._services.config.settings, request.query_params
         values = {"next": _own_page(asked.get("next", "/")), "left": "left" in asked}
         return self._page("welcome", server=settings.server, providers=list(settings.people), **values)
 
@@ -56,18 +56,18 @@ class Pages:
         return Response("document.forms[0].submit();\n", media_type="text/javascript")
 
     async def saml_metadata(self, request: Request, client: str) -> Response:
-        document = await self._core.sign_ins.trips.saml_metadata(request.path_params["name"].lower())
+        document = await self._services.sign_ins.trips.saml_metadata(request.path_params["name"].lower())
         return Response(document, media_type="application/samlmetadata+xml")
 
     async def login(self, request: Request, client: str) -> Response:
-        link, providers = request.path_params["link"], list(self._core.in_force.settings.people)
+        link, providers = request.path_params["link"], list(self._services.config.settings.people)
         if receipt := self._receipt(request, link):
-            return self._page("code", shown=await self._core.sign_ins.shown(receipt))
+            return self._page("code", shown=await self._services.sign_ins.shown(receipt))
         chosen = providers[0] if len(providers) == 1 else request.query_params.get("provider")
         if chosen is None:
-            await self._core.sign_ins.client_of(link)
+            await self._services.sign_ins.client_of(link)
             return self._page("choose", providers=providers)
-        return self._away(request, *await self._core.sign_ins.send_away(link, chosen))
+        return self._away(request, *await self._services.sign_ins.send_away(link, chosen))
 
     def _receipt(self, request: Request, link: str) -> Receipt | None:
         kept = re.fullmatch(r"([A-Z0-9]+)\.([0-9]{1,18})", self._site.cookie(request, _purpose(_CODE, link)))
@@ -75,7 +75,9 @@ class Pages:
 
     async def sign_in(self, request: Request, client: str) -> Response:
         errand = _ERRAND + _own_page(request.query_params.get("next", "/")).encode().hex()
-        return self._away(request, *await self._core.sign_ins.trips.send_away(errand, request.path_params["provider"]))
+        return self._away(
+            request, *await self._services.sign_ins.trips.send_away(errand, request.path_params["provider"])
+        )
 
     def _away(self, request: Request, url: str, trip: str) -> Response:
         response = RedirectResponse(url, 303)
@@ -109,14 +111,14 @@ class Pages:
             response = RedirectResponse(f"/login/{quote(errand, safe='')}", 303)
             # Another tab may have finished the same link.
             if not self._receipt(request, errand):
-                receipt = await self._core.sign_ins.come_back(trip, answer)
+                receipt = await self._services.sign_ins.come_back(trip, answer)
                 self._keep(request, response, _CODE, errand, f"{receipt.code}.{receipt.expires}", _RECEIPT_SECONDS)
         self._site.set_cookie(response, _purpose(_TRIP, trip), "", 0)
         return response
 
     async def _enter(self, request: Request, trip: str, answer: Mapping[str, str], client: str) -> Response:
-        site, settings = self._site, self._core.in_force.settings
-        identity = await self._core.sign_ins.trips.come_back(trip, answer)
+        site, settings = self._site, self._services.config.settings
+        identity = await self._services.sign_ins.trips.come_back(trip, answer)
         try:
             path = bytes.fromhex(errand_of(trip).removeprefix(_ERRAND)).decode()
         except ValueError:

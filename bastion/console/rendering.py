@@ -9,14 +9,14 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bastion.clock import Clock, microseconds, spell, stamp
-from recordings.harmless import plain
+from bastion.base.clock import Clock, microseconds, spell, stamp
+from recordings.sanitise import plain
 
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
 @dataclass(frozen=True)
-class File:
+class StaticFile:
     content: bytes
     kind: str
     version: str
@@ -26,7 +26,9 @@ class Templates:
     def __init__(self, clock: Clock) -> None:
         folder = Path(__file__).with_name("static")
         self.static = {
-            path.relative_to(folder).as_posix(): File(content, _KINDS[path.suffix], hashlib.sha256(content).hexdigest())
+            path.relative_to(folder).as_posix(): StaticFile(
+                content, _KINDS[path.suffix], hashlib.sha256(content).hexdigest()
+            )
             for path in folder.rglob("*")
             if path.suffix in _KINDS
             for content in [path.read_bytes()]

@@ -6,19 +6,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from bastion.console.rendering import Templates
-from bastion.core import Core
-from bastion.identity.browsers import Browsers
+from bastion.identity.browsers import BrowserLogins
+from bastion.services import Services
 
 
 class Site:
-    def __init__(self, core: Core) -> None:
-        self.core = core
-        self.templates = Templates(core.clock)
-        self.browsers = Browsers(core.vault.store, core.logins, core.revocations, core.trail, core.clock)
+    def __init__(self, services: Services) -> None:
+        self.services = services
+        self.templates = Templates(services.clock)
+        self.browsers = BrowserLogins(
+            services.storage.store, services.logins, services.revocations, services.audit, services.clock
+        )
 
     @property
     def url(self) -> str:
-        return self.core.in_force.settings.server.console_url or ""
+        return self.services.config.settings.server.console_url or ""
 
     @property
     def _secure(self) -> bool:

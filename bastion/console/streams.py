@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from bastion.console.visit import Visit
+from bastion.console.page_request import PageRequest
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 from protocols.tasks import first
@@ -16,11 +16,16 @@ from protocols.tasks import first
 LOOK_SECONDS = 0.5
 
 
-class Stream(StreamingResponse):
+class StreamedResponse(StreamingResponse):
     """One that is cut short lacks its last chunk, so a browser does not take it for a whole file."""
 
     def __init__(
-        self, visit: Visit, chunks: AsyncGenerator[bytes], kind: str, headers: Mapping[str, str], last: bytes = b""
+        self,
+        visit: PageRequest,
+        chunks: AsyncGenerator[bytes],
+        kind: str,
+        headers: Mapping[str, str],
+        last: bytes = b"",
     ) -> None:
         """`last` ends it in good order instead, when the login ends."""
         super().__init__(chunks, media_type=kind, headers=headers)
@@ -42,7 +47,7 @@ class Stream(StreamingResponse):
                 return True
 
 
-async def download(visit: Visit, chunks: AsyncIterator[bytes], name: str, kind: str) -> Stream:
+async def download(visit: PageRequest, chunks: AsyncIterator[bytes], name: str, kind: str) -> StreamedResponse:
     """Whatever is refused before the first chunk is still refused with a page."""
     start = await anext(chunks, b"")
 
@@ -55,14 +60,14 @@ async def download(visit: Visit, chunks: AsyncIterator[bytes], name: str, kind: 
             if isinstance(chunks, AsyncGenerator):
                 await chunks.aclose()
 
-    return Stream(visit, whole(), kind, attachment(name))
+    return StreamedResponse(visit, whole(), kind, attachment(name))
 
 
 def attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-async def in_batches(visit: Visit, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+async def in_batches(visit: PageRequest, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
     """Of lines that block as they are read."""
     try:
         while batch := await visit.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):

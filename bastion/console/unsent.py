@@ -18,7 +18,7 @@ _MOST_BYTES = 16 * 1024
 _TYPED = ("reason", "grant", "for", "basis", "user")
 
 
-class Unsent(Refused):
+class UnsentForm(Refused):
     def __init__(self) -> None:
         super().__init__("unsent", "Your login had ended, so nothing was done. Check the form, and send it again.")
 
@@ -27,7 +27,7 @@ def keep(site: Site, response: Response, path: str, form: Mapping[str, str]) -> 
     """Only forms with a reason are kept, masked. The others hold filters, or a person's data."""
     typed = {name: form[name][:LONGEST_REASON] for name in _TYPED if name in form and "reason" in form}
     typed.update(
-        {name: site.core.in_force.files.for_storage(typed[name]) for name in typed.keys() & {"reason", "basis"}}
+        {name: site.services.config.snapshot.redact(typed[name]) for name in typed.keys() & {"reason", "basis"}}
     )
     for fields in (typed, {}):
         value = base64.urlsafe_b64encode(zlib.compress(orjson.dumps([path, fields]))).decode().rstrip("=")

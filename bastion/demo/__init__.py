@@ -5,6 +5,6 @@ identity provider (`provider`), a host (`host`), a PostgreSQL (`database`) and t
 `stage` starts them in order, and `sweeper` ends whatever they started.
 """
 
-from bastion.demo.stage import run
+from bastion.demo.runner import run
 
 __all__ = ["run"]

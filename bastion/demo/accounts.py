@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Account:
+class DemoAccount:
     name: str
     group: str
     alias: str
@@ -13,9 +13,9 @@ class Account:
 
 
 ACCOUNTS = (
-    Account("engineer", "engineering", "bastion", "works on web-1 and shop, with personal data masked"),
-    Account("dpo", "privacy", "bastion-dpo", "approves requests, and sees CPFs and e-mail addresses on web-1"),
-    Account("auditor", "security", "bastion-auditor", "replays every session, and reaches no host"),
+    DemoAccount("engineer", "engineering", "bastion", "works on web-1 and shop, with personal data masked"),
+    DemoAccount("dpo", "privacy", "bastion-dpo", "approves requests, and sees CPFs and e-mail addresses on web-1"),
+    DemoAccount("auditor", "security", "bastion-auditor", "replays every session, and reaches no host"),
 )
 JOB_ALIAS = "bastion-ci"
 JOB_REPOSITORY = "example/shop"

@@ -37,7 +37,7 @@ def programs() -> Path | None:
     return next((path.parent for path in found if all(path.with_name(name).exists() for name in _NEEDED)), None)
 
 
-class Database:
+class DemoDatabase:
     def __init__(self, reserved: socket.socket, log: Path) -> None:
         """`reserved` is bound and does not listen. Without PostgreSQL it stays so, and callers are refused."""
         self.host, self.port = reserved.getsockname()

@@ -14,7 +14,7 @@ _MARKER = ".bastion-demo"
 _LOCK_SECONDS = 5
 
 
-class Folder:
+class DemoFolder:
     def __init__(self, root: Path, lock: int) -> None:
         self.root = root
         self.lock = lock
@@ -61,7 +61,7 @@ def _lock(descriptor: int, root: Path) -> None:
 
 
 @contextmanager
-def claim(directory: Path | None) -> Iterator[Folder]:
+def claim(directory: Path | None) -> Iterator[DemoFolder]:
     """The given folder, or else a temporary one that is deleted afterwards."""
     with ExitStack() as stack:
         root = directory or Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bastion-demo-")))
@@ -72,4 +72,4 @@ def claim(directory: Path | None) -> Iterator[Folder]:
         except OSError as error:
             raise click.ClickException(f"Cannot use {root} as a folder: {error.strerror}.") from None
         _lock(marker.fileno(), root)
-        yield Folder(root, marker.fileno())
+        yield DemoFolder(root, marker.fileno())

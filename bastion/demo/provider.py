@@ -24,7 +24,7 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from bastion.demo import templates
-from bastion.demo.accounts import ACCOUNTS, JOB_REF, JOB_REPOSITORY, Account
+from bastion.demo.accounts import ACCOUNTS, JOB_REF, JOB_REPOSITORY, DemoAccount
 
 _CODE_SECONDS = 60
 _TOKEN_SECONDS = 300
@@ -32,7 +32,7 @@ _TOKEN_SECONDS = 300
 
 @dataclass(frozen=True)
 class _Consent:
-    account: Account
+    account: DemoAccount
     challenge: str
     nonce: str | None
     expires: float
@@ -53,7 +53,7 @@ class _WebServer(uvicorn.Server):
         yield
 
 
-class Issuer:
+class DemoIssuer:
     def __init__(self, url: str) -> None:
         self.url = url
         self._key = RSAKey.generate_key(2048, {"use": "sig", "alg": "RS256"}, auto_kid=True)
@@ -75,12 +75,12 @@ class Issuer:
         return jwt.encode({"alg": "RS256", "kid": self._key.kid}, {**standard, **claims}, self._key)
 
 
-class Provider:
+class DemoProvider:
     client_id = "bastion"
 
     def __init__(self, url: str, redirect_uri: str) -> None:
-        self.people = Issuer(url)
-        self.jobs = Issuer(f"{url}/ci")
+        self.people = DemoIssuer(url)
+        self.jobs = DemoIssuer(f"{url}/ci")
         self.password = secrets.token_hex(16)
         self.client_secret = secrets.token_hex(16)
         self._redirect_uri = redirect_uri

@@ -10,16 +10,16 @@ from contextlib import asynccontextmanager, suppress
 import click
 import httpx
 
-from bastion.clock import Clock
-from bastion.demo.folder import Folder
+from bastion.base.clock import Clock
+from bastion.demo.folder import DemoFolder
 from bastion.identity.authorities import Authorities
 
 _START_SECONDS = 120
 _STOP_SECONDS = 15
 
 
-class Server:
-    def __init__(self, folder: Folder, console: str, mark: Mapping[str, str]) -> None:
+class DemoServer:
+    def __init__(self, folder: DemoFolder, console: str, mark: Mapping[str, str]) -> None:
         self._folder = folder
         self._console = console
         self._command = (sys.executable, "-m", "bastion", "--config", str(folder.config))

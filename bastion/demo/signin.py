@@ -7,11 +7,11 @@ import asyncssh
 import click
 import httpx
 
-from bastion.demo.accounts import Account
+from bastion.demo.accounts import DemoAccount
 
 
 class _Person(asyncssh.SSHClient):
-    def __init__(self, account: Account, password: str) -> None:
+    def __init__(self, account: DemoAccount, password: str) -> None:
         self._form = {"account": account.name, "password": password}
         self.problem = ""
 
@@ -36,7 +36,7 @@ class _Person(asyncssh.SSHClient):
         return None
 
 
-async def certify(account: Account, password: str, public_key: str, host: str, port: int, trust: str) -> str:
+async def certify(account: DemoAccount, password: str, public_key: str, host: str, port: int, trust: str) -> str:
     """The certificate's line. `trust` is the bastion's known_hosts text."""
     person = _Person(account, password)
     try:

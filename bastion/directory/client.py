@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bastion.clock import Clock
-from bastion.config.directories import Directory
+from bastion.base.clock import Clock
+from bastion.config.directories import DirectorySettings
 from bastion.config.secret import SecretError, Secrets
-from bastion.directory.model import Account, DirectoryError, Person, Unreachable
+from bastion.directory.model import DirectoryAccount, DirectoryError, DirectoryUnreachable, Person
 
 THREADS = 8
 # The system's CAs take long to load, so a context is kept. A renewed `ca_file` counts after this long.
 _CONTEXT_SECONDS = 60
 
-Answer = Account | DirectoryError
+Answer = DirectoryAccount | DirectoryError
 
 
-class Client:
+class DirectoryClient:
     """Each directory has threads of its own: one that hangs must not hold up another, or the journal's syncs."""
 
     def __init__(self, secrets: Secrets, clock: Clock) -> None:
@@ -27,21 +27,21 @@ class Client:
         self._threads: dict[str, ThreadPoolExecutor] = {}
         self._contexts: dict[Path | None, tuple[float, ssl.SSLContext]] = {}
 
-    async def ask(self, name: str, directory: Directory, people: Sequence[Person]) -> list[Answer]:
+    async def ask(self, name: str, directory: DirectorySettings, people: Sequence[Person]) -> list[Answer]:
         """An answer for each person, over one connection. Raises Unreachable."""
         try:
             password = await self._secrets.get(directory.bind_password)
         except SecretError as error:
-            raise Unreachable(f"`bind_password` cannot be read: {error}") from None
+            raise DirectoryUnreachable(f"`bind_password` cannot be read: {error}") from None
         if name not in self._threads:
             self._threads[name] = ThreadPoolExecutor(THREADS, f"directory-{name}")
         try:
             async with asyncio.timeout(directory.timeout * (len(directory.url) + len(people)) + 5):
                 return await asyncio.wrap_future(self._threads[name].submit(self._ask, directory, password, people))
         except TimeoutError:
-            raise Unreachable("it did not answer in time") from None
+            raise DirectoryUnreachable("it did not answer in time") from None
 
-    def _ask(self, directory: Directory, password: str, people: Sequence[Person]) -> list[Answer]:
+    def _ask(self, directory: DirectorySettings, password: str, people: Sequence[Person]) -> list[Answer]:
         from bastion.directory.connection import connect
         from bastion.directory.lookup import Lookup
 
@@ -51,7 +51,7 @@ class Client:
             for person in people:
                 try:
                     answers.append(lookup.account(person))
-                except Unreachable:
+                except DirectoryUnreachable:
                     raise
                 except DirectoryError as error:
                     answers.append(error)
@@ -63,7 +63,7 @@ class Client:
             try:
                 self._contexts[ca_file] = now, ssl.create_default_context(cafile=ca_file)
             except OSError as error:
-                raise Unreachable(f"`ca_file` cannot be read: {error.strerror}") from None
+                raise DirectoryUnreachable(f"`ca_file` cannot be read: {error.strerror}") from None
         return self._contexts[ca_file][1]
 
     def close(self) -> None:

@@ -11,8 +11,8 @@ from typing import Any
 import ldap3
 from ldap3.core.exceptions import LDAPException
 
-from bastion.config.directories import Directory, LdapServer
-from bastion.directory.model import DirectoryError, Unreachable
+from bastion.config.directories import DirectorySettings, LdapServer
+from bastion.directory.model import DirectoryError, DirectoryUnreachable
 
 MAX_ENTRIES = 10_000
 MAX_SEARCH_SECONDS = 60
@@ -21,7 +21,7 @@ _SUCCESS, _SIZE_LIMIT, _NO_SUCH_OBJECT = 0, 4, 32
 
 
 @dataclass(frozen=True)
-class Entry:
+class LdapEntry:
     dn: str
     # By name in lower case.
     attributes: Mapping[str, Sequence[bytes]]
@@ -66,14 +66,14 @@ def _said(result: Mapping[str, Any]) -> str:
     return f"{result['description']} {result['message'][:200]}".strip("\0 ")
 
 
-class Connection:
-    def __init__(self, directory: Directory, ldap: Any) -> None:
+class LdapConnection:
+    def __init__(self, directory: DirectorySettings, ldap: Any) -> None:
         self._directory = directory
         self._ldap = ldap
 
-    def search(self, base: str, query: str, attributes: Sequence[str]) -> list[Entry]:
+    def search(self, base: str, query: str, attributes: Sequence[str]) -> list[LdapEntry]:
         """Every match, or an error: a part of someone's groups must never pass for all of them."""
-        entries: list[Entry] = []
+        entries: list[LdapEntry] = []
         cookie, deadline = None, time.monotonic() + MAX_SEARCH_SECONDS
         while True:
             page = self._ask(base, query, attributes, paged_size=self._directory.page_size, paged_cookie=cookie)
@@ -84,7 +84,7 @@ class Connection:
             if not cookie:
                 return entries
 
-    def read(self, dn: str, attributes: Sequence[str], query: str = "(objectClass=*)") -> Entry | None:
+    def read(self, dn: str, attributes: Sequence[str], query: str = "(objectClass=*)") -> LdapEntry | None:
         found = self._ask(dn, query, attributes, search_scope=ldap3.BASE)
         return None if self._ldap.result["result"] == _NO_SUCH_OBJECT else next(iter(self._whole(dn, found)), None)
 
@@ -92,7 +92,7 @@ class Connection:
         found = self._ask(base, query, (), size_limit=1)
         return bool(found if self._ldap.result["result"] == _SIZE_LIMIT else self._whole(base, found))
 
-    def _whole(self, base: str, found: list[Entry]) -> list[Entry]:
+    def _whole(self, base: str, found: list[LdapEntry]) -> list[LdapEntry]:
         if self._ldap.result["result"] != _SUCCESS:
             raise DirectoryError(f"it answered a search under {base} with {_said(self._ldap.result)}")
         # Active Directory adds references to its other partitions to every search of a domain.
@@ -101,17 +101,17 @@ class Connection:
             raise DirectoryError(f"a part of {base} is on another server, and a referral is never followed")
         return found
 
-    def _ask(self, base: str, query: str, attributes: Sequence[str], **options: Any) -> list[Entry]:
+    def _ask(self, base: str, query: str, attributes: Sequence[str], **options: Any) -> list[LdapEntry]:
         try:
             self._ldap.search(base, query, attributes=list(attributes) or [ldap3.NO_ATTRIBUTES], **options)
             return [
-                Entry(item["dn"], {name.lower(): values for name, values in item["raw_attributes"].items()})
+                LdapEntry(item["dn"], {name.lower(): values for name, values in item["raw_attributes"].items()})
                 for item in self._ldap.response
                 if item["type"] == "searchResEntry"
             ]
         # ldap3 lets the errors of its decoder through, whatever their type.
         except Exception as error:
-            raise Unreachable(f"a search failed: {error}") from None
+            raise DirectoryUnreachable(f"a search failed: {error}") from None
 
 
 def _close(ldap: Any) -> None:
@@ -121,7 +121,7 @@ def _close(ldap: Any) -> None:
         ldap.socket.close()
 
 
-def _bind(directory: Directory, server: LdapServer, password: str, context: ssl.SSLContext) -> Any:
+def _bind(directory: DirectorySettings, server: LdapServer, password: str, context: ssl.SSLContext) -> Any:
     place, tls = server.place, _Verified(context, server.place.host)
     seconds = math.ceil(directory.timeout)
     ldap = ldap3.Connection(
@@ -145,23 +145,23 @@ def _bind(directory: Directory, server: LdapServer, password: str, context: ssl.
             raise DirectoryError(f"it refused `bind_dn` and `bind_password` ({_said(ldap.result)})")
     except Exception as error:
         _close(ldap)
-        raise Unreachable(f"{server}: {tls.failure or str(error)[:300] or 'it does not speak LDAP'}") from None
+        raise DirectoryUnreachable(f"{server}: {tls.failure or str(error)[:300] or 'it does not speak LDAP'}") from None
     return ldap
 
 
 @contextlib.contextmanager
-def connect(directory: Directory, password: str, context: ssl.SSLContext) -> Iterator[Connection]:
+def connect(directory: DirectorySettings, password: str, context: ssl.SSLContext) -> Iterator[LdapConnection]:
     """To the first server that takes the bind."""
     failures = []
     for server in directory.url:
         try:
             ldap = _bind(directory, server, password, context)
             break
-        except Unreachable as error:
+        except DirectoryUnreachable as error:
             failures.append(str(error))
     else:
-        raise Unreachable("; ".join(failures))
+        raise DirectoryUnreachable("; ".join(failures))
     try:
-        yield Connection(directory, ldap)
+        yield LdapConnection(directory, ldap)
     finally:
         _close(ldap)

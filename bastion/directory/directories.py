@@ -12,15 +12,15 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select
 
-from bastion.audit.trail import Trail
-from bastion.clock import Clock
-from bastion.config.directories import Directory
-from bastion.config.files import InForce
+from bastion.audit.logger import AuditLogger
+from bastion.base.clock import Clock
+from bastion.config.directories import DirectorySettings
 from bastion.config.secret import Secrets
-from bastion.directory.client import Answer, Client
-from bastion.directory.model import Account, DirectoryError, Person
+from bastion.directory.client import Answer, DirectoryClient
+from bastion.directory.model import DirectoryAccount, DirectoryError, Person
 from bastion.identity.model import Identity
 from bastion.identity.revocations import Revocations
+from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import directory_accounts, locks, users
 from protocols.contract import Refused
@@ -55,18 +55,24 @@ def _source(name: str) -> str:
 
 class Directories:
     def __init__(
-        self, in_force: InForce, store: Store, revocations: Revocations, trail: Trail, secrets: Secrets, clock: Clock
+        self,
+        config: ActiveConfig,
+        store: Store,
+        revocations: Revocations,
+        audit: AuditLogger,
+        secrets: Secrets,
+        clock: Clock,
     ) -> None:
-        self._in_force = in_force
+        self._config = config
         self._store = store
         self._revocations = revocations
-        self._trail = trail
+        self._audit = audit
         self._clock = clock
-        self._client = Client(secrets, clock)
+        self._client = DirectoryClient(secrets, clock)
 
     async def vet(self, identity: Identity) -> Identity:
         """With the groups that directories give now, in place of those that they gave before. Or Refused."""
-        asked = self._in_force.settings.directories_of(identity.provider) if identity.kind == "person" else {}
+        asked = self._config.settings.directories_of(identity.provider) if identity.kind == "person" else {}
         if not asked and not identity.looked_up:
             return identity
         own, found = set(identity.groups) - set(identity.looked_up), set[str]()
@@ -74,7 +80,7 @@ class Directories:
             found |= await self._groups(name, directory, identity)
         return replace(identity, groups=tuple(sorted(own | found)), looked_up=tuple(sorted(found - own)))
 
-    async def _groups(self, name: str, directory: Directory, identity: Identity) -> frozenset[str]:
+    async def _groups(self, name: str, directory: DirectorySettings, identity: Identity) -> frozenset[str]:
         key, began = identity.user.casefold(), self._now()
 
         def look(db: Connection) -> tuple[_Known, Row[Any] | None]:
@@ -93,7 +99,7 @@ class Directories:
             message = f"the directory {name} cannot be asked about you, so you cannot log in now: {error}"
             raise Refused("directory", message) from None
         # Whether the name is theirs is checked later. Until then they must not get its owner locked or unlocked.
-        reserved = any(key == entry.user.casefold() for _, entry in self._in_force.settings.accepted())
+        reserved = any(key == entry.user.casefold() for _, entry in self._config.settings.accepted())
         theirs = (owner.provider, owner.subject) == (identity.provider, identity.subject) if owner else not reserved
         if theirs and (answer.state == "active" or (answer.state == "disabled" and owner)):
             await self._apply(name, known, answer, began)
@@ -103,10 +109,10 @@ class Directories:
             raise Refused("no-account", f"you have no account in the directory {name}")
         return answer.groups
 
-    async def _apply(self, name: str, known: _Known, account: Account, began: int) -> None:
+    async def _apply(self, name: str, known: _Known, account: DirectoryAccount, began: int) -> None:
         """The store is written last, so what a crash interrupts is done again."""
         user, before, context = known.user, known.account, {"directory": name}
-        last = before and Account(account.state, before.dn, frozenset(before.groups), before.entry_id)
+        last = before and DirectoryAccount(account.state, before.dn, frozenset(before.groups), before.entry_id)
         if changed := last != account:
             # Another login or recheck may have dealt with it while we were asking.
             before = await self._store.read(lambda db: _account(db, name, user.casefold()))
@@ -123,7 +129,7 @@ class Directories:
             if known.locked_by == _source(name):
                 await self._revocations.unlock(user, context, _source(name))
             # An open session would keep a lost group's grants, and escape the rules aimed at a new one.
-            ruled = {group for rule in self._in_force.files.policy.rules for group in rule.groups}
+            ruled = {group for rule in self._config.snapshot.policy.rules for group in rule.groups}
             if held - account.groups or (before and (account.groups - held) & ruled):
                 reason = f"your groups in the directory {name} have changed; sign in again"
                 await self._revocations.sign_out(user, reason, context)
@@ -139,7 +145,7 @@ class Directories:
         try:
             async with asyncio.TaskGroup() as tasks:
                 while True:
-                    for name in self._in_force.settings.directories:
+                    for name in self._config.settings.directories:
                         if name not in following or following[name].done():
                             following[name] = tasks.create_task(self._follow(name))
                     await asyncio.sleep(1)
@@ -148,7 +154,7 @@ class Directories:
 
     async def _follow(self, name: str) -> None:
         last, trouble = -math.inf, None
-        while directory := self._in_force.settings.directories.get(name):
+        while directory := self._config.settings.directories.get(name):
             if self._clock.monotonic() - last >= min(directory.recheck, RETRY_SECONDS if trouble else math.inf):
                 last, before = self._clock.monotonic(), trouble
                 try:
@@ -160,14 +166,14 @@ class Directories:
                     trouble = type(error).__name__
                 if trouble and trouble != before:
                     reason = f"the directory {name} could not be rechecked in full: {trouble}"
-                    self._trail.alert({"directory": name}, reason, code="directory")
+                    self._audit.alert({"directory": name}, reason, code="directory")
                 elif before and not trouble:
                     log.info("the directory %s answers again", name)
             await asyncio.sleep(_TICK_SECONDS)
 
-    async def recheck(self, name: str, directory: Directory) -> str | None:
+    async def recheck(self, name: str, directory: DirectorySettings) -> str | None:
         """Everyone who has signed in. Returns what kept it from acting on some of them."""
-        began, settings = self._now(), self._in_force.settings
+        began, settings = self._now(), self._config.settings
         covered = [provider for provider in settings.people if name in settings.directories_of(provider)]
         everyone = await self._store.read(lambda db: _everyone(db, name, covered))
         answers: list[tuple[_Known, Answer]] = []
@@ -177,9 +183,9 @@ class Directories:
             batch = list(zip(some, await self._client.ask(name, directory, [k.person for k in some]), strict=True))
             answers += batch
             for known, answer in batch:
-                if isinstance(answer, Account) and answer.dn:
+                if isinstance(answer, DirectoryAccount) and answer.dn:
                     await self._apply(name, known, answer, began)
-        accounts = [(known, answer) for known, answer in answers if isinstance(answer, Account)]
+        accounts = [(known, answer) for known, answer in answers if isinstance(answer, DirectoryAccount)]
         missing = [(known, account) for known, account in accounts if not account.dn]
         present = len(accounts) - len(missing)
         vanished = sum(bool(known.person.dn) and known.locked_by is None for known, _ in missing)
@@ -203,7 +209,7 @@ def _everyone(db: Connection, name: str, providers: list[str]) -> list[_Known]:
     return [_Known(row.name, row.subject, accounts.get(row.key), sources.get(row.key)) for row in rows]
 
 
-def _remember(db: Connection, name: str, user: str, account: Account, seen: int) -> None:
+def _remember(db: Connection, name: str, user: str, account: DirectoryAccount, seen: int) -> None:
     """Of two answers that cross, the one that was asked for later stands."""
     key = {"directory": name, "user": user}
     db.execute(delete(directory_accounts).filter_by(**key).where(directory_accounts.c.seen <= seen))

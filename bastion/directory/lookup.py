@@ -5,9 +5,9 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bastion.config.directories import PLACEHOLDER, Directory
-from bastion.directory.connection import MAX_ENTRIES, Connection, Entry, escaped
-from bastion.directory.model import Account, DirectoryError, Person
+from bastion.config.directories import PLACEHOLDER, DirectorySettings
+from bastion.directory.connection import MAX_ENTRIES, LdapConnection, LdapEntry, escaped
+from bastion.directory.model import DirectoryAccount, DirectoryError, Person
 
 _IDS = ("objectGUID", "entryUUID")
 _STATE = ("userAccountControl", "accountExpires", "pwdAccountLockedTime", "nsAccountLock", "shadowExpire")
@@ -22,7 +22,7 @@ _SECONDS_FROM_1601 = 11_644_473_600
 _NAMES_PER_SEARCH = 50
 
 
-def is_disabled(entry: Entry, now: float) -> bool:
+def is_disabled(entry: LdapEntry, now: float) -> bool:
     expires, last_day = entry.number("accountExpires") or 0, entry.number("shadowExpire") or 0
     return (
         bool((entry.number("userAccountControl") or 0) & _ACCOUNT_DISABLE)
@@ -33,7 +33,7 @@ def is_disabled(entry: Entry, now: float) -> bool:
     )
 
 
-def _id_of(entry: Entry) -> str:
+def _id_of(entry: LdapEntry) -> str:
     with contextlib.suppress(ValueError):
         guids = entry.values("objectGUID")
         return str(uuid.UUID(bytes_le=guids[0]) if guids else uuid.UUID(entry.text("entryUUID")))
@@ -41,13 +41,13 @@ def _id_of(entry: Entry) -> str:
 
 
 class Lookup:
-    def __init__(self, directory: Directory, connection: Connection, now: float) -> None:
+    def __init__(self, directory: DirectorySettings, connection: LdapConnection, now: float) -> None:
         self._directory = directory
         self._connection = connection
         self._now = now
         self._group_base = directory.group_base or directory.base
 
-    def account(self, person: Person) -> Account:
+    def account(self, person: Person) -> DirectoryAccount:
         directory = self._directory
         values = {"user": person.user, "name": person.user.rpartition("@")[0] or person.user, "subject": person.subject}
         query = PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), directory.finds_user)
@@ -60,33 +60,33 @@ class Lookup:
             return replace(account, entry_id=account.entry_id or person.entry_id)
         entry = matches[0]
         if self._disabled(entry):
-            return Account("disabled", entry.dn, entry_id=_id_of(entry))
+            return DirectoryAccount("disabled", entry.dn, entry_id=_id_of(entry))
         if directory.is_active_directory and entry.number("userAccountControl") is None:
             raise DirectoryError("`bind_dn` may not read userAccountControl, so a disabled account would not show")
         groups = frozenset(self._group_names(entry) if directory.groups else ())
-        return Account("active", entry.dn, groups, _id_of(entry))
+        return DirectoryAccount("active", entry.dn, groups, _id_of(entry))
 
-    def _missing(self, person: Person) -> Account:
+    def _missing(self, person: Person) -> DirectoryAccount:
         """A filter or a base that is wrong also finds nothing, but leaves the entry where it was."""
         if person.dn and (entry := self._connection.read(person.dn, _OF_A_USER) or self._renamed(person)):
             if self._disabled(entry):
-                return Account("disabled", entry.dn, entry_id=_id_of(entry))
-            return Account("unmatched")
+                return DirectoryAccount("disabled", entry.dn, entry_id=_id_of(entry))
+            return DirectoryAccount("unmatched")
         if not self._connection.shows_any(self._directory.base, PLACEHOLDER.sub("*", self._directory.finds_user)):
             raise DirectoryError(f"it shows nobody at all under {self._directory.base}")
-        return Account("deleted" if person.dn else "unmatched")
+        return DirectoryAccount("deleted" if person.dn else "unmatched")
 
-    def _renamed(self, person: Person) -> Entry | None:
+    def _renamed(self, person: Person) -> LdapEntry | None:
         if not person.entry_id:
             return None
         query = f"(|(entryUUID={person.entry_id})(objectGUID={escaped(uuid.UUID(person.entry_id).bytes_le)}))"
         return next(iter(self._connection.search(self._directory.base, query, _OF_A_USER)), None)
 
-    def _disabled(self, entry: Entry) -> bool:
+    def _disabled(self, entry: LdapEntry) -> bool:
         query = self._directory.disabled_filter
         return is_disabled(entry, self._now) or bool(query and self._connection.read(entry.dn, (), query))
 
-    def _group_names(self, user: Entry) -> Iterator[str]:
+    def _group_names(self, user: LdapEntry) -> Iterator[str]:
         directory, groups = self._directory, self._groups(user)
         any_member = "".join(f"({name}=*)" for name in directory.lists_members)
         if not groups and not self._connection.shows_any(
@@ -101,7 +101,7 @@ class Lookup:
                 raise DirectoryError(f"the group {group.dn} has no {directory.group_name} to name it by")
             yield from (directory.prefix + name for name in names)
 
-    def _groups(self, user: Entry) -> list[Entry]:
+    def _groups(self, user: LdapEntry) -> list[LdapEntry]:
         """Level by level. A group is followed once, so a cycle ends."""
         by_dn = [name for name in self._directory.lists_members if name.lower() != "memberuid"]
         tests = [f"({name}={escaped(user.dn)})" for name in by_dn]
@@ -111,7 +111,7 @@ class Lookup:
             # The primary group does not list its members. Its SID is the user's, with another last part.
             last = (user.number("primaryGroupID") or 0) % 2**32
             tests.append(f"(objectSid={escaped(user.values('objectSid')[0][:-4] + last.to_bytes(4, 'little'))})")
-        found: dict[str, Entry] = {}
+        found: dict[str, LdapEntry] = {}
         while tests:
             level = {group.dn.lower(): group for group in self._matching(tests) if group.dn.lower() not in found}
             found |= level
@@ -121,7 +121,7 @@ class Lookup:
             tests = [f"({name}={escaped(group.dn)})" for group in followed for name in by_dn]
         return list(found.values())
 
-    def _matching(self, tests: Sequence[str]) -> Iterator[Entry]:
+    def _matching(self, tests: Sequence[str]) -> Iterator[LdapEntry]:
         for start in range(0, len(tests), _NAMES_PER_SEARCH):
             query = f"(&{self._directory.group_filter}(|{''.join(tests[start : start + _NAMES_PER_SEARCH])}))"
             for group in self._connection.search(self._group_base, query, (self._directory.group_name, *_OF_A_GROUP)):

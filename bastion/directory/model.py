@@ -8,7 +8,7 @@ class DirectoryError(Exception):
     """No answer that can be relied on. It is never a reason to lock anyone."""
 
 
-class Unreachable(DirectoryError):
+class DirectoryUnreachable(DirectoryError):
     """Of the directory as a whole, so asking about the next person is of no use."""
 
 
@@ -22,7 +22,7 @@ class Person:
 
 
 @dataclass(frozen=True)
-class Account:
+class DirectoryAccount:
     # `deleted`: the entry that they had is gone. `unmatched`: they had none, or the filter no longer finds it.
     state: Literal["active", "disabled", "deleted", "unmatched"]
     dn: str = ""

@@ -16,11 +16,11 @@ from urllib.parse import urlencode
 
 import click
 
-from bastion.clock import duration
-from bastion.disk import locked
+from bastion.base.clock import duration
+from bastion.base.disk import locked
 from bastion.fleet import NAMESPACE
-from bastion.fleet.failures import Away, Denied, Fault
-from bastion.fleet.https import Console, certificates
+from bastion.fleet.failures import BastionUnreachable, EnrolmentDenied, EnrolmentError
+from bastion.fleet.https import EnrolmentClient, certificates
 from bastion.fleet.sshd import Sshd, output, put
 
 _LONGEST_PAUSE = 30
@@ -28,7 +28,7 @@ _KEY_LINES = re.compile(r"([a-z0-9@.-]+ [A-Za-z0-9+/]+=*( [!-~]+)?\n)+")
 
 
 @dataclass(frozen=True)
-class Wish:
+class EnrolmentOptions:
     """The command's options."""
 
     url: str
@@ -55,9 +55,9 @@ def _say(text: str) -> None:
 
 
 class _Host:
-    def __init__(self, wish: Wish) -> None:
+    def __init__(self, wish: EnrolmentOptions) -> None:
         self._wish = wish
-        self._console = Console(wish.url)
+        self._console = EnrolmentClient(wish.url)
         config = wish.sshd_config.absolute()
         self._key = (wish.host_key or config.with_name("ssh_host_ed25519_key")).absolute()
         self._key = self._key.with_name(self._key.name.removesuffix(".pub"))
@@ -86,7 +86,7 @@ class _Host:
                 answer, done = self._ask()
                 self._apply(answer)
         except OSError as error:
-            raise Fault(f"{error.filename or 'sshd'}: {error.strerror}") from None
+            raise EnrolmentError(f"{error.filename or 'sshd'}: {error.strerror}") from None
         _say(f"{self._fields[0][1]} is {done} until {answer['expires']}")
         return float(answer["renew_after"])
 
@@ -95,12 +95,12 @@ class _Host:
         key = " ".join(output("ssh-keygen", ["ssh-keygen", "-y", "-f", self._key]).split()[:2])
         given = wish.ca_file and "".join(certificates(wish.ca_file.read_text("latin-1")).values())
         if given == "":
-            raise Fault(f"{wish.ca_file} holds no certificate in PEM")
+            raise EnrolmentError(f"{wish.ca_file} holds no certificate in PEM")
         now: dict[str, Any] = {
             "anchor": [wish.url, given or self._pin],
             "asked": [wish.url, key, *map(list, self._fields)],
         }
-        last = _recall(memory)
+        last = _resolve_cancel_key(memory)
         # What the bastion has said since stands in for the CA that was given, until another is given.
         trusted = (last.get("anchor") == now["anchor"] and last.get("trusted")) or given
         trusted = trusted or (self._console.pinned(self._pin) if self._pin else None)
@@ -109,7 +109,7 @@ class _Host:
             try:
                 which = [self._fields[0], ("registration", str(last.get("registration")))]
                 answer = self._post(trusted, "/v1/hosts/renew", which, "", None)
-            except Denied as denial:
+            except EnrolmentDenied as denial:
                 if denial.status != 404:
                     raise
                 lapsed = denial
@@ -133,17 +133,17 @@ class _Host:
             keys = _KEY_LINES.fullmatch(answer["certificate"] + "\n") and _KEY_LINES.fullmatch(answer["targets_ca"])
             if keys and answer["renew_after"] >= 0 and re.fullmatch(r"[0-9TZ:-]+", answer["expires"]):
                 return answer
-        raise Denied(f"the answer from {self._wish.url} is not a bastion's")
+        raise EnrolmentDenied(f"the answer from {self._wish.url} is not a bastion's")
 
-    def _token(self, lapsed: Denied | None) -> str:
+    def _token(self, lapsed: EnrolmentDenied | None) -> str:
         """Read only when it is needed, and afresh each time."""
         wish, variable = self._wish, self._wish.token_env or "BASTION_TOKEN"
         if wish.token_command:
             try:
                 token = output("--token-command", wish.token_command)
-            except Fault as fault:
+            except EnrolmentError as fault:
                 # At boot, what it asks may not be up yet.
-                raise Away(fault.message) from None
+                raise BastionUnreachable(fault.message) from None
         elif wish.token_file:
             gone = lapsed and not wish.token_file.exists()
             token = "" if gone else wish.token_file.read_text("utf-8-sig", errors="replace")
@@ -153,9 +153,9 @@ class _Host:
             if lapsed:
                 raise lapsed
             source = wish.token_file or ("what --token-command prints" if wish.token_command else f"${variable}")
-            raise Fault(f"there is no token in {source}; see --token-file, --token-env and --token-command")
+            raise EnrolmentError(f"there is no token in {source}; see --token-file, --token-env and --token-command")
         if not re.fullmatch(r"[!-~]+", token):
-            raise Fault("the token must be one word of ASCII, alone")
+            raise EnrolmentError("the token must be one word of ASCII, alone")
         return token
 
     def _apply(self, answer: dict[str, Any]) -> None:
@@ -167,7 +167,7 @@ class _Host:
             _say("sshd is not running, and has the settings when it starts")
 
 
-def _recall(path: Path) -> dict[str, Any]:
+def _resolve_cancel_key(path: Path) -> dict[str, Any]:
     try:
         found = json.loads(path.read_bytes())
     except (FileNotFoundError, ValueError):
@@ -189,17 +189,17 @@ def _insist(host: _Host, seconds: float, passing: tuple[type[click.ClickExceptio
         pause = min(pause * 2, longest)
 
 
-def run(wish: Wish) -> None:
+def run(wish: EnrolmentOptions) -> None:
     host = _Host(wish)
     try:
-        patience = duration(wish.retry_for)
+        flush_timeout = duration(wish.retry_for)
     except ValueError as error:
         raise click.UsageError(f"--retry-for: {error}") from None
     # As an exception, so that a change to sshd that is half made is taken back.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(0 if wish.keep else 128 + number))
-    wait = _insist(host, patience, (Away,), _LONGEST_PAUSE)
+    wait = _insist(host, flush_timeout, (BastionUnreachable,), _LONGEST_PAUSE)
     if not wish.install:
         click.echo(host.sshd.settings, nl=False)
     while wish.keep:
         time.sleep(max(wait * random.uniform(0.8, 1), 1))
-        wait = _insist(host, float("inf"), (Away, Fault), min(max(wait / 4, 1), _LONGEST_PAUSE))
+        wait = _insist(host, float("inf"), (BastionUnreachable, EnrolmentError), min(max(wait / 4, 1), _LONGEST_PAUSE))

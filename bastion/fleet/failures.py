@@ -3,11 +3,11 @@
 import click
 
 
-class Fault(click.ClickException):
+class EnrolmentError(click.ClickException):
     """On this host."""
 
 
-class Denied(click.ClickException):
+class EnrolmentDenied(click.ClickException):
     """By the bastion. Asking again will not help."""
 
     exit_code = 3
@@ -17,7 +17,7 @@ class Denied(click.ClickException):
         self.status = status
 
 
-class Away(click.ClickException):
+class BastionUnreachable(click.ClickException):
     """It may pass."""
 
     exit_code = 4

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from bastion.fleet.failures import Away, Denied, Fault
+from bastion.fleet.failures import BastionUnreachable, EnrolmentDenied, EnrolmentError
 
 SECONDS = 20
 _MOST_BYTES = 64 * 1024
@@ -31,7 +31,7 @@ def _is_loopback(host: str) -> bool:
         return host == "localhost"
 
 
-class Console:
+class EnrolmentClient:
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"https://{url}")
@@ -49,14 +49,16 @@ class Console:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if found := certificates(self._ask(context, "GET", "/v1/ca/tls", None, {})).get(pin):
             return found
-        raise Denied(f"{self.url} has no TLS CA with the fingerprint in --ca-pin; compare it with `ca status tls`")
+        raise EnrolmentDenied(
+            f"{self.url} has no TLS CA with the fingerprint in --ca-pin; compare it with `ca status tls`"
+        )
 
     def post(self, trusted: str | None, path: str, body: bytes, token: str | None) -> str:
         """`trusted` holds CAs in PEM, or is None for the system's."""
         try:
             context = None if self._plain else ssl.create_default_context(cadata=trusted)
         except ssl.SSLError as error:
-            raise Fault(f"the bastion's TLS CA cannot be used: {error}") from None
+            raise EnrolmentError(f"the bastion's TLS CA cannot be used: {error}") from None
         headers = {"Accept": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         return self._ask(context, "POST", path, body, headers)
 
@@ -72,18 +74,20 @@ class Console:
             response = connection.getresponse()
             text = response.read(_MOST_BYTES).decode(errors="replace")
             if response.length and len(text) < _MOST_BYTES:
-                raise Away(f"the answer from {self.url} was cut short")
+                raise BastionUnreachable(f"the answer from {self.url} was cut short")
         except ssl.SSLCertVerificationError as error:
             # "Not yet valid" and "expired" pass once a new machine has set its clock.
-            kind = Away if error.verify_code in (9, 10) else Denied
+            kind = BastionUnreachable if error.verify_code in (9, 10) else EnrolmentDenied
             raise kind(f"{self.url} is not trusted ({error.verify_message}); see --ca-file and --ca-pin") from None
         except (OSError, http.client.HTTPException) as error:
-            raise Away(f"{self.url} cannot be reached: {getattr(error, 'strerror', None) or repr(error)}") from None
+            raise BastionUnreachable(
+                f"{self.url} cannot be reached: {getattr(error, 'strerror', None) or repr(error)}"
+            ) from None
         finally:
             connection.close()
         if response.status == 200:
             return text
         said = "".join(letter if letter.isprintable() else " " for letter in text[:500]).strip()
         if response.status >= 500 or response.status in (408, 425, 429):
-            raise Away(f"{self.url} answered {response.status}: {said}")
-        raise Denied(f"{self.url} refused ({response.status}): {said}", response.status)
+            raise BastionUnreachable(f"{self.url} answered {response.status}: {said}")
+        raise EnrolmentDenied(f"{self.url} refused ({response.status}): {said}", response.status)

@@ -5,10 +5,10 @@ from urllib.parse import parse_qsl
 
 import asyncssh
 
-from bastion.clock import stamp
-from bastion.config.reading import unknown
+from bastion.base.clock import stamp
+from bastion.config.reader import unknown
 from bastion.fleet import NAMESPACE
-from bastion.fleet.terms import NAME, VALUE, plain_ip
+from bastion.fleet.rules import NAME, VALUE, plain_ip
 from protocols.contract import Refused
 
 MAX_QUERY_BYTES = 4096
@@ -19,7 +19,7 @@ _SIGNATURE = b"-----BEGIN SSH SIGNATURE-----"
 
 
 @dataclass(frozen=True)
-class Asked:
+class EnrolmentRequest:
     name: str
     ip: str | None
     port: int
@@ -46,7 +46,7 @@ class Asked:
         return int(self.time * 1e6)
 
 
-def read(query: bytes, body: bytes) -> Asked:
+def read(query: bytes, body: bytes) -> EnrolmentRequest:
     """The body is a public key, a signature, or the one and then the other."""
     if len(query) > MAX_QUERY_BYTES:
         raise Refused("too-large", f"the query is larger than {MAX_QUERY_BYTES} bytes")
@@ -70,7 +70,7 @@ def read(query: bytes, body: bytes) -> Asked:
             raise ValueError("`name` must be a letter and then up to 127 letters, digits, dots, dashes and underscores")
         text = key.decode("utf-8-sig", errors="replace")
         place, digest = (_ip(fields), _port(fields)), fields.get("registration")
-        return Asked(fields["name"], *place, labels, _time(fields), digest, text, query, begins + rest)
+        return EnrolmentRequest(fields["name"], *place, labels, _time(fields), digest, text, query, begins + rest)
     except ValueError as error:
         raise Refused("usage", str(error)) from None
 

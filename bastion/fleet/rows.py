@@ -5,10 +5,10 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
-from bastion.audit.changes import Change
-from bastion.audit.trail import Fields
+from bastion.audit.logger import Fields
+from bastion.audit.transactions import AuditedTransaction
 from bastion.config.fleet import FleetEntry
-from bastion.fleet.terms import Registration
+from bastion.fleet.rules import Registration
 from bastion.store.hosts import hosts
 from protocols.contract import Refused
 
@@ -40,17 +40,17 @@ def _latest(db: Connection) -> int:
     return db.scalar(select(func.max(hosts.c.seq))) or 0
 
 
-def _next(change: Change) -> int:
+def _next(change: AuditedTransaction) -> int:
     # After a database has gone back in time, relays have already passed the numbers that it would give again.
     return max(_latest(change.db) + 1, change.now)
 
 
-def _set(change: Change, row: Row[Any], **values: object) -> Row[Any]:
+def _set(change: AuditedTransaction, row: Row[Any], **values: object) -> Row[Any]:
     one = update(hosts).filter_by(name=row.name, fingerprint=row.fingerprint)
     return change.db.execute(one.values(seq=_next(change), **values).returning(hosts)).one()
 
 
-def expire(change: Change, name: str | None = None) -> bool:
+def expire(change: AuditedTransaction, name: str | None = None) -> bool:
     """Of one name, or of a batch of any. Returns whether more may be due."""
     due = select(hosts).filter_by(state="live", **({"name": name} if name else {})).where(hosts.c.expires <= change.now)
     found = change.db.execute(due.limit(_AT_ONCE)).all()
@@ -67,7 +67,9 @@ def removed(name: str) -> Refused:
     return Refused("host-removed", f"an administrator removed {name}; it needs `hosts readmit {name}` or a new key")
 
 
-def enrol(change: Change, host: Registration, fingerprint: str, entry: FleetEntry, signed: int | None) -> Row[Any]:
+def enrol(
+    change: AuditedTransaction, host: Registration, fingerprint: str, entry: FleetEntry, signed: int | None
+) -> Row[Any]:
     """`signed` is the time in the request, if the host's key signed it. A public key alone changes no live host."""
     expire(change, host.name)
     db = change.db
@@ -91,11 +93,11 @@ def enrol(change: Change, host: Registration, fingerprint: str, entry: FleetEntr
     return db.execute(new.values(**times, **values).returning(hosts)).one()
 
 
-def _expiry(change: Change, entry: FleetEntry) -> int:
+def _expiry(change: AuditedTransaction, entry: FleetEntry) -> int:
     return change.now + int(entry.lifetime * 1e6)
 
 
-def _check_room(change: Change, name: str, entry: FleetEntry) -> None:
+def _check_room(change: AuditedTransaction, name: str, entry: FleetEntry) -> None:
     count = select(func.count()).select_from(hosts).filter_by(entry=name)
     live = count.filter_by(state="live").where(hosts.c.expires > change.now)
     if change.db.execute(live).scalar_one() >= entry.max_hosts:
@@ -104,7 +106,9 @@ def _check_room(change: Change, name: str, entry: FleetEntry) -> None:
         raise Refused("throttled", f"{entry.per_minute} hosts joined fleet.{name} within a minute; try again shortly")
 
 
-def extend(change: Change, row: Row[Any], terms: FleetEntry, signed: int | None, /, **values: object) -> Row[Any]:
+def extend(
+    change: AuditedTransaction, row: Row[Any], terms: FleetEntry, signed: int | None, /, **values: object
+) -> Row[Any]:
     if signed is not None and signed <= row.signed:
         raise Refused("clock", "this request's `time` is not later than that of the last one; sign a new request")
     renewals = row.renewals + 1 if row.renewed // _MINUTE == change.now // _MINUTE else 1
@@ -114,7 +118,7 @@ def extend(change: Change, row: Row[Any], terms: FleetEntry, signed: int | None,
     return _set(change, row, renewals=renewals, **times, **values)
 
 
-def remove(change: Change, name: str, context: Fields, reason: str | None) -> bool:
+def remove(change: AuditedTransaction, name: str, context: Fields, reason: str | None) -> bool:
     expire(change, name)
     found = named(change.db, name, "live")
     for row in found:
@@ -122,7 +126,7 @@ def remove(change: Change, name: str, context: Fields, reason: str | None) -> bo
     return bool(found)
 
 
-def readmit(change: Change, name: str, context: Fields) -> bool:
+def readmit(change: AuditedTransaction, name: str, context: Fields) -> bool:
     found = named(change.db, name, "removed")
     for row in found:
         change.note("host.readmit", context, **facts(_set(change, row, state="expired")))

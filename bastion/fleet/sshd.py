@@ -9,8 +9,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bastion.disk import write_whole
-from bastion.fleet.failures import Fault
+from bastion.base.disk import write_whole
+from bastion.fleet.failures import EnrolmentError
 
 COMMAND_SECONDS = 60
 _DROP_INS = re.compile(r'(?im)^[ \t]*(?:include[ \t=]+"?([^\s"*]+)/\*\.conf"?[ \t\r]*$|match\s)')
@@ -30,12 +30,12 @@ def output(what: str, command: str | Sequence[str | Path], given: bytes = b"") -
             env={**os.environ, "SSH_ASKPASS_REQUIRE": "never"},
         )
     except subprocess.TimeoutExpired:
-        raise Fault(f"{what} took more than {COMMAND_SECONDS} seconds") from None
+        raise EnrolmentError(f"{what} took more than {COMMAND_SECONDS} seconds") from None
     except OSError as error:
-        raise Fault(f"{what} cannot be run: {error.strerror}") from None
+        raise EnrolmentError(f"{what} cannot be run: {error.strerror}") from None
     if done.returncode:
         said = done.stderr.decode(errors="replace").strip()[-1000:]
-        raise Fault(f"{what} exited with status {done.returncode}" + (f": {said}" if said else ""))
+        raise EnrolmentError(f"{what} exited with status {done.returncode}" + (f": {said}" if said else ""))
     return done.stdout.decode("utf-8-sig", errors="replace")
 
 
@@ -68,7 +68,7 @@ class Sshd:
         command = [program, *options, "-f", str(self._config)]
         try:
             return output(f"sshd {options[0]}", command)
-        except Fault as fault:
+        except EnrolmentError as fault:
             if not (missing := _NO_FOLDER.search(fault.message)):
                 raise
         # Its service makes this folder, and may not have started yet.
@@ -86,12 +86,12 @@ class Sshd:
         """Before the bastion is asked, so that a host which cannot be set up does not become a target."""
         effective = self._effective()
         if self._host_key.resolve() not in (Path(key).resolve() for key in effective.get("hostkey", ())):
-            raise Fault(f"sshd does not use {self._host_key}; name one of its keys with --host-key")
+            raise EnrolmentError(f"sshd does not use {self._host_key}; name one of its keys with --host-key")
         for keyword, ours in self._files.items():
             if others := sorted(set(effective.get(keyword.lower(), ())) - {"none", str(ours)}):
-                raise Fault(f"sshd already has {keyword} {others[0]}; take that out, or do without --install")
+                raise EnrolmentError(f"sshd already has {keyword} {others[0]}; take that out, or do without --install")
         if signals and effective.get("pidfile") == ["none"]:
-            raise Fault("sshd writes no PidFile, so say how to reload it with --reload-command")
+            raise EnrolmentError("sshd writes no PidFile, so say how to reload it with --reload-command")
 
     def save(self, certificate: str, authorities: str) -> None:
         for path, text in zip(self._files.values(), (certificate, authorities), strict=True):
@@ -112,7 +112,9 @@ class Sshd:
             effective = self._effective()
             for keyword, path in self._files.items():
                 if str(path) not in effective.get(keyword.lower(), ()):
-                    raise Fault(f"sshd does not take {keyword} from {next(iter(changes))}, so nothing was changed")
+                    raise EnrolmentError(
+                        f"sshd does not take {keyword} from {next(iter(changes))}, so nothing was changed"
+                    )
         except BaseException:
             # The config first, so that it never names a file that is gone.
             for path, old in reversed(before.items()):

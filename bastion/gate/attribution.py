@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import orjson
 
-from bastion.audit.subjects import IDENTIFYING, IMPERSONAL, Hasher, How, Part, Seen
-from bastion.config.files import Files
+from bastion.audit.subjects import IDENTIFYING, IMPERSONAL, How, SubjectCollector, SubjectHasher, SubjectHashes
 from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf
-from bastion.masking.rows import Rows
+from bastion.masking.rows import RowMasker
+from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Action, Cells, Column
 
 # What these carry is never looked at.
@@ -16,24 +16,26 @@ _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
 _BESIDE_AN_ADDRESS = b" <,;:"
 
 
-def asked(action: Action, files: Files, hasher: Hasher) -> list[Part]:
+def asked(action: Action, files: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
     # Most texts repeat, and their masking is remembered, so this spares nearly all of them a second search.
-    texts = [text for text in (action.command or action.text, *action.arguments) if files.for_storage(text) != text]
+    texts = [text for text in (action.command or action.text, *action.arguments) if files.redact(text) != text]
     if not (texts or action.sought):
         return []
-    seen = Seen(hasher)
+    seen = SubjectCollector(hasher)
     for name, value in action.sought:
         if name in IDENTIFYING or name in files.policy.subjects:
             items = value[1:-1].split(",") if value[:1] + value[-1:] == "{}" else [value]
             seen.add("asked", name, (item.strip('"').encode(errors="replace") for item in items))
     for data in (text.encode(errors="replace") for text in texts):
-        for start, end, kind in files.censor.find(data):
+        for start, end, kind in files.redactor.find(data):
             if kind in IDENTIFYING:
                 seen.add("asked", kind, [data[start:end]])
     return seen.take()
 
 
-def in_rows(seen: Seen, rows: Rows, columns: Sequence[Column], cells: Sequence[Cells], sought: Collection[int]) -> None:
+def in_rows(
+    seen: SubjectCollector, rows: RowMasker, columns: Sequence[Column], cells: Sequence[Cells], sought: Collection[int]
+) -> None:
     """For the rows that `rows` has just masked. `sought` is from `sought_columns`."""
     known: set[int] = set()
     everyone = False
@@ -58,7 +60,7 @@ def in_rows(seen: Seen, rows: Rows, columns: Sequence[Column], cells: Sequence[C
             seen.unattributed()
 
 
-def _in_cell(seen: Seen, column: Column, cell: bytes) -> bool:
+def _in_cell(seen: SubjectCollector, column: Column, cell: bytes) -> bool:
     """Notes whom a computed value or a document names, before it is masked. Returns whether that says whose it is.
 
     An address does not, since `name || email` also looks like one. Nor does a short number, which may be any number.
@@ -103,14 +105,14 @@ def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
     return {place for place, name in action.confined if name in names}
 
 
-def in_stream(seen: Seen, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:
+def in_stream(seen: SubjectCollector, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:
     for kind, values in identifiers.items():
         if values:
             seen.add(how, kind, values)
             values.clear()
 
 
-def at_end(seen: Seen, action: Action, found: Iterable[str], *, binary: bool) -> None:
+def at_end(seen: SubjectCollector, action: Action, found: Iterable[str], *, binary: bool) -> None:
     """A stream has no rows, so nothing says whose its other values are."""
     if binary or is_nameless(found) or any(pair.verb in _UNREAD or pair.verb == "opaque" for pair in action.pairs):
         seen.unattributed()

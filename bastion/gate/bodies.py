@@ -7,15 +7,16 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 
-from bastion.audit.subjects import IDENTIFYING, How, Seen
-from bastion.config.files import Files
+from bastion.audit.subjects import IDENTIFYING, How, SubjectCollector
 from bastion.gate import attribution
-from bastion.masking import PIPE_PATIENCE, Masker, Stream
-from bastion.masking.fingerprints import Shown
-from bastion.masking.json_paths import Paths
-from bastion.masking.json_stream import JsonStream, Piece
+from bastion.masking import PIPE_FLUSH_TIMEOUT, Masker, MaskingStream
+from bastion.masking.fingerprints import ShownMasks
+from bastion.masking.json_paths import KeyPaths
+from bastion.masking.json_piece import JsonPiece
+from bastion.masking.json_stream import JsonStream
 from bastion.masking.rows import PACKED
-from protocols.contract import Fields, Layout, Malformed
+from bastion.policy.snapshot import ConfigSnapshot
+from protocols.contract import FieldMasks, JsonLayout, Malformed
 
 Counting = Callable[[frozenset[str]], int]
 
@@ -24,8 +25,8 @@ Counting = Callable[[frozenset[str]], int]
 class Bodies:
     """What all the bodies of one action share."""
 
-    seen: Seen
-    fingerprints: Shown
+    seen: SubjectCollector
+    fingerprints: ShownMasks
     guard: Callable[[], AbstractContextManager[None]]
     # Returns when so many more records may leave, and their fingerprints are saved. It is told of their values.
     admit: Callable[[Counting, Counter[str]], Awaitable[None]]
@@ -75,7 +76,7 @@ class TextFilter(_Filter):
     def __init__(self, bodies: Bodies, masker: Masker, label: str | None, outward: bool) -> None:
         super().__init__(bodies, label, outward)
         self._masker = masker
-        self._stream: Stream | None = None
+        self._stream: MaskingStream | None = None
         self._counted: Counter[str] = Counter()
         self._identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
 
@@ -100,8 +101,8 @@ class TextFilter(_Filter):
         return shown
 
     @property
-    def patience(self) -> float | None:
-        return PIPE_PATIENCE if self._stream and self._stream.holding else None
+    def flush_timeout(self) -> float | None:
+        return PIPE_FLUSH_TIMEOUT if self._stream and self._stream.holding else None
 
     def release(self) -> bytes:
         with self._bodies.guard():
@@ -109,7 +110,7 @@ class TextFilter(_Filter):
 
 
 class JsonFilter(_Filter):
-    patience = None
+    flush_timeout = None
 
     def __init__(self, bodies: Bodies, stream: JsonStream, label: str | None, outward: bool) -> None:
         super().__init__(bodies, label, outward)
@@ -140,7 +141,7 @@ class JsonFilter(_Filter):
     def release(self) -> bytes:
         return b""
 
-    def _records(self, piece: Piece, kinds: frozenset[str]) -> int:
+    def _records(self, piece: JsonPiece, kinds: frozenset[str]) -> int:
         """As with rows, one that packs many values counts once for each."""
         count, (current, values) = 0, self._latest.get(kinds, (0, set()))
         for record, _, value in (each for each in piece.found if each[1] in kinds):
@@ -154,7 +155,7 @@ class JsonFilter(_Filter):
         self._latest[kinds] = current, values
         return count
 
-    def _attribute(self, piece: Piece, last: bool) -> None:
+    def _attribute(self, piece: JsonPiece, last: bool) -> None:
         named = [*piece.named, *(each for each in piece.found if each[1] in IDENTIFYING)]
         for name in {name for _, name, _ in named}:
             self._bodies.seen.add(self._how, name, (value for _, other, value in named if other == name))
@@ -167,15 +168,15 @@ class JsonFilter(_Filter):
             self._bodies.seen.unattributed()
 
 
-def json_stream(files: Files, masker: Masker, fields: Fields, layout: Layout) -> JsonStream:
+def json_stream(files: ConfigSnapshot, masker: Masker, fields: FieldMasks, layout: JsonLayout) -> JsonStream:
     stored = files.engine.masker(replace(masker.plan, reveal=frozenset(), styles=frozenset()))
-    return JsonStream(masker, stored, Paths(fields, layout))
+    return JsonStream(masker, stored, KeyPaths(fields, layout))
 
 
-def examined(files: Files, fields: Fields, data: bytes, layout: Layout) -> tuple[str, frozenset[str]]:
+def examined(files: ConfigSnapshot, fields: FieldMasks, data: bytes, layout: JsonLayout) -> tuple[str, frozenset[str]]:
     """A client's JSON or text as it may be stored, and the kinds in it."""
     try:
-        piece = json_stream(files, files.censor, fields, layout).feed(data, last=True)
+        piece = json_stream(files, files.redactor, fields, layout).feed(data, last=True)
         return piece.stored.decode(errors="replace"), frozenset(kind for _, kind, _ in piece.found)
     except Malformed:
-        return files.for_storage(data.decode(errors="replace")), frozenset(span[2] for span in files.censor.find(data))
+        return files.redact(data.decode(errors="replace")), frozenset(span[2] for span in files.redactor.find(data))

@@ -8,12 +8,11 @@ from pathlib import Path
 
 import asyncssh
 
-from bastion import sockets
-from bastion.config.files import is_private_key
 from bastion.config.http_targets import HttpTarget
-from bastion.config.secret import SecretError, Secrets
+from bastion.config.secret import SecretError, Secrets, is_private_key
 from bastion.config.targets import DatabaseTarget, HostKeys, SshTarget, Target
-from bastion.connector.switchboard import Switchboard, Unreachable
+from bastion.connector import sockets
+from bastion.connector.reverse_tunnel import ReverseTunnelServer, TargetUnreachable
 from bastion.identity.authorities import Authorities
 from bastion.identity.model import Identity
 from protocols.contract import Refused, Upstream
@@ -23,8 +22,8 @@ from protocols.ssh.upstream import Credential
 
 
 class Dialler:
-    def __init__(self, authorities: Authorities, secrets: Secrets, switchboard: Switchboard | None = None) -> None:
-        self.switchboard = switchboard
+    def __init__(self, authorities: Authorities, secrets: Secrets, tunnels: ReverseTunnelServer | None = None) -> None:
+        self.tunnels = tunnels
         self._authorities = authorities
         self._secrets = secrets
         self._tls = functools.lru_cache(64)(_tls)
@@ -47,7 +46,7 @@ class Dialler:
             ) from None
         try:
             connection = await self._connect(target)
-        except Unreachable as error:
+        except TargetUnreachable as error:
             raise Refused("unreachable", f"{name} cannot be reached: {error}") from None
         # An enrolled host's certificate holds its name, never its address.
         host = getattr(target, "principal", target.address.host)
@@ -56,14 +55,16 @@ class Dialler:
     async def _connect(self, target: Target) -> socket.socket:
         """Behind a connector, the same name or address may be another machine than it is from here."""
         if target.via:
-            if not (self.switchboard and self.switchboard.listening):
-                raise Unreachable(f"it is behind the connector {target.via}, which only the running server can use")
-            return await self.switchboard.connect(target.via, target.address)
+            if not (self.tunnels and self.tunnels.listening):
+                raise TargetUnreachable(
+                    f"it is behind the connector {target.via}, which only the running server can use"
+                )
+            return await self.tunnels.connect(target.via, target.address)
         try:
             async with asyncio.timeout(sockets.CONNECT_SECONDS):
                 return await sockets.connect(await sockets.resolve(target.address))
         except OSError as error:
-            raise Unreachable(sockets.cause(error)) from None
+            raise TargetUnreachable(sockets.cause(error)) from None
 
     async def _for_http(self, target: HttpTarget, who: Identity | None) -> http.Credential:
         headers = [(name, (await self._secrets.get(secret)).strip()) for name, secret in target.headers.items()]

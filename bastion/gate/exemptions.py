@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from bastion.gate.holds import Holds
+from bastion.gate.approval_tracker import ApprovalTracker
 from bastion.policy.verbs import OPAQUE
 from protocols.contract import Action, Outcome, Pair
 
@@ -16,7 +16,7 @@ _UNREAD = frozenset({"download", "forward", "connect", "portforward", "agent"})
 
 
 class Exemptions:
-    def __init__(self, session: "Session", action: Action, step: int, holds: Holds) -> None:
+    def __init__(self, session: "Session", action: Action, step: int, holds: ApprovalTracker) -> None:
         self._session = session
         self._action = action
         self._step = step

@@ -29,26 +29,28 @@ class Gate:
 
     def reachable(self, login: Login) -> list[tuple[str, Access]]:
         """Each target that a login has a grant for, with its protocol."""
-        targets = self._parts.in_force.settings.targets
+        targets = self._parts.config.settings.targets
         found = [(target.protocol, self._access(login, name)) for name, target in sorted(targets.items())]
         return [(protocol, access) for protocol, access in found if access.grants]
 
     def _access(self, login: Login, name: str) -> Access:
         parts = self._parts
-        return access_of(parts.in_force.files, login.user, login.identity.groups, name, parts.desk.awake(login.user))
+        return access_of(
+            parts.config.snapshot, login.user, login.identity.groups, name, parts.approvals.active_grants(login.user)
+        )
 
     async def admit(self, claim: Claim) -> Session:
         proof, parts = claim.proof, self._parts
         assert isinstance(proof, Login)
-        if any(grant.on_request for grant in parts.in_force.files.policy.grants):
+        if any(grant.on_request for grant in parts.config.snapshot.policy.grants):
             # An approval that was given a moment ago, through another process, counts.
             with contextlib.suppress(StoreError):
-                await parts.desk.look()
+                await parts.approvals.poll()
         try:
             session = self._open(claim, proof)
         except Refused as refusal:
-            known = claim.target.lower() in parts.in_force.settings.targets
-            raise parts.trail.refusal(
+            known = claim.target.lower() in parts.config.settings.targets
+            raise parts.audit.refusal(
                 proof.context(claim.client),
                 refusal.code,
                 str(refusal),
@@ -56,14 +58,14 @@ class Gate:
                 asked=f"{claim.login}+{claim.target}"[:300] if claim.login else claim.target[:300],
             ) from None
         grants = [grant.id for grant in session.access.grants]
-        await parts.trail.commit("session.start", session.context, wait=False, grants=grants)
+        await parts.audit.commit("session.start", session.context, wait=False, grants=grants)
         self._sessions.add(session)
         self._finalisers.start(self._finalise(session))
         return session
 
     def _open(self, claim: Claim, proof: Login) -> Session:
         parts, name = self._parts, claim.target.lower()
-        files = parts.in_force.files
+        files = parts.config.snapshot
         if parts.health.stopping or parts.health.lease_lost:
             raise Refused("unavailable", f"{parts.health.unready}; try again shortly")
         if reason := parts.logins.lapsed(proof):
@@ -89,35 +91,35 @@ class Gate:
         parts = self._parts
         try:
             if token.count(".") == 2:
-                login = await bearer.present(token, parts.in_force.settings, parts.issuers, parts.clock)
+                login = await bearer.present(token, parts.config.settings, parts.issuers, parts.clock)
             else:
                 login, route = await parts.tokens.present(token, route)
             return Claim(await parts.logins.enter(login, client), client, protocol, route.target, route.login)
         except StoreError as error:
             raise Refused("unavailable", f"nobody can log in just now: {error}") from None
 
-    async def recall(self, key: bytes) -> tuple[Upstream, bytes] | None:
+    async def resolve_cancel_key(self, key: bytes) -> tuple[Upstream, bytes] | None:
         parts, query = self._parts, select(cancel_keys).filter_by(key=hashed(key))
         try:
             row = await parts.store.read(lambda db: db.execute(query).first())
             if row:
-                await parts.desk.withdraw(row.session)
+                await parts.approvals.withdraw(row.session)
         except StoreError:
             return None
-        if row is None or (target := parts.in_force.settings.targets.get(row.target)) is None:
+        if row is None or (target := parts.config.settings.targets.get(row.target)) is None:
             return None
-        parts.trail.note("cancel", {"session": row.session, "target": row.target, "login": row.login})
+        parts.audit.note("cancel", {"session": row.session, "target": row.target, "login": row.login})
         return await parts.dialler.dial(row.target, target, row.login, "", 0), row.secret
 
     def turn_away(self, client: str, refusal: Refused) -> None:
         if not refusal.logged:
-            self._parts.trail.refusal({"client": client}, refusal.code, str(refusal))
+            self._parts.audit.refusal({"client": client}, refusal.code, str(refusal))
 
     async def _finalise(self, session: Session) -> None:
         """However a session ends, this logs it, after the ends of its actions."""
         await session.closed.wait()
         await session.closing.wait()
-        self._parts.trail.note("session.end", session.context, reason=session.ended.result())
+        self._parts.audit.note("session.end", session.context, reason=session.ended.result())
         self._sessions.discard(session)
 
     async def sweep(self) -> set[int]:
@@ -125,8 +127,8 @@ class Gate:
         staying = set()
         async for session in paced(self._sessions):
             staying.add(id(session.proof))
-            session.tenure.check_time()
-            session.tenure.warn()
+            session.lifetime.check_time()
+            session.lifetime.warn()
             for permit in session.permits:
                 permit.catch_up()
         self._parts.fingerprints.save()
@@ -141,17 +143,17 @@ class Gate:
 
     def reloaded(self) -> None:
         for session in self._sessions:
-            session.tenure.check_files()
+            session.lifetime.check_files()
 
     def hosts_changed(self, names: Collection[str]) -> None:
         for session in self._sessions:
             if session.access.target in names:
-                session.tenure.check_files()
+                session.lifetime.check_files()
 
     def grants_changed(self, user: str) -> None:
         for session in self._sessions:
             if session.proof.user.casefold() == user:
-                session.tenure.check_grants()
+                session.lifetime.check_grants()
 
     def revoke(self, rows: Sequence[Row[Any]]) -> None:
         """Ends the sessions that were killed, or in which something runs on an approval that was taken back."""

@@ -11,12 +11,12 @@ from typing import Any
 
 from sqlalchemy import Row
 
+from bastion.audit.logger import AuditLogger
 from bastion.audit.sealer import HEARTBEAT
-from bastion.audit.trail import Trail
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.identity import revocations
 from bastion.store.database import Store
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 SEALING_SECONDS = 120
 # Without the poll for revocations a change to someone's access cannot be seen, so sessions go on for only this long.
@@ -30,7 +30,9 @@ log = logging.getLogger(__name__)
 
 
 class Health:
-    def __init__(self, state: Path, store: Store, recordings: Folder, trail: Trail, clock: Clock) -> None:
+    def __init__(
+        self, state: Path, store: Store, recordings: RecordingFolder, audit: AuditLogger, clock: Clock
+    ) -> None:
         # From SIGTERM on, and from when the listeners close.
         self.leaving = self.stopping = False
         self.starting = True
@@ -38,7 +40,7 @@ class Health:
         self._state = state
         self._store = store
         self._recordings = recordings
-        self._trail = trail
+        self._audit = audit
         self._clock = clock
         self._recording_failure: str | None = None
         self._sealed = self._reached = clock.monotonic()
@@ -70,8 +72,8 @@ class Health:
             return "the bastion is starting"
         if self.leaving:
             return "the bastion is stopping"
-        if self._trail.journal.failure:
-            return f"the audit log cannot be written ({self._trail.journal.failure})"
+        if self._audit.journal.failure:
+            return f"the audit log cannot be written ({self._audit.journal.failure})"
         return self.obstacle or (None if self.database_up else "the database is out of reach")
 
     def recording_failed(self, error: OSError) -> str:
@@ -81,7 +83,7 @@ class Health:
         return self._recording_failure
 
     @contextlib.asynccontextmanager
-    async def poll(self, seen: int) -> AsyncIterator[Sequence[Row[Any]]]:
+    async def renewing_lease(self, seen: int) -> AsyncIterator[Sequence[Row[Any]]]:
         """Yields the revocations after `seen`. Nothing renews the lease but acting on them without an error."""
         began, slow = self._clock.monotonic(), f"it has taken over {POLL_SECONDS} seconds"
         # A slow query is left to run: its thread cannot be stopped, and each retry would tie up another.
@@ -100,7 +102,7 @@ class Health:
             log.error("the poll for revocations fails, so sessions will end with their lease: %s", reason)
         self.database_up = False
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Call every second or so."""
         heartbeat, free, records = await asyncio.to_thread(self._look_at_disk)
         self.free = free
@@ -109,7 +111,7 @@ class Health:
         if records:
             self._recording_failure = None
         if free < LOW_DISK_BYTES and not self._low:
-            self._trail.alert(
+            self._audit.alert(
                 {}, f"only {free >> 20} MB of disk are left for the journal and recordings", code="low-disk"
             )
         self._low = free < LOW_DISK_BYTES * (2 if self._low else 1)

@@ -10,28 +10,28 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, cast
 
-from bastion.audit.account import Account
-from bastion.audit.subjects import Seen
-from bastion.gate import attribution, grounds
-from bastion.gate.answer import Answer
+from bastion.audit.step_record import StepRecord
+from bastion.audit.subjects import SubjectCollector
+from bastion.gate import attribution, justification
+from bastion.gate.approval_tracker import ApprovalTracker
 from bastion.gate.bodies import Bodies, Counting, JsonFilter, TextFilter, json_stream
 from bastion.gate.exemptions import Exemptions, passed_unread
-from bastion.gate.holds import Holds
-from bastion.gate.script import Script, alerting
-from bastion.gate.table import Table, by_treatment
+from bastion.gate.masked_output import MaskedOutput
+from bastion.gate.row_recorder import RowRecorder, by_treatment
+from bastion.gate.script import ScriptRecorder, alerting
 from bastion.masking import Masker
-from bastion.masking.fingerprints import Shown
-from bastion.masking.rows import Rows
+from bastion.masking.fingerprints import ShownMasks
+from bastion.masking.rows import RowMasker
 from protocols.contract import (
     Action,
+    BodyFilter,
     Cells,
     Column,
-    Filter,
-    Layout,
+    JsonLayout,
     Malformed,
     Outcome,
     Refused,
-    Upload,
+    UploadGuard,
     Waiter,
     Withheld,
     Write,
@@ -57,7 +57,13 @@ def outcome_facts(outcome: Outcome) -> dict[str, object]:
 
 class Permit:
     def __init__(
-        self, session: "Session", action: Action, step: int, recording: str | None, holds: Holds, waiter: Waiter
+        self,
+        session: "Session",
+        action: Action,
+        step: int,
+        recording: str | None,
+        holds: ApprovalTracker,
+        waiter: Waiter,
     ) -> None:
         self.action = action
         self.holds = holds
@@ -75,15 +81,15 @@ class Permit:
         self._recording = recording
         self._sink: Sink | None = None
         self._cast: CastWriter | None = None
-        self._answer: Answer | None = None
-        self._script: Script | None = None
+        self._answer: MaskedOutput | None = None
+        self._script: ScriptRecorder | None = None
         self._size = (action.terminal.width, action.terminal.height) if action.terminal else (80, 24)
-        self._table: Table | None = None
+        self._table: RowRecorder | None = None
         self._bodies: Bodies | None = None
         self._fields = session.access.fields
         self._finished = False
-        self._seen = Seen(session.parts.hasher)
-        self._fingerprints = Shown()
+        self._seen = SubjectCollector(session.parts.hasher)
+        self._fingerprints = ShownMasks()
         self._began = self._seen_since = session.parts.clock.monotonic()
 
     def start_recording(self) -> None:
@@ -96,7 +102,7 @@ class Permit:
                 self._sink = self._parts.recordings.create(self._recording)
                 self._session.answers = answers.AnswerWriter(self._sink)
             return
-        terminal, redact = self.action.terminal, self._parts.in_force.files.for_storage
+        terminal, redact = self.action.terminal, self._parts.config.snapshot.redact
         header = Header(
             *self._size,
             timestamp=int(self._parts.clock.now()),
@@ -139,9 +145,9 @@ class Permit:
         return Exemptions(self._session, self.action, self.step, self.holds)
 
     @property
-    def _flow(self) -> Answer:
+    def _flow(self) -> MaskedOutput:
         if self._answer is None:
-            self._answer = Answer(
+            self._answer = MaskedOutput(
                 self._session.masker,
                 self._cast,
                 self._parts.clock,
@@ -150,7 +156,7 @@ class Permit:
                 began=self._began,
                 limit=self._session.record_limit,
                 exemptions=self._exemptions,
-                for_storage=lambda text: self._parts.in_force.files.for_storage(text),
+                redact=lambda text: self._parts.config.snapshot.redact(text),
             )
         return self._answer
 
@@ -181,7 +187,7 @@ class Permit:
     async def check(self, writes: Sequence[Write]) -> None:
         await self._session.write_back.check_later(writes, self.step)
 
-    def upload(self, place: str) -> Upload:
+    def upload(self, place: str) -> UploadGuard:
         return self._session.write_back.upload(place, self.step)
 
     @property
@@ -202,8 +208,8 @@ class Permit:
         await self.holds.count(lambda kinds: sum(new[kind] for kind in kinds), self.step, self._waiter, self._counted)
 
     @property
-    def patience(self) -> float | None:
-        return self._answer.patience if self._answer else None
+    def flush_timeout(self) -> float | None:
+        return self._answer.flush_timeout if self._answer else None
 
     async def release(self, *, last: bool = False) -> tuple[builtins.bytes, builtins.bytes]:
         with self._guard():
@@ -215,8 +221,8 @@ class Permit:
         session = self._session
         with self._guard():
             if self._table is None:
-                rows = Rows(self._masker, self._masker.for_storage, self._fingerprints)
-                self._table = Table(rows, self._masker.plan.reveal, self._record, session.record_limit)
+                rows = RowMasker(self._masker, self._masker.redactor, self._fingerprints)
+                self._table = RowRecorder(rows, self._masker.plan.reveal, self._record, session.record_limit)
             table = self._table
             shown, stored_cells = table.rows.mask(columns, cells)
         if self.holds.watched:
@@ -257,18 +263,18 @@ class Permit:
         plan = self._masker.plan
         # A kind that is only counted has no style, and is masked neither way.
         plan = replace(plan, reveal=plan.reveal.difference(kind for kind, _ in plan.styles)) if outward else plan
-        return self._parts.in_force.files.engine.masker(plan, self._parts.token_key) if outward else self._masker
+        return self._parts.config.snapshot.engine.masker(plan, self._parts.token_key) if outward else self._masker
 
-    def json(self, layout: Layout, *, label: str | None = "", outward: bool = False) -> Filter:
-        stream = json_stream(self._parts.in_force.files, self._masker_for(outward), self._fields, layout)
+    def json(self, layout: JsonLayout, *, label: str | None = "", outward: bool = False) -> BodyFilter:
+        stream = json_stream(self._parts.config.snapshot, self._masker_for(outward), self._fields, layout)
         return JsonFilter(self._shared, stream, label, outward)
 
-    def text(self, *, label: str | None = "", outward: bool = False) -> Filter:
+    def text(self, *, label: str | None = "", outward: bool = False) -> BodyFilter:
         return TextFilter(self._shared, self._masker_for(outward), label, outward)
 
     def note(self, label: str, text: str) -> None:
         with self._guard():
-            self._shared.record(label, self._parts.in_force.files.for_storage(text).rstrip("\n") + "\n")
+            self._shared.record(label, self._parts.config.snapshot.redact(text).rstrip("\n") + "\n")
 
     def catch_up(self) -> None:
         """Call every second or so. A long action's subjects do not wait for its end."""
@@ -279,11 +285,11 @@ class Permit:
         self._seen_since = self._parts.clock.monotonic()
         found = (self._table or self._bodies or self._flow).found
         facts = by_treatment(found, self._session.masker.plan.reveal | self._masker.plan.reveal)
-        self._parts.trail.note("subjects", self._session.context, step=self.step, subjects=self._seen.take(), **facts)
+        self._parts.audit.note("subjects", self._session.context, step=self.step, subjects=self._seen.take(), **facts)
 
     def _record(self, *, columns: Sequence[str] | None = None, **facts: object) -> None:
         if columns is not None:
-            facts["columns"] = list(map(self._parts.in_force.files.for_storage, columns))
+            facts["columns"] = list(map(self._parts.config.snapshot.redact, columns))
         self._session.record(self.step, **facts)
 
     def typed(self, data: builtins.bytes) -> None:
@@ -293,7 +299,7 @@ class Permit:
     def piped(self, data: builtins.bytes, *, last: bool = False) -> None:
         if self.action.script and (data or self._script):
             with self._guard():
-                self._script = self._script or Script(self._session, self.action, self.step, self._flow.script)
+                self._script = self._script or ScriptRecorder(self._session, self.action, self.step, self._flow.script)
                 self._script.feed(data, last=last)
 
     def resize(self, width: int, height: int) -> None:
@@ -337,8 +343,8 @@ class Permit:
         if self._bodies and not self._answer:
             facts = {**self._bodies.facts(), **by_treatment(self._bodies.found, self._masker.plan.reveal), **facts}
         if self.holds.watched or self._revealing:
-            used = grounds.revealing(self._revealing, cast(Mapping[str, int], facts.get("revealed", {})))
-            facts |= grounds.facts((each for each in self.holds.approvals if each.kind == "result"), used)
+            used = justification.revealing(self._revealing, cast(Mapping[str, int], facts.get("revealed", {})))
+            facts |= justification.facts((each for each in self.holds.approvals if each.kind == "result"), used)
             facts["grants"] = [ground.grant.id for ground in used]
         if self._answer:
             attribution.in_stream(self._seen, self._answer.identifiers)
@@ -350,7 +356,7 @@ class Permit:
         is_plain = facts["outcome"] == "ok" and outcome.tag
         with contextlib.suppress(OSError):
             self._record(
-                end=outcome.tag if is_plain else self._parts.in_force.files.for_storage(Account({}, facts).summary)
+                end=outcome.tag if is_plain else self._parts.config.snapshot.redact(StepRecord({}, facts).summary)
             )
         self._session.permits.discard(self)
         if self._sink:
@@ -375,4 +381,4 @@ class Permit:
         self._log_end({**facts, "recording_size": sink.digest.size, "recording_sha256": sink.digest.sha256})
 
     def _log_end(self, facts: dict[str, object]) -> None:
-        self._parts.trail.note("action.end", self._session.context, step=self.step, recording=self._recording, **facts)
+        self._parts.audit.note("action.end", self._session.context, step=self.step, recording=self._recording, **facts)

@@ -8,6 +8,7 @@ from itertools import dropwhile
 from typing import TYPE_CHECKING
 
 from bastion.policy.model import Rule
+from bastion.policy.text_alerts import MOST_ALERTS, unbroken
 from protocols.command_line import ASSIGNMENT, simple_commands
 from protocols.contract import Action
 from recordings.commands import MAX_COMMAND
@@ -15,8 +16,6 @@ from recordings.commands import MAX_COMMAND
 if TYPE_CHECKING:
     from bastion.gate.session import Session
 
-# For each rule in one step.
-MOST_ALERTS = 100
 WITHHELD = "[a line that may be a password is left out]\n"
 CUT = "[the rest of the script is kept as a size]\n"
 _LONGEST_LINE = 64 * 1024
@@ -38,11 +37,6 @@ def alerting(session: "Session", action: Action) -> tuple[str, ...]:
     return tuple(rule.id for rule in session.access.alerts_on_text(action))
 
 
-def unbroken(command: str) -> str:
-    """With the lines that a backslash continues as one."""
-    return re.sub(r" ?\\\r?\n\s*", " ", command)
-
-
 def _lines_taken(line: str) -> int:
     """An indented command is in a block, which the shell reads whole before it runs any of it."""
     if line[:1].isspace() or line.startswith("#") or not ("read" in line or "sudo" in line):
@@ -52,7 +46,7 @@ def _lines_taken(line: str) -> int:
     return min(sum(bool(_TAKES_A_LINE.match(" ".join(each))) for each in words), _MOST_TAKEN)
 
 
-class Script:
+class ScriptRecorder:
     """Takes the input cut anywhere. `record` is given masked lines, and what it raises is passed on.
 
     Rules read the script as it was sent, and go on past the target's `record` limit.
@@ -65,7 +59,7 @@ class Script:
         self._record = record
         self._is_sql = action.script == "sql"
         self._room = session.record_limit
-        self._stream = session.parts.in_force.files.censor.stream(False)
+        self._stream = session.parts.config.snapshot.redactor.stream(False)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # The line that has not ended yet as it was sent, and the same of the masked text.
         self._open = ""
@@ -121,7 +115,7 @@ class Script:
         if len(masked) - end > _LONGEST_LINE:
             end = masked.rfind(b" ", end) + 1 or len(masked)
         self._masked = masked[end:]
-        kept = self._session.parts.in_force.files.for_storage(masked[:end].decode(errors="replace")).encode()
+        kept = self._session.parts.config.snapshot.redact(masked[:end].decode(errors="replace")).encode()
         if self._room is not None:
             self._cut = len(kept) > self._room
             kept = kept[: self._room]
@@ -145,5 +139,5 @@ class Script:
         for rule in rules if command else ():
             if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(command):
                 self._alerts[rule.id] += 1
-                text = self._session.parts.in_force.files.for_storage(join(quotable))[:MAX_COMMAND]
+                text = self._session.parts.config.snapshot.redact(join(quotable))[:MAX_COMMAND]
                 self._session.alert(rule.id, self._action, self._step, text=text, source="script")

@@ -11,27 +11,27 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import Connection, delete, insert, select
 
 from bastion.approvals.states import Approval
-from bastion.audit.account import Account
-from bastion.clock import stamp
+from bastion.audit.step_record import StepRecord
+from bastion.base.clock import stamp
 from bastion.config.http_targets import HttpTarget
 from bastion.config.targets import DatabaseTarget, Target, TcpTarget
-from bastion.gate import attribution, grounds
+from bastion.gate import attribution, justification
+from bastion.gate.approval_tracker import ApprovalTracker, described
 from bastion.gate.bodies import examined
-from bastion.gate.holds import Holds, described
+from bastion.gate.handle_signer import HandleSigner
+from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.parts import Parts
 from bastion.gate.permit import Permit, outcome_facts
-from bastion.gate.seals import Seals
-from bastion.gate.tenure import Tenure
 from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.identity.model import Login, hashed
 from bastion.policy.access import Access, Decision
 from bastion.store.database import StoreError
 from bastion.store.tables import cancel_keys
-from protocols.contract import Action, Fields, Layout, Outcome, Pair, Refused, Result, Upstream, Waiter
+from protocols.contract import Action, FieldMasks, JsonLayout, Outcome, Pair, Refused, ResultHandle, Upstream, Waiter
 from protocols.copying import but
 from protocols.tasks import Tasks
 from recordings import answers
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 
 class Session:
@@ -41,7 +41,7 @@ class Session:
         self.parts = parts
         self.proof = proof
         self.access = access
-        self.masker = parts.in_force.files.engine.masker(access.plan, parts.token_key)
+        self.masker = parts.config.snapshot.engine.masker(access.plan, parts.token_key)
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self.on_warning: Callable[[str], bool] = lambda message: False
         self.permits: set[Permit] = set()
@@ -64,10 +64,10 @@ class Session:
         self.answers: answers.AnswerWriter | None = None
         self._began = parts.clock.monotonic()
         # Kept for as long as the handler keeps the result, and so could fetch more of it.
-        self._results: WeakKeyDictionary[Result, Holds] = WeakKeyDictionary()
-        self.tenure = Tenure(self)
+        self._results: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
+        self.lifetime = SessionLifetime(self)
         self.write_back = WriteBackGuard(self)
-        seals = Seals(parts.token_key, proof.identity, access.target)
+        seals = HandleSigner(parts.token_key, proof.identity, access.target)
         self.seal, self.wrap, self.unwrap = seals.tag, seals.wrap, seals.unwrap
 
     @property
@@ -89,15 +89,15 @@ class Session:
         return [approval for each in holds for approval in each.approvals]
 
     @property
-    def careful(self) -> bool:
-        return self.access.careful
+    def requires_analysis(self) -> bool:
+        return self.access.requires_analysis
 
     @property
     def masked(self) -> bool:
         return bool(self.access.plan.styles or self.access.plan.detect)
 
     @property
-    def fields(self) -> Fields:
+    def fields(self) -> FieldMasks:
         harmless = self.target.harmless if isinstance(self.target, DatabaseTarget) else ()
         return but(self.access.fields, harmless=harmless) if harmless else self.access.fields
 
@@ -116,17 +116,17 @@ class Session:
     async def has_shown_masks(self) -> bool:
         return await self.write_back.has_shown_masks()
 
-    def stored(self, data: bytes, layout: Layout) -> str:
-        return examined(self.parts.in_force.files, self.access.fields, data, layout)[0]
+    def stored(self, data: bytes, layout: JsonLayout) -> str:
+        return examined(self.parts.config.snapshot, self.access.fields, data, layout)[0]
 
-    def kinds_in(self, data: bytes, layout: Layout) -> frozenset[str]:
-        return examined(self.parts.in_force.files, self.access.fields, data, layout)[1]
+    def kinds_in(self, data: bytes, layout: JsonLayout) -> frozenset[str]:
+        return examined(self.parts.config.snapshot, self.access.fields, data, layout)[1]
 
     def text(self, text: str) -> str:
         """Nothing is counted or held here, so what a rule would hold is masked even where it is revealed."""
         plan, held = self.masker.plan, {k for r in self.access.rules if r.then != "alert" for k in r.when.returns}
         plan = replace(plan, reveal=plan.reveal - held)
-        return self.parts.in_force.files.engine.masker(plan, self.parts.token_key).text(text)
+        return self.parts.config.snapshot.engine.masker(plan, self.parts.token_key).text(text)
 
     def record(self, step: int, **facts: object) -> None:
         """Raises OSError."""
@@ -157,7 +157,7 @@ class Session:
         return secret
 
     async def call_off(self, handle: str) -> None:
-        await self.parts.desk.call_off(self.proof.user, handle)
+        await self.parts.approvals.call_off(self.proof.user, handle)
 
     def allows(self, verb: str, name: str | None = None) -> bool:
         if name is None:
@@ -165,25 +165,25 @@ class Session:
         return self.access.decide(Action((Pair(verb, name),), "")).refusal is None
 
     def touch(self) -> None:
-        self.tenure.active = self.parts.clock.monotonic()
+        self.lifetime.active = self.parts.clock.monotonic()
 
     def refuse(self, code: str, message: str, **more: object) -> Refused:
-        refusal = self.parts.trail.refusal(self.context, code, message, **more)
+        refusal = self.parts.audit.refusal(self.context, code, message, **more)
         for permit in self.permits if "step" in more else ():
             if permit.step == more["step"]:
                 permit.refusal = refusal
         return refusal
 
     def check_open(self) -> None:
-        self.tenure.check_time()
+        self.lifetime.check_time()
         if self.ended.done():
             raise Refused("ended", self.ended.result())
 
     async def dial(self) -> Upstream:
         self.check_open()
         # Logging in to a target is a login like any other: the session's start must be on disk first.
-        await self.parts.trail.sync()
-        backdate = self.parts.in_force.settings.server.limits.backdate
+        await self.parts.audit.sync()
+        backdate = self.parts.config.settings.server.limits.backdate
         # PostgreSQL keeps 63 bytes of it, which must include the session.
         user = self.proof.user[:38] if self.access.vocabulary.tabular else self.proof.user
         label = f"{user} session {self.id}"
@@ -194,7 +194,7 @@ class Session:
             raise self.refuse(refusal.code, str(refusal)) from None
 
     async def dial_to_cancel(self) -> Upstream:
-        self.parts.trail.note("cancel", self.context)
+        self.parts.audit.note("cancel", self.context)
         return await self.parts.dialler.dial(self.access.target, self.target, self.login, "", 0)
 
     async def begin(self, action: Action, waiter: Waiter) -> Permit:
@@ -226,11 +226,11 @@ class Session:
             raise
         holds.watch(action, decision)
         if self.access.vocabulary.tabular:
-            self.tenure.relied_on.update(action.pairs)
+            self.lifetime.relied_on.update(action.pairs)
         suffix = answers.SUFFIX if self.access.vocabulary.structured and not action.pairs else ".cast"
         recording = f"{stamp(self.parts.clock.now())[:10]}/{self.id}.{step}{suffix}" if action.recorded else None
         facts = self._facts(action, step) | self._allowed_by(action, decision, holds.approvals)
-        await self.parts.trail.commit(
+        await self.parts.audit.commit(
             "action", self.context, wait=False, decision="allow", recording=recording, **facts
         )
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
@@ -239,7 +239,7 @@ class Session:
         try:
             permit.start_recording()
             if not action.reads:
-                await self.parts.trail.sync()
+                await self.parts.audit.sync()
             self.check_open()
         except BaseException:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
@@ -248,13 +248,13 @@ class Session:
 
     def log_failure(self, text: str, outcome: Outcome) -> None:
         self._steps += 1
-        step, action, trail = self._steps, Action((), text), self.parts.trail
+        step, action, audit = self._steps, Action((), text), self.parts.audit
         facts = outcome_facts(outcome)
-        trail.note("action", self.context, step=step, text=text, decision="allow")
-        trail.note("action.end", self.context, step=step, **facts)
+        audit.note("action", self.context, step=step, text=text, decision="allow")
+        audit.note("action.end", self.context, step=step, **facts)
         with contextlib.suppress(OSError):
             self.record_statement(step, action)
-            self.record(step, end=self.parts.in_force.files.for_storage(Account({}, facts).summary))
+            self.record(step, end=self.parts.config.snapshot.redact(StepRecord({}, facts).summary))
 
     def _check_able(self) -> None:
         self.check_open()
@@ -262,12 +262,14 @@ class Session:
         if obstacle := self.parts.health.obstacle:
             raise self.refuse("unavailable", f"{obstacle}, so nothing may go ahead")
 
-    def _holds_for(self, action: Action) -> Holds:
+    def _holds_for(self, action: Action) -> ApprovalTracker:
         if action.result and self.access.rules:
-            return self._results.setdefault(action.result, Holds(self, action.result.name))
-        return Holds(self)
+            return self._results.setdefault(action.result, ApprovalTracker(self, action.result.name))
+        return ApprovalTracker(self)
 
-    async def _log_refusal(self, action: Action, step: int, decision: Decision, holds: Holds, refusal: Refused) -> None:
+    async def _log_refusal(
+        self, action: Action, step: int, decision: Decision, holds: ApprovalTracker, refusal: Refused
+    ) -> None:
         facts = {
             **self._facts(action, step),
             **self._on_what_grounds(decision, (), ()),
@@ -276,16 +278,16 @@ class Session:
         }
         facts.update(code=refusal.code, reason=str(refusal), unapproved=holds.unapproved_requests)
         facts["requests"] = [each["request"] for each in holds.unapproved_requests]
-        await self.parts.trail.commit("action", self.context, wait=False, decision="deny", **facts)
+        await self.parts.audit.commit("action", self.context, wait=False, decision="deny", **facts)
         with contextlib.suppress(OSError):
-            self.record_statement(step, action, refused=self.parts.in_force.files.for_storage(str(refusal)))
+            self.record_statement(step, action, refused=self.parts.config.snapshot.redact(str(refusal)))
 
     def _facts(self, action: Action, step: int) -> dict[str, object]:
         return {
             "step": step,
             **described(action),
             "terminal": action.terminal and [action.terminal.width, action.terminal.height],
-            "subjects": attribution.asked(action, self.parts.in_force.files, self.parts.hasher),
+            "subjects": attribution.asked(action, self.parts.config.snapshot, self.parts.hasher),
         }
 
     def _allowed_by(self, action: Action, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
@@ -294,34 +296,44 @@ class Session:
         if given or shows:
             return self._on_what_grounds(decision, given, shows)
         known = self._grounds
-        if not (known and known[0] is decision and known[1] is self.access and known[2] is self.tenure.awake):
-            known = self._grounds = decision, self.access, self.tenure.awake, self._on_what_grounds(decision, (), ())
+        if not (known and known[0] is decision and known[1] is self.access and known[2] is self.lifetime.active_grants):
+            known = self._grounds = (
+                decision,
+                self.access,
+                self.lifetime.active_grants,
+                self._on_what_grounds(decision, (), ()),
+            )
         return known[3]
 
     @property
-    def revealing(self) -> list[grounds.Ground]:
-        return grounds.of_grants(self.access.revealing, self.tenure.awake) if self.access.revealing else []
+    def revealing(self) -> list[justification.Justification]:
+        return (
+            justification.of_grants(self.access.revealing, self.lifetime.active_grants) if self.access.revealing else []
+        )
 
     def _on_what_grounds(
         self, decision: Decision, given: Sequence[Approval], shows: Collection[str]
     ) -> dict[str, object]:
-        used = [*grounds.of_grants(decision.grants, self.tenure.awake), *grounds.revealing(self.revealing, shows)]
+        used = [
+            *justification.of_grants(decision.grants, self.lifetime.active_grants),
+            *justification.revealing(self.revealing, shows),
+        ]
         return {
             "grants": [ground.grant.id for ground in used],
             "reveals": [grant.id for grant in self.access.revealing],
             "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts],
-            **grounds.facts(given, used),
+            **justification.facts(given, used),
         }
 
     def record_statement(self, step: int, action: Action, **more: object) -> None:
         if self.answers:
-            files = self.parts.in_force.files
-            statement, *arguments = map(files.for_storage, (action.text, *action.arguments))
+            files = self.parts.config.snapshot
+            statement, *arguments = map(files.redact, (action.text, *action.arguments))
             self.record(step, statement=statement, arguments=arguments, policy=files.version, **more)
 
     def alert(self, rule: str, action: Action, step: int, **more: object) -> None:
         facts = {"code": "rule", "rules": [rule], "step": step, "text": action.text, **more}
-        self.parts.trail.alert(self.context, f"rule {rule} fired", **facts)
+        self.parts.audit.alert(self.context, f"rule {rule} fired", **facts)
 
     def end(self, reason: str) -> None:
         """Tells the handler to stop, and refuses whatever it asks from now on."""

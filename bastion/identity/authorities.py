@@ -12,7 +12,7 @@ import asyncssh
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.identity import keyring, tls
 from bastion.identity.keyring import Keyring, Rotation
 from bastion.store.errors import StoreError

@@ -1,6 +1,6 @@
 """An OIDC token shown directly: a job's, or a person's where their provider's entry sets `audience`."""
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider, WorkloadProvider
 from bastion.config.settings import Settings
 from bastion.identity import claims as reading

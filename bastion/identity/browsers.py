@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from bastion.audit.trail import Trail
-from bastion.clock import Clock
+from bastion.audit.logger import AuditLogger
+from bastion.base.clock import Clock
 from bastion.identity import revocations
 from bastion.identity.logins import Logins
 from bastion.identity.model import Identity, Login, hashed
@@ -21,14 +21,14 @@ IDLE_SECONDS = 3600
 _TOUCH_SECONDS = 60
 
 
-class Browsers:
+class BrowserLogins:
     def __init__(
-        self, store: Store, logins: Logins, revoked: revocations.Revocations, trail: Trail, clock: Clock
+        self, store: Store, logins: Logins, revoked: revocations.Revocations, audit: AuditLogger, clock: Clock
     ) -> None:
         self._store = store
         self._logins = logins
         self._revocations = revoked
-        self._trail = trail
+        self._audit = audit
         self._clock = clock
 
     def _now(self) -> int:
@@ -79,4 +79,4 @@ class Browsers:
         login = await self.resume(cookie, active=False)
         await self._store.write(lambda db: db.execute(delete(browser_logins).filter_by(hash=hashed(cookie))).rowcount)
         if login:
-            self._trail.note("logout", login.context(client))
+            self._audit.note("logout", login.context(client))

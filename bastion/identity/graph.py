@@ -8,10 +8,10 @@ import math
 import re
 from pathlib import Path
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config.providers import GraphAccess
 from bastion.config.secret import SecretError
-from bastion.identity.web import Web, failed
+from bastion.identity.web import ProviderHttpClient, failed
 from protocols.contract import Refused
 
 MAX_PAGES = 100
@@ -21,7 +21,7 @@ TOKEN_SECONDS = 600
 
 
 class Graph:
-    def __init__(self, access: GraphAccess, web: Web, folder: Path, clock: Clock) -> None:
+    def __init__(self, access: GraphAccess, web: ProviderHttpClient, folder: Path, clock: Clock) -> None:
         self._access = access
         self._web = web
         self._folder = folder

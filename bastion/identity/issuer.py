@@ -11,10 +11,10 @@ from joserfc import jws
 from joserfc.errors import JoseError
 from joserfc.jwk import Key, import_key
 
-from bastion.clock import Clock, stamp
+from bastion.base.clock import Clock, stamp
 from bastion.config.providers import GraphAccess
 from bastion.identity.graph import Graph
-from bastion.identity.web import Web
+from bastion.identity.web import ProviderHttpClient
 from protocols.contract import Refused
 
 # Only public-key algorithms: with HMAC, or none, anyone who can read the keys could sign.
@@ -68,7 +68,7 @@ def same_issuer(one: object, other: str) -> bool:
 class Issuer:
     def __init__(self, url: str, ca_file: Path | None, clock: Clock) -> None:
         self.url = url
-        self._web = Web(ca_file)
+        self._web = ProviderHttpClient(ca_file)
         self._clock = clock
         self._metadata: Claims = {}
         self._keys: list[Key] = []
@@ -188,4 +188,6 @@ class Issuers:
         return self._known[url, ca_file]
 
     def graph(self, access: GraphAccess, ca_file: Path | None, folder: Path) -> Graph:
-        return self._graphs.setdefault((access, ca_file), Graph(access, Web(ca_file), folder, self._clock))
+        return self._graphs.setdefault(
+            (access, ca_file), Graph(access, ProviderHttpClient(ca_file), folder, self._clock)
+        )

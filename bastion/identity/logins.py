@@ -7,13 +7,13 @@ from dataclasses import replace
 import asyncssh
 from sqlalchemy import Connection, delete, insert, select, update
 
-from bastion.audit.trail import Trail
-from bastion.clock import Clock, Deadlines, stamp
-from bastion.config.files import InForce
+from bastion.audit.logger import AuditLogger
+from bastion.base.clock import Clock, Deadlines, stamp
 from bastion.config.providers import AcceptedKey
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.model import Identity, Login
+from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import certificates, users
 from protocols.contract import Refused
@@ -25,26 +25,26 @@ AGAIN = "sign in again with `bastion login` or `ssh -A bastion login`"
 class Logins:
     def __init__(
         self,
-        in_force: InForce,
+        config: ActiveConfig,
         store: Store,
         authorities: Authorities,
         revoked: revocations.Revocations,
         vet: Callable[[Identity], Awaitable[Identity]],
-        trail: Trail,
+        audit: AuditLogger,
         clock: Clock,
     ) -> None:
         self._revocations = revoked
         self._vet = vet
-        self._in_force = in_force
+        self._config = config
         self._store = store
         self._authorities = authorities
-        self._trail = trail
+        self._audit = audit
         self._clock = clock
         self._deadlines = Deadlines(clock)
 
     def withdrawn(self, identity: Identity) -> str | None:
         """Why bastion.toml no longer vouches for someone, if it does not."""
-        provider = self._in_force.settings.providers.get(identity.provider)
+        provider = self._config.settings.providers.get(identity.provider)
         if provider is None or identity.entry not in provider.entries:
             return f"the entry of {identity.provider} that vouched for {identity.user} has changed or gone"
         return None
@@ -66,14 +66,14 @@ class Logins:
             login = replace(login, identity=identity, standing=self._revocations.register(login))
             await self._revocations.admit(login)
         except Refused as refusal:
-            raise self._trail.refusal(context, refusal.code, str(refusal)) from None
+            raise self._audit.refusal(context, refusal.code, str(refusal)) from None
         # A certificate or a token of ours was bought by a login that has done this.
         if " " not in login.credential:
             await self._claim_name(identity)
         if identity.kind == "key":
             reason = f"someone signed in with a key listed under identity.{identity.provider}"
-            self._trail.alert(context, reason, code="listed-key")
-        await self._trail.commit("login", context, groups=identity.groups, expires=stamp(login.deadline.wall))
+            self._audit.alert(context, reason, code="listed-key")
+        await self._audit.commit("login", context, groups=identity.groups, expires=stamp(login.deadline.wall))
         return login
 
     async def _claim_name(self, identity: Identity) -> None:
@@ -85,7 +85,7 @@ class Logins:
             "name-taken",
             f"the name {identity.user!r} belongs to another account; an administrator can release it with `forget`",
         )
-        if identity.kind == "person" and any(key == e.user.casefold() for _, e in self._in_force.settings.accepted()):
+        if identity.kind == "person" and any(key == e.user.casefold() for _, e in self._config.settings.accepted()):
             raise taken
 
         def claim(db: Connection) -> None:
@@ -110,10 +110,10 @@ class Logins:
         # Small enough to survive any JSON parser.
         serial, expires = secrets.randbits(52) + 1, int(login.deadline.wall)
         fingerprint = key.get_fingerprint()
-        await self._trail.commit(
+        await self._audit.commit(
             "certificate", login.context(client), serial=serial, fingerprint=fingerprint, expires=stamp(expires)
         )
-        backdate = self._in_force.settings.server.limits.backdate
+        backdate = self._config.settings.server.limits.backdate
         line = self._authorities.certify_user(key, login.user, serial, expires, backdate)
         authority = asyncssh.import_certificate(line).signing_key.get_fingerprint()  # type: ignore[attr-defined]
 
@@ -133,7 +133,7 @@ class Logins:
         if certificate := offer.certificate:
             self._check(certificate)
             return lambda: self._by_certificate(offer.key, certificate, client)
-        settings = self._in_force.settings
+        settings = self._config.settings
         for name, entry in settings.accepted():
             if isinstance(entry, AcceptedKey) and entry.key.public_data == offer.key.public_data:
                 identity = Identity(entry.user, "key", name, entry.key.get_fingerprint(), entry.groups, entry.entry)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
-from bastion.clock import Deadline
+from bastion.base.clock import Deadline
 
 FRESH_SECONDS = 120
 
@@ -38,7 +38,7 @@ class Identity:
 
 
 @dataclass(eq=False)
-class Standing:
+class LoginState:
     """The one thing about a login that can change: it may be taken away."""
 
     user: str = ""
@@ -56,7 +56,7 @@ class Login:
     credential: str
     # Until when it may buy a certificate. A key or a certificate never may.
     fresh: Deadline | None = None
-    standing: Standing = field(default_factory=Standing)
+    standing: LoginState = field(default_factory=LoginState)
 
     @property
     def user(self) -> str:

@@ -31,7 +31,7 @@ def _listed(metadata: Claims, name: str) -> list[object]:
 
 
 @dataclass(frozen=True)
-class Flow:
+class CodeFlow:
     """One browser's trip to the provider. Its state, nonce and verifier all derive from that browser's cookie."""
 
     provider: OidcProvider

@@ -3,18 +3,17 @@
 The database is changed first, so nothing new gets in. Each relay then reads `revocations`, and ends what it holds.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Literal
 from weakref import WeakSet
 
 from sqlalchemy import Connection, Row, delete, func, insert, or_, select, update
 
-from bastion.approvals import states
-from bastion.audit.changes import Change, Changes
-from bastion.audit.trail import Fields
-from bastion.config.files import InForce
-from bastion.identity.model import Login, Standing
-from bastion.store.tables import browser_logins, certificates, locks, requests, revocations, tokens, users
+from bastion.audit.logger import Fields
+from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
+from bastion.identity.model import Login, LoginState
+from bastion.policy.snapshot import ActiveConfig
+from bastion.store.tables import browser_logins, certificates, locks, revocations, tokens, users
 from protocols.contract import Refused
 
 # The reason for a lock is for administrators, not for whoever is locked.
@@ -23,9 +22,11 @@ _KEPT_MICROSECONDS = 86400 * 10**6
 _TABLES = {"certificate": certificates.c.serial, "token": tokens.c.id}
 
 Kind = Literal["user", "credential", "session", "request"]
+# Ends the open requests of the users with these names. The strings are who did it, and why.
+EndRequests = Callable[[AuditedTransaction, Collection[str], str, str], None]
 
 
-def announce(change: Change, kind: Kind, key: str, reason: str) -> None:
+def announce(change: AuditedTransaction, kind: Kind, key: str, reason: str) -> None:
     # After a database has gone back in time, relays have already passed the numbers that it would give again.
     seq = max(latest(change.db) + 1, change.now)
     change.db.execute(delete(revocations).where(revocations.c.time < change.now - _KEPT_MICROSECONDS))
@@ -55,12 +56,12 @@ def check(db: Connection, login: Login) -> None:
         raise Refused("revoked", reason)
 
 
-def _ends(row: Row[Any], standing: Standing) -> bool:
+def _ends(row: Row[Any], standing: LoginState) -> bool:
     named = (row.kind, row.key) in (("user", standing.user), ("credential", standing.credential))
     return named and row.seq > standing.after
 
 
-def end_credential(change: Change, kind: str, name: str | int) -> None:
+def end_credential(change: AuditedTransaction, kind: str, name: str | int) -> None:
     """With a certificate go the tokens that it bought."""
     key, credential = _TABLES[kind], f"{kind} {name}"
     change.db.execute(update(key.table).where(key == name).values(revoked=change.now))
@@ -69,41 +70,24 @@ def end_credential(change: Change, kind: str, name: str | int) -> None:
         end_credential(change, "token", bought)
 
 
-def end_user(change: Change, user: str, reason: str, *, by: str, cause: str) -> None:
-    """Everything that a user holds, under any name that their account has had.
-
-    The user is told `reason`. Their requests keep `by` and `cause`, for them and their approvers to read.
-    """
-    names = {user.casefold()}
-    if account := _account(change.db, user):
-        names.update(change.db.scalars(select(users.c.key).filter_by(**account)))
-    for table in (certificates, tokens):
-        held = update(table).where(table.c.user.in_(names)).filter_by(revoked=None)
-        change.db.execute(held.values(revoked=change.now))
-    change.db.execute(delete(browser_logins).where(browser_logins.c.user.in_(names)))
-    for row in change.db.execute(select(requests).where(states.OPEN, requests.c.user.in_(names))).all():
-        states.take_back(change, row, "revoked", by, cause)
-    for name in sorted(names):
-        announce(change, "user", name, reason)
-
-
 def _account(db: Connection, user: str) -> dict[str, str]:
     row = db.execute(select(users).filter_by(key=user.casefold())).first()
     return {"provider": row.provider, "subject": row.subject} if row and row.subject else {}
 
 
 class Revocations:
-    def __init__(self, changes: Changes, in_force: InForce) -> None:
-        self._changes = changes
-        self._store = changes.store
-        self._in_force = in_force
-        self._standings: WeakSet[Standing] = WeakSet()
+    def __init__(self, transactions: AuditedTransactions, config: ActiveConfig, end_requests: EndRequests) -> None:
+        self._end_requests = end_requests
+        self._transactions = transactions
+        self._store = transactions.store
+        self._config = config
+        self._standings: WeakSet[LoginState] = WeakSet()
         # The last revocation that this process has acted on.
         self.seen = 0
 
-    def register(self, login: Login) -> Standing:
+    def register(self, login: Login) -> LoginState:
         """Before a login is checked, so that either the check or `apply` sees whatever happens meanwhile."""
-        standing = Standing(login.user.casefold(), login.credential, self.seen)
+        standing = LoginState(login.user.casefold(), login.credential, self.seen)
         self._standings.add(standing)
         return standing
 
@@ -126,11 +110,27 @@ class Revocations:
         for standing in self._standings:
             standing.revoked = standing.revoked or reason
 
+    def end_user(self, change: AuditedTransaction, user: str, reason: str, *, by: str, cause: str) -> None:
+        """Ends everything that a user holds, under any name that their account has had.
+
+        The user is told `reason`. Their requests keep `by` and `cause`, for them and their approvers to read.
+        """
+        names = {user.casefold()}
+        if account := _account(change.db, user):
+            names.update(change.db.scalars(select(users.c.key).filter_by(**account)))
+        for table in (certificates, tokens):
+            held = update(table).where(table.c.user.in_(names)).filter_by(revoked=None)
+            change.db.execute(held.values(revoked=change.now))
+        change.db.execute(delete(browser_logins).where(browser_logins.c.user.in_(names)))
+        self._end_requests(change, names, by, cause)
+        for name in sorted(names):
+            announce(change, "user", name, reason)
+
     async def lock(self, user: str, reason: str, context: Fields, source: str = "") -> bool:
         """False if it changed nothing. An administrator's lock replaces one from another source, and outlasts it."""
-        row = {"name": user, "reason": self._in_force.files.for_storage(reason), "by": context.get("user") or source}
+        row = {"name": user, "reason": self._config.snapshot.redact(reason), "by": context.get("user") or source}
 
-        def work(change: Change) -> bool:
+        def work(change: AuditedTransaction) -> bool:
             db, key = change.db, user.casefold()
             held = db.execute(select(locks).filter_by(user=key)).first()
             if held and (source or not held.source):
@@ -138,21 +138,21 @@ class Revocations:
             db.execute(delete(locks).filter_by(user=key))
             db.execute(insert(locks).values(user=key, source=source, time=change.now, **row, **_account(db, user)))
             change.note("lock", context, of={"user": user}, reason=reason, source=source)
-            end_user(change, user, LOCKED, by=str(row["by"]), cause="its user was locked")
+            self.end_user(change, user, LOCKED, by=str(row["by"]), cause="its user was locked")
             return True
 
-        return await self._changes.make(work)
+        return await self._transactions.make(work)
 
     async def unlock(self, user: str, context: Fields, source: str | None = None) -> bool:
         """What the lock ended stays ended."""
         wanted = {"user": user.casefold()} | ({} if source is None else {"source": source})
 
-        def work(change: Change) -> bool:
+        def work(change: AuditedTransaction) -> bool:
             if lifted := bool(change.db.execute(delete(locks).filter_by(**wanted)).rowcount):
                 change.note("unlock", context, of={"user": user}, source=source)
             return lifted
 
-        return await self._changes.make(work)
+        return await self._transactions.make(work)
 
     async def locks(self) -> list[Row[Any]]:
         return await self._store.read(lambda db: list(db.execute(select(locks).order_by(locks.c.time))))
@@ -161,8 +161,8 @@ class Revocations:
         """Like a lock, but they may sign in again at once. They are shown the reason. `context` names a directory."""
         source = f"directory.{context['directory']}"
 
-        def work(change: Change) -> None:
+        def work(change: AuditedTransaction) -> None:
             change.note("revoke", context, of={"user": user}, reason=reason)
-            end_user(change, user, reason, by=source, cause="its user's account or groups changed there")
+            self.end_user(change, user, reason, by=source, cause="its user's account or groups changed there")
 
-        await self._changes.make(work)
+        await self._transactions.make(work)

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, delete, insert, select
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config.providers import SamlProvider
 from bastion.config.settings import Settings
 from bastion.identity.issuer import FETCH_GAP_SECONDS, FRESH_SECONDS, STALE_SECONDS, Claims
-from bastion.identity.web import Web, failed
+from bastion.identity.web import ProviderHttpClient, failed
 from bastion.store.database import Store
 from bastion.store.tables import spent_assertions
 from protocols.contract import Refused
 
 # These load lxml and xmlsec, which most bastions never need. They are imported in threads, at first use.
 if TYPE_CHECKING:
-    from bastion.identity.saml_messages import Exchange
+    from bastion.identity.saml_messages import SamlExchange
     from bastion.identity.saml_metadata import Idp
 
 # A spent assertion is remembered this long past its expiry, for nodes whose clocks are behind.
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Published:
-    web: Web
+    web: ProviderHttpClient
     idp: "Idp | None" = None
     fetched: float = -math.inf
     tried: float = -math.inf
@@ -109,11 +109,11 @@ class Saml:
 
     async def _exchange(
         self, settings: Settings, name: str, provider: SamlProvider, cookie: str, max_age: float
-    ) -> "Exchange":
+    ) -> "SamlExchange":
         fetched = await self._fetched(provider, max_age) if provider.metadata_url else None
 
-        def build() -> "Exchange":
-            from bastion.identity.saml_messages import Exchange
+        def build() -> "SamlExchange":
+            from bastion.identity.saml_messages import SamlExchange
             from bastion.identity.saml_metadata import on_disk, own_key
 
             try:
@@ -121,13 +121,15 @@ class Saml:
                 idp.check_current(self._clock.now())
             except ValueError as error:
                 raise _unusable(name, error) from None
-            return Exchange(idp, settings.entity_id(name), settings.server.callback_url, request_id(cookie), own)
+            return SamlExchange(idp, settings.entity_id(name), settings.server.callback_url, request_id(cookie), own)
 
         return await asyncio.to_thread(build)
 
     async def _fetched(self, provider: SamlProvider, max_age: float) -> "Idp":
         url, asked = provider.metadata_url, self._clock.monotonic()
-        known = self._published.setdefault((url, provider.ca_file, provider.issuer), _Published(Web(provider.ca_file)))
+        known = self._published.setdefault(
+            (url, provider.ca_file, provider.issuer), _Published(ProviderHttpClient(provider.ca_file))
+        )
         if asked - known.fetched >= max_age:
             async with known.fetching:
                 # Whoever waited while another asked takes that one's result.

@@ -19,7 +19,7 @@ from onelogin.saml2.errors import OneLogin_Saml2_ValidationError as Invalid
 from onelogin.saml2.response import OneLogin_Saml2_Response as Response
 from onelogin.saml2.settings import OneLogin_Saml2_Settings as LibrarySettings
 
-from bastion.clock import microseconds, stamp
+from bastion.base.clock import microseconds, stamp
 from bastion.identity.issuer import SKEW_SECONDS, Claims
 from bastion.identity.saml_metadata import SPACES, Idp, OwnKey, parse
 from protocols.contract import Refused
@@ -48,7 +48,7 @@ def _all(node: Any, path: str) -> list[Any]:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class SamlExchange:
     """One request and its answer. Both methods block."""
 
     idp: Idp

@@ -12,7 +12,7 @@ from lxml import etree
 from onelogin.saml2.constants import OneLogin_Saml2_Constants as Names
 from onelogin.saml2.xml_utils import OneLogin_Saml2_XML as Xml
 
-from bastion.clock import microseconds, stamp
+from bastion.base.clock import microseconds, stamp
 from bastion.config.providers import SamlProvider
 from bastion.config.values import safe_url
 from bastion.identity.web import MAX_REPLY_BYTES

@@ -11,15 +11,15 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, delete, insert, select, update
 
-from bastion.clock import Clock
-from bastion.config.files import InForce
+from bastion.base.clock import Clock
 from bastion.config.secret import Secrets
 from bastion.config.settings import Server
 from bastion.identity import commands
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.model import FRESH_SECONDS, Identity, Login, hashed
-from bastion.identity.trips import Trips, errand_of
+from bastion.identity.sso_flow import SsoFlow, errand_of
+from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import sign_ins
 from protocols.contract import Refused
@@ -54,19 +54,19 @@ class Receipt:
 
 class SignIns:
     def __init__(
-        self, in_force: InForce, store: Store, logins: Logins, issuers: Issuers, secrets: Secrets, clock: Clock
+        self, config: ActiveConfig, store: Store, logins: Logins, issuers: Issuers, secrets: Secrets, clock: Clock
     ) -> None:
-        self._in_force = in_force
+        self._config = config
         self._store = store
         self._logins = logins
-        self.trips = Trips(in_force, store, issuers, secrets, clock)
+        self.trips = SsoFlow(config, store, issuers, secrets, clock)
         self._clock = clock
 
     def _now(self) -> int:
         return int(self._clock.now() * 1e6)
 
     async def start(self, client: str) -> "SignIn":
-        settings = self._in_force.settings
+        settings = self._config.settings
         if not settings.people:
             raise Refused("no-provider", "there is no provider here for people to sign in at")
         link, expires = secrets.token_hex(16), self._now() + SECONDS * 10**6
@@ -121,7 +121,7 @@ class SignIns:
         if stored is None:
             return None
         identity = Identity.restore(stored)
-        provider = self._in_force.settings.people.get(identity.provider)
+        provider = self._config.settings.people.get(identity.provider)
         expires = self._clock.now() + (provider.lifetime if provider else 0)
         fresh = self._clock.deadline(self._clock.now() + FRESH_SECONDS)
         return await self._logins.enter(Login(identity, self._clock.deadline(expires), "sign-in", fresh), client)

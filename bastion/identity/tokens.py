@@ -5,8 +5,8 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
-from bastion.audit.trail import Trail
-from bastion.clock import Clock, Deadlines, stamp
+from bastion.audit.logger import AuditLogger
+from bastion.base.clock import Clock, Deadlines, stamp
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
 from bastion.identity.model import Identity, Login, hashed
@@ -21,9 +21,9 @@ MOST_PER_USER = 1000
 
 
 class Tokens:
-    def __init__(self, store: Store, trail: Trail, clock: Clock) -> None:
+    def __init__(self, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self._store = store
-        self._trail = trail
+        self._audit = audit
         self._clock = clock
         self._deadlines = Deadlines(clock)
 
@@ -32,7 +32,7 @@ class Tokens:
         token, name, now = PREFIX + secrets.token_hex(24), secrets.token_hex(6), self._clock.now()
         expires, user = now + min(seconds, self._clock.left(login.deadline)), login.user.casefold()
         facts = {"target": route.target, "login": route.login, "once": once}
-        await self._trail.commit("token", {**login.context(client), **facts}, token=name, expires=stamp(expires))
+        await self._audit.commit("token", {**login.context(client), **facts}, token=name, expires=stamp(expires))
 
         def add(db: Connection) -> None:
             revocations.check(db, login)

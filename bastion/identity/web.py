@@ -18,7 +18,7 @@ def failed(url: object, reason: object) -> Refused:
     return Refused("provider", f"the provider at {url} failed: {reason}")
 
 
-class Web:
+class ProviderHttpClient:
     def __init__(self, ca_file: Path | None) -> None:
         self._ca_file = ca_file
         self._tls: ssl.SSLContext | None = None

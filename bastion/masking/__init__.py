@@ -1,6 +1,6 @@
 """Finds personal data in text and byte streams, and masks it.
 
-An `Engine` compiles the `detectors` once, and gives a `Masker` for each `Plan`. In a `Stream`, bytes are
+An `Engine` compiles the `detectors` once, and gives a `Masker` for each `MaskPlan`. In a `MaskingStream`, bytes are
 split into text and escapes (`escapes`), the text is kept as a person would read it (`visible`), values
 are found in that (`scanner`, `tracker`), and the bytes they came from are starred (`paint`), as the `styles` say.
 `json_stream` masks JSON, and `rows` a query's result. `fingerprints` recognises a mask when it comes back in a write.
@@ -9,7 +9,7 @@ Nothing here has a clock or does I/O.
 
 from bastion.masking.detectors import KINDS
 from bastion.masking.engine import Engine, Masker
-from bastion.masking.plan import Plan, Style
-from bastion.masking.stream import PIPE_PATIENCE, TERMINAL_PATIENCE, Stream
+from bastion.masking.plan import MaskPlan, Style
+from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_PATIENCE, MaskingStream
 
-__all__ = ["KINDS", "PIPE_PATIENCE", "TERMINAL_PATIENCE", "Engine", "Masker", "Plan", "Stream", "Style"]
+__all__ = ["KINDS", "PIPE_FLUSH_TIMEOUT", "TERMINAL_PATIENCE", "Engine", "MaskPlan", "Masker", "MaskingStream", "Style"]

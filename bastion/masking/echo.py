@@ -12,7 +12,7 @@ _KEY_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]{0,16}[@-~]|O.)")
 _UNPRINTED = bytes([*range(0x0A), *range(0x0B, 0x20), 0x7F])
 
 
-class Echo:
+class EchoMatcher:
     def __init__(self) -> None:
         self._awaited = b""
         self._line = b""

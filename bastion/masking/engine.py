@@ -9,11 +9,11 @@ from functools import cached_property, partial
 from bastion.masking import escapes
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, fields, phone
 from bastion.masking.detectors.contract import Source
-from bastion.masking.plan import Plan
+from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
-from bastion.masking.stream import Stream
+from bastion.masking.stream import MaskingStream
 from bastion.masking.styles import Styles
-from bastion.masking.tracker import Tracker
+from bastion.masking.tracker import ValueTracker
 
 # Where a value starts and ends, and its kind.
 Found = tuple[int, int, str]
@@ -23,18 +23,18 @@ _SHORT = 2048
 class Masker:
     """One plan, ready to use. Threads may share it."""
 
-    def __init__(self, scanner: Scanner, sources: Sequence[Source], plan: Plan, key: bytes) -> None:
+    def __init__(self, scanner: Scanner, sources: Sequence[Source], plan: MaskPlan, key: bytes) -> None:
         self.plan = plan
         self._styles = Styles(plan, key)
         self._finds = bool(sources)
-        self._tracker = partial(Tracker, scanner, sources, self._styles)
+        self._tracker = partial(ValueTracker, scanner, sources, self._styles)
         self._scanner = scanner
         self._sources = sources
         # None if some source has to search by itself.
         self._triggered = frozenset(sources) if all(source.triggers for source in sources) else None
 
     @cached_property
-    def for_storage(self) -> "Masker":
+    def redactor(self) -> "Masker":
         """Reveals nothing, and redacts everything."""
         return Masker(self._scanner, self._sources, replace(self.plan, reveal=frozenset(), styles=frozenset()), b"")
 
@@ -44,9 +44,9 @@ class Masker:
             return False
         return not self._scanner.hits(b"\n%b\n" % data, self._triggered)
 
-    def stream(self, terminal: bool) -> Stream:
+    def stream(self, terminal: bool) -> MaskingStream:
         """For bytes, whose length must hold, so `token` acts as `redact`."""
-        return Stream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)
+        return MaskingStream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)
 
     def redact(self, text: str) -> str:
         """The copy for storage: every kind is masked, revealed or not, with one `*` a code point."""
@@ -103,7 +103,7 @@ def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
         yield first, last, kinds
 
 
-def _parts(plan: Plan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
+def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
     """What a plan is made of, each piece under a name that other plans share."""
     if unknown := plan.detect - KINDS:
         raise ValueError(f"no detector for {', '.join(sorted(unknown))}; choose from {', '.join(sorted(KINDS))}")
@@ -114,7 +114,7 @@ def _parts(plan: Plan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
     parts: dict[Hashable, Callable[[], Sequence[Source]]] = {}
     parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
     parts.update({("key", kind, key): one(fields.keyed, kind, [key]) for kind, key in sorted(plan.keys)})
-    parts.update({("pattern", *pattern): one(custom.Pattern, *pattern) for pattern in sorted(plan.patterns)})
+    parts.update({("pattern", *pattern): one(custom.CustomPattern, *pattern) for pattern in sorted(plan.patterns)})
     parts.update({("words", *words): one(custom.word_list, *words) for words in plan.words})
     if "phone" in plan.detect:
         parts.update({("region", region): one(phone.national, region) for region in sorted(plan.regions)})
@@ -124,14 +124,14 @@ def _parts(plan: Plan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
 class Engine:
     """Can take a second to make, so make it off the event loop. Threads may share it."""
 
-    def __init__(self, widest: Plan | None = None) -> None:
+    def __init__(self, widest: MaskPlan | None = None) -> None:
         """It serves any plan that asks for no more than `widest`."""
         self._own_key = os.urandom(32)
-        self._sources = {name: make() for name, make in _parts(widest or Plan(KINDS)).items()}
+        self._sources = {name: make() for name, make in _parts(widest or MaskPlan(KINDS)).items()}
         self._scanner = Scanner(source for sources in self._sources.values() for source in sources)
-        self._maskers: dict[tuple[Plan, bytes | None], Masker] = {}
+        self._maskers: dict[tuple[MaskPlan, bytes | None], Masker] = {}
 
-    def masker(self, plan: Plan, key: bytes | None = None) -> Masker:
+    def masker(self, plan: MaskPlan, key: bytes | None = None) -> Masker:
         """Tokens are made with `key`. Without one, they mean nothing outside this engine."""
         if (plan, key) not in self._maskers:
             sources = [source for name in _parts(plan) for source in self._sources[name]]

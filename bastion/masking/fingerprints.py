@@ -9,13 +9,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 from bastion.masking import escapes
+from bastion.masking.json_piece import JsonPiece
 from bastion.masking.styles import HIDDEN
-
-if TYPE_CHECKING:
-    from bastion.masking.json_stream import Piece
 
 # What stood beside a mask, and the mask's shape.
 Fingerprint = tuple[bytes, bytes]
@@ -48,7 +45,7 @@ _QUOTES = (b'"', b"'")
 _WHOLE_FIELD = HIDDEN.encode()
 
 
-class Shown:
+class ShownMasks:
     """The fingerprints of the masks in one action's answer, until they are taken."""
 
     def __init__(self) -> None:
@@ -97,7 +94,7 @@ class Shown:
         if clear and (self._has_room or not names):
             self.text(clear, shown, named=bool(names))
 
-    def document(self, piece: "Piece", column: Collection[str] = ()) -> None:
+    def document(self, piece: JsonPiece, column: Collection[str] = ()) -> None:
         """`column` names the column that the JSON is stored in, where a key of it may be set in place."""
         for key, clear, shown in set(piece.altered):
             names = {key.decode(errors="replace"), *(() if shown == _WHOLE_FIELD else column)}
@@ -119,10 +116,10 @@ class Shown:
             self._others.update(rest, [(ANYWHERE, shape) for _, shape in rest])
 
 
-class Lines:
+class LineFingerprinter:
     """Takes a stream in pieces, as it was and as it is shown, and keeps enough of each piece to read the next."""
 
-    def __init__(self, shown: Shown) -> None:
+    def __init__(self, shown: ShownMasks) -> None:
         self._fingerprints = shown
         self._clear = self._shown = b""
 
@@ -139,7 +136,7 @@ class Lines:
             self._clear = self._shown
 
 
-class Sent:
+class SentText:
     """A text that is on its way to a target."""
 
     def __init__(self, text: bytes) -> None:

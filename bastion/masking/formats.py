@@ -6,7 +6,7 @@ from enum import IntEnum
 from itertools import groupby
 
 
-class Kind(IntEnum):
+class FileKind(IntEnum):
     """From the easiest to mask to the hardest. A stream only ever moves down this list."""
 
     # Text, of which only the patch's own lines are a file.
@@ -20,9 +20,9 @@ class Kind(IntEnum):
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     name: str
-    kind: Kind
+    kind: FileKind
     # Its offset in the stream.
     start: int = 0
 
@@ -39,59 +39,59 @@ _TWO_CONTROLS = re.compile(rb"([\0%b])(?!\1)[\0%b]" % (_CONTROLS, _CONTROLS))
 # Each signature in `_ANYWHERE` has a byte that is not among these.
 _USUAL = bytes(byte for byte in _NOT_CONTROLS if 0 < byte < 0xF8)
 
-Signatures = tuple[tuple[str, Kind, re.Pattern[bytes]], ...]
+Signatures = tuple[tuple[str, FileKind, re.Pattern[bytes]], ...]
 
 
-def _signatures(*rows: tuple[str, Kind, bytes]) -> Signatures:
+def _signatures(*rows: tuple[str, FileKind, bytes]) -> Signatures:
     return tuple((name, kind, re.compile(pattern, re.DOTALL)) for name, kind, pattern in rows)
 
 
 _AT_START = _signatures(
-    ("rsync's protocol", Kind.OPAQUE, rb"[\x14-\x28]\0\0\0|@RSYNCD: \d"),
-    ("SFTP", Kind.OPAQUE, rb"\0\0..\x02\0\0\0[\x03-\x06]"),
-    ("a compressed stream", Kind.OPAQUE, rb"\x78[\x01\x9c\xda]|\x5d\0\0.\0|\x5d\0\0\0[\x01-\x04]"),
-    ("UTF-16 or UTF-32 text", Kind.OPAQUE, rb"\xff\xfe.\0|\xfe\xff\0|(?:[\t\n\r -~]\0){16}"),
-    ("git's protocol", Kind.OPAQUE, rb"000eversion 2\n|0008ACK\n0000"),
-    ("git's protocol", Kind.FRAMED, rb"[0-9a-f]{44,68} [^\0\n]+\0 ?report-status"),
-    ("scp's protocol", Kind.FRAMED, rb"(?:\x01[^\n]*\n)*(?:T\d+ 0 \d+ 0\n|(?:C0[4-7]|D[0-3][57])[0-7]{2} \d+ )"),
-    ("an archive", Kind.FRAMED, rb"07070[127][0-9A-Fa-f]{70}|!<arch>\n"),
-    ("binary data", Kind.MIXED, rb"\0{1,2}[^\0]"),
-    ("a database dump", Kind.TEXT, rb"BEGIN TRANSACTION;\n(?:CREATE TABLE|INSERT INTO) |INSERT INTO `[^`]+` [V(]"),
-    ("a repository's dump", Kind.TEXT, rb"blob\nmark :\d+\n|reset refs/\S+\ncommit |SVN-fs-dump-format-version: "),
-    ("a patch", Kind.TEXT, rb"\d+(?:,\d+)?[acd]\d+(?:,\d+)?\n[<>] "),
+    ("rsync's protocol", FileKind.OPAQUE, rb"[\x14-\x28]\0\0\0|@RSYNCD: \d"),
+    ("SFTP", FileKind.OPAQUE, rb"\0\0..\x02\0\0\0[\x03-\x06]"),
+    ("a compressed stream", FileKind.OPAQUE, rb"\x78[\x01\x9c\xda]|\x5d\0\0.\0|\x5d\0\0\0[\x01-\x04]"),
+    ("UTF-16 or UTF-32 text", FileKind.OPAQUE, rb"\xff\xfe.\0|\xfe\xff\0|(?:[\t\n\r -~]\0){16}"),
+    ("git's protocol", FileKind.OPAQUE, rb"000eversion 2\n|0008ACK\n0000"),
+    ("git's protocol", FileKind.FRAMED, rb"[0-9a-f]{44,68} [^\0\n]+\0 ?report-status"),
+    ("scp's protocol", FileKind.FRAMED, rb"(?:\x01[^\n]*\n)*(?:T\d+ 0 \d+ 0\n|(?:C0[4-7]|D[0-3][57])[0-7]{2} \d+ )"),
+    ("an archive", FileKind.FRAMED, rb"07070[127][0-9A-Fa-f]{70}|!<arch>\n"),
+    ("binary data", FileKind.MIXED, rb"\0{1,2}[^\0]"),
+    ("a database dump", FileKind.TEXT, rb"BEGIN TRANSACTION;\n(?:CREATE TABLE|INSERT INTO) |INSERT INTO `[^`]+` [V(]"),
+    ("a repository's dump", FileKind.TEXT, rb"blob\nmark :\d+\n|reset refs/\S+\ncommit |SVN-fs-dump-format-version: "),
+    ("a patch", FileKind.TEXT, rb"\d+(?:,\d+)?[acd]\d+(?:,\d+)?\n[<>] "),
 )
 _ANYWHERE = _signatures(
-    ("a gzip stream", Kind.OPAQUE, rb"\x1f\x8b\x08[\0-\x1f]"),
-    ("a bzip2 stream", Kind.OPAQUE, rb"BZh[1-9]1AY&SY....[\0-\x06]"),
-    ("an xz stream", Kind.OPAQUE, rb"\xfd7zXZ\0"),
-    ("a zstd stream", Kind.OPAQUE, rb"\x28\xb5\x2f\xfd"),
-    ("an lz4 stream", Kind.OPAQUE, rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18"),
-    ("a compressed stream", Kind.OPAQUE, rb"\x1f\x9d[\x89-\x90]|LZIP\x01|\x89LZO\0|\xff\x06\0\0sNaPpY"),
-    ("a zip archive", Kind.OPAQUE, rb"PK\x03\x04"),
-    ("a compressed archive", Kind.OPAQUE, rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"),
-    ("a dump in PostgreSQL's binary format", Kind.OPAQUE, rb"PGDMP\x01|PGCOPY\n\xff\r\n\0"),
-    ("a database file", Kind.OPAQUE, rb"SQLite format 3\0|REDIS00\d\d\xfa|PAR1\x15|\x6d\xe2\x99\x81..\0\0"),
-    ("a git pack", Kind.OPAQUE, rb"PACK\0\0\0[\x02\x03]"),
-    ("git's protocol", Kind.OPAQUE, rb"\0multi_ack thin-pack "),
-    ("an image", Kind.OPAQUE, rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a.[\0-\x06].[\0-\x06]"),
-    ("a program", Kind.OPAQUE, rb"\x7fELF[\x01\x02]"),
-    ("a ZMODEM transfer", Kind.OPAQUE, rb"\*\*\x18B00"),
+    ("a gzip stream", FileKind.OPAQUE, rb"\x1f\x8b\x08[\0-\x1f]"),
+    ("a bzip2 stream", FileKind.OPAQUE, rb"BZh[1-9]1AY&SY....[\0-\x06]"),
+    ("an xz stream", FileKind.OPAQUE, rb"\xfd7zXZ\0"),
+    ("a zstd stream", FileKind.OPAQUE, rb"\x28\xb5\x2f\xfd"),
+    ("an lz4 stream", FileKind.OPAQUE, rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18"),
+    ("a compressed stream", FileKind.OPAQUE, rb"\x1f\x9d[\x89-\x90]|LZIP\x01|\x89LZO\0|\xff\x06\0\0sNaPpY"),
+    ("a zip archive", FileKind.OPAQUE, rb"PK\x03\x04"),
+    ("a compressed archive", FileKind.OPAQUE, rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07"),
+    ("a dump in PostgreSQL's binary format", FileKind.OPAQUE, rb"PGDMP\x01|PGCOPY\n\xff\r\n\0"),
+    ("a database file", FileKind.OPAQUE, rb"SQLite format 3\0|REDIS00\d\d\xfa|PAR1\x15|\x6d\xe2\x99\x81..\0\0"),
+    ("a git pack", FileKind.OPAQUE, rb"PACK\0\0\0[\x02\x03]"),
+    ("git's protocol", FileKind.OPAQUE, rb"\0multi_ack thin-pack "),
+    ("an image", FileKind.OPAQUE, rb"\x89PNG\r\n\x1a\n|\xff\xd8\xff[\xdb\xe0-\xef]|GIF8[79]a.[\0-\x06].[\0-\x06]"),
+    ("a program", FileKind.OPAQUE, rb"\x7fELF[\x01\x02]"),
+    ("a ZMODEM transfer", FileKind.OPAQUE, rb"\*\*\x18B00"),
     # The second is the header's owner, size and time, for the oldest tars, which have no magic.
-    ("a tar archive", Kind.FRAMED, rb"\0ustar(?:\x0000|  \0)|\0[0-7]{7}\0[0-7]{11}\0[0-7]{11}\0"),
+    ("a tar archive", FileKind.FRAMED, rb"\0ustar(?:\x0000|  \0)|\0[0-7]{7}\0[0-7]{11}\0[0-7]{11}\0"),
 )
 _ANY = re.compile(b"|".join(pattern.pattern for _, _, pattern in _ANYWHERE), re.DOTALL)
-_BINARY_PATCH = _signatures(("a binary patch", Kind.OPAQUE, rb"\nGIT binary patch\n(?:literal|delta) \d"))
+_BINARY_PATCH = _signatures(("a binary patch", FileKind.OPAQUE, rb"\nGIT binary patch\n(?:literal|delta) \d"))
 # Each begins with the line break before it.
 _IN_HEAD = _BINARY_PATCH + _signatures(
-    ("a git bundle", Kind.OPAQUE, rb"\n# v[23] git bundle\n[-@0-9a-f]"),
-    ("a PDF file", Kind.OPAQUE, rb"\n%PDF-\d\.\d *[\r\n]+(?:%|\d+ \d+ obj)"),
-    ("a database dump", Kind.TEXT, rb"\n--\r?\n-- PostgreSQL database (?:cluster )?dump\r?\n"),
-    ("a database dump", Kind.TEXT, rb"\nSET statement_timeout = 0;\nSET lock_timeout = 0;\nSET idle_in"),
-    ("a database dump", Kind.TEXT, rb"\n(?:-- (?:MySQL|MariaDB) dump \d|/\*M?!\d{5,6}(?:\\-| SET @)|<mysqldump )"),
-    ("a database dump", Kind.TEXT, rb"\nPRAGMA foreign_keys=OFF;\nBEGIN TRANSACTION;"),
-    ("a patch", Kind.TEXT, rb"\nFrom [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001\n|\n# HG changeset patch\n"),
-    ("a patch", Kind.TEXT, rb"\n\*\*\* [^\n]{1,400}\n--- [^\n]{1,400}\n\*{15}[ \n]"),
-    ("a patch", Kind.PATCH, rb"\ndiff --git [^\n]|\n--- [^\n]{1,400}\n\+\+\+ [^\n]{1,400}\n@@ -\d"),
+    ("a git bundle", FileKind.OPAQUE, rb"\n# v[23] git bundle\n[-@0-9a-f]"),
+    ("a PDF file", FileKind.OPAQUE, rb"\n%PDF-\d\.\d *[\r\n]+(?:%|\d+ \d+ obj)"),
+    ("a database dump", FileKind.TEXT, rb"\n--\r?\n-- PostgreSQL database (?:cluster )?dump\r?\n"),
+    ("a database dump", FileKind.TEXT, rb"\nSET statement_timeout = 0;\nSET lock_timeout = 0;\nSET idle_in"),
+    ("a database dump", FileKind.TEXT, rb"\n(?:-- (?:MySQL|MariaDB) dump \d|/\*M?!\d{5,6}(?:\\-| SET @)|<mysqldump )"),
+    ("a database dump", FileKind.TEXT, rb"\nPRAGMA foreign_keys=OFF;\nBEGIN TRANSACTION;"),
+    ("a patch", FileKind.TEXT, rb"\nFrom [0-9a-f]{40,64} Mon Sep 17 00:00:00 2001\n|\n# HG changeset patch\n"),
+    ("a patch", FileKind.TEXT, rb"\n\*\*\* [^\n]{1,400}\n--- [^\n]{1,400}\n\*{15}[ \n]"),
+    ("a patch", FileKind.PATCH, rb"\ndiff --git [^\n]|\n--- [^\n]{1,400}\n\+\+\+ [^\n]{1,400}\n@@ -\d"),
 )
 _MAGICS = (
     *(b"\x1f", b"BZh", b"\xfd7z", b"\x28\xb5", b"\x04\x22", b"PK\x03", b"7z\xbc", b"PGDMP", b"SQLite format"),
@@ -104,7 +104,7 @@ class Sniffer:
     """For one stream. It keeps the end of each piece, and holds nothing back."""
 
     def __init__(self) -> None:
-        self.format: Format | None = None
+        self.format: FileFormat | None = None
         self.size = 0
         self._first = b""
         self._tail = b"\n"
@@ -117,15 +117,15 @@ class Sniffer:
         short = self.format is None and 0 < self.size < _LONGEST_MAGIC
         return short and any(magic.startswith(first[: len(magic)]) for magic in _MAGICS)
 
-    def feed(self, data: bytes) -> Format | None:
+    def feed(self, data: bytes) -> FileFormat | None:
         """The stream's format, if these bytes have changed what is known of it."""
         known = self.format.kind if self.format else 0
         window, offset = self._tail + data, self.size - len(self._tail)
         before, self.size = self.size, self.size + len(data)
-        if known == Kind.OPAQUE:
+        if known == FileKind.OPAQUE:
             return None
         self._tail = window[-_OVERLAP:]
-        found: list[Format] = []
+        found: list[FileFormat] = []
         unusual = bool(window.translate(None, _USUAL))
         if unusual and _ANY.search(window):
             found += _search(_ANYWHERE, window, offset)
@@ -135,9 +135,9 @@ class Sniffer:
             found += _search(_BINARY_PATCH, window, offset + 1)
         if before < _BLOCK:
             self._first += data[: _BLOCK - before]
-            found += [Format(name, kind) for name, kind, pattern in _AT_START if pattern.match(self._first)]
-            found += [Format("binary data", Kind.MIXED)] * _starts_as_binary(self._first)
-        found += [Format("binary data", Kind.OPAQUE, before)] * self._is_dense(data, before, unusual)
+            found += [FileFormat(name, kind) for name, kind, pattern in _AT_START if pattern.match(self._first)]
+            found += [FileFormat("binary data", FileKind.MIXED)] * _starts_as_binary(self._first)
+        found += [FileFormat("binary data", FileKind.OPAQUE, before)] * self._is_dense(data, before, unusual)
         best = min(found, key=lambda each: (-each.kind, each.name == "binary data", each.start), default=None)
         if best is None or best.kind <= known:
             return None
@@ -159,9 +159,9 @@ class Sniffer:
         return False
 
 
-def _search(signatures: Signatures, window: bytes, offset: int) -> list[Format]:
+def _search(signatures: Signatures, window: bytes, offset: int) -> list[FileFormat]:
     matches = ((name, kind, pattern.search(window)) for name, kind, pattern in signatures)
-    return [Format(name, kind, offset + found.start()) for name, kind, found in matches if found]
+    return [FileFormat(name, kind, offset + found.start()) for name, kind, found in matches if found]
 
 
 def _starts_as_binary(first: bytes) -> bool:

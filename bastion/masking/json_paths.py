@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
-from protocols.contract import Column, Fields, Layout
+from protocols.contract import Column, FieldMasks, JsonLayout
 
 # Past this many different paths in one answer, as in a map of ids, they are no longer remembered.
 _REMEMBERED = 5000
 _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 
 
-class Path:
+class KeyPath:
     __slots__ = ("children", "field", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
 
     def __init__(self, key: bytes, parts: tuple[str, ...], parent_key: bytes = b"") -> None:
@@ -26,12 +26,12 @@ class Path:
         self.stand_in: bytes | None = None
         self.spared = False
         self.subject: str | None = None
-        self.children: dict[bytes, Path] = {}
+        self.children: dict[bytes, KeyPath] = {}
 
 
-class Paths:
-    def __init__(self, fields: Fields, layout: Layout) -> None:
-        self.root = Path(b"", ())
+class KeyPaths:
+    def __init__(self, fields: FieldMasks, layout: JsonLayout) -> None:
+        self.root = KeyPath(b"", ())
         self.has_fields = bool(fields.masked or fields.subjects)
         self._layout = layout
         self._masked = [(tail, kind) for name, kind in fields.masked for tail in _tails(name, layout.scopes)]
@@ -41,17 +41,17 @@ class Paths:
         self.strict = False
 
     @classmethod
-    def in_column(cls, column: Column, keys: Iterable[tuple[str, str]]) -> "Paths":
+    def in_column(cls, column: Column, keys: Iterable[tuple[str, str]]) -> "KeyPaths":
         """For the documents in one column. `keys` are masked in any JSON, and each comes after its kind."""
-        paths = cls(Fields(), Layout())
+        paths = cls(FieldMasks(), JsonLayout())
         paths._masked = [*column.paths, *(((key,), kind) for kind, key in keys)]
         paths.root.key, paths.has_fields, paths.strict = column.name.encode(errors="replace"), bool(paths._masked), True
         return paths
 
-    def child(self, parent: Path, written: bytes, key: bytes) -> Path:
+    def child(self, parent: KeyPath, written: bytes, key: bytes) -> KeyPath:
         """A key with dots in it is a path too. What is masked stays so in all that lies under it."""
         parts, name = parent.parts, key.decode(errors="replace").lower()
-        path = Path(key, (*parts, *name.split(".")[:64]), parent.key)
+        path = KeyPath(key, (*parts, *name.split(".")[:64]), parent.key)
         path.kinds, path.stand_in, path.spared = parent.kinds, parent.stand_in, parent.spared
         for length in range(len(parts) + 1, len(path.parts) + 1):
             start = path.parts[:length]

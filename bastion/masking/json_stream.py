@@ -11,11 +11,12 @@ import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import accumulate
 
 from bastion.masking.engine import Found, Masker
-from bastion.masking.json_paths import Path, Paths
+from bastion.masking.json_paths import KeyPath, KeyPaths
+from bastion.masking.json_piece import JsonPiece
 from bastion.masking.styles import HIDDEN
 from protocols.contract import Malformed
 
@@ -45,31 +46,11 @@ _TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]|\xed[\xa0-\xbf][\x80-\xbf]')
 _STARS = b'"%b"' % HIDDEN.encode()
 
 
-@dataclass
-class Piece:
-    shown: bytes = b""
-    stored: bytes = b""
-    # Each value that was found: its record, its kind and itself.
-    found: list[tuple[int, str, bytes]] = field(default_factory=list)
-    # Each value of a field that identifies a person: its record, the field and itself.
-    named: list[tuple[int, str, bytes]] = field(default_factory=list)
-    # Each string that is shown otherwise than it is: its key, itself, and what is shown.
-    altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
-    # The key and kind of each value that is shown as null.
-    nulled: set[tuple[bytes, str]] = field(default_factory=set)
-    # The kinds in `found` that are only a second name for a value there.
-    twice: list[str] = field(default_factory=list)
-
-    @property
-    def counts(self) -> Counter[str]:
-        return Counter(kind for _, kind, _ in self.found) - Counter(self.twice)
-
-
 @dataclass(slots=True)
 class _Value:
     start: int
     end: int
-    path: Path
+    path: KeyPath
     record: int
     text: bytes
     string: bool
@@ -79,7 +60,9 @@ class _Value:
 
 
 class JsonStream:
-    def __init__(self, masker: Masker, stored: Masker, paths: Paths, top: Path | None = None, nesting: int = 0) -> None:
+    def __init__(
+        self, masker: Masker, stored: Masker, paths: KeyPaths, top: KeyPath | None = None, nesting: int = 0
+    ) -> None:
         """`stored` has the same plan, but reveals nothing and redacts everything."""
         self._masker = masker
         self._stored = stored
@@ -90,21 +73,21 @@ class JsonStream:
         # How far an unfinished string has been read, so that a long one is not read again for each piece.
         self._inside = 0
         # For each open bracket, its path and whether it is an object's.
-        self._open: list[tuple[Path, bool]] = []
+        self._open: list[tuple[KeyPath, bool]] = []
         self._arrays = self._record = self._reached = 0
         self._top = top or paths.root
         # The path of the next value. None where a key must come first.
-        self._next: Path | None = self._top
+        self._next: KeyPath | None = self._top
         self._hint = b""
         self._reads_nulls = False
         self._known: Sequence[Found] = ()
 
-    def whole(self, document: bytes, known: Sequence[Found]) -> Piece:
+    def whole(self, document: bytes, known: Sequence[Found]) -> JsonPiece:
         """`known` is what the detectors found in it as a text, where they see keywords that stand further away."""
         self._known = known
         return self.feed(document, last=True)
 
-    def leaves(self, document: bytes) -> Iterator[tuple[Path, bytes | None]]:
+    def leaves(self, document: bytes) -> Iterator[tuple[KeyPath, bytes | None]]:
         """Each string and null of whole documents, with those of the JSON inside strings. It masks nothing."""
         values: list[_Value] = []
         self._reads_nulls = True
@@ -118,7 +101,7 @@ class JsonStream:
             if value.string and self._nesting < _MAX_NESTING and b'"' in value.text:
                 yield from self._inner(value).leaves(value.text)
 
-    def feed(self, data: bytes, *, last: bool = False) -> Piece:
+    def feed(self, data: bytes, *, last: bool = False) -> JsonPiece:
         unread = self._unread
         unread += data
         if len(unread) > MAX_VALUE:
@@ -126,10 +109,10 @@ class JsonStream:
         if self._inside and not last:
             self._inside = _end_of(_INSIDE_STRING, unread, self._inside)
             if unread[self._inside : self._inside + 1] != b'"':
-                return Piece()
+                return JsonPiece()
         elif self._open and not last and not unread[-len(data) - 1 :].strip(_BETWEEN):
             # Nothing has ended, and a long run of space must not be read again for each piece.
-            return Piece()
+            return JsonPiece()
         text = bytes(unread)
         values: list[_Value] = []
         done = self._read(text + b"\n" if last else text, 0, values)
@@ -215,8 +198,8 @@ class JsonStream:
                 break
         return values
 
-    def _mask(self, text: bytes, values: list[_Value]) -> Piece:
-        piece, reveal = Piece(), self._masker.plan.reveal
+    def _mask(self, text: bytes, values: list[_Value]) -> JsonPiece:
+        piece, reveal = JsonPiece(), self._masker.plan.reveal
         spans = self._detect([value for value in values if value.is_key or value.path.kinds <= reveal])
         if self._known:
             self._add_known(text, values, spans)
@@ -261,7 +244,7 @@ class JsonStream:
                     found.setdefault(value.start, []).append((first, last, kind))
         return found
 
-    def _replace(self, value: _Value, spans: list[Found], piece: Piece) -> tuple[bytes | None, bytes] | None:
+    def _replace(self, value: _Value, spans: list[Found], piece: JsonPiece) -> tuple[bytes | None, bytes] | None:
         """What the user gets, or None for the same; and what is stored."""
         path, masker = value.path, self._masker
         kinds = frozenset[str]() if value.is_key and not self._paths.strict else path.kinds
@@ -304,7 +287,7 @@ class JsonStream:
     def _inner(self, value: _Value) -> "JsonStream":
         return JsonStream(self._masker, self._stored, self._paths, value.path, self._nesting + 1)
 
-    def _nested(self, value: _Value) -> Piece | None:
+    def _nested(self, value: _Value) -> JsonPiece | None:
         text = value.text
         worth = b'"' in text and (self._paths.has_fields or b"\\" in text)
         if value.is_key or self._nesting >= _MAX_NESTING or not worth:

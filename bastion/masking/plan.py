@@ -7,7 +7,7 @@ Style = Literal["redact", "partial", "token"]
 
 
 @dataclass(frozen=True)
-class Plan:
+class MaskPlan:
     """What applies to one user on one target. Each pair starts with its kind."""
 
     detect: frozenset[str]

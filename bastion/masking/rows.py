@@ -13,8 +13,8 @@ from itertools import accumulate
 import orjson
 
 from bastion.masking.engine import Found, Masker
-from bastion.masking.fingerprints import WHOLE_FIELD, Shown
-from bastion.masking.json_paths import Paths
+from bastion.masking.fingerprints import WHOLE_FIELD, ShownMasks
+from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
 from bastion.masking.styles import HIDDEN
 from protocols.contract import Cells, Column, Malformed
@@ -28,16 +28,16 @@ _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 PACKED = 5
 
 
-class Rows:
-    def __init__(self, masker: Masker, stored: Masker, fingerprints: Shown | None = None) -> None:
+class RowMasker:
+    def __init__(self, masker: Masker, stored: Masker, fingerprints: ShownMasks | None = None) -> None:
         """`stored` has the same plan, but reveals nothing and redacts everything."""
         self.found: Counter[str] = Counter()
         # What the detectors found in the latest rows, by column and row.
         self.spans: dict[int, dict[int, list[Found]]] = {}
         # The names of the columns in which NULL has stood in for a value.
         self.nulled: dict[str, None] = {}
-        self._fingerprints = Shown() if fingerprints is None else fingerprints
-        self._paths: dict[Column, Paths] = {}
+        self._fingerprints = ShownMasks() if fingerprints is None else fingerprints
+        self._paths: dict[Column, KeyPaths] = {}
         self._masker = masker
         self._stored = stored
 
@@ -186,7 +186,7 @@ class Rows:
 
     def _json(self, column: Column, cell: bytes, found: list[Found]) -> tuple[bytes, bytes]:
         if column not in self._paths:
-            self._paths[column] = Paths.in_column(column, self._masker.plan.keys)
+            self._paths[column] = KeyPaths.in_column(column, self._masker.plan.keys)
         try:
             piece = JsonStream(self._masker, self._stored, self._paths[column]).whole(cell, found)
         except Malformed:

@@ -5,22 +5,22 @@ user may not see, but can be hurried, so `_stored <= _shown <= _sent` always hol
 """
 
 from bastion.masking.detectors.contract import Span
-from bastion.masking.echo import Echo
-from bastion.masking.fingerprints import Lines, Shown
+from bastion.masking.echo import EchoMatcher
+from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
 from bastion.masking.paint import paint
-from bastion.masking.tracker import Tracker
+from bastion.masking.tracker import ValueTracker
 
 # How long the end of the output is held back in silence, in case the rest of a value follows.
 TERMINAL_PATIENCE = 0.03
-PIPE_PATIENCE = 1.0
+PIPE_FLUSH_TIMEOUT = 1.0
 # The most bytes that one character takes.
 _ONE_KEY = 4
 
 
-class Stream:
+class MaskingStream:
     """Has no clock: the caller calls `release` after a silence. For one thread at a time."""
 
-    def __init__(self, tracker: Tracker, reveal: frozenset[str], *, terminal: bool) -> None:
+    def __init__(self, tracker: ValueTracker, reveal: frozenset[str], *, terminal: bool) -> None:
         self.altered = False
         """Whether `shown` differs from the input so far."""
         self.slips = 0
@@ -30,7 +30,7 @@ class Stream:
         self._hidden = tracker.kinds - reveal
         self._same = self._hidden == self._kinds and not tracker.partial
         self._tracker = tracker
-        self._echo = Echo()
+        self._echo = EchoMatcher()
         self._usable = True
         self._bytes = b""  # The input from `_stored` on.
         self._to_show = self._to_store = b""
@@ -40,7 +40,7 @@ class Stream:
         self._released = 0
         self._slipped = -1
         self._echoed: Span = (0, 0)
-        self._lines: Lines | None = None
+        self._lines: LineFingerprinter | None = None
 
     @property
     def counts(self) -> dict[str, int]:
@@ -51,9 +51,9 @@ class Stream:
         """From now on, adds the values of these kinds to their lists."""
         self._tracker.wanted = wanted
 
-    def fingerprint(self, shown: Shown) -> None:
+    def fingerprint(self, shown: ShownMasks) -> None:
         """From now on, adds the fingerprints of the masks in `shown`."""
-        self._lines = Lines(shown) if self._hidden else None
+        self._lines = LineFingerprinter(shown) if self._hidden else None
 
     @property
     def holding(self) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from fnmatch import translate
 
-from bastion.masking.plan import Plan, Style
+from bastion.masking.plan import MaskPlan, Style
 
 _NUMBERS = frozenset({"cpf", "cnpj", "cns", "pis", "rg", "cep", "phone", "card", "ssn", "iban"})
 _MOST_SHOWN = 4
@@ -31,7 +31,7 @@ def hidden_length(kind: str, value: str) -> int:
 
 
 class Styles:
-    def __init__(self, plan: Plan, key: bytes) -> None:
+    def __init__(self, plan: MaskPlan, key: bytes) -> None:
         self.reveal = plan.reveal
         self._styles = dict(plan.styles)
         self._key = key

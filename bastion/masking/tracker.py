@@ -7,7 +7,7 @@ from bastion.masking import escapes
 from bastion.masking.detectors.contract import CONTEXT, Finder, Source, Span
 from bastion.masking.scanner import Scanner
 from bastion.masking.styles import Styles, hidden_length
-from bastion.masking.visible import Visible
+from bastion.masking.visible import VisibleText
 
 # Past either limit a backspace only breaks the line. The first keeps endless retyping from holding the
 # stream up; the second is there because each backspace costs a scan.
@@ -20,7 +20,7 @@ _SLACK = 64
 _START = itemgetter(0)
 
 
-class Tracker:
+class ValueTracker:
     """A value is taken when its finder's undecided tail has moved past its start."""
 
     def __init__(self, scanner: Scanner, sources: Sequence[Source], styles: Styles, *, terminal: bool) -> None:
@@ -36,7 +36,7 @@ class Tracker:
         self._styles = styles
         self._finders = [(source, source.kind, source.finder()) for source in sources]
         self._terminal = terminal
-        self._visible = Visible()
+        self._visible = VisibleText()
         self._unread = b""
         # Of the kinds that are shown in part, the part that is not.
         self._narrowed: dict[str, list[Span]] = {}

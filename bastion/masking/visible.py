@@ -7,13 +7,13 @@ from bisect import bisect_right
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
-from bastion.masking.detour import Detour
+from bastion.masking.tmux_cursor import TmuxCursorTracker
 
 # A longer run of tokens breaks the line, or one held letter could hold any number of bytes behind it.
 _LONGEST_GAP = 256
 
 
-class Visible:
+class VisibleText:
     def __init__(self) -> None:
         self.text = b"\n"
         self.end = 0
@@ -22,7 +22,7 @@ class Visible:
         self._indices = [0]
         self._shifts = [-1]
         self._gap = 0
-        self._detour: Detour | None = None
+        self._detour: TmuxCursorTracker | None = None
 
     def extend(self, parts: list[bytes]) -> bytes:
         """Reads text and tokens by turns, and returns the text that they add."""
@@ -99,15 +99,15 @@ class Visible:
             if not reading:
                 return b""
             if self._detour is None:
-                if not Detour.starts_with(token):
+                if not TmuxCursorTracker.starts_with(token):
                     return reading
-                self._detour = Detour()
+                self._detour = TmuxCursorTracker()
             if self._detour.goes_on_with(token):
                 return b""
         self._detour = None
         return b"\r"
 
-    def _end_detour(self, detour: Detour, text: bytes) -> tuple[int, bool]:
+    def _end_detour(self, detour: TmuxCursorTracker, text: bytes) -> tuple[int, bool]:
         """How many line feeds at the start of `text` only scroll, and whether the rest is on another line."""
         scrolls = 0
         while text.startswith(b"\n", scrolls) and self._gap < _LONGEST_GAP and detour.goes_on_with(b"\n"):

@@ -5,16 +5,16 @@ from dataclasses import asdict, dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
-from bastion.notify.entry import Entry
+from bastion.notify.entry import SealedEvent
 from bastion.store.tables import checkpoints, events, notify_cursors
 
 # One look passes over at most this many events.
 _STRIDE = 5000
-_ENTRIES = select(*(events.c[name] for name in Entry._fields)).order_by(events.c.seq)
+_ENTRIES = select(*(events.c[name] for name in SealedEvent._fields)).order_by(events.c.seq)
 
 
 @dataclass
-class Aside:
+class DeferredEvent:
     """A message that was rejected, and is tried again without holding back those after it."""
 
     seq: int
@@ -23,11 +23,11 @@ class Aside:
 
 
 @dataclass
-class Cursor:
+class DeliveryCursor:
     """Each wanted event up to `seq` was delivered, dropped or is in `aside`. Times are seconds since 1970."""
 
     seq: int
-    aside: list[Aside] = field(default_factory=list)
+    aside: list[DeferredEvent] = field(default_factory=list)
     # Of the first message after `seq`.
     rejections: int = 0
     # Attempts that have failed in a row, and when the next may be made.
@@ -46,15 +46,15 @@ def head(db: Connection) -> int:
     return db.scalar(select(func.max(events.c.seq))) or 0
 
 
-def load(db: Connection, receiver: str) -> Cursor | None:
+def load(db: Connection, receiver: str) -> DeliveryCursor | None:
     row = db.execute(select(notify_cursors).filter_by(receiver=receiver)).first()
     if row is None:
         return None
     state = row.state or {}
-    return Cursor(row.seq, **{**state, "aside": [Aside(**entry) for entry in state.get("aside", ())]})
+    return DeliveryCursor(row.seq, **{**state, "aside": [DeferredEvent(**entry) for entry in state.get("aside", ())]})
 
 
-def save(db: Connection, receiver: str, cursor: Cursor) -> None:
+def save(db: Connection, receiver: str, cursor: DeliveryCursor) -> None:
     state = asdict(cursor)
     db.execute(update(notify_cursors).filter_by(receiver=receiver).values(seq=state.pop("seq"), state=state))
 
@@ -74,15 +74,17 @@ def _wanted(types: Sequence[str] | None, after: int) -> ColumnElement[bool]:
     return later if types is None else later & events.c.type.in_(types) & events.c.body.is_not(None)
 
 
-def following(db: Connection, types: Sequence[str] | None, after: int, most: int, room: int) -> tuple[int, list[Entry]]:
+def following(
+    db: Connection, types: Sequence[str] | None, after: int, most: int, room: int
+) -> tuple[int, list[SealedEvent]]:
     """The next wanted events and the number of the last, or else how far it is known that there are none.
 
     `room` is for their bodies, in characters. The first comes whatever its size.
     """
     end = max(min(head(db), after + _STRIDE), after)
-    found: list[Entry] = []
+    found: list[SealedEvent] = []
     with db.execute(_ENTRIES.where(_wanted(types, after), events.c.seq <= end).limit(most)) as rows:
-        for entry in map(Entry._make, rows):
+        for entry in map(SealedEvent._make, rows):
             room -= len(entry.body or "")
             if found and room < 0:
                 break
@@ -90,9 +92,9 @@ def following(db: Connection, types: Sequence[str] | None, after: int, most: int
     return found[-1].seq if found else end, found
 
 
-def entry_at(db: Connection, types: Sequence[str] | None, seq: int) -> Entry | None:
+def entry_at(db: Connection, types: Sequence[str] | None, seq: int) -> SealedEvent | None:
     row = db.execute(_ENTRIES.where(_wanted(types, seq - 1), events.c.seq == seq)).first()
-    return Entry._make(row) if row else None
+    return SealedEvent._make(row) if row else None
 
 
 def latest_checkpoint(db: Connection) -> tuple[int, str] | None:
@@ -100,7 +102,7 @@ def latest_checkpoint(db: Connection) -> tuple[int, str] | None:
     return (row.size, row.note) if row else None
 
 
-def backlog(db: Connection, types: Sequence[str] | None, cursor: Cursor) -> tuple[int, int | None]:
+def backlog(db: Connection, types: Sequence[str] | None, cursor: DeliveryCursor) -> tuple[int, int | None]:
     """How many messages are still to go, and the time of the oldest, in microseconds."""
     measure = select(func.count(), func.min(events.c.time))
     wheres = (_wanted(types, cursor.seq), events.c.seq.in_([entry.seq for entry in cursor.aside]))

@@ -7,7 +7,7 @@ import orjson
 from bastion.audit.event import Event
 
 
-class Entry(NamedTuple):
+class SealedEvent(NamedTuple):
     seq: int
     id: str
     type: str

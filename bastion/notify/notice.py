@@ -7,10 +7,10 @@ from typing import Any
 from urllib.parse import quote
 
 from bastion.audit.event import Event
-from bastion.client.ssh_config import ALIAS
-from bastion.clock import stamp
-from bastion.config.files import Files
+from bastion.base.alias import ALIAS
+from bastion.base.clock import stamp
 from bastion.config.notify import CHECKPOINT
+from bastion.policy.snapshot import ConfigSnapshot
 
 TEST = "notify.test"
 
@@ -38,7 +38,7 @@ class Notice:
     facts: Mapping[str, Any]
 
 
-def notice_of(event: Event, files: Files, *, names: bool) -> Notice:
+def notice_of(event: Event, files: ConfigSnapshot, *, names: bool) -> Notice:
     facts = _allowed(event, files, names)
     for key in ("of", "counts"):
         if isinstance(event.get(key), dict) and (inner := _allowed(event[key], files, names)):
@@ -57,7 +57,7 @@ def checkpoint_notice(size: int, note: str, now: float) -> Notice:
     )
 
 
-def _allowed(event: Event, files: Files, names: bool) -> dict[str, Any]:
+def _allowed(event: Event, files: ConfigSnapshot, names: bool) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for key, value in event.items():
         if key in _MADE:
@@ -72,5 +72,5 @@ def _allowed(event: Event, files: Files, names: bool) -> dict[str, Any]:
     return facts
 
 
-def _is_impersonal(word: object, files: Files) -> bool:
-    return isinstance(word, str) and len(word) <= _LONGEST and files.for_storage(word) == word
+def _is_impersonal(word: object, files: ConfigSnapshot) -> bool:
+    return isinstance(word, str) and len(word) <= _LONGEST and files.redact(word) == word

@@ -8,14 +8,14 @@ from functools import partial
 from sqlalchemy import Connection
 
 from bastion.audit.event import Event
-from bastion.audit.trail import Trail
-from bastion.clock import Clock, stamp
-from bastion.config.files import InForce
-from bastion.config.notify import Receiver
+from bastion.audit.logger import AuditLogger
+from bastion.base.clock import Clock, stamp
+from bastion.config.notify import ReceiverSettings
 from bastion.config.secret import Secrets
 from bastion.notify import cursor as cursors
-from bastion.notify.courier import Courier
-from bastion.notify.outlet import Outlet
+from bastion.notify.delivery import DeliveryWorker
+from bastion.notify.sender import Sender
+from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store, StoreError
 from protocols.tasks import Tasks
 
@@ -24,15 +24,15 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    def __init__(self, in_force: InForce, store: Store, trail: Trail, secrets: Secrets, clock: Clock) -> None:
-        self._in_force = in_force
+    def __init__(self, config: ActiveConfig, store: Store, audit: AuditLogger, secrets: Secrets, clock: Clock) -> None:
+        self._config = config
         self._store = store
-        self._trail = trail
+        self._audit = audit
         self._secrets = secrets
         self._clock = clock
         self._head: int | None = None
-        self._receivers: tuple[Receiver, ...] | None = None
-        self._couriers: dict[Receiver, asyncio.Task[None]] = {}
+        self._receivers: tuple[ReceiverSettings, ...] | None = None
+        self._couriers: dict[ReceiverSettings, asyncio.Task[None]] = {}
         self._tasks = Tasks()
 
     async def run(self) -> None:
@@ -44,7 +44,7 @@ class Notifier:
 
     async def _look(self) -> bool:
         head = await self._store.read(cursors.head)
-        receivers = self._in_force.settings.receivers
+        receivers = self._config.settings.receivers
         if receivers != self._receivers:
             # The last head was read before these files came into force, so a new receiver misses nothing since.
             self._head = head if self._head is None else self._head
@@ -52,7 +52,7 @@ class Notifier:
         self._head = head
         return False
 
-    async def _follow(self, receivers: tuple[Receiver, ...], start: int) -> None:
+    async def _follow(self, receivers: tuple[ReceiverSettings, ...], start: int) -> None:
         stale = [self._couriers.pop(receiver) for receiver in self._couriers.keys() - receivers]
         self._receivers = None
         for task in stale:
@@ -61,7 +61,7 @@ class Notifier:
         names = [receiver.name for receiver in receivers]
         for name in await self._store.write(partial(cursors.keep_only, receivers=names, start=start)):
             reason = f"the receiver {name} was removed, and the notifications that waited for it are dropped"
-            self._trail.alert({}, reason, code="notify", receiver=name)
+            self._audit.alert({}, reason, code="notify", receiver=name)
         for receiver in receivers:
             if receiver not in self._couriers:
                 cursor = await self._store.read(partial(cursors.load, receiver=receiver.name))
@@ -71,23 +71,23 @@ class Notifier:
                     cursor.due, cursor.checkpoint_rejected = 0, None
                     for entry in cursor.aside:
                         entry.due = 0
-                courier = Courier(receiver, cursor, self.outlet(receiver), self._store, self._trail, self._clock)
+                courier = DeliveryWorker(receiver, cursor, self.outlet(receiver), self._store, self._audit, self._clock)
                 self._couriers[receiver] = self._tasks.start(_persist(partial(self._step, courier)))
         self._receivers = receivers
 
-    async def _step(self, courier: Courier) -> bool:
+    async def _step(self, courier: DeliveryWorker) -> bool:
         return await courier.step(self._head or 0)
 
-    def outlet(self, receiver: Receiver) -> Outlet:
-        return Outlet(receiver, self._in_force, self._secrets, self._clock)
+    def outlet(self, receiver: ReceiverSettings) -> Sender:
+        return Sender(receiver, self._config, self._secrets, self._clock)
 
-    def sender(self, receiver: Receiver) -> Callable[[Event], Awaitable[None]]:
+    def sender(self, receiver: ReceiverSettings) -> Callable[[Event], Awaitable[None]]:
         """For an event that is not in the log. What it returns makes one attempt, and may raise Undelivered."""
         return self.outlet(receiver).tell
 
-    def standing(self, db: Connection, receiver: Receiver) -> dict[str, object]:
+    def standing(self, db: Connection, receiver: ReceiverSettings) -> dict[str, object]:
         """Blocks."""
-        cursor = cursors.load(db, receiver.name) or cursors.Cursor(cursors.head(db))
+        cursor = cursors.load(db, receiver.name) or cursors.DeliveryCursor(cursors.head(db))
         waiting, oldest = cursors.backlog(db, receiver.types, cursor)
         owed_checkpoint = receiver.checkpoints and (cursor.failures or cursor.checkpoint_rejected)
         troubled = owed_checkpoint or (waiting and (cursor.failures or cursor.aside))

@@ -7,7 +7,7 @@ import orjson
 
 from bastion.config.notify import CHECKPOINT
 from bastion.notify.notice import TEST, Notice
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 _TITLES = {
     "alert": "Alert",

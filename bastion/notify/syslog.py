@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 import orjson
 
-from bastion.clock import stamp
-from bastion.notify.entry import Entry
+from bastion.base.clock import stamp
+from bastion.notify.entry import SealedEvent
 from bastion.notify.notice import Notice
 
 _LOG_AUDIT = 13
@@ -21,7 +21,7 @@ _NOT_PRINTABLE = re.compile("[^ -~]+")
 _PART_BYTES = 160
 
 
-def of_entries(entries: Iterable[Entry], host: str, longest: int) -> bytes:
+def of_entries(entries: Iterable[SealedEvent], host: str, longest: int) -> bytes:
     return b"".join(
         _framed(_header(entry.type, stamp(entry.time / 1e6, exact=True), host), entry.id, entry.json, longest)
         for entry in entries

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import orjson
 
-from bastion.clock import stamp
-from bastion.notify.entry import Entry
+from bastion.base.clock import stamp
+from bastion.notify.entry import SealedEvent
 from bastion.notify.notice import Notice
 
 
@@ -15,7 +15,7 @@ def body(notice: Notice) -> bytes:
     return orjson.dumps({"type": notice.type, "timestamp": notice.time, "data": notice.facts})
 
 
-def batch(entries: Sequence[Entry]) -> tuple[str, bytes]:
+def batch(entries: Sequence[SealedEvent]) -> tuple[str, bytes]:
     """The id and the body. A second attempt may hold more events, and must then not pass for a repeat of the first."""
     events = orjson.Fragment(f"[{','.join(entry.json for entry in entries)}]")
     message = {"type": "events", "timestamp": stamp(entries[-1].time / 1e6, exact=True), "data": {"events": events}}

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from bastion.clock import duration
-from bastion.config.reading import unknown
-from bastion.core import Core
+from bastion.base.clock import duration
+from bastion.config.reader import unknown
 from bastion.gate.parts import access_of
 from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
 from bastion.policy.access import Access, Decision
+from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Pair, Refused
 from protocols.route import Route, read_route
 
 
 @dataclass(frozen=True)
-class Reachable:
+class ReachableTarget:
     target: str
     protocol: str
     logins: tuple[str, ...]
@@ -27,20 +27,24 @@ class Reachable:
     database: str | None
 
 
-def reachable(caller: Caller) -> list[Reachable]:
+def reachable(caller: Caller) -> list[ReachableTarget]:
     """The local administrator sees every target, with every login that any grant has there."""
-    files, found = caller.core.in_force.files, []
+    files, found = caller.services.config.snapshot, []
     for name, target in sorted(files.settings.targets.items()):
         if caller.login:
             access = access_of(
-                files, caller.user, caller.login.identity.groups, name, caller.core.desk.awake(caller.user)
+                files,
+                caller.user,
+                caller.login.identity.groups,
+                name,
+                caller.services.approvals.active_grants(caller.user),
             )
         else:
             grants = files.policy.grants
             access = access_of(files, "", [group for grant in grants for group in grant.groups], name)
         if access.grants or not caller.login:
             found.append(
-                Reachable(
+                ReachableTarget(
                     name,
                     target.protocol,
                     access.logins,
@@ -65,7 +69,7 @@ async def token(caller: Caller, place: str, length: str | None, *, once: bool) -
         seconds = DEFAULT_SECONDS if length is None else duration(length)
     except ValueError as error:
         raise Refused("usage", str(error)) from None
-    return await caller.core.tokens.issue(
+    return await caller.services.tokens.issue(
         caller.login, caller.client, Route(found.target, route.login), seconds, once=once
     )
 
@@ -82,25 +86,27 @@ class Explanation:
 async def explain(caller: Caller, user: str, place: str, words: Sequence[str], groups: Sequence[str]) -> Explanation:
     """What the gate would decide. The groups are those given, or else those of the user's last sign-in."""
     caller.require("admin", "explain")
-    files = caller.core.in_force.files
+    files = caller.services.config.snapshot
     route = read_route(place)
     name = route.target.lower()
     if name not in files.settings.targets:
         raise Refused("unknown-target", unknown("target", name, files.settings.targets))
-    groups = tuple(groups) or await _groups_of(caller.core, user)
-    await caller.core.desk.look()
-    access = access_of(files, user, groups, name, caller.core.desk.awake(user)).under(route.login)
+    groups = tuple(groups) or await _groups_of(caller.services, user)
+    await caller.services.approvals.poll()
+    access = access_of(files, user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
     target = files.settings.targets[name]
     schema = target.database if target.protocol == "mysql" else "public"
     action = _action(access, words, schema) if words else None
     return Explanation(user, groups, access, action, access.decide(action) if action else None)
 
 
-async def _groups_of(core: Core, user: str) -> tuple[str, ...]:
-    entries = [entry for _, entry in core.in_force.settings.accepted() if entry.user.casefold() == user.casefold()]
+async def _groups_of(services: Services, user: str) -> tuple[str, ...]:
+    entries = [entry for _, entry in services.config.settings.accepted() if entry.user.casefold() == user.casefold()]
     if len(entries) == 1:
         return entries[0].groups
-    seen = await core.vault.store.read(lambda db: db.scalar(select(users.c.groups).filter_by(key=user.casefold())))
+    seen = await services.storage.store.read(
+        lambda db: db.scalar(select(users.c.groups).filter_by(key=user.casefold()))
+    )
     if seen is None:
         raise Refused("unknown-user", f"{user!r} has never signed in, so name their groups with --group")
     return tuple(seen)

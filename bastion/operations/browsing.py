@@ -9,13 +9,13 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, select
 
-from bastion.audit.account import Account
 from bastion.audit.event import Event
 from bastion.audit.index import HOUR
-from bastion.clock import stamp
+from bastion.audit.step_record import StepRecord
+from bastion.base.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_period, select_events
+from bastion.operations.filters import EventFilter, check_period, select_events
 from bastion.operations.paging import Page
 from bastion.operations.sessions import resolved
 from bastion.operations.steps import LATER, assemble
@@ -24,7 +24,7 @@ from bastion.store.tables import activity, checkpoints, events, open_actions
 
 
 @dataclass(frozen=True)
-class Entry:
+class LogRow:
     """An event as a row of the log. The row of an action, or of its end, has what the step's account says."""
 
     event: Event
@@ -34,7 +34,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class State:
+class LogState:
     size: int
     checkpoint: str | None
     verified: Event | None
@@ -68,7 +68,7 @@ def _latest(db: Connection, kind: str, count: int) -> list[Event]:
     return [_event(row) for row in db.execute(query)]
 
 
-def _entries(db: Connection, rows: Sequence[Row[Any]]) -> list[Entry]:
+def _entries(db: Connection, rows: Sequence[Row[Any]]) -> list[LogRow]:
     found = [(row.session, _event(row)) for row in rows]
     actions: dict[str, dict[int, Event]] = {}
     for session, event in found:
@@ -76,22 +76,22 @@ def _entries(db: Connection, rows: Sequence[Row[Any]]) -> list[Entry]:
             actions.setdefault(session, {})[event["step"]] = event
     accounts = {session: _accounts(db, session, began) for session, began in actions.items()}
 
-    def entry(session: str, event: Event) -> Entry:
+    def entry(session: str, event: Event) -> LogRow:
         if event["type"] not in ("action", "action.end"):
-            return Entry(event)
+            return LogRow(event)
         try:
-            alone = Account(event) if event["type"] == "action" else Account({}, event)
+            alone = StepRecord(event) if event["type"] == "action" else StepRecord({}, event)
             account = accounts.get(session, {}).get(event["step"], alone)
             verdicts = list(map(str, account.verdicts)) if event["type"] == "action" else []
-            return Entry(event, account.outcome, account.summary, verdicts)
+            return LogRow(event, account.outcome, account.summary, verdicts)
         except (AttributeError, LookupError, TypeError, ValueError):
             # A damaged log must still be open to the auditor.
-            return Entry(event)
+            return LogRow(event)
 
     return [entry(*each) for each in found]
 
 
-def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> Mapping[int, Account]:
+def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> Mapping[int, StepRecord]:
     """Reads only as much of the session as holds the ends of these steps."""
     running = set(db.scalars(select(open_actions.c.step).filter_by(session=session)))
     awaited = {step for step, event in began.items() if event.get("decision") == "allow"} - running
@@ -113,17 +113,17 @@ def _accounts(db: Connection, session: str, began: Mapping[int, Event]) -> Mappi
     return {step.number: step for step in assemble((found[seq] for seq in sorted(found)), ())}
 
 
-async def page(caller: Caller, wanted: Filter, before: int | None) -> Page[Entry]:
+async def page(caller: Caller, wanted: EventFilter, before: int | None) -> Page[LogRow]:
     caller.require("auditor", "reading the log")
     check_period(wanted.since, wanted.until)
     await caller.catch_up()
     wanted = await resolved(caller, wanted)
-    await caller.core.trail.commit(
+    await caller.services.audit.commit(
         "browse", caller.context, filters=wanted.facts | ({"before": before} if before else {})
     )
 
-    def read() -> Page[Entry]:
-        with caller.core.vault.store.reading() as db:
+    def read() -> Page[LogRow]:
+        with caller.services.storage.store.reading() as db:
             span = paging.span(db, wanted.since, wanted.until, before)
             found = paging.read(db, select(events), events.c.seq, select_events(db, wanted), span)
             return Page(_entries(db, found.rows), found.before)
@@ -131,26 +131,28 @@ async def page(caller: Caller, wanted: Filter, before: int | None) -> Page[Entry
     return await caller.slowly(read)
 
 
-async def state(caller: Caller) -> State:
+async def state(caller: Caller) -> LogState:
     caller.require("auditor", "reading the log")
 
-    def read(db: Connection) -> State:
+    def read(db: Connection) -> LogState:
         last = db.execute(select(checkpoints).order_by(checkpoints.c.size.desc()).limit(1)).first()
-        return State(last.size if last else 0, last.note if last else None, next(iter(_latest(db, "verify", 1)), None))
+        return LogState(
+            last.size if last else 0, last.note if last else None, next(iter(_latest(db, "verify", 1)), None)
+        )
 
-    return await caller.core.vault.store.read(read)
+    return await caller.services.storage.store.read(read)
 
 
 async def alerts(caller: Caller, count: int) -> list[Event]:
     caller.require("auditor", "reading the log")
-    return await caller.core.vault.store.read(lambda db: _latest(db, "alert", count))
+    return await caller.services.storage.store.read(lambda db: _latest(db, "alert", count))
 
 
 async def lately(caller: Caller, periods: int, hours: int) -> Activity:
     """The last period is the one that is running. The counts name nobody, so administrators see them too."""
     if "admin" not in caller.roles:
         caller.require("auditor", "seeing everyone's activity")
-    first = (int(caller.core.clock.now() * 1e6) // HOUR // hours - periods + 1) * hours
+    first = (int(caller.services.clock.now() * 1e6) // HOUR // hours - periods + 1) * hours
     query = select(activity).where(activity.c.hour.between(first, first + periods * hours - 1))
 
     def read(db: Connection) -> Activity:
@@ -159,4 +161,4 @@ async def lately(caller: Caller, periods: int, hours: int) -> Activity:
             counts[(hour - first) // hours][name] += count
         return Activity(first * 3600, hours, counts)
 
-    return await caller.core.vault.store.read(read)
+    return await caller.services.storage.store.read(read)

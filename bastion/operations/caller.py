@@ -11,8 +11,8 @@ from sqlalchemy import Row
 
 from bastion.audit.log import LogError
 from bastion.config.providers import LOCAL
-from bastion.core import Core
 from bastion.identity.model import Identity, Login
+from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Refused
 
@@ -35,7 +35,7 @@ def local_context() -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Caller:
-    core: Core
+    services: Services
     # None for the server's local administrator, who may do everything.
     login: Login | None = None
     client: str = LOCAL
@@ -54,7 +54,7 @@ class Caller:
     def roles(self) -> tuple[str, ...]:
         if self.login is None:
             return ("admin", "auditor")
-        return self.core.in_force.files.policy.roles_of(self.login.identity.groups)
+        return self.services.config.snapshot.policy.roles_of(self.login.identity.groups)
 
     def is_(self, stored: Mapping[str, Any]) -> bool:
         """Whether this is the identity that a row holds."""
@@ -64,30 +64,30 @@ class Caller:
         """Whether they are among those who decide such a request, by the policy now in force."""
         if self.login is None:
             return True
-        groups = self.core.in_force.files.policy.approvers_of(request.kind, request.entry) or request.approvers
+        groups = self.services.config.snapshot.policy.approvers_of(request.kind, request.entry) or request.approvers
         return self.login.identity.kind != "job" and any(group in self.login.identity.groups for group in groups)
 
     def reason(self, text: str) -> str:
         """As it may be stored."""
         if not 0 < len(text := text.strip()) <= LONGEST_REASON:
             raise Refused("usage", f"give a reason, of at most {LONGEST_REASON} characters")
-        return self.core.in_force.files.for_storage(text)
+        return self.services.config.snapshot.redact(text)
 
     def require(self, role: str, what: str) -> None:
         if role not in self.roles:
             raise self.refusal("role", f"{what} needs the {role} role, which {self.user} does not have")
 
     def refusal(self, code: str, message: str) -> Refused:
-        return self.core.trail.refusal(self.context, code, message)
+        return self.services.audit.refusal(self.context, code, message)
 
     async def slowly(self, work: Callable[[], T]) -> T:
         """For whatever blocks."""
-        return await self.core.readers.run(self.user, work)
+        return await self.services.readers.run(self.user, work)
 
     async def catch_up(self) -> None:
         """Seals what the keeper has not yet, so that what just happened is there to be read."""
         try:
-            await self.slowly(self.core.vault.sealer.seal)
+            await self.slowly(self.services.storage.sealer.seal)
         except (OSError, StoreError, LogError) as error:
             # With a full disk or a damaged log, being able to look matters most.
             log.warning("the latest events could not be sealed: %s", error)

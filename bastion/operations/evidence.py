@@ -8,21 +8,21 @@ from typing import Any
 
 from sqlalchemy import func, select
 
+from bastion.archive.storage import Storage
 from bastion.audit import formats
 from bastion.audit import verify as checking
 from bastion.audit.bundler import Bundler, latest
-from bastion.audit.chain import Report
+from bastion.audit.chain import VerificationReport
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import LogError
 from bastion.audit.pages import ROWS, pages
-from bastion.clock import stamp
+from bastion.base.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, Selection, check_period, select_events
+from bastion.operations.filters import EventFilter, Selection, check_period, select_events
 from bastion.operations.sessions import resolved
 from bastion.store.database import Store
 from bastion.store.tables import events
-from bastion.vault import Vault
 from protocols.contract import Refused
 
 FORMATS = ("jsonl", "csv", "bundle")
@@ -33,7 +33,7 @@ _CHUNK = 256 * 1024
 @dataclass(frozen=True)
 class Export:
     format: str = "jsonl"
-    filter: Filter = field(default_factory=Filter)
+    filter: EventFilter = field(default_factory=EventFilter)
     with_answers: bool = False
     # The cursor: the last `seq` that the reader already has.
     after: int = 0
@@ -57,19 +57,21 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
     """Whatever can refuse it, and its own event, come before the first bytes."""
     caller.require("auditor", "exporting the log")
     _check(asked)
-    core = caller.core
+    services = caller.services
     asked = replace(asked, filter=await resolved(caller, asked.filter))
     if asked.after and asked.after > (size := await _size(caller)):
         raise Refused("cursor", f"the log ends at event {size}, before the cursor: it is another log, or was cut off")
     facts = {"with_answers": asked.with_answers or None, "follow": asked.follow or None}
-    await core.trail.commit("export", caller.context, wait=True, format=asked.format, filters=asked.filters, **facts)
+    await services.audit.commit(
+        "export", caller.context, wait=True, format=asked.format, filters=asked.filters, **facts
+    )
     await caller.catch_up()
     if asked.format == "csv":
         yield formats.csv_header()
     while True:
         last = max(await _size(caller), asked.after)
         if asked.format == "bundle" or last > asked.after:
-            chunks = _chunks(lines(core.vault, asked, last, stamp(core.clock.now())))
+            chunks = _chunks(lines(services.storage, asked, last, stamp(services.clock.now())))
             try:
                 while chunk := await caller.slowly(lambda: next(chunks, b"")):  # noqa: B023
                     yield chunk
@@ -85,20 +87,20 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
 
 
 async def _size(caller: Caller) -> int:
-    return await caller.core.vault.store.read(lambda db: db.scalar(select(func.max(events.c.seq)))) or 0
+    return await caller.services.storage.store.read(lambda db: db.scalar(select(func.max(events.c.seq)))) or 0
 
 
-def lines(vault: Vault, asked: Export, last: int, now: str) -> Iterator[bytes]:
+def lines(storage: Storage, asked: Export, last: int, now: str) -> Iterator[bytes]:
     """Iterating blocks. A bundle ends at the latest checkpoint, and the others at event `last`."""
-    with vault.store.reading() as db:
+    with storage.store.reading() as db:
         selection = select_events(db, asked.filter)
     if asked.format == "bundle":
-        bundler = Bundler(vault.store, vault.log, Signer(vault.authorities.log_key), vault.recordings)
+        bundler = Bundler(storage.store, storage.log, Signer(storage.authorities.log_key), storage.recordings)
         yield from bundler.lines(selection.condition & (events.c.seq > asked.after), asked.filters, now)
         return
     write = formats.csv_rows if asked.format == "csv" else formats.jsonl
-    for rows in _selected(vault.store, selection, asked.after, last):
-        yield from write(rows, vault.recordings if asked.with_answers else None)
+    for rows in _selected(storage.store, selection, asked.after, last):
+        yield from write(rows, storage.recordings if asked.with_answers else None)
 
 
 def _selected(store: Store, selection: Selection, after: int, last: int) -> Iterator[list[Any]]:
@@ -131,14 +133,16 @@ def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:
     yield bytes(chunk)
 
 
-async def verify(caller: Caller) -> Report:
+async def verify(caller: Caller) -> VerificationReport:
     caller.require("auditor", "verifying the log")
     await caller.catch_up()
-    vault = caller.core.vault
-    report = await caller.slowly(lambda: checking.verify(vault.store, vault.log, vault.recordings))
+    storage = caller.services.storage
+    report = await caller.slowly(lambda: checking.verify(storage.store, storage.log, storage.recordings))
     result = "failed" if report.problems else "ok"
     # Noted, not committed: a journal that cannot be written must not keep the answer from the auditor.
-    caller.core.trail.note("verify", caller.context, result=result, size=report.events, problems=report.problems[:5])
+    caller.services.audit.note(
+        "verify", caller.context, result=result, size=report.events, problems=report.problems[:5]
+    )
     await caller.catch_up()
     return report
 
@@ -146,13 +150,13 @@ async def verify(caller: Caller) -> Report:
 async def checkpoint(caller: Caller) -> str:
     caller.require("auditor", "reading the log's checkpoint")
     await caller.catch_up()
-    vault = caller.core.vault
+    storage = caller.services.storage
     try:
-        return Signer(vault.authorities.log_key).sign(await caller.slowly(lambda: latest(vault.store, vault.log)))
+        return Signer(storage.authorities.log_key).sign(await caller.slowly(lambda: latest(storage.store, storage.log)))
     except LogError as error:
         raise Refused("tampered", str(error)) from None
 
 
 def key(caller: Caller) -> str:
     caller.require("auditor", "reading the log's key")
-    return str(caller.core.vault.log.verifier)
+    return str(caller.services.storage.log.verifier)

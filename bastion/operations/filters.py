@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, select, true
 
 from bastion.audit.mentions import folded
-from bastion.clock import stamp
+from bastion.base.clock import stamp
 from bastion.store.tables import events, mentions, sessions
 from protocols.contract import Refused
 
@@ -14,7 +14,7 @@ _LAST = 250_000_000_000 * 10**6
 
 
 @dataclass(frozen=True)
-class Filter:
+class EventFilter:
     """Texts are trimmed, and match in any letter case. The period runs from `since` to just before `until`."""
 
     user: str | None = None
@@ -67,7 +67,7 @@ def check_period(since: int | None, until: int | None) -> None:
         raise Refused("usage", "a time must be in 1970 or later, and before the year 9800")
 
 
-def select_events(db: Connection, wanted: Filter) -> Selection:
+def select_events(db: Connection, wanted: EventFilter) -> Selection:
     """A user's events include what was done to them. A session's include its kill, watches, replays and approvals."""
     # In the order of how much each tends to narrow it.
     parts = [_session_events(db, folded(wanted.session))] if wanted.session else []
@@ -84,7 +84,7 @@ def select_events(db: Connection, wanted: Filter) -> Selection:
     return Selection(and_(true(), *conditions), parts[0].sources if parts else (select(events.c.seq),), not parts)
 
 
-def select_sessions(wanted: Filter) -> Selection:
+def select_sessions(wanted: EventFilter) -> Selection:
     """A session is in a period if it was open at any time in it."""
     conditions: list[ColumnElement[bool]] = []
     sources: tuple[Select[Any], ...] = (select(sessions.c.seq),)

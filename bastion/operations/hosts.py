@@ -4,9 +4,9 @@ from typing import Any
 
 from sqlalchemy import Row, or_, select
 
-from bastion.clock import stamp
+from bastion.base.clock import stamp
 from bastion.fleet import rows
-from bastion.fleet.terms import Terms
+from bastion.fleet.rules import EnrolmentRules
 from bastion.operations.caller import Caller
 from bastion.store.hosts import hosts
 from protocols.contract import Refused
@@ -15,13 +15,16 @@ from protocols.contract import Refused
 async def listing(caller: Caller) -> list[dict[str, object]]:
     """Those that are live, and those that were removed and may not come back."""
     caller.require("admin", "hosts")
-    core = caller.core
-    live = (hosts.c.state == "live") & (hosts.c.expires > int(core.clock.now() * 1e6))
+    services = caller.services
+    live = (hosts.c.state == "live") & (hosts.c.expires > int(services.clock.now() * 1e6))
     query = select(hosts).where(or_(live, hosts.c.state == "removed")).order_by(hosts.c.name, hosts.c.seq)
-    return [_shown(row, core.roster.terms) for row in await core.vault.store.read(lambda db: db.execute(query).all())]
+    return [
+        _shown(row, services.inventory.terms)
+        for row in await services.storage.store.read(lambda db: db.execute(query).all())
+    ]
 
 
-def _shown(row: Row[Any], terms: Terms) -> dict[str, object]:
+def _shown(row: Row[Any], terms: EnrolmentRules) -> dict[str, object]:
     host, live = rows.registration(row), row.state == "live"
     objection = terms.objection(host)
     target = None if objection else terms.target(host)
@@ -42,12 +45,14 @@ def _shown(row: Row[Any], terms: Terms) -> dict[str, object]:
 async def remove(caller: Caller, name: str, reason: str | None) -> None:
     caller.require("admin", "hosts remove")
     reason = caller.reason(reason) if reason else None
-    if not await caller.core.changes.make(lambda change: rows.remove(change, name.lower(), caller.context, reason)):
+    if not await caller.services.transactions.make(
+        lambda change: rows.remove(change, name.lower(), caller.context, reason)
+    ):
         raise Refused("not-found", f"no host is enrolled as {name[:200]!r}; `hosts` lists them")
-    await caller.core.roster.look()
+    await caller.services.inventory.poll()
 
 
 async def readmit(caller: Caller, name: str) -> None:
     caller.require("admin", "hosts readmit")
-    if not await caller.core.changes.make(lambda change: rows.readmit(change, name.lower(), caller.context)):
+    if not await caller.services.transactions.make(lambda change: rows.readmit(change, name.lower(), caller.context)):
         raise Refused("not-found", f"no host called {name[:200]!r} has been removed; `hosts` lists them")

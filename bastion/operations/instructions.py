@@ -10,7 +10,7 @@ from urllib.parse import quote
 from bastion.config.settings import Settings
 from bastion.config.values import bracketed
 from bastion.identity import commands
-from bastion.operations.access import Reachable
+from bastion.operations.access import ReachableTarget
 
 # These are above the usual ports of servers, and below those that systems give to outgoing connections.
 _LOCAL_PORTS = range(20000, 32768)
@@ -27,7 +27,7 @@ _CLIENTS = {
 
 
 @dataclass(frozen=True)
-class Step:
+class InstructionStep:
     label: str
     text: str
     # Otherwise it is a URL or a setting, to be given to a client.
@@ -65,16 +65,18 @@ class Instructions:
         port = self._ports[target]
         return ["-N", "-o", "ExitOnForwardFailure=yes", "-L", f"{port}:{target}:{port}"]
 
-    def signing_in(self) -> list[Step]:
+    def signing_in(self) -> list[InstructionStep]:
         if not self._signs_in:
             return []
         by_agent, by_program = commands.agent_login(self._server), commands.program_login(self._server)
         return [
-            Step("For ssh: a certificate lands in your SSH agent, which is started if none is running", by_agent),
-            Step("For bastion connect: this sets up your ~/.ssh/config, until bastion logout", by_program),
+            InstructionStep(
+                "For ssh: a certificate lands in your SSH agent, which is started if none is running", by_agent
+            ),
+            InstructionStep("For bastion connect: this sets up your ~/.ssh/config, until bastion logout", by_program),
         ]
 
-    def listener_url(self, place: Reachable) -> str | None:
+    def listener_url(self, place: ReachableTarget) -> str | None:
         """Where a token for this target is taken, if it is anywhere."""
         if place.protocol in ("ssh", "tcp"):
             return None
@@ -85,67 +87,76 @@ class Instructions:
         database = quote(place.database or "", safe="")
         return f"{scheme}://{place.target}@{host}:{address.port}/{database}" if address else None
 
-    def reaching(self, place: Reachable) -> list[Step]:
+    def reaching(self, place: ReachableTarget) -> list[InstructionStep]:
         if place.protocol == "ssh":
-            return [Step(f"As {login}", self._ssh(f"{login}+{place.target}@{self._host}")) for login in place.logins]
+            return [
+                InstructionStep(f"As {login}", self._ssh(f"{login}+{place.target}@{self._host}"))
+                for login in place.logins
+            ]
         steps = [*self._connect(place), *self._tunnel(place)]
         if url := self.listener_url(place):
             steps += self._listener(place, url)
         if place.protocol == "mcp":
             _, *arguments = shlex.split(self._ssh("-T", f"{place.target}@{self._host}"))
             setting = json.dumps({"command": "ssh", "args": arguments})
-            steps.append(Step("As a stdio server, for any MCP client", setting, is_command=False))
+            steps.append(InstructionStep("As a stdio server, for any MCP client", setting, is_command=False))
         return steps
 
-    def _connect(self, place: Reachable) -> Iterator[Step]:
+    def _connect(self, place: ReachableTarget) -> Iterator[InstructionStep]:
         client = ("--", *_CLIENTS[place.protocol]) if place.protocol in _CLIENTS else ()
-        yield Step("After bastion login", commands.program(self._server, "connect", place.target, *client))
+        yield InstructionStep("After bastion login", commands.program(self._server, "connect", place.target, *client))
         for login in place.logins[1:]:
             words = (f"{login}+{place.target}", *client)
-            yield Step(f"The same as {login}", commands.program(self._server, "connect", *words))
+            yield InstructionStep(f"The same as {login}", commands.program(self._server, "connect", *words))
 
-    def _tunnel(self, place: Reachable) -> Iterator[Step]:
-        yield Step("Or open a tunnel, and leave it running", self._ssh(*self.forward(place.target), self._host))
+    def _tunnel(self, place: ReachableTarget) -> Iterator[InstructionStep]:
+        yield InstructionStep(
+            "Or open a tunnel, and leave it running", self._ssh(*self.forward(place.target), self._host)
+        )
         port, label = self._ports[place.target], "Then, in another terminal"
         address, login = f"{_LOOPBACK}:{port}", next(iter(place.logins), place.target)
         if place.protocol == "postgres":
             url = f"postgresql://{quote(login, safe='')}@{address}/{quote(place.database or '', safe='')}"
-            yield Step(label, shlex.join(["psql", url]))
+            yield InstructionStep(label, shlex.join(["psql", url]))
         elif place.protocol == "mysql":
             where = ["-h", _LOOPBACK, "-P", str(port), f"--user={login}"]
-            yield Step(label, shlex.join(["mysql", *where, f"--database={place.database or place.target}"]))
+            yield InstructionStep(label, shlex.join(["mysql", *where, f"--database={place.database or place.target}"]))
         elif place.protocol == "kubernetes":
-            yield Step(label, f"kubectl --kubeconfig=/dev/null --server=http://{address} get pods")
+            yield InstructionStep(label, f"kubectl --kubeconfig=/dev/null --server=http://{address} get pods")
         elif place.protocol in _CLIENTS:
-            yield Step(label, f"curl http://{address}/")
+            yield InstructionStep(label, f"curl http://{address}/")
         elif place.protocol == "tcp":
-            yield Step("Then give your client this address", address, is_command=False)
+            yield InstructionStep("Then give your client this address", address, is_command=False)
         else:
-            yield Step("Then give your client this URL, with any key or none", f"http://{address}/", is_command=False)
+            yield InstructionStep(
+                "Then give your client this URL, with any key or none", f"http://{address}/", is_command=False
+            )
 
-    def _listener(self, place: Reachable, url: str) -> Iterator[Step]:
+    def _listener(self, place: ReachableTarget, url: str) -> Iterator[InstructionStep]:
         name, own_ca = place.target, not self._server.tls
         if place.protocol == "kubernetes":
             fetch = f"(umask 077; {self._ssh(self._host, 'config', name)} > {name}.kubeconfig)"
-            yield Step(f"Or with no tunnel, fetch a kubeconfig for {url}, with a token in it", fetch)
-            yield Step("Then", f"kubectl --kubeconfig={name}.kubeconfig get pods")
+            yield InstructionStep(f"Or with no tunnel, fetch a kubeconfig for {url}, with a token in it", fetch)
+            yield InstructionStep("Then", f"kubectl --kubeconfig={name}.kubeconfig get pods")
             return
-        yield Step("Or with no tunnel, get a token", f"TOKEN=$({self._ssh(self._host, 'token', name)})")
+        yield InstructionStep("Or with no tunnel, get a token", f"TOKEN=$({self._ssh(self._host, 'token', name)})")
         if own_ca:
-            yield Step("Fetch the bastion's CA, once", f"{self._ssh(self._host, 'config', '--tls-ca')} > {_OWN_CA}")
+            yield InstructionStep(
+                "Fetch the bastion's CA, once", f"{self._ssh(self._host, 'config', '--tls-ca')} > {_OWN_CA}"
+            )
         ca_file = _OWN_CA if own_ca else _SYSTEM_CAS
         if place.protocol == "postgres":
             url += f"?sslmode=verify-full&sslrootcert={ca_file}"
-            yield Step("Then", f"PGPASSWORD=$TOKEN {shlex.join(['psql', url])}")
-            yield Step("The URL, for other clients", url.replace("@", ":$TOKEN@", 1), is_command=False)
+            yield InstructionStep("Then", f"PGPASSWORD=$TOKEN {shlex.join(['psql', url])}")
+            yield InstructionStep("The URL, for other clients", url.replace("@", ":$TOKEN@", 1), is_command=False)
         elif place.protocol == "mysql":
             assert self._server.listen.mysql
             where = ["--protocol=TCP", "-h", self._host, "-P", str(self._server.listen.mysql.port), "-u", name]
             for vendor, verify in (("MySQL", "--ssl-mode=VERIFY_IDENTITY"), ("MariaDB", "--ssl-verify-server-cert")):
                 words = [vendor.lower(), *where, verify, f"--ssl-ca={ca_file}", f"--database={place.database or name}"]
-                yield Step(f"Then, with {vendor}'s own client", f"MYSQL_PWD=$TOKEN {shlex.join(words)}")
+                yield InstructionStep(f"Then, with {vendor}'s own client", f"MYSQL_PWD=$TOKEN {shlex.join(words)}")
         else:
             if place.protocol in _CLIENTS:
                 trust = f" --cacert {_OWN_CA}" if own_ca else ""
-                yield Step("Then", f'curl{trust} -H "Authorization: Bearer $TOKEN" {shlex.quote(url)}')
-            yield Step("The URL, with the token as the API key or bearer token", url, is_command=False)
+                yield InstructionStep("Then", f'curl{trust} -H "Authorization: Bearer $TOKEN" {shlex.quote(url)}')
+            yield InstructionStep("The URL, with the token as the API key or bearer token", url, is_command=False)

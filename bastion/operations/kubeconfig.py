@@ -4,7 +4,7 @@ import base64
 import json
 import shlex
 
-from bastion.client.ssh_config import ALIAS
+from bastion.base.alias import ALIAS
 from bastion.config.values import bracketed
 from bastion.identity import commands
 from bastion.operations import access
@@ -16,12 +16,12 @@ _PLUGIN_API = "client.authentication.k8s.io/v1"
 
 async def render(caller: Caller, target: str) -> str:
     """Through the `https` listener if there is one, with a new token of the caller's; otherwise through a tunnel."""
-    server = caller.core.in_force.settings.server
+    server = caller.services.config.settings.server
     users: dict[str, object] = {}
     if listener := server.listen.https:
         cluster = {"server": f"https://{bracketed(server.hostnames[0])}:{listener.port}/{target}"}
         if not server.tls:
-            authority = caller.core.vault.authorities.public("tls")
+            authority = caller.services.storage.authorities.public("tls")
             cluster["certificate-authority-data"] = base64.b64encode(authority.encode()).decode()
         notes = [f"The context {target}-ssh asks `ssh {ALIAS}` for a token each time."]
         if caller.login:
@@ -29,7 +29,7 @@ async def render(caller: Caller, target: str) -> str:
             notes.insert(0, f"Keep this file private: the context {target} has a token of yours, for up to an hour.")
         users[f"{target}-ssh"] = {"exec": _plugin(target)}
     else:
-        how = Instructions(caller.core.in_force.settings)
+        how = Instructions(caller.services.config.settings)
         cluster, users = {"server": f"http://localhost:{how.local_port(target)}"}, {target: {}}
         notes = [f"First open the tunnel: {commands.ssh(server, *how.forward(target), server.hostnames[0])}"]
     lists: dict[str, list[object]] = {

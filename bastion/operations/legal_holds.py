@@ -5,11 +5,11 @@ from typing import Any
 
 from sqlalchemy import Connection, Row, Select, delete, insert, select
 
-from bastion.audit.changes import Change
-from bastion.clock import stamp
+from bastion.audit.transactions import AuditedTransaction
+from bastion.base.clock import stamp
 from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_period, select_events
+from bastion.operations.filters import EventFilter, check_period, select_events
 from bastion.store.tables import events, legal_holds
 from protocols.contract import Refused
 
@@ -42,7 +42,7 @@ def _require_either(caller: Caller, what: str) -> None:
         caller.require("auditor", what)
 
 
-async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]:
+async def place(caller: Caller, scope: EventFilter, reason: str) -> dict[str, object]:
     """`known` in the answer says whether the log has each name, since a misspelt one holds nothing."""
     _require_either(caller, "placing a legal hold")
     check_period(scope.since, scope.until)
@@ -58,7 +58,7 @@ async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]
     since, until = scope.since and scope.since // 10**6 * 10**6, scope.until and -(-scope.until // 10**6) * 10**6
     values = {"id": secrets.token_hex(5), "since": since, "until": until, "reason": caller.reason(reason), **names}
 
-    def work(change: Change) -> Row[Any]:
+    def work(change: AuditedTransaction) -> Row[Any]:
         new = insert(legal_holds).values(by=caller.user, time=change.now, **values)
         row = change.db.execute(new.returning(legal_holds)).one()
         change.note("hold", caller.context, hold=row.id, of=_of(row), reason=row.reason)
@@ -67,11 +67,15 @@ async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]
     def settle() -> bool:
         # A batch that was chosen before the hold was in has ended by now, and the next one sees it.
         with store.preserved(), store.reading() as db:
-            named = [select_events(db, one) for one in (Filter(scope.user), Filter(target=scope.target)) if one.facts]
+            named = [
+                select_events(db, one)
+                for one in (EventFilter(scope.user), EventFilter(target=scope.target))
+                if one.facts
+            ]
             return all(any(_has_events(db, source) for source in each.sources) for each in named)
 
-    store = caller.core.vault.store
-    row = await caller.core.changes.make(work)
+    store = caller.services.storage.store
+    row = await caller.services.transactions.make(work)
     await caller.catch_up()
     return {**_shown(row), "known": await caller.slowly(settle)}
 
@@ -79,17 +83,17 @@ async def place(caller: Caller, scope: Filter, reason: str) -> dict[str, object]
 async def listed(caller: Caller) -> list[dict[str, object]]:
     _require_either(caller, "listing legal holds")
     query = select(legal_holds).order_by(legal_holds.c.time)
-    return await caller.core.vault.store.read(lambda db: list(map(_shown, db.execute(query))))
+    return await caller.services.storage.store.read(lambda db: list(map(_shown, db.execute(query))))
 
 
 async def lift(caller: Caller, name: str, reason: str) -> None:
     caller.require("admin", "lifting a legal hold")
     said = caller.reason(reason)
 
-    def work(change: Change) -> None:
+    def work(change: AuditedTransaction) -> None:
         row = change.db.execute(delete(legal_holds).filter_by(id=name.lower()).returning(legal_holds)).first()
         if row is None:
             raise Refused("not-found", f"{name[:64]!r} is not a legal hold; `audit holds` lists them")
         change.note("hold.lift", caller.context, hold=row.id, of=_of(row), reason=said)
 
-    await caller.core.changes.make(work)
+    await caller.services.transactions.make(work)

@@ -4,10 +4,10 @@ from collections import Counter
 
 from sqlalchemy import Connection, delete, func, select
 
-from bastion.audit.absence import unfinished
-from bastion.clock import stamp
+from bastion.audit.dead_nodes import unfinished
+from bastion.base.clock import stamp
 from bastion.operations.caller import Caller
-from bastion.store.relays import LIVE, Relays
+from bastion.store.relays import LIVE, RelayRegistry
 from bastion.store.tables import nodes, relays, sessions
 from protocols.contract import Refused
 
@@ -15,8 +15,8 @@ from protocols.contract import Refused
 async def listed(caller: Caller) -> list[dict[str, object]]:
     caller.require("admin", "listing nodes")
     await caller.catch_up()
-    store = caller.core.vault.store
-    running = Counter(name.partition("/")[0] for name in await Relays(store, caller.core.clock).look())
+    store = caller.services.storage.store
+    running = Counter(name.partition("/")[0] for name in await RelayRegistry(store, caller.services.clock).poll())
 
     def read(db: Connection) -> list[dict[str, object]]:
         open_now = select(sessions.c.node, func.count()).where(sessions.c.writer > "").group_by(sessions.c.node)
@@ -43,16 +43,16 @@ async def listed(caller: Caller) -> list[dict[str, object]]:
 async def forget(caller: Caller, name: str) -> int:
     """Returns how many sessions and actions it ended."""
     caller.require("admin", "forgetting a node")
-    vault, name = caller.core.vault, name.lower()
+    storage, name = caller.services.storage, name.lower()
     node = next((row for row in await listed(caller) if row["id"] == name), None)
     if node is None:
         raise Refused("not-found", f"{name[:64]!r} is not a node; `nodes` lists them")
     if node["state"] == "up":
         raise Refused("usage", f"the node {name} is running; stop it first")
-    if name == vault.store.node:
+    if name == storage.store.node:
         raise Refused("usage", f"{name} is this node, which ends its own sessions; forget it from another")
-    await caller.core.trail.commit("storage", caller.context, change="forget", node=name)
+    await caller.services.audit.commit("storage", caller.context, change="forget", node=name)
     facts = {**caller.context, "reason": "an administrator forgot it"}
-    ended = await caller.slowly(lambda: vault.sealer.give_up(name, facts, for_good=True))
-    await vault.store.write(lambda db: db.execute(delete(nodes).filter_by(name=name)))
+    ended = await caller.slowly(lambda: storage.sealer.give_up(name, facts, for_good=True))
+    await storage.store.write(lambda db: db.execute(delete(nodes).filter_by(name=name)))
     return ended

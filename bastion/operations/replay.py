@@ -9,14 +9,14 @@ from typing import Any
 
 from sqlalchemy import Row
 
-from bastion.core import Core
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.operations.steps import Step, steps_of
 from bastion.operations.transcripts import transcript
+from bastion.services import Services
 from protocols.contract import Refused
 from recordings import answers, cast
-from recordings.harmless import plain
+from recordings.sanitise import plain
 from recordings.storage import Damaged
 
 
@@ -24,7 +24,10 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
     """`name` is a session's id or the start of one, and may go on with `.STEP`. The look is logged first."""
     parts = re.fullmatch(r"(.*?)(?:\.([0-9]{1,9}))?", name, re.DOTALL)
     assert parts
-    session, store = await one_session(caller, parts[1], everyones="auditor" in caller.roles), caller.core.vault.store
+    session, store = (
+        await one_session(caller, parts[1], everyones="auditor" in caller.roles),
+        caller.services.storage.store,
+    )
     steps = await store.read(lambda db: steps_of(db, session.id))
     opening = steps[:1]
     steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
@@ -38,7 +41,7 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
     def check() -> None:
         for step in opening if is_shared else steps:
             if step.recording and step.ended:
-                check_intact(caller.core, step.recording.name, step.ended.get("recording_sha256"))
+                check_intact(caller.services, step.recording.name, step.ended.get("recording_sha256"))
 
     await caller.slowly(check)
     return [replace(steps[0], recording=opening[0].recording)] if is_shared else steps
@@ -46,20 +49,20 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
 
 async def log_look(caller: Caller, session: Row[Any], step: int | None, form: str) -> None:
     of = {"session": session.id, "user": session.user, **({} if step is None else {"step": step})}
-    await caller.core.trail.commit("replay", caller.context, target=session.target, of=of, format=form)
+    await caller.services.audit.commit("replay", caller.context, target=session.target, of=of, format=form)
 
 
-def check_intact(core: Core, name: str, logged: str | None) -> None:
+def check_intact(services: Services, name: str, logged: str | None) -> None:
     """Blocks. A recording that is still being written has no hash yet."""
     with contextlib.suppress(Damaged, FileNotFoundError):
-        if not logged or core.vault.recordings.digest(name).sha256 == logged:
+        if not logged or services.storage.recordings.digest(name).sha256 == logged:
             return
     raise Refused("tampered", f"the recording {name} is missing or was changed; run `audit verify`")
 
 
-def playable(core: Core, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
+def playable(services: Services, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
     """Blocks. The steps' recordings, one after another."""
-    folder = core.vault.recordings
+    folder = services.storage.recordings
     names = [step.recording.name for step in casts(steps) if step.recording and folder.exists(step.recording.name)]
     try:
         return cast.join([partial(folder.open, name) for name in names]) if names else None
@@ -72,9 +75,9 @@ def casts(steps: Iterable[Step]) -> list[Step]:
     return [step for step in steps if step.has_cast]
 
 
-def statements(core: Core, steps: list[Step]) -> Iterator[str] | None:
+def statements(services: Services, steps: list[Step]) -> Iterator[str] | None:
     """Iterating blocks. The lines of a session of statements, which its first step records whole."""
-    name, folder = steps[0].recording.name if steps and steps[0].recording else "", core.vault.recordings
+    name, folder = steps[0].recording.name if steps and steps[0].recording else "", services.storage.recordings
 
     endings = {step.number: step.lines for step in steps if step.outcome not in ("open", "closed")}
 

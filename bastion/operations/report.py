@@ -5,12 +5,12 @@ from functools import partial
 import orjson
 from sqlalchemy import func, select
 
-from bastion.clock import stamp
+from bastion.audit.report import page
+from bastion.audit.report.summary import Summary
+from bastion.base.clock import stamp
 from bastion.operations import evidence
 from bastion.operations.caller import Caller
 from bastion.operations.filters import check_period
-from bastion.report import page
-from bastion.report.summary import Summary
 from bastion.store.tables import checkpoints, events
 from protocols.contract import Refused
 
@@ -21,15 +21,15 @@ _USUAL_PERIOD = 30 * 86400 * 10**6
 
 async def render(caller: Caller, since: int | None, until: int | None, language: str = "en") -> str:
     caller.require("auditor", "making a report")
-    core = caller.core
-    now = int(core.clock.now() * 1e6)
+    services = caller.services
+    now = int(services.clock.now() * 1e6)
     end = now if until is None else until
     start = max(min(end, now) - _USUAL_PERIOD, 0) if since is None else since
     if language not in LANGUAGES or start >= end:
         raise Refused("usage", f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
     check_period(start, end)
     period = {"since": stamp(start / 1e6), "until": stamp(end / 1e6)}
-    await core.trail.commit("report", caller.context, filters=period, language=language)
+    await services.audit.commit("report", caller.context, filters=period, language=language)
     verified, summary = await evidence.verify(caller), Summary()
     within = events.c.time >= start, events.c.time < end
     # Adding nothing keeps the database to the order of `seq`, where it would sort the whole period for each page.
@@ -37,7 +37,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
     query = query.order_by(events.c.seq).limit(_PAGE)
 
     def read_on(after: int) -> int | None:
-        with core.vault.store.reading() as db:
+        with services.storage.store.reading() as db:
             rows = db.execute(query.where(events.c.seq > after)).all()
         for seq, body in rows:
             try:
@@ -47,7 +47,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
                 summary.unreadable += 1
         return rows[-1].seq if rows else None
 
-    span = await core.vault.store.read(lambda db: db.scalar(select(func.min(events.c.seq + 0)).where(*within)))
+    span = await services.storage.store.read(lambda db: db.scalar(select(func.min(events.c.seq + 0)).where(*within)))
     after = span - 1 if span else None
     while after is not None:
         after = await caller.slowly(partial(read_on, after))
@@ -57,10 +57,10 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
         language,
         summary,
         **period,
-        made=stamp(core.clock.now()),
+        made=stamp(services.clock.now()),
         by=caller.user,
-        host=core.in_force.settings.server.hostnames[0],
+        host=services.config.settings.server.hostnames[0],
         verified=verified,
-        checkpoint=await core.vault.store.read(lambda db: db.scalar(latest)),
-        key=str(core.vault.log.verifier),
+        checkpoint=await services.storage.store.read(lambda db: db.scalar(latest)),
+        key=str(services.storage.log.verifier),
     )

@@ -6,10 +6,10 @@ from typing import Any
 from sqlalchemy import Connection, Row, Text, or_, select
 
 from bastion.approvals import states
-from bastion.approvals.states import OPEN, Draft
-from bastion.audit.changes import Change
-from bastion.clock import duration, spell, stamp
-from bastion.config.reading import unknown
+from bastion.approvals.states import OPEN, RequestDraft
+from bastion.audit.transactions import AuditedTransaction
+from bastion.base.clock import duration, spell, stamp
+from bastion.config.reader import unknown
 from bastion.identity import revocations
 from bastion.operations import revoking
 from bastion.operations.caller import Caller
@@ -31,7 +31,7 @@ _UNDECIDED = or_((requests.c.state == "waiting") & _WANTED, requests.c.unreviewe
 
 
 def askable(caller: Caller) -> list[Grant]:
-    login, grants = caller.login, caller.core.in_force.files.policy.grants
+    login, grants = caller.login, caller.services.config.snapshot.policy.grants
     return [g for g in grants if g.on_request and (not login or g.names(login.user, login.identity.groups))]
 
 
@@ -59,9 +59,9 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
         "length": spell(seconds),
     }
     details = {key: value for key, value in details.items() if value}
-    draft = Draft("grant", grant.id, terms.approvers, terms.wait, seconds, details)
+    draft = RequestDraft("grant", grant.id, terms.approvers, terms.wait, seconds, details)
 
-    def work(change: Change) -> Row[Any]:
+    def work(change: AuditedTransaction) -> Row[Any]:
         revocations.check(change.db, login)
         earlier = requests.c.user == login.user.casefold(), requests.c.entry == grant.id, requests.c.kind == "grant"
         lately = requests.c.state == "denied", requests.c.decided > change.now - terms.longest * 1e6
@@ -75,15 +75,15 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
         change.note("alert", caller.context, code="emergency", reason=alarm, **states.about(row))
         return row
 
-    row = await caller.core.changes.make(work)
-    await caller.core.desk.look()
+    row = await caller.services.transactions.make(work)
+    await caller.services.approvals.poll()
     return row
 
 
 async def answer_to(caller: Caller, row: Row[Any]) -> Row[Any]:
     """Waits for it."""
-    (row,) = await caller.core.desk.decided([row.id])
-    await caller.core.desk.look()
+    (row,) = await caller.services.approvals.decided([row.id])
+    await caller.services.approvals.poll()
     return row
 
 
@@ -97,7 +97,7 @@ def may_decide(caller: Caller, row: Row[Any]) -> bool:
 
 async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
     """Oldest first: those that wait for the caller, and the caller's own that are open or recent."""
-    since = (caller.core.clock.now() - RECENT_SECONDS) * 1e6
+    since = (caller.services.clock.now() - RECENT_SECONDS) * 1e6
     own = (requests.c.user == caller.user.casefold()) & or_(OPEN, requests.c.created > since)
     query = select(requests).order_by(requests.c.created.desc())
 
@@ -110,21 +110,23 @@ async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
                     break
         return found[::-1]
 
-    await caller.core.desk.look()
-    return await caller.core.vault.store.read(read)
+    await caller.services.approvals.poll()
+    return await caller.services.storage.store.read(read)
 
 
 async def count_waiting(caller: Caller) -> int:
     """How many the caller may decide now."""
     query = select(*requests.c["kind", "entry", "state", "approvers", "identity", "unreviewed"]).where(_UNDECIDED)
-    return await caller.core.vault.store.read(lambda db: sum(may_decide(caller, row) for row in db.execute(query)))
+    return await caller.services.storage.store.read(
+        lambda db: sum(may_decide(caller, row) for row in db.execute(query))
+    )
 
 
 async def active(caller: Caller) -> list[Row[Any]]:
     """The grants that are held now, oldest first, as far as the caller may see them."""
     query = select(requests).filter_by(kind="grant", state="approved").order_by(requests.c.created)
-    query = query.where(requests.c.expires > caller.core.clock.now() * 1e6)
-    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    query = query.where(requests.c.expires > caller.services.clock.now() * 1e6)
+    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
     return [row for row in rows if _may_see(caller, row)]
 
 
@@ -133,7 +135,7 @@ async def running(caller: Caller) -> list[Row[Any]]:
     await caller.catch_up()
     query = select(requests, open_actions.c.step).join(open_actions, open_actions.c.session == requests.c.session)
     query = query.where(requests.c.state == "used").order_by(requests.c.created)
-    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
     # One that does not name its step counts for as long as anything runs in its session.
     found = {row.id: row for row in rows if row.details.get("step") in (None, row.step) and _may_see(caller, row)}
     return list(found.values())
@@ -142,7 +144,7 @@ async def running(caller: Caller) -> list[Row[Any]]:
 async def may_have_cursor(caller: Caller, row: Row[Any]) -> bool:
     """Whether a used approval's database session is still open. A cursor goes on under it after its step has ended."""
     query = select(sessions.c.protocol).filter_by(id=row.session, ended=None)
-    protocol = await caller.core.vault.store.read(lambda db: db.scalar(query))
+    protocol = await caller.services.storage.store.read(lambda db: db.scalar(query))
     return protocol in VOCABULARIES and VOCABULARIES[protocol].tabular
 
 
@@ -154,14 +156,14 @@ def _find(db: Connection, caller: Caller, name: str) -> Row[Any]:
 
 
 async def one(caller: Caller, name: str) -> Row[Any]:
-    return await caller.core.vault.store.read(lambda db: _find(db, caller, name))
+    return await caller.services.storage.store.read(lambda db: _find(db, caller, name))
 
 
 async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Row[Any]:
     with reading("reason"):
         said = caller.reason(reason)
 
-    def work(change: Change) -> Row[Any]:
+    def work(change: AuditedTransaction) -> Row[Any]:
         if caller.login:
             revocations.check(change.db, caller.login)
             if caller.login.identity.kind == "job":
@@ -183,12 +185,12 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
         return decided
 
     try:
-        row = await caller.core.changes.make(work)
+        row = await caller.services.transactions.make(work)
     except AlreadyDone:
         raise
     except Refused as refusal:
         raise caller.refusal(refusal.code, str(refusal)) from None
-    await caller.core.desk.look()
+    await caller.services.approvals.poll()
     return row
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from sqlalchemy import Row, delete, select
 
 from bastion.approvals import states
-from bastion.audit.changes import Change
-from bastion.clock import stamp
+from bastion.audit.transactions import AuditedTransaction
+from bastion.base.clock import stamp
 from bastion.config.providers import user_name
 from bastion.identity import revocations
 from bastion.operations.caller import Caller
@@ -24,10 +24,10 @@ async def lock(caller: Caller, user: str, reason: str) -> dict[str, object]:
         user_name(user)
     with reading("reason"):
         reason = caller.reason(reason)
-    core, key = caller.core, user.casefold()
-    changed = await core.revocations.lock(user, reason, caller.context)
-    known = await core.vault.store.read(lambda db: db.scalar(select(users.c.key).filter_by(key=key)))
-    listed = any(entry.user.casefold() == key for _, entry in core.in_force.settings.accepted())
+    services, key = caller.services, user.casefold()
+    changed = await services.revocations.lock(user, reason, caller.context)
+    known = await services.storage.store.read(lambda db: db.scalar(select(users.c.key).filter_by(key=key)))
+    listed = any(entry.user.casefold() == key for _, entry in services.config.settings.accepted())
     return {"id": key, "user": user, "changed": changed, "known": bool(known or listed)}
 
 
@@ -38,12 +38,12 @@ async def locks_self(caller: Caller, user: str) -> bool:
         return False
     who, key = caller.login.identity, user.casefold()
     query = select(users.c.key).filter_by(key=key, provider=who.provider, subject=who.subject)
-    return key == who.user.casefold() or bool(await caller.core.vault.store.read(lambda db: db.scalar(query)))
+    return key == who.user.casefold() or bool(await caller.services.storage.store.read(lambda db: db.scalar(query)))
 
 
 async def unlock(caller: Caller, user: str) -> None:
     caller.require("admin", "unlock")
-    if not await caller.core.revocations.unlock(user, caller.context):
+    if not await caller.services.revocations.unlock(user, caller.context):
         raise Refused("not-found", f"{user[:254]!r} is not locked; `locks` lists those who are")
 
 
@@ -51,7 +51,7 @@ async def locks(caller: Caller) -> list[dict[str, object]]:
     caller.require("admin", "locks")
     return [
         {"id": row.user, "user": row.name, "reason": row.reason, "by": row.by, "time": stamp(row.time / 1e6)}
-        for row in await caller.core.revocations.locks()
+        for row in await caller.services.revocations.locks()
     ]
 
 
@@ -66,7 +66,7 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
     with reading("reason"):
         said = reason and caller.reason(reason)
 
-    def work(change: Change) -> None:
+    def work(change: AuditedTransaction) -> None:
         if change.db.scalar(select(sessions.c.ended).filter_by(id=session.id)):
             raise Refused("not-found", f"session {session.id} has already ended")
         of = {"session": session.id, "user": session.user}
@@ -75,7 +75,7 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
             states.take_back(change, row, "revoked", caller.user, "its session was ended")
         revocations.announce(change, "session", session.id, f"the session was ended by {caller.user}")
 
-    await caller.core.changes.make(work)
+    await caller.services.transactions.make(work)
     return session
 
 
@@ -87,7 +87,7 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
     if re.fullmatch(r"[0-9]{1,18}", name):
         queries["certificate"] = select(certificates).filter_by(serial=int(name))
 
-    def work(change: Change) -> str:
+    def work(change: AuditedTransaction) -> str:
         for kind, query in queries.items():
             row = change.db.execute(query).first()
             if row and ("admin" in caller.roles or caller.is_(row.identity) or _approves(caller, kind, row)):
@@ -101,8 +101,8 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
         listings = "`certificates`, `tokens` and `requests --all` list them"
         raise Refused("not-found", f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}")
 
-    what = await caller.core.changes.make(work)
-    await caller.core.desk.look()
+    what = await caller.services.transactions.make(work)
+    await caller.services.approvals.poll()
     return what
 
 
@@ -110,7 +110,7 @@ def _approves(caller: Caller, kind: str, row: Row[Any]) -> bool:
     return kind == "request" and caller.approves(row)
 
 
-def _revoke_request(change: Change, caller: Caller, row: Row[Any], reason: str | None) -> str:
+def _revoke_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reason: str | None) -> str:
     """A grant ends however many times it is held. A request that still waits gave no access, so it goes alone."""
     others, over = states.holdings(change, row), f"request {row.id} is already over"
     if row.state == "used" and change.db.scalar(select(sessions.c.ended).filter_by(id=row.session)):
@@ -126,7 +126,7 @@ def _revoke_request(change: Change, caller: Caller, row: Row[Any], reason: str |
     return f"request {row.id} of {row.identity['user']}{also}"
 
 
-def end_request(change: Change, caller: Caller, row: Row[Any], reason: str | None) -> None:
+def end_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reason: str | None) -> None:
     """The caller's right to do so has been checked."""
     change.note("revoke", caller.context, of={"request": row.id, "user": row.identity["user"]}, reason=reason)
     state = "withdrawn" if caller.is_(row.identity) and row.state != "used" else "revoked"
@@ -136,25 +136,25 @@ def end_request(change: Change, caller: Caller, row: Row[Any], reason: str | Non
 
 async def live_certificates(caller: Caller) -> list[Row[Any]]:
     query = select(certificates).filter_by(revoked=None).order_by(certificates.c.expires)
-    query = query.where(certificates.c.expires > caller.core.clock.now() * 1e6)
+    query = query.where(certificates.c.expires > caller.services.clock.now() * 1e6)
     if "admin" not in caller.roles:
         query = query.filter_by(user=caller.user.casefold())
-    return await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    return await caller.services.storage.store.read(lambda db: list(db.execute(query)))
 
 
 async def forget(caller: Caller, user: str) -> None:
     """Frees a name for another account, and ends all that it holds. The log keeps who had it."""
     caller.require("admin", "forget")
 
-    def work(change: Change) -> None:
+    def work(change: AuditedTransaction) -> None:
         owner = change.db.execute(select(users).filter_by(key=user.casefold())).first()
         if owner is None:
             raise Refused("unknown-user", f"nobody has signed in as {user!r}")
         former = {"user": owner.name, "provider": owner.provider, "subject": owner.subject}
         change.note("forget", caller.context, former=former)
         freed = "name was freed for another account"
-        revocations.end_user(change, user, f"your {freed}", by=caller.user, cause=f"its user's {freed}")
+        caller.services.revocations.end_user(change, user, f"your {freed}", by=caller.user, cause=f"its user's {freed}")
         for key in (users.c.key, certificates.c.user, tokens.c.user, directory_accounts.c.user):
             change.db.execute(delete(key.table).where(key == owner.key))
 
-    await caller.core.changes.make(work)
+    await caller.services.transactions.make(work)

@@ -5,13 +5,13 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
-from bastion.audit.changes import Change
-from bastion.clock import stamp
-from bastion.core import Core
+from bastion.audit.transactions import AuditedTransaction
+from bastion.base.clock import stamp
 from bastion.identity import revocations
 from bastion.identity.keyring import Keyring
-from bastion.operations import reliance
+from bastion.operations import rotation_preflight
 from bastion.operations.caller import Caller
+from bastion.services import Services
 from protocols.contract import Refused
 
 STEPS = ("prepare", "switch", "finish", "rollback")
@@ -39,7 +39,7 @@ _AFTER_A_DROP = {
 
 
 @dataclass(frozen=True)
-class Standing:
+class RotationStatus:
     id: str
     phase: str
     # Fingerprints.
@@ -51,34 +51,36 @@ class Standing:
     obstacles: tuple[str, ...] = ()
 
 
-def _standing(core: Core, name: str, ring: Keyring, obstacles: list[str], first: str = "") -> Standing:
+def _standing(services: Services, name: str, ring: Keyring, obstacles: list[str], first: str = "") -> RotationStatus:
     command = f"`ca rotate {name} {_ONWARD[ring.phase]}`"
     if ring.rotation:
         onward = f"{_TO_DO[name, ring.phase]} Then run" if (name, ring.phase) in _TO_DO else "Run"
         advice = f"{onward} {command}. The way back is `ca rotate {name} rollback`."
     else:
         advice = first or f"Nothing. {command} begins a rotation."
-    signs, *trusted = (core.vault.authorities.fingerprint(name, kept) for kept in (ring.signer, *ring.trusted))
+    signs, *trusted = (services.storage.authorities.fingerprint(name, kept) for kept in (ring.signer, *ring.trusted))
     began = stamp(ring.rotation.began) if ring.rotation else None
-    return Standing(name, ring.phase, signs, tuple(trusted), began, advice, tuple(obstacles))
+    return RotationStatus(name, ring.phase, signs, tuple(trusted), began, advice, tuple(obstacles))
 
 
-async def _ring(core: Core, name: str) -> Keyring:
-    return await asyncio.to_thread(core.vault.authorities.ring, name, afresh=True)
+async def _ring(services: Services, name: str) -> Keyring:
+    return await asyncio.to_thread(services.storage.authorities.ring, name, afresh=True)
 
 
-async def status(caller: Caller, name: str) -> Standing:
+async def status(caller: Caller, name: str) -> RotationStatus:
     caller.require("admin", "ca status")
-    ring = await _ring(caller.core, name)
+    ring = await _ring(caller.services, name)
     after = ring.after(_ONWARD[ring.phase])
-    return _standing(caller.core, name, ring, await reliance.obstacles(caller, name, ring, after) if after else [])
+    return _standing(
+        caller.services, name, ring, await rotation_preflight.obstacles(caller, name, ring, after) if after else []
+    )
 
 
 @contextlib.asynccontextmanager
-async def _alone(core: Core, name: str) -> AsyncIterator[None]:
+async def _alone(services: Services, name: str) -> AsyncIterator[None]:
     """So that the log never has a step that lost a race."""
     try:
-        async with core.vault.store.alone(f"rotate-{name}"):
+        async with services.storage.store.alone(f"rotate-{name}"):
             yield
     except BlockingIOError:
         raise Refused("busy", f"someone else is rotating the {name} CA just now; see `ca status {name}`") from None
@@ -86,24 +88,24 @@ async def _alone(core: Core, name: str) -> AsyncIterator[None]:
         raise Refused("ca", f"the {name} CA cannot be written ({error.strerror}); see `ca status {name}`") from None
 
 
-async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, host_key: bool) -> Standing:
+async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, host_key: bool) -> RotationStatus:
     """With no step it begins a rotation, or tells of the one under way: repeating it never goes further."""
     caller.require("admin", "ca rotate")
-    core = caller.core
-    if step is None and not host_key and (await _ring(core, name)).rotation:
+    services = caller.services
+    if step is None and not host_key and (await _ring(services, name)).rotation:
         return await status(caller, name)
     step = step or "prepare"
     if host_key and (name, step) != ("hosts", "prepare"):
         raise Refused("usage", "--host-key goes only with `ca rotate hosts prepare`")
-    async with _alone(core, name):
-        before = await _ring(core, name)
+    async with _alone(services, name):
+        before = await _ring(services, name)
         after = before.after(step)
         if step == "prepare" and before.rotation is None:
-            after = core.vault.authorities.prepared(name, before, host_key=host_key)
+            after = services.storage.authorities.prepared(name, before, host_key=host_key)
         if after is None:
-            advice = _standing(core, name, before, []).next.removeprefix("Nothing. ")
+            advice = _standing(services, name, before, []).next.removeprefix("Nothing. ")
             raise Refused("usage", f"the {name} CA is {before.phase}, so `{step}` does not apply. {advice}")
-        obstacles = await reliance.obstacles(caller, name, before, after)
+        obstacles = await rotation_preflight.obstacles(caller, name, before, after)
         if obstacles and not force:
             caller.refusal("lock-out", f"`ca rotate {name} {step}` would lock someone out: {'; '.join(obstacles)}")
             lines = "".join(f"\n  {line}" for line in obstacles)
@@ -111,32 +113,32 @@ async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, ho
             raise Refused("lock-out", f"`ca rotate {name} {step}` would lock someone out:{lines}\n{cure}")
         await _log(caller, name, step, before, after, obstacles)
         # The step may end the very login that asked for it.
-        await asyncio.shield(_take(core, name, before, after))
-    return _standing(core, name, after, [], _AFTER_A_DROP.get(name, ""))
+        await asyncio.shield(_take(services, name, before, after))
+    return _standing(services, name, after, [], _AFTER_A_DROP.get(name, ""))
 
 
 async def _log(caller: Caller, name: str, step: str, before: Keyring, after: Keyring, overridden: list[str]) -> None:
-    trail, keys = caller.core.trail, (before if before.rotation else after).trusted
-    old, new = (caller.core.vault.authorities.fingerprint(name, kept) for kept in keys)
+    audit, keys = caller.services.audit, (before if before.rotation else after).trusted
+    old, new = (caller.services.storage.authorities.fingerprint(name, kept) for kept in keys)
     facts = {"ca": name, "change": step, "state": after.phase, "old": old, "new": new}
     if (rotation := before.rotation or after.rotation) and rotation.host:
-        facts["host_key"] = caller.core.vault.authorities.fingerprint("host", rotation.host)
-    await trail.commit(
+        facts["host_key"] = caller.services.storage.authorities.fingerprint("host", rotation.host)
+    await audit.commit(
         "ca.rotate", {**caller.context, **facts}, forced=bool(overridden) or None, reason="; ".join(overridden)
     )
     if overridden:
-        trail.alert(caller.context, f"`ca rotate {name} {step}` was forced", code="ca-forced", ca=name, change=step)
+        audit.alert(caller.context, f"`ca rotate {name} {step}` was forced", code="ca-forced", ca=name, change=step)
 
 
-async def _take(core: Core, name: str, before: Keyring, after: Keyring) -> None:
+async def _take(services: Services, name: str, before: Keyring, after: Keyring) -> None:
     """Dropping a key of the users CA keeps its certificates from logging in. What they have open must end too."""
-    authorities = core.vault.authorities
+    authorities = services.storage.authorities
 
-    def revoke(change: Change) -> None:
+    def revoke(change: AuditedTransaction) -> None:
         for kept in set(before.trusted).difference(after.trusted):
-            for row in reliance.signed_by(change.db, authorities.fingerprint(name, kept), change.now / 1e6):
+            for row in rotation_preflight.signed_by(change.db, authorities.fingerprint(name, kept), change.now / 1e6):
                 revocations.end_credential(change, "certificate", row.serial)
 
     if name == "users":
-        await core.changes.make(revoke)
+        await services.transactions.make(revoke)
     await asyncio.to_thread(authorities.change, name, before, after)

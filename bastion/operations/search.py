@@ -9,12 +9,12 @@ from typing import Any, BinaryIO
 
 from sqlalchemy import Connection, Row
 
-from bastion.clock import microseconds
-from bastion.core import Core
+from bastion.base.clock import microseconds
 from bastion.operations.steps import steps_of
 from bastion.operations.transcripts import read_transcript
+from bastion.services import Services
 from recordings import answers, cast
-from recordings.harmless import Filter
+from recordings.sanitise import Sanitiser
 from recordings.storage import Late
 from recordings.transcript import Transcript
 
@@ -59,7 +59,7 @@ class Phrase:
         return "…" * (start > 0) + line[start : start + LONGEST_LINE] + "…" * (start + LONGEST_LINE < len(line))
 
 
-def matches(core: Core, db: Connection, session: Row[Any], search: str) -> list[Match]:
+def matches(services: Services, db: Connection, session: Row[Any], search: str) -> list[Match]:
     """In the order of time. It stops at one more than `MOST_MATCHES`."""
     phrase, steps = Phrase(search), steps_of(db, session.id)
     began = {step.began["step"]: microseconds(step.began["time"]) for step in steps}
@@ -73,7 +73,7 @@ def matches(core: Core, db: Connection, session: Row[Any], search: str) -> list[
             start = session.started if recording.name.endswith(answers.SUFFIX) else began[recording.step]
             # Like the events in its node's journal, one that is late is found once it has arrived.
             with contextlib.suppress(Late):
-                for step, source, line, seconds in _recorded(core, recording, phrase):
+                for step, source, line, seconds in _recorded(services, recording, phrase):
                     # A recording repeats the text of its statements, and of the command that it began with.
                     repeats = source == "action" or (source == "command" and not seconds)
                     if not (repeats and line in asked.get(step, ())):
@@ -88,19 +88,19 @@ def matches(core: Core, db: Connection, session: Row[Any], search: str) -> list[
 _Line = tuple[int, str, str, float]
 
 
-def _recorded(core: Core, recording: Row[Any], phrase: Phrase) -> Iterator[_Line]:
+def _recorded(services: Services, recording: Row[Any], phrase: Phrase) -> Iterator[_Line]:
     """The transcript decides what is found. The recording is read only to say where and when."""
-    if (transcript := read_transcript(core, recording, emulate=False)) is None:
+    if (transcript := read_transcript(services, recording, emulate=False)) is None:
         return
     if recording.name.endswith(answers.SUFFIX):
-        yield from _answered(core, recording, transcript, phrase)
+        yield from _answered(services, recording, transcript, phrase)
         return
     entered = [(command.time, line) for command in transcript.commands for line in phrase.lines_of(command.text)]
     yield from ((recording.step, "command", line, seconds) for seconds, line in entered)
     if not phrase.is_in(transcript.text):
         return
     shown: list[tuple[float, str]] = []
-    with contextlib.suppress(FileNotFoundError, ValueError), core.vault.recordings.open(recording.name) as file:
+    with contextlib.suppress(FileNotFoundError, ValueError), services.storage.recordings.open(recording.name) as file:
         shown.extend(itertools.islice(_shown(cast.read(file)[1], "".join(phrase.words)), _MOST_TIMED))
     # A terminal also shows each command after its prompt, and a transcript each line of a script.
     echoes = [line for seconds, line in entered if seconds]
@@ -122,7 +122,7 @@ def _squashed(text: str) -> str:
 
 def _shown(events: Iterable[cast.Event], squashed: str) -> Iterator[tuple[float, str]]:
     """The lines of output that have this text, without their white space, and when it appeared in each."""
-    harmless, line, seconds = Filter(), "", None
+    harmless, line, seconds = Sanitiser(), "", None
     for event in events:
         if event.code == "o":
             text = "".join(piece for piece in harmless.pieces(event.data) if piece[0] != "\x1b")
@@ -136,11 +136,11 @@ def _shown(events: Iterable[cast.Event], squashed: str) -> Iterator[tuple[float,
     yield from () if seconds is None else [(seconds, line)]
 
 
-def _answered(core: Core, recording: Row[Any], transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
+def _answered(services: Services, recording: Row[Any], transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
     if not phrase.is_in(transcript.text):
         return
     located = False
-    with contextlib.suppress(FileNotFoundError, ValueError), core.vault.recordings.open(recording.name) as file:
+    with contextlib.suppress(FileNotFoundError, ValueError), services.storage.recordings.open(recording.name) as file:
         for step, source, text, seconds in _statements(file):
             for line in phrase.lines_of(text):
                 located = True

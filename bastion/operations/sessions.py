@@ -12,7 +12,7 @@ from sqlalchemy import Connection, Row, Select, func, select
 
 from bastion.operations import paging
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter, check_order, select_sessions
+from bastion.operations.filters import EventFilter, check_order, select_sessions
 from bastion.operations.paging import Page
 from bastion.operations.search import MOST_MATCHES, Match, matches
 from bastion.store.tables import events, open_actions, sessions
@@ -24,7 +24,7 @@ MOST_LIVE = 500
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundSession:
     """A session, and the lines in it that a search matched. `more` says that it has further ones."""
 
     session: Row[Any]
@@ -49,7 +49,7 @@ def _as_stored(key: str, value: str) -> str:
     return orjson.dumps({key: value}).decode()[1:-1]
 
 
-def _sees_everyones(caller: Caller, wanted: Filter) -> bool:
+def _sees_everyones(caller: Caller, wanted: EventFilter) -> bool:
     # An administrator sees which sessions there are, to end one, but nothing of what is in them.
     everyones = "auditor" in caller.roles or ("admin" in caller.roles and not wanted.search)
     if wanted.user and wanted.user.casefold() != caller.user.casefold() and not everyones:
@@ -57,7 +57,7 @@ def _sees_everyones(caller: Caller, wanted: Filter) -> bool:
     return everyones
 
 
-async def find(caller: Caller, wanted: Filter, limit: int) -> list[Found]:
+async def find(caller: Caller, wanted: EventFilter, limit: int) -> list[FoundSession]:
     """The latest that match, oldest first."""
     read = await _reader(caller, wanted)
     page = await caller.slowly(partial(read, None, min(limit, _PAGE)))
@@ -68,33 +68,35 @@ async def find(caller: Caller, wanted: Filter, limit: int) -> list[Found]:
     return found[::-1]
 
 
-async def browse(caller: Caller, wanted: Filter, before: int | None, size: int = paging.SIZE) -> Page[Found]:
+async def browse(
+    caller: Caller, wanted: EventFilter, before: int | None, size: int = paging.SIZE
+) -> Page[FoundSession]:
     """One page of those that match. A search stops after a while, and says where to go on."""
     return await caller.slowly(partial(await _reader(caller, wanted), before, size))
 
 
-async def _reader(caller: Caller, wanted: Filter) -> Callable[[int | None, int], Page[Found]]:
+async def _reader(caller: Caller, wanted: EventFilter) -> Callable[[int | None, int], Page[FoundSession]]:
     """Checks the filter and logs a search. What it returns blocks, and reads a page of a size before a `seq`."""
     everyones = _sees_everyones(caller, wanted)
     check_order(wanted.since, wanted.until)
     await caller.catch_up()
     if wanted.search:
         # A search looks into recordings, so it is logged like any other look. Its text is often someone's name.
-        await caller.core.trail.commit("search", caller.context, characters=len(wanted.search))
+        await caller.services.audit.commit("search", caller.context, characters=len(wanted.search))
     query = _visible(caller, everyones)
     selection = select_sessions(wanted if everyones else replace(wanted, user=caller.user))
 
-    def read(before: int | None, size: int) -> Page[Found]:
-        with caller.core.vault.store.reading() as db:
+    def read(before: int | None, size: int) -> Page[FoundSession]:
+        with caller.services.storage.store.reading() as db:
             # A session that began at any time before the period may have been open in it.
             span = paging.span(db, None, wanted.until, before)
             page = paging.read(db, query, sessions.c.seq, selection, span, _PAGE if wanted.search else size)
             found, before, deadline = [], page.before, time.monotonic() + _SEARCH_SECONDS
             for row in page.rows:
                 if not wanted.search:
-                    found.append(Found(row))
-                elif lines := matches(caller.core, db, row, wanted.search):
-                    found.append(Found(row, lines[:MOST_MATCHES], len(lines) > MOST_MATCHES))
+                    found.append(FoundSession(row))
+                elif lines := matches(caller.services, db, row, wanted.search):
+                    found.append(FoundSession(row, lines[:MOST_MATCHES], len(lines) > MOST_MATCHES))
                 if (len(found) == size or time.monotonic() > deadline) and row is not page.rows[-1]:
                     return Page(found, row.seq)
             if before and wanted.since is not None and len(found) < size:
@@ -117,8 +119,8 @@ async def live(caller: Caller) -> list[Row[Any]]:
     await caller.catch_up()
     # A range, and no ORDER BY, so that the index of writers is used.
     held = select(sessions.c.id).where(sessions.c.writer > "").correlate(None)
-    query = _visible(caller, _sees_everyones(caller, Filter())).where(sessions.c.id.in_(held))
-    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query)))
+    query = _visible(caller, _sees_everyones(caller, EventFilter())).where(sessions.c.id.in_(held))
+    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
     return sorted(rows, key=lambda row: -row.seq)[:MOST_LIVE]
 
 
@@ -126,7 +128,7 @@ async def terminal_size(caller: Caller, session: Row[Any]) -> tuple[int, int] | 
     """Of the first terminal that is open in a session, as it began."""
     began = select(events.c.body).join(open_actions, open_actions.c.seq == events.c.seq)
     began = began.where(open_actions.c.session == session.id).order_by(open_actions.c.step).limit(_PAGE)
-    for body in await caller.core.vault.store.read(lambda db: db.scalars(began).all()):
+    for body in await caller.services.storage.store.read(lambda db: db.scalars(began).all()):
         if size := orjson.loads(body).get("terminal"):
             return size[0] or 80, size[1] or 24
     return None
@@ -138,14 +140,14 @@ async def one_session(caller: Caller, name: str, *, everyones: bool) -> Row[Any]
     start = name.strip().lower()
     query = _visible(caller, everyones).where(sessions.c.id.between(start, start + "~")).limit(2)
     usable = re.fullmatch(r"[a-z2-7]{4,16}", start)
-    rows = await caller.core.vault.store.read(lambda db: list(db.execute(query))) if usable else []
+    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query))) if usable else []
     if len(rows) != 1:
         problem = "names more than one session" if rows else "is not a session that you can see"
         raise caller.refusal("unknown-session", f"{name[:64]!r} {problem}; `sessions` lists them")
     return rows[0]
 
 
-async def resolved(caller: Caller, wanted: Filter) -> Filter:
+async def resolved(caller: Caller, wanted: EventFilter) -> EventFilter:
     """With the whole id of its session. A whole id is taken as given, since events can outlast their session's row."""
     if not wanted.session or len(wanted.session) == _ID_LENGTH:
         return replace(wanted, session=wanted.session and wanted.session.lower())

@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 from sqlalchemy import Connection, Row, select
 
-from bastion.audit.account import Account, ending
 from bastion.audit.event import Event
+from bastion.audit.step_record import StepRecord, ending
 from bastion.store.tables import events, recordings
 from recordings import answers
 
@@ -17,7 +17,7 @@ LATER = ("action.end", "late", "refusal")
 
 
 @dataclass(frozen=True)
-class Step(Account):
+class Step(StepRecord):
     """One action of a session."""
 
     recording: Row[Any] | None = None

@@ -11,10 +11,10 @@ from sqlalchemy import ColumnElement, Connection, func, or_, select
 
 from bastion.audit.index import HOUR
 from bastion.audit.subjects import IDENTIFYING, IMPERSONAL
-from bastion.clock import stamp
-from bastion.config.files import Files
-from bastion.config.reading import Reader
+from bastion.base.clock import stamp
+from bastion.config.reader import TomlReader
 from bastion.policy.model import Policy, read_policy
+from bastion.policy.snapshot import ConfigSnapshot
 from bastion.policy.verbs import VOCABULARIES
 from bastion.store.queries import streamed
 from bastion.store.tables import activity, events, policies, sessions, subject_hashes
@@ -91,7 +91,7 @@ class Recognition:
                 )
 
 
-def recognition(db: Connection, period: Period, files: Files) -> Recognition:
+def recognition(db: Connection, period: Period, files: ConfigSnapshot) -> Recognition:
     changes = db.execute(select(events.c.time, events.c.body).filter_by(type="policy").order_by(events.c.seq)).all()
     known: dict[str, Policy] = {files.version: files.policy}
     used: list[tuple[Policy, dict[str, Any], str, str]] = []
@@ -103,7 +103,7 @@ def recognition(db: Connection, period: Period, files: Files) -> Recognition:
         event = orjson.loads(change.body)
         if (version := event["policy"]) not in known:
             text = db.scalar(select(policies.c.text).filter_by(version=version))
-            known[version] = read_policy(Reader(Path(version), []), text or b"")
+            known[version] = read_policy(TomlReader(Path(version), []), text or b"")
         active = sessions.c.started < end, or_(sessions.c.ended.is_(None), sessions.c.ended >= start)
         targets = db.execute(select(sessions.c.target, sessions.c.protocol).where(*active).distinct())
         used += [(known[version], event.get("targets", {}), *row) for row in targets]

@@ -31,7 +31,7 @@ _GAP = "\0"
 
 
 @dataclass(frozen=True)
-class Value:
+class SubjectValue:
     kind: Literal["cpf", "email", "id", "words"]
     text: str
     # Why it cannot be what it seems to be. A field may hold it even so, so it is refused only if nothing is found.
@@ -49,7 +49,7 @@ class Value:
         return f"{label} {self.text}"
 
 
-def read_values(typed: str) -> list[Value]:
+def read_values(typed: str) -> list[SubjectValue]:
     if len(typed) > LONGEST:
         raise BadField("value", f"the value is longer than {LONGEST} characters")
     text = plain(typed).replace(_GAP, " ")
@@ -58,8 +58,8 @@ def read_values(typed: str) -> list[Value]:
     text = re.sub(rf"(?<!\d){_OFFICIAL}(?!\d)", lambda found: found[0].replace(",", "."), text)
     values = [value for part in _BETWEEN.split(text) for value in _in_part(part)]
     # A field may hold just what was typed, and earlier hashes are of a value with its odd characters still in it.
-    values += [Value("id", part.strip(" "), spare=True) for each in (text, typed) for part in each.split(",")]
-    distinct: dict[bytes, Value] = {}
+    values += [SubjectValue("id", part.strip(" "), spare=True) for each in (text, typed) for part in each.split(",")]
+    distinct: dict[bytes, SubjectValue] = {}
     for value in sorted(values, key=lambda value: value.spare):
         if value.key:
             distinct.setdefault(value.key, value)
@@ -69,19 +69,19 @@ def read_values(typed: str) -> list[Value]:
     return list(distinct.values())
 
 
-def _in_part(part: str) -> Iterator[Value]:
+def _in_part(part: str) -> Iterator[SubjectValue]:
     named = [(found[1] or found[2]).lower() for found in _LABEL.finditer(part)]
     labels = {"cpf" for name in named if name.startswith("cpf")} | {"id" for name in named if name.endswith("id")}
     rest = _LABEL.sub(" ", part)
     for address in _ADDRESS.findall(rest):
-        yield Value("email", address.lstrip("'.-").lower())
+        yield SubjectValue("email", address.lstrip("'.-").lower())
     rest = _ADDRESS.sub(_GAP, rest)
     for number in _CPF.findall(rest):
         yield _number(re.sub(r"(?<=\d{11})\.0+", "", number), labels)
     for stretch in _CPF.sub(_GAP, rest).split(_GAP):
         words = [word for each in stretch.split() if (word := each.strip(_AROUND))]
         if len(words) > 1:
-            yield Value("id", " ".join(words), spare=True)
+            yield SubjectValue("id", " ".join(words), spare=True)
         for shape, run in groupby(words, _shape):
             alike = list(run)
             yield from _numbers(alike, labels) if shape == "number" else _words(alike, shape, labels)
@@ -93,7 +93,7 @@ def _shape(word: str) -> str:
     return "letters" if re.fullmatch(r"(?:[^\W\d_]|['.-])+", word) else "other"
 
 
-def _numbers(words: list[str], labels: set[str]) -> Iterator[Value]:
+def _numbers(words: list[str], labels: set[str]) -> Iterator[SubjectValue]:
     """Spaces part numbers, unless the pieces make a CPF or are grouped like one."""
     while words:
         count = next((count for count in range(min(len(words), 11), 1, -1) if _is_one(words[:count])), 1)
@@ -113,33 +113,33 @@ def _is_valid(digits: str) -> bool:
     return len(digits) <= 11 and is_cpf(digits.zfill(11).encode())
 
 
-def _number(text: str, labels: set[str]) -> Value:
+def _number(text: str, labels: set[str]) -> SubjectValue:
     digits = re.sub(r"\D", "", text)
     # A spreadsheet drops the leading zeros, and a wide column adds more.
     short = digits.lstrip("0")
     if len(digits) >= (7 if "cpf" in labels else 9) and _is_valid(short):
         whole = short.zfill(11)
-        return Value("cpf", f"{whole[:3]}.{whole[3:6]}.{whole[6:9]}-{whole[9:]}")
+        return SubjectValue("cpf", f"{whole[:3]}.{whole[3:6]}.{whole[6:9]}-{whole[9:]}")
     if "id" in labels:
-        return Value("id", text)
+        return SubjectValue("id", text)
     if len(digits) == 11:
-        return Value("id", text, f"{text} is not a CPF: its check digits are wrong. Look for a mistyped digit")
+        return SubjectValue("id", text, f"{text} is not a CPF: its check digits are wrong. Look for a mistyped digit")
     if _LIKE_A_CPF.fullmatch(text) or ("cpf" in labels and len(digits) > 6):
-        return Value("id", text, f"{text} is not a CPF: it has {len(digits)} digits, and a CPF has 11")
-    return Value("id", text)
+        return SubjectValue("id", text, f"{text} is not a CPF: it has {len(digits)} digits, and a CPF has 11")
+    return SubjectValue("id", text)
 
 
-def _words(words: list[str], shape: str, labels: set[str]) -> Iterator[Value]:
+def _words(words: list[str], shape: str, labels: set[str]) -> Iterator[SubjectValue]:
     if shape == "other":
         yield from (_other(word) for word in words)
     elif kept := [word for word in words if word.lower() not in _FILLERS]:
-        name = Value("words", " ".join(words if len(kept) > 1 else kept))
+        name = SubjectValue("words", " ".join(words if len(kept) > 1 else kept))
         fault = f"{name.text} looks like a name, and names are not kept. Give the person's CPF, e-mail address or id"
         yield replace(name, fault=fault) if len(kept) > 1 and "id" not in labels else name
-        yield from (Value("id", word, spare=True) for word in kept)
+        yield from (SubjectValue("id", word, spare=True) for word in kept)
 
 
-def _other(word: str) -> Value:
+def _other(word: str) -> SubjectValue:
     fault = None
     if "*" in word:
         fault = f"{word} is masked. Give the whole value"
@@ -149,4 +149,4 @@ def _other(word: str) -> Value:
         fault = f"{word} is not a CPF: it has a letter in place of a digit"
     elif re.fullmatch(r"(?i)\d+(\.\d+)?e\+\d+", word):
         fault = f"{word} is a number as a spreadsheet shortens it. Give all of its digits"
-    return Value("id", word, fault)
+    return SubjectValue("id", word, fault)

@@ -9,14 +9,14 @@ import orjson
 from sqlalchemy import Connection, func, or_, select
 
 from bastion.audit import subjects
-from bastion.audit.account import Account
 from bastion.audit.event import Event
+from bastion.audit.step_record import StepRecord
 from bastion.operations import subject_coverage as coverage
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
 from bastion.operations.filters import check_period
 from bastion.operations.subject_coverage import Period, Unhashed
-from bastion.operations.subject_values import Value, read_values
+from bastion.operations.subject_values import SubjectValue, read_values
 from bastion.store.queries import has_bytes, step_of, streamed
 from bastion.store.tables import events, subject_hashes
 
@@ -29,9 +29,9 @@ Step = tuple[str, int]
 
 
 @dataclass(frozen=True)
-class Findings:
+class SubjectFindings:
     # What the input was read as.
-    values: list[Value]
+    values: list[SubjectValue]
     # Oldest first. Each has id, time, user, target, session, step, how, fields, text, decision, outcome, shown, masked,
     # revealed, purpose, basis, approver and approvals.
     reads: list[Read]
@@ -47,7 +47,7 @@ class Findings:
         return "; ".join(f"{value}{_remark(value)}" for value in self.values)
 
 
-def _remark(value: Value) -> str:
+def _remark(value: SubjectValue) -> str:
     if value.kind == "words":
         return " (names are not kept, so words match only an id)"
     return " (it is no valid CPF or address, but a field has held it)" if value.fault else ""
@@ -55,19 +55,21 @@ def _remark(value: Value) -> str:
 
 async def look_up(
     caller: Caller, typed: str, since: int | None = None, until: int | None = None, *, unattributed: bool = False
-) -> Findings:
+) -> SubjectFindings:
     """`typed` may be several values of one person. With `unattributed`, it lists the reads that it would count."""
     caller.require("auditor", "looking up a data subject")
     check_period(since, until)
-    core, values, period = caller.core, read_values(typed), Period(since, until)
-    hasher, files = subjects.Hasher(core.vault.authorities.token_key), core.in_force.files
+    services, values, period = caller.services, read_values(typed), Period(since, until)
+    hasher, files = subjects.SubjectHasher(services.storage.authorities.token_key), services.config.snapshot
     wanted = {hasher(value.text.encode(errors="replace")): value for value in values}
     filters = {"since": since, "until": until} | ({"unattributed": True} if unattributed else {})
-    await core.trail.commit("subject", caller.context, values=sum(not each.spare for each in values), filters=filters)
+    await services.audit.commit(
+        "subject", caller.context, values=sum(not each.spare for each in values), filters=filters
+    )
     await caller.catch_up()
 
-    def find() -> Findings:
-        with core.vault.store.reading() as db:
+    def find() -> SubjectFindings:
+        with services.storage.store.reading() as db:
             theirs, matched = _attributed(db, wanted, period)
             recognised = coverage.recognition(db, period, files)
             understood = _understood(values, matched, recognised.fields)
@@ -86,12 +88,14 @@ async def look_up(
             reads = [_read(db, how, hit) for (_, how), hit in islice(found.items(), MOST_READS)]
             # By when each action began, since its end may be logged after the next one's start.
             reads.sort(key=lambda read: (read["began"], read["how"]))
-            return Findings(understood, reads, count, len(found) > MOST_READS, gaps)
+            return SubjectFindings(understood, reads, count, len(found) > MOST_READS, gaps)
 
     return await caller.slowly(find)
 
 
-def _understood(values: Sequence[Value], matched: Collection[Value], fields: Collection[str]) -> list[Value]:
+def _understood(
+    values: Sequence[SubjectValue], matched: Collection[SubjectValue], fields: Collection[str]
+) -> list[SubjectValue]:
     """Refuses a value for which "no read" would say nothing of the person."""
     # If some of the input is on record as it stands, it was wrong to take that apart.
     whole = [value.text for value in matched if value.spare]
@@ -120,13 +124,13 @@ class _Hit:
 
 
 def _attributed(
-    db: Connection, wanted: Mapping[bytes, Value], period: Period
-) -> tuple[dict[tuple[Step, str], _Hit], set[Value]]:
+    db: Connection, wanted: Mapping[bytes, SubjectValue], period: Period
+) -> tuple[dict[tuple[Step, str], _Hit], set[SubjectValue]]:
     """The actions that have any of these hashes, the latest first, and the values that were found."""
     query = select(subject_hashes, events.c.session, step_of(db, events.c.body).label("step")).select_from(_JOINED)
     query = query.where(or_(*(has_bytes(db, subject_hashes.c.hashes, each) for each in wanted)), *period.events)
     found: dict[tuple[Step, str], _Hit] = {}
-    matched: set[Value] = set()
+    matched: set[SubjectValue] = set()
     for row in streamed(db, query.order_by(subject_hashes.c.seq.desc())):
         values = [value for hashed, value in wanted.items() if subjects.holds(row.hashes, hashed)]
         if values and row.step is not None:
@@ -174,7 +178,7 @@ def _read(db: Connection, how: str, hit: _Hit) -> Read:
     began = _neighbour(db, hit.seq, event, "action") or {}
     ended = None if began.get("decision") == "deny" else _neighbour(db, hit.seq, event, "action.end")
     # A long action's counts so far are beside its hashes.
-    account = Account(began, ended or (event if event["type"] != "action" else None))
+    account = StepRecord(began, ended or (event if event["type"] != "action" else None))
     masked = sorted({*account.masked, *(account.ended or {}).get("masked_outward", ())})
     return {
         "id": f"{event['session']}.{event['step']}",
@@ -195,7 +199,7 @@ def _read(db: Connection, how: str, hit: _Hit) -> Read:
     }
 
 
-def _shown(account: Account, how: str, masked: Collection[str]) -> str:
+def _shown(account: StepRecord, how: str, masked: Collection[str]) -> str:
     # Only rows that leave are hashed, so what was returned before the rest was refused was seen.
     if account.outcome == "refused" and not (account.masked or account.revealed):
         return "refused"

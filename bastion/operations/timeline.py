@@ -8,10 +8,10 @@ import orjson
 from sqlalchemy import Connection, Row, select
 
 from bastion.audit.event import Event
-from bastion.core import Core
 from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
 from bastion.operations.steps import LATER, Step, assemble
+from bastion.services import Services
 from bastion.store.tables import events, recordings
 from protocols.contract import Refused
 from recordings import answers
@@ -21,7 +21,7 @@ MOST_CHARACTERS = 40_000
 
 
 @dataclass
-class Answer:
+class RecordedResult:
     """As much of one as a page shows. `more` says that the recording has more, and `cut` that even it has not all."""
 
     columns: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ class Timeline:
     session: Row[Any]
     steps: list[Step]
     # By step. None unless the session has a recording of statements.
-    answers: dict[int, Answer] | None
+    answers: dict[int, RecordedResult] | None
     # The event that these steps follow, and the one that the next page's do.
     start: int
     after: int | None
@@ -63,19 +63,19 @@ class Timeline:
 
 async def open_page(caller: Caller, name: str, after: int, at: int | None = None) -> Timeline:
     """The steps that follow the event `after`, or those from step `at` on. The look is logged first."""
-    core = caller.core
+    services = caller.services
     session = await sessions.one_session(caller, name, everyones="auditor" in caller.roles)
     await replay.log_look(caller, session, None, "page")
 
     def read() -> Timeline:
-        with core.vault.store.reading() as db:
+        with services.storage.store.reading() as db:
             start = _before_step(db, session.id, at) if at and at > paging.SIZE else after
             steps, last = _steps(db, session.id, start)
             first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
         if first is None or not first.name.endswith(answers.SUFFIX):
             return Timeline(session, steps, None, start, last)
-        replay.check_intact(core, first.name, first.sha256)
-        return Timeline(session, steps, _answers(core, first.name, steps), start, last)
+        replay.check_intact(services, first.name, first.sha256)
+        return Timeline(session, steps, _answers(services, first.name, steps), start, last)
 
     return await caller.slowly(read)
 
@@ -113,11 +113,15 @@ def _steps(db: Connection, session: str, after: int) -> tuple[list[Step], int | 
     return steps, began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
 
 
-def _answers(core: Core, name: str, steps: Iterable[Step]) -> dict[int, Answer]:
-    found = {step.began["step"]: Answer() for step in steps if step.began["decision"] == "allow" and not step.recording}
+def _answers(services: Services, name: str, steps: Iterable[Step]) -> dict[int, RecordedResult]:
+    found = {
+        step.began["step"]: RecordedResult()
+        for step in steps
+        if step.began["decision"] == "allow" and not step.recording
+    }
     unfinished = set(found)
     try:
-        with core.vault.recordings.open(name) as file:
+        with services.storage.recordings.open(name) as file:
             for line in answers.read(file):
                 if not unfinished:
                     break

@@ -6,9 +6,9 @@ from typing import Any
 
 from sqlalchemy import Row, select
 
-from bastion.core import Core
-from bastion.keeper import masked_transcript, transcript_name
+from bastion.archive.transcripts import masked_transcript, transcript_name
 from bastion.operations.caller import Caller
+from bastion.services import Services
 from bastion.store.tables import recordings
 from recordings.transcript import Transcript
 
@@ -23,16 +23,16 @@ async def transcript(caller: Caller, recording: Row[Any]) -> Transcript | None:
         if recording.state != "closed":
             break
         await asyncio.sleep(0.1)
-        recording = await caller.core.vault.store.read(lambda db: db.execute(again).one())
-    return await caller.slowly(partial(read_transcript, caller.core, recording, emulate=local))
+        recording = await caller.services.storage.store.read(lambda db: db.execute(again).one())
+    return await caller.slowly(partial(read_transcript, caller.services, recording, emulate=local))
 
 
-def read_transcript(core: Core, recording: Row[Any], *, emulate: bool) -> Transcript | None:
+def read_transcript(services: Services, recording: Row[Any], *, emulate: bool) -> Transcript | None:
     try:
         if recording.state == "transcribed":
-            with core.vault.recordings.open(transcript_name(recording.name)) as file:
+            with services.storage.recordings.open(transcript_name(recording.name)) as file:
                 return Transcript.from_json(file.read())
         terminal = recording.terminal and emulate
-        return masked_transcript(core.vault, recording.name, terminal, core.in_force.files.censor)
+        return masked_transcript(services.storage, recording.name, terminal, services.config.snapshot.redactor)
     except (FileNotFoundError, ValueError):
         return None

@@ -35,12 +35,12 @@ def _require_role(caller: Caller, session: Row[Any]) -> None:
 
 async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
     """Text that is safe for a terminal, with CRLF, until the session ends. A terminal's text comes after its size."""
-    core, folder = caller.core, caller.core.vault.recordings
+    services, folder = caller.services, caller.services.storage.recordings
     session = await watchable(caller, name)
     if session.ended:
         raise Refused("not-found", f"session {session.id} has ended; `replay {session.id}` plays it")
     of = {"session": session.id, "user": session.user}
-    await core.trail.commit("watch", caller.context, target=session.target, of=of)
+    await services.audit.commit("watch", caller.context, target=session.target, of=of)
 
     def look(db: Connection) -> tuple[list[Row[Any]], bool]:
         ended = db.scalar(select(sessions.c.ended).filter_by(id=session.id))
@@ -48,12 +48,12 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
             ended
         )
 
-    rows, ended = await core.vault.store.read(look)
+    rows, ended = await services.storage.store.read(look)
     done = {row.step for row in rows if row.state != "open"}
     followers: dict[int, Follower] = {}
     try:
         while True:
-            if reason := caller.login and core.logins.lapsed(caller.login):
+            if reason := caller.login and services.logins.lapsed(caller.login):
                 raise Refused("expired", reason)
             _require_role(caller, session)
             for row in (row for row in rows if row.step not in done):
@@ -71,7 +71,7 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
                 return
             here = all(folder.is_own(row.name) for row in rows if row.step not in done)
             await asyncio.sleep(LOOK_SECONDS if here else BUCKET_LOOK_SECONDS)
-            rows, ended = await core.vault.store.read(look)
+            rows, ended = await services.storage.store.read(look)
     except ValueError as error:
         raise Refused("damaged", f"the recording cannot be followed: {error}") from None
     finally:

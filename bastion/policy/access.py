@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from bastion.masking import Plan
+from bastion.masking import MaskPlan
 from bastion.policy.masks import fields_for, plan_for
 from bastion.policy.model import Grant, Policy, Rule
 from bastion.policy.verbs import OPAQUE, VOCABULARIES, Vocabulary
-from protocols.contract import Action, Fields, Pair
+from protocols.contract import Action, FieldMasks, Pair
 
 _FEW = 64
 
@@ -34,8 +34,8 @@ class Access:
     vocabulary: Vocabulary
     grants: tuple[Grant, ...]
     rules: tuple[Rule, ...]
-    plan: Plan
-    fields: Fields
+    plan: MaskPlan
+    fields: FieldMasks
     login: str = ""
     # The grants that lift masks, and those that the user would have to ask for.
     revealing: tuple[Grant, ...] = ()
@@ -65,7 +65,7 @@ class Access:
         return frozenset(verb for grant in self.grants for verb in self._verbs(grant))
 
     @cached_property
-    def careful(self) -> bool:
+    def requires_analysis(self) -> bool:
         """Whether anything here limits what may be done, so that an action must be understood to be judged."""
         free = {verb for grant in self.grants if not grant.objects for verb in self._verbs(grant)}
         return bool(self.rules or self.fields.masked or self.vocabulary.verbs - free - {OPAQUE})
@@ -105,7 +105,7 @@ class Access:
         denials = tuple(rule.id for rule in fired if rule.then == "deny")
         alerts = tuple(rule.id for rule in fired if rule.then == "alert")
         covering = {pair: [grant for grant in self.grants if self._covers(grant, pair)] for pair in action.pairs}
-        if not action.understood and self.careful:
+        if not action.understood and self.requires_analysis:
             covering[Pair(OPAQUE)] = [grant for grant in self.grants if OPAQUE in self._verbs(grant)]
         used = {grant.id: grant for grants in covering.values() for grant in grants}
         refusal = None
@@ -199,14 +199,14 @@ def access_for(
     target: str,
     protocol: str,
     labels: Mapping[str, str],
-    awake: Collection[str] = (),
+    active_grants: Collection[str] = (),
 ) -> Access:
-    """`awake` names the grants that the user has asked for and been given."""
+    """`active_grants` names the grants that the user has asked for and been given."""
     vocabulary = VOCABULARIES[protocol]
     theirs = [grant for grant in policy.grants if grant.names(user, groups) and grant.reaches(target, labels)]
     # Those asked for come last, so that getting one does not change the default login.
     held = [grant for grant in theirs if not grant.on_request]
-    held += [grant for grant in theirs if grant.on_request and grant.id in awake]
+    held += [grant for grant in theirs if grant.on_request and grant.id in active_grants]
 
     def usable(grant: Grant) -> bool:
         logins = grant.logins or not vocabulary.has_logins
@@ -222,9 +222,11 @@ def access_for(
         tuple(filter(usable, held)),
         rules,
         plan_for(masks, reveal, rules if vocabulary.maskable else ()),
-        replace(fields_for(masks, reveal), subjects=policy.subjects) if vocabulary.structured else Fields(),
+        replace(fields_for(masks, reveal), subjects=policy.subjects) if vocabulary.structured else FieldMasks(),
         revealing=revealing,
-        dormant=tuple(grant for grant in theirs if grant.on_request and grant.id not in awake and usable(grant)),
+        dormant=tuple(
+            grant for grant in theirs if grant.on_request and grant.id not in active_grants and usable(grant)
+        ),
     )
 
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
 
-from bastion.config.reading import Reader, unknown
+from bastion.config.reader import TomlReader, unknown
 from bastion.config.settings import Settings
 from bastion.config.spelling import invisible_slip
 from bastion.config.targets import DatabaseTarget, PostgresTarget, Target
 from bastion.masking import KINDS
 from bastion.policy.groups import check_groups
-from bastion.policy.model import Entry, Grant, Mask, Policy, Rule, selects
+from bastion.policy.model import Grant, Mask, Policy, PolicyEntry, Rule, selects
 from bastion.policy.objects import misplaced, object_slip
 from bastion.policy.values import check_each, check_expression, check_mask_values, field_slip, selector_slip, user_slip
 from bastion.policy.verbs import VOCABULARIES, Vocabulary
@@ -21,8 +21,8 @@ Targets = Mapping[str, Target | None]
 _WORDS = frozenset(verb for each in VOCABULARIES.values() for verb in (*each.verbs, *each.classes))
 
 
-def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
-    sections: dict[str, Iterable[Entry]] = {"grant": policy.grants, "rule": policy.rules, "mask": policy.masks}
+def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
+    sections: dict[str, Iterable[PolicyEntry]] = {"grant": policy.grants, "rule": policy.rules, "mask": policy.masks}
     for section, entries in sections.items():
         for name, count in Counter(entry.id for entry in entries).items():
             if count > 1:
@@ -55,17 +55,17 @@ def check(reader: Reader, policy: Policy, targets: Targets, settings: Settings |
         check_groups(reader, policy, settings)
 
 
-def check_mask(reader: Reader, mask: Mask) -> None:
+def check_mask(reader: TomlReader, mask: Mask) -> None:
     _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
     _check_kinds(reader, f"mask.{mask.id}.searchable", mask.searchable, frozenset(mask.kinds))
     check_mask_values(reader, mask)
 
 
-def _reached(entry: Entry, targets: Targets) -> dict[str, Target]:
+def _reached(entry: PolicyEntry, targets: Targets) -> dict[str, Target]:
     return {name: target for name, target in targets.items() if target and entry.reaches(name, target.labels)}
 
 
-def _check_conditions(reader: Reader, rule: Rule, targets: Targets) -> None:
+def _check_conditions(reader: TomlReader, rule: Rule, targets: Targets) -> None:
     key, when = f"rule.{rule.id}", rule.when
     if rule.groups and not rule.users and set(rule.groups) <= set(rule.except_groups):
         reader.error(f"{key}.except_groups", "has every one of `groups`, so the rule binds nobody")
@@ -84,7 +84,7 @@ def _check_conditions(reader: Reader, rule: Rule, targets: Targets) -> None:
         reader.error(f"{key}.when", f"could hold on no target: one {_conditions_misfit(rule, kinds[0])}")
 
 
-def _check_objects(reader: Reader, key: str, entry: Grant | Rule, targets: Targets) -> None:
+def _check_objects(reader: TomlReader, key: str, entry: Grant | Rule, targets: Targets) -> None:
     """An entry may list the objects of several kinds of target. Each must suit one kind, and each kind needs one."""
     said = entry if isinstance(entry, Grant) else entry.when
     check_each(reader, key, said.objects, lambda _: None)
@@ -113,7 +113,7 @@ def _check_objects(reader: Reader, key: str, entry: Grant | Rule, targets: Targe
             report(key, f"none can match on {', '.join(names[:5])} ({protocol}): {first!r} {slips[protocol][first]}")
 
 
-def _check_databases(reader: Reader, mask: Mask, targets: Targets) -> None:
+def _check_databases(reader: TomlReader, mask: Mask, targets: Targets) -> None:
     """Read as [SCHEMA.]TABLE.COLUMN.KEY, such a field would mask nothing."""
     databases = {each.database.lower() for each in _reached(mask, targets).values() if isinstance(each, PostgresTarget)}
     for name in mask.fields:
@@ -122,7 +122,7 @@ def _check_databases(reader: Reader, mask: Mask, targets: Targets) -> None:
             reader.error(f"mask.{mask.id}.fields", f"{name!r} starts with the database; write {'.'.join(rest)!r}")
 
 
-def _check_returns(reader: Reader, policy: Policy, rule: Rule, targets: Targets) -> None:
+def _check_returns(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """A kind that has no detector can be counted only where a mask says what it is."""
     key, known = f"rule.{rule.id}.when.returns", KINDS.union(*(mask.kinds for mask in policy.masks))
     _check_kinds(reader, key, rule.when.returns, known)
@@ -134,7 +134,7 @@ def _check_returns(reader: Reader, policy: Policy, rule: Rule, targets: Targets)
             report(key, f"no mask on {name} has the kind {kind!r}, so it could never be counted there")
 
 
-def _check_touches(reader: Reader, policy: Policy, rule: Rule, targets: Targets) -> None:
+def _check_touches(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """Before it runs, a statement is known to touch a kind only by its fields. A prompt or a call is read whole."""
     key = f"rule.{rule.id}.when.touches"
     for kind in sorted({kind for mask in policy.masks for kind in mask.kinds}.intersection(rule.when.touches)):
@@ -153,7 +153,7 @@ def _check_touches(reader: Reader, policy: Policy, rule: Rule, targets: Targets)
             (reader.error if never else reader.warn)(key, message)
 
 
-def _check_logins(reader: Reader, key: str, grant: Grant, targets: Targets) -> None:
+def _check_logins(reader: TomlReader, key: str, grant: Grant, targets: Targets) -> None:
     """A grant may list the logins of several targets, but a database must have a password for one of them."""
     for name, target in targets.items():
         if isinstance(target, DatabaseTarget) and grant.logins and grant.reaches(name, target.labels):
@@ -162,20 +162,20 @@ def _check_logins(reader: Reader, key: str, grant: Grant, targets: Targets) -> N
                 report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], target.logins)}")
 
 
-def _check_words(reader: Reader, key: str, verbs: Iterable[str]) -> None:
+def _check_words(reader: TomlReader, key: str, verbs: Iterable[str]) -> None:
     for verb in verbs:
         if verb not in _WORDS:
             reader.error(f"{key}.verbs", unknown("verb", verb, _WORDS))
 
 
-def _check_kinds(reader: Reader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
+def _check_kinds(reader: TomlReader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
     for kind in kinds:
         if kind not in known:
             reader.error(key, unknown("kind", kind, known))
 
 
 def _check_targets(
-    reader: Reader, key: str, entry: Entry, targets: Targets, misfit: Callable[[Vocabulary], str | None]
+    reader: TomlReader, key: str, entry: PolicyEntry, targets: Targets, misfit: Callable[[Vocabulary], str | None]
 ) -> None:
     key += ".targets"
     for selector in entry.targets:
@@ -198,7 +198,7 @@ def _check_targets(
                 (reader.error if named else reader.warn)(key, f"{what} {reason}")
 
 
-def _missed_by_a_list(entry: Entry, selector: str, targets: Targets) -> str | None:
+def _missed_by_a_list(entry: PolicyEntry, selector: str, targets: Targets) -> str | None:
     """A target that is labelled env = "prod, eu" is not selected by env=prod, and so escapes its masks and rules."""
     label, equals, wanted = selector.partition("=")
     for name, target in targets.items() if equals else ():

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from bastion.config.providers import OidcProvider
-from bastion.config.reading import Reader
+from bastion.config.reader import TomlReader
 from bastion.config.settings import Settings
 from bastion.config.spelling import as_list, invisible_slip, is_distinguished_name
 from bastion.policy.model import Policy
@@ -13,7 +13,7 @@ from bastion.policy.model import Policy
 _GOOGLE = "accounts.google.com"
 
 
-def check_groups(reader: Reader, policy: Policy, settings: Settings) -> None:
+def check_groups(reader: TomlReader, policy: Policy, settings: Settings) -> None:
     """A provider may call a group anything, so what looks like a slip is an error only where that is not in doubt.
 
     It also is where it would leave a rule binding nobody. A name that bastion.toml spells out is never a slip.
@@ -38,7 +38,7 @@ def check_groups(reader: Reader, policy: Policy, settings: Settings) -> None:
                 reader.warn(key, f"nobody can be in {group!r}: {nobody}")
 
 
-def check_members(reader: Reader, policy: Policy, settings: Settings) -> None:
+def check_members(reader: TomlReader, policy: Policy, settings: Settings) -> None:
     """Someone who is put in "a, b" is in neither, and so is bound by the rules of neither."""
     named = {group for _, groups in policy.named_groups() for group in groups}
     given = [(f"identity.{name}.accept", entry.groups) for name, entry in settings.accepted()]

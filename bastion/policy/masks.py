@@ -3,21 +3,21 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from bastion.masking import KINDS, Plan, Style
+from bastion.masking import KINDS, MaskPlan, Style
 from bastion.policy.model import Mask, Policy, Rule
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 
 _STRENGTH: tuple[Style, ...] = ("token", "partial", "redact")
 
 
-def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequence[Rule] = ()) -> Plan:
+def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequence[Rule] = ()) -> MaskPlan:
     """Masks add up: a kind gets the strongest of their styles, and a value is left alone only if all of them say so.
 
     A kind that a rule counts is looked for even where no mask has it. The user sees it, and the recording does not.
     """
     by_kind = {kind: [mask for mask in masks if kind in mask.kinds] for mask in masks for kind in mask.kinds}
     counted = KINDS.intersection(kind for rule in rules for kind in rule.when.returns)
-    return Plan(
+    return MaskPlan(
         detect=counted.union(kind for mask in masks for kind in mask.detect),
         reveal=counted.difference(by_kind).union(reveal),
         keys=frozenset(pair for mask in masks for pair in mask.keys),
@@ -36,15 +36,15 @@ def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequenc
     )
 
 
-def fields_for(masks: Sequence[Mask], reveal: Collection[str]) -> Fields:
+def fields_for(masks: Sequence[Mask], reveal: Collection[str]) -> FieldMasks:
     """A kind can be searched only if every mask that has a field of that kind says so."""
     closed = {kind for mask in masks for kind in mask.fields.values() if kind not in mask.searchable}
-    return Fields(
+    return FieldMasks(
         masked=tuple(sorted({pair for mask in masks for pair in mask.fields.items()})),
         searchable=frozenset(kind for mask in masks for kind in mask.searchable) - closed,
         revealed=frozenset(reveal),
     )
 
 
-def widest_plan(policy: Policy) -> Plan:
+def widest_plan(policy: Policy) -> MaskPlan:
     return replace(plan_for(policy.masks, rules=policy.rules), reveal=frozenset())

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from bastion.config.reading import Model, Name, Reader, Seconds, Some, Text, Trimmed, Word, lower, trim
+from bastion.config.reader import Model, Name, Seconds, Some, Text, TomlReader, Trimmed, Word, lower, trim
 from bastion.config.spelling import dotted, trimmed
 from bastion.masking import Style
 from bastion.masking.detectors import custom, phone
@@ -45,7 +45,7 @@ Object = Annotated[Text, BeforeValidator(_object)]
 TrimmedName = Annotated[Name, BeforeValidator(trim)]
 
 
-class Entry(Model):
+class PolicyEntry(Model):
     id: TrimmedName
     targets: Some[Annotated[Word, AfterValidator(_selector)]]
 
@@ -58,7 +58,7 @@ def selects(selector: str, target: str, labels: Mapping[str, str]) -> bool:
     return label in labels and fnmatchcase(labels[label], value) if equals else fnmatchcase(target, selector)
 
 
-class ForPeople(Entry):
+class ForPeople(PolicyEntry):
     users: Some[Trimmed] = ()
     groups: Some[Trimmed] = ()
 
@@ -159,7 +159,7 @@ def _field(name: str) -> str:
 
 
 def _usable_pattern(expression: str) -> str:
-    custom.Pattern("", expression)
+    custom.CustomPattern("", expression)
     return expression
 
 
@@ -179,7 +179,7 @@ Kind = Annotated[Name, BeforeValidator(lower)]
 Words = Annotated[Some[Annotated[Text, AfterValidator(_word)]], Field(max_length=custom.MOST_WORDS)]
 
 
-class Mask(Entry):
+class Mask(PolicyEntry):
     detect: Some[Word] = ()
     style: Annotated[Style, BeforeValidator(lower)] = "redact"
     fields: Annotated[dict[Annotated[str, AfterValidator(_field)], Kind], BeforeValidator(_flattened)] = Field({})
@@ -256,7 +256,7 @@ class Policy:
         return tuple(role for role, holders in self.roles if any(group in groups for group in holders))
 
 
-def _check_keys(reader: Reader, masks: object) -> None:
+def _check_keys(reader: TomlReader, masks: object) -> None:
     """Of two keys that read the same, the model keeps only the last."""
     for mask in masks if isinstance(masks, list) else ():
         parts = {lower(key): value for key, value in mask.items()} if isinstance(mask, dict) else {}
@@ -269,7 +269,7 @@ def _check_keys(reader: Reader, masks: object) -> None:
                     reader.error(place, f"{first!r} and {key!r} are the same key; keep one of them")
 
 
-def read_policy(reader: Reader, text: bytes) -> Policy:
+def read_policy(reader: TomlReader, text: bytes) -> Policy:
     table = reader.table(text)
     if table is None:
         return Policy()

@@ -7,7 +7,7 @@ and an entry that it refused would be left out of those.
 import re
 from collections.abc import Callable, Collection, Iterable
 
-from bastion.config.reading import Reader
+from bastion.config.reader import TomlReader
 from bastion.config.spelling import (
     as_list,
     dotted_slip,
@@ -21,7 +21,7 @@ from bastion.config.spelling import (
 from bastion.policy.model import Mask
 
 
-def check_each(reader: Reader, key: str, values: Iterable[str], slip: Callable[[str], str | None]) -> None:
+def check_each(reader: TomlReader, key: str, values: Iterable[str], slip: Callable[[str], str | None]) -> None:
     for value in values:
         if reason := invisible_slip(value) or slip(value):
             reader.error(key, f"{value!r} {reason}")
@@ -73,7 +73,7 @@ def field_slip(name: str) -> str | None:
     return dotted_slip(name)
 
 
-def check_expression(reader: Reader, key: str, expression: str) -> None:
+def check_expression(reader: TomlReader, key: str, expression: str) -> None:
     """Spaces are part of an expression, so none is trimmed."""
     odd = [end for end in (expression[0], expression[-1]) if is_invisible(end) and end not in " \t"]
     if "\b" in expression:
@@ -85,7 +85,7 @@ def check_expression(reader: Reader, key: str, expression: str) -> None:
         reader.error(key, f"{expression!r} has a space beyond the end of the line; write {expression.strip()!r}")
 
 
-def check_mask_values(reader: Reader, mask: Mask) -> None:
+def check_mask_values(reader: TomlReader, mask: Mask) -> None:
     def allowed_slip(value: str) -> str | None:
         # What a pattern or a phrase finds may have commas of its own.
         joined = re.search(r"@.*[,;].*@" if mask.patterns or mask.words else r"@.*[,;].*@|[,;]\s", value)

@@ -21,7 +21,7 @@ from bastion.store.sqlite import Sqlite
 if TYPE_CHECKING:
     from bastion.store.postgres import Postgres
 
-__all__ = ["REVISION", "Shared", "Store", "StoreError", "revision"]
+__all__ = ["REVISION", "SharedDatabase", "Store", "StoreError", "revision"]
 
 T = TypeVar("T")
 REVISION = "0007"
@@ -30,7 +30,7 @@ ANSWER_SECONDS = 12
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedDatabase:
     """A PostgreSQL database. `url` may block."""
 
     url: Callable[[], str]
@@ -38,7 +38,7 @@ class Shared:
 
 
 class Store:
-    def __init__(self, state: Path, shared: Shared | None = None) -> None:
+    def __init__(self, state: Path, shared: SharedDatabase | None = None) -> None:
         self.state = state
         self.shared = shared is not None
         self.node = node_name(state)

@@ -13,7 +13,7 @@ from bastion.store.errors import StoreError
 
 T = TypeVar("T")
 # How long a server may say nothing, unless a transaction asks for more.
-PATIENCE = 10.0
+TIMEOUT = 10.0
 # The URL may say otherwise.
 _DEFAULTS = {
     "application_name": "bastion",
@@ -43,17 +43,17 @@ class _TextLoader(Loader):
         return _ESCAPED.sub(lambda found: _ESCAPE if found[1] == "1" else "\0", text) if _ESCAPE in text else text
 
 
-class Link(psycopg.Connection[Any]):
+class PostgresConnection(psycopg.Connection[Any]):
     """TCP's own limits do not notice a server, or a proxy, that is frozen but whose kernel still answers."""
 
-    patience = PATIENCE
+    timeout = TIMEOUT
 
     def wait(self, gen: PQGen[T], interval: float = 0.1, timeout: float | None = None) -> T:
         try:
-            return super().wait(gen, interval, timeout or self.patience)
+            return super().wait(gen, interval, timeout or self.timeout)
         except psycopg.errors._WaitTimeout:
             self.pgconn.finish()
-            raise psycopg.OperationalError(f"it did not answer in {self.patience:.0f} seconds") from None
+            raise psycopg.OperationalError(f"it did not answer in {self.timeout:.0f} seconds") from None
 
 
 def parse(url: str) -> dict[str, Any]:
@@ -68,12 +68,12 @@ def parse(url: str) -> dict[str, Any]:
     return found
 
 
-def connect(url: Callable[[], str]) -> Link:
+def connect(url: Callable[[], str]) -> PostgresConnection:
     """The URL is read afresh, so that its password can be rotated. Transactions are begun by hand."""
     options: dict[str, Any] = _DEFAULTS | parse(url()) | {"client_encoding": "UTF8"}
     try:
         # Prepared statements would tie a transaction to one server connection, which a pooler does not promise.
-        link = Link.connect(autocommit=True, prepare_threshold=None, **options)
+        link = PostgresConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.Error as error:
         reason = explain(error)
         if password := options.get("password"):

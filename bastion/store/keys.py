@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, MutableMapping
 from pathlib import Path
 from typing import Protocol
 
-from bastion.disk import locked, sync_folder, write_whole
+from bastion.base.disk import locked, sync_folder, write_whole
 
 # In the folder of a node whose keys are shared: how recent they must be.
 SEEN = ".seen"

@@ -5,7 +5,7 @@ import secrets
 import socket
 from pathlib import Path
 
-from bastion.disk import locked, write_whole
+from bastion.base.disk import locked, write_whole
 
 
 def node_name(state: Path) -> str:

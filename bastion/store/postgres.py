@@ -112,13 +112,13 @@ class Postgres:
     @contextlib.contextmanager
     def _transaction(self, begin: str, *, long: bool) -> Iterator[Connection]:
         try:
-            with self._begun(begin, _LONG_SECONDS if long else driver.PATIENCE) as db:
-                link = cast(driver.Link, db.connection.driver_connection)
-                link.patience = _LONG_SECONDS if long else driver.PATIENCE
+            with self._begun(begin, _LONG_SECONDS if long else driver.TIMEOUT) as db:
+                link = cast(driver.PostgresConnection, db.connection.driver_connection)
+                link.timeout = _LONG_SECONDS if long else driver.TIMEOUT
                 try:
                     yield db
                 finally:
-                    link.patience = driver.PATIENCE
+                    link.timeout = driver.TIMEOUT
                 db.commit()
         except DBAPIError as error:
             # The cause would put the driver's details into a traceback.

@@ -10,8 +10,8 @@ from importlib.metadata import version
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, delete, func, insert, literal_column, select, update
 
-from bastion.clock import Clock
-from bastion.disk import is_held, locked
+from bastion.base.clock import Clock
+from bastion.base.disk import is_held, locked
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import nodes, relays
 
@@ -23,7 +23,7 @@ NOW: ColumnElement[int] = literal_column("(extract(epoch FROM clock_timestamp())
 LIVE = func.abs(NOW - relays.c.seen) < LIVE_SECONDS * 10**6
 
 
-class Relays:
+class RelayRegistry:
     """A process that never calls `beat`, such as a verb, is no relay. It can still `look`."""
 
     def __init__(self, store: Store, clock: Clock, worker: int = 0) -> None:
@@ -52,7 +52,7 @@ class Relays:
             self.live, leads = await self._store.write(self._renew)
             self._joined, self._leads_until = True, began + _LEADING_SECONDS if leads else -1
 
-    async def look(self) -> frozenset[str]:
+    async def poll(self) -> frozenset[str]:
         """Brings `live` up to date."""
         if self._store.shared:
             self.live = await self._store.read(lambda db: frozenset(db.scalars(select(relays.c.name).where(LIVE))))

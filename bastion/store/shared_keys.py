@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from sqlalchemy import Connection, delete, insert, select
 
-from bastion.disk import locked, write_whole
+from bastion.base.disk import locked, write_whole
 from bastion.store.errors import StoreError
 from bastion.store.keys import SEEN, Shelf
 from bastion.store.tables import keys

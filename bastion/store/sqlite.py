@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError
 
-from bastion.disk import locked
+from bastion.base.disk import locked
 from bastion.store.errors import StoreError
 
 FILE = "bastion.db"

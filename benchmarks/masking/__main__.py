@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from bastion.masking import KINDS, Engine, Plan
+from bastion.masking import KINDS, Engine, MaskPlan
 from benchmarks import report
 from benchmarks.masking import accuracy, speed
 
@@ -18,7 +18,7 @@ def _show(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 @click.argument("corpus", required=False, type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(corpus: Path | None) -> None:
     """Measure every detector. CORPUS is a folder with positives.jsonl and negatives.txt."""
-    masker = Engine().masker(Plan(KINDS))
+    masker = Engine().masker(MaskPlan(KINDS))
     click.echo(report.machine())
     if corpus:
         _show(("In the corpus", "Masked", "Share", "Required"), accuracy.on_corpus(masker, corpus))

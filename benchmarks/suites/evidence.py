@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bastion.clock import Clock
-from bastion.vault import open_vault
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
 from benchmarks import big_log
 from benchmarks.report import Row
 from benchmarks.turns import Run, WrongResult
@@ -84,10 +84,10 @@ def measure(run: Run) -> Iterator[Row]:
         bastion.start()
         provider.account("rita", groups=["security"])
         cookie = browse(f"{bastion.console}/sign-in/people", "rita").request.headers["Cookie"]
-        vault = stack.enter_context(open_vault(bastion.state, Clock()))
+        storage = stack.enter_context(open_storage(bastion.state, Clock()))
         policy, start = hashlib.sha256(bastion.policy_file.read_bytes()).hexdigest(), time.time() - sizes[-1] * 60
         for done, size in zip((0, *sizes), sizes, strict=False):
-            big_log.grow(vault, range(done, size), start, policy)
+            big_log.grow(storage, range(done, size), start, policy)
             verbs.append(_verbs(bastion, size * big_log.SESSION))
             pages.append(_pages(bastion, cookie))
     few, many = (size * big_log.SESSION for size in sizes[1:])

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, unquote_plus
 
-from protocols.contract import Action, Layout, Pair, Refused, Session
+from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import codings, headers
 from protocols.http.model import Request
 
@@ -25,7 +25,7 @@ def is_text(data: bytes) -> bool:
     return not _NOT_TEXT.search(data, 0, 512)
 
 
-def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Layout, *, reads: bool) -> Action:
+def action(session: Session, request: Request, pairs: Sequence[Pair], layout: JsonLayout, *, reads: bool) -> Action:
     """`matches` sees the method, the path and the query, decoded, and from the next line on, the body."""
     line = f"{request.method} {unquote(request.path)}"
     body = _readable(request)
@@ -68,7 +68,7 @@ def _character(escape: re.Match[str]) -> str:
     return escape[0] if 0xD800 <= int(escape[1], 16) < 0xE000 else chr(int(escape[1], 16))
 
 
-def stored_body(session: Session, request: Request, layout: Layout) -> str:
+def stored_body(session: Session, request: Request, layout: JsonLayout) -> str:
     body = _readable(request)
     if (
         body is None
@@ -83,11 +83,11 @@ def stored_body(session: Session, request: Request, layout: Layout) -> str:
     return session.stored(body, layout) if body else ""
 
 
-def _stored_form(session: Session, form: str, layout: Layout) -> str:
+def _stored_form(session: Session, form: str, layout: JsonLayout) -> str:
     """A parameter is masked as a key of that name would be, and `a[b]` is the key `a.b`."""
     pairs = [
         {re.sub(r"\[[0-9]*\]|\]", "", key).replace("[", "."): value}
         for key, value in parse_qsl(form, keep_blank_values=True)
     ]
-    stored = json.loads(session.stored(json.dumps(pairs).encode(), Layout(layout.scopes))) if pairs else []
+    stored = json.loads(session.stored(json.dumps(pairs).encode(), JsonLayout(layout.scopes))) if pairs else []
     return "&".join(f"{key}={value}".removesuffix("=") for pair in stored for key, value in pair.items())

@@ -38,11 +38,11 @@ class Exchange:
             await self.check_more(data)
         return data
 
-    async def read_some(self, size: int, patience: float | None) -> None:
+    async def read_some(self, size: int, flush_timeout: float | None) -> None:
         """Adds to the request's body, until it is whole or larger than `size`."""
         body, whole = bytearray(self.request.body), self.request.whole
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(flush_timeout):
                 while not whole and len(body) <= size:
                     body += (data := await self._more())
                     whole = not data

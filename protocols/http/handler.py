@@ -11,10 +11,10 @@ import h11
 
 from protocols.contract import Claim, Gate, Refused, Stream
 from protocols.http import headers, paths, wire
+from protocols.http.adapter import any_error
 from protocols.http.kinds import KINDS
 from protocols.http.model import Headers, Request
-from protocols.http.plain import any_error
-from protocols.http.stay import JSON, Stay, status_of
+from protocols.http.session import JSON, HttpSession, status_of
 from protocols.route import read_route
 from protocols.tasks import within
 
@@ -141,7 +141,7 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
 
 
 async def _serve(gate: Gate, address: str, client: Client, identify: Identify, seconds: float) -> bool:
-    stay: Stay | None = None
+    stay: HttpSession | None = None
     key: object = None
     reason, stranger = "the client left", False
     try:
@@ -156,7 +156,7 @@ async def _serve(gate: Gate, address: str, client: Client, identify: Identify, s
                     await stay.close("the client went on with another token or target")
                     stay = None
                 if stay is None:
-                    stay, key = await Stay.open(gate, await claimed(), KINDS, client), shown
+                    stay, key = await HttpSession.open(gate, await claimed(), KINDS, client), shown
                 await stay.answer(client, request)
                 if not client.again():
                     break

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Literal
 
-from protocols.contract import Action, Filter, Layout, Pair, Permit, Refused
+from protocols.contract import Action, BodyFilter, JsonLayout, Pair, Permit, Refused
 from protocols.http import codings, describe
 from protocols.http.events import Event, Parser
 from protocols.http.exchange import Exchange
@@ -49,7 +49,7 @@ def obstacle(reply: Reply) -> str | None:
 
 
 async def relay(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: Layout, form: Form | None = None
+    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None = None
 ) -> None:
     """`pair` names the object, for an `opaque` grant. `form` is for a kind that knows better than the reply says."""
     masks = exchange.session.masked or bool(layout.places)
@@ -68,7 +68,7 @@ async def relay(
 
 
 async def _document(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: Layout, form: Form | None
+    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None
 ) -> None:
     masks, headers = exchange.session.masked or bool(layout.places), exchange.headers_of(reply)
     start, whole = await reply.peek(GATHERED, None if reply.header("content-length") else _GATHER_SECONDS)
@@ -98,7 +98,7 @@ async def _document(
     await exchange.finish()
 
 
-async def fed(body: Filter, data: bytes, *, last: bool = True) -> bytes:
+async def fed(body: BodyFilter, data: bytes, *, last: bool = True) -> bytes:
     """Piece by piece, so that a large body does not hold up other sessions."""
     shown = []
     for at in range(0, len(data) or 1, CHUNK):
@@ -108,18 +108,18 @@ async def fed(body: Filter, data: bytes, *, last: bool = True) -> bytes:
     return b"".join(shown)
 
 
-async def stream(exchange: Exchange, reply: Reply, body: Filter) -> None:
-    while (data := await reply.read(body.patience)) != b"":
+async def stream(exchange: Exchange, reply: Reply, body: BodyFilter) -> None:
+    while (data := await reply.read(body.flush_timeout)) != b"":
         await exchange.front.write(body.release() if data is None else await body.feed(data))
     await exchange.front.write(await body.feed(b"", last=True))
 
 
 async def events_in(
-    exchange: Exchange, reply: Reply, patience: Callable[[], float | None] = lambda: None
+    exchange: Exchange, reply: Reply, flush_timeout: Callable[[], float | None] = lambda: None
 ) -> AsyncIterator[Event]:
-    """With their data as it came, and their other lines masked. A silence of `patience` gives `SILENCE`."""
+    """With their data as it came, and their other lines masked. A silence of `flush_timeout` gives `SILENCE`."""
     parser, session = Parser(exchange.settings.max_message), exchange.session
-    while (data := await reply.read(patience())) != b"":
+    while (data := await reply.read(flush_timeout())) != b"":
         if data is None:
             yield SILENCE
             continue
@@ -130,7 +130,7 @@ async def events_in(
             )
 
 
-async def _events(exchange: Exchange, reply: Reply, permit: Permit, layout: Layout) -> None:
+async def _events(exchange: Exchange, reply: Reply, permit: Permit, layout: JsonLayout) -> None:
     messages = Messages(permit, layout)
     async for event in events_in(exchange, reply):
         await exchange.front.write(bytes(replace(event, data=event.data and await messages.mask(event.data))))
@@ -139,7 +139,7 @@ async def _events(exchange: Exchange, reply: Reply, permit: Permit, layout: Layo
 class Messages:
     """Masks whole messages, each of which may be JSON or text."""
 
-    def __init__(self, permit: Permit, layout: Layout) -> None:
+    def __init__(self, permit: Permit, layout: JsonLayout) -> None:
         self._json, self._text = permit.json(layout), permit.text()
 
     async def mask(self, data: bytes) -> bytes:

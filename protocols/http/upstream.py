@@ -95,13 +95,13 @@ class Reply:
             raise self.link.failure or Refused("target-lost", "the target's answer was cut off") from None
         return b""
 
-    async def read(self, patience: float | None = None) -> bytes | None:
-        """More of the body, decompressed; no bytes at its end; None after `patience` of silence."""
+    async def read(self, flush_timeout: float | None = None) -> bytes | None:
+        """More of the body, decompressed; no bytes at its end; None after `flush_timeout` of silence."""
         if self._ahead:
             data, self._ahead = self._ahead, b""
             return data
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(flush_timeout):
                 while data := await self._decoded():
                     if data := self._unless_secret(data):
                         return data
@@ -109,11 +109,11 @@ class Reply:
             return data
         return None
 
-    async def peek(self, size: int, patience: float | None = None) -> tuple[bytes, bool]:
+    async def peek(self, size: int, flush_timeout: float | None = None) -> tuple[bytes, bool]:
         """Up to about `size` bytes that `read` will give again, and whether they are all that there is."""
         ahead, piece = bytearray(), None
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(flush_timeout):
                 while len(ahead) <= size and (piece := await self.read()):
                     ahead += piece
         self._ahead = bytes(ahead)

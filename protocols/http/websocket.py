@@ -6,7 +6,7 @@ from dataclasses import replace
 from wsproto import events
 from wsproto.connection import Connection, ConnectionState, ConnectionType
 
-from protocols.contract import Layout, Malformed, Pair, Permit, Refused, Stream
+from protocols.contract import JsonLayout, Malformed, Pair, Permit, Refused, Stream
 from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.upstream import Reply
@@ -73,7 +73,7 @@ async def accept(exchange: Exchange, reply: Reply) -> tuple[WebSocket, WebSocket
 
 
 async def carry(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: Layout, writer: Writer | None = None
+    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, writer: Writer | None = None
 ) -> None:
     """Masks and records text. On a masked target, the first binary message needs an `opaque` grant.
 

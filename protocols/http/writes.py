@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal
 
-from protocols.contract import Layout, Permit, Refused, Session, Write
+from protocols.contract import JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
 from protocols.http.model import Request
@@ -29,7 +29,7 @@ def erased_by(request: Request) -> frozenset[str]:
 class Writer:
     """What all the writes of one request share."""
 
-    layout: Layout
+    layout: JsonLayout
     erased: frozenset[str]
     erasure: str = _ERASURE
     how: Literal["update", "insert"] = "update"
@@ -68,7 +68,9 @@ class BodyGuard:
         self._size = len(request.body)
 
     @classmethod
-    async def of(cls, session: Session, request: Request, layout: Layout, limit: int, *, opaque: bool) -> "BodyGuard":
+    async def of(
+        cls, session: Session, request: Request, layout: JsonLayout, limit: int, *, opaque: bool
+    ) -> "BodyGuard":
         """With `opaque`, a body that cannot be decoded is let through."""
         coding = request.header("content-encoding").lower()
         if not opaque and coding not in ("", "identity", "aws-chunked", *codings.KNOWN):

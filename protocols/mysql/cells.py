@@ -4,9 +4,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from protocols.contract import Action, Cells, Column, Fields, Malformed
+from protocols.contract import Action, Cells, Column, FieldMasks, Malformed
 from protocols.mysql import wire
-from protocols.mysql.reading.catalogue import SYSTEM
+from protocols.mysql.analysis.catalogue import SYSTEM
 from protocols.sql.analysis import Analysis
 from protocols.sql.running import masks_for, names_documents
 from protocols.sql.schema import Attribute
@@ -82,7 +82,7 @@ class Field:
 class Shape:
     """The columns of one result."""
 
-    def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: Fields, *, binary: bool) -> None:
+    def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: FieldMasks, *, binary: bool) -> None:
         self._fields = [Field.read(payload) for payload in definitions]
         if analysis.sensitive:
             # Whether a derived table gets a key depends on the plan, and so on the values.
@@ -153,7 +153,7 @@ class Shape:
         return rows
 
 
-def _by_origin(field: Field, masks: Column, fields: Fields) -> Column:
+def _by_origin(field: Field, masks: Column, fields: FieldMasks) -> Column:
     """Should the server have bound a name otherwise than the lineage did, its own word still masks the column."""
     schema, table, name = field.origin
     if masks.kinds or masks.paths or not (fields.masked and schema and table) or schema.lower() in SYSTEM:

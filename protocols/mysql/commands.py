@@ -65,7 +65,7 @@ class Commands:
     async def start(self) -> None:
         """Learns how the server will read this connection's statements."""
         [[version, mode, database, lower, *charsets]] = await self._server.query(_FACTS)
-        if (self._session.careful or self._session.masked) and not set(charsets) <= {*_READABLE, None}:
+        if (self._session.requires_analysis or self._session.masked) and not set(charsets) <= {*_READABLE, None}:
             raise self._session.refuse("setting", f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
         self._describer = Describer(
@@ -115,9 +115,9 @@ class Commands:
 
     async def _describe(self, statement: Statement, context: object = None) -> Analysis:
         session = self._session
-        careful, masked = session.careful, session.masked
+        requires_analysis, masked = session.requires_analysis, session.masked
         return await self._describer.describe(
-            statement, session.fields, careful=careful, masked=masked, context=context
+            statement, session.fields, requires_analysis=requires_analysis, masked=masked, context=context
         )
 
     async def _begin(
@@ -199,7 +199,7 @@ class Commands:
     async def _kill(self, only_query: bool, thread: int, *, more: bool = False) -> None:
         """Everyone shares the target's login, so the server would let anyone kill anyone."""
         await self._note(f"KILL {'QUERY' if only_query else 'CONNECTION'} {thread}")
-        found = await self._gate.recall(key_of(self._session, thread))
+        found = await self._gate.resolve_cancel_key(key_of(self._session, thread))
         if found is None:
             raise self._session.refuse("no-thread", f"Unknown thread id: {thread}; you can kill only your own")
         try:
@@ -258,7 +258,7 @@ class Commands:
         analysis, context = await self._describe(statement), self._describer.context()
         action = analysis.action
         # Preparing can evaluate parts of it, so what could never run is refused now.
-        if action.leak or (session.careful and not action.understood and not session.allows("opaque")):
+        if action.leak or (session.requires_analysis and not action.understood and not session.allows("opaque")):
             (await self._begin(analysis)).close()
         await server.command(b"\x16" + statement.text.encode(errors="surrogateescape"))
         if wire.is_error(answer := await server.read()):

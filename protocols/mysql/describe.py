@@ -9,12 +9,12 @@ from functools import partial
 from itertools import islice
 from typing import TypeVar
 
-from protocols.contract import Fields
-from protocols.mysql.reading import catalogue, loading, settings, splitting, statements, tokens
-from protocols.mysql.reading.catalogue import Ask, Fact, Reading, Rows, Surroundings
-from protocols.mysql.reading.cursor import Cursor
-from protocols.mysql.reading.statements import Translation
-from protocols.mysql.reading.tokens import Dialect, Token
+from protocols.contract import FieldMasks
+from protocols.mysql.analysis import catalogue, loading, settings, splitting, statements, tokens
+from protocols.mysql.analysis.catalogue import Ask, Fact, Reading, Rows, Surroundings
+from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis.statements import Translation
+from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.sql.analysis import Analysis
 from protocols.sql.concluding import conclude, hidden_places, starring
 from protocols.sql.delimited import Format
@@ -144,7 +144,7 @@ class Describer:
         return Statement(text, local_file=tokens.value(file, dialect) if file else None), after
 
     async def describe(
-        self, statement: Statement, fields: Fields, *, careful: bool, masked: bool, context: object = None
+        self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool, masked: bool, context: object = None
     ) -> Analysis:
         current = self.context()
         now = context if isinstance(context, _Context) else current
@@ -153,10 +153,10 @@ class Describer:
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
         found, translation = await _work(inline, partial(_translate, statement, now.dialect, dict(self._known)))
         around = Surroundings(now.dialect, now.database, frozenset(self._temporary), self._tainted, fields.harmless)
-        reading = Reading(around, {} if careful else None)
+        reading = Reading(around, {} if requires_analysis else None)
         for _ in range(_MAX_ROUNDS):
             lineage = await _work(inline, partial(follow, translation.script, reading, fields))
-            lineage = _doubted(lineage, reading.shadowing(translation.notes) if careful else None)
+            lineage = _doubted(lineage, reading.shadowing(translation.notes) if requires_analysis else None)
             if not reading.wanted or reading.facts is None:
                 break
             reading.facts |= await catalogue.look_up(self._ask, reading.wanted, now.dialect.mariadb)
@@ -165,13 +165,13 @@ class Describer:
             inline = inline and not any(row[0] == "view" for rows in reading.facts.values() for row in rows)
         else:
             lineage = _doubted(lineage, "its views are too deeply nested to follow")
-        if careful:
+        if requires_analysis:
             lineage = _doubted(lineage, catalogue.confusable(translation.notes, reading.columns))
             lineage = _doubted(lineage, None if now.readable and current.readable else _LOST)
             # When a table changes, the server reads a prepared statement again, under the mode of that moment.
             moved = (now.dialect.modes ^ current.dialect.modes) & settings.READING
             lineage = _doubted(lineage, "sql_mode has changed since it was prepared" if moved else None)
-        if careful or masked:
+        if requires_analysis or masked:
             lineage = replace(lineage, leak=translation.settings.blinding or lineage.leak)
         if reading.reads_diagnostics and self._tainted and lineage.leak:
             why = "warnings may quote masked values, and the last statement to use a table had some within its reach"
@@ -289,7 +289,7 @@ def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] 
 
 
 def _analysis(
-    statement: Statement, found: list[Token], translation: Translation, lineage: Lineage, fields: Fields
+    statement: Statement, found: list[Token], translation: Translation, lineage: Lineage, fields: FieldMasks
 ) -> _Described:
     dialect, kind = translation.notes.dialect, translation.kind
     managing = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE")

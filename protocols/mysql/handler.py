@@ -144,7 +144,7 @@ class _Connection:
             Action((), f"connect to {self._target}", reads=True, recorded=True), TunnelWaiter(client.stream)
         )
         # The first changes how a statement is read. Without the second, an UPDATE says whether it found a value there.
-        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.careful) | wire.FOUND_ROWS * bool(
+        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.requires_analysis) | wire.FOUND_ROWS * bool(
             session.fields.masked
         )
         database = "" if hello.database.lower() == self._target.lower() else hello.database

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Literal, TypeVar
 
-from protocols.contract import Action, Fields
+from protocols.contract import Action, FieldMasks
 from protocols.copying import but
-from protocols.postgres.reading import lookups, patterns, statements, tokens
-from protocols.postgres.reading.catalogue import Ask, Knowledge, Reading
-from protocols.postgres.reading.parsing import Copy, Statement, split
-from protocols.postgres.reading.settings import refused_setting
-from protocols.postgres.reading.tree import Node, opened, unread_constants
-from protocols.sql import form
+from protocols.postgres.analysis import lookups, patterns, statements, tokens
+from protocols.postgres.analysis.catalogue import Ask, Knowledge, Reading
+from protocols.postgres.analysis.parsing import Copy, Statement, split
+from protocols.postgres.analysis.settings import refused_setting
+from protocols.postgres.analysis.tree import Node, opened, unread_constants
+from protocols.sql import ir
 from protocols.sql.analysis import Analysis
 from protocols.sql.concluding import conclude, hidden_places, starring
 from protocols.sql.lineage import Lineage, follow
@@ -37,7 +37,7 @@ _SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServe
 class _Described(Analysis):
     statement: Statement = field(default=Statement(""), repr=False)
     # The masks that it was described under. None if it was not described with care.
-    fields: Fields | None = None
+    fields: FieldMasks | None = None
     # What has to be unchanged when it runs.
     reading: Reading | None = None
     # For DECLARE: what FETCH will return.
@@ -61,9 +61,9 @@ class Describer:
     def __init__(self, query: Ask) -> None:
         self._ask = query
         self._knowledge = Knowledge()
-        self._described: dict[tuple[str, Fields, bool], _Described] = {}
+        self._described: dict[tuple[str, FieldMasks, bool], _Described] = {}
         # A script does not hold the values of its constants, so statements that differ only in them share one.
-        self._followed: dict[tuple[form.Script, Fields, bool], tuple[Lineage, Reading]] = {}
+        self._followed: dict[tuple[ir.Script, FieldMasks, bool], tuple[Lineage, Reading]] = {}
         self._models: dict[tuple[bytes, ...], _Model] = {}
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, Analysis] = {}
@@ -82,11 +82,11 @@ class Describer:
         found = split(text)
         return [but(found[0], pieces=pieces)] if len(found) == 1 else found
 
-    async def describe(self, statement: Statement, fields: Fields, *, careful: bool) -> Analysis:
+    async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> Analysis:
         if self._unchecked:
             # The last statement was refused, perhaps for something that is no longer so.
             self._forget()
-        analysis = await self._describe(statement, fields, careful)
+        analysis = await self._describe(statement, fields, requires_analysis)
         self._unchecked = self.needs_check(analysis)
         if isinstance(analysis, _Described) and analysis.reading and analysis.reading.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
@@ -95,13 +95,13 @@ class Describer:
             self._forget()
         return analysis
 
-    async def _describe(self, statement: Statement, fields: Fields, careful: bool) -> Analysis:
+    async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> Analysis:
         if isinstance(model := statement.like, _Model) and statement.pieces:
             current = self._models.get(patterns.outline(statement.pieces)) is model
-            if current and careful and (model.described.fields is fields or model.described.fields == fields):
+            if current and requires_analysis and (model.described.fields is fields or model.described.fields == fields):
                 return _variant(model, statement, statement.pieces, fields)
             statement = but(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
-        key = statement.text, fields, careful
+        key = statement.text, fields, requires_analysis
         if known := self._described.get(key):
             return known
         if statement.error:
@@ -110,18 +110,20 @@ class Describer:
             return _not_understood(statement, fields, f"it cannot be parsed: {why}")
         kind, body = opened(statement.tree)
         if kind == "FetchStmt":
-            return self._fetch(statement, body, fields, careful)
+            return self._fetch(statement, body, fields, requires_analysis)
         name = statements.executed(statement.tree)
         planned = kind in statements.QUERIES or kind in _LOCKING_LATE
         small = len(statement.text) <= _CACHED_LENGTH
         try:
             script = statements.script(statement.tree, _prepared_tree(self._prepared.get(name or "")))
-            followed = self._followed.get((script, fields, careful)) if planned and small else None
+            followed = self._followed.get((script, fields, requires_analysis)) if planned and small else None
         except RecursionError:
             return _not_understood(statement, fields, "it is too deeply nested to follow")
-        lineage, reading = followed or await self._follow(script, fields, careful, planned)
+        lineage, reading = followed or await self._follow(script, fields, requires_analysis, planned)
         described = _analysis(statement, lineage, fields)
-        described = replace(described, fields=fields if careful else None, reading=reading if planned else None)
+        described = replace(
+            described, fields=fields if requires_analysis else None, reading=reading if planned else None
+        )
         if prepared := self._prepared.get(name or ""):
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
             text = unfollowed_text(prepared, fields)
@@ -133,10 +135,10 @@ class Describer:
             self._forget()
         elif small and (planned or not reading.basis):
             if planned and not followed:
-                _keep(self._followed, (script, fields, careful), (lineage, reading))
+                _keep(self._followed, (script, fields, requires_analysis), (lineage, reading))
             if name is None:
                 _keep(self._described, key, described)
-            if careful and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
+            if requires_analysis and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
                 self._keep_model(described, lineage)
         return described
 
@@ -148,16 +150,16 @@ class Describer:
             _keep(self._models, patterns.outline(pieces), _Model(pattern, lineage, described, after))
 
     async def _follow(
-        self, script: form.Script, fields: Fields, careful: bool, planned: bool
+        self, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
     ) -> tuple[Lineage, Reading]:
         if self._knowledge.full:
             self._forget()
         knowledge = self._knowledge if planned else Knowledge()
         for _ in range(_MAX_ROUNDS):
-            reading = Reading(knowledge if careful else None, fields.harmless)
+            reading = Reading(knowledge if requires_analysis else None, fields.harmless)
             lineage = follow(script, reading, fields)
             if not reading.wanted and not reading.cascades:
-                if lineage.doubt and careful and not reading.met_own:
+                if lineage.doubt and requires_analysis and not reading.met_own:
                     # Operators and casts for the database's own types cannot apply where no such type is in play.
                     lineage = follow(script, Reading(knowledge, fields.harmless, own_types=False), fields)
                 return lineage, reading
@@ -166,11 +168,11 @@ class Describer:
                 knowledge = self._knowledge if planned else Knowledge()
         return replace(lineage, columns=None, sensitive=True, doubt="the catalogue keeps changing"), reading
 
-    def _fetch(self, statement: Statement, body: Node, fields: Fields, careful: bool) -> Analysis:
+    def _fetch(self, statement: Statement, body: Node, fields: FieldMasks, requires_analysis: bool) -> Analysis:
         cursor = self._portals.get(body["portalname"])
         if not isinstance(cursor, _Described):
             return _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
-        if careful and cursor.fields != fields:
+        if requires_analysis and cursor.fields != fields:
             return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
         action = replace(cursor.action, text=statement.text, command=statement.text, sought=())
         columns = () if body.get("ismove") else cursor.columns
@@ -257,20 +259,20 @@ def _redefines(statement: Statement, analysis: Analysis) -> bool:
     return not analysis.action.reads and any(pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs)
 
 
-def unfollowed_text(statement: Statement, fields: Fields) -> str:
+def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
     """As it may be logged when it is not known what its literals are for."""
     is_secret = any(map(_SECRET.fullmatch, statement.tree))
     return tokens.starred(statement.text, None if starring(statement.text, fields) else (), strings=is_secret)
 
 
-def _not_understood(statement: Statement, fields: Fields, why: str) -> Analysis:
+def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> Analysis:
     everything = starring(statement.text, fields)
     action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
     literals = partial(_literals, statement, int)
     return Analysis(action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals)
 
 
-def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: Fields) -> _Described:
+def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> _Described:
     known = model.described
     if pieces == model.pattern.pieces:
         return known
@@ -288,7 +290,9 @@ def _literals(statement: Statement, moved: Callable[[int], int], places: Collect
     return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
 
 
-def _analysis(statement: Statement, lineage: Lineage, fields: Fields, moved: Callable[[int], int] = int) -> _Described:
+def _analysis(
+    statement: Statement, lineage: Lineage, fields: FieldMasks, moved: Callable[[int], int] = int
+) -> _Described:
     """`moved` is for a lineage whose places are those of another text."""
     kind = opened(statement.tree)[0]
     everything = bool((lineage.doubt or lineage.leak) and starring(statement.text, fields))

@@ -10,8 +10,8 @@ from dataclasses import replace
 from protocols.buffered import Buffered
 from protocols.contract import Action, Claim, Gate, Malformed, Refused, Session, Stream
 from protocols.postgres import describe, notices, startup, upstream, wire
-from protocols.postgres.ledger import Ledger
 from protocols.postgres.output import Output, StatementWaiter
+from protocols.postgres.pending import PendingRequests
 from protocols.postgres.replies import Replies, check_parameter
 from protocols.postgres.requests import Requests
 from protocols.postgres.stream import Messages
@@ -85,7 +85,7 @@ async def _serve(
 async def _cancel(gate: Gate, key: bytes) -> bool:
     """A cancel has no answer, whatever comes of it."""
     with contextlib.suppress(Refused, OSError):
-        if found := await gate.recall(key):
+        if found := await gate.resolve_cancel_key(key):
             await upstream.cancel(*found)
             return True
     return False
@@ -109,7 +109,7 @@ class _Connection:
         self._client = client
         self._source = source
         self._server: upstream.Server | None = None
-        self._ledger: Ledger | None = None
+        self._ledger: PendingRequests | None = None
         self._output = Output(client)
         self._tasks = Tasks()
         self._ahead: asyncio.Queue[bytes] = asyncio.Queue(4)
@@ -156,7 +156,7 @@ class _Connection:
 
     async def _converse(self, hello: startup.Startup) -> None:
         session = self._session
-        for name, value in hello.settings() if session.careful else ():
+        for name, value in hello.settings() if session.requires_analysis else ():
             if problem := describe.refused_setting(name, value):
                 raise session.refuse("setting", problem)
         # It stays open for the whole session, whose statements and answers go to its recording.
@@ -175,7 +175,7 @@ class _Connection:
         self._output.pending += (*greeting, wire.message(b"K", key), wire.message(b"Z", b"I"))
         await self._output.flush()
         session.on_warning = self._warn
-        self._ledger = ledger = Ledger(server.stream)
+        self._ledger = ledger = PendingRequests(server.stream)
         asked = Messages(self._ahead.get, server.messages.framer.limit)
         requests = Requests(
             session, ledger, asked, StatementWaiter(self._output, lambda: self._tasks.start(_quietly(ledger.flush())))

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from protocols.contract import Malformed
+from protocols.postgres.analysis.tree import opened
 from protocols.postgres.describe import Statement
-from protocols.postgres.ledger import Entry, Ledger
-from protocols.postgres.reading.tree import opened
+from protocols.postgres.pending import PendingRequest, PendingRequests
 
 T = TypeVar("T")
 MAX_NAMES = 20_000
@@ -24,17 +24,17 @@ _SIGNIFICANT = 63
 class _Meaning(Generic[T]):
     value: T | None
     size: int
-    entry: Entry
+    entry: PendingRequest
     before: "_Meaning[T] | None"
 
 
 class Names(Generic[T]):
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: PendingRequests) -> None:
         self._ledger = ledger
         self._meanings: dict[bytes, _Meaning[T]] = {}
         self._added = 0
 
-    def set(self, name: bytes, value: T | None, entry: Entry, size: int = 0) -> None:
+    def set(self, name: bytes, value: T | None, entry: PendingRequest, size: int = 0) -> None:
         """If `entry` succeeds. None closes the name."""
         self._meanings[name[:_SIGNIFICANT]] = _Meaning(value, size, entry, self._standing(name[:_SIGNIFICANT]))
         self._added += size + MAX_BYTES // MAX_NAMES

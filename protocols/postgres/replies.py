@@ -8,8 +8,8 @@ from protocols.postgres import notices, wire
 from protocols.postgres.cells import Shapes
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import SKIPPED, Entry, Ledger
 from protocols.postgres.output import Output
+from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.stream import Messages
 from protocols.sql.running import changes_rows, for_the_log
 
@@ -26,13 +26,18 @@ _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later state
 def check_parameter(message: bytes, session: Session) -> None:
     body = wire.Body(message)
     name, value = body.string(), body.string()
-    if name in _REQUIRED and value not in _REQUIRED[name] and (session.careful or session.masked):
+    if name in _REQUIRED and value not in _REQUIRED[name] and (session.requires_analysis or session.masked):
         raise session.refuse("setting", f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")
 
 
 class Replies:
     def __init__(
-        self, session: Session, ledger: Ledger, server: Messages, output: Output, cancel: Callable[[], Awaitable[None]]
+        self,
+        session: Session,
+        ledger: PendingRequests,
+        server: Messages,
+        output: Output,
+        cancel: Callable[[], Awaitable[None]],
     ) -> None:
         self._session = session
         self._ledger = ledger
@@ -66,7 +71,7 @@ class Replies:
                 raise
             await self._output.flush()
 
-    def _current(self) -> Entry:
+    def _current(self) -> PendingRequest:
         if not self._ledger.waiting:
             raise Malformed("the target answered something that was not asked")
         return self._ledger.waiting[0]
@@ -101,7 +106,7 @@ class Replies:
             else:
                 await self._cancel()
 
-    def _withhold(self, entry: Entry, refusal: Withheld, ending: bytes) -> bytes:
+    def _withhold(self, entry: PendingRequest, refusal: Withheld, ending: bytes) -> bytes:
         """In place of the message that ends a fetch. The server has not failed, so it skips nothing that follows."""
         ledger = self._ledger
         following = ledger.waiting[0] if ledger.waiting else None
@@ -143,7 +148,7 @@ class Replies:
             return None
         return None if entry.hidden or (entry.quiet and kind in b"12nZ") else entry.instead or message
 
-    def _note(self, entry: Entry, message: bytes) -> None:
+    def _note(self, entry: PendingRequest, message: bytes) -> None:
         kind, ledger = message[:1], self._ledger
         if kind == b"Z":
             ledger.ready(entry, idle=message[5:] == b"I")
@@ -192,7 +197,7 @@ class Replies:
             return notices.refused(execution.refusal)
         return entry.refusal or shown
 
-    def _blame(self, entry: Entry, execution: Execution | None, error: Outcome) -> None:
+    def _blame(self, entry: PendingRequest, execution: Execution | None, error: Outcome) -> None:
         """An error is its statement's. One that comes with none is a commit's, and so that of all that was written."""
         ledger, attempt = self._ledger, None if entry.refusal else entry.attempt
         if culprit := execution or (attempt and attempt.execution):

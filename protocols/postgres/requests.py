@@ -14,8 +14,8 @@ from protocols.contract import Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
 from protocols.postgres.describe import Copy, Statement
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import Attempt, Entry, Ledger, Skipped
 from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
+from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.postgres.statements import Parameter, Prepared, Statements
 from protocols.postgres.stream import Messages
 from protocols.sql.loading import Load
@@ -35,7 +35,7 @@ class _Portal:
 
 
 class Requests:
-    def __init__(self, session: Session, ledger: Ledger, client: Messages, waiter: Waiter) -> None:
+    def __init__(self, session: Session, ledger: PendingRequests, client: Messages, waiter: Waiter) -> None:
         self._session = session
         self._ledger = ledger
         self._client = client
@@ -45,14 +45,14 @@ class Requests:
         self._portals: Names[_Portal] = Names(ledger)
         self._executed = 0
         # What the describer is to be told of named statements and portals, once the server has agreed.
-        self._untold: deque[tuple[Entry, bytes, bytes, Statement | None, Execution | None]] = deque()
+        self._untold: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
     async def run(self) -> None:
         """Until the client says goodbye."""
         ledger = self._ledger
         while (message := await self._next())[:1] != b"X":
             if message[:1] == b"S":
-                ledger.send(message, Entry(b"S"))
+                ledger.send(message, PendingRequest(b"S"))
             elif not ledger.failed:
                 await self._handle(message)
         ledger.send(message)
@@ -78,7 +78,7 @@ class Requests:
                 sql = body.string()
                 body.end()
                 statements = self._describer.split(sql)
-                if not (self._session.careful or any(map(_needs_answer, statements))):
+                if not (self._session.requires_analysis or any(map(_needs_answer, statements))):
                     await self._pass_on(message, statements)
                     return
                 in_block = await self._begin_block(statements)
@@ -87,14 +87,14 @@ class Requests:
                 name, sql = body.string(), body.string()
                 await self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))))
             elif kind == b"B":
-                await self._bind(message, Entry(b"B"))
+                await self._bind(message, PendingRequest(b"B"))
             elif kind == b"E":
                 name, _ = body.string(), body.number(4)
-                await self._execute(message, name, Entry(b"E"))
+                await self._execute(message, name, PendingRequest(b"E"))
             elif kind == b"C":
                 await self._close(message, body.take(1), body.string())
             elif kind in b"DH":
-                ledger.send(message, Entry(kind) if kind == b"D" else None)
+                ledger.send(message, PendingRequest(kind) if kind == b"D" else None)
             elif kind == b"F":
                 raise self._session.refuse("unsupported", "fast-path function calls are not carried; use SQL")
             elif kind not in b"dcf":  # what is left of a COPY that failed, which the server ignores too
@@ -108,19 +108,19 @@ class Requests:
         ledger.attempt = None
         if in_block:
             # After an error, COMMIT rolls back.
-            ledger.send(wire.SYNC, Entry(b"S", quiet=True))
+            ledger.send(wire.SYNC, PendingRequest(b"S", quiet=True))
             self._statements.unseen.run("commit")
         if kind in b"QF":
-            ledger.send(wire.SYNC, Entry(b"S"))
+            ledger.send(wire.SYNC, PendingRequest(b"S"))
 
     async def _refuse(self, refusal: Refused) -> None:
         """The server is made to fail too, so that the transaction is left just as its own error would leave it."""
-        entry = Entry(b"P", refusal=notices.refused(refusal))
+        entry = PendingRequest(b"P", refusal=notices.refused(refusal))
         self._ledger.send(wire.parse(b"bastion_refusal", b"refused by the bastion"), entry)
         await self._ledger.answer_to(entry)
 
     async def _pass_on(self, message: bytes, statements: list[Statement]) -> None:
-        entry = Entry(b"Q", closes=self._in_portal(b""))
+        entry = PendingRequest(b"Q", closes=self._in_portal(b""))
         try:
             for statement in statements:
                 entry.executions.append(await self._statements.permit(statement))
@@ -150,14 +150,14 @@ class Requests:
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
             await self._prepare(
-                Prepared(b"", wire.parse(b"", text), statement, (), Entry(b"P", quiet=True, offset=offset))
+                Prepared(b"", wire.parse(b"", text), statement, (), PendingRequest(b"P", quiet=True, offset=offset))
             )
-            await self._bind(wire.BARE_BIND, Entry(b"B", quiet=True, offset=offset))
+            await self._bind(wire.BARE_BIND, PendingRequest(b"B", quiet=True, offset=offset))
             last = statement is each[-1]
-            await self._execute(wire.execute(b""), b"", Entry(b"E", quiet=True, last=last, offset=offset))
+            await self._execute(wire.execute(b""), b"", PendingRequest(b"E", quiet=True, last=last, offset=offset))
 
     def _check_encoding(self, sql: bytes) -> None:
-        if self._session.careful and sql.decode(errors="replace").encode() != sql:
+        if self._session.requires_analysis and sql.decode(errors="replace").encode() != sql:
             raise self._session.refuse("encoding", "the statement is not valid UTF-8")
 
     async def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
@@ -165,7 +165,7 @@ class Requests:
         statements = self._describer.split(sql)
         if len(statements) > 1:
             raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
-        await self._prepare(Prepared(name, message, statements[0] if statements else None, types, Entry(b"P")))
+        await self._prepare(Prepared(name, message, statements[0] if statements else None, types, PendingRequest(b"P")))
 
     async def _prepare(self, prepared: Prepared) -> None:
         self._ledger.attempt = Attempt(prepared.statement) if prepared.statement else None
@@ -177,7 +177,7 @@ class Requests:
         if prepared.name:
             self._untold.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
 
-    async def _bind(self, message: bytes, entry: Entry) -> None:
+    async def _bind(self, message: bytes, entry: PendingRequest) -> None:
         bind, ledger = wire.read_bind(message), self._ledger
         prepared = await self._prepared.get(bind.statement)
         if ledger.failed:
@@ -190,7 +190,7 @@ class Requests:
             ledger.attempt = parsing if is_first else Attempt(prepared.statement)
             await self._tell_describer(wait=_uses_names(prepared.statement))
             execution = await self._statements.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
-            described = Entry(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
+            described = PendingRequest(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
             ledger.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
         else:
             ledger.send(message, entry)
@@ -203,7 +203,7 @@ class Requests:
                 (entry, b"P", bind.portal, *((prepared.statement, execution) if known else (None, None)))
             )
 
-    async def _execute(self, message: bytes, name: bytes, entry: Entry) -> None:
+    async def _execute(self, message: bytes, name: bytes, entry: PendingRequest) -> None:
         portal, ledger = await self._portals.get(name), self._ledger
         if ledger.failed:
             raise Skipped
@@ -216,7 +216,7 @@ class Requests:
         if execution.finished and not execution.started:
             raise self._unknown(b"P", name)
         statement = execution.statement
-        late = not execution.sent and portal.after != self._executed and self._session.careful
+        late = not execution.sent and portal.after != self._executed and self._session.requires_analysis
         if late and not is_settled_when_bound(statement):
             ledger.finish(execution)
             raise self._session.refuse("unsupported", "another statement ran since this one was bound; bind it again")
@@ -248,11 +248,11 @@ class Requests:
 
     def _unknown(self, kind: bytes, name: bytes) -> Refused:
         """If the server does not know the name either, its own error comes first, and ours is skipped."""
-        self._ledger.send(wire.message(b"D", kind, name, b"\0"), Entry(b"D", hidden=True))
+        self._ledger.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
         what, shown = _KINDS[kind], name.decode(errors="replace")
         return Refused(f"no-{what}", f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
 
-    async def _copy_in(self, entry: Entry, execution: Execution, options: Copy) -> None:
+    async def _copy_in(self, entry: PendingRequest, execution: Execution, options: Copy) -> None:
         """The server keeps no row until it is told that the COPY is done, so rows are checked after they are sent."""
         ledger, limit = self._ledger, self._client.framer.limit
         load = Load(execution.analysis, execution.permit, copy.reader(options.options), limit)
@@ -287,7 +287,7 @@ class Requests:
             raise Malformed("a Close names neither a statement nor a portal")
         if name.startswith(self._statements.unseen.name):
             self._statements.unseen.forget()
-        entry = Entry(b"C", closes=self._in_portal(name) if kind == b"P" else None)
+        entry = PendingRequest(b"C", closes=self._in_portal(name) if kind == b"P" else None)
         self._ledger.send(message, entry)
         (self._prepared if kind == b"S" else self._portals).set(name, None, entry)
         self._untold.append((entry, kind, name, None, None))

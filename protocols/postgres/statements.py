@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from protocols.contract import Outcome, Result, Session, Waiter
+from protocols.contract import Outcome, ResultHandle, Session, Waiter
 from protocols.copying import but
 from protocols.postgres import copy, wire
 from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer, Statement
 from protocols.postgres.execution import Execution
-from protocols.postgres.ledger import Attempt, Entry, Ledger, Skipped
-from protocols.postgres.unseen import Unseen
+from protocols.postgres.internal_queries import InternalQueries
+from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.analysis import Analysis
 from protocols.sql.running import Removals, bound, changes_rows, with_writes
 
@@ -30,16 +30,16 @@ class Prepared:
     # None for an empty query.
     statement: Statement | None
     types: tuple[int, ...]
-    parsed: Entry
+    parsed: PendingRequest
     reading: object = None
     # For the Bind that follows at once in a simple query, which is thus logged even if the server cannot parse it.
     analysis: Analysis | None = None
 
 
 class Statements:
-    def __init__(self, session: Session, ledger: Ledger, waiter: Waiter) -> None:
+    def __init__(self, session: Session, ledger: PendingRequests, waiter: Waiter) -> None:
         self.describer = Describer(self._look_up)
-        self.unseen = Unseen(ledger)
+        self.unseen = InternalQueries(ledger)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
         self._session = session
@@ -52,7 +52,7 @@ class Statements:
         result, last = self.unseen.run(sql, keep=self._checking)
         if self.bound_in != ledger.batch:
             # Ends the transaction that we began: VACUUM, for one, must be the first in its own.
-            ledger.send(wire.SYNC, last := Entry(b"S", hidden=True))
+            ledger.send(wire.SYNC, last := PendingRequest(b"S", hidden=True))
         await ledger.answer_to(last)
         if not result.succeeded or ledger.failed:
             raise Skipped
@@ -65,9 +65,9 @@ class Statements:
         """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
         session, statement = self._session, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
-        if not session.careful or not statement or statement.error or not _LATER.isdisjoint(statement.tree):
+        if not session.requires_analysis or not statement or statement.error or not _LATER.isdisjoint(statement.tree):
             return
-        analysis = await self.describer.describe(statement, session.fields, careful=True)
+        analysis = await self.describer.describe(statement, session.fields, requires_analysis=True)
         if not analysis.action.understood and not session.allows("opaque"):
             self._ledger.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.quiet:
@@ -77,11 +77,13 @@ class Statements:
         self, statement: Statement, parameters: Sequence[Parameter] = (), known: Analysis | None = None
     ) -> Execution:
         session = self._session
-        analysis = known or await self.describer.describe(statement, session.fields, careful=session.careful)
+        analysis = known or await self.describer.describe(
+            statement, session.fields, requires_analysis=session.requires_analysis
+        )
         action = analysis.action
         if action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
-            analysis = but(analysis, action=but(action, result=Result()))
+            analysis = but(analysis, action=but(action, result=ResultHandle()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
         action = bound(analysis, values, parameters) if parameters else analysis.action
         if (analysis.stored or analysis.reaches) and session.guarded:
@@ -107,7 +109,7 @@ class Statements:
         return execution
 
     async def bind(
-        self, message: bytes, portal: bytes, prepared: Prepared, values: Sequence[Parameter], entry: Entry
+        self, message: bytes, portal: bytes, prepared: Prepared, values: Sequence[Parameter], entry: PendingRequest
     ) -> Execution:
         """Once the server has bound a statement it holds its locks, so what is true of it then stays true."""
         assert prepared.statement
@@ -121,7 +123,7 @@ class Statements:
                 ledger.send(message, entry)
                 return execution
             self._refresh(prepared, execution.analysis)
-            ledger.send(message, Entry(b"B", hidden=True, executions=[execution], offset=entry.offset))
+            ledger.send(message, PendingRequest(b"B", hidden=True, executions=[execution], offset=entry.offset))
             self._checking = True
             try:
                 holds = await self.describer.still_holds(execution.analysis)
@@ -137,7 +139,7 @@ class Statements:
                 entry.hidden = entry.quiet
                 ledger.send(closing, entry)
                 return execution
-            ledger.send(closing, Entry(b"C", hidden=True))
+            ledger.send(closing, PendingRequest(b"C", hidden=True))
             ledger.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
         raise self._session.refuse("changing", "what this statement reads keeps being redefined; try it again")
 
@@ -156,9 +158,9 @@ class Statements:
         ledger, name = self._ledger, prepared.name + b"\0"
         if prepared.name and prepared.parsed.succeeded:
             # This fails, as the client expects, if the columns that it was told of have changed.
-            ledger.send(wire.message(b"D", b"S", name), Entry(b"D", hidden=True))
-        ledger.send(wire.message(b"C", b"S", name), Entry(b"C", hidden=True))
-        prepared.reading, prepared.parsed = reading, Entry(b"P", hidden=True)
+            ledger.send(wire.message(b"D", b"S", name), PendingRequest(b"D", hidden=True))
+        ledger.send(wire.message(b"C", b"S", name), PendingRequest(b"C", hidden=True))
+        prepared.reading, prepared.parsed = reading, PendingRequest(b"P", hidden=True)
         ledger.send(prepared.message, prepared.parsed)
 
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from protocols.contract import Column, Fields, Write
-from protocols.sql import form
+from protocols.contract import Column, FieldMasks, Write
+from protocols.sql import ir
 from protocols.sql.edits import REFUSAL, MaskedKeys, Reach
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
@@ -36,7 +36,7 @@ class _Edit:
     """One thing that goes into a column which is otherwise kept as it is."""
 
     keys: Keys
-    value: form.Expression
+    value: ir.Expression
     # A "fallback" is used only if it is not NULL, or if the column is. An "operand" is not stored.
     role: Literal["value", "fallback", "operand"]
     # The parts of the column in which it may replace or remove a value.
@@ -46,7 +46,7 @@ class _Edit:
 
 class Assignments:
     def __init__(
-        self, findings: Findings, expressions: Expressions, query: Callable[[form.Query, Scope], Shape], quote: str
+        self, findings: Findings, expressions: Expressions, query: Callable[[ir.Query, Scope], Shape], quote: str
     ) -> None:
         self._findings = findings
         self._expressions = expressions
@@ -55,7 +55,7 @@ class Assignments:
         # A long INSERT names the same few places in every row.
         self._places: dict[object, Write | None] = {}
 
-    def assign(self, assignment: form.Assignment, into: Destination, scope: Scope) -> None:
+    def assign(self, assignment: ir.Assignment, into: Destination, scope: Scope) -> None:
         findings, relation, table = self._findings, into.relation, into.range.shape
         names = assignment.columns or [name for name, _ in into.range.listed.columns]
         if assignment.value is None:
@@ -86,12 +86,12 @@ class Assignments:
         if not names and (write := self._store(into, "", Value(), ())):
             self._findings.store(Stored(write, None, None))
         for number, name in enumerate(names, 1):
-            self._write(into, name, self._expressions.value(form.Parameter(number), scope))
+            self._write(into, name, self._expressions.value(ir.Parameter(number), scope))
 
-    def _in_place(self, assignment: form.Assignment, into: Destination, scope: Scope) -> bool:
+    def _in_place(self, assignment: ir.Assignment, into: Destination, scope: Scope) -> bool:
         """A masked value that stays where it is, or is erased, goes nowhere and is computed with in no way."""
         expression = only_value(assignment)
-        if not isinstance(expression, form.Call) or not assignment.columns:
+        if not isinstance(expression, ir.Call) or not assignment.columns:
             return False
         [name] = assignment.columns
         own, column = _attribute(into.relation, name), either(into.range.shape.named(name) or [Value()])
@@ -113,12 +113,12 @@ class Assignments:
             self._findings.touches |= column.all_kinds
         return True
 
-    def _edits(self, expression: form.Expression, own: Attribute, column: Value, scope: Scope) -> list[_Edit] | None:
+    def _edits(self, expression: ir.Expression, own: Attribute, column: Value, scope: Scope) -> list[_Edit] | None:
         """None unless the expression is the column itself, with some changes that do not depend on its value."""
-        if isinstance(expression, form.Reference):
+        if isinstance(expression, ir.Reference):
             value = self._expressions.value(expression, scope)
             return [] if (value.origins, value.masking) == (column.origins, column.masking) else None
-        if not isinstance(expression, form.Call) or not self._expressions.routine(expression.callee, scope).builtin:
+        if not isinstance(expression, ir.Call) or not self._expressions.routine(expression.callee, scope).builtin:
             return None
         arguments = expression.arguments
         if expression.role == "erasure":
@@ -145,16 +145,14 @@ class Assignments:
             return None
         for edit in expression.edits:
             changes = (edit.keys,) if edit.within is None else tuple((key,) for key in edit.within)
-            put = form.Constant() if edit.value is None else arguments[edit.value]
+            put = ir.Constant() if edit.value is None else arguments[edit.value]
             edits.append(_Edit(edit.keys, put, "operand" if edit.value is None else "value", changes, edit.strict))
             if edit.deep or edit.path is not None:
                 self._keep_outside(edit, arguments[edit.path or edit.value or 0], own, column, scope)
         used = {0, *(edit.value for edit in expression.edits)}
         return edits + [_Edit((), each, "operand") for index, each in enumerate(arguments) if index not in used]
 
-    def _keep_outside(
-        self, edit: form.Edit, given: form.Expression, own: Attribute, column: Value, scope: Scope
-    ) -> None:
+    def _keep_outside(self, edit: ir.Edit, given: ir.Expression, own: Attribute, column: Value, scope: Scope) -> None:
         """`given` is the edit's path, or its patch."""
         if not self._findings.limited(column):
             return
@@ -217,25 +215,21 @@ class Assignments:
         return self._quote + name.replace(self._quote, self._quote * 2) + self._quote
 
 
-def only_value(assignment: form.Assignment) -> form.Expression | None:
+def only_value(assignment: ir.Assignment) -> ir.Expression | None:
     """Of an assignment of one expression to one column."""
-    if (
-        assignment.value
-        and len(assignment.columns or ()) == 1
-        and assignment.value == form.Query(assignment.value.body)
-    ):
+    if assignment.value and len(assignment.columns or ()) == 1 and assignment.value == ir.Query(assignment.value.body):
         match assignment.value.body:
-            case form.Values(((value,),)):
+            case ir.Values(((value,),)):
                 return value
-            case form.Select((item,)) as select if select == form.Select((item,)):
+            case ir.Select((item,)) as select if select == ir.Select((item,)):
                 return item.value
     return None
 
 
-def _is_as_written(expression: form.Expression) -> bool:
+def _is_as_written(expression: ir.Expression) -> bool:
     """Whether it is a literal or a parameter, or an array of them, which nothing but a cast to text has changed."""
-    if not isinstance(expression, form.Call):
-        return isinstance(expression, form.Constant | form.Parameter)
+    if not isinstance(expression, ir.Call):
+        return isinstance(expression, ir.Constant | ir.Parameter)
     plain = expression.role in ("text", "list") and (expression.callee is None or expression.keeps_text)
     return plain and all(map(_is_as_written, expression.arguments))
 
@@ -244,6 +238,6 @@ def _attribute(relation: Relation, name: str) -> Attribute | None:
     return next((column for column in relation.columns or () if column.name == name), None)
 
 
-def _masked_keys(column: Value, fields: Fields) -> MaskedKeys:
+def _masked_keys(column: Value, fields: FieldMasks) -> MaskedKeys:
     anywhere = (pattern[2:] for pattern, _ in fields.masked if pattern.startswith("*.") and "." not in pattern[2:])
     return MaskedKeys(tuple(sorted(path for path, _ in column.paths)), tuple(anywhere))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from protocols.sql import failing, form
+from protocols.sql import failing, ir
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, beside, blur
@@ -16,15 +16,15 @@ class Expressions:
         self,
         catalogue: Catalogue,
         findings: Findings,
-        query: Callable[[form.Query, Scope], Shape],
-        step: Callable[[form.Step, Scope], None],
+        query: Callable[[ir.Query, Scope], Shape],
+        step: Callable[[ir.Step, Scope], None],
     ) -> None:
         self._catalogue = catalogue
         self._findings = findings
         self._query = query
         self._step = step
 
-    def condition(self, expression: form.Expression | None, scope: Scope, where: str) -> bool:
+    def condition(self, expression: ir.Expression | None, scope: Scope, where: str) -> bool:
         """Returns whether it can tell one row from another."""
         if expression is None:
             return False
@@ -32,7 +32,7 @@ class Expressions:
         self._findings.condition(value, where)
         return not value.fixed
 
-    def items(self, items: Sequence[form.Item], scope: Scope) -> Shape:
+    def items(self, items: Sequence[ir.Item], scope: Scope) -> Shape:
         shapes: list[Shape] = []
         for item in items:
             # A subquery may name the items before it.
@@ -46,16 +46,16 @@ class Expressions:
         columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
         return Shape(tuple(columns), shape.rest)
 
-    def _item(self, item: form.Item, scope: Scope) -> Shape:
+    def _item(self, item: ir.Item, scope: Scope) -> Shape:
         match item.value:
-            case form.Reference((), star=True):
+            case ir.Reference((), star=True):
                 return beside([self._whole(each, scope) for each in scope.ranges if each.exposed])
-            case form.Reference(name, star=True):
+            case ir.Reference(name, star=True):
                 found = scope.range(name)
                 if found and sum(each.name == found.name for each in scope.ranges) > 1 and len(name) == 1:
                     self._findings.doubts(f"more than one table is called {found.name}; give them aliases")
                 return self._whole(found, scope) if found else Shape(rest=self._unresolved())
-            case form.Field(of, None):
+            case ir.Field(of, None):
                 row = self.value(of, scope)
                 return Shape(rest=blur([row])) if row.fields is None else Shape(row.fields)
         return Shape(((item.name, self.value(item.value, scope)),))
@@ -65,20 +65,20 @@ class Expressions:
             self._findings.star(source.objects)
         return source.listed
 
-    def value(self, expression: form.Expression, scope: Scope) -> Value:
+    def value(self, expression: ir.Expression, scope: Scope) -> Value:
         findings = self._findings
         findings.spend()
         match expression:
-            case form.Constant(place, null):
+            case ir.Constant(place, null):
                 inputs = frozenset([expression] if place is not None and not scope.views else [])
                 nulls = frozenset([NULL]) if null and not scope.views else inputs
                 return Value(inputs=inputs, nulls=nulls, written=True, fixed=True, null=null, scalar=True)
-            case form.Parameter():
+            case ir.Parameter():
                 return Value(inputs=frozenset([expression]), nulls=frozenset([expression]), written=True, fixed=True)
-            case form.Variable(holds):
+            case ir.Variable(holds):
                 held = self.value(holds, scope) if holds else Value()
                 return Value(inputs=held.inputs, nulls=held.nulls, scalar=True)
-            case form.Reference(name, star):
+            case ir.Reference(name, star):
                 found = self._reference(expression, scope)
                 if not star and any(not column for _, column in found.origins):
                     # Its table's columns are not known, so it is taken to be one of them.
@@ -86,9 +86,9 @@ class Expressions:
                     found = replace(found, origins=origins)
                 # A constant from a list counts as one, but not what is computed by combining lists.
                 return replace(found, fixed=False) if found.fixed else found
-            case form.Field(of, name):
+            case ir.Field(of, name):
                 return self._field(self.value(of, scope), name, scope)
-            case form.Key(of, keys, as_text, operator, cast):
+            case ir.Key(of, keys, as_text, operator, cast):
                 self.routine(operator, scope)
                 whole = self.value(of, scope)
                 part = descend(whole, keys, as_text) if self.routine(cast, scope).builtin else computed([whole])
@@ -96,9 +96,9 @@ class Expressions:
                     part = keyed(findings.fields, part, key)
                 findings.involved |= part.kinds
                 return replace(part, is_json=not as_text and operator is not None, unpacked=True)
-            case form.Call():
+            case ir.Call():
                 return self._call(expression, scope)
-            case form.Equal(left, right, operator):
+            case ir.Equal(left, right, operator):
                 self.routine(operator, scope)
                 one, others = self.value(left, scope), [self.value(each, scope) for each in right]
                 equal = computed([self.equal(one, other) for other in others])
@@ -107,22 +107,22 @@ class Expressions:
                 if not scope.views and failing.steers(self._catalogue.safe, [one, *others]):
                     findings.condition(equal, "whether a comparison fails")
                 return replace(equal, risky=True) if any(each.risky for each in (one, *others)) else equal
-            case form.Test(of, where, local):
+            case ir.Test(of, where, local):
                 tested = self.value(of, scope)
                 # A view's CASE makes one column masked, and need not make the whole view unusable.
                 if not (local and scope.views):
                     findings.condition(tested, where)
                 return replace(computed([tested]), nulls=tested.nulls if where == "NULLIF" else frozenset())
-            case form.Escape(of, into, effects):
+            case ir.Escape(of, into, effects):
                 escaping = blur([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
                 findings.acts = into
                 for effect in effects:
                     self._step(effect, scope)
                 return replace(escaping, risky=True)
-            case form.Subquery():
+            case ir.Subquery():
                 return replace(self._subquery(expression, scope), risky=True)
-            case form.Doubt():
+            case ir.Doubt():
                 self._step(expression, scope)
                 return self._unresolved()
 
@@ -137,7 +137,7 @@ class Expressions:
             return self._findings.computing(computed([left, right]))
         return self._findings.equal(left, right)
 
-    def routine(self, callee: form.Callee | None, scope: Scope) -> Routine:
+    def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
         if callee is None or callee.kind == "syntax":
             return Routine(builtin=True, follows=True)
         routine = self._catalogue.routine(callee, scope.view)
@@ -149,7 +149,7 @@ class Expressions:
         kinds = frozenset(self._findings.involved)
         return Value(kinds, derived=bool(kinds))
 
-    def _reference(self, reference: form.Reference, scope: Scope) -> Value:
+    def _reference(self, reference: ir.Reference, scope: Scope) -> Value:
         name = reference.name
         if reference.star:
             source = scope.range(name) if name else None
@@ -182,13 +182,13 @@ class Expressions:
         if found := Shape(row.fields or ()).named(name):
             return either(found)
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
-        self._apply(form.Callee("type", (name,)), [row], scope)
-        call = form.Call((form.Reference(()),), form.Callee("notation", (name,)))
+        self._apply(ir.Callee("type", (name,)), [row], scope)
+        call = ir.Call((ir.Reference(()),), ir.Callee("notation", (name,)))
         if row.kinds and row.fields is None and not scope.views and failing.may_fail(self._catalogue.safe, call, [row]):
             self._findings.condition(row, f"whether {name} fails")
-        return self._findings.computing(self._apply(form.Callee("notation", (name,)), [row], scope)[0])
+        return self._findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
 
-    def _subquery(self, subquery: form.Subquery, scope: Scope) -> Value:
+    def _subquery(self, subquery: ir.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
         shape = self._query(subquery.query, inside)
         if subquery.mode == "exists":
@@ -197,7 +197,7 @@ class Expressions:
             return replace(blur(shape.values), scalar=shape.at(0).scalar)
         return shape.at(0) if subquery.mode == "value" and len(shape.columns) == 1 else shape.row()
 
-    def _apply(self, callee: form.Callee | None, arguments: Sequence[Value], scope: Scope) -> tuple[Value, Routine]:
+    def _apply(self, callee: ir.Callee | None, arguments: Sequence[Value], scope: Scope) -> tuple[Value, Routine]:
         routine = self.routine(callee, scope)
         result = computed(arguments)
         if callee and routine.returns_set:
@@ -209,10 +209,10 @@ class Expressions:
         scalar = routine.outputs == ("",) or (routine.follows and all(each.scalar for each in arguments))
         return replace(result, scalar=scalar), routine
 
-    def _call(self, call: form.Call, scope: Scope) -> Value:
+    def _call(self, call: ir.Call, scope: Scope) -> Value:
         findings = self._findings
         if call.role == "row":
-            row = beside([self._item(form.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
+            row = beside([self._item(ir.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
             return replace(row.row(), fixed=all(value.fixed for value in row.values))
         arguments = [self.value(each, scope) for each in call.arguments]
         for key in [self.value(each, scope) for each in call.keys] + (arguments if call.distinct else []):
@@ -243,7 +243,7 @@ class Expressions:
             result = replace(result, written=True, null=call.callee is not None and arguments[0].null)
         return result if result.exact else findings.computing(result)
 
-    def window(self, window: form.Window, scope: Scope) -> None:
+    def window(self, window: ir.Window, scope: Scope) -> None:
         order, base, seen = list(window.order), window.base, set[str]()
         while base in scope.windows and base is not None and base not in seen:
             seen.add(base)
@@ -255,7 +255,7 @@ class Expressions:
             self.condition(bound, scope, "a window's frame")
 
 
-def _nulls(call: form.Call, name: str, arguments: Sequence[Value]) -> frozenset[Part]:
+def _nulls(call: ir.Call, name: str, arguments: Sequence[Value]) -> frozenset[Part]:
     """The parts that make a call's result NULL if they are."""
     if call.role == "coalesce" or "_populate_record" in name:
         return computed(arguments[-1:]).nulls
@@ -266,14 +266,14 @@ def _nulls(call: form.Call, name: str, arguments: Sequence[Value]) -> frozenset[
     if call.callee is None or call.callee.kind == "syntax":
         return computed(arguments).nulls
     # A literal after the first is a format or a pattern, which may well be empty.
-    others = (part for part in computed(arguments[1:]).nulls if isinstance(part, form.Parameter) or part.null)
+    others = (part for part in computed(arguments[1:]).nulls if isinstance(part, ir.Parameter) or part.null)
     return computed(arguments[:1]).nulls.union(others)
 
 
 def _read_as_number(column: Value, other: Value) -> bool:
     if not column.kinds or other.all_kinds or (column.attribute and column.attribute.form == "other"):
         return False
-    return not (other.written and all(isinstance(part, form.Parameter) or part.string for part in other.inputs))
+    return not (other.written and all(isinstance(part, ir.Parameter) or part.string for part in other.inputs))
 
 
 def _nullness_is_computed(value: Value) -> bool:

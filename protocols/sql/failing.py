@@ -4,10 +4,10 @@ A failure is seen even when the result is masked: the rows that arrive before `s
 a character. So a masked value may go only into what its dialect lists as safe, or has no part to adjust.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
-from protocols.sql import form
+from protocols.sql import ir
+from protocols.sql.schema import Safe
 from protocols.sql.values import Value
 
 _ARITHMETIC = frozenset("+-*/%")
@@ -15,52 +15,35 @@ _ARITHMETIC = frozenset("+-*/%")
 _LAZY = frozenset(("", "and", "or", "=", "<>", "<", "<=", ">", ">="))
 
 
-@dataclass(frozen=True)
-class Safe:
-    """A dialect's functions and operators, by name."""
-
-    always: frozenset[str]
-    # These fail, if at all, because of their other arguments, which must be constants. Each with the value's place.
-    with_constants: Mapping[str, int]
-    # These take keys and values in turn, and fail for a key that is NULL.
-    objects: frozenset[str]
-    # These give JSON, for which a client has no other type where the server sends none.
-    documents: frozenset[str] = frozenset()
-    # Any function may stop before it has worked out all its arguments, and constants are not worked out beforehand.
-    lazy: bool = False
-    # Text that is compared with a number is read as one, as far as it goes, so that `=` tests only its start.
-    coerces: bool = False
-
-
-def name_of(callee: form.Callee | None) -> str:
+def name_of(callee: ir.Callee | None) -> str:
     return callee.name[-1] if callee else ""
 
 
-def is_inert(safe: Safe, expression: form.Expression) -> bool:
+def is_inert(safe: Safe, expression: ir.Expression) -> bool:
     """Whether working it out, or not, can neither fail nor be noticed."""
     match expression:
-        case form.Constant() | form.Parameter() | form.Reference():
+        case ir.Constant() | ir.Parameter() | ir.Reference():
             return True
-        case form.Key(of) | form.Field(of):
-            return isinstance(of, form.Reference)
-        case form.Equal(left, right):
+        case ir.Key(of) | ir.Field(of):
+            return isinstance(of, ir.Reference)
+        case ir.Equal(left, right):
             return all(is_inert(safe, each) for each in (left, *right))
-        case form.Call(arguments, callee):
+        case ir.Call(arguments, callee):
             sure = name_of(callee) in safe.always or callee is None or all(map(_is_constant, arguments))
             return sure and all(is_inert(safe, each) for each in arguments)
     return False
 
 
-def _is_constant(expression: form.Expression) -> bool:
-    if isinstance(expression, form.Call) and expression.role in ("text", "list"):
+def _is_constant(expression: ir.Expression) -> bool:
+    if isinstance(expression, ir.Call) and expression.role in ("text", "list"):
         return all(map(_is_constant, expression.arguments))
-    return isinstance(expression, form.Constant | form.Parameter)
+    return isinstance(expression, ir.Constant | ir.Parameter)
 
 
-def may_skip(safe: Safe, expressions: Sequence[form.Expression]) -> bool:
+def may_skip(safe: Safe, expressions: Sequence[ir.Expression]) -> bool:
     """Of the operands of something lazy: whether one that could be noticed may go unevaluated."""
     first, *rest = expressions
-    if isinstance(first, form.Call) and first.role == "row":
+    if isinstance(first, ir.Call) and first.role == "row":
         rest += first.arguments
     return not all(is_inert(safe, each) for each in rest)
 
@@ -72,7 +55,7 @@ def steers(safe: Safe, operands: Sequence[Value]) -> bool:
     return safe.lazy and bool(masked and risky) and len(masked | risky) > 1
 
 
-def may_fail(safe: Safe, call: form.Call, arguments: Sequence[Value]) -> bool:
+def may_fail(safe: Safe, call: ir.Call, arguments: Sequence[Value]) -> bool:
     """For a call in which some argument is masked."""
     name, masked = name_of(call.callee), [place for place, each in enumerate(arguments) if each.all_kinds]
     as_stored = not any(each.derived for each in arguments)
@@ -91,7 +74,7 @@ def may_fail(safe: Safe, call: form.Call, arguments: Sequence[Value]) -> bool:
     if name in ("->", "->>", "a subscript"):
         return not (as_stored and masked == [0])
     # Given a pattern, it gives NULL for some values, and a function that is given NULL does not get to fail.
-    if name == "substring" and not all(isinstance(each, form.Constant) and not each.string for each in others):
+    if name == "substring" and not all(isinstance(each, ir.Constant) and not each.string for each in others):
         return True
     fits = masked == [safe.with_constants.get(name)] or (name == "format" and 0 not in masked)
     return not (fits and (name == "format" or all(map(_is_constant, others))))

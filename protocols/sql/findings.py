@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from protocols.contract import Column, Fields, Pair, Write
+from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql.edits import REFUSAL, Reach
-from protocols.sql.form import Constant, Parameter
+from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Relation
 from protocols.sql.stored import Stored, together
 from protocols.sql.values import Value, computed
@@ -20,7 +20,7 @@ class TooComplex(Exception):
 
 
 class Findings:
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: FieldMasks) -> None:
         self.fields = fields
         self.doubt: str | None = None
         self.leak: str | None = None

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import Column, Fields, Pair, Write
-from protocols.sql import form
+from protocols.contract import Column, FieldMasks, Pair, Write
+from protocols.sql import ir
 from protocols.sql.edits import Reach
 from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.queries import Queries
@@ -20,19 +20,19 @@ class Lineage:
     columns: tuple[Column, ...] | None
     touches: frozenset[str]
     # The constants and parameters that are bound for masked columns.
-    hidden: frozenset[form.Constant | form.Parameter]
+    hidden: frozenset[ir.Constant | ir.Parameter]
     sensitive: bool
     doubt: str | None
     leak: str | None
     # Those that are compared with a field of some kind, or with one that identifies a person, which is named.
-    sought: frozenset[tuple[str, form.Constant | form.Parameter]] = frozenset()
+    sought: frozenset[tuple[str, ir.Constant | ir.Parameter]] = frozenset()
     stored: tuple[Stored, ...] = ()
     reaches: tuple[Reach, ...] = ()
     # As `Action.confined`.
     confined: frozenset[tuple[int, str]] = frozenset()
 
 
-def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage:
+def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Lineage:
     findings = Findings(fields)
     try:
         shape = _Statement(catalogue, findings).run(script)
@@ -40,7 +40,7 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
         if fields.subjects:
             # They are followed apart from the masks, each as a revealed kind, so that they change no decision.
             names = fields.subjects
-            apart = Findings(Fields(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
+            apart = Findings(FieldMasks(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
             named = _Statement(catalogue, apart).run(script)
             findings.sought |= apart.sought
             if columns and not script.explain and len(named.values) == len(columns):
@@ -72,7 +72,7 @@ def follow(script: form.Script, catalogue: Catalogue, fields: Fields) -> Lineage
     )
 
 
-def _columns(script: form.Script, shape: Shape, findings: Findings) -> tuple[Column, ...] | None:
+def _columns(script: ir.Script, shape: Shape, findings: Findings) -> tuple[Column, ...] | None:
     if script.explain:
         # A plan quotes the statement's constants.
         kinds = frozenset(findings.touches if findings.hidden else ()) & findings.fields.revealed
@@ -103,7 +103,7 @@ class _Statement:
         self._findings = findings
         self._queries = Queries(catalogue, findings, self._step)
 
-    def run(self, script: form.Script) -> Shape:
+    def run(self, script: ir.Script) -> Shape:
         findings = self._findings
         for step in script.steps:
             self._step(step, Scope())
@@ -119,14 +119,14 @@ class _Statement:
             if not all(value.written for value in given):
                 findings.confined.clear()
             # The script's parameters are filled here, so only those in the arguments are the client's.
-            bound = {part for part in findings.hidden if isinstance(part, form.Parameter)}
+            bound = {part for part in findings.hidden if isinstance(part, ir.Parameter)}
             findings.hidden -= bound
-            findings.hidden.update(*(v.inputs for n, v in enumerate(given, 1) if form.Parameter(n) in bound))
-            filled = {form.Parameter(number): value.inputs for number, value in enumerate(given, 1)}
+            findings.hidden.update(*(v.inputs for n, v in enumerate(given, 1) if ir.Parameter(n) in bound))
+            filled = {ir.Parameter(number): value.inputs for number, value in enumerate(given, 1)}
             findings.sought = {
                 (kind, part)
                 for kind, stand_in in findings.sought
-                for part in (filled.get(stand_in, ()) if isinstance(stand_in, form.Parameter) else (stand_in,))
+                for part in (filled.get(stand_in, ()) if isinstance(stand_in, ir.Parameter) else (stand_in,))
             }
         if findings.computes and findings.acts:
             # As in `name < 'K' AND nextval('s') > 0`.
@@ -141,41 +141,41 @@ class _Statement:
             )
         return shape
 
-    def _step(self, step: form.Step, scope: Scope) -> None:
+    def _step(self, step: ir.Step, scope: Scope) -> None:
         findings = self._findings
         match step:
-            case form.Doubt(why, leaks):
+            case ir.Doubt(why, leaks):
                 findings.doubts(why)
                 if leaks:
                     findings.leaks(why)
-            case form.Effect():
+            case ir.Effect():
                 self._effect(step, scope)
-            case form.Cascade(verb):
+            case ir.Cascade(verb):
                 for name in self._catalogue.dependents(step):
                     findings.add(Pair(verb, name, no_where=verb == "truncate"))
-            case form.Store(query, into, table):
+            case ir.Store(query, into, table):
                 shape = self._queries.query(query, Scope())
                 if into:
                     findings.escape(blur(shape.values), into)
                     findings.hand_over(shape.values, into)
                     findings.create(table, shape.columns if table else ())
-            case form.Refresh(name):
+            case ir.Refresh(name):
                 self._refresh(name)
-            case form.Replace(view):
+            case ir.Replace(view):
                 self._replace(view)
-            case form.Define():
+            case ir.Define():
                 self._define(step)
-            case form.Move():
+            case ir.Move():
                 self._move(step)
 
-    def _effect(self, effect: form.Effect, scope: Scope) -> None:
+    def _effect(self, effect: ir.Effect, scope: Scope) -> None:
         findings = self._findings
         if effect.on == "plain":
             findings.add(Pair(effect.verb, ".".join(effect.name)))
         elif effect.on == "new":
             findings.add(Pair(effect.verb, self._catalogue.created(effect.name).object))
         elif effect.on == "deep":
-            self._queries.relations.open(form.Table(effect.name), Scope(verbs=(effect.verb,), filtered=True))
+            self._queries.relations.open(ir.Table(effect.name), Scope(verbs=(effect.verb,), filtered=True))
         else:
             relation = self._catalogue.relation(effect.name, scope.view)
             findings.doubts(relation.doubt)
@@ -188,7 +188,7 @@ class _Statement:
     def _shape(self, relation: Relation) -> Shape:
         return self._queries.relations.shape(relation, Scope(verbs=()))
 
-    def _refresh(self, name: form.Name) -> None:
+    def _refresh(self, name: ir.Name) -> None:
         """Stored rows outlive a change to a view that they came through, and with it the trail to their masks."""
         relation = self._catalogue.relation(name, None)
         shape = self._queries.relations.shape(relation, Scope())
@@ -196,19 +196,19 @@ class _Statement:
         if {pair.object for pair in pairs} & {name for pair in pairs for name in pair.via[1:]}:
             self._findings.escape(blur(shape.values), f"{relation.object}, which is filled through another view,")
 
-    def _replace(self, name: form.Name) -> None:
+    def _replace(self, name: ir.Name) -> None:
         relation = self._catalogue.relation(name, None)
         # Its present definition is about to go, so what is wrong with that does not count.
         present = Findings(self._findings.fields)
         shape = _Statement(self._catalogue, present)._shape(relation)
         masked = present.limited(blur(shape.values))
-        if masked and set(self._catalogue.dependents(form.Cascade("drop", name))) - {relation.object}:
+        if masked and set(self._catalogue.dependents(ir.Cascade("drop", name))) - {relation.object}:
             self._findings.leaks(
                 f"{relation.object} has masked columns, and a view over it could have stored them. "
                 "Drop the views that depend on it first"
             )
 
-    def _define(self, define: form.Define) -> None:
+    def _define(self, define: ir.Define) -> None:
         relation = self._catalogue.created(define.table) if define.new else self._catalogue.relation(define.table, None)
         parents = [self._catalogue.relation(name, None) for name in define.parents]
         columns = [column for each in (relation, *parents) for column in each.columns or ()]
@@ -216,12 +216,12 @@ class _Statement:
         family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
         shape = self._shape(replace(relation, columns=tuple(columns), parents=(*relation.parents, *family)))
         scope = Scope((Range(relation.name, shape, relation.schema, implicit=relation.implicit),))
-        keys = [form.Reference((column.name,)) for column in columns if column.primary and define.primary]
+        keys = [ir.Reference((column.name,)) for column in columns if column.primary and define.primary]
         for expression in (*define.expressions, *keys):
             value = self._queries.expressions.value(expression, scope)
             self._findings.escape(value, "an index, a constraint or a column's definition")
 
-    def _move(self, move: form.Move) -> None:
+    def _move(self, move: ir.Move) -> None:
         findings = self._findings
         if not move.table:
             names = [(name or "").lower() for name in (move.column, move.name)]

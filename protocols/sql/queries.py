@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from protocols.sql import form
+from protocols.sql import ir
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
 from protocols.sql.relations import Relations
@@ -14,26 +14,26 @@ from protocols.sql.writes import Writes, equalities, varies
 
 
 class Queries:
-    def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[form.Step, Scope], None]) -> None:
+    def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
         self._findings = findings
         self.expressions = Expressions(catalogue, findings, self.query, step)
         self.relations = Relations(catalogue, findings, self.query, self.expressions.value)
         self._writes = Writes(findings, self.expressions, self.relations, self.query, self._sources, catalogue.quote)
 
-    def query(self, query: form.Query, scope: Scope) -> Shape:
+    def query(self, query: ir.Query, scope: Scope) -> Shape:
         self._findings.spend()
         scope = self._bind(query, scope)
         match query.body:
-            case form.Select():
+            case ir.Select():
                 shape, inside = self._select(query.body, scope)
-            case form.Write():
+            case ir.Write():
                 return self._writes.write(query.body, scope)
-            case form.Values(rows):
+            case ir.Values(rows):
                 inside = scope.inner()
-                items = [[form.Item(each, f"column{n}") for n, each in enumerate(row, 1)] for row in rows]
+                items = [[ir.Item(each, f"column{n}") for n, each in enumerate(row, 1)] for row in rows]
                 shape = self._stack([self.expressions.items(row, inside) for row in items])
                 inside = scope.inner([Range("*VALUES*", shape)])
-            case form.Combination():
+            case ir.Combination():
                 shape = self._combine(query.body, scope)
                 inside = scope.inner([Range(None, shape)])
         inside = replace(inside, porous=query.bracketed)
@@ -43,7 +43,7 @@ class Queries:
             self.expressions.condition(limit, inside, "LIMIT or OFFSET")
         return shape
 
-    def _bind(self, query: form.Query, scope: Scope) -> Scope:
+    def _bind(self, query: ir.Query, scope: Scope) -> Scope:
         if not query.common:
             return scope
         bindings = dict(scope.bindings)
@@ -67,16 +67,16 @@ class Queries:
         binding.started = True
         common, query = binding.common, binding.common.query
 
-        def evaluate(query: form.Query) -> Shape:
+        def evaluate(query: ir.Query) -> Shape:
             shape = self.query(query, binding.scope).renamed(common.alias.columns)
             compared = blur([value for name in common.compared for value in shape.named(name) or shape.values])
             self._findings.condition(compared, "SEARCH or CYCLE")
             return beside([shape, Shape(tuple((name, compared) for name in common.added))])
 
-        if binding.recursive and isinstance(query.body, form.Combination):
-            first = form.Derived(query.body.left, form.Alias())
-            seed = form.Select((form.Item(form.Reference((), star=True)),), (first,))
-            binding.shape = evaluate(form.Query(seed, query.common, query.recursive))
+        if binding.recursive and isinstance(query.body, ir.Combination):
+            first = ir.Derived(query.body.left, ir.Alias())
+            seed = ir.Select((ir.Item(ir.Reference((), star=True)),), (first,))
+            binding.shape = evaluate(ir.Query(seed, query.common, query.recursive))
         while True:
             before, binding.shape = binding.shape, evaluate(query)
             if not binding.used or before is None or _state(before) == _state(binding.shape):
@@ -97,7 +97,7 @@ class Queries:
             columns.append((name, either(values)))
         return Shape(tuple(columns))
 
-    def _combine(self, combination: form.Combination, scope: Scope) -> Shape:
+    def _combine(self, combination: ir.Combination, scope: Scope) -> Shape:
         scope = replace(scope, unread=False)
         left, right = self.query(combination.left, scope), self.query(combination.right, scope)
         shape = self._stack([left, right])
@@ -109,7 +109,7 @@ class Queries:
                 self._findings.condition(self.expressions.equal(left.at(index), right.at(index)), combination.operation)
         return shape
 
-    def _select(self, select: form.Select, scope: Scope) -> tuple[Shape, Scope]:
+    def _select(self, select: ir.Select, scope: Scope) -> tuple[Shape, Scope]:
         expressions, findings = self.expressions, self._findings
         filtered = scope.filtered or varies(select.where)
         ranges = self._sources(select.sources, replace(scope, filtered=filtered, unread=False), select.locks)
@@ -129,7 +129,7 @@ class Queries:
             findings.key(value, "DISTINCT")
         return shape, inside
 
-    def _confine(self, where: form.Expression | None, scope: Scope) -> None:
+    def _confine(self, where: ir.Expression | None, scope: Scope) -> None:
         """Only a table of this very query counts: a view or a subquery may have mixed its rows before the WHERE."""
         tables = {table for each in scope.ranges for table in each.objects}
         for reference, others in equalities(where) if not scope.views else ():
@@ -139,10 +139,10 @@ class Queries:
                 if table in tables and all(self.expressions.value(each, scope).written for each in others):
                     self._findings.confined.update((table, kind) for kind in column.kinds)
 
-    def _key(self, key: form.Expression | int, shape: Shape, scope: Scope, *, outputs_first: bool) -> Value:
+    def _key(self, key: ir.Expression | int, shape: Shape, scope: Scope, *, outputs_first: bool) -> Value:
         if isinstance(key, int):
             return shape.at(key - 1)
-        if isinstance(key, form.Reference) and len(key.name) == 1 and not key.star and (outputs_first or not key.loose):
+        if isinstance(key, ir.Reference) and len(key.name) == 1 and not key.star and (outputs_first or not key.loose):
             outputs, inputs = shape.named(key.name[0]), scope.local(key.name[0])
             if outputs and (outputs_first or not inputs):
                 return either(outputs if outputs_first else [*outputs, *scope.unknown()])
@@ -150,7 +150,7 @@ class Queries:
                 return blur([shape.rest, self.expressions.value(key, scope)])
         return self.expressions.value(key, scope)
 
-    def _sources(self, sources: Sequence[form.Source], scope: Scope, locks: tuple[str, ...] | None) -> list[Range]:
+    def _sources(self, sources: Sequence[ir.Source], scope: Scope, locks: tuple[str, ...] | None) -> list[Range]:
         ranges: list[Range] = []
         for source in sources:
             self._findings.spend(len(ranges))
@@ -158,43 +158,41 @@ class Queries:
         return ranges
 
     def _source(
-        self, source: form.Source, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
+        self, source: ir.Source, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
     ) -> list[Range]:
-        if isinstance(source, form.Join):
+        if isinstance(source, ir.Join):
             return self._join(source, scope, before, locks)
-        name = source.alias.name or (source.name[-1] if isinstance(source, form.Table) else None)
+        name = source.alias.name or (source.name[-1] if isinstance(source, ir.Table) else None)
         if locks is not None and (not locks or name in locks):
             scope = replace(scope, verbs=(*scope.verbs, "lock"))
         match source:
-            case form.Table():
+            case ir.Table():
                 for argument in source.sample:
                     self.expressions.condition(argument, scope.inner(before), "TABLESAMPLE")
                 if len(source.name) == 1 and (binding := scope.bindings.get(source.name[0])):
                     return [Range(name, self._common(binding).renamed(source.alias.columns))]
                 return [self.relations.open(source, scope)[1]]
-            case form.Derived(query, alias, lateral):
+            case ir.Derived(query, alias, lateral):
                 return [
                     Range(name, self.query(query, scope.inner(before) if lateral else scope).renamed(alias.columns))
                 ]
-            case form.Functions(functions, alias, numbered):
+            case ir.Functions(functions, alias, numbered):
                 label = name if len(functions) == 1 else None
                 shapes = [self._function(each, label, scope.inner(before)) for each in functions]
                 shape = beside([*shapes, Shape((("ordinality", Value(scalar=True)),) if numbered else ())])
                 return [Range(name or functions[0].name, shape.renamed(alias.columns))]
 
-    def _function(self, function: form.Function, alias: str | None, scope: Scope) -> Shape:
+    def _function(self, function: ir.Function, alias: str | None, scope: Scope) -> Shape:
         value = replace(self.expressions.value(function.call, scope), unpacked=True)
         names = function.columns
-        if names is None and isinstance(function.call, form.Call):
+        if names is None and isinstance(function.call, ir.Call):
             names = self.expressions.routine(function.call.callee, scope).outputs or (("",) if value.scalar else None)
         if names is None:
             return Shape(rest=blur([value]))
         column = replace(blur([value]), scalar=value.scalar)
         return Shape(tuple((name or alias or function.name, column) for name in names))
 
-    def _join(
-        self, join: form.Join, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
-    ) -> list[Range]:
+    def _join(self, join: ir.Join, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None) -> list[Range]:
         lefts = self._source(join.left, scope, before, locks)
         rights = self._source(join.right, scope, [*before, *lefts], locks)
         left, right = lefts[-1].shape, rights[-1].shape
@@ -215,7 +213,7 @@ class Queries:
         for name in using:
             if any(side.named("") and not side.named(name) for side in (left, right)):
                 self._findings.doubts(f"USING ({name}) may mean a column that has no alias; give it one")
-            self.expressions.routine(form.Callee("operator", ("=",)), scope)
+            self.expressions.routine(ir.Callee("operator", ("=",)), scope)
             one, other = (either(side.named(name) or [side.rest or blur(side.values)]) for side in (left, right))
             self._findings.condition(self.expressions.equal(one, other), "JOIN")
             shared.append((name, either([one, other])))

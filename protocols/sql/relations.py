@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from protocols.sql import form
+from protocols.sql import ir
 from protocols.sql.findings import Findings
 from protocols.sql.schema import Catalogue, Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
@@ -15,15 +15,15 @@ class Relations:
         self,
         catalogue: Catalogue,
         findings: Findings,
-        query: Callable[[form.Query, Scope], Shape],
-        value: Callable[[form.Expression, Scope], Value],
+        query: Callable[[ir.Query, Scope], Shape],
+        value: Callable[[ir.Expression, Scope], Value],
     ) -> None:
         self._catalogue = catalogue
         self._findings = findings
         self._query = query
         self._value = value
 
-    def open(self, table: form.Table, scope: Scope) -> tuple[Relation, Range]:
+    def open(self, table: ir.Table, scope: Scope) -> tuple[Relation, Range]:
         """Notes that the scope's verbs are done to a table, and returns its columns."""
         findings = self._findings
         relation = self._catalogue.relation(table.name, scope.view)
@@ -86,7 +86,7 @@ class Relations:
         findings.involved.update(kind for _, value in columns for kind in value.all_kinds)
         return Shape(tuple(columns))
 
-    def _generated(self, expression: form.Expression, row: Scope) -> Value:
+    def _generated(self, expression: ir.Expression, row: Scope) -> Value:
         # The value is stored, so reading it calls nothing.
         findings = self._findings
         before = findings.doubt, findings.leak, findings.computes

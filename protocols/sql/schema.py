@@ -1,13 +1,27 @@
 """What lineage needs to know of a database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal, Protocol
 
-from protocols.sql.form import Callee, Cascade, Expression, Name, Query
+from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
 
-if TYPE_CHECKING:
-    from protocols.sql.failing import Safe
+
+@dataclass(frozen=True)
+class Safe:
+    """A dialect's functions and operators, by name."""
+
+    always: frozenset[str]
+    # These fail, if at all, because of their other arguments, which must be constants. Each with the value's place.
+    with_constants: Mapping[str, int]
+    # These take keys and values in turn, and fail for a key that is NULL.
+    objects: frozenset[str]
+    # These give JSON, for which a client has no other type where the server sends none.
+    documents: frozenset[str] = frozenset()
+    # Any function may stop before it has worked out all its arguments, and constants are not worked out beforehand.
+    lazy: bool = False
+    # Text that is compared with a number is read as one, as far as it goes, so that `=` tests only its start.
+    coerces: bool = False
 
 
 @dataclass(frozen=True)

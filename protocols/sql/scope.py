@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from protocols.sql.form import Common, Name, Window
+from protocols.sql.ir import Common, Name, Window
 from protocols.sql.schema import Relation
 from protocols.sql.values import Value, computed, either
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from protocols.contract import Cells, Write
-from protocols.sql.form import Constant, Parameter
+from protocols.sql.ir import Constant, Parameter
 
 Part = Constant | Parameter
 # The text of the literals at some places in a statement, or with None of all of them.

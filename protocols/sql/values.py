@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import Column, Fields
-from protocols.sql.form import Constant, Parameter
+from protocols.contract import Column, FieldMasks
+from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Attribute
 
 Path = tuple[tuple[str, ...], str]
@@ -101,7 +101,7 @@ def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
     return computed([inner]) if paths and (as_text or kinds) else inner
 
 
-def keyed(fields: Fields, value: Value, key: str) -> Value:
+def keyed(fields: FieldMasks, value: Value, key: str) -> Value:
     """`*.key` masks that key in any JSON, and so also when it is picked out by name."""
     anywhere = ((pattern[2:], kind) for pattern, kind in fields.masked if pattern.startswith("*."))
     kinds = {kind for last, kind in anywhere if "." not in last and fnmatchcase(key.lower(), last)}
@@ -112,7 +112,7 @@ def _may_be_index(key: str) -> bool:
     return key.strip().lstrip("+-").isdigit()
 
 
-def stored(fields: Fields, tables: Iterable[tuple[str, str]], column: Attribute) -> Value:
+def stored(fields: FieldMasks, tables: Iterable[tuple[str, str]], column: Attribute) -> Value:
     """How the masks apply to a column that goes by any of these schemas and tables."""
     kinds, paths = set[str](), set[Path]()
     for pattern, kind in fields.masked:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from protocols.contract import Column, Write
-from protocols.sql import form
+from protocols.sql import ir
 from protocols.sql.assignments import Assignments, Destination, How, only_value
 from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
@@ -15,16 +15,16 @@ from protocols.sql.stored import Stored
 from protocols.sql.values import Value, computed
 
 
-def varies(condition: form.Expression | None) -> bool:
+def varies(condition: ir.Expression | None) -> bool:
     """Whether a condition can tell one row from another, as `true`, `1 = 1` and `id = id` cannot."""
     match condition:
-        case None | form.Constant() | form.Parameter() | form.Variable():
+        case None | ir.Constant() | ir.Parameter() | ir.Variable():
             return False
-        case form.Call(arguments, form.Callee("syntax", ("or",))):
+        case ir.Call(arguments, ir.Callee("syntax", ("or",))):
             return all(varies(each) for each in arguments)
-        case form.Call(arguments):
+        case ir.Call(arguments):
             return any(varies(each) for each in arguments)
-        case form.Equal(left, right):
+        case ir.Equal(left, right):
             return right != (left,) and any(varies(each) for each in (left, *right))
     return True
 
@@ -35,8 +35,8 @@ class Writes:
         findings: Findings,
         expressions: Expressions,
         relations: Relations,
-        query: Callable[[form.Query, Scope], Shape],
-        sources: Callable[[Sequence[form.Source], Scope, None], list[Range]],
+        query: Callable[[ir.Query, Scope], Shape],
+        sources: Callable[[Sequence[ir.Source], Scope, None], list[Range]],
         quote: str,
     ) -> None:
         self._findings = findings
@@ -45,7 +45,7 @@ class Writes:
         self._assignments = Assignments(findings, expressions, query, quote)
         self._sources = sources
 
-    def write(self, write: form.Write, scope: Scope) -> Shape:
+    def write(self, write: ir.Write, scope: Scope) -> Shape:
         findings, expressions = self._findings, self._expressions
         scope = replace(scope, filtered=False)
         filtered = varies(write.where) or any(change.sees == "conflict" for change in write.changes)
@@ -81,7 +81,7 @@ class Writes:
             self._relations.open(write.target, replace(scope, filtered=filtered or verbs == ("insert",)))
         return returned
 
-    def _deletes(self, relation: Relation, statement: form.Write, scope: Scope) -> None:
+    def _deletes(self, relation: Relation, statement: ir.Write, scope: Scope) -> None:
         """Notes one column by which the rows are chosen, so that they are known if they are inserted again."""
         write = Write(relation.object, (), how="delete", table=relation.name)
         keys = {column.name[-1]: values for column, values in equalities(statement.where)}
@@ -95,18 +95,18 @@ class Writes:
             self._findings.store(Stored(replace(write, how="empty" if statement.where is None else "erase")))
 
 
-def equalities(condition: form.Expression | None) -> Iterator[tuple[form.Reference, tuple[form.Expression, ...]]]:
+def equalities(condition: ir.Expression | None) -> Iterator[tuple[ir.Reference, tuple[ir.Expression, ...]]]:
     """The columns that a condition requires to equal one of some constants."""
     match condition:
-        case form.Call(arguments, form.Callee("syntax", ("and",))):
+        case ir.Call(arguments, ir.Callee("syntax", ("and",))):
             for each in arguments:
                 yield from equalities(each)
-        case form.Equal(form.Reference(name) as column, right, form.Callee(_, ("=",))) if name:
+        case ir.Equal(ir.Reference(name) as column, right, ir.Callee(_, ("=",))) if name:
             if not any(map(varies, right)):
                 yield column, right
 
 
-def _replacing(write: form.Write) -> frozenset[str] | None:
+def _replacing(write: ir.Write) -> frozenset[str] | None:
     """The columns in which an INSERT overwrites a row that is in its way. None for all of them."""
     if not any(change.sees == "conflict" for change in write.changes):
         return frozenset()
@@ -116,6 +116,6 @@ def _replacing(write: form.Write) -> frozenset[str] | None:
     return frozenset(name for each in updates if _may_take_null(only_value(each)) for name in each.columns or ())
 
 
-def _may_take_null(value: form.Expression | None) -> bool:
-    kept = isinstance(value, form.Call) and value.role in ("coalesce", "erasure")
-    return not (kept or isinstance(value, form.Constant | form.Parameter))
+def _may_take_null(value: ir.Expression | None) -> bool:
+    kept = isinstance(value, ir.Call) and value.role in ("coalesce", "erasure")
+    return not (kept or isinstance(value, ir.Constant | ir.Parameter))

@@ -174,17 +174,17 @@ class Channel:
                 return
         inbox.append((bytearray(data), stderr))
 
-    async def take(self, patience: float | None = None) -> tuple[bytes, bool] | None:
-        """The next piece and whether it is stderr; no bytes at the end; None after `patience` of silence."""
+    async def take(self, flush_timeout: float | None = None) -> tuple[bytes, bool] | None:
+        """The next piece and whether it is stderr; no bytes at the end; None after `flush_timeout` of silence."""
         self.accept()
         if self._this_turn >= CHUNK:
             self._this_turn = 0
             await asyncio.sleep(0)
         while not (self._inbox or self.eof or self._sent_close):
             self._this_turn = 0
-            if patience is None:
+            if flush_timeout is None:
                 await self._change()
-            elif not await self._arrival(patience):
+            elif not await self._arrival(flush_timeout):
                 return None
         if not self._inbox:
             self.read_whole = self._got_eof and not self._queued
@@ -205,9 +205,9 @@ class Channel:
             self._send(ADJUST, uint32(room))
         return data, stderr
 
-    async def _arrival(self, patience: float) -> bool:
+    async def _arrival(self, flush_timeout: float) -> bool:
         try:
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(flush_timeout):
                 while not (self._inbox or self.eof or self._sent_close):
                     await self._change()
         except TimeoutError:

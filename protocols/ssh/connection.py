@@ -8,11 +8,11 @@ from collections.abc import Awaitable, Callable
 from protocols.contract import Claim, Handlers, Proof, Refused
 from protocols.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
+from protocols.ssh.authenticator import SshAuthenticator
 from protocols.ssh.channel import CONNECT_FAILED, Channel
-from protocols.ssh.door import Door
-from protocols.ssh.hop import Hop
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.options import ServerOptions
+from protocols.ssh.session import SshSession
 from protocols.ssh.shell import Shell
 from protocols.ssh.start import Start
 from protocols.ssh.wire import Fields, text
@@ -27,7 +27,7 @@ FAULT = "the bastion hit an internal error; its log has the details"
 class Connection:
     def __init__(
         self,
-        door: Door,
+        authenticator: SshAuthenticator,
         handlers: Handlers,
         options: ServerOptions,
         link: ServerConnection,
@@ -36,7 +36,7 @@ class Connection:
         route: Route | None = None,
     ) -> None:
         """`route` is given for the inner connection of a ProxyJump. Otherwise the user name may hold one."""
-        self._door = door
+        self._authenticator = authenticator
         self._handlers = handlers
         self._options = options
         self._link = link
@@ -44,8 +44,8 @@ class Connection:
         self._client = client
         self._inner = route is not None
         self._name: str = link.get_extra_info("username")
-        self._route = route or parse_route(self._name, lambda name: door.protocol_of(name) is not None)
-        self._hop: Hop | None = None
+        self._route = route or parse_route(self._name, lambda name: authenticator.protocol_of(name) is not None)
+        self._hop: SshSession | None = None
         self._lapsed = False
         self._tasks = Tasks()
         self._hops = Tasks()
@@ -67,13 +67,13 @@ class Connection:
 
     def check_login(self) -> None:
         """Waits for a second look, so that sessions that have just been ended get to say why."""
-        reason = self._door.lapsed(self._proof)
+        reason = self._authenticator.lapsed(self._proof)
         if reason and self._lapsed:
             self.hang_up(reason)
         self._lapsed = reason is not None
 
     def _refuse(self, code: str, message: str) -> Refused:
-        return self._door.refuse(self._proof, self._client, code, message)
+        return self._authenticator.refuse(self._proof, self._client, code, message)
 
     def _refuse_listening(self) -> None:
         self._refuse("unsupported", "remote forwarding (ssh -R) is not carried")
@@ -81,12 +81,12 @@ class Connection:
     def _claim(self, route: Route, protocol: str = "ssh") -> Claim:
         return Claim(self._proof, self._client, protocol, route.target, route.login)
 
-    def _new_hop(self, route: Route) -> Hop:
-        hop = Hop(self._door, self._claim(route), self._link)
+    def _new_hop(self, route: Route) -> SshSession:
+        hop = SshSession(self._authenticator, self._claim(route), self._link)
         self._hops.start(hop.live())
         return hop
 
-    def _shared_hop(self, route: Route) -> Hop:
+    def _shared_hop(self, route: Route) -> SshSession:
         if self._hop is None or self._hop.over:
             self._hop = self._new_hop(route)
         return self._hop
@@ -119,15 +119,15 @@ class Connection:
             start.channel.close()
 
     async def _started(self, start: Start) -> None:
-        protocol = self._route and not self._inner and self._door.protocol_of(self._route.target)
+        protocol = self._route and not self._inner and self._authenticator.protocol_of(self._route.target)
         if self._route and protocol and (serve := self._handlers.get(f"{protocol} stdio")):
             claim = self._claim(self._route, protocol)
             if start.kind != b"shell" or start.terminal:
                 # Only someone who may use the target learns what it is.
-                (await self._door.admit(claim)).close("the client asked for a terminal or a command")
+                (await self._authenticator.admit(claim)).close("the client asked for a terminal or a command")
                 how = f"give an {protocol.upper()} client the command `ssh -T {claim.target}@bastion`"
                 raise self._refuse("unsupported", f"{claim.target} takes no terminal and no command; {how}")
-            await serve(self._door, claim, start.channel)
+            await serve(self._authenticator, claim, start.channel)
             start.exit(0)
         elif self._route:
             ending = await handler.relay(self._shared_hop(self._route), start)
@@ -136,11 +136,13 @@ class Connection:
         elif start.kind == b"subsystem":
             raise self._refuse("no-route", f"{self._name!r} is not a target; connect as LOGIN+TARGET to copy files")
         elif start.kind == b"shell" and start.terminal:
-            await menu.run(start, lambda: self._door.destinations(self._proof), self._new_hop, self._proof.user)
+            await menu.run(
+                start, lambda: self._authenticator.destinations(self._proof), self._new_hop, self._proof.user
+            )
             start.exit(0)
         else:
             command = start.argument.decode(errors="replace") if start.kind == b"exec" else "ls"
-            verb = self._door.run(self._proof, self._client, command, Shell(start, self._name))
+            verb = self._authenticator.run(self._proof, self._client, command, Shell(start, self._name))
             # A client may leave at once, and its verb still runs, as a command would.
             status = await first(verb, _after(start.channel.wait_closed(), handler.LAST_INPUT_SECONDS))
             start.exit(status)
@@ -163,17 +165,19 @@ class Connection:
         if self._inner:
             raise self._refuse("denied", f"forwards reach only the target's own loopback, not {host[:255]!r}")
         host = host.lower()
-        protocol = self._door.protocol_of(host)
+        protocol = self._authenticator.protocol_of(host)
         if protocol and protocol in self._handlers:
-            await self._handlers[protocol](self._door, self._claim(Route(host), protocol), channel)
+            await self._handlers[protocol](self._authenticator, self._claim(Route(host), protocol), channel)
             return
-        if all(destination.target != host for destination in self._door.destinations(self._proof)):
+        if all(destination.target != host for destination in self._authenticator.destinations(self._proof)):
             # The gate says why not, and logs it, before the client has waited for a key exchange.
-            (await self._door.admit(self._claim(Route(host)))).close("the client went on by ProxyJump")
+            (await self._authenticator.admit(self._claim(Route(host)))).close("the client went on by ProxyJump")
 
         def logged_in(link: ServerConnection, login: str) -> Callable[[], Awaitable[None]]:
             route = Route(host, login)
-            return Connection(self._door, self._handlers, self._options, link, self._proof, self._client, route).serve
+            return Connection(
+                self._authenticator, self._handlers, self._options, link, self._proof, self._client, route
+            ).serve
 
         await jump.answer(channel, self._options.get(host), logged_in)
 

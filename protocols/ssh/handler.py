@@ -6,8 +6,8 @@ import contextlib
 from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session
 from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
-from protocols.ssh.hop import Hop
 from protocols.ssh.paths import Paths
+from protocols.ssh.session import SshSession
 from protocols.ssh.start import Start
 from protocols.ssh.transfers import Transfer, recognise, wrapped_upload
 from protocols.ssh.wire import Fields, string, text, uint32
@@ -28,12 +28,12 @@ _TRANSFER_VARIABLES = (b"LANG", b"GIT_PROTOCOL")
 Ending = tuple[bytes, bytes]
 
 
-async def relay(hop: Hop, start: Start, *, keep_open: bool = False) -> Ending | None:
+async def relay(hop: SshSession, start: Start, *, keep_open: bool = False) -> Ending | None:
     """Run a shell, command or subsystem. With `keep_open`, the client's channel can be used again afterwards."""
     return await hop.use(lambda session: _Relay(hop, session, start, keep_open).run())
 
 
-async def forward(hop: Hop, client: Channel, host: str, port: int) -> None:
+async def forward(hop: SshSession, client: Channel, host: str, port: int) -> None:
     """Reach a port on the target's own loopback. The target dials it."""
 
     async def job(session: Session) -> None:
@@ -55,7 +55,7 @@ async def forward(hop: Hop, client: Channel, host: str, port: int) -> None:
 
 
 class _Relay:
-    def __init__(self, hop: Hop, session: Session, start: Start, keep_open: bool) -> None:
+    def __init__(self, hop: SshSession, session: Session, start: Start, keep_open: bool) -> None:
         self._hop = hop
         self._session = session
         self._start = start

@@ -5,7 +5,7 @@ import contextlib
 import re
 from dataclasses import dataclass
 
-from protocols.contract import Permit, Refused, Session, Upload, Waiter
+from protocols.contract import Permit, Refused, Session, UploadGuard, Waiter
 from protocols.ssh.channel import Channel
 from protocols.ssh.unpacking import LONGEST_MAGIC, Unpacker, unpacker
 
@@ -46,7 +46,7 @@ class Content:
         self._place = place
         self._upload = permit.upload(place)
         self._first: bytes | None = b""
-        self._inside: tuple[Unpacker, Upload] | None = None
+        self._inside: tuple[Unpacker, UploadGuard] | None = None
 
     async def check(self, data: bytes, *, last: bool = False) -> None:
         await self._upload.check(data, last=last)
@@ -146,7 +146,7 @@ class Keyboard(Input):
     def __init__(self, session: Session, permit: Permit, client: Channel, waiter: Waiter) -> None:
         super().__init__(session, permit, client)
         self._waiter = waiter
-        self._upload: Upload | None = None
+        self._upload: UploadGuard | None = None
         self._typed = b""
         self._pasting = False
 

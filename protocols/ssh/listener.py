@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Callable
 
 from protocols.contract import Handlers, Proof, Refused
+from protocols.ssh.authenticator import Connector, SshAuthenticator
 from protocols.ssh.connection import Connection
-from protocols.ssh.door import Connector, Door
 from protocols.ssh.login import Login
 from protocols.ssh.options import ServerOptions
 from protocols.ssh.wire import string, uint32
@@ -17,12 +17,12 @@ _TOO_MANY_CONNECTIONS = 12
 
 
 class Listener:
-    def __init__(self, door: Door, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
-        self._door = door
+    def __init__(self, authenticator: SshAuthenticator, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
+        self._authenticator = authenticator
         self._handlers = handlers
         self._limits = limits
         self._throttle = Throttle(limits, asyncio.get_running_loop().time)
-        self._options = ServerOptions(door)
+        self._options = ServerOptions(authenticator)
         self._logins: set[Login] = set()
         self._connections: set[Connection] = set()
         self._connectors: set[Connector] = set()
@@ -62,7 +62,7 @@ class Listener:
         options = self._options.get(None)
         if reason := self._throttle.exhausted(source) or self._throttle.exceeded(source):
             if self._throttle.is_news(source):
-                self._door.turn_away(client, Refused("throttled", reason))
+                self._authenticator.turn_away(client, Refused("throttled", reason))
             if len(self._farewells) < _MAX_FAREWELLS:
                 self._farewells.start(_farewell(transport, reason))
             else:
@@ -79,14 +79,16 @@ class Listener:
                 self._connectors.add(connector)
                 self._tasks.start(connector.serve()).add_done_callback(lambda _: self._connectors.discard(connector))
             elif proof:
-                connection = Connection(self._door, self._handlers, self._options, login.connection, proof, client)
+                connection = Connection(
+                    self._authenticator, self._handlers, self._options, login.connection, proof, client
+                )
                 self._connections.add(connection)
                 self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
             # A load balancer's check connects and says nothing. That is no failed login.
             elif login.connection.get_extra_info("client_version"):
                 self._throttle.fail(source)
 
-        login = Login(self._door, client, options, self._limits().seconds, done, self._may_wait)
+        login = Login(self._authenticator, client, options, self._limits().seconds, done, self._may_wait)
         self._logins.add(login)
         transport.set_protocol(login.connection)
         login.connection.connection_made(transport)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import asyncssh
 
 from protocols.contract import Proof, Refused
-from protocols.ssh.door import CONNECTOR, Connector, Door, SignIn
+from protocols.ssh.authenticator import CONNECTOR, Connector, SignIn, SshAuthenticator
 from protocols.ssh.internals import ServerConnection, decode_offer
 
 MAX_KEYS = 20
@@ -17,7 +17,7 @@ Challenge = bool | tuple[str, str, str, list[tuple[str, bool]]]
 class Login(asyncssh.SSHServer):
     def __init__(
         self,
-        door: Door,
+        authenticator: SshAuthenticator,
         client: str,
         options: asyncssh.SSHServerConnectionOptions,
         seconds: float,
@@ -25,7 +25,7 @@ class Login(asyncssh.SSHServer):
         may_wait: Callable[[], bool],
     ) -> None:
         """`done` is called once: with the proof, or with None if the connection ended first or is a connector's."""
-        self._door = door
+        self._authenticator = authenticator
         self._client = client
         self._done: Callable[[Proof | None], None] | None = done
         self._proof: Proof | None = None
@@ -47,14 +47,14 @@ class Login(asyncssh.SSHServer):
         return asyncio.get_running_loop().call_later(seconds, self._expel, "login-time", reason)
 
     def _expel(self, code: str, reason: str) -> None:
-        self._door.turn_away(self._client, Refused(code, reason))
+        self._authenticator.turn_away(self._client, Refused(code, reason))
         self.connection.hang_up(f"bastion: {reason}")
 
     def _tell(self, refusal: Refused) -> None:
         """A banner shows even in BatchMode, where a bare failure would say only 'Permission denied'."""
         if refusal.code not in self._told:
             self._told.add(refusal.code)
-            self._door.turn_away(self._client, refusal)
+            self._authenticator.turn_away(self._client, refusal)
             self.connection.send_auth_banner(f"bastion: {refusal}\n")
 
     def _finish(self, proof: Proof | None) -> None:
@@ -76,7 +76,7 @@ class Login(asyncssh.SSHServer):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._done and self._offers and not self._told:
-            self._door.turn_away(self._client, Refused("unknown-key", "no key that was offered signed in"))
+            self._authenticator.turn_away(self._client, Refused("unknown-key", "no key that was offered signed in"))
         self._finish(None)
 
     def public_key_auth_supported(self) -> bool:
@@ -93,13 +93,13 @@ class Login(asyncssh.SSHServer):
         if offer is None:
             return False
         if self._name.startswith(CONNECTOR):
-            connector = self._door.connector(self._name.removeprefix(CONNECTOR), offer, self._client)
+            connector = self._authenticator.connector(self._name.removeprefix(CONNECTOR), offer, self._client)
             if connector is None or verify is None:
                 return connector is not None
             self._connector = connector if verify(offer.key) else None
             return self._connector is not None
         try:
-            enter = await self._door.examine(offer, self._client)
+            enter = await self._authenticator.examine(offer, self._client)
             if enter is None or verify is None:
                 return enter is not None
             if not verify(offer.key):
@@ -114,7 +114,7 @@ class Login(asyncssh.SSHServer):
         # A link is handed out once a connection, so that asking again does not buy more guesses or time.
         # Signing in again would not get a locked user any further.
         pointless = self._prompted or "locked" in self._told or self._name.startswith(CONNECTOR)
-        return self._door.signs_in and not pointless
+        return self._authenticator.signs_in and not pointless
 
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
         self._prompted = True
@@ -122,7 +122,7 @@ class Login(asyncssh.SSHServer):
             if not self._may_wait():
                 raise Refused("throttled", "too many people are signing in; try again shortly")
             self.waiting = True
-            self._sign_in = await self._door.sign_in(self._client)
+            self._sign_in = await self._authenticator.sign_in(self._client)
         except Refused as refusal:
             self._tell(refusal)
             return False

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from protocols.contract import Refused
 from protocols.route import Route
 from protocols.ssh import handler
-from protocols.ssh.door import Destination
-from protocols.ssh.hop import Hop
+from protocols.ssh.authenticator import Destination
+from protocols.ssh.session import SshSession
 from protocols.ssh.start import Start
 
 _KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)
@@ -27,7 +27,7 @@ class _Choice:
 async def run(
     start: Start,
     destinations: Callable[[], Sequence[Destination]],
-    new_hop: Callable[[Route], Hop],
+    new_hop: Callable[[Route], SshSession],
     user: str,
 ) -> None:
     while choice := await _pick(start, _choices(destinations()), user):

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import asyncssh
 
 from protocols.ssh import algorithms
-from protocols.ssh.door import REMEMBERED_NAMES, Door
+from protocols.ssh.authenticator import REMEMBERED_NAMES, SshAuthenticator
 
 
 class ServerOptions:
     """Building them takes milliseconds, so they are kept until the host certificate changes."""
 
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, authenticator: SshAuthenticator) -> None:
+        self._authenticator = authenticator
         self._built: dict[str | None, tuple[Sequence[asyncssh.SSHKeyPair], asyncssh.SSHServerConnectionOptions]] = {}
 
     def get(self, target: str | None) -> asyncssh.SSHServerConnectionOptions:
-        keys = self._door.host_keys(target)
+        keys = self._authenticator.host_keys(target)
         if target not in self._built or self._built[target][0] is not keys:
             if len(self._built) >= REMEMBERED_NAMES:
                 self._built.clear()

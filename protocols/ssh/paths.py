@@ -14,7 +14,7 @@ from protocols.buffered import Buffered
 from protocols.contract import Malformed, Pair, Refused, Session
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.channel import Channel
-from protocols.ssh.hop import Hop
+from protocols.ssh.session import SshSession
 from protocols.ssh.wire import Fields, string, uint32
 
 ANYWHERE = "/"
@@ -25,7 +25,7 @@ _PER_PROCESS = re.compile(r"/proc(/|$)|/dev/(fd|std)")
 
 
 class Paths:
-    def __init__(self, hop: Hop, session: Session) -> None:
+    def __init__(self, hop: SshSession, session: Session) -> None:
         self.session = session
         self._hop = hop
         self._channel: Channel | None = None

@@ -44,7 +44,7 @@ class Ends:
         Everything else goes to the client from here, through the permit: a transfer's stderr is text like any other.
         """
         while True:
-            piece = await self.target.take(self.permit.patience)
+            piece = await self.target.take(self.permit.flush_timeout)
             if piece is None or not piece[0]:
                 out, err = await self.permit.release(last=piece is not None)
                 await self.client.write(out)

@@ -6,7 +6,7 @@ import io
 import orjson
 
 from bastion.audit import formats
-from bastion.audit.account import Account
+from bastion.audit.step_record import StepRecord
 
 REVEAL = {"request": "aa", "grant": "see", "approver": "dpo"}
 BEGAN = {
@@ -23,22 +23,22 @@ WITHHELD = {"type": "action.end", "outcome": "ok", "withheld": True, "tag": "SEL
 
 
 def test_a_reveal_counts_only_where_something_was_revealed():
-    assert Account(BEGAN, {"outcome": "ok"}).verdicts == []
-    assert Account(READ, {"outcome": "ok", "masked": {"email": 1}}).verdicts == []
-    [verdict] = Account(READ, {"outcome": "ok", "revealed": {"cpf": 2}}).verdicts
+    assert StepRecord(BEGAN, {"outcome": "ok"}).verdicts == []
+    assert StepRecord(READ, {"outcome": "ok", "masked": {"email": 1}}).verdicts == []
+    [verdict] = StepRecord(READ, {"outcome": "ok", "revealed": {"cpf": 2}}).verdicts
     assert str(verdict) == "Approved by dpo: request aa to reveal (grant see)"
 
 
 def test_a_grant_that_also_gave_access_counts_for_that():
-    assert [each.purpose for each in Account(BEGAN | {"grants": ["see", "see"]}, {}).verdicts] == ["access"]
+    assert [each.purpose for each in StepRecord(BEGAN | {"grants": ["see", "see"]}, {}).verdicts] == ["access"]
 
 
 def test_a_denial_shows_no_approval():
-    assert [(each.request, each.state) for each in Account(DENIED).verdicts] == [("bb", "not approved")]
+    assert [(each.request, each.state) for each in StepRecord(DENIED).verdicts] == [("bb", "not approved")]
 
 
 def test_a_withheld_result_is_refused_with_the_reason_of_its_refusal():
-    account = Account(READ, WITHHELD, {"code": "denied", "reason": "dpo denied it", "rules": ["bulk"]})
+    account = StepRecord(READ, WITHHELD, {"code": "denied", "reason": "dpo denied it", "rules": ["bulk"]})
     assert (account.summary, account.rules) == ("refused: dpo denied it", ["bulk"])
 
 
@@ -50,5 +50,5 @@ def test_the_csv_says_the_same():
 
 def test_a_withheld_result_leads_to_its_request():
     reason = "the result was withheld, and nothing was undone; refused by rule bulk, request 25164e364d: dpo denied it"
-    [verdict] = Account(READ, WITHHELD, {"reason": reason}).verdicts
+    [verdict] = StepRecord(READ, WITHHELD, {"reason": reason}).verdicts
     assert (verdict.request, verdict.purpose) == ("25164e364d", "result")

@@ -11,7 +11,7 @@ import psycopg
 import pymysql
 import pytest
 
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 from protocols.postgres import describe
 from protocols.sql.running import for_the_log
 from tests.account.setting import CPFS
@@ -189,4 +189,4 @@ def test_a_held_statement_whose_client_is_lost_is_a_step(bastion, client, user):
 
 def test_a_statement_that_cannot_be_prepared_keeps_no_connection_string():
     [statement] = describe.split("create subscription s connection 'postgres://u:Tr0ub4dor@h' publication p")
-    assert describe.unfollowed_text(statement, Fields()) == "create subscription s connection '***' publication p"
+    assert describe.unfollowed_text(statement, FieldMasks()) == "create subscription s connection '***' publication p"

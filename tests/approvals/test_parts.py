@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sqlalchemy import create_engine, select
 
+from bastion.base.clock import Clock
 from bastion.cli.tree import split
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.core import open_core
 from bastion.identity.model import Identity, Login
+from bastion.loader import load
+from bastion.services import open_services
 from bastion.store import tables
 from bastion.store.database import Store
 from protocols.contract import Refused
@@ -86,31 +86,31 @@ def test_any_reason_is_one_word(text):
 
 def with_core(folder, work):
     async def run():
-        async with open_core(loaded(folder, {})[0], Clock()) as core:
-            return await work(core)
+        async with open_services(loaded(folder, {})[0], Clock()) as services:
+            return await work(services)
 
     return asyncio.run(run())
 
 
 def test_a_change_is_logged_even_if_its_process_dies_before_the_journal_has_it(tmp_path):
-    async def work(core):
-        core.trail.journal.keep = lambda body: None
-        await core.revocations.lock("ana", "left", {"user": "hr"})
+    async def work(services):
+        services.audit.journal.keep = lambda body: None
+        await services.revocations.lock("ana", "left", {"user": "hr"})
         for _ in range(2):
-            core.vault.sealer.seal()
-        return await core.vault.store.read(lambda db: list(db.scalars(select(tables.events.c.body))))
+            services.storage.sealer.seal()
+        return await services.storage.store.read(lambda db: list(db.scalars(select(tables.events.c.body))))
 
     assert [json.loads(body)["of"] for body in with_core(tmp_path, work)] == [{"user": "ana"}]
 
 
 def test_a_lock_follows_a_person_to_a_new_name(tmp_path):
-    async def work(core):
-        who = Identity("ana@old.example", "person", "sso", "42", (), core.in_force.settings.providers["sso"].entry)
-        login = Login(who, core.clock.deadline(core.clock.now() + 60), "sign-in")
-        await core.logins.enter(login, "127.0.0.1")
-        await core.revocations.lock(who.user, "left", {"user": "hr"})
+    async def work(services):
+        who = Identity("ana@old.example", "person", "sso", "42", (), services.config.settings.providers["sso"].entry)
+        login = Login(who, services.clock.deadline(services.clock.now() + 60), "sign-in")
+        await services.logins.enter(login, "127.0.0.1")
+        await services.revocations.lock(who.user, "left", {"user": "hr"})
         with pytest.raises(Refused, match="locked"):
-            await core.logins.enter(replace(login, identity=replace(who, user="ana@new.example")), "127.0.0.1")
+            await services.logins.enter(replace(login, identity=replace(who, user="ana@new.example")), "127.0.0.1")
 
     with_core(tmp_path, work)
 

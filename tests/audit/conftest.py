@@ -5,21 +5,21 @@ import orjson
 import pytest
 from sqlalchemy import select
 
+from bastion.archive.storage import open_storage
 from bastion.audit import event
 from bastion.audit.journal import Journal
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.store.tables import events
-from bastion.vault import open_vault
 
 
 @pytest.fixture
-def vault(tmp_path):
-    with open_vault(tmp_path, Clock()) as opened:
+def storage(tmp_path):
+    with open_storage(tmp_path, Clock()) as opened:
         yield opened
 
 
 @pytest.fixture
-def with_journal(tmp_path, vault):
+def with_journal(tmp_path, storage):
     """Runs a coroutine function with a journal, which is then closed."""
 
     def run(work):
@@ -38,12 +38,12 @@ def make():
 
 
 @pytest.fixture
-def sealed(vault):
+def sealed(storage):
     """Seals, and returns every event in the log."""
 
     def read():
-        vault.sealer.seal()
-        with vault.store.reading() as db:
+        storage.sealer.seal()
+        with storage.store.reading() as db:
             return [orjson.loads(body) for body in db.scalars(select(events.c.body).order_by(events.c.seq))]
 
     return read

@@ -9,12 +9,12 @@ import orjson
 from sqlalchemy import func, insert, select
 
 from bastion.audit import event, verify_bundle
-from bastion.audit.retention import Eraser
-from bastion.audit.subjects import Part
+from bastion.audit.retention import RetentionEraser
+from bastion.audit.subjects import SubjectHashes
 from bastion.audit.verify import verify
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.operations import evidence
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 from bastion.store import tables
 
 DAY = 86400
@@ -23,9 +23,9 @@ VERSION = hashlib.sha256(POLICY).hexdigest()
 
 
 class History:
-    def __init__(self, vault, state):
-        self.vault, self.state, self.now = vault, state, Clock().now()
-        with vault.store.writing() as db:
+    def __init__(self, storage, state):
+        self.storage, self.state, self.now = storage, state, Clock().now()
+        with storage.store.writing() as db:
             db.execute(insert(tables.policies).values(version=VERSION, text=POLICY))
         self.add(100, "policy")
 
@@ -33,7 +33,7 @@ class History:
         return event.encode(kind, self.now - days_ago * DAY, {"policy": VERSION, **fields})
 
     def add(self, days_ago, kind, **fields):
-        self.vault.sealer.add([self.encode(days_ago, kind, **fields)])
+        self.storage.sealer.add([self.encode(days_ago, kind, **fields)])
 
     def session(self, name, days_ago, user="ana", target="web-1", ended=None):
         """One command, with a recording, a transcript and subject hashes. `ended=False` leaves the session open."""
@@ -42,8 +42,8 @@ class History:
         data = b'{"version":2,"width":80,"height":24,"timestamp":0}\n[0,"o","output of %s"]\n' % name.encode()
         hashed = hashlib.sha256(data).hexdigest()
         for file in (cast, text):
-            self.vault.recordings.put(file, data)
-        step, subjects = {**where, "step": 1}, [Part("returned", "cpf", name.encode().ljust(8, b"#")[:8])]
+            self.storage.recordings.put(file, data)
+        step, subjects = {**where, "step": 1}, [SubjectHashes("returned", "cpf", name.encode().ljust(8, b"#")[:8])]
         bodies = [
             self.encode(days_ago, "session.start", **where),
             self.encode(days_ago, "action", **step, decision="allow", text=f"command of {name}", recording=cast),
@@ -51,17 +51,17 @@ class History:
             self.encode(days_ago, "transcript", session=name, step=1, transcript=text, sha256=hashed),
         ]
         endings = [] if ended is False else [self.encode(ended or days_ago, "session.end", **where)]
-        self.vault.sealer.add(bodies + endings)
+        self.storage.sealer.add(bodies + endings)
 
     def erase(self, recordings=None, events=None):
-        eraser = Eraser(self.vault.store, self.vault.sealer, self.vault.recordings, Clock())
+        eraser = RetentionEraser(self.storage.store, self.storage.sealer, self.storage.recordings, Clock())
         eraser.periods = (recordings and recordings * DAY, events and events * DAY)
         eraser.run()
         return eraser
 
     def sql(self, script, *values):
-        if self.vault.store.shared:
-            with self.vault.store.writing() as db:
+        if self.storage.store.shared:
+            with self.storage.store.writing() as db:
                 found = db.exec_driver_sql(script.replace("%", "%%").replace("?", "%s"), values)
                 return list(map(tuple, found)) if found.returns_rows else []
         with closing(sqlite3.connect(self.state / "bastion.db")) as db, db:
@@ -78,23 +78,23 @@ class History:
         return sorted({path.name.partition(".")[0] for path in self.state.glob("recordings/day/*")})
 
     def export(self, form="bundle", with_answers=False, **filters):
-        with self.vault.store.reading() as db:
+        with self.storage.store.reading() as db:
             last = db.scalar(select(func.max(tables.events.c.seq)))
-        asked = evidence.Export(form, Filter(**filters), with_answers=with_answers)
-        return b"".join(evidence.lines(self.vault, asked, last, "now"))
+        asked = evidence.Export(form, EventFilter(**filters), with_answers=with_answers)
+        return b"".join(evidence.lines(self.storage, asked, last, "now"))
 
     @property
     def key(self):
-        return str(self.vault.log.verifier)
+        return str(self.storage.log.verifier)
 
     def checkpoint(self):
         return (self.state / "checkpoint").read_text()
 
     def store_problems(self):
-        return "\n".join(verify(self.vault.store, self.vault.log, self.vault.recordings).problems)
+        return "\n".join(verify(self.storage.store, self.storage.log, self.storage.recordings).problems)
 
     def bundle_problems(self, data=None, older=(), **options):
-        verifier = self.vault.log.verifier
+        verifier = self.storage.log.verifier
         named = {f"old {number}": verifier.open(note) for number, note in enumerate(older)}
         stream = io.BytesIO(self.export() if data is None else data)
         return "\n".join(verify_bundle.verify(stream, verifier, named, **options).problems)

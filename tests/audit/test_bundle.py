@@ -18,8 +18,8 @@ from tests.audit.history import POLICY, VERSION, History
 
 
 @pytest.fixture
-def past(vault, tmp_path):
-    history = History(vault, tmp_path)
+def past(storage, tmp_path):
+    history = History(storage, tmp_path)
     history.session("first", 50)
     history.session("second", 40, user="bruno")
     history.session("third", 30)
@@ -36,7 +36,7 @@ def joined(found):
 
 def resigned(past, found):
     """What the holder of the key could make, so that the manifest cannot be what gives it away."""
-    data, signer = joined(found[:-1]), Signer(past.vault.authorities.log_key)
+    data, signer = joined(found[:-1]), Signer(past.storage.authorities.log_key)
     text = bundle.manifest_text(signer.verifier.origin, hashlib.sha256(data).digest())
     return data + bundle.line("manifest", note=signer.note(text))
 
@@ -64,7 +64,7 @@ def test_even_a_partial_bundle_is_consistent_with_every_earlier_checkpoint(past)
         notes.append(past.checkpoint())
     data = past.export(user="bruno")
     assert past.bundle_problems(data, notes) == "" and outsider.check(data, past.key, notes)
-    signer = Signer(past.vault.authorities.log_key)
+    signer = Signer(past.storage.authorities.log_key)
     assert "the log was rewritten" in past.bundle_problems(data, [signer.sign(Checkpoint(19, bytes(32)))])
     past.add(0, "login")
     assert "the log was cut off, or the bundle is the older" in past.bundle_problems(data, [past.checkpoint()])
@@ -74,7 +74,7 @@ def test_a_log_that_its_own_operator_rewrote_fails_only_against_an_earlier_check
     old = past.checkpoint()
     past.sql("DELETE FROM events; DELETE FROM checkpoints; DELETE FROM log_head;")
     (past.state / "checkpoint").unlink()
-    past.vault.sealer.add([past.encode(1, "login") for _ in range(20)])
+    past.storage.sealer.add([past.encode(1, "login") for _ in range(20)])
     assert past.bundle_problems() == ""
     assert past.bundle_problems(older=[old]) == "the first 16 events do not match old 0, so the log was rewritten"
 
@@ -161,7 +161,7 @@ def test_a_change_to_the_store_shows_in_whole_and_partial_bundles(past, script, 
 def test_a_recording_that_was_changed_cut_or_removed_in_the_store_shows_in_both(past):
     name = "day/second.1.cast"
     path = past.state / "recordings" / name
-    changes = (lambda: path.write_bytes(path.read_bytes()[:-9]), lambda: past.vault.recordings.put(name, b"x"))
+    changes = (lambda: path.write_bytes(path.read_bytes()[:-9]), lambda: past.storage.recordings.put(name, b"x"))
     for change in (*changes, path.unlink):
         change()
         assert name in past.store_problems() and name in past.bundle_problems()

@@ -144,29 +144,29 @@ def test_a_hold_stops_the_keeper_until_an_administrator_lifts_it(bastion):
     assert "cannot be kept longer" in bastion.run("check").stderr
 
 
-def test_a_hold_that_left_its_table_with_no_event_fails_verification(vault, tmp_path):
-    past = History(vault, tmp_path)
+def test_a_hold_that_left_its_table_with_no_event_fails_verification(storage, tmp_path):
+    past = History(storage, tmp_path)
     past.add(1, "hold", hold="case", of={"user": "ana"})
     assert "legal hold case is missing" in past.store_problems()
 
 
-def test_a_users_export_has_the_approvals_of_their_requests(vault, tmp_path):
-    past = History(vault, tmp_path)
+def test_a_users_export_has_the_approvals_of_their_requests(storage, tmp_path):
+    past = History(storage, tmp_path)
     for requester in ("a_a", "ana", "a_a2"):
         past.add(1, "approval", user="rita", requester=requester)
     assert [json.loads(line)["requester"] for line in past.export("jsonl", user="A_a").splitlines()] == ["a_a"]
 
 
-def test_rows_are_exported_one_by_one_and_a_changed_recording_is_withheld(vault, tmp_path):
-    past, name = History(vault, tmp_path), "day/s.1.answers.jsonl"
-    writer = AnswerWriter(vault.recordings.create(name))
+def test_rows_are_exported_one_by_one_and_a_changed_recording_is_withheld(storage, tmp_path):
+    past, name = History(storage, tmp_path), "day/s.1.answers.jsonl"
+    writer = AnswerWriter(storage.recordings.create(name))
     writer.write(2, 0, columns=["a"])
     writer.write(2, 0, rows=[["\x9b1"], [None]])
     past.add(1, "action.end", session="s", step=1, recording=name, recording_sha256=writer.close().sha256)
     data = past.export("jsonl", with_answers=True)
     found = [(line["step"], line.get("columns") or line["row"]) for line in map(json.loads, data.splitlines()[1:-1])]
     assert found == [(2, ["a"]), (2, ["\x9b1"]), (2, [None])] and data.isascii()
-    vault.recordings.put(name, b'{}\n{"step":2,"rows":[["forged"]]}\n')
+    storage.recordings.put(name, b'{}\n{"step":2,"rows":[["forged"]]}\n')
     data = past.export("csv", with_answers=True)
     assert b"forged" not in data and b"was changed" in data
 

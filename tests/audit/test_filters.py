@@ -10,12 +10,12 @@ from contextlib import aclosing
 import pytest
 from sqlalchemy import select
 
-from bastion.clock import Clock, microseconds, moment
-from bastion.config.files import load
-from bastion.core import open_core
+from bastion.base.clock import Clock, microseconds, moment
+from bastion.loader import load
 from bastion.operations import browsing, evidence, legal_holds, paging, sessions
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
+from bastion.services import open_services
 from bastion.store import tables
 from protocols.contract import Refused
 from tests.audit.history import DAY, History
@@ -67,13 +67,13 @@ def run(request, tmp_path, postgres, monkeypatch):
     files, _ = load(place.path)
 
     async def opened(test, past):
-        async with open_core(files, Clock()) as core:
+        async with open_services(files, Clock()) as services:
             if not past:
-                past.append(History(core.vault, place.state))
+                past.append(History(services.storage, place.state))
                 for number, (kind, fields, _) in enumerate(STORY):
                     past[0].add(30 - number, kind, number=number, **fields)
-            past[0].vault = core.vault
-            await test(Caller(core), past[0])
+            past[0].storage = services.storage
+            await test(Caller(services), past[0])
 
     past = []
     return lambda test: asyncio.run(opened(test, past))
@@ -110,7 +110,7 @@ async def selected(caller, past, wanted):
 async def each_has_their_own(caller, past):
     for mark, names in WHOSE.items():
         expected = [number for number, (*_, whose) in enumerate(STORY) if mark in whose]
-        assert await selected(caller, past, Filter(**names)) == expected, names
+        assert await selected(caller, past, EventFilter(**names)) == expected, names
     assert past.store_problems() == ""
 
 
@@ -144,10 +144,10 @@ def test_any_mix_of_filters_narrows_pages_and_exports_alike(run):
                 if its_kind == (kind or its_kind).strip().lower()
                 if not target or fields.get("target", "").lower() == "shop"
             ]
-            wanted = Filter(target=target, since=since, until=until, type=kind, **names)
+            wanted = EventFilter(target=target, since=since, until=until, type=kind, **names)
             assert await selected(caller, past, wanted) == expected, wanted
         with pytest.raises(Refused, match="more than one session"):
-            await browsing.page(caller, Filter(session="aaaa"), None)
+            await browsing.page(caller, EventFilter(session="aaaa"), None)
 
     run(test)
 
@@ -158,11 +158,11 @@ def test_sessions_are_listed_alike_by_any_spelling_and_for_the_time_that_they_we
             return int((past.now - (30 - number) * DAY) * 1e6)
 
         for wanted, expected in (
-            (Filter(" joão"), [FIRST, SECOND]),
-            (Filter(since=day(8), until=day(9)), [FIRST, THIRD]),
-            (Filter(since=day(12)), [THIRD, SECOND]),
-            (Filter(target="SHOP ", since=day(9)), [FIRST, SECOND]),
-            (Filter("dpo"), []),
+            (EventFilter(" joão"), [FIRST, SECOND]),
+            (EventFilter(since=day(8), until=day(9)), [FIRST, THIRD]),
+            (EventFilter(since=day(12)), [THIRD, SECOND]),
+            (EventFilter(target="SHOP ", since=day(9)), [FIRST, SECOND]),
+            (EventFilter("dpo"), []),
         ):
             assert [found.session.id for found in await sessions.find(caller, wanted, 10)] == expected
             page = await sessions.browse(caller, wanted, None)
@@ -175,7 +175,7 @@ def test_a_session_that_outlasts_many_later_ones_is_reached(run):
     async def test(caller, past):
         for number in range(8):
             past.session(f"short{number}", 5)
-        wanted = Filter(since=int((past.now - DAY) * 1e6))
+        wanted = EventFilter(since=int((past.now - DAY) * 1e6))
         first = await sessions.browse(caller, wanted, None, 2)
         second = await sessions.browse(caller, wanted, first.before, 2)
         assert (first.rows, [found.session.id for found in second.rows], second.before) == ([], [THIRD], None)
@@ -186,7 +186,7 @@ def test_a_session_that_outlasts_many_later_ones_is_reached(run):
 def test_the_index_is_erased_with_its_events_and_verified(run):
     async def test(caller, past):
         past.erase(events=15)
-        with caller.core.vault.store.reading() as db:
+        with caller.services.storage.store.reading() as db:
             erased = select(tables.events.c.seq).filter_by(body=None)
             assert db.scalars(erased).all()
             assert not db.execute(select(tables.mentions).where(tables.mentions.c.seq.in_(erased))).all()
@@ -199,7 +199,7 @@ def test_the_index_is_erased_with_its_events_and_verified(run):
 
 def test_a_legal_hold_knows_a_name_in_any_case_but_not_from_its_own_event(run):
     async def test(caller, past):
-        placed = [await legal_holds.place(caller, Filter(name), "a case") for name in (" Ana ", "anna")]
+        placed = [await legal_holds.place(caller, EventFilter(name), "a case") for name in (" Ana ", "anna")]
         assert [(hold["user"], hold["known"]) for hold in placed] == [("Ana", True), ("anna", False)]
 
     run(test)
@@ -215,9 +215,9 @@ def test_a_row_has_the_account_of_its_step(run):
         past.add(0, "action.end", **HERS, step=2, outcome="ok", withheld=True)
         past.add(0, "action.end", **HERS, step=3, outcome="ok", revealed={"cpf": 1})
         past.add(0, "action.end", **HERS, step=4, outcome="unknown")
-        past.vault.sealer.add([past.encode(0, "cancel", **HERS) for _ in range(paging.SIZE)])
+        past.storage.sealer.add([past.encode(0, "cancel", **HERS) for _ in range(paging.SIZE)])
         past.add(0, "late", **HERS, step=4, ends="action.end", outcome="failed")
-        rows = (await browsing.page(caller, Filter(type="action"), None)).rows[:4]
+        rows = (await browsing.page(caller, EventFilter(type="action"), None)).rows[:4]
         assert [(row.summary, len(row.verdicts)) for row in rows[::-1]] == [
             ("refused: dpo denied it", 0),
             ("refused: too many rows", 0),

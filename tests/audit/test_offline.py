@@ -9,7 +9,7 @@ from bastion.cli import offline
 from tests.audit.history import History
 
 
-def test_each_unusable_file_is_named(vault, tmp_path, monkeypatch):
+def test_each_unusable_file_is_named(storage, tmp_path, monkeypatch):
     def refusal(*words):
         done = CliRunner().invoke(offline.verify, ["bundle", "--key", past.key, *words])
         assert done.exit_code
@@ -18,7 +18,7 @@ def test_each_unusable_file_is_named(vault, tmp_path, monkeypatch):
     def unreadable(*_):
         raise OSError(errno.EIO, "Input/output error")
 
-    past = History(vault, tmp_path)
+    past = History(storage, tmp_path)
     monkeypatch.chdir(tmp_path)
     for name, data in {"bundle": past.export(), "long": b"x" * (LONGEST_NOTE + 1), "binary": b"\x80"}.items():
         (tmp_path / name).write_bytes(data)

@@ -10,7 +10,7 @@ from sqlalchemy import insert
 from bastion.audit import retention
 from bastion.audit.journal import frame
 from bastion.audit.log import LogError
-from bastion.clock import stamp
+from bastion.base.clock import stamp
 from bastion.operations import evidence
 from bastion.store import tables
 from tests.audit import outsider
@@ -21,8 +21,8 @@ SESSIONS = "SELECT DISTINCT session FROM events WHERE session IS NOT NULL"
 
 
 @pytest.fixture
-def past(vault, tmp_path):
-    history = History(vault, tmp_path)
+def past(storage, tmp_path):
+    history = History(storage, tmp_path)
     history.session("ancient", 90)
     history.session("bruno", 80, user="Bruno", target="db")
     history.session("middle", 40)
@@ -42,7 +42,7 @@ def ago(past, days):
 
 
 def hold(past, **scope):
-    with past.vault.store.writing() as db:
+    with past.storage.store.writing() as db:
         db.execute(insert(tables.legal_holds).values(id="h", reason="a case", by="rita", time=0, **scope))
 
 
@@ -96,7 +96,7 @@ def test_the_bytes_are_gone_from_the_database_and_its_write_ahead_log(past):
             past.encode(70 - n % 3 * 10, "login", user=f"gone{chance.random()}", text=f"gone{n}." * size)
             for n, size in sizes.items()
         ]
-        past.vault.sealer.add(bodies)
+        past.storage.sealer.add(bodies)
     assert b"command of ancient" in stored(past) and b"ancient#" in stored(past)
     for days in (65, 55, 45):
         past.erase(events=days)
@@ -105,7 +105,7 @@ def test_the_bytes_are_gone_from_the_database_and_its_write_ahead_log(past):
 
 
 def test_the_write_ahead_log_is_emptied_once_a_reader_lets_it_be(past):
-    with past.vault.store.reading() as db:
+    with past.storage.store.reading() as db:
         db.exec_driver_sql("SELECT count(*) FROM events").all()
         eraser = past.erase(events=60)
         assert b"command of ancient" in stored(past)
@@ -153,7 +153,7 @@ def test_a_hold_keeps_what_others_did_about_its_user_and_their_requests(past):
         past.add(90, "request", user="someone", request=name)
     past.session("emergency", 89.5, user="otto")
     rows["live"] = {"state": "approved", "expires": ago(past, -1)}
-    with past.vault.store.writing() as db:
+    with past.storage.store.writing() as db:
         db.execute(insert(tables.requests), [usual | row | {"id": name} for name, row in rows.items()])
     hold(past, user="bruno")
     past.erase(events=30)
@@ -185,9 +185,9 @@ def test_a_crash_between_any_two_steps_leaves_a_log_that_verifies_and_the_next_p
 
     with monkeypatch.context() as patch:
         patch.setattr(retention, "BATCH", 1)
-        patch.setattr(past.vault.store, "writing", fallible(past.vault.store.writing))
-        patch.setattr(past.vault.recordings, "remove", fallible(past.vault.recordings.remove))
-        patch.setattr(past.vault.log, "keep", fallible(past.vault.log.keep))
+        patch.setattr(past.storage.store, "writing", fallible(past.storage.store.writing))
+        patch.setattr(past.storage.recordings, "remove", fallible(past.storage.recordings.remove))
+        patch.setattr(past.storage.log, "keep", fallible(past.storage.log.keep))
         with pytest.raises(KeyboardInterrupt):
             past.erase(events=85) if steps < 8 else past.erase(events=60)
     verifies(past)
@@ -200,7 +200,7 @@ def test_an_erasure_that_no_retention_event_covers_fails(past):
     hold(past, user="bruno")
     past.erase(events=60)
     past.sql(f"UPDATE events SET {BLANK} WHERE seq = 8")
-    past.vault.recordings.remove("day/bruno.1.cast")
+    past.storage.recordings.remove("day/bruno.1.cast")
     past.sql("DELETE FROM legal_holds")
     for said in (past.store_problems(), past.bundle_problems()):
         assert "the body of event 8 was erased, and no retention event covers that" in said
@@ -233,7 +233,7 @@ def test_the_sealer_signs_no_cover_that_was_put_into_the_database_or_a_journal(p
         past.sql("INSERT INTO pending_events (body) VALUES (?)", row)
     for name, data in (("w.lock", b""), ("w.000000001.log", frame(cover))):
         (past.state / "journal" / name).write_bytes(data)
-    past.vault.sealer.seal()
+    past.storage.sealer.seal()
     assert [event["code"] for event in past.events("alert")] == ["forgery"] * 2 and past.events("journal.damaged")
     assert "event 18 was erased" in past.store_problems() and "event 18 was erased" in past.bundle_problems()
 
@@ -275,7 +275,7 @@ def test_changed_subject_hashes_are_named(past, script):
 
 
 def test_erasure_waits_for_a_bundle_that_is_being_written(past):
-    lines = evidence.lines(past.vault, evidence.Export("bundle"), 0, "now")
+    lines = evidence.lines(past.storage, evidence.Export("bundle"), 0, "now")
     data = next(lines)
     eraser = threading.Thread(target=past.erase, kwargs={"events": 30})
     eraser.start()

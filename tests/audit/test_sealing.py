@@ -125,27 +125,27 @@ def test_a_live_writers_half_line_is_left_for_later(with_journal, make, sealed, 
 
 
 @pytest.mark.parametrize("step", ["append", "keep"])
-def test_a_crash_while_sealing_doubles_nothing(with_journal, make, sealed, vault, monkeypatch, step):
+def test_a_crash_while_sealing_doubles_nothing(with_journal, make, sealed, storage, monkeypatch, step):
     async def work(journal):
         journal.append(make(text="one"))
 
     with_journal(work)
-    real = getattr(vault.log, step)
+    real = getattr(storage.log, step)
 
     def crash(*arguments):
         real(*arguments)
         raise OSError
 
     with monkeypatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(vault.log, step, crash)
-        vault.sealer.seal()
+        patch.setattr(storage.log, step, crash)
+        storage.sealer.seal()
     assert texts(sealed()) == ["one"]
-    assert verify(vault.store, vault.log, vault.recordings).problems == []
+    assert verify(storage.store, storage.log, storage.recordings).problems == []
 
 
-def test_what_a_dead_process_left_open_is_ended_and_a_live_ones_is_not(with_journal, make, sealed, vault):
+def test_what_a_dead_process_left_open_is_ended_and_a_live_ones_is_not(with_journal, make, sealed, storage):
     where = {"session": "s", "user": "ana", "target": "web-1", "protocol": "ssh", "policy": "p"}
-    vault.recordings.put("s.1.cast", b"up to the cut")
+    storage.recordings.put("s.1.cast", b"up to the cut")
 
     async def work(journal):
         journal.append(make("session.start", **where))
@@ -159,38 +159,38 @@ def test_what_a_dead_process_left_open_is_ended_and_a_live_ones_is_not(with_jour
     assert len(sealed()) == 4
 
 
-def test_a_log_restored_from_an_older_backup_is_not_extended(vault, make, tmp_path):
-    vault.sealer.add([make()])
+def test_a_log_restored_from_an_older_backup_is_not_extended(storage, make, tmp_path):
+    storage.sealer.add([make()])
     live, backup = sqlite3.connect(tmp_path / "bastion.db"), sqlite3.connect(":memory:")
     live.backup(backup)
-    vault.sealer.add([make()])
+    storage.sealer.add([make()])
     backup.backup(live)
     with pytest.raises(LogError, match=r"older backup.*move .*checkpoint"):
-        vault.sealer.add([make()])
+        storage.sealer.add([make()])
     shutil.move(tmp_path / "checkpoint", tmp_path / "proof")
-    vault.sealer.add([make()])
-    assert vault.log.kept().size == 2
+    storage.sealer.add([make()])
+    assert storage.log.kept().size == 2
 
 
-def test_a_changed_head_is_not_signed(vault, make, tmp_path):
-    vault.sealer.add([make()])
+def test_a_changed_head_is_not_signed(storage, make, tmp_path):
+    storage.sealer.add([make()])
     with sqlite3.connect(tmp_path / "bastion.db") as db:
         db.execute("UPDATE log_head SET frontier = zeroblob(32)")
     with pytest.raises(LogError, match="does not match"):
-        vault.sealer.add([make()])
+        storage.sealer.add([make()])
 
 
-def test_the_migrations_build_todays_schema(vault):
+def test_the_migrations_build_todays_schema(storage):
     from alembic.autogenerate import compare_metadata
     from alembic.migration import MigrationContext
 
     from bastion.store.hosts import hosts
 
-    with vault.store.reading() as db:
+    with storage.store.reading() as db:
         assert compare_metadata(MigrationContext.configure(db), hosts.metadata) == []
 
 
-def test_a_later_releases_database_is_left_alone(vault, tmp_path):
+def test_a_later_releases_database_is_left_alone(storage, tmp_path):
     from bastion.store.database import Store
 
     with sqlite3.connect(tmp_path / "bastion.db") as db:

@@ -6,9 +6,9 @@ import sqlite3
 
 import pytest
 
+from bastion.archive.storage import open_storage
 from bastion.audit.verify import verify
-from bastion.clock import Clock
-from bastion.vault import open_vault
+from bastion.base.clock import Clock
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,8 @@ def state(stopped, tmp_path):
 
 
 def problems(state):
-    with open_vault(state, Clock()) as vault:
-        return "\n".join(verify(vault.store, vault.log, vault.recordings).problems)
+    with open_storage(state, Clock()) as storage:
+        return "\n".join(verify(storage.store, storage.log, storage.recordings).problems)
 
 
 def change(state, script):
@@ -41,8 +41,8 @@ def change(state, script):
 def rewrite(state, path):
     """As someone who has the key to the recordings."""
     name = str(path.relative_to(state / "recordings"))
-    with open_vault(state, Clock()) as vault, vault.recordings.open(name) as file:
-        vault.recordings.put(name, file.read().replace(b"hello", b"howdy"))
+    with open_storage(state, Clock()) as storage, storage.recordings.open(name) as file:
+        storage.recordings.put(name, file.read().replace(b"hello", b"howdy"))
 
 
 def test_an_untouched_store_verifies(stopped):

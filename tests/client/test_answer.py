@@ -6,7 +6,7 @@ import asyncssh
 import click
 import pytest
 
-from bastion.client.answer import parse
+from bastion.client.login_reply import parse
 
 AUTHORITY, KEY = (asyncssh.generate_private_key("ssh-ed25519") for _ in range(2))
 

@@ -9,7 +9,7 @@ import pytest
 from pydantic import BaseModel
 
 from bastion.config import providers, settings, targets
-from bastion.config.files import load
+from bastion.loader import load
 from bastion.policy import model
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMEZI/UPO62y70HVnjZbyNu1H1m6gsgXD6hXayTks9Ch"

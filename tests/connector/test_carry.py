@@ -6,7 +6,7 @@ import socket
 import pytest
 import uvloop
 
-from bastion.connector import carry
+from bastion.connector import splice
 from protocols import streams
 from protocols.ssh.channel import Channel
 from protocols.ssh.wire import Fields
@@ -34,7 +34,7 @@ class Line:
 @pytest.fixture
 def joined(monkeypatch):
     """Runs `scene(handler's socket, target's socket, the two carrying tasks)`."""
-    for module, name in ((carry, "STALL_SECONDS"), (carry, "LOOK_SECONDS"), (streams, "LINGER_SECONDS")):
+    for module, name in ((splice, "STALL_SECONDS"), (splice, "LOOK_SECONDS"), (streams, "LINGER_SECONDS")):
         monkeypatch.setattr(module, name, 0.05)
 
     async def run(scene):
@@ -47,7 +47,7 @@ def joined(monkeypatch):
         with handler, target:
             handler.setblocking(False)
             target.setblocking(False)
-            both = asyncio.gather(carry.to_handler(near, ours), carry.to_target(far, theirs))
+            both = asyncio.gather(splice.to_handler(near, ours), splice.to_target(far, theirs))
             await asyncio.wait_for(scene(handler, target, both), DEADLINE / 6)
 
     return lambda scene: uvloop.run(run(scene))

@@ -8,7 +8,7 @@ import asyncssh
 import pytest
 
 from bastion.config.values import Endpoint
-from bastion.connector import allow, exit, link, switchboard, wire
+from bastion.connector import allow, link, outbound, reverse_tunnel, wire
 from protocols.contract import Refused
 from protocols.ssh.wire import Fields
 from tests.harness.daemon import free_port
@@ -23,14 +23,14 @@ def run(work):
 
 def silent(board, name):
     """A link whose peer has signed, and does nothing until it is hung up on."""
-    made, closed = switchboard.Link(board, name, KEY, "127.0.0.1:50000"), asyncio.Event()
+    made, closed = reverse_tunnel.ConnectorLink(board, name, KEY, "127.0.0.1:50000"), asyncio.Event()
     made.take(Mock(wait_closed=closed.wait, hang_up=lambda reason: closed.set()))
     return made
 
 
 @pytest.fixture
 def board():
-    return switchboard.Switchboard(Mock(), Mock(), Mock())
+    return reverse_tunnel.ReverseTunnelServer(Mock(), Mock(), Mock())
 
 
 def test_a_relay_holds_only_so_many_links_of_one_name(board, monkeypatch):
@@ -40,19 +40,19 @@ def test_a_relay_holds_only_so_many_links_of_one_name(board, monkeypatch):
         await asyncio.wait(held, return_when=asyncio.FIRST_COMPLETED)
         return [each.reason for each in links]
 
-    monkeypatch.setattr(switchboard, "MOST_LINKS", 2)
+    monkeypatch.setattr(reverse_tunnel, "MOST_LINKS", 2)
     assert run(work()) == ["", "", "", "a relay takes 2 links of one name"]
 
 
 def test_a_link_that_never_offers_to_serve_is_dropped(board, monkeypatch):
-    monkeypatch.setattr(switchboard, "_GREETING_SECONDS", 0)
+    monkeypatch.setattr(reverse_tunnel, "_GREETING_SECONDS", 0)
     run(board.hold(idle := silent(board, "office")))
     assert idle.reason == "the connector did not offer to serve"
 
 
 def test_a_bastion_that_is_down_or_hangs_up_gives_no_link(monkeypatch):
     def dial():
-        return run(link.Link.dial(address, settings, KEY, lambda: None))
+        return run(link.RelayLink.dial(address, settings, KEY, lambda: None))
 
     address, settings = Endpoint("127.0.0.1", free_port()), SimpleNamespace(hostname=None, hosts_ca=(), name="office")
     with pytest.raises(Refused, match="refused"):
@@ -66,12 +66,12 @@ def test_a_bastion_that_is_down_or_hangs_up_gives_no_link(monkeypatch):
 
 def test_nothing_is_dialled_for_a_link_that_has_gone(monkeypatch):
     async def work():
-        way_out = exit.Exit(lambda: settings)
+        way_out = outbound.OutboundDialler(lambda: settings)
         way_out.opened(channel, wire.STREAM, Fields(wire.pack_address(Endpoint("127.0.0.1", 1))))
         await way_out.drain()
 
     settings = SimpleNamespace(allow=[allow.rule("127.0.0.1:*")], max_connections=1, drain=DEADLINE)
     channel, connect = Mock(closed=True), AsyncMock(side_effect=OSError)
-    monkeypatch.setattr(exit.sockets, "connect", connect)
+    monkeypatch.setattr(outbound.sockets, "connect", connect)
     run(work())
     assert channel.reject.called and not connect.called

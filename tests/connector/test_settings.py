@@ -9,9 +9,9 @@ import click
 import pytest
 
 from bastion.cli import connector as command
-from bastion.config.files import load
 from bastion.config.values import Endpoint
 from bastion.connector import allow, settings, wire
+from bastion.loader import load
 from protocols.contract import Malformed
 from protocols.ssh.wire import Fields
 from tests.connector.setting import tcp
@@ -69,10 +69,10 @@ def test_any_text_is_a_rule_or_a_clear_error():
 
 
 def test_damaged_messages_are_malformed_or_whole():
-    chance, roster = random.Random(9), wire.Roster("a/0", "run", frozenset({"a/0", "b/1"}))
+    chance, relay_list = random.Random(9), wire.RelayList("a/0", "run", frozenset({"a/0", "b/1"}))
     address = Endpoint("db.internal", 5432)
     for read, data, value in (
-        (wire.Roster.read, roster.packed(), roster),
+        (wire.RelayList.read, relay_list.packed(), relay_list),
         (wire.read_address, wire.pack_address(address), address),
     ):
         assert read(Fields(data)) == value
@@ -99,7 +99,7 @@ def test_damaged_messages_are_malformed_or_whole():
 )
 def test_mistakes_in_the_connector_s_file_are_named(tmp_path, change, said):
     (tmp_path / "c.toml").write_text(toml(GOOD | change))
-    with pytest.raises(settings.Unusable, match=said):
+    with pytest.raises(settings.ConnectorConfigError, match=said):
         settings.load(tmp_path / "c.toml")
 
 
@@ -119,7 +119,7 @@ def test_the_key_is_made_once_and_kept_private(tmp_path, forks):
     assert asyncssh.import_public_key(listed).public_data == asyncssh.read_private_key(key).public_data
     assert key.stat().st_mode & 0o777 == 0o600
     key.chmod(0o644)
-    with pytest.raises(settings.Unusable, match="open to every account"):
+    with pytest.raises(settings.ConnectorConfigError, match="open to every account"):
         settings.own_key(key)
 
 

@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 import psycopg
 import pytest
 
+from bastion.base.clock import microseconds
 from bastion.cli import tree
 from bastion.cli.sessions import sessions
-from bastion.clock import microseconds
 from bastion.operations.search import LONGEST_LINE, MOST_MATCHES, Phrase
 from tests.console.setting import CPF, HOSTILE, problem
 from tests.harness.postgres import by_listener, token

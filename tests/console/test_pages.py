@@ -11,7 +11,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from bastion.operations.timeline import MOST_CHARACTERS, MOST_ROWS, Answer
+from bastion.operations.timeline import MOST_CHARACTERS, MOST_ROWS, RecordedResult
 from tests.console.setting import CPF, HOSTILE, problem
 from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import until
@@ -115,7 +115,7 @@ def test_a_database_session_is_a_timeline_of_masked_results(staff, database, ses
 
 
 def test_a_page_holds_only_so_much_of_an_answer():
-    rows, body = Answer(), Answer()
+    rows, body = RecordedResult(), RecordedResult()
     for _ in range(3):
         rows.add({"rows": [["a", None]] * MOST_ROWS})
         body.add({"body": "x" * (MOST_CHARACTERS - 1)})

@@ -6,12 +6,12 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import event
 
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.core import open_core
+from bastion.base.clock import Clock
+from bastion.loader import load
 from bastion.operations import browsing, paging, sessions, timeline
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
+from bastion.services import open_services
 
 # Each session has ten events. Every 29th is someone else's, on another target, and each time is a little out of order.
 GROW = """
@@ -27,13 +27,19 @@ insert or ignore into sessions (id, seq, user, target, protocol, started, ended)
 select session, seq, user, target, 'ssh', time, time from events where type = 'session.start'
 """
 FILTERS = [
-    *(Filter(), Filter("rare"), Filter("nobody"), Filter(target="seldom"), Filter("busy", "seldom")),
-    *(Filter(until=900_000), Filter(since=1), Filter("rare", since=500_000, until=1_500_000)),
+    *(
+        EventFilter(),
+        EventFilter("rare"),
+        EventFilter("nobody"),
+        EventFilter(target="seldom"),
+        EventFilter("busy", "seldom"),
+    ),
+    *(EventFilter(until=900_000), EventFilter(since=1), EventFilter("rare", since=500_000, until=1_500_000)),
 ]
 
 
-def grow(core, first, last):
-    with core.vault.store.writing() as db:
+def grow(services, first, last):
+    with services.storage.store.writing() as db:
         db.exec_driver_sql(GROW, (first, last))
         db.exec_driver_sql(INDEX)
 
@@ -48,8 +54,8 @@ def run(start_bastion, monkeypatch):
     files, _ = load(start_bastion(serve=False).config_file)
 
     async def within(test):
-        async with open_core(files, Clock()) as core:
-            await test(Caller(core))
+        async with open_services(files, Clock()) as services:
+            await test(Caller(services))
 
     return lambda test: asyncio.run(within(test))
 
@@ -59,7 +65,7 @@ def looks(caller):
         yield f"sessions {wanted}", sessions.browse(caller, wanted, None)
         for kind in (None, "action", "alert"):
             yield f"log {wanted} {kind}", browsing.page(caller, replace(wanted, type=kind), None)
-    yield "one session's events", browsing.page(caller, Filter("busy", session="abcdwwwwww5", type="action"), None)
+    yield "one session's events", browsing.page(caller, EventFilter("busy", session="abcdwwwwww5", type="action"), None)
     yield "timeline", timeline.open_page(caller, "abcdwwwwww5", 0)
     yield "live", sessions.live(caller)
     yield "state", browsing.state(caller)
@@ -71,7 +77,7 @@ def test_the_work_for_a_page_does_not_grow_with_the_log(run):
     async def test(caller):
         steps = []
 
-        @event.listens_for(caller.core.vault.store._database._engine, "checkout")
+        @event.listens_for(caller.services.storage.store._database._engine, "checkout")
         def count(connection, *_):
             connection.set_progress_handler(lambda: steps.append(1), 100)
 
@@ -83,9 +89,9 @@ def test_the_work_for_a_page_does_not_grow_with_the_log(run):
                 found[name] = len(steps)
             return found
 
-        grow(caller.core, 1, 20_000)
+        grow(caller.services, 1, 20_000)
         small = await work()
-        grow(caller.core, 20_001, 100_000)
+        grow(caller.services, 20_001, 100_000)
         assert any(small.values())
         assert {name: (small[name], n) for name, n in (await work()).items() if n > 1.5 * small[name] + 5} == {}
 
@@ -106,8 +112,8 @@ def test_page_after_page_gives_each_match_once(run):
         return named and (wanted.since or 0) <= row.time < (wanted.until or 10**12)
 
     async def test(caller):
-        grow(caller.core, 1, 2500)
-        with caller.core.vault.store.reading() as db:
+        grow(caller.services, 1, 2500)
+        with caller.services.storage.store.reading() as db:
             every = db.exec_driver_sql("select * from events order by seq desc").all()
         for wanted in FILTERS:
             expected = [row for row in every if matches(wanted, row)]

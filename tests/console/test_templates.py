@@ -2,10 +2,10 @@
 
 from types import SimpleNamespace
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.console.rendering import Templates
 from bastion.operations.steps import Step
-from bastion.operations.timeline import Answer, Timeline
+from bastion.operations.timeline import RecordedResult, Timeline
 from recordings.transcript import Transcript
 
 SESSION = SimpleNamespace(
@@ -31,7 +31,7 @@ def test_without_the_player_the_page_offers_transcript_and_cast():
 
 
 def test_a_body_is_shown_as_preformatted_text():
-    answer = Answer()
+    answer = RecordedResult()
     for piece in ("<b>one\n", "two"):
         answer.add({"body": piece})
     assert "&lt;b&gt;one\ntwo</pre>" in render(Timeline(SESSION, [Step(BEGAN, None, None)], {1: answer}, 0, None))

@@ -8,7 +8,7 @@ from anyio.from_thread import start_blocking_portal
 from joserfc import jwt
 from joserfc.jwk import KeySet
 
-from bastion.demo.provider import Provider
+from bastion.demo.provider import DemoProvider
 
 CALLBACK = "http://127.0.0.1:1/login/callback"
 VERIFIER = "v" * 43
@@ -56,7 +56,7 @@ class Flow:
 def flow():
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    provider = Provider(url, CALLBACK)
+    provider = DemoProvider(url, CALLBACK)
     with (
         start_blocking_portal() as portal,
         portal.wrap_async_context_manager(provider.serving(listener)),

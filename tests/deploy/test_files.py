@@ -5,7 +5,7 @@ import tomllib
 import pytest
 import yaml
 
-from bastion.config.files import load
+from bastion.loader import load
 from tests.deploy.confine import values
 from tests.deploy.dockerfile import DEPLOY, ROOT, in_context, instructions
 

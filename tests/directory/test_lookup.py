@@ -10,11 +10,11 @@ from pathlib import Path
 import pytest
 from pydantic import ValidationError
 
-from bastion.clock import Clock
-from bastion.config.directories import Directory
+from bastion.base.clock import Clock
+from bastion.config.directories import DirectorySettings
 from bastion.config.secret import Secrets
-from bastion.directory.client import Client
-from bastion.directory.connection import Entry
+from bastion.directory.client import DirectoryClient
+from bastion.directory.connection import LdapEntry
 from bastion.directory.lookup import is_disabled
 from bastion.directory.model import DirectoryError, Person
 from tests.harness.daemon import free_port
@@ -26,9 +26,9 @@ WINDOWS = {"kind": "active-directory"}
 
 
 def ask_all(branch, names, **keys):
-    with closing(Client(Secrets(Path(), Clock()), Clock())) as client:
+    with closing(DirectoryClient(Secrets(Path(), Clock()), Clock())) as client:
         people = [Person(name, "subject") for name in names]
-        return asyncio.run(client.ask("corp", Directory(**branch.directory(**keys)), people))
+        return asyncio.run(client.ask("corp", DirectorySettings(**branch.directory(**keys)), people))
 
 
 def ask(branch, user="ana@example.com", **keys):
@@ -117,7 +117,7 @@ def test_the_marks_of_a_disabled_account(branch, attributes, state):
 
 def test_wrong_passwords_do_not_count_as_disabled():
     for locked, expected in ((b"000001010000Z", True), (b"20260101120000Z", False)):
-        assert is_disabled(Entry("cn=a", {"pwdaccountlockedtime": [locked]}), time.time()) is expected
+        assert is_disabled(LdapEntry("cn=a", {"pwdaccountlockedtime": [locked]}), time.time()) is expected
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_the_next_server_is_tried_when_one_is_down_or_silent(branch, slapd, ana)
 )
 def test_mistakes_in_the_entry_are_named(branch, keys, words):
     with pytest.raises(ValidationError, match=words):
-        Directory(**branch.directory(**keys))
+        DirectorySettings(**branch.directory(**keys))
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_a_ca_file_that_has_gone_is_named(branch, tmp_path):
 
 def test_a_state_that_is_no_number_is_not_taken_for_enabled():
     with pytest.raises(DirectoryError, match="userAccountControl is not a number"):
-        Entry("cn=ana", {"useraccountcontrol": [b"off"]}).number("userAccountControl")
+        LdapEntry("cn=ana", {"useraccountcontrol": [b"off"]}).number("userAccountControl")
 
 
 def test_a_starttls_that_does_not_happen_is_not_followed_by_the_password(branch, monkeypatch):

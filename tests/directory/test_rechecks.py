@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from bastion.clock import Clock
-from bastion.config.directories import Directory
-from bastion.config.files import load
-from bastion.core import open_core
+from bastion.base.clock import Clock
+from bastion.config.directories import DirectorySettings
 from bastion.directory.model import DirectoryError
 from bastion.identity import revocations
 from bastion.identity.model import Identity, Login
+from bastion.loader import load
+from bastion.services import open_services
 from protocols.contract import Refused
 from tests.harness.bastion import toml
 from tests.harness.slapd import READER, ROOT
@@ -36,30 +36,34 @@ def files(folder, directory, **config):
 
 
 class Site:
-    def __init__(self, folder, branch, run, core):
-        self.folder, self.branch, self.run, self.core = folder, branch, run, core
+    def __init__(self, folder, branch, run, services):
+        self.folder, self.branch, self.run, self.services = folder, branch, run, services
         self.dns = {name: branch.person(name) for name in NAMES}
         self.team = branch.group("team", READER, *self.dns.values())
         self.logins = {name: self.sign_in(name) for name in NAMES}
 
     def reload(self, **keys):
-        self.core.in_force.files, problems = files(self.folder, self.branch.directory(**keys))
+        self.services.config.snapshot, problems = files(self.folder, self.branch.directory(**keys))
         assert problems == ""
 
     def sign_in(self, name, provider="staff", subject=None):
-        entry, clock = self.core.in_force.settings.providers[provider].entry, self.core.clock
+        entry, clock = self.services.config.settings.providers[provider].entry, self.services.clock
         identity = Identity(f"{name}@example.com", "person", provider, subject or name, ("own",), entry)
-        return self.run(self.core.logins.enter(Login(identity, clock.deadline(clock.now() + 600), "sign-in"), "test"))
+        return self.run(
+            self.services.logins.enter(Login(identity, clock.deadline(clock.now() + 600), "sign-in"), "test")
+        )
 
     def recheck(self):
         try:
-            return self.run(self.core.directories.recheck("corp", self.core.in_force.settings.directories["corp"]))
+            return self.run(
+                self.services.directories.recheck("corp", self.services.config.settings.directories["corp"])
+            )
         except DirectoryError as error:
             return str(error)
 
     @property
     def locked(self):
-        return {row.user.partition("@")[0] for row in self.run(self.core.revocations.locks())}
+        return {row.user.partition("@")[0] for row in self.run(self.services.revocations.locks())}
 
     @property
     def ended(self):
@@ -67,7 +71,7 @@ class Site:
 
     def stands(self, login):
         try:
-            self.run(self.core.vault.store.read(lambda db: revocations.check(db, login)))
+            self.run(self.services.storage.store.read(lambda db: revocations.check(db, login)))
         except Refused:
             return False
         return True
@@ -77,8 +81,8 @@ class Site:
 def site(tmp_path, branch):
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        core = runner.run(stack.enter_async_context(open_core(files(tmp_path, branch.directory())[0], Clock())))
-        yield Site(tmp_path, branch, runner.run, core)
+        services = runner.run(stack.enter_async_context(open_services(files(tmp_path, branch.directory())[0], Clock())))
+        yield Site(tmp_path, branch, runner.run, services)
         runner.run(stack.aclose())
 
 
@@ -140,7 +144,7 @@ def test_a_login_locks_and_unlocks_but_leaves_an_administrators_lock(site, slapd
             site.sign_in(name)
         slapd.change(site.dns[name], nsAccountLock=[])
     assert site.locked == {"ana", "bruno"}
-    site.run(site.core.revocations.lock("bruno@example.com", "under review", {"user": "local:root"}))
+    site.run(site.services.revocations.lock("bruno@example.com", "under review", {"user": "local:root"}))
     assert site.stands(site.sign_in("ana"))
     site.recheck()
     assert site.locked == {"bruno"}
@@ -172,8 +176,8 @@ def test_a_sign_in_that_finds_a_group_gone_ends_only_older_logins(site, slapd):
 def test_a_stored_identity_keeps_only_the_providers_groups(site):
     stored = Identity.restore(site.logins["ana"].identity.stored())
     assert stored.groups == ("own", "team")
-    site.core.in_force.files = files(site.folder, None)[0]
-    assert site.run(site.core.directories.vet(stored)).groups == ("own",)
+    site.services.config.snapshot = files(site.folder, None)[0]
+    assert site.run(site.services.directories.vet(stored)).groups == ("own",)
 
 
 def test_other_providers_people_are_not_looked_up(site):
@@ -200,7 +204,7 @@ def test_check_names_mistakes(tmp_path, branch):
 
 def test_the_manual_names_every_key():
     manual = (Path(__file__).parents[2] / "docs/directory.md").read_text()
-    assert [key for key in Directory.model_fields if f"`{key}`" not in manual] == []
+    assert [key for key in DirectorySettings.model_fields if f"`{key}`" not in manual] == []
 
 
 @pytest.mark.parametrize("rechecked_between", [True, False])

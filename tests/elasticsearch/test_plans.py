@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from protocols.contract import Fields, Refused
+from protocols.contract import FieldMasks, Refused
 from protocols.http.kinds.elasticsearch import documents
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
 from protocols.http.kinds.elasticsearch.indices import Resolver
@@ -17,7 +17,7 @@ from protocols.http.model import Request
 from tests.elasticsearch.setting import FIELDS, SHOWING, aggregation, lines
 from tests.elasticsearch.stand_in import described
 
-MASKS = Fields(tuple(FIELDS.items()), searchable=frozenset({"document", "name"}))
+MASKS = FieldMasks(tuple(FIELDS.items()), searchable=frozenset({"document", "name"}))
 SCRIPT = {"source": "doc['document']"}
 PREFIX = {"prefix": {"number": "D"}}
 
@@ -117,7 +117,7 @@ LEAKS = [
 
 
 def test_what_could_spell_out_a_masked_field_is_refused_unless_it_is_revealed():
-    revealed = Fields(MASKS.masked, revealed=frozenset(FIELDS.values()))
+    revealed = FieldMasks(MASKS.masked, revealed=frozenset(FIELDS.values()))
     assert [case for case in LEAKS if not plan(*case).leak] == []
     assert [case for case in LEAKS if plan(*case, revealed).leak] == []
     assert "may be fetched, counted" in plan(*LEAKS[0]).leak
@@ -153,8 +153,8 @@ def test_verbs_and_indices(line, body, expected):
 
 def test_what_is_not_on_the_list_is_not_understood():
     for line in ("GET /_tasks", "PUT /_ingest/pipeline/x", "POST /public/_doc?pipeline=x", "GET /<a-{now}>/_search"):
-        assert plan(line, fields=Fields()).doubt, line
-    assert plan("POST /public/_doc/_bulk", fields=Fields()).doubt
+        assert plan(line, fields=FieldMasks()).doubt, line
+    assert plan("POST /public/_doc/_bulk", fields=FieldMasks()).doubt
 
 
 LOOKUP = {"x": {"type": "lookup", "target_index": "people"}}
@@ -175,7 +175,7 @@ LOOKUP = {"x": {"type": "lookup", "target_index": "people"}}
     ],
 )
 def test_a_part_that_is_not_understood_is_named_and_refused_where_fields_are_masked(line, body, doubt):
-    assert doubt in plan(line, body, Fields()).doubt
+    assert doubt in plan(line, body, FieldMasks()).doubt
     assert doubt in plan(line, body).leak
 
 

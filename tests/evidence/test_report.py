@@ -60,5 +60,7 @@ def test_it_says_when_the_log_does_not_verify(bastion):
 
 
 def test_both_languages_have_every_word():
-    english, portuguese = tomllib.loads(files("bastion.report").joinpath("words.toml").read_text("utf-8")).values()
+    english, portuguese = tomllib.loads(
+        files("bastion.audit.report").joinpath("words.toml").read_text("utf-8")
+    ).values()
     assert {key: text.count("{}") for key, text in english.items()} == {k: t.count("{}") for k, t in portuguese.items()}

@@ -7,13 +7,13 @@ import pytest
 from sqlalchemy import delete, insert
 
 from bastion.audit import event
-from bastion.audit.subjects import Part
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.core import open_core
+from bastion.audit.subjects import SubjectHashes
+from bastion.base.clock import Clock
+from bastion.loader import load
 from bastion.operations import subjects
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
+from bastion.services import open_services
 from bastion.store import tables
 from tests.store.test_copies import KEY, Place
 
@@ -26,11 +26,11 @@ SUBJECTS = '[subjects]\nfields = ["customers.id"]\n'
 class Log:
     """Events at chosen times, and look-ups over them."""
 
-    def __init__(self, core):
-        self.core, self.store = core, core.vault.store
+    def __init__(self, services):
+        self.services, self.store = services, services.storage.store
 
     def add(self, kind, time, **fields):
-        self.core.vault.sealer.add([event.encode(kind, time, fields)])
+        self.services.storage.sealer.add([event.encode(kind, time, fields)])
 
     def policy(self, time, text):
         text = f"version = 1\n{text}".encode()
@@ -48,7 +48,7 @@ class Log:
 
     async def look_up(self, value, since=None, until=None, **options):
         period = (time and time * SECOND for time in (since, until))
-        return await subjects.look_up(Caller(self.core), value, *period, **options)
+        return await subjects.look_up(Caller(self.services), value, *period, **options)
 
     async def gaps(self, *words):
         return "\n".join((await self.look_up(*words)).gaps)
@@ -60,8 +60,8 @@ def run(request, tmp_path, postgres):
     files, _ = load(Place(tmp_path / "a", **storage).path)
 
     async def within(test):
-        async with open_core(files, Clock()) as core:
-            await test(Log(core))
+        async with open_services(files, Clock()) as services:
+            await test(Log(services))
 
     return lambda test: asyncio.run(within(test))
 
@@ -76,7 +76,7 @@ def test_a_time_before_hashes_were_kept(run):
             db.execute(delete(tables.activity))
         assert "up to 1970-01-01T00:02:00Z the log has no subject hashes" in await log.gaps(CPF)
         log.read(200)
-        log.read(210, masked={"name": 1}, subjects=[Part("unattributed", "", b"")])
+        log.read(210, masked={"name": 1}, subjects=[SubjectHashes("unattributed", "", b"")])
         assert "up to 1970-01-01T00:02:00Z the log has no subject hashes" in await log.gaps(CPF)
         assert await log.gaps(CPF, 150) == ""
         assert "the log begins at 1970-01-01T00:01:40Z" in await log.gaps(CPF, 50)
@@ -102,7 +102,7 @@ def test_targets_and_times_that_the_policy_left_out(run):
         assert "did not recognise CPFs on lab," in await log.gaps(CPF, 200)
         assert "did not recognise ids on shop," in await log.gaps("7001", 200, 400)
         assert "did not recognise e-mail addresses on shop," in await log.gaps("ana@example.com", 300, 400)
-        log.read(420, subjects=[Part("returned", "customers.id", b"12345678")])
+        log.read(420, subjects=[SubjectHashes("returned", "customers.id", b"12345678")])
         assert "only by customers.id" in await log.gaps(CPF, 415)
         assert await log.gaps(f"{CPF} 7001", 415) == ""
 

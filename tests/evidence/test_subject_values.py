@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.audit.subjects import Hasher
+from bastion.audit.subjects import SubjectHasher
 from bastion.operations.errors import BadField
 from bastion.operations.subject_values import read_values
 
@@ -130,7 +130,7 @@ def test_readings(typed, expected):
     )
 )
 def test_whatever_was_hashed_as_it_stands_is_still_sought(typed):
-    hasher = Hasher(b"one")
+    hasher = SubjectHasher(b"one")
     try:
         values = read_values(typed)
     except BadField:

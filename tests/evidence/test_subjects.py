@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.audit.subjects import Hasher, holds
+from bastion.audit.subjects import SubjectHasher, holds
 from tests.approvals.setting import CPFS
 from tests.harness.people import listed
 from tests.harness.waiting import until
@@ -215,8 +215,8 @@ def test_only_an_auditor_looks_and_the_hashes_are_evidence_too(bastion, ana, con
 @settings(derandomize=True, max_examples=100)
 @given(st.integers(0, 10**11 - 1), st.lists(st.sampled_from(["", ".", "-", " ", "/"]), min_size=11, max_size=11))
 def test_a_number_hashes_the_same_however_it_is_written_but_only_under_one_key(number, marks):
-    hasher, written = Hasher(b"one"), "".join(map("".join, zip(f"{number:011}", marks, strict=True))).encode()
-    assert hasher(written) == hasher(b"%d" % number) != Hasher(b"two")(written)
+    hasher, written = SubjectHasher(b"one"), "".join(map("".join, zip(f"{number:011}", marks, strict=True))).encode()
+    assert hasher(written) == hasher(b"%d" % number) != SubjectHasher(b"two")(written)
     assert hasher(written) != hasher(b"%d" % (number + 1))
 
 
@@ -228,10 +228,10 @@ def test_a_hash_that_lies_across_two_others_is_not_found():
 @given(st.sampled_from(["0019.- ", "0aB. ", "aB@. ", "a\0.0", "Éa0"]), st.booleans(), st.data())
 def test_a_column_hashes_as_its_values_do_alone(alphabet, addresses, data):
     texts = data.draw(st.lists(st.text(alphabet, min_size=1, max_size=5), min_size=9, max_size=12))
-    hasher, values = Hasher(b"one"), [f"{text}{'@X ' * addresses}".encode() for text in texts]
+    hasher, values = SubjectHasher(b"one"), [f"{text}{'@X ' * addresses}".encode() for text in texts]
     assert hasher.each(values) == list(map(hasher, values))
 
 
 def test_hashes_stay_as_they_are_stored():
     """The value is from `openssl dgst -hmac` and `b2sum`."""
-    assert Hasher(b"one")(b"529.982.247-25").hex() == "eba98cebe094aa18"
+    assert SubjectHasher(b"one")(b"529.982.247-25").hex() == "eba98cebe094aa18"

@@ -8,8 +8,8 @@ from tests.harness.forks import Script
 
 _RIGGED = Script("""
 import json, os, pathlib, runpy, sys, time
-from bastion.approvals.desk import Desk
-from bastion.clock import Clock
+from bastion.approvals.service import ApprovalService
+from bastion.base.clock import Clock
 from bastion.identity import revocations
 from bastion.store.database import StoreError
 
@@ -41,13 +41,14 @@ def polling(real):
     return since
 
 def refusing(real):
-    async def call(desk):
-        if lever("desk") == real.__name__:
+    async def call(approvals):
+        if lever("approvals") == real.__name__:
             raise StoreError("rigged")
-        await real(desk)
+        await real(approvals)
     return call
 
-revocations.since, Desk.refresh, Desk.tidy = polling(revocations.since), refusing(Desk.refresh), refusing(Desk.tidy)
+revocations.since = polling(revocations.since)
+ApprovalService.refresh, ApprovalService.tidy = refusing(ApprovalService.refresh), refusing(ApprovalService.tidy)
 runpy.run_module("bastion", run_name="__main__")
 """)
 
@@ -55,8 +56,8 @@ runpy.run_module("bastion", run_name="__main__")
 class Levers:
     """For a bastion that is yet to start. `write` and `fsync` are error numbers for the journal.
 
-    `poll` is how the poll for revocations goes wrong: it "fails", "crashes" or "hangs". `desk` names the
-    method of `Desk` that fails. The rest are seconds.
+    `poll` is how the poll for revocations goes wrong: it "fails", "crashes" or "hangs". `approvals` names the
+    method of `ApprovalService` that fails. The rest are seconds.
     """
 
     def __init__(self, bastion):

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from bastion.audit.sealer import HEARTBEAT
-from bastion.disk import locked
+from bastion.base.disk import locked
 from tests.harness.waiting import until
 
 

@@ -33,7 +33,7 @@ def test_logins_and_sessions_end_with_the_lease(bastion, ana, how):
 def test_the_lease_also_needs_sight_of_approvals_that_were_taken_back(bastion, ana):
     session = ana.start("ssh", "web-1@bastion", "cat")
     assert echoed(session, "before")
-    with bastion.levers.pulled(desk="refresh"):
+    with bastion.levers.pulled(approvals="refresh"):
         until(lambda: not bastion.ready(), "/readyz to fail")
         bastion.levers.elapse(30)
         assert session.wait(DEADLINE) == 255
@@ -43,7 +43,7 @@ def test_the_lease_also_needs_sight_of_approvals_that_were_taken_back(bastion, a
 def test_neither_a_paused_process_nor_a_write_that_fails_costs_a_session(bastion, ana):
     session = ana.start("ssh", "web-1@bastion", "cat")
     assert echoed(session, "before")
-    with bastion.levers.pulled(desk="tidy"):
+    with bastion.levers.pulled(approvals="tidy"):
         bastion.levers.elapse(31)
         assert ana.ssh("web-1@bastion", "sleep 0.5; echo new").stdout == b"new\n"
         assert bastion.ready() and echoed(session, "after")

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from bastion.disk import locked
+from bastion.base.disk import locked
 from tests.faults.levers import echoed
 from tests.harness.daemon import listening
 from tests.harness.waiting import DEADLINE, until

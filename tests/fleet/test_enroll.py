@@ -13,7 +13,7 @@ import click
 import httpx
 import pytest
 
-from bastion.fleet.https import Console
+from bastion.fleet.https import EnrolmentClient
 from tests.fleet.setting import POLICY, TOKEN, Host, Key, comes_up, entry, listed
 from tests.harness.daemon import Daemon, free_port
 from tests.harness.waiting import DEADLINE, until
@@ -62,9 +62,9 @@ def test_the_token_goes_only_to_a_bastion_that_is_trusted(bastion, start_sshd, t
 def test_plain_http_is_for_loopback_and_the_server_is_not_imported():
     check = "from bastion.cli import main; from bastion.fleet import enroll; import sys; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", check], text=True).split())
-    assert loaded.isdisjoint({"asyncssh", "pydantic", "sqlalchemy", "bastion.core"})
+    assert loaded.isdisjoint({"asyncssh", "pydantic", "sqlalchemy", "bastion.services"})
     with pytest.raises(click.UsageError, match="on loopback"):
-        Console("http://bastion.invalid")
+        EnrolmentClient("http://bastion.invalid")
 
 
 @pytest.mark.heavy

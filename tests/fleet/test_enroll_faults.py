@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from bastion.cli.enroll import enroll
 from bastion.fleet import sshd
-from bastion.fleet.failures import Fault
+from bastion.fleet.failures import EnrolmentError
 from tests.fleet.setting import TOKEN
 from tests.harness.client import make_key
 from tests.harness.daemon import free_port
@@ -87,8 +87,8 @@ def test_a_ca_that_only_looks_like_one_is_named(refusal, tmp_path):
 
 
 def test_a_program_that_is_missing_or_hangs_is_named(tmp_path, monkeypatch):
-    with pytest.raises(Fault, match="it cannot be run: No such file"):
+    with pytest.raises(EnrolmentError, match="it cannot be run: No such file"):
         sshd.output("it", [tmp_path / "absent"])
     monkeypatch.setattr(sshd, "COMMAND_SECONDS", 0.01)
-    with pytest.raises(Fault, match="it took more than"):
+    with pytest.raises(EnrolmentError, match="it took more than"):
         sshd.output("it", ["sleep", "600"])

@@ -6,12 +6,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from bastion.fleet import registrar, request
+from bastion.fleet import request
+from bastion.operations import registrar
 from protocols.contract import Refused
 from tests.fleet.setting import TOKEN, Key, entry
 from tests.harness.inside import CLIENT, Inside
 
-PEER = registrar.Peer(CLIENT, "127.0.0.1", None)
+PEER = registrar.EnrollingHost(CLIENT, "127.0.0.1", None)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +29,7 @@ def key(tmp_path):
 
 def enrol(inside, key, name, token=TOKEN):
     asked = request.read(f"name={name}".encode(), key.public.encode())
-    return inside.run(registrar.enrol(inside.core, token, asked, PEER))
+    return inside.run(registrar.enrol(inside.services, token, asked, PEER))
 
 
 def test_a_token_is_not_called_wrong_while_one_cannot_be_read(inside, key):
@@ -37,11 +38,11 @@ def test_a_token_is_not_called_wrong_while_one_cannot_be_read(inside, key):
 
 
 def test_an_entry_that_is_withdrawn_while_its_token_is_checked_enrols_nobody(inside, key, monkeypatch):
-    join, core = registrar._join, inside.core
+    join, services = registrar._join, inside.services
 
     async def join_and_reload(*given):
         vouched = await join(*given)
-        monkeypatch.delitem(core.roster.terms.settings.fleet, "apps")
+        monkeypatch.delitem(services.inventory.terms.settings.fleet, "apps")
         return vouched
 
     monkeypatch.setattr(registrar, "_join", join_and_reload)
@@ -52,7 +53,7 @@ def test_an_entry_that_is_withdrawn_while_its_token_is_checked_enrols_nobody(ins
 def test_a_host_that_has_expired_is_not_renewed_although_its_row_is_still_live(inside, key, monkeypatch):
     enrol(inside, key, "app-3")
     later = time.time() + 400 * 86400
-    monkeypatch.setattr(inside.core.clock, "now", lambda: later)
+    monkeypatch.setattr(inside.services.clock, "now", lambda: later)
     query = f"name=app-3&time={later}"
     with pytest.raises(Refused, match="no host is enrolled as app-3 with this key"):
-        inside.run(registrar.renew(inside.core, request.read(query.encode(), key.sign(query).encode()), PEER))
+        inside.run(registrar.renew(inside.services, request.read(query.encode(), key.sign(query).encode()), PEER))

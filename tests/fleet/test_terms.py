@@ -11,12 +11,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config import fleet
-from bastion.config.files import load
 from bastion.config.secret import Secrets
-from bastion.fleet import reach, registrar, request, rows
-from bastion.fleet.terms import Registration, Terms
+from bastion.fleet import request, rows
+from bastion.fleet.rules import EnrolmentRules, Registration
+from bastion.loader import load
+from bastion.operations import registrar
+from bastion.policy.fleet import witness
 from protocols.contract import Refused
 from tests.fleet.setting import TOKEN, entry
 from tests.harness.bastion import toml
@@ -69,17 +71,17 @@ WIDE = {"networks": ["0.0.0.0/0", "::/0"]}
     ],
 )
 def test_a_claim_beyond_the_entry_is_refused(read, claimed, keys, said):
-    assert Terms(read()[0].settings).objection(HOST) is None
-    assert said in Terms(read(**keys)[0].settings).objection(replace(HOST, **claimed))[1]
+    assert EnrolmentRules(read()[0].settings).objection(HOST) is None
+    assert said in EnrolmentRules(read(**keys)[0].settings).objection(replace(HOST, **claimed))[1]
 
 
 def test_the_address_at_which_a_request_arrived_is_the_bastions_own(read, tmp_path):
     files = read()[0]
-    roster = SimpleNamespace(terms=Terms(files.settings))
-    core = SimpleNamespace(in_force=files, roster=roster, secrets=Secrets(tmp_path, Clock()))
+    inventory = SimpleNamespace(terms=EnrolmentRules(files.settings))
+    services = SimpleNamespace(config=files, inventory=inventory, secrets=Secrets(tmp_path, Clock()))
     asked, peer = request.read(b"name=app-1&address=10.1.0.9", KEY.encode()), ("", "10.1.0.5", "::ffff:10.1.0.9")
     with pytest.raises(Refused, match="own address"):
-        asyncio.run(registrar.enrol(core, TOKEN, asked, registrar.Peer(*peer)))
+        asyncio.run(registrar.enrol(services, TOKEN, asked, registrar.EnrollingHost(*peer)))
 
 
 def test_a_host_renews_only_so_often(read):
@@ -139,7 +141,7 @@ def test_a_claimed_label_cannot_lift_a_mask(read):
 def test_masks_and_rules_hold_on_every_host_that_could_have_matched(read, selector, holds, warns):
     rule = {"id": "r", "targets": [selector], "when": {"verbs": ["shell"]}, "then": "deny"}
     files, problems = read({"mask": [{"id": "m", "targets": [selector], "detect": ["cpf"]}], "rule": [rule]})
-    labels = Terms(files.settings).target(replace(HOST, labels={})).labels
+    labels = EnrolmentRules(files.settings).target(replace(HOST, labels={})).labels
     assert [each.reaches("app-1", labels) for each in (*files.policy.masks, *files.policy.rules)] == [holds, holds]
     assert [problem.fatal for problem in problems] == [False] * warns
 
@@ -149,7 +151,7 @@ def test_two_globs_have_a_witness_exactly_when_a_name_matches_both():
     names = ["".join(letters) for length in range(7) for letters in product("ab", repeat=length)]
     for _ in range(300):
         globs = ["".join(chance.choices(["a", "b", "*", "?", "[!a]", "[ab]"][:kinds], k=3)) for kinds in (6, 4)]
-        found = reach.witness(*globs)
+        found = witness(*globs)
         candidates = names if found is None else [found]
         assert any(all(fnmatchcase(name, glob) for glob in globs) for name in candidates) == (found is not None), globs
 

@@ -6,8 +6,8 @@ import time
 import pytest
 
 from protocols.http.codings import inflated
-from protocols.mysql.reading import splitting
-from protocols.mysql.reading.tokens import Dialect
+from protocols.mysql.analysis import splitting
+from protocols.mysql.analysis.tokens import Dialect
 from tests.fuzz.targets.masking import json_masker
 
 PROCESSOR_SECONDS = 5

@@ -20,7 +20,7 @@ CAST = b'{"version":2,"width":80,"height":24,"timestamp":0}\n'
 @pytest.fixture(scope="module")
 def inside(tmp_path_factory):
     with closing(Inside(tmp_path_factory.mktemp("damaged"), {}, {})) as made:
-        made.past = History(made.core.vault, made.state)
+        made.past = History(made.services.storage, made.state)
         made.past.session("whole", 1)
         yield made
 
@@ -28,7 +28,7 @@ def inside(tmp_path_factory):
 def live(inside, name, data):
     """A session that is still open, so that no hash in the log vouches for its recording."""
     where, file = {"user": "ana", "target": "web-1", "protocol": "ssh", "session": name}, f"day/{name}.1.cast"
-    inside.core.vault.recordings.put(file, data)
+    inside.services.storage.recordings.put(file, data)
     inside.past.add(0, "session.start", **where)
     inside.past.add(0, "action", **where, step=1, decision="allow", text="cat", recording=file)
 
@@ -51,13 +51,13 @@ def test_a_live_recording_that_is_damaged_is_neither_played_nor_followed(inside)
 def test_the_console_offers_no_damaged_recording_for_download(inside, name, data, said):
     live(inside, name, data)
     with pytest.raises(Refused, match=said):
-        inside.run(views.as_cast(SimpleNamespace(caller=Caller(inside.core), id=name)))
+        inside.run(views.as_cast(SimpleNamespace(caller=Caller(inside.services), id=name)))
 
 
 def test_a_timeline_does_not_show_a_damaged_recording_as_an_empty_answer(inside):
-    inside.core.vault.recordings.put("day/rows.1.jsonl", b"{}\nnot a line\n")
+    inside.services.storage.recordings.put("day/rows.1.jsonl", b"{}\nnot a line\n")
     with pytest.raises(Refused, match="the recording cannot be read: line 2 is damaged"):
-        timeline._answers(inside.core, "day/rows.1.jsonl", [])
+        timeline._answers(inside.services, "day/rows.1.jsonl", [])
 
 
 def test_a_bucket_that_is_away_is_not_taken_for_tampering(inside, monkeypatch):
@@ -65,7 +65,7 @@ def test_a_bucket_that_is_away_is_not_taken_for_tampering(inside, monkeypatch):
         raise Unavailable("the bucket is away")
 
     # While it plays, and then while it is checked beforehand.
-    for owner, name in ((cli, "play"), (inside.core.vault.recordings, "digest")):
+    for owner, name in ((cli, "play"), (inside.services.storage.recordings, "digest")):
         monkeypatch.setattr(owner, name, away)
         assert inside.refusal("replay whole") == "bastion: the bucket is away\n"
 
@@ -91,5 +91,5 @@ def test_a_checkpoint_beside_the_database_must_be_the_logs_own(inside):
 )
 def test_a_damaged_database_is_named(tmp_path, script, line, said):
     with closing(Inside(tmp_path, {}, {})) as inside:
-        History(inside.core.vault, inside.state).sql(script)
+        History(inside.services.storage, inside.state).sql(script)
         assert said in inside.refusal(line)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.gate.write_back import memory
 from bastion.gate.write_back.memory import FingerprintMemory, Owner
 from bastion.store import fingerprints

@@ -8,7 +8,7 @@ import pytest
 
 from bastion.approvals import states
 from bastion.config.fleet import EnrolledTarget
-from bastion.gate.holds import LONGEST_HELD
+from bastion.gate.approval_tracker import LONGEST_HELD
 from bastion.identity import tokens
 from bastion.store.database import StoreError
 from protocols.contract import Action, Column, Outcome, Pair, Refused
@@ -35,7 +35,7 @@ def test_a_login_that_was_taken_away_gets_no_session_and_no_verb(inside, login):
     with pytest.raises(Refused, match="it was revoked"):
         inside.admit(login, "web-1")
     with pytest.raises(Refused, match="it was revoked"):
-        inside.run(inside.door.run(login, CLIENT, "ls", Screen()))
+        inside.run(inside.authenticator.run(login, CLIENT, "ls", Screen()))
     assert [event["code"] for event in events(inside, login, "refusal")] == ["expired"] * 2
 
 
@@ -48,7 +48,7 @@ def test_a_login_that_was_taken_away_gets_no_session_and_no_verb(inside, login):
 )
 def test_no_session_starts_on_a_node_that_is_stopping_or_cut_off(inside, login, monkeypatch, state, said):
     for name, value in (state | {"starting": False}).items():
-        monkeypatch.setattr(inside.core.health, name, value)
+        monkeypatch.setattr(inside.services.health, name, value)
     with pytest.raises(Refused, match=f"{said}; try again shortly"):
         inside.admit(login, "web-1")
 
@@ -63,7 +63,7 @@ def test_a_fault_in_masking_stops_the_action_for_good_and_is_logged(inside, logi
     session = inside.admit(login, "web-1")
     permit = inside.run(session.begin(command("cat"), Screen()))
     with monkeypatch.context() as patch, pytest.raises(Refused, match="masking failed") as refusal:
-        patch.setattr("bastion.gate.permit.Answer.feed", lambda self, data, stderr: int(data))
+        patch.setattr("bastion.gate.masked_output.MaskedOutput.feed", lambda self, data, stderr: int(data))
         inside.run(permit.bytes(CPF.encode()))
     assert CPF not in str(refusal.value)
     with pytest.raises(Refused, match="the action is over"):
@@ -101,14 +101,14 @@ def test_what_is_too_long_for_an_approver_to_read_is_refused(inside, login):
 def test_without_the_database_a_handler_gets_a_refusal(inside, login, monkeypatch, call, said):
     session = inside.admit(login, "web-1")
     for name in ("read", "write"):
-        monkeypatch.setattr(inside.core.vault.store, name, no_database)
+        monkeypatch.setattr(inside.services.storage.store, name, no_database)
     with pytest.raises(Refused, match=said) as refusal:
         inside.run(call(session))
     assert refusal.value.code == "unavailable"
 
 
 def test_a_session_ends_when_its_name_passes_to_another_host(inside, login, monkeypatch):
-    targets = inside.core.in_force.settings.targets
+    targets = inside.services.config.settings.targets
 
     def enrol(principal):
         host = EnrolledTarget.model_construct(**dict(targets["web-1"]), principal=principal)
@@ -128,7 +128,7 @@ def test_a_session_ends_when_its_name_passes_to_another_host(inside, login, monk
     [("crm", "a header must be one line of ASCII"), ("far", "which only the running server can use")],
 )
 def test_a_target_that_cannot_be_dialled_safely_is_not(inside, login, monkeypatch, target, said):
-    monkeypatch.setattr(inside.core.switchboard, "listening", False)
+    monkeypatch.setattr(inside.services.tunnels, "listening", False)
     with pytest.raises(Refused, match=said):
         inside.run(inside.admit(login, target).dial())
 
@@ -142,7 +142,7 @@ def test_a_login_whose_password_has_been_taken_out_is_not_dialled(inside, login)
 
 def test_a_login_that_is_not_fresh_buys_no_certificate(inside, login):
     with pytest.raises(Refused, match="only a fresh sign-in"):
-        inside.run(inside.core.logins.certify(login, asyncssh.import_public_key(public_key()), CLIENT))
+        inside.run(inside.services.logins.certify(login, asyncssh.import_public_key(public_key()), CLIENT))
 
 
 def test_a_user_holds_only_so_many_tokens(inside, login, monkeypatch):

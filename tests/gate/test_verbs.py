@@ -7,11 +7,11 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.identity.sign_in import TRIES
 from bastion.operations import evidence, report, watching
 from bastion.operations.caller import Caller
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 from protocols.contract import Action, Pair, Refused
 from tests.harness.inside import Screen, public_key
 from tests.harness.pki import Pair as Certificate
@@ -58,28 +58,28 @@ def test_a_users_mistakes_are_named(inside, login, line, said):
 
 
 def test_a_report_needs_a_period_and_a_language_and_an_export_a_format(inside):
-    caller = Caller(inside.core)
+    caller = Caller(inside.services)
     for words in ((2, 1), (1, 2, "xx")):
         with pytest.raises(Refused, match="the period must start before it ends, and the language"):
             inside.run(report.render(caller, *words))
     with pytest.raises(Refused, match="the format is one of"):
-        inside.run(anext(evidence.export(caller, evidence.Export("xml", Filter()))))
+        inside.run(anext(evidence.export(caller, evidence.Export("xml", EventFilter()))))
 
 
 def test_a_node_forgets_neither_itself_nor_one_that_runs(inside, monkeypatch):
     async def running(_self):
         return {f"{name}/0"}
 
-    name = inside.core.vault.store.node
+    name = inside.services.storage.store.node
     assert "is this node, which ends its own sessions" in inside.refusal(f"nodes forget {name}")
-    monkeypatch.setattr("bastion.operations.nodes.Relays.look", running)
+    monkeypatch.setattr("bastion.operations.nodes.RelayRegistry.poll", running)
     assert "is running; stop it first" in inside.refusal(f"nodes forget {name}")
 
 
 def test_nothing_is_revoked_twice(inside, login):
     inside.verb("request root --no-wait --reason x", login)
     inside.verb("token shop", login)
-    [token] = inside.run(inside.core.tokens.live(login.user))
+    [token] = inside.run(inside.services.tokens.live(login.user))
     [request] = [row["id"] for row in json.loads(inside.verb("requests --json", login)[1])]
     for name, said in ((token.id, "has already been revoked"), (request, "is already over")):
         assert inside.verb(f"revoke {name}", login)[0] == 0
@@ -89,7 +89,7 @@ def test_nothing_is_revoked_twice(inside, login):
 def test_a_session_that_has_ended_is_not_killed_or_watched_and_has_only_its_own_steps(inside, login):
     session = inside.admit(login, "web-1")
     session.close("it is done")
-    inside.run(inside.core.trail.sync())
+    inside.run(inside.services.audit.sync())
     for line, said in {
         "kill {}": "has already ended",
         "watch {}": "has ended; `replay",
@@ -103,7 +103,7 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
     session, auditor = inside.admit(login, "web-1"), inside.login("rita", ("security",))
     permit = inside.run(session.begin(Action((Pair("exec"),), "cat", "cat", recorded=True), Screen()))
     inside.run(permit.bytes(b"first\n"))
-    texts = watching.follow(Caller(inside.core, auditor), session.id)
+    texts = watching.follow(Caller(inside.services, auditor), session.id)
     assert "first" in "".join(inside.run(anext(texts)))
     auditor.standing.revoked = "you are locked"
     inside.run(permit.bytes(b"second\n"))
@@ -114,10 +114,10 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
 def test_an_administrator_watches_their_own_session_and_not_a_namesakes(inside, login):
     def watchable(subject):
         who = replace(login.identity, subject=subject, groups=("platform",))
-        return inside.run(watching.watchable(Caller(inside.core, replace(login, identity=who)), session.id))
+        return inside.run(watching.watchable(Caller(inside.services, replace(login, identity=who)), session.id))
 
     session = inside.admit(login, "web-1")
-    inside.run(inside.core.trail.sync())
+    inside.run(inside.services.audit.sync())
     assert watchable(login.identity.subject).id == session.id
     with pytest.raises(Refused, match="is not a session that you can see"):
         watchable("another account")
@@ -127,7 +127,7 @@ def test_a_ca_that_cannot_be_written_is_named(inside, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(inside.core.vault.authorities, "change", full)
+    monkeypatch.setattr(inside.services.storage.authorities, "change", full)
     assert "the users CA cannot be written (No space left on device)" in inside.refusal("ca rotate users")
 
 
@@ -137,7 +137,7 @@ def test_the_url_for_psql_names_a_ca_whoever_signed_the_certificate(inside, logi
     if not own_ca:
         pair = Certificate(tmp_path, "bought")
         config["tls"] = {"certificate": pair.certificate, "key": pair.key}
-    monkeypatch.setattr(inside.core.in_force, "files", inside.files(config))
+    monkeypatch.setattr(inside.services.config, "snapshot", inside.files(config))
     said = inside.verb("config shop", login)[1]
     ca_file = "bastion-ca.pem" if own_ca else "/etc/ssl/certs/ca-certificates.crt"
     assert said.endswith(f"@127.0.0.1:5432/shop?sslmode=verify-full&sslrootcert={ca_file}\n")
@@ -145,6 +145,6 @@ def test_the_url_for_psql_names_a_ca_whoever_signed_the_certificate(inside, logi
 
 
 def test_login_stops_asking_after_the_last_wrong_code(inside, login, monkeypatch):
-    monkeypatch.setattr(Call, "ask", AsyncMock(side_effect=["WRONG"] * (TRIES + 1) + [None]))
+    monkeypatch.setattr(Invocation, "ask", AsyncMock(side_effect=["WRONG"] * (TRIES + 1) + [None]))
     assert f"the code was wrong {TRIES} times" in inside.refusal(f"login --key {public_key()}", login)
-    assert Call.ask.await_count == TRIES
+    assert Invocation.ask.await_count == TRIES

@@ -15,7 +15,7 @@ import warnings
 PRELOADED = (
     "bastion.cli.main",
     "bastion.cli.local",
-    "bastion.server",
+    "bastion.server.wiring",
     "bastion.cli.mask",
     "alembic.command",
     "alembic.config",

@@ -6,19 +6,19 @@ from contextlib import AsyncExitStack
 
 import asyncssh
 
+from bastion.base.clock import Clock
 from bastion.cli import tree
-from bastion.cli.io import Call
+from bastion.cli.io import Invocation
 from bastion.cli.remote import verbs_for
 from bastion.cli.verbs import root
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.core import open_core
 from bastion.gate.dial import Dialler
-from bastion.gate.door import Door
 from bastion.gate.gate import Gate
 from bastion.gate.parts import Parts
+from bastion.gate.ssh_authenticator import SshAuthenticator
 from bastion.identity.model import Identity, Login
+from bastion.loader import load
 from bastion.operations.caller import Caller
+from bastion.services import open_services
 from protocols.contract import Claim
 from protocols.tasks import forever
 from tests.harness.bastion import merged, toml
@@ -54,18 +54,20 @@ class Inside:
         self.config = merged({"hostnames": ["127.0.0.1"], "listen": listen, "identity": {"sso": sso}}, config)
         self.folder, self.state, self.policy = folder, folder / "state", policy
         self._runner, self._stack = asyncio.Runner(), AsyncExitStack()
-        self.core = core = self.run(self._stack.enter_async_context(open_core(self.files(), Clock())))
-        vault = core.vault
-        named = ("in_force", "logins", "trail", "health", "clock", "tokens", "issuers", "desk")
+        self.services = services = self.run(self._stack.enter_async_context(open_services(self.files(), Clock())))
+        storage = services.storage
+        named = ("config", "logins", "audit", "health", "clock", "tokens", "issuers", "approvals")
         parts = Parts(
-            **{name: getattr(core, name) for name in named},
-            recordings=vault.recordings,
-            dialler=Dialler(vault.authorities, core.secrets, core.switchboard),
-            store=vault.store,
-            token_key=vault.authorities.token_key,
+            **{name: getattr(services, name) for name in named},
+            recordings=storage.recordings,
+            dialler=Dialler(storage.authorities, services.secrets, services.tunnels),
+            store=storage.store,
+            token_key=storage.authorities.token_key,
         )
         self.gate = Gate(parts)
-        self.door = Door(self.gate, parts, vault.authorities, core.sign_ins, verbs_for(core))
+        self.authenticator = SshAuthenticator(
+            self.gate, parts, storage.authorities, services.sign_ins, verbs_for(services)
+        )
         self._stack.push_async_callback(self.gate.close, "the test is over")
 
     def files(self, config=None):
@@ -78,18 +80,20 @@ class Inside:
         return self._runner.run(asyncio.wait_for(work, DEADLINE))
 
     def login(self, name="ana", groups=("engineering",)):
-        core = self.core
-        who = Identity(name, "person", "sso", name, groups, core.in_force.settings.providers["sso"].entry)
-        return self.run(core.logins.enter(Login(who, core.clock.deadline(core.clock.now() + 3600), "sign-in"), CLIENT))
+        services = self.services
+        who = Identity(name, "person", "sso", name, groups, services.config.settings.providers["sso"].entry)
+        return self.run(
+            services.logins.enter(Login(who, services.clock.deadline(services.clock.now() + 3600), "sign-in"), CLIENT)
+        )
 
     def admit(self, login, target, protocol=None, account=None):
-        protocol = protocol or self.door.protocol_of(target)
+        protocol = protocol or self.authenticator.protocol_of(target)
         return self.run(self.gate.admit(Claim(login, CLIENT, protocol, target, account)))
 
     def verb(self, line, login=None):
         """The status and all that it printed. With no login, it is the local administrator's."""
         screen = Screen()
-        status = self.run(tree.run(root, Call(Caller(self.core, login), screen), tree.split(line)))
+        status = self.run(tree.run(root, Invocation(Caller(self.services, login), screen), tree.split(line)))
         return status, screen.getvalue().decode()
 
     def refusal(self, line, login=None):

@@ -11,8 +11,8 @@ from contextlib import closing
 
 import pytest
 
-from bastion import vault
-from bastion.store.database import Shared, Store
+from bastion.archive import storage
+from bastion.store.database import SharedDatabase, Store
 from tests.harness.bastion import Bastion
 
 KEY = secrets.token_hex(32)
@@ -24,7 +24,7 @@ def _state_in_postgres(postgres):
     make = Bastion.__init__
 
     def store(state, shared=None):
-        return Store(state, shared or Shared(lambda: url(state), KEY))
+        return Store(state, shared or SharedDatabase(lambda: url(state), KEY))
 
     def with_storage(self, *arguments, **options):
         make(self, *arguments, **options)
@@ -35,9 +35,9 @@ def _state_in_postgres(postgres):
             return shelf[name]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vault, "Store", store)
+        patch.setattr(storage, "Store", store)
         # For the tests that open a vault with no settings.
-        patch.setattr(vault, "SEEN", "never")
+        patch.setattr(storage, "SEEN", "never")
         patch.setattr(Bastion, "__init__", with_storage)
         patch.setattr(Bastion, "key", key, raising=False)
         yield

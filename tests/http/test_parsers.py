@@ -10,26 +10,26 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.masking import Engine, Plan
-from bastion.masking.json_paths import Paths
+from bastion.masking import Engine, MaskPlan
+from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
 from bastion.policy.access import _overlap
-from protocols.contract import Fields, Layout, Malformed, Place, Refused
+from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Malformed, Refused
 from protocols.http import paths, relay
 from protocols.http.events import Event, Parser
 from tests.http.setting import CPF, STARS
 
 QUICK = settings(derandomize=True, max_examples=150, deadline=None)
-PLAN = Plan(frozenset({"cpf", "card"}))
-FIELDS = Fields((("customers.name", "name"),))
+PLAN = MaskPlan(frozenset({"cpf", "card"}))
+FIELDS = FieldMasks((("customers.name", "name"),))
 
 
 @pytest.fixture(scope="module")
 def masked():
     masker = Engine(PLAN).masker(PLAN)
 
-    def mask(data, cuts=(), layout=Layout()):  # noqa: B008
-        stream, edges = JsonStream(masker, masker, Paths(FIELDS, layout)), [0, *sorted(cuts), len(data)]
+    def mask(data, cuts=(), layout=JsonLayout()):  # noqa: B008
+        stream, edges = JsonStream(masker, masker, KeyPaths(FIELDS, layout)), [0, *sorted(cuts), len(data)]
         pieces = [stream.feed(data[start:end]) for start, end in pairwise(edges)]
         return b"".join(piece.shown for piece in [*pieces, stream.feed(b"", last=True)])
 
@@ -109,7 +109,11 @@ def test_what_is_not_json_is_refused_or_still_masked(masked, text):
     ],
 )
 def test_keys_numbers_places_and_json_in_strings(masked, given_, shown):
-    layout = Layout(places=(Place(("sort",), "name", b'"Kg=="'),), spared=(("id",),)) if "sort" in given_ else Layout()
+    layout = (
+        JsonLayout(places=(JsonPlace(("sort",), "name", b'"Kg=="'),), spared=(("id",),))
+        if "sort" in given_
+        else JsonLayout()
+    )
     assert masked(given_.encode(), layout=layout).decode() == shown
 
 

@@ -17,7 +17,7 @@ LENIENT = {"failures_per_minute": 100000}
 
 _SHIFTED = Script("""
 import pathlib, runpy, sys, time
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 shift = pathlib.Path(sys.argv.pop(1))
 Clock.now = lambda self: time.time() + float(shift.read_text())
 runpy.run_module("bastion", run_name="__main__")

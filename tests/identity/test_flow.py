@@ -6,10 +6,10 @@ from contextlib import closing
 import httpx
 import pytest
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider
 from bastion.identity.issuer import FRESH_SECONDS, STALE_SECONDS, Issuer
-from bastion.identity.oidc import Flow
+from bastion.identity.oidc import CodeFlow
 from protocols.contract import Refused
 from tests.harness.issuer import AUDIENCE, DISCOVERY
 from tests.identity.support import ScriptedProvider
@@ -31,7 +31,7 @@ def mock():
 def finish(mock, token=None, answer=None, ca_file=None):
     async def run():
         entry = OidcProvider(kind="oidc", issuer=mock.url, client_id=AUDIENCE)
-        flow = Flow(entry, Issuer(mock.url, ca_file, Clock()), "https://bastion.test/login/callback", "cookie")
+        flow = CodeFlow(entry, Issuer(mock.url, ca_file, Clock()), "https://bastion.test/login/callback", "cookie")
         query = httpx.URL(await flow.authorization_url()).params
         claims = {"nonce": query["nonce"], "email": "a@example.com"} | (token or {})
         mock.answers.setdefault("/token", {"id_token": mock.token("a", **claims), "access_token": "t"})

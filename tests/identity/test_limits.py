@@ -11,7 +11,7 @@ import uvloop
 from starlette.applications import Starlette
 
 from bastion.console import listener
-from bastion.entrance import Entrance
+from bastion.server.tls_acceptor import TlsAcceptor
 from protocols.throttle import LoginLimits, Throttle, origin
 from tests.harness.waiting import until
 
@@ -122,7 +122,7 @@ def test_an_http_request_that_never_ends_is_cut_off(monkeypatch):
     monkeypatch.setattr(listener, "REQUEST_SECONDS", 0.1)
 
     async def run():
-        console = listener.Listener(Starlette())
+        console = listener.ConsoleListener(Starlette())
         async with await asyncio.get_running_loop().create_server(
             lambda: console.protocol(lambda: None), "127.0.0.1", 0
         ) as server:
@@ -151,14 +151,14 @@ def test_an_ipv6_network_is_one_source():
 def test_handshakes_that_never_finish_are_limited_in_number():
     async def run():
         throttle = Throttle(lambda: LoginLimits(30, 1, 1, 1), lambda: 0)
-        entrance = Entrance(
+        acceptor = TlsAcceptor(
             lambda peer, leave: asyncio.Protocol(), throttle, lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         )
-        async with await asyncio.get_running_loop().create_server(entrance.protocol, "127.0.0.1", 0) as server:
+        async with await asyncio.get_running_loop().create_server(acceptor.protocol, "127.0.0.1", 0) as server:
             first, second = [await asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(2)]
-            assert await second[0].read() == b"" and len(entrance.handshakes) == 1
+            assert await second[0].read() == b"" and len(acceptor.handshakes) == 1
             first[1].close()
-            await entrance.handshakes.wait()
+            await acceptor.handshakes.wait()
         return throttle.exceeded("127.0.0.1")
 
     assert uvloop.run(run()) is None

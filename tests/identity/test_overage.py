@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider, SamlProvider
 from bastion.config.settings import Settings
 from bastion.identity import bearer, claims
 from bastion.identity.issuer import Issuers
-from bastion.identity.web import Web
+from bastion.identity.web import ProviderHttpClient
 from protocols.contract import Refused
 from tests.harness.issuer import AUDIENCE
 from tests.harness.sockets import Server, read_all
@@ -135,4 +135,4 @@ def test_an_answer_that_only_begins_as_json_is_the_providers_failure():
         connection.sendall(b'HTTP/1.0 200 OK\r\n\r\n{"value": [')
 
     with closing(Server(serve)) as server, pytest.raises(Refused, match=r"the provider at .* failed"):
-        asyncio.run(Web(None).json("GET", f"http://{server.address}/"))
+        asyncio.run(ProviderHttpClient(None).json("GET", f"http://{server.address}/"))

@@ -2,9 +2,9 @@
 
 import re
 
-from bastion.masking import KINDS, Plan
+from bastion.masking import KINDS, MaskPlan
 
-WIDEST = Plan(
+WIDEST = MaskPlan(
     KINDS,
     keys=frozenset({("name", "name"), ("name", "*_name"), ("health", "diagnóstico"), ("health", "diag*s")}),
     patterns=frozenset({("staff", r"\bEMP-\d{6}\b"), ("record", r"(?i)prontuario:? (?P<value>\d+)")}),

@@ -5,13 +5,13 @@ import re2
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.masking import Engine, Plan
+from bastion.masking import Engine, MaskPlan
 
 PATTERNS = [r"ab+c", r"\bab\b", r"(?i)A{2,3}[^a\s]", r"^a|c$", r"\Qa.\Eb?", r"[[:digit:]\]]+é", r"\pL\x{e9}|a(?:bc)*1"]
 
 
 def masker_for(pattern):
-    plan = Plan(frozenset(), patterns=frozenset({("own", pattern)}))
+    plan = MaskPlan(frozenset(), patterns=frozenset({("own", pattern)}))
     return Engine(plan).masker(plan)
 
 

@@ -9,7 +9,7 @@ from faker import Faker
 from stdnum import luhn
 from stdnum.br import cpf
 
-from bastion.masking import Plan
+from bastion.masking import MaskPlan
 from tests.masking.samples import CASES
 
 
@@ -55,13 +55,13 @@ def test_generated_values_are_masked_whole(masker, form):
 
 
 def test_only_the_plans_kinds_are_masked_and_revealing_does_not_reach_storage(engine):
-    masker = engine.masker(Plan(frozenset({"cpf"}), reveal=frozenset({"cpf"})))
+    masker = engine.masker(MaskPlan(frozenset({"cpf"}), reveal=frozenset({"cpf"})))
     assert masker.redact("52998224725 a@example.com") == "*********** a@example.com"
 
 
 def test_an_unknown_kind_is_refused(engine):
     with pytest.raises(ValueError, match="no detector for cfp"):
-        engine.masker(Plan(frozenset({"cfp"})))
+        engine.masker(MaskPlan(frozenset({"cfp"})))
 
 
 def test_threads_share_a_masker(masker):

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from bastion.masking import Plan
-from bastion.masking.fingerprints import Sent, Shown, context, looks_masked, token_kinds
-from bastion.masking.rows import Rows
+from bastion.masking import MaskPlan
+from bastion.masking.fingerprints import SentText, ShownMasks, context, looks_masked, token_kinds
+from bastion.masking.rows import RowMasker
 from protocols.contract import Column
 
 QUICK = settings(derandomize=True, deadline=None, database=None, max_examples=150)
@@ -16,9 +16,9 @@ additions = st.sampled_from(["", " Jr", ", phoned", "\nmore", " (x)"]), st.sampl
 
 
 def shown_by(engine, style, column, text):
-    plan = Plan(frozenset({"cpf", "email"}), styles=frozenset((kind, style) for kind in ("cpf", "email", "name")))
-    masker, fingerprints = engine.masker(plan), Shown()
-    changed, _ = Rows(masker, masker.for_storage, fingerprints).mask([column], [[text.encode()]])
+    plan = MaskPlan(frozenset({"cpf", "email"}), styles=frozenset((kind, style) for kind in ("cpf", "email", "name")))
+    masker, fingerprints = engine.masker(plan), ShownMasks()
+    changed, _ = RowMasker(masker, masker.redactor, fingerprints).mask([column], [[text.encode()]])
     return changed[0][0].decode(), fingerprints.take()[0]
 
 
@@ -35,7 +35,7 @@ def test_a_masked_field_looks_masked_whatever_is_put_around_it(engine, style, ki
 def test_a_detected_value_is_known_in_its_column_whatever_stands_beside_it(engine, style, value, before, after):
     shown, fingerprints = shown_by(engine, style, Column("note"), f"call {value} today")
     mask = shown.removeprefix("call ").removesuffix(" today")
-    shapes = Sent(f"{before} {mask} {after}".encode()).in_field()
+    shapes = SentText(f"{before} {mask} {after}".encode()).in_field()
     assert not fingerprints.isdisjoint((context("Note"), shape) for shape in shapes)
 
 
@@ -54,7 +54,7 @@ def test_two_masks_are_no_pair(text):
 
 
 def test_a_mask_at_the_edge_of_a_line_is_known_after_its_only_neighbour_is_edited():
-    shown = Shown()
+    shown = ShownMasks()
     shown.text(b"529.982.247-25,Recife\n", b"**************,Recife\n")
-    sent = Sent(b"**************,Olinda\n")
+    sent = SentText(b"**************,Olinda\n")
     assert not shown.take()[1].isdisjoint(each for each, _ in sent.fingerprints(sent.shapes))

@@ -11,9 +11,9 @@ from itertools import pairwise
 
 import pytest
 
-from bastion.gate.output import Output
-from bastion.masking import Engine, Plan
-from bastion.masking.fingerprints import Shown
+from bastion.gate.output_channel import OutputChannel
+from bastion.masking import Engine, MaskPlan
+from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.mosh import MoshKeys
 from protocols.contract import Withheld
 
@@ -68,7 +68,7 @@ TEXTS = [
 
 @pytest.fixture(scope="module")
 def masker():
-    plan = Plan(frozenset({"cpf", "email"}))
+    plan = MaskPlan(frozenset({"cpf", "email"}))
     return Engine(plan).masker(plan)
 
 
@@ -91,7 +91,9 @@ def cuts(data):
 
 def carry(masker, pieces, download):
     stored = []
-    output = Output(masker, Policy(download), Shown(), {}, stored.append, lambda label: None, terminal=False)
+    output = OutputChannel(
+        masker, Policy(download), ShownMasks(), {}, stored.append, lambda label: None, terminal=False
+    )
     try:
         shown = b"".join(map(output.feed, pieces)) + output.close()
     except Withheld as refusal:

@@ -2,14 +2,14 @@
 
 import pytest
 
-from bastion.masking import Plan
+from bastion.masking import MaskPlan
 from benchmarks.masking.texts import NAMED, NUMBERS, SHAPES, bare
 from benchmarks.masking.values import MAKERS, generate
 
 
 @pytest.mark.parametrize("kind", MAKERS)
 def test_each_kind_is_masked_whole_by_its_own_detector(engine, kind):
-    masker = engine.masker(Plan(frozenset({kind})))
+    masker = engine.masker(MaskPlan(frozenset({kind})))
     for value in generate(kind, 300):
         for shape in SHAPES.values():
             assert masker.redact(shape(value)) == shape("*" * len(value))
@@ -17,7 +17,7 @@ def test_each_kind_is_masked_whole_by_its_own_detector(engine, kind):
 
 @pytest.mark.parametrize("kind", NUMBERS)
 def test_so_is_its_bare_form_where_it_is_named(engine, kind):
-    masker = engine.masker(Plan(frozenset({kind})))
+    masker = engine.masker(MaskPlan(frozenset({kind})))
     for value in map(bare, generate(kind, 100)):
         for shape in NAMED.values():
             assert masker.redact(shape(kind, value)) == shape(kind, "*" * len(value))

@@ -2,16 +2,16 @@
 
 import pytest
 
-from bastion.masking import Engine, Plan, json_stream
-from bastion.masking.json_paths import Paths
-from protocols.contract import Fields, Layout, Malformed
+from bastion.masking import Engine, MaskPlan, json_stream
+from bastion.masking.json_paths import KeyPaths
+from protocols.contract import FieldMasks, JsonLayout, Malformed
 
 
 @pytest.fixture
 def stream():
-    plan = Plan(frozenset({"cpf"}))
+    plan = MaskPlan(frozenset({"cpf"}))
     masker = Engine(plan).masker(plan)
-    return json_stream.JsonStream(masker, masker, Paths(Fields(), Layout()))
+    return json_stream.JsonStream(masker, masker, KeyPaths(FieldMasks(), JsonLayout()))
 
 
 def test_a_value_that_never_ends_is_not_held_for_ever(stream, monkeypatch):

@@ -6,9 +6,9 @@ import string
 
 import pytest
 
-from bastion.gate.write_back.upload import Upload
-from bastion.masking import KINDS, Engine, Plan
-from bastion.masking.fingerprints import MOST_BY_WORDS, Lines, Sent, Shown
+from bastion.gate.write_back.upload import UploadGuard
+from bastion.masking import KINDS, Engine, MaskPlan
+from bastion.masking.fingerprints import MOST_BY_WORDS, LineFingerprinter, SentText, ShownMasks
 from protocols.contract import Refused
 
 SEEDS = range(40)
@@ -34,7 +34,7 @@ OWN = [
 
 @pytest.fixture(scope="module")
 def engine():
-    return Engine(Plan(KINDS))
+    return Engine(MaskPlan(KINDS))
 
 
 class Memory:
@@ -48,7 +48,7 @@ class Memory:
 
     def refused_line(self, pieces):
         async def send():
-            upload = Upload(self, "a file", lambda refusal: refusal)
+            upload = UploadGuard(self, "a file", lambda refusal: refusal)
             for piece in pieces:
                 await upload.check(piece)
             await upload.check(b"", last=True)
@@ -81,7 +81,10 @@ def cut(rng, data):
 def read(engine, rng, data):
     """What the user is shown, and what is remembered of it."""
     styles = frozenset((kind, rng.choice(["redact", "partial", "token"])) for kind in ("cpf", "email", "card"))
-    stream, shown = engine.masker(Plan(frozenset({"cpf", "email", "card"}), styles=styles)).stream(False), Shown()
+    stream, shown = (
+        engine.masker(MaskPlan(frozenset({"cpf", "email", "card"}), styles=styles)).stream(False),
+        ShownMasks(),
+    )
     stream.fingerprint(shown)
     return b"".join(stream.feed(piece)[0] for piece in cut(rng, data)) + stream.close()[0], Memory(shown)
 
@@ -123,8 +126,8 @@ def test_a_mask_is_known_after_one_side_of_it_is_edited(engine, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_the_count_is_bounded_and_later_lines_are_still_refused(seed):
-    rng, shown = random.Random(seed), Shown()
-    lines, masked = Lines(shown), []
+    rng, shown = random.Random(seed), ShownMasks()
+    lines, masked = LineFingerprinter(shown), []
     for _ in range(3 * MOST_BY_WORDS):
         form = f"{word(rng)},%b,{word(rng)}\n".encode()
         masked.append(form % (b"*" * 14))
@@ -132,5 +135,5 @@ def test_the_count_is_bounded_and_later_lines_are_still_refused(seed):
     memory = Memory(shown)
     assert len(memory.kept) < MOST_BY_WORDS + 10
     for line in (masked[0], *rng.sample(masked, 20), masked[-1]):
-        assert not memory.kept.isdisjoint(each for each, _ in Sent(line).fingerprints({b"14"}))
+        assert not memory.kept.isdisjoint(each for each, _ in SentText(line).fingerprints({b"14"}))
         assert memory.refused_line(cut(rng, line)) == 0

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.masking import Plan
-from bastion.masking.rows import Rows
+from bastion.masking import MaskPlan
+from bastion.masking.rows import RowMasker
 from protocols.contract import Column
 from tests.masking.samples import WIDEST
 
@@ -22,7 +22,7 @@ def masked(engine):
     """One column as it is shown, and as it is stored."""
 
     def run(column, cells, **plan):
-        rows = Rows(engine.masker(replace(WIDEST, **plan)), engine.masker(WIDEST))
+        rows = RowMasker(engine.masker(replace(WIDEST, **plan)), engine.masker(WIDEST))
         cells = [cell.encode() if isinstance(cell, str) else cell for cell in cells]
         shown, stored = rows.mask([Column("before"), column], [[b"x"] * len(cells), cells])
         return tuple([cell and cell.decode() for cell in side] for side in (shown.get(1, cells), stored[1]))
@@ -102,5 +102,5 @@ def test_any_json_stays_json_and_loses_its_values(masked, document, escaped):
 
 
 def test_colours_inside_a_short_value_do_not_hide_it(engine):
-    masker, text = engine.masker(Plan(frozenset({"cpf"}))), "\x1b[0m".join(CPF)
+    masker, text = engine.masker(MaskPlan(frozenset({"cpf"}))), "\x1b[0m".join(CPF)
     assert not any(digit in masked for masked in (masker.text(text), masker.redact(text)) for digit in "2598")

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from wcwidth import wcswidth
 
-from bastion.masking import KINDS, Plan
+from bastion.masking import KINDS, MaskPlan
 from bastion.masking.scanner import Scanner
 from tests.masking.samples import BEGIN, CASES, FRAGMENTS, WIDEST, plain
 
@@ -163,7 +163,7 @@ def test_prompts_and_finished_lines_are_not_held(masker, output):
 
 
 def test_revealed_kinds_are_neither_masked_nor_held_for_the_user(engine):
-    stream = engine.masker(Plan(KINDS, reveal=frozenset({"email"}))).stream(False)
+    stream = engine.masker(MaskPlan(KINDS, reveal=frozenset({"email"}))).stream(False)
     assert stream.feed(b"to ana@example.com") == (b"to ana@example.com", b"to ")
     assert not stream.altered
     assert stream.feed(b" " + CPF + b"\n") == (b" **************\n", b"*************** **************\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bastion.config.reading import Reader
+from bastion.config.reader import TomlReader
 from bastion.masking import Engine
 from bastion.policy.masks import plan_for
 from bastion.policy.model import read_policy
@@ -23,7 +23,7 @@ def styled(engine, style, key=b"one", **more):
 def plan(*masks):
     problems = []
     text = toml({"mask": [{"id": f"m{number}", "targets": ["*"], **mask} for number, mask in enumerate(masks)]})
-    policy = read_policy(Reader(Path("policy.toml"), problems), text.encode())
+    policy = read_policy(TomlReader(Path("policy.toml"), problems), text.encode())
     assert problems == []
     return plan_for(policy.masks)
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from bastion.masking import Engine, Plan
+from bastion.masking import Engine, MaskPlan
 
-PLAN = Plan(frozenset({"cpf", "cnpj"}))
+PLAN = MaskPlan(frozenset({"cpf", "cnpj"}))
 
 
 @pytest.mark.parametrize("value", ["529.982.247-25", "11.222.333/0001-81"])

@@ -2,11 +2,11 @@
 
 import pytest
 
-from protocols.contract import Action, Column, Fields
+from protocols.contract import Action, Column, FieldMasks
 from protocols.mysql.cells import Shape
 from protocols.sql.analysis import Analysis
 
-FIELDS = Fields((("customers.name", "name"), ("customers.profile.mother", "name"), ("*.table_name", "other")))
+FIELDS = FieldMasks((("customers.name", "name"), ("customers.profile.mother", "name"), ("*.table_name", "other")))
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ from contextlib import AsyncExitStack, ExitStack, closing
 
 import pytest
 
-from bastion.config.files import load
-from bastion.core import open_core
+from bastion.loader import load
+from bastion.services import open_services
 from tests.harness.bastion import POLICY, toml
 from tests.notify.inbox import Inbox
 from tests.notify.rounds import Moved, Round
@@ -44,7 +44,7 @@ def read(tmp_path):
 def deliver(read):
     with asyncio.Runner() as runner:
         stack = AsyncExitStack()
-        yield lambda entry: Round(runner, runner.run(stack.enter_async_context(open_core(read(entry)[0], Moved()))))
+        yield lambda entry: Round(runner, runner.run(stack.enter_async_context(open_services(read(entry)[0], Moved()))))
         runner.run(stack.aclose())
 
 

@@ -19,7 +19,7 @@ def numbers(inbox):
 def test_every_event_goes_whole_masked_and_in_order_and_an_erased_one_leaves_no_gap(deliver, inbox):
     rounds = deliver(inbox.entry(events=["all"]))
     rounds.log(2500, "login", user="ana")
-    rounds.run(rounds.core.trail.commit("refusal", {"user": "ana"}, text="grep 529.982.247-25 \u202e"))
+    rounds.run(rounds.services.audit.commit("refusal", {"user": "ana"}, text="grep 529.982.247-25 \u202e"))
     with rounds.store.writing() as db:
         db.execute(update(events).filter_by(seq=7).values(body=None, salt=None, type="erased"))
     assert rounds.after()["waiting"] == 0
@@ -70,7 +70,7 @@ def test_checkpoints_go_at_their_interval_to_those_who_ask(deliver, inbox):
     for seconds in (0, 500, 101):
         rounds.log(1, "alert")
         standing = rounds.after(seconds)
-    verifier = rounds.core.vault.log.verifier
+    verifier = rounds.services.storage.log.verifier
     assert [verifier.open(data["checkpoint"]).size for data in taken(inbox, "checkpoint")] == [1, 3]
     assert len(inbox.tried) == 2 and standing["last_checkpoint"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bastion.notify import courier, outlet
+from bastion.notify import delivery, sender
 from tests.harness.daemon import free_port
 from tests.harness.postgres import make_certificate
 from tests.notify.inbox import PATH, SECRET
@@ -18,7 +18,7 @@ def test_an_outage_keeps_the_order_backs_off_and_alerts_once(deliver, inbox):
     rounds = deliver(inbox.entry())
     rounds.happen("a", "b")
     for _ in range(8):
-        standing = rounds.after(courier.LONGEST_PAUSE)
+        standing = rounds.after(delivery.LONGEST_PAUSE)
     assert (standing["state"], standing["waiting"], standing["error"]) == ("failing", 3, "it answered 503")
     rounds.after(30)
     assert rules(inbox.tried) == "a" * 8 and len(rounds.events("alert")) == 1
@@ -26,7 +26,7 @@ def test_an_outage_keeps_the_order_backs_off_and_alerts_once(deliver, inbox):
     assert len({letter.headers["webhook-timestamp"] for letter in inbox.tried}) == 8
 
     inbox.answer = lambda letter: 204
-    standing = rounds.after(courier.LONGEST_PAUSE)
+    standing = rounds.after(delivery.LONGEST_PAUSE)
     assert rules(inbox.taken) == "ab" and (standing["state"], standing["waiting"]) == ("ok", 0)
 
 
@@ -58,7 +58,7 @@ def test_a_rejected_message_lets_later_ones_by_and_is_given_up_in_the_end(delive
 
 
 def test_with_no_room_to_set_a_message_aside_none_is_lost(deliver, inbox, monkeypatch):
-    monkeypatch.setattr(courier, "MOST_ASIDE", 1)
+    monkeypatch.setattr(delivery, "MOST_ASIDE", 1)
     inbox.answer = lambda letter: 500
     rounds = deliver(inbox.entry(events=["request"]))
     rounds.happen("a", "b", "c")
@@ -101,5 +101,5 @@ def test_a_failure_is_told_without_the_address(deliver, inbox, monkeypatch):
     assert deliver(inbox.entry(url=f"http://127.0.0.1:{free_port()}{PATH}")).failure() == "connection refused"
     assert deliver(inbox.entry(url={"command": ["echo", PATH]})).failure().startswith("its `url` is unusable: it must")
     inbox.answer = lambda letter: None
-    monkeypatch.setattr(outlet, "ATTEMPT_SECONDS", 0.05)
+    monkeypatch.setattr(sender, "ATTEMPT_SECONDS", 0.05)
     assert "did not answer" in rounds.failure()

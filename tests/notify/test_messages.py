@@ -8,11 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from bastion.config.notify import EVENTS, Receiver, receiver_url, signing_key
+from bastion.config.notify import EVENTS, ReceiverSettings, receiver_url, signing_key
 from bastion.notify import slack, webhook
 from bastion.notify.failure import LONGEST_ASKED
+from bastion.notify.http_transport import retry_after
 from bastion.notify.notice import notice_of
-from bastion.notify.post import retry_after
 from tests.notify.inbox import SECRET
 
 URL = "https://hooks.example.com/hush"
@@ -68,7 +68,7 @@ def test_a_receivers_name_does_not_depend_on_its_neighbours(read):
 
 def test_the_manual_names_every_key_and_event():
     manual = (Path(__file__).parents[2] / "docs/notifications.md").read_text()
-    assert [word for word in (*Receiver.model_fields, *EVENTS) if f"`{word}`" not in manual] == []
+    assert [word for word in (*ReceiverSettings.model_fields, *EVENTS) if f"`{word}`" not in manual] == []
 
 
 def test_the_signature_is_that_of_the_standards_test_vector():

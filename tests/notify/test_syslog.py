@@ -14,8 +14,8 @@ import time
 import pytest
 
 from bastion.audit import event
-from bastion.notify import handover, syslog
-from bastion.notify.entry import Entry
+from bastion.notify import syslog, syslog_transport
+from bastion.notify.entry import SealedEvent
 from bastion.notify.failure import Undelivered
 from tests.harness.sockets import Server
 
@@ -36,7 +36,7 @@ def test_rsyslog_reads_each_field_and_hostile_text_stays_text(deliver, rsyslog):
     assert json.loads("".join(part["json"] for part in parts)) == refusal and len(parts) == parts[0]["parts"]
     assert {line.split()[4] for line in rsyslog.lines()} == {"bastion.example.com"}
     assert sorted(each["seq"] for each in messages if "seq" in each) == [1, *range(3, 6003)]
-    assert rounds.core.vault.log.verifier.open(rsyslog.wait(type="checkpoint")["checkpoint"]).size == 6002
+    assert rounds.services.storage.log.verifier.open(rsyslog.wait(type="checkpoint")["checkpoint"]).size == 6002
 
 
 def test_with_a_list_of_events_syslog_gets_only_notices(deliver, rsyslog):
@@ -131,24 +131,24 @@ def says_goodbye_with_bytes_unread(tls):
     "fault", [lambda tls: None, reads_and_then_hangs_up, dies_with_bytes_unread, says_goodbye_with_bytes_unread]
 )
 def test_what_a_broken_connection_may_have_lost_is_sent_again(deliver, rsyslog, fault, monkeypatch):
-    monkeypatch.setattr(handover, "QUIET_SECONDS", 2 if fault is reads_and_then_hangs_up else 0.02)
+    monkeypatch.setattr(syslog_transport, "QUIET_SECONDS", 2 if fault is reads_and_then_hangs_up else 0.02)
     received = []
     # The second closes with no goodbye in TLS, as some receivers do.
     with receiver(rsyslog.folder, fault, lambda tls: received.append(read_all(tls))) as url:
         rounds = deliver(rsyslog.entry(url=url, events=["alert"]))
         rounds.log(1, "alert", rule="kept")
         assert rounds.after()["waiting"] == 1
-        monkeypatch.setattr(handover, "QUIET_SECONDS", 0)
+        monkeypatch.setattr(syslog_transport, "QUIET_SECONDS", 0)
         assert rounds.after(10)["waiting"] == 0
     assert b'"rule":"kept"' in received[0]
 
 
 def test_a_receiver_that_hangs_up_with_bytes_still_on_their_way_has_not_taken_them(deliver, rsyslog, monkeypatch):
-    monkeypatch.setattr(handover, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(syslog_transport, "QUIET_SECONDS", 0)
     with receiver(rsyslog.folder, lambda tls: time.sleep(0.2) or hangs_up_and_discards(tls)) as url:
         rounds = deliver(rsyslog.entry(url=url))
         with pytest.raises(Undelivered, match="hung up first"):
-            rounds.run(rounds.outlet.send([Entry(1, "01ab", "action", 0, json.dumps({"text": "x" * 30_000}))]))
+            rounds.run(rounds.outlet.send([SealedEvent(1, "01ab", "action", 0, json.dumps({"text": "x" * 30_000}))]))
 
 
 def test_any_text_makes_printable_messages_that_fit_and_give_the_event_back():
@@ -156,7 +156,7 @@ def test_any_text_makes_printable_messages_that_fit_and_give_the_event_back():
     for _ in range(200):
         text = "".join(chance.choices(chance.choice([FORGED, '"\\']), k=chance.choice([1, 300, 950, 3000])))
         body = event.encode("action", 0, {"text": text}).decode()
-        entry = Entry(2**40, json.loads(body)["id"], "action", 0, body)
+        entry = SealedEvent(2**40, json.loads(body)["id"], "action", 0, body)
         data, found = syslog.of_entries([entry], "h" * 253, 2048), []
         assert re.fullmatch(rb"[ -~]+", data)
         while data:

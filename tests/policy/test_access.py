@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.config.reading import Reader
+from bastion.config.reader import TomlReader
 from bastion.policy.access import access_for
 from bastion.policy.model import read_policy
 from protocols.contract import Action, Pair
@@ -19,7 +19,7 @@ RULE = {"id": "r", "targets": ["env=prod"], "then": "deny"}
 def access(grants, rules=(), masks=(), user="ana", groups=("eng",), login=None):
     problems = []
     text = toml({"grant": list(grants), "rule": list(rules), "mask": list(masks)})
-    policy = read_policy(Reader(Path("policy.toml"), problems), text.encode())
+    policy = read_policy(TomlReader(Path("policy.toml"), problems), text.encode())
     assert problems == []
     return access_for(policy, user, groups, "web-1", "ssh", {"env": "prod"}).under(login)
 
@@ -137,7 +137,7 @@ UNKNOWN = Action((), "do", "do", understood=False)
 def shop(grants, rules=(), masks=()):
     text = toml({"grant": list(grants), "rule": [RULE | rule for rule in rules], "mask": list(masks)})
     problems = []
-    policy = read_policy(Reader(Path("policy.toml"), problems), text.encode())
+    policy = read_policy(TomlReader(Path("policy.toml"), problems), text.encode())
     assert problems == []
     return access_for(policy, "ana", ["eng"], "shop", "postgres", {"env": "prod"}).under(None)
 

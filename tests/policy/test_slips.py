@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.config.files import load
-from bastion.config.reading import Reader
+from bastion.config.reader import TomlReader
+from bastion.loader import load
 from bastion.policy.access import access_for
 from bastion.policy.masks import widest_plan
 from bastion.policy.model import read_policy
@@ -284,7 +284,7 @@ def test_a_slip_in_a_mask_is_an_error_yet_a_policy_in_the_log_that_has_it_keeps_
     mask = MASK | {"detect": ["cpf"]} | change
     errors = read(mask=[mask])[1]
     assert errors.startswith("policy.toml: mask.m.") and said in errors
-    stored = read_policy(Reader(Path("stored"), []), toml({"mask": [mask]}).encode())
+    stored = read_policy(TomlReader(Path("stored"), []), toml({"mask": [mask]}).encode())
     assert "cpf" in widest_plan(stored).detect
 
 

@@ -4,12 +4,12 @@ import pytest
 
 from recordings import answers
 from recordings.cast import BadCast
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 
 @pytest.fixture
 def recorded(tmp_path):
-    folder = Folder(tmp_path, bytes(32))
+    folder = RecordingFolder(tmp_path, bytes(32))
     writer = answers.AnswerWriter(folder.create("a"))
     writer.write(2, 0.1, statement="select\n\x1b[2J a", arguments=["x"], policy="p" * 64)
     writer.write(3, 0.1, statement="drop table t", policy="p" * 64)

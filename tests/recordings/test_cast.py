@@ -9,7 +9,7 @@ import pexpect
 import pytest
 
 from recordings.cast import MAX_LINE, BadCast, CastWriter, Event, Header, dump, join, read
-from recordings.storage import Folder
+from recordings.storage import RecordingFolder
 
 HEADER = Header(120, 40, 1_700_000_000, "xterm", None, "web-1")
 
@@ -45,7 +45,7 @@ def recorded(chunks, terminal=True):
 
 
 def test_it_reads_back_and_asciinema_plays_it(tmp_path):
-    folder = Folder(tmp_path, bytes(32))
+    folder = RecordingFolder(tmp_path, bytes(32))
     writer = CastWriter(folder.create("a.cast"), HEADER, terminal=True)
     writer.output(0.01, "olá ".encode())
     writer.resize(0.02, 80, 24)
@@ -92,7 +92,7 @@ def test_whatever_is_written_can_be_read():
 
 
 def test_nothing_follows_a_failed_write(tmp_path, monkeypatch):
-    folder = Folder(tmp_path, bytes(32))
+    folder = RecordingFolder(tmp_path, bytes(32))
     writer = CastWriter(folder.create("a"), HEADER, terminal=True)
     writer.output(1, b"kept\xe6")
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):

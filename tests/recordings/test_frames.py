@@ -9,7 +9,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from recordings.frames import MAX_PLAIN, Encoder
-from recordings.storage import Damaged, Folder
+from recordings.storage import Damaged, RecordingFolder
 from tests.recordings.test_storage import KEY, digest_of
 
 HEADER = 48
@@ -19,7 +19,7 @@ FRAME = 4 + len(LINES[0]) + 16
 
 @pytest.fixture
 def folder(tmp_path):
-    return Folder(tmp_path, KEY)
+    return RecordingFolder(tmp_path, KEY)
 
 
 def record(folder, name, pieces):
@@ -96,12 +96,12 @@ def test_frames_cannot_be_reordered_or_moved_nor_files_renamed(folder, tmp_path)
 def test_another_key_or_format_is_named(folder, tmp_path):
     record(folder, "a", LINES)
     with pytest.raises(Damaged, match="another key"):
-        content(Folder(tmp_path, b"k" * 32), "a")
+        content(RecordingFolder(tmp_path, b"k" * 32), "a")
     (tmp_path / "a").write_bytes(b"\x89BSTREC\2" + bytes(100))
     with pytest.raises(Damaged, match="in format 2"):
         content(folder, "a")
     with pytest.raises(ValueError, match="has 0 bytes"):
-        Folder(tmp_path, b"")
+        RecordingFolder(tmp_path, b"")
 
 
 def test_a_plain_file_opens_and_is_encrypted_by_compacting(folder, tmp_path):

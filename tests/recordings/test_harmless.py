@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from recordings.harmless import Filter, plain
+from recordings.sanitise import Sanitiser, plain
 
 DRAWING = [
     *["é漢\t\b\r\n", "\x1b[1;38;2;1;2;3m", "\x1b[4:3m", "\x1b[3;4H", "\x1b[;4H", "\x1b[2J", "\x1b[K"],
@@ -25,7 +25,7 @@ SAFE = re.compile(
 
 
 def filtered(chunks):
-    harmless = Filter()
+    harmless = Sanitiser()
     return "".join(harmless.feed(chunk) for chunk in chunks)
 
 
@@ -62,7 +62,7 @@ def test_any_mixture_cut_anywhere_only_draws():
     for _ in range(3000):
         text = "".join(part[: chance.choice([1, 2, 4, 999, 999])] for part in chance.choices(parts, k=20))
         cuts = sorted(chance.choices(range(len(text)), k=8))
-        harmless = Filter()
+        harmless = Sanitiser()
         shown = [harmless.feed(text[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
         assert all(SAFE.fullmatch(part) for part in shown), text
         assert "".join(shown) == filtered([text]) == filtered(shown), text

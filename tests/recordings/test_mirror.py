@@ -6,9 +6,9 @@ import random
 
 import pyte
 
-from recordings.harmless import Filter
 from recordings.live import Follower, Size
 from recordings.mirror import Mirror
+from recordings.sanitise import Sanitiser
 
 
 def window(text, columns, lines):
@@ -68,8 +68,8 @@ def test_any_output_is_drawn_and_the_result_is_harmless():
         mirror = Mirror(7)
         for _ in range(4):
             size = Size(rng.randint(8, 30), rng.randint(1, 9))
-            text = mirror.show([size, Filter().feed("".join(rng.choices(parts, k=40)))])
-            assert Filter().feed(text) == text
+            text = mirror.show([size, Sanitiser().feed("".join(rng.choices(parts, k=40)))])
+            assert Sanitiser().feed(text) == text
 
 
 def test_a_viewer_who_skips_ahead_still_learns_the_size():

@@ -9,7 +9,7 @@ import threading
 
 import pytest
 
-from recordings.storage import Digest, Folder
+from recordings.storage import Digest, RecordingFolder
 
 KEY = bytes(32)
 
@@ -23,7 +23,7 @@ def no_space(*_):
 
 
 def test_only_the_owner_can_read(tmp_path):
-    folder = Folder(tmp_path / "root", KEY)
+    folder = RecordingFolder(tmp_path / "root", KEY)
     folder.create("a/b/one.cast").close()
     folder.put("c/two.json", b"{}")
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")}
@@ -34,7 +34,7 @@ def test_only_the_owner_can_read(tmp_path):
 def test_a_name_cannot_leave_the_root(tmp_path, name):
     (tmp_path / "root").mkdir()
     (tmp_path / "root/link").symlink_to(tmp_path)
-    folder = Folder(tmp_path / "root", KEY)
+    folder = RecordingFolder(tmp_path / "root", KEY)
     uses = (folder.create, folder.open, folder.exists, folder.digest, folder.remove, folder.compact, folder.salvage)
     for use in (*uses, lambda name: folder.put(name, b"")):
         with pytest.raises(ValueError):
@@ -42,7 +42,7 @@ def test_a_name_cannot_leave_the_root(tmp_path, name):
 
 
 def test_a_recording_is_never_overwritten(tmp_path):
-    folder = Folder(tmp_path, KEY)
+    folder = RecordingFolder(tmp_path, KEY)
     assert not folder.exists("a")
     folder.create("a").close()
     assert folder.exists("a")
@@ -57,11 +57,11 @@ def test_writes_survive_kill_9(tmp_path):
         "sink.write(b'MARK'); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL
-    assert Folder(tmp_path, KEY).digest("a") == digest_of(b"MARK")
+    assert RecordingFolder(tmp_path, KEY).digest("a") == digest_of(b"MARK")
 
 
 def test_nothing_follows_a_failed_write_and_the_digest_is_of_what_can_be_read(tmp_path, monkeypatch):
-    folder, write = Folder(tmp_path, KEY), os.write
+    folder, write = RecordingFolder(tmp_path, KEY), os.write
     sink = folder.create("a")
     with monkeypatch.context() as patch:
         patch.setattr(os, "write", lambda fd, data: write(fd, data[:2]))
@@ -79,8 +79,8 @@ def test_nothing_follows_a_failed_write_and_the_digest_is_of_what_can_be_read(tm
 def test_the_file_and_its_folders_are_synced(tmp_path, monkeypatch):
     synced = []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append(os.fstat(fd).st_ino))
-    Folder(tmp_path, KEY).create("day/a").close()
-    Folder(tmp_path, KEY).put("day/b", b"")
+    RecordingFolder(tmp_path, KEY).create("day/a").close()
+    RecordingFolder(tmp_path, KEY).put("day/b", b"")
     assert synced == [(tmp_path / name).stat().st_ino for name in ("day/a", "day", "", "day/b", "day", "")]
 
 
@@ -88,13 +88,13 @@ def test_a_failed_sync_still_closes(tmp_path, monkeypatch):
     seen = []
     monkeypatch.setattr(os, "fsync", lambda fd: no_space(seen.append(fd)))
     with pytest.raises(OSError, match="No space"):
-        Folder(tmp_path, KEY).create("a").close()
+        RecordingFolder(tmp_path, KEY).create("a").close()
     with pytest.raises(OSError, match="Bad file descriptor"):
         os.fstat(seen[0])
 
 
 def test_put_replaces_all_or_nothing(tmp_path, monkeypatch):
-    folder = Folder(tmp_path, KEY)
+    folder = RecordingFolder(tmp_path, KEY)
     folder.put("a", b"first")
     folder.put("a", b"second")
     monkeypatch.setattr(os, "fsync", no_space)
@@ -105,7 +105,7 @@ def test_put_replaces_all_or_nothing(tmp_path, monkeypatch):
 
 
 def test_removing_takes_a_draft_that_a_crash_left_too(tmp_path):
-    folder = Folder(tmp_path, KEY)
+    folder = RecordingFolder(tmp_path, KEY)
     folder.put("day/a", b"text")
     (tmp_path / "day/.a.part").write_bytes(b"left")
     assert [folder.remove(name) for name in ("day/a", "day/a", "no-day/a")] == [True, False, False]
@@ -113,7 +113,7 @@ def test_removing_takes_a_draft_that_a_crash_left_too(tmp_path):
 
 
 def test_a_file_removed_while_it_is_compacted_stays_removed(tmp_path, monkeypatch):
-    folder, replace = Folder(tmp_path, KEY), os.replace
+    folder, replace = RecordingFolder(tmp_path, KEY), os.replace
     folder.put("a", os.urandom(10_000))
     remover = threading.Thread(target=folder.remove, args=("a",))
 

@@ -7,11 +7,11 @@ from functools import partial
 import pytest
 from sqlalchemy import insert, select, update
 
-from bastion import uploads
-from bastion.awaited import awaited
-from bastion.clock import Clock
+from bastion.archive import uploads
+from bastion.archive.pending_uploads import pending_hash
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
 from bastion.store.tables import events, recordings
-from bastion.vault import open_vault
 from recordings import spool
 from recordings.spool import Spool
 from recordings.storage import Late
@@ -22,18 +22,18 @@ TRANSCRIPT = "day/session.1.transcript.json"
 
 
 @pytest.fixture
-def vault(tmp_path, monkeypatch):
+def storage(tmp_path, monkeypatch):
     monkeypatch.setattr(uploads, "_STRAY_SECONDS", -1)
     monkeypatch.setattr(uploads, "ALERT_SECONDS", 0)
     monkeypatch.setattr(spool, "ARRIVAL_SECONDS", 0)
-    with open_vault(tmp_path, Clock()) as plain:
+    with open_storage(tmp_path, Clock()) as plain:
         key, bucket = plain.authorities.recording_key, Faulty(Memory())
-        yield replace(plain, recordings=Spool(tmp_path / "recordings", key, bucket, partial(awaited, plain.store)))
+        yield replace(plain, recordings=Spool(tmp_path / "recordings", key, bucket, partial(pending_hash, plain.store)))
 
 
-def listed(vault, state):
+def listed(storage, state):
     row = {"name": NAME, "terminal": False, "policy": "", "state": state, "sha256": "0" * 64}
-    with vault.store.writing() as db:
+    with storage.store.writing() as db:
         if not db.execute(update(recordings).values(row)).rowcount:
             db.execute(insert(recordings).values(session="session", step=1, **row))
 
@@ -43,35 +43,35 @@ def tend(keeper):
     keeper.settle()
 
 
-def test_files_stay_on_disk_until_they_are_delivered_and_transcribed(vault):
-    folder, keeper = vault.recordings, uploads.Uploads(vault, Clock())
+def test_files_stay_on_disk_until_they_are_delivered_and_transcribed(storage):
+    folder, keeper = storage.recordings, uploads.UploadWorker(storage, Clock())
     for name in (NAME, TRANSCRIPT):
         folder.put(name, b"content")
     folder.deliver([NAME, TRANSCRIPT])
     for state in ("open", "closed"):
-        listed(vault, state)
+        listed(storage, state)
         tend(keeper)
-        assert uploads.move(vault) == 0 and folder.holds(NAME) and folder.holds(TRANSCRIPT)
-    listed(vault, "transcribed")
+        assert uploads.move(storage) == 0 and folder.holds(NAME) and folder.holds(TRANSCRIPT)
+    listed(storage, "transcribed")
     tend(keeper)
     assert not list(folder.files()) and read(folder) == read(folder, TRANSCRIPT) == b"content"
 
 
-def test_only_one_without_a_transcript_can_be_late(vault):
-    listed(vault, "closed")
+def test_only_one_without_a_transcript_can_be_late(storage):
+    listed(storage, "closed")
     with pytest.raises(Late):
-        vault.recordings.exists(NAME)
-    listed(vault, "transcribed")
-    assert not vault.recordings.exists(NAME)
+        storage.recordings.exists(NAME)
+    listed(storage, "transcribed")
+    assert not storage.recordings.exists(NAME)
 
 
-def test_files_from_before_the_bucket_are_moved_but_not_one_that_is_being_written(vault):
-    folder = vault.recordings
+def test_files_from_before_the_bucket_are_moved_but_not_one_that_is_being_written(storage):
+    folder = storage.recordings
     folder.put(NAME, b"old")
     sink = folder.create("day/live.1.cast")
     sink.write(b"new")
-    assert uploads.move(vault) == 1 and read(folder) == b"old"
-    keeper = uploads.Uploads(vault, Clock())
+    assert uploads.move(storage) == 1 and read(folder) == b"old"
+    keeper = uploads.UploadWorker(storage, Clock())
     for _ in range(3):
         tend(keeper)
     assert [name for name, _ in folder.files()] == ["day/live.1.cast"]
@@ -80,13 +80,13 @@ def test_files_from_before_the_bucket_are_moved_but_not_one_that_is_being_writte
     assert sorted(folder.bucket.sizes("")) == ["day/live.1.cast", NAME]
 
 
-def test_an_outage_raises_one_alert(vault):
+def test_an_outage_raises_one_alert(storage):
     def alerts():
         tend(keeper)
-        with vault.store.reading() as db:
+        with storage.store.reading() as db:
             return [json.loads(body)["code"] for body in db.scalars(select(events.c.body).filter_by(type="alert"))]
 
-    folder, keeper = vault.recordings, uploads.Uploads(vault, Clock())
+    folder, keeper = storage.recordings, uploads.UploadWorker(storage, Clock())
     folder.bucket.away = True
     sink = folder.create(NAME)
     sink.write(b"waiting")

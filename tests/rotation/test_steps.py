@@ -9,13 +9,13 @@ import ssl
 
 import pytest
 
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.core import open_core
-from bastion.disk import locked
+from bastion.base.clock import Clock
+from bastion.base.disk import locked
 from bastion.identity.authorities import NAMES, Authorities
+from bastion.loader import load
 from bastion.operations import rotation
 from bastion.operations.caller import Caller
+from bastion.services import open_services
 from protocols.contract import Refused
 from tests.client.test_answer import answer
 
@@ -44,13 +44,13 @@ def test_a_step_that_cannot_be_logged_or_is_not_alone_is_not_taken(bastion, monk
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     async def run():
-        async with open_core(load(bastion.config_file)[0], Clock()) as core:
+        async with open_services(load(bastion.config_file)[0], Clock()) as services:
             with locked(bastion.state / ".rotate-users.turn"), pytest.raises(Refused, match="someone else"):
-                await rotation.rotate(Caller(core), "users", "prepare", force=True, host_key=False)
+                await rotation.rotate(Caller(services), "users", "prepare", force=True, host_key=False)
             with monkeypatch.context() as patch, pytest.raises(Refused, match="audit log cannot be written"):
                 patch.setattr(os, "write", full)
-                await rotation.rotate(Caller(core), "users", "prepare", force=True, host_key=False)
-            return await rotation.status(Caller(core), "users")
+                await rotation.rotate(Caller(services), "users", "prepare", force=True, host_key=False)
+            return await rotation.status(Caller(services), "users")
 
     assert asyncio.run(run()).phase == "steady"
 

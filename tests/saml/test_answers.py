@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from onelogin.saml2.utils import OneLogin_Saml2_Utils as Signer
 
-from bastion.identity.saml_messages import Exchange
+from bastion.identity.saml_messages import SamlExchange
 from bastion.identity.saml_metadata import Idp, ours
 from protocols.contract import Refused
 from tests.harness.simplesaml import Browser
@@ -23,7 +23,7 @@ CONFIRMATION = r"(<saml:SubjectConfirmationData[^>]*)"
 @pytest.fixture(scope="module")
 def exchange(idp):
     known = Idp(idp.issuer, f"{idp.url}/saml2/idp/SSOService.php", (idp.pair.base64,))
-    return Exchange(known, "urn:bastion:answers", CALLBACK, "_asked", None)
+    return SamlExchange(known, "urn:bastion:answers", CALLBACK, "_asked", None)
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,12 @@ import httpx
 import pytest
 from onelogin.saml2.xml_utils import OneLogin_Saml2_XML as Xml
 
-from bastion.clock import Clock
-from bastion.config.files import load
+from bastion.base.clock import Clock
 from bastion.config.providers import SamlProvider
 from bastion.identity.issuer import FRESH_SECONDS, STALE_SECONDS
 from bastion.identity.saml import Saml
 from bastion.identity.saml_metadata import described, ours, own_key
+from bastion.loader import load
 from protocols.contract import Refused
 from tests.harness.bastion import toml
 from tests.harness.simplesaml import Browser

@@ -5,7 +5,7 @@ import sys
 
 import uvloop
 
-from bastion.serving.children import Worker
+from bastion.server.children import Worker
 from tests.harness.waiting import DEADLINE
 
 

@@ -2,8 +2,7 @@
 
 import pytest
 
-from bastion import control
-from bastion.serving import orders
+from bastion.server import control, ipc
 from tests.harness.bastion import toml
 
 
@@ -17,6 +16,6 @@ def test_a_server_that_never_answers_is_not_said_to_have_reloaded(tmp_path, monk
 def test_a_worker_does_not_run_on_a_policy_with_a_mistake_but_the_keeper_does(tmp_path):
     mask = {"id": "personal", "targets": ["*"], "detect": ["cfp"]}
     texts = [(toml({"hostnames": ["b"], "listen": {"ssh": "127.0.0.1:2222"}}), toml({"mask": [mask]}))]
-    assert orders.read(tmp_path / "bastion.toml", texts, whole=False).settings.server.hostnames == ("b",)
+    assert ipc.read(tmp_path / "bastion.toml", texts, whole=False).settings.server.hostnames == ("b",)
     with pytest.raises(ValueError, match="unknown kind 'cfp'"):
-        orders.read(tmp_path / "bastion.toml", texts, whole=True)
+        ipc.read(tmp_path / "bastion.toml", texts, whole=True)

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bastion.serving.garbage import Collector
+from bastion.server.garbage import GarbageCollector
 
 
 class Knot:
@@ -15,14 +15,14 @@ class Knot:
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=0, spent=0, monotonic=lambda: clock.now, process_time=lambda: clock.spent)
-    monkeypatch.setattr("bastion.serving.garbage.time", clock)
+    monkeypatch.setattr("bastion.server.garbage.time", clock)
     return clock
 
 
 @pytest.fixture
 def collector(clock):
     thresholds = gc.get_threshold()
-    yield Collector()
+    yield GarbageCollector()
     gc.unfreeze()
     gc.set_threshold(*thresholds)
 
@@ -36,22 +36,22 @@ def test_old_garbage_waits_until_there_is_much_of_it(collector):
         passing = [[] for _ in range(2000)]
         gc.collect(1)
         del passing
-    collector.look()
+    collector.poll()
     assert watched() is not None
 
     many = [Knot() for _ in range(50_000)]
     gc.collect(1)
     del many
-    collector.look()
+    collector.poll()
     assert watched() is None
 
 
 def test_what_a_crowd_leaves_behind_is_collected_when_it_has_gone(collector):
     crowd, knot = [[] for _ in range(100_000)], Knot()
     watched = weakref.ref(knot)
-    collector.look()
+    collector.poll()
     del crowd, knot
-    collector.look()
+    collector.poll()
     assert watched() is None
 
 
@@ -63,5 +63,5 @@ def test_a_little_garbage_is_collected_when_a_spell_of_work_is_over(collector, c
     for work in (0, 0, 1, 1, 0):
         assert watched() is not None
         clock.now, clock.spent = clock.now + 2, clock.spent + work
-        collector.look()
+        collector.poll()
     assert watched() is None

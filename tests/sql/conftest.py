@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 from protocols.postgres.describe import Describer, split
 
 SCHEMA = """
@@ -35,7 +35,7 @@ create table other.orders (id int, note text);
 create function other.lower(varchar) returns text language sql as 'select max(name) from public.customers';
 """
 
-FIELDS = Fields(
+FIELDS = FieldMasks(
     masked=(
         ("public.customers.name", "name"),
         ("customers.email", "email"),
@@ -68,9 +68,9 @@ class Session:
         cursor = self.connection.execute(sql, prepare=False)
         return cursor.fetchall() if cursor.description else []
 
-    def guess(self, sql, careful=True):
+    def guess(self, sql, requires_analysis=True):
         (statement,) = split(sql)
-        return self._runner.run(self.describer.describe(statement, self.fields, careful=careful))
+        return self._runner.run(self.describer.describe(statement, self.fields, requires_analysis=requires_analysis))
 
     def holds(self, analysis):
         return not self.describer.needs_check(analysis) or self._runner.run(self.describer.still_holds(analysis))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from protocols.contract import Fields, Pair
+from protocols.contract import FieldMasks, Pair
 
 EFFECTS = {
     "select 1": "",
@@ -134,13 +134,17 @@ def test_parameters_for_masked_columns_are_hidden(shared):
 
 
 def test_passwords_are_starred_for_everyone(session):
-    session.fields = Fields()
-    assert session.guess("alter role a password 'x'", careful=False).action.text == "alter role a password '***'"
+    session.fields = FieldMasks()
+    assert (
+        session.guess("alter role a password 'x'", requires_analysis=False).action.text == "alter role a password '***'"
+    )
 
 
 def test_some_statements_ask_nothing(session):
     for sql in ("begin", "rollback to s", "show all", "listen c", "set timezone = 'UTC'", "reset all", "discard all"):
         action = session.describe(sql).action
         assert (action.pairs, action.understood) == ((), True)
-    assert session.guess("delete from orders", careful=False).action.pairs == (Pair("delete", "orders", no_where=True),)
+    assert session.guess("delete from orders", requires_analysis=False).action.pairs == (
+        Pair("delete", "orders", no_where=True),
+    )
     assert session.asked == []

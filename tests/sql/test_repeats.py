@@ -42,7 +42,7 @@ def test_a_repeat_is_described_as_a_first_reading_would_be(shared, template):
     repeating, parsing = Describer(shared._ask), Describer(shared._ask)
 
     async def described(describer, statements):
-        found = [await describer.describe(each, fields, careful=True) for each in statements[:1]]
+        found = [await describer.describe(each, fields, requires_analysis=True) for each in statements[:1]]
         assert await describer.still_holds(found[0])
         action = replace(found[0].action, sought=sorted(found[0].action.sought))
         return [each.text for each in statements], action, found[0].columns, found[0].sensitive
@@ -65,7 +65,7 @@ def test_a_repeat_is_not_parsed(shared):
     ):
         (statement,) = describer.split(sql)
         assert (statement.like is None) == parsed
-        asyncio.run(describer.describe(statement, FIELDS, careful=True))
+        asyncio.run(describer.describe(statement, FIELDS, requires_analysis=True))
 
 
 @pytest.mark.parametrize("reads", [1, 8])

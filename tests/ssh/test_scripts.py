@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from bastion.keeper import transcript_name
+from bastion.archive.transcripts import transcript_name
 from recordings.transcript import Transcript
 from tests.harness.routes import Routes
 from tests.harness.sshd import PROMPT

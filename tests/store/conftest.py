@@ -5,10 +5,10 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from bastion.clock import Clock
-from bastion.store.database import Shared, Store
+from bastion.archive.storage import make_folders, storage_of
+from bastion.base.clock import Clock
+from bastion.store.database import SharedDatabase, Store
 from bastion.store.hosts import hosts
-from bastion.vault import make_folders, vault_of
 
 KEY = secrets.token_hex(32)
 
@@ -16,7 +16,7 @@ KEY = secrets.token_hex(32)
 @pytest.fixture(scope="package")
 def migrated(postgres, tmp_path_factory):
     made = postgres.database()
-    Store(tmp_path_factory.mktemp("state"), Shared(made.dsn, KEY)).close()
+    Store(tmp_path_factory.mktemp("state"), SharedDatabase(made.dsn, KEY)).close()
     return made
 
 
@@ -32,7 +32,7 @@ def store(database, tmp_path):
 
     def opened(name="a", url=database.dsn, key=KEY):
         make_folders(tmp_path / name)
-        return stack.enter_context(closing(Store(tmp_path / name, Shared(url, key))))
+        return stack.enter_context(closing(Store(tmp_path / name, SharedDatabase(url, key))))
 
     with ExitStack() as stack:
         yield opened
@@ -40,4 +40,4 @@ def store(database, tmp_path):
 
 @pytest.fixture
 def node(store):
-    return lambda *arguments, **options: vault_of(store(*arguments, **options), Clock(), None)
+    return lambda *arguments, **options: storage_of(store(*arguments, **options), Clock(), None)

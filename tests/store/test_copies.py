@@ -10,13 +10,14 @@ from contextlib import ExitStack, closing
 import click
 import pytest
 
-from bastion import control
-from bastion.cli import local, storage
-from bastion.clock import Clock
-from bastion.config.files import load
-from bastion.copies import contents, move
+from bastion.archive.backup import contents, move
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
+from bastion.cli import local
+from bastion.cli import storage as commands
+from bastion.loader import load
+from bastion.server import control
 from bastion.store.database import StoreError
-from bastion.vault import open_vault
 from tests.audit.history import History
 from tests.harness.bastion import toml
 from tests.harness.daemon import free_port
@@ -38,17 +39,17 @@ class Place:
         )
 
     def open(self):
-        return open_vault(self.state, Clock(), load(self.path)[0].settings)
+        return open_storage(self.state, Clock(), load(self.path)[0].settings)
 
     def live(self):
-        with self.open() as vault:
-            History(vault, self.state).session("s1", 1)
-            return vault.authorities.public("users")
+        with self.open() as storage:
+            History(storage, self.state).session("s1", 1)
+            return storage.authorities.public("users")
 
     def ca(self):
-        with self.open() as vault:
-            assert vault.recordings.exists("day/s1.1.transcript.json")
-            return vault.authorities.public("users")
+        with self.open() as storage:
+            assert storage.recordings.exists("day/s1.1.transcript.json")
+            return storage.authorities.public("users")
 
 
 def refused(text):
@@ -66,16 +67,16 @@ def test_a_move_is_refused_interrupted_and_run_again(tmp_path, database, monkeyp
     with pytest.raises(StoreError, match="bastion move"), place.open():
         pass
     with control.owning(place.state), refused("stop it first"):
-        storage.move(place.path)
+        commands.move(place.path)
     database.run("insert into spent_assertions values ('theirs', 0)")
     with refused("not empty"):
-        storage.move(place.path)
+        commands.move(place.path)
     database.run("delete from spent_assertions")
     for module, name in ((contents.Cipher, "write"), (move, "verify"), (type(place.state), "rename")):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(module, name, interrupt)
-            storage.move(place.path)
-    storage.move(place.path)
+            commands.move(place.path)
+    commands.move(place.path)
     assert "the log there verifies" in capsys.readouterr().out
     assert not list((place.state / "keys").glob("[!.]*")) and place.ca() == ca
     place.configure()
@@ -89,36 +90,36 @@ def test_a_move_whose_copy_does_not_verify_keeps_the_original(tmp_path, database
     place.configure(database=database.dsn(), key=KEY)
     monkeypatch.setattr(contents, "fill", lambda *given: fill(*given) or database.run("delete from subject_hashes"))
     with refused("does not verify"):
-        storage.move(place.path)
+        commands.move(place.path)
     assert (place.state / "bastion.db").exists() and (place.state / "keys/users").exists()
 
 
 def test_a_backup_is_private_and_is_restored_to_either_kind_of_database(tmp_path, database, monkeypatch):
     first, one, two = Place(tmp_path / "a"), tmp_path / "one", tmp_path / "two"
     ca = first.live()
-    storage.backup(first.path, one, recordings=True)
+    commands.backup(first.path, one, recordings=True)
     assert not [path for path in (one, *one.rglob("*")) if stat.S_IMODE(path.stat().st_mode) & 0o077]
     with refused("not empty"):
-        storage.backup(first.path, one, recordings=True)
+        commands.backup(first.path, one, recordings=True)
     with refused("not empty"):
-        storage.restore(first.path, one)
+        commands.restore(first.path, one)
     second = Place(tmp_path / "b", database=database.dsn(), key=KEY)
     with refused("not a finished backup"):
-        storage.restore(second.path, first.state)
+        commands.restore(second.path, first.state)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("bastion.copies.restore.vault_of", interrupt)
-        storage.restore(second.path, one)
+        patch.setattr("bastion.archive.backup.restore.storage_of", interrupt)
+        commands.restore(second.path, one)
     with pytest.raises(StoreError, match="interrupted"), second.open():
         pass
-    storage.restore(second.path, one)
-    storage.backup(second.path, two, recordings=True)
+    commands.restore(second.path, one)
+    commands.backup(second.path, two, recordings=True)
     assert second.ca() == ca and not (two / "keys").exists()
     third = Place(tmp_path / "c")
     with refused("storage.key"):
-        storage.restore(third.path, two)
+        commands.restore(third.path, two)
     third.configure(key=KEY)
     shutil.copy(second.state / "checkpoint", third.state)
-    storage.restore(third.path, two)
+    commands.restore(third.path, two)
     assert third.ca() == ca
 
 
@@ -126,12 +127,12 @@ def test_a_restore_stops_at_a_checkpoint_that_is_ahead_of_the_backup(tmp_path):
     place = Place(tmp_path / "a")
     ca = place.live()
     for name in ("old", "new"):
-        storage.backup(place.path, tmp_path / name, recordings=True)
+        commands.backup(place.path, tmp_path / name, recordings=True)
     (place.state / "bastion.db").unlink()
     with refused("move that file somewhere safe"):
-        storage.restore(place.path, tmp_path / "old")
+        commands.restore(place.path, tmp_path / "old")
     (place.state / "checkpoint").rename(tmp_path / "proof")
-    storage.restore(place.path, tmp_path / "old")
+    commands.restore(place.path, tmp_path / "old")
     assert place.ca() == ca
 
 
@@ -139,10 +140,10 @@ def test_a_restore_stops_at_a_checkpoint_that_is_ahead_of_the_backup(tmp_path):
 def test_a_backup_that_lacks_a_part_is_refused_before_anything_is_written(tmp_path, lost, said):
     first, second, saved = Place(tmp_path / "a"), Place(tmp_path / "b", key=KEY), tmp_path / "saved"
     first.live()
-    storage.backup(first.path, saved, recordings=True)
+    commands.backup(first.path, saved, recordings=True)
     shutil.rmtree(saved / lost) if lost == "keys" else (saved / lost).write_bytes(b"")
     with refused(said):
-        storage.restore(second.path, saved)
+        commands.restore(second.path, saved)
     assert not {"bastion.db", "restoring"} & {path.name for path in second.state.iterdir()}
 
 
@@ -156,9 +157,9 @@ def test_a_backup_is_whole_although_another_program_has_it_open(tmp_path, monkey
 
     with ExitStack() as stack, monkeypatch.context() as patch:
         patch.setattr(contents, "copy_rows", look_and_copy)
-        storage.backup(place.path, saved, recordings=True)
+        commands.backup(place.path, saved, recordings=True)
         shutil.copytree(saved, tmp_path / "sent")
-    storage.restore((other := Place(tmp_path / "b")).path, tmp_path / "sent")
+    commands.restore((other := Place(tmp_path / "b")).path, tmp_path / "sent")
     assert other.ca() == ca
 
 
@@ -200,25 +201,25 @@ def test_check_explains_mistakes_and_shows_no_password(tmp_path, database, capsy
 def test_a_move_or_a_backup_with_nothing_to_work_on_says_so(tmp_path, database):
     place = Place(tmp_path / "a")
     with refused("nothing to back up"):
-        storage.backup(place.path, tmp_path / "saved", recordings=True)
+        commands.backup(place.path, tmp_path / "saved", recordings=True)
     with refused("nowhere to move to"):
-        storage.move(place.path)
+        commands.move(place.path)
     place.configure(database=database.dsn(), key=KEY)
     with refused("nothing to move"):
-        storage.move(place.path)
+        commands.move(place.path)
 
 
 def test_a_restore_does_not_mix_two_installations(tmp_path, database):
     first, second, saved = Place(tmp_path / "a"), Place(tmp_path / "b"), tmp_path / "saved"
     first.live()
-    storage.backup(first.path, saved, recordings=True)
+    commands.backup(first.path, saved, recordings=True)
     first.configure(database=database.dsn(), key=KEY)
     with refused("holds an installation on SQLite"):
-        storage.restore(first.path, saved)
+        commands.restore(first.path, saved)
     (second.state / "keys").mkdir(0o700, parents=True)
     (second.state / "keys/recordings").write_bytes(theirs := secrets.token_bytes(32))
     with refused("has other keys than the backup"):
-        storage.restore(second.path, saved)
+        commands.restore(second.path, saved)
     assert (second.state / "keys/recordings").read_bytes() == theirs
 
 
@@ -233,8 +234,8 @@ def test_a_backup_that_is_not_whole_fails(tmp_path, monkeypatch):
 
     with ExitStack() as stack, monkeypatch.context() as patch, refused("so the backup was dropped"):
         patch.setattr(contents, "copy_rows", go_on_reading)
-        storage.backup(place.path, saved, recordings=True)
+        commands.backup(place.path, saved, recordings=True)
     assert not list(saved.iterdir())
     (place.state / "recordings/day/s1.1.cast").unlink()
     with refused("the log there does not verify"):
-        storage.backup(place.path, saved, recordings=True)
+        commands.backup(place.path, saved, recordings=True)

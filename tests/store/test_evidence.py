@@ -7,13 +7,13 @@ from functools import partial
 
 import pytest
 
-from bastion import uploads
+from bastion.archive import uploads
+from bastion.archive.pending_uploads import pending_hash
+from bastion.archive.transcripts import TranscriptWorker
 from bastion.audit import event
 from bastion.audit.sealer import Sealer
 from bastion.audit.verify import verify
-from bastion.awaited import awaited
-from bastion.clock import Clock
-from bastion.keeper import Transcriber
+from bastion.base.clock import Clock
 from recordings.spool import Spool
 from tests.audit.history import History
 from tests.audit.test_retention import BLANK, hold
@@ -26,28 +26,30 @@ FORGED = "replace(body, 'command of', 'nothing in')"
 DIGEST = f"sha256(salt || convert_to({FORGED}, 'UTF8'))"
 
 
-def beside(past, vault):
+def beside(past, storage):
     """The same history, as another node sees it."""
     other = object.__new__(History)
-    other.vault, other.state, other.now = vault, vault.store.state, past.now
-    vault.sealer.seal()
+    other.storage, other.state, other.now = storage, storage.store.state, past.now
+    storage.sealer.seal()
     return other
 
 
-def spooled(vault, bucket):
-    state = vault.store.state
-    spool = Spool(state / "recordings", vault.authorities.recording_key, bucket, partial(awaited, vault.store))
-    return replace(vault, recordings=spool, sealer=Sealer(state / "journal", vault.store, vault.log, spool, Clock()))
+def spooled(storage, bucket):
+    state = storage.store.state
+    spool = Spool(state / "recordings", storage.authorities.recording_key, bucket, partial(pending_hash, storage.store))
+    return replace(
+        storage, recordings=spool, sealer=Sealer(state / "journal", storage.store, storage.log, spool, Clock())
+    )
 
 
-def recorded(vault, session):
+def recorded(storage, session):
     """A session that has ended, and has no transcript yet."""
     name = f"day/{session}.1.cast"
-    vault.recordings.put(name, b'{"version":2,"width":80,"height":24}\n[0,"o","hello"]\n')
+    storage.recordings.put(name, b'{"version":2,"width":80,"height":24}\n[0,"o","hello"]\n')
     action = {"step": 1, "recording": name, "decision": "allow"}
-    ending = action | {"recording_sha256": vault.recordings.digest(name).sha256}
+    ending = action | {"recording_sha256": storage.recordings.digest(name).sha256}
     story = {"session.start": {}, "action": action, "action.end": ending, "session.end": {}}
-    vault.sealer.add([event.encode(kind, 1, WHERE | {"session": session} | more) for kind, more in story.items()])
+    storage.sealer.add([event.encode(kind, 1, WHERE | {"session": session} | more) for kind, more in story.items()])
 
 
 @pytest.mark.parametrize(
@@ -69,7 +71,7 @@ def test_a_change_in_the_database_is_found_by_a_node_that_wrote_none_of_it(node,
     past = History(node("a"), tmp_path / "a")
     for name in ("old", "new"):
         past.session(name, 1)
-    other = beside(past, replace(node("b"), recordings=past.vault.recordings))
+    other = beside(past, replace(node("b"), recordings=past.storage.recordings))
     assert other.store_problems() == ""
     database.run(change)
     assert problem in other.store_problems()
@@ -84,7 +86,7 @@ def test_two_nodes_that_erase_at_once_erase_each_thing_once_and_keep_what_is_hel
     b.session("held", 90, user="bruno")
     a.session("recent", 1)
     hold(b, user="bruno")
-    assert [uploads.move(each.vault) for each in (a, b)] == [4, 4]
+    assert [uploads.move(each.storage) for each in (a, b)] == [4, 4]
     with ThreadPoolExecutor() as threads:
         list(threads.map(lambda each: each.erase(recordings=30, events=60), (a, b)))
     told = [(event.get("files"), event.get("events")) for event in a.events("retention")]
@@ -95,14 +97,14 @@ def test_two_nodes_that_erase_at_once_erase_each_thing_once_and_keep_what_is_hel
 
 
 def test_a_recording_that_went_from_the_spool_holds_up_no_other_transcript(node, s3, tmp_path):
-    vault = spooled(node("a"), s3.bucket())
-    History(vault, tmp_path / "a")
+    storage = spooled(node("a"), s3.bucket())
+    History(storage, tmp_path / "a")
     for name in ("lost", "kept"):
-        recorded(vault, name)
+        recorded(storage, name)
     (tmp_path / "a/recordings/day/lost.1.cast").unlink()
-    Transcriber(vault, Clock()).catch_up()
-    assert vault.recordings.bucket.get("day/kept.1.transcript.json")
-    assert "lost.1" in "".join(verify(vault.store, vault.log, vault.recordings).problems)
+    TranscriptWorker(storage, Clock()).catch_up()
+    assert storage.recordings.bucket.get("day/kept.1.transcript.json")
+    assert "lost.1" in "".join(verify(storage.store, storage.log, storage.recordings).problems)
 
 
 def test_a_node_that_froze_over_a_transcript_does_not_log_it_after_another_has(node, s3, tmp_path, monkeypatch):
@@ -114,10 +116,10 @@ def test_a_node_that_froze_over_a_transcript_does_not_log_it_after_another_has(n
     def freeze(names):
         deliver(names)
         b.sealer.give_up(a.store.node, {})
-        Transcriber(b, Clock()).catch_up()
+        TranscriptWorker(b, Clock()).catch_up()
 
     monkeypatch.setattr(a.recordings, "deliver", freeze)
-    Transcriber(a, Clock()).catch_up()
+    TranscriptWorker(a, Clock()).catch_up()
     assert len(past.events("transcript")) == 1 and past.store_problems() == ""
 
 

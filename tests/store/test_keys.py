@@ -10,9 +10,9 @@ from bastion.store.shared_keys import SEEN
 from tests.harness.postgres import Database
 
 
-def rotate(vault, name="users"):
-    ring = vault.authorities.ring(name, afresh=True)
-    vault.authorities.change(name, ring, vault.authorities.prepared(name, ring, host_key=False))
+def rotate(storage, name="users"):
+    ring = storage.authorities.ring(name, afresh=True)
+    storage.authorities.change(name, ring, storage.authorities.prepared(name, ring, host_key=False))
 
 
 def test_nodes_that_start_together_on_a_new_database_agree_and_keep_no_key_in_clear(node, postgres, tmp_path):
@@ -67,13 +67,13 @@ def test_another_master_key_opens_nothing_and_makes_nothing(node, database):
     ],
 )
 def test_without_the_master_key_no_key_is_planted_removed_or_brought_back(node, database, caplog, change):
-    vault = node()
+    storage = node()
     database.run("drop table if exists old; create table old as select * from keys")
-    rotate(vault)
-    trusted = vault.authorities.public("users")
+    rotate(storage)
+    trusted = storage.authorities.public("users")
     database.run(change)
-    vault.authorities.refresh()
-    assert vault.authorities.public("users") == trusted and "the last good key stays" in caplog.text
+    storage.authorities.refresh()
+    assert storage.authorities.public("users") == trusted and "the last good key stays" in caplog.text
     with pytest.raises(StoreError, match="key"):
         node()
 

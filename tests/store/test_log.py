@@ -7,41 +7,41 @@ import orjson
 import pytest
 from sqlalchemy import func, select
 
-from bastion.audit import absence, event, orphans
+from bastion.archive.transcripts import TranscriptWorker
+from bastion.audit import dead_nodes, event, orphans
 from bastion.audit.journal import Journal
 from bastion.audit.log import LogError
-from bastion.audit.subjects import Part
+from bastion.audit.subjects import SubjectHashes
 from bastion.audit.verify import verify
-from bastion.clock import Clock
-from bastion.keeper import Transcriber
+from bastion.base.clock import Clock
 from bastion.store import tables
-from bastion.store.relays import Relays
+from bastion.store.relays import RelayRegistry
 from tests.audit.history import VERSION, History
 
 WHERE = {"user": "ana", "target": "web-1", "protocol": "ssh", "session": "s1", "policy": VERSION}
 BEGINNINGS = [("session.start", {}), ("action", {"step": 1, "decision": "allow"})]
-SEEN = [Part("returned", "cpf", b"12345678")]
+SEEN = [SubjectHashes("returned", "cpf", b"12345678")]
 ENDINGS = [("action.end", {"step": 1, "outcome": "ok", "subjects": SEEN}), ("session.end", {"reason": "closed"})]
 
 
-def journal(vault, sealed, unsealed=()):
+def journal(storage, sealed, unsealed=()):
     """One relay's life. Nothing seals after it."""
 
     async def live():
-        async with aclosing(Journal(vault.store.state / "journal")) as writer:
+        async with aclosing(Journal(storage.store.state / "journal")) as writer:
             for kind, fields in sealed:
                 writer.append(event.encode(kind, Clock().now(), WHERE | fields))
-            vault.sealer.seal()
+            storage.sealer.seal()
             for kind, fields in unsealed:
                 writer.append(event.encode(kind, Clock().now(), WHERE | fields))
 
     asyncio.run(live())
 
 
-def story(vault):
-    vault.sealer.seal()
-    assert verify(vault.store, vault.log, vault.recordings).problems == []
-    with vault.store.reading() as db:
+def story(storage):
+    storage.sealer.seal()
+    assert verify(storage.store, storage.log, storage.recordings).problems == []
+    with storage.store.reading() as db:
         found = map(orjson.loads, db.scalars(select(tables.events.c.body).order_by(tables.events.c.seq)))
         return [(each["type"], each.get("outcome") or each.get("code") or each.get("reason")) for each in found][2:]
 
@@ -80,16 +80,16 @@ class Stepped(Clock):
 
 def test_a_node_is_given_up_only_once_it_is_silent_and_has_been_watched(node, database):
     a, b, clock = node("a"), node("b"), Stepped()
-    absences = absence.Absences(b.store, b.sealer, clock, 8)
+    absences = dead_nodes.DeadNodeReaper(b.store, b.sealer, clock, 8)
 
     def watch(*gaps):
         for gap in gaps:
             clock.time += gap
-            absences.look()
+            absences.poll()
         return story(b)
 
     journal(a, BEGINNINGS)
-    asyncio.run(Relays(a.store, clock).beat())
+    asyncio.run(RelayRegistry(a.store, clock).beat())
     database.run("update nodes set seen = seen + 600e6")
     assert watch(0, 4, 4, 4) == []
     # An outage of the database is no evidence against a node.
@@ -114,6 +114,6 @@ def test_a_transcript_is_made_by_the_node_that_has_the_recording(node, tmp_path)
     made = {"step": 1, "recording": "day/s1.1.cast"}
     ended = made | {"recording_sha256": a.recordings.digest("day/s1.1.cast").sha256}
     journal(a, [BEGINNINGS[0], ("action", made | {"decision": "allow"}), ("action.end", ended), ENDINGS[1]])
-    for vault in (b, a, b):
-        Transcriber(vault, Clock()).catch_up()
+    for storage in (b, a, b):
+        TranscriptWorker(storage, Clock()).catch_up()
     assert story(a)[-2:] == [("session.end", "closed"), ("transcript", None)]

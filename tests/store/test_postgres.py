@@ -11,11 +11,11 @@ from sqlalchemy import func, insert, select
 
 from bastion.audit import event
 from bastion.audit.verify import verify
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.store import database as opening
 from bastion.store import driver, tables
 from bastion.store.database import StoreError
-from bastion.store.relays import Relays, leads_here
+from bastion.store.relays import RelayRegistry, leads_here
 from tests.harness.postgres import PASSWORD, url
 from tests.harness.sockets import Relay
 from tests.harness.waiting import DEADLINE, until
@@ -70,10 +70,10 @@ def test_another_programs_database_is_not_taken_for_a_later_release(store, postg
 
 
 def test_no_name_that_a_client_can_send_stops_the_log(node):
-    vault, names = node(), ["a\0b", "a\uffff0b", "\uffff\0\uffff1", secrets.token_urlsafe(6000), "\U0001f600" * 900]
-    vault.sealer.add([event.encode("refusal", 0, {"user": name, "target": name}) for name in names])
-    assert verify(vault.store, vault.log, vault.recordings).problems == []
-    with vault.store.reading() as db:
+    storage, names = node(), ["a\0b", "a\uffff0b", "\uffff\0\uffff1", secrets.token_urlsafe(6000), "\U0001f600" * 900]
+    storage.sealer.add([event.encode("refusal", 0, {"user": name, "target": name}) for name in names])
+    assert verify(storage.store, storage.log, storage.recordings).problems == []
+    with storage.store.reading() as db:
         found = [db.scalars(select(tables.events.c.seq).filter_by(user=name)).all() for name in names[:3]]
     assert found == [[1], [2], [3]]
 
@@ -89,8 +89,8 @@ def test_a_database_that_answers_nothing_is_given_up_and_then_used_again(store, 
     with closing(Relay(postgres.port)) as relay:
         a = store(url=lambda: url(relay.port, "app", PASSWORD, database.name, sslmode="disable"))
         with monkeypatch.context() as patch:
-            patch.setattr(driver, "PATIENCE", 0.2)
-            patch.setattr(driver.Link, "patience", 0.2)
+            patch.setattr(driver, "TIMEOUT", 0.2)
+            patch.setattr(driver.PostgresConnection, "timeout", 0.2)
             with pytest.raises(StoreError, match="did not answer"), a.reading(long=False) as db:
                 relay.homeward.clear()
                 db.scalar(COUNT)
@@ -157,7 +157,7 @@ class Later(Clock):
 
 def test_one_relay_leads_and_stops_before_another_takes_over(store, database):
     a, b, clock = store("a"), store("b"), Later()
-    relays = worker, first, second = Relays(a, clock, 1), Relays(a, clock), Relays(b, clock)
+    relays = worker, first, second = RelayRegistry(a, clock, 1), RelayRegistry(a, clock), RelayRegistry(b, clock)
 
     async def story():
         for relay in relays * 2:
@@ -181,12 +181,12 @@ def test_one_relay_leads_and_stops_before_another_takes_over(store, database):
 
 def test_on_sqlite_relays_see_each_other_without_the_database(tmp_path):
     async def story(store):
-        first, second = Relays(store, Clock()), Relays(store, Clock(), 1)
+        first, second = RelayRegistry(store, Clock()), RelayRegistry(store, Clock(), 1)
         for relay in (second, first):
             await relay.beat()
         assert first.live == {first.name, second.name} and first.leads and not second.leads
         await second.aclose()
-        assert await first.look() == {first.name}
+        assert await first.poll() == {first.name}
         await first.aclose()
 
     with closing(opening.Store(tmp_path)) as store:

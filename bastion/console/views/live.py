@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator
 import orjson
 from starlette.responses import Response
 
-from bastion.console.streams import Stream
-from bastion.console.visit import Visit, go
+from bastion.console.page_request import PageRequest, go
+from bastion.console.streams import StreamedResponse
 from bastion.operations import revoking, sessions, watching
 from protocols.contract import Refused
 from recordings.live import drawable
@@ -15,18 +15,18 @@ from recordings.live import drawable
 _WITHOUT_TERMINAL = (120, 30)
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(visit: PageRequest) -> Response:
     return await visit.page("live", rows=await sessions.live(visit.caller), most=sessions.MOST_LIVE)
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     session = await sessions.one_session(visit.caller, visit.id, everyones=bool(visit.caller.roles))
     watched = not session.ended and ("auditor" in visit.caller.roles or session.user == visit.caller.user)
     player = watched and (session.protocol == "ssh" or bool(await sessions.terminal_size(visit.caller, session)))
     return await visit.page("watch", player=player, session=session, watched=watched)
 
 
-async def end(visit: Visit) -> Response:
+async def end(visit: PageRequest) -> Response:
     await revoking.kill(visit.caller, visit.id, visit.fields.get("reason", "").strip() or None)
     return go("/live", done="ended")
 
@@ -39,9 +39,9 @@ def _done(seconds: float, why: str) -> bytes:
     return _data([seconds, "o", f"\r\n[{why}]\r\n"]) + b"event: done\ndata: done\n\n"
 
 
-async def stream(visit: Visit) -> Response:
+async def stream(visit: PageRequest) -> Response:
     """Server-sent events that hold asciicast, as the player reads them."""
-    caller, clock = visit.caller, visit.caller.core.clock
+    caller, clock = visit.caller, visit.caller.services.clock
     session = await watching.watchable(caller, visit.id)
     first = drawable(*await sessions.terminal_size(caller, session) or _WITHOUT_TERMINAL)
 
@@ -63,4 +63,6 @@ async def stream(visit: Visit) -> Response:
         yield _done(clock.monotonic() - start, why)
 
     # A proxy must not hold it back.
-    return Stream(visit, events(), "text/event-stream", {"X-Accel-Buffering": "no"}, _done(0, "your login has ended"))
+    return StreamedResponse(
+        visit, events(), "text/event-stream", {"X-Accel-Buffering": "no"}, _done(0, "your login has ended")
+    )

@@ -2,16 +2,16 @@
 
 from starlette.responses import HTMLResponse, Response
 
-from bastion.console.visit import Visit, go
+from bastion.console.page_request import PageRequest, go
 from bastion.operations import revoking
 from protocols.contract import Refused
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(visit: PageRequest) -> Response:
     return await visit.page("locks", rows=await revoking.locks(visit.caller))
 
 
-async def lock(visit: Visit) -> Response:
+async def lock(visit: PageRequest) -> Response:
     user, reason = visit.text("user") or "", visit.fields.get("reason", "")
     own = await revoking.locks_self(visit.caller, user)
     if own and visit.text("confirmed") != user:
@@ -22,7 +22,7 @@ async def lock(visit: Visit) -> Response:
     return go("/locks", done="already" if not done["changed"] else "locked" if done["known"] else "unknown")
 
 
-async def unlock(visit: Visit) -> Response:
+async def unlock(visit: PageRequest) -> Response:
     try:
         await revoking.unlock(visit.caller, visit.text("name") or "")
     except Refused as refusal:

@@ -5,11 +5,11 @@ from typing import Literal
 from starlette.responses import HTMLResponse, Response
 
 from bastion.console.filters import read_filter, read_period
+from bastion.console.page_request import PageRequest, go
 from bastion.console.streams import attachment, download
-from bastion.console.visit import Visit, go
 from bastion.operations import browsing, evidence, report, sessions
 from bastion.operations.errors import BadField
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 from bastion.operations.paging import Page
 from protocols.contract import Refused
 
@@ -21,7 +21,7 @@ _FORMATS: dict[Literal["jsonl", "csv", "bundle"], str] = {
 }
 
 
-async def _filter(visit: Visit) -> Filter:
+async def _filter(visit: PageRequest) -> EventFilter:
     wanted = read_filter(visit)
     try:
         return await sessions.resolved(visit.caller, wanted)
@@ -29,7 +29,7 @@ async def _filter(visit: Visit) -> Filter:
         raise BadField("session", str(refusal)) from None
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(visit: PageRequest) -> Response:
     caller = visit.caller
     caller.require("auditor", "reading the log")
     try:
@@ -40,7 +40,7 @@ async def listing(visit: Visit) -> Response:
     return await visit.page("log", page=page, state=await browsing.state(caller), kept=kept)
 
 
-async def export(visit: Visit) -> Response:
+async def export(visit: PageRequest) -> Response:
     visit.caller.require("auditor", "exporting the log")
     form = next((name for name in _FORMATS if name == visit.text("format")), None)
     if form is None:
@@ -49,11 +49,11 @@ async def export(visit: Visit) -> Response:
     return await download(visit, evidence.export(visit.caller, wanted), f"audit.{form}", _FORMATS[form])
 
 
-async def download_report(visit: Visit) -> Response:
+async def download_report(visit: PageRequest) -> Response:
     page = await report.render(visit.caller, *read_period(visit, "from", "to"), visit.text("language") or "en")
     return HTMLResponse(page, headers=attachment("access-report.html"))
 
 
-async def verify(visit: Visit) -> Response:
+async def verify(visit: PageRequest) -> Response:
     await evidence.verify(visit.caller)
     return go("/log", **visit.kept(*_FILTERS))

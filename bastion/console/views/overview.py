@@ -3,16 +3,16 @@
 from starlette.responses import Response
 
 from bastion.console import charts
+from bastion.console.page_request import PageRequest, go
 from bastion.console.views.requests import active_grants, described
-from bastion.console.visit import Visit, go
 from bastion.operations import access, browsing, requests, sessions
-from bastion.operations.filters import Filter
+from bastion.operations.filters import EventFilter
 
 # How many bars, and of how many hours.
 PERIODS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     caller = visit.caller
     period = chosen if (chosen := visit.fields.get("period", "")) in PERIODS else "24h"
     asked = [described(caller, row) for row in reversed(await requests.listing(caller, everything=False))]
@@ -22,7 +22,7 @@ async def show(visit: Visit) -> Response:
         "grants": await active_grants(caller),
         "live": await sessions.live(caller),
         "most_live": sessions.MOST_LIVE,
-        "recent": [found.session for found in (await sessions.browse(caller, Filter(), None, 6)).rows],
+        "recent": [found.session for found in (await sessions.browse(caller, EventFilter(), None, 6)).rows],
         "places": access.reachable(caller),
     }
     if caller.roles:
@@ -34,7 +34,7 @@ async def show(visit: Visit) -> Response:
     return await visit.page("overview", player=False, period=period, periods=PERIODS, **values)
 
 
-async def sign_out(visit: Visit) -> Response:
+async def sign_out(visit: PageRequest) -> Response:
     await visit.site.browsers.end(visit.cookie, visit.caller.client)
     response = go("/sign-in", left="1")
     visit.site.set_cookie(response, "console", "", 0)

@@ -6,8 +6,8 @@ from functools import partial
 
 from starlette.responses import Response
 
+from bastion.console.page_request import PageRequest
 from bastion.console.streams import download, in_batches
-from bastion.console.visit import Visit
 from bastion.operations import replay, timeline, transcripts
 from protocols.contract import Refused
 from recordings import cast
@@ -18,7 +18,7 @@ LONGEST_TRANSCRIPT = 200_000
 MOST_COMMANDS = 1000
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     caller, number = visit.caller, visit.number("step")
     line = await timeline.open_page(caller, visit.id, visit.number("after") or 0, number)
     recorded = replay.casts(line.steps)
@@ -27,7 +27,7 @@ async def show(visit: Visit) -> Response:
     if chosen and chosen.recording:
         ended = chosen.ended or {}
         name, logged = chosen.recording.name, ended.get("recording_sha256")
-        await caller.slowly(partial(replay.check_intact, caller.core, name, logged))
+        await caller.slowly(partial(replay.check_intact, caller.services, name, logged))
         transcript = await transcripts.transcript(caller, chosen.recording)
         playable = ended.get("recording_size", 0) <= LARGEST_PLAYED
     at = re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})?", visit.text("at") or "")
@@ -37,10 +37,10 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def as_cast(visit: Visit) -> Response:
+async def as_cast(visit: PageRequest) -> Response:
     steps = await replay.open_for_replay(visit.caller, visit.id, "cast")
     try:
-        recording = await visit.caller.slowly(partial(replay.playable, visit.caller.core, steps))
+        recording = await visit.caller.slowly(partial(replay.playable, visit.caller.services, steps))
     except ValueError as error:
         raise Refused("damaged", f"the recording cannot be played: {error}") from None
     if recording is None:
@@ -49,9 +49,9 @@ async def as_cast(visit: Visit) -> Response:
     return await download(visit, lines, f"{visit.id.lower()}.cast", "application/x-asciicast")
 
 
-async def as_text(visit: Visit) -> Response:
+async def as_text(visit: PageRequest) -> Response:
     steps = await replay.open_for_replay(visit.caller, visit.id, "text")
-    lines = replay.statements(visit.caller.core, steps)
+    lines = replay.statements(visit.caller.services, steps)
 
     async def chunks() -> AsyncIterator[bytes]:
         if lines is not None:

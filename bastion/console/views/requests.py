@@ -6,7 +6,7 @@ from sqlalchemy import Row
 from starlette.responses import PlainTextResponse, Response
 
 from bastion.approvals import wording
-from bastion.console.visit import Visit, go
+from bastion.console.page_request import PageRequest, go
 from bastion.operations import requests, revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField
@@ -30,11 +30,11 @@ async def active_grants(caller: Caller) -> list[dict[str, Any]]:
     return [described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in held.values()]
 
 
-async def count(visit: Visit) -> Response:
+async def count(visit: PageRequest) -> Response:
     return PlainTextResponse(str(await requests.count_waiting(visit.caller)))
 
 
-async def listing(visit: Visit) -> Response:
+async def listing(visit: PageRequest) -> Response:
     caller, everything = visit.caller, "all" in visit.fields
     found = [described(caller, row) for row in await requests.listing(caller, everything=everything)]
     running = {row.id: described(caller, row) | {"state": "running"} for row in await requests.running(caller)}
@@ -51,7 +51,7 @@ async def listing(visit: Visit) -> Response:
     )
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     caller = visit.caller
     row = await requests.one(caller, visit.id)
     facts, revocable = described(caller, row), row.state in ("waiting", "approved")
@@ -71,7 +71,7 @@ async def show(visit: Visit) -> Response:
     )
 
 
-async def decide(visit: Visit) -> Response:
+async def decide(visit: PageRequest) -> Response:
     caller, choice, reason = visit.caller, visit.text("decision"), visit.fields.get("reason", "").strip()
     row = await requests.one(caller, visit.id)
     try:

@@ -14,20 +14,20 @@ from cryptography.fernet import Fernet, InvalidToken
 from starlette.responses import Response
 
 from bastion.console.filters import read_period
-from bastion.console.visit import Visit, go
+from bastion.console.page_request import PageRequest, go
 from bastion.operations import subjects
 from protocols.contract import Refused
 
 _FIELDS = ("value", "since", "until")
 
 
-async def submit(visit: Visit) -> Response:
+async def submit(visit: PageRequest) -> Response:
     visit.caller.require("auditor", "looking up a data subject")
     form = orjson.dumps({name: visit.text(name) or "" for name in _FIELDS})
     return go("/subjects", form=_cipher(visit).encrypt(form).decode())
 
 
-async def show(visit: Visit) -> Response:
+async def show(visit: PageRequest) -> Response:
     visit.caller.require("auditor", "looking up a data subject")
     if visit.refusal or not (sealed := visit.fields.get("form")):
         return await visit.page("subjects", findings=None)
@@ -42,12 +42,14 @@ async def show(visit: Visit) -> Response:
     return await visit.page("subjects", findings=found, sealed=sealed, unattributed=unattributed)
 
 
-def _cipher(visit: Visit) -> Fernet:
-    key = hmac.digest(visit.caller.core.vault.authorities.token_key, f"subject form {visit.cookie}".encode(), "sha256")
+def _cipher(visit: PageRequest) -> Fernet:
+    key = hmac.digest(
+        visit.caller.services.storage.authorities.token_key, f"subject form {visit.cookie}".encode(), "sha256"
+    )
     return Fernet(base64.urlsafe_b64encode(key))
 
 
-def _opened(visit: Visit, sealed: str) -> dict[str, str]:
+def _opened(visit: PageRequest, sealed: str) -> dict[str, str]:
     try:
         return dict(orjson.loads(_cipher(visit).decrypt(sealed.encode(errors="replace"))))
     except InvalidToken:

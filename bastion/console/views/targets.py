@@ -2,18 +2,18 @@
 
 from starlette.responses import Response
 
-from bastion.console.visit import Visit, go
+from bastion.console.page_request import PageRequest, go
 from bastion.operations import access, requests
 from bastion.operations.instructions import Instructions
 
 
-async def show(visit: Visit) -> Response:
-    how = Instructions(visit.caller.core.in_force.settings)
+async def show(visit: PageRequest) -> Response:
+    how = Instructions(visit.caller.services.config.settings)
     places = [(place, how.reaching(place)) for place in access.reachable(visit.caller)]
     return await visit.page("targets", places=places, logins=how.signing_in(), grants=requests.askable(visit.caller))
 
 
-async def ask(visit: Visit) -> Response:
+async def ask(visit: PageRequest) -> Response:
     reason = visit.fields.get("reason", "")
     row = await requests.ask(visit.caller, visit.text("grant") or "", visit.text("for"), reason, visit.text("basis"))
     return go(f"/requests/{row.id}")

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from bastion.gate.write_back.memory import SessionMemory
 from bastion.masking.fingerprints import ANY_FIELD, Fingerprint, context, null_shape
 from protocols.contract import Action, Write, WrittenBack
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 REMOVALS = ("delete", "erase", "empty", "drop")
 # A DELETE that names more rows than this is taken to reach any row.
 _MOST_KEYS = 1000
 
 
-class Deletions:
+class DeletionGuard:
     def __init__(self, memory: SessionMemory) -> None:
         self._memory = memory
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from bastion.gate.write_back.deletions import REMOVALS, Deletions
+from bastion.gate.write_back.deletions import REMOVALS, DeletionGuard
 from bastion.gate.write_back.memory import Key, SessionMemory
-from bastion.gate.write_back.nulls import Nulls
-from bastion.gate.write_back.upload import Upload
-from bastion.gate.write_back.values import Value, mask_refused, null_refused, values_of
+from bastion.gate.write_back.nulls import NullGuard
+from bastion.gate.write_back.upload import UploadGuard
+from bastion.gate.write_back.values import WrittenValue, mask_refused, null_refused, values_of
 from bastion.masking import fingerprints
-from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, Sent, Shown, context
+from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, SentText, ShownMasks, context
 from protocols.contract import Action, Refused, Write, WrittenBack
-from recordings.harmless import plain
+from recordings.sanitise import plain
 
 if TYPE_CHECKING:
     from bastion.gate.session import Session
@@ -30,17 +30,17 @@ class WriteBackGuard:
         alike = vocabulary.tabular or not vocabulary.structured
         scope = f"protocol {session.target.protocol}" if alike else f"target {target}"
         self._memory = SessionMemory(session.parts.fingerprints, scope, session.proof.user.casefold(), target)
-        self._deletions = Deletions(self._memory)
-        self._nulls = Nulls(self._memory, self._deletions)
+        self._deletions = DeletionGuard(self._memory)
+        self._nulls = NullGuard(self._memory, self._deletions)
 
     @property
     def active(self) -> bool:
         session = self._session
         if not session.access.vocabulary.structured:
-            return bool(session.parts.in_force.files.policy.masks)
+            return bool(session.parts.config.snapshot.policy.masks)
         return session.masked
 
-    async def remember(self, shown: Shown, action: Action) -> None:
+    async def remember(self, shown: ShownMasks, action: Action) -> None:
         memory, (fields, others) = self._memory, shown.take()
         memory.add(memory.own, (*fields, *others))
         memory.add(memory.everyone, fields)
@@ -51,8 +51,8 @@ class WriteBackGuard:
     async def has_shown_masks(self) -> bool:
         return self.active and bool(await self._memory.known([fingerprints.SOME_STARS]))
 
-    def upload(self, place: str, step: int) -> Upload:
-        return Upload(self._memory if self.active else None, place, partial(self._logged, step))
+    def upload(self, place: str, step: int) -> UploadGuard:
+        return UploadGuard(self._memory if self.active else None, place, partial(self._logged, step))
 
     async def check_later(self, writes: Sequence[Write], step: int) -> None:
         try:
@@ -80,7 +80,7 @@ class WriteBackGuard:
             if write.how in REMOVALS:
                 await self._deletions.check(write)
 
-    def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[Value, Sent]], list[Value]]:
+    def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[WrittenValue, SentText]], list[WrittenValue]]:
         """The values that only memory can judge. It refuses those that are masks by their looks."""
         masker, fields = self._session.masker, self._session.access.fields
         found = (value for write in writes for value in values_of(write, masker, fields))
@@ -90,10 +90,10 @@ class WriteBackGuard:
             if value.data is None:
                 nulls.append(value)
             elif fingerprints.may_hold_mask(value.data):
-                texts.append((value, Sent(value.data)))
+                texts.append((value, SentText(value.data)))
         return texts, nulls
 
-    def _check_looks(self, value: Value) -> None:
+    def _check_looks(self, value: WrittenValue) -> None:
         plan, write, data = self._session.masker.plan, value.write, value.data
         hidden = value.kinds - plan.reveal
         if data is None:
@@ -112,7 +112,7 @@ class WriteBackGuard:
         ):
             raise mask_refused(value.place)
 
-    async def _check_texts(self, texts: Sequence[tuple[Value, Sent]], large: bool) -> None:
+    async def _check_texts(self, texts: Sequence[tuple[WrittenValue, SentText]], large: bool) -> None:
         memory, plan = self._memory, self._session.masker.plan
         # Whoever sees everything in clear answers only for the masks that they were shown themselves.
         owners = (memory.own, memory.everyone) if {kind for kind, _ in plan.styles} - plan.reveal else (memory.own,)

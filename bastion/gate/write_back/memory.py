@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection
 
-from bastion.clock import Clock
+from bastion.base.clock import Clock
 from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError

@@ -2,34 +2,37 @@
 
 from collections.abc import Sequence
 
-from bastion.gate.write_back.deletions import Deletions
+from bastion.gate.write_back.deletions import DeletionGuard
 from bastion.gate.write_back.memory import SessionMemory
-from bastion.gate.write_back.values import Value, null_refused
-from bastion.masking import Plan
+from bastion.gate.write_back.values import WrittenValue, null_refused
+from bastion.masking import MaskPlan
 from bastion.masking.fingerprints import ANY_FIELD, Fingerprint, context, null_shape, reveal_of
 from protocols.contract import Write
 
 _PUT_BACK = ", and you have deleted rows here that this may be putting back"
 
 
-class Nulls:
-    def __init__(self, memory: SessionMemory, deletions: Deletions) -> None:
+class NullGuard:
+    def __init__(self, memory: SessionMemory, deletions: DeletionGuard) -> None:
         self._memory = memory
         self._deletions = deletions
 
-    async def check(self, nulls: Sequence[Value], writes: Sequence[Write], plan: Plan) -> None:
+    async def check(self, nulls: Sequence[WrittenValue], writes: Sequence[Write], plan: MaskPlan) -> None:
         memory = self._memory
         nulls = [value for value in nulls if not _is_meant(value)]
         copies = [write for write in writes if write.sources]
-        contexts = {ANY_FIELD, *(each for value in (*nulls, *map(Value.null, copies)) for each in value.contexts)}
+        contexts = {
+            ANY_FIELD,
+            *(each for value in (*nulls, *map(WrittenValue.null, copies)) for each in value.contexts),
+        }
         # What only adds rows can wait a moment to hear of a read on another node. Every INSERT of an ORM comes here.
         adds = all(write.how in ("insert", "add") for write in (*copies, *(value.write for value in nulls)))
         keys = [(owner, (each, null_shape())) for owner in (memory.own, memory.everyone) for each in contexts]
         if not (shown := {each for _, (each, _) in await memory.find(keys, lagging=adds)}):
             return
         for write in copies:
-            if not shown.isdisjoint(Value.null(write).contexts) and await self._copies_null(write):
-                nulls.append(Value.null(write))
+            if not shown.isdisjoint(WrittenValue.null(write).contexts) and await self._copies_null(write):
+                nulls.append(WrittenValue.null(write))
         for value in nulls:
             write = value.write
             if not shown.isdisjoint(value.contexts):
@@ -42,7 +45,7 @@ class Nulls:
         marks = (_has_null(table, name) for table, column in write.sources for name in (column, "*"))
         return bool(await self._memory.known(marks))
 
-    async def _check(self, value: Value, writes: Sequence[Write], plan: Plan) -> None:
+    async def _check(self, value: WrittenValue, writes: Sequence[Write], plan: MaskPlan) -> None:
         write = value.write
         # A copy of masked rows has nothing else in that column.
         all_null = write.how == "load" and not any(write.values) and not value.is_leaf
@@ -52,7 +55,7 @@ class Nulls:
             if await self._stood_in(value, kinds, plan.reveal):
                 raise null_refused(value, "" if replaces else _PUT_BACK)
 
-    async def _stood_in(self, value: Value, kinds: frozenset[str], revealed: frozenset[str]) -> bool:
+    async def _stood_in(self, value: WrittenValue, kinds: frozenset[str], revealed: frozenset[str]) -> bool:
         """Whether it did so for one of these kinds that is hidden, or that has not been read since it was."""
         memory = self._memory
         read = await memory.known(map(reveal_of, kinds & revealed))
@@ -66,7 +69,7 @@ class Nulls:
         return bool(await memory.find(keys))
 
 
-def _is_meant(value: Value) -> bool:
+def _is_meant(value: WrittenValue) -> bool:
     erased = value.write.erased
     return "*" in erased or not {context(name) for name in erased}.isdisjoint(map(context, value.names))
 

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from bastion.gate.write_back.memory import SessionMemory
 from bastion.gate.write_back.values import mask_refused
 from bastion.masking import fingerprints
-from bastion.masking.fingerprints import ANYWHERE, COMMON_SHAPES, Sent
+from bastion.masking.fingerprints import ANYWHERE, COMMON_SHAPES, SentText
 from protocols.contract import Refused
 
 _AT_ONCE = 32 << 10
 
 
-class Upload:
+class UploadGuard:
     """It keeps each piece's last line, so that they may be cut anywhere. With no `memory`, it lets everything pass."""
 
     def __init__(self, memory: SessionMemory | None, place: str, logged: Callable[[Refused], Refused]) -> None:
@@ -49,7 +49,7 @@ class Upload:
             self._common = set(COMMON_SHAPES - self._shown)
         if self._common == COMMON_SHAPES and b"***" not in text and b"\\*" not in text:
             return
-        sent = Sent(text)
+        sent = SentText(text)
         self._shown |= await _shown(memory, sent.shapes - self._shown - self._common)
         if not self._shown.isdisjoint(sent.shapes):
             first = dict(reversed(list(sent.fingerprints(self._shown, more=more))))

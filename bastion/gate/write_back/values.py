@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bastion.masking import Masker, fingerprints
-from bastion.masking.json_paths import Path, Paths
+from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_stream import JsonStream
 from bastion.masking.rows import is_document
-from protocols.contract import Fields, Malformed, Write, WrittenBack
-from recordings.harmless import plain
+from protocols.contract import FieldMasks, Malformed, Write, WrittenBack
+from recordings.sanitise import plain
 
 _WAYS_ON = "Write only what you changed, or ask for a grant with `reveal` and read it again"
 _KEY_OF_NULL = re.compile(rb'"\s*:\s*(?:\[[^\[\]{}"]*?)?null')
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class WrittenValue:
     """One cell, one leaf of a document, or a whole text."""
 
     write: Write
@@ -29,7 +29,7 @@ class Value:
     stand_in: bytes | None = None
 
     @classmethod
-    def null(cls, write: Write) -> "Value":
+    def null(cls, write: Write) -> "WrittenValue":
         return cls(write, write.place, write.column.origins, write.column.kinds, None)
 
     @property
@@ -37,9 +37,9 @@ class Value:
         return [fingerprints.context(name) for name in self.names] or [fingerprints.ANY_FIELD]
 
 
-def values_of(write: Write, masker: Masker, fields: Fields) -> Iterator[Value]:
+def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[WrittenValue]:
     """Those that could be masks, or stand-ins for a masked value. One may come more than once."""
-    whole = Value.null(write)
+    whole = WrittenValue.null(write)
     if None in write.values:
         yield whole
     has_places = bool(write.layout and write.layout.places)
@@ -47,7 +47,7 @@ def values_of(write: Write, masker: Masker, fields: Fields) -> Iterator[Value]:
     if not (has_places or b"null" in present or fingerprints.may_hold_mask(present)):
         return
     column = write.column
-    paths = Paths(fields, write.layout) if write.layout else Paths.in_column(column, masker.plan.keys)
+    paths = KeyPaths(fields, write.layout) if write.layout else KeyPaths.in_column(column, masker.plan.keys)
     outlines: set[frozenset[bytes]] = set()
     for data in filter(None, dict.fromkeys(write.values)):
         if not (has_places or fingerprints.may_hold_mask(data)):
@@ -66,7 +66,7 @@ def _keys_of_nulls(data: bytes) -> frozenset[bytes]:
     return frozenset(data[data.rfind(b'"', max(end - 256, 0), end) + 1 : end] for end in ends)
 
 
-def _leaves(whole: Value, stream: JsonStream, data: bytes) -> list[Value]:
+def _leaves(whole: WrittenValue, stream: JsonStream, data: bytes) -> list[WrittenValue]:
     # What takes the place of a whole document takes that of each masked key in it.
     everything = whole.kinds.union(kind for _, kind in whole.write.column.paths)
     try:
@@ -85,7 +85,7 @@ def _leaves(whole: Value, stream: JsonStream, data: bytes) -> list[Value]:
     ]
 
 
-def _under(leaf: Value, path: Path) -> Value:
+def _under(leaf: WrittenValue, path: KeyPath) -> WrittenValue:
     # The keys inside a masked field of an SQL value are hidden with it, so a refusal does not name them.
     named = path.parts if leaf.write.layout else () if leaf.kinds else path.field or path.parts
     place = f"{'.'.join(named)} in {leaf.place}" if named else leaf.place
@@ -98,7 +98,7 @@ def mask_refused(place: str) -> WrittenBack:
     return WrittenBack(plain(f"{place} holds a mask, which would be stored in place of the real value. {_WAYS_ON}"))
 
 
-def null_refused(value: Value, because: str = "") -> WrittenBack:
+def null_refused(value: WrittenValue, because: str = "") -> WrittenBack:
     write = value.write
     erasure = write.erasure.replace("{}", min(value.names, default="*"))
     if write.layout is None and not write.unpacked and (value.is_leaf or write.column.form == "json"):

@@ -34,7 +34,7 @@ def _or_its_beginning(expression: str) -> str:
     return _PIECE.sub(loosened, expression)
 
 
-class Pattern:
+class CustomPattern:
     """An RE2 expression, within one line. If it has a group named `value`, only that is masked."""
 
     triggers = ()
@@ -67,7 +67,7 @@ class Pattern:
 
 
 class _Matches(Finder):
-    def __init__(self, pattern: Pattern) -> None:
+    def __init__(self, pattern: CustomPattern) -> None:
         super().__init__()
         self._pattern = pattern
 

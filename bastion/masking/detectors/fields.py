@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from fnmatch import translate
 
 from bastion.masking.detectors.contract import Span
-from bastion.masking.detectors.following import Opener, Reader
+from bastion.masking.detectors.following import Opener, ValueReader
 from bastion.masking.detectors.spelling import any_case
 
 _SEPARATOR = rb"(?:(?:\\\"|\"\"|[\"']) {0,16}[:=]| {0,16}=)"
@@ -37,7 +37,7 @@ def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> Opener:
     """`keys` are globs, in any letter case. `after` is a pattern for what must stand before a key."""
     wanted = re.compile("|".join(translate(key.lower()) for key in keys))
 
-    def open_value(text: bytes, end: int) -> Reader | None:
+    def open_value(text: bytes, end: int) -> ValueReader | None:
         found = _KEY_BACKWARDS.match(text[max(0, end - _LONGEST_KEY) : end][::-1])
         if found is None:
             return None
@@ -60,7 +60,7 @@ def _trigger(key: str) -> bytes:
     return any_case(fixed) + (b"" if pieces[-1] else rb"[\w\x80-\xff -]{0,64}") + _SEPARATOR
 
 
-class _Value(Reader):
+class _Value(ValueReader):
     """A string, a bare word, or everything in a list or an object. Quotes and brackets stay, so the shape does."""
 
     wary = False

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bastion.masking.detectors.contract import Finder, Span
 
 
-class Reader(ABC):
+class ValueReader(ABC):
     """What it masks must not depend on where the text was cut. Where it cannot tell yet, it waits."""
 
     done = False
@@ -24,7 +24,7 @@ class Opener:
     kind: str
     triggers: tuple[bytes, ...]
     # Given where a trigger ends, which is where the value may start.
-    open: Callable[[bytes, int], Reader | None]
+    open: Callable[[bytes, int], ValueReader | None]
     counted: bool = True
     needs_starts = False
 
@@ -38,7 +38,7 @@ class _Following(Finder):
     def __init__(self, opener: Opener) -> None:
         super().__init__()
         self._opener = opener
-        self._reader: Reader | None = None
+        self._reader: ValueReader | None = None
         self._begun = False
         self._beginnings: list[Span] = []
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
-from bastion.masking.detectors.following import Opener, Reader
+from bastion.masking.detectors.following import Opener, ValueReader
 
 _FIRST = b"-----BEGIN "
 _LAST = b"-----END "
@@ -29,7 +29,7 @@ def _could_become(marker: bytes, text: bytes, position: int) -> bool:
     return text.startswith(marker, position) and bool(_REST_OF_LINE.fullmatch(text, position + len(marker)))
 
 
-class _Body(Reader):
+class _Body(ValueReader):
     def __init__(self) -> None:
         self._in_run = self._has_run = self._has_other = False
         self._quiet = 0
@@ -70,7 +70,7 @@ class _Body(Reader):
         self._has_run = self._has_other = False
 
 
-class _PuttyBody(Reader):
+class _PuttyBody(ValueReader):
     """Lines of base64, up to the first character that is not: the dash of `Private-MAC`."""
 
     def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
 from bastion.masking.detectors.fields import keyed
-from bastion.masking.detectors.following import Opener, Reader
+from bastion.masking.detectors.following import Opener, ValueReader
 from bastion.masking.detectors.private_key import PRIVATE_KEY
 
 _LONGEST_TOKEN = 16384
@@ -95,7 +95,7 @@ _ANNOUNCEMENTS = (
 _CREDENTIAL = re.compile(rb"[\w.~+/=-]*+")
 
 
-class _Credential(Reader):
+class _Credential(ValueReader):
     """RFC 7235's token68."""
 
     def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:

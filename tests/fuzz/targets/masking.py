@@ -1,21 +1,21 @@
 import functools
 import re
 
-from bastion.masking import Engine, Plan
-from bastion.masking.json_paths import Paths
+from bastion.masking import Engine, MaskPlan
+from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
-from protocols.contract import Fields, Layout, Malformed
+from protocols.contract import FieldMasks, JsonLayout, Malformed
 from tests.fuzz.target import same_however_cut, target
 
 
 @functools.cache
 def _masker():
-    plan = Plan(frozenset({"cpf", "card", "email"}))
+    plan = MaskPlan(frozenset({"cpf", "card", "email"}))
     return Engine(plan).masker(plan)
 
 
 def json_masker():
-    return JsonStream(_masker(), _masker(), Paths(Fields((("customers.name", "name"),)), Layout()))
+    return JsonStream(_masker(), _masker(), KeyPaths(FieldMasks((("customers.name", "name"),)), JsonLayout()))
 
 
 @target(

@@ -4,11 +4,11 @@ import functools
 import struct
 from dataclasses import replace
 
-from protocols.contract import Action, Fields, Malformed, Refused
+from protocols.contract import Action, FieldMasks, Malformed, Refused
 from protocols.mysql import cells, wire
+from protocols.mysql.analysis import splitting, tokens
 from protocols.mysql.describe import Describer, Server, Statement
 from protocols.mysql.prepared import Prepared
-from protocols.mysql.reading import splitting, tokens
 from protocols.mysql.startup import Startup
 from protocols.sql.analysis import Analysis
 from tests.fuzz.target import Tape, now, same_however_cut, target
@@ -68,7 +68,7 @@ def mysql_startup(choice, data):
 @target(Malformed, seeds=[b"\3\xfd\x0c\0011\xfb\3abc", b"\3\xfd\x0c\0\0\1\0\0\0\1a\4\xe8\7\1\1"])
 def mysql_cells(choice, data):
     kinds, row, binary = data[:3].ljust(3, b"\3"), data[3:], bool(choice & 1)
-    shape = cells.Shape([_column(kind) for kind in kinds], Analysis(Action((), "select")), Fields(), binary=binary)
+    shape = cells.Shape([_column(kind) for kind in kinds], Analysis(Action((), "select")), FieldMasks(), binary=binary)
     columns = shape.split([row])
     for place, column in enumerate(columns):
         shape.as_text(place, column)
@@ -106,9 +106,11 @@ def mysql_statements(choice, data):
 
     async def describe(text):
         server = Server("10.11.0-MariaDB" if choice & 1 else "8.4.0", _MODES[choice // 4 % 4], "shop", 0)
-        describer, fields, at = Describer(nothing_there, server), Fields((("customers.name", "name"),)), 0
+        describer, fields, at = Describer(nothing_there, server), FieldMasks((("customers.name", "name"),)), 0
         while (found := describer.first(text, at))[0]:
             statement, at = found
-            describer.ran(await describer.describe(statement, fields, careful=bool(choice & 2), masked=True), True)
+            describer.ran(
+                await describer.describe(statement, fields, requires_analysis=bool(choice & 2), masked=True), True
+            )
 
     _runner().run(describe(data.decode(errors="surrogateescape")))

@@ -2,10 +2,10 @@ import contextlib
 import struct
 
 from protocols.buffered import Buffered
-from protocols.contract import Fields, Malformed, Refused
+from protocols.contract import FieldMasks, Malformed, Refused
 from protocols.postgres import cells, copy, startup, wire
+from protocols.postgres.analysis import tokens
 from protocols.postgres.describe import Describer, split
-from protocols.postgres.reading import tokens
 from tests.fuzz.target import Tape, now, same_however_cut, target
 
 _READERS = {b"B": wire.read_bind, b"T": wire.read_description, b"D": wire.read_row, b"E": wire.read_report}
@@ -88,7 +88,7 @@ def postgres_tokens(choice, data):
 
 @target(Refused, seeds=_SQL)
 def postgres_statements(choice, data):
-    describer, fields = Describer(None), Fields((("customers.name", "name"),) * (choice & 1))
+    describer, fields = Describer(None), FieldMasks((("customers.name", "name"),) * (choice & 1))
     for statement in split(data.decode(errors="surrogateescape")):
         with contextlib.suppress(Refused):
-            now(describer.describe(statement, fields, careful=False))
+            now(describer.describe(statement, fields, requires_analysis=False))

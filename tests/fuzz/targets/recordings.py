@@ -3,7 +3,7 @@ import io
 from recordings import answers as answer_files
 from recordings import cast
 from recordings.frames import Damaged, Decoder, Encoder
-from recordings.harmless import Filter
+from recordings.sanitise import Sanitiser
 from recordings.transcript import Transcript, transcribe
 from tests.fuzz.target import cut, same_however_cut, target
 
@@ -17,7 +17,7 @@ _SCREENS = (
 @target(seeds=_SCREENS)
 def harmless(choice, data):
     def read(pieces):
-        return "".join(map(Filter().feed, pieces))
+        return "".join(map(Sanitiser().feed, pieces))
 
     shown = same_however_cut(read, choice, data.decode(errors="replace"))
     assert read([shown]) == shown, "what was let through is not let through again"

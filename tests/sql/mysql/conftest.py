@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 from protocols.mysql.describe import Describer, Server
 
 SCHEMA = """
@@ -23,7 +23,7 @@ insert into orders values (1, 1, 10, 'x')
 """
 
 
-FIELDS = Fields(
+FIELDS = FieldMasks(
     masked=(
         ("customers.name", "name"),
         ("customers.email", "email"),
@@ -54,9 +54,13 @@ class Session:
             cursor.execute(sql)
             return [[None if cell is None else str(cell) for cell in row] for row in cursor.fetchall()]
 
-    def describe(self, sql, careful=True):
+    def describe(self, sql, requires_analysis=True):
         statement, _ = self.describer.first(sql)
-        return self.runner.run(self.describer.describe(statement, self.fields, careful=careful, masked=careful))
+        return self.runner.run(
+            self.describer.describe(
+                statement, self.fields, requires_analysis=requires_analysis, masked=requires_analysis
+            )
+        )
 
     def run(self, sql):
         analysis = self.describe(sql)

@@ -63,6 +63,6 @@ def test_literals_and_parameters(session):
         "alter user u /*!99999 identified by 's3cret' */",
         "execute immediate 'create user u identified by ''s3cret'''",
     ):
-        action = session.describe(sql, careful=False).action
+        action = session.describe(sql, requires_analysis=False).action
         assert "s3cret" not in action.text and not action.leak
-    assert not session.describe("set names gbk", careful=False).action.leak
+    assert not session.describe("set names gbk", requires_analysis=False).action.leak

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 from protocols.mysql.describe import Describer, Server
 from tests.harness.mysql import PASSWORD
 
@@ -111,7 +111,9 @@ def test_each_doubt_has_its_reason(session):
 )
 def test_doubts_that_only_mysql_raises(sql, reason):
     describer = Describer(None, Server("8.4.0", "", "shop", 0))
-    analysis = asyncio.run(describer.describe(describer.first(sql)[0], Fields(), careful=False, masked=False))
+    analysis = asyncio.run(
+        describer.describe(describer.first(sql)[0], FieldMasks(), requires_analysis=False, masked=False)
+    )
     assert reason in analysis.action.doubt
 
 

@@ -33,7 +33,7 @@ def test_mangled_statements_raise_nothing(session):
         words = list(chance.choice(corpus))
         place = chance.randrange(len(words))
         words[place : place + chance.randrange(3)] = chance.sample(chance.choice(corpus), 1)
-        action = session.describe(" ".join(words), careful=False).action
+        action = session.describe(" ".join(words), requires_analysis=False).action
         assert action.understood or action.doubt
 
 

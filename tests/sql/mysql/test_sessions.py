@@ -9,7 +9,7 @@ def test_modes_change_how_it_reads(session):
     assert session.masks('select "name" from customers') == "-"
     prepared = session.describer.first("select 1")[0], session.describer.context()
     session.run("set sql_mode = 'ANSI_QUOTES,NO_BACKSLASH_ESCAPES'")
-    again = session.describer.describe(prepared[0], FIELDS, careful=True, masked=True, context=prepared[1])
+    again = session.describer.describe(prepared[0], FIELDS, requires_analysis=True, masked=True, context=prepared[1])
     assert "sql_mode has changed" in session.runner.run(again).action.doubt
     assert session.masks("select \"name\", '\\', email -- '\nfrom customers") == "name - email"
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from protocols.contract import Layout, Malformed, Pair, Permit
+from protocols.contract import JsonLayout, Malformed, Pair, Permit
 from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.elasticsearch.documents import responses
@@ -25,7 +25,7 @@ _HARMLESS = re.compile(
 )
 
 
-def _prepared(start: bytes, layout: Layout, seal: Sealer | None) -> tuple[bytes, Layout]:
+def _prepared(start: bytes, layout: JsonLayout, seal: Sealer | None) -> tuple[bytes, JsonLayout]:
     if seal and (found := _ID.match(start)):
         start = start[: found.start(2)] + seal(found[2].decode()).encode() + start[found.end(2) :]
         return start, replace(layout, spared=(*layout.spared, (found[1].decode(),)))

@@ -10,7 +10,7 @@ import json
 import zlib
 from dataclasses import asdict, dataclass
 
-from protocols.contract import Fields, Layout, Pair, Place, Refused, Session
+from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Pair, Refused, Session
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Handle:
     name: str
     indices: tuple[str, ...]
     pairs: tuple[Pair, ...]
-    layout: Layout
+    layout: JsonLayout
     touches: tuple[str, ...]
     blind: bool
     # Of the masks that its layout was made for.
@@ -28,7 +28,7 @@ class Handle:
     id: str = ""
 
 
-def fingerprint(fields: Fields) -> str:
+def fingerprint(fields: FieldMasks) -> str:
     return hashlib.sha256(ascii((fields.masked, sorted(fields.revealed))).encode()).hexdigest()[:16]
 
 
@@ -46,8 +46,10 @@ def unseal(session: Session, text: object) -> Handle:
         raise Refused("foreign-id", "this scroll or point in time is not one that you opened through the bastion")
     facts = json.loads(zlib.decompress(packed))
     layout = facts["layout"]
-    places = (Place(tuple(p["path"]), p["kind"], p["stand_in"] and p["stand_in"].encode()) for p in layout["places"])
+    places = (
+        JsonPlace(tuple(p["path"]), p["kind"], p["stand_in"] and p["stand_in"].encode()) for p in layout["places"]
+    )
     pairs = (Pair(p["verb"], p["object"], aliases=tuple(p["aliases"]), wild=p["wild"]) for p in facts["pairs"])
-    facts["layout"] = Layout(tuple(layout["scopes"]), tuple(places), tuple(map(tuple, layout["spared"])))
+    facts["layout"] = JsonLayout(tuple(layout["scopes"]), tuple(places), tuple(map(tuple, layout["spared"])))
     facts.update(pairs=tuple(pairs), indices=tuple(facts["indices"]), touches=tuple(facts["touches"]))
     return Handle(**facts)

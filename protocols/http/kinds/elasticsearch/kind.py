@@ -7,8 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from protocols.contract import Action, Layout, Pair, Refused, Result, Session, Waiter, Write
+from protocols.contract import Action, JsonLayout, Pair, Refused, ResultHandle, Session, Waiter, Write
 from protocols.http import describe
+from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.elasticsearch import answers, changes, handles
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
@@ -16,7 +17,6 @@ from protocols.http.kinds.elasticsearch.indices import Resolver
 from protocols.http.kinds.elasticsearch.plans import Plan, plan_for
 from protocols.http.kinds.elasticsearch.requests import Reading
 from protocols.http.model import Request
-from protocols.http.plain import READS, Plain
 from protocols.http.relay import relay
 from protocols.http.writes import Writer, erased_by
 
@@ -46,10 +46,10 @@ class _Watched:
         return await self._waiter.gives_up()
 
 
-class Elasticsearch(Plain):
+class Elasticsearch(HttpAdapter):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._results: dict[str, Result] = {}
+        self._results: dict[str, ResultHandle] = {}
 
     async def serve(self, exchange: Exchange) -> None:
         session, clock = self.session, asyncio.get_running_loop().time
@@ -75,7 +75,7 @@ class Elasticsearch(Plain):
             permit.note("request", whole[0])
         reply = await exchange.forward()
         if endpoint.form in _DESCRIPTIONS and not (plan.blind or reading.doubts):
-            await relay(exchange, reply, permit, Pair("read", "*", wild=True), Layout(), "text")
+            await relay(exchange, reply, permit, Pair("read", "*", wild=True), JsonLayout(), "text")
         elif endpoint.form == "searches":
             seals = [self._sealer(reading.handles[0]) if reading.handles else None]
             await answers.send_several(exchange, reply, permit, plan, seals * len(reading.parts))
@@ -96,13 +96,13 @@ class Elasticsearch(Plain):
         erased = erased_by(request)
         if reading.endpoint.form in _DEFINITIONS and not reading.sweeping:
             # What is not understood is shown with a stand-in for every value.
-            layout = plan.layout if plan.blind else Layout(plan.layout.scopes)
+            layout = plan.layout if plan.blind else JsonLayout(plan.layout.scopes)
             return (Writer(layout, erased).write("the body", [request.body]),)
         parts = zip(reading.parts, plan.scopes, strict=False)
-        return tuple(changes.writes([(part, Writer(Layout(scopes), erased)) for part, scopes in parts]))
+        return tuple(changes.writes([(part, Writer(JsonLayout(scopes), erased)) for part, scopes in parts]))
 
     async def _action(self, request: Request, reading: Reading, plan: Plan, large: bool) -> Action:
-        layout = Layout(plan.layout.scopes)
+        layout = JsonLayout(plan.layout.scopes)
         reads = not plan.doubt and all(pair.verb == "read" for pair in plan.pairs)
         action = describe.action(self.session, request, plan.pairs, layout, reads=reads)
         if plan.starred or reading.ids or plan.blind:
@@ -136,10 +136,10 @@ class Elasticsearch(Plain):
             return reading.handles[0].name
         return secrets.token_hex(12) if reading.endpoint.form == "open" or "scroll" in reading.parameters else None
 
-    def _result(self, name: str | None) -> Result | None:
+    def _result(self, name: str | None) -> ResultHandle | None:
         if name is None:
             return None
-        self._results[name] = result = self._results.pop(name, None) or Result(name)
+        self._results[name] = result = self._results.pop(name, None) or ResultHandle(name)
         if len(self._results) > _OPEN_RESULTS:
             del self._results[next(iter(self._results))]
         return result
@@ -151,7 +151,7 @@ class Elasticsearch(Plain):
             return self._sealer(reading.handles[0])
         scroll = reading.endpoint.form == "search"
         # Each search of a point in time is decided afresh.
-        pairs, layout = (plan.pairs, plan.layout) if scroll else ((), Layout())
+        pairs, layout = (plan.pairs, plan.layout) if scroll else ((), JsonLayout())
         masks, touches = handles.fingerprint(self.session.fields), tuple(sorted(plan.touches))
         return self._sealer(handles.Handle(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll))
 

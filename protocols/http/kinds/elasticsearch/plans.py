@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from protocols.contract import Fields, Layout, Pair, Place, Refused
+from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Pair, Refused
 from protocols.http.kinds.elasticsearch import changes
 from protocols.http.kinds.elasticsearch.handles import fingerprint
 from protocols.http.kinds.elasticsearch.indices import Indices, Resolver
@@ -35,7 +35,7 @@ _NO_DOCUMENTS = ("catalogue", "about", "capabilities", "close", "define", "alias
 class Plan:
     pairs: tuple[Pair, ...] = ()
     # One for each search of several, and otherwise one.
-    layouts: tuple[Layout, ...] = (Layout(),)
+    layouts: tuple[JsonLayout, ...] = (JsonLayout(),)
     concrete: tuple[str, ...] = ()
     doubt: str | None = None
     leak: str | None = None
@@ -47,15 +47,15 @@ class Plan:
     scopes: tuple[tuple[str, ...], ...] = ()
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> JsonLayout:
         """Masks all that any of them does, and spares only what all of them do."""
         scopes = sorted({scope for each in self.layouts for scope in each.scopes})
         spared = [path for path in self.layouts[0].spared if all(path in each.spared for each in self.layouts)]
         every = dict.fromkeys(place for each in self.layouts for place in each.places)
-        return Layout(tuple(scopes), tuple(every), tuple(spared))
+        return JsonLayout(tuple(scopes), tuple(every), tuple(spared))
 
 
-async def plan_for(reading: Reading, resolver: Resolver, fields: Fields) -> Plan:
+async def plan_for(reading: Reading, resolver: Resolver, fields: FieldMasks) -> Plan:
     if reading.endpoint.form == "scroll":
         handle = reading.handles[0]
         if handle.masks != fingerprint(fields):
@@ -72,7 +72,7 @@ async def plan_for(reading: Reading, resolver: Resolver, fields: Fields) -> Plan
     return _plan(reading, own, looked_up, fields)
 
 
-def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], fields: Fields) -> Plan:
+def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], fields: FieldMasks) -> Plan:
     form, parts = reading.endpoint.form, reading.parts
     resolved = {id(indices): indices for indices in (*own, *looked_up.values())}
     schemas = {key: Schema(indices, fields) for key, indices in resolved.items()}
@@ -96,7 +96,7 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
         spared: tuple[Path, ...] = () if form == "source" else (*_ENVELOPE, *_OF_ERRORS, *(part.counts or ()))
         if form == "about":
             spared += tuple((*path_of(index), "mappings") for index in indices.concrete)
-        layouts.append(Layout(indices.scopes, _places(verdict, form), spared))
+        layouts.append(JsonLayout(indices.scopes, _places(verdict, form), spared))
     plan.pairs = tuple(dict.fromkeys(pairs))
     plan.scopes = tuple(indices.scopes for indices in own)
     plan.concrete = own[0].concrete if own else ()
@@ -108,18 +108,18 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
     return plan
 
 
-def _places(verdict: Verdict, form: str) -> tuple[Place, ...]:
+def _places(verdict: Verdict, form: str) -> tuple[JsonPlace, ...]:
     if verdict.blind:
         return tuple(places([("*",)], verdict.held, STARS))
     errors = places(ERRORS, verdict.held, WITHHELD) if form != "source" else []
     return tuple(dict.fromkeys((*verdict.places, *errors)))
 
 
-def _mask_whole(plan: Plan, reading: Reading, fields: Fields) -> None:
+def _mask_whole(plan: Plan, reading: Reading, fields: FieldMasks) -> None:
     """What is not understood could reach any index."""
     kinds = frozenset(kind for _, kind in fields.masked)
     scopes = tuple(sorted({name.partition(".")[0] for name, _ in fields.masked}))
-    plan.layouts = (Layout(scopes, tuple(places([("*",)], kinds, STARS))),)
+    plan.layouts = (JsonLayout(scopes, tuple(places([("*",)], kinds, STARS))),)
     plan.touches, plan.blind = kinds, True
     what = reading.sweeping or (plan.doubt if reading.endpoint.form != "unknown" else None)
     if what and not plan.leak and (hidden := kinds - fields.revealed):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from protocols.contract import Fields
+from protocols.contract import FieldMasks
 from protocols.http.kinds.elasticsearch.indices import Indices
 from protocols.http.kinds.elasticsearch.parts import Path, listed, words
 
@@ -46,7 +46,7 @@ def _prefixes(name: str) -> list[Path]:
 class Schema:
     """The mappings are taken together, so a field that is masked in one index is so in all."""
 
-    def __init__(self, indices: Indices, fields: Fields) -> None:
+    def __init__(self, indices: Indices, fields: FieldMasks) -> None:
         self._tails = tails(fields.masked, indices.scopes)
         self._subjects = tails(((name, name) for name in fields.subjects), indices.scopes)
         self._all = frozenset(kind for _, kind in self._tails)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from protocols.contract import Fields, Place
+from protocols.contract import FieldMasks, JsonPlace
 from protocols.http.kinds.elasticsearch.parts import Lookup, Part, Path, Slot, Use, listed, path_of
 from protocols.http.kinds.elasticsearch.schema import Kinds, Schema, tails
 
@@ -14,7 +14,7 @@ _ALLOWED = "a masked field may be fetched, counted, tested with `exists`, and so
 @dataclass
 class Verdict:
     leaks: list[str] = field(default_factory=list)
-    places: list[Place] = field(default_factory=list)
+    places: list[JsonPlace] = field(default_factory=list)
     starred: list[Slot] = field(default_factory=list)
     sought: list[tuple[str, str]] = field(default_factory=list)
     # The kinds that its indices hold, and those that it uses.
@@ -25,7 +25,7 @@ class Verdict:
 
 
 class Judge:
-    def __init__(self, schema: Schema, fields: Fields) -> None:
+    def __init__(self, schema: Schema, fields: FieldMasks) -> None:
         self._schema = schema
         self._fields = fields
         self._verdict = Verdict(held=schema.held)
@@ -45,7 +45,7 @@ class Judge:
         for path in sorted(part.nested):
             for rest, kind in schema.inside(path):
                 # The outermost hits have no keys before theirs.
-                verdict.places.append(Place(("**", "*", "hits", "hits", "_source", *rest), kind))
+                verdict.places.append(JsonPlace(("**", "*", "hits", "hits", "_source", *rest), kind))
         if verdict.held:
             verdict.starred += part.unreadable
         if verdict.held and (blind := [*part.blind, *part.doubts]):
@@ -92,8 +92,8 @@ class Judge:
             self._refuse(kinds, f"a lookup of {lookup.path[:80]} in {lookup.index[:80]} could spell out a masked value")
 
 
-def places(paths: Iterable[Path], kinds: Kinds, stand_in: bytes | None) -> list[Place]:
-    return [Place(path, kind, stand_in) for path in paths for kind in sorted(kinds)]
+def places(paths: Iterable[Path], kinds: Kinds, stand_in: bytes | None) -> list[JsonPlace]:
+    return [JsonPlace(path, kind, stand_in) for path in paths for kind in sorted(kinds)]
 
 
 def _constants(slot: Slot) -> list[str]:

@@ -8,16 +8,16 @@ import re
 from dataclasses import replace
 from types import MappingProxyType
 
-from protocols.contract import Action, Layout, Pair, Permit, Refused, Session
+from protocols.contract import Action, JsonLayout, Pair, Permit, Refused, Session
 from protocols.http import describe
+from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import Headers, Request, Settings
-from protocols.http.plain import READS, Plain
 from protocols.http.relay import fed, obstacle, relay
-from protocols.http.stay import JSON
+from protocols.http.session import JSON
 from protocols.http.upstream import Credential, Reply
 
 _ASK_JSON = (("accept", "application/json"),)
@@ -27,7 +27,7 @@ _IGNORED = '299 - "bastion: --as and its kin are ignored; you act as yourself"'
 _TERSE = (401, 403, 404, 405, 409, 415, 429)
 
 
-class Kubernetes(Plain):
+class Kubernetes(HttpAdapter):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         # By API group and version, the resources that are in no namespace.
@@ -98,7 +98,7 @@ class Kubernetes(Plain):
             if name in _SELECTORS and fields.masked
             for word in re.findall(r"(?:^|,)[\s!]*([\w./-]+)", value)
         }
-        kinds = self.session.kinds_in(json.dumps(keys).encode(), Layout((call.resource,))) if keys else frozenset()
+        kinds = self.session.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,))) if keys else frozenset()
         closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
         return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
 
@@ -122,7 +122,9 @@ class Kubernetes(Plain):
         else:
             await relay(exchange, reply, permit, pair, layout, "json" if is_json else None)
 
-    async def _complaint(self, exchange: Exchange, call: Call, reply: Reply, permit: Permit, layout: Layout) -> None:
+    async def _complaint(
+        self, exchange: Exchange, call: Call, reply: Reply, permit: Permit, layout: JsonLayout
+    ) -> None:
         """It may quote what was sent, and after a patch or an update, what is stored too."""
         quotes_stored = call.verb == "patch" or (call.verb == "update" and secrets.is_secret(call))
         withheld = quotes_stored and writes.hides_values(self.session, call)
@@ -136,7 +138,7 @@ class Kubernetes(Plain):
     async def _proxy(self, exchange: Exchange, call: Call) -> None:
         """What is behind it is any HTTP server."""
         await self.read_start(exchange)
-        request, pairs, layout = exchange.request, calls.pairs(call, self.session, everywhere=False), Layout()
+        request, pairs, layout = exchange.request, calls.pairs(call, self.session, everywhere=False), JsonLayout()
         action = describe.action(self.session, request, pairs, layout, reads=False)
         if call.reaches_kubelet:
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")

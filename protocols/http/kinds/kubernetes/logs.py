@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote_plus
 
-from protocols.contract import Layout, Pair, Permit, Refused
+from protocols.contract import JsonLayout, Pair, Permit, Refused
 from protocols.http import describe
 from protocols.http.exchange import Exchange
 from protocols.http.relay import obstacle, relay
@@ -15,9 +15,9 @@ async def carry(exchange: Exchange, permit: Permit, pair: Pair) -> None:
     limit = _take_limit(exchange) if exchange.session.masked else None
     reply = await exchange.forward()
     if reply.status != 200:
-        await relay(exchange, reply, permit, pair, Layout())
+        await relay(exchange, reply, permit, pair, JsonLayout())
     elif limit is None or obstacle(reply) or not describe.is_text((await reply.peek(0))[0]):
-        await relay(exchange, reply, permit, pair, Layout(), "text")
+        await relay(exchange, reply, permit, pair, JsonLayout(), "text")
     else:
         await _up_to(limit, exchange, reply, permit)
 
@@ -38,7 +38,7 @@ async def _up_to(room: int, exchange: Exchange, reply: Reply, permit: Permit) ->
     text, ended = permit.text(), False
     await exchange.start(reply.status, exchange.headers_of(reply))
     while room > 0 and not ended:
-        data = await reply.read(text.patience)
+        data = await reply.read(text.flush_timeout)
         ended = data == b""
         shown = text.release() if data is None else await text.feed(data, last=ended)
         await exchange.front.write(shown[:room])

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from wsproto.connection import ConnectionType
 
-from protocols.contract import Action, Outcome, Pair, Permit, Refused, Terminal, Upload
+from protocols.contract import Action, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
@@ -21,7 +21,7 @@ from protocols.http.kinds.kubernetes.calls import Call, flag
 from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input, as_bytes
 from protocols.http.model import Request
 from protocols.http.relay import fed
-from protocols.http.stay import JSON, status_of
+from protocols.http.session import JSON, status_of
 from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
 from protocols.scripts import script_language
@@ -98,7 +98,7 @@ async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
         raise Refused("target-lost", "the target chose a subprotocol that was not offered")
 
 
-async def _run_after_input(exchange: Exchange, permit: Permit, upload: Upload | None, protocol: str) -> None:
+async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGuard | None, protocol: str) -> None:
     """The client sends nothing before its WebSocket is open, so the bastion opens it ahead of the target."""
     exchange.request = exchange.request.setting("sec-websocket-protocol", protocol)
     async with contextlib.aclosing(Input(await _accept(exchange, protocol), upload)) as given:
@@ -247,8 +247,8 @@ class _Command:
         """Lets out the held end of the output when it is due. Reading goes on meanwhile, or half a message is lost."""
 
         async def release_when_due() -> None:
-            while (patience := self._permit.patience) is not None:
-                if (await asyncio.wait([reading], timeout=patience))[0]:
+            while (flush_timeout := self._permit.flush_timeout) is not None:
+                if (await asyncio.wait([reading], timeout=flush_timeout))[0]:
                     return
                 await self._release(last=False)
 

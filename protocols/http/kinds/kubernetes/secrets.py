@@ -4,7 +4,7 @@ import base64
 import json
 from dataclasses import replace
 
-from protocols.contract import Layout, Place
+from protocols.contract import JsonLayout, JsonPlace
 from protocols.http.kinds.kubernetes.bodies import Body
 from protocols.http.kinds.kubernetes.calls import Call
 
@@ -24,14 +24,14 @@ _COPIES = (
     "openshift.io/token-secret.value",
 )
 _COPY = json.dumps(json.dumps({"metadata": {"annotations": {"bastion/masked": STARS.decode()}}})).encode()
-_VALUES = tuple(Place((*top, key), KIND, b'"%b"' % STAND_IN) for top in _WITHIN for key in ("data", "stringdata"))
+_VALUES = tuple(JsonPlace((*top, key), KIND, b'"%b"' % STAND_IN) for top in _WITHIN for key in ("data", "stringdata"))
 _ELSEWHERE = (
-    *(Place((*top, "metadata", "annotations", *key.split(".")), KIND, _COPY) for top in _WITHIN for key in _COPIES),
+    *(JsonPlace((*top, "metadata", "annotations", *key.split(".")), KIND, _COPY) for top in _WITHIN for key in _COPIES),
     # Of each operation in a JSON patch.
-    Place(("value",), KIND),
+    JsonPlace(("value",), KIND),
 )
 _IN_A_SECRET = (*_VALUES, *_ELSEWHERE)
-_TOKENS = (Place(("spec", "token"), KIND), Place(("status", "token"), KIND))
+_TOKENS = (JsonPlace(("spec", "token"), KIND), JsonPlace(("status", "token"), KIND))
 # Counters and ids, any of which may happen to have a CPF's check digits.
 _SPARED = tuple((*top, "metadata", key) for top in _WITHIN for key in ("resourceversion", "uid", "continue"))
 
@@ -40,17 +40,17 @@ def is_secret(call: Call) -> bool:
     return (call.group, call.resource) == ("", "secrets")
 
 
-def of_answer(call: Call) -> Layout:
+def of_answer(call: Call) -> JsonLayout:
     tokens = call.resource == "tokenreviews" or (call.resource, call.subresource) == ("serviceaccounts", "token")
-    return Layout((call.resource,), _IN_A_SECRET if is_secret(call) else _TOKENS if tokens else (), _SPARED)
+    return JsonLayout((call.resource,), _IN_A_SECRET if is_secret(call) else _TOKENS if tokens else (), _SPARED)
 
 
-def of_kind(kind: str) -> Layout:
+def of_kind(kind: str) -> JsonLayout:
     """For Secrets whose values are known to be of a narrower kind."""
-    return Layout(("secrets",), (*(replace(place, kind=kind) for place in _VALUES), *_ELSEWHERE), _SPARED)
+    return JsonLayout(("secrets",), (*(replace(place, kind=kind) for place in _VALUES), *_ELSEWHERE), _SPARED)
 
 
-def of_request(call: Call, body: Body) -> Layout:
+def of_request(call: Call, body: Body) -> JsonLayout:
     """A Secret that is sent to the wrong place is a Secret all the same."""
     named = isinstance(body.document, dict) and body.document.get("kind") == "Secret"
-    return Layout((call.resource,), _IN_A_SECRET if named else of_answer(call).places)
+    return JsonLayout((call.resource,), _IN_A_SECRET if named else of_answer(call).places)

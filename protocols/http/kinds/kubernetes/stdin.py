@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from protocols.contract import Upload
+from protocols.contract import UploadGuard
 from protocols.http.websocket import WebSocket
 
 STDIN = b"\x00"
@@ -22,7 +22,7 @@ def as_bytes(message: str | bytes) -> bytes:
 class Input:
     """It must be closed. With no `upload`, as on a terminal, nothing is judged."""
 
-    def __init__(self, client: WebSocket, upload: Upload | None) -> None:
+    def __init__(self, client: WebSocket, upload: UploadGuard | None) -> None:
         self.client = client
         self._upload = upload
         self._held: deque[bytes | None] = deque()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from protocols.contract import Layout, Place, Session, Write
+from protocols.contract import JsonLayout, JsonPlace, Session, Write
 from protocols.http import assignments
 from protocols.http.assignments import Field
 from protocols.http.kinds.kubernetes import secrets
@@ -21,7 +21,7 @@ _HARMLESS_TEST = re.compile(r"/metadata/(resourceVersion|uid|generation|name|fin
 _WAS_READ = re.compile(rb'resourceVersion|"uid": ?"[0-9a-f]')
 _MASKED_SECRET = re.compile(rb"%b|(?<!\*)%b(?!\*)" % (secrets.STAND_IN, re.escape(secrets.STARS)))
 # A Secret's values have only the one mask, so other stars in a password are its own.
-_STANDING_IN = Layout(places=(Place(("*",), secrets.KIND, b'"%b"' % secrets.STAND_IN),))
+_STANDING_IN = JsonLayout(places=(JsonPlace(("*",), secrets.KIND, b'"%b"' % secrets.STAND_IN),))
 _STARS = re.compile(rb"\*+@|\*{3,}")
 
 
@@ -67,7 +67,7 @@ def described(session: Session, request: Request, call: Call, body: Body) -> Ite
     # A null in a patch is how a key is removed, unless the patch was built from what was shown.
     erased = frozenset("*") if call.verb == "patch" and not was_read else erased_by(request)
     is_new = call.verb == "create" and not was_read
-    writer = Writer(Layout((call.resource,)), erased, _ERASURE, "insert" if is_new else "update")
+    writer = Writer(JsonLayout((call.resource,)), erased, _ERASURE, "insert" if is_new else "update")
     is_yaml = bool(body.unread) and "yaml" in request.header("content-type").lower()
     named = assignments.fields_in(body.text) if is_yaml else _patched(body)
     yield writer.write("the object", [body.text, *assignments.as_json(named)])

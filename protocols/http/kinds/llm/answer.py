@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from protocols.contract import Layout, Malformed, Pair, Permit, Refused
+from protocols.contract import JsonLayout, Malformed, Pair, Permit, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import parts, wire
@@ -43,7 +43,7 @@ class Answer:
         self._masked = exchange.session.masked
         self._opaque = opaque or not self._masked
         self._limit = self._room = exchange.settings.max_message
-        self._unrecorded = permit.json(Layout(), label=None)
+        self._unrecorded = permit.json(JsonLayout(), label=None)
         self._backlog = Backlog(exchange.front, permit, self._limit)
         self._deltas = Deltas(self._backlog.placeholder)
         self._texts: dict[Name, Text] = {}
@@ -72,7 +72,7 @@ class Answer:
         exchange, backlog = self._exchange, self._backlog
         await exchange.start(reply.status, exchange.headers_of(reply))
         try:
-            async for event in events_in(exchange, reply, lambda: backlog.patience):
+            async for event in events_in(exchange, reply, lambda: backlog.flush_timeout):
                 if event is SILENCE:
                     await backlog.split(self._mask)
                 elif event.data and event.data.strip() == b"[DONE]":
@@ -160,7 +160,9 @@ class Answer:
                 self._permit.note("tool call", part.value)
             return None
         if part.sort == "data":
-            recorded = self._permit.json(Layout(), label="tool call") if part.key != "metadata" else self._unrecorded
+            recorded = (
+                self._permit.json(JsonLayout(), label="tool call") if part.key != "metadata" else self._unrecorded
+            )
             return await masked_data(recorded, part.value, size)
         if part.sort == "tokens":
             return part.value if self._opaque else [] if isinstance(part.value, list) else None
@@ -196,7 +198,7 @@ class Answer:
         for holder in wire.objects([document, document.get("message"), document.get("response")]):
             if isinstance(model := holder.get("model"), str) and model and model != self._model:
                 self._model = model
-                name = exchange.session.stored(model.encode(errors="replace"), Layout())
+                name = exchange.session.stored(model.encode(errors="replace"), JsonLayout())
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
             if isinstance(usage := holder.get("usage"), dict):
                 counts = {

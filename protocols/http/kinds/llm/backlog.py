@@ -128,7 +128,7 @@ class Backlog:
         return Placeholder(f"{self._prefix} {name}")
 
     @property
-    def patience(self) -> float | None:
+    def flush_timeout(self) -> float | None:
         """Seconds of silence after which `split` is due, while words that could go out wait with a held end."""
         first = self._events[0] if self._events else None
         return _PAUSE_SECONDS if first and first.rest and first.pieces[0].shown.strip() else None

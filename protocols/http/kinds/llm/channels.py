@@ -7,7 +7,7 @@ import codecs
 import re
 from typing import Literal
 
-from protocols.contract import Filter, Layout, Malformed, Permit, Refused
+from protocols.contract import BodyFilter, JsonLayout, Malformed, Permit, Refused
 from protocols.http.relay import fed
 
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')
@@ -35,7 +35,7 @@ class Channel:
         self._arguments = arguments
         self._has_fields = has_fields
         self._state: Literal["opening", "json", "text", "broken"] = "opening"
-        self._filter: Filter = permit.text(label=label)
+        self._filter: BodyFilter = permit.text(label=label)
         self._pending = bytearray()
         self._in_string = self._wrote = False
         # The JSON filter passes a comma, and any space before it, on only with the token after it.
@@ -45,7 +45,7 @@ class Channel:
     @property
     def holding(self) -> bool:
         """Whether some of what was fed has yet to be returned."""
-        return bool(self._pending or (self._comma and self._state == "json")) or self._filter.patience is not None
+        return bool(self._pending or (self._comma and self._state == "json")) or self._filter.flush_timeout is not None
 
     def release(self) -> str:
         """The held end of a plain text, masked as far as is known. If the text goes on, so does its masking."""
@@ -79,7 +79,7 @@ class Channel:
     def _choose(self, last: bool) -> None:
         opening = _OPENING.match(self._pending[:_LONGEST_OPENING])
         if self._arguments or (opening and opening[1] and opening[0].strip() != b'"'):
-            self._state, self._filter = "json", self._permit.json(Layout(), label=self._label)
+            self._state, self._filter = "json", self._permit.json(JsonLayout(), label=self._label)
         elif last or not opening or opening[1] or len(self._pending) >= _LONGEST_OPENING:
             self._state = "text"
 

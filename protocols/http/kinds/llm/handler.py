@@ -4,15 +4,15 @@ import json
 import re
 from dataclasses import replace
 
-from protocols.contract import Action, Layout, Pair, Permit, Refused
+from protocols.contract import Action, JsonLayout, Pair, Permit, Refused
 from protocols.http import describe, paths, websocket
+from protocols.http.adapter import HttpAdapter
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import wire
 from protocols.http.kinds.llm.answer import Answer
 from protocols.http.kinds.llm.prompt import ANY_MODEL, Prompt, pair_for
 from protocols.http.model import Request
-from protocols.http.plain import Plain
 from protocols.http.relay import fed, obstacle, relay
 
 _PROMPTED = re.compile(
@@ -30,7 +30,7 @@ _ERROR_TYPES = {
 }
 
 
-class Llm(Plain):
+class Llm(HttpAdapter):
     async def serve(self, exchange: Exchange) -> None:
         request = exchange.request
         plain = not request.upgrade and all(key.lower() != "_method" for key, _ in request.parameters)
@@ -68,7 +68,7 @@ class Llm(Plain):
         exchange.request = replace(exchange.request, body=sent).setting("content-type", "application/json")
         reply, pair = await exchange.forward(), action.pairs[0]
         if reply.status >= 300 or not reply.has_body or obstacle(reply):
-            await relay(exchange, reply, permit, pair, Layout())
+            await relay(exchange, reply, permit, pair, JsonLayout())
         elif reply.media == "text/event-stream":
             await Answer(exchange, permit, pair, opaque=bool(doubt)).stream(reply, hide_usage=unasked)
         else:
@@ -77,11 +77,11 @@ class Llm(Plain):
     async def _models(self, exchange: Exchange, model: str | None) -> None:
         """The list needs no grant of its own, and shows only what is granted."""
         session, pair = self.session, pair_for("get", model or ANY_MODEL)
-        action = describe.action(session, exchange.request, [pair] if model else [], Layout(), reads=True)
+        action = describe.action(session, exchange.request, [pair] if model else [], JsonLayout(), reads=True)
         permit = await exchange.begin(action)
         reply = await exchange.forward()
         if model or reply.status != 200 or obstacle(reply):
-            await relay(exchange, reply, permit, pair, Layout())
+            await relay(exchange, reply, permit, pair, JsonLayout())
             return
         body = await reply.whole(exchange.settings.max_message)
         listing = await wire.aside(len(body), lambda: wire.load(body))
@@ -92,7 +92,7 @@ class Llm(Plain):
                     for each in wire.objects(listing[key])
                     if any(session.allows(verb, str(each.get(name))) for verb in ("post", "get"))
                 ]
-        shown = await fed(permit.json(Layout()), await wire.aside(len(body), lambda: wire.dump(listing)))
+        shown = await fed(permit.json(JsonLayout()), await wire.aside(len(body), lambda: wire.dump(listing)))
         await exchange.respond(reply.status, exchange.headers_of(reply), shown)
 
     async def _other(self, exchange: Exchange) -> None:
@@ -102,13 +102,13 @@ class Llm(Plain):
         verb = request.method.lower()
         pair = Pair(verb if verb in _VERBS else "opaque", ANY_MODEL, wild=True)
         pairs = dict.fromkeys([pair, replace(pair, verb="opaque")] if self.session.masked else [pair])
-        action = describe.action(self.session, request, list(pairs), Layout(), reads=False)
+        action = describe.action(self.session, request, list(pairs), JsonLayout(), reads=False)
         doubt = "this is not an endpoint whose prompts and answers the bastion can read"
         permit = await self._begin(exchange, replace(action, understood=False, doubt=doubt))
         if action.in_full and (whole := action.in_full()) != action.arguments:
             permit.note("request", whole[0])
         reply = await exchange.forward()
-        await (websocket.carry if reply.status == 101 else relay)(exchange, reply, permit, pair, Layout())
+        await (websocket.carry if reply.status == 101 else relay)(exchange, reply, permit, pair, JsonLayout())
 
     def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:
         """One shape serves both: each SDK finds its own keys in it."""

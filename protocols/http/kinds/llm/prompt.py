@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from protocols.contract import Action, Filter, Layout, Malformed, Pair, Permit, Refused, Session
+from protocols.contract import Action, BodyFilter, JsonLayout, Malformed, Pair, Permit, Refused, Session
 from protocols.http import describe
 from protocols.http.kinds.llm import conversation, parts, wire
 from protocols.http.kinds.llm.channels import unescaped
@@ -66,7 +66,7 @@ class Prompt:
         """`matches` sees the request's line and then each string, decoded, starting on a line of its own."""
         verbs = ("post", "opaque") if doubt else ("post",)
         pairs = [pair_for(verb, model) for verb in verbs for model in self.models]
-        action = describe.action(session, replace(request, body=b""), pairs, Layout(), reads=False)
+        action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), reads=False)
         values = [part.value for part in self._parts if part.sort in (*_WORDS, "data")]
         lines = [_decoded(value if isinstance(value, str) else wire.written(value)) for value in values]
         self._turns = turns = conversation.stored_turns(session, self.document)
@@ -76,7 +76,7 @@ class Prompt:
             command="\n".join([action.command or "", *lines]).encode(errors="replace").decode(),
             arguments=(_clean(latest[:_LONGEST_LOGGED]) + "…" * (len(latest) > _LONGEST_LOGGED),),
             in_full=lambda: tuple(_clean(f"{label}: {text}") for label, text in turns),
-            touches=session.kinds_in(wire.dump(values), Layout()) if session.ruled else frozenset(),
+            touches=session.kinds_in(wire.dump(values), JsonLayout()) if session.ruled else frozenset(),
             exact=(*action.exact, self._digest),
             understood=not doubt,
             doubt=doubt,
@@ -88,7 +88,7 @@ class Prompt:
             await asyncio.sleep(0)
 
     async def masked(self, permit: Permit, size: int) -> dict[str, Any]:
-        body = permit.json(Layout(), label=None, outward=True)
+        body = permit.json(JsonLayout(), label=None, outward=True)
         words = await wire.aside(size, lambda: wire.dump([part.value for part in self._parts if part.sort in _WORDS]))
         shown = iter(json.loads(await fed(body, words)))
         values = []
@@ -102,7 +102,7 @@ class Prompt:
         return document | {key: value for key, value in self.document.items() if key.casefold() == "model"}
 
 
-async def masked_data(body: Filter, value: object, size: int) -> wire.Raw:
+async def masked_data(body: BodyFilter, value: object, size: int) -> wire.Raw:
     return wire.Raw((await fed(body, await wire.aside(size, lambda: wire.dump(value)))).decode())
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
-from protocols.contract import Action, Layout, Malformed, Pair, Permit
+from protocols.contract import Action, JsonLayout, Malformed, Pair, Permit
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
 from protocols.http.kinds.mcp.wire import Json
@@ -117,11 +117,11 @@ class Answers:
         self._method = method
         self._params = params
         self._pair = action.pairs[0] if action.pairs else Pair("opaque")
-        self._scopes = Layout(describe.scopes(session, action.pairs))
+        self._scopes = JsonLayout(describe.scopes(session, action.pairs))
         spared = tuple(tuple(path.lower().split(".")) for path in (*_SPARED, *_SPARED_IN.get(method, ())))
         # A catalogue is no tool's result, though the samples in its schemas may be.
         catalogue = method in describe.LISTS or method in _SPARED_IN
-        self._filter = permit.json(Layout(() if catalogue else self._scopes.scopes, spared=spared))
+        self._filter = permit.json(JsonLayout(() if catalogue else self._scopes.scopes, spared=spared))
         self._mark = "~" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(10))
         self._opaque = False
 
@@ -135,7 +135,7 @@ class Answers:
             await allow_unmasked(self._exchange, self._pair, "it holds an image, audio or a blob")
             self._opaque = True
         for each in encoded:
-            if self._session.kinds_in(wire.dump(unquote(each["uri"])), Layout()):
+            if self._session.kinds_in(wire.dump(unquote(each["uri"])), JsonLayout()):
                 each["uri"] = unquote(each["uri"])
         slots = [*blobs, *await self._schemas(body), *await self._completions(body)]
         slots += [slot for path in _OPAQUE for slot in _slots(body, path.split("."))]
@@ -166,7 +166,7 @@ class Answers:
             if isinstance(entries := result.get(key), list):
                 named = [each for each in entries if isinstance(wire.part(each).get(name), str)]
                 result[key] = [each for each in named if session.allows(verb, each[name])]
-        if session.careful and not session.allows("opaque"):
+        if session.requires_analysis and not session.allows("opaque"):
             wire.part(result, "capabilities").pop("tasks", None)
             wire.part(result, "capabilities", "extensions").pop(f"{_META}tasks", None)
         # What one user is shown is not for another.

@@ -5,7 +5,7 @@ import contextlib
 import secrets
 from dataclasses import replace
 
-from protocols.contract import Action, Layout, Outcome, Permit, Refused, Withheld, Write
+from protocols.contract import Action, JsonLayout, Outcome, Permit, Refused, Withheld, Write
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, mirrors, seals, wire, writes
 from protocols.http.kinds.mcp.answers import Answers
@@ -13,7 +13,7 @@ from protocols.http.kinds.mcp.outlet import Holding, Outlet
 from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header, without
-from protocols.http.stay import status_of
+from protocols.http.session import status_of
 from protocols.http.upstream import Reply
 from protocols.http.writes import erased_by
 from protocols.tasks import first, forever
@@ -118,7 +118,7 @@ class Call:
             in_session = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
             if await self._parameters.is_read_only(self._exchange, message, in_session * (message.version is None)):
                 return ()
-        layout = Layout(describe.scopes(session, action.pairs))
+        layout = JsonLayout(describe.scopes(session, action.pairs))
         return await wire.aside(self._size, lambda: writes.described(values, layout, erased))
 
     async def _for_target(self) -> wire.Json:
@@ -127,7 +127,7 @@ class Call:
         message, session = self._message, self._session
         if not header(self._headers, SESSION):
             return message.body
-        if message.is_request and (session.careful or session.masked):
+        if message.is_request and (session.requires_analysis or session.masked):
             self._sent_id = f"bastion-{secrets.token_hex(12)}"
             return {**message.body, "id": self._sent_id}
         if message.method == "notifications/cancelled":

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from protocols.contract import Action, Layout, Pair, Refused, Session
+from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import assignments
 from protocols.http.describe import MOST_READ
 from protocols.http.kinds.mcp import wire
@@ -126,7 +126,7 @@ def _readable(name: str) -> str:
     return decoded if (decoded := unquote(name)).isprintable() else name
 
 
-def _leak(session: Session, message: Message, layout: Layout) -> str | None:
+def _leak(session: Session, message: Message, layout: JsonLayout) -> str | None:
     argument = _exactly(wire.part(message.params, "argument")) if message.method == "completion/complete" else {}
     if not argument.get("value"):
         return None
@@ -137,7 +137,7 @@ def _leak(session: Session, message: Message, layout: Layout) -> str | None:
 async def action(session: Session, message: Message, size: int) -> Action:
     """`matches` sees the method and the object; on the next line the arguments as JSON; then each string in them."""
     known, given = pairs(message), _given(message)
-    layout = Layout(scopes(session, known or ()))
+    layout = JsonLayout(scopes(session, known or ()))
     line = " ".join([message.method or "response", *(_readable(each.object) for each in known or () if each.object)])
     # The id and the progress token are left out, so that a retry is the same action.
     same = {**message.params, "_meta": _meta(message)}
@@ -170,7 +170,7 @@ async def action(session: Session, message: Message, size: int) -> Action:
     )
 
 
-async def _kinds(session: Session, line: str, given: Json, layout: Layout, size: int) -> frozenset[str]:
+async def _kinds(session: Session, line: str, given: Json, layout: JsonLayout, size: int) -> frozenset[str]:
     """Of all of it, however large, so that padding gets round no rule."""
 
     def every_leaf() -> list[object]:

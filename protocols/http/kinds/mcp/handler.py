@@ -3,6 +3,7 @@
 from urllib.parse import urlsplit
 
 from protocols.contract import Action, Refused, Session
+from protocols.http.adapter import HttpAdapter
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import mirrors, seals, wire
@@ -11,13 +12,12 @@ from protocols.http.kinds.mcp.call import SESSION, Call, headers_of, status_for
 from protocols.http.kinds.mcp.outlet import Outlet
 from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
 from protocols.http.model import Headers, Request, header
-from protocols.http.plain import Plain
 
 # Any other could steer the target where no rule can see it.
 _CARRIED = ("user-agent", "traceparent", "tracestate", mirrors.VERSION, "mcp-method", "mcp-name")
 
 
-class Mcp(Plain):
+class Mcp(HttpAdapter):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         # Its client is on stdio, and so sends no headers.

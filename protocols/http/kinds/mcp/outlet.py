@@ -8,7 +8,7 @@ from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Message, Number
 from protocols.http.model import Headers, without
-from protocols.http.stay import JSON
+from protocols.http.session import JSON
 from protocols.tasks import first
 
 PROGRESS_SECONDS = 5
@@ -79,7 +79,7 @@ class Holding:
 
     async def _wait(self) -> bool:
         if self._token is None:
-            await asyncio.sleep(self._outlet.exchange.settings.patience)
+            await asyncio.sleep(self._outlet.exchange.settings.flush_timeout)
             # The client must learn what it is to wait for.
             while not self.notices:
                 await asyncio.sleep(0.05)

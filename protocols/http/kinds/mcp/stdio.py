@@ -14,7 +14,7 @@ from protocols.http.kinds.mcp.handler import Mcp
 from protocols.http.kinds.mcp.streams import EVENTS
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, Settings, header
-from protocols.http.stay import Stay
+from protocols.http.session import HttpSession
 from protocols.tasks import Tasks, first, within
 
 MOST_CALLS = 64
@@ -111,7 +111,7 @@ async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes 
 
 
 class Bridge:
-    def __init__(self, stay: Stay, stream: Stream) -> None:
+    def __init__(self, stay: HttpSession, stream: Stream) -> None:
         settings = stay.session.settings
         assert isinstance(settings, Settings)
         self._stay = stay
@@ -221,7 +221,7 @@ class Bridge:
 
 
 async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
-    stay = await Stay.open(gate, claim, {"mcp": Mcp}, Lines(Output(stream)))
+    stay = await HttpSession.open(gate, claim, {"mcp": Mcp}, Lines(Output(stream)))
     try:
         assert isinstance(stay.kind, Mcp)
         stay.kind.bridged = True

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from protocols.contract import Layout, Refused
+from protocols.contract import JsonLayout, Refused
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
@@ -79,7 +79,7 @@ async def _whole(exchange: Exchange, reply: Reply) -> list[tuple[Message, int]]:
             raise
     # As it would be stored, since no rule has counted it.
     said = (
-        exchange.session.stored(body, Layout(describe.scopes(exchange.session, ())))
+        exchange.session.stored(body, JsonLayout(describe.scopes(exchange.session, ())))
         if len(body) <= _LONGEST_QUOTED
         else ""
     )

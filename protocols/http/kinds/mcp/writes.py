@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from protocols.contract import Column, Layout, Refused, Write, WrittenBack
+from protocols.contract import Column, JsonLayout, Refused, Write, WrittenBack
 from protocols.http import assignments
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Json, Message
@@ -45,7 +45,7 @@ def may_hold_mask(values: list[object]) -> bool:
     return assignments.may_hold_fields(data) or TOKEN.search(data) is not None
 
 
-def described(values: list[object], layout: Layout, erased: frozenset[str]) -> tuple[Write, ...]:
+def described(values: list[object], layout: JsonLayout, erased: frozenset[str]) -> tuple[Write, ...]:
     data = wire.dump(values)
     writes = Writer(layout, erased, _ERASURE).writes("the arguments", data)
     # One tool's `name` is another's `new_name`, and a file that was read as `text` is written as `content`.

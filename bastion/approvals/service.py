@@ -1,0 +1,234 @@
+"""A relay's side of approvals. Decisions are made anywhere, so it learns of them by looking at the database."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import Connection, Row, select
+
+from bastion.approvals import states
+from bastion.approvals.states import OPEN, Approval, RequestDraft
+from bastion.audit.logger import Fields
+from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
+from bastion.base.clock import Clock, Deadline, spell
+from bastion.identity import revocations
+from bastion.identity.model import Login
+from bastion.store.database import StoreError
+from bastion.store.tables import requests, sessions
+from protocols.contract import Refused, Waiter
+from protocols.retrying import Retrying
+from protocols.tasks import Tasks, first
+from recordings.sanitise import plain
+
+_LIGHT = select(*requests.c["id", "kind", "state", "expires", "abandoned", "session"]).where(OPEN)
+_ORPHANED = select(sessions.c.id).where(sessions.c.id == requests.c.session, sessions.c.ended.is_not(None)).exists()
+
+
+@dataclass(frozen=True)
+class ActiveGrant:
+    """A grant that was asked for, while it lasts."""
+
+    user: str
+    approval: Approval
+    deadline: Deadline
+    basis: str | None
+
+
+class NotApproved(Refused):
+    def __init__(self, code: str, message: str, ids: Sequence[str]) -> None:
+        super().__init__(code, plain(message))
+        self.ids = ids
+
+
+class ApprovalService:
+    def __init__(self, transactions: AuditedTransactions, clock: Clock) -> None:
+        # Called with each user whose grants have changed.
+        self.on_grants: Callable[[str], None] = lambda user: None
+        self._transactions = transactions
+        self._store = transactions.store
+        self._clock = clock
+        self._active_grants: dict[str, ActiveGrant] = {}
+        self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
+        self._holders: dict[str, str | None] = {}
+        self._looking = asyncio.Lock()
+        self._untidy = False
+        self._tasks = Tasks()
+
+    def active_grants(self, user: str) -> Mapping[str, ActiveGrant]:
+        """By grant. Of two approvals of one grant, the one that lasts longer."""
+        theirs = [each for each in self._active_grants.values() if each.user == user.casefold()]
+        live = sorted((each for each in theirs if self._clock.left(each.deadline) > 0), key=lambda a: a.deadline.wall)
+        return {each.approval.entry: each for each in live}
+
+    async def poll(self) -> None:
+        await self.refresh()
+        await self.tidy()
+
+    async def refresh(self) -> None:
+        """Call several times a second. It only reads."""
+
+        def read(db: Connection) -> tuple[list[Row[Any]], list[Row[Any]], bool]:
+            rows: list[Any] = list(db.execute(_LIGHT))
+            new = [r.id for r in rows if (r.kind, r.state) == ("grant", "approved") and r.id not in self._active_grants]
+            orphans = bool(rows and db.execute(_LIGHT.filter_by(abandoned=False).where(_ORPHANED)).first())
+            return rows, list(db.execute(select(requests).where(requests.c.id.in_(new)))) if new else [], orphans
+
+        async with self._looking:
+            rows, new, orphans = await self._store.read(read)
+            state = {row.id: row.state for row in rows}
+            # A request that was called off may be taken up again before it is seen to be abandoned.
+            handed = {row.id for row in rows if row.abandoned or self._holders.get(row.id, row.session) != row.session}
+            self._holders = {row.id: row.session for row in rows}
+            changed = {self._active_grants.pop(name).user for name in list(self._active_grants) if name not in state}
+            for row in new:
+                deadline = self._clock.deadline(row.expires / 1e6)
+                self._active_grants[row.id] = ActiveGrant(
+                    row.user, Approval.of(row), deadline, row.details.get("basis")
+                )
+                changed.add(row.user)
+            for user in changed:
+                self.on_grants(user)
+            for name, listeners in self._listeners.items():
+                for listener in listeners if state.get(name) != "waiting" or name in handed else ():
+                    listener.set()
+            self._untidy = orphans or any(row.expires <= self._clock.now() * 1e6 for row in rows)
+
+    async def tidy(self) -> None:
+        """Closes the requests that the last `refresh` found to have outlived their time or their session."""
+        if self._untidy:
+            self._untidy = False
+            await self._transactions.make(_tidy)
+
+    async def decided(self, ids: Sequence[str], session: str | None = None) -> list[Row[Any]]:
+        """Returns when all of them are approved, or one never will be, or `session` no longer waits for one."""
+        query, news = select(requests).where(requests.c.id.in_(ids)), asyncio.Event()
+        for name in ids:
+            self._listeners[name].add(news)
+        try:
+            while True:
+                news.clear()
+                with contextlib.suppress(StoreError):
+                    rows = await self._store.read(lambda db: list(db.execute(query)))
+                    if all(row.state == "approved" for row in rows) or any(map(_over, rows)) or _left(rows, session):
+                        return rows
+                await news.wait()
+        finally:
+            for name in ids:
+                self._listeners[name].discard(news)
+                if not self._listeners[name]:
+                    del self._listeners[name]
+
+    async def hold(
+        self, drafts: Sequence[RequestDraft], login: Login, context: Fields, waiter: Waiter, what: str
+    ) -> list[Approval]:
+        """Waits until each has been approved, and spends the approvals. `what` is for the user's notice."""
+        session, retrying = str(context["session"]), isinstance(waiter, Retrying)
+        if isinstance(waiter, Retrying):
+            drafts = [replace(draft, handle=waiter.handle) for draft in drafts]
+
+        def open_all(change: AuditedTransaction) -> list[Row[Any]]:
+            revocations.check(change.db, login)
+            return [
+                states.adopt(change, d, context) or states.create(change, d, login.identity, context) for d in drafts
+            ]
+
+        # A task of its own, so that rows which are written after a cancellation are still closed.
+        opening = asyncio.ensure_future(self._transactions.make(open_all))
+        ending: str | None = "abandoned"
+        try:
+            rows = await asyncio.shield(opening)
+            ids = [row.id for row in rows]
+            try:
+                async with asyncio.timeout(min(draft.wait for draft in drafts)):
+                    answer = await first(_gone(waiter), self._announce(rows, waiter, what))
+            except TimeoutError:
+                ending, answer = "expired", None
+            if isinstance(answer, list) and _left(answer, session):
+                answer = False
+            if isinstance(answer, bool):
+                ending = "withdrawn" if answer else "abandoned"
+                raise NotApproved("cancelled", f"request {', '.join(ids)} was {ending}", ids)
+            if answer is not None and await self._spend(ids, session, context.get("step")):
+                ending = None
+                return [Approval.of(row) for row in answer]
+            # The others can no longer come to anything.
+            ending = "withdrawn" if answer else ending
+            raise _unapproved(next(filter(_over, answer or ()), None), min(drafts, key=lambda d: d.wait), ids)
+        except StoreError as error:
+            raise Refused("unavailable", f"this needs an approval, and {error}") from None
+        finally:
+            if ending:
+                closing = self._tasks.start(self._close(opening, ending, session))
+                # A retry must find it abandoned.
+                if ending != "abandoned" or retrying:
+                    await asyncio.shield(closing)
+
+    async def _spend(self, ids: list[str], session: str, step: object) -> bool:
+        return await self._transactions.make(lambda change: states.use(change, ids, session, step))
+
+    async def _announce(self, rows: Sequence[Row[Any]], waiter: Waiter, what: str) -> list[Row[Any]]:
+        for row in rows:
+            if row.state == "waiting":
+                who, wait = " or ".join(row.approvers), spell(row.length / 1e6)
+                await waiter.tell(
+                    plain(f"{what} is held by rule {row.entry} until someone in {who} approves request {row.id}, ")
+                    + f"for up to {wait}"
+                    + ("" if isinstance(waiter, Retrying) else ". Ctrl-C withdraws it")
+                )
+        return await self.decided([row.id for row in rows], rows[0].session)
+
+    async def _close(self, opening: "asyncio.Future[list[Row[Any]]]", ending: str, session: str) -> None:
+        """If this fails, the rows go when their session or their time ends."""
+        with contextlib.suppress(Refused, StoreError):
+            ours = requests.c.id.in_([row.id for row in await opening]), requests.c.session == session
+            await self._transactions.make(
+                lambda c: states.abandon(c, *ours) if ending == "abandoned" else states.end(c, ending, *ours)
+            )
+
+    async def withdraw(self, session: str) -> None:
+        """What a session is waiting for, wherever that session is."""
+        theirs = requests.c.session == session, requests.c.abandoned.is_(False)
+        if await self._store.read(lambda db: db.execute(_LIGHT.where(*theirs)).first()):
+            await self._transactions.make(lambda change: states.end(change, "withdrawn", *theirs))
+
+    async def call_off(self, user: str, handle: str) -> None:
+        """The client waits no more for this action, and has said so over another connection."""
+        query = select(*requests.c["id", "details"]).where(OPEN).filter_by(user=user.casefold(), abandoned=False)
+        try:
+            rows = await self._store.read(lambda db: list(db.execute(query)))
+            if ids := [row.id for row in rows if row.details.get("handle") == handle]:
+                await self._transactions.make(lambda change: states.abandon(change, requests.c.id.in_(ids)))
+        except StoreError as error:
+            raise Refused("unavailable", str(error)) from None
+
+    async def aclose(self) -> None:
+        await self._tasks.wait()
+
+
+def _over(row: Row[Any]) -> bool:
+    return row.state not in ("waiting", "approved")
+
+
+def _left(rows: Sequence[Row[Any]], session: str | None) -> bool:
+    return session is not None and any(not _over(row) and (row.abandoned or row.session != session) for row in rows)
+
+
+async def _gone(waiter: Waiter) -> bool | list[Row[Any]] | None:
+    return await waiter.gives_up()
+
+
+def _tidy(change: AuditedTransaction) -> None:
+    states.end(change, "expired", requests.c.expires <= change.now)
+    states.abandon(change, _ORPHANED)
+
+
+def _unapproved(row: Row[Any] | None, shortest: RequestDraft, ids: Sequence[str]) -> NotApproved:
+    if row is None or row.state == "expired":
+        rule, wait = (row.entry, row.length / 1e6) if row else (shortest.entry, shortest.wait)
+        return NotApproved("denied", f"refused by rule {rule}: nobody approved it within {spell(wait)}", ids)
+    if row.state == "withdrawn":
+        return NotApproved("cancelled", f"request {row.id} was withdrawn", ids)
+    return NotApproved("denied", f"refused by rule {row.entry}, request {row.id}: {states.explained(row)}", ids)

@@ -1,0 +1,112 @@
+"""Copying rows, keys and recordings. Everything here blocks."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import JSON, Connection, Row, Table, column, insert, literal, select, table
+
+from bastion.archive.transcripts import transcript_name
+from bastion.audit.log import clipped
+from bastion.store import hosts, tables
+from bastion.store.database import Store, StoreError
+from bastion.store.keys import Shelf
+from bastion.store.queries import streamed
+from bastion.store.shared_keys import Cipher, Index
+from recordings.frames import MAX_PLAIN
+from recordings.storage import Damaged, RecordingFolder
+
+_BATCH = 1000
+_BATCH_CHARACTERS = 8 << 20
+# They tell of processes that run against the original.
+_TRANSIENT = (tables.nodes, tables.relays)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    growing: bool
+
+
+def _tables() -> list[Table]:
+    return [each for each in hosts.hosts.metadata.sorted_tables if each not in _TRANSIENT]
+
+
+def is_empty(db: Connection) -> bool:
+    return not any(db.scalar(select(literal(1)).select_from(each).limit(1)) for each in _tables())
+
+
+def require_empty(db: Connection, where: str) -> None:
+    if not is_empty(db):
+        raise StoreError(f"{where} is not empty, so nothing was copied; use a new one, on which no bastion has run")
+
+
+def last_checkpoint(db: Connection) -> Row[Any] | None:
+    return db.execute(select(tables.checkpoints).order_by(tables.checkpoints.c.size.desc()).limit(1)).first()
+
+
+def continues(target: Store, source: Store) -> bool:
+    """Whether the target's log is the source's, with or without more after it."""
+    with source.reading() as db:
+        last = last_checkpoint(db)
+    with target.reading() as db:
+        return last is not None and db.scalar(select(tables.checkpoints.c.note).filter_by(size=last.size)) == last.note
+
+
+def copy_rows(source: Connection, target: Connection, *, node: str | None = None, keys: bool = True) -> None:
+    """With `node`, whatever is unfinished becomes that node's."""
+    for each in _tables():
+        if each is tables.keys and not keys:
+            continue
+        # The target numbers pending events itself, or its counter would give the same numbers again.
+        wanted = [kept for kept in each.columns if kept is not tables.pending_events.c.seq]
+        types = {kept.name: JSON(none_as_null=True) if isinstance(kept.type, JSON) else kept.type for kept in wanted}
+        add = insert(table(each.name, *itertools.starmap(column, types.items())))
+        batch, size = [], 0
+        for found in streamed(source, select(*wanted).order_by(*each.primary_key)):
+            row = found._asdict()
+            if each is tables.events:
+                row |= {key: clipped(row[key]) for key in ("user", "target", "session")}
+            if node and "node" in row:
+                row["node"] = node
+            batch.append(row)
+            size += sum(len(value) for value in row.values() if isinstance(value, str | bytes))
+            if len(batch) == _BATCH or size > _BATCH_CHARACTERS:
+                target.execute(add, batch)
+                batch, size = [], 0
+        if batch:
+            target.execute(add, batch)
+
+
+def fill(target: Store, source: Store, shelf: Shelf, index: Index, master: str | None) -> None:
+    """All of the rows or none, and with `master` the keys among them. `index` is the one that they last had."""
+    with source.reading() as original, target.writing(long=True) as db:
+        require_empty(db, "the database")
+        copy_rows(original, db, node=target.node, keys=False)
+        if master:
+            # The same count, so that nodes which have seen these very keys go on with them.
+            Cipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), shelf)
+
+
+def files(db: Connection) -> Iterator[File]:
+    for row in streamed(db, select(tables.recordings).order_by(tables.recordings.c.name)):
+        yield File(row.name, row.state == "open")
+        if row.state == "transcribed":
+            yield File(transcript_name(row.name), growing=False)
+
+
+def copy_file(source: RecordingFolder, target: RecordingFolder, name: str) -> None:
+    """To the target's own disk. A file that is damaged or missing is left for verifying to name."""
+    try:
+        with source.open(name) as file:
+            RecordingFolder.remove(target, name)
+            sink = target.create(name)
+            try:
+                while data := file.read(MAX_PLAIN):
+                    sink.write(data)
+            finally:
+                sink.close()
+    except (FileNotFoundError, Damaged):
+        return
+    target.compact(name)

@@ -1,0 +1,73 @@
+"""A copy of one moment, made while the server runs. It is laid out as a state folder on SQLite."""
+
+import contextlib
+import shutil
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+import orjson
+
+from bastion.archive.backup import contents
+from bastion.archive.storage import Storage
+from bastion.audit import event
+from bastion.audit.chain import VerificationReport
+from bastion.audit.checkpoint import Signer
+from bastion.audit.log import MerkleLog
+from bastion.audit.verify import verify
+from bastion.base.clock import Clock, stamp
+from bastion.base.disk import sync_folder, write_whole
+from bastion.store.database import Store, StoreError
+from recordings.storage import Late, RecordingFolder
+
+# Written last, so a folder without it is no backup.
+MANIFEST = "backup.json"
+_KEPT = (MANIFEST, "bastion.db", "checkpoint", "keys", "recordings")
+
+
+def back_up(
+    storage: Storage, folder: Path, clock: Clock, who: Mapping[str, object], *, recordings: bool
+) -> VerificationReport | None:
+    """Blocks. Returns what verifying the copy found, which needs the recordings."""
+    if folder.exists() and any(folder.iterdir()):
+        raise StoreError(f"{folder} is not empty; name a new folder")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    folder.chmod(0o700)
+    try:
+        storage.sealer.seal()
+        storage.sealer.add([event.encode("storage", clock.now(), {**who, "change": "backup"})])
+        with contextlib.closing(Store(folder)) as copy:
+            report = _copy(storage, copy, recordings=recordings)
+            # Closing leaves the rows in the write-ahead log, which is not kept, if anything else has the copy open.
+            if not copy.scrub():
+                raise StoreError(f"another program is reading the database in {folder}, so the backup was dropped")
+        facts = {"version": version("bastion"), "time": stamp(clock.now()), "recordings": recordings}
+        write_whole(folder / MANIFEST, orjson.dumps(facts) + b"\n")
+        sync_folder(folder.absolute().parent)
+    finally:
+        kept = _KEPT if (folder / MANIFEST).exists() else ()
+        for path in (path for path in folder.iterdir() if path.name not in kept):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    return report
+
+
+def _copy(storage: Storage, copy: Store, *, recordings: bool) -> VerificationReport | None:
+    store, log = storage.store, MerkleLog(copy.state, Signer(storage.authorities.log_key))
+    files = RecordingFolder(copy.state / "recordings", storage.authorities.recording_key)
+    # Files are not part of the transaction, so retention waits.
+    with store.preserved():
+        with store.reading() as source, copy.writing() as target:
+            contents.copy_rows(source, target)
+            if last := contents.last_checkpoint(target):
+                log.keep(last.note)
+        with copy.reading() as db:
+            for file in contents.files(db) if recordings else ():
+                # Verifying names it.
+                with contextlib.suppress(Late):
+                    contents.copy_file(storage.recordings, files, file.name)
+    # In a shared database the keys are rows, and stay encrypted.
+    if not store.shared:
+        with store.keys.reading() as shelf, copy.keys.writing() as copied:
+            copied.update(shelf)
+    copy.keys = store.keys
+    return verify(copy, log, files) if recordings else None

@@ -1,0 +1,74 @@
+"""From SQLite and the state folder to `[storage]`.
+
+Rows and keys arrive in one transaction, and a recording leaves the disk only once the bucket has it. The SQLite file
+is set aside last, and until then no server starts. So after an interruption it is simply run again.
+"""
+
+import contextlib
+from collections.abc import Mapping
+
+from bastion.archive import uploads
+from bastion.archive.backup import contents
+from bastion.archive.storage import Storage, bucket_of, make_folders, open_storage, shared_database, storage_of
+from bastion.audit import event
+from bastion.audit.chain import VerificationReport
+from bastion.audit.verify import verify
+from bastion.base.clock import Clock
+from bastion.base.disk import sync_folder
+from bastion.config.settings import Settings
+from bastion.store import sqlite
+from bastion.store.database import SharedDatabase, Store, StoreError
+from bastion.store.keys import KeyFolder
+from bastion.store.shared_keys import Index
+from recordings.spool import Spool
+
+SET_ASIDE = "bastion.db.moved"
+
+
+def move(settings: Settings, clock: Clock, who: Mapping[str, object]) -> VerificationReport:
+    """Blocks. The caller owns the state folder."""
+    state, shared, bucket = settings.server.state, shared_database(settings), bucket_of(settings)
+    if not (shared or bucket):
+        raise StoreError("there is nowhere to move to; set storage.database and storage.key, or storage.recordings")
+    if not any((state / name).exists() for name in (sqlite.FILE, SET_ASIDE)):
+        raise StoreError(f"there is nothing to move: {state} has no {sqlite.FILE}")
+    if bucket:
+        bucket.check()
+    if not (shared and (state / sqlite.FILE).exists()):
+        with open_storage(state, clock, settings) as storage:
+            return _settle(storage)
+    make_folders(state)
+    with contextlib.closing(Store(state)) as source, contextlib.closing(Store(state, shared)) as target:
+        if not contents.continues(target, source):
+            _copy(storage_of(source, clock, settings), target, shared, clock, who)
+        storage = storage_of(target, clock, settings)
+        report = _settle(storage)
+        # What was wrong before does not hold the move up for ever.
+        source.keys = target.keys
+        if report.problems and not set(report.problems) <= set(
+            verify(source, storage.log, storage.recordings).problems
+        ):
+            problems = "; ".join(report.problems[:5])
+            raise StoreError(f"the copy does not verify, so {state / sqlite.FILE} stays in place: {problems}")
+        with KeyFolder(state / "keys").writing() as files, target.keys.reading() as shelf:
+            for name in [name for name in files if name in shelf]:
+                del files[name]
+    (state / sqlite.FILE).rename(state / SET_ASIDE)
+    sync_folder(state)
+    return report
+
+
+def _copy(old: Storage, target: Store, shared: SharedDatabase, clock: Clock, who: Mapping[str, object]) -> None:
+    with target.reading() as db:
+        contents.require_empty(db, "storage.database")
+    old.sealer.seal()
+    old.sealer.add([event.encode("storage", clock.now(), {**who, "change": "move"})])
+    with old.store.keys.reading() as shelf:
+        contents.fill(target, old.store, dict(shelf), Index(), shared.master_key)
+
+
+def _settle(storage: Storage) -> VerificationReport:
+    storage.sealer.seal()
+    if isinstance(storage.recordings, Spool):
+        uploads.move(storage)
+    return verify(storage.store, storage.log, storage.recordings)

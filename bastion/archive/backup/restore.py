@@ -1,0 +1,118 @@
+"""From a backup into empty storage of either kind. After an interruption it is run again."""
+
+import contextlib
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from sqlalchemy import select
+
+from bastion.archive import uploads
+from bastion.archive.backup import contents
+from bastion.archive.backup.create import MANIFEST
+from bastion.archive.storage import RESTORING, bucket_of, make_folders, shared_database, storage_of, storage_secret
+from bastion.audit import event
+from bastion.audit.chain import VerificationReport
+from bastion.audit.verify import verify
+from bastion.base.clock import Clock
+from bastion.base.disk import write_whole
+from bastion.config.settings import Settings
+from bastion.store import sqlite, tables
+from bastion.store.database import Store, StoreError
+from bastion.store.keys import KeyFolder
+from bastion.store.shared_keys import Cipher, Index
+from recordings.spool import Spool
+from recordings.storage import Damaged, RecordingFolder
+
+
+def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, object]) -> VerificationReport:
+    """Blocks. The caller owns the state folder."""
+    if not (folder / MANIFEST).is_file():
+        raise StoreError(f"{folder} is not a finished backup: it has no {MANIFEST}")
+    state, shared, note = settings.server.state, shared_database(settings), (folder / "checkpoint").read_bytes()
+    if shared and (state / sqlite.FILE).exists():
+        raise StoreError(f"{state} holds an installation on SQLite; restore with an empty state folder")
+    mark, kept = state / RESTORING, state / "checkpoint"
+    again = mark.exists() and mark.read_bytes() == note
+    with _opened(folder, state) as source, contextlib.ExitStack() as stack:
+        with source.reading() as db:
+            last = contents.last_checkpoint(db)
+        if last is None or last.note.encode() != note:
+            raise StoreError(f"{folder} is damaged: its {sqlite.FILE} does not end at its checkpoint")
+        index, shelf = _keys(settings, folder, source)
+        target = stack.enter_context(contextlib.closing(Store(state, shared)))
+        if not (again and contents.continues(target, source)):
+            with target.reading() as db:
+                contents.require_empty(db, "the database")
+            if kept.exists() and kept.read_bytes() != note:
+                raise StoreError(
+                    f"{kept} is of another moment than the backup, so events may be missing from it. Restore the "
+                    "latest backup. To go on without them, move that file somewhere safe: it is the proof that they "
+                    "existed"
+                )
+            if not shared:
+                _put_keys(target, shelf)
+            write_whole(mark, note)
+            _put_files(settings, folder, source, shelf["recordings"])
+            contents.fill(target, source, shelf, index, shared.master_key if shared else None)
+        if not kept.exists():
+            write_whole(kept, note)
+        storage = storage_of(target, clock, settings)
+        storage.sealer.seal()
+        storage.sealer.give_up(target.node, {**who, "reason": "it was open when the backup was made"}, for_good=True)
+        storage.sealer.add([event.encode("storage", clock.now(), {**who, "change": "restore"})])
+        if isinstance(storage.recordings, Spool):
+            uploads.move(storage)
+        mark.unlink()
+        return verify(target, storage.log, storage.recordings)
+
+
+@contextlib.contextmanager
+def _opened(folder: Path, state: Path) -> Iterator[Store]:
+    """A copy, since opening brings the schema up to date, and a backup may be read-only."""
+    make_folders(state)
+    scratch = state / ".backup"
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir(0o700)
+    try:
+        shutil.copyfile(folder / sqlite.FILE, scratch / sqlite.FILE)
+        with contextlib.closing(Store(scratch)) as source:
+            yield source
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _keys(settings: Settings, folder: Path, source: Store) -> tuple[Index, dict[str, bytes]]:
+    with source.reading() as db:
+        if db.execute(select(tables.keys)).first():
+            if not settings.server.storage.key:
+                raise StoreError("the keys in this backup are encrypted; set storage.key to their master key")
+            return Cipher(storage_secret(settings, "key")).read(db)
+    shelf = dict(KeyFolder(folder / "keys").files) if (folder / "keys").is_dir() else {}
+    if missing := {"log", "recordings"} - shelf.keys():
+        raise StoreError(f"{folder / 'keys' / min(missing)} is missing; put the backup's keys back")
+    return Index(), shelf
+
+
+def _put_keys(target: Store, shelf: Mapping[str, bytes]) -> None:
+    with target.keys.writing() as found:
+        if any(shelf.get(name) != key for name, key in found.items()):
+            raise StoreError(f"{target.keys.place} has other keys than the backup; restore with an empty state folder")
+        found.update(shelf)
+
+
+def _put_files(settings: Settings, folder: Path, source: Store, key: bytes) -> None:
+    root, bucket, saved = (
+        settings.server.state / "recordings",
+        bucket_of(settings),
+        RecordingFolder(folder / "recordings", key),
+    )
+    target = Spool(root, key, bucket, lambda _name: None) if bucket else RecordingFolder(root, key)
+    with source.reading() as db:
+        for file in contents.files(db):
+            with contextlib.suppress(FileNotFoundError, Damaged):
+                theirs, ours = saved.digest(file.name), target.digest(file.name)
+                # One that was still being written may have outlived the database, with more than the backup has.
+                if ours == theirs or (file.growing and ours.size > theirs.size):
+                    continue
+            contents.copy_file(saved, target, file.name)

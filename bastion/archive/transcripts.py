@@ -1,0 +1,87 @@
+"""Makes the masked transcript of each recording that has ended."""
+
+import contextlib
+import functools
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Row, select
+
+from bastion.archive.storage import Storage
+from bastion.archive.terminal_alerts import TerminalAlerts
+from bastion.audit import event
+from bastion.base.clock import Clock
+from bastion.config.reader import TomlReader
+from bastion.masking import Engine, Masker
+from bastion.policy import masks
+from bastion.policy.model import Policy, read_policy
+from bastion.store.tables import policies, recordings
+from recordings import answers, cast
+from recordings.storage import Damaged
+from recordings.transcript import Transcript, transcribe
+
+_BATCH = 50
+
+
+def transcript_name(recording: str) -> str:
+    return recording.removesuffix(".cast").removesuffix(answers.SUFFIX) + ".transcript.json"
+
+
+def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Masker) -> Transcript:
+    """A screen can put together a value that the stream never held in one piece, so the text is masked again."""
+    with storage.recordings.open(name) as file:
+        # Rows were masked cell by cell, and hold nothing that a screen could have put together.
+        if name.endswith(answers.SUFFIX):
+            return answers.transcribe(file)
+        made = transcribe(*cast.read(file), terminal=terminal)
+    commands = tuple(replace(command, text=redactor.redact(command.text)) for command in made.commands)
+    return Transcript(redactor.redact(made.text), commands, made.gaps)
+
+
+class TranscriptWorker:
+    def __init__(self, storage: Storage, clock: Clock) -> None:
+        self._storage = storage
+        self._clock = clock
+        self._policy = functools.lru_cache(4)(self._load_policy)
+        self.alerts = TerminalAlerts(storage, clock, self._policy)
+
+    def catch_up(self) -> None:
+        while rows := self._waiting():
+            self._storage.recordings.reach()
+            for row in rows:
+                # No other node will send one that has gone from this disk, and the rest must not wait for it.
+                self._storage.recordings.adopt(row.name)
+            made = {row.name: self._transcribe(row) for row in rows}
+            # Its event tells every node that both files are in the bucket.
+            self._storage.recordings.deliver([name for row in rows for name in (row.name, transcript_name(row.name))])
+            self._storage.sealer.add_transcripts(made)
+
+    def _waiting(self) -> list[Row[Any]]:
+        store, closed = self._storage.store, select(recordings).filter_by(state="closed").limit(_BATCH)
+        with store.reading(long=False) as db:
+            return list(db.execute(closed.filter_by(node=store.node) if store.shared else closed))
+
+    def _load_policy(self, version: str) -> tuple[Policy, Masker]:
+        with self._storage.store.reading() as db:
+            text = db.execute(select(policies.c.text).filter_by(version=version)).scalar_one()
+        policy = read_policy(TomlReader(Path(version), []), text)
+        plan = masks.widest_plan(policy)
+        return policy, Engine(plan).masker(plan)
+
+    def _transcribe(self, row: Row[Any]) -> bytes:
+        facts: dict[str, object] = {"session": row.session, "step": row.step}
+        redactor = self._policy(row.policy)[1]
+        self.alerts.finish(row)
+        try:
+            transcript = masked_transcript(self._storage, row.name, row.terminal, redactor)
+        except (cast.BadCast, Damaged, FileNotFoundError) as error:
+            facts["reason"] = "the recording is missing" if isinstance(error, OSError) else str(error)
+        else:
+            data, name = transcript.to_json(), transcript_name(row.name)
+            self._storage.recordings.put(name, data)
+            facts.update(transcript=name, sha256=hashlib.sha256(data).hexdigest(), gaps=transcript.gaps or None)
+        with contextlib.suppress(Damaged, OSError):
+            self._storage.recordings.compact(row.name)
+        return event.encode("transcript", self._clock.now(), facts)

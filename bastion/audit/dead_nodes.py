@@ -1,0 +1,60 @@
+"""Finds the nodes that have been silent for too long with something still open, and gives them up."""
+
+import logging
+import math
+
+from sqlalchemy import Connection, select, union
+
+from bastion.audit.sealer import Sealer
+from bastion.base.clock import Clock, spell
+from bastion.store.database import Store
+from bastion.store.relays import NOW
+from bastion.store.tables import nodes, open_actions, recordings, sessions
+
+# After an outage of the database every node looks silent. Each gets this long to be heard again.
+WATCH_SECONDS = 60
+# A longer pause between two looks may have been such an outage.
+_GAP_SECONDS = 5
+log = logging.getLogger(__name__)
+
+
+def unfinished(db: Connection) -> set[str]:
+    """The nodes that have a session, an action or a transcript to finish."""
+    queries = (
+        # Unlike IS NOT NULL, this is answered from the index.
+        select(sessions.c.node).where(sessions.c.writer > ""),
+        select(open_actions.c.node),
+        select(recordings.c.node).filter_by(state="closed"),
+    )
+    return set(filter(None, db.scalars(union(*queries))))
+
+
+class DeadNodeReaper:
+    def __init__(self, store: Store, sealer: Sealer, clock: Clock, flush_timeout: float) -> None:
+        self._store = store
+        self._sealer = sealer
+        self._clock = clock
+        self._flush_timeout = flush_timeout
+        self._looked = 0.0
+        # For a node and its last sign of life, since when this process has seen no other.
+        self._watched: dict[tuple[str, int], float] = {}
+
+    def poll(self) -> None:
+        """Blocks. Call it every second or so."""
+        with self._store.reading(long=False) as db:
+            seen = {row.name: row.seen for row in db.execute(select(nodes))}
+            signs = [(name, seen.get(name, 0)) for name in unfinished(db) - {self._store.node}]
+            database_time = db.execute(select(NOW)).scalar_one()
+        now = self._clock.monotonic()
+        known = self._watched if now - self._looked < _GAP_SECONDS else {}
+        self._looked, self._watched = now, {sign: known.get(sign, now) for sign in signs}
+        for (name, last), since in self._watched.items():
+            if database_time - last >= self._flush_timeout * 1e6 and now - since >= min(
+                self._flush_timeout, WATCH_SECONDS
+            ):
+                reason = f"it was silent for {spell(self._flush_timeout)}"
+                log.warning("giving up the node %s: %s", name, reason)
+                self._sealer.give_up(name, {"reason": reason})
+                # What is left is waiting for the node itself.
+                self._watched[name, last] = math.inf
+                self._looked = self._clock.monotonic()

@@ -1,0 +1,146 @@
+"""Adds up a period's events, in one pass. Lists keep their latest entries, and count the rest."""
+
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field, replace
+
+from bastion.audit.event import Event
+from bastion.audit.step_record import StepRecord
+
+MOST_LISTED = 500
+
+
+@dataclass
+class AccessTotals:
+    sessions: int = 0
+    actions: int = 0
+    failed: int = 0
+    refused: int = 0
+    rows: int = 0
+    masked: int = 0
+    revealed: int = 0
+    # The targets of a person, or the people on a target or under a purpose.
+    others: set[str] = field(default_factory=set)
+
+
+@dataclass
+class Listing:
+    total: int = 0
+    latest: deque[Event] = field(default_factory=lambda: deque(maxlen=MOST_LISTED))
+
+    def add(self, event: Event) -> None:
+        self.total += 1
+        self.latest.append(event)
+
+
+@dataclass
+class Refusals(Listing):
+    codes: Counter[str] = field(default_factory=Counter)
+
+    def count(self, event: Event | None) -> None:
+        if event:
+            self.codes[event["code"]] += 1
+            # Strangers who knock are counted, but would crowd everyone else out of the list.
+            if "user" in event:
+                self.add(event)
+
+
+class Summary:
+    def __init__(self) -> None:
+        self.first = self.last = self.events = self.erased = self.unreadable = 0
+        self.everything = AccessTotals()
+        self.people: defaultdict[str, AccessTotals] = defaultdict(AccessTotals)
+        self.targets: defaultdict[str, AccessTotals] = defaultdict(AccessTotals)
+        self.purposes: defaultdict[tuple[str, str], AccessTotals] = defaultdict(AccessTotals)
+        self.masked: Counter[str] = Counter()
+        self.revealed: Counter[str] = Counter()
+        self.revealed_to: defaultdict[str, set[str]] = defaultdict(set)
+        self.requests: Counter[str] = Counter()
+        self.approvals, self.emergencies = Listing(), Listing()
+        self.policies, self.revocations = Listing(), Listing()
+        self.refusals, self.other_refusals = Refusals(), Refusals()
+        # Of emergency access, by request.
+        self.reviews: dict[str, Event] = {}
+        self._open: dict[tuple[str, int], StepRecord] = {}
+        self._policy = None
+
+    def add(self, seq: int, event: Event | None) -> None:
+        self.first, self.last, self.events = self.first or seq, seq, self.events + 1
+        if event is None:
+            self.erased += 1
+            return
+        event, kind = {**event, "seq": seq}, event["type"]
+        if kind == "session.start":
+            for tally in self._tallies(event):
+                tally.sessions += 1
+        elif kind in ("action", "action.end", "late", "refusal") and "step" in event:
+            self._follow(event)
+        elif kind == "refusal":
+            self.other_refusals.count(event)
+        elif kind == "request.end" and event["state"] in ("withdrawn", "revoked"):
+            self.requests[event["state"]] += 1
+            self.approvals.add({**event, "requester": event["user"], "decision": event["state"]})
+        elif kind == "request" and not event.get("emergency"):
+            self.requests["asked"] += 1
+        elif kind == "request" or (kind == "alert" and event.get("code") == "listed-key"):
+            self.emergencies.add(event)
+        elif kind == "approval" and event.get("review"):
+            self.reviews[event["request"]] = event
+        elif kind == "approval":
+            self.requests[event["decision"]] += 1
+            self.approvals.add(event)
+        elif kind == "policy" and event["policy"] != self._policy:
+            self._policy = event["policy"]
+            self.policies.add(event)
+        elif kind in ("lock", "unlock", "kill", "revoke"):
+            self.revocations.add(event)
+
+    def close(self) -> None:
+        """Call after the last event. What is still open counts as far as it has got."""
+        for account in self._open.values():
+            self._step(account)
+        self._open.clear()
+
+    def _tallies(self, event: Event) -> list[AccessTotals]:
+        user, target = event["user"], event["target"]
+        self.everything.others.add(user)
+        self.people[user].others.add(target)
+        self.targets[target].others.add(user)
+        return [self.everything, self.people[user], self.targets[target]]
+
+    def _follow(self, event: Event) -> None:
+        """Keeps a step's events until it has ended."""
+        step, kind = (event["session"], event["step"]), event["type"]
+        if kind == "action" and event["decision"] == "deny":
+            self._step(StepRecord(event))
+        elif kind == "action":
+            self._open[step] = StepRecord(event)
+        elif kind == "refusal":
+            known = self._open.get(step, StepRecord({}))
+            self.other_refusals.count(known.refusal)
+            self._open[step] = replace(known, refusal=event)
+        else:
+            self._step(replace(self._open.pop(step, StepRecord({})), ended=event))
+
+    def _step(self, account: StepRecord) -> None:
+        event, refused = account.began or account.ended or {}, account.outcome == "refused"
+        if refused:
+            self.refusals.count({**event, "code": account.code, "reason": account.reason})
+        else:
+            self.other_refusals.count(account.refusal)
+        if not event:
+            return
+        tallies, allowed = self._tallies(event), account.began.get("decision") == "allow"
+        if allowed:
+            tallies.append(self.purposes["; ".join(account.purpose), "; ".join(account.basis)])
+            tallies[-1].others.add(event["user"])
+        for tally in tallies:
+            tally.actions += allowed
+            tally.failed += account.outcome == "failed"
+            tally.refused += refused
+            tally.rows += account.rows
+            tally.masked += sum(account.masked.values())
+            tally.revealed += sum(account.revealed.values())
+        self.masked.update(account.masked)
+        self.revealed.update(account.revealed)
+        for kind in account.revealed:
+            self.revealed_to[kind].add(event["user"])

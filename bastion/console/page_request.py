@@ -1,0 +1,159 @@
+"""One request by someone who is signed in."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, replace
+from urllib.parse import quote, urlencode
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+
+from bastion.console import cross_site, unsent
+from bastion.console.site import Site
+from bastion.operations import requests
+from bastion.operations.caller import Caller
+from bastion.operations.errors import BadField
+from protocols.contract import Refused
+
+MAX_FORM_BYTES = 32 * 1024
+LONGEST_FILTER = 500
+
+
+class Form(dict[str, str]):
+    """What was typed, and what is wrong with it by field, as the input macros read them."""
+
+    def __init__(self, fields: Mapping[str, str], refusal: Refused | None) -> None:
+        super().__init__(fields)
+        self.errors = {refusal.field: str(refusal)} if isinstance(refusal, BadField) else {}
+
+
+@dataclass(frozen=True)
+class PageRequest:
+    site: Site
+    request: Request
+    caller: Caller
+    cookie: str
+    # The form of a POST, or else the query.
+    fields: Mapping[str, str]
+    # Why the form that was just sent is shown again.
+    refusal: Refused | None = None
+    # Whether the page fetches itself again while it is open. Only a page that logs nothing may.
+    follows: bool = False
+
+    @property
+    def id(self) -> str:
+        return str(self.request.path_params["id"])
+
+    def text(self, name: str) -> str | None:
+        if len(value := self.fields.get(name, "").strip()) > LONGEST_FILTER:
+            raise BadField(name, f"`{name}` is longer than {LONGEST_FILTER} characters")
+        return value or None
+
+    def number(self, name: str) -> int | None:
+        if (value := self.text(name)) and not re.fullmatch(r"[0-9]{1,18}", value):
+            raise BadField(name, f"`{name}` must be a whole number")
+        return int(value) if value else None
+
+    def kept(self, *names: str) -> dict[str, str]:
+        """Those of these fields that were filled in, for a link or a form that carries them on."""
+        return {name: value for name in names if (value := self.fields.get(name, "").strip())}
+
+    async def page(self, name: str, *, player: bool = False, **values: object) -> Response:
+        own = f"{quote(self.request.scope['path'])}?{urlencode({**self.request.query_params, 'poll': 1})}"
+        # A page whose own address was refused would only be refused again.
+        posted = self.request.method == "POST"
+        shown = name != "refused" and (posted or not self.refusal or isinstance(self.refusal, unsent.UnsentForm))
+        shared = {
+            "follow": own if self.follows and shown else None,
+            "waiting_count": await requests.count_waiting(self.caller),
+            "caller": self.caller,
+            "roles": self.caller.roles,
+            "csrf": cross_site.token_for(self.cookie),
+            "fields": Form(self.fields, self.refusal),
+            "refusal": self.refusal,
+            "player": player and self.site.templates.has_player,
+        }
+        text = await asyncio.to_thread(self.site.templates.render, name, {**shared, **values})
+        headers = {"Content-Security-Policy": cross_site.PLAYER_POLICY} if shared["player"] else None
+        failed = self.refusal and not isinstance(self.refusal, unsent.UnsentForm)
+        return HTMLResponse(text, cross_site.status_of(self.refusal) if self.refusal and failed else 200, headers)
+
+    def refused(self, refusal: Refused) -> "PageRequest":
+        """Its page shows a `BadField` beside the input of that name, and any other refusal at the top."""
+        return replace(self, refusal=self.refusal or refusal)
+
+
+View = Callable[[PageRequest], Awaitable[Response]]
+
+
+def go(path: str, **query: str) -> Response:
+    return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
+
+
+def is_poll(request: Request) -> bool:
+    """Whether an open page asks this by itself. That keeps no login alive."""
+    return request.method == "GET" and "poll" in request.query_params
+
+
+def _to_sign_in(site: Site, request: Request, fields: Mapping[str, str]) -> Response:
+    if is_poll(request):
+        return PlainTextResponse("your login has ended\n", 401)
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    if path == "/sign-out":
+        return go("/sign-in", next="/")
+    if request.method == "POST" and not path.startswith(("/requests/", "/live/")):
+        path = "/" + path.split("/")[1]
+    response = go("/sign-in", next=f"{path}?{query}" if query else path)
+    if request.method == "POST":
+        unsent.keep(site, response, path, fields)
+    return response
+
+
+async def _answer(visit: PageRequest, *views: View | None) -> Response:
+    for view in filter(None, views):
+        try:
+            return await view(visit)
+        except Refused as refusal:
+            # Why a page cannot be shown matters more than that its form was not sent.
+            visit = (
+                replace(visit, refusal=refusal)
+                if isinstance(visit.refusal, unsent.UnsentForm)
+                else visit.refused(refusal)
+            )
+    return await visit.page("refused")
+
+
+def signed_in(
+    site: Site, view: View, back: View | None, *, follows: bool = False
+) -> Callable[[Request, str], Awaitable[Response]]:
+    async def endpoint(request: Request, client: str) -> Response:
+        cross_site.check_source(request, site.url)
+        cookie, posted = site.cookie(request, "console"), request.method == "POST"
+        fields: Mapping[str, str] = request.query_params
+        if posted:
+            # Read first, so that a slow form cannot outlast the login that it is checked against.
+            form = await cross_site.read_form(request, MAX_FORM_BYTES, "the form")
+            # A browser sends each line break as CRLF.
+            fields = {name: value.replace("\r\n", "\n") for name, value in form.items()}
+        login = await site.browsers.resume(cookie, active=not is_poll(request)) if cookie else None
+        if login is None:
+            return _to_sign_in(site, request, fields)
+        request.state.trust(site.services.clock.left(login.deadline))
+        visit = PageRequest(site, request, Caller(site.services, login, client), cookie, fields, follows=follows)
+        if posted:
+            try:
+                cross_site.check_token(fields, cookie)
+            except Refused as stale:
+                if not (back and "reason" in fields):
+                    raise
+                # They signed in again in another tab. The form comes back as it was typed, with this login's token.
+                message = "this form is not from your present login, so nothing was done; check it, and send it again"
+                return await _answer(visit.refused(visit.caller.refusal(stale.code, message)), back)
+        elif not is_poll(request) and (typed := unsent.kept(site, request)) is not None:
+            response = await _answer(replace(visit, fields={**fields, **typed}, refusal=unsent.UnsentForm()), view)
+            unsent.forget(site, response)
+            return response
+        return await _answer(visit, view, back)
+
+    return endpoint

@@ -1,0 +1,126 @@
+"""The live hosts as this process last read them, which it adds to the targets in force."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Row
+
+from bastion.audit.logger import AuditLogger
+from bastion.audit.transactions import AuditedTransactions
+from bastion.base.clock import Clock, Deadline
+from bastion.config.fleet import EnrolledTarget
+from bastion.config.settings import Settings
+from bastion.fleet import rows
+from bastion.fleet.rules import EnrolmentRules, Registration
+from bastion.policy.snapshot import ActiveConfig
+from bastion.store.database import StoreError
+
+
+@dataclass(frozen=True)
+class _Live:
+    row: Row[Any]
+    host: Registration
+    deadline: Deadline
+
+
+class HostInventory:
+    def __init__(
+        self, config: ActiveConfig, transactions: AuditedTransactions, audit: AuditLogger, clock: Clock
+    ) -> None:
+        # Called with the targets that have gone or changed, so that their sessions are looked at again.
+        self.on_loss: Callable[[Collection[str]], None] = lambda _: None
+        self.terms = EnrolmentRules(config.written.settings)
+        self._config = config
+        self._transactions = transactions
+        self._audit = audit
+        self._clock = clock
+        self._seen = 0
+        self._looking = asyncio.Lock()
+        self._live: dict[str, _Live] = {}
+        self._first_due: Deadline | None = None
+        self._untidy = False
+        # Each live host is in one of these two. The second says why the settings do not allow it.
+        self._targets: dict[str, EnrolledTarget] = {}
+        self._withdrawn: dict[str, str] = {}
+        self._logged: set[str] = set()
+        config.enrolled = self._under
+
+    def __len__(self) -> int:
+        return len(self._targets)
+
+    def _under(self, settings: Settings) -> dict[str, EnrolledTarget]:
+        if settings is not self.terms.settings:
+            before, self.terms = self.terms, EnrolmentRules(settings)
+            # With thousands of hosts this holds up the loop, and most reloads are of the policy.
+            if self.terms.grounds != before.grounds:
+                for name in self._live:
+                    self._judge(name)
+        return self._targets
+
+    def _judge(self, name: str) -> None:
+        self._targets.pop(name, None)
+        self._withdrawn.pop(name, None)
+        if live := self._live.get(name):
+            if objection := self.terms.objection(live.host):
+                self._withdrawn[name] = objection[1]
+            else:
+                self._targets[name] = self.terms.target(live.host)
+
+    async def poll(self) -> None:
+        """Catches up with what any process has changed."""
+        async with self._looking:
+            changed = set()
+            for row in await self._transactions.store.read(lambda db: rows.since(db, self._seen)):
+                self._seen, known = row.seq, self._live.get(row.name)
+                if row.state == "live":
+                    live = _Live(row, rows.registration(row), self._clock.deadline(row.expires / 1e6))
+                    self._live[row.name] = live
+                    if not self._first_due or live.deadline.wall < self._first_due.wall:
+                        self._first_due = live.deadline
+                    if not known or known.host != live.host:
+                        changed.add(row.name)
+                elif known and known.row.fingerprint == row.fingerprint:
+                    del self._live[row.name]
+                    changed.add(row.name)
+            self._apply(changed | self._lapsed())
+
+    def _lapsed(self) -> set[str]:
+        if not self._first_due or self._clock.left(self._first_due) > 0:
+            return set()
+        lapsed = {name for name, live in self._live.items() if self._clock.left(live.deadline) <= 0}
+        for name in lapsed:
+            del self._live[name]
+        self._first_due = min((live.deadline for live in self._live.values()), key=self._clock.left, default=None)
+        self._untidy |= bool(lapsed)
+        return lapsed
+
+    def _apply(self, changed: set[str]) -> None:
+        if changed:
+            lost = changed & self._targets.keys()
+            for name in changed:
+                self._judge(name)
+            self._config.join()
+            if lost:
+                self.on_loss(lost)
+
+    async def follow(self, leads: bool) -> None:
+        """A relay calls this twice a second. Hosts expire even while the database is away."""
+        with contextlib.suppress(StoreError):
+            await self.poll()
+        self._apply(self._lapsed())
+        if leads:
+            self._log_withdrawals()
+        with contextlib.suppress(StoreError):
+            if self._untidy:
+                self._untidy = await self._transactions.make(rows.expire)
+
+    def _log_withdrawals(self) -> None:
+        """Their rows stay, since another node may already have the files that allow them."""
+        for name in self._withdrawn.keys() - self._logged:
+            self._audit.note("host.withdraw", rows.facts(self._live[name].row), reason=self._withdrawn[name])
+        for name in self._logged & self._targets.keys():
+            self._audit.note("host.restore", rows.facts(self._live[name].row))
+        self._logged = set(self._withdrawn)

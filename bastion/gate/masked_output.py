@@ -1,0 +1,233 @@
+"""An answer that is a stream of bytes: masked for the client, and recorded as it goes."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from bastion.audit.subjects import IDENTIFYING
+from bastion.base.clock import Clock
+from bastion.gate.output_channel import Exemptions, OutputChannel
+from bastion.masking import Masker
+from bastion.masking.fingerprints import ShownMasks
+from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
+from bastion.masking.mosh import MoshKeys
+from protocols.contract import Action, Withheld
+from recordings.cast import CastWriter
+from recordings.pastes import TYPING, UNSHOWN, Pastes, TallPaste
+
+_ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the file with sftp or scp, by `download`"
+
+
+class MaskedOutput:
+    """Its methods raise OSError if the recording fails, or Withheld, and then nothing of that call may be passed on."""
+
+    def __init__(
+        self,
+        masker: Masker,
+        cast: CastWriter | None,
+        clock: Clock,
+        fingerprints: ShownMasks,
+        action: Action,
+        *,
+        began: float,
+        limit: int | None,
+        exemptions: Exemptions,
+        redact: Callable[[str], str],
+    ) -> None:
+        self._cast = cast
+        self._clock = clock
+        self._terminal = terminal = action.terminal is not None
+        self._is_shell = action.command is None
+        self._room = None if terminal else limit
+        self._exemptions = exemptions
+        self._began = began
+        # The values that say whose data this is, until they are taken.
+        self.identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
+        output = partial(OutputChannel, masker, exemptions, fingerprints, self.identifiers, terminal=terminal)
+        # All of these go by whether they are stderr.
+        self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
+        self._keys = [MoshKeys(), MoshKeys()]
+        self._carried = [b"", b""]
+        self._due: dict[bool, float] = {}
+        # Of stdout, as it is recorded and as it is shown.
+        self._stored, self._shown = _Digest(), _Digest()
+        self._zmodem = Zmodem()
+        self._pastes, self._tall_paste = Pastes(), TallPaste()
+        self._redact = redact
+        self._said: set[str] = set()
+        self._spoiled: str | None = None
+        self._withheld: Withheld | None = None
+        self._cut = self._gave_key = self._zmodem_altered = False
+
+    @property
+    def flush_timeout(self) -> float | None:
+        if self._withheld or any(self._carried):
+            return 0
+        return max(min(self._due.values()) - self._clock.monotonic(), 0) if self._due else None
+
+    @property
+    def spoiled(self) -> str | None:
+        """Why the output, which was a file, is not exact."""
+        return self._spoiled or self._outputs[False].spoiled or self._outputs[True].spoiled
+
+    def feed(self, data: bytes, stderr: bool) -> bytes:
+        if self._withheld:
+            raise self._withheld
+        output = self._outputs[stderr]
+        waiting, in_head = output.awaits_verdict, output.in_head
+        try:
+            shown = self._on_terminal(output, data) if self._terminal else output.feed(data)
+            self._show(shown, stderr, in_head=in_head)
+        except Withheld as refusal:
+            self._withheld = refusal
+            raise
+        if (flush_timeout := output.flush_timeout) is None:
+            self._due.pop(stderr, None)
+        elif not (waiting and output.awaits_verdict):
+            self._due[stderr] = self._clock.monotonic() + flush_timeout
+        return self._take_carried(stderr)
+
+    def release(self, last: bool) -> tuple[bytes, bytes]:
+        now = self._clock.monotonic()
+        for stderr in (False, True):
+            if last or self._due.get(stderr, now + 1) <= now + 0.002:
+                self._due.pop(stderr, None)
+                output = self._outputs[stderr]
+                try:
+                    self._show(output.close() if last else output.release(), stderr)
+                except Withheld as refusal:
+                    self._withheld = self._withheld or refusal
+                if (flush_timeout := output.flush_timeout) is not None:
+                    self._due[stderr] = now + flush_timeout
+        if self._withheld:
+            raise self._withheld
+        if last and not self._terminal and any(output.altered for output in self._outputs):
+            counts = ", ".join(f"{count} {kind}" for kind, count in sorted(self._masked.items()))
+            self._say(f"personal data was masked in this output ({counts})")
+        return self._take_carried(False), self._take_carried(True)
+
+    def typed(self, data: bytes) -> None:
+        self._outputs[False].typed(data)
+        self._zmodem.typed(data)
+        self._tall_paste.typed(data)
+        if self._pastes.typed(data) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, TYPING)
+
+    def script(self, text: str) -> None:
+        """Records lines of a script, which are already masked."""
+        if self._cast:
+            self._cast.script(self._clock.monotonic() - self._began, text)
+
+    def resize(self, width: int, height: int) -> None:
+        if self._cast:
+            self._cast.resize(self._clock.monotonic() - self._began, width, height)
+
+    def remask(self, masker: Masker) -> None:
+        """A new policy applies to output that is already flowing."""
+        self._due.clear()
+        for stderr in (False, True):
+            try:
+                self._show(self._outputs[stderr].remask(masker), stderr)
+            except Withheld as refusal:
+                self._withheld = self._withheld or refusal
+
+    @property
+    def exact(self) -> bool:
+        """Whether a file has passed as it is."""
+        return any(output.exact for output in self._outputs)
+
+    @property
+    def found(self) -> Counter[str]:
+        """The values so far, masked or not."""
+        return self._outputs[False].found + self._outputs[True].found
+
+    @property
+    def _masked(self) -> Counter[str]:
+        return self._outputs[False].masked + self._outputs[True].masked
+
+    def facts(self) -> dict[str, object]:
+        """For the event that ends the action."""
+        out, err = self._outputs
+        facts: dict[str, object] = {"masked": dict(self._masked), "revealed": dict(out.revealed + err.revealed)}
+        facts["slips"] = out.slips + err.slips or None
+        if self._cast and not self._terminal:
+            digest = self._shown if out.exact else self._stored
+            facts.update(size=digest.size, sha256=digest.hash.hexdigest())
+        return {**facts, "unmasked": self.exact or self._gave_key or None, "truncated": self._cut or None}
+
+    def _on_terminal(self, output: OutputChannel, data: bytes) -> bytes:
+        if (label := self._pastes.echoed(data)) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, label)
+        if (paste := self._tall_paste.unshown(data)) and self._cast:
+            self._cast.marker(self._clock.monotonic() - self._began, UNSHOWN + self._redact(paste))
+        if not self._zmodem.feed(data):
+            return output.feed(data)
+        before = output.hidden
+        shown = output.feed(data)
+        if output.hidden > before and self._zmodem.sending and not self._zmodem_altered:
+            # The receiver would ask again, for ever smaller pieces, until no detector could find a value in one.
+            shown += ZMODEM_CANCEL
+            self._zmodem_altered = True
+            self._spoiled = None if self._is_shell else _ZMODEM
+            self._say(_ZMODEM, again=True)
+        elif self._zmodem_altered and not self._zmodem.sending:
+            # The receiving program may have swallowed it the first time.
+            self._zmodem_altered = False
+            self._say(_ZMODEM, again=True)
+        return shown
+
+    def _show(self, shown: bytes, stderr: bool, *, in_head: bool = True) -> None:
+        exact = self._outputs[stderr].exact
+        if (in_head or not exact) and (hidden := self._keys[stderr].hide(shown)) != shown:
+            if obstacle := self._exemptions.against_mosh():
+                why = f"mosh opens a shell that the bastion can neither mask nor record, and {obstacle}"
+                if exact or not self._is_shell:
+                    raise Withheld("denied", why)
+                self._say(f"mosh-server's key was withheld: {why}")
+                shown = hidden
+            else:
+                self._gave_key = True
+        if not (stderr or self._terminal):
+            self._shown.add(shown)
+        self._carried[stderr] += shown
+
+    def _say(self, message: str, *, again: bool = False) -> None:
+        """On stderr."""
+        if again or message not in self._said:
+            self._said.add(message)
+            self._carried[True] += (
+                f"\r\nbastion: {message}\r\n" if self._terminal else f"bastion: {message}\n"
+            ).encode()
+
+    def _take_carried(self, stderr: bool) -> bytes:
+        data, self._carried[stderr] = self._carried[stderr], b""
+        return data
+
+    def _record(self, stderr: bool, stored: bytes) -> None:
+        if not (stored and self._cast):
+            return
+        if not (stderr or self._terminal):
+            self._stored.add(stored)
+        kept = stored if self._room is None else stored[: self._room]
+        if kept:
+            self._cast.output(self._clock.monotonic() - self._began, kept)
+        if self._room is not None:
+            self._room -= len(kept)
+        if len(kept) < len(stored) and not self._cut:
+            self._cut = True
+            self._mark("the rest of the output is kept as size and hash")
+
+    def _mark(self, label: str) -> None:
+        if self._cast:
+            self._cast.output(self._clock.monotonic() - self._began, f"\n[{label}]\n".encode())
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.size = 0
+        self.hash = hashlib.sha256()
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        self.hash.update(data)

@@ -1,0 +1,98 @@
+"""A browser's trip to a provider of people: sending it away, and reading the answer into an identity.
+
+A cookie ties the answer to the browser that left. It starts with the caller's `errand`, which says what the trip
+is for. The browser can write any errand there, so the caller must check it.
+"""
+
+import base64
+import secrets
+from collections.abc import Mapping, Sequence
+
+from bastion.base.clock import Clock
+from bastion.config.providers import OidcProvider, PeopleProvider, SamlProvider
+from bastion.config.secret import SecretError, Secrets
+from bastion.config.settings import Settings
+from bastion.identity import claims
+from bastion.identity.issuer import Issuers
+from bastion.identity.model import Identity
+from bastion.identity.oidc import CodeFlow, state_of
+from bastion.identity.saml import Saml, request_id
+from bastion.policy.snapshot import ActiveConfig
+from bastion.store.database import Store
+from protocols.contract import Refused
+
+
+def _parts(cookie: str) -> tuple[str, str]:
+    if cookie.count(".") < 2:
+        raise Refused(
+            "state",
+            "this browser has no sign-in under way, so this page changed nothing. If you have just signed in, that "
+            "still holds; if not, allow cookies, and open the link again",
+        )
+    errand, _, name = cookie.split(".", 2)
+    return errand, name
+
+
+def errand_of(cookie: str) -> str:
+    return _parts(cookie)[0]
+
+
+def answered(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
+    """Which of a browser's trips an answer is for, or else its latest. This only chooses: `come_back` checks."""
+    try:
+        document = base64.b64decode(answer.get("SAMLResponse", ""))
+    except ValueError:
+        document = b""
+    for cookie in cookies:
+        if answer.get("state") == state_of(cookie) or request_id(cookie).encode() in document:
+            return cookie
+    return cookies[-1] if cookies else ""
+
+
+def _provider(settings: Settings, name: str) -> PeopleProvider:
+    if (provider := settings.people.get(name)) is None:
+        raise Refused("no-provider", "there is no such provider")
+    return provider
+
+
+class SsoFlow:
+    def __init__(self, config: ActiveConfig, store: Store, issuers: Issuers, secrets: Secrets, clock: Clock) -> None:
+        self._config = config
+        self._issuers = issuers
+        self._secrets = secrets
+        self._saml = Saml(store, clock)
+
+    async def send_away(self, errand: str, name: str) -> tuple[str, str]:
+        """The provider's URL and the browser's cookie. `errand` has no dot in it."""
+        settings = self._config.settings
+        provider, cookie = _provider(settings, name), f"{errand}.{secrets.token_hex(32)}.{name}"
+        if isinstance(provider, SamlProvider):
+            return await self._saml.request_url(settings, name, provider, cookie), cookie
+        return await self._flow(settings, provider, cookie).authorization_url(), cookie
+
+    async def come_back(self, cookie: str, answer: Mapping[str, str]) -> Identity:
+        """`answer` is the query or the form that the browser came back with."""
+        settings, name = self._config.settings, _parts(cookie)[1]
+        provider = _provider(settings, name)
+        if isinstance(provider, SamlProvider):
+            if not answer.get("SAMLResponse"):
+                raise Refused("malformed", f"{name} sent no SAMLResponse; it must use the HTTP-POST binding")
+            found = await self._saml.finish(settings, name, provider, cookie, answer["SAMLResponse"])
+        else:
+            try:
+                secret = await self._secrets.get(provider.client_secret) if provider.client_secret else None
+            except SecretError as error:
+                raise Refused("provider", f"the bastion's secret for {name} cannot be read: {error}") from None
+            found = await self._flow(settings, provider, cookie).finish(answer, secret)
+        return await claims.person(settings, name, provider, found, self._issuers)
+
+    async def saml_metadata(self, name: str) -> bytes:
+        settings = self._config.settings
+        if not isinstance(provider := settings.people.get(name), SamlProvider):
+            raise Refused("no-provider", "there is no such SAML provider")
+        return await self._saml.metadata(settings, name, provider)
+
+    def _flow(self, settings: Settings, provider: OidcProvider, cookie: str) -> CodeFlow:
+        return CodeFlow(
+            provider, self._issuers.get(provider.issuer, provider.ca_file), settings.server.callback_url, cookie
+        )

@@ -1,0 +1,256 @@
+"""One event loop that carries connections: its listeners, its periodic work, and its way of stopping."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+
+from bastion.audit import retention
+from bastion.base.clock import spell
+from bastion.config.values import Endpoint
+from bastion.console import app, listener
+from bastion.gate.gate import Gate
+from bastion.gate.health import LEASE_LOST
+from bastion.gate.ssh_authenticator import SshAuthenticator
+from bastion.identity import revocations
+from bastion.identity.authorities import DAY
+from bastion.policy.snapshot import ConfigSnapshot
+from bastion.server.balancer import Balancers, Factory
+from bastion.server.control import ControlError
+from bastion.server.metrics import Metrics
+from bastion.server.tls_acceptor import TlsAcceptor
+from bastion.server.token_listener import Serve, TokenListener
+from bastion.services import Services
+from bastion.store.database import StoreError
+from protocols.contract import Handlers
+from protocols.http import handler as http
+from protocols.mysql import handler as mysql
+from protocols.postgres import handler as postgres
+from protocols.ssh.listener import Listener
+from protocols.streams import SocketStream
+from protocols.tasks import Tasks
+from protocols.throttle import LoginLimits, Throttle
+
+WATCH_SECONDS = 0.2
+STOPPED = "the bastion was stopped"
+log = logging.getLogger(__name__)
+
+
+class Relay:
+    def __init__(self, services: Services, gate: Gate, authenticator: SshAuthenticator, handlers: Handlers) -> None:
+        self.tasks = Tasks()
+        self.meter = Metrics(services, gate)
+        # Its server has died, so it stops without notice or drain.
+        self.orphaned = False
+        self._services = services
+        self._gate = gate
+        self._authenticator = authenticator
+        self._ssh = Listener(
+            authenticator, {**handlers, "mysql": partial(mysql.serve, self._mysql_version)}, self._limits
+        )
+        self._tls: ssl.SSLContext | None = None
+        self._turned_over = services.clock.monotonic()
+        self._changed = asyncio.Event()
+        services.transactions.on_change, services.approvals.on_grants = self._changed.set, gate.grants_changed
+        services.inventory.on_loss = gate.hosts_changed
+
+    def _limits(self) -> LoginLimits:
+        limits = self._services.config.settings.server.limits
+        return LoginLimits(
+            limits.login_time, limits.pending_logins, limits.pending_per_address, limits.failures_per_minute
+        )
+
+    def throttle(self) -> Throttle:
+        return Throttle(self._limits, self._services.clock.monotonic)
+
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[None]:
+        services, server = self._services, self._services.config.settings.server
+        services.revocations.seen = await services.storage.store.read(revocations.latest)
+        await services.approvals.poll()
+        await services.health.poll()
+        await services.relays.beat()
+        balancers, browsers, strangers = Balancers(services.config, self.throttle()), self.throttle(), self.throttle()
+        console = listener.ConsoleListener(app.build(services, browsers))
+        plain = server.listen.console and server.listen.console.plain
+        acceptor = TlsAcceptor(console.protocol, browsers, lambda: None if plain else self._tls)
+        factories: dict[str, Factory] = {"ssh": self._ssh.protocol}
+        owned = [balancers.headers, acceptor.handshakes]
+        by_token: dict[str, Serve] = {"postgres": self._postgres, "mysql": self._mysql, "https": self._https}
+        for name, handle in by_token.items():
+            tokens = TokenListener(handle, strangers)
+            # A database's clients ask for TLS in their own protocol.
+            authenticator = TlsAcceptor(
+                tokens.protocol, strangers, self._current_tls if name == "https" else lambda: None
+            )
+            owned += [authenticator.handshakes, tokens.connections]
+            factories[name] = authenticator.protocol
+        sockets: dict[str, asyncio.Server] = {}
+        try:
+            for name, factory in {**factories, "console": acceptor.protocol}.items():
+                if place := getattr(server.listen, name):
+                    sockets[name] = await listen(name, place, balancers.before(factory), shared=server.workers > 1)
+                    log.info("%s is listening on %s", name, place)
+            self._start_periodic_work()
+            services.health.starting = False
+            yield
+            services.health.leaving = True
+            await asyncio.sleep(0 if self.orphaned else services.config.settings.server.limits.notice)
+        finally:
+            services.health.leaving = services.health.stopping = True
+            # The console stays up through the drain, so that /readyz can say why.
+            for name in sockets.keys() - (() if self.orphaned else {"console"}):
+                sockets[name].close()
+            await self._drain()
+            for each in sockets.values():
+                each.close()
+            for tasks in owned:
+                await tasks.cancel()
+            await console.close()
+            await self.tasks.cancel()
+
+    def _start_periodic_work(self) -> None:
+        services = self._services
+        for seconds, work in (
+            (0, self._watch),
+            (0, self.meter.time_the_loop),
+            (WATCH_SECONDS, self._tidy_requests),
+            (0.25, self._sweep),
+            (0.5, lambda: services.inventory.follow(services.relays.leads)),
+            (1, services.health.poll),
+            (1, services.relays.beat),
+            (1, self._follow_rotation),
+            (1, self._turn_journal_over),
+            (DAY, self._renew_tls),
+        ):
+            self.tasks.start(every(seconds, work))
+        self.tasks.start(every(0.25, self._lead))
+
+    async def _lead(self) -> None:
+        """Does what the installation needs done once, for as long as that falls to this relay."""
+        services, duties = self._services, Tasks()
+        if services.relays.leads:
+            try:
+                duties.start(services.directories.run())
+                duties.start(services.notifier.run())
+                while services.relays.leads:
+                    await asyncio.sleep(0.25)
+            finally:
+                await duties.cancel()
+
+    def _current_tls(self) -> ssl.SSLContext:
+        assert self._tls
+        return self._tls
+
+    async def _postgres(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
+        return await postgres.listen(self._gate, stream, address, self._current_tls(), self._limits().seconds, known)
+
+    def _mysql_version(self, target: str = "") -> str:
+        settings = self._services.config.settings
+        return getattr(settings.targets.get(target), "server_version", None) or settings.server.mysql_version
+
+    async def _mysql(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
+        tls, seconds = self._current_tls(), self._limits().seconds
+        return await mysql.listen(self._gate, stream, address, tls, self._mysql_version(), seconds, known)
+
+    async def _https(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
+        return await http.listen(self._gate, stream, address, self._limits().seconds, known)
+
+    async def _drain(self) -> None:
+        drain = 0 if self.orphaned else self._services.config.settings.server.limits.drain
+        self._gate.warn_all(f"the bastion is stopping, and this session ends in {spell(drain)}")
+        await self._gate.drained(drain)
+        self._gate.end_all(STOPPED)
+        await self._gate.drained(2)
+        await self._ssh.close(STOPPED)
+        await self._gate.close(STOPPED)
+
+    async def _sweep(self) -> None:
+        if self._services.health.lease_lost:
+            # A login with no session could still run verbs, or watch someone else's.
+            self._services.revocations.end_all(LEASE_LOST)
+            self._gate.end_all(LEASE_LOST)
+        await self._authenticator.sweep()
+        await self._ssh.sweep()
+
+    async def _watch(self) -> None:
+        """Acts on locks and decisions, whichever process made them. `Health` reports a database that is away."""
+        services = self._services
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._changed.wait(), WATCH_SECONDS)
+        self._changed.clear()
+        with contextlib.suppress(StoreError):
+            async with services.health.renewing_lease(services.revocations.seen) as rows:
+                if rows:
+                    # `apply` marks the rows as seen, so after a failure here they are read again.
+                    self._gate.revoke(rows)
+                    services.revocations.apply(rows)
+                    await self._authenticator.sweep()
+                await services.approvals.refresh()
+
+    async def _tidy_requests(self) -> None:
+        """Apart from the poll, so that a write which waits or fails holds up no lock and costs no lease."""
+        with contextlib.suppress(StoreError):
+            await self._services.approvals.tidy()
+
+    async def _turn_journal_over(self) -> None:
+        """On a quiet server one segment could last for years, with events in it that the log has erased."""
+        period, now = self._services.config.settings.server.retention.events, self._services.clock.monotonic()
+        if period and now >= self._turned_over + retention.interval(period):
+            self._turned_over = now
+            self._services.audit.journal.turn_over()
+
+    async def _renew_tls(self) -> None:
+        self._tls = await asyncio.to_thread(self._load_tls, self._services.config.snapshot)
+
+    async def _follow_rotation(self) -> None:
+        if await asyncio.to_thread(self._services.storage.authorities.refresh):
+            await self._renew_tls()
+
+    def _load_tls(self, files: ConfigSnapshot) -> ssl.SSLContext | None:
+        """A new context each time: loading into an old one would keep its certificate for another type of key."""
+        server = files.settings.server
+        if not any(place and not place.plain for name, place in server.listen if name not in ("ssh", "metrics")):
+            return None
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        if server.tls:
+            context.load_cert_chain(server.tls.certificate, server.tls.key)
+        else:
+            self._services.storage.authorities.load_listener_certificate(context, server.hostnames)
+        return context
+
+    async def put_in_force(self, files: ConfigSnapshot, log_it: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Whatever can fail is done first."""
+        await asyncio.to_thread(lambda: files.redactor)
+        tls = await asyncio.to_thread(self._load_tls, files)
+        if log_it:
+            await log_it()
+        self._services.config.snapshot, self._tls = files, tls
+        self._gate.reloaded()
+
+
+async def listen(name: str, place: Endpoint, factory: Factory, *, shared: bool = False) -> asyncio.Server:
+    loop = asyncio.get_running_loop()
+    try:
+        server = await loop.create_server(factory, place.host, place.port, backlog=1024, reuse_port=shared)
+    except OSError as error:
+        raise ControlError(f"listen.{name}: {place} cannot be opened: {error.strerror}") from None
+    # Connections inherit these. A client whose machine or network has gone is given up after two minutes.
+    for each in server.sockets:
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option, value in (("TCP_KEEPIDLE", 60), ("TCP_KEEPINTVL", 15), ("TCP_KEEPCNT", 4)):
+            if hasattr(socket, option):
+                each.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), value)
+    return server
+
+
+async def every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        try:
+            await work()
+        except Exception:
+            log.exception("periodic work failed")

@@ -1,0 +1,59 @@
+"""A listening port's first steps: the limits on strangers, then TLS, and only then a protocol."""
+
+import asyncio
+import os
+import socket
+import ssl
+from collections.abc import Callable
+
+from protocols.proxy import Peer
+from protocols.tasks import Tasks
+from protocols.throttle import Arrival, Throttle, origin
+
+HANDSHAKE_SECONDS = 10
+
+# Given the client, and what to call when the connection no longer counts as a stranger's.
+Factory = Callable[[Peer, Callable[[], None]], asyncio.Protocol]
+
+
+def taken(transport: asyncio.Transport) -> socket.socket:
+    """The connection of a transport that has read nothing yet, and is of no more use."""
+    try:
+        connection = socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
+    finally:
+        transport.abort()
+    connection.setblocking(False)
+    return connection
+
+
+class TlsAcceptor:
+    """A server that did TLS itself would take any number of handshakes, and keep one context for life."""
+
+    def __init__(self, factory: Factory, throttle: Throttle, tls: Callable[[], ssl.SSLContext | None]) -> None:
+        self._factory = factory
+        self._throttle = throttle
+        self._tls = tls
+        self.handshakes = Tasks()
+
+    def protocol(self) -> asyncio.Protocol:
+        return Arrival(self._arrived)
+
+    def _arrived(self, transport: asyncio.Transport) -> None:
+        peer = transport.get_extra_info("peername")
+        if peer and not self._throttle.exceeded(source := origin(peer[0])):
+            self.handshakes.start(self._admit(taken(transport), peer, self._throttle.enter(source)))
+        else:
+            transport.abort()
+
+    async def _admit(self, connection: socket.socket, peer: Peer, leave: Callable[[], None]) -> None:
+        tls = self._tls()
+        try:
+            await asyncio.get_running_loop().connect_accepted_socket(
+                lambda: self._factory(peer, leave),
+                connection,
+                ssl=tls,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS if tls else None,
+            )
+        except OSError:
+            leave()
+            connection.close()

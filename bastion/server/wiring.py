@@ -1,0 +1,149 @@
+"""The one place that wires it all together."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import resource
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from bastion.archive import uploads
+from bastion.archive.storage import open_storage
+from bastion.base.clock import Clock
+from bastion.config.http_targets import KINDS
+from bastion.gate.dial import Dialler
+from bastion.gate.gate import Gate
+from bastion.gate.parts import Parts
+from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
+from bastion.policy.snapshot import ConfigSnapshot
+from bastion.server import control, ipc
+from bastion.server.garbage import GarbageCollector
+from bastion.server.node import Node
+from bastion.server.relay import Relay, every
+from bastion.services import Services, open_services
+from bastion.store.database import StoreError
+from protocols.contract import Handlers, Refused
+from protocols.http import handler as http
+from protocols.http.kinds.mcp import stdio
+from protocols.postgres import handler as postgres
+from protocols.tcp import handler as tcp
+
+# What a tunnel can lead to, besides an SSH target.
+HANDLERS: Handlers = {
+    "tcp": tcp.serve,
+    "postgres": postgres.serve,
+    **dict.fromkeys(KINDS, http.serve),
+    "mcp stdio": stdio.serve,
+}
+log = logging.getLogger(__name__)
+
+
+def _relay(services: Services, verbs: Callable[[Services], Verbs]) -> Relay:
+    storage = services.storage
+    dialler = Dialler(storage.authorities, services.secrets, services.tunnels)
+    parts = Parts(
+        services.config,
+        services.logins,
+        services.audit,
+        storage.recordings,
+        dialler,
+        services.health,
+        services.clock,
+        storage.store,
+        services.tokens,
+        services.issuers,
+        services.approvals,
+        storage.authorities.token_key,
+    )
+    gate = Gate(parts)
+    authenticator = SshAuthenticator(gate, parts, storage.authorities, services.sign_ins, verbs(services))
+    return Relay(services, gate, authenticator, HANDLERS)
+
+
+def _make_room() -> None:
+    # Each session holds two sockets and a recording.
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    # Name look-ups, secrets and the closing of recordings mostly wait, and must not queue behind each other.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
+    # While a thread works, this is how long the loop may wait for its turn.
+    sys.setswitchinterval(0.0005)
+
+
+async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> None:
+    """The first relay of a node."""
+    loop, clock, state = asyncio.get_running_loop(), Clock(), files.settings.server.state
+    stop, hung_up = asyncio.Event(), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hung_up)):
+        loop.add_signal_handler(number, event.set)
+    _make_room()
+    state.mkdir(0o700, parents=True, exist_ok=True)
+
+    async def reload_when_asked() -> None:
+        await hung_up.wait()
+        hung_up.clear()
+        await node.reload()
+
+    with control.owning(state):
+        async with open_services(files, clock) as services:
+            # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
+            await asyncio.to_thread(services.storage.sealer.seal)
+            relay = _relay(services, verbs)
+            node = Node(services, relay)
+            async with node.running():
+                relay.tasks.start(every(0, reload_when_asked))
+                relay.tasks.start(every(2, GarbageCollector().tend))
+                await stop.wait()
+                log.info("stopping")
+        _leave_nothing_behind(files, clock)
+
+
+def _leave_nothing_behind(files: ConfigSnapshot, clock: Clock) -> None:
+    try:
+        with open_storage(files.settings.server.state, clock, files.settings) as storage:
+            try:
+                storage.sealer.seal()
+            finally:
+                uploads.flush(storage)
+    except StoreError as error:
+        log.error("the last events stay in the journal until the next start: %s", error)
+
+
+async def work(
+    files: ConfigSnapshot, number: int, verbs: Callable[[Services], Verbs], told: AsyncIterator[Any]
+) -> None:
+    """A further relay, until it is told to stop or its server has gone."""
+    _make_room()
+    async with open_services(files, Clock(), number) as services:
+        relay = _relay(services, verbs)
+        await relay.put_in_force(files)
+
+        async def obey() -> None:
+            async for order in told:
+                if "stop" in order:
+                    stop.set()
+                    continue
+                answer: object = relay.meter.report() if "report" in order else await apply(order["files"])
+                print(json.dumps([order["number"], answer]), flush=True)
+
+        async def apply(texts: ipc.Texts) -> bool | str:
+            try:
+                await relay.put_in_force(await asyncio.to_thread(ipc.read, files.settings.path, texts, whole=True))
+            except (ValueError, OSError, Refused) as error:
+                return str(error)
+            return True
+
+        def orphaned(task: object) -> None:
+            relay.orphaned = True
+            stop.set()
+
+        stop = asyncio.Event()
+        async with relay.listening():
+            relay.tasks.start(obey()).add_done_callback(orphaned)
+            relay.tasks.start(every(2, GarbageCollector().tend))
+            await stop.wait()

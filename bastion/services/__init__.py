@@ -1,0 +1,90 @@
+"""Builds the services of one process. Operations and the console are given all of them as one `Services`."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from bastion.approvals import states
+from bastion.approvals.service import ApprovalService
+from bastion.archive.storage import Storage, open_storage
+from bastion.audit.journal import Journal
+from bastion.audit.logger import AuditLogger
+from bastion.audit.transactions import AuditedTransactions
+from bastion.base.clock import Clock
+from bastion.config.secret import Secrets
+from bastion.connector.reverse_tunnel import ReverseTunnelServer
+from bastion.directory import Directories
+from bastion.fleet.inventory import HostInventory
+from bastion.gate.health import Health
+from bastion.identity.issuer import Issuers
+from bastion.identity.logins import Logins
+from bastion.identity.revocations import Revocations
+from bastion.identity.sign_in import SignIns
+from bastion.identity.tokens import Tokens
+from bastion.notify import Notifier
+from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
+from bastion.store.readers import ReaderPool
+from bastion.store.relays import RelayRegistry
+
+
+@dataclass(frozen=True)
+class Services:
+    config: ActiveConfig
+    clock: Clock
+    storage: Storage
+    audit: AuditLogger
+    health: Health
+    issuers: Issuers
+    logins: Logins
+    sign_ins: SignIns
+    readers: ReaderPool
+    tokens: Tokens
+    secrets: Secrets
+    transactions: AuditedTransactions
+    approvals: ApprovalService
+    revocations: Revocations
+    directories: Directories
+    notifier: Notifier
+    inventory: HostInventory
+    relays: RelayRegistry
+    tunnels: ReverseTunnelServer
+
+
+@contextlib.asynccontextmanager
+async def open_services(files: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
+    """For the server, and for a verb that is run beside it or without it."""
+    state, config = files.settings.server.state, ActiveConfig(files)
+    with open_storage(state, clock, files.settings) as storage, contextlib.closing(ReaderPool()) as readers:
+        async with contextlib.aclosing(Journal(state / "journal")) as journal, contextlib.AsyncExitStack() as stack:
+            audit, issuers = AuditLogger(journal, config, clock), Issuers(clock)
+            store, secrets = storage.store, Secrets(files.settings.path.parent, clock)
+            relays = await stack.enter_async_context(contextlib.aclosing(RelayRegistry(store, clock, worker)))
+            transactions = AuditedTransactions(store, audit, clock)
+            approvals = await stack.enter_async_context(contextlib.aclosing(ApprovalService(transactions, clock)))
+            revocations = Revocations(transactions, config, states.revoke_all)
+            directories = Directories(config, store, revocations, audit, secrets, clock)
+            logins = Logins(config, store, storage.authorities, revocations, directories.vet, audit, clock)
+            inventory = HostInventory(config, transactions, audit, clock)
+            if files.settings.fleet:
+                await inventory.poll()
+            yield Services(
+                config=config,
+                clock=clock,
+                storage=storage,
+                audit=audit,
+                health=Health(state, store, storage.recordings, audit, clock),
+                issuers=issuers,
+                logins=logins,
+                sign_ins=SignIns(config, store, logins, issuers, secrets, clock),
+                readers=readers,
+                tokens=Tokens(store, audit, clock),
+                secrets=secrets,
+                transactions=transactions,
+                approvals=approvals,
+                inventory=inventory,
+                revocations=revocations,
+                directories=directories,
+                notifier=Notifier(config, store, audit, secrets, clock),
+                relays=relays,
+                tunnels=ReverseTunnelServer(config, audit, relays),
+            )

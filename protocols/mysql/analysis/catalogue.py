@@ -1,0 +1,244 @@
+"""What information_schema says of the names in one statement, and whether that is still so."""
+
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal
+
+from protocols.mysql.analysis import functions, queries, statements, tokens
+from protocols.mysql.analysis.cursor import skeleton
+from protocols.mysql.analysis.definitions import ENGINES
+from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
+from protocols.mysql.analysis.tokens import Dialect, Unclear
+from protocols.sql import ir
+from protocols.sql.schema import Attribute, Relation, Routine
+
+Ask = Callable[[str], Awaitable[list[list[str | None]]]]
+# A "relation", or a database's "functions" or "tables"; then the database, and a relation's name.
+Fact = tuple[str, str, str]
+Rows = tuple[tuple[str, ...], ...]
+
+SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
+# They describe the database and the server. Any other table of the server's own may hold data or statements.
+_DESCRIPTIVE = re.compile(
+    r"information_schema\.(schemata|tables|columns|views|statistics|key_column_usage|\w+_constraints|routines"
+    r"|parameters|triggers|events|partitions|files|engines|plugins|character_sets|collation\w+|keywords|\w+_privileges"
+    r"|\w+_roles|\w+_extensions|view_\w+_usage|st_\w+|geometry_columns|spatial_ref_sys|tablespaces|sql_functions"
+    r"|processlist|column_statistics)|(information|performance)_schema\.(global|session|system)_variables"
+    r"|mysql\.(help_\w+|time_zone\w*)"
+)
+_QUOTING = re.compile(
+    r"processlist\.(info\w*|\w*memory_used|examined_rows|sent_rows)|column_statistics\.histogram|tables\.checksum"
+)
+_TEXT = re.compile(r"\w*(char|text|blob|binary)|enum|set")
+_BATCH = 20
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    dialect: Dialect
+    database: str
+    # The session's own, which no other connection can see.
+    temporary: frozenset[tuple[str, str]]
+    # The server may still hold warnings that quote masked values.
+    tainted: bool
+    vouched: Sequence[str]
+
+
+def _quoted(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
+
+
+def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
+    kind, schema, name = fact[0], _quoted(fact[1]), _quoted(fact[2])
+    if kind == "functions":
+        return [(("'function'", "routine_name"), f"routines WHERE routine_schema={schema} AND routine_type='FUNCTION'")]
+    if kind == "tables":
+        return [(("'table'", "table_name"), f"tables WHERE table_schema={schema}")]
+    where = f"WHERE table_schema={schema} AND table_name={name}"
+    columns = ("ordinal_position", "column_name", "data_type", "extra", "generation_expression")
+    checks = f"check_constraints WHERE constraint_schema={schema} AND table_name={name}"
+    return [
+        (("'column'", *columns), f"columns {where}"),
+        (("'table'", "table_type", "engine"), f"tables {where}"),
+        (("'view'", "view_definition"), f"views {where}"),
+        # MariaDB's JSON is text with a check.
+        *([(("'check'", "check_clause"), checks)] if mariadb else []),
+    ]
+
+
+async def look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact, Rows]:
+    wanted = sorted(facts)
+    found: list[list[tuple[str, ...]]] = [[] for _ in wanted]
+    for start in range(0, len(wanted), _BATCH):
+        selects = []
+        for number, fact in enumerate(wanted[start : start + _BATCH], start):
+            for columns, source in _lookups(fact, mariadb):
+                cells = (f"CONVERT({each} USING utf8mb4) COLLATE utf8mb4_bin" for each in (*columns, *["''"] * 5)[:6])
+                selects.append(f"SELECT {number}, {', '.join(cells)} FROM information_schema.{source}")
+        for place, *row in await ask(" UNION ALL ".join(selects)):
+            found[int(place or 0)].append(tuple(cell or "" for cell in row))
+    return {fact: tuple(sorted(rows)) for fact, rows in zip(wanted, found, strict=True)}
+
+
+@dataclass
+class Reading:
+    """The catalogue for one statement. With `facts` of None, names are taken as they stand."""
+
+    around: Surroundings
+    facts: dict[Fact, Rows] | None
+    wanted: set[Fact] = field(default_factory=set)
+    # The names of the columns in the relations that it was asked for, and in their definitions.
+    columns: set[str] = field(default_factory=set)
+    # The names with no database that were taken for relations.
+    unqualified: set[str] = field(default_factory=set)
+    # It opens a table, which makes the server forget earlier warnings.
+    opens: bool = False
+    reads_diagnostics: bool = False
+    safe = functions.SAFE
+    quote = "`"
+
+    def _rows(self, fact: Fact) -> Rows:
+        if self.facts is not None and fact not in self.facts:
+            self.wanted.add(fact)
+        return (self.facts or {}).get(fact, ())
+
+    def created(self, name: ir.Name) -> Relation:
+        return Relation(name[0] if len(name) > 1 else self.around.database, name[-1])
+
+    def shadowing(self, notes: Notes) -> str | None:
+        """Servers differ on what a name in a nested or recursive WITH hides, and on whether a database's name
+        before an alias skips it."""
+        if both := notes.placed & notes.aliases:
+            return f"{min(both)} is an alias, so write its columns without a database's name"
+        for name, count in Counter(notes.common if notes.tangled else ()).items():
+            if count > 1 or name in self.unqualified or self._relation((name,), None).columns:
+                return f"servers differ on where WITH makes {name} visible; give each thing a name of its own"
+        return None
+
+    def relation(self, name: ir.Name, view: Relation | None) -> Relation:
+        self.unqualified.update(name if len(name) == 1 and not view else ())
+        return self._relation(name, view)
+
+    def _relation(self, name: ir.Name, view: Relation | None) -> Relation:
+        if name == DIAGNOSTICS:
+            self.reads_diagnostics = True
+            return Relation("", "SHOW WARNINGS", (), kind="catalogue", side_door=self.around.tainted)
+        bare = self.created((view.schema, *name) if view and len(name) == 1 else name)
+        schema, table = bare.schema, bare.name
+        if skeleton(schema) == "information_schema":
+            schema, table = "information_schema", skeleton(table)
+        # MySQL takes these names in any case, but lists them in one.
+        rows = self._rows(("relation", schema, table.upper() if schema == "information_schema" else table))
+        relation, names = _built(schema, table, rows, replace(self.around.dialect, modes=frozenset(), utf8=True))
+        self.columns |= names
+        if (schema, table) in self.around.temporary:
+            doubt = f"a temporary table may hide {relation.object}; give it another name" if rows else None
+            return replace(relation, doubt=doubt) if doubt else Relation(schema, table, kind="temporary")
+        self.opens = self.opens or (relation.kind == "table" and bool(rows))
+        if view and not rows and self.facts is not None:
+            return replace(
+                relation, doubt=f"the view {view.object} reads {relation.object}, which the login cannot see"
+            )
+        return relation
+
+    def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
+        if callee.kind == "operator":
+            return Routine(builtin=True, follows=True)
+        name = callee.name[-1]
+        if callee.name == ("", name) and name in functions.UNIVERSAL:
+            return Routine(builtin=True, outputs=("",))
+        schema = callee.name[0] if len(callee.name) > 1 else view.schema if view else self.around.database
+        if callee.kind == "function" and len(callee.name) == 1 and name in functions.BUILT_IN:
+            # A space, a quote or another version of the server would make the name mean the stored one.
+            stored = self._rows(("functions", schema, "")) if schema else ()
+            if all(skeleton(row[1]) != name for row in stored):
+                return Routine(builtin=True, tests=bool(functions.TESTING.fullmatch(name)), outputs=("",))
+        if any(fnmatchcase(f"{schema}.{name}" if "." in each else name, each) for each in self.around.vouched):
+            return Routine(outputs=("",))
+        return Routine(
+            f"the {'function' if callee.kind == 'function' else 'procedure'} {'.'.join(callee.name)} is not known to "
+            "be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
+            "target's `harmless` list can name more"
+        )
+
+    def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
+        return [f"{cascade.name[-1]}.{row[1]}" for row in self._rows(("tables", cascade.name[-1], ""))]
+
+
+def confusable(notes: Notes, columns: Collection[str] = ()) -> str | None:
+    """Servers differ on which spellings are the same name, so a statement may use only one of them."""
+    common = {skeleton(name) for name in notes.common}
+    tables = {name for name in notes.tables.union(notes.common) if skeleton(name) in common}
+    for names in ({*notes.columns, *columns}, notes.ranges, tables):
+        spelt: dict[str, str] = {}
+        for name in sorted(names):
+            if (other := spelt.setdefault(skeleton(name), name)) != name:
+                return f"the names {other} and {name} differ only in case or accents; spell each name in one way"
+    return None
+
+
+@lru_cache(maxsize=512)
+def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relation, frozenset[str]]:
+    notes = Notes(dialect)
+    checks = {row[1].lower() for row in rows if row[0] == "check"}
+    system = schema.lower() in SYSTEM
+    columns = tuple(
+        Attribute(
+            name.lower(),
+            "json" if kind == "json" or f"json_valid(`{name.lower()}`)" in checks else _form(kind),
+            scalar=True,
+            generated=_generated(source, notes) if source else None,
+            quotes=system and bool(_QUOTING.fullmatch(f"{table}.{name}".lower())),
+            invisible="INVISIBLE" in extra.upper(),
+        )
+        for _, _, name, kind, extra, source in sorted((r for r in rows if r[0] == "column"), key=lambda r: int(r[1]))
+    )
+    relation = Relation(schema, table, columns or None)
+    if system:
+        descriptive = bool(_DESCRIPTIVE.fullmatch(relation.object.lower()))
+        # Without its columns, the ones that quote cannot be told from the rest.
+        descriptive = descriptive and bool(columns or table not in ("processlist", "column_statistics"))
+        relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
+        relation = replace(relation, kind="catalogue") if descriptive else replace(relation, side_door=True)
+    for kind, first, second, *_ in () if system else rows:
+        if kind == "table" and first == "VIEW":
+            text = next((row[1] for row in rows if row[0] == "view"), "")
+            relation = replace(relation, kind="view", definition=_query(text, notes, f"the view {relation.object}"))
+            relation = replace(relation, doubt=None if columns else f"the view {relation.object} is not valid")
+        elif kind == "table" and second and not ENGINES.fullmatch(second):
+            relation = replace(relation, doubt=f"{relation.object} may hold the rows of other tables ({second})")
+    if notes.tangled and len(set(notes.common)) < len(notes.common):
+        why = f"the view {relation.object} gives two common table expressions one name"
+        relation = replace(relation, doubt=why)
+    relation = replace(relation, doubt=relation.doubt or confusable(notes))
+    return relation, frozenset(notes.columns).union(column.name for column in columns)
+
+
+def _form(kind: str) -> Literal["text", "other"]:
+    return "text" if _TEXT.fullmatch(kind) else "other"
+
+
+def _query(text: str, notes: Notes, what: str) -> ir.Query:
+    try:
+        if not text:
+            raise Unclear("the login needs the SHOW VIEW privilege")
+        found = statements.significant(list(tokens.scan(text, notes.dialect)))
+        if any(each.kind == "odd" for each in found):
+            raise Unclear("it cannot be parsed")
+        return queries.query(found, notes)
+    except (Unclear, RecursionError) as why:
+        return ir.Query(ir.Values(((ir.Doubt(f"the definition of {what} cannot be followed: {why}"),),)))
+
+
+def _generated(source: str, notes: Notes) -> ir.Expression:
+    # MySQL shows it escaped once more.
+    text = source if notes.dialect.mariadb else re.sub(r"\\(.)", r"\1", source)
+    match _query(f"SELECT {text}", notes, "a column").body:
+        case ir.Select((item,)):
+            return item.value
+    # What cannot be read could be computed from any column.
+    return ir.Call((ir.Call((ir.Reference((), star=True),), role="row"),))

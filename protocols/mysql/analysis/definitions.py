@@ -1,0 +1,253 @@
+"""MySQL's statements that define, change or drop objects, in the neutral form."""
+
+import re
+from collections.abc import Iterator
+
+from protocols.mysql.analysis import queries
+from protocols.mysql.analysis.cursor import Cursor, unexpected
+from protocols.mysql.analysis.expressions import Notes
+from protocols.mysql.analysis.tokens import LITERALS, Unclear
+from protocols.mysql.analysis.writes import column, starts_query
+from protocols.sql import ir
+
+Steps = Iterator[ir.Step]
+
+# The others keep their rows in other tables, files or servers.
+ENGINES = re.compile(r"innodb|myisam|aria|memory|heap|csv|archive|blackhole|rocksdb|ndbcluster", re.IGNORECASE)
+_KEYS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK")
+_OPTION = re.compile(
+    r"AUTO_INCREMENT|AVG_ROW_LENGTH|CHARSET|CHECKSUM|COLLATE|COMMENT|COMPRESSION|DELAY_KEY_WRITE|ENCRYPTION|ALGORITHM"
+    r"|KEY_BLOCK_SIZE|M(AX|IN)_ROWS|PACK_KEYS|PAGE_CHECKSUM|ROW_FORMAT|STATS_\w+|TRANSACTIONAL|LOCK|TABLESPACE"
+)
+_EXISTENCE = ("IF NOT EXISTS", "IF EXISTS")
+_PROGRAMS = ("PROCEDURE", "FUNCTION", "TRIGGER", "EVENT")
+
+
+class Definitions:
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        # The temporary table that is made, the tables that are dropped, and those that are renamed.
+        self.temporary: ir.Name | None = None
+        self.dropped: list[ir.Name] = []
+        self.renamed: list[tuple[ir.Name, ir.Name]] = []
+
+    def create(self, cursor: Cursor) -> Steps:
+        verb = cursor.need("CREATE", "ALTER").lower()
+        replacing = bool(cursor.take("OR REPLACE"))
+        temporary = bool(cursor.take("TEMPORARY"))
+        _characteristics(cursor)
+        kind = cursor.next().key
+        cursor.take(*_EXISTENCE)
+        if kind == "TABLE" and verb == "create":
+            name = cursor.table()
+            self.temporary = name if temporary else None
+            yield ir.Effect("create", name, "new")
+            yield from [ir.Effect("drop", name)] if replacing else ()
+            yield from self._table(name, cursor)
+        elif kind == "TABLE":
+            name = cursor.table()
+            yield ir.Effect("alter", name)
+            for command in cursor.parts():
+                yield from self._command(name, command)
+        elif kind == "VIEW":
+            name = cursor.table()
+            yield from (ir.Effect(each, name, "new") for each in dict.fromkeys([verb, *["alter"] * replacing]))
+            cursor.until("AS")
+            cursor.need("AS")
+            body = cursor.until("WITH CHECK OPTION", "WITH CASCADED CHECK OPTION", "WITH LOCAL CHECK OPTION")
+            yield ir.Store(queries.query(body.rest(), self._notes), None)
+        elif kind == "INDEX":
+            cursor.until("ON")
+            cursor.need("ON")
+            name = cursor.table()
+            yield ir.Effect("create", name)
+            yield ir.Define(name, tuple(self._key_parts(cursor.group())))
+        elif kind in ("DATABASE", "SCHEMA"):
+            name = cursor.table()
+            yield ir.Effect(verb, name, "plain")
+            yield from _drop_database(name) if replacing else ()
+        elif kind in ("USER", "ROLE"):
+            yield from (ir.Effect(verb, (part.word(),), "plain") for part in cursor.parts())
+        else:
+            yield ir.Effect(verb, cursor.dotted() if kind in _PROGRAMS else ("",), "plain")
+            raise Unclear(
+                "a stored program may do anything" if kind in _PROGRAMS else "its effects cannot be worked out"
+            )
+
+    def _table(self, name: ir.Name, cursor: Cursor) -> Steps:
+        if cursor.take("LIKE", "( LIKE"):
+            yield ir.Define(name, (), True, parents=(cursor.table(),))
+            return
+        columns: list[str] = []
+        checked: list[ir.Expression] = []
+        if cursor.sees("(") and not starts_query(cursor):
+            for element in cursor.group().parts():
+                columns += [] if element.sees(*_KEYS) else [column(element.word(), self._notes)]
+                yield from self._element(element, checked, keys=[])
+        yield ir.Define(name, tuple(checked), True, tuple(columns))
+        _options(cursor)
+        if cursor.take("PARTITION BY"):
+            # Which partition a row is in would tell of its values.
+            yield ir.Define(name, tuple(ir.Reference((each,)) for each in columns), True, tuple(columns))
+            if cursor.has("SELECT", "TABLE", "DIRECTORY", "CONNECTION"):
+                raise Unclear("the bastion cannot follow its partitions")
+            return
+        cursor.skip("IGNORE", "REPLACE", "AS")
+        if cursor:
+            yield ir.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
+
+    def _element(self, cursor: Cursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
+        """A key, a constraint, or what follows a column's name. It adds to the expressions and to the keys."""
+        keyed = not cursor.at
+        while cursor:
+            if cursor.take("CHECK", "AS") and cursor.sees("("):
+                checked.append(queries.expression(cursor.group(), self._notes))
+            elif cursor.take("REFERENCES"):
+                other = cursor.table()
+                parts = tuple(self._key_parts(cursor.group())) if cursor.sees("(") else None
+                if parts is None:
+                    yield ir.Move(other)
+                yield ir.Define(other, parts or ())
+            elif cursor.take("ON DELETE SET DEFAULT", "ON UPDATE SET DEFAULT", "SERIAL DEFAULT VALUE"):
+                continue
+            elif cursor.take("DEFAULT"):
+                checked.append(queries.expression(_default(cursor), self._notes))
+            elif cursor.sees("(") and keyed:
+                for part in self._key_parts(cursor.group()):
+                    (keys if isinstance(part, ir.Reference) else checked).append(part)
+            elif cursor.sees("("):
+                if any(each.kind not in LITERALS and each.key != "," for each in cursor.group().rest()):
+                    raise Unclear("the bastion cannot follow a column's definition")
+            elif cursor:
+                cursor.next()
+
+    def _key_parts(self, cursor: Cursor) -> Iterator[ir.Expression]:
+        for part in cursor.parts():
+            if part.sees("("):
+                yield queries.expression(part.group(), self._notes)
+            else:
+                yield self._column(part)
+
+    def _column(self, cursor: Cursor) -> ir.Reference:
+        return ir.Reference((column(cursor.dotted()[-1], self._notes),), loose=True)
+
+    def _command(self, name: ir.Name, cursor: Cursor) -> Steps:
+        used: list[ir.Expression] = []
+        added: list[str] = []
+        if cursor.has("PARTITION", "PARTITIONING", "VERSIONING"):
+            yield ir.Move(name)
+            if cursor.has("TABLE", "DIRECTORY", "CONNECTION"):
+                raise Unclear("it moves rows between a partition and something else")
+            if cursor.has("REFERENCES", "RENAME", "ENGINE"):
+                raise Unclear("it changes partitions or versioning and something else; use a statement for each")
+            yield from [ir.Effect("truncate", name, no_where=True)] if cursor.has("TRUNCATE", "DROP") else ()
+            return
+        verb = cursor.take("ADD", "MODIFY", "CHANGE", "ALTER", "DROP", "RENAME", "CONVERT TO", "ORDER BY")
+        of_column = cursor.take("COLUMN")
+        cursor.take(*_EXISTENCE)
+        if verb == "ADD":
+            for element in cursor.group().parts() if cursor.sees("(") else [cursor.until()]:
+                added += [] if element.sees(*_KEYS) else [column(element.word(), self._notes)]
+                yield from self._element(element, used, used)
+        elif verb in ("MODIFY", "CHANGE") or (verb == "RENAME" and of_column):
+            old = self._column(cursor)
+            cursor.take("TO")
+            if verb != "MODIFY":
+                added.append(self._column(cursor).name[0])
+                yield ir.Move(name, old.name[0], added[0])
+            used.append(old)
+            yield from self._element(cursor, used, used)
+        elif verb == "ALTER" and cursor.until("SET DEFAULT") and cursor.take("SET DEFAULT"):
+            used.append(queries.expression(cursor, self._notes))
+        elif verb == "RENAME" and not cursor.sees("INDEX", "KEY"):
+            cursor.take("TO", "AS", "=")
+            yield from self._rename(name, cursor.table())
+        elif verb in ("CONVERT TO", "ORDER BY"):
+            yield ir.Move(name)
+        elif not verb and not cursor.take("DISABLE KEYS", "ENABLE KEYS", "FORCE"):
+            _options(cursor)
+            cursor.finish()
+        yield ir.Define(name, tuple(used), columns=tuple(added))
+
+    def rename(self, cursor: Cursor) -> Steps:
+        cursor.need("RENAME TABLE", "RENAME TABLES")
+        cursor.take(*_EXISTENCE)
+        for part in cursor.parts():
+            old = part.table()
+            part.need("TO")
+            yield ir.Effect("alter", old)
+            yield from self._rename(old, part.table())
+
+    def _rename(self, old: ir.Name, new: ir.Name) -> Steps:
+        if any(old[-1] == earlier[-1] for _, earlier in self.renamed):
+            raise Unclear("it renames one table twice; use a statement for each")
+        self.renamed.append((old, new))
+        yield ir.Effect("create", new, "new")
+        yield ir.Move(old, None, new[-1], new[0] if len(new) > 1 else None)
+
+    def drop(self, cursor: Cursor) -> Steps:
+        cursor.need("DROP")
+        temporary = bool(cursor.take("TEMPORARY"))
+        kind = cursor.next().key
+        cursor.take(*_EXISTENCE)
+        if kind in ("TABLE", "TABLES", "VIEW", "SEQUENCE"):
+            names = [part.table() for part in cursor.parts()]
+            self.dropped = names if kind.startswith("TABLE") else []
+            yield from (ir.Effect("drop", name, temporary=temporary) for name in names)
+        elif kind == "INDEX":
+            cursor.until("ON")
+            cursor.need("ON")
+            yield ir.Effect("alter", cursor.table())
+        elif kind in ("DATABASE", "SCHEMA"):
+            yield from _drop_database(cursor.table())
+        elif kind in (*_PROGRAMS, "USER", "ROLE"):
+            yield from (ir.Effect("drop", part.dotted(), "plain") for part in cursor.parts())
+        elif kind != "PREPARE":
+            yield ir.Effect("drop", ("",), "plain")
+            raise Unclear("its effects cannot be worked out")
+
+
+def _drop_database(name: ir.Name) -> Steps:
+    yield ir.Effect("drop", name, "plain")
+    yield ir.Cascade("drop", name, schema=True)
+
+
+def _characteristics(cursor: Cursor) -> None:
+    while True:
+        if cursor.take("ALGORITHM =", "SQL SECURITY"):
+            cursor.next()
+        elif cursor.take("DEFINER ="):
+            cursor.next()
+            if not cursor.take("( )") and cursor.peek().kind == "variable":
+                cursor.next()
+        elif not cursor.take("UNIQUE", "FULLTEXT", "SPATIAL", "ONLINE", "IGNORE", "AGGREGATE"):
+            return
+
+
+def _options(cursor: Cursor) -> None:
+    while True:
+        cursor.skip("DEFAULT", ",")
+        if cursor.take("ENGINE"):
+            cursor.take("=")
+            if not ENGINES.fullmatch(cursor.word()):
+                raise Unclear("its engine may read other tables, files or servers")
+        elif cursor.take("CHARACTER SET") or (_OPTION.fullmatch(cursor.peek().key) and cursor.next()):
+            cursor.take("=")
+            cursor.next()
+        else:
+            return
+
+
+def _default(cursor: Cursor) -> Cursor:
+    """MariaDB takes a column or a call here without brackets round it."""
+    start = cursor.at
+    cursor.skip("-", "+")
+    if not cursor.sees("("):
+        first = cursor.next()
+        if first.kind == "sign":
+            raise unexpected(first)
+        while cursor.take(".") or cursor.peek().kind in ("string", "bits"):
+            cursor.next()
+    if cursor.sees("("):
+        cursor.group()
+    return Cursor(cursor.tokens[start : cursor.at], cursor.dialect)

@@ -1,0 +1,337 @@
+"""MySQL's expressions in the neutral form."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from protocols.mysql.analysis.cursor import spelling
+from protocols.mysql.analysis.functions import UNIVERSAL
+from protocols.mysql.analysis.tokens import Dialect, Token, Unclear, value
+from protocols.mysql.analysis.tree import Node
+from protocols.sql import ir
+from protocols.sql.edits import path_of
+
+QUERIES = ("Select", "Union", "Intersect", "Except", "Subquery")
+# Stands for the warnings and errors that the session's last statement left.
+DIAGNOSTICS = ("", "diagnostics")
+
+_COMPARISONS = {
+    "EQ": "=",
+    "NEQ": "<>",
+    "NullSafeEQ": "<=>",
+    "LT": "<",
+    "LTE": "<=",
+    "GT": ">",
+    "GTE": ">=",
+    "Is": "is",
+    "In": "=",
+    "Between": "between",
+    "Like": "like",
+    "Escape": "like",
+    "RegexpLike": "regexp",
+}
+_OPERATORS = {
+    "And": "and",
+    "Or": "or",
+    "Not": "not",
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "Div": "/",
+    "Mod": "%",
+    "Neg": "-",
+    "BitwiseNot": "an operator",
+    "BitwiseXor": "an operator",
+}
+_COUNTS = re.compile(r"@@.*(warning|error)_count.?", re.IGNORECASE)
+
+
+@dataclass
+class Notes:
+    """What is gathered from all the parts of one statement."""
+
+    dialect: Dialect
+    # The number of the parameter at each place in the text.
+    parameters: dict[int, int] = field(default_factory=dict)
+    # Names as they are spelt: of columns, of sources, and of tables that could be common table expressions.
+    columns: set[str] = field(default_factory=set)
+    ranges: set[str] = field(default_factory=set)
+    tables: set[str] = field(default_factory=set)
+    common: list[str] = field(default_factory=list)
+    # The aliases of sources, and the sources that a column names along with a database.
+    aliases: set[str] = field(default_factory=set)
+    placed: set[str] = field(default_factory=set)
+    # It may have a WITH that is recursive, or that does not head all that follows it.
+    tangled: bool = False
+    into: bool = False
+    # It has `:=` in an expression.
+    assigns: bool = False
+    # What some user variables hold, by their names in lower case.
+    variables: dict[str, ir.Constant | ir.Parameter] = field(default_factory=dict)
+
+
+def syntax(name: str) -> ir.Callee:
+    return ir.Callee("syntax", (name,))
+
+
+def select(*values: ir.Expression, sources: tuple[ir.Source, ...] = ()) -> ir.Query:
+    return ir.Query(ir.Select(tuple(ir.Item(each) for each in values), sources))
+
+
+def bare(node: Node) -> Node:
+    while node.kind == "Paren":
+        node = node["this"]
+    return node
+
+
+def literal(token: Token, notes: Notes) -> ir.Expression:
+    if token.kind == "parameter":
+        return ir.Parameter(notes.parameters.get(token.start, 0))
+    if token.kind != "variable":
+        return ir.Constant(token.start, string=token.kind == "string")
+    if _COUNTS.fullmatch(token.text):
+        return ir.Subquery(select(ir.Variable(), sources=(ir.Table(DIAGNOSTICS),)), "value")
+    return ir.Variable(notes.variables.get(token.text.lower()))
+
+
+class Expressions:
+    def __init__(self, tokens: Sequence[Token], notes: Notes, query: Callable[[Node], ir.Query]) -> None:
+        self._tokens = tokens
+        self._notes = notes
+        self._query = query
+        self.seen: set[int] = set()
+        self.windows: list[tuple[str, ir.Window]] = []
+        # In ON DUPLICATE KEY UPDATE: the name of the row that was to be inserted, or "" if it has none.
+        self.inserted: str | None = None
+
+    def token(self, node: Node | str) -> Token:
+        text = node if isinstance(node, str) else node["this"]
+        if not isinstance(text, str) or not text.removeprefix("n").isdigit():
+            raise Unclear("a keyword stands where a name should")
+        place = int(text.removeprefix("n"))
+        self.seen.add(place)
+        return self._tokens[place]
+
+    def name(self, node: Node | str) -> str:
+        return spelling(self.token(node), self._notes.dialect)
+
+    def column(self, node: Node) -> str:
+        name = self.name(node).lower()
+        # The server trims an alias, and cuts it short.
+        if name != name.strip() or len(name.encode()) > 250:
+            raise Unclear("a column's name is very long, or begins or ends with a space")
+        self._notes.columns.add(name)
+        return name
+
+    def table(self, *nodes: Node | None) -> ir.Name:
+        names = (self.name(node) for node in nodes if node)
+        return tuple(name.lower() if self._notes.dialect.folds_tables else name for name in names)
+
+    def each(self, nodes: Iterable[Node | None]) -> tuple[ir.Expression, ...]:
+        return tuple(self.read(node) for node in nodes if node)
+
+    def read(self, node: Node) -> ir.Expression:
+        node = bare(node)
+        match node.kind:
+            case "Literal":
+                return self._literal(node)
+            case "Null" | "Boolean":
+                return ir.Constant(null=node.kind == "Null")
+            case "Column":
+                return self._reference(node)
+            case "Tuple":
+                return ir.Call(self.each(node.each("expressions")), role="row")
+            case "Exists":
+                return ir.Subquery(self._query(node["this"]), "exists")
+            case "Any" | "All":
+                return ir.Subquery(self._query(bare(node["this"])), "value")
+            case "Case":
+                return self._case(node)
+            case "Anonymous" | "Dot":
+                return self._call(node)
+            case "Window":
+                return self._windowed(node)
+            case "PropertyEQ":
+                self._notes.assigns = True
+                # The server takes only the variable as its left side, whatever stands before that.
+                return ir.Escape(self.each((node["this"], node["expression"])), "a user variable")
+            case kind if kind in QUERIES:
+                return ir.Subquery(self._query(node), "value")
+            case kind if kind in _COMPARISONS:
+                return self._comparison(node)
+            case kind if kind in _OPERATORS:
+                return self._operator(node)
+        raise Unclear(f"the bastion cannot follow a construct where it stands ({node.kind})")
+
+    def _literal(self, node: Node) -> ir.Expression:
+        token = self.token(node)
+        place = int(node["this"])
+        if place and self._tokens[place - 1].key in ("DATE", "TIME", "TIMESTAMP"):
+            return ir.Constant(token.start)
+        return literal(token, self._notes)
+
+    def _reference(self, node: Node) -> ir.Expression:
+        qualifier = self.table(node["db"], node["table"])
+        self._notes.ranges.update(qualifier[-1:])
+        self._notes.placed.update(qualifier[1:])
+        if node["this"].kind == "Star":
+            return ir.Reference(qualifier, star=True)
+        name = self.column(node["this"])
+        return ir.Variable() if qualifier == (self.inserted,) else ir.Reference((*qualifier, name), loose=True)
+
+    def _operator(self, node: Node) -> ir.Expression:
+        kind, values = node.kind, self.each(_operands(node))
+        if kind == "Neg" and isinstance(values[0], ir.Constant) and not values[0].string:
+            return values[0]
+        return ir.Call(values, ir.Callee("operator" if kind not in ("And", "Or") else "syntax", (_OPERATORS[kind],)))
+
+    def _comparison(self, node: Node) -> ir.Expression:
+        if node.kind == "Escape" and node["this"].kind in ("Like", "Not"):
+            return ir.Call(self.each((node["this"], node["expression"])), syntax("like"))
+        nodes = _operands(node)
+        callee = ir.Callee("operator", (_COMPARISONS[node.kind],))
+        if any(_unbracketed(each) for each in nodes[: 1 if node.kind == "In" else None]):
+            # Parsers rank comparisons differently, so any operand could be compared with any other.
+            return ir.Call(self._chain(node), ir.Callee("operator", ("a chain of comparisons",)))
+        left, *right = self.each(nodes)
+        if node.kind == "Is" and node["expression"].kind == "Null":
+            return ir.Call((left,), role="presence")
+        if node.kind in ("EQ", "NEQ", "NullSafeEQ", "In"):
+            return ir.Equal(left, tuple(right), callee)
+        return ir.Call((left, *right), callee)
+
+    def _chain(self, node: Node) -> tuple[ir.Expression, ...]:
+        if not _unbracketed(node):
+            return (self.read(node),)
+        return tuple(each for operand in _operands(node) for each in self._chain(operand))
+
+    def _case(self, node: Node) -> ir.Expression:
+        subject = self.each([node["this"]])
+        parts: list[ir.Expression] = []
+        for branch in node.each("ifs"):
+            test = self.read(branch["this"])
+            test = ir.Equal(subject[0], (test,), syntax("=")) if subject else test
+            parts += [ir.Test(test, "CASE", local=True), self.read(branch["true"])]
+        # ELSE NULL says nothing, and is no value that a client means to write.
+        otherwise = (each for each in self.each([node["default"]]) if each != ir.Constant(null=True))
+        return ir.Call((*parts, *otherwise), syntax("case"))
+
+    def _windowed(self, node: Node) -> ir.Expression:
+        call = self.read(node["this"])
+        if not isinstance(call, ir.Call):
+            raise Unclear("OVER follows what is not a window function")
+        window = self.window(node)
+        # It is read again once the whole select list is known, since it may name any item.
+        self.windows.append(("", window))
+        return replace(call, window=window)
+
+    def window(self, node: Node) -> ir.Window:
+        keys, order = self.each(node.each("partition_by")), self.ordering(node["order"])
+        if any(is_position(each) for each in (*keys, *order)):
+            raise Unclear("a window is ordered or partitioned by a constant")
+        spec = node["spec"]
+        offsets = self.each(each for each in (spec["start"], spec["end"]) if isinstance(each, Node)) if spec else ()
+        measured = bool(offsets) and spec["kind"].lower() != "rows"
+        return ir.Window(keys, order, offsets, measured, self.name(node["alias"]).lower() if node["alias"] else None)
+
+    def ordering(self, order: Node | None) -> tuple[ir.Expression, ...]:
+        return self.each(each["this"] for each in order.each("expressions")) if order else ()
+
+    def _call(self, node: Node) -> ir.Expression:
+        schema: ir.Name = ()
+        if node.kind == "Dot":
+            schema, node = self.table(node["this"]), node["expression"]
+            if node.kind != "Anonymous":
+                raise Unclear("a name has too many parts")
+        special = {"x_json": "json_extract", "x_text": "json_value", "x_interval": "interval"}.get(node["this"])
+        name = special or self.name(node["this"]).lower()
+        nodes = node.each("expressions")
+        order = nodes[-1] if nodes and nodes[-1].kind == "Order" else None
+        if order:
+            nodes[-1] = order["this"]
+        distinct = len(nodes) == 1 and nodes[0].kind == "Distinct"
+        nodes = nodes[0].each("expressions") if distinct else nodes
+        arguments = self.each(each for each in nodes if each.kind != "Star")
+        keys = self.ordering(order)
+        keys += arguments if any(is_position(each) for each in keys) else ()
+        callee = ir.Callee("function", (*schema, name) if schema or special else self._unqualified(node, name))
+        call = ir.Call(arguments, callee, keys=keys, distinct=distinct)
+        return call if schema else self._built_in(name, call, nodes)
+
+    def _unqualified(self, node: Node, name: str) -> ir.Name:
+        """An empty qualifier says that it is surely the server's own."""
+        word, bracket = self.token(node["this"]), self._tokens[int(node["this"].removeprefix("n")) + 1]
+        return ("", name) if name in UNIVERSAL and word.key and word.end == bracket.start else (name,)
+
+    def _built_in(self, name: str, call: ir.Call, nodes: Sequence[Node]) -> ir.Expression:
+        arguments = call.arguments
+        match name, arguments:
+            case "values", (ir.Reference(),) if self.inserted is not None:
+                return ir.Variable()
+            case "count" | "isnull", _:
+                return replace(call, role="presence")
+            case "coalesce" | "ifnull" | "nvl", _:
+                return replace(call, role="coalesce")
+            case "nullif", (ir.Reference() as column, other) if column == other:
+                return replace(call, role="erasure")
+            case "if", (test, *branches):
+                return ir.Call((ir.Test(test, "IF", local=True), *branches), syntax("case"))
+            case "get_lock", _:
+                return ir.Escape((call,), name, (ir.Effect("lock", ("advisory",), "plain"),))
+            case "last_insert_id" | "rand", (_,):
+                return ir.Escape((call,), name)
+            case "json_unquote", (ir.Key() as key,):
+                return ir.Call((replace(key, as_text=True),), call.callee, "text")
+            case "json_extract" | "json_value", (of, _) if keys := self._keys(nodes[1]):
+                return ir.Key(of, keys, name == "json_value", call.callee)
+            case "json_set" | "json_insert" | "json_replace" | "json_array_append" | "json_array_insert", _:
+                edits = (ir.Edit(self._keys(nodes[at - 1]), at, at - 1) for at in range(2, len(arguments), 2))
+                return replace(call, edits=tuple(edits))
+            case "json_remove", _:
+                return replace(
+                    call, edits=tuple(ir.Edit(self._keys(nodes[at]), path=at) for at in range(1, len(nodes)))
+                )
+            case "json_merge_patch" | "json_merge_preserve" | "json_merge", _:
+                edits = (ir.Edit((), at, deep=True, within=self._object(nodes[at])) for at in range(1, len(arguments)))
+                return replace(call, edits=tuple(edits))
+        return call
+
+    def _string(self, node: Node) -> str | None:
+        """Its text, if it is one string that the server reads as we do."""
+        if node.kind != "Literal":
+            return None
+        place = int(node["this"])
+        if self._tokens[place].kind != "string" or any(
+            each.kind == "string" for each in self._tokens[place + 1 : place + 2]
+        ):
+            return None
+        text = value(self._tokens[place], self._notes.dialect)
+        return text if text.isascii() or (self._notes.dialect.utf8 and text.isprintable()) else None
+
+    def _keys(self, node: Node) -> tuple[str, ...] | None:
+        """Of a JSON path that names one place below the top."""
+        path = self._string(node) or ""
+        return path_of(path) if path.startswith("$") else None
+
+    def _object(self, node: Node) -> tuple[str, ...] | None:
+        """The keys of a JSON object that is written out."""
+        try:
+            document = json.loads(self._string(node) or "")
+        except (ValueError, RecursionError):
+            return None
+        return tuple(document) if isinstance(document, dict) else None
+
+
+def is_position(key: ir.Expression) -> bool:
+    """Whether the server could take it for the number of an item, as it does `(1)`, `- -1` and `?`."""
+    return isinstance(key, ir.Parameter) or (isinstance(key, ir.Constant) and not key.null and not key.string)
+
+
+def _operands(node: Node) -> list[Node]:
+    nodes = (node[part] for part in ("this", "expression", "low", "high", "query"))
+    return [*(each for each in nodes if each), *node.each("expressions")]
+
+
+def _unbracketed(node: Node) -> bool:
+    return node.kind in _COMPARISONS or node.kind == "Not"

@@ -1,0 +1,177 @@
+"""Any statement of MySQL's in the neutral form. What is not listed here is not understood."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from protocols.mysql.analysis import loading, queries, showing, writes
+from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis.definitions import Definitions
+from protocols.mysql.analysis.expressions import Notes, select
+from protocols.mysql.analysis.settings import Settings
+from protocols.mysql.analysis.tokens import Dialect, Token, Unclear
+from protocols.sql import ir
+from protocols.sql.delimited import Format
+
+_FREE = ("START TRANSACTION", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE SAVEPOINT", "UNLOCK", "DEALLOCATE", "HELP")
+_UPKEEP = ("ANALYZE", "OPTIMIZE", "CHECK", "REPAIR")
+_DATA = ("SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE", "TABLE")
+_DYNAMIC = "SQL in a string is not followed; send the statement itself, or have the driver prepare it"
+_UNFOLLOWED = {
+    "PREPARE": _DYNAMIC,
+    "EXECUTE": _DYNAMIC,
+    "HANDLER": "HANDLER reads rows by their keys; use SELECT",
+    "CHECKSUM": "a checksum is computed from every column",
+    "GET": "diagnostics may quote values",
+}
+
+
+@dataclass
+class Translation:
+    notes: Notes
+    definitions: Definitions
+    settings: Settings
+    script: ir.Script = field(default_factory=ir.Script)
+    # Its first word, or for what gives a plan, "PLAN" if that is a table without values in it and else "EXPLAIN".
+    kind: str = ""
+    database: str | None = None
+    # Of the file that LOAD DATA reads. None if its fields cannot be told apart.
+    file_format: Format | None = None
+
+
+def significant(tokens: Sequence[Token]) -> list[Token]:
+    """Without comments; and beside a dot, any word is a name."""
+    kept = [each for each in tokens if each.kind not in ("mark", "skipped")]
+    for place in [place for place, each in enumerate(kept) if each.key == "."]:
+        dot, after = kept[place], kept[place + 1 : place + 2]
+        if after and after[0].kind == "word" and after[0].start == dot.end:
+            kept[place + 1] = after[0]._replace(key="")
+            if place and kept[place - 1].end == dot.start and kept[place - 1].kind == "word":
+                kept[place - 1] = kept[place - 1]._replace(key="")
+    return kept
+
+
+def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str | None]) -> Translation:
+    tokens = significant(tokens)
+    places = (each.start for each in tokens if each.kind == "parameter")
+    notes = Notes(dialect, {place: number for number, place in enumerate(places, 1)})
+    notes.variables = {name: ir.Constant(null=True) for name, text in known.items() if (text or "").upper() == "NULL"}
+    cursor = Cursor(tokens, dialect)
+    result = Translation(notes, Definitions(notes), Settings(notes, known), kind=cursor.peek().key)
+    steps: list[ir.Step] = []
+    if result.kind == "SELECT" and len(tokens) == 2 and tokens[1].text == "$$":
+        # MySQL's client sends this to see which error comes back.
+        return result
+    try:
+        if tokens and tokens[-1].kind == "large":
+            raise Unclear("it has more than a million words, values and signs")
+        if odd := next((each for each in tokens if each.kind == "odd"), None):
+            raise Unclear(f"servers could differ on a comment, quote, name or number at character {odd.start + 1}")
+        if result.kind not in ("CREATE", "ALTER") and cursor.has(";", ":"):
+            raise Unclear("a block may do anything; send its statements one by one")
+        script = _script(cursor, result)
+        if script is None:
+            script = ir.Script()
+            # One at a time, so that those before what is not understood are kept.
+            for step in _steps(cursor, result):
+                steps.append(step)
+        if notes.into and script.query:
+            script = replace(script, steps=(*script.steps, ir.Store(script.query, "a user variable")), query=None)
+        result.script = replace(script, steps=(*steps, *script.steps))
+    except Unclear as why:
+        result.script = ir.Script((*steps, ir.Doubt(str(why))))
+    except RecursionError:
+        result.script = ir.Script((*steps, ir.Doubt("it is too deeply nested to follow")))
+    return result
+
+
+def _script(cursor: Cursor, result: Translation) -> ir.Script | None:
+    notes = result.notes
+    match cursor.peek().key:
+        case "SELECT" | "WITH" | "(":
+            return ir.Script(query=queries.query(cursor.rest(), notes))
+        case "TABLE":
+            return ir.Script(query=queries.query([*queries.words("SELECT * FROM"), *cursor.rest()[1:]], notes))
+        case "INSERT" | "REPLACE":
+            return writes.insert(cursor, notes)
+        case "UPDATE":
+            return writes.update(cursor, notes)
+        case "DELETE":
+            return writes.delete(cursor, notes)
+        case "LOAD":
+            script, result.file_format = loading.load(cursor, notes)
+            return script
+        case "SHOW":
+            return showing.show(cursor, notes)
+        case "EXPLAIN" | "DESCRIBE" | "DESC":
+            cursor.next()
+            return _explain(cursor, result)
+        case "ANALYZE" if cursor.peek(1).key in (*_DATA, "FORMAT") and cursor.peek(1).key != "TABLE":
+            return _explain(cursor, result)
+    return None
+
+
+def _explain(cursor: Cursor, result: Translation) -> ir.Script:
+    runs = bool(cursor.take("ANALYZE"))
+    cursor.take("EXTENDED")
+    formatted = cursor.take("FORMAT =") and cursor.next().key != "TRADITIONAL"
+    if cursor.sees(*_DATA):
+        result.kind = "EXPLAIN" if runs or formatted else "PLAN"
+        return replace(_script(cursor, result) or ir.Script(), explain="run" if runs else "plan")
+    if runs or formatted or cursor.sees("FOR", "INTO", "VALUES"):
+        raise Unclear("the bastion cannot follow what it explains")
+    cursor.table()
+    if cursor:
+        cursor.word()
+    cursor.finish()
+    return ir.Script()
+
+
+def _steps(cursor: Cursor, result: Translation) -> Iterator[ir.Step]:
+    key = cursor.peek().key
+    if not cursor or cursor.take(*_FREE):
+        return
+    if cursor.take("BEGIN WORK", "BEGIN"):
+        cursor.finish()
+    elif cursor.take("USE"):
+        result.database = cursor.table()[-1]
+    elif key == "SET":
+        yield from result.settings.read(cursor)
+    elif key in ("CREATE", "ALTER"):
+        yield from result.definitions.create(cursor)
+    elif key == "DROP":
+        yield from result.definitions.drop(cursor)
+    elif key == "RENAME":
+        yield from result.definitions.rename(cursor)
+    elif cursor.take("TRUNCATE TABLE", "TRUNCATE"):
+        yield ir.Effect("truncate", cursor.table(), no_where=True)
+    elif cursor.take("LOCK TABLES", "LOCK TABLE"):
+        yield from (ir.Effect("lock", part.table(), "deep") for part in cursor.parts())
+    elif cursor.take(*_UPKEEP):
+        cursor.take("NO_WRITE_TO_BINLOG", "LOCAL")
+        cursor.need("TABLE", "TABLES")
+        yield from (ir.Effect("maintain", part.table()) for part in cursor.until("UPDATE", "DROP").parts())
+    elif cursor.take("FLUSH"):
+        yield ir.Effect("maintain", ("*",), "plain")
+    elif cursor.take("GRANT", "REVOKE"):
+        yield from _privileges(key.lower(), cursor)
+    elif cursor.take("DO"):
+        yield ir.Store(select(*(queries.expression(part, result.notes) for part in cursor.parts())), None)
+    elif cursor.take("CALL"):
+        *schema, name = cursor.table()
+        given = tuple(queries.expression(part, result.notes) for part in cursor.group().parts()) if cursor else ()
+        cursor.finish()
+        call = ir.Call((), ir.Callee("notation", (*schema, name.lower())))
+        yield ir.Store(select(call, *given), "a procedure")
+    else:
+        what = f"a {key} statement" if key.isalpha() and len(key) < 12 else "it"
+        raise Unclear(_UNFOLLOWED.get(key, f"the effects of {what} cannot be worked out"))
+
+
+def _privileges(verb: str, cursor: Cursor) -> Iterator[ir.Step]:
+    roles = cursor.until("ON", "TO", "FROM")
+    if not cursor.take("ON"):
+        yield from (ir.Effect(verb, (part.word(),), "plain") for part in roles.parts())
+        return
+    routine = cursor.take("TABLE", "FUNCTION", "PROCEDURE") not in ("", "TABLE")
+    name = ("*", "*") if cursor.take("*") else cursor.table()
+    yield ir.Effect(verb, name, "plain" if routine or "*" in name else "relation")

@@ -1,0 +1,261 @@
+"""What one session knows of its database's catalogue, and whether that is still so."""
+
+import json
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from protocols.postgres.analysis import lookups
+from protocols.postgres.analysis.functions import Candidate, judge
+from protocols.postgres.analysis.lookups import Fact
+from protocols.postgres.analysis.parsing import split
+from protocols.postgres.analysis.queries import Translator
+from protocols.postgres.analysis.safe import SAFE
+from protocols.sql import ir
+from protocols.sql.schema import Attribute, Relation, Routine
+
+Ask = Callable[[str], Awaitable[list[list[str | None]]]]
+
+_MAX_FACTS = 20_000
+# A statement that is run only this often does not repay preparing a quicker check.
+_FULL_CHECKS = 3
+_IMPLICIT = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+_SIDE_DOORS = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
+# They hold data or credentials, so reading them is no mere look-up.
+_GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
+_QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
+_CHANGED = "{} was changed by another session after this transaction began; end the transaction and try again"
+
+
+@dataclass
+class Knowledge:
+    """Facts that were true together. They are forgotten together too, since each may be worded in terms of others."""
+
+    stamps: dict[Fact, str] = field(default_factory=dict)
+    details: dict[Fact, Any] = field(default_factory=dict)
+    relations: dict[str, Relation] = field(default_factory=dict)
+    # For each view, the oids of the relations that its definition names.
+    links: dict[Relation, dict[ir.Name, str]] = field(default_factory=dict)
+    # And of everything else that it uses, apart from what is built in.
+    calls: dict[Relation, list[str]] = field(default_factory=dict)
+    dependents: dict[ir.Cascade, list[str]] = field(default_factory=dict)
+
+    @property
+    def full(self) -> bool:
+        return len(self.stamps) > _MAX_FACTS
+
+    async def learn(self, ask: Ask, wanted: set[Fact], cascades: Iterable[ir.Cascade]) -> bool:
+        """Returns False if something that was known has changed, which leaves this knowledge useless."""
+        seen: set[Fact] = set()
+        while wanted:
+            seen |= wanted
+            rows, wanted = await ask(lookups.facts(wanted, details=True)), set()
+            for kind, key, stamp, detail in rows:
+                fact = kind or "", key or ""
+                if self.stamps.setdefault(fact, stamp or "") != (stamp or ""):
+                    return False
+                found = self.details[fact] = json.loads(detail or "null")
+                if kind == "name":
+                    oids = self.stamps[fact].split(" ")[:1]
+                elif kind == "relation" and found:
+                    oids = [*found["parents"], *(link[0] for link in found["links"])]
+                else:
+                    oids = []
+                wanted |= {("relation", oid) for oid in oids if oid} - seen
+        for cascade in cascades:
+            rows = await ask(lookups.dependents(cascade.verb, cascade.name, schema=cascade.schema))
+            self.dependents[cascade] = [f"{_schema(schema or '')}.{name}" for schema, name in rows]
+        return True
+
+
+class Reading:
+    """The catalogue for one pass over one statement. It notes what it was asked, and what it could not answer."""
+
+    safe = SAFE
+    quote = '"'
+
+    def __init__(self, knowledge: Knowledge | None, vouched: Sequence[str], *, own_types: bool = True) -> None:
+        self._knowledge = knowledge
+        self._vouched = vouched
+        self._own_types = own_types
+        self._routines: dict[tuple[ir.Callee, Relation | None], Routine] = {}
+        self.basis: dict[Fact, str] = {}
+        self.wanted: set[Fact] = set()
+        self.cascades: set[ir.Cascade] = set()
+        self.views: set[str] = set()
+        self.missing = False
+        # One of its relations hides another of the same name, further along the search path.
+        self.hides = False
+        # Whether it has met anything but the server's own relations, functions and types.
+        self.met_own = False
+        # The oids of the tables below its own, and of their other parents.
+        self._family: set[str] = set()
+        self._checks = 0
+        # The server's own stamp, from just before the last full look-up that found nothing changed.
+        self._since: str | None = None
+
+    @cached_property
+    def _check(self) -> str:
+        return lookups.facts(self.basis, details=False)
+
+    @cached_property
+    def _quick_check(self) -> tuple[str, dict[Fact, str]]:
+        unwatched = {fact: stamp for fact, stamp in self.basis.items() if fact[0] not in lookups.WATCHED}
+        return lookups.quickly(self.basis, self._family), unwatched
+
+    async def unchanged(self, ask: Ask) -> bool:
+        """Whether all that it was told is still so."""
+        since, self._checks = None, self._checks + 1
+        if self._checks > _FULL_CHECKS:
+            query, unwatched = self._quick_check
+            stamps = _stamps(await ask(query))
+            if (since := stamps.pop(lookups.SINCE)) == self._since:
+                return stamps == unwatched
+        holds = _stamps(await ask(self._check)) == self.basis
+        if holds and since:
+            self._since = since
+        return holds
+
+    def _fact(self, fact: Fact) -> str | None:
+        stamp = self._knowledge.stamps.get(fact) if self._knowledge else None
+        if stamp is None:
+            self.wanted.add(fact)
+        else:
+            self.basis[fact] = stamp
+        return stamp
+
+    def relation(self, name: ir.Name, view: Relation | None) -> Relation:
+        knowledge = self._knowledge
+        if knowledge is None:
+            system = name[-1].startswith("pg_") or name[0] in ("pg_catalog", "information_schema")
+            return Relation(name[-2] if len(name) > 1 else "", name[-1], kind="catalogue" if system else "table")
+        oid = knowledge.links.get(view, {}).get(name) if view else None
+        if not oid:
+            fact = "name", lookups.identifier(name)
+            oid = (self._fact(fact) or "").split(" ")[0]
+            self.hides = self.hides or (len(name) == 1 and bool(knowledge.details.get(fact)))
+        if not oid:
+            self.missing = True
+            doubt = f"the view {view.object} names {name[-1]}, which cannot be found" if view else None
+            return replace(self.created(name), doubt=doubt)
+        relation = self._relation(knowledge, oid, name)
+        if relation.kind == "view" and view is None:
+            self.views.add(lookups.identifier((relation.schema, relation.name)))
+        self.met_own = self.met_own or relation.kind != "catalogue"
+        return relation
+
+    def created(self, name: ir.Name) -> Relation:
+        if len(name) > 1 or self._knowledge is None:
+            return Relation(_schema(name[-2]) if len(name) > 1 else "", name[-1])
+        stamp = self._fact(("name", lookups.identifier(name))) or ""
+        return Relation(_schema(stamp.partition(" ")[2]), name[-1])
+
+    def _relation(self, knowledge: Knowledge, oid: str, name: ir.Name) -> Relation:
+        stamp = self._fact(("relation", oid))
+        detail = knowledge.details.get(("relation", oid))
+        if not detail:
+            return Relation("", name[-1], doubt=_CHANGED.format(name[-1]))
+        self._family.update(detail["family"])
+        parents = [self._relation(knowledge, parent, name) for parent in detail["parents"]]
+        if oid not in knowledge.relations:
+            relation = _built(detail, parents)
+            if stamp == lookups.STALE:
+                relation = replace(relation, doubt=_CHANGED.format(relation.object))
+            knowledge.relations[oid] = relation
+            knowledge.calls[relation] = detail["calls"]
+            links = knowledge.links[relation] = {}
+            for link, schema, table, visible in detail["links"]:
+                spellings = [(schema, table), (_schema(schema), table), *([(table,)] if visible else [])]
+                links.update(dict.fromkeys(spellings, link))
+        return knowledge.relations[oid]
+
+    def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
+        fact = "function" if callee.kind == "notation" else callee.kind, callee.name[-1]
+        if self._knowledge is None or (stamp := self._fact(fact)) is None:
+            return Routine()
+        if stamp == lookups.STALE:
+            return Routine(_CHANGED.format(callee.name[-1]))
+        if (callee, view) not in self._routines:
+            self._routines[callee, view] = self._routine(self._knowledge, fact, callee, view)
+        return self._routines[callee, view]
+
+    def _routine(self, knowledge: Knowledge, fact: Fact, callee: ir.Callee, view: Relation | None) -> Routine:
+        candidates = [Candidate(*row) for row in knowledge.details[fact]]
+        if view and callee.kind != "type":
+            used = knowledge.calls.get(view, ())
+            candidates = [each for each in candidates if each.builtin or each.oid in used]
+        elif len(callee.name) > 1:
+            candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]
+        elif view is None:
+            candidates = [each for each in candidates if each.visible]
+        if callee.kind != "operator" and any(not each.builtin and not each.private for each in candidates):
+            self.met_own = True
+        if not self._own_types and any(each.builtin for each in candidates):
+            candidates = [each for each in candidates if callee.kind == "function" or not each.private]
+        return judge(callee, candidates, self._vouched)
+
+    def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
+        if self._knowledge is None:
+            return ()
+        if cascade not in self._knowledge.dependents:
+            self.cascades.add(cascade)
+        return self._knowledge.dependents.get(cascade, ())
+
+
+def _stamps(rows: list[list[str | None]]) -> dict[Fact, str]:
+    return {(kind or "", key or ""): stamp or "" for kind, key, stamp, _ in rows}
+
+
+def _schema(name: str) -> str:
+    return "pg_temp" if name.startswith("pg_temp_") else name
+
+
+def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
+    schema, name = _schema(detail["schema"]), detail["name"]
+    statistics = detail["extension"] == "pg_stat_statements"
+    system = detail["system"] or statistics
+    columns = tuple(
+        Attribute(
+            column,
+            "json" if is_json else "text" if is_text else "other",
+            scalar,
+            _generated(source),
+            primary=primary,
+            quotes=system and (name, column) in _QUOTING,
+        )
+        for column, is_json, scalar, source, is_text, primary in detail["columns"]
+    )
+    relation = Relation(
+        schema,
+        name,
+        columns,
+        () if detail["kind"] == "v" else _IMPLICIT,
+        "temporary" if schema == "pg_temp" else "table",
+        parents=tuple(dict.fromkeys(n for each in parents for n in ((each.schema, each.name), *each.parents))),
+        children=tuple((_schema(space), child) for space, child in detail["children"]),
+        kin=tuple((_schema(space), other) for space, other in detail["kin"]),
+        side_door=detail["kind"] == "t" or bool(system and _SIDE_DOORS.fullmatch(name)),
+        doubt=next((each.doubt for each in parents if each.doubt), None),
+        write_doubt=f"{schema}.{name} has rules, which may do anything" if detail["rules"] else None,
+    )
+    if system:
+        relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
+        guarded = relation.side_door or _GUARDED.fullmatch(name)
+        return relation if guarded else replace(relation, kind="catalogue")
+    if detail["kind"] in "vm":
+        definition = _query(detail["definition"] or "")
+        return replace(relation, kind="view" if detail["kind"] == "v" else "snapshot", definition=definition)
+    return relation
+
+
+def _query(sql: str) -> ir.Query:
+    statements = split(sql)
+    if len(statements) == 1 and not statements[0].error:
+        return Translator().query(statements[0].tree)
+    return ir.Query(ir.Values(((ir.Doubt("the definition of a view or a generated column cannot be read"),),)))
+
+
+def _generated(source: str | None) -> ir.Expression | None:
+    return ir.Subquery(_query(f"SELECT {source}"), "value") if source else None

@@ -1,0 +1,95 @@
+"""Text to statements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pgparse
+
+from protocols.postgres.analysis import tokens
+from protocols.postgres.analysis.tree import Node, is_off, opened, options
+
+MAX_DEPTH = 200
+
+_EXCESS = {
+    "deep": f"it is nested more than {MAX_DEPTH} levels deep",
+    "large": f"it has more than {tokens.MAX_TOKENS:,} tokens; send it in parts, or use COPY",
+}
+
+
+@dataclass(frozen=True)
+class Copy:
+    inward: bool
+    options: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    # In characters, into the text that was split.
+    offset: int = 0
+    error: str | None = None
+    # Only for FROM STDIN and TO STDOUT.
+    copy: Copy | None = None
+    tree: Node = field(default_factory=dict, compare=False, repr=False)
+    # The tree's locations are bytes into the text that was split, and this is the statement's own.
+    origin: int = field(default=0, compare=False, repr=False)
+    # Of the text that was split, if this is its only statement, as `patterns.cut` gives them.
+    pieces: list[bytes] | None = field(default=None, compare=False, repr=False)
+    # Its tree is borrowed from a statement that differs in constants, and says only what kind of statement it is.
+    like: object = field(default=None, compare=False, repr=False)
+
+
+def split(sql: str) -> list[Statement]:
+    """Text that cannot be parsed is one statement, with its `error` set."""
+    try:
+        data = sql.encode()
+        if b"\0" in data:
+            return [Statement(sql, error="it holds a NUL")]
+        if excess := tokens.excess(data):
+            return [Statement(sql, error=_EXCESS[excess])]
+        parsed = pgparse.parse(sql)
+    except UnicodeError:
+        return [Statement(sql, error="it is not valid UTF-8")]
+    except RecursionError:
+        return [Statement(sql, error=_EXCESS["deep"])]
+    except pgparse.PGQueryError as error:
+        return [Statement(sql, error=str(error.message)[:200])]
+    if len(data) > MAX_DEPTH and _too_deep(parsed):
+        return [Statement(sql, error=_EXCESS["deep"])]
+    statements, offset, passed = [], 0, 0
+    for each in parsed:
+        start = each.get("stmt_location", 0)
+        piece = data[start : start + each["stmt_len"]] if each.get("stmt_len") else data[start:]
+        start += len(piece) - len(piece.lstrip())
+        offset, passed = offset + len(data[passed:start].decode()), start
+        statements.append(Statement(piece.strip().decode(), offset, None, _copy(each["stmt"]), each["stmt"], start))
+    return statements
+
+
+def _too_deep(parsed: list[Node]) -> bool:
+    pending: list[tuple[object, int]] = [(parsed, 0)]
+    while pending:
+        node, depth = pending.pop()
+        if depth > MAX_DEPTH:
+            return True
+        if isinstance(node, list):
+            pending += [(each, depth) for each in node]
+        elif isinstance(node, dict):
+            # The sides of a set operation are the only nodes that nest without being wrapped in their type.
+            pending += [
+                (each, depth + (key[0].isupper() or (key in ("larg", "rarg") and "op" in node)))
+                for key, each in node.items()
+                if isinstance(each, dict | list)
+            ]
+    return False
+
+
+def _copy(tree: Node) -> Copy | None:
+    kind, body = opened(tree)
+    if kind != "CopyStmt" or "filename" in body:
+        return None
+    given = options(body.get("options"))
+    if "header" in given:
+        header = given["header"].lower()
+        given["header"] = header if header == "match" else "false" if is_off(header) else "true"
+    return Copy(body.get("is_from", False), given)

@@ -1,0 +1,53 @@
+"""Our own statements, run in the client's session without its seeing them.
+
+The check that comes before each execution costs the server far more to plan than to run, so it is kept prepared.
+The client could replace a prepared statement, so whatever might have removed one makes us prepare them all again.
+"""
+
+import secrets
+
+from protocols.postgres import wire
+from protocols.postgres.pending import PendingRequest, PendingRequests
+
+_KEPT = 32
+
+
+class InternalQueries:
+    def __init__(self, ledger: PendingRequests) -> None:
+        # Of our portal, and the start of our statements' names.
+        self.name = f"bastion_{secrets.token_hex(8)}".encode()
+        self._ledger = ledger
+        # For each statement, its name and its last execution. The one that was used longest ago is first.
+        self._kept: dict[str, tuple[bytes, PendingRequest]] = {}
+        self._last: PendingRequest | None = None
+
+    def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
+        """Returns the entry that will hold its rows, and the last that was sent."""
+        kept = self._kept.pop(sql, None) if keep else None
+        name = kept[0] if kept else self._vacancy() if keep else self.name
+        # An error would have left either of them open.
+        if self._last and not self._last.succeeded:
+            self._send(wire.close(b"P", self.name))
+        if not (kept and kept[1].succeeded):
+            self._send(wire.close(b"S", name))
+            self._send(wire.parse(name, sql.encode()))
+        self._send(wire.bind(self.name, name))
+        result = self._send(wire.execute(self.name))
+        self._last = last = self._send(wire.close(b"P", self.name))
+        if keep:
+            self._kept[sql] = name, last
+        else:
+            last = self._send(wire.close(b"S", name))
+        return result, last
+
+    def forget(self) -> None:
+        self._kept.clear()
+
+    def _vacancy(self) -> bytes:
+        if len(self._kept) < _KEPT:
+            return b"%b_%d" % (self.name, len(self._kept))
+        return self._kept.pop(next(iter(self._kept)))[0]
+
+    def _send(self, message: bytes) -> PendingRequest:
+        self._ledger.send(message, entry := PendingRequest(message[:1], hidden=True))
+        return entry

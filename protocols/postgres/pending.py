@@ -1,0 +1,172 @@
+"""What has been sent to the server and not answered yet.
+
+The server answers in order, so the oldest entry says what each reply is for. After an error in the extended
+protocol it skips everything up to the next Sync, and so do we. A *batch* is what lies between two Syncs.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+from protocols.contract import Outcome, Stream
+from protocols.postgres import wire
+from protocols.postgres.describe import Statement
+from protocols.postgres.execution import Execution
+
+# Of one batch. Past so many, the earliest are logged as they were answered.
+MOST_UNCOMMITTED = 10_000
+SKIPPED = Outcome("failed", reason="it was skipped after an error")
+
+
+class Skipped(Exception):
+    """The client has had an error, and the rest of its batch is void."""
+
+
+@dataclass(eq=False, slots=True)
+class Attempt:
+    """One of the client's statements on its way to a permit. It may fail before, as it is parsed or looked up."""
+
+    statement: Statement
+    # Whether the gate has been asked for it, and so has logged it.
+    begun: bool = False
+    execution: Execution | None = None
+    error: Outcome | None = None
+
+
+@dataclass(eq=False, slots=True)
+class PendingRequest:
+    kind: bytes
+    # Our own: its replies are kept from the client, but an error still goes there.
+    hidden: bool = False
+    # Sent for a simple query, whose client expects only a description, rows and a tag.
+    quiet: bool = False
+    # The end of such a query, whose client hears its tag only once it has been committed.
+    last: bool = False
+    # In order. Only a simple query has more than one.
+    executions: list[Execution] = field(default_factory=list)
+    # What the client gets in place of the error that this was sent to cause.
+    refusal: bytes | None = None
+    # What the client gets in place of the reply.
+    instead: bytes | None = None
+    offset: int = 0
+    batch: int = 0
+    rows: list[bytes] = field(default_factory=list)
+    copying: bool = False
+    # The statement for which it was sent.
+    attempt: Attempt | None = None
+    # What was in the portal that it closes or replaces.
+    closes: Execution | None = None
+    # None until it has been answered.
+    succeeded: bool | None = None
+
+
+class PendingRequests:
+    def __init__(self, server: Stream) -> None:
+        self.waiting: deque[PendingRequest] = deque()
+        self.open: set[Execution] = set()
+        self.batch = 0
+        # The client's current batch has had an error.
+        self.failed = False
+        # As of the last ReadyForQuery, no transaction was open.
+        self.idle = True
+        # A statement of the current transaction had masked values at hand.
+        self.handled_masked = False
+        # One may have changed something, and the batch of the last that may have.
+        self.wrote = False
+        self.wrote_in = -1
+        self.attempt: Attempt | None = None
+        # The client has begun a transaction, so the COMMIT that ends it is a step of its own.
+        self.in_block = False
+        # Writes outside one that have run. They end when the server says whether it has committed them.
+        self._uncommitted: deque[Execution] = deque()
+        self._server = server
+        self._outgoing: list[bytes] = []
+        # Whoever is waiting for an answer, and to which entry.
+        self._awaited: tuple[PendingRequest, asyncio.Future[None]] | None = None
+
+    def send(self, message: bytes, entry: PendingRequest | None = None) -> None:
+        self._outgoing.append(message)
+        if entry:
+            entry.batch, entry.attempt = self.batch, self.attempt
+            self.waiting.append(entry)
+            if entry.kind == b"Q" or entry.kind == b"S":
+                self.batch += 1
+            if entry.kind == b"S":
+                self.failed = self.failed and entry.hidden
+            elif self.failed:
+                # The error came while this was being made ready. The server would skip it, unanswered.
+                self._outgoing.pop()
+                self.settle(self.waiting.pop(), False)
+
+    async def flush(self) -> None:
+        if self._outgoing:
+            data, self._outgoing = b"".join(self._outgoing), []
+            await self._server.write(data)
+
+    async def answer_to(self, entry: PendingRequest, *, or_copy: bool = False) -> None:
+        if entry.succeeded is None:
+            self._outgoing.append(wire.FLUSH)
+            await self.flush()
+        while entry.succeeded is None and not (or_copy and entry.copying):
+            self._awaited = entry, asyncio.get_running_loop().create_future()
+            await self._awaited[1]
+
+    def began_copy(self, entry: PendingRequest) -> None:
+        entry.copying = True
+        self._wake(entry)
+
+    def _wake(self, entry: PendingRequest) -> None:
+        if self._awaited and self._awaited[0] is entry and not self._awaited[1].done():
+            self._awaited[1].set_result(None)
+
+    def settle(self, entry: PendingRequest, succeeded: bool) -> None:
+        entry.succeeded = succeeded
+        for execution in () if succeeded else entry.executions:
+            self.finish(execution, (entry.attempt and entry.attempt.error) or SKIPPED)
+        if succeeded and entry.closes:
+            self.done(entry.closes)
+        self._wake(entry)
+
+    def done(self, execution: Execution) -> None:
+        """Nothing more of it will run."""
+        if execution.finished:
+            return
+        if "TransactionStmt" in execution.statement.tree:
+            self._end_uncommitted(aborted=False)
+            self.in_block = execution.tag not in ("COMMIT", "ROLLBACK", "PREPARE TRANSACTION")
+        if self.in_block or not execution.needs_commit:
+            self.finish(execution)
+            return
+        self._uncommitted.append(execution)
+        if len(self._uncommitted) > MOST_UNCOMMITTED:
+            self.finish(self._uncommitted.popleft())
+
+    def abort(self, error: Outcome, batch: int) -> None:
+        """An error has come, which undoes the writes that the server was to commit by itself."""
+        for execution in () if self.in_block else self.open:
+            if execution.batch <= batch and execution.needs_commit:
+                execution.aborted = execution.aborted or error
+
+    def ready(self, entry: PendingRequest, *, idle: bool) -> None:
+        """The server has ended a batch, and says whether a transaction is still open."""
+        self.idle = idle
+        if idle or not (entry.hidden or entry.quiet):
+            self.in_block = not idle
+            self._end_uncommitted(aborted=idle)
+        for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:
+            self.finish(execution, execution.aborted)
+
+    def _end_uncommitted(self, *, aborted: bool) -> None:
+        while self._uncommitted:
+            execution = self._uncommitted.popleft()
+            self.finish(execution, execution.aborted if aborted else None)
+
+    def finish(self, execution: Execution, outcome: Outcome | None = None) -> None:
+        execution.finish(outcome)
+        self.open.discard(execution)
+
+    def skip_to_sync(self) -> None:
+        while self.waiting and self.waiting[0].kind != b"S":
+            self.settle(self.waiting.popleft(), False)
+        # A Sync of our own does not end the client's batch.
+        self.failed = all(entry.kind != b"S" or entry.hidden for entry in self.waiting)

@@ -1,0 +1,83 @@
+"""What the SSH listener asks of the core before there is a target: who is this, and where may they go?"""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import asyncssh
+
+from protocols.contract import Gate, Proof, Refused
+from protocols.ssh.internals import Offer, ServerConnection
+from protocols.ssh.shell import Shell
+
+# Begins the user name of a connector. No route has a colon.
+CONNECTOR = "connector:"
+# Host certificates are kept for so many targets. The names of enrolled hosts come and go.
+REMEMBERED_NAMES = 1024
+
+
+@dataclass(frozen=True)
+class Destination:
+    target: str
+    protocol: str
+    logins: tuple[str, ...]
+    labels: str
+
+
+class SignIn(Protocol):
+    """A link that has been handed out, waiting for its code."""
+
+    @property
+    def prompt(self) -> str: ...
+
+    @property
+    def advice(self) -> str:
+        """What someone who has come for a certificate must know before they sign in."""
+
+    @property
+    def seconds(self) -> float:
+        """How long the link lasts."""
+
+    async def redeem(self, code: str) -> Proof:
+        """Raises Refused, with the code `wrong-code` if another try is allowed, or `no-code` if none was typed."""
+
+
+class Connector(Protocol):
+    """Stands in for a proof when a connector logs in. Its connection never reaches what serves users."""
+
+    def take(self, connection: ServerConnection) -> None:
+        """Called before the first channel can be opened."""
+
+    async def serve(self) -> None: ...
+
+    def hang_up(self, reason: str) -> None: ...
+
+
+class SshAuthenticator(Gate, Protocol):
+    def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
+        """The bastion's key, certified for its own names or for a target's. The same object until it changes."""
+
+    async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
+        """None for a key that means nothing here. Otherwise the login, to call once the key has signed."""
+
+    def connector(self, name: str, offer: Offer, client: str) -> Connector | None:
+        """None unless the key is listed for this name. It counts only once the key has signed."""
+
+    @property
+    def signs_in(self) -> bool:
+        """Whether there is a provider for people to sign in at."""
+
+    async def sign_in(self, client: str) -> SignIn: ...
+
+    def protocol_of(self, target: str) -> str | None: ...
+
+    def destinations(self, proof: Proof) -> Sequence[Destination]: ...
+
+    def refuse(self, proof: Proof, client: str, code: str, message: str) -> Refused:
+        """Log a refusal outside any session, and return it to be raised."""
+
+    def lapsed(self, proof: Proof) -> str | None:
+        """Why this login no longer counts, if it does not."""
+
+    async def run(self, proof: Proof, client: str, command: str, shell: Shell) -> int:
+        """Run one of the bastion's own verbs."""

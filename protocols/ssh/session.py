@@ -1,0 +1,130 @@
+"""One session on an SSH target. All of a client's channels to that target share it, and its one connection."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from protocols.contract import Action, Claim, Gate, Outcome, Pair, Refused, Session
+from protocols.ssh import upstream
+from protocols.ssh.channel import Channel, Link, Rejected
+from protocols.ssh.internals import ClientConnection
+from protocols.ssh.shell import AGENT
+from protocols.ssh.wire import Fields
+from protocols.streams import Splice, TunnelWaiter
+from protocols.tasks import Tasks, within
+
+T = TypeVar("T")
+
+
+class SshSession:
+    def __init__(self, gate: Gate, claim: Claim, client: Link) -> None:
+        self.target = claim.target
+        self._gate = gate
+        self._claim = claim
+        self._client = client
+        self._session: Session | None = None
+        self._connection: ClientConnection | None = None
+        self._refusal: Refused | None = None
+        self._admitted = asyncio.Event()
+        self._wanted = asyncio.Event()
+        self._connected = asyncio.Event()
+        self._unused = asyncio.Event()
+        self._users = 0
+        self._agents = Tasks()
+        self.agent_allowed = False
+        self.terminals: set[Channel] = set()
+
+    @property
+    def over(self) -> bool:
+        """A channel that comes now needs a new hop."""
+        closed = self._connection is not None and self._connection.is_closed()
+        return closed or self._refusal is not None or (self._session is not None and self._session.ended.done())
+
+    async def live(self) -> None:
+        """The hop's whole life. Cancel it when the client has gone."""
+        reason = "the client left"
+        try:
+            self._session = await self._gate.admit(self._claim)
+            self._session.on_warning = self._warn
+            self._admitted.set()
+            reason = await within(self._session, self._stay(self._session))
+        except Refused as refusal:
+            self._refusal, reason = refusal, str(refusal)
+        finally:
+            self._admitted.set()
+            self._connected.set()
+            if self._connection:
+                self._connection.close()
+            try:
+                await self._agents.cancel()
+                # Channels that are waiting for the connection learn why there is none before the session ends.
+                await asyncio.wait_for(self._idle(), 1)
+            except TimeoutError:
+                pass
+            finally:
+                if self._session:
+                    self._session.close(reason)
+
+    async def _stay(self, session: Session) -> str:
+        # The target hears nothing of a user until one of their actions has been allowed.
+        await self._wanted.wait()
+        self._connection = await upstream.log_in(session, self.target)
+        self._connection.on_channel = self._opened
+        self._connected.set()
+        await self._connection.wait_closed()
+        await self._idle()
+        return f"{self.target} closed the connection"
+
+    async def _idle(self) -> None:
+        while self._users:
+            self._unused.clear()
+            await self._unused.wait()
+
+    def _warn(self, message: str) -> bool:
+        for channel in self.terminals:
+            channel.write_now(f"\r\nbastion: {message}\r\n".encode(), stderr=True)
+        return bool(self.terminals)
+
+    def leave(self) -> None:
+        if self._session:
+            self._session.close("the user left")
+
+    async def use(self, job: Callable[[Session], Awaitable[T]]) -> T:
+        """Run one channel's work for as long as the session lasts."""
+        await self._admitted.wait()
+        if self._session is None:
+            raise self._refusal or Refused("ended", "the session could not be opened")
+        self._users += 1
+        try:
+            return await within(self._session, job(self._session))
+        finally:
+            self._users -= 1
+            self._unused.set()
+
+    async def open(self, kind: bytes, payload: bytes = b"") -> Channel:
+        self._wanted.set()
+        await self._connected.wait()
+        if self._connection is None:
+            raise self._refusal or Refused("ended", f"the connection to {self.target} could not be opened")
+        try:
+            return await Channel.open(self._connection, kind, payload)
+        except (Rejected, ConnectionResetError) as error:
+            raise Refused("unreachable", f"{self.target} would not open the channel: {str(error)[:200]!r}") from None
+
+    def _opened(self, channel: Channel, kind: bytes, _fields: Fields) -> None:
+        if kind == AGENT and self.agent_allowed and self._session:
+            self._agents.start(self._lend_agent(self._session, channel))
+        else:
+            channel.reject("not allowed")
+
+    async def _lend_agent(self, session: Session, target: Channel) -> None:
+        with contextlib.suppress(Refused, ConnectionError), contextlib.closing(target):
+            permit = await session.begin(Action((Pair("agent"),), "use the forwarded agent"), TunnelWaiter(target))
+            splice = None
+            try:
+                with contextlib.closing(await Channel.open(self._client, AGENT)) as client:
+                    splice = Splice(client, target, session.touch)
+                    await splice.run()
+            finally:
+                permit.finish(splice.outcome if splice else Outcome("failed"))
