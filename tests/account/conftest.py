@@ -6,8 +6,8 @@ import httpx
 import psycopg
 import pytest
 
-from tests.account.setting import POLICY, SCHEMA, Api, Host, Http, Sql
-from tests.console.setting import Visitor
+from tests.account.support import POLICY, SCHEMA, Api, Host, Http, Sql
+from tests.bastion.console.support import Visitor
 from tests.harness import mysql
 from tests.harness import postgres as pg
 from tests.harness.https import tunnel_url

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from playwright.sync_api import expect
 
-from tests.account.setting import CPFS, decided
-from tests.console.test_browser import PHONE, chromium, open_page  # noqa: F401
+from tests.account.support import CPFS, decided
+from tests.bastion.console.test_browser import PHONE, chromium, open_page  # noqa: F401
 from tests.harness.waiting import until
 
 DESK = {"width": 1280, "height": 900}

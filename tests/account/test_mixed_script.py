@@ -14,8 +14,8 @@ from functools import cache
 
 import pytest
 
-from tests.account.setting import CPFS, TARGETS, Given, decided
-from tests.evidence.test_report import rows_of
+from tests.account.support import CPFS, TARGETS, Given, decided
+from tests.bastion.operations.evidence.test_report import rows_of
 from tests.harness.people import listed
 from tests.harness.waiting import until
 

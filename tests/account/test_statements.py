@@ -14,7 +14,7 @@ import pytest
 from protocols.contract import FieldMasks
 from protocols.postgres import describe
 from protocols.sql.running import for_the_log
-from tests.account.setting import CPFS
+from tests.account.support import CPFS
 from tests.harness import mysql
 from tests.harness import postgres as pg
 from tests.harness.waiting import until

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.cluster.setting import SHOP, Cluster
-from tests.notify.inbox import Inbox
+from tests.bastion.notify.inbox import Inbox
+from tests.cluster.support import SHOP, Cluster
 
 
 @pytest.fixture(scope="package")

@@ -9,7 +9,7 @@ from collections import Counter
 
 import psycopg
 
-from tests.cluster.setting import exported
+from tests.cluster.support import exported
 from tests.harness import postgres
 from tests.harness.waiting import DEADLINE, until
 

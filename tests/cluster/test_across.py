@@ -8,8 +8,8 @@ import psycopg
 import pymysql
 import pytest
 
-from tests.cluster.setting import CPF, MASKED, echoed, exported, inbox_count, session_of
-from tests.console.setting import Visitor
+from tests.bastion.console.support import Visitor
+from tests.cluster.support import CPF, MASKED, echoed, exported, inbox_count, session_of
 from tests.harness import mysql, postgres
 from tests.harness.people import decide, listed
 from tests.harness.waiting import DEADLINE, until

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from tests.cluster.load import Load
-from tests.cluster.setting import echoed, inbox_count, session_of
+from tests.cluster.support import echoed, inbox_count, session_of
 from tests.harness.waiting import until
 
 pytestmark = pytest.mark.heavy

@@ -7,7 +7,7 @@ import subprocess
 
 from tests.harness.mcp_server import CPF
 from tests.harness.waiting import DEADLINE
-from tests.mcp.peers import call, line, mirrored, text_of
+from tests.protocols.http.kinds.mcp.peers import call, line, mirrored, text_of
 
 
 class Mcp:

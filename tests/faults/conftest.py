@@ -4,9 +4,9 @@ A test with no folder in its name is in this one. Faults between two nodes are i
 
 kill -9, power loss
     resealed without doubles, torn tail cut and logged   test_restarts: power_cut
-    "outcome unknown", recordings play up to the cut     test_restarts: power_cut; ssh/test_endings: kill_9
+    "outcome unknown", recordings play up to the cut     test_restarts: power_cut; protocols/ssh/test_endings: kill_9
 Disk full, failed sync, sealing far behind
-    refused with the reason, /readyz fails, it recovers  test_disk; for recordings, ssh/test_faults: full_disk
+    refused with the reason, /readyz fails, it recovers  test_disk; for recordings, protocols/ssh/test_faults: full_disk
 Database out of reach
     no logins; sessions journal, and end with the lease  test_database
 Only the poll for revocations fails or hangs
@@ -14,14 +14,14 @@ Only the poll for revocations fails or hangs
 Database restored from an older backup
     the log is not extended, and it says what to do      test_restarts: older_database
 pyte fails
-    session and cast go on, the transcript marks a gap   ssh/test_faults: emulator_that_raises
+    session and cast go on, the transcript marks a gap   protocols/ssh/test_faults: emulator_that_raises
 Clock jump
     order by sequence; expiry by the earlier clock       test_clock
-    certificates are backdated                           identity/test_certificates: backdating, slow_clock
+    certificates are backdated                           bastion/identity/test_certificates: backdating, slow_clock
 Client vanishes
-    its query is cancelled, and nothing is replayed      test_vanishing; postgres/test_upstream: vanishes
+    its query is cancelled, and nothing is replayed      test_vanishing; protocols/postgres/test_upstream: vanishes
 Bad file on reload
-    the last good one stays in force                     server/test_running: bad_reload
+    the last good one stays in force                     bastion/server/test_running: bad_reload
 SIGTERM
     it stops accepting, and lets sessions finish         test_restarts: sigterm
     it warns, drains to a deadline and seals             server/test_running: sigterm; ssh/test_endings: sigterm

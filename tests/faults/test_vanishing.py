@@ -12,7 +12,7 @@ import pytest
 from tests.harness import mysql
 from tests.harness.postgres import token
 from tests.harness.waiting import DEADLINE, until
-from tests.mysql.programs import sleepers, sleeping
+from tests.protocols.mysql.programs import sleepers, sleeping
 
 ESTABLISHED, KEEPALIVE = "01", "02"
 

@@ -1,6 +1,6 @@
 """A plug-in that keeps every bastion's state in PostgreSQL, to find where that differs from SQLite.
 
-    pytest -p tests.harness.shared tests/approvals
+    pytest -p tests.harness.shared tests/bastion/approvals
 
 Tests that open `bastion.db` or the files in `state/keys` themselves fail under it.
 """

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from tests.write_back.setting import ERRORS, SPARE, TARGETS, USERS, Shop, policy
+from tests.write_back.support import ERRORS, SPARE, TARGETS, USERS, Shop, policy
 
 
 @pytest.fixture(scope="package", params=["postgres", "mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])

@@ -6,7 +6,7 @@ import random
 import pytest
 from stdnum.br import cpf
 
-from tests.write_back.setting import ERRORS, as_parameter, rows_of, run
+from tests.write_back.support import ERRORS, as_parameter, rows_of, run
 
 WORDS = ["plain", "**bold**", "ação", "5*", "a,b", "it's", '"so"', "\\n", "\n", "***", "null", "%"]
 

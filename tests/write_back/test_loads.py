@@ -10,7 +10,7 @@ import pymysql
 import pytest
 
 from tests.harness.postgres import binary
-from tests.write_back.setting import COLUMNS, ERRORS, as_parameter, rows_of, run
+from tests.write_back.support import COLUMNS, ERRORS, as_parameter, rows_of, run
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from django.conf import settings
 from django.db import DatabaseError, connections, models
 from sqlalchemy import orm
 
-from tests.write_back.setting import PROFILE
+from tests.write_back.support import PROFILE
 
 
 @pytest.fixture(scope="session")

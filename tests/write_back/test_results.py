@@ -5,7 +5,7 @@ import json
 import psycopg
 import pytest
 
-from tests.write_back.setting import ERRORS, rows_of, run
+from tests.write_back.support import ERRORS, rows_of, run
 
 
 def warnings_of(shop, connection, sql):

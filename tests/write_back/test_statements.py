@@ -9,7 +9,7 @@ import asyncpg
 import pytest
 
 from tests.harness.waiting import until
-from tests.write_back.setting import COLUMNS, ERRORS, NOTE, PROFILE, STYLES, as_parameter, policy, rows_of, run
+from tests.write_back.support import COLUMNS, ERRORS, NOTE, PROFILE, STYLES, as_parameter, policy, rows_of, run
 
 PLACES = ", ".join(["%s"] * 9)
 

@@ -6,7 +6,19 @@ import psycopg
 import pytest
 
 from tests.leaks.twins import secrets_in
-from tests.postgres.raw import SYNC, Raw, bind, describe, execute, extended, fields, message, parse, query, strings
+from tests.protocols.postgres.raw import (
+    SYNC,
+    Raw,
+    bind,
+    describe,
+    execute,
+    extended,
+    fields,
+    message,
+    parse,
+    query,
+    strings,
+)
 
 NAMES = "select name from customers order by id"
 TITLES = "select title from products order by id"

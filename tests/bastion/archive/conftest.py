@@ -1,0 +1,1 @@
+from tests.bastion.store.conftest import database, migrated  # noqa: F401

@@ -1,0 +1,56 @@
+"""The jobs in docs/ci.md run as printed, and docs/providers.md names every key."""
+
+import re
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bastion.config.providers import KINDS
+from tests.bastion.identity.support import ScriptedProvider
+
+DOCS = Path(__file__).parents[3] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_jobs_run_as_printed(start_bastion):
+    github, gitlab, policy = map(tomllib.loads, blocks("ci.md", "toml"))
+    workflow, pipeline = map(yaml.safe_load, blocks("ci.md", "yaml"))
+    with closing(ScriptedProvider()) as hub, closing(ScriptedProvider()) as lab:
+        identity = {
+            "github": github["identity"]["github"] | {"issuer": hub.url},
+            "gitlab": gitlab["identity"]["gitlab"] | {"issuer": lab.url},
+        }
+        bastion = start_bastion({"identity": identity}, policy)
+        runner = bastion.client()
+        (runner.home / "ci").mkdir()
+        (runner.home / "ci/bastion.sh").write_text(blocks("ci.md", "sh")[0])
+
+        def run(script, **env):
+            script = script.replace("-p 2222", f"-p {bastion.port}").replace("uptime", "whoami")
+            script = script.replace("@bastion.example.com", "@127.0.0.1")
+            return runner.run("bash", "-ec", script, env={"BASTION_URL": bastion.console} | env)
+
+        token = hub.token("j", aud="bastion.example.com", repository="acme/shop", ref="refs/heads/main")
+        hub.answers["/token?v=2&audience=bastion.example.com"] = {"count": 1, "value": token}
+        request = {"ACTIONS_ID_TOKEN_REQUEST_URL": f"{hub.url}/token?v=2", "ACTIONS_ID_TOKEN_REQUEST_TOKEN": "t"}
+        done = run(workflow["jobs"]["deploy"]["steps"][-1]["run"], **request)
+        assert (done.returncode, done.stderr) == (0, b"") and done.stdout
+
+        job = pipeline["deploy"]
+        claims = {"aud": job["id_tokens"]["ID_TOKEN"]["aud"], "project_path": "acme/shop", "ref": "main"}
+        done = run(job["script"][0], ID_TOKEN=lab.token("j", ref_type="branch", **claims))
+        assert (done.returncode, done.stderr) == (0, b"") and done.stdout
+        done = run(job["script"][0], ID_TOKEN=lab.token("j", ref_type="tag", **claims))
+        assert (done.returncode, done.stdout) == (1, b"") and b"matches no `accept` entry" in done.stderr
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_key_of_a_provider_is_documented(kind):
+    section = (DOCS / "providers.md").read_text().split(f"## `{kind}`")[1].split("\n## ")[0]
+    assert [key for key in KINDS[kind].model_fields if key != "kind" and f"`{key}`" not in section] == []
