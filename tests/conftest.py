@@ -2,7 +2,9 @@
 
 import gc
 import importlib
+import secrets
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
 import pytest
@@ -145,3 +147,16 @@ def start_module_bastion(bastions):
     """Starts a bastion that the tests of one file share."""
     with bastions() as start:
         yield start
+
+
+@pytest.fixture
+def mark():
+    """A word by which a test finds its own queries, events and recordings."""
+    return "mark" + "".join(secrets.choice("ghijklmnop") for _ in range(10))
+
+
+@pytest.fixture
+def background():
+    pool = ThreadPoolExecutor(4)
+    yield pool.submit
+    pool.shutdown(wait=False)

@@ -7,9 +7,10 @@ import psycopg
 import pytest
 
 from tests.account.support import POLICY, SCHEMA, Api, Host, Http, Sql
-from tests.bastion.console.support import Visitor
 from tests.harness import mysql
 from tests.harness import postgres as pg
+from tests.harness.browser import chromium, open_page  # noqa: F401
+from tests.harness.console import Visitor
 from tests.harness.https import tunnel_url
 from tests.harness.waiting import DEADLINE
 from tests.harness.web import Web

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.account.support import CPFS, decided
-from tests.bastion.console.test_browser import PHONE, chromium, open_page  # noqa: F401
+from tests.harness.browser import PHONE
 from tests.harness.waiting import until
 
 DESK = {"width": 1280, "height": 900}
@@ -15,7 +15,7 @@ SPILLS = "document.documentElement.scrollWidth > document.documentElement.client
 
 
 @pytest.mark.parametrize("target", ["my", "api"])
-def test_a_timeline_shows_what_each_step_came_to(bastion, console, ways, client, dpo, user, open_page, target):  # noqa: F811
+def test_a_timeline_shows_what_each_step_came_to(bastion, console, ways, client, dpo, user, open_page, target):
     way = ways[target]
     way.read("shown", 0, 2)
     way.fail("broken")
@@ -36,7 +36,7 @@ def test_a_timeline_shows_what_each_step_came_to(bastion, console, ways, client,
         expect(page).to_have_url(re.compile(f"/requests/{request}"))
 
 
-def test_a_report_with_no_dates_has_thirty_days_and_fits_a_page(bastion, ways, client, dpo, open_page):  # noqa: F811
+def test_a_report_with_no_dates_has_thirty_days_and_fits_a_page(bastion, ways, client, dpo, open_page):
     decided(client, dpo, "denied", ways["pg"].write, "held", "guarded")
     until(lambda: bastion.events("action", decision="deny"))
     page = open_page(viewport={"width": 690, "height": 1000})

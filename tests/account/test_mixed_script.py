@@ -15,7 +15,7 @@ from functools import cache
 import pytest
 
 from tests.account.support import CPFS, TARGETS, Given, decided
-from tests.bastion.operations.evidence.test_report import rows_of
+from tests.harness.console import rows_of
 from tests.harness.people import listed
 from tests.harness.waiting import until
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from tests.bastion.notify.inbox import Inbox
 from tests.cluster.support import SHOP, Cluster
+from tests.harness.inbox import Inbox
 
 
 @pytest.fixture(scope="package")

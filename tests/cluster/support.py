@@ -10,11 +10,11 @@ import threading
 
 import httpx
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness import postgres, s3
 from tests.harness.balancer import SOURCE, Balancer
 from tests.harness.bastion import Bastion
 from tests.harness.daemon import Daemon, free_port
+from tests.harness.samples import CPFS
 from tests.harness.sockets import Relay
 from tests.harness.waiting import DEADLINE, until
 

@@ -8,9 +8,9 @@ import psycopg
 import pymysql
 import pytest
 
-from tests.bastion.console.support import Visitor
 from tests.cluster.support import CPF, MASKED, echoed, exported, inbox_count, session_of
 from tests.harness import mysql, postgres
+from tests.harness.console import Visitor
 from tests.harness.people import decide, listed
 from tests.harness.waiting import DEADLINE, until
 

@@ -7,9 +7,9 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.bastion.console.support import Visitor
 from tests.cluster.support import CPF, MASKED, echoed, node_name, session_of
 from tests.harness import postgres, s3
+from tests.harness.console import Visitor
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import DEADLINE, until
 

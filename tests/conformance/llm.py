@@ -6,7 +6,7 @@ import re
 
 from tests.harness.https import tunnel_url
 from tests.harness.llama import MODEL, saying
-from tests.protocols.http.kinds.llm.stand_in import StandIn, chunk
+from tests.harness.llm import StandIn, chunk
 
 CPF = "529.982.247-25"
 

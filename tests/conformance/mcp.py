@@ -5,9 +5,9 @@ import json
 import secrets
 import subprocess
 
+from tests.harness.mcp_client import call, line, mirrored, text_of
 from tests.harness.mcp_server import CPF
 from tests.harness.waiting import DEADLINE
-from tests.protocols.http.kinds.mcp.peers import call, line, mirrored, text_of
 
 
 class Mcp:

@@ -10,9 +10,9 @@ import httpx
 import pytest
 
 from tests.harness import mysql
+from tests.harness.mysql import sleepers, sleeping
 from tests.harness.postgres import token
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.mysql.programs import sleepers, sleeping
 
 ESTABLISHED, KEEPALIVE = "01", "02"
 

@@ -22,6 +22,7 @@ from pymysql.constants import CLIENT
 from tests.harness import postgres
 from tests.harness.daemon import Daemon, free_port, program
 from tests.harness.postgres import listener_ca, make_certificate, token
+from tests.harness.waiting import until
 
 __all__ = ["MariaDB", "MySQL", "Way", "binary", "by_forward", "by_listener", "listener", "listener_port", "token"]
 
@@ -217,3 +218,13 @@ def by_listener(bastion, user, password, database=None):
 def by_forward(client, target, login="anyone", database=None):
     """Opens `ssh -L`, which lasts until the client is closed."""
     return Way(postgres.forward(client, target, 3306), login, "", database)
+
+
+def sleepers(database, mark):
+    asleep = f"state = 'User sleep' and info like '%{mark}%' and id <> connection_id()"
+    return [thread for [thread] in database.run(f"select id from information_schema.processlist where {asleep}")]
+
+
+def sleeping(database, mark):
+    """Waits for that query to reach its SLEEP, and returns the server's id for its connection."""
+    return until(lambda: sleepers(database, mark), "the query to start")[0]

@@ -189,3 +189,14 @@ def forward(client, target, remote_port):
 
 def by_forward(client, target, login="anyone", **options):
     return url(forward(client, target, 5432), login, None, target, **{"sslmode": "disable"} | options)
+
+
+def backends(database, mark, condition="state = 'active'"):
+    """The process ids of the server's sessions whose query holds `mark`."""
+    others = f"pid <> pg_backend_pid() and query like '%{mark}%' and {condition}"
+    return [pid for [pid] in database.run(f"select pid from pg_stat_activity where {others}")]
+
+
+def sleeping(database, mark):
+    """Waits for that query to reach its pg_sleep, and returns the process id."""
+    return until(lambda: backends(database, mark, "wait_event = 'PgSleep'"), "the query to start")[0]

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from recordings.frames import MAX_PLAIN, Encoder
 from recordings.storage import Damaged, RecordingFolder
-from tests.recordings.test_storage import KEY, digest_of
+from tests.recordings.support import KEY, digest_of
 
 HEADER = 48
 LINES = [b"first line\n", b"other line\n", b"third line\n"]

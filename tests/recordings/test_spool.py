@@ -1,64 +1,19 @@
 """Two spools on one bucket. Each test runs on a bucket in memory, and among the heavy tests on SeaweedFS too."""
 
 import contextlib
-import hashlib
 import os
 import random
 
 import pytest
 
 from recordings import remote, spool, uploader
-from recordings.bucket import Slice, split
+from recordings.bucket import split
 from recordings.remote import FULL_PIECE, piece_key, pieces
 from recordings.spool import Spool
 from recordings.storage import Damaged, Late, Unavailable
 from recordings.uploader import Uploader
 from tests.harness.waiting import until
-from tests.recordings.test_storage import KEY, digest_of
-
-NAME = "day/session.1.cast"
-
-
-class Memory:
-    url = "s3://memory"
-
-    def __init__(self):
-        self._objects = {}
-
-    def get(self, key, start, size):
-        data = self._objects.get(key)
-        return None if data is None else Slice(data[start : start + size], len(data), hashlib.sha256(data).hexdigest())
-
-    def put(self, key, blocks):
-        self._objects[key] = b"".join(blocks)
-
-    def sizes(self, start):
-        return {key: len(data) for key, data in self._objects.copy().items() if key.startswith(start)}
-
-    def delete(self, key):
-        self._objects.pop(key, None)
-
-
-class Faulty:
-    """While `away` nothing gets through. While `mute`, writes take effect and are not answered."""
-
-    def __init__(self, real):
-        self.real, self.url = real, real.url
-        self.away = self.mute = False
-        self.written = []
-
-    def __getattr__(self, name):
-        def call(*arguments):
-            if self.away:
-                raise Unavailable("away")
-            answer = getattr(self.real, name)(*arguments)
-            if name == "put":
-                self.written.append(arguments[0])
-                if self.mute:
-                    raise Unavailable("no answer")
-            return answer
-
-        return call
+from tests.recordings.support import KEY, NAME, Faulty, Memory, digest_of, read
 
 
 @pytest.fixture(params=["memory", pytest.param("seaweedfs", marks=pytest.mark.heavy)])
@@ -104,11 +59,6 @@ def sink(here):
 
 def send(sender):
     until(lambda: not sender.step().files, "the uploads to catch up")
-
-
-def read(folder, name=NAME):
-    with folder.open(name) as file:
-        return file.read()
 
 
 def test_another_node_follows_a_recording_into_its_finished_object(here, there, sink, sender, bucket):

@@ -1,5 +1,4 @@
 import errno
-import hashlib
 import os
 import signal
 import stat
@@ -9,13 +8,8 @@ import threading
 
 import pytest
 
-from recordings.storage import Digest, RecordingFolder
-
-KEY = bytes(32)
-
-
-def digest_of(data):
-    return Digest(len(data), hashlib.sha256(data).hexdigest())
+from recordings.storage import RecordingFolder
+from tests.recordings.support import KEY, digest_of
 
 
 def no_space(*_):

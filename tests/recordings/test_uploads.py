@@ -16,7 +16,7 @@ from recordings import spool
 from recordings.spool import Spool
 from recordings.storage import Late
 from tests.harness.waiting import until
-from tests.recordings.test_spool import NAME, Faulty, Memory, read
+from tests.recordings.support import NAME, Faulty, Memory, read
 
 TRANSCRIPT = "day/session.1.transcript.json"
 

@@ -124,3 +124,13 @@ def rows_of(connection, sql, parameters=None):
 
 def as_parameter(value):
     return json.dumps(value) if isinstance(value, dict | list) else value
+
+
+def only(shop, both):
+    """Statements in the dialect of the shop's server: the first for PostgreSQL, the second for the others."""
+    return both[0] if shop.is_postgres else both[1]
+
+
+def masked_cells(shop, connection):
+    [row], real = rows_of(connection, "select * from customers"), shop.row()
+    return {name: as_parameter(value) for name, value in row.items() if value != real[name]}

@@ -1,6 +1,5 @@
 """One bastion for each worker. Tests that lock or count take a user of their own from `fresh`."""
 
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cache
 
@@ -74,13 +73,6 @@ def client(bastion, user):
 @pytest.fixture
 def dsn(bastion, client):
     return lambda route="shop": by_listener(bastion, route, token(client, route))
-
-
-@pytest.fixture
-def background():
-    pool = ThreadPoolExecutor(4)
-    yield pool.submit
-    pool.shutdown(wait=False)
 
 
 @pytest.fixture

@@ -1,17 +1,11 @@
 """Who is there, what the database holds, and the policy over it."""
 
-from stdnum.br import cpf
+from tests.harness.samples import CPFS
 
 SPARE = [f"eng{number}" for number in range(90)]
 JOBS = {name: ["engineering"] for name in SPARE} | {"rita": ["security"], "robot": ["dba"], "hr": ["platform"]}
 PEOPLE = {"dora": ["dba", "engineering"], "dirk": ["dba"], "petra": ["dpo"], "adam": ["platform"], "otto": ["other"]}
 
-CPFS = [
-    cpf.format(number)
-    for base in range(529982247, 529982277)
-    for number in (f"{base}{check:02}" for check in range(100))
-    if cpf.is_valid(number)
-]
 SHOP = f"""
 create table customers (id int primary key, name text, cpf text, profile jsonb);
 create table notes (id int primary key, body text);

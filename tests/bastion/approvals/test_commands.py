@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness.people import decide, state_of, waiting
+from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE, until
 
 

@@ -3,11 +3,11 @@
 import psycopg
 import pytest
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness.people import decide, listed, matching, state_of, waiting
+from tests.harness.postgres import sleeping
+from tests.harness.samples import CPFS
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import DEADLINE
-from tests.protocols.postgres.programs import sleeping
 
 PAYROLL = "select count(*) from payroll"
 

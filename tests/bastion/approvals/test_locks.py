@@ -6,10 +6,9 @@ import psycopg
 import pytest
 
 from tests.harness.people import decide, listed, matching, state_of, waiting
-from tests.harness.postgres import binary, by_listener, token
+from tests.harness.postgres import backends, binary, by_listener, sleeping, token
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.postgres.programs import backends, sleeping
 
 
 def bearer(bastion, name):

@@ -5,12 +5,11 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness.people import decide, listed, matching, waiting
-from tests.harness.postgres import binary
+from tests.harness.postgres import backends, binary
+from tests.harness.postgres_raw import FLUSH, SYNC, Raw, bind, error_in, execute, extended, kinds, parse, query
+from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.postgres.programs import backends
-from tests.protocols.postgres.raw import FLUSH, SYNC, Raw, bind, error_in, execute, extended, kinds, parse, query
 
 SOURCES = {
     "column": "select id, cpf from customers where id <= {}",

@@ -5,11 +5,12 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.bastion.approvals.support import CPFS, POLICY
+from tests.bastion.approvals.support import POLICY
 from tests.harness.people import decide, listed, matching, state_of, waiting
 from tests.harness.postgres import binary, by_listener, token
+from tests.harness.postgres_raw import SYNC, Raw, extended, fields, kinds, message
+from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.postgres.raw import SYNC, Raw, extended, fields, kinds, message
 
 INSERT = "insert into marks values (%s)"
 

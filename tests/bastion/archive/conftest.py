@@ -1,1 +1,1 @@
-from tests.bastion.store.conftest import database, migrated  # noqa: F401
+from tests.harness.shared_database import database, migrated  # noqa: F401

@@ -14,7 +14,7 @@ from bastion.audit import bundle
 from bastion.audit.checkpoint import Checkpoint, Signer
 from bastion.audit.unpack import unpack
 from tests.bastion.audit import outsider
-from tests.bastion.audit.history import POLICY, VERSION, History
+from tests.harness.history import POLICY, VERSION, History
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from bastion.audit import formats
 from recordings.answers import AnswerWriter
 from tests.bastion.audit import outsider
-from tests.bastion.audit.history import History
 from tests.harness.bastion import POLICY, USERS
+from tests.harness.history import History
 from tests.harness.waiting import DEADLINE, until
 
 CPF = "529.982.247-25"

@@ -18,8 +18,8 @@ from bastion.operations.filters import EventFilter
 from bastion.services import open_services
 from bastion.store import tables
 from protocols.contract import Refused
-from tests.bastion.archive.test_backup import KEY, Place
-from tests.bastion.audit.history import DAY, History
+from tests.harness.history import DAY, History
+from tests.harness.place import KEY, Place
 
 FIRST, SECOND, THIRD = "aaaabbbbccccdddd", "aaaacccccccccccc", "zzzzzzzzzzzzzzzz"
 JOAO, ANA = {"user": "JOÃO", "target": "shop"}, {"user": "ana", "target": "web-1"}

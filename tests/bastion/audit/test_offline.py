@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 from bastion.audit.checkpoint import LONGEST_NOTE
 from bastion.cli import offline
-from tests.bastion.audit.history import History
+from tests.harness.history import History
 
 
 def test_each_unusable_file_is_named(storage, tmp_path, monkeypatch):

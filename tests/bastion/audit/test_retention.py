@@ -14,9 +14,8 @@ from bastion.base.clock import stamp
 from bastion.operations import evidence
 from bastion.store import tables
 from tests.bastion.audit import outsider
-from tests.bastion.audit.history import DAY, History
+from tests.harness.history import BLANK, DAY, History, hold
 
-BLANK = "body = NULL, salt = NULL, \"user\" = NULL, target = NULL, session = NULL, type = 'erased'"
 SESSIONS = "SELECT DISTINCT session FROM events WHERE session IS NOT NULL"
 
 
@@ -39,11 +38,6 @@ def verifies(past):
 
 def ago(past, days):
     return int((past.now - days * DAY) * 1e6)
-
-
-def hold(past, **scope):
-    with past.storage.store.writing() as db:
-        db.execute(insert(tables.legal_holds).values(id="h", reason="a case", by="rita", time=0, **scope))
 
 
 def stored(past):

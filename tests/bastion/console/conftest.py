@@ -6,7 +6,9 @@ from functools import cache
 
 import pytest
 
-from tests.bastion.console.support import GROUPS, POLICY, SHOP, Visitor
+from tests.bastion.console.support import GROUPS, POLICY, SHOP
+from tests.harness.browser import chromium, open_page  # noqa: F401
+from tests.harness.console import Visitor
 from tests.harness.postgres import listener
 from tests.harness.waiting import until
 

@@ -3,11 +3,6 @@
 import html
 import re
 
-import httpx
-
-from tests.harness.provider import NO_AUTHORITIES
-from tests.harness.waiting import DEADLINE
-
 CPF = "529.982.247-25"
 HOSTILE = "<img src=x onerror=alert(1)>\"'<script>alert(2)</script>"
 GROUPS = {
@@ -46,39 +41,6 @@ POLICY = {
         {"id": "no-mass-changes", "targets": ["shop"], "when": {"verbs": ["delete"], "no_where": True}, "then": "deny"},
     ],
 }
-
-
-class Visitor(httpx.Client):
-    def __init__(self, console):
-        super().__init__(
-            base_url=console, follow_redirects=True, trust_env=False, timeout=DEADLINE, verify=NO_AUTHORITIES
-        )
-        self.origin = console
-
-    def sign_in(self, subject, path="/"):
-        """Returns the page at which it ends."""
-        page = self.get(html.unescape(re.search(r'href="([^"]+/sign-in/[^"]+)"', self.get(path).text)[1]))
-        return self.answer_provider(page, subject)
-
-    def answer_provider(self, page, subject):
-        while prompt := re.search(r'name="prompt" value="(\w+)"', page.text):
-            action = html.unescape(re.search(r'<form[^>]* action="([^"]+)"', page.text)[1])
-            page = self.post(page.url.join(action), data={"prompt": prompt[1], "login": subject, "password": "any"})
-        self.name = f"{subject}@example.com"
-        self.csrf = (re.findall(r'name="csrf" value="(\w+)"', page.text) or [None])[0]
-        return page
-
-    def send(self, request, **options):
-        if request.method == "POST":
-            request.headers.setdefault("Origin", self.origin)
-        return super().send(request, **options)
-
-    def submit(self, path, headers=None, **fields):
-        return self.post(path, data={"csrf": self.csrf} | fields, headers=headers)
-
-    @property
-    def signed_in(self):
-        return self.get("/targets").url.path == "/targets"
 
 
 def problem(page):

@@ -2,55 +2,15 @@
 
 import html
 import re
-from contextlib import ExitStack, closing
 from functools import partial
 
 import psycopg
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.bastion.console.support import CPF, HOSTILE, problem
-from tests.harness.daemon import program
+from tests.harness.browser import PHONE
 from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import DEADLINE, until
-
-PHONE = {"width": 375, "height": 700}
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    expect.set_options(timeout=DEADLINE * 1000)
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program("chromium"))) as it,
-    ):
-        yield it
-
-
-@pytest.fixture
-def open_page(bastion, chromium):
-    """A page that fails the test if it breaks the policy, opens a dialogue or asks another origin for anything."""
-    faults = []
-
-    def start(visitor=None, **options):
-        context = stack.enter_context(closing(chromium.new_context(base_url=bastion.console, **options)))
-        context.set_default_timeout(DEADLINE * 1000)
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
-        if visitor:
-            cookie = {"name": "bastion-console", "value": visitor.cookies["bastion-console"]}
-            context.add_cookies([cookie | {"url": bastion.console}])
-            page.on("request", lambda sent: sent.url.startswith(bastion.console) or faults.append(sent.url))
-        else:
-            # The provider's own pages ask for a web font.
-            context.route(re.compile("^https:"), lambda route: route.abort())
-        return page
-
-    with ExitStack() as stack:
-        yield start
-    assert faults == []
 
 
 def test_an_approver_follows_a_link_on_a_phone_signs_in_and_approves_by_keyboard(staff, client, subject, open_page):

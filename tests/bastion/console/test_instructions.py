@@ -7,10 +7,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.console.support import Visitor
 from tests.harness import mysql as mysqls
 from tests.harness import postgres as postgreses
 from tests.harness.bastion import merged
+from tests.harness.console import Visitor
 from tests.harness.https import https_listener
 from tests.harness.pasting import Laptop
 from tests.harness.provider import browse, code_on

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.console.support import Visitor, problem
+from tests.bastion.console.support import problem
+from tests.harness.console import Visitor
 
 PAGES = ("/", "/targets", "/requests", "/requests/x", "/sessions", "/sessions/x", "/sessions/x/cast", "/live")
 PAGES += ("/sessions/x/text", "/live/x", "/live/x/stream", "/locks", "/log", "/subjects")

@@ -4,24 +4,13 @@ import re
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from bastion.console.pages import MAX_TABS
 from tests.bastion.console.support import POLICY, SHOP
-from tests.bastion.identity.support import Waiting
-from tests.harness.daemon import program
+from tests.harness.sign_in import Waiting
 from tests.harness.simplesaml import SimpleSaml
 from tests.harness.waiting import DEADLINE
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    expect.set_options(timeout=DEADLINE * 1000)
-    with (
-        sync_playwright() as playwright,
-        closing(playwright.chromium.launch(executable_path=program("chromium"))) as it,
-    ):
-        yield it
 
 
 @pytest.fixture(scope="module", params=["oidc", "saml"])

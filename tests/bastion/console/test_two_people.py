@@ -9,12 +9,11 @@ import psycopg
 import pytest
 from playwright.sync_api import expect
 
-from tests.bastion.console.test_browser import PHONE, chromium, open_page  # noqa: F401
+from tests.harness.browser import PHONE
 from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import DEADLINE
 
 # Fixtures that are imported look redefined where they are used.
-# ruff: noqa: F811
 
 
 def ask(engineer, grant="see-cpf", reason="a ticket"):

@@ -6,7 +6,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.identity.support import LENIENT, POLICY, account
+from tests.harness.bastion import POLICY
+from tests.harness.sign_in import LENIENT, account
 from tests.harness.slapd import Slapd
 from tests.harness.waiting import DEADLINE, until
 
@@ -23,7 +24,9 @@ def tree(tmp_path_factory):
 @pytest.fixture(scope="module")
 def site(start_module_bastion, tree, provider):
     config = {"directory": {"corp": tree.directory(recheck="0.3s")}, "limits": LENIENT}
-    bastion = start_module_bastion(config, POLICY, provider=provider)
+    bastion = start_module_bastion(
+        config, POLICY | {"roles": {"auditor": ["security"], "admin": ["security"]}}, provider=provider
+    )
     bastion.auditor = bastion.user("rita")
     yield bastion
     assert "Traceback" not in bastion.log, bastion.log

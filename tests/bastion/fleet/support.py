@@ -7,8 +7,8 @@ import sys
 import time
 from urllib.parse import urlencode
 
-from tests.bastion.operations.rotation.support import RULES
 from tests.harness.client import make_key
+from tests.harness.rotation import RULES
 from tests.harness.waiting import DEADLINE, until
 
 TOKEN = "w" * 32

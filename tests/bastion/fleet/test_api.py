@@ -8,8 +8,8 @@ import time
 import pytest
 
 from tests.bastion.fleet.support import POLICY, TOKEN, Host, Key, comes_up, entry, listed
-from tests.bastion.operations.rotation.support import PEOPLE
 from tests.harness.issuer import AUDIENCE
+from tests.harness.rotation import PEOPLE
 from tests.harness.waiting import DEADLINE, until
 
 FEW, SLOW, FAR = "f" * 32, "s" * 32, "v" * 32

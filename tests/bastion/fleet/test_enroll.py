@@ -15,8 +15,8 @@ import pytest
 
 from bastion.fleet.https import EnrolmentClient
 from tests.bastion.fleet.support import POLICY, TOKEN, Host, Key, comes_up, entry, listed
-from tests.bastion.operations.rotation.support import PEOPLE, rotate
 from tests.harness.daemon import Daemon, free_port
+from tests.harness.rotation import PEOPLE, rotate
 from tests.harness.waiting import DEADLINE, until
 
 

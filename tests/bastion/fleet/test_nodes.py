@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.console.support import Visitor
 from tests.bastion.fleet.support import POLICY, Host, Key, comes_up, entry, listed
-from tests.bastion.operations.rotation.support import PEOPLE
 from tests.harness.connector import Connector
+from tests.harness.console import Visitor
+from tests.harness.rotation import PEOPLE
 from tests.harness.waiting import DEADLINE, until
 
 pytestmark = pytest.mark.heavy

@@ -11,7 +11,7 @@ from bastion.operations import timeline
 from bastion.operations.caller import Caller
 from protocols.contract import Refused
 from recordings.storage import Unavailable
-from tests.bastion.audit.history import History
+from tests.harness.history import History
 from tests.harness.inside import Inside
 
 CAST = b'{"version":2,"width":80,"height":24,"timestamp":0}\n'

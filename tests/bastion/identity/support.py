@@ -1,7 +1,5 @@
 """What the identity tests share: a clock to move, a sign-in that waits, and a provider that misbehaves."""
 
-import re
-import secrets
 import sys
 from contextlib import contextmanager
 from urllib.parse import parse_qs
@@ -9,11 +7,8 @@ from urllib.parse import parse_qs
 from tests.harness.bastion import POLICY as HARNESS_POLICY
 from tests.harness.forks import Script
 from tests.harness.issuer import DISCOVERY, Issuer
-from tests.harness.provider import link_in
 
 POLICY = HARNESS_POLICY | {"roles": {"auditor": ["security"], "admin": ["security"]}}
-# Every test comes from one address, and most of them fail on purpose.
-LENIENT = {"failures_per_minute": 100000}
 
 _SHIFTED = Script("""
 import pathlib, runpy, sys, time
@@ -45,36 +40,6 @@ class ServerClock:
             yield
         finally:
             self.shift(0)
-
-
-class Waiting:
-    """`login --key` from a client that holds a certificate, stopped where it asks for the code."""
-
-    def __init__(self, client, *options):
-        self.process = client.start("ssh", *options, "bastion", f"login --key {client.public_key}")
-        seen = b""
-        while b"type the code" not in seen:
-            more = self.process.stderr.read(4096)
-            assert more, seen
-            seen += more
-        self.link = link_in(seen.decode())
-
-    def type(self, code):
-        """The exit status, stdout and the rest of stderr, after this one code."""
-        output, errors = self.process.communicate(f"{code}\n".encode(), timeout=60)
-        return self.process.returncode, output.decode(), errors.decode()
-
-
-def account(provider, **claims):
-    """A subject that no other test uses."""
-    subject = f"u{secrets.token_hex(4)}"
-    provider.account(subject, **{"groups": ["engineering"]} | claims)
-    return subject
-
-
-def problem_on(page):
-    assert 'id="code"' not in page.text
-    return re.search(r'<p id="problem"[^>]*>([^<]*)</p>', page.text)[1].replace("&#39;", "'")
 
 
 def described(client):

@@ -6,8 +6,9 @@ from contextlib import closing
 import paramiko
 import pytest
 
-from tests.bastion.identity.support import POLICY, account, described
+from tests.bastion.identity.support import POLICY, described
 from tests.harness.client import make_key
+from tests.harness.sign_in import account
 from tests.harness.waiting import until
 
 

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from tests.bastion.identity.support import Waiting, account, described
+from tests.bastion.identity.support import described
 from tests.harness.askpass import run_asking
 from tests.harness.provider import browse, code_on, link_in
+from tests.harness.sign_in import Waiting, account
 
 ADD, ADD_CONSTRAINED, FAILURE = 17, 25, b"\0\0\0\1\5"
 

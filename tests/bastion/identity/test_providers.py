@@ -6,9 +6,10 @@ import time
 
 import pytest
 
-from tests.bastion.identity.support import LENIENT, POLICY, Waiting, account, problem_on
+from tests.bastion.identity.support import POLICY
 from tests.harness.askpass import run_asking
 from tests.harness.provider import browse, code_on, link_in
+from tests.harness.sign_in import LENIENT, Waiting, account, problem_on
 
 GRANTS = {"ours": {"groups": ["engineering"]}, "okta": {"groups": ["okta:engineering"]}}
 GRANTS |= {"hd": {"groups": ["google:acme.test"]}, "mail": {"users": ["*@acme.test"]}}

@@ -3,9 +3,9 @@
 import re
 from pathlib import Path
 
-from tests.bastion.identity.support import account
 from tests.harness.askpass import run_asking
 from tests.harness.provider import browse, code_on, link_in
+from tests.harness.sign_in import account
 from tests.harness.waiting import until
 
 

@@ -5,9 +5,9 @@ import json
 import httpx
 import pytest
 
-from tests.bastion.identity.support import Waiting, account, problem_on
 from tests.harness.askpass import run_asking
 from tests.harness.provider import browse, code_on, link_in
+from tests.harness.sign_in import Waiting, account, problem_on
 
 
 def browser():

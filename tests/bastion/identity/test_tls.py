@@ -5,9 +5,9 @@ import subprocess
 
 import httpx
 
-from tests.bastion.identity.support import account
 from tests.harness.askpass import run_asking
 from tests.harness.provider import browse, code_on, link_in
+from tests.harness.sign_in import account
 
 
 def test_the_console_speaks_tls_by_its_own_ca_and_then_by_the_operators(start_bastion, provider):

@@ -5,10 +5,10 @@ import pytest
 
 from bastion.loader import load
 from bastion.services import open_services
-from tests.bastion.notify.inbox import Inbox
 from tests.bastion.notify.rsyslog import Rsyslog
 from tests.bastion.notify.worker import Moved, Round
 from tests.harness.bastion import POLICY, toml
+from tests.harness.inbox import Inbox
 
 
 @pytest.fixture

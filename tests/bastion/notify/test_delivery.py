@@ -3,9 +3,9 @@
 import pytest
 
 from bastion.notify import delivery, sender
-from tests.bastion.notify.inbox import PATH, SECRET
 from tests.bastion.notify.worker import EVENT
 from tests.harness.daemon import free_port
+from tests.harness.inbox import PATH, SECRET
 from tests.harness.postgres import make_certificate
 
 

@@ -13,7 +13,7 @@ from bastion.notify import slack, webhook
 from bastion.notify.failure import LONGEST_ASKED
 from bastion.notify.http_transport import retry_after
 from bastion.notify.notice import notice_of
-from tests.bastion.notify.inbox import SECRET
+from tests.harness.inbox import SECRET
 
 URL = "https://hooks.example.com/hush"
 SLACK = {"kind": "slack", "url": URL}

@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.notify.inbox import KEY, PATH, Inbox
 from tests.harness.bastion import POLICY, USERS
+from tests.harness.inbox import KEY, PATH, Inbox
 from tests.harness.waiting import until
 
 MAIL, CPF = "lia@example.com", "529.982.247-25"

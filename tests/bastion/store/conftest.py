@@ -1,6 +1,5 @@
-"""Nodes without servers: vaults in this process, each with a state folder of its own, on one PostgreSQL database."""
+"""Nodes without servers: storage in this process, each with a state folder of its own, on one PostgreSQL database."""
 
-import secrets
 from contextlib import ExitStack, closing
 
 import pytest
@@ -8,26 +7,11 @@ import pytest
 from bastion.archive.storage import make_folders, storage_of
 from bastion.base.clock import Clock
 from bastion.store.database import SharedDatabase, Store
-from bastion.store.hosts import hosts
-
-KEY = secrets.token_hex(32)
-
-
-@pytest.fixture(scope="package")
-def migrated(postgres, tmp_path_factory):
-    made = postgres.database()
-    Store(tmp_path_factory.mktemp("state"), SharedDatabase(made.dsn, KEY)).close()
-    return made
+from tests.harness.shared_database import KEY, database, migrated  # noqa: F401
 
 
 @pytest.fixture
-def database(migrated):
-    migrated.run("; ".join(f"delete from {name}" for name in hosts.metadata.tables))
-    return migrated
-
-
-@pytest.fixture
-def store(database, tmp_path):
+def store(database, tmp_path):  # noqa: F811
     """Opens the store of the node with this name."""
 
     def opened(name="a", url=database.dsn, key=KEY):

@@ -15,9 +15,7 @@ from bastion.audit.sealer import Sealer
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
 from recordings.spool import Spool
-from tests.bastion.audit.history import History
-from tests.bastion.audit.test_retention import BLANK, hold
-from tests.bastion.store.test_log import WHERE
+from tests.harness.history import BLANK, WHERE, History, hold
 from tests.harness.waiting import until
 
 pytestmark = pytest.mark.heavy

@@ -16,9 +16,8 @@ from bastion.audit.verify import verify
 from bastion.base.clock import Clock
 from bastion.store import tables
 from bastion.store.relays import RelayRegistry
-from tests.bastion.audit.history import VERSION, History
+from tests.harness.history import WHERE, History
 
-WHERE = {"user": "ana", "target": "web-1", "protocol": "ssh", "session": "s1", "policy": VERSION}
 BEGINNINGS = [("session.start", {}), ("action", {"step": 1, "decision": "allow"})]
 SEEN = [SubjectHashes("returned", "cpf", b"12345678")]
 ENDINGS = [("action.end", {"step": 1, "outcome": "ok", "subjects": SEEN}), ("session.end", {"reason": "closed"})]

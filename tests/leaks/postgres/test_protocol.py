@@ -5,8 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.leaks.twins import secrets_in
-from tests.protocols.postgres.raw import (
+from tests.harness.postgres_raw import (
     SYNC,
     Raw,
     bind,
@@ -19,6 +18,7 @@ from tests.protocols.postgres.raw import (
     query,
     strings,
 )
+from tests.leaks.twins import secrets_in
 
 NAMES = "select name from customers order by id"
 TITLES = "select title from products order by id"

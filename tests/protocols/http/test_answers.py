@@ -11,10 +11,10 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness.https import trusting, url_of
 from tests.harness.people import decide, listed
 from tests.harness.postgres import token
+from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE
 from tests.protocols.http.support import CPF, CREDENTIAL, STARS
 

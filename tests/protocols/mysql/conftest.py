@@ -1,7 +1,5 @@
 """For each server, one bastion in front of three databases: `plain`, `shop` (masks) and `ruled` (rules)."""
 
-import secrets
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
 
@@ -112,16 +110,3 @@ def connect(way_of):
             return connection
 
         yield open_one
-
-
-@pytest.fixture
-def background():
-    pool = ThreadPoolExecutor(4)
-    yield pool.submit
-    pool.shutdown(wait=False)
-
-
-@pytest.fixture
-def mark():
-    """A word by which a test finds its own queries and events."""
-    return "mark" + "".join(secrets.choice("ghijklmnop") for _ in range(10))

@@ -1,6 +1,7 @@
 """What the shared databases hold, and the policy over them."""
 
-from tests.protocols.postgres.databases import CPF, EMAIL, EVERYTHING, NAME, grant
+from tests.harness.grants import EVERYTHING, grant
+from tests.harness.samples import CPF, EMAIL, NAME
 
 # A value of each type that has an encoding of its own in the binary protocol, or that drivers decode in their own way.
 SAMPLES = {

@@ -1,4 +1,4 @@
-"""The vendors' programs and the drivers, each run by a `Way`, and what the server is doing meanwhile."""
+"""The vendors' programs and the drivers, each run by a `Way`."""
 
 import subprocess
 from contextlib import closing
@@ -6,7 +6,7 @@ from contextlib import closing
 import pymysql
 import pytest
 
-from tests.harness.waiting import DEADLINE, until
+from tests.harness.waiting import DEADLINE
 
 ENV = {"LANG": "C.UTF-8", "HOME": "/nonexistent"}
 _NAG = b"[Warning] Using a password on the command line"
@@ -48,13 +48,3 @@ def failure(connection, sql):
     with pytest.raises(pymysql.Error) as caught:
         rows(connection, sql)
     return caught.value.args
-
-
-def sleepers(database, mark):
-    asleep = f"state = 'User sleep' and info like '%{mark}%' and id <> connection_id()"
-    return [thread for [thread] in database.run(f"select id from information_schema.processlist where {asleep}")]
-
-
-def sleeping(database, mark):
-    """Waits for that query to reach its SLEEP, and returns the server's id for its connection."""
-    return until(lambda: sleepers(database, mark), "the query to start")[0]

@@ -10,10 +10,11 @@ import pymysql
 import pytest
 from pymysql.constants import CLIENT
 
+from tests.harness.mysql import sleepers, sleeping
 from tests.harness.waiting import DEADLINE
 from tests.protocols.mysql import raw
 from tests.protocols.mysql.databases import SAMPLES
-from tests.protocols.mysql.programs import failure, in_binary, in_text, prepared, rows, sleepers, sleeping
+from tests.protocols.mysql.programs import failure, in_binary, in_text, prepared, rows
 from tests.protocols.mysql.raw import Raw
 
 

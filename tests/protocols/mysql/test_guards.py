@@ -4,11 +4,11 @@ import pymysql
 import pytest
 
 from tests.harness.people import decide, waiting
+from tests.harness.samples import NAME
 from tests.harness.waiting import DEADLINE, until
 from tests.protocols.mysql import raw
 from tests.protocols.mysql.programs import failure, rows
 from tests.protocols.mysql.raw import Raw
-from tests.protocols.postgres.databases import NAME
 
 
 def test_an_approval_does_not_cover_what_was_redefined_meanwhile(connect, ruled, dba, background, mark):

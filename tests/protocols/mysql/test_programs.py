@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import pytest
 
-from tests.harness.mysql import binary
+from tests.harness.mysql import binary, sleepers, sleeping
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.mysql.programs import in_text, run, sleepers, sleeping
+from tests.protocols.mysql.programs import in_text, run
 
 SCRIPT = """
 select * from samples;

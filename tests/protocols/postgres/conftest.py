@@ -1,6 +1,5 @@
 """One bastion for each worker, in front of three databases: `plain`, `shop` (masks) and `ruled` (rules)."""
 
-import secrets
 from contextlib import ExitStack, closing
 from functools import cache
 
@@ -8,8 +7,8 @@ import psycopg
 import pytest
 
 from tests.harness.postgres import by_forward, by_listener, listener, token
+from tests.harness.postgres_raw import Raw
 from tests.protocols.postgres import databases
-from tests.protocols.postgres.raw import Raw
 
 USERS = {name: ["staff"] for name in ("unlimited", "limited", "ana", "viewer", "clerk")} | {"rita": ["security"]}
 
@@ -103,9 +102,3 @@ def raw():
     """A socket that has logged in by a DSN."""
     with ExitStack() as stack:
         yield lambda dsn: stack.enter_context(closing(Raw.logged_in(dsn)))
-
-
-@pytest.fixture
-def mark():
-    """A word by which a test finds its own queries and events."""
-    return "mark" + "".join(secrets.choice("ghijklmnop") for _ in range(10))

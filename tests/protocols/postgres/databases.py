@@ -1,8 +1,7 @@
 """What the shared databases hold, and the policy over them."""
 
-NAME = "Zuleica Quaresma"
-EMAIL = "zuleica@example.com"
-CPF = "529.982.247-25"
+from tests.harness.grants import EVERYTHING, grant
+from tests.harness.samples import CPF, EMAIL, NAME
 
 # A value of each type that drivers decode in a way of their own.
 SAMPLES = {
@@ -74,7 +73,6 @@ insert into patients values (1, 'east', 'gout');
 insert into salaries values (1, 1000);
 """
 
-EVERYTHING = ["read", "write", "admin"]
 DENIED = {
     "no-drop": {"verbs": ["drop", "truncate"]},
     "no-salaries": {"objects": ["salaries"]},
@@ -84,10 +82,6 @@ DENIED = {
     "no-sleep": {"matches": r"pg_sleep\("},
     "needs-where": {"no_where": True, "objects": ["orders"]},
 }
-
-
-def grant(user, targets, **keys):
-    return {"id": user, "users": [user], "targets": targets, "logins": ["app"]} | keys
 
 
 POLICY = {

@@ -1,4 +1,4 @@
-"""PostgreSQL's own programs and the drivers, each run by a DSN, and what the server is doing meanwhile."""
+"""PostgreSQL's own programs and the drivers, each run by a DSN."""
 
 import asyncio
 import subprocess
@@ -9,7 +9,7 @@ import asyncpg
 from psycopg.conninfo import conninfo_to_dict
 
 from tests.harness.postgres import binary
-from tests.harness.waiting import DEADLINE, until
+from tests.harness.waiting import DEADLINE
 
 ENV = {"LANG": "C.UTF-8", "HOME": "/nonexistent"}
 
@@ -48,14 +48,3 @@ def jdbc(task, *dsns):
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=2 * DEADLINE)
     assert done.returncode == 0, done.stdout[-1000:] + done.stderr
     return done.stdout.split("\f")[:-1]
-
-
-def backends(database, mark, condition="state = 'active'"):
-    """The process ids of the server's sessions whose query holds `mark`."""
-    others = f"pid <> pg_backend_pid() and query like '%{mark}%' and {condition}"
-    return [pid for [pid] in database.run(f"select pid from pg_stat_activity where {others}")]
-
-
-def sleeping(database, mark):
-    """Waits for that query to reach its pg_sleep, and returns the process id."""
-    return until(lambda: backends(database, mark, "wait_event = 'PgSleep'"), "the query to start")[0]

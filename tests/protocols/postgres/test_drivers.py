@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psycopg
 import pytest
 
+from tests.harness.postgres import sleeping
 from tests.harness.waiting import DEADLINE
-from tests.protocols.postgres.programs import sleeping, with_asyncpg
+from tests.protocols.postgres.programs import with_asyncpg
 
 
 @pytest.fixture

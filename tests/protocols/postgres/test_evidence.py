@@ -6,8 +6,8 @@ import secrets
 import psycopg
 import pytest
 
+from tests.harness.samples import CPF, EMAIL, NAME
 from tests.harness.waiting import until
-from tests.protocols.postgres.databases import CPF, EMAIL, NAME
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 
 from protocols.contract import Refused
 from protocols.postgres import upstream
+from tests.harness.grants import EVERYTHING, grant
 from tests.harness.postgres import by_listener, listener
+from tests.harness.postgres_raw import Raw, error_in, kinds, message, query, strings
 from tests.harness.sockets import Server
 from tests.harness.waiting import until
-from tests.protocols.postgres.databases import EVERYTHING, grant
-from tests.protocols.postgres.raw import Raw, error_in, kinds, message, query, strings
 
 SECRET = b"for nobody to see"
 READY = message("Z", b"I")

@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from tests.protocols.postgres.raw import SYNC, bind, error_in, execute, kinds, parse, query
+from tests.harness.postgres_raw import SYNC, bind, error_in, execute, kinds, parse, query
 
 
 def test_a_statement_whose_table_changes_at_every_try_is_refused(plain, connect, mark):

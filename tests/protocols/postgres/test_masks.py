@@ -8,10 +8,11 @@ import psycopg
 import pytest
 
 from tests.harness.postgres import binary as program
+from tests.harness.postgres_raw import SYNC, cells, extended, kinds, message, parse, query, strings
+from tests.harness.samples import CPF, EMAIL, NAME
 from tests.harness.sshd import PROMPT
-from tests.protocols.postgres.databases import CPF, EMAIL, NAME, SAMPLES
+from tests.protocols.postgres.databases import SAMPLES
 from tests.protocols.postgres.programs import jdbc, psql, with_asyncpg
-from tests.protocols.postgres.raw import SYNC, cells, extended, kinds, message, parse, query, strings
 
 STARS = "***"
 NOTE = f"cpf {'*' * len(CPF)}."

@@ -2,9 +2,10 @@
 
 import os
 
+from tests.harness.grants import grant
 from tests.harness.postgres import by_listener, listener
-from tests.protocols.postgres.databases import POLICY, grant
-from tests.protocols.postgres.raw import query
+from tests.harness.postgres_raw import query
+from tests.protocols.postgres.databases import POLICY
 
 ROWS = int(os.environ.get("STREAMED_ROWS", 1_000_000))
 LIMIT = 16_000_000

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.harness.postgres import binary
+from tests.harness.postgres import binary, sleeping
 from tests.harness.waiting import DEADLINE
-from tests.protocols.postgres.programs import ENV, jdbc, psql, run, sleeping
+from tests.protocols.postgres.programs import ENV, jdbc, psql, run
 
 SCRIPTS = {
     "results": (

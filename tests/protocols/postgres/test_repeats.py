@@ -3,7 +3,7 @@
 import psycopg
 import pytest
 
-from tests.protocols.postgres.databases import NAME
+from tests.harness.samples import NAME
 
 SETUP = """
 create schema {s}; set search_path = {s};

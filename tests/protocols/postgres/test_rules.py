@@ -4,7 +4,7 @@ import psycopg
 import pytest
 from psycopg.pq import TransactionStatus
 
-from tests.protocols.postgres.raw import SYNC, bind, error_in, execute, extended, kinds, parse, query
+from tests.harness.postgres_raw import SYNC, bind, error_in, execute, extended, kinds, parse, query
 
 REFUSED = "delete from ledger where id = 1"
 

@@ -9,12 +9,12 @@ import psycopg
 import pytest
 
 from tests.harness.daemon import free_port
-from tests.harness.postgres import PASSWORD, by_forward, by_listener, listener, make_certificate
+from tests.harness.grants import grant
+from tests.harness.postgres import PASSWORD, backends, by_forward, by_listener, listener, make_certificate, sleeping
+from tests.harness.postgres_raw import SYNC, error_in, extended, kinds, query
 from tests.harness.sockets import Server
 from tests.harness.waiting import until
-from tests.protocols.postgres.databases import grant
-from tests.protocols.postgres.programs import backends, psql, sleeping
-from tests.protocols.postgres.raw import SYNC, error_in, extended, kinds, query
+from tests.protocols.postgres.programs import psql
 
 # Each target that cannot be logged in to, with a word of the reason.
 BROKEN = {

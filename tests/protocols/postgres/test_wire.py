@@ -6,9 +6,8 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.harness.postgres import listener_ca, listener_port
-from tests.protocols.postgres.programs import sleeping
-from tests.protocols.postgres.raw import (
+from tests.harness.postgres import listener_ca, listener_port, sleeping
+from tests.harness.postgres_raw import (
     COPY_DONE,
     FLUSH,
     GSS_REQUEST,

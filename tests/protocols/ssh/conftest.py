@@ -110,9 +110,3 @@ def remote(sshd):
     folder = sshd.home / f"t{secrets.token_hex(4)}"
     folder.mkdir()
     return folder
-
-
-@pytest.fixture
-def mark():
-    """A word by which a test finds its own events and recordings."""
-    return "mark" + "".join(secrets.choice("ghijklmnop") for _ in range(10))

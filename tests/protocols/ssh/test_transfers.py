@@ -1,13 +1,12 @@
 """Files pass byte for byte with each stock tool, and the log says which ones did."""
 
 import hashlib
-import json
 import os
-import sys
 
 import pytest
 
 from tests.harness.marks import heavy
+from tests.protocols.ssh.ansible import play
 
 COPIERS = {"scp": ["scp", "-rp"], "scp -O": ["scp", "-O", "-rp"], "rsync": ["rsync", "-a"]}
 FILES = {
@@ -145,19 +144,8 @@ def test_git_pushes_and_clones_without_exec(routes_of, way, tree, remote, tmp_pa
 
 @pytest.mark.parametrize("pipelining", ["0", *heavy("1")])
 def test_ansible(route, pipelining, tree, remote, tmp_path):
-    user, host = route.destination.split("@")
     tasks = [{"ping": {}}, {"copy": {"src": str(tree / "deep/er/blob"), "dest": str(remote / "blob")}}]
-    (tmp_path / "play.json").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
-    control = route.client.home / remote.name
-    sharing = f"-o ControlMaster=auto -o ControlPersist=30 -o ControlPath={control}"
-    env = {
-        "ANSIBLE_PIPELINING": pipelining,
-        "ANSIBLE_SSH_ARGS": f"-F {route.client.config} {sharing}",
-        "ANSIBLE_REMOTE_TEMP": str(remote / "tmp"),
-        "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
-    }
-    done = route.client.run("ansible-playbook", "-i", f"{host},", "-u", user, tmp_path / "play.json", env=env)
-    route.ssh(options=["-S", control, "-O", "exit"])
+    done = play(route, tasks, pipelining, remote, tmp_path)
     assert done.returncode == 0, done.stdout.decode()
     assert b"transfer mechanism failed" not in done.stderr
     assert (remote / "blob").read_bytes() == FILES["deep/er/blob"]

@@ -2,11 +2,9 @@
 
 import gzip
 import io
-import json
 import random
 import re
 import shlex
-import sys
 import tempfile
 import zipfile
 from pathlib import Path
@@ -16,6 +14,7 @@ import pytest
 
 from tests.harness.marks import heavy
 from tests.harness.waiting import DEADLINE, until
+from tests.protocols.ssh.ansible import play
 
 STYLES = ("redact", "partial", "token")
 TRUE = b"[db]\nurl = postgres://app:Tr0ub4dor-3x@db/shop\nowner = 529.982.247-25\nworkers = 4\n"
@@ -364,17 +363,6 @@ def test_ansible(route, pipelining, conf, remote, tmp_path):
         *(write | {"ignore_errors": True, "ignore_unreachable": True} for write in writes),
         {"lineinfile": {"path": str(conf), "regexp": "^workers", "line": "workers = 8"}},
     ]
-    (tmp_path / "play.json").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
-    control = route.client.home / remote.name
-    sharing = f"-o ControlMaster=auto -o ControlPersist=30 -o ControlPath={control}"
-    env = {
-        "ANSIBLE_PIPELINING": pipelining,
-        "ANSIBLE_SSH_ARGS": f"-F {route.client.config} {sharing}",
-        "ANSIBLE_REMOTE_TEMP": str(remote / "tmp"),
-        "ANSIBLE_PYTHON_INTERPRETER": sys.executable,
-    }
-    user, host = route.destination.split("@")
-    done = route.client.run("ansible-playbook", "-i", f"{host},", "-u", user, tmp_path / "play.json", env=env)
-    route.ssh(options=["-S", control, "-O", "exit"])
+    done = play(route, tasks, pipelining, remote, tmp_path)
     assert conf.read_bytes() == TRUE.replace(b"= 4", b"= 8"), done.stdout.decode()
     assert b"ignored=3" in done.stdout and done.stdout.count(b"holds a mask") >= 3, done.stdout.decode()

@@ -6,9 +6,9 @@ import secrets
 import httpx
 import pytest
 
-from tests.bastion.identity.support import LENIENT, Waiting, problem_on
 from tests.harness.askpass import run_asking
 from tests.harness.provider import code_on, link_in
+from tests.harness.sign_in import LENIENT, Waiting, problem_on
 from tests.harness.simplesaml import Browser, browse, form_on
 
 GUID = "5f1c0a52-7d3e-4b9a-8c11-0e6a2b7d9f40"

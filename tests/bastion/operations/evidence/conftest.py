@@ -5,9 +5,9 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.bastion.approvals.support import CPFS
 from tests.harness.people import People
 from tests.harness.postgres import by_listener, listener, token
+from tests.harness.samples import CPFS
 
 SHOP = f"""
 create table customers (id int primary key, name text, cpf text, email text);

@@ -5,21 +5,13 @@ import sqlite3
 import tomllib
 from contextlib import closing, suppress
 from datetime import UTC, datetime
-from html import unescape
 from importlib.resources import files
 
 import psycopg
 
+from tests.harness.console import rows_of
+
 HOSTILE = "<script>alert(1)</script>"
-
-
-def rows_of(page, heading):
-    section = page.split(f"<h2>{heading}</h2>")[1].split("<h2>")[0]
-    rows = re.findall(r"<tr>(.*?)</tr>", section, re.DOTALL)
-    return [
-        [unescape(re.sub("<.*?>", "", cell)) for cell in re.findall(r"<t[hd].*?>(.*?)</t[hd]>", row)]
-        for row in rows[1:]
-    ]
 
 
 def test_it_adds_up_the_period_in_both_languages(bastion, ana, dpo, connection):

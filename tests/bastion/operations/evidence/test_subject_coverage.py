@@ -15,7 +15,7 @@ from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
 from bastion.services import open_services
 from bastion.store import tables
-from tests.bastion.archive.test_backup import KEY, Place
+from tests.harness.place import KEY, Place
 
 CPF = "529.982.247-25"
 SECOND = 10**6

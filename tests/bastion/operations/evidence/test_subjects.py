@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bastion.audit.subjects import SubjectHasher, holds
-from tests.bastion.approvals.support import CPFS
 from tests.harness.people import listed
+from tests.harness.samples import CPFS
 from tests.harness.waiting import until
 
 

@@ -1,6 +1,6 @@
 """Following a live session."""
 
-from tests.bastion.approvals.support import CPFS
+from tests.harness.samples import CPFS
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import until
 

@@ -6,9 +6,9 @@ from contextlib import closing
 import httpx
 import pytest
 
-from tests.bastion.client.test_laptop import Laptop
-from tests.bastion.operations.rotation.support import PEOPLE, RULES, reaches, refused, rotate
+from tests.harness.laptop import Laptop
 from tests.harness.postgres import binary, by_listener, listener, token
+from tests.harness.rotation import PEOPLE, RULES, reaches, refused, rotate
 from tests.harness.waiting import DEADLINE, until
 
 

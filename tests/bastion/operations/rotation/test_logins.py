@@ -6,9 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from tests.bastion.operations.rotation.support import PEOPLE, RULES, reaches, refused, rotate
 from tests.harness.client import make_key
 from tests.harness.daemon import free_port
+from tests.harness.rotation import PEOPLE, RULES, reaches, refused, rotate
 from tests.harness.sshd import Sshd
 from tests.harness.waiting import DEADLINE, until
 

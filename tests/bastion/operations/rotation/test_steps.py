@@ -17,7 +17,7 @@ from bastion.operations import rotation
 from bastion.operations.caller import Caller
 from bastion.services import open_services
 from protocols.contract import Refused
-from tests.bastion.client.test_login_reply import answer
+from tests.harness.login_reply import answer
 
 
 @pytest.fixture

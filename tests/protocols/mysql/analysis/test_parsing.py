@@ -4,8 +4,7 @@ import random
 
 import pytest
 
-from tests.protocols.mysql.analysis.test_actions import EFFECTS
-from tests.protocols.mysql.analysis.test_lineage import LEAKS, MASKS
+from tests.protocols.mysql.analysis.statements import EFFECTS, LEAKS, MASKS
 
 
 def test_splitting(session):

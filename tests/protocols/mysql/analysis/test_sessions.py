@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.protocols.mysql.analysis.conftest import FIELDS
+from tests.protocols.mysql.analysis.support import FIELDS
 
 
 def test_modes_change_how_it_reads(session):

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from protocols.postgres.describe import Describer, split
-from tests.protocols.postgres.analysis.conftest import FIELDS, Session
+from tests.protocols.postgres.analysis.support import FIELDS, Session
 
 TEMPLATES = [
     "select name, city from customers where id = {n}",

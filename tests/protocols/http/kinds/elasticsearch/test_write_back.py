@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from tests.protocols.http.kinds.elasticsearch.planning import plan
 from tests.protocols.http.kinds.elasticsearch.stand_in import StandIn
 from tests.protocols.http.kinds.elasticsearch.support import PEOPLE, lines
-from tests.protocols.http.kinds.elasticsearch.test_plans import plan
 
 CPF = "529.982.247-25"
 ERASE = {"Bastion-Erase": "salary"}

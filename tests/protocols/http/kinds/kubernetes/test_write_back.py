@@ -2,26 +2,22 @@
 
 import base64
 import json
-from contextlib import closing
-from functools import cache
 from urllib.parse import unquote
 
-import httpx
 import pytest
 from websockets.sync.client import connect
 
 from protocols.http.kinds.kubernetes.protobuf import MAGIC
-from tests.harness.https import tunnel_url
-from tests.harness.waiting import DEADLINE
-from tests.protocols.http.kinds.kubernetes import test_guards
-from tests.protocols.http.kinds.kubernetes.test_guards import (
+from tests.protocols.http.kinds.kubernetes.stand_in import (
+    ANSWERS,
     CPF,
     HERE,
+    MASKS,
+    OUTPUT,
     PASSWORD,
     SECRET,
     STARS,
     V5,
-    StandIn,
     refusal,
     run,
 )
@@ -38,14 +34,8 @@ POLICY = {
         {"id": "all", "groups": ["engineering"], "targets": ["*"], "verbs": ["read", "write", "admin"]},
         {"id": "helm", "users": ["bruno"], "targets": ["*"], "reveal": ["helm"]},
     ],
-    "mask": test_guards.POLICY["mask"],
+    "mask": MASKS,
 }
-
-
-@pytest.fixture(scope="module")
-def api():
-    with closing(StandIn()) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -53,19 +43,6 @@ def bastion(bastions, api):
     target = {"protocol": "kubernetes", "url": f"http://{api.address}"}
     with bastions() as start:
         yield start({"targets": dict.fromkeys(("k8s", "bare"), target)}, POLICY)
-
-
-@pytest.fixture(scope="module")
-def as_(bastion):
-    made, user = [], cache(bastion.user)
-
-    def client(name, target="k8s"):
-        made.append(httpx.Client(base_url=tunnel_url(user(name), target), trust_env=False, timeout=DEADLINE))
-        return made[-1]
-
-    yield cache(client)
-    for each in made:
-        each.close()
 
 
 def field(number, data):
@@ -155,7 +132,7 @@ def test_a_command_whose_input_holds_a_mask_never_starts(as_, api):
 
 def test_a_patch_that_masking_altered_ends_in_failure(as_, monkeypatch):
     patch = f"diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-none\n+{CPF}\n"
-    monkeypatch.setitem(test_guards.OUTPUT, "patch", [b"\1" + patch.encode(), b'\3{"status":"Success"}'])
+    monkeypatch.setitem(OUTPUT, "patch", [b"\1" + patch.encode(), b'\3{"status":"Success"}'])
     ending = json.loads(run(as_("ana"), "patch")[3])
     assert ending["status"] == "Failure" and ending["message"].startswith("bastion: ") and "patch" in ending["message"]
     assert json.loads(run(as_("ana", "bare"), "patch")[3])["status"] == "Success"
@@ -177,7 +154,7 @@ def test_the_grant_for_helm_opens_only_releases(as_, api, bastion, monkeypatch):
     assert PASSWORD in bruno.get(f"{HERE}/secrets?labelSelector=owner=helm&fieldSelector=a=b").text
     assert unquote(api.requests[-1].target.decode()).endswith("&fieldSelector=type=helm.sh/release.v1,a=b")
     for secret, opened in ((RELEASE, True), (SECRET | {"type": "Opaque"}, False)):
-        monkeypatch.setitem(test_guards.ANSWERS, f"{HERE}/secrets/{NAME}", secret)
+        monkeypatch.setitem(ANSWERS, f"{HERE}/secrets/{NAME}", secret)
         assert (PASSWORD in bruno.get(f"{HERE}/secrets/{NAME}").text) == opened
     for path in (
         f"{HERE}/secrets",

@@ -13,11 +13,11 @@ import httpx
 import pytest
 
 from tests.harness.https import tunnel_url
+from tests.harness.llm import RESET, StandIn
 from tests.harness.waiting import DEADLINE
 from tests.protocols.http.kinds.llm import formats
 from tests.protocols.http.kinds.llm import stand_in as says
 from tests.protocols.http.kinds.llm.formats import CPF, Script
-from tests.protocols.http.kinds.llm.stand_in import RESET, StandIn
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning", "ignore:Pydantic serializer warnings")
 

@@ -7,35 +7,7 @@ import pytest
 from tests.harness.https import by_listener, https_listener
 from tests.harness.people import People
 from tests.harness.sockets import Server
-
-USERS = {"ana": ["staff"], "bruno": ["staff"], "vera": ["staff"], "rita": ["security"], "otto": ["outsiders"]}
-ON = {"targets": ["crm", "plain", "small", "wrong", "faulty"]}
-TOOLS = ["lookup", "product", "echo", "write", "export", "picture", "route", "confirm", "steps", "later", "announce"]
-HOLD = {"then": "approve", "approvers": ["dba"]}
-POLICY = {
-    "roles": {"auditor": ["security"]},
-    "grant": [
-        {"id": "some", "groups": ["staff"], **ON, "objects": [*TOOLS, "greet", "crm://customers/*", "crm://scan"]},
-        {"id": "blobs", "users": ["vera"], **ON, "verbs": ["opaque"]},
-    ],
-    "rule": [
-        {"id": "no-drop", **ON, "when": {"matches": r"drop\s+table"}, "then": "deny"},
-        {"id": "no-cpf", **ON, "when": {"objects": ["write"], "touches": ["cpf"]}, "then": "deny"},
-        {"id": "review", **ON, "when": {"matches": "^tools/call write\n.*held-"}, **HOLD},
-        {"id": "bulk", **ON, "when": {"objects": ["export"], "returns": ["cpf"], "more_than": 3}, **HOLD},
-    ],
-    "mask": [
-        {
-            "id": "personal",
-            **ON,
-            "detect": ["cpf", "email"],
-            "fields": dict.fromkeys(
-                ("lookup.name", "lookup.type", "later.name", "steps.name", "customers.name", "greet.name"), "name"
-            ),
-        },
-        {"id": "greedy", "targets": ["faulty"], "patterns": {"state": r"requestState\S*"}},
-    ],
-}
+from tests.protocols.http.kinds.mcp.support import POLICY, USERS
 
 
 def play_back(connection):

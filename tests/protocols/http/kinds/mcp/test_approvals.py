@@ -2,10 +2,7 @@ import asyncio
 import json
 
 from tests.harness.https import trusting
-from tests.harness.mcp_server import CPF
-from tests.harness.people import decide, listed, waiting
-from tests.harness.waiting import until
-from tests.protocols.http.kinds.mcp.peers import (
+from tests.harness.mcp_client import (
     call,
     cancel,
     events,
@@ -18,6 +15,9 @@ from tests.protocols.http.kinds.mcp.peers import (
     sdk,
     text_of,
 )
+from tests.harness.mcp_server import CPF
+from tests.harness.people import decide, listed, waiting
+from tests.harness.waiting import until
 
 
 def test_a_held_call_sends_progress_and_then_runs(gateway, mcp_server, user, web, dora):

@@ -8,9 +8,7 @@ import httpx
 import pytest
 
 from tests.harness.https import tunnel_url
-from tests.harness.mcp_server import CPF, NAME
-from tests.harness.waiting import DEADLINE, until
-from tests.protocols.http.kinds.mcp.peers import (
+from tests.harness.mcp_client import (
     call,
     cancel,
     events,
@@ -22,6 +20,8 @@ from tests.protocols.http.kinds.mcp.peers import (
     request,
     text_of,
 )
+from tests.harness.mcp_server import CPF, NAME
+from tests.harness.waiting import DEADLINE, until
 
 
 def reason(answer):

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from tests.harness.https import trusting
+from tests.harness.mcp_client import sdk
 from tests.harness.mcp_server import CPF, NAME
-from tests.protocols.http.kinds.mcp.conftest import TOOLS
-from tests.protocols.http.kinds.mcp.peers import sdk
+from tests.protocols.http.kinds.mcp.support import TOOLS
 
 STARS = "*" * len(CPF)
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")

@@ -1,8 +1,8 @@
 import json
 
 from protocols.http.kinds.mcp.stdio import MOST_CALLS
+from tests.harness.mcp_client import call, cancel, line, text_of
 from tests.harness.waiting import until
-from tests.protocols.http.kinds.mcp.peers import call, cancel, line, text_of
 
 
 def by_id(done):

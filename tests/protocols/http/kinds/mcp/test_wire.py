@@ -8,7 +8,7 @@ import pytest
 from protocols.contract import Refused
 from protocols.http.kinds.mcp import mirrors, wire
 from protocols.http.kinds.mcp.stdio import lines
-from tests.protocols.http.kinds.mcp.peers import call, old_call
+from tests.harness.mcp_client import call, old_call
 
 
 def anything(chance, depth=0):

@@ -9,8 +9,8 @@ from contextlib import closing
 import pytest
 
 from tests.harness.https import by_listener, https_listener, trusting
+from tests.harness.mcp_client import call, last, post, sdk, text_of
 from tests.harness.mcp_server import CPF, NAME
-from tests.protocols.http.kinds.mcp.peers import call, last, post, sdk, text_of
 
 STYLES = ("redact", "partial", "token")
 FIELDS = {f"{tool}.{kind}": kind for tool in ("read_file", "sql") for kind in ("name", "salary")}

@@ -98,3 +98,14 @@ class History:
         named = {f"old {number}": verifier.open(note) for number, note in enumerate(older)}
         stream = io.BytesIO(self.export() if data is None else data)
         return "\n".join(verify_bundle.verify(stream, verifier, named, **options).problems)
+
+
+BLANK = "body = NULL, salt = NULL, \"user\" = NULL, target = NULL, session = NULL, type = 'erased'"
+
+
+def hold(past, **scope):
+    with past.storage.store.writing() as db:
+        db.execute(insert(tables.legal_holds).values(id="h", reason="a case", by="rita", time=0, **scope))
+
+
+WHERE = {"user": "ana", "target": "web-1", "protocol": "ssh", "session": "s1", "policy": VERSION}
