@@ -5,7 +5,7 @@ A `Script` writes each text as it is said, or as it must be shown. The two strea
 
 import random
 
-from tests.protocols.http.kinds.llm import stand_in as says
+from tests.harness import llm as says
 
 CPF, EMAIL = "529.982.247-25", "ana@example.com"
 WORDS = [

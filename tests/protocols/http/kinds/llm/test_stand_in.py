@@ -11,11 +11,11 @@ from functools import cache
 import httpx
 import pytest
 
+from tests.harness import llm as says
 from tests.harness.https import tunnel_url
 from tests.harness.llm import StandIn
 from tests.harness.people import People, decide, waiting
 from tests.harness.waiting import DEADLINE, until
-from tests.protocols.http.kinds.llm import stand_in as says
 
 CPF, STARS = "529.982.247-25", "*" * 14
 OTHERS = ["111.444.777-35", "390.533.447-05", "168.995.350-09"]

@@ -12,11 +12,11 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.harness import llm as says
 from tests.harness.https import tunnel_url
 from tests.harness.llm import RESET, StandIn
 from tests.harness.waiting import DEADLINE
 from tests.protocols.http.kinds.llm import formats
-from tests.protocols.http.kinds.llm import stand_in as says
 from tests.protocols.http.kinds.llm.formats import CPF, Script
 
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning", "ignore:Pydantic serializer warnings")
