@@ -5,7 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
 from typing import Any, TypeVar
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ async def within(session: Session, job: Awaitable[T]) -> T:
     """Run a job for as long as its session lasts."""
 
     async def ending() -> T:
-        raise Refused("ended", await asyncio.shield(session.ended))
+        raise Refused(Code.ENDED, await asyncio.shield(session.ended))
 
     return await first(job, ending())
 

@@ -18,7 +18,7 @@ from bastion.identity import revocations
 from bastion.identity.model import Login
 from bastion.store.database import StoreError
 from bastion.store.tables import requests, sessions
-from protocols.contract import Refused, Waiter
+from protocols.contract import Code, Refused, Waiter
 from protocols.retrying import Retrying
 from protocols.tasks import Tasks, first
 from recordings.sanitise import plain
@@ -38,7 +38,7 @@ class ActiveGrant:
 
 
 class NotApproved(Refused):
-    def __init__(self, code: str, message: str, ids: Sequence[str]) -> None:
+    def __init__(self, code: Code, message: str, ids: Sequence[str]) -> None:
         super().__init__(code, plain(message))
         self.ids = ids
 
@@ -49,7 +49,7 @@ class ApprovalService:
         self.on_grants: Callable[[str], None] = lambda user: None
         self._transactions = transactions
         self._store = transactions.store
-        self._clock = clock
+        self.clock = clock
         self._active_grants: dict[str, ActiveGrant] = {}
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
         self._holders: dict[str, str | None] = {}
@@ -60,7 +60,7 @@ class ApprovalService:
     def active_grants(self, user: str) -> Mapping[str, ActiveGrant]:
         """By grant. Of two approvals of one grant, the one that lasts longer."""
         theirs = [each for each in self._active_grants.values() if each.user == user.casefold()]
-        live = sorted((each for each in theirs if self._clock.left(each.deadline) > 0), key=lambda a: a.deadline.wall)
+        live = sorted((each for each in theirs if self.clock.left(each.deadline) > 0), key=lambda a: a.deadline.wall)
         return {each.approval.entry: each for each in live}
 
     async def poll(self) -> None:
@@ -84,7 +84,7 @@ class ApprovalService:
             self._holders = {row.id: row.session for row in rows}
             changed = {self._active_grants.pop(name).user for name in list(self._active_grants) if name not in state}
             for row in new:
-                deadline = self._clock.deadline(row.expires / 1e6)
+                deadline = self.clock.deadline(row.expires / 1e6)
                 self._active_grants[row.id] = ActiveGrant(
                     row.user, Approval.of(row), deadline, row.details.get("basis")
                 )
@@ -94,7 +94,7 @@ class ApprovalService:
             for name, listeners in self._listeners.items():
                 for listener in listeners if state.get(name) != "waiting" or name in handed else ():
                     listener.set()
-            self._untidy = orphans or any(row.expires <= self._clock.now() * 1e6 for row in rows)
+            self._untidy = orphans or any(row.expires <= self.clock.now() * 1e6 for row in rows)
 
     async def tidy(self) -> None:
         """Closes the requests that the last `refresh` found to have outlived their time or their session."""
@@ -150,7 +150,7 @@ class ApprovalService:
                 answer = False
             if isinstance(answer, bool):
                 ending = "withdrawn" if answer else "abandoned"
-                raise NotApproved("cancelled", f"request {', '.join(ids)} was {ending}", ids)
+                raise NotApproved(Code.CANCELLED, f"request {', '.join(ids)} was {ending}", ids)
             if answer is not None and await self._spend(ids, session, context.get("step")):
                 ending = None
                 return [Approval.of(row) for row in answer]
@@ -158,7 +158,7 @@ class ApprovalService:
             ending = "withdrawn" if answer else ending
             raise _unapproved(next(filter(_over, answer or ()), None), min(drafts, key=lambda d: d.wait), ids)
         except StoreError as error:
-            raise Refused("unavailable", f"this needs an approval, and {error}") from None
+            raise Refused(Code.UNAVAILABLE, f"this needs an approval, and {error}") from None
         finally:
             if ending:
                 closing = self._tasks.start(self._close(opening, ending, session))
@@ -188,13 +188,30 @@ class ApprovalService:
                 lambda c: states.abandon(c, *ours) if ending == "abandoned" else states.end(c, ending, *ours)
             )
 
+    async def fates(self, ids: Sequence[str], drafts: Sequence[RequestDraft]) -> list[dict[str, object]]:
+        """How each of these requests ended, for an event. One that is still open has lost its client."""
+        fates: dict[str, dict[str, object]] = {
+            name: {"request": name, "rule": draft.entry, "for": draft.kind, "state": "not approved"}
+            for name, draft in zip(ids, drafts, strict=True)
+        }
+        with contextlib.suppress(StoreError):
+            query = select(requests).where(requests.c.id.in_(ids))
+            for row in await self._store.read(lambda db: db.execute(query).all()):
+                fates[row.id]["state"] = row.state if _over(row) else "abandoned"
+                fates[row.id] |= Approval.of(row).facts() if row.state == "denied" else {}
+        return list(fates.values())
+
+    async def tally(self, add: Callable[..., int], user: str, rule: str, **terms: object) -> int:
+        """Runs one of the functions of `tallies` in a transaction."""
+        return await self._store.write(lambda db: add(db, user.casefold(), rule, now=self.clock.now(), **terms))
+
     async def withdraw(self, session: str) -> None:
         """What a session is waiting for, wherever that session is."""
         theirs = requests.c.session == session, requests.c.abandoned.is_(False)
         if await self._store.read(lambda db: db.execute(_LIGHT.where(*theirs)).first()):
             await self._transactions.make(lambda change: states.end(change, "withdrawn", *theirs))
 
-    async def call_off(self, user: str, handle: str) -> None:
+    async def abandon(self, user: str, handle: str) -> None:
         """The client waits no more for this action, and has said so over another connection."""
         query = select(*requests.c["id", "details"]).where(OPEN).filter_by(user=user.casefold(), abandoned=False)
         try:
@@ -202,7 +219,7 @@ class ApprovalService:
             if ids := [row.id for row in rows if row.details.get("handle") == handle]:
                 await self._transactions.make(lambda change: states.abandon(change, requests.c.id.in_(ids)))
         except StoreError as error:
-            raise Refused("unavailable", str(error)) from None
+            raise Refused(Code.UNAVAILABLE, str(error)) from None
 
     async def aclose(self) -> None:
         await self._tasks.wait()
@@ -228,7 +245,7 @@ def _tidy(change: AuditedTransaction) -> None:
 def _unapproved(row: Row[Any] | None, shortest: RequestDraft, ids: Sequence[str]) -> NotApproved:
     if row is None or row.state == "expired":
         rule, wait = (row.entry, row.length / 1e6) if row else (shortest.entry, shortest.wait)
-        return NotApproved("denied", f"refused by rule {rule}: nobody approved it within {spell(wait)}", ids)
+        return NotApproved(Code.DENIED, f"refused by rule {rule}: nobody approved it within {spell(wait)}", ids)
     if row.state == "withdrawn":
-        return NotApproved("cancelled", f"request {row.id} was withdrawn", ids)
-    return NotApproved("denied", f"refused by rule {row.entry}, request {row.id}: {states.explained(row)}", ids)
+        return NotApproved(Code.CANCELLED, f"request {row.id} was withdrawn", ids)
+    return NotApproved(Code.DENIED, f"refused by rule {row.entry}, request {row.id}: {states.explained(row)}", ids)

@@ -20,7 +20,7 @@ from bastion.audit.transactions import AuditedTransaction
 from bastion.base.clock import stamp
 from bastion.identity.model import Identity
 from bastion.store.tables import requests
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 OPEN = requests.c.state.in_(("waiting", "approved"))
 MOST_PER_USER = 100
@@ -89,7 +89,7 @@ def create(
     user, session = who.user.casefold(), context.get("session")
     waiting = select(func.count()).select_from(requests).filter_by(user=user, state="waiting")
     if (change.db.scalar(waiting) or 0) >= MOST_PER_USER:
-        raise Refused("too-many", f"you have {MOST_PER_USER} requests open; `revoke ID` withdraws one")
+        raise Refused(Code.TOO_MANY, f"you have {MOST_PER_USER} requests open; `revoke ID` withdraws one")
     values = {
         **{key: getattr(draft, key) for key in ("kind", "entry", "approvers", "fingerprint")},
         "details": draft.stored,
@@ -127,7 +127,7 @@ def decide(change: AuditedTransaction, row: Row[Any], context: Fields, *, approv
     values = {"approver": context["user"], "decided": change.now, "verdict": reason, "unreviewed": False}
     if not row.unreviewed:
         if row.state != "waiting" or row.expires <= change.now:
-            raise Refused("decided", f"request {row.id} is no longer waiting: {outcome(row)}")
+            raise Refused(Code.DECIDED, f"request {row.id} is no longer waiting: {outcome(row)}")
         values.update({"state": "approved", "expires": change.now + row.length} if approve else {"state": "denied"})
     elif not approve:
         values.update(state="denied")

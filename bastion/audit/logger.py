@@ -9,16 +9,16 @@ from bastion.audit import event
 from bastion.audit.journal import Journal, JournalError
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings.sanitise import plain
 
 log = logging.getLogger(__name__)
 Fields = Mapping[str, object]
 
-_FREE_TEXT = frozenset({"text", "reason", "message", "path", "pairs", "arguments", "asked", "opaque", "filters"})
-
 
 class AuditLogger:
+    """The writer of this process's events into its journal. It masks every field that is not in `event.SAFE`."""
+
     def __init__(self, journal: Journal, config: ActiveConfig, clock: Clock) -> None:
         self.journal = journal
         self._config = config
@@ -46,7 +46,7 @@ class AuditLogger:
         """For what has happened."""
         self.journal.keep(self.encode(kind, context, fields))
 
-    def refusal(self, context: Fields, code: str, message: str, **fields: object) -> Refused:
+    def refusal(self, context: Fields, code: Code, message: str, **fields: object) -> Refused:
         """Logs it, and returns it to be raised."""
         message = plain(message[:2000])
         # With the journal down, refusals are all there is, and anyone could fill memory with them.
@@ -68,7 +68,7 @@ class AuditLogger:
         files = self._config.snapshot
         merged: dict[str, Any] = {**context, **fields}
         merged.setdefault("policy", files.version)
-        for key in _FREE_TEXT.intersection(merged):
+        for key in merged.keys() - event.SAFE:
             if merged[key]:
                 merged[key] = masked(merged[key], files.redact)
         result = merged.get("code") or merged.get("decision") or merged.get("outcome") or ""
@@ -80,7 +80,7 @@ class AuditLogger:
 
 
 def _unwritable(error: JournalError) -> Refused:
-    return Refused("audit", f"the audit log cannot be written ({error}), so nothing may go ahead")
+    return Refused(Code.AUDIT, f"the audit log cannot be written ({error}), so nothing may go ahead")
 
 
 def masked(value: Any, redact: Callable[[str], str]) -> Any:

@@ -15,7 +15,7 @@ from bastion.config.settings import Server
 from bastion.identity import commands
 from bastion.operations import access, kubeconfig, trust
 from bastion.operations.instructions import Instructions, InstructionStep
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 @click.command(cls=Verb)
@@ -60,7 +60,7 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
     services = call.caller.services
     places = [place for place in access.reachable(call.caller) if target is None or place.target == target.lower()]
     if target and not places:
-        raise Refused("unknown-target", f"you have no target called {target!r}; `ls` lists yours")
+        raise Refused(Code.UNKNOWN_TARGET, f"you have no target called {target!r}; `ls` lists yours")
     hosts = {place.target: place.logins[0] for place in places if place.protocol == "ssh" and place.logins}
     if tls_ca:
         await call.say(services.storage.authorities.public("tls"))

@@ -14,7 +14,7 @@ from bastion.identity.authorities import new_key
 from bastion.identity.model import Login
 from bastion.operations import access, trust
 from bastion.operations.caller import Caller
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.ssh.internals import decode_offer
 
 
@@ -83,10 +83,10 @@ async def _sign_in(call: Invocation) -> Login:
         try:
             return await pending.redeem(code)
         except Refused as refusal:
-            if refusal.code != "wrong-code":
+            if refusal.code != Code.WRONG_CODE:
                 raise call.caller.refusal(refusal.code, str(refusal)) from None
             await call.note(str(refusal))
-    raise Refused("sign-in", "no code was typed, so there is no certificate")
+    raise Refused(Code.SIGN_IN, "no code was typed, so there is no certificate")
 
 
 async def _fill_agent(call: Invocation, fresh: Login, key: asyncssh.SSHKey, certificate: str) -> None:
@@ -105,7 +105,7 @@ async def _fill_agent(call: Invocation, fresh: Login, key: asyncssh.SSHKey, cert
                 caveat = " Your agent takes no lifetime, so it will still list the certificate after that."
             await agent.remove_keys(older)
     except (OSError, ValueError) as error:
-        raise Refused("agent", f"your agent did not take the certificate ({error}).\n{_ways(call)}") from None
+        raise Refused(Code.AGENT, f"your agent did not take the certificate ({error}).\n{_ways(call)}") from None
     until = stamp(fresh.deadline.wall)
     await call.note(f"signed in as {fresh.user}. The certificate in your agent lasts until {until}.{caveat}")
 

@@ -21,7 +21,7 @@ from bastion.config.targets import DatabaseTarget
 from bastion.config.values import is_loopback
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
-from protocols.contract import Malformed, Refused
+from protocols.contract import Code, Malformed, Refused
 from protocols.http import upstream as http
 from protocols.ssh import dialled
 from recordings.spool import Spool
@@ -109,7 +109,7 @@ class _Probe:
                     lines += [(level, f"{place}: {text}") for level, text in await self._reach(name, login)]
                 except Refused as refusal:
                     lines.append(("failed", f"{place}: {refusal}"))
-                    if refusal.code == "unreachable":
+                    if refusal.code == Code.UNREACHABLE:
                         return
                 except (OSError, EOFError, Malformed) as error:
                     lines.append(("failed", f"{place}: it stopped answering ({str(error) or 'no reason given'})"))

@@ -7,6 +7,7 @@ from bastion.gate.ssh_authenticator import Verbs
 from bastion.identity.model import Login
 from bastion.operations.caller import Caller
 from bastion.services import Services
+from protocols.contract import Code
 from protocols.ssh.shell import Shell
 
 
@@ -21,7 +22,7 @@ def verbs_for(services: Services) -> Verbs:
                 f"{shell.user_name!r} is not a target and {words[0][:100]!r} is not a verb; "
                 "`ssh bastion ls` lists your targets and `ssh bastion help` the verbs"
             )
-            raise call.caller.refusal("unknown-target", message)
+            raise call.caller.refusal(Code.UNKNOWN_TARGET, message)
         return await tree.run(root, call, words)
 
     return run

@@ -10,7 +10,7 @@ from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb
 from bastion.operations import replay as operations
 from bastion.operations.steps import Step
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings import cast
 from recordings.replay import play
 from recordings.storage import Unavailable
@@ -36,7 +36,7 @@ async def replay(call: Invocation, name: str, form: str | None, speed: float, id
             else await call.caller.slowly(partial(operations.playable, call.caller.services, steps))
         )
         if recording is None and form == "cast":
-            raise Refused("no-recording", "this session has no shell or command to play; --text lists its actions")
+            raise Refused(Code.NO_RECORDING, "this session has no shell or command to play; --text lists its actions")
         lines = None if form == "cast" else operations.statements(call.caller.services, steps)
         if lines is not None:
             await _print_all(call, (f"{line}\n".encode() for line in lines))
@@ -49,9 +49,9 @@ async def replay(call: Invocation, name: str, form: str | None, speed: float, id
             keys = call.console.read if call.console.width else None
             await play(*recording, call.console.write, keys, speed=speed, idle=idle)
     except Unavailable as error:
-        raise Refused("unavailable", str(error)) from None
+        raise Refused(Code.UNAVAILABLE, str(error)) from None
     except (cast.BadCast, ValueError) as error:
-        raise Refused("damaged", f"the recording cannot be played: {error}") from None
+        raise Refused(Code.DAMAGED, f"the recording cannot be played: {error}") from None
 
 
 async def _print_all(call: Invocation, lines: Iterator[bytes]) -> None:

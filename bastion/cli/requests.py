@@ -11,7 +11,7 @@ from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.operations import requests as operations
 from bastion.operations import revoking
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.tasks import first
 
 _LISTED_WIDTH = 100
@@ -53,7 +53,7 @@ async def request(
         how = "as emergency access, which will be reviewed" if row.unreviewed else f"approved by {row.approver}"
         await call.note(f"you have {row.entry} until {stamp(row.expires / 1e6)}, {how}")
     elif row.state != "waiting":
-        raise Refused("denied", f"request {row.id} is over: {states.explained(row)}")
+        raise Refused(Code.DENIED, f"request {row.id} is over: {states.explained(row)}")
     return 0
 
 

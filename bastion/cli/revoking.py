@@ -6,7 +6,7 @@ from bastion.base.clock import stamp
 from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.operations import revoking
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 @click.command(cls=Verb, short_help="End all of a user's access, and keep them out.")
@@ -19,7 +19,7 @@ async def lock(call: Invocation, user: str, yes: bool, reason: str) -> None:
     if not yes and await revoking.locks_self(call.caller, user):
         answer = await call.ask(f"{user} is you, and only another administrator could unlock you. Go on? [y/N] ")
         if (answer or "").strip().lower() not in ("y", "yes"):
-            raise Refused("usage", "nobody was locked; to lock yourself, answer y or give --yes")
+            raise Refused(Code.USAGE, "nobody was locked; to lock yourself, answer y or give --yes")
     done = await revoking.lock(call.caller, user, reason)
     await call.note(f"{user} is locked" if done["changed"] else f"{user} was already locked")
     if not done["known"]:

@@ -10,7 +10,7 @@ import asyncssh
 from bastion.config.values import Endpoint
 from bastion.connector import sockets, wire
 from bastion.connector.settings import ConnectorConfig
-from protocols.contract import Refused, Upstream
+from protocols.contract import Code, Refused, Upstream
 from protocols.ssh import dialled
 from protocols.ssh import upstream as ssh
 from protocols.ssh.authenticator import CONNECTOR
@@ -47,7 +47,7 @@ class RelayLink:
             raise Refused(refusal.code, _for_operator(refusal, host, settings.name)) from None
         except OSError as error:
             raise Refused(
-                "unreachable", sockets.cause(error) if error.errno or not error.args else str(error)
+                Code.UNREACHABLE, sockets.cause(error) if error.errno or not error.args else str(error)
             ) from None
         return link
 
@@ -85,11 +85,11 @@ class RelayLink:
 
 def _for_operator(refusal: Refused, host: str, name: str) -> str:
     """Logging in words its failures for a target's user."""
-    if refusal.code == "host-key":
+    if refusal.code == Code.HOST_KEY:
         return (
             f"it shows no valid certificate for {host} from `hosts_ca`. Check that against "
             "`bastion ca show hosts`, that `hostname` is among the server's `hostnames`, and this machine's clock"
         )
-    if refusal.code == "login-refused":
+    if refusal.code == Code.LOGIN_REFUSED:
         return f"it does not list this key under [connectors.{name}]; `bastion connector --show-key` prints it"
     return wire.printable(str(refusal))

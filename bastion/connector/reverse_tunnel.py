@@ -15,6 +15,7 @@ from bastion.config.values import Endpoint
 from bastion.connector import splice, wire
 from bastion.connector.sockets import CONNECT_SECONDS
 from bastion.policy.snapshot import ActiveConfig
+from protocols.contract import Code
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.wire import Fields
@@ -77,7 +78,7 @@ class ReverseTunnelServer:
 
     async def hold(self, link: "ConnectorLink") -> None:
         if sum(other.name == link.name for other in self._links) >= MOST_LINKS:
-            self.refuse(link, "throttled", f"a relay takes {MOST_LINKS} links of one name")
+            self.refuse(link, Code.THROTTLED, f"a relay takes {MOST_LINKS} links of one name")
             return
         self._links.append(link)
         try:
@@ -92,7 +93,7 @@ class ReverseTunnelServer:
         news, self._news = self._news, asyncio.Event()
         news.set()
 
-    def refuse(self, link: "ConnectorLink", code: str, reason: str) -> None:
+    def refuse(self, link: "ConnectorLink", code: Code, reason: str) -> None:
         self._audit.refusal({"client": link.client, "connector": link.name}, code, reason)
         link.hang_up(reason)
 
@@ -201,7 +202,7 @@ class ConnectorLink:
 
     def _require_serving(self) -> None:
         if not self.serving:
-            self._board.refuse(self, "login-time", "the connector did not offer to serve")
+            self._board.refuse(self, Code.LOGIN_TIME, "the connector did not offer to serve")
 
     def _opened(self, channel: Channel, kind: bytes, _fields: Fields) -> None:
         if kind != wire.CONTROL or self._control:
@@ -213,7 +214,7 @@ class ConnectorLink:
 
     def _overstepped(self) -> None:
         if not self.reason:
-            self._board.refuse(self, "connector", _NO_USER)
+            self._board.refuse(self, Code.CONNECTOR, _NO_USER)
 
     def _asked(self, name: bytes, _payload: bytes) -> bool:
         if name == wire.ROSTER and self._control and not self._told:

@@ -14,7 +14,7 @@ from bastion.identity import bearer
 from bastion.operations import access, registrar, revoking, trust
 from bastion.operations.caller import Caller
 from bastion.services import Services
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_BODY_BYTES = 16 * 1024
 
@@ -30,7 +30,7 @@ class Api:
         try:
             key = public_key(body.decode("utf-8-sig", errors="replace"))
         except ValueError as error:
-            raise Refused("bad-key", f"the body must be the public key to certify: {error}") from None
+            raise Refused(Code.BAD_KEY, f"the body must be the public key to certify: {error}") from None
         login = await services.logins.enter(login, client)
         return PlainTextResponse(await services.logins.certify(login, key, client) + "\n")
 
@@ -38,7 +38,7 @@ class Api:
         """Takes `target`, `for` and `once` from the query or from a form."""
         caller, asked = await self._caller(request, client), await _fields(request)
         if "target" not in asked:
-            raise Refused("usage", "name the target, as in /v1/token?target=NAME")
+            raise Refused(Code.USAGE, "name the target, as in /v1/token?target=NAME")
         once = asked.get("once", "0").lower() not in ("0", "false", "no")
         return PlainTextResponse(await access.token(caller, asked["target"], asked.get("for"), once=once) + "\n")
 
@@ -54,7 +54,7 @@ class Api:
     async def authority(self, request: Request, client: str) -> Response:
         """The public halves that a host needs."""
         if (name := request.path_params["name"]) not in ("targets", "tls"):
-            raise Refused("not-found", "the CAs that are published here are `targets` and `tls`")
+            raise Refused(Code.NOT_FOUND, "the CAs that are published here are `targets` and `tls`")
         return PlainTextResponse(await asyncio.to_thread(self._services.storage.authorities.public, name) + "\n")
 
     async def locks(self, request: Request, client: str) -> Response:
@@ -63,7 +63,7 @@ class Api:
     async def lock(self, request: Request, client: str) -> Response:
         caller, asked = await self._caller(request, client), await _fields(request)
         if "user" not in asked or "reason" not in asked:
-            raise Refused("usage", "send `user` and `reason`, as JSON or as a form")
+            raise Refused(Code.USAGE, "send `user` and `reason`, as JSON or as a form")
         done = await revoking.lock(caller, asked["user"], asked["reason"])
         return JSONResponse(done, 201 if done["changed"] else 200)
 
@@ -101,7 +101,7 @@ def _for_host(request: Request, answer: registrar.EnrolmentReply) -> Response:
 def _bearer(request: Request, what: str = "the job's OIDC token") -> str:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not token.strip():
-        raise Refused("no-token", f"send {what} as `Authorization: Bearer TOKEN`")
+        raise Refused(Code.NO_TOKEN, f"send {what} as `Authorization: Bearer TOKEN`")
     return token.strip()
 
 
@@ -111,7 +111,7 @@ async def _fields(request: Request) -> dict[str, str]:
     try:
         sent = orjson.loads(text) if text.lstrip().startswith("{") else dict(parse_qsl(text))
     except ValueError as error:
-        raise Refused("usage", f"the body is not valid JSON: {error}") from None
+        raise Refused(Code.USAGE, f"the body is not valid JSON: {error}") from None
     return {**{key: str(value) for key, value in sent.items() if isinstance(value, str | int)}, **request.query_params}
 
 
@@ -121,7 +121,7 @@ async def _body(request: Request) -> bytes:
         async for chunk in request.stream():
             body += chunk
             if len(body) > MAX_BODY_BYTES:
-                raise Refused("too-large", f"the body is larger than {MAX_BODY_BYTES} bytes")
+                raise Refused(Code.TOO_LARGE, f"the body is larger than {MAX_BODY_BYTES} bytes")
     except ClientDisconnect:
-        raise Refused("bad-key", "the client left before it had sent its key") from None
+        raise Refused(Code.BAD_KEY, "the client left before it had sent its key") from None
     return body

@@ -16,7 +16,7 @@ from bastion.console.site import Site
 from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
 from bastion.services import Services
 from bastion.store.database import StoreError
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.throttle import Throttle, address_of, origin
 
 Endpoint = Callable[[Request, str], Awaitable[Response]]
@@ -29,7 +29,7 @@ def build(services: Services, throttle: Throttle) -> Starlette:
     def logged(refusal: Refused, source: str, client: str) -> Refused:
         """An address that keeps failing stops adding to the log. Its good requests still pass."""
         if reason := throttle.exhausted(source):
-            refusal = Refused("throttled", reason)
+            refusal = Refused(Code.THROTTLED, reason)
             if not throttle.is_news(source):
                 return refusal
         throttle.fail(source)
@@ -43,10 +43,10 @@ def build(services: Services, throttle: Throttle) -> Starlette:
                 try:
                     response = await endpoint(request, client)
                 except StoreError as error:
-                    raise Refused("unavailable", str(error)) from None
+                    raise Refused(Code.UNAVAILABLE, str(error)) from None
             except Refused as raised:
                 # Every open page would otherwise log an outage once a second.
-                quiet = raised.code == "unavailable" and is_poll(request)
+                quiet = raised.code == Code.UNAVAILABLE and is_poll(request)
                 refusal = raised if quiet else logged(raised, origin(request.client.host), client)
                 status = status_of(refusal)
                 if path.startswith("/v1/"):

@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 from starlette.requests import ClientDisconnect, Request
 
 from bastion.identity.model import hashed
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 POLICY = (
     "default-src 'none'; style-src 'self'; img-src 'self'; connect-src 'self'; form-action 'self'; "
@@ -25,15 +25,17 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 _STATUS = {
-    **dict.fromkeys(("no-token", "malformed", "signature", "foreign", "audience", "expired", "early"), 401),
-    **dict.fromkeys(("bad-key", "state", "usage"), 400),
-    **dict.fromkeys(("link", "no-provider", "not-found", "unknown-session", "no-recording"), 404),
-    **dict.fromkeys(("decided", "tampered", "damaged", "host-taken"), 409),
-    **dict.fromkeys(("audit", "unavailable", "directory"), 503),
-    "too-large": 413,
-    "clock": 425,
-    "throttled": 429,
-    "provider": 502,
+    **dict.fromkeys(
+        (Code.NO_TOKEN, Code.MALFORMED, Code.SIGNATURE, Code.FOREIGN, Code.AUDIENCE, Code.EXPIRED, Code.EARLY), 401
+    ),
+    **dict.fromkeys((Code.BAD_KEY, Code.STATE, Code.USAGE), 400),
+    **dict.fromkeys((Code.LINK, Code.NO_PROVIDER, Code.NOT_FOUND, Code.UNKNOWN_SESSION, Code.NO_RECORDING), 404),
+    **dict.fromkeys((Code.DECIDED, Code.TAMPERED, Code.DAMAGED, Code.HOST_TAKEN), 409),
+    **dict.fromkeys((Code.AUDIT, Code.UNAVAILABLE, Code.DIRECTORY), 503),
+    Code.TOO_LARGE: 413,
+    Code.CLOCK: 425,
+    Code.THROTTLED: 429,
+    Code.PROVIDER: 502,
 }
 
 
@@ -58,13 +60,13 @@ def check_source(request: Request, console_url: str) -> None:
             headers.get("Sec-Fetch-Dest") == "document" and "Sec-Purpose" not in headers
         )
     if not allowed:
-        raise Refused("cross-site", f"this request did not come from the console's own pages, at {console_url}")
+        raise Refused(Code.CROSS_SITE, f"this request did not come from the console's own pages, at {console_url}")
 
 
 def check_token(form: Mapping[str, str], cookie: str) -> None:
     if not hmac.compare_digest(form.get("csrf", "").encode(errors="replace"), token_for(cookie).encode()):
         raise Refused(
-            "cross-site", "this form is not from your present login, so nothing was done; load the page again"
+            Code.CROSS_SITE, "this form is not from your present login, so nothing was done; load the page again"
         )
 
 
@@ -74,7 +76,7 @@ async def read_form(request: Request, most: int, what: str) -> dict[str, str]:
         async for chunk in request.stream():
             body += chunk
             if len(body) > most:
-                raise Refused("too-large", f"{what} is larger than {most >> 10} KB")
+                raise Refused(Code.TOO_LARGE, f"{what} is larger than {most >> 10} KB")
         return dict(parse_qsl(body.decode(errors="replace"), max_num_fields=20))
     except (ClientDisconnect, ValueError):
-        raise Refused("usage", "the form was cut short, or has too many fields") from None
+        raise Refused(Code.USAGE, "the form was cut short, or has too many fields") from None

@@ -12,7 +12,7 @@ from bastion.console.site import Site
 from bastion.identity.model import hashed
 from bastion.identity.sign_in import SECONDS, Receipt
 from bastion.identity.sso_flow import answered, errand_of
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_FORM_BYTES = 512 * 1024
 MAX_TABS = 6
@@ -97,7 +97,7 @@ class SignInPages:
         """A browser keeps the cookie back from a provider's POST, so a page of our own posts the answer again."""
         form = await read_form(request, MAX_FORM_BYTES, "the provider's answer")
         if "SAMLResponse" not in form:
-            raise Refused("usage", "this address takes a SAML answer, in the form field SAMLResponse")
+            raise Refused(Code.USAGE, "this address takes a SAML answer, in the form field SAMLResponse")
         if not self._site.cookies(request, _TRIP) and "resent" not in form:
             return self._page("resend", answer=form["SAMLResponse"])
         return await self._finish(request, form, client)

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from bastion.console.page_request import PageRequest
 from bastion.store.database import StoreError
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.tasks import first
 
 LOOK_SECONDS = 0.5
@@ -73,4 +73,4 @@ async def in_batches(visit: PageRequest, lines: Iterator[bytes]) -> AsyncIterato
         while batch := await visit.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):
             yield batch
     except ValueError as error:
-        raise Refused("damaged", f"the recording cannot be read: {error}") from None
+        raise Refused(Code.DAMAGED, f"the recording cannot be read: {error}") from None

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from bastion.console.site import Site
 from bastion.operations.caller import LONGEST_REASON
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _SECONDS = 900
 _MOST_COOKIE_BYTES = 3800
@@ -20,7 +20,7 @@ _TYPED = ("reason", "grant", "for", "basis", "user")
 
 class UnsentForm(Refused):
     def __init__(self) -> None:
-        super().__init__("unsent", "Your login had ended, so nothing was done. Check the form, and send it again.")
+        super().__init__(Code.UNSENT, "Your login had ended, so nothing was done. Check the form, and send it again.")
 
 
 def keep(site: Site, response: Response, path: str, form: Mapping[str, str]) -> None:

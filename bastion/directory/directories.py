@@ -23,7 +23,7 @@ from bastion.identity.revocations import Revocations
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import directory_accounts, locks, users
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 PEOPLE_PER_CONNECTION = 100
 # After a recheck that failed, the next comes no later than this.
@@ -97,16 +97,16 @@ class Directories:
                 raise answer
         except DirectoryError as error:
             message = f"the directory {name} cannot be asked about you, so you cannot log in now: {error}"
-            raise Refused("directory", message) from None
+            raise Refused(Code.DIRECTORY, message) from None
         # Whether the name is theirs is checked later. Until then they must not get its owner locked or unlocked.
         reserved = any(key == entry.user.casefold() for _, entry in self._config.settings.accepted())
         theirs = (owner.provider, owner.subject) == (identity.provider, identity.subject) if owner else not reserved
         if theirs and (answer.state == "active" or (answer.state == "disabled" and owner)):
             await self._apply(name, known, answer, began)
         if answer.state == "disabled":
-            raise Refused("disabled", f"your account is disabled in the directory {name}")
+            raise Refused(Code.DISABLED, f"your account is disabled in the directory {name}")
         if answer.state != "active":
-            raise Refused("no-account", f"you have no account in the directory {name}")
+            raise Refused(Code.NO_ACCOUNT, f"you have no account in the directory {name}")
         return answer.groups
 
     async def _apply(self, name: str, known: _Known, account: DirectoryAccount, began: int) -> None:

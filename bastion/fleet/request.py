@@ -9,7 +9,7 @@ from bastion.base.clock import stamp
 from bastion.config.reader import unknown
 from bastion.fleet import NAMESPACE
 from bastion.fleet.rules import NAME, VALUE, plain_ip
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_QUERY_BYTES = 4096
 MAX_LABELS = 32
@@ -40,16 +40,18 @@ class EnrolmentRequest:
     def signed_at(self, now: float) -> int:
         """In microseconds."""
         if self.time is None:
-            raise Refused("usage", "a signed request needs `time`, in seconds since 1970")
+            raise Refused(Code.USAGE, "a signed request needs `time`, in seconds since 1970")
         if not abs(self.time - now) <= SKEW_SECONDS:
-            raise Refused("clock", f"`time` is over {SKEW_SECONDS} seconds off; the bastion's clock says {stamp(now)}")
+            raise Refused(
+                Code.CLOCK, f"`time` is over {SKEW_SECONDS} seconds off; the bastion's clock says {stamp(now)}"
+            )
         return int(self.time * 1e6)
 
 
 def read(query: bytes, body: bytes) -> EnrolmentRequest:
     """The body is a public key, a signature, or the one and then the other."""
     if len(query) > MAX_QUERY_BYTES:
-        raise Refused("too-large", f"the query is larger than {MAX_QUERY_BYTES} bytes")
+        raise Refused(Code.TOO_LARGE, f"the query is larger than {MAX_QUERY_BYTES} bytes")
     key, begins, rest = body.replace(b"\r\n", b"\n").partition(_SIGNATURE)
     fields: dict[str, str] = {}
     labels: dict[str, str] = {}
@@ -72,7 +74,7 @@ def read(query: bytes, body: bytes) -> EnrolmentRequest:
         place, digest = (_ip(fields), _port(fields)), fields.get("registration")
         return EnrolmentRequest(fields["name"], *place, labels, _time(fields), digest, text, query, begins + rest)
     except ValueError as error:
-        raise Refused("usage", str(error)) from None
+        raise Refused(Code.USAGE, str(error)) from None
 
 
 def _ip(fields: dict[str, str]) -> str | None:

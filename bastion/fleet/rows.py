@@ -10,7 +10,7 @@ from bastion.audit.transactions import AuditedTransaction
 from bastion.config.fleet import FleetEntry
 from bastion.fleet.rules import Registration
 from bastion.store.hosts import hosts
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 RENEWALS_PER_MINUTE = 60
 _MINUTE = 60 * 10**6
@@ -64,7 +64,7 @@ def expire(change: AuditedTransaction, name: str | None = None) -> bool:
 
 
 def removed(name: str) -> Refused:
-    return Refused("host-removed", f"an administrator removed {name}; it needs `hosts readmit {name}` or a new key")
+    return Refused(Code.HOST_REMOVED, f"an administrator removed {name}; it needs `hosts readmit {name}` or a new key")
 
 
 def enrol(
@@ -78,10 +78,10 @@ def enrol(
         raise removed(host.name)
     holder = next(iter(named(db, host.name, "live")), None)
     if holder and holder.fingerprint != fingerprint:
-        raise Refused("host-taken", f"another host is called {host.name}, until it expires or is removed")
+        raise Refused(Code.HOST_TAKEN, f"another host is called {host.name}, until it expires or is removed")
     if holder and signed is None:
         if registration(holder) != host:
-            raise Refused("host-taken", f"{host.name} is enrolled otherwise; to change that, sign with its key")
+            raise Refused(Code.HOST_TAKEN, f"{host.name} is enrolled otherwise; to change that, sign with its key")
         return holder
     if not holder or holder.entry != host.entry:
         _check_room(change, host.entry, entry)
@@ -101,19 +101,21 @@ def _check_room(change: AuditedTransaction, name: str, entry: FleetEntry) -> Non
     count = select(func.count()).select_from(hosts).filter_by(entry=name)
     live = count.filter_by(state="live").where(hosts.c.expires > change.now)
     if change.db.execute(live).scalar_one() >= entry.max_hosts:
-        raise Refused("fleet-full", f"fleet.{name} already has its `max_hosts` of {entry.max_hosts}")
+        raise Refused(Code.FLEET_FULL, f"fleet.{name} already has its `max_hosts` of {entry.max_hosts}")
     if change.db.execute(count.where(hosts.c.enrolled > change.now - _MINUTE)).scalar_one() >= entry.per_minute:
-        raise Refused("throttled", f"{entry.per_minute} hosts joined fleet.{name} within a minute; try again shortly")
+        raise Refused(
+            Code.THROTTLED, f"{entry.per_minute} hosts joined fleet.{name} within a minute; try again shortly"
+        )
 
 
 def extend(
     change: AuditedTransaction, row: Row[Any], terms: FleetEntry, signed: int | None, /, **values: object
 ) -> Row[Any]:
     if signed is not None and signed <= row.signed:
-        raise Refused("clock", "this request's `time` is not later than that of the last one; sign a new request")
+        raise Refused(Code.CLOCK, "this request's `time` is not later than that of the last one; sign a new request")
     renewals = row.renewals + 1 if row.renewed // _MINUTE == change.now // _MINUTE else 1
     if renewals > RENEWALS_PER_MINUTE:
-        raise Refused("throttled", f"{row.name} was renewed {RENEWALS_PER_MINUTE} times this minute")
+        raise Refused(Code.THROTTLED, f"{row.name} was renewed {RENEWALS_PER_MINUTE} times this minute")
     times = {"renewed": change.now, "expires": _expiry(change, terms), "signed": signed or row.signed}
     return _set(change, row, renewals=renewals, **times, **values)
 

@@ -15,6 +15,7 @@ from bastion.config.settings import Settings
 from bastion.config.values import Endpoint
 from bastion.identity.claims import satisfies
 from bastion.identity.issuer import same_issuer
+from protocols.contract import Code
 
 NAME = re.compile(r"[a-z]([a-z0-9_.-]{0,126}[a-z0-9_])?")
 VALUE = re.compile(r"[a-z0-9_][a-z0-9_.:/-]{0,62}")
@@ -104,12 +105,16 @@ class EnrolmentRules:
         """All that `objection` and `target` go by."""
         return self.settings.fleet, set(self.settings.targets), self._in_the_file, self._own, self._reserved
 
-    def objection(self, host: Registration) -> tuple[str, str] | None:
+    def objection(self, host: Registration) -> tuple[Code, str] | None:
         """A refusal's code and text."""
         entry = self.settings.fleet.get(host.entry)
         if entry is None or not (accepts(entry, host.claims) if isinstance(entry, WorkloadEntry) else not host.claims):
-            return "not-accepted", f"fleet.{host.entry} no longer takes the token that {host.name} enrolled with"
-        for code, check in (("host-name", self._name), ("host-address", self._address), ("host-label", self._labels)):
+            return Code.NOT_ACCEPTED, f"fleet.{host.entry} no longer takes the token that {host.name} enrolled with"
+        for code, check in (
+            (Code.HOST_NAME, self._name),
+            (Code.HOST_ADDRESS, self._address),
+            (Code.HOST_LABEL, self._labels),
+        ):
             if reason := check(host, entry):
                 return code, reason
         return None

@@ -1,59 +1,54 @@
 """The rules that make one action, or its result over all its fetches, wait for a person."""
 
-import contextlib
 import hmac
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import TYPE_CHECKING
-
-from sqlalchemy import select
 
 from bastion.approvals import tallies
-from bastion.approvals.service import NotApproved
+from bastion.approvals.service import ApprovalService, NotApproved
 from bastion.approvals.states import Approval, Kind, RequestDraft
 from bastion.audit.logger import masked
 from bastion.base.clock import spell
 from bastion.gate import justification
+from bastion.gate.lifetime import SessionLifetime
+from bastion.gate.session_log import SessionLog, action_facts
+from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.access import Decision
 from bastion.policy.model import Rule
 from bastion.store.database import StoreError
-from bastion.store.tables import requests
-from protocols.contract import Action, Refused, Waiter, Withheld
+from protocols.contract import Action, Code, Refused, Waiter, Withheld
 from protocols.copying import but
 from recordings.sanitise import plain
-
-if TYPE_CHECKING:
-    from bastion.gate.session import Session
 
 # An approver must be able to read all of what they approve.
 LONGEST_HELD = 1 << 20
 _QUOTED = 120
 
 
-def described(action: Action) -> dict[str, object]:
-    """For its event, and for an approver. It is not yet masked."""
-    return {
-        "text": action.text,
-        "pairs": [{key: value for key, value in vars(pair).items() if value} for pair in action.pairs],
-        "arguments": action.arguments,
-        "opaque": None if action.understood else action.doubt or True,
-        "touches": sorted(action.touches),
-    }
+Counting = Callable[[frozenset[str]], int]
 
 
 class ApprovalTracker:
-    def __init__(self, session: "Session", name: str = "") -> None:
-        self._name = name
+    """The approvals and row counts of one action, or of one result over all the actions that fetch it.
+
+    A result with a `name` is counted across all of its user's sessions.
+    """
+
+    def __init__(
+        self, service: ApprovalService, policy: SessionPolicy, log: SessionLog, lifetime: SessionLifetime, name: str
+    ) -> None:
         self.approvals: list[Approval] = []
         self.watched: dict[str, Rule] = {}
         self.withheld: Withheld | None = None
         # The rules that withheld it, and the requests that came to nothing.
         self.withheld_by: list[str] = []
         self.unapproved_requests: list[dict[str, object]] = []
-        self._session = session
-        self._parts = session.parts
+        self._service = service
+        self._policy = policy
+        self._log = log
+        self._lifetime = lifetime
+        self._name = name
         # The action that opened the result, which is the one that an approver must see.
         self._opening: tuple[Action, Decision] | None = None
         self._rows: defaultdict[str, int] = defaultdict(int)
@@ -68,16 +63,16 @@ class ApprovalTracker:
         for rule in decision.watches:
             self.watched[rule.id] = rule
 
-    async def before(
+    async def hold_action(
         self, rules: Sequence[Rule], action: Action, step: int, decision: Decision, waiter: Waiter
     ) -> None:
-        text = " ".join(self._parts.config.snapshot.redact(action.text).split())
+        text = " ".join(self._log.redact(action.text).split())
         what = f"`{text}`" if len(text) <= _QUOTED else f"`{text[:_QUOTED]}...`"
         await self._wait([self._draft("action", rule, action, decision) for rule in rules], action, step, waiter, what)
 
     async def count(
         self,
-        rows_with: Callable[[frozenset[str]], int],
+        rows_with: Counting,
         step: int,
         waiter: Waiter,
         found: Mapping[str, int],
@@ -85,7 +80,7 @@ class ApprovalTracker:
     ) -> None:
         """Returns when some more of the result may leave.
 
-        `rows_with` says how many rows of it hold those kinds. `found` counts its values so far, for an approver.
+        `rows_with` says how many of its rows contain those kinds. `found` counts its values so far, for an approver.
         """
         if self.withheld:
             raise self.withheld
@@ -99,9 +94,9 @@ class ApprovalTracker:
             crossing = [r for r in rules if totals[r.id] > r.when.more_than and r.id not in self._crossed]
             self._crossed.update(rule.id for rule in crossing)
             for rule in (rule for rule in crossing if rule.then == "alert"):
-                self._session.alert(rule.id, action, step, counts=_counts(rule, totals[rule.id]))
+                self._log.alert(rule.id, action, step, counts=_counts(rule, totals[rule.id]))
             for rule in (rule for rule in crossing if rule.then == "deny"):
-                raise Refused("denied", f"refused by rule {rule.id}: {_excess(rule)}")
+                raise Refused(Code.DENIED, f"refused by rule {rule.id}: {_excess(rule)}")
             if holding := [rule for rule in crossing if rule.then == "approve"]:
                 contents = self._contents(found, columns)
                 drafts = [
@@ -109,59 +104,59 @@ class ApprovalTracker:
                     for r in holding
                 ]
                 await self._wait(drafts, action, step, waiter, f"this result ({_excess(holding[0])})")
-                self._session.check_open()
+                self._lifetime.check_open()
                 for rule in holding:
                     self._rows[rule.id] -= counts[rule.id]
                     await self._add(rule, counts[rule.id])
                 facts = justification.facts(self.approvals[-len(holding) :])
-                await self._parts.audit.commit("release", self._session.context, wait=True, step=step, **facts)
+                await self._log.commit("release", step=step, **facts)
+                await self._log.sync()
         except (Refused, StoreError) as error:
-            code = error.code if isinstance(error, Refused) else "unavailable"
-            if code == "ended":
+            code = error.code if isinstance(error, Refused) else Code.UNAVAILABLE
+            if code == Code.ENDED:
                 raise
             # A database's handler says for itself what became of a write.
-            undone = "" if self._session.access.vocabulary.tabular else ", and nothing was undone"
+            undone = "" if self._policy.access.vocabulary.tabular else ", and nothing was undone"
             self.withheld = Withheld(code, f"the result was withheld{undone}; {error}")
             self.withheld_by = [rule.id for rule in crossing if rule.then != "alert"]
-            self._session.refuse(code, str(self.withheld), step=step, rules=self.withheld_by)
+            self._log.refuse(code, str(self.withheld), step, rules=self.withheld_by)
             self.withheld.logged = True
             raise self.withheld from None
 
     def _contents(self, found: Mapping[str, int], columns: Iterable[str]) -> dict[str, object]:
-        reveal, found = self._session.access.plan.reveal, {kind: count for kind, count in found.items() if count}
+        reveal, found = self._policy.access.plan.reveal, {kind: count for kind, count in found.items() if count}
         return {
             "found": found,
-            "columns": list(map(self._parts.config.snapshot.redact, columns)),
+            "columns": list(map(self._log.redact, columns)),
             "revealed": sorted(reveal.intersection(found)),
             "may_reveal": sorted(reveal.difference(found)),
         }
 
     async def _add(self, rule: Rule, rows: int) -> int:
-        """The rule's total. Rows that will have to wait are not tallied until they leave."""
+        """Returns a rule's total with these rows. Rows that will have to wait are not tallied until they leave."""
         self._rows[rule.id] += rows
-        clock, within, most = self._parts.clock, rule.when.within, rule.when.more_than
-        passing = rule.then == "alert" or rule.id in self._crossed
-        user, now = self._session.proof.user.casefold(), clock.now()
+        now, within, most = self._service.clock.monotonic(), rule.when.within, rule.when.more_than
+        passing, user = rule.then == "alert" or rule.id in self._crossed, self._policy.login.user
         if self._name and not passing:
-            named = partial(tallies.add_named, user=user, rule=rule.id, name=self._name, rows=rows, now=now, most=most)
-            self._rows[rule.id] = max(self._rows[rule.id], await self._parts.store.write(named))
+            named = await self._service.tally(tallies.add_named, user, rule.id, name=self._name, rows=rows, most=most)
+            self._rows[rule.id] = max(self._rows[rule.id], named)
         # Once a result has filled the tally by itself, all that matters is when it last did.
-        if not within or (passing and clock.monotonic() - self._tallied.get(rule.id, -1) < 1):
+        if not within or (passing and now - self._tallied.get(rule.id, -1) < 1):
             return self._rows[rule.id]
         limit = None if passing else most
-        total = await self._parts.store.write(lambda db: tallies.add(db, user, rule.id, rows, now, within, limit))
+        total = await self._service.tally(tallies.add, user, rule.id, rows=rows, within=within, most=limit)
         if passing and self._rows[rule.id] > most:
-            self._tallied[rule.id] = clock.monotonic()
+            self._tallied[rule.id] = self._service.clock.monotonic()
         return max(total, self._rows[rule.id])
 
     def _draft(self, kind: Kind, rule: Rule, action: Action, decision: Decision, **more: object) -> RequestDraft:
-        session, who = self._session, self._session.proof.identity
+        access, who = self._policy.access, self._policy.login.identity
         whole = replace(action, arguments=action.in_full()) if action.in_full else action
         if sum(map(len, (whole.text, *whole.arguments))) > LONGEST_HELD:
             raise Refused(
-                "denied", f"rule {rule.id} needs an approval, and over {LONGEST_HELD >> 20} MB cannot be read"
+                Code.DENIED, f"rule {rule.id} needs an approval, and over {LONGEST_HELD >> 20} MB cannot be read"
             )
-        place = {"target": session.access.target, "login": session.login}
+        place = {"target": access.target, "login": access.login}
         same = (action.pairs, action.text, action.command, action.arguments, action.exact)
         # A job's subject names its repository and ref, which its user name need not.
         identical = (
@@ -171,48 +166,34 @@ class ApprovalTracker:
             who.subject,
             who.user,
             place,
-            sorted(session.access.plan.reveal),
+            sorted(access.plan.reveal),
             same,
         )
         details = {
             **place,
-            **masked(described(whole), self._parts.config.snapshot.redact),
+            **masked(action_facts(whole), self._log.redact),
             "purpose": sorted({grant.purpose for grant in decision.grants if grant.purpose}),
-            "revealed": sorted(session.access.plan.reveal),
+            "revealed": sorted(access.plan.reveal),
             **more,
         }
-        fingerprint = hmac.digest(self._parts.token_key, ascii(identical).encode(), "sha256").hex()
+        fingerprint = hmac.digest(self._policy.token_key, ascii(identical).encode(), "sha256").hex()
         details = {key: value for key, value in details.items() if value}
         return RequestDraft(kind, rule.id, rule.approvers, rule.wait, rule.wait, details, fingerprint)
 
     async def _wait(self, drafts: Sequence[RequestDraft], action: Action, step: int, waiter: Waiter, what: str) -> None:
-        session = self._session
-        session.held.append(action)
+        self._lifetime.held.append(action)
         try:
-            given = await self._parts.approvals.hold(
-                drafts, session.proof, {**session.context, "step": step}, waiter, what
+            given = await self._service.hold(
+                drafts, self._policy.login, {**self._log.context, "step": step}, waiter, what
             )
             self.approvals += given
             for approval in given:
                 await waiter.tell(plain(f"request {approval.request} was approved by {approval.approver}"))
         except NotApproved as refusal:
-            self.unapproved_requests = await self._fates(refusal.ids, drafts)
+            self.unapproved_requests = await self._service.fates(refusal.ids, drafts)
             raise
         finally:
-            session.held.remove(action)
-
-    async def _fates(self, ids: Sequence[str], drafts: Sequence[RequestDraft]) -> list[dict[str, object]]:
-        """How each request ended. One that is still open has lost its client."""
-        fates: dict[str, dict[str, object]] = {
-            name: {"request": name, "rule": draft.entry, "for": draft.kind, "state": "not approved"}
-            for name, draft in zip(ids, drafts, strict=True)
-        }
-        with contextlib.suppress(StoreError):
-            query = select(requests).where(requests.c.id.in_(ids))
-            for row in await self._parts.store.read(lambda db: db.execute(query).all()):
-                fates[row.id]["state"] = "abandoned" if row.state in ("waiting", "approved") else row.state
-                fates[row.id] |= Approval.of(row).facts() if row.state == "denied" else {}
-        return list(fates.values())
+            self._lifetime.held.remove(action)
 
 
 def _counts(rule: Rule, total: int) -> Mapping[str, object]:

@@ -10,31 +10,35 @@ from bastion.masking.rows import RowMasker
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Action, Cells, Column
 
-# What these carry is never looked at.
+# The data that these verbs carry is never inspected, so it could be anyone's.
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
 # A field for an address may hold `Name <address>`, or several.
 _BESIDE_AN_ADDRESS = b" <,;:"
 
 
-def asked(action: Action, files: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
+def asked(action: Action, snapshot: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
     # Most texts repeat, and their masking is remembered, so this spares nearly all of them a second search.
-    texts = [text for text in (action.command or action.text, *action.arguments) if files.redact(text) != text]
+    texts = [text for text in (action.command or action.text, *action.arguments) if snapshot.redact(text) != text]
     if not (texts or action.sought):
         return []
-    seen = SubjectCollector(hasher)
+    collector = SubjectCollector(hasher)
     for name, value in action.sought:
-        if name in IDENTIFYING or name in files.policy.subjects:
+        if name in IDENTIFYING or name in snapshot.policy.subjects:
             items = value[1:-1].split(",") if value[:1] + value[-1:] == "{}" else [value]
-            seen.add("asked", name, (item.strip('"').encode(errors="replace") for item in items))
+            collector.add("asked", name, (item.strip('"').encode(errors="replace") for item in items))
     for data in (text.encode(errors="replace") for text in texts):
-        for start, end, kind in files.redactor.find(data):
+        for start, end, kind in snapshot.redactor.find(data):
             if kind in IDENTIFYING:
-                seen.add("asked", kind, [data[start:end]])
-    return seen.take()
+                collector.add("asked", kind, [data[start:end]])
+    return collector.take()
 
 
 def in_rows(
-    seen: SubjectCollector, rows: RowMasker, columns: Sequence[Column], cells: Sequence[Cells], sought: Collection[int]
+    collector: SubjectCollector,
+    rows: RowMasker,
+    columns: Sequence[Column],
+    cells: Sequence[Cells],
+    sought: Collection[int],
 ) -> None:
     """For the rows that `rows` has just masked. `sought` is from `sought_columns`."""
     known: set[int] = set()
@@ -42,39 +46,39 @@ def in_rows(
     for place, column in enumerate(columns):
         there = cells[place]
         if name := column.subject or (None if column.derived else min(column.kinds & IDENTIFYING, default=None)):
-            seen.add("returned", name, there)
+            collector.add("returned", name, there)
             everyone = everyone or all(there)
             known.update(() if everyone else (row for row, cell in enumerate(there) if cell))
             joined = b"\n".join(filter(None, there)) if "email" in column.kinds else b""
             if any(mark in joined for mark in _BESIDE_AN_ADDRESS):
-                seen.add("returned", "email", addresses_in(joined))
+                collector.add("returned", "email", addresses_in(joined))
         elif column.subject_keys or column.derived or column.paths:
-            known.update(row for row, cell in enumerate(there) if cell and _in_cell(seen, column, cell))
+            known.update(row for row, cell in enumerate(there) if cell and _in_cell(collector, column, cell))
         for kind in IDENTIFYING if rows.spans.get(place) and not column.derived else ():
             found = [(row, span) for row, spans in rows.spans[place].items() for span in spans if span[2] == kind]
-            seen.add("returned", kind, ((there[row] or b"")[start:end] for row, (start, end, _) in found))
+            collector.add("returned", kind, ((there[row] or b"")[start:end] for row, (start, end, _) in found))
             known.update(row for row, _ in found)
     if rows.found and not everyone:
         others = [Column() if place in sought else column for place, column in enumerate(columns)]
         if rows.locate(frozenset(rows.found) - IMPERSONAL, others, cells)[0] - known:
-            seen.unattributed()
+            collector.unattributed()
 
 
-def _in_cell(seen: SubjectCollector, column: Column, cell: bytes) -> bool:
-    """Notes whom a computed value or a document names, before it is masked. Returns whether that says whose it is.
+def _in_cell(collector: SubjectCollector, column: Column, cell: bytes) -> bool:
+    """Notes whom a computed value or a document names, before it is masked. Returns whether its owner is certain.
 
-    An address does not, since `name || email` also looks like one. Nor does a short number, which may be any number.
+    An address leaves a doubt, since `name || email` also looks like one. So does a short number, which may be no CPF.
     """
     named = list(_under_keys(cell, dict(column.subject_keys))) if column.subject_keys else []
     for name in {name for name, _ in named}:
-        seen.add("returned", name, (value for other, value in named if other == name))
+        collector.add("returned", name, (value for other, value in named if other == name))
     keyed = bool(named) and all(value for _, value in named)
     kinds = column.kinds.union(kind for _, kind in column.paths)
     if not kinds:
         return keyed
     cpfs = cpfs_in(cell, shortened="cpf" in kinds)
-    seen.add("returned", "cpf", cpfs)
-    seen.add("returned", "email", addresses_in(cell))
+    collector.add("returned", "cpf", cpfs)
+    collector.add("returned", "email", addresses_in(cell))
     return keyed or (any(len(cpf) >= 11 for cpf in cpfs) and not may_hide_a_cpf(cell))
 
 
@@ -105,19 +109,18 @@ def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
     return {place for place, name in action.confined if name in names}
 
 
-def in_stream(seen: SubjectCollector, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:
+def in_stream(collector: SubjectCollector, identifiers: dict[str, list[bytes]], how: How = "returned") -> None:
     for kind, values in identifiers.items():
         if values:
-            seen.add(how, kind, values)
+            collector.add(how, kind, values)
             values.clear()
 
 
-def at_end(seen: SubjectCollector, action: Action, found: Iterable[str], *, binary: bool) -> None:
-    """A stream has no rows, so nothing says whose its other values are."""
-    if binary or is_nameless(found) or any(pair.verb in _UNREAD or pair.verb == "opaque" for pair in action.pairs):
-        seen.unattributed()
+def at_end(collector: SubjectCollector, action: Action) -> None:
+    if any(pair.verb in _UNREAD or pair.verb == "opaque" for pair in action.pairs):
+        collector.unattributed()
 
 
 def is_nameless(kinds: Iterable[str]) -> bool:
-    """Whether any of them is personal, and yet identifies nobody."""
+    """Whether any of these kinds is personal, and yet identifies nobody."""
     return bool(set(kinds) - IMPERSONAL - IDENTIFYING)

@@ -15,7 +15,7 @@ from bastion.connector import sockets
 from bastion.connector.reverse_tunnel import ReverseTunnelServer, TargetUnreachable
 from bastion.identity.authorities import Authorities
 from bastion.identity.model import Identity
-from protocols.contract import Refused, Upstream
+from protocols.contract import Code, Refused, Upstream
 from protocols.http import upstream as http
 from protocols.sql import running
 from protocols.ssh.upstream import Credential
@@ -42,12 +42,12 @@ class Dialler:
                 credential = await self._for_http(target, who)
         except (SecretError, asyncssh.KeyImportError, OSError) as error:
             raise Refused(
-                "secret", f"the bastion's secret for {login + ' on ' if login else ''}{name} is unusable: {error}"
+                Code.SECRET, f"the bastion's secret for {login + ' on ' if login else ''}{name} is unusable: {error}"
             ) from None
         try:
             connection = await self._connect(target)
         except TargetUnreachable as error:
-            raise Refused("unreachable", f"{name} cannot be reached: {error}") from None
+            raise Refused(Code.UNREACHABLE, f"{name} cannot be reached: {error}") from None
         # An enrolled host's certificate holds its name, never its address.
         host = getattr(target, "principal", target.address.host)
         return Upstream(connection, host, target.address.port, login, credential)

@@ -1,14 +1,12 @@
 """Asks the policy whether an action's output may pass round the masks: as a file, or as mosh's key."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from bastion.gate.approval_tracker import ApprovalTracker
+from bastion.gate.result_checks import Step
+from bastion.gate.session_log import SessionLog
+from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.verbs import OPAQUE
 from protocols.contract import Action, Outcome, Pair
-
-if TYPE_CHECKING:
-    from bastion.gate.session import Session
 
 # A command's output could come from any path, and mosh could use any port.
 _DOWNLOAD, _FORWARD = Pair("download", "/", below=True), Pair("forward")
@@ -16,12 +14,14 @@ _UNREAD = frozenset({"download", "forward", "connect", "portforward", "agent"})
 
 
 class Exemptions:
-    def __init__(self, session: "Session", action: Action, step: int, holds: ApprovalTracker) -> None:
-        self._session = session
-        self._action = action
-        self._step = step
-        self._holds = holds
-        self._structured = session.access.vocabulary.structured
+    """The policy's answers on passing round the masks, for one action. Each `against_` method gives a reason not to."""
+
+    def __init__(self, policy: SessionPolicy, log: SessionLog, step: Step) -> None:
+        self._policy = policy
+        self._log = log
+        self._step, self._action, _, self._tracker = step
+        self._structured = policy.access.vocabulary.structured
+        # Whether a file may be masked. If not, an archive is refused, and a dump or a patch stops at a mask.
         # `kubectl cp` unpacks as it reads, so an archive is refused before its first file.
         self.masks_files = not self._structured
 
@@ -34,11 +34,11 @@ class Exemptions:
     @property
     def file_needs(self) -> list[Action]:
         """What the policy must go on allowing while a file passes."""
-        plan = self._session.masker.plan
+        plan = self._policy.masker.plan
         return [self._download] if plan.kinds - plan.reveal else []
 
     def against_file(self) -> str | None:
-        if self._structured and not self._session.masked:
+        if self._structured and not self._policy.view.has_masks:
             return None
         return self._against(self._download, OPAQUE if self._structured else "download")
 
@@ -55,9 +55,9 @@ class Exemptions:
         return obstacle
 
     def _against(self, action: Action, verb: str) -> str | None:
-        decision = self._session.access.decide(action)
+        decision = self._policy.access.decide(action)
         if self._structured:
-            held = self._holds.unapproved(decision)
+            held = self._tracker.unapproved(decision)
         else:
             # A rule that goes by the command's text alone was answered before the command began.
             held = [rule for rule in decision.holds if rule.when.verbs or rule.when.objects]
@@ -67,10 +67,10 @@ class Exemptions:
         )
 
     def _alert(self, action: Action) -> None:
-        decide = self._session.access.decide
+        decide = self._policy.access.decide
         for rule in decide(action).alerts:
             if rule not in decide(self._action).alerts:
-                self._session.alert(rule, self._action, self._step)
+                self._log.alert(rule, self._action, self._step)
 
 
 def passed_unread(action: Action, outcome: Outcome) -> bool:

@@ -9,19 +9,21 @@ from bastion.identity.model import Identity
 
 
 class HandleSigner:
+    """The core's side of the contract's `HandleSigner`. Its key is derived from the user and the target."""
+
     def __init__(self, key: bytes, who: Identity, target: str) -> None:
         owner = ascii(("seal", who.provider, who.subject, who.user, target))
         self._key = hmac.digest(key, owner.encode(), "sha512")
 
-    def tag(self, text: str) -> str:
+    def sign(self, text: str) -> str:
         return hmac.digest(self._key, ascii(text).encode(), "sha256")[:16].hex()
 
-    def wrap(self, data: bytes) -> bytes:
+    def encrypt(self, data: bytes) -> bytes:
         return self._cipher().encrypt(data, None)
 
-    def unwrap(self, wrapped: bytes) -> bytes | None:
+    def decrypt(self, encrypted: bytes) -> bytes | None:
         try:
-            return self._cipher().decrypt(wrapped, None)
+            return self._cipher().decrypt(encrypted, None)
         except (InvalidTag, ValueError):
             return None
 

@@ -7,15 +7,12 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Any
-
-from sqlalchemy import Row
 
 from bastion.audit.logger import AuditLogger
 from bastion.audit.sealer import HEARTBEAT
 from bastion.base.clock import Clock
 from bastion.identity import revocations
-from bastion.store.database import Store
+from bastion.store.database import Record, Store
 from recordings.storage import RecordingFolder
 
 SEALING_SECONDS = 120
@@ -30,10 +27,12 @@ log = logging.getLogger(__name__)
 
 
 class Health:
+    """What a relay knows of its journal, disk and database, and so whether it may take new work."""
+
     def __init__(
         self, state: Path, store: Store, recordings: RecordingFolder, audit: AuditLogger, clock: Clock
     ) -> None:
-        # From SIGTERM on, and from when the listeners close.
+        # `leaving` is set from SIGTERM on, and `stopping` from when the listeners close.
         self.leaving = self.stopping = False
         self.starting = True
         self.free = 0
@@ -83,7 +82,7 @@ class Health:
         return self._recording_failure
 
     @contextlib.asynccontextmanager
-    async def renewing_lease(self, seen: int) -> AsyncIterator[Sequence[Row[Any]]]:
+    async def renewing_lease(self, seen: int) -> AsyncIterator[Sequence[Record]]:
         """Yields the revocations after `seen`. Nothing renews the lease but acting on them without an error."""
         began, slow = self._clock.monotonic(), f"it has taken over {POLL_SECONDS} seconds"
         # A slow query is left to run: its thread cannot be stopped, and each retry would tie up another.
@@ -104,7 +103,7 @@ class Health:
 
     async def poll(self) -> None:
         """Call every second or so."""
-        heartbeat, free, records = await asyncio.to_thread(self._look_at_disk)
+        heartbeat, free, records = await asyncio.to_thread(self._inspect_disk)
         self.free = free
         if heartbeat != self._heartbeat:
             self._heartbeat, self._sealed = heartbeat, self._clock.monotonic()
@@ -116,7 +115,7 @@ class Health:
             )
         self._low = free < LOW_DISK_BYTES * (2 if self._low else 1)
 
-    def _look_at_disk(self) -> tuple[int, int, bool]:
+    def _inspect_disk(self) -> tuple[int, int, bool]:
         heartbeat, free = self._heartbeat, LOW_DISK_BYTES
         try:
             free = shutil.disk_usage(self._state).free

@@ -1,15 +1,16 @@
-"""How long a session may go on: while its login, its grants and the policy still stand behind it."""
+"""How long a session may go on: while its login, its grants and the policy still allow it."""
 
+import asyncio
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from bastion.base.clock import spell
-from bastion.gate.parts import access_of
+from bastion.approvals.service import ActiveGrant, ApprovalService
+from bastion.base.clock import Clock, spell
+from bastion.gate.session_policy import SessionPolicy
+from bastion.identity.logins import Logins
 from bastion.policy.access import Access
-from protocols.contract import Pair
-
-if TYPE_CHECKING:
-    from bastion.gate.session import Session
+from protocols.contract import Action, Code, Pair, Refused
 
 # So many seconds before the end, the user is told. A program that runs statements is told only once.
 WARNINGS = (10, 60, 300)
@@ -17,92 +18,127 @@ _PROGRAM_WARNINGS = (60,)
 _RUNNING = "the policy changed, or a grant ended, while a statement or request was running"
 
 
+class OpenAction(Protocol):
+    """An action that has begun and not yet ended."""
+
+    action: Action
+
+    @property
+    def needs(self) -> list[Action]:
+        """What the policy must go on allowing while it is open."""
+
+    def remask(self) -> None:
+        """Applies the session's new masks to output that is already flowing."""
+
+
 class SessionLifetime:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        self._parts = session.parts
-        self.active = session.parts.clock.monotonic()
-        self.active_grants = session.parts.approvals.active_grants(session.proof.user)
-        # What a database session has done. Its transaction may still hold the locks and the changes.
+    """The judge of when a session ends. It keeps the session's policy current, and knows what relies on that policy."""
+
+    def __init__(self, policy: SessionPolicy, logins: Logins, approvals: ApprovalService, clock: Clock) -> None:
+        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+        self.running: set[OpenAction] = set()
+        self.held: list[Action] = []
+        # What a database session has done. Its transaction may still have the locks and the changes.
         self.relied_on: set[Pair] = set()
+        self._policy = policy
+        self._login = policy.login
+        self._logins = logins
+        self._approvals = approvals
+        self._clock = clock
+        self._last_active = clock.monotonic()
         self._warned: set[tuple[str, int]] = set()
 
+    def touch(self) -> None:
+        self._last_active = self._clock.monotonic()
+
+    def end(self, reason: str) -> None:
+        """Tells the handler to stop. Whatever it asks from now on is refused."""
+        if not self.ended.done():
+            self.ended.set_result(reason)
+
+    def check_open(self) -> None:
+        self.check_time()
+        if self.ended.done():
+            raise Refused(Code.ENDED, self.ended.result())
+
     def check_time(self) -> None:
-        session, clock, idle = self._session, self._parts.clock, self._parts.config.settings.server.limits.idle
-        if reason := session.proof.standing.revoked:
-            session.end(reason)
-        if session.held:
-            self.active = clock.monotonic()
-        if idle and clock.monotonic() - self.active > idle:
-            session.end(f"the session was idle for longer than the limit of {spell(idle)} (limits.idle)")
-        if self.active_grants and any(clock.left(each.deadline) <= 0 for each in self.active_grants.values()):
+        policy, clock = self._policy, self._clock
+        idle = policy.config.settings.server.limits.idle
+        if reason := self._login.standing.revoked:
+            self.end(reason)
+        if self.held:
+            self.touch()
+        if idle and clock.monotonic() - self._last_active > idle:
+            self.end(f"the session was idle for longer than the limit of {spell(idle)} (limits.idle)")
+        if policy.active_grants and any(clock.left(each.deadline) <= 0 for each in policy.active_grants.values()):
             self.check_grants()
-        if clock.left(session.proof.deadline) <= 0:
-            self._narrow(session.access, self._parts.logins.lapsed(session.proof) or "your login has expired")
+        if clock.left(self._login.deadline) <= 0:
+            policy.update(policy.target, self._outlasting(policy.access), policy.active_grants)
+            if not self._suffices(policy.access):
+                self.end(self._logins.lapsed(self._login) or "your login has expired")
 
     def check_grants(self) -> None:
-        """After one that was asked for has begun or ended."""
-        before, self.active_grants = self.active_grants, self._parts.approvals.active_grants(self._session.proof.user)
-        self.check_files(f"your grant {', '.join(sorted(before.keys() - self.active_grants.keys()))} has ended")
+        """Call it when a grant that the user requested has begun or ended."""
+        active = self._approvals.active_grants(self._login.user)
+        gone = sorted(self._policy.active_grants.keys() - active.keys())
+        self._reconsider(active, f"your grant {', '.join(gone)} has ended")
 
-    def check_files(self, reason: str = "the policy has changed and no longer allows this session") -> None:
-        session, files, name = self._session, self._parts.config.snapshot, self._session.access.target
-        target, who = files.settings.targets.get(name), session.proof.identity
-        if withdrawn := self._parts.logins.withdrawn(who):
-            session.end(withdrawn)
-        elif target is None or target.protocol != session.target.protocol:
-            session.end(f"{name} is no longer a target")
-        elif getattr(target, "principal", None) != getattr(session.target, "principal", None):
-            session.end(f"{name} is now another host")
+    def check_config(self) -> None:
+        """Call it when the files or the enrolled hosts have changed."""
+        self._reconsider(self._policy.active_grants, "the policy has changed and no longer allows this session")
+
+    def _reconsider(self, active: Mapping[str, ActiveGrant], reason: str) -> None:
+        """The session goes on under the grants that are left, if they cover everything that is open."""
+        policy, who, old = self._policy, self._login.identity, self._policy.access
+        snapshot = policy.config.snapshot
+        target = snapshot.settings.targets.get(old.target)
+        if withdrawn := self._logins.withdrawn(who):
+            self.end(withdrawn)
+        elif target is None or target.protocol != policy.target.protocol:
+            self.end(f"{old.target} is no longer a target")
+        elif getattr(target, "principal", None) != getattr(policy.target, "principal", None):
+            self.end(f"{old.target} is now another host")
         else:
-            access = access_of(files, who.user, who.groups, name, self.active_grants).under(session.login)
-            self._remask(access)
-            session.target = target
-            self._narrow(access, reason)
+            new = snapshot.access(who.user, who.groups, old.target, active).under(old.login)
+            policy.update(target, self._outlasting(new), active)
+            for running in list(self.running) if new.plan != old.plan else ():
+                running.remask()
+            # A statement was analysed under the old masks. It may finish under them only if they hide no less.
+            actions = (*self.held, *(running.action for running in self.running))
+            if _is_stricter(new, old) and new.vocabulary.structured and any(a.command or a.pairs for a in actions):
+                self.end(_RUNNING)
+            if not self._suffices(policy.access):
+                self.end(reason)
 
-    def _remask(self, new: Access) -> None:
-        """A statement was read under the old masks. It may finish under them only if they hide no less."""
-        session, old = self._session, self._session.access
-        same = replace(new.plan, reveal=old.plan.reveal) == old.plan
-        same &= replace(new.fields, revealed=old.fields.revealed, subjects=old.fields.subjects) == old.fields
-        stricter = not (same and old.plan.reveal <= new.plan.reveal) or (
-            new.requires_analysis and not old.requires_analysis
-        )
-        if new.plan != old.plan:
-            session.masker = self._parts.config.snapshot.engine.masker(new.plan, self._parts.token_key)
-            for permit in list(session.permits):
-                permit.remask(session.masker)
-        actions = (*session.held, *(permit.action for permit in session.permits))
-        if stricter and new.vocabulary.structured and any(action.command or action.pairs for action in actions):
-            session.end(_RUNNING)
-
-    def _narrow(self, access: Access, reason: str) -> None:
-        """Goes on under the grants that still hold, if they cover everything that is open."""
-        session = self._session
-        session.access = access = access.outlasting(-self._parts.clock.left(session.proof.deadline))
-        if not self._suffices(access):
-            session.end(reason)
+    def _outlasting(self, access: Access) -> Access:
+        return access.outlasting(-self._clock.left(self._login.deadline))
 
     def _suffices(self, access: Access) -> bool:
-        needed = (action for permit in self._session.permits for action in permit.needs)
+        needed = (action for running in self.running for action in running.needs)
         covered = bool(access.grants) and all(map(access.covers, self.relied_on))
         return covered and not any(access.decide(action).refusal for action in needed)
 
-    def warn(self) -> None:
-        """Call every second or so."""
-        session, clock = self._session, self._parts.clock
-        login, access = clock.left(session.proof.deadline), session.access
-        if login > WARNINGS[-1] and not self.active_grants:
+    def warn(self, tell: Callable[[str], bool]) -> None:
+        """Tells the user if the end is near. Call it every second or so."""
+        clock, access, active = self._clock, self._policy.access, self._policy.active_grants
+        login = clock.left(self._login.deadline)
+        if login > WARNINGS[-1] and not active:
             return
         ends = {grant.id: (login + grant.outlast_login, "your login") for grant in access.grants}
-        for name in ends.keys() & self.active_grants.keys():
-            ends[name] = min(ends[name], (clock.left(self.active_grants[name].deadline), f"your grant {name}"))
+        for name in ends.keys() & active.keys():
+            ends[name] = min(ends[name], (clock.left(active[name].deadline), f"your grant {name}"))
         for left, what in sorted(end for end in ends.values() if end[0] <= WARNINGS[-1]):
             rest = replace(access, grants=tuple(grant for grant in access.grants if ends[grant.id][0] > left))
             if not self._suffices(rest):
                 marks = _PROGRAM_WARNINGS if access.vocabulary.tabular else WARNINGS
                 mark = next((mark for mark in marks if left <= mark), 0)
                 text = f"this session ends in {spell(max(left, 1))}, when {what} expires"
-                if mark and (what, mark) not in self._warned and session.on_warning(text):
+                if mark and (what, mark) not in self._warned and tell(text):
                     self._warned.add((what, mark))
                 return
+
+
+def _is_stricter(new: Access, old: Access) -> bool:
+    same = replace(new.plan, reveal=old.plan.reveal) == old.plan
+    same &= replace(new.fields, revealed=old.fields.revealed, subjects=old.fields.subjects) == old.fields
+    return not (same and old.plan.reveal <= new.plan.reveal) or (new.requires_analysis and not old.requires_analysis)

@@ -1,18 +1,17 @@
-"""An answer that is a stream of bytes: masked for the client, and recorded as it goes."""
+"""A terminal's or a command's output: masked for the client, and recorded as it goes."""
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
 
 from bastion.audit.subjects import IDENTIFYING
-from bastion.base.clock import Clock
-from bastion.gate.output_channel import Exemptions, OutputChannel
+from bastion.gate.exemptions import Exemptions
+from bastion.gate.output_channel import OutputChannel
+from bastion.gate.result_checks import ResultChecks
 from bastion.masking import Masker
-from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
 from bastion.masking.mosh import MoshKeys
-from protocols.contract import Action, Withheld
+from protocols.contract import Code, Withheld
 from recordings.cast import CastWriter
 from recordings.pastes import TYPING, UNSHOWN, Pastes, TallPaste
 
@@ -20,32 +19,24 @@ _ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the f
 
 
 class MaskedOutput:
-    """Its methods raise OSError if the recording fails, or Withheld, and then nothing of that call may be passed on."""
+    """A command's stdout and stderr, masked and recorded together.
 
-    def __init__(
-        self,
-        masker: Masker,
-        cast: CastWriter | None,
-        clock: Clock,
-        fingerprints: ShownMasks,
-        action: Action,
-        *,
-        began: float,
-        limit: int | None,
-        exemptions: Exemptions,
-        redact: Callable[[str], str],
-    ) -> None:
+    If a method raises OSError, because the recording failed, or Withheld, nothing from that call may be passed on.
+    """
+
+    def __init__(self, checks: ResultChecks, exemptions: Exemptions, cast: CastWriter | None, began: float) -> None:
+        action, masker = checks.step.action, checks.policy.masker
         self._cast = cast
-        self._clock = clock
+        self._clock = checks.clock
         self._terminal = terminal = action.terminal is not None
         self._is_shell = action.command is None
-        self._room = None if terminal else limit
+        self._room = None if terminal else checks.policy.record_limit
         self._exemptions = exemptions
         self._began = began
         # The values that say whose data this is, until they are taken.
         self.identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
-        output = partial(OutputChannel, masker, exemptions, fingerprints, self.identifiers, terminal=terminal)
-        # All of these go by whether they are stderr.
+        output = partial(OutputChannel, masker, exemptions, checks.fingerprints, self.identifiers, terminal=terminal)
+        # These four are indexed by `stderr`.
         self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
         self._keys = [MoshKeys(), MoshKeys()]
         self._carried = [b"", b""]
@@ -54,7 +45,7 @@ class MaskedOutput:
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = Zmodem()
         self._pastes, self._tall_paste = Pastes(), TallPaste()
-        self._redact = redact
+        self._redact = checks.log.redact
         self._said: set[str] = set()
         self._spoiled: str | None = None
         self._withheld: Withheld | None = None
@@ -183,7 +174,7 @@ class MaskedOutput:
             if obstacle := self._exemptions.against_mosh():
                 why = f"mosh opens a shell that the bastion can neither mask nor record, and {obstacle}"
                 if exact or not self._is_shell:
-                    raise Withheld("denied", why)
+                    raise Withheld(Code.DENIED, why)
                 self._say(f"mosh-server's key was withheld: {why}")
                 shown = hidden
             else:

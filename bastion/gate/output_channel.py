@@ -3,39 +3,24 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol
 
-from bastion.masking import PIPE_FLUSH_TIMEOUT, TERMINAL_PATIENCE, Masker, MaskingStream
+from bastion.gate.exemptions import Exemptions
+from bastion.masking import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT, Masker, MaskingStream
 from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.formats import HEAD, FileFormat, FileKind, PatchLines, Sniffer
 from bastion.masking.mosh import MoshKeys
-from protocols.contract import Withheld
+from protocols.contract import Code, Withheld
 
 # How long whole lines with a mask wait, once, in case they are the start of a file.
-_LINES_PATIENCE = 0.2
+_LINES_FLUSH_TIMEOUT = 0.2
 _RECENT = 1024
 
 
-class Exemptions(Protocol):
-    """What the policy says of passing round the masks."""
-
-    @property
-    def masks_files(self) -> bool:
-        """Whether a file may be masked. If not, an archive is refused, and a dump or a patch stops at a mask."""
-
-    def against_file(self) -> str | None:
-        """Why a file may not pass as it is, if it may not."""
-
-    def file_passes(self) -> None: ...
-
-    def against_mosh(self) -> str | None:
-        """Likewise for the key that mosh-server prints."""
-
-
 class OutputChannel:
-    """Bytes that masking leaves alone are the same in a text and in a file, so they never wait for the verdict.
+    """One of stdout and stderr, which finds out from its first bytes whether it is text or a file.
 
-    Only the first mask waits, and only for someone who may have a file as it is.
+    Bytes that masking leaves alone are the same either way, so they never wait for that verdict. Only the first mask
+    waits, and only for a user who may download the file as it is.
     """
 
     def __init__(
@@ -72,24 +57,28 @@ class OutputChannel:
         self._first = b""
         # The input for which nothing has been returned yet, until a mask has been returned.
         self._unsent: bytearray | None = None if terminal else bytearray()
-        # The masked form of its start, while that waits.
-        self._held = b""
+        # The masked form of that input's start, while it waits for the verdict.
+        self._buffered = b""
         self._recent = b""
         self._in_file = False
         self._patch: PatchLines | None = None
 
     @property
     def flush_timeout(self) -> float | None:
-        """How long what is being held back may wait."""
-        if self._held:
-            return _LINES_PATIENCE if self._held.endswith(b"\n") and 0 not in self._held else PIPE_FLUSH_TIMEOUT
+        """How long buffered output may wait."""
+        if self._buffered:
+            return (
+                _LINES_FLUSH_TIMEOUT
+                if self._buffered.endswith(b"\n") and 0 not in self._buffered
+                else PIPE_FLUSH_TIMEOUT
+            )
         if self._first or (self._stream and self._stream.holding and not self.exact):
-            return TERMINAL_PATIENCE if self._terminal else PIPE_FLUSH_TIMEOUT
+            return TERMINAL_FLUSH_TIMEOUT if self._terminal else PIPE_FLUSH_TIMEOUT
         return None
 
     @property
     def awaits_verdict(self) -> bool:
-        return bool(self._held)
+        return bool(self._buffered)
 
     @property
     def in_head(self) -> bool:
@@ -122,7 +111,7 @@ class OutputChannel:
         return self._carry(data)
 
     def release(self) -> bytes:
-        if self._held:
+        if self._buffered:
             # The stream's own tail may be half a value, and has a wait of its own.
             return self._send(b"", hurry=True)
         shown = self._carry_first()
@@ -178,10 +167,10 @@ class OutputChannel:
             del self._unsent[: len(shown)]
         elif self._unsent is not None:
             may_wait = not (hurry or self._sniffer.format) and len(self._unsent) < HEAD
-            if may_wait and (self._held or not self._exemptions.against_file()):
-                self._held += shown
+            if may_wait and (self._buffered or not self._exemptions.against_file()):
+                self._buffered += shown
                 return b""
-            shown, self._held, self._unsent = self._held + shown, b"", None
+            shown, self._buffered, self._unsent = self._buffered + shown, b"", None
         self._recent = (self._recent + shown[-_RECENT:])[-_RECENT:]
         return shown
 
@@ -190,7 +179,7 @@ class OutputChannel:
         is_text = found.kind <= FileKind.TEXT
         readable = is_text or (found.kind < FileKind.OPAQUE and self._exemptions.masks_files)
         if obstacle and not readable and plan.kinds - plan.reveal:
-            raise Withheld("unmaskable", f"the output is {found.name}, which cannot be masked, and {obstacle}")
+            raise Withheld(Code.UNMASKABLE, f"the output is {found.name}, which cannot be masked, and {obstacle}")
         exact = self.exact or not (obstacle and readable)
         shown = b""
         if not self.exact and not (exact and self._unsent is not None):
@@ -208,7 +197,7 @@ class OutputChannel:
         if not self.exact:
             self._exemptions.file_passes()
             shown += self._unsent or b""
-            self.exact, self._unsent, self._held = True, None, b""
+            self.exact, self._unsent, self._buffered = True, None, b""
             if self._stream:
                 self._stream.fingerprint(ShownMasks())
         # Where nothing is masked, printing a magic number must not be a way to switch the recording off.
@@ -229,7 +218,7 @@ class OutputChannel:
         self.spoiled = f"the output is {found.name}, and masking altered it, so it is no true copy. {way_on}"
         if found.kind == FileKind.FRAMED or not self._exemptions.masks_files:
             # Its reader would store the masks as it goes, or wait for bytes that masking took out.
-            raise Withheld("altered", self.spoiled)
+            raise Withheld(Code.ALTERED, self.spoiled)
 
     def _open(self) -> MaskingStream:
         if self._stream is None:

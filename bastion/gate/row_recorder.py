@@ -1,45 +1,72 @@
-"""An answer that is rows: masked for the client, and recorded as it goes, up to the target's limit."""
+"""A result that is rows: masked for the client, and recorded as it goes, up to the target's limit."""
 
 import hashlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import cast
 
 import orjson
 
+from bastion.gate import attribution
+from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.masking.rows import RowMasker
 from protocols.contract import Cells, Column
 
 
 class RowRecorder:
-    def __init__(self, rows: RowMasker, reveal: frozenset[str], record: Callable[..., None], limit: int | None) -> None:
-        self.rows = rows
+    """The core's side of the contract's `TableResult`. Rows are recorded only once the rules let them leave."""
+
+    def __init__(self, checks: ResultChecks) -> None:
+        # The values in the rows that have left, by kind.
         self.found: Mapping[str, int] = {}
-        self._reveal = reveal
-        self._record = record
-        self._room = limit
+        self._checks = checks
+        self._masker: RowMasker | None = None
+        self._room = checks.policy.record_limit
         self._count = 0
         self._columns: Sequence[Column] | None = None
         self._hash = hashlib.sha256()
         self._cut = False
 
-    def keep(self, columns: Sequence[Column], stored: Sequence[Cells], count: int) -> None:
-        """For rows that are about to leave. Raises OSError if the recording fails, and then none of them may."""
-        self.found = {kind: found for kind, found in self.rows.found.items() if found}
+    @property
+    def nulled(self) -> Sequence[str]:
+        return list(self._masker.nulled) if self._masker else ()
+
+    async def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+        checks = self._checks
+        with checks.guard():
+            masker = self._masker = self._masker or RowMasker(
+                checks.masker, checks.masker.redactor, checks.fingerprints
+            )
+            shown, stored = masker.mask(columns, cells)
+        if checks.step.tracker.watched:
+            rows_with = partial(masker.holding, columns=columns, cells=cells)
+            await checks.count(rows_with, masker.found, (column.name for column in columns))
+        with checks.guard():
+            self.found = {kind: found for kind, found in masker.found.items() if found}
+            self._record(columns, stored, count)
+            sought = attribution.sought_columns(checks.step.action, checks.fields.subjects)
+            attribution.in_rows(checks.subjects, masker, columns, cells, sought)
+        if checks.has_many_subjects:
+            checks.log_subjects(self.found)
+        await checks.remember(self.found)
+        return shown
+
+    def _record(self, columns: Sequence[Column], stored: Sequence[Cells], count: int) -> None:
+        """Raises OSError if the recording fails, and then none of these rows may leave."""
         lines = list(map(orjson.dumps, zip(*map(_as_text, stored), strict=True)))
         self._hash.update(b"\n".join([*lines, b""]))
         self._count += count
         facts: dict[str, object] = {}
+        if kept := [] if self._cut else lines[: self._fitting(lines)]:
+            facts["rows"] = orjson.Fragment(b"[%b]" % b",".join(kept))
         # One statement may have several results.
         if columns is not self._columns:
-            self._columns, facts["columns"] = columns, [column.name for column in columns]
-        kept = [] if self._cut else lines[: self._fitting(lines)]
-        if kept:
-            facts["rows"] = orjson.Fragment(b"[%b]" % b",".join(kept))
+            self._columns, facts["columns"] = columns, [self._checks.log.redact(column.name) for column in columns]
         if facts:
-            self._record(**facts)
+            self._checks.record(**facts)
         if len(kept) < len(lines) and not self._cut:
             self._cut = True
-            self._record(cut=True)
+            self._checks.record(cut=True)
 
     def _fitting(self, lines: list[bytes]) -> int:
         for count, line in enumerate(lines if self._room is not None else ()):
@@ -48,12 +75,14 @@ class RowRecorder:
                 return count
         return len(lines)
 
-    def facts(self) -> dict[str, object]:
-        """For the event that ends the action."""
+    def finish(self) -> dict[str, object]:
+        """Returns the facts for the event that ends the action."""
+        if self._masker is None:
+            return {}
         return {
             "rows": self._count,
             "sha256": self._hash.hexdigest(),
-            **by_treatment(self.found, self._reveal),
+            **by_treatment(self.found, self._checks.masker.plan.reveal),
             "truncated": self._cut or None,
         }
 
@@ -66,10 +95,3 @@ def _as_text(cells: Cells) -> Sequence[str | None]:
         if joined.count(0) == len(cells) - 1:
             return joined.decode(errors="replace").split("\0")
     return [None if cell is None else cell.decode(errors="replace") for cell in cells]
-
-
-def by_treatment(found: Mapping[str, int], reveal: frozenset[str]) -> dict[str, object]:
-    return {
-        "masked": {kind: count for kind, count in found.items() if kind not in reveal},
-        "revealed": {kind: count for kind, count in found.items() if kind in reveal},
-    }

@@ -5,16 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import dropwhile
-from typing import TYPE_CHECKING
 
+from bastion.gate.result_checks import Step
+from bastion.gate.session_log import SessionLog
+from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.model import Rule
 from bastion.policy.text_alerts import MOST_ALERTS, unbroken
 from protocols.command_line import ASSIGNMENT, simple_commands
-from protocols.contract import Action
 from recordings.commands import MAX_COMMAND
-
-if TYPE_CHECKING:
-    from bastion.gate.session import Session
 
 WITHHELD = "[a line that may be a password is left out]\n"
 CUT = "[the rest of the script is kept as a size]\n"
@@ -33,10 +31,6 @@ _STARTS_SQL = re.compile(
 )
 
 
-def alerting(session: "Session", action: Action) -> tuple[str, ...]:
-    return tuple(rule.id for rule in session.access.alerts_on_text(action))
-
-
 def _lines_taken(line: str) -> int:
     """An indented command is in a block, which the shell reads whole before it runs any of it."""
     if line[:1].isspace() or line.startswith("#") or not ("read" in line or "sudo" in line):
@@ -47,19 +41,19 @@ def _lines_taken(line: str) -> int:
 
 
 class ScriptRecorder:
-    """Takes the input cut anywhere. `record` is given masked lines, and what it raises is passed on.
+    """A reader of one script, which may be cut anywhere. `record` is given masked lines, and may raise.
 
     Rules read the script as it was sent, and go on past the target's `record` limit.
     """
 
-    def __init__(self, session: "Session", action: Action, step: int, record: Callable[[str], None]) -> None:
-        self._session = session
-        self._action = action
-        self._step = step
+    def __init__(self, policy: SessionPolicy, log: SessionLog, step: Step, record: Callable[[str], None]) -> None:
+        self._policy = policy
+        self._log = log
+        self._step, self._action, *_ = step
         self._record = record
-        self._is_sql = action.script == "sql"
-        self._room = session.record_limit
-        self._stream = session.parts.config.snapshot.redactor.stream(False)
+        self._is_sql = step.action.script == "sql"
+        self._room = policy.record_limit
+        self._stream = policy.config.snapshot.redactor.stream(False)
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         # The line that has not ended yet as it was sent, and the same of the masked text.
         self._open = ""
@@ -72,7 +66,7 @@ class ScriptRecorder:
         self._cut = self._ended = False
 
     def feed(self, data: bytes, *, last: bool) -> None:
-        rules = self._session.access.alerts_on_text(self._action)
+        rules = self._policy.access.alerts_on_text(self._action)
         if self._ended or (self._cut and not rules):
             return
         self._ended = last
@@ -115,7 +109,7 @@ class ScriptRecorder:
         if len(masked) - end > _LONGEST_LINE:
             end = masked.rfind(b" ", end) + 1 or len(masked)
         self._masked = masked[end:]
-        kept = self._session.parts.config.snapshot.redact(masked[:end].decode(errors="replace")).encode()
+        kept = self._log.redact(masked[:end].decode(errors="replace")).encode()
         if self._room is not None:
             self._cut = len(kept) > self._room
             kept = kept[: self._room]
@@ -139,5 +133,5 @@ class ScriptRecorder:
         for rule in rules if command else ():
             if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(command):
                 self._alerts[rule.id] += 1
-                text = self._session.parts.config.snapshot.redact(join(quotable))[:MAX_COMMAND]
-                self._session.alert(rule.id, self._action, self._step, text=text, source="script")
+                text = self._log.redact(join(quotable))[:MAX_COMMAND]
+                self._log.alert(rule.id, self._action, self._step, text=text, source="script")

@@ -1,348 +1,203 @@
-"""One user's stay on one target. Every action of every protocol passes through `begin`."""
+"""One user's session on one target. Every action of every protocol passes through `Session.begin`."""
 
 import asyncio
-import base64
 import contextlib
-import os
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, delete, insert, select
-
+from bastion.approvals.service import ApprovalService
 from bastion.approvals.states import Approval
-from bastion.audit.step_record import StepRecord
-from bastion.base.clock import stamp
-from bastion.config.http_targets import HttpTarget
-from bastion.config.targets import DatabaseTarget, Target, TcpTarget
+from bastion.audit.subjects import SubjectCollector, SubjectHasher
 from bastion.gate import attribution, justification
-from bastion.gate.approval_tracker import ApprovalTracker, described
-from bastion.gate.bodies import examined
+from bastion.gate.approval_tracker import ApprovalTracker
+from bastion.gate.dial import Dialler
 from bastion.gate.handle_signer import HandleSigner
 from bastion.gate.lifetime import SessionLifetime
-from bastion.gate.parts import Parts
-from bastion.gate.permit import Permit, outcome_facts
+from bastion.gate.permit import Permit
+from bastion.gate.recorder import Recorder
+from bastion.gate.result_checks import ResultChecks, Step
+from bastion.gate.session_log import SessionLog, action_facts
+from bastion.gate.session_masks import SessionMasks
+from bastion.gate.session_policy import SessionPolicy
+from bastion.gate.shared_secrets import SharedSecrets
 from bastion.gate.write_back.guard import WriteBackGuard
-from bastion.identity.model import Login, hashed
 from bastion.policy.access import Access, Decision
-from bastion.store.database import StoreError
-from bastion.store.tables import cancel_keys
-from protocols.contract import Action, FieldMasks, JsonLayout, Outcome, Pair, Refused, ResultHandle, Upstream, Waiter
-from protocols.copying import but
-from protocols.tasks import Tasks
-from recordings import answers
+from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
 from recordings.sanitise import plain
 
 
 class Session:
-    def __init__(self, parts: Parts, proof: Login, client: str, target: Target, access: Access) -> None:
-        self.id = base64.b32encode(os.urandom(10)).decode().lower()
-        self.login = access.login
-        self.parts = parts
-        self.proof = proof
-        self.access = access
-        self.masker = parts.config.snapshot.engine.masker(access.plan, parts.token_key)
-        self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+    """The core's side of the contract's `Session`. It decides on each action, and owns the permits that are open."""
+
+    def __init__(
+        self,
+        policy: SessionPolicy,
+        log: SessionLog,
+        lifetime: SessionLifetime,
+        write_back: WriteBackGuard,
+        secrets: SharedSecrets,
+        approvals: ApprovalService,
+        dialler: Dialler,
+        recorder: Recorder,
+        hasher: SubjectHasher,
+    ) -> None:
+        self.policy = policy
+        self.log = log
+        self.lifetime = lifetime
+        self.secrets = secrets
+        self.masks = SessionMasks(policy, write_back)
+        self.signer = HandleSigner(policy.token_key, policy.login.identity, policy.access.target)
+        self.ended, self.touch, self.log_failure = lifetime.ended, lifetime.touch, log.failure
         self.on_warning: Callable[[str], bool] = lambda message: False
         self.permits: set[Permit] = set()
-        # What is waiting for an approver.
-        self.held: list[Action] = []
-        self.closing = Tasks()
         self.closed = asyncio.Event()
-        self.context = {
-            **proof.context(client),
-            "target": access.target,
-            "protocol": target.protocol,
-            "login": access.login,
-            "session": self.id,
-        }
-        self.target = target
-        self._steps = 0
-        # Of the last action: its decision, access and awake grants, and what its event said of them.
-        self._grounds: tuple[object, object, object, dict[str, object]] | None = None
-        # Where a session of statements records them all.
-        self.answers: answers.AnswerWriter | None = None
-        self._began = parts.clock.monotonic()
-        # Kept for as long as the handler keeps the result, and so could fetch more of it.
-        self._results: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
-        self.lifetime = SessionLifetime(self)
-        self.write_back = WriteBackGuard(self)
-        seals = HandleSigner(parts.token_key, proof.identity, access.target)
-        self.seal, self.wrap, self.unwrap = seals.tag, seals.wrap, seals.unwrap
+        self._write_back = write_back
+        self._approvals = approvals
+        self._dialler = dialler
+        self._recorder = recorder
+        self._hasher = hasher
+        # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
+        self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
+        # Cache of the last action's justification, keyed by its decision and the access under which it was made.
+        self._justified: tuple[Decision, Access, dict[str, object]] | None = None
 
     @property
-    def minds_objects(self) -> bool:
-        return self.access.minds_objects
-
-    @property
-    def ruled_paths(self) -> tuple[str, ...]:
-        return self.access.ruled_paths
-
-    @property
-    def record_limit(self) -> int | None:
-        return None if isinstance(self.target, TcpTarget) else self.target.record
+    def view(self) -> SessionView:
+        return self.policy.view
 
     @property
     def approvals(self) -> list[Approval]:
-        """Those on which something that is open rests."""
-        holds = (*self._results.values(), *(permit.holds for permit in self.permits))
-        return [approval for each in holds for approval in each.approvals]
+        """The approvals on which an open action or result rests."""
+        trackers = (*self._trackers.values(), *(permit.tracker for permit in self.permits))
+        return [approval for tracker in trackers for approval in tracker.approvals]
 
-    @property
-    def requires_analysis(self) -> bool:
-        return self.access.requires_analysis
+    def refuse(self, code: Code, message: str) -> Refused:
+        return self.log.refuse(code, message)
 
-    @property
-    def masked(self) -> bool:
-        return bool(self.access.plan.styles or self.access.plan.detect)
-
-    @property
-    def fields(self) -> FieldMasks:
-        harmless = self.target.harmless if isinstance(self.target, DatabaseTarget) else ()
-        return but(self.access.fields, harmless=harmless) if harmless else self.access.fields
-
-    @property
-    def ruled(self) -> bool:
-        return bool(self.access.rules)
-
-    @property
-    def settings(self) -> object:
-        return self.target.for_handler if isinstance(self.target, HttpTarget) else None
-
-    @property
-    def guarded(self) -> bool:
-        return self.write_back.active
-
-    async def has_shown_masks(self) -> bool:
-        return await self.write_back.has_shown_masks()
-
-    def stored(self, data: bytes, layout: JsonLayout) -> str:
-        return examined(self.parts.config.snapshot, self.access.fields, data, layout)[0]
-
-    def kinds_in(self, data: bytes, layout: JsonLayout) -> frozenset[str]:
-        return examined(self.parts.config.snapshot, self.access.fields, data, layout)[1]
-
-    def text(self, text: str) -> str:
-        """Nothing is counted or held here, so what a rule would hold is masked even where it is revealed."""
-        plan, held = self.masker.plan, {k for r in self.access.rules if r.then != "alert" for k in r.when.returns}
-        plan = replace(plan, reveal=plan.reveal - held)
-        return self.parts.config.snapshot.engine.masker(plan, self.parts.token_key).text(text)
-
-    def record(self, step: int, **facts: object) -> None:
-        """Raises OSError."""
-        if self.answers:
-            self.answers.write(step, self.parts.clock.monotonic() - self._began, **facts)
-
-    async def share(self, secret: bytes, *, prefix: bytes, size: int) -> bytes:
-        key = prefix + os.urandom(size)
-        row = {"session": self.id, "target": self.access.target, "login": self.login, "secret": secret}
-
-        def keep(db: Connection) -> None:
-            # A key with no random part comes round again when its target restarts.
-            db.execute(delete(cancel_keys).filter_by(key=hashed(key)))
-            db.execute(insert(cancel_keys).values(key=hashed(key), **row))
-
-        try:
-            await self.parts.store.write(keep)
-        except StoreError as error:
-            raise self.refuse("unavailable", str(error)) from None
-        return key
-
-    async def shared(self, key: bytes) -> bytes | None:
-        query = select(cancel_keys.c.secret).filter_by(key=hashed(key))
-        try:
-            secret: bytes | None = await self.parts.store.read(lambda db: db.scalar(query))
-        except StoreError as error:
-            raise self.refuse("unavailable", str(error)) from None
-        return secret
-
-    async def call_off(self, handle: str) -> None:
-        await self.parts.approvals.call_off(self.proof.user, handle)
-
-    def allows(self, verb: str, name: str | None = None) -> bool:
-        if name is None:
-            return verb in self.access.verbs
-        return self.access.decide(Action((Pair(verb, name),), "")).refusal is None
-
-    def touch(self) -> None:
-        self.lifetime.active = self.parts.clock.monotonic()
-
-    def refuse(self, code: str, message: str, **more: object) -> Refused:
-        refusal = self.parts.audit.refusal(self.context, code, message, **more)
-        for permit in self.permits if "step" in more else ():
-            if permit.step == more["step"]:
-                permit.refusal = refusal
-        return refusal
-
-    def check_open(self) -> None:
-        self.lifetime.check_time()
-        if self.ended.done():
-            raise Refused("ended", self.ended.result())
+    async def abandon(self, handle: str) -> None:
+        await self._approvals.abandon(self.policy.login.user, handle)
 
     async def dial(self) -> Upstream:
-        self.check_open()
+        self.lifetime.check_open()
         # Logging in to a target is a login like any other: the session's start must be on disk first.
-        await self.parts.audit.sync()
-        backdate = self.parts.config.settings.server.limits.backdate
-        # PostgreSQL keeps 63 bytes of it, which must include the session.
-        user = self.proof.user[:38] if self.access.vocabulary.tabular else self.proof.user
-        label = f"{user} session {self.id}"
+        await self.log.sync()
+        login, access, target = self.policy.login, self.policy.access, self.policy.target
+        backdate = self.policy.config.settings.server.limits.backdate
+        # PostgreSQL keeps 63 bytes of the label, which must include the session.
+        label = f"{login.user[:38] if access.vocabulary.tabular else login.user} session {self.view.id}"
         try:
-            dialler, name = self.parts.dialler, self.access.target
-            return await dialler.dial(name, self.target, self.login, label, backdate, self.proof.identity)
+            return await self._dialler.dial(access.target, target, access.login, label, backdate, login.identity)
         except Refused as refusal:
             raise self.refuse(refusal.code, str(refusal)) from None
 
     async def dial_to_cancel(self) -> Upstream:
-        self.parts.audit.note("cancel", self.context)
-        return await self.parts.dialler.dial(self.access.target, self.target, self.login, "", 0)
+        self.log.note("cancel")
+        return await self._dialler.dial(self.policy.access.target, self.policy.target, self.policy.access.login, "", 0)
 
     async def begin(self, action: Action, waiter: Waiter) -> Permit:
         self._check_able()
-        self._steps += 1
-        step, decision, holds = self._steps, self.access.decide(action), self._holds_for(action)
-        for rule in decision.alerts:
-            self.alert(rule, action, step)
-        try:
-            # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
-            if action.writes and decision.refusal in (None, action.leak):
-                await self.write_back.check(action.writes)
-                self._check_able()
-                decision = self.access.decide(action)
-            while not decision.refusal and (rules := holds.unapproved(decision)):
-                await holds.before(rules, action, step, decision, waiter)
-                self._check_able()
-                decision = self.access.decide(action)
-            if decision.refusal:
-                raise Refused("denied", plain(decision.refusal))
-        except Refused as refusal:
-            await self._log_refusal(action, step, decision, holds, refusal)
-            raise
-        except asyncio.CancelledError:
-            why = self.ended.result() if self.ended.done() else "the client left"
-            with contextlib.suppress(Refused):
-                left = Refused("cancelled", f"it was still waiting, and never ran: {why}")
-                await self._log_refusal(action, step, decision, holds, left)
-            raise
-        holds.watch(action, decision)
-        if self.access.vocabulary.tabular:
+        step = Step(self.log.next_step(), action, waiter, self._tracker_for(action))
+        decision = await self._decide(step)
+        step.tracker.watch(action, decision)
+        if self.policy.access.vocabulary.tabular:
             self.lifetime.relied_on.update(action.pairs)
-        suffix = answers.SUFFIX if self.access.vocabulary.structured and not action.pairs else ".cast"
-        recording = f"{stamp(self.parts.clock.now())[:10]}/{self.id}.{step}{suffix}" if action.recorded else None
-        facts = self._facts(action, step) | self._allowed_by(action, decision, holds.approvals)
-        await self.parts.audit.commit(
-            "action", self.context, wait=False, decision="allow", recording=recording, **facts
-        )
+        recording = self._recorder.name_for(self.policy, action, step.number)
+        facts = self._facts(step) | self._allowed_by(action, decision, step.tracker.approvals)
+        await self.log.commit("action", decision="allow", recording=recording, **facts)
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
-        permit = Permit(self, action, step, recording, holds, waiter)
+        subjects = SubjectCollector(self._hasher)
+        checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
+        permit = Permit(checks, self.lifetime, self._write_back, self._recorder, recording, self.permits.discard)
         self.permits.add(permit)
         try:
             permit.start_recording()
             if not action.reads:
-                await self.parts.audit.sync()
-            self.check_open()
+                await self.log.sync()
+            self.lifetime.check_open()
         except BaseException:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
             raise
         return permit
 
-    def log_failure(self, text: str, outcome: Outcome) -> None:
-        self._steps += 1
-        step, action, audit = self._steps, Action((), text), self.parts.audit
-        facts = outcome_facts(outcome)
-        audit.note("action", self.context, step=step, text=text, decision="allow")
-        audit.note("action.end", self.context, step=step, **facts)
-        with contextlib.suppress(OSError):
-            self.record_statement(step, action)
-            self.record(step, end=self.parts.config.snapshot.redact(StepRecord({}, facts).summary))
+    async def _decide(self, step: Step) -> Decision:
+        """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""
+        action, decision = step.action, self.policy.access.decide(step.action)
+        for rule in decision.alerts:
+            self.log.alert(rule, action, step.number)
+        try:
+            # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
+            if action.writes and decision.refusal in (None, action.leak):
+                await self._write_back.check(action.writes)
+                self._check_able()
+                decision = self.policy.access.decide(action)
+            while not decision.refusal and (rules := step.tracker.unapproved(decision)):
+                await step.tracker.hold_action(rules, action, step.number, decision, step.waiter)
+                self._check_able()
+                decision = self.policy.access.decide(action)
+            if decision.refusal:
+                raise Refused(Code.DENIED, plain(decision.refusal))
+        except Refused as refusal:
+            await self._log_refusal(step, decision, refusal)
+            raise
+        except asyncio.CancelledError:
+            why = self.ended.result() if self.ended.done() else "the client left"
+            left = Refused(Code.CANCELLED, f"it was still waiting, and never ran: {why}")
+            with contextlib.suppress(Refused):
+                await self._log_refusal(step, decision, left)
+            raise
+        return decision
 
     def _check_able(self) -> None:
-        self.check_open()
+        self.lifetime.check_open()
         self.touch()
-        if obstacle := self.parts.health.obstacle:
-            raise self.refuse("unavailable", f"{obstacle}, so nothing may go ahead")
+        if obstacle := self._recorder.health.obstacle:
+            raise self.refuse(Code.UNAVAILABLE, f"{obstacle}, so nothing may go ahead")
 
-    def _holds_for(self, action: Action) -> ApprovalTracker:
-        if action.result and self.access.rules:
-            return self._results.setdefault(action.result, ApprovalTracker(self, action.result.name))
-        return ApprovalTracker(self)
+    def _tracker_for(self, action: Action) -> ApprovalTracker:
+        handle = action.result if self.policy.access.rules else None
+        tracker = ApprovalTracker(self._approvals, self.policy, self.log, self.lifetime, handle.name if handle else "")
+        return self._trackers.setdefault(handle, tracker) if handle else tracker
 
-    async def _log_refusal(
-        self, action: Action, step: int, decision: Decision, holds: ApprovalTracker, refusal: Refused
-    ) -> None:
-        facts = {
-            **self._facts(action, step),
-            **self._on_what_grounds(decision, (), ()),
-            "approvals": (),
-            "approver": (),
-        }
-        facts.update(code=refusal.code, reason=str(refusal), unapproved=holds.unapproved_requests)
-        facts["requests"] = [each["request"] for each in holds.unapproved_requests]
-        await self.parts.audit.commit("action", self.context, wait=False, decision="deny", **facts)
+    async def _log_refusal(self, step: Step, decision: Decision, refusal: Refused) -> None:
+        unapproved = step.tracker.unapproved_requests
+        facts = {**self._facts(step), **self._justify(decision, (), ()), "approvals": (), "approver": ()}
+        facts.update(code=refusal.code, reason=str(refusal), unapproved=unapproved)
+        await self.log.commit("action", decision="deny", **facts, requests=[each["request"] for each in unapproved])
         with contextlib.suppress(OSError):
-            self.record_statement(step, action, refused=self.parts.config.snapshot.redact(str(refusal)))
+            self.log.record_statement(step.number, step.action, refused=self.log.redact(str(refusal)))
 
-    def _facts(self, action: Action, step: int) -> dict[str, object]:
+    def _facts(self, step: Step) -> dict[str, object]:
+        terminal = step.action.terminal
         return {
-            "step": step,
-            **described(action),
-            "terminal": action.terminal and [action.terminal.width, action.terminal.height],
-            "subjects": attribution.asked(action, self.parts.config.snapshot, self.parts.hasher),
+            "step": step.number,
+            **action_facts(step.action),
+            "terminal": terminal and [terminal.width, terminal.height],
+            "subjects": attribution.asked(step.action, self.policy.config.snapshot, self._hasher),
         }
 
     def _allowed_by(self, action: Action, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
-        """What a `reveal` does for anything but a read of masked fields is known only at the action's end."""
-        shows = action.touches & self.access.plan.reveal if action.reads else frozenset()
-        if given or shows:
-            return self._on_what_grounds(decision, given, shows)
-        known = self._grounds
-        if not (known and known[0] is decision and known[1] is self.access and known[2] is self.lifetime.active_grants):
-            known = self._grounds = (
-                decision,
-                self.access,
-                self.lifetime.active_grants,
-                self._on_what_grounds(decision, (), ()),
-            )
-        return known[3]
+        """A read of masked fields names its `reveal` now. Any other action names it at its end, if it revealed any."""
+        access, cached = self.policy.access, self._justified
+        revealed = action.touches & access.plan.reveal if action.reads else frozenset()
+        if given or revealed:
+            return self._justify(decision, given, revealed)
+        if not (cached and cached[0] is decision and cached[1] is access):
+            cached = self._justified = decision, access, self._justify(decision, (), ())
+        return cached[2]
 
-    @property
-    def revealing(self) -> list[justification.Justification]:
-        return (
-            justification.of_grants(self.access.revealing, self.lifetime.active_grants) if self.access.revealing else []
-        )
-
-    def _on_what_grounds(
-        self, decision: Decision, given: Sequence[Approval], shows: Collection[str]
-    ) -> dict[str, object]:
-        used = [
-            *justification.of_grants(decision.grants, self.lifetime.active_grants),
-            *justification.revealing(self.revealing, shows),
-        ]
+    def _justify(self, decision: Decision, given: Sequence[Approval], revealed: Collection[str]) -> dict[str, object]:
+        used = justification.of_grants(decision.grants, self.policy.active_grants)
+        used += justification.revealing(self.policy.revealing, revealed)
         return {
-            "grants": [ground.grant.id for ground in used],
-            "reveals": [grant.id for grant in self.access.revealing],
+            "grants": [each.grant.id for each in used],
+            "reveals": [grant.id for grant in self.policy.access.revealing],
             "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts],
             **justification.facts(given, used),
         }
 
-    def record_statement(self, step: int, action: Action, **more: object) -> None:
-        if self.answers:
-            files = self.parts.config.snapshot
-            statement, *arguments = map(files.redact, (action.text, *action.arguments))
-            self.record(step, statement=statement, arguments=arguments, policy=files.version, **more)
-
-    def alert(self, rule: str, action: Action, step: int, **more: object) -> None:
-        facts = {"code": "rule", "rules": [rule], "step": step, "text": action.text, **more}
-        self.parts.audit.alert(self.context, f"rule {rule} fired", **facts)
-
-    def end(self, reason: str) -> None:
-        """Tells the handler to stop, and refuses whatever it asks from now on."""
-        if not self.ended.done():
-            self.ended.set_result(reason)
-
     def close(self, reason: str) -> None:
-        self.end(reason)
-        # The latest first, since the earliest may hold the recording of the others.
-        for permit in sorted(self.permits, key=lambda permit: -permit.step):
+        self.lifetime.end(reason)
+        # The latest first, since the earliest may own the recording of the others.
+        for permit in sorted(self.permits, key=lambda permit: -permit.number):
             permit.finish(Outcome("interrupted"))
         self.closed.set()

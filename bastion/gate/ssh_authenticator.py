@@ -7,13 +7,12 @@ import asyncssh
 
 from bastion.connector.reverse_tunnel import ConnectorLink
 from bastion.gate.gate import Gate
-from bastion.gate.parts import Parts
 from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.keyring import Keyring
 from bastion.identity.model import Login
 from bastion.identity.sign_in import SignIn, SignIns
 from bastion.store.database import StoreError
-from protocols.contract import Proof, Refused
+from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import REMEMBERED_NAMES, Destination
 from protocols.ssh.internals import Offer
 from protocols.ssh.shell import Shell
@@ -27,11 +26,11 @@ def _login(proof: Proof) -> Login:
 
 
 @contextlib.contextmanager
-def _needing_the_database() -> Iterator[None]:
+def _refusing_without_database() -> Iterator[None]:
     try:
         yield
     except StoreError as error:
-        raise Refused("unavailable", f"nobody can log in just now: {error}") from None
+        raise Refused(Code.UNAVAILABLE, f"nobody can log in just now: {error}") from None
 
 
 class _Pending:
@@ -40,37 +39,34 @@ class _Pending:
         self._sign_in = sign_in
 
     async def redeem(self, code: str) -> Proof:
-        with _needing_the_database():
+        with _refusing_without_database():
             return await self._sign_in.redeem(code)
 
 
 class SshAuthenticator:
-    def __init__(self, gate: Gate, parts: Parts, authorities: Authorities, sign_ins: SignIns, verbs: Verbs) -> None:
-        self.admit, self.redeem, self.resolve_cancel_key, self.turn_away = (
-            gate.admit,
-            gate.redeem,
-            gate.resolve_cancel_key,
-            gate.turn_away,
-        )
+    """What the SSH listener asks before there is a session: who a client is, and where they may go."""
+
+    def __init__(self, gate: Gate, authorities: Authorities, sign_ins: SignIns, verbs: Verbs) -> None:
+        self.admit, self.redeem, self.turn_away = gate.admit, gate.redeem, gate.turn_away
+        self.resolve_cancel_key = gate.resolve_cancel_key
         self._gate = gate
-        self._parts = parts
         self._authorities = authorities
         self._sign_ins = sign_ins
         self._verbs = verbs
         self._host_keys: dict[tuple[str, ...], tuple[tuple[int, Keyring], Sequence[asyncssh.SSHKeyPair]]] = {}
-        self._staying: set[int] = set()
-        self._tunnels = parts.dialler.tunnels
+        self._in_use: set[int] = set()
+        self._tunnels = gate.dialler.tunnels
         if self._tunnels:
             self._tunnels.listening = True
 
     async def sweep(self) -> None:
-        self._staying = await self._gate.sweep()
+        self._in_use = await self._gate.sweep()
         if self._tunnels:
             self._tunnels.sweep()
 
     def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
-        names = (target.lower(),) if target else self._parts.config.settings.server.hostnames
-        today, ring = int(self._parts.clock.now() // DAY), self._authorities.ring("hosts")
+        names = (target.lower(),) if target else self._gate.config.settings.server.hostnames
+        today, ring = int(self._gate.clock.now() // DAY), self._authorities.ring("hosts")
         if names not in self._host_keys or self._host_keys[names][0] != (today, ring):
             if len(self._host_keys) >= REMEMBERED_NAMES:
                 self._host_keys.clear()
@@ -78,12 +74,12 @@ class SshAuthenticator:
         return self._host_keys[names][1]
 
     async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
-        enter = self._parts.logins.examine(offer, client)
+        enter = self._gate.logins.examine(offer, client)
         if enter is None:
             return None
 
         async def signed() -> Proof:
-            with _needing_the_database():
+            with _refusing_without_database():
                 return await enter()
 
         return signed
@@ -96,34 +92,34 @@ class SshAuthenticator:
 
     @property
     def signs_in(self) -> bool:
-        return bool(self._parts.config.settings.people)
+        return bool(self._gate.config.settings.people)
 
     async def sign_in(self, client: str) -> _Pending:
-        with _needing_the_database():
+        with _refusing_without_database():
             return _Pending(await self._sign_ins.start(client))
 
     def protocol_of(self, target: str) -> str | None:
-        found = self._parts.config.settings.targets.get(target.lower())
+        found = self._gate.config.settings.targets.get(target.lower())
         return found.protocol if found else None
 
     def destinations(self, proof: Proof) -> Sequence[Destination]:
-        if self._parts.logins.lapsed(_login(proof)):
+        if self._gate.logins.lapsed(_login(proof)):
             return []
-        targets = self._parts.config.settings.targets
+        targets = self._gate.config.settings.targets
         return [
             Destination(access.target, protocol, access.logins, labels_of(targets[access.target].labels))
             for protocol, access in self._gate.reachable(_login(proof))
         ]
 
-    def refuse(self, proof: Proof, client: str, code: str, message: str) -> Refused:
-        return self._parts.audit.refusal(_login(proof).context(client), code, message)
+    def refuse(self, proof: Proof, client: str, code: Code, message: str) -> Refused:
+        return self._gate.audit.refusal(_login(proof).context(client), code, message)
 
     def lapsed(self, proof: Proof) -> str | None:
-        return None if id(proof) in self._staying else self._parts.logins.lapsed(_login(proof))
+        return None if id(proof) in self._in_use else self._gate.logins.lapsed(_login(proof))
 
     async def run(self, proof: Proof, client: str, command: str, shell: Shell) -> int:
-        if reason := self._parts.logins.lapsed(_login(proof)):
-            raise self.refuse(proof, client, "expired", reason)
+        if reason := self._gate.logins.lapsed(_login(proof)):
+            raise self.refuse(proof, client, Code.EXPIRED, reason)
         return await self._verbs(_login(proof), client, command, shell)
 
 

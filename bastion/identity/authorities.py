@@ -17,7 +17,7 @@ from bastion.identity import keyring, tls
 from bastion.identity.keyring import Keyring, Rotation
 from bastion.store.errors import StoreError
 from bastion.store.keys import KeyFolder, Keys, Shelf
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 NAMES = ("users", "targets", "hosts", "fleet", "tls")
 TARGET_SECONDS = 60
@@ -68,7 +68,7 @@ class Authorities:
                 for kept in ring.trusted:
                     (tls.key_of if name == "tls" else self.key_of)(kept)
         except (OSError, ValueError) as error:
-            raise Refused("ca", f"the {name} key in {self._keys.place} cannot be used: {error}") from None
+            raise Refused(Code.CA, f"the {name} key in {self._keys.place} cannot be used: {error}") from None
         self._rings[name] = ring
         return ring
 
@@ -111,7 +111,7 @@ class Authorities:
         """Blocks."""
         with self._keys.writing() as shelf:
             if self._load(shelf, name) != before:
-                raise Refused("ca", f"the {name} CA has changed meanwhile; see `ca status {name}`")
+                raise Refused(Code.CA, f"the {name} CA has changed meanwhile; see `ca status {name}`")
             keyring.write(shelf, name, before, after)
         # Only what has been stored is used.
         with self._keys.reading() as shelf:
@@ -157,7 +157,7 @@ class Authorities:
         """From which the key of each recording and transcript is derived."""
         key = self._keys.kept("recordings", lambda: os.urandom(32))
         if len(key) != 32:
-            raise Refused("ca", f"the key {self.folder / 'recordings'} is damaged; restore it from a backup")
+            raise Refused(Code.CA, f"the key {self.folder / 'recordings'} is damaged; restore it from a backup")
         return key
 
     def certify_user(self, key: asyncssh.SSHKey, user: str, serial: int, expires: float, backdate: float) -> str:

@@ -6,7 +6,7 @@ from bastion.config.settings import Settings
 from bastion.identity import claims as reading
 from bastion.identity.issuer import Issuers, audiences, peek, same_issuer, wrong_audience
 from bastion.identity.model import FRESH_SECONDS, Login
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 async def present(token: str, settings: Settings, issuers: Issuers, clock: Clock) -> Login:
@@ -19,7 +19,9 @@ async def present(token: str, settings: Settings, issuers: Issuers, clock: Clock
         if same_issuer(stated.get("iss"), provider.issuer)
     ]
     if not candidates:
-        raise Refused("foreign", f"the token is from {str(stated.get('iss'))[:200]!r}, whose tokens are not taken here")
+        raise Refused(
+            Code.FOREIGN, f"the token is from {str(stated.get('iss'))[:200]!r}, whose tokens are not taken here"
+        )
     chosen = [candidate for candidate in candidates if candidate[2] in audiences(stated)]
     if not chosen:
         raise wrong_audience(stated, candidates[0][2])

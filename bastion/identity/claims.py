@@ -7,7 +7,7 @@ from bastion.config.providers import OidcProvider, PeopleProvider, WorkloadProvi
 from bastion.config.settings import Settings
 from bastion.identity.issuer import Claims, Issuers
 from bastion.identity.model import Identity
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 # What says which job this is, at GitHub Actions and GitLab CI.
 _JOB_CLAIMS = (
@@ -40,7 +40,7 @@ def job(name: str, provider: WorkloadProvider, claims: Claims) -> Identity:
     if len(matching) != 1:
         which = f"{len(matching)} `accept` entries of {name}, and must match exactly one"
         which = which if matching else f"no `accept` entry of {name}"
-        raise Refused("not-accepted", f"the token for {claims['sub'][:300]!r} matches {which}")
+        raise Refused(Code.NOT_ACCEPTED, f"the token for {claims['sub'][:300]!r} matches {which}")
     entry = matching[0]
     kept = {key: _as_text(claims[key])[:300] for key in (*_JOB_CLAIMS, *entry.claims) if key in claims}
     return Identity(entry.user, "job", name, claims["sub"], entry.groups, provider.entry_of(entry), kept)
@@ -49,20 +49,22 @@ def job(name: str, provider: WorkloadProvider, claims: Claims) -> Identity:
 async def person(settings: Settings, name: str, provider: PeopleProvider, claims: Claims, issuers: Issuers) -> Identity:
     user = claims.get(provider.user_claim)
     if isinstance(user, list):
-        raise Refused("claim", f"{name} sent {len(user)} values for {provider.user_claim!r}, and a user has one name")
+        raise Refused(
+            Code.CLAIM, f"{name} sent {len(user)} values for {provider.user_claim!r}, and a user has one name"
+        )
     if not isinstance(user, str):
         message = (
             f"{name} sent no {provider.user_claim!r} claim; set `user_claim` to one of: {', '.join(sorted(claims))}"
         )
-        raise Refused("claim", message)
+        raise Refused(Code.CLAIM, message)
     try:
         user_name(user)
     except ValueError as error:
-        raise Refused("claim", f"the {provider.user_claim!r} claim from {name} cannot be used: {error}") from None
+        raise Refused(Code.CLAIM, f"the {provider.user_claim!r} claim from {name} cannot be used: {error}") from None
     if provider.user_claim == "email" and _as_text(claims.get("email_verified")) == "false":
-        raise Refused("claim", f"{name} says that this e-mail address has not been verified")
+        raise Refused(Code.CLAIM, f"{name} says that this e-mail address has not been verified")
     if unmet := _unmet(claims, provider.claims):
-        raise Refused("not-accepted", f"this account's {unmet[0]!r} claim is not one that the bastion accepts")
+        raise Refused(Code.NOT_ACCEPTED, f"this account's {unmet[0]!r} claim is not one that the bastion accepts")
     # Read as "no groups", an overage would let someone past every rule that is aimed at a group.
     if overflowed(provider, claims):
         groups = await _from_graph(settings, name, provider, claims, issuers)
@@ -91,7 +93,7 @@ async def _from_graph(
     overage = f"{name} left this user's groups out because there are too many (group overage)"
     if (access := provider.graph) is None:
         remedy = "set `graph`, have it send only the groups that are assigned to the application, or use app roles"
-        raise Refused("overage", f"{overage}; {remedy}")
+        raise Refused(Code.OVERAGE, f"{overage}; {remedy}")
     try:
         if isinstance(provider, OidcProvider):
             published = await issuers.get(provider.issuer, provider.ca_file).metadata()
@@ -104,12 +106,12 @@ async def _from_graph(
         graph = issuers.graph(access, provider.ca_file, settings.path.parent)
         return await graph.groups(claims.get("oid" if isinstance(provider, OidcProvider) else _OBJECT_ID))
     except Refused as refusal:
-        raise Refused("overage", f"{overage}, and Microsoft Graph did not give them: {refusal}") from None
+        raise Refused(Code.OVERAGE, f"{overage}, and Microsoft Graph did not give them: {refusal}") from None
 
 
 def _groups(name: str, provider: PeopleProvider, claims: Claims) -> list[str]:
     found = claims.get(provider.groups_claim)
     groups = found if isinstance(found, list) else [] if found is None else [found]
     if not all(isinstance(group, str) for group in groups):
-        raise Refused("claim", f"the {provider.groups_claim!r} claim from {name} is not a list of names")
+        raise Refused(Code.CLAIM, f"the {provider.groups_claim!r} claim from {name} is not a list of names")
     return groups

@@ -12,7 +12,7 @@ from bastion.base.clock import Clock
 from bastion.config.providers import GraphAccess
 from bastion.config.secret import SecretError
 from bastion.identity.web import ProviderHttpClient, failed
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_PAGES = 100
 SECONDS = 25
@@ -32,7 +32,7 @@ class Graph:
     async def groups(self, object_id: object) -> list[str]:
         """All of a user's groups, nested ones too, or Refused. Never a part of them."""
         if not isinstance(object_id, str) or not re.fullmatch(r"[0-9a-fA-F-]{36}", object_id):
-            raise Refused("claim", "the provider sent no object id to ask about; with OIDC, add the `profile` scope")
+            raise Refused(Code.CLAIM, "the provider sent no object id to ask about; with OIDC, add the `profile` scope")
         try:
             async with asyncio.timeout(SECONDS):
                 return await self._pages(object_id)
@@ -71,7 +71,7 @@ class Graph:
             try:
                 secret = await asyncio.to_thread(access.client_secret.read, self._folder)
             except SecretError as error:
-                raise Refused("provider", f"the bastion's secret for it cannot be read: {error}") from None
+                raise Refused(Code.PROVIDER, f"the bastion's secret for it cannot be read: {error}") from None
             form = {
                 "grant_type": "client_credentials",
                 "client_id": access.client_id,

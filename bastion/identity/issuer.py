@@ -15,7 +15,7 @@ from bastion.base.clock import Clock, stamp
 from bastion.config.providers import GraphAccess
 from bastion.identity.graph import Graph
 from bastion.identity.web import ProviderHttpClient
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 # Only public-key algorithms: with HMAC, or none, anyone who can read the keys could sign.
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
@@ -34,13 +34,13 @@ log = logging.getLogger(__name__)
 def _parse(token: str) -> tuple[jws.CompactSignature, Claims]:
     try:
         if len(token) > MAX_TOKEN_BYTES:
-            raise Refused("malformed", f"the token is longer than {MAX_TOKEN_BYTES} bytes")
+            raise Refused(Code.MALFORMED, f"the token is longer than {MAX_TOKEN_BYTES} bytes")
         signed = jws.extract_compact(token.encode(), registry=_registry())
         claims = orjson.loads(signed.payload)
         if not isinstance(claims, dict) or not isinstance(signed.headers(), dict):
             raise ValueError
     except (JoseError, ValueError, TypeError, RecursionError):
-        raise Refused("malformed", "the token is not a signed JWT") from None
+        raise Refused(Code.MALFORMED, "the token is not a signed JWT") from None
     return signed, claims
 
 
@@ -96,7 +96,7 @@ class Issuer:
                 await asyncio.sleep(max(wait, 0))
                 await self._fetch()
         if not self._usable():
-            raise Refused("provider", self._failure)
+            raise Refused(Code.PROVIDER, self._failure)
 
     def _usable(self) -> bool:
         return self._clock.monotonic() - self._fetched < STALE_SECONDS
@@ -105,7 +105,7 @@ class Issuer:
         try:
             metadata = await self.call("GET", self.url.rstrip("/") + "/.well-known/openid-configuration")
             if not same_issuer(metadata.get("issuer"), self.url):
-                raise Refused("provider", f"the provider at {self.url} calls itself {metadata.get('issuer')!r}")
+                raise Refused(Code.PROVIDER, f"the provider at {self.url} calls itself {metadata.get('issuer')!r}")
             listed = (await self.call("GET", metadata.get("jwks_uri"))).get("keys")
             self._keys = list(filter(None, map(_signing_key, listed if isinstance(listed, list) else [])))
             self._metadata, self._fetched = metadata, self._clock.monotonic()
@@ -119,22 +119,22 @@ class Issuer:
         signed, claims = _parse(token)
         asked = self._clock.monotonic()
         if signed.headers().get("alg") not in ALGORITHMS:
-            raise Refused("signature", "the token is not signed with a public-key algorithm")
+            raise Refused(Code.SIGNATURE, "the token is not signed with a public-key algorithm")
         await self.metadata()
         if not self._signed_by_us(signed):
             # The provider may have rotated its keys since we looked.
             await self._refresh(if_before=asked, insist=True)
             if not self._signed_by_us(signed):
                 if self._failure:
-                    raise Refused("provider", f"the token's key is not known, and {self._failure}")
-                raise Refused("signature", f"the token is not signed by any key of {self.url}")
+                    raise Refused(Code.PROVIDER, f"the token's key is not known, and {self._failure}")
+                raise Refused(Code.SIGNATURE, f"the token is not signed by any key of {self.url}")
         if not same_issuer(claims.get("iss"), self.url):
-            raise Refused("foreign", f"the token is from {str(claims.get('iss'))[:200]!r}, not from {self.url}")
+            raise Refused(Code.FOREIGN, f"the token is from {str(claims.get('iss'))[:200]!r}, not from {self.url}")
         if audience not in audiences(claims):
             raise wrong_audience(claims, audience)
         self._check_times(claims)
         if not isinstance(claims.get("sub"), str) or not claims["sub"]:
-            raise Refused("claim", "the token has no `sub` claim")
+            raise Refused(Code.CLAIM, "the token has no `sub` claim")
         return claims
 
     def _signed_by_us(self, signed: jws.CompactSignature) -> bool:
@@ -154,16 +154,18 @@ class Issuer:
         if not (isinstance(expires, int | float) and isinstance(begins, int | float)) or not (
             0 <= expires < 1e11 and 0 <= begins < 1e11
         ):
-            raise Refused("claim", "the token's `exp`, `nbf` or `iat` is missing or is not a time")
+            raise Refused(Code.CLAIM, "the token's `exp`, `nbf` or `iat` is missing or is not a time")
         clock = f"the bastion's clock says {stamp(now)}"
         if now >= expires:
-            raise Refused("expired", f"the token expired at {stamp(expires)}; {clock}")
+            raise Refused(Code.EXPIRED, f"the token expired at {stamp(expires)}; {clock}")
         if now < begins - SKEW_SECONDS:
-            raise Refused("early", f"the token is not valid until {stamp(begins)}; {clock}")
+            raise Refused(Code.EARLY, f"the token is not valid until {stamp(begins)}; {clock}")
 
 
 def wrong_audience(claims: Claims, wanted: str) -> Refused:
-    return Refused("audience", f"the token's audience is {str(claims.get('aud'))[:200]!r}; ask for one for {wanted!r}")
+    return Refused(
+        Code.AUDIENCE, f"the token's audience is {str(claims.get('aud'))[:200]!r}; ask for one for {wanted!r}"
+    )
 
 
 def _signing_key(data: Any) -> Key | None:

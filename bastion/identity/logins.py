@@ -16,7 +16,7 @@ from bastion.identity.model import Identity, Login
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import certificates, users
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.ssh.internals import Certificate, Offer
 
 AGAIN = "sign in again with `bastion login` or `ssh -A bastion login`"
@@ -60,7 +60,7 @@ class Logins:
         """Every way in ends here, once its proof has been checked."""
         context = login.context(client)
         if reason := self.withdrawn(login.identity):
-            raise Refused("withdrawn", reason)
+            raise Refused(Code.WITHDRAWN, reason)
         try:
             identity = await self._vet(login.identity)
             login = replace(login, identity=identity, standing=self._revocations.register(login))
@@ -82,7 +82,7 @@ class Logins:
         # Many jobs, or several keys, share the name that their entry gives them.
         subject = identity.subject if identity.kind == "person" else ""
         taken = Refused(
-            "name-taken",
+            Code.NAME_TAKEN,
             f"the name {identity.user!r} belongs to another account; an administrator can release it with `forget`",
         )
         if identity.kind == "person" and any(key == e.user.casefold() for _, e in self._config.settings.accepted()):
@@ -106,7 +106,7 @@ class Logins:
     async def certify(self, login: Login, key: asyncssh.SSHKey, client: str) -> str:
         """The certificate holds only a serial. Who it stands for is in the database, where it can be taken away."""
         if not self.is_fresh(login):
-            raise Refused("not-fresh", "only a fresh sign-in buys a certificate")
+            raise Refused(Code.NOT_FRESH, "only a fresh sign-in buys a certificate")
         # Small enough to survive any JSON parser.
         serial, expires = secrets.randbits(52) + 1, int(login.deadline.wall)
         fingerprint = key.get_fingerprint()
@@ -143,22 +143,22 @@ class Logins:
 
     def _check(self, certificate: Certificate) -> None:
         if all(certificate.authority.public_data != key.public_data for key in self._authorities.trusted("users")):
-            raise Refused("foreign", "a certificate was offered that this bastion did not issue for signing in")
+            raise Refused(Code.FOREIGN, "a certificate was offered that this bastion did not issue for signing in")
         now = self._clock.now()
         clock = f"the bastion's clock says {stamp(now)}"
         if now >= certificate.valid_before:
             raise Refused(
-                "expired", f"your certificate expired at {stamp(certificate.valid_before)} ({clock}); {AGAIN}"
+                Code.EXPIRED, f"your certificate expired at {stamp(certificate.valid_before)} ({clock}); {AGAIN}"
             )
         if now < certificate.valid_after:
-            raise Refused("early", f"your certificate is not valid until {stamp(certificate.valid_after)}; {clock}")
+            raise Refused(Code.EARLY, f"your certificate is not valid until {stamp(certificate.valid_after)}; {clock}")
 
     async def _by_certificate(self, key: asyncssh.SSHKey, certificate: Certificate, client: str) -> Login:
         query = select(certificates).filter_by(serial=certificate.serial % 2**63, fingerprint=key.get_fingerprint())
         row = await self._store.read(lambda db: db.execute(query).first())
         if row is None:
-            raise Refused("unknown-certificate", f"the bastion has no record of your certificate; {AGAIN}")
+            raise Refused(Code.UNKNOWN_CERTIFICATE, f"the bastion has no record of your certificate; {AGAIN}")
         deadline = self._deadlines.of(row.serial, row.expires / 10**6)
         if self._clock.left(deadline) <= 0:
-            raise Refused("expired", f"your certificate has expired; {AGAIN}")
+            raise Refused(Code.EXPIRED, f"your certificate has expired; {AGAIN}")
         return await self.enter(Login(Identity.restore(row.identity), deadline, f"certificate {row.serial}"), client)

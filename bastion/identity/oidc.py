@@ -14,7 +14,7 @@ from bastion.config.providers import OidcProvider
 from bastion.config.values import safe_url
 from bastion.identity.claims import overflowed
 from bastion.identity.issuer import Claims, Issuer, audiences, same_issuer
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 def _digest(text: str) -> str:
@@ -60,28 +60,28 @@ class CodeFlow:
         try:
             return str(httpx.URL(safe_url(str(metadata.get("authorization_endpoint")))).copy_merge_params(parameters))
         except (ValueError, httpx.InvalidURL) as error:
-            raise Refused("provider", f"the provider's authorization endpoint cannot be used: {error}") from None
+            raise Refused(Code.PROVIDER, f"the provider's authorization endpoint cannot be used: {error}") from None
 
     async def finish(self, answer: Mapping[str, str], client_secret: str | None) -> Claims:
         """`answer` is the query that the browser came back with."""
         if not hmac.compare_digest(answer.get("state", "").encode(), state_of(self.cookie).encode()):
-            raise Refused("state", "this sign-in was not started in this browser; open the terminal's link again")
+            raise Refused(Code.STATE, "this sign-in was not started in this browser; open the terminal's link again")
         if not same_issuer(answer.get("iss", self.issuer.url), self.issuer.url):
-            raise Refused("foreign", "the answer came from another provider than the one that was asked")
+            raise Refused(Code.FOREIGN, "the answer came from another provider than the one that was asked")
         if "code" not in answer:
             detail = f"{answer.get('error', 'no code')} {answer.get('error_description', '')}"
-            raise Refused("provider-refused", f"the provider did not sign you in: {detail[:300].strip()}")
+            raise Refused(Code.PROVIDER_REFUSED, f"the provider did not sign you in: {detail[:300].strip()}")
         metadata = await self.issuer.metadata()
         tokens = await self.issuer.call(
             "POST", metadata.get("token_endpoint"), **self._token_request(answer["code"], client_secret, metadata)
         )
         if not isinstance(tokens.get("id_token"), str):
-            raise Refused("provider", "the provider sent no ID token; it must be set up for OpenID Connect")
+            raise Refused(Code.PROVIDER, "the provider sent no ID token; it must be set up for OpenID Connect")
         claims = await self.issuer.verify(tokens["id_token"], self.provider.client_id)
         if claims.get("nonce") != self._derived("nonce"):
-            raise Refused("state", "the provider's token belongs to another sign-in")
+            raise Refused(Code.STATE, "the provider's token belongs to another sign-in")
         if len(audiences(claims)) > 1 and claims.get("azp", self.provider.client_id) != self.provider.client_id:
-            raise Refused("audience", "the provider's token was issued to another application")
+            raise Refused(Code.AUDIENCE, "the provider's token was issued to another application")
         return await self._completed(claims, tokens.get("access_token"), metadata.get("userinfo_endpoint"))
 
     def _token_request(self, code: str, secret: str | None, metadata: Claims) -> dict[str, Any]:
@@ -104,5 +104,5 @@ class CodeFlow:
             return claims
         more = await self.issuer.call("GET", endpoint, headers={"Authorization": f"Bearer {access_token}"})
         if more.get("sub") != claims["sub"]:
-            raise Refused("claim", "the provider's userinfo is about someone other than its token")
+            raise Refused(Code.CLAIM, "the provider's userinfo is about someone other than its token")
         return {**more, **claims}

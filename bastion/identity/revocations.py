@@ -14,7 +14,7 @@ from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
 from bastion.identity.model import Login, LoginState
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.tables import browser_logins, certificates, locks, revocations, tokens, users
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 # The reason for a lock is for administrators, not for whoever is locked.
 LOCKED = "your access has been locked; ask an administrator"
@@ -48,12 +48,12 @@ def check(db: Connection, login: Login) -> None:
     if who.kind == "person":
         theirs = or_(theirs, (locks.c.provider == who.provider) & (locks.c.subject == who.subject))
     if db.scalar(select(locks.c.user).where(theirs).limit(1)):
-        raise Refused("locked", LOCKED)
+        raise Refused(Code.LOCKED, LOCKED)
     kind, _, name = login.credential.partition(" ")
     if name and db.scalar(select((key := _TABLES[kind]).table.c.revoked).where(key == key.type.python_type(name))):
-        raise Refused("revoked", f"your {kind} was revoked")
+        raise Refused(Code.REVOKED, f"your {kind} was revoked")
     if reason := standing.revoked or next((r.reason for r in since(db, standing.after) if _ends(r, standing)), None):
-        raise Refused("revoked", reason)
+        raise Refused(Code.REVOKED, reason)
 
 
 def _ends(row: Row[Any], standing: LoginState) -> bool:

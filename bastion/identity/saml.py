@@ -16,7 +16,7 @@ from bastion.identity.issuer import FETCH_GAP_SECONDS, FRESH_SECONDS, STALE_SECO
 from bastion.identity.web import ProviderHttpClient, failed
 from bastion.store.database import Store
 from bastion.store.tables import spent_assertions
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 # These load lxml and xmlsec, which most bastions never need. They are imported in threads, at first use.
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def request_id(cookie: str) -> str:
 
 
 def _unusable(name: str, error: ValueError) -> Refused:
-    return Refused("provider", f"identity.{name} cannot be used: {error}")
+    return Refused(Code.PROVIDER, f"identity.{name} cannot be used: {error}")
 
 
 class Saml:
@@ -82,7 +82,7 @@ class Saml:
         try:
             assertion = await asyncio.to_thread(exchange.read, posted, self._clock.now())
         except Refused as refusal:
-            if refusal.code != "signature" or not provider.metadata_url:
+            if refusal.code != Code.SIGNATURE or not provider.metadata_url:
                 raise
             # The provider may have changed its keys since we looked.
             exchange = await self._exchange(settings, name, provider, cookie, 0)
@@ -93,7 +93,7 @@ class Saml:
         lasting = "NameID" if "NameID" in claims and not assertion.transient else provider.user_claim
         subject = claims.get(provider.subject_claim or lasting)
         if provider.subject_claim and not isinstance(subject, str):
-            raise Refused("claim", f"{name} must send one {provider.subject_claim!r}, which is its `subject_claim`")
+            raise Refused(Code.CLAIM, f"{name} must send one {provider.subject_claim!r}, which is its `subject_claim`")
         return claims if subject is None else {**claims, "sub": subject}
 
     async def _spend(self, name: str, expires: float) -> None:
@@ -102,7 +102,7 @@ class Saml:
         def spend(db: Connection) -> None:
             db.execute(delete(spent_assertions).where(spent_assertions.c.expires < int(self._clock.now() * 1e6)))
             if db.scalar(select(spent_assertions.c.id).filter_by(id=key)):
-                raise Refused("replayed", "this SAML answer has been used before; open the terminal's link again")
+                raise Refused(Code.REPLAYED, "this SAML answer has been used before; open the terminal's link again")
             db.execute(insert(spent_assertions).values(id=key, expires=int((expires + _MARGIN_SECONDS) * 1e6)))
 
         await self._store.write(spend)
@@ -137,7 +137,7 @@ class Saml:
                     await asyncio.sleep(max(known.tried + FETCH_GAP_SECONDS - self._clock.monotonic(), 0))
                     await self._fetch(provider, known)
         if known.idp is None or self._clock.monotonic() - known.fetched >= STALE_SECONDS:
-            raise Refused("provider", known.failure)
+            raise Refused(Code.PROVIDER, known.failure)
         return known.idp
 
     async def _fetch(self, provider: SamlProvider, known: _Published) -> None:

@@ -22,7 +22,7 @@ from onelogin.saml2.settings import OneLogin_Saml2_Settings as LibrarySettings
 from bastion.base.clock import microseconds, stamp
 from bastion.identity.issuer import SKEW_SECONDS, Claims
 from bastion.identity.saml_metadata import SPACES, Idp, OwnKey, parse
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _TRANSFORMS = (
     "http://www.w3.org/2000/09/xmldsig#enveloped-signature",
@@ -81,12 +81,12 @@ class SamlExchange:
         try:
             document = parse(base64.b64decode(posted))
         except ValueError as error:
-            raise Refused("malformed", f"the SAML answer cannot be read: {error}") from None
+            raise Refused(Code.MALFORMED, f"the SAML answer cannot be read: {error}") from None
         _check_self_contained(document)
         encrypted = bool(_all(document, "saml:EncryptedAssertion"))
         if (encrypted or _all(document, "//saml:EncryptedID")) and not self.own:
             raise Refused(
-                "malformed", "the assertion is encrypted; set `sp_key` and `sp_certificate`, or turn that off"
+                Code.MALFORMED, "the assertion is encrypted; set `sp_key` and `sp_certificate`, or turn that off"
             )
         try:
             return self._verified(Response(self._settings(), posted), now)
@@ -96,12 +96,12 @@ class SamlExchange:
                 reason = str(error) if isinstance(error, Refused) else "it is not for `sp_key`, or is not valid"
                 log.warning("an encrypted assertion was refused: %r", reason)
                 raise Refused(
-                    "signature", "the encrypted assertion cannot be used; the server's log says why"
+                    Code.SIGNATURE, "the encrypted assertion cannot be used; the server's log says why"
                 ) from None
             if isinstance(error, Refused):
                 raise
             # The library raises plain Exception, among others.
-            raise Refused("malformed", f"the SAML answer is not valid: {str(error)[:300]}") from None
+            raise Refused(Code.MALFORMED, f"the SAML answer is not valid: {str(error)[:300]}") from None
 
     def _verified(self, response: Any, now: float) -> Assertion:
         try:
@@ -109,15 +109,15 @@ class SamlExchange:
         except Invalid as error:
             if error.code != Invalid.STATUS_CODE_IS_NOT_SUCCESS:
                 raise
-            raise Refused("provider-refused", f"the provider did not sign you in: {str(error)[:300]}") from None
+            raise Refused(Code.PROVIDER_REFUSED, f"the provider did not sign you in: {str(error)[:300]}") from None
         document = response.get_xml_document()
         _check_self_contained(document)
         assertions = _all(document, "saml:Assertion")
         if len(assertions) != 1 or not response.validate_num_assertions():
-            raise Refused("malformed", "the SAML answer must hold exactly one assertion")
+            raise Refused(Code.MALFORMED, "the SAML answer must hold exactly one assertion")
         assertion = assertions[0]
         if not _all(assertion, "ds:Signature"):
-            raise Refused("unsigned", "the assertion is not signed; have the provider sign assertions")
+            raise Refused(Code.UNSIGNED, "the assertion is not signed; have the provider sign assertions")
         self._check_parties(document, assertion)
         expires = _check_times(assertion, self._confirmation(document, assertion), now)
         place = urlsplit(self.callback)
@@ -127,7 +127,7 @@ class SamlExchange:
         except Invalid as error:
             if error.code == Invalid.INVALID_SIGNATURE:
                 message = f"the assertion was altered, or is not signed by any certificate of {self.idp.issuer}"
-                raise Refused("signature", message) from None
+                raise Refused(Code.SIGNATURE, message) from None
             raise
         claims: Claims = {
             name: found[0] if len(found) == 1 else found for name, found in response.get_attributes().items()
@@ -143,27 +143,27 @@ class SamlExchange:
     def _check_parties(self, document: Any, assertion: Any) -> None:
         issuer = assertion.findtext("saml:Issuer", "", SPACES)
         if issuer != self.idp.issuer:
-            raise Refused("foreign", f"the assertion is from {issuer[:200]!r}, not from {self.idp.issuer}")
+            raise Refused(Code.FOREIGN, f"the assertion is from {issuer[:200]!r}, not from {self.idp.issuer}")
         # Each restriction must hold by itself (saml-core-2.0 section 2.5.1.4).
         for restriction in _all(assertion, "saml:Conditions/saml:AudienceRestriction") or [None]:
             named = [] if restriction is None else [str(text) for text in _all(restriction, "saml:Audience/text()")]
             if self.entity_id not in named:
                 shown = ", ".join(named)[:200] or "missing"
-                raise Refused("audience", f"the assertion's audience is {shown}, and must be {self.entity_id}")
+                raise Refused(Code.AUDIENCE, f"the assertion's audience is {shown}, and must be {self.entity_id}")
         if _all(assertion, "saml:Conditions/saml:Condition"):
-            raise Refused("malformed", "the assertion has a condition that the bastion does not understand")
+            raise Refused(Code.MALFORMED, "the assertion has a condition that the bastion does not understand")
         if (destination := document.get("Destination", self.callback)) != self.callback:
-            raise Refused("audience", f"the answer's destination is {destination[:200]!r}, not {self.callback}")
+            raise Refused(Code.AUDIENCE, f"the answer's destination is {destination[:200]!r}, not {self.callback}")
 
     def _confirmation(self, document: Any, assertion: Any) -> Any:
         """What ties the assertion to this address and this request. Unlike the envelope, it is always signed."""
         path = f"saml:Subject/saml:SubjectConfirmation[@Method='{Names.CM_BEARER}']/saml:SubjectConfirmationData"
         for_us = [data for data in _all(assertion, path) if data.get("Recipient") == self.callback]
         if not for_us:
-            raise Refused("audience", f"the assertion's recipient is not {self.callback}")
+            raise Refused(Code.AUDIENCE, f"the assertion's recipient is not {self.callback}")
         asked = [data for data in for_us if data.get("InResponseTo") == self.request_id]
         if not asked or document.get("InResponseTo", self.request_id) != self.request_id:
-            raise Refused("state", "this sign-in was not started in this browser; open the terminal's link again")
+            raise Refused(Code.STATE, "this sign-in was not started in this browser; open the terminal's link again")
         return asked[0]
 
     def _settings(self) -> Any:
@@ -193,18 +193,18 @@ def _check_self_contained(document: Any) -> None:
     outward += _all(document, "//ds:Reference[not(@URI=concat('#', ../../../@ID))]")
     outward += _all(document, "//ds:RetrievalMethod[not(starts-with(@URI, '#'))] | //ds:Reference[2]")
     if outward or any(name not in _TRANSFORMS for name in _all(document, "//ds:Transform/@Algorithm")):
-        raise Refused("malformed", "a signature in the SAML answer refers to more than the element that holds it")
+        raise Refused(Code.MALFORMED, "a signature in the SAML answer refers to more than the element that holds it")
 
 
 def _check_times(assertion: Any, confirmation: Any, now: float) -> float:
     if confirmation.get("NotOnOrAfter") is None:
-        raise Refused("malformed", "the assertion does not say when it expires")
+        raise Refused(Code.MALFORMED, "the assertion does not say when it expires")
     limits = [confirmation, *_all(assertion, "saml:Conditions")]
     begins = max(microseconds(node.get("NotBefore", "1970-01-01")) for node in limits) / 1e6
     expires = min(microseconds(node.get("NotOnOrAfter", "9999-01-01")) for node in limits) / 1e6
     clock = f"the bastion's clock says {stamp(now)}"
     if now >= expires:
-        raise Refused("expired", f"the assertion expired at {stamp(expires)}; {clock}")
+        raise Refused(Code.EXPIRED, f"the assertion expired at {stamp(expires)}; {clock}")
     if now < begins - SKEW_SECONDS:
-        raise Refused("early", f"the assertion is not valid until {stamp(begins)}; {clock}")
+        raise Refused(Code.EARLY, f"the assertion is not valid until {stamp(begins)}; {clock}")
     return expires

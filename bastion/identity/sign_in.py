@@ -22,7 +22,7 @@ from bastion.identity.sso_flow import SsoFlow, errand_of
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import sign_ins
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 SECONDS = 300
 TRIES = 3
@@ -31,7 +31,7 @@ _ALPHABET = "ACDEFGHJKMNPQRTUVWXY34679"
 
 
 def _gone() -> Refused:
-    return Refused("link", "this link has expired or has been used; run ssh again for a new one")
+    return Refused(Code.LINK, "this link has expired or has been used; run ssh again for a new one")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class SignIns:
     async def start(self, client: str) -> "SignIn":
         settings = self._config.settings
         if not settings.people:
-            raise Refused("no-provider", "there is no provider here for people to sign in at")
+            raise Refused(Code.NO_PROVIDER, "there is no provider here for people to sign in at")
         link, expires = secrets.token_hex(16), self._now() + SECONDS * 10**6
 
         def add(db: Connection) -> None:
@@ -108,7 +108,7 @@ class SignIns:
         """None once the code has been typed."""
         if receipt.expires <= self._now():
             done = "If you typed it in time, the terminal has signed in; if not, run ssh again for a new link"
-            raise Refused("link", f"This code has expired. {done}.")
+            raise Refused(Code.LINK, f"This code has expired. {done}.")
         mine = select(sign_ins).filter_by(link=hashed(receipt.link), code=hashed(receipt.link, receipt.code))
         if (row := await self._store.read(lambda db: db.execute(mine).first())) is None:
             return None
@@ -148,20 +148,20 @@ class SignIn:
 
     async def redeem(self, code: str) -> Login:
         if self._expired():
-            raise Refused("sign-in", f"the link has expired, after {SECONDS // 60} minutes; start again")
+            raise Refused(Code.SIGN_IN, f"the link has expired, after {SECONDS // 60} minutes; start again")
         if not (typed := re.sub(r"[\s-]", "", code).upper()):
             raise self._blank()
         self._tries -= 1
         if self._tries >= 0 and (login := await self._sign_ins.redeem(self._link, typed, self._client)):
             return login
         if self._tries > 0:
-            raise Refused("wrong-code", "That is not the code.")
-        raise Refused("sign-in", f"the code was wrong {TRIES} times; start again")
+            raise Refused(Code.WRONG_CODE, "That is not the code.")
+        raise Refused(Code.SIGN_IN, f"the code was wrong {TRIES} times; start again")
 
     def _blank(self) -> Refused:
         """An ssh that has no terminal answers each prompt with nothing, which is no guess."""
         self._blanks -= 1
         if self._blanks > 0:
-            return Refused("wrong-code", "No code was typed.")
+            return Refused(Code.WRONG_CODE, "No code was typed.")
         advice = f"where ssh has no terminal, get a certificate first: {commands.agent_login(self._server)}"
-        return Refused("no-code", f"ssh showed no certificate, and no code was typed; {advice}")
+        return Refused(Code.NO_CODE, f"ssh showed no certificate, and no code was typed; {advice}")

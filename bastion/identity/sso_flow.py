@@ -19,13 +19,13 @@ from bastion.identity.oidc import CodeFlow, state_of
 from bastion.identity.saml import Saml, request_id
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 def _parts(cookie: str) -> tuple[str, str]:
     if cookie.count(".") < 2:
         raise Refused(
-            "state",
+            Code.STATE,
             "this browser has no sign-in under way, so this page changed nothing. If you have just signed in, that "
             "still holds; if not, allow cookies, and open the link again",
         )
@@ -51,7 +51,7 @@ def answered(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
 
 def _provider(settings: Settings, name: str) -> PeopleProvider:
     if (provider := settings.people.get(name)) is None:
-        raise Refused("no-provider", "there is no such provider")
+        raise Refused(Code.NO_PROVIDER, "there is no such provider")
     return provider
 
 
@@ -76,20 +76,20 @@ class SsoFlow:
         provider = _provider(settings, name)
         if isinstance(provider, SamlProvider):
             if not answer.get("SAMLResponse"):
-                raise Refused("malformed", f"{name} sent no SAMLResponse; it must use the HTTP-POST binding")
+                raise Refused(Code.MALFORMED, f"{name} sent no SAMLResponse; it must use the HTTP-POST binding")
             found = await self._saml.finish(settings, name, provider, cookie, answer["SAMLResponse"])
         else:
             try:
                 secret = await self._secrets.get(provider.client_secret) if provider.client_secret else None
             except SecretError as error:
-                raise Refused("provider", f"the bastion's secret for {name} cannot be read: {error}") from None
+                raise Refused(Code.PROVIDER, f"the bastion's secret for {name} cannot be read: {error}") from None
             found = await self._flow(settings, provider, cookie).finish(answer, secret)
         return await claims.person(settings, name, provider, found, self._issuers)
 
     async def saml_metadata(self, name: str) -> bytes:
         settings = self._config.settings
         if not isinstance(provider := settings.people.get(name), SamlProvider):
-            raise Refused("no-provider", "there is no such SAML provider")
+            raise Refused(Code.NO_PROVIDER, "there is no such SAML provider")
         return await self._saml.metadata(settings, name, provider)
 
     def _flow(self, settings: Settings, provider: OidcProvider, cookie: str) -> CodeFlow:

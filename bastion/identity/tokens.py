@@ -12,7 +12,7 @@ from bastion.identity.authorities import DAY
 from bastion.identity.model import Identity, Login, hashed
 from bastion.store.database import Store
 from bastion.store.tables import tokens
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.route import Route
 
 PREFIX = "bst_"
@@ -40,7 +40,7 @@ class Tokens:
             live = select(tokens.c.id).filter_by(user=user, spent=False, revoked=None)
             live = live.where(tokens.c.expires > now * 10**6)
             if db.scalar(live.offset(MOST_PER_USER - 1).limit(1)):
-                raise Refused("too-many", f"a user may have {MOST_PER_USER} tokens at once; ask for shorter ones")
+                raise Refused(Code.TOO_MANY, f"a user may have {MOST_PER_USER} tokens at once; ask for shorter ones")
             row = {"hash": hashed(token), "user": user, "identity": login.identity.stored(), "spent": False}
             db.execute(
                 insert(tokens).values(id=name, parent=login.credential, expires=int(expires * 10**6), **row, **facts)
@@ -55,16 +55,18 @@ class Tokens:
         query = select(tokens).filter_by(hash=hashed(token))
         row = await self._store.read(lambda db: db.execute(query).first())
         if row is None:
-            raise Refused("unknown-token", "that is not a token of this bastion; `ssh bastion token TARGET` gives one")
+            raise Refused(
+                Code.UNKNOWN_TOKEN, "that is not a token of this bastion; `ssh bastion token TARGET` gives one"
+            )
         deadline = self._deadlines.of(row.id, row.expires / 10**6)
         if self._clock.left(deadline) <= 0:
-            raise Refused("expired", f"the token expired at {stamp(deadline.wall)}")
+            raise Refused(Code.EXPIRED, f"the token expired at {stamp(deadline.wall)}")
         if row.target != route.target.lower() or (row.login and route.login not in (None, row.login)):
             wanted = f"{row.login}+{row.target}" if row.login else row.target
-            raise Refused("audience", f"the token is for {wanted}; give that as the user name")
+            raise Refused(Code.AUDIENCE, f"the token is for {wanted}; give that as the user name")
         spend = update(tokens).filter_by(id=row.id, spent=False).values(spent=True)
         if row.once and not await self._store.write(lambda db: db.execute(spend).rowcount):
-            raise Refused("spent", "the token was for one session, which it has had")
+            raise Refused(Code.SPENT, "the token was for one session, which it has had")
         login = Login(Identity.restore(row.identity), deadline, f"token {row.id}")
         return login, Route(row.target, row.login or route.login)
 

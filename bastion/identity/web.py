@@ -9,13 +9,13 @@ import httpx
 import orjson
 
 from bastion.config.values import safe_url
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_REPLY_BYTES = 1024 * 1024
 
 
 def failed(url: object, reason: object) -> Refused:
-    return Refused("provider", f"the provider at {url} failed: {reason}")
+    return Refused(Code.PROVIDER, f"the provider at {url} failed: {reason}")
 
 
 class ProviderHttpClient:
@@ -27,7 +27,7 @@ class ProviderHttpClient:
         try:
             self._tls = self._tls or await asyncio.to_thread(ssl.create_default_context, cafile=self._ca_file)
         except OSError as error:
-            raise Refused("provider", f"the `ca_file` for {url} cannot be read: {error.strerror}") from None
+            raise Refused(Code.PROVIDER, f"the `ca_file` for {url} cannot be read: {error.strerror}") from None
         try:
             async with (
                 asyncio.timeout(15),

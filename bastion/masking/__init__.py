@@ -10,6 +10,15 @@ Nothing here has a clock or does I/O.
 from bastion.masking.detectors import KINDS
 from bastion.masking.engine import Engine, Masker
 from bastion.masking.plan import MaskPlan, Style
-from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_PATIENCE, MaskingStream
+from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT, MaskingStream
 
-__all__ = ["KINDS", "PIPE_FLUSH_TIMEOUT", "TERMINAL_PATIENCE", "Engine", "MaskPlan", "Masker", "MaskingStream", "Style"]
+__all__ = [
+    "KINDS",
+    "PIPE_FLUSH_TIMEOUT",
+    "TERMINAL_FLUSH_TIMEOUT",
+    "Engine",
+    "MaskPlan",
+    "Masker",
+    "MaskingStream",
+    "Style",
+]

@@ -11,7 +11,7 @@ from bastion.masking.paint import paint
 from bastion.masking.tracker import ValueTracker
 
 # How long the end of the output is held back in silence, in case the rest of a value follows.
-TERMINAL_PATIENCE = 0.03
+TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
 # The most bytes that one character takes.
 _ONE_KEY = 4

@@ -7,13 +7,12 @@ from sqlalchemy import select
 
 from bastion.base.clock import duration
 from bastion.config.reader import unknown
-from bastion.gate.parts import access_of
 from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
 from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
-from protocols.contract import Action, Pair, Refused
+from protocols.contract import Action, Code, Pair, Refused
 from protocols.route import Route, read_route
 
 
@@ -32,8 +31,7 @@ def reachable(caller: Caller) -> list[ReachableTarget]:
     files, found = caller.services.config.snapshot, []
     for name, target in sorted(files.settings.targets.items()):
         if caller.login:
-            access = access_of(
-                files,
+            access = files.access(
                 caller.user,
                 caller.login.identity.groups,
                 name,
@@ -41,7 +39,7 @@ def reachable(caller: Caller) -> list[ReachableTarget]:
             )
         else:
             grants = files.policy.grants
-            access = access_of(files, "", [group for grant in grants for group in grant.groups], name)
+            access = files.access("", [group for grant in grants for group in grant.groups], name)
         if access.grants or not caller.login:
             found.append(
                 ReachableTarget(
@@ -58,17 +56,19 @@ def reachable(caller: Caller) -> list[ReachableTarget]:
 
 async def token(caller: Caller, place: str, length: str | None, *, once: bool) -> str:
     if caller.login is None:
-        raise Refused("usage", "a token stands for someone who has signed in; ask for it over ssh")
+        raise Refused(Code.USAGE, "a token stands for someone who has signed in; ask for it over ssh")
     route = read_route(place)
     found = next((target for target in reachable(caller) if target.target == route.target.lower()), None)
     if found is None or (route.login and route.login not in found.logins):
-        raise caller.refusal("not-granted", f"{caller.user} has no grant for {place[:200]!r}; `ls` lists your targets")
+        raise caller.refusal(
+            Code.NOT_GRANTED, f"{caller.user} has no grant for {place[:200]!r}; `ls` lists your targets"
+        )
     if found.protocol in ("ssh", "tcp"):
-        raise Refused("usage", f"{found.target} is reached over ssh, and takes no token")
+        raise Refused(Code.USAGE, f"{found.target} is reached over ssh, and takes no token")
     try:
         seconds = DEFAULT_SECONDS if length is None else duration(length)
     except ValueError as error:
-        raise Refused("usage", str(error)) from None
+        raise Refused(Code.USAGE, str(error)) from None
     return await caller.services.tokens.issue(
         caller.login, caller.client, Route(found.target, route.login), seconds, once=once
     )
@@ -90,10 +90,10 @@ async def explain(caller: Caller, user: str, place: str, words: Sequence[str], g
     route = read_route(place)
     name = route.target.lower()
     if name not in files.settings.targets:
-        raise Refused("unknown-target", unknown("target", name, files.settings.targets))
+        raise Refused(Code.UNKNOWN_TARGET, unknown("target", name, files.settings.targets))
     groups = tuple(groups) or await _groups_of(caller.services, user)
     await caller.services.approvals.poll()
-    access = access_of(files, user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
+    access = files.access(user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
     target = files.settings.targets[name]
     schema = target.database if target.protocol == "mysql" else "public"
     action = _action(access, words, schema) if words else None
@@ -108,7 +108,7 @@ async def _groups_of(services: Services, user: str) -> tuple[str, ...]:
         lambda db: db.scalar(select(users.c.groups).filter_by(key=user.casefold()))
     )
     if seen is None:
-        raise Refused("unknown-user", f"{user!r} has never signed in, so name their groups with --group")
+        raise Refused(Code.UNKNOWN_USER, f"{user!r} has never signed in, so name their groups with --group")
     return tuple(seen)
 
 
@@ -117,7 +117,7 @@ def _action(access: Access, words: Sequence[str], schema: str) -> Action:
     verb, rest = words[0].lower(), " ".join(words[1:])
     if verb not in access.vocabulary.verbs:
         if "shell" not in access.vocabulary.verbs:
-            raise Refused("usage", unknown("verb", verb, access.vocabulary.verbs))
+            raise Refused(Code.USAGE, unknown("verb", verb, access.vocabulary.verbs))
         verb, rest = "exec", " ".join(words)
     if verb in access.vocabulary.with_objects:
         if (
@@ -125,7 +125,7 @@ def _action(access: Access, words: Sequence[str], schema: str) -> Action:
             and access.vocabulary.objects == "paths"
             and not (rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/")))
         ):
-            raise Refused("usage", f"only the host can say what {rest!r} is; give the real, absolute path")
+            raise Refused(Code.USAGE, f"only the host can say what {rest!r} is; give the real, absolute path")
         name = f"{schema}.{rest}" if access.vocabulary.tabular and "." not in rest else rest
         return Action((Pair(verb, name),), f"{verb} {rest}".strip())
     return Action((Pair(verb),), f"{verb} {rest}".strip(), rest or None)

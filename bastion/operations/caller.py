@@ -14,7 +14,7 @@ from bastion.config.providers import LOCAL
 from bastion.identity.model import Identity, Login
 from bastion.services import Services
 from bastion.store.database import StoreError
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 T = TypeVar("T")
 LONGEST_REASON = 1000
@@ -70,14 +70,14 @@ class Caller:
     def reason(self, text: str) -> str:
         """As it may be stored."""
         if not 0 < len(text := text.strip()) <= LONGEST_REASON:
-            raise Refused("usage", f"give a reason, of at most {LONGEST_REASON} characters")
+            raise Refused(Code.USAGE, f"give a reason, of at most {LONGEST_REASON} characters")
         return self.services.config.snapshot.redact(text)
 
     def require(self, role: str, what: str) -> None:
         if role not in self.roles:
-            raise self.refusal("role", f"{what} needs the {role} role, which {self.user} does not have")
+            raise self.refusal(Code.ROLE, f"{what} needs the {role} role, which {self.user} does not have")
 
-    def refusal(self, code: str, message: str) -> Refused:
+    def refusal(self, code: Code, message: str) -> Refused:
         return self.services.audit.refusal(self.context, code, message)
 
     async def slowly(self, work: Callable[[], T]) -> T:

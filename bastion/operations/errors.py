@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 class BadField(Refused):
     """The value given for one field is wrong. `field` is the name of the form's input."""
 
     def __init__(self, field: str, message: str) -> None:
-        super().__init__("usage", message)
+        super().__init__(Code.USAGE, message)
         self.field = field
 
 
@@ -24,6 +24,6 @@ def reading(field: str) -> Iterator[None]:
     try:
         yield
     except (ValueError, Refused) as error:
-        if isinstance(error, Refused) and error.code != "usage":
+        if isinstance(error, Refused) and error.code != Code.USAGE:
             raise
         raise BadField(field, str(error)) from None

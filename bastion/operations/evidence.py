@@ -23,7 +23,7 @@ from bastion.operations.filters import EventFilter, Selection, check_period, sel
 from bastion.operations.sessions import resolved
 from bastion.store.database import Store
 from bastion.store.tables import events
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 FORMATS = ("jsonl", "csv", "bundle")
 FOLLOW_SECONDS = 0.25
@@ -48,9 +48,9 @@ class Export:
 def _check(asked: Export) -> None:
     check_period(asked.filter.since, asked.filter.until)
     if asked.format not in FORMATS:
-        raise Refused("usage", f"the format is one of {', '.join(FORMATS)}")
+        raise Refused(Code.USAGE, f"the format is one of {', '.join(FORMATS)}")
     if asked.follow and (asked.format == "bundle" or asked.filter.until is not None):
-        raise Refused("usage", "--follow has no end, so it does not go with a bundle or with --until")
+        raise Refused(Code.USAGE, "--follow has no end, so it does not go with a bundle or with --until")
 
 
 async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
@@ -60,7 +60,9 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
     services = caller.services
     asked = replace(asked, filter=await resolved(caller, asked.filter))
     if asked.after and asked.after > (size := await _size(caller)):
-        raise Refused("cursor", f"the log ends at event {size}, before the cursor: it is another log, or was cut off")
+        raise Refused(
+            Code.CURSOR, f"the log ends at event {size}, before the cursor: it is another log, or was cut off"
+        )
     facts = {"with_answers": asked.with_answers or None, "follow": asked.follow or None}
     await services.audit.commit(
         "export", caller.context, wait=True, format=asked.format, filters=asked.filters, **facts
@@ -127,9 +129,9 @@ def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:
                 yield bytes(chunk)
                 chunk.clear()
     except LogError as error:
-        raise Refused("tampered", str(error)) from None
+        raise Refused(Code.TAMPERED, str(error)) from None
     except (TypeError, ValueError):
-        raise Refused("tampered", "an event cannot be read; run `audit verify`") from None
+        raise Refused(Code.TAMPERED, "an event cannot be read; run `audit verify`") from None
     yield bytes(chunk)
 
 
@@ -154,7 +156,7 @@ async def checkpoint(caller: Caller) -> str:
     try:
         return Signer(storage.authorities.log_key).sign(await caller.slowly(lambda: latest(storage.store, storage.log)))
     except LogError as error:
-        raise Refused("tampered", str(error)) from None
+        raise Refused(Code.TAMPERED, str(error)) from None
 
 
 def key(caller: Caller) -> str:

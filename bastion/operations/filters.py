@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, exists, or_, sel
 from bastion.audit.mentions import folded
 from bastion.base.clock import stamp
 from bastion.store.tables import events, mentions, sessions
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _LAST = 250_000_000_000 * 10**6
 
@@ -57,14 +57,14 @@ class Selection:
 def check_order(since: int | None, until: int | None, names: tuple[str, str] = ("--since", "--until")) -> None:
     """Refuses a period that holds no time. `names` are what the user knows its two ends by."""
     if since is not None and until is not None and since >= until:
-        raise Refused("usage", f"{names[0]} must be before {names[1]}")
+        raise Refused(Code.USAGE, f"{names[0]} must be before {names[1]}")
 
 
 def check_period(since: int | None, until: int | None) -> None:
     """For a period that is written to the log, whose ends must also be times that the log can spell."""
     check_order(since, until)
     if any(time is not None and not 0 <= time < _LAST for time in (since, until)):
-        raise Refused("usage", "a time must be in 1970 or later, and before the year 9800")
+        raise Refused(Code.USAGE, "a time must be in 1970 or later, and before the year 9800")
 
 
 def select_events(db: Connection, wanted: EventFilter) -> Selection:

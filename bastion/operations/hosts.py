@@ -9,7 +9,7 @@ from bastion.fleet import rows
 from bastion.fleet.rules import EnrolmentRules
 from bastion.operations.caller import Caller
 from bastion.store.hosts import hosts
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 async def listing(caller: Caller) -> list[dict[str, object]]:
@@ -48,11 +48,11 @@ async def remove(caller: Caller, name: str, reason: str | None) -> None:
     if not await caller.services.transactions.make(
         lambda change: rows.remove(change, name.lower(), caller.context, reason)
     ):
-        raise Refused("not-found", f"no host is enrolled as {name[:200]!r}; `hosts` lists them")
+        raise Refused(Code.NOT_FOUND, f"no host is enrolled as {name[:200]!r}; `hosts` lists them")
     await caller.services.inventory.poll()
 
 
 async def readmit(caller: Caller, name: str) -> None:
     caller.require("admin", "hosts readmit")
     if not await caller.services.transactions.make(lambda change: rows.readmit(change, name.lower(), caller.context)):
-        raise Refused("not-found", f"no host called {name[:200]!r} has been removed; `hosts` lists them")
+        raise Refused(Code.NOT_FOUND, f"no host called {name[:200]!r} has been removed; `hosts` lists them")

@@ -11,7 +11,7 @@ from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, check_period, select_events
 from bastion.store.tables import events, legal_holds
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _LONGEST_TARGET = 253
 
@@ -50,9 +50,9 @@ async def place(caller: Caller, scope: EventFilter, reason: str) -> dict[str, ob
         if scope.user is not None:
             user_name(scope.user)
     except ValueError as error:
-        raise Refused("usage", str(error)) from None
+        raise Refused(Code.USAGE, str(error)) from None
     if scope.target is not None and not (0 < len(scope.target) <= _LONGEST_TARGET and "*" not in scope.target):
-        raise Refused("usage", "--target takes one target's name; leave it out to hold them all")
+        raise Refused(Code.USAGE, "--target takes one target's name; leave it out to hold them all")
     names = {"user": scope.user, "target": scope.target and scope.target.lower()}
     # Whole seconds, and wider if anything, so that the event tells them exactly.
     since, until = scope.since and scope.since // 10**6 * 10**6, scope.until and -(-scope.until // 10**6) * 10**6
@@ -93,7 +93,7 @@ async def lift(caller: Caller, name: str, reason: str) -> None:
     def work(change: AuditedTransaction) -> None:
         row = change.db.execute(delete(legal_holds).filter_by(id=name.lower()).returning(legal_holds)).first()
         if row is None:
-            raise Refused("not-found", f"{name[:64]!r} is not a legal hold; `audit holds` lists them")
+            raise Refused(Code.NOT_FOUND, f"{name[:64]!r} is not a legal hold; `audit holds` lists them")
         change.note("hold.lift", caller.context, hold=row.id, of=_of(row), reason=said)
 
     await caller.services.transactions.make(work)

@@ -9,7 +9,7 @@ from bastion.base.clock import stamp
 from bastion.operations.caller import Caller
 from bastion.store.relays import LIVE, RelayRegistry
 from bastion.store.tables import nodes, relays, sessions
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 async def listed(caller: Caller) -> list[dict[str, object]]:
@@ -46,11 +46,11 @@ async def forget(caller: Caller, name: str) -> int:
     storage, name = caller.services.storage, name.lower()
     node = next((row for row in await listed(caller) if row["id"] == name), None)
     if node is None:
-        raise Refused("not-found", f"{name[:64]!r} is not a node; `nodes` lists them")
+        raise Refused(Code.NOT_FOUND, f"{name[:64]!r} is not a node; `nodes` lists them")
     if node["state"] == "up":
-        raise Refused("usage", f"the node {name} is running; stop it first")
+        raise Refused(Code.USAGE, f"the node {name} is running; stop it first")
     if name == storage.store.node:
-        raise Refused("usage", f"{name} is this node, which ends its own sessions; forget it from another")
+        raise Refused(Code.USAGE, f"{name} is this node, which ends its own sessions; forget it from another")
     await caller.services.audit.commit("storage", caller.context, change="forget", node=name)
     facts = {**caller.context, "reason": "an administrator forgot it"}
     ended = await caller.slowly(lambda: storage.sealer.give_up(name, facts, for_good=True))

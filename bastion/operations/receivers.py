@@ -9,7 +9,7 @@ from bastion.config.reader import unknown
 from bastion.notify.failure import Undelivered
 from bastion.notify.notice import TEST
 from bastion.operations.caller import Caller
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 NONE = "there are no receivers; add a [[notify]] entry to bastion.toml"
 
@@ -32,7 +32,7 @@ async def test(caller: Caller, name: str | None) -> dict[str, str | None]:
     services = caller.services
     known = {receiver.name: receiver for receiver in services.config.settings.receivers}
     if not known or (name and name.lower() not in known):
-        raise Refused("not-found", unknown("receiver", name[:128], known) if name and known else NONE)
+        raise Refused(Code.NOT_FOUND, unknown("receiver", name[:128], known) if name and known else NONE)
 
     async def send(receiver: ReceiverSettings) -> str | None:
         event = {"id": secrets.token_hex(16), "type": TEST, "time": stamp(services.clock.now(), exact=True)}

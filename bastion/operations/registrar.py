@@ -20,7 +20,7 @@ from bastion.fleet.rules import EnrolmentRules, Registration, accepts, kept_clai
 from bastion.identity.authorities import public_line
 from bastion.identity.issuer import audiences, peek, same_issuer, wrong_audience
 from bastion.services import Services
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 log = logging.getLogger(__name__)
 # Each entry that takes a token, with the claims to keep.
@@ -55,25 +55,27 @@ async def enrol(services: Services, token: str, asked: EnrolmentRequest, peer: E
     vouched = await (_workload if token.startswith("eyJ") and token.count(".") == 2 else _join)(services, token)
     # Were there a choice of entry, there would be a choice of labels and so of masks.
     if len(vouched) != 1:
-        raise Refused("not-accepted", f"the token matches {len(vouched)} `fleet` entries, and must match exactly one")
+        raise Refused(
+            Code.NOT_ACCEPTED, f"the token matches {len(vouched)} `fleet` entries, and must match exactly one"
+        )
     ((name, claims),) = vouched
     try:
         key = public_key(asked.key)
     except ValueError as error:
-        raise Refused("bad-key", f"the body must be the host's public key: {error}") from None
+        raise Refused(Code.BAD_KEY, f"the body must be the host's public key: {error}") from None
     line, terms = public_line(key), services.inventory.terms
     if asked.signature and not asked.is_signed_by(line):
-        raise Refused("signature", "the signature is not this key's, or is not of this query")
+        raise Refused(Code.SIGNATURE, "the signature is not this key's, or is not of this query")
     signed = asked.signed_at(services.clock.now()) if asked.signature else None
     if (entry := terms.settings.fleet.get(name)) is None:
-        raise Refused("not-accepted", f"fleet.{name} has just been withdrawn")
+        raise Refused(Code.NOT_ACCEPTED, f"fleet.{name} has just been withdrawn")
     if entry.via and not asked.ip:
-        raise Refused("usage", "a host behind a connector must give its `address`, as the connector knows it")
+        raise Refused(Code.USAGE, "a host behind a connector must give its `address`, as the connector knows it")
     host = Registration(asked.name, name, line, asked.ip or _bare(peer.ip), asked.port, asked.labels, claims)
     if objection := terms.objection(host):
         raise Refused(*objection)
     if not entry.via and peer.own_ip and host.ip == _bare(peer.own_ip) and not plain_ip(host.ip).is_loopback:
-        raise Refused("host-address", f"{host.address} is the bastion's own address")
+        raise Refused(Code.HOST_ADDRESS, f"{host.address} is the bastion's own address")
 
     def work(change: AuditedTransaction) -> Row[Any]:
         row = rows.enrol(change, host, key.get_fingerprint(), entry, signed)
@@ -87,9 +89,9 @@ async def enrol(services: Services, token: str, asked: EnrolmentRequest, peer: E
 async def renew(services: Services, asked: EnrolmentRequest, peer: EnrollingHost) -> EnrolmentReply:
     """Without the key, a name that is enrolled looks like one that is not."""
     if not asked.signature:
-        raise Refused("usage", "the body must be the host key's signature of the query, from `ssh-keygen -Y sign`")
+        raise Refused(Code.USAGE, "the body must be the host key's signature of the query, from `ssh-keygen -Y sign`")
     signed, terms = asked.signed_at(services.clock.now()), services.inventory.terms
-    unknown = Refused("not-found", f"no host is enrolled as {asked.name} with this key; enrol with a token")
+    unknown = Refused(Code.NOT_FOUND, f"no host is enrolled as {asked.name} with this key; enrol with a token")
     # Checked before the write lock is taken, which strangers must not be able to hold.
     keys = await services.storage.store.read(lambda db: rows.named(db, asked.name, "live"))
     proven = [row.fingerprint for row in keys if asked.is_signed_by(rows.registration(row).key)]
@@ -101,9 +103,9 @@ async def renew(services: Services, asked: EnrolmentRequest, peer: EnrollingHost
         if row is None or row.fingerprint not in proven or row.expires <= change.now:
             raise unknown
         if asked.registration not in (None, rows.registration(row).digest):
-            raise Refused("not-found", f"{asked.name} has been enrolled otherwise since; enrol with a token")
+            raise Refused(Code.NOT_FOUND, f"{asked.name} has been enrolled otherwise since; enrol with a token")
         if objection := terms.objection(rows.registration(row)):
-            raise Refused("not-found", f"{objection[1]}; enrol with a token")
+            raise Refused(Code.NOT_FOUND, f"{objection[1]}; enrol with a token")
         row = rows.extend(change, row, terms.settings.fleet[row.entry], signed)
         _note(change, "host.renew", row, peer)
         return row
@@ -133,9 +135,9 @@ async def _join(services: Services, token: str) -> Vouched:
             if any(hmac.compare_digest(token.encode(), each.encode()) for each in known):
                 found.append((name, {}))
     if not found and unread:
-        raise Refused("unavailable", "the bastion cannot read one of its join tokens; its log says why")
+        raise Refused(Code.UNAVAILABLE, "the bastion cannot read one of its join tokens; its log says why")
     if not found:
-        raise Refused("signature", "this is not one of the bastion's join tokens")
+        raise Refused(Code.SIGNATURE, "this is not one of the bastion's join tokens")
     return found
 
 
@@ -148,7 +150,7 @@ async def _workload(services: Services, token: str) -> Vouched:
         if isinstance(entry, WorkloadEntry) and same_issuer(stated.get("iss"), entry.issuer)
     }
     if not entries:
-        raise Refused("foreign", f"the token is from {str(stated.get('iss'))[:200]!r}, which no `fleet` entry names")
+        raise Refused(Code.FOREIGN, f"the token is from {str(stated.get('iss'))[:200]!r}, which no `fleet` entry names")
     meant = {name: entry for name, entry in entries.items() if entry.audience in audiences(stated)}
     if not meant:
         raise wrong_audience(stated, next(iter(entries.values())).audience)

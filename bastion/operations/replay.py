@@ -14,7 +14,7 @@ from bastion.operations.sessions import one_session
 from bastion.operations.steps import Step, steps_of
 from bastion.operations.transcripts import transcript
 from bastion.services import Services
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings import answers, cast
 from recordings.sanitise import plain
 from recordings.storage import Damaged
@@ -32,7 +32,7 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
     opening = steps[:1]
     steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
     if parts[2] and not steps:
-        raise Refused("unknown-session", f"session {session.id} has no step {parts[2]}")
+        raise Refused(Code.UNKNOWN_SESSION, f"session {session.id} has no step {parts[2]}")
     await log_look(caller, session, int(parts[2]) if parts[2] else None, form)
 
     # A statement's answer is in the recording of its session's first step.
@@ -57,7 +57,7 @@ def check_intact(services: Services, name: str, logged: str | None) -> None:
     with contextlib.suppress(Damaged, FileNotFoundError):
         if not logged or services.storage.recordings.digest(name).sha256 == logged:
             return
-    raise Refused("tampered", f"the recording {name} is missing or was changed; run `audit verify`")
+    raise Refused(Code.TAMPERED, f"the recording {name} is missing or was changed; run `audit verify`")
 
 
 def playable(services: Services, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:

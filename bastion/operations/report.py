@@ -12,7 +12,7 @@ from bastion.operations import evidence
 from bastion.operations.caller import Caller
 from bastion.operations.filters import check_period
 from bastion.store.tables import checkpoints, events
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 LANGUAGES = ("en", "pt-BR")
 _PAGE = 5000
@@ -26,7 +26,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
     end = now if until is None else until
     start = max(min(end, now) - _USUAL_PERIOD, 0) if since is None else since
     if language not in LANGUAGES or start >= end:
-        raise Refused("usage", f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
+        raise Refused(Code.USAGE, f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
     check_period(start, end)
     period = {"since": stamp(start / 1e6), "until": stamp(end / 1e6)}
     await services.audit.commit("report", caller.context, filters=period, language=language)

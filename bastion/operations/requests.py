@@ -18,7 +18,7 @@ from bastion.policy.model import Grant
 from bastion.policy.verbs import VOCABULARIES
 from bastion.store.queries import streamed
 from bastion.store.tables import open_actions, requests, sessions
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 DEFAULT_SECONDS = 3600
 RECENT_SECONDS = 86400
@@ -38,9 +38,9 @@ def askable(caller: Caller) -> list[Grant]:
 async def ask(caller: Caller, name: str, length: str | None, reason: str, basis: str | None) -> Row[Any]:
     login, grants = caller.login, {grant.id.lower(): grant for grant in askable(caller)}
     if login is None:
-        raise Refused("usage", "a grant is for someone who has signed in; ask for it over ssh")
+        raise Refused(Code.USAGE, "a grant is for someone who has signed in; ask for it over ssh")
     if (grant := grants.get(name.lower())) is None or (terms := grant.on_request) is None:
-        raise caller.refusal("not-granted", f"you cannot ask for that: {unknown('grant', name[:200], grants)}")
+        raise caller.refusal(Code.NOT_GRANTED, f"you cannot ask for that: {unknown('grant', name[:200], grants)}")
     with reading("for"):
         seconds = duration(length) if length else min(DEFAULT_SECONDS, terms.longest)
     if not 1 <= seconds <= terms.longest:
@@ -151,7 +151,7 @@ async def may_have_cursor(caller: Caller, row: Row[Any]) -> bool:
 def _find(db: Connection, caller: Caller, name: str) -> Row[Any]:
     row = db.execute(select(requests).filter_by(id=name.lower())).first()
     if row is None or not _may_see(caller, row):
-        raise Refused("not-found", f"{name[:64]!r} is not a request that you can see; `requests` lists them")
+        raise Refused(Code.NOT_FOUND, f"{name[:64]!r} is not a request that you can see; `requests` lists them")
     return row
 
 
@@ -167,14 +167,14 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
         if caller.login:
             revocations.check(change.db, caller.login)
             if caller.login.identity.kind == "job":
-                raise Refused("approver", "only a person can decide a request, not a workload")
+                raise Refused(Code.APPROVER, "only a person can decide a request, not a workload")
         row = _find(change.db, caller, name)
         if caller.is_(row.identity):
-            raise Refused("approver", f"nobody decides their own request; `revoke {row.id}` withdraws it")
+            raise Refused(Code.APPROVER, f"nobody decides their own request; `revoke {row.id}` withdraws it")
         if not caller.approves(row):
-            raise Refused("approver", f"request {row.id} is for someone in {' or '.join(row.approvers)} to decide")
+            raise Refused(Code.APPROVER, f"request {row.id} is for someone in {' or '.join(row.approvers)} to decide")
         if row.approver == caller.user and approve == (row.state != "denied"):
-            raise AlreadyDone("decided", f"request {row.id} is no longer waiting: {states.outcome(row)}")
+            raise AlreadyDone(Code.DECIDED, f"request {row.id} is no longer waiting: {states.outcome(row)}")
         decided = states.decide(change, row, caller.context, approve=approve, reason=said)
         if row.unreviewed and not approve:
             # If this one had already run out, what someone has approved since then stands.

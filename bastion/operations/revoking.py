@@ -14,7 +14,7 @@ from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, reading
 from bastion.operations.sessions import one_session
 from bastion.store.tables import certificates, directory_accounts, requests, sessions, tokens, users
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 async def lock(caller: Caller, user: str, reason: str) -> dict[str, object]:
@@ -44,7 +44,7 @@ async def locks_self(caller: Caller, user: str) -> bool:
 async def unlock(caller: Caller, user: str) -> None:
     caller.require("admin", "unlock")
     if not await caller.services.revocations.unlock(user, caller.context):
-        raise Refused("not-found", f"{user[:254]!r} is not locked; `locks` lists those who are")
+        raise Refused(Code.NOT_FOUND, f"{user[:254]!r} is not locked; `locks` lists those who are")
 
 
 async def locks(caller: Caller) -> list[dict[str, object]]:
@@ -68,7 +68,7 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
 
     def work(change: AuditedTransaction) -> None:
         if change.db.scalar(select(sessions.c.ended).filter_by(id=session.id)):
-            raise Refused("not-found", f"session {session.id} has already ended")
+            raise Refused(Code.NOT_FOUND, f"session {session.id} has already ended")
         of = {"session": session.id, "user": session.user}
         change.note("kill", caller.context, target=session.target, of=of, reason=said)
         for row in change.db.execute(select(requests).where(states.OPEN).filter_by(session=session.id)).all():
@@ -94,12 +94,14 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
                 if kind == "request":
                     return _revoke_request(change, caller, row, said)
                 if row.revoked:
-                    raise Refused("not-found", f"{kind} {name} has already been revoked")
+                    raise Refused(Code.NOT_FOUND, f"{kind} {name} has already been revoked")
                 change.note("revoke", caller.context, of={kind: name, "user": row.identity["user"]}, reason=said)
                 revocations.end_credential(change, kind, row.serial if kind == "certificate" else name)
                 return f"{kind} {name} of {row.identity['user']}"
         listings = "`certificates`, `tokens` and `requests --all` list them"
-        raise Refused("not-found", f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}")
+        raise Refused(
+            Code.NOT_FOUND, f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}"
+        )
 
     what = await caller.services.transactions.make(work)
     await caller.services.approvals.poll()
@@ -114,11 +116,11 @@ def _revoke_request(change: AuditedTransaction, caller: Caller, row: Row[Any], r
     """A grant ends however many times it is held. A request that still waits gave no access, so it goes alone."""
     others, over = states.holdings(change, row), f"request {row.id} is already over"
     if row.state == "used" and change.db.scalar(select(sessions.c.ended).filter_by(id=row.session)):
-        raise Refused("not-found", f"{over}: what was approved has run, and its session has ended")
+        raise Refused(Code.NOT_FOUND, f"{over}: what was approved has run, and its session has ended")
     if row.state not in ("waiting", "approved", "used"):
         still = f"; they still hold {row.entry} by request {others[-1].id}" if others else ""
         again = not others and row.details.get("ended", {}).get("by") == caller.user
-        raise (AlreadyDone if again else Refused)("not-found", f"{over}: {states.outcome(row)}{still}")
+        raise (AlreadyDone if again else Refused)(Code.NOT_FOUND, f"{over}: {states.outcome(row)}{still}")
     others = others if row.state == "approved" else []
     for each in (row, *others):
         end_request(change, caller, each, reason)
@@ -149,7 +151,7 @@ async def forget(caller: Caller, user: str) -> None:
     def work(change: AuditedTransaction) -> None:
         owner = change.db.execute(select(users).filter_by(key=user.casefold())).first()
         if owner is None:
-            raise Refused("unknown-user", f"nobody has signed in as {user!r}")
+            raise Refused(Code.UNKNOWN_USER, f"nobody has signed in as {user!r}")
         former = {"user": owner.name, "provider": owner.provider, "subject": owner.subject}
         change.note("forget", caller.context, former=former)
         freed = "name was freed for another account"

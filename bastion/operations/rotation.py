@@ -12,7 +12,7 @@ from bastion.identity.keyring import Keyring
 from bastion.operations import rotation_preflight
 from bastion.operations.caller import Caller
 from bastion.services import Services
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 STEPS = ("prepare", "switch", "finish", "rollback")
 _ONWARD = {"steady": "prepare", "prepared": "switch", "switched": "finish"}
@@ -83,9 +83,9 @@ async def _alone(services: Services, name: str) -> AsyncIterator[None]:
         async with services.storage.store.alone(f"rotate-{name}"):
             yield
     except BlockingIOError:
-        raise Refused("busy", f"someone else is rotating the {name} CA just now; see `ca status {name}`") from None
+        raise Refused(Code.BUSY, f"someone else is rotating the {name} CA just now; see `ca status {name}`") from None
     except OSError as error:
-        raise Refused("ca", f"the {name} CA cannot be written ({error.strerror}); see `ca status {name}`") from None
+        raise Refused(Code.CA, f"the {name} CA cannot be written ({error.strerror}); see `ca status {name}`") from None
 
 
 async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, host_key: bool) -> RotationStatus:
@@ -96,7 +96,7 @@ async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, ho
         return await status(caller, name)
     step = step or "prepare"
     if host_key and (name, step) != ("hosts", "prepare"):
-        raise Refused("usage", "--host-key goes only with `ca rotate hosts prepare`")
+        raise Refused(Code.USAGE, "--host-key goes only with `ca rotate hosts prepare`")
     async with _alone(services, name):
         before = await _ring(services, name)
         after = before.after(step)
@@ -104,13 +104,13 @@ async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, ho
             after = services.storage.authorities.prepared(name, before, host_key=host_key)
         if after is None:
             advice = _standing(services, name, before, []).next.removeprefix("Nothing. ")
-            raise Refused("usage", f"the {name} CA is {before.phase}, so `{step}` does not apply. {advice}")
+            raise Refused(Code.USAGE, f"the {name} CA is {before.phase}, so `{step}` does not apply. {advice}")
         obstacles = await rotation_preflight.obstacles(caller, name, before, after)
         if obstacles and not force:
-            caller.refusal("lock-out", f"`ca rotate {name} {step}` would lock someone out: {'; '.join(obstacles)}")
+            caller.refusal(Code.LOCK_OUT, f"`ca rotate {name} {step}` would lock someone out: {'; '.join(obstacles)}")
             lines = "".join(f"\n  {line}" for line in obstacles)
             cure = "Wait or mend that. If the key is compromised, or you know better, add --force."
-            raise Refused("lock-out", f"`ca rotate {name} {step}` would lock someone out:{lines}\n{cure}")
+            raise Refused(Code.LOCK_OUT, f"`ca rotate {name} {step}` would lock someone out:{lines}\n{cure}")
         await _log(caller, name, step, before, after, obstacles)
         # The step may end the very login that asked for it.
         await asyncio.shield(_take(services, name, before, after))

@@ -14,7 +14,7 @@ from bastion.identity.keyring import Keyring
 from bastion.operations.caller import Caller
 from bastion.services import Services
 from bastion.store.tables import certificates
-from protocols.contract import Malformed, Refused
+from protocols.contract import Code, Malformed, Refused
 from protocols.ssh import dialled
 from protocols.ssh import upstream as ssh
 
@@ -119,7 +119,7 @@ class _Survey:
                 return None
         except Refused as refusal:
             # The host's certificate is checked before any login is tried.
-            if refusal.code == "login-refused":
+            if refusal.code == Code.LOGIN_REFUSED:
                 return None
             raise
         return f"{host} shows no valid certificate from the key that is to stay"

@@ -16,6 +16,7 @@ from bastion.operations.filters import EventFilter, check_order, select_sessions
 from bastion.operations.paging import Page
 from bastion.operations.search import MOST_MATCHES, Match, matches
 from bastion.store.tables import events, open_actions, sessions
+from protocols.contract import Code
 
 _PAGE = 500
 _SEARCH_SECONDS = 2
@@ -143,7 +144,7 @@ async def one_session(caller: Caller, name: str, *, everyones: bool) -> Row[Any]
     rows = await caller.services.storage.store.read(lambda db: list(db.execute(query))) if usable else []
     if len(rows) != 1:
         problem = "names more than one session" if rows else "is not a session that you can see"
-        raise caller.refusal("unknown-session", f"{name[:64]!r} {problem}; `sessions` lists them")
+        raise caller.refusal(Code.UNKNOWN_SESSION, f"{name[:64]!r} {problem}; `sessions` lists them")
     return rows[0]
 
 

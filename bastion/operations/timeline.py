@@ -13,7 +13,7 @@ from bastion.operations.caller import Caller
 from bastion.operations.steps import LATER, Step, assemble
 from bastion.services import Services
 from bastion.store.tables import events, recordings
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings import answers
 
 MOST_ROWS = 100
@@ -132,5 +132,5 @@ def _answers(services: Services, name: str, steps: Iterable[Step]) -> dict[int, 
     except FileNotFoundError:
         return {}
     except ValueError as error:
-        raise Refused("damaged", f"the recording cannot be read: {error}") from None
+        raise Refused(Code.DAMAGED, f"the recording cannot be read: {error}") from None
     return found

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, Row, select
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.store.tables import recordings, sessions
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings.live import Follower, Size
 
 LOOK_SECONDS = 0.15
@@ -38,7 +38,7 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
     services, folder = caller.services, caller.services.storage.recordings
     session = await watchable(caller, name)
     if session.ended:
-        raise Refused("not-found", f"session {session.id} has ended; `replay {session.id}` plays it")
+        raise Refused(Code.NOT_FOUND, f"session {session.id} has ended; `replay {session.id}` plays it")
     of = {"session": session.id, "user": session.user}
     await services.audit.commit("watch", caller.context, target=session.target, of=of)
 
@@ -54,7 +54,7 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
     try:
         while True:
             if reason := caller.login and services.logins.lapsed(caller.login):
-                raise Refused("expired", reason)
+                raise Refused(Code.EXPIRED, reason)
             _require_role(caller, session)
             for row in (row for row in rows if row.step not in done):
                 with contextlib.suppress(FileNotFoundError):
@@ -73,7 +73,7 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
             await asyncio.sleep(LOOK_SECONDS if here else BUCKET_LOOK_SECONDS)
             rows, ended = await services.storage.store.read(look)
     except ValueError as error:
-        raise Refused("damaged", f"the recording cannot be followed: {error}") from None
+        raise Refused(Code.DAMAGED, f"the recording cannot be followed: {error}") from None
     finally:
         for follower in followers.values():
             follower.close()

@@ -71,7 +71,7 @@ class Access:
         return bool(self.rules or self.fields.masked or self.vocabulary.verbs - free - {OPAQUE})
 
     @property
-    def minds_objects(self) -> bool:
+    def checks_paths(self) -> bool:
         """Ports are objects too, but there is nothing to resolve in them."""
         limits = [grant.objects for grant in self.grants if self._verbs(grant) & {"upload", "download"}]
         limits += [rule.when.objects for rule in self.rules]
@@ -130,6 +130,9 @@ class Access:
         """The alerts that fire on a command which the action goes on to run, if it has their `matches`."""
         rules = [r for r in self.rules if r.then == "alert" and r.when.matches is not None and not r.when.returns]
         return [rule for rule in rules if self._applies(rule, action)]
+
+    def allows(self, verb: str, name: str | None = None) -> bool:
+        return verb in self.verbs if name is None else self.decide(Action((Pair(verb, name),), "")).refusal is None
 
     def covers(self, pair: Pair) -> bool:
         return any(self._covers(grant, pair) for grant in self.grants)

@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
@@ -11,6 +11,7 @@ from bastion.config.settings import Settings
 from bastion.config.targets import Target
 from bastion.masking import Engine, Masker
 from bastion.policy import masks
+from bastion.policy.access import Access, access_for
 from bastion.policy.model import Policy
 
 _REMEMBERED_LENGTH = 512
@@ -46,6 +47,10 @@ class ConfigSnapshot:
     def redactor(self) -> Masker:
         """Masks whatever any mask recognises."""
         return self.engine.masker(masks.widest_plan(self.policy))
+
+    def access(self, user: str, groups: Collection[str], name: str, active_grants: Collection[str] = ()) -> Access:
+        target = self.settings.targets[name]
+        return access_for(self.policy, user, groups, name, target.protocol, target.labels, active_grants)
 
     def redact(self, text: str) -> str:
         """Users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""

@@ -17,7 +17,7 @@ from bastion.base.clock import Clock
 from bastion.config.http_targets import KINDS
 from bastion.gate.dial import Dialler
 from bastion.gate.gate import Gate
-from bastion.gate.parts import Parts
+from bastion.gate.recorder import Recorder
 from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc
@@ -42,26 +42,22 @@ HANDLERS: Handlers = {
 log = logging.getLogger(__name__)
 
 
-def _relay(services: Services, verbs: Callable[[Services], Verbs]) -> Relay:
+def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[Gate, SshAuthenticator]:
     storage = services.storage
-    dialler = Dialler(storage.authorities, services.secrets, services.tunnels)
-    parts = Parts(
-        services.config,
-        services.logins,
-        services.audit,
-        storage.recordings,
-        dialler,
-        services.health,
-        services.clock,
-        storage.store,
-        services.tokens,
-        services.issuers,
-        services.approvals,
-        storage.authorities.token_key,
+    gate = Gate(
+        config=services.config,
+        logins=services.logins,
+        tokens=services.tokens,
+        issuers=services.issuers,
+        approvals=services.approvals,
+        audit=services.audit,
+        store=storage.store,
+        recorder=Recorder(storage.recordings, services.health, services.clock),
+        dialler=Dialler(storage.authorities, services.secrets, services.tunnels),
+        clock=services.clock,
+        token_key=storage.authorities.token_key,
     )
-    gate = Gate(parts)
-    authenticator = SshAuthenticator(gate, parts, storage.authorities, services.sign_ins, verbs(services))
-    return Relay(services, gate, authenticator, HANDLERS)
+    return gate, SshAuthenticator(gate, storage.authorities, services.sign_ins, verbs(services))
 
 
 def _make_room() -> None:
@@ -93,7 +89,7 @@ async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> No
         async with open_services(files, clock) as services:
             # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
             await asyncio.to_thread(services.storage.sealer.seal)
-            relay = _relay(services, verbs)
+            relay = Relay(services, *wire_gate(services, verbs), HANDLERS)
             node = Node(services, relay)
             async with node.running():
                 relay.tasks.start(every(0, reload_when_asked))
@@ -120,7 +116,7 @@ async def work(
     """A further relay, until it is told to stop or its server has gone."""
     _make_room()
     async with open_services(files, Clock(), number) as services:
-        relay = _relay(services, verbs)
+        relay = Relay(services, *wire_gate(services, verbs), HANDLERS)
         await relay.put_in_force(files)
 
         async def obey() -> None:

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from sqlalchemy import Connection, inspect, text
+from sqlalchemy import Connection, Row, inspect, text
 
 from bastion.store.errors import StoreError
 from bastion.store.keys import KeyFolder, Keys
@@ -21,9 +21,11 @@ from bastion.store.sqlite import Sqlite
 if TYPE_CHECKING:
     from bastion.store.postgres import Postgres
 
-__all__ = ["REVISION", "SharedDatabase", "Store", "StoreError", "revision"]
+__all__ = ["REVISION", "Record", "SharedDatabase", "Store", "StoreError", "revision"]
 
 T = TypeVar("T")
+# A row as a query returns it, with its columns as attributes.
+Record: TypeAlias = Row[Any]
 REVISION = "0007"
 # Of a shared database, with the wait for a thread. Well under the lease of open sessions.
 ANSWER_SECONDS = 12

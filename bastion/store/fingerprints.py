@@ -11,17 +11,14 @@ MOST_KEPT = 100_000
 _AT_ONCE = 500
 
 
-def add(db: Connection, rows: Mapping[bytes, tuple[bytes, float]]) -> None:
-    """Each digest with its owner, and the time until which it is kept."""
+def save(db: Connection, rows: Mapping[bytes, tuple[bytes, float]], crowded: Collection[bytes], now: float) -> None:
+    """Each row is a digest with its owner and its expiry. The `crowded` owners lose their oldest rows."""
     for batch in _batches(list(rows)):
         db.execute(delete(table).where(table.c.digest.in_(batch)))
     new = [{"digest": digest, "owner": owner, "expires": int(until * 1e6)} for digest, (owner, until) in rows.items()]
     db.execute(insert(table), new)
-
-
-def trim(db: Connection, owners: Collection[bytes], now: float) -> None:
     db.execute(delete(table).where(table.c.expires < int(now * 1e6)))
-    for owner in owners:
+    for owner in crowded:
         oldest = select(table.c.digest).filter_by(owner=owner).order_by(table.c.expires.desc()).offset(MOST_KEPT)
         db.execute(delete(table).where(table.c.digest.in_(oldest)))
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings.storage import Unavailable
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ class ReaderPool:
             try:
                 return await asyncio.get_running_loop().run_in_executor(self._threads, work)
             except Unavailable as error:
-                raise Refused("unavailable", str(error)) from None
+                raise Refused(Code.UNAVAILABLE, str(error)) from None
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

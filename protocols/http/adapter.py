@@ -42,14 +42,16 @@ class HttpAdapter:
         """A rule may have to read the body, and a short write is better refused whole than cut off. Any other body
         that comes slowly is not waited for."""
         short = 0 < int(exchange.request.header("content-length") or 0) <= describe.MOST_READ
-        waits = self.session.ruled or (short and self.session.guarded)
+        waits = self.session.view.has_rules or (short and self.session.view.guards_writes)
         await exchange.read_some(describe.MOST_READ, None if waits else _ARRIVAL_SECONDS)
 
     async def carry(self, exchange: Exchange, action: Action, pair: Pair, layout: JsonLayout) -> None:
         """To an API of which nothing is known, and back."""
         session, request, guard = self.session, exchange.request, None
-        if session.guarded and (request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")):
-            opaque = bool(request.header("content-encoding")) and session.allows("opaque", pair.object)
+        if session.view.guards_writes and (
+            request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")
+        ):
+            opaque = bool(request.header("content-encoding")) and session.view.allows("opaque", pair.object)
             guard = await BodyGuard.of(session, request, layout, exchange.settings.max_message, opaque=opaque)
             action = replace(action, writes=await guard.batch())
         permit = await self.begin(exchange, action)
@@ -66,7 +68,7 @@ class HttpAdapter:
     async def begin(exchange: Exchange, action: Action) -> Permit:
         permit = await exchange.begin(action)
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.note("request", whole[0])
+            permit.body.note("request", whole[0])
         return permit
 
     @staticmethod

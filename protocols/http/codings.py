@@ -2,7 +2,7 @@
 
 import zlib
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.streams import CHUNK
 
 KNOWN = ("gzip", "x-gzip", "deflate")
@@ -36,12 +36,12 @@ class Inflater:
             try:
                 data = self._state.decompress(window, CHUNK)
             except zlib.error:
-                raise Refused("malformed", "the body is not compressed as it says") from None
+                raise Refused(Code.MALFORMED, "the body is not compressed as it says") from None
             left = self._state.unused_data if self._state.eof else self._state.unconsumed_tail
             del self._unread[: len(window) - len(left)]
             self._given += len(data)
             if self._given > max(FREE_BYTES, MAX_RATIO * self._taken):
-                raise Refused("too-large", f"the body grows more than {MAX_RATIO} times when it is decompressed")
+                raise Refused(Code.TOO_LARGE, f"the body grows more than {MAX_RATIO} times when it is decompressed")
             if data or not self._unread:
                 return data
 
@@ -56,7 +56,7 @@ def inflated(data: bytes, limit: int) -> bytes:
     while piece := inflater.some():
         whole += piece
         if len(whole) > limit:
-            raise Refused("too-large", f"decompressed, the body is larger than the limit of {limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"decompressed, the body is larger than the limit of {limit} bytes")
     if not inflater.complete:
-        raise Refused("malformed", "the compressed body is cut off")
+        raise Refused(Code.MALFORMED, "the compressed body is cut off")
     return bytes(whole)

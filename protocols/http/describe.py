@@ -80,7 +80,7 @@ def stored_body(session: Session, request: Request, layout: JsonLayout) -> str:
     is_form = "x-www-form-urlencoded" in request.header("content-type").lower() or _FORM.fullmatch(body)
     if is_form and body.lstrip()[:1] not in (b"{", b"["):
         return _stored_form(session, body.decode(errors="replace"), layout)
-    return session.stored(body, layout) if body else ""
+    return session.masks.for_log(body, layout) if body else ""
 
 
 def _stored_form(session: Session, form: str, layout: JsonLayout) -> str:
@@ -89,5 +89,5 @@ def _stored_form(session: Session, form: str, layout: JsonLayout) -> str:
         {re.sub(r"\[[0-9]*\]|\]", "", key).replace("[", "."): value}
         for key, value in parse_qsl(form, keep_blank_values=True)
     ]
-    stored = json.loads(session.stored(json.dumps(pairs).encode(), JsonLayout(layout.scopes))) if pairs else []
+    stored = json.loads(session.masks.for_log(json.dumps(pairs).encode(), JsonLayout(layout.scopes))) if pairs else []
     return "&".join(f"{key}={value}".removesuffix("=") for pair in stored for key, value in pair.items())

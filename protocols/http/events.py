@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 # About what a line takes in memory, however short.
 _LINE_COST = 48
@@ -50,7 +50,7 @@ class Parser:
             self._line += piece
             self._size += len(piece) + _LINE_COST * bool(number)
             if self._size > self._limit:
-                raise Refused("too-large", f"an event is larger than the limit of {self._limit} bytes")
+                raise Refused(Code.TOO_LARGE, f"an event is larger than the limit of {self._limit} bytes")
         return events
 
     def _take(self) -> Event:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Action, Outcome, Permit, Refused, Session, Waiter
+from protocols.contract import Action, Code, Outcome, Permit, Refused, Session, Waiter
 from protocols.http import codings, headers
 from protocols.http.model import Front, Headers, Request, Settings, without
 from protocols.http.upstream import Behalf, Pool, Reply
@@ -13,7 +13,7 @@ from protocols.http.upstream import Behalf, Pool, Reply
 
 class Exchange:
     def __init__(self, session: Session, pool: Pool, front: Front, request: Request, behalf: Behalf) -> None:
-        settings = session.settings
+        settings = session.view.settings
         assert isinstance(settings, Settings)
         self.session = session
         self.settings = settings
@@ -54,10 +54,10 @@ class Exchange:
         if int(declared or 0) <= limit:
             await self.read_some(limit, None)
         if not self.request.whole or len(self.request.body) > limit:
-            raise Refused("too-large", f"the request is larger than the limit of {limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"the request is larger than the limit of {limit} bytes")
         request, coding = self.request, self.request.header("content-encoding").lower()
         if coding not in ("", "identity", *codings.KNOWN):
-            raise Refused("unsupported", f"a body in {coding[:40]!r} cannot be read; use gzip, or none")
+            raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be read; use gzip, or none")
         body = codings.inflated(request.body, limit) if coding in codings.KNOWN else request.body
         self.request = replace(request, body=body, headers=without(request.headers, "content-encoding"))
         return body

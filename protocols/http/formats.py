@@ -16,7 +16,7 @@ from email.utils import collapse_rfc2231_value
 from typing import Protocol
 from urllib.parse import parse_qsl
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.http import codings, describe
 from protocols.http.assignments import as_json, from_text
 from protocols.http.relay import looks_like_json
@@ -57,7 +57,7 @@ class About:
 
     def within(self, **changes: str) -> "About":
         if self.nesting >= _MOST_NESTING:
-            raise Refused("malformed", f"the body has parts or compression more than {_MOST_NESTING} deep")
+            raise Refused(Code.MALFORMED, f"the body has parts or compression more than {_MOST_NESTING} deep")
         return replace(self, nesting=self.nesting + 1, **changes)  # type: ignore[arg-type]
 
 
@@ -249,7 +249,7 @@ class _Json:
             yield self._about.place, piece
         if len(unread) > self._about.limit or len(self._open) > _OVERLAP:
             limits = f"larger than {self._about.limit} bytes, or nested more than {_OVERLAP} deep"
-            raise Refused("too-large", f"a JSON value that is {limits}, cannot be checked for masks")
+            raise Refused(Code.TOO_LARGE, f"a JSON value that is {limits}, cannot be checked for masks")
 
     def _scan(self) -> tuple[int, list[bytes]]:
         """The last place to cut at, if there is one, and the brackets that are open there."""
@@ -302,7 +302,7 @@ class _Multipart:
             content, self._unread = self._unread[:cut], self._unread[cut:]
             yield from self._read(content, last)
         elif cut > _LONGEST_HEAD:
-            raise Refused("too-large", f"the headers of a part are larger than {_LONGEST_HEAD >> 10} KB")
+            raise Refused(Code.TOO_LARGE, f"the headers of a part are larger than {_LONGEST_HEAD >> 10} KB")
 
     def _read(self, content: bytes, last: bool) -> Iterator[Piece]:
         if self._part is None:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import h11
 
-from protocols.contract import Claim, Gate, Refused, Stream
+from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http import headers, paths, wire
 from protocols.http.adapter import any_error
 from protocols.http.kinds import KINDS
@@ -41,9 +41,9 @@ class Client(wire.Peer):
         self._bodiless = head.method == b"HEAD"
         method, given = head.method.decode(), wire.decoded(head.headers)
         if method != method.upper() or method in ("CONNECT", "TRACE", "TRACK"):
-            raise Refused("unsupported", f"the method {method[:20]} is not carried")
+            raise Refused(Code.UNSUPPORTED, f"the method {method[:20]} is not carried")
         if head.http_version != b"1.1":
-            raise Refused("unsupported", "use HTTP/1.1; in 1.0 an answer that was cut off would look whole")
+            raise Refused(Code.UNSUPPORTED, "use HTTP/1.1; in 1.0 an answer that was cut off would look whole")
         request = Request(method, *paths.split(head.target.decode()), given)
         if request.header("transfer-encoding") or int(request.header("content-length") or 0):
             return replace(request, whole=False)
@@ -59,7 +59,7 @@ class Client(wire.Peer):
                     if event.data:
                         return bytes(event.data)
         except (h11.RemoteProtocolError, OSError):
-            raise Refused("malformed", "the request's body was cut off, or is not framed as it says") from None
+            raise Refused(Code.MALFORMED, "the request's body was cut off, or is not framed as it says") from None
         return b""
 
     async def start(self, status: int, headers: Headers) -> None:
@@ -123,7 +123,7 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
         name, _, rest = request.path[1:].partition("/")
         if not (token := headers.token_in(request.headers)):
             raise Refused(
-                "no-token", "send a token as `Authorization: Bearer TOKEN`, or as the API key, to /TARGET/..."
+                Code.NO_TOKEN, "send a token as `Authorization: Bearer TOKEN`, or as the API key, to /TARGET/..."
             )
 
         async def claimed() -> Claim:
@@ -133,7 +133,7 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
 
         client.prefix = f"/{name}"
         if len(token) > 20 and token in unquote(f"{rest}?{request.query}"):
-            raise Refused("malformed", "the token is in the URL too, where the target would get it; take it out")
+            raise Refused(Code.MALFORMED, "the token is in the URL too, where the target would get it; take it out")
         given = [(key, value) for key, value in request.headers if token not in value]
         return replace(request, path=f"/{rest}", headers=given), (name, token), claimed
 
@@ -163,12 +163,12 @@ async def _serve(gate: Gate, address: str, client: Client, identify: Identify, s
         except h11.RemoteProtocolError as error:
             # h11 quotes what it could not read, which may hold a token.
             cause = re.split(r":? (?:bytearray\(|b['\"])", str(error))[0]
-            refusal = Refused("malformed", f"this is not valid HTTP: {cause}")
+            refusal = Refused(Code.MALFORMED, f"this is not valid HTTP: {cause}")
             gate.turn_away(address, refusal)
             stranger, reason = stay is None, str(refusal)
             await client.refuse(error.error_status_hint, refusal)
         except Refused as refusal:
-            if refusal.code != "ended":
+            if refusal.code != Code.ENDED:
                 gate.turn_away(address, refusal)
                 stranger, reason = stay is None, str(refusal)
                 await client.refuse(status_of(refusal), refusal)

@@ -6,7 +6,7 @@ import ipaddress
 import re
 from urllib.parse import urlsplit
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 from protocols.http.model import Headers, Settings, header
 
 _HOP = ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "http2-settings")
@@ -73,9 +73,9 @@ def for_client(headers: Headers, session: Session, settings: Settings, prefix: s
             continue
         if name in ("location", "content-location"):
             value = _relocated(value, settings.url, prefix)
-        if session.masked and name not in _NEVER_PERSONAL:
-            value = session.text(re.sub("%40", "@", value))
-        if not _FOR_THE_ORIGIN.fullmatch(name) and not (session.masked and name in _DIGESTS):
+        if session.view.has_masks and name not in _NEVER_PERSONAL:
+            value = session.masks.text(re.sub("%40", "@", value))
+        if not _FOR_THE_ORIGIN.fullmatch(name) and not (session.view.has_masks and name in _DIGESTS):
             kept.append((name, value))
     # On the listener a target's page would share a host with the console, and an origin with every other target.
     return [*kept, ("content-security-policy", "sandbox")] if prefix else kept
@@ -96,6 +96,6 @@ def check_not_from_a_page(headers: Headers, target: str) -> None:
         # A page can point a name of its own at loopback, but it cannot be served from an address that is not.
         name = str(ipaddress.ip_address(name)) and "localhost"
     if name not in ("", "localhost", "host.docker.internal", target) and not name.endswith(".localhost"):
-        raise Refused("browser", f"through a tunnel, call this target localhost, an IP address or {target}")
+        raise Refused(Code.BROWSER, f"through a tunnel, call this target localhost, an IP address or {target}")
     if origin not in ("", f"http://{host}") or header(headers, "sec-fetch-site") not in ("", "none", "same-origin"):
-        raise Refused("browser", "a page from another site may not use this tunnel")
+        raise Refused(Code.BROWSER, "a page from another site may not use this tunnel")

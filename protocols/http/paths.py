@@ -4,7 +4,7 @@ import re
 import string
 from urllib.parse import unquote
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
@@ -16,7 +16,7 @@ def split(target: str) -> tuple[str, str]:
     """The normalised path and the query."""
     path, _, query = target.partition("?")
     if not path.startswith("/") or "#" in target or re.search(r"%(?![0-9A-Fa-f]{2})", path):
-        raise Refused("malformed", "the request must name a path, in which each % starts an escape")
+        raise Refused(Code.MALFORMED, "the request must name a path, in which each % starts an escape")
     parts: list[str] = []
     for part in _ESCAPE.sub(_canonical, path).split("/"):
         if part == "..":
@@ -26,7 +26,7 @@ def split(target: str) -> tuple[str, str]:
     folder = parts and re.search(r"/(\.|%2[eE]){0,2}$", path)
     path = "/" + "/".join(parts) + "/" * bool(folder)
     if _HIDDEN_STEP.search(unquote(path)) or _HIDDEN_STEP.search(unquote(unquote(path))):
-        raise Refused("malformed", "the path has a backslash, a control character or a disguised `..`")
+        raise Refused(Code.MALFORMED, "the path has a backslash, a control character or a disguised `..`")
     return path, query
 
 

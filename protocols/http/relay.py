@@ -52,7 +52,7 @@ async def relay(
     exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None = None
 ) -> None:
     """`pair` names the object, for an `opaque` grant. `form` is for a kind that knows better than the reply says."""
-    masks = exchange.session.masked or bool(layout.places)
+    masks = exchange.session.view.has_masks or bool(layout.places)
     if not reply.has_body or reply.header("content-length") == "0":
         await exchange.start(reply.status, exchange.headers_of(reply, rewritten=False))
         await reply.raw()
@@ -61,7 +61,7 @@ async def relay(
         await _pass_unread(exchange, reply, pair, why if masks else None, decoded=False)
     elif reply.media == "text/event-stream" and form in (None, "events"):
         await exchange.start(reply.status, exchange.headers_of(reply))
-        await (_events(exchange, reply, permit, layout) if masks else stream(exchange, reply, permit.text()))
+        await (_events(exchange, reply, permit, layout) if masks else stream(exchange, reply, permit.body.text()))
         await exchange.finish()
     else:
         await _document(exchange, reply, permit, pair, layout, form)
@@ -70,7 +70,7 @@ async def relay(
 async def _document(
     exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None
 ) -> None:
-    masks, headers = exchange.session.masked or bool(layout.places), exchange.headers_of(reply)
+    masks, headers = exchange.session.view.has_masks or bool(layout.places), exchange.headers_of(reply)
     start, whole = await reply.peek(GATHERED, None if reply.header("content-length") else _GATHER_SECONDS)
     # How it must be read shows only in its first bytes, and the client need not wait for those.
     while not (whole or start.strip() or len(start) > GATHERED):
@@ -82,11 +82,11 @@ async def _document(
     is_json = form == "json" or (
         form is None and (_JSON_TOKENS.fullmatch(text) if called_json else looks_like_json(text))
     )
-    if not describe.is_text(start) or (called_json and not is_json and exchange.session.fields.masked):
+    if not describe.is_text(start) or (called_json and not is_json and exchange.session.view.fields.masked):
         why = "it is not the JSON that it says it is" if describe.is_text(start) else "it is binary"
         await _pass_unread(exchange, reply, pair, why if masks else None, decoded=True)
         return
-    body = permit.json(layout) if masks and is_json else permit.text()
+    body = permit.body.json(layout) if masks and is_json else permit.body.text()
     if start:
         await reply.read()
     shown = await fed(body, text if masks and is_json else start, last=whole)
@@ -126,7 +126,7 @@ async def events_in(
         session.touch()
         for event in parser.feed(data):
             yield replace(
-                event, lines=tuple(session.text(line.decode(errors="replace")).encode() for line in event.lines)
+                event, lines=tuple(session.masks.text(line.decode(errors="replace")).encode() for line in event.lines)
             )
 
 
@@ -140,7 +140,7 @@ class Messages:
     """Masks whole messages, each of which may be JSON or text."""
 
     def __init__(self, permit: Permit, layout: JsonLayout) -> None:
-        self._json, self._text = permit.json(layout), permit.text()
+        self._json, self._text = permit.body.json(layout), permit.body.text()
 
     async def mask(self, data: bytes) -> bytes:
         if (looks_like_json(data) or data[:1] == b'"') and _parses(data):

@@ -6,7 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from protocols.contract import Action, Claim, Gate, Malformed, Refused, Session, Waiter
+from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
 from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.model import Front, Request, Settings
@@ -18,15 +18,17 @@ JSON = (("content-type", "application/json"),)
 # A client that has only finished writing still gets an answer that comes this soon.
 _GRACE_SECONDS = 2
 _STATUS = {
-    **dict.fromkeys(("no-token", "unknown-token", "expired", "spent", "revoked", "signature", "foreign"), 401),
-    **dict.fromkeys(("unreachable", "target-lost", "tls", "secret", "unmaskable"), 502),
-    **dict.fromkeys(("audit", "unavailable", "recording"), 503),
-    "malformed": 400,
-    "not-found": 404,
-    "too-large": 413,
-    "unsupported": 400,
-    "too-many": 429,
-    "fault": 500,
+    **dict.fromkeys(
+        (Code.NO_TOKEN, Code.UNKNOWN_TOKEN, Code.EXPIRED, Code.SPENT, Code.REVOKED, Code.SIGNATURE, Code.FOREIGN), 401
+    ),
+    **dict.fromkeys((Code.UNREACHABLE, Code.TARGET_LOST, Code.TLS, Code.SECRET, Code.UNMASKABLE), 502),
+    **dict.fromkeys((Code.AUDIT, Code.UNAVAILABLE, Code.RECORDING), 503),
+    Code.MALFORMED: 400,
+    Code.NOT_FOUND: 404,
+    Code.TOO_LARGE: 413,
+    Code.UNSUPPORTED: 400,
+    Code.TOO_MANY: 429,
+    Code.FAULT: 500,
 }
 
 Kinds = Mapping[str, Callable[[Session], HttpAdapter]]
@@ -38,7 +40,7 @@ def status_of(refusal: Refused) -> int:
 
 class HttpSession:
     def __init__(self, session: Session, kinds: Kinds) -> None:
-        settings = session.settings
+        settings = session.view.settings
         assert isinstance(settings, Settings)
         self.session = session
         self.kind = kinds[settings.kind](session)
@@ -71,19 +73,21 @@ class HttpSession:
         except Refused as refusal:
             await self._refuse(exchange, refusal)
         except Malformed as error:
-            await self._refuse(exchange, Refused("unmaskable", f"the answer cannot be masked: {error}"))
+            await self._refuse(exchange, Refused(Code.UNMASKABLE, f"the answer cannot be masked: {error}"))
         except OSError:
             raise
         except Exception:
-            log.exception("a request failed in session %s", self.session.id)
-            await self._refuse(exchange, Refused("fault", "the bastion hit an internal error; its log has the details"))
+            log.exception("a request failed in session %s", self.session.view.id)
+            await self._refuse(
+                exchange, Refused(Code.FAULT, "the bastion hit an internal error; its log has the details")
+            )
         finally:
             await exchange.close()
 
     async def _refuse(self, exchange: Exchange, refusal: Refused) -> None:
-        if not refusal.logged and refusal.code not in ("denied", "cancelled", "ended"):
+        if not refusal.logged and refusal.code not in (Code.DENIED, Code.CANCELLED, Code.ENDED):
             self.session.refuse(refusal.code, str(refusal))
-        result = "interrupted" if refusal.code == "ended" else "failed"
+        result = "interrupted" if refusal.code == Code.ENDED else "failed"
         exchange.outcome = replace(exchange.outcome, result=result, reason=str(refusal), tag=None)  # type: ignore[arg-type]
         await exchange.close()
         front, status = exchange.front, status_of(refusal)

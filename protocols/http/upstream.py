@@ -9,7 +9,7 @@ from urllib.parse import quote, urlsplit
 
 import h11
 
-from protocols.contract import Refused, Session, Upstream
+from protocols.contract import Code, Refused, Session, Upstream
 from protocols.http import codings, wire
 from protocols.http.model import Headers, Request, Settings, header, without
 from protocols.streams import SocketStream
@@ -58,9 +58,11 @@ async def connect(place: Upstream) -> Link:
     except BaseException as error:
         stream.close()
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused("tls", f"the target's TLS certificate cannot be verified: {error.verify_message}") from None
+            raise Refused(
+                Code.TLS, f"the target's TLS certificate cannot be verified: {error.verify_message}"
+            ) from None
         if isinstance(error, OSError):
-            raise Refused("tls", f"TLS with the target failed: {str(error) or 'no answer'}") from None
+            raise Refused(Code.TLS, f"TLS with the target failed: {str(error) or 'no answer'}") from None
         raise
     return Link(stream, credential)
 
@@ -92,7 +94,7 @@ class Reply:
                 if not self.ended and event.data:
                     return bytes(event.data)
         except h11.RemoteProtocolError:
-            raise self.link.failure or Refused("target-lost", "the target's answer was cut off") from None
+            raise self.link.failure or Refused(Code.TARGET_LOST, "the target's answer was cut off") from None
         return b""
 
     async def read(self, flush_timeout: float | None = None) -> bytes | None:
@@ -121,7 +123,7 @@ class Reply:
 
     async def whole(self, limit: int) -> bytes:
         if not (await self.peek(limit))[1]:
-            raise Refused("too-large", f"the target's answer is larger than the limit of {limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"the target's answer is larger than the limit of {limit} bytes")
         return await self.read() or b""
 
     async def _decoded(self) -> bytes:
@@ -131,7 +133,7 @@ class Reply:
         while not (data := self._inflater.some()) and (sent := await self.raw()):
             self._inflater.feed(sent)
         if not (data or self._inflater.complete):
-            raise Refused("target-lost", "the target's compressed answer was cut off")
+            raise Refused(Code.TARGET_LOST, "the target's compressed answer was cut off")
         return data
 
     def scrub(self, data: bytes) -> bytes:
@@ -182,7 +184,7 @@ class Pool:
                 # The target may have closed an idle connection just as we used it. Only a read is tried again.
                 if not (used and request.whole and request.method in ("GET", "HEAD")):
                     why = "it is not valid HTTP" if link.state.trailing_data[0] else "the connection was closed"
-                    raise self._session.refuse("target-lost", f"the target gave no usable answer: {why}") from error
+                    raise self._session.refuse(Code.TARGET_LOST, f"the target gave no usable answer: {why}") from error
             except BaseException:
                 await self.release(link)
                 raise
@@ -215,7 +217,7 @@ class Pool:
         try:
             head = h11.Request(method=request.method, target=target + request.query, headers=wire.encoded(headers))
         except h11.LocalProtocolError:
-            raise Refused("malformed", "the request cannot be written as HTTP") from None
+            raise Refused(Code.MALFORMED, "the request cannot be written as HTTP") from None
         # The target may answer before it has read all of it.
         link.sending.start(_send_body(link, head, request, more))
         while isinstance(event := await link.next(), h11.InformationalResponse) and event.status_code != 101:

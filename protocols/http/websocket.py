@@ -6,7 +6,7 @@ from dataclasses import replace
 from wsproto import events
 from wsproto.connection import Connection, ConnectionState, ConnectionType
 
-from protocols.contract import JsonLayout, Malformed, Pair, Permit, Refused, Stream
+from protocols.contract import Code, JsonLayout, Malformed, Pair, Permit, Refused, Stream
 from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.upstream import Reply
@@ -34,7 +34,7 @@ class WebSocket:
                 if isinstance(event, events.Message):
                     message += event.data.encode() if isinstance(event.data, str) else event.data
                     if len(message) > self._limit:
-                        raise Refused("too-large", f"a message is larger than the limit of {self._limit} bytes")
+                        raise Refused(Code.TOO_LARGE, f"a message is larger than the limit of {self._limit} bytes")
                     if event.message_finished:
                         return message.decode() if isinstance(event, events.TextMessage) else bytes(message)
                 elif isinstance(event, events.Ping) and self._state.state is ConnectionState.OPEN:
@@ -65,7 +65,7 @@ class WebSocket:
 async def accept(exchange: Exchange, reply: Reply) -> tuple[WebSocket, WebSocket]:
     """After a status of 101: the client's end, and the target's."""
     if reply.header("upgrade").lower() != "websocket" or reply.header("sec-websocket-extensions"):
-        raise Refused("target-lost", "the target switched to something that was not asked for")
+        raise Refused(Code.TARGET_LOST, "the target switched to something that was not asked for")
     await exchange.start(101, [*exchange.headers_of(reply), ("connection", "Upgrade"), ("upgrade", "websocket")])
     limit, link = exchange.settings.max_message, reply.link
     client = WebSocket(*exchange.front.detach(), ConnectionType.SERVER, limit)
@@ -85,22 +85,22 @@ async def carry(
     async def inbound() -> WebSocket:
         while (message := await client.receive()) is not None:
             session.touch()
-            permit.note(
-                "sent", session.stored(message.encode(), layout) if isinstance(message, str) else _size(message)
+            permit.body.note(
+                "sent", session.masks.for_log(message.encode(), layout) if isinstance(message, str) else _size(message)
             )
-            if writer and session.guarded:
+            if writer and session.view.guards_writes:
                 await writer.check(permit, "a message", message.encode() if isinstance(message, str) else message)
             await target.send(message)
         return client
 
     async def outbound() -> WebSocket:
-        allowed = not (session.masked or layout.places)
+        allowed = not (session.view.has_masks or layout.places)
         while (message := await target.receive()) is not None:
             if isinstance(message, bytes) and not allowed:
                 await relay.allow_unmasked(exchange, pair, "it is a binary message")
                 allowed = True
             if isinstance(message, bytes):
-                permit.note("", _size(message))
+                permit.body.note("", _size(message))
             await client.send(
                 message if isinstance(message, bytes) else (await messages.mask(reply.scrub(message.encode()))).decode()
             )
@@ -118,7 +118,7 @@ async def carry(
     elif ended is target:
         exchange.outcome = replace(exchange.outcome, result="failed", reason=VANISHED)
     await target.close(code, reason)
-    await client.close(code, session.text(reason))
+    await client.close(code, session.masks.text(reason))
 
 
 def _size(message: bytes) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Literal
 
-from protocols.contract import JsonLayout, Permit, Refused, Session, Write
+from protocols.contract import Code, JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
 from protocols.http.model import Request
@@ -74,10 +74,10 @@ class BodyGuard:
         """With `opaque`, a body that cannot be decoded is let through."""
         coding = request.header("content-encoding").lower()
         if not opaque and coding not in ("", "identity", "aws-chunked", *codings.KNOWN):
-            raise Refused("unsupported", f"a body in {coding[:40]!r} cannot be checked for masks; use gzip, or none")
+            raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be checked for masks; use gzip, or none")
         # A pipeline posts the tokens that it got from another target. They are no masks of this one's values.
         may_hold_token = coding or not request.whole or TOKEN.search(request.query.encode() + request.body)
-        adds = request.method == "POST" and may_hold_token and not await session.has_shown_masks()
+        adds = request.method == "POST" and may_hold_token and not await session.masks.were_shown()
         writer = Writer(layout, erased_by(request), how="insert" if adds else "update")
         return cls(writer, request, limit, opaque=opaque)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
-from protocols.contract import Action, Gate, Malformed, Outcome, Refused, Session, WrittenBack
+from protocols.contract import Action, Code, Gate, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.mysql import describe, errors, upstream, warnings, wire
 from protocols.mysql.cells import Shape
 from protocols.mysql.describe import Describer, Statement
@@ -27,7 +27,7 @@ _NOT_CARRIED = {0x11: "changing user", **dict.fromkeys((0x12, 0x13, 0x14, 0x15, 
 
 def key_of(session: Session, thread: int) -> bytes:
     """Under which a connection's real id is shared. Only its own user can make it."""
-    return session.seal(f"mysql {thread}").encode()
+    return session.signer.sign(f"mysql {thread}").encode()
 
 
 class Commands:
@@ -65,8 +65,8 @@ class Commands:
     async def start(self) -> None:
         """Learns how the server will read this connection's statements."""
         [[version, mode, database, lower, *charsets]] = await self._server.query(_FACTS)
-        if (self._session.requires_analysis or self._session.masked) and not set(charsets) <= {*_READABLE, None}:
-            raise self._session.refuse("setting", f"the character set must be one of {', '.join(_READABLE)} here")
+        if (self._session.view.inspected) and not set(charsets) <= {*_READABLE, None}:
+            raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
         self._describer = Describer(
             self._ask,
@@ -104,7 +104,7 @@ class Commands:
             try:
                 if payload[0] not in handlers:
                     what = _NOT_CARRIED.get(payload[0], f"the command {payload[0]}")
-                    raise self._session.refuse("unsupported", f"{what} is not carried")
+                    raise self._session.refuse(Code.UNSUPPORTED, f"{what} is not carried")
                 await handlers[payload[0]](payload)
             except _Turned as turned:
                 await self._client.flush(errors.ours(turned.refusal))
@@ -115,9 +115,9 @@ class Commands:
 
     async def _describe(self, statement: Statement, context: object = None) -> Analysis:
         session = self._session
-        requires_analysis, masked = session.requires_analysis, session.masked
+        requires_analysis, masked = session.view.requires_analysis, session.view.has_masks
         return await self._describer.describe(
-            statement, session.fields, requires_analysis=requires_analysis, masked=masked, context=context
+            statement, session.view.fields, requires_analysis=requires_analysis, masked=masked, context=context
         )
 
     async def _begin(
@@ -125,17 +125,17 @@ class Commands:
     ) -> Execution:
         waiter, action, self._warned = _Noticing(self._client.stream), bound(analysis, values, sent), None
         self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
-        if (analysis.stored or analysis.reaches) and self._session.guarded:
+        if (analysis.stored or analysis.reaches) and self._session.view.guards_writes:
             # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
             action = with_writes(action, analysis, values, {})
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
-            raise refusal if refusal.code == "ended" else _Turned(await self._restored(refusal)) from None
+            raise refusal if refusal.code == Code.ENDED else _Turned(await self._restored(refusal)) from None
         self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
         if waiter.waited and not await self._describer.still_holds(analysis):
             permit.finish(Outcome("failed", reason=CHANGED))
-            raise self._session.refuse("changing", CHANGED)
+            raise self._session.refuse(Code.CHANGING, CHANGED)
         return Execution(self._ends, analysis, permit, binary=bool(sent))
 
     async def _restored(self, refusal: Refused) -> Refused:
@@ -157,9 +157,9 @@ class Commands:
         while statement:
             more = self._describer.first(sql, at)[0] is not None
             if more and not self._several:
-                raise Refused("syntax", "this connection did not ask to send several statements at once")
+                raise Refused(Code.SYNTAX, "this connection did not ask to send several statements at once")
             if statement.blind_kill:
-                raise self._session.refuse("unsupported", "KILL takes the plain number of one of your own sessions")
+                raise self._session.refuse(Code.UNSUPPORTED, "KILL takes the plain number of one of your own sessions")
             if statement.kill:
                 await self._kill(*statement.kill, more=more)
             elif self._warned and warnings.is_asked(statement.text):
@@ -182,7 +182,7 @@ class Commands:
     async def _show_warnings(self, sql: str, warned: warnings.Warned, more: bool) -> None:
         await self._note(sql)
         rows = await self._server.query("SHOW WARNINGS") if warned.has_more else []
-        theirs = [[self._session.text(cell or "") for cell in row] for row in rows]
+        theirs = [[self._session.masks.text(cell or "") for cell in row] for row in rows]
         await self._client.flush(*warnings.answer(sql, warned, theirs, wire.Ending(self._server.status).followed(more)))
 
     def _ok(self, more: bool = False) -> bytes:
@@ -201,11 +201,11 @@ class Commands:
         await self._note(f"KILL {'QUERY' if only_query else 'CONNECTION'} {thread}")
         found = await self._gate.resolve_cancel_key(key_of(self._session, thread))
         if found is None:
-            raise self._session.refuse("no-thread", f"Unknown thread id: {thread}; you can kill only your own")
+            raise self._session.refuse(Code.NO_THREAD, f"Unknown thread id: {thread}; you can kill only your own")
         try:
             await upstream.kill(found[0], int(found[1]), only_query=only_query)
         except (Refused, OSError, EOFError) as error:
-            raise Refused("no-thread", f"thread {thread} could not be killed: {error}") from None
+            raise Refused(Code.NO_THREAD, f"thread {thread} could not be killed: {error}") from None
         await self._client.flush(self._ok(more))
 
     async def _pass_on(self, payload: bytes, size: int = 1) -> bool:
@@ -220,7 +220,7 @@ class Commands:
     async def _use(self, payload: bytes) -> None:
         name = payload[1:].decode(errors="replace")
         if re.search("[\0\ufffd]", name):
-            raise Refused("syntax", "the database's name is not text")
+            raise Refused(Code.SYNTAX, "the database's name is not text")
         await self._note(f"USE {name}")
         if await self._pass_on(payload, len(payload)):
             if not name.isascii():
@@ -252,13 +252,17 @@ class Commands:
         sql, session, server = payload[1:].decode(errors="surrogateescape"), self._session, self._server
         statement, at = self._describer.first(sql)
         if statement is None or statement.kill or statement.blind_kill or self._describer.first(sql, at)[0]:
-            raise Refused("syntax", "exactly one statement can be prepared, and not KILL")
+            raise Refused(Code.SYNTAX, "exactly one statement can be prepared, and not KILL")
         if len(self._prepared) >= MAX_PREPARED or self._kept + len(sql) > MAX_KEPT:
-            raise session.refuse("unsupported", f"a session may keep {MAX_PREPARED} statements, of {MAX_KEPT >> 20} MB")
+            raise session.refuse(
+                Code.UNSUPPORTED, f"a session may keep {MAX_PREPARED} statements, of {MAX_KEPT >> 20} MB"
+            )
         analysis, context = await self._describe(statement), self._describer.context()
         action = analysis.action
         # Preparing can evaluate parts of it, so what could never run is refused now.
-        if action.leak or (session.requires_analysis and not action.understood and not session.allows("opaque")):
+        if action.leak or (
+            session.view.requires_analysis and not action.understood and not session.view.allows("opaque")
+        ):
             (await self._begin(analysis)).close()
         await server.command(b"\x16" + statement.text.encode(errors="surrogateescape"))
         if wire.is_error(answer := await server.read()):
@@ -271,15 +275,15 @@ class Commands:
         name, columns, count = body.take(4), body.number(2), body.number(2)
         parameters = [await server.read() for _ in range(count + bool(count))]
         described = [await server.read() for _ in range(columns + bool(columns))]
-        shape = Shape(described[:-1], analysis, session.fields, binary=True)
-        described[:-1] = shape.definitions(session.fields.revealed)
+        shape = Shape(described[:-1], analysis, session.view.fields, binary=True)
+        described[:-1] = shape.definitions(session.view.fields.revealed)
         self._prepared[name] = Prepared(name, statement, context, count)
         self._kept += len(statement.text)
         await self._client.flush(answer, *parameters, *described)
 
     def _named(self, payload: bytes) -> Prepared:
         if (prepared := self._prepared.get(wire.Body(payload, 1).take(4))) is None:
-            raise Refused("no-statement", "Unknown prepared statement handler")
+            raise Refused(Code.NO_STATEMENT, "Unknown prepared statement handler")
         return prepared
 
     async def _execute(self, payload: bytes) -> None:
@@ -297,7 +301,7 @@ class Commands:
     async def _fetch(self, payload: bytes) -> None:
         execution = self._named(payload).open
         if execution is None or execution.cursor is None:
-            raise Refused("no-cursor", "the statement has no open cursor")
+            raise Refused(Code.NO_CURSOR, "the statement has no open cursor")
         await self._server.command(wire.Body(payload).take(9))
         await execution.fetch()
         self._warned = execution.warned
@@ -333,15 +337,15 @@ class Commands:
 
 # These are raised only between answers, so the connection can go on.
 _HARMLESS = (
-    "denied",
-    "cancelled",
-    "changing",
-    "syntax",
-    "unsupported",
-    "too-large",
-    "no-statement",
-    "no-cursor",
-    "no-thread",
+    Code.DENIED,
+    Code.CANCELLED,
+    Code.CHANGING,
+    Code.SYNTAX,
+    Code.UNSUPPORTED,
+    Code.TOO_LARGE,
+    Code.NO_STATEMENT,
+    Code.NO_CURSOR,
+    Code.NO_THREAD,
 )
 
 

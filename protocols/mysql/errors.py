@@ -2,23 +2,23 @@
 
 from dataclasses import replace
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 from protocols.mysql.wire import Error
 from protocols.sql.running import WITHHELD
 
 _OURS = {
-    **dict.fromkeys(("denied", "aborted"), (1227, "42000")),
-    "cancelled": (1317, "70100"),
-    "changing": (1213, "40001"),
-    "syntax": (1064, "42000"),
-    "unsupported": (1235, "42000"),
-    "no-statement": (1243, "HY000"),
-    "no-cursor": (1421, "HY000"),
-    "no-thread": (1094, "HY000"),
-    "too-large": (1153, "08S01"),
-    "malformed": (1156, "08S01"),
-    "ended": (1053, "08S01"),
-    **dict.fromkeys(("target-lost", "unreachable", "handshake"), (1158, "08S01")),
+    **dict.fromkeys((Code.DENIED, Code.ABORTED), (1227, "42000")),
+    Code.CANCELLED: (1317, "70100"),
+    Code.CHANGING: (1213, "40001"),
+    Code.SYNTAX: (1064, "42000"),
+    Code.UNSUPPORTED: (1235, "42000"),
+    Code.NO_STATEMENT: (1243, "HY000"),
+    Code.NO_CURSOR: (1421, "HY000"),
+    Code.NO_THREAD: (1094, "HY000"),
+    Code.TOO_LARGE: (1153, "08S01"),
+    Code.MALFORMED: (1156, "08S01"),
+    Code.ENDED: (1053, "08S01"),
+    **dict.fromkeys((Code.TARGET_LOST, Code.UNREACHABLE, Code.HANDSHAKE), (1158, "08S01")),
 }
 ACCESS_DENIED = (1045, "28000")
 # The server's own messages for these name objects and never values: unknown or doubled names, missing privileges,
@@ -42,6 +42,6 @@ def discreet(error: Error, *, sensitive: bool, understood: bool = True) -> Error
 
 def cleaned(error: Error, session: Session, *, sensitive: bool, understood: bool = True) -> bytes:
     error = discreet(error, sensitive=sensitive, understood=understood)
-    if not session.masked:
+    if not session.view.has_masks:
         return bytes(error)
-    return bytes(replace(error, text=session.text(error.text.encode(errors="replace").decode())))
+    return bytes(replace(error, text=session.masks.text(error.text.encode(errors="replace").decode())))

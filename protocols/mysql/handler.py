@@ -7,7 +7,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Action, Claim, Gate, Malformed, Refused, Session, Stream
+from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Stream
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import Commands, key_of
 from protocols.mysql.startup import Hello, Startup
@@ -74,7 +74,7 @@ async def _serve(
 
 
 def _as_refusal(error: Refused | Malformed) -> Refused:
-    code = "too-large" if isinstance(error, wire.TooLarge) else "malformed"
+    code = Code.TOO_LARGE if isinstance(error, wire.TooLarge) else Code.MALFORMED
     return error if isinstance(error, Refused) else Refused(code, str(error))
 
 
@@ -103,10 +103,10 @@ class _Connection:
             refusal = raised
         except (EOFError, OSError):
             if self._server and not self._server.socket.quiet:
-                refusal = session.refuse("target-lost", f"the connection to {self._target} was lost")
+                refusal = session.refuse(Code.TARGET_LOST, f"the connection to {self._target} was lost")
         except Exception:
-            log.exception("session %s failed", session.id)
-            refusal = Refused("ended", "the bastion hit an internal error; its log has the details")
+            log.exception("session %s failed", session.view.id)
+            refusal = Refused(Code.ENDED, "the bastion hit an internal error; its log has the details")
         finally:
             try:
                 for server in filter(None, (self._server, self._aside)):
@@ -144,8 +144,8 @@ class _Connection:
             Action((), f"connect to {self._target}", reads=True, recorded=True), TunnelWaiter(client.stream)
         )
         # The first changes how a statement is read. Without the second, an UPDATE says whether it found a value there.
-        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.requires_analysis) | wire.FOUND_ROWS * bool(
-            session.fields.masked
+        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.view.requires_analysis) | wire.FOUND_ROWS * bool(
+            session.view.fields.masked
         )
         database = "" if hello.database.lower() == self._target.lower() else hello.database
         self._server = server = await self._log_in(chosen, hello.collation, database)
@@ -156,7 +156,7 @@ class _Connection:
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
         for thread in (hello.id, server.id):
-            await session.share(b"%d" % server.id, prefix=key_of(session, thread), size=0)
+            await session.secrets.share(b"%d" % server.id, prefix=key_of(session, thread), size=0)
         await client.flush(bytes(wire.Ending(server.status, affected=0)))
         await first(commands.run(), self._lost(server, commands))
 
@@ -180,4 +180,4 @@ class _Connection:
                     await self._aside.query("SET NAMES utf8mb4, sql_mode = '', autocommit = 1")
                 return await self._aside.query(sql)
         except (OSError, EOFError):
-            raise self._session.refuse("target-lost", f"the catalogue of {self._target} could not be read") from None
+            raise self._session.refuse(Code.TARGET_LOST, f"the catalogue of {self._target} could not be read") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from protocols.contract import Malformed, Refused
+from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import cells, wire
 from protocols.mysql.describe import Statement
 from protocols.mysql.results import Execution
@@ -64,7 +64,7 @@ class Prepared:
             command += nulls + b"\1" + self.types + payload[start : body.at]
         if overflowed:
             raise Refused(
-                "too-large", "a parameter that was sent in pieces is too large, or is not one of this statement's"
+                Code.TOO_LARGE, "a parameter that was sent in pieces is too large, or is not one of this statement's"
             )
         pieces = [
             b"\x18%b%b%b" % (self.id, place.to_bytes(2, "little"), bytes(data)) for place, data in long_data.items()

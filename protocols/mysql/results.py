@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
-from protocols.contract import Malformed, Outcome, Permit, Refused, Session, Withheld
+from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Session, Withheld
 from protocols.mysql import describe, errors, wire
 from protocols.mysql.cells import Shape
 from protocols.mysql.uncommitted import Uncommitted
@@ -42,7 +42,7 @@ class Execution:
         self._uncommitted: Uncommitted | None = None
         self._ends = ends
         self._binary = binary
-        self._sensitive = analysis.sensitive or (changes_rows(analysis) and bool(ends.session.fields.masked))
+        self._sensitive = analysis.sensitive or (changes_rows(analysis) and bool(ends.session.view.fields.masked))
         self._outcome = Outcome("ok")
         # Why nothing more goes to the client, though the server's answer is still read to its end.
         self._withheld: Refused | None = None
@@ -73,7 +73,7 @@ class Execution:
         if table := describe.lasting_table(self.analysis):
             why = f"a rule could withhold this result, and a change to {table} cannot be undone; leave RETURNING out"
             self.permit.finish(Outcome("failed", reason=why))
-            raise self._ends.session.refuse("denied", why)
+            raise self._ends.session.refuse(Code.DENIED, why)
         self._uncommitted = await Uncommitted.begin(self._ends.server, locked=describe.is_under_locks(self.analysis))
 
     async def _settle(self, uncommitted: Uncommitted, last: bytes) -> bytes:
@@ -114,7 +114,7 @@ class Execution:
         self._ends.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
         if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
-        if nulled := self.permit.nulled:
+        if nulled := self.permit.table.nulled:
             self.warned = Warned(null_warning(nulled), has_more=bool(ending.warnings))
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
         self._send(bytes(ending.followed(more)))
@@ -122,7 +122,7 @@ class Execution:
 
     def _discreet(self, ending: wire.Ending) -> wire.Ending:
         """The plan, and how many rows changed or gave a warning, can depend on masked values."""
-        if self._sensitive and self._ends.session.fields.masked:
+        if self._sensitive and self._ends.session.view.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
 
@@ -153,11 +153,11 @@ class Execution:
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
         definitions = [await server.read() for _ in range(count)]
-        shape = Shape(definitions, self.analysis, session.fields, binary=self._binary)
+        shape = Shape(definitions, self.analysis, session.view.fields, binary=self._binary)
         between = await server.read()
         if not self._withheld and not await self._ends.still_holds(self.analysis):
-            self._withheld = session.refuse("changing", CHANGED)
-        for payload in (wire.length(count), *shape.definitions(session.fields.revealed)):
+            self._withheld = session.refuse(Code.CHANGING, CHANGED)
+        for payload in (wire.length(count), *shape.definitions(session.view.fields.revealed)):
             self._send(payload)
         if wire.is_error(between):
             return between
@@ -192,7 +192,7 @@ class Execution:
     async def _masked(self, shape: Shape, rows: list[bytes]) -> list[bytes]:
         sent = shape.split(rows)
         text = [shape.as_text(place, cells) for place, cells in enumerate(sent)]
-        changed = await self.permit.rows(shape.columns, text, len(rows))
+        changed = await self.permit.table.feed(shape.columns, text, len(rows))
         for place, shown in changed.items():
             sent[place] = shape.as_sent(place, sent[place], text[place], shown)
         return shape.join(sent) if changed else rows

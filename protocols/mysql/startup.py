@@ -6,7 +6,7 @@ import string
 import struct
 from dataclasses import dataclass
 
-from protocols.contract import Malformed, Refused
+from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import wire
 from protocols.streams import SocketStream, exactly
 
@@ -57,7 +57,7 @@ class Startup:
             size, link.number = int.from_bytes((await exactly(receive, 4))[:3], "little"), 2
             request = await exactly(receive, size) if size <= MAX_PACKET else b""
         if size != _TLS_REQUEST_SIZE or not int.from_bytes(request[:4], "little") & wire.TLS:
-            raise Refused("tls", "this port needs TLS; give --ssl-ca, or --ssl-mode=VERIFY_IDENTITY")
+            raise Refused(Code.TLS, "this port needs TLS; give --ssl-ca, or --ssl-mode=VERIFY_IDENTITY")
         await stream.start_tls(tls, None)
         hello = self._hello(await link.read())
         proof = hello.proof
@@ -65,7 +65,7 @@ class Startup:
             await link.flush(b"\xfe%b\0%b\0" % (wire.SHA2, self._nonce))
             proof = await link.read()
         if not proof.strip(b"\0"):
-            raise Refused("no-token", "give a token as the password; `ssh bastion token TARGET` prints one")
+            raise Refused(Code.NO_TOKEN, "give a token as the password; `ssh bastion token TARGET` prints one")
         if hello.plugin != b"mysql_clear_password":
             await link.flush(_FULL_PATH)
             proof = await link.read()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.mysql import wire
 from protocols.mysql.upstream import Server
 
@@ -60,5 +60,5 @@ class Uncommitted:
 
 async def _must(server: Server, sql: str) -> wire.Ending:
     if isinstance(answer := await server.run(sql), wire.Error):
-        raise Refused("failed", f"a write cannot be held until its result is released (error {answer.code})")
+        raise Refused(Code.FAILED, f"a write cannot be held until its result is released (error {answer.code})")
     return answer

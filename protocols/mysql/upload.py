@@ -2,7 +2,7 @@
 
 import hashlib
 
-from protocols.contract import Permit, Refused, Session
+from protocols.contract import Code, Permit, Refused, Session
 from protocols.mysql import describe, wire
 from protocols.sql.analysis import Analysis
 from protocols.sql.delimited import Delimited
@@ -27,7 +27,7 @@ class FileUpload:
 
     async def send(self, server: wire.Link) -> Refused | None:
         """Returns the refusal if the server got an empty file. Raises it if the connection must be cut instead."""
-        held, data, begun = bytearray(), b"-", not self._session.guarded
+        held, data, begun = bytearray(), b"-", not self._session.view.guards_writes
         while data:
             held += (data := await self._read())
             try:
@@ -38,7 +38,7 @@ class FileUpload:
                 if begun:
                     # The protocol can only say that a file is complete, and then the server would keep its start.
                     raise Refused(
-                        "aborted", f"{refusal}. The connection is closed, so that the load is undone"
+                        Code.ABORTED, f"{refusal}. The connection is closed, so that the load is undone"
                     ) from None
                 await server.flush(b"")
                 return refusal
@@ -58,7 +58,7 @@ class FileUpload:
 
     async def _check(self, data: bytes) -> int:
         """How many of the last bytes must still wait."""
-        if not self._session.guarded:
+        if not self._session.view.guards_writes:
             return 0
         if self._rows is None:
             await self._lines.check(data, last=not data)

@@ -9,7 +9,7 @@ import struct
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from protocols.contract import Malformed, Refused, Upstream
+from protocols.contract import Code, Malformed, Refused, Upstream
 from protocols.mysql import wire
 from protocols.sql.running import Credential
 from protocols.streams import SocketStream
@@ -42,7 +42,7 @@ class Server(wire.Link):
                     [None if cell is None else cell.decode(errors="replace") for cell in wire.text_row(payload, count)]
                 )
         if wire.is_error(payload):
-            raise Refused("failed", wire.Error.read(payload).text)
+            raise Refused(Code.FAILED, wire.Error.read(payload).text)
         return rows
 
     async def run(self, sql: str) -> wire.Ending | wire.Error:
@@ -69,7 +69,7 @@ async def log_in(upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8
             head = struct.pack("<IIB23x", flags, 1 << 30, collation)
             if credential.tls:
                 if not offered & wire.TLS:
-                    raise Refused("tls", 'it does not offer TLS; switch that on there, or set tls = "disable"')
+                    raise Refused(Code.TLS, 'it does not offer TLS; switch that on there, or set tls = "disable"')
                 await server.flush(head)
                 await server.socket.start_tls(credential.tls, upstream.host)
             plugin = plugin if plugin == wire.SHA2 else _NATIVE
@@ -83,15 +83,15 @@ async def log_in(upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8
     except BaseException as error:
         server.close()
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused("tls", f"its TLS certificate cannot be verified: {error.verify_message}") from None
+            raise Refused(Code.TLS, f"its TLS certificate cannot be verified: {error.verify_message}") from None
         if isinstance(error, OSError | EOFError | ValueError):
-            raise Refused("handshake", f"the login did not finish: {str(error) or 'no usable answer'}") from None
+            raise Refused(Code.HANDSHAKE, f"the login did not finish: {str(error) or 'no usable answer'}") from None
         raise
 
 
 async def _next(server: Server) -> bytes:
     if wire.is_error(payload := await server.read()):
-        raise Refused("login-refused", f"it refused the bastion's login: {wire.Error.read(payload).text}")
+        raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.Error.read(payload).text}")
     return payload
 
 
@@ -150,7 +150,7 @@ def _proof(plugin: bytes, nonce: bytes, credential: Credential) -> bytes:
         if plugin == _CLEAR
         else repr(plugin[:64].decode(errors="replace"))
     )
-    raise Refused("login-refused", f"it asks for {how}")
+    raise Refused(Code.LOGIN_REFUSED, f"it asks for {how}")
 
 
 def _xor(data: bytes, key: bytes) -> bytes:

@@ -59,7 +59,7 @@ class Execution:
             raise Malformed("the target sent rows that it had not described")
         sent = wire.read_columns(messages, len(shape.columns))
         text = [shape.as_text(place, cells) for place, cells in enumerate(sent)]
-        changed = await self.permit.rows(shape.columns, text, len(messages))
+        changed = await self.permit.table.feed(shape.columns, text, len(messages))
         for place, shown in changed.items():
             sent[place] = shape.as_sent(place, sent[place], text[place], shown)
         return wire.rows(sent) if changed else messages
@@ -86,7 +86,7 @@ class Execution:
             layout.header, header, messages = False, messages[:1], messages[1:]
         pieces = [list(column) for column in zip(*(layout.split(message[5:]) for message in messages), strict=True)]
         text = [[layout.value(piece) for piece in column] for column in pieces]
-        changed = await self.permit.rows(self._columns, text, len(messages)) if messages else {}
+        changed = await self.permit.table.feed(self._columns, text, len(messages)) if messages else {}
         for place, shown in changed.items():
             cells = zip(pieces[place], text[place], shown, strict=True)
             # A masked cell is written afresh even if it is the same, since its quoting could tell something.
@@ -98,7 +98,7 @@ class Execution:
 
     def warning(self) -> bytes:
         """The notice that NULLs were not real, the first time that there is one."""
-        if self._warned or not (nulled := self.permit.nulled):
+        if self._warned or not (nulled := self.permit.table.nulled):
             return b""
         self._warned = True
         return wire.error("01000", null_warning(nulled), "NOTICE")

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from protocols.buffered import Buffered
-from protocols.contract import Action, Claim, Gate, Malformed, Refused, Session, Stream
+from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Stream
 from protocols.postgres import describe, notices, startup, upstream, wire
 from protocols.postgres.output import Output, StatementWaiter
 from protocols.postgres.pending import PendingRequests
@@ -21,7 +21,13 @@ from protocols.tasks import Tasks, first, forever, within
 
 log = logging.getLogger(__name__)
 _STARTUP_SECONDS = 60
-_STATES = {"ended": "57P01", "target-lost": "08006", "unreachable": "08001", "too-large": "54000", "malformed": "08P01"}
+_STATES = {
+    Code.ENDED: "57P01",
+    Code.TARGET_LOST: "08006",
+    Code.UNREACHABLE: "08001",
+    Code.TOO_LARGE: "54000",
+    Code.MALFORMED: "08P01",
+}
 
 # From a start-up packet to who it is that sent it.
 Identify = Callable[[startup.Startup, Buffered], Awaitable[Claim]]
@@ -73,7 +79,7 @@ async def _serve(
     except (EOFError, OSError):
         return False
     except (Refused, Malformed) as error:
-        refusal = error if isinstance(error, Refused) else Refused("malformed", str(error))
+        refusal = error if isinstance(error, Refused) else Refused(Code.MALFORMED, str(error))
         if claim is None:
             gate.turn_away(address, refusal)
         await _last_words(client, _STATES.get(refusal.code, "28000"), str(refusal))
@@ -122,14 +128,14 @@ class _Connection:
                 await within(session, self._converse(hello))
             except Malformed as error:
                 raise session.refuse(
-                    "too-large" if isinstance(error, wire.TooLarge) else "malformed", str(error)
+                    Code.TOO_LARGE if isinstance(error, wire.TooLarge) else Code.MALFORMED, str(error)
                 ) from None
         except Refused as refusal:
             reason, state = str(refusal), None if self._told else _STATES.get(refusal.code, "28000")
         except OSError:
             pass
         except Exception:
-            log.exception("session %s failed", session.id)
+            log.exception("session %s failed", session.view.id)
             reason, state = "the bastion hit an internal error; its log has the details", "XX000"
         finally:
             try:
@@ -156,9 +162,9 @@ class _Connection:
 
     async def _converse(self, hello: startup.Startup) -> None:
         session = self._session
-        for name, value in hello.settings() if session.requires_analysis else ():
+        for name, value in hello.settings() if session.view.requires_analysis else ():
             if problem := describe.refused_setting(name, value):
-                raise session.refuse("setting", problem)
+                raise session.refuse(Code.SETTING, problem)
         # It stays open for the whole session, whose statements and answers go to its recording.
         await session.begin(Action((), f"connect to {self._target}", reads=True, recorded=True), self._output)
         place = await session.dial()
@@ -171,7 +177,7 @@ class _Connection:
                 check_parameter(message, session)
         greeting = [m if m[:1] == b"S" else notices.cleaned(m, session, sensitive=False) for m in server.greeting]
         # The process id is the real one, as pg_backend_pid() and notifications give it. The secret is ours.
-        key = await session.share(server.key, prefix=server.key[:4], size=4)
+        key = await session.secrets.share(server.key, prefix=server.key[:4], size=4)
         self._output.pending += (*greeting, wire.message(b"K", key), wire.message(b"Z", b"I"))
         await self._output.flush()
         session.on_warning = self._warn
@@ -216,4 +222,4 @@ class _Connection:
         except EOFError:
             self._told = replies.fatal
             if not self._leaving:
-                raise self._session.refuse("target-lost", f"the connection to {self._target} was lost") from None
+                raise self._session.refuse(Code.TARGET_LOST, f"the connection to {self._target} was lost") from None

@@ -2,7 +2,7 @@
 
 import re
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 from protocols.postgres import wire
 from protocols.sql.running import WITHHELD
 
@@ -12,13 +12,13 @@ _FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
 _VALUE_FREE = re.compile(r"235(02|03|05|14)|23P01|25...|26000|34000|40...|42P0[35]|55P03|57...")
 _RAISED_BY_USER_CODE = ("exec_stmt_raise", "exec_stmt_assert", "PLy_output", "PLy_elog_impl")
 _STATES = {
-    "denied": "42501",
-    "cancelled": "57014",
-    "changing": "40001",
-    "encoding": "22021",
-    "no-statement": "26000",
-    "no-portal": "34000",
-    "unsupported": "0A000",
+    Code.DENIED: "42501",
+    Code.CANCELLED: "57014",
+    Code.CHANGING: "40001",
+    Code.ENCODING: "22021",
+    Code.NO_STATEMENT: "26000",
+    Code.NO_PORTAL: "34000",
+    Code.UNSUPPORTED: "0A000",
 }
 
 
@@ -39,32 +39,32 @@ def discreet(fields: dict[bytes, str]) -> dict[bytes, str]:
 
 def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 0) -> bytes:
     """`sensitive` is for what was said while masked values were at hand. `offset` moves the position in the query."""
-    if not (offset or session.masked):
+    if not (offset or session.view.has_masks):
         return message
     fields = wire.read_report(message)
     if offset and fields.get(b"P", "").isdigit():
         fields[b"P"] = str(int(fields[b"P"]) + offset)
     fields = discreet(fields) if sensitive else fields
     masked = {
-        code: session.text(text.encode(errors="replace").decode()) if code in _FREE_TEXT else text
+        code: session.masks.text(text.encode(errors="replace").decode()) if code in _FREE_TEXT else text
         for code, text in fields.items()
     }
     return wire.report(message[:1], masked)
 
 
 def notification(message: bytes, session: Session) -> bytes:
-    if not session.masked:
+    if not session.view.has_masks:
         return message
     body = wire.Body(message)
     process, channel, payload = body.take(4), body.string(), body.string()
-    shown = session.text(payload.decode(errors="replace")).encode()
+    shown = session.masks.text(payload.decode(errors="replace")).encode()
     return wire.message(b"A", process, channel, b"\0", shown, b"\0")
 
 
 def parameter(message: bytes, session: Session) -> bytes:
     """A setting such as application_name can be given any value that a query computes."""
-    if not session.masked:
+    if not session.view.has_masks:
         return message
     body = wire.Body(message)
     name, value = body.string(), body.string()
-    return wire.message(b"S", name, b"\0", session.text(value.decode(errors="replace")).encode(), b"\0")
+    return wire.message(b"S", name, b"\0", session.masks.text(value.decode(errors="replace")).encode(), b"\0")

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Malformed, Outcome, Refused, Session, Withheld
+from protocols.contract import Code, Malformed, Outcome, Refused, Session, Withheld
 from protocols.postgres import notices, wire
 from protocols.postgres.cells import Shapes
 from protocols.postgres.describe import unfollowed_text
@@ -26,8 +26,8 @@ _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later state
 def check_parameter(message: bytes, session: Session) -> None:
     body = wire.Body(message)
     name, value = body.string(), body.string()
-    if name in _REQUIRED and value not in _REQUIRED[name] and (session.requires_analysis or session.masked):
-        raise session.refuse("setting", f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")
+    if name in _REQUIRED and value not in _REQUIRED[name] and (session.view.inspected):
+        raise session.refuse(Code.SETTING, f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")
 
 
 class Replies:
@@ -158,7 +158,7 @@ class Replies:
         elif kind == b"T" and entry.executions:
             entry.executions[0].described(self._shapes.of(message, entry.executions[0].analysis))
         elif kind == b"H":
-            self._running().copies_out(message, masked=self._session.masked)
+            self._running().copies_out(message, masked=self._session.view.has_masks)
         elif kind == b"G":
             # Unless the other direction is waiting for this, it would lose count of what the server ignores.
             if entry.kind != b"E" or not (copy := self._running().statement.copy) or not copy.inward:
@@ -178,7 +178,13 @@ class Replies:
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
-        if entry and entry.kind == b"E" and execution and changes_rows(execution.analysis) and session.fields.masked:
+        if (
+            entry
+            and entry.kind == b"E"
+            and execution
+            and changes_rows(execution.analysis)
+            and session.view.fields.masked
+        ):
             sensitive = True
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
         report = wire.read_report(message)
@@ -205,7 +211,7 @@ class Replies:
         elif attempt:
             attempt.error = error
             if not attempt.begun:
-                text = unfollowed_text(attempt.statement, self._session.fields)
+                text = unfollowed_text(attempt.statement, self._session.view.fields)
                 self._session.log_failure(text, replace(error, message=for_the_log(error.message or "", text)))
         at_commit = not (execution or attempt or entry.refusal) and entry.kind in b"SEQ"
         ledger.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)

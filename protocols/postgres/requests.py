@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from protocols.contract import Malformed, Outcome, Refused, Session, Waiter
+from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
 from protocols.postgres.describe import Copy, Statement
 from protocols.postgres.execution import Execution
@@ -78,7 +78,7 @@ class Requests:
                 sql = body.string()
                 body.end()
                 statements = self._describer.split(sql)
-                if not (self._session.requires_analysis or any(map(_needs_answer, statements))):
+                if not (self._session.view.requires_analysis or any(map(_needs_answer, statements))):
                     await self._pass_on(message, statements)
                     return
                 in_block = await self._begin_block(statements)
@@ -96,13 +96,13 @@ class Requests:
             elif kind in b"DH":
                 ledger.send(message, PendingRequest(kind) if kind == b"D" else None)
             elif kind == b"F":
-                raise self._session.refuse("unsupported", "fast-path function calls are not carried; use SQL")
+                raise self._session.refuse(Code.UNSUPPORTED, "fast-path function calls are not carried; use SQL")
             elif kind not in b"dcf":  # what is left of a COPY that failed, which the server ignores too
                 raise Malformed(f"unknown message type {kind!r}")
         except Skipped:
             pass
         except Refused as refusal:
-            if refusal.code == "ended":
+            if refusal.code == Code.ENDED:
                 raise
             await self._refuse(refusal)
         ledger.attempt = None
@@ -157,14 +157,14 @@ class Requests:
             await self._execute(wire.execute(b""), b"", PendingRequest(b"E", quiet=True, last=last, offset=offset))
 
     def _check_encoding(self, sql: bytes) -> None:
-        if self._session.requires_analysis and sql.decode(errors="replace").encode() != sql:
-            raise self._session.refuse("encoding", "the statement is not valid UTF-8")
+        if self._session.view.requires_analysis and sql.decode(errors="replace").encode() != sql:
+            raise self._session.refuse(Code.ENCODING, "the statement is not valid UTF-8")
 
     async def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
         self._check_encoding(sql)
         statements = self._describer.split(sql)
         if len(statements) > 1:
-            raise Refused("unsupported", "syntax error: cannot insert multiple commands into a prepared statement")
+            raise Refused(Code.UNSUPPORTED, "syntax error: cannot insert multiple commands into a prepared statement")
         await self._prepare(Prepared(name, message, statements[0] if statements else None, types, PendingRequest(b"P")))
 
     async def _prepare(self, prepared: Prepared) -> None:
@@ -216,10 +216,12 @@ class Requests:
         if execution.finished and not execution.started:
             raise self._unknown(b"P", name)
         statement = execution.statement
-        late = not execution.sent and portal.after != self._executed and self._session.requires_analysis
+        late = not execution.sent and portal.after != self._executed and self._session.view.requires_analysis
         if late and not is_settled_when_bound(statement):
             ledger.finish(execution)
-            raise self._session.refuse("unsupported", "another statement ran since this one was bound; bind it again")
+            raise self._session.refuse(
+                Code.UNSUPPORTED, "another statement ran since this one was bound; bind it again"
+            )
         self._executed += not execution.sent
         execution.sent = True
         entry.executions.append(execution)
@@ -250,7 +252,7 @@ class Requests:
         """If the server does not know the name either, its own error comes first, and ours is skipped."""
         self._ledger.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
         what, shown = _KINDS[kind], name.decode(errors="replace")
-        return Refused(f"no-{what}", f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
+        return Refused(Code(f"no-{what}"), f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
 
     async def _copy_in(self, entry: PendingRequest, execution: Execution, options: Copy) -> None:
         """The server keeps no row until it is told that the COPY is done, so rows are checked after they are sent."""
@@ -269,7 +271,7 @@ class Requests:
                     continue
                 self._client.ready.appendleft(message)
                 return
-            if self._session.guarded and message[:1] != b"f" and not execution.finished:
+            if self._session.view.guards_writes and message[:1] != b"f" and not execution.finished:
                 try:
                     await load.check(message[5:], last=message[:1] == b"c")
                 except Refused as refusal:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
 from protocols.buffered import Buffered
-from protocols.contract import Malformed, Refused, Stream
+from protocols.contract import Code, Malformed, Refused, Stream
 from protocols.postgres import wire
 
 
@@ -23,7 +23,7 @@ class Startup:
         for word in (word for word in words if word != "-c"):
             name, equals, value = word.removeprefix("--").removeprefix("-c").partition("=")
             if not equals or name.startswith("-"):
-                raise Refused("setting", f"the start-up option {word[:100]!r} is not carried; write -c NAME=VALUE")
+                raise Refused(Code.SETTING, f"the start-up option {word[:100]!r} is not carried; write -c NAME=VALUE")
             yield name.lower().replace("-", "_"), value
 
 
@@ -51,7 +51,7 @@ async def greet(client: Stream, source: Buffered, secure: Callable[[], Awaitable
         elif code in (wire.SSL_REQUEST, wire.GSS_REQUEST):
             await client.write(b"N")
         elif secure and not secured:
-            raise Refused("no-tls", "a token is taken only over TLS; connect with sslmode=verify-full")
+            raise Refused(Code.NO_TLS, "a token is taken only over TLS; connect with sslmode=verify-full")
         else:
             return await _negotiate(client, code, body)
     raise Malformed("the client keeps asking for encryption")
@@ -67,7 +67,7 @@ async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
     if version != wire.VERSION or unknown:
         await client.write(wire.message(b"v", wire.VERSION.to_bytes(4), len(unknown).to_bytes(4), *unknown))
     if given.get("replication", "0").lower() not in ("0", "false", "off", "no"):
-        raise Refused("unsupported", "replication connections are not carried")
+        raise Refused(Code.UNSUPPORTED, "replication connections are not carried")
     if not given.get("user"):
         raise Malformed("the start-up packet names no user")
     ours = ("user", "database", "replication")

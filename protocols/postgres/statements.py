@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from protocols.contract import Outcome, ResultHandle, Session, Waiter
+from protocols.contract import Code, Outcome, ResultHandle, Session, Waiter
 from protocols.copying import but
 from protocols.postgres import copy, wire
 from protocols.postgres.cells import as_written, readable
@@ -65,10 +65,15 @@ class Statements:
         """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
         session, statement = self._session, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
-        if not session.requires_analysis or not statement or statement.error or not _LATER.isdisjoint(statement.tree):
+        if (
+            not session.view.requires_analysis
+            or not statement
+            or statement.error
+            or not _LATER.isdisjoint(statement.tree)
+        ):
             return
-        analysis = await self.describer.describe(statement, session.fields, requires_analysis=True)
-        if not analysis.action.understood and not session.allows("opaque"):
+        analysis = await self.describer.describe(statement, session.view.fields, requires_analysis=True)
+        if not analysis.action.understood and not session.view.allows("opaque"):
             self._ledger.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.quiet:
             prepared.analysis = analysis
@@ -78,7 +83,7 @@ class Statements:
     ) -> Execution:
         session = self._session
         analysis = known or await self.describer.describe(
-            statement, session.fields, requires_analysis=session.requires_analysis
+            statement, session.view.fields, requires_analysis=session.view.requires_analysis
         )
         action = analysis.action
         if action.result is None:
@@ -86,7 +91,7 @@ class Statements:
             analysis = but(analysis, action=but(action, result=ResultHandle()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
         action = bound(analysis, values, parameters) if parameters else analysis.action
-        if (analysis.stored or analysis.reaches) and session.guarded:
+        if (analysis.stored or analysis.reaches) and session.view.guards_writes:
             written = [
                 as_written(value, text) if value and binary else value
                 for (value, binary, _), text in zip(parameters, values, strict=True)
@@ -94,7 +99,7 @@ class Statements:
             # A transaction can undo even a DROP.
             action = with_writes(action, analysis, written, _ALONE if self._ledger.idle else _IN_A_TRANSACTION)
         outward = statement.copy and not statement.copy.inward
-        if statement.copy and outward and session.masked and not copy.is_readable(statement.copy.options):
+        if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
         attempt = self._ledger.attempt or Attempt(statement)
         if attempt.error:
@@ -105,7 +110,9 @@ class Statements:
         if not action.reads:
             self._ledger.wrote, self._ledger.wrote_in = True, self._ledger.batch
         self._ledger.open.add(execution)
-        self._ledger.handled_masked |= analysis.sensitive or (changes_rows(analysis) and bool(session.fields.masked))
+        self._ledger.handled_masked |= analysis.sensitive or (
+            changes_rows(analysis) and bool(session.view.fields.masked)
+        )
         return execution
 
     async def bind(
@@ -141,7 +148,7 @@ class Statements:
                 return execution
             ledger.send(closing, PendingRequest(b"C", hidden=True))
             ledger.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
-        raise self._session.refuse("changing", "what this statement reads keeps being redefined; try it again")
+        raise self._session.refuse(Code.CHANGING, "what this statement reads keeps being redefined; try it again")
 
     def _refresh(self, prepared: Prepared, analysis: Analysis) -> None:
         """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has

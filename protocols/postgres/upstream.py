@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import scramp
 
-from protocols.contract import Malformed, Refused, Upstream
+from protocols.contract import Code, Malformed, Refused, Upstream
 from protocols.postgres import wire
 from protocols.postgres.stream import Messages
 from protocols.sql.running import Credential
@@ -37,7 +37,7 @@ class Server:
             elif message[:1] == b"E":
                 failure = wire.read_report(message).get(b"M")
         if failure:
-            raise Refused("failed", failure)
+            raise Refused(Code.FAILED, failure)
         return rows
 
     def close(self) -> None:
@@ -53,7 +53,7 @@ async def _connect(upstream: Upstream) -> tuple[SocketStream, Credential]:
             await stream.write(wire.packet(wire.SSL_REQUEST))
             # Exactly one byte: anything after it came before the handshake, from anyone.
             if await stream.read() != b"S":
-                raise Refused("tls", 'it does not offer TLS; switch that on there, or set tls = "disable"')
+                raise Refused(Code.TLS, 'it does not offer TLS; switch that on there, or set tls = "disable"')
             await stream.start_tls(credential.tls, upstream.host)
     except BaseException:
         stream.close()
@@ -84,16 +84,16 @@ async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> Server:
         if server:
             server.close()
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused("tls", f"its TLS certificate cannot be verified: {error.verify_message}") from None
+            raise Refused(Code.TLS, f"its TLS certificate cannot be verified: {error.verify_message}") from None
         if isinstance(error, OSError | EOFError | Malformed | scramp.ScramException):
-            raise Refused("handshake", f"the login did not finish: {str(error) or 'no usable answer'}") from None
+            raise Refused(Code.HANDSHAKE, f"the login did not finish: {str(error) or 'no usable answer'}") from None
         raise
 
 
 async def _next(server: Server) -> bytes:
     message = await server.messages.next()
     if message[:1] == b"E":
-        raise Refused("login-refused", f"it refused the bastion's login: {wire.read_report(message).get(b'M')}")
+        raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.read_report(message).get(b'M')}")
     return message
 
 
@@ -125,7 +125,7 @@ async def _authenticate(server: Server, login: str, credential: Credential) -> N
             reply = credential.password.encode() + b"\0"
         else:
             how = "the password in clear, which needs verified TLS" if step == _CLEAR else f"login method {step}"
-            raise Refused("login-refused", f"it asks for {how}")
+            raise Refused(Code.LOGIN_REFUSED, f"it asks for {how}")
         await server.stream.write(wire.message(b"p", reply))
 
 

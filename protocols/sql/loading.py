@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from itertools import zip_longest
 
-from protocols.contract import Permit, Refused
+from protocols.contract import Code, Permit, Refused
 from protocols.sql.analysis import Analysis
 from protocols.sql.delimited import RowReader
 from protocols.sql.stored import writes_of
@@ -35,7 +35,7 @@ class Load:
             return
         rows = self._reader.read(last=last)
         if self.unchecked > 2 * self._longest:
-            raise Refused("denied", f"a row of over {self._longest} bytes (max_message) cannot be checked for masks")
+            raise Refused(Code.DENIED, f"a row of over {self._longest} bytes (max_message) cannot be checked for masks")
         if rows:
             analysis, columns = self._analysis, list(zip_longest(*rows, fillvalue=b""))
             # That a column is all NULL means something only of the first rows, since the last may be few.

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import asyncssh
 
-from protocols.contract import Gate, Proof, Refused
+from protocols.contract import Code, Gate, Proof, Refused
 from protocols.ssh.internals import Offer, ServerConnection
 from protocols.ssh.shell import Shell
 
@@ -73,7 +73,7 @@ class SshAuthenticator(Gate, Protocol):
 
     def destinations(self, proof: Proof) -> Sequence[Destination]: ...
 
-    def refuse(self, proof: Proof, client: str, code: str, message: str) -> Refused:
+    def refuse(self, proof: Proof, client: str, code: Code, message: str) -> Refused:
         """Log a refusal outside any session, and return it to be raised."""
 
     def lapsed(self, proof: Proof) -> str | None:

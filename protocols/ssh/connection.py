@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-from protocols.contract import Claim, Handlers, Proof, Refused
+from protocols.contract import Claim, Code, Handlers, Proof, Refused
 from protocols.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
 from protocols.ssh.authenticator import SshAuthenticator
@@ -20,7 +20,7 @@ from protocols.tasks import Tasks, first
 
 log = logging.getLogger(__name__)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_STATUS = {**dict.fromkeys(("denied", "unmaskable", "altered"), handler.REFUSED), "cancelled": 130}
+_STATUS = {**dict.fromkeys((Code.DENIED, Code.UNMASKABLE, Code.ALTERED), handler.REFUSED), Code.CANCELLED: 130}
 FAULT = "the bastion hit an internal error; its log has the details"
 
 
@@ -72,11 +72,11 @@ class Connection:
             self.hang_up(reason)
         self._lapsed = reason is not None
 
-    def _refuse(self, code: str, message: str) -> Refused:
+    def _refuse(self, code: Code, message: str) -> Refused:
         return self._authenticator.refuse(self._proof, self._client, code, message)
 
     def _refuse_listening(self) -> None:
-        self._refuse("unsupported", "remote forwarding (ssh -R) is not carried")
+        self._refuse(Code.UNSUPPORTED, "remote forwarding (ssh -R) is not carried")
 
     def _claim(self, route: Route, protocol: str = "ssh") -> Claim:
         return Claim(self._proof, self._client, protocol, route.target, route.login)
@@ -98,7 +98,7 @@ class Connection:
             host, port = fields.text(), fields.uint32()
             self._tasks.start(self._tunnel(channel, lambda: self._connect(channel, host, port)))
         else:
-            refusal = self._refuse("unsupported", f"channels of type {text(kind[:64])!r} are not carried")
+            refusal = self._refuse(Code.UNSUPPORTED, f"channels of type {text(kind[:64])!r} are not carried")
             channel.reject(f"bastion: {refusal}")
 
     async def _session(self, start: Start) -> None:
@@ -126,7 +126,7 @@ class Connection:
                 # Only someone who may use the target learns what it is.
                 (await self._authenticator.admit(claim)).close("the client asked for a terminal or a command")
                 how = f"give an {protocol.upper()} client the command `ssh -T {claim.target}@bastion`"
-                raise self._refuse("unsupported", f"{claim.target} takes no terminal and no command; {how}")
+                raise self._refuse(Code.UNSUPPORTED, f"{claim.target} takes no terminal and no command; {how}")
             await serve(self._authenticator, claim, start.channel)
             start.exit(0)
         elif self._route:
@@ -134,7 +134,7 @@ class Connection:
             if ending:
                 start.channel.request(*ending)
         elif start.kind == b"subsystem":
-            raise self._refuse("no-route", f"{self._name!r} is not a target; connect as LOGIN+TARGET to copy files")
+            raise self._refuse(Code.NO_ROUTE, f"{self._name!r} is not a target; connect as LOGIN+TARGET to copy files")
         elif start.kind == b"shell" and start.terminal:
             await menu.run(
                 start, lambda: self._authenticator.destinations(self._proof), self._new_hop, self._proof.user
@@ -152,7 +152,7 @@ class Connection:
             with contextlib.suppress(ConnectionError):
                 await connect()
         except Refused as refusal:
-            if refusal.code == "unreachable":
+            if refusal.code == Code.UNREACHABLE:
                 channel.reject(f"bastion: {refusal}", CONNECT_FAILED)
             channel.reject(f"bastion: {refusal}")
         finally:
@@ -163,7 +163,7 @@ class Connection:
             await handler.forward(self._shared_hop(self._route), channel, host.lower(), port)
             return
         if self._inner:
-            raise self._refuse("denied", f"forwards reach only the target's own loopback, not {host[:255]!r}")
+            raise self._refuse(Code.DENIED, f"forwards reach only the target's own loopback, not {host[:255]!r}")
         host = host.lower()
         protocol = self._authenticator.protocol_of(host)
         if protocol and protocol in self._handlers:

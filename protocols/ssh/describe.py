@@ -31,7 +31,7 @@ def run(start: Start) -> Action:
 
 def sftp(session: Session) -> Action:
     """Starting SFTP touches no file. It is for those who may copy something, one way or the other."""
-    copies = session.allows("upload") or session.allows("download")
+    copies = session.view.allows("upload") or session.view.allows("download")
     return Action(() if copies else (Pair("upload"), Pair("download")), "sftp")
 
 
@@ -40,11 +40,11 @@ async def transfer(command: Transfer, paths: Paths) -> Action:
     verbs = [command.verb, "upload"] if command.removes else [command.verb]
     pairs = [Pair("exec")] if command.wrapped else []
     for verb in verbs:
-        if command.program == "scp" and paths.session.allows(verb):
+        if command.program == "scp" and paths.session.view.allows(verb):
             continue  # each file is an action of its own
         for word in command.paths:
             vague = command.roams or word.glob or command.program == "scp"
-            if vague and paths.session.minds_objects:
+            if vague and paths.session.view.checks_paths:
                 pairs.append(Pair(verb, ANYWHERE, below=True))
             else:
                 for path in await _readings(command, word.value, paths):
@@ -55,6 +55,6 @@ async def transfer(command: Transfer, paths: Paths) -> Action:
 
 async def _readings(command: Transfer, path: str, paths: Paths) -> list[str]:
     """git also looks for a repository under longer names, any of which could be a link."""
-    if command.program != "git" or not paths.session.minds_objects or not paths.session.allows(command.verb):
+    if command.program != "git" or not paths.session.view.checks_paths or not paths.session.view.allows(command.verb):
         return [path]
     return [path, *await paths.existing([path.rstrip("/") + suffix for suffix in ("/.git", ".git", ".git/.git")])]

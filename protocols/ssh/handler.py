@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 
-from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused, Session
+from protocols.contract import Action, Code, Malformed, Outcome, Pair, Permit, Refused, Session
 from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
 from protocols.ssh.paths import Paths
@@ -66,13 +66,13 @@ class _Relay:
         self._transfer: Transfer | None = None
         if start.kind == b"exec" and not start.terminal:
             self._transfer = recognise(start.argument)
-            if not self._transfer and session.allows("upload", "/"):
+            if not self._transfer and session.view.allows("upload", "/"):
                 self._transfer = wrapped_upload(start.argument)
         self._copies = self._sftp or self._transfer is not None
 
     async def run(self) -> Ending | None:
         if len(self._start.argument) > MAX_COMMAND:
-            raise self._session.refuse("too-large", f"a command may be at most {MAX_COMMAND} bytes long")
+            raise self._session.refuse(Code.TOO_LARGE, f"a command may be at most {MAX_COMMAND} bytes long")
         with contextlib.closing(Paths(self._hop, self._session)) as paths:
             if self._transfer:
                 action = await describe.transfer(self._transfer, paths)
@@ -89,10 +89,10 @@ class _Relay:
                         await source.read_ahead(wait)
                     await self._launch(permit, target)
                     await self._carry_or_stop(pump, target)
-                outcome = self._outcome(permit.spoiled or (source.dropped if action.command else None))
+                outcome = self._outcome(permit.stream.spoiled or (source.dropped if action.command else None))
             except Malformed as error:
                 outcome = Outcome("failed", reason=str(error))
-                raise self._session.refuse("malformed", f"the transfer was stopped: {error}") from None
+                raise self._session.refuse(Code.MALFORMED, f"the transfer was stopped: {error}") from None
             except Refused as refusal:
                 outcome = Outcome("failed", reason=str(refusal))
                 raise
@@ -106,10 +106,10 @@ class _Relay:
         try:
             return await self._session.begin(action, self._start)
         except Refused as refusal:
-            if Pair("forward") in action.pairs and refusal.code == "denied":
+            if Pair("forward") in action.pairs and refusal.code == Code.DENIED:
                 why = "mosh opens a shell that the bastion can neither mask nor record, so it needs forward"
                 raise Refused(refusal.code, f"{why}: {refusal}") from None
-            if not (self._sftp and action.pairs and refusal.code == "denied"):
+            if not (self._sftp and action.pairs and refusal.code == Code.DENIED):
                 raise
             # The gate names the first verb that is missing, and we cannot know yet which one the user wants.
             raise Refused(refusal.code, f"copying files needs upload or download, and {refusal}") from None
@@ -122,7 +122,7 @@ class _Relay:
     async def _wait(self) -> inputs.Wait | None:
         """How long to wait for input before the command starts, and so before it can truncate a file."""
         start = self._start
-        if self._copies or not self._session.guarded or (start.terminal and start.kind == b"shell"):
+        if self._copies or not self._session.view.guards_writes or (start.terminal and start.kind == b"shell"):
             return None
         # The mask may not have been shown yet, as in `ssh a cat f | sed ... | ssh b 'cat > f'`.
         if stores := commands.stores_input(text(start.argument)):
@@ -133,14 +133,14 @@ class _Relay:
     async def _pump(self, permit: Permit, paths: Paths, target: Channel, source: inputs.Input) -> pumps.Pump:
         ends = pumps.Ends(self._session, permit, self._start.channel, target, self._start)
         if self._sftp:
-            return sftp.Sftp(ends, paths, lambda: self._session.guarded)
+            return sftp.Sftp(ends, paths, lambda: self._session.view.guards_writes)
         unreadable = rsync.is_unreadable(self._start.argument, recognised=self._transfer is not None)
         if unreadable and await inputs.is_wary(self._session):
-            raise self._session.refuse("unsupported", rsync.UNREADABLE)
+            raise self._session.refuse(Code.UNSUPPORTED, rsync.UNREADABLE)
         if self._transfer is None:
             return pumps.Masked(ends, source, terminal=self._start.terminal is not None)
         if self._transfer.program == "scp":
-            return scp.Scp(ends, paths, self._transfer, lambda: self._session.guarded)
+            return scp.Scp(ends, paths, self._transfer, lambda: self._session.view.guards_writes)
         if (self._transfer.program, self._transfer.verb) == (
             "rsync",
             "upload",
@@ -159,7 +159,7 @@ class _Relay:
 
         def pass_on(name: bytes, payload: bytes) -> None:
             if name == b"window-change":
-                permit.resize(*Fields(payload).size())
+                permit.stream.resize(*Fields(payload).size())
             target.request(name, payload)
 
         sent = start.pty_request
@@ -167,10 +167,10 @@ class _Relay:
             await start.notice(f"{self._hop.target} gave no terminal")
         argument = self._transfer.command if self._transfer else start.argument
         if not await target.ask(start.kind, b"" if start.kind == b"shell" else string(argument)):
-            raise Refused("failed", f"{self._hop.target} would not start the {start.kind.decode()} request")
+            raise Refused(Code.FAILED, f"{self._hop.target} would not start the {start.kind.decode()} request")
         if start.terminal:
             # The window may have changed while the action waited for its permit or for the target.
-            permit.resize(start.terminal.width, start.terminal.height)
+            permit.stream.resize(start.terminal.width, start.terminal.height)
             self._hop.terminals.add(start.channel)
             if start.pty_request != sent:
                 target.request(b"window-change", start.window)
@@ -181,7 +181,7 @@ class _Relay:
         try:
             permit = await self._session.begin(Action((Pair("agent"),), "forward the agent"), self._start)
         except Refused as refusal:
-            if refusal.code == "cancelled":
+            if refusal.code == Code.CANCELLED:
                 raise
             await self._start.notice(f"going on without your agent: {refusal}")
             return
@@ -207,7 +207,7 @@ class _Relay:
         try:
             await self._carry(pump, target)
         except Refused as refusal:
-            if refusal.code in ("denied", "unavailable") and not self._copies:
+            if refusal.code in (Code.DENIED, Code.UNAVAILABLE) and not self._copies:
                 # To `cat > new && mv new old`, a closed channel looks like the end of its input.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_STOPPING_SECONDS):
@@ -236,7 +236,7 @@ class _Relay:
                 client.write_eof()
             await target.wait_closed()
             if self._ending is None and self._hop.over:
-                raise Refused("target-lost", f"the connection to {self._hop.target} was lost")
+                raise Refused(Code.TARGET_LOST, f"the connection to {self._hop.target} was lost")
 
         async def abandoned() -> None:
             await client.wait_closed()

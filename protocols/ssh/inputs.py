@@ -66,7 +66,7 @@ class Content:
 async def is_wary(session: Session) -> bool:
     """Whether uploads are worth holding back. A database that cannot say stops only those that have stars."""
     try:
-        return await session.has_shown_masks()
+        return await session.masks.were_shown()
     except Refused:
         return True
 
@@ -132,7 +132,11 @@ class Input:
         kept, self._kept = self._kept, b""
         await self._check(data, last=last)
         data = kept + data
-        if not last and self._session.guarded and (stars := _OPEN_STARS.search(data, max(len(data) - _STARS_REACH, 0))):
+        if (
+            not last
+            and self._session.view.guards_writes
+            and (stars := _OPEN_STARS.search(data, max(len(data) - _STARS_REACH, 0)))
+        ):
             # The start of the line waits too, so that no half of it is left in a shell's editor.
             cut = max(data.rfind(b"\n", 0, stars.start()), data.rfind(b"\r", 0, stars.start())) + 1
             cut = max(cut, len(data) - 2 * _STARS_REACH)
@@ -159,7 +163,7 @@ class Keyboard(Input):
         await upload.check(text, last=last)
 
     async def _next(self, data: bytes) -> bytes:
-        if not (self._session.guarded or self._kept):
+        if not (self._session.view.guards_writes or self._kept):
             return data
         if 0 < len(data) <= _ONE_KEY and not (self._kept or b"\r" in data or b"\n" in data):
             self._typed = (self._typed + data)[-2 * _STARS_REACH :]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from protocols.contract import Handlers, Proof, Refused
+from protocols.contract import Code, Handlers, Proof, Refused
 from protocols.ssh.authenticator import Connector, SshAuthenticator
 from protocols.ssh.connection import Connection
 from protocols.ssh.login import Login
@@ -62,7 +62,7 @@ class Listener:
         options = self._options.get(None)
         if reason := self._throttle.exhausted(source) or self._throttle.exceeded(source):
             if self._throttle.is_news(source):
-                self._authenticator.turn_away(client, Refused("throttled", reason))
+                self._authenticator.turn_away(client, Refused(Code.THROTTLED, reason))
             if len(self._farewells) < _MAX_FAREWELLS:
                 self._farewells.start(_farewell(transport, reason))
             else:

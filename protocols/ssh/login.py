@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import asyncssh
 
-from protocols.contract import Proof, Refused
+from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import CONNECTOR, Connector, SignIn, SshAuthenticator
 from protocols.ssh.internals import ServerConnection, decode_offer
 
@@ -44,9 +44,9 @@ class Login(asyncssh.SSHServer):
 
     def _allow(self, seconds: float) -> asyncio.TimerHandle:
         reason = f"login took longer than {seconds:g} seconds"
-        return asyncio.get_running_loop().call_later(seconds, self._expel, "login-time", reason)
+        return asyncio.get_running_loop().call_later(seconds, self._expel, Code.LOGIN_TIME, reason)
 
-    def _expel(self, code: str, reason: str) -> None:
+    def _expel(self, code: Code, reason: str) -> None:
         self._authenticator.turn_away(self._client, Refused(code, reason))
         self.connection.hang_up(f"bastion: {reason}")
 
@@ -76,7 +76,7 @@ class Login(asyncssh.SSHServer):
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._done and self._offers and not self._told:
-            self._authenticator.turn_away(self._client, Refused("unknown-key", "no key that was offered signed in"))
+            self._authenticator.turn_away(self._client, Refused(Code.UNKNOWN_KEY, "no key that was offered signed in"))
         self._finish(None)
 
     def public_key_auth_supported(self) -> bool:
@@ -86,8 +86,8 @@ class Login(asyncssh.SSHServer):
         self._offers.add(blob)
         self._tries += 1
         if len(self._offers) > MAX_KEYS or self._tries > 3 * MAX_KEYS:
-            self._told.add("too-many-keys")
-            self._expel("too-many-keys", f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
+            self._told.add(Code.TOO_MANY_KEYS)
+            self._expel(Code.TOO_MANY_KEYS, f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
             return False
         offer = decode_offer(blob)
         if offer is None:
@@ -120,7 +120,7 @@ class Login(asyncssh.SSHServer):
         self._prompted = True
         try:
             if not self._may_wait():
-                raise Refused("throttled", "too many people are signing in; try again shortly")
+                raise Refused(Code.THROTTLED, "too many people are signing in; try again shortly")
             self.waiting = True
             self._sign_in = await self._authenticator.sign_in(self._client)
         except Refused as refusal:
@@ -138,10 +138,10 @@ class Login(asyncssh.SSHServer):
         try:
             self._proof = await self._sign_in.redeem(responses[0])
         except Refused as refusal:
-            if refusal.code == "wrong-code":
+            if refusal.code == Code.WRONG_CODE:
                 return "", "", "", [(f"{refusal}\n{self._sign_in.prompt}", True)]
             # A client that cannot ask for a code was kept out by what it has already been told.
-            if refusal.code != "no-code" or not self._told:
+            if refusal.code != Code.NO_CODE or not self._told:
                 self._tell(refusal)
             return False
         return True

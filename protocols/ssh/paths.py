@@ -11,7 +11,7 @@ import stat
 from dataclasses import replace
 
 from protocols.buffered import Buffered
-from protocols.contract import Malformed, Pair, Refused, Session
+from protocols.contract import Code, Malformed, Pair, Refused, Session
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.channel import Channel
 from protocols.ssh.session import SshSession
@@ -43,7 +43,7 @@ class Paths:
         self, verb: str, path: str, *, below: bool = False, follow: bool = True, tilde: bool = False
     ) -> list[Pair]:
         """`follow` is false for what acts on a link itself. `tilde` is for paths that a shell or git will read."""
-        if not self.session.minds_objects or not self.session.allows(verb):
+        if not self.session.view.checks_paths or not self.session.view.allows(verb):
             return [Pair(verb, readable(path), below)]
         if tilde and path.startswith("~"):
             # Whether it is expanded depends on quoting and on the program, so both readings must be allowed.
@@ -64,7 +64,7 @@ class Paths:
     async def _aliases(self, real: str, below: bool) -> tuple[str, ...]:
         """What a rule calls this path, where the rule names a link that leads to it."""
         aliases = []
-        for named in self.session.ruled_paths:
+        for named in self.session.view.ruled_paths:
             if named not in self._ruled:
                 self._ruled[named] = await self._resolve(named, True) or named
             place = self._ruled[named].rstrip("/")
@@ -84,7 +84,7 @@ class Paths:
 
     async def is_file(self, path: str) -> bool:
         """Asks only where it matters."""
-        if not (self.session.minds_objects and self.session.allows("download")):
+        if not (self.session.view.checks_paths and self.session.view.allows("download")):
             return False
         reply = await self._ask(wire.STAT, _at_home(path))
         return reply is not None and stat.S_ISREG(wire.attributes(reply)[1] or 0)
@@ -94,7 +94,7 @@ class Paths:
         try:
             return await self.is_folder(_at_home(path))
         except Refused:
-            if self.session.minds_objects or not self._absent:
+            if self.session.view.checks_paths or not self._absent:
                 raise
             return None
 
@@ -128,7 +128,11 @@ class Paths:
                 self._absent = True
                 self.close()
         message = f"policy limits paths on {self._hop.target}, which offers no SFTP to check them with"
-        raise self.session.refuse("failed", message) if self.session.minds_objects else Refused("failed", message)
+        raise (
+            self.session.refuse(Code.FAILED, message)
+            if self.session.view.checks_paths
+            else Refused(Code.FAILED, message)
+        )
 
     async def _exchange(self, kind: int, path: str) -> bytes:
         if self._channel is None or self._replies is None:

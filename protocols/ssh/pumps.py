@@ -44,21 +44,21 @@ class Ends:
         Everything else goes to the client from here, through the permit: a transfer's stderr is text like any other.
         """
         while True:
-            piece = await self.target.take(self.permit.flush_timeout)
+            piece = await self.target.take(self.permit.stream.flush_timeout)
             if piece is None or not piece[0]:
-                out, err = await self.permit.release(last=piece is not None)
+                out, err = await self.permit.stream.release(last=piece is not None)
                 await self.client.write(out)
                 await self.client.write(err, True)
                 if piece is None:
                     continue
-                if self.permit.spoiled:
-                    await self.waiter.tell(self.permit.spoiled)
+                if self.permit.stream.spoiled:
+                    await self.waiter.tell(self.permit.stream.spoiled)
                 return b""
             data, stderr = piece
             if not (stderr or masked):
                 self.session.touch()
                 return data
-            await self.client.write(await self.permit.bytes(data, stderr=stderr), stderr)
+            await self.client.write(await self.permit.stream.feed(data, stderr=stderr), stderr)
 
 
 class Masked:
@@ -73,12 +73,12 @@ class Masked:
     async def inbound(self) -> None:
         while data := await self._source.read():
             if self._terminal:
-                self._ends.permit.typed(data)
+                self._ends.permit.stream.typed(data)
             else:
-                self._ends.permit.piped(data)
+                self._ends.permit.stream.piped(data)
             self._sent += len(data)
             await self._ends.target.write(data)
-        self._ends.permit.piped(b"", last=True)
+        self._ends.permit.stream.piped(b"", last=True)
 
     async def outbound(self) -> None:
         await self._ends.from_target(masked=True)

@@ -62,7 +62,7 @@ class Scp:
         """An error's text can quote a path or a value, and is no part of any file."""
         if not from_target:
             return line
-        return self._ends.session.text(line.decode(errors="replace")).encode()
+        return self._ends.session.masks.text(line.decode(errors="replace")).encode()
 
     async def _answer(self, source: Buffered, *, from_target: bool) -> bytes:
         answer = await source.exactly(1)
@@ -171,7 +171,7 @@ class Scp:
         """Where on the target a record's file is, and whether that is sure enough for policy."""
         words = self._transfer.paths
         given = next((word for word in words if posixpath.basename(word.value) == name), words[0])
-        minds = self._ends.session.minds_objects
+        minds = self._ends.session.view.checks_paths
         folder = posixpath.dirname(given.value)
         sure = not minds or (len(words) == 1 and not (given.glob and any(sign in folder for sign in "*?[")))
         if self._folders:

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from protocols.contract import Action, Claim, Gate, Outcome, Pair, Refused, Session
+from protocols.contract import Action, Claim, Code, Gate, Outcome, Pair, Refused, Session
 from protocols.ssh import upstream
 from protocols.ssh.channel import Channel, Link, Rejected
 from protocols.ssh.internals import ClientConnection
@@ -94,7 +94,7 @@ class SshSession:
         """Run one channel's work for as long as the session lasts."""
         await self._admitted.wait()
         if self._session is None:
-            raise self._refusal or Refused("ended", "the session could not be opened")
+            raise self._refusal or Refused(Code.ENDED, "the session could not be opened")
         self._users += 1
         try:
             return await within(self._session, job(self._session))
@@ -106,11 +106,11 @@ class SshSession:
         self._wanted.set()
         await self._connected.wait()
         if self._connection is None:
-            raise self._refusal or Refused("ended", f"the connection to {self.target} could not be opened")
+            raise self._refusal or Refused(Code.ENDED, f"the connection to {self.target} could not be opened")
         try:
             return await Channel.open(self._connection, kind, payload)
         except (Rejected, ConnectionResetError) as error:
-            raise Refused("unreachable", f"{self.target} would not open the channel: {str(error)[:200]!r}") from None
+            raise Refused(Code.UNREACHABLE, f"{self.target} would not open the channel: {str(error)[:200]!r}") from None
 
     def _opened(self, channel: Channel, kind: bytes, _fields: Fields) -> None:
         if kind == AGENT and self.agent_allowed and self._session:

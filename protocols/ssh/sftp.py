@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from protocols.buffered import Buffered
-from protocols.contract import Action, Malformed, Outcome, Pair, Permit, Refused
+from protocols.contract import Action, Code, Malformed, Outcome, Pair, Permit, Refused
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.files import File
 from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
@@ -168,7 +168,7 @@ class Sftp:
             return
         self._waiting[number] = on_reply
         await self._ends.target.write(string(packet))
-        if operation in _RENAMES and self._session.minds_objects:
+        if operation in _RENAMES and self._session.view.checks_paths:
             # The next path must be resolved in the tree as this request leaves it.
             await self._settle(0)
 
@@ -193,10 +193,10 @@ class Sftp:
 
     def _look_up(self, operation: Operation) -> OnReply | None:
         """Where a link leads is a name like those in a listing."""
-        return self._masking_names if operation == wire.READLINK and not self._session.allows("download") else None
+        return self._masking_names if operation == wire.READLINK and not self._session.view.allows("download") else None
 
     def _masking_names(self, reply: bytes) -> bytes:
-        return wire.rename_entries(reply, self._session.text) if reply[0] == wire.NAME else reply
+        return wire.rename_entries(reply, self._session.masks.text) if reply[0] == wire.NAME else reply
 
     async def _ask(self, operation: Operation, fields: Fields) -> OnReply | None:
         if operation in (wire.READ, wire.WRITE, wire.READDIR, wire.CLOSE, wire.FSETSTAT):
@@ -205,7 +205,7 @@ class Sftp:
             return await self._copy(self._handle(fields.string()), fields)
         if operation not in (wire.OPENDIR, *_CHANGES, *_RENAMES, *_LINKS):
             name = text(operation[:64]) if isinstance(operation, bytes) else operation
-            raise self._session.refuse("unsupported", f"the SFTP request {name!r} is not carried")
+            raise self._session.refuse(Code.UNSUPPORTED, f"the SFTP request {name!r} is not carried")
         path = wire.path(fields.string())
         await self._about_to_use(path)
         if operation == wire.OPENDIR:
@@ -219,19 +219,19 @@ class Sftp:
             return await self._change(await self._moving(path, other), f"rename {readable(path)} to {readable(other)}")
         # A link gives a file a second name, which policy would judge instead of the first.
         pairs = [Pair("upload", readable(other))]
-        if self._session.minds_objects:
-            verbs = ["upload", "download"] if self._session.allows("download") else ["upload"]
+        if self._session.view.checks_paths:
+            verbs = ["upload", "download"] if self._session.view.allows("download") else ["upload"]
             pairs = [Pair(verb, ANYWHERE, below=True) for verb in verbs]
         return await self._change(pairs, f"link {readable(other)} to {readable(path)}")
 
     async def _moving(self, source: str, destination: str) -> list[Pair]:
-        below = self._session.minds_objects and await self._paths.is_folder(source)
+        below = self._session.view.checks_paths and await self._paths.is_folder(source)
         sources = await self._paths.pairs("upload", source, below=below, follow=False)
         destinations = await self._paths.pairs("upload", destination, below=below, follow=False)
         pairs = sources + destinations
         # Moving a file to where it may be downloaded is as good as downloading it.
-        if self._session.minds_objects and any(
-            self._session.allows("download", None if below else pair.object) for pair in destinations
+        if self._session.view.checks_paths and any(
+            self._session.view.allows("download", None if below else pair.object) for pair in destinations
         ):
             pairs += [replace(pair, verb="download") for pair in sources]
         return pairs
@@ -254,9 +254,11 @@ class Sftp:
 
     async def _list(self, path: str) -> OnReply:
         """Those who may only upload may still see what is there, with the names masked."""
-        verb = "download" if self._session.allows("download") else "upload"
+        verb = "download" if self._session.view.allows("download") else "upload"
         pairs = await self._inside(verb, path)
-        if not all(self._session.allows(verb, pair.object) for pair in pairs) and self._session.allows("upload"):
+        if not all(self._session.view.allows(verb, pair.object) for pair in pairs) and self._session.view.allows(
+            "upload"
+        ):
             verb, pairs = "upload", await self._inside("upload", path)
         action, verbs = Action(tuple(pairs), f"list {readable(path)}", reads=True), ["list", verb]
         return self._opening(await self._new_file(action, path, verbs), verbs, None)
@@ -266,7 +268,7 @@ class Sftp:
 
     async def _new_file(self, action: Action, path: str, verbs: list[str]) -> File:
         if len(self._files) >= MAX_HANDLES:
-            raise self._session.refuse("failed", f"at most {MAX_HANDLES} files may be open at once")
+            raise self._session.refuse(Code.FAILED, f"at most {MAX_HANDLES} files may be open at once")
         file = File(await self._ends.begin(action), path)
         self._files.add(file)
         if len(verbs) > 1:
@@ -295,7 +297,7 @@ class Sftp:
     def _handle(self, name: bytes) -> _Handle:
         """A handle that was guessed before the target gave it out would let a file pass uncounted."""
         if name not in self._handles:
-            raise Refused("failed", "no such handle")
+            raise Refused(Code.FAILED, "no such handle")
         return self._handles[name]
 
     async def _on_handle(self, operation: Operation, name: bytes, fields: Fields) -> OnReply | None:
@@ -312,7 +314,7 @@ class Sftp:
             pairs = await self._paths.pairs("upload", file.path)
             return await self._change(pairs, f"set attributes of {readable(file.path)}")
         if ("download" if operation == wire.READ else "upload") not in handle.verbs:
-            raise Refused("failed", "the file was not opened for that")
+            raise Refused(Code.FAILED, "the file was not opened for that")
         offset = fields.uint64()
         if operation == wire.WRITE:
             data = fields.string()
@@ -352,7 +354,7 @@ class Sftp:
         fields.take(16)
         destination = self._handle(fields.string())
         if "download" not in source.verbs or "upload" not in destination.verbs:
-            raise Refused("failed", "the files were not opened for that")
+            raise Refused(Code.FAILED, "the files were not opened for that")
         for writing in filter(None, (source.writing, destination.writing)):
             await writing.commit()
             writing.raise_if_failed()
@@ -374,4 +376,4 @@ class Sftp:
 
 
 def _code(refusal: Refused) -> int:
-    return {"unsupported": wire.UNSUPPORTED, "failed": wire.FAILURE}.get(refusal.code, wire.PERMISSION_DENIED)
+    return {Code.UNSUPPORTED: wire.UNSUPPORTED, Code.FAILED: wire.FAILURE}.get(refusal.code, wire.PERMISSION_DENIED)

@@ -8,7 +8,7 @@ import asyncio
 import stat
 from collections.abc import Awaitable, Callable
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.files import File
 from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, Content, is_wary, reworded
@@ -117,7 +117,7 @@ class Writing:
             self._touched = True
             replies = await asyncio.gather(*[await self._ask(kind, string(self.handle) + rest) for kind, rest in batch])
             if failure := next(filter(None, map(wire.failure, replies)), None):
-                await self._fail(Refused("failed", f"{readable(self.file.path)} could not be written: {failure}"))
+                await self._fail(Refused(Code.FAILED, f"{readable(self.file.path)} could not be written: {failure}"))
                 return
 
     def raise_if_failed(self) -> None:

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import asyncssh
 
-from protocols.contract import Session
+from protocols.contract import Code, Session
 from protocols.ssh import algorithms
 from protocols.ssh.internals import ClientConnection
 
@@ -45,22 +45,22 @@ async def log_in(session: Session, target: str) -> ClientConnection:
     return connection
 
 
-def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple[str, str]:
+def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple[Code, str]:
     if isinstance(error, asyncssh.HostKeyNotVerifiable) or "host key" in str(error):
-        return "host-key", (
+        return Code.HOST_KEY, (
             f"the host key of {target} is not the one on file ({error}). "
             "If the host was rebuilt, an administrator must update its host_key"
         )
     if isinstance(error, asyncssh.PermissionDenied):
-        return "login-refused", (
+        return Code.LOGIN_REFUSED, (
             f"{target} refused the bastion's login as {login}. "
             "Check that the account exists there, that the host accepts the bastion's certificate or secret, "
             f"and that its clock is right (the bastion's says {datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC)"
         )
     if not greeted:
-        return "no-banner", f"{target} accepted the connection but sent no SSH banner"
+        return Code.NO_BANNER, f"{target} accepted the connection but sent no SSH banner"
     cause = f"no answer within {LOGIN_SECONDS} seconds" if isinstance(error, TimeoutError) else error
-    return "handshake", f"the SSH handshake with {target} failed: {cause}"
+    return Code.HANDSHAKE, f"the SSH handshake with {target} failed: {cause}"
 
 
 def _host_key_algorithms(credential: Credential) -> list[str]:

@@ -11,13 +11,10 @@ from bastion.cli import tree
 from bastion.cli.io import Invocation
 from bastion.cli.remote import verbs_for
 from bastion.cli.verbs import root
-from bastion.gate.dial import Dialler
-from bastion.gate.gate import Gate
-from bastion.gate.parts import Parts
-from bastion.gate.ssh_authenticator import SshAuthenticator
 from bastion.identity.model import Identity, Login
 from bastion.loader import load
 from bastion.operations.caller import Caller
+from bastion.server.wiring import wire_gate
 from bastion.services import open_services
 from protocols.contract import Claim
 from protocols.tasks import forever
@@ -54,20 +51,8 @@ class Inside:
         self.config = merged({"hostnames": ["127.0.0.1"], "listen": listen, "identity": {"sso": sso}}, config)
         self.folder, self.state, self.policy = folder, folder / "state", policy
         self._runner, self._stack = asyncio.Runner(), AsyncExitStack()
-        self.services = services = self.run(self._stack.enter_async_context(open_services(self.files(), Clock())))
-        storage = services.storage
-        named = ("config", "logins", "audit", "health", "clock", "tokens", "issuers", "approvals")
-        parts = Parts(
-            **{name: getattr(services, name) for name in named},
-            recordings=storage.recordings,
-            dialler=Dialler(storage.authorities, services.secrets, services.tunnels),
-            store=storage.store,
-            token_key=storage.authorities.token_key,
-        )
-        self.gate = Gate(parts)
-        self.authenticator = SshAuthenticator(
-            self.gate, parts, storage.authorities, services.sign_ins, verbs_for(services)
-        )
+        self.services = self.run(self._stack.enter_async_context(open_services(self.files(), Clock())))
+        self.gate, self.authenticator = wire_gate(self.services, verbs_for)
         self._stack.push_async_callback(self.gate.close, "the test is over")
 
     def files(self, config=None):

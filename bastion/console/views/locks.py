@@ -4,7 +4,7 @@ from starlette.responses import HTMLResponse, Response
 
 from bastion.console.page_request import PageRequest, go
 from bastion.operations import revoking
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 async def listing(visit: PageRequest) -> Response:
@@ -26,7 +26,7 @@ async def unlock(visit: PageRequest) -> Response:
     try:
         await revoking.unlock(visit.caller, visit.text("name") or "")
     except Refused as refusal:
-        if refusal.code != "not-found":
+        if refusal.code != Code.NOT_FOUND:
             raise
         return go("/locks", done="free")
     return go("/locks", done="lifted")

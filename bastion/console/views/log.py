@@ -11,7 +11,7 @@ from bastion.operations import browsing, evidence, report, sessions
 from bastion.operations.errors import BadField
 from bastion.operations.filters import EventFilter
 from bastion.operations.paging import Page
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _FILTERS = ("user", "target", "type", "session", "since", "until")
 _FORMATS: dict[Literal["jsonl", "csv", "bundle"], str] = {
@@ -44,7 +44,7 @@ async def export(visit: PageRequest) -> Response:
     visit.caller.require("auditor", "exporting the log")
     form = next((name for name in _FORMATS if name == visit.text("format")), None)
     if form is None:
-        raise Refused("usage", f"the format must be one of {', '.join(_FORMATS)}")
+        raise Refused(Code.USAGE, f"the format must be one of {', '.join(_FORMATS)}")
     wanted = evidence.Export(form, await _filter(visit), "with_answers" in visit.fields)
     return await download(visit, evidence.export(visit.caller, wanted), f"audit.{form}", _FORMATS[form])
 

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from bastion.console.page_request import PageRequest
 from bastion.console.streams import download, in_batches
 from bastion.operations import replay, timeline, transcripts
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from recordings import cast
 
 # A browser holds the whole of what it plays.
@@ -42,9 +42,9 @@ async def as_cast(visit: PageRequest) -> Response:
     try:
         recording = await visit.caller.slowly(partial(replay.playable, visit.caller.services, steps))
     except ValueError as error:
-        raise Refused("damaged", f"the recording cannot be played: {error}") from None
+        raise Refused(Code.DAMAGED, f"the recording cannot be played: {error}") from None
     if recording is None:
-        raise Refused("no-recording", "this session has no shell or command to play")
+        raise Refused(Code.NO_RECORDING, "this session has no shell or command to play")
     lines = in_batches(visit, cast.dump(*recording))
     return await download(visit, lines, f"{visit.id.lower()}.cast", "application/x-asciicast")
 

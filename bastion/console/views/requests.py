@@ -10,7 +10,7 @@ from bastion.console.page_request import PageRequest, go
 from bastion.operations import requests, revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 
 def described(caller: Caller, row: Row[Any]) -> dict[str, Any]:
@@ -82,7 +82,7 @@ async def decide(visit: PageRequest) -> Response:
         elif choice in ("approve", "deny"):
             await requests.decide(caller, row.id, reason, approve=choice == "approve")
         else:
-            raise Refused("usage", "choose to approve, deny or revoke")
+            raise Refused(Code.USAGE, "choose to approve, deny or revoke")
     except AlreadyDone:
         return go(f"/requests/{row.id}", done="already")
     return go(f"/requests/{row.id}")

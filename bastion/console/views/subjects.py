@@ -16,7 +16,7 @@ from starlette.responses import Response
 from bastion.console.filters import read_period
 from bastion.console.page_request import PageRequest, go
 from bastion.operations import subjects
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 _FIELDS = ("value", "since", "until")
 
@@ -53,4 +53,4 @@ def _opened(visit: PageRequest, sealed: str) -> dict[str, str]:
     try:
         return dict(orjson.loads(_cipher(visit).decrypt(sealed.encode(errors="replace"))))
     except InvalidToken:
-        raise Refused("usage", "that look-up is from another login; give the value again") from None
+        raise Refused(Code.USAGE, "that look-up is from another login; give the value again") from None

@@ -1,12 +1,13 @@
-"""One session's guard."""
+"""Judges what an action would store, by the looks of each value and by the masks that were shown."""
 
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
+from bastion.gate.session_log import SessionLog
+from bastion.gate.session_policy import SessionPolicy
 from bastion.gate.write_back.deletions import REMOVALS, DeletionGuard
-from bastion.gate.write_back.memory import Key, SessionMemory
+from bastion.gate.write_back.memory import FingerprintMemory, Key, SessionMemory
 from bastion.gate.write_back.nulls import NullGuard
 from bastion.gate.write_back.upload import UploadGuard
 from bastion.gate.write_back.values import WrittenValue, mask_refused, null_refused, values_of
@@ -15,44 +16,39 @@ from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, SentT
 from protocols.contract import Action, Refused, Write, WrittenBack
 from recordings.sanitise import plain
 
-if TYPE_CHECKING:
-    from bastion.gate.session import Session
-
 # More than this is read in a thread.
 _ON_THE_LOOP = 32 << 10
 
 
 class WriteBackGuard:
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-        vocabulary, target = session.access.vocabulary, session.access.target
+    """One session's guard. It remembers the masks that the user is shown, and refuses a write that contains one."""
+
+    def __init__(self, memory: FingerprintMemory, policy: SessionPolicy, log: SessionLog) -> None:
+        self._policy = policy
+        self._log = log
+        vocabulary, target = policy.access.vocabulary, policy.access.target
         # A file goes from host to host, and rows are read from a replica and written to its primary.
         alike = vocabulary.tabular or not vocabulary.structured
-        scope = f"protocol {session.target.protocol}" if alike else f"target {target}"
-        self._memory = SessionMemory(session.parts.fingerprints, scope, session.proof.user.casefold(), target)
+        scope = f"protocol {policy.target.protocol}" if alike else f"target {target}"
+        self._memory = SessionMemory(memory, scope, policy.login.user.casefold(), target)
         self._deletions = DeletionGuard(self._memory)
         self._nulls = NullGuard(self._memory, self._deletions)
-
-    @property
-    def active(self) -> bool:
-        session = self._session
-        if not session.access.vocabulary.structured:
-            return bool(session.parts.config.snapshot.policy.masks)
-        return session.masked
 
     async def remember(self, shown: ShownMasks, action: Action) -> None:
         memory, (fields, others) = self._memory, shown.take()
         memory.add(memory.own, (*fields, *others))
         memory.add(memory.everyone, fields)
-        if fields and self._session.access.vocabulary.tabular:
+        if fields and self._policy.access.vocabulary.tabular:
             self._deletions.note_copy(action)
         await memory.saved()
 
     async def has_shown_masks(self) -> bool:
-        return self.active and bool(await self._memory.known([fingerprints.SOME_STARS]))
+        return self._policy.view.guards_writes and bool(await self._memory.known([fingerprints.SOME_STARS]))
 
     def upload(self, place: str, step: int) -> UploadGuard:
-        return UploadGuard(self._memory if self.active else None, place, partial(self._logged, step))
+        return UploadGuard(
+            self._memory if self._policy.view.guards_writes else None, place, partial(self._logged, step)
+        )
 
     async def check_later(self, writes: Sequence[Write], step: int) -> None:
         try:
@@ -61,13 +57,13 @@ class WriteBackGuard:
             raise self._logged(step, refusal) from None
 
     def _logged(self, step: int, refusal: Refused) -> Refused:
-        self._session.refuse(refusal.code, str(refusal), step=step)
+        self._log.refuse(refusal.code, str(refusal), step)
         refusal.logged = True
         return refusal
 
     async def check(self, writes: Sequence[Write]) -> None:
         """Raises Refused."""
-        if not self.active and not any(write.layout and write.layout.places for write in writes):
+        if not self._policy.view.guards_writes and not any(write.layout and write.layout.places for write in writes):
             return
         stored = [write for write in writes if write.how not in REMOVALS]
         large = sum(len(value) for write in stored for value in write.values if value) > _ON_THE_LOOP
@@ -75,14 +71,14 @@ class WriteBackGuard:
         if texts:
             await self._check_texts(texts, large)
         if nulls or any(write.sources for write in stored):
-            await self._nulls.check(nulls, writes, self._session.masker.plan)
+            await self._nulls.check(nulls, writes, self._policy.masker.plan)
         for write in writes:
             if write.how in REMOVALS:
                 await self._deletions.check(write)
 
     def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[WrittenValue, SentText]], list[WrittenValue]]:
         """The values that only memory can judge. It refuses those that are masks by their looks."""
-        masker, fields = self._session.masker, self._session.access.fields
+        masker, fields = self._policy.masker, self._policy.access.fields
         found = (value for write in writes for value in values_of(write, masker, fields))
         texts, nulls = [], []
         for value in {(id(each.write), each.place, each.names, each.data): each for each in found}.values():
@@ -94,7 +90,7 @@ class WriteBackGuard:
         return texts, nulls
 
     def _check_looks(self, value: WrittenValue) -> None:
-        plan, write, data = self._session.masker.plan, value.write, value.data
+        plan, write, data = self._policy.masker.plan, value.write, value.data
         hidden = value.kinds - plan.reveal
         if data is None:
             if hidden and write.how == "wipe":
@@ -113,7 +109,7 @@ class WriteBackGuard:
             raise mask_refused(value.place)
 
     async def _check_texts(self, texts: Sequence[tuple[WrittenValue, SentText]], large: bool) -> None:
-        memory, plan = self._memory, self._session.masker.plan
+        memory, plan = self._memory, self._policy.masker.plan
         # Whoever sees everything in clear answers only for the masks that they were shown themselves.
         owners = (memory.own, memory.everyone) if {kind for kind, _ in plan.styles} - plan.reveal else (memory.own,)
         by_name: dict[Key, str] = {}

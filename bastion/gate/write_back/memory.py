@@ -5,17 +5,15 @@ import hashlib
 import hmac
 import logging
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
-
-from sqlalchemy import Connection
 
 from bastion.base.clock import Clock
 from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -43,7 +41,7 @@ Key = tuple[Owner, Fingerprint]
 
 
 class FingerprintMemory:
-    """One for each relay. What it could not save it keeps, finds, and tries to save again."""
+    """A relay's access to the fingerprints. Those that it could not save it keeps, finds, and tries to save again."""
 
     def __init__(self, store: Store, clock: Clock, key: bytes) -> None:
         self._store = store
@@ -93,7 +91,9 @@ class FingerprintMemory:
                 self._added.update(owner for owner, _ in rows.values())
                 crowded = [owner for owner, count in self._added.items() if count >= _TRIM_EVERY]
                 try:
-                    await self._store.write(partial(_write, rows, crowded, self._clock.now()))
+                    await self._store.write(
+                        partial(fingerprints.save, rows=rows, crowded=crowded, now=self._clock.now())
+                    )
                 finally:
                     done.set()
                 self._failing = False
@@ -130,7 +130,7 @@ class FingerprintMemory:
 
 
 class SessionMemory:
-    """That memory as one session sees it. `scope` is its target, or all the targets that count as one with it."""
+    """The fingerprints as one session sees them. `scope` is its target, or all targets that count as one."""
 
     def __init__(self, memory: FingerprintMemory, scope: str, user: str, target: str) -> None:
         self.own = Owner(f"{scope}\0{user}", _DAY)
@@ -144,15 +144,10 @@ class SessionMemory:
         try:
             return await self._memory.find(keys, lagging=lagging)
         except StoreError as error:
-            raise Refused("unavailable", f"this write cannot be checked for masks just now: {error}") from None
+            raise Refused(Code.UNAVAILABLE, f"this write cannot be checked for masks just now: {error}") from None
 
     async def known(self, wanted: Iterable[Fingerprint]) -> list[Fingerprint]:
         """Those that are the user's own, in the order given."""
         keys = [(self.own, each) for each in wanted]
         found = await self.find(keys)
         return [key[1] for key in keys if key in found]
-
-
-def _write(rows: Mapping[bytes, tuple[bytes, float]], crowded: Collection[bytes], now: float, db: Connection) -> None:
-    fingerprints.add(db, rows)
-    fingerprints.trim(db, crowded, now)

@@ -78,7 +78,7 @@ def test_what_cannot_be_saved_is_still_found_and_is_saved_later(store, monkeypat
     async def run():
         node, other = (FingerprintMemory(store, Clock(), b"key") for _ in range(2))
         with monkeypatch.context() as patch:
-            patch.setattr(fingerprints, "add", failing)
+            patch.setattr(fingerprints, "save", failing)
             await keep(node, ANA, MASK)
             assert await node.find([(ANA, MASK)]) and not await other.find([(ANA, MASK)])
         node.save()

@@ -64,11 +64,11 @@ def test_a_fault_in_masking_stops_the_action_for_good_and_is_logged(inside, logi
     permit = inside.run(session.begin(command("cat"), Screen()))
     with monkeypatch.context() as patch, pytest.raises(Refused, match="masking failed") as refusal:
         patch.setattr("bastion.gate.masked_output.MaskedOutput.feed", lambda self, data, stderr: int(data))
-        inside.run(permit.bytes(CPF.encode()))
+        inside.run(permit.stream.feed(CPF.encode()))
     assert CPF not in str(refusal.value)
     with pytest.raises(Refused, match="the action is over"):
-        inside.run(permit.bytes(b"more\n"))
-    inside.run(session.closing.wait())
+        inside.run(permit.stream.feed(b"more\n"))
+    inside.run(session.log.closing.wait())
     assert [event["outcome"] for event in events(inside, login, "action.end")] == ["failed"]
 
 
@@ -76,9 +76,9 @@ def test_no_row_passes_once_its_action_has_ended(inside, login):
     session = inside.admit(login, "shop")
     permit = inside.run(session.begin(Action((Pair("select", "public.notes"),), "select", reads=True), Screen()))
     permit.finish(Outcome("ok"))
-    session.end("it was killed")
+    session.lifetime.end("it was killed")
     with pytest.raises(Refused, match="it was killed"):
-        inside.run(permit.rows([Column("body")], [[b"late"]], 1))
+        inside.run(permit.table.feed([Column("body")], [[b"late"]], 1))
 
 
 def test_what_is_too_long_for_an_approver_to_read_is_refused(inside, login):
@@ -92,9 +92,9 @@ def test_what_is_too_long_for_an_approver_to_read_is_refused(inside, login):
     ("call", "said"),
     [
         (lambda session: session.begin(command("reboot"), Screen()), "needs an approval, and the database is away"),
-        (lambda session: session.call_off("handle"), "the database is away"),
-        (lambda session: session.share(b"secret", prefix=b"", size=8), "the database is away"),
-        (lambda session: session.shared(b"key"), "the database is away"),
+        (lambda session: session.abandon("handle"), "the database is away"),
+        (lambda session: session.secrets.share(b"secret", prefix=b"", size=8), "the database is away"),
+        (lambda session: session.secrets.find(b"key"), "the database is away"),
     ],
     ids=["hold", "call_off", "share", "shared"],
 )
@@ -135,7 +135,7 @@ def test_a_target_that_cannot_be_dialled_safely_is_not(inside, login, monkeypatc
 
 def test_a_login_whose_password_has_been_taken_out_is_not_dialled(inside, login):
     session = inside.admit(login, "shop")
-    session.target = session.target.model_copy(update={"logins": {}})
+    session.policy.target = session.policy.target.model_copy(update={"logins": {}})
     with pytest.raises(Refused, match=r"secret for app on shop is unusable: .* has no password for it"):
         inside.run(session.dial())
 

@@ -96,17 +96,17 @@ def test_a_session_that_has_ended_is_not_killed_or_watched_and_has_only_its_own_
         "replay {}.7": "has no step 7",
         "replay {} --cast": "has no shell or command to play",
     }.items():
-        assert said in inside.refusal(line.format(session.id), login)
+        assert said in inside.refusal(line.format(session.view.id), login)
 
 
 def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
     session, auditor = inside.admit(login, "web-1"), inside.login("rita", ("security",))
     permit = inside.run(session.begin(Action((Pair("exec"),), "cat", "cat", recorded=True), Screen()))
-    inside.run(permit.bytes(b"first\n"))
-    texts = watching.follow(Caller(inside.services, auditor), session.id)
+    inside.run(permit.stream.feed(b"first\n"))
+    texts = watching.follow(Caller(inside.services, auditor), session.view.id)
     assert "first" in "".join(inside.run(anext(texts)))
     auditor.standing.revoked = "you are locked"
-    inside.run(permit.bytes(b"second\n"))
+    inside.run(permit.stream.feed(b"second\n"))
     with pytest.raises(Refused, match="you are locked"):
         inside.run(anext(texts))
 
@@ -114,11 +114,11 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
 def test_an_administrator_watches_their_own_session_and_not_a_namesakes(inside, login):
     def watchable(subject):
         who = replace(login.identity, subject=subject, groups=("platform",))
-        return inside.run(watching.watchable(Caller(inside.services, replace(login, identity=who)), session.id))
+        return inside.run(watching.watchable(Caller(inside.services, replace(login, identity=who)), session.view.id))
 
     session = inside.admit(login, "web-1")
     inside.run(inside.services.audit.sync())
-    assert watchable(login.identity.subject).id == session.id
+    assert watchable(login.identity.subject).id == session.view.id
     with pytest.raises(Refused, match="is not a session that you can see"):
         watchable("another account")
 

@@ -37,12 +37,12 @@ def _prepared(start: bytes, layout: JsonLayout, seal: Sealer | None) -> tuple[by
 async def send(exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, seal: Sealer | None) -> None:
     layout, session = plan.layout, exchange.session
     pair = plan.pairs[0] if plan.pairs else Pair("read", "*", wild=True)
-    if not reply.has_body or reply.header("content-length") == "0" or not (session.masked or seal):
+    if not reply.has_body or reply.header("content-length") == "0" or not (session.view.has_masks or seal):
         await relay.relay(exchange, reply, permit, pair, layout)
         return
     if "json" not in reply.media or relay.obstacle(reply):
         # Such as the page of a proxy that is in the way.
-        if reply.status < 400 and session.fields.masked:
+        if reply.status < 400 and session.view.fields.masked:
             raise Malformed(f"it is {reply.media[:80]!r}, and fields are masked only in JSON")
         await relay.relay(exchange, reply, permit, pair, layout)
         return
@@ -50,7 +50,7 @@ async def send(exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, sea
     if start:
         await reply.read()
     start, layout = _prepared(start, layout, seal)
-    body = permit.json(layout, label=_label(permit, plan))
+    body = permit.body.json(layout, label=_label(permit, plan))
     shown = await relay.fed(body, start, last=whole)
     if whole:
         await exchange.respond(reply.status, exchange.headers_of(reply), shown)
@@ -65,7 +65,7 @@ async def send_several(
     exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, seals: list[Sealer | None]
 ) -> None:
     """Each response is masked by itself, so that its hits are what a rule counts."""
-    if reply.status != 200 or not (exchange.session.masked or any(seals)):
+    if reply.status != 200 or not (exchange.session.view.has_masks or any(seals)):
         await send(exchange, reply, permit, plan, None)
         return
     cut = await asyncio.to_thread(responses, await reply.whole(exchange.settings.max_message))
@@ -78,11 +78,11 @@ async def send_several(
     shown, label = [], _label(permit, plan)
     for answer, layout, seal in zip(answers, layouts, seals, strict=True):
         answer, layout = _prepared(answer, layout, seal)
-        shown.append(await relay.fed(permit.json(layout, label=label), answer))
+        shown.append(await relay.fed(permit.body.json(layout, label=label), answer))
     await exchange.respond(reply.status, exchange.headers_of(reply), head + b",".join(shown) + tail)
 
 
 def _label(permit: Permit, plan: Plan) -> str | None:
     if plan.blind:
-        permit.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
+        permit.body.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
     return None if plan.blind else ""

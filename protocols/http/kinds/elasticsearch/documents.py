@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any, NoReturn
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 MAX_DEPTH = 200
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -21,11 +21,13 @@ def load(data: bytes) -> dict[str, Any]:
         text = data.decode("utf-8-sig").strip(" \t\r\n") or "{}"
         value = json.loads(text, object_pairs_hook=_unique, parse_int=Number, parse_float=Number, parse_constant=_no)
     except ValueError as error:
-        raise Refused("malformed", f"the body is not valid JSON: {getattr(error, 'msg', 'it is not UTF-8')}") from None
+        raise Refused(
+            Code.MALFORMED, f"the body is not valid JSON: {getattr(error, 'msg', 'it is not UTF-8')}"
+        ) from None
     except RecursionError:
         raise _too_deep() from None
     if not isinstance(value, dict):
-        raise Refused("malformed", "the body, or a line of it, is not a JSON object")
+        raise Refused(Code.MALFORMED, "the body, or a line of it, is not a JSON object")
     level: list[Any] = [value]
     for _ in range(MAX_DEPTH):
         inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
@@ -36,16 +38,16 @@ def load(data: bytes) -> dict[str, Any]:
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value := dict(pairs)) < len(pairs):
-        raise Refused("malformed", "the JSON has the same key twice in one object")
+        raise Refused(Code.MALFORMED, "the JSON has the same key twice in one object")
     return value
 
 
 def _no(word: str) -> NoReturn:
-    raise Refused("malformed", f"the body is not valid JSON: it has {word}")
+    raise Refused(Code.MALFORMED, f"the body is not valid JSON: it has {word}")
 
 
 def _too_deep() -> Refused:
-    return Refused("malformed", f"the JSON is nested more than {MAX_DEPTH} deep")
+    return Refused(Code.MALFORMED, f"the JSON is nested more than {MAX_DEPTH} deep")
 
 
 def dump(value: Any) -> str:

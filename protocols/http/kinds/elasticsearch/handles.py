@@ -10,7 +10,7 @@ import json
 import zlib
 from dataclasses import asdict, dataclass
 
-from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Pair, Refused, Session
+from protocols.contract import Code, FieldMasks, JsonLayout, JsonPlace, Pair, Refused, Session
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ def fingerprint(fields: FieldMasks) -> str:
 
 def seal(session: Session, handle: Handle) -> str:
     plain = json.dumps(asdict(handle), default=bytes.decode).encode()
-    return base64.urlsafe_b64encode(session.wrap(zlib.compress(plain))).decode().rstrip("=")
+    return base64.urlsafe_b64encode(session.signer.encrypt(zlib.compress(plain))).decode().rstrip("=")
 
 
 def unseal(session: Session, text: object) -> Handle:
     try:
-        packed = session.unwrap(base64.urlsafe_b64decode(f"{text}=="))
+        packed = session.signer.decrypt(base64.urlsafe_b64decode(f"{text}=="))
     except ValueError:
         packed = None
     if packed is None:
-        raise Refused("foreign-id", "this scroll or point in time is not one that you opened through the bastion")
+        raise Refused(Code.FOREIGN_ID, "this scroll or point in time is not one that you opened through the bastion")
     facts = json.loads(zlib.decompress(packed))
     layout = facts["layout"]
     places = (

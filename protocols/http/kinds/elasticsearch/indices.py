@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from protocols.contract import Pair, Refused
+from protocols.contract import Code, Pair, Refused
 from protocols.http.exchange import Exchange
 from protocols.http.model import Request
 
@@ -40,7 +40,7 @@ class Resolver:
         key = expression.strip(",") or "_all", wildcards
         if key not in self._known:
             if len(self._known) >= MOST_EXPRESSIONS:
-                raise Refused("too-large", f"one request may name at most {MOST_EXPRESSIONS} indices or patterns")
+                raise Refused(Code.TOO_LARGE, f"one request may name at most {MOST_EXPRESSIONS} indices or patterns")
             self._known[key] = await self._ask(*key)
         return self._known[key]
 
@@ -54,11 +54,13 @@ class Resolver:
             if status == 200:
                 return await asyncio.to_thread(_found, names, body) if len(body) > 1 << 16 else _found(names, body)
         except (ValueError, TypeError, AttributeError, RecursionError):
-            raise Refused("target-lost", "the target's description of its indices cannot be read") from None
+            raise Refused(Code.TARGET_LOST, "the target's description of its indices cannot be read") from None
         if status == 400:
-            raise Refused("malformed", f"the target does not take {expression[:80]!r} with these options for indices")
+            raise Refused(
+                Code.MALFORMED, f"the target does not take {expression[:80]!r} with these options for indices"
+            )
         advice = "; the bastion's account there must be able to get indices" * (status in (401, 403))
-        raise Refused("target-lost", f"the target answered {status} when asked about {expression[:80]!r}{advice}")
+        raise Refused(Code.TARGET_LOST, f"the target answered {status} when asked about {expression[:80]!r}{advice}")
 
 
 def _is_no_index(name: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from protocols.contract import Action, JsonLayout, Pair, Refused, ResultHandle, Session, Waiter, Write
+from protocols.contract import Action, Code, JsonLayout, Pair, Refused, ResultHandle, Session, Waiter, Write
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
@@ -56,23 +56,23 @@ class Elasticsearch(HttpAdapter):
         large = len(await exchange.read_body()) > _LARGE
         request = exchange.request
         if request.upgrade == "websocket":
-            raise Refused("unsupported", "a search cluster has no WebSockets")
+            raise Refused(Code.UNSUPPORTED, "a search cluster has no WebSockets")
         endpoint = endpoint_of(request)
         reading = await _run(lambda: Reading(session, request, endpoint), large)
         exchange.request = self._as_json(await _run(reading.written, large), endpoint.form)
-        plan, fields = await plan_for(reading, Resolver(exchange), session.fields), session.fields
+        plan, fields = await plan_for(reading, Resolver(exchange), session.view.fields), session.view.fields
         writes = await _run(lambda: self._writes(request, reading, plan), large)
         action = replace(await self._action(exchange.request, reading, plan, large), writes=writes)
         name = self._result_name(reading)
         began, waiter = clock(), _Watched(exchange.front)
         permit = await exchange.begin(replace(action, result=self._result(name)), waiter)
-        if waiter.waited or clock() - began > _FRESH_SECONDS or fields != session.fields:
+        if waiter.waited or clock() - began > _FRESH_SECONDS or fields != session.view.fields:
             # The first reading has been starred for the log.
             again = await _run(lambda: Reading(session, request, endpoint), large)
-            if await plan_for(again, Resolver(exchange), session.fields) != plan:
-                raise Refused("stale", "its indices or their masks changed while this waited; send it again")
+            if await plan_for(again, Resolver(exchange), session.view.fields) != plan:
+                raise Refused(Code.STALE, "its indices or their masks changed while this waited; send it again")
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.note("request", whole[0])
+            permit.body.note("request", whole[0])
         reply = await exchange.forward()
         if endpoint.form in _DESCRIPTIONS and not (plan.blind or reading.doubts):
             await relay(exchange, reply, permit, Pair("read", "*", wild=True), JsonLayout(), "text")
@@ -86,12 +86,12 @@ class Elasticsearch(HttpAdapter):
         """Fields are masked, and ids sealed, only in JSON."""
         if form == "catalogue" or request.path.startswith("/_cat/"):
             return request
-        if self.session.masked and dict(request.parameters).get("format", "json").lower() != "json":
-            raise Refused("unsupported", "answers are masked here, so `format` must be json")
+        if self.session.view.has_masks and dict(request.parameters).get("format", "json").lower() != "json":
+            raise Refused(Code.UNSUPPORTED, "answers are masked here, so `format` must be json")
         return request if "json" in request.header("accept") else request.setting("accept", "application/json")
 
     def _writes(self, request: Request, reading: Reading, plan: Plan) -> tuple[Write, ...]:
-        if not self.session.guarded or request.method in READS:
+        if not self.session.view.guards_writes or request.method in READS:
             return ()
         erased = erased_by(request)
         if reading.endpoint.form in _DEFINITIONS and not reading.sweeping:
@@ -131,7 +131,7 @@ class Elasticsearch(HttpAdapter):
                 self._results.pop(handle.name, None)
             return None
         if len({handle.name for handle in reading.handles}) > 1:
-            raise Refused("unsupported", "one request may use only one point in time")
+            raise Refused(Code.UNSUPPORTED, "one request may use only one point in time")
         if reading.handles:
             return reading.handles[0].name
         return secrets.token_hex(12) if reading.endpoint.form == "open" or "scroll" in reading.parameters else None
@@ -152,7 +152,7 @@ class Elasticsearch(HttpAdapter):
         scroll = reading.endpoint.form == "search"
         # Each search of a point in time is decided afresh.
         pairs, layout = (plan.pairs, plan.layout) if scroll else ((), JsonLayout())
-        masks, touches = handles.fingerprint(self.session.fields), tuple(sorted(plan.touches))
+        masks, touches = handles.fingerprint(self.session.view.fields), tuple(sorted(plan.touches))
         return self._sealer(handles.Handle(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll))
 
     def _sealer(self, handle: handles.Handle) -> answers.Sealer:

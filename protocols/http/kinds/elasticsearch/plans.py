@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Pair, Refused
+from protocols.contract import Code, FieldMasks, JsonLayout, JsonPlace, Pair, Refused
 from protocols.http.kinds.elasticsearch import changes
 from protocols.http.kinds.elasticsearch.handles import fingerprint
 from protocols.http.kinds.elasticsearch.indices import Indices, Resolver
@@ -59,7 +59,7 @@ async def plan_for(reading: Reading, resolver: Resolver, fields: FieldMasks) -> 
     if reading.endpoint.form == "scroll":
         handle = reading.handles[0]
         if handle.masks != fingerprint(fields):
-            raise Refused("stale", "the masks have changed since this scroll was opened; search again")
+            raise Refused(Code.STALE, "the masks have changed since this scroll was opened; search again")
         doubt = next(iter(reading.doubts), None)
         return Plan(
             handle.pairs, (handle.layout,), handle.indices, doubt, None, frozenset(handle.touches), handle.blind

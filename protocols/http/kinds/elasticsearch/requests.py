@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 from protocols.http.kinds.elasticsearch import handles
 from protocols.http.kinds.elasticsearch.documents import dump, load
 from protocols.http.kinds.elasticsearch.endpoints import Endpoint
@@ -54,9 +54,9 @@ class Reading:
         # The body's documents. Bytes stand for one that is stored as it is, and needs no reading.
         self._lines: list[dict[str, Any] | bytes] = [request.body]
         if len(self.parameters) < len(request.parameters):
-            raise Refused("malformed", "the request has the same parameter twice")
+            raise Refused(Code.MALFORMED, "the request has the same parameter twice")
         if request.body and endpoint.form != "unknown" and not _JSON.fullmatch(request.header("content-type")):
-            raise Refused("unsupported", "send the body as JSON, with `Content-Type: application/json`")
+            raise Refused(Code.UNSUPPORTED, "send the body as JSON, with `Content-Type: application/json`")
         getattr(self, f"_{endpoint.form}")()
 
     def written(self) -> Request:
@@ -116,18 +116,18 @@ class Reading:
             point = part.object(body["pit"], "`pit`")
             handle = self._handle(point, "id")
             if handle.scroll:
-                raise Refused("malformed", "this is the id of a scroll, not of a point in time")
+                raise Refused(Code.MALFORMED, "this is the id of a scroll, not of a point in time")
             part.indices, part.wildcards = ",".join(handle.indices) or "_all", "all"
 
     def _searches(self) -> None:
         lines = self._request.body.removesuffix(b"\n").split(b"\n")
         if len(lines) % 2:
-            raise Refused("malformed", "each search needs a line for its header and a line for its body")
+            raise Refused(Code.MALFORMED, "each search needs a line for its header and a line for its body")
         documents = [load(line) for line in lines]
         self._lines = [*documents]
         for header, body in zip(documents[::2], documents[1::2], strict=True):
             if "index" in header and "indices" in header:
-                raise Refused("malformed", "a search's header has both `index` and `indices`")
+                raise Refused(Code.MALFORMED, "a search's header has both `index` and `indices`")
             indices = header.get("index", header.get("indices"))
             # An empty list means all indices, whatever the path says.
             given = "_all" if indices in ("", []) else indices
@@ -160,7 +160,7 @@ class Reading:
     def _scroll(self) -> None:
         self._close()
         if len({(handle.name, handle.scroll) for handle in self.handles}) > 1 or not self.handles[0].scroll:
-            raise Refused("malformed", "give the id of one scroll")
+            raise Refused(Code.MALFORMED, "give the id of one scroll")
 
     def _by_id(self, part: Part, slot: Slot) -> None:
         part.use("_id", "equal", "a lookup", slot)
@@ -183,7 +183,7 @@ class Reading:
             if not isinstance(document, dict) or not isinstance(
                 index := document.get("_index", self.endpoint.indices), str
             ):
-                raise Refused("malformed", "each of `docs` must be an object, whose `_index` is a string")
+                raise Refused(Code.MALFORMED, "each of `docs` must be an object, whose `_index` is a string")
             part = by_index[index] = by_index.get(index) or self._part(index)
             if self.endpoint.form == "gets":
                 part.object(document, "a document to get", _OF_GET)
@@ -239,16 +239,18 @@ class Reading:
             self._lines.append(action := load(line))
             verb, options = next(iter(action.items()), ("", None))
             if len(action) != 1 or verb not in ("index", "create", "update", "delete") or not isinstance(options, dict):
-                raise Refused("malformed", "each action must be an object with one of index, create, update and delete")
+                raise Refused(
+                    Code.MALFORMED, "each action must be an object with one of index, create, update and delete"
+                )
             if not isinstance(index := options.get("_index", self.endpoint.indices), str) or index in ("", "_all"):
-                raise Refused("malformed", "an action names no index, and neither does the path")
+                raise Refused(Code.MALFORMED, "an action names no index, and neither does the path")
             part = by_index[index] = by_index.get(index) or self._part(index)
             part.object(options, "an action", _OF_ACTION)
             if verb == "delete":
                 part.changes.append(_change(verb, options, None))
                 continue
             if not (document := next(lines, b"")).strip():
-                raise Refused("malformed", f"a line with a document must follow each `{verb}`")
+                raise Refused(Code.MALFORMED, f"a line with a document must follow each `{verb}`")
             self._lines.append(changes := load(document) if verb == "update" else document)
             if isinstance(changes, dict):
                 self._changes(part, changes, self.parameters | options)
@@ -297,7 +299,7 @@ class Reading:
                 or not action
                 or not all(isinstance(each, dict) for each in action.values())
             ):
-                raise Refused("malformed", "`actions` must be a list of objects such as add and remove")
+                raise Refused(Code.MALFORMED, "`actions` must be a list of objects such as add and remove")
             for verb, options in action.items():
                 part = self._part([*listed(options.get("index")), *listed(options.get("indices"))])
                 names = [*listed(options.get("alias")), *listed(options.get("aliases"))]

@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-from protocols.contract import Malformed, Refused
+from protocols.contract import Code, Malformed, Refused
 from protocols.http.kinds.kubernetes import protobuf
 from protocols.http.model import Request
 
@@ -26,14 +26,14 @@ def read(request: Request) -> Body:
     """Blocks. The body itself is forwarded as it came."""
     data, media = request.body, request.header("content-type").lower()
     if len(data) > LARGEST:
-        raise Refused("too-large", f"the request is larger than the limit of {LARGEST} bytes")
+        raise Refused(Code.TOO_LARGE, f"the request is larger than the limit of {LARGEST} bytes")
     if not data:
         return Body()
     if "protobuf" in media and data.startswith(protobuf.MAGIC):
         try:
             kind, document = protobuf.decode(data)
         except Malformed as error:
-            raise Refused("malformed", f"the body is not valid protobuf: {error}") from None
+            raise Refused(Code.MALFORMED, f"the body is not valid protobuf: {error}") from None
         if document is None:
             return Body(data, unread=f"a {kind[:60]} in protobuf cannot be read; send JSON, as `kubectl apply` does")
         return Body(json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(), document)
@@ -44,14 +44,14 @@ def read(request: Request) -> Body:
     except ValueError:
         if "yaml" in media or "cbor" in media:
             return Body(data, unread="only JSON can be read; send that, as `kubectl apply` does")
-        raise Refused("malformed", "the body is not valid JSON in UTF-8") from None
+        raise Refused(Code.MALFORMED, "the body is not valid JSON in UTF-8") from None
     _check_depth(document)
     return Body(data, document)
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
-        raise Refused("malformed", "the body has the same key twice in one object")
+        raise Refused(Code.MALFORMED, "the body has the same key twice in one object")
     return found
 
 
@@ -66,4 +66,4 @@ def _check_depth(document: Any) -> None:
 
 
 def _too_deep() -> Refused:
-    return Refused("malformed", f"the body is nested more than {_DEEPEST} deep")
+    return Refused(Code.MALFORMED, f"the body is nested more than {_DEEPEST} deep")

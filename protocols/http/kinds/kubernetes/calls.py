@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from protocols.contract import Pair, Refused, Session
+from protocols.contract import Code, Pair, Refused, Session
 from protocols.http.model import Request
 
 STREAMS = ("exec", "attach", "portforward")
@@ -81,11 +81,11 @@ def read(request: Request) -> Call:
     path = unquote(request.path).strip("/")
     parts = path.split("/")
     if path and not {"", ".", ".."}.isdisjoint(parts):
-        raise Refused("malformed", "the path has an empty or a dotted step, written with escapes")
+        raise Refused(Code.MALFORMED, "the path has an empty or a dotted step, written with escapes")
     start = {"api": 2, "apis": 3}.get(parts[0], len(parts))
     call = _resource(Call(_VERBS.get(request.method, ""), path), parts[:start], parts[start:], request)
     if not call.verb:
-        raise Refused("unsupported", f"the Kubernetes API has no use for {request.method}")
+        raise Refused(Code.UNSUPPORTED, f"the Kubernetes API has no use for {request.method}")
     return call
 
 
@@ -96,7 +96,7 @@ def _resource(call: Call, root: list[str], parts: list[str], request: Request) -
     if parts[0] in ("watch", "proxy"):
         verb, *parts = parts
         if not parts or (verb == "watch" and call.verb != "get"):
-            raise Refused("malformed", f"the path names nothing to {verb}, or the method is wrong for it")
+            raise Refused(Code.MALFORMED, f"the path names nothing to {verb}, or the method is wrong for it")
     if parts[0] == "namespaces" and len(parts) > 1:
         namespace = parts[1]
         parts = parts[2:] if len(parts) > 2 and parts[2] not in ("status", "finalize") else parts
@@ -124,7 +124,7 @@ def pairs(call: Call, session: Session, *, everywhere: bool) -> list[Pair]:
     if call.subresource:
         # A grant or a rule may name the resource or only this part of it.
         part = f"{whole}/{call.subresource}"
-        only_part = not session.allows(call.verb, whole) and session.allows(call.verb, part)
+        only_part = not session.view.allows(call.verb, whole) and session.view.allows(call.verb, part)
         found = [Pair(call.verb, part, aliases=(whole,)) if only_part else Pair(call.verb, whole, aliases=(part,))]
     if (call.verb, call.group, call.resource) == ("delete", "", "namespaces"):
         found.append(Pair("delete", f"{call.namespace}/*", wild=True))

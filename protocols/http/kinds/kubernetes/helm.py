@@ -45,12 +45,12 @@ def _is_release(secret: object) -> bool:
 
 def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
     """An install is refused too, since helm takes a history that it may not read for an empty one."""
-    masked = session.fields.revealed.isdisjoint((KIND, secrets.KIND))
+    masked = session.view.fields.revealed.isdisjoint((KIND, secrets.KIND))
     return _MASKED if masked and _is_helms(request, call, body) else None
 
 
 def is_granted(session: Session, call: Call) -> bool:
-    revealed = session.fields.revealed
+    revealed = session.view.fields.revealed
     return secrets.is_secret(call) and KIND in revealed and secrets.KIND not in revealed
 
 

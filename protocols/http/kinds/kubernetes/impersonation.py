@@ -1,13 +1,13 @@
 """Who the API server is told that the user is."""
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.http.model import Headers
 
 
 def headers(prefix: str, user: str, groups: tuple[str, ...]) -> Headers:
     """A group that cannot be named is left out, which can only take rights away."""
     if not _usable(prefix + user):
-        raise Refused("impersonation", f"{(prefix + user)[:100]!r} cannot be a user's name in Kubernetes")
+        raise Refused(Code.IMPERSONATION, f"{(prefix + user)[:100]!r} cannot be a user's name in Kubernetes")
     names = [("impersonate-user", prefix + user)]
     names += [("impersonate-group", prefix + group) for group in groups if _usable(prefix + group)]
     # The server reads a header's bytes as UTF-8.

@@ -8,7 +8,7 @@ import re
 from dataclasses import replace
 from types import MappingProxyType
 
-from protocols.contract import Action, JsonLayout, Pair, Permit, Refused, Session
+from protocols.contract import Action, Code, JsonLayout, Pair, Permit, Refused, Session
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
@@ -45,7 +45,7 @@ class Kubernetes(HttpAdapter):
             await remote.serve(exchange, call, pairs)
             return
         if exchange.request.upgrade:
-            raise Refused("unsupported", "only exec, attach, port-forward and proxy can upgrade; use plain HTTP")
+            raise Refused(Code.UNSUPPORTED, "only exec, attach, port-forward and proxy can upgrade; use plain HTTP")
         if call.resource and not call.is_log:
             # A custom resource's table has any of its fields in cells, where they have no names.
             custom = "." in call.group and not call.group.endswith(".k8s.io")
@@ -91,14 +91,18 @@ class Kubernetes(HttpAdapter):
 
     def _selects_masked(self, request: Request, call: Call) -> str | None:
         """Which objects a selector returns would confirm a guess at a masked field."""
-        fields = self.session.fields
+        fields = self.session.view.fields
         keys = {
             _SELECTORS[name] + word: "-"
             for name, value in request.parameters
             if name in _SELECTORS and fields.masked
             for word in re.findall(r"(?:^|,)[\s!]*([\w./-]+)", value)
         }
-        kinds = self.session.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,))) if keys else frozenset()
+        kinds = (
+            self.session.masks.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,)))
+            if keys
+            else frozenset()
+        )
         closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
         return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
 
@@ -118,7 +122,7 @@ class Kubernetes(HttpAdapter):
         elif reply.status >= 400 and reply.status not in _TERSE and not call.reads and is_json:
             await self._complaint(exchange, call, reply, permit, layout)
         elif layout.places and not is_json and (reply.status < 300 or reply.status not in _TERSE) and reply.has_body:
-            raise Refused("unmaskable", f"the target answered {reply.status}, not in JSON, and it may hold secrets")
+            raise Refused(Code.UNMASKABLE, f"the target answered {reply.status}, not in JSON, and it may hold secrets")
         else:
             await relay(exchange, reply, permit, pair, layout, "json" if is_json else None)
 
@@ -131,8 +135,8 @@ class Kubernetes(HttpAdapter):
         said = await reply.whole(exchange.settings.max_message)
         if withheld:
             said = without_quotes(reply.status, said)
-        kept = withheld or not (layout.places or self.session.fields.masked)
-        shown = await fed(permit.json(layout, label="" if kept else None), said)
+        kept = withheld or not (layout.places or self.session.view.fields.masked)
+        shown = await fed(permit.body.json(layout, label="" if kept else None), said)
         await exchange.respond(reply.status, JSON, shown)
 
     async def _proxy(self, exchange: Exchange, call: Call) -> None:
@@ -147,7 +151,7 @@ class Kubernetes(HttpAdapter):
         await self.carry(exchange, action, pairs[0], layout)
 
     def behalf(self, credential: Credential) -> Headers:
-        settings = self.session.settings
+        settings = self.session.view.settings
         assert isinstance(settings, Settings)
         return impersonation.headers(settings.prefix, credential.user, credential.groups)
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from urllib.parse import unquote_plus
 
-from protocols.contract import JsonLayout, Pair, Permit, Refused
+from protocols.contract import Code, JsonLayout, Pair, Permit, Refused
 from protocols.http import describe
 from protocols.http.exchange import Exchange
 from protocols.http.relay import obstacle, relay
@@ -12,7 +12,7 @@ from protocols.http.upstream import Reply
 
 
 async def carry(exchange: Exchange, permit: Permit, pair: Pair) -> None:
-    limit = _take_limit(exchange) if exchange.session.masked else None
+    limit = _take_limit(exchange) if exchange.session.view.has_masks else None
     reply = await exchange.forward()
     if reply.status != 200:
         await relay(exchange, reply, permit, pair, JsonLayout())
@@ -28,14 +28,14 @@ def _take_limit(exchange: Exchange) -> int | None:
     if not (given := [value for key, value in request.parameters if key == "limitBytes"]):
         return None
     if not re.fullmatch(r"[1-9][0-9]{0,18}", given[0]):
-        raise Refused("malformed", "limitBytes must be a number greater than 0")
+        raise Refused(Code.MALFORMED, "limitBytes must be a number greater than 0")
     others = [part for part in request.query.split("&") if unquote_plus(part.partition("=")[0]) != "limitBytes"]
     exchange.request = replace(request, query="&".join(others))
     return int(given[0])
 
 
 async def _up_to(room: int, exchange: Exchange, reply: Reply, permit: Permit) -> None:
-    text, ended = permit.text(), False
+    text, ended = permit.body.text(), False
     await exchange.start(reply.status, exchange.headers_of(reply))
     while room > 0 and not ended:
         data = await reply.read(text.flush_timeout)

@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from wsproto.connection import ConnectionType
 
-from protocols.contract import Action, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
+from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
@@ -69,7 +69,7 @@ def _action(request: Request, call: Call, pairs: list[Pair]) -> Action:
 async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
     request, offered = exchange.request, _offered(exchange.request)
     if request.body:
-        raise Refused("malformed", f"{call.verb} takes no body")
+        raise Refused(Code.MALFORMED, f"{call.verb} takes no body")
     action = _action(request, call, pairs)
     if action.recorded:
         exchange.request = request.setting("sec-websocket-protocol", ", ".join(p for p in offered if p in (V5, V4)))
@@ -79,7 +79,7 @@ async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
     try:
         permit = await exchange.begin(action)
         upload = permit.upload("standard input") if is_piped else None
-        holds = is_piped and call.verb == "exec" and await exchange.session.has_shown_masks()
+        holds = is_piped and call.verb == "exec" and await exchange.session.masks.were_shown()
         reply = None if holds else await exchange.forward()
     except Refused as refusal:
         if falls_back:
@@ -95,7 +95,7 @@ async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
         client, target = await websocket.accept(exchange, reply)
         await _Command(exchange, permit, Input(client, upload), target).run()
     else:
-        raise Refused("target-lost", "the target chose a subprotocol that was not offered")
+        raise Refused(Code.TARGET_LOST, "the target chose a subprotocol that was not offered")
 
 
 async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGuard | None, protocol: str) -> None:
@@ -109,7 +109,7 @@ async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGua
                 code, failure = await _failure(exchange, reply, permit)
                 exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
             elif reply.header("sec-websocket-protocol") != protocol or reply.header("sec-websocket-extensions"):
-                raise Refused("target-lost", "the target chose a subprotocol that was not offered")
+                raise Refused(Code.TARGET_LOST, "the target chose a subprotocol that was not offered")
             else:
                 failure = b""
         except Refused as refusal:
@@ -129,7 +129,7 @@ async def _failure(exchange: Exchange, reply: Reply, permit: Permit) -> tuple[in
     said = await reply.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         said = str(json.loads(said)["message"]).encode(errors="replace")
-    message = (await fed(permit.text(), said)).decode(errors="replace")
+    message = (await fed(permit.body.text(), said)).decode(errors="replace")
     code = reply.status if reply.status >= 400 else 502
     return code, status.failure(code, message)
 
@@ -185,7 +185,7 @@ class _Command:
         try:
             finished = await first(self._inbound(), self._outbound())
             if finished and not self._status:
-                raise Refused("target-lost", "the target closed the connection before the command had ended")
+                raise Refused(Code.TARGET_LOST, "the target closed the connection before the command had ended")
         except Refused as refusal:
             await _part(self._client, STATUS + status.failure(status_of(refusal), f"bastion: {refusal}"))
             raise
@@ -199,7 +199,7 @@ class _Command:
         if finished:
             ending, code = _ending(self._status, exchange)
             exchange.outcome = replace(exchange.outcome, result="failed" if code is None else "ok", status=code)
-            if spoiled := self._permit.spoiled:
+            if spoiled := self._permit.stream.spoiled:
                 exchange.outcome = replace(exchange.outcome, result="failed", reason=spoiled)
                 ending = status.failure(403, f"bastion: {spoiled}")
             exchange.end_permits()
@@ -218,13 +218,13 @@ class _Command:
             if message[:1] == STDIN:
                 self._sent += len(message) - 1
                 if self._terminal:
-                    self._permit.typed(message[1:])
+                    self._permit.stream.typed(message[1:])
                 else:
-                    self._permit.piped(message[1:])
+                    self._permit.stream.piped(message[1:])
             elif message == END_OF_STDIN:
-                self._permit.piped(b"", last=True)
+                self._permit.stream.piped(b"", last=True)
             elif message[:1] == RESIZE and self._terminal and (size := _size(message[1:])):
-                self._permit.resize(*size)
+                self._permit.stream.resize(*size)
             # A command may end without reading its input. What it wrote must still arrive.
             with contextlib.suppress(OSError):
                 await self._target.send(message)
@@ -238,7 +238,9 @@ class _Command:
             elif channel in (STDOUT, STDERR) and not data:
                 # The server says that it is ready with an empty message.
                 await self._client.send(channel)
-            elif channel in (STDOUT, STDERR) and (shown := await self._permit.bytes(data, stderr=channel == STDERR)):
+            elif channel in (STDOUT, STDERR) and (
+                shown := await self._permit.stream.feed(data, stderr=channel == STDERR)
+            ):
                 await self._client.send(channel + shown)
         await self._release(last=True)
         return True
@@ -247,7 +249,7 @@ class _Command:
         """Lets out the held end of the output when it is due. Reading goes on meanwhile, or half a message is lost."""
 
         async def release_when_due() -> None:
-            while (flush_timeout := self._permit.flush_timeout) is not None:
+            while (flush_timeout := self._permit.stream.flush_timeout) is not None:
                 if (await asyncio.wait([reading], timeout=flush_timeout))[0]:
                     return
                 await self._release(last=False)
@@ -262,7 +264,7 @@ class _Command:
         return None if message is None else as_bytes(message)
 
     async def _release(self, *, last: bool) -> None:
-        out, err = await self._permit.release(last=last)
+        out, err = await self._permit.stream.release(last=last)
         if out:
             await self._client.send(STDOUT + out)
         if err and self._has_stderr:
@@ -288,10 +290,14 @@ def _ending(said: bytes, exchange: Exchange) -> tuple[bytes, int | None]:
         for cause in given["details"]["causes"]:
             if cause.get("reason") == "ExitCode":
                 code = int(cause["message"])
-                facts = {"status": "Failure", "message": exchange.session.text(message), "reason": "NonZeroExitCode"}
+                facts = {
+                    "status": "Failure",
+                    "message": exchange.session.masks.text(message),
+                    "reason": "NonZeroExitCode",
+                }
                 causes = [{"reason": "ExitCode", "message": str(code)}]
                 return json.dumps({"metadata": {}, **facts, "details": {"causes": causes}}).encode(), code
-    return status.failure(500, exchange.session.text(message)), None
+    return status.failure(500, exchange.session.masks.text(message)), None
 
 
 async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> None:

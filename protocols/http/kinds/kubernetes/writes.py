@@ -26,12 +26,12 @@ _STARS = re.compile(rb"\*+@|\*{3,}")
 
 
 def hides_fields(session: Session) -> bool:
-    return any(kind not in session.fields.revealed for _, kind in session.fields.masked)
+    return any(kind not in session.view.fields.revealed for _, kind in session.view.fields.masked)
 
 
 def hides_values(session: Session, call: Call) -> bool:
     """Whether something in this object may be masked for where it is, and would not be if it were elsewhere."""
-    return hides_fields(session) or (secrets.is_secret(call) and secrets.KIND not in session.fields.revealed)
+    return hides_fields(session) or (secrets.is_secret(call) and secrets.KIND not in session.view.fields.revealed)
 
 
 def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
@@ -51,7 +51,7 @@ def _reads(operation: Any) -> bool:
 
 def described(session: Session, request: Request, call: Call, body: Body) -> Iterator[Write]:
     """Blocks."""
-    if not (call.stores and (session.guarded or secrets.is_secret(call))):
+    if not (call.stores and (session.view.guards_writes or secrets.is_secret(call))):
         return
     texts = [(path, value.encode(errors="replace")) for path, value in _fields(body) if isinstance(value, str)]
     encoded = list(_decoded(call, texts))
@@ -61,7 +61,7 @@ def described(session: Session, request: Request, call: Call, body: Body) -> Ite
             (path or ("data",), secrets.STAND_IN.decode()) for path, text in values if _MASKED_SECRET.search(text)
         )
         yield Write("the Secret", assignments.as_json(masked), layout=_STANDING_IN)
-    if not session.guarded:
+    if not session.view.guards_writes:
         return
     was_read = _WAS_READ.search(body.text) is not None
     # A null in a patch is how a key is removed, unless the patch was built from what was shown.

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from protocols.contract import JsonLayout, Malformed, Pair, Permit, Refused
+from protocols.contract import Code, JsonLayout, Malformed, Pair, Permit, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import parts, wire
@@ -40,10 +40,10 @@ class Answer:
         self._exchange = exchange
         self._permit = permit
         self._pair = pair
-        self._masked = exchange.session.masked
+        self._masked = exchange.session.view.has_masks
         self._opaque = opaque or not self._masked
         self._limit = self._room = exchange.settings.max_message
-        self._unrecorded = permit.json(JsonLayout(), label=None)
+        self._unrecorded = permit.body.json(JsonLayout(), label=None)
         self._backlog = Backlog(exchange.front, permit, self._limit)
         self._deltas = Deltas(self._backlog.placeholder)
         self._texts: dict[Name, Text] = {}
@@ -60,7 +60,7 @@ class Answer:
         except Malformed:
             if self._masked:
                 raise
-            body = await fed(self._permit.text(), body)
+            body = await fed(self._permit.body.text(), body)
         else:
             self._count(document)
             shown = await self._mask(document, len(body))
@@ -84,9 +84,9 @@ class Answer:
                     backlog.add(event)
                 await backlog.send()
             if not self._deltas.finished:
-                raise Refused("target-lost", "the model's answer was cut off")
+                raise Refused(Code.TARGET_LOST, "the model's answer was cut off")
         except Refused as refusal:
-            if refusal.code == "target-lost":
+            if refusal.code == Code.TARGET_LOST:
                 self._drop_held_ends()
                 await backlog.send()
             raise
@@ -101,7 +101,7 @@ class Answer:
         except Malformed:
             if self._masked:
                 raise
-            self._backlog.add(replace(event, data=await fed(self._permit.text(), data)))
+            self._backlog.add(replace(event, data=await fed(self._permit.body.text(), data)))
             return
         self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
@@ -157,11 +157,11 @@ class Answer:
             if not (self._repeats and part.key in self._calls):
                 self._spend(len(part.key))
                 self._calls.add(part.key)
-                self._permit.note("tool call", part.value)
+                self._permit.body.note("tool call", part.value)
             return None
         if part.sort == "data":
             recorded = (
-                self._permit.json(JsonLayout(), label="tool call") if part.key != "metadata" else self._unrecorded
+                self._permit.body.json(JsonLayout(), label="tool call") if part.key != "metadata" else self._unrecorded
             )
             return await masked_data(recorded, part.value, size)
         if part.sort == "tokens":
@@ -180,7 +180,7 @@ class Answer:
 
     def _channel(self, key: str, choice: int) -> Channel:
         label = _SAID.get(key, "detail") + f" {choice + 1}" * (choice > 0)
-        has_fields = bool(self._exchange.session.fields.masked)
+        has_fields = bool(self._exchange.session.view.fields.masked)
         return Channel(self._permit, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
 
     def _remember(self, text: str, shown: str) -> None:
@@ -190,7 +190,7 @@ class Answer:
     def _spend(self, size: int, overhead: int = _OVERHEAD) -> None:
         self._room -= size + overhead
         if self._room < 0:
-            raise Refused("too-large", f"the answer is larger than the limit of {self._limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"the answer is larger than the limit of {self._limit} bytes")
 
     def _count(self, document: Document) -> None:
         """Kept up as the answer comes, so that one which is stopped has what was known by then."""
@@ -198,7 +198,7 @@ class Answer:
         for holder in wire.objects([document, document.get("message"), document.get("response")]):
             if isinstance(model := holder.get("model"), str) and model and model != self._model:
                 self._model = model
-                name = exchange.session.stored(model.encode(errors="replace"), JsonLayout())
+                name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
             if isinstance(usage := holder.get("usage"), dict):
                 counts = {
@@ -210,7 +210,7 @@ class Answer:
         outcome = self._exchange.outcome
         counts = [f"{count} {name.replace('_', ' ')} tokens" for name, count in (outcome.usage or {}).items() if count]
         if facts := ", ".join(filter(None, [outcome.model, *counts])):
-            self._permit.note("usage", facts)
+            self._permit.body.note("usage", facts)
 
 
 def _is_word(part: Part) -> bool:

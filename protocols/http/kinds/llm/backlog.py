@@ -13,7 +13,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from protocols.contract import Permit, Refused
+from protocols.contract import Code, Permit, Refused
 from protocols.http.events import Event
 from protocols.http.kinds.llm import wire
 from protocols.http.kinds.llm.channels import Channel
@@ -170,7 +170,7 @@ class Backlog:
             if not sent % _MANY:
                 await asyncio.sleep(0)
         if self._size > self._limit:
-            raise Refused("too-large", f"more than {self._limit} bytes of the answer wait for the end of one text")
+            raise Refused(Code.TOO_LARGE, f"more than {self._limit} bytes of the answer wait for the end of one text")
         if events and loop.time() - self._wrote > _KEEP_ALIVE_SECONDS:
             await self._front.write(b":\n")
             self._wrote = loop.time()
@@ -201,7 +201,7 @@ class Backlog:
         """A piece that may replace the others, and not add to them, must also be safe to read by itself."""
         if piece.appended or piece.text.pieces == 1:
             return piece.shown
-        alone = await fed(self._permit.text(label=None), piece.shown.encode(errors="surrogatepass"))
+        alone = await fed(self._permit.body.text(label=None), piece.shown.encode(errors="surrogatepass"))
         return alone.decode(errors="surrogatepass")
 
 

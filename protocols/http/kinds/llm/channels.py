@@ -7,7 +7,7 @@ import codecs
 import re
 from typing import Literal
 
-from protocols.contract import BodyFilter, JsonLayout, Malformed, Permit, Refused
+from protocols.contract import BodyFilter, Code, JsonLayout, Malformed, Permit, Refused
 from protocols.http.relay import fed
 
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')
@@ -35,7 +35,7 @@ class Channel:
         self._arguments = arguments
         self._has_fields = has_fields
         self._state: Literal["opening", "json", "text", "broken"] = "opening"
-        self._filter: BodyFilter = permit.text(label=label)
+        self._filter: BodyFilter = permit.body.text(label=label)
         self._pending = bytearray()
         self._in_string = self._wrote = False
         # The JSON filter passes a comma, and any space before it, on only with the token after it.
@@ -56,7 +56,7 @@ class Channel:
         self._pending += data
         self._wrote = self._wrote or bool(data)
         if len(self._pending) > self._limit:
-            raise Refused("too-large", f"a value in the answer is larger than the limit of {self._limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"a value in the answer is larger than the limit of {self._limit} bytes")
         if self._state == "opening":
             self._choose(last)
         shown = b""
@@ -68,7 +68,7 @@ class Channel:
         elif self._state == "broken" and last:
             shown += await self._broken()
         if last and self._wrote:
-            self._permit.note(self._label, "")
+            self._permit.body.note(self._label, "")
         return self._decoder.decode(shown, last)
 
     def _take(self, size: int | None = None) -> bytes:
@@ -79,7 +79,7 @@ class Channel:
     def _choose(self, last: bool) -> None:
         opening = _OPENING.match(self._pending[:_LONGEST_OPENING])
         if self._arguments or (opening and opening[1] and opening[0].strip() != b'"'):
-            self._state, self._filter = "json", self._permit.json(JsonLayout(), label=self._label)
+            self._state, self._filter = "json", self._permit.body.json(JsonLayout(), label=self._label)
         elif last or not opening or opening[1] or len(self._pending) >= _LONGEST_OPENING:
             self._state = "text"
 
@@ -112,7 +112,10 @@ class Channel:
                 raise Malformed
         except Malformed:
             self._pending[:0] = self._comma
-            self._state, self._filter = "broken" if self._arguments else "text", self._permit.text(label=self._label)
+            self._state, self._filter = (
+                "broken" if self._arguments else "text",
+                self._permit.body.text(label=self._label),
+            )
         return shown
 
     async def _tokens(self, data: bytes) -> bytes:

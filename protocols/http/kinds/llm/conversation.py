@@ -32,9 +32,9 @@ LABELS = {
 def stored_turns(session: Session, document: dict[str, Any]) -> list[Turn]:
     """The settings, and then what each side said, as it may be stored."""
     kept = parts.changed(document, lambda part: _LEFT_OUT.get(part.sort, part.value))
-    settings = session.stored(wire.dump({key: kept[key] for key in kept if key not in _SPOKEN}), JsonLayout())
+    settings = session.masks.for_log(wire.dump({key: kept[key] for key in kept if key not in _SPOKEN}), JsonLayout())
     turns = [turn for key, label in _SPOKEN.items() for turn in _turns(kept.get(key), label)]
-    texts = json.loads(session.stored(wire.dump([text for _, text in turns]), JsonLayout()))
+    texts = json.loads(session.masks.for_log(wire.dump([text for _, text in turns]), JsonLayout()))
     return [("settings", settings), *zip((label for label, _ in turns), texts, strict=True)]
 
 

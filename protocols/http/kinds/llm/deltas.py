@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.http.kinds.llm import parts, wire
 
 Document = dict[str, Any]
@@ -127,7 +127,7 @@ class Deltas:
     def _found(self, delta: Delta, place: Document) -> str:
         self._open[delta.name] = place
         if len(self._open) > MOST_TEXTS:
-            raise Refused("too-large", f"the answer has more than {MOST_TEXTS} texts open at once")
+            raise Refused(Code.TOO_LARGE, f"the answer has more than {MOST_TEXTS} texts open at once")
         self._reading.deltas.append(delta)
         return self._placeholder(len(self._reading.deltas) - 1)
 
@@ -151,7 +151,7 @@ class Deltas:
         index, reading = choice.get("index", 0), self._reading
         state, before = self._choices.setdefault(str(index), _Choice()), len(reading.deltas)
         if len(self._choices) > MOST_TEXTS:
-            raise Refused("too-large", f"the answer has more than {MOST_TEXTS} choices")
+            raise Refused(Code.TOO_LARGE, f"the answer has more than {MOST_TEXTS} choices")
 
         def mark(node: object, name: Name, key: str) -> Any:
             if isinstance(node, str) and node:

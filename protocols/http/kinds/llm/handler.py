@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import replace
 
-from protocols.contract import Action, JsonLayout, Pair, Permit, Refused
+from protocols.contract import Action, Code, JsonLayout, Pair, Permit, Refused
 from protocols.http import describe, paths, websocket
 from protocols.http.adapter import HttpAdapter
 from protocols.http.events import Event
@@ -45,16 +45,16 @@ class Llm(HttpAdapter):
         try:
             return await exchange.begin(action)
         except Refused as refusal:
-            if refusal.code == "denied" and action.doubt and action.doubt not in str(refusal):
-                raise Refused("denied", f"{action.doubt} ({refusal})") from None
+            if refusal.code == Code.DENIED and action.doubt and action.doubt not in str(refusal):
+                raise Refused(Code.DENIED, f"{action.doubt} ({refusal})") from None
             raise
 
     async def _prompt(self, exchange: Exchange, endpoint: str) -> None:
         session, body = self.session, await exchange.read_body()
         prompt = await wire.aside(len(body), lambda: Prompt(body))
-        masks = session.masked and exchange.settings.mask_prompts
-        doubt = prompt.unreadable if masks or session.ruled else None
-        doubt = doubt or (prompt.unmaskable_answer if session.masked else None)
+        masks = session.view.has_masks and exchange.settings.mask_prompts
+        doubt = prompt.unreadable if masks or session.view.has_rules else None
+        doubt = doubt or (prompt.unmaskable_answer if session.view.has_masks else None)
         action = await wire.aside(len(body), lambda: prompt.action(session, exchange.request, doubt))
         permit = await self._begin(exchange, action)
         await prompt.record(permit)
@@ -90,23 +90,23 @@ class Llm(HttpAdapter):
                 listing[key] = [
                     each
                     for each in wire.objects(listing[key])
-                    if any(session.allows(verb, str(each.get(name))) for verb in ("post", "get"))
+                    if any(session.view.allows(verb, str(each.get(name))) for verb in ("post", "get"))
                 ]
-        shown = await fed(permit.json(JsonLayout()), await wire.aside(len(body), lambda: wire.dump(listing)))
+        shown = await fed(permit.body.json(JsonLayout()), await wire.aside(len(body), lambda: wire.dump(listing)))
         await exchange.respond(reply.status, exchange.headers_of(reply), shown)
 
     async def _other(self, exchange: Exchange) -> None:
         """Files, batches, audio, a server's own API: any of them may carry a prompt to any model."""
-        await exchange.read_some(describe.MOST_READ, None if self.session.ruled else 0.2)
+        await exchange.read_some(describe.MOST_READ, None if self.session.view.has_rules else 0.2)
         request = exchange.request
         verb = request.method.lower()
         pair = Pair(verb if verb in _VERBS else "opaque", ANY_MODEL, wild=True)
-        pairs = dict.fromkeys([pair, replace(pair, verb="opaque")] if self.session.masked else [pair])
+        pairs = dict.fromkeys([pair, replace(pair, verb="opaque")] if self.session.view.has_masks else [pair])
         action = describe.action(self.session, request, list(pairs), JsonLayout(), reads=False)
         doubt = "this is not an endpoint whose prompts and answers the bastion can read"
         permit = await self._begin(exchange, replace(action, understood=False, doubt=doubt))
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.note("request", whole[0])
+            permit.body.note("request", whole[0])
         reply = await exchange.forward()
         await (websocket.carry if reply.status == 101 else relay)(exchange, reply, permit, pair, JsonLayout())
 

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from protocols.contract import Action, BodyFilter, JsonLayout, Malformed, Pair, Permit, Refused, Session
+from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, Pair, Permit, Refused, Session
 from protocols.http import describe
 from protocols.http.kinds.llm import conversation, parts, wire
 from protocols.http.kinds.llm.channels import unescaped
@@ -38,7 +38,7 @@ class Prompt:
                 raise Malformed("a key is given twice")
             self.models = _models(self._top)
         except Malformed as error:
-            raise Refused("malformed", f"the request's body cannot be read: {error}") from None
+            raise Refused(Code.MALFORMED, f"the request's body cannot be read: {error}") from None
         self._digest = hashlib.sha256(body).digest()
         self._parts = parts.parts_of(self.document)
         self._turns: list[conversation.Turn] = []
@@ -76,7 +76,7 @@ class Prompt:
             command="\n".join([action.command or "", *lines]).encode(errors="replace").decode(),
             arguments=(_clean(latest[:_LONGEST_LOGGED]) + "…" * (len(latest) > _LONGEST_LOGGED),),
             in_full=lambda: tuple(_clean(f"{label}: {text}") for label, text in turns),
-            touches=session.kinds_in(wire.dump(values), JsonLayout()) if session.ruled else frozenset(),
+            touches=session.masks.kinds_in(wire.dump(values), JsonLayout()) if session.view.has_rules else frozenset(),
             exact=(*action.exact, self._digest),
             understood=not doubt,
             doubt=doubt,
@@ -84,11 +84,11 @@ class Prompt:
 
     async def record(self, permit: Permit) -> None:
         for label, text in self._turns:
-            permit.note(label, _clean(text))
+            permit.body.note(label, _clean(text))
             await asyncio.sleep(0)
 
     async def masked(self, permit: Permit, size: int) -> dict[str, Any]:
-        body = permit.json(JsonLayout(), label=None, outward=True)
+        body = permit.body.json(JsonLayout(), label=None, outward=True)
         words = await wire.aside(size, lambda: wire.dump([part.value for part in self._parts if part.sort in _WORDS]))
         shown = iter(json.loads(await fed(body, words)))
         values = []

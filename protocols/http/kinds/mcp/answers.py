@@ -121,7 +121,7 @@ class Answers:
         spared = tuple(tuple(path.lower().split(".")) for path in (*_SPARED, *_SPARED_IN.get(method, ())))
         # A catalogue is no tool's result, though the samples in its schemas may be.
         catalogue = method in describe.LISTS or method in _SPARED_IN
-        self._filter = permit.json(JsonLayout(() if catalogue else self._scopes.scopes, spared=spared))
+        self._filter = permit.body.json(JsonLayout(() if catalogue else self._scopes.scopes, spared=spared))
         self._mark = "~" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(10))
         self._opaque = False
 
@@ -131,11 +131,11 @@ class Answers:
         blobs, encoded = await wire.aside(size, lambda: _blobs_and_uris(body))
         # In a list, one could only be a sample in a schema.
         blobs = [] if self._method in describe.LISTS else blobs
-        if blobs and self._session.masked and not self._opaque:
+        if blobs and self._session.view.has_masks and not self._opaque:
             await allow_unmasked(self._exchange, self._pair, "it holds an image, audio or a blob")
             self._opaque = True
         for each in encoded:
-            if self._session.kinds_in(wire.dump(unquote(each["uri"])), JsonLayout()):
+            if self._session.masks.kinds_in(wire.dump(unquote(each["uri"])), JsonLayout()):
                 each["uri"] = unquote(each["uri"])
         slots = [*blobs, *await self._schemas(body), *await self._completions(body)]
         slots += [slot for path in _OPAQUE for slot in _slots(body, path.split("."))]
@@ -165,8 +165,8 @@ class Answers:
             key, verb, name = describe.LISTS[self._method]
             if isinstance(entries := result.get(key), list):
                 named = [each for each in entries if isinstance(wire.part(each).get(name), str)]
-                result[key] = [each for each in named if session.allows(verb, each[name])]
-        if session.requires_analysis and not session.allows("opaque"):
+                result[key] = [each for each in named if session.view.allows(verb, each[name])]
+        if session.view.requires_analysis and not session.view.allows("opaque"):
             wire.part(result, "capabilities").pop("tasks", None)
             wire.part(result, "capabilities", "extensions").pop(f"{_META}tasks", None)
         # What one user is shown is not for another.
@@ -188,6 +188,6 @@ class Answers:
     async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None) -> None:
         if values:
             labelled = [{field: holder[key]} if field else [holder[key]] for (holder, key), field in values]
-            shown = await fed(self._permit.json(self._scopes, label=label), wire.dump(labelled))
+            shown = await fed(self._permit.body.json(self._scopes, label=label), wire.dump(labelled))
             for ((holder, key), field), masked in zip(values, wire.load(shown), strict=True):
                 (holder[key],) = masked.values() if field else masked

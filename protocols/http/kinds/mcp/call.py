@@ -5,7 +5,7 @@ import contextlib
 import secrets
 from dataclasses import replace
 
-from protocols.contract import Action, JsonLayout, Outcome, Permit, Refused, Withheld, Write
+from protocols.contract import Action, Code, JsonLayout, Outcome, Permit, Refused, Withheld, Write
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, mirrors, seals, wire, writes
 from protocols.http.kinds.mcp.answers import Answers
@@ -35,7 +35,7 @@ def headers_of(exchange: Exchange, reply: Reply) -> Headers:
 def status_for(refusal: Refused) -> int:
     if isinstance(refusal, Rejected):
         return refusal.status
-    return 400 if refusal.code in ("not-json", "mismatch") else status_of(refusal)
+    return 400 if refusal.code in (Code.NOT_JSON, Code.MISMATCH) else status_of(refusal)
 
 
 class Call:
@@ -55,16 +55,16 @@ class Call:
         self._sent_id = message.id
 
     def _handle(self, request_id: object) -> str:
-        return self._session.seal(f"call {header(self._headers, SESSION)} {wire.dump(request_id).decode()}")
+        return self._session.signer.sign(f"call {header(self._headers, SESSION)} {wire.dump(request_id).decode()}")
 
     async def run(self, *, bridged: bool) -> None:
         """With `bridged`, the client could send no headers, so those for its arguments are added."""
         try:
             await self._run(bridged)
         except Refused as refusal:
-            if refusal.code == "ended":
+            if refusal.code == Code.ENDED:
                 raise
-            if not refusal.logged and refusal.code not in ("denied", "cancelled"):
+            if not refusal.logged and refusal.code not in (Code.DENIED, Code.CANCELLED):
                 self._session.refuse(refusal.code, str(refusal))
             if self._permit:
                 self._permit.finish(Outcome("failed", reason=str(refusal)))
@@ -72,14 +72,14 @@ class Call:
 
     def _refuse(self, refusal: Refused) -> None:
         message, outlet = self._message, self._outlet
-        if refusal.code == "cancelled" and str(refusal).endswith("abandoned"):
+        if refusal.code == Code.CANCELLED and str(refusal).endswith("abandoned"):
             again = "It has run, and will run again. " * isinstance(refusal, Withheld)
             held = "; ".join(notice for notice in self._holding.notices if " is held " in notice) or str(refusal)
-            refusal = Refused("held", f"{held}. {again}After approval, try again with the same arguments.")
+            refusal = Refused(Code.HELD, f"{held}. {again}After approval, try again with the same arguments.")
         # Clients take 403 for a call to sign in, and show only a JSON-RPC error that comes with 200.
         status = status_for(refusal)
         outlet.status = 200 if status == 403 and message.is_request else status
-        for_the_model = refusal.code == "held" or writes.is_written_back(refusal)
+        for_the_model = refusal.code == Code.HELD or writes.is_written_back(refusal)
         if for_the_model and message.is_request and message.method == "tools/call" and "task" not in message.params:
             # A result, since the model is the one that must try again.
             result = {"content": [{"type": "text", "text": f"bastion: {refusal}"}], "isError": True}
@@ -96,7 +96,7 @@ class Call:
         action = replace(action, writes=await self._writes(action, erased | erased_by(exchange.request)))
         self._permit = permit = await exchange.begin(action, self._holding)
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.note("request", whole[0])
+            permit.body.note("request", whole[0])
         given = [each for each in self._headers if each[0].startswith(mirrors.PARAM)]
         self._headers = without(self._headers, *dict(given))
         if message.method == "tools/call" and message.version is not None and (given or bridged):
@@ -111,10 +111,10 @@ class Call:
 
     async def _writes(self, action: Action, erased: frozenset[str]) -> tuple[Write, ...]:
         message, session = self._message, self._session
-        values = writes.values_in(message) if session.guarded else []
+        values = writes.values_in(message) if session.view.guards_writes else []
         if not await wire.aside(self._size, lambda: writes.may_hold_mask(values)):
             return ()
-        if message.method and session.allows(message.method, message.params["name"]):
+        if message.method and session.view.allows(message.method, message.params["name"]):
             in_session = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
             if await self._parameters.is_read_only(self._exchange, message, in_session * (message.version is None)):
                 return ()
@@ -127,13 +127,13 @@ class Call:
         message, session = self._message, self._session
         if not header(self._headers, SESSION):
             return message.body
-        if message.is_request and (session.requires_analysis or session.masked):
+        if message.is_request and (session.view.inspected):
             self._sent_id = f"bastion-{secrets.token_hex(12)}"
             return {**message.body, "id": self._sent_id}
         if message.method == "notifications/cancelled":
             handle = self._handle(message.params.get("requestId"))
-            await session.call_off(handle)
-            if sent_id := await session.shared(handle.encode()):
+            await session.abandon(handle)
+            if sent_id := await session.secrets.find(handle.encode()):
                 return {**message.body, "params": {**message.params, "requestId": sent_id.decode()}}
         return message.body
 
@@ -142,8 +142,8 @@ class Call:
         await asyncio.sleep(_CANCELLABLE_SECONDS)
         key = self._holding.handle.encode()
         with contextlib.suppress(Refused):
-            if await self._session.shared(key) is None:
-                await self._session.share(str(self._sent_id).encode(), prefix=key, size=0)
+            if await self._session.secrets.find(key) is None:
+                await self._session.secrets.share(str(self._sent_id).encode(), prefix=key, size=0)
         return bool(await forever())
 
     async def _converse(self, request: Request, answers: Answers) -> bool:
@@ -172,7 +172,7 @@ class Call:
             if not message.is_request:
                 return False
             if reply.media != EVENTS or last_id is None or (tries := tries + 1) > _MOST_RESUMPTIONS:
-                raise Refused("target-lost", "the target's answer ended with no response")
+                raise Refused(Code.TARGET_LOST, "the target's answer ended with no response")
             reply.link.socket.close()
             await asyncio.sleep(pause)
             kept = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]

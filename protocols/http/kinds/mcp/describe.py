@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from protocols.contract import Action, JsonLayout, Pair, Refused, Session
+from protocols.contract import Action, Code, JsonLayout, Pair, Refused, Session
 from protocols.http import assignments
 from protocols.http.describe import MOST_READ
 from protocols.http.kinds.mcp import wire
@@ -59,15 +59,15 @@ def _exactly(holder: Json) -> Json:
     """Go's JSON reader ignores the case of keys, so it might take `Name` where `name` was checked."""
     for key in _DECIDING:
         if any(other != key and other.casefold() == key.casefold() for other in holder):
-            raise Refused("malformed", f"the key `{key}` must be written in just that way")
+            raise Refused(Code.MALFORMED, f"the key `{key}` must be written in just that way")
     return holder
 
 
 def _named(verb: str, key: str, name: object) -> Pair:
     if not isinstance(name, str) or not 0 < len(name) <= _LONGEST_NAME or not name.isprintable():
-        raise Refused("malformed", f"{verb} needs `{key}`, as printable text of up to {_LONGEST_NAME} characters")
+        raise Refused(Code.MALFORMED, f"{verb} needs `{key}`, as printable text of up to {_LONGEST_NAME} characters")
     if key == "uri" and any(map(_HIDDEN_STEP.search, (name, unquote(name), unquote(unquote(name))))):
-        raise Refused("malformed", "the URI has a `.` or `..` step, a backslash or a control character")
+        raise Refused(Code.MALFORMED, "the URI has a `.` or `..` step, a backslash or a control character")
     return pair(verb, name)
 
 
@@ -83,7 +83,7 @@ def pairs(message: Message) -> tuple[Pair, ...] | None:
     if method == "subscriptions/listen":
         uris = _exactly(wire.part(params, "notifications")).get("resourceSubscriptions") or []
         if not isinstance(uris, list) or len(uris) > wire.MAX_BATCH:
-            raise Refused("malformed", f"resourceSubscriptions must be a list of up to {wire.MAX_BATCH} URIs")
+            raise Refused(Code.MALFORMED, f"resourceSubscriptions must be a list of up to {wire.MAX_BATCH} URIs")
         return tuple(_named("resources/subscribe", "uri", uri) for uri in uris)
     return (Pair(method),) if method in LISTS else () if method in _HARMLESS else None
 
@@ -93,7 +93,7 @@ def scopes(session: Session, action_pairs: tuple[Pair, ...]) -> tuple[str, ...]:
     names = [name for each in action_pairs if each.object for name in (each.object, *each.aliases)]
     if names:
         return (*names, *(word for name in names for word in re.split(r"[:/?#]+", name) if word))
-    starts = (field.partition(".")[0] for field, _ in session.fields.masked if "." in field)
+    starts = (field.partition(".")[0] for field, _ in session.view.fields.masked if "." in field)
     return tuple(re.sub(r"\[(.).*?\]", r"\1", start) for start in starts)
 
 
@@ -130,7 +130,7 @@ def _leak(session: Session, message: Message, layout: JsonLayout) -> str | None:
     argument = _exactly(wire.part(message.params, "argument")) if message.method == "completion/complete" else {}
     if not argument.get("value"):
         return None
-    hidden = session.kinds_in(wire.dump({str(argument.get("name")): "x"}), layout) - session.fields.revealed
+    hidden = session.masks.kinds_in(wire.dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
     return "completing a masked field would spell it out, letter by letter; give the whole value" if hidden else None
 
 
@@ -152,7 +152,7 @@ async def action(session: Session, message: Message, size: int) -> Action:
     }
     shown = f"({len(written)} bytes)" if large else ""
     if kept and not large:
-        shown = session.stored(wire.dump(kept, ordered=True), layout)
+        shown = session.masks.for_log(wire.dump(kept, ordered=True), layout)
     strings = [] if large else [value for _, value in _leaves(given) if isinstance(value, str)]
     return Action(
         known or (),
@@ -162,7 +162,9 @@ async def action(session: Session, message: Message, size: int) -> Action:
         reads=known is not None and message.method not in ("tools/call", ""),
         understood=known is not None,
         doubt=None if known is not None else f"the effects of {message.method} are not known",
-        touches=await _kinds(session, line, given, layout, size) if session.masked or session.ruled else frozenset(),
+        touches=await _kinds(session, line, given, layout, size)
+        if session.view.has_masks or session.view.has_rules
+        else frozenset(),
         leak=_leak(session, message, layout),
         exact=(digest,),
         in_full=lambda: (shown,) if shown else (),
@@ -174,12 +176,12 @@ async def _kinds(session: Session, line: str, given: Json, layout: JsonLayout, s
     """Of all of it, however large, so that padding gets round no rule."""
 
     def every_leaf() -> list[object]:
-        named = assignments.paths_set_by(given) if session.fields.masked else ()
+        named = assignments.paths_set_by(given) if session.view.fields.masked else ()
         return [line, *({path: value} for path, value in _leaves(given)), *({".".join(path): "-"} for path in named)]
 
     leaves = await wire.aside(size, every_leaf)
     kinds: set[str] = set()
     for at in range(0, len(leaves), _LEAVES_AT_ONCE):
-        kinds |= session.kinds_in(wire.dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)
+        kinds |= session.masks.kinds_in(wire.dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)
         await asyncio.sleep(0)
     return frozenset(kinds)

@@ -2,7 +2,7 @@
 
 from urllib.parse import urlsplit
 
-from protocols.contract import Action, Refused, Session
+from protocols.contract import Action, Code, Refused, Session
 from protocols.http.adapter import HttpAdapter
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
@@ -29,9 +29,9 @@ class Mcp(HttpAdapter):
         if request.method == "POST":
             await exchange.read_body()
         if request.path.rstrip("/") not in ("", "/mcp", urlsplit(exchange.settings.url).path.rstrip("/")):
-            raise Refused("not-found", "an MCP target has one endpoint, which is its own address")
+            raise Refused(Code.NOT_FOUND, "an MCP target has one endpoint, which is its own address")
         if request.query or request.upgrade == "websocket":
-            raise Refused("unsupported", "an MCP target takes no query and no WebSocket; use streamable HTTP")
+            raise Refused(Code.UNSUPPORTED, "an MCP target takes no query and no WebSocket; use streamable HTTP")
         headers = [each for each in request.headers if each[0] in _CARRIED or each[0].startswith(mirrors.PARAM)]
         if shown := request.header(SESSION):
             headers.append((SESSION, seals.opened(self.session, "session", shown)))
@@ -55,7 +55,7 @@ class Mcp(HttpAdapter):
     async def _bodiless(self, exchange: Exchange, headers: Headers) -> None:
         method, outlet = exchange.request.method, Outlet(exchange)
         # Only ids from this kind of stream resume one, since a call's stream would bring its result again.
-        purpose = f"event of {self.session.seal(header(headers, SESSION))[:8]}"
+        purpose = f"event of {self.session.signer.sign(header(headers, SESSION))[:8]}"
         if method == "GET" and (shown := exchange.request.header("last-event-id")):
             headers = [*headers, ("last-event-id", seals.opened(self.session, purpose, shown))]
         action = Action((), "listen" if method == "GET" else "end the MCP session", reads=True)

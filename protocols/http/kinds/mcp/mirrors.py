@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from functools import partial
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
@@ -55,7 +55,7 @@ def check(headers: Headers, message: Message) -> None:
     for name, value in (expected | ({} if message.version is None else {VERSION: message.version})).items():
         given = [_decoded(each) for key, each in headers if key == name]
         if given and (value is None or given != [value]):
-            raise Refused("mismatch", f"the header {name.title()} does not agree with the body")
+            raise Refused(Code.MISMATCH, f"the header {name.title()} does not agree with the body")
 
 
 def _marks(schema: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
@@ -110,7 +110,7 @@ class Parameters:
         for key in {key for key, _ in given if key in marks}:
             if not _agrees(_decoded(header(given, key)), values.get(key)):
                 self.forget()
-                raise Refused("mismatch", f"the header {key.title()} does not agree with the body")
+                raise Refused(Code.MISMATCH, f"the header {key.title()} does not agree with the body")
         return [(key, encoded(_text(value))) for key, value in values.items()]
 
     async def _look_up(self, exchange: Exchange, call: Message, session: Headers = ()) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
@@ -39,7 +39,7 @@ class Outlet:
     def check_room(self, size: int) -> None:
         limit = self.exchange.settings.max_message
         if self._batch and size + sum(map(len, self._responses)) > limit:
-            raise Refused("too-large", f"the batch's answers are larger than the limit of {limit} bytes")
+            raise Refused(Code.TOO_LARGE, f"the batch's answers are larger than the limit of {limit} bytes")
 
     def respond(self, data: bytes) -> None:
         self._responses.append(data)

@@ -2,15 +2,15 @@
 
 import hmac
 
-from protocols.contract import Refused, Session
+from protocols.contract import Code, Refused, Session
 
 
 def sealed(session: Session, purpose: str, value: str) -> str:
-    return f"{value}.{session.seal(f'{purpose} {value}')}"
+    return f"{value}.{session.signer.sign(f'{purpose} {value}')}"
 
 
 def opened(session: Session, purpose: str, shown: str) -> str:
     value = shown.rpartition(".")[0]
     if not hmac.compare_digest(sealed(session, purpose, value).encode(), shown.encode()):
-        raise Refused("not-found", f"this {purpose} id was not given to you; start again with `initialize`")
+        raise Refused(Code.NOT_FOUND, f"this {purpose} id was not given to you; start again with `initialize`")
     return value

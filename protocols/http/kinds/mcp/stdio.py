@@ -6,7 +6,7 @@ import re
 from collections.abc import AsyncIterator
 from functools import partial
 
-from protocols.contract import Claim, Gate, Refused, Stream
+from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http.events import Parser
 from protocols.http.kinds.mcp import mirrors, wire
 from protocols.http.kinds.mcp.call import SESSION
@@ -81,7 +81,7 @@ class Lines:
         pass
 
     def detach(self) -> tuple[Stream, bytes]:
-        raise Refused("unsupported", "stdio cannot be upgraded")
+        raise Refused(Code.UNSUPPORTED, "stdio cannot be upgraded")
 
     async def tell(self, text: str) -> None:
         self._stream.remark(text)
@@ -112,7 +112,7 @@ async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes 
 
 class Bridge:
     def __init__(self, stay: HttpSession, stream: Stream) -> None:
-        settings = stay.session.settings
+        settings = stay.session.view.settings
         assert isinstance(settings, Settings)
         self._stay = stay
         self._stream = stream
@@ -131,7 +131,7 @@ class Bridge:
             async for data, end in lines(self._stream, self._limit):
                 try:
                     if end is not None:
-                        raise Refused("too-large", f"the message is larger than the limit of {self._limit} bytes")
+                        raise Refused(Code.TOO_LARGE, f"the message is larger than the limit of {self._limit} bytes")
                     await self._take(data)
                 except Refused as refusal:
                     self._stay.session.refuse(refusal.code, str(refusal))
@@ -165,9 +165,9 @@ class Bridge:
         """Reading does not wait for room, since an open call may need the client's next line to end."""
         size, key = len(request.body), object() if batch else message.id
         if len(self._by_id) >= MOST_CALLS or self._held + size > 2 * self._limit:
-            raise Refused("too-many", f"at most {MOST_CALLS} calls, of {2 * self._limit} bytes in all, may be open")
+            raise Refused(Code.TOO_MANY, f"at most {MOST_CALLS} calls, of {2 * self._limit} bytes in all, may be open")
         if key in self._by_id:
-            raise Refused("malformed", "a call with this id is still open")
+            raise Refused(Code.MALFORMED, "a call with this id is still open")
         tasks = self._listening if message.method == "subscriptions/listen" else self._calls
         self._by_id[key] = task = tasks.start(self._answer(Lines(self._output), request))
         self._held += size

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
 
-from protocols.contract import JsonLayout, Refused
+from protocols.contract import Code, JsonLayout, Refused
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
@@ -31,7 +31,7 @@ class Rejected(Refused):
     """The target answered with something other than MCP."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__("target-lost", message)
+        super().__init__(Code.TARGET_LOST, message)
         # A client would take the target's distrust of the bastion for a call to sign in.
         self.status = status if 400 <= status < 600 and status not in (401, 403, 407) else 502
 
@@ -40,17 +40,17 @@ def _messages(data: bytes) -> list[Message]:
     try:
         value = wire.load(data)
     except ValueError as error:
-        raise Refused("unmaskable", f"the target's message is not valid JSON: {error}") from None
+        raise Refused(Code.UNMASKABLE, f"the target's message is not valid JSON: {error}") from None
     bodies = value if isinstance(value, list) else [value]
     if not all(isinstance(body, dict) and body.get("jsonrpc") == "2.0" for body in bodies):
-        raise Refused("unmaskable", "the target's message is not JSON-RPC")
+        raise Refused(Code.UNMASKABLE, "the target's message is not JSON-RPC")
     return list(map(Message, bodies))
 
 
 async def arrivals(exchange: Exchange, reply: Reply) -> AsyncIterator[Arrival]:
     limit = exchange.settings.max_message
     if why := obstacle(reply):
-        raise Rejected(reply.status, f"the target's answer cannot be read, since {exchange.session.text(why)}")
+        raise Rejected(reply.status, f"the target's answer cannot be read, since {exchange.session.masks.text(why)}")
     if reply.media != EVENTS:
         for message, size in await _whole(exchange, reply):
             yield Arrival(message, size)
@@ -79,7 +79,7 @@ async def _whole(exchange: Exchange, reply: Reply) -> list[tuple[Message, int]]:
             raise
     # As it would be stored, since no rule has counted it.
     said = (
-        exchange.session.stored(body, JsonLayout(describe.scopes(exchange.session, ())))
+        exchange.session.masks.for_log(body, JsonLayout(describe.scopes(exchange.session, ())))
         if len(body) <= _LONGEST_QUOTED
         else ""
     )

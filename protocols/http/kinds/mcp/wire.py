@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from protocols.contract import Refused
+from protocols.contract import Code, Refused
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -21,11 +21,11 @@ VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
 # Outside the range that JSON-RPC keeps for itself and for MCP.
 REFUSED, HELD = -31403, -31202
 _CODES = {
-    "not-json": -32700,
-    **dict.fromkeys(("malformed", "too-large", "not-found"), -32600),
-    "mismatch": -32020,
-    "held": HELD,
-    **dict.fromkeys(("fault", "target-lost", "unreachable", "unmaskable", "tls"), -32603),
+    Code.NOT_JSON: -32700,
+    **dict.fromkeys((Code.MALFORMED, Code.TOO_LARGE, Code.NOT_FOUND), -32600),
+    Code.MISMATCH: -32020,
+    Code.HELD: HELD,
+    **dict.fromkeys((Code.FAULT, Code.TARGET_LOST, Code.UNREACHABLE, Code.UNMASKABLE, Code.TLS), -32603),
 }
 _LARGE = 1 << 18
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*+"|[-+.\w]++)'
@@ -136,29 +136,31 @@ def messages(data: bytes) -> tuple[list[Message], bool]:
     try:
         value = load(data)
     except ValueError as error:
-        raise Refused("not-json", f"the message is not valid JSON: {error}") from None
+        raise Refused(Code.NOT_JSON, f"the message is not valid JSON: {error}") from None
     if not isinstance(value, list):
         return [_checked(value)], False
     if not 0 < len(value) <= MAX_BATCH:
-        raise Refused("malformed", f"a batch must have 1 to {MAX_BATCH} messages")
+        raise Refused(Code.MALFORMED, f"a batch must have 1 to {MAX_BATCH} messages")
     batch = [_checked(each) for each in value]
     if any(message.method == "initialize" or message.version is not None for message in batch):
-        raise Refused("malformed", "a batch may not hold `initialize`, and only revisions with a handshake have them")
+        raise Refused(
+            Code.MALFORMED, "a batch may not hold `initialize`, and only revisions with a handshake have them"
+        )
     return batch, True
 
 
 def _checked(body: object) -> Message:
     if not isinstance(body, dict) or body.get("jsonrpc") != "2.0":
-        raise Refused("malformed", 'a message must be an object with "jsonrpc": "2.0"')
+        raise Refused(Code.MALFORMED, 'a message must be an object with "jsonrpc": "2.0"')
     keys = body.keys() - {"jsonrpc", "id"}
     if keys not in ({"method"}, {"method", "params"}, {"result"}, {"error"}):
-        raise Refused("malformed", "a message has a method and its params, or a result, or an error, and no more")
+        raise Refused(Code.MALFORMED, "a message has a method and its params, or a result, or an error, and no more")
     if "method" in keys and not (isinstance(body["method"], str) and re.fullmatch(r"[!-~]{1,200}", body["method"])):
-        raise Refused("malformed", "the method must be a name of 1 to 200 visible ASCII characters")
+        raise Refused(Code.MALFORMED, "the method must be a name of 1 to 200 visible ASCII characters")
     if not isinstance(body.get("params"), dict | None):
-        raise Refused("malformed", "params must be an object")
+        raise Refused(Code.MALFORMED, "params must be an object")
     if "id" in body and "error" not in keys and not is_id(body["id"]):
-        raise Refused("malformed", f"an id must be a string or a whole number, of up to {LONGEST_ID} characters")
+        raise Refused(Code.MALFORMED, f"an id must be a string or a whole number, of up to {LONGEST_ID} characters")
     return Message(body)
 
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from protocols.contract import Column, JsonLayout, Refused, Write, WrittenBack
+from protocols.contract import Code, Column, JsonLayout, Refused, Write, WrittenBack
 from protocols.http import assignments
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Json, Message
@@ -23,7 +23,7 @@ def without_erasure(message: Message) -> tuple[Message, frozenset[str]]:
             keys += holder[ERASE] if isinstance(holder[ERASE], list) else [holder[ERASE]]
             params[name] = {key: value for key, value in holder.items() if key != ERASE}
     if not all(isinstance(key, str) for key in keys):
-        raise Refused("malformed", f"`{ERASE}` must be a list of the keys to erase")
+        raise Refused(Code.MALFORMED, f"`{ERASE}` must be a list of the keys to erase")
     changed = params != message.params
     return Message({**message.body, "params": params}) if changed else message, frozenset(map(str, keys))
 

@@ -1,0 +1,122 @@
+"""What every piece of a result passes before it leaves, whether it is a stream, a table or a body."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from bastion.audit.subjects import SubjectCollector
+from bastion.gate.approval_tracker import ApprovalTracker, Counting
+from bastion.gate.lifetime import SessionLifetime
+from bastion.gate.recorder import Recorder
+from bastion.gate.session_log import SessionLog
+from bastion.gate.session_policy import SessionPolicy
+from bastion.gate.write_back.guard import WriteBackGuard
+from bastion.masking.fingerprints import ShownMasks
+from protocols.contract import Action, Code, Malformed, Outcome, Refused, Waiter, Withheld
+
+logger = logging.getLogger(__name__)
+# A long action's subject hashes are logged after so long, or when there are so many. They do not wait for its end.
+_SUBJECT_SECONDS = 2
+_MOST_HASHES = 20_000
+
+
+class Step(NamedTuple):
+    """One action of a session, with its number there, its waiting client and its approvals."""
+
+    number: int
+    action: Action
+    waiter: Waiter
+    tracker: ApprovalTracker
+
+
+def by_treatment(found: Mapping[str, int], reveal: frozenset[str]) -> dict[str, object]:
+    return {
+        "masked": {kind: count for kind, count in found.items() if kind not in reveal},
+        "revealed": {kind: count for kind, count in found.items() if kind in reveal},
+    }
+
+
+class ResultChecks:
+    """The checks on one action's result. A piece is masked and recorded inside `guard`, and leaves after `remember`."""
+
+    def __init__(
+        self,
+        step: Step,
+        policy: SessionPolicy,
+        log: SessionLog,
+        lifetime: SessionLifetime,
+        write_back: WriteBackGuard,
+        recorder: Recorder,
+        subjects: SubjectCollector,
+    ) -> None:
+        self.step = step
+        self.policy = policy
+        self.log = log
+        self.subjects = subjects
+        self.clock, self.touch = recorder.clock, lifetime.touch
+        # The masks under which the action was analysed. A grant that begins meanwhile does not lift them.
+        self.masker, self.fields = policy.masker, policy.access.fields
+        self.fingerprints = ShownMasks()
+        self.withheld: Withheld | None = None
+        # Ends the action. It is None once the action has ended.
+        self.abort: Callable[[Outcome], None] | None = None
+        self._ended = lifetime.ended
+        self._write_back = write_back
+        self._health = recorder.health
+        self._subjects_logged = self.clock.monotonic()
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        """Whatever goes wrong in masking or recording, the result stops."""
+        if (abort := self.abort) is None:
+            raise Refused(Code.ENDED, self._ended.result() if self._ended.done() else "the action is over")
+        try:
+            yield
+            return
+        except OSError as error:
+            code, cause = Code.RECORDING, f"the recording cannot be written ({self._health.recording_failed(error)})"
+        except Malformed:
+            raise
+        except Withheld as withheld:
+            if not withheld.logged:
+                self.log.refuse(withheld.code, str(withheld), self.step.number)
+            self.withheld, withheld.logged = withheld, True
+            raise
+        except Exception:
+            logger.exception("masking failed in session %s", self.policy.view.id)
+            code, cause = Code.MASKING, "masking failed"
+        refusal = self.log.refuse(code, f"{cause}, so this was stopped")
+        abort(Outcome("failed", reason=str(refusal)))
+        raise refusal from None
+
+    async def count(self, rows: Counting, found: Mapping[str, int], columns: Iterable[str] = ()) -> None:
+        """Returns when the rules that count rows let this piece leave. Call it only if the tracker has any."""
+        try:
+            await self.step.tracker.count(rows, self.step.number, self.step.waiter, found, columns)
+        except Withheld as refusal:
+            self.withheld = refusal
+            raise
+
+    async def remember(self, found: Iterable[str] = ()) -> None:
+        """Saves the fingerprints of masks. A mask is shown only once every node can recognise it in a write."""
+        if revealed := self.masker.plan.reveal.intersection(found):
+            self.fingerprints.revealed(revealed)
+        if self.fingerprints:
+            await self._write_back.remember(self.fingerprints, self.step.action)
+
+    @property
+    def has_many_subjects(self) -> bool:
+        return len(self.subjects) > _MOST_HASHES
+
+    @property
+    def has_old_subjects(self) -> bool:
+        return bool(self.subjects) and self.clock.monotonic() - self._subjects_logged > _SUBJECT_SECONDS
+
+    def log_subjects(self, found: Mapping[str, int]) -> None:
+        self._subjects_logged = self.clock.monotonic()
+        facts = by_treatment(found, self.policy.masker.plan.reveal | self.masker.plan.reveal)
+        self.log.note("subjects", step=self.step.number, subjects=self.subjects.take(), **facts)
+
+    def record(self, **facts: object) -> None:
+        self.log.record(self.step.number, **facts)

@@ -1,0 +1,91 @@
+"""One session's evidence: its events, and the recording of its statements."""
+
+import contextlib
+from collections.abc import Mapping
+
+from bastion.audit.logger import AuditLogger
+from bastion.audit.step_record import StepRecord
+from bastion.base.clock import Clock
+from bastion.policy.snapshot import ActiveConfig
+from protocols.contract import Action, Code, Outcome, Refused
+from protocols.tasks import Tasks
+from recordings.answers import AnswerWriter
+
+
+def action_facts(action: Action) -> dict[str, object]:
+    """For an action's event, and for its approver. They are not yet masked."""
+    return {
+        "text": action.text,
+        "pairs": [{key: value for key, value in vars(pair).items() if value} for pair in action.pairs],
+        "arguments": action.arguments,
+        "opaque": None if action.understood else action.doubt or True,
+        "touches": sorted(action.touches),
+    }
+
+
+def outcome_facts(outcome: Outcome) -> dict[str, object]:
+    """For the event that ends an action."""
+    facts = {key: value for key, value in vars(outcome).items() if value is not None}
+    facts["outcome"] = facts.pop("result")
+    return facts
+
+
+class SessionLog:
+    """The writer of one session's events. It numbers the steps, and adds who and where to each event."""
+
+    def __init__(self, audit: AuditLogger, config: ActiveConfig, clock: Clock, context: Mapping[str, object]) -> None:
+        self.context = context
+        # The recording of a session of statements or requests, which all of its steps share.
+        self.statements: AnswerWriter | None = None
+        # For each open step, the latest refusal of a part of it. Such a refusal need not have ended the step.
+        self.refusals: dict[int, Refused | None] = {}
+        # Work that logs the end of a step. The end of the session is logged after it.
+        self.closing = Tasks()
+        self.sync = audit.sync
+        self._audit = audit
+        self._config = config
+        self._clock = clock
+        self._began = clock.monotonic()
+        self._steps = 0
+
+    def next_step(self) -> int:
+        self._steps += 1
+        return self._steps
+
+    def redact(self, text: str) -> str:
+        return self._config.snapshot.redact(text)
+
+    def note(self, event: str, **facts: object) -> None:
+        self._audit.note(event, self.context, **facts)
+
+    async def commit(self, event: str, **facts: object) -> None:
+        """For what is about to happen: raises Refused unless the event is in the journal. `sync` puts it on disk."""
+        await self._audit.commit(event, self.context, wait=False, **facts)
+
+    def refuse(self, code: Code, message: str, step: int | None = None, **more: object) -> Refused:
+        refusal = self._audit.refusal(self.context, code, message, step=step, **more)
+        if step in self.refusals:
+            self.refusals[step] = refusal
+        return refusal
+
+    def alert(self, rule: str, action: Action, step: int, **more: object) -> None:
+        facts = {"code": "rule", "rules": [rule], "step": step, "text": action.text, **more}
+        self._audit.alert(self.context, f"rule {rule} fired", **facts)
+
+    def failure(self, text: str, outcome: Outcome) -> None:
+        step, facts = self.next_step(), outcome_facts(outcome)
+        self.note("action", step=step, text=text, decision="allow")
+        self.note("action.end", step=step, **facts)
+        with contextlib.suppress(OSError):
+            self.record_statement(step, Action((), text))
+            self.record(step, end=self.redact(StepRecord({}, facts).summary))
+
+    def record(self, step: int, **facts: object) -> None:
+        """Adds to the recording of statements, if there is one. Raises OSError."""
+        if self.statements:
+            self.statements.write(step, self._clock.monotonic() - self._began, **facts)
+
+    def record_statement(self, step: int, action: Action, **more: object) -> None:
+        if self.statements:
+            statement, *arguments = map(self.redact, (action.text, *action.arguments))
+            self.record(step, statement=statement, arguments=arguments, policy=self._config.snapshot.version, **more)

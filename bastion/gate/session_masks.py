@@ -1,0 +1,31 @@
+"""Masking of the short texts that do not pass through a permit."""
+
+from dataclasses import dataclass, replace
+
+from bastion.gate.bodies import examined
+from bastion.gate.session_policy import SessionPolicy
+from bastion.gate.write_back.guard import WriteBackGuard
+from protocols.contract import JsonLayout
+
+
+@dataclass(frozen=True)
+class SessionMasks:
+    """The core's side of the contract's `SessionMasks`."""
+
+    _policy: SessionPolicy
+    _write_back: WriteBackGuard
+
+    def text(self, text: str) -> str:
+        """No rule counts this text, so a kind that a rule would withhold is masked even where it is revealed."""
+        plan, rules = self._policy.masker.plan, self._policy.access.rules
+        counted = {kind for rule in rules if rule.then != "alert" for kind in rule.when.returns}
+        return self._policy.masker_for(replace(plan, reveal=plan.reveal - counted)).text(text)
+
+    def for_log(self, data: bytes, layout: JsonLayout) -> str:
+        return examined(self._policy.config.snapshot, self._policy.access.fields, data, layout)[0]
+
+    def kinds_in(self, data: bytes, layout: JsonLayout) -> frozenset[str]:
+        return examined(self._policy.config.snapshot, self._policy.access.fields, data, layout)[1]
+
+    async def were_shown(self) -> bool:
+        return await self._write_back.has_shown_masks()

@@ -1,0 +1,72 @@
+"""What the policy in force says about one session."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from bastion.approvals.service import ActiveGrant
+from bastion.config.http_targets import HttpTarget
+from bastion.config.targets import DatabaseTarget, Target, TcpTarget
+from bastion.gate import justification
+from bastion.gate.justification import Justification
+from bastion.identity.model import Login
+from bastion.masking import Masker, MaskPlan
+from bastion.policy.access import Access
+from bastion.policy.snapshot import ActiveConfig
+from protocols.contract import SessionView
+
+
+class SessionPolicy:
+    """One session's target, grants, rules and masks. Only its `SessionLifetime` changes them, by `update`."""
+
+    def __init__(
+        self,
+        config: ActiveConfig,
+        token_key: bytes,
+        session_id: str,
+        login: Login,
+        target: Target,
+        access: Access,
+        active_grants: Mapping[str, ActiveGrant],
+    ) -> None:
+        self.config = config
+        self.token_key = token_key
+        self.login = login
+        self.target, self.access, self.active_grants = target, access, active_grants
+        self.masker = self.masker_for(access.plan)
+        self._session_id = session_id
+
+    def update(self, target: Target, access: Access, active_grants: Mapping[str, ActiveGrant]) -> None:
+        if access.plan != self.access.plan:
+            self.masker = self.masker_for(access.plan)
+        self.target, self.access, self.active_grants = target, access, active_grants
+        vars(self).pop("view", None)
+
+    def masker_for(self, plan: MaskPlan) -> Masker:
+        return self.config.snapshot.engine.masker(plan, self.token_key)
+
+    @property
+    def record_limit(self) -> int | None:
+        return None if isinstance(self.target, TcpTarget) else self.target.record
+
+    @property
+    def revealing(self) -> list[Justification]:
+        return justification.of_grants(self.access.revealing, self.active_grants) if self.access.revealing else []
+
+    @cached_property
+    def view(self) -> SessionView:
+        access, target = self.access, self.target
+        has_masks = bool(access.plan.styles or access.plan.detect)
+        return SessionView(
+            id=self._session_id,
+            settings=target.for_handler if isinstance(target, HttpTarget) else None,
+            fields=replace(access.fields, harmless=target.harmless if isinstance(target, DatabaseTarget) else ()),
+            allows=access.allows,
+            has_masks=has_masks,
+            has_rules=bool(access.rules),
+            requires_analysis=access.requires_analysis,
+            # A file that was masked on one host may be written on another, which has no masks of its own.
+            guards_writes=has_masks if access.vocabulary.structured else bool(self.config.snapshot.policy.masks),
+            checks_paths=access.checks_paths,
+            ruled_paths=access.ruled_paths,
+        )

@@ -1,0 +1,117 @@
+"""A result that is a stream of bytes, with the script that its command may read from standard input."""
+
+import contextlib
+from collections import Counter
+
+from bastion.gate import attribution
+from bastion.gate.exemptions import Exemptions
+from bastion.gate.masked_output import MaskedOutput
+from bastion.gate.recorder import terminal_size
+from bastion.gate.result_checks import ResultChecks
+from bastion.gate.script import ScriptRecorder
+from protocols.contract import Action, Refused
+from recordings.cast import CastWriter
+
+
+class StreamResult:
+    """The core's side of the contract's `StreamResult`. It puts `MaskedOutput` under the action's checks.
+
+    A file transfer feeds it nothing. It then has no output, and adds nothing to the event of its end.
+    """
+
+    def __init__(self, checks: ResultChecks, cast: CastWriter | None, began: float) -> None:
+        self._checks = checks
+        self._cast = cast
+        self._began = began
+        self._exemptions = Exemptions(checks.policy, checks.log, checks.step)
+        self._output: MaskedOutput | None = None
+        self._script: ScriptRecorder | None = None
+        self._size = terminal_size(checks.step.action)
+        self._counted: Counter[str] = Counter()
+
+    def _open(self) -> MaskedOutput:
+        self._output = self._output or MaskedOutput(self._checks, self._exemptions, self._cast, self._began)
+        return self._output
+
+    @property
+    def found(self) -> Counter[str]:
+        return self._open().found
+
+    @property
+    def needs(self) -> list[Action]:
+        return self._exemptions.file_needs if self._output and self._output.exact else []
+
+    @property
+    def spoiled(self) -> str | None:
+        return self._output.spoiled if self._output else None
+
+    @property
+    def flush_timeout(self) -> float | None:
+        return self._output.flush_timeout if self._output else None
+
+    async def feed(self, data: bytes, *, stderr: bool = False) -> bytes:
+        checks = self._checks
+        checks.touch()
+        with checks.guard():
+            shown = self._open().feed(data, stderr)
+            attribution.in_stream(checks.subjects, self._open().identifiers)
+        if checks.has_many_subjects:
+            checks.log_subjects(self.found)
+        if checks.step.tracker.watched:
+            await self._count()
+        await checks.remember()
+        return shown
+
+    async def _count(self) -> None:
+        """A stream has no rows, so its rules count values, and can only alert."""
+        new, self._counted = self.found - self._counted, self.found
+        await self._checks.count(lambda kinds: sum(new[kind] for kind in kinds), self._counted)
+
+    async def release(self, *, last: bool = False) -> tuple[bytes, bytes]:
+        with self._checks.guard():
+            buffered = self._open().release(last)
+        await self._checks.remember()
+        return buffered
+
+    def typed(self, data: bytes) -> None:
+        with self._checks.guard():
+            self._open().typed(data)
+
+    def piped(self, data: bytes, *, last: bool = False) -> None:
+        checks = self._checks
+        if checks.step.action.script and (data or self._script):
+            with checks.guard():
+                self._script = self._script or ScriptRecorder(
+                    checks.policy, checks.log, checks.step, self._open().script
+                )
+                self._script.feed(data, last=last)
+
+    def resize(self, width: int, height: int) -> None:
+        if (width, height) != self._size:
+            self._size = width, height
+            # The caller cannot handle an error. A failure finishes the permit, which stops the next output.
+            with contextlib.suppress(Refused), self._checks.guard():
+                self._open().resize(width, height)
+
+    def remask(self) -> None:
+        if self._output:
+            with contextlib.suppress(Refused), self._checks.guard():
+                self._output.remask(self._checks.policy.masker)
+
+    def finish(self) -> dict[str, object]:
+        """Records what was still buffered, unless masking or the disk has failed. Returns the facts of the end."""
+        checks, output = self._checks, self._output
+        if output is None:
+            return {}
+        if self._script:
+            with contextlib.suppress(Exception):
+                self._script.feed(b"", last=True)
+        with contextlib.suppress(Exception):
+            output.release(last=True)
+        if checks.step.tracker.watched:
+            checks.log.closing.start(self._count())
+        attribution.in_stream(checks.subjects, output.identifiers)
+        # A stream has no rows, so nothing says whose its other values are.
+        if output.exact or attribution.is_nameless(output.found):
+            checks.subjects.unattributed()
+        return output.facts() | (self._script.facts() if self._script else {})

@@ -1,0 +1,29 @@
+"""What a handler may ask of the core, and in which order.
+
+    session = await gate.admit(claim)             # or Refused, which the handler words for its client
+    upstream = await session.dial()               # the core picks the address and the credential
+    permit = await session.begin(action, waiter)  # may wait for an approver; then the action is in the journal
+    shown = await permit.stream.feed(data)        # or permit.table, or permit.body: masked, counted and recorded
+    permit.finish(outcome)
+    session.close(reason)
+
+Nothing reaches a target without a permit, and nothing that a target says reaches a client except through one.
+A handler stops when `session.ended` completes, and closes its session however it stops.
+
+`sessions` has the gate and a session, `actions` what a handler asks for, `permits` what it is given, `shapes` how it
+describes data, and `errors` the refusals.
+"""
+
+from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Terminal, Waiter, Write
+from protocols.contract.errors import Code, Malformed, Refused, Withheld, WrittenBack
+from protocols.contract.permits import BodyFilter, Permit, UploadGuard
+from protocols.contract.sessions import Claim, Gate, Handler, Handlers, Proof, Session, SessionView, Stream, Upstream
+from protocols.contract.shapes import Cells, Column, FieldMasks, JsonLayout, JsonPlace
+
+# fmt: off
+__all__ = [
+    "Action", "BodyFilter", "Cells", "Claim", "Code", "Column", "FieldMasks", "Gate", "Handler", "Handlers",
+    "JsonLayout", "JsonPlace", "Language", "Malformed", "Outcome", "Pair", "Permit", "Proof", "Refused", "ResultHandle",
+    "Session", "SessionView", "Stream", "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write",
+    "WrittenBack",
+]
