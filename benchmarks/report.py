@@ -1,4 +1,4 @@
-"""Figures beside their peer's, and the table that docs/benchmarks.md holds."""
+"""Figures beside their peer's, and the table that docs/reference/benchmarks.md holds."""
 
 import os
 import platform

@@ -1,4 +1,6 @@
-"""The bytes of a stored file: a header, then frames that are each encrypted alone. docs/recordings-format.md has it.
+"""The bytes of a stored file: a header, then frames that are each encrypted alone.
+
+docs/internals/recording-format.md defines the format.
 
 No frame is empty and none marks the end. So whatever is cut from a file takes plain bytes with it, which changes the
 digest in the log, and a file that a crash has cut between two frames is as good as one that was closed.

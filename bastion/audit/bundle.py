@@ -1,4 +1,4 @@
-"""The bundle format, which docs/bundle.md defines: JSON lines, each a record, ending in a signed manifest."""
+"""The bundle format: JSON lines, each a record, ending in a signed manifest. See docs/internals/bundle-format.md."""
 
 import base64
 import hashlib

@@ -1,6 +1,6 @@
 """The event format, version 1. Events are kept for ever: a key may be added here, but never change its meaning.
 
-An event is one flat JSON object. A key with nothing to say is left out. docs/audit.md lists them.
+An event is one flat JSON object. A key with nothing to say is left out. docs/reference/events.md lists them.
 """
 
 import os

@@ -3,7 +3,7 @@
     pip install chromadb openai 'psycopg[binary]'
     python pipeline.py "What did 529.982.247-25 complain about?"
 
-docs/rag.md lists the variables that it reads. It has no credential of any target, and no masking of its own.
+docs/engineers/rag.md lists the variables that it reads. It has no credential of any target, and no masking of its own.
 """
 
 import os

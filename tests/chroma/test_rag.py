@@ -1,4 +1,4 @@
-"""The example in etc/rag, as it is shipped, and the evidence that docs/rag.md says it leaves."""
+"""The example in etc/rag, as it is shipped, and the evidence that docs/engineers/rag.md says it leaves."""
 
 import json
 import re

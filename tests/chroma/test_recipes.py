@@ -1,4 +1,4 @@
-"""The policy in docs/chroma.md, with Chroma's own server and client."""
+"""The policy in docs/protocols/chroma.md, with Chroma's own server and client."""
 
 import json
 import re
@@ -15,7 +15,7 @@ from tests.harness.waiting import DEADLINE
 
 pytestmark = pytest.mark.heavy
 
-PAGE = Path(__file__).parents[2] / "docs/chroma.md"
+PAGE = Path(__file__).parents[2] / "docs/protocols/chroma.md"
 USERS = {"ana": ["engineering"], "ivo": ["indexers"], "rita": ["security"]}
 CPF = "529.982.247-25"
 # Prints what each expression gives, or its error.

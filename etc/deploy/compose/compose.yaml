@@ -1,4 +1,4 @@
-# Two nodes behind HAProxy, with PostgreSQL and an S3 store. docs/deploying.md says how to start them.
+# Two nodes behind HAProxy, with PostgreSQL and an S3 store. docs/administrators/deploying.md says how to start them.
 name: bastion
 
 x-confined: &confined

@@ -1,4 +1,4 @@
-"""A verifier written from docs/bundle.md, RFC 6962 and C2SP. It imports nothing of the product."""
+"""A verifier written from docs/internals/bundle-format.md, RFC 6962 and C2SP. It imports nothing of the product."""
 
 import base64
 import hashlib

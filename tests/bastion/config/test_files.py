@@ -233,7 +233,7 @@ def test_the_starter_file_shows_every_setting_and_its_indented_examples_pass(rea
 
 
 def test_the_manual_names_every_key():
-    manual = "".join(path.read_text() for path in (Path(__file__).parents[3] / "docs").glob("*.md"))
+    manual = "".join(path.read_text() for path in (Path(__file__).parents[3] / "docs").rglob("*.md"))
     models = [kind for module in (providers, settings, targets, model) for kind in vars(module).values()]
     keys = {
         key for kind in models if isinstance(kind, type) and issubclass(kind, BaseModel) for key in kind.model_fields

@@ -21,13 +21,13 @@ def anchors(page):
 
 
 def test_every_command_is_listed():
-    page = (DOCS / "using.md").read_text()
+    page = (DOCS / "engineers/signing-in.md").read_text()
     assert [name for name in (*commands(root), *commands(program)) if not re.search(f"`{name}[ `]", page)] == []
 
 
 def test_links_lead_to_a_file_and_a_heading():
     broken = []
-    for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")):
+    for page in (DOCS.parent / "README.md", *DOCS.rglob("*.md")):
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):

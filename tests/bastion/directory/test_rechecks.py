@@ -203,7 +203,7 @@ def test_check_names_mistakes(tmp_path, branch):
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/directory.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/administrators/directory.md").read_text()
     assert [key for key in DirectorySettings.model_fields if f"`{key}`" not in manual] == []
 
 

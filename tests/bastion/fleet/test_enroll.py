@@ -93,7 +93,7 @@ def test_it_tries_again_and_then_says_that_the_bastion_is_away(start_sshd, tmp_p
 
 @pytest.mark.heavy
 def test_the_manuals_curl_commands_enrol_and_renew(bastion, tmp_path):
-    page = (Path(__file__).parents[3] / "docs/fleet.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/administrators/fleet.md").read_text()
     script = re.search(r"## With curl.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace("/etc/ssh", str(tmp_path))
     script = script.replace("https://bastion.example.com:8443", bastion.url).replace("web-7", "app-4")
     Key(bastion, tmp_path / "ssh_host_ed25519_key")

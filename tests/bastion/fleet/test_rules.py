@@ -173,5 +173,5 @@ def test_any_request_is_read_or_refused():
 
 
 def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/fleet.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/administrators/fleet.md").read_text()
     assert [key for kind in fleet.KINDS.values() for key in kind.model_fields if f"`{key}`" not in manual] == []

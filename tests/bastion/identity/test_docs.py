@@ -1,4 +1,4 @@
-"""The jobs in docs/ci.md run as printed, and docs/providers.md names every key."""
+"""The jobs in docs/engineers/ci.md run as printed, and docs/administrators/providers.md names every key."""
 
 import re
 import tomllib
@@ -19,8 +19,8 @@ def blocks(page, language):
 
 
 def test_the_jobs_run_as_printed(start_bastion):
-    github, gitlab, policy = map(tomllib.loads, blocks("ci.md", "toml"))
-    workflow, pipeline = map(yaml.safe_load, blocks("ci.md", "yaml"))
+    github, gitlab, policy = map(tomllib.loads, blocks("engineers/ci.md", "toml"))
+    workflow, pipeline = map(yaml.safe_load, blocks("engineers/ci.md", "yaml"))
     with closing(ScriptedProvider()) as hub, closing(ScriptedProvider()) as lab:
         identity = {
             "github": github["identity"]["github"] | {"issuer": hub.url},
@@ -29,7 +29,7 @@ def test_the_jobs_run_as_printed(start_bastion):
         bastion = start_bastion({"identity": identity}, policy)
         runner = bastion.client()
         (runner.home / "ci").mkdir()
-        (runner.home / "ci/bastion.sh").write_text(blocks("ci.md", "sh")[0])
+        (runner.home / "ci/bastion.sh").write_text(blocks("engineers/ci.md", "sh")[0])
 
         def run(script, **env):
             script = script.replace("-p 2222", f"-p {bastion.port}").replace("uptime", "whoami")
@@ -52,5 +52,5 @@ def test_the_jobs_run_as_printed(start_bastion):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_key_of_a_provider_is_documented(kind):
-    section = (DOCS / "providers.md").read_text().split(f"## `{kind}`")[1].split("\n## ")[0]
+    section = (DOCS / "administrators/providers.md").read_text().split(f"## `{kind}`")[1].split("\n## ")[0]
     assert [key for key in KINDS[kind].model_fields if key != "kind" and f"`{key}`" not in section] == []

@@ -67,7 +67,7 @@ def test_a_receivers_name_does_not_depend_on_its_neighbours(read):
 
 
 def test_the_manual_names_every_key_and_event():
-    manual = (Path(__file__).parents[3] / "docs/notifications.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/administrators/notifications.md").read_text()
     assert [word for word in (*ReceiverSettings.model_fields, *EVENTS) if f"`{word}`" not in manual] == []
 
 
