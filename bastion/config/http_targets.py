@@ -65,7 +65,7 @@ class LlmTarget(HttpTarget):
 
 class McpTarget(HttpTarget):
     # How long a held call that asked for no progress waits, before it is told to try again.
-    flush_timeout: Seconds = 25
+    patience: Seconds = 25
 
 
 class KubernetesTarget(HttpTarget):

@@ -28,7 +28,7 @@ class Settings:
     # The most that is held whole: a body that must be read, an event, or a WebSocket message.
     max_message: int
     mask_prompts: bool = True
-    flush_timeout: float = 25
+    patience: float = 25
     prefix: str = ""
 
 

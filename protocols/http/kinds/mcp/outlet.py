@@ -79,7 +79,7 @@ class Holding:
 
     async def _wait(self) -> bool:
         if self._token is None:
-            await asyncio.sleep(self._outlet.exchange.settings.flush_timeout)
+            await asyncio.sleep(self._outlet.exchange.settings.patience)
             # The client must learn what it is to wait for.
             while not self.notices:
                 await asyncio.sleep(0.05)

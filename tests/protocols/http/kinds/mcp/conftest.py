@@ -30,7 +30,7 @@ def people_of_mcp(tmp_path_factory):
 @pytest.fixture(scope="package")
 def gateway(bastions, mcp_server, people_of_mcp):
     targets = {
-        "crm": mcp_server.target(flush_timeout="1s"),
+        "crm": mcp_server.target(patience="1s"),
         "plain": mcp_server.target("/json"),
         "small": mcp_server.target(max_message="100KB"),
         "wrong": mcp_server.target("/nowhere"),
