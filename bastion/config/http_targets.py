@@ -12,7 +12,7 @@ from bastion.config.reader import Seconds, Text, lower, lower_keys
 from bastion.config.secret import Location, Secret
 from bastion.config.values import Endpoint, Size, endpoint
 from protocols.http.headers import OURS_TO_SET
-from protocols.http.model import Settings
+from protocols.http.model import HttpSettings
 
 
 def _url(text: str) -> str:
@@ -54,9 +54,9 @@ class HttpTarget(ViaConnector):
         return endpoint(parts.netloc, 443 if parts.scheme == "https" else 80)
 
     @cached_property
-    def for_handler(self) -> Settings:
+    def for_handler(self) -> HttpSettings:
         own = {key: getattr(self, key) for key in type(self).model_fields.keys() - HttpTarget.model_fields.keys()}
-        return Settings(self.protocol, self.url, self.cookies, self.max_message or 0, **own)
+        return HttpSettings(self.protocol, self.url, self.cookies, self.max_message or 0, **own)
 
 
 class LlmTarget(HttpTarget):

@@ -66,7 +66,7 @@ class Dialler:
         except OSError as error:
             raise TargetUnreachable(sockets.cause(error)) from None
 
-    async def _for_http(self, target: HttpTarget, who: Identity | None) -> http.Credential:
+    async def _for_http(self, target: HttpTarget, who: Identity | None) -> http.HttpCredential:
         headers = [(name, (await self._secrets.get(secret)).strip()) for name, secret in target.headers.items()]
         if not all(value.isprintable() and value.isascii() for _, value in headers):
             raise SecretError("a header must be one line of ASCII")
@@ -75,7 +75,7 @@ class Dialler:
             files = (target.ca_file, target.cert_file, target.key_file)
             changed = max((file.stat().st_mtime_ns for file in files if file), default=0)
             tls = await asyncio.to_thread(self._tls, target.tls == "verify-full", target.ca_file, changed, *files[1:])
-        return http.Credential(tls, who.user if who else "", who.groups if who else (), tuple(headers))
+        return http.HttpCredential(tls, who.user if who else "", who.groups if who else (), tuple(headers))
 
     async def _for_database(self, target: DatabaseTarget, login: str, label: str) -> running.Credential:
         if login not in target.logins:

@@ -11,7 +11,7 @@ from protocols.http import describe, paths, websocket
 from protocols.http.exchange import Exchange
 from protocols.http.model import Headers, Request
 from protocols.http.relay import relay
-from protocols.http.upstream import Credential
+from protocols.http.upstream import HttpCredential
 from protocols.http.writes import BodyGuard, Writer, erased_by
 
 READS = ("GET", "HEAD", "OPTIONS")
@@ -75,7 +75,7 @@ class HttpAdapter:
     def pair(request: Request) -> Pair:
         return Pair(request.method.lower(), paths.named(request.path), aliases=paths.other_readings(request.path))
 
-    def behalf(self, credential: Credential) -> Headers:
+    def behalf(self, credential: HttpCredential) -> Headers:
         return ()
 
     def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:

@@ -7,14 +7,14 @@ from dataclasses import replace
 
 from protocols.contract import Action, Code, Outcome, Permit, Refused, Session, Waiter
 from protocols.http import codings, headers
-from protocols.http.model import Front, Headers, Request, Settings, without
+from protocols.http.model import Front, Headers, HttpSettings, Request, without
 from protocols.http.upstream import Behalf, Pool, Reply
 
 
 class Exchange:
     def __init__(self, session: Session, pool: Pool, front: Front, request: Request, behalf: Behalf) -> None:
         settings = session.view.settings
-        assert isinstance(settings, Settings)
+        assert isinstance(settings, HttpSettings)
         self.session = session
         self.settings = settings
         self.front = front

@@ -7,7 +7,7 @@ import re
 from urllib.parse import urlsplit
 
 from protocols.contract import Code, Refused, Session
-from protocols.http.model import Headers, Settings, header
+from protocols.http.model import Headers, HttpSettings, header
 
 _HOP = ("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect", "http2-settings")
 # Names the keys whose nulls are meant. It is for the write-back guard alone.
@@ -66,7 +66,7 @@ def _is_consoles(cookie: str) -> bool:
     return "bastion" in cookie.partition("=")[0].lower()
 
 
-def for_client(headers: Headers, session: Session, settings: Settings, prefix: str) -> list[tuple[str, str]]:
+def for_client(headers: Headers, session: Session, settings: HttpSettings, prefix: str) -> list[tuple[str, str]]:
     kept = []
     for name, value in _passing(headers):
         if name == "set-cookie" and (not settings.cookies or _is_consoles(value)):

@@ -21,7 +21,7 @@ def without(headers: Headers, *names: str) -> list[tuple[str, str]]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class HttpSettings:
     kind: str
     url: str
     cookies: bool

@@ -9,7 +9,7 @@ from dataclasses import replace
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
 from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
-from protocols.http.model import Front, Request, Settings
+from protocols.http.model import Front, HttpSettings, Request
 from protocols.http.upstream import Pool
 from protocols.tasks import first, within
 
@@ -41,7 +41,7 @@ def status_of(refusal: Refused) -> int:
 class HttpSession:
     def __init__(self, session: Session, kinds: Kinds) -> None:
         settings = session.view.settings
-        assert isinstance(settings, Settings)
+        assert isinstance(settings, HttpSettings)
         self.session = session
         self.kind = kinds[settings.kind](session)
         self._pool = Pool(session, settings)

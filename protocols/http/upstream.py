@@ -11,7 +11,7 @@ import h11
 
 from protocols.contract import Code, Refused, Session, Upstream
 from protocols.http import codings, wire
-from protocols.http.model import Headers, Request, Settings, header, without
+from protocols.http.model import Headers, HttpSettings, Request, header, without
 from protocols.streams import SocketStream
 from protocols.tasks import Tasks
 
@@ -24,7 +24,7 @@ More = Callable[[], Awaitable[bytes]]
 
 
 @dataclass(frozen=True)
-class Credential:
+class HttpCredential:
     tls: ssl.SSLContext | None
     user: str
     groups: tuple[str, ...]
@@ -32,7 +32,7 @@ class Credential:
 
 
 class Link(wire.Peer):
-    def __init__(self, socket: SocketStream, credential: Credential) -> None:
+    def __init__(self, socket: SocketStream, credential: HttpCredential) -> None:
         super().__init__(socket, h11.CLIENT)
         self.socket = socket
         self.credential = credential
@@ -50,7 +50,7 @@ class Link(wire.Peer):
 
 async def connect(place: Upstream) -> Link:
     credential = place.credential
-    assert isinstance(credential, Credential)
+    assert isinstance(credential, HttpCredential)
     stream = await SocketStream.over(place.socket)
     try:
         if credential.tls:
@@ -153,7 +153,7 @@ class Reply:
         return data[:cut]
 
 
-def _secrets(credential: Credential) -> list[bytes]:
+def _secrets(credential: HttpCredential) -> list[bytes]:
     words = ("auth", "key", "token", "secret", "cookie")
     values = (value.rpartition(" ")[2] for name, value in credential.headers if any(word in name for word in words))
     forms = ((v, v.replace("/", "\\/"), quote(v, safe="")) for v in values if len(v) >= _SHORTEST_SECRET)
@@ -161,11 +161,11 @@ def _secrets(credential: Credential) -> list[bytes]:
 
 
 # The headers that say on whose behalf the bastion asks.
-Behalf = Callable[[Credential], Headers]
+Behalf = Callable[[HttpCredential], Headers]
 
 
 class Pool:
-    def __init__(self, session: Session, settings: Settings) -> None:
+    def __init__(self, session: Session, settings: HttpSettings) -> None:
         self._session = session
         self._url = urlsplit(settings.url)
         self._idle: list[Link] = []

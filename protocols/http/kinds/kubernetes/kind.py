@@ -15,10 +15,10 @@ from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
-from protocols.http.model import Headers, Request, Settings
+from protocols.http.model import Headers, HttpSettings, Request
 from protocols.http.relay import fed, obstacle, relay
 from protocols.http.session import JSON
-from protocols.http.upstream import Credential, Reply
+from protocols.http.upstream import HttpCredential, Reply
 
 _ASK_JSON = (("accept", "application/json"),)
 _SELECTORS = MappingProxyType({"fieldSelector": "", "labelSelector": "metadata.labels."})
@@ -150,9 +150,9 @@ class Kubernetes(HttpAdapter):
                 action = replace(action, leak="a node's proxy is carried only for reading; use `kubectl exec`")
         await self.carry(exchange, action, pairs[0], layout)
 
-    def behalf(self, credential: Credential) -> Headers:
+    def behalf(self, credential: HttpCredential) -> Headers:
         settings = self.session.view.settings
-        assert isinstance(settings, Settings)
+        assert isinstance(settings, HttpSettings)
         return impersonation.headers(settings.prefix, credential.user, credential.groups)
 
     def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:

@@ -13,7 +13,7 @@ from protocols.http.kinds.mcp.call import SESSION
 from protocols.http.kinds.mcp.handler import Mcp
 from protocols.http.kinds.mcp.streams import EVENTS
 from protocols.http.kinds.mcp.wire import Message
-from protocols.http.model import Headers, Request, Settings, header
+from protocols.http.model import Headers, HttpSettings, Request, header
 from protocols.http.session import HttpSession
 from protocols.tasks import Tasks, first, within
 
@@ -113,7 +113,7 @@ async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes 
 class Bridge:
     def __init__(self, stay: HttpSession, stream: Stream) -> None:
         settings = stay.session.view.settings
-        assert isinstance(settings, Settings)
+        assert isinstance(settings, HttpSettings)
         self._stay = stay
         self._stream = stream
         self._output = Output(stream)
