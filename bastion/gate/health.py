@@ -62,7 +62,7 @@ class Health:
 
     @property
     def lease_lost(self) -> bool:
-        """Age alone is not enough: a process that was paused gets one poll in which to catch up."""
+        """Whether sessions must end. A poll must have failed too, since a paused process gets one to catch up."""
         return not self.database_up and self._clock.monotonic() - self._reached > LEASE_SECONDS
 
     @property

@@ -1,4 +1,4 @@
-"""On what grounds an action was allowed, or a value revealed: the grants, and the approvals behind them."""
+"""Why an action was allowed, or a value revealed: the grants, and the approvals behind them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +10,8 @@ from bastion.policy.model import Grant
 
 @dataclass(frozen=True)
 class Justification:
+    """A grant that an action used, with its legal basis and, if it was requested, its approval."""
+
     grant: Grant
     basis: str | None
     approval: Approval | None
@@ -27,21 +29,21 @@ def of_grants(grants: Iterable[Grant], active_grants: Mapping[str, ActiveGrant])
     ]
 
 
-def revealing(grounds: Iterable[Justification], kinds: Collection[str]) -> list[Justification]:
-    """Those that reveal any of these kinds."""
-    found = (replace(ground, kinds=sorted(set(kinds).intersection(ground.grant.reveal))) for ground in grounds)
-    return [ground for ground in found if ground.kinds]
+def revealing(used: Iterable[Justification], kinds: Collection[str]) -> list[Justification]:
+    """The justifications whose grants reveal any of these kinds."""
+    found = (replace(each, kinds=sorted(set(kinds).intersection(each.grant.reveal))) for each in used)
+    return [each for each in found if each.kinds]
 
 
-def facts(approvals: Iterable[Approval], grounds: Sequence[Justification] = ()) -> dict[str, object]:
-    """For an event. Each approval says what it was for."""
+def facts(approvals: Iterable[Approval], used: Sequence[Justification] = ()) -> dict[str, object]:
+    """The facts for an event. Each approval says what it was for."""
     found = [{**approval.facts(), "for": approval.kind} for approval in approvals]
-    for ground in grounds:
-        purpose = {"for": "reveal", "kinds": ground.kinds} if ground.kinds else {"for": "access"}
-        found += [{**ground.approval.facts(), **purpose}] if ground.approval else []
+    for each in used:
+        purpose = {"for": "reveal", "kinds": each.kinds} if each.kinds else {"for": "access"}
+        found += [{**each.approval.facts(), **purpose}] if each.approval else []
     return {
         "approvals": found,
         "approver": sorted({str(each["approver"]) for each in found if "approver" in each}),
-        "purpose": sorted({ground.grant.purpose for ground in grounds if ground.grant.purpose}),
-        "basis": sorted({ground.basis for ground in grounds if ground.basis}),
+        "purpose": sorted({each.grant.purpose for each in used if each.grant.purpose}),
+        "basis": sorted({each.basis for each in used if each.basis}),
     }

@@ -41,7 +41,7 @@ class MaskedOutput:
         self._keys = [MoshKeys(), MoshKeys()]
         self._carried = [b"", b""]
         self._due: dict[bool, float] = {}
-        # Of stdout, as it is recorded and as it is shown.
+        # Digests of stdout as it is recorded, and as it is shown.
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = Zmodem()
         self._pastes, self._tall_paste = Pastes(), TallPaste()
@@ -184,7 +184,7 @@ class MaskedOutput:
         self._carried[stderr] += shown
 
     def _say(self, message: str, *, again: bool = False) -> None:
-        """On stderr."""
+        """Adds a notice to stderr. It is given once, unless `again`."""
         if again or message not in self._said:
             self._said.add(message)
             self._carried[True] += (

@@ -1,9 +1,10 @@
-"""The core as the SSH listener sees it: `protocols.ssh.authenticator.Door`."""
+"""The core as the SSH listener sees it, by the interface in `protocols.ssh.authenticator`."""
 
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import asyncssh
+from cachetools import LRUCache
 
 from bastion.connector.reverse_tunnel import ConnectorLink
 from bastion.gate.gate import Gate
@@ -18,6 +19,8 @@ from protocols.ssh.internals import Offer
 from protocols.ssh.shell import Shell
 
 Verbs = Callable[[Login, str, str, Shell], Awaitable[int]]
+# Host keys with their certificates, after the day and the CA's keys for which those were issued.
+_HostKeys = tuple[tuple[int, Keyring], Sequence[asyncssh.SSHKeyPair]]
 
 
 def _login(proof: Proof) -> Login:
@@ -53,7 +56,8 @@ class SshAuthenticator:
         self._authorities = authorities
         self._sign_ins = sign_ins
         self._verbs = verbs
-        self._host_keys: dict[tuple[str, ...], tuple[tuple[int, Keyring], Sequence[asyncssh.SSHKeyPair]]] = {}
+        self._host_keys: LRUCache[tuple[str, ...], _HostKeys] = LRUCache(REMEMBERED_NAMES)
+        # The `id` of each login that has a session. Its session decides when it ends, since a grant may outlast it.
         self._in_use: set[int] = set()
         self._tunnels = gate.dialler.tunnels
         if self._tunnels:
@@ -67,11 +71,10 @@ class SshAuthenticator:
     def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
         names = (target.lower(),) if target else self._gate.config.settings.server.hostnames
         today, ring = int(self._gate.clock.now() // DAY), self._authorities.ring("hosts")
-        if names not in self._host_keys or self._host_keys[names][0] != (today, ring):
-            if len(self._host_keys) >= REMEMBERED_NAMES:
-                self._host_keys.clear()
-            self._host_keys[names] = (today, ring), self._authorities.for_clients(ring, names)
-        return self._host_keys[names][1]
+        cached = self._host_keys.get(names)
+        if cached is None or cached[0] != (today, ring):
+            cached = self._host_keys[names] = (today, ring), self._authorities.for_clients(ring, names)
+        return cached[1]
 
     async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
         enter = self._gate.logins.examine(offer, client)
@@ -85,9 +88,9 @@ class SshAuthenticator:
         return signed
 
     def connector(self, name: str, offer: Offer, client: str) -> ConnectorLink | None:
-        board = self._tunnels
-        if board and offer.certificate is None and board.lists(name, offer.key):
-            return ConnectorLink(board, name, offer.key, client)
+        tunnels = self._tunnels
+        if tunnels and offer.certificate is None and tunnels.lists(name, offer.key):
+            return ConnectorLink(tunnels, name, offer.key, client)
         return None
 
     @property

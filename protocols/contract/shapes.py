@@ -15,7 +15,7 @@ class FieldMasks:
     # Each a lower-case pattern as in the policy (`[schema.]table.column[.key...]`, parts may be globs) and its kind.
     masked: tuple[tuple[str, str], ...] = ()
     searchable: frozenset[str] = frozenset()
-    # Followed like the others, since what is stored is masked, but this user may use them in any way.
+    # Kinds that this user may use in any way. They are still followed, since the recording masks them.
     revealed: frozenset[str] = frozenset()
     # Functions that the operator vouches for, as `name` or `schema.name`, which may be globs.
     harmless: tuple[str, ...] = ()
@@ -25,19 +25,19 @@ class FieldMasks:
 
 @dataclass(frozen=True)
 class Column:
-    """One column of an answer."""
+    """One column of a result."""
 
     name: str = ""
-    # Of the masked fields that it comes from.
+    # The kinds of the masked fields that it comes from.
     kinds: frozenset[str] = frozenset()
-    # Computed from them, so that even its length, or its being NULL, could tell something.
+    # It is computed from them, so that even its length, or its being NULL, could tell something.
     derived: bool = False
     # For a JSON column that is masked only in places: each path of keys (globs; arrays are skipped) and its kind.
     paths: tuple[tuple[tuple[str, ...], str], ...] = ()
     # What its values are on the wire. Detectors read all but `other`. A masked field that is neither text nor JSON is
     # NULL. Stars are valid inside an `array`, so only a `nested` value is NULL too when a detector finds something.
     form: Literal["text", "json", "array", "nested", "other"] = "text"
-    # The one of `FieldMasks.subjects` that it is, as it stands.
+    # The subject field that it is an unaltered copy of.
     subject: str | None = None
     # For JSON that holds some of `FieldMasks.subjects`: the last keys that lead to each, joined by dots, and its name.
     subject_keys: tuple[tuple[str, str], ...] = ()
@@ -47,7 +47,7 @@ class Column:
 
 @dataclass(frozen=True)
 class JsonPlace:
-    """Part of a JSON answer that a handler knows to hold a kind, whatever its key: a sort value, say."""
+    """A part of a JSON body that a handler knows to contain a kind, whatever its key: a sort value, say."""
 
     # Keys from the top, in lower case and split at dots, with arrays skipped. Each may be a glob, and a first
     # of `**` is any number of them.
@@ -59,7 +59,7 @@ class JsonPlace:
 
 @dataclass(frozen=True)
 class JsonLayout:
-    """What a handler knows of a JSON answer."""
+    """What a handler knows of a JSON body."""
 
     # The indices, collections or tools that it is from. A mask's field may begin with any of them.
     scopes: tuple[str, ...] = ()

@@ -13,18 +13,20 @@ _MOST_KEYS = 1000
 
 
 class DeletionGuard:
+    """The part of the guard that remembers which tables a user has copied, and which rows they have deleted."""
+
     def __init__(self, memory: SessionMemory) -> None:
         self._memory = memory
 
     def note_copy(self, action: Action) -> None:
-        """For an action whose answer has had a mask in it."""
+        """Remembers the tables that an action copies whole. Call it once the result has had a mask in it."""
         for pair in action.pairs:
             if pair.verb == "select" and pair.no_where and (action.dumps or pair.all_columns):
                 table = pair.object.rpartition(".")[2]
                 self._memory.add(self._memory.own, [_about("dumped" if action.dumps else "read", table)])
 
     async def check(self, write: Write) -> None:
-        """A masked copy will be refused, so the table that it is to replace must not be destroyed for good first."""
+        """Notes a deletion. A masked copy cannot be loaded, so it refuses to destroy a table that one would replace."""
         memory, table = self._memory, write.table
         if write.how in ("empty", "drop"):
             copies = [_about("dumped", table), *[_about("read", table)] * (write.how == "drop")]

@@ -16,7 +16,7 @@ from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, SentT
 from protocols.contract import Action, Refused, Write, WrittenBack
 from recordings.sanitise import plain
 
-# More than this is read in a thread.
+# Writes of more bytes than this are read in a thread.
 _ON_THE_LOOP = 32 << 10
 
 
@@ -77,7 +77,7 @@ class WriteBackGuard:
                 await self._deletions.check(write)
 
     def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[WrittenValue, SentText]], list[WrittenValue]]:
-        """The values that only memory can judge. It refuses those that are masks by their looks."""
+        """Refuses the values that are masks by their looks. Returns the texts and NULLs that memory must judge."""
         masker, fields = self._policy.masker, self._policy.access.fields
         found = (value for write in writes for value in values_of(write, masker, fields))
         texts, nulls = [], []

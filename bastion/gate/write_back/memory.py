@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable
 from functools import partial
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from bastion.base.clock import Clock
 from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
@@ -20,18 +22,18 @@ log = logging.getLogger(__name__)
 _HOUR, _DAY = 3600, 86400
 # A fingerprint that is seen again within this time is not written again, so each is kept this much longer.
 _FRESH_SECONDS = 600
-# For so long, a look-up that may lag is answered as it last was.
+# A look-up that may lag is answered from a cache for this long.
 _LAG_SECONDS = 1
 _MOST_CACHED = 50_000
 _MOST_UNSAVED = 200_000
-# How long an answer waits for its fingerprints to be saved.
+# How long a result waits for its fingerprints to be saved.
 _SAVE_SECONDS = 2
-# An owner's rows are counted again after so many more.
+# An owner's oldest rows are trimmed each time that it has gained this many.
 _TRIM_EVERY = 2000
 
 
 class Owner(NamedTuple):
-    """Whose fingerprints these are, and for how many seconds they are kept."""
+    """The owner of some fingerprints, and for how many seconds they are kept."""
 
     name: str
     lifetime: float
@@ -47,14 +49,14 @@ class FingerprintMemory:
         self._store = store
         self._clock = clock
         self._key = hmac.digest(key, b"mask fingerprints", "sha256")
+        # When each fingerprint must next be saved. It is read for every mask shown, where a TTLCache is too slow.
         self._recent: dict[Key, float] = {}
-        # What a look-up found or missed, and until when that will do for one that may lag.
-        self._looked_up: dict[Key, tuple[bool, float]] = {}
+        self._looked_up: TTLCache[Key, bool] = TTLCache(_MOST_CACHED, _LAG_SECONDS, clock.monotonic)
         self._unsaved: dict[bytes, tuple[bytes, float]] = {}
         self._added: Counter[bytes] = Counter()
         self._tasks = Tasks()
         self._saving = self._failing = False
-        # Each is set when a transaction is over: the one that has yet to begin, and the one with the latest rows.
+        # Events that are set when a save ends: the save that has yet to begin, and the one that has the latest rows.
         self._next = self._latest = asyncio.Event()
 
     def add(self, owner: Owner, found: Iterable[Fingerprint]) -> None:
@@ -71,13 +73,13 @@ class FingerprintMemory:
         self.save()
 
     def save(self) -> None:
-        """Also call it every second or so, for what a failure has left."""
+        """Starts a save. Call it every second or so too, to retry after a failure."""
         if self._unsaved and not self._saving:
             self._saving = True
             self._tasks.start(self._save())
 
     async def saved(self) -> None:
-        """Returns once other nodes can find what has been added. An answer does not wait for a database that fails."""
+        """Returns once other nodes can find what has been added. A result does not wait for a database that fails."""
         if self._unsaved and not self._failing:
             try:
                 await asyncio.wait_for(self._latest.wait(), _SAVE_SECONDS)
@@ -112,16 +114,14 @@ class FingerprintMemory:
         """With `lagging`, what another node has added within the last second may be missed. Raises StoreError."""
         now = self._clock.monotonic()
         found = {key for key in wanted if self._recent.get(key, 0) > now}
-        cached = {key: answer for key in wanted if lagging and (answer := self._looked_up.get(key)) and answer[1] > now}
-        found.update(key for key, (is_there, _) in cached.items() if is_there)
+        cached = {key: known for key in wanted if lagging and (known := self._looked_up.get(key)) is not None}
+        found.update(key for key in cached if cached[key])
         digests = {self._digest(*key): key for key in wanted if key not in found and key not in cached}
         there = digests.keys() & self._unsaved.keys()
         if unknown := list(digests.keys() - there):
             there |= await self._store.read(partial(fingerprints.find, digests=unknown, now=self._clock.now()))
-        if len(self._looked_up) > _MOST_CACHED:
-            self._looked_up.clear()
         if lagging:
-            self._looked_up.update({key: (digest in there, now + _LAG_SECONDS) for digest, key in digests.items()})
+            self._looked_up.update({key: digest in there for digest, key in digests.items()})
         return found.union(digests[digest] for digest in there)
 
     def _digest(self, owner: Owner, fingerprint: Fingerprint) -> bytes:
@@ -147,7 +147,7 @@ class SessionMemory:
             raise Refused(Code.UNAVAILABLE, f"this write cannot be checked for masks just now: {error}") from None
 
     async def known(self, wanted: Iterable[Fingerprint]) -> list[Fingerprint]:
-        """Those that are the user's own, in the order given."""
+        """Those of these fingerprints that this user has been shown, in the order given."""
         keys = [(self.own, each) for each in wanted]
         found = await self.find(keys)
         return [key[1] for key in keys if key in found]

@@ -13,6 +13,8 @@ _PUT_BACK = ", and you have deleted rows here that this may be putting back"
 
 
 class NullGuard:
+    """The part of the guard that refuses a NULL which the user was shown in place of a masked number or date."""
+
     def __init__(self, memory: SessionMemory, deletions: DeletionGuard) -> None:
         self._memory = memory
         self._deletions = deletions
@@ -25,7 +27,7 @@ class NullGuard:
             ANY_FIELD,
             *(each for value in (*nulls, *map(WrittenValue.null, copies)) for each in value.contexts),
         }
-        # What only adds rows can wait a moment to hear of a read on another node. Every INSERT of an ORM comes here.
+        # Every INSERT of an ORM comes here. One that only adds rows may miss another node's latest read by a second.
         adds = all(write.how in ("insert", "add") for write in (*copies, *(value.write for value in nulls)))
         keys = [(owner, (each, null_shape())) for owner in (memory.own, memory.everyone) for each in contexts]
         if not (shown := {each for _, (each, _) in await memory.find(keys, lagging=adds)}):
@@ -38,7 +40,7 @@ class NullGuard:
             if not shown.isdisjoint(value.contexts):
                 await self._check(value, writes, plan)
             if write.how != "update" and write.table and not value.is_leaf:
-                # It may go on from this table into a masked column.
+                # The NULL may later be copied from this table into a masked column.
                 memory.add(memory.own, (_has_null(write.table, name) for name in (*(value.names or ["*"]), "")))
 
     async def _copies_null(self, write: Write) -> bool:
@@ -56,7 +58,7 @@ class NullGuard:
                 raise null_refused(value, "" if replaces else _PUT_BACK)
 
     async def _stood_in(self, value: WrittenValue, kinds: frozenset[str], revealed: frozenset[str]) -> bool:
-        """Whether it did so for one of these kinds that is hidden, or that has not been read since it was."""
+        """Whether NULL stood in for one of these kinds that is still masked, or has not since been read in clear."""
         memory = self._memory
         read = await memory.known(map(reveal_of, kinds & revealed))
         keys = [
@@ -75,5 +77,5 @@ def _is_meant(value: WrittenValue) -> bool:
 
 
 def _has_null(table: str, column: str) -> Fingerprint:
-    """Says that the user has put NULL in this column. `*` is one whose name is not known, and no name is any."""
+    """The mark that the user has put NULL in a column: `*` if its name is not known, or "" for any column."""
     return b"null in %b %b" % (table.encode(errors="replace"), context(column)), b""

@@ -13,7 +13,10 @@ _AT_ONCE = 32 << 10
 
 
 class UploadGuard:
-    """It keeps each piece's last line, so that they may be cut anywhere. With no `memory`, it lets everything pass."""
+    """The core's side of the contract's `UploadGuard`. With no `memory`, it lets everything pass.
+
+    It keeps each piece's last line, so that the pieces may be cut anywhere.
+    """
 
     def __init__(self, memory: SessionMemory | None, place: str, logged: Callable[[Refused], Refused]) -> None:
         self._memory = memory
@@ -22,7 +25,7 @@ class UploadGuard:
         self._tail = b""
         self._lines = 0
         self._shown: set[bytes] = set()
-        # Shapes that are in most files, and had not been shown when this last looked. It looks again each second.
+        # Cache of the runs of stars that most files have, and that the user has not been shown. It lasts a second.
         self._common: set[bytes] = set()
         self._looked = 0.0
 

@@ -22,7 +22,7 @@ class WrittenValue:
     write: Write
     place: str
     names: frozenset[str]
-    # Of the masked fields that it is for.
+    # The kinds of the masked fields that it would be stored in.
     kinds: frozenset[str]
     data: bytes | None
     is_leaf: bool = False
@@ -38,7 +38,7 @@ class WrittenValue:
 
 
 def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[WrittenValue]:
-    """Those that could be masks, or stand-ins for a masked value. One may come more than once."""
+    """The values of a write that could be masks, or NULLs that stood in for one. A value may come more than once."""
     whole = WrittenValue.null(write)
     if None in write.values:
         yield whole
@@ -51,7 +51,7 @@ def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[Writ
     outlines: set[frozenset[bytes]] = set()
     for data in filter(None, dict.fromkeys(write.values)):
         if not (has_places or fingerprints.may_hold_mask(data)):
-            # Most documents have a null, and one document speaks for all that have theirs under the same keys.
+            # Most documents have a null, so of those whose nulls are under the same keys, only one is judged.
             if b"null" not in data or (outline := _keys_of_nulls(data)) in outlines:
                 continue
             outlines.update([outline] if outline else [])
@@ -67,7 +67,7 @@ def _keys_of_nulls(data: bytes) -> frozenset[bytes]:
 
 
 def _leaves(whole: WrittenValue, stream: JsonStream, data: bytes) -> list[WrittenValue]:
-    # What takes the place of a whole document takes that of each masked key in it.
+    # A value that replaces a whole document also replaces each masked key in it.
     everything = whole.kinds.union(kind for _, kind in whole.write.column.paths)
     try:
         leaves = dict.fromkeys(stream.leaves(data))

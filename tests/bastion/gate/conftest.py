@@ -16,6 +16,7 @@ POLICY = {
         {"id": "data", **ENGINEERS, "targets": ["shop"], "logins": ["app"]},
         {"id": "rest", **ENGINEERS, "targets": ["crm", "far"]},
         {"id": "root", **ENGINEERS, "targets": ["web-1"], "logins": ["root"], "on_request": {"approvers": ["dba"]}},
+        {"id": "see-cpf", **ENGINEERS, "targets": ["web-1"], "reveal": ["cpf"], "on_request": {"approvers": ["dba"]}},
     ],
     "mask": [{"id": "personal", "targets": ["web-1", "shop"], "detect": ["cpf"]}],
     "rule": [
