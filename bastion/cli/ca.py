@@ -6,14 +6,14 @@ from dataclasses import asdict
 import click
 
 from bastion.cli.io import Invocation
-from bastion.cli.tree import Verbs, as_json
+from bastion.cli.tree import VerbGroup, as_json
 from bastion.identity.authorities import NAMES
 from bastion.operations import rotation
 
 _NAME = click.Choice(NAMES, case_sensitive=False)
 
 
-@click.group(cls=Verbs)
+@click.group(cls=VerbGroup)
 def ca() -> None:
     """The certificate authorities."""
 

@@ -8,14 +8,14 @@ from typing import Any
 import click
 
 from bastion.cli.io import Invocation
-from bastion.cli.tree import TimeParameter, Verbs, as_json, reasoned
+from bastion.cli.tree import TimeParameter, VerbGroup, as_json, reasoned
 from bastion.cli.verdict import verdict
 from bastion.operations import evidence, legal_holds
 from bastion.operations.filters import EventFilter
 from protocols.tasks import first
 
 
-@click.group(cls=Verbs)
+@click.group(cls=VerbGroup)
 def audit() -> None:
     """The audit log."""
 

@@ -5,11 +5,11 @@ from collections.abc import Awaitable
 import click
 
 from bastion.cli.io import Invocation
-from bastion.cli.tree import Verbs, as_json, reasoned
+from bastion.cli.tree import VerbGroup, as_json, reasoned
 from bastion.operations import hosts as operations
 
 
-@click.group(cls=Verbs, invoke_without_command=True)
+@click.group(cls=VerbGroup, invoke_without_command=True)
 @as_json
 @click.pass_context
 def hosts(context: click.Context, as_json: bool) -> Awaitable[None] | None:

@@ -41,7 +41,7 @@ def plan_from(detect: tuple[str, ...], policy_file: Path | None) -> MaskPlan:
 def run(plan: MaskPlan, *, counts: bool) -> None:
     stream, out = Engine(plan).masker(plan).stream(terminal=False), sys.stdout.buffer
     while True:
-        if stream.holding and not select.select([0], [], [], PIPE_FLUSH_TIMEOUT)[0]:
+        if stream.is_buffering and not select.select([0], [], [], PIPE_FLUSH_TIMEOUT)[0]:
             out.write(stream.release())
         elif data := os.read(0, _CHUNK):
             out.write(stream.feed(data)[0])

@@ -3,11 +3,11 @@
 import click
 
 from bastion.cli.io import Invocation
-from bastion.cli.tree import Verbs, as_json
+from bastion.cli.tree import VerbGroup, as_json
 from bastion.operations import receivers
 
 
-@click.group(cls=Verbs)
+@click.group(cls=VerbGroup)
 def notify() -> None:
     """The receivers of notifications."""
 

@@ -9,7 +9,7 @@ import click
 from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb
 from bastion.operations import replay as operations
-from bastion.operations.steps import Step
+from bastion.operations.steps import SessionStep
 from protocols.contract import Code, Refused
 from recordings import cast
 from recordings.replay import play
@@ -59,7 +59,7 @@ async def _print_all(call: Invocation, lines: Iterator[bytes]) -> None:
         await call.lines(batch)
 
 
-async def _print_step(call: Invocation, step: Step) -> None:
+async def _print_step(call: Invocation, step: SessionStep) -> None:
     lines = await operations.as_text(call.caller, step)
     for start in range(0, len(lines), 500):
         await call.say("\n".join(lines[start : start + 500]))

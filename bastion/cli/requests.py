@@ -3,7 +3,6 @@
 from typing import Any
 
 import click
-from sqlalchemy import Row
 
 from bastion.approvals import states, wording
 from bastion.base.clock import spell, stamp
@@ -11,6 +10,7 @@ from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.operations import requests as operations
 from bastion.operations import revoking
+from bastion.store.database import Record
 from protocols.contract import Code, Refused
 from protocols.tasks import first
 
@@ -57,7 +57,7 @@ async def request(
     return 0
 
 
-async def _withdrawn(call: Invocation, row: Row[Any]) -> Row[Any]:
+async def _withdrawn(call: Invocation, row: Record) -> Record:
     await call.console.interrupted()
     await revoking.revoke(call.caller, row.id, None)
     return await operations.one(call.caller, row.id)

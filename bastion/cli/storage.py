@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
-from sqlalchemy import inspect
 
 from bastion.archive.backup import create as backing_up
 from bastion.archive.backup import move as moving
@@ -50,8 +49,7 @@ def _try_master_key(settings: Settings) -> None:
         except StoreError as error:
             _warn(settings, f"storage.database: the master key was not tried, since {error}")
             return
-        started = revision(db) and inspect(db).has_table("keys")
-        found = Cipher(shared.master_key).read(db)[0] if started else Index()
+        found = Cipher(shared.master_key).index(db) if revision(db) else Index()
         # The state folder may be for the server's eyes only.
         with contextlib.suppress(PermissionError):
             SharedKeys(database, shared.master_key, settings.server.state / "keys").check(found)

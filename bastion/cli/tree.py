@@ -33,7 +33,7 @@ class Verb(click.Command):
         )
 
 
-class Verbs(Verb, click.Group):
+class VerbGroup(Verb, click.Group):
     command_class = Verb
     group_class = type
 

@@ -17,12 +17,12 @@ from bastion.cli import (
 )
 from bastion.cli.hosts import hosts
 from bastion.cli.nodes import nodes
-from bastion.cli.tree import Verbs
+from bastion.cli.tree import VerbGroup
 
 evidence.audit.add_command(subjects.subject)
 evidence.audit.add_command(subjects.report)
 
-root = Verbs(
+root = VerbGroup(
     "bastion",
     help="To reach a host: ssh LOGIN+TARGET@bastion [COMMAND]. With no command, ssh bastion opens a menu.",
     commands=[

@@ -13,7 +13,7 @@ from bastion.masking import PIPE_FLUSH_TIMEOUT, Masker, MaskingStream
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.json_stream import JsonStream
-from bastion.masking.rows import PACKED
+from bastion.masking.rows import MOST_PER_PERSON
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
 
@@ -126,7 +126,7 @@ class TextFilter(_Filter):
 
     @property
     def flush_timeout(self) -> float | None:
-        return PIPE_FLUSH_TIMEOUT if self._stream and self._stream.holding else None
+        return PIPE_FLUSH_TIMEOUT if self._stream and self._stream.is_buffering else None
 
     def release(self) -> bytes:
         with self._checks.guard():
@@ -173,16 +173,16 @@ class JsonFilter(_Filter):
         for record, _, value in (each for each in piece.found if each[1] in kinds):
             if record != current:
                 current, values = record, set()
-            if len(values) > PACKED:
+            if len(values) > MOST_PER_PERSON:
                 count += 1
             elif value not in values:
                 values.add(value)
-                count += (len(values) == 1) + PACKED * (len(values) > PACKED)
+                count += (len(values) == 1) + MOST_PER_PERSON * (len(values) > MOST_PER_PERSON)
         self._latest[kinds] = current, values
         return count
 
     def _attribute(self, piece: JsonPiece, last: bool) -> None:
-        named = [*piece.named, *(each for each in piece.found if each[1] in IDENTIFYING)]
+        named = [*piece.subjects, *(each for each in piece.found if each[1] in IDENTIFYING)]
         for name in {name for _, name, _ in named}:
             self._checks.subjects.add(self._how, name, (value for _, other, value in named if other == name))
         known = {self._named, *(record for record, _, _ in named)}

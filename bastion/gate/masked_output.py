@@ -9,8 +9,8 @@ from bastion.gate.exemptions import Exemptions
 from bastion.gate.output_channel import OutputChannel
 from bastion.gate.result_checks import ResultChecks
 from bastion.masking import Masker
-from bastion.masking.formats import ZMODEM_CANCEL, Zmodem
-from bastion.masking.mosh import MoshKeys
+from bastion.masking.formats import ZMODEM_CANCEL, ZmodemTracker
+from bastion.masking.mosh import MoshKeyMasker
 from protocols.contract import Code, Withheld
 from recordings.cast import CastWriter
 from recordings.pastes import TYPING, UNSHOWN, Pastes, TallPaste
@@ -38,12 +38,12 @@ class MaskedOutput:
         output = partial(OutputChannel, masker, exemptions, checks.fingerprints, self.identifiers, terminal=terminal)
         # These four are indexed by `stderr`.
         self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
-        self._keys = [MoshKeys(), MoshKeys()]
+        self._keys = [MoshKeyMasker(), MoshKeyMasker()]
         self._carried = [b"", b""]
         self._due: dict[bool, float] = {}
         # Digests of stdout as it is recorded, and as it is shown.
         self._stored, self._shown = _Digest(), _Digest()
-        self._zmodem = Zmodem()
+        self._zmodem = ZmodemTracker()
         self._pastes, self._tall_paste = Pastes(), TallPaste()
         self._redact = checks.log.redact
         self._said: set[str] = set()

@@ -7,8 +7,8 @@ from functools import partial
 from bastion.gate.exemptions import Exemptions
 from bastion.masking import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT, Masker, MaskingStream
 from bastion.masking.fingerprints import ShownMasks
-from bastion.masking.formats import HEAD, FileFormat, FileKind, PatchLines, Sniffer
-from bastion.masking.mosh import MoshKeys
+from bastion.masking.formats import HEAD_BYTES, FileFormat, FileKind, FormatSniffer, PatchSplitter
+from bastion.masking.mosh import MoshKeyMasker
 from protocols.contract import Code, Withheld
 
 # How long whole lines with a mask wait, once, in case they are the start of a file.
@@ -41,9 +41,9 @@ class OutputChannel:
         self._record = record
         self._mark = mark
         self._terminal = terminal
-        self._sniffer = Sniffer()
+        self._sniffer = FormatSniffer()
         self._stream: MaskingStream | None = None
-        self._stored_keys = MoshKeys()
+        self._stored_keys = MoshKeyMasker()
         self.masked: Counter[str] = Counter()
         self.revealed: Counter[str] = Counter()
         self.slips = 0
@@ -61,7 +61,7 @@ class OutputChannel:
         self._buffered = b""
         self._recent = b""
         self._in_file = False
-        self._patch: PatchLines | None = None
+        self._patch: PatchSplitter | None = None
 
     @property
     def flush_timeout(self) -> float | None:
@@ -72,7 +72,7 @@ class OutputChannel:
                 if self._buffered.endswith(b"\n") and 0 not in self._buffered
                 else PIPE_FLUSH_TIMEOUT
             )
-        if self._first or (self._stream and self._stream.holding and not self.exact):
+        if self._first or (self._stream and self._stream.is_buffering and not self.exact):
             return TERMINAL_FLUSH_TIMEOUT if self._terminal else PIPE_FLUSH_TIMEOUT
         return None
 
@@ -82,7 +82,7 @@ class OutputChannel:
 
     @property
     def in_head(self) -> bool:
-        return self._sniffer.size < HEAD
+        return self._sniffer.size < HEAD_BYTES
 
     @property
     def found(self) -> Counter[str]:
@@ -166,7 +166,7 @@ class OutputChannel:
         if self._unsent is not None and not self._has_altered:
             del self._unsent[: len(shown)]
         elif self._unsent is not None:
-            may_wait = not (hurry or self._sniffer.format) and len(self._unsent) < HEAD
+            may_wait = not (hurry or self._sniffer.format) and len(self._unsent) < HEAD_BYTES
             if may_wait and (self._buffered or not self._exemptions.against_file()):
                 self._buffered += shown
                 return b""
@@ -192,7 +192,7 @@ class OutputChannel:
             if exact:
                 shown += self.close()
         if not exact:
-            self._in_file, self._patch = True, PatchLines() if found.kind == FileKind.PATCH else None
+            self._in_file, self._patch = True, PatchSplitter() if found.kind == FileKind.PATCH else None
             return shown + self._carry(data)
         if not self.exact:
             self._exemptions.file_passes()

@@ -39,7 +39,7 @@ class RowRecorder:
             )
             shown, stored = masker.mask(columns, cells)
         if checks.step.tracker.watched:
-            rows_with = partial(masker.holding, columns=columns, cells=cells)
+            rows_with = partial(masker.count_rows_with, columns=columns, cells=cells)
             await checks.count(rows_with, masker.found, (column.name for column in columns))
         with checks.guard():
             self.found = {kind: found for kind, found in masker.found.items() if found}

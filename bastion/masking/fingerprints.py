@@ -195,7 +195,7 @@ def reveal_of(kind: str) -> Fingerprint:
     return b"!", kind.encode()
 
 
-def may_hold_mask(data: bytes) -> bool:
+def may_contain_mask(data: bytes) -> bool:
     return b"*" in data or b"\\u002" in data or _TOKEN.search(data) is not None
 
 

@@ -28,7 +28,7 @@ class FileFormat:
 
 
 # A format that is written in text counts only if it begins within so many bytes, as after a login's banner.
-HEAD = 64 * 1024
+HEAD_BYTES = 64 * 1024
 _OVERLAP = 1024
 # Text may use a few of these as separators, or have a stray one. Compressed data has nearly all in each block.
 _CONTROLS = bytes([*range(0x01, 0x07), *range(0x10, 0x1B), *range(0x1C, 0x20)])
@@ -100,7 +100,7 @@ _MAGICS = (
 _LONGEST_MAGIC = 16
 
 
-class Sniffer:
+class FormatSniffer:
     """For one stream. It keeps the end of each piece, and holds nothing back."""
 
     def __init__(self) -> None:
@@ -129,8 +129,8 @@ class Sniffer:
         unusual = bool(window.translate(None, _USUAL))
         if unusual and _ANY.search(window):
             found += _search(_ANYWHERE, window, offset)
-        if offset < HEAD:
-            found += [each for each in _search(_IN_HEAD, window, offset + 1) if each.start < HEAD]
+        if offset < HEAD_BYTES:
+            found += [each for each in _search(_IN_HEAD, window, offset + 1) if each.start < HEAD_BYTES]
         if self.format and self.format.name == "a patch":
             found += _search(_BINARY_PATCH, window, offset + 1)
         if before < _BLOCK:
@@ -179,7 +179,7 @@ _HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
 _TELLING = 64
 
 
-class PatchLines:
+class PatchSplitter:
     """Parts a patch's own lines from the text around them. It starts inside the patch."""
 
     def __init__(self) -> None:
@@ -216,7 +216,7 @@ _ZMODEM = re.compile(rb"(\*\*\x18B00)|\*\*\x18B08|\x18{5}")
 ZMODEM_CANCEL = b"\x18" * 10 + b"\b" * 10
 
 
-class Zmodem:
+class ZmodemTracker:
     """Follows the transfers that `sz` makes on a terminal."""
 
     def __init__(self) -> None:

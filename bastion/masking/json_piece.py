@@ -11,7 +11,7 @@ class JsonPiece:
     # Each value that was found: its record, its kind and itself.
     found: list[tuple[int, str, bytes]] = field(default_factory=list)
     # Each value of a field that identifies a person: its record, the field and itself.
-    named: list[tuple[int, str, bytes]] = field(default_factory=list)
+    subjects: list[tuple[int, str, bytes]] = field(default_factory=list)
     # Each string that is shown otherwise than it is: its key, itself, and what is shown.
     altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
     # The key and kind of each value that is shown as null.

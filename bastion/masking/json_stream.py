@@ -250,12 +250,12 @@ class JsonStream:
         kinds = frozenset[str]() if value.is_key and not self._paths.strict else path.kinds
         hidden = kinds - masker.plan.reveal
         if path.subject and not value.is_key:
-            piece.named.append((value.record, path.subject, value.text))
+            piece.subjects.append((value.record, path.subject, value.text))
         if not kinds and (inner := self._nested(value)):
             outer = Counter((kind, value.text[start:end]) for start, end, kind in spans)
             found = outer | Counter((kind, text) for _, kind, text in inner.found)
             piece.found += [(value.record, kind, text) for kind, text in found.elements()]
-            piece.named += [(value.record, name, text) for _, name, text in inner.named]
+            piece.subjects += [(value.record, name, text) for _, name, text in inner.subjects]
             shown = masker.apply(inner.shown, masker.find(inner.shown))
             piece.altered += [*inner.altered, *[(path.key, inner.shown, shown)] * (shown != inner.shown)]
             piece.nulled |= inner.nulled
@@ -294,7 +294,7 @@ class JsonStream:
             return None
         stream = self._inner(value)
         inner = stream._mask(text, stream._read_among(text))
-        return inner if inner.found or inner.named else None
+        return inner if inner.found or inner.subjects else None
 
 
 def _label(value: _Value) -> bytes:

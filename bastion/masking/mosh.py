@@ -7,7 +7,7 @@ _KEY = re.compile(rb"MOSH CONNECT [\d*]{1,5} ([A-Za-z0-9/+*]{1,22})")
 _LONGEST = len("MOSH CONNECT 65535 ") + 22
 
 
-class MoshKeys:
+class MoshKeyMasker:
     """Puts stars over the keys in one stream, however it is cut. It holds nothing back."""
 
     def __init__(self) -> None:

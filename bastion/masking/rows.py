@@ -25,7 +25,7 @@ _CONSTANT = {"text": _STARS, "json": _JSON_STARS}
 _ESCAPED = re.compile(rb"\\[u/]")
 _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 # The most values of a kind that one person's row is taken to have.
-PACKED = 5
+MOST_PER_PERSON = 5
 
 
 class RowMasker:
@@ -66,14 +66,14 @@ class RowMasker:
                 ]
         return shown, stored
 
-    def holding(self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]) -> int:
+    def count_rows_with(self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]) -> int:
         """How many of the latest rows hold any of these kinds, masked or not.
 
         One that packs many values, as an aggregate does, counts once for each. Only what the user could read counts
         that way, so that being held says nothing of a masked value.
         """
         rows, values = self.locate(kinds, columns, cells)
-        return len(rows) + sum(len(found) - 1 for found in values.values() if len(found) > PACKED)
+        return len(rows) + sum(len(found) - 1 for found in values.values() if len(found) > MOST_PER_PERSON)
 
     def locate(
         self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]

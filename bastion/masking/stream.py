@@ -56,7 +56,7 @@ class MaskingStream:
         self._lines = LineFingerprinter(shown) if self._hidden else None
 
     @property
-    def holding(self) -> bool:
+    def is_buffering(self) -> bool:
         """Whether a tail is kept back from `shown`."""
         return self._sent < self._stored + len(self._bytes)
 
@@ -85,7 +85,7 @@ class MaskingStream:
     def release(self) -> bytes:
         """Returns the held tail for `shown`, masked as far as is known. `stored` goes on waiting."""
         self._begin()
-        if self.holding:
+        if self.is_buffering:
             self._to_show = self._hurry()
             self._released = self._shown
         return self._finish()[0]

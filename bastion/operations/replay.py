@@ -11,7 +11,7 @@ from sqlalchemy import Row
 
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
-from bastion.operations.steps import Step, steps_of
+from bastion.operations.steps import SessionStep, steps_of
 from bastion.operations.transcripts import transcript
 from bastion.services import Services
 from protocols.contract import Code, Refused
@@ -20,7 +20,7 @@ from recordings.sanitise import plain
 from recordings.storage import Damaged
 
 
-async def open_for_replay(caller: Caller, name: str, form: str) -> list[Step]:
+async def open_for_replay(caller: Caller, name: str, form: str) -> list[SessionStep]:
     """`name` is a session's id or the start of one, and may go on with `.STEP`. The look is logged first."""
     parts = re.fullmatch(r"(.*?)(?:\.([0-9]{1,9}))?", name, re.DOTALL)
     assert parts
@@ -60,7 +60,7 @@ def check_intact(services: Services, name: str, logged: str | None) -> None:
     raise Refused(Code.TAMPERED, f"the recording {name} is missing or was changed; run `audit verify`")
 
 
-def playable(services: Services, steps: list[Step]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
+def playable(services: Services, steps: list[SessionStep]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
     """Blocks. The steps' recordings, one after another."""
     folder = services.storage.recordings
     names = [step.recording.name for step in casts(steps) if step.recording and folder.exists(step.recording.name)]
@@ -70,12 +70,12 @@ def playable(services: Services, steps: list[Step]) -> tuple[cast.Header, Iterat
         return None
 
 
-def casts(steps: Iterable[Step]) -> list[Step]:
+def casts(steps: Iterable[SessionStep]) -> list[SessionStep]:
     """Those with a recording of their own, which a session of statements has for each command that it runs."""
     return [step for step in steps if step.has_cast]
 
 
-def statements(services: Services, steps: list[Step]) -> Iterator[str] | None:
+def statements(services: Services, steps: list[SessionStep]) -> Iterator[str] | None:
     """Iterating blocks. The lines of a session of statements, which its first step records whole."""
     name, folder = steps[0].recording.name if steps and steps[0].recording else "", services.storage.recordings
 
@@ -89,7 +89,7 @@ def statements(services: Services, steps: list[Step]) -> Iterator[str] | None:
     return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None
 
 
-async def as_text(caller: Caller, step: Step) -> list[str]:
+async def as_text(caller: Caller, step: SessionStep) -> list[str]:
     """What it was, its transcript, and how it ended."""
     began, ended = step.began, step.ended or {}
     lines = [f"--- {began['session']}.{step.number} {began['time'][:19]}Z {plain(began.get('text', ''))}"]

@@ -17,7 +17,7 @@ LATER = ("action.end", "late", "refusal")
 
 
 @dataclass(frozen=True)
-class Step(StepRecord):
+class SessionStep(StepRecord):
     """One action of a session."""
 
     recording: Row[Any] | None = None
@@ -31,7 +31,7 @@ class Step(StepRecord):
         return self.recording is not None and not self.recording.name.endswith(answers.SUFFIX)
 
 
-def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[Step]:
+def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[SessionStep]:
     """From events in the log's order, and the rows of their recordings."""
     began: list[Event] = []
     ends: dict[int, Event] = {}
@@ -44,10 +44,12 @@ def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[Step]:
         else:
             ends[event["step"]] = ending(event, ends.get(event["step"]))
     casts = {row.step: row for row in kept}
-    return [Step(each, ends.get(each["step"]), refusals.get(each["step"]), casts.get(each["step"])) for each in began]
+    return [
+        SessionStep(each, ends.get(each["step"]), refusals.get(each["step"]), casts.get(each["step"])) for each in began
+    ]
 
 
-def steps_of(db: Connection, session: str) -> list[Step]:
+def steps_of(db: Connection, session: str) -> list[SessionStep]:
     query = select(events.c.body).filter_by(session=session).where(events.c.type.in_(("action", *LATER)))
     found = list(map(orjson.loads, db.scalars(query.order_by(events.c.seq))))
     return assemble(found, db.execute(select(recordings).filter_by(session=session)))

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select
 from bastion.audit.event import Event
 from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
-from bastion.operations.steps import LATER, Step, assemble
+from bastion.operations.steps import LATER, SessionStep, assemble
 from bastion.services import Services
 from bastion.store.tables import events, recordings
 from protocols.contract import Code, Refused
@@ -53,7 +53,7 @@ class RecordedResult:
 @dataclass(frozen=True)
 class Timeline:
     session: Row[Any]
-    steps: list[Step]
+    steps: list[SessionStep]
     # By step. None unless the session has a recording of statements.
     answers: dict[int, RecordedResult] | None
     # The event that these steps follow, and the one that the next page's do.
@@ -85,7 +85,7 @@ def _before_step(db: Connection, session: str, step: int) -> int:
     return (db.scalar(query.order_by(events.c.seq).limit(1)) or 1) - 1
 
 
-def _steps(db: Connection, session: str, after: int) -> tuple[list[Step], int | None]:
+def _steps(db: Connection, session: str, after: int) -> tuple[list[SessionStep], int | None]:
     seq = events.c.seq
     own = select(seq, events.c.type, events.c.body).filter_by(session=session)
     began: list[Row[Any, Any, Any]] = []
@@ -113,7 +113,7 @@ def _steps(db: Connection, session: str, after: int) -> tuple[list[Step], int | 
     return steps, began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
 
 
-def _answers(services: Services, name: str, steps: Iterable[Step]) -> dict[int, RecordedResult]:
+def _answers(services: Services, name: str, steps: Iterable[SessionStep]) -> dict[int, RecordedResult]:
     found = {
         step.began["step"]: RecordedResult()
         for step in steps

@@ -20,7 +20,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, inspect, select
 
 from bastion.base.disk import locked, write_whole
 from bastion.store.errors import StoreError
@@ -64,6 +64,10 @@ class Cipher:
                 "restore the table `keys` from a backup"
             )
         return index, {name: self._opened(name, sealed) for name, sealed in rows.items()}
+
+    def index(self, db: Connection) -> Index:
+        """The list of keys. It is empty in a database that has no table of keys yet."""
+        return self.read(db)[0] if inspect(db).has_table(keys.name) else Index()
 
     def write(self, db: Connection, before: Index, shelf: Shelf) -> Index:
         rows = {name: self._sealed(name, key) for name, key in shelf.items()}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from sqlalchemy import Row
 from starlette.responses import PlainTextResponse, Response
 
 from bastion.approvals import wording
@@ -10,10 +9,11 @@ from bastion.console.page_request import PageRequest, go
 from bastion.operations import requests, revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField
+from bastion.store.database import Record
 from protocols.contract import Code, Refused
 
 
-def described(caller: Caller, row: Row[Any]) -> dict[str, Any]:
+def described(caller: Caller, row: Record) -> dict[str, Any]:
     facts = requests.shown(row)
     return facts | {
         "summary": wording.summary(facts),
@@ -24,7 +24,7 @@ def described(caller: Caller, row: Row[Any]) -> dict[str, Any]:
 
 async def active_grants(caller: Caller) -> list[dict[str, Any]]:
     """A grant that its user holds several times is there once, by the request that lasts longest."""
-    held: dict[tuple[str, str], list[Row[Any]]] = {}
+    held: dict[tuple[str, str], list[Record]] = {}
     for row in await requests.active(caller):
         held.setdefault((row.user, row.entry), []).append(row)
     return [described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in held.values()]

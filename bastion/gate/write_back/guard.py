@@ -85,7 +85,7 @@ class WriteBackGuard:
             self._check_looks(value)
             if value.data is None:
                 nulls.append(value)
-            elif fingerprints.may_hold_mask(value.data):
+            elif fingerprints.may_contain_mask(value.data):
                 texts.append((value, SentText(value.data)))
         return texts, nulls
 

@@ -44,13 +44,13 @@ def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[Writ
         yield whole
     has_places = bool(write.layout and write.layout.places)
     present = b"\n".join(filter(None, write.values))
-    if not (has_places or b"null" in present or fingerprints.may_hold_mask(present)):
+    if not (has_places or b"null" in present or fingerprints.may_contain_mask(present)):
         return
     column = write.column
     paths = KeyPaths(fields, write.layout) if write.layout else KeyPaths.in_column(column, masker.plan.keys)
     outlines: set[frozenset[bytes]] = set()
     for data in filter(None, dict.fromkeys(write.values)):
-        if not (has_places or fingerprints.may_hold_mask(data)):
+        if not (has_places or fingerprints.may_contain_mask(data)):
             # Most documents have a null, so of those whose nulls are under the same keys, only one is judged.
             if b"null" not in data or (outline := _keys_of_nulls(data)) in outlines:
                 continue
@@ -75,7 +75,7 @@ def _leaves(whole: WrittenValue, stream: JsonStream, data: bytes) -> list[Writte
         return [replace(whole, kinds=everything)]
     found = []
     for path, text in leaves:
-        if text is None or path.stand_in or fingerprints.may_hold_mask(text):
+        if text is None or path.stand_in or fingerprints.may_contain_mask(text):
             leaf = replace(whole, data=text, is_leaf=True, stand_in=path.stand_in)
             found.append(_under(leaf, path) if path.parts else replace(leaf, kinds=everything))
     # A row is taken out of such a document, and the nulls of its other keys go to other columns, or nowhere.

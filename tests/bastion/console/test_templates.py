@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 from bastion.base.clock import Clock
 from bastion.console.rendering import Templates
-from bastion.operations.steps import Step
+from bastion.operations.steps import SessionStep
 from bastion.operations.timeline import RecordedResult, Timeline
 from recordings.transcript import Transcript
 
@@ -22,7 +22,7 @@ def render(line, **values):
 
 
 def test_without_the_player_the_page_offers_transcript_and_cast():
-    step = Step(BEGAN, {"outcome": "ok"}, recording=SimpleNamespace(state="transcribed"))
+    step = SessionStep(BEGAN, {"outcome": "ok"}, recording=SimpleNamespace(state="transcribed"))
     page = render(Timeline(SESSION, [step], None, 0, None), chosen=step, transcript=Transcript("what it showed", (), 0))
     assert "asciinema-player" not in page
     assert 'href="/sessions/abcd.1/cast"' in page
@@ -34,4 +34,6 @@ def test_a_body_is_shown_as_preformatted_text():
     answer = RecordedResult()
     for piece in ("<b>one\n", "two"):
         answer.add({"body": piece})
-    assert "&lt;b&gt;one\ntwo</pre>" in render(Timeline(SESSION, [Step(BEGAN, None, None)], {1: answer}, 0, None))
+    assert "&lt;b&gt;one\ntwo</pre>" in render(
+        Timeline(SESSION, [SessionStep(BEGAN, None, None)], {1: answer}, 0, None)
+    )

@@ -21,7 +21,7 @@ def run(masker):
     def run(chunks, terminal=True, masker=masker):
         stream = masker.stream(terminal)
         shown, stored = zip(*[*map(stream.feed, chunks), stream.close()], strict=True)
-        assert not stream.holding
+        assert not stream.is_buffering
         assert stream.slips == 0
         assert stream.altered == (b"".join(shown) != b"".join(chunks))
         return b"".join(shown), b"".join(stored), stream.counts

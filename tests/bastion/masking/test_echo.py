@@ -15,7 +15,7 @@ def converse(masker, turns):
         stream.typed(key)
         outputs = stream.feed(echo)
         assert outputs[0] == echo
-        assert not stream.holding
+        assert not stream.is_buffering
         stored += outputs[1]
     assert stream.slips == 0
     return stream, stored

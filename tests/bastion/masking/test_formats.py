@@ -14,7 +14,7 @@ import pytest
 from bastion.gate.output_channel import OutputChannel
 from bastion.masking import Engine, MaskPlan
 from bastion.masking.fingerprints import ShownMasks
-from bastion.masking.mosh import MoshKeys
+from bastion.masking.mosh import MoshKeyMasker
 from protocols.contract import Withheld
 
 ROW = "Ana,529.982.247-25,joão@example.com\n".encode()
@@ -119,4 +119,4 @@ def test_text(masker, data, download):
 def test_moshs_key():
     line = b"\r\nMOSH CONNECT 60001 %b\r\nmosh-server (mosh 1.4.0)"
     for pieces in cuts(line % (b"a/B+9" * 4 + b"zA")):
-        assert b"".join(map(MoshKeys().hide, pieces)) == line % (b"*" * 22)
+        assert b"".join(map(MoshKeyMasker().hide, pieces)) == line % (b"*" * 22)

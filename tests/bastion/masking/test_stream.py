@@ -159,7 +159,7 @@ def test_a_step_to_the_right_is_a_space(run):
 def test_prompts_and_finished_lines_are_not_held(masker, output):
     stream = masker.stream(True)
     assert stream.feed(output) == (output, output)
-    assert not stream.holding
+    assert not stream.is_buffering
 
 
 def test_revealed_kinds_are_neither_masked_nor_held_for_the_user(engine):
@@ -174,9 +174,9 @@ def test_revealed_kinds_are_neither_masked_nor_held_for_the_user(engine):
 def test_release_masks_a_value_that_is_complete(masker):
     stream = masker.stream(True)
     assert stream.feed(b"> " + CPF) == (b"> ", b"> ")
-    assert stream.holding
+    assert stream.is_buffering
     assert stream.release() == b"*" * 14
-    assert not stream.holding
+    assert not stream.is_buffering
     assert stream.release() == b""
     assert stream.feed(b"\n") == (b"\n", b"*" * 14 + b"\n")
     assert (stream.slips, stream.counts) == (0, {"cpf": 1})
