@@ -37,7 +37,7 @@ def split(url: str) -> tuple[str, str]:
 
 
 @dataclass(frozen=True)
-class Slice:
+class ObjectRange:
     data: bytes
     # Of the whole object.
     size: int
@@ -66,7 +66,7 @@ class Bucket:
         self._connecting = threading.Lock()
         self._silence = (0.0, "")
 
-    def get(self, key: str, start: int = 0, size: int | None = None) -> Slice | None:
+    def get(self, key: str, start: int = 0, size: int | None = None) -> ObjectRange | None:
         """All of it, or `size` bytes from `start`. Always by GET: HEAD cannot tell a missing bucket from a key."""
         with self._asking() as client:
             try:
@@ -79,12 +79,12 @@ class Bucket:
                 if error.response.get("Error", {}).get("Code") == "NoSuchKey":
                     return None
                 if error.response["ResponseMetadata"]["HTTPStatusCode"] == 416:
-                    return Slice(b"", start, "")
+                    return ObjectRange(b"", start, "")
                 raise
             with contextlib.closing(answer["Body"]) as body:
                 data = body.read()
             total = answer.get("ContentRange", "").rpartition("/")[2]
-            return Slice(data, int(total) if total.isdecimal() else len(data), answer.get("ETag", ""))
+            return ObjectRange(data, int(total) if total.isdecimal() else len(data), answer.get("ETag", ""))
 
     def put(self, key: str, blocks: Iterable[bytes]) -> None:
         """The key has the old content or all of the new. Whatever `blocks` raises is raised as it is."""

@@ -14,8 +14,8 @@ from typing import BinaryIO
 
 import orjson
 
-from recordings.sanitise import UNSAFE, plain
-from recordings.storage import Digest, Sink
+from recordings.sanitise import UNSAFE, printable
+from recordings.storage import Digest, RecordingSink
 
 # JSON takes at most six bytes a character, so even a header with three full texts fits in a line.
 MAX_TEXT = 128 * 1024
@@ -37,7 +37,7 @@ class EmptyCast(BadCast):
 
 
 @dataclass(frozen=True)
-class Header:
+class CastHeader:
     width: int
     height: int
     timestamp: int
@@ -49,7 +49,7 @@ class Header:
 
 
 @dataclass(frozen=True)
-class Event:
+class CastEvent:
     time: float
     code: str
     data: str
@@ -58,7 +58,7 @@ class Event:
 class CastWriter:
     """Owns the sink. Each call has reached it when it returns, or raises OSError."""
 
-    def __init__(self, sink: Sink, header: Header, *, terminal: bool) -> None:
+    def __init__(self, sink: RecordingSink, header: CastHeader, *, terminal: bool) -> None:
         self._sink = sink
         self._terminal = terminal
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -91,7 +91,7 @@ class CastWriter:
         self._write(seconds, "m", _storable(label))
 
     def close(self) -> Digest:
-        """Blocks, as `Sink.close` does."""
+        """Blocks, as `RecordingSink.close` does."""
         # The digest matters more than the replacement mark for half a character.
         with suppress(OSError):
             if rest := self._decoder.decode(b"", final=True):
@@ -111,7 +111,7 @@ class CastWriter:
         self._sink.write(_event_line(self._time, code, data))
 
 
-def read(stream: BinaryIO) -> tuple[Header, Iterator[Event]]:
+def read(stream: BinaryIO) -> tuple[CastHeader, Iterator[CastEvent]]:
     """Events are read as they are asked for, so the stream must stay open, and BadCast may come late."""
     lines = _values(stream)
     for _, first in lines:
@@ -119,16 +119,16 @@ def read(stream: BinaryIO) -> tuple[Header, Iterator[Event]]:
     raise EmptyCast("line 1: the recording ends before its header does")
 
 
-class Tail:
+class CastTail:
     """Reads a recording that is still being written."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self.header: Header | None = None
+        self.header: CastHeader | None = None
         self._stream = stream
         self._partial = b""
         self._number = 0
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Iterator[CastEvent]:
         """Those added since the last call. Raises ValueError if the recording is damaged."""
         while (line := self._partial + self._stream.readline(MAX_LINE)).endswith(b"\n"):
             self._partial, self._number = b"", self._number + 1
@@ -141,7 +141,7 @@ class Tail:
         self._partial = line
 
 
-def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[Header, Iterator[Event]]:
+def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[CastHeader, Iterator[CastEvent]]:
     """Several recordings as one. Each is opened when its turn comes, and closed after it."""
     for cast in casts:
         with cast() as stream, suppress(EmptyCast):
@@ -150,19 +150,19 @@ def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[Header, Iterator[Even
     raise EmptyCast("line 1: nothing was recorded")
 
 
-def dump(header: Header, events: Iterable[Event]) -> Iterator[bytes]:
+def dump(header: CastHeader, events: Iterable[CastEvent]) -> Iterator[bytes]:
     """The lines of a cast, with everything that a terminal would act on written as a JSON escape."""
-    yield _printable(_header_line(replace(header, alerts=())))
+    yield _escaped(_header_line(replace(header, alerts=())))
     for event in events:
-        yield _printable(_event_line(event.time, event.code, event.data))
+        yield _escaped(_event_line(event.time, event.code, event.data))
 
 
 def script_lines(data: str) -> list[str]:
     """Those of an `i` event, safe to print."""
-    return [plain(line.removesuffix("\r").replace("\t", " ")) for line in data.removesuffix("\n").split("\n")]
+    return [printable(line.removesuffix("\r").replace("\t", " ")) for line in data.removesuffix("\n").split("\n")]
 
 
-def _joined(first: Header, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[Event]:
+def _joined(first: CastHeader, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[CastEvent]:
     size, now, mid_line = f"{first.width}x{first.height}", 0.0, False
     for cast in casts:
         with cast() as stream, suppress(EmptyCast):
@@ -170,12 +170,12 @@ def _joined(first: Header, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[
             start = now
             if (own_size := f"{header.width}x{header.height}") != size:
                 size = own_size
-                yield Event(now, "r", size)
+                yield CastEvent(now, "r", size)
             if mid_line:
                 mid_line = False
-                yield Event(now, "o", "\r\n")
+                yield CastEvent(now, "o", "\r\n")
             if header.command:
-                yield Event(now, "o", f"$ {plain(header.command)}\r\n")
+                yield CastEvent(now, "o", f"$ {printable(header.command)}\r\n")
             for event in events:
                 now = max(now, round(start + event.time, 6))
                 if event.code == "r":
@@ -185,16 +185,16 @@ def _joined(first: Header, casts: Sequence[Callable[[], BinaryIO]]) -> Iterator[
                 elif event.code == "i":
                     # Players do not draw input.
                     shown = "".join(f"{SCRIPT_PROMPT}{line}\r\n" for line in script_lines(event.data))
-                    yield Event(now, "o", "\r\n" * mid_line + shown)
+                    yield CastEvent(now, "o", "\r\n" * mid_line + shown)
                     mid_line = False
-                yield Event(now, event.code, event.data)
+                yield CastEvent(now, event.code, event.data)
 
 
 def _storable(text: str) -> str:
     return _SURROGATE.sub("\ufffd", text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + "…")
 
 
-def _header_line(header: Header) -> bytes:
+def _header_line(header: CastHeader) -> bytes:
     fields: dict[str, object] = {
         "version": 2,
         "width": header.width or 80,
@@ -216,7 +216,7 @@ def _event_line(seconds: float, code: str, data: str) -> bytes:
     return orjson.dumps((round(seconds, 6), code, data), option=orjson.OPT_APPEND_NEWLINE)
 
 
-def _printable(line: bytes) -> bytes:
+def _escaped(line: bytes) -> bytes:
     return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()
 
 
@@ -237,7 +237,7 @@ def _values(stream: BinaryIO) -> Iterator[tuple[int, object]]:
             return
 
 
-def _header(value: object) -> Header:
+def _header(value: object) -> CastHeader:
     if isinstance(value, dict) and value.get("version") == 2:
         env = value.get("env")
         term = env.get("TERM") if isinstance(env, dict) else None
@@ -245,12 +245,12 @@ def _header(value: object) -> Header:
         match value.get("width"), value.get("height"), value.get("timestamp", 0):
             case int(width), int(height), int(start) if all(isinstance(text, str | None) for text in texts):
                 alerts = tuple(map(str, value["alerts"])) if isinstance(value.get("alerts"), list) else ()
-                return replace(Header(width, height, start, *texts), alerts=alerts)
+                return replace(CastHeader(width, height, start, *texts), alerts=alerts)
     raise BadCast("line 1: not an asciicast v2 header")
 
 
-def _event(number: int, value: object) -> Event:
+def _event(number: int, value: object) -> CastEvent:
     match value:
         case [int(seconds) | float(seconds), str(code), str(data)] if 0 <= seconds <= MAX_SECONDS:
-            return Event(float(seconds), code, data)
+            return CastEvent(float(seconds), code, data)
     raise BadCast(f"line {number}: not an event of the form [seconds, code, data]")

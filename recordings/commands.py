@@ -23,12 +23,12 @@ _SURE_PROMPT = re.compile(r"(\S.{0,200}?[^\s#][$#]|\S+@\S+ \S+>|\$) ")
 
 
 @dataclass(frozen=True)
-class Command:
+class EnteredCommand:
     time: float
     text: str
 
 
-class Prompts:
+class PromptTracker:
     """Follows one screen. `line_ends` and `editor_stops` return the commands entered."""
 
     def __init__(self, screen: Screen, *, full_screen: bool) -> None:

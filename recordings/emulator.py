@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from recordings.commands import Prompts
-from recordings.overflow import Overflow
+from recordings.commands import PromptTracker
+from recordings.overdraw import OverdrawTracker
 from recordings.sanitise import Sanitiser
 from recordings.screen import Screen, Scrollback
 
@@ -123,8 +123,8 @@ class Emulator:
 
     def _show(self, screen: Screen) -> None:
         self._screen = screen
-        self._prompts = Prompts(screen, full_screen=screen is not self._main)
-        self._overflow = Overflow(screen)
+        self._prompts = PromptTracker(screen, full_screen=screen is not self._main)
+        self._overflow = OverdrawTracker(screen)
         self._held_shell = False
 
     def _keep_screens(self) -> None:

@@ -44,7 +44,7 @@ def _cipher(key: bytes, header: bytes, name: str) -> AESGCM:
     return AESGCM(HKDF(SHA256(), KEY_BYTES, salt=header, info=b"bastion recording " + name.encode()).derive(key))
 
 
-class Encoder:
+class FrameEncoder:
     """Of one file. It keeps no compressor between frames, since that would cost every idle terminal 256 KB."""
 
     def __init__(self, key: bytes, name: str) -> None:
@@ -63,7 +63,7 @@ class Encoder:
         return frame if number else self._header + frame
 
 
-class Decoder(io.RawIOBase):
+class FrameDecoder(io.RawIOBase):
     """Owns the file. A frame that is not whole yet reads as the end, and is taken up again by the next read."""
 
     def __init__(self, file: BinaryIO, key: bytes, name: str) -> None:

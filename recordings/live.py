@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from recordings import answers, cast
-from recordings.sanitise import Sanitiser, plain
+from recordings import cast, statement_log
+from recordings.sanitise import Sanitiser, printable
 from recordings.screen import MAX_COLUMNS, MAX_LINES
 
 # A viewer who is further behind than this skips ahead.
@@ -20,34 +20,34 @@ _LINES_AT_A_TIME = 100_000
 
 
 @dataclass(frozen=True)
-class Size:
+class TerminalSize:
     columns: int
     lines: int
 
 
-def drawable(columns: int, lines: int) -> Size:
+def drawable(columns: int, lines: int) -> TerminalSize:
     """A user can name any size, and the viewer has to draw it."""
-    return Size(max(2, min(columns, MAX_COLUMNS)), max(1, min(lines, MAX_LINES)))
+    return TerminalSize(max(2, min(columns, MAX_COLUMNS)), max(1, min(lines, MAX_LINES)))
 
 
-class Follower:
+class LiveReader:
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self._stream = stream
-        self._statements = name.endswith(answers.SUFFIX)
+        self._statements = name.endswith(statement_log.SUFFIX)
         self._filter = Sanitiser()
-        self._size: Size | None = None
+        self._size: TerminalSize | None = None
         self._header = self._partial = b""
         self._results: dict[int, list[bytes]] = {}
 
     def close(self) -> None:
         self._stream.close()
 
-    def read(self) -> list[str | Size]:
+    def read(self) -> list[str | TerminalSize]:
         """Blocks. What has been added since the last call, after the size of the terminal, if there is one.
 
         Raises ValueError if the recording is damaged.
         """
-        pieces: deque[str | Size] = deque()
+        pieces: deque[str | TerminalSize] = deque()
         began, held, skipped = self._size, 0, False
         for _ in range(_LINES_AT_A_TIME):
             self._partial += self._stream.readline()
@@ -56,23 +56,23 @@ class Follower:
             line, self._partial = self._partial, b""
             for piece in self._pieces(line):
                 pieces.append(piece)
-                if isinstance(piece, Size):
+                if isinstance(piece, TerminalSize):
                     self._size = piece
                 else:
                     held += len(piece)
             while held > _MOST_CHARACTERS and len(pieces) > 1:
-                if isinstance(dropped := pieces.popleft(), Size):
+                if isinstance(dropped := pieces.popleft(), TerminalSize):
                     began = dropped
                 else:
                     held, skipped = held - len(dropped), True
-        found: list[str | Size] = [began] if began and pieces else []
+        found: list[str | TerminalSize] = [began] if began and pieces else []
         found += ["\r\n[skipping ahead]\r\n"] * skipped
         for kind, run in groupby(pieces, type):
             alike = list(run)
-            found += alike[-1:] if kind is Size else [self._filter.feed("".join(map(str, alike)))]
+            found += alike[-1:] if kind is TerminalSize else [self._filter.feed("".join(map(str, alike)))]
         return [piece for piece in found if piece]
 
-    def _pieces(self, line: bytes) -> Iterator[str | Size]:
+    def _pieces(self, line: bytes) -> Iterator[str | TerminalSize]:
         value = orjson.loads(line)
         if not self._header:
             self._header = line
@@ -80,7 +80,7 @@ class Follower:
             if "env" in value:
                 yield drawable(value["width"], value["height"])
             if "command" in value:
-                yield f"$ {plain(value['command'])}\r\n"
+                yield f"$ {printable(value['command'])}\r\n"
         elif self._statements:
             yield self._statement(line, value)
         elif value[1] == "o":
@@ -100,4 +100,4 @@ class Follower:
             del self._results[value["step"]]
         elif "statement" not in value:
             return ""
-        return "".join(f"{text}\r\n" for text in answers.render(io.BytesIO(b"".join([self._header, *lines]))))
+        return "".join(f"{text}\r\n" for text in statement_log.render(io.BytesIO(b"".join([self._header, *lines]))))

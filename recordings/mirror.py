@@ -16,7 +16,7 @@ import pyte
 from pyte import charsets, graphics
 from pyte.screens import Char
 
-from recordings.live import Size
+from recordings.live import TerminalSize
 from recordings.sanitise import Sanitiser
 from recordings.screen import Screen, Scrollback
 
@@ -87,11 +87,11 @@ def _style(cell: Char) -> str:
     return f"\x1b[0;{';'.join([*(code for code, on in marks.items() if on), *colours])}m"
 
 
-class Mirror:
+class TerminalMirror:
     def __init__(self, columns: int | None) -> None:
         """`columns` is the width of the viewer's window, if that is known."""
         self._columns = columns
-        self._size: Size | None = None
+        self._size: TerminalSize | None = None
         # The latest output that was passed on, or None once the screen is being copied.
         self._passed: deque[str] | None = deque()
         self._held = 0
@@ -100,11 +100,11 @@ class Mirror:
         self._draws_lines = False
         self._deadline = 0.0
 
-    def show(self, pieces: Sequence[str | Size]) -> str:
+    def show(self, pieces: Sequence[str | TerminalSize]) -> str:
         """Blocks. What to write to the viewer. Text must have been through a `Sanitiser`."""
         shown, self._deadline = [], time.thread_time() + _MOST_SECONDS
         for index, piece in enumerate(pieces, 1):
-            if isinstance(piece, Size):
+            if isinstance(piece, TerminalSize):
                 self._resize(piece)
             elif self._passed is None:
                 self._feed(piece, _LAST_CHARACTERS if index == len(pieces) else 0)
@@ -116,7 +116,7 @@ class Mirror:
                     self._held -= len(self._passed.popleft())
         return "".join(shown) + (self._frame() if self._passed is None else "")
 
-    def _resize(self, size: Size) -> None:
+    def _resize(self, size: TerminalSize) -> None:
         differs = size != self._size if self._size else self._columns not in (None, size.columns)
         if differs and self._passed is not None:
             self._feed("".join(self._passed), _LAST_CHARACTERS)

@@ -38,7 +38,7 @@ def sizes_in(label: str) -> list[int]:
     return [int(size) for size in found[1].split()] if found else []
 
 
-class Pastes:
+class PasteTracker:
     """Compares a terminal's input with its output, before either is masked."""
 
     def __init__(self) -> None:
@@ -78,7 +78,7 @@ class Pastes:
         return f"pasted {' '.join(map(str, sizes))}" if sizes else None
 
 
-class TallPaste:
+class TallPasteTracker:
     """Holds the latest bracketed paste until the next key."""
 
     def __init__(self) -> None:

@@ -10,8 +10,8 @@ import io
 from collections.abc import Callable
 from typing import TYPE_CHECKING, BinaryIO
 
-from recordings.bucket import Bucket, Slice
-from recordings.frames import Decoder
+from recordings.bucket import Bucket, ObjectRange
+from recordings.frames import FrameDecoder
 from recordings.storage import Digest
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class _Stream(io.RawIOBase):
         return size
 
 
-class Chain:
+class PieceReader:
     def __init__(self, bucket: Bucket, name: str) -> None:
         self.found = False
         self._bucket = bucket
@@ -77,7 +77,7 @@ class _Replaced(Exception):
 
 
 class _Object:
-    def __init__(self, bucket: Bucket, name: str, first: Slice) -> None:
+    def __init__(self, bucket: Bucket, name: str, first: ObjectRange) -> None:
         self._bucket = bucket
         self._name = name
         self._first = first
@@ -93,7 +93,7 @@ class _Object:
         return part.data
 
 
-class Remote:
+class RemoteRecording:
     """The plain bytes. It goes over from the pieces to the finished object when there is one."""
 
     def __init__(self, bucket: Bucket, key: bytes, name: str) -> None:
@@ -103,9 +103,9 @@ class Remote:
         self._name = name
         self._given = self._skip = 0
         if not self._open_object():
-            chain = Chain(bucket, name)
+            chain = PieceReader(bucket, name)
             first = [chain.more()]
-            self._decoder = Decoder(stream(lambda: first.pop() if first else chain.more()), key, name)
+            self._decoder = FrameDecoder(stream(lambda: first.pop() if first else chain.more()), key, name)
             # The pieces go only once the object is there, which may have been just now.
             if not chain.found and not self._open_object():
                 raise self._absent()
@@ -134,7 +134,7 @@ class Remote:
 
     def _open_object(self) -> bool:
         if first := self._bucket.get(self._name, 0, _SLICE):
-            self._decoder = Decoder(stream(_Object(self._bucket, self._name, first).more), self._key, self._name)
+            self._decoder = FrameDecoder(stream(_Object(self._bucket, self._name, first).more), self._key, self._name)
             self.finished, self._skip = True, self._given
         return first is not None
 

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from recordings.cast import Event, Header
+from recordings.cast import CastEvent, CastHeader
 from recordings.sanitise import Sanitiser
 
 MIN_SPEED = 1 / 16
@@ -31,23 +31,23 @@ RESTORE = b"\x1b7\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b)B\x1b[4l\x1b[?5l\x1b[?7h\x1b[?
 
 
 @dataclass(frozen=True)
-class Clock:
+class ReplayClock:
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 
 
-_CLOCK = Clock()
+_CLOCK = ReplayClock()
 
 
 async def play(
-    header: Header,
-    events: Iterable[Event],
+    header: CastHeader,
+    events: Iterable[CastEvent],
     write: Callable[[bytes], Awaitable[None]],
     read_key: Callable[[], Awaitable[bytes]] | None,
     *,
     speed: float = 1.0,
     idle: float = 2.0,
-    clock: Clock = _CLOCK,
+    clock: ReplayClock = _CLOCK,
 ) -> None:
     """Pauses are cut to `idle` seconds, then divided by `speed`. `read_key` ends its keys with b"".
 
@@ -88,7 +88,7 @@ class _Frame:
 class _Frames:
     """Reads and filters in a thread, a bounded batch at a time."""
 
-    def __init__(self, events: Iterable[Event], idle: float) -> None:
+    def __init__(self, events: Iterable[CastEvent], idle: float) -> None:
         self._events = iter(events)
         self._idle = idle
         self._filter = Sanitiser()
@@ -153,7 +153,7 @@ class _Terminal:
 class _Pace:
     """Decides when the next frame is due, from the clock and the viewer's keys."""
 
-    def __init__(self, speed: float, clock: Clock) -> None:
+    def __init__(self, speed: float, clock: ReplayClock) -> None:
         self.ended = False
         self._speed = speed
         self._clock = clock

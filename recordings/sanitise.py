@@ -78,7 +78,7 @@ class Sanitiser:
         return pieces
 
 
-def plain(text: str) -> str:
+def printable(text: str) -> str:
     """One line that is safe to print: controls and invisible formatting become visible escapes."""
     return _NOT_PLAIN.sub(_visible, text)
 

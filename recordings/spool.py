@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from recordings.bucket import THREADS, Bucket
 from recordings.frames import MAX_PLAIN, Damaged
-from recordings.remote import Chain, Remote, piece_key, pieces, stream
-from recordings.storage import Backlog, Digest, Late, RecordingFolder
+from recordings.remote import PieceReader, RemoteRecording, piece_key, pieces, stream
+from recordings.storage import Digest, NotYetUploaded, RecordingFolder, UploadBacklog
 
 ARRIVAL_SECONDS = 5.0
 _LOOK_SECONDS = 0.2
@@ -33,19 +33,19 @@ class Spool(RecordingFolder):
     def open(self, name: str) -> BinaryIO:
         with contextlib.suppress(FileNotFoundError):
             return super().open(name)
-        self.arrive(name)
+        self.wait_for_upload(name)
         return stream(self._remote(name).more)
 
     def digest(self, name: str) -> Digest:
         with contextlib.suppress(FileNotFoundError):
             return super().digest(name)
-        self.arrive(name)
+        self.wait_for_upload(name)
         return self._remote(name).digest()
 
     def exists(self, name: str) -> bool:
-        if self.holds(name):
+        if self.is_local(name):
             return True
-        self.arrive(name)
+        self.wait_for_upload(name)
         # The object again, since it may have just taken the place of the pieces.
         return any(self.bucket.get(key, 0, 1) for key in (name, piece_key(name, 0), name))
 
@@ -60,13 +60,13 @@ class Spool(RecordingFolder):
         """Done on the way to the bucket. The local file must stay as its pieces have it."""
 
     def is_own(self, name: str) -> bool:
-        return self.holds(name)
+        return self.is_local(name)
 
-    def reach(self) -> None:
+    def check_reachable(self) -> None:
         self.bucket.get("probe", 0, 1)
 
-    def arrive(self, name: str) -> None:
-        if self.holds(name) or (sha256 := self._awaited(name)) is None:
+    def wait_for_upload(self, name: str) -> None:
+        if self.is_local(name) or (sha256 := self._awaited(name)) is None:
             return
         # A node that is down keeps many recordings back, and a search must not wait for each.
         deadline = time.monotonic() + (ARRIVAL_SECONDS if time.monotonic() > self._impatient_until else 0)
@@ -79,7 +79,9 @@ class Spool(RecordingFolder):
                 break
             time.sleep(_LOOK_SECONDS)
         self._impatient_until = time.monotonic() + ARRIVAL_SECONDS
-        raise Late(f"the recording {name} has not reached {self.bucket.url} yet from the node that made it; try again")
+        raise NotYetUploaded(
+            f"the recording {name} has not reached {self.bucket.url} yet from the node that made it; try again"
+        )
 
     def deliver(self, names: Iterable[str]) -> None:
         _each(lambda name: self._deliver(name, name), names)
@@ -108,14 +110,14 @@ class Spool(RecordingFolder):
             self.delivered.discard(name)
 
     def adopt(self, name: str) -> None:
-        if self.holds(name):
+        if self.is_local(name):
             return
         with contextlib.suppress(FileNotFoundError):
             if (remote := self._remote(name)).finished:
                 self._store(name, self._compacted(name, iter(remote.more, b"")))
                 return
         # Also with no pieces: an empty file is what is left of it, and lets its session be ended.
-        self._store(name, iter(Chain(self.bucket, name).more, b""))
+        self._store(name, iter(PieceReader(self.bucket, name).more, b""))
 
     def files(self) -> Iterator[tuple[str, int]]:
         """The name and size of each local recording and transcript. They are all in folders of days."""
@@ -131,14 +133,14 @@ class Spool(RecordingFolder):
             file.seek(start)
             return file.read(end - start)
 
-    def backlog(self) -> Backlog:
+    def backlog(self) -> UploadBacklog:
         try:
             files, size, since, away = json.loads((self._root / _BACKLOG).read_bytes())
         except (OSError, ValueError):
-            return Backlog()
-        return Backlog(files, size, max(time.time() - since, 0.0) if files else 0.0, away)
+            return UploadBacklog()
+        return UploadBacklog(files, size, max(time.time() - since, 0.0) if files else 0.0, away)
 
-    def tell_backlog(self, backlog: Backlog) -> None:
+    def publish_backlog(self, backlog: UploadBacklog) -> None:
         """For the other processes of this node."""
         draft = self._root / f"{_BACKLOG}.part"
         with contextlib.suppress(OSError):
@@ -146,8 +148,8 @@ class Spool(RecordingFolder):
             draft.write_text(json.dumps([backlog.files, backlog.size, time.time() - backlog.seconds, backlog.away]))
             draft.replace(self._root / _BACKLOG)
 
-    def _remote(self, name: str) -> Remote:
-        return Remote(self.bucket, self._key, name)
+    def _remote(self, name: str) -> RemoteRecording:
+        return RemoteRecording(self.bucket, self._key, name)
 
     def _deliver(self, name: str, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from recordings.frames import KEY_BYTES, MAX_PLAIN, Damaged, Decoder, Encoder
+from recordings.frames import KEY_BYTES, MAX_PLAIN, Damaged, FrameDecoder, FrameEncoder
 
-__all__ = ["Backlog", "Damaged", "Digest", "Late", "RecordingFolder", "Sink", "Unavailable"]
+__all__ = ["Damaged", "Digest", "NotYetUploaded", "RecordingFolder", "RecordingSink", "Unavailable", "UploadBacklog"]
 
 # A file takes a block of the disk however small it is.
 _BLOCK = 4096
@@ -23,12 +23,12 @@ class Unavailable(Exception):
     """It cannot be read now, which says nothing of whether it is there or intact. The text is for the user."""
 
 
-class Late(Unavailable):
+class NotYetUploaded(Unavailable):
     """It has ended, but the node that made it has not sent all of it to the bucket."""
 
 
 @dataclass(frozen=True)
-class Backlog:
+class UploadBacklog:
     """The files with bytes that the bucket lacks, those bytes, and how long the oldest have waited."""
 
     files: int = 0
@@ -45,13 +45,13 @@ class Digest:
     sha256: str
 
 
-class Sink:
+class RecordingSink:
     """A file being appended to. It keeps no buffer, so what `write` took survives `kill -9`.
 
     It does not compress, which would slow the relay: `RecordingFolder.compact` does that later.
     """
 
-    def __init__(self, descriptor: int, folders: list[Path], encoder: Encoder) -> None:
+    def __init__(self, descriptor: int, folders: list[Path], encoder: FrameEncoder) -> None:
         self._descriptor: int | None = descriptor
         self._folders = folders
         self._encoder = encoder
@@ -109,10 +109,10 @@ class RecordingFolder:
         self._root = root.resolve()
         self._key = key
 
-    def create(self, name: str) -> Sink:
+    def create(self, name: str) -> RecordingSink:
         """Raises FileExistsError rather than touch an existing recording."""
         path = self._path(name)
-        folders, encoder = self._make_folders(path), Encoder(self._key, name)
+        folders, encoder = self._make_folders(path), FrameEncoder(self._key, name)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
             # Held for as long as the sink is open, so that nothing rewrites the file under it.
@@ -120,7 +120,7 @@ class RecordingFolder:
         except OSError:
             os.close(descriptor)
             raise
-        return Sink(descriptor, folders, encoder)
+        return RecordingSink(descriptor, folders, encoder)
 
     def open(self, name: str) -> BinaryIO:
         """Cannot seek. Reading may raise Damaged. At the end of a file that is growing, a later read gives more."""
@@ -175,9 +175,9 @@ class RecordingFolder:
         return False
 
     def exists(self, name: str) -> bool:
-        return self.holds(name)
+        return self.is_local(name)
 
-    def holds(self, name: str) -> bool:
+    def is_local(self, name: str) -> bool:
         """Whether it is on this disk."""
         return self._path(name).is_file()
 
@@ -199,10 +199,10 @@ class RecordingFolder:
         """Whether it is for this node to transcribe and deliver."""
         return True
 
-    def reach(self) -> None:
+    def check_reachable(self) -> None:
         """Blocks. Raises Unavailable if the bucket does not answer."""
 
-    def arrive(self, name: str) -> None:
+    def wait_for_upload(self, name: str) -> None:
         """Blocks until all of a recording that has ended can be read here, or raises Late."""
 
     def deliver(self, names: Iterable[str]) -> None:
@@ -211,14 +211,14 @@ class RecordingFolder:
     def adopt(self, name: str) -> None:
         """Blocks. Brings to this disk what the bucket has of a recording whose node is gone for good."""
 
-    def backlog(self) -> Backlog:
-        return Backlog()
+    def backlog(self) -> UploadBacklog:
+        return UploadBacklog()
 
-    def _decoder(self, name: str) -> Decoder:
-        return Decoder(self._path(name).open("rb"), self._key, name)
+    def _decoder(self, name: str) -> FrameDecoder:
+        return FrameDecoder(self._path(name).open("rb"), self._key, name)
 
     def _compacted(self, name: str, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        encoder = Encoder(self._key, name)
+        encoder = FrameEncoder(self._key, name)
         return (encoder.frame(block, compress=True) for block in _blocks(pieces))
 
     def _store(self, name: str, stored: Iterable[bytes]) -> None:

@@ -13,12 +13,10 @@ from itertools import islice
 import orjson
 
 from recordings import pastes
-from recordings.cast import SCRIPT_PROMPT, BadCast, Event, Header, script_lines
-from recordings.commands import MAX_COMMAND, PROMPT_END, Command
+from recordings.cast import SCRIPT_PROMPT, BadCast, CastEvent, CastHeader, script_lines
+from recordings.commands import MAX_COMMAND, PROMPT_END, EnteredCommand
 from recordings.emulator import GAP, Emulator
-from recordings.sanitise import Sanitiser, plain
-
-__all__ = ["CUT", "GAP", "Command", "Limits", "Transcriber", "Transcript", "transcribe"]
+from recordings.sanitise import Sanitiser, printable
 
 VERSION = 1
 CUT = "[the transcript ends here, at its limit; the replay has the rest]"
@@ -30,7 +28,7 @@ _MERGED_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Limits:
+class TranscriptLimits:
     """Past any of these the transcript ends with `CUT`, which counts as a gap."""
 
     characters: int = 16_000_000
@@ -41,7 +39,7 @@ class Limits:
 @dataclass(frozen=True)
 class Transcript:
     text: str
-    commands: tuple[Command, ...]
+    commands: tuple[EnteredCommand, ...]
     gaps: int
 
     def to_json(self) -> bytes:
@@ -57,10 +55,12 @@ class Transcript:
         raise ValueError(f"not a transcript of version {VERSION}")
 
 
-_LIMITS = Limits()
+_LIMITS = TranscriptLimits()
 
 
-def transcribe(header: Header, events: Iterable[Event], *, terminal: bool, limits: Limits = _LIMITS) -> Transcript:
+def transcribe(
+    header: CastHeader, events: Iterable[CastEvent], *, terminal: bool, limits: TranscriptLimits = _LIMITS
+) -> Transcript:
     """A damaged cast gives the text up to the damage, and a gap."""
     transcriber = Transcriber(header, terminal=terminal, limits=limits)
     try:
@@ -73,19 +73,21 @@ def transcribe(header: Header, events: Iterable[Event], *, terminal: bool, limit
 class Transcriber:
     """Takes a recording's events in any number of batches. The commands found do not depend on the batches."""
 
-    def __init__(self, header: Header, *, terminal: bool, limits: Limits = _LIMITS) -> None:
+    def __init__(self, header: CastHeader, *, terminal: bool, limits: TranscriptLimits = _LIMITS) -> None:
         # Those that were entered or read from a script, which the header's own is not.
-        self.commands: list[Command] = []
+        self.commands: list[EnteredCommand] = []
         self.cut = False
-        self._first = [Command(0.0, "\n".join(map(plain, header.command.split("\n"))))] if header.command else []
+        self._first = (
+            [EnteredCommand(0.0, "\n".join(map(printable, header.command.split("\n"))))] if header.command else []
+        )
         self._reader = Emulator(header.width, header.height, self._entered) if terminal else _Lines()
         self._limits = limits
         self._now = self._spent = 0.0
         self._command_size = 0
         # Bulk output, which is joined into blocks big enough for the fast path. It has the time of its start.
-        self._held: Event | None = None
+        self._held: CastEvent | None = None
 
-    def feed(self, events: Iterable[Event]) -> None:
+    def feed(self, events: Iterable[CastEvent]) -> None:
         self._run(step for event in events for step in self._merge(event))
 
     def finish(self, ending: str = "") -> Transcript:
@@ -107,7 +109,7 @@ class Transcriber:
                 break
         self._spent = time.thread_time() - began
 
-    def _merge(self, event: Event) -> Iterator[None]:
+    def _merge(self, event: CastEvent) -> Iterator[None]:
         """Output is never joined across a possible prompt, nor across a pause, which would move a command's time."""
         if self._held and (event.code != "o" or event.time - self._held.time > _MERGED_SECONDS):
             yield from self._flush()
@@ -138,7 +140,7 @@ class Transcriber:
         elif isinstance(self._reader, Emulator) and label.startswith(pastes.UNSHOWN):
             self._reader.unshown(script_lines(label.removeprefix(pastes.UNSHOWN)))
         else:
-            self._reader.mark(f"[{plain(label)}]")
+            self._reader.mark(f"[{printable(label)}]")
 
     def _script(self, lines: list[str]) -> None:
         """Past the limit on commands the lines are still in the text, and so is the output that follows them."""
@@ -147,7 +149,7 @@ class Transcriber:
             self._entered(line)
 
     def _entered(self, text: str) -> None:
-        self.commands.append(Command(self._now, text))
+        self.commands.append(EnteredCommand(self._now, text))
         self._command_size += len(text)
 
 
@@ -195,8 +197,8 @@ def _is_bulk(data: str) -> bool:
     return len(data) >= _BULK and "\x1b" not in tail and not PROMPT_END.search(tail)
 
 
-def _stored_command(value: object) -> Command:
+def _stored_command(value: object) -> EnteredCommand:
     match value:
         case {"time": int(seconds) | float(seconds), "text": str(text)}:
-            return Command(seconds, text)
+            return EnteredCommand(seconds, text)
     raise ValueError("a command in the transcript has no time or no text")

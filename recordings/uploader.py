@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from recordings.bucket import THREADS
 from recordings.remote import FULL_PIECE, LARGEST_PIECE, piece_key, pieces
 from recordings.spool import Spool
-from recordings.storage import Backlog, Unavailable
+from recordings.storage import Unavailable, UploadBacklog
 
 # Some stores take only one write a second to a key.
 PAUSE_SECONDS = 1.0
@@ -62,7 +62,7 @@ class Uploader:
         with file.lock if (file := self._files.get(name)) else threading.Lock():
             self._spool.release(name)
 
-    def step(self, skip: Collection[str] = (), *, hurry: bool = False) -> Backlog:
+    def step(self, skip: Collection[str] = (), *, hurry: bool = False) -> UploadBacklog:
         """Starts the uploads that are due, without waiting for them. Those in `skip` are about to go whole."""
         now = time.monotonic()
         self._look(now)
@@ -79,7 +79,7 @@ class Uploader:
             self.failure = None
         size = sum(max(file.size - file.sent, 0) for file in behind)
         oldest = min((file.behind_since or now for file in behind), default=now)
-        return Backlog(len(behind), size, now - oldest, self.failure is not None)
+        return UploadBacklog(len(behind), size, now - oldest, self.failure is not None)
 
     def _look(self, now: float) -> None:
         files = {}

@@ -19,9 +19,9 @@ from bastion.identity.model import Login
 from bastion.store.database import StoreError
 from bastion.store.tables import requests, sessions
 from protocols.contract import Code, Refused, Waiter
-from protocols.retrying import Retrying
-from protocols.tasks import Tasks, first
-from recordings.sanitise import plain
+from protocols.transport.retrying import RetryingWaiter
+from protocols.transport.tasks import Tasks, first
+from recordings.sanitise import printable
 
 _LIGHT = select(*requests.c["id", "kind", "state", "expires", "abandoned", "session"]).where(OPEN)
 _ORPHANED = select(sessions.c.id).where(sessions.c.id == requests.c.session, sessions.c.ended.is_not(None)).exists()
@@ -39,7 +39,7 @@ class ActiveGrant:
 
 class NotApproved(Refused):
     def __init__(self, code: Code, message: str, ids: Sequence[str]) -> None:
-        super().__init__(code, plain(message))
+        super().__init__(code, printable(message))
         self.ids = ids
 
 
@@ -125,8 +125,8 @@ class ApprovalService:
         self, drafts: Sequence[RequestDraft], login: Login, context: Fields, waiter: Waiter, what: str
     ) -> list[Approval]:
         """Waits until each has been approved, and spends the approvals. `what` is for the user's notice."""
-        session, retrying = str(context["session"]), isinstance(waiter, Retrying)
-        if isinstance(waiter, Retrying):
+        session, retrying = str(context["session"]), isinstance(waiter, RetryingWaiter)
+        if isinstance(waiter, RetryingWaiter):
             drafts = [replace(draft, handle=waiter.handle) for draft in drafts]
 
         def open_all(change: AuditedTransaction) -> list[Row[Any]]:
@@ -174,9 +174,9 @@ class ApprovalService:
             if row.state == "waiting":
                 who, wait = " or ".join(row.approvers), spell(row.length / 1e6)
                 await waiter.tell(
-                    plain(f"{what} is held by rule {row.entry} until someone in {who} approves request {row.id}, ")
+                    printable(f"{what} is held by rule {row.entry} until someone in {who} approves request {row.id}, ")
                     + f"for up to {wait}"
-                    + ("" if isinstance(waiter, Retrying) else ". Ctrl-C withdraws it")
+                    + ("" if isinstance(waiter, RetryingWaiter) else ". Ctrl-C withdraws it")
                 )
         return await self.decided([row.id for row in rows], rows[0].session)
 

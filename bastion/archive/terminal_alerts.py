@@ -20,8 +20,8 @@ from bastion.policy.model import Policy
 from bastion.policy.snapshot import redacted
 from bastion.policy.text_alerts import MOST_ALERTS, unbroken
 from bastion.store.tables import events, recordings
-from recordings.cast import Tail
-from recordings.commands import MAX_COMMAND, Command
+from recordings.cast import CastTail
+from recordings.commands import MAX_COMMAND, EnteredCommand
 from recordings.storage import Damaged
 from recordings.transcript import Transcriber
 
@@ -74,7 +74,7 @@ class TerminalAlerts:
                 self._followed.pop(row.name).close()
                 raise
 
-    def _alert(self, row: Row[Any], terminal: "_Terminal", commands: list[tuple[int, Command]]) -> None:
+    def _alert(self, row: Row[Any], terminal: "_Terminal", commands: list[tuple[int, EnteredCommand]]) -> None:
         policy, redactor = self._policies(row.policy)
         rules = [rule for rule in policy.rules if rule.id in terminal.rules]
         fired = []
@@ -109,7 +109,7 @@ class _Terminal:
         self.rules: tuple[str, ...] = ()
         self.alerts: Counter[str] = Counter()
         self._file = storage.recordings.open(name)
-        self._tail = Tail(self._file)
+        self._tail = CastTail(self._file)
         self._transcriber: Transcriber | None = None
         self._given = 0
 
@@ -117,7 +117,7 @@ class _Terminal:
         self._file.close()
         self._transcriber = None
 
-    def new_commands(self, *, to_the_end: bool) -> list[tuple[int, Command]]:
+    def new_commands(self, *, to_the_end: bool) -> list[tuple[int, EnteredCommand]]:
         """Each with its number."""
         if self._file.closed:
             return []

@@ -18,7 +18,7 @@ from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.model import Policy, read_policy
 from bastion.store.tables import policies, recordings
-from recordings import answers, cast
+from recordings import cast, statement_log
 from recordings.storage import Damaged
 from recordings.transcript import Transcript, transcribe
 
@@ -26,15 +26,15 @@ _BATCH = 50
 
 
 def transcript_name(recording: str) -> str:
-    return recording.removesuffix(".cast").removesuffix(answers.SUFFIX) + ".transcript.json"
+    return recording.removesuffix(".cast").removesuffix(statement_log.SUFFIX) + ".transcript.json"
 
 
 def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Masker) -> Transcript:
     """A screen can put together a value that the stream never held in one piece, so the text is masked again."""
     with storage.recordings.open(name) as file:
         # Rows were masked cell by cell, and hold nothing that a screen could have put together.
-        if name.endswith(answers.SUFFIX):
-            return answers.transcribe(file)
+        if name.endswith(statement_log.SUFFIX):
+            return statement_log.transcribe(file)
         made = transcribe(*cast.read(file), terminal=terminal)
     commands = tuple(replace(command, text=redactor.redact(command.text)) for command in made.commands)
     return Transcript(redactor.redact(made.text), commands, made.gaps)
@@ -49,7 +49,7 @@ class TranscriptWorker:
 
     def catch_up(self) -> None:
         while rows := self._waiting():
-            self._storage.recordings.reach()
+            self._storage.recordings.check_reachable()
             for row in rows:
                 # No other node will send one that has gone from this disk, and the rest must not wait for it.
                 self._storage.recordings.adopt(row.name)

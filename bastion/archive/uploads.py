@@ -13,7 +13,7 @@ from bastion.base.clock import Clock
 from bastion.store.tables import recordings
 from recordings.bucket import THREADS
 from recordings.spool import Spool
-from recordings.storage import Backlog
+from recordings.storage import UploadBacklog
 from recordings.uploader import Uploader
 
 ALERT_SECONDS = 5
@@ -33,7 +33,7 @@ class UploadWorker:
         self._spool = storage.recordings
         self._clock = clock
         self._uploader = Uploader(self._spool)
-        self._told: Backlog | None = None
+        self._told: UploadBacklog | None = None
         self._failing: tuple[float, str] | None = None
         self._alert: bytes | None = None
         self._alerted = False
@@ -42,7 +42,7 @@ class UploadWorker:
     def stream(self) -> None:
         backlog, failure = self._uploader.step(self._strays), self._uploader.failure
         if backlog != self._told:
-            self._spool.tell_backlog(backlog)
+            self._spool.publish_backlog(backlog)
             self._told = backlog
         if failure is None:
             if self._alerted:
@@ -63,7 +63,7 @@ class UploadWorker:
             self._alert = None
         done, now = _settled(self._storage, self._uploader.finished()), self._clock.monotonic()
         delivered = [name for name in done if name in self._spool.delivered]
-        strays = {name: strays.get(name, now) for name in set(done).difference(delivered) if self._spool.holds(name)}
+        strays = {name: strays.get(name, now) for name in set(done).difference(delivered) if self._spool.is_local(name)}
         self._strays = strays if self._uploader.failure is None else {}
         with ThreadPoolExecutor(THREADS, "release") as threads:
             list(threads.map(self._uploader.release, delivered))

@@ -12,8 +12,8 @@ from bastion.audit.chain import ERASED, attachment
 from bastion.audit.event import Event
 from bastion.audit.step_record import StepRecord
 from bastion.base.clock import stamp
-from recordings import answers, cast
-from recordings.sanitise import UNSAFE, plain
+from recordings import cast, statement_log
+from recordings.sanitise import UNSAFE, printable
 from recordings.storage import RecordingFolder
 
 COLUMNS = (
@@ -82,7 +82,7 @@ def cell(value: object) -> str:
     if type(value) is int:
         return str(value)
     text = value if isinstance(value, str) else _json(value)
-    text = (text if text.isprintable() else plain(text))[: LONGEST_CELL + 1]
+    text = (text if text.isprintable() else printable(text))[: LONGEST_CELL + 1]
     if ";" in text or not text[:1].isalnum():
         text = _FORMULA.sub(r"\1'", text)
     return text if len(text) <= LONGEST_CELL else text[:LONGEST_CELL] + " [cut: see the JSON export]"
@@ -105,7 +105,7 @@ def _answers(seq: int, event: Event, recordings: RecordingFolder) -> Iterator[Ev
         if recordings.digest(file.name).sha256 != file.sha256:
             raise ValueError
         with recordings.open(file.name) as stream:
-            read = _statements if file.name.endswith(answers.SUFFIX) else _output
+            read = _statements if file.name.endswith(statement_log.SUFFIX) else _output
             yield from ({**about, **part} for part in read(stream))
     except FileNotFoundError:
         yield {**about, "reason": "the recording was erased or is missing"}
@@ -116,7 +116,7 @@ def _answers(seq: int, event: Event, recordings: RecordingFolder) -> Iterator[Ev
 
 
 def _statements(stream: BinaryIO) -> Iterator[Event]:
-    for line in answers.read(stream):
+    for line in statement_log.read(stream):
         if "columns" in line:
             yield {"step": line["step"], "columns": line["columns"]}
         yield from ({"step": line["step"], "row": row} for row in line.get("rows", ()))

@@ -10,7 +10,7 @@ from bastion.audit.journal import Journal, JournalError
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import Code, Refused
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 log = logging.getLogger(__name__)
 Fields = Mapping[str, object]
@@ -48,7 +48,7 @@ class AuditLogger:
 
     def refusal(self, context: Fields, code: Code, message: str, **fields: object) -> Refused:
         """Logs it, and returns it to be raised."""
-        message = plain(message[:2000])
+        message = printable(message[:2000])
         # With the journal down, refusals are all there is, and anyone could fill memory with them.
         if self.journal.failure:
             log.warning("refused (%s) while the journal is down: %s", code, context.get("client"))

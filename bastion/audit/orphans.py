@@ -49,7 +49,7 @@ def ending(row: Row[Any], recordings: RecordingFolder, now: float, why: str) -> 
         kind, fields["outcome"], fields["reason"] = "action.end", "unknown", f"outcome unknown: {why}"
         # The hashes of its last seconds were lost with the process.
         fields["subjects"] = [SubjectHashes("unattributed", "", b"")] if began.get("pairs") else None
-    if "recording" in began and recordings.holds(began["recording"]):
+    if "recording" in began and recordings.is_local(began["recording"]):
         digest = recordings.salvage(began["recording"])
         fields.update(recording_size=digest.size, recording_sha256=digest.sha256)
     return event.encode(kind, now, fields, derived_id(began["id"], 0))

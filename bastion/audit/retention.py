@@ -128,7 +128,7 @@ class RetentionEraser:
                     files |= named
         if steps:
             # Or each pass would log the same erasure again, for as long as the bucket is away.
-            self._folder.reach()
+            self._folder.check_reachable()
             self._announce(before, period, files=ranges(files))
             for name in files.values():
                 self._still_alone()

@@ -23,7 +23,7 @@ from bastion.base.clock import Clock
 from bastion.base.disk import is_held, locked
 from bastion.store.database import Store
 from bastion.store.tables import journal_cursors, pending_events, recordings
-from recordings.storage import Late, RecordingFolder
+from recordings.storage import NotYetUploaded, RecordingFolder
 
 BATCH = 2000
 # Touched after each pass, which is how a relay knows that sealing keeps up.
@@ -87,9 +87,9 @@ class Sealer:
             found, names = orphans.find(db, "node", node), list(db.scalars(select(recordings.c.name).where(theirs)))
         adopted = []
         for name in names:
-            with contextlib.suppress(Late):
+            with contextlib.suppress(NotYetUploaded):
                 if not for_good:
-                    self._recordings.arrive(name)
+                    self._recordings.wait_for_upload(name)
                 self._recordings.adopt(name)
                 adopted.append(name)
         now = self._clock.now()

@@ -19,7 +19,7 @@ from bastion.base.clock import microseconds
 from bastion.store import tables
 from bastion.store.database import Store, StoreError
 from bastion.store.queries import streamed
-from recordings.storage import Damaged, Late, RecordingFolder, Unavailable
+from recordings.storage import Damaged, NotYetUploaded, RecordingFolder, Unavailable
 
 __all__ = ["VerificationReport", "verify"]
 
@@ -80,7 +80,7 @@ class _Check:
                     hashed = next(hashes, None)
                 chain.place(seq, leaf_hash(leaf(seq, row.time, row.digest)))
                 self._event(row, parts)
-            except Late as error:
+            except NotYetUploaded as error:
                 self._problem(f"event {seq} could not be checked: {error}")
             except (DBAPIError, StoreError, Unavailable):
                 # An outage says nothing about the log.

@@ -12,7 +12,7 @@ from bastion.cli.tree import TimeParameter, VerbGroup, as_json, reasoned
 from bastion.cli.verdict import verdict
 from bastion.operations import evidence, legal_holds
 from bastion.operations.filters import EventFilter
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 
 @click.group(cls=VerbGroup)

@@ -9,7 +9,7 @@ from typing import Protocol
 import asyncssh
 
 from bastion.operations.caller import Caller
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 _MAX_LINE = 256
 
@@ -39,7 +39,7 @@ class Invocation:
         await self.console.write(data.replace(b"\n", b"\r\n") if self.console.width else data, stderr)
 
     async def say(self, text: str, *, stderr: bool = False, end: str = "\n") -> None:
-        safe = "\n".join("\t".join(map(plain, line.split("\t"))) for line in text.split("\n"))
+        safe = "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
         await self.lines((safe + end).encode(), stderr=stderr)
 
     async def note(self, text: str) -> None:
@@ -88,4 +88,4 @@ def cell(value: object) -> str:
         value = [f"{key}={cell(item) if isinstance(item, list | tuple) else item}" for key, item in value.items()]
     if isinstance(value, list | tuple):
         value = ",".join(map(str, value))
-    return plain(str(value)) if value else "-"
+    return printable(str(value)) if value else "-"

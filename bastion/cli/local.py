@@ -28,7 +28,7 @@ from bastion.operations.caller import Caller
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc, keeper
 from bastion.services import open_services
-from protocols.tasks import forever
+from protocols.transport.tasks import forever
 
 
 class OwnStreams:

@@ -15,7 +15,7 @@ from bastion.audit.bundle import MAX_LINE, MalformedBundle
 from bastion.audit.checkpoint import LONGEST_NOTE, Checkpoint, Verifier
 from bastion.audit.unpack import unpack
 from bastion.cli.verdict import verdict
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 
 def _read(path: Path) -> str:
@@ -38,7 +38,7 @@ def _verifier(key: str) -> Verifier:
         is_line = key.strip().startswith("bastion/") and "+" in key and not os.path.exists(key)
         return Verifier.parse(key.strip() if is_line else _read(Path(key)))
     except ValueError as error:
-        raise click.BadParameter(f"{plain(key[:200])}: {error}", param_hint="--key") from None
+        raise click.BadParameter(f"{printable(key[:200])}: {error}", param_hint="--key") from None
 
 
 def _checkpoint(path: Path, verifier: Verifier) -> Checkpoint:
@@ -48,7 +48,7 @@ def _checkpoint(path: Path, verifier: Verifier) -> Checkpoint:
         quoted = re.findall(r'"checkpoint":\s*("(?:[^"\\]|\\.)*+")', text)
         return verifier.open(json.loads(quoted[-1]) if quoted else text)
     except ValueError as error:
-        raise click.ClickException(f"the checkpoint {plain(str(path))} cannot be used: {error}") from None
+        raise click.ClickException(f"the checkpoint {printable(str(path))} cannot be used: {error}") from None
 
 
 def _scope(report: verify_bundle.BundleReport, older: dict[str, Checkpoint]) -> Iterator[str]:
@@ -88,11 +88,11 @@ def verify(
         click.echo(json.dumps(asdict(report), indent=2))
     else:
         lines = [*verdict(report, "the bundle"), *(() if report.problems else _scope(report, older))]
-        click.echo("\n".join(map(plain, lines)))
+        click.echo("\n".join(map(printable, lines)))
     if extract and not report.problems:
         try:
             bundle.seek(0)
             click.echo(f"bastion: {unpack(bundle, extract, max_line << 20)} files are in {extract}", err=True)
         except (OSError, MalformedBundle) as error:
-            raise click.ClickException(f"the bundle cannot be extracted: {plain(str(error))}") from None
+            raise click.ClickException(f"the bundle cannot be extracted: {printable(str(error))}") from None
     raise SystemExit(1 if report.problems else 0)

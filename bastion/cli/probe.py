@@ -23,7 +23,7 @@ from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Code, Malformed, Refused
 from protocols.http import upstream as http
-from protocols.ssh import dialled
+from protocols.ssh import upstream as ssh
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder, Unavailable
 
@@ -121,7 +121,7 @@ class _Probe:
             ask = survey.of_postgres if target.protocol == "postgres" else survey.of_mysql
             return self._take(await ask(upstream), self._reports[name])
         if target.protocol == "ssh" and login:
-            connection = await dialled.log_in(upstream, name)
+            connection = await ssh.log_in(upstream, name)
             connection.close()
             await connection.wait_closed()
             return [("ok", "logged in, with its host key verified")]

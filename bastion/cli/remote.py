@@ -8,11 +8,11 @@ from bastion.identity.model import Login
 from bastion.operations.caller import Caller
 from bastion.services import Services
 from protocols.contract import Code
-from protocols.ssh.shell import Shell
+from protocols.ssh.verb_channel import VerbChannel
 
 
 def verbs_for(services: Services) -> Verbs:
-    async def run(login: Login, client: str, command: str, shell: Shell) -> int:
+    async def run(login: Login, client: str, command: str, shell: VerbChannel) -> int:
         call, words = Invocation(Caller(services, login, client), shell), tree.split(command)
         if words == ["help"]:
             words = ["--help"]

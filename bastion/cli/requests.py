@@ -12,7 +12,7 @@ from bastion.operations import requests as operations
 from bastion.operations import revoking
 from bastion.store.database import Record
 from protocols.contract import Code, Refused
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 _LISTED_WIDTH = 100
 

@@ -8,8 +8,8 @@ import click
 from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb
 from bastion.operations import watching
-from protocols.tasks import first
-from recordings.mirror import Mirror
+from protocols.transport.tasks import first
+from recordings.mirror import TerminalMirror
 from recordings.replay import RESTORE
 
 
@@ -20,7 +20,7 @@ async def watch(call: Invocation, name: str) -> None:
     """Follow a live session, masked as its recording is, until it ends or you press Ctrl-C."""
 
     async def show() -> None:
-        mirror = Mirror(call.console.width)
+        mirror = TerminalMirror(call.console.width)
         async with contextlib.aclosing(watching.follow(call.caller, name)) as output:
             async for pieces in output:
                 text = await call.caller.slowly(partial(mirror.show, pieces))

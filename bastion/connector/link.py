@@ -11,13 +11,12 @@ from bastion.config.values import Endpoint
 from bastion.connector import sockets, wire
 from bastion.connector.settings import ConnectorConfig
 from protocols.contract import Code, Refused, Upstream
-from protocols.ssh import dialled
 from protocols.ssh import upstream as ssh
 from protocols.ssh.authenticator import CONNECTOR
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import ClientConnection
-from protocols.ssh.wire import Fields
-from protocols.tasks import first
+from protocols.ssh.wire import PacketReader
+from protocols.transport.tasks import first
 
 
 class RelayLink:
@@ -39,9 +38,9 @@ class RelayLink:
                 places = await sockets.resolve(address)
                 # A name may stand for several nodes.
                 connection = await sockets.connect(random.sample(places, len(places)))
-            credential = ssh.Credential((), settings.hosts_ca, (), asyncssh.load_keypairs([key]), None)
+            credential = ssh.SshCredential((), settings.hosts_ca, (), asyncssh.load_keypairs([key]), None)
             upstream = Upstream(connection, host, address.port, CONNECTOR + settings.name, credential)
-            link = cls(await dialled.log_in(upstream, "the bastion"), on_roster)
+            link = cls(await ssh.log_in(upstream, "the bastion"), on_roster)
             await link._greet()
         except Refused as refusal:
             raise Refused(refusal.code, _for_operator(refusal, host, settings.name)) from None
@@ -69,12 +68,12 @@ class RelayLink:
 
     def _told(self, name: bytes, payload: bytes) -> bool:
         if name == wire.ROSTER:
-            self.relay_list = wire.RelayList.read(Fields(payload))
+            self.relay_list = wire.RelayList.read(PacketReader(payload))
             self._heard.set()
             self._on_roster()
         return name == wire.ROSTER
 
-    async def serve(self, opened: Callable[[Channel, bytes, Fields], None]) -> bool:
+    async def serve(self, opened: Callable[[Channel, bytes, PacketReader], None]) -> bool:
         """Whether the relay has taken the link into use."""
         self.connection.on_channel = opened
         return await self._control.ask(wire.SERVE)

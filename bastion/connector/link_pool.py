@@ -18,7 +18,7 @@ from bastion.connector.link import RelayLink
 from bastion.connector.outbound import OutboundDialler
 from bastion.connector.settings import ConnectorConfig
 from protocols.contract import Refused
-from protocols.tasks import Tasks
+from protocols.transport.tasks import Tasks
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15.0
 # With an even spread, a round of this many dials for each relay misses a given one about once in eight.

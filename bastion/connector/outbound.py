@@ -10,8 +10,8 @@ from bastion.config.values import Endpoint
 from bastion.connector import allow, sockets, splice, wire
 from bastion.connector.settings import ConnectorConfig
 from protocols.ssh.channel import CONNECT_FAILED, Channel
-from protocols.ssh.wire import Fields
-from protocols.tasks import Tasks
+from protocols.ssh.wire import PacketReader
+from protocols.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class OutboundDialler:
         self._streams = Tasks()
         self._stopping = False
 
-    def opened(self, channel: Channel, kind: bytes, fields: Fields) -> None:
+    def opened(self, channel: Channel, kind: bytes, fields: PacketReader) -> None:
         """A refusal sends the relay on to another connector, if there is one."""
         if kind != wire.STREAM:
             channel.reject("a connector carries only streams")

@@ -18,9 +18,9 @@ from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import Code
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import ServerConnection
-from protocols.ssh.wire import Fields
-from protocols.streams import PairedSocket
-from protocols.tasks import Tasks
+from protocols.ssh.wire import PacketReader
+from protocols.transport.streams import PairedSocket
+from protocols.transport.tasks import Tasks
 
 # For a connector that is still finding its way to a relay that has just started.
 WAIT_SECONDS = 3
@@ -204,7 +204,7 @@ class ConnectorLink:
         if not self.serving:
             self._board.refuse(self, Code.LOGIN_TIME, "the connector did not offer to serve")
 
-    def _opened(self, channel: Channel, kind: bytes, _fields: Fields) -> None:
+    def _opened(self, channel: Channel, kind: bytes, _fields: PacketReader) -> None:
         if kind != wire.CONTROL or self._control:
             channel.reject(f"bastion: {_NO_USER}")
             self._overstepped()

@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from typing import cast
 
 from protocols.ssh.channel import Channel
-from protocols.streams import SocketStream, Splice
-from protocols.tasks import first
+from protocols.transport.streams import SocketStream, Splice
+from protocols.transport.tasks import first
 
 # Once the handler has left, what it wrote still goes to the target, unless none of it moves for this long.
 STALL_SECONDS = 20.0

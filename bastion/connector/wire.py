@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from bastion.config.values import Endpoint, hostname
 from protocols.contract import Malformed
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.wire import PacketReader, string, uint32
 
 CONTROL, STREAM = b"control-v1@bastion", b"stream-v1@bastion"
 ROSTER, SERVE = b"roster", b"serve"
@@ -28,7 +28,7 @@ class RelayList:
         return string(self.relay) + string(self.run) + uint32(len(self.live)) + b"".join(map(string, sorted(self.live)))
 
     @classmethod
-    def read(cls, fields: Fields) -> "RelayList":
+    def read(cls, fields: PacketReader) -> "RelayList":
         return cls(fields.text(), fields.text(), frozenset(fields.text() for _ in range(fields.uint32())))
 
 
@@ -36,7 +36,7 @@ def pack_address(address: Endpoint) -> bytes:
     return string(address.host) + uint32(address.port)
 
 
-def read_address(fields: Fields) -> Endpoint:
+def read_address(fields: PacketReader) -> Endpoint:
     host, port = fields.text(), fields.uint32()
     try:
         if len(host) <= 253 and 0 < port < 65536:

@@ -17,7 +17,7 @@ from bastion.console.views import live, locks, log, overview, replay, requests, 
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
-from protocols.throttle import Throttle, address_of, origin
+from protocols.transport.throttle import Throttle, address_of, origin
 
 Endpoint = Callable[[Request, str], Awaitable[Response]]
 

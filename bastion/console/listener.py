@@ -9,7 +9,7 @@ from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from protocols.proxy import Peer
+from protocols.transport.proxy import Peer
 
 # A connection gets this long from its start, or from its last answer, to send a request and have it answered.
 REQUEST_SECONDS = 60

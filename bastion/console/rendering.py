@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from bastion.base.clock import Clock, microseconds, spell, stamp
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
@@ -79,7 +79,7 @@ def _visible(value: object) -> object:
         return ""
     if isinstance(value, Markup) or not isinstance(value, str) or value.isprintable():
         return value
-    return "\n".join("\t".join(map(plain, line.split("\t"))) for line in value.replace("\r\n", "\n").split("\n"))
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in value.replace("\r\n", "\n").split("\n"))
 
 
 def _seconds(moment: int | str) -> float:

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from bastion.console.page_request import PageRequest
 from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 LOOK_SECONDS = 0.5
 

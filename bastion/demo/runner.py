@@ -20,7 +20,7 @@ from bastion.demo.folder import DemoFolder, claim, write
 from bastion.demo.provider import DemoProvider
 from bastion.demo.server import DemoServer
 from bastion.identity.commands import own_program
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 LOOPBACK = "127.0.0.1"
 

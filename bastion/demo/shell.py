@@ -14,7 +14,7 @@ from pathlib import Path
 
 import asyncssh
 
-from protocols.tasks import first, forever
+from protocols.transport.tasks import first, forever
 
 Channel = asyncssh.SSHServerProcess[bytes]
 _CHUNK = 64 * 1024

@@ -18,8 +18,8 @@ from bastion.policy.access import Decision
 from bastion.policy.model import Rule
 from bastion.store.database import StoreError
 from protocols.contract import Action, Code, Refused, Waiter, Withheld
-from protocols.copying import but
-from recordings.sanitise import plain
+from protocols.transport.copying import fast_replace
+from recordings.sanitise import printable
 
 # An approver must be able to read all of what they approve.
 LONGEST_HELD = 1 << 20
@@ -59,7 +59,7 @@ class ApprovalTracker:
         return [rule for rule in decision.holds if all(rule.id != given.entry for given in self.approvals)]
 
     def watch(self, action: Action, decision: Decision) -> None:
-        self._opening = self._opening or (but(action, result=None), decision)
+        self._opening = self._opening or (fast_replace(action, result=None), decision)
         for rule in decision.watches:
             self.watched[rule.id] = rule
 
@@ -188,7 +188,7 @@ class ApprovalTracker:
             )
             self.approvals += given
             for approval in given:
-                await waiter.tell(plain(f"request {approval.request} was approved by {approval.approver}"))
+                await waiter.tell(printable(f"request {approval.request} was approved by {approval.approver}"))
         except NotApproved as refusal:
             self.unapproved_requests = await self._service.fates(refusal.ids, drafts)
             raise

@@ -18,7 +18,7 @@ from bastion.identity.model import Identity
 from protocols.contract import Code, Refused, Upstream
 from protocols.http import upstream as http
 from protocols.sql import running
-from protocols.ssh.upstream import Credential
+from protocols.ssh.upstream import SshCredential
 
 
 class Dialler:
@@ -86,7 +86,7 @@ class Dialler:
             tls = await asyncio.to_thread(self._tls, target.tls == "verify-full", target.ca_file, changed)
         return running.Credential(target.database, tls, target.max_message or 0, label, password)
 
-    async def _for_ssh(self, target: SshTarget, login: str, label: str, backdate: float) -> Credential:
+    async def _for_ssh(self, target: SshTarget, login: str, label: str, backdate: float) -> SshCredential:
         authorities = self._authorities
         trust = target.host_key or HostKeys(
             authorities=tuple(key.convert_to_public() for key in authorities.trusted("fleet"))
@@ -100,7 +100,7 @@ class Dialler:
             keys = list(asyncssh.load_keypairs([await asyncio.to_thread(asyncssh.import_private_key, secret)]))
         else:
             password = secret
-        return Credential(trust.keys, trust.authorities, trust.revoked, keys, password)
+        return SshCredential(trust.keys, trust.authorities, trust.revoked, keys, password)
 
 
 def _tls(

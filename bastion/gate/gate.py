@@ -33,8 +33,8 @@ from bastion.policy.snapshot import ActiveConfig
 from bastion.store import cancel_keys
 from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Claim, Code, Refused, Upstream
-from protocols.route import Route
-from protocols.tasks import Tasks, paced
+from protocols.transport.route import Route
+from protocols.transport.tasks import Tasks, paced
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

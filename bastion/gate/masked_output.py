@@ -13,7 +13,7 @@ from bastion.masking.formats import ZMODEM_CANCEL, ZmodemTracker
 from bastion.masking.mosh import MoshKeyMasker
 from protocols.contract import Code, Withheld
 from recordings.cast import CastWriter
-from recordings.pastes import TYPING, UNSHOWN, Pastes, TallPaste
+from recordings.pastes import TYPING, UNSHOWN, PasteTracker, TallPasteTracker
 
 _ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the file with sftp or scp, by `download`"
 
@@ -44,7 +44,7 @@ class MaskedOutput:
         # Digests of stdout as it is recorded, and as it is shown.
         self._stored, self._shown = _Digest(), _Digest()
         self._zmodem = ZmodemTracker()
-        self._pastes, self._tall_paste = Pastes(), TallPaste()
+        self._pastes, self._tall_paste = PasteTracker(), TallPasteTracker()
         self._redact = checks.log.redact
         self._said: set[str] = set()
         self._spoiled: str | None = None

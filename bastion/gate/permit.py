@@ -17,9 +17,9 @@ from bastion.gate.session_log import outcome_facts
 from bastion.gate.stream_result import StreamResult
 from bastion.gate.write_back.guard import WriteBackGuard
 from protocols.contract import Action, Outcome, Refused, UploadGuard, Write
-from recordings import answers
+from recordings import statement_log
 from recordings.cast import CastWriter
-from recordings.storage import Sink
+from recordings.storage import RecordingSink
 
 Result = TypeVar("Result", StreamResult, RowRecorder, BodyResult)
 
@@ -45,7 +45,7 @@ class Permit:
         self._recording = recording
         self._on_finish = on_finish
         self._revealing = checks.policy.revealing
-        self._sink: Sink | None = None
+        self._sink: RecordingSink | None = None
         self._cast: CastWriter | None = None
         self._result: StreamResult | RowRecorder | BodyResult | None = None
         self._began = checks.clock.monotonic()
@@ -57,8 +57,8 @@ class Permit:
             self._log.record_statement(self.number, self.action)
             if self._recording:
                 self._sink = self._recorder.folder.create(self._recording)
-                if self._recording.endswith(answers.SUFFIX):
-                    self._log.statements = answers.AnswerWriter(self._sink)
+                if self._recording.endswith(statement_log.SUFFIX):
+                    self._log.statements = statement_log.StatementLogWriter(self._sink)
                 else:
                     self._cast = self._recorder.start_cast(self._sink, self._checks.policy, self.action)
 
@@ -146,7 +146,7 @@ class Permit:
             return {"outcome": "failed", "withheld": True, "refused": refusal.code, **why}
         return {"refused": partial.code} if partial and str(partial) in (outcome.reason or "") else {}
 
-    async def _close(self, sink: Sink, facts: dict[str, object]) -> None:
+    async def _close(self, sink: RecordingSink, facts: dict[str, object]) -> None:
         self._log_end(facts | await self._recorder.close(sink, self._cast))
 
     def _log_end(self, facts: dict[str, object]) -> None:

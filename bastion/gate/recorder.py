@@ -7,9 +7,9 @@ from bastion.base.clock import Clock, stamp
 from bastion.gate.health import Health
 from bastion.gate.session_policy import SessionPolicy
 from protocols.contract import Action
-from recordings import answers
-from recordings.cast import CastWriter, Header
-from recordings.storage import RecordingFolder, Sink
+from recordings import statement_log
+from recordings.cast import CastHeader, CastWriter
+from recordings.storage import RecordingFolder, RecordingSink
 
 
 def terminal_size(action: Action) -> tuple[int, int]:
@@ -27,12 +27,12 @@ class Recorder:
     def name_for(self, policy: SessionPolicy, action: Action, step: int) -> str | None:
         if not action.recorded:
             return None
-        suffix = answers.SUFFIX if policy.access.vocabulary.structured and not action.pairs else ".cast"
+        suffix = statement_log.SUFFIX if policy.access.vocabulary.structured and not action.pairs else ".cast"
         return f"{stamp(self.clock.now())[:10]}/{policy.view.id}.{step}{suffix}"
 
-    def start_cast(self, sink: Sink, policy: SessionPolicy, action: Action) -> CastWriter:
+    def start_cast(self, sink: RecordingSink, policy: SessionPolicy, action: Action) -> CastWriter:
         terminal, redact = action.terminal, policy.config.snapshot.redact
-        header = Header(
+        header = CastHeader(
             *terminal_size(action),
             timestamp=int(self.clock.now()),
             term=redact(terminal.kind) if terminal else None,
@@ -41,7 +41,7 @@ class Recorder:
         )
         return CastWriter(sink, header, terminal=terminal is not None)
 
-    async def close(self, sink: Sink, cast: CastWriter | None) -> dict[str, object]:
+    async def close(self, sink: RecordingSink, cast: CastWriter | None) -> dict[str, object]:
         """Returns the size and hash for the log, once the bytes that they cover are on disk."""
         try:
             await asyncio.to_thread(cast.close if cast else sink.close)

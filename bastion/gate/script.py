@@ -11,7 +11,7 @@ from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.model import Rule
 from bastion.policy.text_alerts import MOST_ALERTS, unbroken
-from protocols.command_line import ASSIGNMENT, simple_commands
+from protocols.shell.command_line import ASSIGNMENT, simple_commands
 from recordings.commands import MAX_COMMAND
 
 WITHHELD = "[a line that may be a password is left out]\n"

@@ -23,7 +23,7 @@ from bastion.gate.shared_secrets import SharedSecrets
 from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.policy.access import Access, Decision
 from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 
 class Session:
@@ -135,7 +135,7 @@ class Session:
                 self._check_able()
                 decision = self.policy.access.decide(action)
             if decision.refusal:
-                raise Refused(Code.DENIED, plain(decision.refusal))
+                raise Refused(Code.DENIED, printable(decision.refusal))
         except Refused as refusal:
             await self._log_refusal(step, decision, refusal)
             raise

@@ -8,8 +8,8 @@ from bastion.audit.step_record import StepRecord
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import Action, Code, Outcome, Refused
-from protocols.tasks import Tasks
-from recordings.answers import AnswerWriter
+from protocols.transport.tasks import Tasks
+from recordings.statement_log import StatementLogWriter
 
 
 def action_facts(action: Action) -> dict[str, object]:
@@ -36,7 +36,7 @@ class SessionLog:
     def __init__(self, audit: AuditLogger, config: ActiveConfig, clock: Clock, context: Mapping[str, object]) -> None:
         self.context = context
         # The recording of a session of statements or requests, which all of its steps share.
-        self.statements: AnswerWriter | None = None
+        self.statements: StatementLogWriter | None = None
         # For each open step, the latest refusal of a part of it. Such a refusal need not have ended the step.
         self.refusals: dict[int, Refused | None] = {}
         # Work that logs the end of a step. The end of the session is logged after it.

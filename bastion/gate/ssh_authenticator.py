@@ -15,10 +15,10 @@ from bastion.identity.sign_in import SignIn, SignIns
 from bastion.store.database import StoreError
 from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import REMEMBERED_NAMES, Destination
-from protocols.ssh.internals import Offer
-from protocols.ssh.shell import Shell
+from protocols.ssh.internals import KeyOffer
+from protocols.ssh.verb_channel import VerbChannel
 
-Verbs = Callable[[Login, str, str, Shell], Awaitable[int]]
+Verbs = Callable[[Login, str, str, VerbChannel], Awaitable[int]]
 # Host keys with their certificates, after the day and the CA's keys for which those were issued.
 _HostKeys = tuple[tuple[int, Keyring], Sequence[asyncssh.SSHKeyPair]]
 
@@ -76,7 +76,7 @@ class SshAuthenticator:
             cached = self._host_keys[names] = (today, ring), self._authorities.for_clients(ring, names)
         return cached[1]
 
-    async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
+    async def examine(self, offer: KeyOffer, client: str) -> Callable[[], Awaitable[Proof]] | None:
         enter = self._gate.logins.examine(offer, client)
         if enter is None:
             return None
@@ -87,7 +87,7 @@ class SshAuthenticator:
 
         return signed
 
-    def connector(self, name: str, offer: Offer, client: str) -> ConnectorLink | None:
+    def connector(self, name: str, offer: KeyOffer, client: str) -> ConnectorLink | None:
         tunnels = self._tunnels
         if tunnels and offer.certificate is None and tunnels.lists(name, offer.key):
             return ConnectorLink(tunnels, name, offer.key, client)
@@ -120,7 +120,7 @@ class SshAuthenticator:
     def lapsed(self, proof: Proof) -> str | None:
         return None if id(proof) in self._in_use else self._gate.logins.lapsed(_login(proof))
 
-    async def run(self, proof: Proof, client: str, command: str, shell: Shell) -> int:
+    async def run(self, proof: Proof, client: str, command: str, shell: VerbChannel) -> int:
         if reason := self._gate.logins.lapsed(_login(proof)):
             raise self.refuse(proof, client, Code.EXPIRED, reason)
         return await self._verbs(_login(proof), client, command, shell)

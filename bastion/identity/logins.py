@@ -17,7 +17,7 @@ from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import certificates, users
 from protocols.contract import Code, Refused
-from protocols.ssh.internals import Certificate, Offer
+from protocols.ssh.internals import KeyOffer, UserCertificate
 
 AGAIN = "sign in again with `bastion login` or `ssh -A bastion login`"
 
@@ -128,7 +128,7 @@ class Logins:
         self._deadlines.of(serial, expires)
         return line
 
-    def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Login]] | None:
+    def examine(self, offer: KeyOffer, client: str) -> Callable[[], Awaitable[Login]] | None:
         """An offer proves nothing. What this returns is called only once the key has signed."""
         if certificate := offer.certificate:
             self._check(certificate)
@@ -141,7 +141,7 @@ class Logins:
                 return lambda: self.enter(Login(identity, deadline, "key"), client)
         return None
 
-    def _check(self, certificate: Certificate) -> None:
+    def _check(self, certificate: UserCertificate) -> None:
         if all(certificate.authority.public_data != key.public_data for key in self._authorities.trusted("users")):
             raise Refused(Code.FOREIGN, "a certificate was offered that this bastion did not issue for signing in")
         now = self._clock.now()
@@ -153,7 +153,7 @@ class Logins:
         if now < certificate.valid_after:
             raise Refused(Code.EARLY, f"your certificate is not valid until {stamp(certificate.valid_after)}; {clock}")
 
-    async def _by_certificate(self, key: asyncssh.SSHKey, certificate: Certificate, client: str) -> Login:
+    async def _by_certificate(self, key: asyncssh.SSHKey, certificate: UserCertificate, client: str) -> Login:
         query = select(certificates).filter_by(serial=certificate.serial % 2**63, fingerprint=key.get_fingerprint())
         row = await self._store.read(lambda db: db.execute(query).first())
         if row is None:

@@ -13,7 +13,7 @@ from bastion.identity.model import Identity, Login, hashed
 from bastion.store.database import Store
 from bastion.store.tables import tokens
 from protocols.contract import Code, Refused
-from protocols.route import Route
+from protocols.transport.route import Route
 
 PREFIX = "bst_"
 DEFAULT_SECONDS = 3600

@@ -17,7 +17,7 @@ from bastion.notify.delivery import DeliveryWorker
 from bastion.notify.sender import Sender
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store, StoreError
-from protocols.tasks import Tasks
+from protocols.transport.tasks import Tasks
 
 LOOK_SECONDS = 0.25
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import orjson
 
 from bastion.config.notify import CHECKPOINT
 from bastion.notify.notice import TEST, Notice
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 _TITLES = {
     "alert": "Alert",
@@ -62,7 +62,7 @@ def _title(notice: Notice) -> str:
 
 def _escaped(text: str) -> str:
     """Slack takes &, < and > as control characters, and knows no other entities."""
-    return html.escape(plain(text), quote=False)
+    return html.escape(printable(text), quote=False)
 
 
 def _code(value: Any) -> str:

@@ -13,7 +13,7 @@ from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Code, Pair, Refused
-from protocols.route import Route, read_route
+from protocols.transport.route import Route, read_route
 
 
 @dataclass(frozen=True)

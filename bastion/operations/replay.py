@@ -15,8 +15,8 @@ from bastion.operations.steps import SessionStep, steps_of
 from bastion.operations.transcripts import transcript
 from bastion.services import Services
 from protocols.contract import Code, Refused
-from recordings import answers, cast
-from recordings.sanitise import plain
+from recordings import cast, statement_log
+from recordings.sanitise import printable
 from recordings.storage import Damaged
 
 
@@ -60,7 +60,7 @@ def check_intact(services: Services, name: str, logged: str | None) -> None:
     raise Refused(Code.TAMPERED, f"the recording {name} is missing or was changed; run `audit verify`")
 
 
-def playable(services: Services, steps: list[SessionStep]) -> tuple[cast.Header, Iterator[cast.Event]] | None:
+def playable(services: Services, steps: list[SessionStep]) -> tuple[cast.CastHeader, Iterator[cast.CastEvent]] | None:
     """Blocks. The steps' recordings, one after another."""
     folder = services.storage.recordings
     names = [step.recording.name for step in casts(steps) if step.recording and folder.exists(step.recording.name)]
@@ -84,24 +84,26 @@ def statements(services: Services, steps: list[SessionStep]) -> Iterator[str] | 
     def lines() -> Iterator[str]:
         # A session that has only just begun on another node has nothing in the bucket yet.
         with contextlib.suppress(FileNotFoundError), folder.open(name) as file:
-            yield from answers.render(file, endings, None if "recording" in steps[0].began else steps[0].number)
+            yield from statement_log.render(file, endings, None if "recording" in steps[0].began else steps[0].number)
 
-    return lines() if name.endswith(answers.SUFFIX) and (folder.holds(name) or not folder.is_own(name)) else None
+    return (
+        lines() if name.endswith(statement_log.SUFFIX) and (folder.is_local(name) or not folder.is_own(name)) else None
+    )
 
 
 async def as_text(caller: Caller, step: SessionStep) -> list[str]:
     """What it was, its transcript, and how it ended."""
     began, ended = step.began, step.ended or {}
-    lines = [f"--- {began['session']}.{step.number} {began['time'][:19]}Z {plain(began.get('text', ''))}"]
+    lines = [f"--- {began['session']}.{step.number} {began['time'][:19]}Z {printable(began.get('text', ''))}"]
     if step.recording:
         found = await transcript(caller, step.recording)
         lines += found.text.splitlines() if found else ["[there is no transcript]"]
         if found and found.commands and ("terminal" in began or "script" in ended):
             lines += ["--- the script:" if "script" in ended else "--- commands, read off the screen (best effort):"]
-            lines += [f"{command.time:8.1f}s  {plain(command.text)}" for command in found.commands]
+            lines += [f"{command.time:8.1f}s  {printable(command.text)}" for command in found.commands]
     facts = [f"{key} {ended[key]}" for key in ("status", "signal", "size", "sha256") if key in ended]
     for how, counts in (("masked", step.masked), ("revealed", step.revealed)):
         facts += [f"{how} {','.join(f'{kind}={count}' for kind, count in counts.items())}"] if counts else []
     outcome = "still open" if step.outcome == "open" else step.outcome
     notes = [", ".join((outcome, *facts)), step.error, step.reason, *map(str, step.verdicts)]
-    return lines + [f"--- {plain(note)}" for note in notes if note]
+    return lines + [f"--- {printable(note)}" for note in notes if note]

@@ -15,7 +15,6 @@ from bastion.operations.caller import Caller
 from bastion.services import Services
 from bastion.store.tables import certificates
 from protocols.contract import Code, Malformed, Refused
-from protocols.ssh import dialled
 from protocols.ssh import upstream as ssh
 
 _LABEL = "bastion ca rotate"
@@ -127,9 +126,9 @@ class _Survey:
     async def _passes(self, host: str, target: SshTarget, login: str, expected: str, **changes: Any) -> bool:
         """False for the refusal that has the `expected` code."""
         upstream = await self._dialler.dial(host, target, login, _LABEL, self._files.settings.server.limits.backdate)
-        upstream = replace(upstream, credential=replace(cast(ssh.Credential, upstream.credential), **changes))
+        upstream = replace(upstream, credential=replace(cast(ssh.SshCredential, upstream.credential), **changes))
         try:
-            connection = await dialled.log_in(upstream, host)
+            connection = await ssh.log_in(upstream, host)
         except Refused as refusal:
             if refusal.code == expected:
                 return False

@@ -13,9 +13,9 @@ from bastion.base.clock import microseconds
 from bastion.operations.steps import steps_of
 from bastion.operations.transcripts import read_transcript
 from bastion.services import Services
-from recordings import answers, cast
+from recordings import cast, statement_log
 from recordings.sanitise import Sanitiser
-from recordings.storage import Late
+from recordings.storage import NotYetUploaded
 from recordings.transcript import Transcript
 
 MOST_MATCHES = 100
@@ -70,9 +70,9 @@ def matches(services: Services, db: Connection, session: Row[Any], search: str) 
             yield from (Match(step, "action", line, began[step]) for line in lines)
         for recording in (step.recording for step in steps if step.recording):
             # A recording of statements counts its seconds from the start of the session.
-            start = session.started if recording.name.endswith(answers.SUFFIX) else began[recording.step]
+            start = session.started if recording.name.endswith(statement_log.SUFFIX) else began[recording.step]
             # Like the events in its node's journal, one that is late is found once it has arrived.
-            with contextlib.suppress(Late):
+            with contextlib.suppress(NotYetUploaded):
                 for step, source, line, seconds in _recorded(services, recording, phrase):
                     # A recording repeats the text of its statements, and of the command that it began with.
                     repeats = source == "action" or (source == "command" and not seconds)
@@ -92,7 +92,7 @@ def _recorded(services: Services, recording: Row[Any], phrase: Phrase) -> Iterat
     """The transcript decides what is found. The recording is read only to say where and when."""
     if (transcript := read_transcript(services, recording, emulate=False)) is None:
         return
-    if recording.name.endswith(answers.SUFFIX):
+    if recording.name.endswith(statement_log.SUFFIX):
         yield from _answered(services, recording, transcript, phrase)
         return
     entered = [(command.time, line) for command in transcript.commands for line in phrase.lines_of(command.text)]
@@ -120,7 +120,7 @@ def _squashed(text: str) -> str:
     return "".join(text.casefold().split())
 
 
-def _shown(events: Iterable[cast.Event], squashed: str) -> Iterator[tuple[float, str]]:
+def _shown(events: Iterable[cast.CastEvent], squashed: str) -> Iterator[tuple[float, str]]:
     """The lines of output that have this text, without their white space, and when it appeared in each."""
     harmless, line, seconds = Sanitiser(), "", None
     for event in events:
@@ -152,7 +152,7 @@ def _answered(services: Services, recording: Row[Any], transcript: Transcript, p
 def _statements(file: BinaryIO) -> Iterator[_Line]:
     """The texts in a recording of statements. A body comes in pieces, which are joined into whole lines."""
     rests: dict[int, tuple[str, float]] = {}
-    for line in answers.read(file):
+    for line in statement_log.read(file):
         step, seconds = line["step"], line["time"]
         if "statement" in line:
             yield step, "action", line["statement"], seconds

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, Row, select
 from bastion.audit.event import Event
 from bastion.audit.step_record import StepRecord, ending
 from bastion.store.tables import events, recordings
-from recordings import answers
+from recordings import statement_log
 
 # The events of a step, beside its `action`.
 LATER = ("action.end", "late", "refusal")
@@ -28,7 +28,7 @@ class SessionStep(StepRecord):
 
     @property
     def has_cast(self) -> bool:
-        return self.recording is not None and not self.recording.name.endswith(answers.SUFFIX)
+        return self.recording is not None and not self.recording.name.endswith(statement_log.SUFFIX)
 
 
 def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[SessionStep]:

@@ -14,7 +14,7 @@ from bastion.operations.steps import LATER, SessionStep, assemble
 from bastion.services import Services
 from bastion.store.tables import events, recordings
 from protocols.contract import Code, Refused
-from recordings import answers
+from recordings import statement_log
 
 MOST_ROWS = 100
 MOST_CHARACTERS = 40_000
@@ -55,7 +55,7 @@ class Timeline:
     session: Row[Any]
     steps: list[SessionStep]
     # By step. None unless the session has a recording of statements.
-    answers: dict[int, RecordedResult] | None
+    statement_log: dict[int, RecordedResult] | None
     # The event that these steps follow, and the one that the next page's do.
     start: int
     after: int | None
@@ -72,7 +72,7 @@ async def open_page(caller: Caller, name: str, after: int, at: int | None = None
             start = _before_step(db, session.id, at) if at and at > paging.SIZE else after
             steps, last = _steps(db, session.id, start)
             first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
-        if first is None or not first.name.endswith(answers.SUFFIX):
+        if first is None or not first.name.endswith(statement_log.SUFFIX):
             return Timeline(session, steps, None, start, last)
         replay.check_intact(services, first.name, first.sha256)
         return Timeline(session, steps, _answers(services, first.name, steps), start, last)
@@ -122,7 +122,7 @@ def _answers(services: Services, name: str, steps: Iterable[SessionStep]) -> dic
     unfinished = set(found)
     try:
         with services.storage.recordings.open(name) as file:
-            for line in answers.read(file):
+            for line in statement_log.read(file):
                 if not unfinished:
                     break
                 if line["step"] in found:

@@ -12,7 +12,7 @@ from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.store.tables import recordings, sessions
 from protocols.contract import Code, Refused
-from recordings.live import Follower, Size
+from recordings.live import LiveReader, TerminalSize
 
 LOOK_SECONDS = 0.15
 BUCKET_LOOK_SECONDS = 0.4
@@ -33,7 +33,7 @@ def _require_role(caller: Caller, session: Row[Any]) -> None:
         caller.require("auditor", "watching someone else's session")
 
 
-async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
+async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | TerminalSize]]:
     """Text that is safe for a terminal, with CRLF, until the session ends. A terminal's text comes after its size."""
     services, folder = caller.services, caller.services.storage.recordings
     session = await watchable(caller, name)
@@ -50,7 +50,7 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
 
     rows, ended = await services.storage.store.read(look)
     done = {row.step for row in rows if row.state != "open"}
-    followers: dict[int, Follower] = {}
+    followers: dict[int, LiveReader] = {}
     try:
         while True:
             if reason := caller.login and services.logins.lapsed(caller.login):
@@ -59,9 +59,9 @@ async def follow(caller: Caller, name: str) -> AsyncGenerator[list[str | Size]]:
             for row in (row for row in rows if row.step not in done):
                 with contextlib.suppress(FileNotFoundError):
                     if row.step not in followers:
-                        followers[row.step] = Follower(await caller.slowly(partial(folder.open, row.name)), row.name)
+                        followers[row.step] = LiveReader(await caller.slowly(partial(folder.open, row.name)), row.name)
                     elif row.state != "open":
-                        await caller.slowly(partial(folder.arrive, row.name))
+                        await caller.slowly(partial(folder.wait_for_upload, row.name))
                     if pieces := await caller.slowly(followers[row.step].read):
                         yield pieces
                 if row.state != "open" and row.step in followers:

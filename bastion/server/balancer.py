@@ -11,11 +11,11 @@ from typing import Any, cast
 
 from bastion.policy.snapshot import ActiveConfig
 from bastion.server.tls_acceptor import taken
-from protocols import proxy
 from protocols.contract import Malformed
-from protocols.streams import exactly
-from protocols.tasks import Tasks
-from protocols.throttle import Arrival, Throttle
+from protocols.transport import proxy
+from protocols.transport.streams import exactly
+from protocols.transport.tasks import Tasks
+from protocols.transport.throttle import AcceptHook, Throttle
 
 HEADER_SECONDS = 10
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class Balancers:
         self._throttle = throttle
 
     def before(self, factory: Factory) -> Factory:
-        return partial(Arrival, partial(self._arrived, factory))
+        return partial(AcceptHook, partial(self._arrived, factory))
 
     def _arrived(self, factory: Factory, transport: asyncio.Transport) -> None:
         server, peer = self._config.settings.server, transport.get_extra_info("peername")
@@ -57,7 +57,7 @@ class Balancers:
             def arrived(transport: asyncio.Transport) -> None:
                 _hand_over(factory, cast(asyncio.Transport, _Relayed(transport, peer or balancer)))
 
-            await loop.connect_accepted_socket(partial(Arrival, arrived), connection)
+            await loop.connect_accepted_socket(partial(AcceptHook, arrived), connection)
             stack.pop_all()
 
 

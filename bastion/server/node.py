@@ -21,7 +21,7 @@ from bastion.services import Services
 from bastion.store.database import StoreError
 from bastion.store.tables import policies
 from protocols.contract import Refused
-from protocols.tasks import Tasks
+from protocols.transport.tasks import Tasks
 
 _APPLY_SECONDS = 60
 _REPORT_SECONDS = 2

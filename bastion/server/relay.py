@@ -29,10 +29,10 @@ from protocols.contract import Handlers
 from protocols.http import handler as http
 from protocols.mysql import handler as mysql
 from protocols.postgres import handler as postgres
-from protocols.ssh.listener import Listener
-from protocols.streams import SocketStream
-from protocols.tasks import Tasks
-from protocols.throttle import LoginLimits, Throttle
+from protocols.ssh.listener import SshListener
+from protocols.transport.streams import SocketStream
+from protocols.transport.tasks import Tasks
+from protocols.transport.throttle import LoginLimits, Throttle
 
 WATCH_SECONDS = 0.2
 STOPPED = "the bastion was stopped"
@@ -48,7 +48,7 @@ class Relay:
         self._services = services
         self._gate = gate
         self._authenticator = authenticator
-        self._ssh = Listener(
+        self._ssh = SshListener(
             authenticator, {**handlers, "mysql": partial(mysql.serve, self._mysql_version)}, self._limits
         )
         self._tls: ssl.SSLContext | None = None

@@ -6,9 +6,9 @@ import socket
 import ssl
 from collections.abc import Callable
 
-from protocols.proxy import Peer
-from protocols.tasks import Tasks
-from protocols.throttle import Arrival, Throttle, origin
+from protocols.transport.proxy import Peer
+from protocols.transport.tasks import Tasks
+from protocols.transport.throttle import AcceptHook, Throttle, origin
 
 HANDSHAKE_SECONDS = 10
 
@@ -36,7 +36,7 @@ class TlsAcceptor:
         self.handshakes = Tasks()
 
     def protocol(self) -> asyncio.Protocol:
-        return Arrival(self._arrived)
+        return AcceptHook(self._arrived)
 
     def _arrived(self, transport: asyncio.Transport) -> None:
         peer = transport.get_extra_info("peername")

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from protocols.proxy import Peer
-from protocols.streams import SocketStream
-from protocols.tasks import Tasks
-from protocols.throttle import Throttle, address_of, origin
+from protocols.transport.proxy import Peer
+from protocols.transport.streams import SocketStream
+from protocols.transport.tasks import Tasks
+from protocols.transport.throttle import Throttle, address_of, origin
 
 # Given the client's address, and what to call once they are known. Returns whether they were turned away.
 Serve = Callable[[SocketStream, str, Callable[[], None]], Awaitable[bool]]

@@ -12,7 +12,7 @@ from bastion.masking import Masker
 from bastion.masking.detectors import BUILT_IN
 from benchmarks.masking import texts
 from benchmarks.turns import take_turns
-from protocols.streams import CHUNK
+from protocols.transport.streams import CHUNK
 
 FLOODS = {
     "Random bytes": (b"", random.Random(1).randbytes(1 << 20)),

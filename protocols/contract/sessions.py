@@ -10,7 +10,7 @@ from protocols.contract.actions import Action, Outcome, Waiter
 from protocols.contract.errors import Code, Refused
 from protocols.contract.permits import Permit
 from protocols.contract.shapes import FieldMasks, JsonLayout
-from protocols.route import Route
+from protocols.transport.route import Route
 
 
 class Proof(Protocol):

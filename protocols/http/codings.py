@@ -3,7 +3,7 @@
 import zlib
 
 from protocols.contract import Code, Refused
-from protocols.streams import CHUNK
+from protocols.transport.streams import CHUNK
 
 KNOWN = ("gzip", "x-gzip", "deflate")
 # Past the first size, a body that has grown by more than this is taken for a bomb.

@@ -15,8 +15,8 @@ from protocols.http.adapter import any_error
 from protocols.http.kinds import KINDS
 from protocols.http.model import Headers, Request
 from protocols.http.session import JSON, HttpSession, status_of
-from protocols.route import read_route
-from protocols.tasks import within
+from protocols.transport.route import read_route
+from protocols.transport.tasks import within
 
 # For the next request on a connection, and for more of a body.
 IDLE_SECONDS = 300

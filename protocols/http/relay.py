@@ -13,7 +13,7 @@ from protocols.http import codings, describe
 from protocols.http.events import Event, Parser
 from protocols.http.exchange import Exchange
 from protocols.http.upstream import Reply
-from protocols.streams import CHUNK
+from protocols.transport.streams import CHUNK
 
 Form = Literal["json", "events", "text"]
 

@@ -11,7 +11,7 @@ from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.model import Front, HttpSettings, Request
 from protocols.http.upstream import Pool
-from protocols.tasks import first, within
+from protocols.transport.tasks import first, within
 
 log = logging.getLogger(__name__)
 JSON = (("content-type", "application/json"),)

@@ -12,8 +12,8 @@ import h11
 from protocols.contract import Code, Refused, Session, Upstream
 from protocols.http import codings, wire
 from protocols.http.model import Headers, HttpSettings, Request, header, without
-from protocols.streams import SocketStream
-from protocols.tasks import Tasks
+from protocols.transport.streams import SocketStream
+from protocols.transport.tasks import Tasks
 
 HANDSHAKE_SECONDS = 10
 # A connection keeps the credential that it was dialled with, so it is not used again for ever.

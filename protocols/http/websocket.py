@@ -11,7 +11,7 @@ from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.upstream import Reply
 from protocols.http.writes import Writer
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 POLICY, FAULT = 1008, 1011
 _ABNORMAL = 1006

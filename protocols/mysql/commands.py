@@ -11,7 +11,7 @@ from protocols.mysql.prepared import Prepared
 from protocols.mysql.results import CHANGED, Ends, Execution
 from protocols.sql.analysis import Analysis
 from protocols.sql.running import bound, changes_rows, for_the_log, with_writes
-from protocols.streams import TunnelWaiter
+from protocols.transport.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
 MAX_KEPT = 256 << 20

@@ -11,9 +11,9 @@ from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Se
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import Commands, key_of
 from protocols.mysql.startup import Hello, Startup
-from protocols.route import parse_route, read_route
-from protocols.streams import SocketStream, TunnelWaiter
-from protocols.tasks import first, within
+from protocols.transport.route import parse_route, read_route
+from protocols.transport.streams import SocketStream, TunnelWaiter
+from protocols.transport.tasks import first, within
 
 log = logging.getLogger(__name__)
 _STARTUP_SECONDS = 60

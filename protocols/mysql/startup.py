@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import wire
-from protocols.streams import SocketStream, exactly
+from protocols.transport.streams import SocketStream, exactly
 
 MAX_PACKET = 64 * 1024
 _OFFERED = wire.BASIC | wire.CHOSEN | wire.WITH_DATABASE | wire.MULTI_STATEMENTS | wire.ATTRIBUTES

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from protocols.contract import Code, Malformed, Refused, Upstream
 from protocols.mysql import wire
 from protocols.sql.running import Credential
-from protocols.streams import SocketStream
+from protocols.transport.streams import SocketStream
 
 LOGIN_SECONDS = 15
 _NATIVE, _CLEAR = b"mysql_native_password", b"mysql_clear_password"

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Literal, TypeVar
 
 from protocols.contract import Action, FieldMasks
-from protocols.copying import but
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import Ask, Knowledge, Reading
 from protocols.postgres.analysis.parsing import Copy, Statement, split
@@ -18,6 +17,7 @@ from protocols.sql.analysis import Analysis
 from protocols.sql.concluding import conclude, hidden_places, starring
 from protocols.sql.lineage import Lineage, follow
 from protocols.sql.stored import ANYTHING
+from protocols.transport.copying import fast_replace
 
 __all__ = ["Copy", "Describer", "Statement", "refused_setting", "split"]
 
@@ -78,9 +78,11 @@ class Describer:
         model = self._models.get(patterns.outline(pieces))
         if model and model.pattern.fits(pieces):
             first = model.described.statement
-            return [but(first, text=sql[first.origin : len(sql) - model.after].decode(), pieces=pieces, like=model)]
+            return [
+                fast_replace(first, text=sql[first.origin : len(sql) - model.after].decode(), pieces=pieces, like=model)
+            ]
         found = split(text)
-        return [but(found[0], pieces=pieces)] if len(found) == 1 else found
+        return [fast_replace(found[0], pieces=pieces)] if len(found) == 1 else found
 
     async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> Analysis:
         if self._unchecked:
@@ -100,7 +102,7 @@ class Describer:
             current = self._models.get(patterns.outline(statement.pieces)) is model
             if current and requires_analysis and (model.described.fields is fields or model.described.fields == fields):
                 return _variant(model, statement, statement.pieces, fields)
-            statement = but(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
+            statement = fast_replace(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
         key = statement.text, fields, requires_analysis
         if known := self._described.get(key):
             return known
@@ -278,8 +280,10 @@ def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: F
         return known
     if model.lineage.hidden or model.lineage.sought or model.lineage.stored or model.lineage.reaches:
         described = _analysis(statement, model.lineage, fields, model.pattern.mover(pieces))
-        return but(described, fields=known.fields, reading=known.reading)
-    return but(known, action=but(known.action, text=statement.text, command=statement.text), statement=statement)
+        return fast_replace(described, fields=known.fields, reading=known.reading)
+    return fast_replace(
+        known, action=fast_replace(known.action, text=statement.text, command=statement.text), statement=statement
+    )
 
 
 def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:

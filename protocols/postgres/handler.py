@@ -7,7 +7,6 @@ import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.buffered import Buffered
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Stream
 from protocols.postgres import describe, notices, startup, upstream, wire
 from protocols.postgres.output import Output, StatementWaiter
@@ -15,9 +14,10 @@ from protocols.postgres.pending import PendingRequests
 from protocols.postgres.replies import Replies, check_parameter
 from protocols.postgres.requests import Requests
 from protocols.postgres.stream import Messages
-from protocols.route import parse_route, read_route
-from protocols.streams import CHUNK, SocketStream
-from protocols.tasks import Tasks, first, forever, within
+from protocols.transport.buffered import ReceiveBuffer
+from protocols.transport.route import parse_route, read_route
+from protocols.transport.streams import CHUNK, SocketStream
+from protocols.transport.tasks import Tasks, first, forever, within
 
 log = logging.getLogger(__name__)
 _STARTUP_SECONDS = 60
@@ -30,13 +30,13 @@ _STATES = {
 }
 
 # From a start-up packet to who it is that sent it.
-Identify = Callable[[startup.Startup, Buffered], Awaitable[Claim]]
+Identify = Callable[[startup.Startup, ReceiveBuffer], Awaitable[Claim]]
 
 
 async def serve(gate: Gate, claim: Claim, client: Stream) -> None:
     """In a tunnel, the SSH login says who the client is."""
 
-    async def identify(hello: startup.Startup, source: Buffered) -> Claim:
+    async def identify(hello: startup.Startup, source: ReceiveBuffer) -> Claim:
         named = parse_route(hello.user, lambda name: False)
         return replace(claim, login=named.login if named else hello.user, or_default=True)
 
@@ -51,7 +51,7 @@ async def listen(
     async def secure() -> None:
         await client.start_tls(tls, None, announcement=b"S")
 
-    async def identify(hello: startup.Startup, source: Buffered) -> Claim:
+    async def identify(hello: startup.Startup, source: ReceiveBuffer) -> Claim:
         route = read_route(hello.user)
         claim = await gate.redeem(await startup.ask_token(client, source), "postgres", route, address)
         known()
@@ -68,7 +68,7 @@ async def _serve(
     identify: Identify,
     seconds: float,
 ) -> bool:
-    source, claim = Buffered(client.read), None
+    source, claim = ReceiveBuffer(client.read), None
     try:
         async with asyncio.timeout(seconds):
             hello = await startup.greet(client, source, secure)
@@ -109,7 +109,7 @@ async def _quietly(write: Awaitable[None]) -> None:
 
 
 class _Connection:
-    def __init__(self, session: Session, target: str, client: Stream, source: Buffered) -> None:
+    def __init__(self, session: Session, target: str, client: Stream, source: ReceiveBuffer) -> None:
         self._session = session
         self._target = target
         self._client = client

@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 
-from protocols.buffered import Buffered
 from protocols.contract import Code, Malformed, Refused, Stream
 from protocols.postgres import wire
+from protocols.transport.buffered import ReceiveBuffer
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,9 @@ class Cancel:
     key: bytes
 
 
-async def greet(client: Stream, source: Buffered, secure: Callable[[], Awaitable[None]] | None) -> Startup | Cancel:
+async def greet(
+    client: Stream, source: ReceiveBuffer, secure: Callable[[], Awaitable[None]] | None
+) -> Startup | Cancel:
     """With `secure`, which starts TLS, a client must ask for it before it may log in."""
     secured = False
     for _ in range(3):
@@ -75,7 +77,7 @@ async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
     return Startup(given["user"].encode(errors="replace").decode(), parameters)
 
 
-async def ask_token(client: Stream, source: Buffered) -> str:
+async def ask_token(client: Stream, source: ReceiveBuffer) -> str:
     await client.write(wire.message(b"R", (3).to_bytes(4)))
     head = await source.exactly(5)
     size = int.from_bytes(head[1:])

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from protocols.contract import Code, Outcome, ResultHandle, Session, Waiter
-from protocols.copying import but
 from protocols.postgres import copy, wire
 from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer, Statement
@@ -13,6 +12,7 @@ from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.analysis import Analysis
 from protocols.sql.running import Removals, bound, changes_rows, with_writes
+from protocols.transport.copying import fast_replace
 
 _TRIES = 4
 _ALONE: Removals = {"drop": "empty"}
@@ -88,7 +88,7 @@ class Statements:
         action = analysis.action
         if action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
-            analysis = but(analysis, action=but(action, result=ResultHandle()))
+            analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
         action = bound(analysis, values, parameters) if parameters else analysis.action
         if (analysis.stored or analysis.reaches) and session.view.guards_writes:

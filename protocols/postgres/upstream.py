@@ -11,7 +11,7 @@ from protocols.contract import Code, Malformed, Refused, Upstream
 from protocols.postgres import wire
 from protocols.postgres.stream import Messages
 from protocols.sql.running import Credential
-from protocols.streams import SocketStream
+from protocols.transport.streams import SocketStream
 
 LOGIN_SECONDS = 15
 _OK, _CLEAR, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12

@@ -7,8 +7,8 @@ from typing import Protocol
 import asyncssh
 
 from protocols.contract import Code, Gate, Proof, Refused
-from protocols.ssh.internals import Offer, ServerConnection
-from protocols.ssh.shell import Shell
+from protocols.ssh.internals import KeyOffer, ServerConnection
+from protocols.ssh.verb_channel import VerbChannel
 
 # Begins the user name of a connector. No route has a colon.
 CONNECTOR = "connector:"
@@ -24,7 +24,7 @@ class Destination:
     labels: str
 
 
-class SignIn(Protocol):
+class PendingSignIn(Protocol):
     """A link that has been handed out, waiting for its code."""
 
     @property
@@ -42,7 +42,7 @@ class SignIn(Protocol):
         """Raises Refused, with the code `wrong-code` if another try is allowed, or `no-code` if none was typed."""
 
 
-class Connector(Protocol):
+class ConnectorLogin(Protocol):
     """Stands in for a proof when a connector logs in. Its connection never reaches what serves users."""
 
     def take(self, connection: ServerConnection) -> None:
@@ -57,17 +57,17 @@ class SshAuthenticator(Gate, Protocol):
     def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
         """The bastion's key, certified for its own names or for a target's. The same object until it changes."""
 
-    async def examine(self, offer: Offer, client: str) -> Callable[[], Awaitable[Proof]] | None:
+    async def examine(self, offer: KeyOffer, client: str) -> Callable[[], Awaitable[Proof]] | None:
         """None for a key that means nothing here. Otherwise the login, to call once the key has signed."""
 
-    def connector(self, name: str, offer: Offer, client: str) -> Connector | None:
+    def connector(self, name: str, offer: KeyOffer, client: str) -> ConnectorLogin | None:
         """None unless the key is listed for this name. It counts only once the key has signed."""
 
     @property
     def signs_in(self) -> bool:
         """Whether there is a provider for people to sign in at."""
 
-    async def sign_in(self, client: str) -> SignIn: ...
+    async def sign_in(self, client: str) -> PendingSignIn: ...
 
     def protocol_of(self, target: str) -> str | None: ...
 
@@ -79,5 +79,5 @@ class SshAuthenticator(Gate, Protocol):
     def lapsed(self, proof: Proof) -> str | None:
         """Why this login no longer counts, if it does not."""
 
-    async def run(self, proof: Proof, client: str, command: str, shell: Shell) -> int:
+    async def run(self, proof: Proof, client: str, command: str, shell: VerbChannel) -> int:
         """Run one of the bastion's own verbs."""

@@ -11,8 +11,8 @@ from contextlib import AbstractContextManager
 from typing import Protocol
 
 from protocols.contract import Malformed
-from protocols.ssh.wire import Fields, string, uint32
-from protocols.streams import CHUNK
+from protocols.ssh.wire import PacketReader, string, uint32
+from protocols.transport.streams import CHUNK
 
 # A channel starts with a small window. Once it carries bulk it gets a wide one, if its connection has one to spare.
 FIRST_WINDOW = 64 * 1024
@@ -26,7 +26,7 @@ _PIECE_COST = 256
 _BATCH = 8
 
 
-class Link(Protocol):
+class Multiplexer(Protocol):
     """The connection that a channel runs on."""
 
     # The peer has said goodbye, as OpenSSH does on Ctrl-C.
@@ -43,12 +43,12 @@ class Link(Protocol):
     def when_clear(self, callback: Callable[[], None]) -> None: ...
 
 
-class Rejected(ConnectionError):
+class ChannelRejected(ConnectionError):
     """The peer would not open the channel."""
 
 
 class Channel:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Multiplexer) -> None:
         self.link = link
         # Answers the peer's requests, at once: a signal must not queue behind unread input.
         self.on_request: Callable[[bytes, bytes], bool] = lambda name, payload: False
@@ -73,13 +73,13 @@ class Channel:
     # Opening
 
     @classmethod
-    async def open(cls, link: Link, kind: bytes, payload: bytes = b"") -> "Channel":
+    async def open(cls, link: Multiplexer, kind: bytes, payload: bytes = b"") -> "Channel":
         channel = cls(link)
         link.send(OPEN, string(kind) + channel._terms() + payload)
         try:
             while not channel._open:
                 if channel.closed:
-                    raise Rejected(channel._rejection)
+                    raise ChannelRejected(channel._rejection)
                 await channel._change()
         except asyncio.CancelledError:
             channel.close()
@@ -130,7 +130,7 @@ class Channel:
 
     # From the peer
 
-    def receive(self, kind: int, fields: Fields) -> None:
+    def receive(self, kind: int, fields: PacketReader) -> None:
         if not self._open:
             raise Malformed("a channel was used before it was open")
         if kind == DATA:

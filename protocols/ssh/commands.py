@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from protocols.command_line import ASSIGNMENT, STDIN, Command, names, simple_commands
+from protocols.shell.command_line import ASSIGNMENT, STDIN, SimpleCommand, names, simple_commands
 
 _MAX_DEPTH = 4
 _WRAPPERS = names("sudo doas env exec nice ionice nohup setsid stdbuf time timeout busybox { ! if then else do")
@@ -43,7 +43,7 @@ def starts_mosh(line: str) -> bool:
     )
 
 
-def _commands(line: str, depth: int = 0, *, fed: bool = False, piped: bool = False) -> Iterator[Command]:
+def _commands(line: str, depth: int = 0, *, fed: bool = False, piped: bool = False) -> Iterator[SimpleCommand]:
     """The simple commands, without what only wraps them. Those of `sh -c` stand in its place."""
     for command in simple_commands(line, fed=fed, piped=piped):
         command.words = _unwrapped(command.words)
@@ -78,7 +78,7 @@ def _script(words: list[str]) -> str | None:
     return next((script for option, script in pairs if re.fullmatch("-[a-z]*c", option)), None)
 
 
-def _reads(command: Command) -> bool:
+def _reads(command: SimpleCommand) -> bool:
     name, words, operands = command.name, command.words, command.operands
     if any(word.rpartition("=")[2] in STDIN for word in words):
         return True
@@ -100,7 +100,7 @@ def _reads(command: Command) -> bool:
     return name in ("tee", "sponge") or (name == "crontab" and "-" in words)
 
 
-def _stores(command: Command) -> bool:
+def _stores(command: SimpleCommand) -> bool:
     name, words = command.name, command.words
     if name in ("tee", "sponge"):
         return bool(command.operands) and not _has_flag(words, "a", "--append")

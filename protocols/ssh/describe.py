@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from protocols.contract import Action, Pair, Session, Write
-from protocols.scripts import script_language
+from protocols.shell.scripts import script_language
 from protocols.ssh import commands
-from protocols.ssh.paths import ANYWHERE, Paths
-from protocols.ssh.start import Start
-from protocols.ssh.transfers import Transfer
+from protocols.ssh.channel_setup import ChannelSetup
+from protocols.ssh.paths import ANYWHERE, PathResolver
+from protocols.ssh.transfers import TransferCommand
 from protocols.ssh.wire import text
 
 
-def run(start: Start) -> Action:
+def run(start: ChannelSetup) -> Action:
     """A shell, a command, or a subsystem other than SFTP, which is a command by another name."""
     names = tuple(text(name[:128]) for name in start.environment)
     exact = (start.argument, sorted(start.environment.items()), start.terminal is not None)
@@ -35,7 +35,7 @@ def sftp(session: Session) -> Action:
     return Action(() if copies else (Pair("upload"), Pair("download")), "sftp")
 
 
-async def transfer(command: Transfer, paths: Paths) -> Action:
+async def transfer(command: TransferCommand, paths: PathResolver) -> Action:
     line = text(command.command)
     verbs = [command.verb, "upload"] if command.removes else [command.verb]
     pairs = [Pair("exec")] if command.wrapped else []
@@ -53,7 +53,7 @@ async def transfer(command: Transfer, paths: Paths) -> Action:
     return Action(tuple(pairs), line, line)
 
 
-async def _readings(command: Transfer, path: str, paths: Paths) -> list[str]:
+async def _readings(command: TransferCommand, path: str, paths: PathResolver) -> list[str]:
     """git also looks for a repository under longer names, any of which could be a link."""
     if command.program != "git" or not paths.session.view.checks_paths or not paths.session.view.allows(command.verb):
         return [path]

@@ -9,7 +9,7 @@ from protocols.ssh.paths import readable
 _MAX_AHEAD = 4 * 1024 * 1024
 
 
-class File:
+class TransferredFile:
     def __init__(self, permit: Permit, path: str) -> None:
         self.permit = permit
         self.path = path

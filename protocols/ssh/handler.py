@@ -6,13 +6,13 @@ import contextlib
 from protocols.contract import Action, Code, Malformed, Outcome, Pair, Permit, Refused, Session
 from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
-from protocols.ssh.paths import Paths
+from protocols.ssh.channel_setup import ChannelSetup
+from protocols.ssh.paths import PathResolver
 from protocols.ssh.session import SshSession
-from protocols.ssh.start import Start
-from protocols.ssh.transfers import Transfer, recognise, wrapped_upload
-from protocols.ssh.wire import Fields, string, text, uint32
-from protocols.streams import Splice, TunnelWaiter
-from protocols.tasks import first, forever
+from protocols.ssh.transfers import TransferCommand, recognise, wrapped_upload
+from protocols.ssh.wire import PacketReader, string, text, uint32
+from protocols.transport.streams import Splice, TunnelWaiter
+from protocols.transport.tasks import first, forever
 
 # How long a target gets to take the input that a client sent before it left.
 LAST_INPUT_SECONDS = 3
@@ -28,7 +28,7 @@ _TRANSFER_VARIABLES = (b"LANG", b"GIT_PROTOCOL")
 Ending = tuple[bytes, bytes]
 
 
-async def relay(hop: SshSession, start: Start, *, keep_open: bool = False) -> Ending | None:
+async def relay(hop: SshSession, start: ChannelSetup, *, keep_open: bool = False) -> Ending | None:
     """Run a shell, command or subsystem. With `keep_open`, the client's channel can be used again afterwards."""
     return await hop.use(lambda session: _Relay(hop, session, start, keep_open).run())
 
@@ -55,7 +55,7 @@ async def forward(hop: SshSession, client: Channel, host: str, port: int) -> Non
 
 
 class _Relay:
-    def __init__(self, hop: SshSession, session: Session, start: Start, keep_open: bool) -> None:
+    def __init__(self, hop: SshSession, session: Session, start: ChannelSetup, keep_open: bool) -> None:
         self._hop = hop
         self._session = session
         self._start = start
@@ -63,7 +63,7 @@ class _Relay:
         self._ending: Ending | None = None
         self._sftp = (start.kind, start.argument) == (b"subsystem", b"sftp")
         # On a terminal a transfer program is just a command, whose output is masked.
-        self._transfer: Transfer | None = None
+        self._transfer: TransferCommand | None = None
         if start.kind == b"exec" and not start.terminal:
             self._transfer = recognise(start.argument)
             if not self._transfer and session.view.allows("upload", "/"):
@@ -73,7 +73,7 @@ class _Relay:
     async def run(self) -> Ending | None:
         if len(self._start.argument) > MAX_COMMAND:
             raise self._session.refuse(Code.TOO_LARGE, f"a command may be at most {MAX_COMMAND} bytes long")
-        with contextlib.closing(Paths(self._hop, self._session)) as paths:
+        with contextlib.closing(PathResolver(self._hop, self._session)) as paths:
             if self._transfer:
                 action = await describe.transfer(self._transfer, paths)
             else:
@@ -114,12 +114,12 @@ class _Relay:
             # The gate names the first verb that is missing, and we cannot know yet which one the user wants.
             raise Refused(refusal.code, f"copying files needs upload or download, and {refusal}") from None
 
-    def _input(self, permit: Permit) -> inputs.Input:
+    def _input(self, permit: Permit) -> inputs.StandardInput:
         if self._start.terminal:
-            return inputs.Keyboard(self._session, permit, self._start.channel, self._start)
-        return inputs.Input(self._session, permit, self._start.channel)
+            return inputs.TerminalInput(self._session, permit, self._start.channel, self._start)
+        return inputs.StandardInput(self._session, permit, self._start.channel)
 
-    async def _wait(self) -> inputs.Wait | None:
+    async def _wait(self) -> inputs.ReadAheadTimeouts | None:
         """How long to wait for input before the command starts, and so before it can truncate a file."""
         start = self._start
         if self._copies or not self._session.view.guards_writes or (start.terminal and start.kind == b"shell"):
@@ -128,25 +128,27 @@ class _Relay:
         if stores := commands.stores_input(text(start.argument)):
             # On a terminal, someone may be waiting for sudo's prompt.
             return inputs.PATIENT if stores == "at once" and not start.terminal else inputs.BOUNDED
-        return inputs.BRIEF if await inputs.is_wary(self._session) else None
+        return inputs.BRIEF if await inputs.masks_were_shown(self._session) else None
 
-    async def _pump(self, permit: Permit, paths: Paths, target: Channel, source: inputs.Input) -> pumps.Pump:
-        ends = pumps.Ends(self._session, permit, self._start.channel, target, self._start)
+    async def _pump(
+        self, permit: Permit, paths: PathResolver, target: Channel, source: inputs.StandardInput
+    ) -> pumps.Pump:
+        ends = pumps.PumpContext(self._session, permit, self._start.channel, target, self._start)
         if self._sftp:
-            return sftp.Sftp(ends, paths, lambda: self._session.view.guards_writes)
+            return sftp.SftpPump(ends, paths, lambda: self._session.view.guards_writes)
         unreadable = rsync.is_unreadable(self._start.argument, recognised=self._transfer is not None)
-        if unreadable and await inputs.is_wary(self._session):
+        if unreadable and await inputs.masks_were_shown(self._session):
             raise self._session.refuse(Code.UNSUPPORTED, rsync.UNREADABLE)
         if self._transfer is None:
-            return pumps.Masked(ends, source, terminal=self._start.terminal is not None)
+            return pumps.MaskedPump(ends, source, terminal=self._start.terminal is not None)
         if self._transfer.program == "scp":
-            return scp.Scp(ends, paths, self._transfer, lambda: self._session.view.guards_writes)
+            return scp.ScpPump(ends, paths, self._transfer, lambda: self._session.view.guards_writes)
         if (self._transfer.program, self._transfer.verb) == (
             "rsync",
             "upload",
-        ) and await inputs.is_wary(self._session):
-            return rsync.Rsync(ends, self._transfer)
-        return pumps.Verbatim(ends, self._transfer)
+        ) and await inputs.masks_were_shown(self._session):
+            return rsync.RsyncPump(ends, self._transfer)
+        return pumps.VerbatimPump(ends, self._transfer)
 
     async def _launch(self, permit: Permit, target: Channel) -> None:
         start = self._start
@@ -159,7 +161,7 @@ class _Relay:
 
         def pass_on(name: bytes, payload: bytes) -> None:
             if name == b"window-change":
-                permit.stream.resize(*Fields(payload).size())
+                permit.stream.resize(*PacketReader(payload).size())
             target.request(name, payload)
 
         sent = start.pty_request
@@ -191,10 +193,10 @@ class _Relay:
 
     def _target_requested(self, name: bytes, payload: bytes) -> bool:
         if name == b"exit-status":
-            self._ending = name, Fields(payload).take(4)
+            self._ending = name, PacketReader(payload).take(4)
         elif name == b"exit-signal":
             # Its free text would be a way round the masks, and sshd leaves it empty.
-            fields = Fields(payload)
+            fields = PacketReader(payload)
             signal = bytes(byte for byte in fields.string()[:32] if byte >= ord("@") or byte in b".12")
             self._ending = name, string(signal) + fields.take(1) + string("") + string("")
         elif name in (b"eow@openssh.com", b"xon-xoff") and not self._keep_open:
@@ -257,6 +259,6 @@ class _Relay:
             return Outcome("interrupted")
         name, payload = self._ending
         if name == b"exit-signal":
-            return Outcome("failed", signal=Fields(payload).text(), reason=fault)
-        status = Fields(payload).uint32()
+            return Outcome("failed", signal=PacketReader(payload).text(), reason=fault)
+        status = PacketReader(payload).uint32()
         return Outcome("failed" if status else "ok", status=status, reason=fault)

@@ -19,7 +19,7 @@ _STARS_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
-class Wait:
+class ReadAheadTimeouts:
     """Seconds to wait for input: for its first byte, across a pause in it, and in all."""
 
     first: float
@@ -28,16 +28,16 @@ class Wait:
 
 
 # For a command that evidently stores its input, for one that does so after something else, and for any other.
-PATIENT, BOUNDED, BRIEF = Wait(30, 5, 60), Wait(3, 1, 10), Wait(0.05, 0.25, 2)
+PATIENT, BOUNDED, BRIEF = ReadAheadTimeouts(30, 5, 60), ReadAheadTimeouts(3, 1, 10), ReadAheadTimeouts(0.05, 0.25, 2)
 # For what comes in one go, as a paste does.
-BURST = Wait(0.02, 0.02, 1)
+BURST = ReadAheadTimeouts(0.02, 0.02, 1)
 BURST_BYTES = 512
 _DROPPING_SECONDS = 0.3
 _ONE_KEY = 4
 _PASTE_BEGINS, _PASTE_ENDS = b"\x1b[200~", b"\x1b[201~"
 
 
-class Content:
+class UnpackingGuard:
     """The guard for one file or stream. If that is compressed or UTF-16, it reads the first 64 MB of what is inside."""
 
     def __init__(self, session: Session, permit: Permit, place: str) -> None:
@@ -54,7 +54,7 @@ class Content:
             data = self._first + data
             unpack = unpacker(data)
             self._first = None if unpack or len(data) >= LONGEST_MAGIC else data
-            if unpack and await is_wary(self._session):
+            if unpack and await masks_were_shown(self._session):
                 self._inside = unpack, self._permit.upload(f"{self._place}, once unpacked,")
         if self._inside:
             unpack, inside = self._inside
@@ -63,7 +63,7 @@ class Content:
                 await asyncio.sleep(0)
 
 
-async def is_wary(session: Session) -> bool:
+async def masks_were_shown(session: Session) -> bool:
     """Whether uploads are worth holding back. A database that cannot say stops only those that have stars."""
     try:
         return await session.masks.were_shown()
@@ -71,7 +71,7 @@ async def is_wary(session: Session) -> bool:
         return True
 
 
-async def gather(client: Channel, wait: Wait, data: bytes = b"") -> bytes:
+async def gather(client: Channel, wait: ReadAheadTimeouts, data: bytes = b"") -> bytes:
     """`data` and what follows it, up to its end, a silence, or AHEAD bytes."""
     clock = asyncio.get_running_loop().time
     gathered, deadline = bytearray(data), clock() + wait.whole
@@ -83,20 +83,20 @@ async def gather(client: Channel, wait: Wait, data: bytes = b"") -> bytes:
     return bytes(gathered)
 
 
-class Input:
+class StandardInput:
     """The standard input of a command or a shell with no terminal."""
 
     def __init__(self, session: Session, permit: Permit, client: Channel) -> None:
         self._session = session
         self._permit = permit
         self._client = client
-        self._content = Content(session, permit, "standard input")
+        self._content = UnpackingGuard(session, permit, "standard input")
         # Checked, and not yet read; then the end that waits for what follows it.
         self._ready = self._kept = b""
         # Why the command must not look as if it got all of its input.
         self.dropped: str | None = None
 
-    async def read_ahead(self, wait: Wait) -> None:
+    async def read_ahead(self, wait: ReadAheadTimeouts) -> None:
         """Before the command starts. Raises Refused."""
         data = await gather(self._client, wait)
         try:
@@ -144,7 +144,7 @@ class Input:
         return data
 
 
-class Keyboard(Input):
+class TerminalInput(StandardInput):
     """A terminal's input. A key goes on at once, and is checked with its line. A paste is passed or dropped whole."""
 
     def __init__(self, session: Session, permit: Permit, client: Channel, waiter: Waiter) -> None:

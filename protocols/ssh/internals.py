@@ -20,7 +20,7 @@ from asyncssh.public_key import CERT_TYPE_USER, decode_ssh_certificate, decode_s
 
 from protocols.contract import Malformed
 from protocols.ssh.channel import Channel
-from protocols.ssh.wire import Fields
+from protocols.ssh.wire import PacketReader
 
 HIGH_WATER = 256 * 1024
 # Channel data stops at HIGH_WATER. Only a peer that keeps asking for replies and reads none gets this far.
@@ -34,7 +34,7 @@ _SLICE = 48 * 1024
 
 
 @dataclass(frozen=True)
-class Certificate:
+class UserCertificate:
     """A user certificate whose signature by `authority` is good. Nothing else about it has been checked."""
 
     authority: asyncssh.SSHKey
@@ -44,24 +44,26 @@ class Certificate:
 
 
 @dataclass(frozen=True)
-class Offer:
+class KeyOffer:
     key: asyncssh.SSHKey
-    certificate: Certificate | None
+    certificate: UserCertificate | None
 
 
-def decode_offer(blob: bytes) -> Offer | None:
+def decode_offer(blob: bytes) -> KeyOffer | None:
     try:
-        if b"-cert-v01@" not in Fields(blob).string():
-            return Offer(decode_ssh_public_key(blob), None)
+        if b"-cert-v01@" not in PacketReader(blob).string():
+            return KeyOffer(decode_ssh_public_key(blob), None)
         found = cast(Any, decode_ssh_certificate(blob))
     except ValueError:
         return None
     if found._cert_type != CERT_TYPE_USER:
         return None
-    return Offer(found.key, Certificate(found.signing_key, found._serial, found._valid_after, found._valid_before))
+    return KeyOffer(
+        found.key, UserCertificate(found.signing_key, found._serial, found._valid_after, found._valid_before)
+    )
 
 
-class _Port:
+class _ChannelAdapter:
     """Stands where asyncssh expects a channel of its own."""
 
     def __init__(self, channel: Channel) -> None:
@@ -70,7 +72,7 @@ class _Port:
 
     def process_packet(self, kind: int, _sequence: int, packet: SSHPacket) -> bool:
         try:
-            self._channel.receive(kind, Fields(packet.get_full_payload(), 5))
+            self._channel.receive(kind, PacketReader(packet.get_full_payload(), 5))
         except Malformed as error:
             raise asyncssh.ProtocolError(str(error)) from None
         return True
@@ -91,16 +93,16 @@ class _Port:
         """Nothing that a channel carries is logged."""
 
 
-def _reject(channel: Channel, _kind: bytes, _fields: Fields) -> None:
+def _reject(channel: Channel, _kind: bytes, _fields: PacketReader) -> None:
     channel.reject("not allowed")
 
 
-class Connection(SSHConnection):
+class BaseConnection(SSHConnection):
     """What both legs share. It is the `Link` of its channels."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.on_channel: Callable[[Channel, bytes, Fields], None] = _reject
+        self.on_channel: Callable[[Channel, bytes, PacketReader], None] = _reject
         self.max_channels = MAX_CHANNELS
         self.parted = self._paused = False
         self._backlog = 0
@@ -118,7 +120,7 @@ class Connection(SSHConnection):
         if not self._transport:
             raise ConnectionResetError("the connection was closed")
         self._hurried = _HURRIED_READS
-        return self.add_channel(cast(Any, _Port(channel)))
+        return self.add_channel(cast(Any, _ChannelAdapter(channel)))
 
     def detach(self, number: int) -> None:
         self._wide.discard(number)
@@ -215,7 +217,7 @@ class Connection(SSHConnection):
     def _open_requested(self, _kind: int, _sequence: int, packet: SSHPacket) -> None:
         if not self._transport:
             return
-        fields = Fields(packet.get_remaining_payload())
+        fields = PacketReader(packet.get_remaining_payload())
         try:
             kind = fields.string()
             channel = Channel(self)
@@ -238,7 +240,7 @@ class Connection(SSHConnection):
     }
 
 
-class ServerConnection(Connection, asyncssh.SSHServerConnection):
+class ServerConnection(BaseConnection, asyncssh.SSHServerConnection):
     def __init__(
         self,
         options: asyncssh.SSHServerConnectionOptions,
@@ -269,7 +271,7 @@ class ServerConnection(Connection, asyncssh.SSHServerConnection):
         return self._check_key is not None and await self._check_key(key_data, verify if msg else None)
 
 
-class ClientConnection(Connection, asyncssh.SSHClientConnection):
+class ClientConnection(BaseConnection, asyncssh.SSHClientConnection):
     def __init__(self, options: asyncssh.SSHClientConnectionOptions) -> None:
         loop = asyncio.get_running_loop()
         options.waiter = self.logged_in = loop.create_future()

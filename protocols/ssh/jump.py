@@ -12,7 +12,7 @@ import asyncssh
 
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import HIGH_WATER, ServerConnection
-from protocols.tasks import first, forever
+from protocols.transport.tasks import first, forever
 
 # Long enough for a person to answer ssh's question about an unknown host key.
 _LOGIN_SECONDS = 120

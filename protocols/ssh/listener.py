@@ -4,33 +4,33 @@ import asyncio
 from collections.abc import Callable
 
 from protocols.contract import Code, Handlers, Proof, Refused
-from protocols.ssh.authenticator import Connector, SshAuthenticator
-from protocols.ssh.connection import Connection
-from protocols.ssh.login import Login
+from protocols.ssh.authenticator import ConnectorLogin, SshAuthenticator
+from protocols.ssh.login import SshLogin
 from protocols.ssh.options import ServerOptions
+from protocols.ssh.router import ChannelRouter
 from protocols.ssh.wire import string, uint32
-from protocols.tasks import Tasks, paced
-from protocols.throttle import Arrival, LoginLimits, Throttle, address_of, origin
+from protocols.transport.tasks import Tasks, paced
+from protocols.transport.throttle import AcceptHook, LoginLimits, Throttle, address_of, origin
 
 _MAX_FAREWELLS = 64
 _TOO_MANY_CONNECTIONS = 12
 
 
-class Listener:
+class SshListener:
     def __init__(self, authenticator: SshAuthenticator, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
         self._authenticator = authenticator
         self._handlers = handlers
         self._limits = limits
         self._throttle = Throttle(limits, asyncio.get_running_loop().time)
         self._options = ServerOptions(authenticator)
-        self._logins: set[Login] = set()
-        self._connections: set[Connection] = set()
-        self._connectors: set[Connector] = set()
+        self._logins: set[SshLogin] = set()
+        self._connections: set[ChannelRouter] = set()
+        self._connectors: set[ConnectorLogin] = set()
         self._tasks = Tasks()
         self._farewells = Tasks()
 
     def protocol(self) -> asyncio.Protocol:
-        return Arrival(self._arrived)
+        return AcceptHook(self._arrived)
 
     async def sweep(self) -> None:
         """Call every second or so, to drop connections whose login no longer counts."""
@@ -79,7 +79,7 @@ class Listener:
                 self._connectors.add(connector)
                 self._tasks.start(connector.serve()).add_done_callback(lambda _: self._connectors.discard(connector))
             elif proof:
-                connection = Connection(
+                connection = ChannelRouter(
                     self._authenticator, self._handlers, self._options, login.connection, proof, client
                 )
                 self._connections.add(connection)
@@ -88,7 +88,7 @@ class Listener:
             elif login.connection.get_extra_info("client_version"):
                 self._throttle.fail(source)
 
-        login = Login(self._authenticator, client, options, self._limits().seconds, done, self._may_wait)
+        login = SshLogin(self._authenticator, client, options, self._limits().seconds, done, self._may_wait)
         self._logins.add(login)
         transport.set_protocol(login.connection)
         login.connection.connection_made(transport)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import asyncssh
 
 from protocols.contract import Code, Proof, Refused
-from protocols.ssh.authenticator import CONNECTOR, Connector, SignIn, SshAuthenticator
+from protocols.ssh.authenticator import CONNECTOR, ConnectorLogin, PendingSignIn, SshAuthenticator
 from protocols.ssh.internals import ServerConnection, decode_offer
 
 MAX_KEYS = 20
@@ -14,7 +14,7 @@ MAX_KEYS = 20
 Challenge = bool | tuple[str, str, str, list[tuple[str, bool]]]
 
 
-class Login(asyncssh.SSHServer):
+class SshLogin(asyncssh.SSHServer):
     def __init__(
         self,
         authenticator: SshAuthenticator,
@@ -30,10 +30,10 @@ class Login(asyncssh.SSHServer):
         self._done: Callable[[Proof | None], None] | None = done
         self._proof: Proof | None = None
         self._name = ""
-        self._connector: Connector | None = None
+        self._connector: ConnectorLogin | None = None
         # Set once a connector has logged in.
-        self.connector: Connector | None = None
-        self._sign_in: SignIn | None = None
+        self.connector: ConnectorLogin | None = None
+        self._sign_in: PendingSignIn | None = None
         self._may_wait = may_wait
         self._prompted = self.waiting = False
         self._offers: set[bytes] = set()

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from protocols.contract import Refused
-from protocols.route import Route
 from protocols.ssh import handler
 from protocols.ssh.authenticator import Destination
+from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.session import SshSession
-from protocols.ssh.start import Start
+from protocols.transport.route import Route
 
 _KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)
 _UP = (b"\x1b[A", b"\x1bOA", b"\x10")
@@ -25,7 +25,7 @@ class _Choice:
 
 
 async def run(
-    start: Start,
+    start: ChannelSetup,
     destinations: Callable[[], Sequence[Destination]],
     new_hop: Callable[[Route], SshSession],
     user: str,
@@ -48,7 +48,7 @@ async def run(
             hop.leave()
 
 
-async def _say(start: Start, message: str) -> None:
+async def _say(start: ChannelSetup, message: str) -> None:
     """With the menu, on stdout: a client may print stderr later, in the middle of the next menu."""
     await start.channel.write(f"bastion: {message}\r\n".encode())
 
@@ -66,7 +66,7 @@ def _choices(destinations: Sequence[Destination]) -> list[_Choice]:
     ]
 
 
-async def _pick(start: Start, choices: list[_Choice], user: str) -> _Choice | None:
+async def _pick(start: ChannelSetup, choices: list[_Choice], user: str) -> _Choice | None:
     """Drawn in place below the cursor, so that what the last host printed stays on the screen."""
     channel = start.channel
     if not choices:
@@ -104,7 +104,7 @@ def _matching(choices: list[_Choice], typed: str) -> list[_Choice]:
     return sorted(found, key=lambda choice: choice.route.target.lower() not in words)
 
 
-def _screen(start: Start, shown: list[_Choice], cursor: int, typed: str, user: str) -> list[str]:
+def _screen(start: ChannelSetup, shown: list[_Choice], cursor: int, typed: str, user: str) -> list[str]:
     assert start.terminal
     width = max((start.terminal.width or 80) - 1, 10)
     room = max(min((start.terminal.height or 24) - 4, 20), 1)

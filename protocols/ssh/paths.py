@@ -10,12 +10,12 @@ import re
 import stat
 from dataclasses import replace
 
-from protocols.buffered import Buffered
 from protocols.contract import Code, Malformed, Pair, Refused, Session
 from protocols.ssh import sftp_wire as wire
 from protocols.ssh.channel import Channel
 from protocols.ssh.session import SshSession
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.wire import PacketReader, string, uint32
+from protocols.transport.buffered import ReceiveBuffer
 
 ANYWHERE = "/"
 _MAX_DEPTH = 64
@@ -24,12 +24,12 @@ _ANSWER_SECONDS = 30
 _PER_PROCESS = re.compile(r"/proc(/|$)|/dev/(fd|std)")
 
 
-class Paths:
+class PathResolver:
     def __init__(self, hop: SshSession, session: Session) -> None:
         self.session = session
         self._hop = hop
         self._channel: Channel | None = None
-        self._replies: Buffered | None = None
+        self._replies: ReceiveBuffer | None = None
         self._home = ""
         self._ruled: dict[str, str] = {}
         self._absent = False
@@ -117,13 +117,13 @@ class Paths:
         reply = await self._ask(wire.REALPATH, path)
         return wire.path(reply.string()) if reply and reply.uint32() == 1 else None
 
-    async def _ask(self, kind: int, path: str) -> Fields | None:
+    async def _ask(self, kind: int, path: str) -> PacketReader | None:
         """The reply, or None if the target answered with an error."""
         async with self._asking:
             try:
                 if not self._absent:
                     packet = await asyncio.wait_for(self._exchange(kind, path), _ANSWER_SECONDS)
-                    return None if packet[0] == wire.STATUS else Fields(packet, 5)
+                    return None if packet[0] == wire.STATUS else PacketReader(packet, 5)
             except (EOFError, ConnectionError, TimeoutError, Malformed):
                 self._absent = True
                 self.close()
@@ -137,7 +137,7 @@ class Paths:
     async def _exchange(self, kind: int, path: str) -> bytes:
         if self._channel is None or self._replies is None:
             self._channel = await self._hop.open(b"session")
-            self._replies = Buffered(self._channel.read)
+            self._replies = ReceiveBuffer(self._channel.read)
             if not await self._channel.ask(b"subsystem", string("sftp")):
                 raise EOFError
             await self._channel.write(string(bytes([wire.INIT]) + uint32(3)))

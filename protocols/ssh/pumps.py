@@ -8,8 +8,8 @@ from typing import Protocol
 
 from protocols.contract import Action, Outcome, Permit, Refused, Session, Waiter
 from protocols.ssh.channel import Channel
-from protocols.ssh.inputs import Input, reworded
-from protocols.ssh.transfers import Transfer
+from protocols.ssh.inputs import StandardInput, reworded
+from protocols.ssh.transfers import TransferCommand
 
 
 class Pump(Protocol):
@@ -24,7 +24,7 @@ class Pump(Protocol):
 
 
 @dataclass(frozen=True)
-class Ends:
+class PumpContext:
     session: Session
     permit: Permit
     client: Channel
@@ -61,10 +61,10 @@ class Ends:
             await self.client.write(await self.permit.stream.feed(data, stderr=stderr), stderr)
 
 
-class Masked:
+class MaskedPump:
     """A shell or a command."""
 
-    def __init__(self, ends: Ends, source: Input, *, terminal: bool) -> None:
+    def __init__(self, ends: PumpContext, source: StandardInput, *, terminal: bool) -> None:
         self._ends = ends
         self._source = source
         self._terminal = terminal
@@ -88,10 +88,10 @@ class Masked:
         return outcome if self._terminal else replace(outcome, sent=self._sent)
 
 
-class Verbatim:
+class VerbatimPump:
     """rsync and git, whose streams we do not take apart. The one that carries the files is counted and hashed."""
 
-    def __init__(self, ends: Ends, transfer: Transfer) -> None:
+    def __init__(self, ends: PumpContext, transfer: TransferCommand) -> None:
         self._ends = ends
         self._transfer = transfer
         self._size = 0

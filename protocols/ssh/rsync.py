@@ -10,11 +10,11 @@ import re
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
 
-from protocols.buffered import Buffered
 from protocols.ssh.inputs import AHEAD, BURST, BURST_BYTES, gather
-from protocols.ssh.pumps import Ends, Verbatim
-from protocols.ssh.transfers import Transfer
-from protocols.streams import CHUNK
+from protocols.ssh.pumps import PumpContext, VerbatimPump
+from protocols.ssh.transfers import TransferCommand
+from protocols.transport.buffered import ReceiveBuffer
+from protocols.transport.streams import CHUNK
 
 _VERSIONS = range(20, 64)
 # From this version on, the server sends its flags, and the client's bytes come in frames.
@@ -46,7 +46,7 @@ def is_unreadable(command: bytes, *, recognised: bool) -> bool:
     return bool(_CHOOSING.search(command) or (not recognised and _COMPRESSING.search(command)))
 
 
-class Files:
+class RsyncParser:
     """Takes the sender's bytes apart into the new text of each file. No I/O."""
 
     def __init__(self, *, framed: bool, deflated: bool) -> None:
@@ -147,8 +147,8 @@ class Files:
         self._in_run = is_text
 
 
-class Rsync(Verbatim):
-    def __init__(self, ends: Ends, transfer: Transfer) -> None:
+class RsyncPump(VerbatimPump):
+    def __init__(self, ends: PumpContext, transfer: TransferCommand) -> None:
         super().__init__(ends, transfer)
         # Each side speaks only in answer to the other, so each of these is known before it is needed.
         self._version = _VERSIONS[-1]
@@ -161,12 +161,12 @@ class Rsync(Verbatim):
         return data
 
     async def inbound(self) -> None:
-        source, permit = Buffered(self._from_client), self._ends.permit
+        source, permit = ReceiveBuffer(self._from_client), self._ends.permit
         with contextlib.suppress(EOFError):
             await self._to_target(self._agree(await source.exactly(4)))
             data = await source.exactly(4)
             data = await self._negotiate(data, source, self._to_target)
-            files = Files(framed=self._version >= _FRAMED, deflated=self._transfer.compresses)
+            files = RsyncParser(framed=self._version >= _FRAMED, deflated=self._transfer.compresses)
             upload = permit.upload(_PLACE)
             while data:
                 with self._stopping():
@@ -180,7 +180,7 @@ class Rsync(Verbatim):
                 data = await source.some(2 * AHEAD)
 
     async def outbound(self) -> None:
-        source, client = Buffered(self._ends.from_target), self._ends.client
+        source, client = ReceiveBuffer(self._ends.from_target), self._ends.client
         with contextlib.suppress(EOFError):
             await client.write(self._agree(await source.exactly(4)))
             data = await source.exactly(1)
@@ -199,7 +199,7 @@ class Rsync(Verbatim):
         self._version = min(self._version, number if number in _VERSIONS else 0)
         return version
 
-    async def _negotiate(self, start: bytes, source: Buffered, send: Callable[[bytes], Awaitable[None]]) -> bytes:
+    async def _negotiate(self, start: bytes, source: ReceiveBuffer, send: Callable[[bytes], Awaitable[None]]) -> bytes:
         """Passes on one side's lists of checksums and of compressions. It takes and returns the next four bytes."""
         for _ in range(self._transfer.lists * self._negotiates):
             if not _LIST.fullmatch(start):

@@ -11,15 +11,15 @@ import posixpath
 import re
 from collections.abc import Callable
 
-from protocols.buffered import Buffered
 from protocols.contract import Action, Malformed, Outcome, Pair, Refused
-from protocols.ssh.files import File
-from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, Content, is_wary, reworded
-from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
-from protocols.ssh.pumps import Ends
-from protocols.ssh.transfers import Transfer
+from protocols.ssh.files import TransferredFile
+from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, UnpackingGuard, masks_were_shown, reworded
+from protocols.ssh.paths import ANYWHERE, PathResolver, inside, readable
+from protocols.ssh.pumps import PumpContext
+from protocols.ssh.transfers import TransferCommand
 from protocols.ssh.wire import text
-from protocols.streams import CHUNK
+from protocols.transport.buffered import ReceiveBuffer
+from protocols.transport.streams import CHUNK
 
 _MAX_LINE = 8192
 _MAX_DEPTH = 256
@@ -28,22 +28,26 @@ _OTHER = re.compile(rb"E\n|T[0-9]+ [0-9]+ [0-9]+ [0-9]+\n")
 _WARNING, _FATAL = _PROBLEMS = (b"\1", b"\2")
 
 
-class Scp:
+class ScpPump:
     def __init__(
-        self, ends: Ends, paths: Paths, transfer: Transfer, guarded: Callable[[], bool] = lambda: False
+        self,
+        ends: PumpContext,
+        paths: PathResolver,
+        transfer: TransferCommand,
+        guarded: Callable[[], bool] = lambda: False,
     ) -> None:
         self._guarded = guarded
         self._ends = ends
         self._paths = paths
         self._transfer = transfer
         self._uploads = transfer.verb == "upload"
-        client, target = Buffered(ends.from_client), Buffered(ends.from_target)
+        client, target = ReceiveBuffer(ends.from_client), ReceiveBuffer(ends.from_target)
         self._sender, self._receiver = (client, target) if self._uploads else (target, client)
         self._to_receiver, self._to_sender = (ends.target, ends.client) if self._uploads else (ends.client, ends.target)
         # None when the receiver has gone. Bounded, since a receiver that answers what nobody sent must wait.
         self._answers: asyncio.Queue[bytes | None] = asyncio.Queue(16)
         self._folders: list[str] = []
-        self._file: File | None = None
+        self._file: TransferredFile | None = None
         # The receiver's next answer is to a record that we have answered already.
         self._answered = False
 
@@ -64,7 +68,7 @@ class Scp:
             return line
         return self._ends.session.masks.text(line.decode(errors="replace")).encode()
 
-    async def _answer(self, source: Buffered, *, from_target: bool) -> bytes:
+    async def _answer(self, source: ReceiveBuffer, *, from_target: bool) -> bytes:
         answer = await source.exactly(1)
         if answer in _PROBLEMS:
             return answer + self._problem(await source.line(_MAX_LINE), from_target=from_target)
@@ -120,7 +124,7 @@ class Scp:
             pairs = [inside(pair) for pair in pairs]
         what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
         action = Action(tuple(pairs), what, text(self._transfer.command), (readable(name),), reads=not self._uploads)
-        self._file = file = File(await self._ends.begin(action), path)
+        self._file = file = TransferredFile(await self._ends.begin(action), path)
         if is_folder:
             await self._to_receiver.write(line)
             file.lose_track()
@@ -130,11 +134,13 @@ class Scp:
         file.finish(closed=True)
         self._file = None
 
-    async def _copy(self, line: bytes, file: File, size: int) -> None:
+    async def _copy(self, line: bytes, file: TransferredFile, size: int) -> None:
         session = self._ends.session
-        content = Content(session, file.permit, readable(file.path)) if self._uploads and self._guarded() else None
+        content = (
+            UnpackingGuard(session, file.permit, readable(file.path)) if self._uploads and self._guarded() else None
+        )
         first = b""
-        if content and size and await is_wary(session):
+        if content and size and await masks_were_shown(session):
             await self._to_sender.write(b"\0")
             first = await self._sender.exactly(min(size, AHEAD))
             await _check(content, file, first, len(first) == size, "Nothing was written")
@@ -145,14 +151,14 @@ class Scp:
         elif first:
             await self._turn_down(file, size - len(first))
 
-    async def _turn_down(self, file: File, left: int) -> None:
+    async def _turn_down(self, file: TransferredFile, left: int) -> None:
         """The sender has been told to go ahead, and hears no answer until it has sent the whole file."""
         while left:
             left -= len(await self._sender.exactly(min(left, CHUNK)))
         await self._answer(self._sender, from_target=False)
         await self._to_sender.write(_WARNING + f"{file.failure}\n".encode())
 
-    async def _content(self, file: File, size: int, first: bytes, content: Content | None) -> None:
+    async def _content(self, file: TransferredFile, size: int, first: bytes, content: UnpackingGuard | None) -> None:
         offset = 0
         while offset < size:
             if not (data := first or await self._sender.some(min(size - offset, CHUNK))):
@@ -186,7 +192,7 @@ class Scp:
         return posixpath.join(given.value, name) if found else given.value, sure
 
 
-async def _check(content: Content, file: File, data: bytes, last: bool, consequence: str) -> None:
+async def _check(content: UnpackingGuard, file: TransferredFile, data: bytes, last: bool, consequence: str) -> None:
     try:
         await content.check(data, last=last)
     except Refused as refusal:

@@ -7,18 +7,18 @@ from typing import TypeVar
 
 from protocols.contract import Action, Claim, Code, Gate, Outcome, Pair, Refused, Session
 from protocols.ssh import upstream
-from protocols.ssh.channel import Channel, Link, Rejected
+from protocols.ssh.channel import Channel, ChannelRejected, Multiplexer
 from protocols.ssh.internals import ClientConnection
-from protocols.ssh.shell import AGENT
-from protocols.ssh.wire import Fields
-from protocols.streams import Splice, TunnelWaiter
-from protocols.tasks import Tasks, within
+from protocols.ssh.verb_channel import AGENT
+from protocols.ssh.wire import PacketReader
+from protocols.transport.streams import Splice, TunnelWaiter
+from protocols.transport.tasks import Tasks, within
 
 T = TypeVar("T")
 
 
 class SshSession:
-    def __init__(self, gate: Gate, claim: Claim, client: Link) -> None:
+    def __init__(self, gate: Gate, claim: Claim, client: Multiplexer) -> None:
         self.target = claim.target
         self._gate = gate
         self._claim = claim
@@ -69,7 +69,11 @@ class SshSession:
     async def _stay(self, session: Session) -> str:
         # The target hears nothing of a user until one of their actions has been allowed.
         await self._wanted.wait()
-        self._connection = await upstream.log_in(session, self.target)
+        dialled = await session.dial()
+        try:
+            self._connection = await upstream.log_in(dialled, self.target)
+        except Refused as refusal:
+            raise session.refuse(refusal.code, str(refusal)) from None
         self._connection.on_channel = self._opened
         self._connected.set()
         await self._connection.wait_closed()
@@ -109,10 +113,10 @@ class SshSession:
             raise self._refusal or Refused(Code.ENDED, f"the connection to {self.target} could not be opened")
         try:
             return await Channel.open(self._connection, kind, payload)
-        except (Rejected, ConnectionResetError) as error:
+        except (ChannelRejected, ConnectionResetError) as error:
             raise Refused(Code.UNREACHABLE, f"{self.target} would not open the channel: {str(error)[:200]!r}") from None
 
-    def _opened(self, channel: Channel, kind: bytes, _fields: Fields) -> None:
+    def _opened(self, channel: Channel, kind: bytes, _fields: PacketReader) -> None:
         if kind == AGENT and self.agent_allowed and self._session:
             self._agents.start(self._lend_agent(self._session, channel))
         else:

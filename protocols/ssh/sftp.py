@@ -9,14 +9,14 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from protocols.buffered import Buffered
 from protocols.contract import Action, Code, Malformed, Outcome, Pair, Permit, Refused
 from protocols.ssh import sftp_wire as wire
-from protocols.ssh.files import File
-from protocols.ssh.paths import ANYWHERE, Paths, inside, readable
-from protocols.ssh.pumps import Ends
-from protocols.ssh.sftp_writes import Writing
-from protocols.ssh.wire import Fields, string, text, uint32
+from protocols.ssh.files import TransferredFile
+from protocols.ssh.paths import ANYWHERE, PathResolver, inside, readable
+from protocols.ssh.pumps import PumpContext
+from protocols.ssh.sftp_writes import GuardedUpload
+from protocols.ssh.wire import PacketReader, string, text, uint32
+from protocols.transport.buffered import ReceiveBuffer
 
 MAX_IN_FLIGHT = 4096
 MAX_HANDLES = 1024
@@ -52,13 +52,13 @@ def _held(reply: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class _Handle:
-    file: File
+    file: TransferredFile
     verbs: frozenset[str]
-    writing: Writing | None
+    writing: GuardedUpload | None
 
 
-class Sftp:
-    def __init__(self, ends: Ends, paths: Paths, guarded: Callable[[], bool] = lambda: False) -> None:
+class SftpPump:
+    def __init__(self, ends: PumpContext, paths: PathResolver, guarded: Callable[[], bool] = lambda: False) -> None:
         self._guarded = guarded
         self._ends = ends
         self._session = ends.session
@@ -66,11 +66,11 @@ class Sftp:
         self._waiting: dict[int, OnReply | None] = {}
         self._answered = asyncio.Event()
         self._handles: dict[bytes, _Handle] = {}
-        self._files: set[File] = set()
+        self._files: set[TransferredFile] = set()
         self._changes: set[Permit] = set()
-        self._writings: set[Writing] = set()
+        self._writings: set[GuardedUpload] = set()
         # The file that was closed last, if writing it failed.
-        self._unwritten: Writing | None = None
+        self._unwritten: GuardedUpload | None = None
         self._own_number = 0
 
     def close(self, outcome: Outcome) -> Outcome:
@@ -81,7 +81,7 @@ class Sftp:
         return outcome
 
     async def inbound(self) -> None:
-        source = Buffered(self._from_client)
+        source = ReceiveBuffer(self._from_client)
         with contextlib.suppress(EOFError):
             if (await wire.read_packet(source))[0] != wire.INIT:
                 raise Malformed("SFTP must start with its version")
@@ -102,7 +102,7 @@ class Sftp:
         return await self._ends.from_client()
 
     async def outbound(self) -> None:
-        source = Buffered(self._ends.from_target)
+        source = ReceiveBuffer(self._ends.from_target)
         with contextlib.suppress(EOFError):
             packet = await wire.read_packet(source)
             if packet[:5] != bytes([wire.VERSION]) + uint32(3):
@@ -139,7 +139,7 @@ class Sftp:
         return reply
 
     async def _request(self, packet: bytes) -> None:
-        fields = Fields(packet, 1)
+        fields = PacketReader(packet, 1)
         number = fields.uint32()
         await self._settle(MAX_IN_FLIGHT)
         if number in self._waiting:
@@ -172,7 +172,7 @@ class Sftp:
             # The next path must be resolved in the tree as this request leaves it.
             await self._settle(0)
 
-    async def _catch_up(self, operation: Operation, fields: Fields, unwritten: Writing | None) -> None:
+    async def _catch_up(self, operation: Operation, fields: PacketReader, unwritten: GuardedUpload | None) -> None:
         """A look at a file must see the writes that we have acknowledged, or their failure."""
         by_path = operation in (wire.STAT, wire.LSTAT)
         if not (self._writings or unwritten) or not (by_path or operation in (wire.FSTAT, b"fsync@openssh.com")):
@@ -198,7 +198,7 @@ class Sftp:
     def _masking_names(self, reply: bytes) -> bytes:
         return wire.rename_entries(reply, self._session.masks.text) if reply[0] == wire.NAME else reply
 
-    async def _ask(self, operation: Operation, fields: Fields) -> OnReply | None:
+    async def _ask(self, operation: Operation, fields: PacketReader) -> OnReply | None:
         if operation in (wire.READ, wire.WRITE, wire.READDIR, wire.CLOSE, wire.FSETSTAT):
             return await self._on_handle(operation, fields.string(), fields)
         if operation == b"copy-data":
@@ -238,7 +238,7 @@ class Sftp:
 
     async def _open(self, packet: bytes) -> tuple[bytes, OnReply]:
         """The request to send, and what to do with its reply."""
-        fields = Fields(packet, 5)
+        fields = PacketReader(packet, 5)
         name, flags = fields.string(), fields.uint32()
         path = wire.path(name)
         # With neither flag, servers open for reading. Creating, truncating and appending are all writes.
@@ -248,7 +248,7 @@ class Sftp:
         action = Action(tuple(pairs), f"{' and '.join(verbs)} {readable(path)}", reads="upload" not in verbs)
         await self._about_to_use(path)
         file = await self._new_file(action, path, verbs)
-        writing = Writing(self._ends, file, self._own) if "upload" in verbs and self._guarded() else None
+        writing = GuardedUpload(self._ends, file, self._own) if "upload" in verbs and self._guarded() else None
         flags = await writing.open(flags) if writing else flags
         return packet[:5] + string(name) + uint32(flags) + fields.rest(), self._opening(file, verbs, writing)
 
@@ -266,19 +266,19 @@ class Sftp:
     async def _inside(self, verb: str, folder: str) -> list[Pair]:
         return [inside(pair) for pair in await self._paths.pairs(verb, folder)]
 
-    async def _new_file(self, action: Action, path: str, verbs: list[str]) -> File:
+    async def _new_file(self, action: Action, path: str, verbs: list[str]) -> TransferredFile:
         if len(self._files) >= MAX_HANDLES:
             raise self._session.refuse(Code.FAILED, f"at most {MAX_HANDLES} files may be open at once")
-        file = File(await self._ends.begin(action), path)
+        file = TransferredFile(await self._ends.begin(action), path)
         self._files.add(file)
         if len(verbs) > 1:
             file.lose_track()
         return file
 
-    def _opening(self, file: File, verbs: list[str], writing: Writing | None) -> OnReply:
+    def _opening(self, file: TransferredFile, verbs: list[str], writing: GuardedUpload | None) -> OnReply:
         def opened(reply: bytes) -> bytes:
             if reply[0] == wire.HANDLE:
-                name = Fields(reply, 5).string()
+                name = PacketReader(reply, 5).string()
                 self._handles[name] = _Handle(file, frozenset(verbs), writing)
                 if writing:
                     writing.handle = name
@@ -288,7 +288,7 @@ class Sftp:
 
         return opened
 
-    def _closed(self, file: File, reply: bytes) -> bytes:
+    def _closed(self, file: TransferredFile, reply: bytes) -> bytes:
         file.failure = file.failure or wire.failure(reply)
         file.finish(closed=True)
         self._files.discard(file)
@@ -300,7 +300,7 @@ class Sftp:
             raise Refused(Code.FAILED, "no such handle")
         return self._handles[name]
 
-    async def _on_handle(self, operation: Operation, name: bytes, fields: Fields) -> OnReply | None:
+    async def _on_handle(self, operation: Operation, name: bytes, fields: PacketReader) -> OnReply | None:
         handle = self._handle(name)
         file, writing = handle.file, handle.writing
         if operation == wire.CLOSE:
@@ -330,14 +330,14 @@ class Sftp:
 
         def answered(reply: bytes) -> bytes:
             if reply[0] == wire.DATA:
-                file.carried(offset, Fields(reply, 5).string())
+                file.carried(offset, PacketReader(reply, 5).string())
             elif operation == wire.WRITE:
                 file.failure = file.failure or wire.failure(reply)
             return reply
 
         return answered
 
-    async def _close(self, file: File, writing: Writing | None) -> OnReply:
+    async def _close(self, file: TransferredFile, writing: GuardedUpload | None) -> OnReply:
         if writing:
             await writing.commit()
             self._writings.discard(writing)
@@ -345,12 +345,12 @@ class Sftp:
 
         def closed(reply: bytes) -> bytes:
             if writing and writing.refusal:
-                reply = wire.status(Fields(reply, 1).uint32(), _code(writing.refusal), str(writing.refusal))
+                reply = wire.status(PacketReader(reply, 1).uint32(), _code(writing.refusal), str(writing.refusal))
             return self._closed(file, reply)
 
         return closed
 
-    async def _copy(self, source: _Handle, fields: Fields) -> OnReply:
+    async def _copy(self, source: _Handle, fields: PacketReader) -> OnReply:
         fields.take(16)
         destination = self._handle(fields.string())
         if "download" not in source.verbs or "upload" not in destination.verbs:

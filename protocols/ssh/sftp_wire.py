@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from protocols.buffered import Buffered
 from protocols.contract import Malformed
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.wire import PacketReader, string, uint32
+from protocols.transport.buffered import ReceiveBuffer
 
 INIT, VERSION, OPEN, CLOSE, READ, WRITE, LSTAT, FSTAT, SETSTAT, FSETSTAT = range(1, 11)
 OPENDIR, READDIR, REMOVE, MKDIR, RMDIR, REALPATH, STAT, RENAME, READLINK, SYMLINK = range(11, 21)
@@ -19,7 +19,7 @@ MAX_PACKET = 1024 * 1024
 MAX_PATH = 4096
 
 
-async def read_packet(source: Buffered) -> bytes:
+async def read_packet(source: ReceiveBuffer) -> bytes:
     """Without its length. Raises EOFError at the end."""
     size = int.from_bytes(await source.exactly(4))
     if not 5 <= size <= MAX_PACKET:
@@ -32,7 +32,7 @@ def status(number: int, code: int, message: str) -> bytes:
 
 
 def failure(reply: bytes) -> str | None:
-    code = Fields(reply, 5).uint32()
+    code = PacketReader(reply, 5).uint32()
     return None if code == OK else f"the target answered with SFTP status {code}"
 
 
@@ -45,7 +45,7 @@ def path(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def attributes(fields: Fields) -> tuple[bytes, int | None]:
+def attributes(fields: PacketReader) -> tuple[bytes, int | None]:
     """One set of attributes, without extended ones, and the mode in it."""
     flags = fields.uint32()
     before = fields.take(8 * bool(flags & 1) + 8 * bool(flags & 2))
@@ -59,7 +59,7 @@ def attributes(fields: Fields) -> tuple[bytes, int | None]:
 
 def rename_entries(packet: bytes, change: Callable[[str], str]) -> bytes:
     """A NAME reply with each name and its long form changed."""
-    fields = Fields(packet, 5)
+    fields = PacketReader(packet, 5)
     parts = [packet[:9]]
     for _ in range(fields.uint32()):
         for _ in range(2):

@@ -10,11 +10,11 @@ from collections.abc import Awaitable, Callable
 
 from protocols.contract import Code, Refused
 from protocols.ssh import sftp_wire as wire
-from protocols.ssh.files import File
-from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, Content, is_wary, reworded
+from protocols.ssh.files import TransferredFile
+from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, UnpackingGuard, masks_were_shown, reworded
 from protocols.ssh.paths import readable
-from protocols.ssh.pumps import Ends
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.pumps import PumpContext
+from protocols.ssh.wire import PacketReader, string, uint32
 
 # About what a held write costs in memory, besides its bytes.
 _WRITE_COST = 128
@@ -27,8 +27,8 @@ _BLOCK = 1024
 Ask = Callable[[int, bytes], Awaitable[asyncio.Future[bytes]]]
 
 
-class Writing:
-    def __init__(self, ends: Ends, file: File, ask: Ask) -> None:
+class GuardedUpload:
+    def __init__(self, ends: PumpContext, file: TransferredFile, ask: Ask) -> None:
         self.file = file
         self.handle = b""
         # Why every further request on it fails.
@@ -47,8 +47,8 @@ class Writing:
     def weight(self) -> int:
         return self._size + _WRITE_COST * len(self._held)
 
-    def _new_content(self) -> Content:
-        return Content(self._ends.session, self.file.permit, readable(self.file.path))
+    def _new_content(self) -> UnpackingGuard:
+        return UnpackingGuard(self._ends.session, self.file.permit, readable(self.file.path))
 
     @property
     def _name(self) -> bytes:
@@ -57,12 +57,12 @@ class Writing:
     async def open(self, flags: int) -> int:
         """The flags to open it with."""
         self._touched = bool(flags & wire.FLAG_TRUNCATE)
-        if not (flags & wire.FLAG_WRITE and await is_wary(self._ends.session)):
+        if not (flags & wire.FLAG_WRITE and await masks_were_shown(self._ends.session)):
             return flags
         asked = [await self._ask(kind, self._name) for kind in (wire.LSTAT, wire.STAT)]
         link, found = await asyncio.gather(*asked)
-        self.created = link[0] == wire.STATUS and Fields(link, 5).uint32() == wire.NO_SUCH_FILE
-        self.holding = found[0] == wire.ATTRS and stat.S_ISREG(wire.attributes(Fields(found, 5))[1] or 0)
+        self.created = link[0] == wire.STATUS and PacketReader(link, 5).uint32() == wire.NO_SUCH_FILE
+        self.holding = found[0] == wire.ATTRS and stat.S_ISREG(wire.attributes(PacketReader(found, 5))[1] or 0)
         if not self.holding or flags & wire.FLAG_EXCLUSIVE:
             return flags
         self._truncates, self._touched = self._touched, False

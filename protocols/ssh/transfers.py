@@ -43,17 +43,17 @@ _GIT = {"upload-pack": "download", "upload-archive": "download", "receive-pack":
 
 
 @dataclass(frozen=True)
-class Word:
+class ShellWord:
     raw: str
     value: str
     glob: bool = False
 
 
 @dataclass(frozen=True)
-class Transfer:
+class TransferCommand:
     program: str
     verb: str
-    paths: tuple[Word, ...]
+    paths: tuple[ShellWord, ...]
     # What the target is sent: the client's words, except that a glob cannot expand into an option.
     command: bytes
     recursive: bool = False
@@ -72,15 +72,15 @@ class Transfer:
     wrapped: bool = False
 
 
-def recognise(command: bytes) -> Transfer | None:
+def recognise(command: bytes) -> TransferCommand | None:
     words = _split(command.decode(errors="surrogateescape"))
     if not words or any(word.glob for word in words[:1]):
         return None
-    readers: dict[str, Callable[[list[Word]], Transfer | None]] = {"scp": _scp, "rsync": _rsync}
+    readers: dict[str, Callable[[list[ShellWord]], TransferCommand | None]] = {"scp": _scp, "rsync": _rsync}
     return readers.get(words[0].raw, _git)(words)
 
 
-def wrapped_upload(command: bytes) -> Transfer | None:
+def wrapped_upload(command: bytes) -> TransferCommand | None:
     """What `rsync --rsync-path="sudo rsync"` sends to upload. The host's answers in it hold no file."""
     wrapper = _WRAPPER.match(command)
     transfer = recognise(command[wrapper.end() :]) if wrapper else None
@@ -89,8 +89,8 @@ def wrapped_upload(command: bytes) -> Transfer | None:
     return replace(transfer, command=wrapper[0] + transfer.command, roams=True, wrapped=True)
 
 
-def _split(command: str) -> list[Word] | None:
-    words: list[Word] = []
+def _split(command: str) -> list[ShellWord] | None:
+    words: list[ShellWord] = []
     position = 0
     while position < len(command):
         if command[position] == " ":
@@ -107,16 +107,16 @@ def _split(command: str) -> list[Word] | None:
         raw = command[begin:position]
         if raw.startswith("="):  # zsh would look for a program of that name
             return None
-        words.append(Word(raw, "".join(value), glob))
+        words.append(ShellWord(raw, "".join(value), glob))
     return words
 
 
-def _command(options: list[Word], paths: list[Word]) -> bytes:
+def _command(options: list[ShellWord], paths: list[ShellWord]) -> bytes:
     safe = ["./" + path.raw if path.glob and path.value[0] in "*?[-" else path.raw for path in paths]
     return " ".join([word.raw for word in options] + safe).encode(errors="surrogateescape")
 
 
-def _scp(words: list[Word]) -> Transfer | None:
+def _scp(words: list[ShellWord]) -> TransferCommand | None:
     count = 1
     while count < len(words) and _SCP_OPTION.fullmatch(words[count].raw):
         count += 1
@@ -129,10 +129,10 @@ def _scp(words: list[Word]) -> Transfer | None:
     if not ended and any(path.value.startswith("-") for path in paths):
         return None
     verb = "upload" if uploads else "download"
-    return Transfer("scp", verb, tuple(paths), _command(options, paths), "r" in flags, into_folder="d" in flags)
+    return TransferCommand("scp", verb, tuple(paths), _command(options, paths), "r" in flags, into_folder="d" in flags)
 
 
-def _rsync(words: list[Word]) -> Transfer | None:
+def _rsync(words: list[ShellWord]) -> TransferCommand | None:
     if len(words) < 3 or words[1].raw != "--server":
         return None
     count, flags, names, roams = 2, "", set(), False
@@ -158,11 +158,11 @@ def _rsync(words: list[Word]) -> Transfer | None:
     downloads = "--sender" in names
     chosen = bool(names & {"--compress-choice", "--new-compress", "--old-compress"})
     # rsync expands globs by itself, so quoting does not switch them off.
-    seen = tuple(Word(path.raw, path.value, any(sign in path.value for sign in "*?[")) for path in paths)
-    return Transfer(
+    seen = tuple(ShellWord(path.raw, path.value, any(sign in path.value for sign in "*?[")) for path in paths)
+    return TransferCommand(
         "rsync",
         "download" if downloads else "upload",
-        seen or (Word(".", "."),),
+        seen or (ShellWord(".", "."),),
         _command(options, paths),
         # Several options make rsync go into a folder, and an upload names its files inside the stream.
         recursive=True,
@@ -174,7 +174,7 @@ def _rsync(words: list[Word]) -> Transfer | None:
     )
 
 
-def _git(words: list[Word]) -> Transfer | None:
+def _git(words: list[ShellWord]) -> TransferCommand | None:
     *program, path = words
     name = "-".join(word.raw for word in program)
     verb = _GIT.get(name.removeprefix("git-"))
@@ -182,4 +182,4 @@ def _git(words: list[Word]) -> Transfer | None:
         return None
     if path.glob or path.value.startswith("-"):
         return None
-    return Transfer("git", verb, (path,), _command(program, [path]), recursive=True)
+    return TransferCommand("git", verb, (path,), _command(program, [path]), recursive=True)

@@ -7,7 +7,7 @@ import struct
 import zlib
 from collections.abc import Callable, Iterator
 
-from protocols.streams import CHUNK
+from protocols.transport.streams import CHUNK
 
 LONGEST_MAGIC = 6
 _MOST_UNPACKED = 64 << 20

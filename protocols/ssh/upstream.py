@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import asyncssh
 
-from protocols.contract import Code, Session
+from protocols.contract import Code, Refused, Upstream
 from protocols.ssh import algorithms
 from protocols.ssh.internals import ClientConnection
 
@@ -15,7 +15,7 @@ LOGIN_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Credential:
+class SshCredential:
     """How to know the target, and how to prove ourselves to it."""
 
     host_keys: Sequence[asyncssh.SSHKey]
@@ -25,10 +25,10 @@ class Credential:
     password: str | None = field(repr=False)
 
 
-async def log_in(session: Session, target: str) -> ClientConnection:
-    upstream = await session.dial()
+async def log_in(upstream: Upstream, target: str) -> ClientConnection:
+    """Takes over the socket. Raises Refused, which the caller must log."""
     credential = upstream.credential
-    assert isinstance(credential, Credential)
+    assert isinstance(credential, SshCredential)
     try:
         connection = ClientConnection(_options(upstream.host, upstream.port, upstream.login, credential))
         await asyncio.get_running_loop().create_connection(lambda: connection, sock=upstream.socket)
@@ -41,7 +41,7 @@ async def log_in(session: Session, target: str) -> ClientConnection:
         connection.abort()
         if not isinstance(error, asyncssh.Error | OSError | ValueError):
             raise
-        raise session.refuse(*_diagnose(error, connection.greeted, target, upstream.login)) from None
+        raise Refused(*_diagnose(error, connection.greeted, target, upstream.login)) from None
     return connection
 
 
@@ -63,7 +63,7 @@ def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple
     return Code.HANDSHAKE, f"the SSH handshake with {target} failed: {cause}"
 
 
-def _host_key_algorithms(credential: Credential) -> list[str]:
+def _host_key_algorithms(credential: SshCredential) -> list[str]:
     """Those that we can verify come first. Without the rest, a host with another kind of key would just hang up."""
     known = {name.decode() for key in credential.host_keys for name in key.sig_algorithms}
     if credential.host_authorities:
@@ -71,7 +71,7 @@ def _host_key_algorithms(credential: Credential) -> list[str]:
     return sorted((*algorithms.HOST_CERTIFICATES, *algorithms.HOST_KEYS), key=lambda name: name not in known)
 
 
-def _options(host: str, port: int, login: str, credential: Credential) -> asyncssh.SSHClientConnectionOptions:
+def _options(host: str, port: int, login: str, credential: SshCredential) -> asyncssh.SSHClientConnectionOptions:
     """Nothing comes from this machine's own SSH files, agent or Kerberos."""
     return asyncssh.SSHClientConnectionOptions(
         config=None,

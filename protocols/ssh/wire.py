@@ -19,7 +19,7 @@ def text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-class Fields:
+class PacketReader:
     """Reads one message, field by field."""
 
     def __init__(self, data: bytes, offset: int = 0) -> None:

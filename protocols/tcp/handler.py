@@ -1,8 +1,8 @@
 """Joins a client's stream to a TCP target."""
 
 from protocols.contract import Action, Claim, Gate, Outcome, Pair, Refused, Session, Stream
-from protocols.streams import SocketStream, Splice, TunnelWaiter
-from protocols.tasks import within
+from protocols.transport.streams import SocketStream, Splice, TunnelWaiter
+from protocols.transport.tasks import within
 
 
 async def serve(gate: Gate, claim: Claim, client: Stream) -> None:

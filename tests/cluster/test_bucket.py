@@ -26,7 +26,7 @@ def test_a_large_recording_goes_up_in_parts_and_comes_back_in_little_memory(s3, 
     try:
         spool.deliver([name])
         spool.release(name)
-        assert not spool.holds(name) and spool.digest(name) == digest
+        assert not spool.is_local(name) and spool.digest(name) == digest
         assert tracemalloc.get_traced_memory()[1] < 40 << 20
     finally:
         tracemalloc.stop()

@@ -9,7 +9,7 @@ import sys
 import httpx
 import psutil
 
-from recordings.frames import Decoder
+from recordings.frames import FrameDecoder
 from tests.harness.askpass import run_asking
 from tests.harness.client import Client
 from tests.harness.daemon import Daemon, free_port, spawn
@@ -184,7 +184,7 @@ class Bastion:
                 elif path.is_relative_to(root):
                     # A draft is encrypted under the name that it is about to take.
                     name = re.sub(r"\.([^/]+)\.part$", r"\1", str(path.relative_to(root)))
-                    with Decoder(path.open("rb"), key, name) as file:
+                    with FrameDecoder(path.open("rb"), key, name) as file:
                         contents[path] = file.read()
                 else:
                     contents[path] = path.read_bytes()

@@ -17,7 +17,7 @@ from bastion.operations.caller import Caller
 from bastion.server.wiring import wire_gate
 from bastion.services import open_services
 from protocols.contract import Claim
-from protocols.tasks import forever
+from protocols.transport.tasks import forever
 from tests.harness.bastion import merged, toml
 from tests.harness.daemon import free_port
 from tests.harness.waiting import DEADLINE

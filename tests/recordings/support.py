@@ -2,7 +2,7 @@
 
 import hashlib
 
-from recordings.bucket import Slice
+from recordings.bucket import ObjectRange
 from recordings.storage import Digest, Unavailable
 
 KEY = bytes(32)
@@ -23,7 +23,11 @@ class Memory:
 
     def get(self, key, start, size):
         data = self._objects.get(key)
-        return None if data is None else Slice(data[start : start + size], len(data), hashlib.sha256(data).hexdigest())
+        return (
+            None
+            if data is None
+            else ObjectRange(data[start : start + size], len(data), hashlib.sha256(data).hexdigest())
+        )
 
     def put(self, key, blocks):
         self._objects[key] = b"".join(blocks)

@@ -2,7 +2,7 @@ import io
 
 import pytest
 
-from recordings import answers
+from recordings import statement_log
 from recordings.cast import BadCast
 from recordings.storage import RecordingFolder
 
@@ -10,7 +10,7 @@ from recordings.storage import RecordingFolder
 @pytest.fixture
 def recorded(tmp_path):
     folder = RecordingFolder(tmp_path, bytes(32))
-    writer = answers.AnswerWriter(folder.create("a"))
+    writer = statement_log.StatementLogWriter(folder.create("a"))
     writer.write(2, 0.1, statement="select\n\x1b[2J a", arguments=["x"], policy="p" * 64)
     writer.write(3, 0.1, statement="drop table t", policy="p" * 64)
     writer.write(2, 0.2, columns=["a", "名"])
@@ -23,7 +23,7 @@ def recorded(tmp_path):
 
 
 def test_a_pipeline_reads_as_statements_each_with_its_table(recorded):
-    assert list(answers.render(io.BytesIO(recorded))) == [
+    assert list(statement_log.render(io.BytesIO(recorded))) == [
         "-- step 2, at 0.1s, policy pppppppppppp",
         "select",
         r"\x1b[2J a",
@@ -40,7 +40,7 @@ def test_a_pipeline_reads_as_statements_each_with_its_table(recorded):
 
 
 def test_it_reads_up_to_any_cut_and_names_damage(recorded):
-    lengths = [len(list(answers.render(io.BytesIO(recorded[:cut])))) for cut in range(len(recorded) + 1)]
+    lengths = [len(list(statement_log.render(io.BytesIO(recorded[:cut])))) for cut in range(len(recorded) + 1)]
     assert lengths == sorted(lengths) and lengths[-1] == 12
     with pytest.raises(BadCast, match="line 3"):
-        list(answers.render(io.BytesIO(recorded.replace(b'"drop', b"drop"))))
+        list(statement_log.render(io.BytesIO(recorded.replace(b'"drop', b"drop"))))

@@ -8,10 +8,10 @@ from pathlib import Path
 import pexpect
 import pytest
 
-from recordings.cast import MAX_LINE, BadCast, CastWriter, Event, Header, dump, join, read
+from recordings.cast import MAX_LINE, BadCast, CastEvent, CastHeader, CastWriter, dump, join, read
 from recordings.storage import RecordingFolder
 
-HEADER = Header(120, 40, 1_700_000_000, "xterm", None, "web-1")
+HEADER = CastHeader(120, 40, 1_700_000_000, "xterm", None, "web-1")
 
 
 class Memory:
@@ -57,10 +57,10 @@ def test_it_reads_back_and_asciinema_plays_it(tmp_path):
         header, events = read(file)
         assert header == HEADER
         assert list(events) == [
-            Event(0.01, "o", "olá "),
-            Event(0.02, "r", "80x24"),
-            Event(0.03, "m", "note"),
-            Event(0.03, "o", "MARK\r\n"),
+            CastEvent(0.01, "o", "olá "),
+            CastEvent(0.02, "r", "80x24"),
+            CastEvent(0.03, "m", "note"),
+            CastEvent(0.03, "o", "MARK\r\n"),
         ]
     with folder.open("a.cast") as file:
         (tmp_path / "plain.cast").write_bytes(file.read())
@@ -86,7 +86,7 @@ def test_output_whole_and_byte_by_byte(data, terminal, text):
 def test_whatever_is_written_can_be_read():
     assert recorded([b"\0" * MAX_LINE]) == "\0" * MAX_LINE
     sink = Memory()
-    CastWriter(sink, Header(0, 0, 1, "\udcff", "\1" * MAX_LINE), terminal=True)
+    CastWriter(sink, CastHeader(0, 0, 1, "\udcff", "\1" * MAX_LINE), terminal=True)
     header, _ = read(io.BytesIO(sink.data))
     assert (header.width, header.height, header.term, header.command[-1]) == (80, 24, "\ufffd", "…")
 
@@ -102,7 +102,7 @@ def test_nothing_follows_a_failed_write(tmp_path, monkeypatch):
         writer.output(2, b"lost\xe6")
     assert writer.close() == folder.digest("a")
     with folder.open("a") as file:
-        assert events_of(file.read()) == [Event(1, "o", "kept")]
+        assert events_of(file.read()) == [CastEvent(1, "o", "kept")]
 
 
 def test_a_failed_header_closes_the_sink():
@@ -113,7 +113,7 @@ def test_a_failed_header_closes_the_sink():
 
 
 def test_it_plays_up_to_any_cut():
-    events = [Event(1, "o", "é"), Event(2, "o", "漢")]
+    events = [CastEvent(1, "o", "é"), CastEvent(2, "o", "漢")]
     data = cast(HEADER, *events)
     for cut in range(len(cast(HEADER)), len(data)):
         assert events_of(data[:cut]) == events[: data[:cut].count(b"]")]
@@ -122,7 +122,7 @@ def test_it_plays_up_to_any_cut():
 @pytest.mark.parametrize("line", [b"x", b"{}", b'[1,"o"]', b'[-1,"o",""]', b'[1e99,"o",""]', b'[1,"o",2]', b"[" * 5000])
 def test_a_bad_line_is_named(line):
     with pytest.raises(BadCast, match="line 3"):
-        events_of(cast(HEADER, Event(0, "o", "a")) + line + b"\n")
+        events_of(cast(HEADER, CastEvent(0, "o", "a")) + line + b"\n")
 
 
 def test_a_long_line_is_not_read_whole():
@@ -153,20 +153,20 @@ def test_join():
     def opener(data):
         return lambda: opened.append(io.BytesIO(data)) or opened[-1]
 
-    first = cast(replace(HEADER, command="ls\x1b"), Event(2, "o", "a"), Event(1, "r", "80x24"))
-    second = cast(Header(80, 24, 5), Event(1, "o", "b\r\n"))
-    third = cast(replace(HEADER, command="id"), Event(0.5, "o", "c"))
+    first = cast(replace(HEADER, command="ls\x1b"), CastEvent(2, "o", "a"), CastEvent(1, "r", "80x24"))
+    second = cast(CastHeader(80, 24, 5), CastEvent(1, "o", "b\r\n"))
+    third = cast(replace(HEADER, command="id"), CastEvent(0.5, "o", "c"))
     header, events = join([opener(data) for data in (b'{"vers', first, second, third)])
     assert header == HEADER
     assert list(events) == [
-        Event(0, "o", "$ ls\\x1b\r\n"),
-        Event(2, "o", "a"),
-        Event(2, "r", "80x24"),
-        Event(2, "o", "\r\n"),
-        Event(3, "o", "b\r\n"),
-        Event(3, "r", "120x40"),
-        Event(3, "o", "$ id\r\n"),
-        Event(3.5, "o", "c"),
+        CastEvent(0, "o", "$ ls\\x1b\r\n"),
+        CastEvent(2, "o", "a"),
+        CastEvent(2, "r", "80x24"),
+        CastEvent(2, "o", "\r\n"),
+        CastEvent(3, "o", "b\r\n"),
+        CastEvent(3, "r", "120x40"),
+        CastEvent(3, "o", "$ id\r\n"),
+        CastEvent(3.5, "o", "c"),
     ]
     assert all(stream.closed for stream in opened)
     with pytest.raises(BadCast):
@@ -175,6 +175,6 @@ def test_join():
 
 def test_a_dump_is_safe_to_print():
     text = "é\x1b\x7f\x9b\u202e\u2066"
-    data = cast(replace(HEADER, title=text), Event(0, "o", text))
+    data = cast(replace(HEADER, title=text), CastEvent(0, "o", text))
     assert data.decode().replace("\n", "").isprintable()
-    assert events_of(data) == [Event(0, "o", text)]
+    assert events_of(data) == [CastEvent(0, "o", text)]

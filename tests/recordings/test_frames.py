@@ -8,7 +8,7 @@ import zlib
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from recordings.frames import MAX_PLAIN, Encoder
+from recordings.frames import MAX_PLAIN, FrameEncoder
 from recordings.storage import Damaged, RecordingFolder
 from tests.recordings.support import KEY, digest_of
 
@@ -163,7 +163,7 @@ def test_compacting_waits_for_the_writer_and_keeps_the_digest_and_readers(folder
 
 def test_memory_is_bounded(folder, tmp_path):
     folder.put("large", LINES[0] * 1_000_000)
-    (tmp_path / "bomb").write_bytes(Encoder(KEY, "bomb").frame(bytes(40 * MAX_PLAIN), compress=True))
+    (tmp_path / "bomb").write_bytes(FrameEncoder(KEY, "bomb").frame(bytes(40 * MAX_PLAIN), compress=True))
     tracemalloc.start()
     try:
         folder.compact("large")

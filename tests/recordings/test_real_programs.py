@@ -8,11 +8,11 @@ import tempfile
 import pexpect
 import pytest
 
-from recordings.cast import Event, Header
+from recordings.cast import CastEvent, CastHeader
 from recordings.emulator import FULL_SCREEN
 from recordings.transcript import transcribe
 
-HEADER = Header(40, 12, 0)
+HEADER = CastHeader(40, 12, 0)
 SHELLS = {
     "bash": "bash --norc --noprofile",
     "dash": "dash -i",
@@ -44,7 +44,7 @@ class Terminal:
         self.child.send(keys)
         while not re.search(until, text := self.transcript.text):
             try:
-                self.events.append(Event(len(self.events), "o", self.child.read_nonblocking(4096, 20)))
+                self.events.append(CastEvent(len(self.events), "o", self.child.read_nonblocking(4096, 20)))
             except (pexpect.TIMEOUT, pexpect.EOF):
                 pytest.fail(f"no {until!r} in:\n{text}")
 
@@ -53,7 +53,7 @@ class Terminal:
         self.child.send("\x03")
         while not re.search(until, self.transcript.text):
             try:
-                self.events.append(Event(len(self.events), "o", self.child.read_nonblocking(4096, 2)))
+                self.events.append(CastEvent(len(self.events), "o", self.child.read_nonblocking(4096, 2)))
             except pexpect.TIMEOUT:
                 self.child.send("\x03")
 

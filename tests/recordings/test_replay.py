@@ -4,10 +4,10 @@ from itertools import count
 
 import pytest
 
-from recordings.cast import BadCast, Event, Header
-from recordings.replay import Clock, play
+from recordings.cast import BadCast, CastEvent, CastHeader
+from recordings.replay import ReplayClock, play
 
-ABC = [Event(1, "o", "a"), Event(2, "o", "b"), Event(3, "o", "c")]
+ABC = [CastEvent(1, "o", "a"), CastEvent(2, "o", "b"), CastEvent(3, "o", "c")]
 
 
 class Viewer:
@@ -31,8 +31,8 @@ class Viewer:
             await asyncio.sleep(0)
 
     async def play(self, events, **options):
-        clock = Clock(lambda: self.now, self.sleep)
-        await play(Header(80, 24, 0), events, self.write, self.pressed.get, clock=clock, **options)
+        clock = ReplayClock(lambda: self.now, self.sleep)
+        await play(CastHeader(80, 24, 0), events, self.write, self.pressed.get, clock=clock, **options)
         return self.shown[:-1]
 
 
@@ -46,7 +46,7 @@ def played(events, keys=(), **options):
 
 
 def test_speed_and_idle_time():
-    events = [Event(1, "o", "a"), Event(50, "r", "1x1"), Event(70, "o", "\a"), Event(99, "o", "b")]
+    events = [CastEvent(1, "o", "a"), CastEvent(50, "r", "1x1"), CastEvent(70, "o", "\a"), CastEvent(99, "o", "b")]
     assert played(events) == [(1, b"a"), (3, b"b")]
     assert played(events, speed=2, idle=10) == [(0.5, b"a"), (5.5, b"b")]
 
@@ -64,7 +64,7 @@ def test_keys_change_the_speed_within_bounds():
 
 @pytest.mark.parametrize("keys", [[b"q"], [b"\x03"], [b" ", b"q"]])
 def test_quitting_an_endless_recording(keys):
-    assert played((Event(at, "o", "a") for at in count()), {b"a": keys}) == [(0, b"a")]
+    assert played((CastEvent(at, "o", "a") for at in count()), {b"a": keys}) == [(0, b"a")]
 
 
 @pytest.mark.parametrize("resume", [b" ", b""])
@@ -88,13 +88,13 @@ def test_pause_step_and_resume(resume):
 def test_output_is_filtered_and_read_off_the_loop():
     def events():
         assert threading.current_thread() is not threading.main_thread()
-        yield from [Event(0, "o", "a\x1b]52;c;"), Event(0, "o", "aGk=\ab\x1b["), Event(0, "o", "6n\x1b")]
+        yield from [CastEvent(0, "o", "a\x1b]52;c;"), CastEvent(0, "o", "aGk=\ab\x1b["), CastEvent(0, "o", "6n\x1b")]
 
     assert played(events()) == [(0, b"a"), (0, b"b")]
 
 
 def test_only_modes_that_were_shown_are_switched_off():
-    events = [Event(0, "o", "a"), Event(1, "o", "\x1b[?1049h"), Event(2, "o", "\x1b[?1049l")]
+    events = [CastEvent(0, "o", "a"), CastEvent(1, "o", "\x1b[?1049h"), CastEvent(2, "o", "\x1b[?1049l")]
     for keys, left in [({b"a": [b"q"]}, False), ({b"\x1b[?1049h": [b"q"]}, True), ({}, False)]:
         viewer = Viewer(keys)
         asyncio.run(viewer.play(events))
@@ -149,7 +149,7 @@ def test_a_key_or_its_failure_ends_a_long_wait():
             await asleep.wait()
             raise ConnectionResetError
 
-        await play(Header(80, 24, 0), ABC, Viewer().write, read_key, clock=Clock(sleep=for_ever))
+        await play(CastHeader(80, 24, 0), ABC, Viewer().write, read_key, clock=ReplayClock(sleep=for_ever))
 
     with pytest.raises(ConnectionResetError):
         asyncio.run(main())

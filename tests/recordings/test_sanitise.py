@@ -4,7 +4,7 @@ import tracemalloc
 
 import pytest
 
-from recordings.sanitise import Sanitiser, plain
+from recordings.sanitise import Sanitiser, printable
 
 DRAWING = [
     *["é漢\t\b\r\n", "\x1b[1;38;2;1;2;3m", "\x1b[4:3m", "\x1b[3;4H", "\x1b[;4H", "\x1b[2J", "\x1b[K"],
@@ -69,4 +69,4 @@ def test_any_mixture_cut_anywhere_only_draws():
 
 
 def test_plain():
-    assert plain("é 漢\n\x1b\x9b\u202e\u200b\udcff") == r"é 漢\n\x1b\x9b\u202e\u200b\udcff"
+    assert printable("é 漢\n\x1b\x9b\u202e\u200b\udcff") == r"é 漢\n\x1b\x9b\u202e\u200b\udcff"

@@ -10,7 +10,7 @@ from recordings import remote, spool, uploader
 from recordings.bucket import split
 from recordings.remote import FULL_PIECE, piece_key, pieces
 from recordings.spool import Spool
-from recordings.storage import Damaged, Late, Unavailable
+from recordings.storage import Damaged, NotYetUploaded, Unavailable
 from recordings.uploader import Uploader
 from tests.harness.waiting import until
 from tests.recordings.support import KEY, NAME, Faulty, Memory, digest_of, read
@@ -119,7 +119,7 @@ def test_with_the_bucket_away_writing_goes_on_and_nothing_is_called_missing(here
     sink.write(b"kept")
     backlog = until(lambda: (now := sender.step()).away and now)
     assert (backlog.files, backlog.size) == (1, dict(here.files())[NAME])
-    here.tell_backlog(backlog)
+    here.publish_backlog(backlog)
     assert here.backlog().away and here.backlog().size == backlog.size
     assert read(here) == b"kept"
     for look in (there.open, there.exists, there.digest, there.remove, there.adopt):
@@ -130,7 +130,7 @@ def test_with_the_bucket_away_writing_goes_on_and_nothing_is_called_missing(here
         here.deliver([NAME])
     bucket.away = False
     sender.release(NAME)
-    assert here.holds(NAME)
+    assert here.is_local(NAME)
     send(sender)
     assert read(there) == b"kept" and sender.failure is None
 
@@ -168,7 +168,7 @@ def test_one_that_has_ended_is_late_until_all_of_it_is_there(there, sink, sender
     closed[NAME] = digest_of(b"one two").sha256
     for part in (b"one", b" two"):
         for look in (there.open, there.exists, there.digest):
-            with pytest.raises(Late, match="has not reached"):
+            with pytest.raises(NotYetUploaded, match="has not reached"):
                 look(NAME)
         sink.write(part)
         send(sender)

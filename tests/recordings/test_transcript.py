@@ -5,16 +5,17 @@ from itertools import repeat
 import pyte
 import pytest
 
-from recordings.cast import BadCast, Event, Header
+from recordings.cast import BadCast, CastEvent, CastHeader
+from recordings.commands import EnteredCommand
 from recordings.emulator import FULL_SCREEN
 from recordings.screen import Screen
-from recordings.transcript import CUT, GAP, Command, Limits, Transcript, transcribe
+from recordings.transcript import CUT, GAP, Transcript, TranscriptLimits, transcribe
 
-HEADER = Header(10, 4, 0)
+HEADER = CastHeader(10, 4, 0)
 
 
 def of(*parts, header=HEADER, terminal=True, **options):
-    events = [Event(at, "o", part) if isinstance(part, str) else part for at, part in enumerate(parts)]
+    events = [CastEvent(at, "o", part) if isinstance(part, str) else part for at, part in enumerate(parts)]
     return transcribe(header, events, terminal=terminal, **options)
 
 
@@ -44,15 +45,15 @@ def test_text(output, text):
 
 
 def test_resizing_loses_nothing():
-    parts = ["123456789\r\nb\r\nc\r\nd", Event(1, "r", "4x2"), Event(1, "r", "bad"), "\r\nabcdef\rX"]
+    parts = ["123456789\r\nb\r\nc\r\nd", CastEvent(1, "r", "4x2"), CastEvent(1, "r", "bad"), "\r\nabcdef\rX"]
     assert of(*parts).text == "123456789\nb\nc\nd\nabcdXf\n"
 
 
 @pytest.mark.parametrize("size", [0, -1, 65535])
 def test_hostile_sizes_and_counts(size):
     counts = "".join(f"\x1b[999999999{final}" for final in "@LMPSTXb")
-    parts = ["漢", counts, "\x1b[99999;99999Ha", Event(0, "r", f"{size}x{size}"), "\x1b[99999;99999Hend"]
-    transcript = of(*parts, header=Header(size, size, 0))
+    parts = ["漢", counts, "\x1b[99999;99999Ha", CastEvent(0, "r", f"{size}x{size}"), "\x1b[99999;99999Hend"]
+    transcript = of(*parts, header=CastHeader(size, size, 0))
     assert transcript.gaps == 0
     assert transcript.text.endswith("end\n")
     assert len(transcript.text) < 3000
@@ -67,7 +68,7 @@ def test_an_emulator_error_leaves_one_gap(monkeypatch):
 @pytest.mark.parametrize("terminal", [True, False])
 def test_markers_and_damage(terminal):
     def events():
-        yield from [Event(0, "o", "a"), Event(0, "m", "note\x1b"), Event(0, "o", "b" * 600)]
+        yield from [CastEvent(0, "o", "a"), CastEvent(0, "m", "note\x1b"), CastEvent(0, "o", "b" * 600)]
         raise BadCast("line 5")
 
     expected = Transcript(f"a\n[note\\x1b]\n{'b' * 600}\n{GAP}\n", (), 1)
@@ -77,15 +78,15 @@ def test_markers_and_damage(terminal):
 @pytest.mark.parametrize(
     ("terminal", "output", "limits"),
     [
-        (True, ["line\r\n"], Limits(characters=100, cpu_seconds=1e9)),
-        (False, ["line\r\n"], Limits(characters=100, cpu_seconds=1e9)),
-        (True, ["\x1b[?47hline\r\n"], Limits(characters=100, cpu_seconds=1e9)),
-        (True, ["\x1b[H"], Limits(cpu_seconds=0)),
-        (True, ["\r\x1b[K\x1b[?2004h$ a\x1b[?2004l"], Limits(commands=5, cpu_seconds=1e9, characters=10**15)),
+        (True, ["line\r\n"], TranscriptLimits(characters=100, cpu_seconds=1e9)),
+        (False, ["line\r\n"], TranscriptLimits(characters=100, cpu_seconds=1e9)),
+        (True, ["\x1b[?47hline\r\n"], TranscriptLimits(characters=100, cpu_seconds=1e9)),
+        (True, ["\x1b[H"], TranscriptLimits(cpu_seconds=0)),
+        (True, ["\r\x1b[K\x1b[?2004h$ a\x1b[?2004l"], TranscriptLimits(commands=5, cpu_seconds=1e9, characters=10**15)),
     ],
 )
 def test_an_endless_recording_ends_with_a_mark(terminal, output, limits):
-    events = (Event(0, "o", part) for parts in repeat(output) for part in parts)
+    events = (CastEvent(0, "o", part) for parts in repeat(output) for part in parts)
     transcript = transcribe(HEADER, events, terminal=terminal, limits=limits)
     assert (transcript.text.splitlines()[-1], transcript.gaps) == (CUT, 1)
 
@@ -94,7 +95,7 @@ def test_plain_lines_are_not_emulated(monkeypatch):
     drawn, draw = [], Screen.draw
     monkeypatch.setattr(Screen, "draw", lambda self, text: drawn.append(text) or draw(self, text))
     output = "".join(f"line {number}\r\n" for number in range(20_000))
-    transcript = of(*[Event(0, "o", output[at : at + 4095]) for at in range(0, len(output), 4095)])
+    transcript = of(*[CastEvent(0, "o", output[at : at + 4095]) for at in range(0, len(output), 4095)])
     assert transcript.text == output.replace("\r", "")
     assert len(drawn) < 50
 
@@ -114,28 +115,32 @@ def test_random_output_is_the_same_by_both_paths_and_has_no_controls():
 
 
 def test_without_a_terminal():
-    header = Header(10, 4, 0, command="echo a\necho \x1b")
+    header = CastHeader(10, 4, 0, command="echo a\necho \x1b")
     transcript = of("$ ", "a\tb\r", "\n\x1b[1mc\x07\b\rd", header=header, terminal=False)
-    assert transcript == Transcript("$ a\tb\nc\nd", (Command(0, "echo a\necho \\x1b"),), 0)
+    assert transcript == Transcript("$ a\tb\nc\nd", (EnteredCommand(0, "echo a\necho \\x1b"),), 0)
 
 
 def test_commands_have_their_time_and_output_is_not_a_command():
     transcript = of("$ ", "cat f", "\r\n# comment\r\n$ other\r\n" + "a\r\n" * 300 + "$ ", "id\r\n")
-    assert transcript.commands == (Command(2, "cat f"), Command(3, "id"))
+    assert transcript.commands == (EnteredCommand(2, "cat f"), EnteredCommand(3, "id"))
 
 
 def test_a_pause_after_bulk_output_does_not_move_a_command():
-    transcript = of("$ ", Event(5, "o", "cat f\r\n" + "line\r\n" * 200), Event(69, "o", "$ "))
-    assert transcript.commands == (Command(5, "cat f"),)
+    transcript = of("$ ", CastEvent(5, "o", "cat f\r\n" + "line\r\n" * 200), CastEvent(69, "o", "$ "))
+    assert transcript.commands == (EnteredCommand(5, "cat f"),)
 
 
 def test_a_command_is_listed_once_if_output_rests_after_its_editor_has_stopped():
-    assert of("$ \x1b[?2004h", "id\x1b[?2004l", "\r\r\n").commands == (Command(1, "id"),)
+    assert of("$ \x1b[?2004h", "id\x1b[?2004l", "\r\r\n").commands == (EnteredCommand(1, "id"),)
 
 
 def test_a_script_of_more_lines_than_are_listed_is_whole_in_the_text():
-    transcript = of(Event(1, "i", "a\n\n\tb\x1b\r\nc\n"), "done", terminal=False, limits=Limits(commands=2))
-    assert transcript == Transcript("> a\n> \n>  b\\x1b\n> c\ndone", (Command(1, "a"), Command(1, "b\\x1b")), 0)
+    transcript = of(
+        CastEvent(1, "i", "a\n\n\tb\x1b\r\nc\n"), "done", terminal=False, limits=TranscriptLimits(commands=2)
+    )
+    assert transcript == Transcript(
+        "> a\n> \n>  b\\x1b\n> c\ndone", (EnteredCommand(1, "a"), EnteredCommand(1, "b\\x1b")), 0
+    )
 
 
 def test_typing_a_comment_in_an_editor_is_not_a_command():
@@ -143,12 +148,12 @@ def test_typing_a_comment_in_an_editor_is_not_a_command():
 
 
 def test_a_redraw_does_not_lose_the_prompt():
-    assert of("\x1b[?1049h$ ", "\x1b[H$ \r\n\r\n\x1b[1;3Hid\r\n").commands == (Command(1, "id"),)
+    assert of("\x1b[?1049h$ ", "\x1b[H$ \r\n\r\n\x1b[1;3Hid\r\n").commands == (EnteredCommand(1, "id"),)
 
 
 def test_the_stored_form():
     stored = b'{"version":1,"text":"a\\n","commands":[{"time":1.5,"text":"ls"}],"gaps":2}'
-    transcript = Transcript("a\n", (Command(1.5, "ls"),), 2)
+    transcript = Transcript("a\n", (EnteredCommand(1.5, "ls"),), 2)
     assert (transcript.to_json(), Transcript.from_json(stored)) == (stored, transcript)
     for bad in (b"", b"[]", stored.replace(b":1,", b":2,"), stored.replace(b"time", b"when")):
         with pytest.raises(ValueError):

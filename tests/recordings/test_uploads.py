@@ -14,7 +14,7 @@ from bastion.base.clock import Clock
 from bastion.store.tables import events, recordings
 from recordings import spool
 from recordings.spool import Spool
-from recordings.storage import Late
+from recordings.storage import NotYetUploaded
 from tests.harness.waiting import until
 from tests.recordings.support import NAME, Faulty, Memory, read
 
@@ -51,7 +51,7 @@ def test_files_stay_on_disk_until_they_are_delivered_and_transcribed(storage):
     for state in ("open", "closed"):
         listed(storage, state)
         tend(keeper)
-        assert uploads.move(storage) == 0 and folder.holds(NAME) and folder.holds(TRANSCRIPT)
+        assert uploads.move(storage) == 0 and folder.is_local(NAME) and folder.is_local(TRANSCRIPT)
     listed(storage, "transcribed")
     tend(keeper)
     assert not list(folder.files()) and read(folder) == read(folder, TRANSCRIPT) == b"content"
@@ -59,7 +59,7 @@ def test_files_stay_on_disk_until_they_are_delivered_and_transcribed(storage):
 
 def test_only_one_without_a_transcript_can_be_late(storage):
     listed(storage, "closed")
-    with pytest.raises(Late):
+    with pytest.raises(NotYetUploaded):
         storage.recordings.exists(NAME)
     listed(storage, "transcribed")
     assert not storage.recordings.exists(NAME)

@@ -18,7 +18,7 @@ from bastion.audit.verify import verify
 from bastion.base.clock import Clock, stamp
 from bastion.base.disk import sync_folder, write_whole
 from bastion.store.database import Store, StoreError
-from recordings.storage import Late, RecordingFolder
+from recordings.storage import NotYetUploaded, RecordingFolder
 
 # Written last, so a folder without it is no backup.
 MANIFEST = "backup.json"
@@ -63,7 +63,7 @@ def _copy(storage: Storage, copy: Store, *, recordings: bool) -> VerificationRep
         with copy.reading() as db:
             for file in contents.files(db) if recordings else ():
                 # Verifying names it.
-                with contextlib.suppress(Late):
+                with contextlib.suppress(NotYetUploaded):
                     contents.copy_file(storage.recordings, files, file.name)
     # In a shared database the keys are rows, and stay encrypted.
     if not store.shared:

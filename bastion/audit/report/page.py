@@ -6,7 +6,7 @@ from importlib.resources import files
 import jinja2
 
 from bastion.audit.report.summary import Summary
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 _LONGEST_TEXT = 300
 
@@ -19,7 +19,7 @@ def render(language: str, summary: Summary, **facts: object) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
         # The page may be printed on a terminal on its way to a file.
-        finalize=lambda value: plain(value) if type(value) is str else value,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
     pages.filters.update(
         number=lambda count: f"{count:,}".replace(",", words["thousands"]),

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from bastion.gate.write_back.memory import SessionMemory
 from bastion.masking.fingerprints import ANY_FIELD, Fingerprint, context, null_shape
 from protocols.contract import Action, Write, WrittenBack
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 REMOVALS = ("delete", "erase", "empty", "drop")
 # A DELETE that names more rows than this is taken to reach any row.
@@ -32,7 +32,7 @@ class DeletionGuard:
             copies = [_about("dumped", table), *[_about("read", table)] * (write.how == "drop")]
             if await memory.known(copies) and not await memory.find([(memory.lately, _about("erased", table))]):
                 raise WrittenBack(
-                    plain(
+                    printable(
                         f"your copy of {write.place} holds masks and cannot be loaded, so this would lose its rows for "
                         "good. Write only what you changed, or ask for a grant with `reveal` and copy it again. To "
                         f"erase the rows on purpose, first run `DELETE FROM {table} WHERE true`"

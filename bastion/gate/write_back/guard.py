@@ -14,7 +14,7 @@ from bastion.gate.write_back.values import WrittenValue, mask_refused, null_refu
 from bastion.masking import fingerprints
 from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, SentText, ShownMasks, context
 from protocols.contract import Action, Refused, Write, WrittenBack
-from recordings.sanitise import plain
+from recordings.sanitise import printable
 
 # Writes of more bytes than this are read in a thread.
 _ON_THE_LOOP = 32 << 10
@@ -95,7 +95,7 @@ class WriteBackGuard:
         if data is None:
             if hidden and write.how == "wipe":
                 why = f"a NULL here would erase all of {value.place}, with masked keys that you have not seen"
-                raise WrittenBack(plain(f"{why}. Write only what you changed: JSON's own null is `'null'::jsonb`"))
+                raise WrittenBack(printable(f"{why}. Write only what you changed: JSON's own null is `'null'::jsonb`"))
             if hidden and write.how == "update" and not value.is_leaf and write.column.form not in ("text", "json"):
                 raise null_refused(value)
             return

@@ -16,7 +16,7 @@ from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError
 from protocols.contract import Code, Refused
-from protocols.tasks import Tasks
+from protocols.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
 _HOUR, _DAY = 3600, 86400

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bastion.audit import formats
-from recordings.answers import AnswerWriter
+from recordings.statement_log import StatementLogWriter
 from tests.bastion.audit import outsider
 from tests.harness.bastion import POLICY, USERS
 from tests.harness.history import History
@@ -159,7 +159,7 @@ def test_a_users_export_has_the_approvals_of_their_requests(storage, tmp_path):
 
 def test_rows_are_exported_one_by_one_and_a_changed_recording_is_withheld(storage, tmp_path):
     past, name = History(storage, tmp_path), "day/s.1.answers.jsonl"
-    writer = AnswerWriter(storage.recordings.create(name))
+    writer = StatementLogWriter(storage.recordings.create(name))
     writer.write(2, 0, columns=["a"])
     writer.write(2, 0, rows=[["\x9b1"], [None]])
     past.add(1, "action.end", session="s", step=1, recording=name, recording_sha256=writer.close().sha256)

@@ -10,7 +10,7 @@ import pytest
 from bastion.config.values import Endpoint
 from bastion.connector import allow, link, outbound, reverse_tunnel, wire
 from protocols.contract import Refused
-from protocols.ssh.wire import Fields
+from protocols.ssh.wire import PacketReader
 from tests.harness.daemon import free_port
 from tests.harness.waiting import DEADLINE
 
@@ -67,7 +67,7 @@ def test_a_bastion_that_is_down_or_hangs_up_gives_no_link(monkeypatch):
 def test_nothing_is_dialled_for_a_link_that_has_gone(monkeypatch):
     async def work():
         way_out = outbound.OutboundDialler(lambda: settings)
-        way_out.opened(channel, wire.STREAM, Fields(wire.pack_address(Endpoint("127.0.0.1", 1))))
+        way_out.opened(channel, wire.STREAM, PacketReader(wire.pack_address(Endpoint("127.0.0.1", 1))))
         await way_out.drain()
 
     settings = SimpleNamespace(allow=[allow.rule("127.0.0.1:*")], max_connections=1, drain=DEADLINE)

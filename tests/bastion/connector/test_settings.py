@@ -13,7 +13,7 @@ from bastion.config.values import Endpoint
 from bastion.connector import allow, settings, wire
 from bastion.loader import load
 from protocols.contract import Malformed
-from protocols.ssh.wire import Fields
+from protocols.ssh.wire import PacketReader
 from tests.bastion.connector.support import tcp
 from tests.harness.bastion import toml
 from tests.harness.connector import Connector
@@ -75,12 +75,12 @@ def test_damaged_messages_are_malformed_or_whole():
         (wire.RelayList.read, relay_list.packed(), relay_list),
         (wire.read_address, wire.pack_address(address), address),
     ):
-        assert read(Fields(data)) == value
+        assert read(PacketReader(data)) == value
         for at in range(len(data)):
             with pytest.raises(Malformed):
-                read(Fields(data[:at]))
+                read(PacketReader(data[:at]))
             with contextlib.suppress(Malformed):
-                assert read(Fields(data[:at] + chance.randbytes(len(data) - at))) is not None
+                assert read(PacketReader(data[:at] + chance.randbytes(len(data) - at))) is not None
 
 
 @pytest.mark.parametrize(

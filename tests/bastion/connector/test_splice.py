@@ -7,9 +7,9 @@ import pytest
 import uvloop
 
 from bastion.connector import splice
-from protocols import streams
 from protocols.ssh.channel import Channel
-from protocols.ssh.wire import Fields
+from protocols.ssh.wire import PacketReader
+from protocols.transport import streams
 from tests.harness.waiting import DEADLINE
 
 
@@ -28,7 +28,7 @@ class Line:
         return True
 
     def send(self, kind, payload):
-        asyncio.get_running_loop().call_soon(self.far.receive, kind, Fields(payload, 4))
+        asyncio.get_running_loop().call_soon(self.far.receive, kind, PacketReader(payload, 4))
 
 
 @pytest.fixture

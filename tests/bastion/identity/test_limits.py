@@ -12,7 +12,7 @@ from starlette.applications import Starlette
 
 from bastion.console import listener
 from bastion.server.tls_acceptor import TlsAcceptor
-from protocols.throttle import LoginLimits, Throttle, origin
+from protocols.transport.throttle import LoginLimits, Throttle, origin
 from tests.harness.waiting import until
 
 

@@ -11,7 +11,7 @@ import paramiko
 import pytest
 
 from protocols.contract import Malformed
-from protocols.proxy import read_header
+from protocols.transport.proxy import read_header
 from tests.harness.daemon import free_port
 from tests.harness.waiting import DEADLINE, until
 

@@ -1,11 +1,11 @@
 import contextlib
 import struct
 
-from protocols.buffered import Buffered
 from protocols.contract import FieldMasks, Malformed, Refused
 from protocols.postgres import cells, copy, startup, wire
 from protocols.postgres.analysis import tokens
 from protocols.postgres.describe import Describer, split
+from protocols.transport.buffered import ReceiveBuffer
 from tests.fuzz.target import Tape, now, same_however_cut, target
 
 _READERS = {b"B": wire.read_bind, b"T": wire.read_description, b"D": wire.read_row, b"E": wire.read_report}
@@ -54,7 +54,7 @@ def postgres_wire(choice, data):
 )
 def postgres_startup(choice, data):
     async def greeted(client):
-        source = Buffered(client.read)
+        source = ReceiveBuffer(client.read)
         hello = await startup.greet(client, source, None)
         if isinstance(hello, startup.Cancel):
             return hello

@@ -1,8 +1,8 @@
 import ipaddress
 
-from protocols.buffered import Buffered
 from protocols.contract import Malformed
-from protocols.proxy import read_header
+from protocols.transport.buffered import ReceiveBuffer
+from protocols.transport.proxy import read_header
 from tests.fuzz.target import Tape, now, target
 
 _V2 = b"\r\n\r\n\0\r\nQUIT\n"
@@ -21,7 +21,7 @@ _V2 = b"\r\n\r\n\0\r\nQUIT\n"
     ],
 )
 def proxy_headers(choice, data):
-    source = Buffered(Tape([data]).read)
+    source = ReceiveBuffer(Tape([data]).read)
     if peer := now(read_header(source.exactly)):
         assert str(ipaddress.ip_address(peer[0])) == peer[0] and 0 <= peer[1] < 1 << 16
     size = 16 + int.from_bytes(data[14:16]) if data.startswith(_V2) else data.index(b"\r\n") + 2

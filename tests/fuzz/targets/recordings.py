@@ -1,8 +1,8 @@
 import io
 
-from recordings import answers as answer_files
 from recordings import cast
-from recordings.frames import Damaged, Decoder, Encoder
+from recordings import statement_log as answer_files
+from recordings.frames import Damaged, FrameDecoder, FrameEncoder
 from recordings.sanitise import Sanitiser
 from recordings.transcript import Transcript, transcribe
 from tests.fuzz.target import cut, same_however_cut, target
@@ -25,10 +25,10 @@ def harmless(choice, data):
 
 @target(seeds=_SCREENS)
 def emulator(choice, data):
-    events = [cast.Event(0, "o", piece) for piece in cut(choice | 4, data.decode(errors="replace"))]
+    events = [cast.CastEvent(0, "o", piece) for piece in cut(choice | 4, data.decode(errors="replace"))]
     if choice & 2:
-        events.insert(len(events) // 2, cast.Event(0, "r", f"{choice // 8}x{choice % 5}"))
-    made = transcribe(cast.Header(20, 6, 0), events, terminal=not choice & 1 or choice > 1)
+        events.insert(len(events) // 2, cast.CastEvent(0, "r", f"{choice // 8}x{choice % 5}"))
+    made = transcribe(cast.CastHeader(20, 6, 0), events, terminal=not choice & 1 or choice > 1)
     assert "\x1b" not in made.text
     assert not made.gaps, "the emulator raised"
     assert Transcript.from_json(made.to_json()) == made
@@ -39,10 +39,10 @@ def frames(choice, data):
     """Nothing that a fuzzer makes up will decrypt, so the input is also written, and then laid over its own file."""
 
     def read(file):
-        with Decoder(io.BytesIO(file), _KEY, "name") as decoder:
+        with FrameDecoder(io.BytesIO(file), _KEY, "name") as decoder:
             return decoder.read(), decoder.is_plain
 
-    encoder = Encoder(_KEY, "name")
+    encoder = FrameEncoder(_KEY, "name")
     file = b"".join(encoder.frame(piece, compress=bool(choice & 1)) for piece in (data[:40], data[40:]) if piece)
     assert read(file)[0] == data
     plain, unencrypted = read(file[:choice] + data[:4] + file[choice + 4 :] if choice & 2 else data)

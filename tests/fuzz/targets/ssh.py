@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 from protocols.contract import Malformed, Pair, Refused
 from protocols.ssh import describe, sftp_wire
+from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.paths import readable
-from protocols.ssh.scp import Scp
-from protocols.ssh.sftp import Sftp
-from protocols.ssh.start import Start
+from protocols.ssh.scp import ScpPump
+from protocols.ssh.sftp import SftpPump
 from protocols.ssh.transfers import recognise
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.wire import PacketReader, string, uint32
 from tests.fuzz.target import Tape, same_however_cut, target
 
 _REQUESTS = (b"pty-req", b"env", b"window-change", b"signal", b"exec", b"subsystem", b"shell", b"break", b"x11-req")
@@ -115,20 +115,20 @@ _OK, _HANDLE = uint32(0) + string("") * 2, string("h")
     ],
 )
 def sftp(choice, data):
-    fields, packets = Fields(data), []
+    fields, packets = PacketReader(data), []
     with contextlib.suppress(Malformed):
         # Fewer than may be in flight, since the pump would rightly wait for the target.
         while len(packets) < 4000:
             packets.append(string(fields.string()))
     ends = _Exchanges(choice, packets)
-    pump = Sftp(ends, ends)
+    pump = SftpPump(ends, ends)
     try:
         _by_turns(pump.inbound(), pump.outbound())
     finally:
         pump.close(None)
 
 
-class _Acknowledged(Scp):
+class _Acknowledged(ScpPump):
     """The receiver's answers are read when they are due, so that no event loop is needed."""
 
     async def _accepted(self):
@@ -164,8 +164,8 @@ def scp(choice, data):
     ],
 )
 def ssh_requests(choice, data):
-    channel, fields = SimpleNamespace(accept=lambda: None), Fields(data)
-    start, left = Start(channel), len(data)
+    channel, fields = SimpleNamespace(accept=lambda: None), PacketReader(data)
+    start, left = ChannelSetup(channel), len(data)
     while left:
         name, payload = _REQUESTS[fields.take(1)[0] % len(_REQUESTS)], fields.string()
         channel.on_request(name, payload)

@@ -8,8 +8,8 @@ import pytest
 
 from protocols.contract import Malformed
 from protocols.ssh.channel import ADJUST, DATA, EOF, FIRST_WINDOW, Channel
-from protocols.ssh.shell import _AgentPipe
-from protocols.ssh.wire import Fields, string, uint32
+from protocols.ssh.verb_channel import _AgentPipe
+from protocols.ssh.wire import PacketReader, string, uint32
 from tests.harness.waiting import DEADLINE
 
 
@@ -27,7 +27,7 @@ class Link:
 
     def send(self, kind, payload):
         if kind == DATA:
-            self.packets.append(Fields(payload, 4).string())
+            self.packets.append(PacketReader(payload, 4).string())
 
 
 async def write_by_degrees(dice):
@@ -39,7 +39,7 @@ async def write_by_degrees(dice):
         await asyncio.sleep(0)
         assert b"".join(link.packets) == data[:allowed]
         allowed += (more := dice.randint(0, 1500))
-        channel.receive(ADJUST, Fields(uint32(more)))
+        channel.receive(ADJUST, PacketReader(uint32(more)))
     await writing
     assert b"".join(link.packets) == data
     assert max(map(len, link.packets)) <= size
@@ -61,17 +61,17 @@ def opened():
 
 def test_data_is_taken_only_within_the_window_of_an_open_channel():
     unopened, full, ended = Channel(Link()), opened(), opened()
-    full.receive(DATA, Fields(string(bytes(FIRST_WINDOW))))
-    ended.receive(EOF, Fields(b""))
+    full.receive(DATA, PacketReader(string(bytes(FIRST_WINDOW))))
+    ended.receive(EOF, PacketReader(b""))
     for channel, reason in ((unopened, "before it was open"), (full, "window or end"), (ended, "window or end")):
         with pytest.raises(Malformed, match=reason):
-            channel.receive(DATA, Fields(string("x")))
+            channel.receive(DATA, PacketReader(string("x")))
 
 
 @pytest.mark.parametrize(("size", "ends"), [(4, True), (1 << 30, False)], ids=["cut off", "huge"])
 def test_an_agents_answer_is_not_waited_for_if_it_cannot_come(size, ends):
     channel = opened()
     if ends:
-        channel.receive(EOF, Fields(b""))
+        channel.receive(EOF, PacketReader(b""))
     with pytest.raises(EOFError, match="no usable answer"):
         asyncio.run(asyncio.wait_for(_AgentPipe(channel).readexactly(size), DEADLINE))

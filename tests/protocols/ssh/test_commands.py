@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from protocols.ssh.commands import starts_mosh, stores_input
-from protocols.ssh.rsync import Files
+from protocols.ssh.rsync import RsyncParser
 
 AT_ONCE = """cat > f
 cat - >'a b'
@@ -86,9 +86,9 @@ def test_rsyncs_files_are_found_however_its_stream_is_cut(seed, deflated):
     data = b"names\0" + b"".join(b"\1\0\xa0" + bytes(16) + tokens(text, deflated) + rng.randbytes(16) for text in texts)
     frames = [data[at : at + 50] for at in range(0, len(data), 50)]
     stream = b"".join(len(frame).to_bytes(3, "little") + b"\x07" + frame + b"\2\0\0\x09hi" for frame in frames)
-    files, step, found = Files(framed=True, deflated=deflated), rng.choice([1, 13, 5000]), [b""]
+    files, step, found = RsyncParser(framed=True, deflated=deflated), rng.choice([1, 13, 5000]), [b""]
     for text in (text for at in range(0, len(stream), step) for text in files.feed(stream[at : at + step])):
         found += [b""] if text is None else [found.pop() + text]
     assert found[1::2] == texts
     after_noise = b"\xa0" + bytes(16) + rng.randbytes(2000) + bytes(20_000) + data
-    assert texts[-1] in list(Files(framed=False, deflated=deflated).feed(after_noise))
+    assert texts[-1] in list(RsyncParser(framed=False, deflated=deflated).feed(after_noise))

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from protocols.scripts import script_language
+from protocols.shell.scripts import script_language
 
 SHELL = """bash
 /bin/sh -s -- one two

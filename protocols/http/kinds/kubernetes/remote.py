@@ -24,8 +24,8 @@ from protocols.http.relay import fed
 from protocols.http.session import JSON, status_of
 from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
-from protocols.scripts import script_language
-from protocols.tasks import first
+from protocols.shell.scripts import script_language
+from protocols.transport.tasks import first
 
 STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(1, 5))
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"

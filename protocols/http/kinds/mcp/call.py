@@ -16,7 +16,7 @@ from protocols.http.model import Headers, Request, header, without
 from protocols.http.session import status_of
 from protocols.http.upstream import Reply
 from protocols.http.writes import erased_by
-from protocols.tasks import first, forever
+from protocols.transport.tasks import first, forever
 
 SESSION = "mcp-session-id"
 # A call that ends sooner is not worth cancelling, so it costs no write to the store.

@@ -9,7 +9,7 @@ from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import Message, Number
 from protocols.http.model import Headers, without
 from protocols.http.session import JSON
-from protocols.tasks import first
+from protocols.transport.tasks import first
 
 PROGRESS_SECONDS = 5
 _EVENTS = (("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no"))

@@ -15,7 +15,7 @@ from protocols.http.kinds.mcp.streams import EVENTS
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, HttpSettings, Request, header
 from protocols.http.session import HttpSession
-from protocols.tasks import Tasks, first, within
+from protocols.transport.tasks import Tasks, first, within
 
 MOST_CALLS = 64
 _RELISTEN_SECONDS = 1

@@ -7,7 +7,7 @@ from contextlib import closing
 
 import uvloop
 
-from protocols.streams import SocketStream
+from protocols.transport.streams import SocketStream
 from tests.harness.pki import Pair
 from tests.harness.sockets import Server
 

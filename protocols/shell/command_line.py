@@ -18,7 +18,7 @@ _PART = re.compile(_QUOTED, re.DOTALL)
 
 
 @dataclass
-class Command:
+class SimpleCommand:
     words: list[str] = field(default_factory=list)
     # Its input is a file, a here-document or a pipe.
     fed: bool = False
@@ -38,9 +38,9 @@ def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def simple_commands(line: str, *, fed: bool = False, piped: bool = False) -> Iterator[Command]:
+def simple_commands(line: str, *, fed: bool = False, piped: bool = False) -> Iterator[SimpleCommand]:
     """`fed` and `piped` are those of the shell that is given the line."""
-    command, redirect = Command(fed=fed, piped=piped), ""
+    command, redirect = SimpleCommand(fed=fed, piped=piped), ""
     for token in _TOKEN.finditer(line[:_MOST_READ] + "\n"):
         if token["redirect"]:
             redirect = token["redirect"]
@@ -53,7 +53,7 @@ def simple_commands(line: str, *, fed: bool = False, piped: bool = False) -> Ite
             redirect = ""
         elif command.words or command.truncates or token["end"] == "|":
             yield command
-            command = Command(fed=fed or token["end"] == "|", piped=token["end"] == "|")
+            command = SimpleCommand(fed=fed or token["end"] == "|", piped=token["end"] == "|")
 
 
 def _unquoted(part: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
-def but(value: T, **changes: object) -> T:
+def fast_replace(value: T, **changes: object) -> T:
     """Of a dataclass with no slots, no `__post_init__` and no cached property."""
     copy = object.__new__(type(value))
     copy.__dict__.update(value.__dict__, **changes)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from protocols.command_line import ASSIGNMENT, STDIN, names, simple_commands
 from protocols.contract import Language
+from protocols.shell.command_line import ASSIGNMENT, STDIN, names, simple_commands
 
 # What a command does with its input: runs it, passes it to its output, leaves it unread, or anything else.
 _Use = Language | Literal["passes", "leaves", "unknown"]

@@ -6,18 +6,18 @@ from collections.abc import Callable
 
 from protocols.contract import Terminal
 from protocols.ssh.channel import Channel
-from protocols.ssh.wire import Fields, string, uint32
-from protocols.tasks import first, forever
+from protocols.ssh.wire import PacketReader, string, uint32
+from protocols.transport.tasks import first, forever
 
 MAX_VARIABLES = 128
 _MAX_VARIABLE_BYTES = 256 * 1024
 _MAX_EARLY = 64
 _PASSED_ON = (b"window-change", b"signal", b"break", b"eow@openssh.com")
 
-Listener = Callable[[bytes, bytes], None]
+RequestListener = Callable[[bytes, bytes], None]
 
 
-class Start:
+class ChannelSetup:
     """It is also the `Waiter` for whatever its channel does."""
 
     def __init__(self, channel: Channel) -> None:
@@ -29,7 +29,7 @@ class Start:
         self.agent = False
         self.window = self._term = self._modes = b""
         self._early: list[tuple[bytes, bytes]] = []
-        self._listener: Listener | None = None
+        self._listener: RequestListener | None = None
         self._started = asyncio.Event()
         self._signalled = asyncio.Event()
         channel.on_request = self._requested
@@ -45,7 +45,7 @@ class Start:
         """The client's own request, with the size that its window has now."""
         return string(self._term) + self.window + string(self._modes)
 
-    def listen(self, listener: Listener | None) -> None:
+    def listen(self, listener: RequestListener | None) -> None:
         """Pass on resizes, signals and breaks from now on, first those that came too early."""
         self._listener = listener
         early, self._early = self._early, []
@@ -74,7 +74,7 @@ class Start:
         self.channel.request(b"exit-status", uint32(status))
 
     def _requested(self, name: bytes, payload: bytes) -> bool:
-        fields = Fields(payload)
+        fields = PacketReader(payload)
         if name in _PASSED_ON:
             if name == b"window-change":
                 if not self.terminal:
@@ -105,7 +105,7 @@ class Start:
 
     def _resize(self, size: bytes) -> None:
         self.window = size
-        self.terminal = Terminal(self._term[:64].decode(errors="replace"), *Fields(size).size())
+        self.terminal = Terminal(self._term[:64].decode(errors="replace"), *PacketReader(size).size())
 
     def _pass_on(self, name: bytes, payload: bytes) -> None:
         if self._listener:

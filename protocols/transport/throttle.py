@@ -90,7 +90,7 @@ class Throttle:
         return True
 
 
-class Arrival(asyncio.Protocol):
+class AcceptHook(asyncio.Protocol):
     """Stands in until we know the client's address, so that a refused connection costs next to nothing."""
 
     def __init__(self, arrived: Callable[[asyncio.Transport], None]) -> None:

@@ -7,7 +7,7 @@ the one before it. A line that is highlighted as a part of the paste is printed 
 from recordings.screen import Screen
 
 
-class Overflow:
+class OverdrawTracker:
     """Is told of everything that a line editor prints on a stretched screen."""
 
     def __init__(self, screen: Screen) -> None:

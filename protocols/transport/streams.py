@@ -12,7 +12,7 @@ from functools import partial
 from typing import Any, cast
 
 from protocols.contract import Outcome, Stream
-from protocols.tasks import first, forever
+from protocols.transport.tasks import first, forever
 
 # One stream gets this much per turn of the loop, so that a bulk copy does not delay others' typing.
 CHUNK = 32 * 1024

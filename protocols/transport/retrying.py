@@ -6,7 +6,7 @@ from protocols.contract import Waiter
 
 
 @runtime_checkable
-class Retrying(Waiter, Protocol):
+class RetryingWaiter(Waiter, Protocol):
     """Its request stays in approvers' lists after it has left."""
 
     # Names the action for `Session.call_off`. It is stored, so it must say nothing by itself.

@@ -8,16 +8,16 @@ from typing import Any, cast
 import asyncssh
 
 from protocols.ssh.channel import Channel
-from protocols.ssh.start import Start
-from protocols.tasks import forever
+from protocols.ssh.channel_setup import ChannelSetup
+from protocols.transport.tasks import forever
 
 AGENT = b"auth-agent@openssh.com"
 _AGENT_SECONDS = 30
 _MAX_AGENT_REPLY = 256 * 1024
 
 
-class Shell:
-    def __init__(self, start: Start, user_name: str) -> None:
+class VerbChannel:
+    def __init__(self, start: ChannelSetup, user_name: str) -> None:
         self.user_name = user_name
         self._start = start
 

@@ -6,17 +6,17 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from protocols.contract import Claim, Code, Handlers, Proof, Refused
-from protocols.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
 from protocols.ssh.authenticator import SshAuthenticator
 from protocols.ssh.channel import CONNECT_FAILED, Channel
+from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.options import ServerOptions
 from protocols.ssh.session import SshSession
-from protocols.ssh.shell import Shell
-from protocols.ssh.start import Start
-from protocols.ssh.wire import Fields, text
-from protocols.tasks import Tasks, first
+from protocols.ssh.verb_channel import VerbChannel
+from protocols.ssh.wire import PacketReader, text
+from protocols.transport.route import Route, parse_route
+from protocols.transport.tasks import Tasks, first
 
 log = logging.getLogger(__name__)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -24,7 +24,7 @@ _STATUS = {**dict.fromkeys((Code.DENIED, Code.UNMASKABLE, Code.ALTERED), handler
 FAULT = "the bastion hit an internal error; its log has the details"
 
 
-class Connection:
+class ChannelRouter:
     def __init__(
         self,
         authenticator: SshAuthenticator,
@@ -91,9 +91,9 @@ class Connection:
             self._hop = self._new_hop(route)
         return self._hop
 
-    def _opened(self, channel: Channel, kind: bytes, fields: Fields) -> None:
+    def _opened(self, channel: Channel, kind: bytes, fields: PacketReader) -> None:
         if kind == b"session":
-            self._tasks.start(self._session(Start(channel)))
+            self._tasks.start(self._session(ChannelSetup(channel)))
         elif kind == b"direct-tcpip":
             host, port = fields.text(), fields.uint32()
             self._tasks.start(self._tunnel(channel, lambda: self._connect(channel, host, port)))
@@ -101,7 +101,7 @@ class Connection:
             refusal = self._refuse(Code.UNSUPPORTED, f"channels of type {text(kind[:64])!r} are not carried")
             channel.reject(f"bastion: {refusal}")
 
-    async def _session(self, start: Start) -> None:
+    async def _session(self, start: ChannelSetup) -> None:
         try:
             if await start.wait():
                 await self._started(start)
@@ -118,7 +118,7 @@ class Connection:
             start.channel.write_eof()
             start.channel.close()
 
-    async def _started(self, start: Start) -> None:
+    async def _started(self, start: ChannelSetup) -> None:
         protocol = self._route and not self._inner and self._authenticator.protocol_of(self._route.target)
         if self._route and protocol and (serve := self._handlers.get(f"{protocol} stdio")):
             claim = self._claim(self._route, protocol)
@@ -142,7 +142,7 @@ class Connection:
             start.exit(0)
         else:
             command = start.argument.decode(errors="replace") if start.kind == b"exec" else "ls"
-            verb = self._authenticator.run(self._proof, self._client, command, Shell(start, self._name))
+            verb = self._authenticator.run(self._proof, self._client, command, VerbChannel(start, self._name))
             # A client may leave at once, and its verb still runs, as a command would.
             status = await first(verb, _after(start.channel.wait_closed(), handler.LAST_INPUT_SECONDS))
             start.exit(status)
@@ -175,7 +175,7 @@ class Connection:
 
         def logged_in(link: ServerConnection, login: str) -> Callable[[], Awaitable[None]]:
             route = Route(host, login)
-            return Connection(
+            return ChannelRouter(
                 self._authenticator, self._handlers, self._options, link, self._proof, self._client, route
             ).serve
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from protocols.contract import Malformed
 
 
-class Buffered:
+class ReceiveBuffer:
     def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
         self._read = read
         self._data = bytearray()

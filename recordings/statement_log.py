@@ -13,9 +13,9 @@ import orjson
 from wcwidth import wcswidth
 
 from recordings.cast import BadCast
-from recordings.sanitise import plain
-from recordings.storage import Digest, Sink
-from recordings.transcript import Limits, Transcript
+from recordings.sanitise import printable
+from recordings.storage import Digest, RecordingSink
+from recordings.transcript import Transcript, TranscriptLimits
 
 SUFFIX = ".answers.jsonl"
 _PAGE = 1000
@@ -23,8 +23,8 @@ _WIDEST = 60
 _LONGEST_LINE = 1 << 16
 
 
-class AnswerWriter:
-    def __init__(self, sink: Sink) -> None:
+class StatementLogWriter:
+    def __init__(self, sink: RecordingSink) -> None:
         self._sink = sink
         sink.write(orjson.dumps({"version": 1, "format": "answers"}) + b"\n")
 
@@ -58,20 +58,20 @@ class _Result:
     def add(self, label: str, text: str) -> Iterator[str]:
         if label != self.label:
             yield from self.draw()
-            yield from [f"[{plain(label)}]"] if label else ["[answer]"] * (self.label is not None)
+            yield from [f"[{printable(label)}]"] if label else ["[answer]"] * (self.label is not None)
         *lines, self.rest = (self.rest + text).split("\n")
         self.label = label
-        yield from (f"  {plain(line.removesuffix(chr(13)).expandtabs(4))}" for line in lines)
+        yield from (f"  {printable(line.removesuffix(chr(13)).expandtabs(4))}" for line in lines)
         if len(self.rest) > _LONGEST_LINE:
             yield from self.draw()
 
     def draw(self) -> Iterator[str]:
         if self.rest:
-            yield f"  {plain(self.rest.expandtabs(4))}"
+            yield f"  {printable(self.rest.expandtabs(4))}"
         self.rest = ""
         if self.rows:
             cells = [
-                [plain(cell) if cell is not None else "NULL" for cell in row] for row in (self.columns, *self.rows)
+                [printable(cell) if cell is not None else "NULL" for cell in row] for row in (self.columns, *self.rows)
             ]
             widths = [min(max(map(wcswidth, column)), _WIDEST) for column in zip(*cells, strict=False)]
             lines = [
@@ -128,7 +128,7 @@ def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[st
         if "end" in line or "refused" in line:
             results.pop(step, None)
             own = line["end"] if "end" in line else f"refused: {line['refused']}"
-            yield from (*map(plain, endings.get(step, [own])), "")
+            yield from (*map(printable, endings.get(step, [own])), "")
     for result in results.values():
         yield from result.draw()
     for statement in asked.values():
@@ -136,15 +136,15 @@ def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[st
 
 
 def _statement(line: dict[str, Any]) -> Iterator[str]:
-    yield f"-- step {line['step']:d}, at {line['time']:.1f}s, policy {plain(line['policy'][:12])}"
-    yield from (plain(part.expandtabs(4)) for part in line["statement"].strip().splitlines())
+    yield f"-- step {line['step']:d}, at {line['time']:.1f}s, policy {printable(line['policy'][:12])}"
+    yield from (printable(part.expandtabs(4)) for part in line["statement"].strip().splitlines())
     if line.get("arguments"):
-        yield "-- " + ", ".join(f"${number} = {plain(value)}" for number, value in enumerate(line["arguments"], 1))
+        yield "-- " + ", ".join(f"${number} = {printable(value)}" for number, value in enumerate(line["arguments"], 1))
 
 
 def transcribe(stream: BinaryIO) -> Transcript:
     lines: list[str] = []
-    room = Limits().characters
+    room = TranscriptLimits().characters
     for line in render(stream):
         if (room := room - len(line) - 1) < 0:
             return Transcript("\n".join([*lines, "[the transcript ends here: see the replay]\n"]), (), 1)
