@@ -21,7 +21,7 @@ def _session(storage: Storage, number: int, time: float, policy: str) -> Iterato
     who = {"user": user, "provider": "people", "subject": user, "credential": "certificate 1", "client": "192.0.2.7"}
     where = {"target": f"db-{number % 20}", "protocol": "ssh", "login": "deploy", "session": name, "policy": policy}
     context = who | where
-    yield event.encode("session.start", time, context)
+    yield event.encode_unmasked("session.start", time, context)
     for step in range(1, SESSION // 2):
         began = {"text": f"psql -c 'select * from orders where id = {step}'", "decision": "allow", "grants": ["hosts"]}
         ended: dict[str, object] = {"outcome": "ok", "status": 0, "masked": {"cpf": 1}}
@@ -31,9 +31,9 @@ def _session(storage: Storage, number: int, time: float, policy: str) -> Iterato
             began["recording"] = ended["recording"] = file = f"{number // 1000}/{name}.1.cast"
             ended["recording_sha256"] = hashlib.sha256(_CAST).hexdigest()
             storage.recordings.put(file, _CAST)
-        yield event.encode("action", time, {**context, "step": step, **began})
-        yield event.encode("action.end", time, {**context, "step": step, **ended})
-    yield event.encode("session.end", time, context)
+        yield event.encode_unmasked("action", time, {**context, "step": step, **began})
+        yield event.encode_unmasked("action.end", time, {**context, "step": step, **ended})
+    yield event.encode_unmasked("session.end", time, context)
 
 
 def grow(storage: Storage, sessions: range, start: float, policy: str) -> None:

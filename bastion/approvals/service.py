@@ -13,7 +13,7 @@ from bastion.approvals import states
 from bastion.approvals.states import OPEN, Approval, RequestDraft
 from bastion.audit.logger import Fields
 from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
-from bastion.base.clock import Clock, Deadline, spell
+from bastion.base.clock import Clock, Deadline, format_duration
 from bastion.identity import revocations
 from bastion.identity.model import Login
 from bastion.store.database import StoreError
@@ -65,7 +65,7 @@ class ApprovalService:
 
     async def poll(self) -> None:
         await self.refresh()
-        await self.tidy()
+        await self.close_stale()
 
     async def refresh(self) -> None:
         """Call several times a second. It only reads."""
@@ -96,11 +96,11 @@ class ApprovalService:
                     listener.set()
             self._untidy = orphans or any(row.expires <= self.clock.now() * 1e6 for row in rows)
 
-    async def tidy(self) -> None:
+    async def close_stale(self) -> None:
         """Closes the requests that the last `refresh` found to have outlived their time or their session."""
         if self._untidy:
             self._untidy = False
-            await self._transactions.make(_tidy)
+            await self._transactions.run(_tidy)
 
     async def decided(self, ids: Sequence[str], session: str | None = None) -> list[Row[Any]]:
         """Returns when all of them are approved, or one never will be, or `session` no longer waits for one."""
@@ -136,7 +136,7 @@ class ApprovalService:
             ]
 
         # A task of its own, so that rows which are written after a cancellation are still closed.
-        opening = asyncio.ensure_future(self._transactions.make(open_all))
+        opening = asyncio.ensure_future(self._transactions.run(open_all))
         ending: str | None = "abandoned"
         try:
             rows = await asyncio.shield(opening)
@@ -167,12 +167,12 @@ class ApprovalService:
                     await asyncio.shield(closing)
 
     async def _spend(self, ids: list[str], session: str, step: object) -> bool:
-        return await self._transactions.make(lambda change: states.use(change, ids, session, step))
+        return await self._transactions.run(lambda change: states.use(change, ids, session, step))
 
     async def _announce(self, rows: Sequence[Row[Any]], waiter: Waiter, what: str) -> list[Row[Any]]:
         for row in rows:
             if row.state == "waiting":
-                who, wait = " or ".join(row.approvers), spell(row.length / 1e6)
+                who, wait = " or ".join(row.approvers), format_duration(row.length / 1e6)
                 await waiter.tell(
                     printable(f"{what} is held by rule {row.entry} until someone in {who} approves request {row.id}, ")
                     + f"for up to {wait}"
@@ -184,11 +184,11 @@ class ApprovalService:
         """If this fails, the rows go when their session or their time ends."""
         with contextlib.suppress(Refused, StoreError):
             ours = requests.c.id.in_([row.id for row in await opening]), requests.c.session == session
-            await self._transactions.make(
+            await self._transactions.run(
                 lambda c: states.abandon(c, *ours) if ending == "abandoned" else states.end(c, ending, *ours)
             )
 
-    async def fates(self, ids: Sequence[str], drafts: Sequence[RequestDraft]) -> list[dict[str, object]]:
+    async def outcomes(self, ids: Sequence[str], drafts: Sequence[RequestDraft]) -> list[dict[str, object]]:
         """How each of these requests ended, for an event. One that is still open has lost its client."""
         fates: dict[str, dict[str, object]] = {
             name: {"request": name, "rule": draft.entry, "for": draft.kind, "state": "not approved"}
@@ -209,7 +209,7 @@ class ApprovalService:
         """What a session is waiting for, wherever that session is."""
         theirs = requests.c.session == session, requests.c.abandoned.is_(False)
         if await self._store.read(lambda db: db.execute(_LIGHT.where(*theirs)).first()):
-            await self._transactions.make(lambda change: states.end(change, "withdrawn", *theirs))
+            await self._transactions.run(lambda change: states.end(change, "withdrawn", *theirs))
 
     async def abandon(self, user: str, handle: str) -> None:
         """The client waits no more for this action, and has said so over another connection."""
@@ -217,7 +217,7 @@ class ApprovalService:
         try:
             rows = await self._store.read(lambda db: list(db.execute(query)))
             if ids := [row.id for row in rows if row.details.get("handle") == handle]:
-                await self._transactions.make(lambda change: states.abandon(change, requests.c.id.in_(ids)))
+                await self._transactions.run(lambda change: states.abandon(change, requests.c.id.in_(ids)))
         except StoreError as error:
             raise Refused(Code.UNAVAILABLE, str(error)) from None
 
@@ -245,7 +245,9 @@ def _tidy(change: AuditedTransaction) -> None:
 def _unapproved(row: Row[Any] | None, shortest: RequestDraft, ids: Sequence[str]) -> NotApproved:
     if row is None or row.state == "expired":
         rule, wait = (row.entry, row.length / 1e6) if row else (shortest.entry, shortest.wait)
-        return NotApproved(Code.DENIED, f"refused by rule {rule}: nobody approved it within {spell(wait)}", ids)
+        return NotApproved(
+            Code.DENIED, f"refused by rule {rule}: nobody approved it within {format_duration(wait)}", ids
+        )
     if row.state == "withdrawn":
         return NotApproved(Code.CANCELLED, f"request {row.id} was withdrawn", ids)
     return NotApproved(Code.DENIED, f"refused by rule {row.entry}, request {row.id}: {states.explained(row)}", ids)

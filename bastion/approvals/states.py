@@ -152,14 +152,14 @@ def end(change: AuditedTransaction, state: str, *conditions: ColumnElement[bool]
     return rows
 
 
-def take_back(change: AuditedTransaction, row: Row[Any], state: str, by: str, reason: str | None) -> None:
+def cancel(change: AuditedTransaction, row: Row[Any], state: str, by: str, reason: str | None) -> None:
     """Withdraws or revokes a request that is open or used, and keeps who did so, when and why."""
     end(change, state, requests.c.id == row.id)
     ended = {"by": by, "time": stamp(change.now / 1e6), "reason": reason}
     _set(change, row, state=state, details={**row.details, "ended": ended})
 
 
-def holdings(change: AuditedTransaction, row: Row[Any]) -> list[Row[Any]]:
+def other_approvals(change: AuditedTransaction, row: Row[Any]) -> list[Row[Any]]:
     """The other requests by which the same user holds the same grant now."""
     same = select(requests).filter_by(kind="grant", state="approved", user=row.user, entry=row.entry)
     others = same.where(requests.c.id != row.id, requests.c.expires > change.now).order_by(requests.c.created)
@@ -191,4 +191,4 @@ def use(change: AuditedTransaction, ids: list[str], session: str, step: object) 
 
 def revoke_all(change: AuditedTransaction, users: Collection[str], by: str, cause: str) -> None:
     for row in change.db.execute(select(requests).where(OPEN, requests.c.user.in_(users))).all():
-        take_back(change, row, "revoked", by, cause)
+        cancel(change, row, "revoked", by, cause)

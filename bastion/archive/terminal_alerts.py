@@ -89,7 +89,9 @@ class TerminalAlerts:
                     fired.append((derived_id(f"alert {row.name} {rule.id}", number), facts | about))
         if fired:
             context, now = self._context(row), self._clock.now()
-            self._storage.sealer.add([event.encode("alert", now, context | facts, name) for name, facts in fired])
+            self._storage.sealer.add(
+                [event.encode_unmasked("alert", now, context | facts, name) for name, facts in fired]
+            )
             for _, told in fired:
                 details = {"code": "rule", **{key: context.get(key) for key in ("session", "client", "target")}}
                 log.warning("alert: %s (session %s)", told["reason"], row.session, extra=details)

@@ -84,4 +84,4 @@ class TranscriptWorker:
             facts.update(transcript=name, sha256=hashlib.sha256(data).hexdigest(), gaps=transcript.gaps or None)
         with contextlib.suppress(Damaged, OSError):
             self._storage.recordings.compact(row.name)
-        return event.encode("transcript", self._clock.now(), facts)
+        return event.encode_unmasked("transcript", self._clock.now(), facts)

@@ -54,7 +54,7 @@ class UploadWorker:
             reason = f"recordings are piling up on this node's disk, because {self._failing[1]}"
             log.error("%s", reason)
             self._alerted = True
-            self._alert = event.encode("alert", self._clock.now(), {"code": "bucket", "reason": reason})
+            self._alert = event.encode_unmasked("alert", self._clock.now(), {"code": "bucket", "reason": reason})
 
     def settle(self) -> None:
         strays, self._strays = self._strays, self._strays if self._uploader.failure is None else {}

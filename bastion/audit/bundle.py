@@ -16,7 +16,7 @@ MAX_STRUCTURE = 2 * 1024 * 1024
 NEED_POLICY = ("policy", "session.start", "action")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
-Record = dict[str, Any]
+BundleRecord = dict[str, Any]
 
 
 class MalformedBundle(ValueError):
@@ -35,7 +35,7 @@ def manifest_text(origin: str, digest: bytes) -> str:
     return f"bastion-bundle/v{VERSION}\n{origin}\n{encode(digest)}\n"
 
 
-def parse(data: bytes) -> Record:
+def parse(data: bytes) -> BundleRecord:
     if len(data) > MAX_STRUCTURE:
         outside = len(data)
         for count, string in enumerate(_STRING.finditer(data)):
@@ -53,19 +53,19 @@ def parse(data: bytes) -> Record:
     return value
 
 
-def text(record: Record, key: str) -> str:
+def text(record: BundleRecord, key: str) -> str:
     if not isinstance(value := record.get(key), str):
         raise MalformedBundle(f"its `{key}` is missing or is not text")
     return value
 
 
-def number(record: Record, key: str) -> int:
+def number(record: BundleRecord, key: str) -> int:
     if type(value := record.get(key)) is not int or not 0 <= value < 1 << 63:
         raise MalformedBundle(f"its `{key}` is missing or is not a whole number")
     return value
 
 
-def binary(record: Record, key: str, size: int | None = None) -> bytes:
+def binary(record: BundleRecord, key: str, size: int | None = None) -> bytes:
     encoded = text(record, key)
     try:
         data = base64.b64decode(encoded, validate=True)
@@ -76,7 +76,7 @@ def binary(record: Record, key: str, size: int | None = None) -> bytes:
     return data
 
 
-class Records:
+class BundleReader:
     """A bundle's records, one line in memory at a time. A BOM and CRLF are not part of it."""
 
     def __init__(self, stream: BinaryIO, max_line: int) -> None:
@@ -90,7 +90,7 @@ class Records:
         """Of the lines before the current one."""
         return self._hash.digest()
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[BundleRecord]:
         while data := self._stream.readline(self._max_line + 1):
             self.number += 1
             if len(data) > self._max_line:

@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, select
 
 from bastion.audit import bundle
 from bastion.audit.bundle import encode, line
-from bastion.audit.chain import attachment
 from bastion.audit.checkpoint import Checkpoint, Signer
 from bastion.audit.log import LogError, MerkleLog
+from bastion.audit.log_checker import logged_file
 from bastion.audit.merkle import Tree, leaf, leaf_hash
 from bastion.audit.pages import pages
 from bastion.store.database import Store
@@ -95,7 +95,7 @@ class Bundler:
     def _event(self, record: bytes, body: str) -> Iterator[bytes]:
         try:
             event = orjson.loads(body)
-            file, version = attachment(event), str(event.get("policy", ""))
+            file, version = logged_file(event), str(event.get("policy", ""))
         except (KeyError, TypeError, ValueError):
             file, version = None, ""
         if version and version not in self._policies:

@@ -6,7 +6,7 @@ import math
 from sqlalchemy import Connection, select, union
 
 from bastion.audit.sealer import Sealer
-from bastion.base.clock import Clock, spell
+from bastion.base.clock import Clock, format_duration
 from bastion.store.database import Store
 from bastion.store.relays import NOW
 from bastion.store.tables import nodes, open_actions, recordings, sessions
@@ -52,7 +52,7 @@ class DeadNodeReaper:
             if database_time - last >= self._flush_timeout * 1e6 and now - since >= min(
                 self._flush_timeout, WATCH_SECONDS
             ):
-                reason = f"it was silent for {spell(self._flush_timeout)}"
+                reason = f"it was silent for {format_duration(self._flush_timeout)}"
                 log.warning("giving up the node %s: %s", name, reason)
                 self._sealer.give_up(name, {"reason": reason})
                 # What is left is waiting for the node itself.

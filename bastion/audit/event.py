@@ -145,7 +145,7 @@ SAFE = frozenset(
 _UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 
-def encode(kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None) -> bytes:
+def encode_unmasked(kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None) -> bytes:
     """If `subjects` holds hashes, they follow the event after a tab, which JSON never has."""
     if parts := fields.get("subjects"):
         assert isinstance(parts, list)

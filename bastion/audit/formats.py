@@ -8,8 +8,8 @@ from typing import BinaryIO
 
 import orjson
 
-from bastion.audit.chain import ERASED, attachment
 from bastion.audit.event import Event
+from bastion.audit.log_checker import ERASED, logged_file
 from bastion.audit.step_record import StepRecord
 from bastion.base.clock import stamp
 from recordings import cast, statement_log
@@ -98,7 +98,7 @@ def _erased(seq: int, time: int) -> Event:
 
 def _answers(seq: int, event: Event, recordings: RecordingFolder) -> Iterator[Event]:
     """They have no `seq` and come before their event, so a cursor never passes one that was not read."""
-    if (file := attachment(event)) is None:
+    if (file := logged_file(event)) is None:
         return
     about = {"type": "answer", "event": seq, **{key: event.get(key) for key in ("user", "target", "session", "step")}}
     try:

@@ -90,7 +90,7 @@ class Journal:
         self._urgent.set()
         await waiter
 
-    def turn_over(self) -> None:
+    def rotate(self) -> None:
         """Begins a new segment, so that the sealer deletes the last. What is not yet synced is written again."""
         if self._file is not None and self._size > 1:
             self._retire()

@@ -76,7 +76,7 @@ class AuditLogger:
         for treatment in ("masked", "revealed") if kind == "action.end" else ():
             for what, count in merged.get(treatment, {}).items():
                 self.values[what, treatment] += count
-        return event.encode(kind, self._clock.now(), merged)
+        return event.encode_unmasked(kind, self._clock.now(), merged)
 
 
 def _unwritable(error: JournalError) -> Refused:

@@ -52,7 +52,7 @@ def ending(row: Row[Any], recordings: RecordingFolder, now: float, why: str) -> 
     if "recording" in began and recordings.is_local(began["recording"]):
         digest = recordings.salvage(began["recording"])
         fields.update(recording_size=digest.size, recording_sha256=digest.sha256)
-    return event.encode(kind, now, fields, derived_id(began["id"], 0))
+    return event.encode_unmasked(kind, now, fields, derived_id(began["id"], 0))
 
 
 def remember(db: Connection, rows: Sequence[Row[Any]]) -> None:
@@ -83,4 +83,4 @@ def _late(line: bytes, ended: set[tuple[str, int]]) -> bytes:
     kept = {key: value for key, value in found.items() if key not in ("recording", "recording_sha256")}
     parts = unpacked(hashes) if hashes else None
     # Its id and time are among the fields, and stay as they were.
-    return event.encode("late", 0, {**kept, "type": "late", "ends": what, "subjects": parts})
+    return event.encode_unmasked("late", 0, {**kept, "type": "late", "ends": what, "subjects": parts})

@@ -14,7 +14,7 @@ _TAG = 32
 class PendingEventTagger:
     def __init__(self, keys: Keys) -> None:
         """Blocks."""
-        self._key = keys.kept("pending", lambda: os.urandom(32))
+        self._key = keys.get_or_create("pending", lambda: os.urandom(32))
 
     def tagged(self, body: bytes) -> bytes:
         return hmac.digest(self._key, body, "sha256") + body

@@ -15,13 +15,13 @@ import orjson
 from sqlalchemy import Connection, Row, bindparam, delete, func, select, tuple_, update
 
 from bastion.audit import event
-from bastion.audit.chain import ERASED, attachment
 from bastion.audit.legal_holds import LegalHolds
 from bastion.audit.log import agrees
+from bastion.audit.log_checker import ERASED, logged_file
 from bastion.audit.merkle import body_digest
 from bastion.audit.pages import page
 from bastion.audit.sealer import Sealer
-from bastion.base.clock import Clock, spell, stamp
+from bastion.base.clock import Clock, format_duration, stamp
 from bastion.store.database import Store
 from bastion.store.tables import events, mentions, recordings, requests, sessions, subject_hashes
 from recordings.storage import RecordingFolder
@@ -68,7 +68,7 @@ class RetentionEraser:
         # Raises if the lock was lost with its connection, after which a hold may have been placed.
         self._still_alone: Callable[[], None] = lambda: None
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Makes a pass if it is time for one."""
         if self.periods != self._begun or self._clock.monotonic() >= self._due:
             self._due = self._clock.monotonic() + interval(*self.periods)
@@ -108,8 +108,8 @@ class RetentionEraser:
 
     def _announce(self, before: int, period: float, **what: object) -> None:
         """Returns once the event is in the log and signed. If that cannot be, nothing is erased."""
-        facts = {"period": spell(period), "before": stamp(before / 1e6, exact=True), **what}
-        self._sealer.add([event.encode("retention", self._clock.now(), facts)])
+        facts = {"period": format_duration(period), "before": stamp(before / 1e6, exact=True), **what}
+        self._sealer.add([event.encode_unmasked("retention", self._clock.now(), facts)])
         self._still_alone()
         self._stale = True
 
@@ -203,7 +203,7 @@ def _files_of(
     files: dict[int, dict[int, str]] = {}
     due = set()
     for row in db.execute(select(events).filter_by(session=session).where(naming)):
-        if (found := _intact(row)) and (file := attachment(found)) and found["step"] in steps:
+        if (found := _intact(row)) and (file := logged_file(found)) and found["step"] in steps:
             files.setdefault(found["step"], {})[row.seq] = file.name
             if file.kind == "recording" and row.time < before and not holds.event(found, row.time):
                 due.add(found["step"])

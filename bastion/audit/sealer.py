@@ -20,7 +20,7 @@ from bastion.audit.log import MerkleLog
 from bastion.audit.orphans import derived_id
 from bastion.audit.pending import PendingEventTagger
 from bastion.base.clock import Clock
-from bastion.base.disk import is_held, locked
+from bastion.base.disk import is_locked, locked
 from bastion.store.database import Store
 from bastion.store.tables import journal_cursors, pending_events, recordings
 from recordings.storage import NotYetUploaded, RecordingFolder
@@ -51,7 +51,7 @@ class Sealer:
             names = [path.name for path in self._folder.iterdir() if path.suffix in (".lock", ".log")]
             for writer in sorted({name.partition(".")[0] for name in names}):
                 # Asked before looking at its segments, so that a dead writer's are known to be all there is.
-                alive = is_held(self._folder / f"{writer}.lock")
+                alive = is_locked(self._folder / f"{writer}.lock")
                 segments = sorted(self._folder.glob(f"{writer}.*.log"))
                 for segment in segments:
                     complete = not alive or segment != segments[-1]
@@ -103,7 +103,9 @@ class Sealer:
                     return 0
                 orphans.remember(db, found)
                 orphans.revoke(db, found, now)
-                alert = event.encode("alert", now, {**facts, "code": "node-lost", "node": node, "ended": len(found)})
+                alert = event.encode_unmasked(
+                    "alert", now, {**facts, "code": "node-lost", "node": node, "ended": len(found)}
+                )
                 note = self._log.append(db, [alert, *(endings[row.seq] for row in found)], "", node)
             if note:
                 self._log.keep(note)
@@ -126,7 +128,9 @@ class Sealer:
 
     def _forgery(self, row: Row[Any]) -> bytes:
         reason = "an event that the bastion did not write was put into its database, and was dropped"
-        return event.encode("alert", self._clock.now(), {"code": "forgery", "reason": reason}, derived_id(repr(row), 0))
+        return event.encode_unmasked(
+            "alert", self._clock.now(), {"code": "forgery", "reason": reason}, derived_id(repr(row), 0)
+        )
 
     def _seal_segment(self, path: Path, writer: str, position: int, complete: bool) -> None:
         try:
@@ -161,7 +165,7 @@ class Sealer:
             "text": line[:65536].partition(b"\t")[0].strip(b"\0").decode(errors="replace"),
         }
         kind = "journal.damaged" if line.endswith(b"\n") else "journal.torn"
-        return event.encode(kind, self._clock.now(), fields, derived_id(path.name, position))
+        return event.encode_unmasked(kind, self._clock.now(), fields, derived_id(path.name, position))
 
     def _end_orphans(self, writer: str) -> None:
         with self._store.reading(long=False) as db:

@@ -132,7 +132,7 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def holds(hashes: bytes, wanted: bytes) -> bool:
+def contains_hash(hashes: bytes, wanted: bytes) -> bool:
     at = hashes.find(wanted)
     while at > 0 and at % SIZE:
         at = hashes.find(wanted, at + 1)

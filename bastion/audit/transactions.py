@@ -38,12 +38,12 @@ class AuditedTransactions:
         self._tags = PendingEventTagger(store.keys)
         self._clock = clock
 
-    async def make(self, work: Callable[[AuditedTransaction], T]) -> T:
-        def run(db: Connection) -> tuple[T, list[bytes]]:
+    async def run(self, work: Callable[[AuditedTransaction], T]) -> T:
+        def in_transaction(db: Connection) -> tuple[T, list[bytes]]:
             change = AuditedTransaction(db, self._audit, self._tags, self._clock)
             return work(change), change.events
 
-        result, events = await self.store.write(run)
+        result, events = await self.store.write(in_transaction)
         # The journal's copy puts an event in its place among this process's others. The log keeps only one.
         for body in events:
             self._audit.journal.keep(body)

@@ -13,7 +13,7 @@ def unpack(stream: BinaryIO, folder: Path, max_line: int) -> int:
     folder.mkdir(0o700)
     count, file = 0, None
     with contextlib.ExitStack() as current:
-        for record in bundle.Records(stream, max_line):
+        for record in bundle.BundleReader(stream, max_line):
             if record.get("record") == "data" and file:
                 file.write(bundle.binary(record, "base64"))
                 continue
@@ -25,7 +25,7 @@ def unpack(stream: BinaryIO, folder: Path, max_line: int) -> int:
     return count
 
 
-def _name(record: bundle.Record) -> str | None:
+def _name(record: bundle.BundleRecord) -> str | None:
     """Whoever signed the bundle chose the names, so none may lead out of the folder or be hidden."""
     match record.get("record"):
         case "policy":

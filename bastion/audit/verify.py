@@ -9,10 +9,10 @@ from sqlalchemy import Connection, Row, func, select
 from sqlalchemy.exc import DBAPIError
 
 from bastion.audit import index, mentions, subjects
-from bastion.audit.chain import ERASED, Attachment, Chain, VerificationReport, attachment
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
 from bastion.audit.log import LogError, MerkleLog, agrees
+from bastion.audit.log_checker import ERASED, LogChecker, LoggedFile, VerificationReport, logged_file
 from bastion.audit.merkle import body_digest, leaf, leaf_hash
 from bastion.audit.pending import PendingEventTagger
 from bastion.base.clock import microseconds
@@ -20,8 +20,6 @@ from bastion.store import tables
 from bastion.store.database import Store, StoreError
 from bastion.store.queries import streamed
 from recordings.storage import Damaged, NotYetUploaded, RecordingFolder, Unavailable
-
-__all__ = ["VerificationReport", "verify"]
 
 
 def verify(store: Store, log: MerkleLog, recordings: RecordingFolder) -> VerificationReport:
@@ -53,7 +51,7 @@ class _Check:
         self._log = log
         self._recordings = recordings
         self._report = report
-        self._chain = Chain(report)
+        self._chain = LogChecker(report)
         self._problem = self._chain.problem
         self._policies: set[str] = set()
         self._holds: dict[str, Event] = {}
@@ -141,7 +139,7 @@ class _Check:
                 self._holds[event["hold"]] = event.get("of", {})
             case "hold.lift":
                 self._holds.pop(event["hold"], None)
-        if file := attachment(event):
+        if file := logged_file(event):
             self._file(seq, time, file, event)
 
     def _policy(self, version: str) -> None:
@@ -155,7 +153,7 @@ class _Check:
         if self._db.execute(select(table).filter_by(**row)).first() is None:
             self._problem(f"the listing of {what} is missing or does not match the log")
 
-    def _file(self, seq: int, time: int, file: Attachment, event: Event) -> None:
+    def _file(self, seq: int, time: int, file: LoggedFile, event: Event) -> None:
         if not self._recordings.exists(file.name):
             self._chain.file_absent(seq, time, file)
             return

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import BinaryIO
 
 from bastion.audit import bundle
-from bastion.audit.bundle import MalformedBundle, Record, binary, number, text
-from bastion.audit.chain import Attachment, Chain, VerificationReport, attachment
+from bastion.audit.bundle import BundleRecord, MalformedBundle, binary, number, text
 from bastion.audit.checkpoint import Checkpoint, Verifier
+from bastion.audit.log_checker import LogChecker, LoggedFile, VerificationReport, logged_file
 from bastion.audit.merkle import body_digest, leaf, leaf_hash
 
 _MOST_POLICIES = 100_000
@@ -29,7 +29,7 @@ def verify(
 ) -> BundleReport:
     """`older` is by the names that problems will use. Reads the stream once."""
     report = BundleReport()
-    _Check(bundle.Records(stream, max_line), verifier, report).run(older)
+    _Check(bundle.BundleReader(stream, max_line), verifier, report).run(older)
     return report
 
 
@@ -43,15 +43,15 @@ class _Content:
 
 
 class _Check:
-    def __init__(self, records: bundle.Records, verifier: Verifier, report: BundleReport) -> None:
+    def __init__(self, records: bundle.BundleReader, verifier: Verifier, report: BundleReport) -> None:
         self._records = records
         self._verifier = verifier
         self._report = report
-        self._chain = Chain(report)
+        self._chain = LogChecker(report)
         self._policies: set[str] = set()
         self._content: _Content | None = None
         # The file that the last event named, which must come next.
-        self._awaited: tuple[int, int, Attachment] | None = None
+        self._awaited: tuple[int, int, LoggedFile] | None = None
         self._event_trusted = True
         self._ended = False
 
@@ -79,7 +79,7 @@ class _Check:
             return
         chain.problem(f"the bundle was cut off: it ends with no manifest, after event {chain.last} of {head.size}")
 
-    def _header(self, record: Record) -> Checkpoint:
+    def _header(self, record: BundleRecord) -> Checkpoint:
         report = self._report
         if record.get("record") != "bundle":
             raise MalformedBundle("it does not begin as one; `audit export --format bundle` makes one")
@@ -99,7 +99,7 @@ class _Check:
         report.checkpoints += 1
         return head
 
-    def _record(self, record: Record, head: Checkpoint) -> None:
+    def _record(self, record: BundleRecord, head: Checkpoint) -> None:
         kind = text(record, "record")
         if self._ended:
             raise MalformedBundle("it comes after the manifest")
@@ -137,13 +137,13 @@ class _Check:
             case _:
                 raise MalformedBundle("it is an unknown kind of record")
 
-    def _place(self, record: Record) -> tuple[int, int, bytes]:
+    def _place(self, record: BundleRecord) -> tuple[int, int, bytes]:
         seq, time, digest = number(record, "seq"), number(record, "time"), binary(record, "digest", 32)
         self._chain.place(seq, leaf_hash(leaf(seq, time, digest)))
         self._report.events += 1
         return seq, time, digest
 
-    def _event(self, record: Record) -> None:
+    def _event(self, record: BundleRecord) -> None:
         (seq, time, digest), body = self._place(record), text(record, "body").encode()
         self._event_trusted = body_digest(binary(record, "salt", 16), body) == digest
         if not self._event_trusted:
@@ -157,7 +157,7 @@ class _Check:
                 missing = version
             if event["type"] == "retention":
                 self._chain.retention(seq, event)
-            if file := attachment(event):
+            if file := logged_file(event):
                 self._awaited = seq, time, file
         except (KeyError, OverflowError, TypeError, ValueError):
             self._chain.problem(f"event {seq} cannot be read")
@@ -170,7 +170,7 @@ class _Check:
             raise MalformedBundle(f"the bundle names more than {_MOST_POLICIES} policy versions")
         self._policies.add(version)
 
-    def _omitted(self, record: Record) -> None:
+    def _omitted(self, record: BundleRecord) -> None:
         first, hashes = number(record, "seq"), binary(record, "hashes")
         if not hashes or len(hashes) % 32:
             raise MalformedBundle("its `hashes` are not of 32 bytes each")

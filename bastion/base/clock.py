@@ -33,7 +33,7 @@ class Clock:
         return min(deadline.wall - self.now(), deadline.monotonic - self.monotonic())
 
 
-class Deadlines:
+class DeadlineCache:
     """Of stored credentials, as each stood when this process first met it. The store knows only the wall clock."""
 
     def __init__(self, clock: Clock) -> None:
@@ -93,7 +93,7 @@ def duration(text: object) -> float:
     return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9.]+)(.)", compact))
 
 
-def spell(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """The two largest units of a length of time."""
     parts, rest = [], round(seconds)
     for unit, size in _UNITS.items():

@@ -25,7 +25,7 @@ async def show(call: Invocation, name: str) -> None:
     """Print the public half of each key that a CA has. Hosts list `targets` in TrustedUserCAKeys."""
     call.caller.require("admin", "ca show")
     authorities = call.caller.services.storage.authorities
-    await asyncio.to_thread(authorities.ring, name, afresh=True)
+    await asyncio.to_thread(authorities.ring, name, reload=True)
     await call.say(authorities.public(name))
 
 

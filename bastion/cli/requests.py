@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from bastion.approvals import states, wording
-from bastion.base.clock import spell, stamp
+from bastion.base.clock import format_duration, stamp
 from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json, reasoned
 from bastion.operations import requests as operations
@@ -68,7 +68,7 @@ async def _list_askable(call: Invocation, as_json: bool) -> None:
         {
             **{key: getattr(grant, key) for key in ("id", "targets", "logins", "verbs", "objects", "reveal")},
             "approvers": terms.approvers,
-            "longest": spell(terms.longest),
+            "longest": format_duration(terms.longest),
             "emergency": terms.emergency,
         }
         for grant in operations.askable(call.caller)
@@ -104,7 +104,7 @@ async def requests(call: Invocation, name: str | None, everything: bool, active:
 async def _list_active(call: Invocation, as_json: bool) -> None:
     now = call.caller.services.clock.now()
     rows = await operations.active(call.caller)
-    found = [operations.shown(row) | {"left": spell(max(row.expires / 1e6 - now, 0))} for row in rows]
+    found = [operations.shown(row) | {"left": format_duration(max(row.expires / 1e6 - now, 0))} for row in rows]
     await call.listing(found, ("id", "user", "grant", "target", "left", "approver"), "no grant is held", as_json)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from bastion.base.clock import spell, stamp
+from bastion.base.clock import format_duration, stamp
 from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import TimeParameter, Verb, as_json
 from bastion.operations import sessions as operations
@@ -58,7 +58,7 @@ def _described(found: operations.FoundSession, *, searched: bool) -> dict[str, A
         **{key: getattr(row, key) for key in ("id", "user", "target", "protocol", "login", "client")},
         "started": stamp(row.started / 1e6),
         "ended": row.ended and stamp(row.ended / 1e6),
-        "length": spell(max(row.ended - row.started, 0) / 1e6) if row.ended else "live",
+        "length": format_duration(max(row.ended - row.started, 0) / 1e6) if row.ended else "live",
         "reason": row.reason,
         **({"matches": matches, "more_matches": found.more} if searched else {}),
     }

@@ -11,7 +11,7 @@ from bastion.archive.backup import create as backing_up
 from bastion.archive.backup import move as moving
 from bastion.archive.backup import restore as restoring
 from bastion.archive.storage import open_storage, shared_database, storage_secret
-from bastion.audit.chain import VerificationReport
+from bastion.audit.log_checker import VerificationReport
 from bastion.base.clock import Clock
 from bastion.cli.startup import load_or_exit, running
 from bastion.config.settings import Settings
@@ -19,7 +19,7 @@ from bastion.operations.caller import local_context
 from bastion.server import control
 from bastion.store import sqlite
 from bastion.store.database import StoreError, revision
-from bastion.store.shared_keys import Cipher, Index, SharedKeys
+from bastion.store.shared_keys import KeyCipher, KeyIndex, SharedKeys
 
 
 def check(settings: Settings) -> None:
@@ -49,7 +49,7 @@ def _try_master_key(settings: Settings) -> None:
         except StoreError as error:
             _warn(settings, f"storage.database: the master key was not tried, since {error}")
             return
-        found = Cipher(shared.master_key).index(db) if revision(db) else Index()
+        found = KeyCipher(shared.master_key).index(db) if revision(db) else KeyIndex()
         # The state folder may be for the server's eyes only.
         with contextlib.suppress(PermissionError):
             SharedKeys(database, shared.master_key, settings.server.state / "keys").check(found)

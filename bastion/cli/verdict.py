@@ -1,6 +1,6 @@
 """How the result of a verification is worded, for the store and for a bundle."""
 
-from bastion.audit.chain import MAX_PROBLEMS, VerificationReport
+from bastion.audit.log_checker import MAX_PROBLEMS, VerificationReport
 
 
 def verdict(report: VerificationReport, what: str) -> list[str]:

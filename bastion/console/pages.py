@@ -10,8 +10,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, RedirectRespons
 from bastion.console.cross_site import read_form
 from bastion.console.site import Site
 from bastion.identity.model import hashed
-from bastion.identity.sign_in import SECONDS, Receipt
-from bastion.identity.sso_flow import answered, errand_of
+from bastion.identity.sign_in import SECONDS, IssuedCode
+from bastion.identity.sso_flow import matching_cookie, purpose_of
 from protocols.contract import Code, Refused
 
 MAX_FORM_BYTES = 512 * 1024
@@ -56,28 +56,26 @@ class SignInPages:
         return Response("document.forms[0].submit();\n", media_type="text/javascript")
 
     async def saml_metadata(self, request: Request, client: str) -> Response:
-        document = await self._services.sign_ins.trips.saml_metadata(request.path_params["name"].lower())
+        document = await self._services.sign_ins.sso.saml_metadata(request.path_params["name"].lower())
         return Response(document, media_type="application/samlmetadata+xml")
 
     async def login(self, request: Request, client: str) -> Response:
         link, providers = request.path_params["link"], list(self._services.config.settings.people)
         if receipt := self._receipt(request, link):
-            return self._page("code", shown=await self._services.sign_ins.shown(receipt))
+            return self._page("code", shown=await self._services.sign_ins.code_page(receipt))
         chosen = providers[0] if len(providers) == 1 else request.query_params.get("provider")
         if chosen is None:
             await self._services.sign_ins.client_of(link)
             return self._page("choose", providers=providers)
-        return self._away(request, *await self._services.sign_ins.send_away(link, chosen))
+        return self._away(request, *await self._services.sign_ins.redirect(link, chosen))
 
-    def _receipt(self, request: Request, link: str) -> Receipt | None:
+    def _receipt(self, request: Request, link: str) -> IssuedCode | None:
         kept = re.fullmatch(r"([A-Z0-9]+)\.([0-9]{1,18})", self._site.cookie(request, _purpose(_CODE, link)))
-        return kept and Receipt(link, kept[1], int(kept[2]))
+        return kept and IssuedCode(link, kept[1], int(kept[2]))
 
     async def sign_in(self, request: Request, client: str) -> Response:
         errand = _ERRAND + _own_page(request.query_params.get("next", "/")).encode().hex()
-        return self._away(
-            request, *await self._services.sign_ins.trips.send_away(errand, request.path_params["provider"])
-        )
+        return self._away(request, *await self._services.sign_ins.sso.redirect(errand, request.path_params["provider"]))
 
     def _away(self, request: Request, url: str, trip: str) -> Response:
         response = RedirectResponse(url, 303)
@@ -104,23 +102,23 @@ class SignInPages:
 
     async def _finish(self, request: Request, answer: Mapping[str, str], client: str) -> Response:
         """An answer counts once, so the browser is sent on to a page that it can load again."""
-        trip = answered(list(self._site.cookies(request, _TRIP).values()), answer)
-        if (errand := errand_of(trip)).startswith(_ERRAND):
+        trip = matching_cookie(list(self._site.cookies(request, _TRIP).values()), answer)
+        if (errand := purpose_of(trip)).startswith(_ERRAND):
             response = await self._enter(request, trip, answer, client)
         else:
             response = RedirectResponse(f"/login/{quote(errand, safe='')}", 303)
             # Another tab may have finished the same link.
             if not self._receipt(request, errand):
-                receipt = await self._services.sign_ins.come_back(trip, answer)
+                receipt = await self._services.sign_ins.handle_callback(trip, answer)
                 self._keep(request, response, _CODE, errand, f"{receipt.code}.{receipt.expires}", _RECEIPT_SECONDS)
         self._site.set_cookie(response, _purpose(_TRIP, trip), "", 0)
         return response
 
     async def _enter(self, request: Request, trip: str, answer: Mapping[str, str], client: str) -> Response:
         site, settings = self._site, self._services.config.settings
-        identity = await self._services.sign_ins.trips.come_back(trip, answer)
+        identity = await self._services.sign_ins.sso.handle_callback(trip, answer)
         try:
-            path = bytes.fromhex(errand_of(trip).removeprefix(_ERRAND)).decode()
+            path = bytes.fromhex(purpose_of(trip).removeprefix(_ERRAND)).decode()
         except ValueError:
             path = "/"
         response = RedirectResponse(_own_page(path), 303)

@@ -9,7 +9,7 @@ import orjson
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from bastion.base.clock import Clock, microseconds, spell, stamp
+from bastion.base.clock import Clock, format_duration, microseconds, stamp
 from recordings.sanitise import printable
 
 _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -49,7 +49,7 @@ class Templates:
             utc=_utc,
             relative=self._relative,
             left=self._left,
-            spell=spell,
+            format_duration=format_duration,
             number="{:,}".format,
             words=_words,
             json=_json,
@@ -70,7 +70,7 @@ class Templates:
 
 
 def _roughly(seconds: float) -> str:
-    return spell(seconds if seconds < 60 else round(seconds / 60) * 60)
+    return format_duration(seconds if seconds < 60 else round(seconds / 60) * 60)
 
 
 def _visible(value: object) -> object:

@@ -3,7 +3,3 @@
 `connection` searches over verified TLS and takes only whole answers. `lookup` turns those into an `Account`.
 `Directories` asks at every login and at an interval, and locks or signs out whoever the answer says to.
 """
-
-from bastion.directory.directories import Directories
-
-__all__ = ["Directories"]

@@ -15,7 +15,7 @@ THREADS = 8
 # The system's CAs take long to load, so a context is kept. A renewed `ca_file` counts after this long.
 _CONTEXT_SECONDS = 60
 
-Answer = DirectoryAccount | DirectoryError
+LookupResult = DirectoryAccount | DirectoryError
 
 
 class DirectoryClient:
@@ -27,7 +27,7 @@ class DirectoryClient:
         self._threads: dict[str, ThreadPoolExecutor] = {}
         self._contexts: dict[Path | None, tuple[float, ssl.SSLContext]] = {}
 
-    async def ask(self, name: str, directory: DirectorySettings, people: Sequence[Person]) -> list[Answer]:
+    async def ask(self, name: str, directory: DirectorySettings, people: Sequence[Person]) -> list[LookupResult]:
         """An answer for each person, over one connection. Raises Unreachable."""
         try:
             password = await self._secrets.get(directory.bind_password)
@@ -41,13 +41,13 @@ class DirectoryClient:
         except TimeoutError:
             raise DirectoryUnreachable("it did not answer in time") from None
 
-    def _ask(self, directory: DirectorySettings, password: str, people: Sequence[Person]) -> list[Answer]:
+    def _ask(self, directory: DirectorySettings, password: str, people: Sequence[Person]) -> list[LookupResult]:
         from bastion.directory.connection import connect
-        from bastion.directory.lookup import Lookup
+        from bastion.directory.lookup import AccountLookup
 
-        answers: list[Answer] = []
+        answers: list[LookupResult] = []
         with connect(directory, password, self._context(directory.ca_file)) as connection:
-            lookup = Lookup(directory, connection, self._clock.now())
+            lookup = AccountLookup(directory, connection, self._clock.now())
             for person in people:
                 try:
                     answers.append(lookup.account(person))

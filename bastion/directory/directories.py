@@ -16,7 +16,7 @@ from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock
 from bastion.config.directories import DirectorySettings
 from bastion.config.secret import Secrets
-from bastion.directory.client import Answer, DirectoryClient
+from bastion.directory.client import DirectoryClient, LookupResult
 from bastion.directory.model import DirectoryAccount, DirectoryError, Person
 from bastion.identity.model import Identity
 from bastion.identity.revocations import Revocations
@@ -70,7 +70,7 @@ class Directories:
         self._clock = clock
         self._client = DirectoryClient(secrets, clock)
 
-    async def vet(self, identity: Identity) -> Identity:
+    async def check_account(self, identity: Identity) -> Identity:
         """With the groups that directories give now, in place of those that they gave before. Or Refused."""
         asked = self._config.settings.directories_of(identity.provider) if identity.kind == "person" else {}
         if not asked and not identity.looked_up:
@@ -176,7 +176,7 @@ class Directories:
         began, settings = self._now(), self._config.settings
         covered = [provider for provider in settings.people if name in settings.directories_of(provider)]
         everyone = await self._store.read(lambda db: _everyone(db, name, covered))
-        answers: list[tuple[_Known, Answer]] = []
+        answers: list[tuple[_Known, LookupResult]] = []
         # With nobody to ask about it still binds, so that a wrong password shows before the first login.
         for start in range(0, len(everyone) or 1, PEOPLE_PER_CONNECTION):
             some = everyone[start : start + PEOPLE_PER_CONNECTION]

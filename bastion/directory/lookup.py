@@ -40,7 +40,7 @@ def _id_of(entry: LdapEntry) -> str:
     return ""
 
 
-class Lookup:
+class AccountLookup:
     def __init__(self, directory: DirectorySettings, connection: LdapConnection, now: float) -> None:
         self._directory = directory
         self._connection = connection

@@ -32,7 +32,7 @@ class HostInventory:
     ) -> None:
         # Called with the targets that have gone or changed, so that their sessions are looked at again.
         self.on_loss: Callable[[Collection[str]], None] = lambda _: None
-        self.terms = EnrolmentRules(config.written.settings)
+        self.rules = EnrolmentRules(config.written.settings)
         self._config = config
         self._transactions = transactions
         self._audit = audit
@@ -52,10 +52,10 @@ class HostInventory:
         return len(self._targets)
 
     def _under(self, settings: Settings) -> dict[str, EnrolledTarget]:
-        if settings is not self.terms.settings:
-            before, self.terms = self.terms, EnrolmentRules(settings)
+        if settings is not self.rules.settings:
+            before, self.rules = self.rules, EnrolmentRules(settings)
             # With thousands of hosts this holds up the loop, and most reloads are of the policy.
-            if self.terms.grounds != before.grounds:
+            if self.rules.grounds != before.grounds:
                 for name in self._live:
                     self._judge(name)
         return self._targets
@@ -64,10 +64,10 @@ class HostInventory:
         self._targets.pop(name, None)
         self._withdrawn.pop(name, None)
         if live := self._live.get(name):
-            if objection := self.terms.objection(live.host):
+            if objection := self.rules.violation(live.host):
                 self._withdrawn[name] = objection[1]
             else:
-                self._targets[name] = self.terms.target(live.host)
+                self._targets[name] = self.rules.target(live.host)
 
     async def poll(self) -> None:
         """Catches up with what any process has changed."""
@@ -115,7 +115,7 @@ class HostInventory:
             self._log_withdrawals()
         with contextlib.suppress(StoreError):
             if self._untidy:
-                self._untidy = await self._transactions.make(rows.expire)
+                self._untidy = await self._transactions.run(rows.expire)
 
     def _log_withdrawals(self) -> None:
         """Their rows stay, since another node may already have the files that allow them."""

@@ -9,7 +9,7 @@ from bastion.audit.logger import Fields
 from bastion.audit.transactions import AuditedTransaction
 from bastion.config.fleet import FleetEntry
 from bastion.fleet.rules import Registration
-from bastion.store.hosts import hosts
+from bastion.store.tables import hosts
 from protocols.contract import Code, Refused
 
 RENEWALS_PER_MINUTE = 60

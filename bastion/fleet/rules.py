@@ -102,10 +102,10 @@ class EnrolmentRules:
 
     @property
     def grounds(self) -> tuple[object, ...]:
-        """All that `objection` and `target` go by."""
+        """All that `violation` and `target` go by."""
         return self.settings.fleet, set(self.settings.targets), self._in_the_file, self._own, self._reserved
 
-    def objection(self, host: Registration) -> tuple[Code, str] | None:
+    def violation(self, host: Registration) -> tuple[Code, str] | None:
         """A refusal's code and text."""
         entry = self.settings.fleet.get(host.entry)
         if entry is None or not (accepts(entry, host.claims) if isinstance(entry, WorkloadEntry) else not host.claims):

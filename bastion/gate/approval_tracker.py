@@ -9,7 +9,7 @@ from bastion.approvals import tallies
 from bastion.approvals.service import ApprovalService, NotApproved
 from bastion.approvals.states import Approval, Kind, RequestDraft
 from bastion.audit.logger import masked
-from bastion.base.clock import spell
+from bastion.base.clock import format_duration
 from bastion.gate import justification
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.session_log import SessionLog, action_facts
@@ -190,7 +190,7 @@ class ApprovalTracker:
             for approval in given:
                 await waiter.tell(printable(f"request {approval.request} was approved by {approval.approver}"))
         except NotApproved as refusal:
-            self.unapproved_requests = await self._service.fates(refusal.ids, drafts)
+            self.unapproved_requests = await self._service.outcomes(refusal.ids, drafts)
             raise
         finally:
             self._lifetime.held.remove(action)
@@ -200,11 +200,11 @@ def _counts(rule: Rule, total: int) -> Mapping[str, object]:
     """`rows` is how many had been seen when the result stopped. More may be waiting upstream."""
     when = rule.when
     return {"kinds": when.returns, "rows": total, "more_than": when.more_than} | (
-        {"within": spell(when.within)} if when.within else {}
+        {"within": format_duration(when.within)} if when.within else {}
     )
 
 
 def _excess(rule: Rule) -> str:
     when = rule.when
-    during = f" in {spell(when.within)}" if when.within else ""
+    during = f" in {format_duration(when.within)}" if when.within else ""
     return f"more than {when.more_than} rows with {' or '.join(when.returns)}{during}"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from bastion.approvals.service import ActiveGrant, ApprovalService
-from bastion.base.clock import Clock, spell
+from bastion.base.clock import Clock, format_duration
 from bastion.gate.session_policy import SessionPolicy
 from bastion.identity.logins import Logins
 from bastion.policy.access import Access
@@ -64,12 +64,12 @@ class SessionLifetime:
     def check_time(self) -> None:
         policy, clock = self._policy, self._clock
         idle = policy.config.settings.server.limits.idle
-        if reason := self._login.standing.revoked:
+        if reason := self._login.state.revoked:
             self.end(reason)
         if self.held:
             self.touch()
         if idle and clock.monotonic() - self._last_active > idle:
-            self.end(f"the session was idle for longer than the limit of {spell(idle)} (limits.idle)")
+            self.end(f"the session was idle for longer than the limit of {format_duration(idle)} (limits.idle)")
         if policy.active_grants and any(clock.left(each.deadline) <= 0 for each in policy.active_grants.values()):
             self.check_grants()
         if clock.left(self._login.deadline) <= 0:
@@ -132,7 +132,7 @@ class SessionLifetime:
             if not self._suffices(rest):
                 marks = _PROGRAM_WARNINGS if access.vocabulary.tabular else WARNINGS
                 mark = next((mark for mark in marks if left <= mark), 0)
-                text = f"this session ends in {spell(max(left, 1))}, when {what} expires"
+                text = f"this session ends in {format_duration(max(left, 1))}, when {what} expires"
                 if mark and (what, mark) not in self._warned and tell(text):
                     self._warned.add((what, mark))
                 return

@@ -11,7 +11,7 @@ from bastion.gate.gate import Gate
 from bastion.identity.authorities import DAY, Authorities
 from bastion.identity.keyring import Keyring
 from bastion.identity.model import Login
-from bastion.identity.sign_in import SignIn, SignIns
+from bastion.identity.sign_in import SignIns, TerminalSignIn
 from bastion.store.database import StoreError
 from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import REMEMBERED_NAMES, Destination
@@ -37,7 +37,7 @@ def _refusing_without_database() -> Iterator[None]:
 
 
 class _Pending:
-    def __init__(self, sign_in: SignIn) -> None:
+    def __init__(self, sign_in: TerminalSignIn) -> None:
         self.prompt, self.advice, self.seconds = sign_in.prompt, sign_in.advice, sign_in.seconds
         self._sign_in = sign_in
 

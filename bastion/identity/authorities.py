@@ -16,7 +16,7 @@ from bastion.base.clock import Clock
 from bastion.identity import keyring, tls
 from bastion.identity.keyring import Keyring, Rotation
 from bastion.store.errors import StoreError
-from bastion.store.keys import KeyFolder, Keys, Shelf
+from bastion.store.keys import KeyFolder, KeyMap, Keys
 from protocols.contract import Code, Refused
 
 NAMES = ("users", "targets", "hosts", "fleet", "tls")
@@ -51,7 +51,7 @@ class Authorities:
     def make_all(self) -> None:
         """Blocks. Afterwards no key needs the database, whether on the loop, in a transaction or in an outage."""
         for name in ("host", *NAMES):
-            self._keys.kept(name, partial(self._new, name))
+            self._keys.get_or_create(name, partial(self._new, name))
         with self._keys.reading() as shelf:
             for name in ("host", *NAMES):
                 self._load(shelf, name)
@@ -60,7 +60,7 @@ class Authorities:
     def _new(self, name: str) -> bytes:
         return tls.new_authority(self._clock.now()) if name == "tls" else new_key().export_private_key()
 
-    def _load(self, shelf: Shelf, name: str) -> Keyring:
+    def _load(self, shelf: KeyMap, name: str) -> Keyring:
         """Called while the shelf is open, so that an older reading never replaces a newer one."""
         try:
             ring = keyring.read(shelf, name)
@@ -72,11 +72,11 @@ class Authorities:
         self._rings[name] = ring
         return ring
 
-    def ring(self, name: str, *, afresh: bool = False) -> Keyring:
-        """Of a CA, or of `host`, the bastion's host key. Blocks the first time, and with `afresh`."""
+    def ring(self, name: str, *, reload: bool = False) -> Keyring:
+        """Of a CA, or of `host`, the bastion's host key. Blocks the first time, and with `reload`."""
         if name not in self._rings:
-            self._keys.kept(name, lambda: self._new(name))
-        elif not afresh:
+            self._keys.get_or_create(name, lambda: self._new(name))
+        elif not reload:
             return self._rings[name]
         with self._keys.reading() as shelf:
             return self._load(shelf, name)
@@ -142,7 +142,7 @@ class Authorities:
 
     @cached_property
     def log_key(self) -> ed25519.Ed25519PrivateKey:
-        kept = self._keys.kept("log", lambda: tls.private_pem(ed25519.Ed25519PrivateKey.generate()))
+        kept = self._keys.get_or_create("log", lambda: tls.private_pem(ed25519.Ed25519PrivateKey.generate()))
         key = serialization.load_pem_private_key(kept, None)
         assert isinstance(key, ed25519.Ed25519PrivateKey)
         return key
@@ -150,12 +150,12 @@ class Authorities:
     @cached_property
     def token_key(self) -> bytes:
         """For the `token` style, so that a value's token is the same throughout one installation and no other."""
-        return self._keys.kept("tokens", lambda: os.urandom(32))
+        return self._keys.get_or_create("tokens", lambda: os.urandom(32))
 
     @cached_property
     def recording_key(self) -> bytes:
         """From which the key of each recording and transcript is derived."""
-        key = self._keys.kept("recordings", lambda: os.urandom(32))
+        key = self._keys.get_or_create("recordings", lambda: os.urandom(32))
         if len(key) != 32:
             raise Refused(Code.CA, f"the key {self.folder / 'recordings'} is damaged; restore it from a backup")
         return key

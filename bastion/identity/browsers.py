@@ -60,7 +60,7 @@ class BrowserLogins:
         if row is None or (idle := (self._now() - row.seen) / 1e6) > IDLE_SECONDS:
             return None
         login = Login(Identity.restore(row.identity), self._clock.deadline(row.expires / 1e6), CREDENTIAL)
-        login = replace(login, standing=self._revocations.register(login))
+        login = replace(login, state=self._revocations.register(login))
         try:
             await self._revocations.admit(login)
         except Refused:

@@ -10,7 +10,7 @@ from typing import Literal
 
 import orjson
 
-from bastion.store.keys import Shelf
+from bastion.store.keys import KeyMap
 
 Phase = Literal["steady", "prepared", "switched"]
 
@@ -54,7 +54,7 @@ class Keyring:
         }.get((self.phase, step))
 
 
-def read(shelf: Shelf, name: str) -> Keyring:
+def read(shelf: KeyMap, name: str) -> Keyring:
     """Raises OSError or ValueError."""
     if (kept := shelf.get(name)) is None:
         raise ValueError("it is missing")
@@ -70,7 +70,7 @@ def read(shelf: Shelf, name: str) -> Keyring:
     return Keyring(signer)
 
 
-def write(shelf: Shelf, name: str, before: Keyring, after: Keyring) -> None:
+def write(shelf: KeyMap, name: str, before: Keyring, after: Keyring) -> None:
     """One step."""
     if after.signer != before.signer:
         shelf[name] = after.signer.encode()

@@ -8,7 +8,7 @@ import asyncssh
 from sqlalchemy import Connection, delete, insert, select, update
 
 from bastion.audit.logger import AuditLogger
-from bastion.base.clock import Clock, Deadlines, stamp
+from bastion.base.clock import Clock, DeadlineCache, stamp
 from bastion.config.providers import AcceptedKey
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY, Authorities
@@ -29,18 +29,18 @@ class Logins:
         store: Store,
         authorities: Authorities,
         revoked: revocations.Revocations,
-        vet: Callable[[Identity], Awaitable[Identity]],
+        check_account: Callable[[Identity], Awaitable[Identity]],
         audit: AuditLogger,
         clock: Clock,
     ) -> None:
         self._revocations = revoked
-        self._vet = vet
+        self._check_account = check_account
         self._config = config
         self._store = store
         self._authorities = authorities
         self._audit = audit
         self._clock = clock
-        self._deadlines = Deadlines(clock)
+        self._deadlines = DeadlineCache(clock)
 
     def withdrawn(self, identity: Identity) -> str | None:
         """Why bastion.toml no longer vouches for someone, if it does not."""
@@ -50,8 +50,8 @@ class Logins:
         return None
 
     def lapsed(self, login: Login) -> str | None:
-        if login.standing.revoked:
-            return login.standing.revoked
+        if login.state.revoked:
+            return login.state.revoked
         if self._clock.left(login.deadline) <= 0:
             return f"your login expired at {stamp(login.deadline.wall)}; {AGAIN}"
         return self.withdrawn(login.identity)
@@ -62,8 +62,8 @@ class Logins:
         if reason := self.withdrawn(login.identity):
             raise Refused(Code.WITHDRAWN, reason)
         try:
-            identity = await self._vet(login.identity)
-            login = replace(login, identity=identity, standing=self._revocations.register(login))
+            identity = await self._check_account(login.identity)
+            login = replace(login, identity=identity, state=self._revocations.register(login))
             await self._revocations.admit(login)
         except Refused as refusal:
             raise self._audit.refusal(context, refusal.code, str(refusal)) from None

@@ -56,7 +56,7 @@ class Login:
     credential: str
     # Until when it may buy a certificate. A key or a certificate never may.
     fresh: Deadline | None = None
-    standing: LoginState = field(default_factory=LoginState)
+    state: LoginState = field(default_factory=LoginState)
 
     @property
     def user(self) -> str:

@@ -43,7 +43,7 @@ def since(db: Connection, seq: int) -> list[Row[Any]]:
 
 def check(db: Connection, login: Login) -> None:
     """Raises Refused if a login no longer counts. For the transaction in which it gets something."""
-    who, standing = login.identity, login.standing
+    who, state = login.identity, login.state
     theirs = locks.c.user == who.user.casefold()
     if who.kind == "person":
         theirs = or_(theirs, (locks.c.provider == who.provider) & (locks.c.subject == who.subject))
@@ -52,13 +52,13 @@ def check(db: Connection, login: Login) -> None:
     kind, _, name = login.credential.partition(" ")
     if name and db.scalar(select((key := _TABLES[kind]).table.c.revoked).where(key == key.type.python_type(name))):
         raise Refused(Code.REVOKED, f"your {kind} was revoked")
-    if reason := standing.revoked or next((r.reason for r in since(db, standing.after) if _ends(r, standing)), None):
+    if reason := state.revoked or next((r.reason for r in since(db, state.after) if _ends(r, state)), None):
         raise Refused(Code.REVOKED, reason)
 
 
-def _ends(row: Row[Any], standing: LoginState) -> bool:
-    named = (row.kind, row.key) in (("user", standing.user), ("credential", standing.credential))
-    return named and row.seq > standing.after
+def _ends(row: Row[Any], state: LoginState) -> bool:
+    named = (row.kind, row.key) in (("user", state.user), ("credential", state.credential))
+    return named and row.seq > state.after
 
 
 def end_credential(change: AuditedTransaction, kind: str, name: str | int) -> None:
@@ -81,34 +81,34 @@ class Revocations:
         self._transactions = transactions
         self._store = transactions.store
         self._config = config
-        self._standings: WeakSet[LoginState] = WeakSet()
+        self._states: WeakSet[LoginState] = WeakSet()
         # The last revocation that this process has acted on.
         self.seen = 0
 
     def register(self, login: Login) -> LoginState:
         """Before a login is checked, so that either the check or `apply` sees whatever happens meanwhile."""
-        standing = LoginState(login.user.casefold(), login.credential, self.seen)
-        self._standings.add(standing)
-        return standing
+        state = LoginState(login.user.casefold(), login.credential, self.seen)
+        self._states.add(state)
+        return state
 
     async def admit(self, login: Login) -> None:
         def look(db: Connection) -> None:
-            login.standing.after = latest(db)
+            login.state.after = latest(db)
             check(db, login)
 
         await self._store.read(look)
 
     def apply(self, rows: Sequence[Row[Any]]) -> None:
         for row in rows:
-            for standing in self._standings:
-                if _ends(row, standing):
-                    standing.revoked = row.reason
+            for state in self._states:
+                if _ends(row, state):
+                    state.revoked = row.reason
             self.seen = row.seq
 
     def end_all(self, reason: str) -> None:
         """Ends each login that this process holds. The credentials behind them stay good."""
-        for standing in self._standings:
-            standing.revoked = standing.revoked or reason
+        for state in self._states:
+            state.revoked = state.revoked or reason
 
     def end_user(self, change: AuditedTransaction, user: str, reason: str, *, by: str, cause: str) -> None:
         """Ends everything that a user holds, under any name that their account has had.
@@ -141,7 +141,7 @@ class Revocations:
             self.end_user(change, user, LOCKED, by=str(row["by"]), cause="its user was locked")
             return True
 
-        return await self._transactions.make(work)
+        return await self._transactions.run(work)
 
     async def unlock(self, user: str, context: Fields, source: str | None = None) -> bool:
         """What the lock ended stays ended."""
@@ -152,7 +152,7 @@ class Revocations:
                 change.note("unlock", context, of={"user": user}, source=source)
             return lifted
 
-        return await self._transactions.make(work)
+        return await self._transactions.run(work)
 
     async def locks(self) -> list[Row[Any]]:
         return await self._store.read(lambda db: list(db.execute(select(locks).order_by(locks.c.time))))
@@ -165,4 +165,4 @@ class Revocations:
             change.note("revoke", context, of={"user": user}, reason=reason)
             self.end_user(change, user, reason, by=source, cause="its user's account or groups changed there")
 
-        await self._transactions.make(work)
+        await self._transactions.run(work)

@@ -18,7 +18,7 @@ from bastion.identity import commands
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
 from bastion.identity.model import FRESH_SECONDS, Identity, Login, hashed
-from bastion.identity.sso_flow import SsoFlow, errand_of
+from bastion.identity.sso_flow import SsoFlow, purpose_of
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from bastion.store.tables import sign_ins
@@ -35,7 +35,7 @@ def _gone() -> Refused:
 
 
 @dataclass(frozen=True)
-class Shown:
+class CodePage:
     """What the browser shows at the end."""
 
     user: str
@@ -44,7 +44,7 @@ class Shown:
 
 
 @dataclass(frozen=True)
-class Receipt:
+class IssuedCode:
     """What the browser keeps, so that it can show the code again. The database has only the code's hash."""
 
     link: str
@@ -59,13 +59,13 @@ class SignIns:
         self._config = config
         self._store = store
         self._logins = logins
-        self.trips = SsoFlow(config, store, issuers, secrets, clock)
+        self.sso = SsoFlow(config, store, issuers, secrets, clock)
         self._clock = clock
 
     def _now(self) -> int:
         return int(self._clock.now() * 1e6)
 
-    async def start(self, client: str) -> "SignIn":
+    async def start(self, client: str) -> "TerminalSignIn":
         settings = self._config.settings
         if not settings.people:
             raise Refused(Code.NO_PROVIDER, "there is no provider here for people to sign in at")
@@ -76,7 +76,7 @@ class SignIns:
             db.execute(insert(sign_ins).values(link=hashed(link), client=client, expires=expires))
 
         await self._store.write(add)
-        return SignIn(self, link, settings.server, client, lambda: self._now() >= expires)
+        return TerminalSignIn(self, link, settings.server, client, lambda: self._now() >= expires)
 
     async def client_of(self, link: str) -> str:
         """Raises Refused unless the link is waiting to be opened."""
@@ -88,23 +88,23 @@ class SignIns:
             raise _gone()
         return client
 
-    async def send_away(self, link: str, provider: str) -> tuple[str, str]:
+    async def redirect(self, link: str, provider: str) -> tuple[str, str]:
         """The provider's URL and the browser's cookie. It changes nothing, so a chat's link preview does no harm."""
         await self.client_of(link)
-        return await self.trips.send_away(link, provider)
+        return await self.sso.redirect(link, provider)
 
-    async def come_back(self, cookie: str, answer: Mapping[str, str]) -> Receipt:
-        link = errand_of(cookie)
+    async def handle_callback(self, cookie: str, answer: Mapping[str, str]) -> IssuedCode:
+        link = purpose_of(cookie)
         await self.client_of(link)
-        identity = await self.trips.come_back(cookie, answer)
+        identity = await self.sso.handle_callback(cookie, answer)
         code = "".join(secrets.choice(_ALPHABET) for _ in range(8))
         done = update(sign_ins).filter_by(link=hashed(link), code=None)
         done = done.values(code=hashed(link, code), identity=identity.stored())
         if not (expires := await self._store.write(lambda db: db.scalar(done.returning(sign_ins.c.expires)))):
             raise _gone()
-        return Receipt(link, code, expires)
+        return IssuedCode(link, code, expires)
 
-    async def shown(self, receipt: Receipt) -> Shown | None:
+    async def code_page(self, receipt: IssuedCode) -> CodePage | None:
         """None once the code has been typed."""
         if receipt.expires <= self._now():
             done = "If you typed it in time, the terminal has signed in; if not, run ssh again for a new link"
@@ -112,7 +112,7 @@ class SignIns:
         mine = select(sign_ins).filter_by(link=hashed(receipt.link), code=hashed(receipt.link, receipt.code))
         if (row := await self._store.read(lambda db: db.execute(mine).first())) is None:
             return None
-        return Shown(Identity.restore(row.identity).user, row.client, f"{receipt.code[:4]}-{receipt.code[4:]}")
+        return CodePage(Identity.restore(row.identity).user, row.client, f"{receipt.code[:4]}-{receipt.code[4:]}")
 
     async def redeem(self, link: str, code: str, client: str) -> Login | None:
         spend = delete(sign_ins).filter_by(link=hashed(link), code=hashed(link, code))
@@ -127,7 +127,7 @@ class SignIns:
         return await self._logins.enter(Login(identity, self._clock.deadline(expires), "sign-in", fresh), client)
 
 
-class SignIn:
+class TerminalSignIn:
     """The terminal's side. Only the connection that started a sign-in holds this, so only it can guess."""
 
     seconds = float(SECONDS)

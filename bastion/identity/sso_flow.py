@@ -1,6 +1,6 @@
 """A browser's trip to a provider of people: sending it away, and reading the answer into an identity.
 
-A cookie ties the answer to the browser that left. It starts with the caller's `errand`, which says what the trip
+A cookie ties the answer to the browser that left. It starts with the caller's `purpose`, which says what the trip
 is for. The browser can write any errand there, so the caller must check it.
 """
 
@@ -29,16 +29,16 @@ def _parts(cookie: str) -> tuple[str, str]:
             "this browser has no sign-in under way, so this page changed nothing. If you have just signed in, that "
             "still holds; if not, allow cookies, and open the link again",
         )
-    errand, _, name = cookie.split(".", 2)
-    return errand, name
+    purpose, _, name = cookie.split(".", 2)
+    return purpose, name
 
 
-def errand_of(cookie: str) -> str:
+def purpose_of(cookie: str) -> str:
     return _parts(cookie)[0]
 
 
-def answered(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
-    """Which of a browser's trips an answer is for, or else its latest. This only chooses: `come_back` checks."""
+def matching_cookie(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
+    """Which of a browser's trips an answer is for, or else its latest. This only chooses: `handle_callback` checks."""
     try:
         document = base64.b64decode(answer.get("SAMLResponse", ""))
     except ValueError:
@@ -62,15 +62,15 @@ class SsoFlow:
         self._secrets = secrets
         self._saml = Saml(store, clock)
 
-    async def send_away(self, errand: str, name: str) -> tuple[str, str]:
-        """The provider's URL and the browser's cookie. `errand` has no dot in it."""
+    async def redirect(self, purpose: str, name: str) -> tuple[str, str]:
+        """The provider's URL and the browser's cookie. `purpose` has no dot in it."""
         settings = self._config.settings
-        provider, cookie = _provider(settings, name), f"{errand}.{secrets.token_hex(32)}.{name}"
+        provider, cookie = _provider(settings, name), f"{purpose}.{secrets.token_hex(32)}.{name}"
         if isinstance(provider, SamlProvider):
             return await self._saml.request_url(settings, name, provider, cookie), cookie
         return await self._flow(settings, provider, cookie).authorization_url(), cookie
 
-    async def come_back(self, cookie: str, answer: Mapping[str, str]) -> Identity:
+    async def handle_callback(self, cookie: str, answer: Mapping[str, str]) -> Identity:
         """`answer` is the query or the form that the browser came back with."""
         settings, name = self._config.settings, _parts(cookie)[1]
         provider = _provider(settings, name)

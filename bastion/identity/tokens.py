@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from bastion.audit.logger import AuditLogger
-from bastion.base.clock import Clock, Deadlines, stamp
+from bastion.base.clock import Clock, DeadlineCache, stamp
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
 from bastion.identity.model import Identity, Login, hashed
@@ -25,7 +25,7 @@ class Tokens:
         self._store = store
         self._audit = audit
         self._clock = clock
-        self._deadlines = Deadlines(clock)
+        self._deadlines = DeadlineCache(clock)
 
     async def issue(self, login: Login, client: str, route: Route, seconds: float, *, once: bool) -> str:
         """Only its hash is kept."""

@@ -20,8 +20,8 @@ from bastion.notify.sender import Sender
 from bastion.store.database import Store
 
 LONGEST_PAUSE = 300
-TRIES_IN_LINE = 3
-MOST_ASIDE = 100
+TRIES_IN_ORDER = 3
+MAX_DEFERRED = 100
 FAILURES_TO_ALERT = 3
 # Receivers hear of each other's failures, and two broken ones must not keep each other busy.
 ALERT_SECONDS = 3600
@@ -41,7 +41,7 @@ class DeliveryWorker:
         self,
         receiver: ReceiverSettings,
         cursor: DeliveryCursor,
-        outlet: Sender,
+        sender: Sender,
         store: Store,
         audit: AuditLogger,
         clock: Clock,
@@ -49,7 +49,7 @@ class DeliveryWorker:
         self.cursor = cursor
         self._receiver = receiver
         self._name = receiver.name
-        self._outlet = outlet
+        self._sender = sender
         self._store = store
         self._audit = audit
         self._clock = clock
@@ -77,7 +77,7 @@ class DeliveryWorker:
                     await self._save()
                 return True
             # With no room to set it aside too, the line waits for those that are.
-            if len(cursor.aside) < MOST_ASIDE or not any(self._is_due(entry.due) for entry in cursor.aside):
+            if len(cursor.aside) < MAX_DEFERRED or not any(self._is_due(entry.due) for entry in cursor.aside):
                 await self._try_in_line(entries)
                 await self._save()
                 return True
@@ -104,7 +104,7 @@ class DeliveryWorker:
         latest = await self._store.read(cursors.latest_checkpoint)
         if latest is None:
             cursor.checkpoint_rejected, cursor.error = now, "the log has no checkpoint; run `audit verify`"
-        elif failure := await self._attempt("a checkpoint", self._outlet.announce(checkpoint_notice(*latest, now))):
+        elif failure := await self._attempt("a checkpoint", self._sender.announce(checkpoint_notice(*latest, now))):
             if failure.rejected:
                 # Events pass it, as they pass one of their own that is rejected.
                 cursor.checkpoint_rejected, cursor.due = now, now + failure.wait
@@ -129,7 +129,7 @@ class DeliveryWorker:
             self._back_off(failure)
             cursor.rejections += failure.rejected
             if not self._gives_up(event, failure):
-                if cursor.rejections < TRIES_IN_LINE or len(cursor.aside) >= MOST_ASIDE:
+                if cursor.rejections < TRIES_IN_ORDER or len(cursor.aside) >= MAX_DEFERRED:
                     return
                 cursor.aside.append(DeferredEvent(seq, 1, self._clock.now() + _pause(30, 1, LONGEST_ASKED)))
             # The next message is tried at once, and only its own failure would show that the receiver is at fault.
@@ -149,7 +149,7 @@ class DeliveryWorker:
 
     async def _send(self, entries: Sequence[SealedEvent]) -> Undelivered | None:
         what = f"events {entries[0].seq} to {entries[-1].seq}" if entries[1:] else f"event {entries[0].id}"
-        return await self._attempt(what, self._outlet.send(entries))
+        return await self._attempt(what, self._sender.send(entries))
 
     async def _attempt(self, what: str, sending: Awaitable[None]) -> Undelivered | None:
         cursor = self.cursor

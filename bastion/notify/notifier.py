@@ -7,7 +7,6 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from bastion.audit.event import Event
 from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock, stamp
 from bastion.config.notify import ReceiverSettings
@@ -71,21 +70,17 @@ class Notifier:
                     cursor.due, cursor.checkpoint_rejected = 0, None
                     for entry in cursor.aside:
                         entry.due = 0
-                courier = DeliveryWorker(receiver, cursor, self.outlet(receiver), self._store, self._audit, self._clock)
+                courier = DeliveryWorker(receiver, cursor, self.sender(receiver), self._store, self._audit, self._clock)
                 self._couriers[receiver] = self._tasks.start(_persist(partial(self._step, courier)))
         self._receivers = receivers
 
     async def _step(self, courier: DeliveryWorker) -> bool:
         return await courier.step(self._head or 0)
 
-    def outlet(self, receiver: ReceiverSettings) -> Sender:
+    def sender(self, receiver: ReceiverSettings) -> Sender:
         return Sender(receiver, self._config, self._secrets, self._clock)
 
-    def sender(self, receiver: ReceiverSettings) -> Callable[[Event], Awaitable[None]]:
-        """For an event that is not in the log. What it returns makes one attempt, and may raise Undelivered."""
-        return self.outlet(receiver).tell
-
-    def standing(self, db: Connection, receiver: ReceiverSettings) -> dict[str, object]:
+    def status(self, db: Connection, receiver: ReceiverSettings) -> dict[str, object]:
         """Blocks."""
         cursor = cursors.load(db, receiver.name) or cursors.DeliveryCursor(cursors.head(db))
         waiting, oldest = cursors.backlog(db, receiver.types, cursor)

@@ -35,13 +35,13 @@ class Sender:
         receiver = self._receiver
         if not receiver.takes_all:
             for entry in entries:
-                await self.tell(entry.event)
+                await self.send_event(entry.event)
         elif receiver.kind == "syslog":
             await self._to_syslog(await asyncio.to_thread(syslog.of_entries, entries, self._host, receiver.longest))
         else:
             await self._to_web(*await asyncio.to_thread(webhook.batch, entries))
 
-    async def tell(self, event: Event) -> None:
+    async def send_event(self, event: Event) -> None:
         await self.announce(notice_of(event, self._config.snapshot, names=self._receiver.names))
 
     async def announce(self, notice: Notice) -> None:

@@ -12,9 +12,9 @@ from bastion.archive.storage import Storage
 from bastion.audit import formats
 from bastion.audit import verify as checking
 from bastion.audit.bundler import Bundler, latest
-from bastion.audit.chain import VerificationReport
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import LogError
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.pages import ROWS, pages
 from bastion.base.clock import stamp
 from bastion.operations import paging

@@ -8,7 +8,7 @@ from bastion.base.clock import stamp
 from bastion.fleet import rows
 from bastion.fleet.rules import EnrolmentRules
 from bastion.operations.caller import Caller
-from bastion.store.hosts import hosts
+from bastion.store.tables import hosts
 from protocols.contract import Code, Refused
 
 
@@ -19,14 +19,14 @@ async def listing(caller: Caller) -> list[dict[str, object]]:
     live = (hosts.c.state == "live") & (hosts.c.expires > int(services.clock.now() * 1e6))
     query = select(hosts).where(or_(live, hosts.c.state == "removed")).order_by(hosts.c.name, hosts.c.seq)
     return [
-        _shown(row, services.inventory.terms)
+        _shown(row, services.inventory.rules)
         for row in await services.storage.store.read(lambda db: db.execute(query).all())
     ]
 
 
 def _shown(row: Row[Any], terms: EnrolmentRules) -> dict[str, object]:
     host, live = rows.registration(row), row.state == "live"
-    objection = terms.objection(host)
+    objection = terms.violation(host)
     target = None if objection else terms.target(host)
     return {
         "id": host.name,
@@ -45,7 +45,7 @@ def _shown(row: Row[Any], terms: EnrolmentRules) -> dict[str, object]:
 async def remove(caller: Caller, name: str, reason: str | None) -> None:
     caller.require("admin", "hosts remove")
     reason = caller.reason(reason) if reason else None
-    if not await caller.services.transactions.make(
+    if not await caller.services.transactions.run(
         lambda change: rows.remove(change, name.lower(), caller.context, reason)
     ):
         raise Refused(Code.NOT_FOUND, f"no host is enrolled as {name[:200]!r}; `hosts` lists them")
@@ -54,5 +54,5 @@ async def remove(caller: Caller, name: str, reason: str | None) -> None:
 
 async def readmit(caller: Caller, name: str) -> None:
     caller.require("admin", "hosts readmit")
-    if not await caller.services.transactions.make(lambda change: rows.readmit(change, name.lower(), caller.context)):
+    if not await caller.services.transactions.run(lambda change: rows.readmit(change, name.lower(), caller.context)):
         raise Refused(Code.NOT_FOUND, f"no host called {name[:200]!r} has been removed; `hosts` lists them")

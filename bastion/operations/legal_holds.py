@@ -75,7 +75,7 @@ async def place(caller: Caller, scope: EventFilter, reason: str) -> dict[str, ob
             return all(any(_has_events(db, source) for source in each.sources) for each in named)
 
     store = caller.services.storage.store
-    row = await caller.services.transactions.make(work)
+    row = await caller.services.transactions.run(work)
     await caller.catch_up()
     return {**_shown(row), "known": await caller.slowly(settle)}
 
@@ -96,4 +96,4 @@ async def lift(caller: Caller, name: str, reason: str) -> None:
             raise Refused(Code.NOT_FOUND, f"{name[:64]!r} is not a legal hold; `audit holds` lists them")
         change.note("hold.lift", caller.context, hold=row.id, of=_of(row), reason=said)
 
-    await caller.services.transactions.make(work)
+    await caller.services.transactions.run(work)

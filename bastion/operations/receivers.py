@@ -20,7 +20,7 @@ async def standings(caller: Caller) -> list[dict[str, object]]:
 
     def read() -> list[dict[str, object]]:
         with services.storage.store.reading() as db:
-            return [services.notifier.standing(db, receiver) for receiver in services.config.settings.receivers]
+            return [services.notifier.status(db, receiver) for receiver in services.config.settings.receivers]
 
     await caller.catch_up()
     return await caller.slowly(read)
@@ -37,7 +37,9 @@ async def test(caller: Caller, name: str | None) -> dict[str, str | None]:
     async def send(receiver: ReceiverSettings) -> str | None:
         event = {"id": secrets.token_hex(16), "type": TEST, "time": stamp(services.clock.now(), exact=True)}
         try:
-            await services.notifier.sender(receiver)({**event, "user": caller.user, "receiver": receiver.name})
+            await services.notifier.sender(receiver).send_event(
+                {**event, "user": caller.user, "receiver": receiver.name}
+            )
         except Undelivered as failure:
             return str(failure)
         return None

@@ -63,7 +63,7 @@ async def enrol(services: Services, token: str, asked: EnrolmentRequest, peer: E
         key = public_key(asked.key)
     except ValueError as error:
         raise Refused(Code.BAD_KEY, f"the body must be the host's public key: {error}") from None
-    line, terms = public_line(key), services.inventory.terms
+    line, terms = public_line(key), services.inventory.rules
     if asked.signature and not asked.is_signed_by(line):
         raise Refused(Code.SIGNATURE, "the signature is not this key's, or is not of this query")
     signed = asked.signed_at(services.clock.now()) if asked.signature else None
@@ -72,7 +72,7 @@ async def enrol(services: Services, token: str, asked: EnrolmentRequest, peer: E
     if entry.via and not asked.ip:
         raise Refused(Code.USAGE, "a host behind a connector must give its `address`, as the connector knows it")
     host = Registration(asked.name, name, line, asked.ip or _bare(peer.ip), asked.port, asked.labels, claims)
-    if objection := terms.objection(host):
+    if objection := terms.violation(host):
         raise Refused(*objection)
     if not entry.via and peer.own_ip and host.ip == _bare(peer.own_ip) and not plain_ip(host.ip).is_loopback:
         raise Refused(Code.HOST_ADDRESS, f"{host.address} is the bastion's own address")
@@ -83,14 +83,14 @@ async def enrol(services: Services, token: str, asked: EnrolmentRequest, peer: E
         _note(change, "host.enroll", row, peer, **more)
         return row
 
-    return await _answer(services, terms, await services.transactions.make(work))
+    return await _answer(services, terms, await services.transactions.run(work))
 
 
 async def renew(services: Services, asked: EnrolmentRequest, peer: EnrollingHost) -> EnrolmentReply:
     """Without the key, a name that is enrolled looks like one that is not."""
     if not asked.signature:
         raise Refused(Code.USAGE, "the body must be the host key's signature of the query, from `ssh-keygen -Y sign`")
-    signed, terms = asked.signed_at(services.clock.now()), services.inventory.terms
+    signed, terms = asked.signed_at(services.clock.now()), services.inventory.rules
     unknown = Refused(Code.NOT_FOUND, f"no host is enrolled as {asked.name} with this key; enrol with a token")
     # Checked before the write lock is taken, which strangers must not be able to hold.
     keys = await services.storage.store.read(lambda db: rows.named(db, asked.name, "live"))
@@ -104,13 +104,13 @@ async def renew(services: Services, asked: EnrolmentRequest, peer: EnrollingHost
             raise unknown
         if asked.registration not in (None, rows.registration(row).digest):
             raise Refused(Code.NOT_FOUND, f"{asked.name} has been enrolled otherwise since; enrol with a token")
-        if objection := terms.objection(rows.registration(row)):
+        if objection := terms.violation(rows.registration(row)):
             raise Refused(Code.NOT_FOUND, f"{objection[1]}; enrol with a token")
         row = rows.extend(change, row, terms.settings.fleet[row.entry], signed)
         _note(change, "host.renew", row, peer)
         return row
 
-    return await _answer(services, terms, await services.transactions.make(work))
+    return await _answer(services, terms, await services.transactions.run(work))
 
 
 def _bare(ip: str) -> str:

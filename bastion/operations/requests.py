@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, Text, or_, select
 from bastion.approvals import states
 from bastion.approvals.states import OPEN, RequestDraft
 from bastion.audit.transactions import AuditedTransaction
-from bastion.base.clock import duration, spell, stamp
+from bastion.base.clock import duration, format_duration, stamp
 from bastion.config.reader import unknown
 from bastion.identity import revocations
 from bastion.operations import revoking
@@ -44,7 +44,7 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
     with reading("for"):
         seconds = duration(length) if length else min(DEFAULT_SECONDS, terms.longest)
     if not 1 <= seconds <= terms.longest:
-        raise BadField("for", f"{grant.id} can be asked for 1s to {spell(terms.longest)}")
+        raise BadField("for", f"{grant.id} can be asked for 1s to {format_duration(terms.longest)}")
     basis = " ".join((basis or "").split())
     # It goes into spreadsheets, where these signs begin a formula.
     if len(basis) > LONGEST_BASIS or not basis.isprintable() or basis.startswith(("=", "+", "@")):
@@ -56,7 +56,7 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
         **{key: getattr(grant, key) for key in ("targets", "logins", "verbs", "objects", "reveal", "purpose")},
         "reason": reason,
         "basis": caller.reason(basis) if basis else grant.basis,
-        "length": spell(seconds),
+        "length": format_duration(seconds),
     }
     details = {key: value for key, value in details.items() if value}
     draft = RequestDraft("grant", grant.id, terms.approvers, terms.wait, seconds, details)
@@ -75,7 +75,7 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
         change.note("alert", caller.context, code="emergency", reason=alarm, **states.about(row))
         return row
 
-    row = await caller.services.transactions.make(work)
+    row = await caller.services.transactions.run(work)
     await caller.services.approvals.poll()
     return row
 
@@ -179,13 +179,13 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
         if row.unreviewed and not approve:
             # If this one had already run out, what someone has approved since then stands.
             held = row.state == "approved" and row.expires > change.now
-            for other in states.holdings(change, row):
+            for other in states.other_approvals(change, row):
                 if held or other.unreviewed:
                     revoking.end_request(change, caller, other, said)
         return decided
 
     try:
-        row = await caller.services.transactions.make(work)
+        row = await caller.services.transactions.run(work)
     except AlreadyDone:
         raise
     except Refused as refusal:

@@ -72,10 +72,10 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
         of = {"session": session.id, "user": session.user}
         change.note("kill", caller.context, target=session.target, of=of, reason=said)
         for row in change.db.execute(select(requests).where(states.OPEN).filter_by(session=session.id)).all():
-            states.take_back(change, row, "revoked", caller.user, "its session was ended")
+            states.cancel(change, row, "revoked", caller.user, "its session was ended")
         revocations.announce(change, "session", session.id, f"the session was ended by {caller.user}")
 
-    await caller.services.transactions.make(work)
+    await caller.services.transactions.run(work)
     return session
 
 
@@ -103,7 +103,7 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
             Code.NOT_FOUND, f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}"
         )
 
-    what = await caller.services.transactions.make(work)
+    what = await caller.services.transactions.run(work)
     await caller.services.approvals.poll()
     return what
 
@@ -114,7 +114,7 @@ def _approves(caller: Caller, kind: str, row: Row[Any]) -> bool:
 
 def _revoke_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reason: str | None) -> str:
     """A grant ends however many times it is held. A request that still waits gave no access, so it goes alone."""
-    others, over = states.holdings(change, row), f"request {row.id} is already over"
+    others, over = states.other_approvals(change, row), f"request {row.id} is already over"
     if row.state == "used" and change.db.scalar(select(sessions.c.ended).filter_by(id=row.session)):
         raise Refused(Code.NOT_FOUND, f"{over}: what was approved has run, and its session has ended")
     if row.state not in ("waiting", "approved", "used"):
@@ -132,7 +132,7 @@ def end_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reaso
     """The caller's right to do so has been checked."""
     change.note("revoke", caller.context, of={"request": row.id, "user": row.identity["user"]}, reason=reason)
     state = "withdrawn" if caller.is_(row.identity) and row.state != "used" else "revoked"
-    states.take_back(change, row, state, caller.user, reason)
+    states.cancel(change, row, state, caller.user, reason)
     revocations.announce(change, "request", row.id, f"the approval was revoked by {caller.user}")
 
 
@@ -159,4 +159,4 @@ async def forget(caller: Caller, user: str) -> None:
         for key in (users.c.key, certificates.c.user, tokens.c.user, directory_accounts.c.user):
             change.db.execute(delete(key.table).where(key == owner.key))
 
-    await caller.services.transactions.make(work)
+    await caller.services.transactions.run(work)

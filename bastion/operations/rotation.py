@@ -64,7 +64,7 @@ def _standing(services: Services, name: str, ring: Keyring, obstacles: list[str]
 
 
 async def _ring(services: Services, name: str) -> Keyring:
-    return await asyncio.to_thread(services.storage.authorities.ring, name, afresh=True)
+    return await asyncio.to_thread(services.storage.authorities.ring, name, reload=True)
 
 
 async def status(caller: Caller, name: str) -> RotationStatus:
@@ -80,7 +80,7 @@ async def status(caller: Caller, name: str) -> RotationStatus:
 async def _alone(services: Services, name: str) -> AsyncIterator[None]:
     """So that the log never has a step that lost a race."""
     try:
-        async with services.storage.store.alone(f"rotate-{name}"):
+        async with services.storage.store.exclusive(f"rotate-{name}"):
             yield
     except BlockingIOError:
         raise Refused(Code.BUSY, f"someone else is rotating the {name} CA just now; see `ca status {name}`") from None
@@ -140,5 +140,5 @@ async def _take(services: Services, name: str, before: Keyring, after: Keyring) 
                 revocations.end_credential(change, "certificate", row.serial)
 
     if name == "users":
-        await services.transactions.make(revoke)
+        await services.transactions.run(revoke)
     await asyncio.to_thread(authorities.change, name, before, after)

@@ -132,7 +132,7 @@ def _attributed(
     found: dict[tuple[Step, str], _Hit] = {}
     matched: set[SubjectValue] = set()
     for row in streamed(db, query.order_by(subject_hashes.c.seq.desc())):
-        values = [value for hashed, value in wanted.items() if subjects.holds(row.hashes, hashed)]
+        values = [value for hashed, value in wanted.items() if subjects.contains_hash(row.hashes, hashed)]
         if values and row.step is not None:
             matched.update(values)
             hit = found.setdefault(((row.session, int(row.step)), row.how), _Hit(row.seq, set()))

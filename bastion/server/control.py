@@ -9,7 +9,7 @@ from pathlib import Path
 
 import orjson
 
-from bastion.base.disk import is_held, locked, write_whole
+from bastion.base.disk import is_locked, locked, write_whole
 
 _PID = "server.pid"
 _VERDICT = "reload.json"
@@ -40,11 +40,11 @@ def report(state: Path, began: int, applied: bool, lines: Sequence[str]) -> None
 
 def reload(state: Path) -> tuple[bool, list[str]]:
     """Whether the files were applied, and what the server had to say about them."""
-    if not is_held(state / _PID):
+    if not is_locked(state / _PID):
         raise ControlError(f"no bastion is serving {state}; start one with `bastion serve`")
     asked = time.monotonic_ns()
     os.kill(int((state / _PID).read_text()), signal.SIGHUP)
-    while time.monotonic_ns() - asked < _WAIT_SECONDS * 10**9 and is_held(state / _PID):
+    while time.monotonic_ns() - asked < _WAIT_SECONDS * 10**9 and is_locked(state / _PID):
         with contextlib.suppress(FileNotFoundError):
             verdict = orjson.loads((state / _VERDICT).read_bytes())
             if asked <= verdict["began"]:

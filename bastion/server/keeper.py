@@ -36,7 +36,7 @@ def run(storage: Storage, clock: Clock, config: Iterator[Settings]) -> None:
 
     def erase() -> None:
         if any(eraser.periods) and leads_here(storage.store):
-            eraser.tend()
+            eraser.poll()
 
     transcriber = TranscriptWorker(storage, clock)
     jobs: list[Callable[[], None]] = [storage.sealer.seal, transcriber.catch_up, transcriber.alerts.poll, erase]

@@ -9,7 +9,7 @@ from functools import partial
 
 from sqlalchemy import Connection, insert, select
 
-from bastion.base.clock import spell
+from bastion.base.clock import format_duration
 from bastion.console.listener import ConsoleListener
 from bastion.loader import load
 from bastion.policy.snapshot import ConfigSnapshot
@@ -90,7 +90,7 @@ class Node:
             for name, target in files.settings.targets.items()
         }
         providers = {name: provider.kind for name, provider in files.settings.providers.items()}
-        periods = {name: spell(period) for name, period in files.settings.server.retention if period}
+        periods = {name: format_duration(period) for name, period in files.settings.server.retention if period}
         facts = {"targets": targets, "providers": providers, "retention": periods}
         await services.audit.commit("policy", {}, wait=True, policy=files.version, **facts)
 

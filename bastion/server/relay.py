@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 
 from bastion.audit import retention
-from bastion.base.clock import spell
+from bastion.base.clock import format_duration
 from bastion.config.values import Endpoint
 from bastion.console import app, listener
 from bastion.gate.gate import Gate
@@ -72,7 +72,7 @@ class Relay:
         services.revocations.seen = await services.storage.store.read(revocations.latest)
         await services.approvals.poll()
         await services.health.poll()
-        await services.relays.beat()
+        await services.relays.heartbeat()
         balancers, browsers, strangers = Balancers(services.config, self.throttle()), self.throttle(), self.throttle()
         console = listener.ConsoleListener(app.build(services, browsers))
         plain = server.listen.console and server.listen.console.plain
@@ -121,7 +121,7 @@ class Relay:
             (0.25, self._sweep),
             (0.5, lambda: services.inventory.follow(services.relays.leads)),
             (1, services.health.poll),
-            (1, services.relays.beat),
+            (1, services.relays.heartbeat),
             (1, self._follow_rotation),
             (1, self._turn_journal_over),
             (DAY, self._renew_tls),
@@ -161,7 +161,7 @@ class Relay:
 
     async def _drain(self) -> None:
         drain = 0 if self.orphaned else self._services.config.settings.server.limits.drain
-        self._gate.warn_all(f"the bastion is stopping, and this session ends in {spell(drain)}")
+        self._gate.warn_all(f"the bastion is stopping, and this session ends in {format_duration(drain)}")
         await self._gate.drained(drain)
         self._gate.end_all(STOPPED)
         await self._gate.drained(2)
@@ -194,14 +194,14 @@ class Relay:
     async def _tidy_requests(self) -> None:
         """Apart from the poll, so that a write which waits or fails holds up no lock and costs no lease."""
         with contextlib.suppress(StoreError):
-            await self._services.approvals.tidy()
+            await self._services.approvals.close_stale()
 
     async def _turn_journal_over(self) -> None:
         """On a quiet server one segment could last for years, with events in it that the log has erased."""
         period, now = self._services.config.settings.server.retention.events, self._services.clock.monotonic()
         if period and now >= self._turned_over + retention.interval(period):
             self._turned_over = now
-            self._services.audit.journal.turn_over()
+            self._services.audit.journal.rotate()
 
     async def _renew_tls(self) -> None:
         self._tls = await asyncio.to_thread(self._load_tls, self._services.config.snapshot)

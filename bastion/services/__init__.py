@@ -13,7 +13,7 @@ from bastion.audit.transactions import AuditedTransactions
 from bastion.base.clock import Clock
 from bastion.config.secret import Secrets
 from bastion.connector.reverse_tunnel import ReverseTunnelServer
-from bastion.directory import Directories
+from bastion.directory.directories import Directories
 from bastion.fleet.inventory import HostInventory
 from bastion.gate.health import Health
 from bastion.identity.issuer import Issuers
@@ -21,7 +21,7 @@ from bastion.identity.logins import Logins
 from bastion.identity.revocations import Revocations
 from bastion.identity.sign_in import SignIns
 from bastion.identity.tokens import Tokens
-from bastion.notify import Notifier
+from bastion.notify.notifier import Notifier
 from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
 from bastion.store.readers import ReaderPool
 from bastion.store.relays import RelayRegistry
@@ -63,7 +63,7 @@ async def open_services(files: ConfigSnapshot, clock: Clock, worker: int = 0) ->
             approvals = await stack.enter_async_context(contextlib.aclosing(ApprovalService(transactions, clock)))
             revocations = Revocations(transactions, config, states.revoke_all)
             directories = Directories(config, store, revocations, audit, secrets, clock)
-            logins = Logins(config, store, storage.authorities, revocations, directories.vet, audit, clock)
+            logins = Logins(config, store, storage.authorities, revocations, directories.check_account, audit, clock)
             inventory = HostInventory(config, transactions, audit, clock)
             if files.settings.fleet:
                 await inventory.poll()

@@ -84,11 +84,11 @@ class Store:
         return self._database.erasing()
 
     @contextlib.asynccontextmanager
-    async def alone(self, name: str) -> AsyncIterator[None]:
+    async def exclusive(self, name: str) -> AsyncIterator[None]:
         """Raises BlockingIOError while anyone in the installation is inside it with the same name."""
         stack = contextlib.ExitStack()
         try:
-            await asyncio.to_thread(stack.enter_context, self._database.alone(name))
+            await asyncio.to_thread(stack.enter_context, self._database.exclusive(name))
             yield
         finally:
             await asyncio.to_thread(stack.close)

@@ -10,7 +10,7 @@ from bastion.base.disk import locked, sync_folder, write_whole
 # In the folder of a node whose keys are shared: how recent they must be.
 SEEN = ".seen"
 # Keys by name.
-Shelf = MutableMapping[str, bytes]
+KeyMap = MutableMapping[str, bytes]
 
 
 class Keys(Protocol):
@@ -23,17 +23,17 @@ class Keys(Protocol):
     def place(self) -> str:
         """For messages."""
 
-    def reading(self) -> contextlib.AbstractContextManager[Shelf]:
+    def reading(self) -> contextlib.AbstractContextManager[KeyMap]:
         """One reader at a time in a process, so that an older reading never follows a newer one."""
 
-    def writing(self) -> contextlib.AbstractContextManager[Shelf]:
+    def writing(self) -> contextlib.AbstractContextManager[KeyMap]:
         """One writer at a time in the installation."""
 
-    def kept(self, name: str, make: Callable[[], bytes]) -> bytes:
+    def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
         """A key, made if there is none yet. All who ask at once get the same."""
 
 
-class _Files(Shelf):
+class _Files(KeyMap):
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -65,14 +65,14 @@ class KeyFolder:
         self.files = _Files(folder)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Shelf]:
+    def writing(self) -> Iterator[KeyMap]:
         self.folder.mkdir(0o700, exist_ok=True)
         with locked(self.folder / ".lock"):
             yield self.files
 
     reading = writing
 
-    def kept(self, name: str, make: Callable[[], bytes]) -> bytes:
+    def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
         with self.writing() as shelf:
             if name not in shelf:
                 shelf[name] = make()

@@ -83,7 +83,7 @@ class Postgres:
         return self._holding(f"pg_try_advisory_xact_lock({_SPACE}, {_ERASURE})", idle=_ERASING_SECONDS, wait=True)
 
     @contextlib.contextmanager
-    def alone(self, name: str) -> Iterator[None]:
+    def exclusive(self, name: str) -> Iterator[None]:
         key = zlib.crc32(name.encode()) >> 1
         with self._holding(f"pg_try_advisory_xact_lock({_SPACE + 1}, {key})", idle=600, wait=False):
             yield

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from sqlalchemy import BigInteger, ColumnElement, Connection, delete, func, insert, literal_column, select, update
 
 from bastion.base.clock import Clock
-from bastion.base.disk import is_held, locked
+from bastion.base.disk import is_locked, locked
 from bastion.store.database import Store, StoreError
 from bastion.store.tables import nodes, relays
 
@@ -24,7 +24,7 @@ LIVE = func.abs(NOW - relays.c.seen) < LIVE_SECONDS * 10**6
 
 
 class RelayRegistry:
-    """A process that never calls `beat`, such as a verb, is no relay. It can still `look`."""
+    """A process that never calls `heartbeat`, such as a verb, is no relay. It can still `look`."""
 
     def __init__(self, store: Store, clock: Clock, worker: int = 0) -> None:
         self.name = f"{store.node}/{worker}"
@@ -42,7 +42,7 @@ class RelayRegistry:
             return self._clock.monotonic() < self._leads_until
         return self._worker == 0
 
-    async def beat(self) -> None:
+    async def heartbeat(self) -> None:
         """Call every second. While the database is out of reach `live` stays as it was, and `leads` lapses."""
         if not self._store.shared:
             self.live = await asyncio.to_thread(self._locked_here, join=not self._joined)
@@ -74,7 +74,7 @@ class RelayRegistry:
             self._joined = True
             folder.mkdir(0o700, exist_ok=True)
             self._lock.enter_context(locked(folder / str(self._worker)))
-        return frozenset(f"{self._store.node}/{path.name}" for path in folder.glob("*") if is_held(path))
+        return frozenset(f"{self._store.node}/{path.name}" for path in folder.glob("*") if is_locked(path))
 
     def _renew(self, db: Connection) -> tuple[frozenset[str], bool]:
         node = self._store.node

@@ -24,7 +24,7 @@ from sqlalchemy import Connection, delete, insert, inspect, select
 
 from bastion.base.disk import locked, write_whole
 from bastion.store.errors import StoreError
-from bastion.store.keys import SEEN, Shelf
+from bastion.store.keys import SEEN, KeyMap
 from bastion.store.tables import keys
 
 _INDEX = ""
@@ -37,22 +37,22 @@ class Transactions(Protocol):
 
 
 @dataclass(frozen=True)
-class Index:
+class KeyIndex:
     installation: str = ""
     changes: int = 0
     hashes: dict[str, str] = field(default_factory=dict)
 
 
-class Cipher:
+class KeyCipher:
     def __init__(self, master: str) -> None:
         self._cipher = AESGCM(HKDF(SHA256(), 32, None, b"bastion keys 1").derive(master.encode()))
 
-    def read(self, db: Connection) -> tuple[Index, dict[str, bytes]]:
+    def read(self, db: Connection) -> tuple[KeyIndex, dict[str, bytes]]:
         rows = {row.name: row.sealed for row in db.execute(select(keys))}
         if not rows:
-            return Index(), {}
+            return KeyIndex(), {}
         try:
-            index = Index(**orjson.loads(self._opened(_INDEX, rows.pop(_INDEX, b""))))
+            index = KeyIndex(**orjson.loads(self._opened(_INDEX, rows.pop(_INDEX, b""))))
         except (InvalidTag, ValueError):
             raise StoreError(
                 "storage.key does not open the keys in the database: it is not the master key that they were "
@@ -65,13 +65,13 @@ class Cipher:
             )
         return index, {name: self._opened(name, sealed) for name, sealed in rows.items()}
 
-    def index(self, db: Connection) -> Index:
+    def index(self, db: Connection) -> KeyIndex:
         """The list of keys. It is empty in a database that has no table of keys yet."""
-        return self.read(db)[0] if inspect(db).has_table(keys.name) else Index()
+        return self.read(db)[0] if inspect(db).has_table(keys.name) else KeyIndex()
 
-    def write(self, db: Connection, before: Index, shelf: Shelf) -> Index:
+    def write(self, db: Connection, before: KeyIndex, shelf: KeyMap) -> KeyIndex:
         rows = {name: self._sealed(name, key) for name, key in shelf.items()}
-        index = Index(before.installation or secrets.token_hex(16), before.changes + 1, _hashes(rows))
+        index = KeyIndex(before.installation or secrets.token_hex(16), before.changes + 1, _hashes(rows))
         rows[_INDEX] = self._sealed(_INDEX, orjson.dumps(asdict(index)))
         db.execute(delete(keys))
         db.execute(insert(keys), [{"name": name, "sealed": sealed} for name, sealed in rows.items()])
@@ -95,12 +95,12 @@ class SharedKeys:
     def __init__(self, database: Transactions, master: str, folder: Path) -> None:
         self.folder = folder
         self._database = database
-        self._cipher = Cipher(master)
+        self._cipher = KeyCipher(master)
         self._turn = threading.Lock()
         self._known: dict[str, bytes] = {}
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[Shelf]:
+    def reading(self) -> Iterator[KeyMap]:
         with self._turn:
             # Read first: the database may only be ahead of it.
             seen = self._seen()
@@ -111,7 +111,7 @@ class SharedKeys:
             yield dict(shelf)
 
     @contextlib.contextmanager
-    def writing(self) -> Iterator[Shelf]:
+    def writing(self) -> Iterator[KeyMap]:
         with self._turn:
             with self._database.writing(long=False) as db:
                 index, before = self._cipher.read(db)
@@ -121,7 +121,7 @@ class SharedKeys:
                     index = self._cipher.write(db, index, shelf)
             self._note(index, shelf)
 
-    def kept(self, name: str, make: Callable[[], bytes]) -> bytes:
+    def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
         """Once the keys have been read it answers from memory, so it may be called inside a transaction."""
         if name not in self._known:
             with self.reading():
@@ -131,19 +131,19 @@ class SharedKeys:
                 shelf.setdefault(name, make())
         return self._known[name]
 
-    def check(self, found: Index) -> None:
+    def check(self, found: KeyIndex) -> None:
         """Raises if this node has used later keys, or others."""
         self._check(self._seen(), found)
 
-    def _seen(self) -> Index:
+    def _seen(self) -> KeyIndex:
         try:
-            return Index(**orjson.loads((self.folder / SEEN).read_bytes()))
+            return KeyIndex(**orjson.loads((self.folder / SEEN).read_bytes()))
         except FileNotFoundError:
-            return Index()
+            return KeyIndex()
         except (TypeError, ValueError):
             raise StoreError(f"{self.folder / SEEN} is damaged; remove it") from None
 
-    def _check(self, seen: Index, found: Index) -> None:
+    def _check(self, seen: KeyIndex, found: KeyIndex) -> None:
         if seen.changes and not found.changes:
             raise StoreError(
                 "the database has no keys, but this node has run before. Check that storage.database names the right "
@@ -156,10 +156,10 @@ class SharedKeys:
                 f"latest one. To go on with these keys, remove {self.folder / SEEN}"
             )
 
-    def _note(self, index: Index, shelf: dict[str, bytes]) -> None:
+    def _note(self, index: KeyIndex, shelf: dict[str, bytes]) -> None:
         self._known = shelf
         if index.changes > self._seen().changes:
             self.folder.mkdir(0o700, exist_ok=True)
             with locked(self.folder / ".lock"):
                 if index.changes > self._seen().changes:
-                    write_whole(self.folder / SEEN, orjson.dumps(Index(index.installation, index.changes)))
+                    write_whole(self.folder / SEEN, orjson.dumps(KeyIndex(index.installation, index.changes)))

@@ -58,7 +58,7 @@ class Sqlite:
             yield lambda: None
 
     @contextlib.contextmanager
-    def alone(self, name: str) -> Iterator[None]:
+    def exclusive(self, name: str) -> Iterator[None]:
         with locked(self._state / f".{name}.turn", wait=False):
             yield
 

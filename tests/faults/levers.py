@@ -48,7 +48,8 @@ def refusing(real):
     return call
 
 revocations.since = polling(revocations.since)
-ApprovalService.refresh, ApprovalService.tidy = refusing(ApprovalService.refresh), refusing(ApprovalService.tidy)
+ApprovalService.refresh = refusing(ApprovalService.refresh)
+ApprovalService.close_stale = refusing(ApprovalService.close_stale)
 runpy.run_module("bastion", run_name="__main__")
 """)
 

@@ -43,7 +43,7 @@ def test_the_lease_also_needs_sight_of_approvals_that_were_taken_back(bastion, a
 def test_neither_a_paused_process_nor_a_write_that_fails_costs_a_session(bastion, ana):
     session = ana.start("ssh", "web-1@bastion", "cat")
     assert echoed(session, "before")
-    with bastion.levers.pulled(approvals="tidy"):
+    with bastion.levers.pulled(approvals="close_stale"):
         bastion.levers.elapse(31)
         assert ana.ssh("web-1@bastion", "sleep 0.5; echo new").stdout == b"new\n"
         assert bastion.ready() and echoed(session, "after")

@@ -30,7 +30,7 @@ class History:
         self.add(100, "policy")
 
     def encode(self, days_ago, kind, **fields):
-        return event.encode(kind, self.now - days_ago * DAY, {"policy": VERSION, **fields})
+        return event.encode_unmasked(kind, self.now - days_ago * DAY, {"policy": VERSION, **fields})
 
     def add(self, days_ago, kind, **fields):
         self.storage.sealer.add([self.encode(days_ago, kind, **fields)])

@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from bastion.store.database import SharedDatabase, Store
-from bastion.store.hosts import hosts
+from bastion.store.tables import hosts
 
 KEY = secrets.token_hex(32)
 

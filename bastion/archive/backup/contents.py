@@ -9,11 +9,11 @@ from sqlalchemy import JSON, Connection, Row, Table, column, insert, literal, se
 
 from bastion.archive.transcripts import transcript_name
 from bastion.audit.log import clipped
-from bastion.store import hosts, tables
+from bastion.store import tables
 from bastion.store.database import Store, StoreError
-from bastion.store.keys import Shelf
+from bastion.store.keys import KeyMap
 from bastion.store.queries import streamed
-from bastion.store.shared_keys import Cipher, Index
+from bastion.store.shared_keys import KeyCipher, KeyIndex
 from recordings.frames import MAX_PLAIN
 from recordings.storage import Damaged, RecordingFolder
 
@@ -24,13 +24,13 @@ _TRANSIENT = (tables.nodes, tables.relays)
 
 
 @dataclass(frozen=True)
-class File:
+class RecordingFile:
     name: str
     growing: bool
 
 
 def _tables() -> list[Table]:
-    return [each for each in hosts.hosts.metadata.sorted_tables if each not in _TRANSIENT]
+    return [each for each in tables.metadata.sorted_tables if each not in _TRANSIENT]
 
 
 def is_empty(db: Connection) -> bool:
@@ -79,21 +79,21 @@ def copy_rows(source: Connection, target: Connection, *, node: str | None = None
             target.execute(add, batch)
 
 
-def fill(target: Store, source: Store, shelf: Shelf, index: Index, master: str | None) -> None:
+def fill(target: Store, source: Store, shelf: KeyMap, index: KeyIndex, master: str | None) -> None:
     """All of the rows or none, and with `master` the keys among them. `index` is the one that they last had."""
     with source.reading() as original, target.writing(long=True) as db:
         require_empty(db, "the database")
         copy_rows(original, db, node=target.node, keys=False)
         if master:
             # The same count, so that nodes which have seen these very keys go on with them.
-            Cipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), shelf)
+            KeyCipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), shelf)
 
 
-def files(db: Connection) -> Iterator[File]:
+def files(db: Connection) -> Iterator[RecordingFile]:
     for row in streamed(db, select(tables.recordings).order_by(tables.recordings.c.name)):
-        yield File(row.name, row.state == "open")
+        yield RecordingFile(row.name, row.state == "open")
         if row.state == "transcribed":
-            yield File(transcript_name(row.name), growing=False)
+            yield RecordingFile(transcript_name(row.name), growing=False)
 
 
 def copy_file(source: RecordingFolder, target: RecordingFolder, name: str) -> None:

@@ -11,9 +11,9 @@ import orjson
 from bastion.archive.backup import contents
 from bastion.archive.storage import Storage
 from bastion.audit import event
-from bastion.audit.chain import VerificationReport
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import MerkleLog
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock, stamp
 from bastion.base.disk import sync_folder, write_whole
@@ -35,7 +35,7 @@ def back_up(
     folder.chmod(0o700)
     try:
         storage.sealer.seal()
-        storage.sealer.add([event.encode("storage", clock.now(), {**who, "change": "backup"})])
+        storage.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "backup"})])
         with contextlib.closing(Store(folder)) as copy:
             report = _copy(storage, copy, recordings=recordings)
             # Closing leaves the rows in the write-ahead log, which is not kept, if anything else has the copy open.

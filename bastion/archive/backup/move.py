@@ -11,7 +11,7 @@ from bastion.archive import uploads
 from bastion.archive.backup import contents
 from bastion.archive.storage import Storage, bucket_of, make_folders, open_storage, shared_database, storage_of
 from bastion.audit import event
-from bastion.audit.chain import VerificationReport
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
 from bastion.base.disk import sync_folder
@@ -19,7 +19,7 @@ from bastion.config.settings import Settings
 from bastion.store import sqlite
 from bastion.store.database import SharedDatabase, Store, StoreError
 from bastion.store.keys import KeyFolder
-from bastion.store.shared_keys import Index
+from bastion.store.shared_keys import KeyIndex
 from recordings.spool import Spool
 
 SET_ASIDE = "bastion.db.moved"
@@ -62,9 +62,9 @@ def _copy(old: Storage, target: Store, shared: SharedDatabase, clock: Clock, who
     with target.reading() as db:
         contents.require_empty(db, "storage.database")
     old.sealer.seal()
-    old.sealer.add([event.encode("storage", clock.now(), {**who, "change": "move"})])
+    old.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "move"})])
     with old.store.keys.reading() as shelf:
-        contents.fill(target, old.store, dict(shelf), Index(), shared.master_key)
+        contents.fill(target, old.store, dict(shelf), KeyIndex(), shared.master_key)
 
 
 def _settle(storage: Storage) -> VerificationReport:

@@ -12,7 +12,7 @@ from bastion.archive.backup import contents
 from bastion.archive.backup.create import MANIFEST
 from bastion.archive.storage import RESTORING, bucket_of, make_folders, shared_database, storage_of, storage_secret
 from bastion.audit import event
-from bastion.audit.chain import VerificationReport
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
 from bastion.base.disk import write_whole
@@ -20,7 +20,7 @@ from bastion.config.settings import Settings
 from bastion.store import sqlite, tables
 from bastion.store.database import Store, StoreError
 from bastion.store.keys import KeyFolder
-from bastion.store.shared_keys import Cipher, Index
+from bastion.store.shared_keys import KeyCipher, KeyIndex
 from recordings.spool import Spool
 from recordings.storage import Damaged, RecordingFolder
 
@@ -60,7 +60,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, ob
         storage = storage_of(target, clock, settings)
         storage.sealer.seal()
         storage.sealer.give_up(target.node, {**who, "reason": "it was open when the backup was made"}, for_good=True)
-        storage.sealer.add([event.encode("storage", clock.now(), {**who, "change": "restore"})])
+        storage.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "restore"})])
         if isinstance(storage.recordings, Spool):
             uploads.move(storage)
         mark.unlink()
@@ -82,16 +82,16 @@ def _opened(folder: Path, state: Path) -> Iterator[Store]:
         shutil.rmtree(scratch)
 
 
-def _keys(settings: Settings, folder: Path, source: Store) -> tuple[Index, dict[str, bytes]]:
+def _keys(settings: Settings, folder: Path, source: Store) -> tuple[KeyIndex, dict[str, bytes]]:
     with source.reading() as db:
         if db.execute(select(tables.keys)).first():
             if not settings.server.storage.key:
                 raise StoreError("the keys in this backup are encrypted; set storage.key to their master key")
-            return Cipher(storage_secret(settings, "key")).read(db)
+            return KeyCipher(storage_secret(settings, "key")).read(db)
     shelf = dict(KeyFolder(folder / "keys").files) if (folder / "keys").is_dir() else {}
     if missing := {"log", "recordings"} - shelf.keys():
         raise StoreError(f"{folder / 'keys' / min(missing)} is missing; put the backup's keys back")
-    return Index(), shelf
+    return KeyIndex(), shelf
 
 
 def _put_keys(target: Store, shelf: Mapping[str, bytes]) -> None:

@@ -34,7 +34,7 @@ def with_journal(tmp_path, storage):
 
 @pytest.fixture
 def make():
-    return lambda kind="login", **fields: event.encode(kind, Clock().now(), fields)
+    return lambda kind="login", **fields: event.encode_unmasked(kind, Clock().now(), fields)
 
 
 @pytest.fixture

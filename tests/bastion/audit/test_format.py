@@ -70,7 +70,7 @@ def test_a_witness_may_cosign_but_nothing_else_that_the_key_signs_is_a_checkpoin
 
 
 def test_an_event_leaves_out_what_is_empty_but_not_what_is_zero():
-    body = event.encode("action.end", 0.5, {"status": 0, "reason": None, "rules": (), "user": "ana"}, "an-id")
+    body = event.encode_unmasked("action.end", 0.5, {"status": 0, "reason": None, "rules": (), "user": "ana"}, "an-id")
     assert (
         body == b'{"v":1,"id":"an-id","time":"1970-01-01T00:00:00.500000Z","type":"action.end","status":0,"user":"ana"}'
     )
@@ -79,7 +79,7 @@ def test_an_event_leaves_out_what_is_empty_but_not_what_is_zero():
 @settings(derandomize=True)
 @given(st.text(st.one_of(st.characters(codec="utf-8"), st.sampled_from("\x1b\x7f\x9b\u202e\n")), min_size=1))
 def test_any_text_comes_back_whole_from_one_harmless_line(text):
-    body = event.encode("action", 0, {"text": text})
+    body = event.encode_unmasked("action", 0, {"text": text})
     assert json.loads(unframe(frame(body)))["text"] == text
     assert not set(body.decode()) & set("\x1b\x7f\x9b\u202e\n")
 

@@ -103,7 +103,7 @@ def test_the_write_ahead_log_is_emptied_once_a_reader_lets_it_be(past):
         db.exec_driver_sql("SELECT count(*) FROM events").all()
         eraser = past.erase(events=60)
         assert b"command of ancient" in stored(past)
-    eraser.tend()
+    eraser.poll()
     assert b"command of ancient" not in stored(past)
 
 

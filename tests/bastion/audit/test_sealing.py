@@ -184,7 +184,7 @@ def test_the_migrations_build_todays_schema(storage):
     from alembic.autogenerate import compare_metadata
     from alembic.migration import MigrationContext
 
-    from bastion.store.hosts import hosts
+    from bastion.store.tables import hosts
 
     with storage.store.reading() as db:
         assert compare_metadata(MigrationContext.configure(db), hosts.metadata) == []

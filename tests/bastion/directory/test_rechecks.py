@@ -177,7 +177,7 @@ def test_a_stored_identity_keeps_only_the_providers_groups(site):
     stored = Identity.restore(site.logins["ana"].identity.stored())
     assert stored.groups == ("own", "team")
     site.services.config.snapshot = files(site.folder, None)[0]
-    assert site.run(site.services.directories.vet(stored)).groups == ("own",)
+    assert site.run(site.services.directories.check_account(stored)).groups == ("own",)
 
 
 def test_other_providers_people_are_not_looked_up(site):

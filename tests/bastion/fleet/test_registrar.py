@@ -42,7 +42,7 @@ def test_an_entry_that_is_withdrawn_while_its_token_is_checked_enrols_nobody(ins
 
     async def join_and_reload(*given):
         vouched = await join(*given)
-        monkeypatch.delitem(services.inventory.terms.settings.fleet, "apps")
+        monkeypatch.delitem(services.inventory.rules.settings.fleet, "apps")
         return vouched
 
     monkeypatch.setattr(registrar, "_join", join_and_reload)

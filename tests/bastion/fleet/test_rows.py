@@ -8,7 +8,7 @@ from sqlalchemy import create_engine
 from bastion.config.fleet import JoinEntry
 from bastion.fleet import rows
 from bastion.fleet.rules import Registration
-from bastion.store.hosts import hosts
+from bastion.store.tables import hosts
 
 ENTRY = JoinEntry.model_construct()
 

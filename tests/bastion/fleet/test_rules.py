@@ -71,8 +71,8 @@ WIDE = {"networks": ["0.0.0.0/0", "::/0"]}
     ],
 )
 def test_a_claim_beyond_the_entry_is_refused(read, claimed, keys, said):
-    assert EnrolmentRules(read()[0].settings).objection(HOST) is None
-    assert said in EnrolmentRules(read(**keys)[0].settings).objection(replace(HOST, **claimed))[1]
+    assert EnrolmentRules(read()[0].settings).violation(HOST) is None
+    assert said in EnrolmentRules(read(**keys)[0].settings).violation(replace(HOST, **claimed))[1]
 
 
 def test_the_address_at_which_a_request_arrived_is_the_bastions_own(read, tmp_path):

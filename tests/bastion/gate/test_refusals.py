@@ -31,7 +31,7 @@ async def no_database(_work):
 
 
 def test_a_login_that_was_taken_away_gets_no_session_and_no_verb(inside, login):
-    login.standing.revoked = "it was revoked"
+    login.state.revoked = "it was revoked"
     with pytest.raises(Refused, match="it was revoked"):
         inside.admit(login, "web-1")
     with pytest.raises(Refused, match="it was revoked"):

@@ -105,7 +105,7 @@ def test_watching_stops_when_the_watchers_login_is_taken_away(inside, login):
     inside.run(permit.stream.feed(b"first\n"))
     texts = watching.follow(Caller(inside.services, auditor), session.view.id)
     assert "first" in "".join(inside.run(anext(texts)))
-    auditor.standing.revoked = "you are locked"
+    auditor.state.revoked = "you are locked"
     inside.run(permit.stream.feed(b"second\n"))
     with pytest.raises(Refused, match="you are locked"):
         inside.run(anext(texts))

@@ -29,7 +29,7 @@ def inside(tmp_path_factory):
 
 def test_a_secret_that_cannot_be_read_is_named_at_sign_in(inside):
     with pytest.raises(Refused, match="the bastion's secret for sso cannot be read"):
-        inside.run(inside.services.sign_ins.trips.come_back("errand.random.sso", {"code": "x"}))
+        inside.run(inside.services.sign_ins.sso.handle_callback("errand.random.sso", {"code": "x"}))
 
 
 def test_of_two_browsers_that_come_back_together_only_one_gets_a_code(inside, monkeypatch):
@@ -41,10 +41,10 @@ def test_of_two_browsers_that_come_back_together_only_one_gets_a_code(inside, mo
         return identity
 
     async def race():
-        trips = (sign_ins.come_back(f"{link}.{browser}.sso", {}) for browser in "ab")
+        trips = (sign_ins.handle_callback(f"{link}.{browser}.sso", {}) for browser in "ab")
         return await asyncio.gather(*trips, return_exceptions=True)
 
-    monkeypatch.setattr(sign_ins.trips, "come_back", vouch)
+    monkeypatch.setattr(sign_ins.sso, "handle_callback", vouch)
     assert sorted(type(each).__name__ for each in inside.run(race())) == ["Receipt", "Refused"]
 
 
@@ -53,7 +53,7 @@ def test_a_key_that_goes_missing_is_not_made_anew_under_a_running_server(inside)
     before = authorities.public("users")
     (inside.state / "keys/users").unlink()
     with pytest.raises(Refused, match="it is missing"):
-        authorities.ring("users", afresh=True)
+        authorities.ring("users", reload=True)
     assert authorities.public("users") == before
 
 

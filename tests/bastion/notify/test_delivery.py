@@ -58,7 +58,7 @@ def test_a_rejected_message_lets_later_ones_by_and_is_given_up_in_the_end(delive
 
 
 def test_with_no_room_to_set_a_message_aside_none_is_lost(deliver, inbox, monkeypatch):
-    monkeypatch.setattr(delivery, "MOST_ASIDE", 1)
+    monkeypatch.setattr(delivery, "MAX_DEFERRED", 1)
     inbox.answer = lambda letter: 500
     rounds = deliver(inbox.entry(events=["request"]))
     rounds.happen("a", "b", "c")

@@ -148,14 +148,14 @@ def test_a_receiver_that_hangs_up_with_bytes_still_on_their_way_has_not_taken_th
     with receiver(rsyslog.folder, lambda tls: time.sleep(0.2) or hangs_up_and_discards(tls)) as url:
         rounds = deliver(rsyslog.entry(url=url))
         with pytest.raises(Undelivered, match="hung up first"):
-            rounds.run(rounds.outlet.send([SealedEvent(1, "01ab", "action", 0, json.dumps({"text": "x" * 30_000}))]))
+            rounds.run(rounds.sender.send([SealedEvent(1, "01ab", "action", 0, json.dumps({"text": "x" * 30_000}))]))
 
 
 def test_any_text_makes_printable_messages_that_fit_and_give_the_event_back():
     chance = random.Random(6)
     for _ in range(200):
         text = "".join(chance.choices(chance.choice([FORGED, '"\\']), k=chance.choice([1, 300, 950, 3000])))
-        body = event.encode("action", 0, {"text": text}).decode()
+        body = event.encode_unmasked("action", 0, {"text": text}).decode()
         entry = SealedEvent(2**40, json.loads(body)["id"], "action", 0, body)
         data, found = syslog.of_entries([entry], "h" * 253, 2048), []
         assert re.fullmatch(rb"[ -~]+", data)

@@ -23,8 +23,8 @@ class Round:
 
     def __init__(self, runner, services):
         self.run, self.services, (self.receiver,) = runner.run, services, services.config.settings.receivers
-        self.store, self.outlet = services.storage.store, services.notifier.outlet(self.receiver)
-        self.send = self.outlet.tell
+        self.store, self.sender = services.storage.store, services.notifier.sender(self.receiver)
+        self.send = self.sender.send_event
         with self.store.writing() as db:
             cursors.keep_only(db, [self.receiver.name], 0)
 
@@ -38,7 +38,9 @@ class Round:
 
     def log(self, count, kind="action", **fields):
         """Seals this many events at once."""
-        self.services.storage.sealer.add([event.encode(kind, self.services.clock.now(), fields) for _ in range(count)])
+        self.services.storage.sealer.add(
+            [event.encode_unmasked(kind, self.services.clock.now(), fields) for _ in range(count)]
+        )
 
     def after(self, seconds=0):
         self.services.clock.ahead += seconds
@@ -46,13 +48,13 @@ class Round:
         with self.store.reading() as db:
             head, cursor = cursors.head(db), cursors.load(db, self.receiver.name)
         one = delivery.DeliveryWorker(
-            self.receiver, cursor, self.outlet, self.store, self.services.audit, self.services.clock
+            self.receiver, cursor, self.sender, self.store, self.services.audit, self.services.clock
         )
         while self.run(one.step(head)):
             pass
         self.services.storage.sealer.seal()
         with self.store.reading() as db:
-            return self.services.notifier.standing(db, self.receiver)
+            return self.services.notifier.status(db, self.receiver)
 
     def events(self, kind):
         with self.store.reading() as db:

@@ -47,7 +47,9 @@ def recorded(storage, session):
     action = {"step": 1, "recording": name, "decision": "allow"}
     ending = action | {"recording_sha256": storage.recordings.digest(name).sha256}
     story = {"session.start": {}, "action": action, "action.end": ending, "session.end": {}}
-    storage.sealer.add([event.encode(kind, 1, WHERE | {"session": session} | more) for kind, more in story.items()])
+    storage.sealer.add(
+        [event.encode_unmasked(kind, 1, WHERE | {"session": session} | more) for kind, more in story.items()]
+    )
 
 
 @pytest.mark.parametrize(

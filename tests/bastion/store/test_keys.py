@@ -11,7 +11,7 @@ from tests.harness.postgres import Database
 
 
 def rotate(storage, name="users"):
-    ring = storage.authorities.ring(name, afresh=True)
+    ring = storage.authorities.ring(name, reload=True)
     storage.authorities.change(name, ring, storage.authorities.prepared(name, ring, host_key=False))
 
 

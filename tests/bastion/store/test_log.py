@@ -29,10 +29,10 @@ def journal(storage, sealed, unsealed=()):
     async def live():
         async with aclosing(Journal(storage.store.state / "journal")) as writer:
             for kind, fields in sealed:
-                writer.append(event.encode(kind, Clock().now(), WHERE | fields))
+                writer.append(event.encode_unmasked(kind, Clock().now(), WHERE | fields))
             storage.sealer.seal()
             for kind, fields in unsealed:
-                writer.append(event.encode(kind, Clock().now(), WHERE | fields))
+                writer.append(event.encode_unmasked(kind, Clock().now(), WHERE | fields))
 
     asyncio.run(live())
 
@@ -88,7 +88,7 @@ def test_a_node_is_given_up_only_once_it_is_silent_and_has_been_watched(node, da
         return story(b)
 
     journal(a, BEGINNINGS)
-    asyncio.run(RelayRegistry(a.store, clock).beat())
+    asyncio.run(RelayRegistry(a.store, clock).heartbeat())
     database.run("update nodes set seen = seen + 600e6")
     assert watch(0, 4, 4, 4) == []
     # An outage of the database is no evidence against a node.
@@ -99,7 +99,7 @@ def test_a_node_is_given_up_only_once_it_is_silent_and_has_been_watched(node, da
 
 def test_a_quiet_node_too_refuses_a_database_that_went_back(node, database):
     a, b = node("a"), node("b")
-    a.sealer.add([event.encode("login", 0, {})])
+    a.sealer.add([event.encode_unmasked("login", 0, {})])
     b.sealer.seal()
     database.run("delete from events; delete from checkpoints; delete from log_head")
     with pytest.raises(LogError, match="older backup"):

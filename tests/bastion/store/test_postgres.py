@@ -71,7 +71,7 @@ def test_another_programs_database_is_not_taken_for_a_later_release(store, postg
 
 def test_no_name_that_a_client_can_send_stops_the_log(node):
     storage, names = node(), ["a\0b", "a\uffff0b", "\uffff\0\uffff1", secrets.token_urlsafe(6000), "\U0001f600" * 900]
-    storage.sealer.add([event.encode("refusal", 0, {"user": name, "target": name}) for name in names])
+    storage.sealer.add([event.encode_unmasked("refusal", 0, {"user": name, "target": name}) for name in names])
     assert verify(storage.store, storage.log, storage.recordings).problems == []
     with storage.store.reading() as db:
         found = [db.scalars(select(tables.events.c.seq).filter_by(user=name)).all() for name in names[:3]]
@@ -138,11 +138,11 @@ def test_erasing_on_one_node_waits_for_what_another_preserves_and_notices_a_lost
 
 def test_one_turn_holds_across_nodes(store):
     async def both(a, b):
-        async with a.alone("users"), b.alone("hosts"):
+        async with a.exclusive("users"), b.exclusive("hosts"):
             with pytest.raises(BlockingIOError):
-                async with b.alone("users"):
+                async with b.exclusive("users"):
                     pass
-        async with b.alone("users"):
+        async with b.exclusive("users"):
             return True
 
     assert asyncio.run(both(store("a"), store("b")))
@@ -161,19 +161,19 @@ def test_one_relay_leads_and_stops_before_another_takes_over(store, database):
 
     async def story():
         for relay in relays * 2:
-            await relay.beat()
+            await relay.heartbeat()
         assert [relay.leads for relay in relays] == [False, True, False]
         assert worker.live == {f"{a.node}/0", f"{a.node}/1", f"{b.node}/0"}
         assert (leads_here(a), leads_here(b)) == (True, False)
         clock.ahead = 8
         assert not first.leads
         database.run("update relays set seen = seen - 11000000")
-        await second.beat()
+        await second.heartbeat()
         assert second.leads and second.live == {second.name}
-        await first.beat()
+        await first.heartbeat()
         assert not first.leads
         await second.aclose()
-        await first.beat()
+        await first.heartbeat()
         assert first.leads and first.live == {first.name}
 
     asyncio.run(story())
@@ -183,7 +183,7 @@ def test_on_sqlite_relays_see_each_other_without_the_database(tmp_path):
     async def story(store):
         first, second = RelayRegistry(store, Clock()), RelayRegistry(store, Clock(), 1)
         for relay in (second, first):
-            await relay.beat()
+            await relay.heartbeat()
         assert first.live == {first.name, second.name} and first.leads and not second.leads
         await second.aclose()
         assert await first.poll() == {first.name}

@@ -36,7 +36,9 @@ def test_a_nul_in_what_someone_ran_breaks_no_listing(run):
         hers = SubjectHashes("returned", "cpf", SubjectHasher(storage.authorities.token_key)(b"42"))
         nobodys = SubjectHashes("unattributed", "", b"")
         ends = [(1, hers), (2, nobodys), (2, nobodys), (3, nobodys)]
-        storage.sealer.add([event.encode("action.end", 1, where | {"step": n, "subjects": [part]}) for n, part in ends])
+        storage.sealer.add(
+            [event.encode_unmasked("action.end", 1, where | {"step": n, "subjects": [part]}) for n, part in ends]
+        )
         found = await subjects.look_up(caller, "42")
         assert ([read["id"] for read in found.reads], found.unattributed) == (["s.1"], 2)
 
@@ -60,7 +62,7 @@ def test_prefixes_are_found_in_a_database_that_sorts_as_people_do(tmp_path, post
     async def test():
         async with open_services(files, Clock()) as services:
             start = {"session": "abcdefgh23456722", "user": "ana", "target": "web-1", "protocol": "ssh"}
-            services.storage.sealer.add([event.encode("session.start", 1, start)])
+            services.storage.sealer.add([event.encode_unmasked("session.start", 1, start)])
             assert (await sessions.one_session(Caller(services), "abcd", everyones=True)).id == start["session"]
             with services.storage.store.writing() as db:
                 for name, now in (("old", 1), ("new", 10**6)):

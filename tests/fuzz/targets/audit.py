@@ -19,7 +19,7 @@ _EMPTY = hashlib.sha256().hexdigest().encode()
 def journal_lines(choice, data):
     if body := unframe(data):
         assert frame(body) == data
-    line = frame(event.encode("action", choice, {"text": data.decode(errors="replace")}))
+    line = frame(event.encode_unmasked("action", choice, {"text": data.decode(errors="replace")}))
     assert line.count(b"\n") == 1 and b"\t" not in line and unframe(line)
     assert unframe(line[: choice % len(line)]) is None
 

@@ -30,7 +30,7 @@ class Log:
         self.services, self.store = services, services.storage.store
 
     def add(self, kind, time, **fields):
-        self.services.storage.sealer.add([event.encode(kind, time, fields)])
+        self.services.storage.sealer.add([event.encode_unmasked(kind, time, fields)])
 
     def policy(self, time, text):
         text = f"version = 1\n{text}".encode()

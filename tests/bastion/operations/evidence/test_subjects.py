@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bastion.audit.subjects import SubjectHasher, holds
+from bastion.audit.subjects import SubjectHasher, contains_hash
 from tests.harness.people import listed
 from tests.harness.samples import CPFS
 from tests.harness.waiting import until
@@ -221,7 +221,9 @@ def test_a_number_hashes_the_same_however_it_is_written_but_only_under_one_key(n
 
 
 def test_a_hash_that_lies_across_two_others_is_not_found():
-    assert not holds(b"aaaabbbbccccdddd", b"bbbbcccc") and holds(b"aaaabbbbbbbbbbbbbbbbbbbb", b"bbbbbbbb")
+    assert not contains_hash(b"aaaabbbbccccdddd", b"bbbbcccc") and contains_hash(
+        b"aaaabbbbbbbbbbbbbbbbbbbb", b"bbbbbbbb"
+    )
 
 
 @settings(derandomize=True, max_examples=100)

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree
-from bastion.base.clock import duration, microseconds, spell, stamp
+from bastion.base.clock import duration, format_duration, microseconds, stamp
 
 MAX_PROBLEMS = 50
 # The `type` column of an event whose body is gone.
@@ -37,7 +37,7 @@ class VerificationReport:
 
 
 @dataclass(frozen=True)
-class Attachment:
+class LoggedFile:
     """A file whose hash an event holds."""
 
     kind: str
@@ -46,14 +46,14 @@ class Attachment:
     label: str
 
 
-def attachment(event: Event) -> Attachment | None:
+def logged_file(event: Event) -> LoggedFile | None:
     if "recording_sha256" in event:
         kind, sha256 = "recording", event["recording_sha256"]
     elif event["type"] == "transcript" and "sha256" in event:
         kind, sha256 = "transcript", event["sha256"]
     else:
         return None
-    return Attachment(kind, event[kind], sha256, f"{kind} {event['session']}.{event['step']} ({event[kind]})"[:300])
+    return LoggedFile(kind, event[kind], sha256, f"{kind} {event['session']}.{event['step']} ({event[kind]})"[:300])
 
 
 def span(first: int, last: int, *, verb: bool = True) -> str:
@@ -91,7 +91,7 @@ class _Marks:
             yield from (found.start() * 8 + bit for bit in range(8) if found[0][0] >> bit & 1)
 
 
-class Chain:
+class LogChecker:
     def __init__(self, report: VerificationReport) -> None:
         self.last = 0
         self._report = report
@@ -144,7 +144,7 @@ class Chain:
         self._report.erased += 1
         self._mark(self._bodies, seq)
 
-    def file_absent(self, seq: int, time: int, file: Attachment) -> None:
+    def file_absent(self, seq: int, time: int, file: LoggedFile) -> None:
         # A transcript goes with its recording, however much later it was made.
         if file.kind == "recording":
             self._files.youngest = max(self._files.youngest, (time, seq))
@@ -164,7 +164,7 @@ class Chain:
             if key in event:
                 marks.before = max(marks.before, microseconds(event["before"]))
                 marks.period = min(marks.period, duration(event["period"]))
-                told = {"period": spell(marks.period), "before": stamp(marks.before / 1e6)}
+                told = {"period": format_duration(marks.period), "before": stamp(marks.before / 1e6)}
                 self._report.retention["recordings" if key == "files" else key] = told
             for first, last in event.get(key, ()):
                 if not (type(first) is type(last) is int and done < first <= last < seq):
