@@ -11,12 +11,12 @@ from bastion.audit.checkpoint import Signer
 from bastion.audit.log import MerkleLog
 from bastion.audit.sealer import Sealer
 from bastion.base.clock import Clock
-from bastion.config.secret import SecretError
 from bastion.config.settings import Settings
 from bastion.identity.authorities import Authorities
 from bastion.store import sqlite
 from bastion.store.database import SharedDatabase, Store, StoreError
 from bastion.store.keys import SEEN
+from protocols.settings.secret import SecretError
 from recordings.bucket import Bucket
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder

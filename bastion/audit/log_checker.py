@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 from bastion.audit.checkpoint import Checkpoint
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree
-from bastion.base.clock import duration, format_duration, microseconds, stamp
+from bastion.base.clock import format_duration, microseconds, stamp
+from protocols.settings.durations import duration
 
 MAX_PROBLEMS = 50
 # The `type` column of an event whose body is gone.

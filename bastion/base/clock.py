@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+from protocols.settings.durations import UNITS, duration
+
 _REMEMBERED = 50_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -70,7 +71,7 @@ def moment(text: str, now: float, *, end: bool = False) -> int:
     try:
         if re.fullmatch(r"[0-9.]+ *[DHMS].*", written):
             return max(int((now - duration(written)) * 1e6), 0)
-        return microseconds(written) + (_days_in(written) * _UNITS["d"] * 10**6 if end else 0)
+        return microseconds(written) + (_days_in(written) * UNITS["d"] * 10**6 if end else 0)
     except (ValueError, OverflowError):
         example = "write it like 2026-03-01, 2026-03-01T14:00-03:00, or 2h for ago"
         raise ValueError(f"{text[:64]!r} is not a time; {example}") from None
@@ -85,18 +86,10 @@ def _days_in(written: str) -> int:
     return 7 if re.search(r"W[0-9]{2}$", written) else 1
 
 
-def duration(text: object) -> float:
-    """Seconds, from the likes of `90s`, `10m` and `1h30m`."""
-    compact = text.lower().replace(" ", "") if isinstance(text, str) else ""
-    if not re.fullmatch(r"([0-9]{1,6}(\.[0-9]+)?[dhms]){1,4}", compact):
-        raise ValueError(f'{text!r} is not a length of time; write it like "30s", "10m", "8h" or "7d"')
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([0-9.]+)(.)", compact))
-
-
 def format_duration(seconds: float) -> str:
     """The two largest units of a length of time."""
     parts, rest = [], round(seconds)
-    for unit, size in _UNITS.items():
+    for unit, size in UNITS.items():
         count, rest = divmod(rest, size)
         if count:
             parts.append(f"{count}{unit}")

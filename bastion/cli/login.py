@@ -8,13 +8,13 @@ import click
 from bastion.base.clock import stamp
 from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json
-from bastion.config.values import public_key
 from bastion.identity import commands
 from bastion.identity.authorities import new_key
 from bastion.identity.model import Login
 from bastion.operations import access, trust
 from bastion.operations.caller import Caller
 from protocols.contract import Code, Refused
+from protocols.settings.values import public_key
 from protocols.ssh.internals import decode_offer
 
 

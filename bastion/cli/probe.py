@@ -18,11 +18,11 @@ from bastion.cli.survey import Column
 from bastion.config.http_targets import HttpTarget
 from bastion.config.secret import Secrets
 from bastion.config.targets import DatabaseTarget
-from bastion.config.values import is_loopback
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Code, Malformed, Refused
 from protocols.http import upstream as http
+from protocols.settings.values import is_loopback
 from protocols.ssh import upstream as ssh
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder, Unavailable

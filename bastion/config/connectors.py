@@ -6,8 +6,9 @@ from typing import Annotated
 import asyncssh
 from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
-from bastion.config.reader import Labelled, Model, Name, TomlReader, lower, unknown
-from bastion.config.values import PublicKey
+from bastion.config.reader import TomlReader, unknown
+from protocols.settings.model import Labelled, Model, Name, lower
+from protocols.settings.values import PublicKey
 
 ConnectorName = Annotated[Name, BeforeValidator(lower)]
 

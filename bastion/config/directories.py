@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool
 
 from bastion.config.providers import Aliases
-from bastion.config.reader import Count, Model, Seconds, Some, Text, Word
-from bastion.config.secret import Location, Secret
-from bastion.config.values import Endpoint, endpoint
+from protocols.settings.model import Count, Model, Seconds, Some, Text, Word
+from protocols.settings.secret import Location, Secret
+from protocols.settings.values import Endpoint, endpoint
 
 PLACEHOLDER = re.compile(r"\{(\w*)\}")
 _ATTRIBUTE = r"[A-Za-z][A-Za-z0-9-]*"

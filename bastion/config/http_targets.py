@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from bastion.config.connectors import ViaConnector
-from bastion.config.reader import Seconds, Text, lower, lower_keys
-from bastion.config.secret import Location, Secret
-from bastion.config.values import Endpoint, Size, endpoint
 from protocols.http.headers import OURS_TO_SET
 from protocols.http.model import HttpSettings
+from protocols.settings.model import Seconds, Text, lower, lower_keys
+from protocols.settings.secret import Location, Secret
+from protocols.settings.values import Endpoint, Size, endpoint
 
 
 def _url(text: str) -> str:

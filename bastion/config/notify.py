@@ -12,9 +12,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from bastion.config.reader import Model, Name, Seconds, Some, TomlReader, Word, lower, lower_keys, unknown
-from bastion.config.secret import Location, Secret, SecretError
-from bastion.config.values import Endpoint, Size, endpoint, is_loopback
+from bastion.config.reader import TomlReader, unknown
+from protocols.settings.model import Model, Name, Seconds, Some, Word, lower, lower_keys
+from protocols.settings.secret import Location, Secret, SecretError
+from protocols.settings.values import Endpoint, Size, endpoint, is_loopback
 
 EVENTS = ("request", "approval", "request.end", "alert", "lock", "unlock", "kill", "revoke", "ca.rotate")
 ALL, CHECKPOINT = "all", "checkpoint"

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, Self
 import orjson
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from bastion.config.reader import Model, Seconds, Some, Text, Trimmed, Visible, lower_keys
-from bastion.config.secret import Location, Secret
-from bastion.config.values import PublicKey, Url
+from protocols.settings.model import Model, Seconds, Some, Text, Trimmed, Visible, lower_keys
+from protocols.settings.secret import Location, Secret
+from protocols.settings.values import PublicKey, Url
 
 LOCAL = "local"
 

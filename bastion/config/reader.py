@@ -4,83 +4,17 @@ import difflib
 import re
 import tomllib
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ValidationError
 
-from bastion.base.clock import duration
-from bastion.config.spelling import invisible_slip, trimmed
+from protocols.settings.model import Model, lower, lower_keys, trim, usable_name
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
-T = TypeVar("T")
-M = TypeVar("M", bound="Model")
-
-
-def trim(value: object) -> object:
-    return trimmed(value) if isinstance(value, str) else value
-
-
-def lower(value: object) -> object:
-    """Also trims."""
-    return trimmed(value).lower() if isinstance(value, str) else value
-
-
-def lower_keys(table: object) -> object:
-    if not isinstance(table, dict):
-        return table
-    lowered = {lower(key): value for key, value in table.items()}
-    if len(lowered) < len(table):
-        twice = next(key for key in lowered if sum(lower(other) == key for other in table) > 1)
-        raise ValueError(f"{twice!r} is given twice, in different letter case or spacing")
-    return lowered
-
-
-def refusing(slip: Callable[[str], str | None]) -> AfterValidator:
-    def check(text: str) -> str:
-        if reason := slip(text):
-            raise ValueError(f"{text!r} {reason}")
-        return text
-
-    return AfterValidator(check)
-
-
-def _not_empty(items: tuple[T, ...]) -> tuple[T, ...]:
-    if not items:
-        raise ValueError("the list is empty; leave the key out, or name something")
-    return items
-
-
-def _name(text: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", text):
-        raise ValueError(f"{text!r} is not a usable name; use up to 128 letters, digits, dots, dashes and underscores")
-    return text
-
-
-Text = Annotated[str, Field(min_length=1, strict=True)]
-Name = Annotated[str, AfterValidator(_name)]
-Trimmed = Annotated[Text, BeforeValidator(trim)]
-Word = Annotated[Text, BeforeValidator(lower)]
-Visible = Annotated[Trimmed, refusing(invisible_slip)]
-VisibleWord = Annotated[Word, refusing(invisible_slip)]
-Some = Annotated[tuple[T, ...], AfterValidator(_not_empty)]
-Seconds = Annotated[float, BeforeValidator(duration)]
-Count = Annotated[int, Field(gt=0, strict=True)]
-
-
-class Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _any_case(cls, table: object) -> object:
-        return lower_keys(table)
-
-
-class Labelled(Model):
-    labels: Annotated[dict[Name, VisibleWord], BeforeValidator(lower_keys)] = Field(default_factory=dict)
+M = TypeVar("M", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -154,7 +88,7 @@ class TomlReader:
         for written, entry in entries.items():
             name, place = written.lower(), f"{key}.{written}"
             try:
-                if _name(name) in found:
+                if usable_name(name) in found:
                     raise ValueError("is given twice, in different letter case")
                 found[name] = None
                 entry = lower_keys(entry)

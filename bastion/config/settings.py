@@ -25,11 +25,12 @@ from bastion.config.providers import (
     Provider,
     WorkloadProvider,
 )
-from bastion.config.reader import Count, Model, Seconds, Some, TomlReader, lower, unknown
-from bastion.config.secret import Location, Secret
+from bastion.config.reader import TomlReader, unknown
 from bastion.config.storage import StorageSettings
 from bastion.config.targets import Target, TcpTarget
-from bastion.config.values import Address, Hostname, MysqlVersion, Url, WebAddress, bracketed, is_loopback
+from protocols.settings.model import Count, Model, Seconds, Some, lower
+from protocols.settings.secret import Location, Secret
+from protocols.settings.values import Address, Hostname, MysqlVersion, Url, WebAddress, bracketed, is_loopback
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 

@@ -6,8 +6,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from bastion.config.reader import Model, Seconds, Text
-from bastion.config.secret import Location, Secret, SecretError
+from protocols.settings.model import Model, Seconds, Text
+from protocols.settings.secret import Location, Secret, SecretError
 
 MAKE_A_KEY = "make one with `(umask 077; openssl rand -base64 32 > master.key)`, and give every node the same"
 _KEY_LENGTH = 32

@@ -9,10 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from bastion.config.connectors import ViaConnector
 from bastion.config.http_targets import KINDS, HttpTarget
-from bastion.config.reader import Name, Some, Text, Word, lower, lower_keys, refusing
-from bastion.config.secret import Location, Secret
-from bastion.config.spelling import dotted, dotted_slip, invisible_slip
-from bastion.config.values import Address, MysqlAddress, MysqlVersion, PostgresAddress, Size, SshAddress, public_key
+from protocols.settings.model import Name, Some, Text, Word, lower, lower_keys, refusing
+from protocols.settings.secret import Location, Secret
+from protocols.settings.spelling import dotted, dotted_slip, invisible_slip
+from protocols.settings.values import Address, MysqlAddress, MysqlVersion, PostgresAddress, Size, SshAddress, public_key
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network
 
-from bastion.config.values import Endpoint, hostname
+from protocols.settings.values import Endpoint, hostname
 
 Network = IPv4Network | IPv6Network
 _LOOPBACK = (IPv4Network("127.0.0.0/8"), IPv6Network("::1/128"))

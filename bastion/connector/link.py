@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import asyncssh
 
-from bastion.config.values import Endpoint
 from bastion.connector import sockets, wire
 from bastion.connector.settings import ConnectorConfig
 from protocols.contract import Code, Refused, Upstream
+from protocols.settings.values import Endpoint
 from protocols.ssh import upstream as ssh
 from protocols.ssh.authenticator import CONNECTOR
 from protocols.ssh.channel import Channel

@@ -12,12 +12,12 @@ from collections.abc import Callable
 
 import asyncssh
 
-from bastion.config.values import Endpoint
 from bastion.connector import wire
 from bastion.connector.link import RelayLink
 from bastion.connector.outbound import OutboundDialler
 from bastion.connector.settings import ConnectorConfig
 from protocols.contract import Refused
+from protocols.settings.values import Endpoint
 from protocols.transport.tasks import Tasks
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.25, 15.0

@@ -6,9 +6,9 @@ import logging
 import socket
 from collections.abc import Callable
 
-from bastion.config.values import Endpoint
 from bastion.connector import allow, sockets, splice, wire
 from bastion.connector.settings import ConnectorConfig
+from protocols.settings.values import Endpoint
 from protocols.ssh.channel import CONNECT_FAILED, Channel
 from protocols.ssh.wire import PacketReader
 from protocols.transport.tasks import Tasks

@@ -11,11 +11,11 @@ from typing import Protocol
 import asyncssh
 
 from bastion.audit.logger import AuditLogger
-from bastion.config.values import Endpoint
 from bastion.connector import splice, wire
 from bastion.connector.sockets import CONNECT_SECONDS
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import Code
+from protocols.settings.values import Endpoint
 from protocols.ssh.channel import Channel
 from protocols.ssh.internals import ServerConnection
 from protocols.ssh.wire import PacketReader

@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from bastion.base.disk import sync_folder
 from bastion.config.connectors import ConnectorName
-from bastion.config.reader import Count, Model, Problem, Seconds, Some, TomlReader
-from bastion.config.secret import Location
-from bastion.config.values import Hostname, SshAddress, public_key
+from bastion.config.reader import Problem, TomlReader
 from bastion.connector.allow import AllowedRange, rule
+from protocols.settings.model import Count, Model, Seconds, Some
+from protocols.settings.secret import Location
+from protocols.settings.values import Hostname, SshAddress, public_key
 
 # A file may well be called ssh-ca.pub. A key has a second word.
 _KEY_TEXT = re.compile(r"\s*(ssh-|ecdsa-|@|-)\S*\s")

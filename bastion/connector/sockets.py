@@ -6,7 +6,7 @@ import socket
 from collections.abc import Sequence
 from typing import Any
 
-from bastion.config.values import Endpoint
+from protocols.settings.values import Endpoint
 
 CONNECT_SECONDS = 10
 # A family, and an address as that family's sockets take it.

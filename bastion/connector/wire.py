@@ -7,8 +7,8 @@ the relay opens a STREAM channel for each connection, which the connector confir
 
 from dataclasses import dataclass
 
-from bastion.config.values import Endpoint, hostname
 from protocols.contract import Malformed
+from protocols.settings.values import Endpoint, hostname
 from protocols.ssh.wire import PacketReader, string, uint32
 
 CONTROL, STREAM = b"control-v1@bastion", b"stream-v1@bastion"

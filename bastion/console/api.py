@@ -8,13 +8,13 @@ import orjson
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from bastion.config.values import public_key
 from bastion.fleet import request as hosts
 from bastion.identity import bearer
 from bastion.operations import access, registrar, revoking, trust
 from bastion.operations.caller import Caller
 from bastion.services import Services
 from protocols.contract import Code, Refused
+from protocols.settings.values import public_key
 
 MAX_BODY_BYTES = 16 * 1024
 

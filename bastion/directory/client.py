@@ -8,8 +8,9 @@ from pathlib import Path
 
 from bastion.base.clock import Clock
 from bastion.config.directories import DirectorySettings
-from bastion.config.secret import SecretError, Secrets
+from bastion.config.secret import Secrets
 from bastion.directory.model import DirectoryAccount, DirectoryError, DirectoryUnreachable, Person
+from protocols.settings.secret import SecretError
 
 THREADS = 8
 # The system's CAs take long to load, so a context is kept. A renewed `ca_file` counts after this long.

@@ -16,12 +16,12 @@ from urllib.parse import urlencode
 
 import click
 
-from bastion.base.clock import duration
 from bastion.base.disk import locked
 from bastion.fleet import NAMESPACE
 from bastion.fleet.failures import BastionUnreachable, EnrolmentDenied, EnrolmentError
 from bastion.fleet.https import EnrolmentClient, certificates
 from bastion.fleet.sshd import Sshd, output, put
+from protocols.settings.durations import duration
 
 _LONGEST_PAUSE = 30
 _KEY_LINES = re.compile(r"([a-z0-9@.-]+ [A-Za-z0-9+/]+=*( [!-~]+)?\n)+")

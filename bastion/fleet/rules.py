@@ -12,10 +12,10 @@ from typing import Any
 
 from bastion.config.fleet import LABEL, PLACEHOLDER, EnrolledTarget, FleetEntry, WorkloadEntry
 from bastion.config.settings import Settings
-from bastion.config.values import Endpoint
 from bastion.identity.claims import satisfies
 from bastion.identity.issuer import same_issuer
 from protocols.contract import Code
+from protocols.settings.values import Endpoint
 
 NAME = re.compile(r"[a-z]([a-z0-9_.-]{0,126}[a-z0-9_])?")
 VALUE = re.compile(r"[a-z0-9_][a-z0-9_.:/-]{0,62}")

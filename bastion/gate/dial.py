@@ -9,7 +9,7 @@ from pathlib import Path
 import asyncssh
 
 from bastion.config.http_targets import HttpTarget
-from bastion.config.secret import SecretError, Secrets, is_private_key
+from bastion.config.secret import Secrets
 from bastion.config.targets import DatabaseTarget, HostKeys, SshTarget, Target
 from bastion.connector import sockets
 from bastion.connector.reverse_tunnel import ReverseTunnelServer, TargetUnreachable
@@ -17,6 +17,7 @@ from bastion.identity.authorities import Authorities
 from bastion.identity.model import Identity
 from protocols.contract import Code, Refused, Upstream
 from protocols.http import upstream as http
+from protocols.settings.secret import SecretError, is_private_key
 from protocols.sql import running
 from protocols.ssh.upstream import SshCredential
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from bastion.config.settings import Server
-from bastion.config.values import bracketed, is_loopback
+from protocols.settings.values import bracketed, is_loopback
 
 
 def ssh(server: Server, *words: str) -> str:

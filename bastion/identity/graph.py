@@ -10,9 +10,9 @@ from pathlib import Path
 
 from bastion.base.clock import Clock
 from bastion.config.providers import GraphAccess
-from bastion.config.secret import SecretError
 from bastion.identity.web import ProviderHttpClient, failed
 from protocols.contract import Code, Refused
+from protocols.settings.secret import SecretError
 
 MAX_PAGES = 100
 SECONDS = 25

@@ -11,10 +11,10 @@ from urllib.parse import quote_plus
 import httpx
 
 from bastion.config.providers import OidcProvider
-from bastion.config.values import safe_url
 from bastion.identity.claims import overflowed
 from bastion.identity.issuer import Claims, Issuer, audiences, same_issuer
 from protocols.contract import Code, Refused
+from protocols.settings.values import safe_url
 
 
 def _digest(text: str) -> str:

@@ -14,8 +14,8 @@ from onelogin.saml2.xml_utils import OneLogin_Saml2_XML as Xml
 
 from bastion.base.clock import microseconds, stamp
 from bastion.config.providers import SamlProvider
-from bastion.config.values import safe_url
 from bastion.identity.web import MAX_REPLY_BYTES
+from protocols.settings.values import safe_url
 
 SPACES = {"md": Names.NS_MD, "ds": Names.NS_DS, "saml": Names.NS_SAML, "xenc": Names.NS_XENC}
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 
 from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider, PeopleProvider, SamlProvider
-from bastion.config.secret import SecretError, Secrets
+from bastion.config.secret import Secrets
 from bastion.config.settings import Settings
 from bastion.identity import claims
 from bastion.identity.issuer import Issuers
@@ -20,6 +20,7 @@ from bastion.identity.saml import Saml, request_id
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Store
 from protocols.contract import Code, Refused
+from protocols.settings.secret import SecretError
 
 
 def _parts(cookie: str) -> tuple[str, str]:

@@ -8,8 +8,8 @@ from typing import Any
 import httpx
 import orjson
 
-from bastion.config.values import safe_url
 from protocols.contract import Code, Refused
+from protocols.settings.values import safe_url
 
 MAX_REPLY_BYTES = 1024 * 1024
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from bastion.config.fleet import JoinEntry, join_tokens
 from bastion.config.reader import Problem, TomlReader, unknown
-from bastion.config.secret import SecretError
 from bastion.config.settings import Settings, read_settings
 from bastion.loader.references import try_references
 from bastion.policy import checks, groups
 from bastion.policy.fleet import stand_ins, widened
 from bastion.policy.model import Policy, read_policy
 from bastion.policy.snapshot import ConfigSnapshot
+from protocols.settings.secret import SecretError
 
 
 def load(

@@ -8,8 +8,8 @@ import asyncssh
 from bastion.config.http_targets import HttpTarget
 from bastion.config.providers import SamlProvider
 from bastion.config.reader import TomlReader
-from bastion.config.secret import SecretError, is_private_key
 from bastion.config.settings import Settings
+from protocols.settings.secret import SecretError, is_private_key
 
 
 def try_references(reader: TomlReader, settings: Settings) -> None:

@@ -6,7 +6,8 @@ import ssl
 from collections.abc import Callable
 from typing import TypeVar
 
-from bastion.config.secret import Secret, SecretError, Secrets
+from bastion.config.secret import Secrets
+from protocols.settings.secret import Secret, SecretError
 
 T = TypeVar("T")
 LONGEST_ASKED = 3600

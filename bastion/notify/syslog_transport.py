@@ -13,8 +13,8 @@ import ssl
 import sys
 import termios
 
-from bastion.config.values import Endpoint
 from bastion.notify.failure import Undelivered
+from protocols.settings.values import Endpoint
 
 # A receiver may check our certificate only after the handshake, and drop what it reads while it hangs up.
 QUIET_SECONDS = 0.1

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from sqlalchemy import select
 
-from bastion.base.clock import duration
 from bastion.config.reader import unknown
 from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
@@ -13,6 +12,7 @@ from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Code, Pair, Refused
+from protocols.settings.durations import duration
 from protocols.transport.route import Route, read_route
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from urllib.parse import quote
 
 from bastion.config.settings import Settings
-from bastion.config.values import bracketed
 from bastion.identity import commands
 from bastion.operations.access import ReachableTarget
+from protocols.settings.values import bracketed
 
 # These are above the usual ports of servers, and below those that systems give to outgoing connections.
 _LOCAL_PORTS = range(20000, 32768)

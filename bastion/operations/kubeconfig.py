@@ -5,11 +5,11 @@ import json
 import shlex
 
 from bastion.base.alias import ALIAS
-from bastion.config.values import bracketed
 from bastion.identity import commands
 from bastion.operations import access
 from bastion.operations.caller import Caller
 from bastion.operations.instructions import Instructions
+from protocols.settings.values import bracketed
 
 _PLUGIN_API = "client.authentication.k8s.io/v1"
 

@@ -12,8 +12,6 @@ from sqlalchemy import Row
 from bastion.audit.transactions import AuditedTransaction
 from bastion.base.clock import stamp
 from bastion.config.fleet import JoinEntry, WorkloadEntry, join_tokens
-from bastion.config.secret import SecretError
-from bastion.config.values import public_key
 from bastion.fleet import rows
 from bastion.fleet.request import EnrolmentRequest
 from bastion.fleet.rules import EnrolmentRules, Registration, accepts, kept_claims, plain_ip
@@ -21,6 +19,8 @@ from bastion.identity.authorities import public_line
 from bastion.identity.issuer import audiences, peek, same_issuer, wrong_audience
 from bastion.services import Services
 from protocols.contract import Code, Refused
+from protocols.settings.secret import SecretError
+from protocols.settings.values import public_key
 
 log = logging.getLogger(__name__)
 # Each entry that takes a token, with the claims to keep.

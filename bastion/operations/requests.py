@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Row, Text, or_, select
 from bastion.approvals import states
 from bastion.approvals.states import OPEN, RequestDraft
 from bastion.audit.transactions import AuditedTransaction
-from bastion.base.clock import duration, format_duration, stamp
+from bastion.base.clock import format_duration, stamp
 from bastion.config.reader import unknown
 from bastion.identity import revocations
 from bastion.operations import revoking
@@ -19,6 +19,7 @@ from bastion.policy.verbs import VOCABULARIES
 from bastion.store.queries import streamed
 from bastion.store.tables import open_actions, requests, sessions
 from protocols.contract import Code, Refused
+from protocols.settings.durations import duration
 
 DEFAULT_SECONDS = 3600
 RECENT_SECONDS = 86400

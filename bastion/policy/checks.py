@@ -8,7 +8,6 @@ from functools import partial
 
 from bastion.config.reader import TomlReader, unknown
 from bastion.config.settings import Settings
-from bastion.config.spelling import invisible_slip
 from bastion.config.targets import DatabaseTarget, PostgresTarget, Target
 from bastion.masking import KINDS
 from bastion.policy.groups import check_groups
@@ -16,6 +15,7 @@ from bastion.policy.model import Grant, Mask, Policy, PolicyEntry, Rule, selects
 from bastion.policy.objects import misplaced, object_slip
 from bastion.policy.values import check_each, check_expression, check_mask_values, field_slip, selector_slip, user_slip
 from bastion.policy.verbs import VOCABULARIES, Vocabulary
+from protocols.settings.spelling import invisible_slip
 
 Targets = Mapping[str, Target | None]
 _WORDS = frozenset(verb for each in VOCABULARIES.values() for verb in (*each.verbs, *each.classes))

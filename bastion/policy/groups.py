@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from bastion.config.providers import OidcProvider
 from bastion.config.reader import TomlReader
 from bastion.config.settings import Settings
-from bastion.config.spelling import as_list, invisible_slip, is_distinguished_name
 from bastion.policy.model import Policy
+from protocols.settings.spelling import as_list, invisible_slip, is_distinguished_name
 
 _GOOGLE = "accounts.google.com"
 

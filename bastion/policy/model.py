@@ -11,10 +11,11 @@ from typing import Annotated, Any, Literal, Self
 import re2
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
-from bastion.config.reader import Model, Name, Seconds, Some, Text, TomlReader, Trimmed, Word, lower, trim
-from bastion.config.spelling import dotted, trimmed
+from bastion.config.reader import TomlReader
 from bastion.masking import Style
 from bastion.masking.detectors import custom, phone
+from protocols.settings.model import Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
+from protocols.settings.spelling import dotted, trimmed
 
 
 def _pattern(text: object) -> Any:

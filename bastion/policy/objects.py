@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from bastion.config.spelling import dotted_slip, list_slip, wildcard_slip, without_classes
 from bastion.policy.verbs import Vocabulary
+from protocols.settings.spelling import dotted_slip, list_slip, wildcard_slip, without_classes
 
 # Kubernetes' built-in resources, each with its singular and its short name.
 _NAMESPACED = {

@@ -8,7 +8,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 
 from bastion.config.reader import TomlReader
-from bastion.config.spelling import (
+from bastion.policy.model import Mask
+from protocols.settings.spelling import (
     as_list,
     dotted_slip,
     invisible_slip,
@@ -18,7 +19,6 @@ from bastion.config.spelling import (
     wildcard_slip,
     without_classes,
 )
-from bastion.policy.model import Mask
 
 
 def check_each(reader: TomlReader, key: str, values: Iterable[str], slip: Callable[[str], str | None]) -> None:

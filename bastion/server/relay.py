@@ -10,7 +10,6 @@ from functools import partial
 
 from bastion.audit import retention
 from bastion.base.clock import format_duration
-from bastion.config.values import Endpoint
 from bastion.console import app, listener
 from bastion.gate.gate import Gate
 from bastion.gate.health import LEASE_LOST
@@ -29,6 +28,7 @@ from protocols.contract import Handlers
 from protocols.http import handler as http
 from protocols.mysql import handler as mysql
 from protocols.postgres import handler as postgres
+from protocols.settings.values import Endpoint
 from protocols.ssh.listener import SshListener
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks

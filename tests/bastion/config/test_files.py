@@ -174,7 +174,7 @@ def test_a_mistake_in_the_policy(read, old, new, said):
 
 
 def test_a_secrets_command_gets_only_so_long(read, monkeypatch):
-    monkeypatch.setattr("bastion.config.secret.COMMAND_SECONDS", 0.01)
+    monkeypatch.setattr("protocols.settings.secret.COMMAND_SECONDS", 0.01)
     assert "sleep took more than" in read(CONFIG.replace('"hunter2"', '{ command = ["sleep", "600"] }'))[1]
 
 

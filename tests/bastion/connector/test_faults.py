@@ -7,9 +7,9 @@ from unittest.mock import AsyncMock, Mock
 import asyncssh
 import pytest
 
-from bastion.config.values import Endpoint
 from bastion.connector import allow, link, outbound, reverse_tunnel, wire
 from protocols.contract import Refused
+from protocols.settings.values import Endpoint
 from protocols.ssh.wire import PacketReader
 from tests.harness.daemon import free_port
 from tests.harness.waiting import DEADLINE

@@ -9,10 +9,10 @@ import click
 import pytest
 
 from bastion.cli import connector as command
-from bastion.config.values import Endpoint
 from bastion.connector import allow, settings, wire
 from bastion.loader import load
 from protocols.contract import Malformed
+from protocols.settings.values import Endpoint
 from protocols.ssh.wire import PacketReader
 from tests.bastion.connector.support import tcp
 from tests.harness.bastion import toml
