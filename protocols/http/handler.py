@@ -12,7 +12,7 @@ import h11
 from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http import headers, paths, wire
 from protocols.http.adapter import any_error
-from protocols.http.kinds import KINDS
+from protocols.http.kinds.adapters import KINDS
 from protocols.http.model import Headers, Request
 from protocols.http.session import JSON, HttpSession, status_of
 from protocols.transport.route import read_route

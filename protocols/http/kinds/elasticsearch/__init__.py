@@ -4,7 +4,3 @@
 `indices` asks the target what each part's names stand for, and `schema` which of their fields hold masked values.
 `verdicts` holds a part against those, `plans` adds them up for the gate, and `answers` masks what comes back.
 """
-
-from protocols.http.kinds.elasticsearch.kind import Elasticsearch
-
-__all__ = ["Elasticsearch"]

@@ -3,7 +3,3 @@
 `calls` reads a request as the server does, `bodies` what it sends, and `secrets` and `writes` keep masks whole.
 `remote` carries exec, attach and port-forward, and `logs` a pod's log.
 """
-
-from protocols.http.kinds.kubernetes.kind import Kubernetes
-
-__all__ = ["Kubernetes"]

@@ -4,7 +4,3 @@
 takes the reply back: `deltas` finds the pieces of each text in a stream, `channels` masks them as one, and `backlog`
 keeps the events in order meanwhile. In both directions `parts` says which values are text, data or media.
 """
-
-from protocols.http.kinds.llm.handler import Llm
-
-__all__ = ["Llm"]

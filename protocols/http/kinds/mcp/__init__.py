@@ -4,7 +4,3 @@
 comes back, and gives that to its `outlet`. `mirrors` checks the headers that repeat the body, and `seals` binds the
 target's ids to a user. `stdio` turns lines into the same HTTP requests.
 """
-
-from protocols.http.kinds.mcp.handler import Mcp
-
-__all__ = ["Mcp"]
