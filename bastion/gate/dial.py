@@ -16,9 +16,9 @@ from bastion.connector.reverse_tunnel import ReverseTunnelServer, TargetUnreacha
 from bastion.identity.authorities import Authorities
 from bastion.identity.model import Identity
 from protocols.contract import Code, Refused, Upstream
+from protocols.database.upstream import DatabaseCredential
 from protocols.http import upstream as http
 from protocols.settings.secret import SecretError, is_private_key
-from protocols.sql import running
 from protocols.ssh.upstream import SshCredential
 
 
@@ -78,14 +78,14 @@ class Dialler:
             tls = await asyncio.to_thread(self._tls, target.tls == "verify-full", target.ca_file, changed, *files[1:])
         return http.HttpCredential(tls, who.user if who else "", who.groups if who else (), tuple(headers))
 
-    async def _for_database(self, target: DatabaseTarget, login: str, label: str) -> running.Credential:
+    async def _for_database(self, target: DatabaseTarget, login: str, label: str) -> DatabaseCredential:
         if login not in target.logins:
             raise SecretError("the target's `logins` has no password for it")
         tls, password = None, await self._secrets.get(target.logins[login])
         if target.tls != "disable":
             changed = target.ca_file.stat().st_mtime_ns if target.ca_file else 0
             tls = await asyncio.to_thread(self._tls, target.tls == "verify-full", target.ca_file, changed)
-        return running.Credential(target.database, tls, target.max_message or 0, label, password)
+        return DatabaseCredential(target.database, tls, target.max_message or 0, label, password)
 
     async def _for_ssh(self, target: SshTarget, login: str, label: str, backdate: float) -> SshCredential:
         authorities = self._authorities

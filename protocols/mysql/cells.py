@@ -3,12 +3,12 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from protocols.contract import Action, Cells, Column, FieldMasks, Malformed
 from protocols.mysql import wire
 from protocols.mysql.analysis.catalogue import SYSTEM
-from protocols.sql.analysis import Analysis
-from protocols.sql.running import masks_for, names_documents
+from protocols.sql.analysis import Analysis, wire_column
 from protocols.sql.schema import Attribute
 from protocols.sql.values import stored
 
@@ -39,11 +39,8 @@ def readable(kind: int, unsigned: bool, data: bytes) -> bytes:
         return text[:10] if kind == 10 else text + b".%06d" % fraction * bool(fraction)
     if kind == _TIME:
         sign, days, hours, minutes, seconds, fraction = struct.unpack("<BIBBBI", data[:12].ljust(12, b"\0"))
-        return (
-            b"-" * bool(sign)
-            + b"%02d:%02d:%02d" % (days * 24 + hours, minutes, seconds)
-            + b".%06d" % fraction * bool(fraction)
-        )
+        text = b"-" * bool(sign) + b"%02d:%02d:%02d" % (days * 24 + hours, minutes, seconds)
+        return text + b".%06d" % fraction * bool(fraction)
     return data
 
 
@@ -66,7 +63,7 @@ class Field:
         body = wire.Body(payload)
         names = [body.counted() for _ in range(6)]
         body.take(3)
-        head = payload[: body.at]
+        head = payload[: body.position]
         _, schema, _, table, name, column = (each.decode(errors="replace") for each in names)
         return cls(name, (schema, table, column), head, body.number(4), body.number(1), body.number(2), body.rest())
 
@@ -88,9 +85,9 @@ class Shape:
             # Whether a derived table gets a key depends on the plan, and so on the values.
             self._fields = [f if f.stored else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
         self._binary = binary
-        followed = zip(self._fields, masks_for(analysis, len(definitions)), strict=True)
+        followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)
         columns = (_column(field, _by_origin(field, masks, fields)) for field, masks in followed)
-        self.columns = tuple(replace(column, name=_recorded_name(column.name, analysis.action)) for column in columns)
+        self.columns: Sequence[Column] = [replace(c, name=_recorded_name(c.name, analysis.action)) for c in columns]
 
     def definitions(self, revealed: frozenset[str]) -> list[bytes]:
         """As the client gets them."""
@@ -100,10 +97,8 @@ class Shape:
         ]
 
     def split(self, rows: Sequence[bytes]) -> list[Cells]:
-        count = len(self._fields)
-        return list(
-            zip(*(self._binary_row(row) if self._binary else wire.text_row(row, count) for row in rows), strict=True)
-        )
+        read = self._binary_row if self._binary else partial(wire.text_row, len(self._fields))
+        return list(zip(*map(read, rows), strict=True))
 
     def _binary_row(self, payload: bytes) -> list[bytes | None]:
         body = wire.Body(payload, 1)
@@ -117,14 +112,10 @@ class Shape:
 
     def as_text(self, place: int, cells: Cells) -> Cells:
         field = self._fields[place]
-        if field.type in _STRINGS:
+        if field.type in _STRINGS and b"\0" in b"".join(filter(None, cells)):
             # Without its NULs, text in UTF-16 or UTF-32 can be searched.
-            return (
-                [cell and cell.replace(b"\0", b"") for cell in cells]
-                if b"\0" in b"".join(filter(None, cells))
-                else cells
-            )
-        if not self._binary:
+            return [cell and cell.replace(b"\0", b"") for cell in cells]
+        if field.type in _STRINGS or not self._binary:
             return cells
         return [None if cell is None else readable(field.type, bool(field.flags & _UNSIGNED), cell) for cell in cells]
 
@@ -166,11 +157,10 @@ def _column(field: Field, masks: Column) -> Column:
     masks = replace(masks, origins=masks.origins | {field.origin[2].lower()}) if field.origin[2] else masks
     # MariaDB sends JSON as plain text.
     if field.type == _JSON or (field.type in _STRINGS and (masks.paths or masks.form == "json")):
-        return replace(masks, name=field.name, form="json")
-    if masks.paths:
-        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
-    searched = field.type in _LONG_NUMBERS and names_documents(field.name, masks)
-    return replace(masks, name=field.name, form="text" if field.type in _STRINGS else "nested" if searched else "other")
+        return wire_column(field.name, masks, "json")
+    if field.type in _LONG_NUMBERS:
+        return wire_column(field.name, masks, "long")
+    return wire_column(field.name, masks, "text" if field.type in _STRINGS else "other")
 
 
 def _recorded_name(name: str, action: Action) -> str:

@@ -3,14 +3,14 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
-from protocols.contract import Action, Code, Gate, Malformed, Outcome, Refused, Session, WrittenBack
+from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
+from protocols.database.connection import DatabaseConnection
 from protocols.mysql import describe, errors, upstream, warnings, wire
 from protocols.mysql.cells import Shape
-from protocols.mysql.describe import Describer, Statement
+from protocols.mysql.describe import Describer, Statement, StatementAnalysis
 from protocols.mysql.prepared import Prepared
 from protocols.mysql.results import CHANGED, Ends, Execution
-from protocols.sql.analysis import Analysis
-from protocols.sql.running import bound, changes_rows, for_the_log, with_writes
+from protocols.sql.catalogue import Ask
 from protocols.transport.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
@@ -32,28 +32,17 @@ def key_of(session: Session, thread: int) -> bytes:
 
 class Commands:
     def __init__(
-        self,
-        gate: Gate,
-        session: Session,
-        client: wire.Link,
-        server: upstream.Server,
-        ask: describe.Ask,
-        stop_query: Callable[[], Awaitable[None]],
-        *,
-        several: bool,
+        self, connection: DatabaseConnection, client: wire.Link, server: upstream.Server, ask: Ask, *, several: bool
     ) -> None:
         # Whether the server is, or may be, working on something.
         self.busy = False
-        self._gate = gate
-        self._session = session
+        self._gate = connection.gate
+        self._session = connection.session
         self._client = client
         self._server = server
         self._ask = ask
         self._several = several
-        self._ends = Ends(
-            session, client, server, stop_query, lambda analysis: self._describer.still_holds(analysis), self._restored
-        )
-        self._waiter = TunnelWaiter(client.stream)
+        self._ends = Ends(self._session, client, server, connection.cancel, self._restored)
         self._prepared: dict[bytes, Prepared] = {}
         self._kept = 0
         # Our warning on the last statement.
@@ -65,13 +54,11 @@ class Commands:
     async def start(self) -> None:
         """Learns how the server will read this connection's statements."""
         [[version, mode, database, lower, *charsets]] = await self._server.query(_FACTS)
-        if (self._session.view.inspected) and not set(charsets) <= {*_READABLE, None}:
+        if self._session.view.inspected and not set(charsets) <= {*_READABLE, None}:
             raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
-        self._describer = Describer(
-            self._ask,
-            describe.Server(version or "", mode or "", database or "", int(lower or 0), client or "", results),
-        )
+        settings = describe.Server(version or "", mode or "", database or "", int(lower or 0), client or "", results)
+        self._describer = Describer(self._ask, settings)
 
     async def run(self) -> None:
         """Until the client says goodbye."""
@@ -113,27 +100,26 @@ class Commands:
                     raise
                 await self._client.flush(errors.ours(refusal))
 
-    async def _describe(self, statement: Statement, context: object = None) -> Analysis:
-        session = self._session
-        requires_analysis, masked = session.view.requires_analysis, session.view.has_masks
+    async def _describe(self, statement: Statement, context: describe.ParseContext | None = None) -> StatementAnalysis:
+        view = self._session.view
         return await self._describer.describe(
-            statement, session.view.fields, requires_analysis=requires_analysis, masked=masked, context=context
+            statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
         )
 
     async def _begin(
-        self, analysis: Analysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
+        self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
     ) -> Execution:
-        waiter, action, self._warned = _Noticing(self._client.stream), bound(analysis, values, sent), None
+        waiter, action, self._warned = _Noticing(self._client.stream), analysis.bound(values, sent), None
         self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
-        if (analysis.stored or analysis.reaches) and self._session.view.guards_writes:
+        if analysis.needs_write_check(self._session.view):
             # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
-            action = with_writes(action, analysis, values, {})
+            action = analysis.with_writes(action, values, {})
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
             raise refusal if refusal.code == Code.ENDED else _Turned(await self._restored(refusal)) from None
         self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
-        if waiter.waited and not await self._describer.still_holds(analysis):
+        if waiter.waited and not await analysis.reading.unchanged():
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
         return Execution(self._ends, analysis, permit, binary=bool(sent))
@@ -190,7 +176,7 @@ class Commands:
 
     async def _note(self, text: str) -> None:
         """For what needs no grant, but is an action all the same."""
-        permit = await self._session.begin(Action((), text, text, reads=True), self._waiter)
+        permit = await self._session.begin(Action((), text, text, reads=True), TunnelWaiter(self._client.stream))
         permit.finish(Outcome("ok"))
 
     async def _kill_process(self, payload: bytes) -> None:
@@ -260,16 +246,14 @@ class Commands:
         analysis, context = await self._describe(statement), self._describer.context()
         action = analysis.action
         # Preparing can evaluate parts of it, so what could never run is refused now.
-        if action.leak or (
-            session.view.requires_analysis and not action.understood and not session.view.allows("opaque")
-        ):
+        if action.leak or analysis.is_forbidden_opaque(session.view):
             (await self._begin(analysis)).close()
         await server.command(b"\x16" + statement.text.encode(errors="surrogateescape"))
         if wire.is_error(answer := await server.read()):
             error = wire.Error.read(answer)
-            said = for_the_log(errors.discreet(error, sensitive=analysis.sensitive).text, action.text)
-            session.log_failure(action.text, Outcome("failed", error.code, sqlstate=error.state, message=said))
-            await self._client.flush(errors.cleaned(error, session, sensitive=analysis.sensitive))
+            shown, failure = errors.cleaned(error, session, action, sensitive=analysis.sensitive, ran=False)
+            session.log_failure(action.text, failure)
+            await self._client.flush(shown)
             return
         body = wire.Body(answer, 1)
         name, columns, count = body.take(4), body.number(2), body.number(2)
@@ -290,7 +274,7 @@ class Commands:
         prepared = self._named(payload)
         analysis = await self._describe(prepared.statement, prepared.context)
         self._kept -= prepared.size - len(prepared.statement.text)
-        call = prepared.call(payload, writes=changes_rows(analysis) or describe.writes_and_answers(analysis))
+        call = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
         # Without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, call.values, [command[5:] for command in call.commands])
         await execution.run(call.commands, local_file=prepared.statement.local_file)

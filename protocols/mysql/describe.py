@@ -1,42 +1,23 @@
 """Statements to actions: what each one does, and which of its columns are masked."""
 
-import asyncio
 import hashlib
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
-from typing import TypeVar
 
 from protocols.contract import FieldMasks
 from protocols.mysql.analysis import catalogue, loading, settings, splitting, statements, tokens
-from protocols.mysql.analysis.catalogue import Ask, Fact, Reading, Rows, Surroundings
+from protocols.mysql.analysis.catalogue import Reading, Surroundings, compute
 from protocols.mysql.analysis.cursor import Cursor
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
-from protocols.sql.analysis import Analysis
-from protocols.sql.concluding import conclude, hidden_places, starring
-from protocols.sql.delimited import Format
-from protocols.sql.lineage import Lineage, follow
-from protocols.sql.running import changes_rows
-from protocols.sql.stored import ANYTHING
-
-__all__ = [
-    "Ask",
-    "Describer",
-    "Server",
-    "Statement",
-    "file_format",
-    "is_under_locks",
-    "lasting_table",
-    "writes_and_answers",
-]
-
-T = TypeVar("T")
+from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.sql.catalogue import Ask
+from protocols.sql.lineage import Lineage
 
 MAX_TOKENS = 1_000_000
-_MAX_ROUNDS = 16
 _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
@@ -76,7 +57,7 @@ class Statement:
 
 
 @dataclass(frozen=True)
-class _Context:
+class ParseContext:
     """What a prepared statement goes on being read under."""
 
     dialect: Dialect
@@ -84,16 +65,39 @@ class _Context:
     readable: bool
 
 
-@dataclass(frozen=True)
-class _Described(Analysis):
-    translation: Translation | None = field(default=None, repr=False)
-    database: str = ""
-    # What has to be unchanged when it runs.
-    facts: dict[Fact, Rows] = field(default_factory=dict, repr=False)
-    clears_warnings: bool = False
+@dataclass(frozen=True, kw_only=True)
+class StatementAnalysis(Analysis):
+    """The analysis of a MySQL statement, with what it was made from."""
+
+    translation: Translation = field(repr=False)
+    reading: Reading = field(repr=False)
+    # LOCK TABLES is in force.
     under_locks: bool = False
-    # The user variables that it names.
-    variables: frozenset[str] = frozenset()
+    names_user_variables: bool = False
+
+    @property
+    def writes_and_answers(self) -> bool:
+        """Whether it may both change rows and have a result."""
+        kind = self.translation.kind
+        if not self.action.understood:
+            return not _WITHOUT_ROWS.fullmatch(kind) or _SET_STATEMENT.search(self.action.command or "") is not None
+        return self.changes_rows and self.columns != () and kind != "TRUNCATE"
+
+    @property
+    def irreversible_table(self) -> str | None:
+        """A table that it changes, and whose engine cannot roll a change back."""
+        changed = {pair.object for pair in self.action.pairs if pair.verb in ("insert", "update", "delete")}
+        for (_, schema, name), rows in (self.reading.facts or {}).items():
+            engines = (row[2] for row in rows if row[0] == "table" and f"{schema}.{name}" in changed)
+            if any(engine and not _TRANSACTIONAL.fullmatch(engine) for engine in engines):
+                return f"{schema}.{name}"
+        return None
+
+    @property
+    def clears_warnings(self) -> bool:
+        """Opening a table clears them, but the server opens none for a common table expression that is not used."""
+        is_query = self.translation.kind in ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
+        return is_query and self.reading.opens and not self.translation.notes.common
 
 
 class Describer:
@@ -120,11 +124,13 @@ class Describer:
     def use(self, database: str) -> None:
         self._database = database.lower() if self._dialect.folds_tables else database
 
-    def context(self) -> _Context:
+    def context(self) -> ParseContext:
         mode = self._known[settings.MODE]
         readable = settings.followed(mode) and self._known[_CLIENT] is not None and not self._lost
         utf8 = (self._known[_CLIENT] or "").lower().startswith("utf8")
-        return _Context(replace(self._dialect, modes=settings.modes(mode or ""), utf8=utf8), self._database, readable)
+        return ParseContext(
+            replace(self._dialect, modes=settings.modes(mode or ""), utf8=utf8), self._database, readable
+        )
 
     def first(self, sql: str, at: int = 0) -> tuple[Statement | None, int]:
         """The next statement, and where the one after it starts."""
@@ -144,63 +150,50 @@ class Describer:
         return Statement(text, local_file=tokens.value(file, dialect) if file else None), after
 
     async def describe(
-        self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool, masked: bool, context: object = None
-    ) -> Analysis:
+        self,
+        statement: Statement,
+        fields: FieldMasks,
+        *,
+        requires_analysis: bool,
+        masked: bool,
+        context: ParseContext | None = None,
+    ) -> StatementAnalysis:
+        """`context` is for a prepared statement, and is the one that it was prepared in."""
         current = self.context()
-        now = context if isinstance(context, _Context) else current
+        now = context or current
         # The server may read a prepared statement again, in the character set of that moment.
         now = now if current.dialect.utf8 else replace(now, dialect=replace(now.dialect, utf8=False))
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
-        found, translation = await _work(inline, partial(_translate, statement, now.dialect, dict(self._known)))
-        around = Surroundings(now.dialect, now.database, frozenset(self._temporary), self._tainted, fields.harmless)
-        reading = Reading(around, {} if requires_analysis else None)
-        for _ in range(_MAX_ROUNDS):
-            lineage = await _work(inline, partial(follow, translation.script, reading, fields))
-            lineage = _doubted(lineage, reading.shadowing(translation.notes) if requires_analysis else None)
-            if not reading.wanted or reading.facts is None:
-                break
-            reading.facts |= await catalogue.look_up(self._ask, reading.wanted, now.dialect.mariadb)
-            reading.wanted.clear()
-            # Views make a short statement long.
-            inline = inline and not any(row[0] == "view" for rows in reading.facts.values() for row in rows)
-        else:
-            lineage = _doubted(lineage, "its views are too deeply nested to follow")
+        found, translation = await compute(inline, partial(_translate, statement, now.dialect, dict(self._known)))
+        around = Surroundings(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
+        reading = Reading(self._ask, around, translation.notes, {} if requires_analysis else None, inline)
+        lineage, _ = await reading.resolve(translation.script, fields)
         if requires_analysis:
-            lineage = _doubted(lineage, catalogue.confusable(translation.notes, reading.columns))
-            lineage = _doubted(lineage, None if now.readable and current.readable else _LOST)
+            lineage = lineage.doubted(catalogue.confusable(translation.notes, reading.columns))
+            lineage = lineage.doubted(None if now.readable and current.readable else _LOST)
             # When a table changes, the server reads a prepared statement again, under the mode of that moment.
             moved = (now.dialect.modes ^ current.dialect.modes) & settings.READING
-            lineage = _doubted(lineage, "sql_mode has changed since it was prepared" if moved else None)
+            lineage = lineage.doubted("sql_mode has changed since it was prepared" if moved else None)
         if requires_analysis or masked:
             lineage = replace(lineage, leak=translation.settings.blinding or lineage.leak)
         if reading.reads_diagnostics and self._tainted and lineage.leak:
             why = "warnings may quote masked values, and the last statement to use a table had some within its reach"
             lineage = replace(lineage, leak=why)
-        described = await _work(inline, partial(_analysis, statement, found, translation, lineage, fields))
-        # Preparing it is enough to leave warnings.
+        conclude = partial(_analysis, statement.text, found, translation, reading, lineage, fields)
+        described = await compute(reading.inline, conclude)
+        # Preparing a statement is enough to leave warnings.
         self._tainted = self._tainted or (described.sensitive and not described.action.leak)
-        clears = reading.opens and translation.kind in ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
-        # The server does not open the tables of a common table expression that is not used.
-        clears = clears and not translation.notes.common
-        facts = reading.facts or {}
-        return replace(described, database=now.database, facts=facts, clears_warnings=clears, under_locks=self._locked)
+        return replace(described, under_locks=self._locked)
 
-    async def still_holds(self, analysis: Analysis) -> bool:
-        """Whether the catalogue is as the analysis assumed."""
-        if not isinstance(analysis, _Described) or not analysis.facts:
-            return True
-        return await catalogue.look_up(self._ask, analysis.facts, self._dialect.mariadb) == analysis.facts
-
-    def ran(self, analysis: Analysis, ok: bool) -> None:
-        if not isinstance(analysis, _Described) or analysis.translation is None:
-            return
+    def ran(self, analysis: StatementAnalysis, ok: bool) -> None:
+        """Notes what a statement has done to the session's settings, locks and temporary tables."""
         translation, definitions = analysis.translation, analysis.translation.definitions
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
         self._lost = self._lost or translation.kind == "EXECUTE" or bool(ok and translation.settings.blinding)
         self._set(analysis, translation, ok)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:
-            return name[0] if len(name) > 1 else analysis.database, name[-1]
+            return name[0] if len(name) > 1 else analysis.reading.around.database, name[-1]
 
         self._temporary |= {placed(new) for old, new in definitions.renamed if placed(old) in self._temporary}
         if not ok:
@@ -212,11 +205,11 @@ class Describer:
         if translation.database is not None:
             self.use(translation.database)
 
-    def _set(self, analysis: _Described, translation: Translation, ok: bool) -> None:
+    def _set(self, analysis: StatementAnalysis, translation: Translation, ok: bool) -> None:
         changes = translation.settings.changes
         if translation.kind != "SET" or analysis.action.doubt or translation.notes.assigns:
             # A stored program can set any user variable, and nearly any statement can run one.
-            spared = analysis.action.understood and not analysis.variables
+            spared = analysis.action.understood and not analysis.names_user_variables
             self._known = {name: text for name, text in self._known.items() if name.startswith("@@") or spared}
             changes = {name: text for name, text in changes.items() if name.startswith("@@")}
         for name, text in changes.items():
@@ -229,48 +222,12 @@ class Describer:
                 self._known.pop(name, None)
 
 
-def writes_and_answers(analysis: Analysis) -> bool:
-    """Whether it may both change rows and have a result."""
-    kind = analysis.translation.kind if isinstance(analysis, _Described) and analysis.translation else ""
-    if not analysis.action.understood:
-        return not _WITHOUT_ROWS.fullmatch(kind) or _SET_STATEMENT.search(analysis.action.command or "") is not None
-    return changes_rows(analysis) and bool(analysis.columns is None or analysis.columns) and kind != "TRUNCATE"
-
-
-def is_under_locks(analysis: Analysis) -> bool:
-    return isinstance(analysis, _Described) and analysis.under_locks
-
-
-def lasting_table(analysis: Analysis) -> str | None:
-    """A table that it changes, and whose engine cannot roll a change back."""
-    changed = {pair.object for pair in analysis.action.pairs if pair.verb in ("insert", "update", "delete")}
-    for (_, schema, name), rows in analysis.facts.items() if isinstance(analysis, _Described) else ():
-        engines = (row[2] for row in rows if row[0] == "table" and f"{schema}.{name}" in changed)
-        if any(engine and not _TRANSACTIONAL.fullmatch(engine) for engine in engines):
-            return f"{schema}.{name}"
-    return None
-
-
-def file_format(analysis: Analysis) -> Format | None:
-    return analysis.translation.file_format if isinstance(analysis, _Described) and analysis.translation else None
-
-
-async def _work(inline: bool, job: Callable[[], T]) -> T:
-    return job() if inline else await asyncio.to_thread(job)
-
-
 def _translate(statement: Statement, dialect: Dialect, known: dict[str, str | None]) -> tuple[list[Token], Translation]:
     found = list(islice(tokens.scan(statement.text, dialect), MAX_TOKENS + 1))
     if len(found) > MAX_TOKENS:
         start = found[-1].start
         found[-1] = Token("large", statement.text[start:], start)
     return found, statements.translate([] if statement.kill else found, dialect, known)
-
-
-def _doubted(lineage: Lineage, why: str | None) -> Lineage:
-    if not why or lineage.doubt:
-        return lineage
-    return replace(lineage, doubt=why, columns=None, stored=(*lineage.stored, ANYTHING))
 
 
 def _printable(text: str) -> str:
@@ -289,19 +246,21 @@ def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] 
 
 
 def _analysis(
-    statement: Statement, found: list[Token], translation: Translation, lineage: Lineage, fields: FieldMasks
-) -> _Described:
+    sql: str, found: list[Token], translation: Translation, reading: Reading, lineage: Lineage, fields: FieldMasks
+) -> StatementAnalysis:
     dialect, kind = translation.notes.dialect, translation.kind
-    managing = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE")
-    secret = managing and bool(_SECRET.search(statement.text))
-    everything = starring(statement.text, fields) and bool(lineage.doubt or lineage.leak)
-    text = tokens.starred(statement.text, found, None if everything else hidden_places(lineage), secret=secret)
-    analysis = conclude(
+    secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(_SECRET.search(sql))
+    everything = must_hide_literals(sql, fields) and bool(lineage.doubt or lineage.leak)
+    text = tokens.starred(sql, found, None if everything else lineage.hidden_places, secret=secret)
+    analysis = StatementAnalysis.of(
         lineage,
         _printable(text),
-        _printable(statement.text),
+        _printable(sql),
         partial(_literals, found if lineage.sought or lineage.stored or lineage.reaches else [], dialect),
-        everything=everything or secret,
+        hide_all=everything or secret,
+        translation=translation,
+        reading=reading,
+        names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )
     columns = analysis.columns if translation.script.query else None
     if kind == "PLAN" and columns:
@@ -309,16 +268,5 @@ def _analysis(
     elif kind == "EXPLAIN":
         # The server reads rows while it plans, and these formats quote them.
         columns = None
-    digest = hashlib.sha256(statement.text.encode(errors="surrogateescape")).digest()
-    return _Described(
-        replace(analysis.action, exact=(digest.hex(),)),
-        columns,
-        analysis.hidden_parameters,
-        analysis.sensitive and bool(fields.masked),
-        translation,
-        sought_parameters=analysis.sought_parameters,
-        stored=analysis.stored,
-        reaches=analysis.reaches,
-        literals=analysis.literals,
-        variables=frozenset(each.text for each in found if each.kind == "variable" and each.text[1] != "@"),
-    )
+    action = replace(analysis.action, exact=(hashlib.sha256(sql.encode(errors="surrogateescape")).hexdigest(),))
+    return replace(analysis, action=action, columns=columns, sensitive=analysis.sensitive and bool(fields.masked))

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
-from protocols.contract import Code, Refused, Session
+from protocols.contract import Action, Code, Outcome, Refused, Session
+from protocols.database.results import masked_text
 from protocols.mysql.wire import Error
-from protocols.sql.running import WITHHELD
+from protocols.sql.messages import WITHHELD, for_the_log
 
 _OURS = {
     **dict.fromkeys((Code.DENIED, Code.ABORTED), (1227, "42000")),
@@ -17,7 +18,7 @@ _OURS = {
     Code.NO_THREAD: (1094, "HY000"),
     Code.TOO_LARGE: (1153, "08S01"),
     Code.MALFORMED: (1156, "08S01"),
-    Code.ENDED: (1053, "08S01"),
+    **dict.fromkeys((Code.ENDED, Code.FAULT), (1053, "08S01")),
     **dict.fromkeys((Code.TARGET_LOST, Code.UNREACHABLE, Code.HANDSHAKE), (1158, "08S01")),
 }
 ACCESS_DENIED = (1045, "28000")
@@ -33,15 +34,12 @@ def ours(refusal: Refused, otherwise: tuple[int, str] = (1105, "HY000")) -> byte
     return bytes(Error(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
 
 
-def discreet(error: Error, *, sensitive: bool, understood: bool = True) -> Error:
-    """`sensitive` is for what was said while masked values were at hand. A routine can raise any code with any text."""
-    if sensitive and not (understood and error.code in _VALUE_FREE):
-        return replace(error, text=f"bastion: {WITHHELD} (error {error.code})")
-    return error
+def cleaned(error: Error, session: Session, action: Action, *, sensitive: bool, ran: bool) -> tuple[bytes, Outcome]:
+    """Returns the server's error as the client gets it, and as the log does.
 
-
-def cleaned(error: Error, session: Session, *, sensitive: bool, understood: bool = True) -> bytes:
-    error = discreet(error, sensitive=sensitive, understood=understood)
-    if not session.view.has_masks:
-        return bytes(error)
-    return bytes(replace(error, text=session.masks.text(error.text.encode(errors="replace").decode())))
+    `sensitive` says that masked values were in reach. A routine that ran can raise any code with any text.
+    """
+    if sensitive and not (error.code in _VALUE_FREE and (action.understood or not ran)):
+        error = replace(error, text=f"bastion: {WITHHELD} (error {error.code})")
+    outcome = Outcome("failed", error.code, sqlstate=error.state, message=for_the_log(error.text, action.text))
+    return bytes(replace(error, text=masked_text(session, error.text))), outcome

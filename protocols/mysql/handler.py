@@ -1,37 +1,25 @@
-"""One client's connection, from a tunnel or from the listener."""
+"""One MySQL client's connection, from a tunnel or from the listener."""
 
 import asyncio
-import contextlib
-import logging
 import ssl
-from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Callable
 
-from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Stream
+from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
+from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import Commands, key_of
-from protocols.mysql.startup import Hello, Startup
-from protocols.transport.route import parse_route, read_route
+from protocols.sql.catalogue import TextRows
+from protocols.transport.route import Route, read_route
 from protocols.transport.streams import SocketStream, TunnelWaiter
-from protocols.transport.tasks import first, within
+from protocols.transport.tasks import first
 
-log = logging.getLogger(__name__)
-_STARTUP_SECONDS = 60
 _LOOK_UP_SECONDS = 60
-# What a client sent just before it left, such as its goodbye, gets this long.
-_LAST_SECONDS = 0.1
+# What a peer sent just before it left, such as its goodbye, gets this long to be acted on.
+_GRACE_SECONDS = 0.1
 
 
 async def serve(version: Callable[[str], str], gate: Gate, claim: Claim, stream: Stream) -> None:
-    """In a tunnel, the SSH login says who the client is."""
-    client = wire.Link(stream, startup.MAX_PACKET)
-
-    async def identify() -> tuple[Hello, Claim]:
-        hello = await Startup(client, version(claim.target)).in_tunnel()
-        named = parse_route(hello.user, lambda name: False)
-        return hello, replace(claim, login=named.login if named else hello.user, or_default=True)
-
-    await _serve(gate, claim.client, client, identify, _STARTUP_SECONDS)
+    await _Connection(gate, stream, version(claim.target)).serve(claim)
 
 
 async def listen(
@@ -43,141 +31,87 @@ async def listen(
     seconds: float,
     known: Callable[[], None],
 ) -> bool:
-    """On the listener, a token does. `known` is called once it has. Returns whether the client was turned away."""
-    client = wire.Link(stream, startup.MAX_PACKET)
-
-    async def identify() -> tuple[Hello, Claim]:
-        hello, token = await Startup(client, version).with_token(stream, tls)
-        claim = await gate.redeem(token, "mysql", read_route(hello.user), address)
-        known()
-        return hello, claim
-
-    return await _serve(gate, address, client, identify, seconds)
+    return await _Connection(gate, stream, version).listen(stream, address, tls, seconds, known)
 
 
-async def _serve(
-    gate: Gate, address: str, client: wire.Link, identify: Callable[[], Awaitable[tuple[Hello, Claim]]], seconds: float
-) -> bool:
-    claim = None
-    try:
-        hello, claim = await asyncio.wait_for(identify(), seconds)
-        session = await gate.admit(claim)
-    except (EOFError, OSError):
-        return False
-    except (Refused, Malformed) as error:
-        refusal = _as_refusal(error)
-        gate.turn_away(address, refusal)
-        await _say_why(client, refusal)
-        return claim is None
-    await _Connection(gate, session, claim.target, client).run(hello)
-    return False
+class _Connection(DatabaseConnection):
+    protocol = "mysql"
+    _hello: startup.Hello
 
-
-def _as_refusal(error: Refused | Malformed) -> Refused:
-    code = Code.TOO_LARGE if isinstance(error, wire.TooLarge) else Code.MALFORMED
-    return error if isinstance(error, Refused) else Refused(code, str(error))
-
-
-async def _say_why(client: wire.Link, refusal: Refused) -> None:
-    with contextlib.suppress(OSError):
-        await asyncio.wait_for(client.flush(errors.ours(refusal, errors.ACCESS_DENIED)), 2)
-
-
-class _Connection:
-    def __init__(self, gate: Gate, session: Session, target: str, client: wire.Link) -> None:
-        self._gate = gate
-        self._session = session
-        self._target = target
-        self._client = client
+    def __init__(self, gate: Gate, stream: Stream, version: str) -> None:
+        super().__init__(gate)
+        self._client = wire.Link(stream, startup.MAX_PACKET)
+        self._handshake = startup.Startup(self._client, version)
         self._server: upstream.Server | None = None
-        self._aside: upstream.Server | None = None
+        # The catalogue is read on a second connection, so that the user's warnings and counts stay theirs.
+        self._catalogue: upstream.Server | None = None
         self._commands: Commands | None = None
 
-    async def run(self, hello: Hello) -> None:
-        session, refusal = self._session, None
-        try:
-            await within(session, first(self._converse(hello), self._left()))
-        except Malformed as error:
-            refusal = session.refuse(_as_refusal(error).code, str(error))
-        except Refused as raised:
-            refusal = raised
-        except (EOFError, OSError):
-            if self._server and not self._server.socket.quiet:
-                refusal = session.refuse(Code.TARGET_LOST, f"the connection to {self._target} was lost")
-        except Exception:
-            log.exception("session %s failed", session.view.id)
-            refusal = Refused(Code.ENDED, "the bastion hit an internal error; its log has the details")
-        finally:
-            try:
-                for server in filter(None, (self._server, self._aside)):
-                    server.close()
-                # Together, so that a client that reads nothing cannot keep its query running.
-                await asyncio.gather(self._abandon(), *([_say_why(self._client, refusal)] if refusal else []))
-            finally:
-                session.close(str(refusal or "the client left"))
+    async def greet_in_tunnel(self) -> str:
+        self._hello = await self._handshake.in_tunnel()
+        return self._hello.user
 
-    async def _left(self) -> None:
-        await self._client.stream.wait_eof()
-        await asyncio.sleep(_LAST_SECONDS)
+    async def greet_with_token(self, stream: SocketStream, tls: ssl.SSLContext) -> tuple[Route, str]:
+        self._hello, token = await self._handshake.with_token(stream, tls)
+        return read_route(self._hello.user), token
 
-    async def _abandon(self) -> None:
-        """A server notices that its client has gone only when it next has something to say."""
-        if self._commands and self._commands.busy:
-            with contextlib.suppress(Refused, OSError, EOFError, Malformed):
-                await self._stop_query()
+    async def send_last_error(self, refusal: Refused) -> None:
+        await self._client.flush(errors.ours(refusal, errors.ACCESS_DENIED))
 
-    async def _stop_query(self) -> None:
+    async def send_cancel(self, connection: Upstream) -> None:
         assert self._server
-        await upstream.kill(await self._session.dial_to_cancel(), self._server.id, only_query=True)
+        await upstream.kill(connection, self._server.id, only_query=True)
 
-    async def _log_in(self, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = "") -> upstream.Server:
-        place = await self._session.dial()
-        try:
-            return await upstream.log_in(place, chosen, collation, database)
-        except Refused as refusal:
-            raise self._session.refuse(refusal.code, f"{self._target} cannot be used: {refusal}") from None
+    def is_target_busy(self) -> bool:
+        return bool(self._commands and self._commands.busy)
 
-    async def _converse(self, hello: Hello) -> None:
-        session, client = self._session, self._client
-        # It stays open for the whole session, whose statements and answers go to its recording.
-        await session.begin(
-            Action((), f"connect to {self._target}", reads=True, recorded=True), TunnelWaiter(client.stream)
-        )
-        # The first changes how a statement is read. Without the second, an UPDATE says whether it found a value there.
-        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.view.requires_analysis) | wire.FOUND_ROWS * bool(
-            session.view.fields.masked
-        )
-        database = "" if hello.database.lower() == self._target.lower() else hello.database
-        self._server = server = await self._log_in(chosen, hello.collation, database)
+    def is_target_lost(self) -> bool:
+        return bool(self._server and not self._server.socket.quiet)
+
+    def close_target(self) -> None:
+        for server in filter(None, (self._server, self._catalogue)):
+            server.close()
+
+    async def converse(self) -> None:
+        await first(self._run_commands(), self._watch_client())
+
+    async def _run_commands(self) -> None:
+        session, client, hello = self.session, self._client, self._hello
+        await self.begin_session(TunnelWaiter(client.stream))
+        # IGNORE_SPACE changes how a statement is read. Without FOUND_ROWS, an UPDATE tells if its value was there.
+        chosen = hello.capabilities & ~(wire.IGNORE_SPACE * session.view.requires_analysis)
+        chosen |= wire.FOUND_ROWS * bool(session.view.fields.masked)
+        database = "" if hello.database.lower() == self.target.lower() else hello.database
+        self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
         client.limit, several = server.limit, bool(hello.capabilities & wire.MULTI_STATEMENTS)
-        self._commands = commands = Commands(
-            self._gate, session, client, server, self._ask, self._stop_query, several=several
-        )
+        self._commands = commands = Commands(self, client, server, self._look_up, several=several)
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
         for thread in (hello.id, server.id):
             await session.secrets.share(b"%d" % server.id, prefix=key_of(session, thread), size=0)
         await client.flush(bytes(wire.Ending(server.status, affected=0)))
-        await first(commands.run(), self._lost(server, commands))
+        await first(commands.run(), self._watch_target(server))
 
-    @staticmethod
-    async def _lost(server: upstream.Server, commands: Commands) -> None:
-        """Once the server has let go of our id, it may give it to someone else."""
+    async def _watch_client(self) -> None:
+        await self._client.stream.wait_eof()
+        await asyncio.sleep(_GRACE_SECONDS)
+
+    async def _watch_target(self, server: upstream.Server) -> None:
+        """Ends the session when the server hangs up, since the server may then give its id to someone else."""
         await server.stream.wait_eof()
-        while commands.busy:
-            await asyncio.sleep(_LAST_SECONDS)
+        while self.is_target_busy():
+            await asyncio.sleep(_GRACE_SECONDS)
         raise EOFError
 
-    async def _ask(self, sql: str) -> list[list[str | None]]:
-        """On a connection of its own, so that the user's warnings and counts stay theirs."""
+    async def _look_up(self, sql: str) -> TextRows:
         try:
             async with asyncio.timeout(_LOOK_UP_SECONDS):
-                if self._aside and not self._aside.socket.quiet:
-                    self._aside.close()
-                    self._aside = None
-                if self._aside is None:
-                    self._aside = await self._log_in()
-                    await self._aside.query("SET NAMES utf8mb4, sql_mode = '', autocommit = 1")
-                return await self._aside.query(sql)
+                if self._catalogue and not self._catalogue.socket.quiet:
+                    self._catalogue.close()
+                    self._catalogue = None
+                if self._catalogue is None:
+                    self._catalogue = await self.log_in(upstream.log_in)
+                    await self._catalogue.query("SET NAMES utf8mb4, sql_mode = '', autocommit = 1")
+                return await self._catalogue.query(sql)
         except (OSError, EOFError):
-            raise self._session.refuse(Code.TARGET_LOST, f"the catalogue of {self._target} could not be read") from None
+            raise self.session.refuse(Code.TARGET_LOST, f"the catalogue of {self.target} could not be read") from None

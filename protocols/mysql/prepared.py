@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import cells, wire
-from protocols.mysql.describe import Statement
+from protocols.mysql.describe import ParseContext, Statement
 from protocols.mysql.results import Execution
 
 
@@ -19,7 +19,7 @@ class Call:
 class Prepared:
     id: bytes
     statement: Statement
-    context: object
+    context: ParseContext | None
     count: int
     types: bytes | None = None
     # Kept back until the execution has its permit, so that the gate judges just what the server gets.
@@ -53,7 +53,7 @@ class Prepared:
             self.types = body.take(2 * self.count) if body.number(1) else self.types
             if self.types is None:
                 raise Malformed("a statement was executed without the types of its parameters")
-            start, absent = body.at, int.from_bytes(nulls, "little")
+            start, absent = body.position, int.from_bytes(nulls, "little")
             for place, (kind, flags) in enumerate(zip(self.types[::2], self.types[1::2], strict=True)):
                 if place in long_data:
                     values.append(bytes(long_data[place]))
@@ -61,7 +61,7 @@ class Prepared:
                     values.append(None)
                 else:
                     values.append(cells.readable(kind, bool(flags & 0x80), cells.read_value(body, kind)))
-            command += nulls + b"\1" + self.types + payload[start : body.at]
+            command += nulls + b"\1" + self.types + payload[start : body.position]
         if overflowed:
             raise Refused(
                 Code.TOO_LARGE, "a parameter that was sent in pieces is too large, or is not one of this statement's"

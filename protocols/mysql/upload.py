@@ -3,8 +3,8 @@
 import hashlib
 
 from protocols.contract import Code, Permit, Refused, Session
-from protocols.mysql import describe, wire
-from protocols.sql.analysis import Analysis
+from protocols.mysql import wire
+from protocols.mysql.describe import StatementAnalysis
 from protocols.sql.delimited import Delimited
 from protocols.sql.loading import Load
 
@@ -16,12 +16,12 @@ _PACKET = 64 << 10
 class FileUpload:
     """The server keeps whatever rows it gets, so it is sent only those that the write-back guard has passed."""
 
-    def __init__(self, session: Session, analysis: Analysis, permit: Permit, client: wire.Link) -> None:
+    def __init__(self, session: Session, analysis: StatementAnalysis, permit: Permit, client: wire.Link) -> None:
         self.size = 0
         self.hash = hashlib.sha256()
         self._session = session
         self._client = client
-        format = describe.file_format(analysis)
+        format = analysis.translation.file_format
         self._rows = Load(analysis, permit, Delimited(format), client.limit) if format else None
         self._lines = permit.upload("the file")
 

@@ -3,18 +3,17 @@
 import asyncio
 import hashlib
 import itertools
-import ssl
 import struct
 
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from protocols.contract import Code, Malformed, Refused, Upstream
+from protocols.database.upstream import LOGIN_SECONDS, NO_TLS, DatabaseCredential, logging_in
 from protocols.mysql import wire
-from protocols.sql.running import Credential
+from protocols.sql.catalogue import TextRows
 from protocols.transport.streams import SocketStream
 
-LOGIN_SECONDS = 15
 _NATIVE, _CLEAR = b"mysql_native_password", b"mysql_clear_password"
 _MOST_STEPS = 6
 
@@ -29,7 +28,7 @@ class Server(wire.Link):
         self.socket = socket
         self.id = self.status = 0
 
-    async def query(self, sql: str) -> list[list[str | None]]:
+    async def query(self, sql: str) -> TextRows:
         """For our own questions."""
         await self.command(b"\3" + sql.encode(errors="surrogateescape"))
         payload, rows = await self.read(), []
@@ -38,9 +37,8 @@ class Server(wire.Link):
             for _ in range(count + 1):
                 await self.read()
             while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
-                rows.append(
-                    [None if cell is None else cell.decode(errors="replace") for cell in wire.text_row(payload, count)]
-                )
+                cells = wire.text_row(count, payload)
+                rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])
         if wire.is_error(payload):
             raise Refused(Code.FAILED, wire.Error.read(payload).text)
         return rows
@@ -56,37 +54,26 @@ class Server(wire.Link):
 
 
 async def log_in(upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = "") -> Server:
-    """Raises Refused, with a message that reads on from the target's name and a colon."""
-    credential = upstream.credential
-    assert isinstance(credential, Credential)
-    server = Server(await SocketStream.over(upstream.socket), credential.max_message)
-    try:
-        async with asyncio.timeout(LOGIN_SECONDS):
-            offered, nonce, plugin = _greeting(server, await _next(server))
-            flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
-            # To MariaDB the first flag says that we want none of its extensions.
-            flags = flags & offered | wire.LONG_PASSWORD | (wire.TLS if credential.tls else 0)
-            head = struct.pack("<IIB23x", flags, 1 << 30, collation)
-            if credential.tls:
-                if not offered & wire.TLS:
-                    raise Refused(Code.TLS, 'it does not offer TLS; switch that on there, or set tls = "disable"')
-                await server.flush(head)
-                await server.socket.start_tls(credential.tls, upstream.host)
-            plugin = plugin if plugin == wire.SHA2 else _NATIVE
-            attributes = wire.counted(wire.counted(b"program_name") + wire.counted(credential.label.encode()))
-            names = upstream.login.encode(), (database or credential.database).encode()
-            proof = wire.counted(_proof(plugin, nonce, credential))
-            login = b"%b%b\0%b%b\0%b\0" % (head, names[0], proof, names[1], plugin)
-            await server.flush(login + attributes * bool(flags & wire.ATTRIBUTES))
-            await _authenticate(server, plugin, nonce, credential)
+    async with logging_in(upstream, ValueError) as (stream, credential):
+        server = Server(stream, credential.max_message)
+        offered, nonce, plugin = _greeting(server, await _next(server))
+        flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
+        # To MariaDB the first flag says that we want none of its extensions.
+        flags = flags & offered | wire.LONG_PASSWORD | (wire.TLS if credential.tls else 0)
+        head = struct.pack("<IIB23x", flags, 1 << 30, collation)
+        if credential.tls:
+            if not offered & wire.TLS:
+                raise Refused(Code.TLS, NO_TLS)
+            await server.flush(head)
+            await server.socket.start_tls(credential.tls, upstream.host)
+        plugin = plugin if plugin == wire.SHA2 else _NATIVE
+        attributes = wire.counted(wire.counted(b"program_name") + wire.counted(credential.label.encode()))
+        names = upstream.login.encode(), (database or credential.database).encode()
+        proof = wire.counted(_proof(plugin, nonce, credential))
+        login = b"%b%b\0%b%b\0%b\0" % (head, names[0], proof, names[1], plugin)
+        await server.flush(login + attributes * bool(flags & wire.ATTRIBUTES))
+        await _authenticate(server, plugin, nonce, credential)
         return server
-    except BaseException as error:
-        server.close()
-        if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused(Code.TLS, f"its TLS certificate cannot be verified: {error.verify_message}") from None
-        if isinstance(error, OSError | EOFError | ValueError):
-            raise Refused(Code.HANDSHAKE, f"the login did not finish: {str(error) or 'no usable answer'}") from None
-        raise
 
 
 async def _next(server: Server) -> bytes:
@@ -108,7 +95,7 @@ def _greeting(server: Server, payload: bytes) -> tuple[int, bytes, bytes]:
     return offered, (start + body.take(max(size - 8, 13)))[:20], body.string()
 
 
-async def _authenticate(server: Server, plugin: bytes, nonce: bytes, credential: Credential) -> None:
+async def _authenticate(server: Server, plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> None:
     password = credential.password.encode() + b"\0"
     for _ in range(_MOST_STEPS):
         payload = await _next(server)
@@ -134,7 +121,7 @@ async def _authenticate(server: Server, plugin: bytes, nonce: bytes, credential:
     raise Malformed("the login has too many steps")
 
 
-def _proof(plugin: bytes, nonce: bytes, credential: Credential) -> bytes:
+def _proof(plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> bytes:
     password = credential.password.encode()
     if plugin == _NATIVE:
         once = hashlib.sha1(password).digest()
@@ -142,15 +129,9 @@ def _proof(plugin: bytes, nonce: bytes, credential: Credential) -> bytes:
     if plugin == wire.SHA2:
         once = hashlib.sha256(password).digest()
         return _xor(once, hashlib.sha256(hashlib.sha256(once).digest() + nonce).digest())
-    if plugin == _CLEAR and credential.tls and credential.tls.check_hostname:
-        # Cloud providers' short-lived tokens are sent this way.
-        return password + b"\0"
-    how = (
-        "the password in clear, which needs verified TLS"
-        if plugin == _CLEAR
-        else repr(plugin[:64].decode(errors="replace"))
-    )
-    raise Refused(Code.LOGIN_REFUSED, f"it asks for {how}")
+    if plugin == _CLEAR:
+        return credential.clear_password() + b"\0"
+    raise Refused(Code.LOGIN_REFUSED, f"it asks for {plugin[:64].decode(errors='replace')!r}")
 
 
 def _xor(data: bytes, key: bytes) -> bytes:

@@ -5,6 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from protocols.contract import Malformed, Stream
+from protocols.database.wire import FieldReader, TooLarge
 
 # Capabilities.
 LONG_PASSWORD, FOUND_ROWS, LONG_FLAG, WITH_DATABASE = 1, 2, 4, 8
@@ -22,10 +23,6 @@ OF_THE_PLAN = 0x10 | 0x20 | 0x800
 UTF8MB4 = 45
 SHA2 = b"caching_sha2_password"
 _FULL = 0xFFFFFF
-
-
-class TooLarge(Malformed):
-    pass
 
 
 class Link:
@@ -101,19 +98,10 @@ class Link:
         await self.flush(payload)
 
 
-class Body:
-    def __init__(self, data: bytes, at: int = 0) -> None:
-        self._data = data
-        self.at = at
+class Body(FieldReader):
+    """A reader of one packet's fields."""
 
-    def take(self, size: int) -> bytes:
-        if self.at + size > len(self._data):
-            raise Malformed("a packet ends too soon")
-        self.at += size
-        return self._data[self.at - size : self.at]
-
-    def number(self, size: int) -> int:
-        return int.from_bytes(self.take(size), "little")
+    byte_order, unit = "little", "packet"
 
     def length(self) -> int:
         if (first := self.number(1)) in (0xFB, 0xFF):
@@ -125,12 +113,8 @@ class Body:
 
     def string(self) -> bytes:
         """Up to a NUL, or to the end."""
-        end = self._data.find(b"\0", self.at)
-        value, self.at = (self._data[self.at : end], end + 1) if end >= 0 else (self._data[self.at :], len(self._data))
-        return value
-
-    def rest(self) -> bytes:
-        return self.take(len(self._data) - self.at)
+        end = self._data.find(b"\0", self.position)
+        return self.rest() if end < 0 else self.take(end + 1 - self.position)[:-1]
 
 
 def length(size: int) -> bytes:
@@ -200,7 +184,7 @@ class Error:
         return b"\xff" + self.code.to_bytes(2, "little") + f"#{self.state}{self.text}".encode(errors="surrogateescape")
 
 
-def text_row(payload: bytes, count: int) -> list[bytes | None]:
+def text_row(count: int, payload: bytes) -> list[bytes | None]:
     cells: list[bytes | None] = []
     at, end = 0, len(payload)
     while at < end:
@@ -213,7 +197,7 @@ def text_row(payload: bytes, count: int) -> list[bytes | None]:
         else:
             body = Body(payload, at)
             cells.append(body.counted())
-            at = body.at
+            at = body.position
     if at != end or len(cells) != count:
         raise Malformed("a row does not have the columns that were described")
     return cells

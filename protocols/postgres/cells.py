@@ -4,14 +4,12 @@ import re
 import struct
 import uuid
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from protocols.contract import Column
-from protocols.postgres.wire import Cell, Field, read_description
-from protocols.sql.analysis import Analysis
-from protocols.sql.running import masks_for, names_documents
+from protocols.contract import Cells, Column
+from protocols.postgres import wire
+from protocols.sql.analysis import Analysis, wire_column
 
 # Type ids are from the pg_type catalogue.
 _TEXT = frozenset({19, 25, 705, 1042, 1043})
@@ -21,7 +19,7 @@ _HOLD_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287,
 # Stars are valid inside the text of these: xml, a record, and arrays of text.
 _TAKE_STARS = frozenset({142, 1003, 1009, 1014, 1015, 2249})
 _FIRST_USER_TYPE = 10_000
-_KEPT_SHAPES = 32
+_LONG_NUMBERS = (20, 1700)
 _LENGTH = re.compile(rb"\0\0..|\xff{4}", re.DOTALL)
 _EPOCH = datetime.fromisoformat("2000-01-01")
 
@@ -89,18 +87,24 @@ def as_written(data: bytes, text: bytes | None = None) -> bytes:
     return _LENGTH.sub(b",", data) if text == b"(%d bytes)" % len(data) else text
 
 
-class Shape:
-    """The columns of one result."""
+class DataRowCodec:
+    """The `RowCodec` of a result that comes as DataRow messages."""
 
-    def __init__(self, fields: Sequence[Field], analysis: Analysis) -> None:
-        self._fields = fields
-        self.columns = tuple(map(_column, fields, masks_for(analysis, len(fields))))
+    def __init__(self, description: bytes, analysis: Analysis) -> None:
+        self._fields = fields = wire.read_description(description)
+        self.columns: Sequence[Column] = tuple(map(_column, fields, analysis.masks_for(len(fields))))
 
-    def as_text(self, place: int, cells: Sequence[Cell]) -> Sequence[Cell]:
+    def split(self, rows: list[bytes]) -> list[Cells]:
+        return wire.read_columns(rows, len(self.columns))
+
+    def join(self, columns: Sequence[Cells]) -> list[bytes]:
+        return wire.rows(columns)
+
+    def as_text(self, place: int, cells: Cells) -> Cells:
         field = self._fields[place]
         return [cell and readable(field.type, cell) for cell in cells] if field.binary else cells
 
-    def as_sent(self, place: int, sent: Sequence[Cell], text: Sequence[Cell], shown: Sequence[Cell]) -> Sequence[Cell]:
+    def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
         field = self._fields[place]
         if field.type in _TEXT or field.type == _JSON:
             return shown
@@ -109,28 +113,13 @@ class Shape:
         return [old if new == was else new for old, was, new in zip(sent, text, shown, strict=True)]
 
 
-def _column(field: Field, masks: Column) -> Column:
+def _column(field: wire.Field, masks: Column) -> Column:
     if field.type in (_JSON, _JSONB):
-        return replace(masks, name=field.name, form="json")
-    if masks.paths:
-        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
+        return wire_column(field.name, masks, "json")
     if field.type in _TAKE_STARS and not field.binary:
-        return replace(masks, name=field.name, form="array")
-    named = field.type in (20, 1700) and names_documents(field.name, masks)
-    nested = named or field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE
-    return replace(masks, name=field.name, form="text" if field.type in _TEXT else "nested" if nested else "other")
-
-
-class Shapes:
-    """A session's results are of few shapes."""
-
-    def __init__(self) -> None:
-        self._known: dict[bytes, tuple[object, Shape]] = {}
-
-    def of(self, description: bytes, analysis: Analysis) -> Shape:
-        masks, known = (analysis.columns, analysis.sensitive), self._known.get(description)
-        if known is None or known[0] != masks:
-            if len(self._known) >= _KEPT_SHAPES:
-                self._known.clear()
-            known = self._known[description] = masks, Shape(read_description(description), analysis)
-        return known[1]
+        return wire_column(field.name, masks, "array")
+    if field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE:
+        return wire_column(field.name, masks, "nested")
+    if field.type in _LONG_NUMBERS:
+        return wire_column(field.name, masks, "long")
+    return wire_column(field.name, masks, "text" if field.type in _TEXT else "other")

@@ -3,10 +3,12 @@
 import contextlib
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
-from protocols.contract import Malformed
+from protocols.contract import Cells, Column, Malformed
 from protocols.postgres.cells import as_written
-from protocols.postgres.wire import Body, Cell
+from protocols.postgres.wire import Body, Cell, message
 from protocols.sql.delimited import Delimited, Format, Row, RowReader
 
 
@@ -58,13 +60,17 @@ class _Binary:
         return rows
 
 
-class Layout:
-    """For `COPY ... TO STDOUT`."""
+class CopyCodec:
+    """The `RowCodec` of `COPY ... TO STDOUT` in the text or CSV format. A piece is a cell as it is in its line."""
 
-    def __init__(self, options: Mapping[str, str], count: int) -> None:
+    def __init__(self, options: Mapping[str, str], columns: Sequence[Column]) -> None:
         format = _format(options)
-        self.header = bool(format.skipped)
-        self._count = count
+        self.has_header = bool(format.skipped)
+        self.columns = columns
+        # In the text format, a value that equals the chosen word for NULL would show as NULL.
+        if "null" in options and not format.csv:
+            self.columns = [replace(column, derived=bool(column.kinds)) for column in columns]
+        self._count = len(columns)
         self._csv, self._delimiter, self._null = format.csv, format.delimiter, format.null
         self._quote, self._escape = format.quote, format.escape
         signs = {b"d": re.escape(self._delimiter), b"q": re.escape(self._quote), b"e": re.escape(self._escape)}
@@ -73,7 +79,21 @@ class Layout:
         self._cell = re.compile(rb"(%b)%b" % (cell, signs[b"d"]), re.DOTALL)
         self._escaped = re.compile((rb"%(e)b([%(q)b%(e)b])" % signs) if self._csv else rb"\\(.)", re.DOTALL)
 
-    def split(self, line: bytes) -> list[bytes]:
+    def split(self, rows: list[bytes]) -> list[Cells]:
+        return list(zip(*(self.pieces(row[5:]) for row in rows), strict=True))
+
+    def as_text(self, place: int, cells: Cells) -> Cells:
+        return list(map(self.value, cast(Sequence[bytes], cells)))
+
+    def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
+        # A masked cell is written afresh even if it is the same, since its quoting could tell something.
+        fresh, cells = bool(self.columns[place].kinds), zip(sent, text, shown, strict=True)
+        return [piece if new == was and not fresh else self.piece(new) for piece, was, new in cells]
+
+    def join(self, columns: Sequence[Cells]) -> list[bytes]:
+        return [message(b"d", self.line(row)) for row in zip(*columns, strict=True)]
+
+    def pieces(self, line: bytes) -> list[bytes]:
         pieces: list[bytes] = self._cell.findall(line[:-1] + self._delimiter) if self._count else []
         if len(pieces) != self._count or sum(map(len, pieces)) + max(self._count, 1) != len(line):
             raise Malformed("a row of COPY does not have the columns that were announced")
@@ -97,7 +117,7 @@ class Layout:
         special = re.compile(b"[\\\\\n\r\t%b]" % re.escape(self._delimiter))
         return special.sub(lambda found: b"\\" + _LETTERS.get(found[0], found[0]), value)
 
-    def join(self, pieces: Sequence[bytes]) -> bytes:
+    def line(self, pieces: Sequence[bytes]) -> bytes:
         return self._delimiter.join(pieces) + b"\n"
 
 

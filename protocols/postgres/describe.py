@@ -4,29 +4,24 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal, TypeVar
+from typing import Literal
 
-from protocols.contract import Action, FieldMasks
+from cachetools import FIFOCache
+
+from protocols.contract import Action, Column, FieldMasks
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
-from protocols.postgres.analysis.catalogue import Ask, Knowledge, Reading
-from protocols.postgres.analysis.parsing import Copy, Statement, split
-from protocols.postgres.analysis.settings import refused_setting
+from protocols.postgres.analysis.catalogue import Knowledge, Reading
+from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, opened, unread_constants
 from protocols.sql import ir
-from protocols.sql.analysis import Analysis
-from protocols.sql.concluding import conclude, hidden_places, starring
-from protocols.sql.lineage import Lineage, follow
+from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.sql.catalogue import Ask
+from protocols.sql.lineage import Lineage
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
 
-__all__ = ["Copy", "Describer", "Statement", "refused_setting", "split"]
-
-K = TypeVar("K")
-V = TypeVar("V")
-
 _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
-_MAX_ROUNDS = 12
 # The server takes their locks only when it runs them, not when it binds them.
 _LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt")
 _NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
@@ -34,14 +29,25 @@ _SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServe
 
 
 @dataclass(frozen=True)
-class _Described(Analysis):
+class StatementAnalysis(Analysis):
+    """The analysis of a PostgreSQL statement, with what it was made from."""
+
     statement: Statement = field(default=Statement(""), repr=False)
-    # The masks that it was described under. None if it was not described with care.
+    # The masks that it was described under. None if its names were not looked up.
     fields: FieldMasks | None = None
-    # What has to be unchanged when it runs.
+    # The facts that must be unchanged when it runs.
     reading: Reading | None = None
-    # For DECLARE: what FETCH will return.
-    cursor: Analysis | None = None
+    # For DECLARE, the columns that FETCH will return.
+    cursor_columns: tuple[Column, ...] | None = None
+
+    @property
+    def needs_check(self) -> bool:
+        return self.reading is not None and bool(self.reading.basis)
+
+    @property
+    def changes_names(self) -> bool:
+        """Whether it makes or removes a prepared statement or a cursor, so that `Describer.ran` must hear of it."""
+        return opened(self.statement.tree)[0] in _NAMING
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,7 @@ class _Model:
 
     pattern: patterns.Pattern
     lineage: Lineage
-    described: _Described
+    described: StatementAnalysis
     # How many bytes of the text that was split come after the statement.
     after: int
 
@@ -61,12 +67,13 @@ class Describer:
     def __init__(self, query: Ask) -> None:
         self._ask = query
         self._knowledge = Knowledge()
-        self._described: dict[tuple[str, FieldMasks, bool], _Described] = {}
-        # A script does not hold the values of its constants, so statements that differ only in them share one.
-        self._followed: dict[tuple[ir.Script, FieldMasks, bool], tuple[Lineage, Reading]] = {}
-        self._models: dict[tuple[bytes, ...], _Model] = {}
+        # `_forget` empties these three together with the facts that they were worked out from.
+        self._described: FIFOCache[tuple[str, FieldMasks, bool], StatementAnalysis] = FIFOCache(_CACHED_STATEMENTS)
+        # A script does not contain the values of its constants, so statements that differ only in them share one.
+        self._followed: FIFOCache[object, tuple[Lineage, Reading]] = FIFOCache(_CACHED_STATEMENTS)
+        self._models: FIFOCache[tuple[bytes, ...], _Model] = FIFOCache(_CACHED_STATEMENTS)
         self._prepared: dict[str, Statement] = {}
-        self._portals: dict[str, Analysis] = {}
+        self._portals: dict[str, StatementAnalysis] = {}
         self._unchecked = False
 
     def split(self, sql: bytes) -> list[Statement]:
@@ -84,20 +91,20 @@ class Describer:
         found = split(text)
         return [fast_replace(found[0], pieces=pieces)] if len(found) == 1 else found
 
-    async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> Analysis:
+    async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> StatementAnalysis:
         if self._unchecked:
             # The last statement was refused, perhaps for something that is no longer so.
             self._forget()
         analysis = await self._describe(statement, fields, requires_analysis)
-        self._unchecked = self.needs_check(analysis)
-        if isinstance(analysis, _Described) and analysis.reading and analysis.reading.hides:
+        self._unchecked = analysis.needs_check
+        if analysis.reading and analysis.reading.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
             await self._ask("DISCARD PLANS")
         if _redefines(statement, analysis):
             self._forget()
         return analysis
 
-    async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> Analysis:
+    async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:
         if isinstance(model := statement.like, _Model) and statement.pieces:
             current = self._models.get(patterns.outline(statement.pieces)) is model
             if current and requires_analysis and (model.described.fields is fields or model.described.fields == fields):
@@ -108,7 +115,11 @@ class Describer:
             return known
         if statement.error:
             # The parser's message quotes the text at which it stopped.
-            why = statement.error.partition(" at or near")[0] if starring(statement.text, fields) else statement.error
+            why = (
+                statement.error.partition(" at or near")[0]
+                if must_hide_literals(statement.text, fields)
+                else statement.error
+            )
             return _not_understood(statement, fields, f"it cannot be parsed: {why}")
         kind, body = opened(statement.tree)
         if kind == "FetchStmt":
@@ -131,54 +142,51 @@ class Describer:
             text = unfollowed_text(prepared, fields)
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
         if kind in _LOCKING_LATE and reading.missing and fields.masked:
-            described = replace(described, columns=None, sensitive=True)
+            described = replace(described, columns=None, cursor_columns=None, sensitive=True)
         if lookups.STALE in reading.basis.values():
             # It says nothing of what the new state is, so it cannot be compared with a later one.
             self._forget()
         elif small and (planned or not reading.basis):
             if planned and not followed:
-                _keep(self._followed, (script, fields, requires_analysis), (lineage, reading))
+                self._followed[script, fields, requires_analysis] = lineage, reading
             if name is None:
-                _keep(self._described, key, described)
+                self._described[key] = described
             if requires_analysis and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
                 self._keep_model(described, lineage)
         return described
 
-    def _keep_model(self, described: _Described, lineage: Lineage) -> None:
+    def _keep_model(self, described: StatementAnalysis, lineage: Lineage) -> None:
         statement = described.statement
         if pieces := statement.pieces:
             pattern = patterns.Pattern.of(pieces, set(unread_constants(statement.tree)))
             after = sum(map(len, pieces)) - statement.origin - len(statement.text.encode())
-            _keep(self._models, patterns.outline(pieces), _Model(pattern, lineage, described, after))
+            self._models[patterns.outline(pieces)] = _Model(pattern, lineage, described, after)
 
     async def _follow(
         self, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
     ) -> tuple[Lineage, Reading]:
-        if self._knowledge.full:
-            self._forget()
-        knowledge = self._knowledge if planned else Knowledge()
-        for _ in range(_MAX_ROUNDS):
-            reading = Reading(knowledge if requires_analysis else None, fields.harmless)
-            lineage = follow(script, reading, fields)
-            if not reading.wanted and not reading.cascades:
-                if lineage.doubt and requires_analysis and not reading.met_own:
-                    # Operators and casts for the database's own types cannot apply where no such type is in play.
-                    lineage = follow(script, Reading(knowledge, fields.harmless, own_types=False), fields)
-                return lineage, reading
-            if not await knowledge.learn(self._ask, reading.wanted, reading.cascades):
+        def knowledge(stale: bool) -> Knowledge:
+            if stale:
                 self._forget()
-                knowledge = self._knowledge if planned else Knowledge()
-        return replace(lineage, columns=None, sensitive=True, doubt="the catalogue keeps changing"), reading
+            # Only a planned statement is checked under its locks, so any other is looked up afresh.
+            return self._knowledge if planned else Knowledge()
 
-    def _fetch(self, statement: Statement, body: Node, fields: FieldMasks, requires_analysis: bool) -> Analysis:
+        known = knowledge(self._knowledge.full)
+        reading = Reading(self._ask, known if requires_analysis else None, fields.harmless, partial(knowledge, True))
+        return await reading.resolve(script, fields)
+
+    def _fetch(
+        self, statement: Statement, body: Node, fields: FieldMasks, requires_analysis: bool
+    ) -> StatementAnalysis:
         cursor = self._portals.get(body["portalname"])
-        if not isinstance(cursor, _Described):
+        # An analysis has no tree if its statement could not be parsed or translated.
+        if cursor is None or not cursor.statement.tree:
             return _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
         if requires_analysis and cursor.fields != fields:
             return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
         action = replace(cursor.action, text=statement.text, command=statement.text, sought=())
         columns = () if body.get("ismove") else cursor.columns
-        return _Described(action, columns, frozenset(), cursor.sensitive, statement, cursor.fields)
+        return StatementAnalysis(action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields)
 
     def _forget(self) -> None:
         self._knowledge = Knowledge()
@@ -186,35 +194,27 @@ class Describer:
         self._followed.clear()
         self._models.clear()
 
-    def needs_check(self, analysis: Analysis) -> bool:
-        return isinstance(analysis, _Described) and analysis.reading is not None and bool(analysis.reading.basis)
-
-    async def still_holds(self, analysis: Analysis) -> bool:
+    async def still_holds(self, analysis: StatementAnalysis) -> bool:
         """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
-        if not isinstance(analysis, _Described) or not analysis.reading or not analysis.reading.basis:
+        if not analysis.reading or not analysis.reading.basis:
             return True
         reading, self._unchecked = analysis.reading, False
-        holds = await reading.unchanged(self._ask)
+        holds = await reading.unchanged()
         if holds and reading.views and opened(analysis.statement.tree)[0] in _LOCKING_LATE:
             # Only now is it safe to name them: one that had gone would be an error.
             await self._ask(lookups.holding(sorted(reading.views)))
-            holds = await reading.unchanged(self._ask)
+            holds = await reading.unchanged()
         if not holds:
             self._forget()
         return holds
 
-    def remembers(self, analysis: Analysis) -> bool:
-        return isinstance(analysis, _Described) and opened(analysis.statement.tree)[0] in _NAMING
-
-    def ran(self, analysis: Analysis, ok: bool) -> None:
-        if not ok or not isinstance(analysis, _Described):
-            return
+    def ran(self, analysis: StatementAnalysis) -> None:
+        """Notes the names that a successful statement has made or removed."""
         kind, body = opened(analysis.statement.tree)
         if kind == "PrepareStmt":
             self._prepared[body["name"]] = analysis.statement
-        elif kind == "DeclareCursorStmt" and analysis.cursor:
-            cursor = analysis.cursor
-            self._portals[body["portalname"]] = replace(analysis, columns=cursor.columns, cursor=None)
+        elif kind == "DeclareCursorStmt":
+            self._portals[body["portalname"]] = replace(analysis, columns=analysis.cursor_columns)
         elif kind == "DeallocateStmt" and "name" in body:
             self._prepared.pop(body["name"], None)
         elif kind == "ClosePortalStmt" and "portalname" in body:
@@ -227,7 +227,11 @@ class Describer:
                 self._portals.clear()
 
     def named(
-        self, kind: Literal["statement", "portal"], name: str, statement: Statement | None, analysis: Analysis | None
+        self,
+        kind: Literal["statement", "portal"],
+        name: str,
+        statement: Statement | None,
+        analysis: StatementAnalysis | None,
     ) -> None:
         """The protocol's statements and portals share their names with PREPARE and DECLARE. None forgets one."""
         # The server keeps only so much of a name.
@@ -242,19 +246,13 @@ class Describer:
                 self._portals[name] = analysis
 
 
-def _keep(cache: dict[K, V], key: K, value: V) -> None:
-    if len(cache) >= _CACHED_STATEMENTS:
-        del cache[next(iter(cache))]
-    cache[key] = value
-
-
 def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
     return statement.tree if opened(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
 
 
-def _redefines(statement: Statement, analysis: Analysis) -> bool:
+def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
     """Spares the next statement being judged by old knowledge, only to be judged again after the check."""
     if body := statement.tree.get("VariableSetStmt"):
         return body.get("name", "").lower() in ("search_path", "role", "session_authorization")
@@ -264,17 +262,19 @@ def _redefines(statement: Statement, analysis: Analysis) -> bool:
 def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
     """As it may be logged when it is not known what its literals are for."""
     is_secret = any(map(_SECRET.fullmatch, statement.tree))
-    return tokens.starred(statement.text, None if starring(statement.text, fields) else (), strings=is_secret)
+    return tokens.starred(statement.text, None if must_hide_literals(statement.text, fields) else (), strings=is_secret)
 
 
-def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> Analysis:
-    everything = starring(statement.text, fields)
+def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
+    everything = must_hide_literals(statement.text, fields)
     action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
     literals = partial(_literals, statement, int)
-    return Analysis(action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals)
+    return StatementAnalysis(
+        action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals
+    )
 
 
-def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> _Described:
+def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> StatementAnalysis:
     known = model.described
     if pieces == model.pattern.pieces:
         return known
@@ -296,18 +296,18 @@ def _literals(statement: Statement, moved: Callable[[int], int], places: Collect
 
 def _analysis(
     statement: Statement, lineage: Lineage, fields: FieldMasks, moved: Callable[[int], int] = int
-) -> _Described:
+) -> StatementAnalysis:
     """`moved` is for a lineage whose places are those of another text."""
     kind = opened(statement.tree)[0]
-    everything = bool((lineage.doubt or lineage.leak) and starring(statement.text, fields))
-    places = None if everything else {moved(place) - statement.origin for place in hidden_places(lineage)}
+    everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
+    places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
         # It does nothing yet, and its effects are weighed at each EXECUTE.
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
         lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, reaches=())
-    analysis = conclude(lineage, text, statement.text, partial(_literals, statement, moved), everything=everything)
-    described = _Described(**vars(analysis), statement=statement)
+    literals = partial(_literals, statement, moved)
+    described = StatementAnalysis.of(lineage, text, statement.text, literals, hide_all=everything, statement=statement)
     if kind in ("DeclareCursorStmt", "PrepareStmt"):
-        return replace(described, columns=(), cursor=described)
+        return replace(described, columns=(), cursor_columns=described.columns)
     return replace(described, columns=None) if kind == "VariableShowStmt" else described

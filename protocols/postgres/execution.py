@@ -1,38 +1,36 @@
 """One run of one statement, from its permit to its outcome. Its rows pass through here."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Column, Malformed, Outcome, Permit, Refused, Withheld
+from protocols.contract import Malformed, Outcome, Permit, Refused
+from protocols.database.results import ResultFilter, RowCodec
 from protocols.postgres import copy, wire
-from protocols.postgres.cells import Shape
-from protocols.postgres.describe import Statement
-from protocols.sql.analysis import Analysis
-from protocols.sql.running import for_the_log, masks_for, null_warning
+from protocols.postgres.analysis.parsing import Statement
+from protocols.postgres.describe import StatementAnalysis
+from protocols.sql.messages import for_the_log
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
 _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE", "CREATE TABLESPACE", "DROP TABLESPACE")
 
 
-class Execution:
-    def __init__(self, statement: Statement, analysis: Analysis, permit: Permit, batch: int) -> None:
+class Execution(ResultFilter):
+    def __init__(self, statement: Statement, analysis: StatementAnalysis, permit: Permit, batch: int) -> None:
+        super().__init__(permit)
         self.statement = statement
         self.analysis = analysis
-        self.permit = permit
         self.batch = batch
         self.finished = self.sent = self.started = False
         self.tag: str | None = None
         # Of a write that has run: the error that has since aborted its transaction.
         self.aborted: Outcome | None = None
-        # Why the rest of its rows are being dropped.
-        self.withheld: Withheld | None = None
         # Nothing that follows it is sent before its rows have left, so that its transaction can still be aborted.
         self.undoable = False
+        # It is set when the server describes the rows.
+        self.codec: RowCodec | None = None
+        self._copy: copy.CopyCodec | None = None
         self._warned = False
-        self._shape: Shape | None = None
-        self._layout: copy.Layout | None = None
-        self._columns: Sequence[Column] = ()
         self._copied = 0
         self._hash: hashlib._Hash | None = None
 
@@ -50,58 +48,34 @@ class Execution:
         is_concurrent = any(node.get("concurrent") for node in self.statement.tree.values())
         return not (is_concurrent or (self.tag or "").startswith(_COMMITS_ITSELF))
 
-    def described(self, shape: Shape) -> None:
-        self._shape = shape
+    async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]]) -> list[bytes]:
+        """Returns what the client gets for a run of DataRow or CopyData messages."""
+        if messages[0][:1] == b"D":
+            if self.codec is None:
+                raise Malformed("the target sent rows that it had not described")
+            return await self.filter(self.codec, messages, cancel)
+        if self._copy is None:
+            for message in messages:
+                self.count(message)
+        else:
+            header, rows = (messages[:1], messages[1:]) if self._copy.has_header else ([], messages)
+            self._copy.has_header = False
+            messages = header + await self.filter(self._copy, rows, cancel) if rows else header
+        return [] if self.withheld else messages
 
-    async def rows(self, messages: list[bytes]) -> list[bytes]:
-        shape = self._shape
-        if shape is None:
-            raise Malformed("the target sent rows that it had not described")
-        sent = wire.read_columns(messages, len(shape.columns))
-        text = [shape.as_text(place, cells) for place, cells in enumerate(sent)]
-        changed = await self.permit.table.feed(shape.columns, text, len(messages))
-        for place, shown in changed.items():
-            sent[place] = shape.as_sent(place, sent[place], text[place], shown)
-        return wire.rows(sent) if changed else messages
-
-    def copies_out(self, message: bytes, *, masked: bool) -> None:
+    def begin_copy_out(self, message: bytes, *, masked: bool) -> None:
         count, options = wire.Body(message, 6).number(2), self.statement.copy.options if self.statement.copy else None
         if options is not None and copy.is_readable(options) and not message[5]:
-            self._layout = copy.Layout(options, count)
-            self._columns = masks_for(self.analysis, count)
-            # In the text format, a value that equals the chosen word for NULL would show as NULL.
-            if "null" in options and options.get("format", "text").lower() == "text":
-                self._columns = [replace(column, derived=bool(column.kinds)) for column in self._columns]
+            self._copy = copy.CopyCodec(options, self.analysis.masks_for(count))
         elif masked:
             raise Malformed("the target began a COPY that cannot be masked")
 
-    async def copied_out(self, messages: list[bytes]) -> list[bytes]:
-        layout = self._layout
-        if layout is None:
-            for message in messages:
-                self.count(message)
-            return messages
-        header: list[bytes] = []
-        if layout.header:
-            layout.header, header, messages = False, messages[:1], messages[1:]
-        pieces = [list(column) for column in zip(*(layout.split(message[5:]) for message in messages), strict=True)]
-        text = [[layout.value(piece) for piece in column] for column in pieces]
-        changed = await self.permit.table.feed(self._columns, text, len(messages)) if messages else {}
-        for place, shown in changed.items():
-            cells = zip(pieces[place], text[place], shown, strict=True)
-            # A masked cell is written afresh even if it is the same, since its quoting could tell something.
-            fresh = bool(self._columns[place].kinds)
-            pieces[place] = [piece if new == was and not fresh else layout.piece(new) for piece, was, new in cells]
-        if changed:
-            messages = [wire.message(b"d", layout.join(row)) for row in zip(*pieces, strict=True)]
-        return header + messages
-
     def warning(self) -> bytes:
-        """The notice that NULLs were not real, the first time that there is one."""
-        if self._warned or not (nulled := self.permit.table.nulled):
+        """The notice that some NULLs stand for masked values. It is given only once."""
+        if self._warned or not (text := self.null_warning):
             return b""
         self._warned = True
-        return wire.error("01000", null_warning(nulled), "NOTICE")
+        return wire.error("01000", text, "NOTICE")
 
     def count(self, message: bytes) -> None:
         """Data that is copied in, or out in binary, is kept as size and hash."""

@@ -6,6 +6,8 @@ The client could replace a prepared statement, so whatever might have removed on
 
 import secrets
 
+from cachetools import LRUCache
+
 from protocols.postgres import wire
 from protocols.postgres.pending import PendingRequest, PendingRequests
 
@@ -17,13 +19,13 @@ class InternalQueries:
         # Of our portal, and the start of our statements' names.
         self.name = f"bastion_{secrets.token_hex(8)}".encode()
         self._ledger = ledger
-        # For each statement, its name and its last execution. The one that was used longest ago is first.
-        self._kept: dict[str, tuple[bytes, PendingRequest]] = {}
+        # For each statement, its name and its last execution.
+        self._kept: LRUCache[str, tuple[bytes, PendingRequest]] = LRUCache(_KEPT)
         self._last: PendingRequest | None = None
 
     def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
         """Returns the entry that will hold its rows, and the last that was sent."""
-        kept = self._kept.pop(sql, None) if keep else None
+        kept = self._kept.get(sql) if keep else None
         name = kept[0] if kept else self._vacancy() if keep else self.name
         # An error would have left either of them open.
         if self._last and not self._last.succeeded:
@@ -46,7 +48,7 @@ class InternalQueries:
     def _vacancy(self) -> bytes:
         if len(self._kept) < _KEPT:
             return b"%b_%d" % (self.name, len(self._kept))
-        return self._kept.pop(next(iter(self._kept)))[0]
+        return self._kept.popitem()[1][0]
 
     def _send(self, message: bytes) -> PendingRequest:
         self._ledger.send(message, entry := PendingRequest(message[:1], hidden=True))

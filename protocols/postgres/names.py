@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
 from protocols.contract import Malformed
+from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import opened
-from protocols.postgres.describe import Statement
 from protocols.postgres.pending import PendingRequest, PendingRequests
 
 T = TypeVar("T")

@@ -3,8 +3,9 @@
 import re
 
 from protocols.contract import Code, Refused, Session
+from protocols.database.results import masked_text
 from protocols.postgres import wire
-from protocols.sql.running import WITHHELD
+from protocols.sql.messages import WITHHELD
 
 _FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
 # The server's own messages for these name objects and never values: a constraint, an aborted or read-only
@@ -20,11 +21,25 @@ _STATES = {
     Code.NO_PORTAL: "34000",
     Code.UNSUPPORTED: "0A000",
 }
+_FATAL_STATES = {
+    Code.ENDED: "57P01",
+    Code.TARGET_LOST: "08006",
+    Code.UNREACHABLE: "08001",
+    Code.TOO_LARGE: "54000",
+    Code.MALFORMED: "08P01",
+    Code.FAULT: "XX000",
+}
+# With any other value, the server would read a statement, or write a value, otherwise than we do.
+_REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
 
 
 def refused(refusal: Refused) -> bytes:
     """One of ours, after which the session goes on."""
     return wire.error("42601" if "syntax error" in str(refusal) else _STATES.get(refusal.code, "58000"), str(refusal))
+
+
+def fatal(refusal: Refused) -> bytes:
+    return wire.error(_FATAL_STATES.get(refusal.code, "28000"), str(refusal), "FATAL")
 
 
 def discreet(fields: dict[bytes, str]) -> dict[bytes, str]:
@@ -45,26 +60,22 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
     if offset and fields.get(b"P", "").isdigit():
         fields[b"P"] = str(int(fields[b"P"]) + offset)
     fields = discreet(fields) if sensitive else fields
-    masked = {
-        code: session.masks.text(text.encode(errors="replace").decode()) if code in _FREE_TEXT else text
-        for code, text in fields.items()
-    }
+    masked = {code: masked_text(session, text) if code in _FREE_TEXT else text for code, text in fields.items()}
     return wire.report(message[:1], masked)
 
 
-def notification(message: bytes, session: Session) -> bytes:
+def with_value_masked(message: bytes, session: Session) -> bytes:
+    """Masks a notification's payload, or a setting's value. A query can compute either, as for application_name."""
     if not session.view.has_masks:
         return message
     body = wire.Body(message)
-    process, channel, payload = body.take(4), body.string(), body.string()
-    shown = session.masks.text(payload.decode(errors="replace")).encode()
-    return wire.message(b"A", process, channel, b"\0", shown, b"\0")
+    process, name, value = body.take(4 if message[:1] == b"A" else 0), body.string(), body.string()
+    shown = session.masks.text(value.decode(errors="replace")).encode()
+    return wire.message(message[:1], process, name, b"\0", shown, b"\0")
 
 
-def parameter(message: bytes, session: Session) -> bytes:
-    """A setting such as application_name can be given any value that a query computes."""
-    if not session.view.has_masks:
-        return message
+def check_parameter(message: bytes, session: Session) -> None:
     body = wire.Body(message)
     name, value = body.string(), body.string()
-    return wire.message(b"S", name, b"\0", session.masks.text(value.decode(errors="replace")).encode(), b"\0")
+    if name in _REQUIRED and value not in _REQUIRED[name] and session.view.inspected:
+        raise session.refuse(Code.SETTING, f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")

@@ -1,45 +1,36 @@
-"""What is on its way to the client. Both directions may add a notice to it, between any two messages."""
+"""Messages on their way to the client."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from protocols.contract import Stream
 from protocols.postgres import wire
+from protocols.transport.streams import TunnelWaiter
 
 _AUTHENTICATED = wire.message(b"R", bytes(4))
 
 
-class Output:
+class Output(TunnelWaiter):
+    """The buffer of whole messages for the client. Either direction may add a notice between any two of them.
+
+    It is also the client's `Waiter`. Ctrl-C does not come through it, but on a connection of its own.
+    """
+
     def __init__(self, client: Stream) -> None:
-        # libpq takes no notice before it has been told that it is in.
-        self.pending = [_AUTHENTICATED]
-        self._client = client
+        super().__init__(client)
+        # libpq takes no notice before it has been told that it is logged in.
+        self.buffer = [_AUTHENTICATED]
+        # It is called before the client is told that something is held.
+        self.on_hold: Callable[[], None] = lambda: None
 
     async def flush(self) -> None:
-        data, self.pending[:] = b"".join(self.pending), []
+        data, self.buffer[:] = b"".join(self.buffer), []
         if data:
             await self._client.write(data)
 
-    async def tell(self, text: str) -> None:
-        self.pending.append(wire.error("00000", text, "NOTICE"))
+    async def notify(self, text: str) -> None:
+        self.buffer.append(wire.error("00000", text, "NOTICE"))
         await self.flush()
 
-    async def gives_up(self) -> bool:
-        """Ctrl-C comes on a connection of its own, and reaches the gate that way."""
-        await self._client.wait_eof()
-        return False
-
-
-@dataclass(frozen=True)
-class StatementWaiter:
-    """Sends on what came before a statement that is held, so that it need not wait too."""
-
-    output: Output
-    send_on: Callable[[], object]
-
     async def tell(self, text: str) -> None:
-        self.send_on()
-        await self.output.tell(text)
-
-    async def gives_up(self) -> bool:
-        return await self.output.gives_up()
+        self.on_hold()
+        await self.notify(text)

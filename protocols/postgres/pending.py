@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from protocols.contract import Outcome, Stream
 from protocols.postgres import wire
-from protocols.postgres.describe import Statement
+from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.execution import Execution
 
 # Of one batch. Past so many, the earliest are logged as they were answered.

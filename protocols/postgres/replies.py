@@ -3,31 +3,25 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Code, Malformed, Outcome, Refused, Session, Withheld
+from cachetools import FIFOCache
+
+from protocols.contract import Malformed, Outcome, Refused, Session
 from protocols.postgres import notices, wire
-from protocols.postgres.cells import Shapes
+from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
 from protocols.postgres.output import Output
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.stream import Messages
-from protocols.sql.running import changes_rows, for_the_log
+from protocols.sql.analysis import Analysis
+from protocols.sql.messages import for_the_log
 
 # For each kind of request, the replies that end it.
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
 _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
-# With any other value, the server would read a statement, or write a value, otherwise than we do.
-_REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
-_WORTH_CANCELLING = 1 << 20
+_CACHED_CODECS = 32
 _AT_COMMIT = "it could not be committed"
 _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
-
-
-def check_parameter(message: bytes, session: Session) -> None:
-    body = wire.Body(message)
-    name, value = body.string(), body.string()
-    if name in _REQUIRED and value not in _REQUIRED[name] and (session.view.inspected):
-        raise session.refuse(Code.SETTING, f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")
 
 
 class Replies:
@@ -44,17 +38,17 @@ class Replies:
         self._server = server
         self._output = output
         self._cancel = cancel
-        self._shapes = Shapes()
+        # For each row description, the masks that it last came with and their codec.
+        self._codecs: FIFOCache[bytes, tuple[object, DataRowCodec]] = FIFOCache(_CACHED_CODECS)
         self._tag = b""
         # The error for a result that was withheld, while later statements of its batch are still being answered.
         self._owed = b""
-        self._dropped = 0
         # The server has said why it is hanging up.
         self.fatal = False
 
     async def run(self) -> None:
         """Until the server hangs up, which raises EOFError."""
-        ready, out = self._server.ready, self._output.pending
+        ready, out = self._server.ready, self._output.buffer
         while True:
             await self._server.fill()
             self._session.touch()
@@ -87,26 +81,18 @@ class Replies:
         if entry.hidden:
             entry.rows += batch
             return []
+        return await self._running().rows(batch, self._cancel_withheld)
+
+    async def _cancel_withheld(self) -> None:
+        """Cancels a long result, unless that could undo a write that is to be kept, or hit another statement."""
         execution = self._running()
-        if not execution.withheld:
-            try:
-                return await (execution.rows if batch[0][:1] == b"D" else execution.copied_out)(batch)
-            except Withheld as refusal:
-                execution.withheld, self._dropped = refusal, 0
-        await self._drop(execution, sum(map(len, batch)))
-        return []
+        others = any(e is not execution for entry in self._ledger.waiting for e in entry.executions)
+        if (self._ledger.wrote and not execution.undoable) or others:
+            await self._output.notify(f"{execution.withheld}; waiting for the statement to finish")
+        else:
+            await self._cancel()
 
-    async def _drop(self, execution: Execution, size: int) -> None:
-        """A long result is cancelled, unless that could undo a write that is to be kept, or hit another statement."""
-        before, self._dropped = self._dropped, self._dropped + size
-        if before < _WORTH_CANCELLING <= self._dropped:
-            others = any(e is not execution for entry in self._ledger.waiting for e in entry.executions)
-            if (self._ledger.wrote and not execution.undoable) or others:
-                await self._output.tell(f"{execution.withheld}; waiting for the statement to finish")
-            else:
-                await self._cancel()
-
-    def _withhold(self, entry: PendingRequest, refusal: Withheld, ending: bytes) -> bytes:
+    def _withhold(self, entry: PendingRequest, refusal: Refused, ending: bytes) -> bytes:
         """In place of the message that ends a fetch. The server has not failed, so it skips nothing that follows."""
         ledger = self._ledger
         following = ledger.waiting[0] if ledger.waiting else None
@@ -123,10 +109,9 @@ class Replies:
             self._ledger.settle(waiting.popleft(), True)
             return None if entry.hidden or (entry.quiet and kind != b"3") else entry.instead or message
         if kind == b"S":
-            check_parameter(message, self._session)
-            return notices.parameter(message, self._session)
-        if kind == b"A":
-            return notices.notification(message, self._session)
+            notices.check_parameter(message, self._session)
+        if kind in b"SA":
+            return notices.with_value_masked(message, self._session)
         if kind in b"EN":
             return self._report(message)
         entry = self._current()
@@ -140,7 +125,7 @@ class Replies:
             # What is undone gets its error from the server, which is made to fail.
             return None if ending.undoable else self._withhold(entry, ending.withheld, message)
         if ending:
-            self._output.pending.append(ending.warning())
+            self._output.buffer.append(ending.warning())
         elif kind == b"Z" and self._owed and not (entry.hidden or entry.quiet):
             message, self._owed, self._tag = self._owed + message, b"", b""
         if entry.last and kind == b"C":
@@ -156,9 +141,9 @@ class Replies:
                 ledger.handled_masked = ledger.handled_masked and bool(ledger.open)
                 ledger.wrote = ledger.wrote and bool(ledger.open)
         elif kind == b"T" and entry.executions:
-            entry.executions[0].described(self._shapes.of(message, entry.executions[0].analysis))
+            entry.executions[0].codec = self._codec(message, entry.executions[0].analysis)
         elif kind == b"H":
-            self._running().copies_out(message, masked=self._session.view.has_masks)
+            self._running().begin_copy_out(message, masked=self._session.view.has_masks)
         elif kind == b"G":
             # Unless the other direction is waiting for this, it would lose count of what the server ignores.
             if entry.kind != b"E" or not (copy := self._running().statement.copy) or not copy.inward:
@@ -171,6 +156,12 @@ class Replies:
                 execution.tag = wire.Body(message).string().decode(errors="replace")
                 ledger.done(entry.executions.pop(0))
 
+    def _codec(self, description: bytes, analysis: Analysis) -> DataRowCodec:
+        masks, known = (analysis.columns, analysis.sensitive), self._codecs.get(description)
+        if known is None or known[0] != masks:
+            known = self._codecs[description] = masks, DataRowCodec(description, analysis)
+        return known[1]
+
     def _report(self, message: bytes) -> bytes | None:
         ledger, session = self._ledger, self._session
         entry = ledger.waiting[0] if ledger.waiting else None
@@ -178,14 +169,8 @@ class Replies:
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
-        if (
-            entry
-            and entry.kind == b"E"
-            and execution
-            and changes_rows(execution.analysis)
-            and session.view.fields.masked
-        ):
-            sensitive = True
+        if entry and entry.kind == b"E" and execution:
+            sensitive = sensitive or execution.analysis.may_quote_masked(session.view)
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
         report = wire.read_report(message)
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")

@@ -12,7 +12,7 @@ from typing import Literal
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
-from protocols.postgres.describe import Copy, Statement
+from protocols.postgres.analysis.parsing import Copy, Statement
 from protocols.postgres.execution import Execution
 from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
@@ -239,10 +239,11 @@ class Requests:
             await ledger.answer_to(entry)
             if execution.withheld and entry.succeeded:
                 raise execution.refusal
-        if self._describer.remembers(execution.analysis):
+        if execution.analysis.changes_names:
             await ledger.answer_to(entry)
             await self._tell_describer(wait=True)
-            self._describer.ran(execution.analysis, bool(entry.succeeded))
+            if entry.succeeded:
+                self._describer.ran(execution.analysis)
 
     def _in_portal(self, name: bytes) -> Execution | None:
         portal = self._portals.latest(name)

@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 from protocols.contract import Code, Outcome, ResultHandle, Session, Waiter
 from protocols.postgres import copy, wire
+from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
-from protocols.postgres.describe import Describer, Statement
+from protocols.postgres.describe import Describer, StatementAnalysis
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
-from protocols.sql.analysis import Analysis
-from protocols.sql.running import Removals, bound, changes_rows, with_writes
+from protocols.sql.analysis import Removals
+from protocols.sql.catalogue import TextRows
 from protocols.transport.copying import fast_replace
 
 _TRIES = 4
@@ -33,7 +34,7 @@ class Prepared:
     parsed: PendingRequest
     reading: object = None
     # For the Bind that follows at once in a simple query, which is thus logged even if the server cannot parse it.
-    analysis: Analysis | None = None
+    analysis: StatementAnalysis | None = None
 
 
 class Statements:
@@ -47,7 +48,7 @@ class Statements:
         self._waiter = waiter
         self._checking = False
 
-    async def _look_up(self, sql: str) -> list[list[str | None]]:
+    async def _look_up(self, sql: str) -> TextRows:
         ledger = self._ledger
         result, last = self.unseen.run(sql, keep=self._checking)
         if self.bound_in != ledger.batch:
@@ -56,48 +57,41 @@ class Statements:
         await ledger.answer_to(last)
         if not result.succeeded or ledger.failed:
             raise Skipped
-        return [
-            [cell if cell is None else cell.decode(errors="replace") for cell in wire.read_row(row)]
-            for row in result.rows
-        ]
+        return list(map(wire.read_row, result.rows))
 
     async def before_parse(self, prepared: Prepared) -> None:
         """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
-        session, statement = self._session, prepared.statement
+        view, statement = self._session.view, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
-        if (
-            not session.view.requires_analysis
-            or not statement
-            or statement.error
-            or not _LATER.isdisjoint(statement.tree)
-        ):
+        if not (view.requires_analysis and statement) or statement.error or not _LATER.isdisjoint(statement.tree):
             return
-        analysis = await self.describer.describe(statement, session.view.fields, requires_analysis=True)
-        if not analysis.action.understood and not session.view.allows("opaque"):
+        analysis = await self._describe(statement)
+        if analysis.is_forbidden_opaque(self._session.view):
             self._ledger.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.quiet:
             prepared.analysis = analysis
 
+    async def _describe(self, statement: Statement) -> StatementAnalysis:
+        view = self._session.view
+        return await self.describer.describe(statement, view.fields, requires_analysis=view.requires_analysis)
+
     async def permit(
-        self, statement: Statement, parameters: Sequence[Parameter] = (), known: Analysis | None = None
+        self, statement: Statement, parameters: Sequence[Parameter] = (), known: StatementAnalysis | None = None
     ) -> Execution:
-        session = self._session
-        analysis = known or await self.describer.describe(
-            statement, session.view.fields, requires_analysis=session.view.requires_analysis
-        )
+        session, analysis = self._session, known or await self._describe(statement)
         action = analysis.action
         if action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
             analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
         values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
-        action = bound(analysis, values, parameters) if parameters else analysis.action
-        if (analysis.stored or analysis.reaches) and session.view.guards_writes:
+        action = analysis.bound(values, parameters) if parameters else analysis.action
+        if analysis.needs_write_check(session.view):
             written = [
                 as_written(value, text) if value and binary else value
                 for (value, binary, _), text in zip(parameters, values, strict=True)
             ]
             # A transaction can undo even a DROP.
-            action = with_writes(action, analysis, written, _ALONE if self._ledger.idle else _IN_A_TRANSACTION)
+            action = analysis.with_writes(action, written, _ALONE if self._ledger.idle else _IN_A_TRANSACTION)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
@@ -110,9 +104,7 @@ class Statements:
         if not action.reads:
             self._ledger.wrote, self._ledger.wrote_in = True, self._ledger.batch
         self._ledger.open.add(execution)
-        self._ledger.handled_masked |= analysis.sensitive or (
-            changes_rows(analysis) and bool(session.view.fields.masked)
-        )
+        self._ledger.handled_masked |= analysis.may_quote_masked(session.view)
         return execution
 
     async def bind(
@@ -125,7 +117,7 @@ class Statements:
             known, prepared.analysis = prepared.analysis, None
             execution = await self.permit(prepared.statement, values, known)
             self.bound_in = ledger.batch
-            if not self.describer.needs_check(execution.analysis):
+            if not execution.analysis.needs_check:
                 entry.executions.append(execution)
                 ledger.send(message, entry)
                 return execution
@@ -150,7 +142,7 @@ class Statements:
             ledger.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
         raise self._session.refuse(Code.CHANGING, "what this statement reads keeps being redefined; try it again")
 
-    def _refresh(self, prepared: Prepared, analysis: Analysis) -> None:
+    def _refresh(self, prepared: Prepared, analysis: StatementAnalysis) -> None:
         """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has
         since come to hide one. So it is parsed again whenever we read it otherwise than the last time."""
         reading = (analysis.action.pairs, analysis.columns, analysis.sensitive)

@@ -2,18 +2,17 @@
 
 import asyncio
 import hashlib
-import ssl
 from collections.abc import Mapping
 
 import scramp
 
 from protocols.contract import Code, Malformed, Refused, Upstream
+from protocols.database.upstream import NO_TLS, DatabaseCredential, logging_in
 from protocols.postgres import wire
 from protocols.postgres.stream import Messages
-from protocols.sql.running import Credential
+from protocols.sql.catalogue import TextRows
 from protocols.transport.streams import SocketStream
 
-LOGIN_SECONDS = 15
 _OK, _CLEAR, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
 
 
@@ -27,13 +26,13 @@ class Server:
         self.greeting: list[bytes] = []
         self.key = bytes(8)
 
-    async def query(self, sql: str) -> list[list[str | None]]:
+    async def query(self, sql: str) -> TextRows:
         """For our own questions, on a connection that no client shares."""
         await self.stream.write(wire.message(b"Q", sql.encode(), b"\0"))
         rows, failure = [], None
         while (message := await self.messages.next())[:1] != b"Z":
             if message[:1] == b"D":
-                rows.append([None if cell is None else cell.decode() for cell in wire.read_row(message)])
+                rows.append(wire.read_row(message))
             elif message[:1] == b"E":
                 failure = wire.read_report(message).get(b"M")
         if failure:
@@ -44,50 +43,31 @@ class Server:
         self.stream.close()
 
 
-async def _connect(upstream: Upstream) -> tuple[SocketStream, Credential]:
-    credential = upstream.credential
-    assert isinstance(credential, Credential)
-    stream = await SocketStream.over(upstream.socket)
-    try:
-        if credential.tls:
-            await stream.write(wire.packet(wire.SSL_REQUEST))
-            # Exactly one byte: anything after it came before the handshake, from anyone.
-            if await stream.read() != b"S":
-                raise Refused(Code.TLS, 'it does not offer TLS; switch that on there, or set tls = "disable"')
-            await stream.start_tls(credential.tls, upstream.host)
-    except BaseException:
-        stream.close()
-        raise
-    return stream, credential
+async def _start_tls(stream: SocketStream, credential: DatabaseCredential, host: str) -> None:
+    if credential.tls:
+        await stream.write(wire.packet(wire.SSL_REQUEST))
+        # The answer must be exactly one byte. Anything after it came before the handshake, and so from anyone.
+        if await stream.read() != b"S":
+            raise Refused(Code.TLS, NO_TLS)
+        await stream.start_tls(credential.tls, host)
 
 
 async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> Server:
-    """Raises Refused, with a message that reads on from the target's name and a colon."""
-    server = None
-    try:
-        async with asyncio.timeout(LOGIN_SECONDS):
-            stream, credential = await _connect(upstream)
-            server = Server(stream, credential.max_message)
-            # The server keeps 63 bytes of it, so ours comes first.
-            name = f"{credential.label} {parameters.get('application_name', '')}".strip()
-            given = {**parameters, "user": upstream.login, "database": credential.database, "application_name": name}
-            body = "".join(f"{key}\0{value}\0" for key, value in given.items()).encode(errors="surrogateescape")
-            await stream.write(wire.packet(wire.VERSION, body + b"\0"))
-            await _authenticate(server, upstream.login, credential)
-            while (message := await _next(server))[:1] != b"Z":
-                if message[:1] == b"K":
-                    server.key = message[5:]
-                else:
-                    server.greeting.append(message)
+    async with logging_in(upstream, scramp.ScramException) as (stream, credential):
+        await _start_tls(stream, credential, upstream.host)
+        server = Server(stream, credential.max_message)
+        # The server keeps 63 bytes of the name, so the bastion's label comes first.
+        name = f"{credential.label} {parameters.get('application_name', '')}".strip()
+        given = {**parameters, "user": upstream.login, "database": credential.database, "application_name": name}
+        body = "".join(f"{key}\0{value}\0" for key, value in given.items()).encode(errors="surrogateescape")
+        await stream.write(wire.packet(wire.VERSION, body + b"\0"))
+        await _authenticate(server, upstream.login, credential)
+        while (message := await _next(server))[:1] != b"Z":
+            if message[:1] == b"K":
+                server.key = message[5:]
+            else:
+                server.greeting.append(message)
         return server
-    except BaseException as error:
-        if server:
-            server.close()
-        if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused(Code.TLS, f"its TLS certificate cannot be verified: {error.verify_message}") from None
-        if isinstance(error, OSError | EOFError | Malformed | scramp.ScramException):
-            raise Refused(Code.HANDSHAKE, f"the login did not finish: {str(error) or 'no usable answer'}") from None
-        raise
 
 
 async def _next(server: Server) -> bytes:
@@ -97,7 +77,7 @@ async def _next(server: Server) -> bytes:
     return message
 
 
-async def _authenticate(server: Server, login: str, credential: Credential) -> None:
+async def _authenticate(server: Server, login: str, credential: DatabaseCredential) -> None:
     scram, proved = None, False
     while True:
         message = await _next(server)
@@ -120,21 +100,17 @@ async def _authenticate(server: Server, login: str, credential: Credential) -> N
         elif step == _MD5:
             inner = hashlib.md5((credential.password + login).encode()).hexdigest().encode()
             reply = b"md5" + hashlib.md5(inner + data).hexdigest().encode() + b"\0"
-        elif step == _CLEAR and credential.tls and credential.tls.check_hostname:
-            # Cloud providers' short-lived tokens are sent this way.
-            reply = credential.password.encode() + b"\0"
+        elif step == _CLEAR:
+            reply = credential.clear_password() + b"\0"
         else:
-            how = "the password in clear, which needs verified TLS" if step == _CLEAR else f"login method {step}"
-            raise Refused(Code.LOGIN_REFUSED, f"it asks for {how}")
+            raise Refused(Code.LOGIN_REFUSED, f"it asks for login method {step}")
         await server.stream.write(wire.message(b"p", reply))
 
 
 async def cancel(upstream: Upstream, key: bytes) -> None:
     """Returns once the server has acted on it, which it shows by hanging up."""
-    async with asyncio.timeout(LOGIN_SECONDS):
-        stream, _ = await _connect(upstream)
-        try:
-            await stream.write(wire.packet(wire.CANCEL_REQUEST, key))
-            await stream.read()
-        finally:
-            stream.close()
+    async with logging_in(upstream) as (stream, credential):
+        await _start_tls(stream, credential, upstream.host)
+        await stream.write(wire.packet(wire.CANCEL_REQUEST, key))
+        await stream.read()
+    stream.close()

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed
+from protocols.database.wire import FieldReader, TooLarge
 
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 VERSION = 3 << 16
@@ -20,10 +21,6 @@ _ROW = struct.Struct(">ciH")
 _NULL = _INT.pack(-1)
 _SHORT = 255
 _LENGTHS = tuple(map(_INT.pack, range(_SHORT)))
-
-
-class TooLarge(Malformed):
-    pass
 
 
 def message(kind: bytes, *parts: bytes) -> bytes:
@@ -76,22 +73,14 @@ class Framer:
         return messages
 
 
-class Body:
-    """Reads one message, field by field."""
+class Body(FieldReader):
+    """A reader of one message's fields, which starts after its type and length."""
+
+    byte_order, unit = "big", "message"
 
     def __init__(self, data: bytes, position: int = 5) -> None:
         self._data = data
         self.position = position
-
-    def take(self, size: int) -> bytes:
-        end = self.position + size
-        if size < 0 or end > len(self._data):
-            raise Malformed("a message ends too soon")
-        taken, self.position = self._data[self.position : end], end
-        return taken
-
-    def number(self, size: int) -> int:
-        return int.from_bytes(self.take(size))
 
     def string(self) -> bytes:
         return self.take(self._data.find(b"\0", self.position) + 1 - self.position or -1)[:-1]
@@ -169,20 +158,10 @@ def read_description(data: bytes) -> list[Field]:
     return fields
 
 
-def read_row(data: bytes) -> list[Cell]:
-    cells: list[Cell] = []
-    position, end, unpack = 7, len(data), _INT.unpack_from
-    while position + 4 <= end:
-        size = unpack(data, position)[0]
-        position += 4
-        if size < 0:
-            cells.append(None)
-        else:
-            cells.append(data[position : position + size])
-            position += size
-    if position != end:
-        raise Malformed("a row's cells do not add up to its length")
-    return cells
+def read_row(data: bytes) -> list[str | None]:
+    """Reads a row of one of the bastion's own queries."""
+    columns = read_columns([data], int.from_bytes(data[5:7]))
+    return [cell if cell is None else cell.decode(errors="replace") for (cell,) in columns]
 
 
 def read_columns(messages: Sequence[bytes], count: int) -> list[Sequence[Cell]]:

@@ -1,25 +1,139 @@
 """What is known of one statement before it runs. A dialect works it out, and its handler acts on it."""
 
-from dataclasses import dataclass, field
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, Literal, Self
 
-from protocols.contract import Action, Column
-from protocols.sql.edits import Reach
-from protocols.sql.stored import Literals, Stored
+from protocols.contract import Action, Cells, Column, FieldMasks, SessionView
+from protocols.sql import ir
+from protocols.sql.edits import REFUSAL, Reach
+from protocols.sql.lineage import Lineage
+from protocols.sql.stored import Literals, Stored, pick, values_of, writes_of
+
+# What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
+Removals = Mapping[str, Literal["delete", "empty"]]
+_UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
+# How pg_dump, \copy and mysqldump read a table.
+_DUMP = re.compile(r"\s*(copy\s+[^\s(]|declare _pg_dump_cursor|select /\*!40001 sql_no_cache)", re.IGNORECASE)
+_PASSWORD = re.compile(r"password|identified", re.IGNORECASE)
+_LONGEST_ARGUMENT = 1024
+_MOST_ARGUMENTS = 1000
 
 
 @dataclass(frozen=True)
 class Analysis:
-    # For the gate. Its `text` has the literals that are bound for masked columns starred; its `command` is whole.
+    """A statement's action, with the masks of its result and what each execution needs to complete that action."""
+
+    # Its `text` has stars for the literals that are bound for masked columns. Its `command` is whole.
     action: Action
-    # One for each column of the result, in order. None if that is not known.
+    # The columns of the result, in order. None if they are not known.
     columns: tuple[Column, ...] | None = None
-    # The parameters (from 1) that are bound for masked columns. None for all of them.
+    # The parameters (from 1) that are bound for masked columns. None means all of them.
     hidden_parameters: frozenset[int] | None = frozenset()
     # It involves a table with a masked column, or is not understood, so errors and notices may quote masked values.
     sensitive: bool = False
     # As `Action.sought`, with the number of a parameter in place of each value.
-    sought_parameters: tuple[tuple[str, int], ...] = field(default=(), kw_only=True)
+    sought_parameters: tuple[tuple[str, int], ...] = ()
     # What it stores, how far its edits in place reach, and how to get the text of its literals.
-    stored: tuple[Stored, ...] = field(default=(), kw_only=True)
-    reaches: tuple[Reach, ...] = field(default=(), kw_only=True)
-    literals: Literals = field(default=lambda places: {}, kw_only=True, repr=False, compare=False)
+    stored: tuple[Stored, ...] = ()
+    reaches: tuple[Reach, ...] = ()
+    literals: Literals = field(default=lambda places: {}, repr=False, compare=False)
+
+    @classmethod
+    def of(cls, lineage: Lineage, text: str, command: str, literals: Literals, *, hide_all: bool, **own: Any) -> Self:
+        """With `hide_all`, every parameter is hidden. `own` has the fields that a dialect's subclass adds."""
+        constants = ((name, part) for name, part in lineage.sought if isinstance(part, ir.Constant))
+        places = [(name, part.place) for name, part in constants if part.place is not None]
+        values = literals({place for _, place in places}) if places else {}
+        action = Action(
+            lineage.pairs,
+            text,
+            command,
+            reads=not lineage.doubt and all(pair.verb == "select" for pair in lineage.pairs),
+            understood=not lineage.doubt,
+            doubt=lineage.doubt,
+            touches=lineage.touches,
+            leak=lineage.leak,
+            dumps=_DUMP.match(command) is not None,
+            sought=tuple((name, values[place]) for name, place in places if place in values),
+            confined=lineage.confined,
+        )
+        numbers = frozenset(each.number for each in lineage.hidden if isinstance(each, ir.Parameter))
+        hidden, sensitive = None if hide_all else numbers, lineage.sensitive or bool(lineage.doubt)
+        sought = tuple((name, part.number) for name, part in lineage.sought if isinstance(part, ir.Parameter))
+        return cls(action, lineage.columns, hidden, sensitive, sought, lineage.stored, lineage.reaches, literals, **own)
+
+    @property
+    def changes_rows(self) -> bool:
+        return any(pair.verb in ("insert", "update", "delete", "truncate") for pair in self.action.pairs)
+
+    def may_quote_masked(self, view: SessionView) -> bool:
+        """Whether the server could quote a masked value while it runs. Cascades and triggers may reach any table."""
+        return self.sensitive or (self.changes_rows and bool(view.fields.masked))
+
+    def is_forbidden_opaque(self, view: SessionView) -> bool:
+        """Whether the gate will refuse it for not being understood, so that the server should not even parse it."""
+        return view.requires_analysis and not self.action.understood and not view.allows("opaque")
+
+    def needs_write_check(self, view: SessionView) -> bool:
+        return bool(self.stored or self.reaches) and view.guards_writes
+
+    def masks_for(self, count: int) -> Sequence[Column]:
+        """The masks of a result that has `count` columns. When in doubt, everything is masked."""
+        if self.columns is not None and len(self.columns) == count:
+            return self.columns
+        return [_UNKNOWN if self.sensitive else Column()] * count
+
+    def bound(self, values: Cells, sent: Sequence[object]) -> Action:
+        """The action of one execution. `values` are its parameters as text, and `sent` is exactly how they came."""
+        action = self.action
+        sought = [(name, value) for name, at in self.sought_parameters for value in values[at - 1 : at] if value]
+        return replace(
+            action,
+            arguments=self._arguments(values[:_MOST_ARGUMENTS], _LONGEST_ARGUMENT),
+            exact=(*action.exact, *sent),
+            sought=(*action.sought, *((name, value.decode(errors="replace")) for name, value in sought)),
+            in_full=partial(self._arguments, values, sys.maxsize),
+        )
+
+    def with_writes(self, action: Action, values: Cells, removals: Removals) -> Action:
+        """Adds what an execution would store, for the write-back guard. The rows of a file are checked as they come."""
+        parameters = [[value] for value in values]
+        for reach in self.reaches:
+            if not reach.is_allowed(pick(values_of(reach.parts, self.literals, parameters), reach.parts)):
+                action = replace(action, leak=action.leak or REFUSAL.format(reach.column))
+        writes = writes_of(self.stored, self.literals, parameters)
+        adjusted = (replace(write, how=removals[write.how]) if write.how in removals else write for write in writes)
+        return replace(action, writes=tuple(adjusted))
+
+    def _arguments(self, values: Cells, longest: int) -> tuple[str, ...]:
+        hidden, shown = self.hidden_parameters, list(self.action.arguments)
+        for number, value in enumerate(values, 1):
+            if value is None:
+                shown.append("NULL")
+            elif hidden is None or number in hidden:
+                shown.append("***")
+            else:
+                # Cutting it short could leave part of a value that no detector would recognise.
+                shown.append(value.decode(errors="replace") if len(value) <= longest else f"({len(value)} bytes)")
+        return tuple(shown)
+
+
+def must_hide_literals(text: str, fields: FieldMasks) -> bool:
+    """Whether every literal must be starred in a statement that cannot be followed."""
+    return bool(fields.masked or _PASSWORD.search(text))
+
+
+def wire_column(name: str, masks: Column, form: Literal["text", "json", "array", "nested", "other", "long"]) -> Column:
+    """A result's column, from its masks and the form of its type on the wire. "long" is a number of many digits."""
+    if masks.paths and form != "json":
+        # The masked keys cannot be found in what is not JSON, so all of it is masked.
+        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
+    if form == "long":
+        # One number in a hundred passes as a CPF, so a column of numbers is searched only if its name says so.
+        named = any("cpf" in each.lower() or "cnpj" in each.lower() for each in (name, *masks.origins))
+        form = "nested" if named else "other"
+    return replace(masks, name=name, form=form)

@@ -31,6 +31,16 @@ class Lineage:
     # As `Action.confined`.
     confined: frozenset[tuple[int, str]] = frozenset()
 
+    @property
+    def hidden_places(self) -> set[int]:
+        return {each.place for each in self.hidden if isinstance(each, ir.Constant) and each.place is not None}
+
+    def doubted(self, why: str | None) -> "Lineage":
+        """Marks the statement as not understood, if there is a reason. An earlier reason is kept."""
+        if not why or self.doubt:
+            return self
+        return replace(self, doubt=why, columns=None, stored=(*self.stored, ANYTHING))
+
 
 def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Lineage:
     findings = Findings(fields)

@@ -13,7 +13,8 @@ import pytest
 
 from protocols.contract import FieldMasks
 from protocols.postgres import describe
-from protocols.sql.running import for_the_log
+from protocols.postgres.analysis.parsing import split
+from protocols.sql.messages import for_the_log
 from tests.account.support import CPFS
 from tests.harness import mysql
 from tests.harness import postgres as pg
@@ -188,5 +189,5 @@ def test_a_held_statement_whose_client_is_lost_is_a_step(bastion, client, user):
 
 
 def test_a_statement_that_cannot_be_prepared_keeps_no_connection_string():
-    [statement] = describe.split("create subscription s connection 'postgres://u:Tr0ub4dor@h' publication p")
+    [statement] = split("create subscription s connection 'postgres://u:Tr0ub4dor@h' publication p")
     assert describe.unfollowed_text(statement, FieldMasks()) == "create subscription s connection '***' publication p"

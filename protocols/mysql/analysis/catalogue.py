@@ -1,22 +1,26 @@
 """What information_schema says of the names in one statement, and whether that is still so."""
 
+import asyncio
 import re
 from collections import Counter
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
-from typing import Literal
+from functools import lru_cache, partial
+from typing import Literal, TypeVar
 
+from protocols.contract import FieldMasks
 from protocols.mysql.analysis import functions, queries, statements, tokens
 from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.definitions import ENGINES
 from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
 from protocols.mysql.analysis.tokens import Dialect, Unclear
 from protocols.sql import ir
+from protocols.sql.catalogue import Ask, LazyCatalogue
+from protocols.sql.lineage import Lineage, follow
 from protocols.sql.schema import Attribute, Relation, Routine
 
-Ask = Callable[[str], Awaitable[list[list[str | None]]]]
+T = TypeVar("T")
 # A "relation", or a database's "functions" or "tables"; then the database, and a relation's name.
 Fact = tuple[str, str, str]
 Rows = tuple[tuple[str, ...], ...]
@@ -39,7 +43,6 @@ _BATCH = 20
 
 @dataclass(frozen=True)
 class Surroundings:
-    dialect: Dialect
     database: str
     # The session's own, which no other connection can see.
     temporary: frozenset[tuple[str, str]]
@@ -70,7 +73,7 @@ def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
     ]
 
 
-async def look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact, Rows]:
+async def _look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact, Rows]:
     wanted = sorted(facts)
     found: list[list[tuple[str, ...]]] = [[] for _ in wanted]
     for start in range(0, len(wanted), _BATCH):
@@ -84,12 +87,21 @@ async def look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact, 
     return {fact: tuple(sorted(rows)) for fact, rows in zip(wanted, found, strict=True)}
 
 
+async def compute(inline: bool, job: Callable[[], T]) -> T:
+    """Runs a job on the event loop, or in a thread if it may be long."""
+    return job() if inline else await asyncio.to_thread(job)
+
+
 @dataclass
-class Reading:
+class Reading(LazyCatalogue):
     """The catalogue for one statement. With `facts` of None, names are taken as they stand."""
 
+    ask: Ask
     around: Surroundings
+    notes: Notes
     facts: dict[Fact, Rows] | None
+    # The statement is short enough to be followed on the event loop.
+    inline: bool
     wanted: set[Fact] = field(default_factory=set)
     # The names of the columns in the relations that it was asked for, and in their definitions.
     columns: set[str] = field(default_factory=set)
@@ -100,6 +112,28 @@ class Reading:
     reads_diagnostics: bool = False
     safe = functions.SAFE
     quote = "`"
+    max_passes = 16
+
+    async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
+        lineage = await compute(self.inline, partial(follow, script, self, fields))
+        return lineage if self.facts is None else lineage.doubted(self._shadowing(self.notes))
+
+    def is_complete(self) -> bool:
+        return not self.wanted
+
+    async def look_up(self) -> "Reading":
+        assert self.facts is not None
+        self.facts |= await _look_up(self.ask, self.wanted, self.notes.dialect.mariadb)
+        self.wanted.clear()
+        # Views make a short statement long.
+        self.inline = self.inline and not any(row[0] == "view" for rows in self.facts.values() for row in rows)
+        return self
+
+    def give_up(self, lineage: Lineage) -> Lineage:
+        return lineage.doubted("its views are too deeply nested to follow")
+
+    async def unchanged(self) -> bool:
+        return not self.facts or await _look_up(self.ask, self.facts, self.notes.dialect.mariadb) == self.facts
 
     def _rows(self, fact: Fact) -> Rows:
         if self.facts is not None and fact not in self.facts:
@@ -109,7 +143,7 @@ class Reading:
     def created(self, name: ir.Name) -> Relation:
         return Relation(name[0] if len(name) > 1 else self.around.database, name[-1])
 
-    def shadowing(self, notes: Notes) -> str | None:
+    def _shadowing(self, notes: Notes) -> str | None:
         """Servers differ on what a name in a nested or recursive WITH hides, and on whether a database's name
         before an alias skips it."""
         if both := notes.placed & notes.aliases:
@@ -133,7 +167,7 @@ class Reading:
             schema, table = "information_schema", skeleton(table)
         # MySQL takes these names in any case, but lists them in one.
         rows = self._rows(("relation", schema, table.upper() if schema == "information_schema" else table))
-        relation, names = _built(schema, table, rows, replace(self.around.dialect, modes=frozenset(), utf8=True))
+        relation, names = _built(schema, table, rows, replace(self.notes.dialect, modes=frozenset(), utf8=True))
         self.columns |= names
         if (schema, table) in self.around.temporary:
             doubt = f"a temporary table may hide {relation.object}; give it another name" if rows else None

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from protocols.contract import FieldMasks
 from protocols.postgres.analysis import lookups
 from protocols.postgres.analysis.functions import Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
@@ -14,9 +15,9 @@ from protocols.postgres.analysis.parsing import split
 from protocols.postgres.analysis.queries import Translator
 from protocols.postgres.analysis.safe import SAFE
 from protocols.sql import ir
+from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
+from protocols.sql.lineage import Lineage, follow
 from protocols.sql.schema import Attribute, Relation, Routine
-
-Ask = Callable[[str], Awaitable[list[list[str | None]]]]
 
 _MAX_FACTS = 20_000
 # A statement that is run only this often does not repay preparing a quicker check.
@@ -70,16 +71,22 @@ class Knowledge:
         return True
 
 
-class Reading:
-    """The catalogue for one pass over one statement. It notes what it was asked, and what it could not answer."""
+class Reading(LazyCatalogue):
+    """The catalogue for one pass over one statement. With no cache, names are taken as they stand."""
 
     safe = SAFE
     quote = '"'
+    max_passes = 12
 
-    def __init__(self, knowledge: Knowledge | None, vouched: Sequence[str], *, own_types: bool = True) -> None:
+    def __init__(
+        self, ask: Ask, knowledge: Knowledge | None, vouched: Sequence[str], start_over: Callable[[], Knowledge]
+    ) -> None:
+        """`start_over` discards all that is cached, and returns an empty cache."""
+        self._ask = ask
         self._knowledge = knowledge
         self._vouched = vouched
-        self._own_types = own_types
+        self._start_over = start_over
+        self._own_types = True
         self._routines: dict[tuple[ir.Callee, Relation | None], Routine] = {}
         self.basis: dict[Fact, str] = {}
         self.wanted: set[Fact] = set()
@@ -105,15 +112,36 @@ class Reading:
         unwatched = {fact: stamp for fact, stamp in self.basis.items() if fact[0] not in lookups.WATCHED}
         return lookups.quickly(self.basis, self._family), unwatched
 
-    async def unchanged(self, ask: Ask) -> bool:
-        """Whether all that it was told is still so."""
+    async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
+        lineage = follow(script, self, fields)
+        if lineage.doubt and self._knowledge and self.is_complete() and not self.met_own:
+            # Operators and casts for the database's own types cannot apply where no such type is in play.
+            without = Reading(self._ask, self._knowledge, self._vouched, self._start_over)
+            without._own_types = False
+            return follow(script, without, fields)
+        return lineage
+
+    def is_complete(self) -> bool:
+        return not (self.wanted or self.cascades)
+
+    async def look_up(self) -> "Reading":
+        assert self._knowledge
+        consistent = await self._knowledge.learn(self._ask, self.wanted, self.cascades)
+        knowledge = self._knowledge if consistent else self._start_over()
+        return Reading(self._ask, knowledge, self._vouched, self._start_over)
+
+    def give_up(self, lineage: Lineage) -> Lineage:
+        why = "the catalogue keeps changing"
+        return replace(lineage.doubted(why), doubt=why)
+
+    async def unchanged(self) -> bool:
         since, self._checks = None, self._checks + 1
         if self._checks > _FULL_CHECKS:
             query, unwatched = self._quick_check
-            stamps = _stamps(await ask(query))
+            stamps = _stamps(await self._ask(query))
             if (since := stamps.pop(lookups.SINCE)) == self._since:
                 return stamps == unwatched
-        holds = _stamps(await ask(self._check)) == self.basis
+        holds = _stamps(await self._ask(self._check)) == self.basis
         if holds and since:
             self._since = since
         return holds
@@ -204,7 +232,7 @@ class Reading:
         return self._knowledge.dependents.get(cascade, ())
 
 
-def _stamps(rows: list[list[str | None]]) -> dict[Fact, str]:
+def _stamps(rows: TextRows) -> dict[Fact, str]:
     return {(kind or "", key or ""): stamp or "" for kind, key, stamp, _ in rows}
 
 

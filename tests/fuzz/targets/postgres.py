@@ -1,10 +1,11 @@
 import contextlib
 import struct
 
-from protocols.contract import FieldMasks, Malformed, Refused
+from protocols.contract import Column, FieldMasks, Malformed, Refused
 from protocols.postgres import cells, copy, startup, wire
 from protocols.postgres.analysis import tokens
-from protocols.postgres.describe import Describer, split
+from protocols.postgres.analysis.parsing import split
+from protocols.postgres.describe import Describer
 from protocols.transport.buffered import ReceiveBuffer
 from tests.fuzz.target import Tape, now, same_however_cut, target
 
@@ -70,11 +71,11 @@ def postgres_cells(choice, data):
 
 @target(Malformed, seeds=[b"a\\tb\t\\N\tc", b'"a""b",,c', b"'a\\'b',-,", b"a|\\||c"])
 def postgres_copy(choice, data):
-    layout = copy.Layout(_LAYOUTS[choice % len(_LAYOUTS)], 3)
-    written = layout.join([layout.piece(value) for value in (data, None, data)])
-    assert [layout.value(piece) for piece in layout.split(written)] == [data, None, data]
-    pieces = layout.split(data + b"\n")
-    assert layout.join(pieces) == data + b"\n"
+    layout = copy.CopyCodec(_LAYOUTS[choice % len(_LAYOUTS)], [Column()] * 3)
+    written = layout.line([layout.piece(value) for value in (data, None, data)])
+    assert [layout.value(piece) for piece in layout.pieces(written)] == [data, None, data]
+    pieces = layout.pieces(data + b"\n")
+    assert layout.line(pieces) == data + b"\n"
     list(map(layout.value, pieces))
 
 

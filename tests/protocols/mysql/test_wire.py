@@ -8,6 +8,7 @@ from unittest.mock import AsyncMock
 
 import pytest
 
+from protocols.database.wire import TooLarge
 from protocols.mysql import wire
 from tests.harness.mysql import by_forward, listener_port
 from tests.protocols.mysql import raw
@@ -90,7 +91,7 @@ def test_a_message_over_the_limit_names_it(connect, sql):
 
 def test_the_limit_is_on_all_of_a_message_s_packets():
     stream = SimpleNamespace(read=AsyncMock(side_effect=[raw.packet(bytes(FULL)), raw.packet(b"ab", 1)]))
-    with pytest.raises(wire.TooLarge):
+    with pytest.raises(TooLarge):
         asyncio.run(wire.Link(stream, FULL + 1).read())
 
 

@@ -3,7 +3,8 @@
 import asyncio
 
 from protocols.contract import FieldMasks
-from protocols.postgres.describe import Describer, split
+from protocols.postgres.analysis.parsing import split
+from protocols.postgres.describe import Describer
 
 SCHEMA = """
 create extension citext; create extension tablefunc; create extension pg_stat_statements;
@@ -72,7 +73,7 @@ class Session:
         return self._runner.run(self.describer.describe(statement, self.fields, requires_analysis=requires_analysis))
 
     def holds(self, analysis):
-        return not self.describer.needs_check(analysis) or self._runner.run(self.describer.still_holds(analysis))
+        return not analysis.needs_check or self._runner.run(self.describer.still_holds(analysis))
 
     def describe(self, sql):
         analysis = self.guess(sql)
@@ -82,8 +83,8 @@ class Session:
         analysis = self.describe(sql)
         assert (analysis.action.leak, analysis.action.doubt) == (None, None)
         self.connection.execute(sql)
-        if self.describer.remembers(analysis):
-            self.describer.ran(analysis, True)
+        if analysis.changes_names:
+            self.describer.ran(analysis)
         return analysis
 
     def masks(self, sql):

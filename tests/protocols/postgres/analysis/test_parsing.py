@@ -2,7 +2,8 @@
 
 import pytest
 
-from protocols.postgres.describe import Copy, refused_setting, split
+from protocols.postgres.analysis.parsing import Copy, split
+from protocols.postgres.analysis.settings import refused_setting
 
 
 def test_statements_know_their_place():

@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import pytest
 
-from protocols.postgres.describe import Describer, split
+from protocols.postgres.analysis.parsing import split
+from protocols.postgres.describe import Describer
 from tests.protocols.postgres.analysis.support import FIELDS, Session
 
 TEMPLATES = [

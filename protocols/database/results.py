@@ -1,0 +1,67 @@
+"""Rows on their way from the server to the client: masked, or withheld and then cancelled."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol
+
+from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
+
+# A withheld result that is shorter than this is read to its end, which costs less than a connection to cancel it.
+_CANCEL_AFTER_BYTES = 1 << 20
+
+
+class RowCodec(Protocol):
+    """The converter between one result's messages and the plain text in which the gate masks and records cells."""
+
+    columns: Sequence[Column]
+
+    def split(self, rows: list[bytes]) -> list[Cells]:
+        """Returns the cells as they are on the wire, column by column."""
+
+    def as_text(self, place: int, cells: Cells) -> Cells: ...
+
+    def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
+        """Returns a column for the wire. It came as `sent`, was read as `text`, and may be seen as `shown`."""
+
+    def join(self, columns: Sequence[Cells]) -> list[bytes]: ...
+
+
+class ResultFilter:
+    """The way of one result's rows through its permit. Once a row is withheld, so is every later one."""
+
+    def __init__(self, permit: Permit) -> None:
+        self.permit = permit
+        # Why nothing more goes to the client. The server's answer is still read to its end.
+        self.withheld: Refused | None = None
+        self._dropped = 0
+
+    async def filter(
+        self, codec: RowCodec, rows: list[bytes], cancel: Callable[[], Awaitable[None]] | None
+    ) -> list[bytes]:
+        """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
+        if not self.withheld:
+            sent = codec.split(rows)
+            text = [codec.as_text(place, cells) for place, cells in enumerate(sent)]
+            try:
+                changed = await self.permit.table.feed(codec.columns, text, len(rows))
+            except Withheld as refusal:
+                self.withheld = refusal
+            else:
+                for place, shown in changed.items():
+                    sent[place] = codec.as_sent(place, sent[place], text[place], shown)
+                return codec.join(sent) if changed else rows
+        before, self._dropped = self._dropped, self._dropped + sum(map(len, rows))
+        if cancel and before < _CANCEL_AFTER_BYTES <= self._dropped:
+            await cancel()
+        return []
+
+    @property
+    def null_warning(self) -> str | None:
+        """The warning that some of the NULLs so far stand for masked values, if any do."""
+        if not (columns := self.permit.table.nulled):
+            return None
+        return f"masked values are shown as NULL in the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
+
+
+def masked_text(session: Session, text: str) -> str:
+    """Masks a text of the server's that no permit covers, such as an error. Without masks it stays byte for byte."""
+    return session.masks.text(text.encode(errors="replace").decode()) if session.view.has_masks else text

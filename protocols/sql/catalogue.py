@@ -1,0 +1,50 @@
+"""The catalogue loop: follow a statement, look up the names that it met, and follow it again."""
+
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable
+from typing import ClassVar, Self
+
+from protocols.contract import FieldMasks
+from protocols.sql import ir
+from protocols.sql.lineage import Lineage
+from protocols.sql.schema import Catalogue
+
+TextRows = list[list[str | None]]
+# Runs one of the bastion's own queries on the target.
+Ask = Callable[[str], Awaitable[TextRows]]
+
+
+class LazyCatalogue(Catalogue):
+    """A catalogue for one statement, which answers from what has been looked up and notes what it lacked."""
+
+    max_passes: ClassVar[int]
+
+    async def resolve(self, script: ir.Script, fields: FieldMasks) -> tuple[Lineage, Self]:
+        """Returns the lineage, and the catalogue that it rests on. A view's definition may bring in more names."""
+        catalogue = self
+        for _ in range(self.max_passes):
+            lineage, used = await catalogue.follow(script, fields), catalogue
+            if catalogue.is_complete():
+                return lineage, used
+            catalogue = await catalogue.look_up()
+        return self.give_up(lineage), used
+
+    @abstractmethod
+    async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
+        """Makes one pass over the statement."""
+
+    @abstractmethod
+    def is_complete(self) -> bool:
+        """Whether it could answer all that the last pass asked."""
+
+    @abstractmethod
+    async def look_up(self) -> Self:
+        """Asks the server for what was lacking, and returns the catalogue for the next pass."""
+
+    @abstractmethod
+    def give_up(self, lineage: Lineage) -> Lineage:
+        """Marks a statement as not understood, since its last pass still lacked something."""
+
+    @abstractmethod
+    async def unchanged(self) -> bool:
+        """Asks the server whether every answer that was used is still true."""
