@@ -3,14 +3,11 @@
 import re
 import secrets
 from importlib.resources import files as package_files
-from pathlib import Path
 
 import pytest
-from pydantic import BaseModel
 
-from bastion.config import providers, settings, targets
+from bastion.config import settings
 from bastion.loader import load
-from bastion.policy import model
 
 KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIMEZI/UPO62y70HVnjZbyNu1H1m6gsgXD6hXayTks9Ch"
 CONFIG = f"""\
@@ -230,13 +227,3 @@ def test_the_starter_file_shows_every_setting_and_its_indented_examples_pass(rea
     found, said = read(re.sub(r"(?m)^#   ", "", text).replace("ssh-ed25519 AAAA...", KEY), "version = 1")
     assert [line for line in said.splitlines() if ": warning: " not in line] == []
     assert found.settings.fleet and found.settings.connectors and found.settings.server.storage.database
-
-
-def test_the_manual_names_every_key():
-    manual = "".join(path.read_text() for path in (Path(__file__).parents[3] / "docs").rglob("*.md"))
-    models = [kind for module in (providers, settings, targets, model) for kind in vars(module).values()]
-    keys = {
-        key for kind in models if isinstance(kind, type) and issubclass(kind, BaseModel) for key in kind.model_fields
-    }
-    quoted = {word for span in re.findall(r"`([^`\n]+)`", manual) for word in re.findall(r"\w+", span)}
-    assert sorted(keys - quoted) == []

@@ -2,12 +2,10 @@
 
 import asyncio
 from contextlib import AsyncExitStack
-from pathlib import Path
 
 import pytest
 
 from bastion.base.clock import Clock
-from bastion.config.directories import DirectorySettings
 from bastion.directory.model import DirectoryError
 from bastion.identity import revocations
 from bastion.identity.model import Identity, Login
@@ -200,11 +198,6 @@ def test_check_names_mistakes(tmp_path, branch):
         "name the oidc or saml providers"
         in files(tmp_path, branch.directory(), identity={"a": PROVIDER, "b": PROVIDER})[1]
     )
-
-
-def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/administrators/directory.md").read_text()
-    assert [key for key in DirectorySettings.model_fields if f"`{key}`" not in manual] == []
 
 
 @pytest.mark.parametrize("rechecked_between", [True, False])

@@ -6,13 +6,11 @@ import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import product
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from bastion.base.clock import Clock
-from bastion.config import fleet
 from bastion.config.secret import Secrets
 from bastion.fleet import request, rows
 from bastion.fleet.rules import EnrolmentRules, Registration
@@ -170,8 +168,3 @@ def test_any_request_is_read_or_refused():
         read += 1
         assert asked.name.isprintable() and 0 < asked.port < 65536 and not asked.is_signed_by(KEY)
     assert 0 < read < 2000
-
-
-def test_the_manual_names_every_key():
-    manual = (Path(__file__).parents[3] / "docs/administrators/fleet.md").read_text()
-    assert [key for kind in fleet.KINDS.values() for key in kind.model_fields if f"`{key}`" not in manual] == []

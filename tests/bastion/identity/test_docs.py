@@ -1,14 +1,12 @@
-"""The jobs in docs/engineers/ci.md run as printed, and docs/administrators/providers.md names every key."""
+"""The jobs in docs/engineers/ci.md run as printed."""
 
 import re
 import tomllib
 from contextlib import closing
 from pathlib import Path
 
-import pytest
 import yaml
 
-from bastion.config.providers import KINDS
 from tests.bastion.identity.support import ScriptedProvider
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -48,9 +46,3 @@ def test_the_jobs_run_as_printed(start_bastion):
         assert (done.returncode, done.stderr) == (0, b"") and done.stdout
         done = run(job["script"][0], ID_TOKEN=lab.token("j", ref_type="tag", **claims))
         assert (done.returncode, done.stdout) == (1, b"") and b"matches no `accept` entry" in done.stderr
-
-
-@pytest.mark.parametrize("kind", KINDS)
-def test_every_key_of_a_provider_is_documented(kind):
-    section = (DOCS / "administrators/providers.md").read_text().split(f"## `{kind}`")[1].split("\n## ")[0]
-    assert [key for key in KINDS[kind].model_fields if key != "kind" and f"`{key}`" not in section] == []

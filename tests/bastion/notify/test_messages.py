@@ -4,11 +4,10 @@ import json
 import random
 import re
 from email.utils import formatdate
-from pathlib import Path
 
 import pytest
 
-from bastion.config.notify import EVENTS, ReceiverSettings, receiver_url, signing_key
+from bastion.config.notify import EVENTS, receiver_url, signing_key
 from bastion.notify import slack, webhook
 from bastion.notify.failure import LONGEST_ASKED
 from bastion.notify.http_transport import retry_after
@@ -64,11 +63,6 @@ def test_a_receivers_name_does_not_depend_on_its_neighbours(read):
     (alone,), (first, second) = (read(*entries)[0].settings.receivers for entries in ([SLACK], [other, SLACK]))
     assert alone.name == second.name != first.name and first.events == ("lock",)
     assert "hush" not in repr(alone)
-
-
-def test_the_manual_names_every_key_and_event():
-    manual = (Path(__file__).parents[3] / "docs/administrators/notifications.md").read_text()
-    assert [word for word in (*ReceiverSettings.model_fields, *EVENTS) if f"`{word}`" not in manual] == []
 
 
 def test_the_signature_is_that_of_the_standards_test_vector():

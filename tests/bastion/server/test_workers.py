@@ -99,9 +99,9 @@ def test_a_worker_that_dies_is_replaced_by_one_under_the_files_in_force(node):
 
 
 def test_the_manual_names_every_metric(node):
-    manual = (Path(__file__).parents[3] / "docs/administrators/operations.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/reference/metrics.md").read_text()
     names = re.findall(r"^# TYPE (bastion_\w+)", node.get("/metrics").text, re.MULTILINE)
-    assert len(names) > 10 and not [name for name in names if f"`{name}`" not in manual]
+    assert len(names) > 10 and set(names) == set(re.findall(r"`(bastion_\w+)`", manual))
 
 
 def test_a_second_server_cannot_share_the_ports(node, start_bastion):
