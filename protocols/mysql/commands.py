@@ -93,10 +93,8 @@ class Commands:
                     what = _NOT_CARRIED.get(payload[0], f"the command {payload[0]}")
                     raise self._session.refuse(Code.UNSUPPORTED, f"{what} is not carried")
                 await handlers[payload[0]](payload)
-            except _Turned as turned:
-                await self._client.flush(errors.ours(turned.refusal))
             except Refused as refusal:
-                if refusal.code not in _HARMLESS:
+                if not (isinstance(refusal, _RefusedByGate) or refusal.code in _HARMLESS):
                     raise
                 await self._client.flush(errors.ours(refusal))
 
@@ -117,7 +115,9 @@ class Commands:
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
-            raise refusal if refusal.code == Code.ENDED else _Turned(await self._restored(refusal)) from None
+            if refusal.code == Code.ENDED:
+                raise
+            raise _RefusedByGate(refusal.code, str(await self._restored(refusal))) from None
         self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
         if waiter.waited and not await analysis.reading.unchanged():
             permit.finish(Outcome("failed", reason=CHANGED))
@@ -296,11 +296,8 @@ class Commands:
         prepared, place, data = self._prepared.get(body.take(4)), body.number(2), body.rest()
         if prepared is None:
             return
-        if (
-            place >= prepared.count
-            or self._kept + len(data) > MAX_KEPT
-            or prepared.size + len(data) > self._client.limit
-        ):
+        too_large = self._kept + len(data) > MAX_KEPT or prepared.size + len(data) > self._client.limit
+        if too_large or place >= prepared.count:
             prepared.overflowed = True
         else:
             prepared.long_data.setdefault(place, bytearray()).extend(data)
@@ -333,11 +330,8 @@ _HARMLESS = (
 )
 
 
-class _Turned(Exception):
-    """The gate refused a statement, for whatever reason, before anything was sent."""
-
-    def __init__(self, refusal: Refused) -> None:
-        self.refusal = refusal
+class _RefusedByGate(Refused):
+    """The gate's refusal of a statement, with any code. Nothing was sent, so the connection can go on."""
 
 
 class _Noticing(TunnelWaiter):

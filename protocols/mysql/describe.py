@@ -108,7 +108,6 @@ class Describer:
         numbers = re.search(r"(\d+)\.(\d+)\.(\d+)", server.version.removeprefix("5.5.5-"))
         version = sum(int(part) * 100**power for power, part in enumerate(reversed(numbers.groups()))) if numbers else 0
         self._dialect = Dialect("mariadb" in server.version.lower(), version, folds_tables=server.lower_case_names > 0)
-        self._database = ""
         self.use(server.database)
         self._known: dict[str, str | None] = {
             settings.MODE: server.sql_mode,
@@ -122,7 +121,7 @@ class Describer:
         self._warm = False
 
     def use(self, database: str) -> None:
-        self._database = database.lower() if self._dialect.folds_tables else database
+        (self._database,) = self._dialect.folded([database])
 
     def context(self) -> ParseContext:
         mode = self._known[settings.MODE]

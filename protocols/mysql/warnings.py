@@ -37,13 +37,8 @@ def answer(sql: str, ours: Warned, theirs: Sequence[Sequence[str]], ending: wire
         columns, rows = [("@@session.warning_count", _NUMBER)], [(str(len(rows)),)]
     rows = rows[int(asked["skip"] or 0) :][: int(asked["limit"] or len(rows))]
     written = (b"".join(wire.counted(cell.encode()) for cell in row) for row in rows)
-    return [
-        wire.length(len(columns)),
-        *(_definition(*each) for each in columns),
-        bytes(ending),
-        *written,
-        bytes(ending),
-    ]
+    definitions = (_definition(*each) for each in columns)
+    return [wire.length(len(columns)), *definitions, bytes(ending), *written, bytes(ending)]
 
 
 def _definition(name: str, kind: int) -> bytes:

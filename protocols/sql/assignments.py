@@ -1,7 +1,7 @@
 """What one assignment puts into a column: where masked values may go, and what the write-back guard must see."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,9 +9,8 @@ from protocols.contract import Column, FieldMasks, Write
 from protocols.sql import ir
 from protocols.sql.edits import REFUSAL, MaskedKeys, Reach
 from protocols.sql.expressions import Expressions
-from protocols.sql.findings import Findings
 from protocols.sql.schema import Attribute, Relation
-from protocols.sql.scope import Range, Scope, Shape, blur
+from protocols.sql.scope import Range, Scope, blur
 from protocols.sql.stored import Stored
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
@@ -45,13 +44,9 @@ class _Edit:
 
 
 class Assignments:
-    def __init__(
-        self, findings: Findings, expressions: Expressions, query: Callable[[ir.Query, Scope], Shape], quote: str
-    ) -> None:
-        self._findings = findings
+    def __init__(self, expressions: Expressions) -> None:
         self._expressions = expressions
-        self._query = query
-        self._quote = quote
+        self._findings = expressions.findings
         # A long INSERT names the same few places in every row.
         self._places: dict[object, Write | None] = {}
 
@@ -63,7 +58,7 @@ class Assignments:
             return
         if into.how == "update" and not assignment.places and self._in_place(assignment, into, scope):
             return
-        given = self._query(assignment.value, scope)
+        given = self._expressions.query(assignment.value, scope)
         for place in assignment.places:
             self._expressions.condition(place, scope, "a subscript")
         if given.rest or table.rest or len(given.columns) > len(names):
@@ -212,7 +207,8 @@ class Assignments:
     def _quoted(self, name: str) -> str:
         if re.fullmatch(r"[a-z_][a-z0-9_]*", name):
             return name
-        return self._quote + name.replace(self._quote, self._quote * 2) + self._quote
+        quote = self._expressions.catalogue.quote
+        return quote + name.replace(quote, quote * 2) + quote
 
 
 def only_value(assignment: ir.Assignment) -> ir.Expression | None:

@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 from typing import Literal
 
 from protocols.sql.stored import Part
+from protocols.sql.values import may_be_index
 
 Keys = tuple[str, ...]
 REFUSAL = (
@@ -38,7 +39,7 @@ class MaskedKeys:
             if () in matched:
                 return True
             # Masks skip arrays, and a number may be an index.
-            rests = matched | (rests if key is None or key.strip().lstrip("+-").isdigit() else set())
+            rests = matched | (rests if key is None or may_be_index(key) else set())
         return False
 
 
@@ -57,20 +58,23 @@ class Reach:
         texts = [value.decode(errors="replace") for value in values if value is not None]
         if len(values) > 1:
             # The keys of an array, in an order that is not known.
-            return (
-                self.given == "path"
-                and not self.masked.enclose(["\ufffd"] * len(values))
-                and all(map(_ONE_KEY.fullmatch, texts))
-            )
+            may_be_inside = self.masked.enclose(["\ufffd"] * len(values))
+            return self.given == "path" and not may_be_inside and all(map(_ONE_KEY.fullmatch, texts))
+        paths_in = _paths_in if self.given == "patch" else lambda text: [path_of(text, one=True)]
         try:
-            paths = [
-                keys
-                for text in texts
-                for keys in (_paths_in(text) if self.given == "patch" else [path_of(text, one=True)])
-            ]
+            paths = [keys for text in texts for keys in paths_in(text)]
         except (ValueError, RecursionError):
             return False
         return all(keys is not None and not self.masked.enclose(keys) for keys in paths)
+
+
+def object_keys(text: str | None) -> Keys | None:
+    """The keys of a JSON object that is written out. None for any other text."""
+    try:
+        document = json.loads(text or "")
+    except (ValueError, RecursionError):
+        return None
+    return tuple(document) if isinstance(document, dict) else None
 
 
 def path_of(text: str, *, one: bool = False) -> Keys | None:

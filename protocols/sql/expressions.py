@@ -19,9 +19,9 @@ class Expressions:
         query: Callable[[ir.Query, Scope], Shape],
         step: Callable[[ir.Step, Scope], None],
     ) -> None:
-        self._catalogue = catalogue
-        self._findings = findings
-        self._query = query
+        self.catalogue = catalogue
+        self.findings = findings
+        self.query = query
         self._step = step
 
     def condition(self, expression: ir.Expression | None, scope: Scope, where: str) -> bool:
@@ -29,7 +29,7 @@ class Expressions:
         if expression is None:
             return False
         value = self.value(expression, scope)
-        self._findings.condition(value, where)
+        self.findings.condition(value, where)
         return not value.fixed
 
     def items(self, items: Sequence[ir.Item], scope: Scope) -> Shape:
@@ -41,7 +41,7 @@ class Expressions:
         shape = beside(shapes)
         if len(shape.columns) > MAX_COLUMNS:
             raise TooComplex
-        self._findings.spend(len(shape.columns))
+        self.findings.spend(len(shape.columns))
         # A computed constant may be a set, and so a whole dictionary to search with.
         columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
         return Shape(tuple(columns), shape.rest)
@@ -53,7 +53,7 @@ class Expressions:
             case ir.Reference(name, star=True):
                 found = scope.range(name)
                 if found and sum(each.name == found.name for each in scope.ranges) > 1 and len(name) == 1:
-                    self._findings.doubts(f"more than one table is called {found.name}; give them aliases")
+                    self.findings.doubts(f"more than one table is called {found.name}; give them aliases")
                 return self._whole(found, scope) if found else Shape(rest=self._unresolved())
             case ir.Field(of, None):
                 row = self.value(of, scope)
@@ -62,11 +62,11 @@ class Expressions:
 
     def _whole(self, source: Range, scope: Scope) -> Shape:
         if not scope.views and not scope.unread:
-            self._findings.star(source.objects)
+            self.findings.star(source.objects)
         return source.listed
 
     def value(self, expression: ir.Expression, scope: Scope) -> Value:
-        findings = self._findings
+        findings = self.findings
         findings.spend()
         match expression:
             case ir.Constant(place, null):
@@ -102,9 +102,9 @@ class Expressions:
                 self.routine(operator, scope)
                 one, others = self.value(left, scope), [self.value(each, scope) for each in right]
                 equal = computed([self.equal(one, other) for other in others])
-                if equal.kinds and not scope.views and failing.may_skip(self._catalogue.safe, (left, *right)):
+                if equal.kinds and not scope.views and failing.may_skip(self.catalogue.safe, (left, *right)):
                     findings.condition(equal, "whether a comparison fails")
-                if not scope.views and failing.steers(self._catalogue.safe, [one, *others]):
+                if not scope.views and failing.steers(self.catalogue.safe, [one, *others]):
                     findings.condition(equal, "whether a comparison fails")
                 return replace(equal, risky=True) if any(each.risky for each in (one, *others)) else equal
             case ir.Test(of, where, local):
@@ -128,25 +128,25 @@ class Expressions:
 
     def equal(self, left: Value, right: Value) -> Value:
         if left.fields and right.fields and len(left.fields) == len(right.fields):
-            self._findings.spend(len(left.fields))
+            self.findings.spend(len(left.fields))
             return computed([self.equal(a, b) for (_, a), (_, b) in zip(left.fields, right.fields, strict=True)])
         if left.all_kinds or right.all_kinds:
             left, right = (replace(side, fixed=True) if side.written else side for side in (left, right))
-        if self._catalogue.safe.coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
-            self._findings.equal(left, right)
-            return self._findings.computing(computed([left, right]))
-        return self._findings.equal(left, right)
+        if self.catalogue.safe.coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
+            self.findings.equal(left, right)
+            return self.findings.computing(computed([left, right]))
+        return self.findings.equal(left, right)
 
     def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
         if callee is None or callee.kind == "syntax":
             return Routine(builtin=True, follows=True)
-        routine = self._catalogue.routine(callee, scope.view)
-        self._findings.doubts(routine.doubt)
+        routine = self.catalogue.routine(callee, scope.view)
+        self.findings.doubts(routine.doubt)
         return routine
 
     def _unresolved(self) -> Value:
         """The server will most likely reject the name. If it does not, the name could mean anything in reach."""
-        kinds = frozenset(self._findings.involved)
+        kinds = frozenset(self.findings.involved)
         return Value(kinds, derived=bool(kinds))
 
     def _reference(self, reference: ir.Reference, scope: Scope) -> Value:
@@ -184,13 +184,13 @@ class Expressions:
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
         self._apply(ir.Callee("type", (name,)), [row], scope)
         call = ir.Call((ir.Reference(()),), ir.Callee("notation", (name,)))
-        if row.kinds and row.fields is None and not scope.views and failing.may_fail(self._catalogue.safe, call, [row]):
-            self._findings.condition(row, f"whether {name} fails")
-        return self._findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
+        if row.kinds and row.fields is None and not scope.views and failing.may_fail(self.catalogue.safe, call, [row]):
+            self.findings.condition(row, f"whether {name} fails")
+        return self.findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
 
     def _subquery(self, subquery: ir.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
-        shape = self._query(subquery.query, inside)
+        shape = self.query(subquery.query, inside)
         if subquery.mode == "exists":
             return Value()
         if subquery.mode == "array":
@@ -201,16 +201,16 @@ class Expressions:
         routine = self.routine(callee, scope)
         result = computed(arguments)
         if callee and routine.returns_set:
-            self._findings.condition(result, f"the number of rows from {callee.name[-1]}")
+            self.findings.condition(result, f"the number of rows from {callee.name[-1]}")
         elif callee and routine.tests:
-            self._findings.condition(result, f"what {callee.name[-1]} does")
+            self.findings.condition(result, f"what {callee.name[-1]} does")
             if callee.kind != "type":
-                self._findings.acts = callee.name[-1]
+                self.findings.acts = callee.name[-1]
         scalar = routine.outputs == ("",) or (routine.follows and all(each.scalar for each in arguments))
         return replace(result, scalar=scalar), routine
 
     def _call(self, call: ir.Call, scope: Scope) -> Value:
-        findings = self._findings
+        findings = self.findings
         if call.role == "row":
             row = beside([self._item(ir.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
             return replace(row.row(), fixed=all(value.fixed for value in row.values))
@@ -223,18 +223,18 @@ class Expressions:
         name = failing.name_of(call.callee)
         if call.callee and call.callee.kind in ("function", "notation") and not routine.builtin and not scope.views:
             findings.hand_over(arguments, name)
-        is_json = name in self._catalogue.safe.documents
+        is_json = name in self.catalogue.safe.documents
         is_json = is_json or (call.role == "coalesce" and any(each.is_json or each.paths for each in arguments))
         if result.nulls or is_json:
             result = replace(result, nulls=_nulls(call, name, arguments), is_json=is_json)
-        if call.callee and name not in self._catalogue.safe.always:
+        if call.callee and name not in self.catalogue.safe.always:
             result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
             findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)
-        if result.kinds and not scope.views and failing.may_fail(self._catalogue.safe, call, arguments):
+        if result.kinds and not scope.views and failing.may_fail(self.catalogue.safe, call, arguments):
             findings.condition(result, f"whether {name or 'an expression'} fails")
         if call.role == "text" and routine.builtin:
             only = arguments[0]
@@ -250,7 +250,7 @@ class Expressions:
             order += scope.windows[base].order
             base = scope.windows[base].base
         for key in (*window.keys, *window.order):
-            self._findings.key(self.value(key, scope), "a window's PARTITION BY or ORDER BY")
+            self.findings.key(self.value(key, scope), "a window's PARTITION BY or ORDER BY")
         for bound in (*window.offsets, *(order if window.measured else ())):
             self.condition(bound, scope, "a window's frame")
 

@@ -60,11 +60,10 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         columns, confined = None, frozenset()
         findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
     pairs = findings.pairs()
-    for pair in (
-        pair for pair in pairs if pair.verb in ("truncate", "drop") and pair.object not in findings.without_rows
-    ):
-        write = Write(pair.object, (), how="empty", table=pair.object.rpartition(".")[2])
-        findings.store(Stored(replace(write, how="drop") if pair.verb == "drop" else write))
+    for pair in pairs:
+        if pair.verb in ("truncate", "drop") and pair.object not in findings.without_rows:
+            write = Write(pair.object, (), how="empty", table=pair.object.rpartition(".")[2])
+            findings.store(Stored(replace(write, how="drop") if pair.verb == "drop" else write))
     if findings.doubt:
         findings.store(ANYTHING)
     return Lineage(

@@ -12,13 +12,16 @@ from protocols.sql.scope import Binding, Range, Scope, Shape, beside, blur
 from protocols.sql.values import Value, either
 from protocols.sql.writes import Writes, equalities, varies
 
+# As `ir.Select.locks`.
+_Locks = tuple[str, ...] | None
+
 
 class Queries:
     def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
         self._findings = findings
         self.expressions = Expressions(catalogue, findings, self.query, step)
-        self.relations = Relations(catalogue, findings, self.query, self.expressions.value)
-        self._writes = Writes(findings, self.expressions, self.relations, self.query, self._sources, catalogue.quote)
+        self.relations = Relations(self.expressions)
+        self._writes = Writes(self.expressions, self._sources)
 
     def query(self, query: ir.Query, scope: Scope) -> Shape:
         self._findings.spend()
@@ -150,16 +153,14 @@ class Queries:
                 return blur([shape.rest, self.expressions.value(key, scope)])
         return self.expressions.value(key, scope)
 
-    def _sources(self, sources: Sequence[ir.Source], scope: Scope, locks: tuple[str, ...] | None) -> list[Range]:
+    def _sources(self, sources: Sequence[ir.Source], scope: Scope, locks: _Locks = None) -> list[Range]:
         ranges: list[Range] = []
         for source in sources:
             self._findings.spend(len(ranges))
             ranges += self._source(source, scope, ranges, locks)
         return ranges
 
-    def _source(
-        self, source: ir.Source, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None
-    ) -> list[Range]:
+    def _source(self, source: ir.Source, scope: Scope, before: Sequence[Range], locks: _Locks) -> list[Range]:
         if isinstance(source, ir.Join):
             return self._join(source, scope, before, locks)
         name = source.alias.name or (source.name[-1] if isinstance(source, ir.Table) else None)
@@ -173,9 +174,8 @@ class Queries:
                     return [Range(name, self._common(binding).renamed(source.alias.columns))]
                 return [self.relations.open(source, scope)[1]]
             case ir.Derived(query, alias, lateral):
-                return [
-                    Range(name, self.query(query, scope.inner(before) if lateral else scope).renamed(alias.columns))
-                ]
+                shape = self.query(query, scope.inner(before) if lateral else scope)
+                return [Range(name, shape.renamed(alias.columns))]
             case ir.Functions(functions, alias, numbered):
                 label = name if len(functions) == 1 else None
                 shapes = [self._function(each, label, scope.inner(before)) for each in functions]
@@ -192,7 +192,7 @@ class Queries:
         column = replace(blur([value]), scalar=value.scalar)
         return Shape(tuple((name or alias or function.name, column) for name in names))
 
-    def _join(self, join: ir.Join, scope: Scope, before: Sequence[Range], locks: tuple[str, ...] | None) -> list[Range]:
+    def _join(self, join: ir.Join, scope: Scope, before: Sequence[Range], locks: _Locks) -> list[Range]:
         lefts = self._source(join.left, scope, before, locks)
         rights = self._source(join.right, scope, [*before, *lefts], locks)
         left, right = lefts[-1].shape, rights[-1].shape

@@ -1,32 +1,24 @@
 """The values in a relation's columns: from the masks on it and its family, and from what it is a view of."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from protocols.sql import ir
+from protocols.sql.expressions import Expressions
 from protocols.sql.findings import Findings
-from protocols.sql.schema import Catalogue, Relation
+from protocols.sql.schema import Relation
 from protocols.sql.scope import Range, Scope, Shape, blur
 from protocols.sql.values import Value, computed, stored
 
 
 class Relations:
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        findings: Findings,
-        query: Callable[[ir.Query, Scope], Shape],
-        value: Callable[[ir.Expression, Scope], Value],
-    ) -> None:
-        self._catalogue = catalogue
-        self._findings = findings
-        self._query = query
-        self._value = value
+    def __init__(self, expressions: Expressions) -> None:
+        self._expressions = expressions
+        self._findings = expressions.findings
 
     def open(self, table: ir.Table, scope: Scope) -> tuple[Relation, Range]:
         """Notes that the scope's verbs are done to a table, and returns its columns."""
         findings = self._findings
-        relation = self._catalogue.relation(table.name, scope.view)
+        relation = self._expressions.catalogue.relation(table.name, scope.view)
         findings.doubts(relation.doubt)
         findings.opened[relation.object] += 1
         if relation.side_door:
@@ -90,7 +82,7 @@ class Relations:
         # The value is stored, so reading it calls nothing.
         findings = self._findings
         before = findings.doubt, findings.leak, findings.computes
-        value = self._value(expression, row)
+        value = self._expressions.value(expression, row)
         findings.doubt, findings.leak, findings.computes = before
         return value
 
@@ -100,7 +92,7 @@ class Relations:
         if any(view.object == relation.object for view in inside.views[:-1]):
             self._findings.doubts(f"the view {relation.object} is defined by itself")
             return None
-        return self._query(relation.definition, inside)
+        return self._expressions.query(relation.definition, inside)
 
 
 def _named(findings: Findings, relation: Relation) -> bool:

@@ -2,9 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Literal, Protocol
 
 from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
+
+NOT_HARMLESS = (
+    "is not known to be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
+    "target's `harmless` list can name more"
+)
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,11 @@ class Routine:
     outputs: tuple[str, ...] | None = None
     # Its result is a row only if an argument is.
     follows: bool = False
+
+
+def is_vouched_for(schema: str | None, name: str | None, patterns: Sequence[str]) -> bool:
+    """Whether a routine is on the target's `harmless` list."""
+    return any(fnmatchcase(f"{schema}.{name}" if "." in pattern else name or "", pattern) for pattern in patterns)
 
 
 class Catalogue(Protocol):

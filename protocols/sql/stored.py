@@ -35,11 +35,9 @@ class Stored:
             filled = (arguments[part][side] for part in parts if isinstance(part, Parameter) and part in arguments)
             return frozenset[Part](part for part in parts if isinstance(part, Constant)).union(*filled)
 
-        return (
-            self
-            if self.parts is None
-            else Stored(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
-        )
+        if self.parts is None:
+            return self
+        return Stored(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
 
 
 # Of a statement that is not understood, or that does not say which columns its values are for.

@@ -95,7 +95,7 @@ def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
         if ended and position < len(keys):
             return computed([value])
         kinds |= ended
-        paths = {path for path in matched if path[0]} | (paths if _may_be_index(key) else set())
+        paths = {path for path in matched if path[0]} | (paths if may_be_index(key) else set())
     inner = Value(frozenset(kinds), frozenset(paths), origins=value.origins, inputs=value.inputs, fixed=value.fixed)
     inner = replace(inner, risky=value.risky, nulls=value.nulls)
     return computed([inner]) if paths and (as_text or kinds) else inner
@@ -108,7 +108,7 @@ def keyed(fields: FieldMasks, value: Value, key: str) -> Value:
     return replace(value, kinds=value.all_kinds | kinds, paths=frozenset(), fixed=False) if kinds else value
 
 
-def _may_be_index(key: str) -> bool:
+def may_be_index(key: str) -> bool:
     return key.strip().lstrip("+-").isdigit()
 
 

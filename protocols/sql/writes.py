@@ -7,7 +7,6 @@ from protocols.contract import Column, Write
 from protocols.sql import ir
 from protocols.sql.assignments import Assignments, Destination, How, only_value
 from protocols.sql.expressions import Expressions
-from protocols.sql.findings import Findings
 from protocols.sql.relations import Relations
 from protocols.sql.schema import Relation
 from protocols.sql.scope import Range, Scope, Shape
@@ -30,19 +29,11 @@ def varies(condition: ir.Expression | None) -> bool:
 
 
 class Writes:
-    def __init__(
-        self,
-        findings: Findings,
-        expressions: Expressions,
-        relations: Relations,
-        query: Callable[[ir.Query, Scope], Shape],
-        sources: Callable[[Sequence[ir.Source], Scope, None], list[Range]],
-        quote: str,
-    ) -> None:
-        self._findings = findings
+    def __init__(self, expressions: Expressions, sources: Callable[[Sequence[ir.Source], Scope], list[Range]]) -> None:
         self._expressions = expressions
-        self._relations = relations
-        self._assignments = Assignments(findings, expressions, query, quote)
+        self._findings = expressions.findings
+        self._relations = Relations(expressions)
+        self._assignments = Assignments(expressions)
         self._sources = sources
 
     def write(self, write: ir.Write, scope: Scope) -> Shape:
@@ -51,7 +42,7 @@ class Writes:
         filtered = varies(write.where) or any(change.sees == "conflict" for change in write.changes)
         verbs = tuple(dict.fromkeys(change.verb for change in write.changes if change.verb)) or ("select",)
         relation, target = self._relations.open(write.target, replace(scope, verbs=verbs, filtered=filtered))
-        sources = self._sources(write.sources, replace(scope, filtered=filtered), None)
+        sources = self._sources(write.sources, replace(scope, filtered=filtered))
         both = scope.inner([*sources, target] if write.target_last else [target, *sources])
         expressions.condition(write.where, both, "WHERE")
         for compared in write.conflict:

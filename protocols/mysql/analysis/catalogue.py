@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from typing import Literal, TypeVar
 
@@ -18,7 +17,7 @@ from protocols.mysql.analysis.tokens import Dialect, Unclear
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue
 from protocols.sql.lineage import Lineage, follow
-from protocols.sql.schema import Attribute, Relation, Routine
+from protocols.sql.schema import NOT_HARMLESS, Attribute, Relation, Routine, is_vouched_for
 
 T = TypeVar("T")
 # A "relation", or a database's "functions" or "tables"; then the database, and a relation's name.
@@ -116,7 +115,7 @@ class Reading(LazyCatalogue):
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = await compute(self.inline, partial(follow, script, self, fields))
-        return lineage if self.facts is None else lineage.doubted(self._shadowing(self.notes))
+        return lineage if self.facts is None else lineage.doubted(self._shadowing())
 
     def is_complete(self) -> bool:
         return not self.wanted
@@ -143,12 +142,12 @@ class Reading(LazyCatalogue):
     def created(self, name: ir.Name) -> Relation:
         return Relation(name[0] if len(name) > 1 else self.around.database, name[-1])
 
-    def _shadowing(self, notes: Notes) -> str | None:
+    def _shadowing(self) -> str | None:
         """Servers differ on what a name in a nested or recursive WITH hides, and on whether a database's name
         before an alias skips it."""
-        if both := notes.placed & notes.aliases:
+        if both := self.notes.placed & self.notes.aliases:
             return f"{min(both)} is an alias, so write its columns without a database's name"
-        for name, count in Counter(notes.common if notes.tangled else ()).items():
+        for name, count in Counter(self.notes.common if self.notes.tangled else ()).items():
             if count > 1 or name in self.unqualified or self._relation((name,), None).columns:
                 return f"servers differ on where WITH makes {name} visible; give each thing a name of its own"
         return None
@@ -174,9 +173,8 @@ class Reading(LazyCatalogue):
             return replace(relation, doubt=doubt) if doubt else Relation(schema, table, kind="temporary")
         self.opens = self.opens or (relation.kind == "table" and bool(rows))
         if view and not rows and self.facts is not None:
-            return replace(
-                relation, doubt=f"the view {view.object} reads {relation.object}, which the login cannot see"
-            )
+            doubt = f"the view {view.object} reads {relation.object}, which the login cannot see"
+            return replace(relation, doubt=doubt)
         return relation
 
     def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
@@ -191,13 +189,10 @@ class Reading(LazyCatalogue):
             stored = self._rows(("functions", schema, "")) if schema else ()
             if all(skeleton(row[1]) != name for row in stored):
                 return Routine(builtin=True, tests=bool(functions.TESTING.fullmatch(name)), outputs=("",))
-        if any(fnmatchcase(f"{schema}.{name}" if "." in each else name, each) for each in self.around.vouched):
+        if is_vouched_for(schema, name, self.around.vouched):
             return Routine(outputs=("",))
-        return Routine(
-            f"the {'function' if callee.kind == 'function' else 'procedure'} {'.'.join(callee.name)} is not known to "
-            "be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
-            "target's `harmless` list can name more"
-        )
+        what = "function" if callee.kind == "function" else "procedure"
+        return Routine(f"the {what} {'.'.join(callee.name)} {NOT_HARMLESS}")
 
     def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
         return [f"{cascade.name[-1]}.{row[1]}" for row in self._rows(("tables", cascade.name[-1], ""))]
@@ -223,7 +218,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
     columns = tuple(
         Attribute(
             name.lower(),
-            "json" if kind == "json" or f"json_valid(`{name.lower()}`)" in checks else _form(kind),
+            "json" if f"json_valid(`{name.lower()}`)" in checks else _form(kind),
             scalar=True,
             generated=_generated(source, notes) if source else None,
             quotes=system and bool(_QUOTING.fullmatch(f"{table}.{name}".lower())),
@@ -252,8 +247,8 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
     return relation, frozenset(notes.columns).union(column.name for column in columns)
 
 
-def _form(kind: str) -> Literal["text", "other"]:
-    return "text" if _TEXT.fullmatch(kind) else "other"
+def _form(kind: str) -> Literal["json", "text", "other"]:
+    return "json" if kind == "json" else "text" if _TEXT.fullmatch(kind) else "other"
 
 
 def _query(text: str, notes: Notes, what: str) -> ir.Query:

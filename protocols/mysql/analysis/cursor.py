@@ -95,10 +95,7 @@ class Cursor:
         name = self.dotted()
         if len(name) > 2:
             raise Unclear("a table's name has too many parts")
-        return self.folded(name)
-
-    def folded(self, name: ir.Name) -> ir.Name:
-        return tuple(part.lower() for part in name) if self.dialect.folds_tables else name
+        return self.dialect.folded(name)
 
     def until(self, *phrases: str) -> "Cursor":
         """All up to one of these that is outside brackets, or to the end."""

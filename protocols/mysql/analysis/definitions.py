@@ -70,9 +70,8 @@ class Definitions:
             yield from (ir.Effect(verb, (part.word(),), "plain") for part in cursor.parts())
         else:
             yield ir.Effect(verb, cursor.dotted() if kind in _PROGRAMS else ("",), "plain")
-            raise Unclear(
-                "a stored program may do anything" if kind in _PROGRAMS else "its effects cannot be worked out"
-            )
+            why = "a stored program may do anything" if kind in _PROGRAMS else "its effects cannot be worked out"
+            raise Unclear(why)
 
     def _table(self, name: ir.Name, cursor: Cursor) -> Steps:
         if cursor.take("LIKE", "( LIKE"):

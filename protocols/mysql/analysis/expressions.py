@@ -1,6 +1,5 @@
 """MySQL's expressions in the neutral form."""
 
-import json
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +9,7 @@ from protocols.mysql.analysis.functions import UNIVERSAL
 from protocols.mysql.analysis.tokens import Dialect, Token, Unclear, value
 from protocols.mysql.analysis.tree import Node
 from protocols.sql import ir
-from protocols.sql.edits import path_of
+from protocols.sql.edits import object_keys, path_of
 
 QUERIES = ("Select", "Union", "Intersect", "Except", "Subquery")
 # Stands for the warnings and errors that the session's last statement left.
@@ -125,8 +124,7 @@ class Expressions:
         return name
 
     def table(self, *nodes: Node | None) -> ir.Name:
-        names = (self.name(node) for node in nodes if node)
-        return tuple(name.lower() if self._notes.dialect.folds_tables else name for name in names)
+        return self._notes.dialect.folded(self.name(node) for node in nodes if node)
 
     def each(self, nodes: Iterable[Node | None]) -> tuple[ir.Expression, ...]:
         return tuple(self.read(node) for node in nodes if node)
@@ -289,11 +287,11 @@ class Expressions:
                 edits = (ir.Edit(self._keys(nodes[at - 1]), at, at - 1) for at in range(2, len(arguments), 2))
                 return replace(call, edits=tuple(edits))
             case "json_remove", _:
-                return replace(
-                    call, edits=tuple(ir.Edit(self._keys(nodes[at]), path=at) for at in range(1, len(nodes)))
-                )
+                edits = (ir.Edit(self._keys(nodes[at]), path=at) for at in range(1, len(nodes)))
+                return replace(call, edits=tuple(edits))
             case "json_merge_patch" | "json_merge_preserve" | "json_merge", _:
-                edits = (ir.Edit((), at, deep=True, within=self._object(nodes[at])) for at in range(1, len(arguments)))
+                patches = enumerate(map(self._string, nodes[1 : len(arguments)]), 1)
+                edits = (ir.Edit((), at, deep=True, within=object_keys(patch)) for at, patch in patches)
                 return replace(call, edits=tuple(edits))
         return call
 
@@ -302,25 +300,16 @@ class Expressions:
         if node.kind != "Literal":
             return None
         place = int(node["this"])
-        if self._tokens[place].kind != "string" or any(
-            each.kind == "string" for each in self._tokens[place + 1 : place + 2]
-        ):
+        token, *following = self._tokens[place : place + 2]
+        if token.kind != "string" or any(each.kind == "string" for each in following):
             return None
-        text = value(self._tokens[place], self._notes.dialect)
+        text = value(token, self._notes.dialect)
         return text if text.isascii() or (self._notes.dialect.utf8 and text.isprintable()) else None
 
     def _keys(self, node: Node) -> tuple[str, ...] | None:
         """Of a JSON path that names one place below the top."""
         path = self._string(node) or ""
         return path_of(path) if path.startswith("$") else None
-
-    def _object(self, node: Node) -> tuple[str, ...] | None:
-        """The keys of a JSON object that is written out."""
-        try:
-            document = json.loads(self._string(node) or "")
-        except (ValueError, RecursionError):
-            return None
-        return tuple(document) if isinstance(document, dict) else None
 
 
 def is_position(key: ir.Expression) -> bool:

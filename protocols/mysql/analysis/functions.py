@@ -35,13 +35,11 @@ _OTHERS = """
 """
 BUILT_IN = frozenset((_SURE + _OTHERS).split())
 # Every server has these, so written bare and with no space before the bracket they cannot mean a stored function.
-UNIVERSAL = frozenset(
-    re.findall(
-        r"\w+",
-        "count min max sum avg concat concat_ws coalesce ifnull nullif lower upper length char_length trim left right "
-        "substr substring reverse replace round abs now cast convert group_concat date year month day",
-    )
-)
+_UNIVERSAL = """
+    count min max sum avg concat concat_ws coalesce ifnull nullif lower upper length char_length trim left right substr
+    substring reverse replace round abs now cast convert group_concat date year month day
+"""
+UNIVERSAL = frozenset(_UNIVERSAL.split())
 # What they do with an argument can be timed, or seen afterwards.
 TESTING = re.compile(r"sleep|benchmark|release_(all_)?locks?")
 

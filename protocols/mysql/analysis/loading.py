@@ -5,7 +5,7 @@ from dataclasses import replace
 from protocols.mysql.analysis.cursor import Cursor
 from protocols.mysql.analysis.expressions import Notes, select
 from protocols.mysql.analysis.tokens import Token, data
-from protocols.mysql.analysis.writes import ON_CONFLICT, column, settings_in
+from protocols.mysql.analysis.writes import REPLACING, column, settings_in
 from protocols.sql import ir
 from protocols.sql.delimited import Format
 
@@ -34,10 +34,7 @@ def load(cursor: Cursor, notes: Notes) -> tuple[ir.Script, Format | None]:
     fields = _fields(listed, notes) if listed else [ir.Assignment(None, None)]
     computed = [each for _, each in settings_in(cursor, notes)] if cursor.take("SET") else []
     cursor.finish()
-    changes = (
-        ir.Change("insert", (*fields, *computed), loads=True),
-        *((ir.Change("delete"), ON_CONFLICT) * replacing),
-    )
+    changes = (ir.Change("insert", (*fields, *computed), loads=True), *(REPLACING if replacing else ()))
     script = ir.Script((ir.Effect("upload", name),), ir.Query(ir.Write(ir.Table(name), changes)))
     return script, None if is_xml or not (format.delimiter and format.terminator) else format
 

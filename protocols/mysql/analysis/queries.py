@@ -75,7 +75,13 @@ class _Translator:
         if node.kind == "Select":
             result = ir.Query(self._select(node), common, recursive, order, limits)
         elif node.kind == "Subquery":
-            result = self._bracketed(self.query(bare(node["this"])), common, recursive, order, limits)
+            inner = self.query(bare(node["this"]))
+            if common and inner.common:
+                raise Unclear("one WITH directly follows another")
+            # An ORDER BY after the brackets may still name the columns of the tables inside them.
+            inner = replace(inner, order=inner.order + order, limits=inner.limits + limits)
+            inner = replace(inner, bracketed=True) if order else inner
+            result = replace(inner, common=common, recursive=recursive) if common else inner
         else:
             operation: Literal["UNION ALL", "UNION", "INTERSECT", "EXCEPT"] = "EXCEPT"
             if node.kind != "Except":
@@ -84,21 +90,6 @@ class _Translator:
             result = ir.Query(body, common, recursive, order, limits)
         expressions.windows = outer
         return result
-
-    def _bracketed(
-        self,
-        inner: ir.Query,
-        common: tuple[ir.Common, ...],
-        recursive: bool,
-        order: tuple[ir.Expression | int, ...],
-        limits: tuple[ir.Expression, ...],
-    ) -> ir.Query:
-        # An ORDER BY after the brackets may still name the columns of the tables inside them.
-        inner = replace(inner, order=inner.order + order, limits=inner.limits + limits)
-        inner = replace(inner, bracketed=True) if order else inner
-        if common and inner.common:
-            raise Unclear("one WITH directly follows another")
-        return replace(inner, common=common, recursive=recursive) if common else inner
 
     def _common(self, node: Node) -> ir.Common:
         alias = self._alias(node["alias"], ranged=False)
@@ -147,7 +138,8 @@ class _Translator:
         sources, open_ended = [self._source(first)], False
         for join in joins:
             left, right = sources[-1], self._source(join["this"])
-            using = tuple(self.expressions.column(_identifier(each)) for each in join.each("using"))
+            shared = (each["this"] if each.kind == "Column" else each for each in join.each("using"))
+            using = tuple(self.expressions.column(name) for name in shared)
             natural, on = bool(join["method"]), self.expressions.read(join["on"]) if join["on"] else None
             if not (join["kind"] or join["side"] or natural or using or on):
                 sources.append(right)
@@ -157,7 +149,7 @@ class _Translator:
                 raise Unclear("servers differ on what USING or NATURAL joins after a JOIN with no condition")
             if natural and (self._notes.common or _has_derived(left) or _has_derived(right)):
                 raise Unclear("NATURAL JOIN goes by names that the server makes up for a subquery; use USING")
-            if join["side"] == "RIGHT" and any(_is_lateral(each) for each in (*_leaves(left), *_leaves(right))):
+            if join["side"] == "RIGHT" and any(_is_lateral(each) for each in (*leaves(left), *leaves(right))):
                 raise Unclear("RIGHT JOIN changes which tables LATERAL can see; use LEFT JOIN")
             open_ended = open_ended or not (on or using or natural)
             if join["side"] == "RIGHT" and (using or natural):
@@ -187,17 +179,12 @@ class _Translator:
         return ir.Derived(self.query(inner), self._alias(node["alias"]))
 
 
-def _identifier(node: Node) -> Node:
-    inner: Node = node["this"] if node.kind == "Column" else node
-    return inner
-
-
-def _leaves(source: ir.Source) -> list[ir.Source]:
-    return [*_leaves(source.left), *_leaves(source.right)] if isinstance(source, ir.Join) else [source]
+def leaves(source: ir.Source) -> list[ir.Source]:
+    return [*leaves(source.left), *leaves(source.right)] if isinstance(source, ir.Join) else [source]
 
 
 def _has_derived(source: ir.Source) -> bool:
-    return not all(isinstance(each, ir.Table) for each in _leaves(source))
+    return not all(isinstance(each, ir.Table) for each in leaves(source))
 
 
 def _is_lateral(source: ir.Source) -> bool:

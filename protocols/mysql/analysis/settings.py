@@ -132,9 +132,8 @@ class Settings:
             return None
         if function == "CONCAT (":
             return "".join(texts)
-        return (
-            texts[0].replace(texts[1], "") if texts[2:] == [""] and _REMOVABLE.fullmatch(texts[1].strip(",")) else None
-        )
+        removes = texts[2:] == [""] and _REMOVABLE.fullmatch(texts[1].strip(","))
+        return texts[0].replace(texts[1], "") if removes else None
 
     def _steps(self, name: str, cursor: Cursor) -> Iterator[ir.Step]:
         if name.startswith("@@") and "." in name:

@@ -31,6 +31,10 @@ class Dialect:
     # Whether the server decodes it as the bastion does.
     utf8: bool = True
 
+    def folded(self, name: Iterable[str]) -> tuple[str, ...]:
+        """The parts of a table's name, in the case in which the server compares them."""
+        return tuple(map(str.lower, name) if self.folds_tables else name)
+
 
 class Token(NamedTuple):
     # One of LITERALS, or word, name (quoted), variable, parameter, sign, skipped or odd. A "mark" opens or

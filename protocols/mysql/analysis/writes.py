@@ -13,6 +13,7 @@ from protocols.sql import ir
 _UPSERT = "ON DUPLICATE KEY UPDATE"
 # A change that is made only to the rows that are in the way.
 ON_CONFLICT = ir.Change(None, sees="conflict")
+REPLACING = (ir.Change("delete"), ON_CONFLICT)
 
 Setting = tuple[ir.Name, ir.Assignment]
 
@@ -40,7 +41,7 @@ def insert(cursor: Cursor, notes: Notes) -> ir.Script:
     change, alias = _inserted(cursor.until(_UPSERT, "RETURNING"), columns, notes)
     # The servers keep the query's WITH in scope for the clauses after it.
     notes.tangled |= bool(cursor)
-    changes = [change, *((ir.Change("delete"), ON_CONFLICT) if replacing else ())]
+    changes = [change, *(REPLACING if replacing else ())]
     conflict: tuple[ir.Expression, ...] = ()
     if cursor.take(_UPSERT):
         clause = cursor.until("RETURNING")
@@ -85,8 +86,8 @@ def settings_in(cursor: Cursor, notes: Notes, inserted: str | None = None) -> It
         *qualifier, name = part.dotted()
         part.need("=", ":=")
         value = select(queries.expression(part, notes, inserted))
-        notes.ranges.update(part.folded(tuple(qualifier))[-1:])
-        yield part.folded(tuple(qualifier)), ir.Assignment((column(name, notes),), value)
+        notes.ranges.update(notes.dialect.folded(qualifier)[-1:])
+        yield notes.dialect.folded(qualifier), ir.Assignment((column(name, notes),), value)
 
 
 def _returning(cursor: Cursor, notes: Notes) -> tuple[ir.Item, ...]:
@@ -129,7 +130,7 @@ def delete(cursor: Cursor, notes: Notes) -> ir.Script:
     if cursor.take("USING"):
         named, tables = tables, cursor.until(*ends)
     body, order = _rows(tables.rest(), cursor.until("RETURNING").rest(), notes)
-    qualifiers = [part.folded(tuple(each for each in part.dotted() if each != "*")) for part in named.parts()] or [()]
+    qualifiers = [notes.dialect.folded(each for each in part.dotted() if each != "*") for part in named.parts()] or [()]
     change, returning = ir.Change("delete", where=order), _returning(cursor, notes)
     targets = [table for qualifier in qualifiers for table in _targets(body.sources, qualifier)]
     return _together([replace(_write(table, change, body), returning=returning) for table in targets])
@@ -147,14 +148,9 @@ def _label(table: ir.Table) -> str:
     return table.alias.name or table.name[-1]
 
 
-def _tables(source: ir.Source) -> list[ir.Table]:
-    if isinstance(source, ir.Join):
-        return _tables(source.left) + _tables(source.right)
-    return [source] if isinstance(source, ir.Table) else []
-
-
 def _targets(sources: Sequence[ir.Source], qualifier: ir.Name) -> list[ir.Table]:
-    found = [table for source in sources for table in _tables(source) if qualifier[-1:] in ((), (_label(table),))]
+    tables = (each for source in sources for each in queries.leaves(source) if isinstance(each, ir.Table))
+    found = [table for table in tables if qualifier[-1:] in ((), (_label(table),))]
     if not found:
         raise Unclear("it changes something that is not one of its tables")
     return found

@@ -9,11 +9,10 @@ from typing import Any
 
 from protocols.contract import FieldMasks
 from protocols.postgres.analysis import lookups
-from protocols.postgres.analysis.functions import Candidate, judge
+from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.analysis.queries import Translator
-from protocols.postgres.analysis.safe import SAFE
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
 from protocols.sql.lineage import Lineage, follow

@@ -1,9 +1,7 @@
 """The functions and operators that change some keys of a JSON document, and leave the rest where it is."""
 
-import json
-
 from protocols.postgres.analysis.tree import Node, literal, names, opened
-from protocols.sql.edits import path_of
+from protocols.sql.edits import object_keys, path_of
 from protocols.sql.ir import Edit
 
 
@@ -56,12 +54,8 @@ def _keys_of(node: Node) -> tuple[str, ...] | None:
     kind, body = opened(node)
     if kind == "FuncCall" and body["funcname"][-1]["String"]["sval"] == "jsonb_build_object":
         return _all([_string(each) for each in body.get("args", [])[::2]])
-    try:
-        # Most uses of the operator join texts, whose values should decide nothing.
-        document = json.loads(_string(node) or "") if _starts_an_object(node) else None
-    except (ValueError, RecursionError):
-        return None
-    return tuple(document) if isinstance(document, dict) else None
+    # Most uses of the operator join texts, whose values should decide nothing.
+    return object_keys(_string(node)) if _starts_an_object(node) else None
 
 
 def _starts_an_object(node: Node) -> bool:

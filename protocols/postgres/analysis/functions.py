@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from protocols.sql.ir import Callee
-from protocols.sql.schema import Routine
+from protocols.sql.schema import NOT_HARMLESS, Routine, Safe, is_vouched_for
 
 # The server's own functions are harmless unless they are volatile, with these exceptions each way.
 _REACHING = re.compile(
@@ -30,6 +29,27 @@ _EXTENSIONS = re.compile(
     r"vector|citext|hstore|pg_trgm|pgcrypto|uuid-ossp|ltree|unaccent|fuzzystrmatch|cube|earthdistance|intarray|isn"
     r"|seg|btree_gi(n|st)|tsm_system_(rows|time)"
 )
+
+# These cannot be made to fail for chosen values.
+_ALWAYS = frozenset(
+    """upper lower initcap casefold length char_length character_length octet_length bit_length ascii reverse md5
+    sha224 sha256 sha384 sha512 btrim ltrim rtrim concat concat_ws replace translate strpos position starts_with
+    quote_ident quote_literal quote_nullable to_json to_jsonb row_to_json array_to_json json_typeof jsonb_typeof
+    jsonb_pretty json_build_array jsonb_build_array array_to_string cardinality pg_typeof pg_column_size
+    count min max sum avg array_agg string_agg json_agg jsonb_agg bool_and bool_or every first_value last_value
+    rank dense_rank mode abs sign ceil ceiling floor and or not || = <> < <= > >= text varchar bpchar""".split()  # noqa: SIM905
+)
+_WITH_CONSTANTS = {
+    **dict.fromkeys(("left", "right", "lpad", "rpad", "split_part", "lag", "lead", "regexp_replace", "overlay"), 0),
+    **dict.fromkeys(("substr", "substring", "encode", "convert_to", "to_char", "round", "trunc", "array_length"), 0),
+    **dict.fromkeys(("extract", "date_part", "date_trunc", "format"), 1),
+}
+_OBJECTS = frozenset(f"json{b}_{name}" for b in ("", "b") for name in ("build_object", "object_agg"))
+_DOCUMENTS = _OBJECTS.union(
+    ("json", "jsonb", "to_json", "to_jsonb", "row_to_json", "array_to_json"),
+    (f"json{b}_{name}" for b in ("", "b") for name in ("agg", "build_array")),
+)
+SAFE = Safe(_ALWAYS, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)
 
 
 @dataclass(frozen=True)
@@ -59,20 +79,14 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
     name = callee.name[-1]
     if not candidates:
         # A type that does not exist, or a column mistaken for a function, is left for the server to report.
-        unknown = callee.kind in ("function", "operator") and not _vouched(callee.name[0], name, vouched)
+        unknown = callee.kind in ("function", "operator") and not is_vouched_for(callee.name[0], name, vouched)
         return Routine(f"there is no {callee.kind} {'.'.join(callee.name)}" if unknown else None)
     doubt = None
     for each in candidates:
-        if not _harmless(each, callee) and not _vouched(each.function_schema, each.function, vouched):
-            through = {
-                "operator": f", which the operator {name} may call,",
-                "type": f", which a cast to {name} may call,",
-            }
-            doubt = (
-                f"the function {each.function_schema}.{each.function}{through.get(callee.kind, '')} is not known to "
-                "be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
-                "target's `harmless` list can name more"
-            )
+        if not _harmless(each, callee) and not is_vouched_for(each.function_schema, each.function, vouched):
+            caller = {"operator": f"the operator {name}", "type": f"a cast to {name}"}.get(callee.kind)
+            through = f", which {caller} may call," if caller else ""
+            doubt = f"the function {each.function_schema}.{each.function}{through} {NOT_HARMLESS}"
     if name == "unnest":
         # The one for a tsvector has three columns, but `lookups` keeps a tsvector from counting as a scalar.
         candidates = [each for each in candidates if not (each.builtin and each.outputs)] or candidates
@@ -105,7 +119,3 @@ def _harmless(candidate: Candidate, callee: Callee) -> bool:
         return False
     pure = candidate.volatility == "i" and candidate.language in ("c", "internal")
     return pure or bool(_EXTENSIONS.fullmatch(candidate.extension))
-
-
-def _vouched(schema: str | None, name: str | None, patterns: Sequence[str]) -> bool:
-    return any(fnmatchcase(f"{schema}.{name}" if "." in pattern else name or "", pattern) for pattern in patterns)

@@ -38,9 +38,8 @@ def _label(node: Node) -> tuple[str | None, bool]:
             return _label(body["arg"])
         case "TypeCast" | "CaseExpr":
             inner = _label(body.get("arg" if kind == "TypeCast" else "defresult", {}))
-            return (
-                inner if inner[1] else (names(body["typeName"]["names"])[-1] if kind == "TypeCast" else "case", False)
-            )
+            weak = names(body["typeName"]["names"])[-1] if kind == "TypeCast" else "case"
+            return inner if inner[1] else (weak, False)
         case "A_Expr" if body["kind"] == "AEXPR_NULLIF":
             return "nullif", True
         case "SubLink" if body["subLinkType"] == "EXPR_SUBLINK":

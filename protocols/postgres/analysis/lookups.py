@@ -194,9 +194,8 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
         keys.setdefault(kind, []).append(_text(key))
     parts = []
     for kind, each in keys.items():
-        template, detail = {"name": (_NAME, _NAME_DETAIL), "relation": (_RELATION, _RELATION_DETAIL)}.get(
-            kind, (_ROUTINE, _ROUTINE_DETAIL)
-        )
+        templates = {"name": (_NAME, _NAME_DETAIL), "relation": (_RELATION, _RELATION_DETAIL)}
+        template, detail = templates.get(kind, (_ROUTINE, _ROUTINE_DETAIL))
         template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
         template = template.replace("{unseen}", _qualified(_UNSEEN) if kind == "function" else "false")
@@ -206,9 +205,8 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
 
 
 def dependents(verb: str, name: Sequence[str], *, schema: bool) -> str:
-    template = (
-        _EMPTIED if verb == "truncate" else _DROPPED.replace("{start}", _FROM_SCHEMA if schema else _FROM_RELATION)
-    )
+    dropped = _DROPPED.replace("{start}", _FROM_SCHEMA if schema else _FROM_RELATION)
+    template = _EMPTIED if verb == "truncate" else dropped
     return template.replace("{name}", _text(identifier(name)))
 
 
