@@ -11,8 +11,12 @@ CPF = b"529.982.247-25"
 SHELL = Action((Pair("shell"),), "shell", recorded=True, terminal=Terminal("xterm", 80, 24))
 
 
-def ending(inside, session):
-    inside.run(session.log.closing.wait())
+def ending(inside, session, permit):
+    async def finish():
+        permit.finish(Outcome("ok"))
+        await session.log.closing.wait()
+
+    inside.run(finish())
     found = map(json.loads, inside.verb(f"audit export --user {session.policy.login.user}")[1].splitlines())
     (end,) = (event for event in found if event["type"] == "action.end")
     return end
@@ -32,13 +36,15 @@ def test_a_shell_names_the_approver_of_a_reveal_that_began_while_it_was_open(ins
     permit = inside.run(session.begin(SHELL, Screen()))
     if spoke_before:
         assert CPF not in inside.run(permit.stream.feed(CPF + b"\r\n"))
-    request = inside.verb("request see-cpf --reason audit --no-wait", login)[1].split()[-1]
-    assert inside.verb(f"approve {request}", inside.login("dora", ("dba",)))[0] == 0
+    status, said = inside.verb("request see-cpf --no-wait --reason audit", login)
+    assert status == 0, said
+    request = said.split()[-1]
+    status, said = inside.verb(f"approve {request} --reason agreed", inside.login("dora", ("dba",)))
+    assert status == 0, said
     inside.run(inside.services.approvals.refresh())
     inside.gate.grants_changed(login.user)
     assert CPF in inside.run(permit.stream.feed(CPF + b"\r\n"))
-    permit.finish(Outcome("ok"))
-    end = ending(inside, session)
+    end = ending(inside, session, permit)
     assert (end["revealed"], end["grants"], end["approver"]) == ({"cpf": 1}, ["see-cpf"], ["dora"])
 
 
