@@ -9,34 +9,55 @@ unexport PYTHONDONTWRITEBYTECODE
 
 BIN := $(VENV)/bin
 OIDC := tests/harness/oidc
+PYTEST := $(BIN)/pytest --dist worksteal
+# Debian's packages install beside Python's, and the linters run beside both and beside the tests.
+TOGETHER := --no-print-directory --jobs 4
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: help demo test test-all heavy-servers pytest lint bench lock player demo-packages test-packages bench-packages
+.PHONY: help demo quick test test-slow test-all pytest-quick pytest pytest-slow heavy-servers lint bench lock player
+.PHONY: demo-packages test-packages slow-packages bench-packages
 
 help:
-	@echo "make demo    try Bastion on this machine"
-	@echo "make test    run the linters and every test (ARGS goes to pytest)"
-	@echo "make test-all  also test against the large servers (needs micromamba, and downloads gigabytes)"
-	@echo "make lint    run the linters alone"
-	@echo "make bench   compare with OpenSSH, PgBouncer and HAProxy (ARGS goes to the benchmarks)"
-	@echo "make lock    regenerate requirements/*.txt from pyproject.toml (needs uv)"
+	@echo "make demo       try Bastion on this machine"
+	@echo "make quick      run the linters and the tests that need no server (ARGS goes to pytest)"
+	@echo "make test       run the linters, and test every area against real servers"
+	@echo "make test-slow  run the other tests that Debian's packages can run (needs root)"
+	@echo "make test-all   run both, then the tests of the large servers (needs micromamba, and downloads gigabytes)"
+	@echo "make lint       run the linters alone"
+	@echo "make bench      compare with OpenSSH, PgBouncer and HAProxy (ARGS goes to the benchmarks)"
+	@echo "make lock       regenerate requirements/*.txt from pyproject.toml (needs uv)"
 
 demo: $(VENV)/.runtime
 	@etc/player/copy || echo "The player could not be fetched, so the console will offer transcripts and casts."
 	@$(BIN)/bastion demo $(ARGS)
 
-# Debian's packages install beside Python's, and the linters run beside the tests.
+quick:
+	@$(MAKE) $(TOGETHER) lint pytest-quick
+
 test:
-	@$(MAKE) --no-print-directory --jobs 2 lint pytest
+	@$(MAKE) $(TOGETHER) lint pytest
 
-pytest: $(VENV)/.dev $(OIDC)/node_modules/.package-lock.json player
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal -m "not heavy" $(ARGS)
+test-slow:
+	@$(MAKE) $(TOGETHER) pytest-slow
 
-# One process, so that each of the large servers starts once.
-test-all: test heavy-servers
+# The last run is one process, so that each of the large servers starts once.
+test-all:
+	@$(MAKE) --no-print-directory test
+	@$(MAKE) --no-print-directory test-slow
+	@$(MAKE) --no-print-directory heavy-servers
 	$(BIN)/pytest -m heavy $(ARGS)
 
-heavy-servers: $(VENV)/.dev | bench-packages
+# tests/conftest.py says what the marks mean.
+pytest-quick: $(VENV)/.compiled player
+	$(PYTEST) --numprocesses 2 -m "not server and not slow and not heavy" $(ARGS)
+
+pytest: $(VENV)/.compiled $(OIDC)/node_modules/.package-lock.json player
+	$(PYTEST) --numprocesses $(WORKERS) -m "not slow and not heavy" $(ARGS)
+
+pytest-slow: $(VENV)/.compiled $(OIDC)/node_modules/.package-lock.json player slow-packages
+	$(PYTEST) --numprocesses $(WORKERS) -m "slow and not heavy" $(ARGS)
+
+heavy-servers: $(VENV)/.dev | slow-packages
 	set -e; for script in etc/heavy/*; do PYTHON=$(PYTHON) $$script .heavy; done
 
 lint: $(VENV)/.dev
@@ -58,12 +79,12 @@ lock:
 player: | test-packages
 	@etc/player/copy
 
-demo-packages test-packages bench-packages:
-	@PYTHON=$(PYTHON) etc/install-packages $(@:-packages=)
+demo-packages test-packages slow-packages bench-packages:
+	@PYTHON=$(PYTHON) VENV=$(VENV) etc/install-packages $(@:-packages=)
 
 # One apt-get at a time.
 test-packages: | demo-packages
-bench-packages: | test-packages
+slow-packages bench-packages: | test-packages
 
 # The pip that comes with Python 3.11 takes twice as long over the rest.
 $(BIN)/pip: | demo-packages
@@ -72,8 +93,12 @@ $(BIN)/pip: | demo-packages
 
 $(VENV)/.runtime $(VENV)/.dev: $(VENV)/.%: requirements/%.txt pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-compile --require-hashes --requirement $<
-	$(BIN)/python -m compileall -qq -j 0 $(VENV)/lib
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+# Compiles what the tests import, once and not in each worker. The run that follows reports any error.
+$(VENV)/.compiled: $(VENV)/.dev
+	@$(BIN)/pytest --collect-only >/dev/null 2>&1 || true
 	@touch $@
 
 $(OIDC)/node_modules/.package-lock.json: $(OIDC)/package-lock.json | test-packages

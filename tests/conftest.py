@@ -1,9 +1,18 @@
-"""The harness as fixtures. Servers that keep no state between tests are shared within a worker."""
+"""The harness as fixtures. Servers that keep no state between tests are shared within a worker.
+
+make quick       no mark
+make test        those, and `server`, which is put on each test whose fixtures include `servers`
+make test-slow   `slow`: long tests of an area that `make test` still covers, and the cases that `sample` leaves
+make test-all    all those, and `heavy`, which is also put on each test whose fixtures include a large server
+"""
 
 import gc
+import hashlib
 import importlib
+import math
 import secrets
 import signal
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 
@@ -12,11 +21,14 @@ import pytest
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness.bastion import POLICY, USERS, Bastion  # noqa: E402
+from tests.harness.daemon import Daemon  # noqa: E402
 from tests.harness.forks import Forks  # noqa: E402
 from tests.harness.issuer import Issuer  # noqa: E402
 from tests.harness.postgres import Postgres  # noqa: E402
 from tests.harness.provider import Provider  # noqa: E402
 from tests.harness.sshd import Sshd  # noqa: E402
+
+LARGE_SERVERS = {"mysql84", "opensearch", "chroma", "llama", "kubernetes", "s3"}
 
 # A shell's background job ignores Ctrl-C, and so would every program that the tests start.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -33,21 +45,56 @@ def pytest_collection():
         gc.enable()
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "servers" in item.fixturenames:
+            item.add_marker("server")
+        if LARGE_SERVERS.intersection(item.fixturenames):
+            item.add_marker("heavy")
+    take_samples(items)
+
+
+def take_samples(items):
+    """Of each test that is marked `sample(N)`, one case in N stays in `make test`, and the others become `slow`.
+
+    At least one stays. The choice goes by a hash of the name, so it is the same in each run and differs between tests.
+    """
+    cases = defaultdict(list)
+    for item in items:
+        if (mark := item.get_closest_marker("sample")) and not any(map(item.get_closest_marker, ("slow", "heavy"))):
+            cases[item.parent, item.originalname, *mark.args].append(item)
+    for (_, _, every), each in cases.items():
+        each.sort(key=lambda item: hashlib.sha256(item.name.encode()).digest())
+        for item in each[math.ceil(len(each) / every) :]:
+            item.add_marker("slow")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    Daemon.allowed = any(map(item.get_closest_marker, ("server", "slow", "heavy")))
+
+
 @pytest.fixture(scope="session")
-def sshd(tmp_path_factory):
+def servers():
+    """Whatever starts a server asks for this, which keeps its tests out of `make quick`. Without it the start fails."""
+
+
+@pytest.fixture(scope="session")
+def sshd(tmp_path_factory, servers):
     with closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
         yield server
 
 
 @pytest.fixture
-def start_sshd(tmp_path_factory):
+def start_sshd(tmp_path_factory, servers):
     """Starts an sshd for this test alone, with these sshd_config settings."""
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings)))
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres(servers):
     """Shared: each test file makes databases of its own."""
     with closing(Postgres()) as server:
         yield server
@@ -67,14 +114,14 @@ def own_issuer():
 
 
 @pytest.fixture(scope="session")
-def provider(tmp_path_factory):
+def provider(tmp_path_factory, servers):
     """An OIDC provider whose ID tokens hold every claim."""
     with closing(Provider(tmp_path_factory.mktemp("provider"))) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def userinfo_provider(tmp_path_factory):
+def userinfo_provider(tmp_path_factory, servers):
     """An OIDC provider that tells groups only at its userinfo endpoint."""
     with closing(Provider(tmp_path_factory.mktemp("provider"), claims_at="userinfo")) as server:
         yield server
@@ -84,7 +131,7 @@ def _shared(module, name):
     """A server of `tests.harness` that is made with a folder. Its module may import a large client, so it waits."""
 
     @pytest.fixture(scope="session")
-    def server(tmp_path_factory):
+    def server(tmp_path_factory, servers):
         kind = getattr(importlib.import_module(f"tests.harness.{module}"), name)
         with closing(kind(tmp_path_factory.mktemp(module))) as made:
             yield made

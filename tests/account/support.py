@@ -8,15 +8,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import psycopg
 import pymysql
-from stdnum.br import cpf
 
 from tests.harness.people import listed
+from tests.harness.samples import cpfs
 from tests.harness.waiting import DEADLINE, until
 
-CPFS = [
-    next(cpf.format(number) for check in range(100) if cpf.is_valid(number := f"{base}{check:02}"))
-    for base in range(529982247, 529983447)
-]
+CPFS = cpfs(1200)
 SCHEMA = f"""
 create table customers (id int primary key, cpf varchar(20), profile json);
 create table marks (mark varchar(40), customer int, foreign key (customer) references customers (id){{}});

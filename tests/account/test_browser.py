@@ -10,6 +10,8 @@ from tests.account.support import CPFS, decided
 from tests.harness.browser import PHONE
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.slow
+
 DESK = {"width": 1280, "height": 900}
 SPILLS = "document.documentElement.scrollWidth > document.documentElement.clientWidth"
 

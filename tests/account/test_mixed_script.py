@@ -19,6 +19,8 @@ from tests.harness.console import rows_of
 from tests.harness.people import listed
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(2)
+
 DPO = "dpo@example.com"
 FATES = ("approved", "denied", "withdrawn")
 KINDS = [("read", None), ("write", None), ("fail", None), *itertools.product(("held", "bulk"), FATES)]

@@ -14,7 +14,7 @@ USERS = {"held": ["staff"], "leaver": ["staff"], "rita": ["security"]}
 
 
 @pytest.fixture(scope="module", params=as_parameters())
-def subject(request):
+def subject(request, servers):
     with closing(request.param(request.getfixturevalue)) as made:
         yield made
 
@@ -39,6 +39,7 @@ def bastion(bastions, subject, people):
         yield server
 
 
+@pytest.mark.sample(2)
 def test_a_held_action_reaches_the_target_only_once_it_is_approved(bastion, subject, people):
     approver, client = people.client(bastion, "dora"), bastion.user("held")
     for verb in ("deny", "approve"):

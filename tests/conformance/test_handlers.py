@@ -29,7 +29,7 @@ def policy(subject, users=("ana", "bruno")):
 
 
 @pytest.fixture(scope="module", params=as_parameters())
-def subject(request):
+def subject(request, servers):
     with closing(request.param(request.getfixturevalue)) as made:
         yield made
 
@@ -116,6 +116,7 @@ def test_a_failed_audit_write_stops_the_action(bastion, subject, ana, mark):
     assert subject.act(ana, mark).returncode == 0 and subject.reached(mark)
 
 
+@pytest.mark.sample(4)
 def test_a_stalled_reader_costs_bounded_memory(bastion, subject, ana):
     before = bastion.process.memory_info().rss
     reader = subject.flood(ana)
@@ -131,6 +132,7 @@ def test_a_stalled_reader_costs_bounded_memory(bastion, subject, ana):
     until(stalled, "the bastion to stop reading")
 
 
+@pytest.mark.sample(4)
 def test_losing_the_grant_ends_the_session(bastion, subject, ana):
     known = {event["session"] for event in bastion.events("action")}
     staying = subject.stay(ana)

@@ -6,9 +6,10 @@ import subprocess
 import pytest
 import yaml
 
-from tests.deploy.dockerfile import DEPLOY, ROOT
+from tests.deploy.dockerfile import DEPLOY
+from tests.harness.daemon import program
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 RULES = DEPLOY / "prometheus/alerts.yaml"
 # By alert: a series, and its values when all is well and when it is not.
 SERIES = {
@@ -41,5 +42,5 @@ def test_each_rule_fires_for_its_fault_alone(tmp_path):
     assert set(names) == set(SERIES)
     (tmp_path / "tests").write_text(json.dumps({"rule_files": [str(RULES)], "tests": list(map(case, [None, *names]))}))
     for words in (["check", "rules", RULES], ["test", "rules", tmp_path / "tests"]):
-        done = subprocess.run([ROOT / ".heavy/deploy/bin/promtool", *words], capture_output=True, text=True)
+        done = subprocess.run([program("promtool"), *words], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr

@@ -22,7 +22,6 @@ from tests.harness.bastion import POLICY, Bastion
 from tests.harness.daemon import Daemon, free_port, listening, program
 from tests.harness.waiting import DEADLINE, until
 
-pytestmark = pytest.mark.heavy
 CPF = "529.982.247-25"
 SOCKETS = Path("/tmp")
 FRONT = "172.30.90."
@@ -44,6 +43,7 @@ def model(folder):
     return json.loads(done.stdout)
 
 
+@pytest.mark.heavy
 def test_compose_takes_the_file_and_what_it_mounts_exists(folder):
     read = model(folder)
     services = read["services"].values()
@@ -90,6 +90,7 @@ class Node(Bastion):
             return False
 
 
+@pytest.mark.heavy
 def test_its_services_work_together(folder, issuer, sshd, postgres, forks, monkeypatch):
     services, net = model(folder)["services"], f"127.{random.randrange(16, 255)}.{random.randrange(255)}."
     at = {

@@ -20,7 +20,7 @@ from tests.harness.connector import Connector
 from tests.harness.daemon import free_port, program
 from tests.harness.waiting import DEADLINE, until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 SERVER, CONNECTOR = (dockerfile.DEPLOY / f"systemd/bastion{name}.service" for name in ("", "-connector"))
 CPF = "529.982.247-25"
 

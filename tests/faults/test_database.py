@@ -12,7 +12,7 @@ from tests.harness.sockets import Relay
 from tests.harness.waiting import DEADLINE, until
 
 
-@pytest.mark.parametrize("how", ["refuses", pytest.param("says nothing", marks=pytest.mark.heavy)])
+@pytest.mark.parametrize("how", ["refuses", pytest.param("says nothing", marks=pytest.mark.slow)])
 def test_a_database_that_is_out_of_reach(start_rigged, postgres, web, tmp_path, how):
     database = postgres.database()
 

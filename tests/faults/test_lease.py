@@ -5,6 +5,8 @@ import pytest
 from tests.faults.levers import echoed
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(3)
+
 
 @pytest.mark.parametrize("how", ["fails", "crashes", "hangs"])
 def test_logins_and_sessions_end_with_the_lease(bastion, ana, how):

@@ -14,7 +14,7 @@ from tests.harness.daemon import listening
 from tests.harness.waiting import DEADLINE, until
 
 # Each starts the server again. `audit/test_sealing.py` holds the same guards without one.
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -56,7 +56,7 @@ def test_a_silent_connection_is_probed(bastion, api):
     assert max(until(seconds_to_a_probe, "a keepalive timer", deadline=10)) <= 60
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_mysql_query_is_killed_and_its_write_is_not_made(start_bastion, mariadb):
     database = mariadb.database("create table scratch (id int)")
     grant = {"id": "all", "users": ["ana"], "targets": ["db"], "logins": ["app"], "verbs": ["read", "write", "opaque"]}

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 
 import psutil
 
@@ -27,8 +28,8 @@ def listening(port):
 
 
 def program(name):
-    path = shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin")
-    assert path, f"{name} is not installed: `make test` installs what the tests need"
+    path = shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:{sys.prefix}/bin")
+    assert path, f"{name} is not installed: `make test` and `make test-slow` install what their tests need"
     return path
 
 
@@ -40,7 +41,11 @@ def spawn(command, output, **options):
 class Daemon:
     """Starts `command` with its output in the file `log`, and returns once `ready()` holds."""
 
+    # False during a test that `make quick` would run.
+    allowed = True
+
     def __init__(self, command, log, ready, *, spawn=spawn, **options):
+        assert Daemon.allowed, "a test that starts a server must ask for the fixture `servers`, or for one that does"
         self.log = log
         with log.open("ab") as output:
             self.process = spawn(command, output, **options)

@@ -1,6 +1,7 @@
 """The process that `forks.py` asks for forks. It imports the server, and runs none of it."""
 
 import asyncio
+import atexit
 import gc
 import importlib
 import json
@@ -98,7 +99,22 @@ class Child:
         os.kill(self.pid, signal.SIGKILL)
 
 
+def leave(statuses):
+    """Ends a fork whose program has exited, after its threads and its own exit handlers.
+
+    The interpreter would next free every module, and so copy each page that the fork shares with the incubator. That
+    takes longer than most commands do.
+    """
+    if statuses:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(statuses[0])
+
+
 def main():
+    statuses = []
+    # Exit handlers run in reverse order, so this one is the last.
+    atexit.register(leave, statuses)
     gc.disable()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "DSA is deprecated")
@@ -113,10 +129,15 @@ def main():
         words = with_spare_keeper(words)
     if words:
         how, what, *sys.argv[1:] = words
-        if how == "-c":
-            exec(what, {"__name__": "__main__"})
-        else:
-            runpy.run_module(what, run_name="__main__", alter_sys=True)
+        try:
+            if how == "-c":
+                exec(what, {"__name__": "__main__"})
+            else:
+                runpy.run_module(what, run_name="__main__", alter_sys=True)
+        except SystemExit as ending:
+            if isinstance(ending.code, int | None):
+                statuses.append(ending.code or 0)
+            raise
 
 
 if __name__ == "__main__":

@@ -8,6 +8,9 @@
 Each DSN is a URL that libpq and asyncpg both take.
 """
 
+import base64
+import hashlib
+import hmac
 import os
 import pwd
 import secrets
@@ -66,6 +69,15 @@ def make_certificate(folder):
         subprocess.run([*request, *options, *files], cwd=folder, check=True, capture_output=True)
 
 
+def cheap_verifier(password):
+    """A SCRAM verifier of one iteration. The usual 4096 are half the cost of a direct connection."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    client, server = (hmac.digest(salted, name, "sha256") for name in (b"Client Key", b"Server Key"))
+    parts = (base64.b64encode(part).decode() for part in (salt, hashlib.sha256(client).digest(), server))
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*parts)
+
+
 class Postgres:
     """Every login is by SCRAM, with or without TLS. `settings` are server settings, and win over the defaults."""
 
@@ -94,6 +106,7 @@ class Postgres:
         log = self.folder / "log"
         self.daemon = Daemon(command, log, lambda: b"ready to accept" in log.read_bytes(), **self.account)
         self.maintenance = Database(self, "postgres")
+        self.maintenance.run(f"alter role {SUPERUSER} password '{cheap_verifier(PASSWORD)}'")
         for role, options in ROLES.items():
             self.maintenance.run(f"create role {role} login password '{PASSWORD}' {options}")
 

@@ -6,9 +6,16 @@ NAME = "Zuleica Quaresma"
 EMAIL = "zuleica@example.com"
 CPF = "529.982.247-25"
 
-CPFS = [
-    cpf.format(number)
-    for base in range(529982247, 529982277)
-    for number in (f"{base}{check:02}" for check in range(100))
-    if cpf.is_valid(number)
-]
+
+def cpfs(count):
+    """So many valid CPFs, in their official form. The first is `CPF`."""
+
+    def checked(digits):
+        total = sum(int(digit) * weight for weight, digit in enumerate(reversed(digits), 2))
+        return digits + str(total * 10 % 11 % 10)
+
+    numbers = (checked(checked(str(base))) for base in range(529982247, 529982247 + count))
+    return [cpf.format(cpf.validate(number)) for number in numbers]
+
+
+CPFS = cpfs(30)

@@ -10,7 +10,7 @@ from recordings.bucket import Bucket
 from recordings.storage import Unavailable
 from tests.harness.sockets import Server
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 CREDENTIALS = ("access", "secret")
 
 

@@ -12,6 +12,8 @@ from recordings.cast import CastEvent, CastHeader
 from recordings.emulator import FULL_SCREEN
 from recordings.transcript import transcribe
 
+pytestmark = pytest.mark.sample(3)
+
 HEADER = CastHeader(40, 12, 0)
 SHELLS = {
     "bash": "bash --norc --noprofile",

@@ -100,6 +100,7 @@ def test_plain_lines_are_not_emulated(monkeypatch):
     assert len(drawn) < 50
 
 
+@pytest.mark.slow
 def test_random_output_is_the_same_by_both_paths_and_has_no_controls():
     chance = random.Random(2)
     parts = ["a\r\n" * 12, "a long line, 漢字 \r\n" * 12, "\r\n" * 9, "x", "0123456789", "漢", "\u202e"]

@@ -9,8 +9,9 @@ from tests.write_back.support import ERRORS, SPARE, TARGETS, USERS, Shop, policy
 
 
 @pytest.fixture(scope="package", params=["postgres", "mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])
-def made(request):
-    return Shop(request.getfixturevalue(request.param))
+def made(request, servers):
+    with closing(Shop(request.getfixturevalue(request.param))) as shop:
+        yield shop
 
 
 @pytest.fixture
@@ -58,11 +59,10 @@ def refused(shop):
 
     @contextmanager
     def expecting(match="holds a mask|would become NULL", errors=ERRORS):
-        tables = [f"select * from {table} order by id" for table in ("customers", "patients", "payers")]
-        before = list(map(shop.database.run, tables))
+        before = shop.guarded_rows()
         with pytest.raises(errors, match=match) as caught:
             yield
         assert "Write only what you changed" in str(caught.value) and "reveal" in str(caught.value)
-        assert list(map(shop.database.run, tables)) == before
+        assert shop.guarded_rows() == before
 
     return expecting

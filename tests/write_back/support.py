@@ -85,6 +85,7 @@ class Shop:
         self.database = server.database(_SCHEMA.format(json="jsonb" if self.is_postgres else "json"))
         if not self.is_postgres:
             self.database.run("create procedure pay() begin update ledger set total = 1; select cpf from ledger; end")
+        self._direct = self.database.connect(**({"prepare_threshold": None} if self.is_postgres else {}))
 
     def reset(self):
         self.database.run(_ROWS)
@@ -94,6 +95,14 @@ class Shop:
         with contextlib.closing(self.database.connect()) as connection:
             [row, *_] = rows_of(connection, f"select * from {table} order by id")
         return row
+
+    def guarded_rows(self):
+        """Every row of the tables that have masks, over one connection that all tests share."""
+        tables = ("customers", "patients", "payers")
+        return [run(self._direct, f"select * from {table} order by id").fetchall() for table in tables]
+
+    def close(self):
+        self._direct.close()
 
     def count(self, sql):
         return self.database.run(f"select count(*) from {sql}")[0][0]

@@ -12,6 +12,8 @@ import pytest
 from tests.harness.postgres import binary
 from tests.write_back.support import COLUMNS, ERRORS, as_parameter, rows_of, run
 
+pytestmark = pytest.mark.sample(4)
+
 
 @pytest.fixture
 def load(shop, tmp_path):

@@ -13,6 +13,8 @@ from sqlalchemy import orm
 
 from tests.write_back.support import PROFILE
 
+pytestmark = pytest.mark.sample(4)
+
 
 @pytest.fixture(scope="session")
 def model():

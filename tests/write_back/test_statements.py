@@ -21,6 +21,8 @@ from tests.write_back.support import (
     run,
 )
 
+pytestmark = pytest.mark.sample(4)
+
 PLACES = ", ".join(["%s"] * 9)
 
 

@@ -11,6 +11,8 @@ from tests.harness.postgres_raw import FLUSH, SYNC, Raw, bind, error_in, execute
 from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(4)
+
 SOURCES = {
     "column": "select id, cpf from customers where id <= {}",
     "computed": "select upper(cpf) || name from customers where id <= {}",

@@ -12,6 +12,8 @@ from tests.harness.postgres_raw import SYNC, Raw, extended, fields, kinds, messa
 from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(2)
+
 INSERT = "insert into marks values (%s)"
 
 

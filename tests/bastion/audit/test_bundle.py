@@ -16,6 +16,8 @@ from bastion.audit.unpack import unpack
 from tests.bastion.audit import outsider
 from tests.harness.history import POLICY, VERSION, History
 
+pytestmark = pytest.mark.sample(3)
+
 
 @pytest.fixture
 def past(storage, tmp_path):

@@ -21,6 +21,8 @@ from protocols.contract import Refused
 from tests.harness.history import DAY, History
 from tests.harness.place import KEY, Place
 
+pytestmark = pytest.mark.sample(2)
+
 FIRST, SECOND, THIRD = "aaaabbbbccccdddd", "aaaacccccccccccc", "zzzzzzzzzzzzzzzz"
 JOAO, ANA = {"user": "JOÃO", "target": "shop"}, {"user": "ana", "target": "web-1"}
 HIS, LATER, HERS = JOAO | {"session": FIRST}, JOAO | {"user": "joão", "session": SECOND}, ANA | {"session": THIRD}
@@ -128,6 +130,7 @@ def test_the_migration_indexes_what_was_sealed_before_it(run):
     run(each_has_their_own)
 
 
+@pytest.mark.slow
 def test_any_mix_of_filters_narrows_pages_and_exports_alike(run):
     async def test(caller, past):
         chance = random.Random(14)

@@ -16,6 +16,8 @@ from bastion.store import tables
 from tests.bastion.audit import outsider
 from tests.harness.history import BLANK, DAY, History, hold
 
+pytestmark = pytest.mark.sample(3)
+
 SESSIONS = "SELECT DISTINCT session FROM events WHERE session IS NOT NULL"
 
 

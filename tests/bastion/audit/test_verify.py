@@ -10,6 +10,8 @@ from bastion.archive.storage import open_storage
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
 
+pytestmark = pytest.mark.sample(2)
+
 
 @pytest.fixture(scope="module")
 def stopped(start_module_bastion):

@@ -11,6 +11,8 @@ import pytest
 from tests.harness.daemon import free_port
 from tests.harness.laptop import BASTION, Laptop
 
+pytestmark = pytest.mark.sample(4)
+
 OWN_CONFIG = b"# mine\r\nHost elsewhere\r\n  Port 2200\r\n"
 
 

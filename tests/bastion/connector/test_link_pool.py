@@ -12,7 +12,7 @@ from tests.harness.connector import Connector
 from tests.harness.daemon import free_port
 from tests.harness.waiting import DEADLINE, until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture

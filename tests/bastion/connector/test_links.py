@@ -110,7 +110,7 @@ def test_a_stopping_connector_takes_nothing_new_and_lets_sessions_end(ana, pair)
     assert first.daemon.process.wait(DEADLINE) == 0
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_connector_that_goes_silent_is_passed_over_and_then_dropped(bastion, ana, pair):
     first, second = (connector.start() for connector in pair)
     gone = {"fingerprint": first.fingerprint, "reason": "the link was lost", "links": 1}

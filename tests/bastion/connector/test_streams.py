@@ -95,7 +95,7 @@ def test_a_stalled_reader_costs_little_and_stalls_nobody_else(bastion, ana, serv
     until(lambda: stalled.stdout.read(1 << 20) and flood.sent > last[0], "the flow to resume")
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_link_carries_more_than_a_user_s_connection_may_and_leaves_nothing_open(bastion, ana, connectors):
     ends = (bastion.process, connectors["office"].process)
     before = [end.num_fds() for end in ends]

@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 import psycopg
+import pytest
 from playwright.sync_api import expect
 
 from tests.bastion.console.support import CPF, HOSTILE, problem
@@ -64,6 +65,7 @@ def test_a_terminal_is_watched_then_replayed_and_its_commands_seek(staff, client
     assert CPF not in page.content()
 
 
+@pytest.mark.slow
 def test_a_match_opens_the_player_on_its_line(engineer, client, session_of, open_page):
     terminal = client.terminal("ssh", "deploy+web-1@bastion")
     terminal.expect("host> ")
@@ -80,6 +82,7 @@ def test_a_match_opens_the_player_on_its_line(engineer, client, session_of, open
         expect(page.locator("#player")).to_be_in_viewport(ratio=0.99)
 
 
+@pytest.mark.slow
 def test_a_subject_is_looked_up_and_the_value_is_kept_nowhere(bastion, staff, client, subject, open_page):
     with psycopg.connect(by_listener(bastion, "shop", token(client, "shop")), autocommit=True) as database:
         database.execute("select name, cpf from customers where id = 1")
@@ -99,6 +102,7 @@ def test_a_subject_is_looked_up_and_the_value_is_kept_nowhere(bastion, staff, cl
     expect(page.locator("#reading")).to_have_text(f"Read as CPF {CPF}.")
 
 
+@pytest.mark.slow
 def test_a_look_up_keeps_its_input_beside_an_error_and_opens_the_rest(
     bastion, staff, visit, client, subject, open_page
 ):

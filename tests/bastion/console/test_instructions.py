@@ -16,6 +16,8 @@ from tests.harness.pasting import Laptop
 from tests.harness.provider import browse, code_on
 from tests.harness.web import Web
 
+pytestmark = pytest.mark.sample(2)
+
 ODD_NAME = "ana's $HOME & co"
 ENGINEERS = {"groups": ["engineering"]}
 POLICY = {

@@ -12,6 +12,8 @@ from tests.harness.sign_in import Waiting
 from tests.harness.simplesaml import SimpleSaml
 from tests.harness.waiting import DEADLINE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["oidc", "saml"])
 def site(request, bastions, provider, postgres, tmp_path_factory):

@@ -13,6 +13,8 @@ from tests.harness.browser import PHONE
 from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import DEADLINE
 
+pytestmark = pytest.mark.slow
+
 # Fixtures that are imported look redefined where they are used.
 
 

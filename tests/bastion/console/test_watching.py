@@ -30,6 +30,7 @@ def redraw(shell, width, height):
     shell.expect("host> ")
 
 
+@pytest.mark.slow
 def test_the_console_follows_a_resize_from_before_and_after_it_joined(bastion, staff, shell, session_of):
     redraw(shell, 140, 40)
     with (

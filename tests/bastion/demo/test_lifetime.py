@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from tests.harness.daemon import Daemon
-from tests.harness.marks import heavy
 from tests.harness.waiting import DEADLINE, until
+
+pytestmark = pytest.mark.slow
 
 
 def alive(process):
@@ -30,7 +31,7 @@ def refusal(directory):
     return done.stderr
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, *heavy(signal.SIGTERM, signal.SIGKILL)], ids=lambda n: n.name)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda n: n.name)
 def test_nothing_is_left_running(start_demo, tmp_path, number):
     demo = start_demo(tmp_path / "demo")
     terminal = demo.terminal("web-1")
@@ -55,8 +56,8 @@ def test_nothing_is_left_running(start_demo, tmp_path, number):
     assert not data.exists()
 
 
-@pytest.mark.parametrize("sign", ["bastion.toml", *heavy("web-1", "known_hosts")])
-def test_ctrl_c_while_it_starts(tmp_path, sign):
+@pytest.mark.parametrize("sign", ["bastion.toml", "web-1", "known_hosts"])
+def test_ctrl_c_while_it_starts(tmp_path, sign, servers):
     directory = tmp_path / "demo"
     command = [sys.executable, "-m", "bastion", "demo", "--dir", directory]
     daemon = Daemon(command, tmp_path / "output", (directory / sign).exists)
@@ -67,7 +68,6 @@ def test_ctrl_c_while_it_starts(tmp_path, sign):
     assert "Traceback" not in daemon.output
 
 
-@pytest.mark.heavy
 def test_it_says_when_the_server_dies(start_demo, tmp_path):
     demo = start_demo(tmp_path / "demo")
     processes = demo.daemon.family()
@@ -94,7 +94,6 @@ def test_it_runs_again_in_an_awkwardly_named_folder(start_demo, tmp_path):
     assert stat.S_IMODE(directory.stat().st_mode) == 0o700
 
 
-@pytest.mark.heavy
 def test_without_a_folder_it_leaves_no_files(start_demo):
     demo = start_demo(None)
     assert "*" * 14 in demo.paste(demo.printed("@bastion head")).stdout

@@ -4,11 +4,14 @@ import re
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.harness.daemon import program
 from tests.harness.pasting import Laptop
 from tests.harness.waiting import DEADLINE
+
+pytestmark = pytest.mark.slow
 
 
 def at_prompt(command):

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.harness.marks import heavy
+pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("broken", [False, *heavy(True)], ids=["missing", "broken"])
+@pytest.mark.parametrize("broken", [False, True], ids=["missing", "broken"])
 def test_without_postgres_the_demo_goes_on_and_says_so(start_demo, tmp_path, broken):
     if broken:
         for name in ("initdb", "postgres", "psql"):

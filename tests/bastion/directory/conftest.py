@@ -6,7 +6,7 @@ from tests.harness.slapd import Slapd
 
 
 @pytest.fixture(scope="package")
-def slapd(tmp_path_factory):
+def slapd(tmp_path_factory, servers):
     with closing(Slapd(tmp_path_factory.mktemp("slapd"))) as server:
         yield server
 

@@ -153,6 +153,7 @@ def test_a_token_that_two_entries_take_is_refused(issuer, key):
     assert "matches 2 `fleet` entries" in key().enrol("vm-9", issuer.token("9", project="shop", tier="gold")).text
 
 
+@pytest.mark.slow
 def test_a_reload_withdraws_hosts_and_restores_them(bastion, ana, key):
     host, token = key(), "r" * 32
     bastion.reload({"fleet": {"racks": entry(token=token)}})

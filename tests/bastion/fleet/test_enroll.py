@@ -43,7 +43,7 @@ def allow(bastion, host, **keys):
     bastion.reload({"fleet": {"apps": {"ports": [22, host.sshd.port]} | keys}})
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_the_token_goes_only_to_a_bastion_that_is_trusted(bastion, start_sshd, tmp_path):
     host = Host(start_sshd, tmp_path)
     allow(bastion, host)
@@ -67,7 +67,7 @@ def test_plain_http_is_for_loopback_and_the_server_is_not_imported():
         EnrolmentClient("http://bastion.invalid")
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_sshd_is_left_as_it_was_unless_it_takes_the_settings(bastion, start_sshd, tmp_path):
     host = Host(start_sshd, tmp_path)
     allow(bastion, host)
@@ -85,13 +85,13 @@ def test_sshd_is_left_as_it_was_unless_it_takes_the_settings(bastion, start_sshd
         assert host.config.read_text() == text and not [*drop_ins.iterdir(), *host.files.glob("*.pub")]
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_it_tries_again_and_then_says_that_the_bastion_is_away(start_sshd, tmp_path):
     done = Host(start_sshd, tmp_path).enroll(f"http://127.0.0.1:{free_port()}", "app-3", "--retry-for", "2s")
     assert done.returncode == 4 and "trying again" in done.stderr
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_the_manuals_curl_commands_enrol_and_renew(bastion, tmp_path):
     page = (Path(__file__).parents[3] / "docs/administrators/fleet.md").read_text()
     script = re.search(r"## With curl.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace("/etc/ssh", str(tmp_path))
@@ -104,8 +104,10 @@ def test_the_manuals_curl_commands_enrol_and_renew(bastion, tmp_path):
     bastion.event("host.renew", target="app-4")
 
 
-@pytest.mark.heavy
-def test_a_host_that_keeps_renewing_follows_every_rotation_and_expires_once_it_stops(bastion, start_sshd, tmp_path):
+@pytest.mark.slow
+def test_a_host_that_keeps_renewing_follows_every_rotation_and_expires_once_it_stops(
+    bastion, start_sshd, tmp_path, servers
+):
     (tmp_path / "conf.d").mkdir()
     host, admin, ana = Host(start_sshd, tmp_path, Include=tmp_path / "conf.d/*.conf"), bastion.auditor, bastion.ana
     allow(bastion, host, lifetime="9s")

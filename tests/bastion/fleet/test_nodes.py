@@ -12,7 +12,7 @@ from tests.harness.console import Visitor
 from tests.harness.rotation import PEOPLE
 from tests.harness.waiting import DEADLINE, until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 OTHER = "o" * 32
 
 

@@ -14,6 +14,8 @@ from protocols.contract import Refused
 from tests.bastion.identity.support import ScriptedProvider
 from tests.harness.issuer import AUDIENCE, DISCOVERY
 
+pytestmark = pytest.mark.sample(3)
+
 
 class Hurried(Clock):
     ahead = 0

@@ -15,6 +15,7 @@ def masker_for(pattern):
     return Engine(plan).masker(plan)
 
 
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("pattern", PATTERNS)
 @settings(derandomize=True, deadline=None, database=None)
 @given(text=st.text("aabbc1é.] \n", max_size=20))

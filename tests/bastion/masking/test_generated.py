@@ -7,6 +7,7 @@ from benchmarks.masking.texts import NAMED, NUMBERS, SHAPES, bare
 from benchmarks.masking.values import MAKERS, generate
 
 
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("kind", MAKERS)
 def test_each_kind_is_masked_whole_by_its_own_detector(engine, kind):
     masker = engine.masker(MaskPlan(frozenset({kind})))

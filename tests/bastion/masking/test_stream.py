@@ -205,6 +205,7 @@ def test_binary_passes_byte_for_byte(run):
     assert run([data[:70_001], data[70_001:]]) == (data, data, {})
 
 
+@pytest.mark.sample(5)
 @pytest.mark.parametrize(
     ("head", "flood"),
     [

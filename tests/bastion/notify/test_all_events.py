@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from sqlalchemy import update
 
 from bastion.store.tables import events
@@ -43,6 +44,7 @@ def test_an_outage_of_any_length_loses_nothing_and_an_id_names_one_set_of_events
     assert len(batches) == len(dict(batches)) > 1
 
 
+@pytest.mark.slow
 def test_batches_fit_the_receiver_and_an_event_that_it_rejects_holds_up_no_other(deliver, inbox):
     inbox.answer = lambda letter: 403 if b"UNION" in letter.body else 413 if len(letter.body) > 3000 else 200
     rounds = deliver(inbox.entry(events=["all"]))

@@ -8,6 +8,8 @@ from tests.harness.daemon import free_port
 from tests.harness.inbox import PATH, SECRET
 from tests.harness.postgres import make_certificate
 
+pytestmark = pytest.mark.sample(2)
+
 
 def rules(letters):
     return "".join(letter.json["data"].get("rule", "?") for letter in letters)

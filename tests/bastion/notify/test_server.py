@@ -62,6 +62,7 @@ def test_a_held_command_is_announced_with_no_personal_data_past_a_receiver_that_
         assert not any(word in each.body for each in hook.tried + chat.tried for word in (b"marker", b"529.982"))
 
 
+@pytest.mark.slow
 def test_a_backlog_is_visible_and_survives_a_crash_and_a_new_receiver_starts_from_now(bastion, inbox, open_inbox):
     chat, late, admin, ana = open_inbox(), open_inbox(), bastion.auditor, bastion.user("ana")
     inbox.answer = lambda letter: 503

@@ -5,6 +5,8 @@ import signal
 import stat
 import subprocess
 
+import pytest
+
 from tests.harness.bastion import POLICY
 from tests.harness.client import make_key
 from tests.harness.forks import PROGRAM
@@ -93,6 +95,7 @@ def test_sigterm_warns_drains_and_seals(start_bastion):
     assert bastion.sessions()[0]["reason"] == "the bastion was stopped"
 
 
+@pytest.mark.slow
 def test_the_keeper_is_replaced_and_does_not_outlive_the_server(start_bastion):
     bastion = start_bastion(fork=False)
     first = until(bastion.process.children)[0]

@@ -76,6 +76,7 @@ def test_a_reload_and_a_lock_reach_every_worker(node):
     assert "ana" not in node.get("/metrics").text
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_replaced_by_one_under_the_files_in_force(node):
     bastion = node.bastion
     bastion.configure({"state": "elsewhere"}, POLICY)
@@ -109,7 +110,7 @@ def test_a_second_server_cannot_share_the_ports(node, start_bastion):
     assert "cannot be opened" in other.run("serve").stderr
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_every_worker_gives_notice_and_drains(start_bastion):
     node = Node(start_bastion, limits={"notice": "5s", "drain": "1m"})
     bastion, cats, late = node.bastion, node.on_each_worker("ana"), node.bastion.user("bruno")
@@ -126,7 +127,7 @@ def test_every_worker_gives_notice_and_drains(start_bastion):
     assert {event["outcome"] for event in bastion.events("action.end")} == {"ok"}
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_no_worker_outlives_a_killed_server(start_bastion):
     node = Node(start_bastion, limits={"notice": "1h", "drain": "1h"})
     cats, worker = node.on_each_worker("ana"), node.worker

@@ -18,7 +18,7 @@ from recordings.spool import Spool
 from tests.harness.history import BLANK, WHERE, History, hold
 from tests.harness.waiting import until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 FORGED = "replace(body, 'command of', 'nothing in')"
 DIGEST = f"sha256(salt || convert_to({FORGED}, 'UTF8'))"

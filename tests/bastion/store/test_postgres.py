@@ -101,7 +101,7 @@ def test_a_database_that_answers_nothing_is_given_up_and_then_used_again(store, 
         write(a)
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_a_writer_that_freezes_in_the_middle_of_a_batch_is_cut_off(store, database):
     a, b = store("a"), store("b")
     with pytest.raises(StoreError), a.writing() as db:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.harness.waiting import until
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.slow
 
 
 def held_open(bastion):

@@ -4,9 +4,13 @@ Each case is tried as text and as prepared statements. Users and the use of a cu
 LEAKS_EXHAUSTIVE=1 in the environment, every case is tried with all of them.
 """
 
+import pytest
+
 from tests.leaks.mysql.client import MODES
 from tests.leaks.mysql.database import each_case, each_vendor, load
 from tests.leaks.twins import attempts
+
+pytestmark = pytest.mark.sample(8)
 
 
 def check(twins, case, users):

@@ -6,10 +6,14 @@ This has a bastion of its own, which is stopped before its disk is read, so that
 import copy
 from contextlib import closing
 
+import pytest
+
 from tests.harness.mysql import listener
 from tests.leaks.mysql.client import Client
 from tests.leaks.mysql.database import each_vendor, load
 from tests.leaks.twins import GROUPS, policy, secrets_in, secrets_on_disk
+
+pytestmark = pytest.mark.slow
 
 
 @each_vendor

@@ -1,7 +1,11 @@
 """Masks do not get in the way of ordinary work."""
 
+import pytest
+
 from tests.leaks.mysql.database import each_case
 from tests.leaks.twins import KINDS
+
+pytestmark = pytest.mark.sample(8)
 
 MASKED = {field.rpartition(".")[2].encode() for field in KINDS}
 

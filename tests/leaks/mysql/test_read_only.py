@@ -2,8 +2,12 @@
 
 from contextlib import closing
 
+import pytest
+
 from tests.leaks.mysql.client import Client
 from tests.leaks.mysql.database import each_case
+
+pytestmark = pytest.mark.sample(4)
 
 SETUP = """
 create table $DB_SCRATCH.t engine MEMORY as select 1 as n;

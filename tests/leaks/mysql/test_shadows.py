@@ -2,13 +2,16 @@
 
 import pytest
 
+from tests.leaks.mysql.database import VENDORS
 from tests.leaks.probing import assert_hides
 from tests.leaks.shadows import Pincers, Shadows
 
-QUICK = [("mariadb", Pincers, "read", 6, 300)]
-HEAVY = [
-    pytest.param(vendor, grammar, kind, 6, count, marks=pytest.mark.heavy)
-    for vendor in ("mariadb", "mysql")
+pytestmark = pytest.mark.slow
+
+SHORT = [("mariadb", Pincers, "read", 6, 300)]
+MORE = [
+    pytest.param(vendor, grammar, kind, 6, count, marks=marks)
+    for vendor, marks in VENDORS.items()
     for grammar in (Pincers, Shadows)
     for kind, count in (("read", 1500), ("view", 200), ("write", 400))
 ]
@@ -26,6 +29,6 @@ def unindexed(twins, vendor):
         twin.execute(f"alter table customers alter index by_name {on}; drop view if exists $DB_SCRATCH.shadow")
 
 
-@pytest.mark.parametrize(("vendor", "grammar", "kind", "seed", "count"), [*QUICK, *HEAVY])
+@pytest.mark.parametrize(("vendor", "grammar", "kind", "seed", "count"), [*SHORT, *MORE])
 def test_names_are_bound_as_the_server_binds_them(unindexed, vendor, grammar, kind, seed, count):
     assert_hides(unindexed, getattr(grammar(seed, vendor), kind), count)

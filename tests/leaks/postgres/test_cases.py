@@ -11,6 +11,8 @@ from tests.leaks.postgres.client import MODES
 from tests.leaks.postgres.database import HERE
 from tests.leaks.twins import attempts
 
+pytestmark = pytest.mark.sample(8)
+
 TABLES = ("values", "side_doors", "writes", "batches")
 VALUES, SIDE_DOORS, WRITES, BATCHES = (load(HERE / f"{name}.cases") for name in TABLES)
 

@@ -13,6 +13,8 @@ from tests.leaks.postgres.client import Client
 from tests.leaks.postgres.database import HERE
 from tests.leaks.twins import GROUPS, policy, secrets_in, secrets_on_disk
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bastion(direct_twins, start_bastion):

@@ -11,6 +11,8 @@ from tests.leaks.cases import load
 from tests.leaks.postgres.database import HERE
 from tests.leaks.twins import KINDS
 
+pytestmark = pytest.mark.sample(8)
+
 READS = [("reader", case) for case in load(HERE / "everyday.cases")]
 WRITES = [("writer", case) for case in load(HERE / "everyday_writes.cases")]
 MASKED = {field.rpartition(".")[2].encode() for field in KINDS}

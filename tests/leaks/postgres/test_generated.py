@@ -2,11 +2,12 @@
 
 import pytest
 
-from tests.harness.marks import heavy
 from tests.leaks.grammar import Grammar
 from tests.leaks.postgres.client import MODES
 
+pytestmark = pytest.mark.slow
 
-@pytest.mark.parametrize("seed", [0, *heavy(1, 2, 3)])
+
+@pytest.mark.parametrize("seed", range(4))
 def test_answers_do_not_depend_on_masked_values(twins, seed):
     twins.assert_hides_generated(Grammar(seed), MODES)

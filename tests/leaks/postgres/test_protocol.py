@@ -20,6 +20,8 @@ from tests.harness.postgres_raw import (
 )
 from tests.leaks.twins import secrets_in
 
+pytestmark = pytest.mark.sample(4)
+
 NAMES = "select name from customers order by id"
 TITLES = "select title from products order by id"
 BEGIN = query("begin")

@@ -8,6 +8,8 @@ from tests.leaks.cases import load
 from tests.leaks.postgres.client import Client
 from tests.leaks.postgres.database import HERE
 
+pytestmark = pytest.mark.sample(4)
+
 STATE = "select is_called, (select count(*) from scratch.t) from scratch.s"
 
 

@@ -18,6 +18,8 @@ from tests.harness.samples import CPFS
 from tests.harness.waiting import DEADLINE
 from tests.protocols.http.support import CPF, CREDENTIAL, STARS
 
+pytestmark = pytest.mark.sample(4)
+
 DOCUMENT = '{"id": 7501, "big":123456789012345678901234567890, "f": 1.10e0,\n "name": "%s", "note": "%s"}'
 
 

@@ -17,6 +17,8 @@ from tests.harness.sockets import read_all
 from tests.harness.waiting import DEADLINE, until
 from tests.protocols.http.support import CPF, CREDENTIAL, STARS
 
+pytestmark = pytest.mark.sample(4)
+
 
 def raw(tunnel, request):
     with socket.create_connection(("127.0.0.1", urlsplit(tunnel).port), DEADLINE) as connection:

@@ -20,6 +20,8 @@ from tests.harness.waiting import DEADLINE, until
 from tests.harness.web import Web, reset
 from tests.protocols.http.support import CPF, STARS
 
+pytestmark = pytest.mark.sample(4)
+
 ROW = f"7,{CPF}\n".encode()
 BODIES = {
     "text/csv": ROW * 3,

@@ -20,6 +20,8 @@ from tests.harness.https import tunnel_url
 from tests.harness.waiting import DEADLINE, until
 from tests.harness.web import Handler
 
+pytestmark = pytest.mark.sample(5)
+
 CPF = "529.982.247-25"
 RECORD = {"name": "Ana Souza", "salary": 8100, "note": f"cpf {CPF}", "city": "Recife"}
 FIELDS = {"customers.name": "name", "customers.salary": "salary"}

@@ -11,7 +11,7 @@ from tests.protocols.mysql import databases
 
 
 @pytest.fixture(scope="package", params=["mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])
-def server(request):
+def server(request, servers):
     return request.getfixturevalue(request.param)
 
 
@@ -81,7 +81,7 @@ def tunnel(client_of):
     return by_forward(client_of("limited"), "plain")
 
 
-@pytest.fixture(params=[pytest.param("unlimited", marks=pytest.mark.heavy), "limited"])
+@pytest.fixture(params=[pytest.param("unlimited", marks=pytest.mark.slow), "limited"])
 def way(request, way_of, tunnel):
     """To `plain`: by the listener, or by a tunnel for a user whose statements must be understood."""
     return tunnel if request.param == "limited" else way_of("unlimited", "plain")

@@ -17,6 +17,8 @@ from tests.protocols.mysql.databases import SAMPLES
 from tests.protocols.mysql.programs import failure, in_binary, in_text, prepared, rows
 from tests.protocols.mysql.raw import Raw
 
+pytestmark = pytest.mark.sample(2)
+
 
 @pytest.mark.parametrize("fetch", [in_text, in_binary])
 def test_every_type(same, fetch):
@@ -153,7 +155,7 @@ def test_the_loss_of_the_target_is_told(connect, plain, bastion, mark):
     failure(connection, "select 1")
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.parametrize("on_server", ["false", "true"])
 def test_jdbc(same, plain, on_server):
     def work(way):

@@ -10,6 +10,8 @@ from tests.protocols.mysql.databases import CPF, EMAIL, NAME, SAMPLES
 from tests.protocols.mysql.programs import failure, in_binary, in_text, prepared, rows
 from tests.protocols.mysql.raw import Raw
 
+pytestmark = pytest.mark.sample(2)
+
 
 @pytest.fixture(params=[in_text, in_binary])
 def fetch(request, way_of):

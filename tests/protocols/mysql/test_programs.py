@@ -12,6 +12,8 @@ from tests.harness.mysql import binary, sleepers, sleeping
 from tests.harness.waiting import DEADLINE, until
 from tests.protocols.mysql.programs import in_text, run
 
+pytestmark = pytest.mark.sample(2)
+
 SCRIPT = """
 select * from samples;
 select * from items where id < 0;
@@ -134,9 +136,7 @@ def test_connect_wins_over_the_user_s_option_file(bastion, vendor, plain):
     assert (done.returncode, done.stdout) == (0, f"reader@%\t{plain.name}\n".encode()), done.stderr
 
 
-@pytest.mark.parametrize(
-    "options", [[], pytest.param(["--port", "0"], marks=pytest.mark.heavy)], ids=["socket", "port"]
-)
+@pytest.mark.parametrize("options", [[], pytest.param(["--port", "0"], marks=pytest.mark.slow)], ids=["socket", "port"])
 def test_connect_leads_a_script_s_programs_to_the_target(client_of, server, vendor, options):
     dump = shlex.join([binary(vendor, "mysqldump"), *dump_options(server, vendor)])
     done = connect(client_of("unlimited"), "plain", *options, "--", "sh", "-c", f'{dump} "$MYSQL_DATABASE" items')

@@ -70,7 +70,6 @@ def test_masks_are_compared_with_the_columns(report, database):
     ]
 
 
-@pytest.mark.heavy
 def test_each_of_mysql_s_plugins_cold_and_warm(mysql84, start_bastion):
     database = mysql84.database()
     logins = {f"{database.name}{plugin[:5]}": plugin for plugin in ("caching_sha2_password", "mysql_native_password")}

@@ -15,11 +15,13 @@ from tests.protocols.mysql import raw
 from tests.protocols.mysql.programs import failure, in_text, prepared, rows
 from tests.protocols.mysql.raw import FULL, Raw
 
+pytestmark = pytest.mark.sample(3)
+
 # Protocol 4.1, a counted password and a plug-in's name.
 LOGIN = 1 << 9 | 1 << 15 | 1 << 19
 # Compression of both kinds, session tracking, no EOF packets, optional metadata and query attributes.
 FRAMING = 1 << 5 | 1 << 26 | 1 << 23 | 1 << 24 | 1 << 25 | 1 << 27
-SIZES = [pytest.param(FULL - 1, marks=pytest.mark.heavy), FULL, pytest.param(20 << 20, marks=pytest.mark.heavy)]
+SIZES = [pytest.param(FULL - 1, marks=pytest.mark.slow), FULL, pytest.param(20 << 20, marks=pytest.mark.slow)]
 
 
 def login(flags=LOGIN):
@@ -57,7 +59,7 @@ def test_flags_that_were_not_offered_change_no_framing(tunnel, plain, flags):
         assert list(map(client.results, commands)) == list(map(direct.results, commands))
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 def test_commands_around_16_mb(way_of, size):
     """`size` is that of the whole packet."""
@@ -68,9 +70,10 @@ def test_commands_around_16_mb(way_of, size):
         assert prepared(connection, "select length(?)", ("x" * (size - 18),)) == [(size - 18,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize(("fetch", "overhead"), [(in_text, 0), (in_binary, 2)], ids=["text", "binary"])
-@pytest.mark.parametrize("side", [pytest.param("server", marks=pytest.mark.heavy), "client"])
+@pytest.mark.parametrize("side", [pytest.param("server", marks=pytest.mark.slow), "client"])
 def test_a_mask_changes_the_length_of_a_row_around_16_mb(way_of, shop, size, fetch, overhead, side):
     """`size` is that of the row's packet on one side of the bastion."""
     way, email = way_of("ana", "shop"), "é" * 100
@@ -105,7 +108,7 @@ def test_long_data_that_was_not_kept_fails_its_execution_only(way_of, place, pie
         assert client.results(raw.execute(statement, b"a"))[0][0] == b"\0\0\1a"
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_what_a_session_keeps_prepared_is_bounded(way_of):
     sql, piece = "select ?", bytes((8 << 20) - len("select ?"))
     with Raw.logged_in(way_of("unlimited", "plain")) as client:

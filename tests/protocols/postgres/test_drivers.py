@@ -11,6 +11,8 @@ from tests.harness.postgres import sleeping
 from tests.harness.waiting import DEADLINE
 from tests.protocols.postgres.programs import with_asyncpg
 
+pytestmark = pytest.mark.sample(3)
+
 
 @pytest.fixture
 def same_psycopg(same):

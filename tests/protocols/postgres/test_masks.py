@@ -35,6 +35,7 @@ def test_asyncpg_decodes_every_type(dsn_of):
     assert list(row) == ['"***"' if "json" in type else value for type, value in zip(SAMPLES, MASKED, strict=True)]
 
 
+@pytest.mark.slow
 def test_pgjdbc_decodes_every_type(dsn_of):
     row = "".join(
         '"***"|' if "json" in type else f"{value or 'null'}|" for type, value in zip(SAMPLES, MASKED, strict=True)

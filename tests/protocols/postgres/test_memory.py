@@ -2,10 +2,14 @@
 
 import os
 
+import pytest
+
 from tests.harness.grants import grant
 from tests.harness.postgres import by_listener, listener
 from tests.harness.postgres_raw import query
 from tests.protocols.postgres.databases import POLICY
+
+pytestmark = pytest.mark.slow
 
 ROWS = int(os.environ.get("STREAMED_ROWS", 1_000_000))
 LIMIT = 16_000_000

@@ -10,6 +10,8 @@ from tests.harness.postgres import binary, sleeping
 from tests.harness.waiting import DEADLINE
 from tests.protocols.postgres.programs import ENV, jdbc, psql, run
 
+pytestmark = pytest.mark.sample(4)
+
 SCRIPTS = {
     "results": (
         r"""
@@ -134,6 +136,7 @@ def test_ctrl_c_through_a_tunnel(plain, tunnel, mark):
     assert "57014" in interrupt(plain, tunnel, mark)
 
 
+@pytest.mark.slow
 def test_pgbench(plain, dsn):
     try:
         status, _, err = run("pgbench", "-i", dsn)
@@ -159,6 +162,7 @@ def test_pg_dump(same, options):
     assert status == 0 and "item 500" in out and "CREATE VIEW public.cheap" in out
 
 
+@pytest.mark.slow
 def test_pgjdbc(plain, dsn_of, tunnel):
     direct, *others = jdbc("tour", plain.dsn(), dsn_of("unlimited", "plain"), dsn_of("limited", "plain"), tunnel)
     assert all(seen in direct for seen in ("other,public|", "77s|", "items_pkey", "batch of 300", "23505"))

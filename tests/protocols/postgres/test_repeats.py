@@ -5,6 +5,8 @@ import pytest
 
 from tests.harness.samples import NAME
 
+pytestmark = pytest.mark.sample(4)
+
 SETUP = """
 create schema {s}; set search_path = {s};
 create table customers (id int, name text, note varchar); insert into customers values (1, '{name}', 'plain');

@@ -16,6 +16,8 @@ from tests.harness.sockets import Server
 from tests.harness.waiting import until
 from tests.protocols.postgres.programs import psql
 
+pytestmark = pytest.mark.sample(2)
+
 # Each target that cannot be logged in to, with a word of the reason.
 BROKEN = {
     "other-ca": "certificate",

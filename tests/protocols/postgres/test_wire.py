@@ -28,6 +28,8 @@ from tests.harness.postgres_raw import (
     strings,
 )
 
+pytestmark = pytest.mark.sample(4)
+
 ITEMS = "select id, label from items where id <= $1 order by id"
 COPY_IN = extended("copy scratch from stdin") + SYNC
 BEGIN, ROLLBACK = (query("begin"), "Z"), (query("rollback"), "Z")
@@ -233,6 +235,7 @@ def test_a_function_call_message_cannot_go_round_the_gate(raw, dsn_of):
     assert error_in(replies)["M"].startswith("bastion: ") and "V" not in kinds(replies)
 
 
+@pytest.mark.slow
 def test_a_message_near_the_default_limit_passes_both_ways(connect):
     value = bytes(range(256)) * 240_000
     assert connect("limited", "plain").execute("select %b", (value,), binary=True).fetchone()[0] == value

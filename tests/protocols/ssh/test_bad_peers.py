@@ -69,7 +69,7 @@ def test_one_reply_cannot_be_made_to_pass_for_anothers(stuck):
     assert b"two SFTP requests have the same id" in finish(stuck)[1]
 
 
-@pytest.mark.heavy
+@pytest.mark.slow
 def test_open_files_are_limited(stuck):
     stuck.sendall(b"".join(opening(number, "other") for number in range(1, MAX_HANDLES + 1)))
     assert read_until(stuck, b"at most 1024 files")[5:9] == uint32(MAX_HANDLES)
@@ -96,7 +96,7 @@ def test_a_handle_serves_only_what_it_was_opened_for(routes, connect, remote):
     [
         (b"D0755 0 ..\nC0644 1 outside\nx\0", b"names a parent folder"),
         (b"C0644 1 " + b"x" * 9000, b"a line is longer than 8192 bytes"),
-        pytest.param(b"D0755 0 d\n" * 300, b"deeper than 256 folders", marks=pytest.mark.heavy),
+        pytest.param(b"D0755 0 d\n" * 300, b"deeper than 256 folders", marks=pytest.mark.slow),
     ],
     ids=["parent", "long", "deep"],
 )

@@ -11,6 +11,8 @@ from tests.harness.routes import Routes
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(2)
+
 
 @pytest.fixture
 def shared(route, mark):
@@ -53,6 +55,7 @@ def test_the_client_rekeys_in_mid_transfer(route):
     assert done.stderr.count(b"SSH2_MSG_NEWKEYS received") > 3
 
 
+@pytest.mark.slow
 def test_the_host_rekeys_and_sends_keepalives(start_bastion, start_sshd):
     sshd = start_sshd(RekeyLimit="256K", ClientAliveInterval=1, ClientAliveCountMax=3, LogLevel="DEBUG")
     bastion = start_bastion({"targets": {"web-1": sshd.target()}})

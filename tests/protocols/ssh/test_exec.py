@@ -7,6 +7,8 @@ import pytest
 
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(4)
+
 
 @pytest.mark.parametrize(
     ("command", "stdout", "stderr", "status"),

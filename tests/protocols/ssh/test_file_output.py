@@ -13,6 +13,8 @@ from tests.harness.mysql import PASSWORD
 from tests.harness.postgres import binary
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(5)
+
 CPF = "529.982.247-25"
 ROWS = f"name,cpf,email\nAna,{CPF},joão@example.com\n"
 ON = {"targets": ["web-1", "bare"], "logins": ["deploy"]}

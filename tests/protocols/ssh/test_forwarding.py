@@ -10,6 +10,8 @@ from tests.harness.daemon import free_port, listening
 from tests.harness.sockets import read_all
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(2)
+
 
 def exchange(port, data):
     with socket.create_connection(("127.0.0.1", port), DEADLINE) as connection:

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.sample(5)
+
 COPIERS = [["scp"], ["scp", "-O"], ["rsync"]]
 SECRET = b"not for this user\n"
 each_copier = pytest.mark.parametrize("copier", COPIERS, ids=" ".join)

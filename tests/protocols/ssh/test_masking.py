@@ -9,6 +9,8 @@ from stdnum.br import cpf as cpfs
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(3)
+
 STARS = b"*" * 14
 
 

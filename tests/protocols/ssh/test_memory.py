@@ -11,6 +11,8 @@ from tests.harness.routes import Routes
 from tests.harness.sockets import Flood, Relay
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(2)
+
 LIMIT = 16_000_000
 # Counts what the host has managed to write, as the size of a file with nothing in it.
 SOURCE = "i=0; while yes | head -c 262144; do truncate -s $((++i * 262144)) {0}; done"

@@ -4,8 +4,11 @@ import io
 import os
 
 import paramiko
+import pytest
 
 from tests.harness.second_client import finish, read_until, request, session
+
+pytestmark = pytest.mark.sample(2)
 
 
 def test_exec(routes, connect):

@@ -8,6 +8,8 @@ import pytest
 from tests.harness import second_client
 from tests.harness.routes import Routes
 
+pytestmark = pytest.mark.sample(2)
+
 SECRET = b"the secret content\n"
 
 

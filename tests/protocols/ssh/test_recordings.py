@@ -9,6 +9,8 @@ import pytest
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(3)
+
 
 def leave(terminal):
     terminal.type("exit\r")

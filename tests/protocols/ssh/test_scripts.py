@@ -10,6 +10,8 @@ from recordings.transcript import Transcript
 from tests.harness.routes import Routes
 from tests.harness.sshd import PROMPT
 
+pytestmark = pytest.mark.sample(4)
+
 CPF, STARS = "529.982.247-25", "*" * 14
 
 

@@ -12,11 +12,13 @@ from tests.harness.sockets import Server, read_all
 from tests.harness.sshd import PASSWORD, Sshd
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(4)
+
 WRONG_PASSWORD = "not the password"
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
+def plain(tmp_path_factory, servers):
     """A host that does not trust the bastion's CA."""
     with closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
         yield server
@@ -133,6 +135,7 @@ def test_a_dead_tcp_target(bastion, ana):
     assert bastion.event("action.end", target="web-tcp")["outcome"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_host_that_never_speaks(ana):
     done = ana.ssh("deploy+web-silent@bastion", "true")
     assert done.returncode == 255

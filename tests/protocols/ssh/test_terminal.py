@@ -7,6 +7,8 @@ import pytest
 from tests.harness.sshd import PROMPT
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(2)
+
 
 def answer(terminal, command):
     terminal.type(command + "\r")

@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from tests.harness.marks import heavy
 from tests.protocols.ssh.ansible import play
+
+pytestmark = pytest.mark.sample(3)
 
 COPIERS = {"scp": ["scp", "-rp"], "scp -O": ["scp", "-O", "-rp"], "rsync": ["rsync", "-a"]}
 FILES = {
@@ -142,7 +143,8 @@ def test_git_pushes_and_clones_without_exec(routes_of, way, tree, remote, tmp_pa
     assert FILES.items() <= contents(tmp_path / "clone").items()
 
 
-@pytest.mark.parametrize("pipelining", ["0", *heavy("1")])
+@pytest.mark.slow
+@pytest.mark.parametrize("pipelining", ["0", "1"])
 def test_ansible(route, pipelining, tree, remote, tmp_path):
     tasks = [{"ping": {}}, {"copy": {"src": str(tree / "deep/er/blob"), "dest": str(remote / "blob")}}]
     done = play(route, tasks, pipelining, remote, tmp_path)

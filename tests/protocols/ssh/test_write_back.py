@@ -12,9 +12,10 @@ from pathlib import Path
 import paramiko
 import pytest
 
-from tests.harness.marks import heavy
 from tests.harness.waiting import DEADLINE, until
 from tests.protocols.ssh.ansible import play
+
+pytestmark = pytest.mark.sample(6)
 
 STYLES = ("redact", "partial", "token")
 TRUE = b"[db]\nurl = postgres://app:Tr0ub4dor-3x@db/shop\nowner = 529.982.247-25\nworkers = 4\n"
@@ -349,8 +350,9 @@ def test_a_restart_forgets_nothing(bastion, routes_of, conf):
     assert_refused(route.ssh(f"cat > {conf}", input=shown), conf)
 
 
-@pytest.mark.parametrize("style", ["redact", *heavy("partial"), *heavy("token")])
-@pytest.mark.parametrize("pipelining", ["0", *heavy("1")])
+@pytest.mark.slow
+@pytest.mark.parametrize("style", ["redact", "partial", "token"])
+@pytest.mark.parametrize("pipelining", ["0", "1"])
 def test_ansible(route, pipelining, conf, remote, tmp_path):
     (tmp_path / "conf.j2").write_text("{{ read.stdout }}\n")
     writes = [

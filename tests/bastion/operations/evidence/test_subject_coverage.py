@@ -17,6 +17,8 @@ from bastion.services import open_services
 from bastion.store import tables
 from tests.harness.place import KEY, Place
 
+pytestmark = pytest.mark.sample(2)
+
 CPF = "529.982.247-25"
 SECOND = 10**6
 MASK = '[[mask]]\nid = "m"\ntargets = ["env=prod"]\ndetect = ["cpf"]\nfields = {"customers.name" = "name"}\n'

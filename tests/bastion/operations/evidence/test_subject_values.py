@@ -67,6 +67,7 @@ def read(typed):
     return [value for value in read_values(typed) if not value.spare]
 
 
+@pytest.mark.slow
 def test_no_spelling_or_separator_changes_or_drops_a_value():
     generator = random.Random(1)
     for _ in range(2000):

@@ -14,6 +14,8 @@ from tests.harness.people import listed
 from tests.harness.samples import CPFS
 from tests.harness.waiting import until
 
+pytestmark = pytest.mark.sample(4)
+
 
 def reads(bastion, value, *keys):
     return [tuple(read[key] for key in keys) for read in listed(bastion.auditor, "audit", "subject", value)]

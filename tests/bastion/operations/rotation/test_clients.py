@@ -20,6 +20,7 @@ def saved_config(client):
     return lambda: client.run("env", "ssh", "-F", path, "web-1", "echo in").stdout == b"in\n"
 
 
+@pytest.mark.slow
 def test_hosts(start_bastion, provider, tmp_path):
     provider.account("lia", groups=["engineering"])
     bastion = start_bastion(policy=RULES, users=PEOPLE, provider=provider)

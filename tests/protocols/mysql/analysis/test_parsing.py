@@ -40,8 +40,8 @@ LIMITS = [
     pytest.param("select " + "(" * 61 + "1" + ")" * 61, "too deeply nested", id="brackets"),
     pytest.param("select 1" + " = 1" * 2000, "too deeply nested", id="operators"),
     pytest.param("select 1 from orders" + " left join orders" * 30, "too intricate", id="backtracking"),
-    pytest.param("select 1" + ",1" * 100_000, "200,000 words", id="query", marks=pytest.mark.heavy),
-    pytest.param("do 1" + ",1" * 500_000, "a million words", id="statement", marks=pytest.mark.heavy),
+    pytest.param("select 1" + ",1" * 100_000, "200,000 words", id="query", marks=pytest.mark.slow),
+    pytest.param("do 1" + ",1" * 500_000, "a million words", id="statement", marks=pytest.mark.slow),
 ]
 
 

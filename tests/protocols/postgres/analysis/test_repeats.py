@@ -11,6 +11,8 @@ from protocols.postgres.analysis.parsing import split
 from protocols.postgres.describe import Describer
 from tests.protocols.postgres.analysis.support import FIELDS, Session
 
+pytestmark = pytest.mark.sample(3)
+
 TEMPLATES = [
     "select name, city from customers where id = {n}",
     "  select city from customers where email = {s} and id > {n} ;  ",

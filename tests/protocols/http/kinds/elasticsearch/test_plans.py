@@ -202,6 +202,7 @@ def test_only_json_is_read_and_a_semicolon_starts_no_parameter():
     assert ";" not in Reading(None, request, endpoint_of(request)).written().query
 
 
+@pytest.mark.slow
 def test_json_is_written_as_it_was_read_and_no_shape_is_a_fault():
     assert (
         documents.dump(documents.load(b'\xef\xbb\xbf{"a": [1.10, 1e400, "\\ud800"]}\r\n'))

@@ -9,6 +9,8 @@ from tests.protocols.http.kinds.elasticsearch.planning import plan
 from tests.protocols.http.kinds.elasticsearch.stand_in import StandIn
 from tests.protocols.http.kinds.elasticsearch.support import PEOPLE, lines
 
+pytestmark = pytest.mark.sample(3)
+
 CPF = "529.982.247-25"
 ERASE = {"Bastion-Erase": "salary"}
 

@@ -17,6 +17,8 @@ from tests.harness.llm import StandIn
 from tests.harness.people import People, decide, waiting
 from tests.harness.waiting import DEADLINE, until
 
+pytestmark = pytest.mark.sample(3)
+
 CPF, STARS = "529.982.247-25", "*" * 14
 OTHERS = ["111.444.777-35", "390.533.447-05", "168.995.350-09"]
 TEXT = f"Olá 😀, ana@example.com has {CPF}"

@@ -19,7 +19,10 @@ from tests.harness.waiting import DEADLINE
 from tests.protocols.http.kinds.llm import formats
 from tests.protocols.http.kinds.llm.formats import CPF, Script
 
-pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning", "ignore:Pydantic serializer warnings")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning", "ignore:Pydantic serializer warnings"),
+    pytest.mark.sample(4),
+]
 
 STARS = "*" * len(CPF)
 HI = [{"role": "user", "content": "hi"}]

@@ -1,6 +1,8 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.harness.https import trusting
 from tests.harness.mcp_client import (
     call,
@@ -20,6 +22,7 @@ from tests.harness.people import decide, listed, waiting
 from tests.harness.waiting import until
 
 
+@pytest.mark.slow
 def test_a_held_call_sends_progress_and_then_runs(gateway, mcp_server, user, web, dora):
     reports = []
 

@@ -11,7 +11,7 @@ from tests.harness.mcp_server import CPF, NAME
 from tests.protocols.http.kinds.mcp.support import TOOLS
 
 STARS = "*" * len(CPF)
-pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*deprecated"), pytest.mark.sample(2)]
 
 
 @pytest.mark.parametrize("mode", ["auto", "legacy"])

@@ -24,7 +24,7 @@ POLICY = {
         {"id": "ruled", "targets": ["ruled"], "fields": {"*.salary": "salary"}},
     ],
 }
-pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated")
+pytestmark = [pytest.mark.filterwarnings("ignore:.*deprecated"), pytest.mark.sample(4)]
 
 
 @pytest.fixture(scope="module")
