@@ -23,7 +23,7 @@ _NOT_NULL, _UNSIGNED, _PART_OF_KEY = 1, 32, 0x4000
 _ANY_LENGTH = 1 << 16
 
 
-def read_value(body: wire.Body, kind: int) -> bytes:
+def read_value(body: wire.Reader, kind: int) -> bytes:
     return body.take(_WIDTHS[kind]) if kind in _WIDTHS else body.counted()
 
 
@@ -45,7 +45,7 @@ def readable(kind: int, unsigned: bool, data: bytes) -> bytes:
 
 
 @dataclass(frozen=True)
-class Field:
+class ColumnDefinition:
     """A column's definition."""
 
     name: str
@@ -59,8 +59,8 @@ class Field:
     tail: bytes
 
     @classmethod
-    def read(cls, payload: bytes) -> "Field":
-        body = wire.Body(payload)
+    def read(cls, payload: bytes) -> "ColumnDefinition":
+        body = wire.Reader(payload)
         names = [body.counted() for _ in range(6)]
         body.take(3)
         head = payload[: body.position]
@@ -76,11 +76,11 @@ class Field:
         return self.head + struct.pack("<IBH", self.length, self.type, self.flags) + self.tail
 
 
-class Shape:
+class ResultSetCodec:
     """The columns of one result."""
 
     def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: FieldMasks, *, binary: bool) -> None:
-        self._fields = [Field.read(payload) for payload in definitions]
+        self._fields = [ColumnDefinition.read(payload) for payload in definitions]
         if analysis.sensitive:
             # Whether a derived table gets a key depends on the plan, and so on the values.
             self._fields = [f if f.stored else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
@@ -92,7 +92,7 @@ class Shape:
     def definitions(self, revealed: frozenset[str]) -> list[bytes]:
         """As the client gets them."""
         return [
-            bytes(_blurred(field, column) if column.kinds - revealed else field)
+            bytes(_widened(field, column) if column.kinds - revealed else field)
             for field, column in zip(self._fields, self.columns, strict=True)
         ]
 
@@ -101,7 +101,7 @@ class Shape:
         return list(zip(*map(read, rows), strict=True))
 
     def _binary_row(self, payload: bytes) -> list[bytes | None]:
-        body = wire.Body(payload, 1)
+        body = wire.Reader(payload, 1)
         nulls = body.number((len(self._fields) + 9) // 8) >> 2
         cells = [
             None if nulls >> place & 1 else read_value(body, field.type) for place, field in enumerate(self._fields)
@@ -144,7 +144,7 @@ class Shape:
         return rows
 
 
-def _by_origin(field: Field, masks: Column, fields: FieldMasks) -> Column:
+def _by_origin(field: ColumnDefinition, masks: Column, fields: FieldMasks) -> Column:
     """Should the server have bound a name otherwise than the lineage did, its own word still masks the column."""
     schema, table, name = field.origin
     if masks.kinds or masks.paths or not (fields.masked and schema and table) or schema.lower() in SYSTEM:
@@ -153,7 +153,7 @@ def _by_origin(field: Field, masks: Column, fields: FieldMasks) -> Column:
     return replace(masks, kinds=value.all_kinds, derived=True) if value.all_kinds else masks
 
 
-def _column(field: Field, masks: Column) -> Column:
+def _column(field: ColumnDefinition, masks: Column) -> Column:
     masks = replace(masks, origins=masks.origins | {field.origin[2].lower()}) if field.origin[2] else masks
     # MariaDB sends JSON as plain text.
     if field.type == _JSON or (field.type in _STRINGS and (masks.paths or masks.form == "json")):
@@ -169,7 +169,7 @@ def _recorded_name(name: str, action: Action) -> str:
     return name if typed == action.text or name in action.text or (name.isidentifier() and name not in typed) else "?"
 
 
-def _blurred(field: Field, column: Column) -> Field:
+def _widened(field: ColumnDefinition, column: Column) -> ColumnDefinition:
     """A masked value may become NULL, or stars that are longer than it."""
     size = _ANY_LENGTH if column.derived and field.type in _STRINGS else 64 if column.derived else field.length
     return replace(field, flags=field.flags & ~_NOT_NULL, length=max(size, 12) if field.type in _STRINGS else size)

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import describe, errors, upstream, warnings, wire
-from protocols.mysql.cells import Shape
+from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, Statement, StatementAnalysis
-from protocols.mysql.prepared import Prepared
-from protocols.mysql.results import CHANGED, Ends, Execution
+from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
+from protocols.mysql.prepared import PreparedStatement
 from protocols.sql.catalogue import Ask
 from protocols.transport.streams import TunnelWaiter
 
@@ -25,14 +25,20 @@ _FACTS = (
 _NOT_CARRIED = {0x11: "changing user", **dict.fromkeys((0x12, 0x13, 0x14, 0x15, 0x1E, 0x20), "replication")}
 
 
-def key_of(session: Session, thread: int) -> bytes:
+def cancel_key(session: Session, thread: int) -> bytes:
     """Under which a connection's real id is shared. Only its own user can make it."""
     return session.signer.sign(f"mysql {thread}").encode()
 
 
-class Commands:
+class CommandLoop:
     def __init__(
-        self, connection: DatabaseConnection, client: wire.Link, server: upstream.Server, ask: Ask, *, several: bool
+        self,
+        connection: DatabaseConnection,
+        client: wire.PacketStream,
+        server: upstream.ServerConnection,
+        ask: Ask,
+        *,
+        several: bool,
     ) -> None:
         # Whether the server is, or may be, working on something.
         self.busy = False
@@ -42,11 +48,11 @@ class Commands:
         self._server = server
         self._ask = ask
         self._several = several
-        self._ends = Ends(self._session, client, server, connection.cancel, self._restored)
-        self._prepared: dict[bytes, Prepared] = {}
+        self._context = ExecutionContext(self._session, client, server, connection.cancel, self._undo_deletes)
+        self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
         # Our warning on the last statement.
-        self._warned: warnings.Warned | None = None
+        self._warning: warnings.OwnWarning | None = None
         # The open transaction has deleted rows.
         self._deleted = False
         self._describer: Describer
@@ -57,7 +63,9 @@ class Commands:
         if self._session.view.inspected and not set(charsets) <= {*_READABLE, None}:
             raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
-        settings = describe.Server(version or "", mode or "", database or "", int(lower or 0), client or "", results)
+        settings = describe.SessionSettings(
+            version or "", mode or "", database or "", int(lower or 0), client or "", results
+        )
         self._describer = Describer(self._ask, settings)
 
     async def run(self) -> None:
@@ -94,9 +102,9 @@ class Commands:
                     raise self._session.refuse(Code.UNSUPPORTED, f"{what} is not carried")
                 await handlers[payload[0]](payload)
             except Refused as refusal:
-                if not (isinstance(refusal, _RefusedByGate) or refusal.code in _HARMLESS):
+                if not (isinstance(refusal, _RefusedByGate) or refusal.code in _RECOVERABLE):
                     raise
-                await self._client.flush(errors.ours(refusal))
+                await self._client.flush(errors.refusal_packet(refusal))
 
     async def _describe(self, statement: Statement, context: describe.ParseContext | None = None) -> StatementAnalysis:
         view = self._session.view
@@ -107,7 +115,7 @@ class Commands:
     async def _begin(
         self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
     ) -> Execution:
-        waiter, action, self._warned = _Noticing(self._client.stream), analysis.bound(values, sent), None
+        waiter, action, self._warning = _HoldWatcher(self._client.stream), analysis.bound(values, sent), None
         self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
         if analysis.needs_write_check(self._session.view):
             # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
@@ -117,19 +125,19 @@ class Commands:
         except Refused as refusal:
             if refusal.code == Code.ENDED:
                 raise
-            raise _RefusedByGate(refusal.code, str(await self._restored(refusal))) from None
+            raise _RefusedByGate(refusal.code, str(await self._undo_deletes(refusal))) from None
         self._deleted |= any(pair.verb == "delete" for pair in action.pairs)
-        if waiter.waited and not await analysis.reading.unchanged():
+        if waiter.waited and not await analysis.catalogue.unchanged():
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
-        return Execution(self._ends, analysis, permit, binary=bool(sent))
+        return Execution(self._context, analysis, permit, binary=bool(sent))
 
-    async def _restored(self, refusal: Refused) -> Refused:
+    async def _undo_deletes(self, refusal: Refused) -> Refused:
         """An error leaves a transaction open, so a client that commits anyway would lose what it meant to put back."""
         if not (isinstance(refusal, WrittenBack) and self._deleted):
             return refusal
         self._deleted = False
-        if isinstance(ended := await self._server.run("ROLLBACK AND NO CHAIN NO RELEASE"), wire.Ending):
+        if isinstance(ended := await self._server.run("ROLLBACK AND NO CHAIN NO RELEASE"), wire.OkPacket):
             self._server.status = ended.status
         return Refused(refusal.code, f"{refusal}. The transaction had deleted rows, so it was rolled back")
 
@@ -148,8 +156,8 @@ class Commands:
                 raise self._session.refuse(Code.UNSUPPORTED, "KILL takes the plain number of one of your own sessions")
             if statement.kill:
                 await self._kill(*statement.kill, more=more)
-            elif self._warned and warnings.is_asked(statement.text):
-                await self._show_warnings(statement.text, self._warned, more)
+            elif self._warning and warnings.is_asked(statement.text):
+                await self._show_warnings(statement.text, self._warning, more)
             elif not await self._run(statement, more):
                 return
             # What has just run may have changed how the rest is read.
@@ -162,17 +170,19 @@ class Commands:
         command = b"\3" + statement.text.encode(errors="surrogateescape")
         succeeded = await execution.run([command], more=more, local_file=statement.local_file)
         self._describer.ran(execution.analysis, execution.ran)
-        self._warned = execution.warned
+        self._warning = execution.warning
         return succeeded
 
-    async def _show_warnings(self, sql: str, warned: warnings.Warned, more: bool) -> None:
+    async def _show_warnings(self, sql: str, warning: warnings.OwnWarning, more: bool) -> None:
         await self._note(sql)
-        rows = await self._server.query("SHOW WARNINGS") if warned.has_more else []
+        rows = await self._server.query("SHOW WARNINGS") if warning.has_more else []
         theirs = [[self._session.masks.text(cell or "") for cell in row] for row in rows]
-        await self._client.flush(*warnings.answer(sql, warned, theirs, wire.Ending(self._server.status).followed(more)))
+        await self._client.flush(
+            *warnings.answer(sql, warning, theirs, wire.OkPacket(self._server.status).followed(more))
+        )
 
     def _ok(self, more: bool = False) -> bytes:
-        return bytes(wire.Ending(self._server.status, affected=0).followed(more))
+        return bytes(wire.OkPacket(self._server.status, affected=0).followed(more))
 
     async def _note(self, text: str) -> None:
         """For what needs no grant, but is an action all the same."""
@@ -180,12 +190,12 @@ class Commands:
         permit.finish(Outcome("ok"))
 
     async def _kill_process(self, payload: bytes) -> None:
-        await self._kill(False, wire.Body(payload, 1).number(4))
+        await self._kill(False, wire.Reader(payload, 1).number(4))
 
     async def _kill(self, only_query: bool, thread: int, *, more: bool = False) -> None:
         """Everyone shares the target's login, so the server would let anyone kill anyone."""
         await self._note(f"KILL {'QUERY' if only_query else 'CONNECTION'} {thread}")
-        found = await self._gate.resolve_cancel_key(key_of(self._session, thread))
+        found = await self._gate.resolve_cancel_key(cancel_key(self._session, thread))
         if found is None:
             raise self._session.refuse(Code.NO_THREAD, f"Unknown thread id: {thread}; you can kill only your own")
         try:
@@ -199,7 +209,7 @@ class Commands:
         await self._server.command(payload[:size])
         answer = await self._server.read()
         if answer[:1] == b"\0":
-            self._server.status = wire.Ending.read(answer).status
+            self._server.status = wire.OkPacket.read(answer).status
         await self._client.flush(answer)
         return not wire.is_error(answer)
 
@@ -223,8 +233,8 @@ class Commands:
         await self._client.flush(answer)
 
     async def _set_option(self, payload: bytes) -> None:
-        self._several = wire.Body(payload, 1).number(2) == 0
-        await self._client.flush(bytes(wire.Ending(self._server.status)))
+        self._several = wire.Reader(payload, 1).number(2) == 0
+        await self._client.flush(bytes(wire.OkPacket(self._server.status)))
 
     async def _reset_connection(self, payload: bytes) -> None:
         await self._note("reset the connection")
@@ -250,23 +260,23 @@ class Commands:
             (await self._begin(analysis)).close()
         await server.command(b"\x16" + statement.text.encode(errors="surrogateescape"))
         if wire.is_error(answer := await server.read()):
-            error = wire.Error.read(answer)
+            error = wire.ErrorPacket.read(answer)
             shown, failure = errors.cleaned(error, session, action, sensitive=analysis.sensitive, ran=False)
             session.log_failure(action.text, failure)
             await self._client.flush(shown)
             return
-        body = wire.Body(answer, 1)
+        body = wire.Reader(answer, 1)
         name, columns, count = body.take(4), body.number(2), body.number(2)
         parameters = [await server.read() for _ in range(count + bool(count))]
         described = [await server.read() for _ in range(columns + bool(columns))]
-        shape = Shape(described[:-1], analysis, session.view.fields, binary=True)
-        described[:-1] = shape.definitions(session.view.fields.revealed)
-        self._prepared[name] = Prepared(name, statement, context, count)
+        codec = ResultSetCodec(described[:-1], analysis, session.view.fields, binary=True)
+        described[:-1] = codec.definitions(session.view.fields.revealed)
+        self._prepared[name] = PreparedStatement(name, statement, context, count)
         self._kept += len(statement.text)
         await self._client.flush(answer, *parameters, *described)
 
-    def _named(self, payload: bytes) -> Prepared:
-        if (prepared := self._prepared.get(wire.Body(payload, 1).take(4))) is None:
+    def _named(self, payload: bytes) -> PreparedStatement:
+        if (prepared := self._prepared.get(wire.Reader(payload, 1).take(4))) is None:
             raise Refused(Code.NO_STATEMENT, "Unknown prepared statement handler")
         return prepared
 
@@ -278,7 +288,7 @@ class Commands:
         # Without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, call.values, [command[5:] for command in call.commands])
         await execution.run(call.commands, local_file=prepared.statement.local_file)
-        self._warned = execution.warned
+        self._warning = execution.warning
         self._describer.ran(analysis, execution.ran)
         prepared.open = execution if execution.cursor else None
 
@@ -286,13 +296,13 @@ class Commands:
         execution = self._named(payload).open
         if execution is None or execution.cursor is None:
             raise Refused(Code.NO_CURSOR, "the statement has no open cursor")
-        await self._server.command(wire.Body(payload).take(9))
+        await self._server.command(wire.Reader(payload).take(9))
         await execution.fetch()
-        self._warned = execution.warned
+        self._warning = execution.warning
 
     async def _long_data(self, payload: bytes) -> None:
         """It has no answer, so a fault waits for the execution."""
-        body = wire.Body(payload, 1)
+        body = wire.Reader(payload, 1)
         prepared, place, data = self._prepared.get(body.take(4)), body.number(2), body.rest()
         if prepared is None:
             return
@@ -317,7 +327,7 @@ class Commands:
 
 
 # These are raised only between answers, so the connection can go on.
-_HARMLESS = (
+_RECOVERABLE = (
     Code.DENIED,
     Code.CANCELLED,
     Code.CHANGING,
@@ -334,7 +344,7 @@ class _RefusedByGate(Refused):
     """The gate's refusal of a statement, with any code. Nothing was sent, so the connection can go on."""
 
 
-class _Noticing(TunnelWaiter):
+class _HoldWatcher(TunnelWaiter):
     """MySQL has no notice that a client would show."""
 
     waited = False

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import islice
 
 from protocols.contract import FieldMasks
-from protocols.mysql.analysis import catalogue, loading, settings, splitting, statements, tokens
-from protocols.mysql.analysis.catalogue import Reading, Surroundings, compute
-from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis import loading, settings, splitting, statements, tokens
+from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
+from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.sql.analysis import Analysis, must_hide_literals
@@ -34,7 +34,7 @@ _LOST = "an earlier statement may have changed how the server reads this one; re
 
 
 @dataclass(frozen=True)
-class Server:
+class SessionSettings:
     """The user's connection, at login and after a reset."""
 
     version: str
@@ -70,7 +70,7 @@ class StatementAnalysis(Analysis):
     """The analysis of a MySQL statement, with what it was made from."""
 
     translation: Translation = field(repr=False)
-    reading: Reading = field(repr=False)
+    catalogue: StatementCatalogue = field(repr=False)
     # LOCK TABLES is in force.
     under_locks: bool = False
     names_user_variables: bool = False
@@ -87,7 +87,7 @@ class StatementAnalysis(Analysis):
     def irreversible_table(self) -> str | None:
         """A table that it changes, and whose engine cannot roll a change back."""
         changed = {pair.object for pair in self.action.pairs if pair.verb in ("insert", "update", "delete")}
-        for (_, schema, name), rows in (self.reading.facts or {}).items():
+        for (_, schema, name), rows in (self.catalogue.facts or {}).items():
             engines = (row[2] for row in rows if row[0] == "table" and f"{schema}.{name}" in changed)
             if any(engine and not _TRANSACTIONAL.fullmatch(engine) for engine in engines):
                 return f"{schema}.{name}"
@@ -97,13 +97,13 @@ class StatementAnalysis(Analysis):
     def clears_warnings(self) -> bool:
         """Opening a table clears them, but the server opens none for a common table expression that is not used."""
         is_query = self.translation.kind in ("SELECT", "INSERT", "UPDATE", "DELETE", "REPLACE")
-        return is_query and self.reading.opens and not self.translation.notes.common
+        return is_query and self.catalogue.opens and not self.translation.notes.common
 
 
 class Describer:
     """One session's view of its server. `ask` runs a query on another connection under the same login."""
 
-    def __init__(self, ask: Ask, server: Server) -> None:
+    def __init__(self, ask: Ask, server: SessionSettings) -> None:
         self._ask = ask
         numbers = re.search(r"(\d+)\.(\d+)\.(\d+)", server.version.removeprefix("5.5.5-"))
         version = sum(int(part) * 100**power for power, part in enumerate(reversed(numbers.groups()))) if numbers else 0
@@ -116,7 +116,7 @@ class Describer:
         }
         self._temporary: set[tuple[str, str]] = set()
         self._tainted = False
-        self._lost = False
+        self._out_of_step = False
         self._locked = False
         self._warm = False
 
@@ -125,7 +125,7 @@ class Describer:
 
     def context(self) -> ParseContext:
         mode = self._known[settings.MODE]
-        readable = settings.followed(mode) and self._known[_CLIENT] is not None and not self._lost
+        readable = settings.is_understood(mode) and self._known[_CLIENT] is not None and not self._out_of_step
         utf8 = (self._known[_CLIENT] or "").lower().startswith("utf8")
         return ParseContext(
             replace(self._dialect, modes=settings.modes(mode or ""), utf8=utf8), self._database, readable
@@ -139,7 +139,7 @@ class Describer:
             return None, len(sql)
         text = sql[found[0] : found[1]]
         acted_on = (each for each in tokens.scan(text, dialect) if each.kind not in ("mark", "skipped"))
-        head = Cursor(statements.significant(list(islice(acted_on, 16))), dialect)
+        head = TokenCursor(statements.significant(list(islice(acted_on, 16))), dialect)
         after = min(found[1] + 1, len(sql))
         if kill := head.take("KILL QUERY", "KILL CONNECTION", "KILL"):
             number = head.peek().text
@@ -164,22 +164,22 @@ class Describer:
         now = now if current.dialect.utf8 else replace(now, dialect=replace(now.dialect, utf8=False))
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
         found, translation = await compute(inline, partial(_translate, statement, now.dialect, dict(self._known)))
-        around = Surroundings(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
-        reading = Reading(self._ask, around, translation.notes, {} if requires_analysis else None, inline)
-        lineage, _ = await reading.resolve(translation.script, fields)
+        state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
+        catalogue = StatementCatalogue(self._ask, state, translation.notes, {} if requires_analysis else None, inline)
+        lineage, _ = await catalogue.resolve(translation.script, fields)
         if requires_analysis:
-            lineage = lineage.doubted(catalogue.confusable(translation.notes, reading.columns))
+            lineage = lineage.doubted(confusable(translation.notes, catalogue.columns))
             lineage = lineage.doubted(None if now.readable and current.readable else _LOST)
             # When a table changes, the server reads a prepared statement again, under the mode of that moment.
-            moved = (now.dialect.modes ^ current.dialect.modes) & settings.READING
+            moved = (now.dialect.modes ^ current.dialect.modes) & settings.PARSING_MODES
             lineage = lineage.doubted("sql_mode has changed since it was prepared" if moved else None)
         if requires_analysis or masked:
-            lineage = replace(lineage, leak=translation.settings.blinding or lineage.leak)
-        if reading.reads_diagnostics and self._tainted and lineage.leak:
+            lineage = replace(lineage, leak=translation.settings.unreadable or lineage.leak)
+        if catalogue.reads_diagnostics and self._tainted and lineage.leak:
             why = "warnings may quote masked values, and the last statement to use a table had some within its reach"
             lineage = replace(lineage, leak=why)
-        conclude = partial(_analysis, statement.text, found, translation, reading, lineage, fields)
-        described = await compute(reading.inline, conclude)
+        conclude = partial(_analysis, statement.text, found, translation, catalogue, lineage, fields)
+        described = await compute(catalogue.inline, conclude)
         # Preparing a statement is enough to leave warnings.
         self._tainted = self._tainted or (described.sensitive and not described.action.leak)
         return replace(described, under_locks=self._locked)
@@ -188,11 +188,13 @@ class Describer:
         """Notes what a statement has done to the session's settings, locks and temporary tables."""
         translation, definitions = analysis.translation, analysis.translation.definitions
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
-        self._lost = self._lost or translation.kind == "EXECUTE" or bool(ok and translation.settings.blinding)
+        self._out_of_step = (
+            self._out_of_step or translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
+        )
         self._set(analysis, translation, ok)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:
-            return name[0] if len(name) > 1 else analysis.reading.around.database, name[-1]
+            return name[0] if len(name) > 1 else analysis.catalogue.state.database, name[-1]
 
         self._temporary |= {placed(new) for old, new in definitions.renamed if placed(old) in self._temporary}
         if not ok:
@@ -245,7 +247,12 @@ def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] 
 
 
 def _analysis(
-    sql: str, found: list[Token], translation: Translation, reading: Reading, lineage: Lineage, fields: FieldMasks
+    sql: str,
+    found: list[Token],
+    translation: Translation,
+    catalogue: StatementCatalogue,
+    lineage: Lineage,
+    fields: FieldMasks,
 ) -> StatementAnalysis:
     dialect, kind = translation.notes.dialect, translation.kind
     secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(_SECRET.search(sql))
@@ -255,10 +262,10 @@ def _analysis(
         lineage,
         _printable(text),
         _printable(sql),
-        partial(_literals, found if lineage.sought or lineage.stored or lineage.reaches else [], dialect),
+        partial(_literals, found if lineage.sought or lineage.stored or lineage.pending_edits else [], dialect),
         hide_all=everything or secret,
         translation=translation,
-        reading=reading,
+        catalogue=catalogue,
         names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )
     columns = analysis.columns if translation.script.query else None

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from protocols.contract import Action, Code, Outcome, Refused, Session
 from protocols.database.results import masked_text
-from protocols.mysql.wire import Error
+from protocols.mysql.wire import ErrorPacket
 from protocols.sql.messages import WITHHELD, for_the_log
 
 _OURS = {
@@ -30,11 +30,13 @@ _VALUE_FREE = frozenset(
 )
 
 
-def ours(refusal: Refused, otherwise: tuple[int, str] = (1105, "HY000")) -> bytes:
-    return bytes(Error(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
+def refusal_packet(refusal: Refused, otherwise: tuple[int, str] = (1105, "HY000")) -> bytes:
+    return bytes(ErrorPacket(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
 
 
-def cleaned(error: Error, session: Session, action: Action, *, sensitive: bool, ran: bool) -> tuple[bytes, Outcome]:
+def cleaned(
+    error: ErrorPacket, session: Session, action: Action, *, sensitive: bool, ran: bool
+) -> tuple[bytes, Outcome]:
     """Returns the server's error as the client gets it, and as the log does.
 
     `sensitive` says that masked values were in reach. A routine that ran can raise any code with any text.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
-from protocols.mysql.commands import Commands, key_of
+from protocols.mysql.commands import CommandLoop, cancel_key
 from protocols.sql.catalogue import TextRows
 from protocols.transport.route import Route, read_route
 from protocols.transport.streams import SocketStream, TunnelWaiter
@@ -36,16 +36,16 @@ async def listen(
 
 class _Connection(DatabaseConnection):
     protocol = "mysql"
-    _hello: startup.Hello
+    _hello: startup.HandshakeResponse
 
     def __init__(self, gate: Gate, stream: Stream, version: str) -> None:
         super().__init__(gate)
-        self._client = wire.Link(stream, startup.MAX_PACKET)
-        self._handshake = startup.Startup(self._client, version)
-        self._server: upstream.Server | None = None
+        self._client = wire.PacketStream(stream, startup.MAX_PACKET)
+        self._handshake = startup.Handshake(self._client, version)
+        self._server: upstream.ServerConnection | None = None
         # The catalogue is read on a second connection, so that the user's warnings and counts stay theirs.
-        self._catalogue: upstream.Server | None = None
-        self._commands: Commands | None = None
+        self._catalogue: upstream.ServerConnection | None = None
+        self._commands: CommandLoop | None = None
 
     async def greet_in_tunnel(self) -> str:
         self._hello = await self._handshake.in_tunnel()
@@ -56,7 +56,7 @@ class _Connection(DatabaseConnection):
         return read_route(self._hello.user), token
 
     async def send_last_error(self, refusal: Refused) -> None:
-        await self._client.flush(errors.ours(refusal, errors.ACCESS_DENIED))
+        await self._client.flush(errors.refusal_packet(refusal, errors.ACCESS_DENIED))
 
     async def send_cancel(self, connection: Upstream) -> None:
         assert self._server
@@ -84,19 +84,19 @@ class _Connection(DatabaseConnection):
         database = "" if hello.database.lower() == self.target.lower() else hello.database
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
         client.limit, several = server.limit, bool(hello.capabilities & wire.MULTI_STATEMENTS)
-        self._commands = commands = Commands(self, client, server, self._look_up, several=several)
+        self._commands = commands = CommandLoop(self, client, server, self._look_up, several=several)
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
         for thread in (hello.id, server.id):
-            await session.secrets.share(b"%d" % server.id, prefix=key_of(session, thread), size=0)
-        await client.flush(bytes(wire.Ending(server.status, affected=0)))
+            await session.secrets.share(b"%d" % server.id, prefix=cancel_key(session, thread), size=0)
+        await client.flush(bytes(wire.OkPacket(server.status, affected=0)))
         await first(commands.run(), self._watch_target(server))
 
     async def _watch_client(self) -> None:
         await self._client.stream.wait_eof()
         await asyncio.sleep(_GRACE_SECONDS)
 
-    async def _watch_target(self, server: upstream.Server) -> None:
+    async def _watch_target(self, server: upstream.ServerConnection) -> None:
         """Ends the session when the server hangs up, since the server may then give its id to someone else."""
         await server.stream.wait_eof()
         while self.is_target_busy():

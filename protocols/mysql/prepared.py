@@ -5,18 +5,18 @@ from dataclasses import dataclass, field
 from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import cells, wire
 from protocols.mysql.describe import ParseContext, Statement
-from protocols.mysql.results import Execution
+from protocols.mysql.execution import Execution
 
 
 @dataclass(frozen=True)
-class Call:
+class ExecuteRequest:
     # For the server, in order. Only the last is answered.
     commands: list[bytes]
     values: list[bytes | None]
 
 
 @dataclass
-class Prepared:
+class PreparedStatement:
     id: bytes
     statement: Statement
     context: ParseContext | None
@@ -40,9 +40,9 @@ class Prepared:
             self.open.close()
         self.open = None
 
-    def call(self, payload: bytes, *, writes: bool) -> Call:
+    def call(self, payload: bytes, *, writes: bool) -> ExecuteRequest:
         """The types go with every execution, since the server did not see one that was refused."""
-        body, long_data, overflowed = wire.Body(payload, 5), self.long_data, self.overflowed
+        body, long_data, overflowed = wire.Reader(payload, 5), self.long_data, self.overflowed
         self.reset()
         # MariaDB 10.11 dies of a cursor on DELETE ... RETURNING, and any statement may be answered without one.
         cursor = body.take(5)[0] & (not writes)
@@ -69,4 +69,4 @@ class Prepared:
         pieces = [
             b"\x18%b%b%b" % (self.id, place.to_bytes(2, "little"), bytes(data)) for place, data in long_data.items()
         ]
-        return Call([*pieces, command], values)
+        return ExecuteRequest([*pieces, command], values)

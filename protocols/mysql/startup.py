@@ -17,7 +17,7 @@ _TLS_REQUEST_SIZE = 32
 
 
 @dataclass(frozen=True)
-class Hello:
+class HandshakeResponse:
     # The connection's id, as the client was told it.
     id: int
     capabilities: int
@@ -28,9 +28,9 @@ class Hello:
     proof: bytes
 
 
-class Startup:
-    def __init__(self, link: wire.Link, version: str) -> None:
-        self._link = link
+class Handshake:
+    def __init__(self, client: wire.PacketStream, version: str) -> None:
+        self._client = client
         self._version = version
         # Far from the ids that servers hand out, since KILL may name either.
         self._id = (1 << 30) + secrets.randbits(30)
@@ -39,40 +39,40 @@ class Startup:
     async def _greet(self, offered: int) -> None:
         flags = struct.pack("<HBHHB", offered & 0xFFFF, wire.UTF8MB4, wire.AUTOCOMMIT, offered >> 16, 21)
         start = b"\n%b\0%b%b\0" % (self._version.encode(), self._id.to_bytes(4, "little"), self._nonce[:8])
-        await self._link.flush(start + flags + bytes(10) + b"%b\0%b\0" % (self._nonce[8:], wire.SHA2))
+        await self._client.flush(start + flags + bytes(10) + b"%b\0%b\0" % (self._nonce[8:], wire.SHA2))
 
-    async def in_tunnel(self) -> Hello:
+    async def in_tunnel(self) -> HandshakeResponse:
         """Any password will do."""
         await self._greet(_OFFERED)
-        hello = self._hello(await self._link.read())
+        hello = self._hello(await self._client.read())
         if hello.plugin == wire.SHA2 and len(hello.proof) > 1:
-            self._link.send(_FAST_PATH)
+            self._client.send(_FAST_PATH)
         return hello
 
-    async def with_token(self, stream: SocketStream, tls: ssl.SSLContext) -> tuple[Hello, str]:
+    async def with_token(self, stream: SocketStream, tls: ssl.SSLContext) -> tuple[HandshakeResponse, str]:
         """On its full path, caching_sha2_password sends the password itself, which stock clients do inside TLS."""
-        link = self._link
+        client = self._client
         with stream.unbuffered() as receive:
             await self._greet(_OFFERED | wire.TLS)
-            size, link.number = int.from_bytes((await exactly(receive, 4))[:3], "little"), 2
+            size, client.number = int.from_bytes((await exactly(receive, 4))[:3], "little"), 2
             request = await exactly(receive, size) if size <= MAX_PACKET else b""
         if size != _TLS_REQUEST_SIZE or not int.from_bytes(request[:4], "little") & wire.TLS:
             raise Refused(Code.TLS, "this port needs TLS; give --ssl-ca, or --ssl-mode=VERIFY_IDENTITY")
         await stream.start_tls(tls, None)
-        hello = self._hello(await link.read())
+        hello = self._hello(await client.read())
         proof = hello.proof
         if hello.plugin not in (wire.SHA2, b"mysql_clear_password"):
-            await link.flush(b"\xfe%b\0%b\0" % (wire.SHA2, self._nonce))
-            proof = await link.read()
+            await client.flush(b"\xfe%b\0%b\0" % (wire.SHA2, self._nonce))
+            proof = await client.read()
         if not proof.strip(b"\0"):
             raise Refused(Code.NO_TOKEN, "give a token as the password; `ssh bastion token TARGET` prints one")
         if hello.plugin != b"mysql_clear_password":
-            await link.flush(_FULL_PATH)
-            proof = await link.read()
+            await client.flush(_FULL_PATH)
+            proof = await client.read()
         return hello, proof.removesuffix(b"\0").decode(errors="replace")
 
-    def _hello(self, payload: bytes) -> Hello:
-        body = wire.Body(payload)
+    def _hello(self, payload: bytes) -> HandshakeResponse:
+        body = wire.Reader(payload)
         asked = body.number(4)
         if not asked & wire.PROTOCOL_41 or len(payload) <= _TLS_REQUEST_SIZE:
             raise Malformed("the login is not in protocol 4.1, or asks for TLS inside a tunnel, which needs none")
@@ -83,4 +83,4 @@ class Startup:
         database = body.string() if asked & wire.WITH_DATABASE else b""
         plugin = body.string() if asked & wire.PLUGIN_AUTH else b""
         names = (name.decode(errors="replace") for name in (user, database))
-        return Hello(self._id, agreed, collation, next(names), next(names), plugin, proof)
+        return HandshakeResponse(self._id, agreed, collation, next(names), next(names), plugin, proof)

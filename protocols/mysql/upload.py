@@ -5,31 +5,33 @@ import hashlib
 from protocols.contract import Code, Permit, Refused, Session
 from protocols.mysql import wire
 from protocols.mysql.describe import StatementAnalysis
-from protocols.sql.delimited import Delimited
-from protocols.sql.loading import Load
+from protocols.sql.delimited import DelimitedReader
+from protocols.sql.loading import LoadGuard
 
 # So much is checked before the server gets any, so that a refusal most often leaves the connection usable.
-_HELD_FIRST = 1 << 20
+_BUFFERED_FIRST = 1 << 20
 _PACKET = 64 << 10
 
 
 class FileUpload:
     """The server keeps whatever rows it gets, so it is sent only those that the write-back guard has passed."""
 
-    def __init__(self, session: Session, analysis: StatementAnalysis, permit: Permit, client: wire.Link) -> None:
+    def __init__(
+        self, session: Session, analysis: StatementAnalysis, permit: Permit, client: wire.PacketStream
+    ) -> None:
         self.size = 0
         self.hash = hashlib.sha256()
         self._session = session
         self._client = client
         format = analysis.translation.file_format
-        self._rows = Load(analysis, permit, Delimited(format), client.limit) if format else None
+        self._rows = LoadGuard(analysis, permit, DelimitedReader(format), client.limit) if format else None
         self._lines = permit.upload("the file")
 
-    async def send(self, server: wire.Link) -> Refused | None:
+    async def send(self, server: wire.PacketStream) -> Refused | None:
         """Returns the refusal if the server got an empty file. Raises it if the connection must be cut instead."""
-        held, data, begun = bytearray(), b"-", not self._session.view.guards_writes
+        buffered, data, begun = bytearray(), b"-", not self._session.view.guards_writes
         while data:
-            held += (data := await self._read())
+            buffered += (data := await self._read())
             try:
                 unchecked = await self._check(data)
             except Refused as refusal:
@@ -42,10 +44,10 @@ class FileUpload:
                     ) from None
                 await server.flush(b"")
                 return refusal
-            if begun := begun or not data or len(held) - unchecked > _HELD_FIRST:
-                ready = len(held) - unchecked
-                await server.flush(*(bytes(held[at : min(at + _PACKET, ready)]) for at in range(0, ready, _PACKET)))
-                del held[:ready]
+            if begun := begun or not data or len(buffered) - unchecked > _BUFFERED_FIRST:
+                ready = len(buffered) - unchecked
+                await server.flush(*(bytes(buffered[at : min(at + _PACKET, ready)]) for at in range(0, ready, _PACKET)))
+                del buffered[:ready]
         await server.flush(b"")
         return None
 

@@ -18,7 +18,7 @@ _NATIVE, _CLEAR = b"mysql_native_password", b"mysql_clear_password"
 _MOST_STEPS = 6
 
 
-class Server(wire.Link):
+class ServerConnection(wire.PacketStream):
     """A connection that has logged in."""
 
     may_hang_up = True
@@ -33,29 +33,31 @@ class Server(wire.Link):
         await self.command(b"\3" + sql.encode(errors="surrogateescape"))
         payload, rows = await self.read(), []
         if payload[:1] not in (b"\0", b"\xff"):
-            count = wire.Body(payload).length()
+            count = wire.Reader(payload).length()
             for _ in range(count + 1):
                 await self.read()
             while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
                 cells = wire.text_row(count, payload)
                 rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])
         if wire.is_error(payload):
-            raise Refused(Code.FAILED, wire.Error.read(payload).text)
+            raise Refused(Code.FAILED, wire.ErrorPacket.read(payload).text)
         return rows
 
-    async def run(self, sql: str) -> wire.Ending | wire.Error:
+    async def run(self, sql: str) -> wire.OkPacket | wire.ErrorPacket:
         """For our own statements that have no rows."""
         await self.command(b"\3" + sql.encode())
         payload = await self.read()
-        return wire.Error.read(payload) if wire.is_error(payload) else wire.Ending.read(payload)
+        return wire.ErrorPacket.read(payload) if wire.is_error(payload) else wire.OkPacket.read(payload)
 
     def close(self) -> None:
         self.socket.close()
 
 
-async def log_in(upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = "") -> Server:
+async def log_in(
+    upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = ""
+) -> ServerConnection:
     async with logging_in(upstream, ValueError) as (stream, credential):
-        server = Server(stream, credential.max_message)
+        server = ServerConnection(stream, credential.max_message)
         offered, nonce, plugin = _greeting(server, await _next(server))
         flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
         # To MariaDB the first flag says that we want none of its extensions.
@@ -76,14 +78,14 @@ async def log_in(upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8
         return server
 
 
-async def _next(server: Server) -> bytes:
+async def _next(server: ServerConnection) -> bytes:
     if wire.is_error(payload := await server.read()):
-        raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.Error.read(payload).text}")
+        raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.ErrorPacket.read(payload).text}")
     return payload
 
 
-def _greeting(server: Server, payload: bytes) -> tuple[int, bytes, bytes]:
-    body = wire.Body(payload)
+def _greeting(server: ServerConnection, payload: bytes) -> tuple[int, bytes, bytes]:
+    body = wire.Reader(payload)
     if body.number(1) != 10:
         raise Malformed("it does not speak MySQL")
     body.string()
@@ -95,15 +97,15 @@ def _greeting(server: Server, payload: bytes) -> tuple[int, bytes, bytes]:
     return offered, (start + body.take(max(size - 8, 13)))[:20], body.string()
 
 
-async def _authenticate(server: Server, plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> None:
+async def _authenticate(server: ServerConnection, plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> None:
     password = credential.password.encode() + b"\0"
     for _ in range(_MOST_STEPS):
         payload = await _next(server)
         if payload[:1] == b"\0":
-            server.status = wire.Ending.read(payload).status
+            server.status = wire.OkPacket.read(payload).status
             return
         if payload[:1] == b"\xfe":
-            body = wire.Body(payload, 1)
+            body = wire.Reader(payload, 1)
             plugin, nonce = body.string(), body.rest()[:20]
             await server.flush(_proof(plugin, nonce, credential))
         elif plugin != wire.SHA2 or payload[:1] != b"\1":

@@ -18,7 +18,7 @@ _TEXT, _NUMBER = 253, 3
 
 
 @dataclass(frozen=True)
-class Warned:
+class OwnWarning:
     text: str
     # Whether the server has warnings too that the user may see.
     has_more: bool
@@ -28,7 +28,7 @@ def is_asked(sql: str) -> bool:
     return _ASKED.fullmatch(sql) is not None
 
 
-def answer(sql: str, ours: Warned, theirs: Sequence[Sequence[str]], ending: wire.Ending) -> list[bytes]:
+def answer(sql: str, ours: OwnWarning, theirs: Sequence[Sequence[str]], ending: wire.OkPacket) -> list[bytes]:
     asked = _ASKED.fullmatch(sql)
     assert asked
     rows = [*theirs, ("Warning", _CODE, f"bastion: {ours.text}")]

@@ -25,7 +25,7 @@ SHA2 = b"caching_sha2_password"
 _FULL = 0xFFFFFF
 
 
-class Link:
+class PacketStream:
     """Whole messages over a stream. It joins and splits those of 16 MB or more, and numbers what it sends."""
 
     # A server that is hanging up says why at any point.
@@ -98,7 +98,7 @@ class Link:
         await self.flush(payload)
 
 
-class Body(FieldReader):
+class Reader(FieldReader):
     """A reader of one packet's fields."""
 
     byte_order, unit = "little", "packet"
@@ -138,7 +138,7 @@ def is_eof(payload: bytes) -> bool:
 
 
 @dataclass(frozen=True)
-class Ending:
+class OkPacket:
     """An OK or an EOF packet."""
 
     status: int
@@ -149,8 +149,8 @@ class Ending:
     info: bytes = b""
 
     @classmethod
-    def read(cls, payload: bytes) -> "Ending":
-        body = Body(payload, 1)
+    def read(cls, payload: bytes) -> "OkPacket":
+        body = Reader(payload, 1)
         if is_eof(payload):
             return cls(warnings=body.number(2), status=body.number(2))
         if payload[:1] != b"\0":
@@ -158,7 +158,7 @@ class Ending:
         affected, insert_id = body.length(), body.length()
         return cls(body.number(2), body.number(2), affected, insert_id, body.rest())
 
-    def followed(self, more: bool) -> "Ending":
+    def followed(self, more: bool) -> "OkPacket":
         return replace(self, status=self.status | MORE_RESULTS) if more else self
 
     def __bytes__(self) -> bytes:
@@ -169,14 +169,14 @@ class Ending:
 
 
 @dataclass(frozen=True)
-class Error:
+class ErrorPacket:
     code: int
     state: str
     text: str
 
     @classmethod
-    def read(cls, payload: bytes) -> "Error":
-        body = Body(payload, 1)
+    def read(cls, payload: bytes) -> "ErrorPacket":
+        body = Reader(payload, 1)
         code, rest = body.number(2), body.rest().decode(errors="surrogateescape")
         return cls(code, rest[1:6], rest[6:]) if rest[:1] == "#" else cls(code, "HY000", rest)
 
@@ -195,7 +195,7 @@ def text_row(count: int, payload: bytes) -> list[bytes | None]:
             cells.append(None)
             at += 1
         else:
-            body = Body(payload, at)
+            body = Reader(payload, at)
             cells.append(body.counted())
             at = body.position
     if at != end or len(cells) != count:

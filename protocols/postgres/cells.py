@@ -113,7 +113,7 @@ class DataRowCodec:
         return [old if new == was else new for old, was, new in zip(sent, text, shown, strict=True)]
 
 
-def _column(field: wire.Field, masks: Column) -> Column:
+def _column(field: wire.FieldDescription, masks: Column) -> Column:
     if field.type in (_JSON, _JSONB):
         return wire_column(field.name, masks, "json")
     if field.type in _TAKE_STARS and not field.binary:

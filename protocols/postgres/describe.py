@@ -10,9 +10,9 @@ from cachetools import FIFOCache
 
 from protocols.contract import Action, Column, FieldMasks
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
-from protocols.postgres.analysis.catalogue import Knowledge, Reading
+from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement, split
-from protocols.postgres.analysis.tree import Node, opened, unread_constants
+from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
 from protocols.sql import ir
 from protocols.sql.analysis import Analysis, must_hide_literals
 from protocols.sql.catalogue import Ask
@@ -36,22 +36,22 @@ class StatementAnalysis(Analysis):
     # The masks that it was described under. None if its names were not looked up.
     fields: FieldMasks | None = None
     # The facts that must be unchanged when it runs.
-    reading: Reading | None = None
+    catalogue: StatementCatalogue | None = None
     # For DECLARE, the columns that FETCH will return.
     cursor_columns: tuple[Column, ...] | None = None
 
     @property
     def needs_check(self) -> bool:
-        return self.reading is not None and bool(self.reading.basis)
+        return self.catalogue is not None and bool(self.catalogue.basis)
 
     @property
     def changes_names(self) -> bool:
         """Whether it makes or removes a prepared statement or a cursor, so that `Describer.ran` must hear of it."""
-        return opened(self.statement.tree)[0] in _NAMING
+        return unwrap(self.statement.tree)[0] in _NAMING
 
 
 @dataclass(frozen=True)
-class _Model:
+class _Template:
     """A statement that was understood, for those that follow its pattern."""
 
     pattern: patterns.Pattern
@@ -66,12 +66,12 @@ class Describer:
 
     def __init__(self, query: Ask) -> None:
         self._ask = query
-        self._knowledge = Knowledge()
+        self._cache = CatalogueCache()
         # `_forget` empties these three together with the facts that they were worked out from.
         self._described: FIFOCache[tuple[str, FieldMasks, bool], StatementAnalysis] = FIFOCache(_CACHED_STATEMENTS)
         # A script does not contain the values of its constants, so statements that differ only in them share one.
-        self._followed: FIFOCache[object, tuple[Lineage, Reading]] = FIFOCache(_CACHED_STATEMENTS)
-        self._models: FIFOCache[tuple[bytes, ...], _Model] = FIFOCache(_CACHED_STATEMENTS)
+        self._followed: FIFOCache[object, tuple[Lineage, StatementCatalogue]] = FIFOCache(_CACHED_STATEMENTS)
+        self._templates: FIFOCache[tuple[bytes, ...], _Template] = FIFOCache(_CACHED_STATEMENTS)
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, StatementAnalysis] = {}
         self._unchecked = False
@@ -82,11 +82,13 @@ class Describer:
         if len(sql) > _CACHED_LENGTH or "\ufffd" in text:
             return split(text)
         pieces = patterns.cut(sql)
-        model = self._models.get(patterns.outline(pieces))
-        if model and model.pattern.fits(pieces):
-            first = model.described.statement
+        template = self._templates.get(patterns.outline(pieces))
+        if template and template.pattern.fits(pieces):
+            first = template.described.statement
             return [
-                fast_replace(first, text=sql[first.origin : len(sql) - model.after].decode(), pieces=pieces, like=model)
+                fast_replace(
+                    first, text=sql[first.origin : len(sql) - template.after].decode(), pieces=pieces, template=template
+                )
             ]
         found = split(text)
         return [fast_replace(found[0], pieces=pieces)] if len(found) == 1 else found
@@ -97,7 +99,7 @@ class Describer:
             self._forget()
         analysis = await self._describe(statement, fields, requires_analysis)
         self._unchecked = analysis.needs_check
-        if analysis.reading and analysis.reading.hides:
+        if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
             await self._ask("DISCARD PLANS")
         if _redefines(statement, analysis):
@@ -105,10 +107,14 @@ class Describer:
         return analysis
 
     async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:
-        if isinstance(model := statement.like, _Model) and statement.pieces:
-            current = self._models.get(patterns.outline(statement.pieces)) is model
-            if current and requires_analysis and (model.described.fields is fields or model.described.fields == fields):
-                return _variant(model, statement, statement.pieces, fields)
+        if isinstance(template := statement.template, _Template) and statement.pieces:
+            current = self._templates.get(patterns.outline(statement.pieces)) is template
+            if (
+                current
+                and requires_analysis
+                and (template.described.fields is fields or template.described.fields == fields)
+            ):
+                return _variant(template, statement, statement.pieces, fields)
             statement = fast_replace(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
         key = statement.text, fields, requires_analysis
         if known := self._described.get(key):
@@ -121,7 +127,7 @@ class Describer:
                 else statement.error
             )
             return _not_understood(statement, fields, f"it cannot be parsed: {why}")
-        kind, body = opened(statement.tree)
+        kind, body = unwrap(statement.tree)
         if kind == "FetchStmt":
             return self._fetch(statement, body, fields, requires_analysis)
         name = statements.executed(statement.tree)
@@ -132,48 +138,50 @@ class Describer:
             followed = self._followed.get((script, fields, requires_analysis)) if planned and small else None
         except RecursionError:
             return _not_understood(statement, fields, "it is too deeply nested to follow")
-        lineage, reading = followed or await self._follow(script, fields, requires_analysis, planned)
+        lineage, catalogue = followed or await self._follow(script, fields, requires_analysis, planned)
         described = _analysis(statement, lineage, fields)
         described = replace(
-            described, fields=fields if requires_analysis else None, reading=reading if planned else None
+            described, fields=fields if requires_analysis else None, catalogue=catalogue if planned else None
         )
         if prepared := self._prepared.get(name or ""):
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
             text = unfollowed_text(prepared, fields)
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
-        if kind in _LOCKING_LATE and reading.missing and fields.masked:
+        if kind in _LOCKING_LATE and catalogue.missing and fields.masked:
             described = replace(described, columns=None, cursor_columns=None, sensitive=True)
-        if lookups.STALE in reading.basis.values():
+        if lookups.STALE in catalogue.basis.values():
             # It says nothing of what the new state is, so it cannot be compared with a later one.
             self._forget()
-        elif small and (planned or not reading.basis):
+        elif small and (planned or not catalogue.basis):
             if planned and not followed:
-                self._followed[script, fields, requires_analysis] = lineage, reading
+                self._followed[script, fields, requires_analysis] = lineage, catalogue
             if name is None:
                 self._described[key] = described
             if requires_analysis and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
-                self._keep_model(described, lineage)
+                self._keep_template(described, lineage)
         return described
 
-    def _keep_model(self, described: StatementAnalysis, lineage: Lineage) -> None:
+    def _keep_template(self, described: StatementAnalysis, lineage: Lineage) -> None:
         statement = described.statement
         if pieces := statement.pieces:
             pattern = patterns.Pattern.of(pieces, set(unread_constants(statement.tree)))
             after = sum(map(len, pieces)) - statement.origin - len(statement.text.encode())
-            self._models[patterns.outline(pieces)] = _Model(pattern, lineage, described, after)
+            self._templates[patterns.outline(pieces)] = _Template(pattern, lineage, described, after)
 
     async def _follow(
         self, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
-    ) -> tuple[Lineage, Reading]:
-        def knowledge(stale: bool) -> Knowledge:
+    ) -> tuple[Lineage, StatementCatalogue]:
+        def cache(stale: bool) -> CatalogueCache:
             if stale:
                 self._forget()
             # Only a planned statement is checked under its locks, so any other is looked up afresh.
-            return self._knowledge if planned else Knowledge()
+            return self._cache if planned else CatalogueCache()
 
-        known = knowledge(self._knowledge.full)
-        reading = Reading(self._ask, known if requires_analysis else None, fields.harmless, partial(knowledge, True))
-        return await reading.resolve(script, fields)
+        known = cache(self._cache.full)
+        catalogue = StatementCatalogue(
+            self._ask, known if requires_analysis else None, fields.harmless, partial(cache, True)
+        )
+        return await catalogue.resolve(script, fields)
 
     def _fetch(
         self, statement: Statement, body: Node, fields: FieldMasks, requires_analysis: bool
@@ -189,28 +197,28 @@ class Describer:
         return StatementAnalysis(action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields)
 
     def _forget(self) -> None:
-        self._knowledge = Knowledge()
+        self._cache = CatalogueCache()
         self._described.clear()
         self._followed.clear()
-        self._models.clear()
+        self._templates.clear()
 
-    async def still_holds(self, analysis: StatementAnalysis) -> bool:
+    async def is_current(self, analysis: StatementAnalysis) -> bool:
         """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
-        if not analysis.reading or not analysis.reading.basis:
+        if not analysis.catalogue or not analysis.catalogue.basis:
             return True
-        reading, self._unchecked = analysis.reading, False
-        holds = await reading.unchanged()
-        if holds and reading.views and opened(analysis.statement.tree)[0] in _LOCKING_LATE:
+        catalogue, self._unchecked = analysis.catalogue, False
+        unchanged = await catalogue.unchanged()
+        if unchanged and catalogue.views and unwrap(analysis.statement.tree)[0] in _LOCKING_LATE:
             # Only now is it safe to name them: one that had gone would be an error.
-            await self._ask(lookups.holding(sorted(reading.views)))
-            holds = await reading.unchanged()
-        if not holds:
+            await self._ask(lookups.lock_views(sorted(catalogue.views)))
+            unchanged = await catalogue.unchanged()
+        if not unchanged:
             self._forget()
-        return holds
+        return unchanged
 
     def ran(self, analysis: StatementAnalysis) -> None:
         """Notes the names that a successful statement has made or removed."""
-        kind, body = opened(analysis.statement.tree)
+        kind, body = unwrap(analysis.statement.tree)
         if kind == "PrepareStmt":
             self._prepared[body["name"]] = analysis.statement
         elif kind == "DeclareCursorStmt":
@@ -249,7 +257,7 @@ class Describer:
 def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
-    return statement.tree if opened(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
+    return statement.tree if unwrap(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
 
 
 def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
@@ -274,13 +282,13 @@ def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> State
     )
 
 
-def _variant(model: _Model, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> StatementAnalysis:
-    known = model.described
-    if pieces == model.pattern.pieces:
+def _variant(template: _Template, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> StatementAnalysis:
+    known = template.described
+    if pieces == template.pattern.pieces:
         return known
-    if model.lineage.hidden or model.lineage.sought or model.lineage.stored or model.lineage.reaches:
-        described = _analysis(statement, model.lineage, fields, model.pattern.mover(pieces))
-        return fast_replace(described, fields=known.fields, reading=known.reading)
+    if template.lineage.hidden or template.lineage.sought or template.lineage.stored or template.lineage.pending_edits:
+        described = _analysis(statement, template.lineage, fields, template.pattern.mover(pieces))
+        return fast_replace(described, fields=known.fields, catalogue=known.catalogue)
     return fast_replace(
         known, action=fast_replace(known.action, text=statement.text, command=statement.text), statement=statement
     )
@@ -298,14 +306,14 @@ def _analysis(
     statement: Statement, lineage: Lineage, fields: FieldMasks, moved: Callable[[int], int] = int
 ) -> StatementAnalysis:
     """`moved` is for a lineage whose places are those of another text."""
-    kind = opened(statement.tree)[0]
+    kind = unwrap(statement.tree)[0]
     everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
     places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
         # It does nothing yet, and its effects are weighed at each EXECUTE.
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
-        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, reaches=())
+        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=())
     literals = partial(_literals, statement, moved)
     described = StatementAnalysis.of(lineage, text, statement.text, literals, hide_all=everything, statement=statement)
     if kind in ("DeclareCursorStmt", "PrepareStmt"):

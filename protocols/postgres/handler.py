@@ -9,11 +9,11 @@ from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
 from protocols.database.connection import DatabaseConnection, NoSession
 from protocols.postgres import notices, startup, upstream, wire
 from protocols.postgres.analysis.settings import refused_setting
-from protocols.postgres.output import Output
+from protocols.postgres.output import ClientWriter
 from protocols.postgres.pending import PendingRequests
-from protocols.postgres.replies import Replies
-from protocols.postgres.requests import Requests
-from protocols.postgres.stream import Messages
+from protocols.postgres.replies import ReplyForwarder
+from protocols.postgres.requests import RequestForwarder
+from protocols.postgres.stream import MessageStream
 from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.route import Route, read_route
 from protocols.transport.streams import CHUNK, SocketStream
@@ -32,13 +32,13 @@ async def listen(
 
 class _Connection(DatabaseConnection):
     protocol = "postgres"
-    _startup: startup.Startup
+    _startup: startup.StartupMessage
 
     def __init__(self, gate: Gate, client: Stream) -> None:
         super().__init__(gate)
         self._client = client
         self._source = ReceiveBuffer(client.read)
-        self._server: upstream.Server | None = None
+        self._server: upstream.ServerConnection | None = None
         self._pending: PendingRequests | None = None
         self._ahead: asyncio.Queue[bytes] = asyncio.Queue(4)
         # The client has sent Terminate, the server has hung up, and the server said why it did.
@@ -53,7 +53,7 @@ class _Connection(DatabaseConnection):
 
     async def _greet(self, secure: Callable[[], Awaitable[None]] | None) -> str:
         request = await startup.greet(self._client, self._source, secure)
-        if isinstance(request, startup.Startup):
+        if isinstance(request, startup.StartupMessage):
             self._startup = request
             return request.user
         # A cancel request has no answer, whatever comes of it.
@@ -83,7 +83,7 @@ class _Connection(DatabaseConnection):
             self._server.close()
 
     async def converse(self) -> None:
-        session, output = self.session, Output(self._client)
+        session, output = self.session, ClientWriter(self._client)
         for name, value in self._startup.settings() if session.view.requires_analysis else ():
             if problem := refused_setting(name, value):
                 raise session.refuse(Code.SETTING, problem)
@@ -103,8 +103,10 @@ class _Connection(DatabaseConnection):
         output.on_hold = lambda: self._in_background(pending.flush())
         await first(
             self._read_ahead(),
-            self._forward(Requests(session, pending, Messages(self._ahead.get, server.messages.framer.limit), output)),
-            self._answer(Replies(session, pending, server.messages, output, self.cancel)),
+            self._forward(
+                RequestForwarder(session, pending, MessageStream(self._ahead.get, server.messages.framer.limit), output)
+            ),
+            self._answer(ReplyForwarder(session, pending, server.messages, output, self.cancel)),
         )
 
     def _warn(self, text: str) -> bool:
@@ -129,14 +131,14 @@ class _Connection(DatabaseConnection):
             await self._ahead.put(b"")
             await forever()
 
-    async def _forward(self, requests: Requests) -> None:
+    async def _forward(self, requests: RequestForwarder) -> None:
         # `_answer` reports the loss of the target, once it has passed on the target's last messages.
         with contextlib.suppress(ConnectionError):
             await requests.run()
             self._leaving = True
         await forever()
 
-    async def _answer(self, replies: Replies) -> None:
+    async def _answer(self, replies: ReplyForwarder) -> None:
         try:
             await replies.run()
         except EOFError:

@@ -15,10 +15,10 @@ _KEPT = 32
 
 
 class InternalQueries:
-    def __init__(self, ledger: PendingRequests) -> None:
+    def __init__(self, pending: PendingRequests) -> None:
         # Of our portal, and the start of our statements' names.
         self.name = f"bastion_{secrets.token_hex(8)}".encode()
-        self._ledger = ledger
+        self._pending = pending
         # For each statement, its name and its last execution.
         self._kept: LRUCache[str, tuple[bytes, PendingRequest]] = LRUCache(_KEPT)
         self._last: PendingRequest | None = None
@@ -26,7 +26,7 @@ class InternalQueries:
     def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
         """Returns the entry that will hold its rows, and the last that was sent."""
         kept = self._kept.get(sql) if keep else None
-        name = kept[0] if kept else self._vacancy() if keep else self.name
+        name = kept[0] if kept else self._free_name() if keep else self.name
         # An error would have left either of them open.
         if self._last and not self._last.succeeded:
             self._send(wire.close(b"P", self.name))
@@ -45,11 +45,11 @@ class InternalQueries:
     def forget(self) -> None:
         self._kept.clear()
 
-    def _vacancy(self) -> bytes:
+    def _free_name(self) -> bytes:
         if len(self._kept) < _KEPT:
             return b"%b_%d" % (self.name, len(self._kept))
         return self._kept.popitem()[1][0]
 
     def _send(self, message: bytes) -> PendingRequest:
-        self._ledger.send(message, entry := PendingRequest(message[:1], hidden=True))
+        self._pending.send(message, entry := PendingRequest(message[:1], hidden=True))
         return entry

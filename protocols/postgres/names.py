@@ -10,7 +10,7 @@ from typing import Generic, Literal, TypeVar
 
 from protocols.contract import Malformed
 from protocols.postgres.analysis.parsing import Statement
-from protocols.postgres.analysis.tree import opened
+from protocols.postgres.analysis.tree import unwrap
 from protocols.postgres.pending import PendingRequest, PendingRequests
 
 T = TypeVar("T")
@@ -28,35 +28,35 @@ class _Meaning(Generic[T]):
     before: "_Meaning[T] | None"
 
 
-class Names(Generic[T]):
-    def __init__(self, ledger: PendingRequests) -> None:
-        self._ledger = ledger
+class NameTable(Generic[T]):
+    def __init__(self, pending: PendingRequests) -> None:
+        self._pending = pending
         self._meanings: dict[bytes, _Meaning[T]] = {}
         self._added = 0
 
     def set(self, name: bytes, value: T | None, entry: PendingRequest, size: int = 0) -> None:
         """If `entry` succeeds. None closes the name."""
-        self._meanings[name[:_SIGNIFICANT]] = _Meaning(value, size, entry, self._standing(name[:_SIGNIFICANT]))
+        self._meanings[name[:_SIGNIFICANT]] = _Meaning(value, size, entry, self._latest(name[:_SIGNIFICANT]))
         self._added += size + MAX_BYTES // MAX_NAMES
         if self._added > MAX_BYTES // 16:
-            self._tidy()
+            self._prune()
 
     def drop(self, name: bytes) -> None:
         self._meanings.pop(name[:_SIGNIFICANT], None)
 
     async def get(self, name: bytes) -> T | None:
-        while meaning := self._standing(name[:_SIGNIFICANT]):
-            if meaning.entry.succeeded or meaning.entry.batch == self._ledger.batch:
+        while meaning := self._latest(name[:_SIGNIFICANT]):
+            if meaning.entry.succeeded or meaning.entry.batch == self._pending.batch:
                 return meaning.value
-            await self._ledger.answer_to(meaning.entry)
+            await self._pending.answer_to(meaning.entry)
         return None
 
     def latest(self, name: bytes) -> T | None:
         """What it stands for unless something that is still on its way fails."""
-        meaning = self._standing(name[:_SIGNIFICANT])
+        meaning = self._latest(name[:_SIGNIFICANT])
         return meaning.value if meaning else None
 
-    def _standing(self, name: bytes) -> _Meaning[T] | None:
+    def _latest(self, name: bytes) -> _Meaning[T] | None:
         meaning = self._meanings.get(name)
         while meaning and meaning.entry.succeeded is False:
             meaning = meaning.before
@@ -64,8 +64,8 @@ class Names(Generic[T]):
             meaning.before = None
         return meaning
 
-    def _tidy(self) -> None:
-        standing = ((name, self._standing(name)) for name in self._meanings)
+    def _prune(self) -> None:
+        standing = ((name, self._latest(name)) for name in self._meanings)
         self._meanings = {
             name: meaning
             for name, meaning in standing
@@ -86,7 +86,7 @@ def drops_prepared(statement: Statement) -> bool:
 
 def is_settled_when_bound(statement: Statement) -> bool:
     """Any other statement (COPY, FETCH, EXECUTE, DDL) looks its names up only when it is executed."""
-    kind, node = opened(statement.tree)
+    kind, node = unwrap(statement.tree)
     while "larg" in node:
         node = node["larg"]
     return kind in ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt") and "intoClause" not in node

@@ -42,7 +42,7 @@ def fatal(refusal: Refused) -> bytes:
     return wire.error(_FATAL_STATES.get(refusal.code, "28000"), str(refusal), "FATAL")
 
 
-def discreet(fields: dict[bytes, str]) -> dict[bytes, str]:
+def redacted(fields: dict[bytes, str]) -> dict[bytes, str]:
     """Of a report that was made while masked values were at hand: what cannot quote one."""
     state = fields.get(b"C", "")
     plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
@@ -59,7 +59,7 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
     fields = wire.read_report(message)
     if offset and fields.get(b"P", "").isdigit():
         fields[b"P"] = str(int(fields[b"P"]) + offset)
-    fields = discreet(fields) if sensitive else fields
+    fields = redacted(fields) if sensitive else fields
     masked = {code: masked_text(session, text) if code in _FREE_TEXT else text for code, text in fields.items()}
     return wire.report(message[:1], masked)
 
@@ -68,14 +68,14 @@ def with_value_masked(message: bytes, session: Session) -> bytes:
     """Masks a notification's payload, or a setting's value. A query can compute either, as for application_name."""
     if not session.view.has_masks:
         return message
-    body = wire.Body(message)
+    body = wire.Reader(message)
     process, name, value = body.take(4 if message[:1] == b"A" else 0), body.string(), body.string()
     shown = session.masks.text(value.decode(errors="replace")).encode()
     return wire.message(message[:1], process, name, b"\0", shown, b"\0")
 
 
 def check_parameter(message: bytes, session: Session) -> None:
-    body = wire.Body(message)
+    body = wire.Reader(message)
     name, value = body.string(), body.string()
     if name in _REQUIRED and value not in _REQUIRED[name] and session.view.inspected:
         raise session.refuse(Code.SETTING, f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")

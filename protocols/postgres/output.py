@@ -9,7 +9,7 @@ from protocols.transport.streams import TunnelWaiter
 _AUTHENTICATED = wire.message(b"R", bytes(4))
 
 
-class Output(TunnelWaiter):
+class ClientWriter(TunnelWaiter):
     """The buffer of whole messages for the client. Either direction may add a notice between any two of them.
 
     It is also the client's `Waiter`. Ctrl-C does not come through it, but on a connection of its own.

@@ -10,9 +10,9 @@ from protocols.postgres import notices, wire
 from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
-from protocols.postgres.output import Output
+from protocols.postgres.output import ClientWriter
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
-from protocols.postgres.stream import Messages
+from protocols.postgres.stream import MessageStream
 from protocols.sql.analysis import Analysis
 from protocols.sql.messages import for_the_log
 
@@ -24,17 +24,17 @@ _AT_COMMIT = "it could not be committed"
 _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
 
 
-class Replies:
+class ReplyForwarder:
     def __init__(
         self,
         session: Session,
-        ledger: PendingRequests,
-        server: Messages,
-        output: Output,
+        pending: PendingRequests,
+        server: MessageStream,
+        output: ClientWriter,
         cancel: Callable[[], Awaitable[None]],
     ) -> None:
         self._session = session
-        self._ledger = ledger
+        self._pending = pending
         self._server = server
         self._output = output
         self._cancel = cancel
@@ -42,7 +42,7 @@ class Replies:
         self._codecs: FIFOCache[bytes, tuple[object, DataRowCodec]] = FIFOCache(_CACHED_CODECS)
         self._tag = b""
         # The error for a result that was withheld, while later statements of its batch are still being answered.
-        self._owed = b""
+        self._deferred_error = b""
         # The server has said why it is hanging up.
         self.fatal = False
 
@@ -66,9 +66,9 @@ class Replies:
             await self._output.flush()
 
     def _current(self) -> PendingRequest:
-        if not self._ledger.waiting:
+        if not self._pending.waiting:
             raise Malformed("the target answered something that was not asked")
-        return self._ledger.waiting[0]
+        return self._pending.waiting[0]
 
     def _running(self) -> Execution:
         entry = self._current()
@@ -86,27 +86,27 @@ class Replies:
     async def _cancel_withheld(self) -> None:
         """Cancels a long result, unless that could undo a write that is to be kept, or hit another statement."""
         execution = self._running()
-        others = any(e is not execution for entry in self._ledger.waiting for e in entry.executions)
-        if (self._ledger.wrote and not execution.undoable) or others:
+        others = any(e is not execution for entry in self._pending.waiting for e in entry.executions)
+        if (self._pending.wrote and not execution.undoable) or others:
             await self._output.notify(f"{execution.withheld}; waiting for the statement to finish")
         else:
             await self._cancel()
 
     def _withhold(self, entry: PendingRequest, refusal: Refused, ending: bytes) -> bytes:
         """In place of the message that ends a fetch. The server has not failed, so it skips nothing that follows."""
-        ledger = self._ledger
-        following = ledger.waiting[0] if ledger.waiting else None
+        pending = self._pending
+        following = pending.waiting[0] if pending.waiting else None
         if entry.last or (not entry.quiet and (following is None or (following.kind == b"S" and not following.hidden))):
-            ledger.failed |= following is None and not entry.last
+            pending.failed |= following is None and not entry.last
             return notices.refused(refusal)
-        self._owed = notices.refused(Refused(refusal.code, f"{refusal}; what was sent with it has run"))
+        self._deferred_error = notices.refused(Refused(refusal.code, f"{refusal}; what was sent with it has run"))
         return wire.error("01000", str(refusal), "WARNING") + ending
 
     def _reply(self, message: bytes) -> bytes | None:
-        kind, waiting = message[:1], self._ledger.waiting
+        kind, waiting = message[:1], self._pending.waiting
         if waiting and _UNREMARKABLE.get(kind) == (entry := waiting[0]).kind and (entry.hidden or kind != b"C"):
             # Most replies only say that a step is done.
-            self._ledger.settle(waiting.popleft(), True)
+            self._pending.settle(waiting.popleft(), True)
             return None if entry.hidden or (entry.quiet and kind != b"3") else entry.instead or message
         if kind == b"S":
             notices.check_parameter(message, self._session)
@@ -118,7 +118,7 @@ class Replies:
         ending = entry.executions[0] if kind in b"Cs" and entry.executions else None
         self._note(entry, message)
         if kind in _LAST[entry.kind]:
-            self._ledger.settle(self._ledger.waiting.popleft(), True)
+            self._pending.settle(self._pending.waiting.popleft(), True)
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
         if ending and ending.withheld:
@@ -126,20 +126,20 @@ class Replies:
             return None if ending.undoable else self._withhold(entry, ending.withheld, message)
         if ending:
             self._output.buffer.append(ending.warning())
-        elif kind == b"Z" and self._owed and not (entry.hidden or entry.quiet):
-            message, self._owed, self._tag = self._owed + message, b"", b""
+        elif kind == b"Z" and self._deferred_error and not (entry.hidden or entry.quiet):
+            message, self._deferred_error, self._tag = self._deferred_error + message, b"", b""
         if entry.last and kind == b"C":
             self._tag = message
             return None
         return None if entry.hidden or (entry.quiet and kind in b"12nZ") else entry.instead or message
 
     def _note(self, entry: PendingRequest, message: bytes) -> None:
-        kind, ledger = message[:1], self._ledger
+        kind, pending = message[:1], self._pending
         if kind == b"Z":
-            ledger.ready(entry, idle=message[5:] == b"I")
+            pending.ready(entry, idle=message[5:] == b"I")
             if message[5:] == b"I" and not entry.hidden:
-                ledger.handled_masked = ledger.handled_masked and bool(ledger.open)
-                ledger.wrote = ledger.wrote and bool(ledger.open)
+                pending.handled_masked = pending.handled_masked and bool(pending.open)
+                pending.wrote = pending.wrote and bool(pending.open)
         elif kind == b"T" and entry.executions:
             entry.executions[0].codec = self._codec(message, entry.executions[0].analysis)
         elif kind == b"H":
@@ -148,13 +148,13 @@ class Replies:
             # Unless the other direction is waiting for this, it would lose count of what the server ignores.
             if entry.kind != b"E" or not (copy := self._running().statement.copy) or not copy.inward:
                 raise Malformed("the target began a COPY that was not expected")
-            ledger.began_copy(entry)
+            pending.began_copy(entry)
         elif kind in b"Cs" and entry.executions:
             execution = self._running()
             execution.started = True
             if kind == b"C":
-                execution.tag = wire.Body(message).string().decode(errors="replace")
-                ledger.done(entry.executions.pop(0))
+                execution.tag = wire.Reader(message).string().decode(errors="replace")
+                pending.done(entry.executions.pop(0))
 
     def _codec(self, description: bytes, analysis: Analysis) -> DataRowCodec:
         masks, known = (analysis.columns, analysis.sensitive), self._codecs.get(description)
@@ -163,12 +163,12 @@ class Replies:
         return known[1]
 
     def _report(self, message: bytes) -> bytes | None:
-        ledger, session = self._ledger, self._session
-        entry = ledger.waiting[0] if ledger.waiting else None
+        pending, session = self._pending, self._session
+        entry = pending.waiting[0] if pending.waiting else None
         execution = entry.executions[0] if entry and entry.executions else None
         # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
-        sensitive = bool(execution and execution.analysis.sensitive) or (commits and ledger.handled_masked)
+        sensitive = bool(execution and execution.analysis.sensitive) or (commits and pending.handled_masked)
         if entry and entry.kind == b"E" and execution:
             sensitive = sensitive or execution.analysis.may_quote_masked(session.view)
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
@@ -176,27 +176,27 @@ class Replies:
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")
         if message[:1] == b"N" or entry is None:
             return None if entry and entry.hidden else shown
-        said = (notices.discreet(report) if sensitive else report).get(b"M")
-        self._blame(entry, execution, Outcome("failed", sqlstate=report.get(b"C"), message=said))
+        said = (notices.redacted(report) if sensitive else report).get(b"M")
+        self._attribute_error(entry, execution, Outcome("failed", sqlstate=report.get(b"C"), message=said))
         if entry.kind == b"Q":
             while entry.executions:
-                ledger.finish(entry.executions.pop(), SKIPPED)
+                pending.finish(entry.executions.pop(), SKIPPED)
         elif entry.kind != b"S":
-            ledger.skip_to_sync()
-        self._owed = b""
+            pending.skip_to_sync()
+        self._deferred_error = b""
         if execution and execution.withheld and not self.fatal:
             return notices.refused(execution.refusal)
         return entry.refusal or shown
 
-    def _blame(self, entry: PendingRequest, execution: Execution | None, error: Outcome) -> None:
+    def _attribute_error(self, entry: PendingRequest, execution: Execution | None, error: Outcome) -> None:
         """An error is its statement's. One that comes with none is a commit's, and so that of all that was written."""
-        ledger, attempt = self._ledger, None if entry.refusal else entry.attempt
+        pending, attempt = self._pending, None if entry.refusal else entry.attempt
         if culprit := execution or (attempt and attempt.execution):
-            ledger.finish(culprit, error)
+            pending.finish(culprit, error)
         elif attempt:
             attempt.error = error
             if not attempt.begun:
                 text = unfollowed_text(attempt.statement, self._session.view.fields)
                 self._session.log_failure(text, replace(error, message=for_the_log(error.message or "", text)))
         at_commit = not (execution or attempt or entry.refusal) and entry.kind in b"SEQ"
-        ledger.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)
+        pending.abort(replace(error, reason=_AT_COMMIT) if at_commit else _ROLLED_BACK, entry.batch)

@@ -12,13 +12,13 @@ from typing import Literal
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
-from protocols.postgres.analysis.parsing import Copy, Statement
+from protocols.postgres.analysis.parsing import CopyOptions, Statement
+from protocols.postgres.binder import Parameter, PreparedStatement, StatementBinder
 from protocols.postgres.execution import Execution
-from protocols.postgres.names import Names, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
+from protocols.postgres.names import NameTable, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
-from protocols.postgres.statements import Parameter, Prepared, Statements
-from protocols.postgres.stream import Messages
-from protocols.sql.loading import Load
+from protocols.postgres.stream import MessageStream
+from protocols.sql.loading import LoadGuard
 
 _KINDS: dict[bytes, Literal["statement", "portal"]] = {b"S": "statement", b"P": "portal"}
 
@@ -34,43 +34,43 @@ class _Portal:
         return self.execution is None or self.execution.finished
 
 
-class Requests:
-    def __init__(self, session: Session, ledger: PendingRequests, client: Messages, waiter: Waiter) -> None:
+class RequestForwarder:
+    def __init__(self, session: Session, pending: PendingRequests, client: MessageStream, waiter: Waiter) -> None:
         self._session = session
-        self._ledger = ledger
+        self._pending = pending
         self._client = client
-        self._statements = Statements(session, ledger, waiter)
-        self._describer = self._statements.describer
-        self._prepared: Names[Prepared] = Names(ledger)
-        self._portals: Names[_Portal] = Names(ledger)
+        self._binder = StatementBinder(session, pending, waiter)
+        self._describer = self._binder.describer
+        self._prepared: NameTable[PreparedStatement] = NameTable(pending)
+        self._portals: NameTable[_Portal] = NameTable(pending)
         self._executed = 0
         # What the describer is to be told of named statements and portals, once the server has agreed.
-        self._untold: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
+        self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
     async def run(self) -> None:
         """Until the client says goodbye."""
-        ledger = self._ledger
+        pending = self._pending
         while (message := await self._next())[:1] != b"X":
             if message[:1] == b"S":
-                ledger.send(message, PendingRequest(b"S"))
-            elif not ledger.failed:
+                pending.send(message, PendingRequest(b"S"))
+            elif not pending.failed:
                 await self._handle(message)
-        ledger.send(message)
-        await ledger.flush()
+        pending.send(message)
+        await pending.flush()
 
     async def _next(self) -> bytes:
         if not self._client.ready:
-            await self._ledger.flush()
+            await self._pending.flush()
             self._session.touch()
-            await self._tell_describer(wait=False)
+            await self._report_names(wait=False)
         return await self._client.next()
 
     async def _handle(self, message: bytes) -> None:
-        kind, body, ledger = message[:1], wire.Body(message), self._ledger
-        if kind in b"QF" and ledger.waiting and ledger.waiting[-1].batch == ledger.batch:
+        kind, body, pending = message[:1], wire.Reader(message), self._pending
+        if kind in b"QF" and pending.waiting and pending.waiting[-1].batch == pending.batch:
             # Inside an unfinished batch, whether the server will even look at this depends on how that went.
-            await ledger.answer_to(ledger.waiting[-1])
-            if ledger.failed:
+            await pending.answer_to(pending.waiting[-1])
+            if pending.failed:
                 return
         in_block = False
         try:
@@ -79,7 +79,7 @@ class Requests:
                 body.end()
                 statements = self._describer.split(sql)
                 if not (self._session.view.requires_analysis or any(map(_needs_answer, statements))):
-                    await self._pass_on(message, statements)
+                    await self._forward_query(message, statements)
                     return
                 in_block = await self._begin_block(statements)
                 await self._one_by_one(sql, statements)
@@ -94,7 +94,7 @@ class Requests:
             elif kind == b"C":
                 await self._close(message, body.take(1), body.string())
             elif kind in b"DH":
-                ledger.send(message, PendingRequest(kind) if kind == b"D" else None)
+                pending.send(message, PendingRequest(kind) if kind == b"D" else None)
             elif kind == b"F":
                 raise self._session.refuse(Code.UNSUPPORTED, "fast-path function calls are not carried; use SQL")
             elif kind not in b"dcf":  # what is left of a COPY that failed, which the server ignores too
@@ -105,42 +105,42 @@ class Requests:
             if refusal.code == Code.ENDED:
                 raise
             await self._refuse(refusal)
-        ledger.attempt = None
+        pending.attempt = None
         if in_block:
             # After an error, COMMIT rolls back.
-            ledger.send(wire.SYNC, PendingRequest(b"S", quiet=True))
-            self._statements.unseen.run("commit")
+            pending.send(wire.SYNC, PendingRequest(b"S", quiet=True))
+            self._binder.internal.run("commit")
         if kind in b"QF":
-            ledger.send(wire.SYNC, PendingRequest(b"S"))
+            pending.send(wire.SYNC, PendingRequest(b"S"))
 
     async def _refuse(self, refusal: Refused) -> None:
         """The server is made to fail too, so that the transaction is left just as its own error would leave it."""
         entry = PendingRequest(b"P", refusal=notices.refused(refusal))
-        self._ledger.send(wire.parse(b"bastion_refusal", b"refused by the bastion"), entry)
-        await self._ledger.answer_to(entry)
+        self._pending.send(wire.parse(b"bastion_refusal", b"refused by the bastion"), entry)
+        await self._pending.answer_to(entry)
 
-    async def _pass_on(self, message: bytes, statements: list[Statement]) -> None:
+    async def _forward_query(self, message: bytes, statements: list[Statement]) -> None:
         entry = PendingRequest(b"Q", closes=self._in_portal(b""))
         try:
             for statement in statements:
-                entry.executions.append(await self._statements.permit(statement))
+                entry.executions.append(await self._binder.permit(statement))
         except Refused:
-            self._ledger.settle(entry, False)
+            self._pending.settle(entry, False)
             raise
-        self._statements.unseen.forget()
-        self._ledger.send(message, entry)
+        self._binder.internal.forget()
+        self._pending.send(message, entry)
 
     async def _begin_block(self, statements: list[Statement]) -> bool:
         """The server runs a query of several statements as a transaction block, in which LOCK and DECLARE work and
         nothing can commit by itself. A batch is not one, so we open it."""
-        ledger = self._ledger
+        pending = self._pending
         if len(statements) < 2 or any(map(controls_transaction, statements)):
             return False
-        if ledger.waiting:
-            await ledger.answer_to(ledger.waiting[-1])
-        if not ledger.idle or self._statements.bound_in == ledger.batch:
+        if pending.waiting:
+            await pending.answer_to(pending.waiting[-1])
+        if not pending.idle or self._binder.bound_in == pending.batch:
             return False
-        self._statements.unseen.run("begin")
+        self._binder.internal.run("begin")
         return True
 
     async def _one_by_one(self, sql: bytes, statements: list[Statement]) -> None:
@@ -150,7 +150,9 @@ class Requests:
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
             await self._prepare(
-                Prepared(b"", wire.parse(b"", text), statement, (), PendingRequest(b"P", quiet=True, offset=offset))
+                PreparedStatement(
+                    b"", wire.parse(b"", text), statement, (), PendingRequest(b"P", quiet=True, offset=offset)
+                )
             )
             await self._bind(wire.BARE_BIND, PendingRequest(b"B", quiet=True, offset=offset))
             last = statement is each[-1]
@@ -165,60 +167,62 @@ class Requests:
         statements = self._describer.split(sql)
         if len(statements) > 1:
             raise Refused(Code.UNSUPPORTED, "syntax error: cannot insert multiple commands into a prepared statement")
-        await self._prepare(Prepared(name, message, statements[0] if statements else None, types, PendingRequest(b"P")))
+        await self._prepare(
+            PreparedStatement(name, message, statements[0] if statements else None, types, PendingRequest(b"P"))
+        )
 
-    async def _prepare(self, prepared: Prepared) -> None:
-        self._ledger.attempt = Attempt(prepared.statement) if prepared.statement else None
+    async def _prepare(self, prepared: PreparedStatement) -> None:
+        self._pending.attempt = Attempt(prepared.statement) if prepared.statement else None
         if prepared.statement:
-            await self._tell_describer(wait=prepared.parsed.quiet and _uses_names(prepared.statement))
-            await self._statements.before_parse(prepared)
-        self._ledger.send(prepared.message, prepared.parsed)
+            await self._report_names(wait=prepared.parsed.quiet and _uses_names(prepared.statement))
+            await self._binder.before_parse(prepared)
+        self._pending.send(prepared.message, prepared.parsed)
         self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
         if prepared.name:
-            self._untold.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
+            self._unreported.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
 
     async def _bind(self, message: bytes, entry: PendingRequest) -> None:
-        bind, ledger = wire.read_bind(message), self._ledger
+        bind, pending = wire.read_bind(message), self._pending
         prepared = await self._prepared.get(bind.statement)
-        if ledger.failed:
+        if pending.failed:
             raise Skipped
         if prepared is None:
             raise self._unknown(b"S", bind.statement)
         execution, entry.closes, parsing = None, self._in_portal(bind.portal), prepared.parsed.attempt
         if prepared.statement:
-            is_first = parsing and not parsing.begun and prepared.parsed.batch == ledger.batch
-            ledger.attempt = parsing if is_first else Attempt(prepared.statement)
-            await self._tell_describer(wait=_uses_names(prepared.statement))
-            execution = await self._statements.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
+            is_first = parsing and not parsing.begun and prepared.parsed.batch == pending.batch
+            pending.attempt = parsing if is_first else Attempt(prepared.statement)
+            await self._report_names(wait=_uses_names(prepared.statement))
+            execution = await self._binder.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
             described = PendingRequest(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
-            ledger.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
+            pending.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
         else:
-            ledger.send(message, entry)
-            self._statements.bound_in = ledger.batch
+            pending.send(message, entry)
+            self._binder.bound_in = pending.batch
         self._portals.set(bind.portal, _Portal(execution, self._executed), entry)
         if bind.portal:
             # FETCH could run the portal at any later time, so to FETCH only one whose meaning is settled is known.
             known = execution and is_settled_when_bound(execution.statement)
-            self._untold.append(
+            self._unreported.append(
                 (entry, b"P", bind.portal, *((prepared.statement, execution) if known else (None, None)))
             )
 
     async def _execute(self, message: bytes, name: bytes, entry: PendingRequest) -> None:
-        portal, ledger = await self._portals.get(name), self._ledger
-        if ledger.failed:
+        portal, pending = await self._portals.get(name), self._pending
+        if pending.failed:
             raise Skipped
         if portal is None:
             raise self._unknown(b"P", name)
         execution = portal.execution
         if execution is None:
-            ledger.send(message, entry)
+            pending.send(message, entry)
             return
         if execution.finished and not execution.started:
             raise self._unknown(b"P", name)
         statement = execution.statement
         late = not execution.sent and portal.after != self._executed and self._session.view.requires_analysis
         if late and not is_settled_when_bound(statement):
-            ledger.finish(execution)
+            pending.finish(execution)
             raise self._session.refuse(
                 Code.UNSUPPORTED, "another statement ran since this one was bound; bind it again"
             )
@@ -226,22 +230,22 @@ class Requests:
         execution.sent = True
         entry.executions.append(execution)
         if drops_prepared(statement) or not execution.analysis.action.understood:
-            self._statements.unseen.forget()
+            self._binder.internal.forget()
         if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
-        writes = not execution.analysis.action.reads or ledger.wrote_in == ledger.batch
+        writes = not execution.analysis.action.reads or pending.wrote_in == pending.batch
         execution.undoable = writes and execution.permit.may_withhold and execution.analysis.columns != ()
-        ledger.send(message, entry)
-        self._statements.bound_in = ledger.batch
+        pending.send(message, entry)
+        self._binder.bound_in = pending.batch
         if statement.copy and statement.copy.inward:
             await self._copy_in(entry, execution, statement.copy)
         elif execution.undoable:
-            await ledger.answer_to(entry)
+            await pending.answer_to(entry)
             if execution.withheld and entry.succeeded:
                 raise execution.refusal
         if execution.analysis.changes_names:
-            await ledger.answer_to(entry)
-            await self._tell_describer(wait=True)
+            await pending.answer_to(entry)
+            await self._report_names(wait=True)
             if entry.succeeded:
                 self._describer.ran(execution.analysis)
 
@@ -251,15 +255,15 @@ class Requests:
 
     def _unknown(self, kind: bytes, name: bytes) -> Refused:
         """If the server does not know the name either, its own error comes first, and ours is skipped."""
-        self._ledger.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
+        self._pending.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
         what, shown = _KINDS[kind], name.decode(errors="replace")
         return Refused(Code(f"no-{what}"), f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
 
-    async def _copy_in(self, entry: PendingRequest, execution: Execution, options: Copy) -> None:
+    async def _copy_in(self, entry: PendingRequest, execution: Execution, options: CopyOptions) -> None:
         """The server keeps no row until it is told that the COPY is done, so rows are checked after they are sent."""
-        ledger, limit = self._ledger, self._client.framer.limit
-        load = Load(execution.analysis, execution.permit, copy.reader(options.options), limit)
-        await ledger.answer_to(entry, or_copy=True)
+        pending, limit = self._pending, self._client.framer.limit
+        load = LoadGuard(execution.analysis, execution.permit, copy.reader(options.options), limit)
+        await pending.answer_to(entry, or_copy=True)
         while entry.copying:
             message = await self._next()
             # During a COPY the server ignores Sync and Flush. Clients send them early, not knowing what will come.
@@ -277,10 +281,10 @@ class Requests:
                     await load.check(message[5:], last=message[:1] == b"c")
                 except Refused as refusal:
                     entry.refusal = notices.refused(refusal)
-                    ledger.finish(execution, Outcome("failed", reason=str(refusal)))
-                    ledger.send(wire.message(b"f", b"refused by the bastion\0"))
+                    pending.finish(execution, Outcome("failed", reason=str(refusal)))
+                    pending.send(wire.message(b"f", b"refused by the bastion\0"))
             if not entry.refusal:
-                ledger.send(message)
+                pending.send(message)
             if message[:1] != b"d":
                 return
             execution.count(message)
@@ -288,17 +292,17 @@ class Requests:
     async def _close(self, message: bytes, kind: bytes, name: bytes) -> None:
         if kind not in _KINDS:
             raise Malformed("a Close names neither a statement nor a portal")
-        if name.startswith(self._statements.unseen.name):
-            self._statements.unseen.forget()
+        if name.startswith(self._binder.internal.name):
+            self._binder.internal.forget()
         entry = PendingRequest(b"C", closes=self._in_portal(name) if kind == b"P" else None)
-        self._ledger.send(message, entry)
+        self._pending.send(message, entry)
         (self._prepared if kind == b"S" else self._portals).set(name, None, entry)
-        self._untold.append((entry, kind, name, None, None))
+        self._unreported.append((entry, kind, name, None, None))
 
-    async def _tell_describer(self, *, wait: bool) -> None:
-        while self._untold and (wait or self._untold[0][0].succeeded is not None):
-            entry, kind, name, statement, execution = self._untold.popleft()
-            await self._ledger.answer_to(entry)
+    async def _report_names(self, *, wait: bool) -> None:
+        while self._unreported and (wait or self._unreported[0][0].succeeded is not None):
+            entry, kind, name, statement, execution = self._unreported.popleft()
+            await self._pending.answer_to(entry)
             if entry.succeeded:
                 text = name[:63].decode(errors="ignore")
                 self._describer.named(_KINDS[kind], text, statement, execution.analysis if execution else None)

@@ -10,7 +10,7 @@ from protocols.transport.buffered import ReceiveBuffer
 
 
 @dataclass(frozen=True)
-class Startup:
+class StartupMessage:
     user: str
     parameters: dict[str, str]
 
@@ -28,23 +28,23 @@ class Startup:
 
 
 @dataclass(frozen=True)
-class Cancel:
+class CancelRequest:
     key: bytes
 
 
 async def greet(
     client: Stream, source: ReceiveBuffer, secure: Callable[[], Awaitable[None]] | None
-) -> Startup | Cancel:
+) -> StartupMessage | CancelRequest:
     """With `secure`, which starts TLS, a client must ask for it before it may log in."""
     secured = False
     for _ in range(3):
         size = int.from_bytes(await source.exactly(4))
         if not 8 <= size <= wire.MAX_STARTUP:
             raise Malformed("this is not a PostgreSQL start-up packet; direct TLS negotiation is not carried either")
-        body = wire.Body(await source.exactly(size - 4), 0)
+        body = wire.Reader(await source.exactly(size - 4), 0)
         code = body.number(4)
         if code == wire.CANCEL_REQUEST:
-            return Cancel(body.take(size - 8))
+            return CancelRequest(body.take(size - 8))
         if code == wire.SSL_REQUEST and secure and not secured:
             if source.pending:
                 raise Malformed("data came before the TLS handshake")
@@ -59,7 +59,7 @@ async def greet(
     raise Malformed("the client keeps asking for encryption")
 
 
-async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
+async def _negotiate(client: Stream, version: int, body: wire.Reader) -> StartupMessage:
     if version >> 16 != 3:
         raise Malformed(f"protocol version {version >> 16}.{version & 0xFFFF} is not carried")
     given = {
@@ -74,7 +74,7 @@ async def _negotiate(client: Stream, version: int, body: wire.Body) -> Startup:
         raise Malformed("the start-up packet names no user")
     ours = ("user", "database", "replication")
     parameters = {name: value for name, value in given.items() if name not in ours and not name.startswith("_pq_.")}
-    return Startup(given["user"].encode(errors="replace").decode(), parameters)
+    return StartupMessage(given["user"].encode(errors="replace").decode(), parameters)
 
 
 async def ask_token(client: Stream, source: ReceiveBuffer) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from protocols.postgres.wire import Framer
 
 
-class Messages:
+class MessageStream:
     def __init__(self, read: Callable[[], Awaitable[bytes]], limit: int) -> None:
         self.framer = Framer(limit)
         self.ready: deque[bytes] = deque()

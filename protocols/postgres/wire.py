@@ -73,7 +73,7 @@ class Framer:
         return messages
 
 
-class Body(FieldReader):
+class Reader(FieldReader):
     """A reader of one message's fields, which starts after its type and length."""
 
     byte_order, unit = "big", "message"
@@ -134,7 +134,7 @@ _UNNAMED = Bind(b"", b"", ())
 def read_bind(data: bytes) -> Bind:
     if data == BARE_BIND:
         return _UNNAMED
-    body = Body(data)
+    body = Reader(data)
     portal, statement = body.string(), body.string()
     formats = [body.number(2) for _ in range(body.number(2))] or [0]
     values = [body.cell() for _ in range(body.number(2))]
@@ -143,18 +143,18 @@ def read_bind(data: bytes) -> Bind:
 
 
 @dataclass(frozen=True)
-class Field:
+class FieldDescription:
     name: str
     type: int
     binary: bool
 
 
-def read_description(data: bytes) -> list[Field]:
-    body, fields = Body(data), []
+def read_description(data: bytes) -> list[FieldDescription]:
+    body, fields = Reader(data), []
     for _ in range(body.number(2)):
         name = body.string().decode(errors="replace")
         _, _, kind, _, _, binary = struct.unpack(">IhIhih", body.take(18))
-        fields.append(Field(name, kind, bool(binary)))
+        fields.append(FieldDescription(name, kind, bool(binary)))
     return fields
 
 
@@ -205,7 +205,7 @@ def rows(columns: Sequence[Sequence[Cell]]) -> list[bytes]:
 
 def read_report(data: bytes) -> dict[bytes, str]:
     """The fields of an error or a notice."""
-    body, fields = Body(data), {}
+    body, fields = Reader(data), {}
     while field := body.string():
         fields[field[:1]] = field[1:].decode(errors="surrogateescape")
     return fields

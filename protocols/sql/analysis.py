@@ -9,9 +9,9 @@ from typing import Any, Literal, Self
 
 from protocols.contract import Action, Cells, Column, FieldMasks, SessionView
 from protocols.sql import ir
-from protocols.sql.edits import REFUSAL, Reach
+from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.lineage import Lineage
-from protocols.sql.stored import Literals, Stored, pick, values_of, writes_of
+from protocols.sql.stored import Literals, PlannedWrite, pick, values_of, writes_of
 
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
 Removals = Mapping[str, Literal["delete", "empty"]]
@@ -38,8 +38,8 @@ class Analysis:
     # As `Action.sought`, with the number of a parameter in place of each value.
     sought_parameters: tuple[tuple[str, int], ...] = ()
     # What it stores, how far its edits in place reach, and how to get the text of its literals.
-    stored: tuple[Stored, ...] = ()
-    reaches: tuple[Reach, ...] = ()
+    stored: tuple[PlannedWrite, ...] = ()
+    pending_edits: tuple[PendingEdit, ...] = ()
     literals: Literals = field(default=lambda places: {}, repr=False, compare=False)
 
     @classmethod
@@ -64,7 +64,9 @@ class Analysis:
         numbers = frozenset(each.number for each in lineage.hidden if isinstance(each, ir.Parameter))
         hidden, sensitive = None if hide_all else numbers, lineage.sensitive or bool(lineage.doubt)
         sought = tuple((name, part.number) for name, part in lineage.sought if isinstance(part, ir.Parameter))
-        return cls(action, lineage.columns, hidden, sensitive, sought, lineage.stored, lineage.reaches, literals, **own)
+        return cls(
+            action, lineage.columns, hidden, sensitive, sought, lineage.stored, lineage.pending_edits, literals, **own
+        )
 
     @property
     def changes_rows(self) -> bool:
@@ -79,7 +81,7 @@ class Analysis:
         return view.requires_analysis and not self.action.understood and not view.allows("opaque")
 
     def needs_write_check(self, view: SessionView) -> bool:
-        return bool(self.stored or self.reaches) and view.guards_writes
+        return bool(self.stored or self.pending_edits) and view.guards_writes
 
     def masks_for(self, count: int) -> Sequence[Column]:
         """The masks of a result that has `count` columns. When in doubt, everything is masked."""
@@ -102,9 +104,9 @@ class Analysis:
     def with_writes(self, action: Action, values: Cells, removals: Removals) -> Action:
         """Adds what an execution would store, for the write-back guard. The rows of a file are checked as they come."""
         parameters = [[value] for value in values]
-        for reach in self.reaches:
-            if not reach.is_allowed(pick(values_of(reach.parts, self.literals, parameters), reach.parts)):
-                action = replace(action, leak=action.leak or REFUSAL.format(reach.column))
+        for edit in self.pending_edits:
+            if not edit.is_allowed(pick(values_of(edit.parts, self.literals, parameters), edit.parts)):
+                action = replace(action, leak=action.leak or REFUSAL.format(edit.column))
         writes = writes_of(self.stored, self.literals, parameters)
         adjusted = (replace(write, how=removals[write.how]) if write.how in removals else write for write in writes)
         return replace(action, writes=tuple(adjusted))

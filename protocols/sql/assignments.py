@@ -7,11 +7,11 @@ from typing import Literal
 
 from protocols.contract import Column, FieldMasks, Write
 from protocols.sql import ir
-from protocols.sql.edits import REFUSAL, MaskedKeys, Reach
-from protocols.sql.expressions import Expressions
+from protocols.sql.edits import REFUSAL, MaskedKeys, PendingEdit
+from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.schema import Attribute, Relation
-from protocols.sql.scope import Range, Scope, blur
-from protocols.sql.stored import Stored
+from protocols.sql.scope import Range, Scope, mix
+from protocols.sql.stored import PlannedWrite
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
 How = Literal["update", "insert", "add", "load"]
@@ -22,7 +22,7 @@ _IN_A_FILE = "leave the column out of the statement's list"
 
 
 @dataclass(frozen=True)
-class Destination:
+class AssignmentTarget:
     relation: Relation
     range: Range
     how: How
@@ -43,14 +43,14 @@ class _Edit:
     strict: bool = False
 
 
-class Assignments:
-    def __init__(self, expressions: Expressions) -> None:
+class AssignmentEvaluator:
+    def __init__(self, expressions: ExpressionEvaluator) -> None:
         self._expressions = expressions
         self._findings = expressions.findings
         # A long INSERT names the same few places in every row.
         self._places: dict[object, Write | None] = {}
 
-    def assign(self, assignment: ir.Assignment, into: Destination, scope: Scope) -> None:
+    def assign(self, assignment: ir.Assignment, into: AssignmentTarget, scope: Scope) -> None:
         findings, relation, table = self._findings, into.relation, into.range.shape
         names = assignment.columns or [name for name, _ in into.range.listed.columns]
         if assignment.value is None:
@@ -63,27 +63,27 @@ class Assignments:
             self._expressions.condition(place, scope, "a subscript")
         if given.rest or table.rest or len(given.columns) > len(names):
             findings.meet([*given.values, *table.values])
-            findings.escape(blur(given.values), relation.object)
+            findings.escape(mix(given.values), relation.object)
             for index, name in enumerate(names or [""]):
-                self._write(into, name, given.at(index) if names else blur(given.values))
+                self._write(into, name, given.at(index) if names else mix(given.values))
             return
         for name, value in zip(names, given.values, strict=False):
-            column = either(table.named(name) or [blur(table.values)])
+            column = either(table.named(name) or [mix(table.values)])
             own = _attribute(relation, name)
             same = own is not None and value.attribute is own and not assignment.places
             findings.assign(value, column, f"{relation.object}.{name}", same=same)
             steps = assignment.keys or ["\ufffd"] * len(assignment.places)
             if steps and findings.limited(column) and _masked_keys(column, findings.fields).enclose(steps):
-                findings.leaks(REFUSAL.format(name))
+                findings.add_leak(REFUSAL.format(name))
             self._write(into, name, value, assignment.keys if assignment.places and own and own.form == "json" else ())
 
-    def _load(self, names: Sequence[str], into: Destination, scope: Scope) -> None:
+    def _load(self, names: Sequence[str], into: AssignmentTarget, scope: Scope) -> None:
         if not names and (write := self._store(into, "", Value(), ())):
-            self._findings.store(Stored(write, None, None))
+            self._findings.store(PlannedWrite(write, None, None))
         for number, name in enumerate(names, 1):
             self._write(into, name, self._expressions.value(ir.Parameter(number), scope))
 
-    def _in_place(self, assignment: ir.Assignment, into: Destination, scope: Scope) -> bool:
+    def _in_place(self, assignment: ir.Assignment, into: AssignmentTarget, scope: Scope) -> bool:
         """A masked value that stays where it is, or is erased, goes nowhere and is computed with in no way."""
         expression = only_value(assignment)
         if not isinstance(expression, ir.Call) or not assignment.columns:
@@ -101,7 +101,7 @@ class Assignments:
                 self._store(into, name, value if edit.role == "value" else replace(value, nulls=frozenset()), edit.keys)
             if edit.strict and value.nulls:
                 whole = Write(f"{into.relation.object}.{name}", (), Column(kinds=column.all_kinds), how="wipe")
-                self._findings.store(Stored(whole, nulls=value.nulls))
+                self._findings.store(PlannedWrite(whole, nulls=value.nulls))
             for keys in edit.changes:
                 self._findings.touches |= self._part(column, keys).all_kinds
         if expression.role == "erasure":
@@ -154,11 +154,13 @@ class Assignments:
         masked, value = _masked_keys(column, self._findings.fields), self._expressions.value(given, scope)
         if edit.keys:
             if masked.enclose(edit.keys):
-                self._findings.leaks(REFUSAL.format(own.name))
+                self._findings.add_leak(REFUSAL.format(own.name))
         elif _is_as_written(given):
-            self._findings.reaches.append(Reach(own.name, masked, "patch" if edit.deep else "path", value.inputs))
+            self._findings.pending_edits.append(
+                PendingEdit(own.name, masked, "patch" if edit.deep else "path", value.inputs)
+            )
         else:
-            self._findings.leaks(REFUSAL.format(own.name))
+            self._findings.add_leak(REFUSAL.format(own.name))
 
     def _part(self, column: Value, keys: Keys) -> Value:
         """How the part of a column under some keys is masked. With None it could be any part."""
@@ -169,11 +171,11 @@ class Assignments:
             part = keyed(self._findings.fields, part, key)
         return part
 
-    def _write(self, into: Destination, name: str, value: Value, keys: Keys = ()) -> None:
+    def _write(self, into: AssignmentTarget, name: str, value: Value, keys: Keys = ()) -> None:
         if write := self._store(into, name, value, keys):
             self._findings.touches.update(write.column.kinds, (kind for _, kind in write.column.paths))
 
-    def _store(self, into: Destination, name: str, value: Value, keys: Keys) -> Write | None:
+    def _store(self, into: AssignmentTarget, name: str, value: Value, keys: Keys) -> Write | None:
         relation = into.relation
         if (place := (relation, into.how, into.replacing, name, keys)) not in self._places:
             self._places[place] = self._place(into, name, keys)
@@ -182,10 +184,10 @@ class Assignments:
             sources = frozenset((table.rpartition(".")[2], column) for table, column in others)
             unpacked = value.unpacked and bool(value.inputs)
             described = replace(write, sources=sources, unpacked=unpacked) if sources or unpacked else write
-            self._findings.store(Stored(described, value.inputs, value.nulls))
+            self._findings.store(PlannedWrite(described, value.inputs, value.nulls))
         return write
 
-    def _place(self, into: Destination, name: str, keys: Keys) -> Write | None:
+    def _place(self, into: AssignmentTarget, name: str, keys: Keys) -> Write | None:
         """None if the table has no such column."""
         relation, own = into.relation, _attribute(into.relation, name)
         if relation.columns and own is None:

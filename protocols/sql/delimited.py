@@ -17,7 +17,7 @@ class RowReader(Protocol):
 
 
 @dataclass(frozen=True)
-class Format:
+class FileFormat:
     delimiter: bytes = b"\t"
     terminator: bytes = b"\n"
     quote: bytes = b""
@@ -30,8 +30,8 @@ class Format:
     skipped: int = 0
 
 
-class Delimited:
-    def __init__(self, format: Format) -> None:
+class DelimitedReader:
+    def __init__(self, format: FileFormat) -> None:
         self.unread = bytearray()
         self._format = format
         self._skipped = format.skipped

@@ -44,7 +44,7 @@ class MaskedKeys:
 
 
 @dataclass(frozen=True)
-class Reach:
+class PendingEdit:
     """An edit whose path, or whose patch, is known only once the statement's values are."""
 
     column: str

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from protocols.sql import failing, ir
+from protocols.sql import ir, side_channels
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
-from protocols.sql.scope import Range, Scope, Shape, beside, blur
+from protocols.sql.scope import Range, Scope, Shape, mix, side_by_side
 from protocols.sql.stored import NULL, Part
 from protocols.sql.values import Value, computed, descend, either, keyed
 
 
-class Expressions:
+class ExpressionEvaluator:
     def __init__(
         self,
         catalogue: Catalogue,
@@ -36,12 +36,12 @@ class Expressions:
         shapes: list[Shape] = []
         for item in items:
             # A subquery may name the items before it.
-            earlier = replace(scope, outputs=beside(shapes)) if item.nests else scope
+            earlier = replace(scope, outputs=side_by_side(shapes)) if item.nests else scope
             shapes.append(self._item(item, earlier))
-        shape = beside(shapes)
+        shape = side_by_side(shapes)
         if len(shape.columns) > MAX_COLUMNS:
             raise TooComplex
-        self.findings.spend(len(shape.columns))
+        self.findings.count_steps(len(shape.columns))
         # A computed constant may be a set, and so a whole dictionary to search with.
         columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
         return Shape(tuple(columns), shape.rest)
@@ -49,15 +49,15 @@ class Expressions:
     def _item(self, item: ir.Item, scope: Scope) -> Shape:
         match item.value:
             case ir.Reference((), star=True):
-                return beside([self._whole(each, scope) for each in scope.ranges if each.exposed])
+                return side_by_side([self._whole(each, scope) for each in scope.ranges if each.exposed])
             case ir.Reference(name, star=True):
                 found = scope.range(name)
                 if found and sum(each.name == found.name for each in scope.ranges) > 1 and len(name) == 1:
-                    self.findings.doubts(f"more than one table is called {found.name}; give them aliases")
+                    self.findings.add_doubt(f"more than one table is called {found.name}; give them aliases")
                 return self._whole(found, scope) if found else Shape(rest=self._unresolved())
             case ir.Field(of, None):
                 row = self.value(of, scope)
-                return Shape(rest=blur([row])) if row.fields is None else Shape(row.fields)
+                return Shape(rest=mix([row])) if row.fields is None else Shape(row.fields)
         return Shape(((item.name, self.value(item.value, scope)),))
 
     def _whole(self, source: Range, scope: Scope) -> Shape:
@@ -67,7 +67,7 @@ class Expressions:
 
     def value(self, expression: ir.Expression, scope: Scope) -> Value:
         findings = self.findings
-        findings.spend()
+        findings.count_steps()
         match expression:
             case ir.Constant(place, null):
                 inputs = frozenset([expression] if place is not None and not scope.views else [])
@@ -75,9 +75,9 @@ class Expressions:
                 return Value(inputs=inputs, nulls=nulls, written=True, fixed=True, null=null, scalar=True)
             case ir.Parameter():
                 return Value(inputs=frozenset([expression]), nulls=frozenset([expression]), written=True, fixed=True)
-            case ir.Variable(holds):
-                held = self.value(holds, scope) if holds else Value()
-                return Value(inputs=held.inputs, nulls=held.nulls, scalar=True)
+            case ir.Variable(content):
+                known = self.value(content, scope) if content else Value()
+                return Value(inputs=known.inputs, nulls=known.nulls, scalar=True)
             case ir.Reference(name, star):
                 found = self._reference(expression, scope)
                 if not star and any(not column for _, column in found.origins):
@@ -102,9 +102,9 @@ class Expressions:
                 self.routine(operator, scope)
                 one, others = self.value(left, scope), [self.value(each, scope) for each in right]
                 equal = computed([self.equal(one, other) for other in others])
-                if equal.kinds and not scope.views and failing.may_skip(self.catalogue.safe, (left, *right)):
+                if equal.kinds and not scope.views and side_channels.may_skip(self.catalogue.safe, (left, *right)):
                     findings.condition(equal, "whether a comparison fails")
-                if not scope.views and failing.steers(self.catalogue.safe, [one, *others]):
+                if not scope.views and side_channels.steers(self.catalogue.safe, [one, *others]):
                     findings.condition(equal, "whether a comparison fails")
                 return replace(equal, risky=True) if any(each.risky for each in (one, *others)) else equal
             case ir.Test(of, where, local):
@@ -114,7 +114,7 @@ class Expressions:
                     findings.condition(tested, where)
                 return replace(computed([tested]), nulls=tested.nulls if where == "NULLIF" else frozenset())
             case ir.Escape(of, into, effects):
-                escaping = blur([self.value(each, scope) for each in of])
+                escaping = mix([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
                 findings.acts = into
                 for effect in effects:
@@ -128,7 +128,7 @@ class Expressions:
 
     def equal(self, left: Value, right: Value) -> Value:
         if left.fields and right.fields and len(left.fields) == len(right.fields):
-            self.findings.spend(len(left.fields))
+            self.findings.count_steps(len(left.fields))
             return computed([self.equal(a, b) for (_, a), (_, b) in zip(left.fields, right.fields, strict=True)])
         if left.all_kinds or right.all_kinds:
             left, right = (replace(side, fixed=True) if side.written else side for side in (left, right))
@@ -141,7 +141,7 @@ class Expressions:
         if callee is None or callee.kind == "syntax":
             return Routine(builtin=True, follows=True)
         routine = self.catalogue.routine(callee, scope.view)
-        self.findings.doubts(routine.doubt)
+        self.findings.add_doubt(routine.doubt)
         return routine
 
     def _unresolved(self) -> Value:
@@ -157,16 +157,16 @@ class Expressions:
         if reference.loose:
             known, unknown = scope.loosely(name)
             if not known:
-                return blur(unknown) if unknown else self._unresolved()
+                return mix(unknown) if unknown else self._unresolved()
             unknown = [each for each in unknown if each.all_kinds]
-            return blur([*known, *unknown]) if unknown else either(known)
+            return mix([*known, *unknown]) if unknown else either(known)
         if len(name) == 1:
             found, nearer = scope.column(name[0])
             if found is None and (source := scope.range(name)):
                 found = self._whole(source, scope).row()
             if found is None:
-                return blur(nearer) if nearer else self._unresolved()
-            return blur([found, *nearer]) if nearer else found
+                return mix(nearer) if nearer else self._unresolved()
+            return mix([found, *nearer]) if nearer else found
         source = scope.range(name[:-1])
         if source is None:
             return self._unresolved()
@@ -184,7 +184,12 @@ class Expressions:
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
         self._apply(ir.Callee("type", (name,)), [row], scope)
         call = ir.Call((ir.Reference(()),), ir.Callee("notation", (name,)))
-        if row.kinds and row.fields is None and not scope.views and failing.may_fail(self.catalogue.safe, call, [row]):
+        if (
+            row.kinds
+            and row.fields is None
+            and not scope.views
+            and side_channels.may_fail(self.catalogue.safe, call, [row])
+        ):
             self.findings.condition(row, f"whether {name} fails")
         return self.findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
 
@@ -194,7 +199,7 @@ class Expressions:
         if subquery.mode == "exists":
             return Value()
         if subquery.mode == "array":
-            return replace(blur(shape.values), scalar=shape.at(0).scalar)
+            return replace(mix(shape.values), scalar=shape.at(0).scalar)
         return shape.at(0) if subquery.mode == "value" and len(shape.columns) == 1 else shape.row()
 
     def _apply(self, callee: ir.Callee | None, arguments: Sequence[Value], scope: Scope) -> tuple[Value, Routine]:
@@ -212,7 +217,7 @@ class Expressions:
     def _call(self, call: ir.Call, scope: Scope) -> Value:
         findings = self.findings
         if call.role == "row":
-            row = beside([self._item(ir.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
+            row = side_by_side([self._item(ir.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
             return replace(row.row(), fixed=all(value.fixed for value in row.values))
         arguments = [self.value(each, scope) for each in call.arguments]
         for key in [self.value(each, scope) for each in call.keys] + (arguments if call.distinct else []):
@@ -220,9 +225,9 @@ class Expressions:
         if call.window:
             self.window(call.window, scope)
         result, routine = self._apply(call.callee, arguments, scope)
-        name = failing.name_of(call.callee)
+        name = side_channels.name_of(call.callee)
         if call.callee and call.callee.kind in ("function", "notation") and not routine.builtin and not scope.views:
-            findings.hand_over(arguments, name)
+            findings.store_anywhere(arguments, name)
         is_json = name in self.catalogue.safe.documents
         is_json = is_json or (call.role == "coalesce" and any(each.is_json or each.paths for each in arguments))
         if result.nulls or is_json:
@@ -234,7 +239,7 @@ class Expressions:
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)
-        if result.kinds and not scope.views and failing.may_fail(self.catalogue.safe, call, arguments):
+        if result.kinds and not scope.views and side_channels.may_fail(self.catalogue.safe, call, arguments):
             findings.condition(result, f"whether {name or 'an expression'} fails")
         if call.role == "text" and routine.builtin:
             only = arguments[0]

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from protocols.contract import Column, FieldMasks, Pair, Write
-from protocols.sql.edits import REFUSAL, Reach
+from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Relation
-from protocols.sql.stored import Stored, together
+from protocols.sql.stored import PlannedWrite, merge_writes
 from protocols.sql.values import Value, computed
 
 MAX_STEPS = 500_000
@@ -45,19 +45,19 @@ class Findings:
         self._starred: set[str] = set()
         # What it drops that holds no lasting rows: views and temporary tables.
         self.without_rows: set[str] = set()
-        self._stored: dict[Write, list[Stored]] = {}
-        self.reaches: list[Reach] = []
+        self._stored: dict[Write, list[PlannedWrite]] = {}
+        self.pending_edits: list[PendingEdit] = []
         self._steps = 0
 
-    def spend(self, steps: int = 1) -> None:
+    def count_steps(self, steps: int = 1) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise TooComplex
 
-    def doubts(self, why: str | None) -> None:
+    def add_doubt(self, why: str | None) -> None:
         self.doubt = self.doubt or why
 
-    def leaks(self, why: str) -> None:
+    def add_leak(self, why: str) -> None:
         if self.limiting:
             self.leak = self.leak or why
 
@@ -80,28 +80,30 @@ class Findings:
         for pair in pairs.values():
             self.add(replace(pair, verb="select"))
 
-    def store(self, stored: Stored) -> None:
+    def store(self, stored: PlannedWrite) -> None:
         self._stored.setdefault(stored.write, []).append(stored)
 
-    def hand_over(self, values: Sequence[Value], to: str) -> None:
+    def store_anywhere(self, values: Sequence[Value], to: str) -> None:
         """Values go where they may be stored, in columns that are not known."""
         if inputs := computed(values).inputs:
-            self.store(Stored(Write(f"a value for {to}", (), table="?"), inputs))
+            self.store(PlannedWrite(Write(f"a value for {to}", (), table="?"), inputs))
 
     def create(self, table: str, columns: Sequence[tuple[str, Value]]) -> None:
         """A new table is filled, from which its values may go on to a masked one."""
         for name, value in columns:
             write = Write(f"{table}.{name}", (), Column(origins=frozenset([name])), how="insert", table=table)
-            self.store(Stored(write, value.inputs, value.nulls))
+            self.store(PlannedWrite(write, value.inputs, value.nulls))
 
-    def stored(self) -> tuple[Stored, ...]:
-        return tuple(map(together, self._stored.values()))
+    def stored(self) -> tuple[PlannedWrite, ...]:
+        return tuple(map(merge_writes, self._stored.values()))
 
     def fill(self, arguments: Sequence[Value]) -> None:
         """The parameters of what has been found so far are given these values."""
         given = {Parameter(number): (value.inputs, value.nulls) for number, value in enumerate(arguments, 1)}
-        if self.reaches:
-            self.leaks(REFUSAL.format(self.reaches[0].column) + ", or write the path into the prepared statement")
+        if self.pending_edits:
+            self.add_leak(
+                REFUSAL.format(self.pending_edits[0].column) + ", or write the path into the prepared statement"
+            )
         stored, self._stored = self.stored(), {}
         for each in stored:
             self.store(each.filled(given))
@@ -197,4 +199,4 @@ class Findings:
         allowed = "A masked column may be selected, counted, tested for NULL, and sorted or grouped by as it stands"
         if kinds <= self.fields.searchable:
             allowed += "; this one may also be compared for equality with constants, or joined to one of its kind"
-        self.leaks(f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}")
+        self.add_leak(f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}")

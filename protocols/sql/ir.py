@@ -34,7 +34,7 @@ class Variable:
     """What the session holds. No masked value is let into it, but it may change from row to row."""
 
     # What it is known to have been given: NULL, or a field of the file that is being loaded.
-    holds: Constant | Parameter | None = None
+    content: Constant | Parameter | None = None
 
 
 @dataclass(frozen=True)

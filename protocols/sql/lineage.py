@@ -5,12 +5,12 @@ from fnmatch import fnmatchcase
 
 from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql import ir
-from protocols.sql.edits import Reach
+from protocols.sql.edits import PendingEdit
 from protocols.sql.findings import Findings, TooComplex
-from protocols.sql.queries import Queries
+from protocols.sql.queries import QueryEvaluator
 from protocols.sql.schema import Attribute, Catalogue, Relation
-from protocols.sql.scope import Range, Scope, Shape, blur
-from protocols.sql.stored import ANYTHING, Stored
+from protocols.sql.scope import Range, Scope, Shape, mix
+from protocols.sql.stored import ANYTHING, PlannedWrite
 from protocols.sql.values import Value, column_of
 
 
@@ -26,8 +26,8 @@ class Lineage:
     leak: str | None
     # Those that are compared with a field of some kind, or with one that identifies a person, which is named.
     sought: frozenset[tuple[str, ir.Constant | ir.Parameter]] = frozenset()
-    stored: tuple[Stored, ...] = ()
-    reaches: tuple[Reach, ...] = ()
+    stored: tuple[PlannedWrite, ...] = ()
+    pending_edits: tuple[PendingEdit, ...] = ()
     # As `Action.confined`.
     confined: frozenset[tuple[int, str]] = frozenset()
 
@@ -45,25 +45,25 @@ class Lineage:
 def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Lineage:
     findings = Findings(fields)
     try:
-        shape = _Statement(catalogue, findings).run(script)
+        shape = _StatementEvaluator(catalogue, findings).run(script)
         columns, confined = _columns(script, shape, findings), _confined(shape, findings)
         if fields.subjects:
             # They are followed apart from the masks, each as a revealed kind, so that they change no decision.
             names = fields.subjects
             apart = Findings(FieldMasks(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
-            named = _Statement(catalogue, apart).run(script)
+            named = _StatementEvaluator(catalogue, apart).run(script)
             findings.sought |= apart.sought
             if columns and not script.explain and len(named.values) == len(columns):
                 columns = tuple(map(_with_subjects, columns, named.values))
                 confined |= _confined(named, apart)
     except (TooComplex, RecursionError):
         columns, confined = None, frozenset()
-        findings.doubts("with the views that it uses, it is too large or too deeply nested to follow")
+        findings.add_doubt("with the views that it uses, it is too large or too deeply nested to follow")
     pairs = findings.pairs()
     for pair in pairs:
         if pair.verb in ("truncate", "drop") and pair.object not in findings.without_rows:
             write = Write(pair.object, (), how="empty", table=pair.object.rpartition(".")[2])
-            findings.store(Stored(replace(write, how="drop") if pair.verb == "drop" else write))
+            findings.store(PlannedWrite(replace(write, how="drop") if pair.verb == "drop" else write))
     if findings.doubt:
         findings.store(ANYTHING)
     return Lineage(
@@ -76,7 +76,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         findings.leak,
         frozenset(findings.sought),
         findings.stored(),
-        tuple(findings.reaches),
+        tuple(findings.pending_edits),
         confined if columns and not findings.doubt else frozenset(),
     )
 
@@ -106,11 +106,11 @@ def _with_subjects(column: Column, named: Value) -> Column:
     return replace(column, subject_keys=tuple(sorted(keys)))
 
 
-class _Statement:
+class _StatementEvaluator:
     def __init__(self, catalogue: Catalogue, findings: Findings) -> None:
         self._catalogue = catalogue
         self._findings = findings
-        self._queries = Queries(catalogue, findings, self._step)
+        self._queries = QueryEvaluator(catalogue, findings, self._step)
 
     def run(self, script: ir.Script) -> Shape:
         findings = self._findings
@@ -139,12 +139,12 @@ class _Statement:
             }
         if findings.computes and findings.acts:
             # As in `name < 'K' AND nextval('s') > 0`.
-            findings.leaks(
+            findings.add_leak(
                 f"whether {findings.acts} is called could depend on what is computed from a masked column. "
                 "Do the two in separate statements"
             )
         if script.explain and (findings.searched or (script.explain == "run" and findings.computes)):
-            findings.leaks(
+            findings.add_leak(
                 "a plan's estimates and sizes tell of the values in a masked column. "
                 "Explain the statement without comparing that column or computing from it"
             )
@@ -154,9 +154,9 @@ class _Statement:
         findings = self._findings
         match step:
             case ir.Doubt(why, leaks):
-                findings.doubts(why)
+                findings.add_doubt(why)
                 if leaks:
-                    findings.leaks(why)
+                    findings.add_leak(why)
             case ir.Effect():
                 self._effect(step, scope)
             case ir.Cascade(verb):
@@ -165,8 +165,8 @@ class _Statement:
             case ir.Store(query, into, table):
                 shape = self._queries.query(query, Scope())
                 if into:
-                    findings.escape(blur(shape.values), into)
-                    findings.hand_over(shape.values, into)
+                    findings.escape(mix(shape.values), into)
+                    findings.store_anywhere(shape.values, into)
                     findings.create(table, shape.columns if table else ())
             case ir.Refresh(name):
                 self._refresh(name)
@@ -187,7 +187,7 @@ class _Statement:
             self._queries.relations.open(ir.Table(effect.name), Scope(verbs=(effect.verb,), filtered=True))
         else:
             relation = self._catalogue.relation(effect.name, scope.view)
-            findings.doubts(relation.doubt)
+            findings.add_doubt(relation.doubt)
             findings.effect(effect.verb, relation, (), only=False, no_where=effect.no_where)
             if effect.verb == "drop" and (effect.temporary or relation.kind in ("view", "temporary")):
                 findings.without_rows.add(relation.object)
@@ -203,16 +203,16 @@ class _Statement:
         shape = self._queries.relations.shape(relation, Scope())
         pairs = self._findings.pairs()
         if {pair.object for pair in pairs} & {name for pair in pairs for name in pair.via[1:]}:
-            self._findings.escape(blur(shape.values), f"{relation.object}, which is filled through another view,")
+            self._findings.escape(mix(shape.values), f"{relation.object}, which is filled through another view,")
 
     def _replace(self, name: ir.Name) -> None:
         relation = self._catalogue.relation(name, None)
         # Its present definition is about to go, so what is wrong with that does not count.
         present = Findings(self._findings.fields)
-        shape = _Statement(self._catalogue, present)._shape(relation)
-        masked = present.limited(blur(shape.values))
+        shape = _StatementEvaluator(self._catalogue, present)._shape(relation)
+        masked = present.limited(mix(shape.values))
         if masked and set(self._catalogue.dependents(ir.Cascade("drop", name))) - {relation.object}:
-            self._findings.leaks(
+            self._findings.add_leak(
                 f"{relation.object} has masked columns, and a view over it could have stored them. "
                 "Drop the views that depend on it first"
             )
@@ -247,7 +247,7 @@ class _Statement:
             values = [*(shapes[0].named(move.column) if move.column else shapes[0].values), *shapes[1].values]
             moved = any(findings.limited(value) for value in values)
         if moved:
-            findings.leaks(
+            findings.add_leak(
                 "masks go by names and definitions, so a masked table or column cannot be renamed, moved, attached or "
                 "detached, nor another take its name. Ask someone to whom its kind is revealed"
             )

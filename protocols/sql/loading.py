@@ -13,7 +13,7 @@ from protocols.sql.stored import writes_of
 _BATCH = 64 << 10
 
 
-class Load:
+class LoadGuard:
     """One file on its way into a table."""
 
     def __init__(self, analysis: Analysis, permit: Permit, reader: RowReader, longest: int) -> None:

@@ -4,27 +4,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from protocols.sql import ir
-from protocols.sql.expressions import Expressions
+from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.findings import Findings
-from protocols.sql.relations import Relations
+from protocols.sql.relations import RelationEvaluator
 from protocols.sql.schema import Catalogue
-from protocols.sql.scope import Binding, Range, Scope, Shape, beside, blur
+from protocols.sql.scope import CteBinding, Range, Scope, Shape, mix, side_by_side
 from protocols.sql.values import Value, either
-from protocols.sql.writes import Writes, equalities, varies
+from protocols.sql.writes import WriteEvaluator, equalities, varies
 
 # As `ir.Select.locks`.
 _Locks = tuple[str, ...] | None
 
 
-class Queries:
+class QueryEvaluator:
     def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
         self._findings = findings
-        self.expressions = Expressions(catalogue, findings, self.query, step)
-        self.relations = Relations(self.expressions)
-        self._writes = Writes(self.expressions, self._sources)
+        self.expressions = ExpressionEvaluator(catalogue, findings, self.query, step)
+        self.relations = RelationEvaluator(self.expressions)
+        self._writes = WriteEvaluator(self.expressions, self._sources)
 
     def query(self, query: ir.Query, scope: Scope) -> Shape:
-        self._findings.spend()
+        self._findings.count_steps()
         scope = self._bind(query, scope)
         match query.body:
             case ir.Select():
@@ -55,26 +55,26 @@ class Queries:
         for common in query.common:
             # Under RECURSIVE each sees all the others; otherwise only those before it.
             visible = replace(base, bindings=bindings if query.recursive else dict(bindings))
-            own.append(Binding(common, visible, query.recursive))
+            own.append(CteBinding(common, visible, query.recursive))
             bindings[common.alias.name or ""] = own[-1]
         for binding in own:
             self._common(binding)
         return replace(scope, bindings=bindings)
 
-    def _common(self, binding: Binding) -> Shape:
+    def _common(self, binding: CteBinding) -> Shape:
         if binding.started:
             binding.used = True
             if binding.shape is None:
-                self._findings.doubts(f"the recursion in {binding.common.alias.name} has no first term")
+                self._findings.add_doubt(f"the recursion in {binding.common.alias.name} has no first term")
             return binding.shape or Shape(rest=Value())
         binding.started = True
         common, query = binding.common, binding.common.query
 
         def evaluate(query: ir.Query) -> Shape:
             shape = self.query(query, binding.scope).renamed(common.alias.columns)
-            compared = blur([value for name in common.compared for value in shape.named(name) or shape.values])
+            compared = mix([value for name in common.compared for value in shape.named(name) or shape.values])
             self._findings.condition(compared, "SEARCH or CYCLE")
-            return beside([shape, Shape(tuple((name, compared) for name in common.added))])
+            return side_by_side([shape, Shape(tuple((name, compared) for name in common.added))])
 
         if binding.recursive and isinstance(query.body, ir.Combination):
             first = ir.Derived(query.body.left, ir.Alias())
@@ -91,7 +91,7 @@ class Queries:
         if len(shapes) == 1:
             return first
         if any(shape.rest or len(shape.columns) != len(first.columns) for shape in shapes):
-            anything = blur([value for shape in shapes for value in shape.values])
+            anything = mix([value for shape in shapes for value in shape.values])
             return Shape(tuple((name, anything) for name, _ in first.columns), anything)
         columns = []
         for index, (name, _) in enumerate(first.columns):
@@ -150,13 +150,13 @@ class Queries:
             if outputs and (outputs_first or not inputs):
                 return either(outputs if outputs_first else [*outputs, *scope.unknown()])
             if shape.rest and shape.rest.all_kinds:
-                return blur([shape.rest, self.expressions.value(key, scope)])
+                return mix([shape.rest, self.expressions.value(key, scope)])
         return self.expressions.value(key, scope)
 
     def _sources(self, sources: Sequence[ir.Source], scope: Scope, locks: _Locks = None) -> list[Range]:
         ranges: list[Range] = []
         for source in sources:
-            self._findings.spend(len(ranges))
+            self._findings.count_steps(len(ranges))
             ranges += self._source(source, scope, ranges, locks)
         return ranges
 
@@ -179,7 +179,7 @@ class Queries:
             case ir.Functions(functions, alias, numbered):
                 label = name if len(functions) == 1 else None
                 shapes = [self._function(each, label, scope.inner(before)) for each in functions]
-                shape = beside([*shapes, Shape((("ordinality", Value(scalar=True)),) if numbered else ())])
+                shape = side_by_side([*shapes, Shape((("ordinality", Value(scalar=True)),) if numbered else ())])
                 return [Range(name or functions[0].name, shape.renamed(alias.columns))]
 
     def _function(self, function: ir.Function, alias: str | None, scope: Scope) -> Shape:
@@ -188,36 +188,38 @@ class Queries:
         if names is None and isinstance(function.call, ir.Call):
             names = self.expressions.routine(function.call.callee, scope).outputs or (("",) if value.scalar else None)
         if names is None:
-            return Shape(rest=blur([value]))
-        column = replace(blur([value]), scalar=value.scalar)
+            return Shape(rest=mix([value]))
+        column = replace(mix([value]), scalar=value.scalar)
         return Shape(tuple((name or alias or function.name, column) for name in names))
 
     def _join(self, join: ir.Join, scope: Scope, before: Sequence[Range], locks: _Locks) -> list[Range]:
         lefts = self._source(join.left, scope, before, locks)
         rights = self._source(join.right, scope, [*before, *lefts], locks)
         left, right = lefts[-1].shape, rights[-1].shape
-        self._findings.spend(len(left.columns) + len(right.columns))
+        self._findings.count_steps(len(left.columns) + len(right.columns))
         self.expressions.condition(join.on, scope.inner([*lefts, *rights]), "JOIN")
         using = join.using
         if join.natural:
             using = tuple(name for name, _ in left.columns if right.named(name))
             if left.rest or right.rest:
-                self._findings.condition(blur([*left.values, *right.values]), "NATURAL JOIN")
+                self._findings.condition(mix([*left.values, *right.values]), "NATURAL JOIN")
         invisible = (*lefts[-1].invisible, *rights[-1].invisible)
-        if invisible and (join.natural or any(v in invisible for n in using for v in beside([left, right]).named(n))):
-            self._findings.doubts("it may join by an invisible column; write the condition with ON")
+        if invisible and (
+            join.natural or any(v in invisible for n in using for v in side_by_side([left, right]).named(n))
+        ):
+            self._findings.add_doubt("it may join by an invisible column; write the condition with ON")
         if join.left_order:
             places = {name: place for place, (name, _) in enumerate(left.columns)}
             using = tuple(sorted(using, key=lambda name: places.get(name, 0)))
         shared = []
         for name in using:
             if any(side.named("") and not side.named(name) for side in (left, right)):
-                self._findings.doubts(f"USING ({name}) may mean a column that has no alias; give it one")
+                self._findings.add_doubt(f"USING ({name}) may mean a column that has no alias; give it one")
             self.expressions.routine(ir.Callee("operator", ("=",)), scope)
-            one, other = (either(side.named(name) or [side.rest or blur(side.values)]) for side in (left, right))
+            one, other = (either(side.named(name) or [side.rest or mix(side.values)]) for side in (left, right))
             self._findings.condition(self.expressions.equal(one, other), "JOIN")
             shared.append((name, either([one, other])))
-        both = beside([left, right])
+        both = side_by_side([left, right])
         shape = Shape((*shared, *(column for column in both.columns if column[0] not in using)), both.rest)
         objects = (*lefts[-1].objects, *rights[-1].objects)
         joined = Range(join.alias.name, shape.renamed(join.alias.columns), objects=objects, invisible=invisible)

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from protocols.sql import ir
-from protocols.sql.expressions import Expressions
+from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.findings import Findings
 from protocols.sql.schema import Relation
-from protocols.sql.scope import Range, Scope, Shape, blur
+from protocols.sql.scope import Range, Scope, Shape, mix
 from protocols.sql.values import Value, computed, stored
 
 
-class Relations:
-    def __init__(self, expressions: Expressions) -> None:
+class RelationEvaluator:
+    def __init__(self, expressions: ExpressionEvaluator) -> None:
         self._expressions = expressions
         self._findings = expressions.findings
 
@@ -19,17 +19,17 @@ class Relations:
         """Notes that the scope's verbs are done to a table, and returns its columns."""
         findings = self._findings
         relation = self._expressions.catalogue.relation(table.name, scope.view)
-        findings.doubts(relation.doubt)
+        findings.add_doubt(relation.doubt)
         findings.opened[relation.object] += 1
-        if relation.side_door:
+        if relation.samples_data:
             findings.involved.update(kind for _, kind in findings.fields.masked)
-            findings.leaks(
+            findings.add_leak(
                 f"{relation.object} holds samples or pieces of other tables, masked columns among them. "
                 "Query the tables themselves"
             )
         for verb in scope.verbs:
             if verb in ("insert", "update", "delete"):
-                findings.doubts(relation.write_doubt)
+                findings.add_doubt(relation.write_doubt)
             if verb != "select" or relation.kind != "catalogue":
                 via = [view.object for view in scope.views]
                 no_where = not scope.filtered and verb != "insert"
@@ -50,14 +50,14 @@ class Relations:
         findings = self._findings
         if relation.columns is None:
             return Shape(rest=Value(origins=frozenset([(relation.object, "")])))
-        findings.spend(len(relation.columns))
+        findings.count_steps(len(relation.columns))
         family = ((relation.schema, relation.name), *relation.parents, *relation.children, *relation.kin)
         inside = Scope(views=(*scope.views, relation), verbs=scope.verbs, filtered=scope.filtered)
         defined = self._definition(relation, inside)
         everything = frozenset(kind for _, kind in findings.fields.masked)
         columns = []
         for index, column in enumerate(relation.columns):
-            if column.quotes or relation.side_door:
+            if column.quotes or relation.samples_data:
                 value = Value(everything, derived=bool(everything))
             elif relation.kind == "catalogue" and not _named(findings, relation):
                 value = Value(scalar=column.scalar)
@@ -90,7 +90,7 @@ class Relations:
         if relation.definition is None:
             return None
         if any(view.object == relation.object for view in inside.views[:-1]):
-            self._findings.doubts(f"the view {relation.object} is defined by itself")
+            self._findings.add_doubt(f"the view {relation.object} is defined by itself")
             return None
         return self._expressions.query(relation.definition, inside)
 
@@ -103,7 +103,7 @@ def _named(findings: Findings, relation: Relation) -> bool:
 def _both(own: Value, source: Value) -> Value:
     """A column that has masks of its own and takes its value from another."""
     if own.all_kinds and source.all_kinds and (source.derived or bool(own.kinds) != bool(source.kinds)):
-        return blur([own, source])
+        return mix([own, source])
     return replace(
         computed([own, source]),
         kinds=own.kinds | source.kinds,

@@ -14,7 +14,7 @@ NOT_HARMLESS = (
 
 
 @dataclass(frozen=True)
-class Safe:
+class SafeFunctions:
     """A dialect's functions and operators, by name."""
 
     always: frozenset[str]
@@ -59,7 +59,7 @@ class Relation:
     children: tuple[tuple[str, str], ...] = ()
     kin: tuple[tuple[str, str], ...] = ()
     # It holds samples or pieces of other tables.
-    side_door: bool = False
+    samples_data: bool = False
     doubt: str | None = None
     write_doubt: str | None = None
 
@@ -92,7 +92,7 @@ class Catalogue(Protocol):
     """`view` is the view in whose definition the name stands, if any."""
 
     @property
-    def safe(self) -> "Safe": ...
+    def safe(self) -> "SafeFunctions": ...
 
     @property
     def quote(self) -> str:

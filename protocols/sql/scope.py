@@ -32,28 +32,28 @@ class Shape:
 
     def at(self, index: int) -> Value:
         if self.rest or not 0 <= index < len(self.columns):
-            return blur(self.values)
+            return mix(self.values)
         return self.columns[index][1]
 
     def renamed(self, names: Sequence[str]) -> Shape:
         if not names:
             return self
         if self.rest:
-            anything = blur(self.values)
+            anything = mix(self.values)
             return Shape(tuple((name, anything) for name in names), anything)
         return Shape((*zip(names, self.values, strict=False), *self.columns[len(names) :]))
 
     def row(self) -> Value:
-        return replace(blur(self.values), fields=None if self.rest else self.columns)
+        return replace(mix(self.values), fields=None if self.rest else self.columns)
 
 
-def blur(values: Sequence[Value]) -> Value:
+def mix(values: Sequence[Value]) -> Value:
     return replace(computed(values), fixed=False)
 
 
-def beside(shapes: Sequence[Shape]) -> Shape:
+def side_by_side(shapes: Sequence[Shape]) -> Shape:
     rests = [shape.rest for shape in shapes if shape.rest]
-    return Shape(tuple(column for shape in shapes for column in shape.columns), blur(rests) if rests else None)
+    return Shape(tuple(column for shape in shapes for column in shape.columns), mix(rests) if rests else None)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Range:
 
 
 @dataclass
-class Binding:
+class CteBinding:
     """A common table expression, and its shape as far as that is known."""
 
     common: Common
@@ -95,7 +95,7 @@ class Binding:
 class Scope:
     ranges: tuple[Range, ...] = ()
     outer: Scope | None = None
-    bindings: Mapping[str, Binding] = field(default_factory=dict)
+    bindings: Mapping[str, CteBinding] = field(default_factory=dict)
     windows: Mapping[str, Window] = field(default_factory=dict)
     # The views that lead here, outermost first.
     views: tuple[Relation, ...] = ()

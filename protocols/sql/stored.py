@@ -19,7 +19,7 @@ _SPELT_NULL = (b"", b"NULL", b"None", b"\\N")
 
 
 @dataclass(frozen=True)
-class Stored:
+class PlannedWrite:
     """A `Write` whose values are still parts of a statement."""
 
     write: Write
@@ -28,7 +28,7 @@ class Stored:
     # Those of them that make a value NULL if they are. None for every field of a file.
     nulls: frozenset[Part] | None = frozenset()
 
-    def filled(self, arguments: Mapping[Parameter, tuple[frozenset[Part], frozenset[Part]]]) -> "Stored":
+    def filled(self, arguments: Mapping[Parameter, tuple[frozenset[Part], frozenset[Part]]]) -> "PlannedWrite":
         """Of a prepared statement, with the parts and the nulls of what each of its parameters is given."""
 
         def given(parts: frozenset[Part], side: int) -> frozenset[Part]:
@@ -37,20 +37,20 @@ class Stored:
 
         if self.parts is None:
             return self
-        return Stored(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
+        return PlannedWrite(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
 
 
 # Of a statement that is not understood, or that does not say which columns its values are for.
-ANYTHING = Stored(Write("a value in this statement", (), table="?"), None)
+ANYTHING = PlannedWrite(Write("a value in this statement", (), table="?"), None)
 
 
-def together(stored: Sequence[Stored]) -> Stored:
+def merge_writes(stored: Sequence[PlannedWrite]) -> PlannedWrite:
     """Of several for one place."""
 
     def union(sets: Sequence[frozenset[Part] | None]) -> frozenset[Part] | None:
         return None if None in sets else frozenset[Part]().union(*filter(None, sets))
 
-    return Stored(stored[0].write, union([each.parts for each in stored]), union([each.nulls for each in stored]))
+    return PlannedWrite(stored[0].write, union([each.parts for each in stored]), union([each.nulls for each in stored]))
 
 
 def values_of(parts: Iterable[Part] | None, literals: Literals, parameters: Sequence[Cells]) -> dict[Part | int, Cells]:
@@ -66,7 +66,7 @@ def pick(known: Mapping[Part | int, Cells], parts: Iterable[Part]) -> list[bytes
     return [value for key in keys for value in known.get(key, ())]
 
 
-def writes_of(stored: Sequence[Stored], literals: Literals, parameters: Sequence[Cells]) -> tuple[Write, ...]:
+def writes_of(stored: Sequence[PlannedWrite], literals: Literals, parameters: Sequence[Cells]) -> tuple[Write, ...]:
     """`parameters` has the values of each: one for an execution, or a column of them for rows that are loaded."""
     everything = any(each.parts is None for each in stored)
     known = values_of(None if everything else (p for each in stored for p in each.parts or ()), literals, parameters)

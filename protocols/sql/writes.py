@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from protocols.contract import Column, Write
 from protocols.sql import ir
-from protocols.sql.assignments import Assignments, Destination, How, only_value
-from protocols.sql.expressions import Expressions
-from protocols.sql.relations import Relations
+from protocols.sql.assignments import AssignmentEvaluator, AssignmentTarget, How, only_value
+from protocols.sql.expressions import ExpressionEvaluator
+from protocols.sql.relations import RelationEvaluator
 from protocols.sql.schema import Relation
 from protocols.sql.scope import Range, Scope, Shape
-from protocols.sql.stored import Stored
+from protocols.sql.stored import PlannedWrite
 from protocols.sql.values import Value, computed
 
 
@@ -28,12 +28,14 @@ def varies(condition: ir.Expression | None) -> bool:
     return True
 
 
-class Writes:
-    def __init__(self, expressions: Expressions, sources: Callable[[Sequence[ir.Source], Scope], list[Range]]) -> None:
+class WriteEvaluator:
+    def __init__(
+        self, expressions: ExpressionEvaluator, sources: Callable[[Sequence[ir.Source], Scope], list[Range]]
+    ) -> None:
         self._expressions = expressions
         self._findings = expressions.findings
-        self._relations = Relations(expressions)
-        self._assignments = Assignments(expressions)
+        self._relations = RelationEvaluator(expressions)
+        self._assignments = AssignmentEvaluator(expressions)
         self._sources = sources
 
     def write(self, write: ir.Write, scope: Scope) -> Shape:
@@ -66,7 +68,7 @@ class Writes:
             if how == "insert" and not named >= every:
                 how = "add"
             for assignment in change.assignments:
-                self._assignments.assign(assignment, Destination(relation, target, how, replacing), inside)
+                self._assignments.assign(assignment, AssignmentTarget(relation, target, how, replacing), inside)
         returned = expressions.items(write.returning, both)
         if any(name == relation.object for value in returned.values for name, _ in value.origins):
             self._relations.open(write.target, replace(scope, filtered=filtered or verbs == ("insert",)))
@@ -79,11 +81,11 @@ class Writes:
         primary = (column.name for column in relation.columns or () if column.primary)
         if name := next((name for name in ("id", *reversed(list(primary)), *reversed(keys)) if name in keys), None):
             chosen = computed([self._expressions.value(each, scope) for each in keys[name]])
-            self._findings.store(Stored(replace(write, column=Column(origins=frozenset([name]))), chosen.inputs))
+            self._findings.store(PlannedWrite(replace(write, column=Column(origins=frozenset([name]))), chosen.inputs))
         elif varies(statement.where) or statement.sources or statement.returning:
-            self._findings.store(Stored(write))
+            self._findings.store(PlannedWrite(write))
         else:
-            self._findings.store(Stored(replace(write, how="empty" if statement.where is None else "erase")))
+            self._findings.store(PlannedWrite(replace(write, how="empty" if statement.where is None else "erase")))
 
 
 def equalities(condition: ir.Expression | None) -> Iterator[tuple[ir.Reference, tuple[ir.Expression, ...]]]:

@@ -13,7 +13,7 @@ from protocols.mysql.analysis import functions, queries, statements, tokens
 from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.definitions import ENGINES
 from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
-from protocols.mysql.analysis.tokens import Dialect, Unclear
+from protocols.mysql.analysis.tokens import Dialect, NotUnderstood
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue
 from protocols.sql.lineage import Lineage, follow
@@ -41,7 +41,7 @@ _BATCH = 20
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class SessionState:
     database: str
     # The session's own, which no other connection can see.
     temporary: frozenset[tuple[str, str]]
@@ -92,11 +92,11 @@ async def compute(inline: bool, job: Callable[[], T]) -> T:
 
 
 @dataclass
-class Reading(LazyCatalogue):
+class StatementCatalogue(LazyCatalogue):
     """The catalogue for one statement. With `facts` of None, names are taken as they stand."""
 
     ask: Ask
-    around: Surroundings
+    state: SessionState
     notes: Notes
     facts: dict[Fact, Rows] | None
     # The statement is short enough to be followed on the event loop.
@@ -120,7 +120,7 @@ class Reading(LazyCatalogue):
     def is_complete(self) -> bool:
         return not self.wanted
 
-    async def look_up(self) -> "Reading":
+    async def look_up(self) -> "StatementCatalogue":
         assert self.facts is not None
         self.facts |= await _look_up(self.ask, self.wanted, self.notes.dialect.mariadb)
         self.wanted.clear()
@@ -140,7 +140,7 @@ class Reading(LazyCatalogue):
         return (self.facts or {}).get(fact, ())
 
     def created(self, name: ir.Name) -> Relation:
-        return Relation(name[0] if len(name) > 1 else self.around.database, name[-1])
+        return Relation(name[0] if len(name) > 1 else self.state.database, name[-1])
 
     def _shadowing(self) -> str | None:
         """Servers differ on what a name in a nested or recursive WITH hides, and on whether a database's name
@@ -159,7 +159,7 @@ class Reading(LazyCatalogue):
     def _relation(self, name: ir.Name, view: Relation | None) -> Relation:
         if name == DIAGNOSTICS:
             self.reads_diagnostics = True
-            return Relation("", "SHOW WARNINGS", (), kind="catalogue", side_door=self.around.tainted)
+            return Relation("", "SHOW WARNINGS", (), kind="catalogue", samples_data=self.state.tainted)
         bare = self.created((view.schema, *name) if view and len(name) == 1 else name)
         schema, table = bare.schema, bare.name
         if skeleton(schema) == "information_schema":
@@ -168,7 +168,7 @@ class Reading(LazyCatalogue):
         rows = self._rows(("relation", schema, table.upper() if schema == "information_schema" else table))
         relation, names = _built(schema, table, rows, replace(self.notes.dialect, modes=frozenset(), utf8=True))
         self.columns |= names
-        if (schema, table) in self.around.temporary:
+        if (schema, table) in self.state.temporary:
             doubt = f"a temporary table may hide {relation.object}; give it another name" if rows else None
             return replace(relation, doubt=doubt) if doubt else Relation(schema, table, kind="temporary")
         self.opens = self.opens or (relation.kind == "table" and bool(rows))
@@ -183,13 +183,13 @@ class Reading(LazyCatalogue):
         name = callee.name[-1]
         if callee.name == ("", name) and name in functions.UNIVERSAL:
             return Routine(builtin=True, outputs=("",))
-        schema = callee.name[0] if len(callee.name) > 1 else view.schema if view else self.around.database
+        schema = callee.name[0] if len(callee.name) > 1 else view.schema if view else self.state.database
         if callee.kind == "function" and len(callee.name) == 1 and name in functions.BUILT_IN:
             # A space, a quote or another version of the server would make the name mean the stored one.
             stored = self._rows(("functions", schema, "")) if schema else ()
             if all(skeleton(row[1]) != name for row in stored):
                 return Routine(builtin=True, tests=bool(functions.TESTING.fullmatch(name)), outputs=("",))
-        if is_vouched_for(schema, name, self.around.vouched):
+        if is_vouched_for(schema, name, self.state.vouched):
             return Routine(outputs=("",))
         what = "function" if callee.kind == "function" else "procedure"
         return Routine(f"the {what} {'.'.join(callee.name)} {NOT_HARMLESS}")
@@ -232,7 +232,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
         # Without its columns, the ones that quote cannot be told from the rest.
         descriptive = descriptive and bool(columns or table not in ("processlist", "column_statistics"))
         relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
-        relation = replace(relation, kind="catalogue") if descriptive else replace(relation, side_door=True)
+        relation = replace(relation, kind="catalogue") if descriptive else replace(relation, samples_data=True)
     for kind, first, second, *_ in () if system else rows:
         if kind == "table" and first == "VIEW":
             text = next((row[1] for row in rows if row[0] == "view"), "")
@@ -254,12 +254,12 @@ def _form(kind: str) -> Literal["json", "text", "other"]:
 def _query(text: str, notes: Notes, what: str) -> ir.Query:
     try:
         if not text:
-            raise Unclear("the login needs the SHOW VIEW privilege")
+            raise NotUnderstood("the login needs the SHOW VIEW privilege")
         found = statements.significant(list(tokens.scan(text, notes.dialect)))
         if any(each.kind == "odd" for each in found):
-            raise Unclear("it cannot be parsed")
+            raise NotUnderstood("it cannot be parsed")
         return queries.query(found, notes)
-    except (Unclear, RecursionError) as why:
+    except (NotUnderstood, RecursionError) as why:
         return ir.Query(ir.Values(((ir.Doubt(f"the definition of {what} cannot be followed: {why}"),),)))
 
 

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from protocols.mysql.analysis.tokens import Dialect, Token, Unclear, value
+from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token, value
 from protocols.sql import ir
 
 _END = Token("end", "", -1)
@@ -23,21 +23,23 @@ def spelling(token: Token, dialect: Dialect) -> str:
         raise unexpected(token)
     name = value(token, dialect)
     if not name.isprintable():
-        raise Unclear("a name in it is not printable UTF-8")
+        raise NotUnderstood("a name in it is not printable UTF-8")
     # The server would see other letters, or `?`, and so could take two names for one.
     if not name.isascii() and not dialect.utf8:
-        raise Unclear("a name in it is not ASCII, which needs the character set utf8mb4")
+        raise NotUnderstood("a name in it is not ASCII, which needs the character set utf8mb4")
     if max(name, default="") > "\uffff":
-        raise Unclear("a name in it has a character, such as an emoji, that the server does not keep in names")
+        raise NotUnderstood("a name in it has a character, such as an emoji, that the server does not keep in names")
     return name
 
 
-def unexpected(token: Token) -> Unclear:
+def unexpected(token: Token) -> NotUnderstood:
     what = token.key if token.kind == "sign" else {"end": "its end"}.get(token.kind, f"a {token.kind}")
-    return Unclear(f"it cannot be read at {what}" + (f", character {token.start + 1}" if token.start >= 0 else ""))
+    return NotUnderstood(
+        f"it cannot be read at {what}" + (f", character {token.start + 1}" if token.start >= 0 else "")
+    )
 
 
-class Cursor:
+class TokenCursor:
     def __init__(self, tokens: Sequence[Token], dialect: Dialect) -> None:
         self.tokens = tokens
         self.dialect = dialect
@@ -94,10 +96,10 @@ class Cursor:
     def table(self) -> ir.Name:
         name = self.dotted()
         if len(name) > 2:
-            raise Unclear("a table's name has too many parts")
+            raise NotUnderstood("a table's name has too many parts")
         return self.dialect.folded(name)
 
-    def until(self, *phrases: str) -> "Cursor":
+    def until(self, *phrases: str) -> "TokenCursor":
         """All up to one of these that is outside brackets, or to the end."""
         start, depth, firsts = self.at, 0, {phrase.split()[0] for phrase in phrases}
         while self.at < len(self.tokens):
@@ -106,15 +108,15 @@ class Cursor:
                 break
             depth += _NESTING.get(key, 0)
             self.at += 1
-        return Cursor(self.tokens[start : self.at], self.dialect)
+        return TokenCursor(self.tokens[start : self.at], self.dialect)
 
-    def group(self) -> "Cursor":
+    def group(self) -> "TokenCursor":
         self.need("(")
         inside = self.until(")")
         self.need(")")
         return inside
 
-    def parts(self) -> Iterator["Cursor"]:
+    def parts(self) -> Iterator["TokenCursor"]:
         while self:
             yield self.until(",")
             self.take(",")

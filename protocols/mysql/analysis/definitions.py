@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import Cursor, unexpected
+from protocols.mysql.analysis.cursor import TokenCursor, unexpected
 from protocols.mysql.analysis.expressions import Notes
-from protocols.mysql.analysis.tokens import LITERALS, Unclear
+from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood
 from protocols.mysql.analysis.writes import column, starts_query
 from protocols.sql import ir
 
@@ -23,7 +23,7 @@ _EXISTENCE = ("IF NOT EXISTS", "IF EXISTS")
 _PROGRAMS = ("PROCEDURE", "FUNCTION", "TRIGGER", "EVENT")
 
 
-class Definitions:
+class DefinitionTranslator:
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         # The temporary table that is made, the tables that are dropped, and those that are renamed.
@@ -31,7 +31,7 @@ class Definitions:
         self.dropped: list[ir.Name] = []
         self.renamed: list[tuple[ir.Name, ir.Name]] = []
 
-    def create(self, cursor: Cursor) -> Steps:
+    def create(self, cursor: TokenCursor) -> Steps:
         verb = cursor.need("CREATE", "ALTER").lower()
         replacing = bool(cursor.take("OR REPLACE"))
         temporary = bool(cursor.take("TEMPORARY"))
@@ -71,9 +71,9 @@ class Definitions:
         else:
             yield ir.Effect(verb, cursor.dotted() if kind in _PROGRAMS else ("",), "plain")
             why = "a stored program may do anything" if kind in _PROGRAMS else "its effects cannot be worked out"
-            raise Unclear(why)
+            raise NotUnderstood(why)
 
-    def _table(self, name: ir.Name, cursor: Cursor) -> Steps:
+    def _table(self, name: ir.Name, cursor: TokenCursor) -> Steps:
         if cursor.take("LIKE", "( LIKE"):
             yield ir.Define(name, (), True, parents=(cursor.table(),))
             return
@@ -89,13 +89,13 @@ class Definitions:
             # Which partition a row is in would tell of its values.
             yield ir.Define(name, tuple(ir.Reference((each,)) for each in columns), True, tuple(columns))
             if cursor.has("SELECT", "TABLE", "DIRECTORY", "CONNECTION"):
-                raise Unclear("the bastion cannot follow its partitions")
+                raise NotUnderstood("the bastion cannot follow its partitions")
             return
         cursor.skip("IGNORE", "REPLACE", "AS")
         if cursor:
             yield ir.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
 
-    def _element(self, cursor: Cursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
+    def _element(self, cursor: TokenCursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
         """A key, a constraint, or what follows a column's name. It adds to the expressions and to the keys."""
         keyed = not cursor.at
         while cursor:
@@ -116,29 +116,29 @@ class Definitions:
                     (keys if isinstance(part, ir.Reference) else checked).append(part)
             elif cursor.sees("("):
                 if any(each.kind not in LITERALS and each.key != "," for each in cursor.group().rest()):
-                    raise Unclear("the bastion cannot follow a column's definition")
+                    raise NotUnderstood("the bastion cannot follow a column's definition")
             elif cursor:
                 cursor.next()
 
-    def _key_parts(self, cursor: Cursor) -> Iterator[ir.Expression]:
+    def _key_parts(self, cursor: TokenCursor) -> Iterator[ir.Expression]:
         for part in cursor.parts():
             if part.sees("("):
                 yield queries.expression(part.group(), self._notes)
             else:
                 yield self._column(part)
 
-    def _column(self, cursor: Cursor) -> ir.Reference:
+    def _column(self, cursor: TokenCursor) -> ir.Reference:
         return ir.Reference((column(cursor.dotted()[-1], self._notes),), loose=True)
 
-    def _command(self, name: ir.Name, cursor: Cursor) -> Steps:
+    def _command(self, name: ir.Name, cursor: TokenCursor) -> Steps:
         used: list[ir.Expression] = []
         added: list[str] = []
         if cursor.has("PARTITION", "PARTITIONING", "VERSIONING"):
             yield ir.Move(name)
             if cursor.has("TABLE", "DIRECTORY", "CONNECTION"):
-                raise Unclear("it moves rows between a partition and something else")
+                raise NotUnderstood("it moves rows between a partition and something else")
             if cursor.has("REFERENCES", "RENAME", "ENGINE"):
-                raise Unclear("it changes partitions or versioning and something else; use a statement for each")
+                raise NotUnderstood("it changes partitions or versioning and something else; use a statement for each")
             yield from [ir.Effect("truncate", name, no_where=True)] if cursor.has("TRUNCATE", "DROP") else ()
             return
         verb = cursor.take("ADD", "MODIFY", "CHANGE", "ALTER", "DROP", "RENAME", "CONVERT TO", "ORDER BY")
@@ -168,7 +168,7 @@ class Definitions:
             cursor.finish()
         yield ir.Define(name, tuple(used), columns=tuple(added))
 
-    def rename(self, cursor: Cursor) -> Steps:
+    def rename(self, cursor: TokenCursor) -> Steps:
         cursor.need("RENAME TABLE", "RENAME TABLES")
         cursor.take(*_EXISTENCE)
         for part in cursor.parts():
@@ -179,12 +179,12 @@ class Definitions:
 
     def _rename(self, old: ir.Name, new: ir.Name) -> Steps:
         if any(old[-1] == earlier[-1] for _, earlier in self.renamed):
-            raise Unclear("it renames one table twice; use a statement for each")
+            raise NotUnderstood("it renames one table twice; use a statement for each")
         self.renamed.append((old, new))
         yield ir.Effect("create", new, "new")
         yield ir.Move(old, None, new[-1], new[0] if len(new) > 1 else None)
 
-    def drop(self, cursor: Cursor) -> Steps:
+    def drop(self, cursor: TokenCursor) -> Steps:
         cursor.need("DROP")
         temporary = bool(cursor.take("TEMPORARY"))
         kind = cursor.next().key
@@ -203,7 +203,7 @@ class Definitions:
             yield from (ir.Effect("drop", part.dotted(), "plain") for part in cursor.parts())
         elif kind != "PREPARE":
             yield ir.Effect("drop", ("",), "plain")
-            raise Unclear("its effects cannot be worked out")
+            raise NotUnderstood("its effects cannot be worked out")
 
 
 def _drop_database(name: ir.Name) -> Steps:
@@ -211,7 +211,7 @@ def _drop_database(name: ir.Name) -> Steps:
     yield ir.Cascade("drop", name, schema=True)
 
 
-def _characteristics(cursor: Cursor) -> None:
+def _characteristics(cursor: TokenCursor) -> None:
     while True:
         if cursor.take("ALGORITHM =", "SQL SECURITY"):
             cursor.next()
@@ -223,13 +223,13 @@ def _characteristics(cursor: Cursor) -> None:
             return
 
 
-def _options(cursor: Cursor) -> None:
+def _options(cursor: TokenCursor) -> None:
     while True:
         cursor.skip("DEFAULT", ",")
         if cursor.take("ENGINE"):
             cursor.take("=")
             if not ENGINES.fullmatch(cursor.word()):
-                raise Unclear("its engine may read other tables, files or servers")
+                raise NotUnderstood("its engine may read other tables, files or servers")
         elif cursor.take("CHARACTER SET") or (_OPTION.fullmatch(cursor.peek().key) and cursor.next()):
             cursor.take("=")
             cursor.next()
@@ -237,7 +237,7 @@ def _options(cursor: Cursor) -> None:
             return
 
 
-def _default(cursor: Cursor) -> Cursor:
+def _default(cursor: TokenCursor) -> TokenCursor:
     """MariaDB takes a column or a call here without brackets round it."""
     start = cursor.at
     cursor.skip("-", "+")
@@ -249,4 +249,4 @@ def _default(cursor: Cursor) -> Cursor:
             cursor.next()
     if cursor.sees("("):
         cursor.group()
-    return Cursor(cursor.tokens[start : cursor.at], cursor.dialect)
+    return TokenCursor(cursor.tokens[start : cursor.at], cursor.dialect)

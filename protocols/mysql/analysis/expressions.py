@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from protocols.mysql.analysis.cursor import spelling
 from protocols.mysql.analysis.functions import UNIVERSAL
-from protocols.mysql.analysis.tokens import Dialect, Token, Unclear, value
-from protocols.mysql.analysis.tree import Node
+from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token, value
+from protocols.mysql.analysis.tree import TreeNode
 from protocols.sql import ir
 from protocols.sql.edits import object_keys, path_of
 
@@ -78,7 +78,7 @@ def select(*values: ir.Expression, sources: tuple[ir.Source, ...] = ()) -> ir.Qu
     return ir.Query(ir.Select(tuple(ir.Item(each) for each in values), sources))
 
 
-def bare(node: Node) -> Node:
+def bare(node: TreeNode) -> TreeNode:
     while node.kind == "Paren":
         node = node["this"]
     return node
@@ -94,8 +94,8 @@ def literal(token: Token, notes: Notes) -> ir.Expression:
     return ir.Variable(notes.variables.get(token.text.lower()))
 
 
-class Expressions:
-    def __init__(self, tokens: Sequence[Token], notes: Notes, query: Callable[[Node], ir.Query]) -> None:
+class ExpressionTranslator:
+    def __init__(self, tokens: Sequence[Token], notes: Notes, query: Callable[[TreeNode], ir.Query]) -> None:
         self._tokens = tokens
         self._notes = notes
         self._query = query
@@ -104,32 +104,32 @@ class Expressions:
         # In ON DUPLICATE KEY UPDATE: the name of the row that was to be inserted, or "" if it has none.
         self.inserted: str | None = None
 
-    def token(self, node: Node | str) -> Token:
+    def token(self, node: TreeNode | str) -> Token:
         text = node if isinstance(node, str) else node["this"]
         if not isinstance(text, str) or not text.removeprefix("n").isdigit():
-            raise Unclear("a keyword stands where a name should")
+            raise NotUnderstood("a keyword stands where a name should")
         place = int(text.removeprefix("n"))
         self.seen.add(place)
         return self._tokens[place]
 
-    def name(self, node: Node | str) -> str:
+    def name(self, node: TreeNode | str) -> str:
         return spelling(self.token(node), self._notes.dialect)
 
-    def column(self, node: Node) -> str:
+    def column(self, node: TreeNode) -> str:
         name = self.name(node).lower()
         # The server trims an alias, and cuts it short.
         if name != name.strip() or len(name.encode()) > 250:
-            raise Unclear("a column's name is very long, or begins or ends with a space")
+            raise NotUnderstood("a column's name is very long, or begins or ends with a space")
         self._notes.columns.add(name)
         return name
 
-    def table(self, *nodes: Node | None) -> ir.Name:
+    def table(self, *nodes: TreeNode | None) -> ir.Name:
         return self._notes.dialect.folded(self.name(node) for node in nodes if node)
 
-    def each(self, nodes: Iterable[Node | None]) -> tuple[ir.Expression, ...]:
+    def each(self, nodes: Iterable[TreeNode | None]) -> tuple[ir.Expression, ...]:
         return tuple(self.read(node) for node in nodes if node)
 
-    def read(self, node: Node) -> ir.Expression:
+    def read(self, node: TreeNode) -> ir.Expression:
         node = bare(node)
         match node.kind:
             case "Literal":
@@ -160,16 +160,16 @@ class Expressions:
                 return self._comparison(node)
             case kind if kind in _OPERATORS:
                 return self._operator(node)
-        raise Unclear(f"the bastion cannot follow a construct where it stands ({node.kind})")
+        raise NotUnderstood(f"the bastion cannot follow a construct where it stands ({node.kind})")
 
-    def _literal(self, node: Node) -> ir.Expression:
+    def _literal(self, node: TreeNode) -> ir.Expression:
         token = self.token(node)
         place = int(node["this"])
         if place and self._tokens[place - 1].key in ("DATE", "TIME", "TIMESTAMP"):
             return ir.Constant(token.start)
         return literal(token, self._notes)
 
-    def _reference(self, node: Node) -> ir.Expression:
+    def _reference(self, node: TreeNode) -> ir.Expression:
         qualifier = self.table(node["db"], node["table"])
         self._notes.ranges.update(qualifier[-1:])
         self._notes.placed.update(qualifier[1:])
@@ -178,13 +178,13 @@ class Expressions:
         name = self.column(node["this"])
         return ir.Variable() if qualifier == (self.inserted,) else ir.Reference((*qualifier, name), loose=True)
 
-    def _operator(self, node: Node) -> ir.Expression:
+    def _operator(self, node: TreeNode) -> ir.Expression:
         kind, values = node.kind, self.each(_operands(node))
         if kind == "Neg" and isinstance(values[0], ir.Constant) and not values[0].string:
             return values[0]
         return ir.Call(values, ir.Callee("operator" if kind not in ("And", "Or") else "syntax", (_OPERATORS[kind],)))
 
-    def _comparison(self, node: Node) -> ir.Expression:
+    def _comparison(self, node: TreeNode) -> ir.Expression:
         if node.kind == "Escape" and node["this"].kind in ("Like", "Not"):
             return ir.Call(self.each((node["this"], node["expression"])), syntax("like"))
         nodes = _operands(node)
@@ -199,12 +199,12 @@ class Expressions:
             return ir.Equal(left, tuple(right), callee)
         return ir.Call((left, *right), callee)
 
-    def _chain(self, node: Node) -> tuple[ir.Expression, ...]:
+    def _chain(self, node: TreeNode) -> tuple[ir.Expression, ...]:
         if not _unbracketed(node):
             return (self.read(node),)
         return tuple(each for operand in _operands(node) for each in self._chain(operand))
 
-    def _case(self, node: Node) -> ir.Expression:
+    def _case(self, node: TreeNode) -> ir.Expression:
         subject = self.each([node["this"]])
         parts: list[ir.Expression] = []
         for branch in node.each("ifs"):
@@ -215,33 +215,33 @@ class Expressions:
         otherwise = (each for each in self.each([node["default"]]) if each != ir.Constant(null=True))
         return ir.Call((*parts, *otherwise), syntax("case"))
 
-    def _windowed(self, node: Node) -> ir.Expression:
+    def _windowed(self, node: TreeNode) -> ir.Expression:
         call = self.read(node["this"])
         if not isinstance(call, ir.Call):
-            raise Unclear("OVER follows what is not a window function")
+            raise NotUnderstood("OVER follows what is not a window function")
         window = self.window(node)
         # It is read again once the whole select list is known, since it may name any item.
         self.windows.append(("", window))
         return replace(call, window=window)
 
-    def window(self, node: Node) -> ir.Window:
+    def window(self, node: TreeNode) -> ir.Window:
         keys, order = self.each(node.each("partition_by")), self.ordering(node["order"])
         if any(is_position(each) for each in (*keys, *order)):
-            raise Unclear("a window is ordered or partitioned by a constant")
+            raise NotUnderstood("a window is ordered or partitioned by a constant")
         spec = node["spec"]
-        offsets = self.each(each for each in (spec["start"], spec["end"]) if isinstance(each, Node)) if spec else ()
+        offsets = self.each(each for each in (spec["start"], spec["end"]) if isinstance(each, TreeNode)) if spec else ()
         measured = bool(offsets) and spec["kind"].lower() != "rows"
         return ir.Window(keys, order, offsets, measured, self.name(node["alias"]).lower() if node["alias"] else None)
 
-    def ordering(self, order: Node | None) -> tuple[ir.Expression, ...]:
+    def ordering(self, order: TreeNode | None) -> tuple[ir.Expression, ...]:
         return self.each(each["this"] for each in order.each("expressions")) if order else ()
 
-    def _call(self, node: Node) -> ir.Expression:
+    def _call(self, node: TreeNode) -> ir.Expression:
         schema: ir.Name = ()
         if node.kind == "Dot":
             schema, node = self.table(node["this"]), node["expression"]
             if node.kind != "Anonymous":
-                raise Unclear("a name has too many parts")
+                raise NotUnderstood("a name has too many parts")
         special = {"x_json": "json_extract", "x_text": "json_value", "x_interval": "interval"}.get(node["this"])
         name = special or self.name(node["this"]).lower()
         nodes = node.each("expressions")
@@ -257,12 +257,12 @@ class Expressions:
         call = ir.Call(arguments, callee, keys=keys, distinct=distinct)
         return call if schema else self._built_in(name, call, nodes)
 
-    def _unqualified(self, node: Node, name: str) -> ir.Name:
+    def _unqualified(self, node: TreeNode, name: str) -> ir.Name:
         """An empty qualifier says that it is surely the server's own."""
         word, bracket = self.token(node["this"]), self._tokens[int(node["this"].removeprefix("n")) + 1]
         return ("", name) if name in UNIVERSAL and word.key and word.end == bracket.start else (name,)
 
-    def _built_in(self, name: str, call: ir.Call, nodes: Sequence[Node]) -> ir.Expression:
+    def _built_in(self, name: str, call: ir.Call, nodes: Sequence[TreeNode]) -> ir.Expression:
         arguments = call.arguments
         match name, arguments:
             case "values", (ir.Reference(),) if self.inserted is not None:
@@ -295,7 +295,7 @@ class Expressions:
                 return replace(call, edits=tuple(edits))
         return call
 
-    def _string(self, node: Node) -> str | None:
+    def _string(self, node: TreeNode) -> str | None:
         """Its text, if it is one string that the server reads as we do."""
         if node.kind != "Literal":
             return None
@@ -306,7 +306,7 @@ class Expressions:
         text = value(token, self._notes.dialect)
         return text if text.isascii() or (self._notes.dialect.utf8 and text.isprintable()) else None
 
-    def _keys(self, node: Node) -> tuple[str, ...] | None:
+    def _keys(self, node: TreeNode) -> tuple[str, ...] | None:
         """Of a JSON path that names one place below the top."""
         path = self._string(node) or ""
         return path_of(path) if path.startswith("$") else None
@@ -317,10 +317,10 @@ def is_position(key: ir.Expression) -> bool:
     return isinstance(key, ir.Parameter) or (isinstance(key, ir.Constant) and not key.null and not key.string)
 
 
-def _operands(node: Node) -> list[Node]:
+def _operands(node: TreeNode) -> list[TreeNode]:
     nodes = (node[part] for part in ("this", "expression", "low", "high", "query"))
     return [*(each for each in nodes if each), *node.each("expressions")]
 
 
-def _unbracketed(node: Node) -> bool:
+def _unbracketed(node: TreeNode) -> bool:
     return node.kind in _COMPARISONS or node.kind == "Not"

@@ -2,7 +2,7 @@
 
 import re
 
-from protocols.sql.schema import Safe
+from protocols.sql.schema import SafeFunctions
 
 # These neither fail nor take long, whatever they are given. Warnings are kept from the user by other means.
 _SURE = """
@@ -43,7 +43,7 @@ UNIVERSAL = frozenset(_UNIVERSAL.split())
 # What they do with an argument can be timed, or seen afterwards.
 TESTING = re.compile(r"sleep|benchmark|release_(all_)?locks?")
 
-SAFE = Safe(
+SAFE = SafeFunctions(
     always=frozenset(_SURE.split()),
     with_constants=dict.fromkeys(
         ("replace", "round", "truncate", "date_format", "lag", "lead", "nth_value", "json_extract", "lpad", "rpad"), 0

@@ -5,11 +5,11 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Literal
 
-from protocols.mysql.analysis import plain, tree
-from protocols.mysql.analysis.cursor import Cursor
-from protocols.mysql.analysis.expressions import QUERIES, Expressions, Notes, bare, is_position, literal
-from protocols.mysql.analysis.tokens import LITERALS, Token, Unclear
-from protocols.mysql.analysis.tree import Node
+from protocols.mysql.analysis import normalise, tree
+from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.expressions import QUERIES, ExpressionTranslator, Notes, bare, is_position, literal
+from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood, Token
+from protocols.mysql.analysis.tree import TreeNode
 from protocols.sql import ir
 
 STAR = ir.Item(ir.Reference((), star=True))
@@ -22,8 +22,8 @@ def words(text: str) -> list[Token]:
 
 def query(tokens: Sequence[Token], notes: Notes, inserted: str | None = None) -> ir.Query:
     if len(tokens) > _MAX_TOKENS:
-        raise Unclear(f"a query in it has more than {_MAX_TOKENS:,} words and signs")
-    spelt = plain.respell(Cursor(tokens, notes.dialect))
+        raise NotUnderstood(f"a query in it has more than {_MAX_TOKENS:,} words and signs")
+    spelt = normalise.normalised(TokenCursor(tokens, notes.dialect))
     notes.into |= spelt.into
     notes.tangled |= any(one == "WITH" and two != "ROLLUP" for one, two in pairwise(spelt.pieces[1:]))
     notes.tangled |= "RECURSIVE" in spelt.pieces
@@ -31,7 +31,7 @@ def query(tokens: Sequence[Token], notes: Notes, inserted: str | None = None) ->
     translator.expressions.inserted = inserted
     result = translator.query(tree.parse(spelt.pieces))
     if translator.expressions.seen != spelt.places:
-        raise Unclear("a part of it was not accounted for")
+        raise NotUnderstood("a part of it was not accounted for")
     return result
 
 
@@ -39,11 +39,11 @@ def clauses(tokens: Sequence[Token], notes: Notes) -> tuple[ir.Select, ir.Query]
     """Of what follows the word SELECT."""
     whole = query([*words("SELECT"), *tokens], notes)
     if not isinstance(whole.body, ir.Select) or whole.body.group or whole.body.having:
-        raise Unclear("it has a clause that does not belong there")
+        raise NotUnderstood("it has a clause that does not belong there")
     return whole.body, whole
 
 
-def expression(cursor: Cursor, notes: Notes, inserted: str | None = None) -> ir.Expression:
+def expression(cursor: TokenCursor, notes: Notes, inserted: str | None = None) -> ir.Expression:
     tokens = cursor.rest()
     if len(tokens) == 1 and tokens[0].kind in (*LITERALS, "parameter"):
         return literal(tokens[0], notes)
@@ -54,19 +54,19 @@ def expression(cursor: Cursor, notes: Notes, inserted: str | None = None) -> ir.
     match query([*words("SELECT ("), *tokens, *words(")")], notes, inserted):
         case ir.Query(ir.Select((item,), (), None, (), None), (), _, (), ()):
             return item.value
-    raise Unclear("its brackets do not match")
+    raise NotUnderstood("its brackets do not match")
 
 
 class _Translator:
     def __init__(self, tokens: Sequence[Token], notes: Notes, locks: bool) -> None:
         self._notes = notes
         self._locks = locks
-        self.expressions = Expressions(tokens, notes, self.query)
+        self.expressions = ExpressionTranslator(tokens, notes, self.query)
 
-    def query(self, node: Node) -> ir.Query:
+    def query(self, node: TreeNode) -> ir.Query:
         expressions = self.expressions
         if node.kind not in QUERIES or (node.kind == "Subquery" and (node["alias"] or node["joins"])):
-            raise Unclear("it cannot be read as a query")
+            raise NotUnderstood("it cannot be read as a query")
         outer, expressions.windows = expressions.windows, []
         order = tuple(self._key(each["this"]) for each in node["order"].each("expressions")) if node["order"] else ()
         limits = expressions.each(node[part]["expression"] for part in ("limit", "offset") if node[part])
@@ -77,7 +77,7 @@ class _Translator:
         elif node.kind == "Subquery":
             inner = self.query(bare(node["this"]))
             if common and inner.common:
-                raise Unclear("one WITH directly follows another")
+                raise NotUnderstood("one WITH directly follows another")
             # An ORDER BY after the brackets may still name the columns of the tables inside them.
             inner = replace(inner, order=inner.order + order, limits=inner.limits + limits)
             inner = replace(inner, bracketed=True) if order else inner
@@ -91,12 +91,12 @@ class _Translator:
         expressions.windows = outer
         return result
 
-    def _common(self, node: Node) -> ir.Common:
+    def _common(self, node: TreeNode) -> ir.Common:
         alias = self._alias(node["alias"], ranged=False)
         self._notes.common.append(alias.name or "")
         return ir.Common(alias, self.query(node["this"]))
 
-    def _alias(self, node: Node | None, *, ranged: bool = True) -> ir.Alias:
+    def _alias(self, node: TreeNode | None, *, ranged: bool = True) -> ir.Alias:
         if not node:
             return ir.Alias()
         (name,) = self.expressions.table(node["this"]) or ("",)
@@ -104,7 +104,7 @@ class _Translator:
         self._notes.aliases.add(name)
         return ir.Alias(name, tuple(self.expressions.column(each) for each in node.each("columns")))
 
-    def _key(self, node: Node) -> ir.Expression | int:
+    def _key(self, node: TreeNode) -> ir.Expression | int:
         key = self.expressions.read(node)
         if not is_position(key):
             return key
@@ -112,7 +112,7 @@ class _Translator:
         # No item has the number 0, so it stands for any of them.
         return int(text) if text.isdigit() and len(text) < 9 else 0
 
-    def _select(self, node: Node) -> ir.Select:
+    def _select(self, node: TreeNode) -> ir.Select:
         expressions = self.expressions
         items = tuple(self._item(each) for each in node.each("expressions"))
         sources = self._sources(node["from_"]["this"], node.each("joins")) if node["from_"] else ()
@@ -123,7 +123,7 @@ class _Translator:
         locks = () if self._locks else None
         return ir.Select(items, sources, where, group, having, bool(node["distinct"]), windows, locks)
 
-    def _item(self, node: Node) -> ir.Item:
+    def _item(self, node: TreeNode) -> ir.Item:
         if node.kind == "Star":
             return STAR
         if node.kind == "Alias":
@@ -133,7 +133,7 @@ class _Translator:
             name = value.name[-1] if isinstance(value, ir.Reference) and not value.star else ""
         return ir.Item(value, name, nests=node.contains("Select"))
 
-    def _sources(self, first: Node, joins: Sequence[Node]) -> tuple[ir.Source, ...]:
+    def _sources(self, first: TreeNode, joins: Sequence[TreeNode]) -> tuple[ir.Source, ...]:
         """A comma binds less tightly than JOIN."""
         sources, open_ended = [self._source(first)], False
         for join in joins:
@@ -146,20 +146,20 @@ class _Translator:
                 open_ended = False
                 continue
             if open_ended and (using or natural):
-                raise Unclear("servers differ on what USING or NATURAL joins after a JOIN with no condition")
+                raise NotUnderstood("servers differ on what USING or NATURAL joins after a JOIN with no condition")
             if natural and (self._notes.common or _has_derived(left) or _has_derived(right)):
-                raise Unclear("NATURAL JOIN goes by names that the server makes up for a subquery; use USING")
+                raise NotUnderstood("NATURAL JOIN goes by names that the server makes up for a subquery; use USING")
             if join["side"] == "RIGHT" and any(_is_lateral(each) for each in (*leaves(left), *leaves(right))):
-                raise Unclear("RIGHT JOIN changes which tables LATERAL can see; use LEFT JOIN")
+                raise NotUnderstood("RIGHT JOIN changes which tables LATERAL can see; use LEFT JOIN")
             open_ended = open_ended or not (on or using or natural)
             if join["side"] == "RIGHT" and (using or natural):
                 left, right = right, left
             sources[-1] = ir.Join(left, right, on, using, natural, left_order=True)
         return tuple(sources)
 
-    def _source(self, node: Node) -> ir.Source:
+    def _source(self, node: TreeNode) -> ir.Source:
         if node["joins"]:
-            alone = Node(node.kind, {name: part for name, part in node.parts.items() if name != "joins"})
+            alone = TreeNode(node.kind, {name: part for name, part in node.parts.items() if name != "joins"})
             first, *others = self._sources(alone, node["joins"])
             for other in others:
                 first = ir.Join(first, other)
@@ -172,10 +172,10 @@ class _Translator:
         if node.kind == "Lateral":
             return ir.Derived(self.query(node["this"]), self._alias(node["alias"]), lateral=True)
         if node.kind != "Subquery":
-            raise Unclear("the bastion cannot follow one of the things that it selects from")
+            raise NotUnderstood("the bastion cannot follow one of the things that it selects from")
         if not node["alias"] and len(node.parts) == 1:
             return self._source(node["this"])
-        inner = Node(node.kind, {name: part for name, part in node.parts.items() if name != "alias"})
+        inner = TreeNode(node.kind, {name: part for name, part in node.parts.items() if name != "alias"})
         return ir.Derived(self.query(inner), self._alias(node["alias"]))
 
 

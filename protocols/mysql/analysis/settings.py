@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.expressions import Notes, select
-from protocols.mysql.analysis.tokens import Token, Unclear, value
+from protocols.mysql.analysis.tokens import NotUnderstood, Token, value
 from protocols.sql import ir
 
 MODE = "@@sql_mode"
-READING = frozenset(("ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "HIGH_NOT_PRECEDENCE"))
+PARSING_MODES = frozenset(("ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "HIGH_NOT_PRECEDENCE"))
 
 _FOLLOWED_MODES = re.compile(
     r"ALLOW_INVALID_DATES|ANSI|ANSI_QUOTES|EMPTY_STRING_IS_NULL|ERROR_FOR_DIVISION_BY_ZERO|HIGH_NOT_PRECEDENCE"
@@ -37,7 +37,7 @@ def modes(text: str) -> frozenset[str]:
     return named | {"ANSI_QUOTES", "PIPES_AS_CONCAT"} if named & {"ANSI", "ORACLE", "MSSQL", "POSTGRESQL"} else named
 
 
-def followed(mode: str | None) -> bool:
+def is_understood(mode: str | None) -> bool:
     return mode is not None and all(_FOLLOWED_MODES.fullmatch(each) for each in mode.upper().split(","))
 
 
@@ -47,7 +47,7 @@ def variable(token: Token) -> str:
     return _SCOPE.sub("@@", plain[1] + plain[3]) if plain else ""
 
 
-class Settings:
+class SetTranslator:
     """`known` has the text in the variables that bear on reading, and in the user variables that they are saved in."""
 
     def __init__(self, notes: Notes, known: Mapping[str, str | None]) -> None:
@@ -56,19 +56,19 @@ class Settings:
         self._scope = ""
         self.changes: dict[str, str | None] = {}
         # Why it would leave the bastion unable to read the session.
-        self.blinding: str | None = None
+        self.unreadable: str | None = None
 
-    def read(self, cursor: Cursor) -> Iterator[ir.Step]:
+    def read(self, cursor: TokenCursor) -> Iterator[ir.Step]:
         cursor.need("SET")
         if cursor.take(*_TRANSACTION):
             if cursor.has("=", ":="):
-                raise Unclear("it sets more than the transaction")
+                raise NotUnderstood("it sets more than the transaction")
         elif cursor.take("PASSWORD", "DEFAULT ROLE"):
             yield ir.Effect("alter", ("",), "plain")
             if cursor.has(",", "SELECT"):
-                raise Unclear("it sets more than a password or a role")
+                raise NotUnderstood("it sets more than a password or a role")
         elif cursor.sees("STATEMENT", "ROLE"):
-            raise Unclear("the bastion cannot follow SET STATEMENT or SET ROLE")
+            raise NotUnderstood("the bastion cannot follow SET STATEMENT or SET ROLE")
         else:
             parts = list(cursor.parts())
             # What they do to reading is noted first, in case one of them is not understood.
@@ -76,7 +76,7 @@ class Settings:
             for name, part in zip(names, parts, strict=True):
                 yield from self._steps(name, part)
 
-    def _note(self, cursor: Cursor) -> str:
+    def _note(self, cursor: TokenCursor) -> str:
         if cursor.take("NAMES", "CHARACTER SET", "CHAR SET", "CHARSET"):
             text = self._text(cursor.until("COLLATE"))
             self._encode("@@character_set_client", text)
@@ -89,17 +89,17 @@ class Settings:
         scope = self._scope
         name = variable(cursor.next()) if cursor.peek().kind == "variable" else f"@@{scope}{cursor.word().lower()}"
         if not cursor.take("=", ":=") or not re.fullmatch(r"@@?[\w.$]+", name, re.ASCII):
-            self.blinding = "the bastion cannot tell which variable it sets"
-            raise Unclear(self.blinding)
-        text = self._text(Cursor(cursor.tokens[cursor.at :], cursor.dialect))
+            self.unreadable = "the bastion cannot tell which variable it sets"
+            raise NotUnderstood(self.unreadable)
+        text = self._text(TokenCursor(cursor.tokens[cursor.at :], cursor.dialect))
         if name == MODE:
             self.changes[name] = text
-            if not followed(text):
-                self.blinding = "the bastion could not read statements under that sql_mode, or cannot tell what it is"
+            if not is_understood(text):
+                self.unreadable = "the bastion could not read statements under that sql_mode, or cannot tell what it is"
         elif _ENCODING.fullmatch(name):
             self._encode(name, text)
         elif _FRAMING.fullmatch(name):
-            self.blinding = f"the bastion could not follow the session with {name[2:]} changed"
+            self.unreadable = f"the bastion could not follow the session with {name[2:]} changed"
         elif not name.startswith("@@"):
             self.changes[name] = text
         return name
@@ -108,9 +108,9 @@ class Settings:
         as_stored = name.endswith("results") and (text or "").lower() in ("null", "binary")
         self.changes[name] = text if as_stored or _CHARACTER_SETS.fullmatch(text or "") else None
         if self.changes[name] is None:
-            self.blinding = "the bastion reads only the character sets utf8mb4, utf8mb3, latin1 and ascii"
+            self.unreadable = "the bastion reads only the character sets utf8mb4, utf8mb3, latin1 and ascii"
 
-    def _text(self, cursor: Cursor) -> str | None:
+    def _text(self, cursor: TokenCursor) -> str | None:
         """The value, if it is put together from strings and known variables."""
         if cursor.take("( SELECT"):
             inner = cursor.until(")")
@@ -135,7 +135,7 @@ class Settings:
         removes = texts[2:] == [""] and _REMOVABLE.fullmatch(texts[1].strip(","))
         return texts[0].replace(texts[1], "") if removes else None
 
-    def _steps(self, name: str, cursor: Cursor) -> Iterator[ir.Step]:
+    def _steps(self, name: str, cursor: TokenCursor) -> Iterator[ir.Step]:
         if name.startswith("@@") and "." in name:
             yield ir.Doubt("it changes a setting of the whole server", leaks=True)
         elif name == "@@password":

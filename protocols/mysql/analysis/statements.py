@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from protocols.mysql.analysis import loading, queries, showing, writes
-from protocols.mysql.analysis.cursor import Cursor
-from protocols.mysql.analysis.definitions import Definitions
+from protocols.mysql.analysis import loading, queries, show, writes
+from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.definitions import DefinitionTranslator
 from protocols.mysql.analysis.expressions import Notes, select
-from protocols.mysql.analysis.settings import Settings
-from protocols.mysql.analysis.tokens import Dialect, Token, Unclear
+from protocols.mysql.analysis.settings import SetTranslator
+from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token
 from protocols.sql import ir
-from protocols.sql.delimited import Format
+from protocols.sql.delimited import FileFormat
 
 _FREE = ("START TRANSACTION", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE SAVEPOINT", "UNLOCK", "DEALLOCATE", "HELP")
 _UPKEEP = ("ANALYZE", "OPTIMIZE", "CHECK", "REPAIR")
@@ -28,14 +28,14 @@ _UNFOLLOWED = {
 @dataclass
 class Translation:
     notes: Notes
-    definitions: Definitions
-    settings: Settings
+    definitions: DefinitionTranslator
+    settings: SetTranslator
     script: ir.Script = field(default_factory=ir.Script)
     # Its first word, or for what gives a plan, "PLAN" if that is a table without values in it and else "EXPLAIN".
     kind: str = ""
     database: str | None = None
     # Of the file that LOAD DATA reads. None if its fields cannot be told apart.
-    file_format: Format | None = None
+    file_format: FileFormat | None = None
 
 
 def significant(tokens: Sequence[Token]) -> list[Token]:
@@ -55,19 +55,21 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
     places = (each.start for each in tokens if each.kind == "parameter")
     notes = Notes(dialect, {place: number for number, place in enumerate(places, 1)})
     notes.variables = {name: ir.Constant(null=True) for name, text in known.items() if (text or "").upper() == "NULL"}
-    cursor = Cursor(tokens, dialect)
-    result = Translation(notes, Definitions(notes), Settings(notes, known), kind=cursor.peek().key)
+    cursor = TokenCursor(tokens, dialect)
+    result = Translation(notes, DefinitionTranslator(notes), SetTranslator(notes, known), kind=cursor.peek().key)
     steps: list[ir.Step] = []
     if result.kind == "SELECT" and len(tokens) == 2 and tokens[1].text == "$$":
         # MySQL's client sends this to see which error comes back.
         return result
     try:
         if tokens and tokens[-1].kind == "large":
-            raise Unclear("it has more than a million words, values and signs")
+            raise NotUnderstood("it has more than a million words, values and signs")
         if odd := next((each for each in tokens if each.kind == "odd"), None):
-            raise Unclear(f"servers could differ on a comment, quote, name or number at character {odd.start + 1}")
+            raise NotUnderstood(
+                f"servers could differ on a comment, quote, name or number at character {odd.start + 1}"
+            )
         if result.kind not in ("CREATE", "ALTER") and cursor.has(";", ":"):
-            raise Unclear("a block may do anything; send its statements one by one")
+            raise NotUnderstood("a block may do anything; send its statements one by one")
         script = _script(cursor, result)
         if script is None:
             script = ir.Script()
@@ -77,14 +79,14 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
         if notes.into and script.query:
             script = replace(script, steps=(*script.steps, ir.Store(script.query, "a user variable")), query=None)
         result.script = replace(script, steps=(*steps, *script.steps))
-    except Unclear as why:
+    except NotUnderstood as why:
         result.script = ir.Script((*steps, ir.Doubt(str(why))))
     except RecursionError:
         result.script = ir.Script((*steps, ir.Doubt("it is too deeply nested to follow")))
     return result
 
 
-def _script(cursor: Cursor, result: Translation) -> ir.Script | None:
+def _script(cursor: TokenCursor, result: Translation) -> ir.Script | None:
     notes = result.notes
     match cursor.peek().key:
         case "SELECT" | "WITH" | "(":
@@ -101,7 +103,7 @@ def _script(cursor: Cursor, result: Translation) -> ir.Script | None:
             script, result.file_format = loading.load(cursor, notes)
             return script
         case "SHOW":
-            return showing.show(cursor, notes)
+            return show.translate(cursor, notes)
         case "EXPLAIN" | "DESCRIBE" | "DESC":
             cursor.next()
             return _explain(cursor, result)
@@ -110,7 +112,7 @@ def _script(cursor: Cursor, result: Translation) -> ir.Script | None:
     return None
 
 
-def _explain(cursor: Cursor, result: Translation) -> ir.Script:
+def _explain(cursor: TokenCursor, result: Translation) -> ir.Script:
     runs = bool(cursor.take("ANALYZE"))
     cursor.take("EXTENDED")
     formatted = cursor.take("FORMAT =") and cursor.next().key != "TRADITIONAL"
@@ -118,7 +120,7 @@ def _explain(cursor: Cursor, result: Translation) -> ir.Script:
         result.kind = "EXPLAIN" if runs or formatted else "PLAN"
         return replace(_script(cursor, result) or ir.Script(), explain="run" if runs else "plan")
     if runs or formatted or cursor.sees("FOR", "INTO", "VALUES"):
-        raise Unclear("the bastion cannot follow what it explains")
+        raise NotUnderstood("the bastion cannot follow what it explains")
     cursor.table()
     if cursor:
         cursor.word()
@@ -126,7 +128,7 @@ def _explain(cursor: Cursor, result: Translation) -> ir.Script:
     return ir.Script()
 
 
-def _steps(cursor: Cursor, result: Translation) -> Iterator[ir.Step]:
+def _steps(cursor: TokenCursor, result: Translation) -> Iterator[ir.Step]:
     key = cursor.peek().key
     if not cursor or cursor.take(*_FREE):
         return
@@ -164,10 +166,10 @@ def _steps(cursor: Cursor, result: Translation) -> Iterator[ir.Step]:
         yield ir.Store(select(call, *given), "a procedure")
     else:
         what = f"a {key} statement" if key.isalpha() and len(key) < 12 else "it"
-        raise Unclear(_UNFOLLOWED.get(key, f"the effects of {what} cannot be worked out"))
+        raise NotUnderstood(_UNFOLLOWED.get(key, f"the effects of {what} cannot be worked out"))
 
 
-def _privileges(verb: str, cursor: Cursor) -> Iterator[ir.Step]:
+def _privileges(verb: str, cursor: TokenCursor) -> Iterator[ir.Step]:
     roles = cursor.until("ON", "TO", "FROM")
     if not cursor.take("ON"):
         yield from (ir.Effect(verb, (part.word(),), "plain") for part in roles.parts())

@@ -15,7 +15,7 @@ _HINT = re.compile(r"(?![\s\S]*set_var)[\w\s(),@.]*", re.IGNORECASE | re.ASCII)
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 
 
-class Unclear(Exception):
+class NotUnderstood(Exception):
     """Why a statement is not understood. It never quotes a literal."""
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
-from protocols.mysql.analysis.tokens import Unclear
+from protocols.mysql.analysis.tokens import NotUnderstood
 
 _STEPS_A_PIECE = 40
 _FEW_PIECES = 300
@@ -45,7 +45,7 @@ _ALLOWED = {
 
 
 @dataclass(frozen=True)
-class Node:
+class TreeNode:
     kind: str
     parts: dict[str, Any]
 
@@ -57,7 +57,7 @@ class Node:
 
     def contains(self, kind: str) -> bool:
         inside = (each for part in self.parts.values() for each in (part if isinstance(part, list) else [part]))
-        return self.kind == kind or any(isinstance(each, Node) and each.contains(kind) for each in inside)
+        return self.kind == kind or any(isinstance(each, TreeNode) and each.contains(kind) for each in inside)
 
 
 @cache
@@ -72,18 +72,18 @@ def _parser() -> Any:
         def _advance(self, times: int = 1) -> None:
             self.steps -= 1
             if self.steps < 0:
-                raise Unclear("it is too intricate to follow")
+                raise NotUnderstood("it is too intricate to follow")
             super()._advance(times)
 
     return Bounded
 
 
-def parse(pieces: list[str]) -> Node:
+def parse(pieces: list[str]) -> TreeNode:
     """A respelt query has none of the user's values, so most have been seen before."""
     return _remembered(tuple(pieces)) if len(pieces) <= _FEW_PIECES else _parsed(pieces)
 
 
-def _parsed(pieces: Sequence[str]) -> Node:
+def _parsed(pieces: Sequence[str]) -> TreeNode:
     from sqlglot.dialects.mysql import MySQL
 
     text, dialect = " ".join(pieces), MySQL()
@@ -91,12 +91,12 @@ def _parsed(pieces: Sequence[str]) -> Node:
     parser.steps = _STEPS_A_PIECE * len(pieces) + 1000
     try:
         (tree,) = parser.parse(dialect.tokenize(text), text)
-    except (Unclear, RecursionError):
+    except (NotUnderstood, RecursionError):
         raise
     except Exception as error:
         # Its own errors are not all that it raises for text that makes no sense.
-        raise Unclear("it cannot be parsed") from error
-    node: Node = _node(tree)
+        raise NotUnderstood("it cannot be parsed") from error
+    node: TreeNode = _node(tree)
     return node
 
 
@@ -110,12 +110,12 @@ def _node(tree: Any) -> Any:
         return tree
     kind = type(tree).__name__
     if kind not in _ALLOWED:
-        raise Unclear(f"the bastion cannot follow a construct in it ({kind})")
+        raise NotUnderstood(f"the bastion cannot follow a construct in it ({kind})")
     if kind in ("And", "Or"):
         # A long chain is a deep tree.
-        return Node(kind, {"expressions": _node(list(tree.flatten(unnest=False)))})
+        return TreeNode(kind, {"expressions": _node(list(tree.flatten(unnest=False)))})
     parts = {name: _node(part) for name, part in tree.args.items() if part is not None and part is not False}
     parts = {name: part for name, part in parts.items() if part != []}
     if extra := parts.keys() - _ALLOWED[kind].split():
-        raise Unclear(f"the bastion cannot follow a construct in it ({kind} with {min(extra)})")
-    return Node(kind, parts)
+        raise NotUnderstood(f"the bastion cannot follow a construct in it ({kind} with {min(extra)})")
+    return TreeNode(kind, parts)

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.expressions import Notes, literal, select, syntax
 from protocols.mysql.analysis.queries import words
-from protocols.mysql.analysis.tokens import LITERALS, Token, Unclear
+from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood, Token
 from protocols.sql import ir
 
 _UPSERT = "ON DUPLICATE KEY UPDATE"
@@ -23,14 +23,14 @@ def column(name: str, notes: Notes) -> str:
     return name.lower()
 
 
-def starts_query(cursor: Cursor) -> bool:
+def starts_query(cursor: TokenCursor) -> bool:
     ahead = 0
     while cursor.peek(ahead).key == "(":
         ahead += 1
     return cursor.peek(ahead).key in ("SELECT", "WITH")
 
 
-def insert(cursor: Cursor, notes: Notes) -> ir.Script:
+def insert(cursor: TokenCursor, notes: Notes) -> ir.Script:
     replacing = cursor.need("INSERT", "REPLACE") == "REPLACE"
     cursor.skip("LOW_PRIORITY", "DELAYED", "HIGH_PRIORITY", "IGNORE", "INTO")
     target = ir.Table(cursor.table())
@@ -46,8 +46,8 @@ def insert(cursor: Cursor, notes: Notes) -> ir.Script:
     if cursor.take(_UPSERT):
         clause = cursor.until("RETURNING")
         if alias and (clause.has("SELECT") or alias == target.name[-1]):
-            raise Unclear("the alias of the new row could also mean a table")
-        assignments = tuple(assignment for _, assignment in settings_in(clause, notes, alias))
+            raise NotUnderstood("the alias of the new row could also mean a table")
+        assignments = tuple(assignment for _, assignment in assignments_in(clause, notes, alias))
         changes += [ir.Change("update", assignments, sees="target"), ON_CONFLICT]
         # The count of rows tells whether the new value is the old one.
         conflict = tuple(ir.Reference(each.columns or (), loose=True) for each in assignments)
@@ -55,12 +55,12 @@ def insert(cursor: Cursor, notes: Notes) -> ir.Script:
     return ir.Script(query=ir.Query(write))
 
 
-def _inserted(cursor: Cursor, columns: tuple[str, ...] | None, notes: Notes) -> tuple[ir.Change, str]:
+def _inserted(cursor: TokenCursor, columns: tuple[str, ...] | None, notes: Notes) -> tuple[ir.Change, str]:
     if starts_query(cursor):
         assignment = ir.Assignment(columns, queries.query(cursor.rest(), notes))
         return ir.Change("insert", (assignment,), sees="sources"), ""
     if cursor.need("VALUES", "VALUE", "SET") == "SET":
-        assignments = tuple(assignment for _, assignment in settings_in(cursor.until("AS"), notes))
+        assignments = tuple(assignment for _, assignment in assignments_in(cursor.until("AS"), notes))
     else:
         rows: list[tuple[ir.Expression, ...]] = []
         while not rows or cursor.take(","):
@@ -72,7 +72,7 @@ def _inserted(cursor: Cursor, columns: tuple[str, ...] | None, notes: Notes) -> 
     return ir.Change("insert", assignments, sees="target"), alias
 
 
-def _row(cursor: Cursor, notes: Notes) -> tuple[ir.Expression, ...]:
+def _row(cursor: TokenCursor, notes: Notes) -> tuple[ir.Expression, ...]:
     cells, commas = cursor.tokens[::2], cursor.tokens[1::2]
     # Nearly all of a dump is rows like this.
     if all(each.kind in LITERALS for each in cells) and all(each.key == "," for each in commas):
@@ -80,7 +80,7 @@ def _row(cursor: Cursor, notes: Notes) -> tuple[ir.Expression, ...]:
     return tuple(queries.expression(part, notes) for part in cursor.parts())
 
 
-def settings_in(cursor: Cursor, notes: Notes, inserted: str | None = None) -> Iterator[Setting]:
+def assignments_in(cursor: TokenCursor, notes: Notes, inserted: str | None = None) -> Iterator[Setting]:
     """Each sees those before it. That moves no masked value, since one may go only back into its own column."""
     for part in cursor.parts():
         *qualifier, name = part.dotted()
@@ -90,24 +90,24 @@ def settings_in(cursor: Cursor, notes: Notes, inserted: str | None = None) -> It
         yield notes.dialect.folded(qualifier), ir.Assignment((column(name, notes),), value)
 
 
-def _returning(cursor: Cursor, notes: Notes) -> tuple[ir.Item, ...]:
+def _returning(cursor: TokenCursor, notes: Notes) -> tuple[ir.Item, ...]:
     if not cursor.take("RETURNING"):
         cursor.finish()
         return ()
     if not notes.dialect.mariadb:
-        raise Unclear("MySQL has no RETURNING, and takes the word for a name; put such a name in backticks")
+        raise NotUnderstood("MySQL has no RETURNING, and takes the word for a name; put such a name in backticks")
     body, _ = queries.clauses(cursor.rest(), notes)
     if body.sources:
-        raise Unclear("RETURNING has a FROM")
+        raise NotUnderstood("RETURNING has a FROM")
     return body.items
 
 
-def update(cursor: Cursor, notes: Notes) -> ir.Script:
+def update(cursor: TokenCursor, notes: Notes) -> ir.Script:
     cursor.need("UPDATE")
     cursor.skip("LOW_PRIORITY", "IGNORE")
     tables = cursor.until("SET").rest()
     cursor.need("SET")
-    settings = list(settings_in(cursor.until("WHERE", "ORDER BY", "LIMIT"), notes))
+    settings = list(assignments_in(cursor.until("WHERE", "ORDER BY", "LIMIT"), notes))
     body, order = _rows(tables, cursor.rest(), notes)
     for qualifier, _ in settings:
         _targets(body.sources, qualifier)
@@ -120,7 +120,7 @@ def update(cursor: Cursor, notes: Notes) -> ir.Script:
     return _together(writes)
 
 
-def delete(cursor: Cursor, notes: Notes) -> ir.Script:
+def delete(cursor: TokenCursor, notes: Notes) -> ir.Script:
     cursor.need("DELETE")
     cursor.skip("LOW_PRIORITY", "QUICK", "IGNORE")
     ends = ("WHERE", "ORDER BY", "LIMIT", "RETURNING")
@@ -140,7 +140,7 @@ def _rows(tables: Sequence[Token], rest: Sequence[Token], notes: Notes) -> tuple
     body, whole = queries.clauses([*words("* FROM"), *tables, *rest], notes)
     keys = tuple(each for each in whole.order if not isinstance(each, int))
     if len(keys) < len(whole.order):
-        raise Unclear("it is ordered by a constant")
+        raise NotUnderstood("it is ordered by a constant")
     return body, ir.Call(whole.limits, syntax("and"), keys=keys)
 
 
@@ -152,7 +152,7 @@ def _targets(sources: Sequence[ir.Source], qualifier: ir.Name) -> list[ir.Table]
     tables = (each for source in sources for each in queries.leaves(source) if isinstance(each, ir.Table))
     found = [table for table in tables if qualifier[-1:] in ((), (_label(table),))]
     if not found:
-        raise Unclear("it changes something that is not one of its tables")
+        raise NotUnderstood("it changes something that is not one of its tables")
     return found
 
 
@@ -162,5 +162,5 @@ def _write(table: ir.Table, change: ir.Change, body: ir.Select) -> ir.Write:
 
 def _together(writes: Sequence[ir.Write]) -> ir.Script:
     if not writes:
-        raise Unclear("it changes nothing")
+        raise NotUnderstood("it changes nothing")
     return ir.Script(tuple(ir.Store(ir.Query(each), None) for each in writes[1:]), ir.Query(writes[0]))

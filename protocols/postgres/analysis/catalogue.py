@@ -12,7 +12,7 @@ from protocols.postgres.analysis import lookups
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
 from protocols.postgres.analysis.parsing import split
-from protocols.postgres.analysis.queries import Translator
+from protocols.postgres.analysis.queries import QueryTranslator
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
 from protocols.sql.lineage import Lineage, follow
@@ -22,7 +22,7 @@ _MAX_FACTS = 20_000
 # A statement that is run only this often does not repay preparing a quicker check.
 _FULL_CHECKS = 3
 _IMPLICIT = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
-_SIDE_DOORS = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
+_SAMPLES_DATA = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
 # They hold data or credentials, so reading them is no mere look-up.
 _GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
 _QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
@@ -30,7 +30,7 @@ _CHANGED = "{} was changed by another session after this transaction began; end 
 
 
 @dataclass
-class Knowledge:
+class CatalogueCache:
     """Facts that were true together. They are forgotten together too, since each may be worded in terms of others."""
 
     stamps: dict[Fact, str] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Knowledge:
         return True
 
 
-class Reading(LazyCatalogue):
+class StatementCatalogue(LazyCatalogue):
     """The catalogue for one pass over one statement. With no cache, names are taken as they stand."""
 
     safe = SAFE
@@ -78,14 +78,14 @@ class Reading(LazyCatalogue):
     max_passes = 12
 
     def __init__(
-        self, ask: Ask, knowledge: Knowledge | None, vouched: Sequence[str], start_over: Callable[[], Knowledge]
+        self, ask: Ask, cache: CatalogueCache | None, vouched: Sequence[str], start_over: Callable[[], CatalogueCache]
     ) -> None:
         """`start_over` discards all that is cached, and returns an empty cache."""
         self._ask = ask
-        self._knowledge = knowledge
+        self._cache = cache
         self._vouched = vouched
         self._start_over = start_over
-        self._own_types = True
+        self._user_types = True
         self._routines: dict[tuple[ir.Callee, Relation | None], Routine] = {}
         self.basis: dict[Fact, str] = {}
         self.wanted: set[Fact] = set()
@@ -95,7 +95,7 @@ class Reading(LazyCatalogue):
         # One of its relations hides another of the same name, further along the search path.
         self.hides = False
         # Whether it has met anything but the server's own relations, functions and types.
-        self.met_own = False
+        self.met_user_objects = False
         # The oids of the tables below its own, and of their other parents.
         self._family: set[str] = set()
         self._checks = 0
@@ -109,25 +109,25 @@ class Reading(LazyCatalogue):
     @cached_property
     def _quick_check(self) -> tuple[str, dict[Fact, str]]:
         unwatched = {fact: stamp for fact, stamp in self.basis.items() if fact[0] not in lookups.WATCHED}
-        return lookups.quickly(self.basis, self._family), unwatched
+        return lookups.quick_check(self.basis, self._family), unwatched
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = follow(script, self, fields)
-        if lineage.doubt and self._knowledge and self.is_complete() and not self.met_own:
+        if lineage.doubt and self._cache and self.is_complete() and not self.met_user_objects:
             # Operators and casts for the database's own types cannot apply where no such type is in play.
-            without = Reading(self._ask, self._knowledge, self._vouched, self._start_over)
-            without._own_types = False
+            without = StatementCatalogue(self._ask, self._cache, self._vouched, self._start_over)
+            without._user_types = False
             return follow(script, without, fields)
         return lineage
 
     def is_complete(self) -> bool:
         return not (self.wanted or self.cascades)
 
-    async def look_up(self) -> "Reading":
-        assert self._knowledge
-        consistent = await self._knowledge.learn(self._ask, self.wanted, self.cascades)
-        knowledge = self._knowledge if consistent else self._start_over()
-        return Reading(self._ask, knowledge, self._vouched, self._start_over)
+    async def look_up(self) -> "StatementCatalogue":
+        assert self._cache
+        consistent = await self._cache.learn(self._ask, self.wanted, self.cascades)
+        cache = self._cache if consistent else self._start_over()
+        return StatementCatalogue(self._ask, cache, self._vouched, self._start_over)
 
     def give_up(self, lineage: Lineage) -> Lineage:
         why = "the catalogue keeps changing"
@@ -140,13 +140,13 @@ class Reading(LazyCatalogue):
             stamps = _stamps(await self._ask(query))
             if (since := stamps.pop(lookups.SINCE)) == self._since:
                 return stamps == unwatched
-        holds = _stamps(await self._ask(self._check)) == self.basis
-        if holds and since:
+        unchanged = _stamps(await self._ask(self._check)) == self.basis
+        if unchanged and since:
             self._since = since
-        return holds
+        return unchanged
 
     def _fact(self, fact: Fact) -> str | None:
-        stamp = self._knowledge.stamps.get(fact) if self._knowledge else None
+        stamp = self._cache.stamps.get(fact) if self._cache else None
         if stamp is None:
             self.wanted.add(fact)
         else:
@@ -154,81 +154,81 @@ class Reading(LazyCatalogue):
         return stamp
 
     def relation(self, name: ir.Name, view: Relation | None) -> Relation:
-        knowledge = self._knowledge
-        if knowledge is None:
+        cache = self._cache
+        if cache is None:
             system = name[-1].startswith("pg_") or name[0] in ("pg_catalog", "information_schema")
             return Relation(name[-2] if len(name) > 1 else "", name[-1], kind="catalogue" if system else "table")
-        oid = knowledge.links.get(view, {}).get(name) if view else None
+        oid = cache.links.get(view, {}).get(name) if view else None
         if not oid:
             fact = "name", lookups.identifier(name)
             oid = (self._fact(fact) or "").split(" ")[0]
-            self.hides = self.hides or (len(name) == 1 and bool(knowledge.details.get(fact)))
+            self.hides = self.hides or (len(name) == 1 and bool(cache.details.get(fact)))
         if not oid:
             self.missing = True
             doubt = f"the view {view.object} names {name[-1]}, which cannot be found" if view else None
             return replace(self.created(name), doubt=doubt)
-        relation = self._relation(knowledge, oid, name)
+        relation = self._relation(cache, oid, name)
         if relation.kind == "view" and view is None:
             self.views.add(lookups.identifier((relation.schema, relation.name)))
-        self.met_own = self.met_own or relation.kind != "catalogue"
+        self.met_user_objects = self.met_user_objects or relation.kind != "catalogue"
         return relation
 
     def created(self, name: ir.Name) -> Relation:
-        if len(name) > 1 or self._knowledge is None:
+        if len(name) > 1 or self._cache is None:
             return Relation(_schema(name[-2]) if len(name) > 1 else "", name[-1])
         stamp = self._fact(("name", lookups.identifier(name))) or ""
         return Relation(_schema(stamp.partition(" ")[2]), name[-1])
 
-    def _relation(self, knowledge: Knowledge, oid: str, name: ir.Name) -> Relation:
+    def _relation(self, cache: CatalogueCache, oid: str, name: ir.Name) -> Relation:
         stamp = self._fact(("relation", oid))
-        detail = knowledge.details.get(("relation", oid))
+        detail = cache.details.get(("relation", oid))
         if not detail:
             return Relation("", name[-1], doubt=_CHANGED.format(name[-1]))
         self._family.update(detail["family"])
-        parents = [self._relation(knowledge, parent, name) for parent in detail["parents"]]
-        if oid not in knowledge.relations:
+        parents = [self._relation(cache, parent, name) for parent in detail["parents"]]
+        if oid not in cache.relations:
             relation = _built(detail, parents)
             if stamp == lookups.STALE:
                 relation = replace(relation, doubt=_CHANGED.format(relation.object))
-            knowledge.relations[oid] = relation
-            knowledge.calls[relation] = detail["calls"]
-            links = knowledge.links[relation] = {}
+            cache.relations[oid] = relation
+            cache.calls[relation] = detail["calls"]
+            links = cache.links[relation] = {}
             for link, schema, table, visible in detail["links"]:
                 spellings = [(schema, table), (_schema(schema), table), *([(table,)] if visible else [])]
                 links.update(dict.fromkeys(spellings, link))
-        return knowledge.relations[oid]
+        return cache.relations[oid]
 
     def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
         fact = "function" if callee.kind == "notation" else callee.kind, callee.name[-1]
-        if self._knowledge is None or (stamp := self._fact(fact)) is None:
+        if self._cache is None or (stamp := self._fact(fact)) is None:
             return Routine()
         if stamp == lookups.STALE:
             return Routine(_CHANGED.format(callee.name[-1]))
         if (callee, view) not in self._routines:
-            self._routines[callee, view] = self._routine(self._knowledge, fact, callee, view)
+            self._routines[callee, view] = self._routine(self._cache, fact, callee, view)
         return self._routines[callee, view]
 
-    def _routine(self, knowledge: Knowledge, fact: Fact, callee: ir.Callee, view: Relation | None) -> Routine:
-        candidates = [Candidate(*row) for row in knowledge.details[fact]]
+    def _routine(self, cache: CatalogueCache, fact: Fact, callee: ir.Callee, view: Relation | None) -> Routine:
+        candidates = [Candidate(*row) for row in cache.details[fact]]
         if view and callee.kind != "type":
-            used = knowledge.calls.get(view, ())
+            used = cache.calls.get(view, ())
             candidates = [each for each in candidates if each.builtin or each.oid in used]
         elif len(callee.name) > 1:
             candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]
         elif view is None:
             candidates = [each for each in candidates if each.visible]
         if callee.kind != "operator" and any(not each.builtin and not each.private for each in candidates):
-            self.met_own = True
-        if not self._own_types and any(each.builtin for each in candidates):
+            self.met_user_objects = True
+        if not self._user_types and any(each.builtin for each in candidates):
             candidates = [each for each in candidates if callee.kind == "function" or not each.private]
         return judge(callee, candidates, self._vouched)
 
     def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
-        if self._knowledge is None:
+        if self._cache is None:
             return ()
-        if cascade not in self._knowledge.dependents:
+        if cascade not in self._cache.dependents:
             self.cascades.add(cascade)
-        return self._knowledge.dependents.get(cascade, ())
+        return self._cache.dependents.get(cascade, ())
 
 
 def _stamps(rows: TextRows) -> dict[Fact, str]:
@@ -263,13 +263,13 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
         parents=tuple(dict.fromkeys(n for each in parents for n in ((each.schema, each.name), *each.parents))),
         children=tuple((_schema(space), child) for space, child in detail["children"]),
         kin=tuple((_schema(space), other) for space, other in detail["kin"]),
-        side_door=detail["kind"] == "t" or bool(system and _SIDE_DOORS.fullmatch(name)),
+        samples_data=detail["kind"] == "t" or bool(system and _SAMPLES_DATA.fullmatch(name)),
         doubt=next((each.doubt for each in parents if each.doubt), None),
         write_doubt=f"{schema}.{name} has rules, which may do anything" if detail["rules"] else None,
     )
     if system:
         relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
-        guarded = relation.side_door or _GUARDED.fullmatch(name)
+        guarded = relation.samples_data or _GUARDED.fullmatch(name)
         return relation if guarded else replace(relation, kind="catalogue")
     if detail["kind"] in "vm":
         definition = _query(detail["definition"] or "")
@@ -280,7 +280,7 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
 def _query(sql: str) -> ir.Query:
     statements = split(sql)
     if len(statements) == 1 and not statements[0].error:
-        return Translator().query(statements[0].tree)
+        return QueryTranslator().query(statements[0].tree)
     return ir.Query(ir.Values(((ir.Doubt("the definition of a view or a generated column cannot be read"),),)))
 
 

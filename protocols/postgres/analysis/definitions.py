@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from protocols.postgres.analysis.queries import Translator
-from protocols.postgres.analysis.tree import Node, names, opened, relation_name
+from protocols.postgres.analysis.queries import QueryTranslator
+from protocols.postgres.analysis.tree import Node, names, relation_name, unwrap
 from protocols.sql import ir
 
 Steps = Iterator[ir.Step]
@@ -25,7 +25,7 @@ def new_name(variable: Node) -> ir.Name:
 
 
 def object_name(node: Node) -> ir.Name:
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     if kind == "RangeVar":
         return relation_name(body)
     return names(body.get("items") or body.get("objname") or body.get("names") or [node])
@@ -37,8 +37,8 @@ def effect(verb: str, object_type: str, name: ir.Name) -> ir.Effect:
     return ir.Effect(verb, name, "relation" if _RELATIONS.fullmatch(object_type) else "plain")
 
 
-class Definitions:
-    def __init__(self, translator: Translator) -> None:
+class DefinitionTranslator:
+    def __init__(self, translator: QueryTranslator) -> None:
         self._translator = translator
 
     def create_table(self, body: Node) -> Steps:
@@ -48,7 +48,7 @@ class Definitions:
         yield from (ir.Effect("alter", parent) for parent in parents)
         expressions = list(self._translator.elements(body.get("partspec", {}).get("partParams")))
         columns, models = [], []
-        for kind, element in map(opened, body.get("tableElts", ())):
+        for kind, element in map(unwrap, body.get("tableElts", ())):
             if kind == "TableLikeClause":
                 models.append(relation_name(element["relation"]))
                 continue
@@ -87,7 +87,7 @@ class Definitions:
 
     def _command(self, name: ir.Name, command: Node) -> Steps:
         translator, subtype = self._translator, command["subtype"]
-        kind, definition = opened(command.get("def", {}))
+        kind, definition = unwrap(command.get("def", {}))
         if subtype in ("AT_AddColumn", "AT_AddConstraint"):
             expressions: list[ir.Expression] = []
             for constraint in _constraints(kind, definition):

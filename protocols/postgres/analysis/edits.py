@@ -1,6 +1,6 @@
 """The functions and operators that change some keys of a JSON document, and leave the rest where it is."""
 
-from protocols.postgres.analysis.tree import Node, literal, names, opened
+from protocols.postgres.analysis.tree import Node, literal, names, unwrap
 from protocols.sql.edits import object_keys, path_of
 from protocols.sql.ir import Edit
 
@@ -32,7 +32,7 @@ def keeps_text(type_name: Node) -> bool:
 
 
 def _string(node: Node) -> str | None:
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     # A cast to any other type could change the text.
     if kind == "TypeCast" and keeps_text(body["typeName"]):
         return _string(body["arg"])
@@ -40,7 +40,7 @@ def _string(node: Node) -> str | None:
 
 
 def _path(node: Node) -> tuple[str, ...] | None:
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     if kind == "TypeCast" and "A_ArrayExpr" in body["arg"] and keeps_text(body["typeName"]):
         return _path(body["arg"])
     if kind == "A_ArrayExpr":
@@ -51,7 +51,7 @@ def _path(node: Node) -> tuple[str, ...] | None:
 
 def _keys_of(node: Node) -> tuple[str, ...] | None:
     """Of an object that is written out."""
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     if kind == "FuncCall" and body["funcname"][-1]["String"]["sval"] == "jsonb_build_object":
         return _all([_string(each) for each in body.get("args", [])[::2]])
     # Most uses of the operator join texts, whose values should decide nothing.
@@ -59,7 +59,7 @@ def _keys_of(node: Node) -> tuple[str, ...] | None:
 
 
 def _starts_an_object(node: Node) -> bool:
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     return _starts_an_object(body["arg"]) if kind == "TypeCast" else "{" in body.get("sval", {}).get("sval", "")
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from protocols.postgres.analysis import edits, settings
 from protocols.postgres.analysis.labels import label
-from protocols.postgres.analysis.tree import Node, literal, names, opened
+from protocols.postgres.analysis.tree import Node, literal, names, unwrap
 from protocols.sql import ir
 
 _FRAME_RANGE = 0x2
@@ -42,7 +42,7 @@ class ExpressionTranslator(ABC):
         return tuple(map(self.expression, filter(None, map(body.get, keys))))
 
     def expression(self, node: Node) -> ir.Expression:
-        kind, body = opened(node)
+        kind, body = unwrap(node)
         match kind:
             case "A_Const":
                 place = body.get("location", 0) if not body.keys() & {"isnull", "boolval"} else -1
@@ -134,7 +134,7 @@ class ExpressionTranslator(ABC):
     def _indirection(self, body: Node) -> ir.Expression:
         value = self.expression(body["arg"])
         for part in body["indirection"]:
-            kind, step = opened(part)
+            kind, step = unwrap(part)
             if kind != "A_Indices":
                 value = ir.Field(value, step.get("sval"))
             elif not step.get("is_slice") and (key := _key(step["uidx"])) is not None:
@@ -220,7 +220,7 @@ class ExpressionTranslator(ABC):
         return (ir.Effect("lock", ("pg_advisory",), "plain"),) if _ADVISORY.fullmatch(function) else None
 
     def _string(self, node: Node) -> str | None:
-        kind, body = opened(node)
+        kind, body = unwrap(node)
         return self._pinned.get(names(body["fields"])) if kind == "ColumnRef" else literal(node)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from protocols.sql.ir import Callee
-from protocols.sql.schema import NOT_HARMLESS, Routine, Safe, is_vouched_for
+from protocols.sql.schema import NOT_HARMLESS, Routine, SafeFunctions, is_vouched_for
 
 # The server's own functions are harmless unless they are volatile, with these exceptions each way.
 _REACHING = re.compile(
@@ -49,7 +49,7 @@ _DOCUMENTS = _OBJECTS.union(
     ("json", "jsonb", "to_json", "to_jsonb", "row_to_json", "array_to_json"),
     (f"json{b}_{name}" for b in ("", "b") for name in ("agg", "build_array")),
 )
-SAFE = Safe(_ALWAYS, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)
+SAFE = SafeFunctions(_ALWAYS, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)
 
 
 @dataclass(frozen=True)

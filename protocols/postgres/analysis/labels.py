@@ -1,6 +1,6 @@
 """The name that the server gives a column that has no alias. An outer query may refer to it by that name."""
 
-from protocols.postgres.analysis.tree import Node, names, opened
+from protocols.postgres.analysis.tree import Node, names, unwrap
 
 _FIXED = {
     "A_ArrayExpr": "array",
@@ -27,7 +27,7 @@ def label(node: Node) -> str | None:
 
 def _label(node: Node) -> tuple[str | None, bool]:
     """Also whether the name is a strong one, which a cast or a CASE around it keeps."""
-    kind, body = opened(node)
+    kind, body = unwrap(node)
     match kind:
         case "ColumnRef" | "FuncCall" if found := names(body.get("fields") or body.get("funcname")):
             return found[-1], True
@@ -61,7 +61,7 @@ def _first(select: Node) -> str | None:
     if "targetList" not in select:
         return "column1"
     target = select["targetList"][0]["ResTarget"]
-    body = opened(target["val"])[1]
+    body = unwrap(target["val"])[1]
     if any("A_Star" in part for part in body.get("fields") or body.get("indirection") or ()):
         return None
     return target.get("name") or label(target["val"])

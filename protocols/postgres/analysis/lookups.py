@@ -130,12 +130,12 @@ _MEANINGS = {
 
 # A function that is newer than the snapshot has no visible row, yet the server would call it. to_regproc does not go
 # by the snapshot, but finds a function only if it is the one of its name in its schema.
-_UNSEEN = """(@current_setting('transaction_isolation') <> 'read committed') AND EXISTS (
+_TOO_NEW = """(@current_setting('transaction_isolation') <> 'read committed') AND EXISTS (
     SELECT FROM @unnest(@current_schemas(false)) s, @to_regproc(@format('%I.%I', s, k)) f
     WHERE (f IS NOT NULL) AND NOT EXISTS (SELECT FROM @pg_proc WHERE oid = f::@oid))"""
 
 _ROUTINE = _qualified(f"""
-    SELECT '{{kind}}', k, CASE WHEN {{unseen}} THEN '{STALE}' ELSE (
+    SELECT '{{kind}}', k, CASE WHEN {{too_new}} THEN '{STALE}' ELSE (
         SELECT {_STAMP} FROM (
             SELECT xmin, xmax, ctid, @concat(space::@regnamespace, @current_schemas(true)) AS more
             FROM ({{meanings}}) m WHERE oid >= 16384::@oid) r
@@ -198,7 +198,7 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
         template, detail = templates.get(kind, (_ROUTINE, _ROUTINE_DETAIL))
         template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
-        template = template.replace("{unseen}", _qualified(_UNSEEN) if kind == "function" else "false")
+        template = template.replace("{too_new}", _qualified(_TOO_NEW) if kind == "function" else "false")
         # The keys go in last, since they may hold anything.
         parts.append(template.replace("{keys}", f"ARRAY[{', '.join(each)}]::pg_catalog.text[]"))
     return " UNION ALL ".join(parts)
@@ -210,7 +210,7 @@ def dependents(verb: str, name: Sequence[str], *, schema: bool) -> str:
     return template.replace("{name}", _text(identifier(name)))
 
 
-def holding(views: Iterable[str]) -> str:
+def lock_views(views: Iterable[str]) -> str:
     """Locks views, and those under them, until the transaction ends. The CTE is rewritten but never planned or run."""
     unused = ", ".join(f"v{n} AS (SELECT FROM {view})" for n, view in enumerate(views))
     return f"WITH {unused} SELECT"
@@ -227,7 +227,7 @@ SINCE = "since", ""
 WATCHED = ("relation", "operator")
 
 
-def quickly(basis: Collection[Fact], family: Iterable[str]) -> str:
+def quick_check(basis: Collection[Fact], family: Iterable[str]) -> str:
     """As `facts`, with one stamp for all that the server watches by itself. It must be kept prepared."""
     oids = {*family, *(key for kind, key in basis if kind == "relation")}
     relations = ", ".join(f"'{int(oid)}'::pg_catalog.regclass" for oid in sorted(oids))

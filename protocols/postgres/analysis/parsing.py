@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pgparse
 
 from protocols.postgres.analysis import tokens
-from protocols.postgres.analysis.tree import Node, is_off, opened, options
+from protocols.postgres.analysis.tree import Node, is_off, options, unwrap
 
 MAX_DEPTH = 200
 
@@ -17,7 +17,7 @@ _EXCESS = {
 
 
 @dataclass(frozen=True)
-class Copy:
+class CopyOptions:
     inward: bool
     options: Mapping[str, str]
 
@@ -29,14 +29,14 @@ class Statement:
     offset: int = 0
     error: str | None = None
     # Only for FROM STDIN and TO STDOUT.
-    copy: Copy | None = None
+    copy: CopyOptions | None = None
     tree: Node = field(default_factory=dict, compare=False, repr=False)
     # The tree's locations are bytes into the text that was split, and this is the statement's own.
     origin: int = field(default=0, compare=False, repr=False)
     # Of the text that was split, if this is its only statement, as `patterns.cut` gives them.
     pieces: list[bytes] | None = field(default=None, compare=False, repr=False)
     # Its tree is borrowed from a statement that differs in constants, and says only what kind of statement it is.
-    like: object = field(default=None, compare=False, repr=False)
+    template: object = field(default=None, compare=False, repr=False)
 
 
 def split(sql: str) -> list[Statement]:
@@ -84,12 +84,12 @@ def _too_deep(parsed: list[Node]) -> bool:
     return False
 
 
-def _copy(tree: Node) -> Copy | None:
-    kind, body = opened(tree)
+def _copy(tree: Node) -> CopyOptions | None:
+    kind, body = unwrap(tree)
     if kind != "CopyStmt" or "filename" in body:
         return None
     given = options(body.get("options"))
     if "header" in given:
         header = given["header"].lower()
         given["header"] = header if header == "match" else "false" if is_off(header) else "true"
-    return Copy(body.get("is_from", False), given)
+    return CopyOptions(body.get("is_from", False), given)

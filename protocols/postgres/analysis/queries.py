@@ -6,7 +6,7 @@ from dataclasses import replace
 from protocols.postgres.analysis.edits import subscripts
 from protocols.postgres.analysis.expressions import ExpressionTranslator
 from protocols.postgres.analysis.labels import label
-from protocols.postgres.analysis.tree import Node, literal, names, opened, relation_name
+from protocols.postgres.analysis.tree import Node, literal, names, relation_name, unwrap
 from protocols.sql import ir
 
 STAR = ir.Item(ir.Reference((), star=True))
@@ -25,14 +25,14 @@ def table(variable: Node) -> ir.Table:
     return ir.Table(relation_name(variable), _alias(variable), only=not variable.get("inh"))
 
 
-class Translator(ExpressionTranslator):
+class QueryTranslator(ExpressionTranslator):
     def __init__(self) -> None:
         super().__init__()
         # The targets of SELECT INTO.
         self.into: list[Node] = []
 
     def query(self, node: Node) -> ir.Query:
-        kind, body = opened(node)
+        kind, body = unwrap(node)
         self._pinned = {}
         if kind == "SelectStmt":
             query = self._select(body)
@@ -97,7 +97,7 @@ class Translator(ExpressionTranslator):
 
     def _grouped(self, nodes: list[Node]) -> Iterator[ir.Expression | int]:
         for node in nodes:
-            kind, body = opened(node)
+            kind, body = unwrap(node)
             if kind == "GroupingSet" or body.get("row_format") == "COERCE_IMPLICIT_CAST":
                 yield from self._grouped(body.get("content") or body.get("args") or [])
             else:
@@ -116,7 +116,7 @@ class Translator(ExpressionTranslator):
         return tuple(self._source(node) for node in nodes or ())
 
     def _source(self, node: Node) -> ir.Source:
-        kind, body = opened(node)
+        kind, body = unwrap(node)
         match kind:
             case "RangeVar":
                 return table(body)
@@ -172,7 +172,7 @@ class Translator(ExpressionTranslator):
         while at < len(targets):
             several = targets[at]["val"].get("MultiAssignRef")
             group = targets[at : at + (several["ncolumns"] if several else 1)]
-            kind, source = opened(several["source"]) if several else ("", {})
+            kind, source = unwrap(several["source"]) if several else ("", {})
             if kind == "SubLink":
                 value = self.query(source["subselect"])
             elif kind == "RowExpr":
@@ -198,7 +198,7 @@ class Translator(ExpressionTranslator):
 
     def elements(self, nodes: list[Node] | None) -> tuple[ir.Expression, ...]:
         """The columns and expressions of an index or a partition key."""
-        bodies = (opened(node)[1] for node in nodes or ())
+        bodies = (unwrap(node)[1] for node in nodes or ())
         return tuple(self.optional(each.get("expr")) or ir.Reference((each["name"],)) for each in bodies)
 
     def _change(self, body: Node) -> ir.Write:

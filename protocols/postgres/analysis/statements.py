@@ -4,9 +4,9 @@ import re
 from dataclasses import replace
 
 from protocols.postgres.analysis import settings
-from protocols.postgres.analysis.definitions import Definitions, Steps, effect, new_name, object_name
-from protocols.postgres.analysis.queries import STAR, Translator, row_of, table
-from protocols.postgres.analysis.tree import Node, is_off, literal, names, opened, options, relation_name
+from protocols.postgres.analysis.definitions import DefinitionTranslator, Steps, effect, new_name, object_name
+from protocols.postgres.analysis.queries import STAR, QueryTranslator, row_of, table
+from protocols.postgres.analysis.tree import Node, is_off, literal, names, options, relation_name, unwrap
 from protocols.sql import ir
 
 QUERIES = ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt")
@@ -33,7 +33,7 @@ _UNFOLLOWED = {
 
 def script(tree: Node, prepared: Node | None = None) -> ir.Script:
     """`prepared` is the tree of the statement that an EXECUTE in it names, if that is known."""
-    translator = Translator()
+    translator = QueryTranslator()
     result = _script(tree, translator, prepared)
     if not translator.into or result.query is None:
         return result
@@ -42,7 +42,7 @@ def script(tree: Node, prepared: Node | None = None) -> ir.Script:
 
 def executed(tree: Node) -> str | None:
     """The name of the prepared statement that it runs."""
-    kind, body = opened(tree)
+    kind, body = unwrap(tree)
     if kind in ("ExplainStmt", "CreateTableAsStmt"):
         return executed(body["query"])
     return str(body["name"]) if kind == "ExecuteStmt" else None
@@ -53,8 +53,8 @@ def _stored(source: ir.Script, name: ir.Name) -> ir.Script:
     return replace(source, steps=(ir.Effect("create", name, "new"), *source.steps, *store), query=None)
 
 
-def _script(tree: Node, translator: Translator, prepared: Node | None) -> ir.Script:
-    kind, body = opened(tree)
+def _script(tree: Node, translator: QueryTranslator, prepared: Node | None) -> ir.Script:
+    kind, body = unwrap(tree)
     if kind in QUERIES:
         return ir.Script(query=translator.query(tree))
     match kind:
@@ -78,10 +78,10 @@ def _script(tree: Node, translator: Translator, prepared: Node | None) -> ir.Scr
         case "CallStmt":
             call = translator.expression({"FuncCall": body["funccall"]})
             return ir.Script(query=ir.Query(ir.Select((ir.Item(call),))))
-    return ir.Script(tuple(_steps(kind, body, Definitions(translator))))
+    return ir.Script(tuple(_steps(kind, body, DefinitionTranslator(translator))))
 
 
-def _copy(body: Node, translator: Translator) -> ir.Script:
+def _copy(body: Node, translator: QueryTranslator) -> ir.Script:
     steps = (ir.Doubt("it reaches the server's files or programs; use \\copy", leaks=True),) * ("filename" in body)
     if "query" in body:
         return ir.Script(steps, translator.query(body["query"]))
@@ -94,7 +94,7 @@ def _copy(body: Node, translator: Translator) -> ir.Script:
     return ir.Script(steps, ir.Query(ir.Select(items or (STAR,), (replace(target, stored=not items),))))
 
 
-def _steps(kind: str, body: Node, definitions: Definitions) -> Steps:
+def _steps(kind: str, body: Node, definitions: DefinitionTranslator) -> Steps:
     match kind:
         case "TransactionStmt":
             if body["kind"].endswith("_PREPARED"):
@@ -145,7 +145,7 @@ def _named(field: str | Node | list[Node]) -> list[ir.Name]:
         return [(field,)]
     if isinstance(field, dict):
         return [(field.get("rolename", ""),)]
-    return [names(field)] if names(field) else [(opened(each)[1].get("rolename", ""),) for each in field]
+    return [names(field)] if names(field) else [(unwrap(each)[1].get("rolename", ""),) for each in field]
 
 
 def _privileges(body: Node) -> Steps:

@@ -8,7 +8,7 @@ from protocols.sql.ir import Name
 Node = dict[str, Any]
 
 
-def opened(node: Node) -> tuple[str, Node]:
+def unwrap(node: Node) -> tuple[str, Node]:
     return next(iter(node.items()), ("", {}))
 
 
@@ -25,7 +25,7 @@ def literal(node: Node | None) -> str | None:
 
     There is no other way to a constant's value, so one that this has not marked has decided nothing.
     """
-    kind, body = opened(node or {})
+    kind, body = unwrap(node or {})
     if kind == "A_Const":
         body["read"] = True
         body = next((body[key] or {key: 0} for key in ("sval", "ival", "fval", "boolval") if key in body), {})

@@ -7,9 +7,9 @@ from dataclasses import replace
 from protocols.contract import Action, FieldMasks, Malformed, Refused
 from protocols.mysql import cells, wire
 from protocols.mysql.analysis import splitting, tokens
-from protocols.mysql.describe import Describer, Server, Statement
-from protocols.mysql.prepared import Prepared
-from protocols.mysql.startup import Startup
+from protocols.mysql.describe import Describer, SessionSettings, Statement
+from protocols.mysql.prepared import PreparedStatement
+from protocols.mysql.startup import Handshake
 from protocols.sql.analysis import Analysis
 from tests.fuzz.target import Tape, now, same_however_cut, target
 
@@ -41,14 +41,14 @@ def _runner():
 @target(Malformed, seeds=[_packet(0, b"\0\1\2\2\0\0\0info") + _packet(1, b"\xff\1\1#HY000no"), _packet(0, _column(3))])
 def mysql_wire(choice, data):
     def payloads(pieces):
-        link, found = wire.Link(Tape(pieces), 1 << 24), []
+        link, found = wire.PacketStream(Tape(pieces), 1 << 24), []
         with contextlib.suppress(EOFError):
             while True:
                 found.append(now(link.read()))
         return found
 
     for payload in same_however_cut(payloads, choice, data, Malformed):
-        for kind in (wire.Ending, wire.Error, cells.Field):
+        for kind in (wire.OkPacket, wire.ErrorPacket, cells.ColumnDefinition):
             with contextlib.suppress(Malformed):
                 bytes(kind.read(payload))
 
@@ -60,7 +60,7 @@ def mysql_wire(choice, data):
 )
 def mysql_startup(choice, data):
     def hello(pieces):
-        return replace(now(Startup(wire.Link(Tape(pieces), 1 << 16), "8.4.0").in_tunnel()), id=0)
+        return replace(now(Handshake(wire.PacketStream(Tape(pieces), 1 << 16), "8.4.0").in_tunnel()), id=0)
 
     same_however_cut(hello, choice, _packet(1, data), Malformed, EOFError)
 
@@ -68,7 +68,9 @@ def mysql_startup(choice, data):
 @target(Malformed, seeds=[b"\3\xfd\x0c\0011\xfb\3abc", b"\3\xfd\x0c\0\0\1\0\0\0\1a\4\xe8\7\1\1"])
 def mysql_cells(choice, data):
     kinds, row, binary = data[:3].ljust(3, b"\3"), data[3:], bool(choice & 1)
-    shape = cells.Shape([_column(kind) for kind in kinds], Analysis(Action((), "select")), FieldMasks(), binary=binary)
+    shape = cells.ResultSetCodec(
+        [_column(kind) for kind in kinds], Analysis(Action((), "select")), FieldMasks(), binary=binary
+    )
     columns = shape.split([row])
     for place, column in enumerate(columns):
         shape.as_text(place, column)
@@ -78,7 +80,9 @@ def mysql_cells(choice, data):
 @target(Malformed, Refused, seeds=[b"\0\1\0\0\0" + b"\0\1\3\0\xfd\0\x0b\0" + b"\1\0\0\0" + b"\1a" + b"\0"])
 def mysql_parameters(choice, data):
     def call(payload):
-        return Prepared(bytes(4), Statement("?"), None, 3 + choice // 4 % 8).call(payload, writes=bool(choice & 1))
+        return PreparedStatement(bytes(4), Statement("?"), None, 3 + choice // 4 % 8).call(
+            payload, writes=bool(choice & 1)
+        )
 
     asked = call(b"\x17" + bytes(4) + data)
     assert call(asked.commands[-1]) == asked, "the server is sent other values than the gate saw"
@@ -105,7 +109,7 @@ def mysql_statements(choice, data):
         return []
 
     async def describe(text):
-        server = Server("10.11.0-MariaDB" if choice & 1 else "8.4.0", _MODES[choice // 4 % 4], "shop", 0)
+        server = SessionSettings("10.11.0-MariaDB" if choice & 1 else "8.4.0", _MODES[choice // 4 % 4], "shop", 0)
         describer, fields, at = Describer(nothing_there, server), FieldMasks((("customers.name", "name"),)), 0
         while (found := describer.first(text, at))[0]:
             statement, at = found

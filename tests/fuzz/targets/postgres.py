@@ -57,7 +57,7 @@ def postgres_startup(choice, data):
     async def greeted(client):
         source = ReceiveBuffer(client.read)
         hello = await startup.greet(client, source, None)
-        if isinstance(hello, startup.Cancel):
+        if isinstance(hello, startup.CancelRequest):
             return hello
         return hello.user.encode(), list(hello.settings()), await startup.ask_token(client, source), client.written
 

@@ -1,18 +1,18 @@
-from protocols.sql.delimited import Delimited, Format
+from protocols.sql.delimited import DelimitedReader, FileFormat
 from tests.fuzz.target import same_however_cut, target
 
 FORMATS = [
-    Format(),
-    Format(b",", b"\n", b'"', b'"', b"", csv=True),
-    Format(b",", b"\n", b'"', b"\\", b"", csv=True),
-    Format(b",", b"\r\n", b'"', b"\\", prefix=b">"),
+    FileFormat(),
+    FileFormat(b",", b"\n", b'"', b'"', b"", csv=True),
+    FileFormat(b",", b"\n", b'"', b"\\", b"", csv=True),
+    FileFormat(b",", b"\r\n", b'"', b"\\", prefix=b">"),
 ]
 
 
 @target(seeds=[b'1\t\\N\ta\\tb\\\nc\n>2,"a,""b""\n\\"",\r\n3,NULL,"x'])
 def delimited_rows(choice, data):
     def read(pieces):
-        reader, rows = Delimited(FORMATS[choice % len(FORMATS)]), []
+        reader, rows = DelimitedReader(FORMATS[choice % len(FORMATS)]), []
         for piece in pieces:
             reader.unread += piece
             rows += reader.read()

@@ -3,7 +3,7 @@
 import pytest
 
 from protocols.contract import Action, Column, FieldMasks
-from protocols.mysql.cells import Shape
+from protocols.mysql.cells import ResultSetCodec
 from protocols.sql.analysis import Analysis
 
 FIELDS = FieldMasks((("customers.name", "name"), ("customers.profile.mother", "name"), ("*.table_name", "other")))
@@ -23,5 +23,5 @@ def test_the_server_s_word_masks_what_the_lineage_missed(shop, sql, masked):
         count = connection._read_packet().read_length_encoded_integer()
         definitions = [connection._read_packet().get_all_data() for _ in range(count)]
     mistaken = Analysis(Action((), sql), (Column(),) * count)
-    columns = Shape(definitions, mistaken, FIELDS, binary=False).columns
+    columns = ResultSetCodec(definitions, mistaken, FIELDS, binary=False).columns
     assert [column.kinds for column in columns] == [{"name"} if each else set() for each in masked]

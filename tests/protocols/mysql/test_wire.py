@@ -95,7 +95,7 @@ def test_a_message_over_the_limit_names_it(connect, sql):
 def test_the_limit_is_on_all_of_a_message_s_packets():
     stream = SimpleNamespace(read=AsyncMock(side_effect=[raw.packet(bytes(FULL)), raw.packet(b"ab", 1)]))
     with pytest.raises(TooLarge):
-        asyncio.run(wire.Link(stream, FULL + 1).read())
+        asyncio.run(wire.PacketStream(stream, FULL + 1).read())
 
 
 @pytest.mark.parametrize(("place", "pieces"), [(0, 2), (1, 1)], ids=["too large", "no such parameter"])

@@ -3,7 +3,7 @@
 import asyncio
 
 from protocols.contract import FieldMasks
-from protocols.mysql.describe import Describer, Server
+from protocols.mysql.describe import Describer, SessionSettings
 
 SCHEMA = """
 create table customers (id int primary key, name varchar(40), email varchar(80), city varchar(40), profile json,
@@ -37,7 +37,7 @@ class Session:
         self.own, self.other = database.connect(), database.connect(sql_mode="")
         self.fields = FIELDS
         version, mode = self.rows("select version(), @@sql_mode")[0]
-        self.describer = Describer(self._ask, Server(version, mode, database.name, 0))
+        self.describer = Describer(self._ask, SessionSettings(version, mode, database.name, 0))
         self.runner = asyncio.Runner()
 
     def rows(self, sql):

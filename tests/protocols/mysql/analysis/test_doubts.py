@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from protocols.contract import FieldMasks
-from protocols.mysql.describe import Describer, Server
+from protocols.mysql.describe import Describer, SessionSettings
 from tests.harness.mysql import PASSWORD
 
 DOUBTS = """
@@ -110,7 +110,7 @@ def test_each_doubt_has_its_reason(session):
     ],
 )
 def test_doubts_that_only_mysql_raises(sql, reason):
-    describer = Describer(None, Server("8.4.0", "", "shop", 0))
+    describer = Describer(None, SessionSettings("8.4.0", "", "shop", 0))
     analysis = asyncio.run(
         describer.describe(describer.first(sql)[0], FieldMasks(), requires_analysis=False, masked=False)
     )

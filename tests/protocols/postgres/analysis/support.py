@@ -73,7 +73,7 @@ class Session:
         return self._runner.run(self.describer.describe(statement, self.fields, requires_analysis=requires_analysis))
 
     def holds(self, analysis):
-        return not analysis.needs_check or self._runner.run(self.describer.still_holds(analysis))
+        return not analysis.needs_check or self._runner.run(self.describer.is_current(analysis))
 
     def describe(self, sql):
         analysis = self.guess(sql)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from protocols.postgres.analysis.parsing import Copy, split
+from protocols.postgres.analysis.parsing import CopyOptions, split
 from protocols.postgres.analysis.settings import refused_setting
 
 
@@ -11,7 +11,7 @@ def test_statements_know_their_place():
     first, second = split(sql)
     assert (first.text, first.offset, first.copy) == ("select 'é;'", 0, None)
     assert sql[second.offset :] == second.text
-    assert second.copy == Copy(False, {"format": "csv", "header": "true"})
+    assert second.copy == CopyOptions(False, {"format": "csv", "header": "true"})
     assert split(" -- nothing") == []
 
 

@@ -46,7 +46,7 @@ def test_a_repeat_is_described_as_a_first_reading_would_be(shared, template):
 
     async def described(describer, statements):
         found = [await describer.describe(each, fields, requires_analysis=True) for each in statements[:1]]
-        assert await describer.still_holds(found[0])
+        assert await describer.is_current(found[0])
         action = replace(found[0].action, sought=sorted(found[0].action.sought))
         return [each.text for each in statements], action, found[0].columns, found[0].sensitive
 
@@ -67,7 +67,7 @@ def test_a_repeat_is_not_parsed(shared):
         (b"select name from customers where id = '22'", True),
     ):
         (statement,) = describer.split(sql)
-        assert (statement.like is None) == parsed
+        assert (statement.template is None) == parsed
         asyncio.run(describer.describe(statement, FIELDS, requires_analysis=True))
 
 

@@ -6,47 +6,47 @@ from dataclasses import dataclass, replace
 from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Session
 from protocols.database.results import ResultFilter
 from protocols.mysql import errors, wire
-from protocols.mysql.cells import Shape
+from protocols.mysql.cells import ResultSetCodec
+from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
-from protocols.mysql.uncommitted import Uncommitted
 from protocols.mysql.upload import FileUpload
-from protocols.mysql.upstream import Server
-from protocols.mysql.warnings import Warned
+from protocols.mysql.upstream import ServerConnection
+from protocols.mysql.warnings import OwnWarning
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
 
 
 @dataclass(frozen=True)
-class Ends:
+class ExecutionContext:
     session: Session
-    client: wire.Link
-    server: Server
-    stop_query: Callable[[], Awaitable[None]]
+    client: wire.PacketStream
+    server: ServerConnection
+    cancel: Callable[[], Awaitable[None]]
     # Undoes what a refused write was meant to make good, and says so in the refusal.
-    restore: Callable[[Refused], Awaitable[Refused]]
+    undo_deletes: Callable[[Refused], Awaitable[Refused]]
 
 
 class Execution(ResultFilter):
-    def __init__(self, ends: Ends, analysis: StatementAnalysis, permit: Permit, *, binary: bool) -> None:
+    def __init__(self, context: ExecutionContext, analysis: StatementAnalysis, permit: Permit, *, binary: bool) -> None:
         super().__init__(permit)
         self.analysis = analysis
         # The columns of a cursor that is still open.
-        self.cursor: Shape | None = None
+        self.cursor: ResultSetCodec | None = None
         # Set once a masked value has been shown as NULL.
-        self.warned: Warned | None = None
+        self.warning: OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
-        self._uncommitted: Uncommitted | None = None
-        self._ends = ends
+        self._deferred: DeferredCommit | None = None
+        self._context = context
         self._binary = binary
-        self._sensitive = analysis.may_quote_masked(ends.session.view)
+        self._sensitive = analysis.may_quote_masked(context.session.view)
         self._outcome = Outcome("ok")
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Whether it succeeded. `more` says that another of the client's statements follows it."""
-        server = self._ends.server
+        server = self._context.server
         if self.permit.may_withhold and self.analysis.writes_and_answers:
-            await self._hold_commit()
+            await self._defer_commit()
         for command in commands:
             await server.command(command)
         while True:
@@ -55,27 +55,27 @@ class Execution(ResultFilter):
                 await self._upload(payload[1:], local_file)
                 payload = await server.read()
             if payload[:1] not in (b"\0", b"\xff"):
-                payload = await self._result(wire.Body(payload).length(), more)
-            if self._uncommitted and (
-                wire.is_error(payload) or not wire.Ending.read(payload).status & wire.MORE_RESULTS
+                payload = await self._result(wire.Reader(payload).length(), more)
+            if self._deferred and (
+                wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
             ):
-                payload = await self._settle(self._uncommitted, payload)
+                payload = await self._settle(self._deferred, payload)
             if not self._ending(payload, more):
                 return await self._finish(payload)
 
-    async def _hold_commit(self) -> None:
+    async def _defer_commit(self) -> None:
         if table := self.analysis.irreversible_table:
             why = f"a rule could withhold this result, and a change to {table} cannot be undone; leave RETURNING out"
             self.permit.finish(Outcome("failed", reason=why))
-            raise self._ends.session.refuse(Code.DENIED, why)
-        self._uncommitted = await Uncommitted.begin(self._ends.server, locked=self.analysis.under_locks)
+            raise self._context.session.refuse(Code.DENIED, why)
+        self._deferred = await DeferredCommit.begin(self._context.server, locked=self.analysis.under_locks)
 
-    async def _settle(self, uncommitted: Uncommitted, last: bytes) -> bytes:
+    async def _settle(self, deferred: DeferredCommit, last: bytes) -> bytes:
         """Returns what the client is told in place of the server's last packet."""
         if not self.withheld:
             # After an error the server has undone what it would have by itself.
-            return await uncommitted.commit(last)
-        undone = await uncommitted.roll_back()
+            return await deferred.commit(last)
+        undone = await deferred.roll_back()
         fate = "what it wrote was rolled back" if undone else "not all that it wrote could be undone"
         self.withheld = Refused(self.withheld.code, f"{self.withheld}; {fate}")
         self.ran = False
@@ -84,7 +84,7 @@ class Execution(ResultFilter):
     async def fetch(self) -> None:
         assert self.cursor
         payload = await self._rows(self.cursor)
-        if wire.is_error(payload) or wire.Ending.read(payload).status & wire.LAST_ROW_SENT:
+        if wire.is_error(payload) or wire.OkPacket.read(payload).status & wire.LAST_ROW_SENT:
             self.cursor = None
         self._ending(payload, False)
         await self._finish(payload)
@@ -95,38 +95,38 @@ class Execution(ResultFilter):
 
     def _send(self, payload: bytes) -> None:
         if not self.withheld:
-            self._ends.client.send(payload)
+            self._context.client.send(payload)
 
     def _ending(self, payload: bytes, more: bool) -> bool:
         """Passes on an OK or an EOF, and returns whether the server has another result."""
         if wire.is_error(payload):
             return False
-        ending = self._discreet(wire.Ending.read(payload))
-        self._ends.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
+        ending = self._redacted(wire.OkPacket.read(payload))
+        self._context.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
         if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
         if text := self.null_warning:
-            self.warned = Warned(text, has_more=bool(ending.warnings))
+            self.warning = OwnWarning(text, has_more=bool(ending.warnings))
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
         self._send(bytes(ending.followed(more)))
         return bool(ending.status & wire.MORE_RESULTS)
 
-    def _discreet(self, ending: wire.Ending) -> wire.Ending:
+    def _redacted(self, ending: wire.OkPacket) -> wire.OkPacket:
         """The plan, and how many rows changed or gave a warning, can depend on masked values."""
-        if self._sensitive and self._ends.session.view.fields.masked:
+        if self._sensitive and self._context.session.view.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
 
     async def _finish(self, last: bytes) -> bool:
-        client, error = self._ends.client, wire.Error.read(last) if wire.is_error(last) else None
+        client, error = self._context.client, wire.ErrorPacket.read(last) if wire.is_error(last) else None
         if self.withheld:
             # An error now is the server's answer to being stopped, which the client is not shown.
             self.ran &= not error
-            refusal = await self._ends.restore(self.withheld)
+            refusal = await self._context.undo_deletes(self.withheld)
             self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
-            client.send(errors.ours(refusal))
+            client.send(errors.refusal_packet(refusal))
         elif error:
-            session, action, self.ran = self._ends.session, self.analysis.action, False
+            session, action, self.ran = self._context.session, self.analysis.action, False
             shown, failure = errors.cleaned(error, session, action, sensitive=self._sensitive, ran=True)
             file = self._outcome
             self._outcome = replace(failure, path=file.path, size=file.size, sha256=file.sha256)
@@ -138,26 +138,28 @@ class Execution(ResultFilter):
 
     async def _result(self, count: int, more: bool) -> bytes:
         """Returns the packet that ends it."""
-        server, session = self._ends.server, self._ends.session
+        server, session = self._context.server, self._context.session
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
         definitions = [await server.read() for _ in range(count)]
-        shape = Shape(definitions, self.analysis, session.view.fields, binary=self._binary)
+        codec = ResultSetCodec(definitions, self.analysis, session.view.fields, binary=self._binary)
         between = await server.read()
-        if not self.withheld and not await self.analysis.reading.unchanged():
+        if not self.withheld and not await self.analysis.catalogue.unchanged():
             self.withheld = session.refuse(Code.CHANGING, CHANGED)
-        for payload in (wire.length(count), *shape.definitions(session.view.fields.revealed)):
+        for payload in (wire.length(count), *codec.definitions(session.view.fields.revealed)):
             self._send(payload)
         if wire.is_error(between):
             return between
-        if (ending := wire.Ending.read(between)).status & wire.CURSOR_EXISTS and not ending.status & wire.MORE_RESULTS:
-            self.cursor = shape
+        if (
+            ending := wire.OkPacket.read(between)
+        ).status & wire.CURSOR_EXISTS and not ending.status & wire.MORE_RESULTS:
+            self.cursor = codec
             return between
-        self._send(bytes(self._discreet(ending).followed(more)))
-        return await self._rows(shape)
+        self._send(bytes(self._redacted(ending).followed(more)))
+        return await self._rows(codec)
 
-    async def _rows(self, shape: Shape) -> bytes:
-        server, client = self._ends.server, self._ends.client
+    async def _rows(self, codec: ResultSetCodec) -> bytes:
+        server, client = self._context.server, self._context.client
         while True:
             rows: list[bytes] = []
             last = None
@@ -167,10 +169,10 @@ class Execution(ResultFilter):
                     last = payload
                 else:
                     rows.append(payload)
-            self._ends.session.touch()
+            self._context.session.touch()
             # Cancelling a read fails only that statement, and leaves its transaction as it is.
-            cancel = self._ends.stop_query if last is None and self.analysis.action.reads else None
-            for row in await self.filter(shape, rows, cancel) if rows else ():
+            cancel = self._context.cancel if last is None and self.analysis.action.reads else None
+            for row in await self.filter(codec, rows, cancel) if rows else ():
                 client.send(row)
             if last is not None:
                 return last
@@ -179,11 +181,11 @@ class Execution(ResultFilter):
 
     async def _upload(self, asked: bytes, named: str | None) -> None:
         """The file comes from the client, and only the one that its statement names."""
-        client, server = self._ends.client, self._ends.server
+        client, server = self._context.client, self._context.server
         if named is None or asked != named.encode(errors="surrogateescape"):
             raise Malformed("the target asked for a file that the statement does not name")
         await client.flush(b"\xfb" + asked)
-        upload = FileUpload(self._ends.session, self.analysis, self.permit, client)
+        upload = FileUpload(self._context.session, self.analysis, self.permit, client)
         try:
             self.withheld = await upload.send(server)
         except Refused as refusal:

@@ -25,41 +25,41 @@ Parameter = tuple[wire.Cell, bool, int]
 
 
 @dataclass
-class Prepared:
+class PreparedStatement:
     name: bytes
     message: bytes
     # None for an empty query.
     statement: Statement | None
     types: tuple[int, ...]
     parsed: PendingRequest
-    reading: object = None
+    parsed_as: object = None
     # For the Bind that follows at once in a simple query, which is thus logged even if the server cannot parse it.
     analysis: StatementAnalysis | None = None
 
 
-class Statements:
-    def __init__(self, session: Session, ledger: PendingRequests, waiter: Waiter) -> None:
+class StatementBinder:
+    def __init__(self, session: Session, pending: PendingRequests, waiter: Waiter) -> None:
         self.describer = Describer(self._look_up)
-        self.unseen = InternalQueries(ledger)
+        self.internal = InternalQueries(pending)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
         self._session = session
-        self._ledger = ledger
+        self._pending = pending
         self._waiter = waiter
         self._checking = False
 
     async def _look_up(self, sql: str) -> TextRows:
-        ledger = self._ledger
-        result, last = self.unseen.run(sql, keep=self._checking)
-        if self.bound_in != ledger.batch:
+        pending = self._pending
+        result, last = self.internal.run(sql, keep=self._checking)
+        if self.bound_in != pending.batch:
             # Ends the transaction that we began: VACUUM, for one, must be the first in its own.
-            ledger.send(wire.SYNC, last := PendingRequest(b"S", hidden=True))
-        await ledger.answer_to(last)
-        if not result.succeeded or ledger.failed:
+            pending.send(wire.SYNC, last := PendingRequest(b"S", hidden=True))
+        await pending.answer_to(last)
+        if not result.succeeded or pending.failed:
             raise Skipped
         return list(map(wire.read_row, result.rows))
 
-    async def before_parse(self, prepared: Prepared) -> None:
+    async def before_parse(self, prepared: PreparedStatement) -> None:
         """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
         view, statement = self._session.view, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
@@ -67,7 +67,7 @@ class Statements:
             return
         analysis = await self._describe(statement)
         if analysis.is_forbidden_opaque(self._session.view):
-            self._ledger.finish(await self.permit(statement, known=analysis))
+            self._pending.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.quiet:
             prepared.analysis = analysis
 
@@ -91,76 +91,81 @@ class Statements:
                 for (value, binary, _), text in zip(parameters, values, strict=True)
             ]
             # A transaction can undo even a DROP.
-            action = analysis.with_writes(action, written, _ALONE if self._ledger.idle else _IN_A_TRANSACTION)
+            action = analysis.with_writes(action, written, _ALONE if self._pending.idle else _IN_A_TRANSACTION)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
-        attempt = self._ledger.attempt or Attempt(statement)
+        attempt = self._pending.attempt or Attempt(statement)
         if attempt.error:
             raise Skipped
         attempt.begun = True
-        execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._ledger.batch)
+        execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._pending.batch)
         attempt.execution = execution
         if not action.reads:
-            self._ledger.wrote, self._ledger.wrote_in = True, self._ledger.batch
-        self._ledger.open.add(execution)
-        self._ledger.handled_masked |= analysis.may_quote_masked(session.view)
+            self._pending.wrote, self._pending.wrote_in = True, self._pending.batch
+        self._pending.open.add(execution)
+        self._pending.handled_masked |= analysis.may_quote_masked(session.view)
         return execution
 
     async def bind(
-        self, message: bytes, portal: bytes, prepared: Prepared, values: Sequence[Parameter], entry: PendingRequest
+        self,
+        message: bytes,
+        portal: bytes,
+        prepared: PreparedStatement,
+        values: Sequence[Parameter],
+        entry: PendingRequest,
     ) -> Execution:
         """Once the server has bound a statement it holds its locks, so what is true of it then stays true."""
         assert prepared.statement
-        ledger = self._ledger
+        pending = self._pending
         for _ in range(_TRIES):
             known, prepared.analysis = prepared.analysis, None
             execution = await self.permit(prepared.statement, values, known)
-            self.bound_in = ledger.batch
+            self.bound_in = pending.batch
             if not execution.analysis.needs_check:
                 entry.executions.append(execution)
-                ledger.send(message, entry)
+                pending.send(message, entry)
                 return execution
             self._refresh(prepared, execution.analysis)
-            ledger.send(message, PendingRequest(b"B", hidden=True, executions=[execution], offset=entry.offset))
+            pending.send(message, PendingRequest(b"B", hidden=True, executions=[execution], offset=entry.offset))
             self._checking = True
             try:
-                holds = await self.describer.still_holds(execution.analysis)
+                unchanged = await self.describer.is_current(execution.analysis)
             except Skipped:
-                ledger.finish(execution)
+                pending.finish(execution)
                 raise
             finally:
                 self._checking = False
             # A Close always succeeds. Of a name that nothing has, it only carries the client's answer in its turn.
-            closing = wire.close(b"P", self.unseen.name if holds else portal)
-            if holds:
+            closing = wire.close(b"P", self.internal.name if unchanged else portal)
+            if unchanged:
                 entry.kind, entry.instead = b"C", None if entry.quiet else wire.message(b"2")
                 entry.hidden = entry.quiet
-                ledger.send(closing, entry)
+                pending.send(closing, entry)
                 return execution
-            ledger.send(closing, PendingRequest(b"C", hidden=True))
-            ledger.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
+            pending.send(closing, PendingRequest(b"C", hidden=True))
+            pending.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
         raise self._session.refuse(Code.CHANGING, "what this statement reads keeps being redefined; try it again")
 
-    def _refresh(self, prepared: Prepared, analysis: StatementAnalysis) -> None:
+    def _refresh(self, prepared: PreparedStatement, analysis: StatementAnalysis) -> None:
         """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has
         since come to hide one. So it is parsed again whenever we read it otherwise than the last time."""
-        reading = (analysis.action.pairs, analysis.columns, analysis.sensitive)
+        meaning = (analysis.action.pairs, analysis.columns, analysis.sensitive)
         sure = prepared.parsed.succeeded or (
-            prepared.parsed.succeeded is None and prepared.parsed.batch == self._ledger.batch
+            prepared.parsed.succeeded is None and prepared.parsed.batch == self._pending.batch
         )
-        if sure and prepared.reading is None and prepared.parsed.succeeded is None:
+        if sure and prepared.parsed_as is None and prepared.parsed.succeeded is None:
             # A look-up would have waited for its Parse, so that is newer than all we know.
-            prepared.reading = reading
-        if reading == prepared.reading and sure:
+            prepared.parsed_as = meaning
+        if meaning == prepared.parsed_as and sure:
             return
-        ledger, name = self._ledger, prepared.name + b"\0"
+        pending, name = self._pending, prepared.name + b"\0"
         if prepared.name and prepared.parsed.succeeded:
             # This fails, as the client expects, if the columns that it was told of have changed.
-            ledger.send(wire.message(b"D", b"S", name), PendingRequest(b"D", hidden=True))
-        ledger.send(wire.message(b"C", b"S", name), PendingRequest(b"C", hidden=True))
-        prepared.reading, prepared.parsed = reading, PendingRequest(b"P", hidden=True)
-        ledger.send(prepared.message, prepared.parsed)
+            pending.send(wire.message(b"D", b"S", name), PendingRequest(b"D", hidden=True))
+        pending.send(wire.message(b"C", b"S", name), PendingRequest(b"C", hidden=True))
+        prepared.parsed_as, prepared.parsed = meaning, PendingRequest(b"P", hidden=True)
+        pending.send(prepared.message, prepared.parsed)
 
 
 def _as_text(value: bytes, binary: bool, kind: int) -> bytes:

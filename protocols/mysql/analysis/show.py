@@ -3,7 +3,7 @@
 import re
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import Cursor
+from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes, select
 from protocols.mysql.analysis.tokens import value
 from protocols.sql import ir
@@ -25,7 +25,7 @@ def _reading(*name: str) -> ir.Step:
     return ir.Store(select(ir.Variable(), sources=(ir.Table(name),)), None)
 
 
-def show(cursor: Cursor, notes: Notes) -> ir.Script:
+def translate(cursor: TokenCursor, notes: Notes) -> ir.Script:
     cursor.need("SHOW")
     head = cursor.until("WHERE")
     outline = "".join(f"{token.key} " for token in head.tokens[:8])

@@ -7,8 +7,8 @@ operator with the same operands, and what decides nothing about values, such as 
 import re
 from dataclasses import dataclass, field
 
-from protocols.mysql.analysis.cursor import Cursor, unexpected
-from protocols.mysql.analysis.tokens import Token, Unclear
+from protocols.mysql.analysis.cursor import TokenCursor, unexpected
+from protocols.mysql.analysis.tokens import NotUnderstood, Token
 
 _SYNTAX = re.compile(
     r"SELECT|DISTINCT|ALL|FROM|WHERE|GROUP|BY|HAVING|ORDER|LIMIT|AS|ON|USING|LEFT|RIGHT|OUTER|NATURAL|UNION|EXCEPT"
@@ -44,7 +44,7 @@ class _Bracket:
 
 
 @dataclass
-class Plain:
+class NormalisedQuery:
     pieces: list[str] = field(default_factory=list)
     # The places of the names and values in it. Each has to turn up in the tree.
     places: set[int] = field(default_factory=set)
@@ -53,22 +53,22 @@ class Plain:
     into: bool = False
 
 
-def respell(cursor: Cursor) -> Plain:
-    return _Speller(cursor).run()
+def normalised(cursor: TokenCursor) -> NormalisedQuery:
+    return _Normaliser(cursor).run()
 
 
-class _Speller:
-    def __init__(self, cursor: Cursor) -> None:
+class _Normaliser:
+    def __init__(self, cursor: TokenCursor) -> None:
         self._cursor = cursor
-        self._plain = Plain()
-        self._out = self._plain.pieces
+        self._query = NormalisedQuery()
+        self._out = self._query.pieces
         self._brackets = [_Bracket()]
 
-    def run(self) -> Plain:
+    def run(self) -> NormalisedQuery:
         while self._cursor:
             if not (self._inside_call() or self._clause() or self._operator() or self._contextual()):
                 self._single()
-        return self._plain
+        return self._query
 
     @property
     def _last(self) -> str:
@@ -79,7 +79,7 @@ class _Speller:
         return bool(_ENDS_OPERAND.fullmatch(self._last))
 
     def _put(self, pattern: str) -> None:
-        self._plain.places.add(self._cursor.at)
+        self._query.places.add(self._cursor.at)
         self._out.append(pattern.format(self._cursor.at))
         self._cursor.next()
 
@@ -118,7 +118,7 @@ class _Speller:
             # They are all one to the server. Without a kind, sqlglot would not tell a join from a comma.
             out.append("JOIN" if self._last in ("LEFT", "RIGHT", "OUTER", "NATURAL") else "CROSS JOIN")
         elif cursor.take("FOR UPDATE", "FOR SHARE", "LOCK IN SHARE MODE"):
-            self._plain.locks = True
+            self._query.locks = True
             while cursor.take("OF", ","):
                 cursor.table()
             if cursor.take("NOWAIT", "SKIP LOCKED", "WAIT") == "WAIT":
@@ -134,10 +134,10 @@ class _Speller:
         return True
 
     def _into(self) -> None:
-        self._plain.into = True
+        self._query.into = True
         while True:
             if self._cursor.next().kind != "variable":
-                raise Unclear("it writes to a file on the server, or to a routine's variable")
+                raise NotUnderstood("it writes to a file on the server, or to a routine's variable")
             if not self._cursor.take(","):
                 return
 
@@ -204,7 +204,7 @@ class _Speller:
             named = self._last.startswith("n") and self._out[-2:-1] != ["."]
             self._brackets.append(_Bracket(cursor.peek(-1).key if named else ""))
             if len(self._brackets) > _MAX_DEPTH:
-                raise Unclear("it is too deeply nested to follow")
+                raise NotUnderstood("it is too deeply nested to follow")
         elif key == ")" and len(self._brackets) > 1:
             self._brackets.pop()
         elif called and key in _CALLABLE and not (key == "MOD" and self._after_operand):
@@ -213,7 +213,7 @@ class _Speller:
             self._brackets[-1].cases += key == "CASE"
             self._brackets[-1].framed |= key in ("ROWS", "RANGE")
         elif token.kind == "sign" or _REFUSED.fullmatch(key) or token.text.lower().strip('`"') == "_rowid":
-            raise Unclear(f"the bastion cannot follow {key or '_rowid'} where it stands")
+            raise NotUnderstood(f"the bastion cannot follow {key or '_rowid'} where it stands")
         elif token.kind in ("word", "name") and not _is_value(token, following):
             return self._put("n{}")
         else:
@@ -242,7 +242,7 @@ def _is_value(token: Token, following: Token) -> bool:
     if _INTRODUCER.fullmatch(token.key):
         return following.kind in ("string", "bits")
     if token.key.startswith("_") and following.kind == "string":
-        raise Unclear("a string follows what could be a character set or a column; write an alias with AS")
+        raise NotUnderstood("a string follows what could be a character set or a column; write an alias with AS")
     if token.key in ("DATE", "TIME", "TIMESTAMP"):
         return following.kind == "string"
     return following.key != "(" and bool(_VALUES.fullmatch(token.key))

@@ -7,7 +7,7 @@ a character. So a masked value may go only into what its dialect lists as safe, 
 from collections.abc import Sequence
 
 from protocols.sql import ir
-from protocols.sql.schema import Safe
+from protocols.sql.schema import SafeFunctions
 from protocols.sql.values import Value
 
 _ARITHMETIC = frozenset("+-*/%")
@@ -19,7 +19,7 @@ def name_of(callee: ir.Callee | None) -> str:
     return callee.name[-1] if callee else ""
 
 
-def is_inert(safe: Safe, expression: ir.Expression) -> bool:
+def is_inert(safe: SafeFunctions, expression: ir.Expression) -> bool:
     """Whether working it out, or not, can neither fail nor be noticed."""
     match expression:
         case ir.Constant() | ir.Parameter() | ir.Reference():
@@ -40,7 +40,7 @@ def _is_constant(expression: ir.Expression) -> bool:
     return isinstance(expression, ir.Constant | ir.Parameter)
 
 
-def may_skip(safe: Safe, expressions: Sequence[ir.Expression]) -> bool:
+def may_skip(safe: SafeFunctions, expressions: Sequence[ir.Expression]) -> bool:
     """Of the operands of something lazy: whether one that could be noticed may go unevaluated."""
     first, *rest = expressions
     if isinstance(first, ir.Call) and first.role == "row":
@@ -48,14 +48,14 @@ def may_skip(safe: Safe, expressions: Sequence[ir.Expression]) -> bool:
     return not all(is_inert(safe, each) for each in rest)
 
 
-def steers(safe: Safe, operands: Sequence[Value]) -> bool:
+def steers(safe: SafeFunctions, operands: Sequence[Value]) -> bool:
     """Whether a masked operand could decide if another, which would be noticed, is worked out."""
     masked = {place for place, each in enumerate(operands) if each.all_kinds}
     risky = {place for place, each in enumerate(operands) if each.risky}
     return safe.lazy and bool(masked and risky) and len(masked | risky) > 1
 
 
-def may_fail(safe: Safe, call: ir.Call, arguments: Sequence[Value]) -> bool:
+def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value]) -> bool:
     """For a call in which some argument is masked."""
     name, masked = name_of(call.callee), [place for place, each in enumerate(arguments) if each.all_kinds]
     as_stored = not any(each.derived for each in arguments)

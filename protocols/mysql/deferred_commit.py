@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from protocols.contract import Code, Refused
 from protocols.mysql import wire
-from protocols.mysql.upstream import Server
+from protocols.mysql.upstream import ServerConnection
 
 _SAVEPOINT = "bastion_before_result"
 _MARK = f"SAVEPOINT {_SAVEPOINT}"
@@ -12,20 +12,20 @@ _OF_A_TRANSACTION = wire.IN_TRANSACTION | wire.AUTOCOMMIT
 _ONLY = "AND NO CHAIN NO RELEASE"
 
 
-class Uncommitted:
+class DeferredCommit:
     """Inside a transaction it is a savepoint, so that only the statement is undone, as after any error of MySQL's.
 
     Otherwise the statement gets a transaction of its own. If the savepoint is gone afterwards, a procedure has ended
     that transaction, and whatever state it has left is its client's.
     """
 
-    def __init__(self, server: Server, *, alone: bool, locked: bool) -> None:
+    def __init__(self, server: ServerConnection, *, alone: bool, locked: bool) -> None:
         self._server = server
         self._alone = alone
         self._locked = locked
 
     @classmethod
-    async def begin(cls, server: Server, *, locked: bool) -> "Uncommitted":
+    async def begin(cls, server: ServerConnection, *, locked: bool) -> "DeferredCommit":
         """`locked` is for a session with LOCK TABLES in force, which START TRANSACTION would end."""
         # An error does not say whether it ended the transaction, so the last status is not to be trusted.
         if alone := (await _must(server, _MARK)).status & _OF_A_TRANSACTION == wire.AUTOCOMMIT:
@@ -38,11 +38,11 @@ class Uncommitted:
         if not self._alone:
             return last
         released = await self._server.run(f"RELEASE SAVEPOINT {_SAVEPOINT}")
-        is_ours = isinstance(released, wire.Ending) and bool(released.status & wire.AUTOCOMMIT or self._locked)
+        is_ours = isinstance(released, wire.OkPacket) and bool(released.status & wire.AUTOCOMMIT or self._locked)
         ended = await self._end("COMMIT" if is_ours else None)
-        if isinstance(ended, wire.Error) or wire.is_error(last):
-            return bytes(ended) if isinstance(ended, wire.Error) else last
-        ending = wire.Ending.read(last)
+        if isinstance(ended, wire.ErrorPacket) or wire.is_error(last):
+            return bytes(ended) if isinstance(ended, wire.ErrorPacket) else last
+        ending = wire.OkPacket.read(last)
         return bytes(replace(ending, status=ending.status & ~_OF_A_TRANSACTION | ended.status & _OF_A_TRANSACTION))
 
     async def roll_back(self) -> bool:
@@ -50,15 +50,15 @@ class Uncommitted:
         undone = await self._server.run(f"ROLLBACK TO {_SAVEPOINT}")
         if self._alone:
             await self._end("ROLLBACK")
-        return isinstance(undone, wire.Ending) and not undone.warnings
+        return isinstance(undone, wire.OkPacket) and not undone.warnings
 
-    async def _end(self, verb: str | None) -> wire.Ending | wire.Error:
+    async def _end(self, verb: str | None) -> wire.OkPacket | wire.ErrorPacket:
         ended = await self._server.run(f"{verb} {_ONLY}" if verb else "DO 0")
         restored = await _must(self._server, "SET autocommit = 1") if self._locked else ended
-        return ended if isinstance(ended, wire.Error) else restored
+        return ended if isinstance(ended, wire.ErrorPacket) else restored
 
 
-async def _must(server: Server, sql: str) -> wire.Ending:
-    if isinstance(answer := await server.run(sql), wire.Error):
+async def _must(server: ServerConnection, sql: str) -> wire.OkPacket:
+    if isinstance(answer := await server.run(sql), wire.ErrorPacket):
         raise Refused(Code.FAILED, f"a write cannot be held until its result is released (error {answer.code})")
     return answer
