@@ -2,7 +2,7 @@
 
 The server is the real one, run as a child from ordinary files. This process plays the outside world: an
 identity provider (`provider`), a host (`host`), a PostgreSQL (`database`) and three people who sign in (`signin`).
-`stage` starts them in order, and `sweeper` ends whatever they started.
+`runner` starts them in order, in a `folder` written from `templates`, and `reaper` ends whatever they started.
 """
 
 from bastion.demo.runner import run

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class DemoAccount:
+    """A made-up person at the demo's provider."""
+
     name: str
     group: str
     alias: str

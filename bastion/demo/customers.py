@@ -1,4 +1,4 @@
-"""Customers, in whom every value passes its checksum and is generated."""
+"""Made-up customers. Every value is generated, and passes its checksum."""
 
 import random
 
@@ -8,29 +8,29 @@ _CITIES = ("São Paulo", "Recife", "Curitiba", "Belém", "Salvador", "Goiânia")
 _DOMAINS = ("example.com", "example.org", "example.net")
 
 
-def _cpf(dice: random.Random) -> str:
-    digits = dice.choices(range(10), k=9)
+def _cpf(rng: random.Random) -> str:
+    digits = rng.choices(range(10), k=9)
     for _ in range(2):
         total = sum(weight * digit for weight, digit in enumerate(reversed(digits), start=2))
         digits.append(-total % 11 % 10)
     return "{}{}{}.{}{}{}.{}{}{}-{}{}".format(*digits)
 
 
-def _card(dice: random.Random) -> str:
+def _card(rng: random.Random) -> str:
     # Prefixes that payment processors publish for testing.
-    digits = [*map(int, dice.choice(("41111111", "55555555"))), *dice.choices(range(10), k=7)]
+    digits = [*map(int, rng.choice(("41111111", "55555555"))), *rng.choices(range(10), k=7)]
     total = sum(sum(divmod(2 * digit, 10)) for digit in digits[::2]) + sum(digits[1::2])
     return " ".join(["{}{}{}{}"] * 4).format(*digits, -total % 10)
 
 
-def rows(count: int = 25) -> list[tuple[str, ...]]:
+def rows() -> list[tuple[str, ...]]:
     """The same at every call. No value holds a comma or a quote."""
-    dice = random.Random(0)
+    rng = random.Random(0)
     made: list[tuple[str, ...]] = []
-    for number in range(1, count + 1):
-        given, family = dice.choice(_GIVEN), dice.choice(_FAMILY)
-        email = f"{given}.{family}@{dice.choice(_DOMAINS)}".lower()
-        made.append((str(number), f"{given} {family}", _cpf(dice), email, _card(dice), dice.choice(_CITIES)))
+    for number in range(1, 26):
+        given, family = rng.choice(_GIVEN), rng.choice(_FAMILY)
+        email = f"{given}.{family}@{rng.choice(_DOMAINS)}".lower()
+        made.append((str(number), f"{given} {family}", _cpf(rng), email, _card(rng), rng.choice(_CITIES)))
     return made
 
 

@@ -1,6 +1,6 @@
 """shop: a real PostgreSQL on loopback, made afresh at each start.
 
-PostgreSQL will not run as root, and the sweeper may not see into another account's processes. So a shell of that
+PostgreSQL will not run as root, and the reaper may not see into another account's processes. So a shell of that
 account owns the server and its files, and ends both when its standard input closes, however the demo ends.
 """
 
@@ -38,8 +38,9 @@ def programs() -> Path | None:
 
 
 class DemoDatabase:
+    """The demo's PostgreSQL server. Without PostgreSQL, `reserved` stays bound and refuses callers."""
+
     def __init__(self, reserved: socket.socket, log: Path) -> None:
-        """`reserved` is bound and does not listen. Without PostgreSQL it stays so, and callers are refused."""
         self.host, self.port = reserved.getsockname()
         self.password = secrets.token_hex(16)
         self.programs = programs()
@@ -47,13 +48,12 @@ class DemoDatabase:
         self._log = log
         self._running: tuple[subprocess.Popen[bytes], Path] | None = None
 
-    def _furnish(self, home: Path) -> dict[str, Any]:
+    def _write_files(self, home: Path) -> dict[str, Any]:
         """Writes the server's files, and returns how to run as their owner."""
         write(home / "run.sh", templates.render("postgres.sh", database=self))
         write(home / "hba.conf", f"host shop shop {self.host}/32 scram-sha-256\n")
-        write(
-            home / "create.sql", f"CREATE ROLE shop LOGIN PASSWORD '{self.password}'\nCREATE DATABASE shop OWNER shop\n"
-        )
+        role = f"CREATE ROLE shop LOGIN PASSWORD '{self.password}'"
+        write(home / "create.sql", f"{role}\nCREATE DATABASE shop OWNER shop\n")
         if os.geteuid() != 0:
             return {}
         nobody = pwd.getpwnam("nobody")
@@ -63,7 +63,7 @@ class DemoDatabase:
 
     @asynccontextmanager
     async def starting(self) -> AsyncIterator[None]:
-        """Does not wait for it, so that the rest of the demo starts meanwhile."""
+        """Starts the server without waiting for it, so that the rest of the demo starts meanwhile."""
         if self.programs is None:
             yield
             return
@@ -82,7 +82,7 @@ class DemoDatabase:
                     stdout=subprocess.DEVNULL,
                     stderr=log,
                     start_new_session=True,
-                    **self._furnish(home),
+                    **self._write_files(home),
                 )
                 self._running = owner, home
             yield
@@ -94,7 +94,7 @@ class DemoDatabase:
             shutil.rmtree(home, ignore_errors=True)
 
     def _fill(self) -> bool:
-        """Not in single-user mode, whose tables get the low OIDs by which the server's own are known."""
+        """It uses psql, because tables made in single-user mode get the low OIDs that mark the server's own."""
         where = ("-h", self.host, "-p", str(self.port), "-U", "shop", "-d", "shop")
         with self._log.open("ab") as log:
             done = subprocess.run(
@@ -106,7 +106,7 @@ class DemoDatabase:
             )
         return done.returncode == 0
 
-    async def absence(self) -> str | None:
+    async def load_when_ready(self) -> str | None:
         """Waits until it is ready and fills it, or else says why there is no database."""
         if self.programs is None:
             return "PostgreSQL is not installed. On Debian or Ubuntu: apt install postgresql"

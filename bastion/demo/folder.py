@@ -15,6 +15,8 @@ _LOCK_SECONDS = 5
 
 
 class DemoFolder:
+    """The paths of the demo's files, and the descriptor that locks their folder."""
+
     def __init__(self, root: Path, lock: int) -> None:
         self.root = root
         self.lock = lock
@@ -49,7 +51,7 @@ def _prepare(root: Path) -> None:
 
 
 def _lock(descriptor: int, root: Path) -> None:
-    # The sweeper of a killed demo keeps the lock for the moment that it needs to clean up.
+    # The reaper of a killed demo keeps the lock for the moment that it needs to clean up.
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:

@@ -15,7 +15,7 @@ from bastion.demo.folder import write
 LOGIN = "deploy"
 
 
-class _Files(asyncssh.SFTPServer):
+class _SftpServer(asyncssh.SFTPServer):
     def __init__(self, home: Path, channel: asyncssh.SSHServerChannel[bytes]) -> None:
         super().__init__(channel)
         self._home = os.fsencode(home)
@@ -28,7 +28,7 @@ class _Files(asyncssh.SFTPServer):
         self.channel.exit(0)
 
 
-class _Door(asyncssh.SSHServer):
+class _Authenticator(asyncssh.SSHServer):
     def __init__(self, authority: str, connections: set[asyncssh.SSHServerConnection]) -> None:
         self._trusted = asyncssh.import_authorized_keys(f"cert-authority {authority}")
         self._connections = connections
@@ -45,7 +45,7 @@ class _Door(asyncssh.SSHServer):
         return True
 
 
-def _furnish(home: Path) -> None:
+def _write_files(home: Path) -> None:
     files = {
         "customers.csv": customers.table(),
         # Read after /etc/profile, which sets a prompt with the real machine's name.
@@ -62,16 +62,16 @@ async def serving(
     listener: socket.socket, key: asyncssh.SSHKey, authority: str, home: Path, mark: Mapping[str, str]
 ) -> AsyncIterator[None]:
     """`mark` goes into the environment of everything that the host starts."""
-    _furnish(home)
+    _write_files(home)
     inherited = {name: os.environ[name] for name in ("PATH", "LANG", "TMPDIR") if name in os.environ}
     environment = {**inherited, **mark, "HOME": str(home), "USER": LOGIN, "LOGNAME": LOGIN}
     connections: set[asyncssh.SSHServerConnection] = set()
     server = await asyncssh.listen(
         sock=listener,
-        server_factory=partial(_Door, authority, connections),
+        server_factory=partial(_Authenticator, authority, connections),
         server_host_keys=[key],
         process_factory=partial(shell.serve, home, environment),
-        sftp_factory=partial(_Files, home),
+        sftp_factory=partial(_SftpServer, home),
         encoding=None,
         line_editor=False,
         agent_forwarding=False,

@@ -1,7 +1,7 @@
 """A small OpenID provider: the code flow for people, and tokens for a CI job as GitHub Actions gives them.
 
 Its accounts lead to a real shell, and any local user can reach a loopback port. So nothing is issued
-without the password, which only the demo's folder holds.
+without the password, which is only in the demo's folder.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from urllib.parse import parse_qsl, urlencode
 
 import uvicorn
+from cachetools import TTLCache
 from joserfc import jwt
 from joserfc.jwk import RSAKey
 from starlette.applications import Starlette
@@ -31,11 +32,10 @@ _TOKEN_SECONDS = 300
 
 
 @dataclass(frozen=True)
-class _Consent:
+class _Authorization:
     account: DemoAccount
     challenge: str
     nonce: str | None
-    expires: float
 
 
 def _same(given: str, expected: str) -> bool:
@@ -54,17 +54,21 @@ class _WebServer(uvicorn.Server):
 
 
 class DemoIssuer:
-    def __init__(self, url: str) -> None:
+    """An issuer of ID tokens. `metadata` is added to its discovery document."""
+
+    def __init__(self, url: str, **metadata: object) -> None:
         self.url = url
         self._key = RSAKey.generate_key(2048, {"use": "sig", "alg": "RS256"}, auto_kid=True)
-
-    def describe(self) -> dict[str, object]:
-        return {
-            "issuer": self.url,
-            "jwks_uri": f"{self.url}/jwks",
+        self._metadata = {
+            "issuer": url,
+            "jwks_uri": f"{url}/jwks",
             "subject_types_supported": ["public"],
             "id_token_signing_alg_values_supported": ["RS256"],
+            **metadata,
         }
+
+    async def describe(self, request: Request) -> Response:
+        return JSONResponse(self._metadata)
 
     async def keys(self, request: Request) -> Response:
         return JSONResponse({"keys": [self._key.as_dict(private=False)]})
@@ -76,23 +80,33 @@ class DemoIssuer:
 
 
 class DemoProvider:
+    """The demo's identity provider, with one issuer for people and one for CI jobs."""
+
     client_id = "bastion"
 
     def __init__(self, url: str, redirect_uri: str) -> None:
-        self.people = DemoIssuer(url)
-        self.jobs = DemoIssuer(f"{url}/ci")
+        self.people = DemoIssuer(
+            url,
+            authorization_endpoint=f"{url}/authorize",
+            token_endpoint=f"{url}/token",
+            response_types_supported=["code"],
+            scopes_supported=["openid", "email", "profile", "groups"],
+            code_challenge_methods_supported=["S256"],
+            token_endpoint_auth_methods_supported=["client_secret_basic"],
+        )
+        self.jobs = DemoIssuer(f"{url}/ci", response_types_supported=["id_token"])
         self.password = secrets.token_hex(16)
         self.client_secret = secrets.token_hex(16)
         self._redirect_uri = redirect_uri
-        self._consents: dict[str, _Consent] = {}
+        self._authorizations = TTLCache[str, _Authorization](1024, _CODE_SECONDS)
         self._runs = 0
         self._app = Starlette(
             routes=[
-                Route("/.well-known/openid-configuration", self._describe_people),
+                Route("/.well-known/openid-configuration", self.people.describe),
                 Route("/jwks", self.people.keys),
                 Route("/authorize", self._authorize, methods=["GET", "POST"]),
                 Route("/token", self._redeem, methods=["POST"]),
-                Route("/ci/.well-known/openid-configuration", self._describe_jobs),
+                Route("/ci/.well-known/openid-configuration", self.jobs.describe),
                 Route("/ci/jwks", self.jobs.keys),
                 Route("/ci/token", self._job_token),
             ]
@@ -108,20 +122,6 @@ class DemoProvider:
         finally:
             server.should_exit = True
             await task
-
-    async def _describe_people(self, request: Request) -> Response:
-        flow = {
-            "authorization_endpoint": f"{self.people.url}/authorize",
-            "token_endpoint": f"{self.people.url}/token",
-            "response_types_supported": ["code"],
-            "scopes_supported": ["openid", "email", "profile", "groups"],
-            "code_challenge_methods_supported": ["S256"],
-            "token_endpoint_auth_methods_supported": ["client_secret_basic"],
-        }
-        return JSONResponse({**self.people.describe(), **flow})
-
-    async def _describe_jobs(self, request: Request) -> Response:
-        return JSONResponse({**self.jobs.describe(), "response_types_supported": ["id_token"]})
 
     async def _authorize(self, request: Request) -> Response:
         query = request.query_params
@@ -145,8 +145,7 @@ class DemoProvider:
         if account is None:
             return self._page(400, "Pick one of the accounts.")
         code = secrets.token_urlsafe(24)
-        expires = time.monotonic() + _CODE_SECONDS
-        self._consents[code] = _Consent(account, query["code_challenge"], query.get("nonce"), expires)
+        self._authorizations[code] = _Authorization(account, query["code_challenge"], query.get("nonce"))
         answer = {"code": code, "state": query.get("state", "")}
         return RedirectResponse(f"{self._redirect_uri}?{urlencode(answer)}", 303)
 
@@ -160,21 +159,20 @@ class DemoProvider:
         form = await _form(request)
         if form.get("grant_type") != "authorization_code":
             return JSONResponse({"error": "unsupported_grant_type"}, 400)
-        consent = self._consents.pop(form.get("code", ""), None)
+        authorization = self._authorizations.pop(form.get("code", ""), None)
         digest = hashlib.sha256(form.get("code_verifier", "").encode()).digest()
         if (
-            consent is None
-            or consent.expires < time.monotonic()
+            authorization is None
             or form.get("redirect_uri") != self._redirect_uri
-            or not _same(urlsafe_b64encode(digest).rstrip(b"=").decode(), consent.challenge)
+            or not _same(urlsafe_b64encode(digest).rstrip(b"=").decode(), authorization.challenge)
         ):
             return JSONResponse({"error": "invalid_grant"}, 400)
         id_token = self.people.sign(
             aud=self.client_id,
-            sub=consent.account.name,
-            preferred_username=consent.account.name,
-            groups=[consent.account.group],
-            **({"nonce": consent.nonce} if consent.nonce else {}),
+            sub=authorization.account.name,
+            preferred_username=authorization.account.name,
+            groups=[authorization.account.group],
+            **({"nonce": authorization.nonce} if authorization.nonce else {}),
         )
         answer = {"id_token": id_token, "access_token": secrets.token_urlsafe(24), "token_type": "Bearer"}
         return JSONResponse(answer, headers={"Cache-Control": "no-store"})

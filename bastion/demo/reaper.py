@@ -21,23 +21,23 @@ _GRACE_SECONDS = 3
 
 
 @asynccontextmanager
-async def standing_by(lock: int) -> AsyncIterator[Mapping[str, str]]:
-    """Yields the mark to add to each child's environment. The sweeper holds `lock` until it is done."""
+async def running(lock: int) -> AsyncIterator[Mapping[str, str]]:
+    """Yields the mark to add to each child's environment. The reaper keeps `lock` until it is done."""
     value = secrets.token_hex(16)
-    sweeper = await asyncio.create_subprocess_exec(
+    reaper = await asyncio.create_subprocess_exec(
         *(sys.executable, "-I", __file__),
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         pass_fds=[lock],
         start_new_session=True,
     )
-    assert sweeper.stdin
-    sweeper.stdin.write(f"{_VARIABLE}={value}".encode())
+    assert reaper.stdin
+    reaper.stdin.write(f"{_VARIABLE}={value}".encode())
     try:
         yield {_VARIABLE: value}
     finally:
-        sweeper.stdin.close()
-        await sweeper.wait()
+        reaper.stdin.close()
+        await reaper.wait()
 
 
 def _environments() -> Iterator[tuple[int, bytes]]:
@@ -61,12 +61,12 @@ def _signal_marked(mark: bytes, *numbers: int) -> bool:
     return bool(marked)
 
 
-def _sweep(mark: bytes) -> None:
+def _end_marked(mark: bytes) -> None:
     # An interactive shell ignores SIGTERM, `nohup` ignores SIGHUP, and a stopped job hears neither.
     _signal_marked(mark, signal.SIGTERM, signal.SIGHUP, signal.SIGCONT)
-    flush_timeout = time.monotonic() + _GRACE_SECONDS
-    while (now := time.monotonic()) < flush_timeout + _GRACE_SECONDS:
-        if not _signal_marked(mark, signal.SIGKILL if now > flush_timeout else 0):
+    grace_ends = time.monotonic() + _GRACE_SECONDS
+    while (now := time.monotonic()) < grace_ends + _GRACE_SECONDS:
+        if not _signal_marked(mark, signal.SIGKILL if now > grace_ends else 0):
             return
         time.sleep(0.05)
 
@@ -75,4 +75,4 @@ if __name__ == "__main__":
     _received = sys.stdin.buffer.read()
     # An empty mark would match every process.
     if _received.startswith(f"{_VARIABLE}=".encode()):
-        _sweep(_received)
+        _end_marked(_received)

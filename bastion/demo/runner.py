@@ -19,6 +19,7 @@ from bastion.demo.database import DemoDatabase
 from bastion.demo.folder import DemoFolder, claim, write
 from bastion.demo.provider import DemoProvider
 from bastion.demo.server import DemoServer
+from bastion.identity.authorities import new_key, public_line
 from bastion.identity.commands import own_program
 from protocols.transport.tasks import first
 
@@ -27,6 +28,8 @@ LOOPBACK = "127.0.0.1"
 
 @dataclass(frozen=True)
 class Ports:
+    """The loopback ports that the demo's parts listen on."""
+
     ssh: int
     console: int
     provider: int
@@ -37,17 +40,13 @@ class Ports:
         return f"http://{LOOPBACK}:{self.console}"
 
 
-def _public(key: asyncssh.SSHKey) -> str:
-    return key.export_public_key().decode().strip()
-
-
-def _new_key(path: Path) -> str:
+def _write_key(path: Path) -> str:
     """Writes a key pair and returns its public half."""
-    key = asyncssh.generate_private_key("ssh-ed25519")
+    key = new_key()
     write(path, key.export_private_key().decode())
-    write(path.with_suffix(".pub"), _public(key) + "\n")
+    write(path.with_suffix(".pub"), public_line(key) + "\n")
     Path(f"{path}-cert.pub").unlink(missing_ok=True)
-    return _public(key)
+    return public_line(key)
 
 
 def _configure(
@@ -58,7 +57,7 @@ def _configure(
         loopback=LOOPBACK,
         ports=ports,
         provider=provider,
-        host_key=_public(host_key),
+        host_key=public_line(host_key),
         database=database,
         repository=JOB_REPOSITORY,
         ref=JOB_REF,
@@ -71,7 +70,7 @@ def _configure(
     write(folder.runner_header, f"Authorization: Bearer {provider.password}\n")
 
 
-async def _equip(folder: DemoFolder, ports: Ports, provider: DemoProvider) -> None:
+async def _write_client_files(folder: DemoFolder, ports: Ports, provider: DemoProvider) -> None:
     """Writes what the user's ssh needs. The ssh_config comes last, so once it exists, it works."""
     async with httpx.AsyncClient(trust_env=False, timeout=60) as http:
         trust = (await http.get(f"{ports.console_url}/v1/known_hosts")).raise_for_status().text
@@ -81,25 +80,25 @@ async def _equip(folder: DemoFolder, ports: Ports, provider: DemoProvider) -> No
     write(folder.known_hosts, "".join(f"@cert-authority {names} {key}\n" for key in authorities))
     keys = {account.alias: folder.key(account.name) for account in ACCOUNTS}
     for account in ACCOUNTS:
-        public_key = _new_key(keys[account.alias])
+        public_key = _write_key(keys[account.alias])
         certificate = await signin.certify(account, provider.password, public_key, LOOPBACK, ports.ssh, trust)
         write(Path(f"{keys[account.alias]}-cert.pub"), certificate)
     keys[JOB_ALIAS] = folder.key("ci")
-    _new_key(keys[JOB_ALIAS])
+    _write_key(keys[JOB_ALIAS])
     draft = folder.ssh_config.with_suffix(".new")
     write(draft, templates.render("ssh_config", loopback=LOOPBACK, ports=ports, folder=folder, keys=keys))
     draft.replace(folder.ssh_config)
 
 
-async def _play(folder: DemoFolder, temporary: bool) -> None:
+async def _run_parts(folder: DemoFolder, temporary: bool) -> None:
     folder.ssh_config.unlink(missing_ok=True)
     async with AsyncExitStack() as stack:
-        mark = await stack.enter_async_context(reaper.standing_by(folder.lock))
+        mark = await stack.enter_async_context(reaper.running(folder.lock))
         listeners = [stack.enter_context(socket.create_server((LOOPBACK, 0))) for _ in range(4)]
         ports = Ports(*(listener.getsockname()[1] for listener in listeners))
         for_ssh, for_console, for_provider, for_host = listeners
         provider = DemoProvider(f"http://{LOOPBACK}:{ports.provider}", f"{ports.console_url}/login/callback")
-        host_key = asyncssh.generate_private_key("ssh-ed25519")
+        host_key = new_key()
         for_database = stack.enter_context(socket.socket())
         for_database.bind((LOOPBACK, 0))
         database = DemoDatabase(for_database, folder.database_log)
@@ -107,14 +106,14 @@ async def _play(folder: DemoFolder, temporary: bool) -> None:
         await stack.enter_async_context(database.starting())
 
         server = DemoServer(folder, ports.console_url, mark)
-        authority = await asyncio.to_thread(server.authority, "targets")
+        authority = await asyncio.to_thread(server.targets_ca)
         await stack.enter_async_context(provider.serving(for_provider))
         await stack.enter_async_context(host.serving(for_host, host_key, authority, folder.home, mark))
         for_ssh.close()
         for_console.close()
         child = await stack.enter_async_context(server.running())
-        no_database = await database.absence()
-        await _equip(folder, ports, provider)
+        no_database = await database.load_when_ready()
+        await _write_client_files(folder, ports, provider)
         tour = templates.render(
             "tour.txt",
             loopback=LOOPBACK,
@@ -137,7 +136,7 @@ async def _until_signalled(folder: DemoFolder, temporary: bool) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await first(_play(folder, temporary), stop.wait())
+    await first(_run_parts(folder, temporary), stop.wait())
 
 
 def run(directory: Path | None) -> int:

@@ -19,38 +19,27 @@ _STOP_SECONDS = 15
 
 
 class DemoServer:
+    """The `bastion serve` process of the demo."""
+
     def __init__(self, folder: DemoFolder, console: str, mark: Mapping[str, str]) -> None:
         self._folder = folder
         self._console = console
-        self._command = (sys.executable, "-m", "bastion", "--config", str(folder.config))
+        self._command = (sys.executable, "-m", "bastion", "--config", str(folder.config), "serve")
         # The provider is on loopback, where a proxy cannot reach it.
         direct = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
         # Without PYTHONSAFEPATH, a folder called `bastion` in the working directory would be imported.
         self._environment = {**direct, **mark, "PYTHONSAFEPATH": "1"}
 
-    async def _spawn(self, *verb: str, output: int) -> asyncio.subprocess.Process:
-        # In a session of its own, so that Ctrl-C reaches only the demo, which stops things in order.
-        with self._folder.log.open("ab") as log:
-            return await asyncio.create_subprocess_exec(
-                *self._command,
-                *verb,
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=log,
-                start_new_session=True,
-            )
-
     def failure(self, what: str) -> click.ClickException:
         lines = self._folder.log.read_text(errors="replace").splitlines()[-20:]
         return click.ClickException("\n".join([f"{what} The server's log ends:", *lines]))
 
-    def authority(self, name: str) -> str:
-        """What `ca show` prints, without the second that it takes to start."""
+    def targets_ca(self) -> str:
+        """What `ca show targets` prints, without the second that it takes to start."""
         state = self._folder.config.with_name("state")
         for folder in (state, state / "keys"):
             folder.mkdir(0o700, exist_ok=True)
-        return Authorities(state / "keys", Clock()).public(name)
+        return Authorities(state / "keys", Clock()).public("targets")
 
     async def _until_ready(self, child: asyncio.subprocess.Process) -> None:
         deadline = asyncio.get_running_loop().time() + _START_SECONDS
@@ -65,12 +54,17 @@ class DemoServer:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.subprocess.Process]:
         self._folder.log.write_bytes(b"")
-        child = await self._spawn("serve", output=subprocess.DEVNULL)
+        quiet = subprocess.DEVNULL
+        # It gets a session of its own, so that Ctrl-C reaches only the demo, which stops things in order.
+        with self._folder.log.open("ab") as log:
+            child = await asyncio.create_subprocess_exec(
+                *self._command, env=self._environment, stdin=quiet, stdout=quiet, stderr=log, start_new_session=True
+            )
         try:
             await self._until_ready(child)
             yield child
         finally:
-            # One that will not stop is left to the sweeper.
+            # A server that will not stop is left to the reaper.
             with suppress(ProcessLookupError, TimeoutError):
                 child.terminate()
                 await asyncio.wait_for(child.wait(), _STOP_SECONDS)

@@ -1,11 +1,9 @@
 """One session on web-1: a shell or a command, on a pseudo-terminal if the client asked for one."""
 
 import asyncio
-import fcntl
 import os
 import shutil
 import signal
-import struct
 import termios
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
@@ -29,8 +27,7 @@ class _Terminal:
         os.set_blocking(master, False)
 
     def resize(self, columns: int, rows: int) -> None:
-        size = struct.pack("4H", min(rows, 0xFFFF), min(columns, 0xFFFF), 0, 0)
-        fcntl.ioctl(self._master, termios.TIOCSWINSZ, size)
+        termios.tcsetwinsize(self._master, (min(rows, 0xFFFF), min(columns, 0xFFFF)))
 
     async def _until(self, watch: Callable[..., object], unwatch: Callable[[int], object]) -> None:
         ready = asyncio.Event()
@@ -100,7 +97,7 @@ async def _then_wait(job: Awaitable[None]) -> None:
     await forever()
 
 
-async def _attend(channel: Channel, child: asyncio.subprocess.Process, *jobs: Awaitable[object]) -> None:
+async def _supervise(channel: Channel, child: asyncio.subprocess.Process, *jobs: Awaitable[object]) -> None:
     """Run until a job ends or the client leaves, and hang up on a child that is still there."""
     try:
         with suppress(OSError, asyncssh.Error):
@@ -114,7 +111,7 @@ async def _on_terminal(channel: Channel, argv: list[str], home: Path, environmen
     try:
         terminal = _Terminal(master)
         terminal.resize(*channel.term_size[:2])
-        # As its controlling terminal, which is what job control and Ctrl-C need.
+        # The child takes it as its controlling terminal, which job control and Ctrl-C need.
         child = await asyncio.create_subprocess_exec(
             *argv, cwd=home, env=environment, preexec_fn=partial(os.login_tty, slave)
         )
@@ -124,7 +121,7 @@ async def _on_terminal(channel: Channel, argv: list[str], home: Path, environmen
                 await terminal.write(data)
 
         output = _copy(terminal.read, channel.stdout)
-        await _attend(channel, child, child.wait(), _then_wait(type_in()), _then_wait(output))
+        await _supervise(channel, child, child.wait(), _then_wait(type_in()), _then_wait(output))
         # A background job may keep the terminal open, so take only what is there already.
         with suppress(BrokenPipeError):
             while data := terminal.read_now(_CHUNK):
@@ -150,7 +147,7 @@ async def _on_pipes(channel: Channel, argv: list[str], home: Path, environment: 
         stdin.close()
 
     output = asyncio.gather(_copy(stdout.read, channel.stdout), _copy(stderr.read, channel.stderr), child.wait())
-    await _attend(channel, child, output, _then_wait(feed()))
+    await _supervise(channel, child, output, _then_wait(feed()))
     stdin.close()
     return await child.wait()
 

@@ -10,7 +10,7 @@ import httpx
 from bastion.demo.accounts import DemoAccount
 
 
-class _Person(asyncssh.SSHClient):
+class _SigningInClient(asyncssh.SSHClient):
     def __init__(self, account: DemoAccount, password: str) -> None:
         self._form = {"account": account.name, "password": password}
         self.problem = ""
@@ -38,13 +38,13 @@ class _Person(asyncssh.SSHClient):
 
 async def certify(account: DemoAccount, password: str, public_key: str, host: str, port: int, trust: str) -> str:
     """The certificate's line. `trust` is the bastion's known_hosts text."""
-    person = _Person(account, password)
+    client = _SigningInClient(account, password)
     try:
         async with asyncssh.connect(
             host,
             port,
             username=account.name,
-            client_factory=lambda: person,
+            client_factory=lambda: client,
             known_hosts=trust.encode(),
             preferred_auth="keyboard-interactive",
             client_keys=None,
@@ -55,7 +55,7 @@ async def certify(account: DemoAccount, password: str, public_key: str, host: st
         ) as connection:
             answer = await connection.run(shlex.join(["login", "--key", public_key]), stdin=asyncssh.DEVNULL)
     except (OSError, asyncssh.Error, httpx.HTTPError) as error:
-        raise click.ClickException(f"The {account.name} could not sign in: {person.problem or error}") from None
+        raise click.ClickException(f"The {account.name} could not sign in: {client.problem or error}") from None
     if answer.exit_status != 0:
         raise click.ClickException(f"The {account.name} got no certificate: {answer.stderr!s}")
     return str(answer.stdout)

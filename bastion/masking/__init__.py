@@ -4,7 +4,7 @@ An `Engine` compiles the `detectors` once, and gives a `Masker` for each `MaskPl
 split into text and escapes (`escapes`), the text is kept as a person would read it (`visible`), values
 are found in that (`scanner`, `tracker`), and the bytes they came from are starred (`paint`), as the `styles` say.
 `json_stream` masks JSON, and `rows` a query's result. `fingerprints` recognises a mask when it comes back in a write.
-Nothing here has a clock or does I/O.
+`formats` tells a file, which a mask would damage, from text for reading. Nothing here has a clock or does I/O.
 """
 
 from bastion.masking.detectors import KINDS

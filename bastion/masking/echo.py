@@ -1,8 +1,4 @@
-"""Recognises the echo of what the user typed.
-
-Output counts as echo only if all the text in it is known to the user already: the keys that are awaited,
-and around them the current line, which some shells draw again at each key.
-"""
+"""Recognises the echo of what the user typed."""
 
 import re
 
@@ -13,33 +9,39 @@ _UNPRINTED = bytes([*range(0x0A), *range(0x0B, 0x20), 0x7F])
 
 
 class EchoMatcher:
+    """Tells the echo of one terminal's keystrokes from its other output.
+
+    Output counts as echo only if the user knows all of its text already: the keys that have not been echoed yet, and
+    around them the current line, which some shells draw again at each key.
+    """
+
     def __init__(self) -> None:
-        self._awaited = b""
+        self._expected = b""
         self._line = b""
         self._pressed = False
 
     def typed(self, data: bytes) -> None:
         keys = _KEY_SEQUENCE.sub(b"", data[:_LONGEST]).replace(b"\r", b"\n").translate(None, _UNPRINTED)
-        self._awaited = (self._awaited + keys)[:_LONGEST]
+        self._expected = (self._expected + keys)[:_LONGEST]
         self._pressed = True
 
-    def accounts_for(self, text: bytes) -> bool:
+    def is_echo(self, text: bytes) -> bool:
         """Whether this, the next visible output, is echo and nothing else."""
         pressed, self._pressed = self._pressed, False
         if len(text) > 2 * _LONGEST:
-            self._awaited = self._line = b""
+            self._expected = self._line = b""
             return False
         text = text.translate(None, _UNPRINTED)
         if not text:
             return pressed
-        line, awaited = self._line, self._awaited
+        line, expected = self._line, self._expected
         self._line = (line + text).rpartition(b"\n")[2][-_LONGEST:]
-        if awaited.startswith(text):
-            self._awaited = awaited[len(text) :]
+        if expected.startswith(text):
+            self._expected = expected[len(text) :]
             return True
-        # Keys that the next output does not echo, such as a password, never will be.
-        self._awaited = b""
-        if not awaited:
+        # A key that the next output does not echo, as in a password, will never be echoed.
+        self._expected = b""
+        if not expected:
             return False
-        before, keys, after = text.rpartition(awaited)
+        before, keys, after = text.rpartition(expected)
         return bool(keys) and before in line and after in line

@@ -4,11 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 from bastion.masking import escapes
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, fields, phone
-from bastion.masking.detectors.contract import Source
+from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
 from bastion.masking.stream import MaskingStream
@@ -21,31 +21,30 @@ _SHORT = 2048
 
 
 class Masker:
-    """One plan, ready to use. Threads may share it."""
+    """Masks texts, fields and streams as one `MaskPlan` says. Threads may share it."""
 
-    def __init__(self, scanner: Scanner, sources: Sequence[Source], plan: MaskPlan, key: bytes) -> None:
+    def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], plan: MaskPlan, key: bytes) -> None:
         self.plan = plan
         self._styles = Styles(plan, key)
-        self._finds = bool(sources)
         self._tracker = partial(ValueTracker, scanner, sources, self._styles)
         self._scanner = scanner
         self._sources = sources
-        # None if some source has to search by itself.
+        # This is None if some source has no triggers, since every text must then be searched.
         self._triggered = frozenset(sources) if all(source.triggers for source in sources) else None
 
     @cached_property
     def redactor(self) -> "Masker":
-        """Reveals nothing, and redacts everything."""
+        """The masker for stored copies: it finds the same kinds, reveals none and redacts them all."""
         return Masker(self._scanner, self._sources, replace(self.plan, reveal=frozenset(), styles=frozenset()), b"")
 
     def _is_clear(self, data: bytes) -> bool:
-        """Most short texts set off no trigger, and following one costs far more than finding that out."""
+        """Whether a short text sets off no trigger. Most do not, and this costs far less than a `ValueTracker`."""
         if self._triggered is None or len(data) > _SHORT or escapes.has_tokens(data):
             return False
         return not self._scanner.hits(b"\n%b\n" % data, self._triggered)
 
     def stream(self, terminal: bool) -> MaskingStream:
-        """For bytes, whose length must hold, so `token` acts as `redact`."""
+        """A stream must keep its length, so the style `token` acts as `redact` in it."""
         return MaskingStream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)
 
     def redact(self, text: str) -> str:
@@ -61,7 +60,7 @@ class Masker:
 
     def find(self, data: bytes, counts: Counter[str] | None = None) -> list[Found]:
         """The values in a whole text, in order, revealed or not. Adds them to `counts`."""
-        if not self._finds or self._is_clear(data):
+        if not self._sources or self._is_clear(data):
             return []
         tracker = self._tracker(terminal=False)
         tracker.read(data, lambda: None, final=True)
@@ -70,7 +69,7 @@ class Masker:
         return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in spans)
 
     def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
-        """With each value that is not revealed in its kind's style. Values of two kinds that overlap are redacted."""
+        """Masks each value that is not revealed, in its kind's style. Overlapping values of two kinds are redacted."""
         pieces, done = [], 0
         for start, end, kinds in _merged([value for value in found if value[2] not in self.plan.reveal]):
             value = data[start:end].decode(errors="surrogateescape")
@@ -90,7 +89,7 @@ class Masker:
 
 
 def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
-    """Values that overlap, as one."""
+    """Merges the values that overlap."""
     first = last = 0
     kinds: set[str] = set()
     for start, end, kind in found:
@@ -103,15 +102,15 @@ def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
         yield first, last, kinds
 
 
-def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
-    """What a plan is made of, each piece under a name that other plans share."""
+def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]]:
+    """The factories of the sources that a plan needs, each under a key that other plans share."""
     if unknown := plan.detect - KINDS:
         raise ValueError(f"no detector for {', '.join(sorted(unknown))}; choose from {', '.join(sorted(KINDS))}")
 
-    def one(make: Callable[..., Source], *arguments: object) -> Callable[[], Sequence[Source]]:
+    def one(make: Callable[..., ValueSource], *arguments: object) -> Callable[[], Sequence[ValueSource]]:
         return lambda: [make(*arguments)]
 
-    parts: dict[Hashable, Callable[[], Sequence[Source]]] = {}
+    parts: dict[Hashable, Callable[[], Sequence[ValueSource]]] = {}
     parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
     parts.update({("key", kind, key): one(fields.keyed, kind, [key]) for kind, key in sorted(plan.keys)})
     parts.update({("pattern", *pattern): one(custom.CustomPattern, *pattern) for pattern in sorted(plan.patterns)})
@@ -122,18 +121,20 @@ def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[Source]]]:
 
 
 class Engine:
-    """Can take a second to make, so make it off the event loop. Threads may share it."""
+    """The compiled detectors, which serve any plan that asks for no more than `widest`.
+
+    Compiling can take a second, so make it off the event loop. Threads may share it.
+    """
 
     def __init__(self, widest: MaskPlan | None = None) -> None:
-        """It serves any plan that asks for no more than `widest`."""
-        self._own_key = os.urandom(32)
-        self._sources = {name: make() for name, make in _parts(widest or MaskPlan(KINDS)).items()}
-        self._scanner = Scanner(source for sources in self._sources.values() for source in sources)
-        self._maskers: dict[tuple[MaskPlan, bytes | None], Masker] = {}
+        compiled = {name: make() for name, make in _parts(widest or MaskPlan(KINDS)).items()}
+        scanner, own_key = Scanner(source for sources in compiled.values() for source in sources), os.urandom(32)
+
+        def build(plan: MaskPlan, key: bytes | None) -> Masker:
+            return Masker(scanner, [source for name in _parts(plan) for source in compiled[name]], plan, key or own_key)
+
+        self._masker = cache(build)
 
     def masker(self, plan: MaskPlan, key: bytes | None = None) -> Masker:
         """Tokens are made with `key`. Without one, they mean nothing outside this engine."""
-        if (plan, key) not in self._maskers:
-            sources = [source for name in _parts(plan) for source in self._sources[name]]
-            self._maskers[plan, key] = Masker(self._scanner, sources, plan, key or self._own_key)
-        return self._maskers[plan, key]
+        return self._masker(plan, key)

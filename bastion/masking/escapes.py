@@ -6,7 +6,7 @@ of OSC and DCS strings (titles, hyperlinks), of which only the delimiters are to
 
 import re
 
-# Five digits are more than any parameter needs, and too few to hold a value.
+# Five digits are more than any parameter needs, and too few to hide a value.
 _PARAMETERS = rb"\[[<=>?]?\d{0,5}(?:[;:]\d{0,5}){0,31}[ !\"$']?"
 
 TOKEN = re.compile(rb"(\x1b(?:%b[@-~]|[()][0-2AB]|[78=>DEHMPXck\[\\\]^_])|\x08 \x08|\x08|\x0e|\x0f)" % _PARAMETERS)
@@ -22,7 +22,7 @@ def has_tokens(data: bytes) -> bool:
 
 
 def split(data: bytes, *, final: bool) -> tuple[list[bytes], bytes]:
-    """Text and tokens by turns, text first and last; and the end of `data` that cannot be read yet."""
+    """Returns alternating text and tokens, with text first and last, and the unfinished end of `data`."""
     rest = b"" if final else _unfinished(data)
     if rest:
         data = data[: -len(rest)]

@@ -19,18 +19,18 @@ Fingerprint = tuple[bytes, bytes]
 
 # The shapes that are not a count of stars.
 TOKEN, WHOLE_FIELD = b"token", b"whole"
-# The contexts that are no word: each says that a shape was shown at all, or in a field of any name.
+# These contexts are not words. The first says that a shape was shown at all, the second that it was in some field.
 ANYWHERE, ANY_FIELD = b"#", b"?"
-# It says no more than that the user has been shown some mask.
+# This fingerprint says only that the user has been shown some mask.
 SOME_STARS: Fingerprint = (b"", b"stars")
-# Any compressed file, and most source code, has these by itself.
+# Any compressed file, and most source code, contains these shapes by chance.
 COMMON_SHAPES = frozenset((b"1", b"1@", b"2", b"2@"))
-# Of one action. Past so many, a mask is known only by the signs on either side of it, so that memory stays bounded.
+# Past so many in one action, a mask is known only by the signs on either side of it, so that memory stays bounded.
 MOST_BY_WORDS = 4000
 
 _LONGEST_RUN = 200
 # People seldom write this many stars together, except to draw a line.
-_TELLING_RUN = 6
+_DISTINCTIVE_RUN = 6
 _REACH = 160
 _STARS = re.compile(rb"\*\**@?")
 _TOKEN = re.compile(rb"_[A-Za-z2-7]{16}\b")
@@ -61,7 +61,7 @@ class ShownMasks:
         return len(self._by_words) < MOST_BY_WORDS
 
     def take(self) -> tuple[set[Fingerprint], set[Fingerprint]]:
-        """Those that name a field, and the others."""
+        """Returns and forgets the fingerprints that name a field, and the others."""
         if any(word == ANYWHERE for word, _ in self._others):
             self._others.add(SOME_STARS)
         taken, self._fields, self._others = (self._fields, self._others), set(), set()
@@ -72,7 +72,7 @@ class ShownMasks:
         self._others.update(((ANYWHERE, shape), (ANY_FIELD, shape)))
 
     def null(self, names: Collection[str], kinds: Iterable[str]) -> None:
-        """A NULL that stands in for a value of these kinds."""
+        """Notes a NULL that stands in for a value of these kinds."""
         contexts = (*map(context, names), ANY_FIELD)
         self._fields.update((each, null_shape(kind)) for kind in ("", *kinds) for each in contexts)
 
@@ -80,9 +80,9 @@ class ShownMasks:
         self._others.update(map(reveal_of, kinds))
 
     def value(self, names: Collection[str], clear: bytes, shown: bytes) -> None:
-        """A field's value that masking has altered, or several with line breaks between them.
+        """Notes a field's value that masking has altered, or several with line breaks between them.
 
-        With no `clear`, it was masked as a whole, so that its words are no more than what a style left of it.
+        An empty `clear` means that it was masked as a whole. Its words are then only what a style left, and are unused.
         """
         if shown == _WHOLE_FIELD:
             self.field(names, WHOLE_FIELD)
@@ -95,7 +95,7 @@ class ShownMasks:
             self.text(clear, shown, named=bool(names))
 
     def document(self, piece: JsonPiece, column: Collection[str] = ()) -> None:
-        """`column` names the column that the JSON is stored in, where a key of it may be set in place."""
+        """Notes the masks in JSON. `column` names the column that stores it, since SQL can set one key in place."""
         for key, clear, shown in set(piece.altered):
             names = {key.decode(errors="replace"), *(() if shown == _WHOLE_FIELD else column)}
             self.value(names - {""}, clear, shown)
@@ -103,7 +103,7 @@ class ShownMasks:
             self.null([key.decode(errors="replace")], [kind])
 
     def text(self, clear: bytes, shown: bytes, *, named: bool = False) -> None:
-        """Text that masking has altered. The stars that it had already are left out."""
+        """Notes a text that masking has altered. The stars that it had already are left out."""
         clear, shown = _readable(clear), _readable(shown)
         if self._has_room:
             for fingerprint in _shown_in(shown, named) - _shown_in(clear, named):
@@ -117,7 +117,7 @@ class ShownMasks:
 
 
 class LineFingerprinter:
-    """Takes a stream in pieces, as it was and as it is shown, and keeps enough of each piece to read the next."""
+    """Fingerprints the masks in a stream, piece by piece. It keeps enough of each piece to read the next."""
 
     def __init__(self, shown: ShownMasks) -> None:
         self._fingerprints = shown
@@ -137,7 +137,7 @@ class LineFingerprinter:
 
 
 class SentText:
-    """A text that is on its way to a target."""
+    """A text on its way to a target, in which masks are looked for."""
 
     def __init__(self, text: bytes) -> None:
         self._text = _readable(text)
@@ -154,10 +154,10 @@ class SentText:
         """Whether it could be a field that is masked as a whole. `surely` leaves out what people often write."""
         run = _STARS.match(self._text.lstrip(b'"'))
         whole = run is not None and b" " not in self._text and b"\n" not in self._text
-        return whole and run is not None and (not surely or len(run[0]) >= _TELLING_RUN or run[0].endswith(b"@"))
+        return whole and run is not None and (not surely or len(run[0]) >= _DISTINCTIVE_RUN or run[0].endswith(b"@"))
 
     def fingerprints(self, shapes: Collection[bytes], *, more: bool = False) -> Iterator[tuple[Fingerprint, int]]:
-        """Of its stars that have these shapes, each with the number of line breaks before it.
+        """The fingerprints of its stars that have these shapes, each with the number of line breaks before it.
 
         With `more`, the text goes on, so the stars near its end are left until what follows them is known.
         """
@@ -178,7 +178,7 @@ class SentText:
 
 @lru_cache(4096)
 def context(name: str) -> bytes:
-    """The same for `birth_date`, `birthDate` and `birth-date`."""
+    """A field's name as a context, which is the same for `birth_date`, `birthDate` and `birth-date`."""
     return _word(name.encode(errors="replace")) or b"."
 
 
@@ -200,7 +200,7 @@ def may_contain_mask(data: bytes) -> bool:
 
 
 def last_line(text: bytes) -> bytes:
-    """Or the end of a long one, from where no mask has lost its start or the word before it."""
+    """The last line, or the end of a long one, cut so that no mask loses its start or the word before it."""
     tail = text[-_LONGEST_RUN - 4 * _REACH :]
     if (start := max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1) or len(tail) == len(text):
         return tail[start:]
@@ -209,13 +209,13 @@ def last_line(text: bytes) -> bytes:
 
 
 def token_kinds(data: bytes, kinds: Iterable[str]) -> set[str]:
-    """Those of these kinds of which it holds a token."""
+    """The kinds, among these, of which `data` contains a token."""
     heads = [data[max(found.start() - _REACH, 0) : found.start()].lower() for found in _TOKEN.finditer(data)]
     return {kind for kind in kinds if any(head.endswith(kind.encode()) for head in heads)}
 
 
 def looks_masked(data: bytes, *, partial: bool) -> bool:
-    """Of a value for a masked field: whether it is what a style leaves of one, or is built on that.
+    """Whether a value for a masked field is what a style leaves of a value, or is built on that.
 
     Emphasis and banners pass, since their stars come in equal pairs with words between them.
     """
@@ -244,7 +244,7 @@ def looks_masked(data: bytes, *, partial: bool) -> bool:
 
 
 def _readable(text: bytes) -> bytes:
-    """The same whether a text is in colour, or quoted for JSON or a shell. Line feeds are neither added nor dropped."""
+    """Takes colours and the quoting of JSON or a shell out of a text. Line feeds are neither added nor dropped."""
     if b"*" not in text:
         return text
     if escapes.has_tokens(text):
@@ -257,7 +257,7 @@ def _word(text: bytes) -> bytes:
 
 
 def _neighbours(run: re.Match[bytes]) -> tuple[bytes, bytes, bytes, bytes]:
-    """On its line: the signs before it and the word before those, then the signs after it and the word after those."""
+    """The signs before a run of stars and the word before those, then the signs and the word after it."""
     text, start = run.string, run.start()
     back, on = _NEIGHBOUR.match(text[max(start - _REACH, 0) : start][::-1]), _NEIGHBOUR.match(text, run.end())
     assert back and on
@@ -267,7 +267,7 @@ def _neighbours(run: re.Match[bytes]) -> tuple[bytes, bytes, bytes, bytes]:
 def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: bytes) -> list[Fingerprint]:
     words = [(word, shape) for word in (left, right and b">" + right) if word]
     # At the edge of a line a mask has only one word beside it, which may be the one that was edited.
-    is_long = shape.isdigit() and int(shape) >= _TELLING_RUN
+    is_long = shape.isdigit() and int(shape) >= _DISTINCTIVE_RUN
     signs = [(b"%b|%b" % (before.strip(), after.strip()), shape)]
     return words + signs if len(words) == 1 and is_long and (before + after).strip() else words or signs
 
@@ -293,7 +293,7 @@ def _shown_as(on: tuple[bytes, ...], back: tuple[bytes, ...], named: bool) -> li
         return []
     found = _by_words(shape, before, left, after, right)
     # A program may take it out of its quotes, as Ansible does with a command's output.
-    if not named and before.endswith(b'"') and after[:1] in (b"", b'"') and len(run) >= _TELLING_RUN:
+    if not named and before.endswith(b'"') and after[:1] in (b"", b'"') and len(run) >= _DISTINCTIVE_RUN:
         found.append((b"|", shape))
     return found
 

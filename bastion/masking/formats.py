@@ -7,23 +7,25 @@ from itertools import groupby
 
 
 class FileKind(IntEnum):
-    """From the easiest to mask to the hardest. A stream only ever moves down this list."""
+    """How hard a stream is to mask, from the easiest to the hardest. A stream's kind only ever rises."""
 
     # Text, of which only the patch's own lines are a file.
     PATCH = 1
     TEXT = 2
     # It starts as no text does, but has too few control bytes to be sure of.
     MIXED = 3
-    # Detectors can read what it holds, but only a program reads the whole, and a mask may break its framing.
+    # Detectors can read what it contains, but only a program reads the whole, and a mask may break its framing.
     FRAMED = 4
     OPAQUE = 5
 
 
 @dataclass(frozen=True)
 class FileFormat:
+    """A format that was recognised in a stream."""
+
     name: str
     kind: FileKind
-    # Its offset in the stream.
+    # The offset in the stream at which the file begins.
     start: int = 0
 
 
@@ -81,7 +83,7 @@ _ANYWHERE = _signatures(
 )
 _ANY = re.compile(b"|".join(pattern.pattern for _, _, pattern in _ANYWHERE), re.DOTALL)
 _BINARY_PATCH = _signatures(("a binary patch", FileKind.OPAQUE, rb"\nGIT binary patch\n(?:literal|delta) \d"))
-# Each begins with the line break before it.
+# Each of these signatures begins with the line break before it.
 _IN_HEAD = _BINARY_PATCH + _signatures(
     ("a git bundle", FileKind.OPAQUE, rb"\n# v[23] git bundle\n[-@0-9a-f]"),
     ("a PDF file", FileKind.OPAQUE, rb"\n%PDF-\d\.\d *[\r\n]+(?:%|\d+ \d+ obj)"),
@@ -101,7 +103,7 @@ _LONGEST_MAGIC = 16
 
 
 class FormatSniffer:
-    """For one stream. It keeps the end of each piece, and holds nothing back."""
+    """Recognises the file format of one stream. It remembers the end of each piece, and withholds nothing."""
 
     def __init__(self) -> None:
         self.format: FileFormat | None = None
@@ -176,11 +178,11 @@ _IN_PATCH = re.compile(
 )
 _AFTER_HUNK = re.compile(rb"\\|--- ")
 _HUNK = re.compile(rb"@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@")
-_TELLING = 64
+_LINE_START = 64
 
 
 class PatchSplitter:
-    """Parts a patch's own lines from the text around them. It starts inside the patch."""
+    """Separates a patch's own lines from the text around them. It starts inside the patch."""
 
     def __init__(self) -> None:
         # The start of the unfinished line, and whether the line before it was the patch's.
@@ -193,7 +195,7 @@ class PatchSplitter:
         return [(b"".join(lines), inside) for inside, lines in groupby(re.findall(rb".*\n|.+", data), self._belongs)]
 
     def _belongs(self, piece: bytes) -> bool:
-        line = (self._line + piece[:_TELLING])[:_TELLING]
+        line = (self._line + piece[:_LINE_START])[:_LINE_START]
         goes_on = _AFTER_HUNK if self._left and max(self._left) <= 0 else _IN_PATCH
         inside = line.startswith(_OPENS_PATCH) or (self._inside and goes_on.match(line) is not None)
         self._line, self._inside = (b"", inside) if piece.endswith(b"\n") else (line, self._inside)

@@ -6,12 +6,14 @@ from fnmatch import fnmatchcase
 
 from protocols.contract import Column, FieldMasks, JsonLayout
 
-# Past this many different paths in one answer, as in a map of ids, they are no longer remembered.
+# Past this many different paths in one answer, as in a map of ids, further ones are not cached.
 _REMEMBERED = 5000
 _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 
 
 class KeyPath:
+    """One path of keys in a JSON document, and what the masks say of it."""
+
     __slots__ = ("children", "field", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
 
     def __init__(self, key: bytes, parts: tuple[str, ...], parent_key: bytes = b"") -> None:
@@ -30,26 +32,28 @@ class KeyPath:
 
 
 class KeyPaths:
+    """The tree of the key paths met in one answer. Each is matched against the masks when it is first met."""
+
     def __init__(self, fields: FieldMasks, layout: JsonLayout) -> None:
         self.root = KeyPath(b"", ())
         self.has_fields = bool(fields.masked or fields.subjects)
         self._layout = layout
         self._masked = [(tail, kind) for name, kind in fields.masked for tail in _tails(name, layout.scopes)]
         self._subjects = [(tail, name) for name in fields.subjects for tail in _tails(name, layout.scopes)]
-        self._room = _REMEMBERED
+        self._capacity = _REMEMBERED
         # Whether a masked field gives away nothing at all, not even its keys or that it is empty.
         self.strict = False
 
     @classmethod
     def in_column(cls, column: Column, keys: Iterable[tuple[str, str]]) -> "KeyPaths":
-        """For the documents in one column. `keys` are masked in any JSON, and each comes after its kind."""
+        """For the documents in one column. `keys` are pairs of a kind and a key that is masked in any JSON."""
         paths = cls(FieldMasks(), JsonLayout())
         paths._masked = [*column.paths, *(((key,), kind) for kind, key in keys)]
         paths.root.key, paths.has_fields, paths.strict = column.name.encode(errors="replace"), bool(paths._masked), True
         return paths
 
     def child(self, parent: KeyPath, written: bytes, key: bytes) -> KeyPath:
-        """A key with dots in it is a path too. What is masked stays so in all that lies under it."""
+        """A key with dots in it is a path too. Everything under a masked path is masked."""
         parts, name = parent.parts, key.decode(errors="replace").lower()
         path = KeyPath(key, (*parts, *name.split(".")[:64]), parent.key)
         path.kinds, path.stand_in, path.spared = parent.kinds, parent.stand_in, parent.spared
@@ -65,8 +69,8 @@ class KeyPaths:
             )
         path.field = parent.field or (path.parts if path.kinds else ())
         path.subject = next((name for tail, name in self._subjects if _fits(path.parts[-len(tail) :], tail)), None)
-        if self._room:
-            self._room -= 1
+        if self._capacity:
+            self._capacity -= 1
             parent.children[written] = path
         return path
 

@@ -1,4 +1,4 @@
-"""Masks JSON as it flows, twice over: for the user, and for the recording.
+"""Masks JSON as it flows, once for the user and once for the recording.
 
 It takes any number of documents, cut anywhere, and replaces only the values that are masked, so numbers, order and
 spacing stay as they were. A masked string is stars, and any other masked value is null.
@@ -38,8 +38,8 @@ _FRACTIONS = re.compile(rb"(?:[ \t\r\n]*+,[ \t\r\n]*+-?[0-9]{1,6}+\.[0-9]++(?:[e
 _BEGINNING = re.compile(rb'[\[{](?=\s*+")')
 _LONG_NUMBER = re.compile(rb"-?[0-9]{7,}(?:\.0)?")
 _ID = re.compile(rb"(?i:(?:\A|[^a-z])ids?)\Z|[a-z](?:Id|ID)s?\Z")
-# Such a key says nothing, so the word before it may: {"type": "phone", "value": ...}.
-_UNTELLING = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
+# Such a key does not say what its value is, but the string before it may: {"type": "phone", "value": ...}.
+_GENERIC_KEYS = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
 _LONGEST_HINT = 24
 _WORDS = re.compile(rb"[A-Za-z_ \x80-\xff-]+")
 _TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]|\xed[\xa0-\xbf][\x80-\xbf]')
@@ -60,10 +60,11 @@ class _Value:
 
 
 class JsonStream:
+    """An incremental JSON parser that masks values. `stored` is the masker for the recording's copy."""
+
     def __init__(
         self, masker: Masker, stored: Masker, paths: KeyPaths, top: KeyPath | None = None, nesting: int = 0
     ) -> None:
-        """`stored` has the same plan, but reveals nothing and redacts everything."""
         self._masker = masker
         self._stored = stored
         self._paths = paths
@@ -83,7 +84,7 @@ class JsonStream:
         self._known: Sequence[Found] = ()
 
     def whole(self, document: bytes, known: Sequence[Found]) -> JsonPiece:
-        """`known` is what the detectors found in it as a text, where they see keywords that stand further away."""
+        """`known` is what the detectors found in the document as plain text, where they see more distant keywords."""
         self._known = known
         return self.feed(document, last=True)
 
@@ -92,7 +93,7 @@ class JsonStream:
         values: list[_Value] = []
         self._reads_nulls = True
         if self._nesting:
-            values = self._read_among(document)
+            values = self._read_embedded(document)
         elif self._read(document + b"\n", 0, values) < len(document.rstrip()) or self._open:
             raise Malformed("this is not JSON")
         for value in values:
@@ -166,7 +167,7 @@ class JsonStream:
                 elif path.kinds or path.subject or self._may_be_found(written):
                     values.append(_Value(token.start(kind), at, path, self._record, written, False, hint=self._hint))
                 elif brackets and not in_object and not self._known:
-                    # A vector's numbers are passed over at one go.
+                    # A vector's numbers are skipped with one match.
                     at = _end_of(_FRACTIONS, text, at)
             path = self._top if not brackets else None if brackets[-1][1] else brackets[-1][0]
             if self._nesting and not brackets:
@@ -181,8 +182,8 @@ class JsonStream:
             or ((self._any_key or bool(self._known)) and word[-1:].isdigit())
         )
 
-    def _read_among(self, text: bytes) -> list[_Value]:
-        """Whatever JSON a text holds, as far as each piece of it can be read: it may be quoted, or cut short."""
+    def _read_embedded(self, text: bytes) -> list[_Value]:
+        """Whatever JSON a text contains, as far as each piece of it can be read: it may be quoted, or cut short."""
         values: list[_Value] = []
         at = 0
         while start := _BEGINNING.search(text, at):
@@ -224,13 +225,13 @@ class JsonStream:
                 if first >= last or (value.path.kinds and not value.is_key):
                     continue
                 if b"\\" in text[value.start : value.end]:
-                    # Escapes have moved it, so unless it was found there too, all of the string goes.
+                    # Escapes shift the offsets, so the whole string is masked unless the value was found in it too.
                     first, last = (0, 0) if any(each[2] == kind for each in found) else (0, len(value.text))
                 if first < last and not any(each[0] <= first and last <= each[1] and each[2] == kind for each in found):
                     spans[value.start] = sorted([*found, (first, last, kind)])
 
     def _detect(self, values: list[_Value]) -> dict[int, list[Found]]:
-        """By where each value starts. One scan serves all, with each value beside its key."""
+        """What is found in each value, by its start. One scan covers them all, with each value beside its key."""
         labels = list(map(_label, values))
         lines = [b'%b%b"\n' % (label, value.text) for label, value in zip(labels, values, strict=True)]
         found: dict[int, list[Found]] = {}
@@ -245,7 +246,7 @@ class JsonStream:
         return found
 
     def _replace(self, value: _Value, spans: list[Found], piece: JsonPiece) -> tuple[bytes | None, bytes] | None:
-        """What the user gets, or None for the same; and what is stored."""
+        """What the user gets (None if that is unchanged) and what is stored, or None if neither changes."""
         path, masker = value.path, self._masker
         kinds = frozenset[str]() if value.is_key and not self._paths.strict else path.kinds
         hidden = kinds - masker.plan.reveal
@@ -266,7 +267,7 @@ class JsonStream:
         piece.found += [(value.record, kind, value.text[start:end]) for start, end, kind in spans]
         piece.found += [(value.record, kind, value.text) for kind in kinds.difference(span[2] for span in spans)]
         if kinds and len(spans) == 1 and spans[0][:2] == (0, len(value.text)) and spans[0][2] not in kinds:
-            piece.twice += [spans[0][2]] if spans[0][2] in masker.plan.reveal else kinds
+            piece.double_counted += [spans[0][2]] if spans[0][2] in masker.plan.reveal else kinds
         concealed = hidden or {span[2] for span in spans} - masker.plan.reveal
         if not value.string:
             piece.nulled.update((path.key, kind) for kind in concealed)
@@ -293,7 +294,7 @@ class JsonStream:
         if value.is_key or self._nesting >= _MAX_NESTING or not worth:
             return None
         stream = self._inner(value)
-        inner = stream._mask(text, stream._read_among(text))
+        inner = stream._mask(text, stream._read_embedded(text))
         return inner if inner.found or inner.subjects else None
 
 
@@ -302,7 +303,7 @@ def _label(value: _Value) -> bytes:
     if value.is_key:
         return b'"'
     key = value.path.key
-    words = (value.path.parent_key[-64:], value.hint if key.lower() in _UNTELLING else b"")
+    words = (value.path.parent_key[-64:], value.hint if key.lower() in _GENERIC_KEYS else b"")
     return b'%b"%b": "' % (b"".join(word + b" " for word in words if _WORDS.fullmatch(word)), key[-64:])
 
 

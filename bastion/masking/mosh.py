@@ -2,13 +2,13 @@
 
 import re
 
-# Masking may have been there first.
+# Masking may have starred a part of the line already.
 _KEY = re.compile(rb"MOSH CONNECT [\d*]{1,5} ([A-Za-z0-9/+*]{1,22})")
 _LONGEST = len("MOSH CONNECT 65535 ") + 22
 
 
 class MoshKeyMasker:
-    """Puts stars over the keys in one stream, however it is cut. It holds nothing back."""
+    """Puts stars over the keys in one stream, however it is cut. It withholds nothing."""
 
     def __init__(self) -> None:
         self._tail = b""

@@ -8,16 +8,16 @@ Style = Literal["redact", "partial", "token"]
 
 @dataclass(frozen=True)
 class MaskPlan:
-    """What applies to one user on one target. Each pair starts with its kind."""
+    """The masks that apply to one user on one target. Each pair starts with its kind."""
 
     detect: frozenset[str]
-    # Still masked in stored copies.
+    # These kinds are shown to the user, and still masked in stored copies.
     reveal: frozenset[str] = frozenset()
     # Keys, as globs, whose values are masked wherever they show.
     keys: frozenset[tuple[str, str]] = frozenset()
     patterns: frozenset[tuple[str, str]] = frozenset()
     words: frozenset[tuple[str, frozenset[str]]] = frozenset()
-    # Whose national phone formats are known, besides Brazil's and the US's.
+    # The regions whose national phone formats are known, besides Brazil's and the US's.
     regions: frozenset[str] = frozenset()
     # Values to leave alone.
     allow: frozenset[tuple[str, str]] = frozenset()

@@ -1,6 +1,6 @@
-"""Masks rows twice over: for the user, and for the recording. They come column by column, as text.
+"""Masks rows once for the user and once for the recording. They come column by column, as text.
 
-A masked field becomes the same three stars whatever it held, so that not even its length gets out.
+A masked field becomes the same three stars whatever it contained, so that not even its length gets out.
 """
 
 import re
@@ -29,8 +29,9 @@ MOST_PER_PERSON = 5
 
 
 class RowMasker:
+    """Masks the rows of one result, a batch at a time. `stored` is the masker for the recording's copy."""
+
     def __init__(self, masker: Masker, stored: Masker, fingerprints: ShownMasks | None = None) -> None:
-        """`stored` has the same plan, but reveals nothing and redacts everything."""
         self.found: Counter[str] = Counter()
         # What the detectors found in the latest rows, by column and row.
         self.spans: dict[int, dict[int, list[Found]]] = {}
@@ -42,7 +43,7 @@ class RowMasker:
         self._stored = stored
 
     def mask(self, columns: Sequence[Column], cells: Sequence[Cells]) -> tuple[dict[int, Cells], list[Cells]]:
-        """The columns that the user gets in place of these, and every column as it is stored."""
+        """Returns the columns that change for the user, by position, and every column as it is stored."""
         shown: dict[int, Cells] = {}
         stored, readable = list(cells), {}
         for place, column in enumerate(columns):
@@ -67,10 +68,10 @@ class RowMasker:
         return shown, stored
 
     def count_rows_with(self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]) -> int:
-        """How many of the latest rows hold any of these kinds, masked or not.
+        """How many of the latest rows contain any of these kinds, masked or not.
 
-        One that packs many values, as an aggregate does, counts once for each. Only what the user could read counts
-        that way, so that being held says nothing of a masked value.
+        A row that packs many values, as an aggregate does, counts once for each. Only what the user could read counts
+        that way, so that a hold for approval says nothing of a masked value.
         """
         rows, values = self.locate(kinds, columns, cells)
         return len(rows) + sum(len(found) - 1 for found in values.values() if len(found) > MOST_PER_PERSON)
@@ -78,7 +79,7 @@ class RowMasker:
     def locate(
         self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]
     ) -> tuple[set[int], Mapping[int, set[bytes]]]:
-        """Those of the latest rows that hold any of these kinds, and the values that detectors found in each."""
+        """Those of the latest rows that contain any of these kinds, and the values that detectors found in each."""
         rows: set[int] = set()
         values: defaultdict[int, set[bytes]] = defaultdict(set)
         for place, column in enumerate(columns):
@@ -120,7 +121,7 @@ class RowMasker:
     def _detect(
         self, columns: Mapping[int, Column], cells: Sequence[Cells]
     ) -> dict[int, dict[int, tuple[bytes | None, bytes]]]:
-        """For each column, its cells that hold something. One scan serves all, with each column under its name."""
+        """For each column, the cells that change. One scan covers them all, with each column under its name."""
         lines: list[bytes] = []
         firsts = []
         for place, column in columns.items():

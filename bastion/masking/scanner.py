@@ -8,13 +8,15 @@ from typing import Any
 
 import hyperscan
 
-from bastion.masking.detectors.contract import Source, Span
+from bastion.masking.detectors.contract import Span, ValueSource
 
 _END = itemgetter(1)
 
 
 class Scanner:
-    def __init__(self, sources: Iterable[Source]) -> None:
+    """The triggers of all sources, compiled into one Hyperscan database. Threads may share it."""
+
+    def __init__(self, sources: Iterable[ValueSource]) -> None:
         triggers = [(source, trigger) for source in sources for trigger in source.triggers]
         self._sources = [source for source, _ in triggers]
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
@@ -27,9 +29,9 @@ class Scanner:
                 flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source in self._sources],
             )
 
-    def find(self, text: bytes) -> Mapping[Source, list[Span]]:
+    def find(self, text: bytes) -> Mapping[ValueSource, list[Span]]:
         """Each source's hits, in order of their ends."""
-        hits: defaultdict[Source, list[Span]] = defaultdict(list)
+        hits: defaultdict[ValueSource, list[Span]] = defaultdict(list)
         sources = self._sources
 
         def note(trigger: int, start: int, end: int, flags: int, context: object) -> None:
@@ -42,7 +44,7 @@ class Scanner:
             spans.sort(key=_END)
         return hits
 
-    def hits(self, text: bytes, among: Container[Source]) -> bool:
+    def hits(self, text: bytes, among: Container[ValueSource]) -> bool:
         found: list[int] = []
         if self._sources:
             self._database.scan(text, match_event_handler=_note, context=found, scratch=self._scratch())

@@ -1,7 +1,7 @@
-"""One direction of one channel, masked twice from one scan: for the user, and for the recording.
+"""Masks a byte stream twice from one scan: once for the user (`shown`) and once for the recording (`stored`).
 
 `stored` only ever advances to where the tracker is certain. `shown` does the same for the kinds that the
-user may not see, but can be hurried, so `_stored <= _shown <= _sent` always holds.
+user may not see, but can be flushed early, so `_stored <= _shown <= _sent` always holds.
 """
 
 from bastion.masking.detectors.contract import Span
@@ -10,7 +10,7 @@ from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
 from bastion.masking.paint import paint
 from bastion.masking.tracker import ValueTracker
 
-# How long the end of the output is held back in silence, in case the rest of a value follows.
+# How long the end of the output is buffered in silence, in case the rest of a value follows.
 TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
 # The most bytes that one character takes.
@@ -18,13 +18,13 @@ _ONE_KEY = 4
 
 
 class MaskingStream:
-    """Has no clock: the caller calls `release` after a silence. For one thread at a time."""
+    """Masks one direction of one channel, for one thread at a time. The caller calls `release` after a silence."""
 
     def __init__(self, tracker: ValueTracker, reveal: frozenset[str], *, terminal: bool) -> None:
         self.altered = False
         """Whether `shown` differs from the input so far."""
         self.slips = 0
-        """How many values went on after their start had been released."""
+        """How many values went on after their start had been released. Events report this as `slips`."""
         self._terminal = terminal
         self._kinds = tracker.kinds
         self._hidden = tracker.kinds - reveal
@@ -57,21 +57,21 @@ class MaskingStream:
 
     @property
     def is_buffering(self) -> bool:
-        """Whether a tail is kept back from `shown`."""
+        """Whether a tail is withheld from `shown`."""
         return self._sent < self._stored + len(self._bytes)
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """Returns what can now be shown, and what can be stored."""
         self._begin()
-        # Output that is being held is not hurried by an echo that comes after it.
+        # An echo does not flush output that was buffered before it.
         start, clear = self._shown, self._shown >= self._tracker.end
         self._bytes += data
         text = self._tracker.read(data, self._advance)
-        echoed = self._terminal and self._echo.accounts_for(text) and clear
+        echoed = self._terminal and self._echo.is_echo(text) and clear
         if echoed:
             first, last = self._echoed
             self._echoed = (first if last == start else start, self._tracker.end)
-        self._advance(hurry=echoed or not self._hidden)
+        self._advance(flush_all=echoed or not self._hidden)
         return self._finish()
 
     def close(self, data: bytes = b"") -> tuple[bytes, bytes]:
@@ -83,15 +83,15 @@ class MaskingStream:
         return self._finish()
 
     def release(self) -> bytes:
-        """Returns the held tail for `shown`, masked as far as is known. `stored` goes on waiting."""
+        """Returns the buffered tail for `shown`, masked as far as is known. `stored` goes on waiting."""
         self._begin()
         if self.is_buffering:
-            self._to_show = self._hurry()
+            self._to_show = self._flush_all()
             self._released = self._shown
         return self._finish()[0]
 
     def typed(self, data: bytes) -> None:
-        """Notes what the user typed, so that its echo is not held."""
+        """Notes what the user typed, so that its echo is not buffered."""
         self._echo.typed(data)
 
     def _begin(self) -> None:
@@ -106,7 +106,7 @@ class MaskingStream:
         self._usable = True
         return outputs
 
-    def _advance(self, *, hurry: bool = False) -> None:
+    def _advance(self, *, flush_all: bool = False) -> None:
         tracker = self._tracker
         end = max(self._stored, tracker.certain(self._kinds))
         count = end - self._stored
@@ -114,8 +114,8 @@ class MaskingStream:
         stored = b""
         if count:
             stored = paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
-        if hurry:
-            shown = self._hurry()
+        if flush_all:
+            shown = self._flush_all()
         elif self._sent == self._stored and self._same:
             shown = stored
             self._shown = self._sent = end
@@ -129,7 +129,7 @@ class MaskingStream:
         self._to_show += shown
         self._to_store += stored
 
-    def _hurry(self) -> bytes:
+    def _flush_all(self) -> bytes:
         shown = self._show(self._tracker.end, self._tracker.values(self._hidden, shown=True, tentative=True))
         shown += self._bytes[self._sent - self._stored :]
         self._sent = self._stored + len(self._bytes)

@@ -15,7 +15,7 @@ HIDDEN = "***"
 
 
 def normalised(kind: str, value: str) -> str:
-    """The same for each way of writing one value."""
+    """A form that is the same for each way of writing one value."""
     if kind in _NUMBERS:
         return "".join(filter(str.isalnum, value)).casefold()
     return value if kind == "secret" else " ".join(value.casefold().split())
@@ -31,8 +31,9 @@ def hidden_length(kind: str, value: str) -> int:
 
 
 class Styles:
+    """The style and the allowed values of each kind in one plan. Tokens are made with `key`."""
+
     def __init__(self, plan: MaskPlan, key: bytes) -> None:
-        self.reveal = plan.reveal
         self._styles = dict(plan.styles)
         self._key = key
         self.partial = frozenset(kind for kind, style in plan.styles if style == "partial") - plan.reveal

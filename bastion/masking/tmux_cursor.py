@@ -14,6 +14,8 @@ _SCROLL = re.compile(rb"\x1b\[\d*S|\n")
 
 
 class TmuxCursorTracker:
+    """Follows one series of tmux's cursor moves, to tell whether it ends where it began."""
+
     def __init__(self) -> None:
         self.is_back = False
         """Whether text that came now would continue the line."""
@@ -24,7 +26,7 @@ class TmuxCursorTracker:
     def starts_with(token: bytes) -> bool:
         return _REGION.fullmatch(token) is not None
 
-    def goes_on_with(self, token: bytes) -> bool:
+    def continues_with(self, token: bytes) -> bool:
         if position := _POSITION.fullmatch(token):
             column = int(position[1] or 1)
             if self._column is None:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import CONTEXT, Finder, Source, Span
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource
 from bastion.masking.scanner import Scanner
 from bastion.masking.styles import Styles, hidden_length
 from bastion.masking.visible import VisibleText
 
-# Past either limit a backspace only breaks the line. The first keeps endless retyping from holding the
-# stream up; the second is there because each backspace costs a scan.
+# Past either limit a backspace only breaks the line. The first keeps endless retyping from stalling the
+# stream; the second is there because each backspace costs a scan.
 _LONGEST_EDIT = 2048
 _EDITS_PER_BLOCK, _BLOCK = 128, 8192
 
@@ -21,9 +21,9 @@ _START = itemgetter(0)
 
 
 class ValueTracker:
-    """A value is taken when its finder's undecided tail has moved past its start."""
+    """Finds the values in one stream. A value is taken when its finder's undecided tail has moved past its start."""
 
-    def __init__(self, scanner: Scanner, sources: Sequence[Source], styles: Styles, *, terminal: bool) -> None:
+    def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], styles: Styles, *, terminal: bool) -> None:
         self.kinds = frozenset(source.kind for source in sources)
         self.partial = styles.partial & self.kinds
         self.counts: dict[str, int] = {}
@@ -38,7 +38,7 @@ class ValueTracker:
         self._terminal = terminal
         self._visible = VisibleText()
         self._unread = b""
-        # Of the kinds that are shown in part, the part that is not.
+        # For the kinds in the style `partial`, the hidden part of each value.
         self._narrowed: dict[str, list[Span]] = {}
         self._counted: dict[str, set[int]] = {}
         self._block = self._edits = 0
@@ -53,7 +53,7 @@ class ValueTracker:
         parts, self._unread = escapes.split(data, final=final)
         edited = self._terminal and 0x08 in data
         added = self._edit(parts, flush) if edited else self._visible.extend(parts)
-        self._settle(final=final)
+        self._scan(final=final)
         self.end = self._visible.end
         return added
 
@@ -66,7 +66,7 @@ class ValueTracker:
         return self._visible.offset(index)
 
     def values(self, kinds: Container[str], *, shown: bool = False, tentative: bool = False) -> list[Span]:
-        """In order of their starts. `tentative` adds those that hold only if nothing follows."""
+        """In order of their starts. `tentative` adds those that are values only if nothing follows."""
         values: list[Span] = []
         for kind, spans in self.taken.items():
             if kind in kinds:
@@ -83,11 +83,15 @@ class ValueTracker:
         if self.taken:
             self._counted = {kind: set(filter(offset.__le__, starts)) for kind, starts in self._counted.items()}
             self.taken, self._narrowed = (
-                {kind: kept for kind, spans in held.items() if (kept := [span for span in spans if span[1] > offset])}
-                for held in (self.taken, self._narrowed)
+                {
+                    kind: kept
+                    for kind, spans in by_kind.items()
+                    if (kept := [span for span in spans if span[1] > offset])
+                }
+                for by_kind in (self.taken, self._narrowed)
             )
 
-    def _settle(self, *, final: bool) -> None:
+    def _scan(self, *, final: bool) -> None:
         text = self._visible.text
         closed = text + b"\n"
         hits = self._scanner.find(closed)
@@ -95,13 +99,13 @@ class ValueTracker:
             if spans := finder.advance(text, closed, hits.get(source, ()), final):
                 self._take(kind, finder, self._wanted(kind, finder, spans))
         if len(text) > _SLACK + CONTEXT:
-            spare = min((finder.needs for _, _, finder in self._finders), default=len(text)) - 1
+            spare = min((finder.keep_from for _, _, finder in self._finders), default=len(text)) - 1
             if spare > 0:
                 self._visible.forget(spare)
                 for _, _, finder in self._finders:
                     finder.shift(spare)
 
-    def _tentative(self) -> list[tuple[str, Finder, list[Span]]]:
+    def _tentative(self) -> list[tuple[str, ValueFinder, list[Span]]]:
         closed = self._visible.text + b"\n"
         hits = self._scanner.find(closed)
         return [
@@ -113,12 +117,12 @@ class ValueTracker:
     def _value(self, span: Span) -> str:
         return self._visible.text[span[0] : span[1]].decode(errors="surrogateescape")
 
-    def _wanted(self, kind: str, finder: Finder, spans: list[Span]) -> list[Span]:
+    def _wanted(self, kind: str, finder: ValueFinder, spans: list[Span]) -> list[Span]:
         if finder.whole and kind in self._styles.allowed:
             return [span for span in spans if not self._styles.is_allowed(kind, self._value(span))]
         return spans
 
-    def _take(self, kind: str, finder: Finder, spans: list[Span]) -> None:
+    def _take(self, kind: str, finder: ValueFinder, spans: list[Span]) -> None:
         if not spans:
             return
         taken, offsets = self.taken.setdefault(kind, []), self._visible.offsets(spans)
@@ -153,7 +157,7 @@ class ValueTracker:
             self._edits += 1
             if self._edits <= _EDITS_PER_BLOCK:
                 added.append(self._visible.extend(parts[first:number]))
-                self._settle(final=False)
+                self._scan(final=False)
                 flush()
                 self._erase(token)
                 first = number + 1
@@ -161,7 +165,7 @@ class ValueTracker:
         return b"".join(added)
 
     def _erase(self, token: bytes) -> None:
-        # What is about to be rubbed out has been on the screen.
+        # What is about to be erased has been on the screen, so it counts as found.
         for kind, finder, spans in self._tentative():
             if finder.whole:
                 self._take(kind, finder, spans)

@@ -9,11 +9,13 @@ from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
 from bastion.masking.tmux_cursor import TmuxCursorTracker
 
-# A longer run of tokens breaks the line, or one held letter could hold any number of bytes behind it.
+# A longer run of tokens breaks the line, or one undecided letter could keep any number of bytes buffered.
 _LONGEST_GAP = 256
 
 
 class VisibleText:
+    """The recent text of a stream without its escapes, with a map from its indices to the stream's offsets."""
+
     def __init__(self) -> None:
         self.text = b"\n"
         self.end = 0
@@ -22,10 +24,10 @@ class VisibleText:
         self._indices = [0]
         self._shifts = [-1]
         self._gap = 0
-        self._detour: TmuxCursorTracker | None = None
+        self._tmux: TmuxCursorTracker | None = None
 
     def extend(self, parts: list[bytes]) -> bytes:
-        """Reads text and tokens by turns, and returns the text that they add."""
+        """Reads alternating text and tokens, and returns the text that they add."""
         pieces = []
         index, offset = len(self.text), self.end
         is_token = True
@@ -34,8 +36,8 @@ class VisibleText:
             if is_token:
                 piece = self._reading(part)
             else:
-                if self._detour is not None and part:
-                    scrolls, apart = self._end_detour(self._detour, part)
+                if self._tmux is not None and part:
+                    scrolls, apart = self._end_cursor_move(self._tmux, part)
                     part = part[scrolls:]
                     offset += scrolls
                     if apart:
@@ -98,22 +100,22 @@ class VisibleText:
             reading = escapes.reading(token)
             if not reading:
                 return b""
-            if self._detour is None:
+            if self._tmux is None:
                 if not TmuxCursorTracker.starts_with(token):
                     return reading
-                self._detour = TmuxCursorTracker()
-            if self._detour.goes_on_with(token):
+                self._tmux = TmuxCursorTracker()
+            if self._tmux.continues_with(token):
                 return b""
-        self._detour = None
+        self._tmux = None
         return b"\r"
 
-    def _end_detour(self, detour: TmuxCursorTracker, text: bytes) -> tuple[int, bool]:
+    def _end_cursor_move(self, tmux: TmuxCursorTracker, text: bytes) -> tuple[int, bool]:
         """How many line feeds at the start of `text` only scroll, and whether the rest is on another line."""
         scrolls = 0
-        while text.startswith(b"\n", scrolls) and self._gap < _LONGEST_GAP and detour.goes_on_with(b"\n"):
+        while text.startswith(b"\n", scrolls) and self._gap < _LONGEST_GAP and tmux.continues_with(b"\n"):
             scrolls += 1
             self._gap += 1
         if scrolls == len(text):
             return scrolls, False
-        self._detour = None
-        return scrolls, not detour.is_back
+        self._tmux = None
+        return scrolls, not tmux.is_back

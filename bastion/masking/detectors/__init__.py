@@ -1,10 +1,10 @@
-"""What finds each kind of value. `contract` says what they must guarantee."""
+"""The detectors of each built-in kind. `contract` says what they guarantee, and `custom` has an operator's own."""
 
 from collections.abc import Mapping
 
 from bastion.masking.detectors.card import CARD
 from bastion.masking.detectors.cnpj import CNPJ
-from bastion.masking.detectors.contract import Source
+from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.detectors.cpf import CPF
 from bastion.masking.detectors.documents import CEP, CNS, PIS, RG, SSN
 from bastion.masking.detectors.email import EMAIL
@@ -12,7 +12,7 @@ from bastion.masking.detectors.iban import IBAN
 from bastion.masking.detectors.phone import PHONE
 from bastion.masking.detectors.secret import SECRET
 
-BUILT_IN: Mapping[str, tuple[Source, ...]] = {
+BUILT_IN: Mapping[str, tuple[ValueSource, ...]] = {
     "cpf": (CPF,),
     "cnpj": (CNPJ,),
     "cns": CNS,

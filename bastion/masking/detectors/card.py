@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from zlib import adler32
 
 from bastion.masking.detectors.contract import Detector, Span
@@ -57,10 +58,6 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     return list(ends.items())
 
 
-def _pending(text: bytes) -> int:
-    return tail_start(_TAIL, text, 25)
-
-
 CARD = Detector(
     kind="card",
     triggers=(
@@ -70,5 +67,5 @@ CARD = Detector(
         rb"\D[1-3]\d{3}[- ]\d{6}[- ]\d{4,5}\D",
     ),
     confirm=_confirm,
-    pending=_pending,
+    pending=partial(tail_start, _TAIL, 25),
 )

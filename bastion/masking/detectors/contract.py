@@ -1,7 +1,7 @@
 """What the engine needs from whatever finds values.
 
-A `Source` is compiled once, and gives each stream a `Finder`. Most are a `Detector`, whose values have a bounded
-length and need no memory. Text is UTF-8, possibly invalid, without escape sequences, and begins with a line feed.
+A `ValueSource` is compiled once, and gives each stream a `ValueFinder`. Most sources are a `Detector`.
+Text is UTF-8, possibly invalid, without escape sequences, and begins with a line feed.
 
 A stream masks the same wherever it is cut only if each detector keeps two promises:
 
@@ -19,10 +19,10 @@ CONTEXT = 512
 Span = tuple[int, int]
 
 
-class Finder(ABC):
+class ValueFinder(ABC):
     """One source's progress through one stream. It sees a window on the text, whose start moves up.
 
-    `closed` is that window with a line feed added, as if nothing followed it, and `hits` are the source's in that.
+    `closed` is that window with a line feed added, as if nothing followed it, and `hits` are the triggers' in it.
     """
 
     # Whether each span is a whole value. Otherwise it is a piece of one that is masked as it comes.
@@ -33,7 +33,7 @@ class Finder(ABC):
         """Everything that starts before this index has been reported."""
 
     @property
-    def needs(self) -> int:
+    def keep_from(self) -> int:
         """The index from which the window must be kept."""
         return self.tail - CONTEXT
 
@@ -57,7 +57,9 @@ class Finder(ABC):
         self.tail -= count
 
 
-class Source(Protocol):
+class ValueSource(Protocol):
+    """One way to find values of a kind: triggers for the shared scan, and a finder for each stream."""
+
     @property
     def kind(self) -> str: ...
 
@@ -73,11 +75,13 @@ class Source(Protocol):
     def needs_starts(self) -> bool:
         """Starts cost Hyperscan time to compile and to track. Without them, a hit's start is zero."""
 
-    def finder(self) -> Finder: ...
+    def finder(self) -> ValueFinder: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Detector:
+    """A source of values that have a bounded length, so that finding them needs no state."""
+
     kind: str
     triggers: tuple[bytes, ...]
 
@@ -89,11 +93,11 @@ class Detector:
 
     needs_starts: bool = True
 
-    def finder(self) -> Finder:
-        return _Bounded(self)
+    def finder(self) -> ValueFinder:
+        return _BoundedFinder(self)
 
 
-class _Bounded(Finder):
+class _BoundedFinder(ValueFinder):
     def __init__(self, detector: Detector) -> None:
         super().__init__()
         self._confirm = detector.confirm

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from zlib import adler32
 
 from bastion.masking.detectors.contract import Detector, Span
@@ -44,10 +45,6 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     return values
 
 
-def _pending(text: bytes) -> int:
-    return tail_start(_TAIL, text, 16)
-
-
 CPF = Detector(
     kind="cpf",
     triggers=(
@@ -56,5 +53,5 @@ CPF = Detector(
         rb"\D\d{3} \d{3} \d{3}[- ]?\d\d\D",
     ),
     confirm=_confirm,
-    pending=_pending,
+    pending=partial(tail_start, _TAIL, 16),
 )

@@ -6,7 +6,7 @@ from typing import Any
 
 import re2
 
-from bastion.masking.detectors.contract import Detector, Finder, Span
+from bastion.masking.detectors.contract import Detector, Span, ValueFinder
 from bastion.masking.detectors.spelling import any_case
 
 LONGEST_MATCH = 256
@@ -25,7 +25,7 @@ _PIECE = re.compile(
 
 
 def _or_its_beginning(expression: str) -> str:
-    """An expression in which the text may end in place of any one thing, so it also matches what may yet match."""
+    """Loosens an expression so that the text may end in place of any piece. It then matches partial matches."""
 
     def loosened(piece: re.Match[str]) -> str:
         things = [piece[0]] if piece["quoted"] is None else map(re2.escape, piece["quoted"])
@@ -35,7 +35,7 @@ def _or_its_beginning(expression: str) -> str:
 
 
 class CustomPattern:
-    """An RE2 expression, within one line. If it has a group named `value`, only that is masked."""
+    """A source for an RE2 expression, within one line. If it has a group named `value`, only that is masked."""
 
     triggers = ()
     needs_starts = False
@@ -62,11 +62,11 @@ class CustomPattern:
         found = start < len(text) and self._unfinished.search(text, start)
         return int(found.start()) if found else len(text)
 
-    def finder(self) -> Finder:
-        return _Matches(self)
+    def finder(self) -> ValueFinder:
+        return _PatternFinder(self)
 
 
-class _Matches(Finder):
+class _PatternFinder(ValueFinder):
     def __init__(self, pattern: CustomPattern) -> None:
         super().__init__()
         self._pattern = pattern

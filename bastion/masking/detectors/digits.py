@@ -21,7 +21,7 @@ def stands_alone(text: bytes, start: int, end: int, label: bytes) -> bool:
     return text[max(0, start - len(label)) : start].lower() == label
 
 
-def tail_start(tail: re.Pattern[bytes], text: bytes, longest: int) -> int:
+def tail_start(tail: re.Pattern[bytes], longest: int, text: bytes) -> int:
     """Where `tail`, a pattern anchored at the end and at most `longest` bytes long, first matches."""
     if not text[-2:].translate(None, _NOT_DIGITS):
         return len(text)
@@ -49,7 +49,7 @@ def number_tail(text: bytes) -> int:
 
 
 def is_whole(text: bytes, start: int, end: int, label: bytes) -> bool:
-    """For numbers with no check of their own, which must not be a piece of a date, a path or a dashed id either."""
+    """Whether a number stands alone and is no piece of a date, a path or a dashed id. It is for unchecked numbers."""
     if text[start - 1] in _DELIMITERS and text[end] in _DELIMITERS and text[end] != ord(":"):
         return True
     return (
@@ -60,7 +60,7 @@ def is_whole(text: bytes, start: int, end: int, label: bytes) -> bool:
 
 
 def is_among_numbers(text: bytes, start: int, end: int) -> bool:
-    """Where only spaces separate its groups and there are more beside them, they are the columns of a table."""
+    """Whether only spaces separate a number's groups and more stand beside them, as the columns of a table do."""
     return text[start:end].replace(b" ", b"").isdigit() and bool(
         _SPACED_BEFORE.match(text, start) or _SPACED_AFTER.match(text, end)
     )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from operator import mul
 
-from bastion.masking.detectors.contract import Detector, Source, Span
+from bastion.masking.detectors.contract import Detector, Span, ValueSource
 from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
 from bastion.masking.detectors.labels import labelled
 
@@ -41,7 +41,7 @@ def _is_ssn(digits: bytes) -> bool:
 
 def _document(
     kind: str, printed: tuple[bytes, ...], loose: bytes, keywords: str, check: Callable[[bytes], bool]
-) -> tuple[Source, ...]:
+) -> tuple[ValueSource, ...]:
     label, shape = kind.encode(), re.compile(rb"(?:%b)(?!\d)" % loose)
 
     def is_value(text: bytes, start: int, end: int) -> bool:

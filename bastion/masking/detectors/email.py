@@ -9,7 +9,7 @@ from bastion.masking.detectors.contract import Detector, Span
 _LONGEST_LOCAL = 128
 _LONGEST_DOMAIN = 255
 
-# The UTF-8 of the blocks that hold letters and their marks: no punctuation, box drawing or emoji.
+# The UTF-8 of the blocks that contain letters and their marks: no punctuation, box drawing or emoji.
 _NEXT = rb"[\x80-\xbf]"
 _LETTERS = (
     (rb"[\xc3-\xdf]", _NEXT),
@@ -29,7 +29,7 @@ _LOCAL_SO_FAR_BACKWARDS = re.compile(rb"(?:[\w.%%+'\\-]++|%b)++" % _LETTER_BACKW
 _REST_OF_ESCAPE = re.compile(rb"(?<!\\\\)(?:[nrt]|u00[0-7][\da-fA-F])(?!@)")
 _BACKSLASH = ord("\\")
 _DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
-# A name in quotes may hold anything (RFC 5321 section 4.1.2).
+# A name in quotes may contain anything (RFC 5321 section 4.1.2).
 _LONGEST_QUOTED = 66
 _OPEN_QUOTE = rb'(?<![^\s<(:=,;\[])"(?:[^"\\\r\n]|\\[^\r\n])*+'
 _QUOTED = re.compile(_OPEN_QUOTE + rb'"\Z')

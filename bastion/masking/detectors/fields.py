@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from fnmatch import translate
 
 from bastion.masking.detectors.contract import Span
-from bastion.masking.detectors.following import Opener, ValueReader
+from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
 from bastion.masking.detectors.spelling import any_case
 
 _SEPARATOR = rb"(?:(?:\\\"|\"\"|[\"']) {0,16}[:=]| {0,16}=)"
@@ -16,7 +16,7 @@ _KEY_BACKWARDS = re.compile(
 )
 _LONGEST_KEY = 256
 
-# What a string holds, by how it is quoted.
+# What a string contains, by how it is quoted.
 _BODIES = {
     b'"': re.compile(rb'(?:[^"\\\r\n]++|\\[^\r\n])*+'),
     b"'": re.compile(rb"(?:[^'\\\r\n]++|\\[^\r\n])*+"),
@@ -33,7 +33,7 @@ _BARE = {
 _BETWEEN = re.compile(rb"[\x00-\x09\x0b-\x20,:]*+")
 
 
-def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> Opener:
+def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> OpenEndedDetector:
     """`keys` are globs, in any letter case. `after` is a pattern for what must stand before a key."""
     wanted = re.compile("|".join(translate(key.lower()) for key in keys))
 
@@ -46,11 +46,11 @@ def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> Opener:
         unescaped = name[1:] if found["bare"] and text[end - found.end() - 1] == ord("\\") else name
         if not any(map(wanted.match, (name, unescaped, name.rpartition(".")[2]))):
             return None
-        return _Value(
+        return _FieldValue(
             found["sign"] == b":", bool(found["space"]), (found["quote"] or b"")[::-1], found["before"] or b""
         )
 
-    return Opener(kind, tuple(after + _trigger(key) for key in sorted(keys)), open_value)
+    return OpenEndedDetector(kind, tuple(after + _trigger(key) for key in sorted(keys)), open_value)
 
 
 def _trigger(key: str) -> bytes:
@@ -60,10 +60,10 @@ def _trigger(key: str) -> bytes:
     return any_case(fixed) + (b"" if pieces[-1] else rb"[\w\x80-\xff -]{0,64}") + _SEPARATOR
 
 
-class _Value(ValueReader):
-    """A string, a bare word, or everything in a list or an object. Quotes and brackets stay, so the shape does."""
+class _FieldValue(ValueReader):
+    """Masks a string, a bare word, or all in a list or an object. Quotes and brackets stay, to keep the shape."""
 
-    wary = False
+    masks_on_flush = False
 
     def __init__(self, json: bool, spaced: bool, key_quote: bytes, before: bytes) -> None:
         self._json = json

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from bastion.masking.detectors.contract import CONTEXT, Detector, Finder, Source, Span
+from bastion.masking.detectors.contract import CONTEXT, Detector, Span, ValueFinder, ValueSource
 from bastion.masking.detectors.digits import number_tail
 from bastion.masking.detectors.spelling import any_case
 
-# Where the number that starts at an index ends, if it is a value. It may look no further than `number_tail` holds.
-Read = Callable[[bytes, int], int | None]
+# Where the number that starts at an index ends, if it is a value. It may look no further than `number_tail` does.
+NumberReader = Callable[[bytes, int], int | None]
 
 _NEXT_LINE = rb"(?::[ \t]{0,8}|\": \[)\r?\n[ \t]{0,16}\"?"
 _GAP = re.compile(rb"(?:\d(?=[\"' ]{0,2}[:=]))?(%b|(?:[^\d\r\n+(]|[+(](?![\d+])){0,40}+)" % _NEXT_LINE)
@@ -28,7 +28,7 @@ _NAME = re.compile(rb"\s*+\"?(?:[\w\x80-\xff()-]++ ?){1,4}\"?\s*+")
 _DATA = re.compile(rb"\d{3}|[:={]")
 
 
-def labelled(kind: str, keywords: str, read: Read) -> tuple[Source, ...]:
+def labelled(kind: str, keywords: str, read: NumberReader) -> tuple[ValueSource, ...]:
     """`keywords` are whole words, or parts of a name like `home_phone` or `homePhone`."""
     words = keywords.split()
     loose = b"|".join(map(any_case, words))
@@ -51,7 +51,9 @@ def labelled(kind: str, keywords: str, read: Read) -> tuple[Source, ...]:
         return list(values.items())
 
     header = named + rb"(?:[_ A-Z0-9()][\w ()]{0,24})?\"? *(?:[,;|)\t\r\n]|%b)" % _BAR
-    return Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, False), _Columns(kind, (header,), keyword, read)
+    return Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, False), _ColumnDetector(
+        kind, (header,), keyword, read
+    )
 
 
 def _after_keyword(text: bytes, position: int) -> int | None:
@@ -62,7 +64,7 @@ def _after_keyword(text: bytes, position: int) -> int | None:
     return gap.end()
 
 
-def _listed(text: bytes, keyword: int, start: int, read: Read) -> Iterator[Span]:
+def _listed(text: bytes, keyword: int, start: int, read: NumberReader) -> Iterator[Span]:
     """The value at `start`, and those after it if it opens a list, as in `"phones": [` or `cep IN (`."""
     opens = b"[" in (gap := text[keyword:start]) or b"(" in gap
     while start < min(len(text), keyword + _REACH) and (stop := read(text, start)):
@@ -98,15 +100,15 @@ def _inserted(text: bytes, position: int) -> int | None:
 
 
 @dataclass(frozen=True, eq=False)
-class _Columns:
+class _ColumnDetector:
     kind: str
     triggers: tuple[bytes, ...]
     keyword: re.Pattern[bytes]
-    read: Read
+    read: NumberReader
     needs_starts = False
 
-    def finder(self) -> Finder:
-        return _Table(self)
+    def finder(self) -> ValueFinder:
+        return _ColumnFinder(self)
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,10 @@ class _Header:
     ending: re.Pattern[bytes]
 
 
-class _Table(Finder):
+class _ColumnFinder(ValueFinder):
     """Follows CSV and tables drawn with bars, from a header that names the kind to the first line of another shape."""
 
-    def __init__(self, source: _Columns) -> None:
+    def __init__(self, source: _ColumnDetector) -> None:
         super().__init__()
         self._source = source
         self._header: _Header | None = None
@@ -127,7 +129,7 @@ class _Table(Finder):
         self._line: int | None = 0
 
     @property
-    def needs(self) -> int:
+    def keep_from(self) -> int:
         return self.tail - CONTEXT if self._line is None else min(self._line - 1, self.tail - CONTEXT)
 
     def shift(self, count: int) -> None:

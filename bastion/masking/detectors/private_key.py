@@ -6,10 +6,9 @@ it is over after a few lines with no long run, and the prompt after it is left a
 """
 
 import re
-from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
-from bastion.masking.detectors.following import Opener, ValueReader
+from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
 
 _FIRST = b"-----BEGIN "
 _LAST = b"-----END "
@@ -38,11 +37,13 @@ class _Body(ValueReader):
         if run := _RUN.match(text, position):
             end = run.end()
             if self._in_run or end - position >= _LONG_RUN:
-                self._in_run = self._has_run = self.wary = True
+                self._in_run = self._has_run = self.masks_on_flush = True
                 masked.append((position, end))
             elif text[end : end + 3] in (b"", b" ", b"-", b" -") and not final:
                 return None
-            elif self.wary and (end == len(text) or text.startswith(_ENDS_LINE + (b" --",) * self._has_run, end)):
+            elif self.masks_on_flush and (
+                end == len(text) or text.startswith(_ENDS_LINE + (b" --",) * self._has_run, end)
+            ):
                 masked.append((position, end))
             return end
         self._in_run = False
@@ -63,9 +64,9 @@ class _Body(ValueReader):
     def _end_line(self) -> None:
         if self._has_run:
             self._quiet = 0
-        elif self._has_other or not self.wary:
+        elif self._has_other or not self.masks_on_flush:
             self._quiet += 1
-            self.wary = False
+            self.masks_on_flush = False
         self.done = self._quiet >= _QUIET_LINES
         self._has_run = self._has_other = False
 
@@ -83,10 +84,6 @@ class _PuttyBody(ValueReader):
         return position
 
 
-def _first_lines(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    return list(hits)
-
-
 def _pending(text: bytes) -> int:
     dash = text.find(b"-", -72)
     while dash >= 0 and not _could_become(_FIRST, text, dash):
@@ -95,7 +92,7 @@ def _pending(text: bytes) -> int:
 
 
 PRIVATE_KEY = (
-    Detector("secret", (_FIRST + _TITLE,), _first_lines, _pending),
-    Opener("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
-    Opener("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
+    Detector("secret", (_FIRST + _TITLE,), lambda text, hits: list(hits), _pending),
+    OpenEndedDetector("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
+    OpenEndedDetector("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
 )

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Detector, Span
 from bastion.masking.detectors.fields import keyed
-from bastion.masking.detectors.following import Opener, ValueReader
+from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
 from bastion.masking.detectors.private_key import PRIVATE_KEY
 
 _LONGEST_TOKEN = 16384
@@ -64,7 +64,7 @@ def _pending_token(text: bytes) -> int:
     return next((start for start in starts if text[start:] in _BEGINNING), len(text))
 
 
-# A password may hold an `@` that should have been escaped, so it runs to the last one before the host.
+# A password may contain an `@` that should have been escaped, so it runs to the last one before the host.
 _USER = rb":(?://|\\/\\/)[^\s/:\"'<>]{0,128}+:"
 _PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{1,256})@")
 _UNFINISHED_PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{0,256})\Z")
@@ -115,6 +115,6 @@ SECRET = (
     keyed("secret", ("password", "pwd"), after=rb"[?&;]"),
     keyed("secret", ("aws_secret_access_key", "secretaccesskey", "aws_session_token", "sessiontoken", "accountkey")),
     keyed("secret", ("pgpassword", "mysql_pwd", "mosh_key")),
-    Opener("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
+    OpenEndedDetector("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
     *PRIVATE_KEY,
 )

@@ -1,18 +1,18 @@
-"""Values of any length. Something announces one, and a reader then masks it as it comes, until it ends."""
+"""Values of any length. A trigger announces one, and a reader then masks it as it comes, until it ends."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from bastion.masking.detectors.contract import Finder, Span
+from bastion.masking.detectors.contract import Span, ValueFinder
 
 
 class ValueReader(ABC):
-    """What it masks must not depend on where the text was cut. Where it cannot tell yet, it waits."""
+    """Masks one value as it arrives. It waits where it cannot tell yet, so the cuts in the text change nothing."""
 
     done = False
-    # Whether what it is waiting on must be masked if it has to be shown now.
-    wary = True
+    # Whether the text that it is waiting on is masked if the stream is flushed now.
+    masks_on_flush = True
 
     @abstractmethod
     def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
@@ -20,22 +20,24 @@ class ValueReader(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Opener:
+class OpenEndedDetector:
+    """A source of values that have no bound on their length. Each trigger opens a `ValueReader`."""
+
     kind: str
     triggers: tuple[bytes, ...]
-    # Given where a trigger ends, which is where the value may start.
+    # It is given the end of a trigger, which is where the value may start.
     open: Callable[[bytes, int], ValueReader | None]
     counted: bool = True
     needs_starts = False
 
-    def finder(self) -> Finder:
-        return _Following(self)
+    def finder(self) -> ValueFinder:
+        return _OpenEndedFinder(self)
 
 
-class _Following(Finder):
+class _OpenEndedFinder(ValueFinder):
     whole = False
 
-    def __init__(self, opener: Opener) -> None:
+    def __init__(self, opener: OpenEndedDetector) -> None:
         super().__init__()
         self._opener = opener
         self._reader: ValueReader | None = None
@@ -73,7 +75,7 @@ class _Following(Finder):
         return self._beginnings
 
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
-        waiting = self._reader and self._reader.wary and self.tail < len(closed) - 1
+        waiting = self._reader and self._reader.masks_on_flush and self.tail < len(closed) - 1
         return [(self.tail, len(closed) - 1)] if waiting else []
 
     def rewind(self, text: bytes) -> None:
