@@ -20,38 +20,29 @@ from protocols.contract import Code, Refused
 
 @click.command(cls=Verb)
 @as_json
-@click.pass_obj
-async def whoami(call: Invocation, as_json: bool) -> None:
+async def whoami(call: Invocation) -> None:
     """Show who you are here, and until when."""
     login = call.caller.login
     facts = {key: call.caller.context.get(key) for key in ("user", "provider", "subject")}
     facts.update(groups=login.identity.groups if login else (), roles=call.caller.roles)
     if login:
         facts.update(claims=login.identity.claims, credential=login.credential, expires=stamp(login.deadline.wall))
-    if as_json:
-        await call.json(facts)
-    else:
-        await call.say("\n".join(f"{key:11} {cell(value)}" for key, value in facts.items() if value))
+    await call.show(facts, "\n".join(f"{key:11} {cell(value)}" for key, value in facts.items() if value))
 
 
 @click.command(cls=Verb)
 @as_json
-@click.pass_obj
-async def ls(call: Invocation, as_json: bool) -> None:
+async def ls(call: Invocation) -> None:
     """List the targets that you can reach."""
     rows = [{"id": place.target, **asdict(place)} for place in access.reachable(call.caller)]
-    if as_json:
-        await call.json(rows)
-    else:
-        columns = ("target", "protocol", "logins", "verbs", "labels")
-        await call.table(rows, columns, "you have no targets; an administrator can add a grant")
+    columns = ("target", "protocol", "logins", "verbs", "labels")
+    await call.listing(rows, columns, "you have no targets; an administrator can add a grant")
 
 
 @click.command(cls=Verb, short_help="Print an ssh_config for your targets.")
 @click.argument("target", required=False)
 @click.option("--known-hosts", is_flag=True, help="Print known_hosts lines instead.")
 @click.option("--tls-ca", is_flag=True, help="Print the CA of the bastion's own TLS certificates instead.")
-@click.pass_obj
 async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca: bool) -> None:
     """Print an ssh_config for all your targets, ready for ~/.ssh/config or `ssh -F`.
 

@@ -20,7 +20,6 @@ def ca() -> None:
 
 @ca.command()
 @click.argument("name", type=_NAME)
-@click.pass_obj
 async def show(call: Invocation, name: str) -> None:
     """Print the public half of each key that a CA has. Hosts list `targets` in TrustedUserCAKeys."""
     call.caller.require("admin", "ca show")
@@ -32,14 +31,10 @@ async def show(call: Invocation, name: str) -> None:
 @ca.command(short_help="Say where each rotation stands, and what to do next.")
 @click.argument("name", type=_NAME, required=False)
 @as_json
-@click.pass_obj
-async def status(call: Invocation, name: str | None, as_json: bool) -> None:
+async def status(call: Invocation, name: str | None) -> None:
     """Say where each CA's rotation stands, what to do next, and who would be locked out by it."""
-    standings = [await rotation.status(call.caller, each) for each in ([name] if name else NAMES)]
-    if as_json:
-        await call.json([asdict(standing) for standing in standings])
-    else:
-        await call.say("\n\n".join(map(_told, standings)))
+    statuses = [await rotation.status(call.caller, each) for each in ([name] if name else NAMES)]
+    await call.show([asdict(found) for found in statuses], "\n\n".join(map(_as_text, statuses)))
 
 
 @ca.command(short_help="Replace a CA's key, one step at a time.")
@@ -48,8 +43,7 @@ async def status(call: Invocation, name: str | None, as_json: bool) -> None:
 @click.option("--force", is_flag=True, help="Take the step even if it locks someone out.")
 @click.option("--host-key", is_flag=True, help="With `hosts prepare`: replace the bastion's host key as well.")
 @as_json
-@click.pass_obj
-async def rotate(call: Invocation, name: str, step: str | None, force: bool, host_key: bool, as_json: bool) -> None:
+async def rotate(call: Invocation, name: str, step: str | None, force: bool, host_key: bool) -> None:
     """Replace a CA's key, one step at a time. With no step, prepare, or say where the rotation stands.
 
     \b
@@ -58,15 +52,12 @@ async def rotate(call: Invocation, name: str, step: str | None, force: bool, hos
     finish    The old key is destroyed.
     rollback  Undoes the last switch or prepare.
     """
-    standing = await rotation.rotate(call.caller, name, step, force=force, host_key=host_key)
-    if as_json:
-        await call.json(asdict(standing))
-    else:
-        await call.say(_told(standing))
+    found = await rotation.rotate(call.caller, name, step, force=force, host_key=host_key)
+    await call.show(asdict(found), _as_text(found))
 
 
-def _told(standing: rotation.RotationStatus) -> str:
-    lines = [("signs" if key == standing.signs else "trusted", key) for key in standing.trusted]
-    lines += [("next", standing.next), *(("not yet", obstacle) for obstacle in standing.obstacles)]
-    began = f", in a rotation begun at {standing.began}" if standing.began else ""
-    return "\n".join([f"{standing.id}: {standing.phase}{began}", *(f"  {key:8} {text}" for key, text in lines)])
+def _as_text(found: rotation.RotationStatus) -> str:
+    lines = [("signs" if key == found.signs else "trusted", key) for key in found.trusted]
+    lines += [("next", found.next), *(("not yet", obstacle) for obstacle in found.obstacles)]
+    began = f", in a rotation begun at {found.began}" if found.began else ""
+    return "\n".join([f"{found.id}: {found.phase}{began}", *(f"  {key:8} {text}" for key, text in lines)])

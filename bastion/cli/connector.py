@@ -12,7 +12,7 @@ import asyncssh
 import click
 import uvloop
 
-from bastion.connector import settings as files
+from bastion.connector import settings as config
 from bastion.connector.link_pool import LinkPool
 from bastion.connector.outbound import OutboundDialler
 
@@ -23,14 +23,14 @@ log = logging.getLogger(__name__)
 
 def run(path: Path, *, show_key: bool) -> None:
     try:
-        settings = files.load(path)
-        key, made = files.own_key(settings.key)
-    except files.ConnectorConfigError as error:
+        settings = config.load(path)
+        key, is_new = config.own_key(settings.key)
+    except config.ConnectorConfigError as error:
         raise click.ClickException(str(error)) from None
-    if made:
+    if is_new:
         click.echo(f"Made the key {settings.key}. Add this to the server's bastion.toml, and reload it:", err=True)
-    if made or show_key:
-        click.echo(files.entry(settings.name, key))
+    if is_new or show_key:
+        click.echo(config.entry(settings.name, key))
     if show_key:
         return
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
@@ -43,12 +43,12 @@ def run(path: Path, *, show_key: bool) -> None:
     uvloop.run(_serve(path, settings, key))
 
 
-async def _serve(path: Path, settings: files.ConnectorConfig, key: asyncssh.SSHKey) -> None:
+async def _serve(path: Path, settings: config.ConnectorConfig, key: asyncssh.SSHKey) -> None:
     def reload() -> None:
         nonlocal settings
         try:
-            fresh = files.load(path)
-        except files.ConnectorConfigError as error:
+            fresh = config.load(path)
+        except config.ConnectorConfigError as error:
             log.error("%s\nnot reloaded; the last good file stays in force", error)
             return
         fixed = {name: getattr(settings, name) for name in _UNTIL_A_RESTART}
@@ -60,15 +60,15 @@ async def _serve(path: Path, settings: files.ConnectorConfig, key: asyncssh.SSHK
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
     for number, act in ((signal.SIGTERM, stop.set), (signal.SIGINT, stop.set), (signal.SIGHUP, reload)):
         loop.add_signal_handler(number, act)
-    exit = OutboundDialler(lambda: settings)
-    mesh = LinkPool(lambda: settings, key, exit)
+    dialler = OutboundDialler(lambda: settings)
+    links = LinkPool(lambda: settings, key, dialler)
     log.info("connector %s is dialling, with the key %s", settings.name, key.get_fingerprint())
-    mesh.start()
+    links.start()
     try:
         await stop.wait()
         log.info("stopping")
-        await mesh.stop_dialling()
-        await exit.drain()
+        await links.stop_dialling()
+        await dialler.drain()
     finally:
-        await exit.close()
-        await mesh.close()
+        await dialler.close()
+        await links.close()

@@ -1,6 +1,7 @@
 """`hosts`, `hosts remove` and `hosts readmit`."""
 
 from collections.abc import Awaitable
+from dataclasses import replace
 
 import click
 
@@ -14,18 +15,17 @@ from bastion.operations import hosts as operations
 @click.pass_context
 def hosts(context: click.Context, as_json: bool) -> Awaitable[None] | None:
     """List the hosts that have enrolled, or remove one."""
-    return None if context.invoked_subcommand else _list(context.obj, as_json)
+    return None if context.invoked_subcommand else _list(replace(context.obj, as_json=as_json))
 
 
-async def _list(call: Invocation, as_json: bool) -> None:
+async def _list(call: Invocation) -> None:
     columns = ("id", "state", "fleet", "address", "expires", "labels")
-    await call.listing(await operations.listing(call.caller), columns, "no host is enrolled", as_json)
+    await call.listing(await operations.listing(call.caller), columns, "no host is enrolled")
 
 
 @hosts.command(short_help="Take a host away, and end its sessions.")
 @click.argument("name")
 @reasoned(required=False)
-@click.pass_obj
 async def remove(call: Invocation, name: str, reason: str | None) -> None:
     """Take a host away, and end its sessions. Its name is then free for any other key."""
     await operations.remove(call.caller, name, reason)
@@ -34,7 +34,6 @@ async def remove(call: Invocation, name: str, reason: str | None) -> None:
 
 @hosts.command()
 @click.argument("name")
-@click.pass_obj
 async def readmit(call: Invocation, name: str) -> None:
     """Let a host that was removed enrol again with the same key."""
     await operations.readmit(call.caller, name)

@@ -1,4 +1,4 @@
-"""Where a verb's words go. Whatever users wrote is shown as text, never as terminal control."""
+"""A verb's input and output. Whatever users wrote is shown as text, never as terminal control."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from recordings.sanitise import printable
 _MAX_LINE = 256
 
 
-class VerbOutput(Protocol):
+class VerbStreams(Protocol):
     """An SSH channel or this process's own streams. With a terminal it is raw: no echo and no newline mapping."""
 
     @property
@@ -29,14 +29,15 @@ class VerbOutput(Protocol):
 
 @dataclass(frozen=True)
 class Invocation:
-    """One run of a verb."""
+    """One run of a verb: who runs it, and where its output goes."""
 
     caller: Caller
-    console: VerbOutput
+    streams: VerbStreams
+    as_json: bool = False
 
     async def lines(self, data: bytes, *, stderr: bool = False) -> None:
-        """For output that is already safe to show."""
-        await self.console.write(data.replace(b"\n", b"\r\n") if self.console.width else data, stderr)
+        """Writes output that is already safe to show."""
+        await self.streams.write(data.replace(b"\n", b"\r\n") if self.streams.width else data, stderr)
 
     async def say(self, text: str, *, stderr: bool = False, end: str = "\n") -> None:
         safe = "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
@@ -48,14 +49,13 @@ class Invocation:
     async def json(self, value: object) -> None:
         await self.lines(json.dumps(value, indent=2).encode() + b"\n")
 
-    async def listing(
-        self, rows: Sequence[Mapping[str, object]], columns: Sequence[str], empty: str, as_json: bool
-    ) -> None:
-        await (self.json(rows) if as_json else self.table(rows, columns, empty))
+    async def show(self, value: object, text: str) -> None:
+        """Prints the value with `--json`, and otherwise the text."""
+        await (self.json(value) if self.as_json else self.say(text))
 
-    async def table(self, rows: Sequence[Mapping[str, object]], columns: Sequence[str], empty: str) -> None:
-        if not rows:
-            await self.note(empty)
+    async def listing(self, rows: Sequence[Mapping[str, object]], columns: Sequence[str], empty: str) -> None:
+        if self.as_json or not rows:
+            await (self.json(rows) if self.as_json else self.note(empty))
             return
         cells = [[name.upper() for name in columns], *([cell(row[name]) for name in columns] for row in rows)]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
@@ -65,7 +65,7 @@ class Invocation:
         """One line of input, or None if there is none."""
         await self.say(prompt, stderr=True, end="")
         line = bytearray()
-        while data := await self.console.read():
+        while data := await self.streams.read():
             before = len(line)
             for index, byte in enumerate(data):
                 if byte in b"\r\n\x03\x04":
@@ -79,8 +79,8 @@ class Invocation:
         return line.decode() or None
 
     async def _echo(self, shown: int, line: bytearray, end: bytes) -> None:
-        if self.console.width:
-            await self.console.write(b"\b \b" * shown + bytes(line) + end, True)
+        if self.streams.width:
+            await self.streams.write(b"\b \b" * shown + bytes(line) + end, True)
 
 
 def cell(value: object) -> str:

@@ -31,8 +31,8 @@ from bastion.services import open_services
 from protocols.transport.tasks import forever
 
 
-class OwnStreams:
-    """This process's streams, as a `Console`."""
+class ProcessStreams:
+    """This process's own streams, as `VerbStreams`."""
 
     has_agent = False
 
@@ -75,8 +75,8 @@ class OwnStreams:
 
 
 def check(path: Path) -> None:
-    files = load_or_exit(path, thorough=True, whole=True)
-    settings, policy = files.settings, files.policy
+    snapshot = load_or_exit(path, thorough=True, whole=True)
+    settings, policy = snapshot.settings, snapshot.policy
     if any(settings.server.storage.secrets()):
         from bastion.cli import storage
 
@@ -95,14 +95,14 @@ def check(path: Path) -> None:
 def serve(path: Path) -> None:
     from bastion.server import wiring
 
-    files = load_or_exit(path.absolute(), thorough=True, whole=True)
-    with running(logging.INFO, files.settings.server.log_format):
-        uvloop.run(wiring.serve(files, verbs_for))
+    snapshot = load_or_exit(path.absolute(), thorough=True, whole=True)
+    with running(logging.INFO, snapshot.settings.server.log_format):
+        uvloop.run(wiring.serve(snapshot, verbs_for))
 
 
-def _ordered(path: Path, order: dict[str, ipc.Texts], *, whole: bool) -> ConfigSnapshot:
+def _sent_config(path: Path, message: dict[str, ipc.Texts], *, whole: bool) -> ConfigSnapshot:
     try:
-        return ipc.read(path, order["files"], whole=whole)
+        return ipc.read(path, message["files"], whole=whole)
     except ValueError as error:
         raise click.ClickException(str(error)) from None
 
@@ -114,18 +114,18 @@ def work(path: Path, number: int) -> None:
     from bastion.server import wiring
 
     async def run() -> None:
-        told = ipc.on_stdin()
-        if order := await anext(told, None):
-            files = _ordered(path, order, whole=True)
-            with running(logging.INFO, files.settings.server.log_format, f"worker {number}"):
-                await wiring.work(files, number, verbs_for, told)
+        messages = ipc.on_stdin()
+        if message := await anext(messages, None):
+            snapshot = _sent_config(path, message, whole=True)
+            with running(logging.INFO, snapshot.settings.server.log_format, f"worker {number}"):
+                await wiring.work(snapshot, number, verbs_for, messages)
 
     uvloop.run(run())
 
 
 def keep(path: Path) -> None:
     clock = Clock()
-    config = (_ordered(path, json.loads(line), whole=False).settings for line in sys.stdin.buffer)
+    config = (_sent_config(path, json.loads(line), whole=False).settings for line in sys.stdin.buffer)
     if first := next(config, None):
         server = first.server
         with running(logging.INFO, server.log_format, "keeper"), open_storage(server.state, clock, first) as storage:
@@ -143,13 +143,13 @@ def reload(path: Path) -> None:
 
 
 def run_verb(path: Path, words: Sequence[str]) -> int:
-    files = load_or_exit(path, thorough=False, whole=words[0] in ("explain", "ls", "config"))
-    console = OwnStreams(keys=words[0] == "replay")
+    snapshot = load_or_exit(path, thorough=False, whole=words[0] in ("explain", "ls", "config"))
+    streams = ProcessStreams(keys=words[0] == "replay")
 
     async def run() -> int:
-        async with open_services(files, Clock()) as services:
-            with console.raw():
-                return await tree.run(root, Invocation(Caller(services), console), words)
+        async with open_services(snapshot, Clock()) as services:
+            with streams.raw():
+                return await tree.run(root, Invocation(Caller(services), streams), words)
 
     with running(logging.WARNING):
         return asyncio.run(run())

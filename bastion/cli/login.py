@@ -1,4 +1,4 @@
-"""`login`: a fresh sign-in buys a certificate, for the user's agent or for a key that they name."""
+"""`login`: a fresh sign-in earns a certificate, for the user's agent or for a key that they name."""
 
 from dataclasses import asdict
 
@@ -28,11 +28,11 @@ def _ways(call: Invocation) -> str:
 
 
 async def _require_agent(call: Invocation) -> None:
-    """It is asked before a sign-in, which would otherwise be in vain."""
+    """Checks the agent before the sign-in, which would be in vain without one."""
     problem = "ssh forwarded no agent, because none is running or because it was not run as `ssh -A`"
-    if call.console.has_agent:
+    if call.streams.has_agent:
         try:
-            async with call.console.agent() as agent:
+            async with call.streams.agent() as agent:
                 await agent.get_keys()
             return
         except (OSError, ValueError):
@@ -45,8 +45,7 @@ async def _require_agent(call: Invocation) -> None:
 @click.option("--key", metavar="PUBLIC_KEY", help="Print a certificate for this key, instead of filling the agent.")
 @as_json
 @click.argument("rest", nargs=-1, metavar="")
-@click.pass_obj
-async def login(call: Invocation, key: str | None, as_json: bool, rest: tuple[str, ...]) -> None:
+async def login(call: Invocation, key: str | None, rest: tuple[str, ...]) -> None:
     """Sign in, and get a certificate. With `ssh -A`, it lands in your agent."""
     if call.caller.login is None:
         raise click.UsageError("The local administrator needs no certificate.")
@@ -64,9 +63,9 @@ async def login(call: Invocation, key: str | None, as_json: bool, rest: tuple[st
     certificate = await services.logins.certify(fresh, subject, client)
     if key is None:
         await _fill_agent(call, fresh, subject, certificate)
-    for line in trust.news(services, laptop=as_json):
+    for line in trust.rotation_notices(services, laptop=call.as_json):
         await call.note(line)
-    if as_json:
+    if call.as_json:
         server, targets = services.config.settings.server, access.reachable(Caller(services, fresh, client))
         hosts = trust.known_hosts(services, [place.target for place in targets if place.protocol == "ssh"])
         answer = {"certificate": certificate, "user": fresh.user, "expires": stamp(fresh.deadline.wall)}
@@ -95,8 +94,8 @@ async def _fill_agent(call: Invocation, fresh: Login, key: asyncssh.SSHKey, cert
     pair.set_comment(f"{fresh.user} at {services.config.settings.server.hostnames[0]}")
     caveat = ""
     try:
-        async with call.console.agent() as agent:
-            older = [held for held in await agent.get_keys() if _is_ours(call, held)]
+        async with call.streams.agent() as agent:
+            older = [loaded for loaded in await agent.get_keys() if _is_ours(call, loaded)]
             try:
                 await agent.add_keys([pair], lifetime=max(int(services.clock.left(fresh.deadline)), 1))
             except ValueError:
@@ -110,7 +109,7 @@ async def _fill_agent(call: Invocation, fresh: Login, key: asyncssh.SSHKey, cert
     await call.note(f"signed in as {fresh.user}. The certificate in your agent lasts until {until}.{caveat}")
 
 
-def _is_ours(call: Invocation, held: asyncssh.SSHKeyPair) -> bool:
-    offer = decode_offer(held.public_data)
+def _is_ours(call: Invocation, loaded: asyncssh.SSHKeyPair) -> bool:
+    offer = decode_offer(loaded.public_data)
     ours = [key.public_data for key in call.caller.services.storage.authorities.trusted("users")]
     return bool(offer and offer.certificate and offer.certificate.authority.public_data in ours)

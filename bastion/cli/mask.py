@@ -53,6 +53,5 @@ def run(plan: MaskPlan, *, counts: bool) -> None:
     if counts:
         click.echo(json.dumps(stream.counts, sort_keys=True), err=True)
     if stream.slips:
-        click.echo(
-            f"bastion: the input paused inside a value, whose start went out unmasked ({stream.slips})", err=True
-        )
+        warning = f"the input paused inside a value, whose start went out unmasked ({stream.slips})"
+        click.echo(f"bastion: {warning}", err=True)

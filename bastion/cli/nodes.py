@@ -13,11 +13,10 @@ _COLUMNS = ("id", "state", "relays", "leads", "sessions", "version", "seen")
 @click.argument("action", type=click.Choice(["forget"]), required=False, metavar="[forget NAME]")
 @click.argument("name", required=False, metavar="")
 @as_json
-@click.pass_obj
-async def nodes(call: Invocation, action: str | None, name: str | None, as_json: bool) -> None:
+async def nodes(call: Invocation, action: str | None, name: str | None) -> None:
     """List the nodes. `forget` is for one that is gone for good, with its disk: its sessions end in the log."""
     if action is None:
-        await call.listing(await operations.listed(call.caller), _COLUMNS, "no node has run yet", as_json)
+        await call.listing(await operations.listing(call.caller), _COLUMNS, "no node has run yet")
     elif name is None:
         raise click.UsageError("Name the node to forget.")
     else:

@@ -14,20 +14,15 @@ def notify() -> None:
 
 @notify.command()
 @as_json
-@click.pass_obj
-async def status(call: Invocation, as_json: bool) -> None:
+async def status(call: Invocation) -> None:
     """List each receiver, with what waits for it and why."""
-    rows = await receivers.standings(call.caller)
-    if as_json:
-        await call.json(rows)
-    else:
-        columns = ("id", "events", "state", "waiting", "oldest", "dropped", "next_attempt", "error")
-        await call.table(rows, columns, receivers.NONE)
+    rows = await receivers.statuses(call.caller)
+    columns = ("id", "events", "state", "waiting", "oldest", "dropped", "next_attempt", "error")
+    await call.listing(rows, columns, receivers.NO_RECEIVERS)
 
 
 @notify.command()
 @click.argument("name", metavar="[ID]", required=False)
-@click.pass_obj
 async def test(call: Invocation, name: str | None) -> int:
     """Send a test message now, to one receiver or to all."""
     failures = await receivers.test(call.caller, name)

@@ -19,7 +19,7 @@ from recordings.sanitise import printable
 
 
 def _read(path: Path) -> str:
-    """As an editor or a mail program may have left it. Raises ValueError."""
+    """Reads a text file as an editor or a mail program may have left it. Raises ValueError."""
     try:
         with path.open("rb") as file:
             data = file.read(LONGEST_NOTE + 1)
@@ -44,7 +44,7 @@ def _verifier(key: str) -> Verifier:
 def _checkpoint(path: Path, verifier: Verifier) -> Checkpoint:
     try:
         text = _read(path) + "\n"
-        # A receiver's message, saved as it came, holds the note as a JSON string.
+        # A receiver's message, saved as it came, contains the note as a JSON string.
         quoted = re.findall(r'"checkpoint":\s*("(?:[^"\\]|\\.)*+")', text)
         return verifier.open(json.loads(quoted[-1]) if quoted else text)
     except ValueError as error:

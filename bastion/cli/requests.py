@@ -24,30 +24,23 @@ _LISTED_WIDTH = 100
 @click.option("--no-wait", is_flag=True, help="Print the request's id, and do not wait for the answer.")
 @as_json
 @reasoned(required=False)
-@click.pass_obj
 async def request(
-    call: Invocation,
-    grant: str | None,
-    length: str | None,
-    basis: str | None,
-    no_wait: bool,
-    as_json: bool,
-    reason: str | None,
+    call: Invocation, grant: str | None, length: str | None, basis: str | None, no_wait: bool, reason: str | None
 ) -> int:
     """Ask for GRANT, and wait for the answer. With no GRANT, list those that you can ask for."""
     if grant is None:
-        await _list_askable(call, as_json)
+        await _list_askable(call)
         return 0
     if reason is None:
         raise click.UsageError("Missing option '--reason'.")
     row = await operations.ask(call.caller, grant, length, reason, basis)
     if row.state == "waiting":
         await call.note(f"request {row.id} waits for someone in {' or '.join(row.approvers)}")
-    if not as_json:
+    if not call.as_json:
         await call.say(row.id)
     if row.state == "waiting" and not no_wait:
-        row = await first(operations.answer_to(call.caller, row), _withdrawn(call, row))
-    if as_json:
+        row = await first(operations.wait_for_decision(call.caller, row), _withdrawn(call, row))
+    if call.as_json:
         await call.json(operations.shown(row))
     if row.state == "approved":
         how = "as emergency access, which will be reviewed" if row.unreviewed else f"approved by {row.approver}"
@@ -58,12 +51,12 @@ async def request(
 
 
 async def _withdrawn(call: Invocation, row: Record) -> Record:
-    await call.console.interrupted()
+    await call.streams.interrupted()
     await revoking.revoke(call.caller, row.id, None)
     return await operations.one(call.caller, row.id)
 
 
-async def _list_askable(call: Invocation, as_json: bool) -> None:
+async def _list_askable(call: Invocation) -> None:
     rows = [
         {
             **{key: getattr(grant, key) for key in ("id", "targets", "logins", "verbs", "objects", "reveal")},
@@ -74,7 +67,7 @@ async def _list_askable(call: Invocation, as_json: bool) -> None:
         for grant in operations.askable(call.caller)
         if (terms := grant.on_request)
     ]
-    await call.listing(rows, list(rows[0]) if rows else (), "there is no grant that you can ask for", as_json)
+    await call.listing(rows, list(rows[0]) if rows else (), "there is no grant that you can ask for")
 
 
 @click.command(cls=Verb, short_help="List the requests that wait for you, and your own.")
@@ -82,30 +75,29 @@ async def _list_askable(call: Invocation, as_json: bool) -> None:
 @click.option("--all", "everything", is_flag=True, help="Also those that were decided or abandoned.")
 @click.option("--active", is_flag=True, help="List the grants that are held now instead, with the time left.")
 @as_json
-@click.pass_obj
-async def requests(call: Invocation, name: str | None, everything: bool, active: bool, as_json: bool) -> None:
+async def requests(call: Invocation, name: str | None, everything: bool, active: bool) -> None:
     """List the requests that wait for an approver, and your own of the last day. With an ID, show one in full."""
     caller = call.caller
     if active and not name:
-        await _list_active(call, as_json)
+        await _list_active(call)
         return
     rows = [await operations.one(caller, name)] if name else await operations.listing(caller, everything=everything)
     found = [operations.shown(row) for row in rows]
-    if name and not as_json:
+    if name and not call.as_json:
         await _show(call, found[0])
         return
-    for facts in () if as_json else found:
+    for facts in () if call.as_json else found:
         what = wording.summary(facts)
         cut = f"... (`requests {facts['id']}` shows the rest)"
         facts.update(rule=facts.get("rule"), what=what if len(what) <= _LISTED_WIDTH else what[:_LISTED_WIDTH] + cut)
-    await call.listing(found, ("id", "state", "user", "target", "rule", "what"), "no request is waiting", as_json)
+    await call.listing(found, ("id", "state", "user", "target", "rule", "what"), "no request is waiting")
 
 
-async def _list_active(call: Invocation, as_json: bool) -> None:
+async def _list_active(call: Invocation) -> None:
     now = call.caller.services.clock.now()
     rows = await operations.active(call.caller)
     found = [operations.shown(row) | {"left": format_duration(max(row.expires / 1e6 - now, 0))} for row in rows]
-    await call.listing(found, ("id", "user", "grant", "target", "left", "approver"), "no grant is held", as_json)
+    await call.listing(found, ("id", "user", "grant", "target", "left", "approver"), "no grant is held")
 
 
 async def _show(call: Invocation, facts: dict[str, Any]) -> None:
@@ -128,7 +120,6 @@ def _deciding(name: str, help: str) -> click.Command:
     @click.command(name, cls=Verb, help=help)
     @click.argument("request", metavar="ID")
     @reasoned(required=True)
-    @click.pass_obj
     async def decide(call: Invocation, request: str, reason: str) -> None:
         row = await operations.decide(call.caller, request, reason, approve=name == "approve")
         done = f"request {row.id} of {row.identity['user']} is {'approved' if name == 'approve' else 'denied'}"

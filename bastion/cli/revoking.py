@@ -1,4 +1,4 @@
-"""`lock`, `unlock`, `locks`, `kill`, `revoke` and `certificates`."""
+"""`lock`, `unlock`, `locks`, `kill`, `revoke`, `certificates` and `forget`."""
 
 import click
 
@@ -13,7 +13,6 @@ from protocols.contract import Code, Refused
 @click.argument("user")
 @click.option("--yes", is_flag=True, help="Do not ask first if USER is you.")
 @reasoned(required=True)
-@click.pass_obj
 async def lock(call: Invocation, user: str, yes: bool, reason: str) -> None:
     """End USER's sessions, certificates, tokens, grants and requests, and refuse them until `unlock`."""
     if not yes and await revoking.locks_self(call.caller, user):
@@ -28,7 +27,6 @@ async def lock(call: Invocation, user: str, yes: bool, reason: str) -> None:
 
 @click.command(cls=Verb)
 @click.argument("user")
-@click.pass_obj
 async def unlock(call: Invocation, user: str) -> None:
     """Let a user sign in again. What the lock ended stays ended."""
     await revoking.unlock(call.caller, user)
@@ -37,16 +35,14 @@ async def unlock(call: Invocation, user: str) -> None:
 
 @click.command(cls=Verb)
 @as_json
-@click.pass_obj
-async def locks(call: Invocation, as_json: bool) -> None:
+async def locks(call: Invocation) -> None:
     """List the users who are locked."""
-    await call.listing(await revoking.locks(call.caller), ("user", "time", "by", "reason"), "nobody is locked", as_json)
+    await call.listing(await revoking.locks(call.caller), ("user", "time", "by", "reason"), "nobody is locked")
 
 
 @click.command(cls=Verb)
 @click.argument("name", metavar="ID")
 @reasoned(required=False)
-@click.pass_obj
 async def kill(call: Invocation, name: str, reason: str | None) -> None:
     """End a session. Its user can open another."""
     session = await revoking.kill(call.caller, name, reason)
@@ -56,7 +52,6 @@ async def kill(call: Invocation, name: str, reason: str | None) -> None:
 @click.command(cls=Verb, short_help="End one certificate, token or approval.")
 @click.argument("name", metavar="ID")
 @reasoned(required=False)
-@click.pass_obj
 async def revoke(call: Invocation, name: str, reason: str | None) -> None:
     """End one certificate, token, request or approval, and the sessions that rest on it. Anyone may end their own.
 
@@ -67,8 +62,7 @@ async def revoke(call: Invocation, name: str, reason: str | None) -> None:
 
 @click.command(cls=Verb, short_help="List certificates that can still be used.")
 @as_json
-@click.pass_obj
-async def certificates(call: Invocation, as_json: bool) -> None:
+async def certificates(call: Invocation) -> None:
     """List your certificates that can still be used, or everyone's if you are an administrator."""
     rows = [
         {
@@ -79,4 +73,12 @@ async def certificates(call: Invocation, as_json: bool) -> None:
         }
         for row in await revoking.live_certificates(call.caller)
     ]
-    await call.listing(rows, ("id", "user", "expires", "key"), "there are no certificates", as_json)
+    await call.listing(rows, ("id", "user", "expires", "key"), "there are no certificates")
+
+
+@click.command(cls=Verb, short_help="Free a user's name for another account.")
+@click.argument("user")
+async def forget(call: Invocation, user: str) -> None:
+    """Free a user's name for another account, as after a change of provider. Their certificates stop working."""
+    await revoking.forget(call.caller, user)
+    await call.note(f"the name {user} goes to the next account that signs in with it")

@@ -18,6 +18,7 @@ from recordings.storage import Unavailable
 
 @contextlib.contextmanager
 def running(level: int, form: str = "text", process: str = "") -> Iterator[None]:
+    """Starts the operator's log, and turns an expected failure into a one-line error."""
     logs.start(level, form, process)
     try:
         yield
@@ -31,17 +32,17 @@ def load_or_exit(path: Path, *, thorough: bool, whole: bool) -> ConfigSnapshot:
     """Without `whole`, a mistake in a target or a grant does not keep an administrator from the log or the CAs."""
     if not path.exists():
         raise click.ClickException(f"{path} does not exist; `bastion init` writes one, and --config names another")
-    files, problems = load(path, thorough=thorough)
+    snapshot, problems = load(path, thorough=thorough)
     mistakes = [problem for problem in problems if problem.fatal]
-    if files is None or (whole and mistakes) or thorough:
+    if snapshot is None or (whole and mistakes) or thorough:
         for problem in problems:
             click.echo(problem, err=True)
-    if files is None or (whole and mistakes):
+    if snapshot is None or (whole and mistakes):
         raise click.ClickException(f"{len(mistakes)} mistake{'s' * (len(mistakes) != 1)} to mend")
-    state = files.settings.server.state
+    state = snapshot.settings.server.state
     if os.geteuid() == 0 and state.exists() and state.stat().st_uid != 0:
         # Files made by root would lock the server out of its own state.
         os.setgroups([])
         os.setgid(state.stat().st_gid)
         os.setuid(state.stat().st_uid)
-    return files
+    return snapshot

@@ -23,7 +23,7 @@ from bastion.store.shared_keys import KeyCipher, KeyIndex, SharedKeys
 
 
 def check(settings: Settings) -> None:
-    """Changes nothing. A database that is away is only a warning: the files may be checked from anywhere."""
+    """Changes nothing. A database that is out of reach is only a warning: the files may be checked from anywhere."""
     storage = settings.server.storage
     with running(logging.WARNING):
         for name, _ in storage.secrets():

@@ -14,7 +14,6 @@ from protocols.transport.route import read_route
 @click.argument("target", metavar="[LOGIN+]TARGET")
 @click.option("--for", "length", metavar="TIME", help="How long it lasts: 1h by default, and never past your login.")
 @click.option("--once", is_flag=True, help="It opens one session only.")
-@click.pass_obj
 async def token(call: Invocation, target: str, length: str | None, once: bool) -> None:
     """Print a token for one target, to give its listener as the password."""
     await call.say(await access.token(call.caller, target, length, once=once))
@@ -22,14 +21,13 @@ async def token(call: Invocation, target: str, length: str | None, once: bool) -
     for place in (place for place in access.reachable(call.caller) if place.target == name):
         if (url := Instructions(call.caller.services.config.settings).listener_url(place)) is None:
             await call.note(f"no listener here takes a token for {name}; `config {name}` shows the way by a tunnel")
-        elif call.console.width:
+        elif call.streams.width:
             await call.note(f"it is for {url}")
 
 
 @click.command(cls=Verb, short_help="List tokens that can still be used.")
 @as_json
-@click.pass_obj
-async def tokens(call: Invocation, as_json: bool) -> None:
+async def tokens(call: Invocation) -> None:
     """List your tokens that can still be used, or everyone's if you are an administrator."""
     caller = call.caller
     rows = [
@@ -41,4 +39,4 @@ async def tokens(call: Invocation, as_json: bool) -> None:
         }
         for row in await caller.services.tokens.live(None if "admin" in caller.roles else caller.user)
     ]
-    await call.listing(rows, ("id", "user", "target", "login", "expires", "once"), "there are no tokens", as_json)
+    await call.listing(rows, ("id", "user", "target", "login", "expires", "once"), "there are no tokens")

@@ -4,6 +4,7 @@ import functools
 import re
 import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -18,7 +19,7 @@ _SESSIONS_OPTION = re.compile(rf"--(?:json|help|(?:user|target|since|until|limit
 
 
 class _Help(Exception):
-    """click would print help on the server's own stdout."""
+    """Carries a help text to `run`, because click would print it on the server's own stdout."""
 
 
 def _raise_help(context: click.Context, _option: click.Parameter, wanted: bool) -> None:
@@ -26,14 +27,25 @@ def _raise_help(context: click.Context, _option: click.Parameter, wanted: bool) 
         raise _Help(context.get_help())
 
 
-class Verb(click.Command):
+class _HelpAsOutput(click.Command):
     def get_help_option(self, ctx: click.Context) -> click.Option:
         return click.Option(
             ["--help", "-h"], is_flag=True, is_eager=True, expose_value=False, callback=_raise_help, help="Show this."
         )
 
 
-class VerbGroup(Verb, click.Group):
+class Verb(_HelpAsOutput):
+    """A command of the tree. Its callback is given the `Invocation` first, which carries the flag `--json`."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        assert self.callback
+        call = replace(ctx.obj, as_json=ctx.params.pop("as_json", False))
+        return ctx.invoke(self.callback, call, **ctx.params)
+
+
+class VerbGroup(_HelpAsOutput, click.Group):
+    """A group whose commands are verbs."""
+
     command_class = Verb
     group_class = type
 
@@ -55,6 +67,8 @@ class TimeParameter(click.ParamType[int]):
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+since = click.option("--since", type=TimeParameter(), help="A date, a time, or a length of time ago, such as 2h.")
+until = click.option("--until", type=TimeParameter(end=True), help="The same. A date includes that day.")
 
 
 def reasoned(*, required: bool) -> Callable[[Callable[..., Any]], Any]:
@@ -100,7 +114,7 @@ def _search(rest: str) -> list[str]:
 
 
 def _words(command: str) -> list[str]:
-    """A stray apostrophe is as likely to be part of a word."""
+    """Splits as a shell does, unless a quote is unmatched: that is likely an apostrophe in a word."""
     try:
         return shlex.split(command)
     except ValueError:
@@ -109,7 +123,7 @@ def _words(command: str) -> list[str]:
 
 async def run(root: click.Group, call: Invocation, words: Sequence[str]) -> int:
     try:
-        with root.make_context("bastion", list(words), obj=call, terminal_width=call.console.width or 100) as context:
+        with root.make_context("bastion", list(words), obj=call, terminal_width=call.streams.width or 100) as context:
             status: int | None = await root.invoke(context)
         return status or 0
     except _Help as text:

@@ -1,26 +1,9 @@
 """The tree of verbs."""
 
-from bastion.cli import (
-    access,
-    admin,
-    ca,
-    evidence,
-    login,
-    notify,
-    replay,
-    requests,
-    revoking,
-    sessions,
-    subjects,
-    tokens,
-    watch,
-)
+from bastion.cli import access, audit, ca, explain, login, notify, replay, requests, revoking, sessions, tokens
 from bastion.cli.hosts import hosts
 from bastion.cli.nodes import nodes
 from bastion.cli.tree import VerbGroup
-
-evidence.audit.add_command(subjects.subject)
-evidence.audit.add_command(subjects.report)
 
 root = VerbGroup(
     "bastion",
@@ -29,7 +12,7 @@ root = VerbGroup(
         *(login.login, access.whoami, access.ls, access.config, tokens.token, tokens.tokens),
         *(requests.request, requests.requests, requests.approve, requests.deny, revoking.certificates),
         *(revoking.lock, revoking.unlock, revoking.locks, revoking.kill, revoking.revoke),
-        *(sessions.sessions, replay.replay, watch.watch, evidence.audit),
-        *(hosts, nodes, ca.ca, notify.notify, admin.explain, admin.forget),
+        *(sessions.sessions, replay.replay, replay.watch, audit.audit),
+        *(hosts, nodes, ca.ca, notify.notify, explain.explain, revoking.forget),
     ],
 )

@@ -20,6 +20,8 @@ MAX_BODY_BYTES = 16 * 1024
 
 
 class Api:
+    """The endpoints of `/v1` and the health checks. Each is given the client's address."""
+
     def __init__(self, services: Services) -> None:
         self._services = services
 
@@ -52,7 +54,7 @@ class Api:
         return _for_host(request, await registrar.renew(self._services, asked, _peer(request, client)))
 
     async def authority(self, request: Request, client: str) -> Response:
-        """The public halves that a host needs."""
+        """The public keys of a CA that a host must trust."""
         if (name := request.path_params["name"]) not in ("targets", "tls"):
             raise Refused(Code.NOT_FOUND, "the CAs that are published here are `targets` and `tls`")
         return PlainTextResponse(await asyncio.to_thread(self._services.storage.authorities.public, name) + "\n")

@@ -9,10 +9,10 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from bastion.console.api import Api
+from bastion.console.context import ConsoleContext
 from bastion.console.cross_site import HEADERS, status_of
 from bastion.console.page_request import View, is_poll, signed_in
-from bastion.console.pages import SignInPages
-from bastion.console.site import Site
+from bastion.console.sign_in import SignInPages
 from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
 from bastion.services import Services
 from bastion.store.database import StoreError
@@ -23,8 +23,8 @@ Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 
 def build(services: Services, throttle: Throttle) -> Starlette:
-    site = Site(services)
-    api, pages = Api(services), SignInPages(site)
+    console = ConsoleContext(services)
+    api, pages = Api(services), SignInPages(console)
 
     def logged(refusal: Refused, source: str, client: str) -> Refused:
         """An address that keeps failing stops adding to the log. Its good requests still pass."""
@@ -61,11 +61,11 @@ def build(services: Services, throttle: Throttle) -> Starlette:
         return Route(path, guarded, methods=[method])
 
     def page(path: str, view: View, *, follows: bool = False) -> Route:
-        return route(path, signed_in(site, view, None, follows=follows))
+        return route(path, signed_in(console, view, None, follows=follows))
 
     def form(path: str, view: View, back: View | None = None, *, follows: bool = False) -> Route:
         """When it is refused, `back` shows the form again, with the reason."""
-        return route(path, signed_in(site, view, back, follows=follows), "POST")
+        return route(path, signed_in(console, view, back, follows=follows), "POST")
 
     async def missing(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)

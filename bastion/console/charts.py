@@ -9,7 +9,7 @@ from bastion.operations.browsing import Activity
 
 @dataclass(frozen=True)
 class Bar:
-    """Two counts, one on the other."""
+    """One bar of a chart: two stacked counts, and their sizes."""
 
     label: str
     counts: tuple[int, int]
@@ -18,6 +18,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Chart:
+    """The bars of a chart, and the count at the top of its scale."""
+
     bars: list[Bar]
     top: int
 

@@ -48,7 +48,7 @@ def token_for(cookie: str) -> str:
 
 
 def check_source(request: Request, console_url: str) -> None:
-    """Another site may link to a page. It may not post to one, or load one unseen, which would log a look."""
+    """Another site may link to a page. It may not post to one, or load one unseen, which would log a replay."""
     headers, own = request.headers, urlsplit(console_url.lower())
     site = headers.get("Sec-Fetch-Site")
     if request.method == "POST":

@@ -17,6 +17,8 @@ MAX_HEAD_BYTES = 64 * 1024
 
 
 class ConsoleListener:
+    """Serves the application on connections that the relay has accepted."""
+
     def __init__(self, app: Starlette) -> None:
         self._state = ServerState()
         self._config = Config(
@@ -25,7 +27,7 @@ class ConsoleListener:
             ws="none",
             lifespan="off",
             log_config=None,
-            # A path holds a sign-in's link, and a query the provider's code.
+            # A path contains a sign-in's link, and a query the provider's code.
             access_log=False,
             proxy_headers=False,
             h11_max_incomplete_event_size=MAX_HEAD_BYTES,
@@ -55,7 +57,7 @@ class _Connection(H11Protocol):
         self._allow_time()
 
     def _trust(self, seconds: float) -> None:
-        """Someone who has signed in is no stranger, and this answer to them may take so long."""
+        """Stops counting a signed-in client among the strangers, and gives this answer so many more seconds."""
         self._leave()
         if not self.transport.is_closing():
             self._allow_time(seconds)

@@ -1,4 +1,4 @@
-"""One request by someone who is signed in."""
+"""From an HTTP request to a view: the login, the checks on a form, and the page that answers."""
 
 import asyncio
 import re
@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
 from bastion.console import cross_site, unsent
-from bastion.console.site import Site
+from bastion.console.context import ConsoleContext
 from bastion.operations import requests
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
@@ -20,7 +20,7 @@ MAX_FORM_BYTES = 32 * 1024
 LONGEST_FILTER = 500
 
 
-class Form(dict[str, str]):
+class FormFields(dict[str, str]):
     """What was typed, and what is wrong with it by field, as the input macros read them."""
 
     def __init__(self, fields: Mapping[str, str], refusal: Refused | None) -> None:
@@ -30,8 +30,10 @@ class Form(dict[str, str]):
 
 @dataclass(frozen=True)
 class PageRequest:
-    site: Site
-    request: Request
+    """One HTTP request to the console by someone who is signed in."""
+
+    console: ConsoleContext
+    http: Request
     caller: Caller
     cookie: str
     # The form of a POST, or else the query.
@@ -43,7 +45,12 @@ class PageRequest:
 
     @property
     def id(self) -> str:
-        return str(self.request.path_params["id"])
+        return str(self.http.path_params["id"])
+
+    @property
+    def failure(self) -> Refused | None:
+        """The refusal, unless it only brings back a form that was not sent."""
+        return None if isinstance(self.refusal, unsent.UnsentForm) else self.refusal
 
     def text(self, name: str) -> str | None:
         if len(value := self.fields.get(name, "").strip()) > LONGEST_FILTER:
@@ -59,25 +66,23 @@ class PageRequest:
         """Those of these fields that were filled in, for a link or a form that carries them on."""
         return {name: value for name in names if (value := self.fields.get(name, "").strip())}
 
-    async def page(self, name: str, *, player: bool = False, **values: object) -> Response:
-        own = f"{quote(self.request.scope['path'])}?{urlencode({**self.request.query_params, 'poll': 1})}"
+    async def render(self, name: str, *, player: bool = False, **values: object) -> Response:
+        own = f"{quote(self.http.scope['path'])}?{urlencode({**self.http.query_params, 'poll': 1})}"
         # A page whose own address was refused would only be refused again.
-        posted = self.request.method == "POST"
-        shown = name != "refused" and (posted or not self.refusal or isinstance(self.refusal, unsent.UnsentForm))
+        shown = name != "refused" and (self.http.method == "POST" or not self.failure)
         shared = {
             "follow": own if self.follows and shown else None,
             "waiting_count": await requests.count_waiting(self.caller),
             "caller": self.caller,
             "roles": self.caller.roles,
             "csrf": cross_site.token_for(self.cookie),
-            "fields": Form(self.fields, self.refusal),
+            "fields": FormFields(self.fields, self.refusal),
             "refusal": self.refusal,
-            "player": player and self.site.templates.has_player,
+            "player": player and self.console.templates.has_player,
         }
-        text = await asyncio.to_thread(self.site.templates.render, name, {**shared, **values})
+        text = await asyncio.to_thread(self.console.templates.render, name, {**shared, **values})
         headers = {"Content-Security-Policy": cross_site.PLAYER_POLICY} if shared["player"] else None
-        failed = self.refusal and not isinstance(self.refusal, unsent.UnsentForm)
-        return HTMLResponse(text, cross_site.status_of(self.refusal) if self.refusal and failed else 200, headers)
+        return HTMLResponse(text, cross_site.status_of(self.failure) if self.failure else 200, headers)
 
     def refused(self, refusal: Refused) -> "PageRequest":
         """Its page shows a `BadField` beside the input of that name, and any other refusal at the top."""
@@ -87,60 +92,56 @@ class PageRequest:
 View = Callable[[PageRequest], Awaitable[Response]]
 
 
-def go(path: str, **query: str) -> Response:
+def redirect(path: str, **query: str) -> Response:
     return RedirectResponse(f"{path}?{urlencode(query)}" if query else path, 303)
 
 
-def is_poll(request: Request) -> bool:
-    """Whether an open page asks this by itself. That keeps no login alive."""
-    return request.method == "GET" and "poll" in request.query_params
+def is_poll(http: Request) -> bool:
+    """Whether an open page asks this by itself. Such a request keeps no login alive."""
+    return http.method == "GET" and "poll" in http.query_params
 
 
-def _to_sign_in(site: Site, request: Request, fields: Mapping[str, str]) -> Response:
-    if is_poll(request):
+def _to_sign_in(console: ConsoleContext, http: Request, fields: Mapping[str, str]) -> Response:
+    if is_poll(http):
         return PlainTextResponse("your login has ended\n", 401)
-    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    path, query = http.scope["path"], http.scope["query_string"].decode("latin-1")
     if path == "/sign-out":
-        return go("/sign-in", next="/")
-    if request.method == "POST" and not path.startswith(("/requests/", "/live/")):
+        return redirect("/sign-in", next="/")
+    if http.method == "POST" and not path.startswith(("/requests/", "/live/")):
         path = "/" + path.split("/")[1]
-    response = go("/sign-in", next=f"{path}?{query}" if query else path)
-    if request.method == "POST":
-        unsent.keep(site, response, path, fields)
+    response = redirect("/sign-in", next=f"{path}?{query}" if query else path)
+    if http.method == "POST":
+        unsent.keep(console, response, path, fields)
     return response
 
 
-async def _answer(visit: PageRequest, *views: View | None) -> Response:
+async def _first_answer(request: PageRequest, *views: View | None) -> Response:
     for view in filter(None, views):
         try:
-            return await view(visit)
+            return await view(request)
         except Refused as refusal:
             # Why a page cannot be shown matters more than that its form was not sent.
-            visit = (
-                replace(visit, refusal=refusal)
-                if isinstance(visit.refusal, unsent.UnsentForm)
-                else visit.refused(refusal)
-            )
-    return await visit.page("refused")
+            request = replace(request, refusal=request.failure or refusal)
+    return await request.render("refused")
 
 
 def signed_in(
-    site: Site, view: View, back: View | None, *, follows: bool = False
+    console: ConsoleContext, view: View, back: View | None, *, follows: bool = False
 ) -> Callable[[Request, str], Awaitable[Response]]:
-    async def endpoint(request: Request, client: str) -> Response:
-        cross_site.check_source(request, site.url)
-        cookie, posted = site.cookie(request, "console"), request.method == "POST"
-        fields: Mapping[str, str] = request.query_params
+    async def endpoint(http: Request, client: str) -> Response:
+        cross_site.check_source(http, console.url)
+        cookie, posted = console.cookie(http, "console"), http.method == "POST"
+        fields: Mapping[str, str] = http.query_params
         if posted:
             # Read first, so that a slow form cannot outlast the login that it is checked against.
-            form = await cross_site.read_form(request, MAX_FORM_BYTES, "the form")
+            form = await cross_site.read_form(http, MAX_FORM_BYTES, "the form")
             # A browser sends each line break as CRLF.
             fields = {name: value.replace("\r\n", "\n") for name, value in form.items()}
-        login = await site.browsers.resume(cookie, active=not is_poll(request)) if cookie else None
+        login = await console.browsers.resume(cookie, active=not is_poll(http)) if cookie else None
         if login is None:
-            return _to_sign_in(site, request, fields)
-        request.state.trust(site.services.clock.left(login.deadline))
-        visit = PageRequest(site, request, Caller(site.services, login, client), cookie, fields, follows=follows)
+            return _to_sign_in(console, http, fields)
+        http.state.trust(console.services.clock.left(login.deadline))
+        request = PageRequest(console, http, Caller(console.services, login, client), cookie, fields, follows=follows)
         if posted:
             try:
                 cross_site.check_token(fields, cookie)
@@ -149,11 +150,13 @@ def signed_in(
                     raise
                 # They signed in again in another tab. The form comes back as it was typed, with this login's token.
                 message = "this form is not from your present login, so nothing was done; check it, and send it again"
-                return await _answer(visit.refused(visit.caller.refusal(stale.code, message)), back)
-        elif not is_poll(request) and (typed := unsent.kept(site, request)) is not None:
-            response = await _answer(replace(visit, fields={**fields, **typed}, refusal=unsent.UnsentForm()), view)
-            unsent.forget(site, response)
+                return await _first_answer(request.refused(request.caller.refusal(stale.code, message)), back)
+        elif not is_poll(http) and (typed := unsent.kept(console, http)) is not None:
+            response = await _first_answer(
+                replace(request, fields={**fields, **typed}, refusal=unsent.UnsentForm()), view
+            )
+            unsent.forget(console, response)
             return response
-        return await _answer(visit, view, back)
+        return await _first_answer(request, view, back)
 
     return endpoint

@@ -17,21 +17,22 @@ _KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 @dataclass(frozen=True)
 class StaticFile:
+    """A file under /static. Its `version` goes into links to it, so that browsers may cache it."""
+
     content: bytes
     kind: str
     version: str
 
 
 class Templates:
+    """The console's Jinja templates and static files, which are read once."""
+
     def __init__(self, clock: Clock) -> None:
         folder = Path(__file__).with_name("static")
+        files = {path: path.read_bytes() for path in folder.rglob("*") if path.suffix in _KINDS}
         self.static = {
-            path.relative_to(folder).as_posix(): StaticFile(
-                content, _KINDS[path.suffix], hashlib.sha256(content).hexdigest()
-            )
-            for path in folder.rglob("*")
-            if path.suffix in _KINDS
-            for content in [path.read_bytes()]
+            path.relative_to(folder).as_posix(): StaticFile(data, _KINDS[path.suffix], hashlib.sha256(data).hexdigest())
+            for path, data in files.items()
         }
         self.has_player = "player/asciinema-player.min.js" in self.static
         self._clock = clock

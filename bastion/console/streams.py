@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
@@ -13,23 +13,18 @@ from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
 from protocols.transport.tasks import first
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 
 
 class StreamedResponse(StreamingResponse):
-    """One that is cut short lacks its last chunk, so a browser does not take it for a whole file."""
+    """A response that ends with its login. It then lacks its last chunk, so a browser does not take it for whole."""
 
     def __init__(
-        self,
-        visit: PageRequest,
-        chunks: AsyncGenerator[bytes],
-        kind: str,
-        headers: Mapping[str, str],
-        last: bytes = b"",
+        self, request: PageRequest, chunks: AsyncGenerator[bytes], kind: str, headers: dict[str, str], last: bytes = b""
     ) -> None:
-        """`last` ends it in good order instead, when the login ends."""
+        """If `last` is given, the response ends in good order with that instead."""
         super().__init__(chunks, media_type=kind, headers=headers)
-        self._visit = visit
+        self._request = request
         self._chunks = chunks
         self._last = last
 
@@ -42,12 +37,12 @@ class StreamedResponse(StreamingResponse):
 
     async def _lapse(self) -> bool:
         while True:
-            await asyncio.sleep(LOOK_SECONDS)
-            if not await self._visit.site.browsers.resume(self._visit.cookie, active=False):
+            await asyncio.sleep(POLL_SECONDS)
+            if not await self._request.console.browsers.resume(self._request.cookie, active=False):
                 return True
 
 
-async def download(visit: PageRequest, chunks: AsyncIterator[bytes], name: str, kind: str) -> StreamedResponse:
+async def download(request: PageRequest, chunks: AsyncIterator[bytes], name: str, kind: str) -> StreamedResponse:
     """Whatever is refused before the first chunk is still refused with a page."""
     start = await anext(chunks, b"")
 
@@ -60,17 +55,17 @@ async def download(visit: PageRequest, chunks: AsyncIterator[bytes], name: str, 
             if isinstance(chunks, AsyncGenerator):
                 await chunks.aclose()
 
-    return StreamedResponse(visit, whole(), kind, attachment(name))
+    return StreamedResponse(request, whole(), kind, attachment(name))
 
 
 def attachment(name: str) -> dict[str, str]:
     return {"Content-Disposition": f'attachment; filename="{name}"'}
 
 
-async def in_batches(visit: PageRequest, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """Of lines that block as they are read."""
+async def in_batches(request: PageRequest, lines: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """Reads lines that block, a batch at a time."""
     try:
-        while batch := await visit.caller.slowly(lambda: b"".join(itertools.islice(lines, 64))):
+        while batch := await request.caller.in_thread(lambda: b"".join(itertools.islice(lines, 64))):
             yield batch
     except ValueError as error:
         raise Refused(Code.DAMAGED, f"the recording cannot be read: {error}") from None

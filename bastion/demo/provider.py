@@ -98,7 +98,7 @@ class DemoProvider:
         self.password = secrets.token_hex(16)
         self.client_secret = secrets.token_hex(16)
         self._redirect_uri = redirect_uri
-        self._authorizations = TTLCache[str, _Authorization](1024, _CODE_SECONDS)
+        self._authorizations: TTLCache[str, _Authorization] = TTLCache(1024, _CODE_SECONDS)
         self._runs = 0
         self._app = Starlette(
             routes=[

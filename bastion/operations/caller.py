@@ -7,13 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from sqlalchemy import Row
+from sqlalchemy import Executable
 
 from bastion.audit.log import LogError
 from bastion.config.providers import LOCAL
 from bastion.identity.model import Identity, Login
 from bastion.services import Services
-from bastion.store.database import StoreError
+from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Code, Refused
 
 T = TypeVar("T")
@@ -35,10 +35,16 @@ def local_context() -> dict[str, object]:
 
 @dataclass(frozen=True)
 class Caller:
+    """The person or job that asks for an operation, with the services that carry it out."""
+
     services: Services
     # None for the server's local administrator, who may do everything.
     login: Login | None = None
     client: str = LOCAL
+
+    @property
+    def store(self) -> Store:
+        return self.services.storage.store
 
     @property
     def user(self) -> str:
@@ -56,38 +62,48 @@ class Caller:
             return ("admin", "auditor")
         return self.services.config.snapshot.policy.roles_of(self.login.identity.groups)
 
-    def is_(self, stored: Mapping[str, Any]) -> bool:
-        """Whether this is the identity that a row holds."""
+    def has_identity(self, stored: Mapping[str, Any]) -> bool:
+        """Whether this is the identity that a row has stored."""
         return self.login is not None and self.login.identity.is_same_as(Identity.restore(stored))
 
-    def approves(self, request: Row[Any]) -> bool:
+    def approves(self, request: Record) -> bool:
         """Whether they are among those who decide such a request, by the policy now in force."""
         if self.login is None:
             return True
         groups = self.services.config.snapshot.policy.approvers_of(request.kind, request.entry) or request.approvers
         return self.login.identity.kind != "job" and any(group in self.login.identity.groups for group in groups)
 
-    def reason(self, text: str) -> str:
-        """As it may be stored."""
+    def clean_reason(self, text: str) -> str:
+        """Checks a reason's length, and masks it for storage."""
         if not 0 < len(text := text.strip()) <= LONGEST_REASON:
             raise Refused(Code.USAGE, f"give a reason, of at most {LONGEST_REASON} characters")
         return self.services.config.snapshot.redact(text)
 
-    def require(self, role: str, what: str) -> None:
-        if role not in self.roles:
+    def require(self, role: str, what: str, *, or_admin: bool = False) -> None:
+        if role not in self.roles and not (or_admin and "admin" in self.roles):
             raise self.refusal(Code.ROLE, f"{what} needs the {role} role, which {self.user} does not have")
 
     def refusal(self, code: Code, message: str) -> Refused:
         return self.services.audit.refusal(self.context, code, message)
 
-    async def slowly(self, work: Callable[[], T]) -> T:
-        """For whatever blocks."""
+    async def commit(self, kind: str, **fields: Any) -> None:
+        """Logs what the caller is about to do, and raises Refused unless that event is safe on disk."""
+        await self.services.audit.commit(kind, self.context, **fields)
+
+    async def rows(self, query: Executable) -> list[Record]:
+        return await self.store.read(lambda db: list(db.execute(query)))
+
+    async def scalar(self, query: Executable) -> Any:
+        return await self.store.read(lambda db: db.scalar(query))
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        """Runs blocking work in the pool of readers, where users take turns."""
         return await self.services.readers.run(self.user, work)
 
-    async def catch_up(self) -> None:
-        """Seals what the keeper has not yet, so that what just happened is there to be read."""
+    async def seal_log(self) -> None:
+        """Seals the events that the keeper has not sealed yet, so that what just happened is there to be read."""
         try:
-            await self.slowly(self.services.storage.sealer.seal)
+            await self.in_thread(self.services.storage.sealer.seal)
         except (OSError, StoreError, LogError) as error:
-            # With a full disk or a damaged log, being able to look matters most.
+            # With a full disk or a damaged log, it matters most that the log can still be read.
             log.warning("the latest events could not be sealed: %s", error)

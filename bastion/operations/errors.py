@@ -7,7 +7,7 @@ from protocols.contract import Code, Refused
 
 
 class BadField(Refused):
-    """The value given for one field is wrong. `field` is the name of the form's input."""
+    """A refusal of the value given for one field. `field` is the name of the form's input."""
 
     def __init__(self, field: str, message: str) -> None:
         super().__init__(Code.USAGE, message)
@@ -15,11 +15,11 @@ class BadField(Refused):
 
 
 class AlreadyDone(Refused):
-    """The caller has done this very thing before, as by pressing a button twice."""
+    """A refusal of something that the caller has just done, as by pressing a button twice."""
 
 
 @contextlib.contextmanager
-def reading(field: str) -> Iterator[None]:
+def blaming(field: str) -> Iterator[None]:
     """Blames this field for a `ValueError` or a usage refusal."""
     try:
         yield

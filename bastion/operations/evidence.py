@@ -32,6 +32,8 @@ _CHUNK = 256 * 1024
 
 @dataclass(frozen=True)
 class Export:
+    """What an export of the log is to contain, and in which format."""
+
     format: str = "jsonl"
     filter: EventFilter = field(default_factory=EventFilter)
     with_answers: bool = False
@@ -41,7 +43,7 @@ class Export:
 
     @property
     def filters(self) -> dict[str, object]:
-        """As the log and a bundle tell them."""
+        """The filters as an event and a bundle record them."""
         return self.filter.facts | ({"after": self.after} if self.after else {})
 
 
@@ -54,20 +56,17 @@ def _check(asked: Export) -> None:
 
 
 async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
-    """Whatever can refuse it, and its own event, come before the first bytes."""
+    """Every check, and the export's own event, come before the first bytes."""
     caller.require("auditor", "exporting the log")
     _check(asked)
     services = caller.services
     asked = replace(asked, filter=await resolved(caller, asked.filter))
     if asked.after and asked.after > (size := await _size(caller)):
-        raise Refused(
-            Code.CURSOR, f"the log ends at event {size}, before the cursor: it is another log, or was cut off"
-        )
+        message = f"the log ends at event {size}, before the cursor: it is another log, or was cut off"
+        raise Refused(Code.CURSOR, message)
     facts = {"with_answers": asked.with_answers or None, "follow": asked.follow or None}
-    await services.audit.commit(
-        "export", caller.context, wait=True, format=asked.format, filters=asked.filters, **facts
-    )
-    await caller.catch_up()
+    await caller.commit("export", format=asked.format, filters=asked.filters, **facts)
+    await caller.seal_log()
     if asked.format == "csv":
         yield formats.csv_header()
     while True:
@@ -75,7 +74,7 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
         if asked.format == "bundle" or last > asked.after:
             chunks = _chunks(lines(services.storage, asked, last, stamp(services.clock.now())))
             try:
-                while chunk := await caller.slowly(lambda: next(chunks, b"")):  # noqa: B023
+                while chunk := await caller.in_thread(lambda: next(chunks, b"")):  # noqa: B023
                     yield chunk
             finally:
                 # If a thread is still inside it, it is closed when that thread lets go of it.
@@ -89,7 +88,7 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
 
 
 async def _size(caller: Caller) -> int:
-    return await caller.services.storage.store.read(lambda db: db.scalar(select(func.max(events.c.seq)))) or 0
+    return await caller.scalar(select(func.max(events.c.seq))) or 0
 
 
 def lines(storage: Storage, asked: Export, last: int, now: str) -> Iterator[bytes]:
@@ -137,24 +136,24 @@ def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:
 
 async def verify(caller: Caller) -> VerificationReport:
     caller.require("auditor", "verifying the log")
-    await caller.catch_up()
+    await caller.seal_log()
     storage = caller.services.storage
-    report = await caller.slowly(lambda: checking.verify(storage.store, storage.log, storage.recordings))
-    result = "failed" if report.problems else "ok"
-    # Noted, not committed: a journal that cannot be written must not keep the answer from the auditor.
-    caller.services.audit.note(
-        "verify", caller.context, result=result, size=report.events, problems=report.problems[:5]
-    )
-    await caller.catch_up()
+    report = await caller.in_thread(lambda: checking.verify(storage.store, storage.log, storage.recordings))
+    facts = {"result": "failed" if report.problems else "ok", "size": report.events, "problems": report.problems[:5]}
+    # The event is only noted, because a journal that cannot be written must not keep the answer from the auditor.
+    caller.services.audit.note("verify", caller.context, **facts)
+    await caller.seal_log()
     return report
 
 
 async def checkpoint(caller: Caller) -> str:
     caller.require("auditor", "reading the log's checkpoint")
-    await caller.catch_up()
+    await caller.seal_log()
     storage = caller.services.storage
     try:
-        return Signer(storage.authorities.log_key).sign(await caller.slowly(lambda: latest(storage.store, storage.log)))
+        return Signer(storage.authorities.log_key).sign(
+            await caller.in_thread(lambda: latest(storage.store, storage.log))
+        )
     except LogError as error:
         raise Refused(Code.TAMPERED, str(error)) from None
 

@@ -15,7 +15,7 @@ _LAST = 250_000_000_000 * 10**6
 
 @dataclass(frozen=True)
 class EventFilter:
-    """Texts are trimmed, and match in any letter case. The period runs from `since` to just before `until`."""
+    """A filter on events or sessions. Texts match in any letter case, and the period ends just before `until`."""
 
     user: str | None = None
     target: str | None = None
@@ -33,7 +33,7 @@ class EventFilter:
 
     @property
     def facts(self) -> dict[str, object]:
-        """As the log and a bundle tell it. The text of a search is left out, since it is often someone's name."""
+        """The filter as an event and a bundle record it. A search's text is left out, since it is often a name."""
         names = {"user": self.user, "target": self.target, "session": self.session, "type": self.type}
         times = {"since": self.since, "until": self.until}
         stamps = {key: stamp(time / 1e6, exact=True) for key, time in times.items() if time is not None}
@@ -44,7 +44,7 @@ class EventFilter:
 class Selection:
     """A filter as SQL. `condition` alone decides whether a row matches.
 
-    Each of the `sources` selects one column of sequence numbers, which an index gives in order. Together they hold
+    Each of the `sources` selects one column of sequence numbers, which an index gives in order. Together they contain
     every match, so a reader walks them instead of the table.
     """
 
@@ -55,13 +55,13 @@ class Selection:
 
 
 def check_order(since: int | None, until: int | None, names: tuple[str, str] = ("--since", "--until")) -> None:
-    """Refuses a period that holds no time. `names` are what the user knows its two ends by."""
+    """Refuses a period that is empty. `names` are what the user knows its two ends by."""
     if since is not None and until is not None and since >= until:
         raise Refused(Code.USAGE, f"{names[0]} must be before {names[1]}")
 
 
 def check_period(since: int | None, until: int | None) -> None:
-    """For a period that is written to the log, whose ends must also be times that the log can spell."""
+    """Checks a period that is written to the log, whose ends must also be times that the log can represent."""
     check_order(since, until)
     if any(time is not None and not 0 <= time < _LAST for time in (since, until)):
         raise Refused(Code.USAGE, "a time must be in 1970 or later, and before the year 9800")
@@ -69,7 +69,7 @@ def check_period(since: int | None, until: int | None) -> None:
 
 def select_events(db: Connection, wanted: EventFilter) -> Selection:
     """A user's events include what was done to them. A session's include its kill, watches, replays and approvals."""
-    # In the order of how much each tends to narrow it.
+    # The part that tends to select the fewest events comes first, and its sources are the ones walked.
     parts = [_session_events(db, folded(wanted.session))] if wanted.session else []
     parts += [_naming(key, folded(name)) for key, name in (("user", wanted.user), ("target", wanted.target)) if name]
     if wanted.type:
@@ -102,7 +102,7 @@ def select_sessions(wanted: EventFilter) -> Selection:
 
 
 def _unindexed(column: ColumnElement[str]) -> ColumnElement[str]:
-    """Keeps the database to the sources, where it might prefer this column's index."""
+    """Keeps the database off this column's index, so that it walks the sources."""
     return column + ""
 
 

@@ -1,38 +1,33 @@
 """What administrators do with enrolled hosts."""
 
-from typing import Any
-
-from sqlalchemy import Row, or_, select
+from sqlalchemy import or_, select
 
 from bastion.base.clock import stamp
 from bastion.fleet import rows
 from bastion.fleet.rules import EnrolmentRules
 from bastion.operations.caller import Caller
+from bastion.store.database import Record
 from bastion.store.tables import hosts
 from protocols.contract import Code, Refused
 
 
 async def listing(caller: Caller) -> list[dict[str, object]]:
-    """Those that are live, and those that were removed and may not come back."""
+    """The hosts that are live, and those that were removed and may not come back."""
     caller.require("admin", "hosts")
-    services = caller.services
-    live = (hosts.c.state == "live") & (hosts.c.expires > int(services.clock.now() * 1e6))
+    live = (hosts.c.state == "live") & (hosts.c.expires > int(caller.services.clock.now() * 1e6))
     query = select(hosts).where(or_(live, hosts.c.state == "removed")).order_by(hosts.c.name, hosts.c.seq)
-    return [
-        _shown(row, services.inventory.rules)
-        for row in await services.storage.store.read(lambda db: db.execute(query).all())
-    ]
+    return [_shown(row, caller.services.inventory.rules) for row in await caller.rows(query)]
 
 
-def _shown(row: Row[Any], terms: EnrolmentRules) -> dict[str, object]:
+def _shown(row: Record, rules: EnrolmentRules) -> dict[str, object]:
     host, live = rows.registration(row), row.state == "live"
-    objection = terms.violation(host)
-    target = None if objection else terms.target(host)
+    violation = rules.violation(host)
+    target = None if violation else rules.target(host)
     return {
         "id": host.name,
         **rows.facts(row),
-        "state": "withdrawn" if live and objection else row.state,
-        "reason": objection[1] if live and objection else None,
+        "state": "withdrawn" if live and violation else row.state,
+        "reason": violation[1] if live and violation else None,
         "via": target.via if target else None,
         "labels": target.labels if target else host.labels,
         "claims": host.claims,
@@ -44,12 +39,11 @@ def _shown(row: Row[Any], terms: EnrolmentRules) -> dict[str, object]:
 
 async def remove(caller: Caller, name: str, reason: str | None) -> None:
     caller.require("admin", "hosts remove")
-    reason = caller.reason(reason) if reason else None
-    if not await caller.services.transactions.run(
-        lambda change: rows.remove(change, name.lower(), caller.context, reason)
-    ):
+    reason = caller.clean_reason(reason) if reason else None
+    services = caller.services
+    if not await services.transactions.run(lambda change: rows.remove(change, name.lower(), caller.context, reason)):
         raise Refused(Code.NOT_FOUND, f"no host is enrolled as {name[:200]!r}; `hosts` lists them")
-    await caller.services.inventory.poll()
+    await services.inventory.poll()
 
 
 async def readmit(caller: Caller, name: str) -> None:

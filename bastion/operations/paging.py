@@ -7,9 +7,10 @@ empty, and its `before` then says where to go on.
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func, select, union
+from sqlalchemy import ColumnElement, Connection, Select, func, select, union
 
 from bastion.operations.filters import Selection
+from bastion.store.database import Record
 from bastion.store.tables import events
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ Span = tuple[int, int]
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
-    """Latest first."""
+    """Some rows, the latest first, and the `seq` before which the next page begins."""
 
     rows: list[T]
     before: int | None
@@ -30,9 +31,9 @@ class Page(Generic[T]):
 
 def read(
     db: Connection, query: Select[Any], seq: ColumnElement[int], selection: Selection, span: Span, size: int = SIZE
-) -> Page[Row[Any]]:
+) -> Page[Record]:
     """`seq` is the column of `query` that the selection's sources give."""
-    rows: list[Row[Any]] = []
+    rows: list[Record] = []
     # Most pages are filled by the nearest rows, and then the rest of the reach is not walked.
     for reach in (size + 1, max(REACH, size + 1)):
         found = query.where(selection.condition, seq.in_(walk(selection, span, reach)))

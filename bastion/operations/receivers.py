@@ -1,4 +1,4 @@
-"""Looking after the receivers of notifications."""
+"""The state of the receivers of notifications, and test messages to them."""
 
 import asyncio
 import secrets
@@ -11,10 +11,10 @@ from bastion.notify.notice import TEST
 from bastion.operations.caller import Caller
 from protocols.contract import Code, Refused
 
-NONE = "there are no receivers; add a [[notify]] entry to bastion.toml"
+NO_RECEIVERS = "there are no receivers; add a [[notify]] entry to bastion.toml"
 
 
-async def standings(caller: Caller) -> list[dict[str, object]]:
+async def statuses(caller: Caller) -> list[dict[str, object]]:
     caller.require("admin", "notify status")
     services = caller.services
 
@@ -22,8 +22,8 @@ async def standings(caller: Caller) -> list[dict[str, object]]:
         with services.storage.store.reading() as db:
             return [services.notifier.status(db, receiver) for receiver in services.config.settings.receivers]
 
-    await caller.catch_up()
-    return await caller.slowly(read)
+    await caller.seal_log()
+    return await caller.in_thread(read)
 
 
 async def test(caller: Caller, name: str | None) -> dict[str, str | None]:
@@ -32,18 +32,17 @@ async def test(caller: Caller, name: str | None) -> dict[str, str | None]:
     services = caller.services
     known = {receiver.name: receiver for receiver in services.config.settings.receivers}
     if not known or (name and name.lower() not in known):
-        raise Refused(Code.NOT_FOUND, unknown("receiver", name[:128], known) if name and known else NONE)
+        raise Refused(Code.NOT_FOUND, unknown("receiver", name[:128], known) if name and known else NO_RECEIVERS)
 
     async def send(receiver: ReceiverSettings) -> str | None:
         event = {"id": secrets.token_hex(16), "type": TEST, "time": stamp(services.clock.now(), exact=True)}
+        event.update(user=caller.user, receiver=receiver.name)
         try:
-            await services.notifier.sender(receiver).send_event(
-                {**event, "user": caller.user, "receiver": receiver.name}
-            )
+            await services.notifier.sender(receiver).send_event(event)
         except Undelivered as failure:
             return str(failure)
         return None
 
     chosen = [name.lower()] if name else list(known)
-    await services.audit.commit(TEST, caller.context, receivers=chosen)
+    await caller.commit(TEST, receivers=chosen)
     return dict(zip(chosen, await asyncio.gather(*(send(known[each]) for each in chosen)), strict=True))

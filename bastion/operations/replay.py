@@ -5,15 +5,13 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
-
-from sqlalchemy import Row
 
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
 from bastion.operations.steps import SessionStep, steps_of
 from bastion.operations.transcripts import transcript
 from bastion.services import Services
+from bastion.store.database import Record
 from protocols.contract import Code, Refused
 from recordings import cast, statement_log
 from recordings.sanitise import printable
@@ -21,19 +19,16 @@ from recordings.storage import Damaged
 
 
 async def open_for_replay(caller: Caller, name: str, form: str) -> list[SessionStep]:
-    """`name` is a session's id or the start of one, and may go on with `.STEP`. The look is logged first."""
+    """`name` is a session's id or the start of one, and may go on with `.STEP`. The replay is logged first."""
     parts = re.fullmatch(r"(.*?)(?:\.([0-9]{1,9}))?", name, re.DOTALL)
     assert parts
-    session, store = (
-        await one_session(caller, parts[1], everyones="auditor" in caller.roles),
-        caller.services.storage.store,
-    )
-    steps = await store.read(lambda db: steps_of(db, session.id))
+    session = await one_session(caller, parts[1], everyones="auditor" in caller.roles)
+    steps = await caller.store.read(lambda db: steps_of(db, session.id))
     opening = steps[:1]
     steps = [step for step in steps if parts[2] is None or step.began["step"] == int(parts[2])]
     if parts[2] and not steps:
         raise Refused(Code.UNKNOWN_SESSION, f"session {session.id} has no step {parts[2]}")
-    await log_look(caller, session, int(parts[2]) if parts[2] else None, form)
+    await log_replay(caller, session, int(parts[2]) if parts[2] else None, form)
 
     # A statement's answer is in the recording of its session's first step.
     is_shared = bool(parts[2] and not steps[0].recording and opening[0].recording and not opening[0].has_cast)
@@ -43,13 +38,13 @@ async def open_for_replay(caller: Caller, name: str, form: str) -> list[SessionS
             if step.recording and step.ended:
                 check_intact(caller.services, step.recording.name, step.ended.get("recording_sha256"))
 
-    await caller.slowly(check)
+    await caller.in_thread(check)
     return [replace(steps[0], recording=opening[0].recording)] if is_shared else steps
 
 
-async def log_look(caller: Caller, session: Row[Any], step: int | None, form: str) -> None:
+async def log_replay(caller: Caller, session: Record, step: int | None, form: str) -> None:
     of = {"session": session.id, "user": session.user, **({} if step is None else {"step": step})}
-    await caller.services.audit.commit("replay", caller.context, target=session.target, of=of, format=form)
+    await caller.commit("replay", target=session.target, of=of, format=form)
 
 
 def check_intact(services: Services, name: str, logged: str | None) -> None:
@@ -71,14 +66,13 @@ def playable(services: Services, steps: list[SessionStep]) -> tuple[cast.CastHea
 
 
 def casts(steps: Iterable[SessionStep]) -> list[SessionStep]:
-    """Those with a recording of their own, which a session of statements has for each command that it runs."""
+    """The steps that have a cast. In a session of statements, those are the commands that it ran."""
     return [step for step in steps if step.has_cast]
 
 
 def statements(services: Services, steps: list[SessionStep]) -> Iterator[str] | None:
     """Iterating blocks. The lines of a session of statements, which its first step records whole."""
     name, folder = steps[0].recording.name if steps and steps[0].recording else "", services.storage.recordings
-
     endings = {step.number: step.lines for step in steps if step.outcome not in ("open", "closed")}
 
     def lines() -> Iterator[str]:
@@ -86,13 +80,12 @@ def statements(services: Services, steps: list[SessionStep]) -> Iterator[str] | 
         with contextlib.suppress(FileNotFoundError), folder.open(name) as file:
             yield from statement_log.render(file, endings, None if "recording" in steps[0].began else steps[0].number)
 
-    return (
-        lines() if name.endswith(statement_log.SUFFIX) and (folder.is_local(name) or not folder.is_own(name)) else None
-    )
+    readable = name.endswith(statement_log.SUFFIX) and (folder.is_local(name) or not folder.is_own(name))
+    return lines() if readable else None
 
 
 async def as_text(caller: Caller, step: SessionStep) -> list[str]:
-    """What it was, its transcript, and how it ended."""
+    """A step's action, its transcript, and how it ended."""
     began, ended = step.began, step.ended or {}
     lines = [f"--- {began['session']}.{step.number} {began['time'][:19]}Z {printable(began.get('text', ''))}"]
     if step.recording:

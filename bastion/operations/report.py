@@ -29,28 +29,28 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
         raise Refused(Code.USAGE, f"the period must start before it ends, and the language be {' or '.join(LANGUAGES)}")
     check_period(start, end)
     period = {"since": stamp(start / 1e6), "until": stamp(end / 1e6)}
-    await services.audit.commit("report", caller.context, filters=period, language=language)
+    await caller.commit("report", filters=period, language=language)
     verified, summary = await evidence.verify(caller), Summary()
     within = events.c.time >= start, events.c.time < end
-    # Adding nothing keeps the database to the order of `seq`, where it would sort the whole period for each page.
+    # The sums keep the database off the index of times, through which it would sort the whole period for each page.
     query = select(events.c.seq, events.c.body).where(events.c.time + 0 >= start, events.c.time + 0 < end)
     query = query.order_by(events.c.seq).limit(_PAGE)
 
-    def read_on(after: int) -> int | None:
+    def add_page(after: int) -> int | None:
         with services.storage.store.reading() as db:
             rows = db.execute(query.where(events.c.seq > after)).all()
         for seq, body in rows:
             try:
                 summary.add(seq, orjson.loads(body) if body else None)
             except (ValueError, LookupError, TypeError):
-                # It was tampered with, which the verification above says.
+                # The event was tampered with, which the verification above says.
                 summary.unreadable += 1
         return rows[-1].seq if rows else None
 
-    span = await services.storage.store.read(lambda db: db.scalar(select(func.min(events.c.seq + 0)).where(*within)))
+    span = await caller.scalar(select(func.min(events.c.seq + 0)).where(*within))
     after = span - 1 if span else None
     while after is not None:
-        after = await caller.slowly(partial(read_on, after))
+        after = await caller.in_thread(partial(add_page, after))
     summary.close()
     latest = select(checkpoints.c.note).order_by(checkpoints.c.size.desc()).limit(1)
     return page.render(
@@ -61,6 +61,6 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
         by=caller.user,
         host=services.config.settings.server.hostnames[0],
         verified=verified,
-        checkpoint=await services.storage.store.read(lambda db: db.scalar(latest)),
+        checkpoint=await caller.scalar(latest),
         key=str(services.storage.log.verifier),
     )

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import Connection, Row, Text, or_, select
+from sqlalchemy import Connection, Text, or_, select
 
 from bastion.approvals import states
 from bastion.approvals.states import OPEN, RequestDraft
@@ -13,9 +13,10 @@ from bastion.config.reader import unknown
 from bastion.identity import revocations
 from bastion.operations import revoking
 from bastion.operations.caller import Caller
-from bastion.operations.errors import AlreadyDone, BadField, reading
+from bastion.operations.errors import AlreadyDone, BadField, blaming
 from bastion.policy.model import Grant
 from bastion.policy.verbs import VOCABULARIES
+from bastion.store.database import Record
 from bastion.store.queries import streamed
 from bastion.store.tables import open_actions, requests, sessions
 from protocols.contract import Code, Refused
@@ -26,7 +27,7 @@ RECENT_SECONDS = 86400
 MOST_LISTED = 1000
 LONGEST_BASIS = 200
 
-# By the text: PostgreSQL's JSON operators fail on a document that spells NUL anywhere.
+# This searches the text, because PostgreSQL's JSON operators fail on a document that spells NUL anywhere.
 _WANTED = ~requests.c.abandoned | requests.c.details.cast(Text).contains('"handle": "')
 _UNDECIDED = or_((requests.c.state == "waiting") & _WANTED, requests.c.unreviewed)
 
@@ -36,13 +37,13 @@ def askable(caller: Caller) -> list[Grant]:
     return [g for g in grants if g.on_request and (not login or g.names(login.user, login.identity.groups))]
 
 
-async def ask(caller: Caller, name: str, length: str | None, reason: str, basis: str | None) -> Row[Any]:
+async def ask(caller: Caller, name: str, length: str | None, reason: str, basis: str | None) -> Record:
     login, grants = caller.login, {grant.id.lower(): grant for grant in askable(caller)}
     if login is None:
         raise Refused(Code.USAGE, "a grant is for someone who has signed in; ask for it over ssh")
     if (grant := grants.get(name.lower())) is None or (terms := grant.on_request) is None:
         raise caller.refusal(Code.NOT_GRANTED, f"you cannot ask for that: {unknown('grant', name[:200], grants)}")
-    with reading("for"):
+    with blaming("for"):
         seconds = duration(length) if length else min(DEFAULT_SECONDS, terms.longest)
     if not 1 <= seconds <= terms.longest:
         raise BadField("for", f"{grant.id} can be asked for 1s to {format_duration(terms.longest)}")
@@ -51,22 +52,22 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
     if len(basis) > LONGEST_BASIS or not basis.isprintable() or basis.startswith(("=", "+", "@")):
         limits = f"at most {LONGEST_BASIS} printable characters, and no =, + or @ in front"
         raise BadField("basis", f"give the legal basis in a few words, like legitimate-interest: {limits}")
-    with reading("reason"):
-        reason = caller.reason(reason)
+    with blaming("reason"):
+        reason = caller.clean_reason(reason)
     details = {
         **{key: getattr(grant, key) for key in ("targets", "logins", "verbs", "objects", "reveal", "purpose")},
         "reason": reason,
-        "basis": caller.reason(basis) if basis else grant.basis,
+        "basis": caller.clean_reason(basis) if basis else grant.basis,
         "length": format_duration(seconds),
     }
     details = {key: value for key, value in details.items() if value}
     draft = RequestDraft("grant", grant.id, terms.approvers, terms.wait, seconds, details)
 
-    def work(change: AuditedTransaction) -> Row[Any]:
+    def work(change: AuditedTransaction) -> Record:
         revocations.check(change.db, login)
         earlier = requests.c.user == login.user.casefold(), requests.c.entry == grant.id, requests.c.kind == "grant"
         lately = requests.c.state == "denied", requests.c.decided > change.now - terms.longest * 1e6
-        # Or a denial could be undone by asking again.
+        # Emergency access is not given after a recent denial, or asking again would undo that denial.
         if not terms.emergency or change.db.execute(select(requests.c.id).where(*earlier, *lately)).first():
             states.end(change, "withdrawn", *earlier, requests.c.state == "waiting")
             return states.create(change, draft, login.identity, caller.context)
@@ -81,28 +82,27 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
     return row
 
 
-async def answer_to(caller: Caller, row: Row[Any]) -> Row[Any]:
-    """Waits for it."""
+async def wait_for_decision(caller: Caller, row: Record) -> Record:
     (row,) = await caller.services.approvals.decided([row.id])
     await caller.services.approvals.poll()
     return row
 
 
-def _may_see(caller: Caller, row: Row[Any]) -> bool:
-    return caller.is_(row.identity) or caller.approves(row) or bool(caller.roles)
+def _may_see(caller: Caller, row: Record) -> bool:
+    return caller.has_identity(row.identity) or caller.approves(row) or bool(caller.roles)
 
 
-def may_decide(caller: Caller, row: Row[Any]) -> bool:
-    return caller.approves(row) and not caller.is_(row.identity) and (row.unreviewed or row.state == "waiting")
+def may_decide(caller: Caller, row: Record) -> bool:
+    return caller.approves(row) and not caller.has_identity(row.identity) and (row.unreviewed or row.state == "waiting")
 
 
-async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
+async def listing(caller: Caller, *, everything: bool) -> list[Record]:
     """Oldest first: those that wait for the caller, and the caller's own that are open or recent."""
     since = (caller.services.clock.now() - RECENT_SECONDS) * 1e6
     own = (requests.c.user == caller.user.casefold()) & or_(OPEN, requests.c.created > since)
     query = select(requests).order_by(requests.c.created.desc())
 
-    def read(db: Connection) -> list[Row[Any]]:
+    def read(db: Connection) -> list[Record]:
         found = []
         for row in streamed(db, query if everything else query.where(or_(own, _UNDECIDED))):
             if _may_see(caller, row):
@@ -112,77 +112,75 @@ async def listing(caller: Caller, *, everything: bool) -> list[Row[Any]]:
         return found[::-1]
 
     await caller.services.approvals.poll()
-    return await caller.services.storage.store.read(read)
+    return await caller.store.read(read)
 
 
 async def count_waiting(caller: Caller) -> int:
     """How many the caller may decide now."""
     query = select(*requests.c["kind", "entry", "state", "approvers", "identity", "unreviewed"]).where(_UNDECIDED)
-    return await caller.services.storage.store.read(
-        lambda db: sum(may_decide(caller, row) for row in db.execute(query))
-    )
+    return await caller.store.read(lambda db: sum(may_decide(caller, row) for row in db.execute(query)))
 
 
-async def active(caller: Caller) -> list[Row[Any]]:
-    """The grants that are held now, oldest first, as far as the caller may see them."""
+async def active(caller: Caller) -> list[Record]:
+    """The grants that are in force now, oldest first, as far as the caller may see them."""
     query = select(requests).filter_by(kind="grant", state="approved").order_by(requests.c.created)
     query = query.where(requests.c.expires > caller.services.clock.now() * 1e6)
-    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
+    rows = await caller.rows(query)
     return [row for row in rows if _may_see(caller, row)]
 
 
-async def running(caller: Caller) -> list[Row[Any]]:
+async def running(caller: Caller) -> list[Record]:
     """The approved actions and results whose step has not ended, oldest first."""
-    await caller.catch_up()
+    await caller.seal_log()
     query = select(requests, open_actions.c.step).join(open_actions, open_actions.c.session == requests.c.session)
     query = query.where(requests.c.state == "used").order_by(requests.c.created)
-    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
-    # One that does not name its step counts for as long as anything runs in its session.
+    rows = await caller.rows(query)
+    # A request that does not name its step counts for as long as anything runs in its session.
     found = {row.id: row for row in rows if row.details.get("step") in (None, row.step) and _may_see(caller, row)}
     return list(found.values())
 
 
-async def may_have_cursor(caller: Caller, row: Row[Any]) -> bool:
+async def may_have_cursor(caller: Caller, row: Record) -> bool:
     """Whether a used approval's database session is still open. A cursor goes on under it after its step has ended."""
     query = select(sessions.c.protocol).filter_by(id=row.session, ended=None)
-    protocol = await caller.services.storage.store.read(lambda db: db.scalar(query))
+    protocol = await caller.scalar(query)
     return protocol in VOCABULARIES and VOCABULARIES[protocol].tabular
 
 
-def _find(db: Connection, caller: Caller, name: str) -> Row[Any]:
+def _find(db: Connection, caller: Caller, name: str) -> Record:
     row = db.execute(select(requests).filter_by(id=name.lower())).first()
     if row is None or not _may_see(caller, row):
         raise Refused(Code.NOT_FOUND, f"{name[:64]!r} is not a request that you can see; `requests` lists them")
     return row
 
 
-async def one(caller: Caller, name: str) -> Row[Any]:
-    return await caller.services.storage.store.read(lambda db: _find(db, caller, name))
+async def one(caller: Caller, name: str) -> Record:
+    return await caller.store.read(lambda db: _find(db, caller, name))
 
 
-async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Row[Any]:
-    with reading("reason"):
-        said = caller.reason(reason)
+async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Record:
+    with blaming("reason"):
+        cleaned = caller.clean_reason(reason)
 
-    def work(change: AuditedTransaction) -> Row[Any]:
+    def work(change: AuditedTransaction) -> Record:
         if caller.login:
             revocations.check(change.db, caller.login)
             if caller.login.identity.kind == "job":
                 raise Refused(Code.APPROVER, "only a person can decide a request, not a workload")
         row = _find(change.db, caller, name)
-        if caller.is_(row.identity):
+        if caller.has_identity(row.identity):
             raise Refused(Code.APPROVER, f"nobody decides their own request; `revoke {row.id}` withdraws it")
         if not caller.approves(row):
             raise Refused(Code.APPROVER, f"request {row.id} is for someone in {' or '.join(row.approvers)} to decide")
         if row.approver == caller.user and approve == (row.state != "denied"):
             raise AlreadyDone(Code.DECIDED, f"request {row.id} is no longer waiting: {states.outcome(row)}")
-        decided = states.decide(change, row, caller.context, approve=approve, reason=said)
+        decided = states.decide(change, row, caller.context, approve=approve, reason=cleaned)
         if row.unreviewed and not approve:
-            # If this one had already run out, what someone has approved since then stands.
-            held = row.state == "approved" and row.expires > change.now
+            # If this access had already run out, a later request that someone has approved stays in force.
+            in_force = row.state == "approved" and row.expires > change.now
             for other in states.other_approvals(change, row):
-                if held or other.unreviewed:
-                    revoking.end_request(change, caller, other, said)
+                if in_force or other.unreviewed:
+                    revoking.end_request(change, caller, other, cleaned)
         return decided
 
     try:
@@ -195,10 +193,10 @@ async def decide(caller: Caller, name: str, reason: str, *, approve: bool) -> Ro
     return row
 
 
-def shown(row: Row[Any]) -> dict[str, Any]:
-    """The same facts for a command and for a page."""
+def shown(row: Record) -> dict[str, Any]:
+    """A request's facts, which are the same for a command and for a page."""
     details = {key: value for key, value in row.details.items() if key not in ("handle", "step")}
-    # A client that has been told to try again is still waiting, in its own way.
+    # A client that has been told to try again is still waiting, although it has disconnected.
     left = row.abandoned and row.state in ("waiting", "approved", "expired") and "handle" not in row.details
     return {
         "id": row.id,

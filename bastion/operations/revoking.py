@@ -1,9 +1,8 @@
 """Ending access that has been given: a user's, or one session's, certificate's, token's or approval's."""
 
 import re
-from typing import Any
 
-from sqlalchemy import Row, delete, select
+from sqlalchemy import delete, select
 
 from bastion.approvals import states
 from bastion.audit.transactions import AuditedTransaction
@@ -11,8 +10,9 @@ from bastion.base.clock import stamp
 from bastion.config.providers import user_name
 from bastion.identity import revocations
 from bastion.operations.caller import Caller
-from bastion.operations.errors import AlreadyDone, reading
-from bastion.operations.sessions import one_session
+from bastion.operations.errors import AlreadyDone, blaming
+from bastion.operations.sessions import own_or_by_role
+from bastion.store.database import Record
 from bastion.store.tables import certificates, directory_accounts, requests, sessions, tokens, users
 from protocols.contract import Code, Refused
 
@@ -20,13 +20,13 @@ from protocols.contract import Code, Refused
 async def lock(caller: Caller, user: str, reason: str) -> dict[str, object]:
     """`known` in the answer says whether anyone has had the name, since a misspelt one locks nobody."""
     caller.require("admin", "lock")
-    with reading("user"):
+    with blaming("user"):
         user_name(user)
-    with reading("reason"):
-        reason = caller.reason(reason)
+    with blaming("reason"):
+        reason = caller.clean_reason(reason)
     services, key = caller.services, user.casefold()
     changed = await services.revocations.lock(user, reason, caller.context)
-    known = await services.storage.store.read(lambda db: db.scalar(select(users.c.key).filter_by(key=key)))
+    known = await caller.scalar(select(users.c.key).filter_by(key=key))
     listed = any(entry.user.casefold() == key for _, entry in services.config.settings.accepted())
     return {"id": key, "user": user, "changed": changed, "known": bool(known or listed)}
 
@@ -38,7 +38,7 @@ async def locks_self(caller: Caller, user: str) -> bool:
         return False
     who, key = caller.login.identity, user.casefold()
     query = select(users.c.key).filter_by(key=key, provider=who.provider, subject=who.subject)
-    return key == who.user.casefold() or bool(await caller.services.storage.store.read(lambda db: db.scalar(query)))
+    return key == who.user.casefold() or bool(await caller.scalar(query))
 
 
 async def unlock(caller: Caller, user: str) -> None:
@@ -55,22 +55,17 @@ async def locks(caller: Caller) -> list[dict[str, object]]:
     ]
 
 
-async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
+async def kill(caller: Caller, name: str, reason: str | None) -> Record:
     """An administrator may end anyone's session, and others their own."""
-    session = await one_session(caller, name, everyones=bool(caller.roles))
-    if session.user != caller.user:
-        caller.require("admin", "ending someone else's session")
-    elif caller.roles and "admin" not in caller.roles:
-        # The name may have been another account's then.
-        await one_session(caller, session.id, everyones=False)
-    with reading("reason"):
-        said = reason and caller.reason(reason)
+    session = await own_or_by_role(caller, name, "admin", "ending someone else's session")
+    with blaming("reason"):
+        cleaned = reason and caller.clean_reason(reason)
 
     def work(change: AuditedTransaction) -> None:
         if change.db.scalar(select(sessions.c.ended).filter_by(id=session.id)):
             raise Refused(Code.NOT_FOUND, f"session {session.id} has already ended")
         of = {"session": session.id, "user": session.user}
-        change.note("kill", caller.context, target=session.target, of=of, reason=said)
+        change.note("kill", caller.context, target=session.target, of=of, reason=cleaned)
         for row in change.db.execute(select(requests).where(states.OPEN).filter_by(session=session.id)).all():
             states.cancel(change, row, "revoked", caller.user, "its session was ended")
         revocations.announce(change, "session", session.id, f"the session was ended by {caller.user}")
@@ -80,9 +75,9 @@ async def kill(caller: Caller, name: str, reason: str | None) -> Row[Any]:
 
 
 async def revoke(caller: Caller, name: str, reason: str | None) -> str:
-    """By a certificate's serial, or a token's or a request's id. Returns what it was."""
-    with reading("reason"):
-        name, said = name.lower(), reason and caller.reason(reason)
+    """Revokes by a certificate's serial, or a token's or a request's id. Returns what it was."""
+    with blaming("reason"):
+        name, cleaned = name.lower(), reason and caller.clean_reason(reason)
     queries = {"token": select(tokens).filter_by(id=name), "request": select(requests).filter_by(id=name)}
     if re.fullmatch(r"[0-9]{1,18}", name):
         queries["certificate"] = select(certificates).filter_by(serial=int(name))
@@ -90,30 +85,25 @@ async def revoke(caller: Caller, name: str, reason: str | None) -> str:
     def work(change: AuditedTransaction) -> str:
         for kind, query in queries.items():
             row = change.db.execute(query).first()
-            if row and ("admin" in caller.roles or caller.is_(row.identity) or _approves(caller, kind, row)):
+            is_approver = row and kind == "request" and caller.approves(row)
+            if row and ("admin" in caller.roles or caller.has_identity(row.identity) or is_approver):
                 if kind == "request":
-                    return _revoke_request(change, caller, row, said)
+                    return _revoke_request(change, caller, row, cleaned)
                 if row.revoked:
                     raise Refused(Code.NOT_FOUND, f"{kind} {name} has already been revoked")
-                change.note("revoke", caller.context, of={kind: name, "user": row.identity["user"]}, reason=said)
+                change.note("revoke", caller.context, of={kind: name, "user": row.identity["user"]}, reason=cleaned)
                 revocations.end_credential(change, kind, row.serial if kind == "certificate" else name)
                 return f"{kind} {name} of {row.identity['user']}"
-        listings = "`certificates`, `tokens` and `requests --all` list them"
-        raise Refused(
-            Code.NOT_FOUND, f"{name[:16]!r} is no certificate, token or request that you may revoke; {listings}"
-        )
+        problem = f"{name[:16]!r} is no certificate, token or request that you may revoke"
+        raise Refused(Code.NOT_FOUND, f"{problem}; `certificates`, `tokens` and `requests --all` list them")
 
     what = await caller.services.transactions.run(work)
     await caller.services.approvals.poll()
     return what
 
 
-def _approves(caller: Caller, kind: str, row: Row[Any]) -> bool:
-    return kind == "request" and caller.approves(row)
-
-
-def _revoke_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reason: str | None) -> str:
-    """A grant ends however many times it is held. A request that still waits gave no access, so it goes alone."""
+def _revoke_request(change: AuditedTransaction, caller: Caller, row: Record, reason: str | None) -> str:
+    """Every approval of the same grant ends with it. A request that still waits gave no access, so it ends alone."""
     others, over = states.other_approvals(change, row), f"request {row.id} is already over"
     if row.state == "used" and change.db.scalar(select(sessions.c.ended).filter_by(id=row.session)):
         raise Refused(Code.NOT_FOUND, f"{over}: what was approved has run, and its session has ended")
@@ -128,24 +118,24 @@ def _revoke_request(change: AuditedTransaction, caller: Caller, row: Row[Any], r
     return f"request {row.id} of {row.identity['user']}{also}"
 
 
-def end_request(change: AuditedTransaction, caller: Caller, row: Row[Any], reason: str | None) -> None:
+def end_request(change: AuditedTransaction, caller: Caller, row: Record, reason: str | None) -> None:
     """The caller's right to do so has been checked."""
     change.note("revoke", caller.context, of={"request": row.id, "user": row.identity["user"]}, reason=reason)
-    state = "withdrawn" if caller.is_(row.identity) and row.state != "used" else "revoked"
+    state = "withdrawn" if caller.has_identity(row.identity) and row.state != "used" else "revoked"
     states.cancel(change, row, state, caller.user, reason)
     revocations.announce(change, "request", row.id, f"the approval was revoked by {caller.user}")
 
 
-async def live_certificates(caller: Caller) -> list[Row[Any]]:
+async def live_certificates(caller: Caller) -> list[Record]:
     query = select(certificates).filter_by(revoked=None).order_by(certificates.c.expires)
     query = query.where(certificates.c.expires > caller.services.clock.now() * 1e6)
     if "admin" not in caller.roles:
         query = query.filter_by(user=caller.user.casefold())
-    return await caller.services.storage.store.read(lambda db: list(db.execute(query)))
+    return await caller.rows(query)
 
 
 async def forget(caller: Caller, user: str) -> None:
-    """Frees a name for another account, and ends all that it holds. The log keeps who had it."""
+    """Frees a name for another account, and ends all of its access. The log keeps who had it."""
     caller.require("admin", "forget")
 
     def work(change: AuditedTransaction) -> None:

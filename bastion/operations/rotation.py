@@ -15,7 +15,7 @@ from bastion.services import Services
 from protocols.contract import Code, Refused
 
 STEPS = ("prepare", "switch", "finish", "rollback")
-_ONWARD = {"steady": "prepare", "prepared": "switch", "switched": "finish"}
+_NEXT_STEP = {"steady": "prepare", "prepared": "switch", "switched": "finish"}
 _TRUSTED_CA_KEYS = "Put what `ca show targets` prints in each host's TrustedUserCAKeys."
 _KNOWN_HOSTS = "`bastion login`, `config` or /v1/known_hosts"
 # What there is to do in a phase, before the next step.
@@ -40,25 +40,27 @@ _AFTER_A_DROP = {
 
 @dataclass(frozen=True)
 class RotationStatus:
+    """Where one CA's rotation stands, and what to do next."""
+
     id: str
     phase: str
-    # Fingerprints.
+    # The fingerprints of the key that signs and of those that are trusted.
     signs: str
     trusted: tuple[str, ...]
     began: str | None
     next: str
-    # What keeps the next step from being taken, if that was looked into.
+    # What keeps the next step from being taken, if that was checked.
     obstacles: tuple[str, ...] = ()
 
 
-def _standing(services: Services, name: str, ring: Keyring, obstacles: list[str], first: str = "") -> RotationStatus:
-    command = f"`ca rotate {name} {_ONWARD[ring.phase]}`"
+def _status(services: Services, name: str, ring: Keyring, obstacles: list[str], first: str = "") -> RotationStatus:
+    command = f"`ca rotate {name} {_NEXT_STEP[ring.phase]}`"
     if ring.rotation:
         onward = f"{_TO_DO[name, ring.phase]} Then run" if (name, ring.phase) in _TO_DO else "Run"
         advice = f"{onward} {command}. The way back is `ca rotate {name} rollback`."
     else:
         advice = first or f"Nothing. {command} begins a rotation."
-    signs, *trusted = (services.storage.authorities.fingerprint(name, kept) for kept in (ring.signer, *ring.trusted))
+    signs, *trusted = (services.storage.authorities.fingerprint(name, key) for key in (ring.signer, *ring.trusted))
     began = stamp(ring.rotation.began) if ring.rotation else None
     return RotationStatus(name, ring.phase, signs, tuple(trusted), began, advice, tuple(obstacles))
 
@@ -70,15 +72,14 @@ async def _ring(services: Services, name: str) -> Keyring:
 async def status(caller: Caller, name: str) -> RotationStatus:
     caller.require("admin", "ca status")
     ring = await _ring(caller.services, name)
-    after = ring.after(_ONWARD[ring.phase])
-    return _standing(
-        caller.services, name, ring, await rotation_preflight.obstacles(caller, name, ring, after) if after else []
-    )
+    after = ring.after(_NEXT_STEP[ring.phase])
+    obstacles = await rotation_preflight.obstacles(caller, name, ring, after) if after else []
+    return _status(caller.services, name, ring, obstacles)
 
 
 @contextlib.asynccontextmanager
-async def _alone(services: Services, name: str) -> AsyncIterator[None]:
-    """So that the log never has a step that lost a race."""
+async def _exclusive(services: Services, name: str) -> AsyncIterator[None]:
+    """Lets one step run at a time, so that the log never has a step that lost a race."""
     try:
         async with services.storage.store.exclusive(f"rotate-{name}"):
             yield
@@ -97,13 +98,13 @@ async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, ho
     step = step or "prepare"
     if host_key and (name, step) != ("hosts", "prepare"):
         raise Refused(Code.USAGE, "--host-key goes only with `ca rotate hosts prepare`")
-    async with _alone(services, name):
+    async with _exclusive(services, name):
         before = await _ring(services, name)
         after = before.after(step)
         if step == "prepare" and before.rotation is None:
             after = services.storage.authorities.prepared(name, before, host_key=host_key)
         if after is None:
-            advice = _standing(services, name, before, []).next.removeprefix("Nothing. ")
+            advice = _status(services, name, before, []).next.removeprefix("Nothing. ")
             raise Refused(Code.USAGE, f"the {name} CA is {before.phase}, so `{step}` does not apply. {advice}")
         obstacles = await rotation_preflight.obstacles(caller, name, before, after)
         if obstacles and not force:
@@ -113,30 +114,28 @@ async def rotate(caller: Caller, name: str, step: str | None, *, force: bool, ho
             raise Refused(Code.LOCK_OUT, f"`ca rotate {name} {step}` would lock someone out:{lines}\n{cure}")
         await _log(caller, name, step, before, after, obstacles)
         # The step may end the very login that asked for it.
-        await asyncio.shield(_take(services, name, before, after))
-    return _standing(services, name, after, [], _AFTER_A_DROP.get(name, ""))
+        await asyncio.shield(_apply(services, name, before, after))
+    return _status(services, name, after, [], _AFTER_A_DROP.get(name, ""))
 
 
-async def _log(caller: Caller, name: str, step: str, before: Keyring, after: Keyring, overridden: list[str]) -> None:
-    audit, keys = caller.services.audit, (before if before.rotation else after).trusted
-    old, new = (caller.services.storage.authorities.fingerprint(name, kept) for kept in keys)
+async def _log(caller: Caller, name: str, step: str, before: Keyring, after: Keyring, forced: list[str]) -> None:
+    audit, authorities = caller.services.audit, caller.services.storage.authorities
+    old, new = (authorities.fingerprint(name, key) for key in (before if before.rotation else after).trusted)
     facts = {"ca": name, "change": step, "state": after.phase, "old": old, "new": new}
     if (rotation := before.rotation or after.rotation) and rotation.host:
-        facts["host_key"] = caller.services.storage.authorities.fingerprint("host", rotation.host)
-    await audit.commit(
-        "ca.rotate", {**caller.context, **facts}, forced=bool(overridden) or None, reason="; ".join(overridden)
-    )
-    if overridden:
+        facts["host_key"] = authorities.fingerprint("host", rotation.host)
+    await audit.commit("ca.rotate", caller.context | facts, forced=bool(forced) or None, reason="; ".join(forced))
+    if forced:
         audit.alert(caller.context, f"`ca rotate {name} {step}` was forced", code="ca-forced", ca=name, change=step)
 
 
-async def _take(services: Services, name: str, before: Keyring, after: Keyring) -> None:
+async def _apply(services: Services, name: str, before: Keyring, after: Keyring) -> None:
     """Dropping a key of the users CA keeps its certificates from logging in. What they have open must end too."""
     authorities = services.storage.authorities
 
     def revoke(change: AuditedTransaction) -> None:
-        for kept in set(before.trusted).difference(after.trusted):
-            for row in rotation_preflight.signed_by(change.db, authorities.fingerprint(name, kept), change.now / 1e6):
+        for key in set(before.trusted).difference(after.trusted):
+            for row in rotation_preflight.signed_by(change.db, authorities.fingerprint(name, key), change.now / 1e6):
                 revocations.end_credential(change, "certificate", row.serial)
 
     if name == "users":

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, cast
 
-from sqlalchemy import Connection, Row, or_, select
+from sqlalchemy import Connection, or_, select
 
 from bastion.base.clock import stamp
 from bastion.config.targets import SshTarget
@@ -13,6 +13,7 @@ from bastion.gate.dial import Dialler
 from bastion.identity.keyring import Keyring
 from bastion.operations.caller import Caller
 from bastion.services import Services
+from bastion.store.database import Record
 from bastion.store.tables import certificates
 from protocols.contract import Code, Malformed, Refused
 from protocols.ssh import upstream as ssh
@@ -30,70 +31,68 @@ async def obstacles(caller: Caller, name: str, before: Keyring, after: Keyring) 
     forward = after.signer == before.rotation.new
     if name == "users" and dropped:
         fingerprint = services.storage.authorities.fingerprint(name, dropped)
-        return _holders(await services.storage.store.read(lambda db: signed_by(db, fingerprint, services.clock.now())))
+        rows = await caller.store.read(lambda db: signed_by(db, fingerprint, services.clock.now()))
+        problem = "certificates from the key to be dropped are valid until"
+        return [f"{problem} {_until(rows)}: {_named(rows)}"] if rows else []
     if name in ("targets", "fleet") and dropped:
-        return await _Survey(services, name, after.signer, dropped).findings()
+        return await _HostProbe(services, name, after.signer, dropped).findings()
     if forward and (not dropped if name == "hosts" else name == "tls" and not services.config.settings.server.tls):
-        return await _untold(caller, before.rotation.began)
+        return await _not_signed_in_since(caller, before.rotation.began)
     return []
 
 
-def _valid(db: Connection, now: float, *conditions: Any) -> list[Row[Any]]:
+def _valid(db: Connection, now: float, *conditions: Any) -> list[Record]:
     query = select(certificates).filter_by(revoked=None).where(certificates.c.expires > now * 1e6, *conditions)
     return list(db.execute(query))
 
 
-def signed_by(db: Connection, fingerprint: str, now: float) -> list[Row[Any]]:
+def signed_by(db: Connection, fingerprint: str, now: float) -> list[Record]:
     """A certificate that names no key is from before any rotation, and may be of this one."""
     return _valid(db, now, or_(certificates.c.authority == fingerprint, certificates.c.authority.is_(None)))
 
 
-def _named(rows: list[Row[Any]]) -> str:
+def _named(rows: list[Record]) -> str:
     users = sorted({row.identity["user"] for row in rows})
     more = f" and {len(users) - _MOST_NAMED} more" if len(users) > _MOST_NAMED else ""
     return ", ".join(users[:_MOST_NAMED]) + more
 
 
-def _until(rows: Iterable[Row[Any]]) -> str:
+def _until(rows: Iterable[Record]) -> str:
     return stamp(max(row.expires for row in rows) / 1e6)
 
 
-def _holders(rows: list[Row[Any]]) -> list[str]:
-    return [f"certificates from the key to be dropped are valid until {_until(rows)}: {_named(rows)}"] if rows else []
-
-
-async def _untold(caller: Caller, began: float) -> list[str]:
+async def _not_signed_in_since(caller: Caller, began: float) -> list[str]:
     """What a client trusts cannot be seen from here. Signing in is when people are given the new key, or told of it."""
-    rows = await caller.services.storage.store.read(lambda db: _valid(db, caller.services.clock.now()))
+    rows = await caller.store.read(lambda db: _valid(db, caller.services.clock.now()))
     told = {caller.user.casefold(), *(row.user for row in rows if (row.issued or 0) >= began * 1e6)}
     if rows := [row for row in rows if row.user not in told]:
         return [f"signed in before the new key was published, and not since (until {_until(rows)}): {_named(rows)}"]
     return []
 
 
-class _Survey:
+class _HostProbe:
     """Logs in to each host that uses a CA, as if the key that is to stay were the only one."""
 
     def __init__(self, services: Services, name: str, kept: str, dropped: str) -> None:
-        self._files = services.config.snapshot
+        self._snapshot = services.config.snapshot
         self._name = name
         self._authorities = services.storage.authorities
         self._kept, self._dropped = map(self._authorities.key_of, (kept, dropped))
         self._dialler = Dialler(self._authorities, services.secrets, services.tunnels)
-        self._turn = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def findings(self) -> list[str]:
-        targets = sorted(self._files.settings.targets.items())
-        found = await asyncio.gather(*(self._visit(*each) for each in targets))
+        targets = sorted(self._snapshot.settings.targets.items())
+        found = await asyncio.gather(*(self._probe(*each) for each in targets))
         return list(filter(None, found))
 
-    async def _visit(self, host: str, target: object) -> str | None:
+    async def _probe(self, host: str, target: object) -> str | None:
         if not isinstance(target, SshTarget):
             return None
-        grants = [grant for grant in self._files.policy.grants if grant.reaches(host, target.labels)]
+        grants = [grant for grant in self._snapshot.policy.grants if grant.reaches(host, target.labels)]
         logins = sorted({login for grant in grants for login in grant.logins})
         try:
-            async with self._turn:
+            async with self._slots:
                 if self._name == "fleet":
                     return None if target.host_key else await self._fleet(host, target, logins or [*target.logins])
                 return await self._targets(host, target, [login for login in logins if login not in target.logins])
@@ -101,10 +100,10 @@ class _Survey:
             return f"{host} could not be checked: {str(error) or 'it stopped answering'}"
 
     async def _targets(self, host: str, target: SshTarget, logins: list[str]) -> str | None:
-        """Each login, since sshd can trust a CA for one account alone. One that neither key opens loses nothing."""
+        """Tries each login, since sshd can trust a CA for one account. A login that neither key opens loses nothing."""
         for login in logins:
             for key in (self._kept, self._dropped):
-                pair = self._authorities.for_target(key, _LABEL, login, self._files.settings.server.limits.backdate)
+                pair = self._authorities.for_target(key, _LABEL, login, self._snapshot.settings.server.limits.backdate)
                 if await self._passes(host, target, login, "login-refused", keys=[pair]):
                     if key is self._dropped:
                         return f"{host} lets {login} in only by the key to be dropped"
@@ -125,7 +124,7 @@ class _Survey:
 
     async def _passes(self, host: str, target: SshTarget, login: str, expected: str, **changes: Any) -> bool:
         """False for the refusal that has the `expected` code."""
-        upstream = await self._dialler.dial(host, target, login, _LABEL, self._files.settings.server.limits.backdate)
+        upstream = await self._dialler.dial(host, target, login, _LABEL, self._snapshot.settings.server.limits.backdate)
         upstream = replace(upstream, credential=replace(cast(ssh.SshCredential, upstream.credential), **changes))
         try:
             connection = await ssh.log_in(upstream, host)

@@ -5,14 +5,15 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-from sqlalchemy import Connection, Row
+from sqlalchemy import Connection
 
 from bastion.base.clock import microseconds
 from bastion.operations.steps import steps_of
 from bastion.operations.transcripts import read_transcript
 from bastion.services import Services
+from bastion.store.database import Record
 from recordings import cast, statement_log
 from recordings.sanitise import Sanitiser
 from recordings.storage import NotYetUploaded
@@ -20,14 +21,14 @@ from recordings.transcript import Transcript
 
 MOST_MATCHES = 100
 LONGEST_LINE = 300
-# Of a recording's lines, when they are read for their times: how many are kept, and how much of each.
+# When a recording's lines are read for their times, so many are kept, and so much of each.
 _MOST_TIMED = 10 * MOST_MATCHES
 _LONGEST_TIMED = 4096
 
 
 @dataclass(frozen=True)
-class Match:
-    """One line. `at` is in seconds from the start of its step's recording, and `time` in microseconds since 1970."""
+class SearchMatch:
+    """A line that a search found. `at` is in seconds into its step's recording, `time` in microseconds since 1970."""
 
     step: int
     # action, command or output
@@ -59,26 +60,26 @@ class Phrase:
         return "…" * (start > 0) + line[start : start + LONGEST_LINE] + "…" * (start + LONGEST_LINE < len(line))
 
 
-def matches(services: Services, db: Connection, session: Row[Any], search: str) -> list[Match]:
+def matches(services: Services, db: Connection, session: Record, search: str) -> list[SearchMatch]:
     """In the order of time. It stops at one more than `MOST_MATCHES`."""
     phrase, steps = Phrase(search), steps_of(db, session.id)
     began = {step.began["step"]: microseconds(step.began["time"]) for step in steps}
     asked = {step.began["step"]: list(phrase.lines_of(step.began.get("text", ""))) for step in steps}
 
-    def found() -> Iterator[Match]:
+    def found() -> Iterator[SearchMatch]:
         for step, lines in asked.items():
-            yield from (Match(step, "action", line, began[step]) for line in lines)
+            yield from (SearchMatch(step, "action", line, began[step]) for line in lines)
         for recording in (step.recording for step in steps if step.recording):
             # A recording of statements counts its seconds from the start of the session.
             start = session.started if recording.name.endswith(statement_log.SUFFIX) else began[recording.step]
-            # Like the events in its node's journal, one that is late is found once it has arrived.
+            # Like the events in its node's journal, a recording not yet uploaded is found once it has arrived.
             with contextlib.suppress(NotYetUploaded):
-                for step, source, line, seconds in _recorded(services, recording, phrase):
+                for step, source, line, seconds in _in_recording(services, recording, phrase):
                     # A recording repeats the text of its statements, and of the command that it began with.
                     repeats = source == "action" or (source == "command" and not seconds)
                     if not (repeats and line in asked.get(step, ())):
                         at = seconds if step == recording.step else 0.0
-                        yield Match(step, source, line, start + round(seconds * 1e6), at)
+                        yield SearchMatch(step, source, line, start + round(seconds * 1e6), at)
 
     kept = sorted(itertools.islice(found(), MOST_MATCHES + 1), key=lambda match: match.time)
     return [replace(match, line=phrase.excerpt(match.line)) for match in kept]
@@ -88,12 +89,12 @@ def matches(services: Services, db: Connection, session: Row[Any], search: str) 
 _Line = tuple[int, str, str, float]
 
 
-def _recorded(services: Services, recording: Row[Any], phrase: Phrase) -> Iterator[_Line]:
+def _in_recording(services: Services, recording: Record, phrase: Phrase) -> Iterator[_Line]:
     """The transcript decides what is found. The recording is read only to say where and when."""
     if (transcript := read_transcript(services, recording, emulate=False)) is None:
         return
     if recording.name.endswith(statement_log.SUFFIX):
-        yield from _answered(services, recording, transcript, phrase)
+        yield from _in_statements(services, recording, transcript, phrase)
         return
     entered = [(command.time, line) for command in transcript.commands for line in phrase.lines_of(command.text)]
     yield from ((recording.step, "command", line, seconds) for seconds, line in entered)
@@ -122,10 +123,10 @@ def _squashed(text: str) -> str:
 
 def _shown(events: Iterable[cast.CastEvent], squashed: str) -> Iterator[tuple[float, str]]:
     """The lines of output that have this text, without their white space, and when it appeared in each."""
-    harmless, line, seconds = Sanitiser(), "", None
+    sanitiser, line, seconds = Sanitiser(), "", None
     for event in events:
         if event.code == "o":
-            text = "".join(piece for piece in harmless.pieces(event.data) if piece[0] != "\x1b")
+            text = "".join(piece for piece in sanitiser.pieces(event.data) if piece[0] != "\x1b")
             for number, part in enumerate(text.split("\n")):
                 if number:
                     yield from () if seconds is None else [(seconds, line)]
@@ -136,7 +137,7 @@ def _shown(events: Iterable[cast.CastEvent], squashed: str) -> Iterator[tuple[fl
     yield from () if seconds is None else [(seconds, line)]
 
 
-def _answered(services: Services, recording: Row[Any], transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
+def _in_statements(services: Services, recording: Record, transcript: Transcript, phrase: Phrase) -> Iterator[_Line]:
     if not phrase.is_in(transcript.text):
         return
     located = False

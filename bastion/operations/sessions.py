@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, Select, func, select
+from sqlalchemy import Connection, Select, func, select
 
 from bastion.operations import paging
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, check_order, select_sessions
 from bastion.operations.paging import Page
-from bastion.operations.search import MOST_MATCHES, Match, matches
+from bastion.operations.search import MOST_MATCHES, SearchMatch, matches
+from bastion.store.database import Record
 from bastion.store.tables import events, open_actions, sessions
 from protocols.contract import Code
 
@@ -28,8 +29,8 @@ MOST_LIVE = 500
 class FoundSession:
     """A session, and the lines in it that a search matched. `more` says that it has further ones."""
 
-    session: Row[Any]
-    matches: Sequence[Match] = ()
+    session: Record
+    matches: Sequence[SearchMatch] = ()
     more: bool = False
 
 
@@ -38,7 +39,7 @@ def _visible(caller: Caller, everyones: bool) -> Select[Any]:
     if everyones:
         return query
     assert caller.login
-    # A name can pass to another account, whose holder must not see what the last one did.
+    # A name can pass to another account, whose owner must not see what the last one did.
     who = caller.login.identity
     began = events.c.body.contains(_as_stored("provider", who.provider), autoescape=True)
     if who.kind == "person":
@@ -61,10 +62,10 @@ def _sees_everyones(caller: Caller, wanted: EventFilter) -> bool:
 async def find(caller: Caller, wanted: EventFilter, limit: int) -> list[FoundSession]:
     """The latest that match, oldest first."""
     read = await _reader(caller, wanted)
-    page = await caller.slowly(partial(read, None, min(limit, _PAGE)))
+    page = await caller.in_thread(partial(read, None, min(limit, _PAGE)))
     found = page.rows
     while page.before and len(found) < limit:
-        page = await caller.slowly(partial(read, page.before, min(limit - len(found), _PAGE)))
+        page = await caller.in_thread(partial(read, page.before, min(limit - len(found), _PAGE)))
         found += page.rows
     return found[::-1]
 
@@ -73,22 +74,22 @@ async def browse(
     caller: Caller, wanted: EventFilter, before: int | None, size: int = paging.SIZE
 ) -> Page[FoundSession]:
     """One page of those that match. A search stops after a while, and says where to go on."""
-    return await caller.slowly(partial(await _reader(caller, wanted), before, size))
+    return await caller.in_thread(partial(await _reader(caller, wanted), before, size))
 
 
 async def _reader(caller: Caller, wanted: EventFilter) -> Callable[[int | None, int], Page[FoundSession]]:
     """Checks the filter and logs a search. What it returns blocks, and reads a page of a size before a `seq`."""
     everyones = _sees_everyones(caller, wanted)
     check_order(wanted.since, wanted.until)
-    await caller.catch_up()
+    await caller.seal_log()
     if wanted.search:
-        # A search looks into recordings, so it is logged like any other look. Its text is often someone's name.
-        await caller.services.audit.commit("search", caller.context, characters=len(wanted.search))
+        # A search looks into recordings, so it is logged like a replay. Its text is often someone's name.
+        await caller.commit("search", characters=len(wanted.search))
     query = _visible(caller, everyones)
     selection = select_sessions(wanted if everyones else replace(wanted, user=caller.user))
 
     def read(before: int | None, size: int) -> Page[FoundSession]:
-        with caller.services.storage.store.reading() as db:
+        with caller.store.reading() as db:
             # A session that began at any time before the period may have been open in it.
             span = paging.span(db, None, wanted.until, before)
             page = paging.read(db, query, sessions.c.seq, selection, span, _PAGE if wanted.search else size)
@@ -115,41 +116,51 @@ def _still_open(db: Connection, since: int, before: int) -> int | None:
     return max(found) + 1 if any(found) else None
 
 
-async def live(caller: Caller) -> list[Row[Any]]:
+async def live(caller: Caller) -> list[Record]:
     """The latest first."""
-    await caller.catch_up()
-    # A range, and no ORDER BY, so that the index of writers is used.
-    held = select(sessions.c.id).where(sessions.c.writer > "").correlate(None)
-    query = _visible(caller, _sees_everyones(caller, EventFilter())).where(sessions.c.id.in_(held))
-    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query)))
-    return sorted(rows, key=lambda row: -row.seq)[:MOST_LIVE]
+    await caller.seal_log()
+    # This has a range and no ORDER BY, so that the index of writers is used.
+    open_ids = select(sessions.c.id).where(sessions.c.writer > "").correlate(None)
+    query = _visible(caller, _sees_everyones(caller, EventFilter())).where(sessions.c.id.in_(open_ids))
+    return sorted(await caller.rows(query), key=lambda row: -row.seq)[:MOST_LIVE]
 
 
-async def terminal_size(caller: Caller, session: Row[Any]) -> tuple[int, int] | None:
-    """Of the first terminal that is open in a session, as it began."""
+async def terminal_size(caller: Caller, session: Record) -> tuple[int, int] | None:
+    """The size at which the first terminal that is open in a session began."""
     began = select(events.c.body).join(open_actions, open_actions.c.seq == events.c.seq)
     began = began.where(open_actions.c.session == session.id).order_by(open_actions.c.step).limit(_PAGE)
-    for body in await caller.services.storage.store.read(lambda db: db.scalars(began).all()):
+    for body in await caller.store.read(lambda db: db.scalars(began).all()):
         if size := orjson.loads(body).get("terminal"):
             return size[0] or 80, size[1] or 24
     return None
 
 
-async def one_session(caller: Caller, name: str, *, everyones: bool) -> Row[Any]:
-    """By its id, or the start of that."""
-    await caller.catch_up()
+async def one_session(caller: Caller, name: str, *, everyones: bool) -> Record:
+    """Finds a session by its id, or by the start of that."""
+    await caller.seal_log()
     start = name.strip().lower()
     query = _visible(caller, everyones).where(sessions.c.id.between(start, start + "~")).limit(2)
     usable = re.fullmatch(r"[a-z2-7]{4,16}", start)
-    rows = await caller.services.storage.store.read(lambda db: list(db.execute(query))) if usable else []
+    rows = await caller.rows(query) if usable else []
     if len(rows) != 1:
         problem = "names more than one session" if rows else "is not a session that you can see"
         raise caller.refusal(Code.UNKNOWN_SESSION, f"{name[:64]!r} {problem}; `sessions` lists them")
     return rows[0]
 
 
+async def own_or_by_role(caller: Caller, name: str, role: str, what: str) -> Record:
+    """A session of the caller's own, or anyone's if they have `role`. Whoever can list it is told what they lack."""
+    session = await one_session(caller, name, everyones=bool(caller.roles))
+    if session.user != caller.user:
+        caller.require(role, what)
+    elif caller.roles and role not in caller.roles:
+        # The name may have been another account's then.
+        await one_session(caller, session.id, everyones=False)
+    return session
+
+
 async def resolved(caller: Caller, wanted: EventFilter) -> EventFilter:
-    """With the whole id of its session. A whole id is taken as given, since events can outlast their session's row."""
+    """Completes the filter's session id. A whole id is taken as given, since events can outlast their session's row."""
     if not wanted.session or len(wanted.session) == _ID_LENGTH:
         return replace(wanted, session=wanted.session and wanted.session.lower())
     return replace(wanted, session=(await one_session(caller, wanted.session, everyones=True)).id)

@@ -1,14 +1,18 @@
 """A session's actions, each with its end and its recording."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, Select, select
 
 from bastion.audit.event import Event
 from bastion.audit.step_record import StepRecord, ending
+from bastion.operations import paging
+from bastion.store.database import Record
+from bastion.store.queries import streamed
 from bastion.store.tables import events, recordings
 from recordings import statement_log
 
@@ -18,9 +22,9 @@ LATER = ("action.end", "late", "refusal")
 
 @dataclass(frozen=True)
 class SessionStep(StepRecord):
-    """One action of a session."""
+    """One action of a session, with its recording."""
 
-    recording: Row[Any] | None = None
+    recording: Record | None = None
 
     @property
     def number(self) -> int:
@@ -31,8 +35,8 @@ class SessionStep(StepRecord):
         return self.recording is not None and not self.recording.name.endswith(statement_log.SUFFIX)
 
 
-def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[SessionStep]:
-    """From events in the log's order, and the rows of their recordings."""
+def assemble(found: Iterable[Event], kept: Iterable[Record]) -> list[SessionStep]:
+    """Builds steps from events in the log's order, and the rows of their recordings."""
     began: list[Event] = []
     ends: dict[int, Event] = {}
     refusals: dict[int, Event] = {}
@@ -47,6 +51,27 @@ def assemble(found: Iterable[Event], kept: Iterable[Row[Any]]) -> list[SessionSt
     return [
         SessionStep(each, ends.get(each["step"]), refusals.get(each["step"]), casts.get(each["step"])) for each in began
     ]
+
+
+def later_events(
+    db: Connection, query: Select[Any], pending: set[int], parse: Callable[[Record], Event], ends: Container[str]
+) -> dict[int, Event]:
+    """The `LATER` events in `query`, by `seq`. It reads only until each `pending` step has had one of the `ends`."""
+    found: dict[int, Event] = {}
+
+    def note(row: Record) -> None:
+        if row.type in LATER and isinstance(step := (event := parse(row)).get("step"), int):
+            found[row.seq] = event
+            if row.type in ends:
+                pending.discard(step)
+
+    # A step that outlasts its neighbours, such as the connection itself, tends to end with the session.
+    for row in db.execute(query.order_by(events.c.seq.desc()).limit(paging.SIZE)) if pending else ():
+        note(row)
+    with contextlib.closing(streamed(db, query.order_by(events.c.seq))) as rows:
+        while pending and (following := next(rows, None)):
+            note(following)
+    return found
 
 
 def steps_of(db: Connection, session: str) -> list[SessionStep]:

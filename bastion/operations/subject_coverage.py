@@ -20,11 +20,13 @@ from bastion.store.queries import streamed
 from bastion.store.tables import activity, events, policies, sessions, subject_hashes
 
 _MOST_NAMED = 10
-_SPOKEN = {"cpf": "CPFs", "email": "e-mail addresses", "id": "ids"}
+_PLURALS = {"cpf": "CPFs", "email": "e-mail addresses", "id": "ids"}
 
 
 @dataclass(frozen=True)
 class Period:
+    """The time that a look-up covers, in microseconds. Either end may be open."""
+
     since: int | None
     until: int | None
 
@@ -34,15 +36,17 @@ class Period:
         return conditions + ([events.c.time < self.until] if self.until is not None else [])
 
 
-class Unhashed(NamedTuple):
+class UnhashedRead(NamedTuple):
+    """The end of an action that returned personal data before subject hashes were kept."""
+
     seq: int
     session: str
     step: int
     time: int
 
 
-def unhashed(db: Connection, period: Period) -> list[Unhashed]:
-    """The ends of the actions that returned personal data before subject hashes were kept, the latest first."""
+def unhashed(db: Connection, period: Period) -> list[UnhashedRead]:
+    """The latest come first."""
     body = events.c.body
     query = select(events.c.seq, events.c.time, body).where(events.c.type == "action.end", *period.events)
     query = query.where(or_(body.contains('"masked":'), body.contains('"revealed":')), ~body.contains('"subjects":'))
@@ -53,7 +57,7 @@ def unhashed(db: Connection, period: Period) -> list[Unhashed]:
         event = orjson.loads(row.body)
         counts = {**event.get("masked", {}), **event.get("revealed", {})}
         if any(count for kind, count in counts.items() if kind not in IMPERSONAL):
-            found.append(Unhashed(row.seq, event["session"], event["step"], row.time))
+            found.append(UnhashedRead(row.seq, event["session"], event["step"], row.time))
     return found
 
 
@@ -67,16 +71,16 @@ def before_hashes(db: Connection, period: Period, latest_unhashed: int | None) -
     last = max(db.scalar(actions) or 0, latest_unhashed or 0)
     earliest = db.scalar(select(func.min(events.c.time))) or 0
     if last and (period.since or 0) <= last and (period.until is None or period.until > earliest):
-        yield f"up to {_time(last)} the log has no subject hashes, so no read of that time can be attributed"
+        yield f"up to {stamp(last / 1e6)} the log has no subject hashes, so no read of that time can be attributed"
     if period.since is not None and period.since < earliest:
-        yield f"the log begins at {_time(earliest)}"
+        yield f"the log begins at {stamp(earliest / 1e6)}"
 
 
 @dataclass(frozen=True)
 class Recognition:
     """What the policies of a period let the gate recognise."""
 
-    # Their subject fields.
+    # The subject fields of those policies.
     fields: frozenset[str]
     # For `cpf`, `email` and `id`: the targets that were used while it was not recognised there.
     blind: Mapping[str, set[str]]
@@ -86,14 +90,14 @@ class Recognition:
             if targets := sorted(self.blind.get(kind, ())):
                 more = f" and {len(targets) - _MOST_NAMED} more" if len(targets) > _MOST_NAMED else ""
                 yield (
-                    f"for some or all of this period, the policy did not recognise {_SPOKEN[kind]} on "
+                    f"for some or all of this period, the policy did not recognise {_PLURALS[kind]} on "
                     f"{', '.join(targets[:_MOST_NAMED])}{more}, so reads of them there may be missing"
                 )
 
 
-def recognition(db: Connection, period: Period, files: ConfigSnapshot) -> Recognition:
+def recognition(db: Connection, period: Period, snapshot: ConfigSnapshot) -> Recognition:
     changes = db.execute(select(events.c.time, events.c.body).filter_by(type="policy").order_by(events.c.seq)).all()
-    known: dict[str, Policy] = {files.version: files.policy}
+    known: dict[str, Policy] = {snapshot.version: snapshot.policy}
     used: list[tuple[Policy, dict[str, Any], str, str]] = []
     for change, following in zip(changes, [*changes[1:], None], strict=False):
         start = max(change.time, period.since or 0)
@@ -107,11 +111,11 @@ def recognition(db: Connection, period: Period, files: ConfigSnapshot) -> Recogn
         active = sessions.c.started < end, or_(sessions.c.ended.is_(None), sessions.c.ended >= start)
         targets = db.execute(select(sessions.c.target, sessions.c.protocol).where(*active).distinct())
         used += [(known[version], event.get("targets", {}), *row) for row in targets]
-    fields = frozenset(files.policy.subjects).union(*(policy.subjects for policy, *_ in used))
+    fields = frozenset(snapshot.policy.subjects).union(*(policy.subjects for policy, *_ in used))
     blind: defaultdict[str, set[str]] = defaultdict(set)
     for policy, described, name, protocol in used:
         # A host that enrolled itself is in no `policy` event.
-        present = files.settings.targets.get(name)
+        present = snapshot.settings.targets.get(name)
         labels = described[name].get("labels", {}) if name in described else present.labels if present else {}
         vocabulary = VOCABULARIES.get(protocol)
         masks = [mask for mask in policy.masks if vocabulary and vocabulary.maskable and mask.reaches(name, labels)]
@@ -124,14 +128,10 @@ def recognition(db: Connection, period: Period, files: ConfigSnapshot) -> Recogn
 
 
 def other_identifiers(db: Connection, period: Period, kinds: Collection[str]) -> Iterator[str]:
-    """The bastion does not know that two values are one person's, so a read is found only by what it held."""
+    """The bastion does not know that two values are one person's, so a read is found only by what it contained."""
     query = select(subject_hashes.c.field).join(events, events.c.seq == subject_hashes.c.seq).distinct()
     fields = db.scalars(query.where(subject_hashes.c.how != "unattributed", *period.events))
-    # A subject field that is named for a kind, such as `customers.cpf`, is taken to hold that kind.
+    # A subject field that is named for a kind, such as `customers.cpf`, is taken to contain that kind.
     kind_of = {field: next((kind for kind in sorted(IDENTIFYING) if kind in field), "id") for field in fields}
     if missing := sorted(field for field, kind in kind_of.items() if kind not in kinds):
         yield f"a read that names people only by {' or '.join(missing)} is found only if you give that value too"
-
-
-def _time(microseconds: int) -> str:
-    return stamp(microseconds / 1e6)

@@ -32,9 +32,11 @@ _GAP = "\0"
 
 @dataclass(frozen=True)
 class SubjectValue:
+    """One value that may identify a person, as it was read from the auditor's input."""
+
     kind: Literal["cpf", "email", "id", "words"]
     text: str
-    # Why it cannot be what it seems to be. A field may hold it even so, so it is refused only if nothing is found.
+    # Why it cannot be what it seems to be. A field may contain it anyway, so it is refused only if not found.
     fault: str | None = None
     # It is another way to read the same input, and is mentioned only if something is found.
     spare: bool = False
@@ -57,7 +59,7 @@ def read_values(typed: str) -> list[SubjectValue]:
     text = re.sub(r"(?i)(mailto:[^\s?]*)\?[^\s>),;|]*", r"\1", re.sub(r" ?@ ?", "@", text))
     text = re.sub(rf"(?<!\d){_OFFICIAL}(?!\d)", lambda found: found[0].replace(",", "."), text)
     values = [value for part in _BETWEEN.split(text) for value in _in_part(part)]
-    # A field may hold just what was typed, and earlier hashes are of a value with its odd characters still in it.
+    # A field may contain just what was typed, and earlier hashes are of a value with its odd characters still in it.
     values += [SubjectValue("id", part.strip(" "), spare=True) for each in (text, typed) for part in each.split(",")]
     distinct: dict[bytes, SubjectValue] = {}
     for value in sorted(values, key=lambda value: value.spare):
@@ -94,7 +96,7 @@ def _shape(word: str) -> str:
 
 
 def _numbers(words: list[str], labels: set[str]) -> Iterator[SubjectValue]:
-    """Spaces part numbers, unless the pieces make a CPF or are grouped like one."""
+    """Spaces separate numbers, unless the pieces make a CPF or are grouped like one."""
     while words:
         count = next((count for count in range(min(len(words), 11), 1, -1) if _is_one(words[:count])), 1)
         yield _number(" ".join(words[:count]), labels)

@@ -15,7 +15,7 @@ from bastion.operations import subject_coverage as coverage
 from bastion.operations.caller import Caller
 from bastion.operations.errors import BadField
 from bastion.operations.filters import check_period
-from bastion.operations.subject_coverage import Period, Unhashed
+from bastion.operations.subject_coverage import Period, UnhashedRead
 from bastion.operations.subject_values import SubjectValue, read_values
 from bastion.store.queries import has_bytes, step_of, streamed
 from bastion.store.tables import events, subject_hashes
@@ -25,11 +25,13 @@ _JOINED = subject_hashes.join(events, events.c.seq == subject_hashes.c.seq)
 
 Read = dict[str, Any]
 # A session and a step in it.
-Step = tuple[str, int]
+StepId = tuple[str, int]
 
 
 @dataclass(frozen=True)
 class SubjectFindings:
+    """What a look-up of a data subject found, and what it cannot have found."""
+
     # What the input was read as.
     values: list[SubjectValue]
     # Oldest first. Each has id, time, user, target, session, step, how, fields, text, decision, outcome, shown, masked,
@@ -39,7 +41,7 @@ class SubjectFindings:
     unattributed: int
     # Whether there are earlier reads than these.
     cut: bool
-    # What else the list cannot hold, a sentence each.
+    # What else the list cannot contain, a sentence each.
     gaps: list[str]
 
     @property
@@ -60,18 +62,16 @@ async def look_up(
     caller.require("auditor", "looking up a data subject")
     check_period(since, until)
     services, values, period = caller.services, read_values(typed), Period(since, until)
-    hasher, files = subjects.SubjectHasher(services.storage.authorities.token_key), services.config.snapshot
+    hasher, snapshot = subjects.SubjectHasher(services.storage.authorities.token_key), services.config.snapshot
     wanted = {hasher(value.text.encode(errors="replace")): value for value in values}
     filters = {"since": since, "until": until} | ({"unattributed": True} if unattributed else {})
-    await services.audit.commit(
-        "subject", caller.context, values=sum(not each.spare for each in values), filters=filters
-    )
-    await caller.catch_up()
+    await caller.commit("subject", values=sum(not each.spare for each in values), filters=filters)
+    await caller.seal_log()
 
     def find() -> SubjectFindings:
         with services.storage.store.reading() as db:
             theirs, matched = _attributed(db, wanted, period)
-            recognised = coverage.recognition(db, period, files)
+            recognised = coverage.recognition(db, period, snapshot)
             understood = _understood(values, matched, recognised.fields)
             unhashed = coverage.unhashed(db, period)
             listed = {step for step, _ in theirs}
@@ -86,11 +86,11 @@ async def look_up(
                 *coverage.other_identifiers(db, period, kinds),
             ]
             reads = [_read(db, how, hit) for (_, how), hit in islice(found.items(), MOST_READS)]
-            # By when each action began, since its end may be logged after the next one's start.
+            # Reads are ordered by when each action began, since its end may be logged after the next one's start.
             reads.sort(key=lambda read: (read["began"], read["how"]))
             return SubjectFindings(understood, reads, count, len(found) > MOST_READS, gaps)
 
-    return await caller.slowly(find)
+    return await caller.in_thread(find)
 
 
 def _understood(
@@ -125,11 +125,11 @@ class _Hit:
 
 def _attributed(
     db: Connection, wanted: Mapping[bytes, SubjectValue], period: Period
-) -> tuple[dict[tuple[Step, str], _Hit], set[SubjectValue]]:
+) -> tuple[dict[tuple[StepId, str], _Hit], set[SubjectValue]]:
     """The actions that have any of these hashes, the latest first, and the values that were found."""
     query = select(subject_hashes, events.c.session, step_of(db, events.c.body).label("step")).select_from(_JOINED)
     query = query.where(or_(*(has_bytes(db, subject_hashes.c.hashes, each) for each in wanted)), *period.events)
-    found: dict[tuple[Step, str], _Hit] = {}
+    found: dict[tuple[StepId, str], _Hit] = {}
     matched: set[SubjectValue] = set()
     for row in streamed(db, query.order_by(subject_hashes.c.seq.desc())):
         values = [value for hashed, value in wanted.items() if subjects.contains_hash(row.hashes, hashed)]
@@ -142,9 +142,9 @@ def _attributed(
 
 
 def _unattributed(
-    db: Connection, period: Period, unhashed: Iterable[Unhashed], listed: Iterable[Step]
-) -> Iterator[tuple[tuple[Step, str], _Hit]]:
-    """Each action once, the latest first, but for those that are `listed`."""
+    db: Connection, period: Period, unhashed: Iterable[UnhashedRead], listed: Iterable[StepId]
+) -> Iterator[tuple[tuple[StepId, str], _Hit]]:
+    """Each action once, the latest first, except those that are `listed`."""
     query = select(events.c.seq, events.c.session, step_of(db, events.c.body).label("step")).select_from(_JOINED)
     query = query.where(subject_hashes.c.how == "unattributed", *period.events).order_by(subject_hashes.c.seq.desc())
     done = set(listed)
@@ -164,7 +164,7 @@ def _neighbour(db: Connection, seq: int, event: Event, kind: str) -> Event | Non
     if event["type"] == kind:
         return event
     query = select(events.c.body).filter_by(session=event["session"]).limit(1)
-    # By the text, so that the search keeps to the session's own index.
+    # This searches the text, so that the search keeps to the session's own index.
     query = query.where(events.c.body.contains(f'"type":"{kind}"'), events.c.body.contains(f'"step":{event["step"]},'))
     if kind == "action":
         body = db.scalar(query.where(events.c.seq < seq).order_by(events.c.seq.desc()))
@@ -178,8 +178,8 @@ def _read(db: Connection, how: str, hit: _Hit) -> Read:
     began = _neighbour(db, hit.seq, event, "action") or {}
     ended = None if began.get("decision") == "deny" else _neighbour(db, hit.seq, event, "action.end")
     # A long action's counts so far are beside its hashes.
-    account = StepRecord(began, ended or (event if event["type"] != "action" else None))
-    masked = sorted({*account.masked, *(account.ended or {}).get("masked_outward", ())})
+    record = StepRecord(began, ended or (event if event["type"] != "action" else None))
+    masked = sorted({*record.masked, *(record.ended or {}).get("masked_outward", ())})
     return {
         "id": f"{event['session']}.{event['step']}",
         **{key: event.get(key) for key in ("time", "user", "provider", "target", "session", "step")},
@@ -187,24 +187,24 @@ def _read(db: Connection, how: str, hit: _Hit) -> Read:
         "how": how,
         "fields": sorted(hit.fields),
         **{key: began.get(key) for key in ("text", "decision")},
-        "outcome": account.outcome,
-        "shown": _shown(account, how, masked),
+        "outcome": record.outcome,
+        "shown": _shown(record, how, masked),
         "masked": masked,
-        "revealed": sorted(account.revealed),
-        "purpose": account.purpose,
-        "basis": account.basis,
+        "revealed": sorted(record.revealed),
+        "purpose": record.purpose,
+        "basis": record.basis,
         "grants": began.get("grants", []),
-        "approver": account.approvers,
-        "approvals": account.approvals,
+        "approver": record.approvers,
+        "approvals": record.approvals,
     }
 
 
-def _shown(account: StepRecord, how: str, masked: Collection[str]) -> str:
+def _shown(record: StepRecord, how: str, masked: Collection[str]) -> str:
     # Only rows that leave are hashed, so what was returned before the rest was refused was seen.
-    if account.outcome == "refused" and not (account.masked or account.revealed):
+    if record.outcome == "refused" and not (record.masked or record.revealed):
         return "refused"
-    if account.revealed:
+    if record.revealed:
         return "revealed"
-    if (account.ended or {}).get("unmasked"):
+    if (record.ended or {}).get("unmasked"):
         return "unmasked"
-    return "masked" if masked else "failed" if how == "asked" and account.outcome == "failed" else "nothing to mask"
+    return "masked" if masked else "failed" if how == "asked" and record.outcome == "failed" else "nothing to mask"

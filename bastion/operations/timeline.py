@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
-from bastion.audit.event import Event
 from bastion.operations import paging, replay, sessions
 from bastion.operations.caller import Caller
-from bastion.operations.steps import LATER, SessionStep, assemble
+from bastion.operations.steps import SessionStep, assemble, later_events
 from bastion.services import Services
+from bastion.store.database import Record
 from bastion.store.tables import events, recordings
 from protocols.contract import Code, Refused
 from recordings import statement_log
@@ -22,7 +22,7 @@ MOST_CHARACTERS = 40_000
 
 @dataclass
 class RecordedResult:
-    """As much of one as a page shows. `more` says that the recording has more, and `cut` that even it has not all."""
+    """As much of a result as a page shows. `more` says that the recording has more, and `cut` that it was cut too."""
 
     columns: list[str] = field(default_factory=list)
     rows: list[list[str | None]] = field(default_factory=list)
@@ -52,23 +52,25 @@ class RecordedResult:
 
 @dataclass(frozen=True)
 class Timeline:
-    session: Row[Any]
+    """One page of a session's steps."""
+
+    session: Record
     steps: list[SessionStep]
     # By step. None unless the session has a recording of statements.
-    statement_log: dict[int, RecordedResult] | None
+    results: dict[int, RecordedResult] | None
     # The event that these steps follow, and the one that the next page's do.
     start: int
     after: int | None
 
 
 async def open_page(caller: Caller, name: str, after: int, at: int | None = None) -> Timeline:
-    """The steps that follow the event `after`, or those from step `at` on. The look is logged first."""
+    """The steps that follow the event `after`, or those from step `at` on. The replay is logged first."""
     services = caller.services
     session = await sessions.one_session(caller, name, everyones="auditor" in caller.roles)
-    await replay.log_look(caller, session, None, "page")
+    await replay.log_replay(caller, session, None, "page")
 
     def read() -> Timeline:
-        with services.storage.store.reading() as db:
+        with caller.store.reading() as db:
             start = _before_step(db, session.id, at) if at and at > paging.SIZE else after
             steps, last = _steps(db, session.id, start)
             first = db.execute(select(recordings).filter_by(session=session.id).order_by("step").limit(1)).first()
@@ -77,7 +79,7 @@ async def open_page(caller: Caller, name: str, after: int, at: int | None = None
         replay.check_intact(services, first.name, first.sha256)
         return Timeline(session, steps, _answers(services, first.name, steps), start, last)
 
-    return await caller.slowly(read)
+    return await caller.in_thread(read)
 
 
 def _before_step(db: Connection, session: str, step: int) -> int:
@@ -86,31 +88,19 @@ def _before_step(db: Connection, session: str, step: int) -> int:
 
 
 def _steps(db: Connection, session: str, after: int) -> tuple[list[SessionStep], int | None]:
-    seq = events.c.seq
-    own = select(seq, events.c.type, events.c.body).filter_by(session=session)
-    began: list[Row[Any, Any, Any]] = []
-    with db.execute(own.where(seq > after).order_by(seq)) as rows:
+    own = select(*events.c["seq", "type", "body"]).filter_by(session=session).where(events.c.seq > after)
+    began: list[Record] = []
+    with db.execute(own.order_by(events.c.seq)) as rows:
         for row in rows:
             began += [row] if row.type == "action" else []
             if len(began) > paging.SIZE:
                 break
     found = [orjson.loads(row.body) for row in began[: paging.SIZE]]
     wanted = {event["step"] for event in found if event["decision"] == "allow"}
-    later: dict[int, Event] = {}
-    unended = set(wanted)
-    # What outlasts its neighbours, such as the connection itself, tends to end with the session.
-    forwards = own.where(seq > after).order_by(seq)
-    for query in (own.order_by(seq.desc()).limit(paging.SIZE), forwards):
-        with db.execute(query) as rows:
-            for row in rows:
-                if not unended and query is forwards:
-                    break
-                if row.type in LATER and (event := orjson.loads(row.body)).get("step") in wanted:
-                    later[row.seq] = event
-                    unended -= set() if row.type == "refusal" else {event["step"]}
+    later = later_events(db, own, set(wanted), lambda row: orjson.loads(row.body), {"action.end", "late"})
+    found += [later[seq] for seq in sorted(later) if later[seq]["step"] in wanted]
     kept = select(recordings).filter_by(session=session).where(recordings.c.step.in_(wanted))
-    steps = assemble([*found, *map(later.__getitem__, sorted(later))], db.execute(kept))
-    return steps, began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
+    return assemble(found, db.execute(kept)), began[paging.SIZE - 1].seq if len(began) > paging.SIZE else None
 
 
 def _answers(services: Services, name: str, steps: Iterable[SessionStep]) -> dict[int, RecordedResult]:

@@ -23,12 +23,12 @@ def host_keys(services: Services) -> list[str]:
 
 
 def known_hosts_command(services: Services) -> str:
-    """For the bastion's own Host blocks. A command gives the lines, so that one ssh_config is all that is needed."""
+    """The option for the bastion's own Host blocks. A command prints the lines, so no second file is needed."""
     lines = [*_authorities(services, "*"), *(f"* {key}" for key in host_keys(services))]
     return "KnownHostsCommand /usr/bin/printf " + " ".join(f'"{word}"' for word in (r"%%s\n", *lines))
 
 
-def news(services: Services, *, laptop: bool) -> list[str]:
+def rotation_notices(services: Services, *, laptop: bool) -> list[str]:
     """What someone who signs in must fetch again. `bastion login` fetches the hosts CA by itself."""
     authorities, lines = services.storage.authorities, []
     if not laptop and authorities.ring("hosts").rotation:

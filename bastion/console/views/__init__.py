@@ -1,1 +1,1 @@
-"""One module for each part of the console. A view reads a `Visit`, calls operations and renders; it decides nothing."""
+"""One module for each part of the console. A view reads a `PageRequest`, calls operations and renders the answer."""

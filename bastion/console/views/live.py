@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator
 import orjson
 from starlette.responses import Response
 
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.console.streams import StreamedResponse
 from bastion.operations import revoking, sessions, watching
 from protocols.contract import Refused
@@ -15,20 +15,20 @@ from recordings.live import drawable
 _WITHOUT_TERMINAL = (120, 30)
 
 
-async def listing(visit: PageRequest) -> Response:
-    return await visit.page("live", rows=await sessions.live(visit.caller), most=sessions.MOST_LIVE)
+async def listing(request: PageRequest) -> Response:
+    return await request.render("live", rows=await sessions.live(request.caller), most=sessions.MOST_LIVE)
 
 
-async def show(visit: PageRequest) -> Response:
-    session = await sessions.one_session(visit.caller, visit.id, everyones=bool(visit.caller.roles))
-    watched = not session.ended and ("auditor" in visit.caller.roles or session.user == visit.caller.user)
-    player = watched and (session.protocol == "ssh" or bool(await sessions.terminal_size(visit.caller, session)))
-    return await visit.page("watch", player=player, session=session, watched=watched)
+async def show(request: PageRequest) -> Response:
+    session = await sessions.one_session(request.caller, request.id, everyones=bool(request.caller.roles))
+    watched = not session.ended and ("auditor" in request.caller.roles or session.user == request.caller.user)
+    player = watched and (session.protocol == "ssh" or bool(await sessions.terminal_size(request.caller, session)))
+    return await request.render("watch", player=player, session=session, watched=watched)
 
 
-async def end(visit: PageRequest) -> Response:
-    await revoking.kill(visit.caller, visit.id, visit.fields.get("reason", "").strip() or None)
-    return go("/live", done="ended")
+async def end(request: PageRequest) -> Response:
+    await revoking.kill(request.caller, request.id, request.fields.get("reason", "").strip() or None)
+    return redirect("/live", done="ended")
 
 
 def _data(value: object) -> bytes:
@@ -39,10 +39,10 @@ def _done(seconds: float, why: str) -> bytes:
     return _data([seconds, "o", f"\r\n[{why}]\r\n"]) + b"event: done\ndata: done\n\n"
 
 
-async def stream(visit: PageRequest) -> Response:
-    """Server-sent events that hold asciicast, as the player reads them."""
-    caller, clock = visit.caller, visit.caller.services.clock
-    session = await watching.watchable(caller, visit.id)
+async def stream(request: PageRequest) -> Response:
+    """Server-sent events that carry asciicast, as the player reads them."""
+    caller, clock = request.caller, request.caller.services.clock
+    session = await watching.watchable(caller, request.id)
     first = drawable(*await sessions.terminal_size(caller, session) or _WITHOUT_TERMINAL)
 
     async def events() -> AsyncGenerator[bytes]:
@@ -62,7 +62,5 @@ async def stream(visit: PageRequest) -> Response:
             why = str(refusal)
         yield _done(clock.monotonic() - start, why)
 
-    # A proxy must not hold it back.
-    return StreamedResponse(
-        visit, events(), "text/event-stream", {"X-Accel-Buffering": "no"}, _done(0, "your login has ended")
-    )
+    unbuffered = {"X-Accel-Buffering": "no"}
+    return StreamedResponse(request, events(), "text/event-stream", unbuffered, _done(0, "your login has ended"))

@@ -2,31 +2,31 @@
 
 from starlette.responses import HTMLResponse, Response
 
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import revoking
 from protocols.contract import Code, Refused
 
 
-async def listing(visit: PageRequest) -> Response:
-    return await visit.page("locks", rows=await revoking.locks(visit.caller))
+async def listing(request: PageRequest) -> Response:
+    return await request.render("locks", rows=await revoking.locks(request.caller))
 
 
-async def lock(visit: PageRequest) -> Response:
-    user, reason = visit.text("user") or "", visit.fields.get("reason", "")
-    own = await revoking.locks_self(visit.caller, user)
-    if own and visit.text("confirmed") != user:
-        return await visit.page("locks", rows=await revoking.locks(visit.caller), confirming=user)
-    done = await revoking.lock(visit.caller, user, reason)
+async def lock(request: PageRequest) -> Response:
+    user, reason = request.text("user") or "", request.fields.get("reason", "")
+    own = await revoking.locks_self(request.caller, user)
+    if own and request.text("confirmed") != user:
+        return await request.render("locks", rows=await revoking.locks(request.caller), confirming=user)
+    done = await revoking.lock(request.caller, user, reason)
     if own:
-        return HTMLResponse(visit.site.templates.render("locked", {}))
-    return go("/locks", done="already" if not done["changed"] else "locked" if done["known"] else "unknown")
+        return HTMLResponse(request.console.templates.render("locked", {}))
+    return redirect("/locks", done="already" if not done["changed"] else "locked" if done["known"] else "unknown")
 
 
-async def unlock(visit: PageRequest) -> Response:
+async def unlock(request: PageRequest) -> Response:
     try:
-        await revoking.unlock(visit.caller, visit.text("name") or "")
+        await revoking.unlock(request.caller, request.text("name") or "")
     except Refused as refusal:
         if refusal.code != Code.NOT_FOUND:
             raise
-        return go("/locks", done="free")
-    return go("/locks", done="lifted")
+        return redirect("/locks", done="free")
+    return redirect("/locks", done="lifted")

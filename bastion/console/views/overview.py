@@ -1,9 +1,11 @@
 """The first page, and signing out."""
 
+from typing import Any
+
 from starlette.responses import Response
 
 from bastion.console import charts
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.console.views.requests import active_grants, described
 from bastion.operations import access, browsing, requests, sessions
 from bastion.operations.filters import EventFilter
@@ -12,11 +14,11 @@ from bastion.operations.filters import EventFilter
 PERIODS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
 
 
-async def show(visit: PageRequest) -> Response:
-    caller = visit.caller
-    period = chosen if (chosen := visit.fields.get("period", "")) in PERIODS else "24h"
+async def show(request: PageRequest) -> Response:
+    caller = request.caller
+    period = chosen if (chosen := request.fields.get("period", "")) in PERIODS else "24h"
     asked = [described(caller, row) for row in reversed(await requests.listing(caller, everything=False))]
-    values: dict[str, object] = {
+    values: dict[str, Any] = {
         "waiting": [facts for facts in reversed(asked) if facts["decidable"]],
         "own": [facts for facts in asked if facts["own"] and not facts["active"]],
         "grants": await active_grants(caller),
@@ -26,16 +28,16 @@ async def show(visit: PageRequest) -> Response:
         "places": access.reachable(caller),
     }
     if caller.roles:
-        activity = await browsing.lately(caller, *PERIODS[period])
+        activity = await browsing.recent_activity(caller, *PERIODS[period])
         values.update(total=activity.total, actions=charts.over_time(activity, "allowed", "refused"))
         values.update(kinds=charts.by_kind(activity.total))
     if "auditor" in caller.roles:
         values.update(alerts=await browsing.alerts(caller, 5), state=await browsing.state(caller))
-    return await visit.page("overview", player=False, period=period, periods=PERIODS, **values)
+    return await request.render("overview", period=period, periods=PERIODS, **values)
 
 
-async def sign_out(visit: PageRequest) -> Response:
-    await visit.site.browsers.end(visit.cookie, visit.caller.client)
-    response = go("/sign-in", left="1")
-    visit.site.set_cookie(response, "console", "", 0)
+async def sign_out(request: PageRequest) -> Response:
+    await request.console.browsers.end(request.cookie, request.caller.client)
+    response = redirect("/sign-in", left="1")
+    request.console.set_cookie(response, "console", "", 0)
     return response

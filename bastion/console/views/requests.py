@@ -5,7 +5,7 @@ from typing import Any
 from starlette.responses import PlainTextResponse, Response
 
 from bastion.approvals import wording
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import requests, revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField
@@ -17,29 +17,31 @@ def described(caller: Caller, row: Record) -> dict[str, Any]:
     facts = requests.shown(row)
     return facts | {
         "summary": wording.summary(facts),
-        "own": caller.is_(row.identity),
+        "own": caller.has_identity(row.identity),
         "decidable": requests.may_decide(caller, row),
     }
 
 
 async def active_grants(caller: Caller) -> list[dict[str, Any]]:
-    """A grant that its user holds several times is there once, by the request that lasts longest."""
-    held: dict[tuple[str, str], list[Record]] = {}
+    """A grant that its user has several times is listed once, by the request that lasts longest."""
+    approved: dict[tuple[str, str], list[Record]] = {}
     for row in await requests.active(caller):
-        held.setdefault((row.user, row.entry), []).append(row)
-    return [described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in held.values()]
+        approved.setdefault((row.user, row.entry), []).append(row)
+    return [
+        described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in approved.values()
+    ]
 
 
-async def count(visit: PageRequest) -> Response:
-    return PlainTextResponse(str(await requests.count_waiting(visit.caller)))
+async def count(request: PageRequest) -> Response:
+    return PlainTextResponse(str(await requests.count_waiting(request.caller)))
 
 
-async def listing(visit: PageRequest) -> Response:
-    caller, everything = visit.caller, "all" in visit.fields
+async def listing(request: PageRequest) -> Response:
+    caller, everything = request.caller, "all" in request.fields
     found = [described(caller, row) for row in await requests.listing(caller, everything=everything)]
     running = {row.id: described(caller, row) | {"state": "running"} for row in await requests.running(caller)}
     others = [running.get(facts["id"], facts) for facts in reversed(found) if not facts["decidable"]]
-    return await visit.page(
+    return await request.render(
         "requests",
         # Oldest first, so that a new one moves no other.
         waiting=[facts for facts in found if facts["decidable"]],
@@ -51,32 +53,32 @@ async def listing(visit: PageRequest) -> Response:
     )
 
 
-async def show(visit: PageRequest) -> Response:
-    caller = visit.caller
-    row = await requests.one(caller, visit.id)
+async def show(request: PageRequest) -> Response:
+    caller = request.caller
+    row = await requests.one(caller, request.id)
     facts, revocable = described(caller, row), row.state in ("waiting", "approved")
     if row.state == "used":
         if any(each.id == row.id for each in await requests.running(caller)):
             facts["state"] = "running"
         revocable = facts["state"] == "running" or await requests.may_have_cursor(caller, row)
-    held = await requests.active(caller) if row.kind == "grant" else []
-    return await visit.page(
+    approved = await requests.active(caller) if row.kind == "grant" else []
+    return await request.render(
         "request",
         it=facts,
         stored_state=row.state,
         revocable=revocable and (facts["own"] or caller.approves(row) or "admin" in caller.roles),
-        twins=[each.id for each in held if (each.user, each.entry) == (row.user, row.entry) and each.id != row.id],
+        twins=[each.id for each in approved if (each.user, each.entry) == (row.user, row.entry) and each.id != row.id],
         release=wording.release(facts),
         exposure=wording.exposure(facts),
     )
 
 
-async def decide(visit: PageRequest) -> Response:
-    caller, choice, reason = visit.caller, visit.text("decision"), visit.fields.get("reason", "").strip()
-    row = await requests.one(caller, visit.id)
+async def decide(request: PageRequest) -> Response:
+    caller, choice, reason = request.caller, request.text("decision"), request.fields.get("reason", "").strip()
+    row = await requests.one(caller, request.id)
     try:
         if choice == "revoke":
-            if not reason and not caller.is_(row.identity):
+            if not reason and not caller.has_identity(row.identity):
                 raise BadField("reason", "give a reason for ending someone else's access")
             await revoking.revoke(caller, row.id, reason or None)
         elif choice in ("approve", "deny"):
@@ -84,5 +86,5 @@ async def decide(visit: PageRequest) -> Response:
         else:
             raise Refused(Code.USAGE, "choose to approve, deny or revoke")
     except AlreadyDone:
-        return go(f"/requests/{row.id}", done="already")
-    return go(f"/requests/{row.id}")
+        return redirect(f"/requests/{row.id}", done="already")
+    return redirect(f"/requests/{row.id}")

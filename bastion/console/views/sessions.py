@@ -5,7 +5,7 @@ from dataclasses import replace
 from starlette.responses import Response
 
 from bastion.console.filters import read_filter
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import sessions
 from bastion.operations.paging import Page
 from protocols.contract import Refused
@@ -13,16 +13,18 @@ from protocols.contract import Refused
 _FILTERS = ("user", "target", "since", "until")
 
 
-async def listing(visit: PageRequest, text: str | None = None) -> Response:
+async def listing(request: PageRequest, text: str | None = None) -> Response:
     try:
-        page = await sessions.browse(visit.caller, replace(read_filter(visit), search=text), visit.number("before"))
+        page = await sessions.browse(
+            request.caller, replace(read_filter(request), search=text), request.number("before")
+        )
     except Refused as refusal:
-        visit, page = visit.refused(refusal), Page([], None)
-    return await visit.page("sessions", page=page, search=text, kept=visit.kept(*_FILTERS))
+        request, page = request.refused(refusal), Page([], None)
+    return await request.render("sessions", page=page, search=text, kept=request.kept(*_FILTERS))
 
 
-async def search(visit: PageRequest) -> Response:
+async def search(request: PageRequest) -> Response:
     """What is searched for may be personal, so it stays out of the address."""
-    if text := visit.text("search"):
-        return await listing(visit, text)
-    return go("/sessions", **visit.kept(*_FILTERS, "before"))
+    if text := request.text("search"):
+        return await listing(request, text)
+    return redirect("/sessions", **request.kept(*_FILTERS, "before"))

@@ -2,18 +2,22 @@
 
 from starlette.responses import Response
 
-from bastion.console.page_request import PageRequest, go
+from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import access, requests
 from bastion.operations.instructions import Instructions
 
 
-async def show(visit: PageRequest) -> Response:
-    how = Instructions(visit.caller.services.config.settings)
-    places = [(place, how.reaching(place)) for place in access.reachable(visit.caller)]
-    return await visit.page("targets", places=places, logins=how.signing_in(), grants=requests.askable(visit.caller))
+async def show(request: PageRequest) -> Response:
+    how = Instructions(request.caller.services.config.settings)
+    places = [(place, how.reaching(place)) for place in access.reachable(request.caller)]
+    return await request.render(
+        "targets", places=places, logins=how.signing_in(), grants=requests.askable(request.caller)
+    )
 
 
-async def ask(visit: PageRequest) -> Response:
-    reason = visit.fields.get("reason", "")
-    row = await requests.ask(visit.caller, visit.text("grant") or "", visit.text("for"), reason, visit.text("basis"))
-    return go(f"/requests/{row.id}")
+async def ask(request: PageRequest) -> Response:
+    reason = request.fields.get("reason", "")
+    row = await requests.ask(
+        request.caller, request.text("grant") or "", request.text("for"), reason, request.text("basis")
+    )
+    return redirect(f"/requests/{row.id}")

@@ -49,7 +49,7 @@ def run(start_bastion, monkeypatch):
     async def nothing(caller):
         """These rows are not a signed log, so nothing can be sealed onto them."""
 
-    monkeypatch.setattr(Caller, "catch_up", nothing)
+    monkeypatch.setattr(Caller, "seal_log", nothing)
     monkeypatch.setattr(paging, "REACH", 200)
     files, _ = load(start_bastion(serve=False).config_file)
 
@@ -70,7 +70,7 @@ def looks(caller):
     yield "live", sessions.live(caller)
     yield "state", browsing.state(caller)
     yield "alerts", browsing.alerts(caller, 5)
-    yield "charts", browsing.lately(caller, 30, 24)
+    yield "charts", browsing.recent_activity(caller, 30, 24)
 
 
 def test_the_work_for_a_page_does_not_grow_with_the_log(run):

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from playwright.sync_api import expect
 
-from bastion.console.pages import MAX_TABS
+from bastion.console.sign_in import MAX_TABS
 from tests.bastion.console.support import POLICY, SHOP
 from tests.harness.sign_in import Waiting
 from tests.harness.simplesaml import SimpleSaml

@@ -16,7 +16,7 @@ BEGAN = {"step": 1, "time": "2026-03-01T00:00:00Z", "decision": "allow"}
 
 def render(line, **values):
     caller = SimpleNamespace(user="u")
-    shared = {"caller": caller, "roles": ("auditor",), "csrf": "", "refusal": None, "after": 0, "line": line}
+    shared = {"caller": caller, "roles": ("auditor",), "csrf": "", "refusal": None, "after": 0, "timeline": line}
     rest = {"player": False, "has_player": False, "chosen": None, "longest": 99, "most": 9}
     return Templates(Clock()).render("session", shared | rest | values)
 

@@ -1,10 +1,10 @@
-"""`explain` and `forget`."""
+"""`explain`."""
 
 import click
 
 from bastion.cli.io import Invocation, cell
 from bastion.cli.tree import Verb, as_json
-from bastion.operations import access, revoking
+from bastion.operations import access
 
 
 @click.command(
@@ -17,10 +17,7 @@ from bastion.operations import access, revoking
 @click.argument("user")
 @click.argument("target")
 @click.argument("action", nargs=-1)
-@click.pass_obj
-async def explain(
-    call: Invocation, groups: tuple[str, ...], as_json: bool, user: str, target: str, action: tuple[str, ...]
-) -> None:
+async def explain(call: Invocation, groups: tuple[str, ...], user: str, target: str, action: tuple[str, ...]) -> None:
     """Say what USER may do on [LOGIN+]TARGET, and why.
 
     ACTION is a verb with its object (`download /etc/passwd`, `delete orders`), or on a host a command. It is never
@@ -51,16 +48,4 @@ async def explain(
     }
     if place.vocabulary.tabular and len(table := " ".join(action[1:]).split()) > 1:
         await call.note(f"{' '.join(table)!r} is taken as a table's name; give a verb and a table, not a statement")
-    if as_json:
-        await call.json(facts)
-    else:
-        await call.say("\n".join(f"{key:9} {cell(value)}" for key, value in facts.items() if value))
-
-
-@click.command(cls=Verb, short_help="Free a user's name for another account.")
-@click.argument("user")
-@click.pass_obj
-async def forget(call: Invocation, user: str) -> None:
-    """Free a user's name for another account, as after a change of provider. Their certificates stop working."""
-    await revoking.forget(call.caller, user)
-    await call.note(f"the name {user} goes to the next account that signs in with it")
+    await call.show(facts, "\n".join(f"{key:9} {cell(value)}" for key, value in facts.items() if value))

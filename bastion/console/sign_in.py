@@ -7,8 +7,8 @@ from urllib.parse import quote
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
+from bastion.console.context import ConsoleContext
 from bastion.console.cross_site import read_form
-from bastion.console.site import Site
 from bastion.identity.model import hashed
 from bastion.identity.sign_in import SECONDS, IssuedCode
 from bastion.identity.sso_flow import matching_cookie, purpose_of
@@ -16,13 +16,13 @@ from protocols.contract import Code, Refused
 
 MAX_FORM_BYTES = 512 * 1024
 MAX_TABS = 6
-_ERRAND = "console-"
-_TRIP, _CODE = "sign-in-", "code-"
-# A receipt outlasts its code, so that the page can still say what became of it.
-_RECEIPT_SECONDS = 24 * 3600
+_FOR_CONSOLE = "console-"
+_FLOW, _CODE = "sign-in-", "code-"
+# The cookie outlasts its code, so that the page can still say what became of it.
+_CODE_COOKIE_SECONDS = 24 * 3600
 
 
-def _purpose(family: str, key: str) -> str:
+def _label(family: str, key: str) -> str:
     return family + hashed("cookie", key)[:12]
 
 
@@ -32,12 +32,14 @@ def _own_page(path: str) -> str:
 
 
 class SignInPages:
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._services = site.services
+    """The endpoints that need no login: the steps of a sign-in, and static files."""
+
+    def __init__(self, console: ConsoleContext) -> None:
+        self._console = console
+        self._services = console.services
 
     def _page(self, name: str, status: int = 200, /, **values: object) -> Response:
-        return HTMLResponse(self._site.templates.render(name, values), status)
+        return HTMLResponse(self._console.templates.render(name, values), status)
 
     def problem(self, message: str, status: int) -> Response:
         return self._page("problem", status, message=message)
@@ -48,7 +50,7 @@ class SignInPages:
         return self._page("welcome", server=settings.server, providers=list(settings.people), **values)
 
     async def static(self, request: Request, client: str) -> Response:
-        if (file := self._site.templates.static.get(request.path_params["name"])) is None:
+        if (file := self._console.templates.static.get(request.path_params["name"])) is None:
             return PlainTextResponse("there is no such file\n", 404)
         return Response(file.content, media_type=file.kind, headers={"Cache-Control": "max-age=86400"})
 
@@ -61,78 +63,84 @@ class SignInPages:
 
     async def login(self, request: Request, client: str) -> Response:
         link, providers = request.path_params["link"], list(self._services.config.settings.people)
-        if receipt := self._receipt(request, link):
-            return self._page("code", shown=await self._services.sign_ins.code_page(receipt))
+        if issued := self._issued_code(request, link):
+            return self._page("code", shown=await self._services.sign_ins.code_page(issued))
         chosen = providers[0] if len(providers) == 1 else request.query_params.get("provider")
         if chosen is None:
             await self._services.sign_ins.client_of(link)
             return self._page("choose", providers=providers)
-        return self._away(request, *await self._services.sign_ins.redirect(link, chosen))
+        return self._to_provider(request, *await self._services.sign_ins.redirect(link, chosen))
 
-    def _receipt(self, request: Request, link: str) -> IssuedCode | None:
-        kept = re.fullmatch(r"([A-Z0-9]+)\.([0-9]{1,18})", self._site.cookie(request, _purpose(_CODE, link)))
+    def _issued_code(self, request: Request, link: str) -> IssuedCode | None:
+        kept = re.fullmatch(r"([A-Z0-9]+)\.([0-9]{1,18})", self._console.cookie(request, _label(_CODE, link)))
         return kept and IssuedCode(link, kept[1], int(kept[2]))
 
     async def sign_in(self, request: Request, client: str) -> Response:
-        errand = _ERRAND + _own_page(request.query_params.get("next", "/")).encode().hex()
-        return self._away(request, *await self._services.sign_ins.sso.redirect(errand, request.path_params["provider"]))
+        purpose = _FOR_CONSOLE + _own_page(request.query_params.get("next", "/")).encode().hex()
+        return self._to_provider(
+            request, *await self._services.sign_ins.sso.redirect(purpose, request.path_params["provider"])
+        )
 
-    def _away(self, request: Request, url: str, trip: str) -> Response:
+    def _to_provider(self, request: Request, url: str, flow: str) -> Response:
         response = RedirectResponse(url, 303)
-        self._keep(request, response, _TRIP, trip, trip, SECONDS)
+        self._set_tab_cookie(request, response, _FLOW, flow, flow, SECONDS)
         return response
 
-    def _keep(self, request: Request, response: Response, family: str, key: str, value: str, seconds: int) -> None:
+    def _set_tab_cookie(
+        self, request: Request, response: Response, family: str, key: str, value: str, seconds: int
+    ) -> None:
         """Each tab's sign-in has a cookie of its own. The oldest make room, since a request's headers have a limit."""
-        for purpose in list(self._site.cookies(request, family))[: 1 - MAX_TABS]:
-            self._site.set_cookie(response, purpose, "", 0)
-        self._site.set_cookie(response, _purpose(family, key), value, seconds)
+        for label in list(self._console.cookies(request, family))[: 1 - MAX_TABS]:
+            self._console.set_cookie(response, label, "", 0)
+        self._console.set_cookie(response, _label(family, key), value, seconds)
 
     async def callback(self, request: Request, client: str) -> Response:
         return await self._finish(request, request.query_params, client)
 
     async def posted(self, request: Request, client: str) -> Response:
-        """A browser keeps the cookie back from a provider's POST, so a page of our own posts the answer again."""
+        """A browser does not send the cookie with a provider's POST, so a page of our own posts the answer again."""
         form = await read_form(request, MAX_FORM_BYTES, "the provider's answer")
         if "SAMLResponse" not in form:
             raise Refused(Code.USAGE, "this address takes a SAML answer, in the form field SAMLResponse")
-        if not self._site.cookies(request, _TRIP) and "resent" not in form:
+        if not self._console.cookies(request, _FLOW) and "resent" not in form:
             return self._page("resend", answer=form["SAMLResponse"])
         return await self._finish(request, form, client)
 
     async def _finish(self, request: Request, answer: Mapping[str, str], client: str) -> Response:
         """An answer counts once, so the browser is sent on to a page that it can load again."""
-        trip = matching_cookie(list(self._site.cookies(request, _TRIP).values()), answer)
-        if (errand := purpose_of(trip)).startswith(_ERRAND):
-            response = await self._enter(request, trip, answer, client)
+        flow = matching_cookie(list(self._console.cookies(request, _FLOW).values()), answer)
+        if (purpose := purpose_of(flow)).startswith(_FOR_CONSOLE):
+            response = await self._start_login(request, flow, answer, client)
         else:
-            response = RedirectResponse(f"/login/{quote(errand, safe='')}", 303)
+            response = RedirectResponse(f"/login/{quote(purpose, safe='')}", 303)
             # Another tab may have finished the same link.
-            if not self._receipt(request, errand):
-                receipt = await self._services.sign_ins.handle_callback(trip, answer)
-                self._keep(request, response, _CODE, errand, f"{receipt.code}.{receipt.expires}", _RECEIPT_SECONDS)
-        self._site.set_cookie(response, _purpose(_TRIP, trip), "", 0)
+            if not self._issued_code(request, purpose):
+                issued = await self._services.sign_ins.handle_callback(flow, answer)
+                self._set_tab_cookie(
+                    request, response, _CODE, purpose, f"{issued.code}.{issued.expires}", _CODE_COOKIE_SECONDS
+                )
+        self._console.set_cookie(response, _label(_FLOW, flow), "", 0)
         return response
 
-    async def _enter(self, request: Request, trip: str, answer: Mapping[str, str], client: str) -> Response:
-        site, settings = self._site, self._services.config.settings
-        identity = await self._services.sign_ins.sso.handle_callback(trip, answer)
+    async def _start_login(self, request: Request, flow: str, answer: Mapping[str, str], client: str) -> Response:
+        console, settings = self._console, self._services.config.settings
+        identity = await self._services.sign_ins.sso.handle_callback(flow, answer)
         try:
-            path = bytes.fromhex(purpose_of(trip).removeprefix(_ERRAND)).decode()
+            path = bytes.fromhex(purpose_of(flow).removeprefix(_FOR_CONSOLE)).decode()
         except ValueError:
             path = "/"
         response = RedirectResponse(_own_page(path), 303)
-        earlier = site.cookie(request, "console")
-        login = await site.browsers.resume(earlier) if earlier else None
+        earlier = console.cookie(request, "console")
+        login = await console.browsers.resume(earlier) if earlier else None
         if login and (login.identity.provider, login.identity.subject) == (identity.provider, identity.subject):
             # The forms in other tabs belong to that login, so it is kept unless the groups have changed.
             # A directory adds groups to those that the provider names.
-            held, named = set(login.identity.groups), set(identity.groups)
-            if named == held or (settings.directories and named < held):
+            current, named = set(login.identity.groups), set(identity.groups)
+            if named == current or (settings.directories and named < current):
                 return response
         provider = settings.people.get(identity.provider)
-        cookie = await site.browsers.start(identity, provider.lifetime if provider else 0, client)
+        cookie = await console.browsers.start(identity, provider.lifetime if provider else 0, client)
         if earlier:
-            await site.browsers.end(earlier, client)
-        site.set_cookie(response, "console", cookie, None)
+            await console.browsers.end(earlier, client)
+        console.set_cookie(response, "console", cookie, None)
         return response

@@ -1,4 +1,4 @@
-"""What every page shares, and the console's cookies."""
+"""What every page shares."""
 
 import re
 
@@ -10,7 +10,9 @@ from bastion.identity.browsers import BrowserLogins
 from bastion.services import Services
 
 
-class Site:
+class ConsoleContext:
+    """The services, templates and browser logins of the console, and its rules for cookies."""
+
     def __init__(self, services: Services) -> None:
         self.services = services
         self.templates = Templates(services.clock)
@@ -26,23 +28,23 @@ class Site:
     def _secure(self) -> bool:
         return self.url.startswith("https:")
 
-    def _name(self, purpose: str) -> str:
+    def _name(self, label: str) -> str:
         # The prefix keeps a sibling domain from planting one. By `bastion`, a proxy on this host knows to strip it.
-        return f"__Host-bastion-{purpose}" if self._secure else f"bastion-{purpose}"
+        return f"__Host-bastion-{label}" if self._secure else f"bastion-{label}"
 
-    def cookie(self, request: Request, purpose: str) -> str:
-        """Empty if there are two, since one of them was planted."""
+    def cookie(self, request: Request, label: str) -> str:
+        """A cookie's value, which is empty if there are two, since one of them was planted."""
         pairs = (pair.partition("=") for header in request.headers.getlist("Cookie") for pair in header.split(";"))
-        name = self._name(purpose)
+        name = self._name(label)
         return request.cookies.get(name, "") if sum(key.strip() == name for key, _, _ in pairs) == 1 else ""
 
     def cookies(self, request: Request, family: str) -> dict[str, str]:
-        """Those whose purposes begin with `family`, by purpose. Browsers send the oldest first."""
+        """The cookies whose labels begin with `family`, by label. Browsers send the oldest first."""
         start = self._name(family)
-        purposes = (family + name.removeprefix(start) for name in request.cookies if name.startswith(start))
-        ours = (purpose for purpose in purposes if re.fullmatch(r"[a-z0-9-]+", purpose))
-        return {purpose: value for purpose in ours if (value := self.cookie(request, purpose))}
+        labels = (family + name.removeprefix(start) for name in request.cookies if name.startswith(start))
+        ours = (label for label in labels if re.fullmatch(r"[a-z0-9-]+", label))
+        return {label: value for label in ours if (value := self.cookie(request, label))}
 
-    def set_cookie(self, response: Response, purpose: str, value: str, seconds: int | None) -> None:
+    def set_cookie(self, response: Response, label: str, value: str, seconds: int | None) -> None:
         # Lax, so that a link in a notification opens signed in.
-        response.set_cookie(self._name(purpose), value, seconds, secure=self._secure, httponly=True, samesite="lax")
+        response.set_cookie(self._name(label), value, seconds, secure=self._secure, httponly=True, samesite="lax")
