@@ -1,6 +1,5 @@
 """Takes a reply to the client: masked as JSON, events or text, or else only to those who may have it unmasked."""
 
-import asyncio
 import hashlib
 import json
 import re
@@ -12,8 +11,8 @@ from protocols.contract import Action, BodyFilter, JsonLayout, Pair, Permit, Ref
 from protocols.http import codings, describe
 from protocols.http.events import Event, Parser
 from protocols.http.exchange import Exchange
+from protocols.http.pacing import apply_filter
 from protocols.http.upstream import Reply
-from protocols.transport.streams import CHUNK
 
 Form = Literal["json", "events", "text"]
 
@@ -89,23 +88,13 @@ async def _document(
     body = permit.body.json(layout) if masks and is_json else permit.body.text()
     if start:
         await reply.read()
-    shown = await fed(body, text if masks and is_json else start, last=whole)
+    shown = await apply_filter(body, text if masks and is_json else start, last=whole)
     if not exchange.front.started:
         await exchange.start(reply.status, [*headers, *[("content-length", str(len(shown)))] * whole])
     await exchange.front.write(shown)
     if not whole:
         await stream(exchange, reply, body)
     await exchange.finish()
-
-
-async def fed(body: BodyFilter, data: bytes, *, last: bool = True) -> bytes:
-    """Piece by piece, so that a large body does not hold up other sessions."""
-    shown = []
-    for at in range(0, len(data) or 1, CHUNK):
-        shown.append(await body.feed(data[at : at + CHUNK], last=last and at + CHUNK >= len(data)))
-        if len(data) > CHUNK:
-            await asyncio.sleep(0)
-    return b"".join(shown)
 
 
 async def stream(exchange: Exchange, reply: Reply, body: BodyFilter) -> None:
@@ -144,8 +133,8 @@ class Messages:
 
     async def mask(self, data: bytes) -> bytes:
         if (looks_like_json(data) or data[:1] == b'"') and _parses(data):
-            return await fed(self._json, data)
-        return (await fed(self._text, data + b"\n"))[:-1]
+            return await apply_filter(self._json, data)
+        return (await apply_filter(self._text, data + b"\n"))[:-1]
 
 
 def _parses(data: bytes) -> bool:

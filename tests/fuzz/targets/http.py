@@ -7,6 +7,7 @@ from protocols.http import events, paths
 from protocols.http.codings import Inflater, inflated
 from protocols.http.kinds.kubernetes import bodies, protobuf
 from protocols.http.kinds.mcp import wire
+from protocols.http.strict_json import dump
 from tests.fuzz.target import same_however_cut, target
 
 
@@ -76,6 +77,6 @@ def kubernetes_bodies(choice, data):
 def mcp_wire(choice, data):
     wire.failure(wire.id_in(data, data), Refused("malformed", "no"))
     for message in wire.messages(data)[0]:
-        written = wire.dump(message.body, ordered=bool(choice & 1))
+        written = dump(message.body, sort_keys=bool(choice & 1))
         assert b"\n" not in written and wire.messages(written)[0] == [message]
         assert message.version is None or message.meta

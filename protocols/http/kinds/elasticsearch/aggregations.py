@@ -6,6 +6,7 @@ from typing import Any
 
 from protocols.http.kinds.elasticsearch.parts import Part, Path, Use, listed, path_of, slots, words
 from protocols.http.kinds.elasticsearch.queries import Queries
+from protocols.http.strict_json import JsonObject
 
 _GROUPING = words("terms rare_terms multi_terms")
 # Any other option, such as `include` or `missing`, compares the values with something.
@@ -38,7 +39,7 @@ class Aggregations:
         self._fields: list[str] = []
         self._pipelines: list[str] = []
 
-    def read(self, holder: dict[str, Any]) -> None:
+    def read(self, holder: JsonObject) -> None:
         self._below(holder, ("aggregations",))
         # A pipeline gives the keys and the figures of other aggregations back under its own name.
         for kind in self._pipelines[:1]:
@@ -46,7 +47,7 @@ class Aggregations:
                 Use(name, "probed", f"`{kind}` in a search with an aggregation") for name in self._fields
             ]
 
-    def _below(self, holder: dict[str, Any], at: Path | None) -> None:
+    def _below(self, holder: JsonObject, at: Path | None) -> None:
         """`at` is where they come out, if no bucket's key is on the way there."""
         part = self._part
         named = [pair for key in ("aggs", "aggregations") for pair in part.object(holder.get(key, {}), key).items()]
@@ -75,7 +76,7 @@ class Aggregations:
             return at
         return None
 
-    def _one(self, name: str, kind: str, aggregation: dict[str, Any]) -> None:
+    def _one(self, name: str, kind: str, aggregation: JsonObject) -> None:
         part = self._part
         body = part.object(aggregation[kind], f"`{kind}`")
         if kind == "filter":
@@ -101,7 +102,7 @@ class Aggregations:
         else:
             part.doubt(f"the aggregation `{kind}`", (aggregation, kind))
 
-    def _over_fields(self, kind: str, holder: dict[str, Any], paths: tuple[Path, ...]) -> None:
+    def _over_fields(self, kind: str, holder: JsonObject, paths: tuple[Path, ...]) -> None:
         part = self._part
         body = part.object(holder[kind], f"`{kind}`")
         self._queries.read(body.get("background_filter"))
@@ -120,7 +121,7 @@ class Aggregations:
             else:
                 part.uses.append(Use(name, "shown", paths=paths, altered=kind not in ("terms", "rare_terms")))
 
-    def _composite(self, name: str, body: dict[str, Any]) -> None:
+    def _composite(self, name: str, body: JsonObject) -> None:
         part, before = self._part, len(self._fields)
         part.object(body, "`composite`", words("sources size after"))
         for label, value in (

@@ -10,6 +10,7 @@ from protocols.http import relay
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.elasticsearch.documents import responses
 from protocols.http.kinds.elasticsearch.plans import WITHHELD, Plan
+from protocols.http.pacing import apply_filter
 from protocols.http.upstream import Reply
 
 # From the target's id to the client's.
@@ -51,7 +52,7 @@ async def send(exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, sea
         await reply.read()
     start, layout = _prepared(start, layout, seal)
     body = permit.body.json(layout, label=_label(permit, plan))
-    shown = await relay.fed(body, start, last=whole)
+    shown = await apply_filter(body, start, last=whole)
     if whole:
         await exchange.respond(reply.status, exchange.headers_of(reply), shown)
         return
@@ -78,7 +79,7 @@ async def send_several(
     shown, label = [], _label(permit, plan)
     for answer, layout, seal in zip(answers, layouts, seals, strict=True):
         answer, layout = _prepared(answer, layout, seal)
-        shown.append(await relay.fed(permit.body.json(layout, label=label), answer))
+        shown.append(await apply_filter(permit.body.json(layout, label=label), answer))
     await exchange.respond(reply.status, exchange.headers_of(reply), head + b",".join(shown) + tail)
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from protocols.contract import Column, Write
 from protocols.http import assignments
-from protocols.http.kinds.elasticsearch.documents import dump
 from protocols.http.kinds.elasticsearch.parts import Change, Part
 from protocols.http.kinds.elasticsearch.schema import Kinds, Schema
+from protocols.http.strict_json import dump
 from protocols.http.writes import Writer
 
 _ID = Column(origins=frozenset({"_id"}))
@@ -67,4 +67,4 @@ def _ids(changes: Sequence[Change]) -> list[bytes]:
 
 
 def _json(source: Any) -> bytes:
-    return source.removeprefix(b"\xef\xbb\xbf") if isinstance(source, bytes) else dump(source).encode()
+    return source.removeprefix(b"\xef\xbb\xbf") if isinstance(source, bytes) else dump(source, ensure_ascii=True)

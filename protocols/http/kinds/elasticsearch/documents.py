@@ -1,61 +1,36 @@
 """JSON from a client, read so strictly that the target cannot read it differently."""
 
+import codecs
 import json
 import re
-from typing import Any, NoReturn
 
 from protocols.contract import Code, Refused
+from protocols.http.strict_json import MAX_DEPTH, InvalidJson, JsonLoader, JsonObject, NumberText
 
-MAX_DEPTH = 200
+_LOADER = JsonLoader(
+    parse_int=NumberText,
+    parse_float=NumberText,
+    requires_object=True,
+    messages={
+        "encoding": "the body is not valid JSON: it is not UTF-8",
+        "syntax": "the body is not valid JSON: {0.msg}",
+        "constant": "the body is not valid JSON: it has {0}",
+        "duplicate": "the JSON has the same key twice in one object",
+        "depth": f"the JSON is nested more than {MAX_DEPTH} deep",
+        "type": "the body, or a line of it, is not a JSON object",
+    },
+)
 _DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
 _BETWEEN = re.compile(r"[\s,]*")
 
 
-class Number(str):
-    """As it was written."""
-
-
-def load(data: bytes) -> dict[str, Any]:
-    """No bytes are an empty object."""
+def load(data: bytes) -> JsonObject:
+    """An empty body is an empty object."""
+    data = data.rstrip(b" \t\r\n")
     try:
-        text = data.decode("utf-8-sig").strip(" \t\r\n") or "{}"
-        value = json.loads(text, object_pairs_hook=_unique, parse_int=Number, parse_float=Number, parse_constant=_no)
-    except ValueError as error:
-        raise Refused(
-            Code.MALFORMED, f"the body is not valid JSON: {getattr(error, 'msg', 'it is not UTF-8')}"
-        ) from None
-    except RecursionError:
-        raise _too_deep() from None
-    if not isinstance(value, dict):
-        raise Refused(Code.MALFORMED, "the body, or a line of it, is not a JSON object")
-    level: list[Any] = [value]
-    for _ in range(MAX_DEPTH):
-        inside = (item for each in level for item in (each.values() if isinstance(each, dict) else each))
-        if not (level := [item for item in inside if isinstance(item, dict | list)]):
-            return value
-    raise _too_deep()
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(value := dict(pairs)) < len(pairs):
-        raise Refused(Code.MALFORMED, "the JSON has the same key twice in one object")
-    return value
-
-
-def _no(word: str) -> NoReturn:
-    raise Refused(Code.MALFORMED, f"the body is not valid JSON: it has {word}")
-
-
-def _too_deep() -> Refused:
-    return Refused(Code.MALFORMED, f"the JSON is nested more than {MAX_DEPTH} deep")
-
-
-def dump(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{json.dumps(key)}:{dump(item)}" for key, item in value.items()]) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join([dump(item) for item in value]) + "]"
-    return value if isinstance(value, Number) else json.dumps(value)
+        return _LOADER.load(data) if data not in (b"", codecs.BOM_UTF8) else {}
+    except InvalidJson as error:
+        raise Refused(Code.MALFORMED, str(error)) from None
 
 
 def responses(answer: bytes) -> tuple[bytes, list[bytes], bytes] | None:

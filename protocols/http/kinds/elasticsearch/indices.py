@@ -1,15 +1,15 @@
 """What an expression of indices stands for. The target says, for each request, since it may change at any time."""
 
-import asyncio
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import quote, urlencode
 
 from protocols.contract import Code, Pair, Refused
 from protocols.http.exchange import Exchange
 from protocols.http.model import Request
+from protocols.http.pacing import offload
+from protocols.http.strict_json import JsonObject
 
 MOST_EXPRESSIONS = 500
 
@@ -20,7 +20,7 @@ class Indices:
     objects: tuple[tuple[str, tuple[str, ...]], ...] = ()
     # The indices that hold the documents.
     concrete: tuple[str, ...] = ()
-    mappings: tuple[dict[str, Any], ...] = ()
+    mappings: tuple[JsonObject, ...] = ()
     doubt: str | None = None
 
     @property
@@ -52,7 +52,7 @@ class Resolver:
         status, body = await self._exchange.look_up(Request("GET", "/" + quote(expression, safe="*,"), query))
         try:
             if status == 200:
-                return await asyncio.to_thread(_found, names, body) if len(body) > 1 << 16 else _found(names, body)
+                return await offload(len(body), _found, names, body)
         except (ValueError, TypeError, AttributeError, RecursionError):
             raise Refused(Code.TARGET_LOST, "the target's description of its indices cannot be read") from None
         if status == 400:
@@ -68,7 +68,7 @@ def _is_no_index(name: str) -> bool:
 
 
 def _found(names: list[str], body: bytes) -> Indices:
-    described: dict[str, dict[str, Any]] = json.loads(body)
+    described: dict[str, JsonObject] = json.loads(body)
     objects: dict[str, set[str]] = {}
     for index, about in described.items():
         name = about.get("data_stream") or index

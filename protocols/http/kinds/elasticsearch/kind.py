@@ -3,9 +3,9 @@
 import asyncio
 import json
 import secrets
-from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+
+from cachetools import LRUCache
 
 from protocols.contract import Action, Code, JsonLayout, Pair, Refused, ResultHandle, Session, Waiter, Write
 from protocols.http import describe
@@ -17,11 +17,10 @@ from protocols.http.kinds.elasticsearch.indices import Resolver
 from protocols.http.kinds.elasticsearch.plans import Plan, plan_for
 from protocols.http.kinds.elasticsearch.requests import Reading
 from protocols.http.model import Request
+from protocols.http.pacing import offload
 from protocols.http.relay import relay
 from protocols.http.writes import Writer, erased_by
 
-T = TypeVar("T")
-_LARGE = 1 << 16
 # After a longer wait than this, or any for an approver, the indices are looked up again.
 _FRESH_SECONDS = 0.25
 _OPEN_RESULTS = 1000
@@ -49,26 +48,28 @@ class _Watched:
 class Elasticsearch(HttpAdapter):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._results: dict[str, ResultHandle] = {}
+        # The gate counts a scroll's pages together for as long as its handle is kept here.
+        self._results: LRUCache[str, ResultHandle] = LRUCache(_OPEN_RESULTS)
 
     async def serve(self, exchange: Exchange) -> None:
         session, clock = self.session, asyncio.get_running_loop().time
-        large = len(await exchange.read_body()) > _LARGE
+        size = len(await exchange.read_body())
         request = exchange.request
         if request.upgrade == "websocket":
             raise Refused(Code.UNSUPPORTED, "a search cluster has no WebSockets")
         endpoint = endpoint_of(request)
-        reading = await _run(lambda: Reading(session, request, endpoint), large)
-        exchange.request = self._as_json(await _run(reading.written, large), endpoint.form)
+        reading = await offload(size, Reading, session, request, endpoint)
+        exchange.request = self._as_json(await offload(size, reading.written), endpoint.form)
         plan, fields = await plan_for(reading, Resolver(exchange), session.view.fields), session.view.fields
-        writes = await _run(lambda: self._writes(request, reading, plan), large)
-        action = replace(await self._action(exchange.request, reading, plan, large), writes=writes)
+        writes = await offload(size, self._writes, request, reading, plan)
+        action = replace(await self._action(exchange.request, reading, plan, size), writes=writes)
         name = self._result_name(reading)
+        result = self._results.setdefault(name, ResultHandle(name)) if name else None
         began, waiter = clock(), _Watched(exchange.front)
-        permit = await exchange.begin(replace(action, result=self._result(name)), waiter)
+        permit = await exchange.begin(replace(action, result=result), waiter)
         if waiter.waited or clock() - began > _FRESH_SECONDS or fields != session.view.fields:
             # The first reading has been starred for the log.
-            again = await _run(lambda: Reading(session, request, endpoint), large)
+            again = await offload(size, Reading, session, request, endpoint)
             if await plan_for(again, Resolver(exchange), session.view.fields) != plan:
                 raise Refused(Code.STALE, "its indices or their masks changed while this waited; send it again")
         if action.in_full and (whole := action.in_full()) != action.arguments:
@@ -101,14 +102,14 @@ class Elasticsearch(HttpAdapter):
         parts = zip(reading.parts, plan.scopes, strict=False)
         return tuple(changes.writes([(part, Writer(JsonLayout(scopes), erased)) for part, scopes in parts]))
 
-    async def _action(self, request: Request, reading: Reading, plan: Plan, large: bool) -> Action:
+    async def _action(self, request: Request, reading: Reading, plan: Plan, size: int) -> Action:
         layout = JsonLayout(plan.layout.scopes)
         reads = not plan.doubt and all(pair.verb == "read" for pair in plan.pairs)
         action = describe.action(self.session, request, plan.pairs, layout, reads=reads)
         if plan.starred or reading.ids or plan.blind:
             for holder, key in (*plan.starred, *reading.ids):
                 holder[key] = "********"
-            starred = await _run(reading.written, large)
+            starred = await offload(size, reading.written)
             if reading.sweeping and starred.body:
                 starred = replace(starred, body=b"(a body that is not kept, since it could quote a masked field)")
             kept = describe.action(self.session, starred, plan.pairs, layout, reads=reads)
@@ -136,14 +137,6 @@ class Elasticsearch(HttpAdapter):
             return reading.handles[0].name
         return secrets.token_hex(12) if reading.endpoint.form == "open" or "scroll" in reading.parameters else None
 
-    def _result(self, name: str | None) -> ResultHandle | None:
-        if name is None:
-            return None
-        self._results[name] = result = self._results.pop(name, None) or ResultHandle(name)
-        if len(self._results) > _OPEN_RESULTS:
-            del self._results[next(iter(self._results))]
-        return result
-
     def _sealer_for(self, reading: Reading, plan: Plan, name: str | None) -> answers.Sealer | None:
         if name is None or reading.endpoint.form not in ("open", "search", "scroll"):
             return None
@@ -167,7 +160,3 @@ class Elasticsearch(HttpAdapter):
 
     def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
         return b"\n" + self.error(status, refusal, request)[1]
-
-
-async def _run(work: Callable[[], T], large: bool) -> T:
-    return await asyncio.to_thread(work) if large else work()

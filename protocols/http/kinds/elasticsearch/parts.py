@@ -5,10 +5,12 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from protocols.http.strict_json import JsonObject, all_objects
+
 # Keys of an answer, as in a `Place`.
 Path = tuple[str, ...]
 # Where a value is in the request: what holds it, and under which key.
-Slot = tuple[dict[str, Any], str]
+Slot = tuple[JsonObject, str]
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Part:
         self.doubt("a name that is not a string")
         return "*"
 
-    def object(self, value: Any, what: str, known: Collection[str] | None = None) -> dict[str, Any]:
+    def object(self, value: Any, what: str, known: Collection[str] | None = None) -> JsonObject:
         if not isinstance(value, dict):
             self.doubt(f"{what} that is not an object")
             return {}
@@ -111,13 +113,7 @@ def listed(value: Any) -> list[Any]:
 
 
 def slots(value: Any) -> Iterator[Slot]:
-    todo = [value]
-    while todo:
-        if isinstance(each := todo.pop(), dict):
-            yield from ((each, key) for key in each)
-            todo += each.values()
-        elif isinstance(each, list):
-            todo += each
+    return ((each, key) for each in all_objects(value) for key in each)
 
 
 def path_of(name: str) -> Path:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from protocols.http.kinds.elasticsearch.parts import Lookup, Part, Slot, listed, slots, words
+from protocols.http.strict_json import JsonObject
 
 _COMMON = words("boost _name")
 # Each with the keys that hold other queries, and its other keys.
@@ -108,7 +109,7 @@ class Queries:
                 else:
                     part.doubt(f"the query `{kind}`", (query, kind))
 
-    def _compound(self, kind: str, body: dict[str, Any]) -> None:
+    def _compound(self, kind: str, body: JsonObject) -> None:
         inner, others = map(words, _COMPOUND[kind])
         self._part.object(body, f"`{kind}`", inner | others | _COMMON)
         for key in sorted(inner & body.keys()):
@@ -119,7 +120,7 @@ class Queries:
             self._inner_hits(body["inner_hits"])
             self._part.nested.update([self._part.name(body.get("path"))] if kind == "nested" else [])
 
-    def _equality(self, kind: str, body: dict[str, Any]) -> None:
+    def _equality(self, kind: str, body: JsonObject) -> None:
         part = self._part
         for name, value in body.items():
             options = value if isinstance(value, dict) else {}
@@ -134,7 +135,7 @@ class Queries:
             else:
                 part.use(name, "equal", f"`{kind}`", (body, name))
 
-    def _by_key(self, kind: str, body: dict[str, Any]) -> None:
+    def _by_key(self, kind: str, body: JsonObject) -> None:
         part = self._part
         for name in [name for name, value in body.items() if name not in _COMMON or isinstance(value, dict)]:
             part.use(name, "probed", f"`{kind}`", (body, name))
@@ -149,7 +150,7 @@ class Queries:
             if kind.startswith("neural") or kind == "knn":
                 self.read(part.object(body[name], f"`{kind}`").get("filter"))
 
-    def nearest(self, body: dict[str, Any]) -> None:
+    def nearest(self, body: JsonObject) -> None:
         """Elasticsearch names the field in a value, and OpenSearch in a key."""
         if not isinstance(body.get("field"), str):
             self._by_key("knn", body)
@@ -160,7 +161,7 @@ class Queries:
             self._inner_hits(body["inner_hits"])
             self._part.nested.add(body["field"].rpartition(".")[0])
 
-    def _over_fields(self, kind: str, body: dict[str, Any], slot: Slot) -> None:
+    def _over_fields(self, kind: str, body: JsonObject, slot: Slot) -> None:
         part = self._part
         given = [*listed(body.get("fields")), *listed(body.get("default_field"))]
         # The index's own default may be narrower, but is not looked up.
@@ -178,7 +179,7 @@ class Queries:
                     part.use(name, "probed", f"`{kind}`", slot)
                     part.lookups += [Lookup(part.name(like["_index"]), part.name(name))] if "_index" in like else []
 
-    def _functions(self, body: dict[str, Any]) -> None:
+    def _functions(self, body: JsonObject) -> None:
         part = self._part
         self.read(part.object(body, "`function_score`", _OF_FUNCTION_SCORE).get("query"))
         for function in (

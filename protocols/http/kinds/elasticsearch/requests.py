@@ -7,11 +7,12 @@ from urllib.parse import quote, urlencode
 
 from protocols.contract import Code, Refused, Session
 from protocols.http.kinds.elasticsearch import handles
-from protocols.http.kinds.elasticsearch.documents import dump, load
+from protocols.http.kinds.elasticsearch.documents import load
 from protocols.http.kinds.elasticsearch.endpoints import Endpoint
 from protocols.http.kinds.elasticsearch.parts import Change, Part, Slot, listed, slots, words
 from protocols.http.kinds.elasticsearch.searches import Search
 from protocols.http.model import Request
+from protocols.http.strict_json import JsonObject, dump
 
 _JSON = re.compile(r"application/(vnd\.(elastic|open)search\+)?(json|x-ndjson) *(;.*)?", re.IGNORECASE)
 # With these a request is somewhere else than in its body, or is changed after it was checked.
@@ -30,7 +31,7 @@ _SQL = re.compile(r"/(_sql|_query|_eql|(_plugins|_opendistro)/_(sql|ppl|async_qu
 _TEMPLATE = re.compile(r".*/(_m?search/template|_render/template|_scripts|_rank_eval|_async_search)(/|$)")
 
 
-def _change(verb: str, options: dict[str, Any], document: bytes | None) -> Change:
+def _change(verb: str, options: JsonObject, document: bytes | None) -> Change:
     if verb == "delete":
         return Change("delete", id=options.get("_id"))
     is_new = "create" in (verb, options.get("op_type")) or options.get("_id") is None
@@ -40,9 +41,9 @@ def _change(verb: str, options: dict[str, Any], document: bytes | None) -> Chang
 class Reading:
     def __init__(self, session: Session, request: Request, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.parameters: dict[str, Any] = dict(request.parameters)
+        self.parameters: JsonObject = dict(request.parameters)
         # In the last place of the path, so that it can be starred or replaced.
-        self.last: dict[str, Any] = {"name": endpoint.name}
+        self.last: JsonObject = {"name": endpoint.name}
         self.parts: list[Part] = []
         self.handles: list[handles.Handle] = []
         self.ids: list[Slot] = []
@@ -52,7 +53,7 @@ class Reading:
         self._session = session
         self._request = request
         # The body's documents. Bytes stand for one that is stored as it is, and needs no reading.
-        self._lines: list[dict[str, Any] | bytes] = [request.body]
+        self._lines: list[JsonObject | bytes] = [request.body]
         if len(self.parameters) < len(request.parameters):
             raise Refused(Code.MALFORMED, "the request has the same parameter twice")
         if request.body and endpoint.form != "unknown" and not _JSON.fullmatch(request.header("content-type")):
@@ -61,7 +62,7 @@ class Reading:
 
     def written(self) -> Request:
         """With whatever has been changed in it so far."""
-        lines = [line if isinstance(line, bytes) else dump(line).encode() for line in self._lines]
+        lines = [line if isinstance(line, bytes) else dump(line, ensure_ascii=True) for line in self._lines]
         body = b"\n".join([*lines, b""] if self.endpoint.form in ("bulk", "searches") else lines)
         path = self._request.path
         if self.last["name"] != self.endpoint.name:
@@ -70,7 +71,7 @@ class Reading:
         query = urlencode(self.parameters, quote_via=quote, safe="*,:")
         return replace(self._request, path=path, query=query, body=body if self._request.body else b"")
 
-    def _body(self) -> dict[str, Any]:
+    def _body(self) -> JsonObject:
         self._lines = [body := load(self._request.body)]
         return body
 
@@ -105,7 +106,7 @@ class Reading:
             deletes = self._request.segments[-1] == "_delete_by_query"
             part.changes.append(Change("delete") if deletes else Change("script", body.get("script")))
 
-    def _one_search(self, part: Part, body: dict[str, Any], parameters: dict[str, Any]) -> None:
+    def _one_search(self, part: Part, body: JsonObject, parameters: JsonObject) -> None:
         search, options = Search(part), body | self.parameters
         sourceless = options.get("_source") in (False, "false") and not any(k.startswith("_source_") for k in options)
         counts = self._request.segments[-1] == "_count" or (body.get("size", "0") == "0" == options.get("size"))
@@ -135,7 +136,7 @@ class Reading:
             part.object(header, "a search's header", _OF_HEADER)
             self._one_search(part, body, {})
 
-    def _handle(self, holder: dict[str, Any], key: str) -> handles.Handle:
+    def _handle(self, holder: JsonObject, key: str) -> handles.Handle:
         """Puts the target's ids in place of the sealed ones."""
         given = holder.get(key)
         texts = given.split(",") if isinstance(given, str) else listed(given)
@@ -218,7 +219,7 @@ class Reading:
     def _update(self) -> None:
         self._changes(self._part(), self._body(), self.parameters | {"_id": self.endpoint.name})
 
-    def _changes(self, part: Part, body: dict[str, Any], options: dict[str, Any]) -> None:
+    def _changes(self, part: Part, body: JsonObject, options: JsonObject) -> None:
         part.object(body, "an update", _OF_UPDATE)
         part.changes += [
             Change("merge", body.get("doc")),
@@ -277,7 +278,7 @@ class Reading:
     def _define(self) -> None:
         self._definition(self._part(), self._body())
 
-    def _definition(self, part: Part, body: dict[str, Any]) -> None:
+    def _definition(self, part: Part, body: JsonObject) -> None:
         for holder, key in slots({key: value for key, value in body.items() if key != "aliases"}):
             # A copy stays in the index after the mapping has stopped saying so.
             if key in ("copy_to", "script", "runtime", "derived") and holder[key]:
@@ -305,7 +306,7 @@ class Reading:
                 names = [*listed(options.get("alias")), *listed(options.get("aliases"))]
                 self._aliasing(part, list(map(part.name, names)), options, removes=verb != "add")
 
-    def _aliasing(self, part: Part, names: list[str], options: dict[str, Any], *, removes: bool) -> None:
+    def _aliasing(self, part: Part, names: list[str], options: JsonObject, *, removes: bool) -> None:
         """Whoever changes an alias changes what the users of its other indices get."""
         part.unaliased += names * removes
         Search(part).queries.read(options.get("filter"))

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
 
 from protocols.contract import FieldMasks
 from protocols.http.kinds.elasticsearch.indices import Indices
 from protocols.http.kinds.elasticsearch.parts import Path, listed, words
+from protocols.http.strict_json import JsonObject
 
 Kinds = frozenset[str]
 
@@ -75,7 +75,7 @@ class Schema:
             path = tuple(name.split("."))
             self._given[path] = self._given.get(path, frozenset()) | kinds
 
-    def _read(self, mapping: dict[str, Any], name: str) -> None:
+    def _read(self, mapping: JsonObject, name: str) -> None:
         kind = mapping.get("type", "object")
         # A source may hold keys that the mapping does not list.
         self._open |= kind in _FLAT or "false" in (str(mapping.get(key)).lower() for key in ("dynamic", "enabled"))

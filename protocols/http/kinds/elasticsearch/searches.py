@@ -5,6 +5,7 @@ from typing import Any
 from protocols.http.kinds.elasticsearch.aggregations import Aggregations
 from protocols.http.kinds.elasticsearch.parts import Part, Use, listed, slots, words
 from protocols.http.kinds.elasticsearch.queries import Queries, query_string
+from protocols.http.strict_json import JsonObject
 
 _HARMLESS = words(
     "from size _source track_total_hits track_scores timeout terminate_after min_score version seq_no_primary_term "
@@ -32,7 +33,7 @@ class Search:
         self.queries = Queries(part, self._hits)
         self._sorted: list[str] = []
 
-    def parameters(self, given: dict[str, Any]) -> None:
+    def parameters(self, given: JsonObject) -> None:
         """Call it before `read`, whose `search_after` goes with this sort too."""
         part = self._part
         if "q" in given:
@@ -120,7 +121,7 @@ class Search:
                 options = part.object(options["nested"], "a nested sort")
                 self.queries.read(options.get("filter"))
 
-    def _highlight(self, body: dict[str, Any]) -> None:
+    def _highlight(self, body: JsonObject) -> None:
         part = self._part
         self.queries.read(body.get("highlight_query"))
         for name, value in (

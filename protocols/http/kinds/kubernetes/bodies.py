@@ -7,10 +7,20 @@ from typing import Any
 from protocols.contract import Code, Malformed, Refused
 from protocols.http.kinds.kubernetes import protobuf
 from protocols.http.model import Request
+from protocols.http.strict_json import MAX_DEPTH, InvalidJson, JsonLoader
 
 # The API server's own limit is 3 MB.
 LARGEST = 4 << 20
-_DEEPEST = 200
+_LOADER = JsonLoader(
+    parse_int=len,
+    parse_float=len,
+    parse_constant=float,
+    allows_bom=False,
+    messages={
+        "duplicate": "the body has the same key twice in one object",
+        "depth": f"the body is nested more than {MAX_DEPTH} deep",
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -38,32 +48,10 @@ def read(request: Request) -> Body:
             return Body(data, unread=f"a {kind[:60]} in protobuf cannot be read; send JSON, as `kubectl apply` does")
         return Body(json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(), document)
     try:
-        document = json.loads(data.decode(), object_pairs_hook=_unique, parse_int=len, parse_float=len)
-    except RecursionError:
-        raise _too_deep() from None
-    except ValueError:
-        if "yaml" in media or "cbor" in media:
-            return Body(data, unread="only JSON can be read; send that, as `kubectl apply` does")
-        raise Refused(Code.MALFORMED, "the body is not valid JSON in UTF-8") from None
-    _check_depth(document)
-    return Body(data, document)
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise Refused(Code.MALFORMED, "the body has the same key twice in one object")
-    return found
-
-
-def _check_depth(document: Any) -> None:
-    level = [document]
-    for _ in range(_DEEPEST + 1):
-        nested = [value for value in level if isinstance(value, dict | list)]
-        if not nested:
-            return
-        level = [inner for value in nested for inner in (value.values() if isinstance(value, dict) else value)]
-    raise _too_deep()
-
-
-def _too_deep() -> Refused:
-    return Refused(Code.MALFORMED, f"the body is nested more than {_DEEPEST} deep")
+        return Body(data, _LOADER.load(data))
+    except InvalidJson as error:
+        if error.fault not in ("encoding", "syntax"):
+            raise Refused(Code.MALFORMED, str(error)) from None
+    if "yaml" in media or "cbor" in media:
+        return Body(data, unread="only JSON can be read; send that, as `kubectl apply` does")
+    raise Refused(Code.MALFORMED, "the body is not valid JSON in UTF-8")

@@ -8,6 +8,8 @@ import re
 from dataclasses import replace
 from types import MappingProxyType
 
+from cachetools import LRUCache
+
 from protocols.contract import Action, Code, JsonLayout, Pair, Permit, Refused, Session
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
@@ -16,10 +18,12 @@ from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, 
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import Headers, HttpSettings, Request
-from protocols.http.relay import fed, obstacle, relay
+from protocols.http.pacing import apply_filter
+from protocols.http.relay import obstacle, relay
 from protocols.http.session import JSON
 from protocols.http.upstream import HttpCredential, Reply
 
+_CACHED_GROUPS = 1000
 _ASK_JSON = (("accept", "application/json"),)
 _SELECTORS = MappingProxyType({"fieldSelector": "", "labelSelector": "metadata.labels."})
 _IGNORED = '299 - "bastion: --as and its kin are ignored; you act as yourself"'
@@ -31,7 +35,7 @@ class Kubernetes(HttpAdapter):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         # By API group and version, the resources that are in no namespace.
-        self._cluster_wide: dict[str, frozenset[str]] = {}
+        self._cluster_wide: LRUCache[str, frozenset[str]] = LRUCache(_CACHED_GROUPS)
 
     async def serve(self, exchange: Exchange) -> None:
         call = calls.read(calls.canonical(exchange.request))
@@ -136,7 +140,7 @@ class Kubernetes(HttpAdapter):
         if withheld:
             said = without_quotes(reply.status, said)
         kept = withheld or not (layout.places or self.session.view.fields.masked)
-        shown = await fed(permit.body.json(layout, label="" if kept else None), said)
+        shown = await apply_filter(permit.body.json(layout, label="" if kept else None), said)
         await exchange.respond(reply.status, JSON, shown)
 
     async def _proxy(self, exchange: Exchange, call: Call) -> None:

@@ -20,7 +20,7 @@ from protocols.http.kinds.kubernetes import status
 from protocols.http.kinds.kubernetes.calls import Call, flag
 from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input, as_bytes
 from protocols.http.model import Request
-from protocols.http.relay import fed
+from protocols.http.pacing import apply_filter
 from protocols.http.session import JSON, status_of
 from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
@@ -129,7 +129,7 @@ async def _failure(exchange: Exchange, reply: Reply, permit: Permit) -> tuple[in
     said = await reply.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         said = str(json.loads(said)["message"]).encode(errors="replace")
-    message = (await fed(permit.body.text(), said)).decode(errors="replace")
+    message = (await apply_filter(permit.body.text(), said)).decode(errors="replace")
     code = reply.status if reply.status >= 400 else 502
     return code, status.failure(code, message)
 

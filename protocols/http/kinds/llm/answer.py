@@ -11,10 +11,12 @@ from protocols.http.kinds.llm import parts, wire
 from protocols.http.kinds.llm.backlog import Backlog, Piece, Text
 from protocols.http.kinds.llm.channels import Channel
 from protocols.http.kinds.llm.conversation import LABELS
-from protocols.http.kinds.llm.deltas import Delta, Deltas, Document, Name
+from protocols.http.kinds.llm.deltas import Delta, Deltas, Name
 from protocols.http.kinds.llm.parts import Part
 from protocols.http.kinds.llm.prompt import masked_data
-from protocols.http.relay import SILENCE, allow_unmasked, events_in, fed
+from protocols.http.pacing import apply_filter, offload
+from protocols.http.relay import SILENCE, allow_unmasked, events_in
+from protocols.http.strict_json import JsonObject, dump, objects_in
 from protocols.http.upstream import Reply
 
 _ARGUMENTS = ("arguments", "partial_json")
@@ -56,15 +58,15 @@ class Answer:
     async def whole(self, reply: Reply) -> None:
         body = await reply.whole(self._limit)
         try:
-            document = await wire.aside(len(body), lambda: wire.load(body, "replace"))
+            document = await offload(len(body), wire.load, body, "replace")
         except Malformed:
             if self._masked:
                 raise
-            body = await fed(self._permit.body.text(), body)
+            body = await apply_filter(self._permit.body.text(), body)
         else:
             self._count(document)
             shown = await self._mask(document, len(body))
-            body = await wire.aside(len(body), lambda: wire.dump(shown)) if self._masked else body
+            body = await offload(len(body), dump, shown) if self._masked else body
         self._note_use()
         await self._exchange.respond(reply.status, self._exchange.headers_of(reply), body)
 
@@ -97,17 +99,17 @@ class Answer:
 
     async def _event(self, event: Event, data: bytes, hide_usage: bool) -> None:
         try:
-            document = await wire.aside(len(data), lambda: wire.load(data, "replace"))
+            document = await offload(len(data), wire.load, data, "replace")
         except Malformed:
             if self._masked:
                 raise
-            self._backlog.add(replace(event, data=await fed(self._permit.body.text(), data)))
+            self._backlog.add(replace(event, data=await apply_filter(self._permit.body.text(), data)))
             return
         self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
             return
         self._repeats = str(document.get("type")).startswith("response.")
-        reading = await wire.aside(len(data), lambda: self._deltas.read(document))
+        reading = await offload(len(data), self._deltas.read, document)
         # A tool's name is recorded before its arguments, and a text is known whole before an event repeats it.
         await self._close([] if reading.deltas else reading.over)
         shown = await self._mask(document, len(data))
@@ -140,14 +142,14 @@ class Answer:
         for text in self._texts.values():
             text.abandon()
 
-    async def _mask(self, document: Document, size: int) -> Document:
-        values = await self._values(await wire.aside(size, lambda: parts.parts_of(document)), size)
-        return await wire.aside(size, lambda: parts.filled(document, values))
+    async def _mask(self, document: JsonObject, size: int) -> JsonObject:
+        values = await self._values(await offload(size, parts.parts_of, document), size)
+        return await offload(size, parts.filled, document, values)
 
     async def _values(self, found: list[Part], size: int) -> list[object]:
         # The format's own words come in every event, and are looked at together and once.
         words = list({part.value: None for part in found if _is_word(part) and part.value not in self._shown})
-        shown = json.loads(await fed(self._unrecorded, wire.dump(words))) if words else []
+        shown = json.loads(await apply_filter(self._unrecorded, dump(words))) if words else []
         for word, masked in zip(words, shown, strict=True):
             self._remember(word, masked)
         return [self._shown[part.value] if _is_word(part) else await self._value(part, size) for part in found]
@@ -192,10 +194,10 @@ class Answer:
         if self._room < 0:
             raise Refused(Code.TOO_LARGE, f"the answer is larger than the limit of {self._limit} bytes")
 
-    def _count(self, document: Document) -> None:
+    def _count(self, document: JsonObject) -> None:
         """Kept up as the answer comes, so that one which is stopped has what was known by then."""
         exchange = self._exchange
-        for holder in wire.objects([document, document.get("message"), document.get("response")]):
+        for holder in objects_in([document, document.get("message"), document.get("response")]):
             if isinstance(model := holder.get("model"), str) and model and model != self._model:
                 self._model = model
                 name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())

@@ -15,12 +15,11 @@ from itertools import count
 
 from protocols.contract import Code, Permit, Refused
 from protocols.http.events import Event
-from protocols.http.kinds.llm import wire
 from protocols.http.kinds.llm.channels import Channel
-from protocols.http.kinds.llm.deltas import Document
 from protocols.http.kinds.llm.parts import Placeholder
 from protocols.http.model import Front
-from protocols.http.relay import fed
+from protocols.http.pacing import apply_filter, offload
+from protocols.http.strict_json import JsonObject, dump
 
 _PAUSE_SECONDS = 0.2
 _KEEP_ALIVE_SECONDS = 1
@@ -103,7 +102,7 @@ class _Waiting:
     pieces: list[Piece] = field(default_factory=list)
     number: int | None = None
     # If it has one piece, and may be cut in two: the event that would bring the rest of that piece.
-    rest: Document | None = None
+    rest: JsonObject | None = None
     # It is such a rest, so the events after it are numbered one higher.
     added: bool = False
 
@@ -136,12 +135,12 @@ class Backlog:
     def add(self, event: Event) -> None:
         self._append(_Waiting(event))
 
-    async def add_masked(self, event: Event, shown: Document, pieces: list[Piece], rest: Document | None) -> None:
+    async def add_masked(self, event: Event, shown: JsonObject, pieces: list[Piece], rest: JsonObject | None) -> None:
         number = shown.get(_NUMBER) if type(shown.get(_NUMBER)) is int else None
-        data = await wire.aside(len(event.data or b""), lambda: self._written(shown, number))
+        data = await offload(len(event.data or b""), lambda: self._written(shown, number))
         self._append(_Waiting(replace(event, data=data), pieces, number, rest))
 
-    async def split(self, mask: Callable[[Document, int], Awaitable[Document]]) -> None:
+    async def split(self, mask: Callable[[JsonObject, int], Awaitable[JsonObject]]) -> None:
         """Lets the first event go with what is masked of its piece. One more event will bring the rest."""
         first = self._events[0]
         assert first.rest
@@ -186,12 +185,12 @@ class Backlog:
         first, second = self._events[0], self._events[1]
         return bool(first.rest and second.rest) and first.pieces[0].text is second.pieces[0].text
 
-    def _written(self, document: Document, number: int | None) -> bytes:
-        return wire.dump(document if number is None else document | {_NUMBER: self.placeholder(_NUMBER)})
+    def _written(self, document: JsonObject, number: int | None) -> bytes:
+        return dump(document if number is None else document | {_NUMBER: self.placeholder(_NUMBER)})
 
     async def _filled(self, waiting: _Waiting) -> bytes:
         self._added += waiting.added
-        values = {b"%d" % index: wire.dump(await self._shown(piece)) for index, piece in enumerate(waiting.pieces)}
+        values = {b"%d" % index: dump(await self._shown(piece)) for index, piece in enumerate(waiting.pieces)}
         if waiting.number is not None:
             values[_NUMBER.encode()] = b"%d" % (waiting.number + self._added)
         data = waiting.event.data
@@ -201,7 +200,7 @@ class Backlog:
         """A piece that may replace the others, and not add to them, must also be safe to read by itself."""
         if piece.appended or piece.text.pieces == 1:
             return piece.shown
-        alone = await fed(self._permit.body.text(label=None), piece.shown.encode(errors="surrogatepass"))
+        alone = await apply_filter(self._permit.body.text(label=None), piece.shown.encode(errors="surrogatepass"))
         return alone.decode(errors="surrogatepass")
 
 

@@ -8,7 +8,7 @@ import re
 from typing import Literal
 
 from protocols.contract import BodyFilter, Code, JsonLayout, Malformed, Permit, Refused
-from protocols.http.relay import fed
+from protocols.http.pacing import apply_filter
 
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')
 _LONGEST_OPENING = 64
@@ -64,7 +64,7 @@ class Channel:
         if self._state == "json" and (last or not self._in_string or b'"' in data):
             shown = await self._json(last)
         if self._state == "text":
-            shown += await fed(self._filter, self._take(), last=last)
+            shown += await apply_filter(self._filter, self._take(), last=last)
         elif self._state == "broken" and last:
             shown += await self._broken()
         if last and self._wrote:
@@ -120,7 +120,7 @@ class Channel:
 
     async def _tokens(self, data: bytes) -> bytes:
         data = data.decode(errors="surrogatepass").encode(errors="backslashreplace")
-        shown = await fed(self._filter, data, last=False)
+        shown = await apply_filter(self._filter, data, last=False)
         after, passed = (len(each) - len(each.rstrip(b" \t\r\n,")) for each in (data, shown))
         self._comma = data[len(data) - after + passed :]
         return shown
@@ -130,7 +130,7 @@ class Channel:
         written = self._take()
         text = unescaped(written.decode(errors="surrogatepass"))
         plain = text.encode(errors="surrogatepass")
-        shown = await fed(self._filter, b"*" * len(text) if self._has_fields else plain)
+        shown = await apply_filter(self._filter, b"*" * len(text) if self._has_fields else plain)
         return written if shown == plain else shown
 
 

@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any
 
 from protocols.contract import JsonLayout, Session
-from protocols.http.kinds.llm import parts, wire
+from protocols.http.kinds.llm import parts
+from protocols.http.strict_json import JsonObject, dump, dumps
 
 Turn = tuple[str, str]
 
@@ -29,12 +29,12 @@ LABELS = {
 }
 
 
-def stored_turns(session: Session, document: dict[str, Any]) -> list[Turn]:
+def stored_turns(session: Session, document: JsonObject) -> list[Turn]:
     """The settings, and then what each side said, as it may be stored."""
     kept = parts.changed(document, lambda part: _LEFT_OUT.get(part.sort, part.value))
-    settings = session.masks.for_log(wire.dump({key: kept[key] for key in kept if key not in _SPOKEN}), JsonLayout())
+    settings = session.masks.for_log(dump({key: kept[key] for key in kept if key not in _SPOKEN}), JsonLayout())
     turns = [turn for key, label in _SPOKEN.items() for turn in _turns(kept.get(key), label)]
-    texts = json.loads(session.masks.for_log(wire.dump([text for _, text in turns]), JsonLayout()))
+    texts = json.loads(session.masks.for_log(dump([text for _, text in turns]), JsonLayout()))
     return [("settings", settings), *zip((label for label, _ in turns), texts, strict=True)]
 
 
@@ -47,8 +47,8 @@ def _turns(node: object, label: str) -> Iterator[Turn]:
         for key in _SAYING:
             value = node.get(key)
             is_data = key in ("arguments", "input", "output") and isinstance(value, dict)
-            yield from _turns(wire.written(value) if is_data else value, LABELS.get(key, label))
+            yield from _turns(dumps(value) if is_data else value, LABELS.get(key, label))
         if rest := {key: node[key] for key in node if node[key] and key not in _SAYING and key not in _OF_THE_FORMAT}:
-            yield label, wire.written(rest)
+            yield label, dumps(rest)
     elif node:
-        yield label, node if isinstance(node, str) else wire.written(node)
+        yield label, node if isinstance(node, str) else dumps(node)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from protocols.contract import Code, Refused
-from protocols.http.kinds.llm import parts, wire
+from protocols.http.kinds.llm import parts
+from protocols.http.strict_json import JsonObject, objects_in
 
-Document = dict[str, Any]
 # Tells a text from the others in its answer.
 Name = tuple[str, ...]
 MOST_TEXTS = 1024
@@ -73,7 +73,7 @@ class Reading:
 
     deltas: list[Delta] = field(default_factory=list)
     # If it brings one appended delta and nothing else: an event that could bring more of the same text.
-    rest: Document | None = None
+    rest: JsonObject | None = None
     over: list[Name] = field(default_factory=list)
     # The texts that the model has evidently left, though the format does not say so.
     left: list[Name] = field(default_factory=list)
@@ -87,15 +87,15 @@ class Deltas:
         self._placeholder = placeholder
         self._reading = Reading()
         # Where each open text is, to compare with an event that ends something.
-        self._open: dict[Name, Document] = {}
+        self._open: dict[Name, JsonObject] = {}
         self._choices: dict[str, _Choice] = {}
 
-    def read(self, event: Document) -> Reading:
+    def read(self, event: JsonObject) -> Reading:
         """Puts a placeholder, numbered from 0, in the place of each delta."""
         kind = str(event.get("type"))
         self._reading = reading = Reading(failed=kind == "error" or bool(event.get("error")))
         if "choices" in event:
-            for choice in wire.objects(event["choices"]):
+            for choice in objects_in(event["choices"]):
                 self._choice(event, choice)
         elif kind in ("content_block_start", "content_block_delta"):
             self._block(event)
@@ -119,19 +119,19 @@ class Deltas:
         over, self._open, self.finished = list(self._open), {}, True
         return over
 
-    def _close(self, ends: Callable[[Document], bool]) -> None:
+    def _close(self, ends: Callable[[JsonObject], bool]) -> None:
         for name in [name for name, place in self._open.items() if ends(place)]:
             del self._open[name]
             self._reading.over.append(name)
 
-    def _found(self, delta: Delta, place: Document) -> str:
+    def _found(self, delta: Delta, place: JsonObject) -> str:
         self._open[delta.name] = place
         if len(self._open) > MOST_TEXTS:
             raise Refused(Code.TOO_LARGE, f"the answer has more than {MOST_TEXTS} texts open at once")
         self._reading.deltas.append(delta)
         return self._placeholder(len(self._reading.deltas) - 1)
 
-    def _strings(self, node: object, name: Name, place: Document, *, appended: bool = False) -> Any:
+    def _strings(self, node: object, name: Name, place: JsonObject, *, appended: bool = False) -> Any:
         """Takes each string for a delta. Media and tokens are left for `parts`, which refuses or empties them."""
         if isinstance(node, list):
             return [self._strings(each, (*name[:-1], _index(each), name[-1]), place) for each in node]
@@ -146,7 +146,7 @@ class Deltas:
             return self._found(Delta(name, name[-1], node, appended), place)
         return node
 
-    def _choice(self, event: Document, choice: Document) -> None:
+    def _choice(self, event: JsonObject, choice: JsonObject) -> None:
         """OpenAI's chat and plain completions."""
         index, reading = choice.get("index", 0), self._reading
         state, before = self._choices.setdefault(str(index), _Choice()), len(reading.deltas)
@@ -181,7 +181,7 @@ class Deltas:
             reading.left += [name for name in state.count(found) if name in self._open]
         self.finished = all(each.over for each in self._choices.values())
 
-    def _block(self, event: Document) -> None:
+    def _block(self, event: JsonObject) -> None:
         """Anthropic's messages. A block may start with some of its text, and a compaction's delta replaces it."""
         name, place = (str(event.get("index")),), {"index": event.get("index")}
         block, delta = event.get("content_block"), event.get("delta")
@@ -194,7 +194,7 @@ class Deltas:
             if kind in _BLOCK_DELTAS and delta.get(key := _BLOCK_DELTAS[kind]):
                 self._reading.rest = {"type": event["type"], **place, "delta": {"type": kind, key: delta[key]}}
 
-    def _item(self, event: Document, stem: str) -> None:
+    def _item(self, event: JsonObject, stem: str) -> None:
         """OpenAI's responses, and any other format that names a delta."""
         name, place = _located(event, stem)
         text = event.get("delta")
@@ -208,18 +208,18 @@ class Deltas:
         rest = {key: event[key] for key in ("type", *_PLACES, "agent", "delta") if key in event}
         self._reading.rest = rest | ({"logprobs": []} if "logprobs" in event else {})
 
-    def _added(self, event: Document) -> None:
-        for holder in wire.objects([event, event.get("part"), event.get("item")]):
+    def _added(self, event: JsonObject) -> None:
+        for holder in objects_in([event, event.get("part"), event.get("item")]):
             key, stem = _STARTS.get(str(holder.get("type")), ("", ""))
             if stem and isinstance(text := holder.get(key), str) and text:
                 name, place = _located(event, stem)
                 holder[key] = self._found(Delta(name, _ITEM_DELTAS[stem], text, True), place)
 
-    def _done(self, event: Document, stem: str) -> None:
+    def _done(self, event: JsonObject, stem: str) -> None:
         """The end of an item or a part ends all that is in it. Any other ends only the deltas that it is named for."""
         _, at = _located(event, stem)
 
-        def ends(place: Document) -> bool:
+        def ends(place: JsonObject) -> bool:
             item = next((key for key in ("output_index", "item_id") if key in place and key in at), None)
             is_inside = stem in _HOLDERS and item is not None
             keys = [key for key in (item, *_INDICES) if key and key in place and key in at]
@@ -248,7 +248,7 @@ def _stem(kind: str) -> str:
     return kind.removeprefix("response.").removesuffix(".delta").removesuffix(".done")
 
 
-def _located(event: Document, stem: str) -> tuple[Name, Document]:
+def _located(event: JsonObject, stem: str) -> tuple[Name, JsonObject]:
     place = {key: event[key] for key in _PLACES if key in event}
     if isinstance(item := event.get("item"), dict) and "id" in item:
         place.setdefault("item_id", item["id"])

@@ -13,7 +13,9 @@ from protocols.http.kinds.llm import wire
 from protocols.http.kinds.llm.answer import Answer
 from protocols.http.kinds.llm.prompt import ANY_MODEL, Prompt, pair_for
 from protocols.http.model import Request
-from protocols.http.relay import fed, obstacle, relay
+from protocols.http.pacing import apply_filter, offload
+from protocols.http.relay import obstacle, relay
+from protocols.http.strict_json import dump, objects_in
 
 _PROMPTED = re.compile(
     r"(?:/v1)?/((?:chat/)?completions|responses(?:/input_tokens)?|embeddings|messages(?:/count_tokens)?)"
@@ -51,11 +53,11 @@ class Llm(HttpAdapter):
 
     async def _prompt(self, exchange: Exchange, endpoint: str) -> None:
         session, body = self.session, await exchange.read_body()
-        prompt = await wire.aside(len(body), lambda: Prompt(body))
+        prompt = await offload(len(body), Prompt, body)
         masks = session.view.has_masks and exchange.settings.mask_prompts
         doubt = prompt.unreadable if masks or session.view.has_rules else None
         doubt = doubt or (prompt.unmaskable_answer if session.view.has_masks else None)
-        action = await wire.aside(len(body), lambda: prompt.action(session, exchange.request, doubt))
+        action = await offload(len(body), prompt.action, session, exchange.request, doubt)
         permit = await self._begin(exchange, action)
         await prompt.record(permit)
         document = await prompt.masked(permit, len(body)) if masks else prompt.document
@@ -64,7 +66,7 @@ class Llm(HttpAdapter):
         unasked = endpoint.endswith("completions") and document.get("stream") is True and isinstance(options, dict)
         if unasked := unasked and not options.get("include_usage"):
             document = document | {"stream_options": options | {"include_usage": True}}
-        sent = await wire.aside(len(body), lambda: wire.dump(document))
+        sent = await offload(len(body), dump, document)
         exchange.request = replace(exchange.request, body=sent).setting("content-type", "application/json")
         reply, pair = await exchange.forward(), action.pairs[0]
         if reply.status >= 300 or not reply.has_body or obstacle(reply):
@@ -84,15 +86,15 @@ class Llm(HttpAdapter):
             await relay(exchange, reply, permit, pair, JsonLayout())
             return
         body = await reply.whole(exchange.settings.max_message)
-        listing = await wire.aside(len(body), lambda: wire.load(body))
+        listing = await offload(len(body), wire.load, body)
         for key, name in (("data", "id"), ("models", "name")):
             if key in listing:
                 listing[key] = [
                     each
-                    for each in wire.objects(listing[key])
+                    for each in objects_in(listing[key])
                     if any(session.view.allows(verb, str(each.get(name))) for verb in ("post", "get"))
                 ]
-        shown = await fed(permit.body.json(JsonLayout()), await wire.aside(len(body), lambda: wire.dump(listing)))
+        shown = await apply_filter(permit.body.json(JsonLayout()), await offload(len(body), dump, listing))
         await exchange.respond(reply.status, exchange.headers_of(reply), shown)
 
     async def _other(self, exchange: Exchange) -> None:

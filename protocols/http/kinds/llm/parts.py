@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from protocols.http.strict_json import JsonObject
+
 # word: a string or an odd key. definition: the same, in a tool's or an output's schema. data: the user's own JSON.
 # media: an image, a sound or a file. tokens: text as numbers or in pieces. call: the start of a tool call.
 Sort = Literal["word", "definition", "data", "media", "tokens", "call"]
@@ -46,7 +48,7 @@ class Part:
     value: Any
 
 
-def parts_of(document: dict[str, Any]) -> list[Part]:
+def parts_of(document: JsonObject) -> list[Part]:
     found: list[Part] = []
 
     def keep(part: Part) -> Any:
@@ -57,17 +59,17 @@ def parts_of(document: dict[str, Any]) -> list[Part]:
     return found
 
 
-def filled(document: dict[str, Any], values: Iterable[object]) -> dict[str, Any]:
+def filled(document: JsonObject, values: Iterable[object]) -> JsonObject:
     """With one value for each of `parts_of`."""
     each = iter(values)
     return changed(document, lambda _: next(each))
 
 
-def changed(document: dict[str, Any], change: Callable[[Part], Any]) -> dict[str, Any]:
+def changed(document: JsonObject, change: Callable[[Part], Any]) -> JsonObject:
     return _members(document, change, False)
 
 
-def _members(node: dict[str, Any], change: Callable[[Part], Any], defining: bool) -> dict[str, Any]:
+def _members(node: JsonObject, change: Callable[[Part], Any], defining: bool) -> JsonObject:
     if not defining and isinstance(node.get("name"), str) and ("arguments" in node or "input" in node):
         change(Part("call", str(node.get("call_id") or node.get("id")), node["name"]))
     members = {}
@@ -90,7 +92,7 @@ def _members(node: dict[str, Any], change: Callable[[Part], Any], defining: bool
     return members
 
 
-def sort_of(node: dict[str, Any], key: str, value: object) -> Sort | None:
+def sort_of(node: JsonObject, key: str, value: object) -> Sort | None:
     """Of a member that is not looked into."""
     kind = node.get("type")
     if key in _TOKENS and isinstance(value, dict | list):

@@ -5,14 +5,14 @@ import hashlib
 import json
 import re
 from dataclasses import replace
-from typing import Any
 
 from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, Pair, Permit, Refused, Session
 from protocols.http import describe
 from protocols.http.kinds.llm import conversation, parts, wire
 from protocols.http.kinds.llm.channels import unescaped
 from protocols.http.model import Request
-from protocols.http.relay import fed
+from protocols.http.pacing import apply_filter, offload
+from protocols.http.strict_json import JsonObject, RawJson, dump, dumps, objects_in
 
 # A request that names no model could be answered by any.
 ANY_MODEL = "*"
@@ -57,7 +57,7 @@ class Prompt:
         asked = any(top.get(key) is not None and top[key] is not False for key in ("logprobs", "prompt_logprobs"))
         if asked or any(map(top.get, _SPELLING)) or "logprobs" in str(top.get("include")):
             return "logprobs and token numbers spell the answer again, unmasked; ask without them"
-        draws = any(tool.get("type") == "image_generation" for tool in wire.objects(top.get("tools")))
+        draws = any(tool.get("type") == "image_generation" for tool in objects_in(top.get("tools")))
         if draws or re.search("audio|image", str(top.get("modalities"))):
             return "an answer that is a sound or an image cannot be masked; ask for text"
         return None
@@ -68,7 +68,7 @@ class Prompt:
         pairs = [pair_for(verb, model) for verb in verbs for model in self.models]
         action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), reads=False)
         values = [part.value for part in self._parts if part.sort in (*_WORDS, "data")]
-        lines = [_decoded(value if isinstance(value, str) else wire.written(value)) for value in values]
+        lines = [_decoded(value if isinstance(value, str) else dumps(value)) for value in values]
         self._turns = turns = conversation.stored_turns(session, self.document)
         latest = turns[-1][1]
         return replace(
@@ -76,7 +76,7 @@ class Prompt:
             command="\n".join([action.command or "", *lines]).encode(errors="replace").decode(),
             arguments=(_clean(latest[:_LONGEST_LOGGED]) + "…" * (len(latest) > _LONGEST_LOGGED),),
             in_full=lambda: tuple(_clean(f"{label}: {text}") for label, text in turns),
-            touches=session.masks.kinds_in(wire.dump(values), JsonLayout()) if session.view.has_rules else frozenset(),
+            touches=session.masks.kinds_in(dump(values), JsonLayout()) if session.view.has_rules else frozenset(),
             exact=(*action.exact, self._digest),
             understood=not doubt,
             doubt=doubt,
@@ -87,23 +87,23 @@ class Prompt:
             permit.body.note(label, _clean(text))
             await asyncio.sleep(0)
 
-    async def masked(self, permit: Permit, size: int) -> dict[str, Any]:
+    async def masked(self, permit: Permit, size: int) -> JsonObject:
         body = permit.body.json(JsonLayout(), label=None, outward=True)
-        words = await wire.aside(size, lambda: wire.dump([part.value for part in self._parts if part.sort in _WORDS]))
-        shown = iter(json.loads(await fed(body, words)))
+        words = await offload(size, lambda: dump([part.value for part in self._parts if part.sort in _WORDS]))
+        shown = iter(json.loads(await apply_filter(body, words)))
         values = []
         for part in self._parts:
             if part.sort == "data":
                 values.append(await masked_data(body, part.value, size))
             else:
                 values.append(next(shown) if part.sort in _WORDS else part.value)
-        document = await wire.aside(size, lambda: parts.filled(self.document, values))
+        document = await offload(size, parts.filled, self.document, values)
         # The model that is asked is the one that was checked.
         return document | {key: value for key, value in self.document.items() if key.casefold() == "model"}
 
 
-async def masked_data(body: BodyFilter, value: object, size: int) -> wire.Raw:
-    return wire.Raw((await fed(body, await wire.aside(size, lambda: wire.dump(value)))).decode())
+async def masked_data(body: BodyFilter, value: object, size: int) -> RawJson:
+    return RawJson((await apply_filter(body, await offload(size, dump, value))).decode())
 
 
 def _clean(text: str) -> str:
@@ -115,12 +115,12 @@ def _decoded(text: str) -> str:
     return unescaped(text) if text.lstrip()[:1] in ("{", "[") else text
 
 
-def _models(top: dict[str, Any]) -> list[str]:
+def _models(top: JsonObject) -> list[str]:
     """Routers take a list to fall back on, and a tool may be another model."""
     named = [top.get("model")]
     for others in (top.get("models"), top.get("fallbacks")):
         named += others if isinstance(others, list) else [others] * bool(others)
-    named += [tool for tool in wire.objects(top.get("tools")) if "model" in tool]
+    named += [tool for tool in objects_in(top.get("tools")) if "model" in tool]
     names = [each.get("model") if isinstance(each, dict) else each for each in named]
     if not all(name is None or (isinstance(name, str) and name.isprintable()) for name in names):
         raise Malformed("a model's name must be printable text")

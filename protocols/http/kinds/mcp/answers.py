@@ -14,8 +14,9 @@ from urllib.parse import unquote
 from protocols.contract import Action, JsonLayout, Malformed, Pair, Permit
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
-from protocols.http.kinds.mcp.wire import Json
-from protocols.http.relay import allow_unmasked, fed
+from protocols.http.pacing import apply_filter, offload
+from protocols.http.relay import allow_unmasked
+from protocols.http.strict_json import JsonObject, all_objects, dump, object_at
 
 _META = "io.modelcontextprotocol/"
 _OPAQUE = (
@@ -67,19 +68,9 @@ def _slots(value: object, path: list[str]) -> Iterator[Slot]:
             yield from _slots(value[key], path[1:]) if path[1:] else [(value, key)]
 
 
-def _objects(value: object) -> Iterator[Json]:
-    todo = [value]
-    while todo:
-        if isinstance(each := todo.pop(), dict):
-            yield each
-            todo += each.values()
-        elif isinstance(each, list):
-            todo += each
-
-
-def _blobs_and_uris(body: Json) -> tuple[list[Slot], list[Json]]:
+def _blobs_and_uris(body: JsonObject) -> tuple[list[Slot], list[JsonObject]]:
     blobs, encoded = [], []
-    for each in _objects(body):
+    for each in all_objects(body):
         key = "data" if each.get("type") in ("image", "audio") else "blob" if "uri" in each else ""
         if key and each.get(key) and isinstance(each[key], str):
             blobs.append((each, key))
@@ -110,7 +101,7 @@ def _texts(holder: Any, key: Any, path: str = "", field: str = "") -> Iterator[t
 class Answers:
     """Those of one action. `params` are its request's."""
 
-    def __init__(self, exchange: Exchange, permit: Permit, action: Action, method: str, params: Json) -> None:
+    def __init__(self, exchange: Exchange, permit: Permit, action: Action, method: str, params: JsonObject) -> None:
         self._exchange = exchange
         self._session = session = exchange.session
         self._permit = permit
@@ -125,17 +116,17 @@ class Answers:
         self._mark = "~" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(10))
         self._opaque = False
 
-    async def mask(self, body: Json, size: int) -> bytes:
+    async def mask(self, body: JsonObject, size: int) -> bytes:
         """It changes `body`."""
-        self._narrow(wire.part(body, "result"))
-        blobs, encoded = await wire.aside(size, lambda: _blobs_and_uris(body))
+        self._narrow(object_at(body, "result"))
+        blobs, encoded = await offload(size, _blobs_and_uris, body)
         # In a list, one could only be a sample in a schema.
         blobs = [] if self._method in describe.LISTS else blobs
         if blobs and self._session.view.has_masks and not self._opaque:
             await allow_unmasked(self._exchange, self._pair, "it holds an image, audio or a blob")
             self._opaque = True
         for each in encoded:
-            if self._session.masks.kinds_in(wire.dump(unquote(each["uri"])), JsonLayout()):
+            if self._session.masks.kinds_in(dump(unquote(each["uri"])), JsonLayout()):
                 each["uri"] = unquote(each["uri"])
         slots = [*blobs, *await self._schemas(body), *await self._completions(body)]
         slots += [slot for path in _OPAQUE for slot in _slots(body, path.split("."))]
@@ -147,47 +138,47 @@ class Answers:
             lifted.append({key: holder.pop(key)})
             # No mask alters a null.
             holder[f"{key}{self._mark}{number}"] = None
-        shown = await fed(self._filter, await wire.aside(size, lambda: wire.dump(body)))
-        return await wire.aside(size, lambda: self._restored(shown, lifted))
+        shown = await apply_filter(self._filter, await offload(size, dump, body))
+        return await offload(size, self._restored, shown, lifted)
 
-    def _restored(self, shown: bytes, lifted: list[Json]) -> bytes:
+    def _restored(self, shown: bytes, lifted: list[JsonObject]) -> bytes:
         pieces = re.split(rb'%b([0-9]+)":null' % self._mark.encode(), shown)
         if len(pieces) != 2 * len(lifted) + 1:
             raise Malformed("a mask covers one of the protocol's own keys")
         for at in range(1, len(pieces), 2):
-            pieces[at] = b'":' + wire.dump(*lifted[int(pieces[at])].values())
+            pieces[at] = b'":' + dump(*lifted[int(pieces[at])].values())
         return b"".join(pieces)
 
-    def _narrow(self, result: Json) -> None:
+    def _narrow(self, result: JsonObject) -> None:
         """The client is offered only what it may use."""
         session = self._session
         if self._method in describe.LISTS:
             key, verb, name = describe.LISTS[self._method]
             if isinstance(entries := result.get(key), list):
-                named = [each for each in entries if isinstance(wire.part(each).get(name), str)]
+                named = [each for each in entries if isinstance(object_at(each).get(name), str)]
                 result[key] = [each for each in named if session.view.allows(verb, each[name])]
         if session.view.requires_analysis and not session.view.allows("opaque"):
-            wire.part(result, "capabilities").pop("tasks", None)
-            wire.part(result, "capabilities", "extensions").pop(f"{_META}tasks", None)
+            object_at(result, "capabilities").pop("tasks", None)
+            object_at(result, "capabilities", "extensions").pop(f"{_META}tasks", None)
         # What one user is shown is not for another.
         if "cacheScope" in result:
             result["cacheScope"] = "private"
 
-    async def _schemas(self, body: Json) -> list[Slot]:
+    async def _schemas(self, body: JsonObject) -> list[Slot]:
         schemas = [slot for path in _SCHEMAS for slot in _slots(body, path.split("."))]
         await self._mask_as([text for slot in schemas for text in _texts(*slot)], None)
         return schemas
 
-    async def _completions(self, body: Json) -> list[Slot]:
+    async def _completions(self, body: JsonObject) -> list[Slot]:
         """They are values of the argument that is being completed."""
         slots = list(_slots(body, ["result", "completion", "values"]))
-        field = str(wire.part(self._params, "argument").get("name", ""))
+        field = str(object_at(self._params, "argument").get("name", ""))
         await self._mask_as([(slot, field) for slot in slots], "")
         return slots
 
     async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None) -> None:
         if values:
             labelled = [{field: holder[key]} if field else [holder[key]] for (holder, key), field in values]
-            shown = await fed(self._permit.body.json(self._scopes, label=label), wire.dump(labelled))
+            shown = await apply_filter(self._permit.body.json(self._scopes, label=label), dump(labelled))
             for ((holder, key), field), masked in zip(values, wire.load(shown), strict=True):
                 (holder[key],) = masked.values() if field else masked

@@ -13,7 +13,9 @@ from protocols.http.kinds.mcp.outlet import Holding, Outlet
 from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header, without
+from protocols.http.pacing import offload
 from protocols.http.session import status_of
+from protocols.http.strict_json import JsonObject, dump, object_at
 from protocols.http.upstream import Reply
 from protocols.http.writes import erased_by
 from protocols.transport.tasks import first, forever
@@ -55,7 +57,7 @@ class Call:
         self._sent_id = message.id
 
     def _handle(self, request_id: object) -> str:
-        return self._session.signer.sign(f"call {header(self._headers, SESSION)} {wire.dump(request_id).decode()}")
+        return self._session.signer.sign(f"call {header(self._headers, SESSION)} {dump(request_id).decode()}")
 
     async def run(self, *, bridged: bool) -> None:
         """With `bridged`, the client could send no headers, so those for its arguments are added."""
@@ -84,7 +86,7 @@ class Call:
             # A result, since the model is the one that must try again.
             result = {"content": [{"type": "text", "text": f"bastion: {refusal}"}], "isError": True}
             result |= {} if message.version is None else {"resultType": "complete"}
-            outlet.respond(wire.dump({"jsonrpc": "2.0", "id": message.id, "result": result}))
+            outlet.respond(dump({"jsonrpc": "2.0", "id": message.id, "result": result}))
         else:
             outlet.respond(wire.failure(message.id if message.is_request else None, refusal))
 
@@ -102,7 +104,7 @@ class Call:
         if message.method == "tools/call" and message.version is not None and (given or bridged):
             self._headers = [*self._headers, *await self._parameters.headers(exchange, message, given)]
         body = await self._for_target()
-        data = await wire.aside(self._size, lambda: wire.dump(body))
+        data = await offload(self._size, dump, body)
         answers = Answers(exchange, permit, action, message.method, message.params)
         work = self._converse(Request("POST", "/", "", self._headers, data), answers)
         failed = await (work if self._sent_id == message.id else first(work, self._make_cancellable()))
@@ -112,16 +114,16 @@ class Call:
     async def _writes(self, action: Action, erased: frozenset[str]) -> tuple[Write, ...]:
         message, session = self._message, self._session
         values = writes.values_in(message) if session.view.guards_writes else []
-        if not await wire.aside(self._size, lambda: writes.may_hold_mask(values)):
+        if not await offload(self._size, writes.may_hold_mask, values):
             return ()
         if message.method and session.view.allows(message.method, message.params["name"]):
             in_session = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
             if await self._parameters.is_read_only(self._exchange, message, in_session * (message.version is None)):
                 return ()
         layout = JsonLayout(describe.scopes(session, action.pairs))
-        return await wire.aside(self._size, lambda: writes.described(values, layout, erased))
+        return await offload(self._size, writes.described, values, layout, erased)
 
-    async def _for_target(self) -> wire.Json:
+    async def _for_target(self) -> JsonObject:
         """In a session, a target sends a response to whichever stream last used its id. A client could so have one
         tool's result masked and counted as another's, and therefore does not choose the id."""
         message, session = self._message, self._session
@@ -180,8 +182,8 @@ class Call:
                 request, method="GET", body=b"", headers=[*kept, ("accept", EVENTS), ("last-event-id", last_id)]
             )
 
-    async def _respond(self, body: wire.Json, size: int, answers: Answers) -> bool:
-        result = wire.part(body, "result")
+    async def _respond(self, body: JsonObject, size: int, answers: Answers) -> bool:
+        result = object_at(body, "result")
         failed = "error" in body or result.get("isError") is True
         if self._message.method == "tools/list":
             self._parameters.learn(result.get("tools"))

@@ -10,7 +10,9 @@ from protocols.contract import Action, Code, JsonLayout, Pair, Refused, Session
 from protocols.http import assignments
 from protocols.http.describe import MOST_READ
 from protocols.http.kinds.mcp import wire
-from protocols.http.kinds.mcp.wire import Json, Message
+from protocols.http.kinds.mcp.wire import Message
+from protocols.http.pacing import offload
+from protocols.http.strict_json import JsonObject, dump, object_at
 
 # The parameter that names the object.
 NAMED = {
@@ -55,7 +57,7 @@ def pair(verb: str, name: str) -> Pair:
     return Pair(verb, name, aliases=tuple(sorted({*forms, *map(str.lower, forms)} - {name, ""})))
 
 
-def _exactly(holder: Json) -> Json:
+def _exactly(holder: JsonObject) -> JsonObject:
     """Go's JSON reader ignores the case of keys, so it might take `Name` where `name` was checked."""
     for key in _DECIDING:
         if any(other != key and other.casefold() == key.casefold() for other in holder):
@@ -77,11 +79,11 @@ def pairs(message: Message) -> tuple[Pair, ...] | None:
     if key := NAMED.get(method):
         return (_named(method, key, params.get(key)),)
     if method == "completion/complete":
-        ref = _exactly(wire.part(params, "ref"))
+        ref = _exactly(object_at(params, "ref"))
         key = "name" if ref.get("type") == "ref/prompt" else "uri"
         return (_named(method, key, ref.get(key)),)
     if method == "subscriptions/listen":
-        uris = _exactly(wire.part(params, "notifications")).get("resourceSubscriptions") or []
+        uris = _exactly(object_at(params, "notifications")).get("resourceSubscriptions") or []
         if not isinstance(uris, list) or len(uris) > wire.MAX_BATCH:
             raise Refused(Code.MALFORMED, f"resourceSubscriptions must be a list of up to {wire.MAX_BATCH} URIs")
         return tuple(_named("resources/subscribe", "uri", uri) for uri in uris)
@@ -108,7 +110,7 @@ def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
         yield path, value
 
 
-def _given(message: Message) -> Json:
+def _given(message: Message) -> JsonObject:
     """All that it says besides its object. Most often that is only the arguments."""
     if not message.method:
         return {key: message.body[key] for key in ("result", "error") if key in message.body}
@@ -118,7 +120,7 @@ def _given(message: Message) -> Json:
     return rest["arguments"] if rest.keys() == {"arguments"} and isinstance(rest["arguments"], dict) else rest
 
 
-def _meta(message: Message) -> Json:
+def _meta(message: Message) -> JsonObject:
     return {key: value for key, value in message.meta.items() if not _PASSING.fullmatch(key)}
 
 
@@ -127,10 +129,10 @@ def _readable(name: str) -> str:
 
 
 def _leak(session: Session, message: Message, layout: JsonLayout) -> str | None:
-    argument = _exactly(wire.part(message.params, "argument")) if message.method == "completion/complete" else {}
+    argument = _exactly(object_at(message.params, "argument")) if message.method == "completion/complete" else {}
     if not argument.get("value"):
         return None
-    hidden = session.masks.kinds_in(wire.dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
+    hidden = session.masks.kinds_in(dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
     return "completing a masked field would spell it out, letter by letter; give the whole value" if hidden else None
 
 
@@ -141,8 +143,8 @@ async def action(session: Session, message: Message, size: int) -> Action:
     line = " ".join([message.method or "response", *(_readable(each.object) for each in known or () if each.object)])
     # The id and the progress token are left out, so that a retry is the same action.
     same = {**message.params, "_meta": _meta(message)}
-    digest = await wire.aside(size, lambda: hashlib.sha256(wire.dump(same, ordered=True)).digest())
-    written = await wire.aside(size, lambda: wire.dump(given, ordered=True)) if given else b""
+    digest = await offload(size, lambda: hashlib.sha256(dump(same, sort_keys=True)).digest())
+    written = await offload(size, lambda: dump(given, sort_keys=True)) if given else b""
     large = len(written) > MOST_READ
     # The target's own state may hold anything, in a form that no detector can read.
     kept = {
@@ -152,7 +154,7 @@ async def action(session: Session, message: Message, size: int) -> Action:
     }
     shown = f"({len(written)} bytes)" if large else ""
     if kept and not large:
-        shown = session.masks.for_log(wire.dump(kept, ordered=True), layout)
+        shown = session.masks.for_log(dump(kept, sort_keys=True), layout)
     strings = [] if large else [value for _, value in _leaves(given) if isinstance(value, str)]
     return Action(
         known or (),
@@ -172,16 +174,16 @@ async def action(session: Session, message: Message, size: int) -> Action:
     )
 
 
-async def _kinds(session: Session, line: str, given: Json, layout: JsonLayout, size: int) -> frozenset[str]:
+async def _kinds(session: Session, line: str, given: JsonObject, layout: JsonLayout, size: int) -> frozenset[str]:
     """Of all of it, however large, so that padding gets round no rule."""
 
     def every_leaf() -> list[object]:
         named = assignments.paths_set_by(given) if session.view.fields.masked else ()
         return [line, *({path: value} for path, value in _leaves(given)), *({".".join(path): "-"} for path in named)]
 
-    leaves = await wire.aside(size, every_leaf)
+    leaves = await offload(size, every_leaf)
     kinds: set[str] = set()
     for at in range(0, len(leaves), _LEAVES_AT_ONCE):
-        kinds |= session.masks.kinds_in(wire.dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)
+        kinds |= session.masks.kinds_in(dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)
         await asyncio.sleep(0)
     return frozenset(kinds)

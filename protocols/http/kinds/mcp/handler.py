@@ -12,6 +12,7 @@ from protocols.http.kinds.mcp.call import SESSION, Call, headers_of, status_for
 from protocols.http.kinds.mcp.outlet import Outlet
 from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
 from protocols.http.model import Headers, Request, header
+from protocols.http.pacing import offload
 
 # Any other could steer the target where no rule can see it.
 _CARRIED = ("user-agent", "traceparent", "tracestate", mirrors.VERSION, "mcp-method", "mcp-name")
@@ -45,7 +46,7 @@ class Mcp(HttpAdapter):
     async def _post(self, exchange: Exchange, headers: Headers) -> None:
         """A batch is taken apart, so that each of its messages is an action with an outcome of its own."""
         data = exchange.request.body
-        messages, batch = await wire.aside(len(data), lambda: wire.messages(data))
+        messages, batch = await offload(len(data), wire.messages, data)
         outlet = Outlet(exchange, batch=batch)
         for message in messages:
             await Call(outlet, message, headers, self._parameters, len(data)).run(bridged=self.bridged)

@@ -6,15 +6,16 @@ import re
 import secrets
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
-from functools import partial
 
 from protocols.contract import Code, Refused
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.describe import NAMED
-from protocols.http.kinds.mcp.wire import Json, Message, Number
+from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header
+from protocols.http.pacing import offload
+from protocols.http.strict_json import JsonObject, RawJson, dump, object_at
 
 VERSION, PARAM = "mcp-protocol-version", "mcp-param-"
 POSTED = (("content-type", "application/json"), ("accept", "application/json, text/event-stream"))
@@ -59,21 +60,21 @@ def check(headers: Headers, message: Message) -> None:
 
 
 def _marks(schema: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
-    for key, inner in wire.part(schema, "properties").items():
-        if isinstance(mark := wire.part(inner).get("x-mcp-header"), str) and _TOKEN.fullmatch(mark):
+    for key, inner in object_at(schema, "properties").items():
+        if isinstance(mark := object_at(inner).get("x-mcp-header"), str) and _TOKEN.fullmatch(mark):
             yield PARAM + mark.lower(), (*path, key)
         yield from _marks(inner, (*path, key))
 
 
 def _agrees(shown: str | None, value: object) -> bool:
-    if isinstance(value, Number) and shown and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", shown):
+    if isinstance(value, RawJson) and shown and re.fullmatch(r"-?[0-9]+(\.[0-9]+)?", shown):
         with contextlib.suppress(InvalidOperation):
-            return Decimal(shown) == Decimal(value.written)
+            return Decimal(shown) == Decimal(value.text)
     return value is not None and shown == _text(value)
 
 
 def _text(value: object) -> str:
-    return value if isinstance(value, str) else wire.dump(value).decode()
+    return value if isinstance(value, str) else dump(value).decode()
 
 
 class Parameters:
@@ -88,9 +89,9 @@ class Parameters:
 
     def learn(self, tools: object) -> None:
         for tool in tools if isinstance(tools, list) else ():
-            if isinstance(name := wire.part(tool).get("name"), str):
+            if isinstance(name := object_at(tool).get("name"), str):
                 self._tools[name] = dict(_marks(tool.get("inputSchema")))
-                self._read_only[name] = wire.part(tool, "annotations").get("readOnlyHint") is True
+                self._read_only[name] = object_at(tool, "annotations").get("readOnlyHint") is True
 
     async def is_read_only(self, exchange: Exchange, message: Message, session: Headers) -> bool:
         """`session` has the headers that name the call's session, if it is in one."""
@@ -105,8 +106,8 @@ class Parameters:
             await self._look_up(exchange, message)
         arguments = message.params.get("arguments")
         marks = self._tools.get(name, {})
-        values = {key: wire.part(arguments, *path[:-1]).get(path[-1]) for key, path in marks.items()}
-        values = {key: value for key, value in values.items() if isinstance(value, str | Number | bool)}
+        values = {key: object_at(arguments, *path[:-1]).get(path[-1]) for key, path in marks.items()}
+        values = {key: value for key, value in values.items() if isinstance(value, str | RawJson | bool)}
         for key in {key for key, _ in given if key in marks}:
             if not _agrees(_decoded(header(given, key)), values.get(key)):
                 self.forget()
@@ -114,22 +115,22 @@ class Parameters:
         return [(key, encoded(_text(value))) for key, value in values.items()]
 
     async def _look_up(self, exchange: Exchange, call: Message, session: Headers = ()) -> None:
-        params: Json = {"_meta": {k: v for k, v in call.meta.items() if k.startswith("io.modelcontextprotocol/")}}
+        params: JsonObject = {"_meta": {k: v for k, v in call.meta.items() if k.startswith("io.modelcontextprotocol/")}}
         for _ in range(_MOST_PAGES):
             own_id = f"bastion-{secrets.token_hex(12)}"
             asking = Message({"jsonrpc": "2.0", "id": own_id, "method": "tools/list", "params": params})
-            request = Request("POST", "/", "", [*POSTED, *(session or of(asking))], wire.dump(asking.body))
+            request = Request("POST", "/", "", [*POSTED, *(session or of(asking))], dump(asking.body))
             _, body = await exchange.look_up(request)
-            result = await wire.aside(len(body), partial(_result_in, body, exchange.settings.max_message))
+            result = await offload(len(body), _result_in, body, exchange.settings.max_message)
             self.learn(result.get("tools"))
             if call.params["name"] in self._tools or not result.get("nextCursor"):
                 return
             params["cursor"] = result["nextCursor"]
 
 
-def _result_in(body: bytes, limit: int) -> Json:
+def _result_in(body: bytes, limit: int) -> JsonObject:
     for data in (body, *(event.data for event in Parser(limit).feed(body) if event.data)):
         with contextlib.suppress(ValueError):
-            if result := wire.part(wire.load(data), "result"):
+            if result := object_at(wire.load(data), "result"):
                 return result
     return {}

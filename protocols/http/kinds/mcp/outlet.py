@@ -6,9 +6,10 @@ from protocols.contract import Code, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
-from protocols.http.kinds.mcp.wire import Message, Number
+from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, without
 from protocols.http.session import JSON
+from protocols.http.strict_json import RawJson, dump
 from protocols.transport.tasks import first
 
 PROGRESS_SECONDS = 5
@@ -96,13 +97,13 @@ class Holding:
                 "progress": self._progress,
                 "message": f"bastion: {self.notices[-1]}",
             }
-            await self._outlet.send(wire.dump({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))
+            await self._outlet.send(dump({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))
 
     def follow(self, notice: Message) -> None:
         """Progress must only grow, whether it is the target's or ours."""
         progress = notice.params.get("progress")
-        if notice.method == "notifications/progress" and isinstance(progress, Number):
-            if self._told and float(progress.written) <= self._progress:
+        if notice.method == "notifications/progress" and isinstance(progress, RawJson):
+            if self._told and float(progress.text) <= self._progress:
                 notice.params["progress"] = self._progress = self._progress + _STEP
             else:
-                self._progress = min(float(progress.written), 1e300)
+                self._progress = min(float(progress.text), 1e300)

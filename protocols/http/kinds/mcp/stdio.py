@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from functools import partial
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http.events import Parser
@@ -14,7 +13,9 @@ from protocols.http.kinds.mcp.handler import Mcp
 from protocols.http.kinds.mcp.streams import EVENTS
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, HttpSettings, Request, header
+from protocols.http.pacing import offload
 from protocols.http.session import HttpSession
+from protocols.http.strict_json import object_at
 from protocols.transport.tasks import Tasks, first, within
 
 MOST_CALLS = 64
@@ -150,7 +151,7 @@ class Bridge:
                     await self._stay.answer(front, Request("DELETE", "/", "", self._headers))
 
     async def _take(self, data: bytes) -> None:
-        messages, batch = await wire.aside(len(data), partial(wire.messages, data))
+        messages, batch = await offload(len(data), wire.messages, data)
         message = messages[0]
         headers = self._headers if message.version is None else mirrors.of(message)
         request = Request("POST", "/", "", [*mirrors.POSTED, *headers], data)
@@ -205,7 +206,7 @@ class Bridge:
         await self._answer(front := Lines(self._output), request)
         self._headers = [each for each in front.headers if each[0] == SESSION]
         with contextlib.suppress(ValueError):
-            version = wire.part(wire.load(front.latest), "result").get("protocolVersion")
+            version = object_at(wire.load(front.latest), "result").get("protocolVersion")
             if isinstance(version, str) and re.fullmatch(r"[!-~]+", version):
                 self._headers.append((mirrors.VERSION, version))
 

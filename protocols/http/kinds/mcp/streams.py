@@ -3,13 +3,13 @@
 import re
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import partial
 
 from protocols.contract import Code, JsonLayout, Refused
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
 from protocols.http.kinds.mcp.wire import Message
+from protocols.http.pacing import offload
 from protocols.http.relay import obstacle
 from protocols.http.upstream import Reply
 
@@ -60,7 +60,7 @@ async def arrivals(exchange: Exchange, reply: Reply) -> AsyncIterator[Arrival]:
         for event in parser.feed(data):
             fields = {name: value.removeprefix(b" ") for name, _, value in (x.partition(b":") for x in event.lines)}
             size = len(event.data or b"") if event.name == "message" else 0
-            for message in await wire.aside(size, partial(_messages, event.data or b"")) if size else ():
+            for message in await offload(size, _messages, event.data or b"") if size else ():
                 yield Arrival(message, size)
             event_id = fields[b"id"].decode() if re.fullmatch(rb"[ -~]{1,1024}", fields.get(b"id", b"")) else None
             retry = int(fields[b"retry"]) if re.fullmatch(rb"[0-9]{1,9}", fields.get(b"retry", b"")) else None
@@ -73,7 +73,7 @@ async def _whole(exchange: Exchange, reply: Reply) -> list[tuple[Message, int]]:
     if reply.status < 300 and not body.strip():
         return []
     try:
-        return [(message, len(body)) for message in await wire.aside(len(body), lambda: _messages(body))]
+        return [(message, len(body)) for message in await offload(len(body), _messages, body)]
     except Refused:
         if reply.status < 300:
             raise

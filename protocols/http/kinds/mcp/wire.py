@@ -1,18 +1,13 @@
 """JSON-RPC messages, with no I/O. What is read is written afresh, so the two sides cannot read one differently."""
 
-import asyncio
-import json
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 from protocols.contract import Code, Refused
+from protocols.http.strict_json import JsonLoader, JsonObject, RawJson, dump, object_at
 
-T = TypeVar("T")
-Json = dict[str, Any]
+load = JsonLoader().load
 
-MAX_DEPTH = 200
 MAX_BATCH = 100
 LONGEST_ID = 256
 # So much of each end of a message is enough to find its id.
@@ -27,7 +22,6 @@ _CODES = {
     Code.HELD: HELD,
     **dict.fromkeys((Code.FAULT, Code.TARGET_LOST, Code.UNREACHABLE, Code.UNMASKABLE, Code.TLS), -32603),
 }
-_LARGE = 1 << 18
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*+"|[-+.\w]++)'
 _MEMBER = rb"\s*+%b\s*+:\s*+%b\s*+" % (_SCALAR, _SCALAR)
 _ID = rb'\s*+"id"\s*+:\s*+(%b)\s*+' % _SCALAR
@@ -35,14 +29,9 @@ _ID_FIRST = re.compile(rb"(?:\xef\xbb\xbf)?\s*+\{(?:%b,)*?%b[,}]" % (_MEMBER, _I
 _ID_LAST = re.compile(rb"[,{]%b(?:,%b)*\}\s*\Z" % (_ID, _MEMBER))
 
 
-@dataclass(frozen=True, slots=True)
-class Number:
-    written: str
-
-
 @dataclass(frozen=True)
 class Message:
-    body: Json
+    body: JsonObject
 
     @property
     def method(self) -> str:
@@ -58,77 +47,17 @@ class Message:
         return bool(self.method) and self.id is not None
 
     @property
-    def params(self) -> Json:
-        return part(self.body, "params")
+    def params(self) -> JsonObject:
+        return object_at(self.body, "params")
 
     @property
-    def meta(self) -> Json:
-        return part(self.params, "_meta")
+    def meta(self) -> JsonObject:
+        return object_at(self.params, "_meta")
 
     @property
     def version(self) -> object:
         """Only the revisions that have no handshake say it in each message."""
         return self.meta.get(VERSION_KEY)
-
-
-def part(value: object, *keys: str) -> Json:
-    """The object at these keys, or an empty one."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, dict) else {}
-
-
-def _unique(pairs: list[tuple[str, Any]]) -> Json:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice")
-    return found
-
-
-def _no_constant(word: str) -> None:
-    raise ValueError(f"{word} is not a number")
-
-
-def load(data: bytes) -> Any:
-    """Raises ValueError, whose text quotes none of the data."""
-    too_deep = ValueError(f"it is nested more than {MAX_DEPTH} deep")
-    try:
-        text = data.decode("utf-8-sig")
-        value = json.loads(
-            text, object_pairs_hook=_unique, parse_int=Number, parse_float=Number, parse_constant=_no_constant
-        )
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8") from None
-    except RecursionError:
-        raise too_deep from None
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (holders := [each for each in level if isinstance(each, dict | list)]):
-            return value
-        level = [inner for each in holders for inner in (each.values() if isinstance(each, dict) else each)]
-    raise too_deep
-
-
-def dump(value: object, *, ordered: bool = False) -> bytes:
-    """On one line. Half of a surrogate pair stays an escape."""
-    return _written(value, ordered).encode(errors="backslashreplace")
-
-
-def _written(value: object, ordered: bool) -> str:
-    if isinstance(value, str):
-        return json.encoder.encode_basestring(value)
-    if isinstance(value, Number):
-        return value.written
-    if isinstance(value, dict):
-        keys = sorted(value) if ordered else value
-        return "{" + ",".join([f"{_written(key, False)}:{_written(value[key], ordered)}" for key in keys]) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join([_written(each, ordered) for each in value]) + "]"
-    return json.dumps(value)
-
-
-async def aside(size: int, work: Callable[[], T]) -> T:
-    """Work on a large message must not hold up other sessions."""
-    return await asyncio.to_thread(work) if size > _LARGE else work()
 
 
 def messages(data: bytes) -> tuple[list[Message], bool]:
@@ -165,8 +94,8 @@ def _checked(body: object) -> Message:
 
 
 def is_id(value: object) -> bool:
-    if isinstance(value, Number):
-        return len(value.written) <= LONGEST_ID and value.written.lstrip("-").isdigit()
+    if isinstance(value, RawJson):
+        return len(value.text) <= LONGEST_ID and value.text.lstrip("-").isdigit()
     return isinstance(value, str) and len(value) <= LONGEST_ID
 
 

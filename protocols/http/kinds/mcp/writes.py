@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from protocols.contract import Code, Column, JsonLayout, Refused, Write, WrittenBack
 from protocols.http import assignments
-from protocols.http.kinds.mcp import wire
-from protocols.http.kinds.mcp.wire import Json, Message
+from protocols.http.kinds.mcp.wire import Message
+from protocols.http.strict_json import JsonObject, dump, object_at
 from protocols.http.writes import TOKEN, Writer
 
 ERASE = "bastion/erase"
@@ -19,7 +19,7 @@ def without_erasure(message: Message) -> tuple[Message, frozenset[str]]:
     """The message for the target, and the keys whose nulls it says that it means."""
     params, keys = dict(message.params), list[object]()
     for name in ("arguments", "_meta"):
-        if ERASE in (holder := wire.part(params, name)):
+        if ERASE in (holder := object_at(params, name)):
             keys += holder[ERASE] if isinstance(holder[ERASE], list) else [holder[ERASE]]
             params[name] = {key: value for key, value in holder.items() if key != ERASE}
     if not all(isinstance(key, str) for key in keys):
@@ -31,22 +31,22 @@ def without_erasure(message: Message) -> tuple[Message, frozenset[str]]:
 def values_in(message: Message) -> list[object]:
     """A tool's arguments, and the forms that its user has filled in, whose defaults may have been masked."""
     if not message.method:
-        forms: Json = {"": message.body.get("result")}
+        forms: JsonObject = {"": message.body.get("result")}
     elif message.method == "tools/call":
-        forms = wire.part(message.params, "inputResponses")
+        forms = object_at(message.params, "inputResponses")
     else:
         return []
-    accepted = (wire.part(form, "content") for form in forms.values() if wire.part(form).get("action") == "accept")
+    accepted = (object_at(form, "content") for form in forms.values() if object_at(form).get("action") == "accept")
     return [each for each in (message.params.get("arguments"), *accepted) if each]
 
 
 def may_hold_mask(values: list[object]) -> bool:
-    data = wire.dump(values)
+    data = dump(values)
     return assignments.may_hold_fields(data) or TOKEN.search(data) is not None
 
 
 def described(values: list[object], layout: JsonLayout, erased: frozenset[str]) -> tuple[Write, ...]:
-    data = wire.dump(values)
+    data = dump(values)
     writes = Writer(layout, erased, _ERASURE).writes("the arguments", data)
     # One tool's `name` is another's `new_name`, and a file that was read as `text` is written as `content`.
     fields = (*assignments.walk(values), *assignments.fields_in(data))

@@ -11,6 +11,7 @@ from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
 from protocols.http.kinds.elasticsearch.queries import fields_in
 from protocols.http.kinds.elasticsearch.requests import Reading
 from protocols.http.model import Request
+from protocols.http.strict_json import dump
 from tests.protocols.http.kinds.elasticsearch.planning import MASKS, plan
 from tests.protocols.http.kinds.elasticsearch.support import FIELDS, SHOWING, aggregation, lines
 
@@ -205,7 +206,7 @@ def test_only_json_is_read_and_a_semicolon_starts_no_parameter():
 @pytest.mark.slow
 def test_json_is_written_as_it_was_read_and_no_shape_is_a_fault():
     assert (
-        documents.dump(documents.load(b'\xef\xbb\xbf{"a": [1.10, 1e400, "\\ud800"]}\r\n'))
+        dump(documents.load(b'\xef\xbb\xbf{"a": [1.10, 1e400, "\\ud800"]}\r\n'), ensure_ascii=True).decode()
         == '{"a":[1.10,1e400,"\\ud800"]}'
     )
     chance = random.Random(7)

@@ -8,6 +8,7 @@ import pytest
 from protocols.contract import Refused
 from protocols.http.kinds.mcp import mirrors, wire
 from protocols.http.kinds.mcp.stdio import lines
+from protocols.http.strict_json import dump
 from tests.harness.mcp_client import call, old_call
 
 
@@ -26,9 +27,9 @@ def test_a_message_is_written_as_it_was_read_and_its_id_is_found_from_its_ends()
         members = [("jsonrpc", "2.0"), ("id", id), ("method", "m"), ("params", {"a": anything(chance), "id": 3})]
         data = json.dumps(dict(chance.sample(members, 4)), indent=chance.choice([None, 1])).encode()
         (message,), _ = wire.messages(data)
-        assert json.loads(written := wire.dump(message.body)) == json.loads(data) and b"\n" not in written
-        assert json.loads(wire.dump(wire.id_in(data, data))) == id
-    assert wire.dump(wire.load(b"\xef\xbb\xbf[1.10, 1E400, -0]")) == b"[1.10,1E400,-0]"
+        assert json.loads(written := dump(message.body)) == json.loads(data) and b"\n" not in written
+        assert json.loads(dump(wire.id_in(data, data))) == id
+    assert dump(wire.load(b"\xef\xbb\xbf[1.10, 1E400, -0]")) == b"[1.10,1E400,-0]"
 
 
 def test_damage_is_refused_or_read_and_nothing_else():
@@ -39,7 +40,7 @@ def test_damage_is_refused_or_read_and_nothing_else():
         data = good[:at] + bytes(chance.choices(b'[]{}",:1\\\xff', k=chance.randrange(3))) + good[at + 1 :]
         wire.id_in(data, data)
         try:
-            assert [json.loads(wire.dump(each.body)) for each in wire.messages(data)[0]] == json.loads(data)
+            assert [json.loads(dump(each.body)) for each in wire.messages(data)[0]] == json.loads(data)
         except Refused:
             refused += 1
     assert 0 < refused < 1000
