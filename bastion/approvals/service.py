@@ -5,9 +5,10 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import Connection, select
 
 from bastion.approvals import states
 from bastion.approvals.states import OPEN, Approval, RequestDraft
@@ -16,14 +17,14 @@ from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
 from bastion.base.clock import Clock, Deadline, format_duration
 from bastion.identity import revocations
 from bastion.identity.model import Login
-from bastion.store.database import StoreError
+from bastion.store.database import Record, StoreError
 from bastion.store.tables import requests, sessions
 from protocols.contract import Code, Refused, Waiter
 from protocols.transport.retrying import RetryingWaiter
 from protocols.transport.tasks import Tasks, first
 from recordings.sanitise import printable
 
-_LIGHT = select(*requests.c["id", "kind", "state", "expires", "abandoned", "session"]).where(OPEN)
+_OPEN_REQUESTS = select(*requests.c["id", "kind", "state", "expires", "abandoned", "session"]).where(OPEN)
 _ORPHANED = select(sessions.c.id).where(sessions.c.id == requests.c.session, sessions.c.ended.is_not(None)).exists()
 
 
@@ -50,16 +51,16 @@ class ApprovalService:
         self._transactions = transactions
         self._store = transactions.store
         self.clock = clock
-        self._active_grants: dict[str, ActiveGrant] = {}
+        self._grants: dict[str, ActiveGrant] = {}
         self._listeners: defaultdict[str, set[asyncio.Event]] = defaultdict(set)
-        self._holders: dict[str, str | None] = {}
-        self._looking = asyncio.Lock()
-        self._untidy = False
+        self._sessions: dict[str, str | None] = {}
+        self._refreshing = asyncio.Lock()
+        self._has_stale = False
         self._tasks = Tasks()
 
     def active_grants(self, user: str) -> Mapping[str, ActiveGrant]:
         """By grant. Of two approvals of one grant, the one that lasts longer."""
-        theirs = [each for each in self._active_grants.values() if each.user == user.casefold()]
+        theirs = [each for each in self._grants.values() if each.user == user.casefold()]
         live = sorted((each for each in theirs if self.clock.left(each.deadline) > 0), key=lambda a: a.deadline.wall)
         return {each.approval.entry: each for each in live}
 
@@ -70,54 +71,58 @@ class ApprovalService:
     async def refresh(self) -> None:
         """Call several times a second. It only reads."""
 
-        def read(db: Connection) -> tuple[list[Row[Any]], list[Row[Any]], bool]:
-            rows: list[Any] = list(db.execute(_LIGHT))
-            new = [r.id for r in rows if (r.kind, r.state) == ("grant", "approved") and r.id not in self._active_grants]
-            orphans = bool(rows and db.execute(_LIGHT.filter_by(abandoned=False).where(_ORPHANED)).first())
+        def read(db: Connection) -> tuple[list[Record], list[Record], bool]:
+            rows: list[Any] = list(db.execute(_OPEN_REQUESTS))
+            new = [r.id for r in rows if (r.kind, r.state) == ("grant", "approved") and r.id not in self._grants]
+            orphans = bool(rows and db.execute(_OPEN_REQUESTS.filter_by(abandoned=False).where(_ORPHANED)).first())
             return rows, list(db.execute(select(requests).where(requests.c.id.in_(new)))) if new else [], orphans
 
-        async with self._looking:
+        async with self._refreshing:
             rows, new, orphans = await self._store.read(read)
             state = {row.id: row.state for row in rows}
             # A request that was called off may be taken up again before it is seen to be abandoned.
-            handed = {row.id for row in rows if row.abandoned or self._holders.get(row.id, row.session) != row.session}
-            self._holders = {row.id: row.session for row in rows}
-            changed = {self._active_grants.pop(name).user for name in list(self._active_grants) if name not in state}
+            released = {
+                row.id for row in rows if row.abandoned or self._sessions.get(row.id, row.session) != row.session
+            }
+            self._sessions = {row.id: row.session for row in rows}
+            changed = {self._grants.pop(name).user for name in list(self._grants) if name not in state}
             for row in new:
                 deadline = self.clock.deadline(row.expires / 1e6)
-                self._active_grants[row.id] = ActiveGrant(
-                    row.user, Approval.of(row), deadline, row.details.get("basis")
-                )
+                self._grants[row.id] = ActiveGrant(row.user, Approval.of(row), deadline, row.details.get("basis"))
                 changed.add(row.user)
             for user in changed:
                 self.on_grants(user)
             for name, listeners in self._listeners.items():
-                for listener in listeners if state.get(name) != "waiting" or name in handed else ():
+                for listener in listeners if state.get(name) != "waiting" or name in released else ():
                     listener.set()
-            self._untidy = orphans or any(row.expires <= self.clock.now() * 1e6 for row in rows)
+            self._has_stale = orphans or any(row.expires <= self.clock.now() * 1e6 for row in rows)
 
     async def close_stale(self) -> None:
         """Closes the requests that the last `refresh` found to have outlived their time or their session."""
-        if self._untidy:
-            self._untidy = False
-            await self._transactions.run(_tidy)
+        if self._has_stale:
+            self._has_stale = False
+            await self._transactions.run(_close_stale)
 
-    async def decided(self, ids: Sequence[str], session: str | None = None) -> list[Row[Any]]:
+    async def decided(self, ids: Sequence[str], session: str | None = None) -> list[Record]:
         """Returns when all of them are approved, or one never will be, or `session` no longer waits for one."""
-        query, news = select(requests).where(requests.c.id.in_(ids)), asyncio.Event()
+        query, changed = select(requests).where(requests.c.id.in_(ids)), asyncio.Event()
         for name in ids:
-            self._listeners[name].add(news)
+            self._listeners[name].add(changed)
         try:
             while True:
-                news.clear()
+                changed.clear()
                 with contextlib.suppress(StoreError):
-                    rows = await self._store.read(lambda db: list(db.execute(query)))
-                    if all(row.state == "approved" for row in rows) or any(map(_over, rows)) or _left(rows, session):
+                    rows = await self._store.rows(query)
+                    if (
+                        all(row.state == "approved" for row in rows)
+                        or any(map(_has_ended, rows))
+                        or _session_left(rows, session)
+                    ):
                         return rows
-                await news.wait()
+                await changed.wait()
         finally:
             for name in ids:
-                self._listeners[name].discard(news)
+                self._listeners[name].discard(changed)
                 if not self._listeners[name]:
                     del self._listeners[name]
 
@@ -129,11 +134,9 @@ class ApprovalService:
         if isinstance(waiter, RetryingWaiter):
             drafts = [replace(draft, handle=waiter.handle) for draft in drafts]
 
-        def open_all(change: AuditedTransaction) -> list[Row[Any]]:
-            revocations.check(change.db, login)
-            return [
-                states.adopt(change, d, context) or states.create(change, d, login.identity, context) for d in drafts
-            ]
+        def open_all(tx: AuditedTransaction) -> list[Record]:
+            revocations.check(tx.db, login)
+            return [states.adopt(tx, d, context) or states.create(tx, d, login.identity, context) for d in drafts]
 
         # A task of its own, so that rows which are written after a cancellation are still closed.
         opening = asyncio.ensure_future(self._transactions.run(open_all))
@@ -141,22 +144,24 @@ class ApprovalService:
         try:
             rows = await asyncio.shield(opening)
             ids = [row.id for row in rows]
+            answer: bool | list[Record] | None
             try:
                 async with asyncio.timeout(min(draft.wait for draft in drafts)):
-                    answer = await first(_gone(waiter), self._announce(rows, waiter, what))
+                    answer = await first(waiter.gives_up(), self._notify_and_wait(rows, waiter, what))
             except TimeoutError:
                 ending, answer = "expired", None
-            if isinstance(answer, list) and _left(answer, session):
+            if isinstance(answer, list) and _session_left(answer, session):
                 answer = False
             if isinstance(answer, bool):
                 ending = "withdrawn" if answer else "abandoned"
                 raise NotApproved(Code.CANCELLED, f"request {', '.join(ids)} was {ending}", ids)
-            if answer is not None and await self._spend(ids, session, context.get("step")):
+            use = partial(states.use, ids=ids, session=session, step=context.get("step"))
+            if answer is not None and await self._transactions.run(use):
                 ending = None
                 return [Approval.of(row) for row in answer]
             # The others can no longer come to anything.
             ending = "withdrawn" if answer else ending
-            raise _unapproved(next(filter(_over, answer or ()), None), min(drafts, key=lambda d: d.wait), ids)
+            raise _unapproved(next(filter(_has_ended, answer or ()), None), min(drafts, key=lambda d: d.wait), ids)
         except StoreError as error:
             raise Refused(Code.UNAVAILABLE, f"this needs an approval, and {error}") from None
         finally:
@@ -166,10 +171,7 @@ class ApprovalService:
                 if ending != "abandoned" or retrying:
                     await asyncio.shield(closing)
 
-    async def _spend(self, ids: list[str], session: str, step: object) -> bool:
-        return await self._transactions.run(lambda change: states.use(change, ids, session, step))
-
-    async def _announce(self, rows: Sequence[Row[Any]], waiter: Waiter, what: str) -> list[Row[Any]]:
+    async def _notify_and_wait(self, rows: Sequence[Record], waiter: Waiter, what: str) -> list[Record]:
         for row in rows:
             if row.state == "waiting":
                 who, wait = " or ".join(row.approvers), format_duration(row.length / 1e6)
@@ -180,44 +182,41 @@ class ApprovalService:
                 )
         return await self.decided([row.id for row in rows], rows[0].session)
 
-    async def _close(self, opening: "asyncio.Future[list[Row[Any]]]", ending: str, session: str) -> None:
+    async def _close(self, opening: "asyncio.Future[list[Record]]", ending: str, session: str) -> None:
         """If this fails, the rows go when their session or their time ends."""
         with contextlib.suppress(Refused, StoreError):
             ours = requests.c.id.in_([row.id for row in await opening]), requests.c.session == session
-            await self._transactions.run(
-                lambda c: states.abandon(c, *ours) if ending == "abandoned" else states.end(c, ending, *ours)
-            )
+            await self._transactions.run(lambda tx: states.end(tx, ending, *ours))
 
     async def outcomes(self, ids: Sequence[str], drafts: Sequence[RequestDraft]) -> list[dict[str, object]]:
         """How each of these requests ended, for an event. One that is still open has lost its client."""
-        fates: dict[str, dict[str, object]] = {
+        outcomes: dict[str, dict[str, object]] = {
             name: {"request": name, "rule": draft.entry, "for": draft.kind, "state": "not approved"}
             for name, draft in zip(ids, drafts, strict=True)
         }
         with contextlib.suppress(StoreError):
-            query = select(requests).where(requests.c.id.in_(ids))
-            for row in await self._store.read(lambda db: db.execute(query).all()):
-                fates[row.id]["state"] = row.state if _over(row) else "abandoned"
-                fates[row.id] |= Approval.of(row).facts() if row.state == "denied" else {}
-        return list(fates.values())
+            for row in await self._store.rows(select(requests).where(requests.c.id.in_(ids))):
+                outcomes[row.id]["state"] = row.state if _has_ended(row) else "abandoned"
+                outcomes[row.id] |= Approval.of(row).facts() if row.state == "denied" else {}
+        return list(outcomes.values())
 
-    async def tally(self, add: Callable[..., int], user: str, rule: str, **terms: object) -> int:
+    async def tally(self, add: Callable[..., int], user: str, rule: str, **options: object) -> int:
         """Runs one of the functions of `tallies` in a transaction."""
-        return await self._store.write(lambda db: add(db, user.casefold(), rule, now=self.clock.now(), **terms))
+        return await self._store.write(lambda db: add(db, user.casefold(), rule, now=self.clock.now(), **options))
 
     async def withdraw(self, session: str) -> None:
         """What a session is waiting for, wherever that session is."""
         theirs = requests.c.session == session, requests.c.abandoned.is_(False)
-        if await self._store.read(lambda db: db.execute(_LIGHT.where(*theirs)).first()):
-            await self._transactions.run(lambda change: states.end(change, "withdrawn", *theirs))
+        if await self._store.first(_OPEN_REQUESTS.where(*theirs)):
+            await self._transactions.run(lambda tx: states.end(tx, "withdrawn", *theirs))
 
     async def abandon(self, user: str, handle: str) -> None:
         """The client waits no more for this action, and has said so over another connection."""
         query = select(*requests.c["id", "details"]).where(OPEN).filter_by(user=user.casefold(), abandoned=False)
         try:
-            rows = await self._store.read(lambda db: list(db.execute(query)))
+            rows = await self._store.rows(query)
             if ids := [row.id for row in rows if row.details.get("handle") == handle]:
-                await self._transactions.run(lambda change: states.abandon(change, requests.c.id.in_(ids)))
+                await self._transactions.run(lambda tx: states.end(tx, "abandoned", requests.c.id.in_(ids)))
         except StoreError as error:
             raise Refused(Code.UNAVAILABLE, str(error)) from None
 
@@ -225,24 +224,22 @@ class ApprovalService:
         await self._tasks.wait()
 
 
-def _over(row: Row[Any]) -> bool:
+def _has_ended(row: Record) -> bool:
     return row.state not in ("waiting", "approved")
 
 
-def _left(rows: Sequence[Row[Any]], session: str | None) -> bool:
-    return session is not None and any(not _over(row) and (row.abandoned or row.session != session) for row in rows)
+def _session_left(rows: Sequence[Record], session: str | None) -> bool:
+    return session is not None and any(
+        not _has_ended(row) and (row.abandoned or row.session != session) for row in rows
+    )
 
 
-async def _gone(waiter: Waiter) -> bool | list[Row[Any]] | None:
-    return await waiter.gives_up()
+def _close_stale(tx: AuditedTransaction) -> None:
+    states.end(tx, "expired", requests.c.expires <= tx.now)
+    states.end(tx, "abandoned", _ORPHANED)
 
 
-def _tidy(change: AuditedTransaction) -> None:
-    states.end(change, "expired", requests.c.expires <= change.now)
-    states.abandon(change, _ORPHANED)
-
-
-def _unapproved(row: Row[Any] | None, shortest: RequestDraft, ids: Sequence[str]) -> NotApproved:
+def _unapproved(row: Record | None, shortest: RequestDraft, ids: Sequence[str]) -> NotApproved:
     if row is None or row.state == "expired":
         rule, wait = (row.entry, row.length / 1e6) if row else (shortest.entry, shortest.wait)
         return NotApproved(

@@ -10,15 +10,16 @@ An action whose client has left is *abandoned*. It can still be decided, but an 
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
-from sqlalchemy import ColumnElement, Row, func, insert, select, update
+from sqlalchemy import ColumnElement, func, insert, select, update
 
 from bastion.approvals.wording import one_line
 from bastion.audit.logger import Fields
 from bastion.audit.transactions import AuditedTransaction
 from bastion.base.clock import stamp
 from bastion.identity.model import Identity
+from bastion.store.database import Record
 from bastion.store.tables import requests
 from protocols.contract import Code, Refused
 
@@ -57,7 +58,7 @@ class Approval:
     reason: str | None
 
     @classmethod
-    def of(cls, row: Row[Any]) -> "Approval":
+    def of(cls, row: Record) -> "Approval":
         return cls(row.id, row.kind, row.entry, row.approver, stamp((row.decided or row.created) / 1e6), row.verdict)
 
     def facts(self) -> dict[str, object]:
@@ -69,74 +70,68 @@ def _entry(kind: str, entry: str) -> dict[str, str]:
     return {"grant" if kind == "grant" else "rule": entry}
 
 
-def about(row: Row[Any]) -> dict[str, object]:
+def about(row: Record) -> dict[str, object]:
     """For each of a request's events."""
     place = {"target": row.details.get("target"), "session": row.session}
     return {"request": row.id, "kind": row.kind, **_entry(row.kind, row.entry), **place}
 
 
-def _requester(row: Row[Any]) -> dict[str, object]:
-    return {key: row.identity[key] for key in ("user", "provider", "subject")}
+def _set(tx: AuditedTransaction, row: Record, **values: object) -> Record:
+    return tx.db.execute(update(requests).filter_by(id=row.id).values(**values).returning(requests)).one()
 
 
-def _set(change: AuditedTransaction, row: Row[Any], **values: object) -> Row[Any]:
-    return change.db.execute(update(requests).filter_by(id=row.id).values(**values).returning(requests)).one()
-
-
-def create(
-    change: AuditedTransaction, draft: RequestDraft, who: Identity, context: Fields, **columns: object
-) -> Row[Any]:
+def create(tx: AuditedTransaction, draft: RequestDraft, who: Identity, context: Fields, **columns: object) -> Record:
     user, session = who.user.casefold(), context.get("session")
     waiting = select(func.count()).select_from(requests).filter_by(user=user, state="waiting")
-    if (change.db.scalar(waiting) or 0) >= MOST_PER_USER:
+    if (tx.db.scalar(waiting) or 0) >= MOST_PER_USER:
         raise Refused(Code.TOO_MANY, f"you have {MOST_PER_USER} requests open; `revoke ID` withdraws one")
     values = {
         **{key: getattr(draft, key) for key in ("kind", "entry", "approvers", "fingerprint")},
         "details": draft.stored,
         "length": int(draft.length * 1e6),
-        "expires": change.now + int(draft.wait * 1e6),
+        "expires": tx.now + int(draft.wait * 1e6),
         "state": "waiting",
         "abandoned": False,
         "unreviewed": False,
         "session": session,
         **columns,
     }
-    new = insert(requests).values(id=secrets.token_hex(5), user=user, identity=who.stored(), created=change.now)
-    row = change.db.execute(new.values(**values).returning(requests)).one()
+    new = insert(requests).values(id=secrets.token_hex(5), user=user, identity=who.stored(), created=tx.now)
+    row = tx.db.execute(new.values(**values).returning(requests)).one()
     facts = {**draft.details, **about(row), "approvers": draft.approvers, "expires": stamp(row.expires / 1e6)}
     # They may hold secrets, which the log would keep for good. The action's own event has the log's form of them.
-    change.note("request", context, **{**facts, "arguments": None})
+    tx.note("request", context, **{**facts, "arguments": None})
     return row
 
 
-def adopt(change: AuditedTransaction, draft: RequestDraft, context: Fields) -> Row[Any] | None:
+def adopt(tx: AuditedTransaction, draft: RequestDraft, context: Fields) -> Record | None:
     """Takes over what an identical action left behind, so that it is neither asked nor approved twice."""
-    left = select(requests).where(OPEN, requests.c.expires > change.now)
+    left = select(requests).where(OPEN, requests.c.expires > tx.now)
     left = left.filter_by(abandoned=True, fingerprint=draft.fingerprint).order_by(requests.c.state)
-    if (row := change.db.execute(left).first()) is None:
+    if (row := tx.db.execute(left).first()) is None:
         return None
-    expires = change.now + int(draft.wait * 1e6) if row.state == "waiting" else row.expires
+    expires = tx.now + int(draft.wait * 1e6) if row.state == "waiting" else row.expires
     details = {**row.details, "handle": draft.handle} if draft.handle else row.details
-    row = _set(change, row, abandoned=False, session=context["session"], expires=expires, details=details)
-    change.note("request.resume", context, **about(row))
+    row = _set(tx, row, abandoned=False, session=context["session"], expires=expires, details=details)
+    tx.note("request.resume", context, **about(row))
     return row
 
 
-def decide(change: AuditedTransaction, row: Row[Any], context: Fields, *, approve: bool, reason: str) -> Row[Any]:
+def decide(tx: AuditedTransaction, row: Record, context: Fields, *, approve: bool, reason: str) -> Record:
     """The caller has checked the approver. Denying emergency access ends it."""
-    values = {"approver": context["user"], "decided": change.now, "verdict": reason, "unreviewed": False}
+    values = {"approver": context["user"], "decided": tx.now, "verdict": reason, "unreviewed": False}
     if not row.unreviewed:
-        if row.state != "waiting" or row.expires <= change.now:
+        if row.state != "waiting" or row.expires <= tx.now:
             raise Refused(Code.DECIDED, f"request {row.id} is no longer waiting: {outcome(row)}")
-        values.update({"state": "approved", "expires": change.now + row.length} if approve else {"state": "denied"})
+        values.update({"state": "approved", "expires": tx.now + row.length} if approve else {"state": "denied"})
     elif not approve:
         values.update(state="denied")
     facts = {"requester": row.identity["user"], "approver": context["user"], "review": row.unreviewed or None}
-    change.note("approval", context, **about(row), **facts, decision="approve" if approve else "deny", reason=reason)
-    return _set(change, row, **values)
+    tx.note("approval", context, **about(row), **facts, decision="approve" if approve else "deny", reason=reason)
+    return _set(tx, row, **values)
 
 
-def outcome(row: Row[Any]) -> str:
+def outcome(row: Record) -> str:
     if row.state in ("approved", "used", "denied") and row.approver:
         return f"{row.approver} {'denied' if row.state == 'denied' else 'approved'} it"
     if ended := row.details.get("ended"):
@@ -144,51 +139,49 @@ def outcome(row: Row[Any]) -> str:
     return "it has expired" if row.state in ("waiting", "expired") else f"it was {row.state}"
 
 
-def end(change: AuditedTransaction, state: str, *conditions: ColumnElement[bool]) -> list[Row[Any]]:
-    """Withdraws, expires or revokes the open requests that match."""
-    rows = list(change.db.execute(update(requests).where(OPEN, *conditions).values(state=state).returning(requests)))
-    for row in rows:
-        change.note("request.end", _requester(row), **about(row), state=state)
-    return rows
+def end(tx: AuditedTransaction, state: str, *conditions: ColumnElement[bool]) -> None:
+    """Withdraws, expires, revokes or abandons the open requests that match."""
+    change = update(requests).where(OPEN, *conditions)
+    if state == "abandoned":
+        change = change.filter_by(abandoned=False).values(abandoned=True)
+    else:
+        change = change.values(state=state)
+    for row in tx.db.execute(change.returning(requests)).all():
+        requester = {key: row.identity[key] for key in ("user", "provider", "subject")}
+        tx.note("request.end", requester, **about(row), state=state)
 
 
-def cancel(change: AuditedTransaction, row: Row[Any], state: str, by: str, reason: str | None) -> None:
+def cancel(tx: AuditedTransaction, row: Record, state: str, by: str, reason: str | None) -> None:
     """Withdraws or revokes a request that is open or used, and keeps who did so, when and why."""
-    end(change, state, requests.c.id == row.id)
-    ended = {"by": by, "time": stamp(change.now / 1e6), "reason": reason}
-    _set(change, row, state=state, details={**row.details, "ended": ended})
+    end(tx, state, requests.c.id == row.id)
+    ended = {"by": by, "time": stamp(tx.now / 1e6), "reason": reason}
+    _set(tx, row, state=state, details={**row.details, "ended": ended})
 
 
-def other_approvals(change: AuditedTransaction, row: Row[Any]) -> list[Row[Any]]:
+def other_approvals(tx: AuditedTransaction, row: Record) -> list[Record]:
     """The other requests by which the same user holds the same grant now."""
     same = select(requests).filter_by(kind="grant", state="approved", user=row.user, entry=row.entry)
-    others = same.where(requests.c.id != row.id, requests.c.expires > change.now).order_by(requests.c.created)
-    return list(change.db.execute(others)) if row.kind == "grant" else []
+    others = same.where(requests.c.id != row.id, requests.c.expires > tx.now).order_by(requests.c.created)
+    return list(tx.db.execute(others)) if row.kind == "grant" else []
 
 
-def explained(row: Row[Any]) -> str:
+def explained(row: Record) -> str:
     """Its outcome, with the reason for a denial or a revocation, in one line."""
     why = row.verdict if row.state == "denied" else row.details.get("ended", {}).get("reason")
     return f"{outcome(row)}: {one_line(why)}" if why else outcome(row)
 
 
-def abandon(change: AuditedTransaction, *conditions: ColumnElement[bool]) -> None:
-    left = update(requests).where(OPEN, *conditions).filter_by(abandoned=False).values(abandoned=True)
-    for row in change.db.execute(left.returning(requests)).all():
-        change.note("request.end", _requester(row), **about(row), state="abandoned")
-
-
-def use(change: AuditedTransaction, ids: list[str], session: str, step: object) -> bool:
+def use(tx: AuditedTransaction, ids: list[str], session: str, step: object) -> bool:
     """All of them or none. By `step` it can be told whether what was approved is still running."""
-    ready = (requests.c.id.in_(ids), requests.c.state == "approved", requests.c.expires > change.now)
+    ready = (requests.c.id.in_(ids), requests.c.state == "approved", requests.c.expires > tx.now)
     theirs = select(func.count()).select_from(requests).filter_by(session=session, abandoned=False)
-    if change.db.scalar(theirs.where(*ready)) != len(ids):
+    if tx.db.scalar(theirs.where(*ready)) != len(ids):
         return False
-    for row in change.db.execute(select(requests).where(*ready)).all():
-        _set(change, row, state="used", details={**row.details, "step": step})
+    for row in tx.db.execute(select(requests).where(*ready)).all():
+        _set(tx, row, state="used", details={**row.details, "step": step})
     return True
 
 
-def revoke_all(change: AuditedTransaction, users: Collection[str], by: str, cause: str) -> None:
-    for row in change.db.execute(select(requests).where(OPEN, requests.c.user.in_(users))).all():
-        cancel(change, row, "revoked", by, cause)
+def revoke_all(tx: AuditedTransaction, users: Collection[str], by: str, cause: str) -> None:
+    for row in tx.db.execute(select(requests).where(OPEN, requests.c.user.in_(users))).all():
+        cancel(tx, row, "revoked", by, cause)

@@ -1,13 +1,14 @@
 """Keys, database, log and recordings, opened together."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from bastion.archive.pending_uploads import pending_hash
 from bastion.audit.checkpoint import Signer
+from bastion.audit.event import encode_unmasked
 from bastion.audit.log import MerkleLog
 from bastion.audit.sealer import Sealer
 from bastion.base.clock import Clock
@@ -34,6 +35,10 @@ class Storage:
     log: MerkleLog
     sealer: Sealer
     recordings: RecordingFolder
+
+    def log_change(self, change: str, who: Mapping[str, object], now: float) -> None:
+        """Logs a backup, a restore or a move. `who` names the local administrator, and contains no free text."""
+        self.sealer.add([encode_unmasked("storage", now, {**who, "change": change})])
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from typing import Any
 
 import orjson
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from bastion.archive.storage import Storage
 from bastion.audit import event
@@ -19,6 +19,7 @@ from bastion.masking import Masker
 from bastion.policy.model import Policy
 from bastion.policy.snapshot import redacted
 from bastion.policy.text_alerts import MOST_ALERTS, unbroken
+from bastion.store.database import Record
 from bastion.store.tables import events, recordings
 from recordings.cast import CastTail
 from recordings.commands import MAX_COMMAND, EnteredCommand
@@ -26,7 +27,7 @@ from recordings.storage import Damaged
 from recordings.transcript import Transcriber
 
 # A terminal gives way to the next after so many events.
-_EVENTS_A_TURN = 2000
+_EVENTS_PER_POLL = 2000
 log = logging.getLogger(__name__)
 
 Policies = Callable[[str], tuple[Policy, Masker]]
@@ -57,11 +58,11 @@ class TerminalAlerts:
             if row.state == "open":
                 self._read(row, to_the_end=False)
 
-    def finish(self, row: Row[Any]) -> None:
+    def finish(self, row: Record) -> None:
         if row.terminal:
             self._read(row, to_the_end=True)
 
-    def _read(self, row: Row[Any], *, to_the_end: bool) -> None:
+    def _read(self, row: Record, *, to_the_end: bool) -> None:
         with self._lock, contextlib.suppress(FileNotFoundError, Damaged):
             if row.name not in self._followed:
                 self._followed[row.name] = _Terminal(self._storage, row.name)
@@ -74,7 +75,7 @@ class TerminalAlerts:
                 self._followed.pop(row.name).close()
                 raise
 
-    def _alert(self, row: Row[Any], terminal: "_Terminal", commands: list[tuple[int, EnteredCommand]]) -> None:
+    def _alert(self, row: Record, terminal: "_Terminal", commands: list[tuple[int, EnteredCommand]]) -> None:
         policy, redactor = self._policies(row.policy)
         rules = [rule for rule in policy.rules if rule.id in terminal.rules]
         fired = []
@@ -89,14 +90,13 @@ class TerminalAlerts:
                     fired.append((derived_id(f"alert {row.name} {rule.id}", number), facts | about))
         if fired:
             context, now = self._context(row), self._clock.now()
-            self._storage.sealer.add(
-                [event.encode_unmasked("alert", now, context | facts, name) for name, facts in fired]
-            )
-            for _, told in fired:
+            bodies = [event.encode_unmasked("alert", now, context | facts, name) for name, facts in fired]
+            self._storage.sealer.add(bodies)
+            for _, fields in fired:
                 details = {"code": "rule", **{key: context.get(key) for key in ("session", "client", "target")}}
-                log.warning("alert: %s (session %s)", told["reason"], row.session, extra=details)
+                log.warning("alert: %s (session %s)", fields["reason"], row.session, extra=details)
 
-    def _context(self, row: Row[Any]) -> dict[str, Any]:
+    def _context(self, row: Record) -> dict[str, Any]:
         query = select(events.c.body).filter_by(session=row.session, type="action")
         with self._storage.store.reading() as db:
             actions = [orjson.loads(body) for body in db.scalars(query) if body]
@@ -113,7 +113,7 @@ class _Terminal:
         self._file = storage.recordings.open(name)
         self._tail = CastTail(self._file)
         self._transcriber: Transcriber | None = None
-        self._given = 0
+        self._returned = 0
 
     def close(self) -> None:
         self._file.close()
@@ -125,7 +125,7 @@ class _Terminal:
             return []
         over = to_the_end
         try:
-            added = islice(self._tail.events(), None if to_the_end else _EVENTS_A_TURN)
+            added = islice(self._tail.events(), None if to_the_end else _EVENTS_PER_POLL)
             first = list(islice(added, 1))
             if header := self._tail.header:
                 self.rules, over = header.alerts, over or not header.alerts
@@ -139,8 +139,8 @@ class _Terminal:
         if transcriber := self._transcriber:
             if over:
                 transcriber.finish()
-            commands = list(enumerate(transcriber.commands[self._given :], self._given))
-            self._given += len(commands)
+            commands = list(enumerate(transcriber.commands[self._returned :], self._returned))
+            self._returned += len(commands)
         if over:
             self.close()
         return commands

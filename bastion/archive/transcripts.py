@@ -5,9 +5,8 @@ import functools
 import hashlib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from sqlalchemy import Row, select
+from sqlalchemy import select
 
 from bastion.archive.storage import Storage
 from bastion.archive.terminal_alerts import TerminalAlerts
@@ -17,6 +16,7 @@ from bastion.config.reader import TomlReader
 from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.model import Policy, read_policy
+from bastion.store.database import Record
 from bastion.store.tables import policies, recordings
 from recordings import cast, statement_log
 from recordings.storage import Damaged
@@ -58,7 +58,7 @@ class TranscriptWorker:
             self._storage.recordings.deliver([name for row in rows for name in (row.name, transcript_name(row.name))])
             self._storage.sealer.add_transcripts(made)
 
-    def _waiting(self) -> list[Row[Any]]:
+    def _waiting(self) -> list[Record]:
         store, closed = self._storage.store, select(recordings).filter_by(state="closed").limit(_BATCH)
         with store.reading(long=False) as db:
             return list(db.execute(closed.filter_by(node=store.node) if store.shared else closed))
@@ -70,7 +70,7 @@ class TranscriptWorker:
         plan = masks.widest_plan(policy)
         return policy, Engine(plan).masker(plan)
 
-    def _transcribe(self, row: Row[Any]) -> bytes:
+    def _transcribe(self, row: Record) -> bytes:
         facts: dict[str, object] = {"session": row.session, "step": row.step}
         redactor = self._policy(row.policy)[1]
         self.alerts.finish(row)

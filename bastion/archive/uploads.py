@@ -19,7 +19,7 @@ from recordings.uploader import Uploader
 ALERT_SECONDS = 5
 FLUSH_SECONDS = 5
 # A file that the database does not wait for, and that nobody has delivered in this time, is left from before.
-_STRAY_SECONDS = 3
+_LEFTOVER_SECONDS = 3
 _BATCH = 200
 log = logging.getLogger(__name__)
 
@@ -33,17 +33,17 @@ class UploadWorker:
         self._spool = storage.recordings
         self._clock = clock
         self._uploader = Uploader(self._spool)
-        self._told: UploadBacklog | None = None
+        self._reported: UploadBacklog | None = None
         self._failing: tuple[float, str] | None = None
         self._alert: bytes | None = None
         self._alerted = False
-        self._strays: dict[str, float] = {}
+        self._leftovers: dict[str, float] = {}
 
     def stream(self) -> None:
-        backlog, failure = self._uploader.step(self._strays), self._uploader.failure
-        if backlog != self._told:
+        backlog, failure = self._uploader.step(self._leftovers), self._uploader.failure
+        if backlog != self._reported:
             self._spool.publish_backlog(backlog)
-            self._told = backlog
+            self._reported = backlog
         if failure is None:
             if self._alerted:
                 log.info("recordings are reaching %s again", self._spool.bucket.url)
@@ -57,19 +57,21 @@ class UploadWorker:
             self._alert = event.encode_unmasked("alert", self._clock.now(), {"code": "bucket", "reason": reason})
 
     def settle(self) -> None:
-        strays, self._strays = self._strays, self._strays if self._uploader.failure is None else {}
+        leftovers, self._leftovers = self._leftovers, self._leftovers if self._uploader.failure is None else {}
         if self._alert:
             self._storage.sealer.add([self._alert])
             self._alert = None
-        done, now = _settled(self._storage, self._uploader.finished()), self._clock.monotonic()
+        done, now = _releasable(self._storage, self._uploader.finished()), self._clock.monotonic()
         delivered = [name for name in done if name in self._spool.delivered]
-        strays = {name: strays.get(name, now) for name in set(done).difference(delivered) if self._spool.is_local(name)}
-        self._strays = strays if self._uploader.failure is None else {}
+        leftovers = {
+            name: leftovers.get(name, now) for name in set(done).difference(delivered) if self._spool.is_local(name)
+        }
+        self._leftovers = leftovers if self._uploader.failure is None else {}
         with ThreadPoolExecutor(THREADS, "release") as threads:
             list(threads.map(self._uploader.release, delivered))
-        if old := [name for name, since in strays.items() if now - since > _STRAY_SECONDS][:_BATCH]:
+        if old := [name for name, since in leftovers.items() if now - since > _LEFTOVER_SECONDS][:_BATCH]:
             self._storage.sealer.seal()
-            self._spool.rescue(_settled(self._storage, old))
+            self._spool.rescue(_releasable(self._storage, old))
 
 
 def flush(storage: Storage) -> None:
@@ -89,7 +91,7 @@ def move(storage: Storage) -> int:
     spool = storage.recordings
     assert isinstance(spool, Spool)
     storage.sealer.seal()
-    names = _settled(storage, [name for name, _ in spool.files() if not spool.is_growing(name)])
+    names = _releasable(storage, [name for name, _ in spool.files() if not spool.is_growing(name)])
     for start in range(0, len(names), _BATCH):
         spool.rescue(names[start : start + _BATCH])
         with ThreadPoolExecutor(THREADS, "release") as threads:
@@ -97,7 +99,7 @@ def move(storage: Storage) -> int:
     return len(names)
 
 
-def _settled(storage: Storage, names: list[str]) -> list[str]:
+def _releasable(storage: Storage, names: list[str]) -> list[str]:
     """Those that neither the sealer nor the transcriber will ask for. They must never have to wait for the bucket."""
     if not names:
         return []

@@ -15,6 +15,7 @@ from bastion.audit.log_checker import logged_file
 from bastion.audit.merkle import Tree, leaf, leaf_hash
 from bastion.audit.pages import pages
 from bastion.store.database import Store
+from bastion.store.queries import last_checkpoint
 from bastion.store.tables import checkpoints, events, policies
 from recordings.storage import RecordingFolder
 
@@ -25,7 +26,7 @@ def latest(store: Store, log: MerkleLog) -> Checkpoint:
     """Blocks. Of a database that was cut off, it is the checkpoint beside it, which shows that."""
     kept = log.kept() or Checkpoint(0, Tree().root())
     with store.reading() as db:
-        note = db.scalar(select(checkpoints.c.note).order_by(checkpoints.c.size.desc()).limit(1))
+        note = last.note if (last := last_checkpoint(db)) else None
     try:
         return max(kept, log.verifier.open(note), key=lambda found: found.size) if note else kept
     except ValueError as error:
@@ -63,9 +64,7 @@ class Bundler:
             # One signature for each page narrows down where a change was made.
             within = checkpoints.c.size.between(rows[0].seq, min(rows[-1].seq, head.size - 1))
             with self._store.reading() as db:
-                note = db.execute(
-                    select(checkpoints).where(within).order_by(checkpoints.c.size.desc()).limit(1)
-                ).first()
+                note = last_checkpoint(db, within)
             if note:
                 yield from self._run([row for row in rows if row.seq <= note.size])
                 yield line("checkpoint", note=note.note)

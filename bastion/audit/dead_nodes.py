@@ -30,12 +30,12 @@ def unfinished(db: Connection) -> set[str]:
 
 
 class DeadNodeReaper:
-    def __init__(self, store: Store, sealer: Sealer, clock: Clock, flush_timeout: float) -> None:
+    def __init__(self, store: Store, sealer: Sealer, clock: Clock, timeout: float) -> None:
         self._store = store
         self._sealer = sealer
         self._clock = clock
-        self._flush_timeout = flush_timeout
-        self._looked = 0.0
+        self._timeout = timeout
+        self._last_poll = 0.0
         # For a node and its last sign of life, since when this process has seen no other.
         self._watched: dict[tuple[str, int], float] = {}
 
@@ -43,18 +43,16 @@ class DeadNodeReaper:
         """Blocks. Call it every second or so."""
         with self._store.reading(long=False) as db:
             seen = {row.name: row.seen for row in db.execute(select(nodes))}
-            signs = [(name, seen.get(name, 0)) for name in unfinished(db) - {self._store.node}]
+            heartbeats = [(name, seen.get(name, 0)) for name in unfinished(db) - {self._store.node}]
             database_time = db.execute(select(NOW)).scalar_one()
         now = self._clock.monotonic()
-        known = self._watched if now - self._looked < _GAP_SECONDS else {}
-        self._looked, self._watched = now, {sign: known.get(sign, now) for sign in signs}
+        known = self._watched if now - self._last_poll < _GAP_SECONDS else {}
+        self._last_poll, self._watched = now, {heartbeat: known.get(heartbeat, now) for heartbeat in heartbeats}
         for (name, last), since in self._watched.items():
-            if database_time - last >= self._flush_timeout * 1e6 and now - since >= min(
-                self._flush_timeout, WATCH_SECONDS
-            ):
-                reason = f"it was silent for {format_duration(self._flush_timeout)}"
+            if database_time - last >= self._timeout * 1e6 and now - since >= min(self._timeout, WATCH_SECONDS):
+                reason = f"it was silent for {format_duration(self._timeout)}"
                 log.warning("giving up the node %s: %s", name, reason)
                 self._sealer.give_up(name, {"reason": reason})
                 # What is left is waiting for the node itself.
                 self._watched[name, last] = math.inf
-                self._looked = self._clock.monotonic()
+                self._last_poll = self._clock.monotonic()

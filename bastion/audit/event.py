@@ -21,136 +21,42 @@ CONTEXT = (
     *("user", "provider", "subject", "claims", "credential", "client"),
     *("target", "protocol", "login", "session", "step", "policy"),
 )
-# The keys whose values are the bastion's own words, numbers, or names from the files or from a provider. The value of
-# any other key is masked before it is logged, so a new key that carries a user's text cannot leak by oversight.
-SAFE = frozenset(
-    [
-        *CONTEXT,
-        *[
-            "decision",
-            "code",
-            "grants",
-            "grant",
-            "rules",
-            "rule",
-            "reveals",
-            "purpose",
-            "basis",
-            "touches",
-            "terminal",
-            "recording",
-            "subjects",
-        ],
-        *[
-            "outcome",
-            "status",
-            "signal",
-            "tag",
-            "sqlstate",
-            "rows",
-            "refused",
-            "withheld",
-            "masked",
-            "revealed",
-            "masked_outward",
-            "slips",
-        ],
-        *[
-            "unmasked",
-            "truncated",
-            "script",
-            "size",
-            "sha256",
-            "sent",
-            "received",
-            "model",
-            "usage",
-            "recording_size",
-            "recording_sha256",
-        ],
-        *[
-            "request",
-            "requests",
-            "requester",
-            "kind",
-            "approver",
-            "approvers",
-            "approvals",
-            "unapproved",
-            "state",
-            "review",
-            "emergency",
-        ],
-        *[
-            "length",
-            "counts",
-            "found",
-            "columns",
-            "may_reveal",
-            "expires",
-            "groups",
-            "serial",
-            "fingerprint",
-            "token",
-            "once",
-            "of",
-            "source",
-        ],
-        *[
-            "directory",
-            "former",
-            "ca",
-            "change",
-            "old",
-            "new",
-            "host_key",
-            "forced",
-            "receiver",
-            "receivers",
-            "event",
-            "format",
-            "characters",
-        ],
-        *[
-            "with_answers",
-            "follow",
-            "values",
-            "language",
-            "result",
-            "problems",
-            "hold",
-            "targets",
-            "providers",
-            "retention",
-            "node",
-        ],
-        *[
-            "fleet",
-            "address",
-            "key",
-            "labels",
-            "via",
-            "signed",
-            "connector",
-            "relay",
-            "links",
-            "logins",
-            "verbs",
-            "objects",
-            "reveal",
-        ],
-    ]
+# The keys that `AuditLogger` logs as they are: numbers, ids, fixed words, names of users, targets and entries, and text
+# that was masked where it arose. It masks the value of any other key, so that a new key cannot leak by oversight.
+SAFE = frozenset(CONTEXT).union(
+    # An action, and how it ended.
+    ("decision", "code", "grants", "grant", "rules", "rule", "reveals", "purpose", "basis", "touches", "terminal"),
+    ("outcome", "status", "signal", "tag", "sqlstate", "refused", "withheld", "model", "usage"),
+    # What its result contained, and its recording.
+    ("rows", "size", "sha256", "sent", "received", "masked", "revealed", "masked_outward", "slips", "unmasked"),
+    ("subjects", "truncated", "script", "recording", "recording_size", "recording_sha256"),
+    # Requests and approvals.
+    ("request", "requests", "requester", "kind", "state", "approver", "approvers", "approvals", "unapproved", "review"),
+    ("emergency", "length", "counts", "found", "columns", "may_reveal", "logins", "verbs", "objects", "reveal"),
+    # Logins, revocations and CAs.
+    ("expires", "groups", "serial", "fingerprint", "token", "once", "of", "source", "directory", "former"),
+    ("ca", "change", "old", "new", "host_key", "forced"),
+    # Reading the log, and sending it.
+    ("format", "characters", "with_answers", "follow", "values", "language", "result", "problems", "hold"),
+    ("receiver", "receivers", "event"),
+    # Settings, nodes, hosts and connectors.
+    ("targets", "providers", "retention", "node", "fleet", "address", "key", "labels", "via", "signed"),
+    ("connector", "relay", "links"),
 )
 # JSON lets these stand, but a terminal would act on them, or a reader take them for the end of a line.
 _UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 
 def encode_unmasked(kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None) -> bytes:
-    """If `subjects` holds hashes, they follow the event after a tab, which JSON never has."""
+    """Masks nothing. Write events through `AuditLogger` or an `AuditedTransaction`, which do.
+
+    This is for code that has no journal, whose fields must be the bastion's own words or already masked. Hashes in
+    `subjects` follow the event after a tab, which JSON never contains.
+    """
     if parts := fields.get("subjects"):
         assert isinstance(parts, list)
         packed = subjects.packed(parts)
-        return _body(kind, time, {**fields, "subjects": subjects.digest_of(packed)}, event_id) + b"\t" + packed
+        return _body(kind, time, {**fields, "subjects": subjects.digest(packed)}, event_id) + b"\t" + packed
     return _body(kind, time, fields, event_id)
 
 

@@ -21,6 +21,7 @@ COLUMNS = (
     *("text", "decision", "outcome", "reason", "approver", "purpose", "basis", "rows", "masked", "revealed"),
     *("policy", "details"),
 )
+CSV_HEADER = ",".join(COLUMNS).encode() + b"\r\n"
 # Excel holds 32,767 UTF-16 units in a cell, and lets the rest spill into cells of their own.
 LONGEST_CELL = 16_000
 _OUTPUT = 8_000
@@ -43,10 +44,6 @@ def jsonl(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
         yield f'{{"seq":{seq},{body[1:]}\n'.encode()
 
 
-def csv_header() -> bytes:
-    return ",".join(COLUMNS).encode() + b"\r\n"
-
-
 def csv_rows(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
     buffer = io.StringIO()
     writer = csv.writer(buffer, quoting=csv.QUOTE_ALL)
@@ -62,17 +59,17 @@ def csv_rows(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
         event = _erased(seq, time) if body is None else {"seq": seq, **orjson.loads(body)}
         if recordings and "recording_sha256" in event:
             yield from map(written, _answers(seq, event, recordings))
-        yield written(_accounted(event))
+        yield written(_with_step_outcome(event))
 
 
-def _accounted(event: Event) -> Event:
+def _with_step_outcome(event: Event) -> Event:
     """A step's events say what its account says. Of those that 0.1.0 sealed, the JSON export has the original."""
     if event.get("type") not in ("action", "action.end") or not (event.get("approvals") or event.get("withheld")):
         return event
-    account = StepRecord(event) if event["type"] == "action" else StepRecord({}, event)
-    told: Event = {"approvals": account.approvals, "approver": account.approvers}
-    told |= {"outcome": "failed", "reason": account.reason} if account.withheld else {}
-    return {key: value for key, value in (event | told).items() if value or key not in told}
+    record = StepRecord(event) if event["type"] == "action" else StepRecord({}, event)
+    facts: Event = {"approvals": record.approvals, "approver": record.approvers}
+    facts |= {"outcome": "failed", "reason": record.reason} if record.withheld else {}
+    return {key: value for key, value in (event | facts).items() if value or key not in facts}
 
 
 def cell(value: object) -> str:

@@ -3,10 +3,9 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from bastion.audit import index, mentions, subjects
 from bastion.audit.checkpoint import Checkpoint, Signer
@@ -15,6 +14,7 @@ from bastion.audit.merkle import Tree, body_digest, leaf
 from bastion.base.clock import microseconds
 from bastion.base.disk import write_whole
 from bastion.store import tables
+from bastion.store.database import Record
 
 _INDEXED = 512
 
@@ -34,7 +34,7 @@ def clipped(value: object) -> object:
     return value[:_INDEXED] if isinstance(value, str) else value
 
 
-def agrees(event: Event, row: Row[Any]) -> bool:
+def agrees(event: Event, row: Record) -> bool:
     return all(clipped(getattr(row, key)) == value for key, value in columns(event).items())
 
 

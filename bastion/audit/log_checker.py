@@ -7,11 +7,12 @@ and is a problem if no such event has cleared the mark by the end.
 import itertools
 import math
 import re
-from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from bastion.audit.checkpoint import Checkpoint
+from cachetools import FIFOCache
+
+from bastion.audit.checkpoint import Checkpoint, Verifier
 from bastion.audit.event import Event
 from bastion.audit.merkle import Tree
 from bastion.base.clock import format_duration, microseconds, stamp
@@ -20,8 +21,7 @@ from protocols.settings.durations import duration
 MAX_PROBLEMS = 50
 # The `type` column of an event whose body is gone.
 ERASED = "erased"
-_LABELS = 1000
-_WIDEST_GAP = 1 << 20
+_MAX_GAP = 1 << 20
 
 
 @dataclass
@@ -63,7 +63,7 @@ def span(first: int, last: int, *, verb: bool = True) -> str:
     return f"events {first} to {last}" + " are" * verb
 
 
-class _Marks:
+class _Absences:
     """A set of sequence numbers, at one bit each."""
 
     def __init__(self) -> None:
@@ -97,13 +97,13 @@ class LogChecker:
         self.last = 0
         self._report = report
         self._tree = Tree()
-        self._vouched = 0
+        self._covered = 0
         # After one mismatch every later root differs too, which would say nothing new.
         self._diverged = False
         self._witnesses: dict[int, list[tuple[bytes, str]]] = {}
-        self._bodies, self._files = _Marks(), _Marks()
+        self._bodies, self._files = _Absences(), _Absences()
         # Of the latest absent files only: retention takes the oldest, so these are the likeliest to be reported.
-        self._labels: OrderedDict[int, str] = OrderedDict()
+        self._labels: FIFOCache[int, str] = FIFOCache(1000)
 
     def problem(self, text: str) -> None:
         if len(self._report.problems) < MAX_PROBLEMS:
@@ -135,10 +135,18 @@ class LogChecker:
     def checkpoint(self, signed: Checkpoint) -> None:
         """One that must be of exactly the events so far."""
         if not self._diverged and signed != Checkpoint(self._tree.size, self._tree.root()):
-            among = span(min(self._vouched + 1, self.last), self.last, verb=False)
+            among = span(min(self._covered + 1, self.last), self.last, verb=False)
             self.problem(f"among {among}, one was changed or moved")
             self._diverged = True
-        self._vouched = self.last
+        self._covered = self.last
+
+    def signed_note(self, verifier: Verifier, note: str, size: int) -> None:
+        """Checks the signature of a checkpoint that is met after `size` events, and then the checkpoint."""
+        self._report.checkpoints += 1
+        try:
+            self.checkpoint(verifier.open(note))
+        except ValueError as error:
+            self.problem(f"the checkpoint at event {size} is not valid: {error}")
 
     def body_absent(self, seq: int, time: int) -> None:
         self._bodies.youngest = max(self._bodies.youngest, (time, seq))
@@ -151,39 +159,37 @@ class LogChecker:
             self._files.youngest = max(self._files.youngest, (time, seq))
         self._mark(self._files, seq)
         self._labels[seq] = file.label
-        if len(self._labels) > _LABELS:
-            self._labels.popitem(last=False)
 
-    def _mark(self, marks: _Marks, seq: int) -> None:
+    def _mark(self, absences: _Absences, seq: int) -> None:
         # A forged number must not size the set. Beyond this, the gap before it has been reported.
-        if 0 < seq <= self._tree.size + _WIDEST_GAP:
-            marks.add(seq)
+        if 0 < seq <= self._tree.size + _MAX_GAP:
+            absences.add(seq)
 
     def retention(self, seq: int, event: Event) -> None:
-        for key, marks in (("events", self._bodies), ("files", self._files)):
+        for key, absences in (("events", self._bodies), ("files", self._files)):
             done = 0
             if key in event:
-                marks.before = max(marks.before, microseconds(event["before"]))
-                marks.period = min(marks.period, duration(event["period"]))
-                told = {"period": format_duration(marks.period), "before": stamp(marks.before / 1e6)}
-                self._report.retention["recordings" if key == "files" else key] = told
+                absences.before = max(absences.before, microseconds(event["before"]))
+                absences.period = min(absences.period, duration(event["period"]))
+                facts = {"period": format_duration(absences.period), "before": stamp(absences.before / 1e6)}
+                self._report.retention["recordings" if key == "files" else key] = facts
             for first, last in event.get(key, ()):
                 if not (type(first) is type(last) is int and done < first <= last < seq):
                     self.problem(f"retention event {seq} lists events that are not in order, or not before it")
                     return
-                marks.clear(first, last)
+                absences.clear(first, last)
                 done = last
 
     def finish(self, signed: int) -> None:
         """`signed` is the most events that any of the log's own checkpoints counts."""
         if signed > self.last:
             self.problem(f"the log was cut off: {span(self.last + 1, signed)} missing, but a checkpoint counts them")
-        elif self._vouched < self.last:
-            self.problem(f"{span(self._vouched + 1, self.last)} not covered by a signed checkpoint")
+        elif self._covered < self.last:
+            self.problem(f"{span(self._covered + 1, self.last)} not covered by a signed checkpoint")
         # Someone who could write the database might have made a row look old for as long as retention took.
-        for what, marks in (("body", self._bodies), ("recording", self._files)):
-            if marks.youngest[0] >= marks.before and marks.youngest[1] not in marks:
-                self.problem(f"the {what} of event {marks.youngest[1]} was erased before its time")
+        for what, absences in (("body", self._bodies), ("recording", self._files)):
+            if absences.youngest[0] >= absences.before and absences.youngest[1] not in absences:
+                self.problem(f"the {what} of event {absences.youngest[1]} was erased before its time")
         for seq in itertools.islice(self._bodies, MAX_PROBLEMS):
             self.problem(f"the body of event {seq} was erased, and no retention event covers that")
         for seq in itertools.islice(self._files, MAX_PROBLEMS):

@@ -65,12 +65,12 @@ class AuditLogger:
         log.warning("alert: %s%s", reason, where and f" ({where})", extra=details)
 
     def encode(self, kind: str, context: Fields, fields: Fields) -> bytes:
-        files = self._config.snapshot
+        snapshot = self._config.snapshot
         merged: dict[str, Any] = {**context, **fields}
-        merged.setdefault("policy", files.version)
+        merged.setdefault("policy", snapshot.version)
         for key in merged.keys() - event.SAFE:
             if merged[key]:
-                merged[key] = masked(merged[key], files.redact)
+                merged[key] = masked(merged[key], snapshot.redact)
         result = merged.get("code") or merged.get("decision") or merged.get("outcome") or ""
         self.counts[kind, merged.get("protocol") or "", result] += 1
         for treatment in ("masked", "revealed") if kind == "action.end" else ():

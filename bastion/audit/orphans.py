@@ -6,13 +6,14 @@ nothing it knew is lost, and nothing ends twice.
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, func, insert, literal, select
+from sqlalchemy import Connection, insert, literal, select
 
 from bastion.audit import event
 from bastion.audit.subjects import SubjectHashes, unpacked
+from bastion.store.database import Record
+from bastion.store.queries import next_seq
 from bastion.store.tables import events, given_up, open_actions, revocations, sessions
 from recordings.storage import RecordingFolder
 
@@ -25,7 +26,7 @@ def derived_id(source: str, position: int) -> str:
     return hashlib.sha256(f"{source} {position}".encode()).hexdigest()[:32]
 
 
-def find(db: Connection, column: str, name: str) -> list[Row[Any]]:
+def find(db: Connection, column: str, name: str) -> list[Record]:
     """What a `writer` or a `node` has open, actions first. Each has its first event's `body`."""
     keys = ((open_actions, open_actions.c.session, open_actions.c.step), (sessions, sessions.c.id, literal(_SESSION)))
     return [
@@ -40,7 +41,7 @@ def find(db: Connection, column: str, name: str) -> list[Row[Any]]:
     ]
 
 
-def ending(row: Row[Any], recordings: RecordingFolder, now: float, why: str) -> bytes:
+def ending(row: Record, recordings: RecordingFolder, now: float, why: str) -> bytes:
     began = orjson.loads(row.body)
     fields = {key: began.get(key) for key in (*event.CONTEXT, "recording")}
     if began["type"] == "session.start":
@@ -55,15 +56,15 @@ def ending(row: Row[Any], recordings: RecordingFolder, now: float, why: str) -> 
     return event.encode_unmasked(kind, now, fields, derived_id(began["id"], 0))
 
 
-def remember(db: Connection, rows: Sequence[Row[Any]]) -> None:
+def remember(db: Connection, rows: Sequence[Record]) -> None:
     if rows:
         db.execute(insert(given_up), [{"writer": row.writer, "session": row.session, "step": row.step} for row in rows])
 
 
-def revoke(db: Connection, rows: Sequence[Row[Any]], now: float) -> None:
+def revoke(db: Connection, rows: Sequence[Record], now: float) -> None:
     """A node that was only frozen would go on with sessions that nobody can list or kill."""
     time, reason = int(now * 1e6), "the session's node was given up for lost"
-    first = max((db.scalar(select(func.max(revocations.c.seq))) or 0) + 1, time)
+    first = next_seq(db, revocations, time)
     if ended := [{"seq": seq, "key": name} for seq, name in enumerate({row.session for row in rows}, first)]:
         db.execute(insert(revocations).values(kind="session", reason=reason, time=time), ended)
 

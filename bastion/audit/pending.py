@@ -16,9 +16,9 @@ class PendingEventTagger:
         """Blocks."""
         self._key = keys.get_or_create("pending", lambda: os.urandom(32))
 
-    def tagged(self, body: bytes) -> bytes:
+    def tag(self, body: bytes) -> bytes:
         return hmac.digest(self._key, body, "sha256") + body
 
-    def opened(self, row: object) -> bytes | None:
+    def untag(self, row: object) -> bytes | None:
         """None unless this installation tagged it."""
-        return row[_TAG:] if isinstance(row, bytes) and hmac.compare_digest(self.tagged(row[_TAG:]), row) else None
+        return row[_TAG:] if isinstance(row, bytes) and hmac.compare_digest(self.tag(row[_TAG:]), row) else None

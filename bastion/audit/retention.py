@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, bindparam, delete, func, select, tuple_, update
+from sqlalchemy import Connection, bindparam, delete, func, select, tuple_, update
 
 from bastion.audit import event
 from bastion.audit.legal_holds import LegalHolds
@@ -22,7 +22,7 @@ from bastion.audit.merkle import body_digest
 from bastion.audit.pages import page
 from bastion.audit.sealer import Sealer
 from bastion.base.clock import Clock, format_duration, stamp
-from bastion.store.database import Store
+from bastion.store.database import Record, Store
 from bastion.store.tables import events, mentions, recordings, requests, sessions, subject_hashes
 from recordings.storage import RecordingFolder
 
@@ -61,16 +61,16 @@ class RetentionEraser:
         self._clock = clock
         # Seconds to keep recordings and events for. Another thread may change them, which ends the pass in hand.
         self.periods: Periods = (None, None)
-        self._begun: Periods = self.periods
+        self._pass_periods: Periods = self.periods
         self._due = 0.0
         # Whether the write-ahead log may hold what was erased. A crash may have left it so.
-        self._stale = True
+        self._needs_scrub = True
         # Raises if the lock was lost with its connection, after which a hold may have been placed.
-        self._still_alone: Callable[[], None] = lambda: None
+        self._check_lock: Callable[[], object] = lambda: None
 
     def poll(self) -> None:
         """Makes a pass if it is time for one."""
-        if self.periods != self._begun or self._clock.monotonic() >= self._due:
+        if self.periods != self._pass_periods or self._clock.monotonic() >= self._due:
             self._due = self._clock.monotonic() + interval(*self.periods)
             self.run()
         elif any(self.periods):
@@ -78,7 +78,7 @@ class RetentionEraser:
 
     def run(self) -> None:
         now = self._clock.now()
-        keep_recordings, keep_events = self._begun = self.periods
+        keep_recordings, keep_events = self._pass_periods = self.periods
         if period := keep_recordings or keep_events:
             self._in_batches(self._recordings, ("", 0), int((now - period) * 1e6), period)
         if keep_events:
@@ -91,29 +91,29 @@ class RetentionEraser:
             self._scrub()
 
     def _scrub(self) -> None:
-        self._stale = self._stale and not self._store.scrub()
+        self._needs_scrub = self._needs_scrub and not self._store.scrub()
 
     def _in_batches(
         self, batch: Callable[[Any, int, float, LegalHolds], Any], at: Any, before: int, period: float
     ) -> None:
         """`batch` returns where the next one starts, or None."""
         while at:
-            with self._store.erasing() as self._still_alone:
+            with self._store.erasing() as self._check_lock:
                 with self._store.reading() as db:
-                    holds = LegalHolds(db)
-                if holds.everything or self.periods != self._begun:
+                    legal_holds = LegalHolds(db)
+                if legal_holds.everything or self.periods != self._pass_periods:
                     return
-                at = batch(at, before, period, holds)
+                at = batch(at, before, period, legal_holds)
             time.sleep(_PAUSE_SECONDS if at else 0)
 
-    def _announce(self, before: int, period: float, **what: object) -> None:
+    def _log_erasure(self, before: int, period: float, **what: object) -> None:
         """Returns once the event is in the log and signed. If that cannot be, nothing is erased."""
         facts = {"period": format_duration(period), "before": stamp(before / 1e6, exact=True), **what}
         self._sealer.add([event.encode_unmasked("retention", self._clock.now(), facts)])
-        self._still_alone()
-        self._stale = True
+        self._check_lock()
+        self._needs_scrub = True
 
-    def _recordings(self, after: tuple[str, int], before: int, period: float, holds: LegalHolds) -> object:
+    def _recordings(self, after: tuple[str, int], before: int, period: float, legal_holds: LegalHolds) -> object:
         key = (recordings.c.session, recordings.c.step)
         due = select(sessions, recordings.c.step).join(recordings, recordings.c.session == sessions.c.id)
         # One that is open or closed has a transcript still to come.
@@ -122,41 +122,45 @@ class RetentionEraser:
         steps: list[tuple[str, int]] = []
         with self._store.reading() as db:
             rows = list(db.execute(due.where(tuple_(*key) > after).order_by(*key).limit(BATCH)))
-            for session, group in groupby((row for row in rows if not holds.session(row)), lambda row: row.id):
-                for step, named in _files_of(db, session, {row.step for row in group}, before, holds).items():
+            for session, group in groupby(
+                (row for row in rows if not legal_holds.covers_session(row)), lambda row: row.id
+            ):
+                for step, named in _files_of(db, session, {row.step for row in group}, before, legal_holds).items():
                     steps.append((session, step))
                     files |= named
         if steps:
             # Or each pass would log the same erasure again, for as long as the bucket is away.
             self._folder.check_reachable()
-            self._announce(before, period, files=ranges(files))
+            self._log_erasure(before, period, files=ranges(files))
             for name in files.values():
-                self._still_alone()
+                self._check_lock()
                 self._folder.remove(name)
             with self._store.writing() as db:
                 one = delete(recordings).filter_by(session=bindparam("id"), step=bindparam("number"))
                 db.execute(one, [{"id": session, "number": step} for session, step in steps])
         return (rows[-1].id, rows[-1].step) if len(rows) == BATCH else None
 
-    def _events(self, between: tuple[int, int], before: int, period: float, holds: LegalHolds) -> object:
+    def _events(self, between: tuple[int, int], before: int, period: float, legal_holds: LegalHolds) -> object:
         # The sum keeps the database on the primary key.
         old = select(events).where(events.c.time + 0 < before, events.c.body.is_not(None))
         rows = page(self._store, old.where(events.c.type.not_in(PERMANENT)), *between)
         if not rows:
             return None
         with self._store.reading() as db:
-            staying = _staying(db, {row.session for row in rows if row.session}, before, holds)
+            retained = _retained_sessions(db, {row.session for row in rows if row.session}, before, legal_holds)
             free = {
                 row.seq: found.get("request")
                 for row in rows
-                if row.session not in staying and (found := _intact(row)) and not holds.event(found, row.time)
+                if row.session not in retained
+                and (found := _intact(row))
+                and not legal_holds.covers_event(found, row.time)
             }
             # A request's row is not signed, so one that is kept keeps its events.
             asked = db.execute(select(requests).where(requests.c.id.in_(set(filter(None, free.values())))))
-            kept = {row.id for row in asked if row.unreviewed or holds.request(row)}
+            kept = {row.id for row in asked if row.unreviewed or legal_holds.covers_request(row)}
         due = [seq for seq, request in free.items() if request not in kept]
         if due:
-            self._announce(before, period, events=ranges(due))
+            self._log_erasure(before, period, events=ranges(due))
             blank = dict.fromkeys(("body", "salt", "user", "target", "session"))
             with self._store.writing() as db:
                 db.execute(update(events).where(events.c.seq.in_(due)).values(type=ERASED, **blank))
@@ -164,21 +168,21 @@ class RetentionEraser:
                     db.execute(delete(table).where(table.c.seq.in_(due)))
         return rows[-1].seq, between[1]
 
-    def _requests(self, after: tuple[str], before: int, period: float, holds: LegalHolds) -> object:
+    def _requests(self, after: tuple[str], before: int, period: float, legal_holds: LegalHolds) -> object:
         over = requests.c.state.not_in(("waiting", "approved")) | (requests.c.expires < before)
         old = select(requests).where(over, func.coalesce(requests.c.decided, requests.c.created) < before)
         old = old.where(~requests.c.unreviewed, requests.c.id > after[0]).order_by(requests.c.id).limit(BATCH)
         with self._store.reading() as db:
             rows = list(db.execute(old))
-            staying = _staying(db, {row.session for row in rows if row.session}, before, holds)
-        if due := [row.id for row in rows if row.session not in staying and not holds.request(row)]:
-            self._announce(before, period, requests=len(due))
+            retained = _retained_sessions(db, {row.session for row in rows if row.session}, before, legal_holds)
+        if due := [row.id for row in rows if row.session not in retained and not legal_holds.covers_request(row)]:
+            self._log_erasure(before, period, requests=len(due))
             with self._store.writing() as db:
                 db.execute(delete(requests).where(requests.c.id.in_(due)))
         return (rows[-1].id,) if len(rows) == BATCH else None
 
 
-def _intact(row: Row[Any]) -> event.Event | None:
+def _intact(row: Record) -> event.Event | None:
     """A row that was tampered with is left for `audit verify` to name."""
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         found: event.Event = orjson.loads(row.body)
@@ -188,15 +192,15 @@ def _intact(row: Row[Any]) -> event.Event | None:
     return None
 
 
-def _staying(db: Connection, names: set[str], before: int, holds: LegalHolds) -> set[str]:
+def _retained_sessions(db: Connection, names: set[str], before: int, legal_holds: LegalHolds) -> set[str]:
     """A session's events go together, once it has been over for long enough and its recordings have gone."""
-    rows: Sequence[Row[Any]] = db.execute(select(sessions).where(sessions.c.id.in_(names))).all()
-    staying = {row.id for row in rows if row.ended is None or row.ended >= before or holds.session(row)}
-    return staying.union(db.scalars(select(recordings.c.session).where(recordings.c.session.in_(names)).distinct()))
+    rows: Sequence[Record] = db.execute(select(sessions).where(sessions.c.id.in_(names))).all()
+    retained = {row.id for row in rows if row.ended is None or row.ended >= before or legal_holds.covers_session(row)}
+    return retained.union(db.scalars(select(recordings.c.session).where(recordings.c.session.in_(names)).distinct()))
 
 
 def _files_of(
-    db: Connection, session: str, steps: set[int], before: int, holds: LegalHolds
+    db: Connection, session: str, steps: set[int], before: int, legal_holds: LegalHolds
 ) -> dict[int, dict[int, str]]:
     """For each step whose end is old enough, its files by the events that hold their hashes."""
     naming = events.c.body.contains('"recording_sha256"') | events.c.body.contains('"type":"transcript"')
@@ -205,6 +209,6 @@ def _files_of(
     for row in db.execute(select(events).filter_by(session=session).where(naming)):
         if (found := _intact(row)) and (file := logged_file(found)) and found["step"] in steps:
             files.setdefault(found["step"], {})[row.seq] = file.name
-            if file.kind == "recording" and row.time < before and not holds.event(found, row.time):
+            if file.kind == "recording" and row.time < before and not legal_holds.covers_event(found, row.time):
                 due.add(found["step"])
     return {step: files[step] for step in due}

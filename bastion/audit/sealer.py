@@ -9,10 +9,9 @@ import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import orjson
-from sqlalchemy import Row, delete, insert, select, update
+from sqlalchemy import delete, insert, select, update
 
 from bastion.audit import event, orphans
 from bastion.audit.journal import unframe
@@ -21,7 +20,7 @@ from bastion.audit.orphans import derived_id
 from bastion.audit.pending import PendingEventTagger
 from bastion.base.clock import Clock
 from bastion.base.disk import is_locked, locked
-from bastion.store.database import Store
+from bastion.store.database import Record, Store
 from bastion.store.tables import journal_cursors, pending_events, recordings
 from recordings.storage import NotYetUploaded, RecordingFolder
 
@@ -120,13 +119,13 @@ class Sealer:
         if note:
             self._log.keep(note)
 
-    def _seal_pending(self, rows: Sequence[Row[Any]]) -> None:
+    def _seal_pending(self, rows: Sequence[Record]) -> None:
         if rows:
-            self._append([self._tags.opened(row.body) or self._forgery(row) for row in rows], "")
+            self._append([self._tags.untag(row.body) or self._forgery(row) for row in rows], "")
             with self._store.writing() as db:
                 db.execute(delete(pending_events).where(pending_events.c.seq.in_([row.seq for row in rows])))
 
-    def _forgery(self, row: Row[Any]) -> bytes:
+    def _forgery(self, row: Record) -> bytes:
         reason = "an event that the bastion did not write was put into its database, and was dropped"
         return event.encode_unmasked(
             "alert", self._clock.now(), {"code": "forgery", "reason": reason}, derived_id(repr(row), 0)

@@ -123,13 +123,8 @@ def unpacked(data: bytes) -> list[SubjectHashes]:
     return [SubjectHashes(how, field, base64.b64decode(hashes)) for how, field, hashes in orjson.loads(data)]
 
 
-def digest(parts: Iterable[Any]) -> str:
-    """Of one event's parts, or of its rows in the table."""
-    return digest_of(packed(parts))
-
-
-def digest_of(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def digest(packed_parts: bytes) -> str:
+    return hashlib.sha256(packed_parts).hexdigest()
 
 
 def contains_hash(hashes: bytes, wanted: bytes) -> bool:

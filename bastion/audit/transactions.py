@@ -19,14 +19,14 @@ class AuditedTransaction:
 
     def __init__(self, db: Connection, audit: AuditLogger, tags: PendingEventTagger, clock: Clock) -> None:
         self.db = db
-        self.now = int(clock.now() * 1e6)
+        self.now = clock.now_micros()
         self.events: list[bytes] = []
         self._audit = audit
         self._tags = tags
 
     def note(self, kind: str, context: Fields, /, **fields: object) -> None:
         self.events.append(self._audit.encode(kind, context, fields))
-        self.db.execute(insert(pending_events).values(body=self._tags.tagged(self.events[-1])))
+        self.db.execute(insert(pending_events).values(body=self._tags.tag(self.events[-1])))
 
 
 class AuditedTransactions:
@@ -40,8 +40,8 @@ class AuditedTransactions:
 
     async def run(self, work: Callable[[AuditedTransaction], T]) -> T:
         def in_transaction(db: Connection) -> tuple[T, list[bytes]]:
-            change = AuditedTransaction(db, self._audit, self._tags, self._clock)
-            return work(change), change.events
+            tx = AuditedTransaction(db, self._audit, self._tags, self._clock)
+            return work(tx), tx.events
 
         result, events = await self.store.write(in_transaction)
         # The journal's copy puts an event in its place among this process's others. The log keeps only one.

@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, func, select
+from sqlalchemy import Connection, func, select
 from sqlalchemy.exc import DBAPIError
 
 from bastion.audit import index, mentions, subjects
@@ -17,7 +17,7 @@ from bastion.audit.merkle import body_digest, leaf, leaf_hash
 from bastion.audit.pending import PendingEventTagger
 from bastion.base.clock import microseconds
 from bastion.store import tables
-from bastion.store.database import Store, StoreError
+from bastion.store.database import Record, Store, StoreError
 from bastion.store.queries import streamed
 from recordings.storage import Damaged, NotYetUploaded, RecordingFolder, Unavailable
 
@@ -33,41 +33,33 @@ def verify(store: Store, log: MerkleLog, recordings: RecordingFolder) -> Verific
         report.problems.append(str(error))
     # Files are not part of the transaction: one that went meanwhile would look lost.
     with store.preserved(), store.reading() as db:
-        _Check(db, log, recordings, PendingEventTagger(store.keys), report).run(kept)
+        _Check(db, log, recordings, report).run(kept, PendingEventTagger(store.keys))
     return report
 
 
 class _Check:
-    def __init__(
-        self,
-        db: Connection,
-        log: MerkleLog,
-        recordings: RecordingFolder,
-        tags: PendingEventTagger,
-        report: VerificationReport,
-    ) -> None:
-        self._tags = tags
+    def __init__(self, db: Connection, log: MerkleLog, recordings: RecordingFolder, report: VerificationReport) -> None:
         self._db = db
         self._log = log
         self._recordings = recordings
         self._report = report
-        self._chain = LogChecker(report)
-        self._problem = self._chain.problem
+        self._checker = LogChecker(report)
+        self._problem = self._checker.problem
         self._policies: set[str] = set()
-        self._holds: dict[str, Event] = {}
+        self._legal_holds: dict[str, Event] = {}
         self._open: set[str] = set()
         self._sessions = 0
         self._mentions = hashlib.sha256()
 
-    def run(self, kept: Checkpoint | None) -> None:
-        db, chain = self._db, self._chain
+    def run(self, kept: Checkpoint | None, tags: PendingEventTagger) -> None:
+        db, checker = self._db, self._checker
         if kept:
-            chain.witness(kept, "the checkpoint that is kept beside the database")
+            checker.witness(kept, "the checkpoint that is kept beside the database")
         notes = streamed(db, select(tables.checkpoints).order_by(tables.checkpoints.c.size))
         hashes = groupby(streamed(db, select(tables.subject_hashes).order_by("seq")), lambda row: row.seq)
         note, hashed = next(notes, None), next(hashes, None)
         for row in streamed(db, select(tables.events).order_by(tables.events.c.seq)):
-            seq, parts = row.seq, list[Row[Any]]()
+            seq, parts = row.seq, list[Record]()
             self._report.events += 1
             try:
                 while hashed and hashed[0] <= seq:
@@ -76,7 +68,7 @@ class _Check:
                     else:
                         self._problem(f"before event {seq} there are subject hashes that belong to no event")
                     hashed = next(hashes, None)
-                chain.place(seq, leaf_hash(leaf(seq, row.time, row.digest)))
+                checker.place(seq, leaf_hash(leaf(seq, row.time, row.digest)))
                 self._event(row, parts)
             except NotYetUploaded as error:
                 self._problem(f"event {seq} could not be checked: {error}")
@@ -86,29 +78,22 @@ class _Check:
             except Exception:  # SQLite lets a changed row hold anything at all
                 self._problem(f"event {seq} cannot be read")
             while note and note.size <= seq:
-                self._checkpoint(note)
+                checker.signed_note(self._log.verifier, str(note.note), note.size)
                 note = next(notes, None)
         if hashed:
             self._problem("there are subject hashes that belong to no event")
         signed = max(kept.size if kept else 0, note.size if note else 0)
-        chain.finish(max(signed, max((later.size for later in notes), default=0)))
-        if chain.last and kept is None:
+        checker.finish(max(signed, max((later.size for later in notes), default=0)))
+        if checker.last and kept is None:
             self._problem("the checkpoint beside the database is missing, so a log that was cut off would not show")
-        self._check_holds()
+        self._check_legal_holds(tags)
         self._check_sessions()
         self._check_mentions()
 
-    def _checkpoint(self, note: Row[Any]) -> None:
-        self._report.checkpoints += 1
-        try:
-            self._chain.checkpoint(self._log.verifier.open(str(note.note)))
-        except ValueError as error:
-            self._problem(f"the checkpoint at event {note.size} is not valid: {error}")
-
-    def _event(self, row: Row[Any], parts: list[Row[Any]]) -> None:
+    def _event(self, row: Record, parts: list[Record]) -> None:
         seq, time, body = row.seq, row.time, row.body
         if body is None:
-            self._chain.body_absent(seq, time)
+            self._checker.body_absent(seq, time)
             if parts or (row.salt, row.type, row.user, row.target, row.session) != (None, ERASED, None, None, None):
                 self._problem(f"event {seq} was erased, but not as retention does it")
             return
@@ -118,7 +103,7 @@ class _Check:
         event = orjson.loads(body)
         if not agrees(event, row):
             self._problem(f"the columns of event {seq} do not match its body")
-        if event.get("subjects") != (subjects.digest(parts) if parts else None):
+        if event.get("subjects") != (subjects.digest(subjects.packed(parts)) if parts else None):
             self._problem(f"the subject hashes of event {seq} are missing or were changed")
         if named := mentions.of(event):
             self._mentions.update(orjson.dumps([seq, sorted(named)]))
@@ -126,19 +111,19 @@ class _Check:
             case "policy" if event["policy"] not in self._policies:
                 self._policy(event["policy"])
             case "session.start":
-                self._listed(tables.sessions, index.session_row(seq, event), f"session {event['session']}")
+                self._check_row(tables.sessions, index.session_row(seq, event), f"session {event['session']}")
                 self._open.add(event["session"])
                 self._sessions += 1
             case "session.end" if event["session"] in self._open:
                 self._open.remove(event["session"])
                 ending = {"id": event["session"], "ended": time, "reason": event.get("reason")}
-                self._listed(tables.sessions, ending, f"the end of session {event['session']}")
+                self._check_row(tables.sessions, ending, f"the end of session {event['session']}")
             case "retention":
-                self._chain.retention(seq, event)
+                self._checker.retention(seq, event)
             case "hold":
-                self._holds[event["hold"]] = event.get("of", {})
+                self._legal_holds[event["hold"]] = event.get("of", {})
             case "hold.lift":
-                self._holds.pop(event["hold"], None)
+                self._legal_holds.pop(event["hold"], None)
         if file := logged_file(event):
             self._file(seq, time, file, event)
 
@@ -149,13 +134,13 @@ class _Check:
         if not isinstance(text, bytes) or hashlib.sha256(text).hexdigest() != version:
             self._problem(f"policy version {version[:12]} is {'missing' if text is None else 'changed'}")
 
-    def _listed(self, table: Any, row: dict[str, object], what: str) -> None:
+    def _check_row(self, table: Any, row: dict[str, object], what: str) -> None:
         if self._db.execute(select(table).filter_by(**row)).first() is None:
             self._problem(f"the listing of {what} is missing or does not match the log")
 
     def _file(self, seq: int, time: int, file: LoggedFile, event: Event) -> None:
         if not self._recordings.exists(file.name):
-            self._chain.file_absent(seq, time, file)
+            self._checker.file_absent(seq, time, file)
             return
         try:
             if self._recordings.digest(file.name).sha256 != file.sha256:
@@ -165,14 +150,14 @@ class _Check:
         if file.kind == "recording":
             self._report.recordings += 1
             listing = {"session": event["session"], "step": event["step"], "name": file.name, "sha256": file.sha256}
-            self._listed(tables.recordings, listing, f"recording {event['session']}.{event['step']}")
+            self._check_row(tables.recordings, listing, f"recording {event['session']}.{event['step']}")
 
     def _check_sessions(self) -> None:
         # After any other problem, the events that these would be compared with may be the ones that were not read.
         if self._report.problems:
             return
         for name in self._open:
-            self._listed(tables.sessions, {"id": name, "ended": None, "reason": None}, f"open session {name}")
+            self._check_row(tables.sessions, {"id": name, "ended": None, "reason": None}, f"open session {name}")
         if self._db.scalar(select(func.count()).select_from(tables.sessions)) != self._sessions:
             self._problem("the listing of sessions has one that the log does not")
 
@@ -186,13 +171,13 @@ class _Check:
         if stored.digest() != self._mentions.digest():
             self._problem("the index that filters use does not match the log, so a filter may leave events out")
 
-    def _check_holds(self) -> None:
+    def _check_legal_holds(self, tags: PendingEventTagger) -> None:
         """A hold that was taken out of its table would be lifted with no trace."""
-        unsealed = self._db.scalars(select(tables.pending_events.c.body)) if self._holds else ()
-        waiting = map(orjson.loads, filter(None, map(self._tags.opened, unsealed)))
+        unsealed = self._db.scalars(select(tables.pending_events.c.body)) if self._legal_holds else ()
+        waiting = map(orjson.loads, filter(None, map(tags.untag, unsealed)))
         lifted = {event["hold"] for event in waiting if event["type"] == "hold.lift"}
-        for name, of in self._holds.items():
+        for name, of in self._legal_holds.items():
             if name not in lifted:
                 times = {key: microseconds(of[key]) if key in of else None for key in ("since", "until")}
                 row = {"id": name, "user": of.get("user"), "target": of.get("target"), **times}
-                self._listed(tables.legal_holds, row, f"legal hold {name}")
+                self._check_row(tables.legal_holds, row, f"legal hold {name}")

@@ -47,25 +47,25 @@ class _Check:
         self._records = records
         self._verifier = verifier
         self._report = report
-        self._chain = LogChecker(report)
+        self._checker = LogChecker(report)
         self._policies: set[str] = set()
         self._content: _Content | None = None
         # The file that the last event named, which must come next.
-        self._awaited: tuple[int, int, LoggedFile] | None = None
+        self._expected_file: tuple[int, int, LoggedFile] | None = None
         self._event_trusted = True
         self._ended = False
 
     def run(self, older: Mapping[str, Checkpoint]) -> None:
-        records, chain = iter(self._records), self._chain
+        records, checker = iter(self._records), self._checker
         try:
             head = self._header(next(records, {}))
         except MalformedBundle as error:
-            chain.problem(f"this is not a bundle that can be checked: {error}")
+            checker.problem(f"this is not a bundle that can be checked: {error}")
             return
         for name, checkpoint in older.items():
-            chain.witness(checkpoint, f"{name}, so the log was rewritten")
+            checker.witness(checkpoint, f"{name}, so the log was rewritten")
             if checkpoint.size > head.size:
-                chain.problem(
+                checker.problem(
                     f"{name} counts {checkpoint.size} events and the bundle only {head.size}: "
                     "the log was cut off, or the bundle is the older of the two"
                 )
@@ -73,11 +73,11 @@ class _Check:
             for record in records:
                 self._record(record, head)
         except MalformedBundle as error:
-            chain.problem(f"line {self._records.number} cannot be read: {error}")
+            checker.problem(f"line {self._records.number} cannot be read: {error}")
             return
         if self._ended:
             return
-        chain.problem(f"the bundle was cut off: it ends with no manifest, after event {chain.last} of {head.size}")
+        checker.problem(f"the bundle was cut off: it ends with no manifest, after event {checker.last} of {head.size}")
 
     def _header(self, record: BundleRecord) -> Checkpoint:
         report = self._report
@@ -105,23 +105,23 @@ class _Check:
             raise MalformedBundle("it comes after the manifest")
         if self._content and kind != "data":
             if self._content.hash.hexdigest() != self._content.sha256:
-                self._chain.problem(f"{self._content.label} was changed")
+                self._checker.problem(f"{self._content.label} was changed")
             self._content = None
-        if self._awaited and kind != "file":
-            self._chain.file_absent(*self._awaited)
-            self._awaited = None
+        if self._expected_file and kind != "file":
+            self._checker.file_absent(*self._expected_file)
+            self._expected_file = None
         match kind:
             case "event":
                 self._event(record)
             case "erased":
-                self._chain.body_absent(*self._place(record)[:2])
+                self._checker.body_absent(*self._place(record)[:2])
             case "omitted":
                 self._omitted(record)
             case "checkpoint":
-                self._checkpoint(text(record, "note"))
+                self._checker.signed_note(self._verifier, text(record, "note"), self._checker.last)
             case "policy":
                 version = text(record, "version")[:64]
-                self._know_policy(version)
+                self._add_policy(version)
                 self._report.policies += 1
                 self._content = _Content(f"policy version {version[:12]}", version)
             case "file":
@@ -131,7 +131,7 @@ class _Check:
                 if self._content:
                     self._content.hash.update(data)
                 elif self._event_trusted:
-                    self._chain.problem(f"line {self._records.number} has data that belongs to no file")
+                    self._checker.problem(f"line {self._records.number} has data that belongs to no file")
             case "manifest":
                 self._manifest(text(record, "note"), head)
             case _:
@@ -139,7 +139,7 @@ class _Check:
 
     def _place(self, record: BundleRecord) -> tuple[int, int, bytes]:
         seq, time, digest = number(record, "seq"), number(record, "time"), binary(record, "digest", 32)
-        self._chain.place(seq, leaf_hash(leaf(seq, time, digest)))
+        self._checker.place(seq, leaf_hash(leaf(seq, time, digest)))
         self._report.events += 1
         return seq, time, digest
 
@@ -147,25 +147,25 @@ class _Check:
         (seq, time, digest), body = self._place(record), text(record, "body").encode()
         self._event_trusted = body_digest(binary(record, "salt", 16), body) == digest
         if not self._event_trusted:
-            self._chain.problem(f"event {seq} was changed")
+            self._checker.problem(f"event {seq} was changed")
             return
         missing = None
         try:
             event = bundle.parse(body)
             if event["type"] in bundle.NEED_POLICY and (version := text(event, "policy")[:64]) not in self._policies:
-                self._chain.problem(f"policy version {version[:12]} is missing")
+                self._checker.problem(f"policy version {version[:12]} is missing")
                 missing = version
             if event["type"] == "retention":
-                self._chain.retention(seq, event)
+                self._checker.retention(seq, event)
             if file := logged_file(event):
-                self._awaited = seq, time, file
+                self._expected_file = seq, time, file
         except (KeyError, OverflowError, TypeError, ValueError):
-            self._chain.problem(f"event {seq} cannot be read")
+            self._checker.problem(f"event {seq} cannot be read")
         # Out here, since Malformed is a ValueError, and this one must end the check.
         if missing is not None:
-            self._know_policy(missing)
+            self._add_policy(missing)
 
-    def _know_policy(self, version: str) -> None:
+    def _add_policy(self, version: str) -> None:
         if len(self._policies) >= _MOST_POLICIES:
             raise MalformedBundle(f"the bundle names more than {_MOST_POLICIES} policy versions")
         self._policies.add(version)
@@ -175,35 +175,28 @@ class _Check:
         if not hashes or len(hashes) % 32:
             raise MalformedBundle("its `hashes` are not of 32 bytes each")
         if not self._report.partial:
-            self._chain.problem(f"event {first} was left out of a bundle that claims to be whole")
+            self._checker.problem(f"event {first} was left out of a bundle that claims to be whole")
         for seq, start in enumerate(range(0, len(hashes), 32), first):
-            self._chain.place(seq, hashes[start : start + 32])
+            self._checker.place(seq, hashes[start : start + 32])
         self._report.omitted += len(hashes) // 32
 
-    def _checkpoint(self, note: str) -> None:
-        self._report.checkpoints += 1
-        try:
-            self._chain.checkpoint(self._verifier.open(note))
-        except ValueError as error:
-            self._chain.problem(f"the checkpoint at event {self._chain.last} is not valid: {error}")
-
     def _file(self, name: str) -> None:
-        if self._awaited and (file := self._awaited[2]).name == name:
-            self._content, self._awaited = _Content(file.label, file.sha256), None
+        if self._expected_file and (file := self._expected_file[2]).name == name:
+            self._content, self._expected_file = _Content(file.label, file.sha256), None
             self._report.recordings += file.kind == "recording"
         elif self._event_trusted:
-            self._chain.problem(f"line {self._records.number} begins a file that the event before it does not name")
+            self._checker.problem(f"line {self._records.number} begins a file that the event before it does not name")
             self._event_trusted = False
 
     def _manifest(self, note: str, head: Checkpoint) -> None:
-        self._ended, chain = True, self._chain
-        if chain.last >= head.size:
-            chain.checkpoint(head)
-        chain.finish(head.size)
+        self._ended, checker = True, self._checker
+        if checker.last >= head.size:
+            checker.checkpoint(head)
+        checker.finish(head.size)
         try:
             signed = self._verifier.text_of(note)
         except ValueError as error:
-            chain.problem(f"the manifest is not valid: {error}")
+            checker.problem(f"the manifest is not valid: {error}")
             return
         if signed != bundle.manifest_text(self._verifier.origin, self._records.digest):
-            chain.problem("the bundle does not match its signed manifest: it was changed after it was exported")
+            checker.problem("the bundle does not match its signed manifest: it was changed after it was exported")

@@ -2,14 +2,14 @@
 
 import re
 import time
-from collections import OrderedDict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 
+from cachetools import FIFOCache
+
 from protocols.settings.durations import UNITS, duration
 
-_REMEMBERED = 50_000
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -22,6 +22,9 @@ class Deadline:
 class Clock:
     def now(self) -> float:
         return time.time()
+
+    def now_micros(self) -> int:
+        return int(self.now() * 1e6)
 
     def monotonic(self) -> float:
         return time.monotonic()
@@ -39,12 +42,10 @@ class DeadlineCache:
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._known: OrderedDict[object, Deadline] = OrderedDict()
+        self._known: FIFOCache[object, Deadline] = FIFOCache(50_000)
 
     def of(self, credential: object, wall: float) -> Deadline:
         first = self._known.setdefault(credential, self._clock.deadline(wall))
-        if len(self._known) > _REMEMBERED:
-            self._known.popitem(last=False)
         return Deadline(wall, first.monotonic)
 
 

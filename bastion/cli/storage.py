@@ -79,7 +79,7 @@ def restore(path: Path, folder: Path) -> None:
 def move(path: Path) -> None:
     with _stopped(path) as settings:
         report = moving.move(settings, Clock(), local_context())
-    old = settings.server.state / moving.SET_ASIDE
+    old = settings.server.state / moving.MOVED_FILE
     _conclude(f"moved. Retention does not reach {old}: delete it once all is well" if old.exists() else "moved", report)
 
 

@@ -1,10 +1,14 @@
 """Asking directories without blocking the event loop."""
 
 import asyncio
+import math
 import ssl
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from threading import Lock
+
+from cachetools import TTLCache, cached
 
 from bastion.base.clock import Clock
 from bastion.config.directories import DirectorySettings
@@ -19,6 +23,13 @@ _CONTEXT_SECONDS = 60
 LookupResult = DirectoryAccount | DirectoryError
 
 
+def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise DirectoryUnreachable(f"`ca_file` cannot be read: {error.strerror}") from None
+
+
 class DirectoryClient:
     """Each directory has threads of its own: one that hangs must not hold up another, or the journal's syncs."""
 
@@ -26,7 +37,7 @@ class DirectoryClient:
         self._secrets = secrets
         self._clock = clock
         self._threads: dict[str, ThreadPoolExecutor] = {}
-        self._contexts: dict[Path | None, tuple[float, ssl.SSLContext]] = {}
+        self._context = cached(TTLCache(math.inf, _CONTEXT_SECONDS, clock.monotonic), lock=Lock())(_tls_context)
 
     async def ask(self, name: str, directory: DirectorySettings, people: Sequence[Person]) -> list[LookupResult]:
         """An answer for each person, over one connection. Raises Unreachable."""
@@ -57,15 +68,6 @@ class DirectoryClient:
                 except DirectoryError as error:
                     answers.append(error)
         return answers
-
-    def _context(self, ca_file: Path | None) -> ssl.SSLContext:
-        now = self._clock.monotonic()
-        if ca_file not in self._contexts or now - self._contexts[ca_file][0] > _CONTEXT_SECONDS:
-            try:
-                self._contexts[ca_file] = now, ssl.create_default_context(cafile=ca_file)
-            except OSError as error:
-                raise DirectoryUnreachable(f"`ca_file` cannot be read: {error.strerror}") from None
-        return self._contexts[ca_file][1]
 
     def close(self) -> None:
         while self._threads:

@@ -45,7 +45,7 @@ def escaped(value: str | bytes) -> str:
     return "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:02x}" for byte in data)
 
 
-class _Verified(ldap3.Tls):  # type: ignore[misc]
+class _VerifiedTls(ldap3.Tls):  # type: ignore[misc]
     """ldap3 turns OpenSSL's check of the host name off, for a weaker one of its own."""
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
@@ -62,7 +62,7 @@ class _Verified(ldap3.Tls):  # type: ignore[misc]
             raise
 
 
-def _said(result: Mapping[str, Any]) -> str:
+def _describe(result: Mapping[str, Any]) -> str:
     return f"{result['description']} {result['message'][:200]}".strip("\0 ")
 
 
@@ -76,8 +76,8 @@ class LdapConnection:
         entries: list[LdapEntry] = []
         cookie, deadline = None, time.monotonic() + MAX_SEARCH_SECONDS
         while True:
-            page = self._ask(base, query, attributes, paged_size=self._directory.page_size, paged_cookie=cookie)
-            entries += self._whole(base, page)
+            page = self._search(base, query, attributes, paged_size=self._directory.page_size, paged_cookie=cookie)
+            entries += self._complete(base, page)
             if len(entries) > MAX_ENTRIES or time.monotonic() > deadline:
                 raise DirectoryError(f"a search under {base} has too many results, or does not end")
             cookie = (self._ldap.result.get("controls") or {}).get(_PAGED, {}).get("value", {}).get("cookie")
@@ -85,23 +85,23 @@ class LdapConnection:
                 return entries
 
     def read(self, dn: str, attributes: Sequence[str], query: str = "(objectClass=*)") -> LdapEntry | None:
-        found = self._ask(dn, query, attributes, search_scope=ldap3.BASE)
-        return None if self._ldap.result["result"] == _NO_SUCH_OBJECT else next(iter(self._whole(dn, found)), None)
+        found = self._search(dn, query, attributes, search_scope=ldap3.BASE)
+        return None if self._ldap.result["result"] == _NO_SUCH_OBJECT else next(iter(self._complete(dn, found)), None)
 
-    def shows_any(self, base: str, query: str) -> bool:
-        found = self._ask(base, query, (), size_limit=1)
-        return bool(found if self._ldap.result["result"] == _SIZE_LIMIT else self._whole(base, found))
+    def has_any(self, base: str, query: str) -> bool:
+        found = self._search(base, query, (), size_limit=1)
+        return bool(found if self._ldap.result["result"] == _SIZE_LIMIT else self._complete(base, found))
 
-    def _whole(self, base: str, found: list[LdapEntry]) -> list[LdapEntry]:
+    def _complete(self, base: str, found: list[LdapEntry]) -> list[LdapEntry]:
         if self._ldap.result["result"] != _SUCCESS:
-            raise DirectoryError(f"it answered a search under {base} with {_said(self._ldap.result)}")
+            raise DirectoryError(f"it answered a search under {base} with {_describe(self._ldap.result)}")
         # Active Directory adds references to its other partitions to every search of a domain.
         referred = any(item["type"] == "searchResRef" for item in self._ldap.response)
         if referred and not self._directory.is_active_directory:
             raise DirectoryError(f"a part of {base} is on another server, and a referral is never followed")
         return found
 
-    def _ask(self, base: str, query: str, attributes: Sequence[str], **options: Any) -> list[LdapEntry]:
+    def _search(self, base: str, query: str, attributes: Sequence[str], **options: Any) -> list[LdapEntry]:
         try:
             self._ldap.search(base, query, attributes=list(attributes) or [ldap3.NO_ATTRIBUTES], **options)
             return [
@@ -122,7 +122,7 @@ def _close(ldap: Any) -> None:
 
 
 def _bind(directory: DirectorySettings, server: LdapServer, password: str, context: ssl.SSLContext) -> Any:
-    place, tls = server.place, _Verified(context, server.place.host)
+    place, tls = server.place, _VerifiedTls(context, server.place.host)
     seconds = math.ceil(directory.timeout)
     ldap = ldap3.Connection(
         ldap3.Server(
@@ -142,7 +142,7 @@ def _bind(directory: DirectorySettings, server: LdapServer, password: str, conte
         if server.start_tls and not ldap.start_tls(read_server_info=False):
             raise DirectoryError("it does not offer StartTLS")
         if not ldap.bind(read_server_info=False):
-            raise DirectoryError(f"it refused `bind_dn` and `bind_password` ({_said(ldap.result)})")
+            raise DirectoryError(f"it refused `bind_dn` and `bind_password` ({_describe(ldap.result)})")
     except Exception as error:
         _close(ldap)
         raise DirectoryUnreachable(f"{server}: {tls.failure or str(error)[:300] or 'it does not speak LDAP'}") from None

@@ -8,9 +8,8 @@ import asyncio
 import logging
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select
 
 from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock
@@ -21,7 +20,7 @@ from bastion.directory.model import DirectoryAccount, DirectoryError, Person
 from bastion.identity.model import Identity
 from bastion.identity.revocations import Revocations
 from bastion.policy.snapshot import ActiveConfig
-from bastion.store.database import Store, StoreError
+from bastion.store.database import Record, Store, StoreError
 from bastion.store.tables import directory_accounts, locks, users
 from protocols.contract import Code, Refused
 
@@ -34,12 +33,12 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Known:
+class _StoredPerson:
     """What the store holds about one person and one directory."""
 
     user: str
     subject: str
-    account: Row[Any] | None
+    account: Record | None
     # The source of their lock, which is "" for an administrator's.
     locked_by: str | None
 
@@ -81,16 +80,14 @@ class Directories:
         return replace(identity, groups=tuple(sorted(own | found)), looked_up=tuple(sorted(found - own)))
 
     async def _groups(self, name: str, directory: DirectorySettings, identity: Identity) -> frozenset[str]:
-        key, began = identity.user.casefold(), self._now()
+        key, began = identity.user.casefold(), self._clock.now_micros()
 
-        def look(db: Connection) -> tuple[_Known, Row[Any] | None]:
-            account = _account(db, name, key)
-            known = _Known(
-                identity.user, identity.subject, account, db.scalar(select(locks.c.source).filter_by(user=key))
-            )
+        def read(db: Connection) -> tuple[_StoredPerson, Record | None]:
+            locked_by = db.scalar(select(locks.c.source).filter_by(user=key))
+            known = _StoredPerson(identity.user, identity.subject, _account(db, name, key), locked_by)
             return known, db.execute(select(users).filter_by(key=key)).first()
 
-        known, owner = await self._store.read(look)
+        known, owner = await self._store.read(read)
         try:
             (answer,) = await self._client.ask(name, directory, [known.person])
             if isinstance(answer, DirectoryError):
@@ -109,7 +106,7 @@ class Directories:
             raise Refused(Code.NO_ACCOUNT, f"you have no account in the directory {name}")
         return answer.groups
 
-    async def _apply(self, name: str, known: _Known, account: DirectoryAccount, began: int) -> None:
+    async def _apply(self, name: str, known: _StoredPerson, account: DirectoryAccount, began: int) -> None:
         """The store is written last, so what a crash interrupts is done again."""
         user, before, context = known.user, known.account, {"directory": name}
         last = before and DirectoryAccount(account.state, before.dn, frozenset(before.groups), before.entry_id)
@@ -118,7 +115,7 @@ class Directories:
             before = await self._store.read(lambda db: _account(db, name, user.casefold()))
             if before and before.seen > began:
                 return
-        held = frozenset(before.groups if before else ())
+        former_groups = frozenset(before.groups if before else ())
         if account.state in ("disabled", "deleted"):
             if known.locked_by is None:
                 await self._revocations.lock(user, f"{account.state} in the directory {name}", context, _source(name))
@@ -130,53 +127,50 @@ class Directories:
                 await self._revocations.unlock(user, context, _source(name))
             # An open session would keep a lost group's grants, and escape the rules aimed at a new one.
             ruled = {group for rule in self._config.snapshot.policy.rules for group in rule.groups}
-            if held - account.groups or (before and (account.groups - held) & ruled):
+            if former_groups - account.groups or (before and (account.groups - former_groups) & ruled):
                 reason = f"your groups in the directory {name} have changed; sign in again"
                 await self._revocations.sign_out(user, reason, context)
         if changed:
             await self._store.write(lambda db: _remember(db, name, user.casefold(), account, began))
 
-    def _now(self) -> int:
-        return int(self._clock.now() * 1e6)
-
     async def run(self) -> None:
         """For the life of the server. Each directory is rechecked by a task of its own, which follows reloads."""
-        following: dict[str, asyncio.Task[None]] = {}
+        running: dict[str, asyncio.Task[None]] = {}
         try:
             async with asyncio.TaskGroup() as tasks:
                 while True:
                     for name in self._config.settings.directories:
-                        if name not in following or following[name].done():
-                            following[name] = tasks.create_task(self._follow(name))
+                        if name not in running or running[name].done():
+                            running[name] = tasks.create_task(self._recheck_regularly(name))
                     await asyncio.sleep(1)
         finally:
             self._client.close()
 
-    async def _follow(self, name: str) -> None:
-        last, trouble = -math.inf, None
+    async def _recheck_regularly(self, name: str) -> None:
+        last, problem = -math.inf, None
         while directory := self._config.settings.directories.get(name):
-            if self._clock.monotonic() - last >= min(directory.recheck, RETRY_SECONDS if trouble else math.inf):
-                last, before = self._clock.monotonic(), trouble
+            if self._clock.monotonic() - last >= min(directory.recheck, RETRY_SECONDS if problem else math.inf):
+                last, before = self._clock.monotonic(), problem
                 try:
-                    trouble = await self.recheck(name, directory)
+                    problem = await self.recheck(name, directory)
                 except (DirectoryError, StoreError) as error:
-                    trouble = str(error)
+                    problem = str(error)
                 except Exception as error:
                     log.exception("the recheck of the directory %s failed", name)
-                    trouble = type(error).__name__
-                if trouble and trouble != before:
-                    reason = f"the directory {name} could not be rechecked in full: {trouble}"
+                    problem = type(error).__name__
+                if problem and problem != before:
+                    reason = f"the directory {name} could not be rechecked in full: {problem}"
                     self._audit.alert({"directory": name}, reason, code="directory")
-                elif before and not trouble:
+                elif before and not problem:
                     log.info("the directory %s answers again", name)
             await asyncio.sleep(_TICK_SECONDS)
 
     async def recheck(self, name: str, directory: DirectorySettings) -> str | None:
         """Everyone who has signed in. Returns what kept it from acting on some of them."""
-        began, settings = self._now(), self._config.settings
+        began, settings = self._clock.now_micros(), self._config.settings
         covered = [provider for provider in settings.people if name in settings.directories_of(provider)]
         everyone = await self._store.read(lambda db: _everyone(db, name, covered))
-        answers: list[tuple[_Known, LookupResult]] = []
+        answers: list[tuple[_StoredPerson, LookupResult]] = []
         # With nobody to ask about it still binds, so that a wrong password shows before the first login.
         for start in range(0, len(everyone) or 1, PEOPLE_PER_CONNECTION):
             some = everyone[start : start + PEOPLE_PER_CONNECTION]
@@ -198,15 +192,15 @@ class Directories:
         return next((str(answer) for _, answer in answers if isinstance(answer, DirectoryError)), None)
 
 
-def _account(db: Connection, name: str, user: str) -> Row[Any] | None:
+def _account(db: Connection, name: str, user: str) -> Record | None:
     return db.execute(select(directory_accounts).filter_by(directory=name, user=user)).first()
 
 
-def _everyone(db: Connection, name: str, providers: list[str]) -> list[_Known]:
+def _everyone(db: Connection, name: str, providers: list[str]) -> list[_StoredPerson]:
     accounts = {row.user: row for row in db.execute(select(directory_accounts).filter_by(directory=name))}
     sources = {row.user: row.source for row in db.execute(select(locks))}
     rows = db.execute(select(users).where(users.c.provider.in_(providers)).order_by(users.c.key))
-    return [_Known(row.name, row.subject, accounts.get(row.key), sources.get(row.key)) for row in rows]
+    return [_StoredPerson(row.name, row.subject, accounts.get(row.key), sources.get(row.key)) for row in rows]
 
 
 def _remember(db: Connection, name: str, user: str, account: DirectoryAccount, seen: int) -> None:

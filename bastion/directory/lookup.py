@@ -11,13 +11,13 @@ from bastion.directory.model import DirectoryAccount, DirectoryError, Person
 
 _IDS = ("objectGUID", "entryUUID")
 _STATE = ("userAccountControl", "accountExpires", "pwdAccountLockedTime", "nsAccountLock", "shadowExpire")
-_OF_A_USER = (*_IDS, *_STATE, "uid", "objectSid", "primaryGroupID")
-_OF_A_GROUP = (*_IDS, "groupType")
+_USER_ATTRIBUTES = (*_IDS, *_STATE, "uid", "objectSid", "primaryGroupID")
+_GROUP_ATTRIBUTES = (*_IDS, "groupType")
 _ACCOUNT_DISABLE = 0x2
 _SECURITY_ENABLED = 0x80000000
 # The password policy's mark for "locked by an administrator". Any other time is a lockout after wrong passwords,
 # which a stranger can cause, and so must not end anyone's sessions.
-_FOR_GOOD = "000001010000Z"
+_LOCKED_BY_ADMIN = "000001010000Z"
 _SECONDS_FROM_1601 = 11_644_473_600
 _NAMES_PER_SEARCH = 50
 
@@ -28,7 +28,7 @@ def is_disabled(entry: LdapEntry, now: float) -> bool:
         bool((entry.number("userAccountControl") or 0) & _ACCOUNT_DISABLE)
         or (expires > 0 and now >= expires / 1e7 - _SECONDS_FROM_1601)
         or (last_day > 0 and now >= last_day * 86400)
-        or entry.text("pwdAccountLockedTime") == _FOR_GOOD
+        or entry.text("pwdAccountLockedTime") == _LOCKED_BY_ADMIN
         or entry.text("nsAccountLock").lower() == "true"
     )
 
@@ -51,7 +51,7 @@ class AccountLookup:
         directory = self._directory
         values = {"user": person.user, "name": person.user.rpartition("@")[0] or person.user, "subject": person.subject}
         query = PLACEHOLDER.sub(lambda found: escaped(values[found[1]]), directory.finds_user)
-        matches = self._connection.search(directory.base, query, _OF_A_USER)
+        matches = self._connection.search(directory.base, query, _USER_ATTRIBUTES)
         if len(matches) > 1:
             raise DirectoryError(f"{len(matches)} entries match this user, and `user_filter` must find one")
         # A leaver's address is often handed to a colleague, whose entry must not then pass for theirs.
@@ -68,11 +68,11 @@ class AccountLookup:
 
     def _missing(self, person: Person) -> DirectoryAccount:
         """A filter or a base that is wrong also finds nothing, but leaves the entry where it was."""
-        if person.dn and (entry := self._connection.read(person.dn, _OF_A_USER) or self._renamed(person)):
+        if person.dn and (entry := self._connection.read(person.dn, _USER_ATTRIBUTES) or self._renamed(person)):
             if self._disabled(entry):
                 return DirectoryAccount("disabled", entry.dn, entry_id=_id_of(entry))
             return DirectoryAccount("unmatched")
-        if not self._connection.shows_any(self._directory.base, PLACEHOLDER.sub("*", self._directory.finds_user)):
+        if not self._connection.has_any(self._directory.base, PLACEHOLDER.sub("*", self._directory.finds_user)):
             raise DirectoryError(f"it shows nobody at all under {self._directory.base}")
         return DirectoryAccount("deleted" if person.dn else "unmatched")
 
@@ -80,7 +80,7 @@ class AccountLookup:
         if not person.entry_id:
             return None
         query = f"(|(entryUUID={person.entry_id})(objectGUID={escaped(uuid.UUID(person.entry_id).bytes_le)}))"
-        return next(iter(self._connection.search(self._directory.base, query, _OF_A_USER)), None)
+        return next(iter(self._connection.search(self._directory.base, query, _USER_ATTRIBUTES)), None)
 
     def _disabled(self, entry: LdapEntry) -> bool:
         query = self._directory.disabled_filter
@@ -89,9 +89,7 @@ class AccountLookup:
     def _group_names(self, user: LdapEntry) -> Iterator[str]:
         directory, groups = self._directory, self._groups(user)
         any_member = "".join(f"({name}=*)" for name in directory.lists_members)
-        if not groups and not self._connection.shows_any(
-            self._group_base, f"(&{directory.group_filter}(|{any_member}))"
-        ):
+        if not groups and not self._connection.has_any(self._group_base, f"(&{directory.group_filter}(|{any_member}))"):
             raise DirectoryError(f"it shows no group at all under {self._group_base}; if so, set `groups = false`")
         for group in groups:
             names = [value.decode(errors="replace") for value in group.values(directory.group_name)]
@@ -124,7 +122,9 @@ class AccountLookup:
     def _matching(self, tests: Sequence[str]) -> Iterator[LdapEntry]:
         for start in range(0, len(tests), _NAMES_PER_SEARCH):
             query = f"(&{self._directory.group_filter}(|{''.join(tests[start : start + _NAMES_PER_SEARCH])}))"
-            for group in self._connection.search(self._group_base, query, (self._directory.group_name, *_OF_A_GROUP)):
+            for group in self._connection.search(
+                self._group_base, query, (self._directory.group_name, *_GROUP_ATTRIBUTES)
+            ):
                 # A distribution list gives no rights in Windows, and people can often join one by themselves.
                 if (kind := group.number("groupType")) is None or kind & _SECURITY_ENABLED:
                     yield group

@@ -47,7 +47,7 @@ class EnrolmentClient:
         """The one certificate, among those that an unchecked connection offers, that has this hash."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if found := certificates(self._ask(context, "GET", "/v1/ca/tls", None, {})).get(pin):
+        if found := certificates(self._request(context, "GET", "/v1/ca/tls", None, {})).get(pin):
             return found
         raise EnrolmentDenied(
             f"{self.url} has no TLS CA with the fingerprint in --ca-pin; compare it with `ca status tls`"
@@ -60,9 +60,9 @@ class EnrolmentClient:
         except ssl.SSLError as error:
             raise EnrolmentError(f"the bastion's TLS CA cannot be used: {error}") from None
         headers = {"Accept": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
-        return self._ask(context, "POST", path, body, headers)
+        return self._request(context, "POST", path, body, headers)
 
-    def _ask(
+    def _request(
         self, context: ssl.SSLContext | None, method: str, path: str, body: bytes | None, headers: dict[str, str]
     ) -> str:
         if self._plain:
@@ -87,7 +87,7 @@ class EnrolmentClient:
             connection.close()
         if response.status == 200:
             return text
-        said = "".join(letter if letter.isprintable() else " " for letter in text[:500]).strip()
+        detail = "".join(letter if letter.isprintable() else " " for letter in text[:500]).strip()
         if response.status >= 500 or response.status in (408, 425, 429):
-            raise BastionUnreachable(f"{self.url} answered {response.status}: {said}")
-        raise EnrolmentDenied(f"{self.url} refused ({response.status}): {said}", response.status)
+            raise BastionUnreachable(f"{self.url} answered {response.status}: {detail}")
+        raise EnrolmentDenied(f"{self.url} refused ({response.status}): {detail}", response.status)

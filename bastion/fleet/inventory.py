@@ -4,9 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
-
-from sqlalchemy import Row
 
 from bastion.audit.logger import AuditLogger
 from bastion.audit.transactions import AuditedTransactions
@@ -16,12 +13,12 @@ from bastion.config.settings import Settings
 from bastion.fleet import rows
 from bastion.fleet.rules import EnrolmentRules, Registration
 from bastion.policy.snapshot import ActiveConfig
-from bastion.store.database import StoreError
+from bastion.store.database import Record, StoreError
 
 
 @dataclass(frozen=True)
-class _Live:
-    row: Row[Any]
+class _LiveHost:
+    row: Record
     host: Registration
     deadline: Deadline
 
@@ -38,45 +35,45 @@ class HostInventory:
         self._audit = audit
         self._clock = clock
         self._seen = 0
-        self._looking = asyncio.Lock()
-        self._live: dict[str, _Live] = {}
+        self._polling = asyncio.Lock()
+        self._live: dict[str, _LiveHost] = {}
         self._first_due: Deadline | None = None
-        self._untidy = False
+        self._has_expired = False
         # Each live host is in one of these two. The second says why the settings do not allow it.
         self._targets: dict[str, EnrolledTarget] = {}
         self._withdrawn: dict[str, str] = {}
         self._logged: set[str] = set()
-        config.enrolled = self._under
+        config.enrolled = self._targets_for
 
     def __len__(self) -> int:
         return len(self._targets)
 
-    def _under(self, settings: Settings) -> dict[str, EnrolledTarget]:
+    def _targets_for(self, settings: Settings) -> dict[str, EnrolledTarget]:
         if settings is not self.rules.settings:
             before, self.rules = self.rules, EnrolmentRules(settings)
             # With thousands of hosts this holds up the loop, and most reloads are of the policy.
-            if self.rules.grounds != before.grounds:
+            if self.rules.inputs != before.inputs:
                 for name in self._live:
-                    self._judge(name)
+                    self._evaluate(name)
         return self._targets
 
-    def _judge(self, name: str) -> None:
+    def _evaluate(self, name: str) -> None:
         self._targets.pop(name, None)
         self._withdrawn.pop(name, None)
         if live := self._live.get(name):
-            if objection := self.rules.violation(live.host):
-                self._withdrawn[name] = objection[1]
+            if violation := self.rules.violation(live.host):
+                self._withdrawn[name] = violation[1]
             else:
                 self._targets[name] = self.rules.target(live.host)
 
     async def poll(self) -> None:
         """Catches up with what any process has changed."""
-        async with self._looking:
+        async with self._polling:
             changed = set()
             for row in await self._transactions.store.read(lambda db: rows.since(db, self._seen)):
                 self._seen, known = row.seq, self._live.get(row.name)
                 if row.state == "live":
-                    live = _Live(row, rows.registration(row), self._clock.deadline(row.expires / 1e6))
+                    live = _LiveHost(row, rows.registration(row), self._clock.deadline(row.expires / 1e6))
                     self._live[row.name] = live
                     if not self._first_due or live.deadline.wall < self._first_due.wall:
                         self._first_due = live.deadline
@@ -85,23 +82,23 @@ class HostInventory:
                 elif known and known.row.fingerprint == row.fingerprint:
                     del self._live[row.name]
                     changed.add(row.name)
-            self._apply(changed | self._lapsed())
+            self._apply(changed | self._drop_expired())
 
-    def _lapsed(self) -> set[str]:
+    def _drop_expired(self) -> set[str]:
         if not self._first_due or self._clock.left(self._first_due) > 0:
             return set()
-        lapsed = {name for name, live in self._live.items() if self._clock.left(live.deadline) <= 0}
-        for name in lapsed:
+        expired = {name for name, live in self._live.items() if self._clock.left(live.deadline) <= 0}
+        for name in expired:
             del self._live[name]
         self._first_due = min((live.deadline for live in self._live.values()), key=self._clock.left, default=None)
-        self._untidy |= bool(lapsed)
-        return lapsed
+        self._has_expired |= bool(expired)
+        return expired
 
     def _apply(self, changed: set[str]) -> None:
         if changed:
             lost = changed & self._targets.keys()
             for name in changed:
-                self._judge(name)
+                self._evaluate(name)
             self._config.join()
             if lost:
                 self.on_loss(lost)
@@ -110,12 +107,12 @@ class HostInventory:
         """A relay calls this twice a second. Hosts expire even while the database is away."""
         with contextlib.suppress(StoreError):
             await self.poll()
-        self._apply(self._lapsed())
+        self._apply(self._drop_expired())
         if leads:
             self._log_withdrawals()
         with contextlib.suppress(StoreError):
-            if self._untidy:
-                self._untidy = await self._transactions.run(rows.expire)
+            if self._has_expired:
+                self._has_expired = await self._transactions.run(rows.expire)
 
     def _log_withdrawals(self) -> None:
         """Their rows stay, since another node may already have the files that allow them."""

@@ -43,8 +43,8 @@ class Registration:
     @property
     def digest(self) -> str:
         """Anyone with a token can register a host's public key. By this the host renews only what it asked for."""
-        said = self.principal, self.ip, self.port, sorted(self.labels.items())
-        return hashlib.sha256(json.dumps(said).encode()).hexdigest()[:32]
+        fields = self.principal, self.ip, self.port, sorted(self.labels.items())
+        return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:32]
 
     @property
     def principal(self) -> str:
@@ -101,9 +101,15 @@ class EnrolmentRules:
         self.settings = settings
 
     @property
-    def grounds(self) -> tuple[object, ...]:
+    def inputs(self) -> tuple[object, ...]:
         """All that `violation` and `target` go by."""
-        return self.settings.fleet, set(self.settings.targets), self._in_the_file, self._own, self._reserved
+        return (
+            self.settings.fleet,
+            set(self.settings.targets),
+            self._configured_addresses,
+            self._own_addresses,
+            self._reserved,
+        )
 
     def violation(self, host: Registration) -> tuple[Code, str] | None:
         """A refusal's code and text."""
@@ -153,10 +159,10 @@ class EnrolmentRules:
             return f"{ip} is not the address of a host"
         if host.port not in entry.ports:
             return f"this token may not claim the port {host.port}; it may claim: {', '.join(map(str, entry.ports))}"
-        own, ports = self._own
+        own, ports = self._own_addresses
         if not entry.via and (host.port in ports if ip.is_loopback else host.ip in own):
             return f"{host.address} is the bastion's own address"
-        if (entry.via, host.ip, host.port) in self._in_the_file:
+        if (entry.via, host.ip, host.port) in self._configured_addresses:
             return f"{host.address} is the address of a target in the bastion's own file"
         return None
 
@@ -175,11 +181,11 @@ class EnrolmentRules:
         return {*_RESERVED, *self.settings.server.hostnames}
 
     @cached_property
-    def _own(self) -> tuple[set[str], set[int]]:
+    def _own_addresses(self) -> tuple[set[str], set[int]]:
         server = self.settings.server
         places = [place for _, place in server.listen if place]
         return {*server.hostnames, *(place.host for place in places)}, {place.port for place in places}
 
     @cached_property
-    def _in_the_file(self) -> set[tuple[str | None, str, int]]:
+    def _configured_addresses(self) -> set[tuple[str | None, str, int]]:
         return {(each.via, each.address.host, each.address.port) for each in self.settings.targets.values()}

@@ -34,8 +34,8 @@ def output(what: str, command: str | Sequence[str | Path], given: bytes = b"") -
     except OSError as error:
         raise EnrolmentError(f"{what} cannot be run: {error.strerror}") from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-1000:]
-        raise EnrolmentError(f"{what} exited with status {done.returncode}" + (f": {said}" if said else ""))
+        detail = done.stderr.decode(errors="replace").strip()[-1000:]
+        raise EnrolmentError(f"{what} exited with status {done.returncode}" + (f": {detail}" if detail else ""))
     return done.stdout.decode("utf-8-sig", errors="replace")
 
 
@@ -68,8 +68,8 @@ class Sshd:
         command = [program, *options, "-f", str(self._config)]
         try:
             return output(f"sshd {options[0]}", command)
-        except EnrolmentError as fault:
-            if not (missing := _NO_FOLDER.search(fault.message)):
+        except EnrolmentError as error:
+            if not (missing := _NO_FOLDER.search(error.message)):
                 raise
         # Its service makes this folder, and may not have started yet.
         Path(missing[1]).mkdir(0o755, exist_ok=True)
@@ -132,7 +132,7 @@ class Sshd:
         include = _setting("Include", own).encode()
         return {own: settings, self._config: text if include in text else include + text}
 
-    def hang_up(self) -> bool:
+    def reload(self) -> bool:
         """False if no sshd is running, in which case the next one reads the new files."""
         try:
             pid = int(Path(self._effective()["pidfile"][0]).read_text())

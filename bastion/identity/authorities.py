@@ -44,29 +44,29 @@ class Authorities:
         self.folder = self._keys.folder
         self._clock = clock
         self._rings: dict[str, Keyring] = {}
-        self._faults: set[str] = set()
-        self._listening_by: Keyring | None = None
+        self._errors: set[str] = set()
+        self._listener_ring: Keyring | None = None
         self.key_of: Callable[[str], asyncssh.SSHKey] = lru_cache(16)(asyncssh.import_private_key)
 
     def make_all(self) -> None:
         """Blocks. Afterwards no key needs the database, whether on the loop, in a transaction or in an outage."""
         for name in ("host", *NAMES):
             self._keys.get_or_create(name, partial(self._new, name))
-        with self._keys.reading() as shelf:
+        with self._keys.reading() as key_map:
             for name in ("host", *NAMES):
-                self._load(shelf, name)
+                self._load(key_map, name)
         _ = self.log_key, self.token_key, self.recording_key
 
     def _new(self, name: str) -> bytes:
         return tls.new_authority(self._clock.now()) if name == "tls" else new_key().export_private_key()
 
-    def _load(self, shelf: KeyMap, name: str) -> Keyring:
-        """Called while the shelf is open, so that an older reading never replaces a newer one."""
+    def _load(self, key_map: KeyMap, name: str) -> Keyring:
+        """Called while the key_map is open, so that an older reading never replaces a newer one."""
         try:
-            ring = keyring.read(shelf, name)
+            ring = keyring.read(key_map, name)
             if ring != self._rings.get(name):
-                for kept in ring.trusted:
-                    (tls.key_of if name == "tls" else self.key_of)(kept)
+                for stored in ring.trusted:
+                    (tls.key_of if name == "tls" else self.key_of)(stored)
         except (OSError, ValueError) as error:
             raise Refused(Code.CA, f"the {name} key in {self._keys.place} cannot be used: {error}") from None
         self._rings[name] = ring
@@ -78,28 +78,28 @@ class Authorities:
             self._keys.get_or_create(name, lambda: self._new(name))
         elif not reload:
             return self._rings[name]
-        with self._keys.reading() as shelf:
-            return self._load(shelf, name)
+        with self._keys.reading() as key_map:
+            return self._load(key_map, name)
 
     def refresh(self) -> bool:
         """Blocks. Returns whether the listeners need another certificate. A damaged key leaves the last good one."""
-        faults = set()
+        errors = set()
         try:
-            with self._keys.reading() as shelf:
+            with self._keys.reading() as key_map:
                 # The host key comes before its CA: at the end of a rotation, the CA's ring stops naming it.
                 for name in filter(self._rings.__contains__, ("host", *NAMES)):
                     try:
-                        self._load(shelf, name)
-                    except Refused as fault:
-                        faults.add(str(fault))
-        except StoreError as fault:
-            faults.add(f"the keys cannot be read: {fault}")
-        for text in faults - self._faults:
+                        self._load(key_map, name)
+                    except Refused as error:
+                        errors.add(str(error))
+        except StoreError as error:
+            errors.add(f"the keys cannot be read: {error}")
+        for text in errors - self._errors:
             log.error("%s; the last good key stays in use", text)
-        self._faults = faults
-        if self._listening_by in (None, self._rings.get("tls")):
+        self._errors = errors
+        if self._listener_ring in (None, self._rings.get("tls")):
             return False
-        self._listening_by = self._rings["tls"]
+        self._listener_ring = self._rings["tls"]
         return True
 
     def prepared(self, name: str, ring: Keyring, *, host_key: bool) -> Keyring:
@@ -109,22 +109,22 @@ class Authorities:
 
     def change(self, name: str, before: Keyring, after: Keyring) -> None:
         """Blocks."""
-        with self._keys.writing() as shelf:
-            if self._load(shelf, name) != before:
+        with self._keys.writing() as key_map:
+            if self._load(key_map, name) != before:
                 raise Refused(Code.CA, f"the {name} CA has changed meanwhile; see `ca status {name}`")
-            keyring.write(shelf, name, before, after)
+            keyring.write(key_map, name, before, after)
         # Only what has been stored is used.
-        with self._keys.reading() as shelf:
+        with self._keys.reading() as key_map:
             if name == "hosts" and "host" in self._rings:
-                self._load(shelf, "host")
-            self._load(shelf, name)
+                self._load(key_map, "host")
+            self._load(key_map, name)
 
     def ssh(self, name: str) -> asyncssh.SSHKey:
         """The key that signs for one of the SSH CAs."""
         return self.key_of(self.ring(name).signer)
 
     def trusted(self, name: str) -> Sequence[asyncssh.SSHKey]:
-        return [self.key_of(kept) for kept in self.ring(name).trusted]
+        return [self.key_of(stored) for stored in self.ring(name).trusted]
 
     def public(self, name: str) -> str:
         """Of every trusted key."""
@@ -132,8 +132,8 @@ class Authorities:
             return "\n".join(map(tls.public, self.ring(name).trusted))
         return "\n".join(f"{public_line(key)} bastion-{name}-ca" for key in self.trusted(name))
 
-    def fingerprint(self, name: str, kept: str) -> str:
-        return tls.fingerprint(kept) if name == "tls" else self.key_of(kept).get_fingerprint()
+    def fingerprint(self, name: str, stored: str) -> str:
+        return tls.fingerprint(stored) if name == "tls" else self.key_of(stored).get_fingerprint()
 
     def host_keys(self) -> Sequence[asyncssh.SSHKey]:
         """The bastion's host key, and the one that is to follow it, if there is one."""
@@ -142,8 +142,8 @@ class Authorities:
 
     @cached_property
     def log_key(self) -> ed25519.Ed25519PrivateKey:
-        kept = self._keys.get_or_create("log", lambda: tls.private_pem(ed25519.Ed25519PrivateKey.generate()))
-        key = serialization.load_pem_private_key(kept, None)
+        stored = self._keys.get_or_create("log", lambda: tls.private_pem(ed25519.Ed25519PrivateKey.generate()))
+        key = serialization.load_pem_private_key(stored, None)
         assert isinstance(key, ed25519.Ed25519PrivateKey)
         return key
 
@@ -208,4 +208,4 @@ class Authorities:
             file.write(chain[chain.index(b"-----BEGIN CERTIFICATE") :])
             file.flush()
             context.load_cert_chain(file.name, password=password)
-        self._listening_by = ring
+        self._listener_ring = ring

@@ -3,7 +3,7 @@
 from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider, WorkloadProvider
 from bastion.config.settings import Settings
-from bastion.identity import claims as reading
+from bastion.identity.claims import job, person
 from bastion.identity.issuer import Issuers, audiences, peek, same_issuer, wrong_audience
 from bastion.identity.model import FRESH_SECONDS, Login
 from protocols.contract import Code, Refused
@@ -31,7 +31,7 @@ async def present(token: str, settings: Settings, issuers: Issuers, clock: Clock
     if isinstance(provider, OidcProvider):
         # This was no fresh sign-in, so it buys no more time than the token has.
         expires = min(expires, claims["exp"])
-        identity = await reading.person(settings, name, provider, claims, issuers)
+        identity = await person(settings, name, provider, claims, issuers)
     else:
-        identity = reading.job(name, provider, claims)
+        identity = job(name, provider, claims)
     return Login(identity, clock.deadline(expires), "token", clock.deadline(clock.now() + FRESH_SECONDS))

@@ -3,9 +3,8 @@
 import contextlib
 import secrets
 from dataclasses import replace
-from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock
@@ -31,14 +30,11 @@ class BrowserLogins:
         self._audit = audit
         self._clock = clock
 
-    def _now(self) -> int:
-        return int(self._clock.now() * 1e6)
-
     async def start(self, identity: Identity, lifetime: float, client: str) -> str:
         """Returns the cookie."""
         deadline = self._clock.deadline(self._clock.now() + lifetime)
         login = await self._logins.enter(Login(identity, deadline, CREDENTIAL), client)
-        cookie, now = secrets.token_urlsafe(32), self._now()
+        cookie, now = secrets.token_urlsafe(32), self._clock.now_micros()
         row = {"user": login.user.casefold(), "identity": login.identity.stored(), "expires": int(deadline.wall * 1e6)}
 
         def add(db: Connection) -> None:
@@ -52,12 +48,9 @@ class BrowserLogins:
     async def resume(self, cookie: str, *, active: bool = True) -> Login | None:
         """None once it has ended, for whatever reason. What a page asks for by itself is not `active`."""
         mine = browser_logins.c.hash == hashed(cookie)
-
-        def look(db: Connection) -> Row[Any] | None:
-            return db.execute(select(browser_logins).where(mine)).first()
-
-        row = await self._store.read(look)
-        if row is None or (idle := (self._now() - row.seen) / 1e6) > IDLE_SECONDS:
+        query = select(browser_logins).where(mine)
+        row = await self._store.first(query)
+        if row is None or (idle := (self._clock.now_micros() - row.seen) / 1e6) > IDLE_SECONDS:
             return None
         login = Login(Identity.restore(row.identity), self._clock.deadline(row.expires / 1e6), CREDENTIAL)
         login = replace(login, state=self._revocations.register(login))
@@ -66,17 +59,16 @@ class BrowserLogins:
         except Refused:
             return None
         # A revocation from before `admit` has deleted the row, and a later one reaches the login's standing.
-        if self._logins.lapsed(login) or await self._store.read(look) is None:
+        if self._logins.lapsed(login) or await self._store.first(query) is None:
             return None
         if active and idle > _TOUCH_SECONDS:
             # With a full disk, being able to look matters most.
             with contextlib.suppress(StoreError):
-                touch = update(browser_logins).where(mine).values(seen=self._now())
-                await self._store.write(lambda db: db.execute(touch).rowcount)
+                await self._store.execute(update(browser_logins).where(mine).values(seen=self._clock.now_micros()))
         return login
 
     async def end(self, cookie: str, client: str) -> None:
         login = await self.resume(cookie, active=False)
-        await self._store.write(lambda db: db.execute(delete(browser_logins).filter_by(hash=hashed(cookie))).rowcount)
+        await self._store.execute(delete(browser_logins).filter_by(hash=hashed(cookie)))
         if login:
             self._audit.note("logout", login.context(client))

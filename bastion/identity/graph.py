@@ -21,13 +21,13 @@ TOKEN_SECONDS = 600
 
 
 class Graph:
-    def __init__(self, access: GraphAccess, web: ProviderHttpClient, folder: Path, clock: Clock) -> None:
+    def __init__(self, access: GraphAccess, ca_file: Path | None, folder: Path, clock: Clock) -> None:
         self._access = access
-        self._web = web
+        self._web = ProviderHttpClient(ca_file)
         self._folder = folder
         self._clock = clock
         self._token = ""
-        self._bought = -math.inf
+        self._token_time = -math.inf
 
     async def groups(self, object_id: object) -> list[str]:
         """All of a user's groups, nested ones too, or Refused. Never a part of them."""
@@ -40,12 +40,12 @@ class Graph:
             raise failed(self._access.url, "no answer in time") from None
         except Refused:
             # A permission that is granted later shows only in a new token.
-            self._bought = -math.inf
+            self._token_time = -math.inf
             raise
 
     async def _pages(self, object_id: str) -> list[str]:
         root, wanted = self._access.url.rstrip("/"), self._access.group_name
-        headers = {"Authorization": f"Bearer {await self._bearer()}"}
+        headers = {"Authorization": f"Bearer {await self._access_token()}"}
         url: object = f"{root}/v1.0/users/{object_id}/transitiveMemberOf?$select={wanted}&$top=999"
         groups: list[str] = []
         for _ in range(MAX_PAGES):
@@ -64,9 +64,9 @@ class Graph:
                 raise failed(root, "its next page is at another address")
         raise failed(root, f"its answer has more than {MAX_PAGES} pages")
 
-    async def _bearer(self) -> str:
+    async def _access_token(self) -> str:
         access = self._access
-        if self._clock.monotonic() - self._bought > TOKEN_SECONDS:
+        if self._clock.monotonic() - self._token_time > TOKEN_SECONDS:
             assert access.client_secret
             try:
                 secret = await asyncio.to_thread(access.client_secret.read, self._folder)
@@ -81,5 +81,5 @@ class Graph:
             token = (await self._web.json("POST", access.token_url, data=form)).get("access_token")
             if not isinstance(token, str) or not re.fullmatch(r"[!-~]+", token):
                 raise failed(access.token_url, "it sent no access token")
-            self._token, self._bought = token, self._clock.monotonic()
+            self._token, self._token_time = token, self._clock.monotonic()
         return self._token

@@ -54,14 +54,14 @@ class Keyring:
         }.get((self.phase, step))
 
 
-def read(shelf: KeyMap, name: str) -> Keyring:
+def read(key_map: KeyMap, name: str) -> Keyring:
     """Raises OSError or ValueError."""
-    if (kept := shelf.get(name)) is None:
+    if (stored := key_map.get(name)) is None:
         raise ValueError("it is missing")
-    signer = kept.decode()
-    if (kept := shelf.get(f"{name}.rotation")) is not None:
+    signer = stored.decode()
+    if (stored := key_map.get(f"{name}.rotation")) is not None:
         try:
-            rotation = Rotation(**orjson.loads(kept))
+            rotation = Rotation(**orjson.loads(stored))
         except (TypeError, ValueError):
             raise ValueError(f"{name}.rotation is damaged") from None
         # A key that was put there by hand ends the rotation, and is the only one trusted.
@@ -70,14 +70,14 @@ def read(shelf: KeyMap, name: str) -> Keyring:
     return Keyring(signer)
 
 
-def write(shelf: KeyMap, name: str, before: Keyring, after: Keyring) -> None:
+def write(key_map: KeyMap, name: str, before: Keyring, after: Keyring) -> None:
     """One step."""
     if after.signer != before.signer:
-        shelf[name] = after.signer.encode()
+        key_map[name] = after.signer.encode()
     elif after.rotation:
-        shelf[f"{name}.rotation"] = orjson.dumps(asdict(after.rotation))
+        key_map[f"{name}.rotation"] = orjson.dumps(asdict(after.rotation))
     else:
         if before.phase == "switched" and before.rotation and before.rotation.host:
             # It is already the one in use, so this is not the step yet.
-            shelf["host"] = before.rotation.host.encode()
-        del shelf[f"{name}.rotation"]
+            key_map["host"] = before.rotation.host.encode()
+        del key_map[f"{name}.rotation"]

@@ -121,7 +121,7 @@ class Logins:
             revocations.check(db, login)
             db.execute(delete(certificates).where(certificates.c.expires < (self._clock.now() - DAY) * 10**6))
             row = {"user": login.user.casefold(), "identity": login.identity.stored(), "expires": expires * 10**6}
-            row.update(authority=authority, issued=int(self._clock.now() * 10**6))
+            row.update(authority=authority, issued=self._clock.now_micros())
             db.execute(insert(certificates).values(serial=serial, fingerprint=fingerprint, **row))
 
         await self._store.write(add)
@@ -155,7 +155,7 @@ class Logins:
 
     async def _by_certificate(self, key: asyncssh.SSHKey, certificate: UserCertificate, client: str) -> Login:
         query = select(certificates).filter_by(serial=certificate.serial % 2**63, fingerprint=key.get_fingerprint())
-        row = await self._store.read(lambda db: db.execute(query).first())
+        row = await self._store.first(query)
         if row is None:
             raise Refused(Code.UNKNOWN_CERTIFICATE, f"the bastion has no record of your certificate; {AGAIN}")
         deadline = self._deadlines.of(row.serial, row.expires / 10**6)

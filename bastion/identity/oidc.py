@@ -72,7 +72,7 @@ class CodeFlow:
             detail = f"{answer.get('error', 'no code')} {answer.get('error_description', '')}"
             raise Refused(Code.PROVIDER_REFUSED, f"the provider did not sign you in: {detail[:300].strip()}")
         metadata = await self.issuer.metadata()
-        tokens = await self.issuer.call(
+        tokens = await self.issuer.web.json(
             "POST", metadata.get("token_endpoint"), **self._token_request(answer["code"], client_secret, metadata)
         )
         if not isinstance(tokens.get("id_token"), str):
@@ -82,7 +82,7 @@ class CodeFlow:
             raise Refused(Code.STATE, "the provider's token belongs to another sign-in")
         if len(audiences(claims)) > 1 and claims.get("azp", self.provider.client_id) != self.provider.client_id:
             raise Refused(Code.AUDIENCE, "the provider's token was issued to another application")
-        return await self._completed(claims, tokens.get("access_token"), metadata.get("userinfo_endpoint"))
+        return await self._with_userinfo(claims, tokens.get("access_token"), metadata.get("userinfo_endpoint"))
 
     def _token_request(self, code: str, secret: str | None, metadata: Claims) -> dict[str, Any]:
         form = {
@@ -97,12 +97,12 @@ class CodeFlow:
             return {"data": form, "auth": (quote_plus(self.provider.client_id), quote_plus(secret))}
         return {"data": {**form, "client_id": self.provider.client_id, **({"client_secret": secret} if secret else {})}}
 
-    async def _completed(self, claims: Claims, access_token: object, endpoint: object) -> Claims:
+    async def _with_userinfo(self, claims: Claims, access_token: object, endpoint: object) -> Claims:
         """Okta, among others, may keep the name or the groups for userinfo."""
         wanted = (self.provider.user_claim, self.provider.groups_claim, *self.provider.claims)
         if all(name in claims for name in wanted) or overflowed(self.provider, claims) or not endpoint:
             return claims
-        more = await self.issuer.call("GET", endpoint, headers={"Authorization": f"Bearer {access_token}"})
+        more = await self.issuer.web.json("GET", endpoint, headers={"Authorization": f"Bearer {access_token}"})
         if more.get("sub") != claims["sub"]:
             raise Refused(Code.CLAIM, "the provider's userinfo is about someone other than its token")
         return {**more, **claims}

@@ -4,15 +4,17 @@ The database is changed first, so nothing new gets in. Each relay then reads `re
 """
 
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Literal
+from typing import Literal
 from weakref import WeakSet
 
-from sqlalchemy import Connection, Row, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from bastion.audit.logger import Fields
 from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
 from bastion.identity.model import Login, LoginState
 from bastion.policy.snapshot import ActiveConfig
+from bastion.store.database import Record
+from bastion.store.queries import last_seq, next_seq
 from bastion.store.tables import browser_logins, certificates, locks, revocations, tokens, users
 from protocols.contract import Code, Refused
 
@@ -26,18 +28,17 @@ Kind = Literal["user", "credential", "session", "request"]
 EndRequests = Callable[[AuditedTransaction, Collection[str], str, str], None]
 
 
-def announce(change: AuditedTransaction, kind: Kind, key: str, reason: str) -> None:
-    # After a database has gone back in time, relays have already passed the numbers that it would give again.
-    seq = max(latest(change.db) + 1, change.now)
-    change.db.execute(delete(revocations).where(revocations.c.time < change.now - _KEPT_MICROSECONDS))
-    change.db.execute(insert(revocations).values(seq=seq, kind=kind, key=key, reason=reason, time=change.now))
+def announce(tx: AuditedTransaction, kind: Kind, key: str, reason: str) -> None:
+    seq = next_seq(tx.db, revocations, tx.now)
+    tx.db.execute(delete(revocations).where(revocations.c.time < tx.now - _KEPT_MICROSECONDS))
+    tx.db.execute(insert(revocations).values(seq=seq, kind=kind, key=key, reason=reason, time=tx.now))
 
 
 def latest(db: Connection) -> int:
-    return db.scalar(select(func.max(revocations.c.seq))) or 0
+    return last_seq(db, revocations)
 
 
-def since(db: Connection, seq: int) -> list[Row[Any]]:
+def since(db: Connection, seq: int) -> list[Record]:
     return list(db.execute(select(revocations).where(revocations.c.seq > seq).order_by(revocations.c.seq)))
 
 
@@ -56,18 +57,18 @@ def check(db: Connection, login: Login) -> None:
         raise Refused(Code.REVOKED, reason)
 
 
-def _ends(row: Row[Any], state: LoginState) -> bool:
+def _ends(row: Record, state: LoginState) -> bool:
     named = (row.kind, row.key) in (("user", state.user), ("credential", state.credential))
     return named and row.seq > state.after
 
 
-def end_credential(change: AuditedTransaction, kind: str, name: str | int) -> None:
+def end_credential(tx: AuditedTransaction, kind: str, name: str | int) -> None:
     """With a certificate go the tokens that it bought."""
     key, credential = _TABLES[kind], f"{kind} {name}"
-    change.db.execute(update(key.table).where(key == name).values(revoked=change.now))
-    announce(change, "credential", credential, f"your {kind} was revoked")
-    for bought in change.db.scalars(select(tokens.c.id).filter_by(parent=credential, revoked=None)).all():
-        end_credential(change, "token", bought)
+    tx.db.execute(update(key.table).where(key == name).values(revoked=tx.now))
+    announce(tx, "credential", credential, f"your {kind} was revoked")
+    for token_id in tx.db.scalars(select(tokens.c.id).filter_by(parent=credential, revoked=None)).all():
+        end_credential(tx, "token", token_id)
 
 
 def _account(db: Connection, user: str) -> dict[str, str]:
@@ -92,13 +93,13 @@ class Revocations:
         return state
 
     async def admit(self, login: Login) -> None:
-        def look(db: Connection) -> None:
+        def read(db: Connection) -> None:
             login.state.after = latest(db)
             check(db, login)
 
-        await self._store.read(look)
+        await self._store.read(read)
 
-    def apply(self, rows: Sequence[Row[Any]]) -> None:
+    def apply(self, rows: Sequence[Record]) -> None:
         for row in rows:
             for state in self._states:
                 if _ends(row, state):
@@ -110,35 +111,35 @@ class Revocations:
         for state in self._states:
             state.revoked = state.revoked or reason
 
-    def end_user(self, change: AuditedTransaction, user: str, reason: str, *, by: str, cause: str) -> None:
+    def end_user(self, tx: AuditedTransaction, user: str, reason: str, *, by: str, cause: str) -> None:
         """Ends everything that a user holds, under any name that their account has had.
 
         The user is told `reason`. Their requests keep `by` and `cause`, for them and their approvers to read.
         """
         names = {user.casefold()}
-        if account := _account(change.db, user):
-            names.update(change.db.scalars(select(users.c.key).filter_by(**account)))
+        if account := _account(tx.db, user):
+            names.update(tx.db.scalars(select(users.c.key).filter_by(**account)))
         for table in (certificates, tokens):
-            held = update(table).where(table.c.user.in_(names)).filter_by(revoked=None)
-            change.db.execute(held.values(revoked=change.now))
-        change.db.execute(delete(browser_logins).where(browser_logins.c.user.in_(names)))
-        self._end_requests(change, names, by, cause)
+            existing = update(table).where(table.c.user.in_(names)).filter_by(revoked=None)
+            tx.db.execute(existing.values(revoked=tx.now))
+        tx.db.execute(delete(browser_logins).where(browser_logins.c.user.in_(names)))
+        self._end_requests(tx, names, by, cause)
         for name in sorted(names):
-            announce(change, "user", name, reason)
+            announce(tx, "user", name, reason)
 
     async def lock(self, user: str, reason: str, context: Fields, source: str = "") -> bool:
         """False if it changed nothing. An administrator's lock replaces one from another source, and outlasts it."""
         row = {"name": user, "reason": self._config.snapshot.redact(reason), "by": context.get("user") or source}
 
-        def work(change: AuditedTransaction) -> bool:
-            db, key = change.db, user.casefold()
-            held = db.execute(select(locks).filter_by(user=key)).first()
-            if held and (source or not held.source):
+        def work(tx: AuditedTransaction) -> bool:
+            db, key = tx.db, user.casefold()
+            existing = db.execute(select(locks).filter_by(user=key)).first()
+            if existing and (source or not existing.source):
                 return False
             db.execute(delete(locks).filter_by(user=key))
-            db.execute(insert(locks).values(user=key, source=source, time=change.now, **row, **_account(db, user)))
-            change.note("lock", context, of={"user": user}, reason=reason, source=source)
-            self.end_user(change, user, LOCKED, by=str(row["by"]), cause="its user was locked")
+            db.execute(insert(locks).values(user=key, source=source, time=tx.now, **row, **_account(db, user)))
+            tx.note("lock", context, of={"user": user}, reason=reason, source=source)
+            self.end_user(tx, user, LOCKED, by=str(row["by"]), cause="its user was locked")
             return True
 
         return await self._transactions.run(work)
@@ -147,22 +148,22 @@ class Revocations:
         """What the lock ended stays ended."""
         wanted = {"user": user.casefold()} | ({} if source is None else {"source": source})
 
-        def work(change: AuditedTransaction) -> bool:
-            if lifted := bool(change.db.execute(delete(locks).filter_by(**wanted)).rowcount):
-                change.note("unlock", context, of={"user": user}, source=source)
+        def work(tx: AuditedTransaction) -> bool:
+            if lifted := bool(tx.db.execute(delete(locks).filter_by(**wanted)).rowcount):
+                tx.note("unlock", context, of={"user": user}, source=source)
             return lifted
 
         return await self._transactions.run(work)
 
-    async def locks(self) -> list[Row[Any]]:
-        return await self._store.read(lambda db: list(db.execute(select(locks).order_by(locks.c.time))))
+    async def locks(self) -> list[Record]:
+        return await self._store.rows(select(locks).order_by(locks.c.time))
 
     async def sign_out(self, user: str, reason: str, context: Fields) -> None:
         """Like a lock, but they may sign in again at once. They are shown the reason. `context` names a directory."""
         source = f"directory.{context['directory']}"
 
-        def work(change: AuditedTransaction) -> None:
-            change.note("revoke", context, of={"user": user}, reason=reason)
-            self.end_user(change, user, reason, by=source, cause="its user's account or groups changed there")
+        def work(tx: AuditedTransaction) -> None:
+            tx.note("revoke", context, of={"user": user}, reason=reason)
+            self.end_user(tx, user, reason, by=source, cause="its user's account or groups changed there")
 
         await self._transactions.run(work)

@@ -1,10 +1,8 @@
 """SAML providers: what is known of each, and the spending of their assertions, once."""
 
 import asyncio
-import hashlib
-import logging
-import math
-from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, delete, insert, select
@@ -12,7 +10,9 @@ from sqlalchemy import Connection, delete, insert, select
 from bastion.base.clock import Clock
 from bastion.config.providers import SamlProvider
 from bastion.config.settings import Settings
-from bastion.identity.issuer import FETCH_GAP_SECONDS, FRESH_SECONDS, STALE_SECONDS, Claims
+from bastion.identity.issuer import Claims
+from bastion.identity.model import hashed
+from bastion.identity.published import FRESH_SECONDS, PublishedDocument
 from bastion.identity.web import ProviderHttpClient, failed
 from bastion.store.database import Store
 from bastion.store.tables import spent_assertions
@@ -26,28 +26,10 @@ if TYPE_CHECKING:
 # A spent assertion is remembered this long past its expiry, for nodes whose clocks are behind.
 _MARGIN_SECONDS = 3600
 
-log = logging.getLogger(__name__)
-
-
-@dataclass
-class _Published:
-    web: ProviderHttpClient
-    idp: "Idp | None" = None
-    fetched: float = -math.inf
-    tried: float = -math.inf
-    failure: str = ""
-    fetching: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
-def _described(data: bytes, issuer: str | None) -> "Idp":
-    from bastion.identity.saml_metadata import described
-
-    return described(data, issuer)
-
 
 def request_id(cookie: str) -> str:
     """Only the browser that holds the cookie can have asked under this id."""
-    return "_" + hashlib.sha256(f"saml {cookie}".encode(errors="replace")).hexdigest()
+    return "_" + hashed("saml", cookie)
 
 
 def _unusable(name: str, error: ValueError) -> Refused:
@@ -58,16 +40,19 @@ class Saml:
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
-        self._published: dict[tuple[object, ...], _Published] = {}
+        self._published = cache(self._new_document)
+
+    def _new_document(self, url: str, ca_file: Path | None, issuer: str | None) -> "PublishedDocument[Idp]":
+        return PublishedDocument(partial(_fetch_metadata, ProviderHttpClient(ca_file), url, issuer), self._clock)
 
     async def metadata(self, settings: Settings, name: str, provider: SamlProvider) -> bytes:
         """Ours. It needs nothing of the provider's, whose administrator may want this first."""
 
         def write() -> bytes:
-            from bastion.identity.saml_metadata import ours, own_key
+            from bastion.identity.saml_metadata import read_sp_key, sp_metadata
 
             try:
-                return ours(settings.entity_id(name), settings.server.callback_url, own_key(provider))
+                return sp_metadata(settings.entity_id(name), settings.server.callback_url, read_sp_key(provider))
             except ValueError as error:
                 raise _unusable(name, error) from None
 
@@ -97,10 +82,10 @@ class Saml:
         return claims if subject is None else {**claims, "sub": subject}
 
     async def _spend(self, name: str, expires: float) -> None:
-        key = hashlib.sha256(name.encode()).hexdigest()
+        key = hashed(name)
 
         def spend(db: Connection) -> None:
-            db.execute(delete(spent_assertions).where(spent_assertions.c.expires < int(self._clock.now() * 1e6)))
+            db.execute(delete(spent_assertions).where(spent_assertions.c.expires < self._clock.now_micros()))
             if db.scalar(select(spent_assertions.c.id).filter_by(id=key)):
                 raise Refused(Code.REPLAYED, "this SAML answer has been used before; open the terminal's link again")
             db.execute(insert(spent_assertions).values(id=key, expires=int((expires + _MARGIN_SECONDS) * 1e6)))
@@ -110,45 +95,33 @@ class Saml:
     async def _exchange(
         self, settings: Settings, name: str, provider: SamlProvider, cookie: str, max_age: float
     ) -> "SamlExchange":
-        fetched = await self._fetched(provider, max_age) if provider.metadata_url else None
+        published = provider.metadata_url and self._published(provider.metadata_url, provider.ca_file, provider.issuer)
+        fetched = await published.get(max_age, needed_at=self._clock.monotonic()) if published else None
 
         def build() -> "SamlExchange":
             from bastion.identity.saml_messages import SamlExchange
-            from bastion.identity.saml_metadata import on_disk, own_key
+            from bastion.identity.saml_metadata import idp_from_files, read_sp_key
 
             try:
-                idp, own = fetched or on_disk(provider), own_key(provider)
+                idp, sp_key = fetched or idp_from_files(provider), read_sp_key(provider)
                 idp.check_current(self._clock.now())
             except ValueError as error:
                 raise _unusable(name, error) from None
-            return SamlExchange(idp, settings.entity_id(name), settings.server.callback_url, request_id(cookie), own)
+            return SamlExchange(idp, settings.entity_id(name), settings.server.callback_url, request_id(cookie), sp_key)
 
         return await asyncio.to_thread(build)
 
-    async def _fetched(self, provider: SamlProvider, max_age: float) -> "Idp":
-        url, asked = provider.metadata_url, self._clock.monotonic()
-        known = self._published.setdefault(
-            (url, provider.ca_file, provider.issuer), _Published(ProviderHttpClient(provider.ca_file))
-        )
-        if asked - known.fetched >= max_age:
-            async with known.fetching:
-                # Whoever waited while another asked takes that one's result.
-                if known.tried < asked:
-                    await asyncio.sleep(max(known.tried + FETCH_GAP_SECONDS - self._clock.monotonic(), 0))
-                    await self._fetch(provider, known)
-        if known.idp is None or self._clock.monotonic() - known.fetched >= STALE_SECONDS:
-            raise Refused(Code.PROVIDER, known.failure)
-        return known.idp
 
-    async def _fetch(self, provider: SamlProvider, known: _Published) -> None:
-        url = provider.metadata_url
-        try:
-            status, data = await known.web.fetch("GET", url, "application/samlmetadata+xml, application/xml, */*")
-            if status != 200:
-                raise ValueError(f"it answered {status}")
-            known.idp = await asyncio.to_thread(_described, data, provider.issuer)
-            known.fetched = self._clock.monotonic()
-        except (Refused, ValueError) as error:
-            known.failure = str(error if isinstance(error, Refused) else failed(url, error))
-            log.warning("%r", known.failure)
-        known.tried = self._clock.monotonic()
+async def _fetch_metadata(web: ProviderHttpClient, url: str, issuer: str | None) -> "Idp":
+    def parse(data: bytes) -> "Idp":
+        from bastion.identity.saml_metadata import read_idp
+
+        return read_idp(data, issuer)
+
+    status, data = await web.fetch("GET", url, "application/samlmetadata+xml, application/xml, */*")
+    if status != 200:
+        raise failed(url, f"it answered {status}")
+    try:
+        return await asyncio.to_thread(parse, data)
+    except ValueError as error:
+        raise failed(url, error) from None

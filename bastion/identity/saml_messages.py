@@ -20,8 +20,9 @@ from onelogin.saml2.response import OneLogin_Saml2_Response as Response
 from onelogin.saml2.settings import OneLogin_Saml2_Settings as LibrarySettings
 
 from bastion.base.clock import microseconds, stamp
-from bastion.identity.issuer import SKEW_SECONDS, Claims
-from bastion.identity.saml_metadata import SPACES, Idp, OwnKey, parse
+from bastion.identity.issuer import Claims, check_validity
+from bastion.identity.saml_metadata import NAMESPACES, Idp, SpKey, parse
+from bastion.identity.tls import private_pem
 from protocols.contract import Code, Refused
 
 _TRANSFORMS = (
@@ -44,7 +45,7 @@ class Assertion:
 
 
 def _all(node: Any, path: str) -> list[Any]:
-    return list(node.xpath(path, namespaces=SPACES))
+    return list(node.xpath(path, namespaces=NAMESPACES))
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class SamlExchange:
     entity_id: str
     callback: str
     request_id: str
-    own: OwnKey | None
+    sp_key: SpKey | None
 
     def request_url(self, now: float) -> str:
         request = etree.Element(
@@ -70,10 +71,10 @@ class SamlExchange:
         )
         etree.SubElement(request, etree.QName(Names.NS_SAML, "Issuer")).text = self.entity_id
         query = urlencode({"SAMLRequest": base64.b64encode(zlib.compress(etree.tostring(request), wbits=-15))})
-        if self.own:
+        if self.sp_key:
             # saml-bindings-2.0 section 3.4.4.1: the signature is over the query, as it is sent.
             query += "&" + urlencode({"SigAlg": Names.RSA_SHA256})
-            signature = self.own.key.sign(query.encode(), padding.PKCS1v15(), hashes.SHA256())
+            signature = self.sp_key.key.sign(query.encode(), padding.PKCS1v15(), hashes.SHA256())
             query += "&" + urlencode({"Signature": base64.b64encode(signature)})
         return self.idp.sso_url + ("&" if "?" in self.idp.sso_url else "?") + query
 
@@ -84,7 +85,7 @@ class SamlExchange:
             raise Refused(Code.MALFORMED, f"the SAML answer cannot be read: {error}") from None
         _check_self_contained(document)
         encrypted = bool(_all(document, "saml:EncryptedAssertion"))
-        if (encrypted or _all(document, "//saml:EncryptedID")) and not self.own:
+        if (encrypted or _all(document, "//saml:EncryptedID")) and not self.sp_key:
             raise Refused(
                 Code.MALFORMED, "the assertion is encrypted; set `sp_key` and `sp_certificate`, or turn that off"
             )
@@ -141,7 +142,7 @@ class SamlExchange:
         return Assertion(assertion.get("ID"), expires, claims, form == Names.NAMEID_TRANSIENT)
 
     def _check_parties(self, document: Any, assertion: Any) -> None:
-        issuer = assertion.findtext("saml:Issuer", "", SPACES)
+        issuer = assertion.findtext("saml:Issuer", "", NAMESPACES)
         if issuer != self.idp.issuer:
             raise Refused(Code.FOREIGN, f"the assertion is from {issuer[:200]!r}, not from {self.idp.issuer}")
         # Each restriction must hold by itself (saml-core-2.0 section 2.5.1.4).
@@ -167,11 +168,15 @@ class SamlExchange:
         return asked[0]
 
     def _settings(self) -> Any:
-        own = {"x509cert": self.own.certificate, "privateKey": self.own.pem} if self.own else {}
+        sp_key = (
+            {"x509cert": self.sp_key.certificate, "privateKey": private_pem(self.sp_key.key).decode()}
+            if self.sp_key
+            else {}
+        )
         return LibrarySettings(
             {
                 "strict": True,
-                "sp": {"entityId": self.entity_id, "assertionConsumerService": {"url": self.callback}, **own},
+                "sp": {"entityId": self.entity_id, "assertionConsumerService": {"url": self.callback}, **sp_key},
                 "idp": {"entityId": self.idp.issuer, "x509certMulti": {"signing": list(self.idp.certificates)}},
                 "security": {
                     "wantAssertionsSigned": True,
@@ -202,9 +207,5 @@ def _check_times(assertion: Any, confirmation: Any, now: float) -> float:
     limits = [confirmation, *_all(assertion, "saml:Conditions")]
     begins = max(microseconds(node.get("NotBefore", "1970-01-01")) for node in limits) / 1e6
     expires = min(microseconds(node.get("NotOnOrAfter", "9999-01-01")) for node in limits) / 1e6
-    clock = f"the bastion's clock says {stamp(now)}"
-    if now >= expires:
-        raise Refused(Code.EXPIRED, f"the assertion expired at {stamp(expires)}; {clock}")
-    if now < begins - SKEW_SECONDS:
-        raise Refused(Code.EARLY, f"the assertion is not valid until {stamp(begins)}; {clock}")
+    check_validity("assertion", begins, expires, now)
     return expires

@@ -17,7 +17,7 @@ from bastion.config.providers import SamlProvider
 from bastion.identity.web import MAX_REPLY_BYTES
 from protocols.settings.values import safe_url
 
-SPACES = {"md": Names.NS_MD, "ds": Names.NS_DS, "saml": Names.NS_SAML, "xenc": Names.NS_XENC}
+NAMESPACES = {"md": Names.NS_MD, "ds": Names.NS_DS, "saml": Names.NS_SAML, "xenc": Names.NS_XENC}
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,9 @@ class Idp:
 
 
 @dataclass(frozen=True)
-class OwnKey:
+class SpKey:
     key: RSAPrivateKey
     certificate: str
-
-    @property
-    def pem(self) -> str:
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-        return self.key.private_bytes(*form).decode()
 
 
 def parse(data: bytes) -> Any:
@@ -75,9 +70,9 @@ def _certificates(path: Path) -> list[x509.Certificate]:
         raise ValueError(f"{path} holds no certificate, in PEM or DER") from None
 
 
-def described(data: bytes, issuer: str | None) -> Idp:
+def read_idp(data: bytes, issuer: str | None) -> Idp:
     """Raises ValueError. `issuer` picks one provider where the document lists several."""
-    roles = parse(data).xpath("//md:EntityDescriptor[@entityID]/md:IDPSSODescriptor", namespaces=SPACES)
+    roles = parse(data).xpath("//md:EntityDescriptor[@entityID]/md:IDPSSODescriptor", namespaces=NAMESPACES)
     roles = [role for role in roles if Names.NS_SAMLP in role.get("protocolSupportEnumeration", "").split()]
     roles = [role for role in roles if issuer in (None, role.getparent().get("entityID"))]
     if not roles:
@@ -86,11 +81,11 @@ def described(data: bytes, issuer: str | None) -> Idp:
         raise ValueError(f"the metadata describes {len(roles)} identity providers; name one in `issuer`")
     role = roles[0]
     urls = role.xpath(
-        "md:SingleSignOnService[@Binding=$by]/@Location", namespaces=SPACES, by=Names.BINDING_HTTP_REDIRECT
+        "md:SingleSignOnService[@Binding=$by]/@Location", namespaces=NAMESPACES, by=Names.BINDING_HTTP_REDIRECT
     )
     if not urls:
         raise ValueError("the metadata has no SingleSignOnService with the HTTP-Redirect binding")
-    listed = role.xpath("md:KeyDescriptor[not(@use) or @use='signing']//ds:X509Certificate", namespaces=SPACES)
+    listed = role.xpath("md:KeyDescriptor[not(@use) or @use='signing']//ds:X509Certificate", namespaces=NAMESPACES)
     if not listed:
         raise ValueError("the metadata has no signing certificate")
     try:
@@ -102,16 +97,16 @@ def described(data: bytes, issuer: str | None) -> Idp:
     return Idp(entity, safe_url(str(urls[0])), tuple(map(_encoded, found)), min(ends, default=None))
 
 
-def on_disk(provider: SamlProvider) -> Idp:
+def idp_from_files(provider: SamlProvider) -> Idp:
     """For a provider without `metadata_url`. Blocks, and raises ValueError."""
     if provider.metadata_file:
-        return described(_read(provider.metadata_file), provider.issuer)
+        return read_idp(_read(provider.metadata_file), provider.issuer)
     assert provider.issuer and provider.sso_url and provider.certificates
     found = [certificate for path in provider.certificates for certificate in _certificates(path)]
     return Idp(provider.issuer, provider.sso_url, tuple(map(_encoded, found)))
 
 
-def own_key(provider: SamlProvider) -> OwnKey | None:
+def read_sp_key(provider: SamlProvider) -> SpKey | None:
     """Blocks, and raises ValueError."""
     if not (provider.sp_key and provider.sp_certificate):
         return None
@@ -122,26 +117,26 @@ def own_key(provider: SamlProvider) -> OwnKey | None:
         raise ValueError(f"{provider.sp_key} is not a private key in PEM, without a passphrase") from None
     if not isinstance(key, RSAPrivateKey) or key.public_key() != certificate.public_key():
         raise ValueError(f"{provider.sp_key} is not the RSA key of {provider.sp_certificate}")
-    return OwnKey(key, _encoded(certificate))
+    return SpKey(key, _encoded(certificate))
 
 
-def ours(entity_id: str, callback: str, own: OwnKey | None) -> bytes:
+def sp_metadata(entity_id: str, callback: str, sp_key: SpKey | None) -> bytes:
     def add(parent: Any, name: str, **attributes: str) -> Any:
         space, tag = name.split(":")
-        return etree.SubElement(parent, etree.QName(SPACES[space], tag), attributes)
+        return etree.SubElement(parent, etree.QName(NAMESPACES[space], tag), attributes)
 
     spaces = {"md": Names.NS_MD, "ds": Names.NS_DS}
     root = etree.Element(etree.QName(Names.NS_MD, "EntityDescriptor"), entityID=entity_id, nsmap=spaces)
     role = add(
         root,
         "md:SPSSODescriptor",
-        AuthnRequestsSigned="true" if own else "false",
+        AuthnRequestsSigned="true" if sp_key else "false",
         WantAssertionsSigned="true",
         protocolSupportEnumeration=Names.NS_SAMLP,
     )
-    if own:
+    if sp_key:
         for use in ("signing", "encryption"):
             info = add(add(role, "md:KeyDescriptor", use=use), "ds:KeyInfo")
-            add(add(info, "ds:X509Data"), "ds:X509Certificate").text = own.certificate
+            add(add(info, "ds:X509Data"), "ds:X509Certificate").text = sp_key.certificate
     add(role, "md:AssertionConsumerService", Binding=Names.BINDING_HTTP_POST, Location=callback, index="0")
     return bytes(etree.tostring(root, xml_declaration=True, encoding="UTF-8", pretty_print=True))

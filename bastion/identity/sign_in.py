@@ -30,7 +30,7 @@ TRIES = 3
 _ALPHABET = "ACDEFGHJKMNPQRTUVWXY34679"
 
 
-def _gone() -> Refused:
+def _link_expired() -> Refused:
     return Refused(Code.LINK, "this link has expired or has been used; run ssh again for a new one")
 
 
@@ -62,31 +62,26 @@ class SignIns:
         self.sso = SsoFlow(config, store, issuers, secrets, clock)
         self._clock = clock
 
-    def _now(self) -> int:
-        return int(self._clock.now() * 1e6)
-
     async def start(self, client: str) -> "TerminalSignIn":
         settings = self._config.settings
         if not settings.people:
             raise Refused(Code.NO_PROVIDER, "there is no provider here for people to sign in at")
-        link, expires = secrets.token_hex(16), self._now() + SECONDS * 10**6
+        link, expires = secrets.token_hex(16), self._clock.now_micros() + SECONDS * 10**6
 
         def add(db: Connection) -> None:
-            db.execute(delete(sign_ins).where(sign_ins.c.expires < self._now()))
+            db.execute(delete(sign_ins).where(sign_ins.c.expires < self._clock.now_micros()))
             db.execute(insert(sign_ins).values(link=hashed(link), client=client, expires=expires))
 
         await self._store.write(add)
-        return TerminalSignIn(self, link, settings.server, client, lambda: self._now() >= expires)
+        return TerminalSignIn(self, link, settings.server, client, lambda: self._clock.now_micros() >= expires)
 
     async def client_of(self, link: str) -> str:
         """Raises Refused unless the link is waiting to be opened."""
         waiting = select(sign_ins.c.client).filter_by(link=hashed(link), code=None)
-        client: str | None = await self._store.read(
-            lambda db: db.scalar(waiting.where(sign_ins.c.expires > self._now()))
-        )
-        if client is None:
-            raise _gone()
-        return client
+        row = await self._store.first(waiting.where(sign_ins.c.expires > self._clock.now_micros()))
+        if row is None:
+            raise _link_expired()
+        return str(row.client)
 
     async def redirect(self, link: str, provider: str) -> tuple[str, str]:
         """The provider's URL and the browser's cookie. It changes nothing, so a chat's link preview does no harm."""
@@ -101,22 +96,22 @@ class SignIns:
         done = update(sign_ins).filter_by(link=hashed(link), code=None)
         done = done.values(code=hashed(link, code), identity=identity.stored())
         if not (expires := await self._store.write(lambda db: db.scalar(done.returning(sign_ins.c.expires)))):
-            raise _gone()
+            raise _link_expired()
         return IssuedCode(link, code, expires)
 
-    async def code_page(self, receipt: IssuedCode) -> CodePage | None:
+    async def code_page(self, issued: IssuedCode) -> CodePage | None:
         """None once the code has been typed."""
-        if receipt.expires <= self._now():
+        if issued.expires <= self._clock.now_micros():
             done = "If you typed it in time, the terminal has signed in; if not, run ssh again for a new link"
             raise Refused(Code.LINK, f"This code has expired. {done}.")
-        mine = select(sign_ins).filter_by(link=hashed(receipt.link), code=hashed(receipt.link, receipt.code))
-        if (row := await self._store.read(lambda db: db.execute(mine).first())) is None:
+        mine = select(sign_ins).filter_by(link=hashed(issued.link), code=hashed(issued.link, issued.code))
+        if (row := await self._store.first(mine)) is None:
             return None
-        return CodePage(Identity.restore(row.identity).user, row.client, f"{receipt.code[:4]}-{receipt.code[4:]}")
+        return CodePage(Identity.restore(row.identity).user, row.client, f"{issued.code[:4]}-{issued.code[4:]}")
 
     async def redeem(self, link: str, code: str, client: str) -> Login | None:
         spend = delete(sign_ins).filter_by(link=hashed(link), code=hashed(link, code))
-        spend = spend.where(sign_ins.c.expires > self._now())
+        spend = spend.where(sign_ins.c.expires > self._clock.now_micros())
         stored = await self._store.write(lambda db: db.scalar(spend.returning(sign_ins.c.identity)))
         if stored is None:
             return None

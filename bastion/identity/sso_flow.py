@@ -94,6 +94,5 @@ class SsoFlow:
         return await self._saml.metadata(settings, name, provider)
 
     def _flow(self, settings: Settings, provider: OidcProvider, cookie: str) -> CodeFlow:
-        return CodeFlow(
-            provider, self._issuers.get(provider.issuer, provider.ca_file), settings.server.callback_url, cookie
-        )
+        issuer = self._issuers.get(provider.issuer, provider.ca_file)
+        return CodeFlow(provider, issuer, settings.server.callback_url, cookie)

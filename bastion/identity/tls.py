@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _PEM = serialization.Encoding.PEM
@@ -16,24 +17,24 @@ _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Bastion TLS CA"
 _DAYS = 30
 
 
-def private_pem(key: ec.EllipticCurvePrivateKey | ed25519.Ed25519PrivateKey) -> bytes:
+def private_pem(key: PrivateKeyTypes) -> bytes:
     return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
-def key_of(kept: str) -> ec.EllipticCurvePrivateKey:
-    key = serialization.load_pem_private_key(kept.encode(), None)
+def key_of(stored: str) -> ec.EllipticCurvePrivateKey:
+    key = serialization.load_pem_private_key(stored.encode(), None)
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ValueError("the key is not on an elliptic curve")
     return key
 
 
-def public(kept: str) -> str:
-    return x509.load_pem_x509_certificate(kept.encode()).public_bytes(_PEM).decode().strip()
+def public(stored: str) -> str:
+    return x509.load_pem_x509_certificate(stored.encode()).public_bytes(_PEM).decode().strip()
 
 
-def fingerprint(kept: str) -> str:
+def fingerprint(stored: str) -> str:
     """As `openssl x509 -fingerprint -sha256` prints it."""
-    return x509.load_pem_x509_certificate(kept.encode()).fingerprint(hashes.SHA256()).hex(":").upper()
+    return x509.load_pem_x509_certificate(stored.encode()).fingerprint(hashes.SHA256()).hex(":").upper()
 
 
 def new_authority(now: float) -> bytes:
@@ -45,7 +46,7 @@ def listener_chain(signer: str, former: str | None, names: Sequence[str], now: f
     """A new key and its certificates. With `former`, a client that has only that CA is led to it."""
     key, authority = ec.generate_private_key(ec.SECP256R1()), key_of(signer)
     certificate = (
-        _begun(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, names[0][:64])]), key, now, _DAYS)
+        _builder(x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, names[0][:64])]), key, now, _DAYS)
         .add_extension(x509.SubjectAlternativeName(map(_general_name, names)), False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), False)
     )
@@ -53,7 +54,7 @@ def listener_chain(signer: str, former: str | None, names: Sequence[str], now: f
     return private_pem(key) + _signed(certificate, authority) + link
 
 
-def _begun(subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: float, days: int) -> x509.CertificateBuilder:
+def _builder(subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: float, days: int) -> x509.CertificateBuilder:
     today = datetime.fromtimestamp(now, UTC)
     return x509.CertificateBuilder(
         _AUTHORITY,
@@ -67,7 +68,7 @@ def _begun(subject: x509.Name, key: ec.EllipticCurvePrivateKey, now: float, days
 
 def _as_authority(key: ec.EllipticCurvePrivateKey, now: float, days: int) -> x509.CertificateBuilder:
     usage = x509.KeyUsage(False, False, False, False, False, True, True, False, False)
-    builder = _begun(_AUTHORITY, key, now, days).add_extension(usage, True)
+    builder = _builder(_AUTHORITY, key, now, days).add_extension(usage, True)
     return builder.add_extension(x509.BasicConstraints(True, 0), True)
 
 

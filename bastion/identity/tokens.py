@@ -1,16 +1,15 @@
 """Tokens: each is for one target, stands for the login that bought it, and does not outlive it."""
 
 import secrets
-from typing import Any
 
-from sqlalchemy import Connection, Row, delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock, DeadlineCache, stamp
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
 from bastion.identity.model import Identity, Login, hashed
-from bastion.store.database import Store
+from bastion.store.database import Record, Store
 from bastion.store.tables import tokens
 from protocols.contract import Code, Refused
 from protocols.transport.route import Route
@@ -52,8 +51,7 @@ class Tokens:
 
     async def present(self, token: str, route: Route) -> tuple[Login, Route]:
         """The login that it stands for, and the route with the token's own login if it has one."""
-        query = select(tokens).filter_by(hash=hashed(token))
-        row = await self._store.read(lambda db: db.execute(query).first())
+        row = await self._store.first(select(tokens).filter_by(hash=hashed(token)))
         if row is None:
             raise Refused(
                 Code.UNKNOWN_TOKEN, "that is not a token of this bastion; `ssh bastion token TARGET` gives one"
@@ -65,12 +63,12 @@ class Tokens:
             wanted = f"{row.login}+{row.target}" if row.login else row.target
             raise Refused(Code.AUDIENCE, f"the token is for {wanted}; give that as the user name")
         spend = update(tokens).filter_by(id=row.id, spent=False).values(spent=True)
-        if row.once and not await self._store.write(lambda db: db.execute(spend).rowcount):
+        if row.once and not await self._store.execute(spend):
             raise Refused(Code.SPENT, "the token was for one session, which it has had")
         login = Login(Identity.restore(row.identity), deadline, f"token {row.id}")
         return login, Route(row.target, row.login or route.login)
 
-    async def live(self, user: str | None) -> list[Row[Any]]:
+    async def live(self, user: str | None) -> list[Record]:
         query = select(tokens).filter_by(spent=False, revoked=None).where(tokens.c.expires > self._clock.now() * 10**6)
         query = query.order_by(tokens.c.expires) if user is None else query.filter_by(user=user.casefold())
-        return await self._store.read(lambda db: list(db.execute(query)))
+        return await self._store.rows(query)

@@ -51,11 +51,11 @@ def try_references(reader: TomlReader, settings: Settings) -> None:
 def _try_saml_files(reader: TomlReader, settings: Settings) -> None:
     for name, provider in settings.providers.items():
         if isinstance(provider, SamlProvider):
-            from bastion.identity.saml_metadata import on_disk, own_key
+            from bastion.identity.saml_metadata import idp_from_files, read_sp_key
 
             try:
-                own_key(provider)
+                read_sp_key(provider)
                 if not provider.metadata_url:
-                    on_disk(provider).check_current(time.time())
+                    idp_from_files(provider).check_current(time.time())
             except ValueError as error:
                 reader.error(f"identity.{name}", str(error))

@@ -6,10 +6,13 @@ from dataclasses import asdict, dataclass, field
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from bastion.notify.entry import SealedEvent
-from bastion.store.tables import checkpoints, events, notify_cursors
+from bastion.store.queries import last_seq
+from bastion.store.tables import events, notify_cursors
 
 # One look passes over at most this many events.
-_STRIDE = 5000
+_MAX_SCAN = 5000
+# The stored name of `DeliveryCursor.deferred`.
+_DEFERRED_KEY = "aside"
 _ENTRIES = select(*(events.c[name] for name in SealedEvent._fields)).order_by(events.c.seq)
 
 
@@ -24,10 +27,10 @@ class DeferredEvent:
 
 @dataclass
 class DeliveryCursor:
-    """Each wanted event up to `seq` was delivered, dropped or is in `aside`. Times are seconds since 1970."""
+    """Each wanted event up to `seq` was delivered, dropped or is in `deferred`. Times are seconds since 1970."""
 
     seq: int
-    aside: list[DeferredEvent] = field(default_factory=list)
+    deferred: list[DeferredEvent] = field(default_factory=list)
     # Of the first message after `seq`.
     rejections: int = 0
     # Attempts that have failed in a row, and when the next may be made.
@@ -43,19 +46,20 @@ class DeliveryCursor:
 
 
 def head(db: Connection) -> int:
-    return db.scalar(select(func.max(events.c.seq))) or 0
+    return last_seq(db, events)
 
 
 def load(db: Connection, receiver: str) -> DeliveryCursor | None:
     row = db.execute(select(notify_cursors).filter_by(receiver=receiver)).first()
     if row is None:
         return None
-    state = row.state or {}
-    return DeliveryCursor(row.seq, **{**state, "aside": [DeferredEvent(**entry) for entry in state.get("aside", ())]})
+    state = dict(row.state or {})
+    return DeliveryCursor(row.seq, [DeferredEvent(**entry) for entry in state.pop(_DEFERRED_KEY, ())], **state)
 
 
 def save(db: Connection, receiver: str, cursor: DeliveryCursor) -> None:
     state = asdict(cursor)
+    state[_DEFERRED_KEY] = state.pop("deferred")
     db.execute(update(notify_cursors).filter_by(receiver=receiver).values(seq=state.pop("seq"), state=state))
 
 
@@ -66,7 +70,7 @@ def keep_only(db: Connection, receivers: Collection[str], start: int) -> list[st
     db.execute(delete(notify_cursors).where(notify_cursors.c.receiver.in_(gone)))
     for name in set(receivers) - known:
         db.execute(insert(notify_cursors).values(receiver=name, seq=start))
-    return [name for name, cursor in gone.items() if cursor and (cursor.failures or cursor.aside)]
+    return [name for name, cursor in gone.items() if cursor and (cursor.failures or cursor.deferred)]
 
 
 def _wanted(types: Sequence[str] | None, after: int) -> ColumnElement[bool]:
@@ -75,18 +79,18 @@ def _wanted(types: Sequence[str] | None, after: int) -> ColumnElement[bool]:
 
 
 def following(
-    db: Connection, types: Sequence[str] | None, after: int, most: int, room: int
+    db: Connection, types: Sequence[str] | None, after: int, most: int, max_characters: int
 ) -> tuple[int, list[SealedEvent]]:
     """The next wanted events and the number of the last, or else how far it is known that there are none.
 
-    `room` is for their bodies, in characters. The first comes whatever its size.
+    `max_characters` is for their bodies, in characters. The first comes whatever its size.
     """
-    end = max(min(head(db), after + _STRIDE), after)
+    end = max(min(head(db), after + _MAX_SCAN), after)
     found: list[SealedEvent] = []
     with db.execute(_ENTRIES.where(_wanted(types, after), events.c.seq <= end).limit(most)) as rows:
         for entry in map(SealedEvent._make, rows):
-            room -= len(entry.body or "")
-            if found and room < 0:
+            max_characters -= len(entry.body or "")
+            if found and max_characters < 0:
                 break
             found.append(entry)
     return found[-1].seq if found else end, found
@@ -97,14 +101,9 @@ def entry_at(db: Connection, types: Sequence[str] | None, seq: int) -> SealedEve
     return SealedEvent._make(row) if row else None
 
 
-def latest_checkpoint(db: Connection) -> tuple[int, str] | None:
-    row = db.execute(select(checkpoints).order_by(checkpoints.c.size.desc()).limit(1)).first()
-    return (row.size, row.note) if row else None
-
-
 def backlog(db: Connection, types: Sequence[str] | None, cursor: DeliveryCursor) -> tuple[int, int | None]:
     """How many messages are still to go, and the time of the oldest, in microseconds."""
     measure = select(func.count(), func.min(events.c.time))
-    wheres = (_wanted(types, cursor.seq), events.c.seq.in_([entry.seq for entry in cursor.aside]))
+    wheres = (_wanted(types, cursor.seq), events.c.seq.in_([entry.seq for entry in cursor.deferred]))
     found = [db.execute(measure.where(where)).one() for where in wheres]
     return sum(count for count, _ in found), min((time for _, time in found if time), default=None)

@@ -10,7 +10,6 @@ from functools import partial
 
 from bastion.audit.logger import AuditLogger
 from bastion.base.clock import Clock
-from bastion.config.notify import ReceiverSettings
 from bastion.notify import cursor as cursors
 from bastion.notify.cursor import DeferredEvent, DeliveryCursor
 from bastion.notify.entry import SealedEvent
@@ -18,6 +17,7 @@ from bastion.notify.failure import LONGEST_ASKED, Undelivered
 from bastion.notify.notice import checkpoint_notice
 from bastion.notify.sender import Sender
 from bastion.store.database import Store
+from bastion.store.queries import last_checkpoint
 
 LONGEST_PAUSE = 300
 TRIES_IN_ORDER = 3
@@ -37,17 +37,9 @@ def _pause(first: float, failures: int, longest: float) -> float:
 
 
 class DeliveryWorker:
-    def __init__(
-        self,
-        receiver: ReceiverSettings,
-        cursor: DeliveryCursor,
-        sender: Sender,
-        store: Store,
-        audit: AuditLogger,
-        clock: Clock,
-    ) -> None:
+    def __init__(self, cursor: DeliveryCursor, sender: Sender, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self.cursor = cursor
-        self._receiver = receiver
+        self._receiver = receiver = sender.receiver
         self._name = receiver.name
         self._sender = sender
         self._store = store
@@ -55,8 +47,8 @@ class DeliveryWorker:
         self._clock = clock
         self._saved = clock.monotonic()
         batch = SYSLOG_BATCH if receiver.kind == "syslog" else WEBHOOK_BATCH
-        self._largest, self._room = batch if receiver.takes_all else (1, 0)
-        self._most = self._largest
+        self._max_batch_size, self._max_characters = batch if receiver.takes_all else (1, 0)
+        self._batch_size = self._max_batch_size
 
     async def step(self, head: int) -> bool:
         """Does one thing that is due, and returns whether there was any. `head` is the end of the log."""
@@ -69,7 +61,9 @@ class DeliveryWorker:
             return True
         if cursor.seq < head:
             seq, entries = await self._store.read(
-                lambda db: cursors.following(db, self._receiver.types, cursor.seq, self._most, self._room)
+                lambda db: cursors.following(
+                    db, self._receiver.types, cursor.seq, self._batch_size, self._max_characters
+                )
             )
             if not entries or self._is_about_itself(entries[0]):
                 cursor.seq, cursor.rejections = seq, 0
@@ -77,12 +71,12 @@ class DeliveryWorker:
                     await self._save()
                 return True
             # With no room to set it aside too, the line waits for those that are.
-            if len(cursor.aside) < MAX_DEFERRED or not any(self._is_due(entry.due) for entry in cursor.aside):
-                await self._try_in_line(entries)
+            if len(cursor.deferred) < MAX_DEFERRED or not any(self._is_due(entry.due) for entry in cursor.deferred):
+                await self._try_in_order(entries)
                 await self._save()
                 return True
-        if entry := next((entry for entry in cursor.aside if self._is_due(entry.due)), None):
-            await self._try_aside(entry)
+        if entry := next((entry for entry in cursor.deferred if self._is_due(entry.due)), None):
+            await self._try_deferred(entry)
             await self._save()
         return entry is not None
 
@@ -101,10 +95,12 @@ class DeliveryWorker:
     async def _try_checkpoint(self) -> None:
         """Only the latest matters, since it covers all those before it."""
         cursor, now = self.cursor, self._clock.now()
-        latest = await self._store.read(cursors.latest_checkpoint)
+        latest = await self._store.read(last_checkpoint)
         if latest is None:
             cursor.checkpoint_rejected, cursor.error = now, "the log has no checkpoint; run `audit verify`"
-        elif failure := await self._attempt("a checkpoint", self._sender.announce(checkpoint_notice(*latest, now))):
+        elif failure := await self._attempt(
+            "a checkpoint", self._sender.send_notice(checkpoint_notice(latest.size, latest.note, now))
+        ):
             if failure.rejected:
                 # Events pass it, as they pass one of their own that is rejected.
                 cursor.checkpoint_rejected, cursor.due = now, now + failure.wait
@@ -114,14 +110,14 @@ class DeliveryWorker:
         else:
             cursor.checkpointed, cursor.checkpoint_rejected = now, None
 
-    async def _try_in_line(self, entries: Sequence[SealedEvent]) -> None:
+    async def _try_in_order(self, entries: Sequence[SealedEvent]) -> None:
         cursor, event, seq = self.cursor, entries[0], entries[-1].seq
         failure = await self._send(entries)
         if not failure:
-            self._most = min(self._most + self._most // 4 + 1, self._largest)
+            self._batch_size = min(self._batch_size + self._batch_size // 4 + 1, self._max_batch_size)
         elif len(entries) > 1:
             # Halving finds the size that it takes, or the one event that it will not.
-            self._most = len(entries) // 2
+            self._batch_size = len(entries) // 2
             if failure.wait or not failure.rejected:
                 self._back_off(failure)
             return
@@ -129,14 +125,14 @@ class DeliveryWorker:
             self._back_off(failure)
             cursor.rejections += failure.rejected
             if not self._gives_up(event, failure):
-                if cursor.rejections < TRIES_IN_ORDER or len(cursor.aside) >= MAX_DEFERRED:
+                if cursor.rejections < TRIES_IN_ORDER or len(cursor.deferred) >= MAX_DEFERRED:
                     return
-                cursor.aside.append(DeferredEvent(seq, 1, self._clock.now() + _pause(30, 1, LONGEST_ASKED)))
+                cursor.deferred.append(DeferredEvent(seq, 1, self._clock.now() + _pause(30, 1, LONGEST_ASKED)))
             # The next message is tried at once, and only its own failure would show that the receiver is at fault.
             cursor.due = self._clock.now() + failure.wait
         cursor.seq, cursor.rejections = seq, 0
 
-    async def _try_aside(self, entry: DeferredEvent) -> None:
+    async def _try_deferred(self, entry: DeferredEvent) -> None:
         event = await self._store.read(partial(cursors.entry_at, types=self._receiver.types, seq=entry.seq))
         failure = await self._send([event]) if event else None
         if failure and (failure.wait or not failure.rejected):
@@ -145,7 +141,7 @@ class DeliveryWorker:
             entry.tries += 1
             entry.due = self._clock.now() + _pause(30, entry.tries, LONGEST_ASKED)
         else:
-            self.cursor.aside.remove(entry)
+            self.cursor.deferred.remove(entry)
 
     async def _send(self, entries: Sequence[SealedEvent]) -> Undelivered | None:
         what = f"events {entries[0].seq} to {entries[-1].seq}" if entries[1:] else f"event {entries[0].id}"

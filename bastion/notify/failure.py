@@ -22,7 +22,7 @@ class Undelivered(Exception):
         self.wait = wait
 
 
-async def usable(secrets: Secrets, key: str, secret: Secret, read: Callable[[str], T]) -> T:
+async def read_secret(secrets: Secrets, key: str, secret: Secret, read: Callable[[str], T]) -> T:
     try:
         return read(await secrets.get(secret))
     except (SecretError, ValueError) as error:
@@ -31,16 +31,16 @@ async def usable(secrets: Secrets, key: str, secret: Secret, read: Callable[[str
 
 def network_cause(error: BaseException) -> str | None:
     """In our own words, since a library's may quote the address."""
-    link: BaseException | None = error
-    while link:
-        if isinstance(link, ssl.SSLCertVerificationError):
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, ssl.SSLCertVerificationError):
             return "its certificate is not trusted, has expired, or is for another name"
-        if isinstance(link, ssl.SSLError):
-            about_ours = any(word in str(link) for word in ("ALERT_CERTIFICATE", "BAD_CERTIFICATE", "UNKNOWN_CA"))
+        if isinstance(cause, ssl.SSLError):
+            about_ours = any(word in str(cause) for word in ("ALERT_CERTIFICATE", "BAD_CERTIFICATE", "UNKNOWN_CA"))
             return "it wants a client certificate that it trusts" if about_ours else "TLS failed"
-        if isinstance(link, socket.gaierror):
+        if isinstance(cause, socket.gaierror):
             return "its name does not resolve"
-        if isinstance(link, OSError) and link.errno:
-            return os.strerror(link.errno).lower()
-        link = link.exceptions[0] if isinstance(link, BaseExceptionGroup) else link.__cause__ or link.__context__
+        if isinstance(cause, OSError) and cause.errno:
+            return os.strerror(cause.errno).lower()
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
     return None

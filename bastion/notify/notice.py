@@ -15,7 +15,7 @@ from bastion.policy.snapshot import ConfigSnapshot
 TEST = "notify.test"
 
 # The bastion makes these up. A run of digits in one can look like a document's number, so they skip the masks.
-_MADE = (
+_GENERATED = (
     *("request", "session", "certificate", "token", "expires", "length"),
     *("emergency", "review", "forced", "rows", "more_than", "within"),
 )
@@ -25,7 +25,7 @@ _WORDS = (
     *("rule", "rules", "grant", "approvers", "target", "protocol", "kinds"),
 )
 _PEOPLE = ("user", "requester")
-_MADE_FORM = re.compile(r"[A-Za-z0-9:.-]{1,64}")
+_GENERATED_FORM = re.compile(r"[A-Za-z0-9:.-]{1,64}")
 _LONGEST = 254
 _MOST = 20
 
@@ -38,13 +38,13 @@ class Notice:
     facts: Mapping[str, Any]
 
 
-def notice_of(event: Event, files: ConfigSnapshot, *, names: bool) -> Notice:
-    facts = _allowed(event, files, names)
+def notice_of(event: Event, snapshot: ConfigSnapshot, *, names: bool) -> Notice:
+    facts = _allowed(event, snapshot, names)
     for key in ("of", "counts"):
-        if isinstance(event.get(key), dict) and (inner := _allowed(event[key], files, names)):
+        if isinstance(event.get(key), dict) and (inner := _allowed(event[key], snapshot, names)):
             facts[key] = inner
     if "request" in facts:
-        if console := files.settings.server.console_url:
+        if console := snapshot.settings.server.console_url:
             facts["link"] = f"{console}/requests/{quote(str(facts['request']))}"
         if event["type"] == "request":
             facts["command"] = f"ssh {ALIAS} approve {facts['request']}"
@@ -52,25 +52,24 @@ def notice_of(event: Event, files: ConfigSnapshot, *, names: bool) -> Notice:
 
 
 def checkpoint_notice(size: int, note: str, now: float) -> Notice:
-    return Notice(
-        f"{CHECKPOINT}-{size}-{int(now)}", CHECKPOINT, stamp(now, exact=True), {"size": size, CHECKPOINT: note}
-    )
+    facts = {"size": size, CHECKPOINT: note}
+    return Notice(f"{CHECKPOINT}-{size}-{int(now)}", CHECKPOINT, stamp(now, exact=True), facts)
 
 
-def _allowed(event: Event, files: ConfigSnapshot, names: bool) -> dict[str, Any]:
+def _allowed(event: Event, snapshot: ConfigSnapshot, names: bool) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for key, value in event.items():
-        if key in _MADE:
-            if isinstance(value, int | float) or (isinstance(value, str) and _MADE_FORM.fullmatch(value)):
+        if key in _GENERATED:
+            if isinstance(value, int | float) or (isinstance(value, str) and _GENERATED_FORM.fullmatch(value)):
                 facts[key] = value
         elif key in _WORDS and isinstance(value, list):
-            facts[key] = [word for word in value[:_MOST] if _is_impersonal(word, files)]
+            facts[key] = [word for word in value[:_MOST] if _is_impersonal(word, snapshot)]
         elif key in _PEOPLE and names:
             facts[key] = str(value)[:_LONGEST]
-        elif key in _WORDS + _PEOPLE and _is_impersonal(value, files):
+        elif key in _WORDS + _PEOPLE and _is_impersonal(value, snapshot):
             facts[key] = value
     return facts
 
 
-def _is_impersonal(word: object, files: ConfigSnapshot) -> bool:
-    return isinstance(word, str) and len(word) <= _LONGEST and files.redact(word) == word
+def _is_impersonal(word: object, snapshot: ConfigSnapshot) -> bool:
+    return isinstance(word, str) and len(word) <= _LONGEST and snapshot.redact(word) == word

@@ -11,10 +11,10 @@ from bastion.config.notify import ReceiverSettings, syslog_address
 from bastion.config.secret import Secrets
 from bastion.notify import slack, syslog, webhook
 from bastion.notify.entry import SealedEvent
-from bastion.notify.failure import Undelivered, network_cause, usable
+from bastion.notify.failure import Undelivered, network_cause, read_secret
 from bastion.notify.http_transport import HttpTransport
 from bastion.notify.notice import Notice, notice_of
-from bastion.notify.syslog_transport import hand_over
+from bastion.notify.syslog_transport import send_over_tls
 from bastion.policy.snapshot import ActiveConfig
 
 ATTEMPT_SECONDS = 15
@@ -24,15 +24,15 @@ class Sender:
     """Each method makes one attempt, and raises Undelivered if that fails."""
 
     def __init__(self, receiver: ReceiverSettings, config: ActiveConfig, secrets: Secrets, clock: Clock) -> None:
-        self._receiver = receiver
+        self.receiver = receiver
         self._config = config
         self._secrets = secrets
-        self._post = HttpTransport(receiver, secrets, clock)
+        self._http = HttpTransport(receiver, secrets, clock)
         self._tls: ssl.SSLContext | None = None
 
     async def send(self, entries: Sequence[SealedEvent]) -> None:
         """Events leave whole only here, and only for a receiver that takes them all."""
-        receiver = self._receiver
+        receiver = self.receiver
         if not receiver.takes_all:
             for entry in entries:
                 await self.send_event(entry.event)
@@ -42,28 +42,28 @@ class Sender:
             await self._to_web(*await asyncio.to_thread(webhook.batch, entries))
 
     async def send_event(self, event: Event) -> None:
-        await self.announce(notice_of(event, self._config.snapshot, names=self._receiver.names))
+        await self.send_notice(notice_of(event, self._config.snapshot, names=self.receiver.names))
 
-    async def announce(self, notice: Notice) -> None:
-        if self._receiver.kind == "syslog":
-            await self._to_syslog(syslog.of_notice(notice, self._host, self._receiver.longest))
+    async def send_notice(self, notice: Notice) -> None:
+        if self.receiver.kind == "syslog":
+            await self._to_syslog(syslog.of_notice(notice, self._host, self.receiver.longest))
         else:
-            await self._to_web(notice.id, (slack.body if self._receiver.kind == "slack" else webhook.body)(notice))
+            await self._to_web(notice.id, (slack.body if self.receiver.kind == "slack" else webhook.body)(notice))
 
     @property
     def _host(self) -> str:
         return self._config.settings.server.hostnames[0]
 
     async def _to_syslog(self, data: bytes) -> None:
-        address = await usable(self._secrets, "url", self._receiver.url, syslog_address)
-        await self._attempt(partial(hand_over, address, data=data))
+        address = await read_secret(self._secrets, "url", self.receiver.url, syslog_address)
+        await self._attempt(partial(send_over_tls, address, data=data))
 
     async def _to_web(self, message_id: str, content: bytes) -> None:
-        await self._attempt(await self._post.prepare(message_id, content))
+        await self._attempt(await self._http.prepare(message_id, content))
 
     async def _attempt(self, send: Callable[[ssl.SSLContext], Awaitable[None]]) -> None:
         try:
-            tls = self._tls or await asyncio.to_thread(self._receiver.tls)
+            tls = self._tls or await asyncio.to_thread(self.receiver.tls)
         except ValueError as error:
             raise Undelivered(str(error)) from None
         # It is kept only after a success, since the certificates may be what is mended next.

@@ -21,7 +21,7 @@ _TITLES = {
 }
 _ASKED = {"action": "An action is held", "result": "A result is held", "grant": "Access is asked for"}
 # These are in the title or the last line.
-_SAID = ("link", "command", "emergency", "review", "decision", "kind")
+_NOT_LISTED = ("link", "command", "emergency", "review", "decision", "kind")
 
 
 def body(notice: Notice) -> bytes:
@@ -41,7 +41,9 @@ def _event(notice: Notice) -> str:
         facts["by"] = facts.pop("user")
     facts.update(facts.pop("of", {}), **facts.pop("counts", {}))
     lines = [f"*{_title(notice)}*"]
-    lines += [f"{key.replace('_', ' ')}: {_code(value)}" for key, value in facts.items() if value and key not in _SAID]
+    lines += [
+        f"{key.replace('_', ' ')}: {_code(value)}" for key, value in facts.items() if value and key not in _NOT_LISTED
+    ]
     ways = [f"<{_escaped(facts['link']).replace('|', '%7C')}|Open the request>"] if "link" in facts else []
     ways += [_code(facts["command"])] if "command" in facts else []
     lines.append(" or run ".join(ways) or f"event {_code(notice.id)} at {_code(notice.time[:19] + 'Z')}")

@@ -21,21 +21,21 @@ QUIET_SECONDS = 0.1
 _PIECE = 64 * 1024
 
 
-async def hand_over(address: Endpoint, context: ssl.SSLContext, data: bytes) -> None:
+async def send_over_tls(address: Endpoint, context: ssl.SSLContext, data: bytes) -> None:
     """Raises OSError or Undelivered unless the receiver has read it all. The caller limits the time."""
     loop = asyncio.get_running_loop()
     with await _connect(address) as connection:
-        link, began = _Link(connection, context, address.host), loop.time()
-        await link.shake_hands()
+        stream, began = _TlsStream(connection, context, address.host), loop.time()
+        await stream.handshake()
         quiet = min(QUIET_SECONDS + loop.time() - began, 2)
         for start in range(0, len(data), _PIECE):
-            await link.send(data[start : start + _PIECE])
+            await stream.send(data[start : start + _PIECE])
         while _unacknowledged(connection):
-            await link.stays_open()
+            await stream.check_open()
         end = loop.time() + quiet
         while loop.time() < end:
-            await link.stays_open()
-        await link.close()
+            await stream.check_open()
+        await stream.close()
 
 
 async def _connect(address: Endpoint) -> socket.socket:
@@ -66,14 +66,14 @@ def _unacknowledged(connection: socket.socket) -> int:
         return 0
 
 
-class _Link:
+class _TlsStream:
     def __init__(self, connection: socket.socket, context: ssl.SSLContext, host: str) -> None:
         self._connection = connection
         self._loop = asyncio.get_running_loop()
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
         while True:
             try:
                 self._tls.do_handshake()
@@ -93,15 +93,13 @@ class _Link:
         await self._flush()
         await asyncio.sleep(0)
 
-    async def stays_open(
-        self,
-    ) -> None:
+    async def check_open(self) -> None:
         """Waits a moment, and raises if the receiver has hung up by then."""
         await asyncio.sleep(0.02)
         with contextlib.suppress(BlockingIOError):
             while data := self._connection.recv(_PIECE):
                 self._incoming.write(data)
-                if self._has_said_goodbye():
+                if self._read_close_notify():
                     break
                 await asyncio.sleep(0)
             raise Undelivered("it hung up first, so it may not have read everything; does it accept this client?")
@@ -113,10 +111,10 @@ class _Link:
         self._connection.shutdown(socket.SHUT_WR)
         # Not every receiver answers with TLS's own goodbye, and one that does may still reset after it.
         while await self._receive():
-            self._has_said_goodbye()
+            self._read_close_notify()
             await asyncio.sleep(0)
 
-    def _has_said_goodbye(self) -> bool:
+    def _read_close_notify(self) -> bool:
         """Raises if it has sent an alert. Anything else that it sends is dropped."""
         try:
             while self._tls.read(_PIECE):

@@ -68,7 +68,7 @@ async def export(caller: Caller, asked: Export) -> AsyncGenerator[bytes, None]:
     await caller.commit("export", format=asked.format, filters=asked.filters, **facts)
     await caller.seal_log()
     if asked.format == "csv":
-        yield formats.csv_header()
+        yield formats.CSV_HEADER
     while True:
         last = max(await _size(caller), asked.after)
         if asked.format == "bundle" or last > asked.after:

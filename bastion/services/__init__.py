@@ -51,13 +51,13 @@ class Services:
 
 
 @contextlib.asynccontextmanager
-async def open_services(files: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
+async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
     """For the server, and for a verb that is run beside it or without it."""
-    state, config = files.settings.server.state, ActiveConfig(files)
-    with open_storage(state, clock, files.settings) as storage, contextlib.closing(ReaderPool()) as readers:
+    state, config = snapshot.settings.server.state, ActiveConfig(snapshot)
+    with open_storage(state, clock, snapshot.settings) as storage, contextlib.closing(ReaderPool()) as readers:
         async with contextlib.aclosing(Journal(state / "journal")) as journal, contextlib.AsyncExitStack() as stack:
             audit, issuers = AuditLogger(journal, config, clock), Issuers(clock)
-            store, secrets = storage.store, Secrets(files.settings.path.parent, clock)
+            store, secrets = storage.store, Secrets(snapshot.settings.path.parent, clock)
             relays = await stack.enter_async_context(contextlib.aclosing(RelayRegistry(store, clock, worker)))
             transactions = AuditedTransactions(store, audit, clock)
             approvals = await stack.enter_async_context(contextlib.aclosing(ApprovalService(transactions, clock)))
@@ -65,7 +65,7 @@ async def open_services(files: ConfigSnapshot, clock: Clock, worker: int = 0) ->
             directories = Directories(config, store, revocations, audit, secrets, clock)
             logins = Logins(config, store, storage.authorities, revocations, directories.check_account, audit, clock)
             inventory = HostInventory(config, transactions, audit, clock)
-            if files.settings.fleet:
+            if snapshot.settings.fleet:
                 await inventory.poll()
             yield Services(
                 config=config,

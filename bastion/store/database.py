@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from sqlalchemy import Connection, Row, inspect, text
+from sqlalchemy import Connection, Executable, Row, inspect, text
 
 from bastion.store.errors import StoreError
 from bastion.store.keys import KeyFolder, Keys
@@ -75,11 +75,11 @@ class Store:
         """Blocks. Every other writer waits, so unless it is `long`, one that stalls is cut off."""
         return self._database.writing(long=long)
 
-    def preserved(self) -> contextlib.AbstractContextManager[None]:
+    def preserved(self) -> contextlib.AbstractContextManager[object]:
         """Blocks until the batch that is being erased is done. Nothing is erased inside it."""
         return self._database.preserved()
 
-    def erasing(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    def erasing(self) -> contextlib.AbstractContextManager[Callable[[], object]]:
         """Blocks while anything is `preserved`. Yields a check that raises if the lock has been lost since."""
         return self._database.erasing()
 
@@ -103,6 +103,16 @@ class Store:
     async def write(self, change: Callable[[Connection], T]) -> T:
         """If the database goes out of reach meanwhile, the change may have been made although this raises."""
         return await self._in_thread(self.writing(), change)
+
+    async def first(self, query: Executable) -> Record | None:
+        return await self.read(lambda db: db.execute(query).first())
+
+    async def rows(self, query: Executable) -> list[Record]:
+        return await self.read(lambda db: list(db.execute(query)))
+
+    async def execute(self, statement: Executable) -> int:
+        """Runs one statement as `write` does, and returns how many rows it changed."""
+        return await self.write(lambda db: db.execute(statement).rowcount)
 
     async def _in_thread(
         self, transaction: contextlib.AbstractContextManager[Connection], work: Callable[[Connection], T]

@@ -73,18 +73,18 @@ def connect(url: Callable[[], str]) -> PostgresConnection:
     options: dict[str, Any] = _DEFAULTS | parse(url()) | {"client_encoding": "UTF8"}
     try:
         # Prepared statements would tie a transaction to one server connection, which a pooler does not promise.
-        link = PostgresConnection.connect(autocommit=True, prepare_threshold=None, **options)
+        connection = PostgresConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.Error as error:
         reason = explain(error)
         if password := options.get("password"):
             reason = re.sub(rf"(?<!\w){re.escape(password)}(?!\w)", "***", reason)
         raise StoreError(f"the database cannot be reached: {reason}") from None
-    if (encoding := link.info.parameter_status("server_encoding")) != "UTF8":
-        link.close()
+    if (encoding := connection.info.parameter_status("server_encoding")) != "UTF8":
+        connection.close()
         raise StoreError(f"the database's encoding is {encoding}; create one with ENCODING 'UTF8'")
-    link.adapters.register_dumper(str, _TextDumper)
-    link.adapters.register_loader("text", _TextLoader)
-    return link
+    connection.adapters.register_dumper(str, _TextDumper)
+    connection.adapters.register_loader("text", _TextLoader)
+    return connection
 
 
 def explain(error: BaseException | None) -> str:

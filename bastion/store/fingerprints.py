@@ -8,17 +8,17 @@ from bastion.store.tables import mask_fingerprints as table
 
 # For one owner. Past it, the oldest go.
 MOST_KEPT = 100_000
-_AT_ONCE = 500
+_BATCH = 500
 
 
-def save(db: Connection, rows: Mapping[bytes, tuple[bytes, float]], crowded: Collection[bytes], now: float) -> None:
-    """Each row is a digest with its owner and its expiry. The `crowded` owners lose their oldest rows."""
+def save(db: Connection, rows: Mapping[bytes, tuple[bytes, float]], over_limit: Collection[bytes], now: float) -> None:
+    """Each row is a digest with its owner and its expiry. The `over_limit` owners lose their oldest rows."""
     for batch in _batches(list(rows)):
         db.execute(delete(table).where(table.c.digest.in_(batch)))
     new = [{"digest": digest, "owner": owner, "expires": int(until * 1e6)} for digest, (owner, until) in rows.items()]
     db.execute(insert(table), new)
     db.execute(delete(table).where(table.c.expires < int(now * 1e6)))
-    for owner in crowded:
+    for owner in over_limit:
         oldest = select(table.c.digest).filter_by(owner=owner).order_by(table.c.expires.desc()).offset(MOST_KEPT)
         db.execute(delete(table).where(table.c.digest.in_(oldest)))
 
@@ -29,4 +29,4 @@ def find(db: Connection, digests: Sequence[bytes], now: float) -> set[bytes]:
 
 
 def _batches(digests: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-    return (digests[at : at + _AT_ONCE] for at in range(0, len(digests), _AT_ONCE))
+    return (digests[at : at + _BATCH] for at in range(0, len(digests), _BATCH))

@@ -18,10 +18,8 @@ class Keys(Protocol):
 
     # On this machine, for scratch files.
     folder: Path
-
-    @property
-    def place(self) -> str:
-        """For messages."""
+    # Where the keys are, for messages.
+    place: str
 
     def reading(self) -> contextlib.AbstractContextManager[KeyMap]:
         """One reader at a time in a process, so that an older reading never follows a newer one."""
@@ -73,7 +71,7 @@ class KeyFolder:
     reading = writing
 
     def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
-        with self.writing() as shelf:
-            if name not in shelf:
-                shelf[name] = make()
-            return shelf[name]
+        with self.writing() as key_map:
+            if name not in key_map:
+                key_map[name] = make()
+            return key_map[name]

@@ -74,19 +74,15 @@ class Postgres:
         )
         return self._transaction(begin, long=long)
 
-    @contextlib.contextmanager
-    def preserved(self) -> Iterator[None]:
-        with self._holding(f"pg_try_advisory_xact_lock_shared({_SPACE}, {_ERASURE})", idle=0, wait=True):
-            yield
+    def preserved(self) -> contextlib.AbstractContextManager[object]:
+        return self._advisory_lock(f"pg_try_advisory_xact_lock_shared({_SPACE}, {_ERASURE})", idle=0, wait=True)
 
-    def erasing(self) -> contextlib.AbstractContextManager[Callable[[], None]]:
-        return self._holding(f"pg_try_advisory_xact_lock({_SPACE}, {_ERASURE})", idle=_ERASING_SECONDS, wait=True)
+    def erasing(self) -> contextlib.AbstractContextManager[Callable[[], object]]:
+        return self._advisory_lock(f"pg_try_advisory_xact_lock({_SPACE}, {_ERASURE})", idle=_ERASING_SECONDS, wait=True)
 
-    @contextlib.contextmanager
-    def exclusive(self, name: str) -> Iterator[None]:
+    def exclusive(self, name: str) -> contextlib.AbstractContextManager[object]:
         key = zlib.crc32(name.encode()) >> 1
-        with self._holding(f"pg_try_advisory_xact_lock({_SPACE + 1}, {key})", idle=600, wait=False):
-            yield
+        return self._advisory_lock(f"pg_try_advisory_xact_lock({_SPACE + 1}, {key})", idle=600, wait=False)
 
     def scrub(self) -> bool:
         """Frees the rows as they were, so that their room is written over. The server's WAL is out of reach."""
@@ -95,7 +91,7 @@ class Postgres:
         return True
 
     @contextlib.contextmanager
-    def _holding(self, attempt: str, *, idle: int, wait: bool) -> Iterator[Callable[[], None]]:
+    def _advisory_lock(self, attempt: str, *, idle: int, wait: bool) -> Iterator[Callable[[], object]]:
         """It polls, since a waiter in the server's queue would hold up sharers that came after it."""
         limits = _SETTINGS.format(work=9, idle=idle)
         with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {limits}", long=False) as db:
@@ -103,28 +99,24 @@ class Postgres:
                 if not wait:
                     raise BlockingIOError
                 time.sleep(0.05)
-
-            def still_held() -> None:
-                db.exec_driver_sql("SELECT")
-
-            yield still_held
+            yield partial(db.exec_driver_sql, "SELECT")
 
     @contextlib.contextmanager
     def _transaction(self, begin: str, *, long: bool) -> Iterator[Connection]:
         try:
-            with self._begun(begin, _LONG_SECONDS if long else driver.TIMEOUT) as db:
-                link = cast(driver.PostgresConnection, db.connection.driver_connection)
-                link.timeout = _LONG_SECONDS if long else driver.TIMEOUT
+            with self._begin(begin, _LONG_SECONDS if long else driver.TIMEOUT) as db:
+                connection = cast(driver.PostgresConnection, db.connection.driver_connection)
+                connection.timeout = _LONG_SECONDS if long else driver.TIMEOUT
                 try:
                     yield db
                 finally:
-                    link.timeout = driver.TIMEOUT
+                    connection.timeout = driver.TIMEOUT
                 db.commit()
         except DBAPIError as error:
             # The cause would put the driver's details into a traceback.
             raise StoreError(f"the database failed: {driver.explain(error.orig)}") from None
 
-    def _begun(self, begin: str, seconds: float) -> Connection:
+    def _begin(self, begin: str, seconds: float) -> Connection:
         """Nothing has been done yet, so it is safe to try again: after a restart, or behind another writer."""
         deadline, reconnected = time.monotonic() + seconds, False
         while True:

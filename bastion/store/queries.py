@@ -1,15 +1,31 @@
-"""The few things that SQLite and PostgreSQL must be asked differently."""
+"""Queries that several packages share, and the few that SQLite and PostgreSQL need written differently."""
 
 from collections.abc import Generator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, func
+from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
+
+from bastion.store.database import Record
+from bastion.store.tables import checkpoints
 
 
-def streamed(db: Connection, query: Select[*tuple[Any, ...]]) -> Generator[Row[Any], None, None]:
+def streamed(db: Connection, query: Select[*tuple[Any, ...]]) -> Generator[Record, None, None]:
     """PostgreSQL would otherwise send every row before the first is seen."""
     with db.execute(query.execution_options(yield_per=200)) as rows:
         yield from rows
+
+
+def last_seq(db: Connection, table: Table) -> int:
+    return db.scalar(select(func.max(table.c.seq))) or 0
+
+
+def next_seq(db: Connection, table: Table, now_micros: int) -> int:
+    """At least the time, since after a database is restored, relays have passed the numbers that it would reuse."""
+    return max(last_seq(db, table) + 1, now_micros)
+
+
+def last_checkpoint(db: Connection, *conditions: ColumnElement[bool]) -> Record | None:
+    return db.execute(select(checkpoints).where(*conditions).order_by(checkpoints.c.size.desc()).limit(1)).first()
 
 
 def has_bytes(db: Connection, column: ColumnElement[bytes], wanted: bytes) -> ColumnElement[bool]:

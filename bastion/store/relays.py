@@ -45,7 +45,7 @@ class RelayRegistry:
     async def heartbeat(self) -> None:
         """Call every second. While the database is out of reach `live` stays as it was, and `leads` lapses."""
         if not self._store.shared:
-            self.live = await asyncio.to_thread(self._locked_here, join=not self._joined)
+            self.live = await asyncio.to_thread(self._live_by_file_lock, join=not self._joined)
             return
         began = self._clock.monotonic()
         with contextlib.suppress(StoreError):
@@ -57,7 +57,7 @@ class RelayRegistry:
         if self._store.shared:
             self.live = await self._store.read(lambda db: frozenset(db.scalars(select(relays.c.name).where(LIVE))))
         else:
-            self.live = await asyncio.to_thread(self._locked_here, join=False)
+            self.live = await asyncio.to_thread(self._live_by_file_lock, join=False)
         return self.live
 
     async def aclose(self) -> None:
@@ -66,9 +66,9 @@ class RelayRegistry:
         self._lock.close()
         if self._store.shared and self._joined:
             with contextlib.suppress(StoreError):
-                await self._store.write(lambda db: db.execute(delete(relays).filter_by(name=self.name)))
+                await self._store.execute(delete(relays).filter_by(name=self.name))
 
-    def _locked_here(self, *, join: bool) -> frozenset[str]:
+    def _live_by_file_lock(self, *, join: bool) -> frozenset[str]:
         folder = self._store.state / "relays"
         if join:
             self._joined = True
@@ -83,8 +83,8 @@ class RelayRegistry:
         leads = self._worker == 0 and not any(others.values())
         db.execute(insert(relays).values(name=self.name, node=node, seen=NOW, leads=leads))
         if self._worker == 0:
-            news = {"seen": NOW} if self._joined else {"seen": NOW, "started": NOW, "version": version("bastion")}
-            if not db.execute(update(nodes).filter_by(name=node).values(news)).rowcount:
+            values = {"seen": NOW} if self._joined else {"seen": NOW, "started": NOW, "version": version("bastion")}
+            if not db.execute(update(nodes).filter_by(name=node).values(values)).rowcount:
                 db.execute(insert(nodes).values(name=node, seen=NOW, started=NOW, version=version("bastion")))
         return frozenset((*others, self.name)), leads
 

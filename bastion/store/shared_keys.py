@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 import orjson
 from cryptography.exceptions import InvalidTag
@@ -27,13 +27,11 @@ from bastion.store.errors import StoreError
 from bastion.store.keys import SEEN, KeyMap
 from bastion.store.tables import keys
 
+if TYPE_CHECKING:
+    from bastion.store.postgres import Postgres
+
 _INDEX = ""
 _NONCE = 12
-
-
-class Transactions(Protocol):
-    def reading(self, *, long: bool) -> contextlib.AbstractContextManager[Connection]: ...
-    def writing(self, *, long: bool) -> contextlib.AbstractContextManager[Connection]: ...
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ class KeyCipher:
         if not rows:
             return KeyIndex(), {}
         try:
-            index = KeyIndex(**orjson.loads(self._opened(_INDEX, rows.pop(_INDEX, b""))))
+            index = KeyIndex(**orjson.loads(self._decrypt(_INDEX, rows.pop(_INDEX, b""))))
         except (InvalidTag, ValueError):
             raise StoreError(
                 "storage.key does not open the keys in the database: it is not the master key that they were "
@@ -63,25 +61,25 @@ class KeyCipher:
                 f"the key {min(changed)[:64]!r} in the database was added, changed or removed without the master key; "
                 "restore the table `keys` from a backup"
             )
-        return index, {name: self._opened(name, sealed) for name, sealed in rows.items()}
+        return index, {name: self._decrypt(name, sealed) for name, sealed in rows.items()}
 
     def index(self, db: Connection) -> KeyIndex:
         """The list of keys. It is empty in a database that has no table of keys yet."""
         return self.read(db)[0] if inspect(db).has_table(keys.name) else KeyIndex()
 
-    def write(self, db: Connection, before: KeyIndex, shelf: KeyMap) -> KeyIndex:
-        rows = {name: self._sealed(name, key) for name, key in shelf.items()}
+    def write(self, db: Connection, before: KeyIndex, key_map: KeyMap) -> KeyIndex:
+        rows = {name: self._encrypt(name, key) for name, key in key_map.items()}
         index = KeyIndex(before.installation or secrets.token_hex(16), before.changes + 1, _hashes(rows))
-        rows[_INDEX] = self._sealed(_INDEX, orjson.dumps(asdict(index)))
+        rows[_INDEX] = self._encrypt(_INDEX, orjson.dumps(asdict(index)))
         db.execute(delete(keys))
         db.execute(insert(keys), [{"name": name, "sealed": sealed} for name, sealed in rows.items()])
         return index
 
-    def _sealed(self, name: str, key: bytes) -> bytes:
+    def _encrypt(self, name: str, key: bytes) -> bytes:
         nonce = os.urandom(_NONCE)
         return nonce + self._cipher.encrypt(nonce, key, name.encode())
 
-    def _opened(self, name: str, sealed: bytes) -> bytes:
+    def _decrypt(self, name: str, sealed: bytes) -> bytes:
         return self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], name.encode())
 
 
@@ -92,44 +90,44 @@ def _hashes(rows: dict[str, bytes]) -> dict[str, str]:
 class SharedKeys:
     place = "the database"
 
-    def __init__(self, database: Transactions, master: str, folder: Path) -> None:
+    def __init__(self, database: "Postgres", master: str, folder: Path) -> None:
         self.folder = folder
         self._database = database
         self._cipher = KeyCipher(master)
-        self._turn = threading.Lock()
-        self._known: dict[str, bytes] = {}
+        self._lock = threading.Lock()
+        self._cached: dict[str, bytes] = {}
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[KeyMap]:
-        with self._turn:
+        with self._lock:
             # Read first: the database may only be ahead of it.
             seen = self._seen()
             with self._database.reading(long=False) as db:
-                index, shelf = self._cipher.read(db)
+                index, key_map = self._cipher.read(db)
             self._check(seen, index)
-            self._note(index, shelf)
-            yield dict(shelf)
+            self._remember(index, key_map)
+            yield dict(key_map)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[KeyMap]:
-        with self._turn:
+        with self._lock:
             with self._database.writing(long=False) as db:
                 index, before = self._cipher.read(db)
-                self._check(self._seen(), index)
-                yield (shelf := dict(before))
-                if shelf != before:
-                    index = self._cipher.write(db, index, shelf)
-            self._note(index, shelf)
+                self.check(index)
+                yield (key_map := dict(before))
+                if key_map != before:
+                    index = self._cipher.write(db, index, key_map)
+            self._remember(index, key_map)
 
     def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
         """Once the keys have been read it answers from memory, so it may be called inside a transaction."""
-        if name not in self._known:
+        if name not in self._cached:
             with self.reading():
                 pass
-        if name not in self._known:
-            with self.writing() as shelf:
-                shelf.setdefault(name, make())
-        return self._known[name]
+        if name not in self._cached:
+            with self.writing() as key_map:
+                key_map.setdefault(name, make())
+        return self._cached[name]
 
     def check(self, found: KeyIndex) -> None:
         """Raises if this node has used later keys, or others."""
@@ -156,8 +154,8 @@ class SharedKeys:
                 f"latest one. To go on with these keys, remove {self.folder / SEEN}"
             )
 
-    def _note(self, index: KeyIndex, shelf: dict[str, bytes]) -> None:
-        self._known = shelf
+    def _remember(self, index: KeyIndex, key_map: dict[str, bytes]) -> None:
+        self._cached = key_map
         if index.changes > self._seen().changes:
             self.folder.mkdir(0o700, exist_ok=True)
             with locked(self.folder / ".lock"):

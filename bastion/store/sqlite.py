@@ -1,8 +1,6 @@
 """The database as a file in the state folder, shared by one machine's processes through file locks."""
 
 import contextlib
-import fcntl
-import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -43,24 +41,16 @@ class Sqlite:
         """Takes the write lock at once, since SQLite cannot wait for it halfway through."""
         return self._transaction("BEGIN IMMEDIATE")
 
-    @contextlib.contextmanager
-    def preserved(self) -> Iterator[None]:
-        descriptor = os.open(self._erasure, os.O_RDWR | os.O_CREAT, 0o600)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-            yield
-        finally:
-            os.close(descriptor)
+    def preserved(self) -> contextlib.AbstractContextManager[object]:
+        return locked(self._erasure, shared=True)
 
     @contextlib.contextmanager
-    def erasing(self) -> Iterator[Callable[[], None]]:
+    def erasing(self) -> Iterator[Callable[[], object]]:
         with locked(self._erasure):
             yield lambda: None
 
-    @contextlib.contextmanager
-    def exclusive(self, name: str) -> Iterator[None]:
-        with locked(self._state / f".{name}.turn", wait=False):
-            yield
+    def exclusive(self, name: str) -> contextlib.AbstractContextManager[object]:
+        return locked(self._state / f".{name}.turn", wait=False)
 
     def scrub(self) -> bool:
         """Empties the write-ahead log, which holds pages as they were."""

@@ -44,7 +44,7 @@ def test_a_withheld_result_is_refused_with_the_reason_of_its_refusal():
 
 def test_the_csv_says_the_same():
     events = [(seq, 0, orjson.dumps(each).decode()) for seq, each in enumerate((BEGAN, READ, DENIED, WITHHELD))]
-    rows = csv.DictReader(io.StringIO((formats.csv_header() + b"".join(formats.csv_rows(events, None))).decode()))
+    rows = csv.DictReader(io.StringIO((formats.CSV_HEADER + b"".join(formats.csv_rows(events, None))).decode()))
     assert [(row["approver"], row["outcome"]) for row in rows] == [("", ""), ('["dpo"]', ""), ("", ""), ("", "failed")]
 
 

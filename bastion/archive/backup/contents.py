@@ -2,48 +2,29 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
-from sqlalchemy import JSON, Connection, Row, Table, column, insert, literal, select, table
+from sqlalchemy import JSON, Connection, column, insert, literal, select, table
 
 from bastion.archive.transcripts import transcript_name
 from bastion.audit.log import clipped
 from bastion.store import tables
 from bastion.store.database import Store, StoreError
 from bastion.store.keys import KeyMap
-from bastion.store.queries import streamed
+from bastion.store.queries import last_checkpoint, streamed
 from bastion.store.shared_keys import KeyCipher, KeyIndex
 from recordings.frames import MAX_PLAIN
 from recordings.storage import Damaged, RecordingFolder
 
 _BATCH = 1000
 _BATCH_CHARACTERS = 8 << 20
-# They tell of processes that run against the original.
-_TRANSIENT = (tables.nodes, tables.relays)
-
-
-@dataclass(frozen=True)
-class RecordingFile:
-    name: str
-    growing: bool
-
-
-def _tables() -> list[Table]:
-    return [each for each in tables.metadata.sorted_tables if each not in _TRANSIENT]
-
-
-def is_empty(db: Connection) -> bool:
-    return not any(db.scalar(select(literal(1)).select_from(each).limit(1)) for each in _tables())
+# `nodes` and `relays` describe processes that run against the original, so they are not copied.
+_TABLES = [each for each in tables.metadata.sorted_tables if each not in (tables.nodes, tables.relays)]
 
 
 def require_empty(db: Connection, where: str) -> None:
-    if not is_empty(db):
+    if any(db.scalar(select(literal(1)).select_from(each).limit(1)) for each in _TABLES):
         raise StoreError(f"{where} is not empty, so nothing was copied; use a new one, on which no bastion has run")
-
-
-def last_checkpoint(db: Connection) -> Row[Any] | None:
-    return db.execute(select(tables.checkpoints).order_by(tables.checkpoints.c.size.desc()).limit(1)).first()
 
 
 def continues(target: Store, source: Store) -> bool:
@@ -56,7 +37,7 @@ def continues(target: Store, source: Store) -> bool:
 
 def copy_rows(source: Connection, target: Connection, *, node: str | None = None, keys: bool = True) -> None:
     """With `node`, whatever is unfinished becomes that node's."""
-    for each in _tables():
+    for each in _TABLES:
         if each is tables.keys and not keys:
             continue
         # The target numbers pending events itself, or its counter would give the same numbers again.
@@ -79,21 +60,22 @@ def copy_rows(source: Connection, target: Connection, *, node: str | None = None
             target.execute(add, batch)
 
 
-def fill(target: Store, source: Store, shelf: KeyMap, index: KeyIndex, master: str | None) -> None:
+def fill(target: Store, source: Store, key_map: KeyMap, index: KeyIndex, master: str | None) -> None:
     """All of the rows or none, and with `master` the keys among them. `index` is the one that they last had."""
     with source.reading() as original, target.writing(long=True) as db:
         require_empty(db, "the database")
         copy_rows(original, db, node=target.node, keys=False)
         if master:
             # The same count, so that nodes which have seen these very keys go on with them.
-            KeyCipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), shelf)
+            KeyCipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), key_map)
 
 
-def files(db: Connection) -> Iterator[RecordingFile]:
+def files(db: Connection) -> Iterator[tuple[str, bool]]:
+    """The name of each recording and transcript, and whether it is still being written."""
     for row in streamed(db, select(tables.recordings).order_by(tables.recordings.c.name)):
-        yield RecordingFile(row.name, row.state == "open")
+        yield row.name, row.state == "open"
         if row.state == "transcribed":
-            yield RecordingFile(transcript_name(row.name), growing=False)
+            yield transcript_name(row.name), False
 
 
 def copy_file(source: RecordingFolder, target: RecordingFolder, name: str) -> None:

@@ -10,7 +10,6 @@ import orjson
 
 from bastion.archive.backup import contents
 from bastion.archive.storage import Storage
-from bastion.audit import event
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import MerkleLog
 from bastion.audit.log_checker import VerificationReport
@@ -18,6 +17,7 @@ from bastion.audit.verify import verify
 from bastion.base.clock import Clock, stamp
 from bastion.base.disk import sync_folder, write_whole
 from bastion.store.database import Store, StoreError
+from bastion.store.queries import last_checkpoint
 from recordings.storage import NotYetUploaded, RecordingFolder
 
 # Written last, so a folder without it is no backup.
@@ -35,7 +35,7 @@ def back_up(
     folder.chmod(0o700)
     try:
         storage.sealer.seal()
-        storage.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "backup"})])
+        storage.log_change("backup", who, clock.now())
         with contextlib.closing(Store(folder)) as copy:
             report = _copy(storage, copy, recordings=recordings)
             # Closing leaves the rows in the write-ahead log, which is not kept, if anything else has the copy open.
@@ -58,16 +58,16 @@ def _copy(storage: Storage, copy: Store, *, recordings: bool) -> VerificationRep
     with store.preserved():
         with store.reading() as source, copy.writing() as target:
             contents.copy_rows(source, target)
-            if last := contents.last_checkpoint(target):
+            if last := last_checkpoint(target):
                 log.keep(last.note)
         with copy.reading() as db:
-            for file in contents.files(db) if recordings else ():
+            for name, _ in contents.files(db) if recordings else ():
                 # Verifying names it.
                 with contextlib.suppress(NotYetUploaded):
-                    contents.copy_file(storage.recordings, files, file.name)
+                    contents.copy_file(storage.recordings, files, name)
     # In a shared database the keys are rows, and stay encrypted.
     if not store.shared:
-        with store.keys.reading() as shelf, copy.keys.writing() as copied:
-            copied.update(shelf)
+        with store.keys.reading() as key_map, copy.keys.writing() as copied:
+            copied.update(key_map)
     copy.keys = store.keys
     return verify(copy, log, files) if recordings else None

@@ -10,7 +10,6 @@ from collections.abc import Mapping
 from bastion.archive import uploads
 from bastion.archive.backup import contents
 from bastion.archive.storage import Storage, bucket_of, make_folders, open_storage, shared_database, storage_of
-from bastion.audit import event
 from bastion.audit.log_checker import VerificationReport
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
@@ -22,7 +21,7 @@ from bastion.store.keys import KeyFolder
 from bastion.store.shared_keys import KeyIndex
 from recordings.spool import Spool
 
-SET_ASIDE = "bastion.db.moved"
+MOVED_FILE = "bastion.db.moved"
 
 
 def move(settings: Settings, clock: Clock, who: Mapping[str, object]) -> VerificationReport:
@@ -30,30 +29,28 @@ def move(settings: Settings, clock: Clock, who: Mapping[str, object]) -> Verific
     state, shared, bucket = settings.server.state, shared_database(settings), bucket_of(settings)
     if not (shared or bucket):
         raise StoreError("there is nowhere to move to; set storage.database and storage.key, or storage.recordings")
-    if not any((state / name).exists() for name in (sqlite.FILE, SET_ASIDE)):
+    if not any((state / name).exists() for name in (sqlite.FILE, MOVED_FILE)):
         raise StoreError(f"there is nothing to move: {state} has no {sqlite.FILE}")
     if bucket:
         bucket.check()
     if not (shared and (state / sqlite.FILE).exists()):
         with open_storage(state, clock, settings) as storage:
-            return _settle(storage)
+            return _upload_and_verify(storage)
     make_folders(state)
     with contextlib.closing(Store(state)) as source, contextlib.closing(Store(state, shared)) as target:
         if not contents.continues(target, source):
             _copy(storage_of(source, clock, settings), target, shared, clock, who)
         storage = storage_of(target, clock, settings)
-        report = _settle(storage)
+        report = _upload_and_verify(storage)
         # What was wrong before does not hold the move up for ever.
         source.keys = target.keys
-        if report.problems and not set(report.problems) <= set(
-            verify(source, storage.log, storage.recordings).problems
-        ):
+        if report.problems and set(report.problems) - set(verify(source, storage.log, storage.recordings).problems):
             problems = "; ".join(report.problems[:5])
             raise StoreError(f"the copy does not verify, so {state / sqlite.FILE} stays in place: {problems}")
-        with KeyFolder(state / "keys").writing() as files, target.keys.reading() as shelf:
-            for name in [name for name in files if name in shelf]:
+        with KeyFolder(state / "keys").writing() as files, target.keys.reading() as key_map:
+            for name in [name for name in files if name in key_map]:
                 del files[name]
-    (state / sqlite.FILE).rename(state / SET_ASIDE)
+    (state / sqlite.FILE).rename(state / MOVED_FILE)
     sync_folder(state)
     return report
 
@@ -62,12 +59,12 @@ def _copy(old: Storage, target: Store, shared: SharedDatabase, clock: Clock, who
     with target.reading() as db:
         contents.require_empty(db, "storage.database")
     old.sealer.seal()
-    old.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "move"})])
-    with old.store.keys.reading() as shelf:
-        contents.fill(target, old.store, dict(shelf), KeyIndex(), shared.master_key)
+    old.log_change("move", who, clock.now())
+    with old.store.keys.reading() as key_map:
+        contents.fill(target, old.store, dict(key_map), KeyIndex(), shared.master_key)
 
 
-def _settle(storage: Storage) -> VerificationReport:
+def _upload_and_verify(storage: Storage) -> VerificationReport:
     storage.sealer.seal()
     if isinstance(storage.recordings, Spool):
         uploads.move(storage)

@@ -11,7 +11,6 @@ from bastion.archive import uploads
 from bastion.archive.backup import contents
 from bastion.archive.backup.create import MANIFEST
 from bastion.archive.storage import RESTORING, bucket_of, make_folders, shared_database, storage_of, storage_secret
-from bastion.audit import event
 from bastion.audit.log_checker import VerificationReport
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
@@ -20,6 +19,7 @@ from bastion.config.settings import Settings
 from bastion.store import sqlite, tables
 from bastion.store.database import Store, StoreError
 from bastion.store.keys import KeyFolder
+from bastion.store.queries import last_checkpoint
 from bastion.store.shared_keys import KeyCipher, KeyIndex
 from recordings.spool import Spool
 from recordings.storage import Damaged, RecordingFolder
@@ -36,10 +36,10 @@ def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, ob
     again = mark.exists() and mark.read_bytes() == note
     with _opened(folder, state) as source, contextlib.ExitStack() as stack:
         with source.reading() as db:
-            last = contents.last_checkpoint(db)
+            last = last_checkpoint(db)
         if last is None or last.note.encode() != note:
             raise StoreError(f"{folder} is damaged: its {sqlite.FILE} does not end at its checkpoint")
-        index, shelf = _keys(settings, folder, source)
+        index, key_map = _keys(settings, folder, source)
         target = stack.enter_context(contextlib.closing(Store(state, shared)))
         if not (again and contents.continues(target, source)):
             with target.reading() as db:
@@ -51,16 +51,16 @@ def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, ob
                     "existed"
                 )
             if not shared:
-                _put_keys(target, shelf)
+                _put_keys(target, key_map)
             write_whole(mark, note)
-            _put_files(settings, folder, source, shelf["recordings"])
-            contents.fill(target, source, shelf, index, shared.master_key if shared else None)
+            _put_files(settings, folder, source, key_map["recordings"])
+            contents.fill(target, source, key_map, index, shared.master_key if shared else None)
         if not kept.exists():
             write_whole(kept, note)
         storage = storage_of(target, clock, settings)
         storage.sealer.seal()
         storage.sealer.give_up(target.node, {**who, "reason": "it was open when the backup was made"}, for_good=True)
-        storage.sealer.add([event.encode_unmasked("storage", clock.now(), {**who, "change": "restore"})])
+        storage.log_change("restore", who, clock.now())
         if isinstance(storage.recordings, Spool):
             uploads.move(storage)
         mark.unlink()
@@ -88,31 +88,28 @@ def _keys(settings: Settings, folder: Path, source: Store) -> tuple[KeyIndex, di
             if not settings.server.storage.key:
                 raise StoreError("the keys in this backup are encrypted; set storage.key to their master key")
             return KeyCipher(storage_secret(settings, "key")).read(db)
-    shelf = dict(KeyFolder(folder / "keys").files) if (folder / "keys").is_dir() else {}
-    if missing := {"log", "recordings"} - shelf.keys():
+    key_map = dict(KeyFolder(folder / "keys").files) if (folder / "keys").is_dir() else {}
+    if missing := {"log", "recordings"} - key_map.keys():
         raise StoreError(f"{folder / 'keys' / min(missing)} is missing; put the backup's keys back")
-    return KeyIndex(), shelf
+    return KeyIndex(), key_map
 
 
-def _put_keys(target: Store, shelf: Mapping[str, bytes]) -> None:
+def _put_keys(target: Store, key_map: Mapping[str, bytes]) -> None:
     with target.keys.writing() as found:
-        if any(shelf.get(name) != key for name, key in found.items()):
+        if any(key_map.get(name) != key for name, key in found.items()):
             raise StoreError(f"{target.keys.place} has other keys than the backup; restore with an empty state folder")
-        found.update(shelf)
+        found.update(key_map)
 
 
 def _put_files(settings: Settings, folder: Path, source: Store, key: bytes) -> None:
-    root, bucket, saved = (
-        settings.server.state / "recordings",
-        bucket_of(settings),
-        RecordingFolder(folder / "recordings", key),
-    )
+    root, bucket = settings.server.state / "recordings", bucket_of(settings)
+    saved = RecordingFolder(folder / "recordings", key)
     target = Spool(root, key, bucket, lambda _name: None) if bucket else RecordingFolder(root, key)
     with source.reading() as db:
-        for file in contents.files(db):
+        for name, growing in contents.files(db):
             with contextlib.suppress(FileNotFoundError, Damaged):
-                theirs, ours = saved.digest(file.name), target.digest(file.name)
+                theirs, ours = saved.digest(name), target.digest(name)
                 # One that was still being written may have outlived the database, with more than the backup has.
-                if ours == theirs or (file.growing and ours.size > theirs.size):
+                if ours == theirs or (growing and ours.size > theirs.size):
                     continue
-            contents.copy_file(saved, target, file.name)
+            contents.copy_file(saved, target, name)

@@ -70,8 +70,8 @@ class Summary:
             return
         event, kind = {**event, "seq": seq}, event["type"]
         if kind == "session.start":
-            for tally in self._tallies(event):
-                tally.sessions += 1
+            for totals in self._totals_for(event):
+                totals.sessions += 1
         elif kind in ("action", "action.end", "late", "refusal") and "step" in event:
             self._follow(event)
         elif kind == "refusal":
@@ -96,11 +96,11 @@ class Summary:
 
     def close(self) -> None:
         """Call after the last event. What is still open counts as far as it has got."""
-        for account in self._open.values():
-            self._step(account)
+        for record in self._open.values():
+            self._step(record)
         self._open.clear()
 
-    def _tallies(self, event: Event) -> list[AccessTotals]:
+    def _totals_for(self, event: Event) -> list[AccessTotals]:
         user, target = event["user"], event["target"]
         self.everything.others.add(user)
         self.people[user].others.add(target)
@@ -121,26 +121,26 @@ class Summary:
         else:
             self._step(replace(self._open.pop(step, StepRecord({})), ended=event))
 
-    def _step(self, account: StepRecord) -> None:
-        event, refused = account.began or account.ended or {}, account.outcome == "refused"
+    def _step(self, record: StepRecord) -> None:
+        event, refused = record.began or record.ended or {}, record.outcome == "refused"
         if refused:
-            self.refusals.count({**event, "code": account.code, "reason": account.reason})
+            self.refusals.count({**event, "code": record.code, "reason": record.reason})
         else:
-            self.other_refusals.count(account.refusal)
+            self.other_refusals.count(record.refusal)
         if not event:
             return
-        tallies, allowed = self._tallies(event), account.began.get("decision") == "allow"
+        all_totals, allowed = self._totals_for(event), record.began.get("decision") == "allow"
         if allowed:
-            tallies.append(self.purposes["; ".join(account.purpose), "; ".join(account.basis)])
-            tallies[-1].others.add(event["user"])
-        for tally in tallies:
-            tally.actions += allowed
-            tally.failed += account.outcome == "failed"
-            tally.refused += refused
-            tally.rows += account.rows
-            tally.masked += sum(account.masked.values())
-            tally.revealed += sum(account.revealed.values())
-        self.masked.update(account.masked)
-        self.revealed.update(account.revealed)
-        for kind in account.revealed:
+            all_totals.append(self.purposes["; ".join(record.purpose), "; ".join(record.basis)])
+            all_totals[-1].others.add(event["user"])
+        for totals in all_totals:
+            totals.actions += allowed
+            totals.failed += record.outcome == "failed"
+            totals.refused += refused
+            totals.rows += record.rows
+            totals.masked += sum(record.masked.values())
+            totals.revealed += sum(record.revealed.values())
+        self.masked.update(record.masked)
+        self.revealed.update(record.revealed)
+        for kind in record.revealed:
             self.revealed_to[kind].add(event["user"])

@@ -94,7 +94,7 @@ class FingerprintMemory:
                 crowded = [owner for owner, count in self._added.items() if count >= _TRIM_EVERY]
                 try:
                     await self._store.write(
-                        partial(fingerprints.save, rows=rows, crowded=crowded, now=self._clock.now())
+                        partial(fingerprints.save, rows=rows, over_limit=crowded, now=self._clock.now())
                     )
                 finally:
                     done.set()

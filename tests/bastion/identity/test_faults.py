@@ -45,7 +45,7 @@ def test_of_two_browsers_that_come_back_together_only_one_gets_a_code(inside, mo
         return await asyncio.gather(*trips, return_exceptions=True)
 
     monkeypatch.setattr(sign_ins.sso, "handle_callback", vouch)
-    assert sorted(type(each).__name__ for each in inside.run(race())) == ["Receipt", "Refused"]
+    assert sorted(type(each).__name__ for each in inside.run(race())) == ["IssuedCode", "Refused"]
 
 
 def test_a_key_that_goes_missing_is_not_made_anew_under_a_running_server(inside):

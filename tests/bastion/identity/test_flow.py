@@ -8,8 +8,9 @@ import pytest
 
 from bastion.base.clock import Clock
 from bastion.config.providers import OidcProvider
-from bastion.identity.issuer import FRESH_SECONDS, STALE_SECONDS, Issuer
+from bastion.identity.issuer import Issuer
 from bastion.identity.oidc import CodeFlow
+from bastion.identity.published import FRESH_SECONDS, STALE_SECONDS
 from protocols.contract import Refused
 from tests.bastion.identity.support import ScriptedProvider
 from tests.harness.issuer import AUDIENCE, DISCOVERY

@@ -47,9 +47,7 @@ class Round:
         self.services.storage.sealer.seal()
         with self.store.reading() as db:
             head, cursor = cursors.head(db), cursors.load(db, self.receiver.name)
-        one = delivery.DeliveryWorker(
-            self.receiver, cursor, self.sender, self.store, self.services.audit, self.services.clock
-        )
+        one = delivery.DeliveryWorker(cursor, self.sender, self.store, self.services.audit, self.services.clock)
         while self.run(one.step(head)):
             pass
         self.services.storage.sealer.seal()

@@ -10,7 +10,7 @@ import pytest
 from onelogin.saml2.utils import OneLogin_Saml2_Utils as Signer
 
 from bastion.identity.saml_messages import SamlExchange
-from bastion.identity.saml_metadata import Idp, ours
+from bastion.identity.saml_metadata import Idp, sp_metadata
 from protocols.contract import Refused
 from tests.harness.simplesaml import Browser
 
@@ -28,7 +28,7 @@ def exchange(idp):
 
 @pytest.fixture(scope="module")
 def real(idp, exchange):
-    idp.register(ours(exchange.entity_id, CALLBACK, None).decode(), {"saml20.sign.response": False})
+    idp.register(sp_metadata(exchange.entity_id, CALLBACK, None).decode(), {"saml20.sign.response": False})
     idp.account("ana", email="ana@example.com.partner.test", groups=["a", "b"])
     with Browser() as browser:
         _, form = browser.answer_for(exchange.request_url(time.time()), "ana")

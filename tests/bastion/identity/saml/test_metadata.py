@@ -11,9 +11,9 @@ from onelogin.saml2.xml_utils import OneLogin_Saml2_XML as Xml
 
 from bastion.base.clock import Clock
 from bastion.config.providers import SamlProvider
-from bastion.identity.issuer import FRESH_SECONDS, STALE_SECONDS
+from bastion.identity.published import FRESH_SECONDS, STALE_SECONDS
 from bastion.identity.saml import Saml
-from bastion.identity.saml_metadata import described, ours, own_key
+from bastion.identity.saml_metadata import read_idp, read_sp_key, sp_metadata
 from bastion.loader import load
 from protocols.contract import Refused
 from tests.harness.bastion import toml
@@ -72,15 +72,15 @@ def test_check_names_what_is_wrong_with_the_entry(tmp_path, idp, other):
 def test_one_of_several_providers_is_picked_by_issuer(published, idp):
     second = published.replace(idp.issuer, "urn:second")
     both = f'<EntitiesDescriptor xmlns="urn:oasis:names:tc:SAML:2.0:metadata">{published}{second}</EntitiesDescriptor>'
-    assert described(both.encode(), "urn:second").issuer == "urn:second"
+    assert read_idp(both.encode(), "urn:second").issuer == "urn:second"
     with pytest.raises(ValueError, match="name one in `issuer`"):
-        described(both.encode(), None)
+        read_idp(both.encode(), None)
 
 
 def test_our_metadata_follows_the_schema(idp, other):
     keys = {"sp_key": other.key, "sp_certificate": other.certificate}
-    for own in (None, own_key(SamlProvider(kind="saml", metadata_url=idp.metadata_url, **keys))):
-        root = Xml.validate_xml(ours('urn:a&"b', CALLBACK, own), "saml-schema-metadata-2.0.xsd")
+    for own in (None, read_sp_key(SamlProvider(kind="saml", metadata_url=idp.metadata_url, **keys))):
+        root = Xml.validate_xml(sp_metadata('urn:a&"b', CALLBACK, own), "saml-schema-metadata-2.0.xsd")
         assert root.get("entityID") == 'urn:a&"b'
 
 
@@ -117,7 +117,7 @@ def test_new_keys_are_fetched_and_old_metadata_serves_for_a_while(published, idp
         with pytest.raises(Refused, match="answered 503"):
             await saml.request_url(*trip)
 
-    idp.register(ours("urn:rotation", CALLBACK, None).decode())
+    idp.register(sp_metadata("urn:rotation", CALLBACK, None).decode())
     with closing(Server(serve)) as server:
         asyncio.run(run(server))
 
