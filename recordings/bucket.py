@@ -11,9 +11,9 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from recordings.storage import Unavailable
+from recordings.storage import Unavailable, rechunk
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -29,7 +29,7 @@ _REST_SECONDS = 1
 
 
 def split(url: str) -> tuple[str, str]:
-    """The bucket, and the prefix, which is empty or ends in a slash."""
+    """Splits an s3:// URL into its bucket and its prefix, which is empty or ends in a slash."""
     found = re.fullmatch(r"(?i:s3)://([\w.-]{3,255})((?:/[\w.=-]+)*)/?", url, re.ASCII)
     if not found or {".", ".."} & set(found[2].split("/")):
         raise ValueError("must be s3://BUCKET or s3://BUCKET/PREFIX, in letters, digits and . _ = -")
@@ -38,14 +38,15 @@ def split(url: str) -> tuple[str, str]:
 
 @dataclass(frozen=True)
 class ObjectRange:
+    """Some bytes of an object, with the size and the ETag of the whole object."""
+
     data: bytes
-    # Of the whole object.
     size: int
     tag: str
 
 
 class Bucket:
-    """Its methods block, in any thread. Whatever fails, but for an object being absent, is Unavailable."""
+    """An S3 client whose methods block, in any thread. Every failure but a missing object raises Unavailable."""
 
     def __init__(
         self,
@@ -64,17 +65,14 @@ class Bucket:
         self._credentials = credentials or (None, None)
         self._client: S3Client | None = None
         self._connecting = threading.Lock()
-        self._silence = (0.0, "")
+        self._last_outage = (0.0, "")
 
     def get(self, key: str, start: int = 0, size: int | None = None) -> ObjectRange | None:
-        """All of it, or `size` bytes from `start`. Always by GET: HEAD cannot tell a missing bucket from a key."""
-        with self._asking() as client:
+        """Reads it all, or `size` bytes from `start`. HEAD is not used: it confuses a missing bucket with a key."""
+        wanted: dict[str, Any] = {} if size is None else {"Range": f"bytes={start}-{start + size - 1}"}
+        with self._request() as client:
             try:
-                if size is None:
-                    answer = client.get_object(Bucket=self._name, Key=self._prefix + key)
-                else:
-                    wanted = f"bytes={start}-{start + size - 1}"
-                    answer = client.get_object(Bucket=self._name, Key=self._prefix + key, Range=wanted)
+                answer = client.get_object(Bucket=self._name, Key=self._prefix + key, **wanted)
             except client.exceptions.ClientError as error:
                 if error.response.get("Error", {}).get("Code") == "NoSuchKey":
                     return None
@@ -87,42 +85,43 @@ class Bucket:
             return ObjectRange(data, int(total) if total.isdecimal() else len(data), answer.get("ETag", ""))
 
     def put(self, key: str, blocks: Iterable[bytes]) -> None:
-        """The key has the old content or all of the new. Whatever `blocks` raises is raised as it is."""
-        parts, key = _parts(blocks), self._prefix + key
+        """The object keeps its old content or gets all of the new. An error from `blocks` is raised as it is."""
+        sizes = (_PART << number // _PARTS_OF_A_SIZE for number in itertools.count())
+        parts, key = rechunk(blocks, sizes), self._prefix + key
         first = next(parts, b"")
         if len(first) < _PART:
-            with self._asking() as client:
+            with self._request() as client:
                 client.put_object(Bucket=self._name, Key=key, Body=first, ContentMD5=_md5(first))
             return
-        with self._asking() as client:
+        with self._request() as client:
             upload = client.create_multipart_upload(Bucket=self._name, Key=key)["UploadId"]
         try:
             sent: list[CompletedPartTypeDef] = []
             for number, part in enumerate(itertools.chain([first], parts), 1):
-                with self._asking() as client:
+                with self._request() as client:
                     answer = client.upload_part(
                         Bucket=self._name, Key=key, UploadId=upload, PartNumber=number, Body=part, ContentMD5=_md5(part)
                     )
                 sent.append({"PartNumber": number, "ETag": answer["ETag"]})
-            with self._asking() as client:
+            with self._request() as client:
                 client.complete_multipart_upload(
                     Bucket=self._name, Key=key, UploadId=upload, MultipartUpload={"Parts": sent}
                 )
         except BaseException:
-            with contextlib.suppress(Unavailable), self._asking() as client:
+            with contextlib.suppress(Unavailable), self._request() as client:
                 client.abort_multipart_upload(Bucket=self._name, Key=key, UploadId=upload)
             raise
 
     def sizes(self, start: str) -> dict[str, int]:
-        """Of the objects whose keys start so."""
-        with self._asking() as client:
+        """Returns the size of each object whose key begins with `start`."""
+        with self._request() as client:
             pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._name, Prefix=self._prefix + start)
             found = (entry for page in pages for entry in page.get("Contents", ()))
             return {entry["Key"].removeprefix(self._prefix): entry["Size"] for entry in found}
 
     def delete(self, key: str) -> None:
-        """One at a time, since stores disagree on the checksum that deleting many needs."""
-        with self._asking() as client, contextlib.suppress(client.exceptions.NoSuchKey):
+        """Objects are deleted one at a time, since stores disagree on the checksum that a batch needs."""
+        with self._request() as client, contextlib.suppress(client.exceptions.NoSuchKey):
             client.delete_object(Bucket=self._name, Key=self._prefix + key)
 
     def check(self) -> None:
@@ -137,24 +136,24 @@ class Bucket:
             raise Unavailable(f"the store of {self.url} does not give back what was just written to it")
 
     @contextlib.contextmanager
-    def _asking(self) -> Iterator["S3Client"]:
+    def _request(self) -> Iterator["S3Client"]:
         from botocore.exceptions import BotoCoreError, ClientError
         from botocore.parsers import ResponseParserError
         from urllib3.exceptions import HTTPError
 
-        began, (until, reason) = time.monotonic(), self._silence
+        began, (until, reason) = time.monotonic(), self._last_outage
         if began < until:
             raise Unavailable(reason)
         try:
             yield self._connect()
         except ClientError as error:
-            said = error.response.get("Error", {})
-            answer = f"{said.get('Code')}: {said.get('Message')}"[:200]
+            details = error.response.get("Error", {})
+            answer = f"{details.get('Code')}: {details.get('Message')}"[:200]
             raise Unavailable(f"the recordings in {self.url} are out of reach: the store answered {answer}") from None
         except (BotoCoreError, ResponseParserError, HTTPError, OSError, ValueError) as error:
             reason = f"the recordings in {self.url} are out of reach: {_cause(error)}"
             now = time.monotonic()
-            self._silence = now + max((now - began) / 2, _REST_SECONDS), reason
+            self._last_outage = now + max((now - began) / 2, _REST_SECONDS), reason
             raise Unavailable(reason) from None
 
     def _connect(self) -> "S3Client":
@@ -187,21 +186,9 @@ class Bucket:
 
 
 def _cause(error: Exception) -> str:
-    """Without the object's name, so that one outage reads the same for all of them."""
+    """Leaves out the object's name, so that one outage reads the same for every object."""
     return re.sub(r"(https?://[^/\s\"]+)[^\s\"]*", r"\1", str(error))[:300]
 
 
 def _md5(data: bytes) -> str:
     return base64.b64encode(hashlib.md5(data, usedforsecurity=False).digest()).decode()
-
-
-def _parts(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    held, count = bytearray(), 0
-    for block in blocks:
-        held += block
-        while len(held) >= (size := _PART << count // _PARTS_OF_A_SIZE):
-            yield bytes(held[:size])
-            del held[:size]
-            count += 1
-    if held:
-        yield bytes(held)

@@ -21,7 +21,7 @@ from recordings.storage import Digest, RecordingSink
 MAX_TEXT = 128 * 1024
 MAX_LINE = 4 * 1024 * 1024
 MAX_SECONDS = 1e10
-# Stands before each line of a script, where it is shown among output.
+# This comes before each line of a script, where it is shown among output.
 SCRIPT_PROMPT = "> "
 
 _UNSAFE = re.compile(f"[{UNSAFE}]")
@@ -29,15 +29,17 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class BadCast(ValueError):
-    """The stream is not asciicast v2. The message names the line and quotes nothing from it."""
+    """An error for a stream that is not asciicast v2. Its message names the line and quotes nothing from it."""
 
 
 class EmptyCast(BadCast):
-    """The recording was cut before its header was whole."""
+    """An error for a recording that was cut before its header was whole."""
 
 
 @dataclass(frozen=True)
 class CastHeader:
+    """The first line of a cast."""
+
     width: int
     height: int
     timestamp: int
@@ -50,13 +52,15 @@ class CastHeader:
 
 @dataclass(frozen=True)
 class CastEvent:
+    """Any later line of a cast."""
+
     time: float
     code: str
     data: str
 
 
 class CastWriter:
-    """Owns the sink. Each call has reached it when it returns, or raises OSError."""
+    """A writer of one cast, which owns its sink. Each call has reached the sink when it returns, or raises OSError."""
 
     def __init__(self, sink: RecordingSink, header: CastHeader, *, terminal: bool) -> None:
         self._sink = sink
@@ -120,7 +124,7 @@ def read(stream: BinaryIO) -> tuple[CastHeader, Iterator[CastEvent]]:
 
 
 class CastTail:
-    """Reads a recording that is still being written."""
+    """A reader of a cast that is still being written."""
 
     def __init__(self, stream: BinaryIO) -> None:
         self.header: CastHeader | None = None
@@ -129,7 +133,7 @@ class CastTail:
         self._number = 0
 
     def events(self) -> Iterator[CastEvent]:
-        """Those added since the last call. Raises ValueError if the recording is damaged."""
+        """Yields the events added since the last call. Raises ValueError if the recording is damaged."""
         while (line := self._partial + self._stream.readline(MAX_LINE)).endswith(b"\n"):
             self._partial, self._number = b"", self._number + 1
             if self.header:
@@ -142,7 +146,7 @@ class CastTail:
 
 
 def join(casts: Sequence[Callable[[], BinaryIO]]) -> tuple[CastHeader, Iterator[CastEvent]]:
-    """Several recordings as one. Each is opened when its turn comes, and closed after it."""
+    """Reads several recordings as one. Each is opened when its turn comes, and closed after it."""
     for cast in casts:
         with cast() as stream, suppress(EmptyCast):
             first, _ = read(stream)
@@ -158,7 +162,7 @@ def dump(header: CastHeader, events: Iterable[CastEvent]) -> Iterator[bytes]:
 
 
 def script_lines(data: str) -> list[str]:
-    """Those of an `i` event, safe to print."""
+    """Returns the lines of an `i` event, safe to print."""
     return [printable(line.removesuffix("\r").replace("\t", " ")) for line in data.removesuffix("\n").split("\n")]
 
 

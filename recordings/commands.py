@@ -10,7 +10,8 @@ import re
 from collections import deque
 from dataclasses import dataclass
 
-from recordings.pastes import ELLIPSIS, size_of
+from recordings.cast import script_lines
+from recordings.pastes import ELLIPSIS, TYPING, UNSHOWN, size_of, sizes_in
 from recordings.screen import Screen
 
 MAX_COMMAND = 4096
@@ -24,21 +25,23 @@ _SURE_PROMPT = re.compile(r"(\S.{0,200}?[^\s#][$#]|\S+@\S+ \S+>|\$) ")
 
 @dataclass(frozen=True)
 class EnteredCommand:
+    """A command that a recording shows, with its time in seconds from the start."""
+
     time: float
     text: str
 
 
 class PromptTracker:
-    """Follows one screen. `line_ends` and `editor_stops` return the commands entered."""
+    """A watcher of one screen's prompts. `line_ends` and `editor_stops` return the commands that were entered."""
 
     def __init__(self, screen: Screen, *, full_screen: bool) -> None:
         self._screen = screen
         self._full_screen = full_screen
         self._prompt = ""
-        self._waiting = False
+        self._at_prompt = False
         self._editing_from: int | None = None
         # The lines of a paste whose start the editor has left out.
-        self.unshown: list[str] = []
+        self._unshown: list[str] = []
         # zsh stops its editor before it leaves the line, which must not pass for a new prompt.
         self._accepted = False
         # The sizes of the pasted lines whose echo is still to come.
@@ -54,29 +57,37 @@ class PromptTracker:
     @property
     def editor_rows(self) -> int:
         """How far the cursor is below the row where the line editor began."""
-        return 0 if self._editing_from is None else self._screen.gone + self._screen.cursor.y - self._editing_from
+        return (
+            0 if self._editing_from is None else self._screen.rows_scrolled + self._screen.cursor.y - self._editing_from
+        )
 
-    def pasted(self, sizes: list[int]) -> None:
-        self._echoes.extend(sizes)
-
-    def typing(self) -> None:
-        self._pasting = self._ahead = False
-        self._echoes.clear()
+    def note_marker(self, label: str) -> bool:
+        """Takes in a marker of the recording, and returns whether it was one of those from `pastes`."""
+        if label == TYPING:
+            self._pasting = self._ahead = False
+            self._echoes.clear()
+        elif sizes := sizes_in(label):
+            self._echoes.extend(sizes)
+        elif label.startswith(UNSHOWN):
+            self._unshown = script_lines(label.removeprefix(UNSHOWN))
+        else:
+            return False
+        return True
 
     def output_rests(self) -> None:
-        if self._waiting or self._accepted or not (line := self._screen.line_to_cursor()):
+        if self._at_prompt or self._accepted or not (line := self._screen.line_to_cursor()):
             return
         found = (_SURE_PROMPT if self._full_screen else _PROMPT).match(line)
         editing = self._editing_from is not None
         if found and (editing or found[0] in (line, self._prompt)):
-            self._prompt, self._waiting = found[0], True
+            self._prompt, self._at_prompt = found[0], True
         elif editing and line.endswith(" "):
-            self._prompt, self._waiting = line, True
+            self._prompt, self._at_prompt = line, True
 
     def cursor_placed(self) -> None:
         """tmux redraws line by line, which looks like Enter, and then puts the cursor back at the prompt."""
         if self._full_screen and self._prompt and self._screen.cursor.x == len(self._prompt):
-            self._waiting |= self._screen.line_to_cursor() == self._prompt
+            self._at_prompt |= self._screen.line_to_cursor() == self._prompt
 
     def line_ends(self) -> list[str]:
         self._accepted = False
@@ -84,24 +95,24 @@ class PromptTracker:
             if self._echoes:
                 self._echoes.popleft()
             return []
-        if not (self._waiting or self._echoes):
+        if not (self._at_prompt or self._echoes):
             return []
-        waiting, self._waiting = self._waiting, False
+        at_prompt, self._at_prompt = self._at_prompt, False
         line = self._lines(self._screen.line_start(self._screen.cursor.y))[0]
-        if self._echoes and (pasted := self._pasted(line, waiting)) is not None:
+        if self._echoes and (pasted := self._pasted(line, at_prompt)) is not None:
             return _entered(pasted)
-        return _entered(self._after_prompts(line)) if waiting and not self._ahead else []
+        return _entered(self._after_prompts(line)) if at_prompt and not self._ahead else []
 
     def _after_prompts(self, line: str) -> str:
-        """After a paste, there is one for each of its lines."""
+        """Strips the prompts from the start of a line. After a paste, there is one for each pasted line."""
         found = re.match(f"(?:{re.escape(self._prompt)})+", line)
         return line[found.end() :] if found else ""
 
-    def _pasted(self, line: str, waiting: bool) -> str | None:
-        """If the line is the next echo, the command in it, or "" where the paste was not made at a prompt."""
+    def _pasted(self, line: str, at_prompt: bool) -> str | None:
+        """Returns the command if the line is the next echo, "" if it was not pasted at a prompt, or else None."""
         size = self._echoes[0]
         if not self._pasting:
-            found = (_SURE_PROMPT if self._full_screen or not waiting else _PROMPT).match(line)
+            found = (_SURE_PROMPT if self._full_screen or not at_prompt else _PROMPT).match(line)
             if size_of(line) < size:
                 return None
             self._echoes.popleft()
@@ -122,20 +133,20 @@ class PromptTracker:
         # Full-screen programs switch bracketed paste for reasons of their own.
         if not self._full_screen:
             self._screen.shrink()
-            self._editing_from = self._screen.gone + self._screen.cursor.y
-            self._waiting = self._accepted = self._pasting = self._ahead = False
+            self._editing_from = self._screen.rows_scrolled + self._screen.cursor.y
+            self._at_prompt = self._accepted = self._pasting = self._ahead = False
             self._screen.stretches = True
 
     def editor_stops(self) -> list[str]:
         if self._editing_from is None:
             return []
-        lines = self._lines(max(0, self._editing_from - self._screen.gone))
-        prompt = self._prompt if self._waiting else ""
-        if self.unshown:
+        lines = self._lines(max(0, self._editing_from - self._screen.rows_scrolled))
+        prompt = self._prompt if self._at_prompt else ""
+        if self._unshown:
             lines = self._with_unshown(lines)
         self.interrupt()
         self._accepted = bool(self._screen.line_to_cursor().strip())
-        # The last one, because the prompt is drawn again below a list of completions.
+        # The last prompt counts, because the prompt is drawn again below a list of completions.
         for at in reversed(range(len(lines))):
             if prompt and lines[at].startswith(prompt):
                 return _entered("\n".join(lines[at:]).removeprefix(prompt))
@@ -145,15 +156,15 @@ class PromptTracker:
         return []
 
     def _with_unshown(self, lines: list[str]) -> list[str]:
-        """The lines on the screen stand, as they may have been edited. The first may be a line's end only."""
-        paste, self.unshown, screen = self.unshown, [], self._screen
+        """Adds the pasted lines that zsh left out. Those on the screen win, as they may have been edited."""
+        paste, self._unshown, screen = self._unshown, [], self._screen
         at = next((at for at, line in enumerate(lines) if ELLIPSIS in line), None)
         if at is None:
             return lines
         shown = [line for line in lines[at + 1 :] if line.strip()][1:]
         left_out = [line for line in paste if line.strip()][: -len(shown) or None]
         # The rows above the editor's go first, so that the lines are in their place in the transcript.
-        above = min(max((self._editing_from or 0) - screen.gone, 0), screen.cursor.y)
+        above = min(max((self._editing_from or 0) - screen.rows_scrolled, 0), screen.cursor.y)
         if above:
             screen.scroll_up(above)
             screen.cursor.y -= above
@@ -161,7 +172,7 @@ class PromptTracker:
         return [lines[at].partition(ELLIPSIS)[0], *left_out, *shown]
 
     def interrupt(self) -> None:
-        self._waiting, self._editing_from = False, None
+        self._at_prompt, self._editing_from = False, None
         self._echoes.clear()
         self._screen.stretches = False
         self._screen.shrink()
@@ -178,6 +189,6 @@ class PromptTracker:
 
 
 def _entered(text: str) -> list[str]:
-    """A command a line, apart from those that a backslash continues."""
+    """Splits text into one command for each line, apart from lines that a backslash continues."""
     text = "\n".join(line.strip() for line in text.strip().split("\n"))
     return [] if text.endswith("^C") else [line for line in re.split(r"(?<!\\)\n", text) if line]

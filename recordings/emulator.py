@@ -1,6 +1,6 @@
 """Drives the main and the alternate screen with a terminal's output.
 
-`harmless.Filter` does the parsing, since pyte's parser prints the insides of sequences it does not know.
+A `Sanitiser` does the parsing, since pyte's parser prints the insides of sequences it does not know.
 """
 
 import re
@@ -10,78 +10,39 @@ from contextlib import suppress
 from recordings.commands import PromptTracker
 from recordings.overdraw import OverdrawTracker
 from recordings.sanitise import Sanitiser
-from recordings.screen import Screen, Scrollback
+from recordings.screen import ALTERNATE_MODES, Screen, Scrollback
 
 FULL_SCREEN = "[full-screen program: see the replay]"
 GAP = "[gap: this part could not be transcribed; see the replay]"
 
-_ALTERNATE = frozenset({47, 1047, 1049})
-_PASTE = 2004
-_CONTROLS = {
-    "\b": "backspace",
-    "\t": "tab",
-    "\r": "carriage_return",
-    "\x1b7": "save_cursor",
-    "\x1b8": "restore_cursor",
-    "\x1b[s": "save_cursor",
-    "\x1b[u": "restore_cursor",
-    "\x1bD": "index",
-    "\x1bE": "next_line",
-    "\x1bM": "reverse_index",
-}
-_WITH_NUMBERS = {
-    "@": "insert_characters",
-    "A": "cursor_up",
-    "B": "cursor_down",
-    "C": "cursor_forward",
-    "D": "cursor_back",
-    "E": "cursor_down1",
-    "F": "cursor_up1",
-    "G": "cursor_to_column",
-    "H": "cursor_position",
-    "J": "erase_in_display",
-    "K": "erase_in_line",
-    "L": "insert_lines",
-    "M": "delete_lines",
-    "P": "delete_characters",
-    "S": "scroll_up",
-    "T": "scroll_down",
-    "X": "erase_characters",
-    "`": "cursor_to_column",
-    "a": "cursor_forward",
-    "b": "repeat",
-    "d": "cursor_to_line",
-    "e": "cursor_down",
-    "f": "cursor_position",
-    "h": "set_mode",
-    "l": "reset_mode",
-    "r": "set_margins",
-}
+_BRACKETED_PASTE = 2004
 # These count rows from the top of the real screen.
 _ABSOLUTE = frozenset("HdfrLMST")
 _STEP = re.compile(r"[^\x00-\x1f]{1,1024}|[\b-\r]")
-# Anchored at the start of a line, so that a long line with no end is scanned once.
+# This is anchored at the start of a line, so that a long line with no end is scanned once.
 _PLAIN_LINES = re.compile(r"(?m)^(?:[^\x00-\x08\n-\x1f]*+\r\n)++")
 
 
 class Emulator:
+    """A terminal that turns output into text, and calls `entered` with each command that it finds."""
+
     def __init__(self, columns: int, lines: int, entered: Callable[[str], None]) -> None:
         self.gaps = 0
         self._entered = entered
-        self._filter = Sanitiser(also_modes=frozenset({str(_PASTE)}))
+        self._sanitiser = Sanitiser(also_modes=frozenset({str(_BRACKETED_PASTE)}))
         self._scrollback = Scrollback()
         self._failing = False
         self._start(columns, lines)
 
     @property
     def size(self) -> int:
-        """The characters held, not counting those still on a screen."""
+        """The number of characters in the scrollback. Those that are still on a screen do not count."""
         return self._scrollback.size + (0 if self._screen is self._main else self._screen.scrollback.size)
 
     def feed(self, data: str) -> Iterator[None]:
         """Yields after each bounded step, so that the caller can stop at its limits."""
         text: list[str] = []
-        for piece in self._filter.pieces(data):
+        for piece in self._sanitiser.pieces(data):
             if piece[0] != "\x1b":
                 text.append(piece)
             elif (piece[-1] != "m" or self._screen.stretches) and piece[1] not in "()":
@@ -90,22 +51,11 @@ class Emulator:
                 self._guarded(self._sequence, piece)
                 yield
         yield from self._text("".join(text))
-        self._guarded(self._prompts.output_rests)
+        self._guarded(self.prompts.output_rests)
 
     def resize(self, columns: int, lines: int) -> None:
         for screen in {self._main, self._screen}:
             self._guarded(screen.resize, lines, columns)
-
-    def pasted(self, sizes: list[int]) -> None:
-        """The next lines of these sizes are the echo of a paste."""
-        self._prompts.pasted(sizes)
-
-    def unshown(self, lines: list[str]) -> None:
-        """A paste of which the line editor prints only the end."""
-        self._prompts.unshown = lines
-
-    def typing(self) -> None:
-        self._prompts.typing()
 
     def mark(self, line: str) -> None:
         """Puts a line after all that was shown so far, and goes on with a fresh screen."""
@@ -123,9 +73,9 @@ class Emulator:
 
     def _show(self, screen: Screen) -> None:
         self._screen = screen
-        self._prompts = PromptTracker(screen, full_screen=screen is not self._main)
-        self._overflow = OverdrawTracker(screen)
-        self._held_shell = False
+        self.prompts = PromptTracker(screen, full_screen=screen is not self._main)
+        self._overdraw = OverdrawTracker(screen)
+        self._had_commands = False
 
     def _keep_screens(self) -> None:
         # This is also the way out of an emulator error, so it must not raise one.
@@ -154,10 +104,10 @@ class Emulator:
         yield from self._steps(text[at:])
 
     def _plain_lines(self, block: str) -> Iterator[None]:
-        """The first line may end a command and the last ones stay in view; the rest need no screen."""
+        """The first line may end a command, and the last ones stay in view. The rest skip the screen."""
         first, *lines = block[:-2].split("\r\n")
         yield from self._steps(first + "\r\n")
-        if (skipped := len(lines) - self._screen.lines) > 0 and not self._prompts.awaits_echo:
+        if (skipped := len(lines) - self._screen.lines) > 0 and not self.prompts.awaits_echo:
             text = "".join([line.expandtabs().rstrip(" ") + "\n" for line in lines[:skipped]])
             if self._screen.skip_ahead(text):
                 del lines[:skipped]
@@ -170,44 +120,40 @@ class Emulator:
 
     def _step(self, step: str) -> None:
         if step[0] >= " ":
-            if not self._screen.stretches or self._overflow.admits_text(self._prompts.editor_rows):
+            if not self._screen.stretches or self._overdraw.admits_text(self.prompts.editor_rows):
                 self._screen.draw(step)
             self._failing = False
             return
-        self._overflow.moved(step)
-        if step in _CONTROLS:
-            getattr(self._screen, _CONTROLS[step])()
-        else:
-            self._command(self._prompts.line_ends())
-            self._screen.index()
+        self._overdraw.moved(step)
+        if step in "\n\v\f":
+            self._command(self.prompts.line_ends())
+        self._screen.control(step)
 
     def _sequence(self, sequence: str) -> None:
         if sequence[-1] == "m":
-            self._overflow.styled(sequence)
+            self._overdraw.styled(sequence)
             return
         if sequence[-1] != "K":
-            self._overflow.moved(sequence)
+            self._overdraw.moved(sequence)
         if sequence[-1] in _ABSOLUTE:
             self._screen.shrink()
-        if sequence in _CONTROLS:
-            getattr(self._screen, _CONTROLS[sequence])()
-        elif sequence.startswith("\x1b[?"):
+        if sequence.startswith("\x1b[?"):
             for mode in sequence[3:-1].split(";"):
                 self._private_mode(int(mode), on=sequence[-1] == "h")
-        elif name := _WITH_NUMBERS.get(sequence[-1]):
-            getattr(self._screen, name)(*[int(number or 0) for number in sequence[2:-1].split(";")])
-            if name == "cursor_position":
-                self._prompts.cursor_placed()
+        else:
+            self._screen.control(sequence)
+            if sequence[-1] in "Hf":
+                self.prompts.cursor_placed()
 
     def _private_mode(self, mode: int, *, on: bool) -> None:
-        if mode == _PASTE and on:
-            self._prompts.editor_starts()
-        elif mode == _PASTE:
-            self._command(self._prompts.editor_stops())
-        elif mode in _ALTERNATE and on and self._screen is self._main:
-            self._prompts.interrupt()
+        if mode == _BRACKETED_PASTE and on:
+            self.prompts.editor_starts()
+        elif mode == _BRACKETED_PASTE:
+            self._command(self.prompts.editor_stops())
+        elif mode in ALTERNATE_MODES and on and self._screen is self._main:
+            self.prompts.interrupt()
             self._show(Screen(self._main.columns, self._main.height, Scrollback()))
-        elif mode in _ALTERNATE and not on and self._screen is not self._main:
+        elif mode in ALTERNATE_MODES and not on and self._screen is not self._main:
             self._leave_alternate()
         elif mode == 7:
             (self._screen.set_mode if on else self._screen.reset_mode)(mode, private=True)
@@ -219,10 +165,10 @@ class Emulator:
         if shown.strip():
             self._main.wipe()
             self._main.cursor_position()
-            self._scrollback.add_lines(shown if self._held_shell else FULL_SCREEN + "\n")
+            self._scrollback.add_lines(shown if self._had_commands else FULL_SCREEN + "\n")
         self._show(self._main)
 
     def _command(self, entered: list[str]) -> None:
         for text in entered:
-            self._held_shell = True
+            self._had_commands = True
             self._entered(text)

@@ -33,7 +33,7 @@ _STORED, _DEFLATED = 0, 1
 
 
 class Damaged(ValueError):
-    """The file is not as it was written, or the key is not the one that it was written with."""
+    """An error for a file that is not as it was written, or that was written with another key."""
 
 
 def _key_id(key: bytes) -> bytes:
@@ -45,7 +45,7 @@ def _cipher(key: bytes, header: bytes, name: str) -> AESGCM:
 
 
 class FrameEncoder:
-    """Of one file. It keeps no compressor between frames, since that would cost every idle terminal 256 KB."""
+    """The encrypter of one file. It keeps no compressor between frames, which would cost each terminal 256 KB."""
 
     def __init__(self, key: bytes, name: str) -> None:
         self._header = MAGIC + bytes([VERSION]) + _key_id(key) + os.urandom(_SALT)
@@ -53,7 +53,7 @@ class FrameEncoder:
         self._count = 0
 
     def frame(self, plain: bytes, *, compress: bool = False) -> bytes:
-        """Of 1 to MAX_PLAIN bytes. The first comes with the header, so a file without content has no bytes at all."""
+        """Encrypts 1 to MAX_PLAIN bytes. The header comes with the first frame, so an empty file has no bytes."""
         kind, body = _STORED, plain
         if compress and len(packed := zlib.compress(plain, wbits=-15)) < len(plain):
             kind, body = _DEFLATED, packed
@@ -63,57 +63,65 @@ class FrameEncoder:
         return frame if number else self._header + frame
 
 
-class FrameDecoder(io.RawIOBase):
-    """Owns the file. A frame that is not whole yet reads as the end, and is taken up again by the next read."""
+class ChunkStream(io.RawIOBase):
+    """A readable stream whose subclass supplies the bytes in chunks of any size."""
 
-    def __init__(self, file: BinaryIO, key: bytes, name: str) -> None:
-        self.is_plain = False
-        # The offset in the file at which the last good frame ends.
-        self.good = 0
-        self._file = file
-        self._key = key
-        self._name = name
-        self._cipher: AESGCM | None = None
-        self._count = 0
-        self._held = b""
-        self._ready = memoryview(b"")
+    _unread = memoryview(b"")
 
-    @property
-    def torn(self) -> bool:
-        """At the end: whether there are bytes that make no whole frame."""
-        return bool(self._held)
+    def read_chunk(self) -> bytes:
+        """Returns the next bytes, or none if there are no more for now."""
+        raise NotImplementedError
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "WriteableBuffer") -> int:
-        ready, room = self._ready or memoryview(self.piece()), memoryview(buffer)
-        size = min(len(ready), len(room))
-        room[:size], self._ready = ready[:size], ready[size:]
+        chunk, room = self._unread or memoryview(self.read_chunk()), memoryview(buffer)
+        size = min(len(chunk), len(room))
+        room[:size], self._unread = chunk[:size], chunk[size:]
         return size
+
+
+class FrameDecoder(ChunkStream):
+    """The decrypter of one file, which it owns. A partial frame reads as the end, and a later read resumes it."""
+
+    def __init__(self, file: BinaryIO, key: bytes, name: str) -> None:
+        self.is_plain = False
+        # The offset in the file at which the last good frame ends.
+        self.valid_size = 0
+        self._file = file
+        self._key = key
+        self._name = name
+        self._cipher: AESGCM | None = None
+        self._count = 0
+        self._buffer = b""
+
+    @property
+    def torn(self) -> bool:
+        """Whether the file, once read to its end, has bytes left over that make no whole frame."""
+        return bool(self._buffer)
 
     def close(self) -> None:
         self._file.close()
         super().close()
 
-    def piece(self) -> bytes:
-        """The next plain bytes, at most MAX_PLAIN of them, or none at the end."""
+    def read_chunk(self) -> bytes:
         if not self._cipher and not self.is_plain:
             self._begin()
         if self.is_plain:
-            held, self._held = self._held, b""
-            return held or self._file.read(MAX_PLAIN)
+            buffered, self._buffer = self._buffer, b""
+            return buffered or self._file.read(MAX_PLAIN)
         start = 0 if self._count else _HEADER
-        if not self._cipher or not self._hold(start + _PREFIX):
+        if not self._cipher or not self._fill(start + _PREFIX):
             return b""
-        prefix = self._held[start : start + _PREFIX]
+        prefix = self._buffer[start : start + _PREFIX]
         kind, size = prefix[0], int.from_bytes(prefix[1:])
         if kind not in (_STORED, _DEFLATED) or not 0 < size <= MAX_PLAIN:
             raise self._damaged()
-        if not self._hold(start + _PREFIX + size + _TAG):
+        if not self._fill(start + _PREFIX + size + _TAG):
             return b""
         try:
-            plain = self._cipher.decrypt(self._count.to_bytes(12), self._held[start + _PREFIX :], prefix)
+            plain = self._cipher.decrypt(self._count.to_bytes(12), self._buffer[start + _PREFIX :], prefix)
             if kind == _DEFLATED:
                 inflater = zlib.decompressobj(-15)
                 plain = inflater.decompress(plain, MAX_PLAIN)
@@ -121,39 +129,43 @@ class FrameDecoder(io.RawIOBase):
                     raise self._damaged()
         except (InvalidTag, zlib.error):
             raise self._damaged() from None
-        self.good, self._count, self._held = self.good + len(self._held), self._count + 1, b""
+        self.valid_size, self._count, self._buffer = self.valid_size + len(self._buffer), self._count + 1, b""
         return plain
 
-    def whole(self) -> Iterator[bytes]:
-        """The rest of the plain bytes of a finished file."""
-        yield from iter(self.piece, b"")
+    def read_to_end(self) -> Iterator[bytes]:
+        """Yields the rest of a finished file. Raises Damaged if the file ends inside a frame."""
+        yield from iter(self.read_chunk, b"")
         self.check_end()
 
     def check_end(self) -> None:
         if self.torn:
-            raise Damaged(f"{self._name} was cut or added to: what follows byte {self.good} is not a whole frame")
+            raise Damaged(f"{self._name} was cut or added to: what follows byte {self.valid_size} is not a whole frame")
 
-    def ends_in_zeros(self) -> bool:
-        """After Damaged: whether the bad frame runs into zeros to the end, as a power cut may leave a file."""
-        if not self._held.endswith(bytes(_PREFIX)):
-            return False
-        return not any(block.strip(b"\0") for block in iter(lambda: self._file.read(MAX_PLAIN), b""))
+    def salvage(self) -> Iterator[bytes]:
+        """Yields the plain bytes up to any damage. Afterwards, `torn` is true only for what a crash may have left."""
+        try:
+            yield from iter(self.read_chunk, b"")
+        except Damaged:
+            # A power cut may leave zeros from inside a frame to the end of the file. Any other damage is evidence.
+            rest = iter(lambda: self._file.read(MAX_PLAIN), b"")
+            if not self._buffer.endswith(bytes(_PREFIX)) or any(block.strip(b"\0") for block in rest):
+                self._buffer = b""
 
     def _begin(self) -> None:
-        whole = self._hold(_HEADER)
-        if not MAGIC.startswith(self._held[: len(MAGIC)]):
+        has_header = self._fill(_HEADER)
+        if not MAGIC.startswith(self._buffer[: len(MAGIC)]):
             self.is_plain = True
-        elif whole:
-            if (version := self._held[len(MAGIC)]) != VERSION:
+        elif has_header:
+            if (version := self._buffer[len(MAGIC)]) != VERSION:
                 raise Damaged(f"{self._name} is in format {version}, and this version reads format {VERSION}")
-            if not self._held.startswith(_key_id(self._key), len(MAGIC) + 1):
+            if not self._buffer.startswith(_key_id(self._key), len(MAGIC) + 1):
                 raise Damaged(f"{self._name} was changed, or encrypted with another key than keys/recordings")
-            self._cipher = _cipher(self._key, self._held, self._name)
+            self._cipher = _cipher(self._key, self._buffer, self._name)
 
-    def _hold(self, size: int) -> bool:
-        if len(self._held) < size:
-            self._held += self._file.read(size - len(self._held))
-        return len(self._held) >= size
+    def _fill(self, size: int) -> bool:
+        if len(self._buffer) < size:
+            self._buffer += self._file.read(size - len(self._buffer))
+        return len(self._buffer) >= size
 
     def _damaged(self) -> Damaged:
-        return Damaged(f"{self._name} was changed: the frame at byte {self.good} is not as it was written")
+        return Damaged(f"{self._name} was changed: the frame at byte {self.valid_size} is not as it was written")

@@ -21,20 +21,24 @@ _LINES_AT_A_TIME = 100_000
 
 @dataclass(frozen=True)
 class TerminalSize:
+    """A terminal's size, in characters."""
+
     columns: int
     lines: int
 
 
 def drawable(columns: int, lines: int) -> TerminalSize:
-    """A user can name any size, and the viewer has to draw it."""
+    """Clamps a size, since a user can name any size and the viewer has to draw it."""
     return TerminalSize(max(2, min(columns, MAX_COLUMNS)), max(1, min(lines, MAX_LINES)))
 
 
 class LiveReader:
+    """A reader of one growing recording, for someone who is watching its session."""
+
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self._stream = stream
-        self._statements = name.endswith(statement_log.SUFFIX)
-        self._filter = Sanitiser()
+        self._is_statement_log = name.endswith(statement_log.SUFFIX)
+        self._sanitiser = Sanitiser()
         self._size: TerminalSize | None = None
         self._header = self._partial = b""
         self._results: dict[int, list[bytes]] = {}
@@ -43,12 +47,12 @@ class LiveReader:
         self._stream.close()
 
     def read(self) -> list[str | TerminalSize]:
-        """Blocks. What has been added since the last call, after the size of the terminal, if there is one.
+        """Blocks. Returns the terminal's size, if it has one, and then what has been added since the last call.
 
         Raises ValueError if the recording is damaged.
         """
         pieces: deque[str | TerminalSize] = deque()
-        began, held, skipped = self._size, 0, False
+        began, size, skipped = self._size, 0, False
         for _ in range(_LINES_AT_A_TIME):
             self._partial += self._stream.readline()
             if not self._partial.endswith(b"\n"):
@@ -59,17 +63,17 @@ class LiveReader:
                 if isinstance(piece, TerminalSize):
                     self._size = piece
                 else:
-                    held += len(piece)
-            while held > _MOST_CHARACTERS and len(pieces) > 1:
+                    size += len(piece)
+            while size > _MOST_CHARACTERS and len(pieces) > 1:
                 if isinstance(dropped := pieces.popleft(), TerminalSize):
                     began = dropped
                 else:
-                    held, skipped = held - len(dropped), True
+                    size, skipped = size - len(dropped), True
         found: list[str | TerminalSize] = [began] if began and pieces else []
         found += ["\r\n[skipping ahead]\r\n"] * skipped
         for kind, run in groupby(pieces, type):
             alike = list(run)
-            found += alike[-1:] if kind is TerminalSize else [self._filter.feed("".join(map(str, alike)))]
+            found += alike[-1:] if kind is TerminalSize else [self._sanitiser.feed("".join(map(str, alike)))]
         return [piece for piece in found if piece]
 
     def _pieces(self, line: bytes) -> Iterator[str | TerminalSize]:
@@ -81,12 +85,12 @@ class LiveReader:
                 yield drawable(value["width"], value["height"])
             if "command" in value:
                 yield f"$ {printable(value['command'])}\r\n"
-        elif self._statements:
+        elif self._is_statement_log:
             yield self._statement(line, value)
         elif value[1] == "o":
             yield str(value[2])
         elif value[1] == "i":
-            yield "".join(f"> {line}\r\n" for line in cast.script_lines(value[2]))
+            yield "".join(f"{cast.SCRIPT_PROMPT}{line}\r\n" for line in cast.script_lines(value[2]))
         elif value[1] == "r":
             columns, lines = value[2].split("x")
             yield drawable(int(columns), int(lines))

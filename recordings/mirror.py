@@ -12,13 +12,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 
-import pyte
 from pyte import charsets, graphics
 from pyte.screens import Char
 
 from recordings.live import TerminalSize
 from recordings.sanitise import Sanitiser
-from recordings.screen import Screen, Scrollback
+from recordings.screen import ALTERNATE_MODES, Screen, Scrollback
 
 # The screen is built from this much of the latest output.
 _MOST_CHARACTERS = 128 * 1024
@@ -29,15 +28,6 @@ _MOST_DEPARTED_ROWS = 5000
 # No window is shorter than this.
 _LINES_AT_A_TIME = 5
 _STEP = re.compile(r"[^\x00-\x1f]{1,256}|[\b-\r]")
-_ALTERNATE = frozenset({"47", "1047", "1049"})
-_CONTROLS = {
-    **pyte.Stream.basic,
-    **{f"\x1b{final}": name for final, name in pyte.Stream.escape.items()},
-    "\x1bE": "next_line",
-    "\x1b[s": "save_cursor",
-    "\x1b[u": "restore_cursor",
-}
-_WITH_NUMBERS = {**pyte.Stream.csi, "S": "scroll_up", "T": "scroll_down", "b": "repeat", "`": "cursor_to_column"}
 _FOREGROUNDS = {name: str(code) for code, name in (graphics.FG_ANSI | graphics.FG_AIXTERM).items()}
 _BACKGROUNDS = {name: str(code) for code, name in (graphics.BG_ANSI | graphics.BG_AIXTERM).items()}
 
@@ -88,20 +78,21 @@ def _style(cell: Char) -> str:
 
 
 class TerminalMirror:
+    """A live terminal as one viewer sees it. `columns` is the width of the viewer's window, if that is known."""
+
     def __init__(self, columns: int | None) -> None:
-        """`columns` is the width of the viewer's window, if that is known."""
         self._columns = columns
         self._size: TerminalSize | None = None
         # The latest output that was passed on, or None once the screen is being copied.
         self._passed: deque[str] | None = deque()
-        self._held = 0
+        self._passed_size = 0
         self._departed = _Departed()
         self._screen = self._main = _ColouredScreen(80, 24, self._departed)
         self._draws_lines = False
         self._deadline = 0.0
 
     def show(self, pieces: Sequence[str | TerminalSize]) -> str:
-        """Blocks. What to write to the viewer. Text must have been through a `Sanitiser`."""
+        """Blocks. Returns what to write to the viewer. The text must have been through a `Sanitiser`."""
         shown, self._deadline = [], time.thread_time() + _MOST_SECONDS
         for index, piece in enumerate(pieces, 1):
             if isinstance(piece, TerminalSize):
@@ -111,9 +102,9 @@ class TerminalMirror:
             else:
                 shown.append(piece)
                 self._passed.append(piece)
-                self._held += len(piece)
-                while self._held - len(self._passed[0]) > _MOST_CHARACTERS:
-                    self._held -= len(self._passed.popleft())
+                self._passed_size += len(piece)
+                while self._passed_size - len(self._passed[0]) > _MOST_CHARACTERS:
+                    self._passed_size -= len(self._passed.popleft())
         return "".join(shown) + (self._frame() if self._passed is None else "")
 
     def _resize(self, size: TerminalSize) -> None:
@@ -147,24 +138,22 @@ class TerminalMirror:
     def _step(self, step: str) -> None:
         if step[0] >= " ":
             self._screen.draw(step.translate(charsets.VT100_MAP) if self._draws_lines else step)
-        elif step in _CONTROLS:
-            getattr(self._screen, _CONTROLS[step])()
         elif step.startswith("\x1b("):
             self._draws_lines = step[-1] == "0"
         elif step.startswith("\x1b[?"):
             for mode in step[3:-1].split(";"):
-                self._switch(mode, on=step[-1] == "h")
-        elif step.startswith("\x1b[") and (name := _WITH_NUMBERS.get(step[-1])):
-            getattr(self._screen, name)(*[int(number or 0) for number in step[2:-1].split(";")])
+                self._switch(int(mode), on=step[-1] == "h")
+        else:
+            self._screen.control(step)
 
-    def _switch(self, mode: str, *, on: bool) -> None:
-        if mode in _ALTERNATE and on:
+    def _switch(self, mode: int, *, on: bool) -> None:
+        if mode in ALTERNATE_MODES and on:
             self._screen = _ColouredScreen(self._main.columns, self._main.lines, self._departed)
             self._screen.cursor = copy.copy(self._main.cursor)
-        elif mode in _ALTERNATE:
+        elif mode in ALTERNATE_MODES:
             self._screen = self._main
-        elif mode in ("6", "7"):
-            (self._screen.set_mode if on else self._screen.reset_mode)(int(mode), private=True)
+        elif mode in (6, 7):
+            (self._screen.set_mode if on else self._screen.reset_mode)(mode, private=True)
 
     def _row(self, y: int) -> str:
         row = self._screen.buffer[y]
@@ -174,7 +163,7 @@ class TerminalMirror:
         return "".join(_style(run[0]) + "".join(cell.data for cell in run) for run in cells)
 
     def _frame(self) -> str:
-        """It needs no height: a window that is too short scrolls, and shows the last rows that are in use."""
+        """Redraws the screen. A window that is too short scrolls, and shows the last rows that are in use."""
         screen, departed = self._screen, list(self._departed.rows)
         parts = ["\x1b[r\x1b[?6l\x1b[4l\x0f\x1b(B\x1b[0m\x1b[?7l"]
         # Rows that have left are written at the top and scrolled off, so that the viewer's scrollback has them.

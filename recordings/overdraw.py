@@ -8,7 +8,7 @@ from recordings.screen import Screen
 
 
 class OverdrawTracker:
-    """Is told of everything that a line editor prints on a stretched screen."""
+    """A watcher of what a line editor prints on a stretched screen, which gives each overdrawn line its own row."""
 
     def __init__(self, screen: Screen) -> None:
         self._screen = screen

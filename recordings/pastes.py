@@ -1,7 +1,7 @@
 """Markers that say which lines of a terminal's output are the echo of a paste.
 
 A shell with no line editor leaves echoing to the terminal, which prints all the lines at once with no prompts, so
-the screen alone cannot tell them from output. A marker holds no input: only the sizes of lines that were echoed.
+the screen alone cannot tell them from output. A marker contains no input: only the sizes of lines that were echoed.
 
 zsh prints only the end of a paste that is taller than its screen. That one paste is kept as text, once it is seen to
 have gone to zsh's line editor, which hides nothing that fits.
@@ -11,9 +11,9 @@ import re
 from collections import deque
 from itertools import islice
 
-# The first input after a paste that was echoed.
+# This marks the first input after a paste that was echoed.
 TYPING = "typing"
-# Before the text of a paste whose start zsh did not print, and what zsh prints in its place.
+# UNSHOWN begins a marker with the text of a paste whose start zsh did not print. zsh prints ELLIPSIS in its place.
 UNSHOWN = "pasted text\n"
 ELLIPSIS = ">...."
 _PASTED = re.compile(r"pasted((?: [0-9]{1,6})+)")
@@ -24,12 +24,12 @@ _LARGEST_SCREEN = 32 * 1024
 _LONGEST_PASTE = 128 * 1024
 _MOST_LINES = 10_000
 _LONGEST_LINE = 8192
-# So many lines in a row may go without an echo, as a password does.
+# This many lines in a row may go without an echo, as a password does.
 _LOOKAHEAD = 4
 
 
 def size_of(line: str) -> int:
-    """Neither masks nor the expansion of tabs change it."""
+    """Counts a line's characters apart from white space. Neither masks nor the expansion of tabs change that."""
     return sum(map(len, line.split()))
 
 
@@ -39,7 +39,7 @@ def sizes_in(label: str) -> list[int]:
 
 
 class PasteTracker:
-    """Compares a terminal's input with its output, before either is masked."""
+    """A matcher of a terminal's pasted input to its echo. It sees both before they are masked."""
 
     def __init__(self) -> None:
         self._awaited: deque[bytes] = deque()
@@ -48,22 +48,22 @@ class PasteTracker:
         self._marked = False
 
     def typed(self, data: bytes) -> bool:
-        """Whether `TYPING` is due."""
+        """Notes input, and returns whether a `TYPING` marker is due."""
         *lines, rest = _LINE_END.split(self._rest + data)
         is_key = len(data) <= 4 and not lines
-        goes_on = bool(self._rest or self._awaited) and not is_key
-        if _BRACKETED not in data and (goes_on or len(lines) + bool(rest) > 1):
+        continues = bool(self._rest or self._awaited) and not is_key
+        if _BRACKETED not in data and (continues or len(lines) + bool(rest) > 1):
             self._awaited.extend(islice(filter(None, map(bytes.strip, lines)), _MOST_LINES - len(self._awaited)))
             self._rest = rest[-_LONGEST_LINE:]
         else:
-            goes_on, self._rest = False, b""
+            continues, self._rest = False, b""
             self._awaited.clear()
-        due = self._marked and not goes_on
-        self._marked &= goes_on
+        due = self._marked and not continues
+        self._marked &= continues
         return due
 
     def echoed(self, data: bytes) -> str | None:
-        """The label of the marker that must come before this output."""
+        """Notes output, and returns the label of the marker that must come before it, if any."""
         if not (self._awaited or self._rest):
             self._shown = b""
             return None
@@ -79,7 +79,7 @@ class PasteTracker:
 
 
 class TallPasteTracker:
-    """Holds the latest bracketed paste until the next key."""
+    """A buffer for the latest bracketed paste, which it keeps until the next key."""
 
     def __init__(self) -> None:
         self._paste = self._shown = b""
@@ -97,7 +97,7 @@ class TallPasteTracker:
             self._paste = self._shown = b""
 
     def unshown(self, data: bytes) -> str | None:
-        """The paste, not yet masked, if this output shows that its start was left out."""
+        """Returns the paste, not yet masked, if this output shows that its start was left out."""
         if self._open or not self._paste:
             return None
         self._shown += data

@@ -1,4 +1,4 @@
-"""Plays a recording on someone's terminal, at its own pace and through `harmless.Filter`.
+"""Plays a recording on someone's terminal, at its own pace and through a `Sanitiser`.
 
 Keys: space pauses and resumes, `+` and `-` double and halve the speed, `.` steps while paused, and `q`
 or Ctrl-C ends. Resizes are not played: the window belongs to the viewer.
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from recordings.cast import CastEvent, CastHeader
+from recordings.cast import CastEvent
 from recordings.sanitise import Sanitiser
 
 MIN_SPEED = 1 / 16
@@ -20,18 +20,20 @@ MAX_SPEED = 64.0
 _BATCH_EVENTS = 256
 _BATCH_CHARACTERS = 64 * 1024
 _WRITE_SIZE = 32 * 1024
-_FAREWELL_SECONDS = 1.0
+_RESTORE_SECONDS = 1.0
 
 # Switching these off moves the cursor, so it is done only for those that the recording left on.
 _MOVING_MODES = ("1049", "1047", "47", "6")
 _MODE_SWITCH = re.compile(r"\x1b\[\?([0-9;]+)([hl])")
-# The scroll region (around which the cursor is saved), colours, character sets, insertion, reverse
+# This resets the scroll region (around which the cursor is saved), colours, character sets, insertion, reverse
 # video, wrapping, and the cursor's blink, visibility and shape.
 RESTORE = b"\x1b7\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b)B\x1b[4l\x1b[?5l\x1b[?7h\x1b[?12l\x1b[?25h\x1b[0 q"
 
 
 @dataclass(frozen=True)
 class ReplayClock:
+    """The time source of a replay, which tests replace."""
+
     now: Callable[[], float] = time.monotonic
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
 
@@ -40,7 +42,6 @@ _CLOCK = ReplayClock()
 
 
 async def play(
-    header: CastHeader,
     events: Iterable[CastEvent],
     write: Callable[[bytes], Awaitable[None]],
     read_key: Callable[[], Awaitable[bytes]] | None,
@@ -55,7 +56,7 @@ async def play(
     """
     if not (speed > 0 and idle >= 0):
         raise ValueError("the speed must be above zero, and the idle time zero or more")
-    frames, pace, terminal = _Frames(events, idle), _Pace(speed, clock), _Terminal(write)
+    frames, pace, terminal = _FrameReader(events, idle), _Pacer(speed, clock), _Terminal(write)
     keys = asyncio.create_task(pace.follow(read_key))
     try:
         while not pace.ended and (batch := await frames.next_batch()) is not None:
@@ -66,7 +67,7 @@ async def play(
     except BaseException:
         # The viewer may be gone or stalled, and the first error is the one to tell.
         with suppress(Exception):
-            await asyncio.wait_for(terminal.restore(), _FAREWELL_SECONDS)
+            await asyncio.wait_for(terminal.restore(), _RESTORE_SECONDS)
         raise
     else:
         await terminal.restore()
@@ -85,13 +86,13 @@ class _Frame:
     modes: frozenset[str]
 
 
-class _Frames:
+class _FrameReader:
     """Reads and filters in a thread, a bounded batch at a time."""
 
     def __init__(self, events: Iterable[CastEvent], idle: float) -> None:
         self._events = iter(events)
         self._idle = idle
-        self._filter = Sanitiser()
+        self._sanitiser = Sanitiser()
         self._time = 0.0
         self._modes: frozenset[str] = frozenset()
         self._failure: Exception | None = None
@@ -111,7 +112,7 @@ class _Frames:
         size = 0
         try:
             for count, event in enumerate(self._events, 1):
-                if event.code == "o" and (text := self._filter.feed(event.data)):
+                if event.code == "o" and (text := self._sanitiser.feed(event.data)):
                     batch.append(self._frame(event.time, text))
                 size += len(event.data)
                 if count >= _BATCH_EVENTS or size >= _BATCH_CHARACTERS:
@@ -150,7 +151,7 @@ class _Terminal:
         await self._write(switches.encode() + RESTORE)
 
 
-class _Pace:
+class _Pacer:
     """Decides when the next frame is due, from the clock and the viewer's keys."""
 
     def __init__(self, speed: float, clock: ReplayClock) -> None:

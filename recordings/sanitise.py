@@ -7,7 +7,7 @@ sequence, and what remains after something was dropped cannot join up into a new
 import re
 import unicodedata
 
-# Beyond C0, as a character class: DEL, C1, line separators, and what reorders text.
+# The unsafe characters beyond C0, as a character class: DEL, C1, line separators, and what reorders text.
 UNSAFE = "\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069"
 
 # Cursor movement, erasing, inserting, scrolling, repeating, scroll regions, saving the cursor.
@@ -35,12 +35,12 @@ _NOT_PLAIN = re.compile("[^ -~]")
 
 
 class Sanitiser:
-    """Feed it output cut anywhere: the result is the same. It holds back at most one short sequence."""
+    """A filter for terminal output, which may be cut anywhere. It buffers at most one short sequence."""
 
     def __init__(self, *, also_modes: frozenset[str] = frozenset()) -> None:
         """`also_modes` are private modes to let through, for a reader that is no real terminal."""
         self._modes = _MODES | also_modes
-        self._held = ""
+        self._partial = ""
         self._in_string = False
 
     def feed(self, data: str) -> str:
@@ -48,7 +48,7 @@ class Sanitiser:
 
     def pieces(self, data: str) -> list[str]:
         """Each piece is one whole escape sequence, or a run of text with no ESC in it."""
-        data, self._held = self._held + data, ""
+        data, self._partial = self._partial + data, ""
         pieces: list[str] = []
         at = 0
         while at < len(data):
@@ -73,13 +73,13 @@ class Sanitiser:
                 # A full reset would wipe the viewer's own settings.
                 pieces += ["\x1b[0m", "\x1b[r", "\x1b(B", "\x1b[H", "\x1b[2J"]
             elif at == len(data) and (kind == "arguments" or (kind == "escape" and data[-1] < "0")):
-                # Cut short, it is still too long to be allowed.
-                self._held = token[0][: _MAX_SEQUENCE + 3]
+                # A sequence that is truncated here is still too long to be allowed.
+                self._partial = token[0][: _MAX_SEQUENCE + 3]
         return pieces
 
 
 def printable(text: str) -> str:
-    """One line that is safe to print: controls and invisible formatting become visible escapes."""
+    """Returns one line that is safe to print: controls and invisible formatting become visible escapes."""
     return _NOT_PLAIN.sub(_visible, text)
 
 

@@ -1,7 +1,4 @@
-"""A pyte screen that forgets nothing: rows that scroll off or are cleared go to a scrollback.
-
-Only text matters here, so cells carry no colours and are shared.
-"""
+"""A terminal's screen, and the text that has left it. Only text matters, so cells have no colours and are shared."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -15,10 +12,21 @@ MAX_COLUMNS = 1000
 MAX_LINES = 300
 _MAX_CELL = 8
 _MAX_STRETCHED = 20_000
+ALTERNATE_MODES = frozenset({47, 1047, 1049})
+
+# The method that carries out each control character or fixed sequence, and each sequence that takes numbers.
+_CONTROLS = {
+    **pyte.Stream.basic,
+    **{f"\x1b{final}": name for final, name in pyte.Stream.escape.items()},
+    "\x1bE": "next_line",
+    "\x1b[s": "save_cursor",
+    "\x1b[u": "restore_cursor",
+}
+_WITH_NUMBERS = {**pyte.Stream.csi, "S": "scroll_up", "T": "scroll_down", "b": "repeat", "`": "cursor_to_column"}
 
 _ASCII = tuple(Char(chr(code)) for code in range(128))
 _EMPTY = Char("")
-# A row that runs on into the next holds _WRAPPED at this column, so the fact moves when pyte moves the row.
+# A row that runs on into the next has _WRAPPED at this column, so that the flag moves when pyte moves the row.
 _FLAG = -1
 _WRAPPED = Char("")
 
@@ -53,19 +61,28 @@ class Scrollback:
 
 
 class Screen(pyte.Screen):
+    """A pyte screen that forgets nothing: rows that scroll off or are cleared go to a scrollback."""
+
     def __init__(self, columns: int, lines: int, scrollback: Scrollback) -> None:
         self.scrollback = scrollback
-        # How many rows have left by the top: `gone + y` names a row wherever it moves.
-        self.gone = 0
+        # How many rows have left by the top: `rows_scrolled + y` names a row wherever it moves.
+        self.rows_scrolled = 0
         self._last_drawn = ""
         # While it is set, rows are added below instead of scrolling, so that all of a long paste stays in reach.
         self.stretches = False
         super().__init__(*_clamped(columns, lines))
-        # The terminal's own, which `lines` exceeds while the screen is stretched.
+        # The terminal's own height, which `lines` exceeds while the screen is stretched.
         self.height = self.lines
 
+    def control(self, sequence: str) -> None:
+        """Carries out a control character, or a sequence from a `Sanitiser` that does not switch a private mode."""
+        if name := _CONTROLS.get(sequence):
+            getattr(self, name)()
+        elif sequence.startswith("\x1b[") and (name := _WITH_NUMBERS.get(sequence[-1])):
+            getattr(self, name)(*[int(number or 0) for number in sequence[2:-1].split(";")])
+
     def shrink(self) -> None:
-        """Back to the terminal's height."""
+        """Returns a stretched screen to the terminal's height."""
         if (excess := self.lines - self.height) > 0:
             self.scroll_up(excess)
             self.cursor.y = max(0, self.cursor.y - excess)
@@ -98,7 +115,7 @@ class Screen(pyte.Screen):
 
     def wipe(self, rows: int | None = None) -> None:
         """Blanks the screen. Its top rows, by default all those in use, go to the scrollback."""
-        self._keep(range(self.used_rows() if rows is None else rows))
+        self._save_rows(range(self.used_rows() if rows is None else rows))
         self.scrollback.add_lines("")
         self.buffer.clear()
 
@@ -148,7 +165,7 @@ class Screen(pyte.Screen):
                 self.shrink()
         top, bottom = self._region()
         if self.cursor.y == bottom:
-            self._keep([top])
+            self._save_rows([top])
         super().index()
 
     def next_line(self) -> None:
@@ -156,7 +173,7 @@ class Screen(pyte.Screen):
         self.index()
 
     def next_row(self) -> None:
-        """For a line editor that has come back to the left edge, with no room for the next row."""
+        """Starts a new row for a line editor that has returned to the left edge because it had no room for one."""
         if self.is_full(self.cursor.y):
             self.buffer[self.cursor.y][_FLAG] = _WRAPPED
         self.next_line()
@@ -164,7 +181,7 @@ class Screen(pyte.Screen):
     def scroll_up(self, count: int = 1) -> None:
         top, bottom = self._region()
         count = min(count or 1, bottom - top + 1)
-        self._keep(range(top, top + count))
+        self._save_rows(range(top, top + count))
         self._shift(top, bottom, count)
 
     def scroll_down(self, count: int = 1) -> None:
@@ -230,10 +247,10 @@ class Screen(pyte.Screen):
         rows = {y - up: self.buffer.pop(y) for y in range(top, bottom + 1) if y in self.buffer}
         self.buffer.update({y: row for y, row in rows.items() if top <= y <= bottom})
 
-    def _keep(self, rows: Iterable[int]) -> None:
+    def _save_rows(self, rows: Iterable[int]) -> None:
         for y in rows:
             self.scrollback.add_row(self.row_text(y), wrapped=self.wraps(y))
-            self.gone += 1
+            self.rows_scrolled += 1
 
     def _make_room(self, width: int) -> None:
         if self.cursor.x + width <= self.columns:

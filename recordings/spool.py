@@ -1,6 +1,7 @@
 """A folder in front of a bucket. Writing stays local and never waits for the bucket; reading looks in both."""
 
 import contextlib
+import io
 import json
 import os
 import time
@@ -11,16 +12,19 @@ from typing import BinaryIO
 
 from recordings.bucket import THREADS, Bucket
 from recordings.frames import MAX_PLAIN, Damaged
-from recordings.remote import PieceReader, RemoteRecording, piece_key, pieces, stream
+from recordings.remote import PieceReader, RemoteRecording, piece_key, pieces
 from recordings.storage import Digest, NotYetUploaded, RecordingFolder, UploadBacklog
 
 ARRIVAL_SECONDS = 5.0
-_LOOK_SECONDS = 0.2
+_POLL_SECONDS = 0.2
 _BACKLOG = ".backlog"
 
 
 class Spool(RecordingFolder):
-    """`awaited` gives the logged SHA-256 of a recording that has ended and that its node has yet to deliver."""
+    """A folder of recordings with a bucket behind it.
+
+    `awaited` returns the logged SHA-256 of a recording that has ended and that its node has yet to deliver.
+    """
 
     def __init__(self, root: Path, key: bytes, bucket: Bucket, awaited: Callable[[str], str | None]) -> None:
         super().__init__(root, key)
@@ -28,13 +32,13 @@ class Spool(RecordingFolder):
         # The local files that this process knows the bucket to have.
         self.delivered: set[str] = set()
         self._awaited = awaited
-        self._impatient_until = 0.0
+        self._no_waiting_until = 0.0
 
     def open(self, name: str) -> BinaryIO:
         with contextlib.suppress(FileNotFoundError):
             return super().open(name)
         self.wait_for_upload(name)
-        return stream(self._remote(name).more)
+        return io.BufferedReader(self._remote(name))
 
     def digest(self, name: str) -> Digest:
         with contextlib.suppress(FileNotFoundError):
@@ -46,18 +50,18 @@ class Spool(RecordingFolder):
         if self.is_local(name):
             return True
         self.wait_for_upload(name)
-        # The object again, since it may have just taken the place of the pieces.
+        # The object is asked for twice, since it may have just taken the place of the pieces.
         return any(self.bucket.get(key, 0, 1) for key in (name, piece_key(name, 0), name))
 
     def remove(self, name: str) -> bool:
-        held = super().remove(name)
+        was_local = super().remove(name)
         keys = [key for key in self.bucket.sizes(name) if key.partition("~")[0] == name]
         for key in keys:
             self.bucket.delete(key)
-        return held or bool(keys)
+        return was_local or bool(keys)
 
     def compact(self, name: str) -> None:
-        """Done on the way to the bucket. The local file must stay as its pieces have it."""
+        """A spool compacts on the way to the bucket, since the local file must match the pieces that were sent."""
 
     def is_own(self, name: str) -> bool:
         return self.is_local(name)
@@ -68,8 +72,8 @@ class Spool(RecordingFolder):
     def wait_for_upload(self, name: str) -> None:
         if self.is_local(name) or (sha256 := self._awaited(name)) is None:
             return
-        # A node that is down keeps many recordings back, and a search must not wait for each.
-        deadline = time.monotonic() + (ARRIVAL_SECONDS if time.monotonic() > self._impatient_until else 0)
+        # A node that is down delays many recordings, and a search must not wait for each of them.
+        deadline = time.monotonic() + (ARRIVAL_SECONDS if time.monotonic() > self._no_waiting_until else 0)
         while True:
             with contextlib.suppress(FileNotFoundError, Damaged):
                 remote = self._remote(name)
@@ -77,19 +81,19 @@ class Spool(RecordingFolder):
                     return
             if time.monotonic() >= deadline:
                 break
-            time.sleep(_LOOK_SECONDS)
-        self._impatient_until = time.monotonic() + ARRIVAL_SECONDS
+            time.sleep(_POLL_SECONDS)
+        self._no_waiting_until = time.monotonic() + ARRIVAL_SECONDS
         raise NotYetUploaded(
             f"the recording {name} has not reached {self.bucket.url} yet from the node that made it; try again"
         )
 
     def deliver(self, names: Iterable[str]) -> None:
-        _each(lambda name: self._deliver(name, name), names)
+        _in_threads(lambda name: self._deliver(name, name), names)
 
     def rescue(self, names: Iterable[str]) -> None:
-        """Delivers files of which the bucket may have a finished version. That stays, since the log has its hash."""
+        """Delivers files that the bucket may already have. A version there is kept, since the log has its hash."""
 
-        def one(name: str) -> None:
+        def rescue_one(name: str) -> None:
             if not self.bucket.get(name, 0, 1):
                 self._deliver(name, name)
                 return
@@ -99,7 +103,7 @@ class Spool(RecordingFolder):
                     return
             self._deliver(name, f"{name}~other")
 
-        _each(one, names)
+        _in_threads(rescue_one, names)
 
     def release(self, name: str) -> None:
         """Drops the pieces and the local copy of a file, if the bucket has it."""
@@ -114,10 +118,10 @@ class Spool(RecordingFolder):
             return
         with contextlib.suppress(FileNotFoundError):
             if (remote := self._remote(name)).finished:
-                self._store(name, self._compacted(name, iter(remote.more, b"")))
+                self._store(name, self._compacted(name, iter(remote.read_chunk, b"")))
                 return
-        # Also with no pieces: an empty file is what is left of it, and lets its session be ended.
-        self._store(name, iter(PieceReader(self.bucket, name).more, b""))
+        # With no pieces this stores an empty file, which lets the recording's session be ended.
+        self._store(name, iter(PieceReader(self.bucket, name).read_chunk, b""))
 
     def files(self) -> Iterator[tuple[str, int]]:
         """The name and size of each local recording and transcript. They are all in folders of days."""
@@ -128,7 +132,7 @@ class Spool(RecordingFolder):
                         yield f"{day.name}/{entry.name}", entry.stat().st_size
 
     def stored(self, name: str, start: int, end: int) -> bytes:
-        """Bytes of the local file as they lie there, encrypted."""
+        """Returns bytes of the local file, still encrypted."""
         with self._path(name).open("rb") as file:
             file.seek(start)
             return file.read(end - start)
@@ -141,7 +145,7 @@ class Spool(RecordingFolder):
         return UploadBacklog(files, size, max(time.time() - since, 0.0) if files else 0.0, away)
 
     def publish_backlog(self, backlog: UploadBacklog) -> None:
-        """For the other processes of this node."""
+        """Writes the backlog where the other processes of this node can read it."""
         draft = self._root / f"{_BACKLOG}.part"
         with contextlib.suppress(OSError):
             draft.touch(0o600)
@@ -155,14 +159,14 @@ class Spool(RecordingFolder):
         with contextlib.suppress(FileNotFoundError):
             try:
                 with self._decoder(name) as decoder:
-                    self.bucket.put(key, self._compacted(name, decoder.whole()))
+                    self.bucket.put(key, self._compacted(name, decoder.read_to_end()))
             except Damaged:
-                # As it is, so that the damage stays to be found.
+                # A damaged file is sent unchanged, so that the damage can still be found.
                 with self._path(name).open("rb") as file:
                     self.bucket.put(key, iter(lambda: file.read(MAX_PLAIN), b""))
             self.delivered.add(name)
 
 
-def _each(work: Callable[[str], None], names: Iterable[str]) -> None:
+def _in_threads(work: Callable[[str], None], names: Iterable[str]) -> None:
     with ThreadPoolExecutor(THREADS, "deliver") as threads:
         list(threads.map(work, names))

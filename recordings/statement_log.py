@@ -24,12 +24,14 @@ _LONGEST_LINE = 1 << 16
 
 
 class StatementLogWriter:
+    """A writer of one session's statements and their results, which owns its sink."""
+
     def __init__(self, sink: RecordingSink) -> None:
         self._sink = sink
         sink.write(orjson.dumps({"version": 1, "format": "answers"}) + b"\n")
 
     def write(self, step: int, seconds: float, **facts: object) -> None:
-        """Has reached the sink when it returns, or raises OSError."""
+        """The line has reached the sink when this returns. Otherwise it raises OSError."""
         line = {"step": step, "time": int(seconds * 1000 + 0.5) / 1000, **facts}
         self._sink.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
 
@@ -38,7 +40,7 @@ class StatementLogWriter:
 
 
 def read(stream: BinaryIO) -> Iterator[dict[str, Any]]:
-    """Up to a torn last line."""
+    """Yields the lines after the header, without a torn last line."""
     for number, line in enumerate(stream, 1):
         try:
             if line.endswith(b"\n") and number > 1:
@@ -52,7 +54,7 @@ class _Result:
     columns: Sequence[str] = ()
     rows: list[Sequence[str | None]] = field(default_factory=list)
     label: str | None = None
-    # The end of a body, until its line is complete.
+    # The last line of a body, while it is incomplete.
     rest: str = ""
 
     def add(self, label: str, text: str) -> Iterator[str]:
@@ -87,9 +89,9 @@ class _Result:
 def render(
     stream: BinaryIO, endings: Mapping[int, Sequence[str]] | None = None, only: int | None = None
 ) -> Iterator[str]:
-    """As lines of statements and tables, safe to print. A pipeline's statements are shown when their answers came.
+    """Yields statements and tables as lines that are safe to print. Pipelined statements appear with their results.
 
-    `endings` has lines, by step, in place of the recording's own last word on it. `only` is one step.
+    `endings` has lines, by step, that replace the recording's own account of how it ended. `only` selects one step.
     """
     try:
         yield from _rendered((line for line in read(stream) if only in (None, line["step"])), endings or {})

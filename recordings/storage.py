@@ -20,16 +20,16 @@ _BLOCK = 4096
 
 
 class Unavailable(Exception):
-    """It cannot be read now, which says nothing of whether it is there or intact. The text is for the user."""
+    """An error, worded for the user, for a recording that cannot be read now. It may still be there and intact."""
 
 
 class NotYetUploaded(Unavailable):
-    """It has ended, but the node that made it has not sent all of it to the bucket."""
+    """An error for a recording that has ended, but that its node has not finished sending to the bucket."""
 
 
 @dataclass(frozen=True)
 class UploadBacklog:
-    """The files with bytes that the bucket lacks, those bytes, and how long the oldest have waited."""
+    """What the bucket lacks: how many files and bytes, the longest wait, and whether it is `away` (unreachable)."""
 
     files: int = 0
     size: int = 0
@@ -39,10 +39,18 @@ class UploadBacklog:
 
 @dataclass(frozen=True)
 class Digest:
-    """Of the plain bytes, so that someone without the key can check an exported copy."""
+    """The size and hash of a recording's plain bytes, so that someone without the key can check an exported copy."""
 
     size: int
     sha256: str
+
+    @classmethod
+    def of(cls, chunks: Iterable[bytes]) -> "Digest":
+        size, hashed = 0, hashlib.sha256()
+        for chunk in chunks:
+            size += len(chunk)
+            hashed.update(chunk)
+        return cls(size, hashed.hexdigest())
 
 
 class RecordingSink:
@@ -56,16 +64,16 @@ class RecordingSink:
         self._folders = folders
         self._encoder = encoder
         self._failure: OSError | None = None
-        self._size = self._stored = 0
+        self._size = self._file_size = 0
         self._hash = hashlib.sha256()
 
     @property
     def digest(self) -> Digest:
-        """Of exactly the bytes that can be read back, also after a failed write or close."""
+        """The digest of exactly the bytes that can be read back, even after a failed write or close."""
         return Digest(self._size, self._hash.hexdigest())
 
     def write(self, data: bytes) -> None:
-        """Raises OSError, then and ever after, so that a recording never goes on past a gap."""
+        """Once this has raised OSError it always does, so that a recording never goes on past a gap."""
         if self._descriptor is None:
             raise OSError("the recording is closed")
         if self._failure:
@@ -80,7 +88,7 @@ class RecordingSink:
                 raise
             self._hash.update(plain)
             self._size += len(plain)
-            self._stored += len(frame)
+            self._file_size += len(frame)
 
     def close(self) -> Digest:
         """Blocks until the file is on disk. Closing again only returns the digest."""
@@ -89,7 +97,7 @@ class RecordingSink:
             try:
                 if self._failure:
                     # In a closed file, part of a frame would count as bytes that someone had added.
-                    os.ftruncate(descriptor, self._stored)
+                    os.ftruncate(descriptor, self._file_size)
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
@@ -98,9 +106,9 @@ class RecordingSink:
 
 
 class RecordingFolder:
-    """Files by relative name, such as `2026-12-25/abcdef.1.cast`. A name that leaves it is a ValueError.
+    """A folder of recordings, with names like `2026-12-25/abcdef.1.cast`. A name outside it is a ValueError.
 
-    A `Spool` is one with a bucket behind it. The methods from `is_own` on have work to do only there.
+    A `Spool` is such a folder with a bucket behind it. The methods from `is_own` on have work to do only there.
     """
 
     def __init__(self, root: Path, key: bytes) -> None:
@@ -115,7 +123,7 @@ class RecordingFolder:
         folders, encoder = self._make_folders(path), FrameEncoder(self._key, name)
         descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            # Held for as long as the sink is open, so that nothing rewrites the file under it.
+            # The lock lasts for as long as the sink is open, so that nothing rewrites the file under it.
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
             os.close(descriptor)
@@ -123,11 +131,11 @@ class RecordingFolder:
         return RecordingSink(descriptor, folders, encoder)
 
     def open(self, name: str) -> BinaryIO:
-        """Cannot seek. Reading may raise Damaged. At the end of a file that is growing, a later read gives more."""
+        """The stream cannot seek, and may raise Damaged. At the end of a growing file, a later read gives more."""
         return io.BufferedReader(self._decoder(name))
 
     def put(self, name: str, data: bytes) -> None:
-        """After a crash the name holds the old content or the new, never a part."""
+        """After a crash the file has its old content or the new, never a part."""
         self._store(name, self._compacted(name, [data]))
 
     def compact(self, name: str) -> None:
@@ -139,30 +147,24 @@ class RecordingFolder:
         with _locked(path.parent), self._decoder(name) as decoder:
             if _being_written(path):
                 return
-            first = decoder.piece()
+            first = decoder.read_chunk()
             if decoder.is_plain or path.stat().st_size > _BLOCK:
-                self._replace(name, self._compacted(name, itertools.chain([first], decoder.whole())))
+                self._replace(name, self._compacted(name, itertools.chain([first], decoder.read_to_end())))
 
     def salvage(self, name: str) -> Digest:
         """Blocks. For a file whose writer died: drops a torn last frame, and gives the digest of what can be read.
 
         Other damage is left in place for `digest` to report, and is not raised here.
         """
-        path, size, hashed = self._path(name), 0, hashlib.sha256()
+        path = self._path(name)
         with _locked(path.parent), self._decoder(name) as decoder:
             finished = not _being_written(path)
-            try:
-                while piece := decoder.piece():
-                    size += len(piece)
-                    hashed.update(piece)
-                torn = decoder.torn
-            except Damaged:
-                torn = decoder.ends_in_zeros()
-            if torn and finished:
+            digest = Digest.of(decoder.salvage())
+            if decoder.torn and finished:
                 with path.open("r+b") as file:
-                    file.truncate(decoder.good)
+                    file.truncate(decoder.valid_size)
                     os.fsync(file.fileno())
-        return Digest(size, hashed.hexdigest())
+        return digest
 
     def remove(self, name: str) -> bool:
         """Blocks until it is gone for good. Returns whether it was there."""
@@ -178,7 +180,7 @@ class RecordingFolder:
         return self.is_local(name)
 
     def is_local(self, name: str) -> bool:
-        """Whether it is on this disk."""
+        """Whether the file is on this node's disk."""
         return self._path(name).is_file()
 
     def is_growing(self, name: str) -> bool:
@@ -187,16 +189,12 @@ class RecordingFolder:
         return False
 
     def digest(self, name: str) -> Digest:
-        """Of a finished file. After any change to its bytes this differs, or raises Damaged."""
-        size, hashed = 0, hashlib.sha256()
+        """Reads a finished file. After any change to its bytes, the result differs or Damaged is raised."""
         with self._decoder(name) as decoder:
-            for piece in decoder.whole():
-                size += len(piece)
-                hashed.update(piece)
-        return Digest(size, hashed.hexdigest())
+            return Digest.of(decoder.read_to_end())
 
     def is_own(self, name: str) -> bool:
-        """Whether it is for this node to transcribe and deliver."""
+        """Whether it is this node's job to transcribe and deliver the recording."""
         return True
 
     def check_reachable(self) -> None:
@@ -217,9 +215,9 @@ class RecordingFolder:
     def _decoder(self, name: str) -> FrameDecoder:
         return FrameDecoder(self._path(name).open("rb"), self._key, name)
 
-    def _compacted(self, name: str, pieces: Iterable[bytes]) -> Iterator[bytes]:
+    def _compacted(self, name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         encoder = FrameEncoder(self._key, name)
-        return (encoder.frame(block, compress=True) for block in _blocks(pieces))
+        return (encoder.frame(block, compress=True) for block in rechunk(chunks, itertools.repeat(MAX_PLAIN)))
 
     def _store(self, name: str, stored: Iterable[bytes]) -> None:
         path = self._path(name)
@@ -253,26 +251,28 @@ class RecordingFolder:
         return path
 
     def _folders(self, path: Path) -> list[Path]:
-        """From the file's up to the root: it is durable once they all are."""
+        """Lists the folders from the file's own up to the root. The file is durable once they all are."""
         return [folder for folder in path.parents if folder.is_relative_to(self._root)]
 
     def _make_folders(self, path: Path) -> list[Path]:
         folders = self._folders(path)
         for folder in reversed(folders):
-            # One by one, because mkdir gives its mode to the last folder only.
+            # They are made one by one, because mkdir gives its mode to the last folder only.
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         return folders
 
 
-def _blocks(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    held = bytearray()
-    for piece in pieces:
-        held += piece
-        while len(held) >= MAX_PLAIN:
-            yield bytes(held[:MAX_PLAIN])
-            del held[:MAX_PLAIN]
-    if held:
-        yield bytes(held)
+def rechunk(chunks: Iterable[bytes], sizes: Iterator[int]) -> Iterator[bytes]:
+    """Yields the same bytes in blocks of the given sizes. The last block may be shorter."""
+    buffer, size = bytearray(), next(sizes)
+    for chunk in chunks:
+        buffer += chunk
+        while len(buffer) >= size:
+            yield bytes(buffer[:size])
+            del buffer[:size]
+            size = next(sizes)
+    if buffer:
+        yield bytes(buffer)
 
 
 def _write_all(descriptor: int, data: bytes) -> None:
@@ -281,7 +281,7 @@ def _write_all(descriptor: int, data: bytes) -> None:
 
 
 def _draft(path: Path) -> Path:
-    """Always the same, so that what a crash leaves there goes with the next rewrite or with the file."""
+    """A file has one draft name, so a draft that a crash leaves goes with the next rewrite or with the file."""
     return path.with_name(f".{path.name}.part")
 
 

@@ -12,7 +12,6 @@ from itertools import islice
 
 import orjson
 
-from recordings import pastes
 from recordings.cast import SCRIPT_PROMPT, BadCast, CastEvent, CastHeader, script_lines
 from recordings.commands import MAX_COMMAND, PROMPT_END, EnteredCommand
 from recordings.emulator import GAP, Emulator
@@ -29,7 +28,7 @@ _MERGED_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class TranscriptLimits:
-    """Past any of these the transcript ends with `CUT`, which counts as a gap."""
+    """The limits on one transcript. Past any of them it ends with `CUT`, which counts as a gap."""
 
     characters: int = 16_000_000
     cpu_seconds: float = 60.0
@@ -38,6 +37,8 @@ class TranscriptLimits:
 
 @dataclass(frozen=True)
 class Transcript:
+    """A recording's text, the commands in it, and the number of places where text is missing."""
+
     text: str
     commands: tuple[EnteredCommand, ...]
     gaps: int
@@ -71,21 +72,21 @@ def transcribe(
 
 
 class Transcriber:
-    """Takes a recording's events in any number of batches. The commands found do not depend on the batches."""
+    """A builder of one transcript. It takes events in batches, whose sizes do not affect the commands found."""
 
     def __init__(self, header: CastHeader, *, terminal: bool, limits: TranscriptLimits = _LIMITS) -> None:
-        # Those that were entered or read from a script, which the header's own is not.
+        # The commands that were entered or read from a script. The header's own command is not among them.
         self.commands: list[EnteredCommand] = []
         self.cut = False
         self._first = (
             [EnteredCommand(0.0, "\n".join(map(printable, header.command.split("\n"))))] if header.command else []
         )
-        self._reader = Emulator(header.width, header.height, self._entered) if terminal else _Lines()
+        self._reader = Emulator(header.width, header.height, self._entered) if terminal else _PlainOutput()
         self._limits = limits
         self._now = self._spent = 0.0
         self._command_size = 0
         # Bulk output, which is joined into blocks big enough for the fast path. It has the time of its start.
-        self._held: CastEvent | None = None
+        self._bulk: CastEvent | None = None
 
     def feed(self, events: Iterable[CastEvent]) -> None:
         self._run(step for event in events for step in self._merge(event))
@@ -111,14 +112,14 @@ class Transcriber:
 
     def _merge(self, event: CastEvent) -> Iterator[None]:
         """Output is never joined across a possible prompt, nor across a pause, which would move a command's time."""
-        if self._held and (event.code != "o" or event.time - self._held.time > _MERGED_SECONDS):
+        if self._bulk and (event.code != "o" or event.time - self._bulk.time > _MERGED_SECONDS):
             yield from self._flush()
-        self._held = held = replace(self._held, data=self._held.data + event.data) if self._held else event
-        if not (event.code == "o" and len(held.data) < _MAX_MERGED and _is_bulk(event.data)):
+        self._bulk = bulk = replace(self._bulk, data=self._bulk.data + event.data) if self._bulk else event
+        if not (event.code == "o" and len(bulk.data) < _MAX_MERGED and _is_bulk(event.data)):
             yield from self._flush()
 
     def _flush(self) -> Iterator[None]:
-        event, self._held, reader = self._held, None, self._reader
+        event, self._bulk, reader = self._bulk, None, self._reader
         if event is None:
             return
         self._now = event.time
@@ -126,21 +127,11 @@ class Transcriber:
             yield from reader.feed(event.data)
         elif event.code == "i":
             self._script(script_lines(event.data))
-        elif event.code == "m":
-            self._marker(event.data)
-        elif event.code == "r" and (size := _SIZE.fullmatch(event.data)):
+        elif event.code == "m" and not (isinstance(reader, Emulator) and reader.prompts.note_marker(event.data)):
+            reader.mark(f"[{printable(event.data)}]")
+        elif event.code == "r" and isinstance(reader, Emulator) and (size := _SIZE.fullmatch(event.data)):
             reader.resize(int(size[1]), int(size[2]))
         yield
-
-    def _marker(self, label: str) -> None:
-        if isinstance(self._reader, Emulator) and label == pastes.TYPING:
-            self._reader.typing()
-        elif isinstance(self._reader, Emulator) and (sizes := pastes.sizes_in(label)):
-            self._reader.pasted(sizes)
-        elif isinstance(self._reader, Emulator) and label.startswith(pastes.UNSHOWN):
-            self._reader.unshown(script_lines(label.removeprefix(pastes.UNSHOWN)))
-        else:
-            self._reader.mark(f"[{printable(label)}]")
 
     def _script(self, lines: list[str]) -> None:
         """Past the limit on commands the lines are still in the text, and so is the output that follows them."""
@@ -153,26 +144,23 @@ class Transcriber:
         self._command_size += len(text)
 
 
-class _Lines:
+class _PlainOutput:
     """Stands in for the emulator when the output had no terminal."""
 
     gaps = 0
 
     def __init__(self) -> None:
         self.size = 0
-        self._filter = Sanitiser()
+        self._sanitiser = Sanitiser()
         self._parts: list[str] = []
         self._after_cr = False
 
     def feed(self, data: str) -> Iterator[None]:
-        if text := "".join([piece for piece in self._filter.pieces(data) if piece[0] != "\x1b"]):
+        if text := "".join([piece for piece in self._sanitiser.pieces(data) if piece[0] != "\x1b"]):
             rest = text.removeprefix("\n") if self._after_cr else text
             self._after_cr = text.endswith("\r")
             self._add(re.sub("[\b\v\f\x0e\x0f]", "", rest.replace("\r\n", "\n").replace("\r", "\n")))
         yield
-
-    def resize(self, columns: int, lines: int) -> None:
-        """Without a terminal nothing wraps."""
 
     def mark(self, line: str) -> None:
         if self._parts and not self._parts[-1].endswith("\n"):

@@ -28,22 +28,22 @@ class _File:
     seen: float
     size: int = 0
     finished: bool = False
-    # Where the piece that is being filled starts, once the bucket has been asked, and where it ends.
+    # The start and end of the piece that is being filled. The start is None until the bucket has been asked.
     offset: int | None = None
     sent: int = 0
     # The end of a piece that was sent with no answer. It goes again unchanged, since a reader may have had it.
     unanswered: int | None = None
     behind_since: float | None = None
-    turn: float = -PAUSE_SECONDS
+    last_turn: float = -PAUSE_SECONDS
     job: Future[None] | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Uploader:
-    """One to a spool. `step` is for one thread; `finished` and `release` may be called in another."""
+    """The background upload of one spool. One thread calls `step`; another may call `finished` and `release`."""
 
     def __init__(self, spool: Spool) -> None:
-        # Why the last piece did not get there.
+        # Why the last piece did not reach the bucket.
         self.failure: str | None = None
         self._spool = spool
         self._files: dict[str, _File] = {}
@@ -58,22 +58,22 @@ class Uploader:
         return [file.name for file in self._files.values() if file.finished]
 
     def release(self, name: str) -> None:
-        # Under its lock, so that no piece lands after the others have gone.
+        # The file's lock keeps a piece from arriving after the others have been deleted.
         with file.lock if (file := self._files.get(name)) else threading.Lock():
             self._spool.release(name)
 
     def step(self, skip: Collection[str] = (), *, hurry: bool = False) -> UploadBacklog:
         """Starts the uploads that are due, without waiting for them. Those in `skip` are about to go whole."""
         now = time.monotonic()
-        self._look(now)
+        self._scan(now)
         behind = [file for file in self._files.values() if file.behind_since is not None]
         due = [file for file in behind if file.name not in skip and self._is_due(file, now, hurry)]
         busy = sum(not file.job.done() for file in behind if file.job)
         room = min(int(FILES_A_SECOND * min(now - self._stepped, 1)), FILES_A_SECOND - busy)
-        # Live sessions first, since someone may be watching, and among them whichever has waited longest.
-        due.sort(key=lambda file: file.turn + 30 * file.finished)
+        # Live sessions go first, since someone may be watching. Among them, the longest wait goes first.
+        due.sort(key=lambda file: file.last_turn + 30 * file.finished)
         for file in due if hurry else due[: max(room, 0)]:
-            file.turn, file.job = now, self._threads.submit(self._send, file)
+            file.last_turn, file.job = now, self._threads.submit(self._send, file)
         self._stepped = now
         if not behind:
             self.failure = None
@@ -81,10 +81,10 @@ class Uploader:
         oldest = min((file.behind_since or now for file in behind), default=now)
         return UploadBacklog(len(behind), size, now - oldest, self.failure is not None)
 
-    def _look(self, now: float) -> None:
+    def _scan(self, now: float) -> None:
         files = {}
         for name, size in self._spool.files():
-            file = files[name] = self._files.get(name) or _File(name, now, turn=now - PAUSE_SECONDS)
+            file = files[name] = self._files.get(name) or _File(name, now, last_turn=now - PAUSE_SECONDS)
             if not file.finished and (size or now - file.seen > _EMPTY_SECONDS):
                 file.finished = not self._spool.is_growing(name)
             file.size = size
@@ -98,7 +98,7 @@ class Uploader:
         if file.job and not file.job.done():
             return False
         early = file.finished and file.offset is None and now - file.seen < HEAD_START_SECONDS
-        return now - file.turn >= PAUSE_SECONDS and (hurry or not early)
+        return now - file.last_turn >= PAUSE_SECONDS and (hurry or not early)
 
     def _send(self, file: _File) -> None:
         began, size = time.monotonic(), file.size
@@ -116,11 +116,11 @@ class Uploader:
 
     def _send_piece(self, file: _File, size: int) -> bool:
         if file.offset is None:
-            # An earlier keeper may have begun.
-            offset, there = 0, pieces(self._spool.bucket, file.name)
-            while there.get(offset, 0) >= FULL_PIECE:
-                offset += there[offset]
-            file.offset, file.sent = offset, offset + there.get(offset, 0)
+            # An earlier keeper may have sent some pieces already.
+            offset, sizes = 0, pieces(self._spool.bucket, file.name)
+            while sizes.get(offset, 0) >= FULL_PIECE:
+                offset += sizes[offset]
+            file.offset, file.sent = offset, offset + sizes.get(offset, 0)
         if file.sent >= size:
             return False
         end = file.unanswered = file.unanswered or min(size, file.offset + LARGEST_PIECE)

@@ -47,7 +47,7 @@ async def replay(call: Invocation, name: str, form: str | None, speed: float, id
             await _print_all(call, cast.dump(*recording))
         else:
             keys = call.streams.read if call.streams.width else None
-            await play(*recording, call.streams.write, keys, speed=speed, idle=idle)
+            await play(recording[1], call.streams.write, keys, speed=speed, idle=idle)
     except Unavailable as error:
         raise Refused(Code.UNAVAILABLE, str(error)) from None
     except (cast.BadCast, ValueError) as error:

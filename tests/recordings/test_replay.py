@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from recordings.cast import BadCast, CastEvent, CastHeader
+from recordings.cast import BadCast, CastEvent
 from recordings.replay import ReplayClock, play
 
 ABC = [CastEvent(1, "o", "a"), CastEvent(2, "o", "b"), CastEvent(3, "o", "c")]
@@ -32,7 +32,7 @@ class Viewer:
 
     async def play(self, events, **options):
         clock = ReplayClock(lambda: self.now, self.sleep)
-        await play(CastHeader(80, 24, 0), events, self.write, self.pressed.get, clock=clock, **options)
+        await play(events, self.write, self.pressed.get, clock=clock, **options)
         return self.shown[:-1]
 
 
@@ -149,7 +149,7 @@ def test_a_key_or_its_failure_ends_a_long_wait():
             await asleep.wait()
             raise ConnectionResetError
 
-        await play(CastHeader(80, 24, 0), ABC, Viewer().write, read_key, clock=ReplayClock(sleep=for_ever))
+        await play(ABC, Viewer().write, read_key, clock=ReplayClock(sleep=for_ever))
 
     with pytest.raises(ConnectionResetError):
         asyncio.run(main())

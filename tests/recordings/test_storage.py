@@ -46,8 +46,8 @@ def test_a_recording_is_never_overwritten(tmp_path):
 
 def test_writes_survive_kill_9(tmp_path):
     script = (
-        "import os, pathlib, sys; from recordings.storage import Folder\n"
-        "sink = Folder(pathlib.Path(sys.argv[1]), bytes(32)).create('a')\n"
+        "import os, pathlib, sys; from recordings.storage import RecordingFolder\n"
+        "sink = RecordingFolder(pathlib.Path(sys.argv[1]), bytes(32)).create('a')\n"
         "sink.write(b'MARK'); os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL
