@@ -17,7 +17,8 @@ _FORM = 'write "HOST:PORT", "*.DOMAIN:PORT" or "NETWORK/BITS:PORT", with IPv6 in
 
 @dataclass(frozen=True)
 class AllowedRange:
-    # A name, `*.` and a domain, or a network.
+    """One entry of `allow`: some ports on a host name, on `*.` and a domain, or on a network."""
+
     where: str | Network
     ports: range
 

@@ -33,77 +33,81 @@ log = logging.getLogger(__name__)
 
 
 class LinkPool:
-    def __init__(self, settings: Callable[[], ConnectorConfig], key: asyncssh.SSHKey, exit: OutboundDialler) -> None:
+    """The connector's links, and the loops that dial for those that are missing."""
+
+    def __init__(
+        self, settings: Callable[[], ConnectorConfig], key: asyncssh.SSHKey, outbound: OutboundDialler
+    ) -> None:
         self._settings = settings
         self._key = key
-        self._exit = exit
+        self._outbound = outbound
         self._links: dict[str, RelayLink] = {}
         self._live: frozenset[str] = frozenset()
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._eager_until = 0.0
-        self._seekers, self._holders = Tasks(), Tasks()
+        self._dial_loops, self._link_tasks = Tasks(), Tasks()
 
     def start(self) -> None:
         for address in dict.fromkeys(self._settings().bastion):
-            self._seekers.start(self._seek(address))
+            self._dial_loops.start(self._dial_loop(address))
 
     async def stop_dialling(self) -> None:
-        await self._seekers.cancel()
+        await self._dial_loops.cancel()
 
     async def close(self) -> None:
         await self.stop_dialling()
         for link in self._links.values():
             link.hang_up()
-        await self._holders.wait(2)
-        await self._holders.cancel()
+        await self._link_tasks.wait(2)
+        await self._link_tasks.cancel()
 
     @property
     def _missing(self) -> frozenset[str]:
         return self._live - {link.relay_list.relay for link in self._links.values()}
 
     @property
-    def _whole(self) -> bool:
+    def _complete(self) -> bool:
         return bool(self._links) and not self._missing
 
-    def _announce(self) -> None:
+    def _wake_dial_loops(self) -> None:
         self._eager_until = asyncio.get_running_loop().time() + _EAGER_SECONDS
-        news, self._news = self._news, asyncio.Event()
-        news.set()
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
 
-    def _recount(self) -> None:
+    def _update_relays(self) -> None:
         before, self._live = self._live, frozenset().union(*(link.relay_list.live for link in self._links.values()))
         if self._missing - before:
-            self._announce()
+            self._wake_dial_loops()
 
-    async def _seek(self, address: Endpoint) -> None:
+    async def _dial_loop(self, address: Endpoint) -> None:
         """Each address has its own pace, so that one which is down delays no other."""
-        pause, said, now = FIRST_PAUSE, "", asyncio.get_running_loop().time
+        pause, logged, now = FIRST_PAUSE, "", asyncio.get_running_loop().time
         while True:
-            trouble = await self._round(address)
-            if trouble and trouble != said and (pause > 1 or not self._links):
-                log.warning("%s: %s; trying again", address, said := trouble)
-            if self._whole:
-                since, said = now(), ""
-                while self._whole:
-                    await self._news.wait()
+            problem = await self._dial_round(address)
+            if problem and problem != logged and (pause > 1 or not self._links):
+                log.warning("%s: %s; trying again", address, logged := problem)
+            if self._complete:
+                since, logged = now(), ""
+                while self._complete:
+                    await self._changed.wait()
                 if now() - since > _STEADY_SECONDS:
                     pause = FIRST_PAUSE
                 await asyncio.sleep(pause * random.random())
             else:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), pause * random.uniform(0.5, 1))
+                    await asyncio.wait_for(self._changed.wait(), pause * random.uniform(0.5, 1))
                     await asyncio.sleep(FIRST_PAUSE * random.random())
             pause = min(2 * pause, _EAGER_PAUSE if self._links and now() < self._eager_until else LONGEST_PAUSE)
 
-    async def _round(self, address: Endpoint) -> str:
-        """Says what stands in the way, if anything does."""
+    async def _dial_round(self, address: Endpoint) -> str:
+        """Dials until every relay has a link. Otherwise it returns what stands in the way."""
         dials = 0
-        while not self._whole:
+        while not self._complete:
             if dials >= _DIALS_PER_RELAY * max(len(self._live), 1):
-                return f"no dial has reached the relays {wire.printable(', '.join(sorted(self._missing)))}"
+                return f"no dial has reached the relays {wire.peer_text(', '.join(sorted(self._missing)))}"
             dials += 1
             try:
-                link = await RelayLink.dial(address, self._settings(), self._key, self._recount)
+                link = await RelayLink.dial(address, self._settings(), self._key, self._update_relays)
             except Refused as refusal:
                 return str(refusal)
             except Exception:
@@ -115,19 +119,19 @@ class LinkPool:
                 await asyncio.sleep(0.03 * random.random())
                 continue
             self._links[link.relay_list.run] = link
-            self._holders.start(self._hold(link, address))
-            self._recount()
+            self._link_tasks.start(self._serve_link(link, address))
+            self._update_relays()
         return ""
 
-    async def _hold(self, link: RelayLink, address: Endpoint) -> None:
-        relay, run = wire.printable(link.relay_list.relay), link.relay_list.run
+    async def _serve_link(self, link: RelayLink, address: Endpoint) -> None:
+        relay, run = wire.peer_text(link.relay_list.relay), link.relay_list.run
         try:
-            if await link.serve(self._exit.opened):
+            if await link.serve(self._outbound.opened):
                 log.info("link up: relay %s, by %s", relay, address)
                 await link.connection.wait_closed()
                 log.info("link down: relay %s", relay)
         finally:
             link.connection.abort()
             del self._links[run]
-            self._recount()
-            self._announce()
+            self._update_relays()
+            self._wake_dial_loops()

@@ -1,4 +1,4 @@
-"""Where streams leave the links: the connector's connections into its own network."""
+"""The connector's connections into its own network."""
 
 import asyncio
 import errno
@@ -17,10 +17,12 @@ log = logging.getLogger(__name__)
 
 
 class _NotAllowed(Exception):
-    """Says what the name resolved to, for the connector's own log."""
+    """An address that `allow` does not cover. Its text says what the name resolved to, for the connector's log."""
 
 
 class OutboundDialler:
+    """The owner of the streams that relays open. It connects each to its target, if `allow` covers that."""
+
     def __init__(self, settings: Callable[[], ConnectorConfig]) -> None:
         self._settings = settings
         self._streams = Tasks()

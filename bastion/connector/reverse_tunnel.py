@@ -22,12 +22,12 @@ from protocols.ssh.wire import PacketReader
 from protocols.transport.streams import PairedSocket
 from protocols.transport.tasks import Tasks
 
-# For a connector that is still finding its way to a relay that has just started.
+# A user waits this long for a connector that has yet to reach a relay that has just started.
 WAIT_SECONDS = 3
 MOST_LINKS = 32
 _GREETING_SECONDS = 30
 # A link that kept someone waiting is tried last for this long.
-_DOUBT_SECONDS = 60
+_SLOW_SECONDS = 60
 _NO_USER = "a connector gets no verbs, targets or forwards"
 _UNLISTED = "its key is no longer listed"
 
@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 
 class RelayDirectory(Protocol):
+    """This relay's name, and the names of all the relays that are running."""
+
     @property
     def name(self) -> str: ...
 
@@ -43,22 +45,24 @@ class RelayDirectory(Protocol):
 
 
 class TargetUnreachable(Exception):
-    """Why not, in words for the user."""
+    """An error that says, in words for the user, why no connection to a target could be made."""
 
 
 class ReverseTunnelServer:
+    """The connectors' links to this relay, through which it opens connections to their targets."""
+
     def __init__(self, config: ActiveConfig, audit: AuditLogger, relays: RelayDirectory) -> None:
         self._config = config
         self._audit = audit
         self._relays = relays
         self._run = secrets.token_hex(8)
         self._links: list[ConnectorLink] = []
-        self._news = asyncio.Event()
-        # False in a verb that runs beside the server, where no connector could dial in.
+        self._link_added = asyncio.Event()
+        # This is false in a verb that runs beside the server, where no connector could dial in.
         self.listening = False
 
     def counts(self) -> dict[str, int]:
-        """This relay's links, for each name in the file."""
+        """Counts this relay's links for each connector in the settings."""
         return {name: len(self._serving(name)) for name in self._config.settings.connectors}
 
     def lists(self, name: str, key: asyncssh.SSHKey) -> bool:
@@ -72,26 +76,26 @@ class ReverseTunnelServer:
         """Call every second or so: ends the links whose key has gone, and tells the rest which relays run."""
         for link in self._links:
             if self.lists(link.name, link.key):
-                link.tell(self.relay_list())
+                link.update_relay_list(self.relay_list())
             else:
                 link.hang_up(_UNLISTED)
 
-    async def hold(self, link: "ConnectorLink") -> None:
+    async def run_link(self, link: "ConnectorLink") -> None:
         if sum(other.name == link.name for other in self._links) >= MOST_LINKS:
             self.refuse(link, Code.THROTTLED, f"a relay takes {MOST_LINKS} links of one name")
             return
         self._links.append(link)
         try:
-            await link.live()
+            await link.wait_closed()
         finally:
             self._links.remove(link)
             if link.serving:
                 self._note("connector.down", link, link.reason)
 
-    def welcome(self, link: "ConnectorLink") -> None:
+    def link_up(self, link: "ConnectorLink") -> None:
         self._note("connector.up", link)
-        news, self._news = self._news, asyncio.Event()
-        news.set()
+        added, self._link_added = self._link_added, asyncio.Event()
+        added.set()
 
     def refuse(self, link: "ConnectorLink", code: Code, reason: str) -> None:
         self._audit.refusal({"client": link.client, "connector": link.name}, code, reason)
@@ -106,13 +110,13 @@ class ReverseTunnelServer:
         return [link for link in self._links if link.name == name and link.serving and self.lists(name, link.key)]
 
     async def connect(self, name: str, address: Endpoint) -> socket.socket:
-        """By the least busy link that can reach it. Nothing has been sent yet, so trying another repeats nothing."""
+        """Uses the least busy link that can reach the address. Nothing has been sent, so a retry repeats nothing."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(WAIT_SECONDS):
                 while not self._serving(name):
-                    await self._news.wait()
+                    await self._link_added.wait()
         now = asyncio.get_running_loop().time
-        links = sorted(self._serving(name), key=lambda link: (link.doubted_until > now(), link.load))
+        links = sorted(self._serving(name), key=lambda link: (link.slow_until > now(), link.load))
         failure = f"its connector {name} is not connected; tell an administrator"
         for link in links:
             try:
@@ -120,27 +124,27 @@ class ReverseTunnelServer:
                 async with asyncio.timeout(max(CONNECT_SECONDS / len(links), 3) + 1):
                     return await link.open(address)
             except TimeoutError:
-                link.doubted_until = now() + _DOUBT_SECONDS
+                link.slow_until = now() + _SLOW_SECONDS
                 failure = f"nothing came back in time through the connector {name}"
             except ConnectionError as error:
-                failure = f"{wire.printable(str(error))} (through the connector {name})"
+                failure = f"{wire.peer_text(str(error))} (through the connector {name})"
             except OSError as error:
                 failure = f"the bastion has no socket to spare: {error.strerror}"
         raise TargetUnreachable(failure)
 
 
 class ConnectorLink:
-    """A connector whose key has signed. It is no `Proof`, so the gate and the verbs cannot be handed one."""
+    """A relay's end of one connector's link. It is no `Proof`, so the gate and the verbs cannot be handed one."""
 
-    def __init__(self, board: ReverseTunnelServer, name: str, key: asyncssh.SSHKey, client: str) -> None:
+    def __init__(self, server: ReverseTunnelServer, name: str, key: asyncssh.SSHKey, client: str) -> None:
         self.name, self.key, self.client = name, key, client
         self.serving = False
-        self.doubted_until = 0.0
+        self.slow_until = 0.0
         self.reason = ""
-        self._board = board
+        self._server = server
         self._connection: ServerConnection
         self._control: Channel | None = None
-        self._told: wire.RelayList | None = None
+        self._sent_list: wire.RelayList | None = None
         self._streams = Tasks()
         self._opening = 0
 
@@ -148,20 +152,20 @@ class ConnectorLink:
     def load(self) -> int:
         return len(self._streams) + self._opening
 
-    def take(self, connection: ServerConnection) -> None:
+    def attach(self, connection: ServerConnection) -> None:
         self._connection = connection
-        connection.on_channel, connection.on_listen = self._opened, self._overstepped
+        connection.on_channel, connection.on_listen = self._on_channel, self._refuse_misuse
         connection.set_keepalive(wire.KEEPALIVE_SECONDS, wire.KEEPALIVE_MISSES)
 
     async def serve(self) -> None:
-        await self._board.hold(self)
+        await self._server.run_link(self)
         # Answers that arrived whole are still read to their end.
         try:
             await self._streams.wait()
         finally:
             await self._streams.cancel()
 
-    async def live(self) -> None:
+    async def wait_closed(self) -> None:
         timer = asyncio.get_running_loop().call_later(_GREETING_SECONDS, self._require_serving)
         try:
             await self._connection.wait_closed()
@@ -178,9 +182,9 @@ class ConnectorLink:
             self.reason = reason
             self._connection.hang_up(f"bastion: {reason}")
 
-    def tell(self, relay_list: wire.RelayList) -> None:
-        if self._control and self._told not in (None, relay_list):
-            self._told = relay_list
+    def update_relay_list(self, relay_list: wire.RelayList) -> None:
+        if self._control and self._sent_list not in (None, relay_list):
+            self._sent_list = relay_list
             self._control.request(wire.ROSTER, relay_list.packed())
 
     async def open(self, address: Endpoint) -> socket.socket:
@@ -202,27 +206,27 @@ class ConnectorLink:
 
     def _require_serving(self) -> None:
         if not self.serving:
-            self._board.refuse(self, Code.LOGIN_TIME, "the connector did not offer to serve")
+            self._server.refuse(self, Code.LOGIN_TIME, "the connector did not offer to serve")
 
-    def _opened(self, channel: Channel, kind: bytes, _fields: PacketReader) -> None:
+    def _on_channel(self, channel: Channel, kind: bytes, _fields: PacketReader) -> None:
         if kind != wire.CONTROL or self._control:
             channel.reject(f"bastion: {_NO_USER}")
-            self._overstepped()
+            self._refuse_misuse()
             return
-        self._control, channel.on_request = channel, self._asked
+        self._control, channel.on_request = channel, self._on_request
         channel.accept()
 
-    def _overstepped(self) -> None:
+    def _refuse_misuse(self) -> None:
         if not self.reason:
-            self._board.refuse(self, Code.CONNECTOR, _NO_USER)
+            self._server.refuse(self, Code.CONNECTOR, _NO_USER)
 
-    def _asked(self, name: bytes, _payload: bytes) -> bool:
-        if name == wire.ROSTER and self._control and not self._told:
-            self._told = self._board.relay_list()
-            self._control.request(wire.ROSTER, self._told.packed())
+    def _on_request(self, name: bytes, _payload: bytes) -> bool:
+        if name == wire.ROSTER and self._control and not self._sent_list:
+            self._sent_list = self._server.relay_list()
+            self._control.request(wire.ROSTER, self._sent_list.packed())
             return True
         if name != wire.SERVE or self.serving:
             return False
         self.serving = True
-        self._board.welcome(self)
+        self._server.link_up(self)
         return True

@@ -22,7 +22,7 @@ _KEY_TEXT = re.compile(r"\s*(ssh-|ecdsa-|@|-)\S*\s")
 
 
 class ConnectorConfigError(Exception):
-    """What is wrong with the connector's files."""
+    """An error that says what is wrong with the connector's files."""
 
 
 def _listed(given: object) -> object:
@@ -45,10 +45,12 @@ def _authorities(given: object, info: ValidationInfo) -> tuple[asyncssh.SSHKey, 
 
 
 class ConnectorConfig(Model):
+    """The contents of connector.toml."""
+
     version: Literal[1]
     name: ConnectorName
     bastion: Annotated[Some[SshAddress], BeforeValidator(_listed)]
-    # The name that the bastion's certificate must hold, if not the one that is dialled.
+    # The name that the bastion's certificate must have, if it is not the one that is dialled.
     hostname: Hostname | None = None
     hosts_ca: Annotated[tuple[asyncssh.SSHKey, ...], PlainValidator(_authorities)]
     key: Location = Field(Path("connector.key"), validate_default=True)
@@ -84,7 +86,7 @@ def own_key(path: Path) -> tuple[asyncssh.SSHKey, bool]:
 
 
 def _make_key(path: Path) -> bool:
-    """If two start at once, both end up with the first one's."""
+    """Returns whether it made the key. If two connectors start at once, both end up with the first one's key."""
     path.parent.mkdir(0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".") as file:
         file.write(asyncssh.generate_private_key("ssh-ed25519").export_private_key())

@@ -10,16 +10,16 @@ from protocols.settings.values import Endpoint
 
 CONNECT_SECONDS = 10
 # A family, and an address as that family's sockets take it.
-Place = tuple[int, tuple[Any, ...]]
+SocketAddress = tuple[int, tuple[Any, ...]]
 
 
-async def resolve(address: Endpoint) -> list[Place]:
+async def resolve(address: Endpoint) -> list[SocketAddress]:
     found = await asyncio.get_running_loop().getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
     return [(family, place) for family, _, _, _, place in found]
 
 
-async def connect(places: Sequence[Place]) -> socket.socket:
-    """To the first that answers. No name is looked up again."""
+async def connect(places: Sequence[SocketAddress]) -> socket.socket:
+    """Connects to the first address that answers. No name is looked up again."""
     failure = OSError()
     for family, place in places:
         try:
@@ -40,7 +40,7 @@ async def connect(places: Sequence[Place]) -> socket.socket:
 
 
 def cause(error: OSError) -> str:
-    """Without the address, which is not the user's to know."""
+    """Words an error without the address, which is not the user's to know."""
     if isinstance(error, socket.gaierror):
         return "its name does not resolve"
     return os.strerror(error.errno).lower() if error.errno else "it did not answer in time"

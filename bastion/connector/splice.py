@@ -12,11 +12,11 @@ from protocols.transport.tasks import first
 
 # Once the handler has left, what it wrote still goes to the target, unless none of it moves for this long.
 STALL_SECONDS = 20.0
-LOOK_SECONDS = 10.0
+POLL_SECONDS = 10.0
 
 
 class _Unbuffered(SocketStream):
-    """A write ends when the kernel has all of it, so closing loses nothing, however slow the reader."""
+    """A stream whose writes end when the kernel has them, so that closing loses nothing, however slow the reader."""
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         cast(asyncio.Transport, transport).set_write_buffer_limits(0)
@@ -24,18 +24,18 @@ class _Unbuffered(SocketStream):
 
 
 async def to_handler(channel: Channel, end: socket.socket) -> None:
-    """In the relay. `end` is one of a pair, and the handler has the other."""
+    """Runs in the relay. `end` is one socket of a pair, and the handler has the other."""
 
     async def handler_left() -> None:
         # To a reader, a peer that has closed looks like one that has only finished writing.
         while not _hung_up(end):
-            await asyncio.sleep(LOOK_SECONDS)
+            await asyncio.sleep(POLL_SECONDS)
 
     await _carry(channel, end, handler_left)
 
 
 async def to_target(channel: Channel, connection: socket.socket) -> None:
-    """In the connector."""
+    """Runs in the connector."""
     await _carry(channel, connection, channel.wait_closed)
 
 

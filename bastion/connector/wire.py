@@ -19,8 +19,10 @@ KEEPALIVE_SECONDS, KEEPALIVE_MISSES = 5, 3
 
 @dataclass(frozen=True)
 class RelayList:
+    """What a relay tells a connector: its own name, and the names of all the relays that are running."""
+
     relay: str
-    # Tells a relay from the one that had its name before a restart, whose link may not look dead yet.
+    # This tells a relay from the one that had its name before a restart, whose link may not look dead yet.
     run: str
     live: frozenset[str]
 
@@ -46,6 +48,6 @@ def read_address(fields: PacketReader) -> Endpoint:
     raise Malformed("a stream was asked for to something that is no address")
 
 
-def printable(text: str) -> str:
-    """The other side's words, on their way to a terminal or a log."""
+def peer_text(text: str) -> str:
+    """Makes the other side's words safe for a terminal or a log."""
     return "".join(letter if letter.isprintable() else "?" for letter in text[:300])

@@ -19,8 +19,10 @@ _PART = re.compile(_QUOTED, re.DOTALL)
 
 @dataclass
 class SimpleCommand:
+    """One program with its arguments, and what its redirections do."""
+
     words: list[str] = field(default_factory=list)
-    # Its input is a file, a here-document or a pipe.
+    # It is `fed` if its input is a file, a here-document or a pipe. It `truncates` if `>` sends its output to a file.
     fed: bool = False
     piped: bool = False
     truncates: bool = False

@@ -10,14 +10,16 @@ from protocols.contract import Code, Gate, Proof, Refused
 from protocols.ssh.internals import KeyOffer, ServerConnection
 from protocols.ssh.verb_channel import VerbChannel
 
-# Begins the user name of a connector. No route has a colon.
+# This begins the user name of a connector. No route has a colon.
 CONNECTOR = "connector:"
-# Host certificates are kept for so many targets. The names of enrolled hosts come and go.
+# Host certificates are kept for this many targets. The names of enrolled hosts come and go.
 REMEMBERED_NAMES = 1024
 
 
 @dataclass(frozen=True)
 class Destination:
+    """A target that a user may reach, as the menu lists it."""
+
     target: str
     protocol: str
     logins: tuple[str, ...]
@@ -25,7 +27,7 @@ class Destination:
 
 
 class PendingSignIn(Protocol):
-    """A link that has been handed out, waiting for its code."""
+    """A sign-in link that has been handed out, and is waiting for its code."""
 
     @property
     def prompt(self) -> str: ...
@@ -43,9 +45,9 @@ class PendingSignIn(Protocol):
 
 
 class ConnectorLogin(Protocol):
-    """Stands in for a proof when a connector logs in. Its connection never reaches what serves users."""
+    """What a connector gets at login in place of a proof. Its connection never reaches what serves users."""
 
-    def take(self, connection: ServerConnection) -> None:
+    def attach(self, connection: ServerConnection) -> None:
         """Called before the first channel can be opened."""
 
     async def serve(self) -> None: ...
@@ -54,14 +56,16 @@ class ConnectorLogin(Protocol):
 
 
 class SshAuthenticator(Gate, Protocol):
+    """The gate, with what SSH needs besides: host keys, logins, and the bastion's own verbs."""
+
     def host_keys(self, target: str | None) -> Sequence[asyncssh.SSHKeyPair]:
-        """The bastion's key, certified for its own names or for a target's. The same object until it changes."""
+        """The bastion's key, certified for its own names or a target's. It is the same object until it changes."""
 
     async def examine(self, offer: KeyOffer, client: str) -> Callable[[], Awaitable[Proof]] | None:
-        """None for a key that means nothing here. Otherwise the login, to call once the key has signed."""
+        """Returns a login to call once the key has signed, or None for a key that means nothing here."""
 
     def connector(self, name: str, offer: KeyOffer, client: str) -> ConnectorLogin | None:
-        """None unless the key is listed for this name. It counts only once the key has signed."""
+        """Returns None unless the key is listed for this name. The result counts only once the key has signed."""
 
     @property
     def signs_in(self) -> bool:

@@ -1,7 +1,7 @@
 """One SSH channel (RFC 4254 section 5).
 
 The peer's window reopens only as its data is read, and a write waits for both the peer's window and the
-socket. So a channel never holds more than WINDOW bytes, whatever either side does.
+socket. So a channel never buffers more than WINDOW bytes, whatever either side does.
 """
 
 import asyncio
@@ -22,12 +22,12 @@ OPEN, CONFIRM, REJECT, ADJUST, DATA, STDERR, EOF, CLOSE, REQUEST, SUCCESS, FAILU
 PROHIBITED, CONNECT_FAILED = 1, 2
 # About what a piece costs in memory and in time, whatever its size.
 _PIECE_COST = 256
-# So many packets may go to the socket in one call, which costs more than encrypting them.
+# This many packets may go to the socket in one call, which costs more than encrypting them.
 _BATCH = 8
 
 
 class Multiplexer(Protocol):
-    """The connection that a channel runs on."""
+    """The SSH connection that a channel runs on, as the channel sees it."""
 
     # The peer has said goodbye, as OpenSSH does on Ctrl-C.
     parted: bool
@@ -43,22 +43,21 @@ class Multiplexer(Protocol):
     def when_clear(self, callback: Callable[[], None]) -> None: ...
 
 
-class ChannelRejected(ConnectionError):
-    """The peer would not open the channel."""
-
-
 class Channel:
-    def __init__(self, link: Multiplexer) -> None:
-        self.link = link
-        # Answers the peer's requests, at once: a signal must not queue behind unread input.
+    """A two-way stream inside an SSH connection, with its own flow control. It is also a `Stream` of the contract."""
+
+    def __init__(self, connection: Multiplexer) -> None:
+        self.connection = connection
+        # This answers the peer's requests at once, since a signal must not queue behind unread input.
         self.on_request: Callable[[bytes, bytes], bool] = lambda name, payload: False
         # The peer has closed its side. It still hears requests, such as an exit status, until we close ours.
         self.closed = False
+        # Nothing more can be sent or will arrive.
         self.gone = False
         self.eof = False
         # The peer sent EOF, rather than only closing or vanishing, and all that came before it has been read.
         self.read_whole = self._got_eof = False
-        self._number = link.attach(self)
+        self._number = connection.attach(self)
         self._peer = b""
         self._offered = self._open = self._sent_eof = self._sent_close = False
         self._rejection = "the connection was closed"
@@ -73,14 +72,14 @@ class Channel:
     # Opening
 
     @classmethod
-    async def open(cls, link: Multiplexer, kind: bytes, payload: bytes = b"") -> "Channel":
-        channel = cls(link)
-        link.send(OPEN, string(kind) + channel._terms() + payload)
+    async def open(cls, connection: Multiplexer, kind: bytes, payload: bytes = b"") -> "Channel":
+        channel = cls(connection)
+        connection.send(OPEN, string(kind) + channel._parameters() + payload)
         try:
             while not channel._open:
                 if channel.closed:
-                    raise ChannelRejected(channel._rejection)
-                await channel._change()
+                    raise ConnectionRefusedError(channel._rejection)
+                await channel._next_change()
         except asyncio.CancelledError:
             channel.close()
             raise
@@ -88,58 +87,58 @@ class Channel:
 
     def offered(self, peer: int, window: int, size: int) -> None:
         """The peer asks for this channel. It is accepted on first use, unless it is rejected before."""
-        self._meet(peer, window, size)
+        self._set_peer(peer, window, size)
         self._offered = True
 
     def accept(self) -> None:
         if self._offered and not self.closed:
             self._offered, self._open = False, True
-            self.link.send(CONFIRM, self._peer + self._terms())
+            self.connection.send(CONFIRM, self._peer + self._parameters())
 
     def reject(self, reason: str, code: int = PROHIBITED) -> None:
         """Refuse to open, or close if it is too late for that."""
         if self._offered and not self.closed:
-            self.link.send(REJECT, self._peer + uint32(code) + string(reason) + string(""))
+            self.connection.send(REJECT, self._peer + uint32(code) + string(reason) + string(""))
             self.lost()
         self.close()
 
     def confirmed(self, peer: int, window: int, size: int) -> None:
         if self._open or self._offered:
             raise Malformed("a channel was confirmed that was not being opened")
-        self._meet(peer, window, size)
+        self._set_peer(peer, window, size)
         self._open = True
         if self._sent_close:
-            self.link.send(CLOSE, self._peer)
+            self.connection.send(CLOSE, self._peer)
         self._wake()
 
     def lost(self, reason: str = "the connection was closed") -> None:
-        """Nothing more can be sent or will arrive. What has arrived can still be read."""
+        """Marks the channel as gone. What has arrived can still be read."""
         if not self.gone:
             self.gone = self.closed = self._sent_close = True
             self._rejection = reason
-            self.link.detach(self._number)
+            self.connection.detach(self._number)
             self._wake()
 
-    def _terms(self) -> bytes:
+    def _parameters(self) -> bytes:
         return uint32(self._number) + uint32(FIRST_WINDOW) + uint32(CHUNK)
 
-    def _meet(self, peer: int, window: int, size: int) -> None:
+    def _set_peer(self, peer: int, window: int, size: int) -> None:
         if not size:
             raise Malformed("a channel's packet size is zero")
         self._peer, self._send_window, self._send_size = uint32(peer), window, min(size, CHUNK)
 
     # From the peer
 
-    def receive(self, kind: int, fields: PacketReader) -> None:
+    def receive(self, kind: int, reader: PacketReader) -> None:
         if not self._open:
             raise Malformed("a channel was used before it was open")
         if kind == DATA:
-            self._store(fields.string(), False)
+            self._store(reader.string(), False)
         elif kind == STDERR:
-            fields.uint32()
-            self._store(fields.string(), True)
+            reader.uint32()
+            self._store(reader.string(), True)
         elif kind == ADJUST:
-            self._send_window += fields.uint32()
+            self._send_window += reader.uint32()
         elif kind == EOF:
             self.eof = self._got_eof = True
         elif kind == CLOSE:
@@ -147,8 +146,8 @@ class Channel:
             if self._sent_close:
                 self.lost()
         elif kind == REQUEST:
-            name, wants_reply = fields.string(), fields.take(1) != b"\0"
-            granted = self.on_request(name, fields.rest())
+            name, wants_reply = reader.string(), reader.take(1) != b"\0"
+            granted = self.on_request(name, reader.rest())
             if wants_reply:
                 self._send(SUCCESS if granted else FAILURE)
         elif kind in (SUCCESS, FAILURE) and self._replies:
@@ -175,7 +174,7 @@ class Channel:
         inbox.append((bytearray(data), stderr))
 
     async def take(self, flush_timeout: float | None = None) -> tuple[bytes, bool] | None:
-        """The next piece and whether it is stderr; no bytes at the end; None after `flush_timeout` of silence."""
+        """Returns the next bytes (empty at the end) and whether they are stderr, or None after `flush_timeout`."""
         self.accept()
         if self._this_turn >= CHUNK:
             self._this_turn = 0
@@ -183,8 +182,8 @@ class Channel:
         while not (self._inbox or self.eof or self._sent_close):
             self._this_turn = 0
             if flush_timeout is None:
-                await self._change()
-            elif not await self._arrival(flush_timeout):
+                await self._next_change()
+            elif not await self._wait_readable(flush_timeout):
                 return None
         if not self._inbox:
             self.read_whole = self._got_eof and not self._queued
@@ -199,17 +198,17 @@ class Channel:
         self._this_turn += len(data) + _PIECE_COST
         if self._limit - self._window - self._queued >= self._limit // 4 and not self.eof:
             if self._limit < WINDOW:
-                self._limit = WINDOW if self.link.widen(self._number) else NARROW_WINDOW
+                self._limit = WINDOW if self.connection.widen(self._number) else NARROW_WINDOW
             room = self._limit - self._window - self._queued
             self._window += room
             self._send(ADJUST, uint32(room))
         return data, stderr
 
-    async def _arrival(self, flush_timeout: float) -> bool:
+    async def _wait_readable(self, flush_timeout: float) -> bool:
         try:
             async with asyncio.timeout(flush_timeout):
                 while not (self._inbox or self.eof or self._sent_close):
-                    await self._change()
+                    await self._next_change()
         except TimeoutError:
             # A busy loop can run the timer before it has looked at the socket.
             await asyncio.sleep(0)
@@ -229,45 +228,45 @@ class Channel:
 
     async def wait_closed(self) -> None:
         while not self.closed:
-            await self._change()
+            await self._next_change()
 
     async def wait_eof(self) -> None:
         self.accept()
         while not (self.eof or self.closed):
-            await self._change()
+            await self._next_change()
 
     async def wait_for(self, key: bytes) -> None:
-        """Until this byte is among the unread input. That input is then dropped, as a terminal does on Ctrl-C."""
+        """Waits for this byte among the unread input, and then drops that input, as a terminal does on Ctrl-C."""
         while not any(key in piece for piece, _ in self._inbox):
-            await self._change()
+            await self._next_change()
         self._inbox.clear()
         self._queued = 0
 
     # To the peer
 
     def remark(self, text: str) -> None:
-        self.link.remark(text)
+        self.connection.remark(text)
 
     async def write(self, data: bytes, stderr: bool = False) -> None:
-        """Whole, even when several tasks write at once."""
+        """Writes the data in one run, even when several tasks write at once."""
         self.accept()
         async with self._writing:
             while data:
                 if self.closed or self._sent_close or self._sent_eof:
                     raise BrokenPipeError("the channel is closed")
-                if self.link.congested:
-                    self.link.when_clear(self._wake)
+                if self.connection.congested:
+                    self.connection.when_clear(self._wake)
                 elif self._send_window:
                     data = data[self._write_batch(data, stderr) :]
                     continue
-                await self._change()
+                await self._next_change()
 
     def _write_batch(self, data: bytes, stderr: bool) -> int:
         step = self._send_size
         if len(data) <= step:
             return self.write_now(data, stderr)
         size = min(len(data), self._send_window, _BATCH * step)
-        with self.link.gathering():
+        with self.connection.gathering():
             return sum(self.write_now(data[start : start + step], stderr) for start in range(0, size, step))
 
     def write_now(self, data: bytes, stderr: bool = False) -> int:
@@ -286,7 +285,7 @@ class Channel:
         self._replies.append(reply)
         self._send(REQUEST, string(name) + b"\1" + payload)
         while not (reply or self.closed):
-            await self._change()
+            await self._next_change()
         return reply == [True]
 
     def write_eof(self) -> None:
@@ -306,7 +305,7 @@ class Channel:
 
     def _send(self, kind: int, payload: bytes = b"") -> None:
         if self._open and not self._sent_close:
-            self.link.send(kind, self._peer + payload)
+            self.connection.send(kind, self._peer + payload)
 
     def _wake(self) -> None:
         waiters, self._waiters = self._waiters, []
@@ -314,7 +313,7 @@ class Channel:
             if not waiter.done():
                 waiter.set_result(None)
 
-    def _change(self) -> asyncio.Future[None]:
+    def _next_change(self) -> asyncio.Future[None]:
         waiter = asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
         return waiter

@@ -1,4 +1,4 @@
-"""What a client asks of a session channel before and after it starts (RFC 4254 section 6)."""
+"""A client's requests on a session channel, before and after it starts (RFC 4254 section 6)."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ RequestListener = Callable[[bytes, bytes], None]
 
 
 class ChannelSetup:
-    """It is also the `Waiter` for whatever its channel does."""
+    """What a client has asked for on a channel: a shell, command or subsystem. It is also the channel's `Waiter`."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -36,7 +36,7 @@ class ChannelSetup:
         channel.accept()
 
     async def wait(self) -> bool:
-        """False if the client left without starting anything."""
+        """Waits for the request that starts the channel. Returns False if the client left without making one."""
         await first(self._started.wait(), self.channel.wait_closed())
         return self._started.is_set()
 
@@ -52,15 +52,12 @@ class ChannelSetup:
         for name, payload in early if listener else ():
             self._pass_on(name, payload)
 
-    async def notice(self, message: str) -> None:
+    async def tell(self, text: str) -> None:
         """Our own words go to stderr. A client that reads nothing does not get to delay its end."""
-        line = f"bastion: {message}\n"
+        line = f"bastion: {text}\n"
         with contextlib.suppress(ConnectionError, TimeoutError):
             async with asyncio.timeout(2):
                 await self.channel.write((line.replace("\n", "\r\n") if self.terminal else line).encode(), True)
-
-    async def tell(self, text: str) -> None:
-        await self.notice(text)
 
     async def gives_up(self) -> bool:
         """On a terminal Ctrl-C comes as a byte. Without one it ends the client, which says goodbye first."""
@@ -68,35 +65,35 @@ class ChannelSetup:
         await first(
             channel.wait_closed(), self._signalled.wait(), channel.wait_for(b"\3") if self.terminal else forever()
         )
-        return channel.link.parted or not channel.gone
+        return channel.connection.parted or not channel.gone
 
-    def exit(self, status: int) -> None:
+    def send_exit_status(self, status: int) -> None:
         self.channel.request(b"exit-status", uint32(status))
 
     def _requested(self, name: bytes, payload: bytes) -> bool:
-        fields = PacketReader(payload)
+        reader = PacketReader(payload)
         if name in _PASSED_ON:
             if name == b"window-change":
                 if not self.terminal:
                     return False
-                self._resize(fields.take(16))
+                self._resize(reader.take(16))
             self._pass_on(name, payload)
         elif self.kind:
             return False
         elif name == b"pty-req" and not self.terminal:
-            self._term = fields.string()
-            self._resize(fields.take(16))
-            self._modes = fields.string()
+            self._term = reader.string()
+            self._resize(reader.take(16))
+            self._modes = reader.string()
         elif name == b"env":
-            held = sum(len(key) + len(value) for key, value in self.environment.items())
-            if len(self.environment) >= MAX_VARIABLES or held + len(payload) > _MAX_VARIABLE_BYTES:
+            size = sum(len(key) + len(value) for key, value in self.environment.items())
+            if len(self.environment) >= MAX_VARIABLES or size + len(payload) > _MAX_VARIABLE_BYTES:
                 return False
-            variable = fields.string()
-            self.environment[variable] = fields.string()
+            variable = reader.string()
+            self.environment[variable] = reader.string()
         elif name == b"auth-agent-req@openssh.com":
             self.agent = True
         elif name in (b"shell", b"exec", b"subsystem"):
-            self.argument = b"" if name == b"shell" else fields.string()
+            self.argument = b"" if name == b"shell" else reader.string()
             self.kind = name
             self._started.set()
         else:

@@ -1,6 +1,7 @@
-"""One file on its way through, counted and hashed."""
+"""What the log says of each file that SFTP or scp carries."""
 
 import hashlib
+from typing import Literal
 
 from protocols.contract import Outcome, Permit
 from protocols.ssh.paths import readable
@@ -10,6 +11,8 @@ _MAX_AHEAD = 4 * 1024 * 1024
 
 
 class TransferredFile:
+    """One file on its way through, with its permit. It is counted and hashed, even if its parts come out of order."""
+
     def __init__(self, permit: Permit, path: str) -> None:
         self.permit = permit
         self.path = path
@@ -20,31 +23,25 @@ class TransferredFile:
         self._ahead: dict[int, bytes] = {}
         self._in_order = True
 
-    def carried(self, offset: int, data: bytes) -> None:
+    def add(self, offset: int, data: bytes) -> None:
         self._size += len(data)
         if not self._in_order or not data:
             return
         if offset < self._hashed or offset in self._ahead or self._size - self._hashed > _MAX_AHEAD:
-            self.lose_track()
+            self.stop_hashing()
             return
         self._ahead[offset] = data
         while (piece := self._ahead.pop(self._hashed, None)) is not None:
             self._hash.update(piece)
             self._hashed += len(piece)
 
-    def lose_track(self) -> None:
+    def stop_hashing(self) -> None:
         """What passed is not the file from its start, so a hash of it would mislead."""
         self._in_order = False
         self._ahead.clear()
 
     def finish(self, *, closed: bool) -> None:
         digest = self._hash.hexdigest() if self._in_order and not self._ahead and not self.failure else None
-        self.permit.finish(
-            Outcome(
-                "failed" if self.failure else "ok" if closed else "interrupted",
-                reason=self.failure,
-                path=readable(self.path),
-                size=self._size,
-                sha256=digest,
-            )
-        )
+        result: Literal["ok", "failed", "interrupted"] = "failed" if self.failure else "ok" if closed else "interrupted"
+        path = readable(self.path)
+        self.permit.finish(Outcome(result, reason=self.failure, path=path, size=self._size, sha256=digest))

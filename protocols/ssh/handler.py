@@ -4,9 +4,11 @@ import asyncio
 import contextlib
 
 from protocols.contract import Action, Code, Malformed, Outcome, Pair, Permit, Refused, Session
-from protocols.ssh import commands, describe, inputs, pumps, rsync, scp, sftp
+from protocols.shell import effects
+from protocols.ssh import describe, inputs, pumps, rsync, scp, sftp
 from protocols.ssh.channel import Channel
 from protocols.ssh.channel_setup import ChannelSetup
+from protocols.ssh.context import PumpContext
 from protocols.ssh.paths import PathResolver
 from protocols.ssh.session import SshSession
 from protocols.ssh.transfers import TransferCommand, recognise, wrapped_upload
@@ -25,22 +27,24 @@ MAX_COMMAND = 128 * 1024
 _TRANSFER_VARIABLES = (b"LANG", b"GIT_PROTOCOL")
 
 # The target's `exit-status` or `exit-signal` request, to be passed on.
-Ending = tuple[bytes, bytes]
+ExitRequest = tuple[bytes, bytes]
 
 
-async def relay(hop: SshSession, start: ChannelSetup, *, keep_open: bool = False) -> Ending | None:
+async def relay(ssh: SshSession, setup: ChannelSetup, *, keep_open: bool = False) -> ExitRequest | None:
     """Run a shell, command or subsystem. With `keep_open`, the client's channel can be used again afterwards."""
-    return await hop.use(lambda session: _Relay(hop, session, start, keep_open).run())
+    return await ssh.use(lambda session: _ChannelRelay(ssh, session, setup, keep_open).run())
 
 
-async def forward(hop: SshSession, client: Channel, host: str, port: int) -> None:
+async def forward(ssh: SshSession, client: Channel, host: str, port: int) -> None:
     """Reach a port on the target's own loopback. The target dials it."""
 
     async def job(session: Session) -> None:
         action = Action((Pair("forward", str(port)),), f"forward to {host} port {port}")
         permit = await session.begin(action, TunnelWaiter(client))
         try:
-            target = await hop.open(b"direct-tcpip", string(host) + uint32(port) + string("127.0.0.1") + uint32(0))
+            target = await ssh.open_channel(
+                b"direct-tcpip", string(host) + uint32(port) + string("127.0.0.1") + uint32(0)
+            )
         except Refused as refusal:
             permit.finish(Outcome("failed", reason=str(refusal)))
             raise
@@ -51,43 +55,46 @@ async def forward(hop: SshSession, client: Channel, host: str, port: int) -> Non
             target.close()
             permit.finish(splice.outcome)
 
-    await hop.use(job)
+    await ssh.use(job)
 
 
-class _Relay:
-    def __init__(self, hop: SshSession, session: Session, start: ChannelSetup, keep_open: bool) -> None:
-        self._hop = hop
+class _ChannelRelay:
+    """One shell, command or subsystem, from its description to its outcome."""
+
+    def __init__(self, ssh: SshSession, session: Session, setup: ChannelSetup, keep_open: bool) -> None:
+        self._ssh = ssh
         self._session = session
-        self._start = start
+        self._setup = setup
         self._keep_open = keep_open
-        self._ending: Ending | None = None
-        self._sftp = (start.kind, start.argument) == (b"subsystem", b"sftp")
+        self._exit_request: ExitRequest | None = None
+        self._sftp = (setup.kind, setup.argument) == (b"subsystem", b"sftp")
         # On a terminal a transfer program is just a command, whose output is masked.
         self._transfer: TransferCommand | None = None
-        if start.kind == b"exec" and not start.terminal:
-            self._transfer = recognise(start.argument)
+        if setup.kind == b"exec" and not setup.terminal:
+            self._transfer = recognise(setup.argument)
             if not self._transfer and session.view.allows("upload", "/"):
-                self._transfer = wrapped_upload(start.argument)
-        self._copies = self._sftp or self._transfer is not None
+                self._transfer = wrapped_upload(setup.argument)
+        self._is_transfer = self._sftp or self._transfer is not None
 
-    async def run(self) -> Ending | None:
-        if len(self._start.argument) > MAX_COMMAND:
+    async def run(self) -> ExitRequest | None:
+        if len(self._setup.argument) > MAX_COMMAND:
             raise self._session.refuse(Code.TOO_LARGE, f"a command may be at most {MAX_COMMAND} bytes long")
-        with contextlib.closing(PathResolver(self._hop, self._session)) as paths:
+        with contextlib.closing(PathResolver(self._ssh, self._session)) as paths:
             if self._transfer:
                 action = await describe.transfer(self._transfer, paths)
             else:
-                action = describe.sftp(self._session) if self._sftp else describe.run(self._start)
+                action = describe.sftp(paths) if self._sftp else describe.run(self._setup)
             permit = await self._begin(action)
             pump: pumps.Pump | None = None
             outcome = Outcome("interrupted")
             try:
-                source = self._input(permit)
-                with contextlib.closing(await self._hop.open(b"session")) as target:
-                    pump = await self._pump(permit, paths, target, source)
-                    if wait := await self._wait():
-                        await source.read_ahead(wait)
-                    await self._launch(permit, target)
+                with contextlib.closing(await self._ssh.open_channel(b"session")) as target:
+                    context = PumpContext(self._session, permit, self._setup.channel, target, self._setup)
+                    source = (inputs.TerminalInput if self._setup.terminal else inputs.StandardInput)(context)
+                    pump = await self._pump(context, paths, source)
+                    if timeouts := await self._read_ahead_timeouts(context):
+                        await source.read_ahead(timeouts)
+                    await self._start_on_target(permit, target)
                     await self._carry_or_stop(pump, target)
                 outcome = self._outcome(permit.stream.spoiled or (source.dropped if action.command else None))
             except Malformed as error:
@@ -97,14 +104,14 @@ class _Relay:
                 outcome = Outcome("failed", reason=str(refusal))
                 raise
             finally:
-                self._start.listen(None)
-                self._hop.terminals.discard(self._start.channel)
+                self._setup.listen(None)
+                self._ssh.terminals.discard(self._setup.channel)
                 permit.finish(pump.close(outcome) if pump else outcome)
-        return self._ending
+        return self._exit_request
 
     async def _begin(self, action: Action) -> Permit:
         try:
-            return await self._session.begin(action, self._start)
+            return await self._session.begin(action, self._setup)
         except Refused as refusal:
             if Pair("forward") in action.pairs and refusal.code == Code.DENIED:
                 why = "mosh opens a shell that the bastion can neither mask nor record, so it needs forward"
@@ -114,49 +121,39 @@ class _Relay:
             # The gate names the first verb that is missing, and we cannot know yet which one the user wants.
             raise Refused(refusal.code, f"copying files needs upload or download, and {refusal}") from None
 
-    def _input(self, permit: Permit) -> inputs.StandardInput:
-        if self._start.terminal:
-            return inputs.TerminalInput(self._session, permit, self._start.channel, self._start)
-        return inputs.StandardInput(self._session, permit, self._start.channel)
-
-    async def _wait(self) -> inputs.ReadAheadTimeouts | None:
+    async def _read_ahead_timeouts(self, context: PumpContext) -> inputs.ReadAheadTimeouts | None:
         """How long to wait for input before the command starts, and so before it can truncate a file."""
-        start = self._start
-        if self._copies or not self._session.view.guards_writes or (start.terminal and start.kind == b"shell"):
+        setup = self._setup
+        if self._is_transfer or not context.guards_writes or (setup.terminal and setup.kind == b"shell"):
             return None
         # The mask may not have been shown yet, as in `ssh a cat f | sed ... | ssh b 'cat > f'`.
-        if stores := commands.stores_input(text(start.argument)):
+        if stores := effects.stores_input(text(setup.argument)):
             # On a terminal, someone may be waiting for sudo's prompt.
-            return inputs.PATIENT if stores == "at once" and not start.terminal else inputs.BOUNDED
-        return inputs.BRIEF if await inputs.masks_were_shown(self._session) else None
+            return inputs.PATIENT if stores == "at once" and not setup.terminal else inputs.BOUNDED
+        return inputs.BRIEF if await context.masks_were_shown() else None
 
-    async def _pump(
-        self, permit: Permit, paths: PathResolver, target: Channel, source: inputs.StandardInput
-    ) -> pumps.Pump:
-        ends = pumps.PumpContext(self._session, permit, self._start.channel, target, self._start)
+    async def _pump(self, context: PumpContext, paths: PathResolver, source: inputs.StandardInput) -> pumps.Pump:
         if self._sftp:
-            return sftp.SftpPump(ends, paths, lambda: self._session.view.guards_writes)
-        unreadable = rsync.is_unreadable(self._start.argument, recognised=self._transfer is not None)
-        if unreadable and await inputs.masks_were_shown(self._session):
+            return sftp.SftpPump(context, paths)
+        transfer = self._transfer
+        unreadable = rsync.is_unreadable(self._setup.argument, recognised=transfer is not None)
+        if unreadable and await context.masks_were_shown():
             raise self._session.refuse(Code.UNSUPPORTED, rsync.UNREADABLE)
-        if self._transfer is None:
-            return pumps.MaskedPump(ends, source, terminal=self._start.terminal is not None)
-        if self._transfer.program == "scp":
-            return scp.ScpPump(ends, paths, self._transfer, lambda: self._session.view.guards_writes)
-        if (self._transfer.program, self._transfer.verb) == (
-            "rsync",
-            "upload",
-        ) and await inputs.masks_were_shown(self._session):
-            return rsync.RsyncPump(ends, self._transfer)
-        return pumps.VerbatimPump(ends, self._transfer)
+        if transfer is None:
+            return pumps.MaskedPump(context, source, terminal=self._setup.terminal is not None)
+        if transfer.program == "scp":
+            return scp.ScpPump(context, paths, transfer)
+        if (transfer.program, transfer.verb) == ("rsync", "upload") and await context.masks_were_shown():
+            return rsync.RsyncPump(context, transfer)
+        return pumps.VerbatimPump(context, transfer)
 
-    async def _launch(self, permit: Permit, target: Channel) -> None:
-        start = self._start
+    async def _start_on_target(self, permit: Permit, target: Channel) -> None:
+        setup = self._setup
         target.on_request = self._target_requested
-        for name, value in start.environment.items():
-            if not self._copies or name in _TRANSFER_VARIABLES or name.startswith(b"LC_"):
+        for name, value in setup.environment.items():
+            if not self._is_transfer or name in _TRANSFER_VARIABLES or name.startswith(b"LC_"):
                 target.request(b"env", string(name) + string(value))
-        if start.agent and not self._copies:
+        if setup.agent and not self._is_transfer:
             await self._offer_agent(target)
 
         def pass_on(name: bytes, payload: bytes) -> None:
@@ -164,43 +161,43 @@ class _Relay:
                 permit.stream.resize(*PacketReader(payload).size())
             target.request(name, payload)
 
-        sent = start.pty_request
-        if start.terminal and not self._copies and not await target.ask(b"pty-req", sent):
-            await start.notice(f"{self._hop.target} gave no terminal")
-        argument = self._transfer.command if self._transfer else start.argument
-        if not await target.ask(start.kind, b"" if start.kind == b"shell" else string(argument)):
-            raise Refused(Code.FAILED, f"{self._hop.target} would not start the {start.kind.decode()} request")
-        if start.terminal:
+        sent = setup.pty_request
+        if setup.terminal and not self._is_transfer and not await target.ask(b"pty-req", sent):
+            await setup.tell(f"{self._ssh.target} gave no terminal")
+        argument = self._transfer.command if self._transfer else setup.argument
+        if not await target.ask(setup.kind, b"" if setup.kind == b"shell" else string(argument)):
+            raise Refused(Code.FAILED, f"{self._ssh.target} would not start the {setup.kind.decode()} request")
+        if setup.terminal:
             # The window may have changed while the action waited for its permit or for the target.
-            permit.stream.resize(start.terminal.width, start.terminal.height)
-            self._hop.terminals.add(start.channel)
-            if start.pty_request != sent:
-                target.request(b"window-change", start.window)
-        start.listen(pass_on)
+            permit.stream.resize(setup.terminal.width, setup.terminal.height)
+            self._ssh.terminals.add(setup.channel)
+            if setup.pty_request != sent:
+                target.request(b"window-change", setup.window)
+        setup.listen(pass_on)
 
     async def _offer_agent(self, target: Channel) -> None:
         """A refused agent costs the agent, not the command: many people forward theirs everywhere."""
         try:
-            permit = await self._session.begin(Action((Pair("agent"),), "forward the agent"), self._start)
+            permit = await self._session.begin(Action((Pair("agent"),), "forward the agent"), self._setup)
         except Refused as refusal:
             if refusal.code == Code.CANCELLED:
                 raise
-            await self._start.notice(f"going on without your agent: {refusal}")
+            await self._setup.tell(f"going on without your agent: {refusal}")
             return
         permit.finish(Outcome("ok"))
-        self._hop.agent_allowed = True
+        self._ssh.agent_allowed = True
         target.request(b"auth-agent-req@openssh.com")
 
     def _target_requested(self, name: bytes, payload: bytes) -> bool:
         if name == b"exit-status":
-            self._ending = name, PacketReader(payload).take(4)
+            self._exit_request = name, PacketReader(payload).take(4)
         elif name == b"exit-signal":
             # Its free text would be a way round the masks, and sshd leaves it empty.
-            fields = PacketReader(payload)
-            signal = bytes(byte for byte in fields.string()[:32] if byte >= ord("@") or byte in b".12")
-            self._ending = name, string(signal) + fields.take(1) + string("") + string("")
+            reader = PacketReader(payload)
+            signal = bytes(byte for byte in reader.string()[:32] if byte >= ord("@") or byte in b".12")
+            self._exit_request = name, string(signal) + reader.take(1) + string("") + string("")
         elif name in (b"eow@openssh.com", b"xon-xoff") and not self._keep_open:
-            self._start.channel.request(name, payload[:1])
+            self._setup.channel.request(name, payload[:1])
         else:
             return False
         return True
@@ -209,17 +206,16 @@ class _Relay:
         try:
             await self._carry(pump, target)
         except Refused as refusal:
-            if refusal.code in (Code.DENIED, Code.UNAVAILABLE) and not self._copies:
+            if refusal.code in (Code.DENIED, Code.UNAVAILABLE) and not self._is_transfer:
                 # To `cat > new && mv new old`, a closed channel looks like the end of its input.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_STOPPING_SECONDS):
-                        if await target.ask(b"signal", string("HUP" if self._start.terminal else "TERM")):
+                        if await target.ask(b"signal", string("HUP" if self._setup.terminal else "TERM")):
                             await target.wait_closed()
             raise
 
     async def _carry(self, pump: pumps.Pump, target: Channel) -> None:
-        client = self._start.channel
-
+        client = self._setup.channel
         delivered = asyncio.Event()
 
         async def inbound() -> None:
@@ -234,11 +230,11 @@ class _Relay:
                 await pump.outbound()
             except ConnectionError:
                 await forever()
-            if not self._keep_open and not (target.gone and self._ending is None):
+            if not self._keep_open and not (target.gone and self._exit_request is None):
                 client.write_eof()
             await target.wait_closed()
-            if self._ending is None and self._hop.over:
-                raise Refused(Code.TARGET_LOST, f"the connection to {self._hop.target} was lost")
+            if self._exit_request is None and self._ssh.ended:
+                raise Refused(Code.TARGET_LOST, f"the connection to {self._ssh.target} was lost")
 
         async def abandoned() -> None:
             await client.wait_closed()
@@ -253,11 +249,11 @@ class _Relay:
 
     def _outcome(self, fault: str | None) -> Outcome:
         """With a `fault`, the command must not look as if it had succeeded, whatever its own status."""
-        if fault and self._ending in (None, (b"exit-status", uint32(0))):
-            self._ending = b"exit-status", uint32(REFUSED)
-        if self._ending is None:
+        if fault and self._exit_request in (None, (b"exit-status", uint32(0))):
+            self._exit_request = b"exit-status", uint32(REFUSED)
+        if self._exit_request is None:
             return Outcome("interrupted")
-        name, payload = self._ending
+        name, payload = self._exit_request
         if name == b"exit-signal":
             return Outcome("failed", signal=PacketReader(payload).text(), reason=fault)
         status = PacketReader(payload).uint32()

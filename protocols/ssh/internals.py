@@ -27,8 +27,8 @@ HIGH_WATER = 256 * 1024
 FLOOD = 4 * 1024 * 1024
 MAX_CHANNELS = 256
 MAX_WIDE_CHANNELS = 4
-# About as many as a login takes, or a short command from its start to its exit status.
-_HURRIED_READS = 24
+# This many reads are acknowledged at once: enough for a login, or for a short command and its exit status.
+_QUICK_ACK_READS = 24
 # asyncssh copies all that it has yet to parse, twice for each packet. So it is given about one packet at a time.
 _SLICE = 48 * 1024
 
@@ -45,6 +45,8 @@ class UserCertificate:
 
 @dataclass(frozen=True)
 class KeyOffer:
+    """A public key that a client offers at login, with its certificate if it has one."""
+
     key: asyncssh.SSHKey
     certificate: UserCertificate | None
 
@@ -64,7 +66,7 @@ def decode_offer(blob: bytes) -> KeyOffer | None:
 
 
 class _ChannelAdapter:
-    """Stands where asyncssh expects a channel of its own."""
+    """One of our channels, in the form that asyncssh expects of its own."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
@@ -93,12 +95,12 @@ class _ChannelAdapter:
         """Nothing that a channel carries is logged."""
 
 
-def _reject(channel: Channel, _kind: bytes, _fields: PacketReader) -> None:
+def _reject(channel: Channel, _kind: bytes, _reader: PacketReader) -> None:
     channel.reject("not allowed")
 
 
 class BaseConnection(SSHConnection):
-    """What both legs share. It is the `Link` of its channels."""
+    """What connections to clients and to targets share. It is the `Multiplexer` of its channels."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -106,7 +108,7 @@ class BaseConnection(SSHConnection):
         self.max_channels = MAX_CHANNELS
         self.parted = self._paused = False
         self._backlog = 0
-        self._hurried = _HURRIED_READS
+        self._quick_acks = _QUICK_ACK_READS
         self._gathered: list[bytes] | None = None
         self._wide: set[int] = set()
         self._blocked: set[Callable[[], None]] = set()
@@ -119,7 +121,7 @@ class BaseConnection(SSHConnection):
     def attach(self, channel: Channel) -> int:
         if not self._transport:
             raise ConnectionResetError("the connection was closed")
-        self._hurried = _HURRIED_READS
+        self._quick_acks = _QUICK_ACK_READS
         return self.add_channel(cast(Any, _ChannelAdapter(channel)))
 
     def detach(self, number: int) -> None:
@@ -151,11 +153,11 @@ class BaseConnection(SSHConnection):
             self._gathered.append(data)
 
     def remark(self, text: str) -> None:
-        """OpenSSH prints it with -v."""
+        """Sends a debug message, which OpenSSH prints with -v."""
         self.send_debug(f"bastion: {text}", always_display=True)
 
     def hang_up(self, reason: str) -> None:
-        """OpenSSH prints the reason."""
+        """Disconnects with a reason, which OpenSSH prints."""
         self.disconnect(DISC_BY_APPLICATION, reason)
 
     def send_packet(self, pkttype: int, *args: bytes, handler: Any = None) -> None:
@@ -181,15 +183,15 @@ class BaseConnection(SSHConnection):
         super().connection_made(transport)
 
     def data_received(self, data: bytes, datatype: int | None = None) -> None:
-        if self._hurried:
-            self._hurried -= 1
+        if self._quick_acks:
+            self._quick_acks -= 1
             self._acknowledge()
         for start in range(0, len(data), _SLICE):
             if self._transport:
                 super().data_received(data[start : start + _SLICE])
 
     def _acknowledge(self) -> None:
-        """Without a terminal, OpenSSH holds a small packet until its last is acknowledged. Linux would take 40 ms."""
+        """Without a terminal, OpenSSH delays a small packet until its last is acknowledged. Linux would take 40 ms."""
         if sys.platform == "linux" and self._transport and (sock := self._transport.get_extra_info("socket")):
             with contextlib.suppress(OSError):
                 sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
@@ -217,37 +219,41 @@ class BaseConnection(SSHConnection):
     def _open_requested(self, _kind: int, _sequence: int, packet: SSHPacket) -> None:
         if not self._transport:
             return
-        fields = PacketReader(packet.get_remaining_payload())
+        reader = PacketReader(packet.get_remaining_payload())
         try:
-            kind = fields.string()
+            kind = reader.string()
             channel = Channel(self)
-            channel.offered(fields.uint32(), fields.uint32(), fields.uint32())
+            channel.offered(reader.uint32(), reader.uint32(), reader.uint32())
             if len(self._channels) > self.max_channels:
                 channel.reject(f"bastion: a connection may have {self.max_channels} channels open at once")
             else:
-                self.on_channel(channel, kind, fields)
+                self.on_channel(channel, kind, reader)
         except Malformed as error:
             raise asyncssh.ProtocolError(str(error)) from None
 
-    def _told_goodbye(self, kind: int, sequence: int, packet: SSHPacket) -> None:
+    def _disconnect_received(self, kind: int, sequence: int, packet: SSHPacket) -> None:
         self.parted = True
         self._process_disconnect(kind, sequence, packet)
 
     _packet_handlers = {  # noqa: RUF012
         **SSHConnection._packet_handlers,
         MSG_CHANNEL_OPEN: cast(Any, _open_requested),
-        MSG_DISCONNECT: cast(Any, _told_goodbye),
+        MSG_DISCONNECT: cast(Any, _disconnect_received),
     }
 
 
 class ServerConnection(BaseConnection, asyncssh.SSHServerConnection):
+    """A connection from a client or a connector.
+
+    `check_key` gets the blob of each key that is offered and, only if the client signed, a way to verify that.
+    """
+
     def __init__(
         self,
         options: asyncssh.SSHServerConnectionOptions,
         owner: asyncssh.SSHServer,
         check_key: Callable[[bytes, Callable[[asyncssh.SSHKey], bool] | None], Awaitable[bool]] | None = None,
     ) -> None:
-        """`check_key` gets each key's blob and, only if the client signed, a way to verify that."""
         super().__init__(asyncio.get_running_loop(), options)
         self._protocol_factory = lambda: owner
         self._check_key = check_key
@@ -272,6 +278,8 @@ class ServerConnection(BaseConnection, asyncssh.SSHServerConnection):
 
 
 class ClientConnection(BaseConnection, asyncssh.SSHClientConnection):
+    """A connection to a target, or from a connector to the bastion."""
+
     def __init__(self, options: asyncssh.SSHClientConnectionOptions) -> None:
         loop = asyncio.get_running_loop()
         options.waiter = self.logged_in = loop.create_future()

@@ -18,8 +18,8 @@ from protocols.transport.tasks import first, forever
 _LOGIN_SECONDS = 120
 
 
-class _Transport(asyncio.Transport):
-    """A transport whose wire is a channel."""
+class _ChannelTransport(asyncio.Transport):
+    """A transport that carries its bytes over a channel."""
 
     def __init__(self, channel: Channel, protocol: asyncio.Protocol) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class _Transport(asyncio.Transport):
         self._paused = self._closing = False
 
     def set_write_buffer_limits(self, high: int | None = None, low: int | None = None) -> None:
-        """Always HIGH_WATER."""
+        """The limit is always HIGH_WATER."""
 
     def write(self, data: Any) -> None:
         self._buffer += data
@@ -71,7 +71,7 @@ class _AnyUser(asyncssh.SSHServer):
         self._completed()
 
 
-async def answer(
+async def serve_jump(
     channel: Channel,
     options: asyncssh.SSHServerConnectionOptions,
     logged_in: Callable[[ServerConnection, str], Callable[[], Awaitable[None]]],
@@ -80,14 +80,14 @@ async def answer(
     serving: asyncio.Future[Callable[[], Awaitable[None]]] = asyncio.get_running_loop().create_future()
 
     def completed() -> None:
-        serving.set_result(logged_in(link, link.get_extra_info("username")))
+        serving.set_result(logged_in(connection, connection.get_extra_info("username")))
 
     async def carry() -> None:
         try:
             with contextlib.suppress(ConnectionError):
                 await first(transport.send(), transport.receive())
         finally:
-            link.abort()
+            connection.abort()
         if serving.done():
             await forever()
 
@@ -95,7 +95,7 @@ async def answer(
         with contextlib.suppress(TimeoutError):
             await (await asyncio.wait_for(serving, _LOGIN_SECONDS))()
 
-    link = ServerConnection(options, _AnyUser(completed))
-    transport = _Transport(channel, link)
-    link.connection_made(transport)
+    connection = ServerConnection(options, _AnyUser(completed))
+    transport = _ChannelTransport(channel, connection)
+    connection.connection_made(transport)
     await first(carry(), serve())

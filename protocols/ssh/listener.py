@@ -1,4 +1,4 @@
-"""Accepts SSH connections, holds them to the limits until they log in, and owns them afterwards."""
+"""Accepts SSH connections, and applies the limits on those that have not logged in."""
 
 import asyncio
 from collections.abc import Callable
@@ -7,16 +7,18 @@ from protocols.contract import Code, Handlers, Proof, Refused
 from protocols.ssh.authenticator import ConnectorLogin, SshAuthenticator
 from protocols.ssh.login import SshLogin
 from protocols.ssh.options import ServerOptions
-from protocols.ssh.router import ChannelRouter
+from protocols.ssh.router import ChannelRouter, LoggedInClient
 from protocols.ssh.wire import string, uint32
 from protocols.transport.tasks import Tasks, paced
 from protocols.transport.throttle import AcceptHook, LoginLimits, Throttle, address_of, origin
 
-_MAX_FAREWELLS = 64
+_MAX_REJECTIONS = 64
 _TOO_MANY_CONNECTIONS = 12
 
 
 class SshListener:
+    """The owner of a relay's incoming SSH connections, before and after they log in."""
+
     def __init__(self, authenticator: SshAuthenticator, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
         self._authenticator = authenticator
         self._handlers = handlers
@@ -24,35 +26,37 @@ class SshListener:
         self._throttle = Throttle(limits, asyncio.get_running_loop().time)
         self._options = ServerOptions(authenticator)
         self._logins: set[SshLogin] = set()
-        self._connections: set[ChannelRouter] = set()
-        self._connectors: set[ConnectorLogin] = set()
+        self._connections: set[ChannelRouter | ConnectorLogin] = set()
         self._tasks = Tasks()
-        self._farewells = Tasks()
+        self._rejections = Tasks()
 
     def protocol(self) -> asyncio.Protocol:
-        return AcceptHook(self._arrived)
+        return AcceptHook(self._accepted)
 
     async def sweep(self) -> None:
         """Call every second or so, to drop connections whose login no longer counts."""
         async for connection in paced(self._connections):
-            connection.check_login()
+            if isinstance(connection, ChannelRouter):
+                connection.check_login()
 
     async def close(self, reason: str) -> None:
         for login in list(self._logins):
             login.connection.abort()
         for connection in list(self._connections):
             connection.hang_up(reason)
-        for connector in list(self._connectors):
-            connector.hang_up(reason)
         await self._tasks.wait(2)
         await self._tasks.cancel()
-        await self._farewells.cancel()
+        await self._rejections.cancel()
 
     def _may_wait(self) -> bool:
-        """A sign-in holds its place for minutes, so half the places are kept for those who have a certificate."""
+        """A sign-in takes a place for minutes, so half the places are kept for those who have a certificate."""
         return sum(login.waiting for login in self._logins) < max(self._limits().pending // 2, 1)
 
-    def _arrived(self, transport: asyncio.Transport) -> None:
+    def _serve(self, connection: ChannelRouter | ConnectorLogin) -> None:
+        self._connections.add(connection)
+        self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
+
+    def _accepted(self, transport: asyncio.Transport) -> None:
         peer = transport.get_extra_info("peername")
         if peer is None:
             transport.abort()
@@ -63,8 +67,8 @@ class SshListener:
         if reason := self._throttle.exhausted(source) or self._throttle.exceeded(source):
             if self._throttle.is_news(source):
                 self._authenticator.turn_away(client, Refused(Code.THROTTLED, reason))
-            if len(self._farewells) < _MAX_FAREWELLS:
-                self._farewells.start(_farewell(transport, reason))
+            if len(self._rejections) < _MAX_REJECTIONS:
+                self._rejections.start(_reject(transport, reason))
             else:
                 transport.abort()
             return
@@ -75,15 +79,11 @@ class SshListener:
             self._logins.discard(login)
             leave()
             if connector := login.connector:
-                connector.take(login.connection)
-                self._connectors.add(connector)
-                self._tasks.start(connector.serve()).add_done_callback(lambda _: self._connectors.discard(connector))
+                connector.attach(login.connection)
+                self._serve(connector)
             elif proof:
-                connection = ChannelRouter(
-                    self._authenticator, self._handlers, self._options, login.connection, proof, client
-                )
-                self._connections.add(connection)
-                self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
+                user = LoggedInClient(self._authenticator, self._handlers, self._options, proof, client)
+                self._serve(ChannelRouter(user, login.connection))
             # A load balancer's check connects and says nothing. That is no failed login.
             elif login.connection.get_extra_info("client_version"):
                 self._throttle.fail(source)
@@ -94,7 +94,7 @@ class SshListener:
         login.connection.connection_made(transport)
 
 
-async def _farewell(transport: asyncio.Transport, reason: str) -> None:
+async def _reject(transport: asyncio.Transport, reason: str) -> None:
     """A disconnect message before any key exchange (RFC 4253 sections 6 and 11.1), which clients print."""
     payload = b"\1" + uint32(_TOO_MANY_CONNECTIONS) + string(f"bastion: {reason}") + string("")
     padding = 8 + -(5 + len(payload)) % 8

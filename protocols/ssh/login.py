@@ -1,4 +1,4 @@
-"""One client's login: by key or certificate, or else by link and code."""
+"""Logging a client in: by key or certificate, or else by link and code."""
 
 import asyncio
 from collections.abc import Callable
@@ -15,6 +15,8 @@ Challenge = bool | tuple[str, str, str, list[tuple[str, bool]]]
 
 
 class SshLogin(asyncssh.SSHServer):
+    """One connection's authentication, as the callbacks that asyncssh makes until it succeeds or fails."""
+
     def __init__(
         self,
         authenticator: SshAuthenticator,
@@ -31,29 +33,29 @@ class SshLogin(asyncssh.SSHServer):
         self._proof: Proof | None = None
         self._name = ""
         self._connector: ConnectorLogin | None = None
-        # Set once a connector has logged in.
+        # This is set once a connector has logged in.
         self.connector: ConnectorLogin | None = None
         self._sign_in: PendingSignIn | None = None
         self._may_wait = may_wait
         self._prompted = self.waiting = False
         self._offers: set[bytes] = set()
         self._tries = 0
-        self._told: set[str] = set()
+        self._refusals_sent: set[str] = set()
         self.connection = ServerConnection(options, self, self._check_key)
-        self._timer = self._allow(seconds)
+        self._timer = self._start_timer(seconds)
 
-    def _allow(self, seconds: float) -> asyncio.TimerHandle:
+    def _start_timer(self, seconds: float) -> asyncio.TimerHandle:
         reason = f"login took longer than {seconds:g} seconds"
-        return asyncio.get_running_loop().call_later(seconds, self._expel, Code.LOGIN_TIME, reason)
+        return asyncio.get_running_loop().call_later(seconds, self._disconnect, Code.LOGIN_TIME, reason)
 
-    def _expel(self, code: Code, reason: str) -> None:
+    def _disconnect(self, code: Code, reason: str) -> None:
         self._authenticator.turn_away(self._client, Refused(code, reason))
         self.connection.hang_up(f"bastion: {reason}")
 
-    def _tell(self, refusal: Refused) -> None:
+    def _send_refusal(self, refusal: Refused) -> None:
         """A banner shows even in BatchMode, where a bare failure would say only 'Permission denied'."""
-        if refusal.code not in self._told:
-            self._told.add(refusal.code)
+        if refusal.code not in self._refusals_sent:
+            self._refusals_sent.add(refusal.code)
             self._authenticator.turn_away(self._client, refusal)
             self.connection.send_auth_banner(f"bastion: {refusal}\n")
 
@@ -75,7 +77,7 @@ class SshLogin(asyncssh.SSHServer):
         self._finish(self._proof)
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self._done and self._offers and not self._told:
+        if self._done and self._offers and not self._refusals_sent:
             self._authenticator.turn_away(self._client, Refused(Code.UNKNOWN_KEY, "no key that was offered signed in"))
         self._finish(None)
 
@@ -86,8 +88,8 @@ class SshLogin(asyncssh.SSHServer):
         self._offers.add(blob)
         self._tries += 1
         if len(self._offers) > MAX_KEYS or self._tries > 3 * MAX_KEYS:
-            self._told.add(Code.TOO_MANY_KEYS)
-            self._expel(Code.TOO_MANY_KEYS, f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
+            self._refusals_sent.add(Code.TOO_MANY_KEYS)
+            self._disconnect(Code.TOO_MANY_KEYS, f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
             return False
         offer = decode_offer(blob)
         if offer is None:
@@ -99,21 +101,21 @@ class SshLogin(asyncssh.SSHServer):
             self._connector = connector if verify(offer.key) else None
             return self._connector is not None
         try:
-            enter = await self._authenticator.examine(offer, self._client)
-            if enter is None or verify is None:
-                return enter is not None
+            log_in = await self._authenticator.examine(offer, self._client)
+            if log_in is None or verify is None:
+                return log_in is not None
             if not verify(offer.key):
                 return False
-            self._proof = await enter()
+            self._proof = await log_in()
         except Refused as refusal:
-            self._tell(refusal)
+            self._send_refusal(refusal)
             return False
         return True
 
     def kbdint_auth_supported(self) -> bool:
         # A link is handed out once a connection, so that asking again does not buy more guesses or time.
         # Signing in again would not get a locked user any further.
-        pointless = self._prompted or "locked" in self._told or self._name.startswith(CONNECTOR)
+        pointless = self._prompted or "locked" in self._refusals_sent or self._name.startswith(CONNECTOR)
         return self._authenticator.signs_in and not pointless
 
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
@@ -124,10 +126,10 @@ class SshLogin(asyncssh.SSHServer):
             self.waiting = True
             self._sign_in = await self._authenticator.sign_in(self._client)
         except Refused as refusal:
-            self._tell(refusal)
+            self._send_refusal(refusal)
             return False
         self._timer.cancel()
-        self._timer = self._allow(self._sign_in.seconds)
+        self._timer = self._start_timer(self._sign_in.seconds)
         # A route leads to a host, and `bastion login` signs in under the name `bastion` and needs no agent.
         for_verbs = self._name != "bastion" and "+" not in self._name
         return "", "", "", [((self._sign_in.advice if for_verbs else "") + self._sign_in.prompt, True)]
@@ -141,7 +143,7 @@ class SshLogin(asyncssh.SSHServer):
             if refusal.code == Code.WRONG_CODE:
                 return "", "", "", [(f"{refusal}\n{self._sign_in.prompt}", True)]
             # A client that cannot ask for a code was kept out by what it has already been told.
-            if refusal.code != Code.NO_CODE or not self._told:
-                self._tell(refusal)
+            if refusal.code != Code.NO_CODE or not self._refusals_sent:
+                self._send_refusal(refusal)
             return False
         return True

@@ -25,58 +25,62 @@ class _Choice:
 
 
 async def run(
-    start: ChannelSetup,
+    setup: ChannelSetup,
     destinations: Callable[[], Sequence[Destination]],
-    new_hop: Callable[[Route], SshSession],
+    new_session: Callable[[Route], SshSession],
     user: str,
 ) -> None:
-    while choice := await _pick(start, _choices(destinations()), user):
+    while choice := await _pick(setup, _choices(destinations()), user):
         target = choice.route.target
         if choice.protocol == "mcp":
-            await _say(start, f"{target} is for an MCP client, with the command `ssh -T {target}@bastion`")
+            await _say(setup, f"{target} is for an MCP client, with the command `ssh -T {target}@bastion`")
             continue
         if choice.protocol != "ssh":
-            await _say(start, f"{target} is reached through a tunnel; `ssh bastion config {target}` shows how")
+            await _say(setup, f"{target} is reached through a tunnel; `ssh bastion config {target}` shows how")
             continue
-        hop = new_hop(choice.route)
+        ssh = new_session(choice.route)
         try:
-            await handler.relay(hop, start, keep_open=True)
-            await _say(start, f"left {target}")
+            await handler.relay(ssh, setup, keep_open=True)
+            await _say(setup, f"left {target}")
         except Refused as refusal:
-            await _say(start, str(refusal))
+            await _say(setup, str(refusal))
         finally:
-            hop.leave()
+            ssh.leave()
 
 
-async def _say(start: ChannelSetup, message: str) -> None:
-    """With the menu, on stdout: a client may print stderr later, in the middle of the next menu."""
-    await start.channel.write(f"bastion: {message}\r\n".encode())
+async def _say(setup: ChannelSetup, message: str) -> None:
+    """Writes to stdout, as the menu does. A client may print stderr later, in the middle of the next menu."""
+    await setup.channel.write(f"bastion: {message}\r\n".encode())
 
 
 def _choices(destinations: Sequence[Destination]) -> list[_Choice]:
     rows = [
-        (Route(place.target, login or None), place, f"{login}+{place.target}" if login else place.target)
-        for place in destinations
-        for login in place.logins or ("",)
+        (
+            Route(destination.target, login or None),
+            destination,
+            f"{login}+{destination.target}" if login else destination.target,
+        )
+        for destination in destinations
+        for login in destination.logins or ("",)
     ]
     width = max((len(name) for _, _, name in rows), default=0)
     return [
-        _Choice(route, place.protocol, f"{name:{width}}  {place.protocol:8}  {place.labels}".rstrip())
-        for route, place, name in rows
+        _Choice(route, destination.protocol, f"{name:{width}}  {destination.protocol:8}  {destination.labels}".rstrip())
+        for route, destination, name in rows
     ]
 
 
-async def _pick(start: ChannelSetup, choices: list[_Choice], user: str) -> _Choice | None:
-    """Drawn in place below the cursor, so that what the last host printed stays on the screen."""
-    channel = start.channel
+async def _pick(setup: ChannelSetup, choices: list[_Choice], user: str) -> _Choice | None:
+    """Draws the menu below the cursor, so that what the last host printed stays on the screen."""
+    channel = setup.channel
     if not choices:
-        await start.notice(f"{user} has no targets; an administrator can add a grant")
+        await setup.tell(f"{user} has no targets; an administrator can add a grant")
         return None
     typed, cursor, drawn = "", 0, 0
     while True:
         shown = _matching(choices, typed)
         cursor = max(0, min(cursor, len(shown) - 1))
-        lines = _screen(start, shown, cursor, typed, user)
+        lines = _screen(setup, shown, cursor, typed, user)
         await channel.write((_erase(drawn) + "\r\n".join(lines)).encode())
         drawn = len(lines)
         data = await channel.read()
@@ -104,10 +108,10 @@ def _matching(choices: list[_Choice], typed: str) -> list[_Choice]:
     return sorted(found, key=lambda choice: choice.route.target.lower() not in words)
 
 
-def _screen(start: ChannelSetup, shown: list[_Choice], cursor: int, typed: str, user: str) -> list[str]:
-    assert start.terminal
-    width = max((start.terminal.width or 80) - 1, 10)
-    room = max(min((start.terminal.height or 24) - 4, 20), 1)
+def _screen(setup: ChannelSetup, shown: list[_Choice], cursor: int, typed: str, user: str) -> list[str]:
+    assert setup.terminal
+    width = max((setup.terminal.width or 80) - 1, 10)
+    room = max(min((setup.terminal.height or 24) - 4, 20), 1)
     top = max(0, cursor - room + 1)
     lines = [f"Bastion: {user}. Type to filter, Enter to connect, Ctrl-D to leave."[:width]]
     for index, choice in enumerate(shown[top : top + room], top):

@@ -17,7 +17,6 @@ from protocols.ssh.session import SshSession
 from protocols.ssh.wire import PacketReader, string, uint32
 from protocols.transport.buffered import ReceiveBuffer
 
-ANYWHERE = "/"
 _MAX_DEPTH = 64
 _ANSWER_SECONDS = 30
 # These mean one thing to the process that we ask, and another to the one that does the work.
@@ -25,15 +24,28 @@ _PER_PROCESS = re.compile(r"/proc(/|$)|/dev/(fd|std)")
 
 
 class PathResolver:
-    def __init__(self, hop: SshSession, session: Session) -> None:
-        self.session = session
-        self._hop = hop
+    """The paths of one transfer, as policy sees them. It is where transfers read what policy depends on."""
+
+    def __init__(self, ssh: SshSession, session: Session) -> None:
+        self._session = session
+        self._ssh = ssh
         self._channel: Channel | None = None
         self._replies: ReceiveBuffer | None = None
         self._home = ""
         self._ruled: dict[str, str] = {}
-        self._absent = False
-        self._asking = asyncio.Lock()
+        self._no_sftp = False
+        self._lock = asyncio.Lock()
+
+    @property
+    def checks_paths(self) -> bool:
+        return self._session.view.checks_paths
+
+    def allows(self, verb: str, name: str | None = None) -> bool:
+        return self._session.view.allows(verb, name)
+
+    def resolves(self, verb: str) -> bool:
+        """Whether the true name of a path could change the gate's decision on this verb."""
+        return self.checks_paths and self.allows(verb)
 
     def close(self) -> None:
         if self._channel:
@@ -43,28 +55,28 @@ class PathResolver:
         self, verb: str, path: str, *, below: bool = False, follow: bool = True, tilde: bool = False
     ) -> list[Pair]:
         """`follow` is false for what acts on a link itself. `tilde` is for paths that a shell or git will read."""
-        if not self.session.view.checks_paths or not self.session.view.allows(verb):
+        if not self.resolves(verb):
             return [Pair(verb, readable(path), below)]
         if tilde and path.startswith("~"):
             # Whether it is expanded depends on quoting and on the program, so both readings must be allowed.
             if path.partition("/")[0] != "~":
-                return [Pair(verb, ANYWHERE, below=True)]
+                return [anywhere(verb)]
             expanded = await self.pairs(verb, "." + path[1:], below=below)
             literal = await self._ask(wire.LSTAT, "~")
-            return expanded if literal is None else [Pair(verb, ANYWHERE, below=True)]
+            return expanded if literal is None else [anywhere(verb)]
         self._home = self._home or await self._real(".") or ""
         whole = posixpath.join(self._home, path)
         real = await self._resolve(whole, follow)
         written = "/" + posixpath.normpath(whole).lstrip("/")
         if real is None or not self._home or _PER_PROCESS.match(written) or _PER_PROCESS.match(real):
-            return [Pair(verb, ANYWHERE, below=True)]
+            return [anywhere(verb)]
         aliases = await self._aliases(real, below)
         return [Pair(verb, readable(name), below, aliases) for name in dict.fromkeys((written, real))]
 
     async def _aliases(self, real: str, below: bool) -> tuple[str, ...]:
         """What a rule calls this path, where the rule names a link that leads to it."""
         aliases = []
-        for named in self.session.view.ruled_paths:
+        for named in self._session.view.ruled_paths:
             if named not in self._ruled:
                 self._ruled[named] = await self._resolve(named, True) or named
             place = self._ruled[named].rstrip("/")
@@ -75,26 +87,25 @@ class PathResolver:
         return tuple(map(readable, aliases))
 
     async def existing(self, paths: list[str]) -> list[str]:
-        """Those that are there, reading a leading `~` as the login's home."""
+        """Returns those of the paths that exist, reading a leading `~` as the login's home."""
         return [path for path in paths if await self._ask(wire.LSTAT, _at_home(path))]
 
     async def is_folder(self, path: str) -> bool:
-        reply = await self._ask(wire.STAT, path)
-        return reply is not None and stat.S_ISDIR(wire.attributes(reply)[1] or 0)
+        return stat.S_ISDIR(await self._mode(path))
 
     async def is_file(self, path: str) -> bool:
-        """Asks only where it matters."""
-        if not (self.session.view.checks_paths and self.session.view.allows("download")):
-            return False
-        reply = await self._ask(wire.STAT, _at_home(path))
-        return reply is not None and stat.S_ISREG(wire.attributes(reply)[1] or 0)
+        return stat.S_ISREG(await self._mode(_at_home(path)))
+
+    async def _mode(self, path: str) -> int:
+        reply = await self._ask(wire.STAT, path)
+        return (reply and wire.attributes(reply)[1]) or 0
 
     async def takes_files(self, path: str) -> bool | None:
         """Whether scp's destination is a folder. None if the target cannot say, and policy does not need to know."""
         try:
             return await self.is_folder(_at_home(path))
         except Refused:
-            if self.session.view.checks_paths or not self._absent:
+            if self.checks_paths or not self._no_sftp:
                 raise
             return None
 
@@ -119,24 +130,20 @@ class PathResolver:
 
     async def _ask(self, kind: int, path: str) -> PacketReader | None:
         """The reply, or None if the target answered with an error."""
-        async with self._asking:
+        async with self._lock:
             try:
-                if not self._absent:
+                if not self._no_sftp:
                     packet = await asyncio.wait_for(self._exchange(kind, path), _ANSWER_SECONDS)
                     return None if packet[0] == wire.STATUS else PacketReader(packet, 5)
             except (EOFError, ConnectionError, TimeoutError, Malformed):
-                self._absent = True
+                self._no_sftp = True
                 self.close()
-        message = f"policy limits paths on {self._hop.target}, which offers no SFTP to check them with"
-        raise (
-            self.session.refuse(Code.FAILED, message)
-            if self.session.view.checks_paths
-            else Refused(Code.FAILED, message)
-        )
+        message = f"policy limits paths on {self._ssh.target}, which offers no SFTP to check them with"
+        raise self._session.refuse(Code.FAILED, message) if self.checks_paths else Refused(Code.FAILED, message)
 
     async def _exchange(self, kind: int, path: str) -> bytes:
         if self._channel is None or self._replies is None:
-            self._channel = await self._hop.open(b"session")
+            self._channel = await self._ssh.open_channel(b"session")
             self._replies = ReceiveBuffer(self._channel.read)
             if not await self._channel.ask(b"subsystem", string("sftp")):
                 raise EOFError
@@ -144,6 +151,11 @@ class PathResolver:
             await wire.read_packet(self._replies)
         await self._channel.write(string(bytes([kind]) + uint32(0) + string(path.encode(errors="surrogateescape"))))
         return await wire.read_packet(self._replies)
+
+
+def anywhere(verb: str) -> Pair:
+    """Stands for a path that cannot be resolved, and so could be any."""
+    return Pair(verb, "/", below=True)
 
 
 def inside(folder: Pair) -> Pair:

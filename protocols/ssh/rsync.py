@@ -10,8 +10,9 @@ import re
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
 
+from protocols.ssh.context import PumpContext
 from protocols.ssh.inputs import AHEAD, BURST, BURST_BYTES, gather
-from protocols.ssh.pumps import PumpContext, VerbatimPump
+from protocols.ssh.pumps import VerbatimPump
 from protocols.ssh.transfers import TransferCommand
 from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.streams import CHUNK
@@ -47,7 +48,7 @@ def is_unreadable(command: bytes, *, recognised: bool) -> bool:
 
 
 class RsyncParser:
-    """Takes the sender's bytes apart into the new text of each file. No I/O."""
+    """A parser that takes the sender's bytes apart into the new text of each file. It does no I/O."""
 
     def __init__(self, *, framed: bool, deflated: bool) -> None:
         self._framed = framed
@@ -60,12 +61,12 @@ class RsyncParser:
         self._inflater = zlib.decompressobj(-15)
 
     def feed(self, data: bytes) -> Iterator[bytes | None]:
-        """Pieces of text, with None between one file and the next."""
+        """Yields pieces of text, with None between one file and the next."""
         self._data += self._unframed(data) if self._framed else data
         while True:
             before = len(self._data)
             if not self._in_file:
-                yield from self._between()
+                yield from self._find_file()
             elif self._deflated:
                 yield from self._deflated_token()
             else:
@@ -93,7 +94,7 @@ class RsyncParser:
         del self._data[:size]
         return taken
 
-    def _between(self) -> Iterator[bytes | None]:
+    def _find_file(self) -> Iterator[bytes | None]:
         found = _FILE.search(self._data)
         if skipped := self._take(found.end() if found else max(len(self._data) - _LONGEST_HEADER, 0)):
             yield skipped
@@ -103,7 +104,7 @@ class RsyncParser:
             yield None
 
     def _plain_token(self) -> Iterator[bytes | None]:
-        """So many new bytes, or a block that the receiver has, or zero at the end."""
+        """A token is a count of new bytes, or a block that the receiver has, or zero at the end of the file."""
         if self._text_left:
             text = self._take(self._text_left)
             self._text_left -= len(text)
@@ -148,41 +149,42 @@ class RsyncParser:
 
 
 class RsyncPump(VerbatimPump):
-    def __init__(self, ends: PumpContext, transfer: TransferCommand) -> None:
-        super().__init__(ends, transfer)
+    """The pump for an rsync upload whose files the write-back guard must see."""
+
+    def __init__(self, context: PumpContext, transfer: TransferCommand) -> None:
+        super().__init__(context, transfer)
         # Each side speaks only in answer to the other, so each of these is known before it is needed.
         self._version = _VERSIONS[-1]
         self._negotiates = False
 
     async def _from_client(self) -> bytes:
-        data = await self._ends.from_client()
+        data = await self._context.from_client()
         if self._transfer.in_place and len(data) >= BURST_BYTES:
-            return await gather(self._ends.client, BURST, data)
+            return await gather(self._context.client, BURST, data)
         return data
 
-    async def inbound(self) -> None:
-        source, permit = ReceiveBuffer(self._from_client), self._ends.permit
+    async def _check_and_send(self) -> None:
+        source, permit = ReceiveBuffer(self._from_client), self._context.permit
         with contextlib.suppress(EOFError):
-            await self._to_target(self._agree(await source.exactly(4)))
+            await self._to_target(self._note_version(await source.exactly(4)))
             data = await source.exactly(4)
             data = await self._negotiate(data, source, self._to_target)
-            files = RsyncParser(framed=self._version >= _FRAMED, deflated=self._transfer.compresses)
+            parser = RsyncParser(framed=self._version >= _FRAMED, deflated=self._transfer.compresses)
             upload = permit.upload(_PLACE)
             while data:
-                with self._stopping():
-                    for text in files.feed(data):
-                        await upload.check(text or b"", last=text is None)
-                        if text is None:
-                            upload = permit.upload(_PLACE)
-                        elif len(text) == CHUNK:
-                            await asyncio.sleep(0)
+                for text in parser.feed(data):
+                    await upload.check(text or b"", last=text is None)
+                    if text is None:
+                        upload = permit.upload(_PLACE)
+                    elif len(text) == CHUNK:
+                        await asyncio.sleep(0)
                 await self._to_target(data)
                 data = await source.some(2 * AHEAD)
 
     async def outbound(self) -> None:
-        source, client = ReceiveBuffer(self._ends.from_target), self._ends.client
+        source, client = ReceiveBuffer(self._context.from_target), self._context.client
         with contextlib.suppress(EOFError):
-            await client.write(self._agree(await source.exactly(4)))
+            await client.write(self._note_version(await source.exactly(4)))
             data = await source.exactly(1)
             if self._version >= _FRAMED:
                 # Its flags are a number whose first byte says how many more there are. The lowest comes next.
@@ -194,7 +196,7 @@ class RsyncPump(VerbatimPump):
                 await client.write(data)
                 data = await source.some(CHUNK)
 
-    def _agree(self, version: bytes) -> bytes:
+    def _note_version(self, version: bytes) -> bytes:
         number = int.from_bytes(version, "little")
         self._version = min(self._version, number if number in _VERSIONS else 0)
         return version

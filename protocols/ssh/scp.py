@@ -9,13 +9,12 @@ import asyncio
 import contextlib
 import posixpath
 import re
-from collections.abc import Callable
 
-from protocols.contract import Action, Malformed, Outcome, Pair, Refused
+from protocols.contract import Action, Malformed, Outcome, Refused
+from protocols.ssh.context import PumpContext
 from protocols.ssh.files import TransferredFile
-from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, UnpackingGuard, masks_were_shown, reworded
-from protocols.ssh.paths import ANYWHERE, PathResolver, inside, readable
-from protocols.ssh.pumps import PumpContext
+from protocols.ssh.inputs import AHEAD, MAY_BE_INCOMPLETE, UnpackingGuard, reworded
+from protocols.ssh.paths import PathResolver, anywhere, inside, readable
 from protocols.ssh.transfers import TransferCommand
 from protocols.ssh.wire import text
 from protocols.transport.buffered import ReceiveBuffer
@@ -29,22 +28,19 @@ _WARNING, _FATAL = _PROBLEMS = (b"\1", b"\2")
 
 
 class ScpPump:
-    def __init__(
-        self,
-        ends: PumpContext,
-        paths: PathResolver,
-        transfer: TransferCommand,
-        guarded: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._guarded = guarded
-        self._ends = ends
+    """The pump for `scp -t` and `scp -f` on the target."""
+
+    def __init__(self, context: PumpContext, paths: PathResolver, transfer: TransferCommand) -> None:
+        self._context = context
         self._paths = paths
         self._transfer = transfer
         self._uploads = transfer.verb == "upload"
-        client, target = ReceiveBuffer(ends.from_client), ReceiveBuffer(ends.from_target)
+        client, target = ReceiveBuffer(context.from_client), ReceiveBuffer(context.from_target)
         self._sender, self._receiver = (client, target) if self._uploads else (target, client)
-        self._to_receiver, self._to_sender = (ends.target, ends.client) if self._uploads else (ends.client, ends.target)
-        # None when the receiver has gone. Bounded, since a receiver that answers what nobody sent must wait.
+        self._to_receiver, self._to_sender = (
+            (context.target, context.client) if self._uploads else (context.client, context.target)
+        )
+        # None means that the receiver has gone. The bound stalls a receiver that answers what nobody sent.
         self._answers: asyncio.Queue[bytes | None] = asyncio.Queue(16)
         self._folders: list[str] = []
         self._file: TransferredFile | None = None
@@ -62,16 +58,16 @@ class ScpPump:
             self._file.finish(closed=False)
         return outcome
 
-    def _problem(self, line: bytes, *, from_target: bool) -> bytes:
+    def _masked_error(self, line: bytes, *, from_target: bool) -> bytes:
         """An error's text can quote a path or a value, and is no part of any file."""
         if not from_target:
             return line
-        return self._ends.session.masks.text(line.decode(errors="replace")).encode()
+        return self._context.session.masks.text(line.decode(errors="replace")).encode()
 
     async def _answer(self, source: ReceiveBuffer, *, from_target: bool) -> bytes:
         answer = await source.exactly(1)
         if answer in _PROBLEMS:
-            return answer + self._problem(await source.line(_MAX_LINE), from_target=from_target)
+            return answer + self._masked_error(await source.line(_MAX_LINE), from_target=from_target)
         if answer != b"\0":
             raise Malformed("scp got something other than an acknowledgement; does the login print text?")
         return answer
@@ -84,7 +80,7 @@ class ScpPump:
                 await self._answers.put(answer)
                 if answered and answer[:1] != _FATAL:
                     continue
-                # Lets the file's end be logged before the sender, now satisfied, can close the channel.
+                # This lets the file's end be logged before the sender, now satisfied, can close the channel.
                 await asyncio.sleep(0)
                 await self._to_sender.write(answer)
         await self._answers.put(None)
@@ -103,7 +99,7 @@ class ScpPump:
             while True:
                 line = await self._sender.line(_MAX_LINE)
                 if line[:1] in _PROBLEMS:
-                    await self._to_receiver.write(self._problem(line, from_target=not self._uploads))
+                    await self._to_receiver.write(self._masked_error(line, from_target=not self._uploads))
                 elif entry := _ENTRY.fullmatch(line):
                     await self._entry(line, entry[1] == b"D", int(entry[2]), entry[3].decode(errors="surrogateescape"))
                 elif _OTHER.fullmatch(line):
@@ -119,15 +115,15 @@ class ScpPump:
             raise Malformed(f"scp names a parent folder, or goes deeper than {_MAX_DEPTH} folders")
         verb = self._transfer.verb
         path, known = await self._locate(name)
-        pairs = await self._paths.pairs(verb, path, tilde=True) if known else [Pair(verb, ANYWHERE, below=True)]
+        pairs = await self._paths.pairs(verb, path, tilde=True) if known else [anywhere(verb)]
         if is_folder:
             pairs = [inside(pair) for pair in pairs]
         what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
         action = Action(tuple(pairs), what, text(self._transfer.command), (readable(name),), reads=not self._uploads)
-        self._file = file = TransferredFile(await self._ends.begin(action), path)
+        self._file = file = TransferredFile(await self._context.begin(action), path)
         if is_folder:
             await self._to_receiver.write(line)
-            file.lose_track()
+            file.stop_hashing()
             self._folders += [path] if await self._accepted() else []
         else:
             await self._copy(line, file, size)
@@ -135,37 +131,35 @@ class ScpPump:
         self._file = None
 
     async def _copy(self, line: bytes, file: TransferredFile, size: int) -> None:
-        session = self._ends.session
-        content = (
-            UnpackingGuard(session, file.permit, readable(file.path)) if self._uploads and self._guarded() else None
-        )
+        guarded = self._uploads and self._context.guards_writes
+        guard = UnpackingGuard(self._context, file.permit, readable(file.path)) if guarded else None
         first = b""
-        if content and size and await masks_were_shown(session):
+        if guard and size and await self._context.masks_were_shown():
             await self._to_sender.write(b"\0")
             first = await self._sender.exactly(min(size, AHEAD))
-            await _check(content, file, first, len(first) == size, "Nothing was written")
+            await _check(guard, file, first, len(first) == size, "Nothing was written")
             self._answered = True
         await self._to_receiver.write(line)
         if await self._accepted():
-            await self._content(file, size, first, content)
+            await self._copy_content(file, size, first, guard)
         elif first:
-            await self._turn_down(file, size - len(first))
+            await self._refuse_file(file, size - len(first))
 
-    async def _turn_down(self, file: TransferredFile, left: int) -> None:
+    async def _refuse_file(self, file: TransferredFile, left: int) -> None:
         """The sender has been told to go ahead, and hears no answer until it has sent the whole file."""
         while left:
             left -= len(await self._sender.exactly(min(left, CHUNK)))
         await self._answer(self._sender, from_target=False)
         await self._to_sender.write(_WARNING + f"{file.failure}\n".encode())
 
-    async def _content(self, file: TransferredFile, size: int, first: bytes, content: UnpackingGuard | None) -> None:
+    async def _copy_content(self, file: TransferredFile, size: int, first: bytes, guard: UnpackingGuard | None) -> None:
         offset = 0
         while offset < size:
             if not (data := first or await self._sender.some(min(size - offset, CHUNK))):
                 raise EOFError
-            if content and not first:
-                await _check(content, file, data, offset + len(data) == size, MAY_BE_INCOMPLETE)
-            file.carried(offset, data)
+            if guard and not first:
+                await _check(guard, file, data, offset + len(data) == size, MAY_BE_INCOMPLETE)
+            file.add(offset, data)
             offset, first = offset + len(data), b""
             await self._to_receiver.write(data)
         verdict = await self._answer(self._sender, from_target=not self._uploads)
@@ -177,9 +171,9 @@ class ScpPump:
         """Where on the target a record's file is, and whether that is sure enough for policy."""
         words = self._transfer.paths
         given = next((word for word in words if posixpath.basename(word.value) == name), words[0])
-        minds = self._ends.session.view.checks_paths
         folder = posixpath.dirname(given.value)
-        sure = not minds or (len(words) == 1 and not (given.glob and any(sign in folder for sign in "*?[")))
+        vague = len(words) > 1 or (given.glob and any(sign in folder for sign in "*?["))
+        sure = not (vague and self._paths.checks_paths)
         if self._folders:
             return posixpath.join(self._folders[-1], name), sure
         if not self._uploads:
@@ -192,9 +186,9 @@ class ScpPump:
         return posixpath.join(given.value, name) if found else given.value, sure
 
 
-async def _check(content: UnpackingGuard, file: TransferredFile, data: bytes, last: bool, consequence: str) -> None:
+async def _check(guard: UnpackingGuard, file: TransferredFile, data: bytes, last: bool, consequence: str) -> None:
     try:
-        await content.check(data, last=last)
+        await guard.check(data, last=last)
     except Refused as refusal:
         longer = reworded(refusal, consequence)
         file.failure = str(longer)

@@ -1,4 +1,4 @@
-"""One session on an SSH target. All of a client's channels to that target share it, and its one connection."""
+"""One session on an SSH target, from its admission to its end."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from protocols.contract import Action, Claim, Code, Gate, Outcome, Pair, Refused, Session
 from protocols.ssh import upstream
-from protocols.ssh.channel import Channel, ChannelRejected, Multiplexer
+from protocols.ssh.channel import Channel, Multiplexer
 from protocols.ssh.internals import ClientConnection
 from protocols.ssh.verb_channel import AGENT
 from protocols.ssh.wire import PacketReader
@@ -18,6 +18,8 @@ T = TypeVar("T")
 
 
 class SshSession:
+    """A session of the gate with its one connection to the target. All of a client's channels there share it."""
+
     def __init__(self, gate: Gate, claim: Claim, client: Multiplexer) -> None:
         self.target = claim.target
         self._gate = gate
@@ -27,28 +29,28 @@ class SshSession:
         self._connection: ClientConnection | None = None
         self._refusal: Refused | None = None
         self._admitted = asyncio.Event()
-        self._wanted = asyncio.Event()
+        self._connection_wanted = asyncio.Event()
         self._connected = asyncio.Event()
-        self._unused = asyncio.Event()
-        self._users = 0
+        self._channel_done = asyncio.Event()
+        self._active_channels = 0
         self._agents = Tasks()
         self.agent_allowed = False
         self.terminals: set[Channel] = set()
 
     @property
-    def over(self) -> bool:
-        """A channel that comes now needs a new hop."""
+    def ended(self) -> bool:
+        """Whether a channel that is opened now needs a new session."""
         closed = self._connection is not None and self._connection.is_closed()
         return closed or self._refusal is not None or (self._session is not None and self._session.ended.done())
 
-    async def live(self) -> None:
-        """The hop's whole life. Cancel it when the client has gone."""
+    async def run(self) -> None:
+        """Admits the session, keeps it while it lasts, and closes it. Cancel it when the client has gone."""
         reason = "the client left"
         try:
             self._session = await self._gate.admit(self._claim)
             self._session.on_warning = self._warn
             self._admitted.set()
-            reason = await within(self._session, self._stay(self._session))
+            reason = await within(self._session, self._stay_connected(self._session))
         except Refused as refusal:
             self._refusal, reason = refusal, str(refusal)
         finally:
@@ -59,31 +61,31 @@ class SshSession:
             try:
                 await self._agents.cancel()
                 # Channels that are waiting for the connection learn why there is none before the session ends.
-                await asyncio.wait_for(self._idle(), 1)
+                await asyncio.wait_for(self._wait_idle(), 1)
             except TimeoutError:
                 pass
             finally:
                 if self._session:
                     self._session.close(reason)
 
-    async def _stay(self, session: Session) -> str:
+    async def _stay_connected(self, session: Session) -> str:
         # The target hears nothing of a user until one of their actions has been allowed.
-        await self._wanted.wait()
+        await self._connection_wanted.wait()
         dialled = await session.dial()
         try:
             self._connection = await upstream.log_in(dialled, self.target)
         except Refused as refusal:
             raise session.refuse(refusal.code, str(refusal)) from None
-        self._connection.on_channel = self._opened
+        self._connection.on_channel = self._on_channel
         self._connected.set()
         await self._connection.wait_closed()
-        await self._idle()
+        await self._wait_idle()
         return f"{self.target} closed the connection"
 
-    async def _idle(self) -> None:
-        while self._users:
-            self._unused.clear()
-            await self._unused.wait()
+    async def _wait_idle(self) -> None:
+        while self._active_channels:
+            self._channel_done.clear()
+            await self._channel_done.wait()
 
     def _warn(self, message: str) -> bool:
         for channel in self.terminals:
@@ -99,30 +101,30 @@ class SshSession:
         await self._admitted.wait()
         if self._session is None:
             raise self._refusal or Refused(Code.ENDED, "the session could not be opened")
-        self._users += 1
+        self._active_channels += 1
         try:
             return await within(self._session, job(self._session))
         finally:
-            self._users -= 1
-            self._unused.set()
+            self._active_channels -= 1
+            self._channel_done.set()
 
-    async def open(self, kind: bytes, payload: bytes = b"") -> Channel:
-        self._wanted.set()
+    async def open_channel(self, kind: bytes, payload: bytes = b"") -> Channel:
+        self._connection_wanted.set()
         await self._connected.wait()
         if self._connection is None:
             raise self._refusal or Refused(Code.ENDED, f"the connection to {self.target} could not be opened")
         try:
             return await Channel.open(self._connection, kind, payload)
-        except (ChannelRejected, ConnectionResetError) as error:
+        except (ConnectionRefusedError, ConnectionResetError) as error:
             raise Refused(Code.UNREACHABLE, f"{self.target} would not open the channel: {str(error)[:200]!r}") from None
 
-    def _opened(self, channel: Channel, kind: bytes, _fields: PacketReader) -> None:
+    def _on_channel(self, channel: Channel, kind: bytes, _reader: PacketReader) -> None:
         if kind == AGENT and self.agent_allowed and self._session:
-            self._agents.start(self._lend_agent(self._session, channel))
+            self._agents.start(self._forward_agent(self._session, channel))
         else:
             channel.reject("not allowed")
 
-    async def _lend_agent(self, session: Session, target: Channel) -> None:
+    async def _forward_agent(self, session: Session, target: Channel) -> None:
         with contextlib.suppress(Refused, ConnectionError), contextlib.closing(target):
             permit = await session.begin(Action((Pair("agent"),), "use the forwarded agent"), TunnelWaiter(target))
             splice = None

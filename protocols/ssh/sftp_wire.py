@@ -20,7 +20,7 @@ MAX_PATH = 4096
 
 
 async def read_packet(source: ReceiveBuffer) -> bytes:
-    """Without its length. Raises EOFError at the end."""
+    """Returns a packet without its length. Raises EOFError at the end."""
     size = int.from_bytes(await source.exactly(4))
     if not 5 <= size <= MAX_PACKET:
         raise Malformed(f"an SFTP packet claims {size} bytes; the limit is {MAX_PACKET}")
@@ -45,24 +45,24 @@ def path(data: bytes) -> str:
     return data.decode(errors="surrogateescape")
 
 
-def attributes(fields: PacketReader) -> tuple[bytes, int | None]:
+def attributes(reader: PacketReader) -> tuple[bytes, int | None]:
     """One set of attributes, without extended ones, and the mode in it."""
-    flags = fields.uint32()
-    before = fields.take(8 * bool(flags & 1) + 8 * bool(flags & 2))
-    mode = fields.take(4 * bool(flags & 4))
-    times = fields.take(8 * bool(flags & 8))
+    flags = reader.uint32()
+    before = reader.take(8 * bool(flags & 1) + 8 * bool(flags & 2))
+    mode = reader.take(4 * bool(flags & 4))
+    times = reader.take(8 * bool(flags & 8))
     if flags & 0x80000000:
-        for _ in range(2 * fields.uint32()):
-            fields.string()
+        for _ in range(2 * reader.uint32()):
+            reader.string()
     return uint32(flags & 15) + before + mode + times, int.from_bytes(mode) if mode else None
 
 
 def rename_entries(packet: bytes, change: Callable[[str], str]) -> bytes:
     """A NAME reply with each name and its long form changed."""
-    fields = PacketReader(packet, 5)
+    reader = PacketReader(packet, 5)
     parts = [packet[:9]]
-    for _ in range(fields.uint32()):
+    for _ in range(reader.uint32()):
         for _ in range(2):
-            parts.append(string(change(fields.string().decode(errors="replace"))))
-        parts.append(attributes(fields)[0])
+            parts.append(string(change(reader.string().decode(errors="replace"))))
+        parts.append(attributes(reader)[0])
     return b"".join(parts)

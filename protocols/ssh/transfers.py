@@ -5,18 +5,17 @@ same way, with only options that are listed here. Anything else is an ordinary c
 """
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-# Nothing that a shell expands or acts on, but for globs and a leading tilde. fish reads a backslash inside
-# single quotes and sh does not, so there is none.
+# A part of a word has nothing that a shell expands or acts on, but for globs and a leading tilde. It has no backslash
+# inside single quotes, since fish reads one there and sh does not.
 _PART = re.compile(
     r"""(?P<bare>[\w@%+=:,./~*?\[\]\x80-\U0010ffff-]+)|\\(?P<escaped>[ -/:-@\[-`{-~])"""
     r"""|'(?P<single>[^'\\\x00-\x1f]*)'|"(?P<double>[^"\\$`!\x00-\x1f]*)\"""",
     re.ASCII,
 )
 _SCP_OPTION = re.compile(r"-[vrpdqtf]+")
-# Not -s, with which the real options would follow inside the stream, and not -B, since tiny blocks' checksums
+# -s is left out, since the real options would follow inside the stream. So is -B, since tiny blocks' checksums
 # would spell a file out to someone who may only upload.
 _RSYNC_SHORT = re.compile(r"-(?P<flags>[vqlLkKbunWHogDtUNOJpEAXrdcCIRxSzmyi]*)(e[0-9]*\.[0-9]*[A-Za-z]*)?")
 _RSYNC_LONG = re.compile(
@@ -28,14 +27,7 @@ _RSYNC_LONG = re.compile(
     r"|compress-choice|checksum-choice|skip-compress|log-format|info|suffix|iconv|usermap|groupmap)=[\w%.,:*~ +-]*"
     r"|files-from=-)"
 )
-_RSYNC_FOLDERS = (
-    "--link-dest",
-    "--compare-dest",
-    "--copy-dest",
-    "--backup-dir",
-    "--temp-dir",
-    "--partial-dir",
-)
+_RSYNC_FOLDERS = ("--link-dest", "--compare-dest", "--copy-dest", "--backup-dir", "--temp-dir", "--partial-dir")
 _RSYNC_UNCOMPRESSED = frozenset({"--compress-choice=none", "--compress-level=0"})
 _RSYNC_ROAMING = frozenset({"--copy-unsafe-links", "--files-from", "--no-implied-dirs"})
 _WRAPPER = re.compile(rb"(?:(?:sudo|doas)(?: -[nEH]| -u [\w.-]+)* )?(?:/(?:usr/(?:local/)?)?bin/)?(?=rsync )")
@@ -44,6 +36,8 @@ _GIT = {"upload-pack": "download", "upload-archive": "download", "receive-pack":
 
 @dataclass(frozen=True)
 class ShellWord:
+    """One word of a command: as it was written, as the shell reads it, and whether it is a glob."""
+
     raw: str
     value: str
     glob: bool = False
@@ -51,6 +45,8 @@ class ShellWord:
 
 @dataclass(frozen=True)
 class TransferCommand:
+    """A command that has been recognised as the host's side of scp, rsync or git."""
+
     program: str
     verb: str
     paths: tuple[ShellWord, ...]
@@ -59,13 +55,13 @@ class TransferCommand:
     recursive: bool = False
     # It may reach beyond its paths, through links or options that name other folders.
     roams: bool = False
-    # A download that deletes what it sent.
+    # It is a download that deletes what it sent.
     removes: bool = False
     # scp was told that its destination is a folder.
     into_folder: bool = False
-    # An upload that keeps what it has written of a file when it is stopped.
+    # It is an upload that keeps what it has written of a file when it is stopped.
     in_place: bool = False
-    # Of rsync: whether it compresses, and how many lists of algorithms its sides may exchange.
+    # Whether rsync compresses, and how many lists of algorithms its sides may exchange.
     compresses: bool = False
     lists: int = 0
     # It is started through sudo or by a path, so it could be any program, and needs `exec` as well.
@@ -74,14 +70,13 @@ class TransferCommand:
 
 def recognise(command: bytes) -> TransferCommand | None:
     words = _split(command.decode(errors="surrogateescape"))
-    if not words or any(word.glob for word in words[:1]):
+    if not words or words[0].glob:
         return None
-    readers: dict[str, Callable[[list[ShellWord]], TransferCommand | None]] = {"scp": _scp, "rsync": _rsync}
-    return readers.get(words[0].raw, _git)(words)
+    return {"scp": _scp, "rsync": _rsync}.get(words[0].raw, _git)(words)
 
 
 def wrapped_upload(command: bytes) -> TransferCommand | None:
-    """What `rsync --rsync-path="sudo rsync"` sends to upload. The host's answers in it hold no file."""
+    """What `rsync --rsync-path="sudo rsync"` sends to upload. The host's replies to it contain no file."""
     wrapper = _WRAPPER.match(command)
     transfer = recognise(command[wrapper.end() :]) if wrapper else None
     if not (wrapper and transfer and transfer.verb == "upload"):

@@ -18,7 +18,7 @@ _ZIP_MEMBER = b"PK\x03\x04"
 _ZIP_HEADER = struct.Struct("<8xH16xHH")
 _DEFLATED = 8
 
-# Takes a piece, and whether a pause or the end follows it. Gives texts, each with whether its last line is complete.
+# It takes a piece, and whether a pause or the end follows. It yields texts, each with whether its last line is whole.
 Unpacker = Callable[[bytes, bool], Iterator[tuple[bytes, bool]]]
 
 
@@ -38,7 +38,7 @@ def unpacker(start: bytes) -> Unpacker | None:
 
 
 class _Gzip:
-    """Keeps the input that it has not used yet, as the other two decompressors do."""
+    """A gzip decompressor that keeps the input that it has not used yet, as those of bz2 and lzma do."""
 
     def __init__(self, bits: int = 31) -> None:
         self._inflater = zlib.decompressobj(bits)
@@ -51,7 +51,7 @@ class _Gzip:
 
 
 class _ZipMember(_Gzip):
-    """The next one that is deflated. Those that are only stored can be read as they are."""
+    """A decompressor for the next deflated member of a zip. Members that are only stored can be read as they are."""
 
     def __init__(self) -> None:
         super().__init__(-zlib.MAX_WBITS)
@@ -74,7 +74,7 @@ class _ZipMember(_Gzip):
 
 
 class _Compressed:
-    """Any number of streams in a row, as far as they can be read."""
+    """An unpacker for any number of compressed streams in a row, as far as they can be read."""
 
     def __init__(self, new: Callable[[], _Gzip | bz2.BZ2Decompressor | lzma.LZMADecompressor]) -> None:
         self._new = new

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import asyncssh
 
 from protocols.contract import Code, Refused, Upstream
-from protocols.ssh import algorithms
+from protocols.ssh import options
 from protocols.ssh.internals import ClientConnection
 
 LOGIN_SECONDS = 10
@@ -16,7 +16,7 @@ LOGIN_SECONDS = 10
 
 @dataclass(frozen=True)
 class SshCredential:
-    """How to know the target, and how to prove ourselves to it."""
+    """The keys by which we recognise a target, and the keys or password with which we log in to it."""
 
     host_keys: Sequence[asyncssh.SSHKey]
     host_authorities: Sequence[asyncssh.SSHKey]
@@ -30,7 +30,7 @@ async def log_in(upstream: Upstream, target: str) -> ClientConnection:
     credential = upstream.credential
     assert isinstance(credential, SshCredential)
     try:
-        connection = ClientConnection(_options(upstream.host, upstream.port, upstream.login, credential))
+        connection = ClientConnection(_options(upstream, credential))
         await asyncio.get_running_loop().create_connection(lambda: connection, sock=upstream.socket)
     except BaseException:
         upstream.socket.close()
@@ -67,37 +67,24 @@ def _host_key_algorithms(credential: SshCredential) -> list[str]:
     """Those that we can verify come first. Without the rest, a host with another kind of key would just hang up."""
     known = {name.decode() for key in credential.host_keys for name in key.sig_algorithms}
     if credential.host_authorities:
-        known.update(algorithms.HOST_CERTIFICATES)
-    return sorted((*algorithms.HOST_CERTIFICATES, *algorithms.HOST_KEYS), key=lambda name: name not in known)
+        known.update(options.HOST_CERTIFICATES)
+    return sorted((*options.HOST_CERTIFICATES, *options.HOST_KEYS), key=lambda name: name not in known)
 
 
-def _options(host: str, port: int, login: str, credential: SshCredential) -> asyncssh.SSHClientConnectionOptions:
-    """Nothing comes from this machine's own SSH files, agent or Kerberos."""
+def _options(upstream: Upstream, credential: SshCredential) -> asyncssh.SSHClientConnectionOptions:
     return asyncssh.SSHClientConnectionOptions(
-        config=None,
-        host=host,
-        port=port,
-        username=login,
-        known_hosts=(
-            list(credential.host_keys),
-            list(credential.host_authorities),
-            list(credential.revoked_keys),
-        ),
+        host=upstream.host,
+        port=upstream.port,
+        username=upstream.login,
+        known_hosts=(list(credential.host_keys), list(credential.host_authorities), list(credential.revoked_keys)),
         client_keys=list(credential.keys) or None,
         password=credential.password,
         agent_path=None,
-        gss_host=None,
-        x509_trusted_certs=None,
         x509_trusted_cert_paths=[],
-        host_based_auth=False,
-        client_version=algorithms.VERSION,
-        kex_algs=algorithms.TARGET_KEY_EXCHANGES,
-        encryption_algs=algorithms.TARGET_CIPHERS,
-        mac_algs=algorithms.TARGET_MACS,
-        signature_algs=algorithms.SIGNATURES,
+        client_version=options.VERSION,
+        kex_algs=options.TARGET_KEY_EXCHANGES,
+        encryption_algs=options.TARGET_CIPHERS,
+        mac_algs=options.TARGET_MACS,
         server_host_key_algs=_host_key_algorithms(credential),
-        compression_algs=["none"],
-        keepalive_interval=algorithms.KEEPALIVE_SECONDS,
-        keepalive_count_max=algorithms.KEEPALIVE_MISSES,
-        login_timeout=0,
+        **options.COMMON,
     )

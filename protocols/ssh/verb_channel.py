@@ -1,4 +1,4 @@
-"""A session channel as the bastion's own verbs see it: input, two outputs, and the user's agent."""
+"""The channel on which one of the bastion's own verbs runs."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,7 @@ import asyncssh
 
 from protocols.ssh.channel import Channel
 from protocols.ssh.channel_setup import ChannelSetup
+from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.tasks import forever
 
 AGENT = b"auth-agent@openssh.com"
@@ -17,38 +18,37 @@ _MAX_AGENT_REPLY = 256 * 1024
 
 
 class VerbChannel:
-    def __init__(self, start: ChannelSetup, user_name: str) -> None:
+    """A session channel as a verb sees it: input, two outputs, and the user's agent."""
+
+    def __init__(self, setup: ChannelSetup, user_name: str) -> None:
         self.user_name = user_name
-        self._start = start
+        self._setup = setup
 
     @property
     def width(self) -> int | None:
-        """Of the terminal, if there is one."""
-        return (self._start.terminal.width or 80) if self._start.terminal else None
+        """The width of the terminal, if there is one."""
+        return (self._setup.terminal.width or 80) if self._setup.terminal else None
 
     @property
     def has_agent(self) -> bool:
-        return self._start.agent
+        return self._setup.agent
 
     async def read(self) -> bytes:
-        return await self._start.channel.read()
+        return await self._setup.channel.read()
 
     async def interrupted(self) -> None:
         """Returns on Ctrl-C."""
-        if not await self._start.gives_up():
+        if not await self._setup.gives_up():
             await forever()
 
     async def write(self, data: bytes, stderr: bool = False) -> None:
-        await self._start.channel.write(data, stderr)
+        await self._setup.channel.write(data, stderr)
 
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[asyncssh.SSHAgentClient]:
         async with asyncio.timeout(_AGENT_SECONDS):
-            channel = await Channel.open(self._start.channel.link, AGENT)
-            try:
+            with contextlib.closing(await Channel.open(self._setup.channel.connection, AGENT)) as channel:
                 yield await asyncssh.connect_agent(cast(Any, _AgentPipe(channel)))
-            finally:
-                channel.close()
 
 
 class _AgentPipe:
@@ -56,7 +56,8 @@ class _AgentPipe:
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel
-        self._outgoing = self._incoming = b""
+        self._outgoing = b""
+        self._incoming = ReceiveBuffer(channel.read)
         self.close = channel.close
 
     async def open_agent_connection(self) -> tuple["_AgentPipe", "_AgentPipe"]:
@@ -68,12 +69,10 @@ class _AgentPipe:
     async def readexactly(self, size: int) -> bytes:
         outgoing, self._outgoing = self._outgoing, b""
         await self._channel.write(outgoing)
-        while len(self._incoming) < size:
-            if size > _MAX_AGENT_REPLY or not (data := await self._channel.read()):
-                raise EOFError("the agent gave no usable answer")
-            self._incoming += data
-        taken, self._incoming = self._incoming[:size], self._incoming[size:]
-        return taken
+        with contextlib.suppress(EOFError):
+            if size <= _MAX_AGENT_REPLY:
+                return await self._incoming.exactly(size)
+        raise EOFError("the agent gave no usable answer")
 
     async def wait_closed(self) -> None:
         """There is nothing to wait for: closing a channel is only a message."""

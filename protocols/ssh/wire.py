@@ -1,7 +1,5 @@
 """SSH's data types (RFC 4251 section 5), which SFTP shares. No I/O."""
 
-import struct
-
 from protocols.contract import Malformed
 
 
@@ -15,12 +13,12 @@ def string(value: bytes | str) -> bytes:
 
 
 def text(data: bytes) -> str:
-    """Bytes as they read in a message or the log. What is forwarded is always the original."""
+    """Decodes bytes for a message or the log. What is forwarded is always the original."""
     return data.decode(errors="backslashreplace")
 
 
 class PacketReader:
-    """Reads one message, field by field."""
+    """A reader of one message, field by field."""
 
     def __init__(self, data: bytes, offset: int = 0) -> None:
         self._data = data
@@ -47,8 +45,7 @@ class PacketReader:
 
     def size(self) -> tuple[int, int]:
         """A terminal's columns and rows."""
-        width, height = struct.unpack(">II", self.take(8))
-        return width, height
+        return self.uint32(), self.uint32()
 
     def rest(self) -> bytes:
         return self.take(len(self._data) - self._offset)

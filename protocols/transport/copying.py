@@ -1,4 +1,4 @@
-"""`dataclasses.replace` for what is copied once for each statement. That takes ten times as long."""
+"""A copy like `dataclasses.replace`, which takes ten times as long, for values that are copied for each statement."""
 
 from typing import TypeVar
 
@@ -6,7 +6,7 @@ T = TypeVar("T")
 
 
 def fast_replace(value: T, **changes: object) -> T:
-    """Of a dataclass with no slots, no `__post_init__` and no cached property."""
+    """The value must be a dataclass with no slots, no `__post_init__` and no cached property."""
     copy = object.__new__(type(value))
     copy.__dict__.update(value.__dict__, **changes)
     return copy

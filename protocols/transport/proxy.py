@@ -13,12 +13,12 @@ _SIGNATURE = b"\r\n\r\n\0\r\nQUIT\n"
 _LONGEST_LINE = 107
 _LINE = re.compile(rb"PROXY TCP([46]) ([0-9a-fA-F.:]+) ([0-9a-fA-F.:]+) ([0-9]{1,5}) ([0-9]{1,5})\r\n")
 _LOCAL, _PROXY = 0x20, 0x21
-# By the byte that names family and transport: TCP over IPv4, and over IPv6.
+# The size of an address, by the byte that names family and transport: TCP over IPv4, and TCP over IPv6.
 _WIDTHS = {0x11: 4, 0x21: 16}
 
 
 async def read_header(take: Callable[[int], Awaitable[bytes]]) -> Peer | None:
-    """None if the balancer speaks for itself, as in a health check. `take` gives exactly so many bytes."""
+    """Returns the client, or None for the balancer's own health check. `take` must read an exact size."""
     start = await take(5)
     if start == b"PROXY":
         while not start.endswith(b"\n") and len(start) < _LONGEST_LINE:

@@ -7,7 +7,7 @@ from protocols.contract import Waiter
 
 @runtime_checkable
 class RetryingWaiter(Waiter, Protocol):
-    """Its request stays in approvers' lists after it has left."""
+    """A waiter whose request stays in approvers' lists after it has left."""
 
-    # Names the action for `Session.call_off`. It is stored, so it must say nothing by itself.
+    # This names the action for `Session.abandon`. It is stored, so it must reveal nothing by itself.
     handle: str

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Route:
+    """A target's name, and the login that the client asks for there, if any."""
+
     target: str
     login: str | None = None
 
@@ -21,5 +23,5 @@ def parse_route(name: str, is_target: Callable[[str], bool]) -> Route | None:
 
 
 def read_route(text: str) -> Route:
-    """For text that can only be meant as a route."""
+    """Parses text that can only be meant as a route."""
     return parse_route(text, lambda name: True) or Route(text)

@@ -21,7 +21,7 @@ _RECORD_HEADER = 5
 
 
 class PairedSocket(socket.socket):
-    """One of a pair, which has no reset. What feeds the other one says whether the end is an orderly close."""
+    """One socket of a pair, which cannot be reset. Whatever feeds the other says whether it closed in order."""
 
     ends_in_order: Callable[[], bool]
 
@@ -32,7 +32,7 @@ class SocketStream(asyncio.Protocol):
     def __init__(self, opened: Callable[["SocketStream"], None] = lambda stream: None) -> None:
         self._opened = opened
         self._transport: asyncio.Transport
-        # Under any TLS. Reading is paused here, since uvloop drops what a paused TLS layer holds when the peer closes.
+        # Reading is paused on this transport, below any TLS: at a close, uvloop drops a paused TLS layer's buffer.
         self._socket: asyncio.Transport
         self._buffer = bytearray()
         self._ended = asyncio.Event()
@@ -50,7 +50,7 @@ class SocketStream(asyncio.Protocol):
 
     @property
     def quiet(self) -> bool:
-        """Whether it is open, and nothing has come that has not been read."""
+        """Whether the stream is open and has no unread data."""
         return not (self._buffer or self._ended.is_set())
 
     @property
@@ -96,7 +96,7 @@ class SocketStream(asyncio.Protocol):
 
     @contextlib.contextmanager
     def unbuffered(self) -> Iterator[Callable[[int], Awaitable[bytes]]]:
-        """For what comes right before a TLS handshake: reads that take no more than is asked. `start_tls` is next."""
+        """Gives reads that take no more than is asked, for what precedes a TLS handshake. Call `start_tls` next."""
         self._transport.pause_reading()
         with socket.socket(fileno=os.dup(self._transport.get_extra_info("socket").fileno())) as twin:
             twin.setblocking(False)
@@ -105,7 +105,7 @@ class SocketStream(asyncio.Protocol):
     async def start_tls(
         self, context: ssl.SSLContext, host: str | None, announcement: bytes = b"", *, watched: bool = False
     ) -> None:
-        """As the client of `host`, or else as the server. What came before the handshake must not pass for its."""
+        """Starts TLS as the client of `host`, or else as the server. Earlier data must not pass for encrypted."""
         if self._buffer:
             raise ConnectionAbortedError("data came before the TLS handshake")
         self._transport.pause_reading()
@@ -123,7 +123,7 @@ class SocketStream(asyncio.Protocol):
             self._finished = self._finished or not self._was_reset()
 
         if not self._socket.is_closing():
-            self._socket.set_protocol(_Records(self._socket.get_protocol(), closed_between_records))
+            self._socket.set_protocol(_TlsRecordTracker(self._socket.get_protocol(), closed_between_records))
 
     async def read(self) -> bytes:
         if self._yields:
@@ -166,8 +166,8 @@ class SocketStream(asyncio.Protocol):
             asyncio.get_running_loop().call_later(LINGER_SECONDS, self._transport.abort)
 
 
-class _Records(asyncio.Protocol):
-    """Sits under a TLS layer and follows its records' lengths, since that layer does not say where the socket ended.
+class _TlsRecordTracker(asyncio.Protocol):
+    """A protocol below a TLS layer that notes whether the socket closed between records, as that layer does not.
 
     Many servers close without `close_notify`, and clients accept that. A close inside a record has lost data.
     """
@@ -210,7 +210,7 @@ class _Records(asyncio.Protocol):
 
 
 async def exactly(receive: Callable[[int], Awaitable[bytes]], size: int) -> bytes:
-    """Reads no further. Raises EOFError if the stream ends first."""
+    """Reads `size` bytes and no further. Raises EOFError if the stream ends first."""
     data = b""
     while len(data) < size:
         if not (more := await receive(size - len(data))):
@@ -220,7 +220,7 @@ async def exactly(receive: Callable[[int], Awaitable[bytes]], size: int) -> byte
 
 
 class TunnelWaiter:
-    """In a tunnel, a client that has gone looks just like one that has finished writing. Neither is waited for."""
+    """The `Waiter` of a tunnel. A client that has finished writing looks like one that has gone, so both give up."""
 
     def __init__(self, client: Stream) -> None:
         self._client = client
@@ -234,10 +234,10 @@ class TunnelWaiter:
 
 
 class Splice:
-    """Copies both ways until both have ended. One way ending leaves the other open, but a reset ends both."""
+    """A copy in both directions between two streams. When one direction ends the other goes on; a reset ends both."""
 
     def __init__(self, client: Stream, target: Stream, touch: Callable[[], None]) -> None:
-        self._ends = (client, target)
+        self._streams = (client, target)
         self._touch = touch
         self._counts = [0, 0]
         self._open = 2
@@ -252,7 +252,7 @@ class Splice:
             self._result = await first(self._copy(0), self._copy(1))
 
     async def _copy(self, side: int) -> Outcome:
-        source, sink = self._ends[side], self._ends[1 - side]
+        source, sink = self._streams[side], self._streams[1 - side]
         while data := await source.read():
             self._touch()
             self._counts[side] += len(data)

@@ -34,12 +34,12 @@ async def within(session: Session, job: Awaitable[T]) -> T:
 
 
 async def forever() -> Any:
-    """For a job under `first` whose own end decides nothing."""
+    """Never returns. A job under `first` awaits it when its own end must not end the others."""
     await asyncio.Event().wait()
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Those that there are now, with turns of the loop between them, so that a look at thousands delays no typing."""
+    """Yields a snapshot of the items, with turns of the loop between them, so that thousands delay nobody's typing."""
     for number, item in enumerate(list(items), 1):
         yield item
         if not number % _AT_ONCE:

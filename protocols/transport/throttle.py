@@ -7,11 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
 
+from cachetools import TTLCache, cached
+
 _MAX_REMEMBERED = 65536
 
 
 @dataclass(frozen=True)
 class LoginLimits:
+    """The limits on logins: how long one may take, how many may be under way, and how many may fail."""
+
     seconds: float
     pending: int
     pending_per_address: int
@@ -19,7 +23,7 @@ class LoginLimits:
 
 
 def origin(address: str) -> str:
-    """Whoever has one IPv6 address has its whole /64."""
+    """Returns the source that limits count by. Whoever has one IPv6 address has its whole /64."""
     ip = ipaddress.ip_address(address.partition("%")[0])
     if isinstance(ip, ipaddress.IPv4Address):
         return address
@@ -27,39 +31,37 @@ def origin(address: str) -> str:
 
 
 def address_of(peer: tuple[str, int]) -> str:
-    """A client as the log names it."""
+    """Formats a client's address as the log gives it."""
     return f"[{peer[0]}]:{peer[1]}" if ":" in peer[0] else f"{peer[0]}:{peer[1]}"
 
 
 class Throttle:
-    """Only failures count toward the rate, so that a busy, honest address (Ansible, a CI farm) is never slowed."""
+    """A limiter of logins by source. Only failures count toward the rate, so a busy, honest address is never slowed."""
 
     def __init__(self, limits: Callable[[], LoginLimits], now: Callable[[], float]) -> None:
         self._limits = limits
-        self._now = now
         self._pending: Counter[str] = Counter()
         self._total = 0
-        self._failures: Counter[str] = Counter()
-        self._reported: set[str] = set()
-        self._minute = now()
+        # This minute's failures, and the sources reported in it. They expire as a whole, since evicting single sources
+        # would let a flood of addresses erase a count.
+        self._minute: Callable[[], tuple[Counter[str], set[str]]]
+        self._minute = cached(TTLCache(1, 60, now))(lambda: (Counter(), set()))
 
     def exhausted(self, source: str) -> str | None:
-        """Says so if a source has used up this minute's failures."""
-        if self._now() - self._minute >= 60:
-            self._minute = self._now()
-            self._failures.clear()
-            self._reported.clear()
+        """Returns the reason for a refusal if the source has used up this minute's failures."""
+        failures, _ = self._minute()
         most = self._limits().failures_per_minute
-        if self._failures[source] >= most:
+        if failures[source] >= most:
             return f"{most} logins from your address failed within a minute; try again shortly"
         return None
 
     def fail(self, source: str) -> None:
-        if source in self._failures or len(self._failures) < _MAX_REMEMBERED:
-            self._failures[source] += 1
+        failures, _ = self._minute()
+        if source in failures or len(failures) < _MAX_REMEMBERED:
+            failures[source] += 1
 
     def exceeded(self, source: str) -> str | None:
-        """Says why there is no place for another connection, if there is none."""
+        """Returns the reason for a refusal if too many connections are logging in."""
         limits = self._limits()
         if self._pending[source] >= limits.pending_per_address:
             return f"{limits.pending_per_address} connections from your address are already logging in"
@@ -68,15 +70,15 @@ class Throttle:
         return None
 
     def enter(self, source: str) -> Callable[[], None]:
-        """Takes a place, and returns what gives it back. Only the first call of that counts."""
+        """Counts a connection as logging in, and returns a function that ends that. Only its first call counts."""
         self._pending[source] += 1
         self._total += 1
-        held = [source]
+        taken = [source]
 
         def leave() -> None:
-            if held:
+            if taken:
                 self._total -= 1
-                self._pending[held.pop()] -= 1
+                self._pending[taken.pop()] -= 1
                 if not self._pending[source]:
                     del self._pending[source]
 
@@ -84,14 +86,15 @@ class Throttle:
 
     def is_news(self, source: str) -> bool:
         """True once a minute for a source, and for only so many, so that a flood cannot fill the log."""
-        if source in self._reported or len(self._reported) >= self._limits().pending:
+        _, reported = self._minute()
+        if source in reported or len(reported) >= self._limits().pending:
             return False
-        self._reported.add(source)
+        reported.add(source)
         return True
 
 
 class AcceptHook(asyncio.Protocol):
-    """Stands in until we know the client's address, so that a refused connection costs next to nothing."""
+    """A protocol that only hands over its new transport, so that a refused connection costs next to nothing."""
 
     def __init__(self, arrived: Callable[[asyncio.Transport], None]) -> None:
         self._arrived = arrived

@@ -21,22 +21,22 @@ def run(work):
     return asyncio.run(asyncio.wait_for(work, DEADLINE))
 
 
-def silent(board, name):
+def silent(server, name):
     """A link whose peer has signed, and does nothing until it is hung up on."""
-    made, closed = reverse_tunnel.ConnectorLink(board, name, KEY, "127.0.0.1:50000"), asyncio.Event()
-    made.take(Mock(wait_closed=closed.wait, hang_up=lambda reason: closed.set()))
+    made, closed = reverse_tunnel.ConnectorLink(server, name, KEY, "127.0.0.1:50000"), asyncio.Event()
+    made.attach(Mock(wait_closed=closed.wait, hang_up=lambda reason: closed.set()))
     return made
 
 
 @pytest.fixture
-def board():
+def server():
     return reverse_tunnel.ReverseTunnelServer(Mock(), Mock(), Mock())
 
 
-def test_a_relay_holds_only_so_many_links_of_one_name(board, monkeypatch):
+def test_a_relay_holds_only_so_many_links_of_one_name(server, monkeypatch):
     async def work():
-        links = [silent(board, name) for name in ("office", "lab", "office", "office")]
-        held = [asyncio.create_task(board.hold(each)) for each in links]
+        links = [silent(server, name) for name in ("office", "lab", "office", "office")]
+        held = [asyncio.create_task(server.run_link(each)) for each in links]
         await asyncio.wait(held, return_when=asyncio.FIRST_COMPLETED)
         return [each.reason for each in links]
 
@@ -44,9 +44,9 @@ def test_a_relay_holds_only_so_many_links_of_one_name(board, monkeypatch):
     assert run(work()) == ["", "", "", "a relay takes 2 links of one name"]
 
 
-def test_a_link_that_never_offers_to_serve_is_dropped(board, monkeypatch):
+def test_a_link_that_never_offers_to_serve_is_dropped(server, monkeypatch):
     monkeypatch.setattr(reverse_tunnel, "_GREETING_SECONDS", 0)
-    run(board.hold(idle := silent(board, "office")))
+    run(server.run_link(idle := silent(server, "office")))
     assert idle.reason == "the connector did not offer to serve"
 
 
@@ -58,7 +58,7 @@ def test_a_bastion_that_is_down_or_hangs_up_gives_no_link(monkeypatch):
     with pytest.raises(Refused, match="refused"):
         dial()
     monkeypatch.setattr(link.sockets, "connect", AsyncMock())
-    monkeypatch.setattr(link.dialled, "log_in", AsyncMock(return_value=Mock()))
+    monkeypatch.setattr(link.ssh, "log_in", AsyncMock(return_value=Mock()))
     monkeypatch.setattr(link.Channel, "open", AsyncMock(return_value=Mock(wait_closed=AsyncMock())))
     with pytest.raises(Refused, match="the bastion hung up"):
         dial()

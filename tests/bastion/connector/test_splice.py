@@ -34,12 +34,12 @@ class Line:
 @pytest.fixture
 def joined(monkeypatch):
     """Runs `scene(handler's socket, target's socket, the two carrying tasks)`."""
-    for module, name in ((splice, "STALL_SECONDS"), (splice, "LOOK_SECONDS"), (streams, "LINGER_SECONDS")):
+    for module, name in ((splice, "STALL_SECONDS"), (splice, "POLL_SECONDS"), (streams, "LINGER_SECONDS")):
         monkeypatch.setattr(module, name, 0.05)
 
     async def run(scene):
         near, far = Channel(Line()), Channel(Line())
-        near.link.far, far.link.far = far, near
+        near.connection.far, far.connection.far = far, near
         for channel in (near, far):
             channel.confirmed(0, 65536, 32768)
         (handler, ours), (theirs, target) = socket.socketpair(), socket.socketpair()

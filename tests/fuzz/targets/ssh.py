@@ -17,14 +17,14 @@ from tests.fuzz.target import Tape, same_however_cut, target
 _REQUESTS = (b"pty-req", b"env", b"window-change", b"signal", b"exec", b"subsystem", b"shell", b"break", b"x11-req")
 
 
-class _Ends:
+class _Context:
     """Also the session, its paths and every permit. It keeps what the gate is told."""
 
     def __init__(self, choice, from_client, from_target):
         self.client, self.target = Tape(from_client), Tape(from_target)
         self.from_client, self.from_target = self.client.read, self.target.read
-        self.session = self
-        self.minds_objects = False
+        self.session = self.masks = self
+        self.checks_paths = self.guards_writes = False
         self.refuse = Refused
         self.told = []
         self._downloads = bool(choice & 2)
@@ -73,7 +73,7 @@ class _Turn:
         yield
 
 
-class _Exchanges(_Ends):
+class _Exchanges(_Context):
     """Packets are a request and its reply by turns."""
 
     def __init__(self, choice, packets):
@@ -120,8 +120,8 @@ def sftp(choice, data):
         # Fewer than may be in flight, since the pump would rightly wait for the target.
         while len(packets) < 4000:
             packets.append(string(fields.string()))
-    ends = _Exchanges(choice, packets)
-    pump = SftpPump(ends, ends)
+    context = _Exchanges(choice, packets)
+    pump = SftpPump(context, context)
     try:
         _by_turns(pump.inbound(), pump.outbound())
     finally:
@@ -141,11 +141,11 @@ def scp(choice, data):
     def carried(pieces):
         answers = [b"\0" * (choice // 8), b"\1refused\n" * bool(choice & 4), b"\0" * len(data), b"\0"]
         answers = [b"".join(answers)]
-        ends = _Ends(choice, *((pieces, answers) if choice & 1 else (answers, pieces)))
-        pump = _Acknowledged(ends, ends, recognise(b"scp -r -t /in" if choice & 1 else b"scp -r -f /out/*"))
+        context = _Context(choice, *((pieces, answers) if choice & 1 else (answers, pieces)))
+        pump = _Acknowledged(context, context, recognise(b"scp -r -t /in" if choice & 1 else b"scp -r -f /out/*"))
         _by_turns(pump._records())
         pump.close(None)
-        return ends.told, ends.client.written, ends.target.written
+        return context.told, context.client.written, context.target.written
 
     same_however_cut(carried, choice, data, Malformed)
 
@@ -165,12 +165,12 @@ def scp(choice, data):
 )
 def ssh_requests(choice, data):
     channel, fields = SimpleNamespace(accept=lambda: None), PacketReader(data)
-    start, left = ChannelSetup(channel), len(data)
+    setup, left = ChannelSetup(channel), len(data)
     while left:
         name, payload = _REQUESTS[fields.take(1)[0] % len(_REQUESTS)], fields.string()
         channel.on_request(name, payload)
         left -= 5 + len(payload)
-    action = describe.run(start)
+    action = describe.run(setup)
     "".join([action.text, *action.arguments, *action.in_full()]).encode()
 
 

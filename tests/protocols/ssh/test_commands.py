@@ -5,7 +5,7 @@ import zlib
 
 import pytest
 
-from protocols.ssh.commands import starts_mosh, stores_input
+from protocols.shell.effects import starts_mosh, stores_input
 from protocols.ssh.rsync import RsyncParser
 
 AT_ONCE = """cat > f

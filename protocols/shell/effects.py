@@ -1,4 +1,4 @@
-"""What a command line evidently does, as far as its words say. Each answer is a hint, and has a check behind it."""
+"""What a command line evidently does, judging by its words. Each answer is only a hint, backed by a later check."""
 
 import posixpath
 import re
@@ -72,7 +72,7 @@ def _unwrapped(words: list[str]) -> list[str]:
 
 
 def _script(words: list[str]) -> str | None:
-    """What it hands to a shell, also by way of something like `docker exec`."""
+    """Returns the script that the words hand to a shell, even by way of something like `docker exec`."""
     start = next((at for at, word in enumerate(words) if posixpath.basename(word) in _SHELLS), len(words))
     pairs = zip(words[start:], words[start + 1 :], strict=False)
     return next((script for option, script in pairs if re.fullmatch("-[a-z]*c", option)), None)
