@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 
 import click
 
@@ -13,9 +14,10 @@ from bastion.cli.tree import Verb, as_json
 from bastion.client import ssh_config
 from bastion.config.settings import Server
 from bastion.identity import commands
-from bastion.operations import access, kubeconfig, trust
-from bastion.operations.instructions import Instructions, InstructionStep
+from bastion.operations import access, trust
+from bastion.operations.instructions import Instructions
 from protocols.contract import Code, Refused
+from protocols.registry.directions import InstructionStep
 
 
 @click.command(cls=Verb)
@@ -59,18 +61,17 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
     if known_hosts:
         await call.say(trust.known_hosts(services, list(hosts)), end="")
         return
-    server = services.config.settings.server
-    if target and places[0].protocol == "kubernetes":
-        await call.say((await kubeconfig.render(call.caller, places[0].target)).rstrip("\n"))
-        return
-    how = Instructions(services.config.settings)
-    if target and places[0].protocol not in ("ssh", "tcp"):
-        await call.say(_script(server, [*how.signing_in(), *how.reaching(places[0])]))
+    settings = services.config.settings
+    server, how = settings.server, Instructions(settings)
+    if target and (found := settings.targets[places[0].target]).listener:
+        token = partial(access.token, call.caller, places[0].target, None, once=False) if call.caller.login else None
+        file = await found.config_file(how.directions(places[0]), services.storage.authorities.public("tls"), token)
+        await call.say(file or _script(server, [*how.signing_in(), *how.reaching(places[0])]))
         return
     text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, [trust.known_hosts_command(services)])
     for place in places:
         if place.protocol != "ssh":
-            text += f"\n# {place.target}: {shlex.join(['ssh', *how.forward(place.target), ALIAS])}\n"
+            text += f"\n# {place.target}: {shlex.join(['ssh', *how.directions(place).forward, ALIAS])}\n"
     await call.say(text, end="")
 
 

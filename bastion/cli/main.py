@@ -261,7 +261,16 @@ def login(where: _Where, address: str | None) -> None:
     sys.exit(laptop.login(address, where.ssh_config))
 
 
-@program.command()
+class _Connect(click.Command):
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from protocols.registry import ENTRIES, launcher_for
+
+        sentences = " ".join(launcher_for(protocol).help for protocol in ENTRIES)
+        self.help = (self.help or "").format(launchers=" ".join(sentences.split()))
+        super().format_help_text(ctx, formatter)
+
+
+@program.command(cls=_Connect)
 @click.argument("route", metavar="[LOGIN+]TARGET")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this loopback port, or with 0 on any free one.")
@@ -269,9 +278,7 @@ def login(where: _Where, address: str | None) -> None:
 def connect(where: _Where, route: str, command: tuple[str, ...], port: int | None) -> None:
     """Open a tunnel to a target, and run a command with it.
 
-    For PostgreSQL the command gets PGHOST, PGPORT, PGUSER, PGDATABASE, PGSSLMODE and DATABASE_URL, which lead to a
-    private Unix socket unless --port is given. For MySQL it gets DATABASE_URL and MYSQL_ variables, and mysql,
-    mysqldump and their like get the options that they need. For other targets it gets TUNNEL_HOST and TUNNEL_PORT,
+    {launchers} For other targets it gets TUNNEL_HOST and TUNNEL_PORT,
     with TUNNEL_URL for HTTP and KUBECONFIG for Kubernetes.
     With no command, the variables are printed and the tunnel stays open until Ctrl-C.
     """

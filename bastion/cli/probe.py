@@ -5,25 +5,20 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
 
 import click
 
-from bastion.archive.storage import open_storage
 from bastion.base.clock import Clock
-from bastion.cli import startup, survey
-from bastion.cli.survey import Column
-from bastion.config.http_targets import HttpTarget
-from bastion.config.secret import Secrets
-from bastion.config.targets import DatabaseTarget
+from bastion.cli import startup
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
-from protocols.contract import Code, Malformed, Refused
-from protocols.http import upstream as http
-from protocols.settings.values import is_loopback
-from protocols.ssh import upstream as ssh
+from bastion.services import open_services
+from protocols.contract import Code, FieldMasks, Malformed, Refused
+from protocols.registry.target import CheckReport, PasswordTarget, StoredColumn
+from protocols.sql.schema import Attribute
+from protocols.sql.values import stored
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder, Unavailable
 
@@ -49,11 +44,10 @@ _PEOPLE = re.compile(
 )
 
 
-@dataclass
-class _Report:
-    lines: list[tuple[str, str]] = field(default_factory=list)
-    """Each a level and a text."""
-    columns: list[Column] | None = None
+def _is_masked(column: StoredColumn, *patterns: str) -> bool:
+    fields = FieldMasks(tuple((pattern, "masked") for pattern in patterns))
+    value = stored(fields, column.tables, Attribute(column.name, "json" if column.is_json else "text"))
+    return bool(value.kinds or value.paths)
 
 
 def _words(name: str) -> str:
@@ -61,9 +55,9 @@ def _words(name: str) -> str:
     return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", plain)).lower()
 
 
-def _looking_personal(columns: Sequence[Column]) -> list[Column]:
+def _looking_personal(columns: Sequence[StoredColumn]) -> list[StoredColumn]:
     """A plain `name` counts only in a table of people, since products have names too."""
-    named = [(column, _words(column.attribute.name)) for column in columns if column.holds_data]
+    named = [(column, _words(column.name)) for column in columns if column.has_data]
     sure = {column for column, words in named if _PERSONAL.search(words) and not _ABOUT_IT.search(words)}
     of_people = {
         column.tables[0] for column, _ in named if column in sure or _PEOPLE.search(_words(column.tables[0][1]))
@@ -81,7 +75,7 @@ class _Probe:
         self._targets = files.settings.targets
         self._dialler = dialler
         self._turn = asyncio.Semaphore(_AT_ONCE)
-        self._reports = {name: _Report() for name in sorted(self._targets)}
+        self._reports = {name: CheckReport() for name in sorted(self._targets)}
 
     async def lines(self) -> list[tuple[str, str]]:
         await asyncio.gather(*map(self._visit, self._reports))
@@ -91,7 +85,7 @@ class _Probe:
     def _logins(self, name: str) -> list[str]:
         target = self._targets[name]
         logins = set(getattr(target, "logins", ()))
-        if target.protocol == "ssh":
+        if not isinstance(target, PasswordTarget) and target.vocabulary.has_logins:
             grants = (grant for grant in self._files.policy.grants if grant.reaches(name, target.labels))
             logins.update(login for grant in grants for login in grant.logins)
         return sorted(logins)
@@ -115,52 +109,28 @@ class _Probe:
                     lines.append(("failed", f"{place}: it stopped answering ({str(error) or 'no reason given'})"))
 
     async def _reach(self, name: str, login: str) -> list[tuple[str, str]]:
-        target, backdate = self._targets[name], self._files.settings.server.limits.backdate
-        upstream = await self._dialler.dial(name, target, login, _LABEL, backdate)
-        if isinstance(target, DatabaseTarget):
-            ask = survey.of_postgres if target.protocol == "postgres" else survey.of_mysql
-            return self._take(await ask(upstream), self._reports[name])
-        if target.protocol == "ssh" and login:
-            connection = await ssh.log_in(upstream, name)
-            connection.close()
-            await connection.wait_closed()
-            return [("ok", "logged in, with its host key verified")]
-        if isinstance(target, HttpTarget):
-            (await http.connect(upstream)).socket.close()
-            plain = not target.url.lower().startswith("https:")
-            if plain and target.headers and not is_loopback(target.address.host):
-                return [("warning", "connected, but without TLS, so its headers cross the network in clear")]
-            return [
-                ("ok", "connected" if plain or target.tls == "require" else "connected, with its certificate verified")
-            ]
-        upstream.socket.close()
-        if target.protocol == "ssh":
-            return [("warning", "connected, but no grant names a login there, so its host key was not checked")]
-        return [("ok", "connected")]
-
-    @staticmethod
-    def _take(found: survey.Survey, report: _Report) -> list[tuple[str, str]]:
-        # MySQL shows a login only the columns that it has some right on.
-        report.columns = list(dict.fromkeys([*(report.columns or ()), *found.columns]))
-        advice = f"the role has {', '.join(found.powers)}; give the bastion one with only what users need"
-        return [("ok", "logged in"), *([("warning", advice)] if found.powers else [])]
+        target, report = self._targets[name], self._reports[name]
+        backdate = self._files.settings.server.limits.backdate
+        found = await target.check(await self._dialler.dial(name, target, login, _LABEL, backdate), name)
+        if found.columns is not None:
+            # A server may show a login only the columns that it has some right on.
+            report.columns = list(dict.fromkeys([*(report.columns or ()), *found.columns]))
+        return found.lines
 
     def _idle_fields(self) -> Iterator[tuple[str, str]]:
         """A mask may span databases, so a field need only match in one of them."""
         for mask in self._files.policy.masks:
-            reached = {name: target for name, target in self._targets.items() if mask.reaches(name, target.labels)}
-            databases = {
-                name: self._reports[name].columns for name in reached if isinstance(reached[name], DatabaseTarget)
-            }
-            # JSON has no catalogue, so there a field may match anything.
-            if not databases or None in databases.values() or any(isinstance(t, HttpTarget) for t in reached.values()):
+            reached = {name: each.vocabulary for name, each in self._targets.items() if mask.reaches(name, each.labels)}
+            databases = {name: self._reports[name].columns for name in reached if reached[name].structured}
+            # An API has no catalogue, so there a field may match anything.
+            if not databases or None in databases.values():
                 continue
             columns = [column for found in databases.values() for column in found or ()]
-            in_streams = any(target.protocol == "ssh" for target in reached.values())
+            in_streams = any(each.maskable and not each.structured for each in reached.values())
             keys = {f"*.{key}" for _, key in mask.keys if in_streams}
             for pattern in mask.fields:
-                if pattern not in keys and not any(column.is_masked_by(pattern) for column in columns):
-                    names = {f"{column.tables[0][1]}.{column.attribute.name}".lower() for column in columns}
+                if pattern not in keys and not any(_is_masked(column, pattern) for column in columns):
+                    names = {f"{column.tables[0][1]}.{column.name}".lower() for column in columns}
                     hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(pattern, names, 1, 0.8))
                     yield "warning", f"mask {mask.id}: {pattern!r} matches no column in {', '.join(databases)}{hint}"
 
@@ -168,13 +138,12 @@ class _Probe:
         for name, report in self._reports.items():
             masks = (mask for mask in self._files.policy.masks if mask.reaches(name, self._targets[name].labels))
             patterns = [pattern for mask in masks for pattern in mask.fields]
-            bare = [each.name for each in _looking_personal(report.columns or ()) if not each.is_masked_by(*patterns)]
+            personal = _looking_personal(report.columns or ())
+            bare = [".".join((*each.tables[0], each.name)) for each in personal if not _is_masked(each, *patterns)]
             if bare:
                 more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""
-                yield (
-                    "hint",
-                    f"{name}: these look personal, and no field masks them: {', '.join(bare[:_MOST_NAMED])}{more}",
-                )
+                named = ", ".join(bare[:_MOST_NAMED])
+                yield "hint", f"{name}: these look personal, and no field masks them: {named}{more}"
 
 
 def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:
@@ -188,10 +157,14 @@ def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:
 
 def run(path: Path) -> None:
     """Fails only if the bucket or a target could not be reached or logged in to."""
-    files, clock = startup.load_or_exit(path, thorough=False, whole=True), Clock()
-    with startup.running(logging.WARNING), open_storage(files.settings.server.state, clock, files.settings) as storage:
-        dialler = Dialler(storage.authorities, Secrets(files.settings.path.parent, clock))
-        lines = [*asyncio.run(_Probe(files, dialler).lines()), *_bucket(storage.recordings)]
+    files = startup.load_or_exit(path, thorough=False, whole=True)
+
+    async def probe() -> list[tuple[str, str]]:
+        async with open_services(files, Clock()) as services:
+            return [*await _Probe(files, services.dialler).lines(), *_bucket(services.storage.recordings)]
+
+    with startup.running(logging.WARNING):
+        lines = asyncio.run(probe())
     for level, text in lines:
         # Names and errors are the target's words, and this is an administrator's terminal.
         click.echo(f"{level}: " + "".join(letter if letter.isprintable() else "?" for letter in text))

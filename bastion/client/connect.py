@@ -9,34 +9,18 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
-from urllib.parse import quote
 
 import click
 import trio
 
 from bastion.base.alias import ALIAS
-from bastion.client import mysql
 from bastion.client import port as ports
 from bastion.client import tunnel as tunnels
 from bastion.client.laptop import require_bastion
 from bastion.client.openssh import Ssh
+from protocols.registry import launcher_for
 
 _ROUTE = re.compile(r"(?:(?P<login>.+)\+)?(?P<target>\w[\w.-]*)")
-_POSTGRES_PORT = 5432
-# Each would send libpq past the tunnel, or make it insist on a protection that is ssh's job here.
-_OVERRIDING = frozenset(
-    [
-        "PGHOSTADDR",
-        "PGSERVICE",
-        "PGPASSWORD",
-        "PGSSLROOTCERT",
-        "PGSSLNEGOTIATION",
-        "PGGSSENCMODE",
-        "PGCHANNELBINDING",
-        "PGREQUIREAUTH",
-        "PGREQUIREPEER",
-    ]
-)
 
 
 @dataclass(frozen=True)
@@ -67,34 +51,6 @@ def _choose(listing: bytes, target: str, login: str | None) -> _Place:
         yours = f"Yours there: {', '.join(map(repr, logins))}." if logins else "It has no logins."
         raise click.ClickException(f"You have no login {login!r} on {target}. {yours}")
     return place
-
-
-def _variables(place: _Place, host: str, port: int) -> dict[str, str]:
-    if place.protocol != "postgres":
-        url = {} if place.protocol == "tcp" else {"TUNNEL_URL": f"http://{host}:{port}"}
-        return {"TUNNEL_HOST": host, "TUNNEL_PORT": str(port), **url}
-    user, database = quote(place.login, safe=""), quote(place.database, safe="")
-    where = f"/{database}?host={host}&port={port}&" if host.startswith("/") else f"{host}:{port}/{database}?"
-    return {
-        "PGHOST": host,
-        "PGPORT": str(port),
-        "PGUSER": place.login,
-        "PGDATABASE": place.database,
-        "PGSSLMODE": "disable",
-        "DATABASE_URL": f"postgresql://{user}@{where}sslmode=disable",
-    }
-
-
-def _kubeconfig(folder: Path, name: str, url: str) -> Path:
-    config = {
-        "apiVersion": "v1",
-        "kind": "Config",
-        "current-context": name,
-        "clusters": [{"name": name, "cluster": {"server": url}}],
-        "contexts": [{"name": name, "context": {"cluster": name}}],
-    }
-    (path := folder / "kubeconfig").write_text(json.dumps(config))
-    return path
 
 
 def _in_the_foreground() -> bool:
@@ -139,31 +95,24 @@ class _Visit:
 
     async def _use(self, tunnel: tunnels.Tunnel, helpers: trio.Nursery) -> None:
         place = _choose(await tunnel.ask("ls --json"), self._target, self._login)
-        # The bastion goes by the target's name alone, whatever the port.
-        name = f".s.PGSQL.{_POSTGRES_PORT}" if place.protocol == "postgres" else "socket"
-        path = await tunnel.forward(name, place.target, _POSTGRES_PORT)
-        host, port = str(tunnel.folder), _POSTGRES_PORT
-        if place.protocol not in ("postgres", "mysql") or self._port is not None:
+        kind, address = launcher_for(place.protocol), None
+        path = await tunnel.forward(kind.socket_name or "socket", place.target)
+        if not kind.socket_name or self._port is not None:
             listeners = await ports.listen(self._port or 0)
             helpers.start_soon(ports.relay, listeners, path)
-            host, port = listeners[0].socket.getsockname()
+            _, port = address = listeners[0].socket.getsockname()
             if not ports.is_private():
                 click.echo(f"bastion: anyone on this machine can use port {port} as you, while it is open", err=True)
-        authenticator = None
-        if place.protocol == "mysql":
-            authenticator = mysql.Door(place.login, place.database, path if self._port is None else (host, port))
-        variables = authenticator.variables(tunnel.folder) if authenticator else _variables(place, host, port)
-        if place.protocol == "kubernetes":
-            variables["KUBECONFIG"] = str(_kubeconfig(tunnel.folder, place.target, variables["TUNNEL_URL"]))
+        launcher = kind(place.target, place.login, place.database, tunnel.folder, address)
+        variables = launcher.variables()
         if self._command:
             helpers.start_soon(self._mourn, tunnel)
-            await self._run_command(authenticator.command(self._command) if authenticator else self._command, variables)
+            inherited = {name: value for name, value in os.environ.items() if name not in kind.overriding}
+            await self._run_command(launcher.command(self._command), {**inherited, **variables})
             return
         self._waiting = True
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
-        way = f"psql {shlex.quote(url)}" if (url := variables.get("DATABASE_URL")) else f"{host}:{port}"
-        way = shlex.join(authenticator.command(["mysql"])) if authenticator else way
-        click.echo(f"The tunnel to {place.target} is open until Ctrl-C: {way}", err=True)
+        click.echo(f"The tunnel to {place.target} is open until Ctrl-C: {launcher.hint()}", err=True)
         await tunnel.wait_closed()
         raise click.ClickException(f"The tunnel to {place.target} has closed.")
 
@@ -172,12 +121,10 @@ class _Visit:
         click.echo(f"bastion: the tunnel to {self._target} has closed", err=True)
 
     async def _run_command(self, command: Sequence[str], variables: Mapping[str, str]) -> None:
-        dropped = _OVERRIDING if "PGHOST" in variables else mysql.OVERRIDING if "MYSQL_HOME" in variables else ()
-        inherited = {name: value for name, value in os.environ.items() if name not in dropped}
         await trio.lowlevel.checkpoint()
         with trio.CancelScope(shield=True) as starting:
             try:
-                child = await trio.lowlevel.open_process(command, env={**inherited, **variables})
+                child = await trio.lowlevel.open_process(command, env=variables)
             except OSError as error:
                 click.echo(f"bastion: cannot run {command[0]}: {error.strerror}", err=True)
                 self._status = 127 if isinstance(error, FileNotFoundError) else 126

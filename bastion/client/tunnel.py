@@ -27,7 +27,7 @@ _OPTIONS = (
     "RemoteCommand=none",
     "ServerAliveInterval=30",
 )
-# A socket's path has room for about a hundred bytes, and ssh and libpq give some punctuation a meaning.
+# A socket's path has room for about a hundred bytes, and ssh and some clients give some punctuation a meaning.
 _FIT_FOR_SOCKETS = re.compile(r"[\w/.-]{1,55}", re.ASCII)
 _GRACE_SECONDS = 5
 
@@ -48,9 +48,9 @@ class Tunnel:
     async def ask(self, verb: str) -> bytes:
         return await self._shared("-T", "--", ALIAS, verb)
 
-    async def forward(self, name: str, target: str, port: int) -> Path:
-        """Returns the socket, once it listens."""
-        await self._shared("-Oforward", f"-L{self.folder / name}:{target}:{port}", "--", ALIAS)
+    async def forward(self, name: str, target: str) -> Path:
+        """Returns the socket, once it listens. The bastion goes by the target's name alone, whatever the port."""
+        await self._shared("-Oforward", f"-L{self.folder / name}:{target}:1", "--", ALIAS)
         return self.folder / name
 
     async def wait_closed(self) -> None:

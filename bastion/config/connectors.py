@@ -1,23 +1,13 @@
 """`[connectors.NAME]` in bastion.toml, and the `via` that names one."""
 
 from collections.abc import Iterable, Mapping
-from typing import Annotated
 
 import asyncssh
-from pydantic import BeforeValidator, TypeAdapter, ValidationError
 
 from bastion.config.reader import TomlReader, unknown
-from protocols.settings.model import Labelled, Model, Name, lower
+from protocols.registry.target import Target
+from protocols.settings.model import Model, lower, usable_name
 from protocols.settings.values import PublicKey
-
-ConnectorName = Annotated[Name, BeforeValidator(lower)]
-
-
-class ViaConnector(Labelled):
-    """What every kind of target has."""
-
-    # With it, the target's address means something only in that connector's network.
-    via: ConnectorName | None = None
 
 
 class ConnectorSettings(Model):
@@ -29,20 +19,16 @@ class ConnectorSettings(Model):
 
 
 def read_connectors(
-    reader: TomlReader, table: dict[str, object], targets: Mapping[str, ViaConnector | None]
+    reader: TomlReader, table: dict[str, object], targets: Mapping[str, Target | None]
 ) -> dict[str, ConnectorSettings]:
     """Takes them out of the table, and checks each target's `via` against them."""
-    entries = table.pop("connectors", {})
-    if not isinstance(entries, dict):
-        reader.error("connectors", "write each one as [connectors.NAME]")
-        entries = {}
     found: dict[str, ConnectorSettings | None] = {}
-    for written, entry in entries.items():
+    for written, entry in reader.subtables(table, "connectors").items():
         place = f"connectors.{written}"
         try:
-            name: str = TypeAdapter(ConnectorName).validate_python(written)
-        except ValidationError as error:
-            reader.error(place, error.errors()[0]["msg"].removeprefix("Value error, "))
+            name = usable_name(str(lower(written)))
+        except ValueError as error:
+            reader.error(place, str(error))
             continue
         if name in found:
             reader.error(place, "is given twice, in different letter case")

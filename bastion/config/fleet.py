@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config.providers import JobClaims
-from bastion.config.targets import SshTarget
 from protocols.settings.model import Count, Labelled, Name, Seconds, Some, Text, VisibleWord, lower, lower_keys
 from protocols.settings.secret import Location, Secret, SecretError
 from protocols.settings.values import Size, Url
+from protocols.ssh.declaration import SshTarget
 
 # Every enrolled host has this label, whose value is its entry's name.
 LABEL = "fleet"

@@ -78,14 +78,17 @@ class TomlReader:
                 self.error((key + place).removesuffix(".[key]").lstrip("."), _explain(kind, error))
         return None
 
+    def subtables(self, table: dict[str, Any], key: str) -> dict[str, Any]:
+        """Takes out tables like `[connectors.NAME]`, unread."""
+        if isinstance(entries := table.pop(key, {}), dict):
+            return entries
+        self.error(key, f"write each one as [{key}.NAME]")
+        return {}
+
     def sections(self, table: dict[str, Any], key: str, by: str, kinds: Mapping[str, type[M]]) -> dict[str, M | None]:
         """Takes out tables like `[targets.NAME]`, each read as the model that its `by` key chooses."""
         found: dict[str, M | None] = {}
-        entries = table.pop(key, {})
-        if not isinstance(entries, dict):
-            self.error(key, f"write each one as [{key}.NAME]")
-            return found
-        for written, entry in entries.items():
+        for written, entry in self.subtables(table, key).items():
             name, place = written.lower(), f"{key}.{written}"
             try:
                 if usable_name(name) in found:

@@ -5,16 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, create_model, model_validator
 
-from bastion.config import directories, providers, targets
+from bastion.config import directories, providers
 from bastion.config.connectors import ConnectorSettings, check_keys, read_connectors
 from bastion.config.directories import DirectorySettings
 from bastion.config.fleet import KINDS as FLEET_KINDS
 from bastion.config.fleet import FleetEntry
-from bastion.config.http_targets import HttpTarget
 from bastion.config.notify import ReceiverSettings, read_receivers
 from bastion.config.providers import (
     AcceptedJob,
@@ -27,10 +26,11 @@ from bastion.config.providers import (
 )
 from bastion.config.reader import TomlReader, unknown
 from bastion.config.storage import StorageSettings
-from bastion.config.targets import Target, TcpTarget
+from protocols.registry import declarations
+from protocols.registry.target import Target
 from protocols.settings.model import Count, Model, Seconds, Some, lower
 from protocols.settings.secret import Location, Secret
-from protocols.settings.values import Address, Hostname, MysqlVersion, Url, WebAddress, bracketed, is_loopback
+from protocols.settings.values import Address, Hostname, Url, WebAddress, bracketed, is_loopback
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -42,12 +42,32 @@ def _network(text: object) -> Network:
     return network
 
 
-class Listen(Model):
+class _FirstListeners(Model):
     ssh: Address | None = None
     console: WebAddress | None = None
-    postgres: Address | None = None
-    mysql: Address | None = None
-    https: Address | None = None
+
+
+class _FirstKeys(Model):
+    version: Literal[1]
+    hostnames: Some[Hostname]
+    state: Location = Field(Path("state"), validate_default=True)
+    policy: Location = Field(Path("policy.toml"), validate_default=True)
+    public_url: Url | None = None
+    # The port that clients use, where a load balancer or NAT changes it.
+    public_ssh_port: Annotated[Count, Field(lt=65536)] | None = None
+
+
+# The protocols' own keys come next, since mistakes are reported in the order of the fields. They are read by name.
+if not TYPE_CHECKING:
+    _listeners = {kind.listener: (Address | None, None) for kind in declarations().values() if kind.listener}
+    _keys = {key: field for kind in declarations().values() for key, field in kind.server_keys.items()}
+    _FirstListeners = create_model("_FirstListeners", __base__=_FirstListeners, **_listeners)
+    _FirstKeys = create_model("_FirstKeys", __base__=_FirstKeys, **_keys)
+
+
+class Listen(_FirstListeners):
+    """`[listen]`: the address of each listener that is to be opened."""
+
     metrics: Address | None = None
 
 
@@ -80,16 +100,9 @@ class Retention(Model):
         return self
 
 
-class Server(Model):
-    version: Literal[1]
-    hostnames: Some[Hostname]
-    state: Location = Field(Path("state"), validate_default=True)
-    policy: Location = Field(Path("policy.toml"), validate_default=True)
-    public_url: Url | None = None
-    # The port that clients use, where a load balancer or NAT changes it.
-    public_ssh_port: Annotated[Count, Field(lt=65536)] | None = None
-    # What the MySQL listener says that it is, before it knows the target.
-    mysql_version: MysqlVersion = "8.4.0-bastion"
+class Server(_FirstKeys):
+    """The top level of bastion.toml."""
+
     workers: Annotated[Count, Field(le=256)] = 1
     # The load balancers, which name each client in a PROXY header.
     proxy_from: Some[Annotated[Network, PlainValidator(_network)]] = ()
@@ -172,10 +185,7 @@ class Settings:
         for name, directory in self.directories.items():
             yield f"directory.{name}.bind_password", directory.bind_password
         for name, target in self.targets.items():
-            if isinstance(target, HttpTarget):
-                yield from ((f"targets.{name}.headers.{key}", secret) for key, secret in target.headers.items())
-            elif not isinstance(target, TcpTarget):
-                yield from ((f"targets.{name}.logins.{login}", secret) for login, secret in target.logins.items())
+            yield from ((f"targets.{name}.{key}", secret) for key, secret in target.secrets())
         for receiver in self.receivers:
             yield from receiver.secrets()
 
@@ -184,7 +194,7 @@ def read_settings(reader: TomlReader, table: dict[str, Any]) -> tuple[Settings |
     """Also returns the targets, with None for those that have mistakes, so that the policy can still be checked."""
     identity = reader.sections(table, "identity", "kind", providers.KINDS)
     listed = reader.sections(table, "directory", "kind", directories.KINDS)
-    places = reader.sections(table, "targets", "protocol", targets.PROTOCOLS)
+    places = reader.sections(table, "targets", "protocol", declarations())
     fleet = reader.sections(table, "fleet", "kind", FLEET_KINDS)
     receivers = read_receivers(reader, table)
     connectors = read_connectors(reader, table, places)

@@ -10,10 +10,9 @@ import asyncssh
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from bastion.base.disk import sync_folder
-from bastion.config.connectors import ConnectorName
 from bastion.config.reader import Problem, TomlReader
 from bastion.connector.allow import AllowedRange, rule
-from protocols.settings.model import Count, Model, Seconds, Some
+from protocols.settings.model import Count, LowerName, Model, Seconds, Some
 from protocols.settings.secret import Location
 from protocols.settings.values import Hostname, SshAddress, public_key
 
@@ -48,7 +47,7 @@ class ConnectorConfig(Model):
     """The contents of connector.toml."""
 
     version: Literal[1]
-    name: ConnectorName
+    name: LowerName
     bastion: Annotated[Some[SshAddress], BeforeValidator(_listed)]
     # The name that the bastion's certificate must have, if it is not the one that is dialled.
     hostname: Hostname | None = None

@@ -5,8 +5,8 @@ from dataclasses import replace
 from bastion.gate.result_checks import Step
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
-from bastion.policy.verbs import OPAQUE
 from protocols.contract import Action, Outcome, Pair
+from protocols.registry.vocabulary import OPAQUE
 
 # A command's output could come from any path, and mosh could use any port.
 _DOWNLOAD, _FORWARD = Pair("download", "/", below=True), Pair("forward")

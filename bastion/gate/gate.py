@@ -12,8 +12,6 @@ from bastion.approvals.service import ApprovalService
 from bastion.audit.logger import AuditLogger
 from bastion.audit.subjects import SubjectHasher
 from bastion.base.clock import Clock
-from bastion.config.http_targets import HttpTarget
-from bastion.config.targets import Target
 from bastion.gate.dial import Dialler
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.recorder import Recorder
@@ -33,6 +31,7 @@ from bastion.policy.snapshot import ActiveConfig
 from bastion.store import cancel_keys
 from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Claim, Code, Refused, Upstream
+from protocols.registry.target import Target
 from protocols.transport.route import Route
 from protocols.transport.tasks import Tasks, paced
 
@@ -109,7 +108,7 @@ class Gate:
         if not access.grants:
             advice = access.advice(otherwise="`ssh bastion ls` lists your targets")
             raise Refused(Code.NOT_GRANTED, f"{proof.user} has no grant for {name}; {advice}")
-        if claim.protocol not in (target.protocol, "http" if isinstance(target, HttpTarget) else None):
+        if claim.protocol not in (target.protocol, target.carrier):
             how = f"`ssh bastion config {name}` shows how to reach it"
             raise Refused(Code.WRONG_PROTOCOL, f"{name} speaks {target.protocol}, not {claim.protocol}; {how}")
         chosen = access.under(None if claim.or_default and claim.login not in access.logins else claim.login)

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from bastion.approvals.service import ActiveGrant
-from bastion.config.http_targets import HttpTarget
-from bastion.config.targets import DatabaseTarget, Target, TcpTarget
 from bastion.gate import justification
 from bastion.gate.justification import Justification
 from bastion.identity.model import Login
@@ -14,6 +12,7 @@ from bastion.masking import Masker, MaskPlan
 from bastion.policy.access import Access
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import SessionView
+from protocols.registry.target import Target
 
 
 class SessionPolicy:
@@ -47,7 +46,7 @@ class SessionPolicy:
 
     @property
     def record_limit(self) -> int | None:
-        return None if isinstance(self.target, TcpTarget) else self.target.record
+        return getattr(self.target, "record", None)
 
     @property
     def revealing(self) -> list[Justification]:
@@ -59,8 +58,8 @@ class SessionPolicy:
         has_masks = bool(access.plan.styles or access.plan.detect)
         return SessionView(
             id=self._session_id,
-            settings=target.for_handler if isinstance(target, HttpTarget) else None,
-            fields=replace(access.fields, harmless=target.harmless if isinstance(target, DatabaseTarget) else ()),
+            settings=target.for_handler,
+            fields=replace(access.fields, harmless=getattr(target, "harmless", ())),
             allows=access.allows,
             has_masks=has_masks,
             has_rules=bool(access.rules),

@@ -5,10 +5,10 @@ import time
 
 import asyncssh
 
-from bastion.config.http_targets import HttpTarget
 from bastion.config.providers import SamlProvider
 from bastion.config.reader import TomlReader
 from bastion.config.settings import Settings
+from protocols.http.declaration import HttpTarget
 from protocols.settings.secret import SecretError, is_private_key
 
 

@@ -12,6 +12,8 @@ from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Code, Pair, Refused
+from protocols.registry import declarations
+from protocols.registry.target import Target
 from protocols.settings.durations import duration
 from protocols.transport.route import Route, read_route
 
@@ -28,29 +30,17 @@ class ReachableTarget:
 
 def reachable(caller: Caller) -> list[ReachableTarget]:
     """The local administrator sees every target, with every login that any grant has there."""
-    files, found = caller.services.config.snapshot, []
-    for name, target in sorted(files.settings.targets.items()):
-        if caller.login:
-            access = files.access(
-                caller.user,
-                caller.login.identity.groups,
-                name,
-                caller.services.approvals.active_grants(caller.user),
-            )
-        else:
-            grants = files.policy.grants
-            access = files.access("", [group for grant in grants for group in grant.groups], name)
+    snapshot, found = caller.services.config.snapshot, []
+    if caller.login:
+        user, groups = caller.user, caller.login.identity.groups
+    else:
+        user, groups = "", tuple(group for grant in snapshot.policy.grants for group in grant.groups)
+    active = caller.services.approvals.active_grants(user) if caller.login else ()
+    for name, target in sorted(snapshot.settings.targets.items()):
+        access = snapshot.access(user, groups, name, active)
         if access.grants or not caller.login:
-            found.append(
-                ReachableTarget(
-                    name,
-                    target.protocol,
-                    access.logins,
-                    tuple(sorted(access.verbs)),
-                    target.labels,
-                    getattr(target, "database", None),
-                )
-            )
+            verbs, database = tuple(sorted(access.verbs)), getattr(target, "database", None)
+            found.append(ReachableTarget(name, target.protocol, access.logins, verbs, target.labels, database))
     return found
 
 
@@ -63,7 +53,7 @@ async def token(caller: Caller, place: str, length: str | None, *, once: bool) -
         raise caller.refusal(
             Code.NOT_GRANTED, f"{caller.user} has no grant for {place[:200]!r}; `ls` lists your targets"
         )
-    if found.protocol in ("ssh", "tcp"):
+    if not declarations()[found.protocol].listener:
         raise Refused(Code.USAGE, f"{found.target} is reached over ssh, and takes no token")
     try:
         seconds = DEFAULT_SECONDS if length is None else duration(length)
@@ -94,9 +84,7 @@ async def explain(caller: Caller, user: str, place: str, words: Sequence[str], g
     groups = tuple(groups) or await _groups_of(caller.services, user)
     await caller.services.approvals.poll()
     access = files.access(user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
-    target = files.settings.targets[name]
-    schema = target.database if target.protocol == "mysql" else "public"
-    action = _action(access, words, schema) if words else None
+    action = _action(files.settings.targets[name], words) if words else None
     return Explanation(user, groups, access, action, access.decide(action) if action else None)
 
 
@@ -112,20 +100,16 @@ async def _groups_of(services: Services, user: str) -> tuple[str, ...]:
     return tuple(seen)
 
 
-def _action(access: Access, words: Sequence[str], schema: str) -> Action:
-    """A verb and its object, or else a command. A bare table is taken to be in `schema`."""
-    verb, rest = words[0].lower(), " ".join(words[1:])
-    if verb not in access.vocabulary.verbs:
-        if "shell" not in access.vocabulary.verbs:
-            raise Refused(Code.USAGE, unknown("verb", verb, access.vocabulary.verbs))
+def _action(target: Target, words: Sequence[str]) -> Action:
+    """`words` are a verb and its object, or else a command."""
+    vocabulary, verb, rest = target.vocabulary, words[0].lower(), " ".join(words[1:])
+    if verb not in vocabulary.verbs:
+        if "shell" not in vocabulary.verbs:
+            raise Refused(Code.USAGE, unknown("verb", verb, vocabulary.verbs))
         verb, rest = "exec", " ".join(words)
-    if verb in access.vocabulary.with_objects:
-        if (
-            rest
-            and access.vocabulary.objects == "paths"
-            and not (rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/")))
-        ):
+    if verb in vocabulary.with_objects:
+        is_plain = not rest or rest.isdigit() or (rest.startswith("/") and ".." not in rest.split("/"))
+        if vocabulary.objects == "paths" and not is_plain:
             raise Refused(Code.USAGE, f"only the host can say what {rest!r} is; give the real, absolute path")
-        name = f"{schema}.{rest}" if access.vocabulary.tabular and "." not in rest else rest
-        return Action((Pair(verb, name),), f"{verb} {rest}".strip())
+        return Action((Pair(verb, target.qualified(rest)),), f"{verb} {rest}".strip())
     return Action((Pair(verb),), f"{verb} {rest}".strip(), rest or None)

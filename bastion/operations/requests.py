@@ -14,8 +14,8 @@ from bastion.identity import revocations
 from bastion.operations import revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField, blaming
+from bastion.policy.access import VOCABULARIES
 from bastion.policy.model import Grant
-from bastion.policy.verbs import VOCABULARIES
 from bastion.store.database import Record
 from bastion.store.queries import streamed
 from bastion.store.tables import open_actions, requests, sessions

@@ -8,8 +8,6 @@ from typing import Any, cast
 from sqlalchemy import Connection, or_, select
 
 from bastion.base.clock import stamp
-from bastion.config.targets import SshTarget
-from bastion.gate.dial import Dialler
 from bastion.identity.keyring import Keyring
 from bastion.operations.caller import Caller
 from bastion.services import Services
@@ -17,6 +15,7 @@ from bastion.store.database import Record
 from bastion.store.tables import certificates
 from protocols.contract import Code, Malformed, Refused
 from protocols.ssh import upstream as ssh
+from protocols.ssh.declaration import SshTarget
 
 _LABEL = "bastion ca rotate"
 _AT_ONCE = 32
@@ -78,7 +77,7 @@ class _HostProbe:
         self._name = name
         self._authorities = services.storage.authorities
         self._kept, self._dropped = map(self._authorities.key_of, (kept, dropped))
-        self._dialler = Dialler(self._authorities, services.secrets, services.tunnels)
+        self._dialler = services.dialler
         self._slots = asyncio.Semaphore(_AT_ONCE)
 
     async def findings(self) -> list[str]:

@@ -13,9 +13,9 @@ from bastion.audit.index import HOUR
 from bastion.audit.subjects import IDENTIFYING, IMPERSONAL
 from bastion.base.clock import stamp
 from bastion.config.reader import TomlReader
+from bastion.policy.access import VOCABULARIES
 from bastion.policy.model import Policy, read_policy
 from bastion.policy.snapshot import ConfigSnapshot
-from bastion.policy.verbs import VOCABULARIES
 from bastion.store.queries import streamed
 from bastion.store.tables import activity, events, policies, sessions, subject_hashes
 

@@ -9,9 +9,11 @@ from functools import cached_property
 from bastion.masking import MaskPlan
 from bastion.policy.masks import fields_for, plan_for
 from bastion.policy.model import Grant, Policy, Rule
-from bastion.policy.verbs import OPAQUE, VOCABULARIES, Vocabulary
 from protocols.contract import Action, FieldMasks, Pair
+from protocols.registry import declarations
+from protocols.registry.vocabulary import OPAQUE, Vocabulary
 
+VOCABULARIES = {name: kind.vocabulary for name, kind in declarations().items()}
 _FEW = 64
 
 

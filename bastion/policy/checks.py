@@ -8,17 +8,20 @@ from functools import partial
 
 from bastion.config.reader import TomlReader, unknown
 from bastion.config.settings import Settings
-from bastion.config.targets import DatabaseTarget, PostgresTarget, Target
 from bastion.masking import KINDS
+from bastion.policy.access import VOCABULARIES
 from bastion.policy.groups import check_groups
 from bastion.policy.model import Grant, Mask, Policy, PolicyEntry, Rule, selects
-from bastion.policy.objects import misplaced, object_slip
 from bastion.policy.values import check_each, check_expression, check_mask_values, field_slip, selector_slip, user_slip
-from bastion.policy.verbs import VOCABULARIES, Vocabulary
-from protocols.settings.spelling import invisible_slip
+from protocols.registry.target import PasswordTarget, Target
+from protocols.registry.vocabulary import Vocabulary
+from protocols.settings.spelling import invisible_slip, list_slip
 
 Targets = Mapping[str, Target | None]
 _WORDS = frozenset(verb for each in VOCABULARIES.values() for verb in (*each.verbs, *each.classes))
+_OWN_KINDS = frozenset(kind for each in VOCABULARIES.values() for kind in each.own_kinds)
+# For an entry that reaches no target yet. A message speaks of the first that fits, so the least demanding come first.
+_ANY_PROTOCOL = sorted(VOCABULARIES, key=lambda name: (not VOCABULARIES[name].maskable, VOCABULARIES[name].has_logins))
 
 
 def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
@@ -32,7 +35,7 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
     for grant in policy.grants:
         key = f"grant.{grant.id}"
         _check_words(reader, key, grant.verbs)
-        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS | in_masks | {"helm"})
+        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS | in_masks | _OWN_KINDS)
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
         _check_logins(reader, key, grant, targets)
         _check_objects(reader, f"{key}.objects", grant, targets)
@@ -49,7 +52,7 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
     for mask in policy.masks:
         check_mask(reader, mask)
         _check_targets(reader, f"mask.{mask.id}", mask, targets, partial(_mask_misfit, mask))
-        _check_databases(reader, mask, targets)
+        _check_fields(reader, mask, targets)
     check_each(reader, "subjects.fields", policy.subjects, field_slip)
     if settings:
         check_groups(reader, policy, settings)
@@ -73,14 +76,15 @@ def _check_conditions(reader: TomlReader, rule: Rule, targets: Targets) -> None:
         check_expression(reader, f"{key}.when.matches", when.matches.pattern.removeprefix("(?m)"))
     if not all(targets.values()) or not set(when.verbs) <= _WORDS:
         return
-    there = [VOCABULARIES[target.protocol] for target in _reached(rule, targets).values()]
+    there = [target.vocabulary for target in _reached(rule, targets).values()]
     if set(rule.targets) <= targets.keys():
         if any(vocabulary.expand(when.verbs) for vocabulary in there):
             for verb in (verb for verb in when.verbs if not any(each.expand([verb]) for each in there)):
                 reader.error(f"{key}.when.verbs", f"none of its targets has the verb {verb!r}")
     elif all(_conditions_misfit(rule, vocabulary) for vocabulary in VOCABULARIES.values()):
         # A glob or a label may reach another kind of target one day, but no kind would do.
-        kinds = [each for each in (*there, *VOCABULARIES.values()) if each.expand(when.verbs) or not when.verbs]
+        there += [VOCABULARIES[protocol] for protocol in _ANY_PROTOCOL]
+        kinds = [each for each in there if each.expand(when.verbs) or not when.verbs]
         reader.error(f"{key}.when", f"could hold on no target: one {_conditions_misfit(rule, kinds[0])}")
 
 
@@ -93,33 +97,37 @@ def _check_objects(reader: TomlReader, key: str, entry: Grant | Rule, targets: T
     reached = _reached(entry, targets)
     protocols = sorted({target.protocol for target in reached.values()})
     slips: dict[str, dict[str, str | None]] = {}
-    for protocol in protocols or VOCABULARIES:
+    for protocol in protocols or _ANY_PROTOCOL:
         vocabulary = VOCABULARIES[protocol]
         verbs = vocabulary.expand(said.verbs or (vocabulary.default if said is entry else vocabulary.verbs))
         if verbs & vocabulary.with_objects:
-            slips[protocol] = {name: object_slip(name, vocabulary, verbs) for name in said.objects}
+            slips[protocol] = {name: _object_slip(name, vocabulary, verbs) for name in said.objects}
     dead = False
     for name in said.objects if slips else ():
         # Nearly anything could be the name of a model or a tool, so a path is judged as one wherever there are paths.
-        is_path = name[0] in "/~" and not slips.keys().isdisjoint(("ssh", "http"))
-        meant = [each for each in slips if not is_path or each in ("ssh", "http", "kubernetes")]
+        is_path = name[0] in "/~" and any(VOCABULARIES[each].objects in ("paths", "urls") for each in slips)
+        meant = [each for each in slips if not is_path or VOCABULARIES[each].objects not in ("names", "tables")]
         if all(slips[each][name] for each in meant):
-            dead, protocol = True, min(meant, key=lambda each: bool(misplaced(name, VOCABULARIES[each])))
+            dead, protocol = True, min(meant, key=lambda each: bool(VOCABULARIES[each].misplaced(name)))
             reader.error(key, f"{name!r} {slips[protocol][name]}" + f" ({protocol})" * (len(protocols) > 1))
-    for protocol in () if dead else slips.keys() & protocols:
+    for protocol in () if dead else sorted(slips.keys() & protocols):
         if all(slips[protocol].values()) and not _objects_misfit(said.objects, VOCABULARIES[protocol]):
             names = [name for name, target in reached.items() if target.protocol == protocol]
             report, first = reader.warn if set(names).isdisjoint(entry.targets) else reader.error, said.objects[0]
             report(key, f"none can match on {', '.join(names[:5])} ({protocol}): {first!r} {slips[protocol][first]}")
 
 
-def _check_databases(reader: TomlReader, mask: Mask, targets: Targets) -> None:
-    """Read as [SCHEMA.]TABLE.COLUMN.KEY, such a field would mask nothing."""
-    databases = {each.database.lower() for each in _reached(mask, targets).values() if isinstance(each, PostgresTarget)}
+def _object_slip(name: str, vocabulary: Vocabulary, verbs: frozenset[str]) -> str | None:
+    if remedy := vocabulary.misplaced(name):
+        return (list_slip(name) if vocabulary.tabular else None) or f"is not an object there; {remedy}"
+    return vocabulary.slip(name, verbs)
+
+
+def _check_fields(reader: TomlReader, mask: Mask, targets: Targets) -> None:
+    reached = _reached(mask, targets).values()
     for name in mask.fields:
-        first, *rest = name.split(".")
-        if first in databases and len(rest) > 2 and rest[0] == "public":
-            reader.error(f"mask.{mask.id}.fields", f"{name!r} starts with the database; write {'.'.join(rest)!r}")
+        if slip := next(filter(None, (target.field_slip(name) for target in reached)), None):
+            reader.error(f"mask.{mask.id}.fields", f"{name!r} {slip}")
 
 
 def _check_returns(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
@@ -144,7 +152,7 @@ def _check_touches(reader: TomlReader, policy: Policy, rule: Rule, targets: Targ
         lacking = [
             name
             for name, target in reached.items()
-            if not (found and target.protocol in ("llm", "mcp"))
+            if not (found and target.vocabulary.searches_requests)
             and not any(mask.reaches(name, target.labels) for mask in fielded)
         ]
         for name in lacking:
@@ -156,7 +164,7 @@ def _check_touches(reader: TomlReader, policy: Policy, rule: Rule, targets: Targ
 def _check_logins(reader: TomlReader, key: str, grant: Grant, targets: Targets) -> None:
     """A grant may list the logins of several targets, but a database must have a password for one of them."""
     for name, target in targets.items():
-        if isinstance(target, DatabaseTarget) and grant.logins and grant.reaches(name, target.labels):
+        if isinstance(target, PasswordTarget) and grant.logins and grant.reaches(name, target.labels):
             report = reader.error if name in grant.targets else reader.warn
             if target.logins.keys().isdisjoint(grant.logins):
                 report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], target.logins)}")
@@ -252,7 +260,7 @@ def _verbs_misfit(verbs: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
 
 def _objects_misfit(objects: tuple[str, ...], vocabulary: Vocabulary) -> str | None:
     for name in objects:
-        if remedy := misplaced(name, vocabulary):
+        if remedy := vocabulary.misplaced(name):
             return f"could never match {name!r}; {remedy}"
     return None
 

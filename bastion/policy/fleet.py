@@ -13,9 +13,9 @@ from typing import TypeVar
 
 from bastion.config.fleet import LABEL, PLACEHOLDER, FleetEntry
 from bastion.config.reader import TomlReader
-from bastion.config.targets import SshTarget
 from bastion.policy.model import Mask, Policy, Rule, selects
 from protocols.settings.values import Endpoint
+from protocols.ssh.declaration import SshTarget
 
 Fleet = Mapping[str, FleetEntry]
 E = TypeVar("E", Mask, Rule)

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 
 from bastion.config.settings import Settings
-from bastion.config.targets import Target
 from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.access import Access, access_for
 from bastion.policy.model import Policy
+from protocols.registry.target import Target
 
 _REMEMBERED_LENGTH = 512
 # What opens the bastion is never stored, whatever the masks are.

@@ -44,9 +44,6 @@ class GarbageCollector:
             # This is not work that needs clearing up after.
             self._spent = time.process_time()
 
-    async def tend(self) -> None:
-        self.poll()
-
     def _came_to_rest(self) -> bool:
         now, spent, was_busy = time.monotonic(), time.process_time(), self._busy
         if now - self._looked >= _LOOK_SECONDS:

@@ -56,7 +56,7 @@ class Node:
             stack.push_async_callback(working.cancel)
             if server.listen.metrics:
                 web = ConsoleListener(metrics.app(self._reports))
-                acceptor = TlsAcceptor(web.protocol, self._relay.throttle(), lambda: None)
+                acceptor = TlsAcceptor(web.protocol, self._relay.throttle(), None)
                 stack.push_async_callback(web.close)
                 stack.push_async_callback(acceptor.handshakes.cancel)
                 stack.callback((await listen("metrics", server.listen.metrics, acceptor.protocol)).close)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import socket
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
 
 from bastion.audit import retention
@@ -19,15 +19,13 @@ from bastion.identity.authorities import DAY
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server.balancer import Balancers, Factory
 from bastion.server.control import ControlError
+from bastion.server.garbage import GarbageCollector
 from bastion.server.metrics import Metrics
 from bastion.server.tls_acceptor import TlsAcceptor
-from bastion.server.token_listener import Serve, TokenListener
+from bastion.server.token_listener import TokenListener, TokenPort
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Handlers
-from protocols.http import handler as http
-from protocols.mysql import handler as mysql
-from protocols.postgres import handler as postgres
 from protocols.settings.values import Endpoint
 from protocols.ssh.listener import SshListener
 from protocols.transport.streams import SocketStream
@@ -40,7 +38,16 @@ log = logging.getLogger(__name__)
 
 
 class Relay:
-    def __init__(self, services: Services, gate: Gate, authenticator: SshAuthenticator, handlers: Handlers) -> None:
+    """Runs the listeners and the periodic work of one process, with the gate and the handlers that it is given."""
+
+    def __init__(
+        self,
+        services: Services,
+        gate: Gate,
+        authenticator: SshAuthenticator,
+        handlers: Handlers,
+        ports: Mapping[str, TokenPort],
+    ) -> None:
         self.tasks = Tasks()
         self.meter = Metrics(services, gate)
         # Its server has died, so it stops without notice or drain.
@@ -48,9 +55,8 @@ class Relay:
         self._services = services
         self._gate = gate
         self._authenticator = authenticator
-        self._ssh = SshListener(
-            authenticator, {**handlers, "mysql": partial(mysql.serve, self._mysql_version)}, self._limits
-        )
+        self._ssh = SshListener(authenticator, handlers, self._limits)
+        self._ports = ports
         self._tls: ssl.SSLContext | None = None
         self._turned_over = services.clock.monotonic()
         self._changed = asyncio.Event()
@@ -73,24 +79,20 @@ class Relay:
         await services.approvals.poll()
         await services.health.poll()
         await services.relays.heartbeat()
-        balancers, browsers, strangers = Balancers(services.config, self.throttle()), self.throttle(), self.throttle()
+        balancers, browsers, by_token = Balancers(services.config, self.throttle()), self.throttle(), self.throttle()
         console = listener.ConsoleListener(app.build(services, browsers))
         plain = server.listen.console and server.listen.console.plain
-        acceptor = TlsAcceptor(console.protocol, browsers, lambda: None if plain else self._tls)
+        browser_acceptor = TlsAcceptor(console.protocol, browsers, None if plain else self._current_tls)
         factories: dict[str, Factory] = {"ssh": self._ssh.protocol}
-        owned = [balancers.headers, acceptor.handshakes]
-        by_token: dict[str, Serve] = {"postgres": self._postgres, "mysql": self._mysql, "https": self._https}
-        for name, handle in by_token.items():
-            tokens = TokenListener(handle, strangers)
-            # A database's clients ask for TLS in their own protocol.
-            authenticator = TlsAcceptor(
-                tokens.protocol, strangers, self._current_tls if name == "https" else lambda: None
-            )
-            owned += [authenticator.handshakes, tokens.connections]
-            factories[name] = authenticator.protocol
+        owned = [balancers.headers, browser_acceptor.handshakes]
+        for name, port in self._ports.items():
+            tokens = TokenListener(partial(self._serve_token, port), by_token)
+            acceptor = TlsAcceptor(tokens.protocol, by_token, self._current_tls if port.tls_first else None)
+            owned += [acceptor.handshakes, tokens.connections]
+            factories[name] = acceptor.protocol
         sockets: dict[str, asyncio.Server] = {}
         try:
-            for name, factory in {**factories, "console": acceptor.protocol}.items():
+            for name, factory in {**factories, "console": browser_acceptor.protocol}.items():
                 if place := getattr(server.listen, name):
                     sockets[name] = await listen(name, place, balancers.before(factory), shared=server.workers > 1)
                     log.info("%s is listening on %s", name, place)
@@ -124,10 +126,11 @@ class Relay:
             (1, services.relays.heartbeat),
             (1, self._follow_rotation),
             (1, self._turn_journal_over),
+            (2, GarbageCollector().poll),
             (DAY, self._renew_tls),
+            (0.25, self._lead),
         ):
             self.tasks.start(every(seconds, work))
-        self.tasks.start(every(0.25, self._lead))
 
     async def _lead(self) -> None:
         """Does what the installation needs done once, for as long as that falls to this relay."""
@@ -145,19 +148,10 @@ class Relay:
         assert self._tls
         return self._tls
 
-    async def _postgres(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
-        return await postgres.listen(self._gate, stream, address, self._current_tls(), self._limits().seconds, known)
-
-    def _mysql_version(self, target: str = "") -> str:
-        settings = self._services.config.settings
-        return getattr(settings.targets.get(target), "server_version", None) or settings.server.mysql_version
-
-    async def _mysql(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
-        tls, seconds = self._current_tls(), self._limits().seconds
-        return await mysql.listen(self._gate, stream, address, tls, self._mysql_version(), seconds, known)
-
-    async def _https(self, stream: SocketStream, address: str, known: Callable[[], None]) -> bool:
-        return await http.listen(self._gate, stream, address, self._limits().seconds, known)
+    async def _serve_token(
+        self, port: TokenPort, stream: SocketStream, address: str, known: Callable[[], None]
+    ) -> bool:
+        return await port.handler(self._gate, stream, address, self._current_tls(), self._limits().seconds, known)
 
     async def _drain(self) -> None:
         drain = 0 if self.orphaned else self._services.config.settings.server.limits.drain
@@ -196,7 +190,7 @@ class Relay:
         with contextlib.suppress(StoreError):
             await self._services.approvals.close_stale()
 
-    async def _turn_journal_over(self) -> None:
+    def _turn_journal_over(self) -> None:
         """On a quiet server one segment could last for years, with events in it that the log has erased."""
         period, now = self._services.config.settings.server.retention.events, self._services.clock.monotonic()
         if period and now >= self._turned_over + retention.interval(period):
@@ -247,10 +241,11 @@ async def listen(name: str, place: Endpoint, factory: Factory, *, shared: bool =
     return server
 
 
-async def every(seconds: float, work: Callable[[], Awaitable[None]]) -> None:
+async def every(seconds: float, work: Callable[[], Awaitable[None] | None]) -> None:
     while True:
         await asyncio.sleep(seconds)
         try:
-            await work()
+            if pending := work():
+                await pending
         except Exception:
             log.exception("periodic work failed")

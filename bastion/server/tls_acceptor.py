@@ -29,7 +29,7 @@ def taken(transport: asyncio.Transport) -> socket.socket:
 class TlsAcceptor:
     """A server that did TLS itself would take any number of handshakes, and keep one context for life."""
 
-    def __init__(self, factory: Factory, throttle: Throttle, tls: Callable[[], ssl.SSLContext | None]) -> None:
+    def __init__(self, factory: Factory, throttle: Throttle, tls: Callable[[], ssl.SSLContext] | None) -> None:
         self._factory = factory
         self._throttle = throttle
         self._tls = tls
@@ -46,7 +46,7 @@ class TlsAcceptor:
             transport.abort()
 
     async def _admit(self, connection: socket.socket, peer: Peer, leave: Callable[[], None]) -> None:
-        tls = self._tls()
+        tls = self._tls() if self._tls else None
         try:
             await asyncio.get_running_loop().connect_accepted_socket(
                 lambda: self._factory(peer, leave),

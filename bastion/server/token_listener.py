@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
+from protocols.registry.target import TokenHandler
 from protocols.transport.proxy import Peer
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
@@ -12,7 +14,16 @@ from protocols.transport.throttle import Throttle, address_of, origin
 Serve = Callable[[SocketStream, str, Callable[[], None]], Awaitable[bool]]
 
 
+class TokenPort(NamedTuple):
+    """A token listener as its protocol declares it."""
+
+    handler: TokenHandler
+    tls_first: bool
+
+
 class TokenListener:
+    """Serves the connections of one listener, and counts each client that is turned away against its address."""
+
     def __init__(self, serve: Serve, throttle: Throttle) -> None:
         self.connections = Tasks()
         self._serve = serve

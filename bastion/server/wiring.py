@@ -14,31 +14,19 @@ from typing import Any
 from bastion.archive import uploads
 from bastion.archive.storage import open_storage
 from bastion.base.clock import Clock
-from bastion.config.http_targets import KINDS
-from bastion.gate.dial import Dialler
 from bastion.gate.gate import Gate
 from bastion.gate.recorder import Recorder
 from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc
-from bastion.server.garbage import GarbageCollector
 from bastion.server.node import Node
 from bastion.server.relay import Relay, every
+from bastion.server.token_listener import TokenPort
 from bastion.services import Services, open_services
 from bastion.store.database import StoreError
-from protocols.contract import Handlers, Refused
-from protocols.http import handler as http
-from protocols.http.kinds.mcp import stdio
-from protocols.postgres import handler as postgres
-from protocols.tcp import handler as tcp
+from protocols.contract import Handler, Refused
+from protocols.registry import declarations
 
-# What a tunnel can lead to, besides an SSH target.
-HANDLERS: Handlers = {
-    "tcp": tcp.serve,
-    "postgres": postgres.serve,
-    **dict.fromkeys(KINDS, http.serve),
-    "mcp stdio": stdio.serve,
-}
 log = logging.getLogger(__name__)
 
 
@@ -53,11 +41,25 @@ def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[G
         audit=services.audit,
         store=storage.store,
         recorder=Recorder(storage.recordings, services.health, services.clock),
-        dialler=Dialler(storage.authorities, services.secrets, services.tunnels),
+        dialler=services.dialler,
         clock=services.clock,
         token_key=storage.authorities.token_key,
     )
     return gate, SshAuthenticator(gate, storage.authorities, services.sign_ins, verbs(services))
+
+
+def _wire_relay(services: Services, verbs: Callable[[Services], Verbs]) -> Relay:
+    def setting(key: str, target: str | None = None) -> Any:
+        settings = services.config.settings
+        return getattr(settings.server if target is None else settings.targets.get(target), key, None)
+
+    handlers, ports = dict[str, Handler](), {}
+    for name, kind in declarations().items():
+        entry = kind.entrypoints(setting)
+        handlers |= {key: serve for key, serve in ((name, entry.tunnel), (f"{name} stdio", entry.stdio)) if serve}
+        if kind.listener and entry.listener:
+            ports[kind.listener] = TokenPort(entry.listener, kind.tls_first)
+    return Relay(services, *wire_gate(services, verbs), handlers, ports)
 
 
 def _make_room() -> None:
@@ -89,11 +91,10 @@ async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> No
         async with open_services(files, clock) as services:
             # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
             await asyncio.to_thread(services.storage.sealer.seal)
-            relay = Relay(services, *wire_gate(services, verbs), HANDLERS)
+            relay = _wire_relay(services, verbs)
             node = Node(services, relay)
             async with node.running():
                 relay.tasks.start(every(0, reload_when_asked))
-                relay.tasks.start(every(2, GarbageCollector().tend))
                 await stop.wait()
                 log.info("stopping")
         _leave_nothing_behind(files, clock)
@@ -116,7 +117,7 @@ async def work(
     """A further relay, until it is told to stop or its server has gone."""
     _make_room()
     async with open_services(files, Clock(), number) as services:
-        relay = Relay(services, *wire_gate(services, verbs), HANDLERS)
+        relay = _wire_relay(services, verbs)
         await relay.put_in_force(files)
 
         async def obey() -> None:
@@ -141,5 +142,4 @@ async def work(
         stop = asyncio.Event()
         async with relay.listening():
             relay.tasks.start(obey()).add_done_callback(orphaned)
-            relay.tasks.start(every(2, GarbageCollector().tend))
             await stop.wait()

@@ -15,6 +15,7 @@ from bastion.config.secret import Secrets
 from bastion.connector.reverse_tunnel import ReverseTunnelServer
 from bastion.directory.directories import Directories
 from bastion.fleet.inventory import HostInventory
+from bastion.gate.dial import Dialler
 from bastion.gate.health import Health
 from bastion.identity.issuer import Issuers
 from bastion.identity.logins import Logins
@@ -48,6 +49,7 @@ class Services:
     inventory: HostInventory
     relays: RelayRegistry
     tunnels: ReverseTunnelServer
+    dialler: Dialler
 
 
 @contextlib.asynccontextmanager
@@ -64,6 +66,7 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
             revocations = Revocations(transactions, config, states.revoke_all)
             directories = Directories(config, store, revocations, audit, secrets, clock)
             logins = Logins(config, store, storage.authorities, revocations, directories.check_account, audit, clock)
+            tunnels = ReverseTunnelServer(config, audit, relays)
             inventory = HostInventory(config, transactions, audit, clock)
             if snapshot.settings.fleet:
                 await inventory.poll()
@@ -86,5 +89,6 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
                 directories=directories,
                 notifier=Notifier(config, store, audit, secrets, clock),
                 relays=relays,
-                tunnels=ReverseTunnelServer(config, audit, relays),
+                tunnels=tunnels,
+                dialler=Dialler(storage.authorities, secrets, tunnels),
             )

@@ -17,7 +17,7 @@ def trim(value: object) -> object:
 
 
 def lower(value: object) -> object:
-    """Also trims."""
+    """Trims text, and puts it in lower case."""
     return trimmed(value).lower() if isinstance(value, str) else value
 
 
@@ -54,6 +54,7 @@ def usable_name(text: str) -> str:
 
 Text = Annotated[str, Field(min_length=1, strict=True)]
 Name = Annotated[str, AfterValidator(usable_name)]
+LowerName = Annotated[Name, BeforeValidator(lower)]
 Trimmed = Annotated[Text, BeforeValidator(trim)]
 Word = Annotated[Text, BeforeValidator(lower)]
 Visible = Annotated[Trimmed, refusing(invisible_slip)]
@@ -64,6 +65,8 @@ Count = Annotated[int, Field(gt=0, strict=True)]
 
 
 class Model(BaseModel):
+    """A frozen TOML table, whose keys may be in any letter case and must all be known."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @model_validator(mode="before")
@@ -73,4 +76,6 @@ class Model(BaseModel):
 
 
 class Labelled(Model):
+    """A table that has `labels`, by which a policy selects targets."""
+
     labels: Annotated[dict[Name, VisibleWord], BeforeValidator(lower_keys)] = Field(default_factory=dict)

@@ -3,6 +3,7 @@
 Each `*_slip` returns what is wrong and how to write it, in words that follow the value, or else None.
 """
 
+import posixpath
 import re
 import unicodedata
 
@@ -88,3 +89,17 @@ def dotted_slip(name: str) -> str | None:
         return f"has a stray quotation mark; write {'.'.join(part.strip(_QUOTES) for part in parts)!r}"
     plain = re.sub(r"(?<![^.])\[([^\W\d][\w .]+)\](?![^.])", r"\1", name)
     return None if plain == name else f"has brackets, which in a glob stand for one character; write {plain!r}"
+
+
+def path_slip(name: str) -> str | None:
+    bare = without_classes(name)
+    if re.search(r"[,;]\s*([/*~]|$)|\{.*,.*\}", bare):
+        return list_slip(name)
+    if re.search(r"\s/", bare):
+        return "has a space before a slash; give each path as an item, or write ? for a space that ends a name"
+    if re.search(r"//|/\.\.?(/|$)", bare):
+        plain = posixpath.normpath(re.sub("/+", "/", name)).rstrip("/") + "/" * name.endswith("/")
+        return f"is not normalised, as every path is before it is matched; write {plain or '/'!r}"
+    if bare.endswith("/%") or "/%/" in bare:
+        return wildcard_slip(name)
+    return None

@@ -1,4 +1,4 @@
-"""The kinds of value that bastion.toml holds: addresses, URLs, sizes and SSH keys."""
+"""The kinds of value in bastion.toml: addresses, URLs, sizes and SSH keys."""
 
 import ipaddress
 import re
@@ -14,6 +14,8 @@ _SIZES = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
 
 @dataclass(frozen=True)
 class Endpoint:
+    """A host and a port."""
+
     host: str
     port: int
     # Written as http://HOST:PORT.
@@ -43,12 +45,16 @@ def hostname(text: str) -> str:
     return text.lower()
 
 
-def endpoint(text: object, default_port: int | None = None) -> Endpoint:
+def endpoint(text: object, default: int | None = None) -> Endpoint:
     found = re.fullmatch(r"(?:\[(.+)\]|([^:]+))(?::([0-9]{1,5}))?", text.strip()) if isinstance(text, str) else None
-    port = int(found[3] or default_port or 0) if found else 0
+    port = int(found[3] or default or 0) if found else 0
     if not found or not 0 < port < 65536:
         raise ValueError(f'{text!r} is not an address; write "HOST:PORT", with an IPv6 address in brackets')
     return Endpoint(hostname(found[1] or found[2]), port)
+
+
+def default_port(port: int | None) -> PlainValidator:
+    return PlainValidator(lambda text: endpoint(text, port))
 
 
 def _web_endpoint(text: object) -> Endpoint:
@@ -63,12 +69,6 @@ def safe_url(text: str) -> str:
     parts = urlsplit(text)
     if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))):
         raise ValueError(f"{text!r} must start with https://, or with http:// on loopback")
-    return text
-
-
-def _mysql_version(text: str) -> str:
-    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+[!-~]{0,50}", text):
-        raise ValueError(f'{text!r} is not a version; write it like "8.4.0" or "10.11.0-MariaDB"')
     return text
 
 
@@ -99,13 +99,11 @@ def public_key(text: object) -> asyncssh.SSHKey:
     return key
 
 
-Address = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text))]
-SshAddress = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text, 22))]
-PostgresAddress = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text, 5432))]
-MysqlAddress = Annotated[Endpoint, PlainValidator(lambda text: endpoint(text, 3306))]
-MysqlVersion = Annotated[str, AfterValidator(_mysql_version)]
+Address = Annotated[Endpoint, default_port(None)]
+SshAddress = Annotated[Endpoint, default_port(22)]
 WebAddress = Annotated[Endpoint, PlainValidator(_web_endpoint)]
 Hostname = Annotated[str, AfterValidator(hostname)]
 Url = Annotated[str, AfterValidator(safe_url)]
 Size = Annotated[int | None, PlainValidator(_size)]
+MessageSize = Annotated[Size, AfterValidator(lambda size: min(size or 1 << 30, 1 << 30))]
 PublicKey = Annotated[asyncssh.SSHKey, PlainValidator(public_key)]

@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from bastion.config.targets import PROTOCOLS
+from protocols.registry import ENTRIES
 from tests.conformance.subjects import CPF, KEPT, as_parameters, every_subject
 from tests.harness.waiting import DEADLINE, until
 
@@ -54,7 +54,7 @@ def mark():
 
 
 def test_every_protocol_has_a_subject():
-    assert {kind.protocol for kind in every_subject()} == set(PROTOCOLS)
+    assert {kind.protocol for kind in every_subject()} == set(ENTRIES)
     assert any(kind.masks for kind in every_subject())
 
 

@@ -98,8 +98,9 @@ def toml_values(cell):
     return [tomllib.loads(f"value = {text}")["value"] for text in quoted(cell)]
 
 
-def has_type(cell, field, variants):
-    kind = bare(field.annotation)
+def has_type(key, cell, field, variants):
+    # The registry, and not each model, has the names of the protocols.
+    kind = Literal[tuple(variants)] if key == "`protocol`" else bare(field.annotation)
     if typing.get_origin(kind) is Literal:
         # The key that chooses a model is documented once, with the values of all the models.
         choices = set(typing.get_args(kind))
@@ -138,7 +139,8 @@ def test_the_reference_agrees_with_the_models(file, asked_for):
         assert sorted(row["Key"].strip("`") for row in own) == sorted(model.model_fields), (heading, variant)
         for row in own:
             field = model.model_fields[row["Key"].strip("`")]
-            if not (has_type(row["Type"], field, variants[heading]) and has_default(row["Default"], field)):
+            typed = has_type(row["Key"], row["Type"], field, variants[heading])
+            if not (typed and has_default(row["Default"], field)):
                 wrong.append((heading, variant, row["Key"], field))
     assert wrong == []
 

@@ -1,10 +1,8 @@
-"""The adapter of each kind of HTTP target."""
+"""The adapter of each kind of HTTP target, as its declaration names it."""
 
-from protocols.http.adapter import HttpAdapter
-from protocols.http.kinds.elasticsearch.kind import Elasticsearch
-from protocols.http.kinds.kubernetes.kind import Kubernetes
-from protocols.http.kinds.llm.handler import Llm
-from protocols.http.kinds.mcp.handler import Mcp
+from pkgutil import resolve_name
+
 from protocols.http.session import Kinds
+from protocols.registry import declarations
 
-KINDS: Kinds = {"http": HttpAdapter, "elasticsearch": Elasticsearch, "kubernetes": Kubernetes, "llm": Llm, "mcp": Mcp}
+KINDS: Kinds = {name: resolve_name(kind.adapter) for name, kind in declarations().items() if hasattr(kind, "adapter")}

@@ -1,0 +1,21 @@
+"""Leads kubectl and its like to a tunnel."""
+
+import json
+
+from protocols.registry.launcher import Launcher
+
+
+class KubernetesLauncher(Launcher):
+    """The default launcher, with a kubeconfig."""
+
+    def variables(self) -> dict[str, str]:
+        name, variables = self.target, super().variables()
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": name,
+            "clusters": [{"name": name, "cluster": {"server": variables["TUNNEL_URL"]}}],
+            "contexts": [{"name": name, "context": {"cluster": name}}],
+        }
+        (path := self.folder / "kubeconfig").write_text(json.dumps(config))
+        return {**variables, "KUBECONFIG": str(path)}

@@ -1,0 +1,16 @@
+"""Declares `protocol = "llm"`."""
+
+from dataclasses import replace
+
+from pydantic import StrictBool
+
+from protocols.http.declaration import METHODS, HttpTarget, over_http
+
+
+class LlmTarget(HttpTarget):
+    """A model endpoint, whose objects are models."""
+
+    vocabulary = replace(over_http(METHODS, everything=True), searches_requests=True)
+    adapter = "protocols.http.kinds.llm.handler:Llm"
+    client = ()
+    mask_prompts: StrictBool = True

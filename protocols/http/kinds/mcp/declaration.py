@@ -1,0 +1,35 @@
+"""Declares `protocol = "mcp"`."""
+
+import json
+import shlex
+from collections.abc import Iterator
+from dataclasses import replace
+
+from protocols.http.declaration import HttpTarget, over_http
+from protocols.registry.directions import Directions, InstructionStep
+from protocols.registry.target import Entrypoints, SettingReader
+from protocols.settings.model import Seconds
+
+_CLASSES = {"read": "resources/read resources/subscribe prompts/get completion/complete", "write": "tools/call"}
+_LISTS = "tools/list resources/list resources/templates/list prompts/list"
+
+
+class McpTarget(HttpTarget):
+    """An MCP server, whose objects are tools, prompts and the URIs of resources."""
+
+    vocabulary = replace(over_http(_CLASSES, _LISTS, everything=True), searches_requests=True)
+    adapter = "protocols.http.kinds.mcp.handler:Mcp"
+    client = ()
+    # How long a held call that asked for no progress waits, before it is told to try again.
+    patience: Seconds = 25
+
+    @classmethod
+    def entrypoints(cls, setting: SettingReader) -> Entrypoints:
+        from protocols.http.kinds.mcp.stdio import serve
+
+        return replace(super().entrypoints(setting), stdio=serve)
+
+    def steps(self, way: Directions) -> Iterator[InstructionStep]:
+        yield from super().steps(way)
+        setting = json.dumps({"command": "ssh", "args": shlex.split(way.ssh("-T", f"{way.target}@{way.host}"))[1:]})
+        yield InstructionStep("As a stdio server, for any MCP client", setting, is_command=False)

@@ -1,0 +1,108 @@
+"""Declares `protocol = "mysql"`, which is also for MariaDB."""
+
+import asyncio
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, ClassVar
+from urllib.parse import quote
+
+from pydantic import AfterValidator
+
+from protocols.contract import Upstream
+from protocols.registry.directions import LOOPBACK, Directions, InstructionStep
+from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
+from protocols.settings.values import Endpoint, default_port
+from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
+
+# MariaDB's JSON is LONGTEXT.
+_COLUMNS = """
+SELECT table_schema, table_name, column_name, data_type IN ('json', 'longtext'), column_type IN ('tinyint(1)', 'bit(1)')
+FROM information_schema.columns WHERE table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')
+ORDER BY table_schema, table_name, ordinal_position
+"""
+_VIEWS = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'VIEW'"
+_GRANT = re.compile(r"GRANT (.+?) ON (\*|`(?:[^`]|``)+`)\.", re.DOTALL)
+
+
+def _powers(grant: str) -> Iterator[str]:
+    """A grant's rights on the whole server or on the server's own schemas, and the right to pass rights on."""
+    if " WITH GRANT OPTION" in grant:
+        yield "GRANT OPTION"
+    if not (found := _GRANT.match(grant)):
+        return
+    if found[2] == "*":
+        yield from (f"{right} on *.*" for right in re.split(", ?", found[1]) if right != "USAGE")
+    elif (schema := found[2].strip("`").replace("\\", "")) in ("mysql", "performance_schema", "sys"):
+        yield f"rights in {schema}"
+
+
+def _version(text: str) -> str:
+    if not re.fullmatch(r"[0-9]+\.[0-9]+\.[0-9]+[!-~]{0,50}", text):
+        raise ValueError(f'{text!r} is not a version; write it like "8.4.0" or "10.11.0-MariaDB"')
+    return text
+
+
+Version = Annotated[str, AfterValidator(_version)]
+
+
+class MysqlTarget(SqlTarget):
+    """A database on a MySQL or MariaDB server."""
+
+    # LOAD DATA LOCAL has the server ask the client for a file.
+    vocabulary = replace(SqlTarget.vocabulary, verbs=SqlTarget.vocabulary.verbs | {"upload"})
+    listener = "mysql"
+    # The listener greets a client with this version, before it knows the target.
+    server_keys: ClassVar = {"mysql_version": (Version, "8.4.0-bastion")}
+    client = ("mysql",)
+    address: Annotated[Endpoint, default_port(3306)]
+    # What a tunnel's greeting says, if not `mysql_version`.
+    server_version: Version | None = None
+
+    @classmethod
+    def entrypoints(cls, setting: SettingReader) -> Entrypoints:
+        from protocols.mysql.handler import listen, serve
+
+        return Entrypoints(
+            partial(serve, lambda target: setting("server_version", target) or setting("mysql_version")),
+            lambda gate, stream, address, tls, *rest: listen(
+                gate, stream, address, tls, setting("mysql_version"), *rest
+            ),
+        )
+
+    def qualified(self, name: str) -> str:
+        return name if "." in name else f"{self.database}.{name}"
+
+    async def check(self, upstream: Upstream, name: str) -> CheckReport:
+        from protocols.mysql.upstream import log_in
+
+        with closing(await log_in(upstream)) as server:
+            async with asyncio.timeout(CHECK_SECONDS):
+                await server.query("SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1")
+                grants = await server.query("SHOW GRANTS")
+                views = set(map(tuple, await server.query(_VIEWS)))
+                rows = await server.query(_COLUMNS)
+        columns = []
+        for schema, table, column, nested, flag in rows:
+            has_data = flag == "0" and (schema, table) not in views
+            columns.append(StoredColumn(((str(schema), str(table)),), str(column), nested == "1", has_data))
+        powers = {power for (grant,) in grants for power in _powers(str(grant))}
+        # Either stands for dozens of others.
+        return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers), columns)
+
+    def tunnel_step(self, way: Directions) -> InstructionStep:
+        words = ["-h", LOOPBACK, "-P", str(way.local_port), f"--user={way.login}", f"--database={self.database}"]
+        return InstructionStep("Then, in another terminal", shlex.join(["mysql", *words]))
+
+    def listener_url(self, way: Directions) -> str:
+        return f"{super().listener_url(way)}/{quote(self.database, safe='')}"
+
+    def listener_steps(self, way: Directions) -> Iterator[InstructionStep]:
+        yield from way.token_steps()
+        where = ["--protocol=TCP", "-h", way.host, "-P", str(way.listener_port), "-u", way.target]
+        for vendor, verify in (("MySQL", "--ssl-mode=VERIFY_IDENTITY"), ("MariaDB", "--ssl-verify-server-cert")):
+            words = [vendor.lower(), *where, verify, f"--ssl-ca={way.ca_file}", f"--database={self.database}"]
+            yield InstructionStep(f"Then, with {vendor}'s own client", f"MYSQL_PWD=$TOKEN {shlex.join(words)}")

@@ -1,0 +1,92 @@
+"""Declares `protocol = "postgres"`."""
+
+import asyncio
+import json
+import shlex
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Annotated
+from urllib.parse import quote
+
+from protocols.contract import Upstream
+from protocols.registry.directions import Directions, InstructionStep
+from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
+from protocols.settings.values import Endpoint, default_port
+from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
+
+# A role has the powers of any role that it can become.
+_POWERS = """
+SELECT DISTINCT power FROM pg_roles, LATERAL (VALUES
+    (rolsuper, 'SUPERUSER'), (rolbypassrls, 'BYPASSRLS'), (rolcreaterole, 'CREATEROLE'),
+    (rolreplication, 'REPLICATION'),
+    (rolname IN ('pg_read_server_files', 'pg_write_server_files', 'pg_execute_server_program', 'pg_read_all_stats',
+        'pg_signal_backend', 'pg_create_subscription', 'rds_superuser', 'cloudsqlsuperuser', 'azure_pg_admin'),
+        rolname::text)
+) AS powers (held, power)
+WHERE held AND pg_has_role(oid, 'MEMBER') ORDER BY power
+"""
+_COLUMNS = """
+WITH RECURSIVE family (member, elder) AS (
+    SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+    WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
+    UNION SELECT member, inhparent FROM family JOIN pg_inherits ON inhrelid = elder
+), names AS (
+    SELECT member, json_agg(ARRAY[nspname, relname] ORDER BY member <> elder) AS names
+    FROM family JOIN pg_class c ON c.oid = elder JOIN pg_namespace n ON n.oid = relnamespace GROUP BY member
+)
+SELECT names, attname, t.typname ~ '^_?jsonb?$' OR typbasetype IN ('json'::regtype, 'jsonb'::regtype),
+    relkind IN ('r', 'p', 'f') AND NOT relispartition AND typcategory <> 'B'
+FROM names JOIN pg_class c ON c.oid = member JOIN pg_attribute ON attrelid = member JOIN pg_type t ON t.oid = atttypid
+WHERE attnum > 0 AND NOT attisdropped ORDER BY names::text, attnum
+"""
+
+
+class PostgresTarget(SqlTarget):
+    """A database on a PostgreSQL server."""
+
+    listener = "postgres"
+    client = ("psql",)
+    address: Annotated[Endpoint, default_port(5432)]
+
+    @classmethod
+    def entrypoints(cls, setting: SettingReader) -> Entrypoints:
+        from protocols.postgres.handler import listen, serve
+
+        return Entrypoints(serve, listen)
+
+    def qualified(self, name: str) -> str:
+        return name if "." in name else f"public.{name}"
+
+    def field_slip(self, name: str) -> str | None:
+        """A field that starts with the database is read as [SCHEMA.]TABLE.COLUMN.KEY, and would mask nothing."""
+        first, *rest = name.split(".")
+        if first == self.database.lower() and len(rest) > 2 and rest[0] == "public":
+            return f"starts with the database; write {'.'.join(rest)!r}"
+        return None
+
+    async def check(self, upstream: Upstream, name: str) -> CheckReport:
+        from protocols.postgres.upstream import log_in
+
+        with closing(await log_in(upstream, {"search_path": "pg_catalog", "client_encoding": "UTF8"})) as server:
+            async with asyncio.timeout(CHECK_SECONDS):
+                powers = [str(power) for (power,) in await server.query(_POWERS)]
+                rows = await server.query(_COLUMNS)
+        columns = [
+            StoredColumn(tuple(map(tuple, json.loads(str(tables)))), str(column), nested == "t", own == "t")
+            for tables, column, nested, own in rows
+        ]
+        # A superuser is a member of every role.
+        return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers, columns)
+
+    def tunnel_step(self, way: Directions) -> InstructionStep:
+        url = f"postgresql://{quote(way.login, safe='')}@{way.local_address}/{quote(self.database, safe='')}"
+        return InstructionStep("Then, in another terminal", shlex.join(["psql", url]))
+
+    def listener_url(self, way: Directions) -> str:
+        return f"postgresql://{way.target}@{way.listener_address}/{quote(self.database, safe='')}"
+
+    def listener_steps(self, way: Directions) -> Iterator[InstructionStep]:
+        yield from way.token_steps()
+        url = f"{self.listener_url(way)}?sslmode=verify-full&sslrootcert={way.ca_file}"
+        yield InstructionStep("Then", f"PGPASSWORD=$TOKEN {shlex.join(['psql', url])}")
+        yield InstructionStep("The URL, for other clients", url.replace("@", ":$TOKEN@", 1), is_command=False)

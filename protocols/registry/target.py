@@ -1,0 +1,172 @@
+"""The base of every protocol's declaration, and the values that pass between a declaration and the core."""
+
+import ssl
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+
+from asyncssh import SSHKey, SSHKeyPair
+from pydantic import BeforeValidator, Field
+
+from protocols.contract import Gate, Handler, Upstream
+from protocols.registry.directions import Directions, InstructionStep
+from protocols.registry.vocabulary import Vocabulary
+from protocols.settings.model import Labelled, LowerName, Name, lower
+from protocols.settings.secret import Location, Secret, SecretError
+from protocols.settings.values import Endpoint
+
+if TYPE_CHECKING:
+    from protocols.transport.streams import SocketStream
+
+# Serves a client of a token listener, and returns whether it was turned away. It is given the client's address, the
+# listener's TLS context, the seconds that a login may take, and a function to call once the token has been accepted.
+TokenHandler = Callable[[Gate, "SocketStream", str, ssl.SSLContext, float, Callable[[], None]], Awaitable[bool]]
+# Given a key and a target's name, returns that target's value now. Without a name, it reads a top-level key.
+SettingReader = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Entrypoints:
+    """A protocol's handlers: for an SSH forward, for its token listener, and for `ssh -T TARGET@bastion`."""
+
+    tunnel: Handler | None = None
+    listener: TokenHandler | None = None
+    stdio: Handler | None = None
+
+
+@dataclass(frozen=True)
+class CredentialSource:
+    """What the core offers for making the credential of one connection."""
+
+    login: str
+    # The user and the session, as the target's own log should show them.
+    label: str
+    # These are empty where no user is behind the connection.
+    user: str
+    groups: tuple[str, ...]
+    secret: Callable[[Secret], Awaitable[str]]
+    # Makes a client's context from whether to verify, the CA file, and optionally a certificate file and its key file.
+    tls: Callable[..., Awaitable[ssl.SSLContext]]
+    # The keys of the fleet CA, and new certificates for `login` from the targets CA.
+    host_authorities: Callable[[], list[SSHKey]]
+    certificates: Callable[[], list[SSHKeyPair]]
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """A column that `check --connect` found, to be compared with the masks."""
+
+    # The schema and name of its table, then of those that the table inherits from.
+    tables: tuple[tuple[str, str], ...]
+    name: str
+    is_json: bool
+    # False where a mask would come from elsewhere, as in a view or a partition, and for a mere flag.
+    has_data: bool
+
+
+@dataclass
+class CheckReport:
+    """What `check --connect` found: lines that each have a level and a text, and the columns if there are any."""
+
+    lines: list[tuple[str, str]] = field(default_factory=list)
+    columns: list[StoredColumn] | None = None
+
+
+class Target(Labelled):
+    """The model of `[targets.NAME]`, whose subclasses each declare a protocol.
+
+    A subclass has an `address`. The core also reads `record`, `logins`, `database`, `ca_file` and `harmless`, where a
+    subclass has them.
+    """
+
+    vocabulary: ClassVar[Vocabulary]
+    # The key under `[listen]` of the listener that takes its tokens. Protocols that share one share its handler.
+    listener: ClassVar[str | None] = None
+    # Whether that listener starts with TLS. Otherwise its handler starts TLS, when the client asks.
+    tls_first: ClassVar[bool] = True
+    # The protocol that its listener claims sessions for, if that is another.
+    carrier: ClassVar[str | None] = None
+    # Its top-level keys in bastion.toml, each with a type and a default.
+    server_keys: ClassVar[Mapping[str, tuple[object, object]]] = {}
+    # The command that the instructions have `bastion connect` run.
+    client: ClassVar[tuple[str, ...]] = ()
+
+    protocol: str
+    # With it, the target's address means something only in that connector's network.
+    via: LowerName | None = None
+
+    if TYPE_CHECKING:
+
+        @property
+        def address(self) -> Endpoint: ...
+
+    @classmethod
+    def entrypoints(cls, setting: SettingReader) -> Entrypoints:
+        """Called once in each relay, so this is where the handlers are imported."""
+        return Entrypoints()
+
+    @property
+    def for_handler(self) -> object:
+        """What its handler gets as `SessionView.settings`."""
+        return None
+
+    def secrets(self) -> Iterator[tuple[str, Secret]]:
+        """Each secret in its tables, with the key."""
+        for key, table in self:
+            if isinstance(table, dict):
+                yield from ((f"{key}.{name}", value) for name, value in table.items() if isinstance(value, Secret))
+
+    def qualified(self, name: str) -> str:
+        """An object as the handler would name it, for `explain`."""
+        return name
+
+    def field_slip(self, name: str) -> str | None:
+        """What is wrong with a mask's field on this target, if anything is."""
+        return None
+
+    async def credential(self, source: CredentialSource) -> object:
+        """What its handler gets as `Upstream.credential`. Raises SecretError or OSError."""
+        return None
+
+    async def check(self, upstream: Upstream, name: str) -> CheckReport:
+        """Does `check --connect` for one login, and closes the connection. Raises Refused."""
+        upstream.socket.close()
+        return CheckReport([("ok", "connected")])
+
+    def steps(self, way: Directions) -> Iterator[InstructionStep]:
+        """The instructions for reaching it."""
+        client = ("--", *self.client) if self.client else ()
+        yield InstructionStep("After bastion login", way.program("connect", way.target, *client))
+        for login in way.logins[1:]:
+            yield InstructionStep(f"The same as {login}", way.program("connect", f"{login}+{way.target}", *client))
+        yield InstructionStep("Or open a tunnel, and leave it running", way.ssh(*way.forward, way.host))
+        yield self.tunnel_step(way)
+        if way.listener_port:
+            yield from self.listener_steps(way)
+
+    def tunnel_step(self, way: Directions) -> InstructionStep:
+        return InstructionStep("Then give your client this address", way.local_address, is_command=False)
+
+    def listener_url(self, way: Directions) -> str:
+        return f"{self.protocol}://{way.target}@{way.listener_address}"
+
+    def listener_steps(self, way: Directions) -> Iterator[InstructionStep]:
+        return way.token_steps()
+
+    async def config_file(self, way: Directions, ca: str, token: Callable[[], Awaitable[str]] | None) -> str | None:
+        """A file that `config TARGET` prints in place of the steps. `token` issues one, if the caller can have one."""
+        return None
+
+
+class PasswordTarget(Target):
+    """A target that the bastion logs in to with a password for each login, over TLS unless that is disabled."""
+
+    logins: Annotated[dict[Name, Secret], Field(min_length=1)]
+    tls: Annotated[Literal["verify-full", "require", "disable"], BeforeValidator(lower)] = "verify-full"
+    ca_file: Location | None = None
+
+    async def password_and_tls(self, source: CredentialSource) -> tuple[str, ssl.SSLContext | None]:
+        if source.login not in self.logins:
+            raise SecretError("the target's `logins` has no password for it")
+        password = await source.secret(self.logins[source.login])
+        return password, None if self.tls == "disable" else await source.tls(self.tls == "verify-full", self.ca_file)
