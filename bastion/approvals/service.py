@@ -1,4 +1,4 @@
-"""A relay's side of approvals. Decisions are made anywhere, so it learns of them by looking at the database."""
+"""A relay's side of approvals. Decisions are made anywhere, so it learns of them by polling the database."""
 
 import asyncio
 import contextlib
@@ -30,7 +30,7 @@ _ORPHANED = select(sessions.c.id).where(sessions.c.id == requests.c.session, ses
 
 @dataclass(frozen=True)
 class ActiveGrant:
-    """A grant that was asked for, while it lasts."""
+    """A grant that was asked for and approved, while it lasts."""
 
     user: str
     approval: Approval
@@ -39,12 +39,16 @@ class ActiveGrant:
 
 
 class NotApproved(Refused):
+    """The refusal of a held action, with the ids of its requests."""
+
     def __init__(self, code: Code, message: str, ids: Sequence[str]) -> None:
         super().__init__(code, printable(message))
         self.ids = ids
 
 
 class ApprovalService:
+    """The service that holds actions for approval, and tracks which grants are active."""
+
     def __init__(self, transactions: AuditedTransactions, clock: Clock) -> None:
         # Called with each user whose grants have changed.
         self.on_grants: Callable[[str], None] = lambda user: None
@@ -59,7 +63,7 @@ class ApprovalService:
         self._tasks = Tasks()
 
     def active_grants(self, user: str) -> Mapping[str, ActiveGrant]:
-        """By grant. Of two approvals of one grant, the one that lasts longer."""
+        """A user's active grants, by id. Of two approvals of one grant, it gives the one that lasts longer."""
         theirs = [each for each in self._grants.values() if each.user == user.casefold()]
         live = sorted((each for each in theirs if self.clock.left(each.deadline) > 0), key=lambda a: a.deadline.wall)
         return {each.approval.entry: each for each in live}
@@ -80,7 +84,7 @@ class ApprovalService:
         async with self._refreshing:
             rows, new, orphans = await self._store.read(read)
             state = {row.id: row.state for row in rows}
-            # A request that was called off may be taken up again before it is seen to be abandoned.
+            # An abandoned request may be adopted by another session before a poll sees that it was abandoned.
             released = {
                 row.id for row in rows if row.abandoned or self._sessions.get(row.id, row.session) != row.session
             }
@@ -138,7 +142,7 @@ class ApprovalService:
             revocations.check(tx.db, login)
             return [states.adopt(tx, d, context) or states.create(tx, d, login.identity, context) for d in drafts]
 
-        # A task of its own, so that rows which are written after a cancellation are still closed.
+        # This is a task of its own, so that rows which are written after a cancellation are still closed.
         opening = asyncio.ensure_future(self._transactions.run(open_all))
         ending: str | None = "abandoned"
         try:
@@ -159,7 +163,7 @@ class ApprovalService:
             if answer is not None and await self._transactions.run(use):
                 ending = None
                 return [Approval.of(row) for row in answer]
-            # The others can no longer come to anything.
+            # One request was refused, so the others are withdrawn.
             ending = "withdrawn" if answer else ending
             raise _unapproved(next(filter(_has_ended, answer or ()), None), min(drafts, key=lambda d: d.wait), ids)
         except StoreError as error:
@@ -167,7 +171,7 @@ class ApprovalService:
         finally:
             if ending:
                 closing = self._tasks.start(self._close(opening, ending, session))
-                # A retry must find it abandoned.
+                # A client that will retry must find its request already abandoned.
                 if ending != "abandoned" or retrying:
                     await asyncio.shield(closing)
 
@@ -183,7 +187,7 @@ class ApprovalService:
         return await self.decided([row.id for row in rows], rows[0].session)
 
     async def _close(self, opening: "asyncio.Future[list[Record]]", ending: str, session: str) -> None:
-        """If this fails, the rows go when their session or their time ends."""
+        """Ends the requests. If this fails, they end when their session or their time does."""
         with contextlib.suppress(Refused, StoreError):
             ours = requests.c.id.in_([row.id for row in await opening]), requests.c.session == session
             await self._transactions.run(lambda tx: states.end(tx, ending, *ours))
@@ -205,13 +209,13 @@ class ApprovalService:
         return await self._store.write(lambda db: add(db, user.casefold(), rule, now=self.clock.now(), **options))
 
     async def withdraw(self, session: str) -> None:
-        """What a session is waiting for, wherever that session is."""
+        """Withdraws the requests that a session is waiting for, whichever relay serves it."""
         theirs = requests.c.session == session, requests.c.abandoned.is_(False)
         if await self._store.first(_OPEN_REQUESTS.where(*theirs)):
             await self._transactions.run(lambda tx: states.end(tx, "withdrawn", *theirs))
 
     async def abandon(self, user: str, handle: str) -> None:
-        """The client waits no more for this action, and has said so over another connection."""
+        """Abandons a held action whose client has said, over another connection, that it has stopped waiting."""
         query = select(*requests.c["id", "details"]).where(OPEN).filter_by(user=user.casefold(), abandoned=False)
         try:
             rows = await self._store.rows(query)

@@ -30,15 +30,17 @@ Kind = Literal["action", "result", "grant"]
 
 @dataclass(frozen=True)
 class RequestDraft:
+    """A request that is yet to be stored."""
+
     kind: Kind
     entry: str
     approvers: tuple[str, ...]
-    # Seconds: for an answer, and then for the approval to last.
+    # How many seconds to wait for an answer, and how many the approval then lasts.
     wait: float
     length: float
     details: Fields
     fingerprint: str | None = None
-    # Of a client that will try again if it stops waiting.
+    # The name by which a client that stops waiting will retry the action.
     handle: str | None = None
 
     @property
@@ -48,7 +50,7 @@ class RequestDraft:
 
 @dataclass(frozen=True)
 class Approval:
-    """As it goes into the events of what it allowed. Emergency access has no approver."""
+    """An approval, as it goes into the events of what it allowed. Emergency access has no approver."""
 
     request: str
     kind: Kind
@@ -71,7 +73,7 @@ def _entry(kind: str, entry: str) -> dict[str, str]:
 
 
 def about(row: Record) -> dict[str, object]:
-    """For each of a request's events."""
+    """The fields that each of a request's events has."""
     place = {"target": row.details.get("target"), "session": row.session}
     return {"request": row.id, "kind": row.kind, **_entry(row.kind, row.entry), **place}
 
@@ -99,13 +101,13 @@ def create(tx: AuditedTransaction, draft: RequestDraft, who: Identity, context: 
     new = insert(requests).values(id=secrets.token_hex(5), user=user, identity=who.stored(), created=tx.now)
     row = tx.db.execute(new.values(**values).returning(requests)).one()
     facts = {**draft.details, **about(row), "approvers": draft.approvers, "expires": stamp(row.expires / 1e6)}
-    # They may hold secrets, which the log would keep for good. The action's own event has the log's form of them.
+    # The arguments may contain secrets, which the log would keep for good. The action's own event has them masked.
     tx.note("request", context, **{**facts, "arguments": None})
     return row
 
 
 def adopt(tx: AuditedTransaction, draft: RequestDraft, context: Fields) -> Record | None:
-    """Takes over what an identical action left behind, so that it is neither asked nor approved twice."""
+    """Takes over the request that an identical action abandoned, so that it is neither asked nor approved twice."""
     left = select(requests).where(OPEN, requests.c.expires > tx.now)
     left = left.filter_by(abandoned=True, fingerprint=draft.fingerprint).order_by(requests.c.state)
     if (row := tx.db.execute(left).first()) is None:
@@ -141,12 +143,12 @@ def outcome(row: Record) -> str:
 
 def end(tx: AuditedTransaction, state: str, *conditions: ColumnElement[bool]) -> None:
     """Withdraws, expires, revokes or abandons the open requests that match."""
-    change = update(requests).where(OPEN, *conditions)
+    ending = update(requests).where(OPEN, *conditions)
     if state == "abandoned":
-        change = change.filter_by(abandoned=False).values(abandoned=True)
+        ending = ending.filter_by(abandoned=False).values(abandoned=True)
     else:
-        change = change.values(state=state)
-    for row in tx.db.execute(change.returning(requests)).all():
+        ending = ending.values(state=state)
+    for row in tx.db.execute(ending.returning(requests)).all():
         requester = {key: row.identity[key] for key in ("user", "provider", "subject")}
         tx.note("request.end", requester, **about(row), state=state)
 
@@ -159,7 +161,7 @@ def cancel(tx: AuditedTransaction, row: Record, state: str, by: str, reason: str
 
 
 def other_approvals(tx: AuditedTransaction, row: Record) -> list[Record]:
-    """The other requests by which the same user holds the same grant now."""
+    """The other requests by which the same user has the same grant now."""
     same = select(requests).filter_by(kind="grant", state="approved", user=row.user, entry=row.entry)
     others = same.where(requests.c.id != row.id, requests.c.expires > tx.now).order_by(requests.c.created)
     return list(tx.db.execute(others)) if row.kind == "grant" else []
@@ -172,7 +174,7 @@ def explained(row: Record) -> str:
 
 
 def use(tx: AuditedTransaction, ids: list[str], session: str, step: object) -> bool:
-    """All of them or none. By `step` it can be told whether what was approved is still running."""
+    """Spends all of the approvals or none. `step` lets others tell whether what was approved is still running."""
     ready = (requests.c.id.in_(ids), requests.c.state == "approved", requests.c.expires > tx.now)
     theirs = select(func.count()).select_from(requests).filter_by(session=session, abandoned=False)
     if tx.db.scalar(theirs.where(*ready)) != len(ids):

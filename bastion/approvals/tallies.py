@@ -8,7 +8,7 @@ _DAY = 86400
 
 
 def add(db: Connection, user: str, rule: str, rows: int, now: float, within: float, most: int | None) -> int:
-    """The total with these rows. They are counted unless that is more than `most`, in which case they stay back."""
+    """Returns the total with these rows. They are not stored if it is over `most`, since they are then withheld."""
     db.execute(delete(tallies).filter_by(rule=rule).where(tallies.c.time <= (now - within) * 1e6))
     total = rows + int(db.scalar(select(func.sum(tallies.c.rows)).filter_by(rule=rule, user=user)) or 0)
     if most is None or total <= most:
@@ -17,7 +17,7 @@ def add(db: Connection, user: str, rule: str, rows: int, now: float, within: flo
 
 
 def add_named(db: Connection, user: str, rule: str, name: str, rows: int, now: float, most: int) -> int:
-    """For one result that is fetched over many sessions. No rule's id has a space in it."""
+    """As `add`, for one result that is fetched over many sessions. No rule's id has a space, so names cannot clash."""
     db.execute(
         delete(tallies).where(tallies.c.rule.between(f"{rule} ", f"{rule}!"), tallies.c.time <= (now - _DAY) * 1e6)
     )

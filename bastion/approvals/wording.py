@@ -5,7 +5,7 @@ from typing import Any
 
 
 def one_line(reason: str) -> str:
-    """For an error or a table, where a line break would show as an escape."""
+    """Joins the lines, for an error or a table, where a line break would show as an escape."""
     return " ".join(reason.split())
 
 
@@ -31,7 +31,7 @@ def release(facts: dict[str, Any]) -> str | None:
 
 
 def exposure(facts: dict[str, Any]) -> list[str]:
-    """Which personal data an approval shows. Only what a result has been seen to hold is stated as certain."""
+    """Which personal data an approval shows. Only what a result has been seen to contain is stated as certain."""
     if facts["kind"] == "grant":
         kinds = ", ".join(facts.get("reveal", ()))
         return [f"While this grant lasts, they see this unmasked: {kinds}."] if kinds else []

@@ -7,7 +7,7 @@ from bastion.store.tables import recordings
 
 
 def pending_hash(store: Store, name: str) -> str | None:
-    """Blocks. Its logged hash, if it has ended and has no transcript yet: a node logs that once it has delivered."""
+    """Blocks. A recording's logged hash, if it has ended and has no transcript, which is logged after the upload."""
     with store.reading() as db:
         sha256: str | None = db.scalar(select(recordings.c.sha256).filter_by(state="closed", name=name))
     return sha256

@@ -22,13 +22,13 @@ from recordings.bucket import Bucket
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder
 
-# In the state folder, while `restore` is unfinished.
+# This file is in the state folder while `restore` is unfinished.
 RESTORING = "restoring"
 
 
 @dataclass(frozen=True)
 class Storage:
-    """What is kept in the state folder, or in `[storage]`. Its parts block, and need no event loop."""
+    """The open keys, database, log and recordings. They block, and need no event loop."""
 
     authorities: Authorities
     store: Store

@@ -26,7 +26,7 @@ from recordings.commands import MAX_COMMAND, EnteredCommand
 from recordings.storage import Damaged
 from recordings.transcript import Transcriber
 
-# A terminal gives way to the next after so many events.
+# Each poll reads at most this many events from one terminal, so that the others get their turn.
 _EVENTS_PER_POLL = 2000
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ Policies = Callable[[str], tuple[Policy, Masker]]
 
 
 class TerminalAlerts:
-    """Follows this node's open terminals, and reads the rest of each before its transcript is logged.
+    """The reader of this node's terminals, which follows open ones and finishes each before its transcript is logged.
 
     An alert's id comes from its recording, rule and command, so the log takes it once however often it is found.
     """
@@ -71,7 +71,7 @@ class TerminalAlerts:
                 if commands := terminal.new_commands(to_the_end=to_the_end):
                     self._alert(row, terminal, commands)
             except Exception:
-                # The next look starts from the top, so that no alert is lost.
+                # The next poll starts from the beginning, so that no alert is lost.
                 self._followed.pop(row.name).close()
                 raise
 
@@ -120,7 +120,7 @@ class _Terminal:
         self._transcriber = None
 
     def new_commands(self, *, to_the_end: bool) -> list[tuple[int, EnteredCommand]]:
-        """Each with its number."""
+        """The commands that are new since the last call, each with its number."""
         if self._file.closed:
             return []
         over = to_the_end

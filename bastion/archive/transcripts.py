@@ -30,9 +30,9 @@ def transcript_name(recording: str) -> str:
 
 
 def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Masker) -> Transcript:
-    """A screen can put together a value that the stream never held in one piece, so the text is masked again."""
+    """A screen can put together a value that the stream never contained in one piece, so the text is masked again."""
     with storage.recordings.open(name) as file:
-        # Rows were masked cell by cell, and hold nothing that a screen could have put together.
+        # Rows were masked cell by cell, and contain nothing that a screen could have put together.
         if name.endswith(statement_log.SUFFIX):
             return statement_log.transcribe(file)
         made = transcribe(*cast.read(file), terminal=terminal)
@@ -41,6 +41,8 @@ def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Mas
 
 
 class TranscriptWorker:
+    """The keeper's worker that transcribes this node's closed recordings, and logs each transcript's hash."""
+
     def __init__(self, storage: Storage, clock: Clock) -> None:
         self._storage = storage
         self._clock = clock
@@ -51,10 +53,10 @@ class TranscriptWorker:
         while rows := self._waiting():
             self._storage.recordings.check_reachable()
             for row in rows:
-                # No other node will send one that has gone from this disk, and the rest must not wait for it.
+                # No other node will upload a recording that has gone from this disk, and the rest must not wait for it.
                 self._storage.recordings.adopt(row.name)
             made = {row.name: self._transcribe(row) for row in rows}
-            # Its event tells every node that both files are in the bucket.
+            # Both files are uploaded first, since the event tells every node that they are in the bucket.
             self._storage.recordings.deliver([name for row in rows for name in (row.name, transcript_name(row.name))])
             self._storage.sealer.add_transcripts(made)
 

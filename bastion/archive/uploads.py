@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class UploadWorker:
-    """Its methods block. `stream` needs no database, and must not share a thread with `settle`, which does."""
+    """The keeper's uploader. It blocks. `stream` needs no database, so it must not share a thread with `settle`."""
 
     def __init__(self, storage: Storage, clock: Clock) -> None:
         assert isinstance(storage.recordings, Spool)
@@ -87,10 +87,11 @@ def flush(storage: Storage) -> None:
 
 
 def move(storage: Storage) -> int:
-    """Blocks. Moves a stopped server's files to the bucket, but for those that await a transcript. Counts them."""
+    """Blocks. Seals, and moves a stopped server's files to any bucket, unless they await a transcript. Counts them."""
     spool = storage.recordings
-    assert isinstance(spool, Spool)
     storage.sealer.seal()
+    if not isinstance(spool, Spool):
+        return 0
     names = _releasable(storage, [name for name, _ in spool.files() if not spool.is_growing(name)])
     for start in range(0, len(names), _BATCH):
         spool.rescue(names[start : start + _BATCH])
@@ -100,7 +101,7 @@ def move(storage: Storage) -> int:
 
 
 def _releasable(storage: Storage, names: list[str]) -> list[str]:
-    """Those that neither the sealer nor the transcriber will ask for. They must never have to wait for the bucket."""
+    """The files that neither the sealer nor the transcriber still needs. Those two must never wait for the bucket."""
     if not names:
         return []
     with storage.store.reading() as db:

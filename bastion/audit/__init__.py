@@ -1,6 +1,7 @@
-"""The evidence.
+"""The evidence: events, and the signed log that they end up in.
 
-An event (`event`) is written to this process's `journal` by the `audit`, before its action is forwarded. The
-`sealer` moves journals into the one `log` in the database: a `merkle` tree with a signed `checkpoint`, and the
-`index` of sessions and recordings. `verify` checks all of it again.
+The `logger` masks an `event` and writes it to this process's `journal` before its action is forwarded. `transactions`
+stores an event together with the change that it describes. The `sealer` moves both kinds into the one `log` in the
+database, which is a `merkle` tree with a signed `checkpoint`, and updates the `index` of sessions and recordings.
+`verify` checks it all again, `bundler` exports it for `verify_bundle`, and `retention` erases what is old.
 """

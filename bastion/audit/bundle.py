@@ -10,9 +10,9 @@ import orjson
 
 VERSION = 1
 MAX_LINE = 16 * 1024 * 1024
-# Parsed, a byte outside a string can take thirty times the room.
+# This limits the bytes outside strings, each of which can take thirty times the memory once it is parsed.
 MAX_STRUCTURE = 2 * 1024 * 1024
-# Only a policy that was in force can have decided these. A local verb's events name the file as it then was on disk.
+# A bundle must include the policy of these events. A local command's events may name a file that was never in force.
 NEED_POLICY = ("policy", "session.start", "action")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 
@@ -20,7 +20,7 @@ BundleRecord = dict[str, Any]
 
 
 class MalformedBundle(ValueError):
-    """The message quotes nothing from the bundle."""
+    """A fault in a bundle's form. Its message quotes nothing from the bundle."""
 
 
 def encode(data: bytes) -> str:
@@ -77,7 +77,7 @@ def binary(record: BundleRecord, key: str, size: int | None = None) -> bytes:
 
 
 class BundleReader:
-    """A bundle's records, one line in memory at a time. A BOM and CRLF are not part of it."""
+    """An iterator over a bundle's records, one line in memory at a time. It ignores a BOM and CRLF."""
 
     def __init__(self, stream: BinaryIO, max_line: int) -> None:
         self._max_line = max_line
@@ -87,7 +87,7 @@ class BundleReader:
 
     @property
     def digest(self) -> bytes:
-        """Of the lines before the current one."""
+        """The hash of the lines before the current one."""
         return self._hash.digest()
 
     def __iter__(self) -> Iterator[BundleRecord]:

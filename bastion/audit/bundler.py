@@ -23,7 +23,7 @@ _BLOCK = 48 * 1024
 
 
 def latest(store: Store, log: MerkleLog) -> Checkpoint:
-    """Blocks. Of a database that was cut off, it is the checkpoint beside it, which shows that."""
+    """Blocks. If the database was truncated, this is the checkpoint beside it, so that the bundle shows the loss."""
     kept = log.kept() or Checkpoint(0, Tree().root())
     with store.reading() as db:
         note = last.note if (last := last_checkpoint(db)) else None
@@ -34,7 +34,7 @@ def latest(store: Store, log: MerkleLog) -> Checkpoint:
 
 
 class Bundler:
-    """For one bundle. Iterating blocks."""
+    """The writer of one bundle. Iterating over its lines blocks."""
 
     def __init__(self, store: Store, log: MerkleLog, signer: Signer, recordings: RecordingFolder) -> None:
         self._store = store
@@ -119,5 +119,5 @@ class Bundler:
                 while block := file.read(_BLOCK):
                     yield line("data", base64=encode(block))
         except (FileNotFoundError, ValueError):
-            # Erased, which the log covers, or else missing or damaged, which the verifier will say.
+            # The file was erased, which the log covers, or else is missing or damaged, which the verifier will report.
             return

@@ -14,6 +14,8 @@ LONGEST_NOTE = 256 * 1024
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The size and root hash of the log at one moment."""
+
     size: int
     root: bytes
 
@@ -23,10 +25,12 @@ def _base64(data: bytes) -> str:
 
 
 class Verifier:
+    """The log's public key, which checks signed notes."""
+
     def __init__(self, key: Ed25519PublicKey) -> None:
         self._key = key
         self._material = _ED25519 + key.public_bytes_raw()
-        # Named after its key, which lasts as long as the log does. Host names do not.
+        # The log is named after its key, which lasts as long as the log does. Host names do not.
         self.origin = "bastion/" + hashlib.sha256(self._material).hexdigest()[:16]
         self.key_id = hashlib.sha256(self.origin.encode() + b"\n" + self._material).digest()[:4]
 
@@ -72,6 +76,8 @@ class Verifier:
 
 
 class Signer:
+    """The log's private key, which signs checkpoints and manifests."""
+
     def __init__(self, key: Ed25519PrivateKey) -> None:
         self._key = key
         self.verifier = Verifier(key.public_key())

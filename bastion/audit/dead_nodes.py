@@ -13,7 +13,7 @@ from bastion.store.tables import nodes, open_actions, recordings, sessions
 
 # After an outage of the database every node looks silent. Each gets this long to be heard again.
 WATCH_SECONDS = 60
-# A longer pause between two looks may have been such an outage.
+# A longer pause between two polls may have been such an outage.
 _GAP_SECONDS = 5
 log = logging.getLogger(__name__)
 
@@ -30,13 +30,15 @@ def unfinished(db: Connection) -> set[str]:
 
 
 class DeadNodeReaper:
+    """The watcher that ends the sessions of any node that has been silent for `timeout` seconds."""
+
     def __init__(self, store: Store, sealer: Sealer, clock: Clock, timeout: float) -> None:
         self._store = store
         self._sealer = sealer
         self._clock = clock
         self._timeout = timeout
         self._last_poll = 0.0
-        # For a node and its last sign of life, since when this process has seen no other.
+        # For each node and its last heartbeat, the time when this process first saw that heartbeat.
         self._watched: dict[tuple[str, int], float] = {}
 
     def poll(self) -> None:
@@ -53,6 +55,6 @@ class DeadNodeReaper:
                 reason = f"it was silent for {format_duration(self._timeout)}"
                 log.warning("giving up the node %s: %s", name, reason)
                 self._sealer.give_up(name, {"reason": reason})
-                # What is left is waiting for the node itself.
+                # Whatever is still unfinished needs the node itself, so it is not given up again.
                 self._watched[name, last] = math.inf
                 self._last_poll = self._clock.monotonic()

@@ -16,7 +16,7 @@ from bastion.base.clock import stamp
 VERSION = 1
 Event = dict[str, Any]
 
-# Who and where. The event that ends something repeats these from the one that began it.
+# Who acted, and where. The event that ends something repeats these from the one that began it.
 CONTEXT = (
     *("user", "provider", "subject", "claims", "credential", "client"),
     *("target", "protocol", "login", "session", "step", "policy"),
@@ -43,7 +43,7 @@ SAFE = frozenset(CONTEXT).union(
     ("targets", "providers", "retention", "node", "fleet", "address", "key", "labels", "via", "signed"),
     ("connector", "relay", "links"),
 )
-# JSON lets these stand, but a terminal would act on them, or a reader take them for the end of a line.
+# JSON allows these unescaped, but a terminal would act on them, or a reader take them for the end of a line.
 _UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 

@@ -1,4 +1,4 @@
-"""Events as JSON lines or CSV, with the masked answers that their recordings hold."""
+"""Events as JSON lines or CSV, with the masked answers from their recordings."""
 
 import csv
 import io
@@ -22,7 +22,7 @@ COLUMNS = (
     *("policy", "details"),
 )
 CSV_HEADER = ",".join(COLUMNS).encode() + b"\r\n"
-# Excel holds 32,767 UTF-16 units in a cell, and lets the rest spill into cells of their own.
+# Excel fits 32,767 UTF-16 units in a cell, and lets the rest spill into cells of their own.
 LONGEST_CELL = 16_000
 _OUTPUT = 8_000
 _UNSAFE = re.compile(f"[{UNSAFE}]")
@@ -63,7 +63,7 @@ def csv_rows(rows: Rows, recordings: RecordingFolder | None) -> Iterator[bytes]:
 
 
 def _with_step_outcome(event: Event) -> Event:
-    """A step's events say what its account says. Of those that 0.1.0 sealed, the JSON export has the original."""
+    """Corrects an event of 0.1.0 to what its `StepRecord` says. The JSON export has the original."""
     if event.get("type") not in ("action", "action.end") or not (event.get("approvals") or event.get("withheld")):
         return event
     record = StepRecord(event) if event["type"] == "action" else StepRecord({}, event)
@@ -94,7 +94,7 @@ def _erased(seq: int, time: int) -> Event:
 
 
 def _answers(seq: int, event: Event, recordings: RecordingFolder) -> Iterator[Event]:
-    """They have no `seq` and come before their event, so a cursor never passes one that was not read."""
+    """The answers in an event's recording. They have no `seq` and precede the event, so a cursor never skips one."""
     if (file := logged_file(event)) is None:
         return
     about = {"type": "answer", "event": seq, **{key: event.get(key) for key in ("user", "target", "session", "step")}}

@@ -4,7 +4,7 @@ A writer holds `NAME.lock` for as long as it lives, and appends to `NAME.000001.
 in hex, a space and the event. A segment is complete once its writer has a later one or has died.
 
 A failed write or sync may have lost anything since the last good sync. So the segment is given up, and all of that
-is written again to a new one. The sealer drops doubles by their ids.
+is written again to a new one. The sealer drops duplicates by their ids.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class JournalError(Exception):
-    pass
+    """A failure to write or sync the journal."""
 
 
 def frame(body: bytes) -> bytes:
@@ -42,6 +42,8 @@ def unframe(line: bytes) -> bytes | None:
 
 
 class Journal:
+    """One process's append-only file of events, which a task syncs in the background."""
+
     def __init__(self, folder: Path) -> None:
         self.name = f"{time.time_ns():020d}-{secrets.token_hex(4)}"
         # Why events cannot be written, while they cannot.
@@ -74,7 +76,7 @@ class Journal:
         self._dirty.set()
 
     def keep(self, body: bytes) -> None:
-        """For what has already happened, and so cannot be refused: if need be it waits in memory."""
+        """Appends an event that has already happened, and so cannot be refused. If need be it waits in memory."""
         try:
             self.append(body)
         except JournalError:
@@ -121,7 +123,7 @@ class Journal:
 
     def _open(self) -> int:
         if self._lock is None:
-            # Locked before it gets its name, so that the sealer never takes a new writer for a dead one.
+            # The file is locked before it gets its name, so that the sealer never takes a new writer for a dead one.
             draft = self._folder / f".{self.name}"
             lock = os.open(draft, os.O_WRONLY | os.O_CREAT, 0o600)
             try:

@@ -1,4 +1,4 @@
-"""What the legal holds keep from retention. In doubt, they keep it."""
+"""Which sessions, events and requests the legal holds protect from retention. In doubt, they protect it."""
 
 from collections.abc import Iterable
 
@@ -13,9 +13,11 @@ _ANY = "*"
 
 
 class LegalHolds:
+    """The legal holds at one moment, each as its user, target, start and end. None matches anything."""
+
     def __init__(self, db: Connection) -> None:
         self._scopes = [(row.user, row.target, row.since, row.until) for row in db.execute(select(legal_holds))]
-        # Until emergency access is reviewed, what its user did while they had it is held too.
+        # Until emergency access is reviewed, what its user did while they had it is protected too.
         unreviewed = db.execute(select(requests).filter_by(unreviewed=True))
         self._scopes += [(row.user, None, row.created, row.expires) for row in unreviewed]
 
@@ -27,7 +29,7 @@ class LegalHolds:
         return self._covers([row.user], row.target, row.started, row.ended)
 
     def covers_event(self, event: Event, time: int) -> bool:
-        """By whoever acted, whom it was about, and who allowed it."""
+        """An event is covered by a legal hold on whoever acted, whom it was about, or who approved it."""
         if not self._scopes:
             return False
         of = event.get("of")

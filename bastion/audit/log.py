@@ -20,17 +20,17 @@ _INDEXED = 512
 
 
 class LogError(Exception):
-    pass
+    """A log, or a checkpoint, that cannot be trusted."""
 
 
 def columns(event: Event) -> dict[str, object]:
-    """What the table repeats of an event's body."""
+    """The columns that repeat parts of an event's body."""
     found = {key: clipped(event.get(key)) for key in ("id", "type", "user", "target", "session")}
     return {**found, "time": microseconds(event["time"])}
 
 
 def clipped(value: object) -> object:
-    """A refusal names whatever was asked for, and PostgreSQL cannot index more than 2,700 bytes."""
+    """Cuts a long name. A refusal names whatever was asked for, and PostgreSQL cannot index more than 2,700 bytes."""
     return value[:_INDEXED] if isinstance(value, str) else value
 
 
@@ -39,13 +39,15 @@ def agrees(event: Event, row: Record) -> bool:
 
 
 class MerkleLog:
+    """The signed log in the database, with a copy of its latest checkpoint in the state folder."""
+
     def __init__(self, state: Path, signer: Signer) -> None:
         self.verifier = signer.verifier
         self._signer = signer
         self._kept = state / "checkpoint"
 
     def append(self, db: Connection, bodies: Sequence[bytes], writer: str, node: str) -> str | None:
-        """Skips events that it already has. Returns the new checkpoint, to `keep` once the transaction is in."""
+        """Skips events that it already has. Returns the new checkpoint, to `keep` once the transaction commits."""
         split = (line.partition(b"\t") for line in bodies)
         parsed = {event["id"]: (event, body, hashes) for body, _, hashes in split for event in [orjson.loads(body)]}
         for known in db.scalars(select(tables.events.c.id).where(tables.events.c.id.in_(parsed))):
@@ -78,7 +80,7 @@ class MerkleLog:
         write_whole(self._kept, note.encode())
 
     def follow(self, db: Connection) -> None:
-        """As `head`. What other nodes have added is kept too, so that a quiet node is as good a witness as any."""
+        """Checks as `head` does, and keeps the latest checkpoint of any node, so that an idle node is a witness too."""
         size, kept = self.head(db).size, self.kept()
         if size > (kept.size if kept else 0):
             self.keep(db.execute(select(tables.checkpoints.c.note).filter_by(size=size)).scalar_one())

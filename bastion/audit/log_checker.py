@@ -26,11 +26,13 @@ _MAX_GAP = 1 << 20
 
 @dataclass
 class VerificationReport:
+    """What a verification counted, and the problems that it found."""
+
     events: int = 0
     checkpoints: int = 0
     recordings: int = 0
     policies: int = 0
-    # Of `events`, those whose bodies are gone.
+    # How many of `events` have had their bodies erased.
     erased: int = 0
     # What the log says that retention did to bodies and to files: the shortest period, and the latest time it reached.
     retention: dict[str, dict[str, str]] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class VerificationReport:
 
 @dataclass(frozen=True)
 class LoggedFile:
-    """A file whose hash an event holds."""
+    """A recording or transcript whose hash is in an event."""
 
     kind: str
     name: str
@@ -64,7 +66,7 @@ def span(first: int, last: int, *, verb: bool = True) -> str:
 
 
 class _Absences:
-    """A set of sequence numbers, at one bit each."""
+    """The sequence numbers of the events whose body or file is absent, at one bit each."""
 
     def __init__(self) -> None:
         self._bits = bytearray()
@@ -93,6 +95,8 @@ class _Absences:
 
 
 class LogChecker:
+    """The checker of a log's order, tree and absences. It is given each event and checkpoint in turn."""
+
     def __init__(self, report: VerificationReport) -> None:
         self.last = 0
         self._report = report
@@ -102,7 +106,7 @@ class LogChecker:
         self._diverged = False
         self._witnesses: dict[int, list[tuple[bytes, str]]] = {}
         self._bodies, self._files = _Absences(), _Absences()
-        # Of the latest absent files only: retention takes the oldest, so these are the likeliest to be reported.
+        # Only the latest absent files are named. Retention erases the oldest, so these are likeliest to be reported.
         self._labels: FIFOCache[int, str] = FIFOCache(1000)
 
     def problem(self, text: str) -> None:
@@ -110,7 +114,7 @@ class LogChecker:
             self._report.problems.append(text)
 
     def witness(self, checkpoint: Checkpoint, name: str) -> None:
-        """A checkpoint from elsewhere, to compare when the tree reaches its size."""
+        """Adds a checkpoint that was kept elsewhere, to be compared when the tree reaches its size."""
         self._witnesses.setdefault(checkpoint.size, []).append((checkpoint.root, name))
 
     def place(self, seq: int, leaf_hash: bytes) -> None:
@@ -133,7 +137,7 @@ class LogChecker:
             self.problem(f"event {seq} is repeated or was moved: it comes after event {self.last}")
 
     def checkpoint(self, signed: Checkpoint) -> None:
-        """One that must be of exactly the events so far."""
+        """Checks that a checkpoint matches exactly the events so far."""
         if not self._diverged and signed != Checkpoint(self._tree.size, self._tree.root()):
             among = span(min(self._covered + 1, self.last), self.last, verb=False)
             self.problem(f"among {among}, one was changed or moved")
@@ -154,14 +158,14 @@ class LogChecker:
         self._mark(self._bodies, seq)
 
     def file_absent(self, seq: int, time: int, file: LoggedFile) -> None:
-        # A transcript goes with its recording, however much later it was made.
+        # A transcript is erased with its recording, however much later it was made.
         if file.kind == "recording":
             self._files.youngest = max(self._files.youngest, (time, seq))
         self._mark(self._files, seq)
         self._labels[seq] = file.label
 
     def _mark(self, absences: _Absences, seq: int) -> None:
-        # A forged number must not size the set. Beyond this, the gap before it has been reported.
+        # A forged number must not decide the size of the set. A gap wider than this has already been reported.
         if 0 < seq <= self._tree.size + _MAX_GAP:
             absences.add(seq)
 

@@ -28,7 +28,7 @@ class AuditLogger:
         self.values: Counter[tuple[str, str]] = Counter()
 
     async def commit(self, kind: str, context: Fields, *, wait: bool = True, **fields: object) -> None:
-        """For what is about to happen: raises Refused unless the event is safe. `wait` is for the disk's sync."""
+        """Logs what is about to happen, or raises Refused. With `wait`, it returns once the event is on disk."""
         try:
             self.journal.append(self.encode(kind, context, fields))
         except JournalError as error:
@@ -43,11 +43,11 @@ class AuditLogger:
             raise _unwritable(error) from None
 
     def note(self, kind: str, context: Fields, **fields: object) -> None:
-        """For what has happened."""
+        """Logs what has already happened. While the journal is down, the event waits in memory."""
         self.journal.keep(self.encode(kind, context, fields))
 
     def refusal(self, context: Fields, code: Code, message: str, **fields: object) -> Refused:
-        """Logs it, and returns it to be raised."""
+        """Logs a refusal, and returns it to be raised."""
         message = printable(message[:2000])
         # With the journal down, refusals are all there is, and anyone could fill memory with them.
         if self.journal.failure:

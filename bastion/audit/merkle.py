@@ -5,12 +5,12 @@ import struct
 
 
 def body_digest(salt: bytes, body: bytes) -> bytes:
-    """Salted, so that once a body and its salt are erased, the digest says nothing about what it was."""
+    """The digest is salted, so that once a body and its salt are erased, it says nothing about what the body was."""
     return hashlib.sha256(salt + body).digest()
 
 
 def leaf(seq: int, time: int, digest: bytes) -> bytes:
-    """The place and the time stay provable after the body is gone."""
+    """The number and the time are in the leaf, so they stay provable after the body is erased."""
     return struct.pack(">Qq", seq, time) + digest
 
 
@@ -23,10 +23,11 @@ def _node(left: bytes, right: bytes) -> bytes:
 
 
 class Tree:
-    """Keeps only the roots of its complete subtrees, largest first: one for each bit that is set in `size`."""
+    """An append-only Merkle tree, kept as the roots of its complete subtrees, largest first."""
 
     def __init__(self, size: int = 0, frontier: bytes = b"") -> None:
         self.size = size
+        # There is one root for each bit that is set in `size`.
         self._roots = [frontier[start : start + 32] for start in range(0, len(frontier), 32)]
 
     @property

@@ -22,7 +22,7 @@ _SESSION = -1
 
 
 def derived_id(source: str, position: int) -> str:
-    """The same after a crash, and on any node, so that the event is not doubled."""
+    """An event id that is the same after a crash and on any node, so that the event is not logged twice."""
     return hashlib.sha256(f"{source} {position}".encode()).hexdigest()[:32]
 
 
@@ -62,7 +62,7 @@ def remember(db: Connection, rows: Sequence[Record]) -> None:
 
 
 def revoke(db: Connection, rows: Sequence[Record], now: float) -> None:
-    """A node that was only frozen would go on with sessions that nobody can list or kill."""
+    """Revokes the sessions. A node that was only frozen would go on with sessions that nobody can list or kill."""
     time, reason = int(now * 1e6), "the session's node was given up for lost"
     first = next_seq(db, revocations, time)
     if ended := [{"seq": seq, "key": name} for seq, name in enumerate({row.session for row in rows}, first)]:
@@ -80,7 +80,7 @@ def _late(line: bytes, ended: set[tuple[str, int]]) -> bytes:
     what, _, change = found["type"].partition(".")
     if change != "end" or (found.get("session"), _SESSION if what == "session" else found.get("step")) not in ended:
         return line
-    # The recording is the one whose hash the first ending has.
+    # The first ending has the recording's hash, so this one leaves it out.
     kept = {key: value for key, value in found.items() if key not in ("recording", "recording_sha256")}
     parts = unpacked(hashes) if hashes else None
     # Its id and time are among the fields, and stay as they were.

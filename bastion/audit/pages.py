@@ -1,4 +1,4 @@
-"""Reading the log in pages, each its own short transaction, so that a slow reader holds up nobody."""
+"""Reading the log in pages, each its own short transaction, so that a slow reader delays nobody."""
 
 import contextlib
 from collections.abc import Iterator

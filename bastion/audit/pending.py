@@ -12,6 +12,8 @@ _TAG = 32
 
 
 class PendingEventTagger:
+    """The HMAC that marks a pending event as this installation's own."""
+
     def __init__(self, keys: Keys) -> None:
         """Blocks."""
         self._key = keys.get_or_create("pending", lambda: os.urandom(32))
@@ -20,5 +22,5 @@ class PendingEventTagger:
         return hmac.digest(self._key, body, "sha256") + body
 
     def untag(self, row: object) -> bytes | None:
-        """None unless this installation tagged it."""
+        """The event's body, or None unless this installation tagged it."""
         return row[_TAG:] if isinstance(row, bytes) and hmac.compare_digest(self.tag(row[_TAG:]), row) else None

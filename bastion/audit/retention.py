@@ -1,7 +1,7 @@
 """Erases what has been kept long enough: recordings first, then events, then requests.
 
-Each batch is chosen, logged and erased under one lock, which a new hold, a verification and a bundle also take.
-Nothing is resumed after a crash: what is left is chosen and logged again, so a hold that came meanwhile still counts.
+Each batch is chosen, logged and erased under one lock, which a new legal hold, a verification and a bundle also take.
+Nothing is resumed after a crash: what is left is chosen and logged again, so a new legal hold still counts.
 """
 
 import contextlib
@@ -52,20 +52,20 @@ def ranges(numbers: Iterable[int]) -> list[list[int]]:
 
 
 class RetentionEraser:
-    """Its methods block."""
+    """The keeper's worker that erases old recordings, events and requests. Its methods block."""
 
     def __init__(self, store: Store, sealer: Sealer, folder: RecordingFolder, clock: Clock) -> None:
         self._store = store
         self._sealer = sealer
         self._folder = folder
         self._clock = clock
-        # Seconds to keep recordings and events for. Another thread may change them, which ends the pass in hand.
+        # Seconds to keep recordings and events for. Another thread may change them, which ends the current pass.
         self.periods: Periods = (None, None)
         self._pass_periods: Periods = self.periods
         self._due = 0.0
-        # Whether the write-ahead log may hold what was erased. A crash may have left it so.
+        # Whether the write-ahead log may contain what was erased. A crash may have left it so.
         self._needs_scrub = True
-        # Raises if the lock was lost with its connection, after which a hold may have been placed.
+        # Raises if the lock was lost with its connection, after which a legal hold may have been placed.
         self._check_lock: Callable[[], object] = lambda: None
 
     def poll(self) -> None:
@@ -116,7 +116,7 @@ class RetentionEraser:
     def _recordings(self, after: tuple[str, int], before: int, period: float, legal_holds: LegalHolds) -> object:
         key = (recordings.c.session, recordings.c.step)
         due = select(sessions, recordings.c.step).join(recordings, recordings.c.session == sessions.c.id)
-        # One that is open or closed has a transcript still to come.
+        # A recording that is open or closed has a transcript still to come.
         due = due.where(sessions.c.ended < before, recordings.c.state.not_in(("open", "closed")))
         files: dict[int, str] = {}
         steps: list[tuple[str, int]] = []
@@ -129,7 +129,7 @@ class RetentionEraser:
                     steps.append((session, step))
                     files |= named
         if steps:
-            # Or each pass would log the same erasure again, for as long as the bucket is away.
+            # The bucket is checked first, or each pass would log the same erasure again while it is out of reach.
             self._folder.check_reachable()
             self._log_erasure(before, period, files=ranges(files))
             for name in files.values():
@@ -141,7 +141,7 @@ class RetentionEraser:
         return (rows[-1].id, rows[-1].step) if len(rows) == BATCH else None
 
     def _events(self, between: tuple[int, int], before: int, period: float, legal_holds: LegalHolds) -> object:
-        # The sum keeps the database on the primary key.
+        # Adding zero makes the database use the primary key, and not the index of times.
         old = select(events).where(events.c.time + 0 < before, events.c.body.is_not(None))
         rows = page(self._store, old.where(events.c.type.not_in(PERMANENT)), *between)
         if not rows:
@@ -183,7 +183,7 @@ class RetentionEraser:
 
 
 def _intact(row: Record) -> event.Event | None:
-    """A row that was tampered with is left for `audit verify` to name."""
+    """The row's event, or None if it was tampered with. Such a row is left for `audit verify` to report."""
     with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
         found: event.Event = orjson.loads(row.body)
         if body_digest(row.salt, row.body.encode()) == row.digest and agrees(found, row):
@@ -193,7 +193,7 @@ def _intact(row: Record) -> event.Event | None:
 
 
 def _retained_sessions(db: Connection, names: set[str], before: int, legal_holds: LegalHolds) -> set[str]:
-    """A session's events go together, once it has been over for long enough and its recordings have gone."""
+    """The sessions whose events must stay. They go together, once the session is old and its recordings have gone."""
     rows: Sequence[Record] = db.execute(select(sessions).where(sessions.c.id.in_(names))).all()
     retained = {row.id for row in rows if row.ended is None or row.ended >= before or legal_holds.covers_session(row)}
     return retained.union(db.scalars(select(recordings.c.session).where(recordings.c.session.in_(names)).distinct()))
@@ -202,7 +202,7 @@ def _retained_sessions(db: Connection, names: set[str], before: int, legal_holds
 def _files_of(
     db: Connection, session: str, steps: set[int], before: int, legal_holds: LegalHolds
 ) -> dict[int, dict[int, str]]:
-    """For each step whose end is old enough, its files by the events that hold their hashes."""
+    """For each step whose end is old enough, its files by the events that have their hashes."""
     naming = events.c.body.contains('"recording_sha256"') | events.c.body.contains('"type":"transcript"')
     files: dict[int, dict[int, str]] = {}
     due = set()

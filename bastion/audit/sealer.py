@@ -25,12 +25,12 @@ from bastion.store.tables import journal_cursors, pending_events, recordings
 from recordings.storage import NotYetUploaded, RecordingFolder
 
 BATCH = 2000
-# Touched after each pass, which is how a relay knows that sealing keeps up.
+# This file is touched after each pass, which is how a relay knows that sealing keeps up.
 HEARTBEAT = "sealed"
 
 
 class Sealer:
-    """Its methods block."""
+    """The only writer of the log on this machine. Its methods block."""
 
     def __init__(self, folder: Path, store: Store, log: MerkleLog, files: RecordingFolder, clock: Clock) -> None:
         self._folder = folder
@@ -43,13 +43,13 @@ class Sealer:
     def seal(self) -> None:
         with locked(self._folder / ".sealing"):
             with self._store.reading(long=False) as db:
-                # Alone with its database, a missing checkpoint is for `audit verify` to report.
+                # With SQLite, a missing checkpoint file is left for `audit verify` to report.
                 self._log.follow(db) if self._store.shared else self._log.head(db)
                 cursors = {row.segment: row.position for row in db.execute(select(journal_cursors))}
                 pending = list(db.execute(select(pending_events).order_by(pending_events.c.seq).limit(BATCH)))
             names = [path.name for path in self._folder.iterdir() if path.suffix in (".lock", ".log")]
             for writer in sorted({name.partition(".")[0] for name in names}):
-                # Asked before looking at its segments, so that a dead writer's are known to be all there is.
+                # This is asked before the segments are listed, so that a dead writer's list is known to be complete.
                 alive = is_locked(self._folder / f"{writer}.lock")
                 segments = sorted(self._folder.glob(f"{writer}.*.log"))
                 for segment in segments:
@@ -62,12 +62,12 @@ class Sealer:
             (self._folder / HEARTBEAT).touch()
 
     def add(self, bodies: Sequence[bytes]) -> None:
-        """For events that need no journal, since whatever they tell of is done again if they are lost."""
+        """Logs events with no journal. It suits work that is done again if its event is lost."""
         with locked(self._folder / ".sealing"):
             self._append(bodies, "")
 
     def add_transcripts(self, bodies: Mapping[str, bytes]) -> None:
-        """By the names of their recordings. A node that took this one for lost may have logged some meanwhile."""
+        """Logs transcripts by their recordings' names, except any that another node has taken over and logged."""
         waiting = select(recordings.c.name).where(recordings.c.state == "closed", recordings.c.name.in_(bodies))
         with locked(self._folder / ".sealing"):
             with self._store.writing() as db:
@@ -156,7 +156,7 @@ class Sealer:
                 db.execute(delete(journal_cursors).filter_by(segment=path.name))
 
     def _damage(self, path: Path, position: int, line: bytes) -> bytes:
-        """A line that cannot be trusted is cut, but the log says so and keeps what it read."""
+        """The event that replaces a damaged line. It keeps the text, which was masked before it was journalled."""
         fields = {
             "segment": path.name,
             "size": len(line),
@@ -177,7 +177,7 @@ class Sealer:
 def _journalled(line: bytes) -> bytes | None:
     """Retention never logs through a journal, so a line that says it did would be cover for someone else's erasure."""
     body = unframe(line)
-    # JSON can spell the word with escapes.
+    # JSON could write the word with escapes.
     if body and (b"retention" in body or b"\\u" in body):
         return None if orjson.loads(body.partition(b"\t")[0])["type"] == "retention" else body
     return body

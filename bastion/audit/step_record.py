@@ -21,10 +21,10 @@ _WANTED = {"action": "to run this", "result": "to release its result", "access":
 
 @dataclass(frozen=True)
 class RequestVerdict:
-    """How one request ended. Emergency access is approved with no approver."""
+    """The way in which one request ended. Emergency access is approved with no approver."""
 
     request: str
-    # approved, denied, withdrawn, expired, revoked or abandoned. Of a refusal by 0.1.0, "not approved".
+    # approved, denied, withdrawn, expired, revoked or abandoned. For a refusal by 0.1.0, "not approved".
     state: str
     purpose: Purpose
     rule: str | None = None
@@ -46,7 +46,7 @@ class RequestVerdict:
 
     @property
     def wanted(self) -> str:
-        """As it follows "request"."""
+        """What was asked for, in words that follow "request ID"."""
         entry = f" (rule {self.rule})" if self.rule else f" (grant {self.grant})" if self.grant else ""
         return " ".join((_WANTED[self.purpose], ", ".join(self.kinds))).strip() + entry
 
@@ -56,7 +56,7 @@ class RequestVerdict:
 
 @dataclass(frozen=True)
 class StepRecord:
-    """`began` is the step's `action` and `ended` its `action.end`. Either may be missing from what is being read."""
+    """One step's account, from its `action` (`began`) and `action.end` (`ended`). Either may be missing."""
 
     began: Event
     ended: Event | None = None
@@ -83,14 +83,14 @@ class StepRecord:
 
     @property
     def code(self) -> str | None:
-        """The bastion's own, if it refused."""
+        """The bastion's refusal code, if it refused."""
         if self.outcome != "refused":
             return None
         return str(self.began.get("code") or self._end.get("refused") or (self.refusal or {}).get("code") or "denied")
 
     @property
     def reason(self) -> str | None:
-        """The bastion's own words."""
+        """The bastion's own reason, as opposed to the target's `error`."""
         if self.outcome == "closed":
             return None
         refusal = self.refusal if self.withheld and "refused" not in self._end else None
@@ -131,7 +131,7 @@ class StepRecord:
 
     @property
     def approvals(self) -> list[dict[str, Any]]:
-        """Those that allowed something here, as the events have them. Each has `for`."""
+        """The approvals that allowed something in this step, as the events have them. Each has the key `for`."""
         if self.began.get("decision") == "deny":
             return []
         found = [{"for": self._purpose(each), **each} for each in self.began.get("approvals", ())]
@@ -145,7 +145,7 @@ class StepRecord:
 
     @property
     def verdicts(self) -> list[RequestVerdict]:
-        """The approvals, and then the requests that came to nothing."""
+        """The approvals, and then the requests that were not approved."""
         others = [*self.began.get("unapproved", ()), *self._end.get("unapproved", ())]
         # 0.1.0 gave only their ids, and for a result only within its reason.
         ids = _REQUEST.findall(self.reason or "") if self.withheld else self.began.get("requests", ())
@@ -162,7 +162,7 @@ class StepRecord:
 
     @property
     def lines(self) -> list[str]:
-        """For a text. What went well needs no more than the server's own word."""
+        """The lines for a text export. A success shows only the server's own tag."""
         tag = self._end.get("tag") if self.outcome == "ok" else None
         revealed = ", ".join(f"{count} {kind}" for kind, count in sorted(self.revealed.items()))
         notes = [*map(str, self.verdicts), *[f"Revealed: {revealed}"] * bool(revealed)]

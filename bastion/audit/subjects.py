@@ -1,7 +1,7 @@
 """Whose data an action returned or asked for, as keyed hashes. The values themselves are never kept.
 
 The hashes follow their event in its line of the journal, after a tab, and are sealed into a table of their own. The
-event holds only their digest, so that exports carry no pseudonyms, and yet a hash cannot be removed unnoticed.
+event contains only their digest, so that exports carry no pseudonyms, and yet a hash cannot be removed unnoticed.
 """
 
 import base64
@@ -31,13 +31,15 @@ How = Literal["returned", "asked", "unattributed"]
 
 
 class SubjectHashes(NamedTuple):
+    """The sorted, joined hashes of the values of one field that an action returned or asked for."""
+
     how: str
     field: str
     hashes: bytes
 
 
 def plain(text: str) -> str:
-    """Without what cannot be seen, and with ASCII for every kind of digit, dash, quote and space."""
+    """Drops invisible characters, and turns every kind of digit, dash, quote and space into ASCII."""
     return text if text.isascii() else "".join(map(_plain, unicodedata.normalize("NFKC", text)))
 
 
@@ -73,6 +75,8 @@ def _all_normalised(values: Sequence[bytes]) -> Iterable[bytes]:
 
 
 class SubjectHasher:
+    """The keyed hash of a value, which is the same however the value is written."""
+
     def __init__(self, key: bytes) -> None:
         # BLAKE2 cannot be extended, so a key in front makes it a MAC, with half the work of its keyed mode.
         self._keyed = hashlib.blake2b(hmac.digest(key, b"subjects", "sha256"), digest_size=SIZE)
@@ -90,7 +94,7 @@ class SubjectHasher:
 
 
 class SubjectCollector:
-    """One action's hashes that are not in an event yet."""
+    """A buffer of one action's hashes that are not in an event yet."""
 
     def __init__(self, hasher: SubjectHasher) -> None:
         self._hasher = hasher
@@ -106,7 +110,7 @@ class SubjectCollector:
             self._hashes[how, field].update(self._hasher.each(usable))
 
     def unattributed(self) -> None:
-        """Something was read that may be personal, and says of nobody whose it is."""
+        """Notes that something was read which may be personal, and which does not say whose it is."""
         self._hashes["unattributed", ""] = set()
 
     def take(self) -> list[SubjectHashes]:

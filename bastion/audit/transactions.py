@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class AuditedTransaction:
-    """One transaction."""
+    """One write transaction, whose events commit or roll back with it."""
 
     def __init__(self, db: Connection, audit: AuditLogger, tags: PendingEventTagger, clock: Clock) -> None:
         self.db = db
@@ -30,9 +30,11 @@ class AuditedTransaction:
 
 
 class AuditedTransactions:
+    """The runner of audited transactions."""
+
     def __init__(self, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self.store = store
-        # Called after each change, so that this process need not wait for its next look at the database.
+        # Called after each change, so that this process need not wait for its next poll of the database.
         self.on_change: Callable[[], None] = lambda: None
         self._audit = audit
         self._tags = PendingEventTagger(store.keys)

@@ -9,7 +9,7 @@ from bastion.audit import bundle
 
 
 def unpack(stream: BinaryIO, folder: Path, max_line: int) -> int:
-    """Returns how many. `folder` must be new. Raises OSError or `bundle.Malformed`."""
+    """Returns how many. `folder` must be new. Raises OSError or `MalformedBundle`."""
     folder.mkdir(0o700)
     count, file = 0, None
     with contextlib.ExitStack() as current:

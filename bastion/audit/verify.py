@@ -27,11 +27,11 @@ def verify(store: Store, log: MerkleLog, recordings: RecordingFolder) -> Verific
     report = VerificationReport()
     kept = None
     try:
-        # Read first: the database may only be ahead of it.
+        # The file is read first, since the database may be ahead of it but never behind.
         kept = log.kept()
     except LogError as error:
         report.problems.append(str(error))
-    # Files are not part of the transaction: one that went meanwhile would look lost.
+    # Files are not part of the transaction, so one that was erased meanwhile would look lost.
     with store.preserved(), store.reading() as db:
         _Check(db, log, recordings, report).run(kept, PendingEventTagger(store.keys))
     return report
@@ -75,7 +75,7 @@ class _Check:
             except (DBAPIError, StoreError, Unavailable):
                 # An outage says nothing about the log.
                 raise
-            except Exception:  # SQLite lets a changed row hold anything at all
+            except Exception:  # SQLite lets a changed row contain anything at all
                 self._problem(f"event {seq} cannot be read")
             while note and note.size <= seq:
                 checker.signed_note(self._log.verifier, str(note.note), note.size)
@@ -172,7 +172,7 @@ class _Check:
             self._problem("the index that filters use does not match the log, so a filter may leave events out")
 
     def _check_legal_holds(self, tags: PendingEventTagger) -> None:
-        """A hold that was taken out of its table would be lifted with no trace."""
+        """A legal hold that was deleted from its table would be lifted with no trace."""
         unsealed = self._db.scalars(select(tables.pending_events.c.body)) if self._legal_holds else ()
         waiting = map(orjson.loads, filter(None, map(tags.untag, unsealed)))
         lifted = {event["hold"] for event in waiting if event["type"] == "hold.lift"}

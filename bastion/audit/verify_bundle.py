@@ -16,6 +16,8 @@ _MOST_POLICIES = 100_000
 
 @dataclass
 class BundleReport(VerificationReport):
+    """A verification report, with what the bundle says of itself."""
+
     # How many events the whole log had, and how many of those are here only as a hash.
     size: int = 0
     omitted: int = 0
@@ -27,7 +29,7 @@ class BundleReport(VerificationReport):
 def verify(
     stream: BinaryIO, verifier: Verifier, older: Mapping[str, Checkpoint], max_line: int = bundle.MAX_LINE
 ) -> BundleReport:
-    """`older` is by the names that problems will use. Reads the stream once."""
+    """`older` has earlier checkpoints, by the names that problems will call them. Reads the stream once."""
     report = BundleReport()
     _Check(bundle.BundleReader(stream, max_line), verifier, report).run(older)
     return report
@@ -161,7 +163,7 @@ class _Check:
                 self._expected_file = seq, time, file
         except (KeyError, OverflowError, TypeError, ValueError):
             self._checker.problem(f"event {seq} cannot be read")
-        # Out here, since Malformed is a ValueError, and this one must end the check.
+        # This is outside the `try`, since MalformedBundle is a ValueError, and this one must end the check.
         if missing is not None:
             self._add_policy(missing)
 

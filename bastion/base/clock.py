@@ -15,11 +15,15 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Deadline:
+    """A moment, by both the wall clock and the monotonic clock."""
+
     wall: float
     monotonic: float
 
 
 class Clock:
+    """The source of time, which tests can replace."""
+
     def now(self) -> float:
         return time.time()
 
@@ -33,12 +37,12 @@ class Clock:
         return Deadline(wall, self.monotonic() + wall - self.now())
 
     def left(self, deadline: Deadline) -> float:
-        """By whichever clock says less, so that setting the time back extends nothing."""
+        """The seconds left by whichever clock gives fewer, so that setting the time back extends nothing."""
         return min(deadline.wall - self.now(), deadline.monotonic - self.monotonic())
 
 
 class DeadlineCache:
-    """Of stored credentials, as each stood when this process first met it. The store knows only the wall clock."""
+    """The monotonic deadline of each stored credential, fixed at first sight. The store has only wall-clock times."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -61,7 +65,7 @@ def _second(seconds: int) -> str:
 
 
 def microseconds(text: str) -> int:
-    """Of an ISO 8601 date or time, which is in UTC unless it says otherwise."""
+    """Parses an ISO 8601 date or time, which is in UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
     return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
 

@@ -17,7 +17,7 @@ def sync_folder(folder: Path) -> None:
 
 
 def write_whole(path: Path, data: bytes) -> None:
-    """A reader, or the next start, finds the old content or the new."""
+    """Writes atomically: a reader, or the next start after a crash, finds the old content or the new."""
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=".", delete=False) as file:
         try:
             file.write(data)

@@ -31,7 +31,7 @@ def _tls_context(ca_file: Path | None) -> ssl.SSLContext:
 
 
 class DirectoryClient:
-    """Each directory has threads of its own: one that hangs must not hold up another, or the journal's syncs."""
+    """A client with threads for each directory, so that one which hangs cannot delay another, or the journal."""
 
     def __init__(self, secrets: Secrets, clock: Clock) -> None:
         self._secrets = secrets
@@ -40,7 +40,7 @@ class DirectoryClient:
         self._context = cached(TTLCache(math.inf, _CONTEXT_SECONDS, clock.monotonic), lock=Lock())(_tls_context)
 
     async def ask(self, name: str, directory: DirectorySettings, people: Sequence[Person]) -> list[LookupResult]:
-        """An answer for each person, over one connection. Raises Unreachable."""
+        """An answer for each person, over one connection. Raises DirectoryUnreachable."""
         try:
             password = await self._secrets.get(directory.bind_password)
         except SecretError as error:

@@ -22,6 +22,8 @@ _SUCCESS, _SIZE_LIMIT, _NO_SUCH_OBJECT = 0, 4, 32
 
 @dataclass(frozen=True)
 class LdapEntry:
+    """One entry that a search returned."""
+
     dn: str
     # By name in lower case.
     attributes: Mapping[str, Sequence[bytes]]
@@ -40,13 +42,13 @@ class LdapEntry:
 
 
 def escaped(value: str | bytes) -> str:
-    """For a filter. RFC 4515 asks for less, but ldap3 would take a `>=` or `:=` in a value for the operator."""
+    """Escapes a value for a filter. RFC 4515 asks for less, but ldap3 would take a `>=` or `:=` for the operator."""
     data = value.encode(errors="replace") if isinstance(value, str) else value
     return "".join(chr(byte) if bytes([byte]).isalnum() else f"\\{byte:02x}" for byte in data)
 
 
 class _VerifiedTls(ldap3.Tls):  # type: ignore[misc]
-    """ldap3 turns OpenSSL's check of the host name off, for a weaker one of its own."""
+    """TLS with OpenSSL's check of the host name, which ldap3 turns off for a weaker one of its own."""
 
     def __init__(self, context: ssl.SSLContext, host: str) -> None:
         super().__init__(validate=ssl.CERT_REQUIRED)
@@ -67,6 +69,8 @@ def _describe(result: Mapping[str, Any]) -> str:
 
 
 class LdapConnection:
+    """A bound connection, whose searches return every match or raise."""
+
     def __init__(self, directory: DirectorySettings, ldap: Any) -> None:
         self._directory = directory
         self._ldap = ldap
@@ -151,7 +155,7 @@ def _bind(directory: DirectorySettings, server: LdapServer, password: str, conte
 
 @contextlib.contextmanager
 def connect(directory: DirectorySettings, password: str, context: ssl.SSLContext) -> Iterator[LdapConnection]:
-    """To the first server that takes the bind."""
+    """Connects to the first server that accepts the bind."""
     failures = []
     for server in directory.url:
         try:

@@ -1,6 +1,6 @@
 """What follows from a directory's answer: a login's groups, a refusal, a lock, or being signed out.
 
-`directory_accounts` holds where each person was last found, and the groups that their logins may still carry.
+`directory_accounts` says where each person was last found, and the groups that their logins may still carry.
 A lock needs evidence: an entry that is marked disabled, or one that has gone while others have not.
 """
 
@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _StoredPerson:
-    """What the store holds about one person and one directory."""
+    """What the store has about one person and one directory."""
 
     user: str
     subject: str
@@ -53,6 +53,8 @@ def _source(name: str) -> str:
 
 
 class Directories:
+    """The service that checks people against their directories, at login and at an interval."""
+
     def __init__(
         self,
         config: ActiveConfig,
@@ -70,7 +72,7 @@ class Directories:
         self._client = DirectoryClient(secrets, clock)
 
     async def check_account(self, identity: Identity) -> Identity:
-        """With the groups that directories give now, in place of those that they gave before. Or Refused."""
+        """Returns the identity with the directories' current groups for their earlier ones, or raises Refused."""
         asked = self._config.settings.directories_of(identity.provider) if identity.kind == "person" else {}
         if not asked and not identity.looked_up:
             return identity
@@ -134,7 +136,7 @@ class Directories:
             await self._store.write(lambda db: _remember(db, name, user.casefold(), account, began))
 
     async def run(self) -> None:
-        """For the life of the server. Each directory is rechecked by a task of its own, which follows reloads."""
+        """Runs for the life of the server. Each directory is rechecked by a task of its own, which follows reloads."""
         running: dict[str, asyncio.Task[None]] = {}
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -166,7 +168,7 @@ class Directories:
             await asyncio.sleep(_TICK_SECONDS)
 
     async def recheck(self, name: str, directory: DirectorySettings) -> str | None:
-        """Everyone who has signed in. Returns what kept it from acting on some of them."""
+        """Rechecks everyone who has signed in. Returns what kept it from acting on some of them."""
         began, settings = self._clock.now_micros(), self._config.settings
         covered = [provider for provider in settings.people if name in settings.directories_of(provider)]
         everyone = await self._store.read(lambda db: _everyone(db, name, covered))
@@ -204,7 +206,7 @@ def _everyone(db: Connection, name: str, providers: list[str]) -> list[_StoredPe
 
 
 def _remember(db: Connection, name: str, user: str, account: DirectoryAccount, seen: int) -> None:
-    """Of two answers that cross, the one that was asked for later stands."""
+    """Of two answers that race, the one that was asked for later is kept."""
     key = {"directory": name, "user": user}
     db.execute(delete(directory_accounts).filter_by(**key).where(directory_accounts.c.seen <= seen))
     if db.scalar(select(directory_accounts.c.seen).filter_by(**key)) is None:

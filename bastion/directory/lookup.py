@@ -41,6 +41,8 @@ def _id_of(entry: LdapEntry) -> str:
 
 
 class AccountLookup:
+    """The searches that find people's accounts and groups over one connection."""
+
     def __init__(self, directory: DirectorySettings, connection: LdapConnection, now: float) -> None:
         self._directory = directory
         self._connection = connection
@@ -67,7 +69,7 @@ class AccountLookup:
         return DirectoryAccount("active", entry.dn, groups, _id_of(entry))
 
     def _missing(self, person: Person) -> DirectoryAccount:
-        """A filter or a base that is wrong also finds nothing, but leaves the entry where it was."""
+        """Tells a deleted entry from one that a wrong filter or base fails to find, which is still where it was."""
         if person.dn and (entry := self._connection.read(person.dn, _USER_ATTRIBUTES) or self._renamed(person)):
             if self._disabled(entry):
                 return DirectoryAccount("disabled", entry.dn, entry_id=_id_of(entry))
@@ -100,7 +102,7 @@ class AccountLookup:
             yield from (directory.prefix + name for name in names)
 
     def _groups(self, user: LdapEntry) -> list[LdapEntry]:
-        """Level by level. A group is followed once, so a cycle ends."""
+        """Finds nested groups level by level. A group is followed once, so a cycle ends."""
         by_dn = [name for name in self._directory.lists_members if name.lower() != "memberuid"]
         tests = [f"({name}={escaped(user.dn)})" for name in by_dn]
         if len(by_dn) < len(self._directory.lists_members):

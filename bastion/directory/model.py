@@ -5,15 +5,17 @@ from typing import Literal
 
 
 class DirectoryError(Exception):
-    """No answer that can be relied on. It is never a reason to lock anyone."""
+    """A failure to get a reliable answer. It is never a reason to lock anyone."""
 
 
 class DirectoryUnreachable(DirectoryError):
-    """Of the directory as a whole, so asking about the next person is of no use."""
+    """A failure of the whole directory, so that asking about the next person is of no use."""
 
 
 @dataclass(frozen=True)
 class Person:
+    """Someone to look up in a directory."""
+
     user: str
     subject: str
     # Where they were last found, if anywhere.
@@ -23,6 +25,8 @@ class Person:
 
 @dataclass(frozen=True)
 class DirectoryAccount:
+    """What a directory says of one person."""
+
     # `deleted`: the entry that they had is gone. `unmatched`: they had none, or the filter no longer finds it.
     state: Literal["active", "disabled", "deleted", "unmatched"]
     dn: str = ""

@@ -1,9 +1,9 @@
-"""Hosts that come and go.
+"""Hosts that enrol themselves as targets, and expire unless they renew.
 
-On a host, `enroll` asks the bastion through `https` and sets up `sshd`. At the bastion, `registrar` checks the
-token or the signature, `terms` says what an entry allows, and `rows` keeps the result. In each process, `inventory`
-follows those rows and adds them to the targets in force. `reach` fits the policy to hosts that are yet to come.
+On a host, `enroll` asks the bastion through `https` and sets up `sshd`. At the bastion, `operations.registrar` reads
+the `request` and checks its token or signature, `rules` says what a fleet entry allows, and `rows` stores the result.
+In each process, `inventory` follows those rows and adds them to the targets in force.
 """
 
-# What a host's signature is for, so that one made for anything else does not count.
+# The namespace of a host's signatures, so that one made for anything else does not count.
 NAMESPACE = "bastion-fleet"

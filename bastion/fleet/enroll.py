@@ -29,7 +29,7 @@ _KEY_LINES = re.compile(r"([a-z0-9@.-]+ [A-Za-z0-9+/]+=*( [!-~]+)?\n)+")
 
 @dataclass(frozen=True)
 class EnrolmentOptions:
-    """The command's options."""
+    """The options of `bastion enroll`."""
 
     url: str
     name: str | None
@@ -105,7 +105,7 @@ class _Host:
             "asked": [options.url, key, *map(list, self._fields)],
         }
         last = _read_state(state_file)
-        # What the bastion has said since stands in for the CA that was given, until another is given.
+        # The CAs that the bastion last published replace the one that was given, until another is given.
         trusted = (last.get("anchor") == current["anchor"] and last.get("trusted")) or given
         trusted = trusted or (self._client.pinned(self._pin) if self._pin else None)
         answer, done, lapsed = None, "renewed", None
@@ -142,13 +142,13 @@ class _Host:
         raise EnrolmentDenied(f"the answer from {self._options.url} is not a bastion's")
 
     def _token(self, lapsed: EnrolmentDenied | None) -> str:
-        """Read only when it is needed, and afresh each time."""
+        """Reads the token only when it is needed, and afresh each time."""
         options, variable = self._options, self._options.token_env or "BASTION_TOKEN"
         if options.token_command:
             try:
                 token = output("--token-command", options.token_command)
             except EnrolmentError as error:
-                # At boot, what it asks may not be up yet.
+                # At boot, the service that the command asks may not be up yet.
                 raise BastionUnreachable(error.message) from None
         elif options.token_file:
             gone = lapsed and not options.token_file.exists()
@@ -190,7 +190,7 @@ def _retry(host: _Host, seconds: float, retried: tuple[type[click.ClickException
             if (left := deadline - time.monotonic()) <= 0:
                 raise
             _report(f"{failure.message}; trying again")
-        # Hosts that booted together must not come back together.
+        # Hosts that booted together must not retry together.
         time.sleep(min(pause * random.uniform(0.5, 1), left))
         pause = min(pause * 2, longest)
 
@@ -201,7 +201,7 @@ def run(options: EnrolmentOptions) -> None:
         retry_for = duration(options.retry_for)
     except ValueError as error:
         raise click.UsageError(f"--retry-for: {error}") from None
-    # As an exception, so that a change to sshd that is half made is taken back.
+    # SIGTERM becomes an exception, so that a half-made change to sshd is rolled back.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(0 if options.keep else 128 + number))
     wait = _retry(host, retry_for, (BastionUnreachable,), _LONGEST_PAUSE)
     if not options.install:

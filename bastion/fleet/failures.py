@@ -4,11 +4,11 @@ import click
 
 
 class EnrolmentError(click.ClickException):
-    """On this host."""
+    """A failure on this host."""
 
 
 class EnrolmentDenied(click.ClickException):
-    """By the bastion. Asking again will not help."""
+    """A refusal by the bastion. Asking again will not help."""
 
     exit_code = 3
 
@@ -18,6 +18,6 @@ class EnrolmentDenied(click.ClickException):
 
 
 class BastionUnreachable(click.ClickException):
-    """It may pass."""
+    """A failure to get an answer, which may be temporary."""
 
     exit_code = 4

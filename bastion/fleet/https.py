@@ -17,7 +17,7 @@ _PEM = re.compile(r"-----BEGIN CERTIFICATE-----[A-Za-z0-9+/=\s]+-----END CERTIFI
 
 
 def certificates(text: str) -> dict[str, str]:
-    """Each one in PEM, by its SHA-256."""
+    """The certificates in a text, each in PEM, by their SHA-256."""
     try:
         return {hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest(): pem + "\n" for pem in _PEM.findall(text)}
     except ValueError:
@@ -32,6 +32,8 @@ def _is_loopback(host: str) -> bool:
 
 
 class EnrolmentClient:
+    """A host's HTTPS client for the console's URL."""
+
     def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url if "://" in url else f"https://{url}")
@@ -54,7 +56,7 @@ class EnrolmentClient:
         )
 
     def post(self, trusted: str | None, path: str, body: bytes, token: str | None) -> str:
-        """`trusted` holds CAs in PEM, or is None for the system's."""
+        """`trusted` has CAs in PEM, or is None for the system's."""
         try:
             context = None if self._plain else ssl.create_default_context(cadata=trusted)
         except ssl.SSLError as error:
@@ -76,7 +78,7 @@ class EnrolmentClient:
             if response.length and len(text) < _MOST_BYTES:
                 raise BastionUnreachable(f"the answer from {self.url} was cut short")
         except ssl.SSLCertVerificationError as error:
-            # "Not yet valid" and "expired" pass once a new machine has set its clock.
+            # "Not yet valid" and "expired" go away once a new machine has set its clock.
             kind = BastionUnreachable if error.verify_code in (9, 10) else EnrolmentDenied
             raise kind(f"{self.url} is not trusted ({error.verify_message}); see --ca-file and --ca-pin") from None
         except (OSError, http.client.HTTPException) as error:

@@ -24,10 +24,12 @@ class _LiveHost:
 
 
 class HostInventory:
+    """This process's copy of the live hosts, kept up to date by polling."""
+
     def __init__(
         self, config: ActiveConfig, transactions: AuditedTransactions, audit: AuditLogger, clock: Clock
     ) -> None:
-        # Called with the targets that have gone or changed, so that their sessions are looked at again.
+        # Called with the targets that have gone or changed, so that their sessions are checked again.
         self.on_loss: Callable[[Collection[str]], None] = lambda _: None
         self.rules = EnrolmentRules(config.written.settings)
         self._config = config
@@ -51,7 +53,7 @@ class HostInventory:
     def _targets_for(self, settings: Settings) -> dict[str, EnrolledTarget]:
         if settings is not self.rules.settings:
             before, self.rules = self.rules, EnrolmentRules(settings)
-            # With thousands of hosts this holds up the loop, and most reloads are of the policy.
+            # With thousands of hosts this stalls the loop, so it is skipped when a reload changes nothing that matters.
             if self.rules.inputs != before.inputs:
                 for name in self._live:
                     self._evaluate(name)
@@ -104,7 +106,7 @@ class HostInventory:
                 self.on_loss(lost)
 
     async def follow(self, leads: bool) -> None:
-        """A relay calls this twice a second. Hosts expire even while the database is away."""
+        """A relay calls this twice a second. Hosts expire even while the database is out of reach."""
         with contextlib.suppress(StoreError):
             await self.poll()
         self._apply(self._drop_expired())
@@ -115,7 +117,7 @@ class HostInventory:
                 self._has_expired = await self._transactions.run(rows.expire)
 
     def _log_withdrawals(self) -> None:
-        """Their rows stay, since another node may already have the files that allow them."""
+        """Logs the hosts that the settings exclude. Their rows stay, since another node's files may allow them."""
         for name in self._withdrawn.keys() - self._logged:
             self._audit.note("host.withdraw", rows.facts(self._live[name].row), reason=self._withdrawn[name])
         for name in self._logged & self._targets.keys():

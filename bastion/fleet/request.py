@@ -20,6 +20,8 @@ _SIGNATURE = b"-----BEGIN SSH SIGNATURE-----"
 
 @dataclass(frozen=True)
 class EnrolmentRequest:
+    """A host's request to enrol or renew, parsed but not yet verified."""
+
     name: str
     ip: str | None
     port: int
@@ -38,7 +40,7 @@ class EnrolmentRequest:
             return False
 
     def signed_at(self, now: float) -> int:
-        """In microseconds."""
+        """The request's time in microseconds. Raises Refused unless it is close to `now`."""
         if self.time is None:
             raise Refused(Code.USAGE, "a signed request needs `time`, in seconds since 1970")
         if not abs(self.time - now) <= SKEW_SECONDS:

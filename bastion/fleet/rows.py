@@ -43,7 +43,7 @@ def _set(tx: AuditedTransaction, row: Record, **values: object) -> Record:
 
 
 def expire(tx: AuditedTransaction, name: str | None = None) -> bool:
-    """Of one name, or of a batch of any. Returns whether more may be due."""
+    """Expires the host of one name, or a batch of any. Returns whether more may be due."""
     due = select(hosts).filter_by(state="live", **({"name": name} if name else {})).where(hosts.c.expires <= tx.now)
     found = tx.db.execute(due.limit(_BATCH)).all()
     for row in found:

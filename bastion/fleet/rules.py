@@ -25,6 +25,8 @@ Ip = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 @dataclass(frozen=True)
 class Registration:
+    """What a host asked to be enrolled as."""
+
     name: str
     entry: str
     # The public key's line.
@@ -33,7 +35,7 @@ class Registration:
     ip: str
     port: int
     labels: Mapping[str, str]
-    # Those of a workload's token that its entry looks at. Empty for a join token.
+    # The claims of a workload's token that its entry looks at. They are empty for a join token.
     claims: Mapping[str, Any] = field(default_factory=dict)
 
     @property
@@ -42,13 +44,13 @@ class Registration:
 
     @property
     def digest(self) -> str:
-        """Anyone with a token can register a host's public key. By this the host renews only what it asked for."""
+        """A hash that lets a host renew only what it asked for, since anyone with a token can register its key."""
         fields = self.principal, self.ip, self.port, sorted(self.labels.items())
         return hashlib.sha256(json.dumps(fields).encode()).hexdigest()[:32]
 
     @property
     def principal(self) -> str:
-        """The certificate's only one. No address is in `.invalid`, so it opens no target that is known by address.
+        """The certificate's only principal. It ends in `.invalid`, so it matches no target that is known by address.
 
         The hash keeps a name's earlier holder, or the same key under another entry, from passing for this host.
         """
@@ -56,7 +58,7 @@ class Registration:
 
 
 def plain_ip(text: str) -> Ip:
-    """An address has one spelling here, so that a network cannot be left by another. Raises ValueError."""
+    """The canonical form of an address, so that another form cannot escape a network's check. Raises ValueError."""
     ip = ipaddress.ip_address(text)
     if isinstance(ip, ipaddress.IPv6Address):
         if ip.scope_id:
@@ -66,7 +68,7 @@ def plain_ip(text: str) -> Ip:
 
 
 def accepts(entry: WorkloadEntry, claims: Mapping[str, Any]) -> bool:
-    """Of claims whose signature has been checked."""
+    """Whether an entry accepts these claims, whose signature has been checked."""
     whose = same_issuer(claims.get("iss"), entry.issuer) and claims.get("aud") == entry.audience
     return whose and all(satisfies(dict(claims), name, pattern) for name, pattern in entry.claims.items())
 
@@ -95,14 +97,14 @@ def _fits(name: str, pattern: str) -> bool:
 
 
 class EnrolmentRules:
-    """Of one reading of bastion.toml, before any host has been added to it."""
+    """The rules for hosts in one reading of bastion.toml, before any host has been added to it."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
 
     @property
     def inputs(self) -> tuple[object, ...]:
-        """All that `violation` and `target` go by."""
+        """Everything that `violation` and `target` depend on."""
         return (
             self.settings.fleet,
             set(self.settings.targets),
@@ -112,7 +114,7 @@ class EnrolmentRules:
         )
 
     def violation(self, host: Registration) -> tuple[Code, str] | None:
-        """A refusal's code and text."""
+        """The code and text of a refusal, if the settings do not allow this host."""
         entry = self.settings.fleet.get(host.entry)
         if entry is None or not (accepts(entry, host.claims) if isinstance(entry, WorkloadEntry) else not host.claims):
             return Code.NOT_ACCEPTED, f"fleet.{host.entry} no longer takes the token that {host.name} enrolled with"

@@ -18,7 +18,7 @@ _NO_FOLDER = re.compile(r"Missing privilege separation directory: (/\S+)")
 
 
 def output(what: str, command: str | Sequence[str | Path], given: bytes = b"") -> str:
-    """Of a program, or of a line for the shell. With no terminal, nothing that it runs can prompt."""
+    """The output of a program, or of a line for the shell. It has no terminal, so nothing that it runs can prompt."""
     try:
         done = subprocess.run(
             command,
@@ -40,7 +40,7 @@ def output(what: str, command: str | Sequence[str | Path], given: bytes = b"") -
 
 
 def put(path: Path, content: bytes | None) -> None:
-    """Nothing here is secret, and sshd's unprivileged parts may read it. None removes the file."""
+    """Writes a file that anyone may read, as sshd's unprivileged parts need to. None removes the file."""
     if content is None:
         path.unlink(missing_ok=True)
         return
@@ -55,6 +55,8 @@ def _setting(keyword: str, path: Path) -> str:
 
 
 class Sshd:
+    """This host's sshd and its config files."""
+
     def __init__(self, config: Path, host_key: Path, folder: Path) -> None:
         self._config = config
         self._host_key = host_key
@@ -83,7 +85,7 @@ class Sshd:
         return found
 
     def inspect(self, *, signals: bool) -> None:
-        """Before the bastion is asked, so that a host which cannot be set up does not become a target."""
+        """Call it before the bastion is asked, so that a host which cannot be set up does not become a target."""
         effective = self._effective()
         if self._host_key.resolve() not in (Path(key).resolve() for key in effective.get("hostkey", ())):
             raise EnrolmentError(f"sshd does not use {self._host_key}; name one of its keys with --host-key")
@@ -116,7 +118,7 @@ class Sshd:
                         f"sshd does not take {keyword} from {next(iter(changes))}, so nothing was changed"
                     )
         except BaseException:
-            # The config first, so that it never names a file that is gone.
+            # The config is restored first, so that it never names a file that is gone.
             for path, old in reversed(before.items()):
                 put(path, old)
             raise

@@ -1,6 +1,6 @@
-"""Who someone is.
+"""Who someone is, and the credentials that prove it.
 
-A provider vouches for them: a person by `sign_in` at an `oidc` provider, a job by its token (`bearer`), or a
-listed key. Each gives a `Login`, through `logins`, which also sells and recognises certificates. `authorities`
-holds the keys that sign them, and `issuer` fetches and checks what providers publish.
+A provider vouches for an identity: for a person by `sso_flow` (`oidc` or `saml`), begun by `sign_in` or `browsers`; for
+a job by its `bearer` token; or for a listed key. `logins` turns each into a `Login`, and issues and accepts
+certificates. `tokens` issues tokens, `revocations` takes any of them away, and `authorities` has the signing keys.
 """

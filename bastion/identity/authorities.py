@@ -37,7 +37,7 @@ def new_key() -> asyncssh.SSHKey:
 
 
 class Authorities:
-    """Keys are used from memory. Another process may rotate them, so a server calls `refresh`."""
+    """The CAs and other keys, used from memory. Another process may rotate them, so a server calls `refresh`."""
 
     def __init__(self, keys: Keys | Path, clock: Clock) -> None:
         self._keys = KeyFolder(keys) if isinstance(keys, Path) else keys
@@ -61,7 +61,7 @@ class Authorities:
         return tls.new_authority(self._clock.now()) if name == "tls" else new_key().export_private_key()
 
     def _load(self, key_map: KeyMap, name: str) -> Keyring:
-        """Called while the key_map is open, so that an older reading never replaces a newer one."""
+        """Call it while the keys are locked, so that an older reading never replaces a newer one."""
         try:
             ring = keyring.read(key_map, name)
             if ring != self._rings.get(name):
@@ -73,7 +73,7 @@ class Authorities:
         return ring
 
     def ring(self, name: str, *, reload: bool = False) -> Keyring:
-        """Of a CA, or of `host`, the bastion's host key. Blocks the first time, and with `reload`."""
+        """The keyring of a CA, or of `host`, the bastion's host key. Blocks the first time, and with `reload`."""
         if name not in self._rings:
             self._keys.get_or_create(name, lambda: self._new(name))
         elif not reload:
@@ -113,7 +113,7 @@ class Authorities:
             if self._load(key_map, name) != before:
                 raise Refused(Code.CA, f"the {name} CA has changed meanwhile; see `ca status {name}`")
             keyring.write(key_map, name, before, after)
-        # Only what has been stored is used.
+        # The keys are read back, so that only what has been stored is used.
         with self._keys.reading() as key_map:
             if name == "hosts" and "host" in self._rings:
                 self._load(key_map, "host")
@@ -127,7 +127,7 @@ class Authorities:
         return [self.key_of(stored) for stored in self.ring(name).trusted]
 
     def public(self, name: str) -> str:
-        """Of every trusted key."""
+        """The public form of every trusted key."""
         if name == "tls":
             return "\n".join(map(tls.public, self.ring(name).trusted))
         return "\n".join(f"{public_line(key)} bastion-{name}-ca" for key in self.trusted(name))
@@ -149,12 +149,12 @@ class Authorities:
 
     @cached_property
     def token_key(self) -> bytes:
-        """For the `token` style, so that a value's token is the same throughout one installation and no other."""
+        """The key of the `token` style, so that a value's token is the same in one installation and no other."""
         return self._keys.get_or_create("tokens", lambda: os.urandom(32))
 
     @cached_property
     def recording_key(self) -> bytes:
-        """From which the key of each recording and transcript is derived."""
+        """The key from which that of each recording and transcript is derived."""
         key = self._keys.get_or_create("recordings", lambda: os.urandom(32))
         if len(key) != 32:
             raise Refused(Code.CA, f"the key {self.folder / 'recordings'} is damaged; restore it from a backup")

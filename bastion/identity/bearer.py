@@ -29,7 +29,7 @@ async def present(token: str, settings: Settings, issuers: Issuers, clock: Clock
     claims = await issuers.get(provider.issuer, provider.ca_file).verify(token, audience)
     expires = clock.now() + provider.lifetime
     if isinstance(provider, OidcProvider):
-        # This was no fresh sign-in, so it buys no more time than the token has.
+        # A token is not a fresh sign-in, so the login ends when the token does.
         expires = min(expires, claims["exp"])
         identity = await person(settings, name, provider, claims, issuers)
     else:

@@ -21,6 +21,8 @@ _TOUCH_SECONDS = 60
 
 
 class BrowserLogins:
+    """The service that starts, resumes and ends logins to the console."""
+
     def __init__(
         self, store: Store, logins: Logins, revoked: revocations.Revocations, audit: AuditLogger, clock: Clock
     ) -> None:
@@ -46,7 +48,7 @@ class BrowserLogins:
         return cookie
 
     async def resume(self, cookie: str, *, active: bool = True) -> Login | None:
-        """None once it has ended, for whatever reason. What a page asks for by itself is not `active`."""
+        """None once the login has ended, for whatever reason. A page's own polling is not `active`."""
         mine = browser_logins.c.hash == hashed(cookie)
         query = select(browser_logins).where(mine)
         row = await self._store.first(query)
@@ -58,11 +60,11 @@ class BrowserLogins:
             await self._revocations.admit(login)
         except Refused:
             return None
-        # A revocation from before `admit` has deleted the row, and a later one reaches the login's standing.
+        # A revocation from before `admit` has deleted the row, and a later one reaches the login's state.
         if self._logins.lapsed(login) or await self._store.first(query) is None:
             return None
         if active and idle > _TOUCH_SECONDS:
-            # With a full disk, being able to look matters most.
+            # With a full disk the console must still open, so a failed write is ignored.
             with contextlib.suppress(StoreError):
                 await self._store.execute(update(browser_logins).where(mine).values(seen=self._clock.now_micros()))
         return login

@@ -14,7 +14,7 @@ _JOB_CLAIMS = (
     *("repository", "ref", "sha", "workflow", "environment", "run_id", "run_attempt", "actor"),
     *("project_path", "pipeline_id", "job_id", "user_login"),
 )
-# Entra's names in SAML.
+# The names of Entra's attributes in SAML.
 _OVERAGE = "http://schemas.microsoft.com/claims/groups.link"
 _OBJECT_ID = "http://schemas.microsoft.com/identity/claims/objectidentifier"
 _ROLE = "http://schemas.microsoft.com/ws/2008/06/identity/claims/role"
@@ -65,7 +65,7 @@ async def person(settings: Settings, name: str, provider: PeopleProvider, claims
         raise Refused(Code.CLAIM, f"{name} says that this e-mail address has not been verified")
     if unmet := _unmet(claims, provider.claims):
         raise Refused(Code.NOT_ACCEPTED, f"this account's {unmet[0]!r} claim is not one that the bastion accepts")
-    # Read as "no groups", an overage would let someone past every rule that is aimed at a group.
+    # An overage must not be read as "no groups", or it would let someone past every rule that is aimed at a group.
     if overflowed(provider, claims):
         groups = await _from_graph(settings, name, provider, claims, issuers)
     else:

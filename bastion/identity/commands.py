@@ -24,7 +24,7 @@ def program(server: Server, *words: str) -> str:
 
 
 def agent_login(server: Server) -> str:
-    """With no agent running, ssh ignores -A without a word."""
+    """Starts an agent first if there is none, since ssh would silently ignore -A."""
     return f'[ -S "$SSH_AUTH_SOCK" ] || eval "$(ssh-agent -s)"; {ssh(server, "-A", server.hostnames[0], "login")}'
 
 

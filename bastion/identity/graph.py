@@ -16,11 +16,13 @@ from protocols.settings.secret import SecretError
 
 MAX_PAGES = 100
 SECONDS = 25
-# Well inside the hour that Entra's tokens last.
+# This is well inside the hour that Entra's tokens last.
 TOKEN_SECONDS = 600
 
 
 class Graph:
+    """A client of Microsoft Graph, which caches its access token."""
+
     def __init__(self, access: GraphAccess, ca_file: Path | None, folder: Path, clock: Clock) -> None:
         self._access = access
         self._web = ProviderHttpClient(ca_file)
@@ -30,7 +32,7 @@ class Graph:
         self._token_time = -math.inf
 
     async def groups(self, object_id: object) -> list[str]:
-        """All of a user's groups, nested ones too, or Refused. Never a part of them."""
+        """Returns all of a user's groups, nested ones too, or raises Refused. It never returns only some."""
         if not isinstance(object_id, str) or not re.fullmatch(r"[0-9a-fA-F-]{36}", object_id):
             raise Refused(Code.CLAIM, "the provider sent no object id to ask about; with OIDC, add the `profile` scope")
         try:

@@ -18,7 +18,7 @@ from bastion.identity.published import PublishedDocument
 from bastion.identity.web import ProviderHttpClient
 from protocols.contract import Code, Refused
 
-# Only public-key algorithms: with HMAC, or none, anyone who can read the keys could sign.
+# Only public-key algorithms are allowed. With HMAC, or none, anyone who can read the keys could sign.
 ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA", "Ed25519")
 MAX_TOKEN_BYTES = 48 * 1024
 SKEW_SECONDS = 60
@@ -43,7 +43,7 @@ def _parse(token: str) -> tuple[jws.CompactSignature, Claims]:
 
 
 def peek(token: str) -> Claims:
-    """Unchecked, and good only for choosing who should check it."""
+    """The token's claims, unverified. They are good only for choosing the issuer that should verify it."""
     return _parse(token)[1]
 
 
@@ -57,6 +57,8 @@ def same_issuer(one: object, other: str) -> bool:
 
 
 class Issuer:
+    """One OIDC issuer, which checks tokens against its cached keys."""
+
     def __init__(self, url: str, ca_file: Path | None, clock: Clock) -> None:
         self.url = url
         self.web = ProviderHttpClient(ca_file)
@@ -131,7 +133,7 @@ def _signing_key(data: Any) -> Key | None:
 
 
 class Issuers:
-    """Keeps each issuer, and so its keys, across reloads."""
+    """A cache of issuers and Graph clients, so that their keys and tokens outlast a reload."""
 
     def __init__(self, clock: Clock) -> None:
         self.get: Callable[[str, Path | None], Issuer] = cache(partial(Issuer, clock=clock))

@@ -1,6 +1,6 @@
 """A CA's keys as they are kept, and the steps by which one takes over from another.
 
-`NAME` is always the key that signs. During a rotation `NAME.rotation` holds the old key and the new, and the phase is
+`NAME` is always the key that signs. During a rotation `NAME.rotation` has the old key and the new, and the phase is
 whichever of them `NAME` equals. So each step takes effect by replacing or removing one file, and a crash leaves the
 phase before it or the phase after.
 """
@@ -17,16 +17,18 @@ Phase = Literal["steady", "prepared", "switched"]
 
 @dataclass(frozen=True)
 class Rotation:
+    """The old and the new key of a CA that is being rotated."""
+
     old: str = field(repr=False)
     new: str = field(repr=False)
     began: float
-    # Of the hosts CA: the host key that the new CA certifies, if it is not to certify the present one.
+    # For the hosts CA: the host key that the new CA certifies, if it is not to certify the present one.
     host: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
 class Keyring:
-    """Private keys, as their files have them."""
+    """A CA's private keys, in the text of their files."""
 
     signer: str = field(repr=False)
     rotation: Rotation | None = None
@@ -39,11 +41,11 @@ class Keyring:
 
     @property
     def trusted(self) -> tuple[str, ...]:
-        """In an order that a switch does not change, so that it does not change the files made from it."""
+        """The trusted keys. A switch keeps their order, so that it does not change the files made from them."""
         return (self.rotation.old, self.rotation.new) if self.rotation else (self.signer,)
 
     def after(self, step: str) -> "Keyring | None":
-        """None if this phase has no such step. `prepare` is apart, since it needs a key."""
+        """The keyring after a step, or None if this phase has no such step. `Authorities` does `prepare`."""
         if self.rotation is None:
             return None
         return {
@@ -71,13 +73,13 @@ def read(key_map: KeyMap, name: str) -> Keyring:
 
 
 def write(key_map: KeyMap, name: str, before: Keyring, after: Keyring) -> None:
-    """One step."""
+    """Stores one step of a rotation."""
     if after.signer != before.signer:
         key_map[name] = after.signer.encode()
     elif after.rotation:
         key_map[f"{name}.rotation"] = orjson.dumps(asdict(after.rotation))
     else:
         if before.phase == "switched" and before.rotation and before.rotation.host:
-            # It is already the one in use, so this is not the step yet.
+            # The new host key is already in use, so a crash after this write leaves the phase unchanged.
             key_map["host"] = before.rotation.host.encode()
         del key_map[f"{name}.rotation"]

@@ -23,6 +23,8 @@ AGAIN = "sign in again with `bastion login` or `ssh -A bastion login`"
 
 
 class Logins:
+    """The service that admits identities, and issues and accepts their certificates."""
+
     def __init__(
         self,
         config: ActiveConfig,
@@ -57,7 +59,7 @@ class Logins:
         return self.withdrawn(login.identity)
 
     async def enter(self, login: Login, client: str) -> Login:
-        """Every way in ends here, once its proof has been checked."""
+        """Admits a login and logs it. Every way of logging in ends here, once its proof has been checked."""
         context = login.context(client)
         if reason := self.withdrawn(login.identity):
             raise Refused(Code.WITHDRAWN, reason)
@@ -67,7 +69,7 @@ class Logins:
             await self._revocations.admit(login)
         except Refused as refusal:
             raise self._audit.refusal(context, refusal.code, str(refusal)) from None
-        # A certificate or a token of ours was bought by a login that has done this.
+        # The bastion's own certificates and tokens were issued to a login that has already claimed the name.
         if " " not in login.credential:
             await self._claim_name(identity)
         if identity.kind == "key":
@@ -104,10 +106,10 @@ class Logins:
         return login.fresh is not None and self._clock.left(login.fresh) > 0
 
     async def certify(self, login: Login, key: asyncssh.SSHKey, client: str) -> str:
-        """The certificate holds only a serial. Who it stands for is in the database, where it can be taken away."""
+        """The certificate contains only a serial. Its identity is in the database, where it can be revoked."""
         if not self.is_fresh(login):
             raise Refused(Code.NOT_FRESH, "only a fresh sign-in buys a certificate")
-        # Small enough to survive any JSON parser.
+        # The serial is small enough to survive any JSON parser.
         serial, expires = secrets.randbits(52) + 1, int(login.deadline.wall)
         fingerprint = key.get_fingerprint()
         await self._audit.commit(
@@ -129,7 +131,7 @@ class Logins:
         return line
 
     def examine(self, offer: KeyOffer, client: str) -> Callable[[], Awaitable[Login]] | None:
-        """An offer proves nothing. What this returns is called only once the key has signed."""
+        """Returns what logs in with an offered key. An offer proves nothing, so call that once the key has signed."""
         if certificate := offer.certificate:
             self._check(certificate)
             return lambda: self._by_certificate(offer.key, certificate, client)

@@ -12,6 +12,8 @@ FRESH_SECONDS = 120
 
 @dataclass(frozen=True)
 class Identity:
+    """A person, job or key, as a provider vouched for it."""
+
     user: str
     kind: Literal["person", "job", "key"]
     provider: str
@@ -19,13 +21,13 @@ class Identity:
     groups: tuple[str, ...]
     # The digest of the entry in bastion.toml that vouched. When that entry goes, so does the login.
     entry: str
-    # Of a job: its repository, ref, run and the like.
+    # For a job: its repository, ref, run and the like.
     claims: Mapping[str, str] = field(default_factory=dict)
     # Those of `groups` that only a directory gave. Each login replaces them.
     looked_up: tuple[str, ...] = ()
 
     def is_same_as(self, other: "Identity") -> bool:
-        """By name, or as one person under two names."""
+        """Whether they have the same name, or are one person under two names."""
         account = self.kind == "person" and (self.provider, self.subject) == (other.provider, other.subject)
         return account or self.user.casefold() == other.user.casefold()
 
@@ -39,7 +41,7 @@ class Identity:
 
 @dataclass(eq=False)
 class LoginState:
-    """The one thing about a login that can change: it may be taken away."""
+    """The mutable part of a login, which says whether it has been revoked."""
 
     user: str = ""
     credential: str = ""
@@ -50,11 +52,13 @@ class LoginState:
 
 @dataclass(frozen=True)
 class Login:
+    """An identity that has been proved, and lasts until a deadline."""
+
     identity: Identity
     deadline: Deadline
     # What proved it: `sign-in`, `token`, `key`, `certificate SERIAL` or `token ID`.
     credential: str
-    # Until when it may buy a certificate. A key or a certificate never may.
+    # Until when it may be issued a certificate. A login by key or by certificate never may.
     fresh: Deadline | None = None
     state: LoginState = field(default_factory=LoginState)
 
@@ -63,7 +67,7 @@ class Login:
         return self.identity.user
 
     def context(self, client: str) -> dict[str, object]:
-        """For each event of theirs."""
+        """The fields that each event of this login has."""
         who = self.identity
         return {
             "user": who.user,

@@ -32,7 +32,7 @@ def _listed(metadata: Claims, name: str) -> list[object]:
 
 @dataclass(frozen=True)
 class CodeFlow:
-    """One browser's trip to the provider. Its state, nonce and verifier all derive from that browser's cookie."""
+    """One browser's sign-in at an OIDC provider. Its state, nonce and verifier all derive from the browser's cookie."""
 
     provider: OidcProvider
     issuer: Issuer

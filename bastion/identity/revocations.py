@@ -1,6 +1,6 @@
 """Taking access away: locks, and the ending of one certificate, token, session or approval.
 
-The database is changed first, so nothing new gets in. Each relay then reads `revocations`, and ends what it holds.
+The database is changed first, so nothing new gets in. Each relay then reads `revocations`, and ends its own sessions.
 """
 
 from collections.abc import Callable, Collection, Sequence
@@ -43,7 +43,7 @@ def since(db: Connection, seq: int) -> list[Record]:
 
 
 def check(db: Connection, login: Login) -> None:
-    """Raises Refused if a login no longer counts. For the transaction in which it gets something."""
+    """Raises Refused if a login is locked or revoked. Call it in the transaction that gives the login anything."""
     who, state = login.identity, login.state
     theirs = locks.c.user == who.user.casefold()
     if who.kind == "person":
@@ -63,7 +63,7 @@ def _ends(row: Record, state: LoginState) -> bool:
 
 
 def end_credential(tx: AuditedTransaction, kind: str, name: str | int) -> None:
-    """With a certificate go the tokens that it bought."""
+    """Revokes a certificate or a token, and the tokens that were issued to it."""
     key, credential = _TABLES[kind], f"{kind} {name}"
     tx.db.execute(update(key.table).where(key == name).values(revoked=tx.now))
     announce(tx, "credential", credential, f"your {kind} was revoked")
@@ -77,6 +77,8 @@ def _account(db: Connection, user: str) -> dict[str, str]:
 
 
 class Revocations:
+    """The service that locks users, and marks this process's logins when they are revoked."""
+
     def __init__(self, transactions: AuditedTransactions, config: ActiveConfig, end_requests: EndRequests) -> None:
         self._end_requests = end_requests
         self._transactions = transactions
@@ -87,7 +89,7 @@ class Revocations:
         self.seen = 0
 
     def register(self, login: Login) -> LoginState:
-        """Before a login is checked, so that either the check or `apply` sees whatever happens meanwhile."""
+        """Call it before `admit`, so that either `admit` or `apply` sees a revocation that is made meanwhile."""
         state = LoginState(login.user.casefold(), login.credential, self.seen)
         self._states.add(state)
         return state
@@ -107,12 +109,12 @@ class Revocations:
             self.seen = row.seq
 
     def end_all(self, reason: str) -> None:
-        """Ends each login that this process holds. The credentials behind them stay good."""
+        """Ends every login of this process. The credentials behind them stay valid."""
         for state in self._states:
             state.revoked = state.revoked or reason
 
     def end_user(self, tx: AuditedTransaction, user: str, reason: str, *, by: str, cause: str) -> None:
-        """Ends everything that a user holds, under any name that their account has had.
+        """Ends everything that a user has, under any name that their account has had.
 
         The user is told `reason`. Their requests keep `by` and `cause`, for them and their approvers to read.
         """

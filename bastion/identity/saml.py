@@ -1,4 +1,4 @@
-"""SAML providers: what is known of each, and the spending of their assertions, once."""
+"""Sign-in at SAML providers, whose assertions are each accepted only once."""
 
 import asyncio
 from functools import cache, partial
@@ -28,7 +28,7 @@ _MARGIN_SECONDS = 3600
 
 
 def request_id(cookie: str) -> str:
-    """Only the browser that holds the cookie can have asked under this id."""
+    """Only the browser that has the cookie can have asked under this id."""
     return "_" + hashed("saml", cookie)
 
 
@@ -37,6 +37,8 @@ def _unusable(name: str, error: ValueError) -> Refused:
 
 
 class Saml:
+    """The bastion as a SAML service provider, with a cache of each identity provider's metadata."""
+
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store
         self._clock = clock
@@ -46,7 +48,7 @@ class Saml:
         return PublishedDocument(partial(_fetch_metadata, ProviderHttpClient(ca_file), url, issuer), self._clock)
 
     async def metadata(self, settings: Settings, name: str, provider: SamlProvider) -> bytes:
-        """Ours. It needs nothing of the provider's, whose administrator may want this first."""
+        """The bastion's own metadata. It needs nothing from the provider, whose administrator may want this first."""
 
         def write() -> bytes:
             from bastion.identity.saml_metadata import read_sp_key, sp_metadata
@@ -69,7 +71,7 @@ class Saml:
         except Refused as refusal:
             if refusal.code != Code.SIGNATURE or not provider.metadata_url:
                 raise
-            # The provider may have changed its keys since we looked.
+            # The provider may have changed its keys since they were fetched.
             exchange = await self._exchange(settings, name, provider, cookie, 0)
             assertion = await asyncio.to_thread(exchange.read, posted, self._clock.now())
         await self._spend(f"{exchange.idp.issuer} {assertion.id}", assertion.expires)

@@ -37,6 +37,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Assertion:
+    """What a verified assertion says."""
+
     id: str
     expires: float
     # An attribute with one value is text, and otherwise a list. The subject is among them as `NameID`.
@@ -50,7 +52,7 @@ def _all(node: Any, path: str) -> list[Any]:
 
 @dataclass(frozen=True)
 class SamlExchange:
-    """One request and its answer. Both methods block."""
+    """One SAML request and its answer. Both methods block."""
 
     idp: Idp
     entity_id: str
@@ -145,7 +147,7 @@ class SamlExchange:
         issuer = assertion.findtext("saml:Issuer", "", NAMESPACES)
         if issuer != self.idp.issuer:
             raise Refused(Code.FOREIGN, f"the assertion is from {issuer[:200]!r}, not from {self.idp.issuer}")
-        # Each restriction must hold by itself (saml-core-2.0 section 2.5.1.4).
+        # Each restriction must be met by itself (saml-core-2.0 section 2.5.1.4).
         for restriction in _all(assertion, "saml:Conditions/saml:AudienceRestriction") or [None]:
             named = [] if restriction is None else [str(text) for text in _all(restriction, "saml:Audience/text()")]
             if self.entity_id not in named:

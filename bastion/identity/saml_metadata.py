@@ -22,9 +22,11 @@ NAMESPACES = {"md": Names.NS_MD, "ds": Names.NS_DS, "saml": Names.NS_SAML, "xenc
 
 @dataclass(frozen=True)
 class Idp:
+    """A SAML identity provider, as its metadata describes it."""
+
     issuer: str
     sso_url: str
-    # In base64. Any of them may sign, which is how a provider changes keys without a gap.
+    # These are in base64. Any of them may sign, which is how a provider changes keys without a gap.
     certificates: tuple[str, ...]
     valid_until: float | None = None
 
@@ -35,12 +37,14 @@ class Idp:
 
 @dataclass(frozen=True)
 class SpKey:
+    """The bastion's own key and certificate, which sign requests and decrypt assertions."""
+
     key: RSAPrivateKey
     certificate: str
 
 
 def parse(data: bytes) -> Any:
-    """With no DTD, and so no entities."""
+    """Parses XML with no DTD, and so with no entities."""
     try:
         return Xml.to_etree(data)
     except (etree.LxmlError, ValueError):

@@ -36,7 +36,7 @@ def _link_expired() -> Refused:
 
 @dataclass(frozen=True)
 class CodePage:
-    """What the browser shows at the end."""
+    """What the browser shows at the end of a sign-in."""
 
     user: str
     client: str
@@ -45,7 +45,7 @@ class CodePage:
 
 @dataclass(frozen=True)
 class IssuedCode:
-    """What the browser keeps, so that it can show the code again. The database has only the code's hash."""
+    """The code as the browser keeps it, so that it can be shown again. The database has only its hash."""
 
     link: str
     code: str
@@ -53,6 +53,8 @@ class IssuedCode:
 
 
 class SignIns:
+    """The service that makes links, issues codes to browsers, and redeems them for logins."""
+
     def __init__(
         self, config: ActiveConfig, store: Store, logins: Logins, issuers: Issuers, secrets: Secrets, clock: Clock
     ) -> None:
@@ -123,7 +125,7 @@ class SignIns:
 
 
 class TerminalSignIn:
-    """The terminal's side. Only the connection that started a sign-in holds this, so only it can guess."""
+    """The terminal's side of one sign-in. Only the connection that started it has this, so only it can guess."""
 
     seconds = float(SECONDS)
 

@@ -1,7 +1,7 @@
-"""A browser's trip to a provider of people: sending it away, and reading the answer into an identity.
+"""Single sign-on in a browser: the redirect to a provider, and the callback that gives an identity.
 
-A cookie ties the answer to the browser that left. It starts with the caller's `purpose`, which says what the trip
-is for. The browser can write any errand there, so the caller must check it.
+A cookie ties the callback to the browser that was redirected. It starts with the caller's `purpose`, which says what
+the sign-in is for. The browser can write any purpose there, so the caller must check it.
 """
 
 import base64
@@ -39,7 +39,7 @@ def purpose_of(cookie: str) -> str:
 
 
 def matching_cookie(cookies: Sequence[str], answer: Mapping[str, str]) -> str:
-    """Which of a browser's trips an answer is for, or else its latest. This only chooses: `handle_callback` checks."""
+    """The cookie that an answer is for, or else the latest. This only chooses: `handle_callback` verifies."""
     try:
         document = base64.b64decode(answer.get("SAMLResponse", ""))
     except ValueError:
@@ -57,6 +57,8 @@ def _provider(settings: Settings, name: str) -> PeopleProvider:
 
 
 class SsoFlow:
+    """The redirect and callback of a sign-in, by OIDC or SAML."""
+
     def __init__(self, config: ActiveConfig, store: Store, issuers: Issuers, secrets: Secrets, clock: Clock) -> None:
         self._config = config
         self._issuers = issuers

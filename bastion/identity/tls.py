@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 _PEM = serialization.Encoding.PEM
-# Every generation has this name. A link between two is then self-issued, and counts against no path length
+# Every generation of the CA has this name. A link between two is then self-issued, and counts against no path length
 # (RFC 5280, section 6.1.4).
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "Bastion TLS CA")])
 _DAYS = 30
@@ -73,7 +73,7 @@ def _as_authority(key: ec.EllipticCurvePrivateKey, now: float, days: int) -> x50
 
 
 def _signed(builder: x509.CertificateBuilder, issuer: ec.EllipticCurvePrivateKey) -> bytes:
-    """The identifier is what tells the generations apart."""
+    """Only the key identifier tells the generations of the CA apart."""
     identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer.public_key())
     return builder.add_extension(identifier, False).sign(issuer, hashes.SHA256()).public_bytes(_PEM)
 

@@ -1,4 +1,4 @@
-"""Tokens: each is for one target, stands for the login that bought it, and does not outlive it."""
+"""Tokens: each is for one target, stands for the login that it was issued to, and does not outlive it."""
 
 import secrets
 
@@ -20,6 +20,8 @@ MOST_PER_USER = 1000
 
 
 class Tokens:
+    """The service that issues and accepts tokens."""
+
     def __init__(self, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self._store = store
         self._audit = audit
@@ -27,7 +29,7 @@ class Tokens:
         self._deadlines = DeadlineCache(clock)
 
     async def issue(self, login: Login, client: str, route: Route, seconds: float, *, once: bool) -> str:
-        """Only its hash is kept."""
+        """Returns a new token, of which only the hash is stored."""
         token, name, now = PREFIX + secrets.token_hex(24), secrets.token_hex(6), self._clock.now()
         expires, user = now + min(seconds, self._clock.left(login.deadline)), login.user.casefold()
         facts = {"target": route.target, "login": route.login, "once": once}

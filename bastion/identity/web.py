@@ -19,6 +19,8 @@ def failed(url: object, reason: object) -> Refused:
 
 
 class ProviderHttpClient:
+    """An HTTP client for one provider, which trusts `ca_file` or else the system's CAs."""
+
     def __init__(self, ca_file: Path | None) -> None:
         self._ca_file = ca_file
         self._tls: ssl.SSLContext | None = None

@@ -1,6 +1,6 @@
-"""Telling chat and other systems of events, at least once.
+"""Delivery of events to chat and other systems, at least once.
 
-The sealed log is the outbox. `notifier` keeps one `worker` for each receiver, which reads on from its `cursor`.
-Its `sender` makes an event a `notice`, which holds no personal data, or for a receiver of all events takes each `entry`
-whole. `slack`, `webhook` or `syslog` words it, and `post` (HTTP) or `handover` (TLS) sends it.
+The sealed log is the outbox. The `notifier` runs one `delivery` worker for each receiver, which reads on from its
+`cursor`. The `sender` turns an event into a `notice`, which contains no personal data, or sends each `entry` whole to a
+receiver of all events. `slack`, `webhook` or `syslog` formats it, and `http_transport` or `syslog_transport` sends it.
 """

@@ -1,4 +1,4 @@
-"""How far through the log each receiver has been told. Every function is for one transaction."""
+"""How far delivery to each receiver has got in the log. Every function runs inside one transaction."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field
@@ -9,7 +9,7 @@ from bastion.notify.entry import SealedEvent
 from bastion.store.queries import last_seq
 from bastion.store.tables import events, notify_cursors
 
-# One look passes over at most this many events.
+# One query scans at most this many events.
 _MAX_SCAN = 5000
 # The stored name of `DeliveryCursor.deferred`.
 _DEFERRED_KEY = "aside"
@@ -18,7 +18,7 @@ _ENTRIES = select(*(events.c[name] for name in SealedEvent._fields)).order_by(ev
 
 @dataclass
 class DeferredEvent:
-    """A message that was rejected, and is tried again without holding back those after it."""
+    """A message that was rejected, and is tried again without delaying those after it."""
 
     seq: int
     tries: int
@@ -27,11 +27,11 @@ class DeferredEvent:
 
 @dataclass
 class DeliveryCursor:
-    """Each wanted event up to `seq` was delivered, dropped or is in `deferred`. Times are seconds since 1970."""
+    """A receiver's place: each wanted event up to `seq` was delivered, dropped or deferred. Times are in seconds."""
 
     seq: int
     deferred: list[DeferredEvent] = field(default_factory=list)
-    # Of the first message after `seq`.
+    # How often the first message after `seq` has been rejected.
     rejections: int = 0
     # Attempts that have failed in a row, and when the next may be made.
     failures: int = 0

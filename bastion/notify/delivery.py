@@ -1,6 +1,6 @@
 """Delivery to one receiver, whatever its kind: the order, the retries, and when to give up.
 
-The cursor moves only after an attempt has ended, so a crash can double a message and never lose one.
+The cursor moves only after an attempt has ended, so a crash can repeat a message and never lose one.
 """
 
 import logging
@@ -26,7 +26,7 @@ FAILURES_TO_ALERT = 3
 # Receivers hear of each other's failures, and two broken ones must not keep each other busy.
 ALERT_SECONDS = 3600
 _UNSAVED_SECONDS = 10
-# Events and characters in one attempt. Web servers commonly refuse a body of over 1 MB.
+# The most events and characters in one attempt. Web servers commonly refuse a body of over 1 MB.
 WEBHOOK_BATCH, SYSLOG_BATCH = (1000, 512 * 1024), (5000, 2 * 1024 * 1024)
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ def _pause(first: float, failures: int, longest: float) -> float:
 
 
 class DeliveryWorker:
+    """The worker that delivers events to one receiver in order, and retries or defers those that fail."""
+
     def __init__(self, cursor: DeliveryCursor, sender: Sender, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self.cursor = cursor
         self._receiver = receiver = sender.receiver
@@ -70,7 +72,7 @@ class DeliveryWorker:
                 if entries or self._clock.monotonic() - self._saved > _UNSAVED_SECONDS:
                     await self._save()
                 return True
-            # With no room to set it aside too, the line waits for those that are.
+            # With no room to defer another event, the deferred events that are due go first.
             if len(cursor.deferred) < MAX_DEFERRED or not any(self._is_due(entry.due) for entry in cursor.deferred):
                 await self._try_in_order(entries)
                 await self._save()
@@ -81,7 +83,7 @@ class DeliveryWorker:
         return entry is not None
 
     def _is_due(self, moment: float) -> bool:
-        """No wait is longer than this, unless the clock was set back."""
+        """A moment further off than the longest wait counts as due, since the clock must have been set back."""
         return not 0 < moment - self._clock.now() <= LONGEST_ASKED
 
     def _is_about_itself(self, entry: SealedEvent) -> bool:
@@ -93,7 +95,7 @@ class DeliveryWorker:
         return self._receiver.checkpoints and not any(since and 0 <= now - since < rest for since, rest in rests)
 
     async def _try_checkpoint(self) -> None:
-        """Only the latest matters, since it covers all those before it."""
+        """Sends only the latest checkpoint, since it covers all those before it."""
         cursor, now = self.cursor, self._clock.now()
         latest = await self._store.read(last_checkpoint)
         if latest is None:
@@ -102,7 +104,7 @@ class DeliveryWorker:
             "a checkpoint", self._sender.send_notice(checkpoint_notice(latest.size, latest.note, now))
         ):
             if failure.rejected:
-                # Events pass it, as they pass one of their own that is rejected.
+                # A rejected checkpoint does not delay events, just as a rejected event does not.
                 cursor.checkpoint_rejected, cursor.due = now, now + failure.wait
                 self._alert(f"checkpoints are not reaching {self._name}: {failure}")
             else:
@@ -116,7 +118,7 @@ class DeliveryWorker:
         if not failure:
             self._batch_size = min(self._batch_size + self._batch_size // 4 + 1, self._max_batch_size)
         elif len(entries) > 1:
-            # Halving finds the size that it takes, or the one event that it will not.
+            # Halving finds the batch size that the receiver accepts, or the one event that it rejects.
             self._batch_size = len(entries) // 2
             if failure.wait or not failure.rejected:
                 self._back_off(failure)

@@ -8,6 +8,8 @@ from bastion.audit.event import Event
 
 
 class SealedEvent(NamedTuple):
+    """An event's row in the log."""
+
     seq: int
     id: str
     type: str
@@ -18,7 +20,7 @@ class SealedEvent(NamedTuple):
 
     @property
     def json(self) -> str:
-        """As it was stored, with its `seq` put first. An erased event keeps its number, so that it is no gap."""
+        """The event as it was stored, with its `seq` first. An erased event keeps its number, and leaves no gap."""
         rest = self.body[1:] if self.body else '"type":"erased"}'
         return f'{{"seq":{self.seq},{rest}'
 

@@ -1,4 +1,4 @@
-"""Why a receiver did not take a message. Nothing said here holds the address, which is a secret."""
+"""Why a receiver did not take a message. Nothing said here contains the address, which is a secret."""
 
 import os
 import socket
@@ -14,7 +14,7 @@ LONGEST_ASKED = 3600
 
 
 class Undelivered(Exception):
-    """`rejected` if the fault may be in this message, so that others could get through. `wait` is in seconds."""
+    """A failed attempt. It is `rejected` if the fault may be in this message alone. `wait` is in seconds."""
 
     def __init__(self, cause: str, *, rejected: bool = False, wait: float = 0) -> None:
         super().__init__(cause)
@@ -30,7 +30,7 @@ async def read_secret(secrets: Secrets, key: str, secret: Secret, read: Callable
 
 
 def network_cause(error: BaseException) -> str | None:
-    """In our own words, since a library's may quote the address."""
+    """The cause in the bastion's own words, since a library's may quote the address."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, ssl.SSLCertVerificationError):

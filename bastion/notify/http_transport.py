@@ -1,4 +1,4 @@
-"""One attempt to hand a message to a receiver over HTTP. Nothing that it says holds the address, which is a secret."""
+"""One attempt to hand a message to a receiver over HTTP. Its errors never contain the address, which is a secret."""
 
 import contextlib
 import re
@@ -16,7 +16,7 @@ from bastion.config.secret import Secrets
 from bastion.notify import webhook
 from bastion.notify.failure import LONGEST_ASKED, Undelivered, network_cause, read_secret
 
-# These are about the receiver, and any other message would get the same.
+# These statuses are about the receiver, and any other message would get the same.
 _NOT_THE_MESSAGE = frozenset((401, 404, 405, 407, 408, 410, 429, 502, 503, 504))
 
 
@@ -34,6 +34,8 @@ def retry_after(header: str, now: float) -> float:
 
 
 class HttpTransport:
+    """The HTTP client of one Slack or webhook receiver."""
+
     def __init__(self, receiver: ReceiverSettings, secrets: Secrets, clock: Clock) -> None:
         self._receiver = receiver
         self._secrets = secrets
@@ -80,7 +82,7 @@ class HttpTransport:
 
 
 async def _slack_error(response: httpx.Response) -> str:
-    """Like `channel_is_archived`. Any other body is dropped, since error pages repeat the address."""
+    """Slack's error code, like `channel_is_archived`. Other bodies are dropped, since they may quote the address."""
     with contextlib.suppress(httpx.HTTPError):
         async for start in response.aiter_raw():
             return f" ({start.decode()})" if re.fullmatch(rb"[a-z_]{1,40}", start) else ""

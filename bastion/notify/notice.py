@@ -14,7 +14,7 @@ from bastion.policy.snapshot import ConfigSnapshot
 
 TEST = "notify.test"
 
-# The bastion makes these up. A run of digits in one can look like a document's number, so they skip the masks.
+# The bastion generates these values. A run of digits in one can look like a document's number, so they are not masked.
 _GENERATED = (
     *("request", "session", "certificate", "token", "expires", "length"),
     *("emergency", "review", "forced", "rows", "more_than", "within"),
@@ -32,6 +32,8 @@ _MOST = 20
 
 @dataclass(frozen=True)
 class Notice:
+    """The part of an event that may be sent to any receiver."""
+
     id: str
     type: str
     time: str

@@ -1,4 +1,4 @@
-"""Keeps one courier going for each receiver in the files that are in force."""
+"""Keeps one delivery worker running for each receiver in the files that are in force."""
 
 import asyncio
 import logging
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
+    """The supervisor of the delivery workers, which starts and stops them as the settings change."""
+
     def __init__(self, config: ActiveConfig, store: Store, audit: AuditLogger, secrets: Secrets, clock: Clock) -> None:
         self._config = config
         self._store = store
@@ -35,7 +37,7 @@ class Notifier:
         self._tasks = Tasks()
 
     async def run(self) -> None:
-        """For the life of the server."""
+        """Runs for the life of the server."""
         try:
             await _repeat(self._poll)
         finally:
@@ -66,7 +68,7 @@ class Notifier:
                 cursor = await self._store.read(partial(cursors.load, receiver=receiver.name))
                 assert cursor
                 if stale:
-                    # A change to an entry is most often the cure, so it is tried at once.
+                    # A change to an entry is most often the fix, so it is tried at once.
                     cursor.due, cursor.checkpoint_rejected = 0, None
                     for entry in cursor.deferred:
                         entry.due = 0
@@ -104,7 +106,7 @@ class Notifier:
 
 
 async def _repeat(work: Callable[[], Awaitable[bool]]) -> None:
-    """Rests whenever `work` says that it had nothing to do. No fault ends it, and a lasting one is logged once."""
+    """Repeats `work`, and sleeps when it had nothing to do. No error ends it, and a lasting one is logged once."""
     last_error = None
     while True:
         busy = False

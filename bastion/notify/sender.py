@@ -1,4 +1,4 @@
-"""One receiver's way out: what is to be said, in the form of its kind, by its transport."""
+"""Formats a message for one receiver's kind, and sends it by that kind's transport."""
 
 import asyncio
 import ssl
@@ -21,7 +21,7 @@ ATTEMPT_SECONDS = 15
 
 
 class Sender:
-    """Each method makes one attempt, and raises Undelivered if that fails."""
+    """The sender for one receiver. Each method makes one attempt, and raises Undelivered if that fails."""
 
     def __init__(self, receiver: ReceiverSettings, config: ActiveConfig, secrets: Secrets, clock: Clock) -> None:
         self.receiver = receiver
@@ -66,7 +66,7 @@ class Sender:
             tls = self._tls or await asyncio.to_thread(self.receiver.tls)
         except ValueError as error:
             raise Undelivered(str(error)) from None
-        # It is kept only after a success, since the certificates may be what is mended next.
+        # The context is kept only after a success, so that corrected certificates are loaded at the next attempt.
         self._tls = None
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS):

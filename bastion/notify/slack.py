@@ -20,7 +20,7 @@ _TITLES = {
     TEST: "A test: this channel gets the bastion's notifications",
 }
 _ASKED = {"action": "An action is held", "result": "A result is held", "grant": "Access is asked for"}
-# These are in the title or the last line.
+# These facts are in the title or the last line.
 _NOT_LISTED = ("link", "command", "emergency", "review", "decision", "kind")
 
 

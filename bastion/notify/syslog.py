@@ -1,6 +1,6 @@
 """Messages as RFC 5424 has them, each after its length, as RFC 5425 frames them.
 
-The text is JSON in printable ASCII, and the header holds nothing that a user wrote.
+The text is JSON in printable ASCII, and the header contains nothing that a user wrote.
 """
 
 import json

@@ -109,13 +109,13 @@ class _TlsStream:
             self._tls.unwrap()
         await self._flush()
         self._connection.shutdown(socket.SHUT_WR)
-        # Not every receiver answers with TLS's own goodbye, and one that does may still reset after it.
+        # Not every receiver answers with TLS's close_notify, and one that does may still reset after it.
         while await self._receive():
             self._read_close_notify()
             await asyncio.sleep(0)
 
     def _read_close_notify(self) -> bool:
-        """Raises if it has sent an alert. Anything else that it sends is dropped."""
+        """Whether the receiver has closed TLS. Raises on an alert, and drops anything else that it sends."""
         try:
             while self._tls.read(_PIECE):
                 pass

@@ -16,7 +16,7 @@ def body(notice: Notice) -> bytes:
 
 
 def batch(entries: Sequence[SealedEvent]) -> tuple[str, bytes]:
-    """The id and the body. A second attempt may hold more events, and must then not pass for a repeat of the first."""
+    """The id and the body. A retry may contain more events, and must then not pass for a repeat of the first."""
     events = orjson.Fragment(f"[{','.join(entry.json for entry in entries)}]")
     message = {"type": "events", "timestamp": stamp(entries[-1].time / 1e6, exact=True), "data": {"events": events}}
     return f"{entries[0].id}-{len(entries)}", orjson.dumps(message)

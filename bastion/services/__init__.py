@@ -30,6 +30,8 @@ from bastion.store.relays import RelayRegistry
 
 @dataclass(frozen=True)
 class Services:
+    """Every service of one process, already wired together."""
+
     config: ActiveConfig
     clock: Clock
     storage: Storage
@@ -54,7 +56,7 @@ class Services:
 
 @contextlib.asynccontextmanager
 async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
-    """For the server, and for a verb that is run beside it or without it."""
+    """Opens them for the server, or for a command that is run beside it or without it."""
     state, config = snapshot.settings.server.state, ActiveConfig(snapshot)
     with open_storage(state, clock, snapshot.settings) as storage, contextlib.closing(ReaderPool()) as readers:
         async with contextlib.aclosing(Journal(state / "journal")) as journal, contextlib.AsyncExitStack() as stack:

@@ -1,6 +1,6 @@
-"""The database: whatever two connections share, and the sealed log.
+"""The database, which contains the sealed log and whatever two connections share.
 
-`tables` is the schema as it is today and `migrations` how any earlier one gets there. `database` opens it, as `sqlite`
-or `postgres`, and runs queries in threads, so that they never block the loop. `keys` are files beside SQLite, and
-`shared_keys` in PostgreSQL. `relays` says who else is running.
+`tables` is the schema, and `migrations` upgrades an earlier one to it. `database` opens it, as `sqlite` or `postgres`,
+and runs queries in threads so that they never block the loop. `keys` are files beside SQLite, and `shared_keys` are
+encrypted rows in PostgreSQL. `relays` says which other processes are running.
 """

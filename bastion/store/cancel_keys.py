@@ -1,4 +1,4 @@
-"""The secrets that open sessions share, by the hashes of their keys."""
+"""The secrets that cancel a running statement, stored by the hash of the key that the client was given."""
 
 from sqlalchemy import Connection, delete, insert, select
 
@@ -7,7 +7,7 @@ from bastion.store.tables import cancel_keys
 
 
 def put(db: Connection, key: str, **row: object) -> None:
-    # A key with no random part comes round again when its target restarts.
+    # A target whose keys have no random part gives the same key again after it restarts.
     db.execute(delete(cancel_keys).filter_by(key=key))
     db.execute(insert(cancel_keys).values(key=key, **row))
 

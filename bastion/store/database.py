@@ -27,19 +27,21 @@ T = TypeVar("T")
 # A row as a query returns it, with its columns as attributes.
 Record: TypeAlias = Row[Any]
 REVISION = "0007"
-# Of a shared database, with the wait for a thread. Well under the lease of open sessions.
+# The time limit for a shared database, including the wait for a thread. It is well under the lease of open sessions.
 ANSWER_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class SharedDatabase:
-    """A PostgreSQL database. `url` may block."""
+    """The way to a PostgreSQL database that several nodes share. Calling `url` may block."""
 
     url: Callable[[], str]
     master_key: str = field(repr=False)
 
 
 class Store:
+    """The open database of either kind, with the installation's keys."""
+
     def __init__(self, state: Path, shared: SharedDatabase | None = None) -> None:
         self.state = state
         self.shared = shared is not None
@@ -47,14 +49,14 @@ class Store:
         self._database: Sqlite | Postgres
         self.keys: Keys
         if shared:
-            # The driver takes a good part of a command's start-up.
+            # Importing the driver takes a good part of a command's start-up.
             from bastion.store import postgres, shared_keys
 
             self._database = postgres.Postgres(shared.url)
             self.keys = shared_keys.SharedKeys(self._database, shared.master_key, state / "keys")
         else:
             self._database, self.keys = Sqlite(state), KeyFolder(state / "keys")
-        # Its own threads, so that a slow transcript or secret cannot keep a login waiting.
+        # The store has its own threads, so that a slow transcript or secret cannot keep a login waiting.
         self._threads = ThreadPoolExecutor(4, "store")
         try:
             with self._database.opening():
@@ -68,7 +70,7 @@ class Store:
         self._database.close()
 
     def reading(self, *, long: bool = True) -> contextlib.AbstractContextManager[Connection]:
-        """Blocks. Everything read inside it is of one moment. Unless it is `long`, a query may take seconds only."""
+        """Blocks. Everything is read from one snapshot. Unless it is `long`, each query is limited to seconds."""
         return self._database.reading(long=long)
 
     def writing(self, *, long: bool = False) -> contextlib.AbstractContextManager[Connection]:
@@ -85,7 +87,7 @@ class Store:
 
     @contextlib.asynccontextmanager
     async def exclusive(self, name: str) -> AsyncIterator[None]:
-        """Raises BlockingIOError while anyone in the installation is inside it with the same name."""
+        """A named lock across the installation. Raises BlockingIOError if it is taken."""
         stack = contextlib.ExitStack()
         try:
             await asyncio.to_thread(stack.enter_context, self._database.exclusive(name))

@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL that hold any text, never wait for ever, and keep the password out of their errors."""
+"""Connections to PostgreSQL that store any text, never wait for ever, and keep the password out of their errors."""
 
 import re
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from psycopg.conninfo import conninfo_to_dict
 from bastion.store.errors import StoreError
 
 T = TypeVar("T")
-# How long a server may say nothing, unless a transaction asks for more.
+# How long a server may stay silent, unless a transaction asks for longer.
 TIMEOUT = 10.0
-# The URL may say otherwise.
+# Options in the URL override these.
 _DEFAULTS = {
     "application_name": "bastion",
     "connect_timeout": "5",
@@ -26,7 +26,7 @@ _DEFAULTS = {
     "target_session_attrs": "read-write",
 }
 _FORM = "write it like postgresql://USER:PASSWORD@HOST:5432/NAME, with %40 for @, %2F for / and %25 for % in a password"
-# PostgreSQL's text cannot hold NUL, and an event that could not be stored would stop the log. So NUL is spelt with
+# PostgreSQL's text cannot contain NUL, and an event that could not be stored would stop the log. So NUL is spelt with
 # U+FFFF, which is no character, and so is U+FFFF itself.
 _ESCAPE = "\uffff"
 _ESCAPED = re.compile(f"{_ESCAPE}([01])")
@@ -44,7 +44,7 @@ class _TextLoader(Loader):
 
 
 class PostgresConnection(psycopg.Connection[Any]):
-    """TCP's own limits do not notice a server, or a proxy, that is frozen but whose kernel still answers."""
+    """A connection with a time limit, since TCP's limits miss a frozen server or proxy whose kernel still answers."""
 
     timeout = TIMEOUT
 
@@ -57,7 +57,7 @@ class PostgresConnection(psycopg.Connection[Any]):
 
 
 def parse(url: str) -> dict[str, Any]:
-    """libpq's own complaints quote the URL. And of a password with a bare @ or /, it takes a part for the host."""
+    """Checks the URL here, since libpq's errors quote it, and libpq takes part of a password with @ or / for a host."""
     try:
         found = conninfo_to_dict(url) if url.startswith(("postgresql://", "postgres://")) else None
     except (psycopg.Error, ValueError):
@@ -88,6 +88,6 @@ def connect(url: Callable[[], str]) -> PostgresConnection:
 
 
 def explain(error: BaseException | None) -> str:
-    """Without the details and the context, which quote rows and queries."""
+    """The error's message without its details and context, which quote rows and queries."""
     primary = error.diag.message_primary if isinstance(error, psycopg.Error) else None
     return " ".join((primary or str(error)).partition("\n")[0].split())

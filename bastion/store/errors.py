@@ -2,4 +2,4 @@
 
 
 class StoreError(Exception):
-    """The database cannot be used. The text holds no query, no data and no password."""
+    """A failure to use the database. Its text contains no query, no data and no password."""

@@ -6,7 +6,7 @@ from sqlalchemy import Connection, delete, insert, select
 
 from bastion.store.tables import mask_fingerprints as table
 
-# For one owner. Past it, the oldest go.
+# The limit for one owner. Beyond it, the oldest rows are deleted.
 MOST_KEPT = 100_000
 _BATCH = 500
 

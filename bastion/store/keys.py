@@ -7,16 +7,16 @@ from typing import Protocol
 
 from bastion.base.disk import locked, sync_folder, write_whole
 
-# In the folder of a node whose keys are shared: how recent they must be.
+# The file in which a node with shared keys notes the latest version of them that it has used.
 SEEN = ".seen"
 # Keys by name.
 KeyMap = MutableMapping[str, bytes]
 
 
 class Keys(Protocol):
-    """Its methods block."""
+    """The storage of the installation's keys. Its methods block."""
 
-    # On this machine, for scratch files.
+    # A folder on this machine, for scratch files.
     folder: Path
     # Where the keys are, for messages.
     place: str
@@ -28,7 +28,7 @@ class Keys(Protocol):
         """One writer at a time in the installation."""
 
     def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """A key, made if there is none yet. All who ask at once get the same."""
+        """Callers that race to create a key all get the same one."""
 
 
 class _Files(KeyMap):
@@ -56,10 +56,12 @@ class _Files(KeyMap):
 
 
 class KeyFolder:
+    """Keys as files in one folder, behind a file lock."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.place = str(folder)
-        # Without the lock, for a folder that nothing changes.
+        # These are read without the lock, which is safe only in a folder that nothing changes.
         self.files = _Files(folder)
 
     @contextlib.contextmanager

@@ -17,7 +17,7 @@ from sqlalchemy.exc import DBAPIError
 from bastion.store import driver
 from bastion.store.errors import StoreError
 
-# The first half of each lock's key, and the second halves.
+# An advisory lock's key has two halves. This is the first, and the next line has the second ones.
 _SPACE = 0x42415354
 _WRITE, _ERASURE = 1, 2
 # A writer that has kept the server waiting for this long is frozen, or cut off.
@@ -42,7 +42,7 @@ _EVICT = f"""
 
 
 class Postgres:
-    """`Store` says what each method promises."""
+    """The PostgreSQL back end. `Store` says what each method promises."""
 
     def __init__(self, url: Callable[[], str]) -> None:
         self._engine = create_engine(
@@ -85,14 +85,14 @@ class Postgres:
         return self._advisory_lock(f"pg_try_advisory_xact_lock({_SPACE + 1}, {key})", idle=600, wait=False)
 
     def scrub(self) -> bool:
-        """Frees the rows as they were, so that their room is written over. The server's WAL is out of reach."""
+        """Frees the old versions of rows, so that their space is overwritten. The server's WAL is out of reach."""
         with self._transaction("SELECT", long=True) as db:
             db.exec_driver_sql("VACUUM (SKIP_LOCKED, TRUNCATE false) events, subject_hashes, sessions, requests")
         return True
 
     @contextlib.contextmanager
     def _advisory_lock(self, attempt: str, *, idle: int, wait: bool) -> Iterator[Callable[[], object]]:
-        """It polls, since a waiter in the server's queue would hold up sharers that came after it."""
+        """Polls, since an exclusive waiter in the server's queue would block later requests for the shared lock."""
         limits = _SETTINGS.format(work=9, idle=idle)
         with self._transaction(f"BEGIN ISOLATION LEVEL READ COMMITTED; {limits}", long=False) as db:
             while not db.exec_driver_sql(f"SELECT {attempt}").scalar():
@@ -117,7 +117,7 @@ class Postgres:
             raise StoreError(f"the database failed: {driver.explain(error.orig)}") from None
 
     def _begin(self, begin: str, seconds: float) -> Connection:
-        """Nothing has been done yet, so it is safe to try again: after a restart, or behind another writer."""
+        """Retries after a restart or behind another writer, which is safe since the transaction has done nothing."""
         deadline, reconnected = time.monotonic() + seconds, False
         while True:
             with contextlib.ExitStack() as stack:

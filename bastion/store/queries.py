@@ -10,7 +10,7 @@ from bastion.store.tables import checkpoints
 
 
 def streamed(db: Connection, query: Select[*tuple[Any, ...]]) -> Generator[Record, None, None]:
-    """PostgreSQL would otherwise send every row before the first is seen."""
+    """Yields rows as they arrive. PostgreSQL would otherwise send every row before the first is seen."""
     with db.execute(query.execution_options(yield_per=200)) as rows:
         yield from rows
 
@@ -34,7 +34,7 @@ def has_bytes(db: Connection, column: ColumnElement[bytes], wanted: bytes) -> Co
 
 
 def step_of(db: Connection, body: ColumnElement[str]) -> ColumnElement[Any]:
-    """Of an event. PostgreSQL's JSON operators fail on a text that spells NUL anywhere."""
+    """The `step` in an event's body. PostgreSQL's JSON operators fail on a text with an escaped NUL anywhere."""
     if db.dialect.name == "sqlite":
         return func.json_extract(body, "$.step")
     return func.substring(body, '"step":([0-9]+)')

@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class ReaderPool:
+    """A small pool of threads for slow reads, which users take turns at."""
+
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(2, "reader")
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

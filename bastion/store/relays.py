@@ -24,7 +24,7 @@ LIVE = func.abs(NOW - relays.c.seen) < LIVE_SECONDS * 10**6
 
 
 class RelayRegistry:
-    """A process that never calls `heartbeat`, such as a verb, is no relay. It can still `look`."""
+    """The set of live relays. A process that never calls `heartbeat` is not one of them, but can still `poll`."""
 
     def __init__(self, store: Store, clock: Clock, worker: int = 0) -> None:
         self.name = f"{store.node}/{worker}"
@@ -61,7 +61,7 @@ class RelayRegistry:
         return self.live
 
     async def aclose(self) -> None:
-        """So that the others need not wait to find out."""
+        """Leaves at once, so that the other relays need not wait for this one to time out."""
         self._leads_until = -1
         self._lock.close()
         if self._store.shared and self._joined:
@@ -90,7 +90,7 @@ class RelayRegistry:
 
 
 def leads_here(store: Store) -> bool:
-    """Blocks. Whether the leading relay is on this node, whose keeper then does what one keeper should."""
+    """Blocks. Whether the leading relay is on this node, whose keeper then does the work that only one may do."""
     if not store.shared:
         return True
     with store.reading(long=False) as db:

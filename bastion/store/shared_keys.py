@@ -36,12 +36,16 @@ _NONCE = 12
 
 @dataclass(frozen=True)
 class KeyIndex:
+    """The row that lists the hashes of the other keys' rows, and counts the changes to them."""
+
     installation: str = ""
     changes: int = 0
     hashes: dict[str, str] = field(default_factory=dict)
 
 
 class KeyCipher:
+    """The reader and writer of the encrypted rows, under the master key."""
+
     def __init__(self, master: str) -> None:
         self._cipher = AESGCM(HKDF(SHA256(), 32, None, b"bastion keys 1").derive(master.encode()))
 
@@ -88,6 +92,8 @@ def _hashes(rows: dict[str, bytes]) -> dict[str, str]:
 
 
 class SharedKeys:
+    """The `Keys` of a shared database. It refuses keys that are older than those that this node has used."""
+
     place = "the database"
 
     def __init__(self, database: "Postgres", master: str, folder: Path) -> None:
@@ -100,7 +106,7 @@ class SharedKeys:
     @contextlib.contextmanager
     def reading(self) -> Iterator[KeyMap]:
         with self._lock:
-            # Read first: the database may only be ahead of it.
+            # The file is read first, since the database may be ahead of it but never behind.
             seen = self._seen()
             with self._database.reading(long=False) as db:
                 index, key_map = self._cipher.read(db)
@@ -130,7 +136,7 @@ class SharedKeys:
         return self._cached[name]
 
     def check(self, found: KeyIndex) -> None:
-        """Raises if this node has used later keys, or others."""
+        """Raises if this node has used later keys, or another installation's."""
         self._check(self._seen(), found)
 
     def _seen(self) -> KeyIndex:

@@ -16,7 +16,7 @@ FILE = "bastion.db"
 
 
 class Sqlite:
-    """`Store` says what each method promises. Nothing here needs a time limit, so `long` changes nothing."""
+    """The SQLite back end. `Store` says what each method promises. With no time limits, `long` changes nothing."""
 
     def __init__(self, state: Path) -> None:
         self._state, self._path, self._erasure = state, state / FILE, state / "retention.lock"
@@ -53,8 +53,8 @@ class Sqlite:
         return locked(self._state / f".{name}.turn", wait=False)
 
     def scrub(self) -> bool:
-        """Empties the write-ahead log, which holds pages as they were."""
-        # Writers wait for as long as this does, so it soon gives up.
+        """Empties the write-ahead log, which contains old versions of pages."""
+        # Writers wait for as long as the checkpoint does, so its timeout is short.
         with contextlib.closing(sqlite3.connect(self._path, timeout=0.1)) as db:
             return not db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
 

@@ -33,7 +33,7 @@ mentions = Table(
     Column("name", Text, primary_key=True),
     Index("ix_mentions_name", "kind", "name", "seq"),
 )
-# Whose data an event returned or asked for: sorted, keyed hashes of 8 bytes each. The event holds their digest.
+# Whose data an event returned or asked for: sorted, keyed hashes of 8 bytes each. The event has their digest.
 subject_hashes = Table(
     "subject_hashes",
     metadata,
@@ -69,7 +69,7 @@ policies = Table(
     Column("text", LargeBinary, nullable=False),
 )
 
-# Where sealing has got to.
+# How far sealing has got.
 log_head = Table(
     "log_head",
     metadata,
@@ -83,7 +83,7 @@ journal_cursors = Table(
     Column("segment", Text, primary_key=True),
     Column("position", BigInteger, nullable=False),
 )
-# Events that were written in one transaction with the change that they tell of, until they are sealed.
+# Events that were written in one transaction with the change that they describe, until they are sealed.
 pending_events = Table(
     "pending_events",
     metadata,
@@ -105,7 +105,7 @@ sessions = Table(
     Column("started", BigInteger, nullable=False),
     Column("ended", BigInteger),
     Column("reason", Text),
-    # The process that holds it, while it is open.
+    # The journal of the process that serves it, while it is open.
     Column("writer", Text, index=True),
     Column("node", Text),
     Index("ix_sessions_user", "user", "seq"),
@@ -120,7 +120,7 @@ open_actions = Table(
     Column("writer", Text, nullable=False),
     Column("node", Text),
 )
-# What was ended on behalf of a writer that may yet come back.
+# Sessions and actions that were ended on behalf of a lost writer, which may yet come back.
 given_up = Table(
     "given_up",
     metadata,
@@ -139,7 +139,7 @@ recordings = Table(
     # open, then closed, then transcribed or untranscribable
     Column("state", Text, nullable=False, index=True),
     Column("sha256", Text),
-    # Whose keeper makes its transcript.
+    # The node whose keeper makes its transcript.
     Column("node", Text),
 )
 # How often each kind of thing happened in each hour since 1970, for charts.
@@ -196,14 +196,14 @@ tokens = Table(
     Column("expires", BigInteger, nullable=False, index=True),
     Column("once", Boolean, nullable=False),
     Column("spent", Boolean, nullable=False),
-    # The credential of the login that bought it.
+    # The credential of the login that it was issued to.
     Column("parent", Text),
     Column("revoked", BigInteger),
 )
 browser_logins = Table(
     "browser_logins",
     metadata,
-    # Of the cookie.
+    # The hash of the cookie.
     Column("hash", Text, primary_key=True),
     Column("user", Text, nullable=False, index=True),
     Column("identity", JSON, nullable=False),
@@ -233,16 +233,16 @@ locks = Table(
     metadata,
     Column("user", Text, primary_key=True),
     Column("name", Text, nullable=False),
-    # Of a person, so that a new name at their provider is locked too.
+    # These identify a person's account, so that a new name at their provider is locked too.
     Column("provider", Text),
     Column("subject", Text, index=True),
     Column("reason", Text, nullable=False),
     Column("by", Text, nullable=False),
-    # What made it, if not an administrator.
+    # The directory that made the lock. It is empty for an administrator's.
     Column("source", Text, nullable=False),
     Column("time", BigInteger, nullable=False),
 )
-# How a relay hears that something which it holds open must end. Each reads on from the last `seq` that it saw.
+# What has been revoked, so that relays end its sessions. Each relay reads on from the last `seq` that it saw.
 revocations = Table(
     "revocations",
     metadata,
@@ -274,7 +274,7 @@ requests = Table(
     Column("length", BigInteger, nullable=False),
     Column("created", BigInteger, nullable=False, index=True),
     Column("expires", BigInteger, nullable=False),
-    # Of a held action: a keyed hash of exactly what it is, and the session in which it waits.
+    # For a held action: a keyed hash of exactly what it is, and the session in which it waits.
     Column("fingerprint", Text),
     Column("session", Text),
     Column("abandoned", Boolean, nullable=False),
@@ -284,7 +284,7 @@ requests = Table(
     Column("decided", BigInteger),
     Column("verdict", Text),
 )
-# Rows that have left, for rules that count them `within` a time.
+# Counts of the rows that were sent to users, for rules that count them `within` a time.
 tallies = Table(
     "tallies",
     metadata,
@@ -303,7 +303,7 @@ mask_fingerprints = Table(
     Column("expires", BigInteger, nullable=False, index=True),
     Index("ix_mask_fingerprints_owner", "owner", "expires"),
 )
-# How far through the log each receiver has been told.
+# How far delivery to each receiver has got in the log.
 notify_cursors = Table(
     "notify_cursors",
     metadata,
@@ -327,9 +327,9 @@ hosts = Table(
     Column("enrolled", BigInteger, nullable=False),
     Column("renewed", BigInteger, nullable=False),
     Column("expires", BigInteger, nullable=False),
-    # The time in the host's latest signed request, so that none counts twice.
+    # The time in the host's latest signed request, so that no request can be replayed.
     Column("signed", BigInteger, nullable=False),
-    # Within the minute of `renewed`.
+    # The number of renewals within the minute of `renewed`.
     Column("renewals", BigInteger, nullable=False),
 )
 

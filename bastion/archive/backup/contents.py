@@ -61,12 +61,12 @@ def copy_rows(source: Connection, target: Connection, *, node: str | None = None
 
 
 def fill(target: Store, source: Store, key_map: KeyMap, index: KeyIndex, master: str | None) -> None:
-    """All of the rows or none, and with `master` the keys among them. `index` is the one that they last had."""
+    """Copies all of the rows or none, and with `master` the keys too. `index` is the one that the keys last had."""
     with source.reading() as original, target.writing(long=True) as db:
         require_empty(db, "the database")
         copy_rows(original, db, node=target.node, keys=False)
         if master:
-            # The same count, so that nodes which have seen these very keys go on with them.
+            # The count of changes stays the same, so that nodes which have seen these very keys go on with them.
             KeyCipher(master).write(db, replace(index, changes=max(index.changes - 1, 0)), key_map)
 
 
@@ -79,7 +79,7 @@ def files(db: Connection) -> Iterator[tuple[str, bool]]:
 
 
 def copy_file(source: RecordingFolder, target: RecordingFolder, name: str) -> None:
-    """To the target's own disk. A file that is damaged or missing is left for verifying to name."""
+    """Copies a file to the target's own disk. One that is damaged or missing is left for verification to report."""
     try:
         with source.open(name) as file:
             RecordingFolder.remove(target, name)

@@ -20,7 +20,7 @@ from bastion.store.database import Store, StoreError
 from bastion.store.queries import last_checkpoint
 from recordings.storage import NotYetUploaded, RecordingFolder
 
-# Written last, so a folder without it is no backup.
+# This file is written last, so a folder without it is no backup.
 MANIFEST = "backup.json"
 _KEPT = (MANIFEST, "bastion.db", "checkpoint", "keys", "recordings")
 
@@ -62,7 +62,7 @@ def _copy(storage: Storage, copy: Store, *, recordings: bool) -> VerificationRep
                 log.keep(last.note)
         with copy.reading() as db:
             for name, _ in contents.files(db) if recordings else ():
-                # Verifying names it.
+                # Verification reports a file that has not arrived.
                 with contextlib.suppress(NotYetUploaded):
                     contents.copy_file(storage.recordings, files, name)
     # In a shared database the keys are rows, and stay encrypted.

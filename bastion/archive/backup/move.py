@@ -1,7 +1,7 @@
 """From SQLite and the state folder to `[storage]`.
 
 Rows and keys arrive in one transaction, and a recording leaves the disk only once the bucket has it. The SQLite file
-is set aside last, and until then no server starts. So after an interruption it is simply run again.
+is renamed last, and until then no server starts. So after an interruption it is simply run again.
 """
 
 import contextlib
@@ -19,7 +19,6 @@ from bastion.store import sqlite
 from bastion.store.database import SharedDatabase, Store, StoreError
 from bastion.store.keys import KeyFolder
 from bastion.store.shared_keys import KeyIndex
-from recordings.spool import Spool
 
 MOVED_FILE = "bastion.db.moved"
 
@@ -42,7 +41,7 @@ def move(settings: Settings, clock: Clock, who: Mapping[str, object]) -> Verific
             _copy(storage_of(source, clock, settings), target, shared, clock, who)
         storage = storage_of(target, clock, settings)
         report = _upload_and_verify(storage)
-        # What was wrong before does not hold the move up for ever.
+        # Problems that the original already had must not block the move for ever.
         source.keys = target.keys
         if report.problems and set(report.problems) - set(verify(source, storage.log, storage.recordings).problems):
             problems = "; ".join(report.problems[:5])
@@ -65,7 +64,5 @@ def _copy(old: Storage, target: Store, shared: SharedDatabase, clock: Clock, who
 
 
 def _upload_and_verify(storage: Storage) -> VerificationReport:
-    storage.sealer.seal()
-    if isinstance(storage.recordings, Spool):
-        uploads.move(storage)
+    uploads.move(storage)
     return verify(storage.store, storage.log, storage.recordings)

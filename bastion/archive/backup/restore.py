@@ -69,7 +69,7 @@ def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, ob
 
 @contextlib.contextmanager
 def _opened(folder: Path, state: Path) -> Iterator[Store]:
-    """A copy, since opening brings the schema up to date, and a backup may be read-only."""
+    """Opens a copy of the backup's database, since opening upgrades the schema, and a backup may be read-only."""
     make_folders(state)
     scratch = state / ".backup"
     shutil.rmtree(scratch, ignore_errors=True)

@@ -11,6 +11,8 @@ MOST_LISTED = 500
 
 @dataclass
 class AccessTotals:
+    """The counts for one person, one target, one purpose, or the whole period."""
+
     sessions: int = 0
     actions: int = 0
     failed: int = 0
@@ -24,6 +26,8 @@ class AccessTotals:
 
 @dataclass
 class Listing:
+    """The latest events of one kind, and how many there were in all."""
+
     total: int = 0
     latest: deque[Event] = field(default_factory=lambda: deque(maxlen=MOST_LISTED))
 
@@ -34,17 +38,21 @@ class Listing:
 
 @dataclass
 class Refusals(Listing):
+    """A listing of refusals, with a count for each code."""
+
     codes: Counter[str] = field(default_factory=Counter)
 
     def count(self, event: Event | None) -> None:
         if event:
             self.codes[event["code"]] += 1
-            # Strangers who knock are counted, but would crowd everyone else out of the list.
+            # Refusals with no user are counted but not listed, since they would crowd out the rest.
             if "user" in event:
                 self.add(event)
 
 
 class Summary:
+    """The totals and listings of a report, built up from each event in turn."""
+
     def __init__(self) -> None:
         self.first = self.last = self.events = self.erased = self.unreadable = 0
         self.everything = AccessTotals()
@@ -58,7 +66,7 @@ class Summary:
         self.approvals, self.emergencies = Listing(), Listing()
         self.policies, self.revocations = Listing(), Listing()
         self.refusals, self.other_refusals = Refusals(), Refusals()
-        # Of emergency access, by request.
+        # The reviews of emergency access, by request.
         self.reviews: dict[str, Event] = {}
         self._open: dict[tuple[str, int], StepRecord] = {}
         self._policy = None
