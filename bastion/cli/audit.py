@@ -123,14 +123,12 @@ async def lift(call: Invocation, name: str, reason: str) -> None:
 @click.option("--until", type=TimeParameter(end=True), help="The same. A date includes its day.")
 @click.option("--unattributed", is_flag=True, help="List instead the reads that do not say whose data they returned.")
 @as_json
-async def subject(
-    call: Invocation, value: tuple[str, ...], since: int | None, until: int | None, unattributed: bool
-) -> None:
+async def subject(call: Invocation, /, value: tuple[str, ...], unattributed: bool, **period: int | None) -> None:
     """List each time that a person's data was returned or asked for.
 
     VALUE is a CPF, an e-mail address, or a value of a field in [subjects]. Give all of a person's, with commas between.
     """
-    found = await subjects.look_up(call.caller, " ".join(value), since, until, unattributed=unattributed)
+    found = await subjects.look_up(call.caller, " ".join(value), **period, unattributed=unattributed)
     await call.note(f"read as {found.reading}")
     rows = found.reads if call.as_json else [{**read, "time": read["time"][:19] + "Z"} for read in found.reads]
     if unattributed:

@@ -124,9 +124,9 @@ def program() -> None:
 @click.option("--dir", "folder", type=_FOLDER, help="Keep the demo's files here. By default they are temporary.")
 def demo(folder: Path | None) -> None:
     """Run a bastion, a provider, a host and a database on loopback, to try it out."""
-    from bastion.demo import run
+    from bastion.demo.runner import run
 
-    sys.exit(run(folder))
+    run(folder)
 
 
 @program.command()

@@ -1,7 +1,5 @@
 """The routes, and what all of them share."""
 
-from collections.abc import Awaitable, Callable
-
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -11,15 +9,13 @@ from starlette.routing import Route
 from bastion.console.api import Api
 from bastion.console.context import ConsoleContext
 from bastion.console.cross_site import HEADERS, status_of
-from bastion.console.page_request import View, is_poll, signed_in
+from bastion.console.page_request import Endpoint, View, is_poll, signed_in
 from bastion.console.sign_in import SignInPages
 from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
 from protocols.transport.throttle import Throttle, address_of, origin
-
-Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 
 def build(services: Services, throttle: Throttle) -> Starlette:
@@ -69,11 +65,10 @@ def build(services: Services, throttle: Throttle) -> Starlette:
 
     async def missing(request: Request, error: Exception) -> Response:
         assert isinstance(error, HTTPException)
+        headers = {**HEADERS, **(error.headers or {})}
         if request.url.path.startswith("/v1/"):
-            return PlainTextResponse(f"{error.detail}\n", error.status_code, {**HEADERS, **(error.headers or {})})
-        response = pages.problem("there is no such page", error.status_code)
-        response.headers.update({**HEADERS, **(error.headers or {})})
-        return response
+            return PlainTextResponse(f"{error.detail}\n", error.status_code, headers)
+        return pages.problem("there is no such page", error.status_code, headers)
 
     return Starlette(
         exception_handlers={HTTPException: missing},

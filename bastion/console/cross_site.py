@@ -56,18 +56,16 @@ def check_source(request: Request, console_url: str) -> None:
         origin = f"{own.scheme}://{own.netloc.removesuffix(default_port)}"
         allowed = site in (None, "same-origin") and headers.get("Origin") == origin
     else:
-        allowed = site in (None, "same-origin", "none") or (
-            headers.get("Sec-Fetch-Dest") == "document" and "Sec-Purpose" not in headers
-        )
+        is_visible = headers.get("Sec-Fetch-Dest") == "document" and "Sec-Purpose" not in headers
+        allowed = site in (None, "same-origin", "none") or is_visible
     if not allowed:
         raise Refused(Code.CROSS_SITE, f"this request did not come from the console's own pages, at {console_url}")
 
 
 def check_token(form: Mapping[str, str], cookie: str) -> None:
     if not hmac.compare_digest(form.get("csrf", "").encode(errors="replace"), token_for(cookie).encode()):
-        raise Refused(
-            Code.CROSS_SITE, "this form is not from your present login, so nothing was done; load the page again"
-        )
+        message = "this form is not from your present login, so nothing was done; load the page again"
+        raise Refused(Code.CROSS_SITE, message)
 
 
 async def read_form(request: Request, most: int, what: str) -> dict[str, str]:

@@ -9,11 +9,13 @@ from urllib.parse import quote, urlencode
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 
+from bastion.base.clock import moment
 from bastion.console import cross_site, unsent
 from bastion.console.context import ConsoleContext
 from bastion.operations import requests
 from bastion.operations.caller import Caller
-from bastion.operations.errors import BadField
+from bastion.operations.errors import BadField, blaming
+from bastion.operations.filters import EventFilter, check_order, check_period
 from protocols.contract import Refused
 
 MAX_FORM_BYTES = 32 * 1024
@@ -30,7 +32,7 @@ class FormFields(dict[str, str]):
 
 @dataclass(frozen=True)
 class PageRequest:
-    """One HTTP request to the console by someone who is signed in."""
+    """One HTTP request to the console by someone who is signed in. A mistake in a field raises `BadField`."""
 
     console: ConsoleContext
     http: Request
@@ -62,6 +64,26 @@ class PageRequest:
             raise BadField(name, f"`{name}` must be a whole number")
         return int(value) if value else None
 
+    def event_filter(self) -> EventFilter:
+        since, until = self.period()
+        user, target, session, kind = map(self.text, ("user", "target", "session", "type"))
+        return EventFilter(user, target, since, until, session=session, type=kind)
+
+    def period(self, start: str = "since", end: str = "until") -> tuple[int | None, int | None]:
+        """The times in the fields with these names. A date in the second includes its day."""
+        since, until = self._moment(start, end=False), self._moment(end, end=True)
+        with blaming(end):
+            check_order(since, until, ("Since", "Until"))
+        return since, until
+
+    def _moment(self, name: str, *, end: bool) -> int | None:
+        if (text := self.text(name)) is None:
+            return None
+        with blaming(name):
+            found = moment(text, self.caller.services.clock.now(), end=end)
+            check_period(found, None)
+        return found
+
     def kept(self, *names: str) -> dict[str, str]:
         """Those of these fields that were filled in, for a link or a form that carries them on."""
         return {name: value for name in names if (value := self.fields.get(name, "").strip())}
@@ -90,6 +112,8 @@ class PageRequest:
 
 
 View = Callable[[PageRequest], Awaitable[Response]]
+# An endpoint is given the client's address too.
+Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 
 def redirect(path: str, **query: str) -> Response:
@@ -125,9 +149,7 @@ async def _first_answer(request: PageRequest, *views: View | None) -> Response:
     return await request.render("refused")
 
 
-def signed_in(
-    console: ConsoleContext, view: View, back: View | None, *, follows: bool = False
-) -> Callable[[Request, str], Awaitable[Response]]:
+def signed_in(console: ConsoleContext, view: View, back: View | None, *, follows: bool) -> Endpoint:
     async def endpoint(http: Request, client: str) -> Response:
         cross_site.check_source(http, console.url)
         cookie, posted = console.cookie(http, "console"), http.method == "POST"
@@ -152,9 +174,8 @@ def signed_in(
                 message = "this form is not from your present login, so nothing was done; check it, and send it again"
                 return await _first_answer(request.refused(request.caller.refusal(stale.code, message)), back)
         elif not is_poll(http) and (typed := unsent.kept(console, http)) is not None:
-            response = await _first_answer(
-                replace(request, fields={**fields, **typed}, refusal=unsent.UnsentForm()), view
-            )
+            refilled = replace(request, fields={**fields, **typed}, refusal=unsent.UnsentForm())
+            response = await _first_answer(refilled, view)
             unsent.forget(console, response)
             return response
         return await _first_answer(request, view, back)

@@ -19,7 +19,7 @@ MAX_TABS = 6
 _FOR_CONSOLE = "console-"
 _FLOW, _CODE = "sign-in-", "code-"
 # The cookie outlasts its code, so that the page can still say what became of it.
-_CODE_COOKIE_SECONDS = 24 * 3600
+_ISSUED_SECONDS = 24 * 3600
 
 
 def _label(family: str, key: str) -> str:
@@ -38,11 +38,11 @@ class SignInPages:
         self._console = console
         self._services = console.services
 
-    def _page(self, name: str, status: int = 200, /, **values: object) -> Response:
-        return HTMLResponse(self._console.templates.render(name, values), status)
+    def _page(self, name: str, /, **values: object) -> Response:
+        return HTMLResponse(self._console.templates.render(name, values))
 
-    def problem(self, message: str, status: int) -> Response:
-        return self._page("problem", status, message=message)
+    def problem(self, message: str, status: int, headers: Mapping[str, str] | None = None) -> Response:
+        return HTMLResponse(self._console.templates.render("problem", {"message": message}), status, headers)
 
     async def welcome(self, request: Request, client: str) -> Response:
         settings, asked = self._services.config.settings, request.query_params
@@ -77,18 +77,15 @@ class SignInPages:
 
     async def sign_in(self, request: Request, client: str) -> Response:
         purpose = _FOR_CONSOLE + _own_page(request.query_params.get("next", "/")).encode().hex()
-        return self._to_provider(
-            request, *await self._services.sign_ins.sso.redirect(purpose, request.path_params["provider"])
-        )
+        provider = request.path_params["provider"]
+        return self._to_provider(request, *await self._services.sign_ins.sso.redirect(purpose, provider))
 
     def _to_provider(self, request: Request, url: str, flow: str) -> Response:
         response = RedirectResponse(url, 303)
-        self._set_tab_cookie(request, response, _FLOW, flow, flow, SECONDS)
+        self._remember(request, response, _FLOW, flow, flow, SECONDS)
         return response
 
-    def _set_tab_cookie(
-        self, request: Request, response: Response, family: str, key: str, value: str, seconds: int
-    ) -> None:
+    def _remember(self, request: Request, response: Response, family: str, key: str, value: str, seconds: int) -> None:
         """Each tab's sign-in has a cookie of its own. The oldest make room, since a request's headers have a limit."""
         for label in list(self._console.cookies(request, family))[: 1 - MAX_TABS]:
             self._console.set_cookie(response, label, "", 0)
@@ -116,9 +113,7 @@ class SignInPages:
             # Another tab may have finished the same link.
             if not self._issued_code(request, purpose):
                 issued = await self._services.sign_ins.handle_callback(flow, answer)
-                self._set_tab_cookie(
-                    request, response, _CODE, purpose, f"{issued.code}.{issued.expires}", _CODE_COOKIE_SECONDS
-                )
+                self._remember(request, response, _CODE, purpose, f"{issued.code}.{issued.expires}", _ISSUED_SECONDS)
         self._console.set_cookie(response, _label(_FLOW, flow), "", 0)
         return response
 

@@ -4,7 +4,3 @@ The server is the real one, run as a child from ordinary files. This process pla
 identity provider (`provider`), a host (`host`), a PostgreSQL (`database`) and three people who sign in (`signin`).
 `runner` starts them in order, in a `folder` written from `templates`, and `reaper` ends whatever they started.
 """
-
-from bastion.demo.runner import run
-
-__all__ = ["run"]

@@ -24,7 +24,7 @@ def _card(rng: random.Random) -> str:
 
 
 def rows() -> list[tuple[str, ...]]:
-    """The same at every call. No value holds a comma or a quote."""
+    """The same at every call. No value contains a comma or a quote."""
     rng = random.Random(0)
     made: list[tuple[str, ...]] = []
     for number in range(1, 26):

@@ -139,9 +139,8 @@ async def _until_signalled(folder: DemoFolder, temporary: bool) -> None:
     await first(_run_parts(folder, temporary), stop.wait())
 
 
-def run(directory: Path | None) -> int:
+def run(directory: Path | None) -> None:
     """Runs until Ctrl-C. With no directory, it uses a temporary one."""
     with claim(directory) as folder:
         click.echo("Starting the demo...", err=True)
         asyncio.run(_until_signalled(folder, temporary=directory is None))
-    return 0

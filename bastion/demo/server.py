@@ -2,10 +2,10 @@
 
 import asyncio
 import os
-import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from subprocess import DEVNULL
 
 import click
 import httpx
@@ -54,11 +54,10 @@ class DemoServer:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[asyncio.subprocess.Process]:
         self._folder.log.write_bytes(b"")
-        quiet = subprocess.DEVNULL
         # It gets a session of its own, so that Ctrl-C reaches only the demo, which stops things in order.
         with self._folder.log.open("ab") as log:
             child = await asyncio.create_subprocess_exec(
-                *self._command, env=self._environment, stdin=quiet, stdout=quiet, stderr=log, start_new_session=True
+                *self._command, env=self._environment, stdin=DEVNULL, stdout=DEVNULL, stderr=log, start_new_session=True
             )
         try:
             await self._until_ready(child)

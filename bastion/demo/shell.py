@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import termios
+from asyncio.subprocess import PIPE, Process, create_subprocess_exec
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -60,15 +61,13 @@ class _Terminal:
                 await self._until(self._loop.add_writer, self._loop.remove_writer)
 
 
-def _signal(child: asyncio.subprocess.Process, number: int) -> None:
+def _signal(child: Process, number: int) -> None:
     if child.returncode is None:
         with suppress(ProcessLookupError):
             os.killpg(child.pid, number)
 
 
-async def _input(
-    channel: Channel, child: asyncio.subprocess.Process, terminal: _Terminal | None
-) -> AsyncIterator[bytes]:
+async def _input(channel: Channel, child: Process, terminal: _Terminal | None) -> AsyncIterator[bytes]:
     """What the client sends, acting on the requests that come between the bytes."""
     while True:
         try:
@@ -97,7 +96,7 @@ async def _then_wait(job: Awaitable[None]) -> None:
     await forever()
 
 
-async def _supervise(channel: Channel, child: asyncio.subprocess.Process, *jobs: Awaitable[object]) -> None:
+async def _supervise(channel: Channel, child: Process, *jobs: Awaitable[object]) -> None:
     """Run until a job ends or the client leaves, and hang up on a child that is still there."""
     try:
         with suppress(OSError, asyncssh.Error):
@@ -112,9 +111,7 @@ async def _on_terminal(channel: Channel, argv: list[str], home: Path, environmen
         terminal = _Terminal(master)
         terminal.resize(*channel.term_size[:2])
         # The child takes it as its controlling terminal, which job control and Ctrl-C need.
-        child = await asyncio.create_subprocess_exec(
-            *argv, cwd=home, env=environment, preexec_fn=partial(os.login_tty, slave)
-        )
+        child = await create_subprocess_exec(*argv, cwd=home, env=environment, preexec_fn=partial(os.login_tty, slave))
 
         async def type_in() -> None:
             async for data in _input(channel, child, terminal):
@@ -133,9 +130,8 @@ async def _on_terminal(channel: Channel, argv: list[str], home: Path, environmen
 
 
 async def _on_pipes(channel: Channel, argv: list[str], home: Path, environment: dict[str, str]) -> int:
-    pipe = asyncio.subprocess.PIPE
-    child = await asyncio.create_subprocess_exec(
-        *argv, cwd=home, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+    child = await create_subprocess_exec(
+        *argv, cwd=home, env=environment, stdin=PIPE, stdout=PIPE, stderr=PIPE, start_new_session=True
     )
     stdin, stdout, stderr = child.stdin, child.stdout, child.stderr
     assert stdin and stdout and stderr

@@ -12,7 +12,7 @@ from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
 from bastion.masking.stream import MaskingStream
-from bastion.masking.styles import Styles
+from bastion.masking.styles import HIDDEN, Styles
 from bastion.masking.tracker import ValueTracker
 
 # Where a value starts and ends, and its kind.
@@ -49,7 +49,7 @@ class Masker:
 
     def redact(self, text: str) -> str:
         """The copy for storage: every kind is masked, revealed or not, with one `*` a code point."""
-        # Command lines may hold lone surrogates, and must come back as they were.
+        # Command lines may contain lone surrogates, and must come back as they were.
         data = text.encode(errors="surrogatepass")
         return text if self._is_clear(data) else self.stream(False).close(data)[1].decode(errors="surrogatepass")
 
@@ -82,10 +82,10 @@ class Masker:
         return self._styles.style(kind) == "redact" and kind not in self._styles.allowed
 
     def field(self, kind: str, value: str) -> str:
-        """A value whose kind is known from where it is, as the user may see it."""
-        if kind in self.plan.reveal or self._styles.is_allowed(kind, value):
-            return value
-        return self._styles.apply(kind, value)
+        """A value whose kind is known from where it is, as the user may see it. Stars alone hide its length too."""
+        clear = kind in self.plan.reveal or self._styles.is_allowed(kind, value)
+        shown = value if clear else self._styles.apply(kind, value)
+        return shown if shown.strip("*") else HIDDEN
 
 
 def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:

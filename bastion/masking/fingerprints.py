@@ -275,7 +275,7 @@ def _by_words(shape: bytes, before: bytes, left: bytes, after: bytes, right: byt
 def _shown_in(text: bytes, named: bool) -> Counter[Fingerprint]:
     found: list[Fingerprint] = []
     end = 0
-    # `find` is many times faster than a pattern over the text between masks.
+    # `find` is many times faster than a pattern between masks. A call of `_neighbours` for each would be slower too.
     while (start := text.find(b"*", end)) >= 0:
         on, back = _STARS_AND_NEXT.match(text, start), _NEIGHBOUR.match(text[max(start - _REACH, 0) : start][::-1])
         assert on and back

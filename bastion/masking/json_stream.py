@@ -282,8 +282,7 @@ class JsonStream:
         return _quoted(shown), stored
 
     def _field(self, kinds: frozenset[str], text: bytes) -> bytes:
-        styled = self._masker.field(min(kinds), text.decode(errors="replace")) if len(kinds) == 1 else ""
-        return (styled if styled.strip("*") else HIDDEN).encode()
+        return (self._masker.field(min(kinds), text.decode(errors="replace")) if len(kinds) == 1 else HIDDEN).encode()
 
     def _inner(self, value: _Value) -> "JsonStream":
         return JsonStream(self._masker, self._stored, self._paths, value.path, self._nesting + 1)

@@ -26,6 +26,8 @@ _ESCAPED = re.compile(rb"\\[u/]")
 _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 # The most values of a kind that one person's row is taken to have.
 MOST_PER_PERSON = 5
+# By row, a cell as it is shown and as it is stored.
+_Changes = dict[int, tuple[bytes | None, bytes]]
 
 
 class RowMasker:
@@ -105,22 +107,17 @@ class RowMasker:
         kind = min(kinds)
         if len(kinds) > 1 or column.form != "text" or self._masker.only_redacts(kind):
             return _each(constant, cells)
-        shown = [None if cell is None else self._styled(kind, _text(cell)).encode(errors="replace") for cell in cells]
+        styled = self._masker.field
+        shown = [None if cell is None else styled(kind, _text(cell)).encode(errors="replace") for cell in cells]
         self._fingerprints.value(_names(column), b"", b"\n".join(cell for cell in shown if cell and cell != _STARS))
         return shown
-
-    def _styled(self, kind: str, value: str) -> str:
-        styled = self._masker.field(kind, value)
-        return styled if styled.strip("*") else HIDDEN
 
     def _null(self, column: Column, kinds: Iterable[str]) -> None:
         self.nulled[column.name] = None
         if not column.derived:
             self._fingerprints.null(_names(column), kinds)
 
-    def _detect(
-        self, columns: Mapping[int, Column], cells: Sequence[Cells]
-    ) -> dict[int, dict[int, tuple[bytes | None, bytes]]]:
+    def _detect(self, columns: Mapping[int, Column], cells: Sequence[Cells]) -> dict[int, _Changes]:
         """For each column, the cells that change. One scan covers them all, with each column under its name."""
         lines: list[bytes] = []
         firsts = []
@@ -143,11 +140,8 @@ class RowMasker:
                 changes[place] = changed
         return changes
 
-    def _changes(
-        self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]
-    ) -> dict[int, tuple[bytes | None, bytes]]:
-        """Each row's cell as it is shown and as it is stored, where either differs."""
-        changed: dict[int, tuple[bytes | None, bytes]] = {}
+    def _changes(self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]) -> _Changes:
+        changed: _Changes = {}
         texts: dict[bytes, bytes] = {}
         for row in range(len(cells)) if column.form == "json" else spans:
             cell, found = cells[row], spans.get(row, [])
@@ -193,9 +187,8 @@ class RowMasker:
         except Malformed:
             # It is nested too deeply to follow, so none of it is shown.
             self._fingerprints.field(_names(column), WHOLE_FIELD)
-            self.found.update(
-                {kind for _, kind in column.paths}.union(span[2] for span in found) - self._masker.plan.reveal
-            )
+            kinds = {kind for _, kind in column.paths}.union(span[2] for span in found)
+            self.found.update(kinds - self._masker.plan.reveal)
             return _JSON_STARS, _JSON_STARS
         self._add(column, piece.counts)
         self._fingerprints.document(piece, _names(column))

@@ -1,7 +1,7 @@
 """Masks a byte stream twice from one scan: once for the user (`shown`) and once for the recording (`stored`).
 
 `stored` only ever advances to where the tracker is certain. `shown` does the same for the kinds that the
-user may not see, but can be flushed early, so `_stored <= _shown <= _sent` always holds.
+user may not see, but can be flushed early, so `_stored <= _shown <= _sent` is always true.
 """
 
 from bastion.masking.detectors.contract import Span

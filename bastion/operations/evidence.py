@@ -151,9 +151,8 @@ async def checkpoint(caller: Caller) -> str:
     await caller.seal_log()
     storage = caller.services.storage
     try:
-        return Signer(storage.authorities.log_key).sign(
-            await caller.in_thread(lambda: latest(storage.store, storage.log))
-        )
+        head = await caller.in_thread(lambda: latest(storage.store, storage.log))
+        return Signer(storage.authorities.log_key).sign(head)
     except LogError as error:
         raise Refused(Code.TAMPERED, str(error)) from None
 

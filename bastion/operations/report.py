@@ -47,8 +47,7 @@ async def render(caller: Caller, since: int | None, until: int | None, language:
                 summary.unreadable += 1
         return rows[-1].seq if rows else None
 
-    span = await caller.scalar(select(func.min(events.c.seq + 0)).where(*within))
-    after = span - 1 if span else None
+    after = await caller.scalar(select(func.min(events.c.seq + 0) - 1).where(*within))
     while after is not None:
         after = await caller.in_thread(partial(add_page, after))
     summary.close()

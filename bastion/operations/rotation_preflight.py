@@ -63,8 +63,8 @@ def _until(rows: Iterable[Record]) -> str:
 async def _not_signed_in_since(caller: Caller, began: float) -> list[str]:
     """What a client trusts cannot be seen from here. Signing in is when people are given the new key, or told of it."""
     rows = await caller.store.read(lambda db: _valid(db, caller.services.clock.now()))
-    told = {caller.user.casefold(), *(row.user for row in rows if (row.issued or 0) >= began * 1e6)}
-    if rows := [row for row in rows if row.user not in told]:
+    informed = {caller.user.casefold(), *(row.user for row in rows if (row.issued or 0) >= began * 1e6)}
+    if rows := [row for row in rows if row.user not in informed]:
         return [f"signed in before the new key was published, and not since (until {_until(rows)}): {_named(rows)}"]
     return []
 

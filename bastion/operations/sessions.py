@@ -13,7 +13,7 @@ from sqlalchemy import Connection, Select, func, select
 from bastion.operations import paging
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, check_order, select_sessions
-from bastion.operations.paging import Page
+from bastion.operations.paging import SIZE, Page
 from bastion.operations.search import MOST_MATCHES, SearchMatch, matches
 from bastion.store.database import Record
 from bastion.store.tables import events, open_actions, sessions
@@ -70,9 +70,7 @@ async def find(caller: Caller, wanted: EventFilter, limit: int) -> list[FoundSes
     return found[::-1]
 
 
-async def browse(
-    caller: Caller, wanted: EventFilter, before: int | None, size: int = paging.SIZE
-) -> Page[FoundSession]:
+async def browse(caller: Caller, wanted: EventFilter, before: int | None, size: int = SIZE) -> Page[FoundSession]:
     """One page of those that match. A search stops after a while, and says where to go on."""
     return await caller.in_thread(partial(await _reader(caller, wanted), before, size))
 

@@ -48,9 +48,8 @@ def assemble(found: Iterable[Event], kept: Iterable[Record]) -> list[SessionStep
         else:
             ends[event["step"]] = ending(event, ends.get(event["step"]))
     casts = {row.step: row for row in kept}
-    return [
-        SessionStep(each, ends.get(each["step"]), refusals.get(each["step"]), casts.get(each["step"])) for each in began
-    ]
+    numbered = ((each, each["step"]) for each in began)
+    return [SessionStep(each, ends.get(step), refusals.get(step), casts.get(step)) for each, step in numbered]
 
 
 def later_events(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -89,12 +90,8 @@ def _before_step(db: Connection, session: str, step: int) -> int:
 
 def _steps(db: Connection, session: str, after: int) -> tuple[list[SessionStep], int | None]:
     own = select(*events.c["seq", "type", "body"]).filter_by(session=session).where(events.c.seq > after)
-    began: list[Record] = []
     with db.execute(own.order_by(events.c.seq)) as rows:
-        for row in rows:
-            began += [row] if row.type == "action" else []
-            if len(began) > paging.SIZE:
-                break
+        began = list(islice((row for row in rows if row.type == "action"), paging.SIZE + 1))
     found = [orjson.loads(row.body) for row in began[: paging.SIZE]]
     wanted = {event["step"] for event in found if event["decision"] == "allow"}
     later = later_events(db, own, set(wanted), lambda row: orjson.loads(row.body), {"action.end", "late"})
@@ -104,11 +101,8 @@ def _steps(db: Connection, session: str, after: int) -> tuple[list[SessionStep],
 
 
 def _answers(services: Services, name: str, steps: Iterable[SessionStep]) -> dict[int, RecordedResult]:
-    found = {
-        step.began["step"]: RecordedResult()
-        for step in steps
-        if step.began["decision"] == "allow" and not step.recording
-    }
+    allowed = (step for step in steps if step.began["decision"] == "allow")
+    found = {step.number: RecordedResult() for step in allowed if not step.recording}
     unfinished = set(found)
     try:
         with services.storage.recordings.open(name) as file:

@@ -2,7 +2,6 @@
 
 from starlette.responses import HTMLResponse, Response
 
-from bastion.console.filters import read_filter, read_period
 from bastion.console.page_request import PageRequest, redirect
 from bastion.console.streams import attachment, download
 from bastion.operations import browsing, evidence, report, sessions
@@ -16,7 +15,7 @@ _FORMATS = {"jsonl": "application/x-ndjson", "csv": "text/csv", "bundle": "appli
 
 
 async def _filter(request: PageRequest) -> EventFilter:
-    wanted = read_filter(request)
+    wanted = request.event_filter()
     try:
         return await sessions.resolved(request.caller, wanted)
     except Refused as refusal:
@@ -42,7 +41,7 @@ async def export(request: PageRequest) -> Response:
 
 
 async def download_report(request: PageRequest) -> Response:
-    page = await report.render(request.caller, *read_period(request, "from", "to"), request.text("language") or "en")
+    page = await report.render(request.caller, *request.period("from", "to"), request.text("language") or "en")
     return HTMLResponse(page, headers=attachment("access-report.html"))
 
 

@@ -27,9 +27,8 @@ async def active_grants(caller: Caller) -> list[dict[str, Any]]:
     approved: dict[tuple[str, str], list[Record]] = {}
     for row in await requests.active(caller):
         approved.setdefault((row.user, row.entry), []).append(row)
-    return [
-        described(caller, max(rows, key=lambda row: row.expires)) | {"times": len(rows)} for rows in approved.values()
-    ]
+    longest = [(max(rows, key=lambda row: row.expires), len(rows)) for rows in approved.values()]
+    return [described(caller, row) | {"times": times} for row, times in longest]
 
 
 async def count(request: PageRequest) -> Response:

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 from starlette.responses import Response
 
-from bastion.console.filters import read_filter
 from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import sessions
 from bastion.operations.paging import Page
@@ -15,9 +14,8 @@ _FILTERS = ("user", "target", "since", "until")
 
 async def listing(request: PageRequest, text: str | None = None) -> Response:
     try:
-        page = await sessions.browse(
-            request.caller, replace(read_filter(request), search=text), request.number("before")
-        )
+        wanted = replace(request.event_filter(), search=text)
+        page = await sessions.browse(request.caller, wanted, request.number("before"))
     except Refused as refusal:
         request, page = request.refused(refusal), Page([], None)
     return await request.render("sessions", page=page, search=text, kept=request.kept(*_FILTERS))

@@ -13,7 +13,6 @@ import orjson
 from cryptography.fernet import Fernet, InvalidToken
 from starlette.responses import Response
 
-from bastion.console.filters import read_period
 from bastion.console.page_request import PageRequest, redirect
 from bastion.operations import subjects
 from protocols.contract import Code, Refused
@@ -34,7 +33,7 @@ async def show(request: PageRequest) -> Response:
     unattributed = "unattributed" in request.fields
     try:
         request = replace(request, fields=_opened(request, sealed))
-        since, until = read_period(request)
+        since, until = request.period()
         found = await subjects.look_up(request.caller, request.fields["value"], since, until, unattributed=unattributed)
     except Refused as refusal:
         return await request.refused(refusal).render("subjects", findings=None)

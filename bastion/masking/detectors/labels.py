@@ -51,9 +51,8 @@ def labelled(kind: str, keywords: str, read: NumberReader) -> tuple[ValueSource,
         return list(values.items())
 
     header = named + rb"(?:[_ A-Z0-9()][\w ()]{0,24})?\"? *(?:[,;|)\t\r\n]|%b)" % _BAR
-    return Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, False), _ColumnDetector(
-        kind, (header,), keyword, read
-    )
+    after_keyword = Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, needs_starts=False)
+    return after_keyword, _ColumnDetector(kind, (header,), keyword, read)
 
 
 def _after_keyword(text: bytes, position: int) -> int | None:
