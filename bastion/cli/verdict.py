@@ -10,7 +10,7 @@ def verdict(report: VerificationReport, what: str) -> list[str]:
     counts = f"events: {report.events}, checkpoints: {report.checkpoints}, recordings: {report.recordings}"
     erased = [f"Retention erased {report.erased} of those events."] * bool(report.erased)
     erased += [
-        f"The log says that {kind} from before {erasure['before']} were due, by a period as short as {erasure['period']}."
-        for kind, erasure in report.retention.items()
+        f"The log says that {kind} from before {due['before']} were due, by a period as short as {due['period']}."
+        for kind, due in report.retention.items()
     ]
     return [f"ok: {what} verifies ({counts}, policy versions: {report.policies})", *erased]

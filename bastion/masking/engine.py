@@ -113,7 +113,7 @@ def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]
     parts: dict[Hashable, Callable[[], Sequence[ValueSource]]] = {}
     parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
     parts.update({("key", kind, key): one(fields.keyed, kind, [key]) for kind, key in sorted(plan.keys)})
-    parts.update({("pattern", *pattern): one(custom.CustomPattern, *pattern) for pattern in sorted(plan.patterns)})
+    parts.update({("pattern", *pattern): one(custom.pattern, *pattern) for pattern in sorted(plan.patterns)})
     parts.update({("words", *words): one(custom.word_list, *words) for words in plan.words})
     if "phone" in plan.detect:
         parts.update({("region", region): one(phone.national, region) for region in sorted(plan.regions)})

@@ -2,16 +2,16 @@
 
 import re
 
+from bastion.masking.detectors import email
 from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS
-from bastion.masking.detectors.email import EMAIL
 
 # The official form counts whatever it touches. Any other may touch a letter, as it does in `name || cpf`.
 _WHOLE = rb"\d{3}\.\d{3}\.\d{3}-\d\d|(?<!\d)\d{3}[-. ]?\d{3}[-. ]?\d{3}[-./ ]?\d\d(?!\d)"
 _CPF = re.compile(_WHOLE)
 _CPF_OR_SHORTENED = re.compile(rb"%b|(?<!\d)\d{7,10}(?!\d)" % _WHOLE)
 _LONG = re.compile(rb"%b|\d{12,}" % _WHOLE)
-_AT = re.compile(b"|".join(EMAIL.triggers))
+_AT = re.compile(b"|".join(email.EMAIL.triggers))
 
 
 def cpfs_in(text: bytes, *, shortened: bool) -> list[bytes]:
@@ -32,4 +32,4 @@ def addresses_in(text: bytes) -> list[bytes]:
         return []
     # A detector may look one byte past either end.
     text = b"\n%b\n" % text
-    return [text[start:end] for start, end in EMAIL.confirm(text, [hit.span() for hit in _AT.finditer(text)])]
+    return [text[start:end] for start, end in email.confirm(text, [hit.span() for hit in _AT.finditer(text)])]

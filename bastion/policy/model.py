@@ -160,7 +160,7 @@ def _field(name: str) -> str:
 
 
 def _usable_pattern(expression: str) -> str:
-    custom.CustomPattern("", expression)
+    custom.pattern("", expression)
     return expression
 
 

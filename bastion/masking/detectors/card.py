@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from zlib import adler32
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 from bastion.masking.detectors.digits import SEPARATORS, stands_alone, tail_start
 
 _ISSUERS = (
@@ -58,7 +58,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     return list(ends.items())
 
 
-CARD = Detector(
+CARD = bounded(
     kind="card",
     triggers=(
         rb"\D(?:[2-68]\d{11,18}|1800\d{11})\D",

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from operator import mul
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 from bastion.masking.detectors.digits import SEPARATORS, stands_alone
 
 _WEIGHTS = (6, 5, 4, 3, 2, 9, 8, 7, 6, 5, 4, 3, 2)
@@ -58,7 +58,7 @@ def _pending(text: bytes) -> int:
     return min(start, lower.start()) if lower else start
 
 
-CNPJ = Detector(
+CNPJ = bounded(
     kind="cnpj",
     triggers=(
         rb"[\s\S]\d\d\.\d{3}\.\d{3}/\d{4}-\d\d[\s\S]",

@@ -1,6 +1,6 @@
 """What the engine needs from whatever finds values.
 
-A `ValueSource` is compiled once, and gives each stream a `ValueFinder`. Most sources are a `Detector`.
+A `ValueSource` is compiled once, and gives each stream a `ValueFinder`. Most sources are `bounded`.
 Text is UTF-8, possibly invalid, without escape sequences, and begins with a line feed.
 
 A stream masks the same wherever it is cut only if each detector keeps two promises:
@@ -12,11 +12,15 @@ A stream masks the same wherever it is cut only if each detector keeps two promi
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from functools import partial
 
 CONTEXT = 512
 
 Span = tuple[int, int]
+# Turns hits into values, in bounded time each. The text begins and ends with a line feed.
+Confirm = Callable[[bytes, Sequence[Span]], list[Span]]
+# Where the undecided tail starts, a bounded way from the end; `len(text)` if there is none.
+Pending = Callable[[bytes], int]
 
 
 class ValueFinder(ABC):
@@ -57,51 +61,34 @@ class ValueFinder(ABC):
         self.tail -= count
 
 
-class ValueSource(Protocol):
-    """One way to find values of a kind: triggers for the shared scan, and a finder for each stream."""
-
-    @property
-    def kind(self) -> str: ...
-
-    @property
-    def triggers(self) -> tuple[bytes, ...]:
-        """Hyperscan patterns that hit at every value and seldom elsewhere.
-
-        Hyperscan reports each offset where a match ends, with the leftmost start for that end. So a trigger
-        should end in a delimiter, and shapes that can end at the same place need a trigger each.
-        """
-
-    @property
-    def needs_starts(self) -> bool:
-        """Starts cost Hyperscan time to compile and to track. Without them, a hit's start is zero."""
-
-    def finder(self) -> ValueFinder: ...
-
-
 @dataclass(frozen=True, eq=False)
-class Detector:
-    """A source of values that have a bounded length, so that finding them needs no state."""
+class ValueSource:
+    """One way to find values of a kind: triggers for the shared scan, and a finder for each stream.
+
+    Triggers are Hyperscan patterns that hit at every value and seldom elsewhere. Hyperscan reports each offset where a
+    match ends, with the leftmost start for that end. So a trigger should end in a delimiter, and shapes that can end
+    at the same place need a trigger each.
+    """
 
     kind: str
     triggers: tuple[bytes, ...]
+    finder: Callable[[], ValueFinder]
+    # Starts cost Hyperscan time to compile and to track. Without them, a hit's start is zero.
+    needs_starts: bool = False
 
-    confirm: Callable[[bytes, Sequence[Span]], list[Span]]
-    """Turns hits into values, in bounded time each. The text begins and ends with a line feed."""
 
-    pending: Callable[[bytes], int]
-    """Where the undecided tail starts, a bounded way from the end; `len(text)` if there is none."""
-
-    needs_starts: bool = True
-
-    def finder(self) -> ValueFinder:
-        return _BoundedFinder(self)
+def bounded(
+    kind: str, triggers: tuple[bytes, ...], confirm: Confirm, pending: Pending, *, needs_starts: bool = True
+) -> ValueSource:
+    """A source of values that have a bounded length, so that finding them needs no state."""
+    return ValueSource(kind, triggers, partial(_BoundedFinder, confirm, pending), needs_starts)
 
 
 class _BoundedFinder(ValueFinder):
-    def __init__(self, detector: Detector) -> None:
+    def __init__(self, confirm: Confirm, pending: Pending) -> None:
         super().__init__()
-        self._confirm = detector.confirm
-        self._pending = detector.pending
+        self._confirm = confirm
+        self._pending = pending
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
         low, high = self.tail, len(text) if final else self._pending(text)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from zlib import adler32
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 from bastion.masking.detectors.digits import SEPARATORS, stands_alone, tail_start
 
 _TAIL = re.compile(
@@ -45,7 +45,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     return values
 
 
-CPF = Detector(
+CPF = bounded(
     kind="cpf",
     triggers=(
         rb"[\s\S]\d{3}\.\d{3}\.\d{3}-\d\d[\s\S]",

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import re2
 
-from bastion.masking.detectors.contract import Detector, Span, ValueFinder
+from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource, bounded
 from bastion.masking.detectors.spelling import any_case
 
 LONGEST_MATCH = 256
@@ -34,46 +35,41 @@ def _or_its_beginning(expression: str) -> str:
     return _PIECE.sub(loosened, expression)
 
 
-class CustomPattern:
-    """A source for an RE2 expression, within one line. If it has a group named `value`, only that is masked."""
+def pattern(kind: str, expression: str) -> ValueSource:
+    """An RE2 expression, within one line. If it has a group named `value`, only that is masked.
 
-    triggers = ()
-    needs_starts = False
+    Raises ValueError, with the reason, for an expression that cannot be used.
+    """
+    options = re2.Options()
+    options.log_errors, options.never_nl = False, True
+    try:
+        compiled = re2.compile(b"(?m)" + expression.encode(), options)
+    except re2.error as error:
+        raise ValueError(f"is not an RE2 regular expression: {error.args[0].decode()}") from None
+    if compiled.search(b""):
+        raise ValueError("matches empty text, so it would match everywhere")
+    try:
+        unfinished = re2.compile(f"(?m)(?:{_or_its_beginning(expression)})\\z".encode(), options)
+    except re2.error:
+        raise ValueError("is too large") from None
+    return ValueSource(kind, (), partial(_PatternFinder, compiled, compiled.groupindex.get(b"value", 0), unfinished))
 
-    def __init__(self, kind: str, expression: str) -> None:
-        """Raises ValueError, with the reason, for one that cannot be used."""
-        options = re2.Options()
-        options.log_errors, options.never_nl = False, True
-        try:
-            self.compiled: Any = re2.compile(b"(?m)" + expression.encode(), options)
-        except re2.error as error:
-            raise ValueError(f"is not an RE2 regular expression: {error.args[0].decode()}") from None
-        if self.compiled.search(b""):
-            raise ValueError("matches empty text, so it would match everywhere")
-        self.kind = kind
-        self.group: int = self.compiled.groupindex.get(b"value", 0)
-        try:
-            self._unfinished: Any = re2.compile(f"(?m)(?:{_or_its_beginning(expression)})\\z".encode(), options)
-        except re2.error:
-            raise ValueError("is too large") from None
 
-    def pending(self, text: bytes) -> int:
+class _PatternFinder(ValueFinder):
+    def __init__(self, compiled: Any, group: int, unfinished: Any) -> None:
+        super().__init__()
+        self._compiled = compiled
+        self._group = group
+        self._unfinished = unfinished
+
+    def _pending(self, text: bytes) -> int:
         start = max(text.rfind(b"\n") + 1, len(text) - LONGEST_MATCH)
         found = start < len(text) and self._unfinished.search(text, start)
         return int(found.start()) if found else len(text)
 
-    def finder(self) -> ValueFinder:
-        return _PatternFinder(self)
-
-
-class _PatternFinder(ValueFinder):
-    def __init__(self, pattern: CustomPattern) -> None:
-        super().__init__()
-        self._pattern = pattern
-
     def _search(self, closed: bytes, before: int) -> tuple[list[Span], int]:
         """The matches that start from `tail` up to `before`, and where the search goes on."""
-        compiled, values, position = self._pattern.compiled, [], self.tail
+        compiled, values, position = self._compiled, [], self.tail
         while position < before:
             end = min(position + _WINDOW, len(closed))
             found = compiled.search(closed, position, end)
@@ -85,19 +81,19 @@ class _PatternFinder(ValueFinder):
             if found.end() - start > LONGEST_MATCH:
                 found = compiled.match(closed, start, start + LONGEST_MATCH)
             position = max(found.end() if found else 0, start + 1)
-            if found and found.start(self._pattern.group) < found.end(self._pattern.group):
-                values.append(found.span(self._pattern.group))
+            if found and found.start(self._group) < found.end(self._group):
+                values.append(found.span(self._group))
         return values, position
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
-        values, self.tail = self._search(closed, len(text) if final else self._pattern.pending(text))
+        values, self.tail = self._search(closed, len(text) if final else self._pending(text))
         return values
 
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
         return self._search(closed, len(closed) - 1)[0]
 
     def rewind(self, text: bytes) -> None:
-        self.tail = self._pattern.pending(text)
+        self.tail = self._pending(text)
 
 
 # A letter or digit, in UTF-8. Arrows, bars and quotation marks start with other bytes.
@@ -106,7 +102,7 @@ _IN_WORD_BEFORE = re.compile(rb"(?<=[A-Za-z0-9])(?<!\\[nrt])|(?<=[\xc3-\xdf][\x8
 _WORD_START = re.compile(rb"(?!%b)[^\s\x80-\xbf]" % _IN_WORD_BEFORE.pattern)
 
 
-def word_list(kind: str, words: Collection[str]) -> Detector:
+def word_list(kind: str, words: Collection[str]) -> ValueSource:
     """Whole words or phrases, in any letter case."""
     beginnings = {_folded(word[:size].encode()) for word in words for size in range(1, len(word) + 1)}
     longest = max(len(form.encode()) for word in words for form in (word, word.upper(), word.lower()))
@@ -124,7 +120,7 @@ def word_list(kind: str, words: Collection[str]) -> Detector:
         starts = (found.start() for found in _WORD_START.finditer(text, max(0, len(text) - longest)))
         return next((start for start in starts if _folded(text[start:]) in beginnings), len(text))
 
-    return Detector(kind, tuple(map(any_case, sorted(words))), confirm, pending)
+    return bounded(kind, tuple(map(any_case, sorted(words))), confirm, pending)
 
 
 def _folded(text: bytes) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from operator import mul
 
-from bastion.masking.detectors.contract import Detector, Span, ValueSource
+from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
 from bastion.masking.detectors.labels import labelled
 
@@ -59,7 +59,7 @@ def _document(
         return found.end() if found and is_value(text, start, found.end()) else None
 
     triggers = tuple(rb"\D%b\D" % form for form in printed)
-    return Detector(kind, triggers, confirm, number_tail), *labelled(kind, keywords, read)
+    return bounded(kind, triggers, confirm, number_tail), *labelled(kind, keywords, read)
 
 
 CNS = _document("cns", (rb"[12789]\d\d[ .]\d{4}[ .]\d{4}[ .]\d{4}",), rb"\d{3}(?:[ .-]?\d{4}){3}", "cns sus", _is_cns)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 
 # Twice the RFC's limit, for scripts that need several bytes a letter. Of a longer name, the end is masked.
 _LONGEST_LOCAL = 128
@@ -53,7 +53,7 @@ def _local_start(text: bytes, end: int, name: re.Pattern[bytes] = _LOCAL_SO_FAR_
     return end - local.end() if local else end
 
 
-def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
+def confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values = []
     for at, _ in hits:
         domain = _DOMAIN.match(text, at + 1, at + 1 + _LONGEST_DOMAIN)
@@ -88,4 +88,4 @@ def _pending(text: bytes) -> int:
     return _local_start(text, end)
 
 
-EMAIL = Detector(kind="email", triggers=(rb"@[\w\xc3-\xf0]",), confirm=_confirm, pending=_pending)
+EMAIL = bounded("email", (rb"@[\w\xc3-\xf0]",), confirm, _pending)

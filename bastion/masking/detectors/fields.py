@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Collection
 from fnmatch import translate
 
-from bastion.masking.detectors.contract import Span
-from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
+from bastion.masking.detectors.contract import Span, ValueSource
+from bastion.masking.detectors.open_ended import ValueReader, open_ended
 from bastion.masking.detectors.spelling import any_case
 
 _SEPARATOR = rb"(?:(?:\\\"|\"\"|[\"']) {0,16}[:=]| {0,16}=)"
@@ -33,7 +33,7 @@ _BARE = {
 _BETWEEN = re.compile(rb"[\x00-\x09\x0b-\x20,:]*+")
 
 
-def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> OpenEndedDetector:
+def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> ValueSource:
     """`keys` are globs, in any letter case. `after` is a pattern for what must stand before a key."""
     wanted = re.compile("|".join(translate(key.lower()) for key in keys))
 
@@ -50,7 +50,7 @@ def keyed(kind: str, keys: Collection[str], *, after: bytes = b"") -> OpenEndedD
             found["sign"] == b":", bool(found["space"]), (found["quote"] or b"")[::-1], found["before"] or b""
         )
 
-    return OpenEndedDetector(kind, tuple(after + _trigger(key) for key in sorted(keys)), open_value)
+    return open_ended(kind, tuple(after + _trigger(key) for key in sorted(keys)), open_value)
 
 
 def _trigger(key: str) -> bytes:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 
 _REGISTRY = """
 AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BI27 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DJ27 DK18 DO28 EE20 EG29 ES24
@@ -47,4 +47,4 @@ def _pending(text: bytes) -> int:
 
 # Without the character before it, a trigger would hit inside most hashes.
 _TRIGGER = rb"(?:[^A-Za-z\d]|\\[nrt]|IBAN)(?:%b)\d\d[A-Za-z\d -]{4}" % _COUNTRIES
-IBAN = Detector("iban", (_TRIGGER,), _confirm, _pending, needs_starts=False)
+IBAN = bounded("iban", (_TRIGGER,), _confirm, _pending, needs_starts=False)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
-from bastion.masking.detectors.contract import CONTEXT, Detector, Span, ValueFinder, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource, bounded
 from bastion.masking.detectors.digits import number_tail
 from bastion.masking.detectors.spelling import any_case
 
@@ -51,8 +51,8 @@ def labelled(kind: str, keywords: str, read: NumberReader) -> tuple[ValueSource,
         return list(values.items())
 
     header = named + rb"(?:[_ A-Z0-9()][\w ()]{0,24})?\"? *(?:[,;|)\t\r\n]|%b)" % _BAR
-    after_keyword = Detector(kind, (named + rb"[^a-z]",), confirm, number_tail, needs_starts=False)
-    return after_keyword, _ColumnDetector(kind, (header,), keyword, read)
+    after_keyword = bounded(kind, (named + rb"[^a-z]",), confirm, number_tail, needs_starts=False)
+    return after_keyword, ValueSource(kind, (header,), partial(_ColumnFinder, keyword, read))
 
 
 def _after_keyword(text: bytes, position: int) -> int | None:
@@ -98,18 +98,6 @@ def _inserted(text: bytes, position: int) -> int | None:
     return value.end() if value and text[first - 1] == ord("(") else None
 
 
-@dataclass(frozen=True, eq=False)
-class _ColumnDetector:
-    kind: str
-    triggers: tuple[bytes, ...]
-    keyword: re.Pattern[bytes]
-    read: NumberReader
-    needs_starts = False
-
-    def finder(self) -> ValueFinder:
-        return _ColumnFinder(self)
-
-
 @dataclass(frozen=True)
 class _Header:
     cells: tuple[re.Pattern[bytes], ...]
@@ -120,9 +108,10 @@ class _Header:
 class _ColumnFinder(ValueFinder):
     """Follows CSV and tables drawn with bars, from a header that names the kind to the first line of another shape."""
 
-    def __init__(self, source: _ColumnDetector) -> None:
+    def __init__(self, keyword: re.Pattern[bytes], read: NumberReader) -> None:
         super().__init__()
-        self._source = source
+        self._keyword = keyword
+        self._read = read
         self._header: _Header | None = None
         # The line feed before the unfinished line. None within a line that is too long to be a row.
         self._line: int | None = 0
@@ -178,7 +167,7 @@ class _ColumnFinder(ValueFinder):
             return None
         delimiter = next((delimiter for delimiter in _DELIMITERS if delimiter in line), b"")
         names = line.split(delimiter) if delimiter else [line]
-        places = [place for place, name in enumerate(names) if self._source.keyword.search(b" %b " % name)]
+        places = [place for place, name in enumerate(names) if self._keyword.search(b" %b " % name)]
         if not places or not all(_NAME.fullmatch(names[place]) for place in places):
             return None
         other = _other_than(delimiter) if delimiter else rb"(?=[^\n]*[A-Za-wyz$#])[^\n]"
@@ -196,7 +185,7 @@ class _ColumnFinder(ValueFinder):
         return values
 
     def _values(self, closed: bytes, begin: int, end: int) -> list[Span]:
-        read = self._source.read
+        read = self._read
         return [
             (row.end(), stop)
             for cell in (self._header.cells if self._header else ())

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 
-from bastion.masking.detectors.contract import Span, ValueFinder
+from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource
 
 
 class ValueReader(ABC):
@@ -19,27 +19,21 @@ class ValueReader(ABC):
         """Reads some of the text, and returns where it got to. None waits for a few more bytes."""
 
 
-@dataclass(frozen=True, eq=False)
-class OpenEndedDetector:
-    """A source of values that have no bound on their length. Each trigger opens a `ValueReader`."""
+# It is given the end of a trigger, which is where the value may start.
+OpenReader = Callable[[bytes, int], ValueReader | None]
 
-    kind: str
-    triggers: tuple[bytes, ...]
-    # It is given the end of a trigger, which is where the value may start.
-    open: Callable[[bytes, int], ValueReader | None]
-    counted: bool = True
-    needs_starts = False
 
-    def finder(self) -> ValueFinder:
-        return _OpenEndedFinder(self)
+def open_ended(kind: str, triggers: tuple[bytes, ...], open_reader: OpenReader, *, counted: bool = True) -> ValueSource:
+    return ValueSource(kind, triggers, partial(_OpenEndedFinder, open_reader, counted))
 
 
 class _OpenEndedFinder(ValueFinder):
     whole = False
 
-    def __init__(self, opener: OpenEndedDetector) -> None:
+    def __init__(self, open_reader: OpenReader, counted: bool) -> None:
         super().__init__()
-        self._opener = opener
+        self._open = open_reader
+        self._counted = counted
         self._reader: ValueReader | None = None
         self._begun = False
         self._beginnings: list[Span] = []
@@ -51,7 +45,7 @@ class _OpenEndedFinder(ValueFinder):
             self._follow(text, final, masked)
             for _, end in hits:
                 if self._reader is None and end > self.tail:
-                    self._reader, self._begun, self.tail = self._opener.open(text, end), False, end
+                    self._reader, self._begun, self.tail = self._open(text, end), False, end
                     self._follow(text, final, masked)
         if self._reader is None:
             self.tail = len(text)
@@ -65,7 +59,7 @@ class _OpenEndedFinder(ValueFinder):
             if (position := reader.step(text, self.tail, final, masked)) is None:
                 break
             self.tail = position
-        if len(masked) > before and not self._begun and self._opener.counted:
+        if len(masked) > before and not self._begun and self._counted:
             self._begun = True
             self._beginnings.append(masked[before])
         if reader.done:

@@ -10,7 +10,7 @@ from functools import cache
 import phonenumbers
 from phonenumbers import PhoneMetadata
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import is_among_numbers, is_whole, number_tail, stands_alone
 from bastion.masking.detectors.labels import labelled
 
@@ -140,7 +140,7 @@ def _announced(text: bytes, start: int) -> int | None:
     return found
 
 
-def national(region: str) -> Detector:
+def national(region: str) -> ValueSource:
     """Numbers that are valid in a region, and grouped as they are printed there."""
     plan = PhoneMetadata.metadata_for_region(region)
     assert plan
@@ -168,13 +168,13 @@ def national(region: str) -> Detector:
                     values[start] = end
         return list(values.items())
 
-    return Detector("phone", (rb"[^\d.(/-](?:\(\d{1,5}\)[ -]?|\d{1,6}[ ./-]\(?)\d",), confirm, number_tail)
+    return bounded("phone", (rb"[^\d.(/-](?:\(\d{1,5}\)[ -]?|\d{1,6}[ ./-]\(?)\d",), confirm, number_tail)
 
 
 PHONE = (
-    Detector("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False),
-    Detector("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail),
-    Detector("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False),
+    bounded("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False),
+    bounded("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail),
+    bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False),
     *labelled(
         "phone",
         "phone phonenumber telephone cellphone tel mobile cell fax msisdn whatsapp call called calling dial "

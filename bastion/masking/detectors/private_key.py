@@ -7,8 +7,8 @@ it is over after a few lines with no long run, and the prompt after it is left a
 
 import re
 
-from bastion.masking.detectors.contract import Detector, Span
-from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
+from bastion.masking.detectors.contract import Span, bounded
+from bastion.masking.detectors.open_ended import ValueReader, open_ended
 
 _FIRST = b"-----BEGIN "
 _LAST = b"-----END "
@@ -92,7 +92,7 @@ def _pending(text: bytes) -> int:
 
 
 PRIVATE_KEY = (
-    Detector("secret", (_FIRST + _TITLE,), lambda text, hits: list(hits), _pending),
-    OpenEndedDetector("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
-    OpenEndedDetector("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
+    bounded("secret", (_FIRST + _TITLE,), lambda text, hits: list(hits), _pending),
+    open_ended("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
+    open_ended("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
 )

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from bastion.masking.detectors.contract import Detector, Span
+from bastion.masking.detectors.contract import Span, bounded
 from bastion.masking.detectors.fields import keyed
-from bastion.masking.detectors.open_ended import OpenEndedDetector, ValueReader
+from bastion.masking.detectors.open_ended import ValueReader, open_ended
 from bastion.masking.detectors.private_key import PRIVATE_KEY
 
 _LONGEST_TOKEN = 16384
@@ -108,13 +108,11 @@ class _Credential(ValueReader):
 
 
 SECRET = (
-    Detector(
-        "secret", tuple(re.escape(prefix) + rb"[\w-]{7}" for prefix in _PREFIXES), _confirm_tokens, _pending_token
-    ),
-    Detector("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
+    bounded("secret", tuple(re.escape(prefix) + rb"[\w-]{7}" for prefix in _PREFIXES), _confirm_tokens, _pending_token),
+    bounded("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
     keyed("secret", ("password", "pwd"), after=rb"[?&;]"),
     keyed("secret", ("aws_secret_access_key", "secretaccesskey", "aws_session_token", "sessiontoken", "accountkey")),
     keyed("secret", ("pgpassword", "mysql_pwd", "mosh_key")),
-    OpenEndedDetector("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
+    open_ended("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
     *PRIVATE_KEY,
 )
