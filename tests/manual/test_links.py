@@ -2,7 +2,7 @@
 
 import re
 
-from tests.manual.pages import DOCS, PAGES, ROOT, prose, sections
+from tests.manual.pages import DOCS, PAGES, ROOT, prose, quoted, sections
 
 
 def links(page):
@@ -34,6 +34,14 @@ def test_every_page_is_listed_by_its_index():
     pages = {*DOCS.rglob("*.md"), *ROOT.glob("*.md")} - {ROOT / "README.md"}
     assert DOCS / "reference/glossary.md" in pages
     assert [page for page in pages if page not in dict(links(index_of(page)))] == []
+
+
+def test_the_source_files_that_a_page_names_exist():
+    # The internals also name files that a contributor is yet to write.
+    pages = [page for page in PAGES if page.parent.name != "internals"]
+    named = {(page.name, word) for page in pages for word in quoted(prose(page))}
+    source = re.compile(r"(benchmarks|etc|protocols|tests)/[\w./-]+|(bastion|recordings)/[\w./-]*\w")
+    assert [(page, word) for page, word in named if source.fullmatch(word) and not (ROOT / word).exists()] == []
 
 
 def test_the_pages_that_the_source_names_exist():
