@@ -36,7 +36,7 @@ async def whoami(call: Invocation) -> None:
 @as_json
 async def ls(call: Invocation) -> None:
     """List the targets that you can reach."""
-    rows = [{"id": place.target, **asdict(place)} for place in access.reachable(call.caller)]
+    rows = [{"id": each.target, **asdict(each)} for each in access.reachable(call.caller)]
     columns = ("target", "protocol", "logins", "verbs", "labels")
     await call.listing(rows, columns, "you have no targets; an administrator can add a grant")
 
@@ -51,10 +51,10 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
     With a TARGET: its ssh_config, its commands and URLs, or its kubeconfig.
     """
     services = call.caller.services
-    places = [place for place in access.reachable(call.caller) if target is None or place.target == target.lower()]
-    if target and not places:
+    reachable = [each for each in access.reachable(call.caller) if target is None or each.target == target.lower()]
+    if target and not reachable:
         raise Refused(Code.UNKNOWN_TARGET, f"you have no target called {target!r}; `ls` lists yours")
-    hosts = {place.target: place.logins[0] for place in places if place.protocol == "ssh" and place.logins}
+    hosts = {each.target: each.logins[0] for each in reachable if each.protocol == "ssh" and each.logins}
     if tls_ca:
         await call.say(services.storage.authorities.public("tls"))
         return
@@ -62,16 +62,18 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
         await call.say(trust.known_hosts(services, list(hosts)), end="")
         return
     settings = services.config.settings
-    server, how = settings.server, Instructions(settings)
-    if target and (found := settings.targets[places[0].target]).listener:
-        token = partial(access.token, call.caller, places[0].target, None, once=False) if call.caller.login else None
-        file = await found.config_file(how.directions(places[0]), services.storage.authorities.public("tls"), token)
-        await call.say(file or _script(server, [*how.signing_in(), *how.reaching(places[0])]))
+    server, instructions = settings.server, Instructions(settings)
+    if target and (found := settings.targets[reachable[0].target]).listener:
+        token = partial(access.token, call.caller, reachable[0].target, None, once=False) if call.caller.login else None
+        file = await found.config_file(
+            instructions.directions(reachable[0]), services.storage.authorities.public("tls"), token
+        )
+        await call.say(file or _script(server, [*instructions.signing_in(), *instructions.reaching(reachable[0])]))
         return
     text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, [trust.known_hosts_command(services)])
-    for place in places:
-        if place.protocol != "ssh":
-            text += f"\n# {place.target}: {shlex.join(['ssh', *how.directions(place).forward, ALIAS])}\n"
+    for each in reachable:
+        if each.protocol != "ssh":
+            text += f"\n# {each.target}: {shlex.join(['ssh', *instructions.directions(each).forward, ALIAS])}\n"
     await call.say(text, end="")
 
 

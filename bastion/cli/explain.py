@@ -42,7 +42,7 @@ async def explain(call: Invocation, groups: tuple[str, ...], user: str, target: 
         "alerts": decision.alerts if decision else (),
         "approvers": sorted({group for rule in (decision.holds if decision else ()) for group in rule.approvers}),
         "counted": [rule.id for rule in decision.watches] if decision else (),
-        "askable": [grant.id for grant in place.dormant],
+        "askable": [grant.id for grant in place.requestable],
         "masked": sorted(place.plan.kinds.union(kind for _, kind in place.fields.masked) - place.plan.reveal),
         "revealed": sorted(place.plan.reveal),
     }

@@ -19,7 +19,7 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 @dataclass
-class _Where:
+class _Paths:
     config: Path | None = None
     ssh_config: Path | None = None
 
@@ -28,12 +28,12 @@ class _Where:
         return self.config or Path("bastion.toml")
 
 
-_pass_where = click.make_pass_decorator(_Where, ensure=True)
+_pass_paths = click.make_pass_decorator(_Paths, ensure=True)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: Path | None) -> None:
     if value:
-        setattr(context.ensure_object(_Where), str(option.name), value)
+        setattr(context.ensure_object(_Paths), str(option.name), value)
 
 
 def _config_option(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -41,7 +41,7 @@ def _config_option(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return click.option("--config", type=_FILE, expose_value=False, callback=_remember, help=text, **options)
 
 
-def _hold_hang_ups() -> None:
+def _ignore_hang_ups() -> None:
     """A reload that comes during the imports must not end the process. The files are read after them anyway."""
     signal.signal(signal.SIGHUP, lambda number, frame: None)
 
@@ -58,37 +58,37 @@ def _require_known(name: str) -> None:
 
 
 def _verb(name: str) -> click.Command:
-    """Stands for a verb of the shared tree, whose own words are parsed where it runs."""
+    """Makes a stand-in for a verb of the shared tree, whose arguments are parsed where it runs."""
 
     @click.command(name, add_help_option=False, context_settings={"ignore_unknown_options": True})
     @_config_option()
     @click.argument("rest", nargs=-1, type=click.UNPROCESSED)
-    @_pass_where
-    def verb(where: _Where, rest: tuple[str, ...]) -> None:
+    @_pass_paths
+    def verb(paths: _Paths, rest: tuple[str, ...]) -> None:
         words = [name, *rest]
         if words[:2] == ["audit", "verify"] and set(words[2:]) - {"--json", "--help", "-h"}:
             from bastion.cli import offline
 
             offline.verify.main(words[2:], "bastion audit verify")
-        if where.config or "--help" in rest:
+        if paths.config or "--help" in rest:
             from bastion.cli import local
 
-            if where.config:
-                sys.exit(local.run_verb(where.config, words))
+            if paths.config:
+                sys.exit(local.run_verb(paths.config, words))
             _require_known(name)
             click.echo(local.show_help(words))
             return
         from bastion.client import laptop
 
         if "--reason" in words[:-2] and words[(at := words.index("--reason")) + 2].startswith("--"):
-            # Over ssh it takes the rest of the line.
+            # Over ssh, --reason takes the rest of the line, so it goes last.
             words = [*words[:at], *words[at + 2 :], *words[at : at + 2]]
         draws = name in ("replay", "watch") and not {"--cast", "--text"} & set(rest)
         plays = draws and sys.stdin.isatty() and sys.stdout.isatty()
         try:
-            sys.exit(laptop.send(words, where.ssh_config, plays))
+            sys.exit(laptop.send(words, paths.ssh_config, plays))
         except click.ClickException:
-            # Only now, since a newer server may have verbs that this program lacks.
+            # The name is checked only now, since a newer server may have verbs that this program lacks.
             _require_known(name)
             raise
 
@@ -132,81 +132,81 @@ def demo(folder: Path | None) -> None:
 @program.command()
 @click.argument("folder", type=_FOLDER, required=False)
 @_config_option()
-@_pass_where
-def init(where: _Where, folder: Path | None) -> None:
+@_pass_paths
+def init(paths: _Paths, folder: Path | None) -> None:
     """Write a starter bastion.toml and policy.toml."""
     from bastion.cli import starter
 
-    starter.write(folder / "bastion.toml" if folder else where.server_config)
+    starter.write(folder / "bastion.toml" if folder else paths.server_config)
 
 
 @program.command()
 @click.option("--connect", is_flag=True, help="Also log in to each target, and compare databases with their masks.")
 @_config_option()
-@_pass_where
-def check(where: _Where, connect: bool) -> None:
+@_pass_paths
+def check(paths: _Paths, connect: bool) -> None:
     """Explain every mistake in the server's files."""
     from bastion.cli import local
 
-    local.check(where.server_config)
+    local.check(paths.server_config)
     if connect:
         from bastion.cli import probe
 
-        probe.run(where.server_config)
+        probe.run(paths.server_config)
 
 
 @program.command()
 @_config_option()
-@_pass_where
-def serve(where: _Where) -> None:
+@_pass_paths
+def serve(paths: _Paths) -> None:
     """Run the server."""
-    _hold_hang_ups()
+    _ignore_hang_ups()
     from bastion.cli import local
 
-    local.serve(where.server_config)
+    local.serve(paths.server_config)
 
 
 @program.command()
 @_config_option()
-@_pass_where
-def reload(where: _Where) -> None:
+@_pass_paths
+def reload(paths: _Paths) -> None:
     """Have the running server apply its files again."""
     from bastion.cli import local
 
-    local.reload(where.server_config)
+    local.reload(paths.server_config)
 
 
 @program.command(short_help="Copy the database, keys and recordings to a new folder.")
 @click.argument("folder", type=_FOLDER)
 @click.option("--without-recordings", is_flag=True, help="Leave them out, as when the bucket has backups of its own.")
 @_config_option()
-@_pass_where
-def backup(where: _Where, folder: Path, without_recordings: bool) -> None:
+@_pass_paths
+def backup(paths: _Paths, folder: Path, without_recordings: bool) -> None:
     """Copy the database, keys and recordings to a new folder, while the server runs."""
     from bastion.cli import storage
 
-    storage.backup(where.server_config, folder, recordings=not without_recordings)
+    storage.backup(paths.server_config, folder, recordings=not without_recordings)
 
 
 @program.command()
 @click.argument("folder", type=_FOLDER)
 @_config_option()
-@_pass_where
-def restore(where: _Where, folder: Path) -> None:
+@_pass_paths
+def restore(paths: _Paths, folder: Path) -> None:
     """Fill an empty database from a backup."""
     from bastion.cli import storage
 
-    storage.restore(where.server_config, folder)
+    storage.restore(paths.server_config, folder)
 
 
 @program.command(short_help="Move a stopped server from SQLite to [storage].")
 @_config_option()
-@_pass_where
-def move(where: _Where) -> None:
+@_pass_paths
+def move(paths: _Paths) -> None:
     """Move a stopped server's SQLite database, keys and recordings to [storage]."""
     from bastion.cli import storage
 
-    storage.move(where.server_config)
+    storage.move(paths.server_config)
 
 
 @program.command()
@@ -223,13 +223,13 @@ def mask(detect: tuple[str, ...], policy: Path | None, counts: bool) -> None:
 @program.command()
 @click.option("--config", type=_FILE, help="The connector's own file. By default, connector.toml.")
 @click.option("--show-key", is_flag=True, help="Check the file, print the lines for bastion.toml, and stop.")
-@_pass_where
-def connector(where: _Where, config: Path | None, show_key: bool) -> None:
+@_pass_paths
+def connector(paths: _Paths, config: Path | None, show_key: bool) -> None:
     """Dial out to the bastion, so that it can reach targets in this network."""
-    _hold_hang_ups()
+    _ignore_hang_ups()
     from bastion.cli import connector
 
-    connector.run(config or where.config or Path("connector.toml"), show_key=show_key)
+    connector.run(config or paths.config or Path("connector.toml"), show_key=show_key)
 
 
 @program.command(hidden=True)
@@ -253,12 +253,12 @@ def worker(config: Path, number: int) -> None:
 
 @program.command()
 @click.argument("address", metavar="[HOST[:PORT]]", required=False)
-@_pass_where
-def login(where: _Where, address: str | None) -> None:
+@_pass_paths
+def login(paths: _Paths, address: str | None) -> None:
     """Sign in from this laptop, and set up its ssh_config."""
     from bastion.client import laptop
 
-    sys.exit(laptop.login(address, where.ssh_config))
+    sys.exit(laptop.login(address, paths.ssh_config))
 
 
 class _Connect(click.Command):
@@ -274,8 +274,8 @@ class _Connect(click.Command):
 @click.argument("route", metavar="[LOGIN+]TARGET")
 @click.argument("command", nargs=-1, metavar="[-- COMMAND...]")
 @click.option("--port", type=click.IntRange(0, 65535), help="Listen on this loopback port, or with 0 on any free one.")
-@_pass_where
-def connect(where: _Where, route: str, command: tuple[str, ...], port: int | None) -> None:
+@_pass_paths
+def connect(paths: _Paths, route: str, command: tuple[str, ...], port: int | None) -> None:
     """Open a tunnel to a target, and run a command with it.
 
     {launchers} For other targets it gets TUNNEL_HOST and TUNNEL_PORT,
@@ -284,7 +284,7 @@ def connect(where: _Where, route: str, command: tuple[str, ...], port: int | Non
     """
     from bastion.client import connect
 
-    sys.exit(connect.connect(route, command, port, where.ssh_config))
+    sys.exit(connect.connect(route, command, port, paths.ssh_config))
 
 
 @program.command()

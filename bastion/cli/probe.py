@@ -70,56 +70,56 @@ def _looking_personal(columns: Sequence[StoredColumn]) -> list[StoredColumn]:
 
 
 class _Probe:
-    def __init__(self, files: ConfigSnapshot, dialler: Dialler) -> None:
-        self._files = files
-        self._targets = files.settings.targets
+    def __init__(self, snapshot: ConfigSnapshot, dialler: Dialler) -> None:
+        self._snapshot = snapshot
+        self._targets = snapshot.settings.targets
         self._dialler = dialler
-        self._turn = asyncio.Semaphore(_AT_ONCE)
+        self._slots = asyncio.Semaphore(_AT_ONCE)
         self._reports = {name: CheckReport() for name in sorted(self._targets)}
 
     async def lines(self) -> list[tuple[str, str]]:
-        await asyncio.gather(*map(self._visit, self._reports))
+        await asyncio.gather(*map(self._probe, self._reports))
         found = [line for report in self._reports.values() for line in report.lines]
-        return [*found, *self._idle_fields(), *self._suggestions()]
+        return [*found, *self._unmatched_fields(), *self._suggestions()]
 
     def _logins(self, name: str) -> list[str]:
         target = self._targets[name]
         logins = set(getattr(target, "logins", ()))
         if not isinstance(target, PasswordTarget) and target.vocabulary.has_logins:
-            grants = (grant for grant in self._files.policy.grants if grant.reaches(name, target.labels))
+            grants = (grant for grant in self._snapshot.policy.grants if grant.reaches(name, target.labels))
             logins.update(login for grant in grants for login in grant.logins)
         return sorted(logins)
 
-    async def _visit(self, name: str) -> None:
+    async def _probe(self, name: str) -> None:
         lines = self._reports[name].lines
         if via := self._targets[name].via:
             why = f"it is behind the connector {via}, which only the running server can use; connect to it as a user"
             lines.append(("skipped", f"{name}: {why}"))
             return
-        async with self._turn:
+        async with self._slots:
             for login in self._logins(name) or [""]:
-                place = f"{name} as {login}" if login else name
+                where = f"{name} as {login}" if login else name
                 try:
-                    lines += [(level, f"{place}: {text}") for level, text in await self._reach(name, login)]
+                    lines += [(level, f"{where}: {text}") for level, text in await self._reach(name, login)]
                 except Refused as refusal:
-                    lines.append(("failed", f"{place}: {refusal}"))
+                    lines.append(("failed", f"{where}: {refusal}"))
                     if refusal.code == Code.UNREACHABLE:
                         return
                 except (OSError, EOFError, Malformed) as error:
-                    lines.append(("failed", f"{place}: it stopped answering ({str(error) or 'no reason given'})"))
+                    lines.append(("failed", f"{where}: it stopped answering ({str(error) or 'no reason given'})"))
 
     async def _reach(self, name: str, login: str) -> list[tuple[str, str]]:
         target, report = self._targets[name], self._reports[name]
-        backdate = self._files.settings.server.limits.backdate
+        backdate = self._snapshot.settings.server.limits.backdate
         found = await target.check(await self._dialler.dial(name, target, login, _LABEL, backdate), name)
         if found.columns is not None:
             # A server may show a login only the columns that it has some right on.
             report.columns = list(dict.fromkeys([*(report.columns or ()), *found.columns]))
         return found.lines
 
-    def _idle_fields(self) -> Iterator[tuple[str, str]]:
+    def _unmatched_fields(self) -> Iterator[tuple[str, str]]:
         """A mask may span databases, so a field need only match in one of them."""
-        for mask in self._files.policy.masks:
+        for mask in self._snapshot.policy.masks:
             reached = {name: each.vocabulary for name, each in self._targets.items() if mask.reaches(name, each.labels)}
             databases = {name: self._reports[name].columns for name in reached if reached[name].structured}
             # An API has no catalogue, so there a field may match anything.
@@ -136,7 +136,7 @@ class _Probe:
 
     def _suggestions(self) -> Iterator[tuple[str, str]]:
         for name, report in self._reports.items():
-            masks = (mask for mask in self._files.policy.masks if mask.reaches(name, self._targets[name].labels))
+            masks = (mask for mask in self._snapshot.policy.masks if mask.reaches(name, self._targets[name].labels))
             patterns = [pattern for mask in masks for pattern in mask.fields]
             personal = _looking_personal(report.columns or ())
             bare = [".".join((*each.tables[0], each.name)) for each in personal if not _is_masked(each, *patterns)]
@@ -157,11 +157,11 @@ def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:
 
 def run(path: Path) -> None:
     """Fails only if the bucket or a target could not be reached or logged in to."""
-    files = startup.load_or_exit(path, thorough=False, whole=True)
+    snapshot = startup.load_or_exit(path, thorough=False, whole=True)
 
     async def probe() -> list[tuple[str, str]]:
-        async with open_services(files, Clock()) as services:
-            return [*await _Probe(files, services.dialler).lines(), *_bucket(services.storage.recordings)]
+        async with open_services(snapshot, Clock()) as services:
+            return [*await _Probe(snapshot, services.dialler).lines(), *_bucket(services.storage.recordings)]
 
     with startup.running(logging.WARNING):
         lines = asyncio.run(probe())

@@ -24,14 +24,14 @@ _ROUTE = re.compile(r"(?:(?P<login>.+)\+)?(?P<target>\w[\w.-]*)")
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Destination:
     target: str
     protocol: str
     login: str
     database: str
 
 
-def _choose(listing: bytes, target: str, login: str | None) -> _Place:
+def _choose(listing: bytes, target: str, login: str | None) -> _Destination:
     try:
         rows = {row["target"]: row for row in json.loads(listing)}
         if target not in rows:
@@ -39,18 +39,20 @@ def _choose(listing: bytes, target: str, login: str | None) -> _Place:
             raise click.ClickException(f"You have no target called {target}.{close} `bastion ls` lists yours.")
         row = rows[target]
         logins = list(row["logins"])
-        place = _Place(target, row["protocol"], login or next(iter(logins), ""), row.get("database") or target)
-        if not (place.protocol + place.login + place.database).isprintable():
+        destination = _Destination(
+            target, row["protocol"], login or next(iter(logins), ""), row.get("database") or target
+        )
+        if not (destination.protocol + destination.login + destination.database).isprintable():
             raise ValueError
     except (ValueError, TypeError, KeyError):
         raise click.ClickException("The bastion's list of targets cannot be read.") from None
-    if place.protocol == "ssh":
-        raise click.ClickException(f"{target} is an SSH host. Use `ssh {place.login}+{target}@{ALIAS}`.")
+    if destination.protocol == "ssh":
+        raise click.ClickException(f"{target} is an SSH host. Use `ssh {destination.login}+{target}@{ALIAS}`.")
     # The bastion would fall back to the default login without a word.
     if login and login not in logins:
         yours = f"Yours there: {', '.join(map(repr, logins))}." if logins else "It has no logins."
         raise click.ClickException(f"You have no login {login!r} on {target}. {yours}")
-    return place
+    return destination
 
 
 def _in_the_foreground() -> bool:
@@ -61,8 +63,8 @@ def _in_the_foreground() -> bool:
         return False
 
 
-class _Visit:
-    """A signal ends it, until there is a command. From then on only the command's end does."""
+class _Run:
+    """One run of `connect`. A signal ends it until the command has started, and then only the command's end does."""
 
     def __init__(self, target: str, login: str | None, port: int | None, command: Sequence[str]) -> None:
         self._target = target
@@ -77,14 +79,14 @@ class _Visit:
         await require_bastion(ssh)
         with trio.open_signal_receiver(signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGHUP) as signals:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._hear, signals, nursery.cancel_scope)
+                nursery.start_soon(self._handle_signals, signals, nursery.cancel_scope)
                 async with tunnels.opened(ssh) as tunnel, trio.open_nursery() as helpers:
                     await self._use(tunnel, helpers)
                     helpers.cancel_scope.cancel()
                 nursery.cancel_scope.cancel()
         return self._status
 
-    async def _hear(self, signals: AsyncIterator[int], everything: trio.CancelScope) -> None:
+    async def _handle_signals(self, signals: AsyncIterator[int], everything: trio.CancelScope) -> None:
         async for number in signals:
             if self._child is None:
                 self._status = 0 if self._waiting else 128 + number
@@ -94,29 +96,29 @@ class _Visit:
                 self._child.send_signal(signal.Signals(number))
 
     async def _use(self, tunnel: tunnels.Tunnel, helpers: trio.Nursery) -> None:
-        place = _choose(await tunnel.ask("ls --json"), self._target, self._login)
-        kind, address = launcher_for(place.protocol), None
-        path = await tunnel.forward(kind.socket_name or "socket", place.target)
+        destination = _choose(await tunnel.ask("ls --json"), self._target, self._login)
+        kind, address = launcher_for(destination.protocol), None
+        path = await tunnel.forward(kind.socket_name or "socket", destination.target)
         if not kind.socket_name or self._port is not None:
             listeners = await ports.listen(self._port or 0)
             helpers.start_soon(ports.relay, listeners, path)
             _, port = address = listeners[0].socket.getsockname()
             if not ports.is_private():
                 click.echo(f"bastion: anyone on this machine can use port {port} as you, while it is open", err=True)
-        launcher = kind(place.target, place.login, place.database, tunnel.folder, address)
+        launcher = kind(destination.target, destination.login, destination.database, tunnel.folder, address)
         variables = launcher.variables()
         if self._command:
-            helpers.start_soon(self._mourn, tunnel)
+            helpers.start_soon(self._report_closing, tunnel)
             inherited = {name: value for name, value in os.environ.items() if name not in kind.overriding}
             await self._run_command(launcher.command(self._command), {**inherited, **variables})
             return
         self._waiting = True
         click.echo("\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items()))
-        click.echo(f"The tunnel to {place.target} is open until Ctrl-C: {launcher.hint()}", err=True)
+        click.echo(f"The tunnel to {destination.target} is open until Ctrl-C: {launcher.hint()}", err=True)
         await tunnel.wait_closed()
-        raise click.ClickException(f"The tunnel to {place.target} has closed.")
+        raise click.ClickException(f"The tunnel to {destination.target} has closed.")
 
-    async def _mourn(self, tunnel: tunnels.Tunnel) -> None:
+    async def _report_closing(self, tunnel: tunnels.Tunnel) -> None:
         await tunnel.wait_closed()
         click.echo(f"bastion: the tunnel to {self._target} has closed", err=True)
 
@@ -144,7 +146,7 @@ def connect(route: str, command: Sequence[str], port: int | None, ssh_config: Pa
     if ssh_config and not ssh_config.exists():
         raise click.ClickException(f"{ssh_config} does not exist.")
     try:
-        return trio.run(_Visit(parts["target"].lower(), parts["login"], port, command).run, Ssh(ssh_config))
+        return trio.run(_Run(parts["target"].lower(), parts["login"], port, command).run, Ssh(ssh_config))
     except ExceptionGroup as group:
         refusals, others = group.split(click.ClickException)
         if others or not refusals:

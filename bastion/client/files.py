@@ -1,4 +1,4 @@
-"""Replacing a file that ssh may be reading at this moment."""
+"""Replaces a file that ssh may be reading at this moment."""
 
 import os
 import stat
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def replace(path: Path, content: bytes) -> None:
-    """All or nothing. A symbolic link is written through, and the file keeps its mode and owner."""
+    """The change is atomic. A symbolic link is written through, and the file keeps its mode and owner."""
     path = path.resolve()
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:

@@ -28,7 +28,7 @@ def has(config: Path, included: Path) -> bool:
 
 
 def add(config: Path, included: Path) -> None:
-    """At the top, since below a Host line an Include would apply to that host alone."""
+    """The line goes at the top, since below a Host line an Include would apply to that host alone."""
     before = _read(config)
     ending = b"\r\n" if b"\r\n" in before else b"\n"
     after = _directive(included) + ending + _without(before, included)

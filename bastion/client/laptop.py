@@ -52,7 +52,7 @@ def _no_bastion(ssh: Ssh) -> click.ClickException:
     )
 
 
-async def _way_in(ssh: Ssh, profile: Profile, address: str | None) -> tuple[SshEndpoint, list[str]]:
+async def _route_to_bastion(ssh: Ssh, profile: Profile, address: str | None) -> tuple[SshEndpoint, list[str]]:
     """Where the bastion is, and the arguments that take ssh there."""
     name, port = _split(address) if address is not None else (ALIAS, None)
     endpoint = await ssh.resolve(name, port)
@@ -70,29 +70,29 @@ async def _way_in(ssh: Ssh, profile: Profile, address: str | None) -> tuple[SshE
 
 
 async def _sign_in(ssh: Ssh, profile: Profile, address: str | None) -> None:
-    endpoint, (program, *way) = await _way_in(ssh, profile, address)
+    endpoint, (program, *arguments) = await _route_to_bastion(ssh, profile, address)
     public_key = await profile.public_key()
     options = [f"-o{option}" for option in _SIGN_IN_OPTIONS]
     verb = shlex.join(["login", "--key", public_key, "--json"])
-    outcome = await supervise([program, "-T", *options, *way, verb], capture=True)
+    outcome = await supervise([program, "-T", *options, *arguments, verb], capture=True)
     if outcome.status:
         raise click.ClickException(f"Signing in at {endpoint.host}, port {endpoint.port}, did not succeed.")
-    granted = login_reply.parse(outcome.output, public_key)
+    reply = login_reply.parse(outcome.output, public_key)
 
     # Our blocks come first in the config, so they would take these names over.
-    taken = include.own_hosts(ssh.config) | {ALIAS, endpoint.host, granted.host}
-    targets = {name: login for name, login in granted.targets.items() if name not in taken}
-    profile.save(granted, endpoint, targets)
+    taken = include.own_hosts(ssh.config) | {ALIAS, endpoint.host, reply.host}
+    targets = {name: login for name, login in reply.targets.items() if name not in taken}
+    profile.save(reply, endpoint, targets)
     profile.attach(ssh.config)
 
-    click.echo(f"Signed in as {granted.user} until {granted.expires.astimezone():%Y-%m-%d %H:%M %Z}.")
+    click.echo(f"Signed in as {reply.user} until {reply.expires.astimezone():%Y-%m-%d %H:%M %Z}.")
     for name in (ALIAS, *targets):
         click.echo(f"  {shlex.join([*ssh.command, name])}")
-    for name, login in granted.targets.items():
+    for name, login in reply.targets.items():
         if name in taken:
             route = f"{login}+{name}@{ALIAS}"
             click.echo(f"bastion: your ssh already has a host called {name}. Use {route}.", err=True)
-    for name in granted.unusable:
+    for name in reply.unusable:
         click.echo(f"bastion: {name!r} gets no Host block: ssh would misread its name or login.", err=True)
 
 

@@ -19,19 +19,21 @@ _AUTHORITY = re.compile(r"^@cert-authority \S+ ([a-z0-9-]+ [A-Za-z0-9+/]+=*)(?: 
 
 @dataclass(frozen=True)
 class LoginReply:
+    """The bastion's answer to a sign-in, once it has been checked."""
+
     certificate: str
     user: str
     expires: datetime
+    # The name in the bastion's host certificate.
     host: str
-    """The name in the bastion's host certificate."""
+    # The keys of the hosts CA. Which names they may vouch for is not the server's to say.
     authorities: tuple[str, ...]
-    """The keys of the hosts CA. Which names they may vouch for is not the server's to say."""
+    # With these a laptop can still sign in after a rotation of the hosts CA that it missed.
     host_keys: tuple[str, ...]
-    """With these a laptop can still sign in after a rotation of the hosts CA that it missed."""
+    # Each SSH target, with its default login.
     targets: Mapping[str, str]
-    """Each SSH target, with its default login."""
+    # SSH targets whose name or login cannot be written safely.
     unusable: tuple[str, ...]
-    """SSH targets whose name or login cannot be written safely."""
 
 
 def _printable(text: str) -> str:

@@ -1,4 +1,4 @@
-"""Running the user's own OpenSSH programs."""
+"""Runs the user's own OpenSSH programs."""
 
 import os
 import pwd
@@ -16,8 +16,10 @@ import trio
 
 @dataclass(frozen=True)
 class SshResult:
+    """How a program ended, and what it printed."""
+
+    # The status is as a shell reports it.
     status: int
-    """As a shell reports it."""
     output: bytes
 
 
@@ -27,15 +29,15 @@ class SshEndpoint:
 
     host: str
     port: int
+    # Option lines that say how to get there.
     proxy: tuple[str, ...]
-    """Option lines that say how to get there."""
     known_hosts: tuple[str, ...]
+    # Whether the config says anything about where the name leads.
     configured: bool
-    """Whether the config says anything about where the name leads."""
 
 
 async def supervise(argv: Sequence[str], capture: bool = False) -> SshResult:
-    """Run a program on our own terminal. Signals are passed to it, so that it ends first and tidies up."""
+    """Runs a program on this process's terminal. Signals are passed to it, so that it ends first and tidies up."""
     output = bytearray()
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         try:
@@ -66,7 +68,7 @@ def _account_folder() -> Path:
 
 
 class Ssh:
-    """ssh with one config file: the one given, or the one under $HOME."""
+    """The user's ssh with one config file: the one given, or the one under $HOME."""
 
     def __init__(self, config: Path | None) -> None:
         self.folder = Path.home().absolute() / ".ssh"
@@ -86,7 +88,7 @@ class Ssh:
         lines = (line.partition(" ") for line in os.fsdecode(outcome.output).splitlines())
         found = {key: value for key, _, value in lines}
         proxy = tuple(f"{key} {found[key.lower()]}" for key in ("ProxyJump", "ProxyCommand") if key.lower() in found)
-        # The paths are printed unquoted, and may hold spaces.
+        # The paths are printed unquoted, and may contain spaces.
         files = re.split(r" (?=/)", found.get("userknownhostsfile", ""))
         return SshEndpoint(
             host=found["hostname"],

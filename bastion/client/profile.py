@@ -16,27 +16,29 @@ from bastion.client.ssh_config import quote
 
 
 class Profile:
+    """The folder that `bastion login` keeps, and that `bastion logout` removes."""
+
     def __init__(self, ssh_folder: Path) -> None:
         self.root = ssh_folder / "bastion"
         self.blocks = self.root / "config"
+        # Where ssh notes a host key that the user accepted, until the hosts CA takes over.
         self.first_contact = self.root / "first_contact"
-        """Where ssh notes a host key that the user accepted, until the hosts CA takes over."""
         self._key = self.root / "key"
         self._certificate = self.root / "key-cert.pub"
         self._known_hosts = self.root / "known_hosts"
-        # Each config that includes our blocks, and whether we made it. Also marks the folder as ours.
-        self._ledger = self.root / "included.json"
+        # This lists each config that includes the blocks, and whether `login` made it. It marks the folder as ours.
+        self._manifest = self.root / "included.json"
 
     @property
     def exists(self) -> bool:
-        return self._ledger.exists()
+        return self._manifest.exists()
 
     def _included(self) -> dict[str, bool]:
         try:
-            return dict(json.loads(self._ledger.read_bytes()))
+            return dict(json.loads(self._manifest.read_bytes()))
         except (ValueError, TypeError):
             raise click.ClickException(
-                f"{self._ledger} is damaged. Delete {self.root} and its Include line, then sign in again."
+                f"{self._manifest} is damaged. Delete {self.root} and its Include line, then sign in again."
             ) from None
 
     async def public_key(self) -> str:
@@ -46,7 +48,7 @@ class Profile:
                 raise click.ClickException(f"{self.root} was not made by `bastion login`. Move it away first.")
             self.root.parent.mkdir(mode=0o700, exist_ok=True)
             self.root.mkdir(mode=0o700, exist_ok=True)
-            replace(self._ledger, b"{}")
+            replace(self._manifest, b"{}")
         public = self._key.with_suffix(".pub")
         if not (self._key.exists() and public.exists()):
             self._key.unlink(missing_ok=True)
@@ -55,10 +57,10 @@ class Profile:
                 raise click.ClickException(f"ssh-keygen could not make {self._key}.")
         return " ".join(public.read_text().split()[:2])
 
-    def save(self, answer: LoginReply, endpoint: SshEndpoint, targets: Mapping[str, str]) -> None:
+    def save(self, reply: LoginReply, endpoint: SshEndpoint, targets: Mapping[str, str]) -> None:
         identity = [
-            # The address that worked from here stays, though the certificate may hold another name.
-            f"HostKeyAlias {answer.host}",
+            # The address that worked from here stays, though the certificate may have another name.
+            f"HostKeyAlias {reply.host}",
             f"IdentityFile {quote(self._key)}",
             f"CertificateFile {quote(self._certificate)}",
             "IdentitiesOnly yes",
@@ -69,20 +71,20 @@ class Profile:
             blocks = ssh_config.render(endpoint.host, endpoint.port, targets, trust, identity)
         except ValueError as error:
             raise click.ClickException(str(error)) from None
-        names = ",".join([answer.host, *targets])
-        authorities = "".join(f"@cert-authority {names} {key}\n" for key in answer.authorities)
-        host_keys = "".join(f"{names} {key}\n" for key in answer.host_keys)
-        replace(self._certificate, f"{answer.certificate}\n".encode())
+        names = ",".join([reply.host, *targets])
+        authorities = "".join(f"@cert-authority {names} {key}\n" for key in reply.authorities)
+        host_keys = "".join(f"{names} {key}\n" for key in reply.host_keys)
+        replace(self._certificate, f"{reply.certificate}\n".encode())
         replace(self._known_hosts, (authorities + host_keys).encode())
         replace(self.blocks, os.fsencode(f"# Rewritten by each `bastion login`.\n{blocks}"))
 
     def attach(self, config: Path) -> None:
-        # Noted first, so that no Include line exists which `erase` does not know of.
-        replace(self._ledger, json.dumps({str(config): not config.exists(), **self._included()}).encode())
+        # The config is noted first, so that no Include line exists which `erase` does not know of.
+        replace(self._manifest, json.dumps({str(config): not config.exists(), **self._included()}).encode())
         include.add(config, self.blocks)
 
     def tidy(self) -> None:
-        """After a sign-in. A first one that failed leaves nothing behind."""
+        """Cleans up after a sign-in, so that a first one that failed leaves nothing behind."""
         if self.exists:
             self.first_contact.unlink(missing_ok=True)
             if not self.blocks.exists():

@@ -14,23 +14,16 @@ def quote(path: object) -> str:
     return f'"{text}"'
 
 
-def render(
-    host: str,
-    port: int,
-    targets: Mapping[str, str],
-    trust: Sequence[str],
-    identity: Sequence[str] = (),
-    alias: str = ALIAS,
-) -> str:
+def render(host: str, port: int, targets: Mapping[str, str], trust: Sequence[str], identity: Sequence[str] = ()) -> str:
     """`targets` maps each SSH target to its default login.
 
-    `trust` holds the option lines that say which host CA to believe. They are repeated in each block, so
-    that the CA vouches for these names and no others. `identity` holds lines for the bastion's block alone.
+    `trust` has the option lines that say which host CA to believe. They are repeated in each block, so
+    that the CA vouches for these names and no others. `identity` has lines for the bastion's block alone.
     """
-    for word in (host, alias, *targets, *targets.values()):
+    for word in (host, *targets, *targets.values()):
         if not _WORD.fullmatch(word):
             raise ValueError(f"{word!r} cannot be written in an ssh_config")
-    blocks = [[f"Host {alias}", f"HostName {host}", f"Port {port:d}", *identity, *trust]]
+    blocks = [[f"Host {ALIAS}", f"HostName {host}", f"Port {port:d}", *identity, *trust]]
     for target, login in targets.items():
-        blocks.append([f"Host {target}", f"User {login}", f"ProxyJump {alias}", *trust])
+        blocks.append([f"Host {target}", f"User {login}", f"ProxyJump {ALIAS}", *trust])
     return "\n".join("\n    ".join(block) + "\n" for block in blocks)

@@ -1,4 +1,4 @@
-"""One connection of the user's own ssh, held open, whose forward is a socket that only this user can open."""
+"""One connection of the user's own ssh, kept open, whose forward is a socket that only this user can open."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from bastion.client.openssh import Ssh
 
 # ssh stays on the terminal, where it may have to ask for something, but Ctrl-C there is the command's.
 _UNINTERRUPTED = ("sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh")
-# Input that ends without a line means that we were killed.
+# This cleans up if its input ends without a line, which means that `connect` was killed.
 _WATCHER = ("sh", "-c", 'trap "" INT QUIT HUP TERM; read -r _ || { kill "$1"; rm -rf "$2"; }', "sh")
 _OPTIONS = (
     "ControlMaster=yes",
@@ -33,11 +33,13 @@ _GRACE_SECONDS = 5
 
 
 class Tunnel:
+    """An ssh master connection to the bastion, with the private folder that contains its sockets."""
+
     def __init__(self, folder: Path, ssh: trio.Process) -> None:
         self.folder = folder
         self._ssh = ssh
 
-    async def _shared(self, *arguments: str) -> bytes:
+    async def _over_master(self, *arguments: str) -> bytes:
         # Were the connection gone, ssh would open one of its own, to whatever has the alias for a name.
         command = ["ssh", "-F", os.devnull, "-oProxyCommand=false", "-S", str(self.folder / "ssh"), *arguments]
         done = await trio.run_process(command, capture_stdout=True, check=False)
@@ -46,11 +48,11 @@ class Tunnel:
         return done.stdout
 
     async def ask(self, verb: str) -> bytes:
-        return await self._shared("-T", "--", ALIAS, verb)
+        return await self._over_master("-T", "--", ALIAS, verb)
 
     async def forward(self, name: str, target: str) -> Path:
         """Returns the socket, once it listens. The bastion goes by the target's name alone, whatever the port."""
-        await self._shared("-Oforward", f"-L{self.folder / name}:{target}:1", "--", ALIAS)
+        await self._over_master("-Oforward", f"-L{self.folder / name}:{target}:1", "--", ALIAS)
         return self.folder / name
 
     async def wait_closed(self) -> None:

@@ -1,5 +1,6 @@
-"""The operator's two files.
+"""The schema of bastion.toml.
 
-`reading` turns TOML into frozen models and collects every mistake on the way. `settings` is bastion.toml, and
-`files` joins it with the policy into one value, which is in force whole or not at all.
+`reader` turns TOML into frozen models, and collects every mistake on the way. `settings` is the whole file, and has a
+module for each kind of table: `providers`, `directories`, `fleet`, `connectors`, `notify` and `storage`. The models of
+targets come from `protocols.registry`. `secret` reads the secrets that the file names.
 """

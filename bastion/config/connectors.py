@@ -11,7 +11,9 @@ from protocols.settings.values import PublicKey
 
 
 class ConnectorSettings(Model):
-    # Empty shuts every one out, and leaves the targets that name it in the file.
+    """`[connectors.NAME]`: the keys that a connector may log in with."""
+
+    # An empty list shuts the connector out, while the targets that name it can stay in the file.
     keys: tuple[PublicKey, ...]
 
     def lists(self, key: asyncssh.SSHKey) -> bool:
@@ -21,7 +23,7 @@ class ConnectorSettings(Model):
 def read_connectors(
     reader: TomlReader, table: dict[str, object], targets: Mapping[str, Target | None]
 ) -> dict[str, ConnectorSettings]:
-    """Takes them out of the table, and checks each target's `via` against them."""
+    """Takes the connectors out of the table, and checks each target's `via` against them."""
     found: dict[str, ConnectorSettings | None] = {}
     for written, entry in reader.subtables(table, "connectors").items():
         place = f"connectors.{written}"

@@ -17,11 +17,13 @@ _ATTRIBUTE = r"[A-Za-z][A-Za-z0-9-]*"
 
 @dataclass(frozen=True)
 class LdapServer:
-    place: Endpoint
+    """One server of a directory."""
+
+    address: Endpoint
     start_tls: bool
 
     def __str__(self) -> str:
-        return f"{'ldap' if self.start_tls else 'ldaps'}://{self.place}"
+        return f"{'ldap' if self.start_tls else 'ldaps'}://{self.address}"
 
 
 def _server(text: object) -> LdapServer:
@@ -32,7 +34,7 @@ def _server(text: object) -> LdapServer:
 
 
 def _filter(text: str) -> str:
-    """RFC 4515, by replacing each comparison, and then each combination, with a mark."""
+    """Checks the syntax of RFC 4515, by replacing each comparison, and then each combination, with a mark."""
     rest = re.sub(r"\([A-Za-z0-9:;.-]+[~<>]?=(?:[^()\\]|\\[0-9A-Fa-f]{2})*\)", "\0", text.strip())
     while (shorter := re.sub(r"\((?:[&|]\s*(?:\0\s*)+|!\s*\0\s*)\)", "\0", rest)) != rest:
         rest = shorter
@@ -77,6 +79,8 @@ Servers = Annotated[
 
 
 class DirectorySettings(Model):
+    """`[directory.NAME]`: an LDAP directory that says who still has an account, and in which groups."""
+
     kind: Literal["ldap", "active-directory"]
     url: Servers
     ca_file: Location | None = None

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from bastion.config.providers import JobClaims
-from protocols.settings.model import Count, Labelled, Name, Seconds, Some, Text, VisibleWord, lower, lower_keys
+from protocols.settings.model import Count, Labelled, LowerName, Name, Seconds, Some, Text, VisibleWord, lower_keys
 from protocols.settings.secret import Location, Secret, SecretError
 from protocols.settings.values import Size, Url
 from protocols.ssh.declaration import SshTarget
@@ -37,7 +37,7 @@ def _pattern(text: str) -> str:
 
 
 def join_tokens(secret: str) -> list[str]:
-    """One a line, so that an old and a new one can both hold for a while."""
+    """The secret has a token on each line, so that an old and a new one can both be valid for a while."""
     tokens = secret.split()
     if not tokens or min(map(len, tokens)) < SHORTEST_TOKEN:
         raise SecretError(f"a join token needs {SHORTEST_TOKEN} characters or more; `openssl rand -hex 32` makes one")
@@ -50,7 +50,7 @@ class _Entry(Labelled):
     ports: Some[Annotated[Count, Field(lt=65536)]] = (22,)
     # The labels that a host may give itself, each with patterns for its value. `labels` are given to all.
     may_claim: Annotated[dict[Name, Some[VisibleWord]], BeforeValidator(lower_keys)] = Field(default_factory=dict)
-    via: Annotated[Name, BeforeValidator(lower)] | None = None
+    via: LowerName | None = None
     lifetime: Annotated[Seconds, Field(ge=5, le=30 * 86400)] = 3600
     max_hosts: Count = 1000
     per_minute: Count = 300
@@ -66,6 +66,8 @@ class _Entry(Labelled):
 
 
 class JoinEntry(_Entry):
+    """A fleet whose hosts enrol with a shared token."""
+
     kind: Literal["token"]
     token: Secret
 
@@ -77,6 +79,8 @@ class JoinEntry(_Entry):
 
 
 class WorkloadEntry(_Entry):
+    """A fleet whose hosts enrol with a token from their platform's issuer."""
+
     kind: Literal["workload"]
     issuer: Url
     audience: Text
@@ -85,6 +89,8 @@ class WorkloadEntry(_Entry):
 
 
 class EnrolledTarget(SshTarget):
+    """A host that has enrolled, as a target."""
+
     # What its certificate must name, in place of its address.
     principal: str
 

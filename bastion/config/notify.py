@@ -13,13 +13,13 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from bastion.config.reader import TomlReader, unknown
-from protocols.settings.model import Model, Name, Seconds, Some, Word, lower, lower_keys
+from protocols.settings.model import LowerName, Model, Seconds, Some, Word, lower, lower_keys
 from protocols.settings.secret import Location, Secret, SecretError
 from protocols.settings.values import Endpoint, Size, endpoint, is_loopback
 
 EVENTS = ("request", "approval", "request.end", "alert", "lock", "unlock", "kill", "revoke", "ca.rotate")
 ALL, CHECKPOINT = "all", "checkpoint"
-# RFC 5425 obliges a receiver to take the first, and rsyslog takes a little more than the second unless told to.
+# RFC 5425 obliges a receiver to take 2048 bytes, and by default rsyslog takes a little more than 8000.
 _SHORTEST_SYSLOG, _USUAL_SYSLOG = 2048, 8000
 
 
@@ -54,7 +54,7 @@ def proxy_url(text: str) -> str:
 
 
 def signing_key(text: str) -> bytes:
-    """A secret as Standard Webhooks writes one."""
+    """Reads a secret in the form that Standard Webhooks gives it."""
     if found := re.fullmatch(r"whsec_([A-Za-z0-9+/]{32,86})={0,2}", text.strip()):
         with contextlib.suppress(ValueError):
             return base64.b64decode(found[1] + "==")
@@ -70,14 +70,16 @@ def _event(name: str) -> str:
 
 
 class ReceiverSettings(Model):
+    """One `[[notify]]` entry: a receiver, and the events that it is sent."""
+
     kind: Annotated[Literal["slack", "webhook", "syslog"], BeforeValidator(lower)]
-    id: Annotated[Name, BeforeValidator(lower)] | None = None
+    id: LowerName | None = None
     url: Secret
     events: Some[Annotated[Word, AfterValidator(_event)]] = ("request", "alert")
     checkpoint_every: Annotated[Seconds, Field(ge=1)] = 3600
     names: StrictBool = False
     secret: Secret | None = None
-    # Signs too, while the receiver moves from one secret to the next.
+    # This one signs too, while the receiver moves from one secret to the next.
     old_secret: Secret | None = None
     ca_file: Location | None = None
     cert_file: Location | None = None
@@ -122,7 +124,7 @@ class ReceiverSettings(Model):
 
     @property
     def name(self) -> str:
-        """Its backlog is kept under this, so it must not depend on the other entries or their order."""
+        """The receiver's backlog is kept under this name, which must not depend on the other entries or their order."""
         source = (self.url.value, self.url.env, self.url.file and self.url.file.name, self.url.command)
         return self.id or f"{self.kind}-{hashlib.sha256(repr(source).encode()).hexdigest()[:6]}"
 
@@ -136,7 +138,7 @@ class ReceiverSettings(Model):
 
     @property
     def types(self) -> tuple[str, ...] | None:
-        """Of the events that it is sent, or None for all."""
+        """The types of the events that it is sent, or None for all."""
         return None if self.takes_all else tuple(name for name in self.events if name != CHECKPOINT)
 
     @property
@@ -159,17 +161,13 @@ class ReceiverSettings(Model):
                 raise ValueError(f"{files}: {cause or error.strerror}") from None
         return context
 
-    def forms(self) -> Iterator[tuple[str, Secret, Callable[[str], object]]]:
-        """Each secret, with its key and what reads it."""
+    def secrets(self) -> Iterator[tuple[str, Secret, Callable[[str], object]]]:
+        """Each secret, with its key in the file and the function that parses it."""
         address: Callable[[str], object] = syslog_address if self.kind == "syslog" else receiver_url
         readers = {"url": address, "secret": signing_key, "old_secret": signing_key, "proxy": proxy_url}
         for key, read in readers.items():
             if secret := getattr(self, key):
                 yield f"notify.{self.name}.{key}", secret, read
-
-    def secrets(self) -> Iterator[tuple[str, Secret]]:
-        """Each with its key in the file."""
-        return ((key, secret) for key, secret, _ in self.forms())
 
 
 def read_receivers(reader: TomlReader, table: dict[str, Any]) -> tuple[ReceiverSettings, ...]:
@@ -177,7 +175,7 @@ def read_receivers(reader: TomlReader, table: dict[str, Any]) -> tuple[ReceiverS
     for receiver in reader.entries(table, "notify", ReceiverSettings):
         if found.setdefault(receiver.name, receiver) is not receiver:
             reader.error(f"notify.{receiver.name}", "is given twice; give each entry an `id` of its own")
-        for key, secret, read in receiver.forms():
+        for key, secret, read in receiver.secrets():
             try:
                 # A command is not run just to read the file, and a secret that is missing is reported with the others.
                 if not secret.command:

@@ -49,7 +49,7 @@ Aliases = Annotated[dict[Text, Visible], BeforeValidator(_aliases)]
 
 
 class GraphAccess(Model):
-    """The first three default to an OIDC provider's own."""
+    """How to ask Microsoft Graph for groups. The token URL and the client default to an OIDC provider's own."""
 
     token_url: Url | None = None
     client_id: Text | None = None
@@ -75,6 +75,8 @@ class _People(Model):
 
 
 class OidcProvider(_People):
+    """A provider at which people sign in by OpenID Connect."""
+
     kind: Literal["oidc"]
     issuer: Url
     client_id: Text
@@ -91,7 +93,7 @@ class OidcProvider(_People):
 
     @property
     def entry(self) -> str:
-        """Changes when what this vouches for does, which ends the logins that rest on it."""
+        """A digest of what the provider vouches for. When it changes, the logins that came from the provider end."""
         return _digest(self.issuer, self.client_id, self.claims)
 
     @cached_property
@@ -100,6 +102,8 @@ class OidcProvider(_People):
 
 
 class SamlProvider(_People):
+    """A provider at which people sign in by SAML."""
+
     kind: Literal["saml"]
     metadata_url: Url | None = None
     metadata_file: Location | None = None
@@ -143,10 +147,14 @@ class _Accept(Model):
 
 
 class AcceptedJob(_Accept):
+    """The claims of a job's token, and the user and groups that they stand for."""
+
     claims: JobClaims
 
 
 class WorkloadProvider(Model):
+    """An issuer of tokens to jobs, such as a CI system."""
+
     kind: Literal["workload"]
     issuer: Url
     audience: Text
@@ -163,6 +171,8 @@ class WorkloadProvider(Model):
 
 
 class AcceptedKey(_Accept):
+    """An SSH key, and the user and groups that it stands for."""
+
     key: PublicKey
 
     @property
@@ -171,6 +181,8 @@ class AcceptedKey(_Accept):
 
 
 class KeysProvider(Model):
+    """A list of SSH keys that may log in."""
+
     kind: Literal["keys"]
     lifetime: Lifetime = 8 * 3600
     accept: Some[AcceptedKey]

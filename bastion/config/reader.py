@@ -1,4 +1,4 @@
-"""From a TOML file to models, with each mistake named by file and key."""
+"""Reads a TOML file into models, and names each mistake by its file and key."""
 
 import difflib
 import re
@@ -19,6 +19,8 @@ M = TypeVar("M", bound=Model)
 
 @dataclass(frozen=True)
 class Problem:
+    """A mistake in a file, or a warning about it."""
+
     file: str
     key: str
     message: str
@@ -36,7 +38,7 @@ def unknown(what: str, word: str, known: Iterable[str]) -> str:
 
 
 class TomlReader:
-    """Reads one file. A part with a mistake is left out, so that the parts after it are still checked."""
+    """A reader of one file. It leaves out a part that has a mistake, so that the later parts are still checked."""
 
     def __init__(self, path: Path, problems: list[Problem]) -> None:
         self.path = path

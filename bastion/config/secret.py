@@ -8,7 +8,7 @@ from protocols.settings.secret import Secret
 
 
 class Secrets:
-    """Files are read at each use, so that they can be rotated. A command's answer is kept for its `refresh`."""
+    """A reader of secrets. It reads a file at each use, and keeps a command's output for its `refresh`."""
 
     def __init__(self, folder: Path, clock: Clock) -> None:
         self._folder = folder

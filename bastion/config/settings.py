@@ -72,11 +72,15 @@ class Listen(_FirstListeners):
 
 
 class Tls(Model):
+    """`[tls]`: the listeners' certificate, if it is not to come from the bastion's own CA."""
+
     certificate: Location
     key: Location
 
 
 class Limits(Model):
+    """`[limits]`: on idle sessions, on logins, and on the time that stopping takes."""
+
     idle: Annotated[Seconds, Field(gt=0)] | None = None
     login_time: Annotated[Seconds, Field(gt=0)] = 30
     pending_logins: Count = 512
@@ -88,7 +92,7 @@ class Limits(Model):
 
 
 class Retention(Model):
-    """How long each is kept. None is for ever."""
+    """`[retention]`: how long recordings and events are kept. None is for ever."""
 
     recordings: Annotated[Seconds, Field(gt=0)] | None = None
     events: Annotated[Seconds, Field(gt=0)] | None = None
@@ -112,7 +116,7 @@ class Server(_FirstKeys):
     limits: Limits = Limits()
     retention: Retention = Retention()
     storage: StorageSettings = StorageSettings()
-    # Read one by one, before the rest. They are named here so that a misspelling is corrected to them.
+    # These are read one by one, before the rest. They are named here so that a misspelling is corrected to them.
     identity: None = None
     directory: None = None
     targets: None = None
@@ -141,6 +145,8 @@ class Server(_FirstKeys):
 
 @dataclass(frozen=True)
 class Settings:
+    """All of bastion.toml."""
+
     path: Path
     server: Server
     providers: Mapping[str, Provider]
@@ -161,7 +167,7 @@ class Settings:
         return next((name for name, entry in people.items() if entry.default or len(people) == 1), None)
 
     def directories_of(self, provider: str) -> dict[str, DirectorySettings]:
-        """Those in which each of a provider's people must have an account."""
+        """The directories in which each of a provider's people must have an account."""
         listed = self.directories.items()
         return {name: entry for name, entry in listed if provider in (entry.providers or (self.main_provider,))}
 
@@ -187,25 +193,25 @@ class Settings:
         for name, target in self.targets.items():
             yield from ((f"targets.{name}.{key}", secret) for key, secret in target.secrets())
         for receiver in self.receivers:
-            yield from receiver.secrets()
+            yield from ((key, secret) for key, secret, _ in receiver.secrets())
 
 
 def read_settings(reader: TomlReader, table: dict[str, Any]) -> tuple[Settings | None, dict[str, Target | None]]:
     """Also returns the targets, with None for those that have mistakes, so that the policy can still be checked."""
     identity = reader.sections(table, "identity", "kind", providers.KINDS)
     listed = reader.sections(table, "directory", "kind", directories.KINDS)
-    places = reader.sections(table, "targets", "protocol", declarations())
+    targets = reader.sections(table, "targets", "protocol", declarations())
     fleet = reader.sections(table, "fleet", "kind", FLEET_KINDS)
     receivers = read_receivers(reader, table)
-    connectors = read_connectors(reader, table, places)
+    connectors = read_connectors(reader, table, targets)
     server = reader.model(Server, table)
     if server is None:
-        return None, places
+        return None, targets
     settings = Settings(
         reader.path,
         server,
         {name: entry for name, entry in identity.items() if entry},
-        {name: entry for name, entry in places.items() if entry},
+        {name: entry for name, entry in targets.items() if entry},
         receivers,
         {name: entry for name, entry in listed.items() if entry},
         connectors=connectors,
@@ -220,14 +226,14 @@ def read_settings(reader: TomlReader, table: dict[str, Any]) -> tuple[Settings |
         _check_directories(reader, settings)
     if not identity:
         reader.warn("identity", "there is no provider, so nobody can sign in")
-    for name in {"localhost", "bastion", "127.0.0.1", *server.hostnames} & set(places):
+    for name in {"localhost", "bastion", "127.0.0.1", *server.hostnames} & set(targets):
         reader.error(f"targets.{name}", "this name would be taken for the bastion or for loopback; choose another")
-    return settings, places
+    return settings, targets
 
 
 def _check_listeners(reader: TomlReader, settings: Settings) -> None:
     server, listen = settings.server, settings.server.listen
-    ports = [(name, place.port) for name, place in listen if place]
+    ports = [(name, address.port) for name, address in listen if address]
     if all(name == "metrics" for name, _ in ports):
         reader.error("listen", "nothing is listed, so nothing would be opened")
     for (one, port), (other, same) in combinations(ports, 2):

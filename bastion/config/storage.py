@@ -28,6 +28,8 @@ def _endpoint(url: str) -> str:
 
 
 class StorageSettings(Model):
+    """`[storage]`: the shared database, its master key, and the bucket for recordings."""
+
     database: Secret | None = None
     key: Secret | None = None
     # How long a node may be silent before another ends its sessions in the log.
@@ -53,7 +55,7 @@ class StorageSettings(Model):
         return ((f"storage.{name}", value) for name, value in self if isinstance(value, Secret))
 
     def read(self, name: str, folder: Path) -> str:
-        """One of its secrets. May block, and raises SecretError, which names the key."""
+        """Reads one of its secrets. It may block, and raises SecretError, which names the key."""
         try:
             text: str = getattr(self, name).read(folder).strip()
         except SecretError as error:

@@ -126,7 +126,7 @@ def _close(ldap: Any) -> None:
 
 
 def _bind(directory: DirectorySettings, server: LdapServer, password: str, context: ssl.SSLContext) -> Any:
-    place, tls = server.place, _VerifiedTls(context, server.place.host)
+    place, tls = server.address, _VerifiedTls(context, server.address.host)
     seconds = math.ceil(directory.timeout)
     ldap = ldap3.Connection(
         ldap3.Server(

@@ -32,16 +32,13 @@ class Dialler:
     ) -> Upstream:
         """`label` tells the target's own log who this is."""
         user, groups = (who.user, who.groups) if who else ("", ())
-        certificates = functools.partial(self._certificates, label, login, backdate)
-        source = CredentialSource(
-            login, label, user, groups, self._secrets.get, self._tls, self._fleet_keys, certificates
-        )
+        certify = functools.partial(self._certificates, label, login, backdate)
+        source = CredentialSource(login, label, user, groups, self._secrets.get, self._tls, self._fleet_keys, certify)
         try:
             credential = await target.credential(source)
         except (SecretError, asyncssh.KeyImportError, OSError) as error:
-            raise Refused(
-                Code.SECRET, f"the bastion's secret for {login + ' on ' if login else ''}{name} is unusable: {error}"
-            ) from None
+            whose = f"{login} on {name}" if login else name
+            raise Refused(Code.SECRET, f"the bastion's secret for {whose} is unusable: {error}") from None
         try:
             connection = await self._connect(target)
         except TargetUnreachable as error:

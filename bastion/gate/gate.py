@@ -113,7 +113,9 @@ class Gate:
             raise Refused(Code.WRONG_PROTOCOL, f"{name} speaks {target.protocol}, not {claim.protocol}; {how}")
         chosen = access.under(None if claim.or_default and claim.login not in access.logins else claim.login)
         if not chosen.grants:
-            askable = replace(chosen, dormant=tuple(grant for grant in access.dormant if chosen.login in grant.logins))
+            askable = replace(
+                chosen, requestable=tuple(grant for grant in access.requestable if chosen.login in grant.logins)
+            )
             advice = askable.advice(otherwise=f"yours have: {', '.join(access.logins)}")
             raise Refused(Code.NOT_GRANTED, f"no grant for {name} has the login {chosen.login[:200]!r}; {advice}")
         return target, chosen

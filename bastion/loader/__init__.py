@@ -20,10 +20,10 @@ from protocols.settings.secret import SecretError
 def load(
     path: Path, *, thorough: bool = True, texts: Sequence[str] = ()
 ) -> tuple[ConfigSnapshot | None, list[Problem]]:
-    """Files that come with a fatal problem are incomplete, and must not decide anything.
+    """A snapshot that comes with a fatal problem is incomplete, and must not decide anything.
 
-    `thorough` also tries the secrets and certificates that they refer to, which only a server needs.
-    `texts` stand in for what the two files hold.
+    `thorough` also tries the secrets and certificates that the files refer to, which only a server needs.
+    `texts` stand in for the contents of the two files.
     """
     problems: list[Problem] = []
     reader = TomlReader(path, problems)

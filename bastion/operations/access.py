@@ -20,6 +20,8 @@ from protocols.transport.route import Route, read_route
 
 @dataclass(frozen=True)
 class ReachableTarget:
+    """A target that the caller has a grant for, as `ls` lists it."""
+
     target: str
     protocol: str
     logins: tuple[str, ...]
@@ -44,14 +46,14 @@ def reachable(caller: Caller) -> list[ReachableTarget]:
     return found
 
 
-async def token(caller: Caller, place: str, length: str | None, *, once: bool) -> str:
+async def token(caller: Caller, route_text: str, length: str | None, *, once: bool) -> str:
     if caller.login is None:
         raise Refused(Code.USAGE, "a token stands for someone who has signed in; ask for it over ssh")
-    route = read_route(place)
+    route = read_route(route_text)
     found = next((target for target in reachable(caller) if target.target == route.target.lower()), None)
     if found is None or (route.login and route.login not in found.logins):
         raise caller.refusal(
-            Code.NOT_GRANTED, f"{caller.user} has no grant for {place[:200]!r}; `ls` lists your targets"
+            Code.NOT_GRANTED, f"{caller.user} has no grant for {route_text[:200]!r}; `ls` lists your targets"
         )
     if not declarations()[found.protocol].listener:
         raise Refused(Code.USAGE, f"{found.target} is reached over ssh, and takes no token")
@@ -66,6 +68,8 @@ async def token(caller: Caller, place: str, length: str | None, *, once: bool) -
 
 @dataclass(frozen=True)
 class Explanation:
+    """A user's access to a target, and the decision on an action if one was given."""
+
     user: str
     groups: tuple[str, ...]
     access: Access
@@ -73,18 +77,20 @@ class Explanation:
     decision: Decision | None
 
 
-async def explain(caller: Caller, user: str, place: str, words: Sequence[str], groups: Sequence[str]) -> Explanation:
+async def explain(
+    caller: Caller, user: str, route_text: str, words: Sequence[str], groups: Sequence[str]
+) -> Explanation:
     """What the gate would decide. The groups are those given, or else those of the user's last sign-in."""
     caller.require("admin", "explain")
-    files = caller.services.config.snapshot
-    route = read_route(place)
+    snapshot = caller.services.config.snapshot
+    route = read_route(route_text)
     name = route.target.lower()
-    if name not in files.settings.targets:
-        raise Refused(Code.UNKNOWN_TARGET, unknown("target", name, files.settings.targets))
+    if name not in snapshot.settings.targets:
+        raise Refused(Code.UNKNOWN_TARGET, unknown("target", name, snapshot.settings.targets))
     groups = tuple(groups) or await _groups_of(caller.services, user)
     await caller.services.approvals.poll()
-    access = files.access(user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
-    action = _action(files.settings.targets[name], words) if words else None
+    access = snapshot.access(user, groups, name, caller.services.approvals.active_grants(user)).under(route.login)
+    action = _action(snapshot.settings.targets[name], words) if words else None
     return Explanation(user, groups, access, action, access.decide(action) if action else None)
 
 

@@ -1,6 +1,7 @@
-"""Who may do what. Pure: no clock, storage or network.
+"""Decides who may do what. It uses no clock, storage or network.
 
-`model` is policy.toml, and `checks` finds what is wrong with it, with the help of `values`, `objects` and `groups`.
-`access` narrows it to one user on one target and decides each action there, in the words of `verbs`.
-`masks` says what is hidden from that user.
+`model` is policy.toml. `checks` finds what is wrong with it, with the help of `values` and `groups`, and `fleet`
+extends it to hosts that are yet to enrol. `snapshot` joins it with the settings. `access` narrows it to one user on one
+target, and decides each action there in the vocabulary of the target's protocol. `masks` says what that user is not
+shown, and `text_alerts` has what the rules that alert on commands share.
 """

@@ -19,19 +19,23 @@ _FEW = 64
 
 @dataclass(frozen=True)
 class Decision:
+    """The policy's answer for one action."""
+
     # None if the action may go ahead.
     refusal: str | None
     grants: tuple[Grant, ...]
     denials: tuple[str, ...]
     alerts: tuple[str, ...]
-    # Each must be approved before it goes ahead.
+    # The rules for which it must be approved before it goes ahead.
     holds: tuple[Rule, ...] = ()
-    # Those that depend on what it returns.
+    # The rules that depend on what it returns.
     watches: tuple[Rule, ...] = ()
 
 
 @dataclass(frozen=True)
 class Access:
+    """The grants, rules and masks that apply to one user on one target."""
+
     target: str
     vocabulary: Vocabulary
     grants: tuple[Grant, ...]
@@ -41,11 +45,11 @@ class Access:
     login: str = ""
     # The grants that lift masks, and those that the user would have to ask for.
     revealing: tuple[Grant, ...] = ()
-    dormant: tuple[Grant, ...] = ()
+    requestable: tuple[Grant, ...] = ()
 
     @property
     def logins(self) -> tuple[str, ...]:
-        """The first is the default."""
+        """The logins that the grants give. The first is the default."""
         if not self.vocabulary.has_logins:
             return ()
         return tuple(dict.fromkeys(login for grant in self.grants for login in grant.logins))
@@ -59,7 +63,7 @@ class Access:
         return replace(self, grants=grants, login=login)
 
     def outlasting(self, overdue: float) -> "Access":
-        """Only the grants that still hold, so many seconds after the login has expired."""
+        """Only the grants that are still valid so many seconds after the login has expired."""
         return replace(self, grants=tuple(grant for grant in self.grants if grant.outlast_login > overdue))
 
     @property
@@ -82,18 +86,21 @@ class Access:
     @property
     def ruled_paths(self) -> tuple[str, ...]:
         patterns = {pattern for rule in self.rules for pattern in rule.when.objects if pattern.startswith("/")}
-        fixed = {pattern if _fixed(pattern) == pattern else _fixed(pattern).rpartition("/")[0] for pattern in patterns}
+        fixed = {
+            pattern if _literal_prefix(pattern) == pattern else _literal_prefix(pattern).rpartition("/")[0]
+            for pattern in patterns
+        }
         return tuple(sorted(filter(None, fixed)))
 
     @cached_property
     def _decided(self) -> dict[tuple[object, ...], Decision] | None:
-        """None if a rule reads the text, which is seldom the same twice."""
+        """A cache of recent decisions, or None if a rule reads the text, which is seldom the same twice."""
         return None if any(rule.when.matches is not None for rule in self.rules) else {}
 
     def decide(self, action: Action) -> Decision:
         if (decided := self._decided) is None or len(action.pairs) > _FEW:
             return self._decide(action)
-        # All that `_decide` looks at.
+        # The key has all that `_decide` looks at.
         key = action.pairs, action.understood, action.doubt, action.touches, action.leak, action.unread
         if (decision := decided.get(key)) is None:
             if len(decided) >= _FEW:
@@ -140,9 +147,9 @@ class Access:
         return any(self._covers(grant, pair) for grant in self.grants)
 
     def advice(self, missing: Collection[Pair] = (), otherwise: str = "ask an administrator for one") -> str:
-        """Names an ordinary grant that would allow it before an emergency one."""
+        """Says which grants could be requested for what is missing: an ordinary one, and then an emergency one."""
         ways: dict[bool, str] = {}
-        for grant in self.dormant:
+        for grant in self.requestable:
             if grant.on_request and all(self._covers(grant, pair) for pair in missing):
                 other = self.vocabulary.has_logins and self.login and self.login not in grant.logins
                 then = f", and then connect as {grant.logins[0]}" if other else ""
@@ -163,7 +170,7 @@ class Access:
         if not grant.objects or pair.verb not in self.vocabulary.with_objects:
             return True
         if self.vocabulary.tabular:
-            return any(_names(pattern, name) for pattern in grant.objects for name in (pair.object, *pair.via))
+            return any(_matches_table(pattern, name) for pattern in grant.objects for name in (pair.object, *pair.via))
         return any(_contains(pattern, pair) for pattern in grant.objects)
 
     def _fires(self, rule: Rule, action: Action) -> bool:
@@ -189,7 +196,7 @@ class Access:
 
     def _reaches(self, pattern: str, pair: Pair) -> bool:
         if self.vocabulary.tabular:
-            return any(_names(pattern, name) for name in (pair.object, *pair.via, *pair.aliases))
+            return any(_matches_table(pattern, name) for name in (pair.object, *pair.via, *pair.aliases))
         if self.vocabulary.objects != "paths":
             return _touches(pattern, pair) or (pattern != pattern.lower() and _touches(pattern.lower(), pair))
         if pattern.endswith("/"):
@@ -209,9 +216,9 @@ def access_for(
     """`active_grants` names the grants that the user has asked for and been given."""
     vocabulary = VOCABULARIES[protocol]
     theirs = [grant for grant in policy.grants if grant.names(user, groups) and grant.reaches(target, labels)]
-    # Those asked for come last, so that getting one does not change the default login.
-    held = [grant for grant in theirs if not grant.on_request]
-    held += [grant for grant in theirs if grant.on_request and grant.id in active_grants]
+    # Requested grants come last, so that getting one does not change the default login.
+    granted = [grant for grant in theirs if not grant.on_request]
+    granted += [grant for grant in theirs if grant.on_request and grant.id in active_grants]
 
     def usable(grant: Grant) -> bool:
         logins = grant.logins or not vocabulary.has_logins
@@ -219,24 +226,24 @@ def access_for(
 
     rules = tuple(rule for rule in policy.rules if rule.binds(user, groups) and rule.reaches(target, labels))
     masks = [mask for mask in policy.masks if vocabulary.maskable and mask.reaches(target, labels)]
-    revealing = tuple(grant for grant in held if grant.reveal)
+    revealing = tuple(grant for grant in granted if grant.reveal)
     reveal = {kind for grant in revealing for kind in grant.reveal}
     return Access(
         target,
         vocabulary,
-        tuple(filter(usable, held)),
+        tuple(filter(usable, granted)),
         rules,
         plan_for(masks, reveal, rules if vocabulary.maskable else ()),
         replace(fields_for(masks, reveal), subjects=policy.subjects) if vocabulary.structured else FieldMasks(),
         revealing=revealing,
-        dormant=tuple(
+        requestable=tuple(
             grant for grant in theirs if grant.on_request and grant.id not in active_grants and usable(grant)
         ),
     )
 
 
-def _names(pattern: str, table: str) -> bool:
-    """`[schema.]table`, in any letter case."""
+def _matches_table(pattern: str, table: str) -> bool:
+    """Whether a pattern of `[schema.]table` matches the table, in any letter case."""
     return fnmatchcase((table if "." in pattern else table.split(".", 1)[-1]).lower(), pattern.lower())
 
 
@@ -249,7 +256,7 @@ def _contains(pattern: str, pair: Pair) -> bool:
     return pattern.endswith("*") and fnmatchcase(pair.object.rstrip("/") + "/", pattern)
 
 
-def _fixed(pattern: str) -> str:
+def _literal_prefix(pattern: str) -> str:
     return re.split(r"[*?\[]", pattern)[0]
 
 
@@ -260,7 +267,7 @@ def _touches(pattern: str, pair: Pair) -> bool:
     if pair.wild:
         return _overlap(re.sub(r"\[.+?\]", "?", pattern), pair.object)
     folder = pair.object.rstrip("/") + "/"
-    fixed = _fixed(pattern)
+    fixed = _literal_prefix(pattern)
     return pair.below and (fixed.startswith(folder) or (fixed != pattern and folder.startswith(fixed)))
 
 

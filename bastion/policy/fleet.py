@@ -72,7 +72,7 @@ def _names(selector: str, entry: FleetEntry) -> Iterator[str]:
 
 
 def stand_ins(policy: Policy, fleet: Fleet) -> dict[str, SshTarget]:
-    """For checking the policy: a possible host for each selector that could reach one."""
+    """Makes up a possible host for each selector that could reach one, so that the policy can be checked."""
     found: dict[str, SshTarget] = {}
     selectors = {selector for each in (*policy.grants, *policy.rules, *policy.masks) for selector in each.targets}
     for name, entry in fleet.items():

@@ -16,7 +16,7 @@ _GOOGLE = "accounts.google.com"
 def check_groups(reader: TomlReader, policy: Policy, settings: Settings) -> None:
     """A provider may call a group anything, so what looks like a slip is an error only where that is not in doubt.
 
-    It also is where it would leave a rule binding nobody. A name that bastion.toml spells out is never a slip.
+    It is also an error where it would leave a rule binding nobody. A name that bastion.toml spells out is never a slip.
     """
     declared, binding = _declared(settings), {f"rule.{rule.id}.groups" for rule in policy.rules}
     by_case = {group.casefold(): group for group in declared}
@@ -78,7 +78,7 @@ def _slip(group: str, providers: Collection[str]) -> str | None:
 
 
 def _may_be_display_name(group: str) -> bool:
-    """Such as "Sales, EMEA" or "*All Staff"."""
+    """Whether it looks like "Sales, EMEA" or "*All Staff"."""
     return group != group.lower() and " " in group
 
 

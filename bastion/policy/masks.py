@@ -1,4 +1,4 @@
-"""From a policy's masks to the masking engine's terms."""
+"""Translates a policy's masks into the masking engine's terms."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -14,12 +14,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 from bastion.config.reader import TomlReader
 from bastion.masking import Style
 from bastion.masking.detectors import custom, phone
-from protocols.settings.model import Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
+from protocols.settings.model import LowerName, Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
 from protocols.settings.spelling import dotted, trimmed
 
 
 def _pattern(text: object) -> Any:
-    """RE2 takes linear time whatever a user types. `^` and `$` hold at each line of a command."""
+    """RE2 takes linear time whatever a user types. `^` and `$` match at each line of a command."""
     options = re2.Options()
     options.log_errors = False
     try:
@@ -47,6 +47,8 @@ TrimmedName = Annotated[Name, BeforeValidator(trim)]
 
 
 class PolicyEntry(Model):
+    """What grants, rules and masks share: an id, and the targets that they apply to."""
+
     id: TrimmedName
     targets: Some[Annotated[Word, AfterValidator(_selector)]]
 
@@ -60,6 +62,8 @@ def selects(selector: str, target: str, labels: Mapping[str, str]) -> bool:
 
 
 class ForPeople(PolicyEntry):
+    """An entry that names users and groups."""
+
     users: Some[Trimmed] = ()
     groups: Some[Trimmed] = ()
 
@@ -73,6 +77,8 @@ Length = Annotated[Seconds, Field(gt=0, le=366 * 86400)]
 
 
 class OnRequest(Model):
+    """A grant's `on_request`: who approves it, and for how long."""
+
     approvers: Some[Trimmed]
     longest: Length = 3600
     wait: Length = 8 * 3600
@@ -80,6 +86,8 @@ class OnRequest(Model):
 
 
 class Grant(ForPeople):
+    """`[[grant]]`: gives people access to targets, or reveals masked kinds to them."""
+
     logins: Some[TrimmedName] = ()
     verbs: Some[Word] = ()
     objects: Some[Object] = ()
@@ -99,6 +107,8 @@ class Grant(ForPeople):
 
 
 class When(Model):
+    """A rule's conditions, all of which must be met."""
+
     verbs: Some[Word] = ()
     objects: Some[Object] = ()
     matches: Annotated[Any, PlainValidator(_pattern)] = None
@@ -116,11 +126,13 @@ class When(Model):
         return self
 
     def found_in(self, command: str | None) -> bool:
-        """Whether `matches` is."""
+        """Whether `matches` is found in the command."""
         return command is not None and bool(self.matches.search("\n".join(map(str.strip, command.split("\n")))))
 
 
 class Rule(ForPeople):
+    """`[[rule]]`: denies, holds or alerts on the actions that meet its conditions."""
+
     except_groups: Some[Trimmed] = ()
     when: When = When()
     then: Annotated[Literal["deny", "approve", "alert"], BeforeValidator(lower)]
@@ -176,16 +188,17 @@ def _region(code: str) -> str:
     return code.upper()
 
 
-Kind = Annotated[Name, BeforeValidator(lower)]
 Words = Annotated[Some[Annotated[Text, AfterValidator(_word)]], Field(max_length=custom.MOST_WORDS)]
 
 
 class Mask(PolicyEntry):
+    """`[[mask]]`: the kinds of data to hide on some targets, and how to find them."""
+
     detect: Some[Word] = ()
     style: Annotated[Style, BeforeValidator(lower)] = "redact"
-    fields: Annotated[dict[Annotated[str, AfterValidator(_field)], Kind], BeforeValidator(_flattened)] = Field({})
-    patterns: dict[Kind, Annotated[Text, AfterValidator(_usable_pattern)]] = Field({})
-    words: dict[Kind, Words] = Field({})
+    fields: Annotated[dict[Annotated[str, AfterValidator(_field)], LowerName], BeforeValidator(_flattened)] = Field({})
+    patterns: dict[LowerName, Annotated[Text, AfterValidator(_usable_pattern)]] = Field({})
+    words: dict[LowerName, Words] = Field({})
     phone_regions: Some[Annotated[Trimmed, AfterValidator(_region)]] = ()
     allow: Some[Trimmed] = ()
     searchable: Some[Word] = ()
@@ -209,11 +222,15 @@ class Mask(PolicyEntry):
 
 
 class Roles(Model):
+    """`[roles]`: the groups of the administrators and the auditors."""
+
     admin: Some[Trimmed] = ()
     auditor: Some[Trimmed] = ()
 
 
 class Subjects(Model):
+    """`[subjects]`: the fields that identify a person."""
+
     fields: Some[Annotated[Word, AfterValidator(_field)]] = ()
 
 
@@ -221,7 +238,7 @@ class _Top(Model):
     version: Literal[1]
     roles: Roles = Roles()
     subjects: Subjects = Subjects()
-    # Read one by one, before the rest. They are named here so that a misspelling is corrected to them.
+    # These are read one by one, before the rest. They are named here so that a misspelling is corrected to them.
     grant: None = None
     rule: None = None
     mask: None = None
@@ -229,6 +246,8 @@ class _Top(Model):
 
 @dataclass(frozen=True)
 class Policy:
+    """All of policy.toml, with the entries of each kind in order of their ids."""
+
     roles: Roles = field(default_factory=Roles)
     grants: tuple[Grant, ...] = ()
     rules: tuple[Rule, ...] = ()
@@ -248,13 +267,13 @@ class Policy:
             yield f"rule.{rule.id}.approvers", rule.approvers
 
     def approvers_of(self, kind: str, entry: str) -> tuple[str, ...]:
-        """For a request of this kind."""
+        """The groups that may approve a request for this grant or rule."""
         if kind == "grant":
             return next((g.on_request.approvers for g in self.grants if g.id == entry and g.on_request), ())
         return next((rule.approvers for rule in self.rules if rule.id == entry), ())
 
     def roles_of(self, groups: Collection[str]) -> tuple[str, ...]:
-        return tuple(role for role, holders in self.roles if any(group in groups for group in holders))
+        return tuple(role for role, members in self.roles if any(group in groups for group in members))
 
 
 def _check_keys(reader: TomlReader, masks: object) -> None:
@@ -275,7 +294,7 @@ def read_policy(reader: TomlReader, text: bytes) -> Policy:
     if table is None:
         return Policy()
     _check_keys(reader, table.get("mask"))
-    # By id, so that the order in the file never matters.
+    # Entries are sorted by id, so that the order in the file never matters.
     grants = sorted(reader.entries(table, "grant", Grant), key=lambda entry: entry.id)
     rules = sorted(reader.entries(table, "rule", Rule), key=lambda entry: entry.id)
     masks = sorted(reader.entries(table, "mask", Mask), key=lambda entry: entry.id)

@@ -1,4 +1,4 @@
-"""Both files as one value, and the holder of the one that is in force."""
+"""Both files as one value, and the reference to the one that is in force."""
 
 import copy
 import hashlib
@@ -14,14 +14,16 @@ from bastion.policy.access import Access, access_for
 from bastion.policy.model import Policy
 from protocols.registry.target import Target
 
-_REMEMBERED_LENGTH = 512
-# What opens the bastion is never stored, whatever the masks are.
+_CACHED_LENGTH = 512
+# The bastion's own tokens, and JWTs, are never stored, whatever the masks are.
 _CREDENTIAL = re.compile(r"bst_[0-9a-f]{48}|(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]++")
 _ESCAPE = re.compile(r"(\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8})")
 
 
 @dataclass(frozen=True)
 class ConfigSnapshot:
+    """bastion.toml and policy.toml as one value, which is in force whole or not at all."""
+
     settings: Settings
     policy: Policy
     policy_text: bytes
@@ -31,7 +33,7 @@ class ConfigSnapshot:
 
     @property
     def texts(self) -> tuple[str, str]:
-        """For a child process, which must go by the files in force, whatever is on disk by then."""
+        """The texts for a child process, which must go by the files in force, whatever is on disk by then."""
         return self.settings_text.decode(), self.policy_text.decode()
 
     @cached_property
@@ -40,7 +42,7 @@ class ConfigSnapshot:
 
     @cached_property
     def engine(self) -> Engine:
-        """Slow the first time, so a server asks for it before these files come into force."""
+        """This is slow the first time, so a server asks for it before the snapshot comes into force."""
         return Engine(masks.widest_plan(self.policy))
 
     @cached_property
@@ -53,11 +55,11 @@ class ConfigSnapshot:
         return access_for(self.policy, user, groups, name, target.protocol, target.labels, active_grants)
 
     def redact(self, text: str) -> str:
-        """Users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""
-        return self._remembered(text) if len(text) <= _REMEMBERED_LENGTH else self._redacted(text)
+        """Masks users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""
+        return self._cached(text) if len(text) <= _CACHED_LENGTH else self._redacted(text)
 
     @cached_property
-    def _remembered(self) -> Callable[[str], str]:
+    def _cached(self) -> Callable[[str], str]:
         return lru_cache(1024)(self._redacted)
 
     def _redacted(self, text: str) -> str:
@@ -77,23 +79,23 @@ def redacted(redactor: Masker, text: str) -> str:
 
 
 class ActiveConfig:
-    """Read `files` afresh for each decision, and keep it for the length of that one.
+    """The reference to the snapshot that is in force. Read `snapshot` afresh for each decision, and only once.
 
-    Its targets include the hosts that have enrolled. `written` is the files without them.
+    Its targets include the hosts that have enrolled. `written` is the snapshot without them.
     """
 
-    def __init__(self, files: ConfigSnapshot) -> None:
+    def __init__(self, snapshot: ConfigSnapshot) -> None:
         # The enrolled hosts that these settings allow.
         self.enrolled: Callable[[Settings], Mapping[str, Target]] = lambda _: {}
-        self.written = self._joined = files
+        self.written = self._joined = snapshot
 
     @property
     def snapshot(self) -> ConfigSnapshot:
         return self._joined
 
     @snapshot.setter
-    def snapshot(self, files: ConfigSnapshot) -> None:
-        self.written = files.written or files
+    def snapshot(self, snapshot: ConfigSnapshot) -> None:
+        self.written = snapshot.written or snapshot
         self.join()
 
     @property
@@ -101,10 +103,10 @@ class ActiveConfig:
         return self._joined.settings
 
     def join(self) -> None:
-        """After the enrolled hosts have changed."""
-        files = self.written
-        if hosts := self.enrolled(files.settings):
+        """Adds the enrolled hosts to the targets. Call it whenever they have changed."""
+        snapshot = self.written
+        if hosts := self.enrolled(snapshot.settings):
             # Unlike `replace`, a copy keeps the compiled masks.
-            files, targets = copy.copy(files), {**hosts, **files.settings.targets}
-            vars(files).update(settings=replace(files.settings, targets=targets), written=self.written)
-        self._joined = files
+            snapshot, targets = copy.copy(snapshot), {**hosts, **snapshot.settings.targets}
+            vars(snapshot).update(settings=replace(snapshot.settings, targets=targets), written=self.written)
+        self._joined = snapshot

@@ -2,10 +2,10 @@
 
 import re
 
-# For each rule in one step.
+# The most that one rule raises in one step.
 MOST_ALERTS = 100
 
 
 def unbroken(command: str) -> str:
-    """With the lines that a backslash continues as one."""
+    """Joins the lines that a backslash continues."""
     return re.sub(r" ?\\\r?\n\s*", " ", command)

@@ -28,7 +28,7 @@ def check_each(reader: TomlReader, key: str, values: Iterable[str], slip: Callab
 
 
 def selector_slip(selector: str) -> str | None:
-    """For one that selects no target. None if it could select one that is added later."""
+    """What is wrong with a selector that selects no target. None if it could select one that is added later."""
     bare = without_classes(selector)
     label, equals, value = bare.partition("=")
     if equals and re.search(r"[,;&\s].*=", value):
@@ -46,7 +46,7 @@ def selector_slip(selector: str) -> str | None:
 
 
 def user_slip(user: str, listed: Collection[str]) -> str | None:
-    """`listed` holds the users that bastion.toml names, in lower case."""
+    """`listed` has the users that bastion.toml names, in lower case."""
     bare = without_classes(user)
     if user.lower() in listed or is_distinguished_name(bare):
         return None

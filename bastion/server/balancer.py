@@ -1,4 +1,4 @@
-"""Connections that come through a load balancer. Only an address in `proxy_from` is believed, and it must speak."""
+"""Connections through a load balancer. Only an address in `proxy_from` is believed, and must send a header."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, cast
 
 from bastion.policy.snapshot import ActiveConfig
-from bastion.server.tls_acceptor import taken
+from bastion.server.tls_acceptor import detach_socket
 from protocols.contract import Malformed
 from protocols.transport import proxy
 from protocols.transport.streams import exactly
@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 Factory = Callable[[], asyncio.Protocol]
 
 
-class Balancers:
+class ProxyAcceptor:
+    """The first step of every listener, which reads the PROXY header of a connection from a load balancer."""
+
     def __init__(self, config: ActiveConfig, throttle: Throttle) -> None:
         self.headers = Tasks()
         self._config = config
@@ -36,7 +38,7 @@ class Balancers:
         if not (peer and server.proxy_from and any(_address(peer[0]) in network for network in server.proxy_from)):
             _hand_over(factory, transport)
         elif len(self.headers) < server.limits.pending_logins:
-            self.headers.start(self._read(factory, taken(transport), peer))
+            self.headers.start(self._read(factory, detach_socket(transport), peer))
         else:
             transport.abort()
 

@@ -14,23 +14,25 @@ log = logging.getLogger(__name__)
 
 
 class Child:
-    def __init__(self, name: str, words: list[str], files: Callable[[], Texts]) -> None:
+    """A child process, which is started again whenever it ends."""
+
+    def __init__(self, name: str, words: list[str], texts: Callable[[], Texts]) -> None:
         self.name = name
         self._words = words
-        self._files = files
+        self._texts = texts
         self._process: asyncio.subprocess.Process | None = None
         self._wanted = True
 
     async def run(self) -> None:
-        """Starts it again whenever it ends, until it is told to stop."""
+        """Returns once the child has been told to stop, and has ended."""
         while self._wanted:
             # -P keeps the working folder out of the import path.
             process = self._process = await self._start(sys.executable, "-P", "-m", "bastion", *self._words)
             try:
-                # An order to stop that came just now reached nobody. Without its files, it has opened nothing.
+                # A `stop` during the start reached no process. This one has no files yet, so it has opened nothing.
                 if not self._wanted:
                     return
-                self.tell_files()
+                self.send_files()
                 status = await self._follow(process)
             finally:
                 self._process = None
@@ -52,21 +54,21 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
 
-    def tell_files(self) -> None:
-        self._tell({"files": self._files()})
+    def send_files(self) -> None:
+        self._send({"files": self._texts()})
 
-    def _tell(self, order: dict[str, object]) -> None:
+    def _send(self, message: dict[str, object]) -> None:
         if self._process and self._process.stdin:
-            # If it has just ended, the next one is told.
+            # If the child has just ended, its successor is sent the files when it starts.
             with contextlib.suppress(OSError, RuntimeError):
-                self._process.stdin.write(json.dumps(order).encode() + b"\n")
+                self._process.stdin.write(json.dumps(message).encode() + b"\n")
 
 
 class Worker(Child):
-    """A relay. It takes orders one by one, and answers those that have a number."""
+    """A child that is a relay. It takes messages one by one, and answers those that have a number."""
 
-    def __init__(self, number: int, path: str, files: Callable[[], Texts]) -> None:
-        super().__init__(f"worker {number}", ["worker", path, str(number)], files)
+    def __init__(self, number: int, path: str, texts: Callable[[], Texts]) -> None:
+        super().__init__(f"worker {number}", ["worker", path, str(number)], texts)
         self._asked = 0
         self._answers: dict[int, asyncio.Future[Any]] = {}
 
@@ -87,14 +89,14 @@ class Worker(Child):
                 if not waiter.done():
                     waiter.set_result(None)
 
-    async def ask(self, seconds: float, **order: object) -> Any:
-        """None if it is not running, or does not answer in time."""
+    async def ask(self, seconds: float, **message: object) -> Any:
+        """Returns the answer, or None if the worker is not running or does not answer in time."""
         if self._process is None:
             return None
         number = self._asked = self._asked + 1
         waiter = self._answers[number] = asyncio.get_running_loop().create_future()
         try:
-            self._tell({"number": number, **order})
+            self._send({"number": number, **message})
             return await asyncio.wait_for(waiter, seconds)
         except TimeoutError:
             return None
@@ -102,8 +104,8 @@ class Worker(Child):
             del self._answers[number]
 
     async def apply(self, seconds: float) -> str | None:
-        """One that cannot take the new files must not go on under the old. Says so, if that happened."""
-        process, answer = self._process, await self.ask(seconds, files=self._files())
+        """Sends the new files. A worker that cannot take them must not go on under the old, so it is replaced."""
+        process, answer = self._process, await self.ask(seconds, files=self._texts())
         if process is None or answer is True:
             return None
         self._kill(process)
@@ -111,4 +113,4 @@ class Worker(Child):
 
     def stop(self) -> None:
         self._wanted = False
-        self._tell({"stop": True})
+        self._send({"stop": True})

@@ -1,4 +1,4 @@
-"""How `bastion reload` finds the server that owns a state folder, and hears what came of it."""
+"""How `bastion reload` finds the server that owns a state folder, and learns the outcome."""
 
 import contextlib
 import os
@@ -17,12 +17,12 @@ _WAIT_SECONDS = 120
 
 
 class ControlError(Exception):
-    pass
+    """The server cannot be started, or cannot be reached. The message is for its operator."""
 
 
 @contextlib.contextmanager
 def owning(state: Path) -> Iterator[None]:
-    """The lock, not the number, says that a server is running: a number may have been reused."""
+    """Claims the state folder. The lock says that a server is running, since a process id may have been reused."""
     with contextlib.ExitStack() as stack:
         try:
             descriptor = stack.enter_context(locked(state / _PID, wait=False))
@@ -39,7 +39,7 @@ def report(state: Path, began: int, applied: bool, lines: Sequence[str]) -> None
 
 
 def reload(state: Path) -> tuple[bool, list[str]]:
-    """Whether the files were applied, and what the server had to say about them."""
+    """Returns whether the files were applied, and what the server had to say about them."""
     if not is_locked(state / _PID):
         raise ControlError(f"no bastion is serving {state}; start one with `bastion serve`")
     asked = time.monotonic_ns()

@@ -1,9 +1,9 @@
-"""When a server's process looks through all its objects for garbage, and gives memory back.
+"""Decides when a server's process makes a full collection of garbage, and gives memory back.
 
-That stops everything, for longer the more sessions are open. Python would do it whenever enough objects had grown old,
-as the timers of idle sessions keep doing. But old objects turn into garbage when sessions come and go, which shows in
-how much is allocated, so that decides here. A few objects can hold large buffers, so it is also done when a spell of
-work is over, if it is quick. Young objects are left to Python.
+A full collection stops everything, for longer the more sessions are open. Python would make one whenever enough objects
+had grown old, as the timers of idle sessions keep doing. But old objects become garbage when sessions come and go, so
+here a change in the number of allocations triggers it. A few objects can own large buffers, so one is also made when
+the process falls idle, if that would be quick. Young objects are left to Python.
 """
 
 import ctypes
@@ -11,22 +11,24 @@ import gc
 import sys
 import time
 
-# Allocations. So many are about 2 MB.
+# This many allocations are about 2 MB.
 _LEAST_CHANGE = 20_000
 _NEVER = 2**31 - 1
-# Of a core.
+# A process that uses more than this share of a core is busy.
 _BUSY = 0.05
-# A look at so many allocations takes a few hundredths of a second.
+# A collection over this many allocations takes a few hundredths of a second.
 _QUICK = 300_000
-_LOOK_SECONDS = 1
+_SAMPLE_SECONDS = 1
 
 
 class GarbageCollector:
+    """The scheduler of a process's full collections."""
+
     def __init__(self) -> None:
-        """Make it once everything is imported. What exists by then is never looked at again."""
+        """Make it once everything is imported. What exists by then is never collected."""
         gc.freeze()
         self._frozen = self._kept = sys.getallocatedblocks()
-        self._looked, self._spent, self._busy = time.monotonic(), time.process_time(), False
+        self._sampled, self._spent, self._busy = time.monotonic(), time.process_time(), False
         # glibc keeps what is freed in the middle of its heaps until it is asked for it.
         self._trim = getattr(ctypes.CDLL(None), "malloc_trim", lambda spare: 0)
         # With PYTHONMALLOC=malloc nothing is counted.
@@ -34,19 +36,19 @@ class GarbageCollector:
 
     def poll(self) -> None:
         """Call every second or two."""
-        held, old = sys.getallocatedblocks(), self._kept - self._frozen
-        rests = self._came_to_rest() and old < _QUICK
-        if rests or abs(held - self._kept) > max(_LEAST_CHANGE, old // 3):
+        allocated, old = sys.getallocatedblocks(), self._kept - self._frozen
+        idle = self._fell_idle() and old < _QUICK
+        if idle or abs(allocated - self._kept) > max(_LEAST_CHANGE, old // 3):
             gc.collect()
-            if rests:
+            if idle:
                 self._trim(ctypes.c_size_t(0))
             self._kept = sys.getallocatedblocks()
-            # This is not work that needs clearing up after.
+            # The collection's own time must not count as being busy.
             self._spent = time.process_time()
 
-    def _came_to_rest(self) -> bool:
+    def _fell_idle(self) -> bool:
         now, spent, was_busy = time.monotonic(), time.process_time(), self._busy
-        if now - self._looked >= _LOOK_SECONDS:
-            self._busy = spent - self._spent > _BUSY * (now - self._looked)
-            self._looked, self._spent = now, spent
+        if now - self._sampled >= _SAMPLE_SECONDS:
+            self._busy = spent - self._spent > _BUSY * (now - self._sampled)
+            self._sampled, self._spent = now, spent
         return was_busy and not self._busy

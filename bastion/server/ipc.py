@@ -1,4 +1,4 @@
-"""The files in force, as a server tells them to its children. One that has not come into force must decide nothing."""
+"""How a server sends its children the files in force. They never read the disk, whose files may not be in force."""
 
 import asyncio
 import json
@@ -23,6 +23,7 @@ def waiting(started: ConfigSnapshot, new: ConfigSnapshot) -> list[str]:
 
 
 def as_started(started: ConfigSnapshot, new: ConfigSnapshot) -> ConfigSnapshot:
+    """The new snapshot, with the old values of the keys that change only with a restart."""
     kept = {key: getattr(started.settings.server, key) for key in waiting(started, new)}
     return replace(new, settings=replace(new.settings, server=new.settings.server.model_copy(update=kept)))
 
@@ -41,7 +42,7 @@ def read(path: Path, texts: Texts, *, whole: bool) -> ConfigSnapshot:
 
 
 async def on_stdin() -> AsyncIterator[Any]:
-    """Until the server has gone."""
+    """Yields the server's messages, until it has gone."""
     reader = asyncio.StreamReader(LONGEST)
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(reader), sys.stdin)
     while (line := await reader.readline()).endswith(b"\n"):

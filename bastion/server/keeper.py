@@ -1,6 +1,6 @@
 """The keeper: a process beside the relay that seals journals, makes transcripts, alerts and erases what is due.
 
-That work would hold up typing if it shared the relay's interpreter. The keeper ends when its standard input does,
+That work would delay typing if it shared the relay's interpreter. The keeper ends when its standard input does,
 so it cannot outlive a server that was killed. The server writes the files in force there.
 """
 
@@ -49,7 +49,7 @@ def run(storage: Storage, clock: Clock, config: Iterator[Settings]) -> None:
         threading.Thread(target=_repeat, args=(work,), daemon=True).start()
     for settings in itertools.chain([first], config):
         eraser.periods = settings.server.retention.recordings, settings.server.retention.events
-    # Each job is safe to cut at any point, and the next keeper takes it up.
+    # Each job is safe to interrupt at any point, and the next keeper resumes it.
     os._exit(0)
 
 

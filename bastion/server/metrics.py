@@ -21,7 +21,7 @@ Report = Mapping[str, Any]
 
 
 class Metrics(Collector):
-    """Of one relay."""
+    """The metrics of one relay."""
 
     def __init__(self, services: Services, gate: Gate) -> None:
         self._services = services
@@ -32,7 +32,7 @@ class Metrics(Collector):
         text = "How late the event loop ran a timer"
         self._lag = Histogram("bastion_loop_lag_seconds", text, buckets=_LAGS, registry=self._registry)
 
-    async def time_the_loop(self) -> None:
+    async def measure_loop_lag(self) -> None:
         began = self._services.clock.monotonic()
         await asyncio.sleep(0.25)
         self._lag.observe(max(self._services.clock.monotonic() - began - 0.25, 0))
@@ -99,7 +99,7 @@ class _Node(Collector):
 
 
 def app(reports: Callable[[], Awaitable[Sequence[Report | None]]]) -> Starlette:
-    """For the whole node."""
+    """The metrics listener's routes, which answer for all the relays of the node."""
 
     async def metrics(request: Request) -> Response:
         return Response(generate_latest(_Node(await reports())), media_type=CONTENT_TYPE_PLAIN_0_0_4)

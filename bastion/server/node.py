@@ -1,4 +1,4 @@
-"""What the first relay does for its node: it owns the children, applies new files, and answers for the metrics."""
+"""What the first relay does for its whole node."""
 
 import asyncio
 import contextlib
@@ -25,35 +25,37 @@ from protocols.transport.tasks import Tasks
 
 _APPLY_SECONDS = 60
 _REPORT_SECONDS = 2
-# Past the notice and the drain, for a worker to log how its sessions ended.
+# After the notice and the drain, a worker has this long to log how its sessions ended.
 _LAST_SECONDS = 15
 log = logging.getLogger(__name__)
 
 
 class Node:
+    """The first relay's extra duties: it owns the children, applies new files, and serves the metrics."""
+
     def __init__(self, services: Services, relay: Relay) -> None:
         self._services = services
         self._relay = relay
         self._started = services.config.written
         path, count = str(self._started.settings.path), self._started.settings.server.workers
-        self._keeper = Child("the keeper", ["keeper", path], self._orders)
-        self._workers = [Worker(number, path, self._orders) for number in range(1, count)]
+        self._keeper = Child("the keeper", ["keeper", path], self._texts)
+        self._workers = [Worker(number, path, self._texts) for number in range(1, count)]
         self._reloading = asyncio.Lock()
 
-    def _orders(self) -> ipc.Texts:
+    def _texts(self) -> ipc.Texts:
         return ipc.write(self._started, self._services.config.written)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        server, keeping, working = self._started.settings.server, Tasks(), Tasks()
-        # Workers share their ports, and would share them with another server too.
-        for name, place in server.listen if self._workers else ():
-            if place:
-                (await listen(name, place, asyncio.Protocol)).close()
-        await self._relay.put_in_force(self._started, partial(self._log_policy, self._started))
+        server, keeper_task, worker_tasks = self._started.settings.server, Tasks(), Tasks()
+        # Workers share their ports, and would share them with another server too, so each is first tried unshared.
+        for name, address in server.listen if self._workers else ():
+            if address:
+                (await listen(name, address, asyncio.Protocol)).close()
+        await self._relay.activate(self._started, partial(self._log_policy, self._started))
         async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(keeping.cancel)
-            stack.push_async_callback(working.cancel)
+            stack.push_async_callback(keeper_task.cancel)
+            stack.push_async_callback(worker_tasks.cancel)
             if server.listen.metrics:
                 web = ConsoleListener(metrics.app(self._reports))
                 acceptor = TlsAcceptor(web.protocol, self._relay.throttle(), None)
@@ -62,55 +64,55 @@ class Node:
                 stack.callback((await listen("metrics", server.listen.metrics, acceptor.protocol)).close)
                 log.info("metrics is listening on %s", server.listen.metrics)
             async with self._relay.listening():
-                keeping.start(self._keeper.run())
+                keeper_task.start(self._keeper.run())
                 for worker in self._workers:
-                    working.start(worker.run())
+                    worker_tasks.start(worker.run())
                 yield
                 for worker in self._workers:
                     worker.stop()
                 limits = self._services.config.settings.server.limits
-            await working.wait(limits.notice + limits.drain + _LAST_SECONDS)
+            await worker_tasks.wait(limits.notice + limits.drain + _LAST_SECONDS)
 
     async def _reports(self) -> Sequence[metrics.Report | None]:
         others = await asyncio.gather(*(worker.ask(_REPORT_SECONDS, report=True) for worker in self._workers))
-        return [self._relay.meter.report(), *others]
+        return [self._relay.metrics.report(), *others]
 
-    async def _log_policy(self, files: ConfigSnapshot) -> None:
+    async def _log_policy(self, snapshot: ConfigSnapshot) -> None:
         """A policy is kept, and its event is on disk, before it decides anything."""
         services = self._services
 
         def keep(db: Connection) -> None:
-            if db.scalar(select(policies.c.version).filter_by(version=files.version)) is None:
-                db.execute(insert(policies).values(version=files.version, text=files.policy_text))
+            if db.scalar(select(policies.c.version).filter_by(version=snapshot.version)) is None:
+                db.execute(insert(policies).values(version=snapshot.version, text=snapshot.policy_text))
 
         await services.storage.store.write(keep)
         targets = {
             name: {"protocol": target.protocol, "address": str(target.address), "labels": target.labels}
             | ({"via": target.via} if target.via else {})
-            for name, target in files.settings.targets.items()
+            for name, target in snapshot.settings.targets.items()
         }
-        providers = {name: provider.kind for name, provider in files.settings.providers.items()}
-        periods = {name: format_duration(period) for name, period in files.settings.server.retention if period}
+        providers = {name: provider.kind for name, provider in snapshot.settings.providers.items()}
+        periods = {name: format_duration(period) for name, period in snapshot.settings.server.retention if period}
         facts = {"targets": targets, "providers": providers, "retention": periods}
-        await services.audit.commit("policy", {}, wait=True, policy=files.version, **facts)
+        await services.audit.commit("policy", {}, wait=True, policy=snapshot.version, **facts)
 
     async def reload(self) -> None:
-        """With any mistake, the last good files stay in force."""
+        """Applies the files on disk. With any mistake, the last good files stay in force."""
         async with self._reloading:
             began, old = time.monotonic_ns(), self._started.settings
-            files, problems = await asyncio.to_thread(load, old.path)
+            snapshot, problems = await asyncio.to_thread(load, old.path)
             lines, applied = [str(problem) for problem in problems], False
-            if files and not any(problem.fatal for problem in problems):
-                waiting = ipc.waiting(self._started, files)
+            if snapshot and not any(problem.fatal for problem in problems):
+                waiting = ipc.waiting(self._started, snapshot)
                 lines += [f"{old.path}: warning: {key}: this change waits for a restart" for key in waiting]
-                files = ipc.as_started(self._started, files)
+                snapshot = ipc.as_started(self._started, snapshot)
                 try:
-                    await self._relay.put_in_force(files, partial(self._log_policy, files))
+                    await self._relay.activate(snapshot, partial(self._log_policy, snapshot))
                     applied = True
                 except (Refused, StoreError, OSError) as error:
                     lines.append(str(error))
             if applied:
-                self._keeper.tell_files()
+                self._keeper.send_files()
                 lines += filter(None, await asyncio.gather(*(each.apply(_APPLY_SECONDS) for each in self._workers)))
             verdict = "reloaded" if applied else "not reloaded; the last good files stay in force"
             for line in (*lines, verdict):

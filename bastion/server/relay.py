@@ -17,7 +17,7 @@ from bastion.gate.ssh_authenticator import SshAuthenticator
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
 from bastion.policy.snapshot import ConfigSnapshot
-from bastion.server.balancer import Balancers, Factory
+from bastion.server.balancer import Factory, ProxyAcceptor
 from bastion.server.control import ControlError
 from bastion.server.garbage import GarbageCollector
 from bastion.server.metrics import Metrics
@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 
 
 class Relay:
-    """Runs the listeners and the periodic work of one process, with the gate and the handlers that it is given."""
+    """One process's listeners and periodic work, run with the gate and the handlers that it is given."""
 
     def __init__(
         self,
@@ -49,8 +49,8 @@ class Relay:
         ports: Mapping[str, TokenPort],
     ) -> None:
         self.tasks = Tasks()
-        self.meter = Metrics(services, gate)
-        # Its server has died, so it stops without notice or drain.
+        self.metrics = Metrics(services, gate)
+        # A worker whose server has died stops without notice or drain.
         self.orphaned = False
         self._services = services
         self._gate = gate
@@ -58,7 +58,7 @@ class Relay:
         self._ssh = SshListener(authenticator, handlers, self._limits)
         self._ports = ports
         self._tls: ssl.SSLContext | None = None
-        self._turned_over = services.clock.monotonic()
+        self._rotated = services.clock.monotonic()
         self._changed = asyncio.Event()
         services.transactions.on_change, services.approvals.on_grants = self._changed.set, gate.grants_changed
         services.inventory.on_loss = gate.hosts_changed
@@ -79,23 +79,27 @@ class Relay:
         await services.approvals.poll()
         await services.health.poll()
         await services.relays.heartbeat()
-        balancers, browsers, by_token = Balancers(services.config, self.throttle()), self.throttle(), self.throttle()
-        console = listener.ConsoleListener(app.build(services, browsers))
+        proxies, console_throttle, token_throttle = (
+            ProxyAcceptor(services.config, self.throttle()),
+            self.throttle(),
+            self.throttle(),
+        )
+        console = listener.ConsoleListener(app.build(services, console_throttle))
         plain = server.listen.console and server.listen.console.plain
-        browser_acceptor = TlsAcceptor(console.protocol, browsers, None if plain else self._current_tls)
+        console_acceptor = TlsAcceptor(console.protocol, console_throttle, None if plain else self._current_tls)
         factories: dict[str, Factory] = {"ssh": self._ssh.protocol}
-        owned = [balancers.headers, browser_acceptor.handshakes]
+        owned = [proxies.headers, console_acceptor.handshakes]
         for name, port in self._ports.items():
-            tokens = TokenListener(partial(self._serve_token, port), by_token)
-            acceptor = TlsAcceptor(tokens.protocol, by_token, self._current_tls if port.tls_first else None)
+            tokens = TokenListener(partial(self._serve_token, port), token_throttle)
+            acceptor = TlsAcceptor(tokens.protocol, token_throttle, self._current_tls if port.tls_first else None)
             owned += [acceptor.handshakes, tokens.connections]
             factories[name] = acceptor.protocol
         sockets: dict[str, asyncio.Server] = {}
         try:
-            for name, factory in {**factories, "console": browser_acceptor.protocol}.items():
-                if place := getattr(server.listen, name):
-                    sockets[name] = await listen(name, place, balancers.before(factory), shared=server.workers > 1)
-                    log.info("%s is listening on %s", name, place)
+            for name, factory in {**factories, "console": console_acceptor.protocol}.items():
+                if address := getattr(server.listen, name):
+                    sockets[name] = await listen(name, address, proxies.before(factory), shared=server.workers > 1)
+                    log.info("%s is listening on %s", name, address)
             self._start_periodic_work()
             services.health.starting = False
             yield
@@ -118,14 +122,14 @@ class Relay:
         services = self._services
         for seconds, work in (
             (0, self._watch),
-            (0, self.meter.time_the_loop),
-            (WATCH_SECONDS, self._tidy_requests),
+            (0, self.metrics.measure_loop_lag),
+            (WATCH_SECONDS, self._close_stale_requests),
             (0.25, self._sweep),
             (0.5, lambda: services.inventory.follow(services.relays.leads)),
             (1, services.health.poll),
             (1, services.relays.heartbeat),
             (1, self._follow_rotation),
-            (1, self._turn_journal_over),
+            (1, self._rotate_journal),
             (2, GarbageCollector().poll),
             (DAY, self._renew_tls),
             (0.25, self._lead),
@@ -133,7 +137,7 @@ class Relay:
             self.tasks.start(every(seconds, work))
 
     async def _lead(self) -> None:
-        """Does what the installation needs done once, for as long as that falls to this relay."""
+        """Does the work that only one relay of the installation may do, for as long as this one is the leader."""
         services, duties = self._services, Tasks()
         if services.relays.leads:
             try:
@@ -185,16 +189,16 @@ class Relay:
                     await self._authenticator.sweep()
                 await services.approvals.refresh()
 
-    async def _tidy_requests(self) -> None:
-        """Apart from the poll, so that a write which waits or fails holds up no lock and costs no lease."""
+    async def _close_stale_requests(self) -> None:
+        """This is apart from `_watch`, so that a write which waits or fails delays no lock and costs no lease."""
         with contextlib.suppress(StoreError):
             await self._services.approvals.close_stale()
 
-    def _turn_journal_over(self) -> None:
+    def _rotate_journal(self) -> None:
         """On a quiet server one segment could last for years, with events in it that the log has erased."""
         period, now = self._services.config.settings.server.retention.events, self._services.clock.monotonic()
-        if period and now >= self._turned_over + retention.interval(period):
-            self._turned_over = now
+        if period and now >= self._rotated + retention.interval(period):
+            self._rotated = now
             self._services.audit.journal.rotate()
 
     async def _renew_tls(self) -> None:
@@ -204,10 +208,10 @@ class Relay:
         if await asyncio.to_thread(self._services.storage.authorities.refresh):
             await self._renew_tls()
 
-    def _load_tls(self, files: ConfigSnapshot) -> ssl.SSLContext | None:
-        """A new context each time: loading into an old one would keep its certificate for another type of key."""
-        server = files.settings.server
-        if not any(place and not place.plain for name, place in server.listen if name not in ("ssh", "metrics")):
+    def _load_tls(self, snapshot: ConfigSnapshot) -> ssl.SSLContext | None:
+        """The context is always new, since an old one would keep its certificate for another type of key."""
+        server = snapshot.settings.server
+        if not any(address and not address.plain for name, address in server.listen if name not in ("ssh", "metrics")):
             return None
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         if server.tls:
@@ -216,22 +220,22 @@ class Relay:
             self._services.storage.authorities.load_listener_certificate(context, server.hostnames)
         return context
 
-    async def put_in_force(self, files: ConfigSnapshot, log_it: Callable[[], Awaitable[None]] | None = None) -> None:
-        """Whatever can fail is done first."""
-        await asyncio.to_thread(lambda: files.redactor)
-        tls = await asyncio.to_thread(self._load_tls, files)
-        if log_it:
-            await log_it()
-        self._services.config.snapshot, self._tls = files, tls
+    async def activate(self, snapshot: ConfigSnapshot, log_policy: Callable[[], Awaitable[None]] | None = None) -> None:
+        """Puts a snapshot in force. Whatever can fail is done first."""
+        await asyncio.to_thread(lambda: snapshot.redactor)
+        tls = await asyncio.to_thread(self._load_tls, snapshot)
+        if log_policy:
+            await log_policy()
+        self._services.config.snapshot, self._tls = snapshot, tls
         self._gate.reloaded()
 
 
-async def listen(name: str, place: Endpoint, factory: Factory, *, shared: bool = False) -> asyncio.Server:
+async def listen(name: str, address: Endpoint, factory: Factory, *, shared: bool = False) -> asyncio.Server:
     loop = asyncio.get_running_loop()
     try:
-        server = await loop.create_server(factory, place.host, place.port, backlog=1024, reuse_port=shared)
+        server = await loop.create_server(factory, address.host, address.port, backlog=1024, reuse_port=shared)
     except OSError as error:
-        raise ControlError(f"listen.{name}: {place} cannot be opened: {error.strerror}") from None
+        raise ControlError(f"listen.{name}: {address} cannot be opened: {error.strerror}") from None
     # Connections inherit these. A client whose machine or network has gone is given up after two minutes.
     for each in server.sockets:
         each.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)

@@ -1,4 +1,4 @@
-"""A listening port's first steps: the limits on strangers, then TLS, and only then a protocol."""
+"""A listening port's first steps: the limits on unidentified clients, then TLS, and only then a protocol."""
 
 import asyncio
 import os
@@ -12,12 +12,12 @@ from protocols.transport.throttle import AcceptHook, Throttle, origin
 
 HANDSHAKE_SECONDS = 10
 
-# Given the client, and what to call when the connection no longer counts as a stranger's.
+# It is given the client, and a function to call once the connection no longer counts as unidentified.
 Factory = Callable[[Peer, Callable[[], None]], asyncio.Protocol]
 
 
-def taken(transport: asyncio.Transport) -> socket.socket:
-    """The connection of a transport that has read nothing yet, and is of no more use."""
+def detach_socket(transport: asyncio.Transport) -> socket.socket:
+    """Takes the socket from a transport that has read nothing yet, and aborts the transport."""
     try:
         connection = socket.socket(fileno=os.dup(transport.get_extra_info("socket").fileno()))
     finally:
@@ -27,7 +27,10 @@ def taken(transport: asyncio.Transport) -> socket.socket:
 
 
 class TlsAcceptor:
-    """A server that did TLS itself would take any number of handshakes, and keep one context for life."""
+    """A listener's step that throttles unidentified clients, and then does the TLS handshake if it is given `tls`.
+
+    An asyncio server that did TLS itself would take any number of handshakes, and keep one context for life.
+    """
 
     def __init__(self, factory: Factory, throttle: Throttle, tls: Callable[[], ssl.SSLContext] | None) -> None:
         self._factory = factory
@@ -41,7 +44,7 @@ class TlsAcceptor:
     def _arrived(self, transport: asyncio.Transport) -> None:
         peer = transport.get_extra_info("peername")
         if peer and not self._throttle.exceeded(source := origin(peer[0])):
-            self.handshakes.start(self._admit(taken(transport), peer, self._throttle.enter(source)))
+            self.handshakes.start(self._admit(detach_socket(transport), peer, self._throttle.enter(source)))
         else:
             transport.abort()
 

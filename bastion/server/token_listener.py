@@ -10,7 +10,7 @@ from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
 from protocols.transport.throttle import Throttle, address_of, origin
 
-# Given the client's address, and what to call once they are known. Returns whether they were turned away.
+# A `TokenHandler` that has been given its gate, its TLS context and its time limit.
 Serve = Callable[[SocketStream, str, Callable[[], None]], Awaitable[bool]]
 
 
@@ -22,7 +22,7 @@ class TokenPort(NamedTuple):
 
 
 class TokenListener:
-    """Serves the connections of one listener, and counts each client that is turned away against its address."""
+    """One listener's connections. Each client that is turned away counts against its address."""
 
     def __init__(self, serve: Serve, throttle: Throttle) -> None:
         self.connections = Tasks()

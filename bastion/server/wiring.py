@@ -1,4 +1,4 @@
-"""The one place that wires it all together."""
+"""Builds a relay from the services and the registry of protocols, and runs it as the server or as a worker."""
 
 import asyncio
 import contextlib
@@ -62,8 +62,8 @@ def _wire_relay(services: Services, verbs: Callable[[Services], Verbs]) -> Relay
     return Relay(services, *wire_gate(services, verbs), handlers, ports)
 
 
-def _make_room() -> None:
-    # Each session holds two sockets and a recording.
+def _raise_limits() -> None:
+    # Each session has two sockets and a recording.
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -73,13 +73,13 @@ def _make_room() -> None:
     sys.setswitchinterval(0.0005)
 
 
-async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> None:
-    """The first relay of a node."""
-    loop, clock, state = asyncio.get_running_loop(), Clock(), files.settings.server.state
+async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> None:
+    """Runs the first relay of a node."""
+    loop, clock, state = asyncio.get_running_loop(), Clock(), snapshot.settings.server.state
     stop, hung_up = asyncio.Event(), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, hung_up)):
         loop.add_signal_handler(number, event.set)
-    _make_room()
+    _raise_limits()
     state.mkdir(0o700, parents=True, exist_ok=True)
 
     async def reload_when_asked() -> None:
@@ -88,7 +88,7 @@ async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> No
         await node.reload()
 
     with control.owning(state):
-        async with open_services(files, clock) as services:
+        async with open_services(snapshot, clock) as services:
             # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
             await asyncio.to_thread(services.storage.sealer.seal)
             relay = _wire_relay(services, verbs)
@@ -97,12 +97,12 @@ async def serve(files: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> No
                 relay.tasks.start(every(0, reload_when_asked))
                 await stop.wait()
                 log.info("stopping")
-        _leave_nothing_behind(files, clock)
+        _seal_and_upload(snapshot, clock)
 
 
-def _leave_nothing_behind(files: ConfigSnapshot, clock: Clock) -> None:
+def _seal_and_upload(snapshot: ConfigSnapshot, clock: Clock) -> None:
     try:
-        with open_storage(files.settings.server.state, clock, files.settings) as storage:
+        with open_storage(snapshot.settings.server.state, clock, snapshot.settings) as storage:
             try:
                 storage.sealer.seal()
             finally:
@@ -112,25 +112,25 @@ def _leave_nothing_behind(files: ConfigSnapshot, clock: Clock) -> None:
 
 
 async def work(
-    files: ConfigSnapshot, number: int, verbs: Callable[[Services], Verbs], told: AsyncIterator[Any]
+    snapshot: ConfigSnapshot, number: int, verbs: Callable[[Services], Verbs], messages: AsyncIterator[Any]
 ) -> None:
-    """A further relay, until it is told to stop or its server has gone."""
-    _make_room()
-    async with open_services(files, Clock(), number) as services:
+    """Runs a further relay, until it is told to stop or its server has gone."""
+    _raise_limits()
+    async with open_services(snapshot, Clock(), number) as services:
         relay = _wire_relay(services, verbs)
-        await relay.put_in_force(files)
+        await relay.activate(snapshot)
 
-        async def obey() -> None:
-            async for order in told:
-                if "stop" in order:
+        async def answer_messages() -> None:
+            async for message in messages:
+                if "stop" in message:
                     stop.set()
                     continue
-                answer: object = relay.meter.report() if "report" in order else await apply(order["files"])
-                print(json.dumps([order["number"], answer]), flush=True)
+                answer: object = relay.metrics.report() if "report" in message else await apply(message["files"])
+                print(json.dumps([message["number"], answer]), flush=True)
 
         async def apply(texts: ipc.Texts) -> bool | str:
             try:
-                await relay.put_in_force(await asyncio.to_thread(ipc.read, files.settings.path, texts, whole=True))
+                await relay.activate(await asyncio.to_thread(ipc.read, snapshot.settings.path, texts, whole=True))
             except (ValueError, OSError, Refused) as error:
                 return str(error)
             return True
@@ -141,5 +141,5 @@ async def work(
 
         stop = asyncio.Event()
         async with relay.listening():
-            relay.tasks.start(obey()).add_done_callback(orphaned)
+            relay.tasks.start(answer_messages()).add_done_callback(orphaned)
             await stop.wait()

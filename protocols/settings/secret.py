@@ -22,10 +22,12 @@ Location = Annotated[Path, AfterValidator(_beside_the_file)]
 
 
 class SecretError(Exception):
-    """Says why a secret cannot be had, and never what it is."""
+    """An error that says why a secret cannot be read, and never what it is."""
 
 
 class Secret(Model):
+    """Where a secret is to be read from."""
+
     value: Text | None = Field(None, repr=False)
     env: Text | None = None
     file: Location | None = None

@@ -82,7 +82,7 @@ def _size(text: object) -> int | None:
 
 
 def public_key(text: object) -> asyncssh.SSHKey:
-    """One line of an OpenSSH public key, and nothing else that the library could read."""
+    """Accepts one line of an OpenSSH public key, and none of the other formats that the library could read."""
     line = text.strip() if isinstance(text, str) else ""
     if "PRIVATE KEY" in line:
         raise ValueError("this is a private key; give the public one, from the .pub file")
