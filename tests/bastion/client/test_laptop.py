@@ -129,5 +129,6 @@ def test_a_folder_of_the_users_is_neither_used_nor_deleted(laptop):
 def test_the_laptop_commands_do_not_import_the_server():
     script = "import sys, bastion.client.laptop; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {name.split(".")[1] for name in modules if name.startswith("bastion.")} == {"client"}
+    others = {name for name in modules if name.startswith("bastion.") and name.split(".")[1] != "client"}
+    assert others == {"bastion.base", "bastion.base.alias"}
     assert not {"asyncssh", "sqlalchemy", "pydantic", "protocols", "recordings"} & set(modules)
