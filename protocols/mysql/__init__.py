@@ -1,6 +1,6 @@
-"""MySQL and MariaDB.
+"""MySQL and MariaDB, on the session of `protocols.database`.
 
-`handler` greets a client (`startup`) and logs in to the target (`upstream`). `commands` takes each statement through
-the gate, as `describe` reads it, and `results` masks the answer, whose values `cells` turns into text and back.
-Both legs always speak the classic protocol, with EOF packets, so they cannot disagree on framing.
+`handler` greets a client (`startup`) and logs in to the target (`upstream`). `commands` has each statement described
+(`describe`) and asks the gate. An `execution` masks the answer, whose values `cells` turns into text and back.
+Both connections always speak the classic protocol (`wire`), with EOF packets, so they cannot disagree on framing.
 """

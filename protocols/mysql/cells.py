@@ -12,7 +12,7 @@ from protocols.sql.analysis import Analysis, wire_column
 from protocols.sql.schema import Attribute
 from protocols.sql.values import stored
 
-# Types are from enum_field_types.
+# Type numbers are from the server's enum_field_types.
 _WIDTHS = {1: 1, 2: 2, 13: 2, 3: 4, 9: 4, 4: 4, 8: 8, 5: 8, 6: 0}
 _FLOATS = {4: "<f", 5: "<d"}
 _DATES, _TIME, _JSON = (7, 10, 12, 14), 11, 245
@@ -28,7 +28,7 @@ def read_value(body: wire.Reader, kind: int) -> bytes:
 
 
 def readable(kind: int, unsigned: bool, data: bytes) -> bytes:
-    """A binary value as text."""
+    """Returns a binary value as text."""
     if kind in _FLOATS:
         return b"%r" % struct.unpack(_FLOATS[kind], data)
     if kind in _WIDTHS:
@@ -46,12 +46,12 @@ def readable(kind: int, unsigned: bool, data: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class ColumnDefinition:
-    """A column's definition."""
+    """The packet that describes one column of a result."""
 
     name: str
     # The schema, table and column that the server says it is. They are empty for a computed one.
     origin: tuple[str, str, str]
-    # Up to and including its character set.
+    # The packet's bytes up to and including the character set.
     head: bytes
     length: int
     type: int
@@ -77,7 +77,7 @@ class ColumnDefinition:
 
 
 class ResultSetCodec:
-    """The columns of one result."""
+    """The `RowCodec` of a result in the text or the binary protocol."""
 
     def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: FieldMasks, *, binary: bool) -> None:
         self._fields = [ColumnDefinition.read(payload) for payload in definitions]
@@ -90,7 +90,7 @@ class ResultSetCodec:
         self.columns: Sequence[Column] = [replace(c, name=_recorded_name(c.name, analysis.action)) for c in columns]
 
     def definitions(self, revealed: frozenset[str]) -> list[bytes]:
-        """As the client gets them."""
+        """Returns the columns' definitions as the client gets them."""
         return [
             bytes(_widened(field, column) if column.kinds - revealed else field)
             for field, column in zip(self._fields, self.columns, strict=True)
@@ -145,7 +145,7 @@ class ResultSetCodec:
 
 
 def _by_origin(field: ColumnDefinition, masks: Column, fields: FieldMasks) -> Column:
-    """Should the server have bound a name otherwise than the lineage did, its own word still masks the column."""
+    """Masks a column by the origin that the server gives it, in case the lineage resolved a name otherwise."""
     schema, table, name = field.origin
     if masks.kinds or masks.paths or not (fields.masked and schema and table) or schema.lower() in SYSTEM:
         return masks
@@ -170,6 +170,6 @@ def _recorded_name(name: str, action: Action) -> str:
 
 
 def _widened(field: ColumnDefinition, column: Column) -> ColumnDefinition:
-    """A masked value may become NULL, or stars that are longer than it."""
+    """Loosens a masked column's definition, since its values may become NULL, or stars that are longer."""
     size = _ANY_LENGTH if column.derived and field.type in _STRINGS else 64 if column.derived else field.length
     return replace(field, flags=field.flags & ~_NOT_NULL, length=max(size, 12) if field.type in _STRINGS else size)

@@ -1,13 +1,13 @@
-"""The client's commands, one at a time. The server is sent one statement at a time, and exactly the one judged."""
+"""The client's commands. The server is sent one statement at a time, and exactly the one that was judged."""
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.database.connection import DatabaseConnection
-from protocols.mysql import describe, errors, upstream, warnings, wire
+from protocols.mysql import errors, upstream, warnings, wire
 from protocols.mysql.cells import ResultSetCodec
-from protocols.mysql.describe import Describer, Statement, StatementAnalysis
+from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
 from protocols.mysql.prepared import PreparedStatement
 from protocols.sql.catalogue import Ask
@@ -16,7 +16,7 @@ from protocols.transport.streams import TunnelWaiter
 MAX_PREPARED = 16_382
 MAX_KEPT = 256 << 20
 _READABLE = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii")
-# In UTF-8, whatever the connection's character set.
+# The cast keeps the name in UTF-8, whatever the connection's character set.
 _DATABASE = "CAST(DATABASE() AS BINARY)"
 _FACTS = (
     f"SELECT @@version, @@sql_mode, {_DATABASE}, @@lower_case_table_names, "
@@ -26,19 +26,15 @@ _NOT_CARRIED = {0x11: "changing user", **dict.fromkeys((0x12, 0x13, 0x14, 0x15, 
 
 
 def cancel_key(session: Session, thread: int) -> bytes:
-    """Under which a connection's real id is shared. Only its own user can make it."""
+    """The key under which a connection's real id is shared. Only that connection's user can make it."""
     return session.signer.sign(f"mysql {thread}").encode()
 
 
 class CommandLoop:
+    """The loop that reads a client's commands, takes each through the gate and answers it."""
+
     def __init__(
-        self,
-        connection: DatabaseConnection,
-        client: wire.PacketStream,
-        server: upstream.ServerConnection,
-        ask: Ask,
-        *,
-        several: bool,
+        self, connection: DatabaseConnection, client: wire.PacketStream, server: upstream.ServerConnection, ask: Ask
     ) -> None:
         # Whether the server is, or may be, working on something.
         self.busy = False
@@ -47,11 +43,12 @@ class CommandLoop:
         self._client = client
         self._server = server
         self._ask = ask
-        self._several = several
+        # Whether the client has asked to send several statements at once.
+        self.multi_statements = False
         self._context = ExecutionContext(self._session, client, server, connection.cancel, self._undo_deletes)
         self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
-        # Our warning on the last statement.
+        # The bastion's own warning on the last statement.
         self._warning: warnings.OwnWarning | None = None
         # The open transaction has deleted rows.
         self._deleted = False
@@ -63,13 +60,11 @@ class CommandLoop:
         if self._session.view.inspected and not set(charsets) <= {*_READABLE, None}:
             raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
-        settings = describe.SessionSettings(
-            version or "", mode or "", database or "", int(lower or 0), client or "", results
-        )
+        settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
         self._describer = Describer(self._ask, settings)
 
     async def run(self) -> None:
-        """Until the client says goodbye."""
+        """Runs until the client sends COM_QUIT."""
         handlers: dict[int, Callable[[bytes], Awaitable[object]]] = {
             0x02: self._use,
             0x03: self._query,
@@ -106,7 +101,7 @@ class CommandLoop:
                     raise
                 await self._client.flush(errors.refusal_packet(refusal))
 
-    async def _describe(self, statement: Statement, context: describe.ParseContext | None = None) -> StatementAnalysis:
+    async def _describe(self, statement: Statement, context: ParseContext | None = None) -> StatementAnalysis:
         view = self._session.view
         return await self._describer.describe(
             statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
@@ -133,7 +128,7 @@ class CommandLoop:
         return Execution(self._context, analysis, permit, binary=bool(sent))
 
     async def _undo_deletes(self, refusal: Refused) -> Refused:
-        """An error leaves a transaction open, so a client that commits anyway would lose what it meant to put back."""
+        """Rolls back deletions if the rows' rewrite is refused, or a client that commits anyway would lose them."""
         if not (isinstance(refusal, WrittenBack) and self._deleted):
             return refusal
         self._deleted = False
@@ -145,12 +140,12 @@ class CommandLoop:
         sql = payload[1:].decode(errors="surrogateescape")
         statement, at = self._describer.first(sql)
         if statement is None:
-            # The server's answer to nothing is an error, and to a comment, OK.
+            # The server answers an empty query with an error, and a comment alone with OK.
             await self._server.command(b"\3/**/" if sql.strip("; \t\r\n") else b"\3")
             await self._client.flush(await self._server.read())
         while statement:
             more = self._describer.first(sql, at)[0] is not None
-            if more and not self._several:
+            if more and not self.multi_statements:
                 raise Refused(Code.SYNTAX, "this connection did not ask to send several statements at once")
             if statement.blind_kill:
                 raise self._session.refuse(Code.UNSUPPORTED, "KILL takes the plain number of one of your own sessions")
@@ -177,15 +172,14 @@ class CommandLoop:
         await self._note(sql)
         rows = await self._server.query("SHOW WARNINGS") if warning.has_more else []
         theirs = [[self._session.masks.text(cell or "") for cell in row] for row in rows]
-        await self._client.flush(
-            *warnings.answer(sql, warning, theirs, wire.OkPacket(self._server.status).followed(more))
-        )
+        ending = wire.OkPacket(self._server.status).followed(more)
+        await self._client.flush(*warnings.answer(sql, warning, theirs, ending))
 
     def _ok(self, more: bool = False) -> bytes:
         return bytes(wire.OkPacket(self._server.status, affected=0).followed(more))
 
     async def _note(self, text: str) -> None:
-        """For what needs no grant, but is an action all the same."""
+        """Logs a command that needs no grant, but is an action all the same."""
         permit = await self._session.begin(Action((), text, text, reads=True), TunnelWaiter(self._client.stream))
         permit.finish(Outcome("ok"))
 
@@ -193,7 +187,7 @@ class CommandLoop:
         await self._kill(False, wire.Reader(payload, 1).number(4))
 
     async def _kill(self, only_query: bool, thread: int, *, more: bool = False) -> None:
-        """Everyone shares the target's login, so the server would let anyone kill anyone."""
+        """Kills only the user's own sessions. All share one login, so the server would let anyone kill anyone."""
         await self._note(f"KILL {'QUERY' if only_query else 'CONNECTION'} {thread}")
         found = await self._gate.resolve_cancel_key(cancel_key(self._session, thread))
         if found is None:
@@ -205,7 +199,7 @@ class CommandLoop:
         await self._client.flush(self._ok(more))
 
     async def _pass_on(self, payload: bytes, size: int = 1) -> bool:
-        """A command that is answered by one packet. Returns whether it succeeded."""
+        """Forwards a command that is answered by one packet, and returns whether it succeeded."""
         await self._server.command(payload[:size])
         answer = await self._server.read()
         if answer[:1] == b"\0":
@@ -226,14 +220,14 @@ class CommandLoop:
             self._describer.use(name)
 
     async def _list_fields(self, payload: bytes) -> None:
-        """A table's column names, which the mysql client completes from."""
+        """Forwards COM_FIELD_LIST, from which the mysql client completes column names."""
         await self._server.command(payload)
         while not (wire.is_eof(answer := await self._server.read()) or wire.is_error(answer)):
             self._client.send(answer)
         await self._client.flush(answer)
 
     async def _set_option(self, payload: bytes) -> None:
-        self._several = wire.Reader(payload, 1).number(2) == 0
+        self.multi_statements = wire.Reader(payload, 1).number(2) == 0
         await self._client.flush(bytes(wire.OkPacket(self._server.status)))
 
     async def _reset_connection(self, payload: bytes) -> None:
@@ -285,7 +279,7 @@ class CommandLoop:
         analysis = await self._describe(prepared.statement, prepared.context)
         self._kept -= prepared.size - len(prepared.statement.text)
         call = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
-        # Without the statement's id, which differs between two tries.
+        # The commands are given without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, call.values, [command[5:] for command in call.commands])
         await execution.run(call.commands, local_file=prepared.statement.local_file)
         self._warning = execution.warning
@@ -301,7 +295,7 @@ class CommandLoop:
         self._warning = execution.warning
 
     async def _long_data(self, payload: bytes) -> None:
-        """It has no answer, so a fault waits for the execution."""
+        """Buffers a piece of a parameter. The command has no answer, so an error waits for the execution."""
         body = wire.Reader(payload, 1)
         prepared, place, data = self._prepared.get(body.take(4)), body.number(2), body.rest()
         if prepared is None:
@@ -345,7 +339,7 @@ class _RefusedByGate(Refused):
 
 
 class _HoldWatcher(TunnelWaiter):
-    """MySQL has no notice that a client would show."""
+    """A waiter that notes whether the statement was held. MySQL has no notice that a client would show."""
 
     waited = False
 

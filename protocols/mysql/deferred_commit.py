@@ -1,4 +1,4 @@
-"""Keeps one statement's changes from being committed until its result has been released."""
+"""Keeping one statement's changes uncommitted until its result has been released."""
 
 from dataclasses import replace
 
@@ -13,10 +13,10 @@ _ONLY = "AND NO CHAIN NO RELEASE"
 
 
 class DeferredCommit:
-    """Inside a transaction it is a savepoint, so that only the statement is undone, as after any error of MySQL's.
+    """A savepoint or a transaction that lets one statement be undone.
 
-    Otherwise the statement gets a transaction of its own. If the savepoint is gone afterwards, a procedure has ended
-    that transaction, and whatever state it has left is its client's.
+    Inside a transaction it is a savepoint, as after any MySQL error. Otherwise the statement gets a transaction of its
+    own. If the savepoint is gone afterwards, a procedure has ended that transaction, and its state is left as it is.
     """
 
     def __init__(self, server: ServerConnection, *, alone: bool, locked: bool) -> None:
@@ -46,7 +46,7 @@ class DeferredCommit:
         return bytes(replace(ending, status=ending.status & ~_OF_A_TRANSACTION | ended.status & _OF_A_TRANSACTION))
 
     async def roll_back(self) -> bool:
-        """False if something stays: a procedure has committed it, or a table's engine cannot undo it."""
+        """Returns False if something stays, because a procedure committed it or a table's engine cannot undo it."""
         undone = await self._server.run(f"ROLLBACK TO {_SAVEPOINT}")
         if self._alone:
             await self._end("ROLLBACK")

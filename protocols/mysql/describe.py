@@ -22,7 +22,7 @@ _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
 _SECRET = re.compile(r"identified|password|connection\s*=?\s*['\"]", re.IGNORECASE)
-# Such a statement changes no rows that it could also return, and may mind being inside a transaction.
+# These statements change no rows that they could also return, and some cannot run inside a transaction.
 _WITHOUT_ROWS = re.compile(
     r"ALTER|COMMIT|CREATE|DEALLOCATE|DROP|FLUSH|GET|HANDLER|LOAD|LOCK|PREPARE|RELEASE|ROLLBACK|SAVEPOINT|SET|SHOW|START"
     r"|UNLOCK|USE|XA"
@@ -35,7 +35,7 @@ _LOST = "an earlier statement may have changed how the server reads this one; re
 
 @dataclass(frozen=True)
 class SessionSettings:
-    """The user's connection, at login and after a reset."""
+    """The settings of the user's connection, at login and after a reset."""
 
     version: str
     sql_mode: str
@@ -47,18 +47,20 @@ class SessionSettings:
 
 @dataclass(frozen=True)
 class Statement:
-    # Exactly as sent, decoded with surrogateescape, without its `;`.
+    """One statement of a query, with what the handler must know of it before it is described."""
+
+    # The text is exactly as it was sent, decoded with surrogateescape, without its `;`.
     text: str
-    # Of KILL with a number: whether it ends only the query, and the number.
+    # For KILL with a number, this is whether it ends only the query, and the number.
     kill: tuple[bool, int] | None = None
     local_file: str | None = None
-    # Any other KILL, of which the bastion cannot tell whose session it ends.
+    # It is any other KILL, for which the bastion cannot tell whose session it would end.
     blind_kill: bool = False
 
 
 @dataclass(frozen=True)
 class ParseContext:
-    """What a prepared statement goes on being read under."""
+    """The settings under which a statement is parsed. A prepared statement keeps those of its time."""
 
     dialect: Dialect
     database: str
@@ -101,7 +103,7 @@ class StatementAnalysis(Analysis):
 
 
 class Describer:
-    """One session's view of its server. `ask` runs a query on another connection under the same login."""
+    """The describer of one session's statements. `ask` runs a query on another connection under the same login."""
 
     def __init__(self, ask: Ask, server: SessionSettings) -> None:
         self._ask = ask
@@ -115,7 +117,9 @@ class Describer:
             "@@character_set_results": server.results_charset,
         }
         self._temporary: set[tuple[str, str]] = set()
+        # The server may still have warnings that quote masked values.
         self._tainted = False
+        # A statement may have changed how the server parses, in a way that the bastion could not follow.
         self._out_of_step = False
         self._locked = False
         self._warm = False
@@ -132,7 +136,7 @@ class Describer:
         )
 
     def first(self, sql: str, at: int = 0) -> tuple[Statement | None, int]:
-        """The next statement, and where the one after it starts."""
+        """Returns the next statement, and where the one after it starts."""
         dialect = self.context().dialect
         found = splitting.bounds(sql, at, dialect)
         if found is None:
@@ -188,9 +192,7 @@ class Describer:
         """Notes what a statement has done to the session's settings, locks and temporary tables."""
         translation, definitions = analysis.translation, analysis.translation.definitions
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
-        self._out_of_step = (
-            self._out_of_step or translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
-        )
+        self._out_of_step |= translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
         self._set(analysis, translation, ok)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Our refusals as errors, and the server's own, whose text can quote any value that it has seen."""
+"""The bastion's refusals as errors, and the server's own errors, whose text can quote any value that it has seen."""
 
 from dataclasses import replace
 

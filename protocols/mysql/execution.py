@@ -1,4 +1,4 @@
-"""One run of one statement: from the server's first packet to the client, through its permit."""
+"""A statement's answer, from the server's first packet through its permit to the client."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,21 +18,25 @@ CHANGED = "what this statement reads was redefined while it waited or ran; try i
 
 @dataclass(frozen=True)
 class ExecutionContext:
+    """The parts of a session that its executions use."""
+
     session: Session
     client: wire.PacketStream
     server: ServerConnection
     cancel: Callable[[], Awaitable[None]]
-    # Undoes what a refused write was meant to make good, and says so in the refusal.
+    # It rolls back the deletions that a refused write was to make good, and says so in the refusal.
     undo_deletes: Callable[[Refused], Awaitable[Refused]]
 
 
 class Execution(ResultFilter):
+    """One run of one statement. Its rows pass through here."""
+
     def __init__(self, context: ExecutionContext, analysis: StatementAnalysis, permit: Permit, *, binary: bool) -> None:
         super().__init__(permit)
         self.analysis = analysis
-        # The columns of a cursor that is still open.
+        # The codec of its cursor, while that is open.
         self.cursor: ResultSetCodec | None = None
-        # Set once a masked value has been shown as NULL.
+        # It is set once a masked value has been shown as NULL.
         self.warning: OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
@@ -43,7 +47,7 @@ class Execution(ResultFilter):
         self._outcome = Outcome("ok")
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
-        """Whether it succeeded. `more` says that another of the client's statements follows it."""
+        """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
         server = self._context.server
         if self.permit.may_withhold and self.analysis.writes_and_answers:
             await self._defer_commit()
@@ -71,7 +75,7 @@ class Execution(ResultFilter):
         self._deferred = await DeferredCommit.begin(self._context.server, locked=self.analysis.under_locks)
 
     async def _settle(self, deferred: DeferredCommit, last: bytes) -> bytes:
-        """Returns what the client is told in place of the server's last packet."""
+        """Commits or rolls back. Returns what the client is told in place of the server's last packet."""
         if not self.withheld:
             # After an error the server has undone what it would have by itself.
             return await deferred.commit(last)
@@ -112,7 +116,7 @@ class Execution(ResultFilter):
         return bool(ending.status & wire.MORE_RESULTS)
 
     def _redacted(self, ending: wire.OkPacket) -> wire.OkPacket:
-        """The plan, and how many rows changed or gave a warning, can depend on masked values."""
+        """Removes the plan's flags and the counts of changed rows and warnings, which can depend on masked values."""
         if self._sensitive and self._context.session.view.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
@@ -120,7 +124,7 @@ class Execution(ResultFilter):
     async def _finish(self, last: bytes) -> bool:
         client, error = self._context.client, wire.ErrorPacket.read(last) if wire.is_error(last) else None
         if self.withheld:
-            # An error now is the server's answer to being stopped, which the client is not shown.
+            # An error here is the server's answer to the cancel, which the client is not shown.
             self.ran &= not error
             refusal = await self._context.undo_deletes(self.withheld)
             self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
@@ -137,7 +141,7 @@ class Execution(ResultFilter):
         return not (error or self.withheld)
 
     async def _result(self, count: int, more: bool) -> bytes:
-        """Returns the packet that ends it."""
+        """Passes on one result set, and returns the packet that ends it."""
         server, session = self._context.server, self._context.session
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
@@ -150,9 +154,8 @@ class Execution(ResultFilter):
             self._send(payload)
         if wire.is_error(between):
             return between
-        if (
-            ending := wire.OkPacket.read(between)
-        ).status & wire.CURSOR_EXISTS and not ending.status & wire.MORE_RESULTS:
+        ending = wire.OkPacket.read(between)
+        if ending.status & wire.CURSOR_EXISTS and not ending.status & wire.MORE_RESULTS:
             self.cursor = codec
             return between
         self._send(bytes(self._redacted(ending).followed(more)))
@@ -180,7 +183,7 @@ class Execution(ResultFilter):
                 await client.flush()
 
     async def _upload(self, asked: bytes, named: str | None) -> None:
-        """The file comes from the client, and only the one that its statement names."""
+        """Carries a file from the client. The server may ask only for the one that the statement names."""
         client, server = self._context.client, self._context.server
         if named is None or asked != named.encode(errors="surrogateescape"):
             raise Malformed("the target asked for a file that the statement does not name")

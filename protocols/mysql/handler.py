@@ -83,8 +83,9 @@ class _Connection(DatabaseConnection):
         chosen |= wire.FOUND_ROWS * bool(session.view.fields.masked)
         database = "" if hello.database.lower() == self.target.lower() else hello.database
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
-        client.limit, several = server.limit, bool(hello.capabilities & wire.MULTI_STATEMENTS)
-        self._commands = commands = CommandLoop(self, client, server, self._look_up, several=several)
+        client.limit = server.limit
+        self._commands = commands = CommandLoop(self, client, server, self._look_up)
+        commands.multi_statements = bool(hello.capabilities & wire.MULTI_STATEMENTS)
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
         for thread in (hello.id, server.id):

@@ -10,19 +10,22 @@ from protocols.mysql.execution import Execution
 
 @dataclass(frozen=True)
 class ExecuteRequest:
-    # For the server, in order. Only the last is answered.
+    """The commands for one execution, of which only the last is answered, and its parameters as text."""
+
     commands: list[bytes]
     values: list[bytes | None]
 
 
 @dataclass
 class PreparedStatement:
+    """A statement that the server has prepared, with the parameters that have come for its next execution."""
+
     id: bytes
     statement: Statement
     context: ParseContext | None
     count: int
     types: bytes | None = None
-    # Kept back until the execution has its permit, so that the gate judges just what the server gets.
+    # Long data is buffered until the execution has its permit, so that the gate judges just what the server gets.
     long_data: dict[int, bytearray] = field(default_factory=dict)
     overflowed: bool = False
     open: Execution | None = None
@@ -41,10 +44,10 @@ class PreparedStatement:
         self.open = None
 
     def call(self, payload: bytes, *, writes: bool) -> ExecuteRequest:
-        """The types go with every execution, since the server did not see one that was refused."""
+        """Reads COM_STMT_EXECUTE. The types are always sent on, since the server never saw a refused execution."""
         body, long_data, overflowed = wire.Reader(payload, 5), self.long_data, self.overflowed
         self.reset()
-        # MariaDB 10.11 dies of a cursor on DELETE ... RETURNING, and any statement may be answered without one.
+        # MariaDB 10.11 crashes on a cursor for DELETE ... RETURNING, and any statement may be answered without one.
         cursor = body.take(5)[0] & (not writes)
         command = b"\x17%b%c\1\0\0\0" % (self.id, cursor)
         values: list[bytes | None] = []

@@ -18,6 +18,8 @@ _TLS_REQUEST_SIZE = 32
 
 @dataclass(frozen=True)
 class HandshakeResponse:
+    """A client's answer to the greeting."""
+
     # The connection's id, as the client was told it.
     id: int
     capabilities: int
@@ -29,10 +31,12 @@ class HandshakeResponse:
 
 
 class Handshake:
+    """The server's side of one client's login."""
+
     def __init__(self, client: wire.PacketStream, version: str) -> None:
         self._client = client
         self._version = version
-        # Far from the ids that servers hand out, since KILL may name either.
+        # The id is far from those that servers hand out, since KILL may name either.
         self._id = (1 << 30) + secrets.randbits(30)
         self._nonce = "".join(secrets.choice(string.ascii_letters) for _ in range(20)).encode()
 
@@ -42,7 +46,7 @@ class Handshake:
         await self._client.flush(start + flags + bytes(10) + b"%b\0%b\0" % (self._nonce[8:], wire.SHA2))
 
     async def in_tunnel(self) -> HandshakeResponse:
-        """Any password will do."""
+        """Reads the login of a client that SSH has identified, so any password is accepted."""
         await self._greet(_OFFERED)
         hello = self._hello(await self._client.read())
         if hello.plugin == wire.SHA2 and len(hello.proof) > 1:
@@ -50,7 +54,7 @@ class Handshake:
         return hello
 
     async def with_token(self, stream: SocketStream, tls: ssl.SSLContext) -> tuple[HandshakeResponse, str]:
-        """On its full path, caching_sha2_password sends the password itself, which stock clients do inside TLS."""
+        """Reads a login and its token. On its full path, caching_sha2_password sends the password itself, in TLS."""
         client = self._client
         with stream.unbuffered() as receive:
             await self._greet(_OFFERED | wire.TLS)

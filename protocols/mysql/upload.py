@@ -8,13 +8,13 @@ from protocols.mysql.describe import StatementAnalysis
 from protocols.sql.delimited import DelimitedReader
 from protocols.sql.loading import LoadGuard
 
-# So much is checked before the server gets any, so that a refusal most often leaves the connection usable.
+# This much is checked before the server gets any, so that most refusals leave the connection usable.
 _BUFFERED_FIRST = 1 << 20
 _PACKET = 64 << 10
 
 
 class FileUpload:
-    """The server keeps whatever rows it gets, so it is sent only those that the write-back guard has passed."""
+    """One file's transfer. The server keeps every row that it gets, so it gets only those that the guard has passed."""
 
     def __init__(
         self, session: Session, analysis: StatementAnalysis, permit: Permit, client: wire.PacketStream
@@ -59,7 +59,7 @@ class FileUpload:
         return data
 
     async def _check(self, data: bytes) -> int:
-        """How many of the last bytes must still wait."""
+        """Checks a piece of the file, and returns how many of the last bytes must still wait."""
         if not self._session.view.guards_writes:
             return 0
         if self._rows is None:

@@ -19,7 +19,7 @@ _MOST_STEPS = 6
 
 
 class ServerConnection(wire.PacketStream):
-    """A connection that has logged in."""
+    """A connection to the target that has logged in."""
 
     may_hang_up = True
 
@@ -29,7 +29,7 @@ class ServerConnection(wire.PacketStream):
         self.id = self.status = 0
 
     async def query(self, sql: str) -> TextRows:
-        """For our own questions."""
+        """Runs one of the bastion's own queries, and returns its rows."""
         await self.command(b"\3" + sql.encode(errors="surrogateescape"))
         payload, rows = await self.read(), []
         if payload[:1] not in (b"\0", b"\xff"):
@@ -44,7 +44,7 @@ class ServerConnection(wire.PacketStream):
         return rows
 
     async def run(self, sql: str) -> wire.OkPacket | wire.ErrorPacket:
-        """For our own statements that have no rows."""
+        """Runs one of the bastion's own statements that has no rows."""
         await self.command(b"\3" + sql.encode())
         payload = await self.read()
         return wire.ErrorPacket.read(payload) if wire.is_error(payload) else wire.OkPacket.read(payload)
@@ -60,7 +60,7 @@ async def log_in(
         server = ServerConnection(stream, credential.max_message)
         offered, nonce, plugin = _greeting(server, await _next(server))
         flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
-        # To MariaDB the first flag says that we want none of its extensions.
+        # To MariaDB, LONG_PASSWORD says that none of its extensions is wanted.
         flags = flags & offered | wire.LONG_PASSWORD | (wire.TLS if credential.tls else 0)
         head = struct.pack("<IIB23x", flags, 1 << 30, collation)
         if credential.tls:
@@ -111,7 +111,7 @@ async def _authenticate(server: ServerConnection, plugin: bytes, nonce: bytes, c
         elif plugin != wire.SHA2 or payload[:1] != b"\1":
             raise Malformed("it answered the login out of turn")
         elif payload == b"\1\4":
-            # The full path, for a password that the server has not cached. Without TLS, it takes the server's RSA key.
+            # The server has not cached the password, and asks for it. Without TLS, its RSA key is needed first.
             await server.flush(password if credential.tls else b"\2")
         elif payload != b"\1\3":
             key = serialization.load_pem_public_key(payload[1:])

@@ -1,4 +1,4 @@
-"""Our own warning on a statement, which the server knows nothing of, so that we must answer SHOW WARNINGS."""
+"""The bastion's own warning on a statement. The server does not know of it, so SHOW WARNINGS is answered here."""
 
 import re
 import struct
@@ -19,6 +19,8 @@ _TEXT, _NUMBER = 253, 3
 
 @dataclass(frozen=True)
 class OwnWarning:
+    """A warning that the bastion has added to a statement's result."""
+
     text: str
     # Whether the server has warnings too that the user may see.
     has_more: bool

@@ -1,4 +1,4 @@
-"""Packets, and the messages that both legs share."""
+"""Packets, and the messages that the client's and the target's connections share."""
 
 import struct
 from collections import deque
@@ -17,7 +17,7 @@ BASIC = LONG_PASSWORD | LONG_FLAG | PROTOCOL_41 | TRANSACTIONS | SECURE_CONNECTI
 CHOSEN = FOUND_ROWS | LOCAL_FILES | IGNORE_SPACE | INTERACTIVE | MULTI_RESULTS | PS_MULTI_RESULTS
 # Status.
 IN_TRANSACTION, AUTOCOMMIT, MORE_RESULTS, CURSOR_EXISTS, LAST_ROW_SENT = 1, 2, 8, 0x40, 0x80
-# No good index, no index, and slow.
+# These flags say that no good index was used, that none was, and that the query was slow.
 OF_THE_PLAN = 0x10 | 0x20 | 0x800
 
 UTF8MB4 = 45
@@ -26,7 +26,7 @@ _FULL = 0xFFFFFF
 
 
 class PacketStream:
-    """Whole messages over a stream. It joins and splits those of 16 MB or more, and numbers what it sends."""
+    """A stream of whole messages. It joins and splits those of 16 MB or more, and numbers what it sends."""
 
     # A server that is hanging up says why at any point.
     may_hang_up = False
@@ -34,7 +34,7 @@ class PacketStream:
     def __init__(self, stream: Stream, limit: int) -> None:
         self.stream = stream
         self.limit = limit
-        # Of the next packet, in either direction. A command starts from 0.
+        # The sequence number of the next packet, in either direction. A command starts from 0.
         self.number = 0
         self._unread = bytearray()
         self._packets: deque[tuple[int, bytes]] = deque()
@@ -112,7 +112,7 @@ class Reader(FieldReader):
         return self.take(self.length())
 
     def string(self) -> bytes:
-        """Up to a NUL, or to the end."""
+        """Reads up to a NUL, or to the end."""
         end = self._data.find(b"\0", self.position)
         return self.rest() if end < 0 else self.take(end + 1 - self.position)[:-1]
 
@@ -143,7 +143,7 @@ class OkPacket:
 
     status: int
     warnings: int = 0
-    # None in an EOF packet.
+    # It is None in an EOF packet.
     affected: int | None = None
     insert_id: int = 0
     info: bytes = b""
@@ -170,6 +170,8 @@ class OkPacket:
 
 @dataclass(frozen=True)
 class ErrorPacket:
+    """An ERR packet."""
+
     code: int
     state: str
     text: str

@@ -1,6 +1,7 @@
-"""PostgreSQL.
+"""PostgreSQL, on the session of `protocols.database`.
 
-`handler` takes a client through `startup` and logs in `upstream`. Then `requests` has each statement described
-(`describe`) and asks the gate, while `replies` matches the server's messages to what was asked, and passes rows
-(`cells`, `copy`) and errors (`notices`) through their permits. `wire` is the message format.
+`handler` takes a client through `startup` and logs in `upstream`. Then `requests` reads the client, and `binder` has
+each statement described (`describe`, with `internal_queries`) and asks the gate. `replies` matches the server's
+messages to the `pending` requests, and passes rows through an `execution` (decoded by `cells` or `copy`) and errors
+through `notices`. `wire` is the message format.
 """

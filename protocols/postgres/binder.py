@@ -1,7 +1,8 @@
-"""Takes one statement through the gate, with the catalogue look-ups that this needs."""
+"""Taking one statement through the gate, with the catalogue look-ups that this needs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, repeat
 
 from protocols.contract import Code, Outcome, ResultHandle, Session, Waiter
 from protocols.postgres import copy, wire
@@ -20,12 +21,14 @@ _ALONE: Removals = {"drop": "empty"}
 _IN_A_TRANSACTION: Removals = {"drop": "delete", "empty": "delete"}
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
 
-# A value, whether it is in binary, and its type if the client named one.
+# A parameter's value, whether that is in binary, and its type if the client named one.
 Parameter = tuple[wire.Cell, bool, int]
 
 
 @dataclass
 class PreparedStatement:
+    """A statement that the client has asked the server to parse."""
+
     name: bytes
     message: bytes
     # None for an empty query.
@@ -33,11 +36,13 @@ class PreparedStatement:
     types: tuple[int, ...]
     parsed: PendingRequest
     parsed_as: object = None
-    # For the Bind that follows at once in a simple query, which is thus logged even if the server cannot parse it.
+    # A simple query's Bind follows at once and uses this, so it is logged even if the server cannot parse it.
     analysis: StatementAnalysis | None = None
 
 
 class StatementBinder:
+    """The part of a session that describes each statement, gets its permit and binds it on the server."""
+
     def __init__(self, session: Session, pending: PendingRequests, waiter: Waiter) -> None:
         self.describer = Describer(self._look_up)
         self.internal = InternalQueries(pending)
@@ -52,7 +57,7 @@ class StatementBinder:
         pending = self._pending
         result, last = self.internal.run(sql, keep=self._checking)
         if self.bound_in != pending.batch:
-            # Ends the transaction that we began: VACUUM, for one, must be the first in its own.
+            # This ends the look-up's transaction. VACUUM, for one, must be the first statement in its own.
             pending.send(wire.SYNC, last := PendingRequest(b"S", hidden=True))
         await pending.answer_to(last)
         if not result.succeeded or pending.failed:
@@ -60,7 +65,7 @@ class StatementBinder:
         return list(map(wire.read_row, result.rows))
 
     async def before_parse(self, prepared: PreparedStatement) -> None:
-        """Merely reading a literal can run a domain's check, so what is not understood is judged before that."""
+        """Judges what is not understood before the server parses it, since parsing can run a domain's check."""
         view, statement = self._session.view, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
         if not (view.requires_analysis and statement) or statement.error or not _LATER.isdisjoint(statement.tree):
@@ -108,16 +113,12 @@ class StatementBinder:
         return execution
 
     async def bind(
-        self,
-        message: bytes,
-        portal: bytes,
-        prepared: PreparedStatement,
-        values: Sequence[Parameter],
-        entry: PendingRequest,
+        self, message: bytes, bind: wire.Bind, prepared: PreparedStatement, entry: PendingRequest
     ) -> Execution:
-        """Once the server has bound a statement it holds its locks, so what is true of it then stays true."""
+        """Binds a statement and then checks the catalogue, which the server's locks keep unchanged from then on."""
         assert prepared.statement
-        pending = self._pending
+        pending, types = self._pending, chain(prepared.types, repeat(0))
+        values = [(value, binary, kind) for (value, binary), kind in zip(bind.parameters, types, strict=False)]
         for _ in range(_TRIES):
             known, prepared.analysis = prepared.analysis, None
             execution = await self.permit(prepared.statement, values, known)
@@ -136,8 +137,8 @@ class StatementBinder:
                 raise
             finally:
                 self._checking = False
-            # A Close always succeeds. Of a name that nothing has, it only carries the client's answer in its turn.
-            closing = wire.close(b"P", self.internal.name if unchanged else portal)
+            # A Close always succeeds. Closing an unused name only makes the client's answer come in its turn.
+            closing = wire.close(b"P", self.internal.name if unchanged else bind.portal)
             if unchanged:
                 entry.kind, entry.instead = b"C", None if entry.quiet else wire.message(b"2")
                 entry.hidden = entry.quiet
@@ -149,13 +150,13 @@ class StatementBinder:
 
     def _refresh(self, prepared: PreparedStatement, analysis: StatementAnalysis) -> None:
         """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has
-        since come to hide one. So it is parsed again whenever we read it otherwise than the last time."""
+        since come to hide one. So it is parsed again whenever its analysis differs from the last one."""
         meaning = (analysis.action.pairs, analysis.columns, analysis.sensitive)
         sure = prepared.parsed.succeeded or (
             prepared.parsed.succeeded is None and prepared.parsed.batch == self._pending.batch
         )
         if sure and prepared.parsed_as is None and prepared.parsed.succeeded is None:
-            # A look-up would have waited for its Parse, so that is newer than all we know.
+            # A look-up would have waited for the Parse, so the Parse is newer than every cached fact.
             prepared.parsed_as = meaning
         if meaning == prepared.parsed_as and sure:
             return
@@ -169,6 +170,6 @@ class StatementBinder:
 
 
 def _as_text(value: bytes, binary: bool, kind: int) -> bytes:
-    # With no type named, binary that reads as text most likely is.
+    # If the client named no type, binary that reads as text most likely is text.
     printable = not binary or (not kind and value.decode(errors="surrogateescape").isprintable())
     return value if printable else readable(kind or {2: 21, 4: 23, 8: 20}.get(len(value), 0), value)

@@ -52,7 +52,7 @@ _READERS: dict[int, Callable[[bytes], object]] = {
 
 
 def _array(data: bytes) -> str:
-    """Of one dimension. It names the type of its elements, which the client need not have."""
+    """Reads an array of one dimension. The data names its elements' type, which the client may not have."""
     dimensions, _, kind, count = struct.unpack_from(">iiII", data)
     items, at = [], 20
     while dimensions == 1 and at < len(data):
@@ -65,7 +65,7 @@ def _array(data: bytes) -> str:
 
 
 def readable(kind: int, data: bytes) -> bytes:
-    """A binary value as text. One of a type that we do not read is given by its size."""
+    """Returns a binary value as text. A value of a type that cannot be read is given by its size."""
     if kind in _TEXT or kind == _JSON:
         return data
     if kind == _JSONB:
@@ -79,7 +79,7 @@ def readable(kind: int, data: bytes) -> bytes:
 
 
 def as_written(data: bytes, text: bytes | None = None) -> bytes:
-    """A binary value of any type, as near to its text as the write-back guard needs. `text` is how it was read."""
+    """Returns a binary value as near to its text as the write-back guard needs. `text` is how it was read."""
     if data[:1] == b"\1" and data[1:2] in (b"{", b"[", b'"') and b"\0" not in data:
         return data[1:]
     if text is None:

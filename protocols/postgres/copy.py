@@ -31,7 +31,7 @@ def _format(options: Mapping[str, str]) -> FileFormat:
 
 
 def reader(options: Mapping[str, str]) -> RowReader:
-    """For `COPY ... FROM STDIN`."""
+    """Returns the parser for the rows of `COPY ... FROM STDIN`."""
     return _Binary() if options.get("format", "text").lower() == "binary" else DelimitedReader(_format(options))
 
 

@@ -52,7 +52,7 @@ class StatementAnalysis(Analysis):
 
 @dataclass(frozen=True)
 class _Template:
-    """A statement that was understood, for those that follow its pattern."""
+    """A statement that was understood, whose analysis serves others that differ only in constants."""
 
     pattern: patterns.Pattern
     lineage: Lineage
@@ -62,7 +62,7 @@ class _Template:
 
 
 class Describer:
-    """One session's view of its database. `query` runs a statement unseen in that session."""
+    """The describer of one session's statements, with its caches. `query` runs an internal query in that session."""
 
     def __init__(self, query: Ask) -> None:
         self._ask = query
@@ -77,7 +77,7 @@ class Describer:
         self._unchecked = False
 
     def split(self, sql: bytes) -> list[Statement]:
-        """As `split`, without parsing what follows a known pattern."""
+        """Splits text as `parsing.split` does, but does not parse text that fits a template."""
         text = sql.decode(errors="replace")
         if len(sql) > _CACHED_LENGTH or "\ufffd" in text:
             return split(text)
@@ -85,17 +85,14 @@ class Describer:
         template = self._templates.get(patterns.outline(pieces))
         if template and template.pattern.fits(pieces):
             first = template.described.statement
-            return [
-                fast_replace(
-                    first, text=sql[first.origin : len(sql) - template.after].decode(), pieces=pieces, template=template
-                )
-            ]
+            own = sql[first.origin : len(sql) - template.after].decode()
+            return [fast_replace(first, text=own, pieces=pieces, template=template)]
         found = split(text)
         return [fast_replace(found[0], pieces=pieces)] if len(found) == 1 else found
 
     async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> StatementAnalysis:
         if self._unchecked:
-            # The last statement was refused, perhaps for something that is no longer so.
+            # The last statement was refused before its check, perhaps because of a fact that is out of date.
             self._forget()
         analysis = await self._describe(statement, fields, requires_analysis)
         self._unchecked = analysis.needs_check
@@ -109,11 +106,8 @@ class Describer:
     async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:
         if isinstance(template := statement.template, _Template) and statement.pieces:
             current = self._templates.get(patterns.outline(statement.pieces)) is template
-            if (
-                current
-                and requires_analysis
-                and (template.described.fields is fields or template.described.fields == fields)
-            ):
+            masks = template.described.fields
+            if current and requires_analysis and (masks is fields or masks == fields):
                 return _variant(template, statement, statement.pieces, fields)
             statement = fast_replace(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
         key = statement.text, fields, requires_analysis
@@ -150,7 +144,7 @@ class Describer:
         if kind in _LOCKING_LATE and catalogue.missing and fields.masked:
             described = replace(described, columns=None, cursor_columns=None, sensitive=True)
         if lookups.STALE in catalogue.basis.values():
-            # It says nothing of what the new state is, so it cannot be compared with a later one.
+            # A stale stamp does not say what the new state is, so it cannot be compared with a later one.
             self._forget()
         elif small and (planned or not catalogue.basis):
             if planned and not followed:
@@ -171,16 +165,15 @@ class Describer:
     async def _follow(
         self, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
     ) -> tuple[Lineage, StatementCatalogue]:
-        def cache(stale: bool) -> CatalogueCache:
-            if stale:
-                self._forget()
-            # Only a planned statement is checked under its locks, so any other is looked up afresh.
+        def start_over() -> CatalogueCache:
+            self._forget()
             return self._cache if planned else CatalogueCache()
 
-        known = cache(self._cache.full)
-        catalogue = StatementCatalogue(
-            self._ask, known if requires_analysis else None, fields.harmless, partial(cache, True)
-        )
+        if self._cache.full:
+            self._forget()
+        # Only a planned statement is checked under its locks, so the names in any other are looked up afresh.
+        cache = self._cache if planned else CatalogueCache()
+        catalogue = StatementCatalogue(self._ask, cache if requires_analysis else None, fields.harmless, start_over)
         return await catalogue.resolve(script, fields)
 
     def _fetch(
@@ -209,7 +202,7 @@ class Describer:
         catalogue, self._unchecked = analysis.catalogue, False
         unchanged = await catalogue.unchanged()
         if unchanged and catalogue.views and unwrap(analysis.statement.tree)[0] in _LOCKING_LATE:
-            # Only now is it safe to name them: one that had gone would be an error.
+            # The views are locked only after the first check, since naming one that had gone would be an error.
             await self._ask(lookups.lock_views(sorted(catalogue.views)))
             unchanged = await catalogue.unchanged()
         if not unchanged:
@@ -241,8 +234,8 @@ class Describer:
         statement: Statement | None,
         analysis: StatementAnalysis | None,
     ) -> None:
-        """The protocol's statements and portals share their names with PREPARE and DECLARE. None forgets one."""
-        # The server keeps only so much of a name.
+        """Notes a name that the wire protocol has set. These share a namespace with PREPARE's and DECLARE's."""
+        # The server keeps only 63 bytes of a name.
         name = name.encode(errors="replace")[:63].decode(errors="replace")
         if kind == "statement":
             self._prepared.pop(name, None)
@@ -261,14 +254,14 @@ def _prepared_tree(statement: Statement | None) -> Node | None:
 
 
 def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
-    """Spares the next statement being judged by old knowledge, only to be judged again after the check."""
+    """Whether it changes what names mean. Emptying the caches then saves judging the next statement twice."""
     if body := statement.tree.get("VariableSetStmt"):
         return body.get("name", "").lower() in ("search_path", "role", "session_authorization")
     return not analysis.action.reads and any(pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs)
 
 
 def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
-    """As it may be logged when it is not known what its literals are for."""
+    """Returns a statement as it may be logged when it is not known what its literals are for."""
     is_secret = any(map(_SECRET.fullmatch, statement.tree))
     return tokens.starred(statement.text, None if must_hide_literals(statement.text, fields) else (), strings=is_secret)
 
@@ -296,7 +289,7 @@ def _variant(template: _Template, statement: Statement, pieces: list[bytes], fie
 
 def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
     if places is None:
-        # Only a statement that is understood shares its reading, and so has places that have moved.
+        # Only a statement that is understood becomes a template, so these places have not moved.
         return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
     theirs = {moved(place) - statement.origin: place for place in places}
     return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
@@ -305,13 +298,13 @@ def _literals(statement: Statement, moved: Callable[[int], int], places: Collect
 def _analysis(
     statement: Statement, lineage: Lineage, fields: FieldMasks, moved: Callable[[int], int] = int
 ) -> StatementAnalysis:
-    """`moved` is for a lineage whose places are those of another text."""
+    """`moved` maps the lineage's places, which may be a template's, to those in this statement."""
     kind = unwrap(statement.tree)[0]
     everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
     places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
-        # It does nothing yet, and its effects are weighed at each EXECUTE.
+        # PREPARE does nothing yet, and its effects are judged at each EXECUTE.
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
         lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=())
     literals = partial(_literals, statement, moved)

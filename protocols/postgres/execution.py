@@ -1,4 +1,4 @@
-"""One run of one statement, from its permit to its outcome. Its rows pass through here."""
+"""A statement's way from its permit to its outcome."""
 
 import hashlib
 from collections.abc import Awaitable, Callable
@@ -16,6 +16,8 @@ _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE",
 
 
 class Execution(ResultFilter):
+    """One run of one statement. Its rows pass through here."""
+
     def __init__(self, statement: Statement, analysis: StatementAnalysis, permit: Permit, batch: int) -> None:
         super().__init__(permit)
         self.statement = statement
@@ -23,7 +25,7 @@ class Execution(ResultFilter):
         self.batch = batch
         self.finished = self.sent = self.started = False
         self.tag: str | None = None
-        # Of a write that has run: the error that has since aborted its transaction.
+        # For a write that has run, this is the error that has since aborted its transaction.
         self.aborted: Outcome | None = None
         # Nothing that follows it is sent before its rows have left, so that its transaction can still be aborted.
         self.undoable = False
@@ -78,13 +80,13 @@ class Execution(ResultFilter):
         return wire.error("01000", text, "NOTICE")
 
     def count(self, message: bytes) -> None:
-        """Data that is copied in, or out in binary, is kept as size and hash."""
+        """Counts and hashes data that is copied in, or out in binary, since that is all that the log keeps of it."""
         self._copied += len(message) - 5
         self._hash = self._hash or hashlib.sha256()
         self._hash.update(message[5:])
 
     def finish(self, outcome: Outcome | None = None) -> None:
-        """With no outcome, it ends as it stands: complete, fetched in part, or never executed."""
+        """Finishes the permit. With no outcome, it ends as it stands: complete, fetched in part, or never run."""
         if self.finished:
             return
         self.finished = True

@@ -101,13 +101,10 @@ class _Connection(DatabaseConnection):
         self._pending = pending = PendingRequests(server.stream)
         # What came before a held statement is sent on, so that it need not wait too.
         output.on_hold = lambda: self._in_background(pending.flush())
-        await first(
-            self._read_ahead(),
-            self._forward(
-                RequestForwarder(session, pending, MessageStream(self._ahead.get, server.messages.framer.limit), output)
-            ),
-            self._answer(ReplyForwarder(session, pending, server.messages, output, self.cancel)),
-        )
+        asked = MessageStream(self._ahead.get, server.messages.framer.limit)
+        requests = RequestForwarder(session, pending, asked, output)
+        replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
+        await first(self._read_ahead(), self._forward(requests), self._answer(replies))
 
     def _warn(self, text: str) -> bool:
         self._in_background(self._client.write(wire.error("57P01", text, "WARNING")))

@@ -1,7 +1,7 @@
-"""Our own statements, run in the client's session without its seeing them.
+"""The bastion's own statements, which run in the client's session without the client seeing them.
 
 The check that comes before each execution costs the server far more to plan than to run, so it is kept prepared.
-The client could replace a prepared statement, so whatever might have removed one makes us prepare them all again.
+The client could replace a prepared statement, so they are all prepared again after anything that might remove one.
 """
 
 import secrets
@@ -15,8 +15,10 @@ _KEPT = 32
 
 
 class InternalQueries:
+    """The sender of one session's internal queries, with a cache of those that it keeps prepared."""
+
     def __init__(self, pending: PendingRequests) -> None:
-        # Of our portal, and the start of our statements' names.
+        # This is the name of the portal, and the prefix of the statements' names.
         self.name = f"bastion_{secrets.token_hex(8)}".encode()
         self._pending = pending
         # For each statement, its name and its last execution.
@@ -24,10 +26,10 @@ class InternalQueries:
         self._last: PendingRequest | None = None
 
     def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
-        """Returns the entry that will hold its rows, and the last that was sent."""
+        """Sends a query. Returns the request that will collect its rows, and the last request that was sent."""
         kept = self._kept.get(sql) if keep else None
         name = kept[0] if kept else self._free_name() if keep else self.name
-        # An error would have left either of them open.
+        # An error may have left the portal or the statement open.
         if self._last and not self._last.succeeded:
             self._send(wire.close(b"P", self.name))
         if not (kept and kept[1].succeeded):

@@ -1,8 +1,8 @@
 """What a client's names for statements and portals stand for.
 
-The gate judges what we believe a name to be, and the server runs what it really is, so the two must never differ.
+The gate judges what a name is believed to be, and the server runs what it really is, so the two must never differ.
 A Parse or Bind that failed or was skipped leaves the name as it was. Within a batch that cannot matter, since
-nothing after a failure runs; across batches, we wait to hear.
+nothing after a failure runs. A later batch waits for the server's answer.
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from protocols.postgres.pending import PendingRequest, PendingRequests
 T = TypeVar("T")
 MAX_NAMES = 20_000
 MAX_BYTES = 256 * 1024 * 1024
-# The server looks no further into a name.
+# The server ignores the rest of a longer name.
 _SIGNIFICANT = 63
 
 
@@ -29,13 +29,15 @@ class _Meaning(Generic[T]):
 
 
 class NameTable(Generic[T]):
+    """The meanings of a session's statement names or portal names, as the server has them."""
+
     def __init__(self, pending: PendingRequests) -> None:
         self._pending = pending
         self._meanings: dict[bytes, _Meaning[T]] = {}
         self._added = 0
 
     def set(self, name: bytes, value: T | None, entry: PendingRequest, size: int = 0) -> None:
-        """If `entry` succeeds. None closes the name."""
+        """Gives a name a meaning, which lasts only if `entry` succeeds. None closes the name."""
         self._meanings[name[:_SIGNIFICANT]] = _Meaning(value, size, entry, self._latest(name[:_SIGNIFICANT]))
         self._added += size + MAX_BYTES // MAX_NAMES
         if self._added > MAX_BYTES // 16:
@@ -52,7 +54,7 @@ class NameTable(Generic[T]):
         return None
 
     def latest(self, name: bytes) -> T | None:
-        """What it stands for unless something that is still on its way fails."""
+        """Returns what a name stands for, supposing that no unanswered request fails."""
         meaning = self._latest(name[:_SIGNIFICANT])
         return meaning.value if meaning else None
 
@@ -85,7 +87,7 @@ def drops_prepared(statement: Statement) -> bool:
 
 
 def is_settled_when_bound(statement: Statement) -> bool:
-    """Any other statement (COPY, FETCH, EXECUTE, DDL) looks its names up only when it is executed."""
+    """Whether Bind resolves its names. COPY, FETCH, EXECUTE and DDL resolve theirs only when they are executed."""
     kind, node = unwrap(statement.tree)
     while "larg" in node:
         node = node["larg"]

@@ -29,12 +29,12 @@ _FATAL_STATES = {
     Code.MALFORMED: "08P01",
     Code.FAULT: "XX000",
 }
-# With any other value, the server would read a statement, or write a value, otherwise than we do.
+# With any other value, the server would read a statement or write a value differently from the bastion.
 _REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
 
 
 def refused(refusal: Refused) -> bytes:
-    """One of ours, after which the session goes on."""
+    """Words a refusal as an error after which the session goes on."""
     return wire.error("42601" if "syntax error" in str(refusal) else _STATES.get(refusal.code, "58000"), str(refusal))
 
 
@@ -43,7 +43,7 @@ def fatal(refusal: Refused) -> bytes:
 
 
 def redacted(fields: dict[bytes, str]) -> dict[bytes, str]:
-    """Of a report that was made while masked values were at hand: what cannot quote one."""
+    """Keeps only those fields of a report that cannot quote a masked value."""
     state = fields.get(b"C", "")
     plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
     if plain and fields.get(b"R") not in _RAISED_BY_USER_CODE:
@@ -53,7 +53,7 @@ def redacted(fields: dict[bytes, str]) -> dict[bytes, str]:
 
 
 def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 0) -> bytes:
-    """`sensitive` is for what was said while masked values were at hand. `offset` moves the position in the query."""
+    """Masks an error or a notice. `sensitive` says that masked values were in reach. `offset` moves its position."""
     if not (offset or session.view.has_masks):
         return message
     fields = wire.read_report(message)

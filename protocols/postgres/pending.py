@@ -1,7 +1,7 @@
 """What has been sent to the server and not answered yet.
 
 The server answers in order, so the oldest entry says what each reply is for. After an error in the extended
-protocol it skips everything up to the next Sync, and so do we. A *batch* is what lies between two Syncs.
+protocol it skips everything up to the next Sync, and so does the bastion. A *batch* lies between two Syncs.
 """
 
 import asyncio
@@ -13,13 +13,13 @@ from protocols.postgres import wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.execution import Execution
 
-# Of one batch. Past so many, the earliest are logged as they were answered.
+# A batch may have this many uncommitted writes. Beyond that, the earliest are logged as they were answered.
 MOST_UNCOMMITTED = 10_000
 SKIPPED = Outcome("failed", reason="it was skipped after an error")
 
 
 class Skipped(Exception):
-    """The client has had an error, and the rest of its batch is void."""
+    """The sign that the client has had an error, so that the rest of its batch is skipped."""
 
 
 @dataclass(eq=False, slots=True)
@@ -35,14 +35,16 @@ class Attempt:
 
 @dataclass(eq=False, slots=True)
 class PendingRequest:
+    """One message that was sent to the server, and what to do with its replies."""
+
     kind: bytes
-    # Our own: its replies are kept from the client, but an error still goes there.
+    # It is the bastion's own. Its replies are kept from the client, but an error still goes there.
     hidden: bool = False
-    # Sent for a simple query, whose client expects only a description, rows and a tag.
+    # It was sent for a simple query, whose client expects only a description, rows and a tag.
     quiet: bool = False
-    # The end of such a query, whose client hears its tag only once it has been committed.
+    # It ends such a query, whose client hears its tag only once it has been committed.
     last: bool = False
-    # In order. Only a simple query has more than one.
+    # The executions are in order. Only a simple query has more than one.
     executions: list[Execution] = field(default_factory=list)
     # What the client gets in place of the error that this was sent to cause.
     refusal: bytes | None = None
@@ -54,13 +56,15 @@ class PendingRequest:
     copying: bool = False
     # The statement for which it was sent.
     attempt: Attempt | None = None
-    # What was in the portal that it closes or replaces.
+    # The execution in the portal that it closes or replaces.
     closes: Execution | None = None
     # None until it has been answered.
     succeeded: bool | None = None
 
 
 class PendingRequests:
+    """The queue of unanswered requests, and the state of the transaction that follows from the answers."""
+
     def __init__(self, server: Stream) -> None:
         self.waiting: deque[PendingRequest] = deque()
         self.open: set[Execution] = set()
@@ -69,19 +73,19 @@ class PendingRequests:
         self.failed = False
         # As of the last ReadyForQuery, no transaction was open.
         self.idle = True
-        # A statement of the current transaction had masked values at hand.
+        # A statement of the current transaction had masked values in reach.
         self.handled_masked = False
-        # One may have changed something, and the batch of the last that may have.
+        # A statement of it may have changed something. `wrote_in` is the batch of the last that may have.
         self.wrote = False
         self.wrote_in = -1
         self.attempt: Attempt | None = None
         # The client has begun a transaction, so the COMMIT that ends it is a step of its own.
         self.in_block = False
-        # Writes outside one that have run. They end when the server says whether it has committed them.
+        # These writes have run outside such a block. They end when the server says whether it has committed them.
         self._uncommitted: deque[Execution] = deque()
         self._server = server
         self._outgoing: list[bytes] = []
-        # Whoever is waiting for an answer, and to which entry.
+        # The request whose answer is being waited for, and the future that wakes the waiter.
         self._awaited: tuple[PendingRequest, asyncio.Future[None]] | None = None
 
     def send(self, message: bytes, entry: PendingRequest | None = None) -> None:
@@ -128,7 +132,7 @@ class PendingRequests:
         self._wake(entry)
 
     def done(self, execution: Execution) -> None:
-        """Nothing more of it will run."""
+        """Notes that nothing more of an execution will run. A write stays open until it is committed."""
         if execution.finished:
             return
         if "TransactionStmt" in execution.statement.tree:
@@ -142,13 +146,13 @@ class PendingRequests:
             self.finish(self._uncommitted.popleft())
 
     def abort(self, error: Outcome, batch: int) -> None:
-        """An error has come, which undoes the writes that the server was to commit by itself."""
+        """Notes an error, which undoes the writes that the server was to commit by itself."""
         for execution in () if self.in_block else self.open:
             if execution.batch <= batch and execution.needs_commit:
                 execution.aborted = execution.aborted or error
 
     def ready(self, entry: PendingRequest, *, idle: bool) -> None:
-        """The server has ended a batch, and says whether a transaction is still open."""
+        """Notes ReadyForQuery, which ends a batch and says whether a transaction is still open."""
         self.idle = idle
         if idle or not (entry.hidden or entry.quiet):
             self.in_block = not idle
@@ -168,5 +172,5 @@ class PendingRequests:
     def skip_to_sync(self) -> None:
         while self.waiting and self.waiting[0].kind != b"S":
             self.settle(self.waiting.popleft(), False)
-        # A Sync of our own does not end the client's batch.
+        # An internal Sync does not end the client's batch.
         self.failed = all(entry.kind != b"S" or entry.hidden for entry in self.waiting)

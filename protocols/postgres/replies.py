@@ -1,4 +1,4 @@
-"""Server to client: matches each reply to its entry in the ledger. A reply that fits none ends the session."""
+"""From the server to the client. Each reply is matched to its request, and one that fits none ends the session."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -25,6 +25,8 @@ _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later state
 
 
 class ReplyForwarder:
+    """The half of a session that reads the server's replies, masks them and passes them on."""
+
     def __init__(
         self,
         session: Session,
@@ -47,7 +49,7 @@ class ReplyForwarder:
         self.fatal = False
 
     async def run(self) -> None:
-        """Until the server hangs up, which raises EOFError."""
+        """Runs until the server hangs up, which raises EOFError."""
         ready, out = self._server.ready, self._output.buffer
         while True:
             await self._server.fill()
@@ -93,7 +95,7 @@ class ReplyForwarder:
             await self._cancel()
 
     def _withhold(self, entry: PendingRequest, refusal: Refused, ending: bytes) -> bytes:
-        """In place of the message that ends a fetch. The server has not failed, so it skips nothing that follows."""
+        """Replaces the message that ends a withheld fetch. The server has not failed, so it skips nothing."""
         pending = self._pending
         following = pending.waiting[0] if pending.waiting else None
         if entry.last or (not entry.quiet and (following is None or (following.kind == b"S" and not following.hidden))):
@@ -122,7 +124,7 @@ class ReplyForwarder:
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
         if ending and ending.withheld:
-            # What is undone gets its error from the server, which is made to fail.
+            # A write that is to be undone gets its error later, when the server is made to fail.
             return None if ending.undoable else self._withhold(entry, ending.withheld, message)
         if ending:
             self._output.buffer.append(ending.warning())
@@ -145,7 +147,7 @@ class ReplyForwarder:
         elif kind == b"H":
             self._running().begin_copy_out(message, masked=self._session.view.has_masks)
         elif kind == b"G":
-            # Unless the other direction is waiting for this, it would lose count of what the server ignores.
+            # If `requests` did not expect a COPY, it would lose count of the messages that the server ignores.
             if entry.kind != b"E" or not (copy := self._running().statement.copy) or not copy.inward:
                 raise Malformed("the target began a COPY that was not expected")
             pending.began_copy(entry)
@@ -166,7 +168,7 @@ class ReplyForwarder:
         pending, session = self._pending, self._session
         entry = pending.waiting[0] if pending.waiting else None
         execution = entry.executions[0] if entry and entry.executions else None
-        # A statement that is only being read has seen no rows. A commit may speak of any that its transaction wrote.
+        # A statement that is only being parsed has seen no rows. A commit may quote any that were written.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and pending.handled_masked)
         if entry and entry.kind == b"E" and execution:
@@ -189,7 +191,7 @@ class ReplyForwarder:
         return entry.refusal or shown
 
     def _attribute_error(self, entry: PendingRequest, execution: Execution | None, error: Outcome) -> None:
-        """An error is its statement's. One that comes with none is a commit's, and so that of all that was written."""
+        """Logs an error against its statement. One with no statement is a commit's, and fails all that was written."""
         pending, attempt = self._pending, None if entry.refusal else entry.attempt
         if culprit := execution or (attempt and attempt.execution):
             pending.finish(culprit, error)

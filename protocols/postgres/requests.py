@@ -1,6 +1,6 @@
-"""Client to server. A statement passes the gate when it is bound, and nothing of it runs before.
+"""From the client to the server. A statement passes the gate when it is bound, and nothing of it runs before.
 
-Messages that we do not change go on byte for byte, and none waits for a reply unless a look-up needs one. A simple
+Messages that need no change go on byte for byte, and none waits for a reply unless a look-up needs one. A simple
 query that must be checked once its locks are held, or whose statements depend on each other, is sent in the
 extended protocol, one statement after another in one batch.
 """
@@ -13,7 +13,7 @@ from typing import Literal
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
 from protocols.postgres.analysis.parsing import CopyOptions, Statement
-from protocols.postgres.binder import Parameter, PreparedStatement, StatementBinder
+from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.execution import Execution
 from protocols.postgres.names import NameTable, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
@@ -35,6 +35,8 @@ class _Portal:
 
 
 class RequestForwarder:
+    """The half of a session that reads the client's requests, takes them through the gate and sends them on."""
+
     def __init__(self, session: Session, pending: PendingRequests, client: MessageStream, waiter: Waiter) -> None:
         self._session = session
         self._pending = pending
@@ -44,11 +46,11 @@ class RequestForwarder:
         self._prepared: NameTable[PreparedStatement] = NameTable(pending)
         self._portals: NameTable[_Portal] = NameTable(pending)
         self._executed = 0
-        # What the describer is to be told of named statements and portals, once the server has agreed.
+        # Changes to the names of statements and portals, which the describer is told once the server agrees.
         self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
     async def run(self) -> None:
-        """Until the client says goodbye."""
+        """Runs until the client sends Terminate."""
         pending = self._pending
         while (message := await self._next())[:1] != b"X":
             if message[:1] == b"S":
@@ -132,7 +134,7 @@ class RequestForwarder:
 
     async def _begin_block(self, statements: list[Statement]) -> bool:
         """The server runs a query of several statements as a transaction block, in which LOCK and DECLARE work and
-        nothing can commit by itself. A batch is not one, so we open it."""
+        nothing can commit by itself. A batch is not such a block, so this opens one, and returns whether it did."""
         pending = self._pending
         if len(statements) < 2 or any(map(controls_transaction, statements)):
             return False
@@ -149,11 +151,8 @@ class RequestForwarder:
         each: Sequence[Statement | None] = statements or (None,)
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
-            await self._prepare(
-                PreparedStatement(
-                    b"", wire.parse(b"", text), statement, (), PendingRequest(b"P", quiet=True, offset=offset)
-                )
-            )
+            parsed = PendingRequest(b"P", quiet=True, offset=offset)
+            await self._prepare(PreparedStatement(b"", wire.parse(b"", text), statement, (), parsed))
             await self._bind(wire.BARE_BIND, PendingRequest(b"B", quiet=True, offset=offset))
             last = statement is each[-1]
             await self._execute(wire.execute(b""), b"", PendingRequest(b"E", quiet=True, last=last, offset=offset))
@@ -167,9 +166,8 @@ class RequestForwarder:
         statements = self._describer.split(sql)
         if len(statements) > 1:
             raise Refused(Code.UNSUPPORTED, "syntax error: cannot insert multiple commands into a prepared statement")
-        await self._prepare(
-            PreparedStatement(name, message, statements[0] if statements else None, types, PendingRequest(b"P"))
-        )
+        statement = statements[0] if statements else None
+        await self._prepare(PreparedStatement(name, message, statement, types, PendingRequest(b"P")))
 
     async def _prepare(self, prepared: PreparedStatement) -> None:
         self._pending.attempt = Attempt(prepared.statement) if prepared.statement else None
@@ -193,7 +191,7 @@ class RequestForwarder:
             is_first = parsing and not parsing.begun and prepared.parsed.batch == pending.batch
             pending.attempt = parsing if is_first else Attempt(prepared.statement)
             await self._report_names(wait=_uses_names(prepared.statement))
-            execution = await self._binder.bind(message, bind.portal, prepared, _typed(bind, prepared.types), entry)
+            execution = await self._binder.bind(message, bind, prepared, entry)
             described = PendingRequest(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
             pending.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
         else:
@@ -201,11 +199,9 @@ class RequestForwarder:
             self._binder.bound_in = pending.batch
         self._portals.set(bind.portal, _Portal(execution, self._executed), entry)
         if bind.portal:
-            # FETCH could run the portal at any later time, so to FETCH only one whose meaning is settled is known.
-            known = execution and is_settled_when_bound(execution.statement)
-            self._unreported.append(
-                (entry, b"P", bind.portal, *((prepared.statement, execution) if known else (None, None)))
-            )
+            # FETCH could run the portal at any later time, so it may do so only if Bind resolved the names.
+            known = execution if execution and is_settled_when_bound(execution.statement) else None
+            self._unreported.append((entry, b"P", bind.portal, prepared.statement if known else None, known))
 
     async def _execute(self, message: bytes, name: bytes, entry: PendingRequest) -> None:
         portal, pending = await self._portals.get(name), self._pending
@@ -254,7 +250,7 @@ class RequestForwarder:
         return portal.execution if portal else None
 
     def _unknown(self, kind: bytes, name: bytes) -> Refused:
-        """If the server does not know the name either, its own error comes first, and ours is skipped."""
+        """Refuses an unknown name. If the server does not know it either, the server's own error comes instead."""
         self._pending.send(wire.message(b"D", kind, name, b"\0"), PendingRequest(b"D", hidden=True))
         what, shown = _KINDS[kind], name.decode(errors="replace")
         return Refused(Code(f"no-{what}"), f'the {what} "{shown}" was not made by the protocol; use SQL to run it')
@@ -309,14 +305,10 @@ class RequestForwarder:
 
 
 def _needs_answer(statement: Statement) -> bool:
-    """Whether what we do next depends on how it went."""
+    """Whether the next step depends on how this statement went."""
     return bool(statement.copy and statement.copy.inward) or bool(taken_by(statement))
 
 
 def _uses_names(statement: Statement) -> bool:
     lowered = statement.text.lower()
     return any(word in lowered for word in ("execute", "fetch", "move", "current"))
-
-
-def _typed(bind: wire.Bind, types: tuple[int, ...]) -> list[Parameter]:
-    return [(*parameter, types[place] if place < len(types) else 0) for place, parameter in enumerate(bind.parameters)]

@@ -11,11 +11,13 @@ from protocols.transport.buffered import ReceiveBuffer
 
 @dataclass(frozen=True)
 class StartupMessage:
+    """A client's user name, and the parameters that go on to the target."""
+
     user: str
     parameters: dict[str, str]
 
     def settings(self) -> Iterator[tuple[str, str]]:
-        """Each setting that it asks for, those inside `options` too."""
+        """Yields each setting that it asks for, including those inside `options`."""
         words = [
             re.sub(r"\\(.)", r"\1", word) for word in re.findall(r"(?:\\.|\S)+", self.parameters.get("options", ""))
         ]
@@ -29,6 +31,8 @@ class StartupMessage:
 
 @dataclass(frozen=True)
 class CancelRequest:
+    """A request, on a connection of its own, to cancel what another connection is running."""
+
     key: bytes
 
 

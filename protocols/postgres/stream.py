@@ -7,6 +7,8 @@ from protocols.postgres.wire import Framer
 
 
 class MessageStream:
+    """A reader of whole messages from a stream of bytes."""
+
     def __init__(self, read: Callable[[], Awaitable[bytes]], limit: int) -> None:
         self.framer = Framer(limit)
         self.ready: deque[bytes] = deque()
@@ -26,7 +28,7 @@ class MessageStream:
         return self.ready.popleft()
 
     def alike(self) -> list[bytes]:
-        """The next message that is ready, and those of its type that directly follow it."""
+        """Takes the next message that is ready, and those of its type that directly follow it."""
         batch: list[bytes] = []
         ready, kind = self.ready, self.ready[0][0]
         for message in ready:

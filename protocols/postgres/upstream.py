@@ -17,7 +17,7 @@ _OK, _CLEAR, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
 
 
 class ServerConnection:
-    """A connection that has logged in, and is ready for a query."""
+    """A connection to the target that has logged in, and is ready for a query."""
 
     def __init__(self, stream: SocketStream, limit: int) -> None:
         self.stream = stream
@@ -27,7 +27,7 @@ class ServerConnection:
         self.key = bytes(8)
 
     async def query(self, sql: str) -> TextRows:
-        """For our own questions, on a connection that no client shares."""
+        """Runs one of the bastion's own queries, on a connection that no client shares."""
         await self.stream.write(wire.message(b"Q", sql.encode(), b"\0"))
         rows, failure = [], None
         while (message := await self.messages.next())[:1] != b"Z":
@@ -108,7 +108,7 @@ async def _authenticate(server: ServerConnection, login: str, credential: Databa
 
 
 async def cancel(upstream: Upstream, key: bytes) -> None:
-    """Returns once the server has acted on it, which it shows by hanging up."""
+    """Sends a cancel request. It returns once the server has acted, which the server shows by hanging up."""
     async with logging_in(upstream) as (stream, credential):
         await _start_tls(stream, credential, upstream.host)
         await stream.write(wire.packet(wire.CANCEL_REQUEST, key))

@@ -29,7 +29,7 @@ def message(kind: bytes, *parts: bytes) -> bytes:
 
 
 def packet(code: int, body: bytes = b"") -> bytes:
-    """What a connection starts with, which has no type."""
+    """Builds the first message of a connection, which has no type."""
     return message(b"", code.to_bytes(4), body)
 
 
@@ -37,6 +37,8 @@ SYNC, FLUSH, TERMINATE = message(b"S"), message(b"H"), message(b"X")
 
 
 class Framer:
+    """An incremental splitter of bytes into messages."""
+
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._buffer = bytearray()
@@ -44,7 +46,7 @@ class Framer:
         self._awaited = 0
 
     def feed(self, data: bytes) -> list[bytes]:
-        """The messages that are now complete. Those before a bad one come first; the next call raises."""
+        """Returns the messages that are complete. Those before a bad one come first, and the next call raises."""
         messages: list[bytes] = []
         buffer, position, unpack, longest = self._buffer, 0, _INT.unpack_from, self.limit + 4
         if not (buffer or data):
@@ -106,7 +108,7 @@ def parse(name: bytes, sql: bytes) -> bytes:
 
 @lru_cache(256)
 def bind(portal: bytes, statement: bytes) -> bytes:
-    """With no parameters, and results in text."""
+    """Builds a Bind with no parameters, whose results are in text."""
     return message(b"B", portal, b"\0", statement, b"\0", bytes(6))
 
 
@@ -121,9 +123,10 @@ def execute(name: bytes) -> bytes:
 
 @dataclass(frozen=True)
 class Bind:
+    """A Bind message. Each parameter comes with whether it is in binary."""
+
     portal: bytes
     statement: bytes
-    # Each with whether it is in binary.
     parameters: tuple[tuple[Cell, bool], ...]
 
 
@@ -144,6 +147,8 @@ def read_bind(data: bytes) -> Bind:
 
 @dataclass(frozen=True)
 class FieldDescription:
+    """One column of a RowDescription message."""
+
     name: str
     type: int
     binary: bool
@@ -189,7 +194,7 @@ def read_columns(messages: Sequence[bytes], count: int) -> list[Sequence[Cell]]:
 
 
 def rows(columns: Sequence[Sequence[Cell]]) -> list[bytes]:
-    """From cells given column by column."""
+    """Builds DataRow messages from cells that are given column by column."""
     parts: list[Sequence[bytes]] = []
     for cells in columns:
         if cells[0] is cells[-1] and cells.count(first := cells[0]) == len(cells):
@@ -217,6 +222,6 @@ def report(kind: bytes, fields: Mapping[bytes, str]) -> bytes:
 
 
 def error(state: str, text: str, severity: str = "ERROR") -> bytes:
-    """One of our own."""
+    """Builds one of the bastion's own errors or notices."""
     kind = b"E" if severity in ("ERROR", "FATAL") else b"N"
     return report(kind, {b"S": severity, b"V": severity, b"C": state, b"M": f"bastion: {text}"})

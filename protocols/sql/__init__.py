@@ -1,9 +1,9 @@
-"""Follows masked columns through SQL, whatever the dialect.
+"""Analysis of SQL in any dialect: what a statement does, and where masked columns go in it.
 
-A dialect translates a statement into `form` and supplies a `schema.Catalogue`. `lineage.follow` walks the form
-(`queries`, `expressions`, `writes`, with names found in a `scope`), working out a `values.Value` for everything that
-is computed. `findings` holds what may be done with a masked value, and collects the effects, leaks and doubts from
-which the dialect makes an `analysis.Analysis`.
+A dialect translates a statement into `ir`, and answers for its names through a `catalogue.LazyCatalogue`.
+`lineage.follow` evaluates the IR (`queries`, `relations`, `expressions`, `writes`), resolving names in a `scope` and
+giving everything a `values.Value`. `findings` has the rules for masked values, with `side_channels` and `edits`, and
+collects effects, leaks and doubts. The handler gets these as an `analysis.Analysis`. `messages` cleans errors.
 
 For the write-back guard, `assignments` notes which parts of a statement go into each column, and `stored` gives them
 their values. `loading` does the same for the rows of a file, which `delimited` reads.

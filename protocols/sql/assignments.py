@@ -15,7 +15,7 @@ from protocols.sql.stored import PlannedWrite
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
 How = Literal["update", "insert", "add", "load"]
-# Where in a column's JSON. None if that is not known.
+# The keys that lead to a place in a column's JSON. None if they are not known.
 Keys = tuple[str, ...] | None
 _IN_A_LIST = "write DEFAULT in place of NULL, or leave the column out"
 _IN_A_FILE = "leave the column out of the statement's list"
@@ -23,16 +23,18 @@ _IN_A_FILE = "leave the column out of the statement's list"
 
 @dataclass(frozen=True)
 class AssignmentTarget:
+    """The table that an assignment writes to, and how it does."""
+
     relation: Relation
     range: Range
     how: How
-    # The columns whose inserted values also replace those of a row that is in the way. None for all of them.
+    # The columns whose inserted values also overwrite a conflicting row. None means all of them.
     replacing: frozenset[str] | None = frozenset()
 
 
 @dataclass(frozen=True)
 class _Edit:
-    """One thing that goes into a column which is otherwise kept as it is."""
+    """One value that goes into a column, whose other parts stay as they are."""
 
     keys: Keys
     value: ir.Expression
@@ -44,6 +46,8 @@ class _Edit:
 
 
 class AssignmentEvaluator:
+    """The evaluator of assignments to columns."""
+
     def __init__(self, expressions: ExpressionEvaluator) -> None:
         self._expressions = expressions
         self._findings = expressions.findings
@@ -84,7 +88,7 @@ class AssignmentEvaluator:
             self._write(into, name, self._expressions.value(ir.Parameter(number), scope))
 
     def _in_place(self, assignment: ir.Assignment, into: AssignmentTarget, scope: Scope) -> bool:
-        """A masked value that stays where it is, or is erased, goes nowhere and is computed with in no way."""
+        """Handles an edit in place, and returns whether it was one. A masked value that stays put goes nowhere."""
         expression = only_value(assignment)
         if not isinstance(expression, ir.Call) or not assignment.columns:
             return False
@@ -109,7 +113,7 @@ class AssignmentEvaluator:
         return True
 
     def _edits(self, expression: ir.Expression, own: Attribute, column: Value, scope: Scope) -> list[_Edit] | None:
-        """None unless the expression is the column itself, with some changes that do not depend on its value."""
+        """Returns None unless the expression is the column itself, with changes that do not depend on its value."""
         if isinstance(expression, ir.Reference):
             value = self._expressions.value(expression, scope)
             return [] if (value.origins, value.masking) == (column.origins, column.masking) else None
@@ -148,7 +152,7 @@ class AssignmentEvaluator:
         return edits + [_Edit((), each, "operand") for index, each in enumerate(arguments) if index not in used]
 
     def _keep_outside(self, edit: ir.Edit, given: ir.Expression, own: Attribute, column: Value, scope: Scope) -> None:
-        """`given` is the edit's path, or its patch."""
+        """Refuses an edit that reaches inside a masked key. `given` is the edit's path, or its patch."""
         if not self._findings.limited(column):
             return
         masked, value = _masked_keys(column, self._findings.fields), self._expressions.value(given, scope)
@@ -156,9 +160,8 @@ class AssignmentEvaluator:
             if masked.enclose(edit.keys):
                 self._findings.add_leak(REFUSAL.format(own.name))
         elif _is_as_written(given):
-            self._findings.pending_edits.append(
-                PendingEdit(own.name, masked, "patch" if edit.deep else "path", value.inputs)
-            )
+            pending = PendingEdit(own.name, masked, "patch" if edit.deep else "path", value.inputs)
+            self._findings.pending_edits.append(pending)
         else:
             self._findings.add_leak(REFUSAL.format(own.name))
 
@@ -188,7 +191,7 @@ class AssignmentEvaluator:
         return write
 
     def _place(self, into: AssignmentTarget, name: str, keys: Keys) -> Write | None:
-        """None if the table has no such column."""
+        """Returns the `Write` for one place, with no values yet, or None if the table has no such column."""
         relation, own = into.relation, _attribute(into.relation, name)
         if relation.columns and own is None:
             return None
@@ -214,7 +217,7 @@ class AssignmentEvaluator:
 
 
 def only_value(assignment: ir.Assignment) -> ir.Expression | None:
-    """Of an assignment of one expression to one column."""
+    """Returns the expression, if the assignment gives one expression to one column."""
     if assignment.value and len(assignment.columns or ()) == 1 and assignment.value == ir.Query(assignment.value.body):
         match assignment.value.body:
             case ir.Values(((value,),)):

@@ -9,7 +9,9 @@ _CONTROLS = {b"0": b"\0", b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"
 
 
 class RowReader(Protocol):
-    # The bytes at the end of what it was given that are not a whole row yet.
+    """An incremental parser of a file's rows."""
+
+    # The input that has not made a whole row yet. The caller appends to it.
     unread: bytearray
 
     def read(self, *, last: bool = False) -> list[Row]:
@@ -18,6 +20,8 @@ class RowReader(Protocol):
 
 @dataclass(frozen=True)
 class FileFormat:
+    """The delimiters, quoting and escapes of a text file of rows."""
+
     delimiter: bytes = b"\t"
     terminator: bytes = b"\n"
     quote: bytes = b""
@@ -25,12 +29,14 @@ class FileFormat:
     null: bytes = b"\\N"
     # As in PostgreSQL's CSV: quotes may start anywhere in a field, and the escape means something only inside them.
     csv: bool = False
-    # What stands before each row. A line without it is no row.
+    # The text that comes before each row. A line without it is not a row.
     prefix: bytes = b""
     skipped: int = 0
 
 
 class DelimitedReader:
+    """The `RowReader` of a file in a `FileFormat`."""
+
     def __init__(self, format: FileFormat) -> None:
         self.unread = bytearray()
         self._format = format

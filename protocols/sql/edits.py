@@ -1,4 +1,4 @@
-"""Where an edit in place may reach. It may replace a masked key, but its effect inside one would tell what is there."""
+"""Limits on edits of JSON in place. One may replace a masked key, but its effect inside one would reveal the value."""
 
 import json
 import re
@@ -23,13 +23,15 @@ _ONE_KEY = re.compile(r"[\w @-]*")
 
 @dataclass(frozen=True)
 class MaskedKeys:
-    # From the top of a column's documents; and the keys that are masked at any depth.
+    """The keys that are masked in one JSON column."""
+
+    # Paths from the top of a document, and then the keys that are masked at any depth.
     paths: tuple[Keys, ...]
     anywhere: Keys
 
     def enclose(self, keys: Sequence[str]) -> bool:
         """Whether these keys lead to a place inside a masked one."""
-        # A key that could not be decoded may be any.
+        # A key that could not be decoded could be any key.
         above = [None if "\ufffd" in key else key.lower() for key in keys[:-1]]
         if any(key is None or fnmatchcase(key, pattern) for key in above for pattern in self.anywhere):
             return True
@@ -57,7 +59,7 @@ class PendingEdit:
             return False
         texts = [value.decode(errors="replace") for value in values if value is not None]
         if len(values) > 1:
-            # The keys of an array, in an order that is not known.
+            # The values are the keys of an array, in an order that is not known.
             may_be_inside = self.masked.enclose(["\ufffd"] * len(values))
             return self.given == "path" and not may_be_inside and all(map(_ONE_KEY.fullmatch, texts))
         paths_in = _paths_in if self.given == "patch" else lambda text: [path_of(text, one=True)]
@@ -78,7 +80,7 @@ def object_keys(text: str | None) -> Keys | None:
 
 
 def path_of(text: str, *, one: bool = False) -> Keys | None:
-    """None unless it is plain keys. With `one`, it may also be a single key, as an array's only item is."""
+    """Returns a path's keys, or None unless they are plain. With `one`, the text may also be a single key."""
     if _ARRAY.fullmatch(text):
         return tuple(key.strip().strip('"') for key in text[1:-1].split(","))
     if text[:1] == "$" and text[1:] and not _STEP.sub("", text[1:]):

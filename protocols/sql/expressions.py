@@ -12,6 +12,8 @@ from protocols.sql.values import Value, computed, descend, either, keyed
 
 
 class ExpressionEvaluator:
+    """The evaluator of expressions. `query` and `step` evaluate the subqueries and side effects inside them."""
+
     def __init__(
         self,
         catalogue: Catalogue,
@@ -25,7 +27,7 @@ class ExpressionEvaluator:
         self._step = step
 
     def condition(self, expression: ir.Expression | None, scope: Scope, where: str) -> bool:
-        """Returns whether it can tell one row from another."""
+        """Evaluates a condition, and returns whether it can tell one row from another."""
         if expression is None:
             return False
         value = self.value(expression, scope)
@@ -42,7 +44,7 @@ class ExpressionEvaluator:
         if len(shape.columns) > MAX_COLUMNS:
             raise TooComplex
         self.findings.count_steps(len(shape.columns))
-        # A computed constant may be a set, and so a whole dictionary to search with.
+        # A computed constant may be a set of rows, which could serve as a whole dictionary to search with.
         columns = ((name, replace(v, fixed=False) if v.fixed and not v.written else v) for name, v in shape.columns)
         return Shape(tuple(columns), shape.rest)
 
@@ -81,10 +83,10 @@ class ExpressionEvaluator:
             case ir.Reference(name, star):
                 found = self._reference(expression, scope)
                 if not star and any(not column for _, column in found.origins):
-                    # Its table's columns are not known, so it is taken to be one of them.
+                    # The table's columns are not known, so the name is taken to be one of them.
                     origins = frozenset((table, column or name[-1]) for table, column in found.origins)
                     found = replace(found, origins=origins)
-                # A constant from a list counts as one, but not what is computed by combining lists.
+                # A constant that is read from a list stays `written`, but what is computed from it is not `fixed`.
                 return replace(found, fixed=False) if found.fixed else found
             case ir.Field(of, name):
                 return self._field(self.value(of, scope), name, scope)
@@ -145,7 +147,7 @@ class ExpressionEvaluator:
         return routine
 
     def _unresolved(self) -> Value:
-        """The server will most likely reject the name. If it does not, the name could mean anything in reach."""
+        """The value of an unknown name. The server will most likely reject it, or else it could mean anything."""
         kinds = frozenset(self.findings.involved)
         return Value(kinds, derived=bool(kinds))
 
@@ -184,14 +186,12 @@ class ExpressionEvaluator:
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
         self._apply(ir.Callee("type", (name,)), [row], scope)
         call = ir.Call((ir.Reference(()),), ir.Callee("notation", (name,)))
-        if (
-            row.kinds
-            and row.fields is None
-            and not scope.views
-            and side_channels.may_fail(self.catalogue.safe, call, [row])
-        ):
+        if row.fields is None and self._may_fail(row, call, [row], scope):
             self.findings.condition(row, f"whether {name} fails")
         return self.findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
+
+    def _may_fail(self, result: Value, call: ir.Call, arguments: Sequence[Value], scope: Scope) -> bool:
+        return bool(result.kinds) and not scope.views and side_channels.may_fail(self.catalogue.safe, call, arguments)
 
     def _subquery(self, subquery: ir.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
@@ -239,7 +239,7 @@ class ExpressionEvaluator:
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)
-        if result.kinds and not scope.views and side_channels.may_fail(self.catalogue.safe, call, arguments):
+        if self._may_fail(result, call, arguments, scope):
             findings.condition(result, f"whether {name or 'an expression'} fails")
         if call.role == "text" and routine.builtin:
             only = arguments[0]

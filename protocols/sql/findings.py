@@ -16,16 +16,18 @@ MAX_COLUMNS = 10_000
 
 
 class TooComplex(Exception):
-    pass
+    """A statement that takes too many steps to follow, or has too many columns."""
 
 
 class Findings:
+    """The effects, leaks and doubts that have been found in one statement so far."""
+
     def __init__(self, fields: FieldMasks) -> None:
         self.fields = fields
         self.doubt: str | None = None
         self.leak: str | None = None
         self.hidden: set[Constant | Parameter] = set()
-        # What is compared for equality with a column, and that column's kind.
+        # Each constant or parameter that is compared for equality with a column, after that column's kind.
         self.sought: set[tuple[str, Constant | Parameter]] = set()
         # How often each relation is opened, and the kinds by which a WHERE confines it to the rows that are sought.
         self.opened: Counter[str] = Counter()
@@ -33,17 +35,17 @@ class Findings:
         self.touches: set[str] = set()
         # The kinds in the relations that are involved, whether or not they are read.
         self.involved: set[str] = set()
-        # A masked value is searched for, or computed with, as is allowed.
+        # Whether a masked value is searched for, and whether one is computed with, in the ways that are allowed.
         self.searched = False
         self.computes = False
-        # A function that is called, and whose being called can be noticed.
+        # The name of a function that it calls, if that call has an effect that can be noticed.
         self.acts: str | None = None
         self.limiting = frozenset(kind for _, kind in fields.masked) - fields.revealed
         self._pairs: dict[tuple[str, str, tuple[str, ...]], Pair] = {}
         self._columns: dict[str, set[str]] = {}
         self._read: set[tuple[str, str]] = set()
         self._starred: set[str] = set()
-        # What it drops that holds no lasting rows: views and temporary tables.
+        # The objects that it drops and that keep no rows: views and temporary tables.
         self.without_rows: set[str] = set()
         self._stored: dict[Write, list[PlannedWrite]] = {}
         self.pending_edits: list[PendingEdit] = []
@@ -74,7 +76,7 @@ class Findings:
         self._pairs[key] = pair
 
     def only_planned(self) -> None:
-        """What has been found so far is not going to be done."""
+        """Turns the effects found so far into reads, since the statement is only planned."""
         self._stored.clear()
         pairs, self._pairs = self._pairs, {}
         for pair in pairs.values():
@@ -84,12 +86,12 @@ class Findings:
         self._stored.setdefault(stored.write, []).append(stored)
 
     def store_anywhere(self, values: Sequence[Value], to: str) -> None:
-        """Values go where they may be stored, in columns that are not known."""
+        """Notes values that go where they may be stored, in columns that are not known."""
         if inputs := computed(values).inputs:
             self.store(PlannedWrite(Write(f"a value for {to}", (), table="?"), inputs))
 
     def create(self, table: str, columns: Sequence[tuple[str, Value]]) -> None:
-        """A new table is filled, from which its values may go on to a masked one."""
+        """Notes the values that fill a new table, from which they may go on to a masked one."""
         for name, value in columns:
             write = Write(f"{table}.{name}", (), Column(origins=frozenset([name])), how="insert", table=table)
             self.store(PlannedWrite(write, value.inputs, value.nulls))
@@ -98,12 +100,11 @@ class Findings:
         return tuple(map(merge_writes, self._stored.values()))
 
     def fill(self, arguments: Sequence[Value]) -> None:
-        """The parameters of what has been found so far are given these values."""
+        """Gives these values to the parameters of the writes that have been found so far."""
         given = {Parameter(number): (value.inputs, value.nulls) for number, value in enumerate(arguments, 1)}
         if self.pending_edits:
-            self.add_leak(
-                REFUSAL.format(self.pending_edits[0].column) + ", or write the path into the prepared statement"
-            )
+            refusal = REFUSAL.format(self.pending_edits[0].column)
+            self.add_leak(f"{refusal}, or write the path into the prepared statement")
         stored, self._stored = self.stored(), {}
         for each in stored:
             self.store(each.filled(given))
@@ -129,7 +130,7 @@ class Findings:
         return value.all_kinds & self.limiting
 
     def meet(self, values: Sequence[Value], *, strings_only: bool = False) -> None:
-        """Constants that stand beside a masked value are likely to be of its kind."""
+        """Hides the constants that are used with a masked value, since they are likely to be of its kind."""
         if any(value.all_kinds for value in values):
             for value in values:
                 self.hidden.update(

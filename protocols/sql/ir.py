@@ -1,4 +1,4 @@
-"""A statement, reduced to what decides where values go and what is changed. Names are as the server folds them."""
+"""The dialect-neutral IR: a statement, reduced to where values go and what changes. Names are already folded."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ Name = tuple[str, ...]
 
 @dataclass(frozen=True)
 class Constant:
-    # Where the dialect can find it again, to star it. None for what is not written as a literal.
+    """A literal, or another value that is the same for every row."""
+
+    # Its offset in the text, so that it can be starred. None if it is not written as a literal.
     place: int | None = None
     null: bool = False
     string: bool = False
@@ -18,11 +20,15 @@ class Constant:
 
 @dataclass(frozen=True)
 class Parameter:
+    """A placeholder of a prepared statement, numbered from 1."""
+
     number: int
 
 
 @dataclass(frozen=True)
 class Reference:
+    """The name of a column, or with `star`, all the columns of a source."""
+
     name: Name
     star: bool = False
     # As in MySQL: it may mean an item of the select list, and a qualifier may fit several sources, near or far.
@@ -31,16 +37,17 @@ class Reference:
 
 @dataclass(frozen=True)
 class Variable:
-    """What the session holds. No masked value is let into it, but it may change from row to row."""
+    """A session's variable. No masked value is let into it, but it may change from row to row."""
 
-    # What it is known to have been given: NULL, or a field of the file that is being loaded.
+    # The value that it is known to have: NULL, or a field of the file that is being loaded.
     content: Constant | Parameter | None = None
 
 
 @dataclass(frozen=True)
 class Field:
+    """A field of a row value. With no name, it is all the fields."""
+
     of: Expression
-    # None for all of them.
     name: str | None
 
 
@@ -58,6 +65,8 @@ class Key:
 
 @dataclass(frozen=True)
 class Callee:
+    """The name of a function, an operator or a type that is cast to."""
+
     # A "notation" is syntax that calls a function of this name if there is one; other "syntax" never does.
     kind: Literal["function", "operator", "type", "notation", "syntax"]
     name: Name
@@ -67,7 +76,7 @@ class Callee:
 class Edit:
     """One change to a JSON document."""
 
-    # Where it is made. None if the statement does not say.
+    # The keys at which it is made. None if the statement does not say.
     keys: tuple[str, ...] | None
     # The argument that is put there. None if something is removed.
     value: int | None = None
@@ -90,11 +99,11 @@ class Call:
     # "presence" learns only whether a value is NULL. "text" converts without loss. "list" is an array or a cast.
     # "coalesce" is the first of its arguments that is not NULL. "erasure" is NULLIF of a column and itself.
     role: Literal["compute", "presence", "text", "list", "row", "coalesce", "erasure"] = "compute"
-    # Sorted, grouped or made distinct by.
+    # The expressions by which an aggregate's input is sorted, grouped or made distinct.
     keys: tuple[Expression, ...] = ()
     window: Window | None = None
     distinct: bool = False
-    # Set if, where its first argument is JSON, it is that document with no other changes than these.
+    # It is set if the result is the JSON document in the first argument, with only these changes.
     edits: tuple[Edit, ...] | None = None
     # It is a cast that leaves a text, or each text of an array, as it is.
     keeps_text: bool = False
@@ -102,6 +111,8 @@ class Call:
 
 @dataclass(frozen=True)
 class Window:
+    """The window of a window function."""
+
     keys: tuple[Expression, ...] = ()
     order: tuple[Expression, ...] = ()
     offsets: tuple[Expression, ...] = ()
@@ -112,6 +123,8 @@ class Window:
 
 @dataclass(frozen=True)
 class Equal:
+    """A test of whether `left` equals any of `right`."""
+
     left: Expression
     right: tuple[Expression, ...]
     operator: Callee
@@ -138,12 +151,16 @@ class Escape:
 
 @dataclass(frozen=True)
 class Subquery:
+    """A query that is used as a value."""
+
     query: Query
     mode: Literal["value", "exists", "array", "row"]
 
 
 @dataclass(frozen=True)
 class Doubt:
+    """A part that is not understood, and the reason."""
+
     why: str
     # It could also defeat masks for the rest of the session.
     leaks: bool = False
@@ -154,22 +171,28 @@ Expression = Constant | Parameter | Reference | Variable | Field | Key | Call | 
 
 @dataclass(frozen=True)
 class Alias:
+    """The names that a source and its columns are given."""
+
     name: str | None = None
     columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table, view or common table expression that is named as a source."""
+
     name: Name
     alias: Alias = Alias()
     only: bool = False
-    # Leave generated columns out of `*`.
+    # `*` leaves its generated columns out.
     stored: bool = False
     sample: tuple[Expression, ...] = ()
 
 
 @dataclass(frozen=True)
 class Derived:
+    """A subquery that is used as a source."""
+
     query: Query
     alias: Alias
     lateral: bool = False
@@ -177,14 +200,17 @@ class Derived:
 
 @dataclass(frozen=True)
 class Function:
+    """A call that is used as a source. It has `columns` if the statement spells them out."""
+
     call: Expression
     name: str
-    # If the statement spells them out.
     columns: tuple[str, ...] | None = None
 
 
 @dataclass(frozen=True)
 class Functions:
+    """One or more calls whose rows are read side by side, as one source."""
+
     functions: tuple[Function, ...]
     alias: Alias
     numbered: bool = False
@@ -192,6 +218,8 @@ class Functions:
 
 @dataclass(frozen=True)
 class Join:
+    """A join of two sources."""
+
     left: Source
     right: Source
     on: Expression | None = None
@@ -208,6 +236,8 @@ Source = Table | Derived | Functions | Join
 
 @dataclass(frozen=True)
 class Item:
+    """One entry of a select list."""
+
     value: Expression
     name: str = ""
     # It has a subquery, whose loose references may mean the items before it.
@@ -216,6 +246,8 @@ class Item:
 
 @dataclass(frozen=True)
 class Select:
+    """A SELECT, without its WITH, ORDER BY and LIMIT."""
+
     items: tuple[Item, ...]
     sources: tuple[Source, ...] = ()
     where: Expression | None = None
@@ -230,11 +262,15 @@ class Select:
 
 @dataclass(frozen=True)
 class Values:
+    """A VALUES list."""
+
     rows: tuple[tuple[Expression, ...], ...]
 
 
 @dataclass(frozen=True)
 class Combination:
+    """A set operation on two queries."""
+
     left: Query
     right: Query
     operation: Literal["UNION ALL", "UNION", "INTERSECT", "EXCEPT"]
@@ -242,9 +278,11 @@ class Combination:
 
 @dataclass(frozen=True)
 class Assignment:
-    # None for all of the table's, in order.
+    """The values that an INSERT or an UPDATE gives to some columns."""
+
+    # None means all of the table's columns, in order.
     columns: tuple[str, ...] | None
-    # None for the fields of a file, in order, which are numbered as parameters are.
+    # None means the fields of a file, in order, which are numbered as parameters are.
     value: Query | None
     # Subscripts, which choose the part of a column that is written; and their values, if they are constants.
     places: tuple[Expression, ...] = ()
@@ -253,6 +291,8 @@ class Assignment:
 
 @dataclass(frozen=True)
 class Change:
+    """One thing that a `Write` does to rows. An upsert or a MERGE has several."""
+
     verb: Literal["insert", "update", "delete"] | None
     assignments: tuple[Assignment, ...] = ()
     where: Expression | None = None
@@ -263,11 +303,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Write:
+    """An INSERT, UPDATE, DELETE or MERGE."""
+
     target: Table
     changes: tuple[Change, ...]
     sources: tuple[Source, ...] = ()
     where: Expression | None = None
-    # What is compared to find a conflicting row.
+    # The expressions that are compared to find a conflicting row.
     conflict: tuple[Expression, ...] = ()
     returning: tuple[Item, ...] = ()
     target_last: bool = False
@@ -275,6 +317,8 @@ class Write:
 
 @dataclass(frozen=True)
 class Common:
+    """A common table expression."""
+
     alias: Alias
     query: Query
     # Columns that are compared to order or end a recursion, and those that this adds.
@@ -284,6 +328,8 @@ class Common:
 
 @dataclass(frozen=True)
 class Query:
+    """A query's body, with its WITH, ORDER BY and LIMIT."""
+
     body: Select | Values | Combination | Write
     common: tuple[Common, ...] = ()
     recursive: bool = False
@@ -295,9 +341,11 @@ class Query:
 
 @dataclass(frozen=True)
 class Effect:
+    """A verb that a statement applies to a named object."""
+
     verb: str
     name: Name
-    # "deep" is a relation and what it is a view of. A "plain" name is no relation's.
+    # "deep" includes the relations under a view. A "plain" name is not the name of a relation.
     on: Literal["relation", "deep", "new", "plain"] = "relation"
     no_where: bool = False
     # It can reach only a temporary table, whatever else has that name.
@@ -306,6 +354,8 @@ class Effect:
 
 @dataclass(frozen=True)
 class Cascade:
+    """A DROP or TRUNCATE that also reaches whatever depends on its object."""
+
     verb: Literal["drop", "truncate"]
     name: Name
     schema: bool = False
@@ -317,17 +367,21 @@ class Store:
 
     query: Query
     into: str | None
-    # The name of that, if it is a new table.
+    # The name of the new table that the rows go into, if they do.
     table: str = ""
 
 
 @dataclass(frozen=True)
 class Refresh:
+    """The refresh of a materialised view."""
+
     name: Name
 
 
 @dataclass(frozen=True)
 class Replace:
+    """The replacement of a view's definition."""
+
     view: Name
 
 
@@ -359,8 +413,10 @@ Step = Effect | Cascade | Store | Refresh | Replace | Define | Move | Doubt
 
 @dataclass(frozen=True)
 class Script:
+    """A whole statement: its steps, and then its query."""
+
     steps: tuple[Step, ...] = ()
-    # Its rows are the answer, unless it is explained.
+    # The rows of this query are the result, unless it is explained.
     query: Query | None = None
     explain: Literal["plan", "run"] | None = None
     # The values of its parameters, if the statement itself gives them.

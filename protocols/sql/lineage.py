@@ -16,6 +16,8 @@ from protocols.sql.values import Value, column_of
 
 @dataclass(frozen=True)
 class Lineage:
+    """What following a statement has found: its effects, its result's masks, and any leak or doubt."""
+
     pairs: tuple[Pair, ...]
     columns: tuple[Column, ...] | None
     touches: frozenset[str]
@@ -24,7 +26,7 @@ class Lineage:
     sensitive: bool
     doubt: str | None
     leak: str | None
-    # Those that are compared with a field of some kind, or with one that identifies a person, which is named.
+    # Those that are compared with a masked or a subject field, each after that field's kind or name.
     sought: frozenset[tuple[str, ir.Constant | ir.Parameter]] = frozenset()
     stored: tuple[PlannedWrite, ...] = ()
     pending_edits: tuple[PendingEdit, ...] = ()
@@ -48,7 +50,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         shape = _StatementEvaluator(catalogue, findings).run(script)
         columns, confined = _columns(script, shape, findings), _confined(shape, findings)
         if fields.subjects:
-            # They are followed apart from the masks, each as a revealed kind, so that they change no decision.
+            # Subject fields are followed in a second pass, each as a revealed kind, so that they change no decision.
             names = fields.subjects
             apart = Findings(FieldMasks(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
             named = _StatementEvaluator(catalogue, apart).run(script)
@@ -198,7 +200,7 @@ class _StatementEvaluator:
         return self._queries.relations.shape(relation, Scope(verbs=()))
 
     def _refresh(self, name: ir.Name) -> None:
-        """Stored rows outlive a change to a view that they came through, and with it the trail to their masks."""
+        """Refuses to store masked values through a second view, which could be redefined and so hide their masks."""
         relation = self._catalogue.relation(name, None)
         shape = self._queries.relations.shape(relation, Scope())
         pairs = self._findings.pairs()
@@ -207,7 +209,7 @@ class _StatementEvaluator:
 
     def _replace(self, name: ir.Name) -> None:
         relation = self._catalogue.relation(name, None)
-        # Its present definition is about to go, so what is wrong with that does not count.
+        # The view's present definition is about to go, so its own leaks and doubts do not count.
         present = Findings(self._findings.fields)
         shape = _StatementEvaluator(self._catalogue, present)._shape(relation)
         masked = present.limited(mix(shape.values))

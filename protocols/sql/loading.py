@@ -9,12 +9,12 @@ from protocols.sql.analysis import Analysis
 from protocols.sql.delimited import RowReader
 from protocols.sql.stored import writes_of
 
-# Rows are checked once there are so many bytes of them.
+# Rows are checked once this many bytes of them have come.
 _BATCH = 64 << 10
 
 
 class LoadGuard:
-    """One file on its way into a table."""
+    """The write-back guard for one file on its way into a table."""
 
     def __init__(self, analysis: Analysis, permit: Permit, reader: RowReader, longest: int) -> None:
         self._analysis = analysis
@@ -29,7 +29,7 @@ class LoadGuard:
         return len(self._reader.unread)
 
     async def check(self, data: bytes, *, last: bool) -> None:
-        """Raises Refused."""
+        """Takes the next piece of the file, and checks the whole rows so far. Raises Refused."""
         self._reader.unread += data
         if self.unchecked < _BATCH and not last:
             return
@@ -38,7 +38,7 @@ class LoadGuard:
             raise Refused(Code.DENIED, f"a row of over {self._longest} bytes (max_message) cannot be checked for masks")
         if rows:
             analysis, columns = self._analysis, list(zip_longest(*rows, fillvalue=b""))
-            # That a column is all NULL means something only of the first rows, since the last may be few.
+            # A column that is all NULL is judged only in the first batch, since the last may have few rows.
             writes = [
                 replace(write, how="insert") if write.how == "load" and not self._first else write
                 for write in writes_of(analysis.stored, analysis.literals, columns)

@@ -9,7 +9,7 @@ _LONGEST_MESSAGE = 2000
 
 
 def for_the_log(message: str, text: str) -> str:
-    """A server's error, without the parts of its statement that the log leaves out of `text`.
+    """Returns a server's error without the parts of its statement that the log leaves out of `text`.
 
     A syntax error quotes the statement as it was sent, and may cut a value too short for a detector to know it.
     """
@@ -18,7 +18,7 @@ def for_the_log(message: str, text: str) -> str:
         if not (found[2] and _is_name(found[2], text)):
             # Servers do not escape the quotes in a value, so there is no telling where it ends.
             return message[: found.start()] + '"***"'
-    # Cut short, it could leave part of a value that no detector would know.
+    # Cutting it short could leave part of a value that no detector would recognise.
     return message if len(message) <= _LONGEST_MESSAGE else f"(a message of {len(message)} characters)"
 
 

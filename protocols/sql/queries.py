@@ -17,6 +17,8 @@ _Locks = tuple[str, ...] | None
 
 
 class QueryEvaluator:
+    """The evaluator of queries, which owns the evaluators of their parts."""
+
     def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
         self._findings = findings
         self.expressions = ExpressionEvaluator(catalogue, findings, self.query, step)
@@ -86,7 +88,7 @@ class QueryEvaluator:
                 return binding.shape
 
     def _stack(self, shapes: Sequence[Shape]) -> Shape:
-        """Rows of several shapes in one result."""
+        """Returns the shape of a result that has rows of all these shapes."""
         first = shapes[0]
         if len(shapes) == 1:
             return first
@@ -133,7 +135,7 @@ class QueryEvaluator:
         return shape, inside
 
     def _confine(self, where: ir.Expression | None, scope: Scope) -> None:
-        """Only a table of this very query counts: a view or a subquery may have mixed its rows before the WHERE."""
+        """Notes the tables that a WHERE confines to sought rows. A view or subquery may have mixed its rows."""
         tables = {table for each in scope.ranges for table in each.objects}
         for reference, others in equalities(where) if not scope.views else ():
             column = self.expressions.value(reference, scope)
@@ -204,9 +206,8 @@ class QueryEvaluator:
             if left.rest or right.rest:
                 self._findings.condition(mix([*left.values, *right.values]), "NATURAL JOIN")
         invisible = (*lefts[-1].invisible, *rights[-1].invisible)
-        if invisible and (
-            join.natural or any(v in invisible for n in using for v in side_by_side([left, right]).named(n))
-        ):
+        both = side_by_side([left, right])
+        if invisible and (join.natural or any(value in invisible for name in using for value in both.named(name))):
             self._findings.add_doubt("it may join by an invisible column; write the condition with ON")
         if join.left_order:
             places = {name: place for place, (name, _) in enumerate(left.columns)}
@@ -219,7 +220,6 @@ class QueryEvaluator:
             one, other = (either(side.named(name) or [side.rest or mix(side.values)]) for side in (left, right))
             self._findings.condition(self.expressions.equal(one, other), "JOIN")
             shared.append((name, either([one, other])))
-        both = side_by_side([left, right])
         shape = Shape((*shared, *(column for column in both.columns if column[0] not in using)), both.rest)
         objects = (*lefts[-1].objects, *rights[-1].objects)
         joined = Range(join.alias.name, shape.renamed(join.alias.columns), objects=objects, invisible=invisible)

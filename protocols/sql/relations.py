@@ -1,4 +1,4 @@
-"""The values in a relation's columns: from the masks on it and its family, and from what it is a view of."""
+"""The values in a relation's columns, from the masks on it and its relatives, and from a view's definition."""
 
 from dataclasses import replace
 
@@ -11,6 +11,8 @@ from protocols.sql.values import Value, computed, stored
 
 
 class RelationEvaluator:
+    """The evaluator of tables and views."""
+
     def __init__(self, expressions: ExpressionEvaluator) -> None:
         self._expressions = expressions
         self._findings = expressions.findings
@@ -96,12 +98,12 @@ class RelationEvaluator:
 
 
 def _named(findings: Findings, relation: Relation) -> bool:
-    """A glob such as `*.name` is not meant for the server's own tables."""
+    """Whether a mask names this relation. A glob such as `*.name` is not meant for the server's own tables."""
     return any(relation.name in pattern.split(".")[:2] for pattern, _ in findings.fields.masked)
 
 
 def _both(own: Value, source: Value) -> Value:
-    """A column that has masks of its own and takes its value from another."""
+    """The value of a column that has masks of its own and is also computed from `source`."""
     if own.all_kinds and source.all_kinds and (source.derived or bool(own.kinds) != bool(source.kinds)):
         return mix([own, source])
     return replace(

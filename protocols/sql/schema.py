@@ -15,14 +15,14 @@ NOT_HARMLESS = (
 
 @dataclass(frozen=True)
 class SafeFunctions:
-    """A dialect's functions and operators, by name."""
+    """A dialect's functions and operators that cannot be made to fail for chosen values."""
 
     always: frozenset[str]
-    # These fail, if at all, because of their other arguments, which must be constants. Each with the value's place.
+    # These fail only because of their other arguments, which must be constants. Each has the masked one's index.
     with_constants: Mapping[str, int]
     # These take keys and values in turn, and fail for a key that is NULL.
     objects: frozenset[str]
-    # These give JSON, for which a client has no other type where the server sends none.
+    # These return JSON, which some servers send as plain text.
     documents: frozenset[str] = frozenset()
     # Any function may stop before it has worked out all its arguments, and constants are not worked out beforehand.
     lazy: bool = False
@@ -32,9 +32,11 @@ class SafeFunctions:
 
 @dataclass(frozen=True)
 class Attribute:
+    """A column of a relation."""
+
     name: str
     form: Literal["text", "json", "other"] = "text"
-    # Neither a row nor an array of rows.
+    # Its type is neither a row nor an array of rows.
     scalar: bool = False
     generated: Expression | None = None
     primary: bool = False
@@ -46,19 +48,21 @@ class Attribute:
 
 @dataclass(frozen=True, eq=False)
 class Relation:
+    """A table or a view, as the catalogue describes it."""
+
     schema: str
     name: str
     # None if they are not known, as for a relation that does not exist.
     columns: tuple[Attribute, ...] | None = None
-    # Columns that `*` leaves out.
+    # The system columns, which `*` leaves out.
     implicit: tuple[str, ...] = ()
     kind: Literal["table", "temporary", "view", "snapshot", "catalogue"] = "table"
     definition: Query | None = None
-    # Each a schema and a name, at any remove. `kin` are the children's other parents.
+    # Each is a schema and a name, at any depth of inheritance. `kin` are the children's other parents.
     parents: tuple[tuple[str, str], ...] = ()
     children: tuple[tuple[str, str], ...] = ()
     kin: tuple[tuple[str, str], ...] = ()
-    # It holds samples or pieces of other tables.
+    # It contains samples or pieces of other tables, as statistics do.
     samples_data: bool = False
     doubt: str | None = None
     write_doubt: str | None = None
@@ -77,7 +81,7 @@ class Routine:
     returns_set: bool = False
     # It can be seen to act on its arguments: it waits, or checks them against a constraint.
     tests: bool = False
-    # Its columns, as a source: "" takes the source's name. None if they are not known.
+    # Its columns when it is used as a source, or None if they are not known. "" takes the source's name.
     outputs: tuple[str, ...] | None = None
     # Its result is a row only if an argument is.
     follows: bool = False
@@ -89,14 +93,14 @@ def is_vouched_for(schema: str | None, name: str | None, patterns: Sequence[str]
 
 
 class Catalogue(Protocol):
-    """`view` is the view in whose definition the name stands, if any."""
+    """A dialect's answers on what names mean. `view` is the view in whose definition a name stands, if any."""
 
     @property
     def safe(self) -> "SafeFunctions": ...
 
     @property
     def quote(self) -> str:
-        """What stands on each side of a name that is not a plain word."""
+        """The character that quotes a name."""
 
     def relation(self, name: Name, view: Relation | None) -> Relation: ...
 

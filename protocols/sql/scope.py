@@ -1,4 +1,4 @@
-"""Which column a name means. Where that is not certain, it means all that it could."""
+"""Name resolution. A name whose meaning is not certain is taken to mean everything that it could."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _MADE_UP = re.compile(r".*\W.*|(name|my)_exp_.*", re.DOTALL)
 
 @dataclass(frozen=True)
 class Shape:
-    """The columns of a result."""
+    """The columns of a query or a source, each with its name and `Value`."""
 
     columns: tuple[tuple[str, Value], ...] = ()
-    # Stands for further columns, of which the names, number and positions are not known.
+    # It stands for further columns, whose names, number and positions are not known.
     rest: Value | None = None
 
     @property
@@ -58,16 +58,16 @@ def side_by_side(shapes: Sequence[Shape]) -> Shape:
 
 @dataclass(frozen=True)
 class Range:
-    """Something in a FROM clause."""
+    """One source in a FROM clause, as names see it."""
 
     name: str | None
     shape: Shape
-    # Set if it may be qualified by its schema.
+    # It is set if the source's name may be qualified by its schema.
     schema: str | None = None
     # The relations of which `*` reads every column.
     objects: tuple[str, ...] = ()
     implicit: tuple[str, ...] = ()
-    # False for the sides of a join, whose columns are found through the join unless they are qualified.
+    # It is False for the sides of a join, whose columns are found through the join unless they are qualified.
     exposed: bool = True
     # Those of its columns that `*` leaves out.
     invisible: tuple[Value, ...] = ()
@@ -93,6 +93,8 @@ class CteBinding:
 
 @dataclass(frozen=True)
 class Scope:
+    """The names that are visible at one point of a statement."""
+
     ranges: tuple[Range, ...] = ()
     outer: Scope | None = None
     bindings: Mapping[str, CteBinding] = field(default_factory=dict)
@@ -131,7 +133,7 @@ class Scope:
         return [each.shape.rest for each in self.ranges if each.exposed and each.shape.rest]
 
     def column(self, name: str) -> tuple[Value | None, list[Value]]:
-        """The column that is known by this name, and the unknown ones that could hide it."""
+        """Returns the column that has this name, and the unknown columns that could hide it."""
         nearer: list[Value] = []
         for level in self.levels():
             if found := level.local(name):

@@ -41,7 +41,7 @@ def _is_constant(expression: ir.Expression) -> bool:
 
 
 def may_skip(safe: SafeFunctions, expressions: Sequence[ir.Expression]) -> bool:
-    """Of the operands of something lazy: whether one that could be noticed may go unevaluated."""
+    """Whether a lazy operator could skip an operand whose evaluation would be noticed."""
     first, *rest = expressions
     if isinstance(first, ir.Call) and first.role == "row":
         rest += first.arguments
@@ -56,7 +56,7 @@ def steers(safe: SafeFunctions, operands: Sequence[Value]) -> bool:
 
 
 def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value]) -> bool:
-    """For a call in which some argument is masked."""
+    """Whether a call that has a masked argument could be made to fail for chosen values."""
     name, masked = name_of(call.callee), [place for place, each in enumerate(arguments) if each.all_kinds]
     as_stored = not any(each.derived for each in arguments)
     if steers(safe, arguments) or (
@@ -68,7 +68,7 @@ def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value]) -> 
     if name in safe.objects:
         return any(place % 2 == 0 for place in masked)
     others = [each for place, each in enumerate(call.arguments) if place not in masked]
-    # On a stored column these give one answer a query at most, and are too common to refuse.
+    # On a stored column, arithmetic leaks at most one answer for each query, and is too common to refuse.
     if name in _ARITHMETIC:
         return not (as_stored and all(map(_is_constant, others)))
     if name in ("->", "->>", "a subscript"):

@@ -20,16 +20,16 @@ _SPELT_NULL = (b"", b"NULL", b"None", b"\\N")
 
 @dataclass(frozen=True)
 class PlannedWrite:
-    """A `Write` whose values are still parts of a statement."""
+    """A `Write` whose values are still constants and parameters of a statement."""
 
     write: Write
-    # Those that go into the values. None for every literal and parameter.
+    # The parts that go into the values. None means every literal and parameter.
     parts: frozenset[Part] | None = frozenset()
-    # Those of them that make a value NULL if they are. None for every field of a file.
+    # The parts that make a value NULL if they are NULL. None means every field of a file.
     nulls: frozenset[Part] | None = frozenset()
 
     def filled(self, arguments: Mapping[Parameter, tuple[frozenset[Part], frozenset[Part]]]) -> "PlannedWrite":
-        """Of a prepared statement, with the parts and the nulls of what each of its parameters is given."""
+        """Replaces each parameter by the parts, and the nulls, of the argument that EXECUTE gives it."""
 
         def given(parts: frozenset[Part], side: int) -> frozenset[Part]:
             filled = (arguments[part][side] for part in parts if isinstance(part, Parameter) and part in arguments)
@@ -40,12 +40,12 @@ class PlannedWrite:
         return PlannedWrite(self.write, given(self.parts, 0), given(self.nulls or frozenset(), 1))
 
 
-# Of a statement that is not understood, or that does not say which columns its values are for.
+# The write of a statement that is not understood, or that does not say which columns its values are for.
 ANYTHING = PlannedWrite(Write("a value in this statement", (), table="?"), None)
 
 
 def merge_writes(stored: Sequence[PlannedWrite]) -> PlannedWrite:
-    """Of several for one place."""
+    """Merges several writes to one place."""
 
     def union(sets: Sequence[frozenset[Part] | None]) -> frozenset[Part] | None:
         return None if None in sets else frozenset[Part]().union(*filter(None, sets))
@@ -54,7 +54,7 @@ def merge_writes(stored: Sequence[PlannedWrite]) -> PlannedWrite:
 
 
 def values_of(parts: Iterable[Part] | None, literals: Literals, parameters: Sequence[Cells]) -> dict[Part | int, Cells]:
-    """Of the parameters, of NULL, and by their places of the literals among `parts`, or with None of all literals."""
+    """Returns the values of the parameters, of NULL, and of the literals among `parts`. None means every literal."""
     places = None if parts is None else {p.place for p in parts if isinstance(p, Constant) and p.place is not None}
     texts = literals(places) if places is None or places else {}
     known: dict[Part | int, Cells] = {place: [text.encode(errors="replace")] for place, text in texts.items()}
@@ -89,7 +89,7 @@ def writes_of(stored: Sequence[PlannedWrite], literals: Literals, parameters: Se
 
 
 def _nulls(values: Cells, *, spelt: bool) -> set[bytes | None]:
-    """Those that are NULL, or are an array that has one for some row."""
+    """Returns the values that are NULL, counting an array that has a NULL element."""
     distinct = set(values)
     nulls = distinct.intersection((None, *_SPELT_NULL) if spelt else (None,))
     return nulls or {None for value in distinct if value and value[:1] == b"{" and _NULL_ELEMENT.match(value)}

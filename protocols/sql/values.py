@@ -13,19 +13,21 @@ Path = tuple[tuple[str, ...], str]
 
 @dataclass(frozen=True, eq=False)
 class Value:
+    """What is known of a value without seeing it."""
+
     kinds: frozenset[str] = frozenset()
     # The places in a JSON value that are masked. A derived value has none: they are among its kinds.
     paths: frozenset[Path] = frozenset()
     derived: bool = False
-    # Derived, but equal to a constant only if the column is.
+    # It is derived, but it equals a constant only if the column does, as after a cast to text.
     exact: bool = False
     # The objects and columns that are read if it is used.
     origins: frozenset[tuple[str, str]] = frozenset()
     # The constants and parameters that went into it.
     inputs: frozenset[Constant | Parameter] = frozenset()
-    # Those that make it NULL if they are, with NULL itself among them.
+    # The inputs that make it NULL if they are NULL, with the literal NULL among them.
     nulls: frozenset[Constant | Parameter] = frozenset()
-    # `written` is spelt out in the statement. `fixed` is computed from nothing else.
+    # A `written` value is spelt out in the statement. A `fixed` one is computed from such values alone.
     written: bool = False
     fixed: bool = False
     null: bool = False
@@ -35,7 +37,7 @@ class Value:
     unpacked: bool = False
     # Working it out could fail or be noticed. A server may put that off until the value is needed.
     risky: bool = False
-    # The column that it is, as it stands.
+    # The column that it is, if it is one that has not been changed.
     attribute: Attribute | None = None
     fields: tuple[tuple[str, "Value"], ...] | None = None
 
@@ -71,7 +73,7 @@ def computed(values: Sequence[Value]) -> Value:
 
 
 def either(values: Sequence[Value]) -> Value:
-    """One of several. A masked column among other values is derived, since sorting would rank it against them."""
+    """A value that is one of several. A masked one among others is derived, since sorting would rank it by them."""
     if len(values) == 1:
         return values[0]
     mixed = replace(
@@ -117,7 +119,7 @@ def stored(fields: FieldMasks, tables: Iterable[tuple[str, str]], column: Attrib
     kinds, paths = set[str](), set[Path]()
     for pattern, kind in fields.masked:
         parts = pattern.split(".")
-        # Three parts or more may begin with a schema or end with a key, so both readings apply.
+        # A pattern of three parts or more may begin with a schema or end with a key, so both readings apply.
         for width in (2, 3):
             if len(parts) < width or not fnmatchcase(column.name.lower(), parts[width - 1]):
                 continue

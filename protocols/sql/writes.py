@@ -29,6 +29,8 @@ def varies(condition: ir.Expression | None) -> bool:
 
 
 class WriteEvaluator:
+    """The evaluator of statements that change rows."""
+
     def __init__(
         self, expressions: ExpressionEvaluator, sources: Callable[[Sequence[ir.Source], Scope], list[Range]]
     ) -> None:
@@ -100,7 +102,7 @@ def equalities(condition: ir.Expression | None) -> Iterator[tuple[ir.Reference, 
 
 
 def _replacing(write: ir.Write) -> frozenset[str] | None:
-    """The columns in which an INSERT overwrites a row that is in its way. None for all of them."""
+    """The columns in which an INSERT overwrites a conflicting row. None means all of them."""
     if not any(change.sees == "conflict" for change in write.changes):
         return frozenset()
     if any(change.verb == "delete" for change in write.changes):

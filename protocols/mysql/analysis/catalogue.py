@@ -1,4 +1,4 @@
-"""What information_schema says of the names in one statement, and whether that is still so."""
+"""What information_schema says of the names in one statement, and the check that this is still true."""
 
 import asyncio
 import re
@@ -25,7 +25,7 @@ Fact = tuple[str, str, str]
 Rows = tuple[tuple[str, ...], ...]
 
 SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
-# They describe the database and the server. Any other table of the server's own may hold data or statements.
+# These describe the database and the server. Any other system table may contain data or statements.
 _DESCRIPTIVE = re.compile(
     r"information_schema\.(schemata|tables|columns|views|statistics|key_column_usage|\w+_constraints|routines"
     r"|parameters|triggers|events|partitions|files|engines|plugins|character_sets|collation\w+|keywords|\w+_privileges"
@@ -42,10 +42,12 @@ _BATCH = 20
 
 @dataclass(frozen=True)
 class SessionState:
+    """What a session has done that bears on the meaning of names."""
+
     database: str
-    # The session's own, which no other connection can see.
+    # The session's temporary tables, which the connection that reads the catalogue cannot see.
     temporary: frozenset[tuple[str, str]]
-    # The server may still hold warnings that quote masked values.
+    # The server may still have warnings that quote masked values.
     tainted: bool
     vouched: Sequence[str]
 
@@ -93,7 +95,7 @@ async def compute(inline: bool, job: Callable[[], T]) -> T:
 
 @dataclass
 class StatementCatalogue(LazyCatalogue):
-    """The catalogue for one statement. With `facts` of None, names are taken as they stand."""
+    """The catalogue for one statement. If `facts` is None, names are taken as they stand."""
 
     ask: Ask
     state: SessionState
@@ -229,7 +231,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
     relation = Relation(schema, table, columns or None)
     if system:
         descriptive = bool(_DESCRIPTIVE.fullmatch(relation.object.lower()))
-        # Without its columns, the ones that quote cannot be told from the rest.
+        # If its columns are not known, those that quote values cannot be told from the rest.
         descriptive = descriptive and bool(columns or table not in ("processlist", "column_statistics"))
         relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
         relation = replace(relation, kind="catalogue") if descriptive else replace(relation, samples_data=True)

@@ -1,4 +1,4 @@
-"""Steps through the outline of a statement."""
+"""Stepping through a statement's tokens."""
 
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ _NESTING = {"(": 1, ")": -1}
 
 
 def skeleton(name: str) -> str:
-    """Names with the same skeleton may be one name to a server."""
+    """Drops a name's case and accents. Names with the same skeleton may be one name to a server."""
     if name.isascii():
         return name.lower()
     letters = unicodedata.normalize("NFKD", name.lower().replace("ß", "s"))
@@ -34,12 +34,13 @@ def spelling(token: Token, dialect: Dialect) -> str:
 
 def unexpected(token: Token) -> NotUnderstood:
     what = token.key if token.kind == "sign" else {"end": "its end"}.get(token.kind, f"a {token.kind}")
-    return NotUnderstood(
-        f"it cannot be read at {what}" + (f", character {token.start + 1}" if token.start >= 0 else "")
-    )
+    where = f", character {token.start + 1}" if token.start >= 0 else ""
+    return NotUnderstood(f"it cannot be read at {what}{where}")
 
 
 class TokenCursor:
+    """A position in a list of tokens, for parsing by recursive descent."""
+
     def __init__(self, tokens: Sequence[Token], dialect: Dialect) -> None:
         self.tokens = tokens
         self.dialect = dialect
@@ -59,7 +60,7 @@ class TokenCursor:
         return self.tokens[self.at - 1]
 
     def sees(self, *phrases: str) -> str:
-        """The first of these runs of words that comes next, or nothing."""
+        """Returns the first of these phrases that comes next, or "" if none does."""
         key = self.peek().key
         for phrase in phrases if key else ():
             if phrase.startswith(key) and all(self.peek(n).key == word for n, word in enumerate(phrase.split())):
@@ -100,7 +101,7 @@ class TokenCursor:
         return self.dialect.folded(name)
 
     def until(self, *phrases: str) -> "TokenCursor":
-        """All up to one of these that is outside brackets, or to the end."""
+        """Takes the tokens up to one of these phrases that is outside brackets, or to the end."""
         start, depth, firsts = self.at, 0, {phrase.split()[0] for phrase in phrases}
         while self.at < len(self.tokens):
             key = self.tokens[self.at].key

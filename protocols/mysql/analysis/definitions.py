@@ -1,4 +1,4 @@
-"""MySQL's statements that define, change or drop objects, in the neutral form."""
+"""MySQL's statements that define, change or drop objects in the IR."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from protocols.sql import ir
 
 Steps = Iterator[ir.Step]
 
-# The others keep their rows in other tables, files or servers.
+# Any other engine keeps its rows in other tables, files or servers.
 ENGINES = re.compile(r"innodb|myisam|aria|memory|heap|csv|archive|blackhole|rocksdb|ndbcluster", re.IGNORECASE)
 _KEYS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK")
 _OPTION = re.compile(
@@ -24,6 +24,8 @@ _PROGRAMS = ("PROCEDURE", "FUNCTION", "TRIGGER", "EVENT")
 
 
 class DefinitionTranslator:
+    """The translator of CREATE, ALTER, RENAME and DROP."""
+
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
         # The temporary table that is made, the tables that are dropped, and those that are renamed.
@@ -96,7 +98,7 @@ class DefinitionTranslator:
             yield ir.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
 
     def _element(self, cursor: TokenCursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
-        """A key, a constraint, or what follows a column's name. It adds to the expressions and to the keys."""
+        """Reads a key, a constraint, or what follows a column's name. It adds to `checked` and to `keys`."""
         keyed = not cursor.at
         while cursor:
             if cursor.take("CHECK", "AS") and cursor.sees("("):

@@ -1,4 +1,4 @@
-"""MySQL's expressions in the neutral form."""
+"""MySQL's expressions in the IR."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +12,7 @@ from protocols.sql import ir
 from protocols.sql.edits import object_keys, path_of
 
 QUERIES = ("Select", "Union", "Intersect", "Except", "Subquery")
-# Stands for the warnings and errors that the session's last statement left.
+# This name stands for the warnings and errors that the session's last statement left.
 DIAGNOSTICS = ("", "diagnostics")
 
 _COMPARISONS = {
@@ -48,7 +48,7 @@ _COUNTS = re.compile(r"@@.*(warning|error)_count.?", re.IGNORECASE)
 
 @dataclass
 class Notes:
-    """What is gathered from all the parts of one statement."""
+    """The names and other facts that are gathered from all the parts of one statement."""
 
     dialect: Dialect
     # The number of the parameter at each place in the text.
@@ -66,7 +66,7 @@ class Notes:
     into: bool = False
     # It has `:=` in an expression.
     assigns: bool = False
-    # What some user variables hold, by their names in lower case.
+    # The known values of user variables, by their names in lower case.
     variables: dict[str, ir.Constant | ir.Parameter] = field(default_factory=dict)
 
 
@@ -95,6 +95,8 @@ def literal(token: Token, notes: Notes) -> ir.Expression:
 
 
 class ExpressionTranslator:
+    """The translator of expressions, from sqlglot's tree to the IR."""
+
     def __init__(self, tokens: Sequence[Token], notes: Notes, query: Callable[[TreeNode], ir.Query]) -> None:
         self._tokens = tokens
         self._notes = notes
@@ -211,7 +213,7 @@ class ExpressionTranslator:
             test = self.read(branch["this"])
             test = ir.Equal(subject[0], (test,), syntax("=")) if subject else test
             parts += [ir.Test(test, "CASE", local=True), self.read(branch["true"])]
-        # ELSE NULL says nothing, and is no value that a client means to write.
+        # ELSE NULL is the default, and is not a value that a client means to write.
         otherwise = (each for each in self.each([node["default"]]) if each != ir.Constant(null=True))
         return ir.Call((*parts, *otherwise), syntax("case"))
 
@@ -258,7 +260,7 @@ class ExpressionTranslator:
         return call if schema else self._built_in(name, call, nodes)
 
     def _unqualified(self, node: TreeNode, name: str) -> ir.Name:
-        """An empty qualifier says that it is surely the server's own."""
+        """Returns a function's name, with an empty qualifier if it is surely the server's own."""
         word, bracket = self.token(node["this"]), self._tokens[int(node["this"].removeprefix("n")) + 1]
         return ("", name) if name in UNIVERSAL and word.key and word.end == bracket.start else (name,)
 
@@ -296,7 +298,7 @@ class ExpressionTranslator:
         return call
 
     def _string(self, node: TreeNode) -> str | None:
-        """Its text, if it is one string that the server reads as we do."""
+        """Returns a node's text, if it is one string that the server reads as the bastion does."""
         if node.kind != "Literal":
             return None
         place = int(node["this"])
@@ -307,7 +309,7 @@ class ExpressionTranslator:
         return text if text.isascii() or (self._notes.dialect.utf8 and text.isprintable()) else None
 
     def _keys(self, node: TreeNode) -> tuple[str, ...] | None:
-        """Of a JSON path that names one place below the top."""
+        """Returns the keys of a JSON path that names one place below the top."""
         path = self._string(node) or ""
         return path_of(path) if path.startswith("$") else None
 

@@ -40,7 +40,7 @@ _UNIVERSAL = """
     substring reverse replace round abs now cast convert group_concat date year month day
 """
 UNIVERSAL = frozenset(_UNIVERSAL.split())
-# What they do with an argument can be timed, or seen afterwards.
+# What these do with an argument can be timed, or seen afterwards.
 TESTING = re.compile(r"sleep|benchmark|release_(all_)?locks?")
 
 SAFE = SafeFunctions(

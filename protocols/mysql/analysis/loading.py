@@ -1,4 +1,4 @@
-"""LOAD DATA in the neutral form, and the format of its file."""
+"""LOAD DATA in the IR, and the format of its file."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Respells a query in a small, plain SQL that leaves sqlglot nothing to guess.
+"""Rewrites a query in a small, plain SQL that leaves sqlglot nothing to guess.
 
 Each name becomes `n7` and each value `7` or `'7'`, where 7 is its token's place. Special syntax becomes a call or an
 operator with the same operands, and what decides nothing about values, such as a type or an index hint, is left out.
@@ -45,6 +45,8 @@ class _Bracket:
 
 @dataclass
 class NormalisedQuery:
+    """A query in the plain SQL that sqlglot is given."""
+
     pieces: list[str] = field(default_factory=list)
     # The places of the names and values in it. Each has to turn up in the tree.
     places: set[int] = field(default_factory=set)
@@ -115,7 +117,7 @@ class _Normaliser:
                     break
                 cursor.next()
         elif cursor.take("JOIN", "INNER JOIN", "CROSS JOIN", "STRAIGHT_JOIN"):
-            # They are all one to the server. Without a kind, sqlglot would not tell a join from a comma.
+            # These are all the same to the server. Without a kind, sqlglot would not tell a join from a comma.
             out.append("JOIN" if self._last in ("LEFT", "RIGHT", "OUTER", "NATURAL") else "CROSS JOIN")
         elif cursor.take("FOR UPDATE", "FOR SHARE", "LOCK IN SHARE MODE"):
             self._query.locks = True
@@ -171,7 +173,7 @@ class _Normaliser:
         return True
 
     def _contextual(self) -> bool:
-        """Words that are names anywhere else."""
+        """Handles the words that are keywords only in some places, and names anywhere else."""
         cursor, bracket, last = self._cursor, self._brackets[-1], self._last
         key, following = cursor.peek().key, cursor.peek(1)
         if bracket.intervals and self._after_operand and _UNIT.fullmatch(key):
@@ -218,7 +220,7 @@ class _Normaliser:
             return self._put("n{}")
         else:
             return self._value()
-        # A NOT that binds tightly is one more sign.
+        # A NOT that binds tightly is written as another unary operator.
         tight = key == "NOT" and "HIGH_NOT_PRECEDENCE" in cursor.dialect.modes
         self._out.append("~" if tight and not self._after_operand and self._last != "IS" else _RESPELT.get(key, key))
         cursor.next()

@@ -1,4 +1,4 @@
-"""MySQL's queries in the neutral form."""
+"""MySQL's queries in the IR."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -36,7 +36,7 @@ def query(tokens: Sequence[Token], notes: Notes, inserted: str | None = None) ->
 
 
 def clauses(tokens: Sequence[Token], notes: Notes) -> tuple[ir.Select, ir.Query]:
-    """Of what follows the word SELECT."""
+    """Translates the tokens that would follow the word SELECT."""
     whole = query([*words("SELECT"), *tokens], notes)
     if not isinstance(whole.body, ir.Select) or whole.body.group or whole.body.having:
         raise NotUnderstood("it has a clause that does not belong there")

@@ -19,15 +19,15 @@ _FOLLOWED_MODES = re.compile(
     r"|PAD_CHAR_TO_FULL_LENGTH|PIPES_AS_CONCAT|REAL_AS_FLOAT|SIMULTANEOUS_ASSIGNMENT|STRICT_(ALL|TRANS)_TABLES"
     r"|TIME_(ROUND|TRUNCATE)_FRACTIONAL|TRADITIONAL|"
 )
-# In the others a quote or a backslash can be part of a character, or detectors could not read the answers.
+# In other character sets a quote or a backslash can be part of a character, or detectors could not read results.
 _CHARACTER_SETS = re.compile(r"utf8(mb[34])?|latin1|ascii", re.IGNORECASE)
 _ENCODING = re.compile(r"@@character_set_(client|results)")
 _FRAMING = re.compile(r"@@(resultset_metadata|debug\w*|pseudo_\w+|character_set_filesystem)")
-# They cut values short before they are compared, or have the server test them or keep them.
+# These cut values short before they are compared, or have the server test them or keep them.
 _TELLING = re.compile(r"@@(max_sort_length|max_join_size|sql_big_selects|optimizer_trace\w*|default_\w*storage_engine)")
 _SCOPE = re.compile(r"^@@(session|local)\.")
 _VARIABLE = re.compile(r"(@|@@|@@\w+\.)([`'\"]?)([\w.$]+)\2", re.ASCII)
-# The server spells and orders a mode in its own way, so REPLACE may only take out what is no part of reading.
+# The server spells and orders modes in its own way, so REPLACE may remove only those that do not affect parsing.
 _REMOVABLE = re.compile(r"ONLY_FULL_GROUP_BY|STRICT_(ALL|TRANS)_TABLES|NO_ZERO_(IN_)?DATE|TRADITIONAL")
 _TRANSACTION = ("TRANSACTION", "SESSION TRANSACTION", "LOCAL TRANSACTION")
 
@@ -42,13 +42,13 @@ def is_understood(mode: str | None) -> bool:
 
 
 def variable(token: Token) -> str:
-    """Its name without quotes or scope, or nothing if it is not a plain one."""
+    """Returns a variable's name without quotes or scope, or "" if the name is not a plain one."""
     plain = _VARIABLE.fullmatch(token.text.lower())
     return _SCOPE.sub("@@", plain[1] + plain[3]) if plain else ""
 
 
 class SetTranslator:
-    """`known` has the text in the variables that bear on reading, and in the user variables that they are saved in."""
+    """The translator of SET. `known` has the variables that affect parsing, and user variables that save them."""
 
     def __init__(self, notes: Notes, known: Mapping[str, str | None]) -> None:
         self._notes = notes
@@ -71,7 +71,7 @@ class SetTranslator:
             raise NotUnderstood("the bastion cannot follow SET STATEMENT or SET ROLE")
         else:
             parts = list(cursor.parts())
-            # What they do to reading is noted first, in case one of them is not understood.
+            # Their effects on parsing are noted first, in case one of the parts is not understood.
             names = [self._note(part) for part in parts]
             for name, part in zip(names, parts, strict=True):
                 yield from self._steps(name, part)
@@ -83,7 +83,7 @@ class SetTranslator:
             self._encode("@@character_set_results", text)
             cursor.rest()
             return ""
-        # A scope holds for the names that follow it.
+        # A scope applies to the names that follow it too.
         if named := cursor.take("GLOBAL", "PERSIST", "PERSIST_ONLY", "SESSION", "LOCAL"):
             self._scope = "" if named in ("SESSION", "LOCAL") else "global."
         scope = self._scope
@@ -111,7 +111,7 @@ class SetTranslator:
             self.unreadable = "the bastion reads only the character sets utf8mb4, utf8mb3, latin1 and ascii"
 
     def _text(self, cursor: TokenCursor) -> str | None:
-        """The value, if it is put together from strings and known variables."""
+        """Returns the value, if it is put together from strings and known variables."""
         if cursor.take("( SELECT"):
             inner = cursor.until(")")
             return self._text(inner) if cursor.take(")") and not cursor else None

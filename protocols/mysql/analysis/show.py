@@ -1,4 +1,4 @@
-"""SHOW, in the neutral form. What may hold others' data is read as the system table that has the same."""
+"""SHOW in the IR. One that may show others' data is treated as a read of the system table with that data."""
 
 import re
 
@@ -49,7 +49,7 @@ def translate(cursor: TokenCursor, notes: Notes) -> ir.Script:
         if not (like and _PLAIN_STATUS.fullmatch(value(head.tokens[-1], notes.dialect))):
             steps.append(_reading("information_schema", "session_status"))
     elif outline.startswith("GRANTS "):
-        # MariaDB's has the hash of the login's password.
+        # MariaDB shows the hash of the login's password there.
         steps += [_reading("mysql", "user")] if notes.dialect.mariadb else []
     elif not _FREE.match(outline):
         steps.append(ir.Doubt("what it shows may hold data, or the statements of others", leaks=True))

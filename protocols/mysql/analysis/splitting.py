@@ -14,7 +14,7 @@ _LOOPS = ("IF", "LOOP", "WHILE", "REPEAT", "FOR")
 
 
 def bounds(sql: str, at: int, dialect: Dialect) -> tuple[int, int] | None:
-    """The start of the next statement, and the place of its `;` or of the text's end."""
+    """Returns the start of the next statement, and the place of its `;` or of the text's end."""
     empty = True
     for token in scan(sql, dialect, at, coarse=True):
         if token.key != ";":

@@ -1,4 +1,4 @@
-"""Any statement of MySQL's in the neutral form. What is not listed here is not understood."""
+"""Any MySQL statement in the IR. What is not listed here is not understood."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -27,19 +27,21 @@ _UNFOLLOWED = {
 
 @dataclass
 class Translation:
+    """A statement in the IR, with what it does to its session."""
+
     notes: Notes
     definitions: DefinitionTranslator
     settings: SetTranslator
     script: ir.Script = field(default_factory=ir.Script)
-    # Its first word, or for what gives a plan, "PLAN" if that is a table without values in it and else "EXPLAIN".
+    # Its first word. An EXPLAIN is "PLAN" if it gives a table with no values in it, and otherwise "EXPLAIN".
     kind: str = ""
     database: str | None = None
-    # Of the file that LOAD DATA reads. None if its fields cannot be told apart.
+    # The format of the file that LOAD DATA reads. None if its fields cannot be told apart.
     file_format: FileFormat | None = None
 
 
 def significant(tokens: Sequence[Token]) -> list[Token]:
-    """Without comments; and beside a dot, any word is a name."""
+    """Drops comments, and turns a keyword that touches a dot into a name."""
     kept = [each for each in tokens if each.kind not in ("mark", "skipped")]
     for place in [place for place, each in enumerate(kept) if each.key == "."]:
         dot, after = kept[place], kept[place + 1 : place + 2]
@@ -73,7 +75,7 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
         script = _script(cursor, result)
         if script is None:
             script = ir.Script()
-            # One at a time, so that those before what is not understood are kept.
+            # Steps are taken one at a time, so that those before a part that is not understood are kept.
             for step in _steps(cursor, result):
                 steps.append(step)
         if notes.into and script.query:

@@ -16,15 +16,15 @@ _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", 
 
 
 class NotUnderstood(Exception):
-    """Why a statement is not understood. It never quotes a literal."""
+    """The reason why a statement is not understood. It never quotes a literal."""
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """All that decides how the server reads a text."""
+    """The server's version and settings, as far as they decide how it reads a text."""
 
     mariadb: bool
-    # As in a versioned comment: 80400.
+    # The version is written as in a versioned comment: 80400.
     version: int
     modes: frozenset[str] = frozenset()
     folds_tables: bool = False
@@ -37,6 +37,8 @@ class Dialect:
 
 
 class Token(NamedTuple):
+    """One token of a statement."""
+
     # One of LITERALS, or word, name (quoted), variable, parameter, sign, skipped or odd. A "mark" opens or
     # closes a comment that is executed, and "large" is the rest of a statement that has too many tokens.
     kind: str
@@ -118,7 +120,7 @@ def _word(piece: str, start: int) -> Token:
 
 
 def _runs_on(text: str, start: int, end: int) -> bool:
-    """As in `1.e(`, `1e1from` and `t.5`."""
+    """Whether a number runs into a name, as in `1.e(`, `1e1from` and `t.5`."""
     around = text[end : end + 1] + (text[start - 1 : start] if text[start] == "." else "")
     return any(each.isalnum() or each in "_$" or not each.isascii() for each in around)
 
@@ -134,7 +136,7 @@ def _comment(text: str, start: int, dialect: Dialect) -> tuple[str, int]:
         foreign = dialect.mariadb and not versioned[1] and 50700 <= version <= 99999
         if version <= dialect.version and not foreign:
             return "executed", versioned.end()
-    # Looked for only where the scan goes on from there, or each of many openings would search the whole text.
+    # The close is sought only when the scan resumes there, or many openings would each search the whole text.
     close = text.find("*/", start + 2)
     end = len(text) if close < 0 else close + 2
     if versioned:

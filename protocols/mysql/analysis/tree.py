@@ -1,4 +1,4 @@
-"""sqlglot's tree of a respelt query, as nodes from which nothing can be overlooked."""
+"""sqlglot's tree of a normalised query, as nodes in which nothing can be overlooked."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,6 +46,8 @@ _ALLOWED = {
 
 @dataclass(frozen=True)
 class TreeNode:
+    """A node of sqlglot's tree, which has only the arguments that are understood."""
+
     kind: str
     parts: dict[str, Any]
 
@@ -65,7 +67,7 @@ def _parser() -> Any:
     from sqlglot.parsers.mysql import MySQLParser
 
     class Bounded(MySQLParser):
-        """It backtracks, which for some nestings takes exponential time."""
+        """A parser with a limit on its steps, since its backtracking can take exponential time."""
 
         steps = 0
 
@@ -79,7 +81,7 @@ def _parser() -> Any:
 
 
 def parse(pieces: list[str]) -> TreeNode:
-    """A respelt query has none of the user's values, so most have been seen before."""
+    """Parses through a cache. A normalised query has none of the user's values, so most have been seen before."""
     return _remembered(tuple(pieces)) if len(pieces) <= _FEW_PIECES else _parsed(pieces)
 
 
@@ -94,7 +96,7 @@ def _parsed(pieces: Sequence[str]) -> TreeNode:
     except (NotUnderstood, RecursionError):
         raise
     except Exception as error:
-        # Its own errors are not all that it raises for text that makes no sense.
+        # sqlglot raises more than its own errors for text that makes no sense.
         raise NotUnderstood("it cannot be parsed") from error
     node: TreeNode = _node(tree)
     return node

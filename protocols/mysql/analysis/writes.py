@@ -1,4 +1,4 @@
-"""INSERT, REPLACE, UPDATE and DELETE in the neutral form."""
+"""INSERT, REPLACE, UPDATE and DELETE in the IR."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,7 +11,7 @@ from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood, Token
 from protocols.sql import ir
 
 _UPSERT = "ON DUPLICATE KEY UPDATE"
-# A change that is made only to the rows that are in the way.
+# This marks changes that are made only to conflicting rows.
 ON_CONFLICT = ir.Change(None, sees="conflict")
 REPLACING = (ir.Change("delete"), ON_CONFLICT)
 
@@ -81,7 +81,7 @@ def _row(cursor: TokenCursor, notes: Notes) -> tuple[ir.Expression, ...]:
 
 
 def assignments_in(cursor: TokenCursor, notes: Notes, inserted: str | None = None) -> Iterator[Setting]:
-    """Each sees those before it. That moves no masked value, since one may go only back into its own column."""
+    """Reads a SET list. Each item sees those before it, but a masked value may go only into its own column."""
     for part in cursor.parts():
         *qualifier, name = part.dotted()
         part.need("=", ":=")

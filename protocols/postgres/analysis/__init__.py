@@ -1,6 +1,6 @@
-"""Reads PostgreSQL's SQL for `describe`.
+"""Translation of PostgreSQL's SQL into the IR of `protocols.sql`, for `describe`.
 
-`parsing` splits text into statements with the server's own grammar, once `tokens` has seen that it is safe to.
-`statements`, `definitions`, `queries` and `expressions` translate a tree into the form that `protocols.sql` follows.
-`catalogue` asks the server what the names mean (`lookups`); `functions` and `settings` say which are harmless.
+`parsing` splits text into statements with the server's own grammar, once `tokens` has found that safe, and `patterns`
+recognises a repeat. `statements`, `definitions`, `queries` and `expressions` translate a `tree`. `catalogue` asks the
+server what the names mean, with the queries in `lookups`. `functions` and `settings` say which of those are harmless.
 """

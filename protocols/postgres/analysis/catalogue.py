@@ -1,4 +1,4 @@
-"""What one session knows of its database's catalogue, and whether that is still so."""
+"""What one session knows of its database's catalogue, and the check that this is still true."""
 
 import json
 import re
@@ -19,11 +19,11 @@ from protocols.sql.lineage import Lineage, follow
 from protocols.sql.schema import Attribute, Relation, Routine
 
 _MAX_FACTS = 20_000
-# A statement that is run only this often does not repay preparing a quicker check.
+# A statement must be checked this often before a quicker check is worth preparing.
 _FULL_CHECKS = 3
 _IMPLICIT = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 _SAMPLES_DATA = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
-# They hold data or credentials, so reading them is no mere look-up.
+# These contain data or credentials, so reading them needs a grant like any table.
 _GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
 _QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
 _CHANGED = "{} was changed by another session after this transaction began; end the transaction and try again"
@@ -31,14 +31,14 @@ _CHANGED = "{} was changed by another session after this transaction began; end 
 
 @dataclass
 class CatalogueCache:
-    """Facts that were true together. They are forgotten together too, since each may be worded in terms of others."""
+    """A cache of facts that were true together. They are dropped together, since each may refer to others."""
 
     stamps: dict[Fact, str] = field(default_factory=dict)
     details: dict[Fact, Any] = field(default_factory=dict)
     relations: dict[str, Relation] = field(default_factory=dict)
     # For each view, the oids of the relations that its definition names.
     links: dict[Relation, dict[ir.Name, str]] = field(default_factory=dict)
-    # And of everything else that it uses, apart from what is built in.
+    # For each view, the oids of everything else that it uses, apart from what is built in.
     calls: dict[Relation, list[str]] = field(default_factory=dict)
     dependents: dict[ir.Cascade, list[str]] = field(default_factory=dict)
 
@@ -47,7 +47,7 @@ class CatalogueCache:
         return len(self.stamps) > _MAX_FACTS
 
     async def learn(self, ask: Ask, wanted: set[Fact], cascades: Iterable[ir.Cascade]) -> bool:
-        """Returns False if something that was known has changed, which leaves this knowledge useless."""
+        """Looks facts up. Returns False if a cached fact has changed, which makes the whole cache useless."""
         seen: set[Fact] = set()
         while wanted:
             seen |= wanted
@@ -99,7 +99,7 @@ class StatementCatalogue(LazyCatalogue):
         # The oids of the tables below its own, and of their other parents.
         self._family: set[str] = set()
         self._checks = 0
-        # The server's own stamp, from just before the last full look-up that found nothing changed.
+        # The quick check's stamp, from just before the last full look-up that found nothing changed.
         self._since: str | None = None
 
     @cached_property

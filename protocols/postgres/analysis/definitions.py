@@ -1,4 +1,4 @@
-"""PostgreSQL's statements that define, change or drop objects, in the neutral form."""
+"""PostgreSQL's statements that define, change or drop objects in the IR."""
 
 import re
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from protocols.sql import ir
 Steps = Iterator[ir.Step]
 
 _RELATIONS = re.compile(r"OBJECT_(TABLE|VIEW|MATVIEW|FOREIGN_TABLE|SEQUENCE|INDEX)")
-# Their names are a table's name and one more part.
+# The name of one of these is its table's name with one more part.
 _PARTS = re.compile(r"OBJECT_(COLUMN|TABCONSTRAINT|TRIGGER|RULE|POLICY)")
 _REPARENTING = re.compile(r"AT_(AddInherit|DropInherit|AttachPartition|DetachPartition\w*)")
 _PLAIN_CHANGES = re.compile(
@@ -38,6 +38,8 @@ def effect(verb: str, object_type: str, name: ir.Name) -> ir.Effect:
 
 
 class DefinitionTranslator:
+    """The translator of CREATE, ALTER and DROP."""
+
     def __init__(self, translator: QueryTranslator) -> None:
         self._translator = translator
 

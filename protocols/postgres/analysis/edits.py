@@ -50,7 +50,7 @@ def _path(node: Node) -> tuple[str, ...] | None:
 
 
 def _keys_of(node: Node) -> tuple[str, ...] | None:
-    """Of an object that is written out."""
+    """Returns the keys of a JSON object that is written out."""
     kind, body = unwrap(node)
     if kind == "FuncCall" and body["funcname"][-1]["String"]["sval"] == "jsonb_build_object":
         return _all([_string(each) for each in body.get("args", [])[::2]])

@@ -1,4 +1,4 @@
-"""PostgreSQL's expressions in the neutral form."""
+"""PostgreSQL's expressions in the IR."""
 
 import re
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ _FRAME_RANGE = 0x2
 _ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?lock(_shared)?")
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([A-Za-z_][A-Za-z0-9_$]*)')
 _PATH = re.compile(r"\{[\w-]+(, ?[\w-]+)*\}")
-# They compute a value from the expressions in them and do nothing else.
+# These nodes compute a value from the expressions in them, and do nothing else.
 _PLAIN = re.compile(r"MinMaxExpr|BooleanTest|CollateClause|NamedArgExpr|List")
 # Older servers read these as calls of functions.
 _JSON = re.compile(r"Json(\w+Constructor|\w+Agg|(Parse|Scalar|Serialize|Func)Expr|IsPredicate)|MergeSupportFunc")
@@ -22,8 +22,10 @@ _WRAPPERS = re.compile(r"Json(KeyValue|ValueExpr|Argument)|ResTarget|SortBy")
 
 
 class ExpressionTranslator(ABC):
+    """The translator of expressions, from the parser's tree to the IR."""
+
     def __init__(self) -> None:
-        # False while the tree is of other text than the statement's, so that its locations mean nothing.
+        # It is False while a prepared statement's tree is read, whose locations are in another text.
         self.placed = True
         # Columns that a WHERE pins to one string, as in `set_config(name, ...) FROM pg_settings WHERE name = '...'`.
         self._pinned: dict[ir.Name, str] = {}
@@ -169,7 +171,7 @@ class ExpressionTranslator(ABC):
         tests = self.each(when["expr"] for when in whens)
         if "arg" in body:
             tests = (ir.Equal(self.expression(body["arg"]), tests, ir.Callee("operator", ("=",))),)
-        # ELSE NULL says nothing, and is no value that a client means to write.
+        # ELSE NULL is the default, and is not a value that a client means to write.
         otherwise = (each for each in self.parts(body, "defresult") if each != ir.Constant(null=True))
         results = (*self.each(when["result"] for when in whens), *otherwise)
         return ir.Call((*(ir.Test(test, "CASE", local=True) for test in tests), *results))
@@ -232,7 +234,7 @@ def _regclass(text: str) -> ir.Name:
 
 
 def _key(node: Node) -> str | None:
-    """A view's definition spells out the cast of each key."""
+    """Returns a constant JSON key. A view's definition spells out the cast of each key."""
     cast = _cast_of(node)
     if cast and cast.name[-1] == "text" and not node["TypeCast"]["typeName"].keys() & {"typmods", "arrayBounds"}:
         node = node["TypeCast"]["arg"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from protocols.sql.ir import Callee
 from protocols.sql.schema import NOT_HARMLESS, Routine, SafeFunctions, is_vouched_for
 
-# The server's own functions are harmless unless they are volatile, with these exceptions each way.
+# The server's own functions are harmless unless they are volatile. The next two list the exceptions each way.
 _REACHING = re.compile(
     r"(query|table|cursor|schema|database)_to_xml\w*|ts_stat|pg_stat_get_(backend_)?activity|pg_read_\w+|pg_ls_\w+"
     r"|lo_\w+|lo(read|write)|pg_show_all_file_settings|pg_(hba|ident)_file_\w+"
@@ -20,9 +20,9 @@ _VOLATILE = re.compile(
     r"|txid_status|pg_notification_queue_usage|pg_jit_available|pg_collation_actual_version|pg_control_\w+"
     r"|pg_export_snapshot|system|bernoulli"
 )
-# Their effects are worked out from their arguments, where they are called as functions.
+# The effects of these are worked out from their arguments, where they are called as functions.
 _ACCOUNTED = re.compile(r"nextval|setval|set_config|pg_notify|pg_(try_)?advisory_(xact_)?lock(_shared)?")
-# What they do with an argument can be seen afterwards, or timed.
+# What these do with an argument can be seen afterwards, or timed.
 _TESTING = re.compile(r"pg_sleep\w*|pg_advisory_unlock\w*")
 # Other extensions' functions are harmless only if immutable: some stable ones, such as crosstab, run SQL.
 _EXTENSIONS = re.compile(
@@ -62,7 +62,7 @@ class Candidate:
     builtin: bool
     # It takes a type that is not the server's own.
     private: bool
-    # "scalar", "follows" its arguments, "domain" or "other".
+    # Its result is a "scalar", a "domain", of a type that "follows" its arguments, or "other".
     result: str
     function: str | None
     function_schema: str | None

@@ -21,12 +21,12 @@ _FIXED = {
 
 
 def label(node: Node) -> str | None:
-    """None if it is taken from a `*` in a subquery."""
+    """Returns a column's name, or None if the name is taken from a `*` in a subquery."""
     return _label(node)[0]
 
 
 def _label(node: Node) -> tuple[str | None, bool]:
-    """Also whether the name is a strong one, which a cast or a CASE around it keeps."""
+    """Returns the name, and whether it is a strong one, which a cast or a CASE around it keeps."""
     kind, body = unwrap(node)
     match kind:
         case "ColumnRef" | "FuncCall" if found := names(body.get("fields") or body.get("funcname")):

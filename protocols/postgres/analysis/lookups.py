@@ -38,7 +38,7 @@ _STAMP = f"""
 _NAME = _qualified("""
     SELECT 'name', k, @concat(@to_regclass(k)::@oid, ' ', @current_schema()), {detail} FROM @unnest({keys}) k""")
 
-# Whether it hides another relation on the search path.
+# The detail of a name is whether it hides another relation on the search path.
 _NAME_DETAIL = _qualified("""
     @to_json(EXISTS (
         SELECT FROM @pg_class c, @pg_class o, @pg_namespace n
@@ -63,7 +63,7 @@ _RELATION = _qualified(f"""
             FROM @pg_inherits WHERE inhrelid = ANY (ARRAY(TABLE below))) r
     ), {{detail}} FROM @unnest({{keys}}::@oid[]) k""")
 
-# Neither a row, nor something that unnest turns into rows.
+# A scalar type is neither a row, nor something that unnest turns into rows.
 _SCALAR = """((t.typtype = ANY ('{b,e,r}'::@"char"[])) AND (t.typname <> 'tsvector') AND NOT EXISTS (
     SELECT FROM @pg_type e WHERE (e.oid = t.typelem) AND (e.typtype <> ALL ('{b,e,r}'::@"char"[]))))"""
 
@@ -218,7 +218,7 @@ def lock_views(views: Iterable[str]) -> str:
 
 # The server reads a prepared statement again whenever a relation that it names, any operator or schema, or the search
 # path has changed. Only then does it read 'now' anew. A value from this transaction could come out the same twice, and
-# an old snapshot hides changes from the full look-up, so then there is none.
+# an old snapshot hides changes from the full look-up, so in both cases the stamp is NULL.
 _SINCE = _qualified("""
     SELECT 'since', '', CASE WHEN ('now'::@timestamptz <> @now())
         AND (@current_setting('transaction_isolation') = 'read committed') AND ({relations} IS NOT NULL)
@@ -228,7 +228,7 @@ WATCHED = ("relation", "operator")
 
 
 def quick_check(basis: Collection[Fact], family: Iterable[str]) -> str:
-    """As `facts`, with one stamp for all that the server watches by itself. It must be kept prepared."""
+    """Is like `facts`, with one stamp for all that the server watches by itself. It must be kept prepared."""
     oids = {*family, *(key for kind, key in basis if kind == "relation")}
     relations = ", ".join(f"'{int(oid)}'::pg_catalog.regclass" for oid in sorted(oids))
     since = _SINCE.replace("{relations}", f"ARRAY[{relations}]::pg_catalog.regclass[]")

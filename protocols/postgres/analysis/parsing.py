@@ -1,4 +1,4 @@
-"""Text to statements."""
+"""Splitting text into statements, with the server's own grammar."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,24 +18,27 @@ _EXCESS = {
 
 @dataclass(frozen=True)
 class CopyOptions:
+    """The direction and the options of a COPY whose data passes through the client's connection."""
+
     inward: bool
     options: Mapping[str, str]
 
 
 @dataclass(frozen=True)
 class Statement:
+    """One statement's text and parse tree, or the reason why it has no tree."""
+
     text: str
-    # In characters, into the text that was split.
+    # Its offset in the text that was split, in characters.
     offset: int = 0
     error: str | None = None
-    # Only for FROM STDIN and TO STDOUT.
     copy: CopyOptions | None = None
     tree: Node = field(default_factory=dict, compare=False, repr=False)
-    # The tree's locations are bytes into the text that was split, and this is the statement's own.
+    # Its offset in bytes. The tree's locations are bytes into the text that was split, too.
     origin: int = field(default=0, compare=False, repr=False)
-    # Of the text that was split, if this is its only statement, as `patterns.cut` gives them.
+    # The text that was split, as `patterns.cut` gives it, if this is its only statement.
     pieces: list[bytes] | None = field(default=None, compare=False, repr=False)
-    # Its tree is borrowed from a statement that differs in constants, and says only what kind of statement it is.
+    # If this is set, the tree is a template's, whose constants differ. It then tells only the statement's kind.
     template: object = field(default=None, compare=False, repr=False)
 
 

@@ -1,4 +1,4 @@
-"""Statements that differ only in constants whose values decide nothing, so that one reading serves them all.
+"""Statements that differ only in constants whose values decide nothing, so that one analysis serves them all.
 
 The text is cut at whatever looks like a small integer or a plain string. That need not be right: a piece may vary only
 if the parser found a constant at just that place, and any other piece of its kind is then lexed in the same way.
@@ -14,7 +14,7 @@ _CONSTANT = re.compile(rb"((?<![\w$.])[0-9]{1,9}(?![\w$.])|'[^'\\]*')")
 
 
 def cut(sql: bytes) -> list[bytes]:
-    """Other text and constants by turns."""
+    """Cuts text into pieces. Those with odd indexes look like constants."""
     return _CONSTANT.split(sql)
 
 
@@ -24,8 +24,9 @@ def outline(pieces: list[bytes]) -> tuple[bytes, ...]:
 
 @dataclass(frozen=True)
 class Pattern:
+    """A statement's pieces, and the indexes of those that may vary."""
+
     pieces: list[bytes]
-    # Those that may vary.
     free: frozenset[int]
 
     @classmethod
@@ -34,7 +35,7 @@ class Pattern:
         return cls(pieces, frozenset(index for index in range(1, len(pieces), 2) if starts[index] in unread))
 
     def fits(self, pieces: list[bytes]) -> bool:
-        """Of pieces with the same outline."""
+        """Whether pieces that have the same outline differ only where they may, and keep strings as strings."""
         for index in range(1, len(pieces), 2):
             ours, theirs = self.pieces[index], pieces[index]
             if ours != theirs and not (index in self.free and (ours[0] == 39) == (theirs[0] == 39)):
@@ -42,7 +43,7 @@ class Pattern:
         return True
 
     def mover(self, pieces: list[bytes]) -> Callable[[int], int]:
-        """From where a token is in the pattern's text, to where it is in this one."""
+        """Returns a function from a token's place in the pattern's text to its place in these pieces."""
         ours, theirs = _starts(self.pieces), _starts(pieces)
 
         def moved(place: int) -> int:

@@ -1,4 +1,4 @@
-"""PostgreSQL's SELECT, INSERT, UPDATE, DELETE and MERGE in the neutral form."""
+"""PostgreSQL's SELECT, INSERT, UPDATE, DELETE and MERGE in the IR."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,6 +26,8 @@ def table(variable: Node) -> ir.Table:
 
 
 class QueryTranslator(ExpressionTranslator):
+    """The translator of queries and of statements that change rows."""
+
     def __init__(self) -> None:
         super().__init__()
         # The targets of SELECT INTO.
@@ -236,7 +238,7 @@ class QueryTranslator(ExpressionTranslator):
 
 
 def _pinned(select: Node) -> dict[ir.Name, str]:
-    """Only for the server's own view of the settings, whose names compare as they are written."""
+    """Finds the name that a WHERE on pg_settings pins. That view compares names just as they are written."""
     sources = [relation_name(each.get("RangeVar", {})) for each in select.get("fromClause", ())]
     where = select.get("whereClause", {}).get("A_Expr", {})
     if sources not in ([("pg_settings",)], [("pg_catalog", "pg_settings")]) or where.get("kind") != "AEXPR_OP":

@@ -15,7 +15,7 @@ _HARMLESS = re.compile(
     r"|synchronize_seqscans|row_security|check_function_bodies|escape_string_warning|quote_all_identifiers"
     r"|default_(tablespace|table_access_method|with_oids|toast_compression)|restrict_nonsystem_relation_kind"
     r"|gin_fuzzy_search_limit|password_encryption|transform_null_equals"
-    # An application's own, and those of extensions other than the ones that watch statements.
+    # These are an application's own, and those of extensions other than the ones that watch statements.
     r"|(?!auto_explain\.|pgaudit\.|pg_stat_statements\.|plpgsql\.)\w+\.[\w.]+"
 )
 _PRINTING = re.compile(r"debug_print_\w+|auto_explain\.\w+|log_\w+_stats|log_parameter_max_length_on_error|trace_\w+")
@@ -28,7 +28,7 @@ _HARMLESS_VALUES = {"client_min_messages": ("notice", "warning", "error", "info"
 
 
 def changing(name: str, value: str | None) -> tuple[ir.Step, ...]:
-    """What it takes to give a setting a value, which is None if it is not known."""
+    """Returns the effects and doubts of giving a setting a value, which is None if it is not known."""
     name = name.lower()
     effect = ir.Effect("set", (name,), "plain")
     if name in _PARSING:

@@ -1,4 +1,4 @@
-"""Any statement of PostgreSQL's in the neutral form. What is not listed here is not understood."""
+"""Any PostgreSQL statement in the IR. What is not listed here is not understood."""
 
 import re
 from dataclasses import replace

@@ -118,7 +118,7 @@ def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
 
 
 def _unquoted(string: str) -> str:
-    """Escapes by number are left as they are."""
+    """Returns a string literal's text. Numeric escapes are left as they are."""
     if string[0] == "$":
         return string.split("$", 2)[2].rsplit("$", 2)[0]
     prefix, _, inner = string[:-1].partition("'")

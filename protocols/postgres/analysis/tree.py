@@ -23,7 +23,7 @@ def relation_name(variable: Node) -> Name:
 def literal(node: Node | None) -> str | None:
     """The text of a constant or of an option's value, if that is what the node is.
 
-    There is no other way to a constant's value, so one that this has not marked has decided nothing.
+    It marks the constant as read. Nothing else reads a constant's value, so an unmarked one has decided nothing.
     """
     kind, body = unwrap(node or {})
     if kind == "A_Const":
@@ -54,7 +54,7 @@ def is_off(value: str) -> bool:
 
 
 def unread_constants(node: object) -> Iterator[int]:
-    """Their locations."""
+    """Yields the locations of the constants whose values `literal` has not read."""
     if isinstance(node, dict) and "A_Const" in node:
         if "read" not in node["A_Const"]:
             yield node["A_Const"].get("location", 0)
