@@ -23,7 +23,7 @@ _NOT_NULL, _UNSIGNED, _PART_OF_KEY = 1, 32, 0x4000
 _ANY_LENGTH = 1 << 16
 
 
-def read_value(body: wire.Reader, kind: int) -> bytes:
+def read_value(body: wire.BodyReader, kind: int) -> bytes:
     return body.take(_WIDTHS[kind]) if kind in _WIDTHS else body.counted()
 
 
@@ -60,7 +60,7 @@ class ColumnDefinition:
 
     @classmethod
     def read(cls, payload: bytes) -> "ColumnDefinition":
-        body = wire.Reader(payload)
+        body = wire.BodyReader(payload)
         names = [body.counted() for _ in range(6)]
         body.take(3)
         head = payload[: body.position]
@@ -85,14 +85,15 @@ class ResultSetCodec:
             # Whether a derived table gets a key depends on the plan, and so on the values.
             self._fields = [f if f.stored else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
         self._binary = binary
+        self._revealed = fields.revealed
         followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)
         columns = (_column(field, _by_origin(field, masks, fields)) for field, masks in followed)
         self.columns: Sequence[Column] = [replace(c, name=_recorded_name(c.name, analysis.action)) for c in columns]
 
-    def definitions(self, revealed: frozenset[str]) -> list[bytes]:
+    def definitions(self) -> list[bytes]:
         """Returns the columns' definitions as the client gets them."""
         return [
-            bytes(_widened(field, column) if column.kinds - revealed else field)
+            bytes(_widened(field, column) if column.kinds - self._revealed else field)
             for field, column in zip(self._fields, self.columns, strict=True)
         ]
 
@@ -101,7 +102,7 @@ class ResultSetCodec:
         return list(zip(*map(read, rows), strict=True))
 
     def _binary_row(self, payload: bytes) -> list[bytes | None]:
-        body = wire.Reader(payload, 1)
+        body = wire.BodyReader(payload, 1)
         nulls = body.number((len(self._fields) + 9) // 8) >> 2
         cells = [
             None if nulls >> place & 1 else read_value(body, field.type) for place, field in enumerate(self._fields)

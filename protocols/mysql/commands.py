@@ -34,7 +34,7 @@ class CommandLoop:
     """The loop that reads a client's commands, takes each through the gate and answers it."""
 
     def __init__(
-        self, connection: DatabaseConnection, client: wire.PacketStream, server: upstream.ServerConnection, ask: Ask
+        self, connection: DatabaseConnection, client: wire.PacketStream, server: upstream.TargetConnection, ask: Ask
     ) -> None:
         # Whether the server is, or may be, working on something.
         self.busy = False
@@ -184,7 +184,7 @@ class CommandLoop:
         permit.finish(Outcome("ok"))
 
     async def _kill_process(self, payload: bytes) -> None:
-        await self._kill(False, wire.Reader(payload, 1).number(4))
+        await self._kill(False, wire.BodyReader(payload, 1).number(4))
 
     async def _kill(self, only_query: bool, thread: int, *, more: bool = False) -> None:
         """Kills only the user's own sessions. All share one login, so the server would let anyone kill anyone."""
@@ -227,7 +227,7 @@ class CommandLoop:
         await self._client.flush(answer)
 
     async def _set_option(self, payload: bytes) -> None:
-        self.multi_statements = wire.Reader(payload, 1).number(2) == 0
+        self.multi_statements = wire.BodyReader(payload, 1).number(2) == 0
         await self._client.flush(bytes(wire.OkPacket(self._server.status)))
 
     async def _reset_connection(self, payload: bytes) -> None:
@@ -259,18 +259,18 @@ class CommandLoop:
             session.log_failure(action.text, failure)
             await self._client.flush(shown)
             return
-        body = wire.Reader(answer, 1)
+        body = wire.BodyReader(answer, 1)
         name, columns, count = body.take(4), body.number(2), body.number(2)
         parameters = [await server.read() for _ in range(count + bool(count))]
         described = [await server.read() for _ in range(columns + bool(columns))]
         codec = ResultSetCodec(described[:-1], analysis, session.view.fields, binary=True)
-        described[:-1] = codec.definitions(session.view.fields.revealed)
+        described[:-1] = codec.definitions()
         self._prepared[name] = PreparedStatement(name, statement, context, count)
         self._kept += len(statement.text)
         await self._client.flush(answer, *parameters, *described)
 
     def _named(self, payload: bytes) -> PreparedStatement:
-        if (prepared := self._prepared.get(wire.Reader(payload, 1).take(4))) is None:
+        if (prepared := self._prepared.get(wire.BodyReader(payload, 1).take(4))) is None:
             raise Refused(Code.NO_STATEMENT, "Unknown prepared statement handler")
         return prepared
 
@@ -290,13 +290,13 @@ class CommandLoop:
         execution = self._named(payload).open
         if execution is None or execution.cursor is None:
             raise Refused(Code.NO_CURSOR, "the statement has no open cursor")
-        await self._server.command(wire.Reader(payload).take(9))
+        await self._server.command(wire.BodyReader(payload).take(9))
         await execution.fetch()
         self._warning = execution.warning
 
     async def _long_data(self, payload: bytes) -> None:
         """Buffers a piece of a parameter. The command has no answer, so an error waits for the execution."""
-        body = wire.Reader(payload, 1)
+        body = wire.BodyReader(payload, 1)
         prepared, place, data = self._prepared.get(body.take(4)), body.number(2), body.rest()
         if prepared is None:
             return

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from protocols.contract import Code, Refused
 from protocols.mysql import wire
-from protocols.mysql.upstream import ServerConnection
+from protocols.mysql.upstream import TargetConnection
 
 _SAVEPOINT = "bastion_before_result"
 _MARK = f"SAVEPOINT {_SAVEPOINT}"
@@ -19,13 +19,13 @@ class DeferredCommit:
     own. If the savepoint is gone afterwards, a procedure has ended that transaction, and its state is left as it is.
     """
 
-    def __init__(self, server: ServerConnection, *, alone: bool, locked: bool) -> None:
+    def __init__(self, server: TargetConnection, *, alone: bool, locked: bool) -> None:
         self._server = server
         self._alone = alone
         self._locked = locked
 
     @classmethod
-    async def begin(cls, server: ServerConnection, *, locked: bool) -> "DeferredCommit":
+    async def begin(cls, server: TargetConnection, *, locked: bool) -> "DeferredCommit":
         """`locked` is for a session with LOCK TABLES in force, which START TRANSACTION would end."""
         # An error does not say whether it ended the transaction, so the last status is not to be trusted.
         if alone := (await _must(server, _MARK)).status & _OF_A_TRANSACTION == wire.AUTOCOMMIT:
@@ -58,7 +58,7 @@ class DeferredCommit:
         return ended if isinstance(ended, wire.ErrorPacket) else restored
 
 
-async def _must(server: ServerConnection, sql: str) -> wire.OkPacket:
+async def _must(server: TargetConnection, sql: str) -> wire.OkPacket:
     if isinstance(answer := await server.run(sql), wire.ErrorPacket):
         raise Refused(Code.FAILED, f"a write cannot be held until its result is released (error {answer.code})")
     return answer

@@ -10,7 +10,7 @@ from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
 from protocols.mysql.upload import FileUpload
-from protocols.mysql.upstream import ServerConnection
+from protocols.mysql.upstream import TargetConnection
 from protocols.mysql.warnings import OwnWarning
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
@@ -22,7 +22,7 @@ class ExecutionContext:
 
     session: Session
     client: wire.PacketStream
-    server: ServerConnection
+    server: TargetConnection
     cancel: Callable[[], Awaitable[None]]
     # It rolls back the deletions that a refused write was to make good, and says so in the refusal.
     undo_deletes: Callable[[Refused], Awaitable[Refused]]
@@ -59,7 +59,7 @@ class Execution(ResultFilter):
                 await self._upload(payload[1:], local_file)
                 payload = await server.read()
             if payload[:1] not in (b"\0", b"\xff"):
-                payload = await self._result(wire.Reader(payload).length(), more)
+                payload = await self._result(wire.BodyReader(payload).length(), more)
             if self._deferred and (
                 wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
             ):
@@ -146,11 +146,11 @@ class Execution(ResultFilter):
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
         definitions = [await server.read() for _ in range(count)]
-        codec = ResultSetCodec(definitions, self.analysis, session.view.fields, binary=self._binary)
         between = await server.read()
         if not self.withheld and not await self.analysis.catalogue.unchanged():
             self.withheld = session.refuse(Code.CHANGING, CHANGED)
-        for payload in (wire.length(count), *codec.definitions(session.view.fields.revealed)):
+        codec = ResultSetCodec(definitions, self.analysis, session.view.fields, binary=self._binary)
+        for payload in (wire.length(count), *codec.definitions()):
             self._send(payload)
         if wire.is_error(between):
             return between

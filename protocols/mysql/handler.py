@@ -42,9 +42,9 @@ class _Connection(DatabaseConnection):
         super().__init__(gate)
         self._client = wire.PacketStream(stream, startup.MAX_PACKET)
         self._handshake = startup.Handshake(self._client, version)
-        self._server: upstream.ServerConnection | None = None
+        self._server: upstream.TargetConnection | None = None
         # The catalogue is read on a second connection, so that the user's warnings and counts stay theirs.
-        self._catalogue: upstream.ServerConnection | None = None
+        self._catalogue: upstream.TargetConnection | None = None
         self._commands: CommandLoop | None = None
 
     async def greet_in_tunnel(self) -> str:
@@ -97,7 +97,7 @@ class _Connection(DatabaseConnection):
         await self._client.stream.wait_eof()
         await asyncio.sleep(_GRACE_SECONDS)
 
-    async def _watch_target(self, server: upstream.ServerConnection) -> None:
+    async def _watch_target(self, server: upstream.TargetConnection) -> None:
         """Ends the session when the server hangs up, since the server may then give its id to someone else."""
         await server.stream.wait_eof()
         while self.is_target_busy():

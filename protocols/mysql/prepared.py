@@ -45,7 +45,7 @@ class PreparedStatement:
 
     def call(self, payload: bytes, *, writes: bool) -> ExecuteRequest:
         """Reads COM_STMT_EXECUTE. The types are always sent on, since the server never saw a refused execution."""
-        body, long_data, overflowed = wire.Reader(payload, 5), self.long_data, self.overflowed
+        body, long_data, overflowed = wire.BodyReader(payload, 5), self.long_data, self.overflowed
         self.reset()
         # MariaDB 10.11 crashes on a cursor for DELETE ... RETURNING, and any statement may be answered without one.
         cursor = body.take(5)[0] & (not writes)

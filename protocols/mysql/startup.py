@@ -76,7 +76,7 @@ class Handshake:
         return hello, proof.removesuffix(b"\0").decode(errors="replace")
 
     def _hello(self, payload: bytes) -> HandshakeResponse:
-        body = wire.Reader(payload)
+        body = wire.BodyReader(payload)
         asked = body.number(4)
         if not asked & wire.PROTOCOL_41 or len(payload) <= _TLS_REQUEST_SIZE:
             raise Malformed("the login is not in protocol 4.1, or asks for TLS inside a tunnel, which needs none")

@@ -18,7 +18,7 @@ _NATIVE, _CLEAR = b"mysql_native_password", b"mysql_clear_password"
 _MOST_STEPS = 6
 
 
-class ServerConnection(wire.PacketStream):
+class TargetConnection(wire.PacketStream):
     """A connection to the target that has logged in."""
 
     may_hang_up = True
@@ -33,7 +33,7 @@ class ServerConnection(wire.PacketStream):
         await self.command(b"\3" + sql.encode(errors="surrogateescape"))
         payload, rows = await self.read(), []
         if payload[:1] not in (b"\0", b"\xff"):
-            count = wire.Reader(payload).length()
+            count = wire.BodyReader(payload).length()
             for _ in range(count + 1):
                 await self.read()
             while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
@@ -55,9 +55,9 @@ class ServerConnection(wire.PacketStream):
 
 async def log_in(
     upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = ""
-) -> ServerConnection:
+) -> TargetConnection:
     async with logging_in(upstream, ValueError) as (stream, credential):
-        server = ServerConnection(stream, credential.max_message)
+        server = TargetConnection(stream, credential.max_message)
         offered, nonce, plugin = _greeting(server, await _next(server))
         flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
         # To MariaDB, LONG_PASSWORD says that none of its extensions is wanted.
@@ -78,14 +78,14 @@ async def log_in(
         return server
 
 
-async def _next(server: ServerConnection) -> bytes:
+async def _next(server: TargetConnection) -> bytes:
     if wire.is_error(payload := await server.read()):
         raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.ErrorPacket.read(payload).text}")
     return payload
 
 
-def _greeting(server: ServerConnection, payload: bytes) -> tuple[int, bytes, bytes]:
-    body = wire.Reader(payload)
+def _greeting(server: TargetConnection, payload: bytes) -> tuple[int, bytes, bytes]:
+    body = wire.BodyReader(payload)
     if body.number(1) != 10:
         raise Malformed("it does not speak MySQL")
     body.string()
@@ -97,7 +97,7 @@ def _greeting(server: ServerConnection, payload: bytes) -> tuple[int, bytes, byt
     return offered, (start + body.take(max(size - 8, 13)))[:20], body.string()
 
 
-async def _authenticate(server: ServerConnection, plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> None:
+async def _authenticate(server: TargetConnection, plugin: bytes, nonce: bytes, credential: DatabaseCredential) -> None:
     password = credential.password.encode() + b"\0"
     for _ in range(_MOST_STEPS):
         payload = await _next(server)
@@ -105,7 +105,7 @@ async def _authenticate(server: ServerConnection, plugin: bytes, nonce: bytes, c
             server.status = wire.OkPacket.read(payload).status
             return
         if payload[:1] == b"\xfe":
-            body = wire.Reader(payload, 1)
+            body = wire.BodyReader(payload, 1)
             plugin, nonce = body.string(), body.rest()[:20]
             await server.flush(_proof(plugin, nonce, credential))
         elif plugin != wire.SHA2 or payload[:1] != b"\1":

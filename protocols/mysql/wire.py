@@ -98,7 +98,7 @@ class PacketStream:
         await self.flush(payload)
 
 
-class Reader(FieldReader):
+class BodyReader(FieldReader):
     """A reader of one packet's fields."""
 
     byte_order, unit = "little", "packet"
@@ -150,7 +150,7 @@ class OkPacket:
 
     @classmethod
     def read(cls, payload: bytes) -> "OkPacket":
-        body = Reader(payload, 1)
+        body = BodyReader(payload, 1)
         if is_eof(payload):
             return cls(warnings=body.number(2), status=body.number(2))
         if payload[:1] != b"\0":
@@ -178,7 +178,7 @@ class ErrorPacket:
 
     @classmethod
     def read(cls, payload: bytes) -> "ErrorPacket":
-        body = Reader(payload, 1)
+        body = BodyReader(payload, 1)
         code, rest = body.number(2), body.rest().decode(errors="surrogateescape")
         return cls(code, rest[1:6], rest[6:]) if rest[:1] == "#" else cls(code, "HY000", rest)
 
@@ -197,7 +197,7 @@ def text_row(count: int, payload: bytes) -> list[bytes | None]:
             cells.append(None)
             at += 1
         else:
-            body = Reader(payload, at)
+            body = BodyReader(payload, at)
             cells.append(body.counted())
             at = body.position
     if at != end or len(cells) != count:

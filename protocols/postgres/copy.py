@@ -8,8 +8,8 @@ from typing import cast
 
 from protocols.contract import Cells, Column, Malformed
 from protocols.postgres.cells import as_written
-from protocols.postgres.wire import Cell, Reader, message
-from protocols.sql.delimited import DelimitedReader, FileFormat, Row, RowReader
+from protocols.postgres.wire import BodyReader, Cell, message
+from protocols.sql.delimited import DelimitedFormat, DelimitedReader, Row, RowReader
 
 
 def is_readable(options: Mapping[str, str]) -> bool:
@@ -17,10 +17,10 @@ def is_readable(options: Mapping[str, str]) -> bool:
     return options.get("format", "text").lower() in ("text", "csv") and encoding == "utf8"
 
 
-def _format(options: Mapping[str, str]) -> FileFormat:
+def _format(options: Mapping[str, str]) -> DelimitedFormat:
     csv = options.get("format", "text").lower() == "csv"
     quote = options.get("quote", '"') if csv else ""
-    return FileFormat(
+    return DelimitedFormat(
         delimiter=options.get("delimiter", "," if csv else "\t").encode(),
         quote=quote.encode(),
         escape=options.get("escape", quote or "\\").encode(),
@@ -45,7 +45,7 @@ class _Binary:
         rows: list[Row] = []
         if len(self.unread) < self._due and not last:
             return rows
-        body, done = Reader(bytes(self.unread), 0), 0
+        body, done = BodyReader(bytes(self.unread), 0), 0
         # A row that is cut short is read again with what follows. If nothing does, the server refuses it.
         with contextlib.suppress(Malformed):
             if not self._begun:

@@ -66,7 +66,10 @@ class Execution(ResultFilter):
         return [] if self.withheld else messages
 
     def begin_copy_out(self, message: bytes, *, masked: bool) -> None:
-        count, options = wire.Reader(message, 6).number(2), self.statement.copy.options if self.statement.copy else None
+        count, options = (
+            wire.BodyReader(message, 6).number(2),
+            self.statement.copy.options if self.statement.copy else None,
+        )
         if options is not None and copy.is_readable(options) and not message[5]:
             self._copy = copy.CopyCodec(options, self.analysis.masks_for(count))
         elif masked:

@@ -38,7 +38,7 @@ class _Connection(DatabaseConnection):
         super().__init__(gate)
         self._client = client
         self._source = ReceiveBuffer(client.read)
-        self._server: upstream.ServerConnection | None = None
+        self._server: upstream.TargetConnection | None = None
         self._pending: PendingRequests | None = None
         self._ahead: asyncio.Queue[bytes] = asyncio.Queue(4)
         # The client has sent Terminate, the server has hung up, and the server said why it did.

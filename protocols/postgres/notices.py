@@ -68,14 +68,14 @@ def with_value_masked(message: bytes, session: Session) -> bytes:
     """Masks a notification's payload, or a setting's value. A query can compute either, as for application_name."""
     if not session.view.has_masks:
         return message
-    body = wire.Reader(message)
+    body = wire.BodyReader(message)
     process, name, value = body.take(4 if message[:1] == b"A" else 0), body.string(), body.string()
     shown = session.masks.text(value.decode(errors="replace")).encode()
     return wire.message(message[:1], process, name, b"\0", shown, b"\0")
 
 
 def check_parameter(message: bytes, session: Session) -> None:
-    body = wire.Reader(message)
+    body = wire.BodyReader(message)
     name, value = body.string(), body.string()
     if name in _REQUIRED and value not in _REQUIRED[name] and session.view.inspected:
         raise session.refuse(Code.SETTING, f"{name.decode()} must be {_REQUIRED[name][0].decode()} on this target")

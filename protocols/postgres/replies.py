@@ -155,7 +155,7 @@ class ReplyForwarder:
             execution = self._running()
             execution.started = True
             if kind == b"C":
-                execution.tag = wire.Reader(message).string().decode(errors="replace")
+                execution.tag = wire.BodyReader(message).string().decode(errors="replace")
                 pending.done(entry.executions.pop(0))
 
     def _codec(self, description: bytes, analysis: Analysis) -> DataRowCodec:

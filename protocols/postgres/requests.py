@@ -68,7 +68,7 @@ class RequestForwarder:
         return await self._client.next()
 
     async def _handle(self, message: bytes) -> None:
-        kind, body, pending = message[:1], wire.Reader(message), self._pending
+        kind, body, pending = message[:1], wire.BodyReader(message), self._pending
         if kind in b"QF" and pending.waiting and pending.waiting[-1].batch == pending.batch:
             # Inside an unfinished batch, whether the server will even look at this depends on how that went.
             await pending.answer_to(pending.waiting[-1])

@@ -45,7 +45,7 @@ async def greet(
         size = int.from_bytes(await source.exactly(4))
         if not 8 <= size <= wire.MAX_STARTUP:
             raise Malformed("this is not a PostgreSQL start-up packet; direct TLS negotiation is not carried either")
-        body = wire.Reader(await source.exactly(size - 4), 0)
+        body = wire.BodyReader(await source.exactly(size - 4), 0)
         code = body.number(4)
         if code == wire.CANCEL_REQUEST:
             return CancelRequest(body.take(size - 8))
@@ -63,7 +63,7 @@ async def greet(
     raise Malformed("the client keeps asking for encryption")
 
 
-async def _negotiate(client: Stream, version: int, body: wire.Reader) -> StartupMessage:
+async def _negotiate(client: Stream, version: int, body: wire.BodyReader) -> StartupMessage:
     if version >> 16 != 3:
         raise Malformed(f"protocol version {version >> 16}.{version & 0xFFFF} is not carried")
     given = {

@@ -16,7 +16,7 @@ from protocols.transport.streams import SocketStream
 _OK, _CLEAR, _MD5, _SASL, _SASL_CONTINUE, _SASL_FINAL = 0, 3, 5, 10, 11, 12
 
 
-class ServerConnection:
+class TargetConnection:
     """A connection to the target that has logged in, and is ready for a query."""
 
     def __init__(self, stream: SocketStream, limit: int) -> None:
@@ -52,10 +52,10 @@ async def _start_tls(stream: SocketStream, credential: DatabaseCredential, host:
         await stream.start_tls(credential.tls, host)
 
 
-async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> ServerConnection:
+async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> TargetConnection:
     async with logging_in(upstream, scramp.ScramException) as (stream, credential):
         await _start_tls(stream, credential, upstream.host)
-        server = ServerConnection(stream, credential.max_message)
+        server = TargetConnection(stream, credential.max_message)
         # The server keeps 63 bytes of the name, so the bastion's label comes first.
         name = f"{credential.label} {parameters.get('application_name', '')}".strip()
         given = {**parameters, "user": upstream.login, "database": credential.database, "application_name": name}
@@ -70,20 +70,20 @@ async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> ServerCon
         return server
 
 
-async def _next(server: ServerConnection) -> bytes:
+async def _next(server: TargetConnection) -> bytes:
     message = await server.messages.next()
     if message[:1] == b"E":
         raise Refused(Code.LOGIN_REFUSED, f"it refused the bastion's login: {wire.read_report(message).get(b'M')}")
     return message
 
 
-async def _authenticate(server: ServerConnection, login: str, credential: DatabaseCredential) -> None:
+async def _authenticate(server: TargetConnection, login: str, credential: DatabaseCredential) -> None:
     scram, proved = None, False
     while True:
         message = await _next(server)
         if message[:1] != b"R":
             raise Malformed("it does not speak PostgreSQL")
-        step, data = wire.Reader(message).number(4), message[9:]
+        step, data = wire.BodyReader(message).number(4), message[9:]
         if step == _OK and (scram is None or proved):
             return
         if step == _SASL and b"SCRAM-SHA-256\0" in data:

@@ -75,7 +75,7 @@ class Framer:
         return messages
 
 
-class Reader(FieldReader):
+class BodyReader(FieldReader):
     """A reader of one message's fields, which starts after its type and length."""
 
     byte_order, unit = "big", "message"
@@ -137,7 +137,7 @@ _UNNAMED = Bind(b"", b"", ())
 def read_bind(data: bytes) -> Bind:
     if data == BARE_BIND:
         return _UNNAMED
-    body = Reader(data)
+    body = BodyReader(data)
     portal, statement = body.string(), body.string()
     formats = [body.number(2) for _ in range(body.number(2))] or [0]
     values = [body.cell() for _ in range(body.number(2))]
@@ -155,7 +155,7 @@ class FieldDescription:
 
 
 def read_description(data: bytes) -> list[FieldDescription]:
-    body, fields = Reader(data), []
+    body, fields = BodyReader(data), []
     for _ in range(body.number(2)):
         name = body.string().decode(errors="replace")
         _, _, kind, _, _, binary = struct.unpack(">IhIhih", body.take(18))
@@ -210,7 +210,7 @@ def rows(columns: Sequence[Sequence[Cell]]) -> list[bytes]:
 
 def read_report(data: bytes) -> dict[bytes, str]:
     """The fields of an error or a notice."""
-    body, fields = Reader(data), {}
+    body, fields = BodyReader(data), {}
     while field := body.string():
         fields[field[:1]] = field[1:].decode(errors="surrogateescape")
     return fields

@@ -19,7 +19,7 @@ class RowReader(Protocol):
 
 
 @dataclass(frozen=True)
-class FileFormat:
+class DelimitedFormat:
     """The delimiters, quoting and escapes of a text file of rows."""
 
     delimiter: bytes = b"\t"
@@ -35,9 +35,9 @@ class FileFormat:
 
 
 class DelimitedReader:
-    """The `RowReader` of a file in a `FileFormat`."""
+    """The `RowReader` of a file in a `DelimitedFormat`."""
 
-    def __init__(self, format: FileFormat) -> None:
+    def __init__(self, format: DelimitedFormat) -> None:
         self.unread = bytearray()
         self._format = format
         self._skipped = format.skipped

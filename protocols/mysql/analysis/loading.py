@@ -7,7 +7,7 @@ from protocols.mysql.analysis.expressions import Notes, select
 from protocols.mysql.analysis.tokens import Token, data
 from protocols.mysql.analysis.writes import REPLACING, assignments_in, column
 from protocols.sql import ir
-from protocols.sql.delimited import FileFormat
+from protocols.sql.delimited import DelimitedFormat
 
 _SIGNS = {"ENCLOSED BY": "quote", "ESCAPED BY": "escape", "STARTING BY": "prefix", "TERMINATED BY": "delimiter"}
 
@@ -20,7 +20,7 @@ def local_file(cursor: TokenCursor) -> Token | None:
     return cursor.next() if cursor.take("LOCAL INFILE") and cursor.peek().kind == "string" else None
 
 
-def load(cursor: TokenCursor, notes: Notes) -> tuple[ir.Script, FileFormat | None]:
+def load(cursor: TokenCursor, notes: Notes) -> tuple[ir.Script, DelimitedFormat | None]:
     is_xml = bool(cursor.sees("LOAD XML"))
     if not local_file(cursor):
         return ir.Script((ir.Doubt("it reads the server's files; use LOAD DATA LOCAL", leaks=True),)), None
@@ -39,7 +39,7 @@ def load(cursor: TokenCursor, notes: Notes) -> tuple[ir.Script, FileFormat | Non
     return script, None if is_xml or not (format.delimiter and format.terminator) else format
 
 
-def _format(cursor: TokenCursor) -> FileFormat:
+def _format(cursor: TokenCursor) -> DelimitedFormat:
     signs: dict[str, bytes] = {}
     skipped, lines = 0, False
     while cursor and not cursor.sees("SET", "("):
@@ -50,7 +50,7 @@ def _format(cursor: TokenCursor) -> FileFormat:
             skipped = int(count[:18])
         elif not cursor.take("CHARACTER SET", "CHAR SET"):
             lines = cursor.next().key == "LINES" or lines
-    format = replace(FileFormat(skipped=skipped), **signs)  # type: ignore[arg-type]
+    format = replace(DelimitedFormat(skipped=skipped), **signs)  # type: ignore[arg-type]
     return replace(format, null=format.escape + b"N" if format.escape else b"NULL")
 
 

@@ -10,7 +10,7 @@ from protocols.mysql.analysis.expressions import Notes, select
 from protocols.mysql.analysis.settings import SetTranslator
 from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token
 from protocols.sql import ir
-from protocols.sql.delimited import FileFormat
+from protocols.sql.delimited import DelimitedFormat
 
 _FREE = ("START TRANSACTION", "COMMIT", "ROLLBACK", "SAVEPOINT", "RELEASE SAVEPOINT", "UNLOCK", "DEALLOCATE", "HELP")
 _UPKEEP = ("ANALYZE", "OPTIMIZE", "CHECK", "REPAIR")
@@ -37,7 +37,7 @@ class Translation:
     kind: str = ""
     database: str | None = None
     # The format of the file that LOAD DATA reads. None if its fields cannot be told apart.
-    file_format: FileFormat | None = None
+    file_format: DelimitedFormat | None = None
 
 
 def significant(tokens: Sequence[Token]) -> list[Token]:

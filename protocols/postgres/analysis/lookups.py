@@ -199,7 +199,7 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
         template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
         template = template.replace("{too_new}", _qualified(_TOO_NEW) if kind == "function" else "false")
-        # The keys go in last, since they may hold anything.
+        # The keys go in last, since they may contain anything.
         parts.append(template.replace("{keys}", f"ARRAY[{', '.join(each)}]::pg_catalog.text[]"))
     return " UNION ALL ".join(parts)
 

@@ -1,11 +1,11 @@
-from protocols.sql.delimited import DelimitedReader, FileFormat
+from protocols.sql.delimited import DelimitedFormat, DelimitedReader
 from tests.fuzz.target import same_however_cut, target
 
 FORMATS = [
-    FileFormat(),
-    FileFormat(b",", b"\n", b'"', b'"', b"", csv=True),
-    FileFormat(b",", b"\n", b'"', b"\\", b"", csv=True),
-    FileFormat(b",", b"\r\n", b'"', b"\\", prefix=b">"),
+    DelimitedFormat(),
+    DelimitedFormat(b",", b"\n", b'"', b'"', b"", csv=True),
+    DelimitedFormat(b",", b"\n", b'"', b"\\", b"", csv=True),
+    DelimitedFormat(b",", b"\r\n", b'"', b"\\", prefix=b">"),
 ]
 
 

@@ -107,6 +107,6 @@ def test_an_answer_that_fits_no_request_is_not_passed_on(scripted, raw, dsn, rea
 
 def test_a_question_of_our_own_that_fails_is_not_taken_for_no_rows():
     answer = message("E", strings("Mpermission denied", "")) + READY
-    server = upstream.ServerConnection(AsyncMock(read=AsyncMock(side_effect=[answer])), 1 << 20)
+    server = upstream.TargetConnection(AsyncMock(read=AsyncMock(side_effect=[answer])), 1 << 20)
     with pytest.raises(Refused, match="permission denied"):
         asyncio.run(server.query("table pg_attribute"))

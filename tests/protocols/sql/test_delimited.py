@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from protocols.postgres import copy
-from protocols.sql.delimited import DelimitedReader, FileFormat
+from protocols.sql.delimited import DelimitedFormat, DelimitedReader
 
 cells = st.none() | st.lists(st.sampled_from([*'a*é,"\\\t\n', "\\N", "||"]), min_size=1, max_size=4).map("".join)
 tables = st.integers(2, 3).flatmap(lambda width: st.lists(st.lists(cells, min_size=width, max_size=width), max_size=4))
@@ -42,7 +42,7 @@ FORMATS = {
     "csv": (lambda: copy.reader({"format": "csv", "header": "true"}), as_csv),
     "binary": (lambda: copy.reader({"format": "binary"}), as_binary),
     "enclosed": (
-        lambda: DelimitedReader(FileFormat(b"||", b"\r\n", b'"')),
+        lambda: DelimitedReader(DelimitedFormat(b"||", b"\r\n", b'"')),
         lambda rows: escaped(rows, r'[\\"]', "||", "\r\n", '"'),
     ),
 }

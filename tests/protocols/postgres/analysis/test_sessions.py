@@ -6,6 +6,7 @@ import psycopg
 import pytest
 
 from protocols.postgres.describe import Describer
+from protocols.sql.stored import ANYTHING
 
 
 @pytest.fixture
@@ -169,3 +170,10 @@ def test_a_catalogue_that_never_settles_is_not_trusted(session):
     session.describer = Describer(ask)
     analysis = session.guess("select name from customers")
     assert (analysis.action.doubt, analysis.columns, analysis.sensitive) == ("the catalogue keeps changing", None, True)
+    assert ANYTHING in analysis.stored
+
+
+def test_a_cursor_on_a_table_that_did_not_exist_yet_has_unknown_columns(session):
+    session.describer.ran(session.guess("declare early cursor for select name from not_there_yet"))
+    fetched = session.guess("fetch early")
+    assert (fetched.columns, fetched.sensitive) == (None, True)
