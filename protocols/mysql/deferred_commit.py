@@ -15,7 +15,7 @@ _ONLY = "AND NO CHAIN NO RELEASE"
 class DeferredCommit:
     """A savepoint or a transaction that lets one statement be undone.
 
-    Inside a transaction it is a savepoint, as after any MySQL error. Otherwise the statement gets a transaction of its
+    Inside a transaction only the statement is undone, as after any MySQL error. Otherwise it gets a transaction of its
     own. If the savepoint is gone afterwards, a procedure has ended that transaction, and its state is left as it is.
     """
 

@@ -115,11 +115,8 @@ class Describer:
             return known
         if statement.error:
             # The parser's message quotes the text at which it stopped.
-            why = (
-                statement.error.partition(" at or near")[0]
-                if must_hide_literals(statement.text, fields)
-                else statement.error
-            )
+            hide = must_hide_literals(statement.text, fields)
+            why = statement.error.partition(" at or near")[0] if hide else statement.error
             return _not_understood(statement, fields, f"it cannot be parsed: {why}")
         kind, body = unwrap(statement.tree)
         if kind == "FetchStmt":

@@ -15,7 +15,7 @@ REFUSAL = (
     "an edit in place may replace or remove a masked key of {}, but not reach inside one, and its path must be plain "
     "keys. Set the masked key as a whole"
 )
-# As PostgreSQL writes an array of keys, and as MySQL writes a path.
+# The first is how PostgreSQL writes an array of keys, and the second is a step of a MySQL path.
 _ARRAY = re.compile(r'\{ *(?:[\w-]+|"[\w .@-]+")(?: *, *(?:[\w-]+|"[\w .@-]+"))* *\}')
 _STEP = re.compile(r'\.([A-Za-z_]\w*)|\."([^"\\]+)"|\[(\d+)\]', re.ASCII)
 _ONE_KEY = re.compile(r"[\w @-]*")

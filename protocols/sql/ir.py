@@ -31,7 +31,7 @@ class Reference:
 
     name: Name
     star: bool = False
-    # As in MySQL: it may mean an item of the select list, and a qualifier may fit several sources, near or far.
+    # A loose name, as in MySQL, may mean an item of the select list, and its qualifier may fit several sources.
     loose: bool = False
 
 

@@ -26,7 +26,7 @@ class Lineage:
     sensitive: bool
     doubt: str | None
     leak: str | None
-    # Those that are compared with a masked or a subject field, each after that field's kind or name.
+    # The constants and parameters that are compared with a masked or subject field, after its kind or name.
     sought: frozenset[tuple[str, ir.Constant | ir.Parameter]] = frozenset()
     stored: tuple[PlannedWrite, ...] = ()
     pending_edits: tuple[PendingEdit, ...] = ()
@@ -140,7 +140,7 @@ class _StatementEvaluator:
                 for part in (filled.get(stand_in, ()) if isinstance(stand_in, ir.Parameter) else (stand_in,))
             }
         if findings.computes and findings.acts:
-            # As in `name < 'K' AND nextval('s') > 0`.
+            # An example is `name < 'K' AND nextval('s') > 0`.
             findings.add_leak(
                 f"whether {findings.acts} is called could depend on what is computed from a masked column. "
                 "Do the two in separate statements"

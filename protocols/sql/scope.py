@@ -69,7 +69,7 @@ class Range:
     implicit: tuple[str, ...] = ()
     # It is False for the sides of a join, whose columns are found through the join unless they are qualified.
     exposed: bool = True
-    # Those of its columns that `*` leaves out.
+    # These are the columns that `*` leaves out.
     invisible: tuple[Value, ...] = ()
 
     @property

@@ -140,7 +140,7 @@ def _comment(text: str, start: int, dialect: Dialect) -> tuple[str, int]:
     close = text.find("*/", start + 2)
     end = len(text) if close < 0 else close + 2
     if versioned:
-        # One that is skipped may have another inside it.
+        # A versioned comment that is skipped may have another comment inside it.
         return "odd" if not clear or close < 0 or "/*" in text[start + 2 : close + 1] else "skipped", end
     if close < 0 or (text.startswith("/*+", start) and not _HINT.fullmatch(text, start + 3, close)):
         return "odd", end

@@ -1,4 +1,4 @@
-"""Which settings a user may change freely, which need the verb `set`, and which would blind the analysis."""
+"""Which settings a user may change freely, which need the verb `set`, and which would defeat the analysis."""
 
 import re
 
