@@ -45,6 +45,6 @@ def test_the_count_of_warnings_is_not_among_the_variables(session):
 def test_a_changed_view_is_noticed(session):
     session.run("create view changing as select city from customers")
     analysis = session.describe("select * from changing")
-    assert session.runner.run(session.describer.still_holds(analysis))
+    assert session.runner.run(analysis.catalogue.unchanged())
     session.run("alter view changing as select name as city from customers")
-    assert not session.runner.run(session.describer.still_holds(analysis))
+    assert not session.runner.run(analysis.catalogue.unchanged())
