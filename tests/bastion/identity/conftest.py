@@ -20,7 +20,7 @@ def site(bastions, sshd, issuer, provider):
             {"claims": {"repository": "acme/*", "environment": "prod"}, "user": "ci-prod"},
         ]
         bastion.configure({"identity": {"ci": issuer.identity({}, audience="ci.test", accept=accept, lifetime="10m")}})
-        bastion.base.clock = ServerClock(bastion)
+        bastion.clock = ServerClock(bastion)
         bastion.start()
         bastion.auditor = bastion.user("rita")
         sshd.trust(bastion.auditor.verb("ca", "show", "targets"))
