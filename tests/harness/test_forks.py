@@ -9,6 +9,7 @@ import pytest
 from tests.harness.forks import PROGRAM
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("words", [["mask", "--counts"], ["check"]], ids=" ".join)
 def test_a_fork_answers_as_a_new_interpreter_does(forks, tmp_path, words):
     command, text = [*PROGRAM, *words], "João 529.982.247-25\n"

@@ -8,7 +8,7 @@ from stdnum.br import cpf
 
 from tests.write_back.support import ERRORS, as_parameter, rows_of, run
 
-pytestmark = pytest.mark.sample(4)
+pytestmark = pytest.mark.slow
 
 WORDS = ["plain", "**bold**", "ação", "5*", "a,b", "it's", '"so"', "\\n", "\n", "***", "null", "%"]
 
@@ -58,7 +58,7 @@ def save(shop, connection, table, row, draw):
         run(connection, f"replace {insert}", values)
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 6))])
+@pytest.mark.parametrize("seed", range(1, 6))
 def test_a_save_fails_or_changes_only_what_was_changed(shop, connect, target, user, seed):
     draw, direct, outcomes = random.Random(f"{seed} {target}"), shop.database.connect(), set()
     reader, writer = connect(target), connect(target, autocommit=False)

@@ -50,6 +50,7 @@ def laptop(folder, *words):
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, timeout=DEADLINE)
 
 
+@pytest.mark.slow
 def test_a_bundle_is_verified_on_a_laptop(bastion, tmp_path):
     key, data = bastion.audit("audit", "key"), export(bastion, "--format", "bundle", "--user", "ana")
     _, files = outsider.check(data.encode(), key, [bastion.old])

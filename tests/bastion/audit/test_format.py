@@ -76,6 +76,7 @@ def test_an_event_leaves_out_what_is_empty_but_not_what_is_zero():
     )
 
 
+@pytest.mark.slow
 @settings(derandomize=True)
 @given(st.text(st.one_of(st.characters(codec="utf-8"), st.sampled_from("\x1b\x7f\x9b\u202e\n")), min_size=1))
 def test_any_text_comes_back_whole_from_one_harmless_line(text):

@@ -56,6 +56,7 @@ def test_binary_passes(mask):
     assert mask("--detect", "cpf,card,secret", data=data).stdout == data
 
 
+@pytest.mark.slow
 def test_a_pause_releases_the_tail_and_the_slip_is_told():
     with subprocess.Popen(COMMAND, stdin=-1, stdout=-1, stderr=-1, bufsize=0) as process:
         process.stdin.write(b"529.982")

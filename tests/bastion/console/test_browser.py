@@ -14,6 +14,7 @@ from tests.harness.postgres import by_listener, token
 from tests.harness.waiting import DEADLINE, until
 
 
+@pytest.mark.slow
 def test_an_approver_follows_a_link_on_a_phone_signs_in_and_approves_by_keyboard(staff, client, subject, open_page):
     held = client.start("ssh", "deploy+web-1@bastion", f"echo restart-{subject}")
     wanted = rf'href="(/requests/\w+)">\s*<span class="grow"><span><strong>{subject}@'
@@ -131,6 +132,7 @@ def test_a_look_up_keeps_its_input_beside_an_error_and_opens_the_rest(
     expect(page.locator("#problem")).to_contain_text("Since must be before Until")
 
 
+@pytest.mark.slow
 def test_a_command_is_copied(bastion, engineer, open_page):
     page = open_page(engineer, permissions=["clipboard-read", "clipboard-write"])
     page.goto("/targets")

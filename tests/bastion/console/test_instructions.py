@@ -68,6 +68,7 @@ def at_prompt(command):
     return "select 6 * 7 as answer;\n\\q\n"
 
 
+@pytest.mark.slow
 def test_the_commands_work_in_the_order_shown(site, web, tmp_path):
     # The host does not trust this bastion, the `mysql` here is MariaDB's, and `connect` with no command stays open.
     left_out = ("web-1", "--ssl-mode", "connect tools", "connect model")

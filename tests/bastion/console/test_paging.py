@@ -73,6 +73,7 @@ def looks(caller):
     yield "charts", browsing.recent_activity(caller, 30, 24)
 
 
+@pytest.mark.slow
 def test_the_work_for_a_page_does_not_grow_with_the_log(run):
     async def test(caller):
         steps = []

@@ -121,6 +121,7 @@ def test_without_audience_a_persons_token_is_not_taken(site, issuer):
         assert answer.status_code == 401 and "not taken here" in answer.text
 
 
+@pytest.mark.slow
 def test_keys_are_cached_across_a_reload_and_follow_rotation(start_bastion, own_issuer):
     bastion = start_bastion(issuer=own_issuer, serve=False)
     bastion.start()

@@ -47,6 +47,7 @@ def listed(client, agent):
     return client.run("ssh-add", "-l", env=agent).stdout.decode().splitlines()
 
 
+@pytest.mark.slow
 def test_ten_logins_leave_one_certificate_and_other_keys_alone(site, provider):
     client, subject = site.client(), account(provider)
     agent = client.agent()

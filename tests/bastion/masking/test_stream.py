@@ -44,6 +44,7 @@ def bytewise(data):
     return [bytes([byte]) for byte in data]
 
 
+@pytest.mark.slow
 @settings(quick, max_examples=150)
 @given(
     streams,

@@ -22,6 +22,7 @@ from tests.harness.sockets import Server
 FORGED = '\n55 <0>1 2030-01-01T00:00:00Z forged root - - - {"seq":1}\r\0\x1b[2J\x7f\x85\u2028"]\\ é🙂'
 
 
+@pytest.mark.slow
 def test_rsyslog_reads_each_field_and_hostile_text_stays_text(deliver, rsyslog):
     rounds = deliver(rsyslog.entry())
     rounds.log(1, "alert", user=FORGED, reason=FORGED)

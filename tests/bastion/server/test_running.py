@@ -82,6 +82,7 @@ def test_a_recording_that_fails_stops_the_session_until_there_is_room(start_bast
     assert "ok" in bastion.local("audit", "verify")
 
 
+@pytest.mark.slow
 def test_sigterm_warns_drains_and_seals(start_bastion):
     bastion = start_bastion({"limits": {"drain": "2s"}}, fork=False)
     shell = bastion.user("ana").terminal("ssh", "web-1@bastion")

@@ -58,6 +58,7 @@ def test_psql_describes_the_database(twins):
     assert through == direct
 
 
+@pytest.mark.slow
 def test_pg_dump_dumps_the_schema(twins):
     direct, through = both_ways(twins, "pg_dump", "--schema-only")
     assert "CREATE TABLE public.customers (" in direct
@@ -75,6 +76,7 @@ def reflect(dsn):
         return sorted(str(statement.compile(engine)) for statement in made)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Did not recognize type")
 def test_sqlalchemy_reflects_the_schema(twins):
     direct = reflect(twins.first.dsn())

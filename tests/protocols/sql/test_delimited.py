@@ -48,6 +48,7 @@ FORMATS = {
 }
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("name", FORMATS)
 @settings(derandomize=True, deadline=None, database=None, max_examples=100)
 @given(tables, st.lists(st.integers(0, 80)))

@@ -48,6 +48,7 @@ def test_a_refusal_leaves_the_connection_open(route, shared):
     assert route.ssh("echo still here", options=shared).stdout == b"still here\n"
 
 
+@pytest.mark.slow
 def test_the_client_rekeys_in_mid_transfer(route):
     data = b"\0" + os.urandom(4_000_000)
     done = route.ssh("cat", options=["-v", "-o", "RekeyLimit=256K"], input=data)

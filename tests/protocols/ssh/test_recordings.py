@@ -64,6 +64,7 @@ def test_keystrokes_are_not_recorded(bastion, routes, mark, replay):
     assert [path for path, data in bastion.stored().items() if b"unechoed passphrase" in data] == []
 
 
+@pytest.mark.slow
 def test_sizes(route, mark, replay):
     terminal = route.shell(width=120, height=40)
     terminal.resize(80, 24)
@@ -76,6 +77,7 @@ def test_sizes(route, mark, replay):
     assert "0" * 79 + "X" in replay("--text").splitlines()
 
 
+@pytest.mark.slow
 def test_full_screen_programs_and_unknown_codes(routes, remote, mark, replay):
     (remote / "file").write_text("inside the file\n")
     terminal = routes.jump.shell()

@@ -108,6 +108,7 @@ def test_each_failure_has_its_own_line_and_event(bastion, sshd, ana, way, target
     until(lambda: [event for event in bastion.events("refusal", code=code) if target in event["reason"]], code)
 
 
+@pytest.mark.slow
 def test_rsa_hosts_and_certified_hosts(start_bastion, start_sshd, tmp_path):
     rsa, authority = make_key(tmp_path / "rsa", "rsa"), make_key(tmp_path / "authority")
     signing = ["-s", tmp_path / "authority", "-h", "-I", "host", "-n", "127.0.0.1", tmp_path / "rsa.pub"]

@@ -79,6 +79,7 @@ def test_legacy_scp_expands_a_glob_on_the_host(routes_of, way, remote, tmp_path)
     assert contents(tmp_path) == {"a.log": b"a.log", "b.log": b"b.log"}
 
 
+@pytest.mark.slow
 def test_an_sftp_batch(routes, tree, remote, tmp_path):
     batch = f"""cd {remote.name}
         pwd

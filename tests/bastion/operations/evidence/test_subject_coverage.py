@@ -88,6 +88,7 @@ def test_a_time_before_hashes_were_kept(run):
     run(test)
 
 
+@pytest.mark.slow
 def test_targets_and_times_that_the_policy_left_out(run):
     async def test(log):
         log.policy(100, "")

@@ -23,6 +23,7 @@ def test_a_client_s_probe_and_a_long_chain_are_understood(session):
     assert session.masks("select name from customers where " + " or ".join(["id = 1"] * 1000)) == "name"
 
 
+@pytest.mark.slow
 def test_mangled_statements_raise_nothing(session):
     chance = random.Random(1)
     corpus = [

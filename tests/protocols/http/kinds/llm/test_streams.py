@@ -109,6 +109,7 @@ def at_once(events):
     return [b"".join(map(says.written, events))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 @pytest.mark.parametrize("values", [False, True], ids=["nothing", "values"])
 def test_each_event_comes_in_its_place_with_only_its_values_masked(raw, assemble, name, values):
@@ -259,6 +260,7 @@ def by_type(*unions):
     return [(typing.get_args(model.model_fields["type"].annotation)[0], model) for model in models]
 
 
+@pytest.mark.slow
 def test_the_scripts_have_every_delta_that_the_sdks_know():
     """When this fails, read how the SDK assembles the new delta, and add it to `deltas.py` and to the scripts."""
     from anthropic.types import RawContentBlockDelta, RawMessageStreamEvent
