@@ -40,7 +40,7 @@ def test_a_move_is_refused_interrupted_and_run_again(tmp_path, database, monkeyp
     with refused("not empty"):
         commands.move(place.path)
     database.run("delete from spent_assertions")
-    for module, name in ((contents.Cipher, "write"), (move, "verify"), (type(place.state), "rename")):
+    for module, name in ((contents.KeyCipher, "write"), (move, "verify"), (type(place.state), "rename")):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             patch.setattr(module, name, interrupt)
             commands.move(place.path)
