@@ -38,14 +38,14 @@ def test_a_token_is_not_called_wrong_while_one_cannot_be_read(inside, key):
 
 
 def test_an_entry_that_is_withdrawn_while_its_token_is_checked_enrols_nobody(inside, key, monkeypatch):
-    join, services = registrar._join, inside.services
+    join, services = registrar._match_join_token, inside.services
 
     async def join_and_reload(*given):
         vouched = await join(*given)
         monkeypatch.delitem(services.inventory.rules.settings.fleet, "apps")
         return vouched
 
-    monkeypatch.setattr(registrar, "_join", join_and_reload)
+    monkeypatch.setattr(registrar, "_match_join_token", join_and_reload)
     with pytest.raises(Refused, match=r"fleet\.apps has just been withdrawn"):
         enrol(inside, key, "app-2")
 

@@ -75,7 +75,7 @@ def test_a_claim_beyond_the_entry_is_refused(read, claimed, keys, said):
 
 def test_the_address_at_which_a_request_arrived_is_the_bastions_own(read, tmp_path):
     files = read()[0]
-    inventory = SimpleNamespace(terms=EnrolmentRules(files.settings))
+    inventory = SimpleNamespace(rules=EnrolmentRules(files.settings))
     services = SimpleNamespace(config=files, inventory=inventory, secrets=Secrets(tmp_path, Clock()))
     asked, peer = request.read(b"name=app-1&address=10.1.0.9", KEY.encode()), ("", "10.1.0.5", "::ffff:10.1.0.9")
     with pytest.raises(Refused, match="own address"):
