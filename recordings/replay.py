@@ -30,17 +30,6 @@ _MODE_SWITCH = re.compile(r"\x1b\[\?([0-9;]+)([hl])")
 RESTORE = b"\x1b7\x1b[r\x1b8\x1b[0m\x0f\x1b(B\x1b)B\x1b[4l\x1b[?5l\x1b[?7h\x1b[?12l\x1b[?25h\x1b[0 q"
 
 
-@dataclass(frozen=True)
-class ReplayClock:
-    """The time source of a replay, which tests replace."""
-
-    now: Callable[[], float] = time.monotonic
-    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep
-
-
-_CLOCK = ReplayClock()
-
-
 async def play(
     events: Iterable[CastEvent],
     write: Callable[[bytes], Awaitable[None]],
@@ -48,7 +37,8 @@ async def play(
     *,
     speed: float = 1.0,
     idle: float = 2.0,
-    clock: ReplayClock = _CLOCK,
+    now: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
 ) -> None:
     """Pauses are cut to `idle` seconds, then divided by `speed`. `read_key` ends its keys with b"".
 
@@ -56,7 +46,7 @@ async def play(
     """
     if not (speed > 0 and idle >= 0):
         raise ValueError("the speed must be above zero, and the idle time zero or more")
-    frames, pace, terminal = _FrameReader(events, idle), _Pacer(speed, clock), _Terminal(write)
+    frames, pace, terminal = _FrameReader(events, idle), _Pacer(speed, now, sleep), _Terminal(write)
     keys = asyncio.create_task(pace.follow(read_key))
     try:
         while not pace.ended and (batch := await frames.next_batch()) is not None:
@@ -154,10 +144,11 @@ class _Terminal:
 class _Pacer:
     """Decides when the next frame is due, from the clock and the viewer's keys."""
 
-    def __init__(self, speed: float, clock: ReplayClock) -> None:
+    def __init__(self, speed: float, now: Callable[[], float], sleep: Callable[[float], Awaitable[None]]) -> None:
         self.ended = False
         self._speed = speed
-        self._clock = clock
+        self._now = now
+        self._sleep = sleep
         self._paused = False
         self._steps = 0
         # Recorded seconds still to wait. Oversleeping leaves it negative, so that errors do not add up.
@@ -197,9 +188,9 @@ class _Pacer:
         return False
 
     async def _sleep_until_changed(self) -> None:
-        speed, start = self._speed, self._clock.now()
+        speed, start = self._speed, self._now()
         waits: list[asyncio.Future[object]] = [
-            asyncio.ensure_future(self._clock.sleep(self._owed / speed)),
+            asyncio.ensure_future(self._sleep(self._owed / speed)),
             asyncio.ensure_future(self._changed.wait()),
         ]
         try:
@@ -208,7 +199,7 @@ class _Pacer:
             for wait in waits:
                 wait.cancel()
             await asyncio.wait(waits)
-        self._owed -= (self._clock.now() - start) * speed
+        self._owed -= (self._now() - start) * speed
 
     def _press(self, key: str) -> None:
         if key in "q\x03":

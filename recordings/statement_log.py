@@ -21,6 +21,8 @@ SUFFIX = ".answers.jsonl"
 _PAGE = 1000
 _WIDEST = 60
 _LONGEST_LINE = 1 << 16
+_ROWS_CUT = "[the rest of the rows are kept as count and hash]"
+_BODY_CUT = "[the rest is kept as size and hash]"
 
 
 class StatementLogWriter:
@@ -122,11 +124,7 @@ def _rendered(lines: Iterator[dict[str, Any]], endings: Mapping[int, Sequence[st
         if "rows" not in line or len(result.rows) >= _PAGE:
             yield from result.draw()
         if "cut" in line:
-            yield (
-                "[the rest of the rows are kept as count and hash]"
-                if result.columns
-                else "[the rest is kept as size and hash]"
-            )
+            yield _ROWS_CUT if result.columns else _BODY_CUT
         if "end" in line or "refused" in line:
             results.pop(step, None)
             own = line["end"] if "end" in line else f"refused: {line['refused']}"

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from recordings.frames import KEY_BYTES, MAX_PLAIN, Damaged, FrameDecoder, FrameEncoder
-
-__all__ = ["Damaged", "Digest", "NotYetUploaded", "RecordingFolder", "RecordingSink", "Unavailable", "UploadBacklog"]
+from recordings.frames import KEY_BYTES, MAX_PLAIN, FrameDecoder, FrameEncoder
 
 # A file takes a block of the disk however small it is.
 _BLOCK = 4096

@@ -23,7 +23,7 @@ from bastion.store.database import Record
 from bastion.store.tables import events, recordings
 from recordings.cast import CastTail
 from recordings.commands import MAX_COMMAND, EnteredCommand
-from recordings.storage import Damaged
+from recordings.frames import Damaged
 from recordings.transcript import Transcriber
 
 # Each poll reads at most this many events from one terminal, so that the others get their turn.

@@ -19,7 +19,7 @@ from bastion.policy.model import Policy, read_policy
 from bastion.store.database import Record
 from bastion.store.tables import policies, recordings
 from recordings import cast, statement_log
-from recordings.storage import Damaged
+from recordings.frames import Damaged
 from recordings.transcript import Transcript, transcribe
 
 _BATCH = 50

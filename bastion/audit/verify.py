@@ -19,7 +19,8 @@ from bastion.base.clock import microseconds
 from bastion.store import tables
 from bastion.store.database import Record, Store, StoreError
 from bastion.store.queries import streamed
-from recordings.storage import Damaged, NotYetUploaded, RecordingFolder, Unavailable
+from recordings.frames import Damaged
+from recordings.storage import NotYetUploaded, RecordingFolder, Unavailable
 
 
 def verify(store: Store, log: MerkleLog, recordings: RecordingFolder) -> VerificationReport:

@@ -5,8 +5,6 @@ import contextlib
 import logging
 import secrets
 import socket
-from collections.abc import Collection
-from typing import Protocol
 
 import asyncssh
 
@@ -14,6 +12,7 @@ from bastion.audit.logger import AuditLogger
 from bastion.connector import splice, wire
 from bastion.connector.sockets import CONNECT_SECONDS
 from bastion.policy.snapshot import ActiveConfig
+from bastion.store.relays import RelayRegistry
 from protocols.contract import Code
 from protocols.settings.values import Endpoint
 from protocols.ssh.channel import Channel
@@ -34,16 +33,6 @@ _UNLISTED = "its key is no longer listed"
 log = logging.getLogger(__name__)
 
 
-class RelayDirectory(Protocol):
-    """This relay's name, and the names of all the relays that are running."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def live(self) -> Collection[str]: ...
-
-
 class TargetUnreachable(Exception):
     """An error that says, in words for the user, why no connection to a target could be made."""
 
@@ -51,7 +40,7 @@ class TargetUnreachable(Exception):
 class ReverseTunnelServer:
     """The connectors' links to this relay, through which it opens connections to their targets."""
 
-    def __init__(self, config: ActiveConfig, audit: AuditLogger, relays: RelayDirectory) -> None:
+    def __init__(self, config: ActiveConfig, audit: AuditLogger, relays: RelayRegistry) -> None:
         self._config = config
         self._audit = audit
         self._relays = relays

@@ -14,7 +14,7 @@ from bastion.identity.model import Login
 from bastion.identity.sign_in import SignIns, TerminalSignIn
 from bastion.store.database import StoreError
 from protocols.contract import Code, Proof, Refused
-from protocols.ssh.authenticator import REMEMBERED_NAMES, Destination
+from protocols.ssh.authenticator import REMEMBERED_NAMES, MenuEntry
 from protocols.ssh.internals import KeyOffer
 from protocols.ssh.verb_channel import VerbChannel
 
@@ -105,12 +105,12 @@ class SshAuthenticator:
         found = self._gate.config.settings.targets.get(target.lower())
         return found.protocol if found else None
 
-    def destinations(self, proof: Proof) -> Sequence[Destination]:
+    def destinations(self, proof: Proof) -> Sequence[MenuEntry]:
         if self._gate.logins.lapsed(_login(proof)):
             return []
         targets = self._gate.config.settings.targets
         return [
-            Destination(access.target, protocol, access.logins, labels_of(targets[access.target].labels))
+            MenuEntry(access.target, protocol, access.logins, labels_of(targets[access.target].labels))
             for protocol, access in self._gate.reachable(_login(proof))
         ]
 

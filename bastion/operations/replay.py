@@ -14,8 +14,8 @@ from bastion.services import Services
 from bastion.store.database import Record
 from protocols.contract import Code, Refused
 from recordings import cast, statement_log
+from recordings.frames import Damaged
 from recordings.sanitise import printable
-from recordings.storage import Damaged
 
 
 async def open_for_replay(caller: Caller, name: str, form: str) -> list[SessionStep]:

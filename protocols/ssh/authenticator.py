@@ -17,7 +17,7 @@ REMEMBERED_NAMES = 1024
 
 
 @dataclass(frozen=True)
-class Destination:
+class MenuEntry:
     """A target that a user may reach, as the menu lists it."""
 
     target: str
@@ -75,7 +75,7 @@ class SshAuthenticator(Gate, Protocol):
 
     def protocol_of(self, target: str) -> str | None: ...
 
-    def destinations(self, proof: Proof) -> Sequence[Destination]: ...
+    def destinations(self, proof: Proof) -> Sequence[MenuEntry]: ...
 
     def refuse(self, proof: Proof, client: str, code: Code, message: str) -> Refused:
         """Log a refusal outside any session, and return it to be raised."""

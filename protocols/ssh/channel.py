@@ -29,7 +29,7 @@ _BATCH = 8
 class Multiplexer(Protocol):
     """The SSH connection that a channel runs on, as the channel sees it."""
 
-    # The peer has said goodbye, as OpenSSH does on Ctrl-C.
+    # The peer has sent a disconnect message, as OpenSSH does on Ctrl-C.
     parted: bool
 
     def remark(self, text: str) -> None: ...

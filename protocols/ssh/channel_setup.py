@@ -60,7 +60,7 @@ class ChannelSetup:
                 await self.channel.write((line.replace("\n", "\r\n") if self.terminal else line).encode(), True)
 
     async def gives_up(self) -> bool:
-        """On a terminal Ctrl-C comes as a byte. Without one it ends the client, which says goodbye first."""
+        """On a terminal, Ctrl-C arrives as a byte. Without one, it makes the client send a disconnect message."""
         channel = self.channel
         await first(
             channel.wait_closed(), self._signalled.wait(), channel.wait_for(b"\3") if self.terminal else forever()

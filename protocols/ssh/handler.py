@@ -13,7 +13,7 @@ from protocols.ssh.paths import PathResolver
 from protocols.ssh.session import SshSession
 from protocols.ssh.transfers import TransferCommand, recognise, wrapped_upload
 from protocols.ssh.wire import PacketReader, string, text, uint32
-from protocols.transport.streams import Splice, TunnelWaiter
+from protocols.transport.streams import tunnel
 from protocols.transport.tasks import first, forever
 
 # How long a target gets to take the input that a client sent before it left.
@@ -37,25 +37,9 @@ async def relay(ssh: SshSession, setup: ChannelSetup, *, keep_open: bool = False
 
 async def forward(ssh: SshSession, client: Channel, host: str, port: int) -> None:
     """Reach a port on the target's own loopback. The target dials it."""
-
-    async def job(session: Session) -> None:
-        action = Action((Pair("forward", str(port)),), f"forward to {host} port {port}")
-        permit = await session.begin(action, TunnelWaiter(client))
-        try:
-            target = await ssh.open_channel(
-                b"direct-tcpip", string(host) + uint32(port) + string("127.0.0.1") + uint32(0)
-            )
-        except Refused as refusal:
-            permit.finish(Outcome("failed", reason=str(refusal)))
-            raise
-        splice = Splice(client, target, session.touch)
-        try:
-            await splice.run()
-        finally:
-            target.close()
-            permit.finish(splice.outcome)
-
-    await ssh.use(job)
+    action = Action((Pair("forward", str(port)),), f"forward to {host} port {port}")
+    request = string(host) + uint32(port) + string("127.0.0.1") + uint32(0)
+    await ssh.use(lambda session: tunnel(session, action, client, lambda: ssh.open_channel(b"direct-tcpip", request)))
 
 
 class _ChannelRelay:
@@ -176,7 +160,7 @@ class _ChannelRelay:
         setup.listen(pass_on)
 
     async def _offer_agent(self, target: Channel) -> None:
-        """A refused agent costs the agent, not the command: many people forward theirs everywhere."""
+        """If the agent is refused the command runs without it, since many people forward theirs everywhere."""
         try:
             permit = await self._session.begin(Action((Pair("agent"),), "forward the agent"), self._setup)
         except Refused as refusal:

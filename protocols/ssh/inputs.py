@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from protocols.contract import Permit, Refused, UploadGuard
@@ -93,8 +92,10 @@ class StandardInput:
     async def read_ahead(self, timeouts: ReadAheadTimeouts) -> None:
         """Reads and checks the first input before the command starts. Raises Refused."""
         data = await gather(self._client, timeouts)
-        with with_consequence("The command was not started"):
+        try:
             self._ready = await self._checked(data, last=len(data) < AHEAD)
+        except Refused as refusal:
+            raise reworded(refusal, "The command was not started") from None
 
     async def read(self) -> bytes:
         """Returns bytes that may go to the host, or none at the end. Raises Refused."""
@@ -183,11 +184,3 @@ def reworded(refusal: Refused, consequence: str) -> Refused:
     longer = Refused(refusal.code, f"{refusal}. {consequence}")
     longer.logged = refusal.logged
     return longer
-
-
-@contextlib.contextmanager
-def with_consequence(consequence: str) -> Iterator[None]:
-    try:
-        yield
-    except Refused as refusal:
-        raise reworded(refusal, consequence) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from protocols.contract import Refused
 from protocols.ssh import handler
-from protocols.ssh.authenticator import Destination
+from protocols.ssh.authenticator import MenuEntry
 from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.session import SshSession
 from protocols.transport.route import Route
@@ -26,7 +26,7 @@ class _Choice:
 
 async def run(
     setup: ChannelSetup,
-    destinations: Callable[[], Sequence[Destination]],
+    destinations: Callable[[], Sequence[MenuEntry]],
     new_session: Callable[[Route], SshSession],
     user: str,
 ) -> None:
@@ -53,20 +53,16 @@ async def _say(setup: ChannelSetup, message: str) -> None:
     await setup.channel.write(f"bastion: {message}\r\n".encode())
 
 
-def _choices(destinations: Sequence[Destination]) -> list[_Choice]:
+def _choices(destinations: Sequence[MenuEntry]) -> list[_Choice]:
     rows = [
-        (
-            Route(destination.target, login or None),
-            destination,
-            f"{login}+{destination.target}" if login else destination.target,
-        )
-        for destination in destinations
-        for login in destination.logins or ("",)
+        (Route(entry.target, login or None), entry, f"{login}+{entry.target}" if login else entry.target)
+        for entry in destinations
+        for login in entry.logins or ("",)
     ]
     width = max((len(name) for _, _, name in rows), default=0)
     return [
-        _Choice(route, destination.protocol, f"{name:{width}}  {destination.protocol:8}  {destination.labels}".rstrip())
-        for route, destination, name in rows
+        _Choice(route, entry.protocol, f"{name:{width}}  {entry.protocol:8}  {entry.labels}".rstrip())
+        for route, entry, name in rows
     ]
 
 

@@ -4,9 +4,9 @@ import hashlib
 from dataclasses import replace
 from typing import Protocol
 
-from protocols.contract import Outcome
+from protocols.contract import Outcome, Refused
 from protocols.ssh.context import PumpContext
-from protocols.ssh.inputs import StandardInput, with_consequence
+from protocols.ssh.inputs import StandardInput, reworded
 from protocols.ssh.transfers import TransferCommand
 
 
@@ -59,9 +59,11 @@ class VerbatimPump:
         self._hash = hashlib.sha256()
 
     async def inbound(self) -> None:
-        fate = "may be incomplete" if self._transfer.in_place else "is as it was"
-        with with_consequence(f"The transfer was stopped, and that file on the host {fate}"):
+        try:
             await self._check_and_send()
+        except Refused as refusal:
+            fate = "may be incomplete" if self._transfer.in_place else "is as it was"
+            raise reworded(refusal, f"The transfer was stopped, and that file on the host {fate}") from None
 
     async def _check_and_send(self) -> None:
         upload = self._context.permit.upload(f"what {self._transfer.program} sent")

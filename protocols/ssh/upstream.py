@@ -64,7 +64,7 @@ def _diagnose(error: Exception, greeted: bool, target: str, login: str) -> tuple
 
 
 def _host_key_algorithms(credential: SshCredential) -> list[str]:
-    """Those that we can verify come first. Without the rest, a host with another kind of key would just hang up."""
+    """Those that we can verify come first. The rest follow, or a host with another kind of key would just hang up."""
     known = {name.decode() for key in credential.host_keys for name in key.sig_algorithms}
     if credential.host_authorities:
         known.update(options.HOST_CERTIFICATES)

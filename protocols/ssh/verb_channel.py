@@ -22,6 +22,9 @@ class VerbChannel:
 
     def __init__(self, setup: ChannelSetup, user_name: str) -> None:
         self.user_name = user_name
+        self.has_agent = setup.agent
+        self.read = setup.channel.read
+        self.write = setup.channel.write
         self._setup = setup
 
     @property
@@ -29,20 +32,10 @@ class VerbChannel:
         """The width of the terminal, if there is one."""
         return (self._setup.terminal.width or 80) if self._setup.terminal else None
 
-    @property
-    def has_agent(self) -> bool:
-        return self._setup.agent
-
-    async def read(self) -> bytes:
-        return await self._setup.channel.read()
-
     async def interrupted(self) -> None:
         """Returns on Ctrl-C."""
         if not await self._setup.gives_up():
             await forever()
-
-    async def write(self, data: bytes, stderr: bool = False) -> None:
-        await self._setup.channel.write(data, stderr)
 
     @contextlib.asynccontextmanager
     async def agent(self) -> AsyncIterator[asyncssh.SSHAgentClient]:

@@ -13,7 +13,7 @@ class Route:
 
 
 def parse_route(name: str, is_target: Callable[[str], bool]) -> Route | None:
-    """An ssh:// URL turns the plus into a space, so both separate. A bare name must be a target's."""
+    """A space counts as a plus, which an ssh:// URL turns into one. A name with no plus must be a target's."""
     login, plus, target = name.rpartition("+")
     if plus:
         return Route(target, login or None)

@@ -9,9 +9,9 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
-from protocols.contract import Outcome, Stream
+from protocols.contract import Action, Outcome, Refused, Session, Stream
 from protocols.transport.tasks import first, forever
 
 # One stream gets this much per turn of the loop, so that a bulk copy does not delay others' typing.
@@ -268,3 +268,24 @@ class Splice:
         if self._open:
             await source.wait_closed()
         return Outcome("ok")
+
+
+class _Closable(Stream, Protocol):
+    def close(self) -> None: ...
+
+
+async def tunnel(session: Session, action: Action, client: Stream, dial: Callable[[], Awaitable[_Closable]]) -> Outcome:
+    """Joins a client to what `dial` opens. Connecting is itself the action, so the permit comes before the dial."""
+    permit = await session.begin(action, TunnelWaiter(client))
+    try:
+        target = await dial()
+    except Refused as refusal:
+        permit.finish(Outcome("failed", reason=str(refusal)))
+        raise
+    splice = Splice(client, target, session.touch)
+    try:
+        await splice.run()
+    finally:
+        target.close()
+        permit.finish(splice.outcome)
+    return splice.outcome

@@ -1,6 +1,7 @@
 """Limits on connections that have not logged in yet."""
 
 import asyncio
+import functools
 import ipaddress
 from collections import Counter
 from collections.abc import Callable
@@ -73,19 +74,18 @@ class Throttle:
         """Counts a connection as logging in, and returns a function that ends that. Only its first call counts."""
         self._pending[source] += 1
         self._total += 1
-        taken = [source]
 
+        @functools.cache
         def leave() -> None:
-            if taken:
-                self._total -= 1
-                self._pending[taken.pop()] -= 1
-                if not self._pending[source]:
-                    del self._pending[source]
+            self._total -= 1
+            self._pending[source] -= 1
+            if not self._pending[source]:
+                del self._pending[source]
 
         return leave
 
     def is_news(self, source: str) -> bool:
-        """True once a minute for a source, and for only so many, so that a flood cannot fill the log."""
+        """Whether to log a refusal: once a minute for a source, and for only so many, lest a flood fill the log."""
         _, reported = self._minute()
         if source in reported or len(reported) >= self._limits().pending:
             return False

@@ -8,8 +8,8 @@ import zlib
 import pytest
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from recordings.frames import MAX_PLAIN, FrameEncoder
-from recordings.storage import Damaged, RecordingFolder
+from recordings.frames import MAX_PLAIN, Damaged, FrameEncoder
+from recordings.storage import RecordingFolder
 from tests.recordings.support import KEY, digest_of
 
 HEADER = 48

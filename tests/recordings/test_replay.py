@@ -5,7 +5,7 @@ from itertools import count
 import pytest
 
 from recordings.cast import BadCast, CastEvent
-from recordings.replay import ReplayClock, play
+from recordings.replay import play
 
 ABC = [CastEvent(1, "o", "a"), CastEvent(2, "o", "b"), CastEvent(3, "o", "c")]
 
@@ -31,8 +31,7 @@ class Viewer:
             await asyncio.sleep(0)
 
     async def play(self, events, **options):
-        clock = ReplayClock(lambda: self.now, self.sleep)
-        await play(events, self.write, self.pressed.get, clock=clock, **options)
+        await play(events, self.write, self.pressed.get, now=lambda: self.now, sleep=self.sleep, **options)
         return self.shown[:-1]
 
 
@@ -149,7 +148,7 @@ def test_a_key_or_its_failure_ends_a_long_wait():
             await asleep.wait()
             raise ConnectionResetError
 
-        await play(ABC, Viewer().write, read_key, clock=ReplayClock(sleep=for_ever))
+        await play(ABC, Viewer().write, read_key, sleep=for_ever)
 
     with pytest.raises(ConnectionResetError):
         asyncio.run(main())

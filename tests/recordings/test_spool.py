@@ -8,9 +8,10 @@ import pytest
 
 from recordings import remote, spool, uploader
 from recordings.bucket import split
+from recordings.frames import Damaged
 from recordings.remote import FULL_PIECE, piece_key, pieces
 from recordings.spool import Spool
-from recordings.storage import Damaged, NotYetUploaded, Unavailable
+from recordings.storage import NotYetUploaded, Unavailable
 from recordings.uploader import Uploader
 from tests.harness.waiting import until
 from tests.recordings.support import KEY, NAME, Faulty, Memory, digest_of, read

@@ -13,8 +13,8 @@ from bastion.store.database import Store, StoreError
 from bastion.store.keys import KeyMap
 from bastion.store.queries import last_checkpoint, streamed
 from bastion.store.shared_keys import KeyCipher, KeyIndex
-from recordings.frames import MAX_PLAIN
-from recordings.storage import Damaged, RecordingFolder
+from recordings.frames import MAX_PLAIN, Damaged
+from recordings.storage import RecordingFolder
 
 _BATCH = 1000
 _BATCH_CHARACTERS = 8 << 20

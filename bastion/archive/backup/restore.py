@@ -21,8 +21,9 @@ from bastion.store.database import Store, StoreError
 from bastion.store.keys import KeyFolder
 from bastion.store.queries import last_checkpoint
 from bastion.store.shared_keys import KeyCipher, KeyIndex
+from recordings.frames import Damaged
 from recordings.spool import Spool
-from recordings.storage import Damaged, RecordingFolder
+from recordings.storage import RecordingFolder
 
 
 def restore(settings: Settings, folder: Path, clock: Clock, who: Mapping[str, object]) -> VerificationReport:
