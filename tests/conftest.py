@@ -1,7 +1,7 @@
 """The harness as fixtures. Servers that keep no state between tests are shared within a worker.
 
 make quick       no mark
-make test        those, and `server`, which is put on each test whose fixtures include `servers`
+make test        those, and `server`, which is put on each test whose fixtures include `starts_server`
 make test-slow   `slow`: long tests of an area that `make test` still covers, and the cases that `sample` leaves
 make test-all    all those, and `heavy`, which is also put on each test whose fixtures include a large server
 """
@@ -48,7 +48,7 @@ def pytest_collection():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "servers" in item.fixturenames:
+        if "starts_server" in item.fixturenames:
             item.add_marker("server")
         if LARGE_SERVERS.intersection(item.fixturenames):
             item.add_marker("heavy")
@@ -76,25 +76,25 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session")
-def servers():
+def starts_server():
     """Whatever starts a server asks for this, which keeps its tests out of `make quick`. Without it the start fails."""
 
 
 @pytest.fixture(scope="session")
-def sshd(tmp_path_factory, servers):
+def sshd(tmp_path_factory, starts_server):
     with closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
         yield server
 
 
 @pytest.fixture
-def start_sshd(tmp_path_factory, servers):
+def start_sshd(tmp_path_factory, starts_server):
     """Starts an sshd for this test alone, with these sshd_config settings."""
     with ExitStack() as stack:
         yield lambda **settings: stack.enter_context(closing(Sshd(tmp_path_factory.mktemp("sshd"), **settings)))
 
 
 @pytest.fixture(scope="session")
-def postgres(servers):
+def postgres(starts_server):
     """Shared: each test file makes databases of its own."""
     with closing(Postgres()) as server:
         yield server
@@ -114,14 +114,14 @@ def own_issuer():
 
 
 @pytest.fixture(scope="session")
-def provider(tmp_path_factory, servers):
+def provider(tmp_path_factory, starts_server):
     """An OIDC provider whose ID tokens hold every claim."""
     with closing(Provider(tmp_path_factory.mktemp("provider"))) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
-def userinfo_provider(tmp_path_factory, servers):
+def userinfo_provider(tmp_path_factory, starts_server):
     """An OIDC provider that tells groups only at its userinfo endpoint."""
     with closing(Provider(tmp_path_factory.mktemp("provider"), claims_at="userinfo")) as server:
         yield server
@@ -131,7 +131,7 @@ def _shared(module, name):
     """A server of `tests.harness` that is made with a folder. Its module may import a large client, so it waits."""
 
     @pytest.fixture(scope="session")
-    def server(tmp_path_factory, servers):
+    def server(tmp_path_factory, starts_server):
         kind = getattr(importlib.import_module(f"tests.harness.{module}"), name)
         with closing(kind(tmp_path_factory.mktemp(module))) as made:
             yield made

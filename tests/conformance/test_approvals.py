@@ -14,7 +14,7 @@ USERS = {"held": ["staff"], "leaver": ["staff"], "rita": ["security"]}
 
 
 @pytest.fixture(scope="module", params=as_parameters())
-def subject(request, servers):
+def subject(request, starts_server):
     with closing(request.param(request.getfixturevalue)) as made:
         yield made
 

@@ -29,7 +29,7 @@ def policy(subject, users=("ana", "bruno")):
 
 
 @pytest.fixture(scope="module", params=as_parameters())
-def subject(request, servers):
+def subject(request, starts_server):
     with closing(request.param(request.getfixturevalue)) as made:
         yield made
 

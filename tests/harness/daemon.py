@@ -45,7 +45,9 @@ class Daemon:
     allowed = True
 
     def __init__(self, command, log, ready, *, spawn=spawn, **options):
-        assert Daemon.allowed, "a test that starts a server must ask for the fixture `servers`, or for one that does"
+        assert Daemon.allowed, (
+            "a test that starts a server must ask for the fixture `starts_server`, or for one that does"
+        )
         self.log = log
         with log.open("ab") as output:
             self.process = spawn(command, output, **options)

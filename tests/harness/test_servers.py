@@ -39,7 +39,7 @@ def test_routes_notice_a_difference(sshd):
 
 
 @pytest.mark.parametrize(("fixture", "in_token"), [("provider", ["ops"]), ("userinfo_provider", None)])
-def test_provider_puts_groups_where_asked(request, issuer, fixture, in_token, servers):
+def test_provider_puts_groups_where_asked(request, issuer, fixture, in_token, starts_server):
     provider = request.getfixturevalue(fixture)
     provider.account("harness", groups=["ops"])
     client = provider.identity(issuer.url)

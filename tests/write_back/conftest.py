@@ -9,7 +9,7 @@ from tests.write_back.support import ERRORS, SPARE, TARGETS, USERS, Shop, policy
 
 
 @pytest.fixture(scope="package", params=["postgres", "mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])
-def made(request, servers):
+def made(request, starts_server):
     with closing(Shop(request.getfixturevalue(request.param))) as shop:
         yield shop
 

@@ -58,7 +58,7 @@ class Demo:
 
 
 @pytest.fixture
-def start_demo(tmp_path_factory, servers):
+def start_demo(tmp_path_factory, starts_server):
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(
             closing(Demo(tmp_path_factory.mktemp("user") / "home", *arguments, **options))
@@ -66,7 +66,7 @@ def start_demo(tmp_path_factory, servers):
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory, servers):
+def demo(tmp_path_factory, starts_server):
     folder = tmp_path_factory.mktemp("demo")
     with closing(Demo(folder / "home", folder / "demo")) as running:
         yield running

@@ -57,7 +57,7 @@ def test_nothing_is_left_running(start_demo, tmp_path, number):
 
 
 @pytest.mark.parametrize("sign", ["bastion.toml", "web-1", "known_hosts"])
-def test_ctrl_c_while_it_starts(tmp_path, sign, servers):
+def test_ctrl_c_while_it_starts(tmp_path, sign, starts_server):
     directory = tmp_path / "demo"
     command = [sys.executable, "-m", "bastion", "demo", "--dir", directory]
     daemon = Daemon(command, tmp_path / "output", (directory / sign).exists)

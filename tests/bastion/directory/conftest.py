@@ -6,7 +6,7 @@ from tests.harness.slapd import Slapd
 
 
 @pytest.fixture(scope="package")
-def slapd(tmp_path_factory, servers):
+def slapd(tmp_path_factory, starts_server):
     with closing(Slapd(tmp_path_factory.mktemp("slapd"))) as server:
         yield server
 

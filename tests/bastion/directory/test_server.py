@@ -13,7 +13,7 @@ from tests.harness.waiting import DEADLINE, until
 
 
 @pytest.fixture(scope="module")
-def tree(tmp_path_factory, servers):
+def tree(tmp_path_factory, starts_server):
     """On a slapd of its own, which a test stops."""
     with closing(Slapd(tmp_path_factory.mktemp("slapd"))) as server:
         branch = server.branch()

@@ -106,7 +106,7 @@ def test_the_manuals_curl_commands_enrol_and_renew(bastion, tmp_path):
 
 @pytest.mark.slow
 def test_a_host_that_keeps_renewing_follows_every_rotation_and_expires_once_it_stops(
-    bastion, start_sshd, tmp_path, servers
+    bastion, start_sshd, tmp_path, starts_server
 ):
     (tmp_path / "conf.d").mkdir()
     host, admin, ana = Host(start_sshd, tmp_path, Include=tmp_path / "conf.d/*.conf"), bastion.auditor, bastion.ana

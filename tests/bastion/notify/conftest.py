@@ -49,7 +49,7 @@ def deliver(read):
 
 
 @pytest.fixture(scope="package")
-def shared_rsyslog(tmp_path_factory, servers):
+def shared_rsyslog(tmp_path_factory, starts_server):
     server = Rsyslog(tmp_path_factory.mktemp("rsyslog"))
     yield server
     server.daemon.kill()

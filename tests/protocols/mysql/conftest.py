@@ -11,7 +11,7 @@ from tests.protocols.mysql import databases
 
 
 @pytest.fixture(scope="package", params=["mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])
-def server(request, servers):
+def server(request, starts_server):
     return request.getfixturevalue(request.param)
 
 

@@ -18,7 +18,7 @@ WRONG_PASSWORD = "not the password"
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory, servers):
+def plain(tmp_path_factory, starts_server):
     """A host that does not trust the bastion's CA."""
     with closing(Sshd(tmp_path_factory.mktemp("sshd"))) as server:
         yield server

@@ -6,7 +6,7 @@ from tests.protocols.mysql.analysis.support import SCHEMA, Session
 
 
 @pytest.fixture(scope="package", params=["mariadb", pytest.param("mysql84", marks=pytest.mark.heavy)])
-def shop(request, servers):
+def shop(request, starts_server):
     return request.getfixturevalue(request.param).database(SCHEMA)
 
 
