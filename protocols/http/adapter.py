@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from urllib.parse import unquote
 
-from protocols.contract import Action, JsonLayout, Pair, Permit, Refused, Session
+from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import describe, paths, websocket
 from protocols.http.exchange import Exchange
 from protocols.http.model import Headers, Request
@@ -32,7 +32,8 @@ class HttpAdapter:
         request = exchange.request
         # However a server may spell a collection's name in a path, its fields stay masked.
         scopes = {*request.segments, *re.split(r"[^\w-]+", unquote(unquote(request.path)))}
-        layout, pair = JsonLayout(tuple(sorted(scopes))), self.pair(request)
+        layout = JsonLayout(tuple(sorted(scopes)))
+        pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.other_readings(request.path))
         action = describe.action(self.session, request, [pair], layout, reads=request.method in READS)
         if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
             action = replace(action, pairs=(replace(pair, verb="opaque"),), reads=False)
@@ -41,20 +42,21 @@ class HttpAdapter:
     async def read_start(self, exchange: Exchange) -> None:
         """A rule may have to read the body, and a short write is better refused whole than cut off. Any other body
         that comes slowly is not waited for."""
+        view = self.session.view
         short = 0 < int(exchange.request.header("content-length") or 0) <= describe.MOST_READ
-        waits = self.session.view.has_rules or (short and self.session.view.guards_writes)
+        waits = view.has_rules or (short and view.guards_writes)
         await exchange.read_some(describe.MOST_READ, None if waits else _ARRIVAL_SECONDS)
 
     async def carry(self, exchange: Exchange, action: Action, pair: Pair, layout: JsonLayout) -> None:
         """To an API of which nothing is known, and back."""
-        session, request, guard = self.session, exchange.request, None
-        if session.view.guards_writes and (
-            request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")
-        ):
-            opaque = bool(request.header("content-encoding")) and session.view.allows("opaque", pair.object)
+        session, view, request, guard = self.session, self.session.view, exchange.request, None
+        may_write = request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")
+        if view.guards_writes and may_write:
+            opaque = bool(request.coding) and view.allows("opaque", pair.object)
             guard = await BodyGuard.of(session, request, layout, exchange.settings.max_message, opaque=opaque)
             action = replace(action, writes=await guard.batch())
-        permit = await self.begin(exchange, action)
+        permit = await exchange.begin(action)
+        exchange.record_body(action)
         if guard:
             await guard.check(permit)
             exchange.check_more = partial(guard.check, permit)
@@ -62,25 +64,14 @@ class HttpAdapter:
         if reply.status == 101:
             await websocket.carry(exchange, reply, permit, pair, layout, Writer(layout, erased_by(request)))
         else:
-            await relay(exchange, reply, permit, pair, layout)
-
-    @staticmethod
-    async def begin(exchange: Exchange, action: Action) -> Permit:
-        permit = await exchange.begin(action)
-        if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.body.note("request", whole[0])
-        return permit
-
-    @staticmethod
-    def pair(request: Request) -> Pair:
-        return Pair(request.method.lower(), paths.named(request.path), aliases=paths.other_readings(request.path))
+            await relay(exchange, reply, permit.body, pair, layout)
 
     def behalf(self, credential: HttpCredential) -> Headers:
         return ()
 
-    def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:
+    def error(self, status: int, refusal: Refused, request: Request) -> bytes:
         """The status and the JSON that tell this API's clients of a refusal."""
-        return status, json.dumps({"error": refusal.code, "message": f"bastion: {refusal}"}).encode() + b"\n"
+        return json.dumps({"error": refusal.code, "message": f"bastion: {refusal}"}).encode() + b"\n"
 
     def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
         """For an answer that has begun, just before it is cut off."""

@@ -10,11 +10,12 @@ KNOWN = ("gzip", "x-gzip", "deflate")
 FREE_BYTES = 16 << 20
 MAX_RATIO = 200
 _WINDOW = 32 << 10
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Inflater:
     def __init__(self) -> None:
-        self._state = _fresh()
+        self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._unread = bytearray()
         self._taken = self._given = 0
 
@@ -30,7 +31,7 @@ class Inflater:
         """None when it needs more."""
         while True:
             if self._state.eof and self._unread:
-                self._state = _fresh()
+                self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
             # zlib copies whatever it leaves over, and a body can hold any number of members.
             window = self._unread[:_WINDOW]
             try:
@@ -46,8 +47,10 @@ class Inflater:
                 return data
 
 
-def _fresh() -> "zlib._Decompress":
-    return zlib.decompressobj(zlib.MAX_WBITS | 32)
+def decoded(data: bytes, coding: str, limit: int) -> bytes:
+    if coding not in ("", "identity", *KNOWN):
+        raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be read; use gzip, or none")
+    return inflated(data, limit) if coding in KNOWN else data
 
 
 def inflated(data: bytes, limit: int) -> bytes:

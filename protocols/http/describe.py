@@ -30,7 +30,7 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
     line = f"{request.method} {unquote(request.path)}"
     body = _readable(request)
     query = "?" * bool(request.query)
-    shown = stored_body(session, request, layout)
+    shown = _stored_body(session, body, request.header("content-type").lower(), layout)
     meant = sorted(pair for pair in headers.for_target(request.headers) if not _PASSING.fullmatch(pair[0]))
     unread = "its body is too large or too slow to read first" if not request.whole else "its body cannot be decoded"
     return Action(
@@ -46,11 +46,8 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
 
 
 def _readable(request: Request) -> bytes | None:
-    coding = request.header("content-encoding").lower()
-    if not request.whole or coding not in ("", "identity", *codings.KNOWN):
-        return None
     try:
-        return codings.inflated(request.body, MOST_READ) if coding in codings.KNOWN else request.body
+        return codings.decoded(request.body, request.coding, MOST_READ) if request.whole else None
     except Refused:
         return None
 
@@ -68,16 +65,10 @@ def _character(escape: re.Match[str]) -> str:
     return escape[0] if 0xD800 <= int(escape[1], 16) < 0xE000 else chr(int(escape[1], 16))
 
 
-def stored_body(session: Session, request: Request, layout: JsonLayout) -> str:
-    body = _readable(request)
-    if (
-        body is None
-        or not is_text(body)
-        or "multipart/" in request.header("content-type").lower()
-        or len(body) > MOST_READ
-    ):
+def _stored_body(session: Session, body: bytes | None, media: str, layout: JsonLayout) -> str:
+    if body is None or not is_text(body) or "multipart/" in media or len(body) > MOST_READ:
         return "(a body that is not kept)"
-    is_form = "x-www-form-urlencoded" in request.header("content-type").lower() or _FORM.fullmatch(body)
+    is_form = "x-www-form-urlencoded" in media or _FORM.fullmatch(body)
     if is_form and body.lstrip()[:1] not in (b"{", b"["):
         return _stored_form(session, body.decode(errors="replace"), layout)
     return session.masks.for_log(body, layout) if body else ""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from protocols.contract import Code, Refused
 
+EVENT_STREAM = "text/event-stream"
 # About what a line takes in memory, however short.
 _LINE_COST = 48
 _LINE_END = re.compile(rb"\r\n|\n|\r")

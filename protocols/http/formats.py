@@ -135,14 +135,16 @@ class _Recoded:
         return self._inner.feed(self._decoder.decode(data, last).encode(), last)
 
 
-class _Records:
-    """Gives all that ends with a separator, and keeps the rest."""
+class _RecordParser:
+    """The base of the parsers whose records end with a separator. An unfinished record is buffered."""
 
-    def __init__(self, separator: bytes) -> None:
-        self._separator = separator
+    _separator = b"\n"
+
+    def __init__(self, place: str) -> None:
+        self._place = place
         self._rest = bytearray()
 
-    def take(self, data: bytes, last: bool) -> bytes:
+    def _take(self, data: bytes, last: bool) -> bytes:
         rest, at = self._rest, data.rfind(self._separator) + 1
         cut = len(rest) + len(data) if last else at and len(rest) + at
         rest += data
@@ -156,14 +158,11 @@ class _Records:
         return taken
 
 
-class _Lines:
-    def __init__(self, place: str) -> None:
-        self._place = place
-        self._records = _Records(b"\n")
-        self._lines = 0
+class _Lines(_RecordParser):
+    _lines = 0
 
     def feed(self, data: bytes, last: bool) -> Iterator[Piece]:
-        if text := self._records.take(data, last):
+        if text := self._take(data, last):
             yield f"what follows line {self._lines} of {self._place}" if self._lines else self._place, text
             self._lines += text.count(b"\n")
 
@@ -184,32 +183,27 @@ class _Value:
             yield from ((self._about.place, document) for document in as_json(fields))
 
 
-class Form:
-    def __init__(self, place: str) -> None:
-        self._place = place
-        self._records = _Records(b"&")
+class Form(_RecordParser):
+    _separator = b"&"
 
     def feed(self, data: bytes, last: bool) -> Iterator[Piece]:
-        text = self._records.take(data, last).decode(errors="replace")
+        text = self._take(data, last).decode(errors="replace")
         # A word with no `=` is a flag, or the end of a long value.
         pairs = parse_qsl("&".join(pair for pair in text.split("&") if "=" in pair), keep_blank_values=True)
         if pairs:
             yield self._place, b"\n".join(as_json(from_text(*pair) for pair in pairs))
 
 
-class _Table:
+class _Table(_RecordParser):
     """CSV, whose first line names the fields."""
 
-    def __init__(self, place: str) -> None:
-        self._place = place
-        self._records = _Records(b"\n")
-        self._names: list[str] | None = None
-        self._delimiter = ","
-        # The lines of a row that has a line break inside quotes.
-        self._open = b""
+    _names: list[str] | None = None
+    _delimiter = ","
+    # The lines of a row that has a line break inside quotes.
+    _open = b""
 
     def feed(self, data: bytes, last: bool) -> Iterator[Piece]:
-        text = self._open + self._records.take(data, last)
+        text = self._open + self._take(data, last)
         self._open = text if text.count(b'"') % 2 and not last and len(text) < _LONGEST else b""
         if self._open or not text:
             return

@@ -13,14 +13,15 @@ from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http import headers, paths, wire
 from protocols.http.adapter import any_error
 from protocols.http.kinds.adapters import KINDS
-from protocols.http.model import Headers, Request
-from protocols.http.session import JSON, HttpSession, status_of
+from protocols.http.model import JSON, Headers, Request
+from protocols.http.session import HttpSession, status_of
 from protocols.transport.route import read_route
 from protocols.transport.tasks import within
 
 # For the next request on a connection, and for more of a body.
 IDLE_SECONDS = 300
 _LINGER_SECONDS = 2
+_NO_TOKEN = "send a token as `Authorization: Bearer TOKEN`, or as the API key, to /TARGET/..."
 
 # From a request to what must be the same for it to share the last one's session, and how to claim a new one.
 Identify = Callable[["Client", Request], tuple[Request, object, Callable[[], Awaitable[Claim]]]]
@@ -32,10 +33,10 @@ class Client(wire.Peer):
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream, h11.SERVER)
         self.prefix = ""
-        self.started = self._bodiless = False
+        self.started = self.waited = self._bodiless = False
 
     async def request(self) -> Request | None:
-        self.started = self._bodiless = False
+        self.started = self.waited = self._bodiless = False
         if not isinstance(head := await self.next(), h11.Request):
             return None
         self._bodiless = head.method == b"HEAD"
@@ -77,11 +78,9 @@ class Client(wire.Peer):
     async def finish(self) -> None:
         await self.send(h11.EndOfMessage())
 
-    def detach(self) -> tuple[Stream, bytes]:
-        return self.stream, self.state.trailing_data[0]
-
     async def tell(self, text: str) -> None:
         """Python's own HTTP client would take an informational status for the answer."""
+        self.waited = True
         self.stream.remark(text)
 
     async def gives_up(self) -> bool:
@@ -122,9 +121,7 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
     def identify(client: Client, request: Request) -> tuple[Request, object, Callable[[], Awaitable[Claim]]]:
         name, _, rest = request.path[1:].partition("/")
         if not (token := headers.token_in(request.headers)):
-            raise Refused(
-                Code.NO_TOKEN, "send a token as `Authorization: Bearer TOKEN`, or as the API key, to /TARGET/..."
-            )
+            raise Refused(Code.NO_TOKEN, _NO_TOKEN)
 
         async def claimed() -> Claim:
             claim = await gate.redeem(token, "http", read_route(unquote(name)), address)

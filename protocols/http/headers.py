@@ -67,15 +67,15 @@ def _is_consoles(cookie: str) -> bool:
 
 
 def for_client(headers: Headers, session: Session, settings: HttpSettings, prefix: str) -> list[tuple[str, str]]:
-    kept = []
+    kept, has_masks = [], session.view.has_masks
     for name, value in _passing(headers):
         if name == "set-cookie" and (not settings.cookies or _is_consoles(value)):
             continue
         if name in ("location", "content-location"):
             value = _relocated(value, settings.url, prefix)
-        if session.view.has_masks and name not in _NEVER_PERSONAL:
+        if has_masks and name not in _NEVER_PERSONAL:
             value = session.masks.text(re.sub("%40", "@", value))
-        if not _FOR_THE_ORIGIN.fullmatch(name) and not (session.view.has_masks and name in _DIGESTS):
+        if not _FOR_THE_ORIGIN.fullmatch(name) and not (has_masks and name in _DIGESTS):
             kept.append((name, value))
     # On the listener a target's page would share a host with the console, and an origin with every other target.
     return [*kept, ("content-security-policy", "sandbox")] if prefix else kept

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 from urllib.parse import parse_qsl, unquote
 
-from protocols.contract import Stream, Waiter
+from protocols.contract import Session, Stream, Waiter
 
 # Names are in lower case.
 Headers = Sequence[tuple[str, str]]
+JSON = (("content-type", "application/json"),)
+UPGRADE = (("connection", "Upgrade"), ("upgrade", "websocket"))
 
 
 def header(headers: Headers, name: str) -> str:
@@ -30,6 +32,12 @@ class HttpSettings:
     mask_prompts: bool = True
     patience: float = 25
     prefix: str = ""
+
+
+def settings_of(session: Session) -> HttpSettings:
+    settings = session.view.settings
+    assert isinstance(settings, HttpSettings)
+    return settings
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,13 @@ class Request:
     def parameters(self) -> list[tuple[str, str]]:
         return parse_qsl(self.query, keep_blank_values=True)
 
+    def values(self, parameter: str) -> list[str]:
+        return [value for key, value in self.parameters if key == parameter]
+
+    @property
+    def coding(self) -> str:
+        return self.header("content-encoding").lower()
+
     @property
     def upgrade(self) -> str:
         return self.header("upgrade").lower()
@@ -68,6 +83,8 @@ class Front(Waiter, Protocol):
     # What the client puts before the target's paths.
     prefix: str
     started: bool
+    # Whether the client has been told that this request waits for an approver.
+    waited: bool
 
     async def read(self) -> bytes:
         """More of the request's body, or none at its end."""

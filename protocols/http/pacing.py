@@ -9,7 +9,7 @@ from protocols.transport.streams import CHUNK
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-_LARGE = 64 << 10
+_LARGE = 16 << 10
 
 
 async def offload(size: int, work: Callable[[*Args], T], *args: *Args) -> T:

@@ -3,13 +3,15 @@
 import hashlib
 import json
 import re
+import sys
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Literal
 
-from protocols.contract import Action, BodyFilter, JsonLayout, Pair, Permit, Refused
+from protocols.contract import BodyFilter, JsonLayout, Pair
+from protocols.contract.permits import BodyResult
 from protocols.http import codings, describe
-from protocols.http.events import Event, Parser
+from protocols.http.events import EVENT_STREAM, Event, Parser
 from protocols.http.exchange import Exchange
 from protocols.http.pacing import apply_filter
 from protocols.http.upstream import Reply
@@ -48,59 +50,63 @@ def obstacle(reply: Reply) -> str | None:
 
 
 async def relay(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None = None
+    exchange: Exchange, reply: Reply, result: BodyResult, pair: Pair, layout: JsonLayout, form: Form | None = None
 ) -> None:
     """`pair` names the object, for an `opaque` grant. `form` is for a kind that knows better than the reply says."""
-    masks = exchange.session.view.has_masks or bool(layout.places)
+    masks = exchange.has_masks or bool(layout.places)
     if not reply.has_body or reply.header("content-length") == "0":
         await exchange.start(reply.status, exchange.headers_of(reply, rewritten=False))
         await reply.raw()
         await exchange.finish()
     elif why := obstacle(reply):
         await _pass_unread(exchange, reply, pair, why if masks else None, decoded=False)
-    elif reply.media == "text/event-stream" and form in (None, "events"):
-        await exchange.start(reply.status, exchange.headers_of(reply))
-        await (_events(exchange, reply, permit, layout) if masks else stream(exchange, reply, permit.body.text()))
-        await exchange.finish()
+    elif reply.media == EVENT_STREAM and form in (None, "events"):
+        await (_events(exchange, reply, result, layout) if masks else stream(exchange, reply, result.text()))
     else:
-        await _document(exchange, reply, permit, pair, layout, form)
+        await _document(exchange, reply, result, pair, layout, form)
 
 
 async def _document(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, form: Form | None
+    exchange: Exchange, reply: Reply, result: BodyResult, pair: Pair, layout: JsonLayout, form: Form | None
 ) -> None:
-    masks, headers = exchange.session.view.has_masks or bool(layout.places), exchange.headers_of(reply)
+    masks = exchange.has_masks or bool(layout.places)
     start, whole = await reply.peek(GATHERED, None if reply.header("content-length") else _GATHER_SECONDS)
     # How it must be read shows only in its first bytes, and the client need not wait for those.
     while not (whole or start.strip() or len(start) > GATHERED):
-        if not exchange.front.started:
-            await exchange.start(reply.status, headers)
+        await exchange.start(reply.status, exchange.headers_of(reply))
         start, whole = await reply.peek(len(start))
     text = start.removeprefix(_BOM)
     called_json = form is None and "json" in reply.media
-    is_json = form == "json" or (
-        form is None and (_JSON_TOKENS.fullmatch(text) if called_json else looks_like_json(text))
-    )
-    if not describe.is_text(start) or (called_json and not is_json and exchange.session.view.fields.masked):
+    sniff = _JSON_TOKENS.fullmatch if called_json else looks_like_json
+    is_json = form == "json" if form else sniff(text)
+    if not describe.is_text(start) or (called_json and not is_json and exchange.has_field_masks):
         why = "it is not the JSON that it says it is" if describe.is_text(start) else "it is binary"
         await _pass_unread(exchange, reply, pair, why if masks else None, decoded=True)
-        return
-    body = permit.body.json(layout) if masks and is_json else permit.body.text()
-    if start:
-        await reply.read()
-    shown = await apply_filter(body, text if masks and is_json else start, last=whole)
-    if not exchange.front.started:
-        await exchange.start(reply.status, [*headers, *[("content-length", str(len(shown)))] * whole])
+    elif masks and is_json:
+        await send_peeked(exchange, reply, result.json(layout), text, whole=whole)
+    else:
+        await send_peeked(exchange, reply, result.text(), start, whole=whole)
+
+
+async def send_peeked(exchange: Exchange, reply: Reply, body: BodyFilter, start: bytes, *, whole: bool) -> None:
+    """`start` replaces what was peeked. It is masked before the status goes, so a refusal can still set that."""
+    reply.drop_peeked()
+    shown = await apply_filter(body, start, last=whole)
+    length = [("content-length", str(len(shown)))] if whole else []
+    await exchange.start(reply.status, [*exchange.headers_of(reply), *length])
     await exchange.front.write(shown)
-    if not whole:
-        await stream(exchange, reply, body)
+    await (exchange.finish() if whole else stream(exchange, reply, body))
+
+
+async def stream(exchange: Exchange, reply: Reply, body: BodyFilter, room: int = sys.maxsize) -> None:
+    """Sends the rest of a response as it comes, up to `room` bytes of it once masked."""
+    await exchange.start(reply.status, exchange.headers_of(reply))
+    while room > 0:
+        data = await reply.read(body.flush_timeout)
+        shown = body.release() if data is None else await body.feed(data, last=not data)
+        await exchange.front.write(shown[:room])
+        room = 0 if data == b"" else room - len(shown)
     await exchange.finish()
-
-
-async def stream(exchange: Exchange, reply: Reply, body: BodyFilter) -> None:
-    while (data := await reply.read(body.flush_timeout)) != b"":
-        await exchange.front.write(body.release() if data is None else await body.feed(data))
-    await exchange.front.write(await body.feed(b"", last=True))
 
 
 async def events_in(
@@ -114,22 +120,23 @@ async def events_in(
             continue
         session.touch()
         for event in parser.feed(data):
-            yield replace(
-                event, lines=tuple(session.masks.text(line.decode(errors="replace")).encode() for line in event.lines)
-            )
+            lines = tuple(session.masks.text(line.decode(errors="replace")).encode() for line in event.lines)
+            yield replace(event, lines=lines)
 
 
-async def _events(exchange: Exchange, reply: Reply, permit: Permit, layout: JsonLayout) -> None:
-    messages = Messages(permit, layout)
+async def _events(exchange: Exchange, reply: Reply, result: BodyResult, layout: JsonLayout) -> None:
+    messages = Messages(result, layout)
+    await exchange.start(reply.status, exchange.headers_of(reply))
     async for event in events_in(exchange, reply):
         await exchange.front.write(bytes(replace(event, data=event.data and await messages.mask(event.data))))
+    await exchange.finish()
 
 
 class Messages:
     """Masks whole messages, each of which may be JSON or text."""
 
-    def __init__(self, permit: Permit, layout: JsonLayout) -> None:
-        self._json, self._text = permit.body.json(layout), permit.body.text()
+    def __init__(self, result: BodyResult, layout: JsonLayout) -> None:
+        self._json, self._text = result.json(layout), result.text()
 
     async def mask(self, data: bytes) -> bytes:
         if (looks_like_json(data) or data[:1] == b'"') and _parses(data):
@@ -148,20 +155,10 @@ def _parses(data: bytes) -> bool:
     return True
 
 
-async def allow_unmasked(exchange: Exchange, pair: Pair, why: str) -> None:
-    """It is an action of its own, so the gate decides it and the log shows it."""
-    action = Action((replace(pair, verb="opaque"),), f"pass an answer unmasked, since {why}", reads=True)
-    try:
-        await exchange.begin(action)
-    except Refused as refusal:
-        raise Refused(refusal.code, f"the answer cannot be masked, since {why}, and {refusal}") from None
-
-
 async def _pass_unread(exchange: Exchange, reply: Reply, pair: Pair, why: str | None, *, decoded: bool) -> None:
     if why:
-        await allow_unmasked(exchange, pair, why)
-    if not exchange.front.started:
-        await exchange.start(reply.status, exchange.headers_of(reply, rewritten=decoded))
+        await exchange.allow_unmasked(pair, why)
+    await exchange.start(reply.status, exchange.headers_of(reply, rewritten=decoded))
     size, hashed = 0, hashlib.sha256()
     try:
         while data := await (reply.read() if decoded else reply.raw()):

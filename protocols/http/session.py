@@ -9,24 +9,23 @@ from dataclasses import replace
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
 from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
-from protocols.http.model import Front, HttpSettings, Request
+from protocols.http.model import JSON, Front, Request, settings_of
 from protocols.http.upstream import Pool
 from protocols.transport.tasks import first, within
 
 log = logging.getLogger(__name__)
-JSON = (("content-type", "application/json"),)
 # A client that has only finished writing still gets an answer that comes this soon.
 _GRACE_SECONDS = 2
+_INTERNAL_ERROR = "the bastion hit an internal error; its log has the details"
 _STATUS = {
     **dict.fromkeys(
         (Code.NO_TOKEN, Code.UNKNOWN_TOKEN, Code.EXPIRED, Code.SPENT, Code.REVOKED, Code.SIGNATURE, Code.FOREIGN), 401
     ),
     **dict.fromkeys((Code.UNREACHABLE, Code.TARGET_LOST, Code.TLS, Code.SECRET, Code.UNMASKABLE), 502),
     **dict.fromkeys((Code.AUDIT, Code.UNAVAILABLE, Code.RECORDING), 503),
-    Code.MALFORMED: 400,
+    **dict.fromkeys((Code.MALFORMED, Code.UNSUPPORTED, Code.NOT_JSON, Code.MISMATCH), 400),
     Code.NOT_FOUND: 404,
     Code.TOO_LARGE: 413,
-    Code.UNSUPPORTED: 400,
     Code.TOO_MANY: 429,
     Code.FAULT: 500,
 }
@@ -34,26 +33,32 @@ _STATUS = {
 Kinds = Mapping[str, Callable[[Session], HttpAdapter]]
 
 
+class UnexpectedResponse(Refused):
+    """A refusal of a response that the target's API does not allow. The client gets its status, if that is an error."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(Code.TARGET_LOST, message)
+        # If the target rejects the bastion's credential, the client must not take that for a call to sign in.
+        self.status = status if 400 <= status < 600 and status not in (401, 403, 407) else 502
+
+
 def status_of(refusal: Refused) -> int:
-    return _STATUS.get(refusal.code, 403)
+    return refusal.status if isinstance(refusal, UnexpectedResponse) else _STATUS.get(refusal.code, 403)
 
 
 class HttpSession:
     def __init__(self, session: Session, kinds: Kinds) -> None:
-        settings = session.view.settings
-        assert isinstance(settings, HttpSettings)
         self.session = session
-        self.kind = kinds[settings.kind](session)
-        self._pool = Pool(session, settings)
+        self.kind = kinds[settings_of(session).kind](session)
+        self._pool = Pool(session, self.kind.behalf)
 
     @classmethod
     async def open(cls, gate: Gate, claim: Claim, kinds: Kinds, waiter: Waiter) -> "HttpSession":
         session = await gate.admit(claim)
+        # This action stays open for the whole session, whose requests and responses go to its recording.
+        action = Action((), f"connect to {claim.target}", reads=True, recorded=True)
         try:
-            # It stays open for the whole session, whose requests and answers go to its recording.
-            await within(
-                session, session.begin(Action((), f"connect to {claim.target}", reads=True, recorded=True), waiter)
-            )
+            await within(session, session.begin(action, waiter))
         except BaseException:
             session.close("it could not be opened")
             raise
@@ -67,7 +72,7 @@ class HttpSession:
 
     async def answer(self, front: Front, request: Request) -> None:
         """Several may run at once. Raises OSError if the client has gone."""
-        exchange = Exchange(self.session, self._pool, front, request, self.kind.behalf)
+        exchange = Exchange(self.session, self._pool, front, request)
         try:
             await within(self.session, first(self.kind.serve(exchange), _left(front)))
         except Refused as refusal:
@@ -78,9 +83,7 @@ class HttpSession:
             raise
         except Exception:
             log.exception("a request failed in session %s", self.session.view.id)
-            await self._refuse(
-                exchange, Refused(Code.FAULT, "the bastion hit an internal error; its log has the details")
-            )
+            await self._refuse(exchange, Refused(Code.FAULT, _INTERNAL_ERROR))
         finally:
             await exchange.close()
 
@@ -95,8 +98,7 @@ class HttpSession:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
                 if not front.started:
-                    status, body = self.kind.error(status, refusal, exchange.request)
-                    await exchange.respond(status, JSON, body)
+                    await exchange.respond(status, JSON, self.kind.error(status, refusal, exchange.request))
                 elif exchange.outcome.size is None:
                     # An answer whose size is noted passes unread, with the target's length, which words could fill.
                     await front.write(self.kind.last_words(status, refusal, exchange.request))

@@ -11,7 +11,7 @@ import h11
 
 from protocols.contract import Code, Refused, Session, Upstream
 from protocols.http import codings, wire
-from protocols.http.model import Headers, HttpSettings, Request, header, without
+from protocols.http.model import Headers, Request, header, settings_of, without
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
 
@@ -47,6 +47,21 @@ class Link(wire.Peer):
             raise h11.RemoteProtocolError("the connection was cut")
         return data
 
+    async def send_request(self, head: h11.Request, request: Request, more: More) -> None:
+        with contextlib.suppress(OSError, h11.LocalProtocolError):
+            await self.send(head, h11.Data(request.body), *[h11.EndOfMessage()] * request.whole)
+            while not request.whole:
+                try:
+                    data = await more()
+                except Refused as refusal:
+                    # The target must see that the request was cut off.
+                    self.failure = refusal
+                    self.socket.close()
+                    return
+                await self.send(h11.Data(data) if data else h11.EndOfMessage())
+                if not data:
+                    return
+
 
 async def connect(place: Upstream) -> Link:
     credential = place.credential
@@ -58,9 +73,8 @@ async def connect(place: Upstream) -> Link:
     except BaseException as error:
         stream.close()
         if isinstance(error, ssl.SSLCertVerificationError):
-            raise Refused(
-                Code.TLS, f"the target's TLS certificate cannot be verified: {error.verify_message}"
-            ) from None
+            why = f"the target's TLS certificate cannot be verified: {error.verify_message}"
+            raise Refused(Code.TLS, why) from None
         if isinstance(error, OSError):
             raise Refused(Code.TLS, f"TLS with the target failed: {str(error) or 'no answer'}") from None
         raise
@@ -78,7 +92,7 @@ class Reply:
         self.has_body = method != "HEAD" and self.status not in (101, 204, 304)
         self.media = self.header("content-type").partition(";")[0].strip().lower()
         self.coding = self.header("content-encoding").strip().lower().replace("identity", "")
-        self.ended = False
+        self._ended = False
         self._inflater = codings.Inflater() if self.coding in codings.KNOWN else None
         self._held = self._ahead = b""
 
@@ -88,10 +102,10 @@ class Reply:
     async def raw(self) -> bytes:
         """More of the body as it was sent, or none at its end."""
         try:
-            while not self.ended:
+            while not self._ended:
                 event = await self.link.next()
-                self.ended = not isinstance(event, h11.Data)
-                if not self.ended and event.data:
+                self._ended = not isinstance(event, h11.Data)
+                if not self._ended and event.data:
                     return bytes(event.data)
         except h11.RemoteProtocolError:
             raise self.link.failure or Refused(Code.TARGET_LOST, "the target's answer was cut off") from None
@@ -120,6 +134,9 @@ class Reply:
                     ahead += piece
         self._ahead = bytes(ahead)
         return self._ahead, piece == b""
+
+    def drop_peeked(self) -> None:
+        self._ahead = b""
 
     async def whole(self, limit: int) -> bytes:
         if not (await self.peek(limit))[1]:
@@ -160,23 +177,20 @@ def _secrets(credential: HttpCredential) -> list[bytes]:
     return sorted({form.encode() for each in forms for form in each})
 
 
-# The headers that say on whose behalf the bastion asks.
-Behalf = Callable[[HttpCredential], Headers]
-
-
 class Pool:
-    def __init__(self, session: Session, settings: HttpSettings) -> None:
+    def __init__(self, session: Session, identity_headers: Callable[[HttpCredential], Headers]) -> None:
         self._session = session
-        self._url = urlsplit(settings.url)
+        self._identity_headers = identity_headers
+        self._url = urlsplit(settings_of(session).url)
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
 
-    async def send(self, request: Request, more: More, behalf: Behalf) -> Reply:
+    async def send(self, request: Request, more: More) -> Reply:
         """The request goes as it is given. Every reply must be given back to `release`."""
         while True:
             link, used = await self._link()
             try:
-                return await self._send(link, request, more, behalf)
+                return await self._send(link, request, more)
             except (h11.RemoteProtocolError, OSError) as error:
                 await self.release(link)
                 if link.failure:
@@ -203,8 +217,8 @@ class Pool:
             raise self._session.refuse(refusal.code, str(refusal)) from None
         return link, False
 
-    async def _send(self, link: Link, request: Request, more: More, behalf: Behalf) -> Reply:
-        own = [*link.credential.headers, *behalf(link.credential)]
+    async def _send(self, link: Link, request: Request, more: More) -> Reply:
+        own = [*link.credential.headers, *self._identity_headers(link.credential)]
         names = {name for name, _ in own}
         headers = [("host", self._url.netloc), ("accept-encoding", "identity"), *own]
         headers += [(name, value) for name, value in request.headers if name.replace("_", "-") not in names]
@@ -219,7 +233,7 @@ class Pool:
         except h11.LocalProtocolError:
             raise Refused(Code.MALFORMED, "the request cannot be written as HTTP") from None
         # The target may answer before it has read all of it.
-        link.sending.start(_send_body(link, head, request, more))
+        link.sending.start(link.send_request(head, request, more))
         while isinstance(event := await link.next(), h11.InformationalResponse) and event.status_code != 101:
             pass
         if not isinstance(event, h11.Response | h11.InformationalResponse):
@@ -238,19 +252,3 @@ class Pool:
         for link in (*self._idle, *self._busy):
             link.socket.close()
             await link.sending.cancel()
-
-
-async def _send_body(link: Link, head: h11.Request, request: Request, more: More) -> None:
-    with contextlib.suppress(OSError, h11.LocalProtocolError):
-        await link.send(head, h11.Data(request.body), *[h11.EndOfMessage()] * request.whole)
-        while not request.whole:
-            try:
-                data = await more()
-            except Refused as refusal:
-                # The target must see that it was cut off.
-                link.failure = refusal
-                link.socket.close()
-                return
-            await link.send(h11.Data(data) if data else h11.EndOfMessage())
-            if not data:
-                return

@@ -9,12 +9,12 @@ from wsproto.connection import Connection, ConnectionState, ConnectionType
 from protocols.contract import Code, JsonLayout, Malformed, Pair, Permit, Refused, Stream
 from protocols.http import relay
 from protocols.http.exchange import Exchange
+from protocols.http.model import UPGRADE
 from protocols.http.upstream import Reply
 from protocols.http.writes import Writer
 from protocols.transport.tasks import first
 
-POLICY, FAULT = 1008, 1011
-_ABNORMAL = 1006
+_ABNORMAL, _POLICY_VIOLATION = 1006, 1008
 VANISHED = "the target left without a closing frame"
 
 
@@ -24,18 +24,20 @@ class WebSocket:
         self.ending = (_ABNORMAL, "")
         self._stream = stream
         self._limit = limit
+        self._message = bytearray()
         self._state = Connection(kind, trailing_data=early)
 
     async def receive(self) -> str | bytes | None:
-        """None once the peer has closed or gone."""
-        message = bytearray()
+        """The next message, or None once the peer has closed or gone. Nothing is lost if it is cancelled."""
         while True:
             for event in self._state.events():
                 if isinstance(event, events.Message):
-                    message += event.data.encode() if isinstance(event.data, str) else event.data
-                    if len(message) > self._limit:
+                    self._message += event.data.encode() if isinstance(event.data, str) else event.data
+                    if len(self._message) > self._limit:
+                        self._message.clear()
                         raise Refused(Code.TOO_LARGE, f"a message is larger than the limit of {self._limit} bytes")
                     if event.message_finished:
+                        message, self._message = self._message, bytearray()
                         return message.decode() if isinstance(event, events.TextMessage) else bytes(message)
                 elif isinstance(event, events.Ping) and self._state.state is ConnectionState.OPEN:
                     await self._stream.write(self._state.send(event.response()))
@@ -45,6 +47,10 @@ class WebSocket:
             if not (data := await self._stream.read()):
                 return None
             self._state.receive_data(data)
+
+    async def receive_bytes(self) -> bytes | None:
+        message = await self.receive()
+        return message.encode() if isinstance(message, str) else message
 
     @property
     def vanished(self) -> bool:
@@ -66,10 +72,16 @@ async def accept(exchange: Exchange, reply: Reply) -> tuple[WebSocket, WebSocket
     """After a status of 101: the client's end, and the target's."""
     if reply.header("upgrade").lower() != "websocket" or reply.header("sec-websocket-extensions"):
         raise Refused(Code.TARGET_LOST, "the target switched to something that was not asked for")
-    await exchange.start(101, [*exchange.headers_of(reply), ("connection", "Upgrade"), ("upgrade", "websocket")])
-    limit, link = exchange.settings.max_message, reply.link
-    client = WebSocket(*exchange.front.detach(), ConnectionType.SERVER, limit)
-    return client, WebSocket(link.stream, link.state.trailing_data[0], ConnectionType.CLIENT, limit)
+    await exchange.start(101, [*exchange.headers_of(reply), *UPGRADE])
+    return to_client(exchange), to_target(exchange, reply)
+
+
+def to_client(exchange: Exchange) -> WebSocket:
+    return WebSocket(*exchange.front.detach(), ConnectionType.SERVER, exchange.settings.max_message)
+
+
+def to_target(exchange: Exchange, reply: Reply) -> WebSocket:
+    return WebSocket(*reply.link.detach(), ConnectionType.CLIENT, exchange.settings.max_message)
 
 
 async def carry(
@@ -80,36 +92,34 @@ async def carry(
     With a `writer`, each message from the client may be a write.
     """
     client, target = await accept(exchange, reply)
-    session, messages = exchange.session, relay.Messages(permit, layout)
+    session, messages = exchange.session, relay.Messages(permit.body, layout)
 
     async def inbound() -> WebSocket:
         while (message := await client.receive()) is not None:
             session.touch()
-            permit.body.note(
-                "sent", session.masks.for_log(message.encode(), layout) if isinstance(message, str) else _size(message)
-            )
+            data = message.encode() if isinstance(message, str) else message
+            permit.body.note("sent", session.masks.for_log(data, layout) if isinstance(message, str) else _size(data))
             if writer and session.view.guards_writes:
-                await writer.check(permit, "a message", message.encode() if isinstance(message, str) else message)
+                await writer.check(permit, "a message", data)
             await target.send(message)
         return client
 
     async def outbound() -> WebSocket:
-        allowed = not (session.view.has_masks or layout.places)
+        masks = exchange.has_masks or layout.places
         while (message := await target.receive()) is not None:
-            if isinstance(message, bytes) and not allowed:
-                await relay.allow_unmasked(exchange, pair, "it is a binary message")
-                allowed = True
-            if isinstance(message, bytes):
+            if isinstance(message, str):
+                message = (await messages.mask(reply.scrub(message.encode()))).decode()
+            else:
+                if masks:
+                    await exchange.allow_unmasked(pair, "it is a binary message")
                 permit.body.note("", _size(message))
-            await client.send(
-                message if isinstance(message, bytes) else (await messages.mask(reply.scrub(message.encode()))).decode()
-            )
+            await client.send(message)
         return target
 
     try:
         ended = await first(inbound(), outbound())
     except (Refused, Malformed) as error:
-        await client.close(POLICY, f"bastion: {error}")
+        await client.close(_POLICY_VIOLATION, f"bastion: {error}")
         raise
     code, reason = ended.ending
     exchange.outcome = replace(exchange.outcome, tag=f"closed with {code}")

@@ -9,6 +9,7 @@ from protocols.contract import Stream
 from protocols.http.model import Headers
 
 MAX_HEAD = 64 * 1024
+_AMBIGUOUS = "the body's length is ambiguous: it has Transfer-Encoding, and a length or HTTP/1.0"
 
 
 class Peer:
@@ -31,6 +32,9 @@ class Peer:
         if data := b"".join(self.state.send(event) or b"" for event in events):
             await self.stream.write(data)
 
+    def detach(self) -> tuple[Stream, bytes]:
+        return self.stream, self.state.trailing_data[0]
+
     def again(self) -> bool:
         """Gets ready for the next exchange, if there can be one."""
         if done := self.state.our_state is h11.DONE and self.state.their_state is h11.DONE:
@@ -43,9 +47,7 @@ def _check(head: Any) -> None:
         raise h11.RemoteProtocolError(f"the headers are larger than {MAX_HEAD >> 10} KB", 431)
     names = {name for name, _ in head.headers}
     if b"transfer-encoding" in names and (b"content-length" in names or head.http_version == b"1.0"):
-        raise h11.RemoteProtocolError(
-            "the body's length is ambiguous: it has Transfer-Encoding, and a length or HTTP/1.0"
-        )
+        raise h11.RemoteProtocolError(_AMBIGUOUS)
 
 
 def decoded(headers: Iterable[tuple[bytes, bytes]]) -> list[tuple[str, str]]:

@@ -11,10 +11,9 @@ from protocols.contract import Code, JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
 from protocols.http.model import Request
+from protocols.http.pacing import offload
 
 _ERASURE = "send the header `Bastion-Erase: {}`"
-# A piece of a body that is larger, or compressed, is read in a thread.
-_ON_THE_LOOP = 16 << 10
 _BATCH = 2 << 20
 TOKEN = re.compile(rb"_[a-z2-7]{16}")
 # Any binary has single stars, so it is judged only where it has what little else than a mask leaves.
@@ -47,8 +46,7 @@ class Writer:
         return [write for write in (self.write(place, [data]), named, replace(nulls, how="update")) if write.values]
 
     async def check(self, permit: Permit, place: str, data: bytes) -> None:
-        large = len(data) > _ON_THE_LOOP
-        await permit.check(await asyncio.to_thread(self.writes, place, data) if large else self.writes(place, data))
+        await permit.check(await offload(len(data), self.writes, place, data))
 
 
 class BodyGuard:
@@ -58,7 +56,7 @@ class BodyGuard:
         self._writer = writer
         name = "".join(request.segments[-1:]).removesuffix(".json")
         content = formats.Content(formats.About("the body", request.header("content-type"), limit, name))
-        self._compressed = request.header("content-encoding").lower() in codings.KNOWN
+        self._compressed = request.coding in codings.KNOWN
         self._reader = formats.Compressed(content, declared=not opaque) if self._compressed else content
         length = request.header("content-length")
         # A target acts once it has this many bytes, without waiting to hear that there are no more.
@@ -72,7 +70,7 @@ class BodyGuard:
         cls, session: Session, request: Request, layout: JsonLayout, limit: int, *, opaque: bool
     ) -> "BodyGuard":
         """With `opaque`, a body that cannot be decoded is let through."""
-        coding = request.header("content-encoding").lower()
+        coding = request.coding
         if not opaque and coding not in ("", "identity", "aws-chunked", *codings.KNOWN):
             raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be checked for masks; use gzip, or none")
         # A pipeline posts the tokens that it got from another target. They are no masks of this one's values.
@@ -100,7 +98,7 @@ class BodyGuard:
                     break
             return tuple(taken)
 
-        return await asyncio.to_thread(take) if self._compressed or self._size > _ON_THE_LOOP else take()
+        return await (asyncio.to_thread(take) if self._compressed else offload(self._size, take))
 
     async def check(self, permit: Permit, data: bytes | None = None) -> None:
         """Judges what is left of the start, or more of the body, in which no bytes are the end."""

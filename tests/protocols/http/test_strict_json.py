@@ -6,9 +6,9 @@ import random
 import pytest
 
 from protocols.contract import Malformed, Refused
-from protocols.http.kinds.elasticsearch import documents
+from protocols.http.kinds.elasticsearch import requests
 from protocols.http.kinds.kubernetes import bodies
-from protocols.http.kinds.llm import wire as llm
+from protocols.http.kinds.llm import parts as llm
 from protocols.http.kinds.mcp import wire as mcp
 from protocols.http.model import Request
 from protocols.http.strict_json import MAX_DEPTH, InvalidJson, JsonLoader, NumberText, dump
@@ -90,7 +90,7 @@ def kubernetes(data):
     ids=range(12),
 )
 def test_each_kind_has_its_own_limits_and_wording(data, reasons):
-    for load, reason in zip((llm.load, mcp.load, documents.load, kubernetes), reasons, strict=True):
+    for load, reason in zip((llm.load, mcp.load, requests.load, kubernetes), reasons, strict=True):
         if reason is None:
             load(data)
         else:

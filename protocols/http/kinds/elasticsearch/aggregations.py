@@ -42,10 +42,8 @@ class Aggregations:
     def read(self, holder: JsonObject) -> None:
         self._below(holder, ("aggregations",))
         # A pipeline gives the keys and the figures of other aggregations back under its own name.
-        for kind in self._pipelines[:1]:
-            self._part.uses += [
-                Use(name, "probed", f"`{kind}` in a search with an aggregation") for name in self._fields
-            ]
+        for name in self._fields if self._pipelines else ():
+            self._part.use(name, "probed", f"`{self._pipelines[0]}` in a search with an aggregation")
 
     def _below(self, holder: JsonObject, at: Path | None) -> None:
         """`at` is where they come out, if no bucket's key is on the way there."""
@@ -124,9 +122,7 @@ class Aggregations:
     def _composite(self, name: str, body: JsonObject) -> None:
         part, before = self._part, len(self._fields)
         part.object(body, "`composite`", words("sources size after"))
-        for label, value in (
-            pair for each in listed(body.get("sources")) for pair in part.object(each, "a source").items()
-        ):
+        for label, value in part.members(body.get("sources"), "a source"):
             keys = [("buckets", "key", *path_of(label)), ("after_key", *path_of(label))]
             if label.count(".") >= _LONGEST_NAME:
                 part.doubt(f"a source with {_LONGEST_NAME} dots in its name")

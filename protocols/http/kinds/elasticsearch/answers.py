@@ -1,14 +1,15 @@
 """Takes an answer to the client, masked as it flows, with the ids of its scrolls and points in time sealed."""
 
 import asyncio
+import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
 
-from protocols.contract import JsonLayout, Malformed, Pair, Permit
+from protocols.contract import JsonLayout, Malformed, Pair
+from protocols.contract.permits import BodyResult
 from protocols.http import relay
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.elasticsearch.documents import responses
 from protocols.http.kinds.elasticsearch.plans import WITHHELD, Plan
 from protocols.http.pacing import apply_filter
 from protocols.http.upstream import Reply
@@ -24,6 +25,8 @@ _HARMLESS = re.compile(
     rb"|x_content_parse|resource_already_exists|invalid_index_name|action_request_validation|version_conflict_engine"
     rb'|document_missing|search_context_missing|security|cluster_block)_exception"(?:[^"{}]|"(?:[^"\\]|\\.)*+")*+\}\s*\]'
 )
+_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
+_BETWEEN = re.compile(r"[\s,]*")
 
 
 def _prepared(start: bytes, layout: JsonLayout, seal: Sealer | None) -> tuple[bytes, JsonLayout]:
@@ -35,55 +38,56 @@ def _prepared(start: bytes, layout: JsonLayout, seal: Sealer | None) -> tuple[by
     return start, layout
 
 
-async def send(exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, seal: Sealer | None) -> None:
-    layout, session = plan.layout, exchange.session
+async def send(exchange: Exchange, reply: Reply, result: BodyResult, plan: Plan, seal: Sealer | None) -> None:
     pair = plan.pairs[0] if plan.pairs else Pair("read", "*", wild=True)
-    if not reply.has_body or reply.header("content-length") == "0" or not (session.view.has_masks or seal):
-        await relay.relay(exchange, reply, permit, pair, layout)
-        return
-    if "json" not in reply.media or relay.obstacle(reply):
-        # Such as the page of a proxy that is in the way.
-        if reply.status < 400 and session.view.fields.masked:
+    if reply.has_body and reply.header("content-length") != "0" and (exchange.has_masks or seal):
+        if "json" in reply.media and not relay.obstacle(reply):
+            start, whole = await reply.peek(relay.GATHERED)
+            start, layout = _prepared(start, plan.layout, seal)
+            body = result.json(layout, label=_label(result, plan))
+            await relay.send_peeked(exchange, reply, body, start, whole=whole)
+            return
+        # An error that is not JSON may pass, since it is likely the page of a proxy.
+        if reply.status < 400 and exchange.has_field_masks:
             raise Malformed(f"it is {reply.media[:80]!r}, and fields are masked only in JSON")
-        await relay.relay(exchange, reply, permit, pair, layout)
-        return
-    start, whole = await reply.peek(relay.GATHERED)
-    if start:
-        await reply.read()
-    start, layout = _prepared(start, layout, seal)
-    body = permit.body.json(layout, label=_label(permit, plan))
-    shown = await apply_filter(body, start, last=whole)
-    if whole:
-        await exchange.respond(reply.status, exchange.headers_of(reply), shown)
-        return
-    await exchange.start(reply.status, exchange.headers_of(reply))
-    await exchange.front.write(shown)
-    await relay.stream(exchange, reply, body)
-    await exchange.finish()
+    await relay.relay(exchange, reply, result, pair, plan.layout)
 
 
-async def send_several(
-    exchange: Exchange, reply: Reply, permit: Permit, plan: Plan, seals: list[Sealer | None]
-) -> None:
+async def send_several(exchange: Exchange, reply: Reply, result: BodyResult, plan: Plan, seal: Sealer | None) -> None:
     """Each response is masked by itself, so that its hits are what a rule counts."""
-    if reply.status != 200 or not (exchange.session.view.has_masks or any(seals)):
-        await send(exchange, reply, permit, plan, None)
+    if reply.status != 200 or not (exchange.has_masks or seal):
+        await send(exchange, reply, result, plan, None)
         return
-    cut = await asyncio.to_thread(responses, await reply.whole(exchange.settings.max_message))
+    cut = await asyncio.to_thread(_split, await reply.whole(exchange.settings.max_message))
     if cut is None:
         raise Malformed("it is not a list of responses; leave `responses` in `filter_path`")
     head, answers, tail = cut
     # `filter_path` drops a response that it has emptied, and then there is no telling which is which.
     layouts = plan.layouts if len(plan.layouts) == len(answers) else (plan.layout,) * len(answers)
-    seals = seals if len(seals) == len(answers) else [None] * len(answers)
-    shown, label = [], _label(permit, plan)
-    for answer, layout, seal in zip(answers, layouts, seals, strict=True):
+    seal = seal if len(plan.scopes) == len(answers) else None
+    shown, label = [], _label(result, plan)
+    for answer, layout in zip(answers, layouts, strict=True):
         answer, layout = _prepared(answer, layout, seal)
-        shown.append(await apply_filter(permit.body.json(layout, label=label), answer))
+        shown.append(await apply_filter(result.json(layout, label=label), answer))
     await exchange.respond(reply.status, exchange.headers_of(reply), head + b",".join(shown) + tail)
 
 
-def _label(permit: Permit, plan: Plan) -> str | None:
+def _label(result: BodyResult, plan: Plan) -> str | None:
     if plan.blind:
-        permit.body.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
+        result.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
     return None if plan.blind else ""
+
+
+def _split(answer: bytes) -> tuple[bytes, list[bytes], bytes] | None:
+    """The answer to several searches, cut into its start, each response and its end. None if it is anything else."""
+    text = answer.decode(errors="surrogateescape")
+    if not (start := re.match(r'\s*\{\s*(?:"took"\s*:\s*[0-9]+\s*,\s*)?"responses"\s*:\s*\[', text)):
+        return None
+    at, found = start.end(), []
+    try:
+        while (gap := _BETWEEN.match(text, at)) and text.startswith("{", gap.end()):
+            at = _DECODER.raw_decode(text, gap.end())[1]
+            found.append(text[gap.end() : at].encode(errors="surrogateescape"))
+    except (ValueError, RecursionError):
+        return None
+    return (start[0].encode(), found, text[at:].encode()) if re.fullmatch(r"\s*\]\s*\}\s*", text[at:]) else None

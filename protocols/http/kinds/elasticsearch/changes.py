@@ -22,11 +22,9 @@ def touched(part: Part, schema: Schema) -> Kinds:
         whole |= change.how == "replace" or (change.how == "script" and change.source is not None)
         if change.how in ("replace", "merge", "create"):
             source = change.source
-            if (
-                isinstance(source, bytes)
-                and (source := assignments.parsed(source.decode("utf-8-sig", "replace"))) is None
-            ):
-                whole = True
+            if isinstance(source, bytes):
+                source = assignments.parsed(source.decode("utf-8-sig", "replace"))
+                whole |= source is None
             # Objects are merged key by key, but an array is replaced whole.
             names.update(".".join(path) for path, value in assignments.walk(source) if not isinstance(value, dict))
     return frozenset(schema.held if whole else ()).union(*map(schema.overwritten, names - {""}))

@@ -8,9 +8,11 @@ import base64
 import hashlib
 import json
 import zlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
-from protocols.contract import Code, FieldMasks, JsonLayout, JsonPlace, Pair, Refused, Session
+from pydantic import TypeAdapter
+
+from protocols.contract import Code, FieldMasks, JsonLayout, Pair, Refused, Session
 
 
 @dataclass(frozen=True)
@@ -28,12 +30,15 @@ class Handle:
     id: str = ""
 
 
+_HANDLE = TypeAdapter(Handle)
+
+
 def fingerprint(fields: FieldMasks) -> str:
     return hashlib.sha256(ascii((fields.masked, sorted(fields.revealed))).encode()).hexdigest()[:16]
 
 
-def seal(session: Session, handle: Handle) -> str:
-    plain = json.dumps(asdict(handle), default=bytes.decode).encode()
+def seal(session: Session, handle: Handle, target_id: str) -> str:
+    plain = json.dumps(asdict(replace(handle, id=target_id)), default=bytes.decode).encode()
     return base64.urlsafe_b64encode(session.signer.encrypt(zlib.compress(plain))).decode().rstrip("=")
 
 
@@ -44,12 +49,4 @@ def unseal(session: Session, text: object) -> Handle:
         packed = None
     if packed is None:
         raise Refused(Code.FOREIGN_ID, "this scroll or point in time is not one that you opened through the bastion")
-    facts = json.loads(zlib.decompress(packed))
-    layout = facts["layout"]
-    places = (
-        JsonPlace(tuple(p["path"]), p["kind"], p["stand_in"] and p["stand_in"].encode()) for p in layout["places"]
-    )
-    pairs = (Pair(p["verb"], p["object"], aliases=tuple(p["aliases"]), wild=p["wild"]) for p in facts["pairs"])
-    facts["layout"] = JsonLayout(tuple(layout["scopes"]), tuple(places), tuple(map(tuple, layout["spared"])))
-    facts.update(pairs=tuple(pairs), indices=tuple(facts["indices"]), touches=tuple(facts["touches"]))
-    return Handle(**facts)
+    return _HANDLE.validate_python(json.loads(zlib.decompress(packed)))

@@ -45,9 +45,9 @@ class Resolver:
         return self._known[key]
 
     async def _ask(self, expression: str, wildcards: str) -> Indices:
-        names = expression.split(",")
+        names, quoted = expression.split(","), repr(expression[:80])
         if re.search(r'[<>:/\\?"|#\s\ud800-\udfff]', expression) or any(_is_no_index(name) for name in names):
-            return Indices(doubt=f"{expression[:80]!r} is date math, on another cluster, or not the name of an index")
+            return Indices(doubt=f"{quoted} is date math, on another cluster, or not the name of an index")
         query = urlencode({"ignore_unavailable": "true", "allow_no_indices": "true", "expand_wildcards": wildcards})
         status, body = await self._exchange.look_up(Request("GET", "/" + quote(expression, safe="*,"), query))
         try:
@@ -56,11 +56,9 @@ class Resolver:
         except (ValueError, TypeError, AttributeError, RecursionError):
             raise Refused(Code.TARGET_LOST, "the target's description of its indices cannot be read") from None
         if status == 400:
-            raise Refused(
-                Code.MALFORMED, f"the target does not take {expression[:80]!r} with these options for indices"
-            )
+            raise Refused(Code.MALFORMED, f"the target does not take {quoted} with these options for indices")
         advice = "; the bastion's account there must be able to get indices" * (status in (401, 403))
-        raise Refused(Code.TARGET_LOST, f"the target answered {status} when asked about {expression[:80]!r}{advice}")
+        raise Refused(Code.TARGET_LOST, f"the target answered {status} when asked about {quoted}{advice}")
 
 
 def _is_no_index(name: str) -> bool:
@@ -81,6 +79,5 @@ def _found(names: list[str], body: bytes) -> Indices:
     if not objects:
         return Indices(doubt="the expression of indices only leaves some out")
     ordered = tuple((name, tuple(sorted(others))) for name, others in sorted(objects.items()))
-    return Indices(
-        ordered, tuple(sorted(described)), tuple(dict(each.get("mappings", {})) for each in described.values())
-    )
+    mappings = tuple(dict(each.get("mappings", {})) for each in described.values())
+    return Indices(ordered, tuple(sorted(described)), mappings)

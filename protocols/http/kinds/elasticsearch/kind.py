@@ -4,10 +4,11 @@ import asyncio
 import json
 import secrets
 from dataclasses import replace
+from functools import partial
 
 from cachetools import LRUCache
 
-from protocols.contract import Action, Code, JsonLayout, Pair, Refused, ResultHandle, Session, Waiter, Write
+from protocols.contract import Action, Code, JsonLayout, Pair, Refused, ResultHandle, Session, Write
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
@@ -26,23 +27,7 @@ _FRESH_SECONDS = 0.25
 _OPEN_RESULTS = 1000
 # Their answers have the names of fields for keys, and no documents.
 _DESCRIPTIONS = ("catalogue", "capabilities")
-
 _DEFINITIONS = ("define", "clone", "alias", "aliases", "unknown")
-
-
-class _Watched:
-    """A waiter that knows whether it has had to wait."""
-
-    def __init__(self, waiter: Waiter) -> None:
-        self._waiter = waiter
-        self.waited = False
-
-    async def tell(self, text: str) -> None:
-        self.waited = True
-        await self._waiter.tell(text)
-
-    async def gives_up(self) -> bool:
-        return await self._waiter.gives_up()
 
 
 class Elasticsearch(HttpAdapter):
@@ -64,24 +49,22 @@ class Elasticsearch(HttpAdapter):
         writes = await offload(size, self._writes, request, reading, plan)
         action = replace(await self._action(exchange.request, reading, plan, size), writes=writes)
         name = self._result_name(reading)
-        result = self._results.setdefault(name, ResultHandle(name)) if name else None
-        began, waiter = clock(), _Watched(exchange.front)
-        permit = await exchange.begin(replace(action, result=result), waiter)
-        if waiter.waited or clock() - began > _FRESH_SECONDS or fields != session.view.fields:
+        handle = self._results.setdefault(name, ResultHandle(name)) if name else None
+        began = clock()
+        result = (await exchange.begin(replace(action, result=handle))).body
+        if exchange.front.waited or clock() - began > _FRESH_SECONDS or fields != session.view.fields:
             # The first reading has been starred for the log.
             again = await offload(size, Reading, session, request, endpoint)
             if await plan_for(again, Resolver(exchange), session.view.fields) != plan:
                 raise Refused(Code.STALE, "its indices or their masks changed while this waited; send it again")
-        if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.body.note("request", whole[0])
+        exchange.record_body(action)
         reply = await exchange.forward()
         if endpoint.form in _DESCRIPTIONS and not (plan.blind or reading.doubts):
-            await relay(exchange, reply, permit, Pair("read", "*", wild=True), JsonLayout(), "text")
-        elif endpoint.form == "searches":
-            seals = [self._sealer(reading.handles[0]) if reading.handles else None]
-            await answers.send_several(exchange, reply, permit, plan, seals * len(reading.parts))
+            await relay(exchange, reply, result, Pair("read", "*", wild=True), JsonLayout(), "text")
         else:
-            await answers.send(exchange, reply, permit, plan, self._sealer_for(reading, plan, name))
+            send = answers.send_several if endpoint.form == "searches" else answers.send
+            cursor = self._cursor(reading, plan, name)
+            await send(exchange, reply, result, plan, partial(handles.seal, session, cursor) if cursor else None)
 
     def _as_json(self, request: Request, form: str) -> Request:
         """Fields are masked, and ids sealed, only in JSON."""
@@ -137,26 +120,23 @@ class Elasticsearch(HttpAdapter):
             return reading.handles[0].name
         return secrets.token_hex(12) if reading.endpoint.form == "open" or "scroll" in reading.parameters else None
 
-    def _sealer_for(self, reading: Reading, plan: Plan, name: str | None) -> answers.Sealer | None:
-        if name is None or reading.endpoint.form not in ("open", "search", "scroll"):
+    def _cursor(self, reading: Reading, plan: Plan, name: str | None) -> handles.Handle | None:
+        """The state to encrypt with the id in the response, if the request opens or continues a cursor."""
+        form = reading.endpoint.form
+        if reading.handles and form in ("open", "search", "searches", "scroll"):
+            return reading.handles[0]
+        if name is None or form not in ("open", "search"):
             return None
-        if reading.handles:
-            return self._sealer(reading.handles[0])
-        scroll = reading.endpoint.form == "search"
+        scroll = form == "search"
         # Each search of a point in time is decided afresh.
         pairs, layout = (plan.pairs, plan.layout) if scroll else ((), JsonLayout())
         masks, touches = handles.fingerprint(self.session.view.fields), tuple(sorted(plan.touches))
-        return self._sealer(handles.Handle(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll))
+        return handles.Handle(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll)
 
-    def _sealer(self, handle: handles.Handle) -> answers.Sealer:
-        return lambda given: handles.seal(self.session, replace(handle, id=given))
-
-    def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:
-        cause = {
-            "type": "security_exception" if status == 403 else "bastion_exception",
-            "reason": f"bastion: {refusal}",
-        }
-        return status, json.dumps({"error": {"root_cause": [cause], **cause}, "status": status}).encode() + b"\n"
+    def error(self, status: int, refusal: Refused, request: Request) -> bytes:
+        kind = "security_exception" if status == 403 else "bastion_exception"
+        cause = {"type": kind, "reason": f"bastion: {refusal}"}
+        return json.dumps({"error": {"root_cause": [cause], **cause}, "status": status}).encode() + b"\n"
 
     def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
-        return b"\n" + self.error(status, refusal, request)[1]
+        return b"\n" + self.error(status, refusal, request)

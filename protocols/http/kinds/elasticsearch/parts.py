@@ -96,6 +96,10 @@ class Part:
             self.doubt(f"`{key}` in {what}", (value, key))
         return value
 
+    def members(self, value: Any, what: str) -> Iterator[tuple[str, Any]]:
+        """The members of an object, or of each object in a list."""
+        return (member for each in listed(value) for member in self.object(each, what).items())
+
     def scripts_in(self, value: Any) -> None:
         """For options whose keys are the API's own, at any depth."""
         for holder, key in slots(value):

@@ -10,7 +10,7 @@ from protocols.http.kinds.elasticsearch.indices import Indices, Resolver
 from protocols.http.kinds.elasticsearch.parts import Path, Slot, path_of
 from protocols.http.kinds.elasticsearch.requests import Reading
 from protocols.http.kinds.elasticsearch.schema import Kinds, Schema
-from protocols.http.kinds.elasticsearch.verdicts import STARS, Judge, Verdict, places
+from protocols.http.kinds.elasticsearch.verdicts import STARS, MaskCheck, places
 
 WITHHELD = b'"bastion: this is masked, since it could quote a masked field"'
 
@@ -60,10 +60,8 @@ async def plan_for(reading: Reading, resolver: Resolver, fields: FieldMasks) -> 
         handle = reading.handles[0]
         if handle.masks != fingerprint(fields):
             raise Refused(Code.STALE, "the masks have changed since this scroll was opened; search again")
-        doubt = next(iter(reading.doubts), None)
-        return Plan(
-            handle.pairs, (handle.layout,), handle.indices, doubt, None, frozenset(handle.touches), handle.blind
-        )
+        doubt, touches = next(iter(reading.doubts), None), frozenset(handle.touches)
+        return Plan(handle.pairs, (handle.layout,), handle.indices, doubt, touches=touches, blind=handle.blind)
     own = [await resolver.resolve(part.indices, part.wildcards) for part in reading.parts]
     looked_up = {each.index: await resolver.resolve(each.index) for part in reading.parts for each in part.lookups}
     work = sum(len(part.uses) + len(part.changes) for part in reading.parts) + sum(len(each.mappings) for each in own)
@@ -82,7 +80,7 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
     doubts += [indices.doubt for indices in resolved.values() if indices.doubt]
     plan, layouts = Plan(doubt=next(iter(doubts), None)), []
     for part, indices in zip(parts, own, strict=True):
-        verdict = Judge(schemas[id(indices)], fields).judge(part, others)
+        verdict = MaskCheck(part, schemas[id(indices)], others, fields)
         pairs += [pair for verb in sorted(part.verbs) for pair in indices.pairs(verb)]
         if "read" in part.verbs and part.sources and form not in _NO_DOCUMENTS:
             plan.touches |= verdict.held
@@ -108,7 +106,7 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
     return plan
 
 
-def _places(verdict: Verdict, form: str) -> tuple[JsonPlace, ...]:
+def _places(verdict: MaskCheck, form: str) -> tuple[JsonPlace, ...]:
     if verdict.blind:
         return tuple(places([("*",)], verdict.held, STARS))
     errors = places(ERRORS, verdict.held, WITHHELD) if form != "source" else []

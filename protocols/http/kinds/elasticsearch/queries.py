@@ -182,10 +182,8 @@ class Queries:
     def _functions(self, body: JsonObject) -> None:
         part = self._part
         self.read(part.object(body, "`function_score`", _OF_FUNCTION_SCORE).get("query"))
-        for function in (
-            body,
-            *(part.object(each, "a function", _FUNCTIONS) for each in listed(body.get("functions"))),
-        ):
+        functions = [part.object(each, "a function", _FUNCTIONS) for each in listed(body.get("functions"))]
+        for function in (body, *functions):
             self.read(function.get("filter"))
             if "script_score" in function:
                 part.could_read_all("a script", (function, "script_score"))

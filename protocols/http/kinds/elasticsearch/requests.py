@@ -1,5 +1,6 @@
 """Reads a request of each form into its parts, and writes it afresh, so that the target gets what was checked."""
 
+import codecs
 import re
 from dataclasses import replace
 from typing import Any
@@ -7,12 +8,11 @@ from urllib.parse import quote, urlencode
 
 from protocols.contract import Code, Refused, Session
 from protocols.http.kinds.elasticsearch import handles
-from protocols.http.kinds.elasticsearch.documents import load
 from protocols.http.kinds.elasticsearch.endpoints import Endpoint
 from protocols.http.kinds.elasticsearch.parts import Change, Part, Slot, listed, slots, words
 from protocols.http.kinds.elasticsearch.searches import Search
 from protocols.http.model import Request
-from protocols.http.strict_json import JsonObject, dump
+from protocols.http.strict_json import MAX_DEPTH, InvalidJson, JsonLoader, JsonObject, NumberText, dump
 
 _JSON = re.compile(r"application/(vnd\.(elastic|open)search\+)?(json|x-ndjson) *(;.*)?", re.IGNORECASE)
 # With these a request is somewhere else than in its body, or is changed after it was checked.
@@ -29,6 +29,28 @@ _OF_UPDATE = words("doc upsert doc_as_upsert detect_noop _source script scripted
 _OF_GET = words("_index _id _source routing stored_fields version version_type")
 _SQL = re.compile(r"/(_sql|_query|_eql|(_plugins|_opendistro)/_(sql|ppl|async_query))(/|$)|.*/_eql/")
 _TEMPLATE = re.compile(r".*/(_m?search/template|_render/template|_scripts|_rank_eval|_async_search)(/|$)")
+_LOADER = JsonLoader(
+    parse_int=NumberText,
+    parse_float=NumberText,
+    requires_object=True,
+    messages={
+        "encoding": "the body is not valid JSON: it is not UTF-8",
+        "syntax": "the body is not valid JSON: {0.msg}",
+        "constant": "the body is not valid JSON: it has {0}",
+        "duplicate": "the JSON has the same key twice in one object",
+        "depth": f"the JSON is nested more than {MAX_DEPTH} deep",
+        "type": "the body, or a line of it, is not a JSON object",
+    },
+)
+
+
+def load(data: bytes) -> JsonObject:
+    """An empty body is an empty object."""
+    data = data.rstrip(b" \t\r\n")
+    try:
+        return _LOADER.load(data) if data not in (b"", codecs.BOM_UTF8) else {}
+    except InvalidJson as error:
+        raise Refused(Code.MALFORMED, str(error)) from None
 
 
 def _change(verb: str, options: JsonObject, document: bytes | None) -> Change:
@@ -149,12 +171,8 @@ class Reading:
     def _close(self) -> None:
         body = self._body()
         given = [(self.last, "name")] * bool(self.endpoint.name)
-        given += [
-            (holder, key)
-            for holder in (body, self.parameters)
-            for key in ("scroll_id", "pit_id", "id")
-            if key in holder
-        ]
+        for holder in (body, self.parameters):
+            given += [(holder, key) for key in ("scroll_id", "pit_id", "id") if key in holder]
         for holder, key in given or [(body, "scroll_id")]:
             self._handle(holder, key)
 
@@ -163,11 +181,9 @@ class Reading:
         if len({(handle.name, handle.scroll) for handle in self.handles}) > 1 or not self.handles[0].scroll:
             raise Refused(Code.MALFORMED, "give the id of one scroll")
 
-    def _by_id(self, part: Part, slot: Slot) -> None:
-        part.use("_id", "equal", "a lookup", slot)
-
     def _get(self) -> None:
-        self._by_id(part := self._part(), (self.last, "name"))
+        part = self._part()
+        part.use("_id", "equal", "a lookup", (self.last, "name"))
         Search(part).parameters(self.parameters)
 
     _source = _get
@@ -176,21 +192,18 @@ class Reading:
         body, by_index = self._body(), dict[str, Part]()
         documents = listed(body.get("docs"))
         if "ids" in body or not documents:
-            self._by_id(
-                by_index.setdefault(self.endpoint.indices, self._part()),
-                (body, "ids") if "ids" in body else (self.last, "name"),
-            )
+            part = by_index[self.endpoint.indices] = self._part()
+            part.use("_id", "equal", "a lookup", (body, "ids") if "ids" in body else (self.last, "name"))
         for document in documents:
-            if not isinstance(document, dict) or not isinstance(
-                index := document.get("_index", self.endpoint.indices), str
-            ):
+            index = document.get("_index", self.endpoint.indices) if isinstance(document, dict) else None
+            if not isinstance(index, str):
                 raise Refused(Code.MALFORMED, "each of `docs` must be an object, whose `_index` is a string")
             part = by_index[index] = by_index.get(index) or self._part(index)
             if self.endpoint.form == "gets":
                 part.object(document, "a document to get", _OF_GET)
                 Search(part).read({"stored_fields": document.get("stored_fields")})
             if "_id" in document:
-                self._by_id(part, (document, "_id"))
+                part.use("_id", "equal", "a lookup", (document, "_id"))
         for part in self.parts:
             Search(part).parameters(self.parameters)
 
@@ -240,9 +253,8 @@ class Reading:
             self._lines.append(action := load(line))
             verb, options = next(iter(action.items()), ("", None))
             if len(action) != 1 or verb not in ("index", "create", "update", "delete") or not isinstance(options, dict):
-                raise Refused(
-                    Code.MALFORMED, "each action must be an object with one of index, create, update and delete"
-                )
+                why = "each action must be an object with one of index, create, update and delete"
+                raise Refused(Code.MALFORMED, why)
             if not isinstance(index := options.get("_index", self.endpoint.indices), str) or index in ("", "_all"):
                 raise Refused(Code.MALFORMED, "an action names no index, and neither does the path")
             part = by_index[index] = by_index.get(index) or self._part(index)
@@ -266,10 +278,8 @@ class Reading:
         part.indices = ",".join(map(part.name, listed(source.get("index")))) or "_all"
         Search(part).read({key: value for key, value in source.items() if key != "index"})
         part.could_read_all("a copy to another index", (body, "source") if source else None)
-        self._part(destination.get("index"), "write").changes += [
-            Change("replace"),
-            Change("script", body.get("script")),
-        ]
+        copy = self._part(destination.get("index"), "write")
+        copy.changes += [Change("replace"), Change("script", body.get("script"))]
 
     def _clone(self) -> None:
         self._part().could_read_all("a copy to another index")
@@ -295,11 +305,7 @@ class Reading:
 
     def _aliases(self) -> None:
         for action in listed(self._body().get("actions")) or [None]:
-            if (
-                not isinstance(action, dict)
-                or not action
-                or not all(isinstance(each, dict) for each in action.values())
-            ):
+            if not (action and isinstance(action, dict) and all(isinstance(each, dict) for each in action.values())):
                 raise Refused(Code.MALFORMED, "`actions` must be a list of objects such as add and remove")
             for verb, options in action.items():
                 part = self._part([*listed(options.get("index")), *listed(options.get("indices"))])

@@ -111,10 +111,8 @@ class Search:
                 part.object(options, "a sort", _OF_SORT)
                 self._sorted.append(name)
                 part.uses.append(Use(name, "shown", paths=_SORT_VALUES))
-                if options.get("missing", "_last") not in ("_first", "_last") or options.keys() & {
-                    "format",
-                    "numeric_type",
-                }:
+                converts = "format" in options or "numeric_type" in options
+                if converts or options.get("missing", "_last") not in ("_first", "_last"):
                     part.use(name, "probed", "a sort with a `missing` value or a conversion", (value, name))
             self.queries.read(options.get("nested_filter"))
             while "nested" in options:
@@ -124,9 +122,7 @@ class Search:
     def _highlight(self, body: JsonObject) -> None:
         part = self._part
         self.queries.read(body.get("highlight_query"))
-        for name, value in (
-            pair for each in listed(body.get("fields")) for pair in part.object(each, "`fields`").items()
-        ):
+        for name, value in part.members(body.get("fields"), "`fields`"):
             own = part.object(value, "a highlighted field")
             options = body | own
             self.queries.read(own.get("highlight_query"))

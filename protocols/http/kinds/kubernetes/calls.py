@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from protocols.contract import Code, Pair, Refused, Session
+from protocols.contract import Code, Pair, Refused
+from protocols.contract.sessions import Allows
 from protocols.http.model import Request
 
 STREAMS = ("exec", "attach", "portforward")
@@ -72,8 +73,7 @@ def canonical(request: Request) -> Request:
 
 def flag(request: Request, name: str) -> bool:
     """The first value counts, and anything but 0 and false is true."""
-    value = next((value for key, value in request.parameters if key == name), "0")
-    return value.casefold() not in ("0", "false")
+    return next(iter(request.values(name)), "0").casefold() not in ("0", "false")
 
 
 def read(request: Request) -> Call:
@@ -113,7 +113,7 @@ def _resource(call: Call, root: list[str], parts: list[str], request: Request) -
     return Call(verb, call.path, group, root[-1], namespace, resource, name, subresource)
 
 
-def pairs(call: Call, session: Session, *, everywhere: bool) -> list[Pair]:
+def pairs(call: Call, allows: Allows, *, everywhere: bool) -> list[Pair]:
     """`everywhere` is for a namespaced resource that is asked for with no namespace."""
     if call.is_free:
         return []
@@ -124,7 +124,7 @@ def pairs(call: Call, session: Session, *, everywhere: bool) -> list[Pair]:
     if call.subresource:
         # A grant or a rule may name the resource or only this part of it.
         part = f"{whole}/{call.subresource}"
-        only_part = not session.view.allows(call.verb, whole) and session.view.allows(call.verb, part)
+        only_part = not allows(call.verb, whole) and allows(call.verb, part)
         found = [Pair(call.verb, part, aliases=(whole,)) if only_part else Pair(call.verb, whole, aliases=(part,))]
     if (call.verb, call.group, call.resource) == ("delete", "", "namespaces"):
         found.append(Pair("delete", f"{call.namespace}/*", wild=True))

@@ -9,7 +9,7 @@ import re
 from dataclasses import replace
 from urllib.parse import urlencode
 
-from protocols.contract import Session
+from protocols.contract import FieldMasks
 from protocols.http.kinds.kubernetes import secrets
 from protocols.http.kinds.kubernetes.bodies import Body
 from protocols.http.kinds.kubernetes.calls import Call
@@ -33,25 +33,22 @@ def _is_helms(request: Request, call: Call, body: Body) -> bool:
         return False
     if call.verb == "list":
         whole = "as=" not in request.header("accept")
-        return whole and any(key == "labelSelector" and _OWNER.search(value) for key, value in request.parameters)
-    return (call.verb == "get" and call.name.startswith(_PREFIX)) or (
-        call.verb == "create" and _is_release(body.document)
-    )
+        return whole and any(map(_OWNER.search, request.values("labelSelector")))
+    return call.name.startswith(_PREFIX) if call.verb == "get" else call.verb == "create" and _is_release(body.document)
 
 
 def _is_release(secret: object) -> bool:
     return isinstance(secret, dict) and secret.get("type") == _TYPE
 
 
-def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
+def objection(fields: FieldMasks, request: Request, call: Call, body: Body) -> str | None:
     """An install is refused too, since helm takes a history that it may not read for an empty one."""
-    masked = session.view.fields.revealed.isdisjoint((KIND, secrets.KIND))
+    masked = fields.revealed.isdisjoint((KIND, secrets.KIND))
     return _MASKED if masked and _is_helms(request, call, body) else None
 
 
-def is_granted(session: Session, call: Call) -> bool:
-    revealed = session.view.fields.revealed
-    return secrets.is_secret(call) and KIND in revealed and secrets.KIND not in revealed
+def is_granted(fields: FieldMasks, call: Call) -> bool:
+    return secrets.is_secret(call) and KIND in fields.revealed and secrets.KIND not in fields.revealed
 
 
 def narrowed(request: Request, call: Call) -> Request:
@@ -69,7 +66,7 @@ def lists_only_releases(request: Request, call: Call) -> bool:
 
 
 def _field_selector(request: Request) -> str:
-    return next((value for key, value in request.parameters if key == "fieldSelector"), "")
+    return next(iter(request.values("fieldSelector")), "")
 
 
 def is_one_release(answer: bytes) -> bool:

@@ -6,26 +6,25 @@ import hashlib
 import json
 import re
 from dataclasses import replace
-from types import MappingProxyType
 
 from cachetools import LRUCache
 
-from protocols.contract import Action, Code, JsonLayout, Pair, Permit, Refused, Session
+from protocols.contract import Action, Code, FieldMasks, JsonLayout, Pair, Refused, Session
+from protocols.contract.permits import BodyResult
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
 from protocols.http.kinds.kubernetes.calls import Call
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
-from protocols.http.model import Headers, HttpSettings, Request
+from protocols.http.model import JSON, Headers, Request, settings_of
 from protocols.http.pacing import apply_filter
 from protocols.http.relay import obstacle, relay
-from protocols.http.session import JSON
 from protocols.http.upstream import HttpCredential, Reply
 
 _CACHED_GROUPS = 1000
 _ASK_JSON = (("accept", "application/json"),)
-_SELECTORS = MappingProxyType({"fieldSelector": "", "labelSelector": "metadata.labels."})
+_SELECTORS = {"fieldSelector": "", "labelSelector": "metadata.labels."}
 _IGNORED = '299 - "bastion: --as and its kin are ignored; you act as yourself"'
 # Refusals that name the object, and quote nothing of it.
 _TERSE = (401, 403, 404, 405, 409, 415, 429)
@@ -44,7 +43,9 @@ class Kubernetes(HttpAdapter):
             return
         exchange.request = calls.canonical(exchange.request)
         await exchange.read_body()
-        pairs = calls.pairs(call, self.session, everywhere=await self._is_everywhere(exchange, call))
+        everywhere = await self._is_everywhere(exchange, call)
+        view = self.session.view
+        pairs = calls.pairs(call, view.allows, everywhere=everywhere)
         if call.verb in calls.STREAMS:
             await remote.serve(exchange, call, pairs)
             return
@@ -53,18 +54,20 @@ class Kubernetes(HttpAdapter):
         if call.resource and not call.is_log:
             # A custom resource's table has any of its fields in cells, where they have no names.
             custom = "." in call.group and not call.group.endswith(".k8s.io")
-            tables = not (custom and writes.hides_fields(self.session))
+            tables = not (custom and writes.hides_fields(view.fields))
             exchange.request = exchange.request.setting("accept", as_json(exchange.request.header("accept"), tables))
-        if helm.is_granted(self.session, call):
+        if helm.is_granted(view.fields, call):
             exchange.request = helm.narrowed(exchange.request, call)
-        permit = await self.begin(exchange, await self._action(exchange.request, call, pairs))
+        action = await self._action(exchange.request, call, pairs)
+        result = (await exchange.begin(action)).body
+        exchange.record_body(action)
         if call.is_log:
-            await logs.carry(exchange, permit, pairs[0])
+            await logs.carry(exchange, result, pairs[0])
             return
         reply = await exchange.forward()
         if any(name.startswith("impersonate-") for name, _ in exchange.request.headers):
             reply.headers.append(("warning", _IGNORED))
-        await self._answer(exchange, call, reply, permit, pairs[0] if pairs else Pair(call.verb, f"/{call.path}"))
+        await self._answer(exchange, call, reply, result, pairs[0] if pairs else Pair(call.verb, f"/{call.path}"))
 
     async def _is_everywhere(self, exchange: Exchange, call: Call) -> bool:
         """Only the server knows which resources have namespaces. In doubt, the wider reading holds."""
@@ -78,35 +81,35 @@ class Kubernetes(HttpAdapter):
         return call.resource not in self._cluster_wide.get(call.root, ())
 
     async def _action(self, request: Request, call: Call, pairs: list[Pair]) -> Action:
+        guarded = self.session.view.guards_writes
+
         def described() -> tuple[Action, bodies.Body]:
             body = bodies.read(request)
             # What cannot be read cannot be masked, so it is not kept.
             seen = replace(request, body=b"" if body.unread else body.text)
             action = describe.action(self.session, seen, pairs, secrets.of_request(call, body), reads=call.reads)
             exact = (*action.exact, hashlib.sha256(request.body).digest())
-            return replace(action, exact=exact, writes=tuple(writes.described(self.session, request, call, body))), body
+            return replace(action, exact=exact, writes=tuple(writes.described(guarded, request, call, body))), body
 
         action, body = await asyncio.to_thread(described) if request.body else described()
         if body.unread and not call.is_free:
             kept = (f"({len(request.body)} bytes that are not kept)",)
             action = replace(action, arguments=kept, in_full=None, unread=body.unread)
-        leak = writes.objection(self.session, request, call, body) or helm.objection(self.session, request, call, body)
-        return replace(action, leak=self._selects_masked(request, call) or leak)
-
-    def _selects_masked(self, request: Request, call: Call) -> str | None:
-        """Which objects a selector returns would confirm a guess at a masked field."""
         fields = self.session.view.fields
+        leak = writes.objection(fields, request, call, body) or helm.objection(fields, request, call, body)
+        return replace(action, leak=self._selects_masked(request, call, fields) or leak)
+
+    def _selects_masked(self, request: Request, call: Call, fields: FieldMasks) -> str | None:
+        """Which objects a selector returns would confirm a guess at a masked field."""
         keys = {
             _SELECTORS[name] + word: "-"
             for name, value in request.parameters
             if name in _SELECTORS and fields.masked
             for word in re.findall(r"(?:^|,)[\s!]*([\w./-]+)", value)
         }
-        kinds = (
-            self.session.masks.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,)))
-            if keys
-            else frozenset()
-        )
+        if not keys:
+            return None
+        kinds = self.session.masks.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,)))
         closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
         return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
 
@@ -116,37 +119,38 @@ class Kubernetes(HttpAdapter):
         start, whole = await reply.peek(bodies.LARGEST)
         return whole and await asyncio.to_thread(helm.is_one_release, start)
 
-    async def _answer(self, exchange: Exchange, call: Call, reply: Reply, permit: Permit, pair: Pair) -> None:
-        layout = secrets.of_answer(call)
+    async def _answer(self, exchange: Exchange, call: Call, reply: Reply, result: BodyResult, pair: Pair) -> None:
+        layout, fields = secrets.of_answer(call), self.session.view.fields
         is_json = reply.media == "application/json" and not obstacle(reply)
-        if is_json and helm.is_granted(self.session, call) and await self._has_only_releases(exchange, call, reply):
+        if is_json and helm.is_granted(fields, call) and await self._has_only_releases(exchange, call, reply):
             layout = secrets.of_kind(helm.KIND)
         if call.is_schema and reply.status == 200:
             await _pass_schema(exchange, reply)
         elif reply.status >= 400 and reply.status not in _TERSE and not call.reads and is_json:
-            await self._complaint(exchange, call, reply, permit, layout)
+            await self._complaint(exchange, call, reply, result, layout)
         elif layout.places and not is_json and (reply.status < 300 or reply.status not in _TERSE) and reply.has_body:
             raise Refused(Code.UNMASKABLE, f"the target answered {reply.status}, not in JSON, and it may hold secrets")
         else:
-            await relay(exchange, reply, permit, pair, layout, "json" if is_json else None)
+            await relay(exchange, reply, result, pair, layout, "json" if is_json else None)
 
     async def _complaint(
-        self, exchange: Exchange, call: Call, reply: Reply, permit: Permit, layout: JsonLayout
+        self, exchange: Exchange, call: Call, reply: Reply, result: BodyResult, layout: JsonLayout
     ) -> None:
         """It may quote what was sent, and after a patch or an update, what is stored too."""
         quotes_stored = call.verb == "patch" or (call.verb == "update" and secrets.is_secret(call))
-        withheld = quotes_stored and writes.hides_values(self.session, call)
+        withheld = quotes_stored and writes.hides_values(self.session.view.fields, call)
         said = await reply.whole(exchange.settings.max_message)
         if withheld:
             said = without_quotes(reply.status, said)
-        kept = withheld or not (layout.places or self.session.view.fields.masked)
-        shown = await apply_filter(permit.body.json(layout, label="" if kept else None), said)
+        kept = withheld or not (layout.places or exchange.has_field_masks)
+        shown = await apply_filter(result.json(layout, label="" if kept else None), said)
         await exchange.respond(reply.status, JSON, shown)
 
     async def _proxy(self, exchange: Exchange, call: Call) -> None:
         """What is behind it is any HTTP server."""
         await self.read_start(exchange)
-        request, pairs, layout = exchange.request, calls.pairs(call, self.session, everywhere=False), JsonLayout()
+        request, layout = exchange.request, JsonLayout()
+        pairs = calls.pairs(call, self.session.view.allows, everywhere=False)
         action = describe.action(self.session, request, pairs, layout, reads=False)
         if call.reaches_kubelet:
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")
@@ -155,12 +159,10 @@ class Kubernetes(HttpAdapter):
         await self.carry(exchange, action, pairs[0], layout)
 
     def behalf(self, credential: HttpCredential) -> Headers:
-        settings = self.session.view.settings
-        assert isinstance(settings, HttpSettings)
-        return impersonation.headers(settings.prefix, credential.user, credential.groups)
+        return impersonation.headers(settings_of(self.session).prefix, credential.user, credential.groups)
 
-    def error(self, status: int, refusal: Refused, request: Request) -> tuple[int, bytes]:
-        return status, failure(status, f"bastion: {refusal}") + b"\n"
+    def error(self, status: int, refusal: Refused, request: Request) -> bytes:
+        return failure(status, f"bastion: {refusal}") + b"\n"
 
     def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
         with contextlib.suppress(Refused):

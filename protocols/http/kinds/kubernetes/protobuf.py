@@ -5,14 +5,13 @@ The wire has numbers where JSON has names, so only the kinds whose fields are li
 
 import base64
 from collections.abc import Iterator, Mapping
-from types import MappingProxyType
 from typing import Any
 
 from protocols.contract import Malformed
 
 MAGIC = b"k8s\x00"
 _MOST_FIELDS = 20_000
-_FIXED_SIZES = MappingProxyType({1: 8, 5: 4})
+_FIXED_SIZES = {1: 8, 5: 4}
 
 # By number: a field's name, which ends in [] if it repeats and in {} if it is a map, and a type or its own fields.
 Shape = Mapping[int, tuple[str, Any]]
@@ -28,6 +27,8 @@ _METADATA: Shape = {
     14: ("finalizers[]", str),
 }
 _NAMED: Shape = {1: ("metadata", _METADATA)}
+_BOUND_OBJECT: Shape = {1: ("kind", str), 3: ("name", str)}
+_TOKEN_SPEC: Shape = {1: ("audiences[]", str), 3: ("boundObjectRef", _BOUND_OBJECT), 4: ("expirationSeconds", int)}
 _SHAPES: Mapping[str, Shape] = {
     "ConfigMap": {**_NAMED, 2: ("data{}", str), 3: ("binaryData{}", bytes), 4: ("immutable", bool)},
     "Secret": {**_NAMED, 2: ("data{}", bytes), 3: ("type", str), 4: ("stringData{}", str), 5: ("immutable", bool)},
@@ -38,17 +39,7 @@ _SHAPES: Mapping[str, Shape] = {
         3: ("imagePullSecrets[]", {1: ("name", str)}),
         4: ("automountServiceAccountToken", bool),
     },
-    "TokenRequest": {
-        **_NAMED,
-        2: (
-            "spec",
-            {
-                1: ("audiences[]", str),
-                3: ("boundObjectRef", {1: ("kind", str), 3: ("name", str)}),
-                4: ("expirationSeconds", int),
-            },
-        ),
-    },
+    "TokenRequest": {**_NAMED, 2: ("spec", _TOKEN_SPEC)},
     "DeleteOptions": {
         1: ("gracePeriodSeconds", int),
         2: ("preconditions", {1: ("uid", str), 2: ("resourceVersion", str)}),

@@ -9,19 +9,19 @@ import contextlib
 import hashlib
 import json
 import shlex
+from collections.abc import Callable
 from dataclasses import replace
 
-from wsproto.connection import ConnectionType
-
 from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
+from protocols.contract.permits import BodyResult, StreamResult
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
 from protocols.http.kinds.kubernetes.calls import Call, flag
-from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input, as_bytes
-from protocols.http.model import Request
+from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input
+from protocols.http.model import JSON, UPGRADE, Request
 from protocols.http.pacing import apply_filter
-from protocols.http.session import JSON, status_of
+from protocols.http.session import status_of
 from protocols.http.upstream import Reply
 from protocols.http.websocket import WebSocket
 from protocols.shell.scripts import script_language
@@ -33,6 +33,7 @@ _WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_STATUS = 1 << 16
 _LARGEST_SIDE = 0xFFFF
 _PARTING_SECONDS = 2
+_NOT_OFFERED = "the target chose a subprotocol that was not offered"
 _NO_SPDY = (
     "SPDY is not carried, only WebSocket, which kubectl uses from 1.31. "
     "A newer kubectl tries SPDY when its WebSocket was refused, and shows why with -v=4"
@@ -44,8 +45,8 @@ def _offered(request: Request) -> list[str]:
 
 
 def _action(request: Request, call: Call, pairs: list[Pair]) -> Action:
-    words = [value for key, value in request.parameters if key == "command" and call.verb == "exec"]
-    container = next((value for key, value in request.parameters if key == "container"), "")
+    words = request.values("command") if call.verb == "exec" else []
+    container = next(iter(request.values("container")), "")
     text = f"{call.verb} {call.namespace}/{call.name}" + f" -c {container}" * bool(container)
     shown = call.verb != "portforward"
     obstacle = None
@@ -83,83 +84,75 @@ async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
         reply = None if holds else await exchange.forward()
     except Refused as refusal:
         if falls_back:
-            await _turn_down(exchange, status.failure(status_of(refusal), f"bastion: {refusal}"))
+            await _turn_down(exchange, _refused(refusal))
         raise
     if reply is None:
         await _run_after_input(exchange, permit, upload, V5 if V5 in offered else V4)
     elif reply.status != 101:
-        await _pass_failure(exchange, reply, permit, upgraded=falls_back)
+        code, failure = await _failure(reply, permit.body)
+        if falls_back:
+            await _turn_down(exchange, failure)
+            exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
+        else:
+            await exchange.respond(code, JSON, failure)
     elif not action.recorded:
         await _tunnel(exchange, *await websocket.accept(exchange, reply))
     elif reply.header("sec-websocket-protocol") in (V5, V4):
         client, target = await websocket.accept(exchange, reply)
-        await _Command(exchange, permit, Input(client, upload), target).run()
+        await _Command(exchange, permit.stream, Input(client, upload), target).run()
     else:
-        raise Refused(Code.TARGET_LOST, "the target chose a subprotocol that was not offered")
+        raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
 
 
 async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGuard | None, protocol: str) -> None:
     """The client sends nothing before its WebSocket is open, so the bastion opens it ahead of the target."""
     exchange.request = exchange.request.setting("sec-websocket-protocol", protocol)
-    async with contextlib.aclosing(Input(await _accept(exchange, protocol), upload)) as given:
-        try:
-            await given.hold()
-            reply = await exchange.forward()
-            if reply.status != 101:
-                code, failure = await _failure(exchange, reply, permit)
-                exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
-            elif reply.header("sec-websocket-protocol") != protocol or reply.header("sec-websocket-extensions"):
-                raise Refused(Code.TARGET_LOST, "the target chose a subprotocol that was not offered")
-            else:
-                failure = b""
-        except Refused as refusal:
-            await given.aclose()
-            await _part(given.client, STATUS + status.failure(status_of(refusal), f"bastion: {refusal}"))
-            raise
-        if failure:
-            await given.aclose()
-            await _part(given.client, STATUS + failure)
+    stdin = Input(await _accept(exchange, protocol), upload)
+    try:
+        await stdin.hold()
+        reply = await exchange.forward()
+        if reply.status != 101:
+            code, failure = await _failure(reply, permit.body)
+            exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
+            await _part(stdin.client, failure)
             return
-        link, limit = reply.link, exchange.settings.max_message
-        target = WebSocket(link.stream, link.state.trailing_data[0], ConnectionType.CLIENT, limit)
-        await _Command(exchange, permit, given, target).run()
+        if reply.header("sec-websocket-protocol") != protocol or reply.header("sec-websocket-extensions"):
+            raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
+    except Refused as refusal:
+        await _part(stdin.client, _refused(refusal))
+        raise
+    await _Command(exchange, permit.stream, stdin, websocket.to_target(exchange, reply)).run()
 
 
-async def _failure(exchange: Exchange, reply: Reply, permit: Permit) -> tuple[int, bytes]:
+def _refused(refusal: Refused) -> bytes:
+    return status.failure(status_of(refusal), f"bastion: {refusal}")
+
+
+async def _failure(reply: Reply, result: BodyResult) -> tuple[int, bytes]:
     said = await reply.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         said = str(json.loads(said)["message"]).encode(errors="replace")
-    message = (await apply_filter(permit.body.text(), said)).decode(errors="replace")
+    message = (await apply_filter(result.text(), said)).decode(errors="replace")
     code = reply.status if reply.status >= 400 else 502
     return code, status.failure(code, message)
-
-
-async def _pass_failure(exchange: Exchange, reply: Reply, permit: Permit, *, upgraded: bool) -> None:
-    code, failure = await _failure(exchange, reply, permit)
-    if upgraded:
-        await _turn_down(exchange, failure)
-        exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
-    else:
-        await exchange.respond(code, JSON, failure)
 
 
 async def _accept(exchange: Exchange, protocol: str) -> WebSocket:
     key = (exchange.request.header("sec-websocket-key") + _WEBSOCKET_GUID).encode("latin-1")
     proof = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
-    upgrade = [("connection", "Upgrade"), ("upgrade", "websocket")]
-    await exchange.front.start(101, [*upgrade, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
-    return WebSocket(*exchange.front.detach(), ConnectionType.SERVER, exchange.settings.max_message)
+    await exchange.front.start(101, [*UPGRADE, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
+    return websocket.to_client(exchange)
 
 
 async def _turn_down(exchange: Exchange, failure: bytes) -> None:
     """Accepts the WebSocket, only to say on it why nothing runs."""
     with contextlib.suppress(OSError, Refused):
-        await _part(await _accept(exchange, V5), STATUS + failure)
+        await _part(await _accept(exchange, V5), failure)
 
 
 async def _part(client: WebSocket, last: bytes) -> None:
     """Closing with input unread would reset the connection, and lose the last message."""
-    await client.send(last)
+    await client.send(STATUS + last)
     await client.close()
     with contextlib.suppress(OSError):
         async with asyncio.timeout(_PARTING_SECONDS):
@@ -168,11 +161,11 @@ async def _part(client: WebSocket, last: bytes) -> None:
 
 
 class _Command:
-    def __init__(self, exchange: Exchange, permit: Permit, given: Input, target: WebSocket) -> None:
+    def __init__(self, exchange: Exchange, output: StreamResult, stdin: Input, target: WebSocket) -> None:
         self._exchange = exchange
-        self._permit = permit
-        self._input = given
-        self._client = given.client
+        self._output = output
+        self._input = stdin
+        self._client = stdin.client
         self._target = target
         self._terminal = flag(exchange.request, "tty")
         self._has_stderr = flag(exchange.request, "stderr") and not self._terminal
@@ -187,7 +180,7 @@ class _Command:
             if finished and not self._status:
                 raise Refused(Code.TARGET_LOST, "the target closed the connection before the command had ended")
         except Refused as refusal:
-            await _part(self._client, STATUS + status.failure(status_of(refusal), f"bastion: {refusal}"))
+            await _part(self._client, _refused(refusal))
             raise
         except asyncio.CancelledError:
             if exchange.session.ended.done():
@@ -197,13 +190,13 @@ class _Command:
             # On a terminal the count could give away the length of a password.
             exchange.outcome = replace(exchange.outcome, sent=None if self._terminal else self._sent)
         if finished:
-            ending, code = _ending(self._status, exchange)
+            ending, code = _ending(self._status, exchange.session.masks.text)
             exchange.outcome = replace(exchange.outcome, result="failed" if code is None else "ok", status=code)
-            if spoiled := self._permit.stream.spoiled:
+            if spoiled := self._output.spoiled:
                 exchange.outcome = replace(exchange.outcome, result="failed", reason=spoiled)
                 ending = status.failure(403, f"bastion: {spoiled}")
             exchange.end_permits()
-            await _part(self._client, STATUS + ending)
+            await _part(self._client, ending)
         await self._target.close()
 
     async def _say_ended(self, reason: str) -> None:
@@ -218,13 +211,13 @@ class _Command:
             if message[:1] == STDIN:
                 self._sent += len(message) - 1
                 if self._terminal:
-                    self._permit.stream.typed(message[1:])
+                    self._output.typed(message[1:])
                 else:
-                    self._permit.stream.piped(message[1:])
+                    self._output.piped(message[1:])
             elif message == END_OF_STDIN:
-                self._permit.stream.piped(b"", last=True)
+                self._output.piped(b"", last=True)
             elif message[:1] == RESIZE and self._terminal and (size := _size(message[1:])):
-                self._permit.stream.resize(*size)
+                self._output.resize(*size)
             # A command may end without reading its input. What it wrote must still arrive.
             with contextlib.suppress(OSError):
                 await self._target.send(message)
@@ -238,33 +231,21 @@ class _Command:
             elif channel in (STDOUT, STDERR) and not data:
                 # The server says that it is ready with an empty message.
                 await self._client.send(channel)
-            elif channel in (STDOUT, STDERR) and (
-                shown := await self._permit.stream.feed(data, stderr=channel == STDERR)
-            ):
+            elif channel in (STDOUT, STDERR) and (shown := await self._output.feed(data, stderr=channel == STDERR)):
                 await self._client.send(channel + shown)
         await self._release(last=True)
         return True
 
     async def _next(self) -> bytes | None:
-        """Lets out the held end of the output when it is due. Reading goes on meanwhile, or half a message is lost."""
-
-        async def release_when_due() -> None:
-            while (flush_timeout := self._permit.stream.flush_timeout) is not None:
-                if (await asyncio.wait([reading], timeout=flush_timeout))[0]:
-                    return
-                await self._release(last=False)
-
-        reading = asyncio.ensure_future(self._target.receive())
-        try:
-            await release_when_due()
-            message = await reading
-        finally:
-            reading.cancel()
-            await asyncio.gather(reading, return_exceptions=True)
-        return None if message is None else as_bytes(message)
+        """The target's next message. Meanwhile, the buffered end of the output is released when it is due."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._output.flush_timeout):
+                    return await self._target.receive_bytes()
+            await self._release(last=False)
 
     async def _release(self, *, last: bool) -> None:
-        out, err = await self._permit.stream.release(last=last)
+        out, err = await self._output.release(last=last)
         if out:
             await self._client.send(STDOUT + out)
         if err and self._has_stderr:
@@ -279,7 +260,7 @@ def _size(data: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _ending(said: bytes, exchange: Exchange) -> tuple[bytes, int | None]:
+def _ending(said: bytes, mask: Callable[[str], str]) -> tuple[bytes, int | None]:
     """The Status for the client, written afresh so that its only text is masked, and the exit status if it has one."""
     message = said.decode(errors="replace")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
@@ -290,14 +271,10 @@ def _ending(said: bytes, exchange: Exchange) -> tuple[bytes, int | None]:
         for cause in given["details"]["causes"]:
             if cause.get("reason") == "ExitCode":
                 code = int(cause["message"])
-                facts = {
-                    "status": "Failure",
-                    "message": exchange.session.masks.text(message),
-                    "reason": "NonZeroExitCode",
-                }
+                facts = {"status": "Failure", "message": mask(message), "reason": "NonZeroExitCode"}
                 causes = [{"reason": "ExitCode", "message": str(code)}]
                 return json.dumps({"metadata": {}, **facts, "details": {"causes": causes}}).encode(), code
-    return status.failure(500, exchange.session.masks.text(message)), None
+    return status.failure(500, mask(message)), None
 
 
 async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> None:
@@ -315,9 +292,8 @@ async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> N
         ended = await first(copy(client, target), copy(target, client))
         code, _ = ended.ending
         # kubectl has no way to end a port-forward other than to vanish.
-        exchange.outcome = (
-            Outcome("failed", reason=websocket.VANISHED) if ended is target and ended.vanished else Outcome("ok")
-        )
+        lost = ended is target and ended.vanished
+        exchange.outcome = Outcome("failed", reason=websocket.VANISHED) if lost else Outcome("ok")
     finally:
         exchange.outcome = replace(exchange.outcome, sent=carried[client], received=carried[target])
     await target.close(code)

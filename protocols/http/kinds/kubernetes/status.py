@@ -3,20 +3,17 @@
 import contextlib
 import json
 import re
-from types import MappingProxyType
 
-_REASONS = MappingProxyType(
-    {
-        400: "BadRequest",
-        401: "Unauthorized",
-        403: "Forbidden",
-        404: "NotFound",
-        413: "RequestEntityTooLarge",
-        422: "Invalid",
-        429: "TooManyRequests",
-        503: "ServiceUnavailable",
-    }
-)
+_REASONS = {
+    400: "BadRequest",
+    401: "Unauthorized",
+    403: "Forbidden",
+    404: "NotFound",
+    413: "RequestEntityTooLarge",
+    422: "Invalid",
+    429: "TooManyRequests",
+    503: "ServiceUnavailable",
+}
 
 
 def failure(code: int, message: str) -> bytes:

@@ -15,10 +15,6 @@ _QUIET_SECONDS = 2
 _HELD_SECONDS = 10
 
 
-def as_bytes(message: str | bytes) -> bytes:
-    return message.encode() if isinstance(message, str) else message
-
-
 class Input:
     """It must be closed. With no `upload`, as on a terminal, nothing is judged."""
 
@@ -26,19 +22,18 @@ class Input:
         self.client = client
         self._upload = upload
         self._held: deque[bytes | None] = deque()
-        # It goes on from one wait to the next, or half a message would be lost.
-        self._reading: asyncio.Task[bytes | None] | None = None
 
     async def hold(self) -> None:
         """Judges the start of the input before the command runs, since `cat > file` empties the file at once."""
         clock, size = asyncio.get_running_loop().time, 0
         deadline = clock() + _HELD_SECONDS
         while size < _MOST_HELD and clock() < deadline:
-            self._reading = asyncio.create_task(self._read())
-            if not (await asyncio.wait([self._reading], timeout=_QUIET_SECONDS))[0]:
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    message = await self.client.receive_bytes()
+            except TimeoutError:
                 break
-            reading, self._reading = self._reading, None
-            self._held.append(message := await self._judged(reading.result()))
+            self._held.append(await self._judged(message))
             if message is None:
                 raise ConnectionResetError("the client left")
             if message == END_OF_STDIN:
@@ -49,21 +44,9 @@ class Input:
 
     async def next(self) -> bytes | None:
         """None once the client has gone. Raises Refused."""
-        if self._held:
-            return self._held.popleft()
-        message, self._reading = await (self._reading or self._read()), None
-        return await self._judged(message)
-
-    async def _read(self) -> bytes | None:
-        message = await self.client.receive()
-        return None if message is None else as_bytes(message)
+        return self._held.popleft() if self._held else await self._judged(await self.client.receive_bytes())
 
     async def _judged(self, message: bytes | None) -> bytes | None:
         if self._upload and message and (message[:1] == STDIN or message == END_OF_STDIN):
             await self._upload.check(message[1:] if message[:1] == STDIN else b"", last=message == END_OF_STDIN)
         return message
-
-    async def aclose(self) -> None:
-        if self._reading:
-            self._reading.cancel()
-            await asyncio.gather(self._reading, return_exceptions=True)

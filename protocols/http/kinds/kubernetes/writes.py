@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from protocols.contract import JsonLayout, JsonPlace, Session, Write
+from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Write
 from protocols.http import assignments
 from protocols.http.assignments import Field
 from protocols.http.kinds.kubernetes import secrets
@@ -25,17 +25,17 @@ _STANDING_IN = JsonLayout(places=(JsonPlace(("*",), secrets.KIND, b'"%b"' % secr
 _STARS = re.compile(rb"\*+@|\*{3,}")
 
 
-def hides_fields(session: Session) -> bool:
-    return any(kind not in session.view.fields.revealed for _, kind in session.view.fields.masked)
+def hides_fields(fields: FieldMasks) -> bool:
+    return any(kind not in fields.revealed for _, kind in fields.masked)
 
 
-def hides_values(session: Session, call: Call) -> bool:
+def hides_values(fields: FieldMasks, call: Call) -> bool:
     """Whether something in this object may be masked for where it is, and would not be if it were elsewhere."""
-    return hides_fields(session) or (secrets.is_secret(call) and secrets.KIND not in session.view.fields.revealed)
+    return hides_fields(fields) or (secrets.is_secret(call) and secrets.KIND not in fields.revealed)
 
 
-def objection(session: Session, request: Request, call: Call, body: Body) -> str | None:
-    if not (call.stores and hides_values(session, call)):
+def objection(fields: FieldMasks, request: Request, call: Call, body: Body) -> str | None:
+    if not (call.stores and hides_values(fields, call)):
         return None
     copies = isinstance(body.document, list) and any(map(_reads, body.document))
     return _COPIED if copies or (body.unread and "json-patch" in request.header("content-type").lower()) else None
@@ -49,19 +49,18 @@ def _reads(operation: Any) -> bool:
     return operation.get("op") not in ("add", "replace", "remove")
 
 
-def described(session: Session, request: Request, call: Call, body: Body) -> Iterator[Write]:
+def described(guarded: bool, request: Request, call: Call, body: Body) -> Iterator[Write]:
     """Blocks."""
-    if not (call.stores and (session.view.guards_writes or secrets.is_secret(call))):
+    if not (call.stores and (guarded or secrets.is_secret(call))):
         return
     texts = [(path, value.encode(errors="replace")) for path, value in _fields(body) if isinstance(value, str)]
     encoded = list(_decoded(call, texts))
     if secrets.is_secret(call):
         values = [(("data",), body.text)] if body.unread else [*encoded, *texts]
-        masked = (
-            (path or ("data",), secrets.STAND_IN.decode()) for path, text in values if _MASKED_SECRET.search(text)
-        )
+        stand_in = secrets.STAND_IN.decode()
+        masked = ((path or ("data",), stand_in) for path, text in values if _MASKED_SECRET.search(text))
         yield Write("the Secret", assignments.as_json(masked), layout=_STANDING_IN)
-    if not session.view.guards_writes:
+    if not guarded:
         return
     was_read = _WAS_READ.search(body.text) is not None
     # A null in a patch is how a key is removed, unless the patch was built from what was shown.

@@ -4,10 +4,11 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from protocols.contract import Code, JsonLayout, Malformed, Pair, Permit, Refused
+from protocols.contract import Code, JsonLayout, Malformed, Pair, Refused
+from protocols.contract.permits import BodyResult
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.llm import parts, wire
+from protocols.http.kinds.llm import parts
 from protocols.http.kinds.llm.backlog import Backlog, Piece, Text
 from protocols.http.kinds.llm.channels import Channel
 from protocols.http.kinds.llm.conversation import LABELS
@@ -15,7 +16,7 @@ from protocols.http.kinds.llm.deltas import Delta, Deltas, Name
 from protocols.http.kinds.llm.parts import Part
 from protocols.http.kinds.llm.prompt import masked_data
 from protocols.http.pacing import apply_filter, offload
-from protocols.http.relay import SILENCE, allow_unmasked, events_in
+from protocols.http.relay import SILENCE, events_in
 from protocols.http.strict_json import JsonObject, dump, objects_in
 from protocols.http.upstream import Reply
 
@@ -27,26 +28,26 @@ _SAID = {
     **dict.fromkeys(("stdout", "stderr"), "tool result"),
 }
 _COUNTS = {
-    "input": ("prompt_tokens", "input_tokens"),
-    "output": ("completion_tokens", "output_tokens"),
-    "cache_read": ("cache_read_input_tokens",),
-    "cache_write": ("cache_creation_input_tokens",),
+    **dict.fromkeys(("prompt_tokens", "input_tokens"), "input"),
+    **dict.fromkeys(("completion_tokens", "output_tokens"), "output"),
+    "cache_read_input_tokens": "cache_read",
+    "cache_creation_input_tokens": "cache_write",
 }
 # What remembering a text costs, beyond its length.
 _OVERHEAD = 200
 
 
 class Answer:
-    def __init__(self, exchange: Exchange, permit: Permit, pair: Pair, *, opaque: bool) -> None:
+    def __init__(self, exchange: Exchange, result: BodyResult, pair: Pair, *, opaque: bool) -> None:
         """With `opaque`, the gate has allowed what cannot be masked."""
         self._exchange = exchange
-        self._permit = permit
+        self._result = result
         self._pair = pair
-        self._masked = exchange.session.view.has_masks
+        self._masked = exchange.has_masks
         self._opaque = opaque or not self._masked
         self._limit = self._room = exchange.settings.max_message
-        self._unrecorded = permit.body.json(JsonLayout(), label=None)
-        self._backlog = Backlog(exchange.front, permit, self._limit)
+        self._unrecorded = result.json(JsonLayout(), label=None)
+        self._backlog = Backlog(exchange.front, result, self._limit)
         self._deltas = Deltas(self._backlog.placeholder)
         self._texts: dict[Name, Text] = {}
         # The responses API gives each text again, up to four times. It is masked, counted and recorded once.
@@ -58,11 +59,11 @@ class Answer:
     async def whole(self, reply: Reply) -> None:
         body = await reply.whole(self._limit)
         try:
-            document = await offload(len(body), wire.load, body, "replace")
+            document = await offload(len(body), parts.load, body, "replace")
         except Malformed:
             if self._masked:
                 raise
-            body = await apply_filter(self._permit.body.text(), body)
+            body = await apply_filter(self._result.text(), body)
         else:
             self._count(document)
             shown = await self._mask(document, len(body))
@@ -99,11 +100,11 @@ class Answer:
 
     async def _event(self, event: Event, data: bytes, hide_usage: bool) -> None:
         try:
-            document = await offload(len(data), wire.load, data, "replace")
+            document = await offload(len(data), parts.load, data, "replace")
         except Malformed:
             if self._masked:
                 raise
-            self._backlog.add(replace(event, data=await apply_filter(self._permit.body.text(), data)))
+            self._backlog.add(replace(event, data=await apply_filter(self._result.text(), data)))
             return
         self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
@@ -159,18 +160,16 @@ class Answer:
             if not (self._repeats and part.key in self._calls):
                 self._spend(len(part.key))
                 self._calls.add(part.key)
-                self._permit.body.note("tool call", part.value)
+                self._result.note("tool call", part.value)
             return None
         if part.sort == "data":
-            recorded = (
-                self._permit.body.json(JsonLayout(), label="tool call") if part.key != "metadata" else self._unrecorded
-            )
-            return await masked_data(recorded, part.value, size)
+            body = self._unrecorded if part.key == "metadata" else self._result.json(JsonLayout(), label="tool call")
+            return await masked_data(body, part.value, size)
         if part.sort == "tokens":
             return part.value if self._opaque else [] if isinstance(part.value, list) else None
         if part.sort == "media":
             if not self._opaque:
-                await allow_unmasked(self._exchange, self._pair, "it has an image, a sound or a file")
+                await self._exchange.allow_unmasked(self._pair, "it has an image, a sound or a file")
                 self._opaque = True
             return part.value
         if self._repeats and part.value in self._shown:
@@ -182,8 +181,8 @@ class Answer:
 
     def _channel(self, key: str, choice: int) -> Channel:
         label = _SAID.get(key, "detail") + f" {choice + 1}" * (choice > 0)
-        has_fields = bool(self._exchange.session.view.fields.masked)
-        return Channel(self._permit, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
+        has_fields = self._exchange.has_field_masks
+        return Channel(self._result, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
 
     def _remember(self, text: str, shown: str) -> None:
         self._spend(len(text))
@@ -203,16 +202,14 @@ class Answer:
                 name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
             if isinstance(usage := holder.get("usage"), dict):
-                counts = {
-                    name: usage[key] for name, keys in _COUNTS.items() for key in keys if _is_count(usage.get(key))
-                }
+                counts = {name: usage[key] for key, name in _COUNTS.items() if _is_count(usage.get(key))}
                 exchange.outcome = replace(exchange.outcome, usage={**(exchange.outcome.usage or {}), **counts})
 
     def _note_use(self) -> None:
         outcome = self._exchange.outcome
         counts = [f"{count} {name.replace('_', ' ')} tokens" for name, count in (outcome.usage or {}).items() if count]
         if facts := ", ".join(filter(None, [outcome.model, *counts])):
-            self._permit.body.note("usage", facts)
+            self._result.note("usage", facts)
 
 
 def _is_word(part: Part) -> bool:

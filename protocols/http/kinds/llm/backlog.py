@@ -13,7 +13,8 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from protocols.contract import Code, Permit, Refused
+from protocols.contract import Code, Refused
+from protocols.contract.permits import BodyResult
 from protocols.http.events import Event
 from protocols.http.kinds.llm.channels import Channel
 from protocols.http.kinds.llm.parts import Placeholder
@@ -112,9 +113,9 @@ class _Waiting:
 
 
 class Backlog:
-    def __init__(self, front: Front, permit: Permit, limit: int) -> None:
+    def __init__(self, front: Front, result: BodyResult, limit: int) -> None:
         self._front = front
-        self._permit = permit
+        self._result = result
         self._limit = limit
         self._events: deque[_Waiting] = deque()
         self._size = self._added = 0
@@ -200,7 +201,7 @@ class Backlog:
         """A piece that may replace the others, and not add to them, must also be safe to read by itself."""
         if piece.appended or piece.text.pieces == 1:
             return piece.shown
-        alone = await apply_filter(self._permit.body.text(label=None), piece.shown.encode(errors="surrogatepass"))
+        alone = await apply_filter(self._result.text(label=None), piece.shown.encode(errors="surrogatepass"))
         return alone.decode(errors="surrogatepass")
 
 

@@ -7,7 +7,8 @@ import codecs
 import re
 from typing import Literal
 
-from protocols.contract import BodyFilter, Code, JsonLayout, Malformed, Permit, Refused
+from protocols.contract import BodyFilter, Code, JsonLayout, Malformed, Refused
+from protocols.contract.permits import BodyResult
 from protocols.http.pacing import apply_filter
 
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')
@@ -28,14 +29,14 @@ def unescaped(text: str) -> str:
 class Channel:
     """Arguments are read as JSON, and so is a text that starts as JSON, for as long as it is."""
 
-    def __init__(self, permit: Permit, label: str, limit: int, *, arguments: bool, has_fields: bool) -> None:
-        self._permit = permit
+    def __init__(self, result: BodyResult, label: str, limit: int, *, arguments: bool, has_fields: bool) -> None:
+        self._result = result
         self._label = label
         self._limit = limit
         self._arguments = arguments
         self._has_fields = has_fields
         self._state: Literal["opening", "json", "text", "broken"] = "opening"
-        self._filter: BodyFilter = permit.body.text(label=label)
+        self._filter: BodyFilter = result.text(label=label)
         self._pending = bytearray()
         self._in_string = self._wrote = False
         # The JSON filter passes a comma, and any space before it, on only with the token after it.
@@ -68,7 +69,7 @@ class Channel:
         elif self._state == "broken" and last:
             shown += await self._broken()
         if last and self._wrote:
-            self._permit.body.note(self._label, "")
+            self._result.note(self._label, "")
         return self._decoder.decode(shown, last)
 
     def _take(self, size: int | None = None) -> bytes:
@@ -79,7 +80,7 @@ class Channel:
     def _choose(self, last: bool) -> None:
         opening = _OPENING.match(self._pending[:_LONGEST_OPENING])
         if self._arguments or (opening and opening[1] and opening[0].strip() != b'"'):
-            self._state, self._filter = "json", self._permit.body.json(JsonLayout(), label=self._label)
+            self._state, self._filter = "json", self._result.json(JsonLayout(), label=self._label)
         elif last or not opening or opening[1] or len(self._pending) >= _LONGEST_OPENING:
             self._state = "text"
 
@@ -112,10 +113,8 @@ class Channel:
                 raise Malformed
         except Malformed:
             self._pending[:0] = self._comma
-            self._state, self._filter = (
-                "broken" if self._arguments else "text",
-                self._permit.body.text(label=self._label),
-            )
+            self._state = "broken" if self._arguments else "text"
+            self._filter = self._result.text(label=self._label)
         return shown
 
     async def _tokens(self, data: bytes) -> bytes:

@@ -10,9 +10,8 @@ from protocols.http.strict_json import JsonObject, dump, dumps
 Turn = tuple[str, str]
 
 _SPOKEN = {"system": "system", "instructions": "system", "messages": "user", "input": "user", "prompt": "user"}
-_ROLES = {role: role for role in ("system", "developer", "user", "assistant")} | dict.fromkeys(
-    ("tool", "function"), "tool result"
-)
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant")}
+_ROLES |= dict.fromkeys(("tool", "function"), "tool result")
 _LEFT_OUT = {"media": "(an image, a sound or a file, which is not kept)", "tokens": "(tokens, which are not kept)"}
 _SAYING = (
     *("reasoning_content", "reasoning", "thinking", "summary", "content", "text", "refusal"),

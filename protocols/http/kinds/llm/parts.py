@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from protocols.http.strict_json import JsonObject
+from protocols.http.strict_json import JsonLoader, JsonObject, RawJson
 
 # word: a string or an odd key. definition: the same, in a tool's or an output's schema. data: the user's own JSON.
 # media: an image, a sound or a file. tokens: text as numbers or in pieces. call: the start of a tool call.
@@ -33,6 +33,14 @@ _HANDLES = frozenset(
 _HANDLE = re.compile(r"[-0-9+/=_]*+[A-Za-z][-\w+/=]*+", re.ASCII)
 _PLAIN_KEY = re.compile(r"[A-Za-z_$]{0,40}")
 DATA_URL = re.compile(r"data:[-\w./+;=]{0,200};base64,", re.IGNORECASE)
+_NOT_JSON = "it is not JSON in UTF-8"
+# Models write `-Infinity` in log probabilities.
+load = JsonLoader(
+    parse_int=int,
+    parse_constant=RawJson,
+    requires_object=True,
+    messages={"encoding": _NOT_JSON, "syntax": _NOT_JSON, "duplicate": "a key is given twice"},
+).load
 
 
 class Placeholder(str):
@@ -50,12 +58,7 @@ class Part:
 
 def parts_of(document: JsonObject) -> list[Part]:
     found: list[Part] = []
-
-    def keep(part: Part) -> Any:
-        found.append(part)
-        return part.value
-
-    changed(document, keep)
+    changed(document, found.append)
     return found
 
 
@@ -65,11 +68,8 @@ def filled(document: JsonObject, values: Iterable[object]) -> JsonObject:
     return changed(document, lambda _: next(each))
 
 
-def changed(document: JsonObject, change: Callable[[Part], Any]) -> JsonObject:
-    return _members(document, change, False)
-
-
-def _members(node: JsonObject, change: Callable[[Part], Any], defining: bool) -> JsonObject:
+def changed(node: JsonObject, change: Callable[[Part], Any], defining: bool = False) -> JsonObject:
+    """A copy of an object, with each part replaced by what `change` returns. `defining` is true inside a schema."""
     if not defining and isinstance(node.get("name"), str) and ("arguments" in node or "input" in node):
         change(Part("call", str(node.get("call_id") or node.get("id")), node["name"]))
     members = {}
@@ -125,7 +125,7 @@ def _has_numbers(values: list[Any]) -> bool:
 
 def _value(node: object, key: str, change: Callable[[Part], Any], defining: bool) -> object:
     if isinstance(node, dict):
-        return _members(node, change, defining)
+        return changed(node, change, defining)
     if isinstance(node, list):
         return [_value(each, key, change, defining) for each in node]
     if isinstance(node, Placeholder):

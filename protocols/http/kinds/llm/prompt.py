@@ -6,9 +6,10 @@ import json
 import re
 from dataclasses import replace
 
-from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, Pair, Permit, Refused, Session
+from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, Pair, Refused, Session
+from protocols.contract.permits import BodyResult
 from protocols.http import describe
-from protocols.http.kinds.llm import conversation, parts, wire
+from protocols.http.kinds.llm import conversation, parts
 from protocols.http.kinds.llm.channels import unescaped
 from protocols.http.model import Request
 from protocols.http.pacing import apply_filter, offload
@@ -31,7 +32,7 @@ class Prompt:
 
     def __init__(self, body: bytes) -> None:
         try:
-            self.document = wire.load(body)
+            self.document = parts.load(body)
             # Some servers read keys in any letter case.
             self._top = {key.casefold(): value for key, value in self.document.items()}
             if len(self._top) < len(self.document):
@@ -73,7 +74,7 @@ class Prompt:
         latest = turns[-1][1]
         return replace(
             action,
-            command="\n".join([action.command or "", *lines]).encode(errors="replace").decode(),
+            command=_clean("\n".join([action.command or "", *lines])),
             arguments=(_clean(latest[:_LONGEST_LOGGED]) + "…" * (len(latest) > _LONGEST_LOGGED),),
             in_full=lambda: tuple(_clean(f"{label}: {text}") for label, text in turns),
             touches=session.masks.kinds_in(dump(values), JsonLayout()) if session.view.has_rules else frozenset(),
@@ -82,13 +83,13 @@ class Prompt:
             doubt=doubt,
         )
 
-    async def record(self, permit: Permit) -> None:
+    async def record(self, result: BodyResult) -> None:
         for label, text in self._turns:
-            permit.body.note(label, _clean(text))
+            result.note(label, _clean(text))
             await asyncio.sleep(0)
 
-    async def masked(self, permit: Permit, size: int) -> JsonObject:
-        body = permit.body.json(JsonLayout(), label=None, outward=True)
+    async def masked(self, result: BodyResult, size: int) -> JsonObject:
+        body = result.json(JsonLayout(), label=None, outward=True)
         words = await offload(size, lambda: dump([part.value for part in self._parts if part.sort in _WORDS]))
         shown = iter(json.loads(await apply_filter(body, words)))
         values = []

@@ -5,39 +5,25 @@ import contextlib
 import secrets
 from dataclasses import replace
 
-from protocols.contract import Action, Code, JsonLayout, Outcome, Permit, Refused, Withheld, Write
-from protocols.http.exchange import Exchange
-from protocols.http.kinds.mcp import describe, mirrors, seals, wire, writes
-from protocols.http.kinds.mcp.answers import Answers
+from protocols.contract import Action, Code, JsonLayout, Outcome, Permit, Refused, Withheld, Write, WrittenBack
+from protocols.http.events import EVENT_STREAM
+from protocols.http.kinds.mcp import describe, mirrors, wire, writes
+from protocols.http.kinds.mcp.answers import Answers, arrivals
+from protocols.http.kinds.mcp.mirrors import SESSION
 from protocols.http.kinds.mcp.outlet import Holding, Outlet
-from protocols.http.kinds.mcp.streams import EVENTS, Rejected, arrivals
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header, without
 from protocols.http.pacing import offload
 from protocols.http.session import status_of
 from protocols.http.strict_json import JsonObject, dump, object_at
-from protocols.http.upstream import Reply
 from protocols.http.writes import erased_by
 from protocols.transport.tasks import first, forever
 
-SESSION = "mcp-session-id"
 # A call that ends sooner is not worth cancelling, so it costs no write to the store.
 _CANCELLABLE_SECONDS = 0.2
 # In a row, with no new event in between.
 _MOST_RESUMPTIONS = 5
 _LONGEST_PAUSE = 30
-
-
-def headers_of(exchange: Exchange, reply: Reply) -> Headers:
-    passed = without(exchange.headers_of(reply), SESSION, "location", "etag")
-    given = reply.header(SESSION)
-    return [*passed, (SESSION, seals.sealed(exchange.session, "session", given))] if given else passed
-
-
-def status_for(refusal: Refused) -> int:
-    if isinstance(refusal, Rejected):
-        return refusal.status
-    return 400 if refusal.code in (Code.NOT_JSON, Code.MISMATCH) else status_of(refusal)
 
 
 class Call:
@@ -59,10 +45,10 @@ class Call:
     def _handle(self, request_id: object) -> str:
         return self._session.signer.sign(f"call {header(self._headers, SESSION)} {dump(request_id).decode()}")
 
-    async def run(self, *, bridged: bool) -> None:
-        """With `bridged`, the client could send no headers, so those for its arguments are added."""
+    async def run(self, *, over_stdio: bool) -> None:
+        """With `over_stdio`, the client could send no headers, so those for its arguments are added."""
         try:
-            await self._run(bridged)
+            await self._run(over_stdio)
         except Refused as refusal:
             if refusal.code == Code.ENDED:
                 raise
@@ -79,9 +65,9 @@ class Call:
             held = "; ".join(notice for notice in self._holding.notices if " is held " in notice) or str(refusal)
             refusal = Refused(Code.HELD, f"{held}. {again}After approval, try again with the same arguments.")
         # Clients take 403 for a call to sign in, and show only a JSON-RPC error that comes with 200.
-        status = status_for(refusal)
+        status = status_of(refusal)
         outlet.status = 200 if status == 403 and message.is_request else status
-        for_the_model = refusal.code == Code.HELD or writes.is_written_back(refusal)
+        for_the_model = refusal.code == Code.HELD or isinstance(refusal, WrittenBack)
         if for_the_model and message.is_request and message.method == "tools/call" and "task" not in message.params:
             # A result, since the model is the one that must try again.
             result = {"content": [{"type": "text", "text": f"bastion: {refusal}"}], "isError": True}
@@ -90,22 +76,21 @@ class Call:
         else:
             outlet.respond(wire.failure(message.id if message.is_request else None, refusal))
 
-    async def _run(self, bridged: bool) -> None:
+    async def _run(self, over_stdio: bool) -> None:
         self._message, erased = writes.without_erasure(self._message)
         message, exchange, session = self._message, self._exchange, self._session
         mirrors.check(self._headers, message)
         action = await describe.action(session, message, self._size)
         action = replace(action, writes=await self._writes(action, erased | erased_by(exchange.request)))
         self._permit = permit = await exchange.begin(action, self._holding)
-        if action.in_full and (whole := action.in_full()) != action.arguments:
-            permit.body.note("request", whole[0])
+        exchange.record_body(action)
         given = [each for each in self._headers if each[0].startswith(mirrors.PARAM)]
         self._headers = without(self._headers, *dict(given))
-        if message.method == "tools/call" and message.version is not None and (given or bridged):
+        if message.method == "tools/call" and message.version is not None and (given or over_stdio):
             self._headers = [*self._headers, *await self._parameters.headers(exchange, message, given)]
         body = await self._for_target()
         data = await offload(self._size, dump, body)
-        answers = Answers(exchange, permit, action, message.method, message.params)
+        answers = Answers(exchange, permit.body, action, message.method, message.params)
         work = self._converse(Request("POST", "/", "", self._headers, data), answers)
         failed = await (work if self._sent_id == message.id else first(work, self._make_cancellable()))
         tag = "error" if failed else "result" if message.is_request else "accepted"
@@ -117,8 +102,8 @@ class Call:
         if not await offload(self._size, writes.may_hold_mask, values):
             return ()
         if message.method and session.view.allows(message.method, message.params["name"]):
-            in_session = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
-            if await self._parameters.is_read_only(self._exchange, message, in_session * (message.version is None)):
+            in_session = mirrors.of_session(self._headers) if message.version is None else ()
+            if await self._parameters.is_read_only(self._exchange, message, in_session):
                 return ()
         layout = JsonLayout(describe.scopes(session, action.pairs))
         return await offload(self._size, writes.described, values, layout, erased)
@@ -129,7 +114,7 @@ class Call:
         message, session = self._message, self._session
         if not header(self._headers, SESSION):
             return message.body
-        if message.is_request and (session.view.inspected):
+        if message.is_request and session.view.inspected:
             self._sent_id = f"bastion-{secrets.token_hex(12)}"
             return {**message.body, "id": self._sent_id}
         if message.method == "notifications/cancelled":
@@ -154,13 +139,9 @@ class Call:
         exchange, outlet, message = self._exchange, self._outlet, self._message
         last_id, pause, tries = None, 1.0, 0
         while True:
-            asked, exchange.request = exchange.request, request
-            try:
-                reply = await exchange.forward()
-            finally:
-                exchange.request = asked
+            reply = await exchange.forward(request)
             if request.method == "POST":
-                outlet.status, outlet.headers = reply.status, headers_of(exchange, reply)
+                outlet.copy_head(reply)
             async for arrival in arrivals(exchange, reply):
                 if arrival.message is None:
                     last_id, tries = arrival.event_id or last_id, 0 if arrival.event_id else tries
@@ -173,14 +154,12 @@ class Call:
                     return await self._respond(arrival.message.body, arrival.size, answers)
             if not message.is_request:
                 return False
-            if reply.media != EVENTS or last_id is None or (tries := tries + 1) > _MOST_RESUMPTIONS:
+            if reply.media != EVENT_STREAM or last_id is None or (tries := tries + 1) > _MOST_RESUMPTIONS:
                 raise Refused(Code.TARGET_LOST, "the target's answer ended with no response")
             reply.link.socket.close()
             await asyncio.sleep(pause)
-            kept = [each for each in self._headers if each[0] in (SESSION, mirrors.VERSION)]
-            request = replace(
-                request, method="GET", body=b"", headers=[*kept, ("accept", EVENTS), ("last-event-id", last_id)]
-            )
+            resuming = [*mirrors.of_session(self._headers), ("accept", EVENT_STREAM), ("last-event-id", last_id)]
+            request = Request("GET", "/", "", resuming)
 
     async def _respond(self, body: JsonObject, size: int, answers: Answers) -> bool:
         result = object_at(body, "result")

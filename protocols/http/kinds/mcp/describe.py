@@ -30,18 +30,8 @@ _HARMLESS = frozenset(
     {"", "initialize", "server/discover", "ping", "logging/setLevel", "resources/unsubscribe"}
     | {f"notifications/{name}" for name in ("initialized", "cancelled", "progress", "roots/list_changed")}
 )
-_DECIDING = (
-    "name",
-    "uri",
-    "arguments",
-    "argument",
-    "value",
-    "ref",
-    "type",
-    "notifications",
-    "resourceSubscriptions",
-    "_meta",
-)
+# The keys that decide which action a message is.
+_DECIDING = ("name", "uri", "arguments", "argument", "value", "ref", "type", "notifications", "resourceSubscriptions")
 # Keys of `_meta` that differ between two tries at the same call.
 _PASSING = re.compile(r"progressToken|traceparent|tracestate|baggage|.*(tool_?use|call|request)_?id", re.IGNORECASE)
 _HIDDEN_STEP = re.compile(r"(?:^|[/\\:])\.\.?[ .]*(?:$|[/\\;?#])|[\\\x00-\x1f\x7f]")
@@ -59,7 +49,7 @@ def pair(verb: str, name: str) -> Pair:
 
 def _exactly(holder: JsonObject) -> JsonObject:
     """Go's JSON reader ignores the case of keys, so it might take `Name` where `name` was checked."""
-    for key in _DECIDING:
+    for key in (*_DECIDING, "_meta"):
         if any(other != key and other.casefold() == key.casefold() for other in holder):
             raise Refused(Code.MALFORMED, f"the key `{key}` must be written in just that way")
     return holder
@@ -115,7 +105,7 @@ def _given(message: Message) -> JsonObject:
     if not message.method:
         return {key: message.body[key] for key in ("result", "error") if key in message.body}
     rest = {key: value for key, value in message.params.items() if key not in ("_meta", NAMED.get(message.method))}
-    meta = {key: value for key, value in _meta(message).items() if not key.startswith("io.modelcontextprotocol/")}
+    meta = {key: value for key, value in _meta(message).items() if not key.startswith(wire.META)}
     rest |= {"_meta": meta} if meta else {}
     return rest["arguments"] if rest.keys() == {"arguments"} and isinstance(rest["arguments"], dict) else rest
 
@@ -147,11 +137,8 @@ async def action(session: Session, message: Message, size: int) -> Action:
     written = await offload(size, lambda: dump(given, sort_keys=True)) if given else b""
     large = len(written) > MOST_READ
     # The target's own state may hold anything, in a form that no detector can read.
-    kept = {
-        key: value
-        for key, value in given.items()
-        if key not in ("cursor", "requestState") or given is message.params.get("arguments")
-    }
+    omitted = () if given is message.params.get("arguments") else ("cursor", "requestState")
+    kept = {key: value for key, value in given.items() if key not in omitted}
     shown = f"({len(written)} bytes)" if large else ""
     if kept and not large:
         shown = session.masks.for_log(dump(kept, sort_keys=True), layout)
@@ -164,9 +151,7 @@ async def action(session: Session, message: Message, size: int) -> Action:
         reads=known is not None and message.method not in ("tools/call", ""),
         understood=known is not None,
         doubt=None if known is not None else f"the effects of {message.method} are not known",
-        touches=await _kinds(session, line, given, layout, size)
-        if session.view.has_masks or session.view.has_rules
-        else frozenset(),
+        touches=await _kinds(session, line, given, layout, size),
         leak=_leak(session, message, layout),
         exact=(digest,),
         in_full=lambda: (shown,) if shown else (),
@@ -176,12 +161,13 @@ async def action(session: Session, message: Message, size: int) -> Action:
 
 async def _kinds(session: Session, line: str, given: JsonObject, layout: JsonLayout, size: int) -> frozenset[str]:
     """Of all of it, however large, so that padding gets round no rule."""
+    view = session.view
 
     def every_leaf() -> list[object]:
-        named = assignments.paths_set_by(given) if session.view.fields.masked else ()
+        named = assignments.paths_set_by(given) if view.fields.masked else ()
         return [line, *({path: value} for path, value in _leaves(given)), *({".".join(path): "-"} for path in named)]
 
-    leaves = await offload(size, every_leaf)
+    leaves = await offload(size, every_leaf) if view.has_masks or view.has_rules else []
     kinds: set[str] = set()
     for at in range(0, len(leaves), _LEAVES_AT_ONCE):
         kinds |= session.masks.kinds_in(dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)

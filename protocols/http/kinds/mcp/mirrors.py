@@ -2,12 +2,13 @@
 
 import base64
 import contextlib
+import hmac
 import re
 import secrets
 from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 
-from protocols.contract import Code, Refused
+from protocols.contract import Code, Refused, Session
 from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
@@ -15,9 +16,9 @@ from protocols.http.kinds.mcp.describe import NAMED
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.model import Headers, Request, header
 from protocols.http.pacing import offload
-from protocols.http.strict_json import JsonObject, RawJson, dump, object_at
+from protocols.http.strict_json import JsonObject, RawJson, dump, object_at, objects_in
 
-VERSION, PARAM = "mcp-protocol-version", "mcp-param-"
+SESSION, VERSION, PARAM = "mcp-session-id", "mcp-protocol-version", "mcp-param-"
 POSTED = (("content-type", "application/json"), ("accept", "application/json, text/event-stream"))
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
@@ -25,6 +26,21 @@ _MOST_PAGES = 50
 
 # For each header, the keys that lead to its argument.
 Marks = dict[str, tuple[str, ...]]
+
+
+def sealed(session: Session, purpose: str, value: str) -> str:
+    return f"{value}.{session.signer.sign(f'{purpose} {value}')}"
+
+
+def opened(session: Session, purpose: str, shown: str) -> str:
+    value = shown.rpartition(".")[0]
+    if not hmac.compare_digest(sealed(session, purpose, value).encode(), shown.encode()):
+        raise Refused(Code.NOT_FOUND, f"this {purpose} id was not given to you; start again with `initialize`")
+    return value
+
+
+def of_session(headers: Headers) -> Headers:
+    return [each for each in headers if each[0] in (SESSION, VERSION)]
 
 
 def encoded(value: str) -> str:
@@ -88,8 +104,8 @@ class Parameters:
         self._tools, self._read_only = {}, {}
 
     def learn(self, tools: object) -> None:
-        for tool in tools if isinstance(tools, list) else ():
-            if isinstance(name := object_at(tool).get("name"), str):
+        for tool in objects_in(tools):
+            if isinstance(name := tool.get("name"), str):
                 self._tools[name] = dict(_marks(tool.get("inputSchema")))
                 self._read_only[name] = object_at(tool, "annotations").get("readOnlyHint") is True
 
@@ -101,8 +117,7 @@ class Parameters:
 
     async def headers(self, exchange: Exchange, message: Message, given: Headers) -> list[tuple[str, str]]:
         """Those that the call must have. Any that the client gave must agree with them."""
-        name = message.params["name"]
-        if name not in self._tools:
+        if (name := message.params["name"]) not in self._tools:
             await self._look_up(exchange, message)
         arguments = message.params.get("arguments")
         marks = self._tools.get(name, {})
@@ -115,7 +130,7 @@ class Parameters:
         return [(key, encoded(_text(value))) for key, value in values.items()]
 
     async def _look_up(self, exchange: Exchange, call: Message, session: Headers = ()) -> None:
-        params: JsonObject = {"_meta": {k: v for k, v in call.meta.items() if k.startswith("io.modelcontextprotocol/")}}
+        params: JsonObject = {"_meta": {k: v for k, v in call.meta.items() if k.startswith(wire.META)}}
         for _ in range(_MOST_PAGES):
             own_id = f"bastion-{secrets.token_hex(12)}"
             asking = Message({"jsonrpc": "2.0", "id": own_id, "method": "tools/list", "params": params})

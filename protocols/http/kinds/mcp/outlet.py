@@ -6,10 +6,11 @@ from protocols.contract import Code, Refused
 from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
+from protocols.http.kinds.mcp.mirrors import SESSION, sealed
 from protocols.http.kinds.mcp.wire import Message
-from protocols.http.model import Headers, without
-from protocols.http.session import JSON
+from protocols.http.model import JSON, without
 from protocols.http.strict_json import RawJson, dump
+from protocols.http.upstream import Reply
 from protocols.transport.tasks import first
 
 PROGRESS_SECONDS = 5
@@ -24,13 +25,18 @@ class Outlet:
         accepted = exchange.request.header("accept").lower()
         self.can_stream = not accepted or any(kind in accepted for kind in ("text/event-stream", "text/*", "*/*"))
         self.status = 200
-        self.headers: Headers = ()
+        self.headers: list[tuple[str, str]] = []
         self._batch = batch
         self._responses: list[bytes] = []
 
+    def copy_head(self, reply: Reply) -> None:
+        """Takes the status and the headers of the target's response, with its session id signed for this user."""
+        self.status, self.headers = reply.status, without(self.exchange.headers_of(reply), SESSION, "location", "etag")
+        if given := reply.header(SESSION):
+            self.headers.append((SESSION, sealed(self.exchange.session, "session", given)))
+
     async def open(self) -> None:
-        if not self.exchange.front.started:
-            await self.exchange.start(200, [*without(self.headers, *dict(_EVENTS)), *_EVENTS])
+        await self.exchange.start(200, [*without(self.headers, *dict(_EVENTS)), *_EVENTS])
 
     async def send(self, data: bytes | None, *lines: bytes) -> None:
         if self.can_stream:
@@ -92,11 +98,8 @@ class Holding:
     async def _report(self) -> None:
         if self._token is not None and self.notices:
             self._progress, self._told = self._progress + _STEP, True
-            params = {
-                "progressToken": self._token,
-                "progress": self._progress,
-                "message": f"bastion: {self.notices[-1]}",
-            }
+            notice = f"bastion: {self.notices[-1]}"
+            params = {"progressToken": self._token, "progress": self._progress, "message": notice}
             await self._outlet.send(dump({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))
 
     def follow(self, notice: Message) -> None:

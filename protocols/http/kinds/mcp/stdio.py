@@ -4,15 +4,15 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
+from functools import partial
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
-from protocols.http.events import Parser
+from protocols.http.events import EVENT_STREAM, Parser
 from protocols.http.kinds.mcp import mirrors, wire
-from protocols.http.kinds.mcp.call import SESSION
 from protocols.http.kinds.mcp.handler import Mcp
-from protocols.http.kinds.mcp.streams import EVENTS
+from protocols.http.kinds.mcp.mirrors import SESSION
 from protocols.http.kinds.mcp.wire import Message
-from protocols.http.model import Headers, HttpSettings, Request, header
+from protocols.http.model import Headers, Request, header, settings_of
 from protocols.http.pacing import offload
 from protocols.http.session import HttpSession
 from protocols.http.strict_json import object_at
@@ -46,13 +46,12 @@ class Lines:
 
     def __init__(self, output: Output, *, answered: bool = True) -> None:
         """Nothing may answer a notification or a response, so what goes wrong with one is only a remark."""
-        self.started = False
+        self.started = self.waited = False
         self.status = 0
         self.headers: Headers = ()
         self.latest = b""
         self.event_id = ""
         self._output = output
-        self._stream = output.stream
         self._answered = answered
         # What it is given has been held to the limit already, and may have grown since.
         self._parser = Parser(1 << 40)
@@ -64,7 +63,7 @@ class Lines:
         self.started, self.status, self.headers = True, status, headers
 
     async def write(self, data: bytes) -> None:
-        if header(self.headers, "content-type") != EVENTS:
+        if header(self.headers, "content-type") != EVENT_STREAM:
             await self._line(data)
             return
         for event in self._parser.feed(data):
@@ -76,7 +75,7 @@ class Lines:
         if data and (self._answered or self.status < 300):
             await self._output.line(data)
         elif data:
-            self._stream.remark(data.decode())
+            self._output.stream.remark(data.decode())
 
     async def finish(self) -> None:
         pass
@@ -85,10 +84,11 @@ class Lines:
         raise Refused(Code.UNSUPPORTED, "stdio cannot be upgraded")
 
     async def tell(self, text: str) -> None:
-        self._stream.remark(text)
+        self.waited = True
+        self._output.stream.remark(text)
 
     async def gives_up(self) -> bool:
-        await self._stream.wait_closed()
+        await self._output.stream.wait_closed()
         return False
 
 
@@ -113,12 +113,10 @@ async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes 
 
 class Bridge:
     def __init__(self, stay: HttpSession, stream: Stream) -> None:
-        settings = stay.session.view.settings
-        assert isinstance(settings, HttpSettings)
         self._stay = stay
         self._stream = stream
         self._output = Output(stream)
-        self._limit = settings.max_message
+        self._limit = settings_of(stay.session).max_message
         # What the handshake gave, if there was one.
         self._headers: list[tuple[str, str]] = []
         self._calls = Tasks()
@@ -214,7 +212,7 @@ class Bridge:
         resume: Headers = ()
         while True:
             front = Lines(self._output, answered=False)
-            await self._answer(front, Request("GET", "/", "", [*self._headers, ("accept", EVENTS), *resume]))
+            await self._answer(front, Request("GET", "/", "", [*self._headers, ("accept", EVENT_STREAM), *resume]))
             if front.status != 200:
                 return
             resume = [("last-event-id", front.event_id)] if front.event_id else ()
@@ -222,10 +220,8 @@ class Bridge:
 
 
 async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
-    stay = await HttpSession.open(gate, claim, {"mcp": Mcp}, Lines(Output(stream)))
+    stay = await HttpSession.open(gate, claim, {"mcp": partial(Mcp, over_stdio=True)}, Lines(Output(stream)))
     try:
-        assert isinstance(stay.kind, Mcp)
-        stay.kind.bridged = True
         bridge = Bridge(stay, stream)
         with contextlib.suppress(ConnectionError):
             await within(stay.session, first(bridge.run(), stream.wait_closed()))

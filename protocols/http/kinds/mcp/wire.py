@@ -12,14 +12,15 @@ MAX_BATCH = 100
 LONGEST_ID = 256
 # So much of each end of a message is enough to find its id.
 ENDS = 2048
-VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+# The prefix of the keys of `_meta` that MCP itself defines.
+META = "io.modelcontextprotocol/"
 # Outside the range that JSON-RPC keeps for itself and for MCP.
-REFUSED, HELD = -31403, -31202
+_REFUSED, _HELD = -31403, -31202
 _CODES = {
     Code.NOT_JSON: -32700,
     **dict.fromkeys((Code.MALFORMED, Code.TOO_LARGE, Code.NOT_FOUND), -32600),
     Code.MISMATCH: -32020,
-    Code.HELD: HELD,
+    Code.HELD: _HELD,
     **dict.fromkeys((Code.FAULT, Code.TARGET_LOST, Code.UNREACHABLE, Code.UNMASKABLE, Code.TLS), -32603),
 }
 _SCALAR = rb'(?:"(?:[^"\\]|\\.)*+"|[-+.\w]++)'
@@ -57,7 +58,7 @@ class Message:
     @property
     def version(self) -> object:
         """Only the revisions that have no handshake say it in each message."""
-        return self.meta.get(VERSION_KEY)
+        return self.meta.get(f"{META}protocolVersion")
 
 
 def messages(data: bytes) -> tuple[list[Message], bool]:
@@ -72,9 +73,8 @@ def messages(data: bytes) -> tuple[list[Message], bool]:
         raise Refused(Code.MALFORMED, f"a batch must have 1 to {MAX_BATCH} messages")
     batch = [_checked(each) for each in value]
     if any(message.method == "initialize" or message.version is not None for message in batch):
-        raise Refused(
-            Code.MALFORMED, "a batch may not hold `initialize`, and only revisions with a handshake have them"
-        )
+        why = "a batch may not hold `initialize`, and only revisions with a handshake have them"
+        raise Refused(Code.MALFORMED, why)
     return batch, True
 
 
@@ -110,5 +110,5 @@ def id_in(start: bytes, end: bytes) -> object:
 
 
 def failure(request_id: object, refusal: Refused) -> bytes:
-    error = {"code": _CODES.get(refusal.code, REFUSED), "message": f"bastion: {refusal}"}
+    error = {"code": _CODES.get(refusal.code, _REFUSED), "message": f"bastion: {refusal}"}
     return dump({"jsonrpc": "2.0", "id": request_id, "error": {**error, "data": {"reason": refusal.code}}})

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from protocols.contract import Code, Column, JsonLayout, Refused, Write, WrittenBack
+from protocols.contract import Code, Column, JsonLayout, Refused, Write
 from protocols.http import assignments
 from protocols.http.kinds.mcp.wire import Message
 from protocols.http.strict_json import JsonObject, dump, object_at
@@ -56,7 +56,3 @@ def described(values: list[object], layout: JsonLayout, erased: frozenset[str]) 
         write = Write(" in ".join((*key, "the arguments")), [value.strip().encode(errors="replace")])
         writes.append(replace(write, column=Column(origins=names), table="a tool"))
     return tuple(writes)
-
-
-def is_written_back(refusal: Refused) -> bool:
-    return isinstance(refusal, WrittenBack)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from protocols.contract import FieldMasks, Refused
-from protocols.http.kinds.elasticsearch import documents
+from protocols.http.kinds.elasticsearch import requests
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
 from protocols.http.kinds.elasticsearch.queries import fields_in
 from protocols.http.kinds.elasticsearch.requests import Reading
@@ -206,7 +206,7 @@ def test_only_json_is_read_and_a_semicolon_starts_no_parameter():
 @pytest.mark.slow
 def test_json_is_written_as_it_was_read_and_no_shape_is_a_fault():
     assert (
-        dump(documents.load(b'\xef\xbb\xbf{"a": [1.10, 1e400, "\\ud800"]}\r\n'), ensure_ascii=True).decode()
+        dump(requests.load(b'\xef\xbb\xbf{"a": [1.10, 1e400, "\\ud800"]}\r\n'), ensure_ascii=True).decode()
         == '{"a":[1.10,1e400,"\\ud800"]}'
     )
     chance = random.Random(7)
