@@ -1,6 +1,7 @@
-"""HTTP/1.1, and the APIs that ride on it.
+"""HTTP/1.1, and the APIs that run over it.
 
-`handler` reads each request from a tunnel or the listener, and finds the session that it belongs to. There a *kind*
-serves it through an `exchange`: it describes the request for the gate, forwards it through `upstream`, and has `relay`
-or `websocket` mask what comes back. `plain` is the kind that knows only methods and paths; the others are in `kinds`.
+`handler` reads each request from a tunnel or the listener, and finds its `session`. There the `adapter` of the target's
+kind serves it through an `exchange`: it describes the request for the gate (`describe`, `writes`), forwards it through
+`upstream`, and has `responses` or `websocket` mask what comes back. The base adapter knows only methods and paths. The
+others are in `kinds`.
 """

@@ -1,4 +1,4 @@
-"""The kind `http`, whose actions are a method and a path. The other kinds change what they must of it."""
+"""The adapter for the kind `http`, whose actions are a method and a path. The other kinds extend it."""
 
 import json
 import re
@@ -10,19 +10,19 @@ from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import describe, paths, websocket
 from protocols.http.exchange import Exchange
 from protocols.http.model import Headers, Request
-from protocols.http.relay import relay
+from protocols.http.responses import send_response
 from protocols.http.upstream import HttpCredential
-from protocols.http.writes import BodyGuard, Writer, erased_by
+from protocols.http.writes import BodyGuard, WriteBuilder, erased_by
 
 READS = ("GET", "HEAD", "OPTIONS")
 _METHODS = (*READS, "POST", "PUT", "PATCH", "DELETE")
 # Frameworks take another method from this parameter, in a query or a body. To PHP a dot or a space is an underscore.
 _OVERRIDE = re.compile(r'[?&\n][_. ]method=|name="?_method\b|"_method"\s*:', re.IGNORECASE)
-_ARRIVAL_SECONDS = 0.2
+SLOW_BODY_SECONDS = 0.2
 
 
 class HttpAdapter:
-    """One for each session, so it may remember what it has looked up."""
+    """The code that serves one session's requests for one kind of API. It may cache what it looks up."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -33,53 +33,53 @@ class HttpAdapter:
         # However a server may spell a collection's name in a path, its fields stay masked.
         scopes = {*request.segments, *re.split(r"[^\w-]+", unquote(unquote(request.path)))}
         layout = JsonLayout(tuple(sorted(scopes)))
-        pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.other_readings(request.path))
+        pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.aliases(request.path))
         action = describe.action(self.session, request, [pair], layout, reads=request.method in READS)
         if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
             action = replace(action, pairs=(replace(pair, verb="opaque"),), reads=False)
-        await self.carry(exchange, action, pair, layout)
+        await self.pass_through(exchange, action, pair, layout)
 
     async def read_start(self, exchange: Exchange) -> None:
-        """A rule may have to read the body, and a short write is better refused whole than cut off. Any other body
-        that comes slowly is not waited for."""
+        """Reads the start of the body, and waits for a slow one only if a rule must read it or it is a short write."""
         view = self.session.view
-        short = 0 < int(exchange.request.header("content-length") or 0) <= describe.MOST_READ
+        short = 0 < int(exchange.request.header("content-length") or 0) <= describe.MAX_READ
         waits = view.has_rules or (short and view.guards_writes)
-        await exchange.read_some(describe.MOST_READ, None if waits else _ARRIVAL_SECONDS)
+        await exchange.read_some(describe.MAX_READ, None if waits else SLOW_BODY_SECONDS)
 
-    async def carry(self, exchange: Exchange, action: Action, pair: Pair, layout: JsonLayout) -> None:
-        """To an API of which nothing is known, and back."""
+    async def pass_through(self, exchange: Exchange, action: Action, pair: Pair, layout: JsonLayout) -> None:
+        """Forwards a request to an API of unknown shape, and returns its masked response."""
         session, view, request, guard = self.session, self.session.view, exchange.request, None
         may_write = request.method not in (*READS, "DELETE") or _OVERRIDE.search(action.command or "")
         if view.guards_writes and may_write:
             opaque = bool(request.coding) and view.allows("opaque", pair.object)
-            guard = await BodyGuard.of(session, request, layout, exchange.settings.max_message, opaque=opaque)
+            guard = await BodyGuard.of(session, request, layout, opaque=opaque)
             action = replace(action, writes=await guard.batch())
         permit = await exchange.begin(action)
         exchange.record_body(action)
         if guard:
             await guard.check(permit)
             exchange.check_more = partial(guard.check, permit)
-        reply = await exchange.forward()
-        if reply.status == 101:
-            await websocket.carry(exchange, reply, permit, pair, layout, Writer(layout, erased_by(request)))
+        response = await exchange.forward()
+        if response.status == 101:
+            check = partial(WriteBuilder(layout, erased_by(request)).check, permit, "a message")
+            await websocket.proxy(exchange, response, pair, layout, check)
         else:
-            await relay(exchange, reply, permit.body, pair, layout)
+            await send_response(exchange, response, pair, layout)
 
-    def behalf(self, credential: HttpCredential) -> Headers:
+    def identity_headers(self, credential: HttpCredential) -> Headers:
         return ()
 
     def error(self, status: int, refusal: Refused, request: Request) -> bytes:
-        """The status and the JSON that tell this API's clients of a refusal."""
+        """The JSON body that tells this API's clients of a refusal."""
         return json.dumps({"error": refusal.code, "message": f"bastion: {refusal}"}).encode() + b"\n"
 
-    def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
-        """For an answer that has begun, just before it is cut off."""
+    def error_trailer(self, status: int, refusal: Refused, request: Request) -> bytes:
+        """The last bytes of a response that has started and is about to be cut off."""
         return b""
 
 
-def any_error(status: int, refusal: Refused) -> bytes:
-    """Before there is a session, the target's kind is not the client's to know. Each API's clients find their keys."""
+def generic_error(status: int, refusal: Refused) -> bytes:
+    """A refusal with the keys of every API, since a client with no session may not learn the target's kind."""
     message = f"bastion: {refusal}"
     error = {"type": refusal.code, "message": message, "reason": message, "root_cause": [{"reason": message}]}
     status_keys = {"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": status}

@@ -12,9 +12,9 @@ from typing import Any
 # The keys that lead to a value, with arrays skipped, and the value.
 Field = tuple[tuple[str, ...], Any]
 
-# What programs write for a null where there is only text.
+# The words that programs write for a null in a format that has only text.
 _NULLS = ("", "~", "null", "none", "nil", "undefined")
-# Beside `value`, as in a JSON patch or a tool that sets one field.
+# The keys that name the field of a `value` beside them, as in a JSON patch or a tool that sets one field.
 _NAMING = ("path", "field", "key", "name", "column", "property", "attribute")
 _DEEPEST = 64
 _KEPT_KEYS, _LONGEST_KEY = 6, 128
@@ -33,14 +33,14 @@ _UPSERT = re.compile(r"\b(?:replace\s+into|do\s+update|on\s+duplicate)\b", re.IG
 _SQL_TOKEN = re.compile(r"""'(?:[^']|'')*+'|"[^"]*+"|[(),;]|[^\s(),;'"]++""")
 
 
-def may_hold_fields(data: bytes) -> bool:
-    """Whether it has a star, or any spelling of a null."""
+def may_contain_fields(data: bytes) -> bool:
+    """Whether the data has a star, or any spelling of a null."""
     return any(map(data.lower().__contains__, _SIGNS))
 
 
 def fields_in(data: bytes) -> list[Field]:
-    """Of JSON or text. Every null is among them."""
-    if not may_hold_fields(data):
+    """Finds the indirectly named fields in JSON or text, and every null."""
+    if not may_contain_fields(data):
         return []
     text = data.decode(errors="replace")
     if (documents := parsed(text)) is None:
@@ -49,13 +49,13 @@ def fields_in(data: bytes) -> list[Field]:
     for path, value, renamed in _leaves(documents):
         if value is None or (renamed and isinstance(value, str)):
             found.append((path, value))
-        if isinstance(value, str) and may_hold_fields(value.encode(errors="replace")):
+        if isinstance(value, str) and may_contain_fields(value.encode(errors="replace")):
             found += _in_text(value)
     return found
 
 
 def paths_set_by(document: Any) -> set[tuple[str, ...]]:
-    """The fields that it sets to null or names apart from their values, whatever those are."""
+    """The paths of the fields that a document sets to null or names indirectly, whatever their values."""
     paths = set()
     for path, value, renamed in _leaves(document):
         if value is None or renamed:
@@ -69,7 +69,7 @@ def paths_set_by(document: Any) -> set[tuple[str, ...]]:
 
 
 def parsed(text: str) -> list[Any] | None:
-    """Any number of JSON documents, without the values of their numbers."""
+    """Parses any number of JSON documents, without the values of their numbers. Returns None for other text."""
     documents, at = [], 0
     try:
         while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
@@ -93,7 +93,7 @@ def walk(value: Any, path: tuple[str, ...] = ()) -> Iterator[Field]:
 
 
 def _leaves(document: Any) -> Iterator[tuple[tuple[str, ...], Any, bool]]:
-    """Each with its path, and whether that is the one which a name beside it gives."""
+    """Each scalar, with its path, and whether that path was given by a naming key beside it."""
     todo = [(tuple[str, ...](), document, False)]
     while todo:
         path, value, renamed = leaf = todo.pop()
@@ -119,7 +119,7 @@ def as_json(fields: Iterable[Field]) -> list[bytes]:
 
 
 def path_of(name: str) -> tuple[str, ...]:
-    """Of a JSON pointer, or of a name such as `a[0][b]` or `a.b`."""
+    """Splits a JSON pointer, or a name such as `a[0][b]` or `a.b`, into keys."""
     if name.startswith("/"):
         steps = [step.replace("~1", "/").replace("~0", "~") for step in name.split("/")]
     else:
@@ -128,14 +128,14 @@ def path_of(name: str) -> tuple[str, ...]:
 
 
 def from_text(name: str, value: str) -> Field:
-    """For a format that has no null of its own."""
+    """Makes a field of a name and a value in a format that has no null of its own."""
     return path_of(name) or (name,), None if value.strip().lower() in _NULLS else value
 
 
-def _name_of_value(holder: dict[str, Any]) -> str | None:
-    if "value" not in holder or holder.get("op") == "test":
+def _name_of_value(parent: dict[str, Any]) -> str | None:
+    if "value" not in parent or parent.get("op") == "test":
         return None
-    return next((holder[key] for key in _NAMING if isinstance(holder.get(key), str)), None)
+    return next((parent[key] for key in _NAMING if isinstance(parent.get(key), str)), None)
 
 
 def _in_text(text: str) -> Iterator[Field]:

@@ -6,7 +6,7 @@ from protocols.contract import Code, Refused
 from protocols.transport.streams import CHUNK
 
 KNOWN = ("gzip", "x-gzip", "deflate")
-# Past the first size, a body that has grown by more than this is taken for a bomb.
+# A body that has grown past both this size and this ratio is taken for a decompression bomb.
 FREE_BYTES = 16 << 20
 MAX_RATIO = 200
 _WINDOW = 32 << 10
@@ -14,6 +14,8 @@ _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Inflater:
+    """A streaming decompressor, which refuses a body that expands too much."""
+
     def __init__(self) -> None:
         self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._unread = bytearray()
@@ -28,11 +30,11 @@ class Inflater:
         self._taken += len(data)
 
     def some(self) -> bytes:
-        """None when it needs more."""
+        """The next decompressed chunk, or no bytes if more input is needed."""
         while True:
             if self._state.eof and self._unread:
                 self._state = zlib.decompressobj(_GZIP_OR_ZLIB)
-            # zlib copies whatever it leaves over, and a body can hold any number of members.
+            # zlib copies whatever input it leaves over, and a body can contain any number of gzip members.
             window = self._unread[:_WINDOW]
             try:
                 data = self._state.decompress(window, CHUNK)

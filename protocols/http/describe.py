@@ -1,4 +1,4 @@
-"""What every kind says of a request: its text for the log, for rules and for an approver."""
+"""Turns a request into an action, with its text for the log, for rules and for an approver."""
 
 import hashlib
 import json
@@ -10,13 +10,13 @@ from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import codings, headers
 from protocols.http.model import Request
 
-# Of a body that a kind does not need whole, this much is read before it is forwarded.
-MOST_READ = 1 << 20
+# When a kind does not need the whole body, this much of it is read before it is forwarded.
+MAX_READ = 1 << 20
 _LONGEST_LOGGED = 1024
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x10-\x1a\x1c\x1d\x1f]")
 _FORM = re.compile(rb"[^\s=]++=\S*+")
-# These differ between two tries at the same request.
-_PASSING = re.compile(
+# These headers differ between two tries at the same request, so an approval is not bound to them.
+_VOLATILE = re.compile(
     r"x-stainless-.*|.*(request|correlation|session|opaque)-?id|.*trace.*|baggage|b3|idempotency-key|date|kubectl-.*"
 )
 
@@ -31,7 +31,7 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
     body = _readable(request)
     query = "?" * bool(request.query)
     shown = _stored_body(session, body, request.header("content-type").lower(), layout)
-    meant = sorted(pair for pair in headers.for_target(request.headers) if not _PASSING.fullmatch(pair[0]))
+    meant = sorted(pair for pair in headers.for_target(request.headers) if not _VOLATILE.fullmatch(pair[0]))
     unread = "its body is too large or too slow to read first" if not request.whole else "its body cannot be decoded"
     return Action(
         tuple(pairs),
@@ -47,13 +47,13 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
 
 def _readable(request: Request) -> bytes | None:
     try:
-        return codings.decoded(request.body, request.coding, MOST_READ) if request.whole else None
+        return codings.decoded(request.body, request.coding, MAX_READ) if request.whole else None
     except Refused:
         return None
 
 
 def _unescaped(body: bytes) -> str:
-    """So that a rule cannot be got round by writing a letter as an escape."""
+    """Decodes a body's escapes, so that writing a letter as one does not get round a rule."""
     # Without its NULs, UTF-16 reads as the same text.
     text = body.replace(b"\0", b"").decode(errors="replace")
     if text.lstrip()[:1] not in ("{", "[") and (decoded := unquote_plus(text)) != text:
@@ -66,7 +66,7 @@ def _character(escape: re.Match[str]) -> str:
 
 
 def _stored_body(session: Session, body: bytes | None, media: str, layout: JsonLayout) -> str:
-    if body is None or not is_text(body) or "multipart/" in media or len(body) > MOST_READ:
+    if body is None or not is_text(body) or "multipart/" in media or len(body) > MAX_READ:
         return "(a body that is not kept)"
     is_form = "x-www-form-urlencoded" in media or _FORM.fullmatch(body)
     if is_form and body.lstrip()[:1] not in (b"{", b"["):

@@ -1,4 +1,4 @@
-"""One request, and all that a kind can do about it."""
+"""The operations that an adapter serves a request with."""
 
 import asyncio
 import contextlib
@@ -6,57 +6,65 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Session, Waiter
+from protocols.contract.permits import BodyResult
 from protocols.http import codings, headers
-from protocols.http.model import UPGRADE, Front, Headers, Request, settings_of, without
-from protocols.http.upstream import Pool, Reply
+from protocols.http.model import UPGRADE, Downstream, Headers, Request, settings_of, without
+from protocols.http.upstream import ConnectionPool, Response
 
 
 class Exchange:
-    def __init__(self, session: Session, pool: Pool, front: Front, request: Request) -> None:
+    """One request and its response, with the permits and the connections that they use."""
+
+    def __init__(self, session: Session, pool: ConnectionPool, client: Downstream, request: Request) -> None:
         self.session = session
         self.settings = settings_of(session)
-        self.front = front
-        # A kind may replace it, with what it wants forwarded.
+        self.client = client
+        # An adapter may replace the request with the one that it wants forwarded.
         self.request = request
-        # What the permits end with. A kind may add to it.
+        # The permits are finished with this outcome. An adapter may add to it.
         self.outcome = Outcome("interrupted")
-        # Sees each further piece of the body before the target does, and may refuse it.
+        # This check sees each further chunk of the body before the target does, and may refuse it.
         self.check_more: Callable[[bytes], Awaitable[None]] | None = None
         self._pool = pool
         self._permits: list[Permit] = []
-        self._replies: list[Reply] = []
+        self._responses: list[Response] = []
         self._sent = 0
         self._unmasked = False
 
     @property
     def has_masks(self) -> bool:
-        """It is read afresh each time, since the policy may change while a request waits for an approver."""
+        """Whether any mask applies. The policy may change while a request waits, so this is not cached."""
         return self.session.view.has_masks
 
     @property
     def has_field_masks(self) -> bool:
         return bool(self.session.view.fields.masked)
 
-    async def _more(self) -> bytes:
-        data = await self.front.read()
+    @property
+    def result(self) -> BodyResult:
+        """The bodies of the request's own action, which is the first that began."""
+        return self._permits[0].body
+
+    async def _read_more(self) -> bytes:
+        data = await self.client.read()
         self.session.touch()
         self._sent += len(data)
         if self.check_more:
             await self.check_more(data)
         return data
 
-    async def read_some(self, size: int, flush_timeout: float | None) -> None:
+    async def read_some(self, size: int, timeout: float | None) -> None:
         """Adds to the request's body, until it is whole or larger than `size`."""
         body, whole = bytearray(self.request.body), self.request.whole
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(flush_timeout):
+            async with asyncio.timeout(timeout):
                 while not whole and len(body) <= size:
-                    body += (data := await self._more())
+                    body += (data := await self._read_more())
                     whole = not data
         self.request = replace(self.request, body=bytes(body), whole=whole)
 
     async def read_body(self) -> bytes:
-        """All of it, decompressed. That is also what will be forwarded."""
+        """Reads the whole body and decompresses it. The decompressed body is also what will be forwarded."""
         limit, declared = self.settings.max_message, self.request.header("content-length")
         if int(declared or 0) <= limit:
             await self.read_some(limit, None)
@@ -67,29 +75,28 @@ class Exchange:
         return body
 
     async def begin(self, action: Action, waiter: Waiter | None = None) -> Permit:
-        """Its permit is finished when the exchange is."""
-        self._permits.append(await self.session.begin(action, waiter or self.front))
+        """Asks the gate for a permit, which is finished when the exchange is."""
+        self._permits.append(await self.session.begin(action, waiter or self.client))
         return self._permits[-1]
 
     def record_body(self, action: Action) -> None:
         """Records the request's body in full, if the event of the action that has just begun keeps less of it."""
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            self._permits[-1].body.note("request", whole[0])
+            self.result.note("request", whole[0])
 
     async def allow_unmasked(self, pair: Pair, why: str) -> None:
         """Passing data unmasked is an action of its own, which the gate decides and logs once for each response."""
         if self._unmasked:
             return
+        action = Action((replace(pair, verb="opaque"),), f"pass an answer unmasked, since {why}", reads=True)
         try:
-            await self.begin(
-                Action((replace(pair, verb="opaque"),), f"pass an answer unmasked, since {why}", reads=True)
-            )
+            await self.begin(action)
         except Refused as refusal:
             raise Refused(refusal.code, f"the answer cannot be masked, since {why}, and {refusal}") from None
         self._unmasked = True
 
-    async def forward(self, request: Request | None = None) -> Reply:
-        """Sends `request`, with the target's credential in place of the user's."""
+    async def forward(self, request: Request | None = None) -> Response:
+        """Sends the request, or one in its place, with the target's credential instead of the user's."""
         assert self._permits, "nothing reaches a target without a permit"
         request = request or self.request
         passed = headers.for_target(request.headers)
@@ -97,38 +104,38 @@ class Exchange:
             passed.append(("content-length", length))
         if request.upgrade == "websocket":
             passed += UPGRADE
-        self._replies.append(await self._pool.send(replace(request, headers=passed), self._more))
-        return self._replies[-1]
+        self._responses.append(await self._pool.send(replace(request, headers=passed), self._read_more))
+        return self._responses[-1]
 
     async def look_up(self, request: Request) -> tuple[int, bytes]:
-        """A question of the bastion's own, for describing the request. Its answer must never reach the client."""
-        reply = await self._pool.send(request, self._more)
+        """Sends a request of the bastion's own, to describe the client's. Its response must never reach the client."""
+        response = await self._pool.send(request, self._read_more)
         try:
-            return reply.status, await reply.whole(self.settings.max_message)
+            return response.status, await response.whole(self.settings.max_message)
         finally:
-            await self._pool.release(reply.link)
+            await self._pool.release(response.connection)
 
-    def headers_of(self, reply: Reply, *, rewritten: bool = True) -> list[tuple[str, str]]:
-        """For the client. A body that is `rewritten` has another length, and no coding."""
-        passed = headers.for_client(reply.headers, self.session, self.settings, self.front.prefix)
+    def headers_of(self, response: Response, *, rewritten: bool = True) -> list[tuple[str, str]]:
+        """A response's headers as the client may see them. A `rewritten` body has another length, and no coding."""
+        passed = headers.for_client(response.headers, self.session, self.settings, self.client.prefix)
         return without(passed, "content-length", "content-encoding") if rewritten else passed
 
     async def start(self, status: int, headers: Headers) -> None:
         """Sends the status and the headers, unless they have gone already."""
-        if not self.front.started:
+        if not self.client.started:
             self.outcome = replace(self.outcome, status=status)
-            await self.front.start(status, headers)
+            await self.client.start(status, headers)
 
     async def finish(self) -> None:
         status = self.outcome.status or 0
         self.outcome = replace(self.outcome, result="ok" if status < 400 else "failed", tag=f"HTTP {status}")
-        # Logged first, so that a client which has its answer can find its event.
+        # The end is logged first, so that a client which has its response can find its event.
         self.end_permits()
-        await self.front.finish()
+        await self.client.finish()
 
     async def respond(self, status: int, headers: Headers, body: bytes) -> None:
         await self.start(status, [*without(headers, "content-length"), ("content-length", str(len(body)))])
-        await self.front.write(body)
+        await self.client.write(body)
         await self.finish()
 
     def end_permits(self) -> None:
@@ -138,5 +145,5 @@ class Exchange:
 
     async def close(self) -> None:
         self.end_permits()
-        while self._replies:
-            await self._pool.release(self._replies.pop().link)
+        while self._responses:
+            await self._pool.release(self._responses.pop().connection)

@@ -1,4 +1,4 @@
-"""One client's connection, from a tunnel or from the listener. Each request must show for itself who sends it."""
+"""Serves one client's connection, from a tunnel or from the listener. Each request is identified by itself."""
 
 import asyncio
 import http
@@ -11,24 +11,25 @@ import h11
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http import headers, paths, wire
-from protocols.http.adapter import any_error
+from protocols.http.adapter import generic_error
 from protocols.http.kinds.adapters import KINDS
 from protocols.http.model import JSON, Headers, Request
 from protocols.http.session import HttpSession, status_of
 from protocols.transport.route import read_route
 from protocols.transport.tasks import within
 
-# For the next request on a connection, and for more of a body.
+# How long to wait for the next request on a connection, and for more of a body.
 IDLE_SECONDS = 300
 _LINGER_SECONDS = 2
 _NO_TOKEN = "send a token as `Authorization: Bearer TOKEN`, or as the API key, to /TARGET/..."
 
-# From a request to what must be the same for it to share the last one's session, and how to claim a new one.
-Identify = Callable[["Client", Request], tuple[Request, object, Callable[[], Awaitable[Claim]]]]
+# The request to serve, a key that must stay the same for it to share the last session, and how to claim a new one.
+Identified = tuple[Request, object, Callable[[], Awaitable[Claim]]]
+Identify = Callable[["DownstreamConnection", Request], Identified]
 
 
-class Client(wire.Peer):
-    """A `Front`."""
+class DownstreamConnection(wire.H11Connection):
+    """A client's HTTP connection, which is the `Downstream` of each of its requests in turn."""
 
     def __init__(self, stream: Stream) -> None:
         super().__init__(stream, h11.SERVER)
@@ -79,7 +80,7 @@ class Client(wire.Peer):
         await self.send(h11.EndOfMessage())
 
     async def tell(self, text: str) -> None:
-        """Python's own HTTP client would take an informational status for the answer."""
+        """Tells the user beside the stream, since Python's HTTP client takes a 1xx status for the final response."""
         self.waited = True
         self.stream.remark(text)
 
@@ -88,14 +89,14 @@ class Client(wire.Peer):
         return False
 
     async def refuse(self, status: int, refusal: Refused) -> None:
-        body = any_error(status, refusal)
+        body = generic_error(status, refusal)
         challenge = [("www-authenticate", "Bearer")] * (status == 401)
         await self.start(status, [*JSON, *challenge, ("content-length", str(len(body))), ("connection", "close")])
         await self.write(body)
         await self.finish()
 
     async def linger(self) -> None:
-        """Closing with a request unread would reset the connection, and lose its answer."""
+        """Drains an unread request, since closing over it would reset the connection and lose the response."""
         if self.state.their_state in (h11.SEND_BODY, h11.ERROR) and self.state.our_state is not h11.SEND_BODY:
             async with asyncio.timeout(_LINGER_SECONDS):
                 while await self.stream.read():
@@ -103,22 +104,22 @@ class Client(wire.Peer):
 
 
 async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
-    """In a tunnel, the SSH login says who the client is."""
+    """Serves a tunnel, where the SSH login identifies the client."""
 
     async def claimed() -> Claim:
         return claim
 
-    def identify(client: Client, request: Request) -> tuple[Request, object, Callable[[], Awaitable[Claim]]]:
-        headers.check_not_from_a_page(request.headers, claim.target)
+    def identify(client: DownstreamConnection, request: Request) -> Identified:
+        headers.refuse_cross_site(request.headers, claim.target)
         return request, claim.target, claimed
 
-    await _serve(gate, claim.client, Client(stream), identify, IDLE_SECONDS)
+    await _serve(gate, claim.client, DownstreamConnection(stream), identify, IDLE_SECONDS)
 
 
 async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known: Callable[[], None]) -> bool:
-    """On the listener, a token does. `known` is called once it has. Returns whether the client was turned away."""
+    """Serves the listener, and calls `known` once a token is accepted. Returns whether the client was turned away."""
 
-    def identify(client: Client, request: Request) -> tuple[Request, object, Callable[[], Awaitable[Claim]]]:
+    def identify(client: DownstreamConnection, request: Request) -> Identified:
         name, _, rest = request.path[1:].partition("/")
         if not (token := headers.token_in(request.headers)):
             raise Refused(Code.NO_TOKEN, _NO_TOKEN)
@@ -134,45 +135,45 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
         given = [(key, value) for key, value in request.headers if token not in value]
         return replace(request, path=f"/{rest}", headers=given), (name, token), claimed
 
-    return await _serve(gate, address, Client(stream), identify, seconds)
+    return await _serve(gate, address, DownstreamConnection(stream), identify, seconds)
 
 
-async def _serve(gate: Gate, address: str, client: Client, identify: Identify, seconds: float) -> bool:
-    stay: HttpSession | None = None
+async def _serve(gate: Gate, address: str, client: DownstreamConnection, identify: Identify, seconds: float) -> bool:
+    current: HttpSession | None = None
     key: object = None
-    reason, stranger = "the client left", False
+    reason, turned_away = "the client left", False
     try:
         try:
             while True:
-                async with asyncio.timeout(IDLE_SECONDS if stay else seconds):
-                    request = await (within(stay.session, client.request()) if stay else client.request())
+                async with asyncio.timeout(IDLE_SECONDS if current else seconds):
+                    request = await (within(current.session, client.request()) if current else client.request())
                 if request is None:
                     break
-                request, shown, claimed = identify(client, request)
-                if stay and (shown != key or stay.session.ended.done()):
-                    await stay.close("the client went on with another token or target")
-                    stay = None
-                if stay is None:
-                    stay, key = await HttpSession.open(gate, await claimed(), KINDS, client), shown
-                await stay.answer(client, request)
-                if not client.again():
+                request, new_key, claimed = identify(client, request)
+                if current and (new_key != key or current.session.ended.done()):
+                    await current.close("the client went on with another token or target")
+                    current = None
+                if current is None:
+                    current, key = await HttpSession.open(gate, await claimed(), KINDS, client), new_key
+                await current.serve(client, request)
+                if not client.next_cycle():
                     break
         except h11.RemoteProtocolError as error:
-            # h11 quotes what it could not read, which may hold a token.
+            # h11 quotes what it could not read, which may contain a token.
             cause = re.split(r":? (?:bytearray\(|b['\"])", str(error))[0]
             refusal = Refused(Code.MALFORMED, f"this is not valid HTTP: {cause}")
             gate.turn_away(address, refusal)
-            stranger, reason = stay is None, str(refusal)
+            turned_away, reason = current is None, str(refusal)
             await client.refuse(error.error_status_hint, refusal)
         except Refused as refusal:
             if refusal.code != Code.ENDED:
                 gate.turn_away(address, refusal)
-                stranger, reason = stay is None, str(refusal)
+                turned_away, reason = current is None, str(refusal)
                 await client.refuse(status_of(refusal), refusal)
         await client.linger()
     except (OSError, h11.LocalProtocolError):
         pass
     finally:
-        if stay:
-            await stay.close(reason)
-    return stranger
+        if current:
+            await current.close(reason)
+    return turned_away

@@ -14,7 +14,7 @@ UPGRADE = (("connection", "Upgrade"), ("upgrade", "websocket"))
 
 
 def header(headers: Headers, name: str) -> str:
-    """All its values, as HTTP joins them."""
+    """All the values of a header, joined as HTTP joins them."""
     return ", ".join(value for key, value in headers if key == name)
 
 
@@ -24,10 +24,12 @@ def without(headers: Headers, *names: str) -> list[tuple[str, str]]:
 
 @dataclass(frozen=True)
 class HttpSettings:
+    """The settings of an HTTP target that the handler uses."""
+
     kind: str
     url: str
     cookies: bool
-    # The most that is held whole: a body that must be read, an event, or a WebSocket message.
+    # The most bytes that are buffered of a body that must be read whole, an event, or a WebSocket message.
     max_message: int
     mask_prompts: bool = True
     patience: float = 25
@@ -42,8 +44,10 @@ def settings_of(session: Session) -> HttpSettings:
 
 @dataclass(frozen=True)
 class Request:
+    """An HTTP request, with as much of its body as has been read."""
+
     method: str
-    # Normalised, below the target's own URL, and still percent-encoded.
+    # The path is normalised, relative to the target's URL, and still percent-encoded.
     path: str
     query: str = ""
     headers: Headers = ()
@@ -73,12 +77,12 @@ class Request:
     def upgrade(self) -> str:
         return self.header("upgrade").lower()
 
-    def setting(self, name: str, value: str) -> "Request":
+    def with_header(self, name: str, value: str) -> "Request":
         return replace(self, headers=[*without(self.headers, name), (name, value)])
 
 
-class Front(Waiter, Protocol):
-    """Where a request came from, and where its answer goes."""
+class Downstream(Waiter, Protocol):
+    """The client's side of an exchange: where the request's body comes from, and where the response goes."""
 
     # What the client puts before the target's paths.
     prefix: str
@@ -94,7 +98,7 @@ class Front(Waiter, Protocol):
     async def write(self, data: bytes) -> None: ...
 
     async def finish(self) -> None:
-        """An answer that is started and never finished is cut off, in a way that the client can see."""
+        """Ends the response. One that is started and never finished is cut off, in a way that the client can see."""
 
     def detach(self) -> tuple[Stream, bytes]:
-        """After a status of 101: the connection, and what has already been read from it."""
+        """After a status of 101, returns the stream and the bytes that have already been read from it."""

@@ -8,7 +8,7 @@ from protocols.contract import Code, Refused
 
 _UNRESERVED = frozenset(string.ascii_letters + string.digits + "-._~")
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
-# What some server would take for a step up, after decoding it once or twice or dropping its parameters.
+# Some servers take these for a step up, after decoding the path once or twice or dropping its parameters.
 _HIDDEN_STEP = re.compile(r"(?:^|[/\\])\.\.?[ .]*(?:$|[/\\;])|[\\\x00-\x1f\x7f]")
 
 
@@ -36,12 +36,12 @@ def _canonical(escape: re.Match[str]) -> str:
 
 
 def named(path: str) -> str:
-    """As a policy writes it: decoded, except for a slash that is part of a name."""
+    """A path as a policy writes it: decoded, except for a slash that is part of a name."""
     return "/".join(unquote(part).replace("/", "%2F") for part in path.split("/"))
 
 
-def other_readings(path: str) -> tuple[str, ...]:
-    """Paths that some servers take for the same. A rule on any of them applies."""
+def aliases(path: str) -> tuple[str, ...]:
+    """The other paths that some servers take for this one. A rule on any of them applies."""
     decoded = re.sub("/+", "/", unquote(unquote(path)))
     bare = re.sub("/+", "/", re.sub(r";[^/]*", "", decoded))
     forms = {form for text in (decoded, bare) for form in (text, text.lower())}

@@ -1,4 +1,4 @@
-"""One session on an HTTP target: its kind, its connections, and what becomes of each request."""
+"""Serves the requests of one session, and turns their refusals into responses."""
 
 import asyncio
 import contextlib
@@ -9,12 +9,12 @@ from dataclasses import replace
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
 from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
-from protocols.http.model import JSON, Front, Request, settings_of
-from protocols.http.upstream import Pool
+from protocols.http.model import JSON, Downstream, Request, settings_of
+from protocols.http.upstream import ConnectionPool
 from protocols.transport.tasks import first, within
 
 log = logging.getLogger(__name__)
-# A client that has only finished writing still gets an answer that comes this soon.
+# A client that has only finished writing still gets a response that comes this soon.
 _GRACE_SECONDS = 2
 _INTERNAL_ERROR = "the bastion hit an internal error; its log has the details"
 _STATUS = {
@@ -47,10 +47,12 @@ def status_of(refusal: Refused) -> int:
 
 
 class HttpSession:
+    """A session on an HTTP target, with its kind's adapter and its pool of connections."""
+
     def __init__(self, session: Session, kinds: Kinds) -> None:
         self.session = session
-        self.kind = kinds[settings_of(session).kind](session)
-        self._pool = Pool(session, self.kind.behalf)
+        self.adapter = kinds[settings_of(session).kind](session)
+        self._pool = ConnectionPool(session, self.adapter.identity_headers)
 
     @classmethod
     async def open(cls, gate: Gate, claim: Claim, kinds: Kinds, waiter: Waiter) -> "HttpSession":
@@ -70,11 +72,11 @@ class HttpSession:
         finally:
             self.session.close(reason)
 
-    async def answer(self, front: Front, request: Request) -> None:
-        """Several may run at once. Raises OSError if the client has gone."""
-        exchange = Exchange(self.session, self._pool, front, request)
+    async def serve(self, client: Downstream, request: Request) -> None:
+        """Serves one request. Several may run at once. Raises OSError if the client has gone."""
+        exchange = Exchange(self.session, self._pool, client, request)
         try:
-            await within(self.session, first(self.kind.serve(exchange), _left(front)))
+            await within(self.session, first(self.adapter.serve(exchange), _watch_client(client)))
         except Refused as refusal:
             await self._refuse(exchange, refusal)
         except Malformed as error:
@@ -93,18 +95,18 @@ class HttpSession:
         result = "interrupted" if refusal.code == Code.ENDED else "failed"
         exchange.outcome = replace(exchange.outcome, result=result, reason=str(refusal), tag=None)  # type: ignore[arg-type]
         await exchange.close()
-        front, status = exchange.front, status_of(refusal)
-        # A client that reads nothing does not get to delay its end.
+        client, status = exchange.client, status_of(refusal)
+        # A client that reads nothing must not delay the end of its session.
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_GRACE_SECONDS):
-                if not front.started:
-                    await exchange.respond(status, JSON, self.kind.error(status, refusal, exchange.request))
+                if not client.started:
+                    await exchange.respond(status, JSON, self.adapter.error(status, refusal, exchange.request))
                 elif exchange.outcome.size is None:
-                    # An answer whose size is noted passes unread, with the target's length, which words could fill.
-                    await front.write(self.kind.last_words(status, refusal, exchange.request))
+                    # A response with a size passes unread under the target's length, which a trailer could fill up.
+                    await client.write(self.adapter.error_trailer(status, refusal, exchange.request))
 
 
-async def _left(front: Front) -> None:
-    await front.gives_up()
+async def _watch_client(client: Downstream) -> None:
+    await client.gives_up()
     await asyncio.sleep(_GRACE_SECONDS)
     raise ConnectionResetError("the client left")

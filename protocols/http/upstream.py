@@ -1,4 +1,4 @@
-"""A session's connections to its target, and the replies that come over them."""
+"""A session's connections to its target, and the responses that come over them."""
 
 import asyncio
 import contextlib
@@ -16,22 +16,27 @@ from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
 
 HANDSHAKE_SECONDS = 10
-# A connection keeps the credential that it was dialled with, so it is not used again for ever.
+# A connection keeps the credential that it was dialled with, so it is reused only for this long.
 _REUSE_SECONDS = 60
 _SHORTEST_SECRET = 12
 
-More = Callable[[], Awaitable[bytes]]
+ReadMore = Callable[[], Awaitable[bytes]]
+_Head = h11.Response | h11.InformationalResponse
 
 
 @dataclass(frozen=True)
 class HttpCredential:
+    """What the bastion logs in to an HTTP target with, and the user on whose behalf it does so."""
+
     tls: ssl.SSLContext | None
     user: str
     groups: tuple[str, ...]
     headers: Headers = field(repr=False)
 
 
-class Link(wire.Peer):
+class TargetConnection(wire.H11Connection):
+    """One connection to the target."""
+
     def __init__(self, socket: SocketStream, credential: HttpCredential) -> None:
         super().__init__(socket, h11.CLIENT)
         self.socket = socket
@@ -42,17 +47,17 @@ class Link(wire.Peer):
         self.failure: Exception | None = None
 
     async def _receive(self) -> bytes:
-        """An answer with neither a length nor chunks ends with its connection, so only an orderly close may end it."""
+        """A response with neither a length nor chunks ends with its connection, so only an orderly close may end it."""
         if not (data := await self.socket.read()) and self.socket.cut:
             raise h11.RemoteProtocolError("the connection was cut")
         return data
 
-    async def send_request(self, head: h11.Request, request: Request, more: More) -> None:
+    async def send_request(self, head: h11.Request, request: Request, read_more: ReadMore) -> None:
         with contextlib.suppress(OSError, h11.LocalProtocolError):
             await self.send(head, h11.Data(request.body), *[h11.EndOfMessage()] * request.whole)
             while not request.whole:
                 try:
-                    data = await more()
+                    data = await read_more()
                 except Refused as refusal:
                     # The target must see that the request was cut off.
                     self.failure = refusal
@@ -63,13 +68,13 @@ class Link(wire.Peer):
                     return
 
 
-async def connect(place: Upstream) -> Link:
-    credential = place.credential
+async def connect(upstream: Upstream) -> TargetConnection:
+    credential = upstream.credential
     assert isinstance(credential, HttpCredential)
-    stream = await SocketStream.over(place.socket)
+    stream = await SocketStream.over(upstream.socket)
     try:
         if credential.tls:
-            await asyncio.wait_for(stream.start_tls(credential.tls, place.host, watched=True), HANDSHAKE_SECONDS)
+            await asyncio.wait_for(stream.start_tls(credential.tls, upstream.host, watched=True), HANDSHAKE_SECONDS)
     except BaseException as error:
         stream.close()
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -78,65 +83,65 @@ async def connect(place: Upstream) -> Link:
         if isinstance(error, OSError):
             raise Refused(Code.TLS, f"TLS with the target failed: {str(error) or 'no answer'}") from None
         raise
-    return Link(stream, credential)
+    return TargetConnection(stream, credential)
 
 
-class Reply:
-    def __init__(self, link: Link, head: h11.Response | h11.InformationalResponse, method: str) -> None:
-        self.link = link
+class Response:
+    """A target's response, whose body is read as it arrives, with the bastion's credential starred out."""
+
+    def __init__(self, connection: TargetConnection, head: _Head, method: str) -> None:
+        self.connection = connection
         self.status = head.status_code
-        self._secrets = _secrets(link.credential)
-        self.headers = [
-            (name, self.scrub(value.encode("latin-1")).decode("latin-1")) for name, value in wire.decoded(head.headers)
-        ]
+        self._secrets = _secrets(connection.credential)
+        self.headers = wire.decoded((name, self.scrub(value)) for name, value in head.headers)
         self.has_body = method != "HEAD" and self.status not in (101, 204, 304)
         self.media = self.header("content-type").partition(";")[0].strip().lower()
         self.coding = self.header("content-encoding").strip().lower().replace("identity", "")
         self._ended = False
         self._inflater = codings.Inflater() if self.coding in codings.KNOWN else None
-        self._held = self._ahead = b""
+        self._withheld = self._peeked = b""
 
     def header(self, name: str) -> str:
         return header(self.headers, name)
 
     async def raw(self) -> bytes:
-        """More of the body as it was sent, or none at its end."""
+        """More of the body as it was sent, or no bytes at its end."""
         try:
             while not self._ended:
-                event = await self.link.next()
+                event = await self.connection.next()
                 self._ended = not isinstance(event, h11.Data)
                 if not self._ended and event.data:
                     return bytes(event.data)
         except h11.RemoteProtocolError:
-            raise self.link.failure or Refused(Code.TARGET_LOST, "the target's answer was cut off") from None
+            raise self.connection.failure or Refused(Code.TARGET_LOST, "the target's answer was cut off") from None
         return b""
 
-    async def read(self, flush_timeout: float | None = None) -> bytes | None:
-        """More of the body, decompressed; no bytes at its end; None after `flush_timeout` of silence."""
-        if self._ahead:
-            data, self._ahead = self._ahead, b""
+    async def read(self, timeout: float | None = None) -> bytes | None:
+        """More of the body, decompressed; no bytes at its end; None after `timeout` of silence."""
+        if self._peeked:
+            data, self._peeked = self._peeked, b""
             return data
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(flush_timeout):
+            async with asyncio.timeout(timeout):
                 while data := await self._decoded():
-                    if data := self._unless_secret(data):
+                    if data := self._scrub_stream(data):
                         return data
-            data, self._held = self._held, b""
+            data, self._withheld = self._withheld, b""
             return data
         return None
 
-    async def peek(self, size: int, flush_timeout: float | None = None) -> tuple[bytes, bool]:
+    async def peek(self, size: int, timeout: float | None = None) -> tuple[bytes, bool]:
         """Up to about `size` bytes that `read` will give again, and whether they are all that there is."""
-        ahead, piece = bytearray(), None
+        peeked, piece = bytearray(), None
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(flush_timeout):
-                while len(ahead) <= size and (piece := await self.read()):
-                    ahead += piece
-        self._ahead = bytes(ahead)
-        return self._ahead, piece == b""
+            async with asyncio.timeout(timeout):
+                while len(peeked) <= size and (piece := await self.read()):
+                    peeked += piece
+        self._peeked = bytes(peeked)
+        return self._peeked, piece == b""
 
     def drop_peeked(self) -> None:
-        self._ahead = b""
+        self._peeked = b""
 
     async def whole(self, limit: int) -> bytes:
         if not (await self.peek(limit))[1]:
@@ -158,15 +163,15 @@ class Reply:
             data = data.replace(secret, b"*" * len(secret))
         return data
 
-    def _unless_secret(self, data: bytes) -> bytes:
-        """Some endpoints echo a request's headers. An end that could start our credential waits for what follows."""
-        data, cut = self.scrub(self._held + data), len(self._held) + len(data)
+    def _scrub_stream(self, data: bytes) -> bytes:
+        """Some endpoints echo a request's headers, so an end that could start the credential is withheld for now."""
+        data, cut = self.scrub(self._withheld + data), len(self._withheld) + len(data)
         for secret in self._secrets:
             at = max(len(data) - len(secret), -1)
             while (at := data.find(secret[:1], at + 1)) >= 0 and not secret.startswith(data[at:]):
                 pass
             cut = min(cut, at) if at >= 0 else cut
-        self._held = data[cut:]
+        self._withheld = data[cut:]
         return data[:cut]
 
 
@@ -177,48 +182,50 @@ def _secrets(credential: HttpCredential) -> list[bytes]:
     return sorted({form.encode() for each in forms for form in each})
 
 
-class Pool:
+class ConnectionPool:
+    """One session's connections to its target, which are dialled on demand and reused."""
+
     def __init__(self, session: Session, identity_headers: Callable[[HttpCredential], Headers]) -> None:
         self._session = session
         self._identity_headers = identity_headers
         self._url = urlsplit(settings_of(session).url)
-        self._idle: list[Link] = []
-        self._busy: set[Link] = set()
+        self._idle: list[TargetConnection] = []
+        self._busy: set[TargetConnection] = set()
 
-    async def send(self, request: Request, more: More) -> Reply:
-        """The request goes as it is given. Every reply must be given back to `release`."""
+    async def send(self, request: Request, read_more: ReadMore) -> Response:
+        """Sends a request with its headers unfiltered. The response's connection must be given back to `release`."""
         while True:
-            link, used = await self._link()
+            connection, reused = await self._acquire()
             try:
-                return await self._send(link, request, more)
+                return await self._send(connection, request, read_more)
             except (h11.RemoteProtocolError, OSError) as error:
-                await self.release(link)
-                if link.failure:
-                    raise link.failure from None
+                await self.release(connection)
+                if connection.failure:
+                    raise connection.failure from None
                 # The target may have closed an idle connection just as we used it. Only a read is tried again.
-                if not (used and request.whole and request.method in ("GET", "HEAD")):
-                    why = "it is not valid HTTP" if link.state.trailing_data[0] else "the connection was closed"
+                if not (reused and request.whole and request.method in ("GET", "HEAD")):
+                    why = "it is not valid HTTP" if connection.state.trailing_data[0] else "the connection was closed"
                     raise self._session.refuse(Code.TARGET_LOST, f"the target gave no usable answer: {why}") from error
             except BaseException:
-                await self.release(link)
+                await self.release(connection)
                 raise
 
-    async def _link(self) -> tuple[Link, bool]:
+    async def _acquire(self) -> tuple[TargetConnection, bool]:
         while self._idle:
-            link = self._idle.pop()
-            if link.socket.quiet and asyncio.get_running_loop().time() - link.opened < _REUSE_SECONDS:
-                self._busy.add(link)
-                return link, True
-            link.socket.close()
-        place = await self._session.dial()
+            connection = self._idle.pop()
+            if connection.socket.quiet and asyncio.get_running_loop().time() - connection.opened < _REUSE_SECONDS:
+                self._busy.add(connection)
+                return connection, True
+            connection.socket.close()
+        upstream = await self._session.dial()
         try:
-            self._busy.add(link := await connect(place))
+            self._busy.add(connection := await connect(upstream))
         except Refused as refusal:
             raise self._session.refuse(refusal.code, str(refusal)) from None
-        return link, False
+        return connection, False
 
-    async def _send(self, link: Link, request: Request, more: More) -> Reply:
-        own = [*link.credential.headers, *self._identity_headers(link.credential)]
+    async def _send(self, connection: TargetConnection, request: Request, read_more: ReadMore) -> Response:
+        own = [*connection.credential.headers, *self._identity_headers(connection.credential)]
         names = {name for name, _ in own}
         headers = [("host", self._url.netloc), ("accept-encoding", "identity"), *own]
         headers += [(name, value) for name, value in request.headers if name.replace("_", "-") not in names]
@@ -232,23 +239,24 @@ class Pool:
             head = h11.Request(method=request.method, target=target + request.query, headers=wire.encoded(headers))
         except h11.LocalProtocolError:
             raise Refused(Code.MALFORMED, "the request cannot be written as HTTP") from None
-        # The target may answer before it has read all of it.
-        link.sending.start(link.send_request(head, request, more))
-        while isinstance(event := await link.next(), h11.InformationalResponse) and event.status_code != 101:
+        # The target may respond before it has read the whole request.
+        connection.sending.start(connection.send_request(head, request, read_more))
+        while isinstance(event := await connection.next(), h11.InformationalResponse) and event.status_code != 101:
             pass
-        if not isinstance(event, h11.Response | h11.InformationalResponse):
+        if not isinstance(event, _Head):
             raise ConnectionResetError
-        return Reply(link, event, request.method)
+        return Response(connection, event, request.method)
 
-    async def release(self, link: Link) -> None:
-        self._busy.discard(link)
-        if not link.sending and link.again() and not link.state.trailing_data[0] and len(self._idle) < 4:
-            self._idle.append(link)
+    async def release(self, connection: TargetConnection) -> None:
+        self._busy.discard(connection)
+        reusable = not connection.sending and connection.next_cycle() and not connection.state.trailing_data[0]
+        if reusable and len(self._idle) < 4:
+            self._idle.append(connection)
         else:
-            link.socket.close()
-            await link.sending.cancel()
+            connection.socket.close()
+            await connection.sending.cancel()
 
     async def close(self) -> None:
-        for link in (*self._idle, *self._busy):
-            link.socket.close()
-            await link.sending.cancel()
+        for connection in (*self._idle, *self._busy):
+            connection.socket.close()
+            await connection.sending.cancel()

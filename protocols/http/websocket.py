@@ -1,26 +1,30 @@
 """WebSockets (RFC 6455), as whole messages. No extension is negotiated, so that they can be read."""
 
 import contextlib
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from wsproto import events
 from wsproto.connection import Connection, ConnectionState, ConnectionType
 
-from protocols.contract import Code, JsonLayout, Malformed, Pair, Permit, Refused, Stream
-from protocols.http import relay
+from protocols.contract import Code, JsonLayout, Malformed, Pair, Refused, Stream
+from protocols.http import responses
 from protocols.http.exchange import Exchange
 from protocols.http.model import UPGRADE
-from protocols.http.upstream import Reply
-from protocols.http.writes import Writer
+from protocols.http.upstream import Response
 from protocols.transport.tasks import first
+
+CheckWrite = Callable[[bytes], Awaitable[None]]
 
 _ABNORMAL, _POLICY_VIOLATION = 1006, 1008
 VANISHED = "the target left without a closing frame"
 
 
 class WebSocket:
+    """One end of an open WebSocket, which sends and receives whole messages."""
+
     def __init__(self, stream: Stream, early: bytes, kind: ConnectionType, limit: int) -> None:
-        # Why the peer closed, once it has.
+        # The peer's closing code and reason, once it has closed.
         self.ending = (_ABNORMAL, "")
         self._stream = stream
         self._limit = limit
@@ -54,7 +58,7 @@ class WebSocket:
 
     @property
     def vanished(self) -> bool:
-        """Once it has ended: whether that was without a closing frame."""
+        """Whether a connection that has ended did so without a closing frame."""
         return self.ending[0] == _ABNORMAL
 
     async def send(self, message: str | bytes) -> None:
@@ -62,45 +66,44 @@ class WebSocket:
             await self._stream.write(self._state.send(events.Message(message)))  # type: ignore[type-var]
 
     async def close(self, code: int = 1000, reason: str = "") -> None:
-        """A peer that vanished is passed on as that, with no frame."""
+        """Sends a closing frame, unless the code says that the other peer vanished without one."""
         if code != _ABNORMAL and self._state.state in (ConnectionState.OPEN, ConnectionState.REMOTE_CLOSING):
             with contextlib.suppress(OSError):
                 await self._stream.write(self._state.send(events.CloseConnection(code, reason)))
 
 
-async def accept(exchange: Exchange, reply: Reply) -> tuple[WebSocket, WebSocket]:
-    """After a status of 101: the client's end, and the target's."""
-    if reply.header("upgrade").lower() != "websocket" or reply.header("sec-websocket-extensions"):
+async def accept(exchange: Exchange, response: Response) -> tuple[WebSocket, WebSocket]:
+    """Passes a status of 101 on. Returns the WebSockets to the client and to the target."""
+    if response.header("upgrade").lower() != "websocket" or response.header("sec-websocket-extensions"):
         raise Refused(Code.TARGET_LOST, "the target switched to something that was not asked for")
-    await exchange.start(101, [*exchange.headers_of(reply), *UPGRADE])
-    return to_client(exchange), to_target(exchange, reply)
+    await exchange.start(101, [*exchange.headers_of(response), *UPGRADE])
+    return to_client(exchange), to_target(exchange, response)
 
 
 def to_client(exchange: Exchange) -> WebSocket:
-    return WebSocket(*exchange.front.detach(), ConnectionType.SERVER, exchange.settings.max_message)
+    return WebSocket(*exchange.client.detach(), ConnectionType.SERVER, exchange.settings.max_message)
 
 
-def to_target(exchange: Exchange, reply: Reply) -> WebSocket:
-    return WebSocket(*reply.link.detach(), ConnectionType.CLIENT, exchange.settings.max_message)
+def to_target(exchange: Exchange, response: Response) -> WebSocket:
+    return WebSocket(*response.connection.detach(), ConnectionType.CLIENT, exchange.settings.max_message)
 
 
-async def carry(
-    exchange: Exchange, reply: Reply, permit: Permit, pair: Pair, layout: JsonLayout, writer: Writer | None = None
+async def proxy(
+    exchange: Exchange, response: Response, pair: Pair, layout: JsonLayout, check: CheckWrite | None = None
 ) -> None:
-    """Masks and records text. On a masked target, the first binary message needs an `opaque` grant.
-
-    With a `writer`, each message from the client may be a write.
-    """
-    client, target = await accept(exchange, reply)
-    session, messages = exchange.session, relay.Messages(permit.body, layout)
+    """Masks and records text, and has `check` see what the client sends. Binary messages need an `opaque` grant."""
+    client, target = await accept(exchange, response)
+    session, messages = exchange.session, responses.MessageMasker(exchange.result, layout)
 
     async def inbound() -> WebSocket:
         while (message := await client.receive()) is not None:
             session.touch()
             data = message.encode() if isinstance(message, str) else message
-            permit.body.note("sent", session.masks.for_log(data, layout) if isinstance(message, str) else _size(data))
-            if writer and session.view.guards_writes:
-                await writer.check(permit, "a message", data)
+            exchange.result.note(
+                "sent", session.masks.for_log(data, layout) if isinstance(message, str) else _size(data)
+            )
+            if check and session.view.guards_writes:
+                await check(data)
             await target.send(message)
         return client
 
@@ -108,11 +111,11 @@ async def carry(
         masks = exchange.has_masks or layout.places
         while (message := await target.receive()) is not None:
             if isinstance(message, str):
-                message = (await messages.mask(reply.scrub(message.encode()))).decode()
+                message = (await messages.mask(response.scrub(message.encode()))).decode()
             else:
                 if masks:
                     await exchange.allow_unmasked(pair, "it is a binary message")
-                permit.body.note("", _size(message))
+                exchange.result.note("", _size(message))
             await client.send(message)
         return target
 

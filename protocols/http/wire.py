@@ -12,13 +12,15 @@ MAX_HEAD = 64 * 1024
 _AMBIGUOUS = "the body's length is ambiguous: it has Transfer-Encoding, and a length or HTTP/1.0"
 
 
-class Peer:
+class H11Connection:
+    """An HTTP/1.1 connection over a stream, in the role of client or server."""
+
     def __init__(self, stream: Stream, role: Any) -> None:
         self.stream = stream
         self.state = h11.Connection(role, max_incomplete_event_size=MAX_HEAD)
 
     async def next(self) -> Any:
-        """Raises h11.RemoteProtocolError. It loses nothing if it is cancelled."""
+        """The next event. Raises h11.RemoteProtocolError. Nothing is lost if it is cancelled."""
         while (event := self.state.next_event()) is h11.NEED_DATA:
             self.state.receive_data(await self._receive())
         if isinstance(event, h11.Request | h11.Response | h11.InformationalResponse):
@@ -35,7 +37,7 @@ class Peer:
     def detach(self) -> tuple[Stream, bytes]:
         return self.stream, self.state.trailing_data[0]
 
-    def again(self) -> bool:
+    def next_cycle(self) -> bool:
         """Gets ready for the next exchange, if there can be one."""
         if done := self.state.our_state is h11.DONE and self.state.their_state is h11.DONE:
             self.state.start_next_cycle()

@@ -10,13 +10,13 @@ from typing import Literal
 from protocols.contract import Code, JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
-from protocols.http.model import Request
+from protocols.http.model import Request, settings_of
 from protocols.http.pacing import offload
 
 _ERASURE = "send the header `Bastion-Erase: {}`"
 _BATCH = 2 << 20
 TOKEN = re.compile(rb"_[a-z2-7]{16}")
-# Any binary has single stars, so it is judged only where it has what little else than a mask leaves.
+# Any binary data has single stars, so it is checked only if it has a pattern that little but a mask leaves.
 _IN_BINARY = re.compile(rb"\*(?:\*\*|@[\w-]+\.\w)")
 
 
@@ -25,8 +25,8 @@ def erased_by(request: Request) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class Writer:
-    """What all the writes of one request share."""
+class WriteBuilder:
+    """A builder of the writes of one request, which share a layout and the keys that may be erased."""
 
     layout: JsonLayout
     erased: frozenset[str]
@@ -37,7 +37,7 @@ class Writer:
         return Write(place, list(values), layout=self.layout, how=self.how, erasure=self.erasure, erased=self.erased)
 
     def writes(self, place: str, data: bytes) -> list[Write]:
-        """Of JSON or text in which fields may also be named by values. Its nulls are taken to replace something."""
+        """The writes in JSON or text, including its indirectly named fields. A null is taken to replace a value."""
         if not describe.is_text(data):
             return [self.write(place, [data])] if _IN_BINARY.search(data) or TOKEN.search(data) else []
         fields = assignments.fields_in(data)
@@ -50,49 +50,47 @@ class Writer:
 
 
 class BodyGuard:
-    """Has the query and the body of one request to an unknown API judged, each piece before the target gets it."""
+    """The write-back check of a request to an unknown API. It sees each chunk before the target does."""
 
-    def __init__(self, writer: Writer, request: Request, limit: int, *, opaque: bool) -> None:
-        self._writer = writer
+    def __init__(self, builder: WriteBuilder, request: Request, limit: int, *, opaque: bool) -> None:
+        self._builder = builder
         name = "".join(request.segments[-1:]).removesuffix(".json")
-        content = formats.Content(formats.About("the body", request.header("content-type"), limit, name))
+        content = formats.ContentParser(formats.ContentInfo("the body", request.header("content-type"), limit, name))
         self._compressed = request.coding in codings.KNOWN
-        self._reader = formats.Compressed(content, declared=not opaque) if self._compressed else content
+        self._parser = formats.InflatingParser(content, declared=not opaque) if self._compressed else content
         length = request.header("content-length")
         # A target acts once it has this many bytes, without waiting to hear that there are no more.
         self._left = int(length) if length else None
-        query = formats.Form("the query").feed(request.query.encode(), True)
-        self._due = self._described(chain(query, self._read(request.body, request.whole)))
+        query = formats.FormParser("the query").feed(request.query.encode(), True)
+        self._pending = self._described(chain(query, self._read(request.body, request.whole)))
         self._size = len(request.body)
 
     @classmethod
-    async def of(
-        cls, session: Session, request: Request, layout: JsonLayout, limit: int, *, opaque: bool
-    ) -> "BodyGuard":
+    async def of(cls, session: Session, request: Request, layout: JsonLayout, *, opaque: bool) -> "BodyGuard":
         """With `opaque`, a body that cannot be decoded is let through."""
         coding = request.coding
         if not opaque and coding not in ("", "identity", "aws-chunked", *codings.KNOWN):
             raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be checked for masks; use gzip, or none")
-        # A pipeline posts the tokens that it got from another target. They are no masks of this one's values.
+        # A pipeline may post tokens that it got from another target. Those are not masks of this target's values.
         may_hold_token = coding or not request.whole or TOKEN.search(request.query.encode() + request.body)
         adds = request.method == "POST" and may_hold_token and not await session.masks.were_shown()
-        writer = Writer(layout, erased_by(request), how="insert" if adds else "update")
-        return cls(writer, request, limit, opaque=opaque)
+        builder = WriteBuilder(layout, erased_by(request), how="insert" if adds else "update")
+        return cls(builder, request, settings_of(session).max_message, opaque=opaque)
 
-    def _read(self, data: bytes, last: bool) -> Iterator[formats.Piece]:
+    def _read(self, data: bytes, last: bool) -> Iterator[formats.Fragment]:
         if self._left is not None:
             self._left -= len(data)
-        return self._reader.feed(data, last or self._left == 0)
+        return self._parser.feed(data, last or self._left == 0)
 
-    def _described(self, pieces: Iterable[formats.Piece]) -> Iterator[Write]:
-        return (write for piece in pieces for write in self._writer.writes(*piece))
+    def _described(self, pieces: Iterable[formats.Fragment]) -> Iterator[Write]:
+        return (write for piece in pieces for write in self._builder.writes(*piece))
 
     async def batch(self) -> tuple[Write, ...]:
-        """The next writes of what has arrived. There may be many batches, if that was compressed."""
+        """The next batch of writes in what has arrived. A compressed chunk may make many batches."""
 
         def take() -> tuple[Write, ...]:
             taken, size = [], 0
-            for write in self._due:
+            for write in self._pending:
                 taken.append(write)
                 if (size := size + sum(len(value or b"") for value in write.values)) > _BATCH:
                     break
@@ -101,8 +99,8 @@ class BodyGuard:
         return await (asyncio.to_thread(take) if self._compressed else offload(self._size, take))
 
     async def check(self, permit: Permit, data: bytes | None = None) -> None:
-        """Judges what is left of the start, or more of the body, in which no bytes are the end."""
+        """Checks the rest of what has arrived, or with `data`, a further chunk. An empty chunk ends the body."""
         if data is not None and self._left != 0:
-            self._due, self._size = self._described(self._read(data, not data)), len(data)
+            self._pending, self._size = self._described(self._read(data, not data)), len(data)
         while writes := await self.batch():
             await permit.check(writes)

@@ -1,1 +1,1 @@
-"""What rides on HTTP. Each kind says what its API's requests do, where its answers hold data, and how it refuses."""
+"""The APIs that run over HTTP. Each has an `adapter`, which describes requests, masks responses and words refusals."""

@@ -3,7 +3,7 @@ import zlib
 from types import SimpleNamespace
 
 from protocols.contract import Refused
-from protocols.http import events, paths
+from protocols.http import paths, sse
 from protocols.http.codings import Inflater, inflated
 from protocols.http.kinds.kubernetes import bodies, protobuf
 from protocols.http.kinds.mcp import wire
@@ -26,13 +26,13 @@ def http_paths(choice, data):
     assert paths.split(path) == (path, ""), "a normalised path is not in its normal form"
     assert not {".", "..", ""} & set(path.split("/")[1:-1])
     paths.named(path).encode()
-    paths.other_readings(path)
+    paths.aliases(path)
 
 
 @target(Refused, seeds=[b"\xef\xbb\xbfevent: a\r\ndata: b\rdata\n\n: ping\nid: 1\ndata:c\r\n\r\n"])
 def server_events(choice, data):
     def read(pieces):
-        parser = events.Parser(1 << 30)
+        parser = sse.SseParser(1 << 30)
         return [event for piece in pieces for event in parser.feed(piece)]
 
     found = same_however_cut(read, choice, data, Refused)

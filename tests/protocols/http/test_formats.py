@@ -14,7 +14,7 @@ WORDS = ["", "***", "a*b", 'say "]}', "é\\", "a,b", "x\ny", "--cu", "a=b&c"]
 
 
 def pieces(body, media, rng, limit=1 << 25):
-    reader, at = formats.Content(formats.About("the body", media, limit)), 0
+    reader, at = formats.ContentParser(formats.ContentInfo("the body", media, limit)), 0
     while at < len(body):
         size = rng.choice((1, 2, 7, 60)) * (1 + len(body) // 5000)
         yield from (data for _, data in reader.feed(body[at : at + size], False))

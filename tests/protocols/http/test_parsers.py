@@ -15,8 +15,8 @@ from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
 from bastion.policy.access import _overlap
 from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Malformed, Refused
-from protocols.http import paths, relay
-from protocols.http.events import Event, Parser
+from protocols.http import paths, responses
+from protocols.http.sse import SseEvent, SseParser
 from tests.protocols.http.support import CPF, STARS
 
 QUICK = settings(derandomize=True, max_examples=150, deadline=None)
@@ -74,7 +74,7 @@ def test_wherever_json_is_cut_just_the_masked_values_change(masked, values, only
         got, shown = [*got, value], shown[end:]
     assert got == [expected(value) for value in values]
     assert got != values or masked(data) == data
-    assert all(relay.looks_like_json(b"[" + data[:cut]) for cut in cuts)
+    assert all(responses.looks_like_json(b"[" + data[:cut]) for cut in cuts)
 
 
 @QUICK
@@ -124,8 +124,8 @@ def test_keys_numbers_places_and_json_in_strings(masked, given_, shown):
     st.lists(st.integers(0, 80)),
 )
 def test_wherever_events_are_cut_they_are_the_same(datas, ending, cuts):
-    events = [Event(b"\n".join(lines), (b"event: x",)) for lines in datas]
-    data, parser = b"".join(map(bytes, events)).replace(b"\n", ending), Parser(1000)
+    events = [SseEvent(b"\n".join(lines), (b"event: x",)) for lines in datas]
+    data, parser = b"".join(map(bytes, events)).replace(b"\n", ending), SseParser(1000)
     pieces = [data[start:end] for start, end in pairwise([0, *sorted(cuts), len(data)])]
     assert [event for piece in pieces if piece for event in parser.feed(piece)] == events
 
@@ -149,7 +149,7 @@ def test_two_globs_overlap_when_some_name_matches_both(pattern, wild):
 
 @pytest.mark.parametrize("piece", [b"x" * 100, b"data:\n"], ids=["one line", "many lines"])
 def test_an_event_that_never_ends_is_refused_at_the_limit(piece):
-    parser = Parser(1000)
+    parser = SseParser(1000)
     assert len(parser.feed(b"data: small\n\n" * 100)) == 100
     with pytest.raises(Refused, match="an event is larger than the limit of 1000 bytes"):
         for _ in range(20):

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 
-from protocols.http.describe import MOST_READ
+from protocols.http.describe import MAX_READ
 from tests.harness.https import trusting, url_of
 from tests.harness.people import decide, listed, matching
 from tests.harness.postgres import listener_ca, token
@@ -226,7 +226,7 @@ def test_a_body_that_breaks_while_it_is_forwarded_is_the_clients_fault(tunnel, w
     head = f"POST {web.script(listen, eager=True)} HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n"
     with socket.create_connection(("127.0.0.1", urlsplit(tunnel).port), DEADLINE) as connection:
         # More than a rule would read, so that it is forwarded before it is whole.
-        connection.sendall(b"%b%x\r\n%b\r\n" % (head.encode(), MOST_READ + 1, bytes(MOST_READ + 1)))
+        connection.sendall(b"%b%x\r\n%b\r\n" % (head.encode(), MAX_READ + 1, bytes(MAX_READ + 1)))
         assert heard.wait(DEADLINE)
         connection.sendall(b"zz\r\n")
         connection.shutdown(socket.SHUT_WR)

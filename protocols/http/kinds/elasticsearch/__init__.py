@@ -1,6 +1,6 @@
 """The kind `elasticsearch`, which is OpenSearch too.
 
-`endpoints` says what a request is, and `requests` reads it into `parts`, with `searches`, `queries` and `aggregations`.
-`indices` asks the target what each part's names stand for, and `schema` which of their fields hold masked values.
-`verdicts` holds a part against those, `plans` adds them up for the gate, and `answers` masks what comes back.
+`adapter` has `endpoints` route a request, and `requests` parse it into `parts`, with `searches`, `queries` and
+`aggregations`. `indices` resolves each part's indices, `schema` finds their masked fields, and `mask_checks` checks the
+part against those. `plans` and `writes` add that up for the gate, and `responses` masks what comes back.
 """

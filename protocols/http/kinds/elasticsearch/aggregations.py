@@ -1,11 +1,11 @@
-"""Aggregations: which fields each uses, and where in the answer their values come out."""
+"""Parses aggregations: which fields each uses, and where in the response their values come out."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
-from protocols.http.kinds.elasticsearch.parts import Part, Path, Use, listed, path_of, slots, words
-from protocols.http.kinds.elasticsearch.queries import Queries
+from protocols.http.kinds.elasticsearch.parts import FieldUse, Path, RequestPart, listed, path_of, slots, words
+from protocols.http.kinds.elasticsearch.queries import QueryParser
 from protocols.http.strict_json import JsonObject
 
 _GROUPING = words("terms rare_terms multi_terms")
@@ -31,24 +31,26 @@ _RESERVED = frozenset({*_COUNTS, "buckets", "value"})
 _LONGEST_NAME = 16
 
 
-class Aggregations:
-    def __init__(self, part: Part, queries: Queries, top_hits: Callable[[Any], None]) -> None:
+class AggregationParser:
+    """A parser of one search's aggregations, which notes what it finds in the part."""
+
+    def __init__(self, part: RequestPart, queries: QueryParser, top_hits: Callable[[Any], None]) -> None:
         self._part = part
         self._queries = queries
         self._top_hits = top_hits
         self._fields: list[str] = []
         self._pipelines: list[str] = []
 
-    def read(self, holder: JsonObject) -> None:
-        self._below(holder, ("aggregations",))
+    def read(self, parent: JsonObject) -> None:
+        self._below(parent, ("aggregations",))
         # A pipeline gives the keys and the figures of other aggregations back under its own name.
         for name in self._fields if self._pipelines else ():
             self._part.use(name, "probed", f"`{self._pipelines[0]}` in a search with an aggregation")
 
-    def _below(self, holder: JsonObject, at: Path | None) -> None:
-        """`at` is where they come out, if no bucket's key is on the way there."""
+    def _below(self, parent: JsonObject, at: Path | None) -> None:
+        """`at` is the path at which these aggregations come out, or None if a bucket's key is on the way there."""
         part = self._part
-        named = [pair for key in ("aggs", "aggregations") for pair in part.object(holder.get(key, {}), key).items()]
+        named = [pair for key in ("aggs", "aggregations") for pair in part.object(parent.get(key, {}), key).items()]
         names = {name.lower() for name, _ in named}
         if len(names) < len(named) or names & _RESERVED or not all(re.fullmatch(r"[\w-]+", name) for name in names):
             part.counts = None
@@ -62,7 +64,7 @@ class Aggregations:
             self._below(aggregation, inner)
 
     def _counts(self, kind: str, at: Path) -> Path | None:
-        """An aggregation is often named after its field, whose mask would otherwise take its counts too."""
+        """Notes where counts come out. An aggregation is often named after its field, whose mask must spare them."""
         counts = self._part.counts if self._part.counts is not None else []
         if kind in _GROUPING or kind == "composite":
             counts += [(*at, *step, key) for step in ((), ("buckets",)) for key in _COUNTS]
@@ -93,21 +95,21 @@ class Aggregations:
         elif kind in _FIELDLESS:
             part.nested.update([part.name(body["path"])] if "path" in body else [])
         elif kind in _PIPELINES:
-            # Its script sees only the figures of other aggregations.
+            # A pipeline's script sees only the figures of other aggregations.
             self._pipelines.append(kind)
         elif kind == "scripted_metric":
             part.could_read_all("a script", (aggregation, kind))
         else:
             part.doubt(f"the aggregation `{kind}`", (aggregation, kind))
 
-    def _over_fields(self, kind: str, holder: JsonObject, paths: tuple[Path, ...]) -> None:
+    def _over_fields(self, kind: str, parent: JsonObject, paths: tuple[Path, ...]) -> None:
         part = self._part
-        body = part.object(holder[kind], f"`{kind}`")
+        body = part.object(parent[kind], f"`{kind}`")
         self._queries.read(body.get("background_filter"))
         options = {key: value for key, value in body.items() if key not in ("background_filter", "order")}
         part.scripts_in(options)
         if any("script" in key for key in body):
-            part.unreadable.append((holder, kind))
+            part.unreadable.append((parent, kind))
         part.from_source += map(part.name, listed(body.get("source_fields")))
         more = sorted({key for _, key in slots(options)} - _AS_IT_STANDS)
         naming = (inner[key] for inner, key in slots(options) if key in ("field", "fields"))
@@ -115,9 +117,9 @@ class Aggregations:
             self._fields.append(name)
             if kind in _PROBING or more:
                 what = f"`{kind}`" if kind in _PROBING else f"`{kind}` with `{more[0][:40]}`"
-                part.use(name, "probed", what, (holder, kind))
+                part.use(name, "probed", what, (parent, kind))
             else:
-                part.uses.append(Use(name, "shown", paths=paths, altered=kind not in ("terms", "rare_terms")))
+                part.uses.append(FieldUse(name, "shown", paths=paths, altered=kind not in ("terms", "rare_terms")))
 
     def _composite(self, name: str, body: JsonObject) -> None:
         part, before = self._part, len(self._fields)

@@ -20,4 +20,4 @@ class ElasticsearchTarget(HttpTarget):
     """An Elasticsearch or OpenSearch cluster, whose objects are indices."""
 
     vocabulary = replace(over_http({verb: verb for verb in ("read", "write", "admin")}), slip=_index_slip)
-    adapter = "protocols.http.kinds.elasticsearch.kind:Elasticsearch"
+    adapter = "protocols.http.kinds.elasticsearch.adapter:ElasticsearchAdapter"

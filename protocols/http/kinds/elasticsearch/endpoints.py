@@ -52,11 +52,13 @@ _AFTER_A_TYPE = words(
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class ApiEndpoint:
+    """The row of the table that a request matches, with the names from its path."""
+
     form: str
     verbs: tuple[str, ...] = ()
     indices: str = "_all"
-    # Of a document, an alias or a scroll.
+    # The name of a document, an alias or a scroll.
     name: str = ""
 
 
@@ -68,13 +70,13 @@ _ROUTES = tuple(
 )
 
 
-def endpoint_of(request: Request) -> Endpoint:
+def endpoint_of(request: Request) -> ApiEndpoint:
     segments = request.segments
     for methods, pattern, verbs, form in _ROUTES:
         if request.method in methods and len(pattern) == len(segments) and all(map(_fits, pattern, segments)):
             given = dict(zip(pattern, segments, strict=True))
-            return Endpoint(form, verbs, given.get("I", "_all"), given.get("N", ""))
-    return Endpoint("unknown")
+            return ApiEndpoint(form, verbs, given.get("I", "_all"), given.get("N", ""))
+    return ApiEndpoint("unknown")
 
 
 def _fits(pattern: str, segment: str) -> bool:

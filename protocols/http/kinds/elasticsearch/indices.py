@@ -1,4 +1,4 @@
-"""What an expression of indices stands for. The target says, for each request, since it may change at any time."""
+"""Resolves expressions of indices. The target is asked for each request, since its indices may change at any time."""
 
 import json
 import re
@@ -11,14 +11,16 @@ from protocols.http.model import Request
 from protocols.http.pacing import offload
 from protocols.http.strict_json import JsonObject
 
-MOST_EXPRESSIONS = 500
+MAX_EXPRESSIONS = 500
 
 
 @dataclass(frozen=True)
 class Indices:
+    """The indices that one expression stands for."""
+
     # Each index, data stream, missing name or wildcard, with the other names that lead to it.
     objects: tuple[tuple[str, tuple[str, ...]], ...] = ()
-    # The indices that hold the documents.
+    # The indices that contain the documents.
     concrete: tuple[str, ...] = ()
     mappings: tuple[JsonObject, ...] = ()
     doubt: str | None = None
@@ -31,7 +33,9 @@ class Indices:
         return [Pair(verb, name, aliases=others, wild="*" in name) for name, others in self.objects]
 
 
-class Resolver:
+class IndexResolver:
+    """A resolver for one request, which asks the target about each expression once."""
+
     def __init__(self, exchange: Exchange) -> None:
         self._exchange = exchange
         self._known: dict[tuple[str, str], Indices] = {}
@@ -39,8 +43,8 @@ class Resolver:
     async def resolve(self, expression: str, wildcards: str = "open") -> Indices:
         key = expression.strip(",") or "_all", wildcards
         if key not in self._known:
-            if len(self._known) >= MOST_EXPRESSIONS:
-                raise Refused(Code.TOO_LARGE, f"one request may name at most {MOST_EXPRESSIONS} indices or patterns")
+            if len(self._known) >= MAX_EXPRESSIONS:
+                raise Refused(Code.TOO_LARGE, f"one request may name at most {MAX_EXPRESSIONS} indices or patterns")
             self._known[key] = await self._ask(*key)
         return self._known[key]
 

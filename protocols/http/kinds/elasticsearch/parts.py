@@ -1,4 +1,4 @@
-"""What a request does with one expression of indices, as far as can be told without their mappings."""
+"""The parts that a request is parsed into, before the mappings of their indices are known."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -7,15 +7,16 @@ from typing import Any, Literal
 
 from protocols.http.strict_json import JsonObject, all_objects
 
-# Keys of an answer, as in a `Place`.
+# Keys of a response, as in a `JsonPlace`.
 Path = tuple[str, ...]
-# Where a value is in the request: what holds it, and under which key.
+# Where a value is in the request: an object, and a key of it.
 Slot = tuple[JsonObject, str]
 
 
 @dataclass(frozen=True)
-class Use:
-    # It may have `*` in it.
+class FieldUse:
+    """One use of a field by a request. The field's name may have `*` in it."""
+
     field: str
     # `equal`: compared whole with constants. `probed`: any other condition. `shown`: its values are at `paths`.
     # `fetched`: they are under its own name, below `paths`.
@@ -28,8 +29,8 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """A query takes its values from a field of a document, which may be in another index."""
+class DocumentLookup:
+    """A query's lookup of its values in a field of a document, which may be in another index."""
 
     index: str
     path: str
@@ -37,30 +38,32 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Change:
-    """What a request does to one document, or to all that a query finds."""
+class DocumentChange:
+    """A change to one document, or to all that a query finds."""
 
     # `replace` may take the place of a whole document, `merge` sets only its keys, and `create` replaces nothing.
     how: Literal["replace", "merge", "create", "script", "delete"]
-    # The document or the script, read or as it came.
+    # The document or the script, either parsed or as the bytes that came.
     source: Any = None
     id: Any = None
 
 
 @dataclass
-class Part:
+class RequestPart:
+    """What a request does with one expression of indices."""
+
     indices: str
     verbs: set[str]
     wildcards: str = "open"
     # Whether documents may come back, and not just figures and the fields that it uses.
     sources: bool = True
-    uses: list[Use] = field(default_factory=list)
-    lookups: list[Lookup] = field(default_factory=list)
-    # Paths in the source whose text, of all that is below them, comes back as terms.
+    uses: list[FieldUse] = field(default_factory=list)
+    lookups: list[DocumentLookup] = field(default_factory=list)
+    # Paths in the source at and below which all text comes back as terms.
     from_source: list[str] = field(default_factory=list)
-    # What could read any field of these indices, and give it back in any form.
+    # The features that could read any field of these indices, and return it in any form.
     blind: list[str] = field(default_factory=list)
-    # Values that could hold a guess at any field, so the log does not keep them where one is masked.
+    # Values that could contain a guess at any field, so the log does not keep them if any field is masked.
     unreadable: list[Slot] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     # The paths whose nested documents may come back as hits, with sources that start below them.
@@ -69,7 +72,7 @@ class Part:
     counts: list[Path] | None = field(default_factory=list)
     # Aliases that it takes away from these indices.
     unaliased: list[str] = field(default_factory=list)
-    changes: list[Change] = field(default_factory=list)
+    changes: list[DocumentChange] = field(default_factory=list)
 
     def doubt(self, what: str, slot: Slot | None = None) -> None:
         self.doubts.append(what[:120])
@@ -80,7 +83,7 @@ class Part:
         self.unreadable += [slot] if slot else []
 
     def use(self, name: Any, how: Literal["equal", "probed"], what: str, slot: Slot | None = None) -> None:
-        self.uses.append(Use(self.name(name), how, what, slot))
+        self.uses.append(FieldUse(self.name(name), how, what, slot))
 
     def name(self, value: Any) -> str:
         if isinstance(value, str):
@@ -101,10 +104,10 @@ class Part:
         return (member for each in listed(value) for member in self.object(each, what).items())
 
     def scripts_in(self, value: Any) -> None:
-        """For options whose keys are the API's own, at any depth."""
-        for holder, key in slots(value):
+        """Notes the scripts at any depth of options whose keys are the API's own."""
+        for parent, key in slots(value):
             if key.strip("_") == "script" or key.endswith("_script"):
-                self.could_read_all("a script", (holder, key))
+                self.could_read_all("a script", (parent, key))
 
 
 def words(text: str) -> frozenset[str]:
@@ -121,5 +124,5 @@ def slots(value: Any) -> Iterator[Slot]:
 
 
 def path_of(name: str) -> Path:
-    """As a place has it. What is not ASCII fits anything, since it may be spelt otherwise in the answer."""
+    """A field's name as a `JsonPlace` path. Non-ASCII becomes a wildcard, since the response may spell it otherwise."""
     return tuple(re.sub(r"[^ -~]+", "*", name).lower().replace("[", "[[]").replace("?", "[?]").split("."))

@@ -1,16 +1,16 @@
-"""From a request that has been read to what the gate must decide, and how the answer must be masked."""
+"""Works out, from a parsed request, what the gate must decide and how the response must be masked."""
 
 import asyncio
 from dataclasses import dataclass, field
 
 from protocols.contract import Code, FieldMasks, JsonLayout, JsonPlace, Pair, Refused
-from protocols.http.kinds.elasticsearch import changes
-from protocols.http.kinds.elasticsearch.handles import fingerprint
-from protocols.http.kinds.elasticsearch.indices import Indices, Resolver
+from protocols.http.kinds.elasticsearch import writes
+from protocols.http.kinds.elasticsearch.cursors import fingerprint
+from protocols.http.kinds.elasticsearch.indices import IndexResolver, Indices
+from protocols.http.kinds.elasticsearch.mask_checks import STARS, MaskCheck, places
 from protocols.http.kinds.elasticsearch.parts import Path, Slot, path_of
-from protocols.http.kinds.elasticsearch.requests import Reading
-from protocols.http.kinds.elasticsearch.schema import Kinds, Schema
-from protocols.http.kinds.elasticsearch.verdicts import STARS, MaskCheck, places
+from protocols.http.kinds.elasticsearch.requests import ParsedRequest
+from protocols.http.kinds.elasticsearch.schema import IndexSchema, Kinds
 
 WITHHELD = b'"bastion: this is masked, since it could quote a masked field"'
 
@@ -27,14 +27,16 @@ _ENVELOPE = _paths(
     "hits.total hits.max_score hits.hits._index hits.hits._score _index _version _seq_no _primary_term found result "
     "docs._index docs.found errors items.*._index items.*.status items.*.result"
 )
-# These give back nothing that is stored in a document.
+# These forms return nothing that is stored in a document.
 _NO_DOCUMENTS = ("catalogue", "about", "capabilities", "close", "define", "alias", "aliases", "clone")
 
 
 @dataclass
-class Plan:
+class RequestPlan:
+    """A request's effects, and the layouts for masking its response."""
+
     pairs: tuple[Pair, ...] = ()
-    # One for each search of several, and otherwise one.
+    # A multi-search has a layout for each search, and any other request has one.
     layouts: tuple[JsonLayout, ...] = (JsonLayout(),)
     concrete: tuple[str, ...] = ()
     doubt: str | None = None
@@ -43,58 +45,58 @@ class Plan:
     blind: bool = False
     starred: list[Slot] = field(default_factory=list, compare=False)
     sought: tuple[tuple[str, str], ...] = ()
-    # Of each part of the request.
+    # The scopes of each part of the request.
     scopes: tuple[tuple[str, ...], ...] = ()
 
     @property
     def layout(self) -> JsonLayout:
-        """Masks all that any of them does, and spares only what all of them do."""
+        """A layout that masks all that any of the layouts masks, and spares only what all of them spare."""
         scopes = sorted({scope for each in self.layouts for scope in each.scopes})
         spared = [path for path in self.layouts[0].spared if all(path in each.spared for each in self.layouts)]
         every = dict.fromkeys(place for each in self.layouts for place in each.places)
         return JsonLayout(tuple(scopes), tuple(every), tuple(spared))
 
 
-async def plan_for(reading: Reading, resolver: Resolver, fields: FieldMasks) -> Plan:
-    if reading.endpoint.form == "scroll":
-        handle = reading.handles[0]
-        if handle.masks != fingerprint(fields):
+async def plan_for(parsed: ParsedRequest, resolver: IndexResolver, fields: FieldMasks) -> RequestPlan:
+    if parsed.endpoint.form == "scroll":
+        cursor = parsed.cursors[0]
+        if cursor.masks != fingerprint(fields):
             raise Refused(Code.STALE, "the masks have changed since this scroll was opened; search again")
-        doubt, touches = next(iter(reading.doubts), None), frozenset(handle.touches)
-        return Plan(handle.pairs, (handle.layout,), handle.indices, doubt, touches=touches, blind=handle.blind)
-    own = [await resolver.resolve(part.indices, part.wildcards) for part in reading.parts]
-    looked_up = {each.index: await resolver.resolve(each.index) for part in reading.parts for each in part.lookups}
-    work = sum(len(part.uses) + len(part.changes) for part in reading.parts) + sum(len(each.mappings) for each in own)
+        doubt, touches = next(iter(parsed.doubts), None), frozenset(cursor.touches)
+        return RequestPlan(cursor.pairs, (cursor.layout,), cursor.indices, doubt, touches=touches, blind=cursor.blind)
+    own = [await resolver.resolve(part.indices, part.wildcards) for part in parsed.parts]
+    looked_up = {each.index: await resolver.resolve(each.index) for part in parsed.parts for each in part.lookups}
+    work = sum(len(part.uses) + len(part.changes) for part in parsed.parts) + sum(len(each.mappings) for each in own)
     if work and fields.masked:
-        return await asyncio.to_thread(_plan, reading, own, looked_up, fields)
-    return _plan(reading, own, looked_up, fields)
+        return await asyncio.to_thread(_plan, parsed, own, looked_up, fields)
+    return _plan(parsed, own, looked_up, fields)
 
 
-def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], fields: FieldMasks) -> Plan:
-    form, parts = reading.endpoint.form, reading.parts
+def _plan(parsed: ParsedRequest, own: list[Indices], looked_up: dict[str, Indices], fields: FieldMasks) -> RequestPlan:
+    form, parts = parsed.endpoint.form, parsed.parts
     resolved = {id(indices): indices for indices in (*own, *looked_up.values())}
-    schemas = {key: Schema(indices, fields) for key, indices in resolved.items()}
+    schemas = {key: IndexSchema(indices, fields) for key, indices in resolved.items()}
     others = {name: schemas[id(indices)] for name, indices in looked_up.items()}
     pairs = [pair for indices in looked_up.values() for pair in indices.pairs("read")]
-    doubts = [*reading.doubts, *(doubt for part in parts for doubt in part.doubts)]
+    doubts = [*parsed.doubts, *(doubt for part in parts for doubt in part.doubts)]
     doubts += [indices.doubt for indices in resolved.values() if indices.doubt]
-    plan, layouts = Plan(doubt=next(iter(doubts), None)), []
+    plan, layouts = RequestPlan(doubt=next(iter(doubts), None)), []
     for part, indices in zip(parts, own, strict=True):
-        verdict = MaskCheck(part, schemas[id(indices)], others, fields)
+        check = MaskCheck(part, schemas[id(indices)], others)
         pairs += [pair for verb in sorted(part.verbs) for pair in indices.pairs(verb)]
         if "read" in part.verbs and part.sources and form not in _NO_DOCUMENTS:
-            plan.touches |= verdict.held
-        plan.touches |= verdict.touches
+            plan.touches |= check.contained
+        plan.touches |= check.touches
         if fields.masked:
-            plan.touches |= changes.touched(part, schemas[id(indices)])
-        plan.leak = plan.leak or next(iter(verdict.leaks), None)
-        plan.blind |= verdict.blind
-        plan.starred += verdict.starred
-        plan.sought += tuple(verdict.sought)
+            plan.touches |= writes.touched(part, schemas[id(indices)])
+        plan.leak = plan.leak or next(iter(check.leaks), None)
+        plan.blind |= check.blind
+        plan.starred += check.starred
+        plan.sought += tuple(check.sought)
         spared: tuple[Path, ...] = () if form == "source" else (*_ENVELOPE, *_OF_ERRORS, *(part.counts or ()))
         if form == "about":
             spared += tuple((*path_of(index), "mappings") for index in indices.concrete)
-        layouts.append(JsonLayout(indices.scopes, _places(verdict, form), spared))
+        layouts.append(JsonLayout(indices.scopes, _places(check, form), spared))
     plan.pairs = tuple(dict.fromkeys(pairs))
     plan.scopes = tuple(indices.scopes for indices in own)
     plan.concrete = own[0].concrete if own else ()
@@ -102,24 +104,24 @@ def _plan(reading: Reading, own: list[Indices], looked_up: dict[str, Indices], f
     if form != "searches":
         plan.layouts = (plan.layout,)
     if plan.doubt and fields.masked:
-        _mask_whole(plan, reading, fields)
+        _mask_whole(plan, parsed, fields)
     return plan
 
 
-def _places(verdict: MaskCheck, form: str) -> tuple[JsonPlace, ...]:
-    if verdict.blind:
-        return tuple(places([("*",)], verdict.held, STARS))
-    errors = places(ERRORS, verdict.held, WITHHELD) if form != "source" else []
-    return tuple(dict.fromkeys((*verdict.places, *errors)))
+def _places(check: MaskCheck, form: str) -> tuple[JsonPlace, ...]:
+    if check.blind:
+        return tuple(places([("*",)], check.contained, STARS))
+    errors = places(ERRORS, check.contained, WITHHELD) if form != "source" else []
+    return tuple(dict.fromkeys((*check.places, *errors)))
 
 
-def _mask_whole(plan: Plan, reading: Reading, fields: FieldMasks) -> None:
-    """What is not understood could reach any index."""
+def _mask_whole(plan: RequestPlan, parsed: ParsedRequest, fields: FieldMasks) -> None:
+    """Masks the whole response, since a request that is not understood could reach any index."""
     kinds = frozenset(kind for _, kind in fields.masked)
     scopes = tuple(sorted({name.partition(".")[0] for name, _ in fields.masked}))
     plan.layouts = (JsonLayout(scopes, tuple(places([("*",)], kinds, STARS))),)
     plan.touches, plan.blind = kinds, True
-    what = reading.sweeping or (plan.doubt if reading.endpoint.form != "unknown" else None)
+    what = parsed.unbounded or (plan.doubt if parsed.endpoint.form != "unknown" else None)
     if what and not plan.leak and (hidden := kinds - fields.revealed):
         plan.leak = (
             f"{what} could read fields that are masked on this target ({', '.join(sorted(hidden))}); "

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from protocols.http.kinds.elasticsearch.parts import Lookup, Part, Slot, listed, slots, words
+from protocols.http.kinds.elasticsearch.parts import DocumentLookup, RequestPart, Slot, listed, slots, words
 from protocols.http.strict_json import JsonObject
 
 _COMMON = words("boost _name")
-# Each with the keys that hold other queries, and its other keys.
+# The compound queries, each with the keys that contain other queries, and its other keys.
 _COMPOUND = {
     "bool": ("must should filter must_not", "minimum_should_match adjust_pure_negative"),
     "boosting": ("positive negative", "negative_boost"),
@@ -36,7 +36,7 @@ _COMPOUND = {
 }
 _EQUALITY = words("term terms match match_phrase")
 _OF_EQUALITY = _COMMON | words("value query case_insensitive operator")
-# Their keys are fields. An option beside those is taken for one too, which errs on the safe side.
+# The keys of these queries are fields. An option among them is taken for one too, which errs on the safe side.
 _BY_KEY = words(
     "prefix wildcard regexp fuzzy range terms_set match_phrase_prefix match_bool_prefix common span_term span_gap "
     "intervals geo_distance geo_bounding_box geo_polygon geo_shape geo_grid shape xy_shape neural neural_sparse"
@@ -55,7 +55,7 @@ _CLAUSE = re.compile(
 
 
 def fields_in(text: str) -> list[str | None] | None:
-    """Those that a query string names, with None for the default one. None if that cannot be told."""
+    """The fields that a query string names, with None for the default one. Returns None if they cannot be told."""
     found: list[str | None] = []
     at = 0
     while at < len(text):
@@ -67,7 +67,7 @@ def fields_in(text: str) -> list[str | None] | None:
     return found
 
 
-def query_string(part: Part, slot: Slot, defaults: list[Any]) -> None:
+def query_string(part: RequestPart, slot: Slot, defaults: list[Any]) -> None:
     text = part.name(slot[0][slot[1]])
     named = [] if text.strip() in ("*", "*:*") else fields_in(text)
     for field in ["*"] if named is None else named:
@@ -75,10 +75,10 @@ def query_string(part: Part, slot: Slot, defaults: list[Any]) -> None:
             part.use(name, "probed", "a query string", slot)
 
 
-class Queries:
-    """`inner_hits` reads the search that a clause may carry."""
+class QueryParser:
+    """A parser of queries, which notes what it finds in the part. `inner_hits` parses a search inside a clause."""
 
-    def __init__(self, part: Part, inner_hits: Callable[[Any], None]) -> None:
+    def __init__(self, part: RequestPart, inner_hits: Callable[[Any], None]) -> None:
         self._part = part
         self._inner_hits = inner_hits
 
@@ -105,7 +105,7 @@ class Queries:
                     self._functions(body)
                 elif kind == "percolate":
                     part.could_read_all("`percolate`", (query, kind))
-                    part.lookups += [Lookup(part.name(body["index"]), "*")] if "index" in body else []
+                    part.lookups += [DocumentLookup(part.name(body["index"]), "*")] if "index" in body else []
                 else:
                     part.doubt(f"the query `{kind}`", (query, kind))
 
@@ -128,7 +128,7 @@ class Queries:
                 continue
             if kind == "terms" and isinstance(value, dict):
                 part.object(value, "a terms lookup", words("index id path routing store"))
-                part.lookups.append(Lookup(part.name(value.get("index")), part.name(value.get("path")), name))
+                part.lookups.append(DocumentLookup(part.name(value.get("index")), part.name(value.get("path")), name))
                 part.use(name, "equal", "`terms`")
             elif more := sorted(options.keys() - _OF_EQUALITY):
                 part.use(name, "probed", f"`{kind}` with `{more[0][:40]}`", (body, name))
@@ -140,13 +140,13 @@ class Queries:
         for name in [name for name, value in body.items() if name not in _COMMON or isinstance(value, dict)]:
             part.use(name, "probed", f"`{kind}`", (body, name))
             part.scripts_in(body[name])
-            for holder, key in slots(body[name]):
+            for parent, key in slots(body[name]):
                 if key == "use_field":
-                    part.use(holder[key], "probed", f"`{kind}`", (body, name))
+                    part.use(parent[key], "probed", f"`{kind}`", (body, name))
                 elif key == "indexed_shape":
-                    shape = part.object(holder[key], "`indexed_shape`")
+                    shape = part.object(parent[key], "`indexed_shape`")
                     index, path = shape.get("index", "shapes"), shape.get("path", "shape")
-                    part.lookups.append(Lookup(part.name(index), part.name(path)))
+                    part.lookups.append(DocumentLookup(part.name(index), part.name(path)))
             if kind.startswith("neural") or kind == "knn":
                 self.read(part.object(body[name], f"`{kind}`").get("filter"))
 
@@ -177,7 +177,8 @@ class Queries:
             if isinstance(like, dict):
                 for name in [*names, *listed(like.get("fields"))]:
                     part.use(name, "probed", f"`{kind}`", slot)
-                    part.lookups += [Lookup(part.name(like["_index"]), part.name(name))] if "_index" in like else []
+                    if "_index" in like:
+                        part.lookups.append(DocumentLookup(part.name(like["_index"]), part.name(name)))
 
     def _functions(self, body: JsonObject) -> None:
         part = self._part

@@ -1,4 +1,4 @@
-"""Reads a request of each form into its parts, and writes it afresh, so that the target gets what was checked."""
+"""Parses a request into its parts, and serialises it afresh, so that the target gets what was checked."""
 
 import codecs
 import re
@@ -7,15 +7,15 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from protocols.contract import Code, Refused, Session
-from protocols.http.kinds.elasticsearch import handles
-from protocols.http.kinds.elasticsearch.endpoints import Endpoint
-from protocols.http.kinds.elasticsearch.parts import Change, Part, Slot, listed, slots, words
-from protocols.http.kinds.elasticsearch.searches import Search
+from protocols.http.kinds.elasticsearch import cursors
+from protocols.http.kinds.elasticsearch.endpoints import ApiEndpoint
+from protocols.http.kinds.elasticsearch.parts import DocumentChange, RequestPart, Slot, listed, slots, words
+from protocols.http.kinds.elasticsearch.searches import SearchParser
 from protocols.http.model import Request
 from protocols.http.strict_json import MAX_DEPTH, InvalidJson, JsonLoader, JsonObject, NumberText, dump
 
 _JSON = re.compile(r"application/(vnd\.(elastic|open)search\+)?(json|x-ndjson) *(;.*)?", re.IGNORECASE)
-# With these a request is somewhere else than in its body, or is changed after it was checked.
+# With these parameters, a request is somewhere other than in its body, or is changed after it was checked.
 _STEERING = words("source pipeline search_pipeline")
 _OF_HEADER = words(
     "index indices expand_wildcards ignore_unavailable allow_no_indices ignore_throttled preference routing "
@@ -53,24 +53,26 @@ def load(data: bytes) -> JsonObject:
         raise Refused(Code.MALFORMED, str(error)) from None
 
 
-def _change(verb: str, options: JsonObject, document: bytes | None) -> Change:
+def _change(verb: str, options: JsonObject, document: bytes | None) -> DocumentChange:
     if verb == "delete":
-        return Change("delete", id=options.get("_id"))
+        return DocumentChange("delete", id=options.get("_id"))
     is_new = "create" in (verb, options.get("op_type")) or options.get("_id") is None
-    return Change("create" if is_new else "replace", document, options.get("_id"))
+    return DocumentChange("create" if is_new else "replace", document, options.get("_id"))
 
 
-class Reading:
-    def __init__(self, session: Session, request: Request, endpoint: Endpoint) -> None:
+class ParsedRequest:
+    """A request and its parts. Each form of endpoint is parsed by the method that has its name."""
+
+    def __init__(self, session: Session, request: Request, endpoint: ApiEndpoint) -> None:
         self.endpoint = endpoint
         self.parameters: JsonObject = dict(request.parameters)
-        # In the last place of the path, so that it can be starred or replaced.
+        # The last step of the path, in an object so that it can be starred or replaced.
         self.last: JsonObject = {"name": endpoint.name}
-        self.parts: list[Part] = []
-        self.handles: list[handles.Handle] = []
+        self.parts: list[RequestPart] = []
+        self.cursors: list[cursors.CursorState] = []
         self.ids: list[Slot] = []
-        # What it is, if it could read any field of any index.
-        self.sweeping: str | None = None
+        # What kind of request it is, if it could read any field of any index.
+        self.unbounded: str | None = None
         self.doubts = [f"the parameter `{key}`" for key in sorted(_STEERING & self.parameters.keys())]
         self._session = session
         self._request = request
@@ -82,8 +84,8 @@ class Reading:
             raise Refused(Code.UNSUPPORTED, "send the body as JSON, with `Content-Type: application/json`")
         getattr(self, f"_{endpoint.form}")()
 
-    def written(self) -> Request:
-        """With whatever has been changed in it so far."""
+    def serialise(self) -> Request:
+        """The request, with whatever has been changed in it so far."""
         lines = [line if isinstance(line, bytes) else dump(line, ensure_ascii=True) for line in self._lines]
         body = b"\n".join([*lines, b""] if self.endpoint.form in ("bulk", "searches") else lines)
         path = self._request.path
@@ -97,8 +99,8 @@ class Reading:
         self._lines = [body := load(self._request.body)]
         return body
 
-    def _part(self, indices: Any = None, *verbs: str, wildcards: Any = None) -> Part:
-        part = Part("", set(verbs or self.endpoint.verbs))
+    def _part(self, indices: Any = None, *verbs: str, wildcards: Any = None) -> RequestPart:
+        part = RequestPart("", set(verbs or self.endpoint.verbs))
         part.indices = ",".join(map(part.name, listed(indices))) or self.endpoint.indices
         usual = "open" if self.endpoint.form in ("search", "searches", "open", "reindex") else "all"
         part.wildcards = ",".join(map(part.name, listed(wildcards))) or self.parameters.get("expand_wildcards") or usual
@@ -106,19 +108,19 @@ class Reading:
         return part
 
     def _catalogue(self) -> None:
-        """Reaching the target is enough."""
+        """A catalogue names no documents, so any grant on the target is enough."""
 
     def _unknown(self) -> None:
         path = "/" + "/".join(self._request.segments)
         self.doubts.append(f"{self._request.method} {path[:80]} is not an endpoint that the bastion knows")
         if _SQL.match(path) or _TEMPLATE.match(path):
-            self.sweeping = "SQL, PPL, EQL or ES|QL" if _SQL.match(path) else "a template or a stored search"
+            self.unbounded = "SQL, PPL, EQL or ES|QL" if _SQL.match(path) else "a template or a stored search"
 
     def _about(self) -> None:
-        self._part().changes += [Change("delete")] * (self._request.method == "DELETE")
+        self._part().changes += [DocumentChange("delete")] * (self._request.method == "DELETE")
 
     def _open(self) -> None:
-        Search(self._part()).read(self._body())
+        SearchParser(self._part()).read(self._body())
 
     _capabilities = _open
 
@@ -126,10 +128,10 @@ class Reading:
         self._one_search(part := self._part(), body := self._body(), self.parameters)
         if "write" in part.verbs:
             deletes = self._request.segments[-1] == "_delete_by_query"
-            part.changes.append(Change("delete") if deletes else Change("script", body.get("script")))
+            part.changes.append(DocumentChange("delete") if deletes else DocumentChange("script", body.get("script")))
 
-    def _one_search(self, part: Part, body: JsonObject, parameters: JsonObject) -> None:
-        search, options = Search(part), body | self.parameters
+    def _one_search(self, part: RequestPart, body: JsonObject, parameters: JsonObject) -> None:
+        search, options = SearchParser(part), body | self.parameters
         sourceless = options.get("_source") in (False, "false") and not any(k.startswith("_source_") for k in options)
         counts = self._request.segments[-1] == "_count" or (body.get("size", "0") == "0" == options.get("size"))
         part.sources = not (counts or (sourceless and "stored_fields" not in options))
@@ -137,10 +139,10 @@ class Reading:
         search.read(body)
         if "pit" in body:
             point = part.object(body["pit"], "`pit`")
-            handle = self._handle(point, "id")
-            if handle.scroll:
+            cursor = self._cursor(point, "id")
+            if cursor.scroll:
                 raise Refused(Code.MALFORMED, "this is the id of a scroll, not of a point in time")
-            part.indices, part.wildcards = ",".join(handle.indices) or "_all", "all"
+            part.indices, part.wildcards = ",".join(cursor.indices) or "_all", "all"
 
     def _searches(self) -> None:
         lines = self._request.body.removesuffix(b"\n").split(b"\n")
@@ -158,38 +160,38 @@ class Reading:
             part.object(header, "a search's header", _OF_HEADER)
             self._one_search(part, body, {})
 
-    def _handle(self, holder: JsonObject, key: str) -> handles.Handle:
-        """Puts the target's ids in place of the sealed ones."""
-        given = holder.get(key)
+    def _cursor(self, parent: JsonObject, key: str) -> cursors.CursorState:
+        """Puts the target's ids in place of the encrypted ones."""
+        given = parent.get(key)
         texts = given.split(",") if isinstance(given, str) else listed(given)
-        opened = [handles.unseal(self._session, text) for text in texts or [""]]
-        holder[key] = ",".join(each.id for each in opened) if isinstance(given, str) else [each.id for each in opened]
-        self.handles += opened
-        self.ids.append((holder, key))
+        opened = [cursors.decrypt(self._session, text) for text in texts or [""]]
+        parent[key] = ",".join(each.id for each in opened) if isinstance(given, str) else [each.id for each in opened]
+        self.cursors += opened
+        self.ids.append((parent, key))
         return opened[0]
 
     def _close(self) -> None:
         body = self._body()
         given = [(self.last, "name")] * bool(self.endpoint.name)
-        for holder in (body, self.parameters):
-            given += [(holder, key) for key in ("scroll_id", "pit_id", "id") if key in holder]
-        for holder, key in given or [(body, "scroll_id")]:
-            self._handle(holder, key)
+        for parent in (body, self.parameters):
+            given += [(parent, key) for key in ("scroll_id", "pit_id", "id") if key in parent]
+        for parent, key in given or [(body, "scroll_id")]:
+            self._cursor(parent, key)
 
     def _scroll(self) -> None:
         self._close()
-        if len({(handle.name, handle.scroll) for handle in self.handles}) > 1 or not self.handles[0].scroll:
+        if len({(cursor.name, cursor.scroll) for cursor in self.cursors}) > 1 or not self.cursors[0].scroll:
             raise Refused(Code.MALFORMED, "give the id of one scroll")
 
     def _get(self) -> None:
         part = self._part()
         part.use("_id", "equal", "a lookup", (self.last, "name"))
-        Search(part).parameters(self.parameters)
+        SearchParser(part).parameters(self.parameters)
 
     _source = _get
 
     def _gets(self) -> None:
-        body, by_index = self._body(), dict[str, Part]()
+        body, by_index = self._body(), dict[str, RequestPart]()
         documents = listed(body.get("docs"))
         if "ids" in body or not documents:
             part = by_index[self.endpoint.indices] = self._part()
@@ -201,24 +203,24 @@ class Reading:
             part = by_index[index] = by_index.get(index) or self._part(index)
             if self.endpoint.form == "gets":
                 part.object(document, "a document to get", _OF_GET)
-                Search(part).read({"stored_fields": document.get("stored_fields")})
+                SearchParser(part).read({"stored_fields": document.get("stored_fields")})
             if "_id" in document:
                 part.use("_id", "equal", "a lookup", (document, "_id"))
         for part in self.parts:
-            Search(part).parameters(self.parameters)
+            SearchParser(part).parameters(self.parameters)
 
     def _terms(self) -> None:
         self._gets()
         body = self._lines[0]
         assert isinstance(body, dict)
         # A document's index can also be given beside it, or for all of them at once.
-        for holder in (body, body.get("parameters")):
-            if isinstance(holder, dict) and "_index" in holder:
-                self._part(holder["_index"])
+        for parent in (body, body.get("parameters")):
+            if isinstance(parent, dict) and "_index" in parent:
+                self._part(parent["_index"])
         for part in self.parts:
             part.could_read_all("a list of terms")
             part.unreadable += [(body, key) for key in body]
-        Search(self.parts[0]).queries.read(body.get("index_filter"))
+        SearchParser(self.parts[0]).queries.read(body.get("index_filter"))
 
     def _explain(self) -> None:
         self._search()
@@ -232,22 +234,22 @@ class Reading:
     def _update(self) -> None:
         self._changes(self._part(), self._body(), self.parameters | {"_id": self.endpoint.name})
 
-    def _changes(self, part: Part, body: JsonObject, options: JsonObject) -> None:
+    def _changes(self, part: RequestPart, body: JsonObject, options: JsonObject) -> None:
         part.object(body, "an update", _OF_UPDATE)
         part.changes += [
-            Change("merge", body.get("doc")),
-            Change("create", body.get("upsert"), options.get("_id")),
-            Change("script", body.get("script")),
+            DocumentChange("merge", body.get("doc")),
+            DocumentChange("create", body.get("upsert"), options.get("_id")),
+            DocumentChange("script", body.get("script")),
         ]
         if "script" in body:
             part.could_read_all("a script", (body, "script"))
-        # It can ask for the document back, and a script can put it in an error.
+        # An update can ask for the document back, and a script can put it in an error.
         asked = (value for each in (body, options) for key, value in each.items() if key.startswith("_source"))
         if "script" in body or any(value not in (False, "false") for value in asked):
             part.verbs.add("read")
 
     def _bulk(self) -> None:
-        lines, by_index = iter(self._request.body.removesuffix(b"\n").split(b"\n")), dict[str, Part]()
+        lines, by_index = iter(self._request.body.removesuffix(b"\n").split(b"\n")), dict[str, RequestPart]()
         self._lines = []
         for line in filter(bytes.strip, lines):
             self._lines.append(action := load(line))
@@ -276,10 +278,10 @@ class Reading:
         source = part.object(body.get("source"), "`source`")
         destination = part.object(body.get("dest"), "`dest`", words("index op_type version_type routing"))
         part.indices = ",".join(map(part.name, listed(source.get("index")))) or "_all"
-        Search(part).read({key: value for key, value in source.items() if key != "index"})
+        SearchParser(part).read({key: value for key, value in source.items() if key != "index"})
         part.could_read_all("a copy to another index", (body, "source") if source else None)
         copy = self._part(destination.get("index"), "write")
-        copy.changes += [Change("replace"), Change("script", body.get("script"))]
+        copy.changes += [DocumentChange("replace"), DocumentChange("script", body.get("script"))]
 
     def _clone(self) -> None:
         self._part().could_read_all("a copy to another index")
@@ -288,12 +290,12 @@ class Reading:
     def _define(self) -> None:
         self._definition(self._part(), self._body())
 
-    def _definition(self, part: Part, body: JsonObject) -> None:
-        for holder, key in slots({key: value for key, value in body.items() if key != "aliases"}):
+    def _definition(self, part: RequestPart, body: JsonObject) -> None:
+        for parent, key in slots({key: value for key, value in body.items() if key != "aliases"}):
             # A copy stays in the index after the mapping has stopped saying so.
-            if key in ("copy_to", "script", "runtime", "derived") and holder[key]:
+            if key in ("copy_to", "script", "runtime", "derived") and parent[key]:
                 part.could_read_all(f"`{key}` in a mapping")
-            if key == "target_index" or (re.search(r"(^|[._])pipeline$", key) and isinstance(holder[key], str)):
+            if key == "target_index" or (re.search(r"(^|[._])pipeline$", key) and isinstance(parent[key], str)):
                 part.doubt(f"`{key}`, which can reach other indices")
         for name, options in part.object(body.get("aliases", {}), "`aliases`").items():
             self._aliasing(part, [name], part.object(options, "an alias"), removes=False)
@@ -312,9 +314,9 @@ class Reading:
                 names = [*listed(options.get("alias")), *listed(options.get("aliases"))]
                 self._aliasing(part, list(map(part.name, names)), options, removes=verb != "add")
 
-    def _aliasing(self, part: Part, names: list[str], options: JsonObject, *, removes: bool) -> None:
+    def _aliasing(self, part: RequestPart, names: list[str], options: JsonObject, *, removes: bool) -> None:
         """Whoever changes an alias changes what the users of its other indices get."""
         part.unaliased += names * removes
-        Search(part).queries.read(options.get("filter"))
+        SearchParser(part).queries.read(options.get("filter"))
         for name in names:
             self._part(name, "admin")

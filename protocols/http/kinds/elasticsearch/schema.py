@@ -1,4 +1,4 @@
-"""Which fields of some indices hold masked values: by their names, or because the mapping puts them there."""
+"""Finds the fields of some indices that contain masked values, by their names or because a mapping copies them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,9 +11,9 @@ from protocols.http.strict_json import JsonObject
 
 Kinds = frozenset[str]
 
-# A term is the whole value. In text it is a word or less, and for an address or a date it can be a range.
+# In these types a term is the whole value. In text it is a word or less, and for an address or a date, maybe a range.
 _WHOLE = words("keyword long integer short byte unsigned_long boolean")
-# One field that holds the values of all the keys below it.
+# In these types one field contains the values of all the keys below it.
 _FLAT = words("flat_object flattened")
 _OBJECTS = words("object nested passthrough")
 # Fields that the server makes below another, by its type or an option, and that no mapping lists.
@@ -28,7 +28,7 @@ _METADATA = words("_id _index _score _doc _shard_doc _seq_no _primary_term _vers
 
 
 def tails(fields: Iterable[tuple[str, str]], scopes: Sequence[str]) -> list[tuple[Path, str]]:
-    """As the gate reads a mask: the end of a path, after a first part that may be the index."""
+    """Reads masks as the gate does: each is the end of a path, after a first part that may be the index."""
     split = ((tuple(name.split(".")), kind) for name, kind in fields)
     lower = [scope.lower() for scope in (*scopes, "")]
     return [(path[any(fnmatchcase(scope, path[0]) for scope in lower) :], kind) for path, kind in split]
@@ -43,15 +43,16 @@ def _prefixes(name: str) -> list[Path]:
     return [path[:length] for length in range(1, len(path) + 1)]
 
 
-class Schema:
-    """The mappings are taken together, so a field that is masked in one index is so in all."""
+class IndexSchema:
+    """The merged mappings of some indices, in which a field that is masked in one index is masked in all."""
 
     def __init__(self, indices: Indices, fields: FieldMasks) -> None:
+        self.fields = fields
         self._tails = tails(fields.masked, indices.scopes)
         self._subjects = tails(((name, name) for name in fields.subjects), indices.scopes)
         self._all = frozenset(kind for _, kind in self._tails)
         self._types: dict[str, set[str]] = {}
-        # Where values go by an alias or a copy, and what any value could go to by a script.
+        # The aliases and copies, as source and destination; and the fields that a script could fill with any value.
         self._flows: set[tuple[str, str]] = set()
         self._scripted: set[str] = set()
         self._open = indices.doubt is not None
@@ -63,10 +64,10 @@ class Schema:
                 self._give(name, frozenset(kind for rest, kind in self.inside(name) if rest))
         # A mask that names the index may be for a field that no document has had yet.
         named = frozenset(kind for _, kind in set(self._tails) - set(tails(fields.masked, ())))
-        self.held = self._all if self._open else named.union(*map(self._own, self._types))
+        self.contained = self._all if self._open else named.union(*map(self._own, self._types))
         for name in self._scripted:
-            self._give(name, self.held)
-        # A copy may have an alias, and neither goes further.
+            self._give(name, self.contained)
+        # Two rounds are enough, since a copy may have an alias, and neither goes further.
         for source, destination in [*self._flows] * 2:
             self._give(destination, self.kinds(source))
 
@@ -77,7 +78,7 @@ class Schema:
 
     def _read(self, mapping: JsonObject, name: str) -> None:
         kind = mapping.get("type", "object")
-        # A source may hold keys that the mapping does not list.
+        # A source may contain keys that the mapping does not list.
         self._open |= kind in _FLAT or "false" in (str(mapping.get(key)).lower() for key in ("dynamic", "enabled"))
         if kind == "alias":
             self._flows.add((mapping["path"].lower(), name))
@@ -98,28 +99,28 @@ class Schema:
         return named.union(*(self._given.get(path, ()) for path in prefixes))
 
     def kinds(self, name: str, *, equal: bool = False) -> Kinds:
-        """Only a test for equality keeps to one key of a flat object."""
+        """The kinds that a field may contain. Only a test for equality keeps to one key of a flat object."""
         name = name.lower()
         above = [".".join(path) for path in _prefixes(name)]
         if any(self._types.get(each, set()) & _FLAT for each in above):
             keyed = equal and name not in self._types and "._" not in name
             return self._own(name) if keyed else self._all
         if name.startswith("_") and name not in _METADATA and name not in self._types:
-            return self.held
+            return self.contained
         return self._own(name)
 
     def in_source(self, name: str) -> Kinds:
-        """Of all that a source has at this path, which may be an object."""
+        """The kinds in all that a source has at this path, which may be an object."""
         leaf = self._types.get(name.lower(), _OBJECTS).isdisjoint(_OBJECTS)
-        return self.kinds(name) if leaf else self.held | self.kinds(name)
+        return self.kinds(name) if leaf else self.contained | self.kinds(name)
 
     def overwritten(self, name: str) -> Kinds:
-        """Of all that a value at this path takes the place of, which may be an object."""
+        """The kinds in all that a value at this path would replace, which may be an object."""
         below = [each for each in self._types if each.startswith(f"{name.lower()}.")]
         return self._own(name.lower()).union((kind for _, kind in self.inside(name)), *map(self._own, below))
 
     def inside(self, name: str) -> list[tuple[Path, str]]:
-        """What is left of each mask that begins in this path and goes on below it. Nothing, if it ends there."""
+        """The rest of each mask that begins in this path. The rest is empty if the mask ends there."""
         path = tuple(name.lower().split("."))
         cuts = ((tail, cut, kind) for tail, kind in self._tails for cut in range(1, len(tail)))
         left = [(tail[cut:], kind) for tail, cut, kind in cuts if _ends(path, tail[:cut])]
@@ -136,7 +137,7 @@ class Schema:
         name = name.lower()
         types = self._types.get(name, set())
         if not types:
-            # It is in no document yet, or is the key of a flat object, or else is something that the server derives.
+            # The field is in no document yet, or is the key of a flat object, or is one that the server derives.
             above = set[str]().union(*(self._types.get(".".join(path), ()) for path in _prefixes(name)))
             return name == "_id" or (above <= _OBJECTS | _FLAT and "._" not in f".{name}")
         if "alias" in types:

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from protocols.http.kinds.elasticsearch.aggregations import Aggregations
-from protocols.http.kinds.elasticsearch.parts import Part, Use, listed, slots, words
-from protocols.http.kinds.elasticsearch.queries import Queries, query_string
+from protocols.http.kinds.elasticsearch.aggregations import AggregationParser
+from protocols.http.kinds.elasticsearch.parts import FieldUse, RequestPart, listed, slots, words
+from protocols.http.kinds.elasticsearch.queries import QueryParser, query_string
 from protocols.http.strict_json import JsonObject
 
 _HARMLESS = words(
@@ -27,10 +27,12 @@ _SORT_VALUES = (("**", "hits", "sort"),)
 _FIELDS = (("**", "fields"),)
 
 
-class Search:
-    def __init__(self, part: Part) -> None:
+class SearchParser:
+    """A parser of one search, which notes what it finds in the part."""
+
+    def __init__(self, part: RequestPart) -> None:
         self._part = part
-        self.queries = Queries(part, self._hits)
+        self.queries = QueryParser(part, self._hits)
         self._sorted: list[str] = []
 
     def parameters(self, given: JsonObject) -> None:
@@ -82,7 +84,7 @@ class Search:
                 self._hits(inner)
         if "highlight" in body:
             self._highlight(part.object(body["highlight"], "`highlight`"))
-        Aggregations(part, self.queries, self._hits).read(body)
+        AggregationParser(part, self.queries, self._hits).read(body)
 
     def _hits(self, value: Any) -> None:
         self._part.sources = True
@@ -94,7 +96,7 @@ class Search:
             name = self._part.name(options.get("field"))
             if "format" in options:
                 self._part.use(name, "probed", "a `format`")
-            self._part.uses.append(Use(name, "fetched", paths=_FIELDS))
+            self._part.uses.append(FieldUse(name, "fetched", paths=_FIELDS))
 
     def _sort(self, value: Any) -> None:
         part = self._part
@@ -110,7 +112,7 @@ class Search:
             else:
                 part.object(options, "a sort", _OF_SORT)
                 self._sorted.append(name)
-                part.uses.append(Use(name, "shown", paths=_SORT_VALUES))
+                part.uses.append(FieldUse(name, "shown", paths=_SORT_VALUES))
                 converts = "format" in options or "numeric_type" in options
                 if converts or options.get("missing", "_last") not in ("_first", "_last"):
                     part.use(name, "probed", "a sort with a `missing` value or a conversion", (value, name))
@@ -126,7 +128,7 @@ class Search:
             own = part.object(value, "a highlighted field")
             options = body | own
             self.queries.read(own.get("highlight_query"))
-            part.uses.append(Use(name, "fetched", paths=(("**", "highlight"),), altered=True))
+            part.uses.append(FieldUse(name, "fetched", paths=(("**", "highlight"),), altered=True))
             # Whether there is a highlight at all would tell if a query on some other field fits this one.
             if options.get("require_field_match", True) not in (True, "true") or "matched_fields" in options:
                 for field in (name, *listed(options.get("matched_fields"))):

@@ -1,5 +1,5 @@
-"""The kind `kubernetes`: an API server, asked in the user's name.
+"""The kind `kubernetes`: an API server, on which the bastion impersonates the user (`impersonation`).
 
-`calls` reads a request as the server does, `bodies` what it sends, and `secrets` and `writes` keep masks whole.
-`remote` carries exec, attach and port-forward, and `logs` a pod's log.
+`adapter` has `calls` parse a request as the server does, and `bodies` its body. `secrets`, `helm` and `writes` say what
+to mask and what to refuse. `remote` carries exec, attach and port-forward, and `logs` a pod's log.
 """

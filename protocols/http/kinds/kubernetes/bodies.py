@@ -1,4 +1,4 @@
-"""What a request sends, as far as it can be read."""
+"""Parses a request's body, which may be JSON or protobuf."""
 
 import json
 from dataclasses import dataclass
@@ -24,34 +24,37 @@ _LOADER = JsonLoader(
 
 
 @dataclass(frozen=True)
-class Body:
-    # For rules and for the log: JSON, unless `unread` says why it is not.
+class RequestBody:
+    """A request's body, as far as it can be read."""
+
+    # The text for rules and for the log. It is JSON, unless `unread` says why it is not.
     text: bytes = b""
-    # Without its numbers, which nothing here looks at.
+    # The parsed JSON, without the values of its numbers, which nothing here looks at.
     document: Any = None
     unread: str | None = None
 
 
-def read(request: Request) -> Body:
-    """Blocks. The body itself is forwarded as it came."""
+def read(request: Request) -> RequestBody:
+    """Parses the body, which is still forwarded as it came. It blocks."""
     data, media = request.body, request.header("content-type").lower()
     if len(data) > LARGEST:
         raise Refused(Code.TOO_LARGE, f"the request is larger than the limit of {LARGEST} bytes")
     if not data:
-        return Body()
+        return RequestBody()
     if "protobuf" in media and data.startswith(protobuf.MAGIC):
         try:
             kind, document = protobuf.decode(data)
         except Malformed as error:
             raise Refused(Code.MALFORMED, f"the body is not valid protobuf: {error}") from None
         if document is None:
-            return Body(data, unread=f"a {kind[:60]} in protobuf cannot be read; send JSON, as `kubectl apply` does")
-        return Body(json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(), document)
+            why = f"a {kind[:60]} in protobuf cannot be read; send JSON, as `kubectl apply` does"
+            return RequestBody(data, unread=why)
+        return RequestBody(json.dumps(document, ensure_ascii=False, separators=(",", ":")).encode(), document)
     try:
-        return Body(data, _LOADER.load(data))
+        return RequestBody(data, _LOADER.load(data))
     except InvalidJson as error:
         if error.fault not in ("encoding", "syntax"):
             raise Refused(Code.MALFORMED, str(error)) from None
     if "yaml" in media or "cbor" in media:
-        return Body(data, unread="only JSON can be read; send that, as `kubectl apply` does")
+        return RequestBody(data, unread="only JSON can be read; send that, as `kubectl apply` does")
     raise Refused(Code.MALFORMED, "the body is not valid JSON in UTF-8")

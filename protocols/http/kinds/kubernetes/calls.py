@@ -12,7 +12,7 @@ STREAMS = ("exec", "attach", "portforward")
 _VERBS = {"GET": "get", "HEAD": "get", "POST": "create", "PUT": "update", "PATCH": "patch", "DELETE": "delete"}
 _SCHEMA = re.compile(r"api(/[^/]+)?|apis(/[^/]+){0,2}|openapi/v2|openapi/v3(/.+)?")
 _HEALTH = re.compile(r"version|healthz|livez|readyz")
-# They only tell the caller about themselves, and nothing is stored.
+# These resources only tell the caller about themselves, and store nothing.
 _ABOUT_ONESELF = {
     ("authentication.k8s.io", "selfsubjectreviews"),
     ("authorization.k8s.io", "selfsubjectaccessreviews"),
@@ -21,9 +21,11 @@ _ABOUT_ONESELF = {
 
 
 @dataclass(frozen=True)
-class Call:
+class ApiCall:
+    """A request as the API server understands it."""
+
     verb: str
-    # Without slashes at its ends.
+    # The decoded path, without slashes at its ends.
     path: str
     # None of these is set for a path that names no resource.
     group: str = ""
@@ -35,7 +37,7 @@ class Call:
 
     @property
     def root(self) -> str:
-        """Where its group's resources are listed."""
+        """The path at which its group's resources are listed."""
         return f"/apis/{self.group}/{self.version}" if self.group else f"/api/{self.version}"
 
     @property
@@ -66,7 +68,7 @@ class Call:
 
 
 def canonical(request: Request) -> Request:
-    """Go drops a parameter with a semicolon or a bad escape in it. Written afresh, there is one way to read each."""
+    """Rewrites the query so that it has one reading, since Go drops a parameter with a semicolon or a bad escape."""
     pairs = parse_qsl(request.query, keep_blank_values=True, errors="surrogateescape")
     return replace(request, query=urlencode(pairs, errors="surrogateescape"))
 
@@ -76,20 +78,20 @@ def flag(request: Request, name: str) -> bool:
     return next(iter(request.values(name)), "0").casefold() not in ("0", "false")
 
 
-def read(request: Request) -> Call:
+def read(request: Request) -> ApiCall:
     # The server splits the path after decoding it.
     path = unquote(request.path).strip("/")
     parts = path.split("/")
     if path and not {"", ".", ".."}.isdisjoint(parts):
         raise Refused(Code.MALFORMED, "the path has an empty or a dotted step, written with escapes")
     start = {"api": 2, "apis": 3}.get(parts[0], len(parts))
-    call = _resource(Call(_VERBS.get(request.method, ""), path), parts[:start], parts[start:], request)
+    call = _resource(ApiCall(_VERBS.get(request.method, ""), path), parts[:start], parts[start:], request)
     if not call.verb:
         raise Refused(Code.UNSUPPORTED, f"the Kubernetes API has no use for {request.method}")
     return call
 
 
-def _resource(call: Call, root: list[str], parts: list[str], request: Request) -> Call:
+def _resource(call: ApiCall, root: list[str], parts: list[str], request: Request) -> ApiCall:
     if not parts:
         return call
     verb, namespace = call.verb, ""
@@ -110,10 +112,10 @@ def _resource(call: Call, root: list[str], parts: list[str], request: Request) -
         verb = "watch" if flag(request, "watch") else "list"
     elif verb == "delete" and not name:
         verb = "deletecollection"
-    return Call(verb, call.path, group, root[-1], namespace, resource, name, subresource)
+    return ApiCall(verb, call.path, group, root[-1], namespace, resource, name, subresource)
 
 
-def pairs(call: Call, allows: Allows, *, everywhere: bool) -> list[Pair]:
+def pairs(call: ApiCall, allows: Allows, *, everywhere: bool) -> list[Pair]:
     """`everywhere` is for a namespaced resource that is asked for with no namespace."""
     if call.is_free:
         return []

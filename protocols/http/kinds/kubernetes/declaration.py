@@ -28,7 +28,7 @@ class KubernetesTarget(HttpTarget):
         reserved=("*/secrets",),
         own_kinds=frozenset({"helm"}),
     )
-    adapter = "protocols.http.kinds.kubernetes.kind:Kubernetes"
+    adapter = "protocols.http.kinds.kubernetes.adapter:KubernetesAdapter"
     client = ("kubectl", "get", "pods")
     # Put before the user's name and each of their groups, when the bastion impersonates them.
     prefix: str = ""

@@ -1,6 +1,7 @@
-"""Helm keeps each release in a Secret, and passes over one that it cannot decode as if it were not there.
+"""Handles Helm's releases, each of which it keeps in a Secret.
 
-So it is either shown them or refused. A Secret's type cannot be changed, which lets a grant open these alone.
+Helm ignores a release that it cannot decode, so it is either shown them or refused. A Secret's type cannot be changed,
+which lets a grant reveal releases alone.
 """
 
 import contextlib
@@ -11,14 +12,14 @@ from urllib.parse import urlencode
 
 from protocols.contract import FieldMasks
 from protocols.http.kinds.kubernetes import secrets
-from protocols.http.kinds.kubernetes.bodies import Body
-from protocols.http.kinds.kubernetes.calls import Call
+from protocols.http.kinds.kubernetes.bodies import RequestBody
+from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.model import Request
 
 KIND = "helm"
 _TYPE = "helm.sh/release.v1"
 _PREFIX = "sh.helm.release.v1."
-# It comes first in a selector, where nothing before it can escape it.
+# This term goes first in a selector, where nothing before it can escape it.
 _TERM = f"type={_TYPE}"
 _OWNER = re.compile(r"(?:^|,)\s*owner\s*(?:==?\s*helm|in\s*\(\s*helm\s*\))\s*(?:,|$)")
 _MASKED = (
@@ -27,8 +28,8 @@ _MASKED = (
 )
 
 
-def _is_helms(request: Request, call: Call, body: Body) -> bool:
-    """Whether it comes from helm, or a program built on it. kubectl is content with masked releases."""
+def _is_from_helm(request: Request, call: ApiCall, body: RequestBody) -> bool:
+    """Whether a request comes from helm or a program built on it. kubectl works with masked releases."""
     if not secrets.is_secret(call) or request.header("user-agent").startswith("kubectl"):
         return False
     if call.verb == "list":
@@ -41,27 +42,27 @@ def _is_release(secret: object) -> bool:
     return isinstance(secret, dict) and secret.get("type") == _TYPE
 
 
-def objection(fields: FieldMasks, request: Request, call: Call, body: Body) -> str | None:
-    """An install is refused too, since helm takes a history that it may not read for an empty one."""
+def leak(fields: FieldMasks, request: Request, call: ApiCall, body: RequestBody) -> str | None:
+    """Why helm is refused, if it is. That includes an install, since it takes a masked history for an empty one."""
     masked = fields.revealed.isdisjoint((KIND, secrets.KIND))
-    return _MASKED if masked and _is_helms(request, call, body) else None
+    return _MASKED if masked and _is_from_helm(request, call, body) else None
 
 
-def is_granted(fields: FieldMasks, call: Call) -> bool:
+def is_granted(fields: FieldMasks, call: ApiCall) -> bool:
     return secrets.is_secret(call) and KIND in fields.revealed and secrets.KIND not in fields.revealed
 
 
-def narrowed(request: Request, call: Call) -> Request:
+def narrowed(request: Request, call: ApiCall) -> Request:
     """Anyone can label a Secret as helm's, so helm's own list is limited to the type of releases."""
-    if call.verb != "list" or not _is_helms(request, call, Body()):
+    if call.verb != "list" or not _is_from_helm(request, call, RequestBody()):
         return request
     others = [pair for pair in request.parameters if pair[0] != "fieldSelector"]
     selector = ",".join(filter(None, (_TERM, _field_selector(request))))
     return replace(request, query=urlencode([*others, ("fieldSelector", selector)]))
 
 
-def lists_only_releases(request: Request, call: Call) -> bool:
-    """The server ignores a selector beside a name."""
+def lists_only_releases(request: Request, call: ApiCall) -> bool:
+    """Whether a list or a watch selects only releases. The server ignores a selector beside a name."""
     return call.verb in ("list", "watch") and not call.name and _field_selector(request).split(",")[0] == _TERM
 
 
@@ -69,7 +70,7 @@ def _field_selector(request: Request) -> str:
     return next(iter(request.values("fieldSelector")), "")
 
 
-def is_one_release(answer: bytes) -> bool:
+def is_one_release(body: bytes) -> bool:
     with contextlib.suppress(ValueError, RecursionError):
-        return _is_release(json.loads(answer))
+        return _is_release(json.loads(body))
     return False

@@ -1,29 +1,28 @@
-"""A pod's log."""
+"""Serves a pod's log."""
 
 import re
 from dataclasses import replace
 from urllib.parse import unquote_plus
 
 from protocols.contract import Code, JsonLayout, Pair, Refused
-from protocols.contract.permits import BodyResult
 from protocols.http import describe
 from protocols.http.exchange import Exchange
-from protocols.http.relay import obstacle, relay, stream
+from protocols.http.responses import send_response, send_stream, why_unreadable
 
 
-async def carry(exchange: Exchange, result: BodyResult, pair: Pair) -> None:
+async def serve(exchange: Exchange, pair: Pair) -> None:
     limit = _take_limit(exchange) if exchange.has_masks else None
-    reply = await exchange.forward()
-    if reply.status != 200:
-        await relay(exchange, reply, result, pair, JsonLayout())
-    elif limit is None or obstacle(reply) or not describe.is_text((await reply.peek(0))[0]):
-        await relay(exchange, reply, result, pair, JsonLayout(), "text")
+    response = await exchange.forward()
+    if response.status != 200:
+        await send_response(exchange, response, pair, JsonLayout())
+    elif limit is None or why_unreadable(response) or not describe.is_text((await response.peek(0))[0]):
+        await send_response(exchange, response, pair, JsonLayout(), "text")
     else:
-        await stream(exchange, reply, result.text(), limit)
+        await send_stream(exchange, response, exchange.result.text(), limit)
 
 
 def _take_limit(exchange: Exchange) -> int | None:
-    """The server would cut a value short, where no detector knows it. So the log is cut here, once it is masked."""
+    """Takes `limitBytes` out, to apply it after masking. The server could cut a value so that no detector finds it."""
     request = exchange.request
     if not (given := request.values("limitBytes")):
         return None

@@ -10,10 +10,10 @@ from typing import Any
 from protocols.contract import Malformed
 
 MAGIC = b"k8s\x00"
-_MOST_FIELDS = 20_000
+_MAX_FIELDS = 20_000
 _FIXED_SIZES = {1: 8, 5: 4}
 
-# By number: a field's name, which ends in [] if it repeats and in {} if it is a map, and a type or its own fields.
+# A message's fields by number. Each has a name, ending in [] if it repeats or {} if it is a map, and a type or shape.
 Shape = Mapping[int, tuple[str, Any]]
 _METADATA: Shape = {
     1: ("name", str),
@@ -52,8 +52,8 @@ _ENVELOPE: Shape = {1: ("type", {1: ("apiVersion", str), 2: ("kind", str)}), 2: 
 
 
 def decode(body: bytes) -> tuple[str, dict[str, Any] | None]:
-    """Its kind, and if that is a known one, the object as JSON would have it. Raises Malformed."""
-    budget = iter(range(_MOST_FIELDS))
+    """Returns the kind, and if that is a known one, the object as JSON would have it. Raises Malformed."""
+    budget = iter(range(_MAX_FIELDS))
     envelope = _message(memoryview(body)[len(MAGIC) :], _ENVELOPE, {}, budget)
     named = envelope.get("type", {})
     if (kind := named.get("kind", "")) not in _SHAPES:
@@ -65,7 +65,7 @@ def _message(data: memoryview, shape: Shape, into: dict[str, Any], budget: Itera
     """A field that comes twice replaces the first, or is merged with it if it is a message."""
     for number, value in _fields(data):
         if next(budget, None) is None:
-            raise Malformed(f"it has more than {_MOST_FIELDS} fields")
+            raise Malformed(f"it has more than {_MAX_FIELDS} fields")
         if number not in shape:
             continue
         label, form = shape[number]

@@ -17,12 +17,12 @@ from protocols.contract.permits import BodyResult, StreamResult
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
-from protocols.http.kinds.kubernetes.calls import Call, flag
-from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, Input
+from protocols.http.kinds.kubernetes.calls import ApiCall, flag
+from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, StdinReader
 from protocols.http.model import JSON, UPGRADE, Request
 from protocols.http.pacing import apply_filter
 from protocols.http.session import status_of
-from protocols.http.upstream import Reply
+from protocols.http.upstream import Response
 from protocols.http.websocket import WebSocket
 from protocols.shell.scripts import script_language
 from protocols.transport.tasks import first
@@ -32,7 +32,7 @@ V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_STATUS = 1 << 16
 _LARGEST_SIDE = 0xFFFF
-_PARTING_SECONDS = 2
+_CLOSE_SECONDS = 2
 _NOT_OFFERED = "the target chose a subprotocol that was not offered"
 _NO_SPDY = (
     "SPDY is not carried, only WebSocket, which kubectl uses from 1.31. "
@@ -44,7 +44,7 @@ def _offered(request: Request) -> list[str]:
     return [word.strip() for word in request.header("sec-websocket-protocol").split(",")]
 
 
-def _action(request: Request, call: Call, pairs: list[Pair]) -> Action:
+def _action(request: Request, call: ApiCall, pairs: list[Pair]) -> Action:
     words = request.values("command") if call.verb == "exec" else []
     container = next(iter(request.values("container")), "")
     text = f"{call.verb} {call.namespace}/{call.name}" + f" -c {container}" * bool(container)
@@ -60,108 +60,108 @@ def _action(request: Request, call: Call, pairs: list[Pair]) -> Action:
         " ".join(words) or None,
         recorded=shown,
         terminal=Terminal("xterm", 80, 24) if shown and flag(request, "tty") else None,
-        # The gate gives the policy's own reasons first, and asks no approver for what cannot go ahead.
+        # As a leak, the obstacle comes after the policy's own reasons, and no approver is asked in vain.
         leak=obstacle,
         exact=(request.path, request.query),
         script=None if flag(request, "tty") else script_language(shlex.join(words)),
     )
 
 
-async def serve(exchange: Exchange, call: Call, pairs: list[Pair]) -> None:
+async def serve(exchange: Exchange, call: ApiCall, pairs: list[Pair]) -> None:
     request, offered = exchange.request, _offered(exchange.request)
     if request.body:
         raise Refused(Code.MALFORMED, f"{call.verb} takes no body")
     action = _action(request, call, pairs)
     if action.recorded:
-        exchange.request = request.setting("sec-websocket-protocol", ", ".join(p for p in offered if p in (V5, V4)))
+        exchange.request = request.with_header("sec-websocket-protocol", ", ".join(p for p in offered if p in (V5, V4)))
     # Go's client answers a failed upgrade by trying SPDY, and would show only what it is told then.
     falls_back = action.recorded and offered == [V5] and request.upgrade == "websocket"
     is_piped = flag(request, "stdin") and not flag(request, "tty")
     try:
         permit = await exchange.begin(action)
         upload = permit.upload("standard input") if is_piped else None
-        holds = is_piped and call.verb == "exec" and await exchange.session.masks.were_shown()
-        reply = None if holds else await exchange.forward()
+        buffers = is_piped and call.verb == "exec" and await exchange.session.masks.were_shown()
+        response = None if buffers else await exchange.forward()
     except Refused as refusal:
         if falls_back:
-            await _turn_down(exchange, _refused(refusal))
+            await _refuse_over_websocket(exchange, _refused(refusal))
         raise
-    if reply is None:
+    if response is None:
         await _run_after_input(exchange, permit, upload, V5 if V5 in offered else V4)
-    elif reply.status != 101:
-        code, failure = await _failure(reply, permit.body)
+    elif response.status != 101:
+        code, failure = await _failure(response, permit.body)
         if falls_back:
-            await _turn_down(exchange, failure)
+            await _refuse_over_websocket(exchange, failure)
             exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
         else:
             await exchange.respond(code, JSON, failure)
     elif not action.recorded:
-        await _tunnel(exchange, *await websocket.accept(exchange, reply))
-    elif reply.header("sec-websocket-protocol") in (V5, V4):
-        client, target = await websocket.accept(exchange, reply)
-        await _Command(exchange, permit.stream, Input(client, upload), target).run()
+        await _tunnel(exchange, *await websocket.accept(exchange, response))
+    elif response.header("sec-websocket-protocol") in (V5, V4):
+        client, target = await websocket.accept(exchange, response)
+        await _Command(exchange, permit.stream, StdinReader(client, upload), target).run()
     else:
         raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
 
 
 async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGuard | None, protocol: str) -> None:
-    """The client sends nothing before its WebSocket is open, so the bastion opens it ahead of the target."""
-    exchange.request = exchange.request.setting("sec-websocket-protocol", protocol)
-    stdin = Input(await _accept(exchange, protocol), upload)
+    """Checks the start of the input before the command runs. The client sends none until its WebSocket is accepted."""
+    exchange.request = exchange.request.with_header("sec-websocket-protocol", protocol)
+    stdin = StdinReader(await _accept(exchange, protocol), upload)
     try:
-        await stdin.hold()
-        reply = await exchange.forward()
-        if reply.status != 101:
-            code, failure = await _failure(reply, permit.body)
+        await stdin.buffer_start()
+        response = await exchange.forward()
+        if response.status != 101:
+            code, failure = await _failure(response, permit.body)
             exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
-            await _part(stdin.client, failure)
+            await _close_with_status(stdin.client, failure)
             return
-        if reply.header("sec-websocket-protocol") != protocol or reply.header("sec-websocket-extensions"):
+        if response.header("sec-websocket-protocol") != protocol or response.header("sec-websocket-extensions"):
             raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
     except Refused as refusal:
-        await _part(stdin.client, _refused(refusal))
+        await _close_with_status(stdin.client, _refused(refusal))
         raise
-    await _Command(exchange, permit.stream, stdin, websocket.to_target(exchange, reply)).run()
+    await _Command(exchange, permit.stream, stdin, websocket.to_target(exchange, response)).run()
 
 
 def _refused(refusal: Refused) -> bytes:
     return status.failure(status_of(refusal), f"bastion: {refusal}")
 
 
-async def _failure(reply: Reply, result: BodyResult) -> tuple[int, bytes]:
-    said = await reply.whole(_LONGEST_STATUS)
+async def _failure(response: Response, result: BodyResult) -> tuple[int, bytes]:
+    original = await response.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-        said = str(json.loads(said)["message"]).encode(errors="replace")
-    message = (await apply_filter(result.text(), said)).decode(errors="replace")
-    code = reply.status if reply.status >= 400 else 502
+        original = str(json.loads(original)["message"]).encode(errors="replace")
+    message = (await apply_filter(result.text(), original)).decode(errors="replace")
+    code = response.status if response.status >= 400 else 502
     return code, status.failure(code, message)
 
 
 async def _accept(exchange: Exchange, protocol: str) -> WebSocket:
     key = (exchange.request.header("sec-websocket-key") + _WEBSOCKET_GUID).encode("latin-1")
     proof = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
-    await exchange.front.start(101, [*UPGRADE, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
+    await exchange.client.start(101, [*UPGRADE, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
     return websocket.to_client(exchange)
 
 
-async def _turn_down(exchange: Exchange, failure: bytes) -> None:
+async def _refuse_over_websocket(exchange: Exchange, failure: bytes) -> None:
     """Accepts the WebSocket, only to say on it why nothing runs."""
     with contextlib.suppress(OSError, Refused):
-        await _part(await _accept(exchange, V5), failure)
+        await _close_with_status(await _accept(exchange, V5), failure)
 
 
-async def _part(client: WebSocket, last: bytes) -> None:
-    """Closing with input unread would reset the connection, and lose the last message."""
+async def _close_with_status(client: WebSocket, last: bytes) -> None:
+    """Sends a last Status and drains the input, since closing over it would reset the connection and lose that."""
     await client.send(STATUS + last)
     await client.close()
     with contextlib.suppress(OSError):
-        async with asyncio.timeout(_PARTING_SECONDS):
+        async with asyncio.timeout(_CLOSE_SECONDS):
             while await client.receive() is not None:
                 pass
 
 
 class _Command:
-    def __init__(self, exchange: Exchange, output: StreamResult, stdin: Input, target: WebSocket) -> None:
+    def __init__(self, exchange: Exchange, output: StreamResult, stdin: StdinReader, target: WebSocket) -> None:
         self._exchange = exchange
         self._output = output
         self._input = stdin
@@ -180,7 +180,7 @@ class _Command:
             if finished and not self._status:
                 raise Refused(Code.TARGET_LOST, "the target closed the connection before the command had ended")
         except Refused as refusal:
-            await _part(self._client, _refused(refusal))
+            await _close_with_status(self._client, _refused(refusal))
             raise
         except asyncio.CancelledError:
             if exchange.session.ended.done():
@@ -190,18 +190,18 @@ class _Command:
             # On a terminal the count could give away the length of a password.
             exchange.outcome = replace(exchange.outcome, sent=None if self._terminal else self._sent)
         if finished:
-            ending, code = _ending(self._status, exchange.session.masks.text)
+            ending, code = _exit_status(self._status, exchange.session.masks.text)
             exchange.outcome = replace(exchange.outcome, result="failed" if code is None else "ok", status=code)
             if spoiled := self._output.spoiled:
                 exchange.outcome = replace(exchange.outcome, result="failed", reason=spoiled)
                 ending = status.failure(403, f"bastion: {spoiled}")
             exchange.end_permits()
-            await _part(self._client, ending)
+            await _close_with_status(self._client, ending)
         await self._target.close()
 
     async def _say_ended(self, reason: str) -> None:
         with contextlib.suppress(OSError):
-            async with asyncio.timeout(_PARTING_SECONDS):
+            async with asyncio.timeout(_CLOSE_SECONDS):
                 await self._client.send(STATUS + status.failure(403, f"bastion: {reason}"))
                 await self._client.close()
 
@@ -260,11 +260,11 @@ def _size(data: bytes) -> tuple[int, int] | None:
     return None
 
 
-def _ending(said: bytes, mask: Callable[[str], str]) -> tuple[bytes, int | None]:
+def _exit_status(original: bytes, mask: Callable[[str], str]) -> tuple[bytes, int | None]:
     """The Status for the client, written afresh so that its only text is masked, and the exit status if it has one."""
-    message = said.decode(errors="replace")
+    message = original.decode(errors="replace")
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        given = json.loads(said)
+        given = json.loads(original)
         if given["status"] == "Success":
             return b'{"metadata":{},"status":"Success"}', 0
         message = str(given["message"])
@@ -278,7 +278,7 @@ def _ending(said: bytes, mask: Callable[[str], str]) -> tuple[bytes, int | None]
 
 
 async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> None:
-    """Like an SSH forward, it is counted, and neither read nor kept."""
+    """Copies a port-forward. Like an SSH forward, it is counted, and neither read nor recorded."""
     carried = {client: 0, target: 0}
 
     async def copy(source: WebSocket, sink: WebSocket) -> WebSocket:

@@ -1,12 +1,12 @@
-"""Where requests and answers hold secrets, whatever the policy's masks say."""
+"""Says where requests and responses contain secrets, whatever the policy's masks say."""
 
 import base64
 import json
 from dataclasses import replace
 
 from protocols.contract import JsonLayout, JsonPlace
-from protocols.http.kinds.kubernetes.bodies import Body
-from protocols.http.kinds.kubernetes.calls import Call
+from protocols.http.kinds.kubernetes.bodies import RequestBody
+from protocols.http.kinds.kubernetes.calls import ApiCall
 
 KIND = "secret"
 STARS = b"********"
@@ -27,7 +27,7 @@ _COPY = json.dumps(json.dumps({"metadata": {"annotations": {"bastion/masked": ST
 _VALUES = tuple(JsonPlace((*top, key), KIND, b'"%b"' % STAND_IN) for top in _WITHIN for key in ("data", "stringdata"))
 _ELSEWHERE = (
     *(JsonPlace((*top, "metadata", "annotations", *key.split(".")), KIND, _COPY) for top in _WITHIN for key in _COPIES),
-    # Of each operation in a JSON patch.
+    # This is the value of each operation in a JSON patch.
     JsonPlace(("value",), KIND),
 )
 _IN_A_SECRET = (*_VALUES, *_ELSEWHERE)
@@ -36,21 +36,21 @@ _TOKENS = (JsonPlace(("spec", "token"), KIND), JsonPlace(("status", "token"), KI
 _SPARED = tuple((*top, "metadata", key) for top in _WITHIN for key in ("resourceversion", "uid", "continue"))
 
 
-def is_secret(call: Call) -> bool:
+def is_secret(call: ApiCall) -> bool:
     return (call.group, call.resource) == ("", "secrets")
 
 
-def of_answer(call: Call) -> JsonLayout:
+def of_response(call: ApiCall) -> JsonLayout:
     tokens = call.resource == "tokenreviews" or (call.resource, call.subresource) == ("serviceaccounts", "token")
     return JsonLayout((call.resource,), _IN_A_SECRET if is_secret(call) else _TOKENS if tokens else (), _SPARED)
 
 
 def of_kind(kind: str) -> JsonLayout:
-    """For Secrets whose values are known to be of a narrower kind."""
+    """The layout of Secrets whose values are known to be of a narrower kind."""
     return JsonLayout(("secrets",), (*(replace(place, kind=kind) for place in _VALUES), *_ELSEWHERE), _SPARED)
 
 
-def of_request(call: Call, body: Body) -> JsonLayout:
+def of_request(call: ApiCall, body: RequestBody) -> JsonLayout:
     """A Secret that is sent to the wrong place is a Secret all the same."""
     named = isinstance(body.document, dict) and body.document.get("kind") == "Secret"
-    return JsonLayout((call.resource,), _IN_A_SECRET if named else of_answer(call).places)
+    return JsonLayout((call.resource,), _IN_A_SECRET if named else of_response(call).places)

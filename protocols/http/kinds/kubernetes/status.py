@@ -21,10 +21,10 @@ def failure(code: int, message: str) -> bytes:
     return json.dumps({"kind": "Status", "apiVersion": "v1", "metadata": {}, **facts}).encode()
 
 
-def without_quotes(code: int, said: bytes) -> bytes:
-    """The server's complaint about a write may quote the whole object, as text in which no field can be found."""
+def without_quotes(code: int, original: bytes) -> bytes:
+    """Rewrites a write's error, which may quote the whole object as text in which no field can be found."""
     causes: list[str] = []
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-        causes = [f"{cause['field']}: {cause['reason']}" for cause in json.loads(said)["details"]["causes"]]
+        causes = [f"{cause['field']}: {cause['reason']}" for cause in json.loads(original)["details"]["causes"]]
     named = ", ".join(cause for cause in causes if re.fullmatch(r"[\w.\[\]/-]+: \w+", cause)) or "no field named"
     return failure(code, f"bastion: the server refused this ({named}); its words may quote masked values")

@@ -1,4 +1,4 @@
-"""What the client of an exec or attach sends, with its standard input judged by the write-back guard."""
+"""Reads what the client of an exec or attach sends, and has the write-back guard check its standard input."""
 
 import asyncio
 from collections import deque
@@ -9,44 +9,44 @@ from protocols.http.websocket import WebSocket
 STDIN = b"\x00"
 # In the fifth version of the subprotocol, this ends standard input.
 END_OF_STDIN = b"\xff" + STDIN
-_MOST_HELD = 1 << 20
+_MAX_BUFFERED = 1 << 20
 # Input may come from another command that has yet to start, or from a user who waits for a prompt.
 _QUIET_SECONDS = 2
-_HELD_SECONDS = 10
+_BUFFER_SECONDS = 10
 
 
-class Input:
-    """It must be closed. With no `upload`, as on a terminal, nothing is judged."""
+class StdinReader:
+    """A reader of the client's messages. With no `upload`, as on a terminal, nothing is checked."""
 
     def __init__(self, client: WebSocket, upload: UploadGuard | None) -> None:
         self.client = client
         self._upload = upload
-        self._held: deque[bytes | None] = deque()
+        self._buffered: deque[bytes | None] = deque()
 
-    async def hold(self) -> None:
-        """Judges the start of the input before the command runs, since `cat > file` empties the file at once."""
+    async def buffer_start(self) -> None:
+        """Checks the start of the input before the command runs, since `cat > file` empties the file at once."""
         clock, size = asyncio.get_running_loop().time, 0
-        deadline = clock() + _HELD_SECONDS
-        while size < _MOST_HELD and clock() < deadline:
+        deadline = clock() + _BUFFER_SECONDS
+        while size < _MAX_BUFFERED and clock() < deadline:
             try:
                 async with asyncio.timeout(_QUIET_SECONDS):
                     message = await self.client.receive_bytes()
             except TimeoutError:
                 break
-            self._held.append(await self._judged(message))
+            self._buffered.append(await self._checked(message))
             if message is None:
                 raise ConnectionResetError("the client left")
             if message == END_OF_STDIN:
                 return
             size += len(message)
-        if self._upload and size < _MOST_HELD:
+        if self._upload and size < _MAX_BUFFERED:
             await self._upload.check(b"", last=True)
 
     async def next(self) -> bytes | None:
-        """None once the client has gone. Raises Refused."""
-        return self._held.popleft() if self._held else await self._judged(await self.client.receive_bytes())
+        """The next message, or None once the client has gone. Raises Refused."""
+        return self._buffered.popleft() if self._buffered else await self._checked(await self.client.receive_bytes())
 
-    async def _judged(self, message: bytes | None) -> bytes | None:
+    async def _checked(self, message: bytes | None) -> bytes | None:
         if self._upload and message and (message[:1] == STDIN or message == END_OF_STDIN):
             await self._upload.check(message[1:] if message[:1] == STDIN else b"", last=message == END_OF_STDIN)
         return message

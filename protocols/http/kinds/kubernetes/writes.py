@@ -1,4 +1,4 @@
-"""Writes that would show a masked value, and what the gate must know to keep a mask from taking its place."""
+"""Finds the writes that would show a masked value, and describes writes for the write-back guard."""
 
 import base64
 import contextlib
@@ -10,10 +10,10 @@ from protocols.contract import FieldMasks, JsonLayout, JsonPlace, Write
 from protocols.http import assignments
 from protocols.http.assignments import Field
 from protocols.http.kinds.kubernetes import secrets
-from protocols.http.kinds.kubernetes.bodies import Body
-from protocols.http.kinds.kubernetes.calls import Call
+from protocols.http.kinds.kubernetes.bodies import RequestBody
+from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.model import Request
-from protocols.http.writes import Writer, erased_by
+from protocols.http.writes import WriteBuilder, erased_by
 
 _COPIED = "a JSON patch could show masked values with copy, move or test; use add, replace and remove"
 _ERASURE = "set that key alone to null, with `kubectl patch`"
@@ -29,12 +29,12 @@ def hides_fields(fields: FieldMasks) -> bool:
     return any(kind not in fields.revealed for _, kind in fields.masked)
 
 
-def hides_values(fields: FieldMasks, call: Call) -> bool:
+def hides_values(fields: FieldMasks, call: ApiCall) -> bool:
     """Whether something in this object may be masked for where it is, and would not be if it were elsewhere."""
     return hides_fields(fields) or (secrets.is_secret(call) and secrets.KIND not in fields.revealed)
 
 
-def objection(fields: FieldMasks, request: Request, call: Call, body: Body) -> str | None:
+def leak(fields: FieldMasks, request: Request, call: ApiCall, body: RequestBody) -> str | None:
     if not (call.stores and hides_values(fields, call)):
         return None
     copies = isinstance(body.document, list) and any(map(_reads, body.document))
@@ -49,8 +49,8 @@ def _reads(operation: Any) -> bool:
     return operation.get("op") not in ("add", "replace", "remove")
 
 
-def described(guarded: bool, request: Request, call: Call, body: Body) -> Iterator[Write]:
-    """Blocks."""
+def described(guarded: bool, request: Request, call: ApiCall, body: RequestBody) -> Iterator[Write]:
+    """What a request would store. A Secret is checked even if writes are not `guarded`. It blocks."""
     if not (call.stores and (guarded or secrets.is_secret(call))):
         return
     texts = [(path, value.encode(errors="replace")) for path, value in _fields(body) if isinstance(value, str)]
@@ -66,19 +66,19 @@ def described(guarded: bool, request: Request, call: Call, body: Body) -> Iterat
     # A null in a patch is how a key is removed, unless the patch was built from what was shown.
     erased = frozenset("*") if call.verb == "patch" and not was_read else erased_by(request)
     is_new = call.verb == "create" and not was_read
-    writer = Writer(JsonLayout((call.resource,)), erased, _ERASURE, "insert" if is_new else "update")
+    builder = WriteBuilder(JsonLayout((call.resource,)), erased, _ERASURE, "insert" if is_new else "update")
     is_yaml = bool(body.unread) and "yaml" in request.header("content-type").lower()
     named = assignments.fields_in(body.text) if is_yaml else _patched(body)
-    yield writer.write("the object", [body.text, *assignments.as_json(named)])
+    yield builder.write("the object", [body.text, *assignments.as_json(named)])
     for path, text in encoded:
-        yield Write(f"{'.'.join(path)} in the object", [text], how=writer.how, erased=frozenset("*"))
+        yield Write(f"{'.'.join(path)} in the object", [text], how=builder.how, erased=frozenset("*"))
     if body.unread and not is_yaml:
         # No field can be told here, and the byte of a length or a tag beside a value may be a star too.
         runs = {each for run in set(_STARS.findall(body.text)) for each in (run, run[1:], run[2:])}
         yield Write("the object", sorted(filter(_STARS.fullmatch, runs)), table=call.resource or call.path)
 
 
-def _patched(body: Body) -> list[Field]:
+def _patched(body: RequestBody) -> list[Field]:
     """What the operations of a JSON patch set."""
     operations = body.document if isinstance(body.document, list) else ()
     return [
@@ -88,13 +88,13 @@ def _patched(body: Body) -> list[Field]:
     ]
 
 
-def _fields(body: Body) -> list[Field]:
+def _fields(body: RequestBody) -> list[Field]:
     tops = _patched(body) if isinstance(body.document, list) else [((), body.document)]
     return [field for path, top in tops for field in assignments.walk(top, path)]
 
 
-def _decoded(call: Call, texts: list[tuple[tuple[str, ...], bytes]]) -> Iterator[tuple[tuple[str, ...], bytes]]:
-    """A file that was read masked is in base64 once it is in a Secret."""
+def _decoded(call: ApiCall, texts: list[tuple[tuple[str, ...], bytes]]) -> Iterator[tuple[tuple[str, ...], bytes]]:
+    """Decodes base64 values, since a file that was read masked is encoded once it is in a Secret."""
     key = "data" if secrets.is_secret(call) else "binaryData"
     for path, text in texts:
         with contextlib.suppress(ValueError):

@@ -11,6 +11,6 @@ class LlmTarget(HttpTarget):
     """A model endpoint, whose objects are models."""
 
     vocabulary = replace(over_http(METHODS, everything=True), searches_requests=True)
-    adapter = "protocols.http.kinds.llm.handler:Llm"
+    adapter = "protocols.http.kinds.llm.adapter:LlmAdapter"
     client = ()
     mask_prompts: StrictBool = True

@@ -1,7 +1,7 @@
-"""Tells the parts of a prompt or an answer apart, in either format.
+"""Parses a prompt or a response, in either format, and tells its parts apart.
 
-The formats' own keys are not the user's fields: a mask on `*.name` must not rename a tool, nor one on `*.cpf` break
-the schema of a tool that takes a CPF. So each part is masked by itself, and whatever is not known is still a word.
+The formats' own keys are not the user's fields: a mask on `*.name` must not rename a tool, nor one on `*.cpf` break the
+schema of a tool that takes a CPF. So each part is masked by itself, and an unknown string is masked as a word.
 """
 
 import re
@@ -13,7 +13,7 @@ from protocols.http.strict_json import JsonLoader, JsonObject, RawJson
 
 # word: a string or an odd key. definition: the same, in a tool's or an output's schema. data: the user's own JSON.
 # media: an image, a sound or a file. tokens: text as numbers or in pieces. call: the start of a tool call.
-Sort = Literal["word", "definition", "data", "media", "tokens", "call"]
+Category = Literal["word", "definition", "data", "media", "tokens", "call"]
 
 _DEFINITIONS = frozenset({"tools", "functions", "response_format", "output_config", "output_format", "json_schema"})
 _DATA = frozenset({"input", "arguments", "output", "metadata", "variables", "attributes", "chat_template_kwargs"})
@@ -25,7 +25,7 @@ _STORED_FILES = ("input_image", "input_file", "container_upload", "computer_scre
 _TOKENS = frozenset(
     {"logprobs", "prompt_logprobs", "completion_probabilities", "tokens", "token_ids", "prompt_token_ids", "__verbose"}
 )
-# The other side checks these, and a detector that fired on one by chance would break the conversation.
+# The other side verifies these ids, and a detector that fired on one by chance would break the conversation.
 _HANDLES = frozenset(
     {"id", "item_id", "call_id", "tool_call_id", "tool_use_id", "previous_response_id", "model", "obfuscation"}
     | {"signature", "thought_signature", "encrypted_content", "encrypted_index"}
@@ -44,45 +44,47 @@ load = JsonLoader(
 
 
 class Placeholder(str):
-    """Stands in an event for a value that is filled in when the event is sent."""
+    """A string that stands in an event for a value that is filled in when the event is sent."""
 
     __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
-class Part:
-    sort: Sort
+class ContentPart:
+    """One value of a prompt or a response that is masked by itself, with the key that it is under."""
+
+    category: Category
     key: str
     value: Any
 
 
-def parts_of(document: JsonObject) -> list[Part]:
-    found: list[Part] = []
-    changed(document, found.append)
+def parts_of(document: JsonObject) -> list[ContentPart]:
+    found: list[ContentPart] = []
+    map_parts(document, found.append)
     return found
 
 
-def filled(document: JsonObject, values: Iterable[object]) -> JsonObject:
-    """With one value for each of `parts_of`."""
+def with_values(document: JsonObject, values: Iterable[object]) -> JsonObject:
+    """A copy of a document with one new value for each of `parts_of`."""
     each = iter(values)
-    return changed(document, lambda _: next(each))
+    return map_parts(document, lambda _: next(each))
 
 
-def changed(node: JsonObject, change: Callable[[Part], Any], defining: bool = False) -> JsonObject:
+def map_parts(node: JsonObject, change: Callable[[ContentPart], Any], defining: bool = False) -> JsonObject:
     """A copy of an object, with each part replaced by what `change` returns. `defining` is true inside a schema."""
     if not defining and isinstance(node.get("name"), str) and ("arguments" in node or "input" in node):
-        change(Part("call", str(node.get("call_id") or node.get("id")), node["name"]))
+        change(ContentPart("call", str(node.get("call_id") or node.get("id")), node["name"]))
     members = {}
     for name, value in node.items():
         # Some servers read keys in any letter case.
         key = name.casefold()
-        name = name if _PLAIN_KEY.fullmatch(name) else change(Part("definition", "", name))
+        name = name if _PLAIN_KEY.fullmatch(name) else change(ContentPart("definition", "", name))
         if defining or not value:
             members[name] = _value(value, key, change, defining)
-        elif sort := sort_of(node, key, value):
-            if sort == "data" and _has_media(value):
-                change(Part("media", key, None))
-            members[name] = change(Part(sort, key, value))
+        elif category := category_of(node, key, value):
+            if category == "data" and _has_media(value):
+                change(ContentPart("media", key, None))
+            members[name] = change(ContentPart(category, key, value))
         elif key == "embedding" and node.get("object") == "embedding":
             members[name] = value
         else:
@@ -92,8 +94,8 @@ def changed(node: JsonObject, change: Callable[[Part], Any], defining: bool = Fa
     return members
 
 
-def sort_of(node: JsonObject, key: str, value: object) -> Sort | None:
-    """Of a member that is not looked into."""
+def category_of(node: JsonObject, key: str, value: object) -> Category | None:
+    """The category of a member that is treated whole, or None if it must be looked into."""
     kind = node.get("type")
     if key in _TOKENS and isinstance(value, dict | list):
         return "tokens"
@@ -111,7 +113,7 @@ def sort_of(node: JsonObject, key: str, value: object) -> Sort | None:
 
 
 def _has_media(node: object) -> bool:
-    """In the user's own JSON, where a key such as `file` means nothing."""
+    """Whether the user's own JSON contains media. A key such as `file` means nothing there."""
     if isinstance(node, dict):
         return node.get("type") in _STORED_FILES or "multimodal_data" in node or any(map(_has_media, node.values()))
     if isinstance(node, list):
@@ -123,13 +125,13 @@ def _has_numbers(values: list[Any]) -> bool:
     return any(_has_numbers(each) if isinstance(each, list) else not isinstance(each, str | dict) for each in values)
 
 
-def _value(node: object, key: str, change: Callable[[Part], Any], defining: bool) -> object:
+def _value(node: object, key: str, change: Callable[[ContentPart], Any], defining: bool) -> object:
     if isinstance(node, dict):
-        return changed(node, change, defining)
+        return map_parts(node, change, defining)
     if isinstance(node, list):
         return [_value(each, key, change, defining) for each in node]
     if isinstance(node, Placeholder):
         return node
     if not isinstance(node, str) or not node or (not defining and key in _HANDLES and _HANDLE.fullmatch(node)):
         return node
-    return change(Part("media" if DATA_URL.match(node) else "definition" if defining else "word", key, node))
+    return change(ContentPart("media" if DATA_URL.match(node) else "definition" if defining else "word", key, node))

@@ -1,4 +1,4 @@
-"""A request to a model: what it is as an action, and what of it may leave."""
+"""Describes a request to a model as an action, and masks it on its way out."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, 
 from protocols.contract.permits import BodyResult
 from protocols.http import describe
 from protocols.http.kinds.llm import conversation, parts
-from protocols.http.kinds.llm.channels import unescaped
+from protocols.http.kinds.llm.text_masker import unescaped
 from protocols.http.model import Request
 from protocols.http.pacing import apply_filter, offload
 from protocols.http.strict_json import JsonObject, RawJson, dump, dumps, objects_in
@@ -28,7 +28,7 @@ def pair_for(verb: str, model: str) -> Pair:
 
 
 class Prompt:
-    """Making one reads all of the body, and so does `action`."""
+    """A parsed request to a model. The constructor and `action` go through the whole body, so they block."""
 
     def __init__(self, body: bytes) -> None:
         try:
@@ -46,13 +46,13 @@ class Prompt:
 
     @property
     def unreadable(self) -> str | None:
-        sorts = {part.sort for part in self._parts}
-        if "tokens" in sorts:
+        categories = {part.category for part in self._parts}
+        if "tokens" in categories:
             return "the prompt is given as token numbers, which cannot be read; send text"
-        return "the prompt has an image, a sound or a file, which cannot be read" if "media" in sorts else None
+        return "the prompt has an image, a sound or a file, which cannot be read" if "media" in categories else None
 
     @property
-    def unmaskable_answer(self) -> str | None:
+    def unmaskable_response(self) -> str | None:
         top = self._top
         # To the completions API, zero asks for the chosen tokens alone.
         asked = any(top.get(key) is not None and top[key] is not False for key in ("logprobs", "prompt_logprobs"))
@@ -68,7 +68,7 @@ class Prompt:
         verbs = ("post", "opaque") if doubt else ("post",)
         pairs = [pair_for(verb, model) for verb in verbs for model in self.models]
         action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), reads=False)
-        values = [part.value for part in self._parts if part.sort in (*_WORDS, "data")]
+        values = [part.value for part in self._parts if part.category in (*_WORDS, "data")]
         lines = [_decoded(value if isinstance(value, str) else dumps(value)) for value in values]
         self._turns = turns = conversation.stored_turns(session, self.document)
         latest = turns[-1][1]
@@ -90,16 +90,16 @@ class Prompt:
 
     async def masked(self, result: BodyResult, size: int) -> JsonObject:
         body = result.json(JsonLayout(), label=None, outward=True)
-        words = await offload(size, lambda: dump([part.value for part in self._parts if part.sort in _WORDS]))
+        words = await offload(size, lambda: dump([part.value for part in self._parts if part.category in _WORDS]))
         shown = iter(json.loads(await apply_filter(body, words)))
         values = []
         for part in self._parts:
-            if part.sort == "data":
+            if part.category == "data":
                 values.append(await masked_data(body, part.value, size))
             else:
-                values.append(next(shown) if part.sort in _WORDS else part.value)
-        document = await offload(size, parts.filled, self.document, values)
-        # The model that is asked is the one that was checked.
+                values.append(next(shown) if part.category in _WORDS else part.value)
+        document = await offload(size, parts.with_values, self.document, values)
+        # A mask must not change the model's name from the one that was checked.
         return document | {key: value for key, value in self.document.items() if key.casefold() == "model"}
 
 
@@ -117,7 +117,7 @@ def _decoded(text: str) -> str:
 
 
 def _models(top: JsonObject) -> list[str]:
-    """Routers take a list to fall back on, and a tool may be another model."""
+    """Every model that a request names. Routers take a list to fall back on, and a tool may be another model."""
     named = [top.get("model")]
     for others in (top.get("models"), top.get("fallbacks")):
         named += others if isinstance(others, list) else [others] * bool(others)

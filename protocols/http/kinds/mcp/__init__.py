@@ -1,6 +1,6 @@
 """The kind `mcp`: the Model Context Protocol over streamable HTTP, with a handshake or without.
 
-`wire` reads JSON-RPC, and `describe` makes an action of each message. A `call` forwards one, has `answers` mask what
-comes back, and gives that to its `outlet`. `mirrors` checks the headers that repeat the body, and `seals` binds the
-target's ids to a user. `stdio` turns lines into the same HTTP requests.
+`adapter` has `wire` parse JSON-RPC, and runs a `call` for each message. `describe` and `writes` make its action,
+`mcp_headers` checks its headers, `responses` reads and masks what comes back, and `responder` sends that to the client.
+`stdio` turns lines into the same HTTP requests.
 """

@@ -18,7 +18,7 @@ class McpTarget(HttpTarget):
     """An MCP server, whose objects are tools, prompts and the URIs of resources."""
 
     vocabulary = replace(over_http(_CLASSES, _LISTS, everything=True), searches_requests=True)
-    adapter = "protocols.http.kinds.mcp.handler:Mcp"
+    adapter = "protocols.http.kinds.mcp.adapter:McpAdapter"
     client = ()
     # How long a held call that asked for no progress waits, before it is told to try again.
     patience: Seconds = 25

@@ -8,18 +8,18 @@ from urllib.parse import unquote
 
 from protocols.contract import Action, Code, JsonLayout, Pair, Refused, Session
 from protocols.http import assignments
-from protocols.http.describe import MOST_READ
+from protocols.http.describe import MAX_READ
 from protocols.http.kinds.mcp import wire
-from protocols.http.kinds.mcp.wire import Message
+from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.pacing import offload
 from protocols.http.strict_json import JsonObject, dump, object_at
 
-# The parameter that names the object.
+# For each method, the parameter that names its object.
 NAMED = {
     **dict.fromkeys(("tools/call", "prompts/get"), "name"),
     **dict.fromkeys(("resources/read", "resources/subscribe"), "uri"),
 }
-# The key of a list's entries, the verb that uses one, and the key of its name.
+# For each list, the key of its entries, the verb that uses an entry, and the key of an entry's name.
 LISTS = {
     "tools/list": ("tools", "tools/call", "name"),
     "prompts/list": ("prompts", "prompts/get", "name"),
@@ -33,7 +33,7 @@ _HARMLESS = frozenset(
 # The keys that decide which action a message is.
 _DECIDING = ("name", "uri", "arguments", "argument", "value", "ref", "type", "notifications", "resourceSubscriptions")
 # Keys of `_meta` that differ between two tries at the same call.
-_PASSING = re.compile(r"progressToken|traceparent|tracestate|baggage|.*(tool_?use|call|request)_?id", re.IGNORECASE)
+_VOLATILE = re.compile(r"progressToken|traceparent|tracestate|baggage|.*(tool_?use|call|request)_?id", re.IGNORECASE)
 _HIDDEN_STEP = re.compile(r"(?:^|[/\\:])\.\.?[ .]*(?:$|[/\\;?#])|[\\\x00-\x1f\x7f]")
 _LONGEST_NAME = 4096
 _LONGEST_LOGGED = 1024
@@ -47,12 +47,12 @@ def pair(verb: str, name: str) -> Pair:
     return Pair(verb, name, aliases=tuple(sorted({*forms, *map(str.lower, forms)} - {name, ""})))
 
 
-def _exactly(holder: JsonObject) -> JsonObject:
+def _check_case(parent: JsonObject) -> JsonObject:
     """Go's JSON reader ignores the case of keys, so it might take `Name` where `name` was checked."""
     for key in (*_DECIDING, "_meta"):
-        if any(other != key and other.casefold() == key.casefold() for other in holder):
+        if any(other != key and other.casefold() == key.casefold() for other in parent):
             raise Refused(Code.MALFORMED, f"the key `{key}` must be written in just that way")
-    return holder
+    return parent
 
 
 def _named(verb: str, key: str, name: object) -> Pair:
@@ -63,17 +63,17 @@ def _named(verb: str, key: str, name: object) -> Pair:
     return pair(verb, name)
 
 
-def pairs(message: Message) -> tuple[Pair, ...] | None:
-    """None if its effects are not known."""
-    method, params = message.method, _exactly(message.params)
+def pairs(message: RpcMessage) -> tuple[Pair, ...] | None:
+    """A message's effects, or None if they are not known."""
+    method, params = message.method, _check_case(message.params)
     if key := NAMED.get(method):
         return (_named(method, key, params.get(key)),)
     if method == "completion/complete":
-        ref = _exactly(object_at(params, "ref"))
+        ref = _check_case(object_at(params, "ref"))
         key = "name" if ref.get("type") == "ref/prompt" else "uri"
         return (_named(method, key, ref.get(key)),)
     if method == "subscriptions/listen":
-        uris = _exactly(object_at(params, "notifications")).get("resourceSubscriptions") or []
+        uris = _check_case(object_at(params, "notifications")).get("resourceSubscriptions") or []
         if not isinstance(uris, list) or len(uris) > wire.MAX_BATCH:
             raise Refused(Code.MALFORMED, f"resourceSubscriptions must be a list of up to {wire.MAX_BATCH} URIs")
         return tuple(_named("resources/subscribe", "uri", uri) for uri in uris)
@@ -81,7 +81,7 @@ def pairs(message: Message) -> tuple[Pair, ...] | None:
 
 
 def scopes(session: Session, action_pairs: tuple[Pair, ...]) -> tuple[str, ...]:
-    """What a mask's field may begin with. What comes from no known tool could come from any."""
+    """The names that a mask's field may begin with. A message of no known tool could be of any."""
     names = [name for each in action_pairs if each.object for name in (each.object, *each.aliases)]
     if names:
         return (*names, *(word for name in names for word in re.split(r"[:/?#]+", name) if word))
@@ -100,8 +100,8 @@ def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
         yield path, value
 
 
-def _given(message: Message) -> JsonObject:
-    """All that it says besides its object. Most often that is only the arguments."""
+def _given(message: RpcMessage) -> JsonObject:
+    """Everything that a message gives besides its object. Most often that is only the arguments."""
     if not message.method:
         return {key: message.body[key] for key in ("result", "error") if key in message.body}
     rest = {key: value for key, value in message.params.items() if key not in ("_meta", NAMED.get(message.method))}
@@ -110,23 +110,23 @@ def _given(message: Message) -> JsonObject:
     return rest["arguments"] if rest.keys() == {"arguments"} and isinstance(rest["arguments"], dict) else rest
 
 
-def _meta(message: Message) -> JsonObject:
-    return {key: value for key, value in message.meta.items() if not _PASSING.fullmatch(key)}
+def _meta(message: RpcMessage) -> JsonObject:
+    return {key: value for key, value in message.meta.items() if not _VOLATILE.fullmatch(key)}
 
 
 def _readable(name: str) -> str:
     return decoded if (decoded := unquote(name)).isprintable() else name
 
 
-def _leak(session: Session, message: Message, layout: JsonLayout) -> str | None:
-    argument = _exactly(object_at(message.params, "argument")) if message.method == "completion/complete" else {}
+def _leak(session: Session, message: RpcMessage, layout: JsonLayout) -> str | None:
+    argument = _check_case(object_at(message.params, "argument")) if message.method == "completion/complete" else {}
     if not argument.get("value"):
         return None
     hidden = session.masks.kinds_in(dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
     return "completing a masked field would spell it out, letter by letter; give the whole value" if hidden else None
 
 
-async def action(session: Session, message: Message, size: int) -> Action:
+async def action(session: Session, message: RpcMessage, size: int) -> Action:
     """`matches` sees the method and the object; on the next line the arguments as JSON; then each string in them."""
     known, given = pairs(message), _given(message)
     layout = JsonLayout(scopes(session, known or ()))
@@ -135,8 +135,8 @@ async def action(session: Session, message: Message, size: int) -> Action:
     same = {**message.params, "_meta": _meta(message)}
     digest = await offload(size, lambda: hashlib.sha256(dump(same, sort_keys=True)).digest())
     written = await offload(size, lambda: dump(given, sort_keys=True)) if given else b""
-    large = len(written) > MOST_READ
-    # The target's own state may hold anything, in a form that no detector can read.
+    large = len(written) > MAX_READ
+    # A cursor or a request's state may contain anything, in a form that no detector can read, so it is not logged.
     omitted = () if given is message.params.get("arguments") else ("cursor", "requestState")
     kept = {key: value for key, value in given.items() if key not in omitted}
     shown = f"({len(written)} bytes)" if large else ""
@@ -155,12 +155,12 @@ async def action(session: Session, message: Message, size: int) -> Action:
         leak=_leak(session, message, layout),
         exact=(digest,),
         in_full=lambda: (shown,) if shown else (),
-        unread=f"its arguments are larger than {MOST_READ >> 20} MB" if large else None,
+        unread=f"its arguments are larger than {MAX_READ >> 20} MB" if large else None,
     )
 
 
 async def _kinds(session: Session, line: str, given: JsonObject, layout: JsonLayout, size: int) -> frozenset[str]:
-    """Of all of it, however large, so that padding gets round no rule."""
+    """The kinds of personal data in the whole message, however large, so that padding gets round no rule."""
     view = session.view
 
     def every_leaf() -> list[object]:

@@ -7,24 +7,24 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
-from protocols.http.events import EVENT_STREAM, Parser
-from protocols.http.kinds.mcp import mirrors, wire
-from protocols.http.kinds.mcp.handler import Mcp
-from protocols.http.kinds.mcp.mirrors import SESSION
-from protocols.http.kinds.mcp.wire import Message
+from protocols.http.kinds.mcp import mcp_headers, wire
+from protocols.http.kinds.mcp.adapter import McpAdapter
+from protocols.http.kinds.mcp.mcp_headers import SESSION
+from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header, settings_of
 from protocols.http.pacing import offload
 from protocols.http.session import HttpSession
+from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import object_at
 from protocols.transport.tasks import Tasks, first, within
 
-MOST_CALLS = 64
+MAX_CALLS = 64
 _RELISTEN_SECONDS = 1
-_GOODBYE_SECONDS = 5
+_END_SESSION_SECONDS = 5
 
 
-class Output:
-    """Whole lines, from many calls at once."""
+class LineWriter:
+    """A writer of whole lines, which many calls share."""
 
     def __init__(self, stream: Stream) -> None:
         self.stream = stream
@@ -33,19 +33,19 @@ class Output:
 
     async def line(self, data: bytes) -> None:
         async with self.writing:
-            # A line that was cut off must not take the next with it.
+            # A line that was cut off is ended first, so that it does not spoil the next.
             start, self._torn = b"\n" * self._torn, True
             await self.stream.write(start + data + b"\n")
             self._torn = False
 
 
-class Lines:
-    """A `Front`, which writes each message of an answer as a line."""
+class StdioDownstream:
+    """A `Downstream` that writes each message of a response as a line."""
 
     prefix = ""
 
-    def __init__(self, output: Output, *, answered: bool = True) -> None:
-        """Nothing may answer a notification or a response, so what goes wrong with one is only a remark."""
+    def __init__(self, output: LineWriter, *, answered: bool = True) -> None:
+        """A notification or a response is not `answered`, so an error about one is only a remark beside the stream."""
         self.started = self.waited = False
         self.status = 0
         self.headers: Headers = ()
@@ -53,8 +53,8 @@ class Lines:
         self.event_id = ""
         self._output = output
         self._answered = answered
-        # What it is given has been held to the limit already, and may have grown since.
-        self._parser = Parser(1 << 40)
+        # The events were within the limit when they arrived, and masking may have made them larger.
+        self._parser = SseParser(1 << 40)
 
     async def read(self) -> bytes:
         return b""
@@ -93,7 +93,7 @@ class Lines:
 
 
 async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes | None]]:
-    """Each line and None; or, of one that is over the limit, its start and its end."""
+    """Yields each line with None. For a line that is over the limit, it yields the line's start and its end."""
     line, start = bytearray(), None
     while True:
         data = await stream.read()
@@ -111,19 +111,21 @@ async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes 
             return
 
 
-class Bridge:
-    def __init__(self, stay: HttpSession, stream: Stream) -> None:
-        self._stay = stay
+class StdioBridge:
+    """The reader of a stdio client's lines, which serves each as an HTTP request and keeps the MCP session."""
+
+    def __init__(self, http: HttpSession, stream: Stream) -> None:
+        self._http = http
         self._stream = stream
-        self._output = Output(stream)
-        self._limit = settings_of(stay.session).max_message
-        # What the handshake gave, if there was one.
+        self._output = LineWriter(stream)
+        self._limit = settings_of(http.session).max_message
+        # The headers that the handshake gave, if there was one.
         self._headers: list[tuple[str, str]] = []
         self._calls = Tasks()
-        # These never end by themselves.
+        # These tasks never end by themselves.
         self._listening = Tasks()
         self._by_id: dict[object, asyncio.Task[None]] = {}
-        self._held = 0
+        self._open_bytes = 0
 
     async def run(self) -> None:
         try:
@@ -133,59 +135,59 @@ class Bridge:
                         raise Refused(Code.TOO_LARGE, f"the message is larger than the limit of {self._limit} bytes")
                     await self._take(data)
                 except Refused as refusal:
-                    self._stay.session.refuse(refusal.code, str(refusal))
+                    self._http.session.refuse(refusal.code, str(refusal))
                     await self._output.line(wire.failure(wire.id_in(data, end or data), refusal))
-            # A client that has finished writing still gets its answers.
+            # A client that has finished writing still gets its responses.
             await self._calls.wait()
         finally:
             await self._calls.cancel()
             await self._listening.cancel()
 
-    async def goodbye(self) -> None:
-        if header(self._headers, SESSION) and not self._stay.session.ended.done():
+    async def end_session(self) -> None:
+        if header(self._headers, SESSION) and not self._http.session.ended.done():
             with contextlib.suppress(OSError):
-                async with asyncio.timeout(_GOODBYE_SECONDS):
-                    front = Lines(self._output, answered=False)
-                    await self._stay.answer(front, Request("DELETE", "/", "", self._headers))
+                async with asyncio.timeout(_END_SESSION_SECONDS):
+                    client = StdioDownstream(self._output, answered=False)
+                    await self._http.serve(client, Request("DELETE", "/", "", self._headers))
 
     async def _take(self, data: bytes) -> None:
         messages, batch = await offload(len(data), wire.messages, data)
         message = messages[0]
-        headers = self._headers if message.version is None else mirrors.of(message)
-        request = Request("POST", "/", "", [*mirrors.POSTED, *headers], data)
+        headers = self._headers if message.version is None else mcp_headers.mirrored(message)
+        request = Request("POST", "/", "", [*mcp_headers.FOR_POST, *headers], data)
         if message.method == "initialize" and message.is_request:
-            await self._initialize(Request("POST", "/", "", mirrors.POSTED, data))
+            await self._initialize(Request("POST", "/", "", mcp_headers.FOR_POST, data))
         elif batch or message.is_request:
             self._start(request, message, batch=batch)
         else:
             await self._notify(request, message)
 
-    def _start(self, request: Request, message: Message, *, batch: bool) -> None:
-        """Reading does not wait for room, since an open call may need the client's next line to end."""
+    def _start(self, request: Request, message: RpcMessage, *, batch: bool) -> None:
+        """Starts a call, or refuses it. Waiting for room could deadlock, since an open call may need the next line."""
         size, key = len(request.body), object() if batch else message.id
-        if len(self._by_id) >= MOST_CALLS or self._held + size > 2 * self._limit:
-            raise Refused(Code.TOO_MANY, f"at most {MOST_CALLS} calls, of {2 * self._limit} bytes in all, may be open")
+        if len(self._by_id) >= MAX_CALLS or self._open_bytes + size > 2 * self._limit:
+            raise Refused(Code.TOO_MANY, f"at most {MAX_CALLS} calls, of {2 * self._limit} bytes in all, may be open")
         if key in self._by_id:
             raise Refused(Code.MALFORMED, "a call with this id is still open")
         tasks = self._listening if message.method == "subscriptions/listen" else self._calls
-        self._by_id[key] = task = tasks.start(self._answer(Lines(self._output), request))
-        self._held += size
+        self._by_id[key] = task = tasks.start(self._answer(StdioDownstream(self._output), request))
+        self._open_bytes += size
 
         def done(_: object) -> None:
             del self._by_id[key]
-            self._held -= size
+            self._open_bytes -= size
 
         task.add_done_callback(done)
 
-    async def _answer(self, front: Lines, request: Request) -> None:
+    async def _answer(self, client: StdioDownstream, request: Request) -> None:
         with contextlib.suppress(OSError):
-            await self._stay.answer(front, request)
-        if front.status == 404 and request.method == "POST" and request.header(SESSION):
-            # A client on stdio knows no way to start again, but to start the command again.
-            self._stay.session.close("the target has ended its MCP session")
+            await self._http.serve(client, request)
+        if client.status == 404 and request.method == "POST" and request.header(SESSION):
+            # A client on stdio can begin a new MCP session only by running the command again.
+            self._http.session.close("the target has ended its MCP session")
 
-    async def _notify(self, request: Request, message: Message) -> None:
-        """In the order of its lines."""
+    async def _notify(self, request: Request, message: RpcMessage) -> None:
+        """Forwards a notification or a response before the next line is read, to keep their order."""
         cancelling = message.method == "notifications/cancelled"
         call_id = message.params.get("requestId")
         if cancelling and wire.is_id(call_id) and (task := self._by_id.get(call_id)):
@@ -194,37 +196,38 @@ class Bridge:
                 await asyncio.wait([task])
         # Where there is no session, closing the call's stream is what cancels it.
         if not cancelling or request.header(SESSION):
-            await self._answer(Lines(self._output, answered=False), request)
+            await self._answer(StdioDownstream(self._output, answered=False), request)
         if message.method == "notifications/initialized" and request.header(SESSION) and not self._listening:
             self._listening.start(self._listen())
 
     async def _initialize(self, request: Request) -> None:
         await self._listening.cancel()
-        await self.goodbye()
-        await self._answer(front := Lines(self._output), request)
-        self._headers = [each for each in front.headers if each[0] == SESSION]
+        await self.end_session()
+        await self._answer(client := StdioDownstream(self._output), request)
+        self._headers = [each for each in client.headers if each[0] == SESSION]
         with contextlib.suppress(ValueError):
-            version = object_at(wire.load(front.latest), "result").get("protocolVersion")
+            version = object_at(wire.load(client.latest), "result").get("protocolVersion")
             if isinstance(version, str) and re.fullmatch(r"[!-~]+", version):
-                self._headers.append((mirrors.VERSION, version))
+                self._headers.append((mcp_headers.VERSION, version))
 
     async def _listen(self) -> None:
         resume: Headers = ()
         while True:
-            front = Lines(self._output, answered=False)
-            await self._answer(front, Request("GET", "/", "", [*self._headers, ("accept", EVENT_STREAM), *resume]))
-            if front.status != 200:
+            client = StdioDownstream(self._output, answered=False)
+            await self._answer(client, Request("GET", "/", "", [*self._headers, ("accept", EVENT_STREAM), *resume]))
+            if client.status != 200:
                 return
-            resume = [("last-event-id", front.event_id)] if front.event_id else ()
+            resume = [("last-event-id", client.event_id)] if client.event_id else ()
             await asyncio.sleep(_RELISTEN_SECONDS)
 
 
 async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
-    stay = await HttpSession.open(gate, claim, {"mcp": partial(Mcp, over_stdio=True)}, Lines(Output(stream)))
+    kinds = {"mcp": partial(McpAdapter, over_stdio=True)}
+    http = await HttpSession.open(gate, claim, kinds, StdioDownstream(LineWriter(stream)))
     try:
-        bridge = Bridge(stay, stream)
+        bridge = StdioBridge(http, stream)
         with contextlib.suppress(ConnectionError):
-            await within(stay.session, first(bridge.run(), stream.wait_closed()))
-        await bridge.goodbye()
+            await within(http.session, first(bridge.run(), stream.wait_closed()))
+        await bridge.end_session()
     finally:
-        await stay.close("the client left")
+        await http.close("the client left")

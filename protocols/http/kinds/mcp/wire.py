@@ -10,11 +10,11 @@ load = JsonLoader().load
 
 MAX_BATCH = 100
 LONGEST_ID = 256
-# So much of each end of a message is enough to find its id.
+# This many bytes of each end of a message are enough to find its id.
 ENDS = 2048
 # The prefix of the keys of `_meta` that MCP itself defines.
 META = "io.modelcontextprotocol/"
-# Outside the range that JSON-RPC keeps for itself and for MCP.
+# These codes are outside the range that JSON-RPC keeps for itself and for MCP.
 _REFUSED, _HELD = -31403, -31202
 _CODES = {
     Code.NOT_JSON: -32700,
@@ -31,12 +31,14 @@ _ID_LAST = re.compile(rb"[,{]%b(?:,%b)*\}\s*\Z" % (_ID, _MEMBER))
 
 
 @dataclass(frozen=True)
-class Message:
+class RpcMessage:
+    """One JSON-RPC request, notification or response."""
+
     body: JsonObject
 
     @property
     def method(self) -> str:
-        """Empty for a response."""
+        """The method, which is empty in a response."""
         return str(self.body.get("method", ""))
 
     @property
@@ -57,12 +59,12 @@ class Message:
 
     @property
     def version(self) -> object:
-        """Only the revisions that have no handshake say it in each message."""
+        """The protocol's version, which is in each message only in the revisions that have no handshake."""
         return self.meta.get(f"{META}protocolVersion")
 
 
-def messages(data: bytes) -> tuple[list[Message], bool]:
-    """From a client, and whether they came as a batch."""
+def messages(data: bytes) -> tuple[list[RpcMessage], bool]:
+    """Parses a client's messages, and says whether they came as a batch."""
     try:
         value = load(data)
     except ValueError as error:
@@ -78,7 +80,7 @@ def messages(data: bytes) -> tuple[list[Message], bool]:
     return batch, True
 
 
-def _checked(body: object) -> Message:
+def _checked(body: object) -> RpcMessage:
     if not isinstance(body, dict) or body.get("jsonrpc") != "2.0":
         raise Refused(Code.MALFORMED, 'a message must be an object with "jsonrpc": "2.0"')
     keys = body.keys() - {"jsonrpc", "id"}
@@ -90,7 +92,7 @@ def _checked(body: object) -> Message:
         raise Refused(Code.MALFORMED, "params must be an object")
     if "id" in body and "error" not in keys and not is_id(body["id"]):
         raise Refused(Code.MALFORMED, f"an id must be a string or a whole number, of up to {LONGEST_ID} characters")
-    return Message(body)
+    return RpcMessage(body)
 
 
 def is_id(value: object) -> bool:
@@ -100,7 +102,7 @@ def is_id(value: object) -> bool:
 
 
 def id_in(start: bytes, end: bytes) -> object:
-    """Of a message that cannot be read whole. Only one of its members is ever large, so the id is near an end."""
+    """Finds the id of a message that cannot be parsed. Only one member is ever large, so the id is near an end."""
     found = _ID_FIRST.match(start[:ENDS]) or _ID_LAST.search(end[-ENDS:])
     try:
         value = load(found[1]) if found else None

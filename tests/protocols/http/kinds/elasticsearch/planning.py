@@ -5,9 +5,9 @@ import json
 
 from protocols.contract import FieldMasks
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
-from protocols.http.kinds.elasticsearch.indices import Resolver
+from protocols.http.kinds.elasticsearch.indices import IndexResolver
 from protocols.http.kinds.elasticsearch.plans import plan_for
-from protocols.http.kinds.elasticsearch.requests import Reading
+from protocols.http.kinds.elasticsearch.requests import ParsedRequest
 from protocols.http.model import Request
 from tests.protocols.http.kinds.elasticsearch.stand_in import described
 from tests.protocols.http.kinds.elasticsearch.support import FIELDS
@@ -24,4 +24,4 @@ def plan(line, body="", fields=MASKS, media="application/json"):
     method, target = line.split(" ", 1)
     content = body if isinstance(body, str) else json.dumps(body)
     request = Request(method, *target.partition("?")[::2], [("content-type", media)], content.encode())
-    return asyncio.run(plan_for(Reading(None, request, endpoint_of(request)), Resolver(Target()), fields))
+    return asyncio.run(plan_for(ParsedRequest(None, request, endpoint_of(request)), IndexResolver(Target()), fields))

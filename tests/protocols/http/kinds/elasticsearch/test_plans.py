@@ -9,7 +9,7 @@ from protocols.contract import FieldMasks, Refused
 from protocols.http.kinds.elasticsearch import requests
 from protocols.http.kinds.elasticsearch.endpoints import endpoint_of
 from protocols.http.kinds.elasticsearch.queries import fields_in
-from protocols.http.kinds.elasticsearch.requests import Reading
+from protocols.http.kinds.elasticsearch.requests import ParsedRequest
 from protocols.http.model import Request
 from protocols.http.strict_json import dump
 from tests.protocols.http.kinds.elasticsearch.planning import MASKS, plan
@@ -200,7 +200,7 @@ def test_only_json_is_read_and_a_semicolon_starts_no_parameter():
     with pytest.raises(Refused, match="as JSON"):
         plan("POST /_search", "{}", media="application/yaml")
     request = Request("GET", "/people/_search", "size=1;q=D*")
-    assert ";" not in Reading(None, request, endpoint_of(request)).written().query
+    assert ";" not in ParsedRequest(None, request, endpoint_of(request)).serialise().query
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 
 from protocols.contract import Refused
 from protocols.http.kinds.kubernetes import bodies, calls, impersonation
-from protocols.http.kinds.kubernetes.kind import as_json
+from protocols.http.kinds.kubernetes.adapter import as_json
 from protocols.http.model import Request
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"

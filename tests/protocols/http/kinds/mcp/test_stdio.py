@@ -1,6 +1,6 @@
 import json
 
-from protocols.http.kinds.mcp.stdio import MOST_CALLS
+from protocols.http.kinds.mcp.stdio import MAX_CALLS
 from tests.harness.mcp_client import call, cancel, line, text_of
 from tests.harness.waiting import until
 
@@ -28,14 +28,14 @@ def test_a_message_that_is_too_long_or_broken_fails_alone(user):
 
 def test_calls_run_side_by_side_up_to_a_limit_and_can_be_cancelled(user, mcp_server):
     ssh = user("ana").start("ssh", "crm@bastion")
-    ssh.stdin.write(b"".join(line(call("steps", n, names=["crowd" if n else "one"])) for n in range(MOST_CALLS + 1)))
+    ssh.stdin.write(b"".join(line(call("steps", n, names=["crowd" if n else "one"])) for n in range(MAX_CALLS + 1)))
     refused = json.loads(ssh.stdout.readline())
-    assert refused["id"] == MOST_CALLS and "at most" in refused["error"]["message"]
-    until(lambda: mcp_server.marks.count("at crowd") == MOST_CALLS - 1 and "at one" in mcp_server.marks)
+    assert refused["id"] == MAX_CALLS and "at most" in refused["error"]["message"]
+    until(lambda: mcp_server.marks.count("at crowd") == MAX_CALLS - 1 and "at one" in mcp_server.marks)
     ssh.stdin.write(line(cancel(0)))
     until(lambda: "cancelled one" in mcp_server.marks)
     mcp_server.release("crowd")
-    assert sorted(json.loads(each)["id"] for each in ssh.communicate()[0].splitlines()) == list(range(1, MOST_CALLS))
+    assert sorted(json.loads(each)["id"] for each in ssh.communicate()[0].splitlines()) == list(range(1, MAX_CALLS))
 
 
 def test_a_terminal_or_a_command_gets_advice_and_a_stranger_does_not(user):

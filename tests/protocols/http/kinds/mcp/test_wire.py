@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from protocols.contract import Refused
-from protocols.http.kinds.mcp import mirrors, wire
+from protocols.http.kinds.mcp import mcp_headers, wire
 from protocols.http.kinds.mcp.stdio import lines
 from protocols.http.strict_json import dump
 from tests.harness.mcp_client import call, old_call
@@ -99,8 +99,8 @@ def test_lines_are_the_same_however_they_are_cut():
 def test_a_mirrored_name_is_encoded_as_the_sdk_does(name):
     from mcp.shared.inbound import encode_header_value
 
-    message = wire.Message({"method": "tools/call", "params": {"name": name}})
-    assert dict(mirrors.of(message))["mcp-name"] == encode_header_value(name)
-    mirrors.check(mirrors.of(message), message)
+    message = wire.RpcMessage({"method": "tools/call", "params": {"name": name}})
+    assert dict(mcp_headers.mirrored(message))["mcp-name"] == encode_header_value(name)
+    mcp_headers.check(mcp_headers.mirrored(message), message)
     with pytest.raises(Refused):
-        mirrors.check(mirrors.of(message) * 2, message)
+        mcp_headers.check(mcp_headers.mirrored(message) * 2, message)

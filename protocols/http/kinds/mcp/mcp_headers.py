@@ -1,4 +1,8 @@
-"""Headers that repeat part of the body. Whatever routes by them must act on what the gate has checked."""
+"""MCP's own headers: those that repeat part of the body, and the ids of sessions and events.
+
+Whatever routes by a header must act on what the gate has checked. The target sees one credential for all users and
+cannot tell whose a session is, so the client's copy of an id is signed for its user.
+"""
 
 import base64
 import contextlib
@@ -9,32 +13,32 @@ from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 
 from protocols.contract import Code, Refused, Session
-from protocols.http.events import Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.describe import NAMED
-from protocols.http.kinds.mcp.wire import Message
+from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header
 from protocols.http.pacing import offload
+from protocols.http.sse import SseParser
 from protocols.http.strict_json import JsonObject, RawJson, dump, object_at, objects_in
 
 SESSION, VERSION, PARAM = "mcp-session-id", "mcp-protocol-version", "mcp-param-"
-POSTED = (("content-type", "application/json"), ("accept", "application/json, text/event-stream"))
+FOR_POST = (("content-type", "application/json"), ("accept", "application/json, text/event-stream"))
 _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_MOST_PAGES = 50
+_MAX_PAGES = 50
 
 # For each header, the keys that lead to its argument.
-Marks = dict[str, tuple[str, ...]]
+ArgumentPaths = dict[str, tuple[str, ...]]
 
 
-def sealed(session: Session, purpose: str, value: str) -> str:
+def signed(session: Session, purpose: str, value: str) -> str:
     return f"{value}.{session.signer.sign(f'{purpose} {value}')}"
 
 
-def opened(session: Session, purpose: str, shown: str) -> str:
+def verified(session: Session, purpose: str, shown: str) -> str:
     value = shown.rpartition(".")[0]
-    if not hmac.compare_digest(sealed(session, purpose, value).encode(), shown.encode()):
+    if not hmac.compare_digest(signed(session, purpose, value).encode(), shown.encode()):
         raise Refused(Code.NOT_FOUND, f"this {purpose} id was not given to you; start again with `initialize`")
     return value
 
@@ -56,18 +60,18 @@ def _decoded(value: str) -> str | None:
         return None
 
 
-def _name(message: Message) -> object:
+def _name(message: RpcMessage) -> object:
     return message.params.get("taskId" if message.method.startswith("tasks/") else NAMED.get(message.method, ""))
 
 
-def of(message: Message) -> list[tuple[str, str]]:
-    """What a client of a revision with no handshake sends."""
+def mirrored(message: RpcMessage) -> list[tuple[str, str]]:
+    """The headers that a client sends with a message in a revision that has no handshake."""
     mirrored = {VERSION: message.version, "mcp-method": message.method, "mcp-name": _name(message)}
     return [(name, encoded(value)) for name, value in mirrored.items() if isinstance(value, str) and value]
 
 
-def check(headers: Headers, message: Message) -> None:
-    """One that is missing is for the target to refuse."""
+def check(headers: Headers, message: RpcMessage) -> None:
+    """Refuses a header that disagrees with the body. A missing one is left for the target to refuse."""
     expected = {"mcp-method": message.method, "mcp-name": _name(message)}
     for name, value in (expected | ({} if message.version is None else {VERSION: message.version})).items():
         given = [_decoded(each) for key, each in headers if key == name]
@@ -75,11 +79,11 @@ def check(headers: Headers, message: Message) -> None:
             raise Refused(Code.MISMATCH, f"the header {name.title()} does not agree with the body")
 
 
-def _marks(schema: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
+def _argument_paths(schema: object, path: tuple[str, ...] = ()) -> Iterator[tuple[str, tuple[str, ...]]]:
     for key, inner in object_at(schema, "properties").items():
         if isinstance(mark := object_at(inner).get("x-mcp-header"), str) and _TOKEN.fullmatch(mark):
             yield PARAM + mark.lower(), (*path, key)
-        yield from _marks(inner, (*path, key))
+        yield from _argument_paths(inner, (*path, key))
 
 
 def _agrees(shown: str | None, value: object) -> bool:
@@ -93,11 +97,11 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else dump(value).decode()
 
 
-class Parameters:
-    """What the list of tools says: which argument each `Mcp-Param-*` repeats, and which tools change nothing."""
+class ToolCatalogue:
+    """A cache of the target's tools: which argument each `Mcp-Param-*` repeats, and which tools change nothing."""
 
     def __init__(self) -> None:
-        self._tools: dict[str, Marks] = {}
+        self._tools: dict[str, ArgumentPaths] = {}
         self._read_only: dict[str, bool] = {}
 
     def forget(self) -> None:
@@ -106,35 +110,35 @@ class Parameters:
     def learn(self, tools: object) -> None:
         for tool in objects_in(tools):
             if isinstance(name := tool.get("name"), str):
-                self._tools[name] = dict(_marks(tool.get("inputSchema")))
+                self._tools[name] = dict(_argument_paths(tool.get("inputSchema")))
                 self._read_only[name] = object_at(tool, "annotations").get("readOnlyHint") is True
 
-    async def is_read_only(self, exchange: Exchange, message: Message, session: Headers) -> bool:
+    async def is_read_only(self, exchange: Exchange, message: RpcMessage, session: Headers) -> bool:
         """`session` has the headers that name the call's session, if it is in one."""
         if (name := message.params["name"]) not in self._tools:
             await self._look_up(exchange, message, session)
         return self._read_only.get(name, False)
 
-    async def headers(self, exchange: Exchange, message: Message, given: Headers) -> list[tuple[str, str]]:
-        """Those that the call must have. Any that the client gave must agree with them."""
+    async def headers(self, exchange: Exchange, message: RpcMessage, given: Headers) -> list[tuple[str, str]]:
+        """The `Mcp-Param-*` headers that a call must have. Any that the client gave must agree with them."""
         if (name := message.params["name"]) not in self._tools:
             await self._look_up(exchange, message)
         arguments = message.params.get("arguments")
-        marks = self._tools.get(name, {})
-        values = {key: object_at(arguments, *path[:-1]).get(path[-1]) for key, path in marks.items()}
+        paths = self._tools.get(name, {})
+        values = {key: object_at(arguments, *path[:-1]).get(path[-1]) for key, path in paths.items()}
         values = {key: value for key, value in values.items() if isinstance(value, str | RawJson | bool)}
-        for key in {key for key, _ in given if key in marks}:
+        for key in {key for key, _ in given if key in paths}:
             if not _agrees(_decoded(header(given, key)), values.get(key)):
                 self.forget()
                 raise Refused(Code.MISMATCH, f"the header {key.title()} does not agree with the body")
         return [(key, encoded(_text(value))) for key, value in values.items()]
 
-    async def _look_up(self, exchange: Exchange, call: Message, session: Headers = ()) -> None:
+    async def _look_up(self, exchange: Exchange, call: RpcMessage, session: Headers = ()) -> None:
         params: JsonObject = {"_meta": {k: v for k, v in call.meta.items() if k.startswith(wire.META)}}
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             own_id = f"bastion-{secrets.token_hex(12)}"
-            asking = Message({"jsonrpc": "2.0", "id": own_id, "method": "tools/list", "params": params})
-            request = Request("POST", "/", "", [*POSTED, *(session or of(asking))], dump(asking.body))
+            asking = RpcMessage({"jsonrpc": "2.0", "id": own_id, "method": "tools/list", "params": params})
+            request = Request("POST", "/", "", [*FOR_POST, *(session or mirrored(asking))], dump(asking.body))
             _, body = await exchange.look_up(request)
             result = await offload(len(body), _result_in, body, exchange.settings.max_message)
             self.learn(result.get("tools"))
@@ -144,7 +148,7 @@ class Parameters:
 
 
 def _result_in(body: bytes, limit: int) -> JsonObject:
-    for data in (body, *(event.data for event in Parser(limit).feed(body) if event.data)):
+    for data in (body, *(event.data for event in SseParser(limit).feed(body) if event.data)):
         with contextlib.suppress(ValueError):
             if result := object_at(wire.load(data), "result"):
                 return result

@@ -1,6 +1,6 @@
-"""One text that a model writes, masked across however many deltas it comes in.
+"""Masks one text that a model writes, across however many deltas it comes in.
 
-Silence never releases a held end: a slow model pauses in the middle of a value as readily as anywhere.
+Silence never releases a buffered end, since a slow model pauses in the middle of a value as readily as anywhere.
 """
 
 import codecs
@@ -22,12 +22,12 @@ _ESCAPE = re.compile(r"\\(?:u(?![dD][89a-fA-F]|00[01]|0022|005[cC])([0-9A-Fa-f]{
 
 
 def unescaped(text: str) -> str:
-    """Without the escapes that JSON does not need."""
+    """Removes the escapes that JSON does not need."""
     return _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else found[2] or found[0], text)
 
 
-class Channel:
-    """Arguments are read as JSON, and so is a text that starts as JSON, for as long as it is."""
+class TextMasker:
+    """The masker of one text. It reads arguments as JSON, and any other text as JSON for as long as it looks so."""
 
     def __init__(self, result: BodyResult, label: str, limit: int, *, arguments: bool, has_fields: bool) -> None:
         self._result = result
@@ -44,12 +44,12 @@ class Channel:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
 
     @property
-    def holding(self) -> bool:
+    def buffering(self) -> bool:
         """Whether some of what was fed has yet to be returned."""
         return bool(self._pending or (self._comma and self._state == "json")) or self._filter.flush_timeout is not None
 
     def release(self) -> str:
-        """The held end of a plain text, masked as far as is known. If the text goes on, so does its masking."""
+        """Returns the buffered end of a plain text, masked as far as is known. If the text goes on, so does masking."""
         return self._decoder.decode(self._filter.release())
 
     async def feed(self, text: str, *, last: bool = False) -> str:
@@ -97,7 +97,7 @@ class Channel:
                 shown = await self._tokens(pending[:end])
                 self._take(end)
             if rest and last and rest[1]:
-                # Cut off in a string, whose key still says what it is.
+                # The JSON was cut off inside a string, whose key still says what it is.
                 whole = self._comma + pending[end : rest.end(1)] + b'"'
                 masked = await self._tokens(pending[end : rest.end(1)] + b'"')
                 shown += masked[:-1] + pending[rest.end(1) :] * (masked == whole)
@@ -125,7 +125,7 @@ class Channel:
         return shown
 
     async def _broken(self) -> bytes:
-        """Arguments that are not JSON. Where fields are masked, there is no telling which of it is one."""
+        """Masks arguments that are not JSON. With field masks all of it is starred, since no field can be found."""
         written = self._take()
         text = unescaped(written.decode(errors="surrogatepass"))
         plain = text.encode(errors="surrogatepass")
@@ -134,7 +134,7 @@ class Channel:
 
 
 def _completed(start: bytes) -> bytes | None:
-    """A number or a literal that starts so."""
+    """Completes the start of a number or a literal."""
     for scalar in (start, start + b"0"):
         if re.fullmatch(_NUMBER, scalar):
             return scalar

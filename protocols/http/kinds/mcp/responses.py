@@ -1,7 +1,7 @@
-"""Masks the target's messages, and keeps them valid MCP.
+"""Reads the target's messages and masks them, keeping them valid MCP.
 
-Ids, cursors and blobs must pass as they are, yet may hold anything. They are lifted out before the filter, and put back
-after it, so they are never recorded. Schemas are lifted too, since there a key names a field and does not hold one.
+Ids, cursors and blobs must pass as they are, yet may contain anything. They are lifted out before the filter and put
+back after it, so they are never recorded. Schemas are lifted too, since a key there names a field and has no value.
 """
 
 import re
@@ -13,16 +13,15 @@ from typing import Any
 from urllib.parse import unquote
 
 from protocols.contract import Action, Code, JsonLayout, Malformed, Pair, Refused
-from protocols.contract.permits import BodyResult
-from protocols.http.events import EVENT_STREAM, Parser
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
-from protocols.http.kinds.mcp.wire import Message
+from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.pacing import apply_filter, offload
-from protocols.http.relay import obstacle
+from protocols.http.responses import why_unreadable
 from protocols.http.session import UnexpectedResponse
+from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import JsonObject, all_objects, dump, object_at, objects_in
-from protocols.http.upstream import Reply
+from protocols.http.upstream import Response
 
 _OPAQUE = (
     *("id", "result.nextCursor", "result.requestState", "result.taskId", "result.task.taskId", "result.tasks.taskId"),
@@ -54,21 +53,22 @@ _SPARED_IN = {
 _LONGEST_QUOTED = 2000
 _SAMPLES = ("default", "const", "enum", "examples")
 
-# A place in a message: what holds a value, and its key or index there.
+# A place in a message: an object or an array, and a key or an index in it.
 Slot = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
-class Arrival:
-    # None for an event that only keeps the stream alive, or says how to resume it.
-    message: Message | None
+class StreamItem:
+    """A message from the target, or with none, an event that keeps the stream alive or says how to resume it."""
+
+    message: RpcMessage | None
     size: int = 0
     event_id: str | None = None
     # Milliseconds to wait before resuming.
     retry: int | None = None
 
 
-def _messages(data: bytes) -> list[Message]:
+def _messages(data: bytes) -> list[RpcMessage]:
     try:
         value = wire.load(data)
     except ValueError as error:
@@ -76,45 +76,44 @@ def _messages(data: bytes) -> list[Message]:
     bodies = value if isinstance(value, list) else [value]
     if not all(isinstance(body, dict) and body.get("jsonrpc") == "2.0" for body in bodies):
         raise Refused(Code.UNMASKABLE, "the target's message is not JSON-RPC")
-    return list(map(Message, bodies))
+    return list(map(RpcMessage, bodies))
 
 
-async def arrivals(exchange: Exchange, reply: Reply) -> AsyncIterator[Arrival]:
+async def read_items(exchange: Exchange, response: Response) -> AsyncIterator[StreamItem]:
     limit = exchange.settings.max_message
-    if why := obstacle(reply):
-        raise UnexpectedResponse(
-            reply.status, f"the target's answer cannot be read, since {exchange.session.masks.text(why)}"
-        )
-    if reply.media != EVENT_STREAM:
-        for arrival in await _whole(exchange, reply):
-            yield arrival
+    if why := why_unreadable(response):
+        why = exchange.session.masks.text(why)
+        raise UnexpectedResponse(response.status, f"the target's answer cannot be read, since {why}")
+    if response.media != EVENT_STREAM:
+        for item in await _read_body(exchange, response):
+            yield item
         return
-    parser = Parser(limit)
-    while data := await reply.read():
+    parser = SseParser(limit)
+    while data := await response.read():
         for event in parser.feed(data):
             fields = {name: value.removeprefix(b" ") for name, _, value in (x.partition(b":") for x in event.lines)}
             size = len(event.data or b"") if event.name == "message" else 0
             for message in await offload(size, _messages, event.data or b"") if size else ():
-                yield Arrival(message, size)
+                yield StreamItem(message, size)
             event_id = fields[b"id"].decode() if re.fullmatch(rb"[ -~]{1,1024}", fields.get(b"id", b"")) else None
             retry = int(fields[b"retry"]) if re.fullmatch(rb"[0-9]{1,9}", fields.get(b"retry", b"")) else None
             if event_id or retry is not None or not size:
-                yield Arrival(None, 0, event_id, retry)
+                yield StreamItem(None, 0, event_id, retry)
 
 
-async def _whole(exchange: Exchange, reply: Reply) -> list[Arrival]:
-    body = await reply.whole(exchange.settings.max_message)
-    if reply.status < 300 and not body.strip():
+async def _read_body(exchange: Exchange, response: Response) -> list[StreamItem]:
+    body = await response.whole(exchange.settings.max_message)
+    if response.status < 300 and not body.strip():
         return []
     try:
-        return [Arrival(message, len(body)) for message in await offload(len(body), _messages, body)]
+        return [StreamItem(message, len(body)) for message in await offload(len(body), _messages, body)]
     except Refused:
-        if reply.status < 300:
+        if response.status < 300:
             raise
-    # As it would be stored, since no rule has counted it.
+    # The error is masked as it would be for the log, since no rule has counted it.
     layout = JsonLayout(describe.scopes(exchange.session, ()))
-    said = exchange.session.masks.for_log(body, layout) if len(body) <= _LONGEST_QUOTED else ""
-    raise UnexpectedResponse(reply.status, f"the target answered HTTP {reply.status} {' '.join(said.split())}".rstrip())
+    words = exchange.session.masks.for_log(body, layout).split() if len(body) <= _LONGEST_QUOTED else []
+    raise UnexpectedResponse(response.status, " ".join([f"the target answered HTTP {response.status}", *words]))
 
 
 def _slots(value: object, path: list[str]) -> Iterator[Slot]:
@@ -137,9 +136,9 @@ def _blobs_and_uris(body: JsonObject) -> tuple[list[Slot], list[JsonObject]]:
     return blobs, encoded
 
 
-def _texts(holder: Any, key: Any, path: str = "", field: str = "") -> Iterator[tuple[Slot, str]]:
+def _texts(parent: Any, key: Any, path: str = "", field: str = "") -> Iterator[tuple[Slot, str]]:
     """A schema's values, each with the field that it is a sample of, if it is one."""
-    value = holder[key]
+    value = parent[key]
     if isinstance(value, list):
         for index in range(len(value)):
             yield from _texts(value, index, path, field)
@@ -153,16 +152,16 @@ def _texts(holder: Any, key: Any, path: str = "", field: str = "") -> Iterator[t
             else:
                 yield from _texts(value, name, path, (path or name) * (name in _SAMPLES))
     elif field or isinstance(value, str):
-        yield (holder, key), field
+        yield (parent, key), field
 
 
-class Answers:
-    """Those of one action. `params` are its request's."""
+class RpcMasker:
+    """The masker of the messages that answer one action. `params` are those of its request."""
 
-    def __init__(self, exchange: Exchange, result: BodyResult, action: Action, method: str, params: JsonObject) -> None:
+    def __init__(self, exchange: Exchange, action: Action, method: str, params: JsonObject) -> None:
         self._exchange = exchange
         self._session = session = exchange.session
-        self._result = result
+        self._result = result = exchange.result
         self._method = method
         self._params = params
         self._pair = action.pairs[0] if action.pairs else Pair("opaque")
@@ -174,10 +173,10 @@ class Answers:
         self._mark = "~" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(10))
 
     async def mask(self, body: JsonObject, size: int) -> bytes:
-        """It changes `body`."""
+        """Returns a message masked and serialised. It changes `body`."""
         self._narrow(object_at(body, "result"))
         blobs, encoded = await offload(size, _blobs_and_uris, body)
-        # In a list, one could only be a sample in a schema.
+        # In a list, a blob could only be a sample in a schema.
         blobs = [] if self._method in describe.LISTS else blobs
         if blobs and self._exchange.has_masks:
             await self._exchange.allow_unmasked(self._pair, "it holds an image, audio or a blob")
@@ -189,10 +188,10 @@ class Answers:
         for at in ("result", "params"):
             slots += [slot for key in _OPAQUE_META for slot in _slots(body, [at, "_meta", key])]
         lifted = []
-        for number, (holder, key) in enumerate(slots):
-            lifted.append({key: holder.pop(key)})
+        for number, (parent, key) in enumerate(slots):
+            lifted.append({key: parent.pop(key)})
             # No mask alters a null.
-            holder[f"{key}{self._mark}{number}"] = None
+            parent[f"{key}{self._mark}{number}"] = None
         shown = await apply_filter(self._filter, await offload(size, dump, body))
         return await offload(size, self._restored, shown, lifted)
 
@@ -205,7 +204,7 @@ class Answers:
         return b"".join(pieces)
 
     def _narrow(self, result: JsonObject) -> None:
-        """The client is offered only what it may use."""
+        """Removes from a result what the client may not use."""
         view = self._session.view
         if self._method in describe.LISTS:
             key, verb, name = describe.LISTS[self._method]
@@ -215,7 +214,7 @@ class Answers:
         if view.requires_analysis and not view.allows("opaque"):
             object_at(result, "capabilities").pop("tasks", None)
             object_at(result, "capabilities", "extensions").pop(f"{wire.META}tasks", None)
-        # What one user is shown is not for another.
+        # What one user is shown must not be cached for another.
         if "cacheScope" in result:
             result["cacheScope"] = "private"
 
@@ -225,7 +224,7 @@ class Answers:
         return schemas
 
     async def _completions(self, body: JsonObject) -> list[Slot]:
-        """They are values of the argument that is being completed."""
+        """Masks completions as values of the argument that is being completed."""
         slots = list(_slots(body, ["result", "completion", "values"]))
         field = str(object_at(self._params, "argument").get("name", ""))
         await self._mask_as([(slot, field) for slot in slots], "")
@@ -233,7 +232,7 @@ class Answers:
 
     async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None) -> None:
         if values:
-            labelled = [{field: holder[key]} if field else [holder[key]] for (holder, key), field in values]
+            labelled = [{field: parent[key]} if field else [parent[key]] for (parent, key), field in values]
             shown = await apply_filter(self._result.json(self._scopes, label=label), dump(labelled))
-            for ((holder, key), field), masked in zip(values, wire.load(shown), strict=True):
-                (holder[key],) = masked.values() if field else masked
+            for ((parent, key), field), masked in zip(values, wire.load(shown), strict=True):
+                (parent[key],) = masked.values() if field else masked

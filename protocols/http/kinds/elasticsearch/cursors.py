@@ -1,7 +1,7 @@
-"""The ids of scrolls and points in time.
+"""Encrypts the ids of scrolls and points in time, which are both called cursors here.
 
-The target's own id lets anyone read on. So the client gets it sealed, for that user and target, together with what was
-decided when it was opened. Any connection or node can then go on with it, and nothing has to be kept.
+The target's own id lets anyone read on. So the client gets it encrypted, for that user and target, together with what
+was decided when it was opened. Any connection or node can then continue it, and nothing has to be stored.
 """
 
 import base64
@@ -16,37 +16,39 @@ from protocols.contract import Code, FieldMasks, JsonLayout, Pair, Refused, Sess
 
 
 @dataclass(frozen=True)
-class Handle:
-    # Names the result, for the rules that count it.
+class CursorState:
+    """The content of an encrypted id. Clients keep it as JSON, so its fields keep their names."""
+
+    # The name of the result, for the rules that count it.
     name: str
     indices: tuple[str, ...]
     pairs: tuple[Pair, ...]
     layout: JsonLayout
     touches: tuple[str, ...]
     blind: bool
-    # Of the masks that its layout was made for.
+    # The fingerprint of the masks that the layout was made for.
     masks: str
     scroll: bool
     id: str = ""
 
 
-_HANDLE = TypeAdapter(Handle)
+_STATE = TypeAdapter(CursorState)
 
 
 def fingerprint(fields: FieldMasks) -> str:
     return hashlib.sha256(ascii((fields.masked, sorted(fields.revealed))).encode()).hexdigest()[:16]
 
 
-def seal(session: Session, handle: Handle, target_id: str) -> str:
-    plain = json.dumps(asdict(replace(handle, id=target_id)), default=bytes.decode).encode()
+def encrypt(session: Session, cursor: CursorState, target_id: str) -> str:
+    plain = json.dumps(asdict(replace(cursor, id=target_id)), default=bytes.decode).encode()
     return base64.urlsafe_b64encode(session.signer.encrypt(zlib.compress(plain))).decode().rstrip("=")
 
 
-def unseal(session: Session, text: object) -> Handle:
+def decrypt(session: Session, text: object) -> CursorState:
     try:
         packed = session.signer.decrypt(base64.urlsafe_b64decode(f"{text}=="))
     except ValueError:
         packed = None
     if packed is None:
         raise Refused(Code.FOREIGN_ID, "this scroll or point in time is not one that you opened through the bastion")
-    return _HANDLE.validate_python(json.loads(zlib.decompress(packed)))
+    return _STATE.validate_python(json.loads(zlib.decompress(packed)))

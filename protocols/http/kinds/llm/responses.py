@@ -1,27 +1,26 @@
-"""Takes a model's answer to the client, whole or event by event: masked, counted once, and recorded."""
+"""Sends a model's response to the client, whole or event by event: masked, counted once, and recorded."""
 
 import json
 from dataclasses import replace
 from typing import Any
 
 from protocols.contract import Code, JsonLayout, Malformed, Pair, Refused
-from protocols.contract.permits import BodyResult
-from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import parts
-from protocols.http.kinds.llm.backlog import Backlog, Piece, Text
-from protocols.http.kinds.llm.channels import Channel
 from protocols.http.kinds.llm.conversation import LABELS
-from protocols.http.kinds.llm.deltas import Delta, Deltas, Name
-from protocols.http.kinds.llm.parts import Part
+from protocols.http.kinds.llm.deltas import Delta, DeltaParser, TextId
+from protocols.http.kinds.llm.event_queue import EventQueue, MaskedDelta, StreamedText
+from protocols.http.kinds.llm.parts import ContentPart
 from protocols.http.kinds.llm.prompt import masked_data
+from protocols.http.kinds.llm.text_masker import TextMasker
 from protocols.http.pacing import apply_filter, offload
-from protocols.http.relay import SILENCE, events_in
+from protocols.http.responses import SILENCE, read_events
+from protocols.http.sse import SseEvent
 from protocols.http.strict_json import JsonObject, dump, objects_in
-from protocols.http.upstream import Reply
+from protocols.http.upstream import Response
 
 _ARGUMENTS = ("arguments", "partial_json")
-_SAID = {
+_OUTPUT_LABELS = {
     **LABELS,
     **dict.fromkeys(("content", "text", "refusal"), "assistant"),
     **dict.fromkeys((*_ARGUMENTS, "input", "code", "command"), "tool call"),
@@ -33,31 +32,32 @@ _COUNTS = {
     "cache_read_input_tokens": "cache_read",
     "cache_creation_input_tokens": "cache_write",
 }
-# What remembering a text costs, beyond its length.
+# About how many bytes it takes to remember a text, beyond its length.
 _OVERHEAD = 200
 
 
-class Answer:
-    def __init__(self, exchange: Exchange, result: BodyResult, pair: Pair, *, opaque: bool) -> None:
-        """With `opaque`, the gate has allowed what cannot be masked."""
+class CompletionMasker:
+    """The masker of one model response. With `opaque`, the gate has allowed what cannot be masked."""
+
+    def __init__(self, exchange: Exchange, pair: Pair, *, opaque: bool) -> None:
         self._exchange = exchange
-        self._result = result
+        self._result = result = exchange.result
         self._pair = pair
         self._masked = exchange.has_masks
         self._opaque = opaque or not self._masked
         self._limit = self._room = exchange.settings.max_message
         self._unrecorded = result.json(JsonLayout(), label=None)
-        self._backlog = Backlog(exchange.front, result, self._limit)
-        self._deltas = Deltas(self._backlog.placeholder)
-        self._texts: dict[Name, Text] = {}
+        self._queue = EventQueue(exchange.client, result, self._limit)
+        self._deltas = DeltaParser(self._queue.placeholder)
+        self._texts: dict[TextId, StreamedText] = {}
         # The responses API gives each text again, up to four times. It is masked, counted and recorded once.
         self._repeats = False
         self._shown: dict[str, str] = {}
         self._calls: set[str] = set()
         self._model: object = None
 
-    async def whole(self, reply: Reply) -> None:
-        body = await reply.whole(self._limit)
+    async def whole(self, response: Response) -> None:
+        body = await response.whole(self._limit)
         try:
             document = await offload(len(body), parts.load, body, "replace")
         except Malformed:
@@ -69,139 +69,139 @@ class Answer:
             shown = await self._mask(document, len(body))
             body = await offload(len(body), dump, shown) if self._masked else body
         self._note_use()
-        await self._exchange.respond(reply.status, self._exchange.headers_of(reply), body)
+        await self._exchange.respond(response.status, self._exchange.headers_of(response), body)
 
-    async def stream(self, reply: Reply, *, hide_usage: bool) -> None:
-        exchange, backlog = self._exchange, self._backlog
-        await exchange.start(reply.status, exchange.headers_of(reply))
+    async def stream(self, response: Response, *, hide_usage: bool) -> None:
+        exchange, queue = self._exchange, self._queue
+        await exchange.start(response.status, exchange.headers_of(response))
         try:
-            async for event in events_in(exchange, reply, lambda: backlog.flush_timeout):
+            async for event in read_events(exchange, response, lambda: queue.flush_timeout):
                 if event is SILENCE:
-                    await backlog.split(self._mask)
+                    await queue.split(self._mask)
                 elif event.data and event.data.strip() == b"[DONE]":
                     await self._close(self._deltas.finish())
-                    backlog.add(event)
+                    queue.add(event)
                 elif event.data:
                     await self._event(event, event.data, hide_usage)
                 else:
-                    backlog.add(event)
-                await backlog.send()
+                    queue.add(event)
+                await queue.send()
             if not self._deltas.finished:
                 raise Refused(Code.TARGET_LOST, "the model's answer was cut off")
         except Refused as refusal:
             if refusal.code == Code.TARGET_LOST:
-                self._drop_held_ends()
-                await backlog.send()
+                self._drop_buffered()
+                await queue.send()
             raise
         await self._close(self._deltas.finish())
-        await backlog.send()
+        await queue.send()
         self._note_use()
         await exchange.finish()
 
-    async def _event(self, event: Event, data: bytes, hide_usage: bool) -> None:
+    async def _event(self, event: SseEvent, data: bytes, hide_usage: bool) -> None:
         try:
             document = await offload(len(data), parts.load, data, "replace")
         except Malformed:
             if self._masked:
                 raise
-            self._backlog.add(replace(event, data=await apply_filter(self._result.text(), data)))
+            self._queue.add(replace(event, data=await apply_filter(self._result.text(), data)))
             return
         self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
             return
         self._repeats = str(document.get("type")).startswith("response.")
-        reading = await offload(len(data), self._deltas.read, document)
+        parsed = await offload(len(data), self._deltas.read, document)
         # A tool's name is recorded before its arguments, and a text is known whole before an event repeats it.
-        await self._close([] if reading.deltas else reading.over)
+        await self._close([] if parsed.deltas else parsed.ended)
         shown = await self._mask(document, len(data))
-        pieces = [await self._piece(delta) for delta in reading.deltas]
-        await self._close(reading.over if reading.deltas else [])
-        for name in reading.left:
+        pieces = [await self._piece(delta) for delta in parsed.deltas]
+        await self._close(parsed.ended if parsed.deltas else [])
+        for name in parsed.inactive:
             self._texts[name].release()
-        if reading.failed:
-            self._drop_held_ends()
+        if parsed.failed:
+            self._drop_buffered()
         if self._masked:
-            await self._backlog.add_masked(event, shown, pieces, reading.rest)
+            await self._queue.add_json(event, shown, pieces, parsed.rest)
         else:
-            self._backlog.add(event)
+            self._queue.add(event)
 
-    async def _piece(self, delta: Delta) -> Piece:
+    async def _piece(self, delta: Delta) -> MaskedDelta:
         if delta.name not in self._texts:
-            self._texts[delta.name] = Text(self._channel(delta.key, delta.choice), kept=self._repeats)
+            self._texts[delta.name] = StreamedText(self._masker(delta.key, delta.choice), kept=self._repeats)
         if self._repeats:
-            self._spend(len(delta.text), 0)
+            self._reserve(len(delta.text), 0)
         return await self._texts[delta.name].add(delta.text, appended=delta.appended)
 
-    async def _close(self, names: list[Name]) -> None:
+    async def _close(self, names: list[TextId]) -> None:
         for name in names:
             said, shown = await self._texts.pop(name).close()
             if said:
                 self._shown[said] = shown if self._masked else said
 
-    def _drop_held_ends(self) -> None:
-        """They may be most of a value, which no detector knows."""
+    def _drop_buffered(self) -> None:
+        """Drops the buffered ends of a broken stream. One may be most of a value, which no detector would find."""
         for text in self._texts.values():
             text.abandon()
 
     async def _mask(self, document: JsonObject, size: int) -> JsonObject:
         values = await self._values(await offload(size, parts.parts_of, document), size)
-        return await offload(size, parts.filled, document, values)
+        return await offload(size, parts.with_values, document, values)
 
-    async def _values(self, found: list[Part], size: int) -> list[object]:
-        # The format's own words come in every event, and are looked at together and once.
+    async def _values(self, found: list[ContentPart], size: int) -> list[object]:
+        # The format's own words come in every event, so they are masked together, and only once.
         words = list({part.value: None for part in found if _is_word(part) and part.value not in self._shown})
         shown = json.loads(await apply_filter(self._unrecorded, dump(words))) if words else []
         for word, masked in zip(words, shown, strict=True):
             self._remember(word, masked)
         return [self._shown[part.value] if _is_word(part) else await self._value(part, size) for part in found]
 
-    async def _value(self, part: Part, size: int) -> object:
-        if part.sort == "call":
+    async def _value(self, part: ContentPart, size: int) -> object:
+        if part.category == "call":
             if not (self._repeats and part.key in self._calls):
-                self._spend(len(part.key))
+                self._reserve(len(part.key))
                 self._calls.add(part.key)
                 self._result.note("tool call", part.value)
             return None
-        if part.sort == "data":
+        if part.category == "data":
             body = self._unrecorded if part.key == "metadata" else self._result.json(JsonLayout(), label="tool call")
             return await masked_data(body, part.value, size)
-        if part.sort == "tokens":
+        if part.category == "tokens":
             return part.value if self._opaque else [] if isinstance(part.value, list) else None
-        if part.sort == "media":
+        if part.category == "media":
             if not self._opaque:
                 await self._exchange.allow_unmasked(self._pair, "it has an image, a sound or a file")
                 self._opaque = True
             return part.value
         if self._repeats and part.value in self._shown:
             return self._shown[part.value]
-        shown = await self._channel(part.key, 0).feed(part.value, last=True)
+        shown = await self._masker(part.key, 0).feed(part.value, last=True)
         if self._repeats:
             self._remember(part.value, shown)
         return shown if self._masked else part.value
 
-    def _channel(self, key: str, choice: int) -> Channel:
-        label = _SAID.get(key, "detail") + f" {choice + 1}" * (choice > 0)
+    def _masker(self, key: str, choice: int) -> TextMasker:
+        label = _OUTPUT_LABELS.get(key, "detail") + f" {choice + 1}" * (choice > 0)
         has_fields = self._exchange.has_field_masks
-        return Channel(self._result, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
+        return TextMasker(self._result, label, self._limit, arguments=key in _ARGUMENTS, has_fields=has_fields)
 
     def _remember(self, text: str, shown: str) -> None:
-        self._spend(len(text))
+        self._reserve(len(text))
         self._shown[text] = shown
 
-    def _spend(self, size: int, overhead: int = _OVERHEAD) -> None:
+    def _reserve(self, size: int, overhead: int = _OVERHEAD) -> None:
         self._room -= size + overhead
         if self._room < 0:
             raise Refused(Code.TOO_LARGE, f"the answer is larger than the limit of {self._limit} bytes")
 
     def _count(self, document: JsonObject) -> None:
-        """Kept up as the answer comes, so that one which is stopped has what was known by then."""
+        """Notes the model and its token use as they come, so that a response which is stopped has what was known."""
         exchange = self._exchange
-        for holder in objects_in([document, document.get("message"), document.get("response")]):
-            if isinstance(model := holder.get("model"), str) and model and model != self._model:
+        for parent in objects_in([document, document.get("message"), document.get("response")]):
+            if isinstance(model := parent.get("model"), str) and model and model != self._model:
                 self._model = model
                 name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
-            if isinstance(usage := holder.get("usage"), dict):
+            if isinstance(usage := parent.get("usage"), dict):
                 counts = {name: usage[key] for key, name in _COUNTS.items() if _is_count(usage.get(key))}
                 exchange.outcome = replace(exchange.outcome, usage={**(exchange.outcome.usage or {}), **counts})
 
@@ -212,11 +212,11 @@ class Answer:
             self._result.note("usage", facts)
 
 
-def _is_word(part: Part) -> bool:
-    """As against what the model says, which is recorded. The prompt's settings come back in some answers."""
-    if part.sort != "word":
-        return part.sort == "definition"
-    return part.key == "instructions" or (part.key not in _SAID and " " not in part.value)
+def _is_word(part: ContentPart) -> bool:
+    """Whether a part is the format's own, or an echoed setting, and not the model's output, which is recorded."""
+    if part.category != "word":
+        return part.category == "definition"
+    return part.key == "instructions" or (part.key not in _OUTPUT_LABELS and " " not in part.value)
 
 
 def _is_count(value: Any) -> bool:

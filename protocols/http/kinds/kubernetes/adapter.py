@@ -1,4 +1,4 @@
-"""Takes each request to the gate and to the API server, and its answer back."""
+"""Takes each request to the gate and to the API server, and its response back."""
 
 import asyncio
 import contextlib
@@ -10,27 +10,28 @@ from dataclasses import replace
 from cachetools import LRUCache
 
 from protocols.contract import Action, Code, FieldMasks, JsonLayout, Pair, Refused, Session
-from protocols.contract.permits import BodyResult
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
-from protocols.http.kinds.kubernetes.calls import Call
+from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import JSON, Headers, Request, settings_of
 from protocols.http.pacing import apply_filter
-from protocols.http.relay import obstacle, relay
-from protocols.http.upstream import HttpCredential, Reply
+from protocols.http.responses import send_response, why_unreadable
+from protocols.http.upstream import HttpCredential, Response
 
 _CACHED_GROUPS = 1000
 _ASK_JSON = (("accept", "application/json"),)
 _SELECTORS = {"fieldSelector": "", "labelSelector": "metadata.labels."}
 _IGNORED = '299 - "bastion: --as and its kin are ignored; you act as yourself"'
-# Refusals that name the object, and quote nothing of it.
+# With these statuses, the server's error names the object and quotes nothing of it.
 _TERSE = (401, 403, 404, 405, 409, 415, 429)
 
 
-class Kubernetes(HttpAdapter):
+class KubernetesAdapter(HttpAdapter):
+    """The adapter for a Kubernetes API server."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         # By API group and version, the resources that are in no namespace.
@@ -55,35 +56,36 @@ class Kubernetes(HttpAdapter):
             # A custom resource's table has any of its fields in cells, where they have no names.
             custom = "." in call.group and not call.group.endswith(".k8s.io")
             tables = not (custom and writes.hides_fields(view.fields))
-            exchange.request = exchange.request.setting("accept", as_json(exchange.request.header("accept"), tables))
+            accept = as_json(exchange.request.header("accept"), tables)
+            exchange.request = exchange.request.with_header("accept", accept)
         if helm.is_granted(view.fields, call):
             exchange.request = helm.narrowed(exchange.request, call)
         action = await self._action(exchange.request, call, pairs)
-        result = (await exchange.begin(action)).body
+        await exchange.begin(action)
         exchange.record_body(action)
         if call.is_log:
-            await logs.carry(exchange, result, pairs[0])
+            await logs.serve(exchange, pairs[0])
             return
-        reply = await exchange.forward()
+        response = await exchange.forward()
         if any(name.startswith("impersonate-") for name, _ in exchange.request.headers):
-            reply.headers.append(("warning", _IGNORED))
-        await self._answer(exchange, call, reply, result, pairs[0] if pairs else Pair(call.verb, f"/{call.path}"))
+            response.headers.append(("warning", _IGNORED))
+        await self._send_response(exchange, call, response, pairs[0] if pairs else Pair(call.verb, f"/{call.path}"))
 
-    async def _is_everywhere(self, exchange: Exchange, call: Call) -> bool:
-        """Only the server knows which resources have namespaces. In doubt, the wider reading holds."""
+    async def _is_everywhere(self, exchange: Exchange, call: ApiCall) -> bool:
+        """Whether a call spans all namespaces. Only the server knows which resources have them, so in doubt it does."""
         if call.namespace or call.name or not call.resource or call.verb == "create":
             return False
         if call.resource not in self._cluster_wide.get(call.root, ()) and re.fullmatch(r"[\w./-]+", call.root, re.A):
-            _, answer = await exchange.look_up(Request("GET", call.root, "", _ASK_JSON))
+            _, body = await exchange.look_up(Request("GET", call.root, "", _ASK_JSON))
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                listed = json.loads(answer)["resources"]
+                listed = json.loads(body)["resources"]
                 self._cluster_wide[call.root] = frozenset(each["name"] for each in listed if not each["namespaced"])
         return call.resource not in self._cluster_wide.get(call.root, ())
 
-    async def _action(self, request: Request, call: Call, pairs: list[Pair]) -> Action:
+    async def _action(self, request: Request, call: ApiCall, pairs: list[Pair]) -> Action:
         guarded = self.session.view.guards_writes
 
-        def described() -> tuple[Action, bodies.Body]:
+        def described() -> tuple[Action, bodies.RequestBody]:
             body = bodies.read(request)
             # What cannot be read cannot be masked, so it is not kept.
             seen = replace(request, body=b"" if body.unread else body.text)
@@ -96,11 +98,11 @@ class Kubernetes(HttpAdapter):
             kept = (f"({len(request.body)} bytes that are not kept)",)
             action = replace(action, arguments=kept, in_full=None, unread=body.unread)
         fields = self.session.view.fields
-        leak = writes.objection(fields, request, call, body) or helm.objection(fields, request, call, body)
+        leak = writes.leak(fields, request, call, body) or helm.leak(fields, request, call, body)
         return replace(action, leak=self._selects_masked(request, call, fields) or leak)
 
-    def _selects_masked(self, request: Request, call: Call, fields: FieldMasks) -> str | None:
-        """Which objects a selector returns would confirm a guess at a masked field."""
+    def _selects_masked(self, request: Request, call: ApiCall, fields: FieldMasks) -> str | None:
+        """Refuses a selector on a masked field, since the objects that it returns would confirm a guess."""
         keys = {
             _SELECTORS[name] + word: "-"
             for name, value in request.parameters
@@ -113,41 +115,39 @@ class Kubernetes(HttpAdapter):
         closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
         return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
 
-    async def _has_only_releases(self, exchange: Exchange, call: Call, reply: Reply) -> bool:
+    async def _has_only_releases(self, exchange: Exchange, call: ApiCall, response: Response) -> bool:
         if call.verb != "get":
             return helm.lists_only_releases(exchange.request, call)
-        start, whole = await reply.peek(bodies.LARGEST)
+        start, whole = await response.peek(bodies.LARGEST)
         return whole and await asyncio.to_thread(helm.is_one_release, start)
 
-    async def _answer(self, exchange: Exchange, call: Call, reply: Reply, result: BodyResult, pair: Pair) -> None:
-        layout, fields = secrets.of_answer(call), self.session.view.fields
-        is_json = reply.media == "application/json" and not obstacle(reply)
-        if is_json and helm.is_granted(fields, call) and await self._has_only_releases(exchange, call, reply):
+    async def _send_response(self, exchange: Exchange, call: ApiCall, response: Response, pair: Pair) -> None:
+        layout, status, fields = secrets.of_response(call), response.status, self.session.view.fields
+        is_json = response.media == "application/json" and not why_unreadable(response)
+        if is_json and helm.is_granted(fields, call) and await self._has_only_releases(exchange, call, response):
             layout = secrets.of_kind(helm.KIND)
-        if call.is_schema and reply.status == 200:
-            await _pass_schema(exchange, reply)
-        elif reply.status >= 400 and reply.status not in _TERSE and not call.reads and is_json:
-            await self._complaint(exchange, call, reply, result, layout)
-        elif layout.places and not is_json and (reply.status < 300 or reply.status not in _TERSE) and reply.has_body:
-            raise Refused(Code.UNMASKABLE, f"the target answered {reply.status}, not in JSON, and it may hold secrets")
+        if call.is_schema and status == 200:
+            await _pass_schema(exchange, response)
+        elif status >= 400 and status not in _TERSE and not call.reads and is_json:
+            await self._send_error(exchange, call, response, layout)
+        elif layout.places and not is_json and status not in _TERSE and response.has_body:
+            raise Refused(Code.UNMASKABLE, f"the target answered {status}, not in JSON, and it may hold secrets")
         else:
-            await relay(exchange, reply, result, pair, layout, "json" if is_json else None)
+            await send_response(exchange, response, pair, layout, "json" if is_json else None)
 
-    async def _complaint(
-        self, exchange: Exchange, call: Call, reply: Reply, result: BodyResult, layout: JsonLayout
-    ) -> None:
-        """It may quote what was sent, and after a patch or an update, what is stored too."""
+    async def _send_error(self, exchange: Exchange, call: ApiCall, response: Response, layout: JsonLayout) -> None:
+        """Sends a write's error, which may quote what was sent, and after a patch or an update, what is stored too."""
         quotes_stored = call.verb == "patch" or (call.verb == "update" and secrets.is_secret(call))
         withheld = quotes_stored and writes.hides_values(self.session.view.fields, call)
-        said = await reply.whole(exchange.settings.max_message)
+        original = await response.whole(exchange.settings.max_message)
         if withheld:
-            said = without_quotes(reply.status, said)
+            original = without_quotes(response.status, original)
         kept = withheld or not (layout.places or exchange.has_field_masks)
-        shown = await apply_filter(result.json(layout, label="" if kept else None), said)
-        await exchange.respond(reply.status, JSON, shown)
+        shown = await apply_filter(exchange.result.json(layout, label="" if kept else None), original)
+        await exchange.respond(response.status, JSON, shown)
 
-    async def _proxy(self, exchange: Exchange, call: Call) -> None:
-        """What is behind it is any HTTP server."""
+    async def _proxy(self, exchange: Exchange, call: ApiCall) -> None:
+        """Serves the proxy of a pod, a service or a node, behind which may be any HTTP server."""
         await self.read_start(exchange)
         request, layout = exchange.request, JsonLayout()
         pairs = calls.pairs(call, self.session.view.allows, everywhere=False)
@@ -156,15 +156,15 @@ class Kubernetes(HttpAdapter):
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")
             if request.upgrade or request.method not in READS:
                 action = replace(action, leak="a node's proxy is carried only for reading; use `kubectl exec`")
-        await self.carry(exchange, action, pairs[0], layout)
+        await self.pass_through(exchange, action, pairs[0], layout)
 
-    def behalf(self, credential: HttpCredential) -> Headers:
+    def identity_headers(self, credential: HttpCredential) -> Headers:
         return impersonation.headers(settings_of(self.session).prefix, credential.user, credential.groups)
 
     def error(self, status: int, refusal: Refused, request: Request) -> bytes:
         return failure(status, f"bastion: {refusal}") + b"\n"
 
-    def last_words(self, status: int, refusal: Refused, request: Request) -> bytes:
+    def error_trailer(self, status: int, refusal: Refused, request: Request) -> bytes:
         with contextlib.suppress(Refused):
             call = calls.read(request)
             if call.verb == "watch":
@@ -175,7 +175,7 @@ class Kubernetes(HttpAdapter):
 
 
 def as_json(accept: str, tables: bool) -> str:
-    """The same forms of an answer, such as a table or only metadata, each in JSON. Every client can read that."""
+    """Rewrites `Accept` to ask for the same forms, such as a table, each in JSON, which every client can read."""
     forms = []
     for wanted in accept.split(","):
         parameters = [part.strip() for part in wanted.split(";")[1:]]
@@ -184,12 +184,12 @@ def as_json(accept: str, tables: bool) -> str:
     return ",".join(dict.fromkeys(forms)) or "application/json"
 
 
-async def _pass_schema(exchange: Exchange, reply: Reply) -> None:
-    """Discovery and OpenAPI describe types and hold no object. They are large, and partly protobuf."""
-    await exchange.start(reply.status, exchange.headers_of(reply, rewritten=False))
+async def _pass_schema(exchange: Exchange, response: Response) -> None:
+    """Passes discovery and OpenAPI unread. They contain no object, are large, and are partly protobuf."""
+    await exchange.start(response.status, exchange.headers_of(response, rewritten=False))
     size = 0
-    while data := await reply.raw():
+    while data := await response.raw():
         size += len(data)
-        await exchange.front.write(data)
+        await exchange.client.write(data)
     exchange.outcome = replace(exchange.outcome, size=size)
     await exchange.finish()

@@ -1,25 +1,27 @@
-"""The answer to one HTTP request: plain JSON, until something must go out before the response does."""
+"""Sends responses and progress to an MCP client."""
 
 import asyncio
 
 from protocols.contract import Code, Refused
-from protocols.http.events import Event
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import wire
-from protocols.http.kinds.mcp.mirrors import SESSION, sealed
-from protocols.http.kinds.mcp.wire import Message
+from protocols.http.kinds.mcp.mcp_headers import SESSION, signed
+from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import JSON, without
+from protocols.http.sse import SseEvent
 from protocols.http.strict_json import RawJson, dump
-from protocols.http.upstream import Reply
+from protocols.http.upstream import Response
 from protocols.transport.tasks import first
 
 PROGRESS_SECONDS = 5
 _EVENTS = (("content-type", "text/event-stream"), ("cache-control", "no-store"), ("x-accel-buffering", "no"))
-# So small that the target's own progress, which must be greater, seldom has to be raised.
+# The bastion's progress grows so slowly that the target's own, which must be greater, seldom has to be raised.
 _STEP = 1e-6
 
 
-class Outlet:
+class Responder:
+    """The response to one HTTP request. It is plain JSON, unless something must be streamed before the result."""
+
     def __init__(self, exchange: Exchange, *, batch: bool = False) -> None:
         self.exchange = exchange
         accepted = exchange.request.header("accept").lower()
@@ -29,11 +31,12 @@ class Outlet:
         self._batch = batch
         self._responses: list[bytes] = []
 
-    def copy_head(self, reply: Reply) -> None:
+    def copy_head(self, response: Response) -> None:
         """Takes the status and the headers of the target's response, with its session id signed for this user."""
-        self.status, self.headers = reply.status, without(self.exchange.headers_of(reply), SESSION, "location", "etag")
-        if given := reply.header(SESSION):
-            self.headers.append((SESSION, sealed(self.exchange.session, "session", given)))
+        self.status = response.status
+        self.headers = without(self.exchange.headers_of(response), SESSION, "location", "etag")
+        if given := response.header(SESSION):
+            self.headers.append((SESSION, signed(self.exchange.session, "session", given)))
 
     async def open(self) -> None:
         await self.exchange.start(200, [*without(self.headers, *dict(_EVENTS)), *_EVENTS])
@@ -41,7 +44,7 @@ class Outlet:
     async def send(self, data: bytes | None, *lines: bytes) -> None:
         if self.can_stream:
             await self.open()
-            await self.exchange.front.write(bytes(Event(data, (b"event: message",) * bool(data) + lines)))
+            await self.exchange.client.write(bytes(SseEvent(data, (b"event: message",) * bool(data) + lines)))
 
     def check_room(self, size: int) -> None:
         limit = self.exchange.settings.max_message
@@ -54,7 +57,7 @@ class Outlet:
     async def finish(self) -> None:
         exchange, body = self.exchange, b",".join(self._responses)
         body = b"[%b]" % body if self._batch and body else body
-        if exchange.front.started:
+        if exchange.client.started:
             if body:
                 await self.send(body)
             await exchange.finish()
@@ -63,31 +66,31 @@ class Outlet:
             await exchange.respond(status, [*without(self.headers, "content-type"), *JSON * bool(body)], body)
 
 
-class Holding:
-    """A `Retrying` waiter. A client that has asked for progress gets it for as long as it cares to wait."""
+class ProgressWaiter:
+    """A `Retrying` waiter for a held call. A client that asked for progress gets it for as long as it waits."""
 
-    def __init__(self, outlet: Outlet, message: Message, handle: str) -> None:
+    def __init__(self, responder: Responder, message: RpcMessage, handle: str) -> None:
         self.handle = handle
         self.notices: list[str] = []
-        self._outlet = outlet
+        self._responder = responder
         token = message.meta.get("progressToken")
-        self._token = token if wire.is_id(token) and message.is_request and outlet.can_stream else None
+        self._token = token if wire.is_id(token) and message.is_request and responder.can_stream else None
         self._progress = 0.0
         self._told = False
 
     async def tell(self, text: str) -> None:
         self.notices.append(text)
-        await self._outlet.exchange.front.tell(text)
+        await self._responder.exchange.client.tell(text)
         await self._report()
 
     async def gives_up(self) -> bool:
-        await first(self._outlet.exchange.front.gives_up(), self._wait())
+        await first(self._responder.exchange.client.gives_up(), self._wait())
         return False
 
     async def _wait(self) -> bool:
         if self._token is None:
-            await asyncio.sleep(self._outlet.exchange.settings.patience)
-            # The client must learn what it is to wait for.
+            await asyncio.sleep(self._responder.exchange.settings.patience)
+            # The client must be told what it is waiting for before it is sent away.
             while not self.notices:
                 await asyncio.sleep(0.05)
             return False
@@ -100,10 +103,10 @@ class Holding:
             self._progress, self._told = self._progress + _STEP, True
             notice = f"bastion: {self.notices[-1]}"
             params = {"progressToken": self._token, "progress": self._progress, "message": notice}
-            await self._outlet.send(dump({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))
+            await self._responder.send(dump({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}))
 
-    def follow(self, notice: Message) -> None:
-        """Progress must only grow, whether it is the target's or ours."""
+    def follow(self, notice: RpcMessage) -> None:
+        """Adjusts the target's progress, which must never fall below the bastion's."""
         progress = notice.params.get("progress")
         if notice.method == "notifications/progress" and isinstance(progress, RawJson):
             if self._told and float(progress.text) <= self._progress:

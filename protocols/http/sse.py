@@ -12,8 +12,10 @@ _LINE_END = re.compile(rb"\r\n|\n|\r")
 
 
 @dataclass(frozen=True)
-class Event:
-    # None for one that has only comments, or an id.
+class SseEvent:
+    """One server-sent event."""
+
+    # The data is None in an event that has only comments or an id.
     data: bytes | None
     # Its other lines, such as b"event: ping".
     lines: tuple[bytes, ...] = ()
@@ -28,7 +30,9 @@ class Event:
         return b"\n".join([*self.lines, *data, b"\n"])
 
 
-class Parser:
+class SseParser:
+    """An incremental parser of server-sent events, with a limit on the size of each."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._line = bytearray()
@@ -36,7 +40,7 @@ class Parser:
         self._size = 0
         self._after_cr = self._blank = False
 
-    def feed(self, data: bytes) -> list[Event]:
+    def feed(self, data: bytes) -> list[SseEvent]:
         """As in a browser, an event that the stream never ends is dropped."""
         data, self._after_cr = data.removeprefix(b"\n") if self._after_cr else data, data.endswith(b"\r")
         events = []
@@ -54,10 +58,10 @@ class Parser:
                 raise Refused(Code.TOO_LARGE, f"an event is larger than the limit of {self._limit} bytes")
         return events
 
-    def _take(self) -> Event:
+    def _take(self) -> SseEvent:
         lines, self._lines, self._size = self._lines, [], 0
         data = [line[5:].removeprefix(b" ") for line in lines if _is_data(line)]
-        return Event(b"\n".join(data) if data else None, tuple(line for line in lines if not _is_data(line)))
+        return SseEvent(b"\n".join(data) if data else None, tuple(line for line in lines if not _is_data(line)))
 
 
 def _is_data(line: bytes) -> bool:

@@ -1,10 +1,10 @@
-"""Holds one part of a request against the field masks: what to refuse, what to star, and where to mask its answer."""
+"""Checks a part of a request against the field masks: what to refuse, what to star in the log, and where to mask."""
 
 from collections.abc import Iterable, Mapping
 
-from protocols.contract import FieldMasks, JsonPlace
-from protocols.http.kinds.elasticsearch.parts import Lookup, Part, Path, Slot, Use, listed, path_of
-from protocols.http.kinds.elasticsearch.schema import Kinds, Schema, tails
+from protocols.contract import JsonPlace
+from protocols.http.kinds.elasticsearch.parts import DocumentLookup, FieldUse, Path, RequestPart, Slot, listed, path_of
+from protocols.http.kinds.elasticsearch.schema import IndexSchema, Kinds, tails
 
 STARS = b'"********"'
 _ALLOWED = "a masked field may be fetched, counted, tested with `exists`, and sorted or grouped by as it stands"
@@ -13,16 +13,16 @@ _ALLOWED = "a masked field may be fetched, counted, tested with `exists`, and so
 class MaskCheck:
     """The check of one part of a request against the field masks, with what it found."""
 
-    def __init__(self, part: Part, schema: Schema, others: Mapping[str, Schema], fields: FieldMasks) -> None:
+    def __init__(self, part: RequestPart, schema: IndexSchema, others: Mapping[str, IndexSchema]) -> None:
         """`others` has the schema of each index in which the part looks a document up."""
         self._schema = schema
-        self._fields = fields
+        self._fields = schema.fields
         self.leaks: list[str] = []
         self.places: list[JsonPlace] = []
         self.starred: list[Slot] = []
         self.sought: list[tuple[str, str]] = []
         # The kinds that the part's indices contain, and those that it uses.
-        self.held = schema.held
+        self.contained = schema.contained
         self.touches: Kinds = frozenset()
         # The response could have a masked value anywhere, even in a key.
         self.blind = False
@@ -37,16 +37,16 @@ class MaskCheck:
             self._refuse(kinds, f"`source_fields` with {name[:80]} could spell out a masked value")
         for path in sorted(part.nested):
             for rest, kind in schema.inside(path):
-                # The outermost hits have no keys before theirs.
+                # The `*` leaves out the outermost hits, which have no key before theirs.
                 self.places.append(JsonPlace(("**", "*", "hits", "hits", "_source", *rest), kind))
-        if self.held:
+        if self.contained:
             self.starred += part.unreadable
-        if self.held and (blind := [*part.blind, *part.doubts]):
-            self.blind, self.touches = True, self.held
-            self._refuse(self.held, f"{blind[0]} could read fields that are masked here")
+        if self.contained and (blind := [*part.blind, *part.doubts]):
+            self.blind, self.touches = True, self.contained
+            self._refuse(self.contained, f"{blind[0]} could read fields that are masked here")
         for alias in part.unaliased:
             lost = set(tails(self._fields.masked, [alias])) - set(tails(self._fields.masked, []))
-            kinds = schema.held if "*" in alias or alias == "_all" else frozenset(kind for _, kind in lost)
+            kinds = schema.contained if "*" in alias or alias == "_all" else frozenset(kind for _, kind in lost)
             self._refuse(kinds, f"a mask may name the alias {alias[:80]}, and taking that away would lift it")
 
     def _refuse(self, kinds: Kinds, why: str) -> None:
@@ -54,7 +54,7 @@ class MaskCheck:
             more = ", or compared whole with `term` or `terms`" * (hidden <= self._fields.searchable)
             self.leaks.append(f"{why} ({', '.join(sorted(hidden))}); {_ALLOWED}{more}")
 
-    def _use(self, use: Use, name: str) -> None:
+    def _use(self, use: FieldUse, name: str) -> None:
         schema = self._schema
         kinds = schema.kinds(name, equal=use.how == "equal")
         if use.how == "equal" and use.slot:
@@ -75,10 +75,10 @@ class MaskCheck:
             instead = f"; use {other}" if (other := schema.whole_beside(name)) else ""
             self._refuse(kinds, f"{use.what} on {name[:80]} would match parts of a masked value{instead}")
 
-    def _lookup(self, lookup: Lookup, other: Schema) -> None:
+    def _lookup(self, lookup: DocumentLookup, other: IndexSchema) -> None:
         kinds, schema = other.in_source(lookup.path), self._schema
         self.touches |= kinds
-        self.held |= kinds
+        self.contained |= kinds
         joined = lookup.compared_with and schema.kinds(lookup.compared_with, equal=True) == kinds
         if not (joined and kinds <= self._fields.searchable and len(kinds) == 1):
             self._refuse(kinds, f"a lookup of {lookup.path[:80]} in {lookup.index[:80]} could spell out a masked value")
