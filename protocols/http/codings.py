@@ -1,4 +1,4 @@
-"""Undoing gzip and deflate, a bounded piece at a time."""
+"""Decompresses gzip and deflate, a bounded chunk at a time."""
 
 import zlib
 

@@ -31,10 +31,8 @@ Identify = Callable[["DownstreamConnection", Request], Identified]
 class DownstreamConnection(wire.H11Connection):
     """A client's HTTP connection, which is the `Downstream` of each of its requests in turn."""
 
-    def __init__(self, stream: Stream) -> None:
-        super().__init__(stream, h11.SERVER)
-        self.prefix = ""
-        self.started = self.waited = self._bodiless = False
+    prefix = ""
+    started = waited = _bodiless = False
 
     async def request(self) -> Request | None:
         self.started = self.waited = self._bodiless = False
@@ -113,7 +111,7 @@ async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
         headers.refuse_cross_site(request.headers, claim.target)
         return request, claim.target, claimed
 
-    await _serve(gate, claim.client, DownstreamConnection(stream), identify, IDLE_SECONDS)
+    await _serve(gate, claim.client, stream, identify, IDLE_SECONDS)
 
 
 async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known: Callable[[], None]) -> bool:
@@ -135,10 +133,11 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
         given = [(key, value) for key, value in request.headers if token not in value]
         return replace(request, path=f"/{rest}", headers=given), (name, token), claimed
 
-    return await _serve(gate, address, DownstreamConnection(stream), identify, seconds)
+    return await _serve(gate, address, stream, identify, seconds)
 
 
-async def _serve(gate: Gate, address: str, client: DownstreamConnection, identify: Identify, seconds: float) -> bool:
+async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, seconds: float) -> bool:
+    client = DownstreamConnection(stream, h11.SERVER)
     current: HttpSession | None = None
     key: object = None
     reason, turned_away = "the client left", False

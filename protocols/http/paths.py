@@ -13,7 +13,6 @@ _HIDDEN_STEP = re.compile(r"(?:^|[/\\])\.\.?[ .]*(?:$|[/\\;])|[\\\x00-\x1f\x7f]"
 
 
 def split(target: str) -> tuple[str, str]:
-    """The normalised path and the query."""
     path, _, query = target.partition("?")
     if not path.startswith("/") or "#" in target or re.search(r"%(?![0-9A-Fa-f]{2})", path):
         raise Refused(Code.MALFORMED, "the request must name a path, in which each % starts an escape")

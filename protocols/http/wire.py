@@ -38,7 +38,7 @@ class H11Connection:
         return self.stream, self.state.trailing_data[0]
 
     def next_cycle(self) -> bool:
-        """Gets ready for the next exchange, if there can be one."""
+        """Starts the next exchange on the connection, and returns whether there can be one."""
         if done := self.state.our_state is h11.DONE and self.state.their_state is h11.DONE:
             self.state.start_next_cycle()
         return done

@@ -24,7 +24,7 @@ class FieldUse:
     what: str = ""
     slot: Slot | None = None
     paths: tuple[Path, ...] = ()
-    # What is shown is cut from the value or computed from it, so a style that shows some of it would show more.
+    # The value shown is cut or computed from the field's, so a partial mask on it could reveal more than is meant.
     altered: bool = False
 
 
@@ -115,7 +115,7 @@ def words(text: str) -> frozenset[str]:
 
 
 def listed(value: Any) -> list[Any]:
-    """The API takes one of most things where it takes a list."""
+    """Makes a list of a value, since the API takes a single item wherever it takes a list."""
     return value if isinstance(value, list) else [] if value is None else [value]
 
 

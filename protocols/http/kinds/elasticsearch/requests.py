@@ -292,7 +292,7 @@ class ParsedRequest:
 
     def _definition(self, part: RequestPart, body: JsonObject) -> None:
         for parent, key in slots({key: value for key, value in body.items() if key != "aliases"}):
-            # A copy stays in the index after the mapping has stopped saying so.
+            # A copied value stays in the index even after the mapping no longer mentions the copy.
             if key in ("copy_to", "script", "runtime", "derived") and parent[key]:
                 part.could_read_all(f"`{key}` in a mapping")
             if key == "target_index" or (re.search(r"(^|[._])pipeline$", key) and isinstance(parent[key], str)):

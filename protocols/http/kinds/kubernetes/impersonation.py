@@ -1,4 +1,4 @@
-"""Who the API server is told that the user is."""
+"""The headers that tell the API server who the user is."""
 
 from protocols.contract import Code, Refused
 from protocols.http.model import Headers

@@ -4,13 +4,13 @@ In exec and attach, each message starts with the number of its channel.
 """
 
 import asyncio
-import base64
 import contextlib
-import hashlib
 import json
 import shlex
 from collections.abc import Callable
 from dataclasses import replace
+
+from wsproto.utilities import generate_accept_token
 
 from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
 from protocols.contract.permits import BodyResult, StreamResult
@@ -29,7 +29,6 @@ from protocols.transport.tasks import first
 
 STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(1, 5))
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
-_WEBSOCKET_GUID = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _LONGEST_STATUS = 1 << 16
 _LARGEST_SIDE = 0xFFFF
 _CLOSE_SECONDS = 2
@@ -138,8 +137,7 @@ async def _failure(response: Response, result: BodyResult) -> tuple[int, bytes]:
 
 
 async def _accept(exchange: Exchange, protocol: str) -> WebSocket:
-    key = (exchange.request.header("sec-websocket-key") + _WEBSOCKET_GUID).encode("latin-1")
-    proof = base64.b64encode(hashlib.sha1(key, usedforsecurity=False).digest()).decode()
+    proof = generate_accept_token(exchange.request.header("sec-websocket-key").encode("latin-1")).decode()
     await exchange.client.start(101, [*UPGRADE, ("sec-websocket-accept", proof), ("sec-websocket-protocol", protocol)])
     return websocket.to_client(exchange)
 

@@ -51,6 +51,6 @@ def of_kind(kind: str) -> JsonLayout:
 
 
 def of_request(call: ApiCall, body: RequestBody) -> JsonLayout:
-    """A Secret that is sent to the wrong place is a Secret all the same."""
+    """The layout of a request. A Secret is masked as one even if it is sent to another resource."""
     named = isinstance(body.document, dict) and body.document.get("kind") == "Secret"
     return JsonLayout((call.resource,), _IN_A_SECRET if named else of_response(call).places)

@@ -3,17 +3,10 @@
 import contextlib
 import json
 import re
+from http import HTTPStatus
 
-_REASONS = {
-    400: "BadRequest",
-    401: "Unauthorized",
-    403: "Forbidden",
-    404: "NotFound",
-    413: "RequestEntityTooLarge",
-    422: "Invalid",
-    429: "TooManyRequests",
-    503: "ServiceUnavailable",
-}
+_REASONS = {code: HTTPStatus(code).phrase.replace(" ", "") for code in (400, 401, 403, 404, 429, 503)}
+_REASONS |= {413: "RequestEntityTooLarge", 422: "Invalid"}
 
 
 def failure(code: int, message: str) -> bytes:

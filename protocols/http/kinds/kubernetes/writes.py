@@ -20,7 +20,7 @@ _ERASURE = "set that key alone to null, with `kubectl patch`"
 _HARMLESS_TEST = re.compile(r"/metadata/(resourceVersion|uid|generation|name|finalizers(/[0-9]+)?)")
 _WAS_READ = re.compile(rb'resourceVersion|"uid": ?"[0-9a-f]')
 _MASKED_SECRET = re.compile(rb"%b|(?<!\*)%b(?!\*)" % (secrets.STAND_IN, re.escape(secrets.STARS)))
-# A Secret's values have only the one mask, so other stars in a password are its own.
+# A Secret's values are only ever masked by the stand-in, so any other stars in a password are real.
 _STANDING_IN = JsonLayout(places=(JsonPlace(("*",), secrets.KIND, b'"%b"' % secrets.STAND_IN),))
 _STARS = re.compile(rb"\*+@|\*{3,}")
 
@@ -30,7 +30,7 @@ def hides_fields(fields: FieldMasks) -> bool:
 
 
 def hides_values(fields: FieldMasks, call: ApiCall) -> bool:
-    """Whether something in this object may be masked for where it is, and would not be if it were elsewhere."""
+    """Whether the object may have a value that is masked by its place, and would show if it were moved."""
     return hides_fields(fields) or (secrets.is_secret(call) and secrets.KIND not in fields.revealed)
 
 
@@ -73,7 +73,7 @@ def described(guarded: bool, request: Request, call: ApiCall, body: RequestBody)
     for path, text in encoded:
         yield Write(f"{'.'.join(path)} in the object", [text], how=builder.how, erased=frozenset("*"))
     if body.unread and not is_yaml:
-        # No field can be told here, and the byte of a length or a tag beside a value may be a star too.
+        # The body's fields cannot be found, and the byte of a length or a tag beside a value may be a star too.
         runs = {each for run in set(_STARS.findall(body.text)) for each in (run, run[1:], run[2:])}
         yield Write("the object", sorted(filter(_STARS.fullmatch, runs)), table=call.resource or call.path)
 

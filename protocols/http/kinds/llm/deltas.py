@@ -61,7 +61,7 @@ class Delta:
     name: TextId
     key: str
     text: str
-    # Clients are known to add it to the pieces before it.
+    # Whether clients are known to append the delta to those before it.
     appended: bool
     # Which of several completions of one prompt it belongs to.
     choice: int = 0

@@ -36,9 +36,9 @@ class MaskedDelta:
     """One delta's share of a masked text, called a piece."""
 
     text: "StreamedText"
-    # How many characters of the masked text it still expects.
+    # How many characters of the masked text the piece still expects.
     due: int
-    # Clients are known to add it to the pieces before it.
+    # Whether clients are known to append the piece to those before it.
     appended: bool
     shown: str = ""
     settled: bool = False

@@ -40,7 +40,6 @@ class Prompt:
             self.models = _models(self._top)
         except Malformed as error:
             raise Refused(Code.MALFORMED, f"the request's body cannot be read: {error}") from None
-        self._digest = hashlib.sha256(body).digest()
         self._parts = parts.parts_of(self.document)
         self._turns: list[conversation.Turn] = []
 
@@ -78,7 +77,7 @@ class Prompt:
             arguments=(_clean(latest[:_LONGEST_LOGGED]) + "…" * (len(latest) > _LONGEST_LOGGED),),
             in_full=lambda: tuple(_clean(f"{label}: {text}") for label, text in turns),
             touches=session.masks.kinds_in(dump(values), JsonLayout()) if session.view.has_rules else frozenset(),
-            exact=(*action.exact, self._digest),
+            exact=(*action.exact, hashlib.sha256(request.body).digest()),
             understood=not doubt,
             doubt=doubt,
         )

@@ -40,13 +40,6 @@ _LONGEST_LOGGED = 1024
 _LEAVES_AT_ONCE = 1000
 
 
-def pair(verb: str, name: str) -> Pair:
-    """Some servers take a name in any case, and some decode a URI. A rule on any of those readings applies."""
-    forms = {name.strip(), unquote(name), unquote(unquote(name))}
-    forms |= {re.sub(r"(?<=[^:/])/+", "/", re.split("[?#]", form)[0]).rstrip("/") for form in forms}
-    return Pair(verb, name, aliases=tuple(sorted({*forms, *map(str.lower, forms)} - {name, ""})))
-
-
 def _check_case(parent: JsonObject) -> JsonObject:
     """Go's JSON reader ignores the case of keys, so it might take `Name` where `name` was checked."""
     for key in (*_DECIDING, "_meta"):
@@ -60,7 +53,10 @@ def _named(verb: str, key: str, name: object) -> Pair:
         raise Refused(Code.MALFORMED, f"{verb} needs `{key}`, as printable text of up to {_LONGEST_NAME} characters")
     if key == "uri" and any(map(_HIDDEN_STEP.search, (name, unquote(name), unquote(unquote(name))))):
         raise Refused(Code.MALFORMED, "the URI has a `.` or `..` step, a backslash or a control character")
-    return pair(verb, name)
+    # Some servers take a name in any case, and some decode a URI. A rule on any of those readings applies.
+    forms = {name.strip(), unquote(name), unquote(unquote(name))}
+    forms |= {re.sub(r"(?<=[^:/])/+", "/", re.split("[?#]", form)[0]).rstrip("/") for form in forms}
+    return Pair(verb, name, aliases=tuple(sorted({*forms, *map(str.lower, forms)} - {name, ""})))
 
 
 def pairs(message: RpcMessage) -> tuple[Pair, ...] | None:

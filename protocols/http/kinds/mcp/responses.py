@@ -160,16 +160,14 @@ class RpcMasker:
 
     def __init__(self, exchange: Exchange, action: Action, method: str, params: JsonObject) -> None:
         self._exchange = exchange
-        self._session = session = exchange.session
-        self._result = result = exchange.result
         self._method = method
         self._params = params
         self._pair = action.pairs[0] if action.pairs else Pair("opaque")
-        self._scopes = JsonLayout(describe.scopes(session, action.pairs))
+        self._scopes = JsonLayout(describe.scopes(exchange.session, action.pairs))
         spared = tuple(tuple(path.lower().split(".")) for path in (*_SPARED, *_SPARED_IN.get(method, ())))
-        # A catalogue is no tool's result, though the samples in its schemas may be.
+        # A catalogue is not a tool's result, so no tool's field masks apply to it, except to its schemas' samples.
         catalogue = method in describe.LISTS or method in _SPARED_IN
-        self._filter = result.json(JsonLayout(() if catalogue else self._scopes.scopes, spared=spared))
+        self._filter = exchange.result.json(JsonLayout(() if catalogue else self._scopes.scopes, spared=spared))
         self._mark = "~" + "".join(secrets.choice(string.ascii_lowercase) for _ in range(10))
 
     async def mask(self, body: JsonObject, size: int) -> bytes:
@@ -181,7 +179,7 @@ class RpcMasker:
         if blobs and self._exchange.has_masks:
             await self._exchange.allow_unmasked(self._pair, "it holds an image, audio or a blob")
         for each in encoded:
-            if self._session.masks.kinds_in(dump(unquote(each["uri"])), JsonLayout()):
+            if self._exchange.session.masks.kinds_in(dump(unquote(each["uri"])), JsonLayout()):
                 each["uri"] = unquote(each["uri"])
         slots = [*blobs, *await self._schemas(body), *await self._completions(body)]
         slots += [slot for path in _OPAQUE for slot in _slots(body, path.split("."))]
@@ -205,7 +203,7 @@ class RpcMasker:
 
     def _narrow(self, result: JsonObject) -> None:
         """Removes from a result what the client may not use."""
-        view = self._session.view
+        view = self._exchange.session.view
         if self._method in describe.LISTS:
             key, verb, name = describe.LISTS[self._method]
             if isinstance(result.get(key), list):
@@ -233,6 +231,6 @@ class RpcMasker:
     async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None) -> None:
         if values:
             labelled = [{field: parent[key]} if field else [parent[key]] for (parent, key), field in values]
-            shown = await apply_filter(self._result.json(self._scopes, label=label), dump(labelled))
+            shown = await apply_filter(self._exchange.result.json(self._scopes, label=label), dump(labelled))
             for ((parent, key), field), masked in zip(values, wire.load(shown), strict=True):
                 (parent[key],) = masked.values() if field else masked
