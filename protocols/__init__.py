@@ -1,5 +1,6 @@
 """Wire protocols, one folder each.
 
-A handler turns its client's bytes into actions and asks the gate about each one (`contract.py`). It holds
-no policy, storage or identity: it describes and asks, and the core decides.
+A handler turns its client's bytes into actions and asks the gate about each one (`contract`). It has no policy,
+storage or identity in it: it describes and asks, and the core decides. `registry` lists the protocols. They share
+`transport`, `settings`, `shell`, `database` and `sql`.
 """
