@@ -7,7 +7,7 @@ from bastion.cli.io import Invocation
 from bastion.cli.tree import Verb, as_json
 from bastion.operations import access
 from bastion.operations.instructions import Instructions
-from protocols.transport.route import read_route
+from protocols.contract.route import read_route
 
 
 @click.command(cls=Verb, short_help="Print a token for one target.")

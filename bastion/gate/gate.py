@@ -31,8 +31,8 @@ from bastion.policy.snapshot import ActiveConfig
 from bastion.store import cancel_keys
 from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Claim, Code, Refused, Upstream
+from protocols.contract.route import Route
 from protocols.registry.target import Target
-from protocols.transport.route import Route
 from protocols.transport.tasks import Tasks, paced
 
 

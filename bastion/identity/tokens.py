@@ -12,7 +12,7 @@ from bastion.identity.model import Identity, Login, hashed
 from bastion.store.database import Record, Store
 from bastion.store.tables import tokens
 from protocols.contract import Code, Refused
-from protocols.transport.route import Route
+from protocols.contract.route import Route
 
 PREFIX = "bst_"
 DEFAULT_SECONDS = 3600

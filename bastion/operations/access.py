@@ -12,10 +12,10 @@ from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Code, Pair, Refused
+from protocols.contract.route import Route, read_route
 from protocols.registry import declarations
 from protocols.registry.target import Target
 from protocols.settings.durations import duration
-from protocols.transport.route import Route, read_route
 
 
 @dataclass(frozen=True)

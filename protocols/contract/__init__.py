@@ -11,19 +11,19 @@ Nothing reaches a target without a permit, and nothing that a target says reache
 A handler stops when `session.ended` completes, and closes its session however it stops.
 
 `sessions` has the gate and a session, `actions` what a handler asks for, `permits` what it is given, `shapes` how it
-describes data, and `errors` the refusals.
+describes data, and `errors` the refusals. A `route` is how a client names its target.
 """
 
 from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Terminal, Waiter, Write
 from protocols.contract.errors import Code, Malformed, Refused, Withheld, WrittenBack
-from protocols.contract.permits import BodyFilter, Permit, UploadGuard
+from protocols.contract.permits import BodyFilter, BodyResult, Permit, StreamResult, UploadGuard
 from protocols.contract.sessions import Claim, Gate, Handler, Handlers, Proof, Session, SessionView, Stream, Upstream
 from protocols.contract.shapes import Cells, Column, FieldMasks, JsonLayout, JsonPlace
 
 # fmt: off
 __all__ = [
-    "Action", "BodyFilter", "Cells", "Claim", "Code", "Column", "FieldMasks", "Gate", "Handler", "Handlers",
-    "JsonLayout", "JsonPlace", "Language", "Malformed", "Outcome", "Pair", "Permit", "Proof", "Refused", "ResultHandle",
-    "Session", "SessionView", "Stream", "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write",
-    "WrittenBack",
+    "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "FieldMasks", "Gate", "Handler",
+    "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "Outcome", "Pair", "Permit", "Proof", "Refused",
+    "ResultHandle", "Session", "SessionView", "Stream", "StreamResult", "Terminal", "UploadGuard", "Upstream", "Waiter",
+    "Withheld", "Write", "WrittenBack",
 ]

@@ -9,8 +9,8 @@ from typing import Protocol
 from protocols.contract.actions import Action, Outcome, Waiter
 from protocols.contract.errors import Code, Refused
 from protocols.contract.permits import Permit
+from protocols.contract.route import Route
 from protocols.contract.shapes import FieldMasks, JsonLayout
-from protocols.transport.route import Route
 
 
 class Proof(Protocol):

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Upstream, Waiter
+from protocols.contract.route import Route, parse_route
 from protocols.database.wire import TooLarge
-from protocols.transport.route import Route, parse_route
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks, within
 

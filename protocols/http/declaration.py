@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Annotated, ClassVar, Literal, Self
 from urllib.parse import unquote, urlsplit
 
@@ -119,7 +120,7 @@ class HttpTarget(Target):
     @cached_property
     def for_handler(self) -> HttpSettings:
         own = {key: getattr(self, key) for key in type(self).model_fields.keys() - HttpTarget.model_fields.keys()}
-        return HttpSettings(self.protocol, self.url, self.cookies, self.max_message or 0, **own)
+        return HttpSettings(self.adapter, self.url, self.cookies, self.max_message or 0, **own)
 
     @property
     def _is_https(self) -> bool:
@@ -129,6 +130,8 @@ class HttpTarget(Target):
     def entrypoints(cls, setting: SettingReader) -> Entrypoints:
         from protocols.http.handler import listen, serve
 
+        # Imported now, so that the first session does not hold up the loop with it.
+        resolve_name(cls.adapter)
         return Entrypoints(serve, lambda gate, stream, address, tls, *rest: listen(gate, stream, address, *rest))
 
     async def credential(self, source: CredentialSource) -> object:

@@ -5,8 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Session, Waiter
-from protocols.contract.permits import BodyResult
+from protocols.contract import Action, BodyResult, Code, Outcome, Pair, Permit, Refused, Session, Waiter
 from protocols.http import codings, headers
 from protocols.http.model import UPGRADE, Downstream, Headers, Request, settings_of, without
 from protocols.http.upstream import ConnectionPool, Response

@@ -10,12 +10,11 @@ from urllib.parse import unquote
 import h11
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
+from protocols.contract.route import read_route
 from protocols.http import headers, paths, wire
 from protocols.http.adapter import generic_error
-from protocols.http.kinds.adapters import KINDS
 from protocols.http.model import JSON, Headers, Request
 from protocols.http.session import HttpSession, status_of
-from protocols.transport.route import read_route
 from protocols.transport.tasks import within
 
 # How long to wait for the next request on a connection, and for more of a body.
@@ -153,7 +152,7 @@ async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, s
                     await current.close("the client went on with another token or target")
                     current = None
                 if current is None:
-                    current, key = await HttpSession.open(gate, await claimed(), KINDS, client), new_key
+                    current, key = await HttpSession.open(gate, await claimed(), client), new_key
                 await current.serve(client, request)
                 if not client.next_cycle():
                     break

@@ -26,7 +26,8 @@ def without(headers: Headers, *names: str) -> list[tuple[str, str]]:
 class HttpSettings:
     """The settings of an HTTP target that the handler uses."""
 
-    kind: str
+    # The class of its kind's `HttpAdapter`, as "MODULE:CLASS".
+    adapter: str
     url: str
     cookies: bool
     # The most bytes that are buffered of a body that must be read whole, an event, or a WebSocket message.

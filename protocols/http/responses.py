@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 from typing import Literal
 
-from protocols.contract import BodyFilter, JsonLayout, Pair
-from protocols.contract.permits import BodyResult
+from protocols.contract import BodyFilter, BodyResult, JsonLayout, Pair
 from protocols.http import codings, describe
 from protocols.http.exchange import Exchange
 from protocols.http.pacing import apply_filter

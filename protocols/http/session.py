@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pkgutil import resolve_name
 
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
 from protocols.http.adapter import HttpAdapter
@@ -30,8 +30,6 @@ _STATUS = {
     Code.FAULT: 500,
 }
 
-Kinds = Mapping[str, Callable[[Session], HttpAdapter]]
-
 
 class UnexpectedResponse(Refused):
     """A refusal of a response that the target's API does not allow. The client gets its status, if that is an error."""
@@ -49,13 +47,14 @@ def status_of(refusal: Refused) -> int:
 class HttpSession:
     """A session on an HTTP target, with its kind's adapter and its pool of connections."""
 
-    def __init__(self, session: Session, kinds: Kinds) -> None:
+    def __init__(self, session: Session, **options: bool) -> None:
         self.session = session
-        self.adapter = kinds[settings_of(session).kind](session)
+        self.adapter: HttpAdapter = resolve_name(settings_of(session).adapter)(session, **options)
         self._pool = ConnectionPool(session, self.adapter.identity_headers)
 
     @classmethod
-    async def open(cls, gate: Gate, claim: Claim, kinds: Kinds, waiter: Waiter) -> "HttpSession":
+    async def open(cls, gate: Gate, claim: Claim, waiter: Waiter, **options: bool) -> "HttpSession":
+        """`options` are for the adapter."""
         session = await gate.admit(claim)
         # This action stays open for the whole session, whose requests and responses go to its recording.
         action = Action((), f"connect to {claim.target}", reads=True, recorded=True)
@@ -64,7 +63,7 @@ class HttpSession:
         except BaseException:
             session.close("it could not be opened")
             raise
-        return cls(session, kinds)
+        return cls(session, **options)
 
     async def close(self, reason: str) -> None:
         try:

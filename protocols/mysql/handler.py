@@ -5,11 +5,11 @@ import ssl
 from collections.abc import Callable
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
+from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import CommandLoop, cancel_key
 from protocols.sql.catalogue import TextRows
-from protocols.transport.route import Route, read_route
 from protocols.transport.streams import SocketStream, TunnelWaiter
 from protocols.transport.tasks import first
 

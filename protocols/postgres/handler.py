@@ -6,6 +6,7 @@ import ssl
 from collections.abc import Awaitable, Callable
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
+from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection, NoSession
 from protocols.postgres import notices, startup, upstream, wire
 from protocols.postgres.analysis.settings import refused_setting
@@ -15,7 +16,6 @@ from protocols.postgres.replies import ReplyForwarder
 from protocols.postgres.requests import RequestForwarder
 from protocols.postgres.stream import MessageStream
 from protocols.transport.buffered import ReceiveBuffer
-from protocols.transport.route import Route, read_route
 from protocols.transport.streams import CHUNK, SocketStream
 from protocols.transport.tasks import first, forever
 

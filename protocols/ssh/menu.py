@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from protocols.contract import Refused
+from protocols.contract.route import Route
 from protocols.ssh import handler
 from protocols.ssh.authenticator import MenuEntry
 from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.session import SshSession
-from protocols.transport.route import Route
 
 _KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)
 _UP = (b"\x1b[A", b"\x1bOA", b"\x10")

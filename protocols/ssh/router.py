@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from protocols.contract import Claim, Code, Handlers, Proof, Refused
+from protocols.contract.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
 from protocols.ssh.authenticator import SshAuthenticator
 from protocols.ssh.channel import CONNECT_FAILED, PROHIBITED, Channel
@@ -16,7 +17,6 @@ from protocols.ssh.options import ServerOptions
 from protocols.ssh.session import SshSession
 from protocols.ssh.verb_channel import VerbChannel
 from protocols.ssh.wire import PacketReader, text
-from protocols.transport.route import Route, parse_route
 from protocols.transport.tasks import Tasks, first
 
 log = logging.getLogger(__name__)

@@ -1,6 +1,6 @@
 """Plumbing that every protocol shares. It knows no protocol's messages.
 
-A new connection passes `proxy` (a load balancer's header) and `throttle` (limits before login), and names its target
-by a `route`. `streams` turns its socket into a stream, `buffered` reads that by size or by line, and `tasks` owns the
+A new connection passes `proxy` (a load balancer's header) and `throttle` (limits before login).
+`streams` turns its socket into a stream, `buffered` reads that by size or by line, and `tasks` owns the
 tasks that serve it. `retrying` marks a client that can come back for a held action. `copying` is a fast `replace`.
 """

@@ -37,9 +37,7 @@ def test_every_page_is_listed_by_its_index():
 
 
 def test_the_source_files_that_a_page_names_exist():
-    # The internals also name files that a contributor is yet to write.
-    pages = [page for page in PAGES if page.parent.name != "internals"]
-    named = {(page.name, word) for page in pages for word in quoted(prose(page))}
+    named = {(page.name, word) for page in PAGES for word in quoted(prose(page))}
     source = re.compile(r"(benchmarks|etc|protocols|tests)/[\w./-]+|(bastion|recordings)/[\w./-]*\w")
     assert [(page, word) for page, word in named if source.fullmatch(word) and not (ROOT / word).exists()] == []
 

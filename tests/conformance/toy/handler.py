@@ -4,7 +4,7 @@ import asyncio
 from contextlib import closing
 
 from protocols.contract import Action, Outcome, Pair, Refused
-from protocols.transport.route import read_route
+from protocols.contract.route import read_route
 from protocols.transport.streams import TunnelWaiter
 
 

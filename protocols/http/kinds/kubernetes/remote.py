@@ -12,8 +12,18 @@ from dataclasses import replace
 
 from wsproto.utilities import generate_accept_token
 
-from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
-from protocols.contract.permits import BodyResult, StreamResult
+from protocols.contract import (
+    Action,
+    BodyResult,
+    Code,
+    Outcome,
+    Pair,
+    Permit,
+    Refused,
+    StreamResult,
+    Terminal,
+    UploadGuard,
+)
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status

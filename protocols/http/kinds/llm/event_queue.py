@@ -13,8 +13,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from itertools import count
 
-from protocols.contract import Code, Refused
-from protocols.contract.permits import BodyResult
+from protocols.contract import BodyResult, Code, Refused
 from protocols.http.kinds.llm.parts import Placeholder
 from protocols.http.kinds.llm.text_masker import TextMasker
 from protocols.http.model import Downstream

@@ -6,8 +6,7 @@ import json
 import re
 from dataclasses import replace
 
-from protocols.contract import Action, BodyFilter, Code, JsonLayout, Malformed, Pair, Refused, Session
-from protocols.contract.permits import BodyResult
+from protocols.contract import Action, BodyFilter, BodyResult, Code, JsonLayout, Malformed, Pair, Refused, Session
 from protocols.http import describe
 from protocols.http.kinds.llm import conversation, parts
 from protocols.http.kinds.llm.text_masker import unescaped

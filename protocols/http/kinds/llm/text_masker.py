@@ -7,8 +7,7 @@ import codecs
 import re
 from typing import Literal
 
-from protocols.contract import BodyFilter, Code, JsonLayout, Malformed, Refused
-from protocols.contract.permits import BodyResult
+from protocols.contract import BodyFilter, BodyResult, Code, JsonLayout, Malformed, Refused
 from protocols.http.pacing import apply_filter
 
 _OPENING = re.compile(rb'[\s\[]*+(?:\{\s*+)?+("|\Z)')

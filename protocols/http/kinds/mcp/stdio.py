@@ -4,11 +4,9 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator
-from functools import partial
 
 from protocols.contract import Claim, Code, Gate, Refused, Stream
 from protocols.http.kinds.mcp import mcp_headers, wire
-from protocols.http.kinds.mcp.adapter import McpAdapter
 from protocols.http.kinds.mcp.mcp_headers import SESSION
 from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header, settings_of
@@ -222,8 +220,7 @@ class StdioBridge:
 
 
 async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
-    kinds = {"mcp": partial(McpAdapter, over_stdio=True)}
-    http = await HttpSession.open(gate, claim, kinds, StdioDownstream(LineWriter(stream)))
+    http = await HttpSession.open(gate, claim, StdioDownstream(LineWriter(stream)), over_stdio=True)
     try:
         bridge = StdioBridge(http, stream)
         with contextlib.suppress(ConnectionError):
