@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from asyncssh import SSHKey, SSHKeyPair
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from protocols.contract import Gate, Handler, Upstream
 from protocols.registry.directions import Directions, InstructionStep
@@ -78,6 +78,9 @@ class Target(Labelled):
     A subclass has an `address`. The core also reads `record`, `logins`, `database`, `ca_file` and `harmless`, where a
     subclass has them.
     """
+
+    # A validator is built when it is first needed, so a command pays only for the protocols that its file uses.
+    model_config = ConfigDict(defer_build=True)
 
     vocabulary: ClassVar[Vocabulary]
     # The key under `[listen]` of the listener that takes its tokens. Protocols that share one share its handler.
