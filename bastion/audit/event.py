@@ -26,7 +26,7 @@ CONTEXT = (
 SAFE = frozenset(CONTEXT).union(
     # An action, and how it ended.
     ("decision", "code", "grants", "grant", "rules", "rule", "reveals", "purpose", "basis", "touches", "terminal"),
-    ("outcome", "status", "signal", "tag", "sqlstate", "refused", "withheld", "model", "usage"),
+    ("outcome", "status", "tag", "sqlstate", "refused", "withheld", "model", "usage"),
     # What its result contained, and its recording.
     ("rows", "size", "sha256", "sent", "received", "masked", "revealed", "masked_outward", "slips", "unmasked"),
     ("subjects", "truncated", "script", "recording", "recording_size", "recording_sha256"),

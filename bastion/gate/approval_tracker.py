@@ -1,5 +1,3 @@
-"""The rules that make one action, or its result over all its fetches, wait for a person."""
-
 import hmac
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,8 +22,7 @@ from recordings.sanitise import printable
 # An approver must be able to read all of what they approve.
 LONGEST_HELD = 1 << 20
 _QUOTED = 120
-
-
+# Given some kinds, returns how many rows of the next piece of a result contain any of them.
 Counting = Callable[[frozenset[str]], int]
 
 
@@ -159,16 +156,8 @@ class ApprovalTracker:
         place = {"target": access.target, "login": access.login}
         same = (action.pairs, action.text, action.command, action.arguments, action.exact)
         # A job's subject names its repository and ref, which its user name need not.
-        identical = (
-            kind,
-            rule.id,
-            who.provider,
-            who.subject,
-            who.user,
-            place,
-            sorted(access.plan.reveal),
-            same,
-        )
+        requester = who.provider, who.subject, who.user
+        identical = kind, rule.id, *requester, place, sorted(access.plan.reveal), same
         details = {
             **place,
             **masked(action_facts(whole), self._log.redact),

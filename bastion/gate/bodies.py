@@ -19,7 +19,7 @@ from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
 
 
 class BodyResult:
-    """The core's side of the contract's `BodyResult`: the counts and the recording that an action's bodies share."""
+    """A result that is bodies. It has the counts and the recording that all of an action's bodies share."""
 
     def __init__(self, checks: ResultChecks) -> None:
         self.checks = checks

@@ -1,5 +1,3 @@
-"""Reaches a target. The address and the credential come from bastion.toml, never from a client."""
-
 import asyncio
 import functools
 import socket
@@ -19,7 +17,7 @@ from protocols.settings.secret import SecretError
 
 
 class Dialler:
-    """Opens connections to targets, each with the credential that the target's protocol makes for it."""
+    """The opener of connections to targets. Addresses and credentials come from bastion.toml, never from a client."""
 
     def __init__(self, authorities: Authorities, secrets: Secrets, tunnels: ReverseTunnelServer) -> None:
         self.tunnels = tunnels

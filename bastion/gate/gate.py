@@ -1,5 +1,3 @@
-"""Admits logins to targets, and owns the sessions that result."""
-
 import base64
 import contextlib
 import os
@@ -13,12 +11,12 @@ from bastion.audit.logger import AuditLogger
 from bastion.audit.subjects import SubjectHasher
 from bastion.base.clock import Clock
 from bastion.gate.dial import Dialler
+from bastion.gate.handles import SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.recorder import Recorder
 from bastion.gate.session import Session
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
-from bastion.gate.shared_secrets import SharedSecrets
 from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.gate.write_back.memory import FingerprintMemory
 from bastion.identity import bearer
@@ -38,7 +36,7 @@ from protocols.transport.tasks import Tasks, paced
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Gate:
-    """A relay's gate: the core's side of the contract's `Gate`, and the owner of every session that it admits."""
+    """A relay's gate, which admits logins to targets and owns the sessions that result."""
 
     config: ActiveConfig
     logins: Logins
@@ -65,9 +63,8 @@ class Gate:
         return [(protocol, access) for protocol, access in found if access.grants]
 
     def _access(self, login: Login, name: str) -> Access:
-        return self.config.snapshot.access(
-            login.user, login.identity.groups, name, self.approvals.active_grants(login.user)
-        )
+        active = self.approvals.active_grants(login.user)
+        return self.config.snapshot.access(login.user, login.identity.groups, name, active)
 
     async def admit(self, claim: Claim) -> Session:
         proof = claim.proof
@@ -128,7 +125,7 @@ class Gate:
         log = SessionLog(self.audit, self.config, self.clock, login.context(client) | place)
         lifetime = SessionLifetime(policy, self.logins, self.approvals, self.clock)
         guard, secrets = WriteBackGuard(self._fingerprints, policy, log), SharedSecrets(self.store, log)
-        return Session(policy, log, lifetime, guard, secrets, self.approvals, self.dialler, self.recorder, self._hasher)
+        return Session(policy, log, lifetime, secrets, guard, self.approvals, self.dialler, self.recorder, self._hasher)
 
     async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
         try:

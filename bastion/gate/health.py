@@ -1,5 +1,3 @@
-"""Whether the bastion can keep its evidence. When it cannot, actions are refused, until it can again."""
-
 import asyncio
 import contextlib
 import logging
@@ -27,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 class Health:
-    """What a relay knows of its journal, disk and database, and so whether it may take new work."""
+    """The state of a relay's journal, disk and database. While it cannot keep evidence, actions are refused."""
 
     def __init__(
         self, state: Path, store: Store, recordings: RecordingFolder, audit: AuditLogger, clock: Clock

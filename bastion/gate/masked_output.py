@@ -1,5 +1,3 @@
-"""A terminal's or a command's output: masked for the client, and recorded as it goes."""
-
 import hashlib
 from collections import Counter
 from functools import partial
@@ -19,7 +17,7 @@ _ZMODEM = "masking altered this ZMODEM transfer, so it was cancelled. Copy the f
 
 
 class MaskedOutput:
-    """A command's stdout and stderr, masked and recorded together.
+    """A terminal's or a command's output, masked for the client and recorded as it goes.
 
     If a method raises OSError, because the recording failed, or Withheld, nothing from that call may be passed on.
     """

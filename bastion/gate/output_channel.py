@@ -1,5 +1,3 @@
-"""One of a command's two outputs: masked if it is text for reading, and exact or failed if it is a file."""
-
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +15,7 @@ _RECENT = 1024
 
 
 class OutputChannel:
-    """One of stdout and stderr, which finds out from its first bytes whether it is text or a file.
+    """One of stdout and stderr: masked if its first bytes show it to be text, and exact or failed if it is a file.
 
     Bytes that masking leaves alone are the same either way, so they never wait for that verdict. Only the first mask
     waits, and only for a user who may download the file as it is.

@@ -1,5 +1,3 @@
-"""One action that the gate has allowed, from its event to the event of its end."""
-
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,7 +23,7 @@ Result = TypeVar("Result", StreamResult, RowRecorder, BodyResult)
 
 
 class Permit:
-    """The core's side of the contract's `Permit`. It owns the action's recording and result, and logs its end."""
+    """One action that the gate has allowed. It owns the action's recording and result, and logs its end."""
 
     def __init__(
         self,

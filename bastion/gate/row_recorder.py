@@ -1,5 +1,3 @@
-"""A result that is rows: masked for the client, and recorded as it goes, up to the target's limit."""
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -14,7 +12,7 @@ from protocols.contract import Cells, Column
 
 
 class RowRecorder:
-    """The core's side of the contract's `TableResult`. Rows are recorded only once the rules let them leave."""
+    """A result that is rows. They are masked, and recorded up to the target's limit once the rules let them leave."""
 
     def __init__(self, checks: ResultChecks) -> None:
         # The values in the rows that have left, by kind.

@@ -1,5 +1,3 @@
-"""A script on standard input: recorded masked, and read by the rules that alert."""
-
 import codecs
 import re
 from collections import Counter
@@ -41,7 +39,7 @@ def _lines_taken(line: str) -> int:
 
 
 class ScriptRecorder:
-    """A reader of one script, which may be cut anywhere. `record` is given masked lines, and may raise.
+    """A script on standard input, which is recorded masked and read by the rules that alert. It may be cut anywhere.
 
     Rules read the script as it was sent, and go on past the target's `record` limit.
     """

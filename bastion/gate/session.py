@@ -1,8 +1,7 @@
-"""One user's session on one target. Every action of every protocol passes through `Session.begin`."""
-
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from bastion.approvals.service import ApprovalService
@@ -11,7 +10,7 @@ from bastion.audit.subjects import SubjectCollector, SubjectHasher
 from bastion.gate import attribution, justification
 from bastion.gate.approval_tracker import ApprovalTracker
 from bastion.gate.dial import Dialler
-from bastion.gate.handle_signer import HandleSigner
+from bastion.gate.handles import HandleSigner, SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.permit import Permit
 from bastion.gate.recorder import Recorder
@@ -19,43 +18,33 @@ from bastion.gate.result_checks import ResultChecks, Step
 from bastion.gate.session_log import SessionLog, action_facts
 from bastion.gate.session_masks import SessionMasks
 from bastion.gate.session_policy import SessionPolicy
-from bastion.gate.shared_secrets import SharedSecrets
 from bastion.gate.write_back.guard import WriteBackGuard
 from bastion.policy.access import Access, Decision
 from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
 from recordings.sanitise import printable
 
 
+@dataclass(eq=False, repr=False)
 class Session:
-    """The core's side of the contract's `Session`. It decides on each action, and owns the permits that are open."""
+    """One user's session on one target. Every action of every protocol passes through its `begin`."""
 
-    def __init__(
-        self,
-        policy: SessionPolicy,
-        log: SessionLog,
-        lifetime: SessionLifetime,
-        write_back: WriteBackGuard,
-        secrets: SharedSecrets,
-        approvals: ApprovalService,
-        dialler: Dialler,
-        recorder: Recorder,
-        hasher: SubjectHasher,
-    ) -> None:
-        self.policy = policy
-        self.log = log
-        self.lifetime = lifetime
-        self.secrets = secrets
-        self.masks = SessionMasks(policy, write_back)
-        self.signer = HandleSigner(policy.token_key, policy.login.identity, policy.access.target)
-        self.ended, self.touch, self.log_failure = lifetime.ended, lifetime.touch, log.failure
+    policy: SessionPolicy
+    log: SessionLog
+    lifetime: SessionLifetime
+    secrets: SharedSecrets
+    _write_back: WriteBackGuard
+    _approvals: ApprovalService
+    _dialler: Dialler
+    _recorder: Recorder
+    _hasher: SubjectHasher
+
+    def __post_init__(self) -> None:
+        self.masks = SessionMasks(self.policy, self._write_back)
+        self.signer = HandleSigner(self.policy.token_key, self.policy.login.identity, self.policy.access.target)
+        self.ended, self.touch, self.log_failure = self.lifetime.ended, self.lifetime.touch, self.log.failure
         self.on_warning: Callable[[str], bool] = lambda message: False
         self.permits: set[Permit] = set()
         self.closed = asyncio.Event()
-        self._write_back = write_back
-        self._approvals = approvals
-        self._dialler = dialler
-        self._recorder = recorder
-        self._hasher = hasher
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
         # Cache of the last action's justification, keyed by its decision and the access under which it was made.

@@ -1,5 +1,3 @@
-"""Masking of the short texts that do not pass through a permit."""
-
 from dataclasses import dataclass, replace
 
 from bastion.gate.bodies import examined
@@ -10,7 +8,7 @@ from protocols.contract import JsonLayout
 
 @dataclass(frozen=True)
 class SessionMasks:
-    """The core's side of the contract's `SessionMasks`."""
+    """A session's masks, for the short texts that do not pass through a permit."""
 
     _policy: SessionPolicy
     _write_back: WriteBackGuard

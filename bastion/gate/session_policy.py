@@ -1,5 +1,3 @@
-"""What the policy in force says about one session."""
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property

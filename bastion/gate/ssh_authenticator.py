@@ -1,5 +1,3 @@
-"""The core as the SSH listener sees it, by the interface in `protocols.ssh.authenticator`."""
-
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 

@@ -1,5 +1,3 @@
-"""A result that is a stream of bytes, with the script that its command may read from standard input."""
-
 import contextlib
 from collections import Counter
 
@@ -14,7 +12,7 @@ from recordings.cast import CastWriter
 
 
 class StreamResult:
-    """The core's side of the contract's `StreamResult`. It puts `MaskedOutput` under the action's checks.
+    """A result that is a stream of bytes: `MaskedOutput`, and any script on standard input, under the action's checks.
 
     A file transfer feeds it nothing. It then has no output, and adds nothing to the event of its end.
     """

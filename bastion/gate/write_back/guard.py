@@ -1,5 +1,3 @@
-"""Judges what an action would store, by the looks of each value and by the masks that were shown."""
-
 import asyncio
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +19,7 @@ _ON_THE_LOOP = 32 << 10
 
 
 class WriteBackGuard:
-    """One session's guard. It remembers the masks that the user is shown, and refuses a write that contains one."""
+    """One session's guard. It judges a write by the looks of each value, and by the masks that were shown."""
 
     def __init__(self, memory: FingerprintMemory, policy: SessionPolicy, log: SessionLog) -> None:
         self._policy = policy

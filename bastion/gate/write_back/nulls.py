@@ -1,5 +1,3 @@
-"""NULL is refused where it stood in for a value that it would now replace."""
-
 from collections.abc import Sequence
 
 from bastion.gate.write_back.deletions import DeletionGuard

@@ -1,5 +1,3 @@
-"""The guard for one stream of bytes."""
-
 import asyncio
 from collections.abc import Callable, Iterable
 
@@ -13,7 +11,7 @@ _AT_ONCE = 32 << 10
 
 
 class UploadGuard:
-    """The core's side of the contract's `UploadGuard`. With no `memory`, it lets everything pass.
+    """The guard for one stream of bytes. With no `memory`, it lets everything pass.
 
     It keeps each piece's last line, so that the pieces may be cut anywhere.
     """
