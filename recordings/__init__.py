@@ -6,5 +6,5 @@ gain, and `remote` reads them back.
 
 A recording contains whatever a user chose to print, so every reader goes through `sanitise`. `replay` plays a cast.
 `live` follows one that is growing, and `mirror` fits it to the viewer's window. `transcript` turns one into text: the
-`emulator` draws it on a `screen`, and `commands` finds what was entered, with help from `pastes` and `overdraw`.
+`emulator` draws it on a `screen`, and `commands` finds what was entered, with help from `pastes`.
 """

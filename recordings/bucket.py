@@ -9,7 +9,7 @@ import re
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -45,24 +45,18 @@ class ObjectRange:
     tag: str
 
 
+@dataclass(eq=False)
 class Bucket:
     """An S3 client whose methods block, in any thread. Every failure but a missing object raises Unavailable."""
 
-    def __init__(
-        self,
-        url: str,
-        *,
-        endpoint: str | None = None,
-        region: str | None = None,
-        ca_file: Path | None = None,
-        credentials: tuple[str, str] | None = None,
-    ) -> None:
-        self.url = url
-        self._name, self._prefix = split(url)
-        self._endpoint = endpoint
-        self._region = region
-        self._ca_file = ca_file
-        self._credentials = credentials or (None, None)
+    url: str
+    endpoint: str | None = None
+    region: str | None = None
+    ca_file: Path | None = None
+    credentials: tuple[str, str] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        self._name, self._prefix = split(self.url)
         self._client: S3Client | None = None
         self._connecting = threading.Lock()
         self._last_outage = (0.0, "")
@@ -169,15 +163,15 @@ class Bucket:
                 retries={"mode": "standard", "total_max_attempts": 2},
                 max_pool_connections=3 * THREADS,
                 signature_version="s3v4",
-                s3={"addressing_style": "path" if self._endpoint else "auto"},
+                s3={"addressing_style": "path" if self.endpoint else "auto"},
                 # By default boto3 sends CRC trailers, which some stores refuse and others keep as content.
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )
-            access, secret = self._credentials
-            session = Session(aws_access_key_id=access, aws_secret_access_key=secret, region_name=self._region)
-            verify = str(self._ca_file) if self._ca_file else None
-            client = session.client("s3", endpoint_url=self._endpoint, verify=verify, config=config)
+            access, secret = self.credentials or (None, None)
+            session = Session(aws_access_key_id=access, aws_secret_access_key=secret, region_name=self.region)
+            verify = str(self.ca_file) if self.ca_file else None
+            client = session.client("s3", endpoint_url=self.endpoint, verify=verify, config=config)
             # A client that found no credentials would never look again.
             if session.get_credentials() is None:
                 raise ValueError("there are no credentials for it")

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from recordings.commands import PromptTracker
-from recordings.overdraw import OverdrawTracker
 from recordings.sanitise import Sanitiser
 from recordings.screen import ALTERNATE_MODES, Screen, Scrollback
 
@@ -74,7 +73,7 @@ class Emulator:
     def _show(self, screen: Screen) -> None:
         self._screen = screen
         self.prompts = PromptTracker(screen, full_screen=screen is not self._main)
-        self._overdraw = OverdrawTracker(screen)
+        self._overdraw = _OverdrawTracker(screen)
         self._had_commands = False
 
     def _keep_screens(self) -> None:
@@ -172,3 +171,38 @@ class Emulator:
         for text in entered:
             self._had_commands = True
             self._entered(text)
+
+
+class _OverdrawTracker:
+    """A watcher of what a line editor prints on a stretched screen, which gives each overdrawn line its own row.
+
+    readline moves no further down than the screen is high. Each later line is printed after a bare carriage return,
+    over the one before it. A line that is highlighted as a part of the paste is printed again, plainly, at the next
+    key.
+    """
+
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+        self._highlighting = self._row_highlighted = False
+        # The last thing printed was text; or text and then a carriage return.
+        self._after_text = self._returned = False
+        self._skipping = False
+
+    def styled(self, sequence: str) -> None:
+        self._highlighting = sequence == "\x1b[7m"
+
+    def moved(self, control: str) -> None:
+        self._returned = control == "\r" and (self._after_text or self._returned)
+        self._after_text = self._skipping = False
+
+    def admits_text(self, rows: int) -> bool:
+        """Moves to a new row if the text needs one. `rows` is how far down the editor has come."""
+        if self._returned and rows >= self._screen.height:
+            self._skipping = self._highlighting
+            if not (self._highlighting or self._row_highlighted):
+                self._screen.next_row()
+        self._after_text, self._returned = True, False
+        self._skipping &= self._highlighting
+        if not self._skipping:
+            self._row_highlighted = self._highlighting
+        return not self._skipping

@@ -1,5 +1,3 @@
-"""A folder in front of a bucket. Writing stays local and never waits for the bucket; reading looks in both."""
-
 import contextlib
 import io
 import json
@@ -21,7 +19,7 @@ _BACKLOG = ".backlog"
 
 
 class Spool(RecordingFolder):
-    """A folder of recordings with a bucket behind it.
+    """A folder of recordings with a bucket behind it. Writing never waits for the bucket; reading looks in both.
 
     `awaited` returns the logged SHA-256 of a recording that has ended and that its node has yet to deliver.
     """

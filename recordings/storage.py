@@ -199,7 +199,7 @@ class RecordingFolder:
         """Blocks. Raises Unavailable if the bucket does not answer."""
 
     def wait_for_upload(self, name: str) -> None:
-        """Blocks until all of a recording that has ended can be read here, or raises Late."""
+        """Blocks until all of a recording that has ended can be read here, or raises NotYetUploaded."""
 
     def deliver(self, names: Iterable[str]) -> None:
         """Blocks until the bucket has each of these finished files that is on this disk, as one object."""

@@ -1,5 +1,3 @@
-"""Sends what the files of a spool gain to its bucket, as the pieces that `remote` reads."""
-
 import threading
 import time
 from collections.abc import Collection
@@ -40,7 +38,7 @@ class _File:
 
 
 class Uploader:
-    """The background upload of one spool. One thread calls `step`; another may call `finished` and `release`."""
+    """The upload of one spool's pieces. One thread calls `step`; another may call `finished` and `release`."""
 
     def __init__(self, spool: Spool) -> None:
         # Why the last piece did not reach the bucket.

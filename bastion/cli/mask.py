@@ -10,7 +10,8 @@ from pathlib import Path
 import click
 
 from bastion.config.reader import Problem, TomlReader, unknown
-from bastion.masking import KINDS, PIPE_FLUSH_TIMEOUT, Engine, MaskPlan
+from bastion.masking import KINDS, Engine, MaskPlan
+from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy import checks, masks
 from bastion.policy.model import read_policy
 

@@ -1,5 +1,3 @@
-"""Dialling a relay, logging in to it, and learning which relay answered."""
-
 import asyncio
 import random
 import sys

@@ -1,9 +1,3 @@
-"""Keeps one link to every relay.
-
-Relays cannot pass a stream to each other, and a balancer or the kernel picks the one that answers. So each relay says
-which others run, and the connector dials again until it has met them all, hanging up on those that it has already.
-"""
-
 import asyncio
 import contextlib
 import logging
@@ -33,7 +27,12 @@ log = logging.getLogger(__name__)
 
 
 class LinkPool:
-    """The connector's links, and the loops that dial for those that are missing."""
+    """The connector's links, one to every relay, and the loops that dial for those that are missing.
+
+    Relays cannot pass a stream to each other, and a balancer or the kernel picks the one that answers. So each relay
+    says which others run, and the connector dials again until it has met them all, hanging up on those that it has
+    already.
+    """
 
     def __init__(
         self, settings: Callable[[], ConnectorConfig], key: asyncssh.SSHKey, outbound: OutboundDialler

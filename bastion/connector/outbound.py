@@ -1,5 +1,3 @@
-"""The connector's connections into its own network."""
-
 import asyncio
 import errno
 import logging

@@ -3,10 +3,11 @@ from collections.abc import Callable
 from functools import partial
 
 from bastion.gate.exemptions import Exemptions
-from bastion.masking import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT, Masker, MaskingStream
+from bastion.masking import Masker, MaskingStream
 from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.formats import HEAD_BYTES, FileFormat, FileKind, FormatSniffer, PatchSplitter
 from bastion.masking.mosh import MoshKeyMasker
+from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT
 from protocols.contract import Code, Withheld
 
 # How long whole lines with a mask wait, once, in case they are the start of a file.

@@ -2,7 +2,7 @@
 
 An `Engine` compiles the `detectors` once, and gives a `Masker` for each `MaskPlan`. In a `MaskingStream`, bytes are
 split into text and escapes (`escapes`), the text is kept as a person would read it (`visible`), values
-are found in that (`scanner`, `tracker`), and the bytes they came from are starred (`paint`), as the `styles` say.
+are found in that (`scanner`, `tracker`), and the bytes they came from are starred, as the `styles` say.
 `json_stream` masks JSON, and `rows` a query's result. `fingerprints` recognises a mask when it comes back in a write.
 `formats` tells a file, which a mask would damage, from text for reading. Nothing here has a clock or does I/O.
 """
@@ -10,15 +10,6 @@ are found in that (`scanner`, `tracker`), and the bytes they came from are starr
 from bastion.masking.detectors import KINDS
 from bastion.masking.engine import Engine, Masker
 from bastion.masking.plan import MaskPlan, Style
-from bastion.masking.stream import PIPE_FLUSH_TIMEOUT, TERMINAL_FLUSH_TIMEOUT, MaskingStream
+from bastion.masking.stream import MaskingStream
 
-__all__ = [
-    "KINDS",
-    "PIPE_FLUSH_TIMEOUT",
-    "TERMINAL_FLUSH_TIMEOUT",
-    "Engine",
-    "MaskPlan",
-    "Masker",
-    "MaskingStream",
-    "Style",
-]
+__all__ = ["KINDS", "Engine", "MaskPlan", "Masker", "MaskingStream", "Style"]

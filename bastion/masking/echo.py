@@ -1,5 +1,3 @@
-"""Recognises the echo of what the user typed."""
-
 import re
 
 _LONGEST = 4096

@@ -1,12 +1,10 @@
-"""The output of `json_stream`."""
-
 from collections import Counter
 from dataclasses import dataclass, field
 
 
 @dataclass
 class JsonPiece:
-    """One piece of a JSON stream after masking, with what was found in it."""
+    """One piece of a `JsonStream`'s output, with what was found in it."""
 
     shown: bytes = b""
     stored: bytes = b""

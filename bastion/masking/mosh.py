@@ -1,5 +1,3 @@
-"""The key that mosh-server prints, which opens a shell over UDP that the bastion never sees."""
-
 import re
 
 # Masking may have starred a part of the line already.
@@ -8,7 +6,7 @@ _LONGEST = len("MOSH CONNECT 65535 ") + 22
 
 
 class MoshKeyMasker:
-    """Puts stars over the keys in one stream, however it is cut. It withholds nothing."""
+    """Stars mosh-server's key, which opens a shell that the bastion never sees. It withholds nothing of a stream."""
 
     def __init__(self) -> None:
         self._tail = b""

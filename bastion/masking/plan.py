@@ -1,5 +1,3 @@
-"""What policy asks of masking."""
-
 from dataclasses import dataclass
 from typing import Literal
 

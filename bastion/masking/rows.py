@@ -1,8 +1,3 @@
-"""Masks rows once for the user and once for the recording. They come column by column, as text.
-
-A masked field becomes the same three stars whatever it contained, so that not even its length gets out.
-"""
-
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
@@ -31,7 +26,11 @@ _Changes = dict[int, tuple[bytes | None, bytes]]
 
 
 class RowMasker:
-    """Masks the rows of one result, a batch at a time. `stored` is the masker for the recording's copy."""
+    """Masks the rows of one result, a batch at a time: once for the user, and with `stored` for the recording.
+
+    The rows come column by column, as text. A masked field becomes the same three stars whatever it contained, so that
+    not even its length gets out.
+    """
 
     def __init__(self, masker: Masker, stored: Masker, fingerprints: ShownMasks | None = None) -> None:
         self.found: Counter[str] = Counter()

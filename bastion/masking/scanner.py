@@ -1,5 +1,3 @@
-"""Runs every source's triggers in one Hyperscan pass."""
-
 import threading
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping

@@ -4,10 +4,12 @@
 user may not see, but can be flushed early, so `_stored <= _shown <= _sent` is always true.
 """
 
+from wcwidth import wcwidth
+
+from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
 from bastion.masking.echo import EchoMatcher
 from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
-from bastion.masking.paint import paint
 from bastion.masking.tracker import ValueTracker
 
 # How long the end of the output is buffered in silence, in case the rest of a value follows.
@@ -15,6 +17,7 @@ TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
 # The most bytes that one character takes.
 _ONE_KEY = 4
+_STARS = bytes(byte if byte < 0x20 else ord("*") for byte in range(256))
 
 
 class MaskingStream:
@@ -113,7 +116,7 @@ class MaskingStream:
         clear = self._bytes[:count]
         stored = b""
         if count:
-            stored = paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
+            stored = _paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
         if flush_all:
             shown = self._flush_all()
         elif self._sent == self._stored and self._same:
@@ -140,7 +143,7 @@ class MaskingStream:
         if end <= start:
             return b""
         clear = self._bytes[start - self._stored : end - self._stored]
-        shown = paint(clear, start, self._to_hide(values), terminal=self._terminal)
+        shown = _paint(clear, start, self._to_hide(values), terminal=self._terminal)
         self._compare(clear, shown)
         self._shown, self._sent = end, max(sent, end)
         # Half a character that was released and then starred has no counterpart here to leave out.
@@ -165,3 +168,47 @@ class MaskingStream:
                 self._slipped = start
             hidden.append(value)
         return hidden
+
+
+def _paint(data: bytes, offset: int, values: list[Span], *, terminal: bool) -> bytes:
+    """Stars the values in `data`, which is at `offset` in its stream, but not the escapes and line breaks inside them.
+
+    The values are sorted. They may overlap or overhang.
+    """
+    if not values:
+        return data
+    plain = not escapes.has_tokens(data)
+    pieces = []
+    done = 0
+    for start, end in values:
+        start -= offset
+        end -= offset
+        if end <= done:
+            continue
+        if start > done:
+            pieces.append(data[done:start])
+            done = start
+        if not (value := data[done:end]):
+            break
+        pieces.append(value.translate(_STARS) if plain and value.isascii() else _stars(value, terminal))
+        done = end
+    pieces.append(data[done:])
+    return b"".join(pieces)
+
+
+def _stars(value: bytes, terminal: bool) -> bytes:
+    # Below U+1100 no character is wide.
+    if (whole := value.decode(errors="surrogateescape")).isprintable() and not (terminal and max(whole) >= "\u1100"):
+        return b"*" * len(whole)
+    parts = escapes.TOKEN.split(value)
+    parts[::2] = [
+        "".join(_star(character, terminal) for character in text.decode(errors="surrogateescape")).encode()
+        for text in parts[::2]
+    ]
+    return b"".join(parts)
+
+
+def _star(character: str, terminal: bool) -> str:
+    if character < " ":
+        return character
+    return "**" if terminal and wcwidth(character) == 2 else "*"

@@ -1,5 +1,3 @@
-"""Follows a stream, and says at which offsets its values are and up to where that is certain."""
-
 from collections.abc import Callable, Container, Sequence
 from operator import itemgetter
 
@@ -21,7 +19,7 @@ _START = itemgetter(0)
 
 
 class ValueTracker:
-    """Finds the values in one stream. A value is taken when its finder's undecided tail has moved past its start."""
+    """Finds where a stream's values are. One is taken when its finder's undecided tail has moved past its start."""
 
     def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], styles: Styles, *, terminal: bool) -> None:
         self.kinds = frozenset(source.kind for source in sources)

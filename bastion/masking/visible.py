@@ -3,14 +3,54 @@
 An *index* is a place in `text`; an *offset* is a place in the whole stream.
 """
 
+import re
 from bisect import bisect_right
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
-from bastion.masking.tmux_cursor import TmuxCursorTracker
 
 # A longer run of tokens breaks the line, or one undecided letter could keep any number of bytes buffered.
 _LONGEST_GAP = 256
+_REGION = re.compile(rb"\x1b\[\d+;\d+r")
+_POSITION = re.compile(rb"\x1b\[(?:\d+;(\d+))?H")
+_SCROLL = re.compile(rb"\x1b\[\d*S|\n")
+
+
+class _TmuxCursorTracker:
+    """Follows one series of tmux's cursor moves, to tell whether it ends where it began.
+
+    tmux draws a pane one read at a time, and a read can end inside a value. It then resets the scrolling region and
+    parks the cursor where the text stopped. For the next read it scrolls, and returns to the same column. If the region
+    needed no reset, the parking is left out. Either way both halves are on one screen line, so they must be scanned as
+    one.
+    """
+
+    def __init__(self) -> None:
+        self.is_back = False
+        """Whether text that came now would continue the line."""
+        self._column: int | None = None
+        self._scrolled = False
+
+    @staticmethod
+    def starts_with(token: bytes) -> bool:
+        return _REGION.fullmatch(token) is not None
+
+    def continues_with(self, token: bytes) -> bool:
+        if position := _POSITION.fullmatch(token):
+            column = int(position[1] or 1)
+            if self._column is None:
+                self._column = column
+            self.is_back = column > 1 and (column == self._column or (self._column == 1 and self._scrolled))
+            return True
+        # Editors scroll too, but restore the region before they draw.
+        if _REGION.fullmatch(token):
+            self.is_back = self._scrolled = False
+            return True
+        # A line feed from the parked cursor is the real end of the line.
+        if _SCROLL.fullmatch(token) and self._column is not None and not self.is_back:
+            self._scrolled = True
+            return True
+        return False
 
 
 class VisibleText:
@@ -24,7 +64,7 @@ class VisibleText:
         self._indices = [0]
         self._shifts = [-1]
         self._gap = 0
-        self._tmux: TmuxCursorTracker | None = None
+        self._tmux: _TmuxCursorTracker | None = None
 
     def extend(self, parts: list[bytes]) -> bytes:
         """Reads alternating text and tokens, and returns the text that they add."""
@@ -101,15 +141,15 @@ class VisibleText:
             if not reading:
                 return b""
             if self._tmux is None:
-                if not TmuxCursorTracker.starts_with(token):
+                if not _TmuxCursorTracker.starts_with(token):
                     return reading
-                self._tmux = TmuxCursorTracker()
+                self._tmux = _TmuxCursorTracker()
             if self._tmux.continues_with(token):
                 return b""
         self._tmux = None
         return b"\r"
 
-    def _end_cursor_move(self, tmux: TmuxCursorTracker, text: bytes) -> tuple[int, bool]:
+    def _end_cursor_move(self, tmux: _TmuxCursorTracker, text: bytes) -> tuple[int, bool]:
         """How many line feeds at the start of `text` only scroll, and whether the rest is on another line."""
         scrolls = 0
         while text.startswith(b"\n", scrolls) and self._gap < _LONGEST_GAP and tmux.continues_with(b"\n"):

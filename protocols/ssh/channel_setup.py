@@ -1,5 +1,3 @@
-"""A client's requests on a session channel, before and after it starts (RFC 4254 section 6)."""
-
 import asyncio
 import contextlib
 from collections.abc import Callable
@@ -18,7 +16,7 @@ RequestListener = Callable[[bytes, bytes], None]
 
 
 class ChannelSetup:
-    """What a client has asked for on a channel: a shell, command or subsystem. It is also the channel's `Waiter`."""
+    """A client's requests on a session channel (RFC 4254 section 6). It is also the channel's `Waiter`."""
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel

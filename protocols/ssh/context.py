@@ -1,5 +1,3 @@
-"""What all the pumps of a started channel share."""
-
 from dataclasses import dataclass
 
 from protocols.contract import Action, Permit, Refused, Session, Waiter
@@ -8,7 +6,7 @@ from protocols.ssh.channel import Channel
 
 @dataclass(frozen=True)
 class PumpContext:
-    """A client's channel and the target's, with the session and the permit that join them."""
+    """What every pump shares: a client's channel and the target's, and the session and permit that join them."""
 
     session: Session
     permit: Permit

@@ -1,5 +1,3 @@
-"""What the log says of each file that SFTP or scp carries."""
-
 import hashlib
 from typing import Literal
 
@@ -11,7 +9,7 @@ _MAX_AHEAD = 4 * 1024 * 1024
 
 
 class TransferredFile:
-    """One file on its way through, with its permit. It is counted and hashed, even if its parts come out of order."""
+    """One file that SFTP or scp carries. It is counted and hashed for the log, even if its parts come out of order."""
 
     def __init__(self, permit: Permit, path: str) -> None:
         self.permit = permit

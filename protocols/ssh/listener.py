@@ -1,5 +1,3 @@
-"""Accepts SSH connections, and applies the limits on those that have not logged in."""
-
 import asyncio
 from collections.abc import Callable
 
@@ -17,7 +15,7 @@ _TOO_MANY_CONNECTIONS = 12
 
 
 class SshListener:
-    """The owner of a relay's incoming SSH connections, before and after they log in."""
+    """The owner of a relay's incoming SSH connections. It applies the limits on those that have not logged in."""
 
     def __init__(self, authenticator: SshAuthenticator, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
         self._authenticator = authenticator

@@ -1,5 +1,3 @@
-"""Logging a client in: by key or certificate, or else by link and code."""
-
 import asyncio
 from collections.abc import Callable
 
@@ -15,7 +13,7 @@ Challenge = bool | tuple[str, str, str, list[tuple[str, bool]]]
 
 
 class SshLogin(asyncssh.SSHServer):
-    """One connection's authentication, as the callbacks that asyncssh makes until it succeeds or fails."""
+    """One connection's login, by key or certificate or else by link and code, as the callbacks that asyncssh makes."""
 
     def __init__(
         self,
@@ -115,7 +113,7 @@ class SshLogin(asyncssh.SSHServer):
     def kbdint_auth_supported(self) -> bool:
         # A link is handed out once a connection, so that asking again does not buy more guesses or time.
         # Signing in again would not get a locked user any further.
-        pointless = self._prompted or "locked" in self._refusals_sent or self._name.startswith(CONNECTOR)
+        pointless = self._prompted or Code.LOCKED in self._refusals_sent or self._name.startswith(CONNECTOR)
         return self._authenticator.signs_in and not pointless
 
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:

@@ -1,10 +1,3 @@
-"""The original scp protocol (`scp -O`), with each file an action of its own.
-
-One side sends records and the other acknowledges each with a byte. A file's record is passed on only once the
-gate has allowed it. Each record is answered before the next is read, so we always know which bytes are a file's.
-For the write-back guard we may answer an upload's record ourselves, and pass it on after the first megabyte.
-"""
-
 import asyncio
 import contextlib
 import posixpath
@@ -28,7 +21,12 @@ _WARNING, _FATAL = _PROBLEMS = (b"\1", b"\2")
 
 
 class ScpPump:
-    """The pump for `scp -t` and `scp -f` on the target."""
+    """The pump for the original scp protocol (`scp -O`), with each file an action of its own.
+
+    One side sends records and the other acknowledges each with a byte. A file's record is passed on only once the gate
+    has allowed it. Each record is answered before the next is read, so we always know which bytes are a file's. For the
+    write-back guard we may answer an upload's record ourselves, and pass it on after the first megabyte.
+    """
 
     def __init__(self, context: PumpContext, paths: PathResolver, transfer: TransferCommand) -> None:
         self._context = context

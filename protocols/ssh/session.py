@@ -1,5 +1,3 @@
-"""One session on an SSH target, from its admission to its end."""
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable

@@ -1,9 +1,3 @@
-"""SFTP version 3, with each file and each change an action of its own.
-
-Packets pass unchanged, but for what `sftp_writes` buffers. A refused request never reaches the target: we answer it,
-and the transfer goes on.
-"""
-
 import asyncio
 import contextlib
 from collections.abc import Callable
@@ -59,7 +53,11 @@ class _Handle:
 
 
 class SftpPump:
-    """The pump for the SFTP subsystem. It reads each request, and matches each reply to its request."""
+    """The pump for SFTP version 3, with each file and each change an action of its own.
+
+    Packets pass unchanged, but for what `sftp_writes` buffers. A refused request never reaches the target: we answer
+    it, and the transfer goes on.
+    """
 
     def __init__(self, context: PumpContext, paths: PathResolver) -> None:
         self._context = context

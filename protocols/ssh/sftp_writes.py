@@ -1,9 +1,3 @@
-"""The write-back guard for a file that is written over SFTP.
-
-A file that exists is opened without truncation, and we acknowledge the first megabyte of writes ourselves. Once they
-have passed, the file is truncated and they are sent. If the target fails one, the client's next request fails.
-"""
-
 import asyncio
 import stat
 from collections.abc import Awaitable, Callable
@@ -28,7 +22,11 @@ Ask = Callable[[int, bytes], Awaitable[asyncio.Future[bytes]]]
 
 
 class GuardedUpload:
-    """One file that is open for writing, with the writes to it that have not been sent yet."""
+    """The write-back guard for one file that is written over SFTP, with the writes that have not been sent yet.
+
+    A file that exists is opened without truncation, and we acknowledge the first megabyte of writes ourselves. Once
+    they have passed, the file is truncated and they are sent. If the target fails one, the client's next request fails.
+    """
 
     def __init__(self, context: PumpContext, file: TransferredFile, ask: Ask) -> None:
         self.file = file

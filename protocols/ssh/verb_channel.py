@@ -1,5 +1,3 @@
-"""The channel on which one of the bastion's own verbs runs."""
-
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
@@ -18,7 +16,7 @@ _MAX_AGENT_REPLY = 256 * 1024
 
 
 class VerbChannel:
-    """A session channel as a verb sees it: input, two outputs, and the user's agent."""
+    """A session channel as one of the bastion's own verbs sees it: input, two outputs, and the user's agent."""
 
     def __init__(self, setup: ChannelSetup, user_name: str) -> None:
         self.user_name = user_name

@@ -31,10 +31,8 @@ class ValueFinder(ABC):
 
     # Whether each span is a whole value. Otherwise it is a piece of one that is masked as it comes.
     whole = True
-
-    def __init__(self) -> None:
-        self.tail = 1
-        """Everything that starts before this index has been reported."""
+    # Everything that starts before this index has been reported.
+    tail = 1
 
     @property
     def keep_from(self) -> int:
@@ -49,9 +47,9 @@ class ValueFinder(ABC):
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
         """The values from `tail` on, if nothing follows."""
 
-    @abstractmethod
     def rewind(self, text: bytes) -> None:
         """A backspace has taken the last character away."""
+        self.tail = min(self.tail, len(text))
 
     def beginnings(self, spans: list[Span]) -> list[Span]:
         """Those of the spans just returned with which a value begins."""
@@ -86,7 +84,6 @@ def bounded(
 
 class _BoundedFinder(ValueFinder):
     def __init__(self, confirm: Confirm, pending: Pending) -> None:
-        super().__init__()
         self._confirm = confirm
         self._pending = pending
 
@@ -105,3 +102,19 @@ class _BoundedFinder(ValueFinder):
 
     def rewind(self, text: bytes) -> None:
         self.tail = self._pending(text)
+
+
+def _bytes(character: str) -> bytes:
+    return b"".join(b"\\x%02x" % byte for byte in character.encode())
+
+
+def any_case(text: str) -> bytes:
+    """A pattern, for Hyperscan and `re` alike, that matches the text in any letter case and any script."""
+    pieces = []
+    for character in text:
+        forms = sorted({form for form in (character, character.lower(), character.upper()) if len(form) == 1})
+        if character.isascii():
+            pieces.append(b"[%b]" % b"".join(map(_bytes, forms)))
+        else:
+            pieces.append(b"(?:%b)" % b"|".join(map(_bytes, forms)))
+    return b"".join(pieces)

@@ -7,8 +7,7 @@ from typing import Any
 
 import re2
 
-from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource, bounded
-from bastion.masking.detectors.spelling import any_case
+from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource, any_case, bounded
 
 LONGEST_MATCH = 256
 LONGEST_WORD = 100
@@ -57,7 +56,6 @@ def pattern(kind: str, expression: str) -> ValueSource:
 
 class _PatternFinder(ValueFinder):
     def __init__(self, compiled: Any, group: int, unfinished: Any) -> None:
-        super().__init__()
         self._compiled = compiled
         self._group = group
         self._unfinished = unfinished

@@ -4,9 +4,8 @@ import re
 from collections.abc import Callable, Collection
 from fnmatch import translate
 
-from bastion.masking.detectors.contract import Span, ValueSource
+from bastion.masking.detectors.contract import Span, ValueSource, any_case
 from bastion.masking.detectors.open_ended import ValueReader, open_ended
-from bastion.masking.detectors.spelling import any_case
 
 _SEPARATOR = rb"(?:(?:\\\"|\"\"|[\"']) {0,16}[:=]| {0,16}=)"
 # Matched on the text read backwards from the separator.

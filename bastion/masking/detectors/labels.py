@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource, bounded
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource, any_case, bounded
 from bastion.masking.detectors.digits import number_tail
-from bastion.masking.detectors.spelling import any_case
 
 # Where the number that starts at an index ends, if it is a value. It may look no further than `number_tail` does.
 NumberReader = Callable[[bytes, int], int | None]
@@ -109,7 +108,6 @@ class _ColumnFinder(ValueFinder):
     """Follows CSV and tables drawn with bars, from a header that names the kind to the first line of another shape."""
 
     def __init__(self, keyword: re.Pattern[bytes], read: NumberReader) -> None:
-        super().__init__()
         self._keyword = keyword
         self._read = read
         self._header: _Header | None = None
@@ -124,9 +122,6 @@ class _ColumnFinder(ValueFinder):
         self.tail -= count
         if self._line is not None:
             self._line -= count
-
-    def rewind(self, text: bytes) -> None:
-        self.tail = min(self.tail, len(text))
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
         low, values = self.tail, []

@@ -31,7 +31,6 @@ class _OpenEndedFinder(ValueFinder):
     whole = False
 
     def __init__(self, open_reader: OpenReader, counted: bool) -> None:
-        super().__init__()
         self._open = open_reader
         self._counted = counted
         self._reader: ValueReader | None = None
@@ -71,6 +70,3 @@ class _OpenEndedFinder(ValueFinder):
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
         waiting = self._reader and self._reader.masks_on_flush and self.tail < len(closed) - 1
         return [(self.tail, len(closed) - 1)] if waiting else []
-
-    def rewind(self, text: bytes) -> None:
-        self.tail = min(self.tail, len(text))
