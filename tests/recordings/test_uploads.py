@@ -23,7 +23,7 @@ TRANSCRIPT = "day/session.1.transcript.json"
 
 @pytest.fixture
 def storage(tmp_path, monkeypatch):
-    monkeypatch.setattr(uploads, "_STRAY_SECONDS", -1)
+    monkeypatch.setattr(uploads, "_LEFTOVER_SECONDS", -1)
     monkeypatch.setattr(uploads, "ALERT_SECONDS", 0)
     monkeypatch.setattr(spool, "ARRIVAL_SECONDS", 0)
     with open_storage(tmp_path, Clock()) as plain:
