@@ -1,5 +1,3 @@
-"""A relay's side of approvals. Decisions are made anywhere, so it learns of them by polling the database."""
-
 import asyncio
 import contextlib
 from collections import defaultdict
@@ -47,7 +45,7 @@ class NotApproved(Refused):
 
 
 class ApprovalService:
-    """The service that holds actions for approval, and tracks which grants are active."""
+    """The service that holds actions for approval and tracks active grants. It polls, since any process may decide."""
 
     def __init__(self, transactions: AuditedTransactions, clock: Clock) -> None:
         # Called with each user whose grants have changed.

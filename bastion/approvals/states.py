@@ -43,10 +43,6 @@ class RequestDraft:
     # The name by which a client that stops waiting will retry the action.
     handle: str | None = None
 
-    @property
-    def stored(self) -> Fields:
-        return {**self.details, "handle": self.handle} if self.handle else self.details
-
 
 @dataclass(frozen=True)
 class Approval:
@@ -89,7 +85,7 @@ def create(tx: AuditedTransaction, draft: RequestDraft, who: Identity, context: 
         raise Refused(Code.TOO_MANY, f"you have {MOST_PER_USER} requests open; `revoke ID` withdraws one")
     values = {
         **{key: getattr(draft, key) for key in ("kind", "entry", "approvers", "fingerprint")},
-        "details": draft.stored,
+        "details": {**draft.details, "handle": draft.handle} if draft.handle else draft.details,
         "length": int(draft.length * 1e6),
         "expires": tx.now + int(draft.wait * 1e6),
         "state": "waiting",

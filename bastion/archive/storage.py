@@ -1,12 +1,11 @@
-"""Keys, database, log and recordings, opened together."""
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from bastion.archive.pending_uploads import pending_hash
+from sqlalchemy import select
+
 from bastion.audit.checkpoint import Signer
 from bastion.audit.event import encode_unmasked
 from bastion.audit.log import MerkleLog
@@ -14,7 +13,7 @@ from bastion.audit.sealer import Sealer
 from bastion.base.clock import Clock
 from bastion.config.settings import Settings
 from bastion.identity.authorities import Authorities
-from bastion.store import sqlite
+from bastion.store import sqlite, tables
 from bastion.store.database import SharedDatabase, Store, StoreError
 from bastion.store.keys import SEEN
 from protocols.settings.secret import SecretError
@@ -28,7 +27,7 @@ RESTORING = "restoring"
 
 @dataclass(frozen=True)
 class Storage:
-    """The open keys, database, log and recordings. They block, and need no event loop."""
+    """The keys, database, log and recordings, opened together. They block, and need no event loop."""
 
     authorities: Authorities
     store: Store
@@ -70,6 +69,13 @@ def storage_of(store: Store, clock: Clock, settings: Settings | None) -> Storage
     recordings = Spool(root, key, bucket, partial(pending_hash, store)) if bucket else RecordingFolder(root, key)
     sealed = MerkleLog(state, Signer(authorities.log_key))
     return Storage(authorities, store, sealed, Sealer(state / "journal", store, sealed, recordings, clock), recordings)
+
+
+def pending_hash(store: Store, name: str) -> str | None:
+    """Blocks. A recording's logged hash, if it has ended and has no transcript, which is logged after the upload."""
+    with store.reading() as db:
+        sha256: str | None = db.scalar(select(tables.recordings.c.sha256).filter_by(state="closed", name=name))
+    return sha256
 
 
 def shared_database(settings: Settings) -> SharedDatabase | None:

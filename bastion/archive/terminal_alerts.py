@@ -1,5 +1,3 @@
-"""Alerts on the commands that are read off terminals. This is the keeper's work, since it takes an emulator."""
-
 import contextlib
 import logging
 import threading
@@ -36,7 +34,8 @@ Policies = Callable[[str], tuple[Policy, Masker]]
 class TerminalAlerts:
     """The reader of this node's terminals, which follows open ones and finishes each before its transcript is logged.
 
-    An alert's id comes from its recording, rule and command, so the log takes it once however often it is found.
+    It alerts on their commands, which takes an emulator and so is the keeper's work. An alert's id comes from its
+    recording, rule and command, so the log takes it once however often it is found.
     """
 
     def __init__(self, storage: Storage, clock: Clock, policies: Policies) -> None:

@@ -1,5 +1,3 @@
-"""Makes the masked transcript of each recording that has ended."""
-
 import contextlib
 import functools
 import hashlib

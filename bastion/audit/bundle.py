@@ -1,9 +1,11 @@
 """The bundle format: JSON lines, each a record, ending in a signed manifest. See docs/internals/bundle-format.md."""
 
 import base64
+import contextlib
 import hashlib
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import orjson
@@ -109,3 +111,32 @@ class BundleReader:
             yield record
             self._hash.update(data)
             self._hash.update(b"\n")
+
+
+def unpack(stream: BinaryIO, folder: Path, max_line: int) -> int:
+    """Writes a verified bundle's files to a new folder, and returns how many. Raises OSError or `MalformedBundle`."""
+    folder.mkdir(0o700)
+    count, file = 0, None
+    with contextlib.ExitStack() as current:
+        for record in BundleReader(stream, max_line):
+            if record.get("record") == "data" and file:
+                file.write(binary(record, "base64"))
+                continue
+            current.close()
+            file = None
+            if name := _file_name(record):
+                file = current.enter_context((folder / name).open("xb"))
+                count += 1
+    return count
+
+
+def _file_name(record: BundleRecord) -> str | None:
+    """Whoever signed the bundle chose the names, so none may lead out of the folder or be hidden."""
+    match record.get("record"):
+        case "policy":
+            name = f"policy-{text(record, 'version')}.toml"
+        case "file":
+            name = text(record, "name")
+        case _:
+            return None
+    return re.sub(r"^[.-]|[^A-Za-z0-9.-]", "_", name)

@@ -1,5 +1,3 @@
-"""Writes a bundle from the store. It copies what it finds, damage too, for the verifier to name."""
-
 import hashlib
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,9 +11,8 @@ from bastion.audit.checkpoint import Checkpoint, Signer
 from bastion.audit.log import LogError, MerkleLog
 from bastion.audit.log_checker import logged_file
 from bastion.audit.merkle import Tree, leaf, leaf_hash
-from bastion.audit.pages import pages
 from bastion.store.database import Store
-from bastion.store.queries import last_checkpoint
+from bastion.store.queries import last_checkpoint, pages
 from bastion.store.tables import checkpoints, events, policies
 from recordings.storage import RecordingFolder
 
@@ -34,7 +31,7 @@ def latest(store: Store, log: MerkleLog) -> Checkpoint:
 
 
 class Bundler:
-    """The writer of one bundle. Iterating over its lines blocks."""
+    """The writer of one bundle, which blocks. It copies what it finds, damage too, for the verifier to name."""
 
     def __init__(self, store: Store, log: MerkleLog, signer: Signer, recordings: RecordingFolder) -> None:
         self._store = store

@@ -1,5 +1,3 @@
-"""Finds the nodes that have been silent for too long with something still open, and gives them up."""
-
 import logging
 import math
 
@@ -30,7 +28,7 @@ def unfinished(db: Connection) -> set[str]:
 
 
 class DeadNodeReaper:
-    """The watcher that ends the sessions of any node that has been silent for `timeout` seconds."""
+    """The watcher that gives up any node that has been silent for `timeout` seconds with something still open."""
 
     def __init__(self, store: Store, sealer: Sealer, clock: Clock, timeout: float) -> None:
         self._store = store

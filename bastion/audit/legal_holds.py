@@ -1,5 +1,3 @@
-"""Which sessions, events and requests the legal holds protect from retention. In doubt, they protect it."""
-
 from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
@@ -13,9 +11,10 @@ _ANY = "*"
 
 
 class LegalHolds:
-    """The legal holds at one moment, each as its user, target, start and end. None matches anything."""
+    """The legal holds at one moment, and what they protect from retention. A doubtful case is protected."""
 
     def __init__(self, db: Connection) -> None:
+        # Each scope is a user, a target, a start and an end. None matches anything.
         self._scopes = [(row.user, row.target, row.since, row.until) for row in db.execute(select(legal_holds))]
         # Until emergency access is reviewed, what its user did while they had it is protected too.
         unreviewed = db.execute(select(requests).filter_by(unreviewed=True))

@@ -1,5 +1,3 @@
-"""The one log: appending to it, and the checkpoint that is kept outside the database."""
-
 import os
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,5 +1,3 @@
-"""Where events are made. Whatever a user could have written is masked here, so no caller can forget to."""
-
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping

@@ -1,8 +1,3 @@
-"""Events that wait in the database to be sealed. Each row is tagged with a key that the database cannot give.
-
-Otherwise whoever can write the database could have the sealer sign anything, such as the cover for an erasure.
-"""
-
 import hmac
 import os
 
@@ -12,7 +7,10 @@ _TAG = 32
 
 
 class PendingEventTagger:
-    """The HMAC that marks a pending event as this installation's own."""
+    """The HMAC on each event that waits in the database to be sealed, under a key that the database cannot give.
+
+    Without it, whoever can write the database could have the sealer sign anything, such as the cover for an erasure.
+    """
 
     def __init__(self, keys: Keys) -> None:
         """Blocks."""

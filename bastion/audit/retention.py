@@ -19,10 +19,10 @@ from bastion.audit.legal_holds import LegalHolds
 from bastion.audit.log import agrees
 from bastion.audit.log_checker import ERASED, logged_file
 from bastion.audit.merkle import body_digest
-from bastion.audit.pages import page
 from bastion.audit.sealer import Sealer
 from bastion.base.clock import Clock, format_duration, stamp
 from bastion.store.database import Record, Store
+from bastion.store.queries import page
 from bastion.store.tables import events, mentions, recordings, requests, sessions, subject_hashes
 from recordings.storage import RecordingFolder
 

@@ -1,5 +1,3 @@
-"""Changes to the database that must not happen without their events, nor be logged without happening."""
-
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -30,7 +28,7 @@ class AuditedTransaction:
 
 
 class AuditedTransactions:
-    """The runner of audited transactions."""
+    """The runner of changes that must not happen without their events, nor be logged without happening."""
 
     def __init__(self, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self.store = store

@@ -11,9 +11,8 @@ from typing import BinaryIO
 import click
 
 from bastion.audit import verify_bundle
-from bastion.audit.bundle import MAX_LINE, MalformedBundle
+from bastion.audit.bundle import MAX_LINE, MalformedBundle, unpack
 from bastion.audit.checkpoint import LONGEST_NOTE, Checkpoint, Verifier
-from bastion.audit.unpack import unpack
 from bastion.cli.verdict import verdict
 from recordings.sanitise import printable
 

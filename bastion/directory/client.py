@@ -1,5 +1,3 @@
-"""Asking directories without blocking the event loop."""
-
 import asyncio
 import math
 import ssl

@@ -1,5 +1,3 @@
-"""Finding a person's entry, its state and its groups. Everything here blocks."""
-
 import contextlib
 import uuid
 from collections.abc import Iterator, Sequence
@@ -41,7 +39,7 @@ def _id_of(entry: LdapEntry) -> str:
 
 
 class AccountLookup:
-    """The searches that find people's accounts and groups over one connection."""
+    """The searches that find a person's entry, its state and its groups, over one connection. They block."""
 
     def __init__(self, directory: DirectorySettings, connection: LdapConnection, now: float) -> None:
         self._directory = directory

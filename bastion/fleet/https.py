@@ -1,5 +1,3 @@
-"""A host's requests to the bastion. No proxy is used and no redirect followed, so a token goes to one place."""
-
 import hashlib
 import http.client
 import ipaddress
@@ -32,7 +30,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class EnrolmentClient:
-    """A host's HTTPS client for the console's URL."""
+    """A host's client for the console's URL. It uses no proxy and follows no redirect, so a token goes to one place."""
 
     def __init__(self, url: str) -> None:
         try:

@@ -1,5 +1,3 @@
-"""The live hosts as this process last read them, which it adds to the targets in force."""
-
 import asyncio
 import contextlib
 from collections.abc import Callable, Collection
@@ -24,7 +22,7 @@ class _LiveHost:
 
 
 class HostInventory:
-    """This process's copy of the live hosts, kept up to date by polling."""
+    """This process's copy of the live hosts, which it polls for and adds to the targets in force."""
 
     def __init__(
         self, config: ActiveConfig, transactions: AuditedTransactions, audit: AuditLogger, clock: Clock

@@ -1,5 +1,3 @@
-"""Giving a host's sshd its certificate and the CA to trust, without ever leaving it a config that it would refuse."""
-
 import os
 import re
 import shutil
@@ -55,7 +53,7 @@ def _setting(keyword: str, path: Path) -> str:
 
 
 class Sshd:
-    """This host's sshd and its config files."""
+    """This host's sshd, which is given its certificate and the CA to trust, but never a config that it would refuse."""
 
     def __init__(self, config: Path, host_key: Path, folder: Path) -> None:
         self._config = config

@@ -1,5 +1,3 @@
-"""The bastion's own keys, each made on first use."""
-
 import logging
 import os
 import ssl
@@ -37,7 +35,7 @@ def new_key() -> asyncssh.SSHKey:
 
 
 class Authorities:
-    """The CAs and other keys, used from memory. Another process may rotate them, so a server calls `refresh`."""
+    """The CAs and other keys, made on first use and cached. Others may rotate them, so a server calls `refresh`."""
 
     def __init__(self, keys: Keys | Path, clock: Clock) -> None:
         self._keys = KeyFolder(keys) if isinstance(keys, Path) else keys

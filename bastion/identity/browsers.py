@@ -1,5 +1,3 @@
-"""A person's login in a browser. The cookie is a random secret, and the database keeps only its hash."""
-
 import contextlib
 import secrets
 from dataclasses import replace
@@ -21,7 +19,7 @@ _TOUCH_SECONDS = 60
 
 
 class BrowserLogins:
-    """The service that starts, resumes and ends logins to the console."""
+    """The service for logins to the console. The cookie is a random secret, and the database keeps only its hash."""
 
     def __init__(
         self, store: Store, logins: Logins, revoked: revocations.Revocations, audit: AuditLogger, clock: Clock

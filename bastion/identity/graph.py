@@ -1,8 +1,3 @@
-"""Microsoft Graph, for the groups that Entra leaves out of a token when there are too many.
-
-The token says where to ask. That is ignored: only the configured address ever sees our access token.
-"""
-
 import asyncio
 import math
 import re
@@ -21,7 +16,10 @@ TOKEN_SECONDS = 600
 
 
 class Graph:
-    """A client of Microsoft Graph, which caches its access token."""
+    """A client of Microsoft Graph, for the groups that Entra leaves out of a token when there are too many.
+
+    The user's token says where to ask. That is ignored: only the configured address ever sees our access token.
+    """
 
     def __init__(self, access: GraphAccess, ca_file: Path | None, folder: Path, clock: Clock) -> None:
         self._access = access

@@ -1,5 +1,3 @@
-"""Letting an identity in, and the certificates that stand for it afterwards."""
-
 import secrets
 from collections.abc import Awaitable, Callable
 from dataclasses import replace

@@ -1,5 +1,3 @@
-"""A cache for what a provider publishes: an OIDC issuer's keys, or a SAML provider's metadata."""
-
 import asyncio
 import logging
 import math
@@ -19,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class PublishedDocument(Generic[T]):
-    """The last good copy of one document. `fetch` raises Refused if it cannot get another."""
+    """The last good copy of an OIDC issuer's keys or a SAML provider's metadata. A failed `fetch` raises Refused."""
 
     _copy: T
 

@@ -1,5 +1,3 @@
-"""Sign-in at SAML providers, whose assertions are each accepted only once."""
-
 import asyncio
 from functools import cache, partial
 from pathlib import Path
@@ -37,7 +35,7 @@ def _unusable(name: str, error: ValueError) -> Refused:
 
 
 class Saml:
-    """The bastion as a SAML service provider, with a cache of each identity provider's metadata."""
+    """The bastion as a SAML service provider, which caches providers' metadata and accepts an assertion only once."""
 
     def __init__(self, store: Store, clock: Clock) -> None:
         self._store = store

@@ -1,5 +1,3 @@
-"""Tokens: each is for one target, stands for the login that it was issued to, and does not outlive it."""
-
 import secrets
 
 from sqlalchemy import Connection, delete, insert, select, update
@@ -20,7 +18,7 @@ MOST_PER_USER = 1000
 
 
 class Tokens:
-    """The service that issues and accepts tokens."""
+    """The service for tokens. Each is for one target, stands for the login it was issued to, and never outlives it."""
 
     def __init__(self, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self._store = store

@@ -1,5 +1,3 @@
-"""Requests to a provider: over verified TLS, limited in time and size, and never redirected."""
-
 import asyncio
 import ssl
 from pathlib import Path
@@ -19,7 +17,7 @@ def failed(url: object, reason: object) -> Refused:
 
 
 class ProviderHttpClient:
-    """An HTTP client for one provider, which trusts `ca_file` or else the system's CAs."""
+    """A provider's client. It trusts `ca_file` or the system's CAs, limits time and size, and follows no redirect."""
 
     def __init__(self, ca_file: Path | None) -> None:
         self._ca_file = ca_file

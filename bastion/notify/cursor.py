@@ -83,7 +83,7 @@ def following(
 ) -> tuple[int, list[SealedEvent]]:
     """The next wanted events and the number of the last, or else how far it is known that there are none.
 
-    `max_characters` is for their bodies, in characters. The first comes whatever its size.
+    `max_characters` limits their bodies, but the first comes whatever its size.
     """
     end = max(min(head(db), after + _MAX_SCAN), after)
     found: list[SealedEvent] = []

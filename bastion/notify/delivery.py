@@ -1,8 +1,3 @@
-"""Delivery to one receiver, whatever its kind: the order, the retries, and when to give up.
-
-The cursor moves only after an attempt has ended, so a crash can repeat a message and never lose one.
-"""
-
 import logging
 import random
 from collections.abc import Awaitable, Sequence
@@ -37,7 +32,10 @@ def _pause(first: float, failures: int, longest: float) -> float:
 
 
 class DeliveryWorker:
-    """The worker that delivers events to one receiver in order, and retries or defers those that fail."""
+    """The worker that delivers events to one receiver in order, and retries or defers those that fail.
+
+    The cursor moves only after an attempt has ended, so a crash can repeat a message and never lose one.
+    """
 
     def __init__(self, cursor: DeliveryCursor, sender: Sender, store: Store, audit: AuditLogger, clock: Clock) -> None:
         self.cursor = cursor

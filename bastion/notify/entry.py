@@ -1,5 +1,3 @@
-"""An event as it lies in the log, for receivers that are sent events whole."""
-
 from typing import NamedTuple
 
 import orjson
@@ -8,7 +6,7 @@ from bastion.audit.event import Event
 
 
 class SealedEvent(NamedTuple):
-    """An event's row in the log."""
+    """An event's row in the log, for receivers that are sent events whole."""
 
     seq: int
     id: str

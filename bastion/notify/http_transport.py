@@ -1,5 +1,3 @@
-"""One attempt to hand a message to a receiver over HTTP. Its errors never contain the address, which is a secret."""
-
 import contextlib
 import re
 import ssl
@@ -34,7 +32,7 @@ def retry_after(header: str, now: float) -> float:
 
 
 class HttpTransport:
-    """The HTTP client of one Slack or webhook receiver."""
+    """The HTTP client of one Slack or webhook receiver. Its errors never contain the address, which is a secret."""
 
     def __init__(self, receiver: ReceiverSettings, secrets: Secrets, clock: Clock) -> None:
         self._receiver = receiver

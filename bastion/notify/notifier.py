@@ -1,5 +1,3 @@
-"""Keeps one delivery worker running for each receiver in the files that are in force."""
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
@@ -23,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Notifier:
-    """The supervisor of the delivery workers, which starts and stops them as the settings change."""
+    """The supervisor that keeps one delivery worker running for each receiver, as the settings change."""
 
     def __init__(self, config: ActiveConfig, store: Store, audit: AuditLogger, secrets: Secrets, clock: Clock) -> None:
         self._config = config

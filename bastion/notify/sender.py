@@ -1,5 +1,3 @@
-"""Formats a message for one receiver's kind, and sends it by that kind's transport."""
-
 import asyncio
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
@@ -21,7 +19,7 @@ ATTEMPT_SECONDS = 15
 
 
 class Sender:
-    """The sender for one receiver. Each method makes one attempt, and raises Undelivered if that fails."""
+    """The formatter and sender for one receiver. Each method makes one attempt, and raises Undelivered if it fails."""
 
     def __init__(self, receiver: ReceiverSettings, config: ActiveConfig, secrets: Secrets, clock: Clock) -> None:
         self.receiver = receiver

@@ -15,13 +15,13 @@ from bastion.audit.bundler import Bundler, latest
 from bastion.audit.checkpoint import Signer
 from bastion.audit.log import LogError
 from bastion.audit.log_checker import VerificationReport
-from bastion.audit.pages import ROWS, pages
 from bastion.base.clock import stamp
 from bastion.operations import paging
 from bastion.operations.caller import Caller
 from bastion.operations.filters import EventFilter, Selection, check_period, select_events
 from bastion.operations.sessions import resolved
 from bastion.store.database import Store
+from bastion.store.queries import ROWS, pages
 from bastion.store.tables import events
 from protocols.contract import Code, Refused
 

@@ -5,6 +5,9 @@ With either kind of database, writers take turns, and a reader sees one moment.
 
 import asyncio
 import contextlib
+import re
+import secrets
+import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -13,9 +16,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from sqlalchemy import Connection, Executable, Row, inspect, text
 
+from bastion.base.disk import locked, write_whole
 from bastion.store.errors import StoreError
 from bastion.store.keys import KeyFolder, Keys
-from bastion.store.node import node_name
 from bastion.store.sqlite import Sqlite
 
 if TYPE_CHECKING:
@@ -45,7 +48,7 @@ class Store:
     def __init__(self, state: Path, shared: SharedDatabase | None = None) -> None:
         self.state = state
         self.shared = shared is not None
-        self.node = node_name(state)
+        self.node = _node_name(state)
         self._database: Sqlite | Postgres
         self.keys: Keys
         if shared:
@@ -155,3 +158,14 @@ def revision(db: Connection) -> str | None:
     if found and found > REVISION:
         raise StoreError(f"the database is from a later release (schema {found}); upgrade the bastion")
     return found
+
+
+def _node_name(state: Path) -> str:
+    """Blocks. The name belongs to the state folder, since it stands for the journals and recordings there."""
+    path = state / "node"
+    if not path.exists():
+        with locked(state / "migration.lock"):
+            if not path.exists():
+                host = re.sub("[^a-z0-9-]", "", socket.gethostname().lower().partition(".")[0])[:48] or "node"
+                write_whole(path, f"{host}-{secrets.token_hex(3)}\n".encode())
+    return path.read_text().strip()

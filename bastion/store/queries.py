@@ -1,18 +1,41 @@
 """Queries that several packages share, and the few that SQLite and PostgreSQL need written differently."""
 
-from collections.abc import Generator
+import contextlib
+from collections.abc import Generator, Iterator
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
 
-from bastion.store.database import Record
-from bastion.store.tables import checkpoints
+from bastion.store.database import Record, Store
+from bastion.store.tables import checkpoints, events
+
+# The limits of one page of events.
+ROWS = 1000
+_CHARACTERS = 1 << 20
 
 
 def streamed(db: Connection, query: Select[*tuple[Any, ...]]) -> Generator[Record, None, None]:
     """Yields rows as they arrive. PostgreSQL would otherwise send every row before the first is seen."""
     with db.execute(query.execution_options(yield_per=200)) as rows:
         yield from rows
+
+
+def page(store: Store, query: Select[*tuple[Any, ...]], after: int, last: int) -> list[Any]:
+    """Blocks. Reads in one short transaction, so that a slow reader delays nobody. `query` has `seq` and `body`."""
+    rows, size = [], 0
+    query = query.where(events.c.seq > after, events.c.seq <= last).order_by(events.c.seq).limit(ROWS)
+    with store.reading() as db, contextlib.closing(streamed(db, query)) as found:
+        for row in found:
+            rows.append(row)
+            if (size := size + len(row.body or "")) >= _CHARACTERS:
+                break
+    return rows
+
+
+def pages(store: Store, query: Select[*tuple[Any, ...]], after: int, last: int) -> Iterator[list[Any]]:
+    while after < last and (rows := page(store, query, after, last)):
+        yield rows
+        after = rows[-1].seq
 
 
 def last_seq(db: Connection, table: Table) -> int:

@@ -1,5 +1,3 @@
-"""Threads for reading the log and recordings, apart from those that sessions depend on."""
-
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +11,7 @@ T = TypeVar("T")
 
 
 class ReaderPool:
-    """A small pool of threads for slow reads, which users take turns at."""
+    """A small pool of threads for reading the log and recordings, apart from those that sessions depend on."""
 
     def __init__(self) -> None:
         self._threads = ThreadPoolExecutor(2, "reader")

@@ -1,5 +1,3 @@
-"""The database as a file in the state folder, shared by one machine's processes through file locks."""
-
 import contextlib
 import sqlite3
 from collections.abc import Callable, Iterator
@@ -16,7 +14,7 @@ FILE = "bastion.db"
 
 
 class Sqlite:
-    """The SQLite back end. `Store` says what each method promises. With no time limits, `long` changes nothing."""
+    """The SQLite back end, with file locks. `Store` says what each method promises, and `long` changes nothing here."""
 
     def __init__(self, state: Path) -> None:
         self._state, self._path, self._erasure = state, state / FILE, state / "retention.lock"

@@ -8,8 +8,7 @@ import pytest
 from sqlalchemy import insert, select, update
 
 from bastion.archive import uploads
-from bastion.archive.pending_uploads import pending_hash
-from bastion.archive.storage import open_storage
+from bastion.archive.storage import open_storage, pending_hash
 from bastion.base.clock import Clock
 from bastion.store.tables import events, recordings
 from recordings import spool

@@ -1,5 +1,3 @@
-"""Adds up a period's events, in one pass. Lists keep their latest entries, and count the rest."""
-
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field, replace
 
@@ -51,7 +49,7 @@ class Refusals(Listing):
 
 
 class Summary:
-    """The totals and listings of a report, built up from each event in turn."""
+    """The totals and listings of a report, built up in one pass over a period's events."""
 
     def __init__(self) -> None:
         self.first = self.last = self.events = self.erased = self.unreadable = 0

@@ -11,8 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from bastion.audit import bundle
+from bastion.audit.bundle import unpack
 from bastion.audit.checkpoint import Checkpoint, Signer
-from bastion.audit.unpack import unpack
 from tests.bastion.audit import outsider
 from tests.harness.history import POLICY, VERSION, History
 

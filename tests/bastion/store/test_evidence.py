@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from bastion.archive import uploads
-from bastion.archive.pending_uploads import pending_hash
+from bastion.archive.storage import pending_hash
 from bastion.archive.transcripts import TranscriptWorker
 from bastion.audit import event
 from bastion.audit.sealer import Sealer
