@@ -12,18 +12,7 @@ from dataclasses import replace
 
 from wsproto.utilities import generate_accept_token
 
-from protocols.contract import (
-    Action,
-    BodyResult,
-    Code,
-    Outcome,
-    Pair,
-    Permit,
-    Refused,
-    StreamResult,
-    Terminal,
-    UploadGuard,
-)
+from protocols.contract import Action, Code, Outcome, Pair, Permit, Refused, Terminal, UploadGuard
 from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
@@ -98,7 +87,7 @@ async def serve(exchange: Exchange, call: ApiCall, pairs: list[Pair]) -> None:
     if response is None:
         await _run_after_input(exchange, permit, upload, V5 if V5 in offered else V4)
     elif response.status != 101:
-        code, failure = await _failure(response, permit.body)
+        code, failure = await _failure(exchange, response)
         if falls_back:
             await _refuse_over_websocket(exchange, failure)
             exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
@@ -108,7 +97,7 @@ async def serve(exchange: Exchange, call: ApiCall, pairs: list[Pair]) -> None:
         await _tunnel(exchange, *await websocket.accept(exchange, response))
     elif response.header("sec-websocket-protocol") in (V5, V4):
         client, target = await websocket.accept(exchange, response)
-        await _Command(exchange, permit.stream, StdinReader(client, upload), target).run()
+        await _Command(exchange, permit, StdinReader(client, upload), target).run()
     else:
         raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
 
@@ -121,7 +110,7 @@ async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGua
         await stdin.buffer_start()
         response = await exchange.forward()
         if response.status != 101:
-            code, failure = await _failure(response, permit.body)
+            code, failure = await _failure(exchange, response)
             exchange.outcome = Outcome("failed", code, tag=f"HTTP {code}")
             await _close_with_status(stdin.client, failure)
             return
@@ -130,18 +119,18 @@ async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGua
     except Refused as refusal:
         await _close_with_status(stdin.client, _refused(refusal))
         raise
-    await _Command(exchange, permit.stream, stdin, websocket.to_target(exchange, response)).run()
+    await _Command(exchange, permit, stdin, websocket.to_target(exchange, response)).run()
 
 
 def _refused(refusal: Refused) -> bytes:
     return status.failure(status_of(refusal), f"bastion: {refusal}")
 
 
-async def _failure(response: Response, result: BodyResult) -> tuple[int, bytes]:
+async def _failure(exchange: Exchange, response: Response) -> tuple[int, bytes]:
     original = await response.whole(_LONGEST_STATUS)
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
         original = str(json.loads(original)["message"]).encode(errors="replace")
-    message = (await apply_filter(result.text(), original)).decode(errors="replace")
+    message = (await apply_filter(exchange.result.text(), original)).decode(errors="replace")
     code = response.status if response.status >= 400 else 502
     return code, status.failure(code, message)
 
@@ -169,9 +158,9 @@ async def _close_with_status(client: WebSocket, last: bytes) -> None:
 
 
 class _Command:
-    def __init__(self, exchange: Exchange, output: StreamResult, stdin: StdinReader, target: WebSocket) -> None:
+    def __init__(self, exchange: Exchange, permit: Permit, stdin: StdinReader, target: WebSocket) -> None:
         self._exchange = exchange
-        self._output = output
+        self._output = permit.stream
         self._input = stdin
         self._client = stdin.client
         self._target = target
@@ -246,11 +235,15 @@ class _Command:
 
     async def _next(self) -> bytes | None:
         """The target's next message. Meanwhile, the buffered end of the output is released when it is due."""
-        while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._output.flush_timeout):
-                    return await self._target.receive_bytes()
-            await self._release(last=False)
+        # The timer does not cancel the read, so that what has already arrived comes before an overdue release.
+        reading = asyncio.ensure_future(self._target.receive_bytes())
+        try:
+            while not (await asyncio.wait([reading], timeout=self._output.flush_timeout))[0]:
+                await self._release(last=False)
+            return reading.result()
+        finally:
+            reading.cancel()
+            await asyncio.gather(reading, return_exceptions=True)
 
     async def _release(self, *, last: bool) -> None:
         out, err = await self._output.release(last=last)
