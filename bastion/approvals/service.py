@@ -18,7 +18,7 @@ from bastion.identity.model import Login
 from bastion.store.database import Record, StoreError
 from bastion.store.tables import requests, sessions
 from protocols.contract import Code, Refused, Waiter
-from protocols.transport.retrying import RetryingWaiter
+from protocols.contract.actions import RetryingWaiter
 from protocols.transport.tasks import Tasks, first
 from recordings.sanitise import printable
 

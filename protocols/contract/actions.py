@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from protocols.contract.shapes import Cells, Column, JsonLayout
 
@@ -144,3 +144,11 @@ class Waiter(Protocol):
 
     async def gives_up(self) -> bool:
         """Returns once the client waits no more: True if the user said so, and False if it just went away."""
+
+
+@runtime_checkable
+class RetryingWaiter(Waiter, Protocol):
+    """A waiter that may leave and come back with the same action, whose request stays in approvers' lists meanwhile."""
+
+    # This names the action for `Session.abandon`. It is stored, so it must reveal nothing by itself.
+    handle: str

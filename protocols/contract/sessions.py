@@ -145,7 +145,7 @@ class Session(Protocol):
     async def begin(self, action: Action, waiter: Waiter) -> Permit: ...
 
     async def abandon(self, handle: str) -> None:
-        """Abandons this user's held action that has a `Retrying` waiter's handle, in whichever session."""
+        """Abandons this user's held action that has a `RetryingWaiter`'s handle, in whichever session."""
 
     def log_failure(self, text: str, outcome: Outcome) -> None:
         """Logs, as a step, a statement that the target would not even prepare. It did nothing, so no rule is asked."""

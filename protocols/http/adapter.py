@@ -1,5 +1,3 @@
-"""The adapter for the kind `http`, whose actions are a method and a path. The other kinds extend it."""
-
 import json
 import re
 from dataclasses import replace
@@ -22,7 +20,7 @@ SLOW_BODY_SECONDS = 0.2
 
 
 class HttpAdapter:
-    """The code that serves one session's requests for one kind of API. It may cache what it looks up."""
+    """The server of one session's requests, whose actions are a method and a path. The other kinds extend it."""
 
     def __init__(self, session: Session) -> None:
         self.session = session

@@ -1,5 +1,3 @@
-"""The operations that an adapter serves a request with."""
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
@@ -12,7 +10,7 @@ from protocols.http.upstream import ConnectionPool, Response
 
 
 class Exchange:
-    """One request and its response, with the permits and the connections that they use."""
+    """One request and its response, with their permits and connections, and the operations that an adapter uses."""
 
     def __init__(self, session: Session, pool: ConnectionPool, client: Downstream, request: Request) -> None:
         self.session = session

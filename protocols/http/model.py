@@ -70,6 +70,9 @@ class Request:
     def values(self, parameter: str) -> list[str]:
         return [value for key, value in self.parameters if key == parameter]
 
+    def first(self, parameter: str, default: str = "") -> str:
+        return next(iter(self.values(parameter)), default)
+
     @property
     def coding(self) -> str:
         return self.header("content-encoding").lower()

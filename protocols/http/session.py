@@ -1,5 +1,3 @@
-"""Serves the requests of one session, and turns their refusals into responses."""
-
 import asyncio
 import contextlib
 import logging
@@ -45,7 +43,7 @@ def status_of(refusal: Refused) -> int:
 
 
 class HttpSession:
-    """A session on an HTTP target, with its kind's adapter and its pool of connections."""
+    """A session on an HTTP target, which has its kind's adapter serve requests, and turns refusals into responses."""
 
     def __init__(self, session: Session, **options: bool) -> None:
         self.session = session

@@ -99,9 +99,8 @@ async def proxy(
         while (message := await client.receive()) is not None:
             session.touch()
             data = message.encode() if isinstance(message, str) else message
-            exchange.result.note(
-                "sent", session.masks.for_log(data, layout) if isinstance(message, str) else _size(data)
-            )
+            stored = session.masks.for_log(data, layout) if isinstance(message, str) else _size(data)
+            exchange.result.note("sent", stored)
             if check and session.view.guards_writes:
                 await check(data)
             await target.send(message)

@@ -72,8 +72,8 @@ class BodyGuard:
         if not opaque and coding not in ("", "identity", "aws-chunked", *codings.KNOWN):
             raise Refused(Code.UNSUPPORTED, f"a body in {coding[:40]!r} cannot be checked for masks; use gzip, or none")
         # A pipeline may post tokens that it got from another target. Those are not masks of this target's values.
-        may_hold_token = coding or not request.whole or TOKEN.search(request.query.encode() + request.body)
-        adds = request.method == "POST" and may_hold_token and not await session.masks.were_shown()
+        may_have_token = coding or not request.whole or TOKEN.search(request.query.encode() + request.body)
+        adds = request.method == "POST" and may_have_token and not await session.masks.were_shown()
         builder = WriteBuilder(layout, erased_by(request), how="insert" if adds else "update")
         return cls(builder, request, settings_of(session).max_message, opaque=opaque)
 

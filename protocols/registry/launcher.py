@@ -1,5 +1,3 @@
-"""The part of a protocol that runs on a laptop."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +6,7 @@ from typing import ClassVar
 
 @dataclass(frozen=True)
 class Launcher:
-    """What leads a client program to the tunnel of `bastion connect`. By default, that is a loopback port and a URL."""
+    """What leads a program on a laptop to the tunnel of `bastion connect`: by default, a loopback port and a URL."""
 
     # The name of the tunnel's Unix socket, for clients that can use one. They get a port only if the user asks for it.
     socket_name: ClassVar[str | None] = None

@@ -1,5 +1,3 @@
-"""What a policy can say about a protocol."""
-
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
@@ -11,7 +9,7 @@ USUAL_CONDITIONS = frozenset({"verbs", "objects", "matches", "returns", "more_th
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """A protocol's verbs, the conditions that it can enforce, and how it spells objects."""
+    """What a policy can say about a protocol: its verbs, the conditions that it enforces, and how it spells objects."""
 
     verbs: frozenset[str]
     # What a grant with no `verbs` gives.

@@ -17,7 +17,6 @@ def trim(value: object) -> object:
 
 
 def lower(value: object) -> object:
-    """Trims text, and puts it in lower case."""
     return trimmed(value).lower() if isinstance(value, str) else value
 
 

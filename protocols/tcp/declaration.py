@@ -1,12 +1,10 @@
-"""Declares `protocol = "tcp"`."""
-
 from protocols.registry.target import Entrypoints, SettingReader, Target
 from protocols.registry.vocabulary import Vocabulary
 from protocols.settings.values import Address
 
 
 class TcpTarget(Target):
-    """A target whose bytes are opaque."""
+    """`protocol = "tcp"`: a target whose bytes are opaque."""
 
     vocabulary = Vocabulary(verbs=frozenset({"connect"}), default=frozenset({"connect"}))
     address: Address

@@ -1,5 +1,3 @@
-"""`bastion connect` to a TCP target."""
-
 from protocols.registry.launcher import Launcher
 
 

@@ -1,12 +1,10 @@
-"""Reading a stream by size or by line."""
-
 from collections.abc import Awaitable, Callable
 
 from protocols.contract import Malformed
 
 
 class ReceiveBuffer:
-    """A buffer over a function that returns a stream's next bytes, or none at its end."""
+    """A reader by size or by line, over a function that returns a stream's next bytes, or none at its end."""
 
     def __init__(self, read: Callable[[], Awaitable[bytes]]) -> None:
         self._read = read

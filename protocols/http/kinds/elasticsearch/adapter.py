@@ -1,5 +1,3 @@
-"""Takes each request to the gate and to the search cluster, and its response back."""
-
 import asyncio
 import json
 import secrets

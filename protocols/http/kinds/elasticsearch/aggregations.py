@@ -1,5 +1,3 @@
-"""Parses aggregations: which fields each uses, and where in the response their values come out."""
-
 import re
 from collections.abc import Callable
 from typing import Any
@@ -32,7 +30,7 @@ _LONGEST_NAME = 16
 
 
 class AggregationParser:
-    """A parser of one search's aggregations, which notes what it finds in the part."""
+    """A parser of one search's aggregations, which notes in the part the fields that each uses and where they show."""
 
     def __init__(self, part: RequestPart, queries: QueryParser, top_hits: Callable[[Any], None]) -> None:
         self._part = part

@@ -1,5 +1,3 @@
-"""Declares `protocol = "elasticsearch"`."""
-
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -17,7 +15,7 @@ def _index_slip(name: str, verbs: Collection[str]) -> str | None:
 
 
 class ElasticsearchTarget(HttpTarget):
-    """An Elasticsearch or OpenSearch cluster, whose objects are indices."""
+    """`protocol = "elasticsearch"`: an Elasticsearch or OpenSearch cluster, whose objects are indices."""
 
     vocabulary = replace(over_http({verb: verb for verb in ("read", "write", "admin")}), slip=_index_slip)
     adapter = "protocols.http.kinds.elasticsearch.adapter:ElasticsearchAdapter"

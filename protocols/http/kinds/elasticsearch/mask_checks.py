@@ -1,5 +1,3 @@
-"""Checks a part of a request against the field masks: what to refuse, what to star in the log, and where to mask."""
-
 from collections.abc import Iterable, Mapping
 
 from protocols.contract import JsonPlace
@@ -11,7 +9,7 @@ _ALLOWED = "a masked field may be fetched, counted, tested with `exists`, and so
 
 
 class MaskCheck:
-    """The check of one part of a request against the field masks, with what it found."""
+    """The check of a request's part against the field masks: what to refuse, what to star in the log, where to mask."""
 
     def __init__(self, part: RequestPart, schema: IndexSchema, others: Mapping[str, IndexSchema]) -> None:
         """`others` has the schema of each index in which the part looks a document up."""

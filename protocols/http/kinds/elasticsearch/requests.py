@@ -45,7 +45,6 @@ _LOADER = JsonLoader(
 
 
 def load(data: bytes) -> JsonObject:
-    """An empty body is an empty object."""
     data = data.rstrip(b" \t\r\n")
     try:
         return _LOADER.load(data) if data not in (b"", codecs.BOM_UTF8) else {}

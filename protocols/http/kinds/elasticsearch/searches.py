@@ -1,5 +1,3 @@
-"""The body and the parameters of a search."""
-
 from typing import Any
 
 from protocols.http.kinds.elasticsearch.aggregations import AggregationParser
@@ -28,7 +26,7 @@ _FIELDS = (("**", "fields"),)
 
 
 class SearchParser:
-    """A parser of one search, which notes what it finds in the part."""
+    """A parser of one search's body and parameters, which notes what it finds in the part."""
 
     def __init__(self, part: RequestPart) -> None:
         self._part = part

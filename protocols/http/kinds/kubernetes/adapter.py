@@ -1,11 +1,10 @@
-"""Takes each request to the gate and to the API server, and its response back."""
-
 import asyncio
 import contextlib
 import hashlib
 import json
 import re
 from dataclasses import replace
+from urllib.parse import unquote_plus
 
 from cachetools import LRUCache
 
@@ -13,12 +12,12 @@ from protocols.contract import Action, Code, FieldMasks, JsonLayout, Pair, Refus
 from protocols.http import describe
 from protocols.http.adapter import READS, HttpAdapter
 from protocols.http.exchange import Exchange
-from protocols.http.kinds.kubernetes import bodies, calls, helm, impersonation, logs, remote, secrets, writes
+from protocols.http.kinds.kubernetes import bodies, calls, helm, remote, secrets, writes
 from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import JSON, Headers, Request, settings_of
 from protocols.http.pacing import apply_filter
-from protocols.http.responses import send_response, why_unreadable
+from protocols.http.responses import send_response, send_stream, why_unreadable
 from protocols.http.upstream import HttpCredential, Response
 
 _CACHED_GROUPS = 1000
@@ -64,7 +63,7 @@ class KubernetesAdapter(HttpAdapter):
         await exchange.begin(action)
         exchange.record_body(action)
         if call.is_log:
-            await logs.serve(exchange, pairs[0])
+            await _serve_log(exchange, pairs[0])
             return
         response = await exchange.forward()
         if any(name.startswith("impersonate-") for name, _ in exchange.request.headers):
@@ -159,7 +158,7 @@ class KubernetesAdapter(HttpAdapter):
         await self.pass_through(exchange, action, pairs[0], layout)
 
     def identity_headers(self, credential: HttpCredential) -> Headers:
-        return impersonation.headers(settings_of(self.session).prefix, credential.user, credential.groups)
+        return impersonation_headers(settings_of(self.session).prefix, credential.user, credential.groups)
 
     def error(self, status: int, refusal: Refused, request: Request) -> bytes:
         return failure(status, f"bastion: {refusal}") + b"\n"
@@ -193,3 +192,45 @@ async def _pass_schema(exchange: Exchange, response: Response) -> None:
         await exchange.client.write(data)
     exchange.outcome = replace(exchange.outcome, size=size)
     await exchange.finish()
+
+
+async def _serve_log(exchange: Exchange, pair: Pair) -> None:
+    limit = _take_limit(exchange) if exchange.has_masks else None
+    response = await exchange.forward()
+    if response.status != 200:
+        await send_response(exchange, response, pair, JsonLayout())
+    elif limit is None or why_unreadable(response) or not describe.is_text((await response.peek(0))[0]):
+        await send_response(exchange, response, pair, JsonLayout(), "text")
+    else:
+        await send_stream(exchange, response, exchange.result.text(), limit)
+
+
+def _take_limit(exchange: Exchange) -> int | None:
+    """Takes `limitBytes` out, to apply it after masking. The server could cut a value so that no detector finds it."""
+    request = exchange.request
+    if not (given := request.values("limitBytes")):
+        return None
+    if not re.fullmatch(r"[1-9][0-9]{0,18}", given[0]):
+        raise Refused(Code.MALFORMED, "limitBytes must be a number greater than 0")
+    others = [part for part in request.query.split("&") if unquote_plus(part.partition("=")[0]) != "limitBytes"]
+    exchange.request = replace(request, query="&".join(others))
+    return int(given[0])
+
+
+def impersonation_headers(prefix: str, user: str, groups: tuple[str, ...]) -> Headers:
+    """Tells the server who the user is. A group that cannot be named is left out, which can only take rights away."""
+    if not _is_usable_name(prefix + user):
+        raise Refused(Code.IMPERSONATION, f"{(prefix + user)[:100]!r} cannot be a user's name in Kubernetes")
+    names = [("impersonate-user", prefix + user)]
+    names += [("impersonate-group", prefix + group) for group in groups if _is_usable_name(prefix + group)]
+    # The server reads a header's bytes as UTF-8.
+    return [(key, name.encode().decode("latin-1")) for key, name in names]
+
+
+def _is_usable_name(name: str) -> bool:
+    """`system:` names are the cluster's own. Space at the ends of a header is dropped, which would make another name.
+
+    After a comma, a proxy that joins and splits headers would see a second name.
+    """
+    reserved = any(part.strip().lower().startswith("system:") for part in name.split(","))
+    return bool(name) and name.isprintable() and name == name.strip() and not reserved

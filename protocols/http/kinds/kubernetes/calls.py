@@ -75,7 +75,7 @@ def canonical(request: Request) -> Request:
 
 def flag(request: Request, name: str) -> bool:
     """The first value counts, and anything but 0 and false is true."""
-    return next(iter(request.values(name)), "0").casefold() not in ("0", "false")
+    return request.first(name, "0").casefold() not in ("0", "false")
 
 
 def read(request: Request) -> ApiCall:

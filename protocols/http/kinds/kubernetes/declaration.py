@@ -1,5 +1,3 @@
-"""Declares `protocol = "kubernetes"`."""
-
 import base64
 import json
 import shlex
@@ -19,7 +17,7 @@ _PLUGIN_API = "client.authentication.k8s.io/v1"
 
 
 class KubernetesTarget(HttpTarget):
-    """A Kubernetes API server, whose objects are NAMESPACE/RESOURCE."""
+    """`protocol = "kubernetes"`: a Kubernetes API server, whose objects are NAMESPACE/RESOURCE."""
 
     vocabulary = replace(
         over_http(_CLASSES, touches=False),
@@ -39,9 +37,8 @@ class KubernetesTarget(HttpTarget):
 
     def listener_steps(self, way: Directions) -> Iterator[InstructionStep]:
         label = f"Or with no tunnel, fetch a kubeconfig for {self.listener_url(way)}, with a token in it"
-        yield InstructionStep(
-            label, f"(umask 077; {way.ssh(way.host, 'config', way.target)} > {way.target}.kubeconfig)"
-        )
+        fetch = way.ssh(way.host, "config", way.target)
+        yield InstructionStep(label, f"(umask 077; {fetch} > {way.target}.kubeconfig)")
         yield InstructionStep("Then", f"kubectl --kubeconfig={way.target}.kubeconfig get pods")
 
     async def config_file(self, way: Directions, ca: str, token: Callable[[], Awaitable[str]] | None) -> str:
@@ -51,13 +48,12 @@ class KubernetesTarget(HttpTarget):
             cluster = {"server": self.listener_url(way).removesuffix("/")}
             if way.own_ca:
                 cluster["certificate-authority-data"] = base64.b64encode(ca.encode()).decode()
-            notes = [f"The context {target}-ssh asks `ssh bastion` for a token each time."]
+            notes = []
             if token:
                 users[target] = {"token": await token()}
-                notes.insert(
-                    0, f"Keep this file private: the context {target} has a token of yours, for up to an hour."
-                )
+                notes.append(f"Keep this file private: the context {target} has a token of yours, for up to an hour.")
             users[f"{target}-ssh"] = {"exec": _plugin(target)}
+            notes.append(f"The context {target}-ssh asks `ssh bastion` for a token each time.")
         else:
             cluster, users = {"server": f"http://localhost:{way.local_port}"}, {target: {}}
             notes = [f"First open the tunnel: {way.ssh(*way.forward, way.host)}"]

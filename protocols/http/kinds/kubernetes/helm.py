@@ -57,17 +57,13 @@ def narrowed(request: Request, call: ApiCall) -> Request:
     if call.verb != "list" or not _is_from_helm(request, call, RequestBody()):
         return request
     others = [pair for pair in request.parameters if pair[0] != "fieldSelector"]
-    selector = ",".join(filter(None, (_TERM, _field_selector(request))))
+    selector = ",".join(filter(None, (_TERM, request.first("fieldSelector"))))
     return replace(request, query=urlencode([*others, ("fieldSelector", selector)]))
 
 
 def lists_only_releases(request: Request, call: ApiCall) -> bool:
     """Whether a list or a watch selects only releases. The server ignores a selector beside a name."""
-    return call.verb in ("list", "watch") and not call.name and _field_selector(request).split(",")[0] == _TERM
-
-
-def _field_selector(request: Request) -> str:
-    return next(iter(request.values("fieldSelector")), "")
+    return call.verb in ("list", "watch") and not call.name and request.first("fieldSelector").split(",")[0] == _TERM
 
 
 def is_one_release(body: bytes) -> bool:

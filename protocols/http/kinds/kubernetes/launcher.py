@@ -1,12 +1,10 @@
-"""Leads kubectl and its like to a tunnel."""
-
 import json
 
 from protocols.registry.launcher import Launcher
 
 
 class KubernetesLauncher(Launcher):
-    """The default launcher, with a kubeconfig."""
+    """The default launcher, with a kubeconfig that leads kubectl and its like to the tunnel."""
 
     def variables(self) -> dict[str, str]:
         name, variables = self.target, super().variables()

@@ -1,12 +1,10 @@
-"""exec, attach and port-forward, over WebSocket.
-
-In exec and attach, each message starts with the number of its channel.
-"""
+"""Serves exec, attach and port-forward over WebSocket. In the first two, a message starts with its channel."""
 
 import asyncio
 import contextlib
 import json
 import shlex
+from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -17,7 +15,6 @@ from protocols.http import websocket
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.kubernetes import status
 from protocols.http.kinds.kubernetes.calls import ApiCall, flag
-from protocols.http.kinds.kubernetes.stdin import END_OF_STDIN, STDIN, StdinReader
 from protocols.http.model import JSON, UPGRADE, Request
 from protocols.http.pacing import apply_filter
 from protocols.http.session import status_of
@@ -26,11 +23,17 @@ from protocols.http.websocket import WebSocket
 from protocols.shell.scripts import script_language
 from protocols.transport.tasks import first
 
-STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(1, 5))
+STDIN, STDOUT, STDERR, STATUS, RESIZE = (bytes([number]) for number in range(5))
+# In the fifth version of the subprotocol, this ends standard input.
+END_OF_STDIN = b"\xff" + STDIN
 V5, V4 = "v5.channel.k8s.io", "v4.channel.k8s.io"
 _LONGEST_STATUS = 1 << 16
 _LARGEST_SIDE = 0xFFFF
 _CLOSE_SECONDS = 2
+_MAX_BUFFERED = 1 << 20
+# Input may come from another command that has yet to start, or from a user who waits for a prompt.
+_QUIET_SECONDS = 2
+_BUFFER_SECONDS = 10
 _NOT_OFFERED = "the target chose a subprotocol that was not offered"
 _NO_SPDY = (
     "SPDY is not carried, only WebSocket, which kubectl uses from 1.31. "
@@ -44,7 +47,7 @@ def _offered(request: Request) -> list[str]:
 
 def _action(request: Request, call: ApiCall, pairs: list[Pair]) -> Action:
     words = request.values("command") if call.verb == "exec" else []
-    container = next(iter(request.values("container")), "")
+    container = request.first("container")
     text = f"{call.verb} {call.namespace}/{call.name}" + f" -c {container}" * bool(container)
     shown = call.verb != "portforward"
     obstacle = None
@@ -97,7 +100,7 @@ async def serve(exchange: Exchange, call: ApiCall, pairs: list[Pair]) -> None:
         await _tunnel(exchange, *await websocket.accept(exchange, response))
     elif response.header("sec-websocket-protocol") in (V5, V4):
         client, target = await websocket.accept(exchange, response)
-        await _Command(exchange, permit, StdinReader(client, upload), target).run()
+        await _Command(exchange, permit, _StdinReader(client, upload), target).run()
     else:
         raise Refused(Code.TARGET_LOST, _NOT_OFFERED)
 
@@ -105,7 +108,7 @@ async def serve(exchange: Exchange, call: ApiCall, pairs: list[Pair]) -> None:
 async def _run_after_input(exchange: Exchange, permit: Permit, upload: UploadGuard | None, protocol: str) -> None:
     """Checks the start of the input before the command runs. The client sends none until its WebSocket is accepted."""
     exchange.request = exchange.request.with_header("sec-websocket-protocol", protocol)
-    stdin = StdinReader(await _accept(exchange, protocol), upload)
+    stdin = _StdinReader(await _accept(exchange, protocol), upload)
     try:
         await stdin.buffer_start()
         response = await exchange.forward()
@@ -157,8 +160,45 @@ async def _close_with_status(client: WebSocket, last: bytes) -> None:
                 pass
 
 
+class _StdinReader:
+    """A reader of the client's messages, which has `upload` check standard input. A terminal has no `upload`."""
+
+    def __init__(self, client: WebSocket, upload: UploadGuard | None) -> None:
+        self.client = client
+        self._upload = upload
+        self._buffered: deque[bytes | None] = deque()
+
+    async def buffer_start(self) -> None:
+        """Checks the start of the input before the command runs, since `cat > file` empties the file at once."""
+        clock, size = asyncio.get_running_loop().time, 0
+        deadline = clock() + _BUFFER_SECONDS
+        while size < _MAX_BUFFERED and clock() < deadline:
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    message = await self.client.receive_bytes()
+            except TimeoutError:
+                break
+            self._buffered.append(await self._checked(message))
+            if message is None:
+                raise ConnectionResetError("the client left")
+            if message == END_OF_STDIN:
+                return
+            size += len(message)
+        if self._upload and size < _MAX_BUFFERED:
+            await self._upload.check(b"", last=True)
+
+    async def next(self) -> bytes | None:
+        """The next message, or None once the client has gone. Raises Refused."""
+        return self._buffered.popleft() if self._buffered else await self._checked(await self.client.receive_bytes())
+
+    async def _checked(self, message: bytes | None) -> bytes | None:
+        if self._upload and message and (message[:1] == STDIN or message == END_OF_STDIN):
+            await self._upload.check(message[1:] if message[:1] == STDIN else b"", last=message == END_OF_STDIN)
+        return message
+
+
 class _Command:
-    def __init__(self, exchange: Exchange, permit: Permit, stdin: StdinReader, target: WebSocket) -> None:
+    def __init__(self, exchange: Exchange, permit: Permit, stdin: _StdinReader, target: WebSocket) -> None:
         self._exchange = exchange
         self._output = permit.stream
         self._input = stdin

@@ -1,6 +1,6 @@
 """The kind `llm`: model endpoints in the OpenAI and Anthropic formats. The object of an action is the model.
 
-`adapter` routes a request, `prompt` describes and masks it, and `conversation` words it for the recording. `responses`
-masks what comes back: `deltas` finds the pieces of each text in a stream, `text_masker` masks them as one text, and
-`event_queue` keeps the events in order meanwhile. In both directions `parts` tells text, data and media apart.
+`adapter` routes a request, and `prompt` describes, records and masks it. `responses` masks what comes back: `deltas`
+finds the pieces of each text in a stream, `text_masker` masks them as one text, and `event_queue` keeps the events in
+order meanwhile. In both directions `parts` tells text, data and media apart.
 """

@@ -1,5 +1,3 @@
-"""Routes a request to a model endpoint: a prompt, a list of models, or something unknown."""
-
 import json
 import re
 from dataclasses import replace
@@ -33,7 +31,7 @@ _ERROR_TYPES = {
 
 
 class LlmAdapter(HttpAdapter):
-    """The adapter for model endpoints."""
+    """The adapter for model endpoints, whose requests are prompts, lists of models, or something unknown."""
 
     async def serve(self, exchange: Exchange) -> None:
         request = exchange.request

@@ -1,5 +1,3 @@
-"""Declares `protocol = "llm"`."""
-
 from dataclasses import replace
 
 from pydantic import StrictBool
@@ -8,7 +6,7 @@ from protocols.http.declaration import METHODS, HttpTarget, over_http
 
 
 class LlmTarget(HttpTarget):
-    """A model endpoint, whose objects are models."""
+    """`protocol = "llm"`: a model endpoint, whose objects are models."""
 
     vocabulary = replace(over_http(METHODS, everything=True), searches_requests=True)
     adapter = "protocols.http.kinds.llm.adapter:LlmAdapter"

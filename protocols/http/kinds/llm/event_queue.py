@@ -110,6 +110,10 @@ class _QueuedEvent:
     def size(self) -> int:
         return len(self.event.data or b"") + sum(map(len, self.event.lines)) + _OVERHEAD
 
+    @property
+    def ready(self) -> bool:
+        return all(piece.settled for piece in self.pieces)
+
 
 class EventQueue:
     """The queue of a stream's events that wait for their text to be masked."""
@@ -163,9 +167,9 @@ class EventQueue:
         """Sends every event that is ready. If none is for a long time, a comment keeps the client from timing out."""
         loop, events = asyncio.get_running_loop(), self._events
         for sent in count(1):
-            if len(events) > _MANY and not _is_ready(events[0]) and self._is_continued():
+            if len(events) > _MANY and not events[0].ready and self._is_continued():
                 events[0].pieces[0].text.defer()
-            if not (events and _is_ready(events[0])):
+            if not (events and events[0].ready):
                 break
             self._size -= events[0].size
             await self._client.write(await self._filled(events.popleft()))
@@ -206,7 +210,3 @@ class EventQueue:
             return piece.shown
         alone = await apply_filter(self._result.text(label=None), piece.shown.encode(errors="surrogatepass"))
         return alone.decode(errors="surrogatepass")
-
-
-def _is_ready(waiting: _QueuedEvent) -> bool:
-    return all(piece.settled for piece in waiting.pieces)

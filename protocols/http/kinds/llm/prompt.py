@@ -1,18 +1,22 @@
-"""Describes a request to a model as an action, and masks it on its way out."""
+"""Describes a request to a model, for the gate, an approver and the recording, and masks it on its way out."""
 
 import asyncio
 import hashlib
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from protocols.contract import Action, BodyFilter, BodyResult, Code, JsonLayout, Malformed, Pair, Refused, Session
 from protocols.http import describe
-from protocols.http.kinds.llm import conversation, parts
+from protocols.http.kinds.llm import parts
 from protocols.http.kinds.llm.text_masker import unescaped
 from protocols.http.model import Request
 from protocols.http.pacing import apply_filter, offload
 from protocols.http.strict_json import JsonObject, RawJson, dump, dumps, objects_in
+
+# A label, and what was said under it.
+Turn = tuple[str, str]
 
 # A request that names no model could be answered by any.
 ANY_MODEL = "*"
@@ -20,6 +24,23 @@ _LONGEST_MODEL = 256
 _LONGEST_LOGGED = 200
 _SPELLING = ("top_logprobs", "n_probs", "return_tokens", "return_token_ids")
 _WORDS = ("word", "definition")
+_TURN_KEYS = {"system": "system", "instructions": "system", "messages": "user", "input": "user", "prompt": "user"}
+_ROLES = {role: role for role in ("system", "developer", "user", "assistant")}
+_ROLES |= dict.fromkeys(("tool", "function"), "tool result")
+_LEFT_OUT = {"media": "(an image, a sound or a file, which is not kept)", "tokens": "(tokens, which are not kept)"}
+_CONTENT_KEYS = (
+    *("reasoning_content", "reasoning", "thinking", "summary", "content", "text", "refusal"),
+    *("tool_calls", "function_call", "function", "custom", "name", "arguments", "input", "output"),
+)
+_KNOWN_KEYS = frozenset(
+    {"role", "type", "id", "call_id", "tool_call_id", "tool_use_id", "status", "cache_control", "index"}
+    | {"signature", "encrypted_content", *_CONTENT_KEYS}
+)
+LABELS = {
+    **dict.fromkeys(("reasoning_content", "reasoning", "thinking", "summary"), "reasoning"),
+    **dict.fromkeys(("tool_calls", "function_call", "tool_use", "server_tool_use", "custom_tool_call"), "tool call"),
+    **dict.fromkeys(("tool_result", "function_call_output", "custom_tool_call_output"), "tool result"),
+}
 
 
 def pair_for(verb: str, model: str) -> Pair:
@@ -40,7 +61,7 @@ class Prompt:
         except Malformed as error:
             raise Refused(Code.MALFORMED, f"the request's body cannot be read: {error}") from None
         self._parts = parts.parts_of(self.document)
-        self._turns: list[conversation.Turn] = []
+        self._turns: list[Turn] = []
 
     @property
     def unreadable(self) -> str | None:
@@ -68,7 +89,7 @@ class Prompt:
         action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), reads=False)
         values = [part.value for part in self._parts if part.category in (*_WORDS, "data")]
         lines = [_decoded(value if isinstance(value, str) else dumps(value)) for value in values]
-        self._turns = turns = conversation.stored_turns(session, self.document)
+        self._turns = turns = _stored_turns(session, self.document)
         latest = turns[-1][1]
         return replace(
             action,
@@ -126,3 +147,28 @@ def _models(top: JsonObject) -> list[str]:
     if len(names) > 16 or any(len(name or "") > _LONGEST_MODEL for name in names):
         raise Malformed(f"it may name 16 models, each in at most {_LONGEST_MODEL} characters")
     return list(dict.fromkeys(name or ANY_MODEL for name in names))
+
+
+def _stored_turns(session: Session, document: JsonObject) -> list[Turn]:
+    """The settings and then each turn of the conversation, masked for storage."""
+    kept = parts.map_parts(document, lambda part: _LEFT_OUT.get(part.category, part.value))
+    settings = session.masks.for_log(dump({key: kept[key] for key in kept if key not in _TURN_KEYS}), JsonLayout())
+    turns = [turn for key, label in _TURN_KEYS.items() for turn in _turns(kept.get(key), label)]
+    texts = json.loads(session.masks.for_log(dump([text for _, text in turns]), JsonLayout()))
+    return [("settings", settings), *zip((label for label, _ in turns), texts, strict=True)]
+
+
+def _turns(node: object, label: str) -> Iterator[Turn]:
+    if isinstance(node, list):
+        for each in node:
+            yield from _turns(each, label)
+    elif isinstance(node, dict):
+        label = _ROLES.get(str(node.get("role"))) or LABELS.get(str(node.get("type")), label)
+        for key in _CONTENT_KEYS:
+            value = node.get(key)
+            is_data = key in ("arguments", "input", "output") and isinstance(value, dict)
+            yield from _turns(dumps(value) if is_data else value, LABELS.get(key, label))
+        if rest := {key: node[key] for key in node if node[key] and key not in _KNOWN_KEYS}:
+            yield label, dumps(rest)
+    elif node:
+        yield label, node if isinstance(node, str) else dumps(node)

@@ -1,17 +1,13 @@
-"""Sends a model's response to the client, whole or event by event: masked, counted once, and recorded."""
-
 import json
 from dataclasses import replace
-from typing import Any
 
 from protocols.contract import Code, JsonLayout, Malformed, Pair, Refused
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.llm import parts
-from protocols.http.kinds.llm.conversation import LABELS
 from protocols.http.kinds.llm.deltas import Delta, DeltaParser, TextId
 from protocols.http.kinds.llm.event_queue import EventQueue, MaskedDelta, StreamedText
 from protocols.http.kinds.llm.parts import ContentPart
-from protocols.http.kinds.llm.prompt import masked_data
+from protocols.http.kinds.llm.prompt import LABELS, masked_data
 from protocols.http.kinds.llm.text_masker import TextMasker
 from protocols.http.pacing import apply_filter, offload
 from protocols.http.responses import SILENCE, read_events
@@ -37,9 +33,10 @@ _OVERHEAD = 200
 
 
 class CompletionMasker:
-    """The masker of one model response. With `opaque`, the gate has allowed what cannot be masked."""
+    """The sender of a model's response, whole or event by event, which masks it, counts it once and records it."""
 
     def __init__(self, exchange: Exchange, pair: Pair, *, opaque: bool) -> None:
+        """With `opaque`, the gate has allowed what cannot be masked."""
         self._exchange = exchange
         self._result = result = exchange.result
         self._pair = pair
@@ -202,7 +199,8 @@ class CompletionMasker:
                 name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
             if isinstance(usage := parent.get("usage"), dict):
-                counts = {name: usage[key] for key, name in _COUNTS.items() if _is_count(usage.get(key))}
+                given = ((name, usage.get(key)) for key, name in _COUNTS.items())
+                counts = {name: count for name, count in given if type(count) is int and 0 <= count < 1 << 32}
                 exchange.outcome = replace(exchange.outcome, usage={**(exchange.outcome.usage or {}), **counts})
 
     def _note_use(self) -> None:
@@ -217,7 +215,3 @@ def _is_word(part: ContentPart) -> bool:
     if part.category != "word":
         return part.category == "definition"
     return part.key == "instructions" or (part.key not in _OUTPUT_LABELS and " " not in part.value)
-
-
-def _is_count(value: Any) -> bool:
-    return type(value) is int and 0 <= value < 1 << 32

@@ -1,5 +1,3 @@
-"""The three things that a client can do at an MCP endpoint: post messages, listen, and end its session."""
-
 from urllib.parse import urlsplit
 
 from protocols.contract import Action, Code, Refused, Session
@@ -20,9 +18,10 @@ _FORWARDED = ("user-agent", "traceparent", "tracestate", mcp_headers.VERSION, "m
 
 
 class McpAdapter(HttpAdapter):
-    """The adapter for MCP servers. With `over_stdio`, its client cannot send headers."""
+    """The adapter for MCP servers, at which a client can post messages, listen, and end its session."""
 
     def __init__(self, session: Session, *, over_stdio: bool = False) -> None:
+        """With `over_stdio`, the client cannot send headers."""
         super().__init__(session)
         self._over_stdio = over_stdio
         self._tools = mcp_headers.ToolCatalogue()

@@ -1,5 +1,3 @@
-"""Takes one message from a client through the gate to the target, and brings its response back."""
-
 import asyncio
 import contextlib
 import secrets
@@ -27,7 +25,7 @@ _LONGEST_PAUSE = 30
 
 
 class RpcCall:
-    """One JSON-RPC message in progress. `headers` are those that go to the target."""
+    """A client's message on its way through the gate, and its response. `headers` are those that go to the target."""
 
     def __init__(self, responder: Responder, message: RpcMessage, headers: Headers, tools: ToolCatalogue) -> None:
         self._responder = responder

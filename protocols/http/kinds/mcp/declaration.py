@@ -1,5 +1,3 @@
-"""Declares `protocol = "mcp"`."""
-
 import json
 import shlex
 from collections.abc import Iterator
@@ -15,7 +13,7 @@ _LISTS = "tools/list resources/list resources/templates/list prompts/list"
 
 
 class McpTarget(HttpTarget):
-    """An MCP server, whose objects are tools, prompts and the URIs of resources."""
+    """`protocol = "mcp"`: an MCP server, whose objects are tools, prompts and the URIs of resources."""
 
     vocabulary = replace(over_http(_CLASSES, _LISTS, everything=True), searches_requests=True)
     adapter = "protocols.http.kinds.mcp.adapter:McpAdapter"

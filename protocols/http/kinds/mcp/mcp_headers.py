@@ -28,9 +28,6 @@ _WRAPPED = re.compile(r"=\?base64\?(.*)\?=")
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _MAX_PAGES = 50
 
-# For each header, the keys that lead to its argument.
-ArgumentPaths = dict[str, tuple[str, ...]]
-
 
 def signed(session: Session, purpose: str, value: str) -> str:
     return f"{value}.{session.signer.sign(f'{purpose} {value}')}"
@@ -101,7 +98,8 @@ class ToolCatalogue:
     """A cache of the target's tools: which argument each `Mcp-Param-*` repeats, and which tools change nothing."""
 
     def __init__(self) -> None:
-        self._tools: dict[str, ArgumentPaths] = {}
+        # By tool and then by header, the keys that lead to the argument.
+        self._tools: dict[str, dict[str, tuple[str, ...]]] = {}
         self._read_only: dict[str, bool] = {}
 
     def forget(self) -> None:

@@ -67,7 +67,7 @@ class Responder:
 
 
 class ProgressWaiter:
-    """A `Retrying` waiter for a held call. A client that asked for progress gets it for as long as it waits."""
+    """The `RetryingWaiter` of a held call. A client that asked for progress gets it for as long as it waits."""
 
     def __init__(self, responder: Responder, message: RpcMessage, handle: str) -> None:
         self.handle = handle

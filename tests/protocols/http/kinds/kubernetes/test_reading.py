@@ -7,8 +7,8 @@ import random
 import pytest
 
 from protocols.contract import Refused
-from protocols.http.kinds.kubernetes import bodies, calls, impersonation
-from protocols.http.kinds.kubernetes.adapter import as_json
+from protocols.http.kinds.kubernetes import bodies, calls
+from protocols.http.kinds.kubernetes.adapter import as_json, impersonation_headers
 from protocols.http.model import Request
 
 PROTOBUF = "application/vnd.kubernetes.protobuf"
@@ -70,11 +70,11 @@ def test_every_form_of_answer_is_asked_for_in_json():
 
 def test_no_name_becomes_one_of_the_clusters_own():
     groups = ("system:masters", " system:masters", "a,System:nodes", "a\nb", "", "ops")
-    assert impersonation.headers("", "ana", groups) == [("impersonate-user", "ana"), ("impersonate-group", "ops")]
-    assert impersonation.headers("b:", "ana", groups[:1])[1] == ("impersonate-group", "b:system:masters")
+    assert impersonation_headers("", "ana", groups) == [("impersonate-user", "ana"), ("impersonate-group", "ops")]
+    assert impersonation_headers("b:", "ana", groups[:1])[1] == ("impersonate-group", "b:system:masters")
     for prefix, user in (("", "system:admin"), ("sys", "tem:admin"), ("", "ana ")):
         with pytest.raises(Refused, match="cannot be a user's name"):
-            impersonation.headers(prefix, user, ())
+            impersonation_headers(prefix, user, ())
 
 
 def field(number, data):
