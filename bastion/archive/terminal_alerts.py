@@ -14,9 +14,8 @@ from bastion.audit import event
 from bastion.audit.orphans import derived_id
 from bastion.base.clock import Clock
 from bastion.masking import Masker
-from bastion.policy.model import Policy
+from bastion.policy.model import MOST_ALERTS, Policy, unbroken
 from bastion.policy.snapshot import redacted
-from bastion.policy.text_alerts import MOST_ALERTS, unbroken
 from bastion.store.database import Record
 from bastion.store.tables import events, recordings
 from recordings.cast import CastTail

@@ -1,4 +1,4 @@
-"""`whoami`, `ls` and `config`."""
+"""What someone can reach, and how: `whoami`, `ls`, `config`, `token`, `tokens` and `explain`."""
 
 import shlex
 from collections.abc import Sequence
@@ -17,6 +17,7 @@ from bastion.identity import commands
 from bastion.operations import access, trust
 from bastion.operations.instructions import Instructions
 from protocols.contract import Code, Refused
+from protocols.contract.route import read_route
 from protocols.registry.directions import InstructionStep
 
 
@@ -64,9 +65,9 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
     settings = services.config.settings
     server, instructions = settings.server, Instructions(settings)
     if target and (found := settings.targets[reachable[0].target]).listener:
-        token = partial(access.token, call.caller, reachable[0].target, None, once=False) if call.caller.login else None
+        issue = partial(access.token, call.caller, reachable[0].target, None, once=False) if call.caller.login else None
         file = await found.config_file(
-            instructions.directions(reachable[0]), services.storage.authorities.public("tls"), token
+            instructions.directions(reachable[0]), services.storage.authorities.public("tls"), issue
         )
         await call.say(file or _script(server, [*instructions.signing_in(), *instructions.reaching(reachable[0])]))
         return
@@ -81,3 +82,79 @@ def _script(server: Server, steps: Sequence[InstructionStep]) -> str:
     address = commands.ssh(server, server.hostnames[0])
     lines = [f"# If your ssh_config has `Host {ALIAS}`, `ssh {ALIAS}` can replace `{address}`."]
     return "\n".join([*lines, *(f"# {step.label}:\n{step.text}" for step in steps)])
+
+
+@click.command(cls=Verb, short_help="Print a token for one target.")
+@click.argument("target", metavar="[LOGIN+]TARGET")
+@click.option("--for", "length", metavar="TIME", help="How long it lasts: 1h by default, and never past your login.")
+@click.option("--once", is_flag=True, help="It opens one session only.")
+async def token(call: Invocation, target: str, length: str | None, once: bool) -> None:
+    """Print a token for one target, to give its listener as the password."""
+    await call.say(await access.token(call.caller, target, length, once=once))
+    name = read_route(target).target.lower()
+    for place in (place for place in access.reachable(call.caller) if place.target == name):
+        if (url := Instructions(call.caller.services.config.settings).listener_url(place)) is None:
+            await call.note(f"no listener here takes a token for {name}; `config {name}` shows the way by a tunnel")
+        elif call.streams.width:
+            await call.note(f"it is for {url}")
+
+
+@click.command(cls=Verb, short_help="List tokens that can still be used.")
+@as_json
+async def tokens(call: Invocation) -> None:
+    """List your tokens that can still be used, or everyone's if you are an administrator."""
+    caller = call.caller
+    rows = [
+        {
+            "id": row.id,
+            "user": row.identity["user"],
+            **{key: getattr(row, key) for key in ("target", "login", "once")},
+            "expires": stamp(row.expires / 10**6),
+        }
+        for row in await caller.services.tokens.live(None if "admin" in caller.roles else caller.user)
+    ]
+    await call.listing(rows, ("id", "user", "target", "login", "expires", "once"), "there are no tokens")
+
+
+@click.command(
+    cls=Verb,
+    short_help="Say what a user may do on a target, and why.",
+    context_settings={"ignore_unknown_options": True},
+)
+@click.option("--group", "groups", multiple=True, help="Suppose this group, instead of those of the last sign-in.")
+@as_json
+@click.argument("user")
+@click.argument("target")
+@click.argument("action", nargs=-1)
+async def explain(call: Invocation, groups: tuple[str, ...], user: str, target: str, action: tuple[str, ...]) -> None:
+    """Say what USER may do on [LOGIN+]TARGET, and why.
+
+    ACTION is a verb with its object (`download /etc/passwd`, `delete orders`), or on a host a command. It is never
+    read as SQL. Put `--` before one that has options.
+    """
+    found = await access.explain(call.caller, user, target, action, groups)
+    place, decision = found.access, found.decision
+    refusal = (decision.refusal if decision else None) if place.grants else f"{user} has no grant for {target}"
+    facts = {
+        "decision": "deny" if refusal else "approve" if decision and decision.holds else "allow",
+        "reason": refusal,
+        "user": found.user,
+        "groups": found.groups,
+        "target": place.target,
+        "login": place.login,
+        "action": found.action.text if found.action else None,
+        "verbs": sorted(place.verbs),
+        "grants": [grant.id for grant in (decision.grants if decision else place.grants)],
+        "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts]
+        if decision
+        else [rule.id for rule in place.rules],
+        "alerts": decision.alerts if decision else (),
+        "approvers": sorted({group for rule in (decision.holds if decision else ()) for group in rule.approvers}),
+        "counted": [rule.id for rule in decision.watches] if decision else (),
+        "askable": [grant.id for grant in place.requestable],
+        "masked": sorted(place.plan.kinds.union(kind for _, kind in place.fields.masked) - place.plan.reveal),
+        "revealed": sorted(place.plan.reveal),
+    }
+    if place.vocabulary.tabular and len(table := " ".join(action[1:]).split()) > 1:
+        await call.note(f"{' '.join(table)!r} is taken as a table's name; give a verb and a table, not a statement")
+    await call.show(facts, "\n".join(f"{key:9} {cell(value)}" for key, value in facts.items() if value))

@@ -86,7 +86,7 @@ def check(path: Path) -> None:
         f"grants: {len(policy.grants)}, rules: {len(policy.rules)}, masks: {len(policy.masks)}"
     )
     if settings.people:
-        click.echo(f"The redirect URI to register at each provider is {settings.server.console_url}/login/callback")
+        click.echo(f"The redirect URI to register at each provider is {settings.server.callback_url}")
     for name in (name for name, provider in settings.people.items() if provider.kind == "saml"):
         metadata = f"{settings.server.console_url}/saml/{name}/metadata"
         click.echo(f"At {name}, the bastion's entity id is {settings.entity_id(name)}; its metadata is at {metadata}")

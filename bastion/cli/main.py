@@ -41,6 +41,11 @@ def _config_option(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return click.option("--config", type=_FILE, expose_value=False, callback=_remember, help=text, **options)
 
 
+def _on_server(command: Callable[..., Any]) -> Any:
+    """Gives a command the option `--config`, and the `_Paths` as its first argument."""
+    return _config_option()(_pass_paths(command))
+
+
 def _ignore_hang_ups() -> None:
     """A reload that comes during the imports must not end the process. The files are read after them anyway."""
     signal.signal(signal.SIGHUP, lambda number, frame: None)
@@ -131,8 +136,7 @@ def demo(folder: Path | None) -> None:
 
 @program.command()
 @click.argument("folder", type=_FOLDER, required=False)
-@_config_option()
-@_pass_paths
+@_on_server
 def init(paths: _Paths, folder: Path | None) -> None:
     """Write a starter bastion.toml and policy.toml."""
     from bastion.cli import starter
@@ -142,8 +146,7 @@ def init(paths: _Paths, folder: Path | None) -> None:
 
 @program.command()
 @click.option("--connect", is_flag=True, help="Also log in to each target, and compare databases with their masks.")
-@_config_option()
-@_pass_paths
+@_on_server
 def check(paths: _Paths, connect: bool) -> None:
     """Explain every mistake in the server's files."""
     from bastion.cli import local
@@ -156,8 +159,7 @@ def check(paths: _Paths, connect: bool) -> None:
 
 
 @program.command()
-@_config_option()
-@_pass_paths
+@_on_server
 def serve(paths: _Paths) -> None:
     """Run the server."""
     _ignore_hang_ups()
@@ -167,8 +169,7 @@ def serve(paths: _Paths) -> None:
 
 
 @program.command()
-@_config_option()
-@_pass_paths
+@_on_server
 def reload(paths: _Paths) -> None:
     """Have the running server apply its files again."""
     from bastion.cli import local
@@ -179,8 +180,7 @@ def reload(paths: _Paths) -> None:
 @program.command(short_help="Copy the database, keys and recordings to a new folder.")
 @click.argument("folder", type=_FOLDER)
 @click.option("--without-recordings", is_flag=True, help="Leave them out, as when the bucket has backups of its own.")
-@_config_option()
-@_pass_paths
+@_on_server
 def backup(paths: _Paths, folder: Path, without_recordings: bool) -> None:
     """Copy the database, keys and recordings to a new folder, while the server runs."""
     from bastion.cli import storage
@@ -190,8 +190,7 @@ def backup(paths: _Paths, folder: Path, without_recordings: bool) -> None:
 
 @program.command()
 @click.argument("folder", type=_FOLDER)
-@_config_option()
-@_pass_paths
+@_on_server
 def restore(paths: _Paths, folder: Path) -> None:
     """Fill an empty database from a backup."""
     from bastion.cli import storage
@@ -200,8 +199,7 @@ def restore(paths: _Paths, folder: Path) -> None:
 
 
 @program.command(short_help="Move a stopped server from SQLite to [storage].")
-@_config_option()
-@_pass_paths
+@_on_server
 def move(paths: _Paths) -> None:
     """Move a stopped server's SQLite database, keys and recordings to [storage]."""
     from bastion.cli import storage
@@ -258,7 +256,7 @@ def login(paths: _Paths, address: str | None) -> None:
     """Sign in from this laptop, and set up its ssh_config."""
     from bastion.client import laptop
 
-    sys.exit(laptop.login(address, paths.ssh_config))
+    laptop.login(address, paths.ssh_config)
 
 
 class _Connect(click.Command):
@@ -292,7 +290,7 @@ def logout() -> None:
     """Undo `login`."""
     from bastion.client import laptop
 
-    sys.exit(laptop.logout())
+    laptop.logout()
 
 
 program.add_command(enroll)

@@ -1,5 +1,3 @@
-"""`sessions`."""
-
 from dataclasses import asdict
 from typing import Any
 

@@ -1,13 +1,32 @@
-"""The one line that we keep in the user's ssh config. Every other byte of that file is theirs."""
+"""Writes the files that ssh reads. In the user's own config we keep one line, and every other byte is theirs."""
 
 import glob
 import os
 import re
+import stat
+import tempfile
 from pathlib import Path
 
-from bastion.client.files import replace
-
 _HOST_LINE = re.compile(r"^[ \t]*Host[ \t=]+([^#\r\n]*)", re.IGNORECASE | re.MULTILINE)
+
+
+def replace(path: Path, content: bytes) -> None:
+    """Replaces a file atomically, since ssh may be reading it. It keeps its mode, its owner and any link to it."""
+    path = path.resolve()
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(descriptor, "wb") as file:
+            if path.exists():
+                before = path.stat()
+                os.fchmod(descriptor, stat.S_IMODE(before.st_mode))
+                if os.geteuid() == 0:
+                    os.fchown(descriptor, before.st_uid, before.st_gid)
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
 
 
 def _directive(included: Path) -> bytes:

@@ -96,7 +96,7 @@ async def _sign_in(ssh: Ssh, profile: Profile, address: str | None) -> None:
         click.echo(f"bastion: {name!r} gets no Host block: ssh would misread its name or login.", err=True)
 
 
-def login(address: str | None, ssh_config: Path | None) -> int:
+def login(address: str | None, ssh_config: Path | None) -> None:
     """`ssh_config` stands in for ~/.ssh/config: ssh reads it, and the Include line goes there."""
     ssh = Ssh(ssh_config)
     profile = Profile(ssh.folder)
@@ -105,18 +105,16 @@ def login(address: str | None, ssh_config: Path | None) -> int:
             trio.run(_sign_in, ssh, profile, address)
         finally:
             profile.tidy()
-    return 0
 
 
-def logout() -> int:
+def logout() -> None:
     profile = Profile(Ssh(None).folder)
     if not profile.exists:
         click.echo("Not signed in.")
-        return 0
+        return
     with _plain_file_errors():
         profile.erase()
     click.echo("Signed out. The key, its certificate and the Host blocks are gone from this machine.")
-    return 0
 
 
 async def require_bastion(ssh: Ssh) -> None:

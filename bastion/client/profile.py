@@ -1,5 +1,3 @@
-"""~/.ssh/bastion: this machine's key, its certificate, the hosts CA and the Host blocks."""
-
 import json
 import os
 import shutil
@@ -9,14 +7,14 @@ from pathlib import Path
 import click
 
 from bastion.client import include, ssh_config
-from bastion.client.files import replace
+from bastion.client.include import replace
 from bastion.client.login_reply import LoginReply
 from bastion.client.openssh import SshEndpoint, supervise
 from bastion.client.ssh_config import quote
 
 
 class Profile:
-    """The folder that `bastion login` keeps, and that `bastion logout` removes."""
+    """The folder ~/.ssh/bastion: this machine's key, its certificate, the hosts CA and the Host blocks."""
 
     def __init__(self, ssh_folder: Path) -> None:
         self.root = ssh_folder / "bastion"

@@ -1,5 +1,3 @@
-"""Reads secrets for a running server."""
-
 import asyncio
 from pathlib import Path
 
@@ -8,7 +6,7 @@ from protocols.settings.secret import Secret
 
 
 class Secrets:
-    """A reader of secrets. It reads a file at each use, and keeps a command's output for its `refresh`."""
+    """A server's reader of secrets. It reads a file at each use, and keeps a command's output for its `refresh`."""
 
     def __init__(self, folder: Path, clock: Clock) -> None:
         self._folder = folder

@@ -11,7 +11,7 @@ from bastion.console.context import ConsoleContext
 from bastion.console.cross_site import HEADERS, status_of
 from bastion.console.page_request import Endpoint, View, is_poll, signed_in
 from bastion.console.sign_in import SignInPages
-from bastion.console.views import live, locks, log, overview, replay, requests, sessions, subjects, targets
+from bastion.console.views import live, locks, log, overview, requests, sessions, subjects
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
@@ -74,17 +74,17 @@ def build(services: Services, throttle: Throttle) -> Starlette:
         exception_handlers={HTTPException: missing},
         routes=[
             page("/", overview.show, follows=True),
-            page("/targets", targets.show, follows=True),
-            form("/targets", targets.ask, targets.show),
+            page("/targets", requests.show_targets, follows=True),
+            form("/targets", requests.ask, requests.show_targets),
             page("/requests", requests.listing, follows=True),
             page("/waiting", requests.count),
             page("/requests/{id}", requests.show, follows=True),
             form("/requests/{id}", requests.decide, requests.show, follows=True),
             page("/sessions", sessions.listing, follows=True),
             form("/sessions", sessions.search),
-            page("/sessions/{id}", replay.show),
-            page("/sessions/{id}/cast", replay.as_cast),
-            page("/sessions/{id}/text", replay.as_text),
+            page("/sessions/{id}", sessions.show),
+            page("/sessions/{id}/cast", sessions.as_cast),
+            page("/sessions/{id}/text", sessions.as_text),
             page("/live", live.listing, follows=True),
             page("/live/{id}", live.show),
             form("/live/{id}", live.end, live.show),

@@ -1,5 +1,3 @@
-"""What every page shares."""
-
 import re
 
 from starlette.requests import Request
@@ -11,7 +9,7 @@ from bastion.services import Services
 
 
 class ConsoleContext:
-    """The services, templates and browser logins of the console, and its rules for cookies."""
+    """What every page shares: the services, the templates, the browser logins, and the rules for cookies."""
 
     def __init__(self, services: Services) -> None:
         self.services = services

@@ -25,10 +25,30 @@ from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 
 from bastion.demo import templates
-from bastion.demo.accounts import ACCOUNTS, JOB_REF, JOB_REPOSITORY, DemoAccount
 
 _CODE_SECONDS = 60
 _TOKEN_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class DemoAccount:
+    """A made-up person at the demo's provider."""
+
+    name: str
+    group: str
+    # The Host block that uses this account's certificate.
+    alias: str
+    about: str
+
+
+ACCOUNTS = (
+    DemoAccount("engineer", "engineering", "bastion", "works on web-1 and shop, with personal data masked"),
+    DemoAccount("dpo", "privacy", "bastion-dpo", "approves requests, and sees CPFs and e-mail addresses on web-1"),
+    DemoAccount("auditor", "security", "bastion-auditor", "replays every session, and reaches no host"),
+)
+JOB_ALIAS = "bastion-ci"
+JOB_REPOSITORY = "example/shop"
+JOB_REF = "refs/heads/main"
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ import click
 import httpx
 
 from bastion.demo import customers, host, reaper, signin, templates
-from bastion.demo.accounts import ACCOUNTS, JOB_ALIAS, JOB_REF, JOB_REPOSITORY
 from bastion.demo.database import DemoDatabase
 from bastion.demo.folder import DemoFolder, claim, write
-from bastion.demo.provider import DemoProvider
+from bastion.demo.provider import ACCOUNTS, JOB_ALIAS, JOB_REF, JOB_REPOSITORY, DemoProvider
 from bastion.demo.server import DemoServer
 from bastion.identity.authorities import new_key, public_line
 from bastion.identity.commands import own_program

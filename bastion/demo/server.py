@@ -1,5 +1,3 @@
-"""The real server, run as a child from the demo's files."""
-
 import asyncio
 import os
 import sys
@@ -19,7 +17,7 @@ _STOP_SECONDS = 15
 
 
 class DemoServer:
-    """The `bastion serve` process of the demo."""
+    """The real server, run as a child process from the demo's files."""
 
     def __init__(self, folder: DemoFolder, console: str, mark: Mapping[str, str]) -> None:
         self._folder = folder

@@ -7,7 +7,7 @@ import asyncssh
 import click
 import httpx
 
-from bastion.demo.accounts import DemoAccount
+from bastion.demo.provider import DemoAccount
 
 
 class _SigningInClient(asyncssh.SSHClient):

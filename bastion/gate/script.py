@@ -7,8 +7,7 @@ from itertools import dropwhile
 from bastion.gate.result_checks import Step
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
-from bastion.policy.model import Rule
-from bastion.policy.text_alerts import MOST_ALERTS, unbroken
+from bastion.policy.model import MOST_ALERTS, Rule, unbroken
 from protocols.shell.command_line import ASSIGNMENT, simple_commands
 from recordings.commands import MAX_COMMAND
 

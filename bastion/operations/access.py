@@ -8,6 +8,7 @@ from sqlalchemy import select
 from bastion.config.reader import unknown
 from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
+from bastion.operations.errors import blaming
 from bastion.policy.access import Access, Decision
 from bastion.services import Services
 from bastion.store.tables import users
@@ -57,10 +58,8 @@ async def token(caller: Caller, route_text: str, length: str | None, *, once: bo
         )
     if not declarations()[found.protocol].listener:
         raise Refused(Code.USAGE, f"{found.target} is reached over ssh, and takes no token")
-    try:
+    with blaming("for"):
         seconds = DEFAULT_SECONDS if length is None else duration(length)
-    except ValueError as error:
-        raise Refused(Code.USAGE, str(error)) from None
     return await caller.services.tokens.issue(
         caller.login, caller.client, Route(found.target, route.login), seconds, once=once
     )

@@ -9,6 +9,7 @@ from bastion.audit.transactions import AuditedTransaction
 from bastion.base.clock import stamp
 from bastion.config.providers import user_name
 from bastion.operations.caller import Caller
+from bastion.operations.errors import blaming
 from bastion.operations.filters import EventFilter, check_period, select_events
 from bastion.store.database import Record
 from bastion.store.tables import events, legal_holds
@@ -42,11 +43,9 @@ async def place(caller: Caller, scope: EventFilter, reason: str) -> dict[str, ob
     """`known` in the answer says whether the log has each name, since a misspelt one preserves nothing."""
     caller.require("auditor", "placing a legal hold", or_admin=True)
     check_period(scope.since, scope.until)
-    try:
-        if scope.user is not None:
+    if scope.user is not None:
+        with blaming("user"):
             user_name(scope.user)
-    except ValueError as error:
-        raise Refused(Code.USAGE, str(error)) from None
     if scope.target is not None and not (0 < len(scope.target) <= _LONGEST_TARGET and "*" not in scope.target):
         raise Refused(Code.USAGE, "--target takes one target's name; leave it out to hold them all")
     names = {"user": scope.user, "target": scope.target and scope.target.lower()}

@@ -8,8 +8,7 @@ from functools import partial
 
 from bastion.operations.caller import Caller
 from bastion.operations.sessions import one_session
-from bastion.operations.steps import SessionStep, steps_of
-from bastion.operations.transcripts import transcript
+from bastion.operations.steps import SessionStep, steps_of, transcript
 from bastion.services import Services
 from bastion.store.database import Record
 from protocols.contract import Code, Refused

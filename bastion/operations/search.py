@@ -10,8 +10,7 @@ from typing import BinaryIO
 from sqlalchemy import Connection
 
 from bastion.base.clock import microseconds
-from bastion.operations.steps import steps_of
-from bastion.operations.transcripts import read_transcript
+from bastion.operations.steps import read_transcript, steps_of
 from bastion.services import Services
 from bastion.store.database import Record
 from recordings import cast, statement_log

@@ -34,8 +34,8 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
     listed = {entry.user.lower() for _, entry in settings.accepted()} if settings else set()
     for grant in policy.grants:
         key = f"grant.{grant.id}"
-        _check_words(reader, key, grant.verbs)
-        _check_kinds(reader, f"{key}.reveal", grant.reveal, KINDS | in_masks | _OWN_KINDS)
+        _check_known(reader, f"{key}.verbs", "verb", grant.verbs, _WORDS)
+        _check_known(reader, f"{key}.reveal", "kind", grant.reveal, KINDS | in_masks | _OWN_KINDS)
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
         _check_logins(reader, key, grant, targets)
         _check_objects(reader, f"{key}.objects", grant, targets)
@@ -44,8 +44,8 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
         check_each(reader, f"rule.{rule.id}.users", rule.users, partial(user_slip, listed=listed))
         _check_conditions(reader, rule, targets)
         _check_objects(reader, f"rule.{rule.id}.when.objects", rule, targets)
-        _check_words(reader, f"rule.{rule.id}.when", rule.when.verbs)
-        _check_kinds(reader, f"rule.{rule.id}.when.touches", rule.when.touches, in_masks)
+        _check_known(reader, f"rule.{rule.id}.when.verbs", "verb", rule.when.verbs, _WORDS)
+        _check_known(reader, f"rule.{rule.id}.when.touches", "kind", rule.when.touches, in_masks)
         _check_targets(reader, f"rule.{rule.id}", rule, targets, partial(_rule_misfit, rule))
         _check_returns(reader, policy, rule, targets)
         _check_touches(reader, policy, rule, targets)
@@ -59,8 +59,8 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
 
 
 def check_mask(reader: TomlReader, mask: Mask) -> None:
-    _check_kinds(reader, f"mask.{mask.id}.detect", mask.detect, KINDS)
-    _check_kinds(reader, f"mask.{mask.id}.searchable", mask.searchable, frozenset(mask.kinds))
+    _check_known(reader, f"mask.{mask.id}.detect", "kind", mask.detect, KINDS)
+    _check_known(reader, f"mask.{mask.id}.searchable", "kind", mask.searchable, frozenset(mask.kinds))
     check_mask_values(reader, mask)
 
 
@@ -133,7 +133,7 @@ def _check_fields(reader: TomlReader, mask: Mask, targets: Targets) -> None:
 def _check_returns(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """A kind that has no detector can be counted only where a mask says what it is."""
     key, known = f"rule.{rule.id}.when.returns", KINDS.union(*(mask.kinds for mask in policy.masks))
-    _check_kinds(reader, key, rule.when.returns, known)
+    _check_known(reader, key, "kind", rule.when.returns, known)
     for kind in sorted(known.intersection(rule.when.returns) - KINDS):
         reached, masks = _reached(rule, targets), [mask for mask in policy.masks if kind in mask.kinds]
         lacking = [name for name, target in reached.items() if not any(m.reaches(name, target.labels) for m in masks)]
@@ -170,16 +170,10 @@ def _check_logins(reader: TomlReader, key: str, grant: Grant, targets: Targets) 
                 report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], target.logins)}")
 
 
-def _check_words(reader: TomlReader, key: str, verbs: Iterable[str]) -> None:
-    for verb in verbs:
-        if verb not in _WORDS:
-            reader.error(f"{key}.verbs", unknown("verb", verb, _WORDS))
-
-
-def _check_kinds(reader: TomlReader, key: str, kinds: Iterable[str], known: frozenset[str]) -> None:
-    for kind in kinds:
-        if kind not in known:
-            reader.error(key, unknown("kind", kind, known))
+def _check_known(reader: TomlReader, key: str, what: str, words: Iterable[str], known: frozenset[str]) -> None:
+    for word in words:
+        if word not in known:
+            reader.error(key, unknown(what, word, known))
 
 
 def _check_targets(

@@ -3,6 +3,7 @@
 Policies from the log are read here too, so what was once accepted must stay so. `checks` refuses the rest.
 """
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -16,6 +17,9 @@ from bastion.masking import Style
 from bastion.masking.detectors import custom, phone
 from protocols.settings.model import LowerName, Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
 from protocols.settings.spelling import dotted, trimmed
+
+# The most alerts that one rule raises on the commands of one step.
+MOST_ALERTS = 100
 
 
 def _pattern(text: object) -> Any:
@@ -152,6 +156,11 @@ class Rule(ForPeople):
         included = self.names(user, [group.strip() for group in groups] if self.groups else ())
         included = included or not (self.users or self.groups)
         return included and not any(group in groups for group in self.except_groups)
+
+
+def unbroken(command: str) -> str:
+    """Joins the lines that a backslash continues, so that a rule's `matches` sees a typed or piped command whole."""
+    return re.sub(r" ?\\\r?\n\s*", " ", command)
 
 
 def _leaves(table: dict[str, object], path: str = "") -> Iterator[tuple[str, object]]:

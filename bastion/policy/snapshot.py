@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from bastion.config.settings import Settings
 from bastion.masking import Engine, Masker
@@ -56,14 +56,11 @@ class ConfigSnapshot:
 
     def redact(self, text: str) -> str:
         """Masks users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""
-        return self._cached(text) if len(text) <= _CACHED_LENGTH else self._redacted(text)
+        return self._cached(text) if len(text) <= _CACHED_LENGTH else redacted(self.redactor, text)
 
     @cached_property
     def _cached(self) -> Callable[[str], str]:
-        return lru_cache(1024)(self._redacted)
-
-    def _redacted(self, text: str) -> str:
-        return redacted(self.redactor, text)
+        return lru_cache(1024)(partial(redacted, self.redactor))
 
 
 def redacted(redactor: Masker, text: str) -> str:

@@ -1,5 +1,3 @@
-"""What the first relay does for its whole node."""
-
 import asyncio
 import contextlib
 import logging
@@ -31,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 class Node:
-    """The first relay's extra duties: it owns the children, applies new files, and serves the metrics."""
+    """The first relay's duties for its whole node: it owns the children, applies new files, and serves the metrics."""
 
     def __init__(self, services: Services, relay: Relay) -> None:
         self._services = services

@@ -7,6 +7,7 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 from bastion.audit import retention
 from bastion.base.clock import format_duration
@@ -22,19 +23,52 @@ from bastion.server.control import ControlError
 from bastion.server.garbage import GarbageCollector
 from bastion.server.metrics import Metrics
 from bastion.server.tls_acceptor import TlsAcceptor
-from bastion.server.token_listener import TokenListener, TokenPort
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Handlers
+from protocols.registry.target import TokenHandler
 from protocols.settings.values import Endpoint
 from protocols.ssh.listener import SshListener
+from protocols.transport.proxy import Peer
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
-from protocols.transport.throttle import LoginLimits, Throttle
+from protocols.transport.throttle import LoginLimits, Throttle, address_of, origin
 
 WATCH_SECONDS = 0.2
 STOPPED = "the bastion was stopped"
 log = logging.getLogger(__name__)
+# A `TokenHandler` that has been given its gate, its TLS context and its time limit.
+Serve = Callable[[SocketStream, str, Callable[[], None]], Awaitable[bool]]
+
+
+class TokenPort(NamedTuple):
+    """A token listener as its protocol declares it."""
+
+    handler: TokenHandler
+    tls_first: bool
+
+
+class TokenListener:
+    """One listener's connections. Each client that is turned away counts against its address."""
+
+    def __init__(self, serve: Serve, throttle: Throttle) -> None:
+        self.connections = Tasks()
+        self._serve = serve
+        self._throttle = throttle
+
+    def protocol(self, peer: Peer, leave: Callable[[], None]) -> asyncio.Protocol:
+        def opened(stream: SocketStream) -> None:
+            self.connections.start(self._run(stream, peer, leave))
+
+        return SocketStream(opened)
+
+    async def _run(self, stream: SocketStream, peer: Peer, leave: Callable[[], None]) -> None:
+        try:
+            if not self._throttle.exhausted(origin(peer[0])) and await self._serve(stream, address_of(peer), leave):
+                self._throttle.fail(origin(peer[0]))
+        finally:
+            leave()
+            stream.close()
 
 
 class Relay:
@@ -79,11 +113,8 @@ class Relay:
         await services.approvals.poll()
         await services.health.poll()
         await services.relays.heartbeat()
-        proxies, console_throttle, token_throttle = (
-            ProxyAcceptor(services.config, self.throttle()),
-            self.throttle(),
-            self.throttle(),
-        )
+        proxies = ProxyAcceptor(services.config, self.throttle())
+        console_throttle, token_throttle = self.throttle(), self.throttle()
         console = listener.ConsoleListener(app.build(services, console_throttle))
         plain = server.listen.console and server.listen.console.plain
         console_acceptor = TlsAcceptor(console.protocol, console_throttle, None if plain else self._current_tls)

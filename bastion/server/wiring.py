@@ -20,8 +20,7 @@ from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc
 from bastion.server.node import Node
-from bastion.server.relay import Relay, every
-from bastion.server.token_listener import TokenPort
+from bastion.server.relay import Relay, TokenPort, every
 from bastion.services import Services, open_services
 from bastion.store.database import StoreError
 from protocols.contract import Handler, Refused

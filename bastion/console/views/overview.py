@@ -1,10 +1,12 @@
-"""The first page, and signing out."""
+"""The first page, with the geometry of its charts, and signing out."""
 
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from starlette.responses import Response
 
-from bastion.console import charts
 from bastion.console.page_request import PageRequest, redirect
 from bastion.console.views.requests import active_grants, described
 from bastion.operations import access, browsing, requests, sessions
@@ -12,6 +14,47 @@ from bastion.operations.filters import EventFilter
 
 # How many bars, and of how many hours.
 PERIODS = {"24h": (24, 1), "7d": (28, 6), "30d": (30, 24)}
+
+
+@dataclass(frozen=True)
+class Bar:
+    """One bar of a chart: two stacked counts, and their sizes in percent, as SVG attributes need no inline style."""
+
+    label: str
+    counts: tuple[int, int]
+    sizes: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """The bars of a chart, and the count at the top of its scale."""
+
+    bars: list[Bar]
+    top: int
+
+
+def _chart(rows: list[tuple[str, int, int]]) -> Chart:
+    most = max((one + other for _, one, other in rows), default=0)
+    # A round number whose half is whole.
+    top = next(step * 10**power for power in range(20) for step in (2, 4, 6, 8, 10) if step * 10**power >= most)
+
+    def size(count: int) -> float:
+        return round(max(100 * count / top, 1), 2) if count else 0
+
+    return Chart([Bar(label, (one, other), (size(one), size(other))) for label, one, other in rows], top)
+
+
+def _over_time(activity: browsing.Activity, lower: str, upper: str) -> Chart:
+    form = {1: "%H:00", 24: "%d %b"}.get(activity.hours, "%d %b %H:00")
+    starts = (activity.start + number * activity.hours * 3600 for number in range(len(activity.periods)))
+    labels = (datetime.fromtimestamp(start, UTC).strftime(form) for start in starts)
+    return _chart([(label, of[lower], of[upper]) for label, of in zip(labels, activity.periods, strict=True)])
+
+
+def _by_kind(total: Counter[str]) -> Chart:
+    kinds = {name.partition(".")[2] for name in total if name.startswith(("masked.", "revealed."))}
+    rows = [(kind, total[f"masked.{kind}"], total[f"revealed.{kind}"]) for kind in sorted(kinds)]
+    return _chart(sorted(rows, key=lambda row: -row[1] - row[2]))
 
 
 async def show(request: PageRequest) -> Response:
@@ -29,8 +72,8 @@ async def show(request: PageRequest) -> Response:
     }
     if caller.roles:
         activity = await browsing.recent_activity(caller, *PERIODS[period])
-        values.update(total=activity.total, actions=charts.over_time(activity, "allowed", "refused"))
-        values.update(kinds=charts.by_kind(activity.total))
+        values.update(total=activity.total, actions=_over_time(activity, "allowed", "refused"))
+        values.update(kinds=_by_kind(activity.total))
     if "auditor" in caller.roles:
         values.update(alerts=await browsing.alerts(caller, 5), state=await browsing.state(caller))
     return await request.render("overview", period=period, periods=PERIODS, **values)

@@ -1,4 +1,4 @@
-"""Requests, and deciding them."""
+"""Asking for more than one's own targets, and deciding what others have asked."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ from starlette.responses import PlainTextResponse, Response
 
 from bastion.approvals import wording
 from bastion.console.page_request import PageRequest, redirect
-from bastion.operations import requests, revoking
+from bastion.operations import access, requests, revoking
 from bastion.operations.caller import Caller
 from bastion.operations.errors import AlreadyDone, BadField
+from bastion.operations.instructions import Instructions
 from bastion.store.database import Record
 from protocols.contract import Code, Refused
 
@@ -29,6 +30,18 @@ async def active_grants(caller: Caller) -> list[dict[str, Any]]:
         approved.setdefault((row.user, row.entry), []).append(row)
     longest = [(max(rows, key=lambda row: row.expires), len(rows)) for rows in approved.values()]
     return [described(caller, row) | {"times": times} for row, times in longest]
+
+
+async def show_targets(request: PageRequest) -> Response:
+    caller, how = request.caller, Instructions(request.caller.services.config.settings)
+    places = [(place, how.reaching(place)) for place in access.reachable(caller)]
+    return await request.render("targets", places=places, logins=how.signing_in(), grants=requests.askable(caller))
+
+
+async def ask(request: PageRequest) -> Response:
+    grant, reason = request.text("grant") or "", request.fields.get("reason", "")
+    row = await requests.ask(request.caller, grant, request.text("for"), reason, request.text("basis"))
+    return redirect(f"/requests/{row.id}")
 
 
 async def count(request: PageRequest) -> Response:

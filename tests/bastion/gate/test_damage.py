@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from bastion.cli import replay as cli
-from bastion.console.views import replay as views
+from bastion.console.views import sessions as views
 from bastion.operations import timeline
 from bastion.operations.caller import Caller
 from protocols.contract import Refused

@@ -1,20 +1,22 @@
-"""Loads bastion.toml and policy.toml, and checks each against the other.
+"""Loads bastion.toml and policy.toml into a `ConfigSnapshot`, and checks each against the other."""
 
-`load` reads both files into a `ConfigSnapshot`. `references` tries the secrets and certificates that they name.
-"""
-
+import ssl
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import asyncssh
+
 from bastion.config.fleet import JoinEntry, join_tokens
+from bastion.config.providers import SamlProvider
 from bastion.config.reader import Problem, TomlReader, unknown
 from bastion.config.settings import Settings, read_settings
-from bastion.loader.references import try_references
 from bastion.policy import checks, groups
 from bastion.policy.fleet import stand_ins, widened
 from bastion.policy.model import Policy, read_policy
 from bastion.policy.snapshot import ConfigSnapshot
-from protocols.settings.secret import SecretError
+from protocols.http.declaration import HttpTarget
+from protocols.settings.secret import SecretError, is_private_key
 
 
 def load(
@@ -34,7 +36,7 @@ def load(
     named = table.get("policy")
     settings, targets = read_settings(reader, table)
     if settings and thorough:
-        try_references(reader, settings)
+        _try_references(reader, settings)
     location = Path(named).expanduser() if isinstance(named, str) else "policy.toml"
     policy_reader = TomlReader(path.parent / location, problems)
     text = texts[1].encode() if texts else policy_reader.content()
@@ -62,3 +64,53 @@ def _check_fleet(reader: TomlReader, settings: Settings, thorough: bool) -> None
                         raise SecretError(f"fleet.{owner} has the same token")
             except SecretError as error:
                 reader.error(f"fleet.{name}.token", str(error))
+
+
+def _try_references(reader: TomlReader, settings: Settings) -> None:
+    """Tries the secrets and files that the settings name, so that `check` finds a bad one before a user does."""
+    for key, secret in settings.secrets():
+        try:
+            text = secret.read(settings.path.parent)
+            if key.startswith("targets.") and is_private_key(text):
+                asyncssh.import_private_key(text)
+        except SecretError as error:
+            reader.error(key, str(error))
+        except ValueError as error:
+            reader.error(key, f"the private key cannot be used: {error}")
+    for section, entries in (
+        ("identity", settings.providers),
+        ("targets", settings.targets),
+        ("directory", settings.directories),
+        ("fleet", settings.fleet),
+    ):
+        for name, entry in entries.items():
+            if ca_file := getattr(entry, "ca_file", None):
+                try:
+                    ssl.create_default_context(cafile=ca_file)
+                except OSError as error:
+                    reader.error(f"{section}.{name}.ca_file", f"{ca_file}: {error.strerror}")
+    for name, target in settings.targets.items():
+        if isinstance(target, HttpTarget) and target.cert_file:
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(target.cert_file, target.key_file, password="")
+            except OSError as error:
+                reader.error(f"targets.{name}.cert_file", f"it is not usable with its key: {error.strerror}")
+    _try_saml_files(reader, settings)
+    if tls := settings.server.tls:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(tls.certificate, tls.key, password="")
+        except OSError as error:
+            reader.error("tls", f"{tls.certificate} and {tls.key} are not a usable pair: {error.strerror}")
+
+
+def _try_saml_files(reader: TomlReader, settings: Settings) -> None:
+    for name, provider in settings.providers.items():
+        if isinstance(provider, SamlProvider):
+            from bastion.identity.saml_metadata import idp_from_files, read_sp_key
+
+            try:
+                read_sp_key(provider)
+                if not provider.metadata_url:
+                    idp_from_files(provider).check_current(time.time())
+            except ValueError as error:
+                reader.error(f"identity.{name}", str(error))
