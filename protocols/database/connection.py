@@ -1,5 +1,3 @@
-"""One client's connection to a database, from its first byte to its close."""
-
 import asyncio
 import contextlib
 import logging
@@ -29,7 +27,7 @@ class NoSession(Exception):
 
 
 class DatabaseConnection(ABC):
-    """A client's connection, with its admission and teardown. A protocol supplies the messages.
+    """One client's connection to a database, with its admission and teardown. A protocol supplies the messages.
 
     However it ends, what still runs on the target is cancelled, the client is told why, and the session is closed.
     """

@@ -67,11 +67,6 @@ class ColumnDefinition:
         _, schema, _, table, name, column = (each.decode(errors="replace") for each in names)
         return cls(name, (schema, table, column), head, body.number(4), body.number(1), body.number(2), body.rest())
 
-    @property
-    def stored(self) -> bool:
-        """Whether it is a table's own column."""
-        return bool(self.origin[1])
-
     def __bytes__(self) -> bytes:
         return self.head + struct.pack("<IBH", self.length, self.type, self.flags) + self.tail
 
@@ -82,8 +77,8 @@ class ResultSetCodec:
     def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: FieldMasks, *, binary: bool) -> None:
         self._fields = [ColumnDefinition.read(payload) for payload in definitions]
         if analysis.sensitive:
-            # Whether a derived table gets a key depends on the plan, and so on the values.
-            self._fields = [f if f.stored else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
+            # Whether a derived table gets a key depends on the plan, and so on the values. Its origin has no table.
+            self._fields = [f if f.origin[1] else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
         self._binary = binary
         self._revealed = fields.revealed
         followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)

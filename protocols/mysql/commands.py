@@ -1,11 +1,9 @@
-"""The client's commands. The server is sent one statement at a time, and exactly the one that was judged."""
-
 import re
 from collections.abc import Awaitable, Callable, Sequence
 
 from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.database.connection import DatabaseConnection
-from protocols.mysql import errors, upstream, warnings, wire
+from protocols.mysql import errors, upstream, wire
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
@@ -31,7 +29,7 @@ def cancel_key(session: Session, thread: int) -> bytes:
 
 
 class CommandLoop:
-    """The loop that reads a client's commands, takes each through the gate and answers it."""
+    """The loop over a client's commands. The server is sent one statement at a time, exactly as it was judged."""
 
     def __init__(
         self, connection: DatabaseConnection, client: wire.PacketStream, server: upstream.TargetConnection, ask: Ask
@@ -49,7 +47,7 @@ class CommandLoop:
         self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
         # The bastion's own warning on the last statement.
-        self._warning: warnings.OwnWarning | None = None
+        self._warning: errors.OwnWarning | None = None
         # The open transaction has deleted rows.
         self._deleted = False
         self._describer: Describer
@@ -151,7 +149,7 @@ class CommandLoop:
                 raise self._session.refuse(Code.UNSUPPORTED, "KILL takes the plain number of one of your own sessions")
             if statement.kill:
                 await self._kill(*statement.kill, more=more)
-            elif self._warning and warnings.is_asked(statement.text):
+            elif self._warning and errors.WARNINGS_QUERY.fullmatch(statement.text):
                 await self._show_warnings(statement.text, self._warning, more)
             elif not await self._run(statement, more):
                 return
@@ -168,12 +166,12 @@ class CommandLoop:
         self._warning = execution.warning
         return succeeded
 
-    async def _show_warnings(self, sql: str, warning: warnings.OwnWarning, more: bool) -> None:
+    async def _show_warnings(self, sql: str, warning: errors.OwnWarning, more: bool) -> None:
         await self._note(sql)
         rows = await self._server.query("SHOW WARNINGS") if warning.has_more else []
         theirs = [[self._session.masks.text(cell or "") for cell in row] for row in rows]
         ending = wire.OkPacket(self._server.status).followed(more)
-        await self._client.flush(*warnings.answer(sql, warning, theirs, ending))
+        await self._client.flush(*errors.show_warnings(sql, warning, theirs, ending))
 
     def _ok(self, more: bool = False) -> bytes:
         return bytes(wire.OkPacket(self._server.status, affected=0).followed(more))
@@ -278,10 +276,10 @@ class CommandLoop:
         prepared = self._named(payload)
         analysis = await self._describe(prepared.statement, prepared.context)
         self._kept -= prepared.size - len(prepared.statement.text)
-        call = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
+        commands, values = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
         # The commands are given without the statement's id, which differs between two tries.
-        execution = await self._begin(analysis, call.values, [command[5:] for command in call.commands])
-        await execution.run(call.commands, local_file=prepared.statement.local_file)
+        execution = await self._begin(analysis, values, [command[5:] for command in commands])
+        await execution.run(commands, local_file=prepared.statement.local_file)
         self._warning = execution.warning
         self._describer.ran(analysis, execution.ran)
         prepared.open = execution if execution.cursor else None

@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, ClassVar
 from urllib.parse import quote
 
@@ -64,13 +63,14 @@ class MysqlTarget(SqlTarget):
 
     @classmethod
     def entrypoints(cls, setting: SettingReader) -> Entrypoints:
-        from protocols.mysql.handler import listen, serve
+        from protocols.mysql.handler import MysqlConnection
+
+        def version(target: str) -> str:
+            return str(setting("server_version", target) or setting("mysql_version"))
 
         return Entrypoints(
-            partial(serve, lambda target: setting("server_version", target) or setting("mysql_version")),
-            lambda gate, stream, address, tls, *rest: listen(
-                gate, stream, address, tls, setting("mysql_version"), *rest
-            ),
+            lambda gate, claim, stream: MysqlConnection(gate, stream, version(claim.target)).serve(claim),
+            lambda gate, stream, *rest: MysqlConnection(gate, stream, setting("mysql_version")).listen(stream, *rest),
         )
 
     def qualified(self, name: str) -> str:

@@ -1,6 +1,4 @@
-"""Keeping one statement's changes uncommitted until its result has been released."""
-
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from protocols.contract import Code, Refused
 from protocols.mysql import wire
@@ -12,17 +10,17 @@ _OF_A_TRANSACTION = wire.IN_TRANSACTION | wire.AUTOCOMMIT
 _ONLY = "AND NO CHAIN NO RELEASE"
 
 
+@dataclass(frozen=True)
 class DeferredCommit:
-    """A savepoint or a transaction that lets one statement be undone.
+    """A savepoint or a transaction that lets one statement be undone until its result has been released.
 
     Inside a transaction only the statement is undone, as after any MySQL error. Otherwise it gets a transaction of its
     own. If the savepoint is gone afterwards, a procedure has ended that transaction, and its state is left as it is.
     """
 
-    def __init__(self, server: TargetConnection, *, alone: bool, locked: bool) -> None:
-        self._server = server
-        self._alone = alone
-        self._locked = locked
+    server: TargetConnection
+    alone: bool
+    locked: bool
 
     @classmethod
     async def begin(cls, server: TargetConnection, *, locked: bool) -> "DeferredCommit":
@@ -35,10 +33,10 @@ class DeferredCommit:
 
     async def commit(self, last: bytes) -> bytes:
         """Returns what the client is told in place of the statement's last packet."""
-        if not self._alone:
+        if not self.alone:
             return last
-        released = await self._server.run(f"RELEASE SAVEPOINT {_SAVEPOINT}")
-        is_ours = isinstance(released, wire.OkPacket) and bool(released.status & wire.AUTOCOMMIT or self._locked)
+        released = await self.server.run(f"RELEASE SAVEPOINT {_SAVEPOINT}")
+        is_ours = isinstance(released, wire.OkPacket) and bool(released.status & wire.AUTOCOMMIT or self.locked)
         ended = await self._end("COMMIT" if is_ours else None)
         if isinstance(ended, wire.ErrorPacket) or wire.is_error(last):
             return bytes(ended) if isinstance(ended, wire.ErrorPacket) else last
@@ -47,14 +45,14 @@ class DeferredCommit:
 
     async def roll_back(self) -> bool:
         """Returns False if something stays, because a procedure committed it or a table's engine cannot undo it."""
-        undone = await self._server.run(f"ROLLBACK TO {_SAVEPOINT}")
-        if self._alone:
+        undone = await self.server.run(f"ROLLBACK TO {_SAVEPOINT}")
+        if self.alone:
             await self._end("ROLLBACK")
         return isinstance(undone, wire.OkPacket) and not undone.warnings
 
     async def _end(self, verb: str | None) -> wire.OkPacket | wire.ErrorPacket:
-        ended = await self._server.run(f"{verb} {_ONLY}" if verb else "DO 0")
-        restored = await _must(self._server, "SET autocommit = 1") if self._locked else ended
+        ended = await self.server.run(f"{verb} {_ONLY}" if verb else "DO 0")
+        restored = await _must(self.server, "SET autocommit = 1") if self.locked else ended
         return ended if isinstance(ended, wire.ErrorPacket) else restored
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 
 from protocols.contract import FieldMasks
-from protocols.mysql.analysis import loading, settings, splitting, statements, tokens
+from protocols.mysql.analysis import loading, settings, statements, tokens
 from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
 from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.statements import Translation
@@ -138,7 +138,7 @@ class Describer:
     def first(self, sql: str, at: int = 0) -> tuple[Statement | None, int]:
         """Returns the next statement, and where the one after it starts."""
         dialect = self.context().dialect
-        found = splitting.bounds(sql, at, dialect)
+        found = tokens.bounds(sql, at, dialect)
         if found is None:
             return None, len(sql)
         text = sql[found[0] : found[1]]

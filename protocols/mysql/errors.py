@@ -1,10 +1,13 @@
-"""The bastion's refusals as errors, and the server's own errors, whose text can quote any value that it has seen."""
+"""The bastion's own errors and warnings, and the server's errors, whose text can quote any value that it has seen."""
 
-from dataclasses import replace
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from protocols.contract import Action, Code, Outcome, Refused, Session
 from protocols.database.results import masked_text
-from protocols.mysql.wire import ErrorPacket
+from protocols.mysql import wire
 from protocols.sql.messages import WITHHELD, for_the_log
 
 _OURS = {
@@ -28,14 +31,22 @@ _VALUE_FREE = frozenset(
     {1044, 1046, 1048, 1049, 1050, 1051, 1052, 1054, 1060, 1061, 1064, 1091, 1136, 1142, 1143, 1146, 1205, 1213}
     | {1317, 1364, 1451, 1452, 1792, 1969, 3024, 3819, 4025}
 )
+WARNINGS_QUERY = re.compile(
+    r"(?:\s|/\*(?![!M]).*?\*/)*+(?:(?P<count>show\s+count\s*\(\s*\*\s*\)\s*warnings|select\s+@@(?:session\.)?warning_count)"
+    r"|show\s+warnings(?:\s+limit\s+(?:(?P<skip>\d{1,9})\s*,\s*)?(?P<limit>\d{1,9}))?)(?:\s|/\*(?![!M]).*?\*/)*+",
+    re.IGNORECASE | re.DOTALL,
+)
+# ER_UNKNOWN_ERROR, whose text may be anything.
+_WARNING_CODE = "1105"
+_TEXT, _NUMBER = 253, 3
 
 
 def refusal_packet(refusal: Refused, otherwise: tuple[int, str] = (1105, "HY000")) -> bytes:
-    return bytes(ErrorPacket(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
+    return bytes(wire.ErrorPacket(*_OURS.get(refusal.code, otherwise), f"bastion: {refusal}"))
 
 
 def cleaned(
-    error: ErrorPacket, session: Session, action: Action, *, sensitive: bool, ran: bool
+    error: wire.ErrorPacket, session: Session, action: Action, *, sensitive: bool, ran: bool
 ) -> tuple[bytes, Outcome]:
     """Returns the server's error as the client gets it, and as the log does.
 
@@ -45,3 +56,30 @@ def cleaned(
         error = replace(error, text=f"bastion: {WITHHELD} (error {error.code})")
     outcome = Outcome("failed", error.code, sqlstate=error.state, message=for_the_log(error.text, action.text))
     return bytes(replace(error, text=masked_text(session, error.text))), outcome
+
+
+@dataclass(frozen=True)
+class OwnWarning:
+    """A warning that the bastion adds to a result. The server does not know of it, so the bastion must list it."""
+
+    text: str
+    # Whether the server has warnings too that the user may see.
+    has_more: bool
+
+
+def show_warnings(sql: str, ours: OwnWarning, theirs: Sequence[Sequence[str]], ending: wire.OkPacket) -> list[bytes]:
+    asked = WARNINGS_QUERY.fullmatch(sql)
+    assert asked
+    rows = [*theirs, ("Warning", _WARNING_CODE, f"bastion: {ours.text}")]
+    columns = [("Level", _TEXT), ("Code", _NUMBER), ("Message", _TEXT)]
+    if asked["count"]:
+        columns, rows = [("@@session.warning_count", _NUMBER)], [(str(len(rows)),)]
+    rows = rows[int(asked["skip"] or 0) :][: int(asked["limit"] or len(rows))]
+    written = (b"".join(wire.counted(cell.encode()) for cell in row) for row in rows)
+    definitions = (_definition(*each) for each in columns)
+    return [wire.length(len(columns)), *definitions, bytes(ending), *written, bytes(ending)]
+
+
+def _definition(name: str, kind: int) -> bytes:
+    names = b"".join(wire.counted(each.encode()) for each in ("def", "", "", "", name, ""))
+    return names + struct.pack("<BHIBHB2x", 12, wire.UTF8MB4 if kind == _TEXT else 63, 2048, kind, 1, 0)

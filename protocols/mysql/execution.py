@@ -1,5 +1,3 @@
-"""A statement's answer, from the server's first packet through its permit to the client."""
-
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,7 +9,6 @@ from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
-from protocols.mysql.warnings import OwnWarning
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
 
@@ -29,7 +26,7 @@ class ExecutionContext:
 
 
 class Execution(ResultFilter):
-    """One run of one statement. Its rows pass through here."""
+    """One run of one statement, whose answer passes through its permit to the client."""
 
     def __init__(self, context: ExecutionContext, analysis: StatementAnalysis, permit: Permit, *, binary: bool) -> None:
         super().__init__(permit)
@@ -37,7 +34,7 @@ class Execution(ResultFilter):
         # The codec of its cursor, while that is open.
         self.cursor: ResultSetCodec | None = None
         # It is set once a masked value has been shown as NULL.
-        self.warning: OwnWarning | None = None
+        self.warning: errors.OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
         self._deferred: DeferredCommit | None = None
@@ -110,7 +107,7 @@ class Execution(ResultFilter):
         if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
         if text := self.null_warning:
-            self.warning = OwnWarning(text, has_more=bool(ending.warnings))
+            self.warning = errors.OwnWarning(text, has_more=bool(ending.warnings))
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
         self._send(bytes(ending.followed(more)))
         return bool(ending.status & wire.MORE_RESULTS)

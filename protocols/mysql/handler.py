@@ -1,10 +1,7 @@
-"""One MySQL client's connection, from a tunnel or from the listener."""
-
 import asyncio
 import ssl
-from collections.abc import Callable
 
-from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
+from protocols.contract import Code, Gate, Refused, Stream, Upstream
 from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
@@ -18,23 +15,9 @@ _LOOK_UP_SECONDS = 60
 _GRACE_SECONDS = 0.1
 
 
-async def serve(version: Callable[[str], str], gate: Gate, claim: Claim, stream: Stream) -> None:
-    await _Connection(gate, stream, version(claim.target)).serve(claim)
+class MysqlConnection(DatabaseConnection):
+    """One MySQL client's connection, from a tunnel or from the listener."""
 
-
-async def listen(
-    gate: Gate,
-    stream: SocketStream,
-    address: str,
-    tls: ssl.SSLContext,
-    version: str,
-    seconds: float,
-    known: Callable[[], None],
-) -> bool:
-    return await _Connection(gate, stream, version).listen(stream, address, tls, seconds, known)
-
-
-class _Connection(DatabaseConnection):
     protocol = "mysql"
     _hello: startup.HandshakeResponse
 

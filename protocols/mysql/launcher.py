@@ -1,9 +1,3 @@
-"""Leads MySQL's and MariaDB's programs to a tunnel.
-
-They let option files win over the environment, and Debian's names the local server's socket. So they get an option file
-that is read after the system's, and where one of them is the command itself, options, which win over ~/.my.cnf too.
-"""
-
 import re
 import shlex
 from collections.abc import Sequence
@@ -18,7 +12,11 @@ _LEADING = re.compile(r"--(?:no-defaults|print-defaults|defaults-.*|login-path=.
 
 
 class MysqlLauncher(Launcher):
-    """The option file, variables and options that MySQL's programs need."""
+    """The option file, variables and options that lead MySQL's and MariaDB's programs to a tunnel.
+
+    They let option files win over the environment, and Debian's names the local server's socket. So they get an option
+    file that is read after the system's. One that is the command itself also gets options, which win over ~/.my.cnf.
+    """
 
     socket_name = "socket"
     # The first hides the option file, and the second is the password of some other server.

@@ -1,19 +1,9 @@
-"""A statement that the server has prepared, and the parameters of each execution. No I/O."""
-
 from dataclasses import dataclass, field
 
 from protocols.contract import Code, Malformed, Refused
 from protocols.mysql import cells, wire
 from protocols.mysql.describe import ParseContext, Statement
 from protocols.mysql.execution import Execution
-
-
-@dataclass(frozen=True)
-class ExecuteRequest:
-    """The commands for one execution, of which only the last is answered, and its parameters as text."""
-
-    commands: list[bytes]
-    values: list[bytes | None]
 
 
 @dataclass
@@ -36,15 +26,12 @@ class PreparedStatement:
 
     def reset(self) -> None:
         self.long_data, self.overflowed = {}, False
-        self.close_cursor()
-
-    def close_cursor(self) -> None:
         if self.open:
             self.open.close()
         self.open = None
 
-    def call(self, payload: bytes, *, writes: bool) -> ExecuteRequest:
-        """Reads COM_STMT_EXECUTE. The types are always sent on, since the server never saw a refused execution."""
+    def call(self, payload: bytes, *, writes: bool) -> tuple[list[bytes], list[bytes | None]]:
+        """Reads COM_STMT_EXECUTE. Returns the commands to send, of which only the last is answered, and the values."""
         body, long_data, overflowed = wire.BodyReader(payload, 5), self.long_data, self.overflowed
         self.reset()
         # MariaDB 10.11 crashes on a cursor for DELETE ... RETURNING, and any statement may be answered without one.
@@ -64,6 +51,7 @@ class PreparedStatement:
                     values.append(None)
                 else:
                     values.append(cells.readable(kind, bool(flags & 0x80), cells.read_value(body, kind)))
+            # The types are always sent on, since the server never saw a refused execution.
             command += nulls + b"\1" + self.types + payload[start : body.position]
         if overflowed:
             raise Refused(
@@ -72,4 +60,4 @@ class PreparedStatement:
         pieces = [
             b"\x18%b%b%b" % (self.id, place.to_bytes(2, "little"), bytes(data)) for place, data in long_data.items()
         ]
-        return ExecuteRequest([*pieces, command], values)
+        return [*pieces, command], values

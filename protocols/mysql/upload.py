@@ -1,5 +1,3 @@
-"""The client's file on its way to LOAD DATA LOCAL."""
-
 import hashlib
 
 from protocols.contract import Code, Permit, Refused, Session
@@ -14,7 +12,7 @@ _PACKET = 64 << 10
 
 
 class FileUpload:
-    """One file's transfer. The server keeps every row that it gets, so it gets only those that the guard has passed."""
+    """A file on its way to LOAD DATA LOCAL. The server keeps every row that it gets, so each is checked first."""
 
     def __init__(
         self, session: Session, analysis: StatementAnalysis, permit: Permit, client: wire.PacketStream

@@ -1,5 +1,3 @@
-"""Taking one statement through the gate, with the catalogue look-ups that this needs."""
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, repeat

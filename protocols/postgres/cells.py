@@ -15,7 +15,7 @@ from protocols.sql.analysis import Analysis, wire_column
 _TEXT = frozenset({19, 25, 705, 1042, 1043})
 _JSON, _JSONB = 114, 3802
 # xml, records, and arrays of text or JSON. Like any type that is not built in, they may have text inside.
-_HOLD_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287, 3614, 3807})
+_CONTAIN_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287, 3614, 3807})
 # Stars are valid inside the text of these: xml, a record, and arrays of text.
 _TAKE_STARS = frozenset({142, 1003, 1009, 1014, 1015, 2249})
 _FIRST_USER_TYPE = 10_000
@@ -70,7 +70,7 @@ def readable(kind: int, data: bytes) -> bytes:
         return data
     if kind == _JSONB:
         return data[1:]
-    if kind in _HOLD_TEXT or kind >= _FIRST_USER_TYPE:
+    if kind in _CONTAIN_TEXT or kind >= _FIRST_USER_TYPE:
         return _LENGTH.sub(b" ", data).strip()
     try:
         return str(_READERS.get(kind, _array)(data)).encode()
@@ -118,7 +118,7 @@ def _column(field: wire.FieldDescription, masks: Column) -> Column:
         return wire_column(field.name, masks, "json")
     if field.type in _TAKE_STARS and not field.binary:
         return wire_column(field.name, masks, "array")
-    if field.type in _HOLD_TEXT or field.type >= _FIRST_USER_TYPE:
+    if field.type in _CONTAIN_TEXT or field.type >= _FIRST_USER_TYPE:
         return wire_column(field.name, masks, "nested")
     if field.type in _LONG_NUMBERS:
         return wire_column(field.name, masks, "long")

@@ -50,9 +50,12 @@ class PostgresTarget(SqlTarget):
 
     @classmethod
     def entrypoints(cls, setting: SettingReader) -> Entrypoints:
-        from protocols.postgres.handler import listen, serve
+        from protocols.postgres.handler import PostgresConnection
 
-        return Entrypoints(serve, listen)
+        return Entrypoints(
+            lambda gate, claim, stream: PostgresConnection(gate, stream).serve(claim),
+            lambda gate, stream, *rest: PostgresConnection(gate, stream).listen(stream, *rest),
+        )
 
     def qualified(self, name: str) -> str:
         return name if "." in name else f"public.{name}"

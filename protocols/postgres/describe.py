@@ -20,6 +20,8 @@ from protocols.sql.lineage import Lineage
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
 
+NameKind = Literal["statement", "portal"]
+
 _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
 # The server takes their locks only when it runs them, not when it binds them.
@@ -224,13 +226,7 @@ class Describer:
             if everything or kind == "ClosePortalStmt":
                 self._portals.clear()
 
-    def named(
-        self,
-        kind: Literal["statement", "portal"],
-        name: str,
-        statement: Statement | None,
-        analysis: StatementAnalysis | None,
-    ) -> None:
+    def named(self, kind: NameKind, name: str, statement: Statement | None, analysis: StatementAnalysis | None) -> None:
         """Notes a name that the wire protocol has set. These share a namespace with PREPARE's and DECLARE's."""
         # The server keeps only 63 bytes of a name.
         name = name.encode(errors="replace")[:63].decode(errors="replace")

@@ -1,5 +1,3 @@
-"""A statement's way from its permit to its outcome."""
-
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -16,7 +14,7 @@ _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE",
 
 
 class Execution(ResultFilter):
-    """One run of one statement. Its rows pass through here."""
+    """One run of one statement, from its permit to its outcome. Its rows pass through here."""
 
     def __init__(self, statement: Statement, analysis: StatementAnalysis, permit: Permit, batch: int) -> None:
         super().__init__(permit)
@@ -66,10 +64,8 @@ class Execution(ResultFilter):
         return [] if self.withheld else messages
 
     def begin_copy_out(self, message: bytes, *, masked: bool) -> None:
-        count, options = (
-            wire.BodyReader(message, 6).number(2),
-            self.statement.copy.options if self.statement.copy else None,
-        )
+        count = wire.BodyReader(message, 6).number(2)
+        options = self.statement.copy.options if self.statement.copy else None
         if options is not None and copy.is_readable(options) and not message[5]:
             self._copy = copy.CopyCodec(options, self.analysis.masks_for(count))
         elif masked:

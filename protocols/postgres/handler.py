@@ -1,36 +1,24 @@
-"""One PostgreSQL client's connection, from a tunnel or from the listener."""
-
 import asyncio
 import contextlib
 import ssl
 from collections.abc import Awaitable, Callable
 
-from protocols.contract import Claim, Code, Gate, Refused, Stream, Upstream
+from protocols.contract import Code, Gate, Refused, Stream, Upstream
 from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection, NoSession
 from protocols.postgres import notices, startup, upstream, wire
 from protocols.postgres.analysis.settings import refused_setting
-from protocols.postgres.output import ClientWriter
 from protocols.postgres.pending import PendingRequests
-from protocols.postgres.replies import ReplyForwarder
+from protocols.postgres.replies import ClientWriter, ReplyForwarder
 from protocols.postgres.requests import RequestForwarder
-from protocols.postgres.stream import MessageStream
 from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.streams import CHUNK, SocketStream
 from protocols.transport.tasks import first, forever
 
 
-async def serve(gate: Gate, claim: Claim, client: Stream) -> None:
-    await _Connection(gate, client).serve(claim)
+class PostgresConnection(DatabaseConnection):
+    """One PostgreSQL client's connection, from a tunnel or from the listener."""
 
-
-async def listen(
-    gate: Gate, client: SocketStream, address: str, tls: ssl.SSLContext, seconds: float, known: Callable[[], None]
-) -> bool:
-    return await _Connection(gate, client).listen(client, address, tls, seconds, known)
-
-
-class _Connection(DatabaseConnection):
     protocol = "postgres"
     _startup: startup.StartupMessage
 
@@ -101,7 +89,7 @@ class _Connection(DatabaseConnection):
         self._pending = pending = PendingRequests(server.stream)
         # What came before a held statement is sent on, so that it need not wait too.
         output.on_hold = lambda: self._in_background(pending.flush())
-        asked = MessageStream(self._ahead.get, server.messages.framer.limit)
+        asked = wire.MessageStream(self._ahead.get, server.messages.framer.limit)
         requests = RequestForwarder(session, pending, asked, output)
         replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
         await first(self._read_ahead(), self._forward(requests), self._answer(replies))

@@ -1,9 +1,3 @@
-"""The bastion's own statements, which run in the client's session without the client seeing them.
-
-The check that comes before each execution costs the server far more to plan than to run, so it is kept prepared.
-The client could replace a prepared statement, so they are all prepared again after anything that might remove one.
-"""
-
 import secrets
 
 from cachetools import LRUCache
@@ -15,7 +9,11 @@ _KEPT = 32
 
 
 class InternalQueries:
-    """The sender of one session's internal queries, with a cache of those that it keeps prepared."""
+    """The sender of the bastion's own statements, which run in the client's session without the client seeing them.
+
+    The check that comes before each execution costs the server far more to plan than to run, so it is kept prepared.
+    The client could replace a prepared statement, so they are all prepared again after anything that might remove one.
+    """
 
     def __init__(self, pending: PendingRequests) -> None:
         # This is the name of the portal, and the prefix of the statements' names.

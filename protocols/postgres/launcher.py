@@ -1,5 +1,3 @@
-"""Leads libpq's programs, and those that read DATABASE_URL, to a tunnel."""
-
 import shlex
 from urllib.parse import quote
 
@@ -9,7 +7,7 @@ _PORT = 5432
 
 
 class PostgresLauncher(Launcher):
-    """The variables that PostgreSQL's clients read."""
+    """The variables that lead libpq's programs, and those that read DATABASE_URL, to a tunnel."""
 
     socket_name = f".s.PGSQL.{_PORT}"
     # The first two would send libpq past the tunnel. The others would have it insist on a protection that ssh gives.

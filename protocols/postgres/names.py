@@ -6,11 +6,12 @@ nothing after a failure runs. A later batch waits for the server's answer.
 """
 
 from dataclasses import dataclass
-from typing import Generic, Literal, TypeVar
+from typing import Generic, TypeVar
 
 from protocols.contract import Malformed
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import unwrap
+from protocols.postgres.describe import NameKind
 from protocols.postgres.pending import PendingRequest, PendingRequests
 
 T = TypeVar("T")
@@ -94,7 +95,7 @@ def is_settled_when_bound(statement: Statement) -> bool:
     return kind in ("SelectStmt", "InsertStmt", "UpdateStmt", "DeleteStmt", "MergeStmt") and "intoClause" not in node
 
 
-def taken_by(statement: Statement) -> tuple[Literal["statement", "portal"], bytes] | None:
+def taken_by(statement: Statement) -> tuple[NameKind, bytes] | None:
     """The name that a PREPARE or DECLARE gives a new meaning."""
     if node := statement.tree.get("PrepareStmt"):
         return "statement", node["name"].encode()

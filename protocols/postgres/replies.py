@@ -1,52 +1,72 @@
 """From the server to the client. Each reply is matched to its request, and one that fits none ends the session."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from cachetools import FIFOCache
 
-from protocols.contract import Malformed, Outcome, Refused, Session
+from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import notices, wire
 from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
-from protocols.postgres.output import ClientWriter
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
-from protocols.postgres.stream import MessageStream
 from protocols.sql.analysis import Analysis
 from protocols.sql.messages import for_the_log
+from protocols.transport.streams import TunnelWaiter
 
 # For each kind of request, the replies that end it.
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
 _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
+_AUTHENTICATED = wire.message(b"R", bytes(4))
 _CACHED_CODECS = 32
 _AT_COMMIT = "it could not be committed"
 _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
 
 
+class ClientWriter(TunnelWaiter):
+    """The buffer of whole messages for the client. Either direction may add a notice between any two of them.
+
+    It is also the client's `Waiter`. Ctrl-C does not come through it, but on a connection of its own.
+    """
+
+    def __init__(self, client: Stream) -> None:
+        super().__init__(client)
+        # libpq takes no notice before it has been told that it is logged in.
+        self.buffer = [_AUTHENTICATED]
+        # It is called before the client is told that something is held.
+        self.on_hold: Callable[[], None] = lambda: None
+
+    async def flush(self) -> None:
+        data, self.buffer[:] = b"".join(self.buffer), []
+        if data:
+            await self._client.write(data)
+
+    async def notify(self, text: str) -> None:
+        self.buffer.append(wire.error("00000", text, "NOTICE"))
+        await self.flush()
+
+    async def tell(self, text: str) -> None:
+        self.on_hold()
+        await self.notify(text)
+
+
+@dataclass
 class ReplyForwarder:
     """The half of a session that reads the server's replies, masks them and passes them on."""
 
-    def __init__(
-        self,
-        session: Session,
-        pending: PendingRequests,
-        server: MessageStream,
-        output: ClientWriter,
-        cancel: Callable[[], Awaitable[None]],
-    ) -> None:
-        self._session = session
-        self._pending = pending
-        self._server = server
-        self._output = output
-        self._cancel = cancel
-        # For each row description, the masks that it last came with and their codec.
-        self._codecs: FIFOCache[bytes, tuple[object, DataRowCodec]] = FIFOCache(_CACHED_CODECS)
-        self._tag = b""
-        # The error for a result that was withheld, while later statements of its batch are still being answered.
-        self._deferred_error = b""
-        # The server has said why it is hanging up.
-        self.fatal = False
+    _session: Session
+    _pending: PendingRequests
+    _server: wire.MessageStream
+    _output: ClientWriter
+    _cancel: Callable[[], Awaitable[None]]
+    # For each row description, the masks that it last came with and their codec.
+    _codecs: FIFOCache[bytes, tuple[object, DataRowCodec]] = field(default_factory=lambda: FIFOCache(_CACHED_CODECS))
+    _tag: bytes = b""
+    # The error for a result that was withheld, while later statements of its batch are still being answered.
+    _deferred_error: bytes = b""
+    # The server has said why it is hanging up.
+    fatal: bool = False
 
     async def run(self) -> None:
         """Runs until the server hangs up, which raises EOFError."""

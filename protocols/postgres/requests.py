@@ -1,26 +1,18 @@
-"""From the client to the server. A statement passes the gate when it is bound, and nothing of it runs before.
-
-Messages that need no change go on byte for byte, and none waits for a reply unless a look-up needs one. A simple
-query that must be checked once its locks are held, or whose statements depend on each other, is sent in the
-extended protocol, one statement after another in one batch.
-"""
-
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, notices, wire
 from protocols.postgres.analysis.parsing import CopyOptions, Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
+from protocols.postgres.describe import NameKind
 from protocols.postgres.execution import Execution
 from protocols.postgres.names import NameTable, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
-from protocols.postgres.stream import MessageStream
 from protocols.sql.loading import LoadGuard
 
-_KINDS: dict[bytes, Literal["statement", "portal"]] = {b"S": "statement", b"P": "portal"}
+_KINDS: dict[bytes, NameKind] = {b"S": "statement", b"P": "portal"}
 
 
 @dataclass(frozen=True)
@@ -35,9 +27,14 @@ class _Portal:
 
 
 class RequestForwarder:
-    """The half of a session that reads the client's requests, takes them through the gate and sends them on."""
+    """The client-to-server half of a session. A statement passes the gate when it is bound, and nothing runs before.
 
-    def __init__(self, session: Session, pending: PendingRequests, client: MessageStream, waiter: Waiter) -> None:
+    Messages that need no change go on byte for byte, and none waits for a reply unless a look-up needs one. A simple
+    query that must be checked once its locks are held, or whose statements depend on each other, is sent in the
+    extended protocol, one statement after another in one batch.
+    """
+
+    def __init__(self, session: Session, pending: PendingRequests, client: wire.MessageStream, waiter: Waiter) -> None:
         self._session = session
         self._pending = pending
         self._client = client

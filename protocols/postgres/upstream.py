@@ -9,7 +9,6 @@ import scramp
 from protocols.contract import Code, Malformed, Refused, Upstream
 from protocols.database.upstream import NO_TLS, DatabaseCredential, logging_in
 from protocols.postgres import wire
-from protocols.postgres.stream import MessageStream
 from protocols.sql.catalogue import TextRows
 from protocols.transport.streams import SocketStream
 
@@ -21,7 +20,7 @@ class TargetConnection:
 
     def __init__(self, stream: SocketStream, limit: int) -> None:
         self.stream = stream
-        self.messages = MessageStream(stream.read, limit)
+        self.messages = wire.MessageStream(stream.read, limit)
         # The parameters and notices that it opened with.
         self.greeting: list[bytes] = []
         self.key = bytes(8)

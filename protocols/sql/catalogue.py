@@ -1,5 +1,3 @@
-"""The catalogue loop: follow a statement, look up the names that it met, and follow it again."""
-
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Self
@@ -20,7 +18,7 @@ class LazyCatalogue(Catalogue):
     max_passes: ClassVar[int]
 
     async def resolve(self, script: ir.Script, fields: FieldMasks) -> tuple[Lineage, Self]:
-        """Returns the lineage, and the catalogue that it rests on. A view's definition may bring in more names."""
+        """Follows a statement and looks up the names that it met, until no view's definition brings in more."""
         catalogue = self
         for _ in range(self.max_passes):
             lineage, used = await catalogue.follow(script, fields), catalogue

@@ -1,7 +1,5 @@
-"""The value of an expression, and what it does with masked values on the way."""
-
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from protocols.sql import ir, side_channels
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
@@ -11,20 +9,15 @@ from protocols.sql.stored import NULL, Part
 from protocols.sql.values import Value, computed, descend, either, keyed
 
 
+@dataclass(frozen=True)
 class ExpressionEvaluator:
-    """The evaluator of expressions. `query` and `step` evaluate the subqueries and side effects inside them."""
+    """The evaluator of an expression's value, and of what it does with masked values on the way."""
 
-    def __init__(
-        self,
-        catalogue: Catalogue,
-        findings: Findings,
-        query: Callable[[ir.Query, Scope], Shape],
-        step: Callable[[ir.Step, Scope], None],
-    ) -> None:
-        self.catalogue = catalogue
-        self.findings = findings
-        self.query = query
-        self._step = step
+    catalogue: Catalogue
+    findings: Findings
+    # These evaluate the subqueries and the side effects inside an expression.
+    query: Callable[[ir.Query, Scope], Shape]
+    step: Callable[[ir.Step, Scope], None]
 
     def condition(self, expression: ir.Expression | None, scope: Scope, where: str) -> bool:
         """Evaluates a condition, and returns whether it can tell one row from another."""
@@ -64,7 +57,7 @@ class ExpressionEvaluator:
 
     def _whole(self, source: Range, scope: Scope) -> Shape:
         if not scope.views and not scope.unread:
-            self.findings.star(source.objects)
+            self.findings.starred.update(source.objects)
         return source.listed
 
     def value(self, expression: ir.Expression, scope: Scope) -> Value:
@@ -120,12 +113,12 @@ class ExpressionEvaluator:
                 findings.escape(escaping, into)
                 findings.acts = into
                 for effect in effects:
-                    self._step(effect, scope)
+                    self.step(effect, scope)
                 return replace(escaping, risky=True)
             case ir.Subquery():
                 return replace(self._subquery(expression, scope), risky=True)
             case ir.Doubt():
-                self._step(expression, scope)
+                self.step(expression, scope)
                 return self._unresolved()
 
     def equal(self, left: Value, right: Value) -> Value:

@@ -1,7 +1,5 @@
-"""What may be done with a masked value, and the record of what one statement does."""
-
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from protocols.contract import Column, FieldMasks, Pair, Write
@@ -20,7 +18,7 @@ class TooComplex(Exception):
 
 
 class Findings:
-    """The effects, leaks and doubts that have been found in one statement so far."""
+    """The effects, leaks and doubts found in one statement so far, with the rules for using a masked value."""
 
     def __init__(self, fields: FieldMasks) -> None:
         self.fields = fields
@@ -44,7 +42,7 @@ class Findings:
         self._pairs: dict[tuple[str, str, tuple[str, ...]], Pair] = {}
         self._columns: dict[str, set[str]] = {}
         self._read: set[tuple[str, str]] = set()
-        self._starred: set[str] = set()
+        self.starred: set[str] = set()
         # The objects that it drops and that keep no rows: views and temporary tables.
         self.without_rows: set[str] = set()
         self._stored: dict[Write, list[PlannedWrite]] = {}
@@ -109,9 +107,6 @@ class Findings:
         for each in stored:
             self.store(each.filled(given))
 
-    def star(self, objects: Iterable[str]) -> None:
-        self._starred.update(objects)
-
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(
             replace(pair, all_columns=True) if pair.verb == "select" and self._whole(pair.object) else pair
@@ -120,7 +115,7 @@ class Findings:
 
     def _whole(self, name: str) -> bool:
         columns = self._columns.get(name)
-        return name in self._starred or bool(columns and all((name, column) in self._read for column in columns))
+        return name in self.starred or bool(columns and all((name, column) in self._read for column in columns))
 
     def read(self, value: Value) -> None:
         self._read |= value.origins

@@ -244,6 +244,9 @@ class Item:
     nests: bool = False
 
 
+STAR = Item(Reference((), star=True))
+
+
 @dataclass(frozen=True)
 class Select:
     """A SELECT, without its WITH, ORDER BY and LIMIT."""
@@ -362,8 +365,8 @@ class Cascade:
 
 
 @dataclass(frozen=True)
-class Store:
-    """A query that is kept: its rows are copied `into` something, or with None it is only a definition."""
+class Sink:
+    """A query whose rows the client does not get. They are copied `into` something, or with None go nowhere."""
 
     query: Query
     into: str | None
@@ -408,7 +411,7 @@ class Move:
     schema: str | None = None
 
 
-Step = Effect | Cascade | Store | Refresh | Replace | Define | Move | Doubt
+Step = Effect | Cascade | Sink | Refresh | Replace | Define | Move | Doubt
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,7 @@ class _StatementEvaluator:
             case ir.Cascade(verb):
                 for name in self._catalogue.dependents(step):
                     findings.add(Pair(verb, name, no_where=verb == "truncate"))
-            case ir.Store(query, into, table):
+            case ir.Sink(query, into, table):
                 shape = self._queries.query(query, Scope())
                 if into:
                     findings.escape(mix(shape.values), into)

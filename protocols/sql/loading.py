@@ -1,5 +1,3 @@
-"""Takes the rows of COPY FROM and LOAD DATA through the write-back guard."""
-
 import asyncio
 from dataclasses import replace
 from itertools import zip_longest
@@ -14,7 +12,7 @@ _BATCH = 64 << 10
 
 
 class LoadGuard:
-    """The write-back guard for one file on its way into a table."""
+    """The write-back guard for the rows of one COPY FROM or LOAD DATA."""
 
     def __init__(self, analysis: Analysis, permit: Permit, reader: RowReader, longest: int) -> None:
         self._analysis = analysis

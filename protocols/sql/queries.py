@@ -1,5 +1,3 @@
-"""The columns of a query, and what its clauses do with masked values."""
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -17,7 +15,7 @@ _Locks = tuple[str, ...] | None
 
 
 class QueryEvaluator:
-    """The evaluator of queries, which owns the evaluators of their parts."""
+    """The evaluator of a query's columns, and of what its clauses do with masked values."""
 
     def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
         self._findings = findings
@@ -80,8 +78,7 @@ class QueryEvaluator:
 
         if binding.recursive and isinstance(query.body, ir.Combination):
             first = ir.Derived(query.body.left, ir.Alias())
-            seed = ir.Select((ir.Item(ir.Reference((), star=True)),), (first,))
-            binding.shape = evaluate(ir.Query(seed, query.common, query.recursive))
+            binding.shape = evaluate(ir.Query(ir.Select((ir.STAR,), (first,)), query.common, query.recursive))
         while True:
             before, binding.shape = binding.shape, evaluate(query)
             if not binding.used or before is None or _state(before) == _state(binding.shape):

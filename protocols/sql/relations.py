@@ -1,5 +1,3 @@
-"""The values in a relation's columns, from the masks on it and its relatives, and from a view's definition."""
-
 from dataclasses import replace
 
 from protocols.sql import ir
@@ -11,7 +9,7 @@ from protocols.sql.values import Value, computed, stored
 
 
 class RelationEvaluator:
-    """The evaluator of tables and views."""
+    """The evaluator of a table's or view's columns, from its definition and the masks on it and its relatives."""
 
     def __init__(self, expressions: ExpressionEvaluator) -> None:
         self._expressions = expressions

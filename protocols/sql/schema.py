@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Literal, Protocol
+from typing import ClassVar, Literal, Protocol
 
 from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
 
@@ -95,12 +95,9 @@ def is_vouched_for(schema: str | None, name: str | None, patterns: Sequence[str]
 class Catalogue(Protocol):
     """A dialect's answers on what names mean. `view` is the view in whose definition a name stands, if any."""
 
-    @property
-    def safe(self) -> "SafeFunctions": ...
-
-    @property
-    def quote(self) -> str:
-        """The character that quotes a name."""
+    safe: ClassVar[SafeFunctions]
+    # The character that quotes a name.
+    quote: ClassVar[str]
 
     def relation(self, name: Name, view: Relation | None) -> Relation: ...
 

@@ -6,8 +6,7 @@ import time
 import pytest
 
 from protocols.http.codings import inflated
-from protocols.mysql.analysis import splitting
-from protocols.mysql.analysis.tokens import Dialect
+from protocols.mysql.analysis.tokens import Dialect, bounds
 from tests.fuzz.targets.masking import json_masker
 
 PROCESSOR_SECONDS = 5
@@ -27,7 +26,7 @@ def test_many_gzip_members():
 
 def test_many_executed_comments_that_never_close():
     sql = "/*! " * 10_000 + "'" + "*" * 2_000_000 + "'"
-    assert splitting.bounds(sql, 0, Dialect(True, 101100)) == (0, len(sql))
+    assert bounds(sql, 0, Dialect(True, 101100)) == (0, len(sql))
 
 
 def test_json_that_is_mostly_space():

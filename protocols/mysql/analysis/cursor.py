@@ -111,11 +111,15 @@ class TokenCursor:
             self.at += 1
         return TokenCursor(self.tokens[start : self.at], self.dialect)
 
+    def through(self, phrase: str) -> "TokenCursor":
+        """Takes the tokens up to a phrase that must come, and steps past it."""
+        before = self.until(phrase)
+        self.need(phrase)
+        return before
+
     def group(self) -> "TokenCursor":
         self.need("(")
-        inside = self.until(")")
-        self.need(")")
-        return inside
+        return self.through(")")
 
     def parts(self) -> Iterator["TokenCursor"]:
         while self:

@@ -1,5 +1,3 @@
-"""MySQL's statements that define, change or drop objects in the IR."""
-
 import re
 from collections.abc import Iterator
 
@@ -24,7 +22,7 @@ _PROGRAMS = ("PROCEDURE", "FUNCTION", "TRIGGER", "EVENT")
 
 
 class DefinitionTranslator:
-    """The translator of CREATE, ALTER, RENAME and DROP."""
+    """The translator of MySQL's CREATE, ALTER, RENAME and DROP into the IR."""
 
     def __init__(self, notes: Notes) -> None:
         self._notes = notes
@@ -54,13 +52,11 @@ class DefinitionTranslator:
         elif kind == "VIEW":
             name = cursor.table()
             yield from (ir.Effect(each, name, "new") for each in dict.fromkeys([verb, *["alter"] * replacing]))
-            cursor.until("AS")
-            cursor.need("AS")
+            cursor.through("AS")
             body = cursor.until("WITH CHECK OPTION", "WITH CASCADED CHECK OPTION", "WITH LOCAL CHECK OPTION")
-            yield ir.Store(queries.query(body.rest(), self._notes), None)
+            yield ir.Sink(queries.query(body.rest(), self._notes), None)
         elif kind == "INDEX":
-            cursor.until("ON")
-            cursor.need("ON")
+            cursor.through("ON")
             name = cursor.table()
             yield ir.Effect("create", name)
             yield ir.Define(name, tuple(self._key_parts(cursor.group())))
@@ -95,7 +91,7 @@ class DefinitionTranslator:
             return
         cursor.skip("IGNORE", "REPLACE", "AS")
         if cursor:
-            yield ir.Store(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
+            yield ir.Sink(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
 
     def _element(self, cursor: TokenCursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
         """Reads a key, a constraint, or what follows a column's name. It adds to `checked` and to `keys`."""
@@ -196,8 +192,7 @@ class DefinitionTranslator:
             self.dropped = names if kind.startswith("TABLE") else []
             yield from (ir.Effect("drop", name, temporary=temporary) for name in names)
         elif kind == "INDEX":
-            cursor.until("ON")
-            cursor.need("ON")
+            cursor.through("ON")
             yield ir.Effect("alter", cursor.table())
         elif kind in ("DATABASE", "SCHEMA"):
             yield from _drop_database(cursor.table())

@@ -55,11 +55,9 @@ class NormalisedQuery:
     into: bool = False
 
 
-def normalised(cursor: TokenCursor) -> NormalisedQuery:
-    return _Normaliser(cursor).run()
+class Normaliser:
+    """The rewriter of one query's tokens."""
 
-
-class _Normaliser:
     def __init__(self, cursor: TokenCursor) -> None:
         self._cursor = cursor
         self._query = NormalisedQuery()

@@ -12,7 +12,6 @@ from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood, Token
 from protocols.mysql.analysis.tree import TreeNode
 from protocols.sql import ir
 
-STAR = ir.Item(ir.Reference((), star=True))
 _MAX_TOKENS = 200_000
 
 
@@ -23,7 +22,7 @@ def words(text: str) -> list[Token]:
 def query(tokens: Sequence[Token], notes: Notes, inserted: str | None = None) -> ir.Query:
     if len(tokens) > _MAX_TOKENS:
         raise NotUnderstood(f"a query in it has more than {_MAX_TOKENS:,} words and signs")
-    spelt = normalise.normalised(TokenCursor(tokens, notes.dialect))
+    spelt = normalise.Normaliser(TokenCursor(tokens, notes.dialect)).run()
     notes.into |= spelt.into
     notes.tangled |= any(one == "WITH" and two != "ROLLUP" for one, two in pairwise(spelt.pieces[1:]))
     notes.tangled |= "RECURSIVE" in spelt.pieces
@@ -125,7 +124,7 @@ class _Translator:
 
     def _item(self, node: TreeNode) -> ir.Item:
         if node.kind == "Star":
-            return STAR
+            return ir.STAR
         if node.kind == "Alias":
             value, name = self.expressions.read(node["this"]), self.expressions.column(node["alias"])
         else:
@@ -149,7 +148,8 @@ class _Translator:
                 raise NotUnderstood("servers differ on what USING or NATURAL joins after a JOIN with no condition")
             if natural and (self._notes.common or _has_derived(left) or _has_derived(right)):
                 raise NotUnderstood("NATURAL JOIN goes by names that the server makes up for a subquery; use USING")
-            if join["side"] == "RIGHT" and any(_is_lateral(each) for each in (*leaves(left), *leaves(right))):
+            laterals = (each.lateral for each in (*leaves(left), *leaves(right)) if isinstance(each, ir.Derived))
+            if join["side"] == "RIGHT" and any(laterals):
                 raise NotUnderstood("RIGHT JOIN changes which tables LATERAL can see; use LEFT JOIN")
             open_ended = open_ended or not (on or using or natural)
             if join["side"] == "RIGHT" and (using or natural):
@@ -185,7 +185,3 @@ def leaves(source: ir.Source) -> list[ir.Source]:
 
 def _has_derived(source: ir.Source) -> bool:
     return not all(isinstance(each, ir.Table) for each in leaves(source))
-
-
-def _is_lateral(source: ir.Source) -> bool:
-    return isinstance(source, ir.Derived) and source.lateral

@@ -144,4 +144,4 @@ class SetTranslator:
         elif _TELLING.fullmatch(name):
             yield ir.Doubt(f"{name[2:]} could be used to test masked values", leaks=True)
         if name and not (name.startswith("@@") and len(cursor.tokens) - cursor.at == 1 and cursor.peek().key):
-            yield ir.Store(select(queries.expression(cursor, self._notes)), "a variable")
+            yield ir.Sink(select(queries.expression(cursor, self._notes)), "a variable")

@@ -22,7 +22,7 @@ _PROCESS = ("id", "user", "host", "db", "command", "time", "state", "info")
 
 
 def _reading(*name: str) -> ir.Step:
-    return ir.Store(select(ir.Variable(), sources=(ir.Table(name),)), None)
+    return ir.Sink(select(ir.Variable(), sources=(ir.Table(name),)), None)
 
 
 def translate(cursor: TokenCursor, notes: Notes) -> ir.Script:
@@ -32,7 +32,7 @@ def translate(cursor: TokenCursor, notes: Notes) -> ir.Script:
     steps: list[ir.Step] = []
     if cursor.take("WHERE"):
         condition = queries.expression(cursor, notes)
-        steps.append(ir.Store(ir.Query(ir.Select((), where=condition)), None))
+        steps.append(ir.Sink(ir.Query(ir.Select((), where=condition)), None))
     if outline in ("PROCESSLIST ", "FULL PROCESSLIST "):
         columns = [ir.Reference((name,)) for name in _PROCESS] + [ir.Variable()] * notes.dialect.mariadb
         return ir.Script(query=select(*columns, sources=(ir.Table(("information_schema", "processlist")),)))

@@ -79,7 +79,7 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
             for step in _steps(cursor, result):
                 steps.append(step)
         if notes.into and script.query:
-            script = replace(script, steps=(*script.steps, ir.Store(script.query, "a user variable")), query=None)
+            script = replace(script, steps=(*script.steps, ir.Sink(script.query, "a user variable")), query=None)
         result.script = replace(script, steps=(*steps, *script.steps))
     except NotUnderstood as why:
         result.script = ir.Script((*steps, ir.Doubt(str(why))))
@@ -159,13 +159,13 @@ def _steps(cursor: TokenCursor, result: Translation) -> Iterator[ir.Step]:
     elif cursor.take("GRANT", "REVOKE"):
         yield from _privileges(key.lower(), cursor)
     elif cursor.take("DO"):
-        yield ir.Store(select(*(queries.expression(part, result.notes) for part in cursor.parts())), None)
+        yield ir.Sink(select(*(queries.expression(part, result.notes) for part in cursor.parts())), None)
     elif cursor.take("CALL"):
         *schema, name = cursor.table()
         given = tuple(queries.expression(part, result.notes) for part in cursor.group().parts()) if cursor else ()
         cursor.finish()
         call = ir.Call((), ir.Callee("notation", (*schema, name.lower())))
-        yield ir.Store(select(call, *given), "a procedure")
+        yield ir.Sink(select(call, *given), "a procedure")
     else:
         what = f"a {key} statement" if key.isalpha() and len(key) < 12 else "it"
         raise NotUnderstood(_UNFOLLOWED.get(key, f"the effects of {what} cannot be worked out"))

@@ -105,8 +105,7 @@ def _returning(cursor: TokenCursor, notes: Notes) -> tuple[ir.Item, ...]:
 def update(cursor: TokenCursor, notes: Notes) -> ir.Script:
     cursor.need("UPDATE")
     cursor.skip("LOW_PRIORITY", "IGNORE")
-    tables = cursor.until("SET").rest()
-    cursor.need("SET")
+    tables = cursor.through("SET").rest()
     settings = list(assignments_in(cursor.until("WHERE", "ORDER BY", "LIMIT"), notes))
     body, order = _rows(tables, cursor.rest(), notes)
     for qualifier, _ in settings:
@@ -124,8 +123,7 @@ def delete(cursor: TokenCursor, notes: Notes) -> ir.Script:
     cursor.need("DELETE")
     cursor.skip("LOW_PRIORITY", "QUICK", "IGNORE")
     ends = ("WHERE", "ORDER BY", "LIMIT", "RETURNING")
-    named = cursor.until("FROM")
-    cursor.need("FROM")
+    named = cursor.through("FROM")
     tables = cursor.until(*ends, *(() if named else ("USING",)))
     if cursor.take("USING"):
         named, tables = tables, cursor.until(*ends)
@@ -163,4 +161,4 @@ def _write(table: ir.Table, change: ir.Change, body: ir.Select) -> ir.Write:
 def _together(writes: Sequence[ir.Write]) -> ir.Script:
     if not writes:
         raise NotUnderstood("it changes nothing")
-    return ir.Script(tuple(ir.Store(ir.Query(each), None) for each in writes[1:]), ir.Query(writes[0]))
+    return ir.Script(tuple(ir.Sink(ir.Query(each), None) for each in writes[1:]), ir.Query(writes[0]))

@@ -70,37 +70,34 @@ class CatalogueCache:
         return True
 
 
+@dataclass(eq=False)
 class StatementCatalogue(LazyCatalogue):
     """The catalogue for one pass over one statement. With no cache, names are taken as they stand."""
 
     safe = SAFE
     quote = '"'
     max_passes = 12
-
-    def __init__(
-        self, ask: Ask, cache: CatalogueCache | None, vouched: Sequence[str], start_over: Callable[[], CatalogueCache]
-    ) -> None:
-        """`start_over` discards all that is cached, and returns an empty cache."""
-        self._ask = ask
-        self._cache = cache
-        self._vouched = vouched
-        self._start_over = start_over
-        self._user_types = True
-        self._routines: dict[tuple[ir.Callee, Relation | None], Routine] = {}
-        self.basis: dict[Fact, str] = {}
-        self.wanted: set[Fact] = set()
-        self.cascades: set[ir.Cascade] = set()
-        self.views: set[str] = set()
-        self.missing = False
-        # One of its relations hides another of the same name, further along the search path.
-        self.hides = False
-        # Whether it has met anything but the server's own relations, functions and types.
-        self.met_user_objects = False
-        # The oids of the tables below its own, and of their other parents.
-        self._family: set[str] = set()
-        self._checks = 0
-        # The quick check's stamp, from just before the last full look-up that found nothing changed.
-        self._since: str | None = None
+    _ask: Ask
+    _cache: CatalogueCache | None
+    _vouched: Sequence[str]
+    # It discards all that is cached, and returns an empty cache.
+    _start_over: Callable[[], CatalogueCache]
+    _user_types: bool = True
+    _routines: dict[tuple[ir.Callee, Relation | None], Routine] = field(default_factory=dict)
+    basis: dict[Fact, str] = field(default_factory=dict)
+    wanted: set[Fact] = field(default_factory=set)
+    cascades: set[ir.Cascade] = field(default_factory=set)
+    views: set[str] = field(default_factory=set)
+    missing: bool = False
+    # One of its relations hides another of the same name, further along the search path.
+    hides: bool = False
+    # Whether it has met anything but the server's own relations, functions and types.
+    met_user_objects: bool = False
+    # The oids of the tables below its own, and of their other parents.
+    _family: set[str] = field(default_factory=set)
+    _checks: int = 0
+    # The quick check's stamp, from just before the last full look-up that found nothing changed.
+    _since: str | None = None
 
     @cached_property
     def _check(self) -> str:
@@ -115,8 +112,7 @@ class StatementCatalogue(LazyCatalogue):
         lineage = follow(script, self, fields)
         if lineage.doubt and self._cache and self.is_complete() and not self.met_user_objects:
             # Operators and casts for the database's own types cannot apply where no such type is in play.
-            without = StatementCatalogue(self._ask, self._cache, self._vouched, self._start_over)
-            without._user_types = False
+            without = StatementCatalogue(self._ask, self._cache, self._vouched, self._start_over, _user_types=False)
             return follow(script, without, fields)
         return lineage
 

@@ -122,7 +122,7 @@ class DefinitionTranslator:
         if body.get("replace"):
             yield ir.Effect("alter", new_name(body["view"]), "new")
             yield ir.Replace(new_name(body["view"]))
-        yield ir.Store(self._translator.query(body["query"]), None)
+        yield ir.Sink(self._translator.query(body["query"]), None)
 
     def create_domain(self, body: Node) -> Steps:
         name = names(body["domainname"])

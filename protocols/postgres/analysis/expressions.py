@@ -1,5 +1,3 @@
-"""PostgreSQL's expressions in the IR."""
-
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -22,7 +20,7 @@ _WRAPPERS = re.compile(r"Json(KeyValue|ValueExpr|Argument)|ResTarget|SortBy")
 
 
 class ExpressionTranslator(ABC):
-    """The translator of expressions, from the parser's tree to the IR."""
+    """The translator of PostgreSQL's expressions, from the parser's tree to the IR."""
 
     def __init__(self) -> None:
         # It is False while a prepared statement's tree is read, whose locations are in another text.

@@ -9,8 +9,6 @@ from protocols.postgres.analysis.labels import label
 from protocols.postgres.analysis.tree import Node, literal, names, relation_name, unwrap
 from protocols.sql import ir
 
-STAR = ir.Item(ir.Reference((), star=True))
-
 
 def row_of(*values: ir.Expression) -> ir.Query:
     return ir.Query(ir.Values((values,)))

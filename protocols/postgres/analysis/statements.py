@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from protocols.postgres.analysis import settings
 from protocols.postgres.analysis.definitions import DefinitionTranslator, Steps, effect, new_name, object_name
-from protocols.postgres.analysis.queries import STAR, QueryTranslator, row_of, table
+from protocols.postgres.analysis.queries import QueryTranslator, row_of, table
 from protocols.postgres.analysis.tree import Node, is_off, literal, names, options, relation_name, unwrap
 from protocols.sql import ir
 
@@ -49,7 +49,7 @@ def executed(tree: Node) -> str | None:
 
 
 def _stored(source: ir.Script, name: ir.Name) -> ir.Script:
-    store = (ir.Store(source.query, f"the new table {name[-1]}", name[-1]),) if source.query else ()
+    store = (ir.Sink(source.query, f"the new table {name[-1]}", name[-1]),) if source.query else ()
     return replace(source, steps=(ir.Effect("create", name, "new"), *source.steps, *store), query=None)
 
 
@@ -60,7 +60,7 @@ def _script(tree: Node, translator: QueryTranslator, prepared: Node | None) -> i
     match kind:
         case "DeclareCursorStmt" | "PrepareStmt":
             types = [translator.cast(ir.Constant(), each["TypeName"]) for each in body.get("argtypes", ())]
-            steps = (ir.Store(row_of(*types), None),) if types else ()
+            steps = (ir.Sink(row_of(*types), None),) if types else ()
             return replace(_script(body["query"], translator, None), steps=steps)
         case "ExecuteStmt" if prepared is not None:
             arguments = translator.each(body.get("params"))
@@ -91,7 +91,7 @@ def _copy(body: Node, translator: QueryTranslator) -> ir.Script:
         insert = ir.Change("insert", (fields,), translator.optional(where), loads=True)
         return ir.Script(steps, ir.Query(ir.Write(replace(target, stored=not (fields.columns or where)), (insert,))))
     items = tuple(ir.Item(ir.Reference((name,)), name) for name in names(body.get("attlist")))
-    return ir.Script(steps, ir.Query(ir.Select(items or (STAR,), (replace(target, stored=not items),))))
+    return ir.Script(steps, ir.Query(ir.Select(items or (ir.STAR,), (replace(target, stored=not items),))))
 
 
 def _steps(kind: str, body: Node, definitions: DefinitionTranslator) -> Steps:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from protocols.contract import Action, FieldMasks, Malformed, Refused
 from protocols.mysql import cells, wire
-from protocols.mysql.analysis import splitting, tokens
+from protocols.mysql.analysis import tokens
 from protocols.mysql.describe import Describer, SessionSettings, Statement
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.startup import Handshake
@@ -84,8 +84,8 @@ def mysql_parameters(choice, data):
             payload, writes=bool(choice & 1)
         )
 
-    asked = call(b"\x17" + bytes(4) + data)
-    assert call(asked.commands[-1]) == asked, "the server is sent other values than the gate saw"
+    commands, values = call(b"\x17" + bytes(4) + data)
+    assert call(commands[-1]) == (commands, values), "the server is sent other values than the gate saw"
 
 
 @target(seeds=_SQL)
@@ -98,7 +98,7 @@ def mysql_tokens(choice, data):
         tokens.value(token, dialect)
     tokens.starred(text, found, None)
     at = 0
-    while bounds := splitting.bounds(text, at, dialect):
+    while bounds := tokens.bounds(text, at, dialect):
         assert at <= bounds[0] < bounds[1]
         at = bounds[1] + 1
 
