@@ -30,6 +30,9 @@ class OpenAction(Protocol):
     def remask(self) -> None:
         """Applies the session's new masks to output that is already flowing."""
 
+    def note_reveals(self) -> None:
+        """Notes the grants that reveal anything now. They can change while the masks stay the same."""
+
 
 class SessionLifetime:
     """The judge of when a session ends. It keeps the session's policy current, and knows what relies on that policy."""
@@ -101,8 +104,10 @@ class SessionLifetime:
         else:
             new = snapshot.access(who.user, who.groups, old.target, active).under(old.login)
             policy.update(target, self._outlasting(new), active)
-            for running in list(self.running) if new.plan != old.plan else ():
-                running.remask()
+            for running in list(self.running):
+                running.note_reveals()
+                if new.plan != old.plan:
+                    running.remask()
             # A statement was analysed under the old masks. It may finish under them only if they hide no less.
             actions = (*self.held, *(running.action for running in self.running))
             if _is_stricter(new, old) and new.vocabulary.structured and any(a.command or a.pairs for a in actions):

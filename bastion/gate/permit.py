@@ -42,7 +42,8 @@ class Permit:
         self._recorder = recorder
         self._recording = recording
         self._on_finish = on_finish
-        self._revealing = checks.policy.revealing
+        # The reveals in force when the action began, and those in force at any time since.
+        self._revealing = self._ever_revealing = checks.policy.revealing
         self._sink: RecordingSink | None = None
         self._cast: CastWriter | None = None
         self._result: StreamResult | RowRecorder | BodyResult | None = None
@@ -97,10 +98,10 @@ class Permit:
     def remask(self) -> None:
         if isinstance(self._result, StreamResult):
             self._result.remask()
-        # A stream is masked as the policy is at each moment, so its end may have to name a reveal that began later.
-        if not self._checks.policy.access.vocabulary.structured or isinstance(self._result, StreamResult):
-            both = (*self._revealing, *self._checks.policy.revealing)
-            self._revealing = list({each.grant.id: each for each in both}.values())
+
+    def note_reveals(self) -> None:
+        both = (*self._ever_revealing, *self._checks.policy.revealing)
+        self._ever_revealing = list({(each.grant.id, each.approval): each for each in both}.values())
 
     def log_old_subjects(self) -> None:
         """Call it every second or so."""
@@ -117,10 +118,12 @@ class Permit:
         facts = (self._result.finish() if self._result else {}) | outcome_facts(outcome) | self._refused(outcome)
         if passed_unread(self.action, outcome):
             facts["unmasked"] = True
-        if self.tracker.watched or self._revealing:
-            used = justification.revealing(self._revealing, cast(Mapping[str, int], facts.get("revealed", {})))
+        # A stream is masked as the policy is at each moment. Any other result keeps the masks that it began with.
+        revealing = self._ever_revealing if isinstance(self._result, StreamResult) else self._revealing
+        if self.tracker.watched or revealing:
+            used = justification.revealing(revealing, cast(Mapping[str, int], facts.get("revealed", {})))
             facts |= justification.facts((each for each in self.tracker.approvals if each.kind == "result"), used)
-            facts["grants"] = [each.grant.id for each in used]
+            facts["grants"] = list(dict.fromkeys(each.grant.id for each in used))
         attribution.at_end(checks.subjects, self.action)
         facts["subjects"] = checks.subjects.take()
         if self._sink and not self._cast:

@@ -1,6 +1,5 @@
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 
 from bastion.approvals.service import ActiveGrant
 from bastion.gate import justification
@@ -31,13 +30,14 @@ class SessionPolicy:
         self.login = login
         self.target, self.access, self.active_grants = target, access, active_grants
         self.masker = self.masker_for(access.plan)
-        self._session_id = session_id
+        self.view = self._view(session_id)
 
     def update(self, target: Target, access: Access, active_grants: Mapping[str, ActiveGrant]) -> None:
         if access.plan != self.access.plan:
             self.masker = self.masker_for(access.plan)
         self.target, self.access, self.active_grants = target, access, active_grants
-        vars(self).pop("view", None)
+        # Handlers read the view from threads too, so one that was built on demand could outlast its policy.
+        self.view = self._view(self.view.id)
 
     def masker_for(self, plan: MaskPlan) -> Masker:
         return self.config.snapshot.engine.masker(plan, self.token_key)
@@ -50,12 +50,11 @@ class SessionPolicy:
     def revealing(self) -> list[Justification]:
         return justification.of_grants(self.access.revealing, self.active_grants) if self.access.revealing else []
 
-    @cached_property
-    def view(self) -> SessionView:
+    def _view(self, session_id: str) -> SessionView:
         access, target = self.access, self.target
         has_masks = bool(access.plan.styles or access.plan.detect)
         return SessionView(
-            id=self._session_id,
+            id=session_id,
             settings=target.for_handler,
             fields=replace(access.fields, harmless=getattr(target, "harmless", ())),
             allows=access.allows,

@@ -17,8 +17,15 @@ POLICY = {
         {"id": "rest", **ENGINEERS, "targets": ["crm", "far"]},
         {"id": "root", **ENGINEERS, "targets": ["web-1"], "logins": ["root"], "on_request": {"approvers": ["dba"]}},
         {"id": "see-cpf", **ENGINEERS, "targets": ["web-1"], "reveal": ["cpf"], "on_request": {"approvers": ["dba"]}},
+        {
+            "id": "audit-cpf",
+            **ENGINEERS,
+            "targets": ["web-1", "crm"],
+            "reveal": ["cpf"],
+            "on_request": {"approvers": ["dba"]},
+        },
     ],
-    "mask": [{"id": "personal", "targets": ["web-1", "shop"], "detect": ["cpf"]}],
+    "mask": [{"id": "personal", "targets": ["web-1", "shop", "crm"], "detect": ["cpf"]}],
     "rule": [
         {"id": "reboots", "targets": ["web-1"], "when": {"matches": "^reboot"}, "then": "approve", "approvers": ["dba"]}
     ],
