@@ -1,7 +1,7 @@
 """asciicast v2: a JSON header on the first line, then one `[seconds, code, data]` a line.
 
 The codes are `o` (output), `r` (resize, as `80x24`), `m` (marker) and `i` (lines of a script that was read from
-standard input). No other input is ever written.
+standard input). Keystrokes are never written. A paste too tall for its shell to echo is kept, masked, as a marker.
 """
 
 import codecs

@@ -106,7 +106,7 @@ class ApprovalTracker:
                     self._rows[rule.id] -= counts[rule.id]
                     await self._add(rule, counts[rule.id])
                 facts = justification.facts(self.approvals[-len(holding) :])
-                await self._log.commit("release", step=step, **facts)
+                await self._log.append_or_refuse("release", step=step, **facts)
                 await self._log.sync()
         except (Refused, StoreError) as error:
             code = error.code if isinstance(error, Refused) else Code.UNAVAILABLE

@@ -40,7 +40,7 @@ class BodyResult:
         return TextFilter(self, self._masker(outward), label, outward)
 
     def note(self, label: str, text: str) -> None:
-        with self.checks.guard():
+        with self.checks.fail_closed():
             self.record(label, self.checks.log.redact(text).rstrip("\n") + "\n")
 
     def _masker(self, outward: bool) -> Masker:
@@ -58,7 +58,7 @@ class BodyResult:
             checks.log_subjects(self.found)
         if checks.step.tracker.watched:
             await checks.count(records, self.found + found)
-        await checks.remember(found)
+        await checks.save_fingerprints(found)
 
     def record(self, label: str, text: str) -> None:
         """Raises OSError."""
@@ -106,7 +106,7 @@ class TextFilter(_Filter):
         self._identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             if self._stream is None:
                 self._stream, self._counted = self._masker.stream(False), Counter()
                 self._stream.collect(self._identifiers)
@@ -118,7 +118,7 @@ class TextFilter(_Filter):
             self._stream = None if last else self._stream
         if not self._outward:
             await self._result.admit(lambda kinds: sum(new[kind] for kind in kinds), new)
-        with self._checks.guard():
+        with self._checks.fail_closed():
             self._keep(stored, new, last)
             attribution.in_stream(self._checks.subjects, self._identifiers, self._how)
             if not self._outward and attribution.is_nameless(new):
@@ -130,7 +130,7 @@ class TextFilter(_Filter):
         return PIPE_FLUSH_TIMEOUT if self._stream and self._stream.is_buffering else None
 
     def release(self) -> bytes:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             return self._stream.release() if self._stream else b""
 
 
@@ -147,7 +147,7 @@ class JsonFilter(_Filter):
         self._named = self._nameless = 0
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             piece = self._stream.feed(data, last=last)
             if not self._outward:
                 self._checks.fingerprints.document(piece)
@@ -159,7 +159,7 @@ class JsonFilter(_Filter):
         found = piece.counts
         if not self._outward:
             await self._result.admit(records, found)
-        with self._checks.guard():
+        with self._checks.fail_closed():
             ending = b"\n" if last and not piece.stored.endswith(b"\n") and (data or piece.stored) else b""
             self._keep(piece.stored + ending, found, last)
             self._attribute(piece, last)

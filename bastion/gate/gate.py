@@ -85,7 +85,7 @@ class Gate:
                 asked=f"{claim.login}+{claim.target}"[:300] if claim.login else claim.target[:300],
             ) from None
         session = self._new_session(proof, claim.client, target, access)
-        await session.log.commit("session.start", grants=[grant.id for grant in access.grants])
+        await session.log.append_or_refuse("session.start", grants=[grant.id for grant in access.grants])
         self._sessions.add(session)
         self._finalisers.start(self._finalise(session))
         return session

@@ -4,8 +4,8 @@ from functools import partial
 
 from bastion.audit.subjects import IDENTIFYING
 from bastion.gate.exemptions import Exemptions
-from bastion.gate.output_channel import OutputChannel
 from bastion.gate.result_checks import ResultChecks
+from bastion.gate.std_stream import MaskedStdStream
 from bastion.masking import Masker
 from bastion.masking.formats import ZMODEM_CANCEL, ZmodemTracker
 from bastion.masking.mosh import MoshKeyMasker
@@ -33,7 +33,7 @@ class MaskedOutput:
         self._began = began
         # The values that say whose data this is, until they are taken.
         self.identifiers: dict[str, list[bytes]] = {kind: [] for kind in IDENTIFYING}
-        output = partial(OutputChannel, masker, exemptions, checks.fingerprints, self.identifiers, terminal=terminal)
+        output = partial(MaskedStdStream, masker, exemptions, checks.fingerprints, self.identifiers, terminal=terminal)
         # These four are indexed by `stderr`.
         self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
         self._keys = [MoshKeyMasker(), MoshKeyMasker()]
@@ -145,7 +145,7 @@ class MaskedOutput:
             facts.update(size=digest.size, sha256=digest.hash.hexdigest())
         return {**facts, "unmasked": self.exact or self._gave_key or None, "truncated": self._cut or None}
 
-    def _on_terminal(self, output: OutputChannel, data: bytes) -> bytes:
+    def _on_terminal(self, output: MaskedStdStream, data: bytes) -> bytes:
         if (label := self._pastes.echoed(data)) and self._cast:
             self._cast.marker(self._clock.monotonic() - self._began, label)
         if (paste := self._tall_paste.unshown(data)) and self._cast:

@@ -52,7 +52,7 @@ class Permit:
         lifetime.running.add(self)
 
     def start_recording(self) -> None:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             self._log.record_statement(self.number, self.action)
             if self._recording:
                 self._sink = self._recorder.folder.create(self._recording)

@@ -38,7 +38,7 @@ def by_treatment(found: Mapping[str, int], reveal: frozenset[str]) -> dict[str, 
 
 
 class ResultChecks:
-    """The checks on one action's result. A piece is masked and recorded inside `guard`, and leaves after `remember`."""
+    """The checks on one action's result. Each piece is masked inside `fail_closed`."""
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class ResultChecks:
         self._subjects_logged = self.clock.monotonic()
 
     @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
+    def fail_closed(self) -> Iterator[None]:
         """Whatever goes wrong in masking or recording, the result stops."""
         if (abort := self.abort) is None:
             raise Refused(Code.ENDED, self._ended.result() if self._ended.done() else "the action is over")
@@ -98,7 +98,7 @@ class ResultChecks:
             self.withheld = refusal
             raise
 
-    async def remember(self, found: Iterable[str] = ()) -> None:
+    async def save_fingerprints(self, found: Iterable[str] = ()) -> None:
         """Saves the fingerprints of masks. A mask is shown only once every node can recognise it in a write."""
         if revealed := self.masker.plan.reveal.intersection(found):
             self.fingerprints.revealed(revealed)

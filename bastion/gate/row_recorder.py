@@ -31,7 +31,7 @@ class RowRecorder:
 
     async def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
         checks = self._checks
-        with checks.guard():
+        with checks.fail_closed():
             masker = self._masker = self._masker or RowMasker(
                 checks.masker, checks.masker.redactor, checks.fingerprints
             )
@@ -39,14 +39,14 @@ class RowRecorder:
         if checks.step.tracker.watched:
             rows_with = partial(masker.count_rows_with, columns=columns, cells=cells)
             await checks.count(rows_with, masker.found, (column.name for column in columns))
-        with checks.guard():
+        with checks.fail_closed():
             self.found = {kind: found for kind, found in masker.found.items() if found}
             self._record(columns, stored, count)
             sought = attribution.sought_columns(checks.step.action, checks.fields.subjects)
             attribution.in_rows(checks.subjects, masker, columns, cells, sought)
         if checks.has_many_subjects:
             checks.log_subjects(self.found)
-        await checks.remember(self.found)
+        await checks.save_fingerprints(self.found)
         return shown
 
     def _record(self, columns: Sequence[Column], stored: Sequence[Cells], count: int) -> None:

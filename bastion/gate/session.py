@@ -92,7 +92,7 @@ class Session:
             self.lifetime.relied_on.update(action.pairs)
         recording = self._recorder.name_for(self.policy, action, step.number)
         facts = self._facts(step) | self._allowed_by(action, decision, step.tracker.approvals)
-        await self.log.commit("action", decision="allow", recording=recording, **facts)
+        await self.log.append_or_refuse("action", decision="allow", recording=recording, **facts)
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
@@ -100,7 +100,7 @@ class Session:
         self.permits.add(permit)
         try:
             permit.start_recording()
-            if not action.reads:
+            if not action.read_only:
                 await self.log.sync()
             self.lifetime.check_open()
         except BaseException:
@@ -151,7 +151,9 @@ class Session:
         unapproved = step.tracker.unapproved_requests
         facts = {**self._facts(step), **self._justify(decision, (), ()), "approvals": (), "approver": ()}
         facts.update(code=refusal.code, reason=str(refusal), unapproved=unapproved)
-        await self.log.commit("action", decision="deny", **facts, requests=[each["request"] for each in unapproved])
+        await self.log.append_or_refuse(
+            "action", decision="deny", **facts, requests=[each["request"] for each in unapproved]
+        )
         with contextlib.suppress(OSError):
             self.log.record_statement(step.number, step.action, refused=self.log.redact(str(refusal)))
 
@@ -167,7 +169,7 @@ class Session:
     def _allowed_by(self, action: Action, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
         """A read of masked fields names its `reveal` now. Any other action names it at its end, if it revealed any."""
         access, cached = self.policy.access, self._justified
-        revealed = action.touches & access.plan.reveal if action.reads else frozenset()
+        revealed = action.touches & access.plan.reveal if action.read_only else frozenset()
         if given or revealed:
             return self._justify(decision, given, revealed)
         if not (cached and cached[0] is decision and cached[1] is access):

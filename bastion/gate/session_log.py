@@ -58,7 +58,7 @@ class SessionLog:
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)
 
-    async def commit(self, event: str, **facts: object) -> None:
+    async def append_or_refuse(self, event: str, **facts: object) -> None:
         """For what is about to happen: raises Refused unless the event is in the journal. `sync` puts it on disk."""
         await self._audit.commit(event, self.context, wait=False, **facts)
 

@@ -50,14 +50,14 @@ class StreamResult:
     async def feed(self, data: bytes, *, stderr: bool = False) -> bytes:
         checks = self._checks
         checks.touch()
-        with checks.guard():
+        with checks.fail_closed():
             shown = self._open().feed(data, stderr)
             attribution.in_stream(checks.subjects, self._open().identifiers)
         if checks.has_many_subjects:
             checks.log_subjects(self.found)
         if checks.step.tracker.watched:
             await self._count()
-        await checks.remember()
+        await checks.save_fingerprints()
         return shown
 
     async def _count(self) -> None:
@@ -66,19 +66,19 @@ class StreamResult:
         await self._checks.count(lambda kinds: sum(new[kind] for kind in kinds), self._counted)
 
     async def release(self, *, last: bool = False) -> tuple[bytes, bytes]:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             buffered = self._open().release(last)
-        await self._checks.remember()
+        await self._checks.save_fingerprints()
         return buffered
 
     def typed(self, data: bytes) -> None:
-        with self._checks.guard():
+        with self._checks.fail_closed():
             self._open().typed(data)
 
     def piped(self, data: bytes, *, last: bool = False) -> None:
         checks = self._checks
         if checks.step.action.script and (data or self._script):
-            with checks.guard():
+            with checks.fail_closed():
                 self._script = self._script or ScriptRecorder(
                     checks.policy, checks.log, checks.step, self._open().script
                 )
@@ -88,12 +88,12 @@ class StreamResult:
         if (width, height) != self._size:
             self._size = width, height
             # The caller cannot handle an error. A failure finishes the permit, which stops the next output.
-            with contextlib.suppress(Refused), self._checks.guard():
+            with contextlib.suppress(Refused), self._checks.fail_closed():
                 self._open().resize(width, height)
 
     def remask(self) -> None:
         if self._output:
-            with contextlib.suppress(Refused), self._checks.guard():
+            with contextlib.suppress(Refused), self._checks.fail_closed():
                 self._output.remask(self._checks.policy.masker)
 
     def finish(self) -> dict[str, object]:

@@ -31,7 +31,7 @@ class MaskingStream:
         self._terminal = terminal
         self._kinds = tracker.kinds
         self._hidden = tracker.kinds - reveal
-        self._same = self._hidden == self._kinds and not tracker.partial
+        self._copies_identical = self._hidden == self._kinds and not tracker.partial
         self._tracker = tracker
         self._echo = EchoMatcher()
         self._usable = True
@@ -67,10 +67,10 @@ class MaskingStream:
         """Returns what can now be shown, and what can be stored."""
         self._begin()
         # An echo does not flush output that was buffered before it.
-        start, clear = self._shown, self._shown >= self._tracker.end
+        start, caught_up = self._shown, self._shown >= self._tracker.end
         self._bytes += data
         text = self._tracker.read(data, self._advance)
-        echoed = self._terminal and self._echo.is_echo(text) and clear
+        echoed = self._terminal and self._echo.is_echo(text) and caught_up
         if echoed:
             first, last = self._echoed
             self._echoed = (first if last == start else start, self._tracker.end)
@@ -119,7 +119,7 @@ class MaskingStream:
             stored = _paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
         if flush_all:
             shown = self._flush_all()
-        elif self._sent == self._stored and self._same:
+        elif self._sent == self._stored and self._copies_identical:
             shown = stored
             self._shown = self._sent = end
             self._compare(clear, shown)

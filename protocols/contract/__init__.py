@@ -1,8 +1,8 @@
 """What a handler may ask of the core, and in which order.
 
     session = await gate.admit(claim)             # or Refused, which the handler words for its client
-    upstream = await session.dial()               # the core picks the address and the credential
     permit = await session.begin(action, waiter)  # may wait for an approver; then the action is in the journal
+    upstream = await session.dial()               # only after the first permit; the core picks address and credential
     shown = await permit.stream.feed(data)        # or permit.table, or permit.body: masked, counted and recorded
     permit.finish(outcome)
     session.close(reason)

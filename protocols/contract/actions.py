@@ -83,7 +83,7 @@ class Action:
     command: str | None = None
     arguments: tuple[str, ...] = ()
     # Changes nothing, so it is forwarded without waiting for the journal's sync.
-    reads: bool = False
+    read_only: bool = False
     # Its result is recorded. An action with no pairs opens the recording of the whole session.
     recorded: bool = False
     terminal: Terminal | None = None

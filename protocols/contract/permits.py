@@ -25,7 +25,7 @@ class StreamResult(Protocol):
         """After the last `release`: why the output, which was a file, is not exact. The action must then fail."""
 
     def typed(self, data: bytes) -> None:
-        """Notes what the user typed, so that its echo is not buffered. It is not recorded."""
+        """Notes what the user typed, so that its echo is not buffered. Only a paste too tall to echo is recorded."""
 
     def piped(self, data: bytes, *, last: bool = False) -> None:
         """Call it before standard input goes to a command with no terminal. It is recorded if it is `Action.script`."""

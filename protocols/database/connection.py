@@ -95,7 +95,7 @@ class DatabaseConnection(ABC):
 
     async def begin_session(self, waiter: Waiter) -> None:
         """Begins the action that stays open for the whole session, and to whose recording every result goes."""
-        await self.session.begin(Action((), f"connect to {self.target}", reads=True, recorded=True), waiter)
+        await self.session.begin(Action((), f"connect to {self.target}", read_only=True, recorded=True), waiter)
 
     async def log_in(self, login: Callable[[Upstream], Awaitable[T]]) -> T:
         upstream = await self.session.dial()

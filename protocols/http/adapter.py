@@ -32,9 +32,9 @@ class HttpAdapter:
         scopes = {*request.segments, *re.split(r"[^\w-]+", unquote(unquote(request.path)))}
         layout = JsonLayout(tuple(sorted(scopes)))
         pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.aliases(request.path))
-        action = describe.action(self.session, request, [pair], layout, reads=request.method in READS)
+        action = describe.action(self.session, request, [pair], layout, read_only=request.method in READS)
         if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
-            action = replace(action, pairs=(replace(pair, verb="opaque"),), reads=False)
+            action = replace(action, pairs=(replace(pair, verb="opaque"),), read_only=False)
         await self.pass_through(exchange, action, pair, layout)
 
     async def read_start(self, exchange: Exchange) -> None:

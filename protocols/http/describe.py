@@ -25,7 +25,7 @@ def is_text(data: bytes) -> bool:
     return not _NOT_TEXT.search(data, 0, 512)
 
 
-def action(session: Session, request: Request, pairs: Sequence[Pair], layout: JsonLayout, *, reads: bool) -> Action:
+def action(session: Session, request: Request, pairs: Sequence[Pair], layout: JsonLayout, *, read_only: bool) -> Action:
     """`matches` sees the method, the path and the query, decoded, and from the next line on, the body."""
     line = f"{request.method} {unquote(request.path)}"
     body = _readable(request)
@@ -38,7 +38,7 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
         line + query + _stored_form(session, request.query, layout),
         line + query + unquote_plus(request.query) + ("\n" + _unescaped(body) if body else ""),
         (shown if len(shown) <= _LONGEST_LOGGED else f"({len(request.body)} bytes)",) if shown else (),
-        reads=reads,
+        read_only=read_only,
         exact=(request.path, request.query, hashlib.sha256(request.body).digest(), meant),
         in_full=lambda: (shown,) if shown else (),
         unread=unread if body is None else None,

@@ -85,7 +85,7 @@ class Exchange:
         """Passing data unmasked is an action of its own, which the gate decides and logs once for each response."""
         if self._unmasked:
             return
-        action = Action((replace(pair, verb="opaque"),), f"pass an answer unmasked, since {why}", reads=True)
+        action = Action((replace(pair, verb="opaque"),), f"pass an answer unmasked, since {why}", read_only=True)
         try:
             await self.begin(action)
         except Refused as refusal:

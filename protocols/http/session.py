@@ -55,7 +55,7 @@ class HttpSession:
         """`options` are for the adapter."""
         session = await gate.admit(claim)
         # This action stays open for the whole session, whose requests and responses go to its recording.
-        action = Action((), f"connect to {claim.target}", reads=True, recorded=True)
+        action = Action((), f"connect to {claim.target}", read_only=True, recorded=True)
         try:
             await within(session, session.begin(action, waiter))
         except BaseException:

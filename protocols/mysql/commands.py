@@ -178,7 +178,7 @@ class CommandLoop:
 
     async def _note(self, text: str) -> None:
         """Logs a command that needs no grant, but is an action all the same."""
-        permit = await self._session.begin(Action((), text, text, reads=True), TunnelWaiter(self._client.stream))
+        permit = await self._session.begin(Action((), text, text, read_only=True), TunnelWaiter(self._client.stream))
         permit.finish(Outcome("ok"))
 
     async def _kill_process(self, payload: bytes) -> None:

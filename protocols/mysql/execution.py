@@ -171,7 +171,7 @@ class Execution(ResultFilter):
                     rows.append(payload)
             self._context.session.touch()
             # Cancelling a read fails only that statement, and leaves its transaction as it is.
-            cancel = self._context.cancel if last is None and self.analysis.action.reads else None
+            cancel = self._context.cancel if last is None and self.analysis.action.read_only else None
             for row in await self.filter(codec, rows, cancel) if rows else ():
                 client.send(row)
             if last is not None:

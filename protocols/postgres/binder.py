@@ -71,7 +71,7 @@ class StatementBinder:
         analysis = await self._describe(statement)
         if analysis.is_forbidden_opaque(self._session.view):
             self._pending.finish(await self.permit(statement, known=analysis))
-        if prepared.parsed.quiet:
+        if prepared.parsed.for_simple_query:
             prepared.analysis = analysis
 
     async def _describe(self, statement: Statement) -> StatementAnalysis:
@@ -104,7 +104,7 @@ class StatementBinder:
         attempt.begun = True
         execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._pending.batch)
         attempt.execution = execution
-        if not action.reads:
+        if not action.read_only:
             self._pending.wrote, self._pending.wrote_in = True, self._pending.batch
         self._pending.open.add(execution)
         self._pending.handled_masked |= analysis.may_quote_masked(session.view)
@@ -135,11 +135,12 @@ class StatementBinder:
                 raise
             finally:
                 self._checking = False
-            # A Close always succeeds. Closing an unused name only makes the client's answer come in its turn.
+            # The real Bind was sent hidden, so that the client hears of it only after the check. Now a Close of an
+            # unused name, which always succeeds, takes its turn, and its reply is replaced with BindComplete.
             closing = wire.close(b"P", self.internal.name if unchanged else bind.portal)
             if unchanged:
-                entry.kind, entry.instead = b"C", None if entry.quiet else wire.message(b"2")
-                entry.hidden = entry.quiet
+                entry.kind, entry.instead = b"C", None if entry.for_simple_query else wire.message(b"2")
+                entry.hidden = entry.for_simple_query
                 pending.send(closing, entry)
                 return execution
             pending.send(closing, PendingRequest(b"C", hidden=True))

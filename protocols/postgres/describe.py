@@ -250,7 +250,9 @@ def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
     """Whether it changes what names mean. Emptying the caches then saves judging the next statement twice."""
     if body := statement.tree.get("VariableSetStmt"):
         return body.get("name", "").lower() in ("search_path", "role", "session_authorization")
-    return not analysis.action.reads and any(pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs)
+    return not analysis.action.read_only and any(
+        pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs
+    )
 
 
 def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:

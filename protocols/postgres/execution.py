@@ -43,7 +43,7 @@ class Execution(ResultFilter):
     @property
     def needs_commit(self) -> bool:
         """Whether it has run, and would be undone if its transaction failed."""
-        if not self.started or self.analysis.action.reads or "TransactionStmt" in self.statement.tree:
+        if not self.started or self.analysis.action.read_only or "TransactionStmt" in self.statement.tree:
             return False
         is_concurrent = any(node.get("concurrent") for node in self.statement.tree.values())
         return not (is_concurrent or (self.tag or "").startswith(_COMMITS_ITSELF))

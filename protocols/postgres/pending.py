@@ -41,7 +41,7 @@ class PendingRequest:
     # It is the bastion's own. Its replies are kept from the client, but an error still goes there.
     hidden: bool = False
     # It was sent for a simple query, whose client expects only a description, rows and a tag.
-    quiet: bool = False
+    for_simple_query: bool = False
     # It ends such a query, whose client hears its tag only once it has been committed.
     last: bool = False
     # The executions are in order. Only a simple query has more than one.
@@ -154,7 +154,7 @@ class PendingRequests:
     def ready(self, entry: PendingRequest, *, idle: bool) -> None:
         """Notes ReadyForQuery, which ends a batch and says whether a transaction is still open."""
         self.idle = idle
-        if idle or not (entry.hidden or entry.quiet):
+        if idle or not (entry.hidden or entry.for_simple_query):
             self.in_block = not idle
             self._end_uncommitted(aborted=idle)
         for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:

@@ -118,7 +118,9 @@ class ReplyForwarder:
         """Replaces the message that ends a withheld fetch. The server has not failed, so it skips nothing."""
         pending = self._pending
         following = pending.waiting[0] if pending.waiting else None
-        if entry.last or (not entry.quiet and (following is None or (following.kind == b"S" and not following.hidden))):
+        if entry.last or (
+            not entry.for_simple_query and (following is None or (following.kind == b"S" and not following.hidden))
+        ):
             pending.failed |= following is None and not entry.last
             return notices.refused(refusal)
         self._deferred_error = notices.refused(Refused(refusal.code, f"{refusal}; what was sent with it has run"))
@@ -129,7 +131,7 @@ class ReplyForwarder:
         if waiting and _UNREMARKABLE.get(kind) == (entry := waiting[0]).kind and (entry.hidden or kind != b"C"):
             # Most replies only say that a step is done.
             self._pending.settle(waiting.popleft(), True)
-            return None if entry.hidden or (entry.quiet and kind != b"3") else entry.instead or message
+            return None if entry.hidden or (entry.for_simple_query and kind != b"3") else entry.instead or message
         if kind == b"S":
             notices.check_parameter(message, self._session)
         if kind in b"SA":
@@ -148,12 +150,12 @@ class ReplyForwarder:
             return None if ending.undoable else self._withhold(entry, ending.withheld, message)
         if ending:
             self._output.buffer.append(ending.warning())
-        elif kind == b"Z" and self._deferred_error and not (entry.hidden or entry.quiet):
+        elif kind == b"Z" and self._deferred_error and not (entry.hidden or entry.for_simple_query):
             message, self._deferred_error, self._tag = self._deferred_error + message, b"", b""
         if entry.last and kind == b"C":
             self._tag = message
             return None
-        return None if entry.hidden or (entry.quiet and kind in b"12nZ") else entry.instead or message
+        return None if entry.hidden or (entry.for_simple_query and kind in b"12nZ") else entry.instead or message
 
     def _note(self, entry: PendingRequest, message: bytes) -> None:
         kind, pending = message[:1], self._pending

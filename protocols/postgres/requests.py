@@ -107,7 +107,7 @@ class RequestForwarder:
         pending.attempt = None
         if in_block:
             # After an error, COMMIT rolls back.
-            pending.send(wire.SYNC, PendingRequest(b"S", quiet=True))
+            pending.send(wire.SYNC, PendingRequest(b"S", for_simple_query=True))
             self._binder.internal.run("commit")
         if kind in b"QF":
             pending.send(wire.SYNC, PendingRequest(b"S"))
@@ -148,11 +148,13 @@ class RequestForwarder:
         each: Sequence[Statement | None] = statements or (None,)
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
-            parsed = PendingRequest(b"P", quiet=True, offset=offset)
+            parsed = PendingRequest(b"P", for_simple_query=True, offset=offset)
             await self._prepare(PreparedStatement(b"", wire.parse(b"", text), statement, (), parsed))
-            await self._bind(wire.BARE_BIND, PendingRequest(b"B", quiet=True, offset=offset))
+            await self._bind(wire.BARE_BIND, PendingRequest(b"B", for_simple_query=True, offset=offset))
             last = statement is each[-1]
-            await self._execute(wire.execute(b""), b"", PendingRequest(b"E", quiet=True, last=last, offset=offset))
+            await self._execute(
+                wire.execute(b""), b"", PendingRequest(b"E", for_simple_query=True, last=last, offset=offset)
+            )
 
     def _check_encoding(self, sql: bytes) -> None:
         if self._session.view.requires_analysis and sql.decode(errors="replace").encode() != sql:
@@ -169,7 +171,7 @@ class RequestForwarder:
     async def _prepare(self, prepared: PreparedStatement) -> None:
         self._pending.attempt = Attempt(prepared.statement) if prepared.statement else None
         if prepared.statement:
-            await self._report_names(wait=prepared.parsed.quiet and _uses_names(prepared.statement))
+            await self._report_names(wait=prepared.parsed.for_simple_query and _uses_names(prepared.statement))
             await self._binder.before_parse(prepared)
         self._pending.send(prepared.message, prepared.parsed)
         self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
@@ -189,7 +191,9 @@ class RequestForwarder:
             pending.attempt = parsing if is_first else Attempt(prepared.statement)
             await self._report_names(wait=_uses_names(prepared.statement))
             execution = await self._binder.bind(message, bind, prepared, entry)
-            described = PendingRequest(b"D", hidden=not entry.quiet, quiet=True, executions=[execution])
+            described = PendingRequest(
+                b"D", hidden=not entry.for_simple_query, for_simple_query=True, executions=[execution]
+            )
             pending.send(wire.message(b"D", b"P", bind.portal, b"\0"), described)
         else:
             pending.send(message, entry)
@@ -226,7 +230,7 @@ class RequestForwarder:
             self._binder.internal.forget()
         if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
-        writes = not execution.analysis.action.reads or pending.wrote_in == pending.batch
+        writes = not execution.analysis.action.read_only or pending.wrote_in == pending.batch
         execution.undoable = writes and execution.permit.may_withhold and execution.analysis.columns != ()
         pending.send(message, entry)
         self._binder.bound_in = pending.batch
@@ -265,7 +269,7 @@ class RequestForwarder:
             if message[:1] not in b"dcf":
                 if entry.succeeded is None:
                     raise Malformed("a COPY was interrupted by another message")
-                if message[:1] in b"SH" and not entry.quiet:
+                if message[:1] in b"SH" and not entry.for_simple_query:
                     continue
                 self._client.ready.appendleft(message)
                 return

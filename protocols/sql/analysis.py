@@ -52,7 +52,7 @@ class Analysis:
             lineage.pairs,
             text,
             command,
-            reads=not lineage.doubt and all(pair.verb == "select" for pair in lineage.pairs),
+            read_only=not lineage.doubt and all(pair.verb == "select" for pair in lineage.pairs),
             understood=not lineage.doubt,
             doubt=lineage.doubt,
             touches=lineage.touches,

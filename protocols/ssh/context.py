@@ -32,25 +32,29 @@ class PumpContext:
         self.session.touch()
         return await self.client.read()
 
-    async def from_target(self, *, masked: bool = False) -> bytes:
-        """Returns the target's next stdout bytes for the caller to pass on, or none at the end.
+    async def relay_masked_output(self) -> None:
+        """Passes stdout and stderr through the permit to the client, until the target's EOF."""
+        await self._relay(mask_stdout=True)
 
-        Stderr goes to the client from here, through the permit. With `masked` so does stdout, until its end.
-        """
+    async def from_target(self) -> bytes:
+        """Returns the next stdout bytes of a transfer, or none at the end. Stderr is masked and sent meanwhile."""
+        return await self._relay(mask_stdout=False)
+
+    async def _relay(self, *, mask_stdout: bool) -> bytes:
         stream = self.permit.stream
         while True:
             piece = await self.target.take(stream.flush_timeout)
-            if piece is None or not piece[0]:
-                out, err = await stream.release(last=piece is not None)
+            (data, stderr), timed_out = piece or (b"", False), piece is None
+            if not data:
+                out, err = await stream.release(last=not timed_out)
                 await self.client.write(out)
                 await self.client.write(err, True)
-                if piece is None:
+                if timed_out:
                     continue
                 if stream.spoiled:
                     await self.waiter.tell(stream.spoiled)
                 return b""
-            data, stderr = piece
-            if not (stderr or masked):
+            if not (stderr or mask_stdout):
                 self.session.touch()
                 return data
             await self.client.write(await stream.feed(data, stderr=stderr), stderr)

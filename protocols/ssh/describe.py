@@ -67,7 +67,7 @@ async def listing(folder: str, paths: PathResolver) -> Action:
     pairs = tuple(map(inside, await paths.pairs(verb, folder)))
     if not all(paths.allows(verb, pair.object) for pair in pairs) and paths.allows("upload"):
         pairs = tuple(map(inside, await paths.pairs("upload", folder)))
-    return Action(pairs, f"list {readable(folder)}", reads=True)
+    return Action(pairs, f"list {readable(folder)}", read_only=True)
 
 
 async def rename(source: str, destination: str, paths: PathResolver) -> Action:

@@ -42,7 +42,7 @@ class MaskedPump:
         stream.piped(b"", last=True)
 
     async def outbound(self) -> None:
-        await self._context.from_target(masked=True)
+        await self._context.relay_masked_output()
 
     def close(self, outcome: Outcome) -> Outcome:
         # On a terminal the count could give away the length of a password.

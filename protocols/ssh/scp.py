@@ -117,7 +117,9 @@ class ScpPump:
         if is_folder:
             pairs = [inside(pair) for pair in pairs]
         what = f"{verb} {'folder ' if is_folder else ''}{readable(path)}"
-        action = Action(tuple(pairs), what, text(self._transfer.command), (readable(name),), reads=not self._uploads)
+        action = Action(
+            tuple(pairs), what, text(self._transfer.command), (readable(name),), read_only=not self._uploads
+        )
         self._file = file = TransferredFile(await self._context.begin(action), path)
         if is_folder:
             await self._to_receiver.write(line)

@@ -226,7 +226,7 @@ class SftpPump:
         verbs = ["download"] if flags & wire.FLAG_READ or not flags & wire.FLAG_WRITE else []
         verbs += ["upload"] if flags & ~wire.FLAG_READ else []
         pairs = [pair for verb in verbs for pair in await self._paths.pairs(verb, path)]
-        action = Action(tuple(pairs), f"{' and '.join(verbs)} {readable(path)}", reads="upload" not in verbs)
+        action = Action(tuple(pairs), f"{' and '.join(verbs)} {readable(path)}", read_only="upload" not in verbs)
         await self._flush_path(path)
         file = await self._new_file(action, path, verbs)
         guarded = "upload" in verbs and self._context.guards_writes

@@ -31,7 +31,7 @@ _EXTENSIONS = re.compile(
 )
 
 # These cannot be made to fail for chosen values.
-_ALWAYS = frozenset(
+_NEVER_FAIL = frozenset(
     """upper lower initcap casefold length char_length character_length octet_length bit_length ascii reverse md5
     sha224 sha256 sha384 sha512 btrim ltrim rtrim concat concat_ws replace translate strpos position starts_with
     quote_ident quote_literal quote_nullable to_json to_jsonb row_to_json array_to_json json_typeof jsonb_typeof
@@ -49,7 +49,7 @@ _DOCUMENTS = _OBJECTS.union(
     ("json", "jsonb", "to_json", "to_jsonb", "row_to_json", "array_to_json"),
     (f"json{b}_{name}" for b in ("", "b") for name in ("agg", "build_array")),
 )
-SAFE = SafeFunctions(_ALWAYS, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)
+SAFE = SafeFunctions(_NEVER_FAIL, _WITH_CONSTANTS, _OBJECTS, _DOCUMENTS)
 
 
 @dataclass(frozen=True)

@@ -74,7 +74,7 @@ def test_a_fault_in_masking_stops_the_action_for_good_and_is_logged(inside, logi
 
 def test_no_row_passes_once_its_action_has_ended(inside, login):
     session = inside.admit(login, "shop")
-    permit = inside.run(session.begin(Action((Pair("select", "public.notes"),), "select", reads=True), Screen()))
+    permit = inside.run(session.begin(Action((Pair("select", "public.notes"),), "select", read_only=True), Screen()))
     permit.finish(Outcome("ok"))
     session.lifetime.end("it was killed")
     with pytest.raises(Refused, match="it was killed"):

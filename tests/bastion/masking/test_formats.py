@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import pytest
 
-from bastion.gate.output_channel import OutputChannel
+from bastion.gate.std_stream import MaskedStdStream
 from bastion.masking import Engine, MaskPlan
 from bastion.masking.fingerprints import ShownMasks
 from bastion.masking.mosh import MoshKeyMasker
@@ -91,7 +91,7 @@ def cuts(data):
 
 def carry(masker, pieces, download):
     stored = []
-    output = OutputChannel(
+    output = MaskedStdStream(
         masker, Policy(download), ShownMasks(), {}, stored.append, lambda label: None, terminal=False
     )
     try:

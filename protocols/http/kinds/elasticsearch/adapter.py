@@ -87,15 +87,15 @@ class ElasticsearchAdapter(HttpAdapter):
 
     async def _action(self, request: Request, parsed: ParsedRequest, plan: RequestPlan, size: int) -> Action:
         layout = JsonLayout(plan.layout.scopes)
-        reads = not plan.doubt and all(pair.verb == "read" for pair in plan.pairs)
-        action = describe.action(self.session, request, plan.pairs, layout, reads=reads)
+        read_only = not plan.doubt and all(pair.verb == "read" for pair in plan.pairs)
+        action = describe.action(self.session, request, plan.pairs, layout, read_only=read_only)
         if plan.starred or parsed.ids or plan.blind:
             for parent, key in (*plan.starred, *parsed.ids):
                 parent[key] = "********"
             starred = await offload(size, parsed.serialise)
             if parsed.unbounded and starred.body:
                 starred = replace(starred, body=b"(a body that is not kept, since it could quote a masked field)")
-            kept = describe.action(self.session, starred, plan.pairs, layout, reads=reads)
+            kept = describe.action(self.session, starred, plan.pairs, layout, read_only=read_only)
             action = replace(kept, command=action.command, exact=action.exact)
         unread = f"its body is over {describe.MAX_READ >> 20} MB" if len(request.body) > describe.MAX_READ else None
         # A leak is refused whatever is granted, and says what is allowed instead.

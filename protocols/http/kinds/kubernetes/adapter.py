@@ -88,7 +88,9 @@ class KubernetesAdapter(HttpAdapter):
             body = bodies.read(request)
             # What cannot be read cannot be masked, so it is not kept.
             seen = replace(request, body=b"" if body.unread else body.text)
-            action = describe.action(self.session, seen, pairs, secrets.of_request(call, body), reads=call.reads)
+            action = describe.action(
+                self.session, seen, pairs, secrets.of_request(call, body), read_only=call.read_only
+            )
             exact = (*action.exact, hashlib.sha256(request.body).digest())
             return replace(action, exact=exact, writes=tuple(writes.described(guarded, request, call, body))), body
 
@@ -127,7 +129,7 @@ class KubernetesAdapter(HttpAdapter):
             layout = secrets.of_kind(helm.KIND)
         if call.is_schema and status == 200:
             await _pass_schema(exchange, response)
-        elif status >= 400 and status not in _TERSE and not call.reads and is_json:
+        elif status >= 400 and status not in _TERSE and not call.read_only and is_json:
             await self._send_error(exchange, call, response, layout)
         elif layout.places and not is_json and status not in _TERSE and response.has_body:
             raise Refused(Code.UNMASKABLE, f"the target answered {status}, not in JSON, and it may hold secrets")
@@ -150,7 +152,7 @@ class KubernetesAdapter(HttpAdapter):
         await self.read_start(exchange)
         request, layout = exchange.request, JsonLayout()
         pairs = calls.pairs(call, self.session.view.allows, everywhere=False)
-        action = describe.action(self.session, request, pairs, layout, reads=False)
+        action = describe.action(self.session, request, pairs, layout, read_only=False)
         if call.reaches_kubelet:
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")
             if request.upgrade or request.method not in READS:

@@ -51,7 +51,7 @@ class ApiCall:
         return self.is_schema or (self.verb == "get" and _HEALTH.fullmatch(self.path) is not None)
 
     @property
-    def reads(self) -> bool:
+    def read_only(self) -> bool:
         return self.verb in ("get", "list", "watch") or self.is_free
 
     @property

@@ -80,7 +80,7 @@ class LlmAdapter(HttpAdapter):
     async def _models(self, exchange: Exchange, model: str | None) -> None:
         """Listing the models needs no grant of its own, and shows only those that are granted."""
         session, pair = self.session, pair_for("get", model or ANY_MODEL)
-        action = describe.action(session, exchange.request, [pair] if model else [], JsonLayout(), reads=True)
+        action = describe.action(session, exchange.request, [pair] if model else [], JsonLayout(), read_only=True)
         await exchange.begin(action)
         response = await exchange.forward()
         if model or response.status != 200 or why_unreadable(response):
@@ -103,7 +103,7 @@ class LlmAdapter(HttpAdapter):
         verb = request.method.lower()
         pair = Pair(verb if verb in _VERBS else "opaque", ANY_MODEL, wild=True)
         pairs = dict.fromkeys([pair, replace(pair, verb="opaque")] if exchange.has_masks else [pair])
-        action = describe.action(self.session, request, list(pairs), JsonLayout(), reads=False)
+        action = describe.action(self.session, request, list(pairs), JsonLayout(), read_only=False)
         doubt = "this is not an endpoint whose prompts and answers the bastion can read"
         await self._begin(exchange, replace(action, understood=False, doubt=doubt))
         exchange.record_body(action)

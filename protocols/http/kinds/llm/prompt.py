@@ -86,7 +86,7 @@ class Prompt:
         """`matches` sees the request's line and then each string, decoded, starting on a line of its own."""
         verbs = ("post", "opaque") if doubt else ("post",)
         pairs = [pair_for(verb, model) for verb in verbs for model in self.models]
-        action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), reads=False)
+        action = describe.action(session, replace(request, body=b""), pairs, JsonLayout(), read_only=False)
         values = [part.value for part in self._parts if part.category in (*_WORDS, "data")]
         lines = [_decoded(value if isinstance(value, str) else dumps(value)) for value in values]
         self._turns = turns = _stored_turns(session, self.document)

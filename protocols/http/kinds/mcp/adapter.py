@@ -60,7 +60,7 @@ class McpAdapter(HttpAdapter):
         purpose = f"event of {self.session.signer.sign(header(headers, SESSION))[:8]}"
         if method == "GET" and (shown := exchange.request.header("last-event-id")):
             headers = [*headers, ("last-event-id", mcp_headers.verified(self.session, purpose, shown))]
-        action = Action((), "listen" if method == "GET" else "end the MCP session", reads=True)
+        action = Action((), "listen" if method == "GET" else "end the MCP session", read_only=True)
         await exchange.begin(action)
         accept = EVENT_STREAM if method == "GET" else dict(mcp_headers.FOR_POST)["accept"]
         response = await exchange.forward(Request(method, "/", "", [*headers, ("accept", accept)]))

@@ -144,7 +144,7 @@ async def action(session: Session, message: RpcMessage, size: int) -> Action:
         line,
         line if large else "\n".join([line, written.decode(), *strings]).rstrip("\n"),
         (shown if len(shown) <= _LONGEST_LOGGED else f"({len(written)} bytes)",) if shown else (),
-        reads=known is not None and message.method not in ("tools/call", ""),
+        read_only=known is not None and message.method not in ("tools/call", ""),
         understood=known is not None,
         doubt=None if known is not None else f"the effects of {message.method} are not known",
         touches=await _kinds(session, line, given, layout, size),

@@ -52,7 +52,7 @@ def test_every_effect_is_a_pair(shared, sql, effects):
     action = shared.describe(sql).action
     assert (action.doubt, action.leak) == (None, None)
     assert {f"{pair.verb}:{pair.object.removeprefix('public.')}" for pair in action.pairs} == set(effects.split())
-    assert action.reads == all(effect.startswith("select:") for effect in effects.split())
+    assert action.read_only == all(effect.startswith("select:") for effect in effects.split())
 
 
 def test_views_and_families_are_named(shared):

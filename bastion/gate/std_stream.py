@@ -15,7 +15,7 @@ _LINES_FLUSH_TIMEOUT = 0.2
 _RECENT = 1024
 
 
-class OutputChannel:
+class MaskedStdStream:
     """One of stdout and stderr: masked if its first bytes show it to be text, and exact or failed if it is a file.
 
     Bytes that masking leaves alone are the same either way, so they never wait for that verdict. Only the first mask
