@@ -57,7 +57,7 @@ class RelayLink:
             async with asyncio.timeout(sockets.CONNECT_SECONDS):
                 self._control = await Channel.open(self.connection, wire.CONTROL)
                 self._control.on_request = self._on_request
-                self._control.request(wire.ROSTER)
+                self._control.request(wire.RELAY_LIST)
                 await first(self._has_relay_list.wait(), self._control.wait_closed())
             if not self._has_relay_list.is_set():
                 raise ConnectionResetError("the bastion hung up")
@@ -66,11 +66,11 @@ class RelayLink:
             raise
 
     def _on_request(self, name: bytes, payload: bytes) -> bool:
-        if name == wire.ROSTER:
+        if name == wire.RELAY_LIST:
             self.relay_list = wire.RelayList.read(PacketReader(payload))
             self._has_relay_list.set()
             self._on_relay_list()
-        return name == wire.ROSTER
+        return name == wire.RELAY_LIST
 
     async def serve(self, opened: Callable[[Channel, bytes, PacketReader], None]) -> bool:
         """Offers to carry streams, and returns whether the relay has taken the link into use."""

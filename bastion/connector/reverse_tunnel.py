@@ -174,7 +174,7 @@ class ConnectorLink:
     def update_relay_list(self, relay_list: wire.RelayList) -> None:
         if self._control and self._sent_list not in (None, relay_list):
             self._sent_list = relay_list
-            self._control.request(wire.ROSTER, relay_list.packed())
+            self._control.request(wire.RELAY_LIST, relay_list.packed())
 
     async def open(self, address: Endpoint) -> socket.socket:
         self._opening += 1
@@ -210,9 +210,9 @@ class ConnectorLink:
             self._server.refuse(self, Code.CONNECTOR, _NO_USER)
 
     def _on_request(self, name: bytes, _payload: bytes) -> bool:
-        if name == wire.ROSTER and self._control and not self._sent_list:
+        if name == wire.RELAY_LIST and self._control and not self._sent_list:
             self._sent_list = self._server.relay_list()
-            self._control.request(wire.ROSTER, self._sent_list.packed())
+            self._control.request(wire.RELAY_LIST, self._sent_list.packed())
             return True
         if name != wire.SERVE or self.serving:
             return False

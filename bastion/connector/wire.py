@@ -1,6 +1,6 @@
 """What a link carries, on top of SSH's connection protocol. No I/O.
 
-The connector logs in as `connector:NAME` and opens a CONTROL channel. On it, it asks for the ROSTER, which the relay
+The connector logs in as `connector:NAME` and opens a CONTROL channel. On it, it asks for the RELAY_LIST, which the relay
 sends at once and whenever it changes. The connector offers to SERVE, or hangs up if it has that relay already. Then
 the relay opens a STREAM channel for each connection, which the connector confirms once it has reached the address.
 """
@@ -12,7 +12,7 @@ from protocols.settings.values import Endpoint, hostname
 from protocols.ssh.wire import PacketReader, string, uint32
 
 CONTROL, STREAM = b"control-v1@bastion", b"stream-v1@bastion"
-ROSTER, SERVE = b"roster", b"serve"
+RELAY_LIST, SERVE = b"roster", b"serve"
 # Each side gives a link up after this many silent intervals, and one more.
 KEEPALIVE_SECONDS, KEEPALIVE_MISSES = 5, 3
 

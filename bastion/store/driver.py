@@ -43,7 +43,7 @@ class _TextLoader(Loader):
         return _ESCAPED.sub(lambda found: _ESCAPE if found[1] == "1" else "\0", text) if _ESCAPE in text else text
 
 
-class PostgresConnection(psycopg.Connection[Any]):
+class StoreConnection(psycopg.Connection[Any]):
     """A connection with a time limit, since TCP's limits miss a frozen server or proxy whose kernel still answers."""
 
     timeout = TIMEOUT
@@ -68,12 +68,12 @@ def parse(url: str) -> dict[str, Any]:
     return found
 
 
-def connect(url: Callable[[], str]) -> PostgresConnection:
+def connect(url: Callable[[], str]) -> StoreConnection:
     """The URL is read afresh, so that its password can be rotated. Transactions are begun by hand."""
     options: dict[str, Any] = _DEFAULTS | parse(url()) | {"client_encoding": "UTF8"}
     try:
         # Prepared statements would tie a transaction to one server connection, which a pooler does not promise.
-        connection = PostgresConnection.connect(autocommit=True, prepare_threshold=None, **options)
+        connection = StoreConnection.connect(autocommit=True, prepare_threshold=None, **options)
     except psycopg.Error as error:
         reason = explain(error)
         if password := options.get("password"):

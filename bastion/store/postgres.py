@@ -105,7 +105,7 @@ class Postgres:
     def _transaction(self, begin: str, *, long: bool) -> Iterator[Connection]:
         try:
             with self._begin(begin, _LONG_SECONDS if long else driver.TIMEOUT) as db:
-                connection = cast(driver.PostgresConnection, db.connection.driver_connection)
+                connection = cast(driver.StoreConnection, db.connection.driver_connection)
                 connection.timeout = _LONG_SECONDS if long else driver.TIMEOUT
                 try:
                     yield db

@@ -90,7 +90,7 @@ def test_a_database_that_answers_nothing_is_given_up_and_then_used_again(store, 
         a = store(url=lambda: url(relay.port, "app", PASSWORD, database.name, sslmode="disable"))
         with monkeypatch.context() as patch:
             patch.setattr(driver, "TIMEOUT", 0.2)
-            patch.setattr(driver.PostgresConnection, "timeout", 0.2)
+            patch.setattr(driver.StoreConnection, "timeout", 0.2)
             with pytest.raises(StoreError, match="did not answer"), a.reading(long=False) as db:
                 relay.homeward.clear()
                 db.scalar(COUNT)
