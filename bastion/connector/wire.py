@@ -1,6 +1,6 @@
 """What a link carries, on top of SSH's connection protocol. No I/O.
 
-The connector logs in as `connector:NAME` and opens a CONTROL channel. On it, it asks for the RELAY_LIST, which the relay
+The connector logs in as `connector:NAME` and opens a CONTROL channel. There it asks for the RELAY_LIST, which the relay
 sends at once and whenever it changes. The connector offers to SERVE, or hangs up if it has that relay already. Then
 the relay opens a STREAM channel for each connection, which the connector confirms once it has reached the address.
 """
