@@ -10,7 +10,7 @@ from tests.manual.pages import DOCS, ROOT, listed, prose, section
 
 PAGE = DOCS / "reference/events.md"
 # The functions and methods that make an event. The first string that one is given is the event's type.
-WRITERS = {"note", "_note", "commit", "encode", "encode_unmasked"}
+WRITERS = {"note", "_note", "commit", "append_or_refuse", "encode", "encode_unmasked"}
 # These types reach a writer through a variable.
 COMPUTED = {"journal.torn", "journal.damaged", TEST}
 
