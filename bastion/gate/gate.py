@@ -13,6 +13,7 @@ from bastion.base.clock import Clock
 from bastion.gate.dial import Dialler
 from bastion.gate.handles import SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
+from bastion.gate.permit import Permit
 from bastion.gate.recorder import Recorder
 from bastion.gate.session import Session
 from bastion.gate.session_log import SessionLog
@@ -123,9 +124,12 @@ class Gate:
         active = self.approvals.active_grants(login.user)
         policy = SessionPolicy(self.config, self.token_key, name, login, target, access, active)
         log = SessionLog(self.audit, self.config, self.clock, login.context(client) | place)
-        lifetime = SessionLifetime(policy, self.logins, self.approvals, self.clock)
+        permits: set[Permit] = set()
+        lifetime = SessionLifetime(policy, permits, self.logins, self.approvals, self.clock)
         guard, secrets = WriteBackGuard(self._fingerprints, policy, log), SharedSecrets(self.store, log)
-        return Session(policy, log, lifetime, secrets, guard, self.approvals, self.dialler, self.recorder, self._hasher)
+        return Session(
+            policy, log, lifetime, permits, secrets, guard, self.approvals, self.dialler, self.recorder, self._hasher
+        )
 
     async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
         try:

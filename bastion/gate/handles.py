@@ -46,10 +46,8 @@ class SharedSecrets:
     _log: SessionLog
 
     async def share(self, secret: bytes, *, prefix: bytes, size: int) -> bytes:
-        key, owner = (
-            prefix + os.urandom(size),
-            {name: self._log.context[name] for name in ("session", "target", "login")},
-        )
+        key = prefix + os.urandom(size)
+        owner = {name: self._log.context[name] for name in ("session", "target", "login")}
         try:
             await self._store.write(lambda db: cancel_keys.put(db, hashed(key), secret=secret, **owner))
         except StoreError as error:

@@ -1,7 +1,7 @@
 """How long a session may go on: while its login, its grants and the policy still allow it."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Protocol
 
@@ -37,13 +37,21 @@ class OpenAction(Protocol):
 class SessionLifetime:
     """The judge of when a session ends. It keeps the session's policy current, and knows what relies on that policy."""
 
-    def __init__(self, policy: SessionPolicy, logins: Logins, approvals: ApprovalService, clock: Clock) -> None:
+    def __init__(
+        self,
+        policy: SessionPolicy,
+        running: Collection[OpenAction],
+        logins: Logins,
+        approvals: ApprovalService,
+        clock: Clock,
+    ) -> None:
         self.ended: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self.running: set[OpenAction] = set()
         self.held: list[Action] = []
         # What a database session has done. Its transaction may still have the locks and the changes.
         self.relied_on: set[Pair] = set()
         self._policy = policy
+        # The session's own set, which changes as its actions begin and end.
+        self._running = running
         self._login = policy.login
         self._logins = logins
         self._approvals = approvals
@@ -76,7 +84,8 @@ class SessionLifetime:
         if policy.active_grants and any(clock.left(each.deadline) <= 0 for each in policy.active_grants.values()):
             self.check_grants()
         if clock.left(self._login.deadline) <= 0:
-            policy.update(policy.target, self._outlasting(policy.access), policy.active_grants)
+            if (left := self._outlasting(policy.access)).grants != policy.access.grants:
+                policy.update(policy.target, left, policy.active_grants)
             if not self._suffices(policy.access):
                 self.end(self._logins.lapsed(self._login) or "your login has expired")
 
@@ -104,12 +113,12 @@ class SessionLifetime:
         else:
             new = snapshot.access(who.user, who.groups, old.target, active).under(old.login)
             policy.update(target, self._outlasting(new), active)
-            for running in list(self.running):
+            for running in list(self._running):
                 running.note_reveals()
                 if new.plan != old.plan:
                     running.remask()
             # A statement was analysed under the old masks. It may finish under them only if they hide no less.
-            actions = (*self.held, *(running.action for running in self.running))
+            actions = (*self.held, *(running.action for running in self._running))
             if _is_stricter(new, old) and new.vocabulary.structured and any(a.command or a.pairs for a in actions):
                 self.end(_RUNNING)
             if not self._suffices(policy.access):
@@ -119,7 +128,7 @@ class SessionLifetime:
         return access.outlasting(-self._clock.left(self._login.deadline))
 
     def _suffices(self, access: Access) -> bool:
-        needed = (action for running in self.running for action in running.needs)
+        needed = (action for running in self._running for action in running.needs)
         covered = bool(access.grants) and all(map(access.covers, self.relied_on))
         return covered and not any(access.decide(action).refusal for action in needed)
 

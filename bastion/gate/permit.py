@@ -7,7 +7,6 @@ from bastion.audit.step_record import StepRecord
 from bastion.gate import attribution, justification
 from bastion.gate.bodies import BodyResult
 from bastion.gate.exemptions import passed_unread
-from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.recorder import Recorder
 from bastion.gate.result_checks import ResultChecks
 from bastion.gate.row_recorder import RowRecorder
@@ -28,7 +27,6 @@ class Permit:
     def __init__(
         self,
         checks: ResultChecks,
-        lifetime: SessionLifetime,
         write_back: WriteBackGuard,
         recorder: Recorder,
         recording: str | None,
@@ -37,7 +35,6 @@ class Permit:
         self.number, self.action, _, self.tracker = checks.step
         self._checks = checks
         self._log = checks.log
-        self._lifetime = lifetime
         self._write_back = write_back
         self._recorder = recorder
         self._recording = recording
@@ -49,7 +46,6 @@ class Permit:
         self._result: StreamResult | RowRecorder | BodyResult | None = None
         self._began = checks.clock.monotonic()
         checks.abort, checks.log.refusals[self.number] = self.finish, None
-        lifetime.running.add(self)
 
     def start_recording(self) -> None:
         with self._checks.fail_closed():
@@ -109,7 +105,7 @@ class Permit:
             self._checks.log_subjects(self._result.found)
 
     def finish(self, outcome: Outcome) -> None:
-        checks, ended = self._checks, self._lifetime.ended
+        checks, ended = self._checks, self._checks.ended
         if checks.abort is None:
             return
         checks.abort = None
@@ -131,7 +127,6 @@ class Permit:
         is_plain = facts["outcome"] == "ok" and outcome.tag
         with contextlib.suppress(OSError):
             checks.record(end=outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary))
-        self._lifetime.running.discard(self)
         self._on_finish(self)
         if self._sink:
             self._log.closing.start(self._close(self._sink, facts))

@@ -61,7 +61,7 @@ class ResultChecks:
         self.withheld: Withheld | None = None
         # Ends the action. It is None once the action has ended.
         self.abort: Callable[[Outcome], None] | None = None
-        self._ended = lifetime.ended
+        self.ended = lifetime.ended
         self._write_back = write_back
         self._health = recorder.health
         self._subjects_logged = self.clock.monotonic()
@@ -70,7 +70,7 @@ class ResultChecks:
     def fail_closed(self) -> Iterator[None]:
         """Whatever goes wrong in masking or recording, the result stops."""
         if (abort := self.abort) is None:
-            raise Refused(Code.ENDED, self._ended.result() if self._ended.done() else "the action is over")
+            raise Refused(Code.ENDED, self.ended.result() if self.ended.done() else "the action is over")
         try:
             yield
             return

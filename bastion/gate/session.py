@@ -31,6 +31,7 @@ class Session:
     policy: SessionPolicy
     log: SessionLog
     lifetime: SessionLifetime
+    permits: set[Permit]
     secrets: SharedSecrets
     _write_back: WriteBackGuard
     _approvals: ApprovalService
@@ -43,7 +44,6 @@ class Session:
         self.signer = HandleSigner(self.policy.token_key, self.policy.login.identity, self.policy.access.target)
         self.ended, self.touch, self.log_failure = self.lifetime.ended, self.lifetime.touch, self.log.failure
         self.on_warning: Callable[[str], bool] = lambda message: False
-        self.permits: set[Permit] = set()
         self.closed = asyncio.Event()
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
@@ -96,7 +96,7 @@ class Session:
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
-        permit = Permit(checks, self.lifetime, self._write_back, self._recorder, recording, self.permits.discard)
+        permit = Permit(checks, self._write_back, self._recorder, recording, self.permits.discard)
         self.permits.add(permit)
         try:
             permit.start_recording()

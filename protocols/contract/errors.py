@@ -2,6 +2,9 @@
 
 from enum import StrEnum, auto
 
+# What a user is told of a `Code.FAULT`.
+INTERNAL_ERROR = "the bastion hit an internal error; its log has the details"
+
 
 class Code(StrEnum):
     """Why something was refused. Events keep the value, such as `not-granted`, so a member is never renamed."""

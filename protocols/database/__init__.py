@@ -2,5 +2,5 @@
 
 A handler extends `connection.DatabaseConnection`, which admits its client, runs its conversation and tears both sides
 down. It logs in to the target inside `upstream.logging_in`. Rows reach the client through `results`, which masks them,
-and drops and cancels a result that a rule withholds. `wire` has what the protocols' decoders share.
+and drops and cancels a result that a rule withholds.
 """

@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import ClassVar, TypeVar
 
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Upstream, Waiter
+from protocols.contract.errors import INTERNAL_ERROR
 from protocols.contract.route import Route, parse_route
-from protocols.database.wire import TooLarge
+from protocols.transport.fields import TooLarge
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks, within
 
@@ -140,7 +141,7 @@ class DatabaseConnection(ABC):
                 refusal = session.refuse(Code.TARGET_LOST, f"the connection to {self.target} was lost")
         except Exception:
             log.exception("session %s failed", session.view.id)
-            refusal = Refused(Code.FAULT, "the bastion hit an internal error; its log has the details")
+            refusal = Refused(Code.FAULT, INTERNAL_ERROR)
         finally:
             try:
                 self.close_target()

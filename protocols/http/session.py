@@ -5,6 +5,7 @@ from dataclasses import replace
 from pkgutil import resolve_name
 
 from protocols.contract import Action, Claim, Code, Gate, Malformed, Refused, Session, Waiter
+from protocols.contract.errors import INTERNAL_ERROR
 from protocols.http.adapter import HttpAdapter
 from protocols.http.exchange import Exchange
 from protocols.http.model import JSON, Downstream, Request, settings_of
@@ -14,7 +15,6 @@ from protocols.transport.tasks import first, within
 log = logging.getLogger(__name__)
 # A client that has only finished writing still gets a response that comes this soon.
 _GRACE_SECONDS = 2
-_INTERNAL_ERROR = "the bastion hit an internal error; its log has the details"
 _STATUS = {
     **dict.fromkeys(
         (Code.NO_TOKEN, Code.UNKNOWN_TOKEN, Code.EXPIRED, Code.SPENT, Code.REVOKED, Code.SIGNATURE, Code.FOREIGN), 401
@@ -82,7 +82,7 @@ class HttpSession:
             raise
         except Exception:
             log.exception("a request failed in session %s", self.session.view.id)
-            await self._refuse(exchange, Refused(Code.FAULT, _INTERNAL_ERROR))
+            await self._refuse(exchange, Refused(Code.FAULT, INTERNAL_ERROR))
         finally:
             await exchange.close()
 

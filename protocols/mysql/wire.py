@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, replace
 
 from protocols.contract import Malformed, Stream
-from protocols.database.wire import FieldReader, TooLarge
+from protocols.transport.fields import FieldReader, TooLarge
 
 # Capabilities.
 LONG_PASSWORD, FOUND_ROWS, LONG_FLAG, WITH_DATABASE = 1, 2, 4, 8

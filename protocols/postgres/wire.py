@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed
-from protocols.database.wire import FieldReader, TooLarge
+from protocols.transport.fields import FieldReader, TooLarge
 
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 VERSION = 3 << 16

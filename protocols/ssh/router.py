@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from protocols.contract import Claim, Code, Handlers, Proof, Refused
+from protocols.contract.errors import INTERNAL_ERROR
 from protocols.contract.route import Route, parse_route
 from protocols.ssh import handler, jump, menu
 from protocols.ssh.authenticator import SshAuthenticator
@@ -22,7 +23,6 @@ from protocols.transport.tasks import Tasks, first
 log = logging.getLogger(__name__)
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _STATUS = {**dict.fromkeys((Code.DENIED, Code.UNMASKABLE, Code.ALTERED), handler.REFUSED), Code.CANCELLED: 130}
-FAULT = "the bastion hit an internal error; its log has the details"
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class ChannelRouter:
             pass
         except Exception:
             log.exception("a channel failed")
-            await setup.tell(FAULT)
+            await setup.tell(INTERNAL_ERROR)
             setup.send_exit_status(255)
         finally:
             setup.channel.write_eof()

@@ -1,6 +1,6 @@
 """SSH's data types (RFC 4251 section 5), which SFTP shares. No I/O."""
 
-from protocols.contract import Malformed
+from protocols.transport.fields import FieldReader
 
 
 def uint32(value: int) -> bytes:
@@ -17,19 +17,10 @@ def text(data: bytes) -> str:
     return data.decode(errors="backslashreplace")
 
 
-class PacketReader:
+class PacketReader(FieldReader):
     """A reader of one message, field by field."""
 
-    def __init__(self, data: bytes, offset: int = 0) -> None:
-        self._data = data
-        self._offset = offset
-
-    def take(self, size: int) -> bytes:
-        end = self._offset + size
-        if end > len(self._data):
-            raise Malformed("a message ends too soon")
-        taken, self._offset = self._data[self._offset : end], end
-        return taken
+    byte_order, unit = "big", "message"
 
     def uint32(self) -> int:
         return int.from_bytes(self.take(4))
@@ -46,6 +37,3 @@ class PacketReader:
     def size(self) -> tuple[int, int]:
         """A terminal's columns and rows."""
         return self.uint32(), self.uint32()
-
-    def rest(self) -> bytes:
-        return self.take(len(self._data) - self._offset)

@@ -3,12 +3,11 @@
 import asyncio
 import functools
 import ipaddress
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import cast
-
-from cachetools import TTLCache, cached
 
 _MAX_REMEMBERED = 65536
 
@@ -43,23 +42,28 @@ class Throttle:
         self._limits = limits
         self._pending: Counter[str] = Counter()
         self._total = 0
-        # This minute's failures, and the sources reported in it. They expire as a whole, since evicting single sources
-        # would let a flood of addresses erase a count.
-        self._minute: Callable[[], tuple[Counter[str], set[str]]]
-        self._minute = cached(TTLCache(1, 60, now))(lambda: (Counter(), set()))
+        self._now = now
+        self._failures: Counter[str] = Counter()
+        self._reported: set[str] = set()
+        self._minute_ends = -math.inf
+
+    def _start_minute_if_due(self) -> None:
+        """A minute's counts expire as a whole. Evicting single sources would let a flood of addresses erase a count."""
+        if (now := self._now()) >= self._minute_ends:
+            self._failures, self._reported, self._minute_ends = Counter(), set(), now + 60
 
     def exhausted(self, source: str) -> str | None:
         """Returns the reason for a refusal if the source has used up this minute's failures."""
-        failures, _ = self._minute()
+        self._start_minute_if_due()
         most = self._limits().failures_per_minute
-        if failures[source] >= most:
+        if self._failures[source] >= most:
             return f"{most} logins from your address failed within a minute; try again shortly"
         return None
 
     def fail(self, source: str) -> None:
-        failures, _ = self._minute()
-        if source in failures or len(failures) < _MAX_REMEMBERED:
-            failures[source] += 1
+        self._start_minute_if_due()
+        if source in self._failures or len(self._failures) < _MAX_REMEMBERED:
+            self._failures[source] += 1
 
     def exceeded(self, source: str) -> str | None:
         """Returns the reason for a refusal if too many connections are logging in."""
@@ -86,10 +90,10 @@ class Throttle:
 
     def is_news(self, source: str) -> bool:
         """Whether to log a refusal: once a minute for a source, and for only so many, lest a flood fill the log."""
-        _, reported = self._minute()
-        if source in reported or len(reported) >= self._limits().pending:
+        self._start_minute_if_due()
+        if source in self._reported or len(self._reported) >= self._limits().pending:
             return False
-        reported.add(source)
+        self._reported.add(source)
         return True
 
 

@@ -1,6 +1,6 @@
 """What the shared databases hold, and the policy over them."""
 
-from tests.harness.grants import EVERYTHING, grant
+from tests.harness.grants import EVERYTHING, grant, sql_denials
 from tests.harness.samples import CPF, EMAIL, NAME
 
 # A value of each type that has an encoding of its own in the binary protocol, or that drivers decode in their own way.
@@ -70,15 +70,6 @@ insert into patients values (1, 'east', 'gout');
 insert into people values {", ".join(f"({n}, '{CPF}')" for n in range(1, 31))};
 """
 
-DENIED = {
-    "no-drop": {"verbs": ["drop", "truncate"]},
-    "no-salaries": {"objects": ["salaries"]},
-    "keep-ledger": {"verbs": ["delete"], "objects": ["ledger"]},
-    "whole-patients": {"objects": ["patients"], "all_columns": True},
-    "no-health": {"touches": ["health"]},
-    "no-sleep": {"matches": r"sleep\("},
-    "needs-where": {"no_where": True, "objects": ["orders"]},
-}
 HELD = {"guarded": {"verbs": ["insert"], "objects": ["guarded"]}, "bulk": {"returns": ["cpf"], "more_than": 10}}
 USERS = {name: ["staff"] for name in ("unlimited", "limited", "ana", "viewer", "clerk", "caller")}
 USERS |= {"rita": ["security"], "adam": ["platform"]}
@@ -97,7 +88,7 @@ POLICY = {
     "rule": [
         {"id": "vault", "targets": ["plain", "small"], "users": ["limited"], "then": "deny"}
         | {"when": {"verbs": ["delete"], "objects": ["vault"]}},
-        *({"id": id, "targets": ["ruled"], "when": when, "then": "deny"} for id, when in DENIED.items()),
+        *sql_denials("sleep"),
         *(
             {"id": id, "targets": ["ruled"], "when": when, "then": "approve", "approvers": ["dba"]}
             for id, when in HELD.items()

@@ -8,8 +8,8 @@ from unittest.mock import AsyncMock
 
 import pytest
 
-from protocols.database.wire import TooLarge
 from protocols.mysql import wire
+from protocols.transport.fields import TooLarge
 from tests.harness.mysql import by_forward, listener_port
 from tests.protocols.mysql import raw
 from tests.protocols.mysql.programs import failure, in_text, prepared, rows

@@ -1,6 +1,6 @@
 """What the shared databases hold, and the policy over them."""
 
-from tests.harness.grants import EVERYTHING, grant
+from tests.harness.grants import EVERYTHING, grant, sql_denials
 from tests.harness.samples import CPF, EMAIL, NAME
 
 # A value of each type that drivers decode in a way of their own.
@@ -73,17 +73,6 @@ insert into patients values (1, 'east', 'gout');
 insert into salaries values (1, 1000);
 """
 
-DENIED = {
-    "no-drop": {"verbs": ["drop", "truncate"]},
-    "no-salaries": {"objects": ["salaries"]},
-    "keep-ledger": {"verbs": ["delete"], "objects": ["ledger"]},
-    "whole-patients": {"objects": ["patients"], "all_columns": True},
-    "no-health": {"touches": ["health"]},
-    "no-sleep": {"matches": r"pg_sleep\("},
-    "needs-where": {"no_where": True, "objects": ["orders"]},
-}
-
-
 POLICY = {
     "roles": {"auditor": ["security"]},
     "grant": [
@@ -98,7 +87,7 @@ POLICY = {
         {"id": "vault", "targets": ["plain", "small"], "users": ["limited"], "then": "deny"}
         | {"when": {"verbs": ["delete"], "objects": ["vault"]}},
         {"id": "watch-ledger", "targets": ["ruled"], "when": {"objects": ["ledger"]}, "then": "alert"},
-        *({"id": id, "targets": ["ruled"], "when": when, "then": "deny"} for id, when in DENIED.items()),
+        *sql_denials("pg_sleep"),
     ],
     "mask": [
         {
