@@ -12,6 +12,8 @@ _TAIL = re.compile(
     rb"(?<!\d)(?:\d{1,2}|(?:\d{3}[-. ]?){1,2}\d{0,2}|(?:\d{3}[-. ]?){2}\d{3}[-./ ]?(?:\d|\d\d(?:\.0?)?)?)\Z"
     rb"|(?:\d{1,2}|\d{3}(?:\.\d{3}){0,2}|\d{3}(?:\.\d{3})?\.\d{0,2}|\d{3}\.\d{3}\.\d{3}-\d?)\Z"
 )
+# In a tar header, a file's size and then its time are eleven octal digits each, after its owner and group.
+_IN_TAR_HEADER = re.compile(rb"(?:(?<=[0-7 ]{7}\0[0-7 ]{7}\0)|(?<=[0-7 ]{7}\0[0-7]{11}[\0 ]))[0-7]{11}[\0 ]")
 
 
 def is_cpf(digits: bytes) -> bool:
@@ -37,7 +39,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         start += 1
         end -= 1
         value = text[start:end]
-        if not is_cpf(value.translate(None, SEPARATORS)):
+        if not is_cpf(value.translate(None, SEPARATORS)) or _IN_TAR_HEADER.match(text, start):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
         if value[3::4] == b"..-" or (stands_alone(text, start, end, b"cpf") and not _is_address(value)):
