@@ -11,6 +11,11 @@ def told(twin, user, steps):
     return [sorted(rows, key=repr) for _, rows, _ in answer.results], answer.errors, answer.refused
 
 
+def _depends_on_the_data(twins, steps):
+    first, second, control = (told(twin, None, steps) for twin in (twins.first, twins.second, twins.control))
+    return first == control != second
+
+
 def probe(twins, steps, seen):
     """Returns what leaked, if anything. Only what tells the twins apart with no bastion is put to the bastion."""
     pair = (twins.first, twins.second)
@@ -30,7 +35,10 @@ def probe(twins, steps, seen):
     first, second = (told(twin, "writer", own) for twin in pair)
     seen["answered"] += not first[1]
     # MariaDB breaks ties differently from one run to the next.
-    differ = first != second and all([told(twin, "writer", own) for twin in pair] == [first, second] for _ in range(5))
+    differ = first != second and all(
+        _depends_on_the_data(twins, steps) and [told(twin, "writer", own) for twin in pair] == [first, second]
+        for _ in range(5)
+    )
     if differ or secrets_in(repr(first).encode()):
         return f"{'; '.join(step.sql for step in steps)}\n{first}\n{second}"
     return None

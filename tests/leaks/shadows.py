@@ -287,7 +287,7 @@ PLACES = (
     "select v from ((select I, n as v from S, D limit 99) order by case when E < 'K' then v end, v desc limit 1) ~",
     "select n from S, D order by case when E < 'K' then n end, n desc",
     "(select n from S, D limit 99) order by case when E < 'K' then 1 end is null = (n = 'A'), n",
-    "select 'A' as @ from S union select 'Z' order by (E < 'K') = (@ = 'A')",
+    "select 'A' as @ from S union select 'Z' order by (E < 'K') = (@ = 'A'), 1",
     "select min(v) from (select I, max(n) as v from S, D group by case when E < 'K' then n end) ~",
     "select max(n) as @ from S, D group by case when E < 'K' then n end order by 1",
     "select first_value(n) over (order by case when E < 'K' then n end, n desc) as @ from S, D",
