@@ -11,6 +11,7 @@ import click
 
 from bastion.config.reader import Problem, TomlReader, unknown
 from bastion.masking import KINDS, Engine, MaskPlan
+from bastion.masking.detectors import expanded
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy import checks, masks
 from bastion.policy.model import read_policy
@@ -19,7 +20,7 @@ _CHUNK = 64 * 1024
 
 
 def plan_from(detect: tuple[str, ...], policy_file: Path | None) -> MaskPlan:
-    kinds = frozenset(kind for listed in detect for kind in listed.lower().replace(",", " ").split())
+    kinds = frozenset(expanded(" ".join(detect).lower().replace(",", " ").split()))
     if strange := sorted(kinds - KINDS):
         raise click.UsageError(f"--detect: {unknown('kind', strange[0], KINDS)}")
     if detect and not kinds:

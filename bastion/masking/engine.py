@@ -30,7 +30,7 @@ class Masker:
         self._scanner = scanner
         self._sources = sources
         # This is None if some source has no triggers, since every text must then be searched.
-        self._triggered = frozenset(sources) if all(source.triggers for source in sources) else None
+        self._triggered = {each.scan_key for each in sources} if all(each.triggers for each in sources) else None
 
     @cached_property
     def redactor(self) -> "Masker":

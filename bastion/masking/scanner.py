@@ -16,7 +16,7 @@ class Scanner:
 
     def __init__(self, sources: Iterable[ValueSource]) -> None:
         triggers = [(source, trigger) for source in sources for trigger in source.triggers]
-        self._sources = [source for source, _ in triggers]
+        self._keys = [source.scan_key for source, _ in triggers]
         self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
         self._thread = threading.local()
         if triggers:
@@ -24,29 +24,29 @@ class Scanner:
             self._database.compile(
                 [trigger for _, trigger in triggers],
                 ids=list(range(len(triggers))),
-                flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source in self._sources],
+                flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source, _ in triggers],
             )
 
-    def find(self, text: bytes) -> Mapping[ValueSource, list[Span]]:
-        """Each source's hits, in order of their ends."""
-        hits: defaultdict[ValueSource, list[Span]] = defaultdict(list)
-        sources = self._sources
+    def find(self, text: bytes) -> Mapping[object, list[Span]]:
+        """Each source's hits by its `scan_key`, in order of their ends."""
+        hits: defaultdict[object, list[Span]] = defaultdict(list)
+        keys = self._keys
 
         def note(trigger: int, start: int, end: int, flags: int, context: object) -> None:
-            hits[sources[trigger]].append((start, end))
+            hits[keys[trigger]].append((start, end))
 
-        if sources:
+        if keys:
             self._database.scan(text, match_event_handler=note, scratch=self._scratch())
         # Hyperscan does not promise an order.
         for spans in hits.values():
             spans.sort(key=_END)
         return hits
 
-    def hits(self, text: bytes, among: Container[ValueSource]) -> bool:
+    def hits(self, text: bytes, among: Container[object]) -> bool:
         found: list[int] = []
-        if self._sources:
+        if self._keys:
             self._database.scan(text, match_event_handler=_note, context=found, scratch=self._scratch())
-        return bool(found) and any(self._sources[trigger] in among for trigger in found)
+        return bool(found) and any(self._keys[trigger] in among for trigger in found)
 
     def _scratch(self) -> hyperscan.Scratch:
         # Scratch space serves one scan at a time.

@@ -1,8 +1,8 @@
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Sequence, Set
 from operator import itemgetter
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Span, Values, ValueSource
 from bastion.masking.scanner import Scanner
 from bastion.masking.styles import Styles, hidden_length
 from bastion.masking.visible import VisibleText
@@ -22,7 +22,7 @@ class ValueTracker:
     """Finds where a stream's values are. One is taken when its finder's undecided tail has moved past its start."""
 
     def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], styles: Styles, *, terminal: bool) -> None:
-        self.kinds = frozenset(source.kind for source in sources)
+        self.kinds = frozenset[str]().union(*(source.kinds for source in sources))
         self.partial = styles.partial & self.kinds
         self.counts: dict[str, int] = {}
         self.end = 0
@@ -32,7 +32,7 @@ class ValueTracker:
         """Whole values of the kinds that are listed here are added to it."""
         self._scanner = scanner
         self._styles = styles
-        self._finders = [(source, source.kind, source.finder()) for source in sources]
+        self._finders = [(source.scan_key, source.kinds, source.finder()) for source in sources]
         self._terminal = terminal
         self._visible = VisibleText()
         self._unread = b""
@@ -55,11 +55,11 @@ class ValueTracker:
         self.end = self._visible.end
         return added
 
-    def certain(self, kinds: Container[str]) -> int:
+    def certain(self, kinds: Set[str]) -> int:
         """The offset before which no further value of these kinds can start."""
         index = len(self._visible.text)
-        for _, kind, finder in self._finders:
-            if finder.tail < index and kind in kinds:
+        for _, its_kinds, finder in self._finders:
+            if finder.tail < index and not its_kinds.isdisjoint(kinds):
                 index = finder.tail
         return self._visible.offset(index)
 
@@ -70,7 +70,7 @@ class ValueTracker:
             if kind in kinds:
                 values += self._narrowed.get(kind, ()) if shown and kind in self.partial else spans
         if tentative:
-            for kind, _, spans in self._tentative():
+            for kind, spans, _ in self._tentative():
                 if kind in kinds:
                     values += self._visible.offsets(spans)
         values.sort(key=_START)
@@ -93,9 +93,9 @@ class ValueTracker:
         text = self._visible.text
         closed = text + b"\n"
         hits = self._scanner.find(closed)
-        for source, kind, finder in self._finders:
-            if spans := finder.advance(text, closed, hits.get(source, ()), final):
-                self._take(kind, finder, self._wanted(kind, finder, spans))
+        for key, _, finder in self._finders:
+            for values in finder.advance(text, closed, hits.get(key, ()), final):
+                self._take(self._not_allowed(values))
         if len(text) > _SLACK + CONTEXT:
             spare = min((finder.keep_from for _, _, finder in self._finders), default=len(text)) - 1
             if spare > 0:
@@ -103,28 +103,32 @@ class ValueTracker:
                 for _, _, finder in self._finders:
                     finder.shift(spare)
 
-    def _tentative(self) -> list[tuple[str, ValueFinder, list[Span]]]:
+    def _tentative(self) -> list[Values]:
         closed = self._visible.text + b"\n"
         hits = self._scanner.find(closed)
         return [
-            (kind, finder, self._wanted(kind, finder, spans))
-            for source, kind, finder in self._finders
-            if finder.tail < len(closed) - 1 and (spans := finder.tentative(closed, hits.get(source, ())))
+            self._not_allowed(values)
+            for key, _, finder in self._finders
+            if finder.tail < len(closed) - 1
+            for values in finder.tentative(closed, hits.get(key, ()))
         ]
 
     def _value(self, span: Span) -> str:
         return self._visible.text[span[0] : span[1]].decode(errors="surrogateescape")
 
-    def _wanted(self, kind: str, finder: ValueFinder, spans: list[Span]) -> list[Span]:
-        if finder.whole and kind in self._styles.allowed:
-            return [span for span in spans if not self._styles.is_allowed(kind, self._value(span))]
-        return spans
+    def _not_allowed(self, values: Values) -> Values:
+        kind, spans, beginnings = values
+        if beginnings is None and kind in self._styles.allowed:
+            return Values(kind, [span for span in spans if not self._styles.is_allowed(kind, self._value(span))])
+        return values
 
-    def _take(self, kind: str, finder: ValueFinder, spans: list[Span]) -> None:
+    def _take(self, values: Values) -> None:
+        kind, spans, beginnings = values
+        whole = beginnings is None
         if not spans:
             return
         taken, offsets = self.taken.setdefault(kind, []), self._visible.offsets(spans)
-        begun = offsets if finder.whole else self._visible.offsets(finder.beginnings(spans))
+        begun = offsets if beginnings is None else self._visible.offsets(beginnings)
         # A value may be found in two ways, or again in each version as it is edited, but is one value.
         starts = self._counted.setdefault(kind, set())
         known = len(starts)
@@ -132,10 +136,10 @@ class ValueTracker:
         if len(starts) > known:
             self.counts[kind] = self.counts.get(kind, 0) + len(starts) - known
         taken += offsets
-        if finder.whole and kind in self.wanted:
+        if whole and kind in self.wanted:
             self.wanted[kind] += [self._visible.text[start:end] for start, end in spans]
         if kind in self.partial:
-            narrowed = self._visible.offsets([self._narrow(kind, span) for span in spans]) if finder.whole else offsets
+            narrowed = self._visible.offsets([self._narrow(kind, span) for span in spans]) if whole else offsets
             self._narrowed.setdefault(kind, []).extend(narrowed)
 
     def _narrow(self, kind: str, span: Span) -> Span:
@@ -164,9 +168,9 @@ class ValueTracker:
 
     def _erase(self, token: bytes) -> None:
         # What is about to be erased has been on the screen, so it counts as found.
-        for kind, finder, spans in self._tentative():
-            if finder.whole:
-                self._take(kind, finder, spans)
+        for values in self._tentative():
+            if values.beginnings is None:
+                self._take(values)
         if self._visible.end - self.certain(self.kinds) > _LONGEST_EDIT:
             self._visible.extend([b"", token])
             return

@@ -14,7 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Str
 
 from bastion.config.reader import TomlReader
 from bastion.masking import Style
-from bastion.masking.detectors import custom, phone
+from bastion.masking.detectors import custom, expanded, phone
 from protocols.settings.model import LowerName, Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
 from protocols.settings.spelling import dotted, trimmed
 
@@ -203,7 +203,7 @@ Words = Annotated[Some[Annotated[Text, AfterValidator(_word)]], Field(max_length
 class Mask(PolicyEntry):
     """`[[mask]]`: the kinds of data to hide on some targets, and how to find them."""
 
-    detect: Some[Word] = ()
+    detect: Annotated[Some[Word], AfterValidator(expanded)] = ()
     style: Annotated[Style, BeforeValidator(lower)] = "redact"
     fields: Annotated[dict[Annotated[str, AfterValidator(_field)], LowerName], BeforeValidator(_flattened)] = Field({})
     patterns: dict[LowerName, Annotated[Text, AfterValidator(_usable_pattern)]] = Field({})

@@ -1,6 +1,6 @@
 """The detectors of each built-in kind. `contract` says what they guarantee, and `custom` has an operator's own."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from bastion.masking.detectors.card import CARD
 from bastion.masking.detectors.cnpj import CNPJ
@@ -25,5 +25,15 @@ BUILT_IN: Mapping[str, tuple[ValueSource, ...]] = {
     "ssn": SSN,
     "iban": (IBAN,),
     "secret": SECRET,
+    "national_id": (),
+    "name": (),
+    "address": (),
+    "birthdate": (),
+    "health": (),
 }
 KINDS = frozenset(BUILT_IN)
+
+
+def expanded(kinds: Iterable[str]) -> tuple[str, ...]:
+    """The kinds that a user listed, with `all` spelt out."""
+    return tuple(dict.fromkeys(each for kind in kinds for each in (BUILT_IN if kind == "all" else [kind])))

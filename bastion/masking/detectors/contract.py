@@ -11,8 +11,9 @@ A stream masks the same wherever it is cut only if each detector keeps two promi
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 CONTEXT = 512
 
@@ -23,14 +24,22 @@ Confirm = Callable[[bytes, Sequence[Span]], list[Span]]
 Pending = Callable[[bytes], int]
 
 
+class Values(NamedTuple):
+    """Some values of one kind, as indices into the text."""
+
+    kind: str
+    spans: list[Span]
+    # None if each span is a whole value. Otherwise the spans are pieces that are masked as they come, and these are
+    # the pieces with which a value begins.
+    beginnings: list[Span] | None = None
+
+
 class ValueFinder(ABC):
     """One source's progress through one stream. It sees a window on the text, whose start moves up.
 
     `closed` is that window with a line feed added, as if nothing followed it, and `hits` are the triggers' in it.
     """
 
-    # Whether each span is a whole value. Otherwise it is a piece of one that is masked as it comes.
-    whole = True
     # Everything that starts before this index has been reported.
     tail = 1
 
@@ -40,20 +49,16 @@ class ValueFinder(ABC):
         return self.tail - CONTEXT
 
     @abstractmethod
-    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         """Moves `tail` up, and returns the values that it passed."""
 
     @abstractmethod
-    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
         """The values from `tail` on, if nothing follows."""
 
     def rewind(self, text: bytes) -> None:
         """A backspace has taken the last character away."""
         self.tail = min(self.tail, len(text))
-
-    def beginnings(self, spans: list[Span]) -> list[Span]:
-        """Those of the spans just returned with which a value begins."""
-        return spans
 
     def shift(self, count: int) -> None:
         self.tail -= count
@@ -61,44 +66,50 @@ class ValueFinder(ABC):
 
 @dataclass(frozen=True, eq=False)
 class ValueSource:
-    """One way to find values of a kind: triggers for the shared scan, and a finder for each stream.
+    """One way to find values of some kinds: triggers for the shared scan, and a finder for each stream.
 
     Triggers are Hyperscan patterns that hit at every value and seldom elsewhere. Hyperscan reports each offset where a
     match ends, with the leftmost start for that end. So a trigger should end in a delimiter, and shapes that can end
     at the same place need a trigger each.
     """
 
-    kind: str
+    kinds: frozenset[str]
     triggers: tuple[bytes, ...]
     finder: Callable[[], ValueFinder]
     # Starts cost Hyperscan time to compile and to track. Without them, a hit's start is zero.
     needs_starts: bool = False
+    # Its hits are filed under this. A copy that `replace` narrows to one plan shares it, and so the compiled triggers.
+    scan_key: object = field(default_factory=object)
 
 
 def bounded(
     kind: str, triggers: tuple[bytes, ...], confirm: Confirm, pending: Pending, *, needs_starts: bool = True
 ) -> ValueSource:
     """A source of values that have a bounded length, so that finding them needs no state."""
-    return ValueSource(kind, triggers, partial(_BoundedFinder, confirm, pending), needs_starts)
+    return ValueSource(frozenset([kind]), triggers, partial(_BoundedFinder, kind, confirm, pending), needs_starts)
 
 
 class _BoundedFinder(ValueFinder):
-    def __init__(self, confirm: Confirm, pending: Pending) -> None:
+    def __init__(self, kind: str, confirm: Confirm, pending: Pending) -> None:
+        self._kind = kind
         self._confirm = confirm
         self._pending = pending
 
-    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         low, high = self.tail, len(text) if final else self._pending(text)
         if high == 1 and low > CONTEXT:
             # The window's first line feed stands for what was dropped, so no value starts after it.
             high = self._pending(b"x" + text[1:])
         if high <= low:
-            return []
+            return ()
         self.tail = high
-        return [span for span in self._confirm(closed, hits) if low <= span[0] < high] if hits else []
+        return self._between(low, high, closed, hits) if hits else ()
 
-    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
-        return [span for span in self._confirm(closed, hits) if span[0] >= self.tail] if hits else []
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
+        return self._between(self.tail, len(closed), closed, hits) if hits else ()
+
+    def _between(self, low: int, high: int, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
+        return [Values(self._kind, [span for span in self._confirm(closed, hits) if low <= span[0] < high])]
 
     def rewind(self, text: bytes) -> None:
         self.tail = self._pending(text)

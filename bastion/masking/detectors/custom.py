@@ -7,7 +7,7 @@ from typing import Any
 
 import re2
 
-from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource, any_case, bounded
+from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource, any_case, bounded
 
 LONGEST_MATCH = 256
 LONGEST_WORD = 100
@@ -51,11 +51,13 @@ def pattern(kind: str, expression: str) -> ValueSource:
         unfinished = re2.compile(f"(?m)(?:{_or_its_beginning(expression)})\\z".encode(), options)
     except re2.error:
         raise ValueError("is too large") from None
-    return ValueSource(kind, (), partial(_PatternFinder, compiled, compiled.groupindex.get(b"value", 0), unfinished))
+    group = compiled.groupindex.get(b"value", 0)
+    return ValueSource(frozenset([kind]), (), partial(_PatternFinder, kind, compiled, group, unfinished))
 
 
 class _PatternFinder(ValueFinder):
-    def __init__(self, compiled: Any, group: int, unfinished: Any) -> None:
+    def __init__(self, kind: str, compiled: Any, group: int, unfinished: Any) -> None:
+        self._kind = kind
         self._compiled = compiled
         self._group = group
         self._unfinished = unfinished
@@ -83,12 +85,12 @@ class _PatternFinder(ValueFinder):
                 values.append(found.span(self._group))
         return values, position
 
-    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         values, self.tail = self._search(closed, len(text) if final else self._pending(text))
-        return values
+        return [Values(self._kind, values)]
 
-    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
-        return self._search(closed, len(closed) - 1)[0]
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
+        return [Values(self._kind, self._search(closed, len(closed) - 1)[0])]
 
     def rewind(self, text: bytes) -> None:
         self.tail = self._pending(text)

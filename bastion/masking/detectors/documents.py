@@ -6,7 +6,7 @@ from operator import mul
 
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
-from bastion.masking.detectors.labels import labelled
+from bastion.masking.detectors.keywords import labelled
 
 
 def _weighted(digits: bytes, weights: Sequence[int]) -> int:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from bastion.masking.detectors.contract import Span, ValueFinder, ValueSource
+from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
 
 
 class ValueReader(ABC):
@@ -24,20 +24,19 @@ OpenReader = Callable[[bytes, int], ValueReader | None]
 
 
 def open_ended(kind: str, triggers: tuple[bytes, ...], open_reader: OpenReader, *, counted: bool = True) -> ValueSource:
-    return ValueSource(kind, triggers, partial(_OpenEndedFinder, open_reader, counted))
+    return ValueSource(frozenset([kind]), triggers, partial(_OpenEndedFinder, kind, open_reader, counted))
 
 
 class _OpenEndedFinder(ValueFinder):
-    whole = False
-
-    def __init__(self, open_reader: OpenReader, counted: bool) -> None:
+    def __init__(self, kind: str, open_reader: OpenReader, counted: bool) -> None:
+        self._kind = kind
         self._open = open_reader
         self._counted = counted
         self._reader: ValueReader | None = None
         self._begun = False
         self._beginnings: list[Span] = []
 
-    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         masked: list[Span] = []
         if hits or self._reader:
             self._beginnings = []
@@ -48,7 +47,7 @@ class _OpenEndedFinder(ValueFinder):
                     self._follow(text, final, masked)
         if self._reader is None:
             self.tail = len(text)
-        return masked
+        return [Values(self._kind, masked, self._beginnings)] if masked else ()
 
     def _follow(self, text: bytes, final: bool, masked: list[Span]) -> None:
         reader, before = self._reader, len(masked)
@@ -64,9 +63,6 @@ class _OpenEndedFinder(ValueFinder):
         if reader.done:
             self._reader = None
 
-    def beginnings(self, spans: list[Span]) -> list[Span]:
-        return self._beginnings
-
-    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
         waiting = self._reader and self._reader.masks_on_flush and self.tail < len(closed) - 1
-        return [(self.tail, len(closed) - 1)] if waiting else []
+        return [Values(self._kind, [(self.tail, len(closed) - 1)], [])] if waiting else ()

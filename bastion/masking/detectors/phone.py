@@ -12,7 +12,7 @@ from phonenumbers import PhoneMetadata
 
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
 from bastion.masking.detectors.digits import is_among_numbers, is_whole, number_tail, stands_alone
-from bastion.masking.detectors.labels import labelled
+from bastion.masking.detectors.keywords import labelled
 
 REGIONS = frozenset(phonenumbers.SUPPORTED_REGIONS)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 
-from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, ValueSource, any_case, bounded
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource, any_case, bounded
 from bastion.masking.detectors.digits import number_tail
 
 # Where the number that starts at an index ends, if it is a value. It may look no further than `number_tail` does.
@@ -51,7 +51,7 @@ def labelled(kind: str, keywords: str, read: NumberReader) -> tuple[ValueSource,
 
     header = named + rb"(?:[_ A-Z0-9()][\w ()]{0,24})?\"? *(?:[,;|)\t\r\n]|%b)" % _BAR
     after_keyword = bounded(kind, (named + rb"[^a-z]",), confirm, number_tail, needs_starts=False)
-    return after_keyword, ValueSource(kind, (header,), partial(_ColumnFinder, keyword, read))
+    return after_keyword, ValueSource(frozenset([kind]), (header,), partial(_ColumnFinder, kind, keyword, read))
 
 
 def _after_keyword(text: bytes, position: int) -> int | None:
@@ -107,7 +107,8 @@ class _Header:
 class _ColumnFinder(ValueFinder):
     """Follows CSV and tables drawn with bars, from a header that names the kind to the first line of another shape."""
 
-    def __init__(self, keyword: re.Pattern[bytes], read: NumberReader) -> None:
+    def __init__(self, kind: str, keyword: re.Pattern[bytes], read: NumberReader) -> None:
+        self._kind = kind
         self._keyword = keyword
         self._read = read
         self._header: _Header | None = None
@@ -123,7 +124,7 @@ class _ColumnFinder(ValueFinder):
         if self._line is not None:
             self._line -= count
 
-    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> list[Span]:
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
         low, values = self.tail, []
         begin = text.find(b"\n", low) if self._line is None else self._line
         if begin >= 0 and (hits or self._header):
@@ -136,11 +137,11 @@ class _ColumnFinder(ValueFinder):
         last = text.rfind(b"\n", max(begin, 0)) if begin >= 0 else -1
         self._line = last if last >= 0 and len(text) - last < 2 * _LONGEST_ROW else None
         self.tail = high = max(low, number_tail(text)) if self._header and not final else len(text)
-        return [span for span in values if low <= span[0] < high]
+        return [Values(self._kind, [span for span in values if low <= span[0] < high])]
 
-    def tentative(self, closed: bytes, hits: Sequence[Span]) -> list[Span]:
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
         values = [] if self._line is None else self._values(closed, self._line, len(closed))
-        return [span for span in values if span[0] >= self.tail]
+        return [Values(self._kind, [span for span in values if span[0] >= self.tail])]
 
     @staticmethod
     def _header_lines(text: bytes, hits: Sequence[Span], begin: int) -> list[int]:

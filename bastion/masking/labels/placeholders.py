@@ -1,0 +1,20 @@
+"""What stands where a value could, and is none: nothing, a reference, a template or a mask."""
+
+import re
+
+_NOTHING = (
+    rb"null|nil|none|nan|n/a|undefined|true|false|yes|no|on|off|required|optional|redacted|filtered|hidden|masked"
+    rb"|not set|unset|empty|\\n|nulo|nenhum|nenhuma|ninguno|ninguna|sim|n\xc3\xa3o"
+)
+_REFERENCE = (
+    # The shell's, and those of template languages, format strings, Windows and SQL drivers.
+    rb"\$\{.*|\$\(.*|`.*`|\{\{.*|\{%.*|<%.*|#\{.*|\{[\w.\[\]]*\}|%\(\w+\)s|%[sdvq]|%\w+%|\$\d{1,2}|\?|:[a-z_]+"
+    rb"|\$(?-i:[A-Z_][A-Z_]*[A-Z0-9_]?|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[a-z_]+|[a-z]+(?:[A-Z][a-z]+)+|env:\w+)"
+    # What documentation and secret stores put there.
+    rb"|<[\w .-]*>|[\[(](?:" + _NOTHING + rb"|sensitive[\w ]*)[\])]|(?:op|vault|secretsmanager|ssm)://.*|arn:aws:.*"
+)
+_PLACEHOLDER = re.compile(rb"(?is)%b|%b|[-*.~_ ]*|x{3,}|(?:\xe2\x80[\xa2\xa6\x93\x94])+" % (_NOTHING, _REFERENCE))
+
+
+def is_placeholder(value: bytes) -> bool:
+    return _PLACEHOLDER.fullmatch(value) is not None
