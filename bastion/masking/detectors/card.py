@@ -28,7 +28,7 @@ _DASH = ord("-")
 _MORE_GROUPS = re.compile(rb"-\d")
 
 
-def _is_card(digits: bytes) -> bool:
+def is_card(digits: bytes) -> bool:
     # The low half of Adler-32 is the sum of the bytes.
     total = (adler32(digits[::-2] + digits[-2::-2].translate(_DOUBLED), 0) & 0xFFFF) - 48 * len(digits)
     return total % 10 == 0 and _PREFIX_BY_LENGTH[len(digits)].match(digits) is not None
@@ -50,7 +50,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         start += 1
         end -= 1
         if (
-            _is_card(text[start:end].translate(None, SEPARATORS))
+            is_card(text[start:end].translate(None, SEPARATORS))
             and stands_alone(text, start, end, b"card")
             and not _is_part_of_dashed_id(text, start, end)
         ):

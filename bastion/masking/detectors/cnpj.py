@@ -17,7 +17,7 @@ _OFFICIAL = re.compile(rb"\w\w\.\w{3}\.\w{3}(?:\\?/|\.)\w{4}[-.]\d\d")
 _LONGEST = 24
 
 
-def _is_cnpj(characters: bytes) -> bool:
+def is_cnpj(characters: bytes) -> bool:
     """A character counts as its ASCII code less 48, so a letter needs no rule of its own."""
     values = [byte - 48 for byte in characters.upper()]
     return (
@@ -39,7 +39,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     for start, end in hits:
         start, end = start + 1, end - 1
         value = text[start:end]
-        if not _is_cnpj(value.translate(None, SEPARATORS + b"\\")):
+        if not is_cnpj(value.translate(None, SEPARATORS + b"\\")):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
         if _OFFICIAL.fullmatch(value) or (

@@ -13,27 +13,27 @@ def _weighted(digits: bytes, weights: Sequence[int]) -> int:
     return int(sum(map(mul, digits, weights))) - 48 * sum(weights)
 
 
-def _is_cns(digits: bytes) -> bool:
+def is_cns(digits: bytes) -> bool:
     """Brazil's national health card. Permanent numbers start with 1 or 2, provisional ones with 7 to 9."""
     return digits[0] in b"12789" and _weighted(digits, range(15, 0, -1)) % 11 == 0
 
 
-def _is_pis(digits: bytes) -> bool:
+def is_pis(digits: bytes) -> bool:
     """PIS, PASEP and NIT, Brazil's social security numbers."""
     return -_weighted(digits, (3, 2, 9, 8, 7, 6, 5, 4, 3, 2)) % 11 % 10 == digits[10] - 48 and int(digits) > 0
 
 
-def _is_rg(digits: bytes) -> bool:
+def is_rg(digits: bytes) -> bool:
     """Brazil's identity card. Each state has its own check digit, or none."""
     return bool(digits.strip(b"0"))
 
 
-def _is_cep(digits: bytes) -> bool:
+def is_cep(digits: bytes) -> bool:
     """Brazil's postcodes start at 01000-000."""
     return not digits.startswith(b"00")
 
 
-def _is_ssn(digits: bytes) -> bool:
+def is_ssn(digits: bytes) -> bool:
     """No part of a US social security number is all zeros, and areas 666 and 900 up were never given out."""
     area = int(digits[:3])
     return 0 < area < 900 and area != 666 and digits[3:5] != b"00" and digits[5:] != b"0000"
@@ -62,24 +62,22 @@ def _document(
     return bounded(kind, triggers, confirm, number_tail), *labelled(kind, keywords, read)
 
 
-CNS = _document("cns", (rb"[12789]\d\d[ .]\d{4}[ .]\d{4}[ .]\d{4}",), rb"\d{3}(?:[ .-]?\d{4}){3}", "cns sus", _is_cns)
+CNS = _document("cns", (rb"[12789]\d\d[ .]\d{4}[ .]\d{4}[ .]\d{4}",), rb"\d{3}(?:[ .-]?\d{4}){3}", "cns sus", is_cns)
 PIS = _document(
     "pis",
     (rb"\d{3}\.\d{5}\.\d\d[-/.]\d", rb"\d{3}\.\d{4}\.\d{3}-\d", rb"\d\.\d{3}\.\d{3}\.\d{3}-\d"),
     rb"\d(?:[ ./-]?\d){10}",
     "pis pasep nit nis",
-    _is_pis,
+    is_pis,
 )
 RG = _document(
     "rg",
     (rb"\d\d?\.\d{3}\.\d{3}-[\dxX]",),
     rb"\d{1,3}\.\d{3}\.\d{3}(?:-?[\dxX])?|\d{6,10}(?:-?[\dxX])?",
     "rg identidade",
-    _is_rg,
+    is_rg,
 )
-CEP = _document(
-    "cep", (rb"\d\d\.?\d{3}-\d{3}",), rb"\d\d\.?\d{3}[ -]?\d{3}", "cep zip zipcode postal postcode", _is_cep
-)
+CEP = _document("cep", (rb"\d\d\.?\d{3}-\d{3}",), rb"\d\d\.?\d{3}[ -]?\d{3}", "cep zip zipcode postal postcode", is_cep)
 SSN = _document(
-    "ssn", (rb"\d{3}-\d\d-\d{4}", rb"\d{3} \d\d \d{4}"), rb"\d{3}[ .-]?\d\d[ .-]?\d{4}", "ssn social", _is_ssn
+    "ssn", (rb"\d{3}-\d\d-\d{4}", rb"\d{3} \d\d \d{4}"), rb"\d{3}[ .-]?\d\d[ .-]?\d{4}", "ssn social", is_ssn
 )

@@ -25,6 +25,13 @@ _AS_NUMBERS = {letter: str(letter - 55) for letter in range(65, 91)}
 _LOWER_HEX = re.compile(rb"[a-f\d-]+")
 
 
+def is_iban(compact: bytes) -> bool:
+    shape = _SHAPES.get(compact[:2].upper())
+    if not (shape and shape.fullmatch(compact)):
+        return False
+    return int((compact[4:] + compact[:4]).upper().decode().translate(_AS_NUMBERS)) % 97 == 1
+
+
 def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values = []
     for _, end in hits:
@@ -32,8 +39,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         found = _SHAPES[text[start : start + 2].upper()].match(text, start)
         if not found or (_LOWER_HEX.fullmatch(found[0]) and not found[0][2:].isdigit()):
             continue
-        compact = found[0].translate(None, b" -").upper().decode()
-        if int((compact[4:] + compact[:4]).translate(_AS_NUMBERS)) % 97 == 1:
+        if is_iban(found[0].translate(None, b" -")):
             values.append(found.span())
     return values
 

@@ -23,6 +23,7 @@ _NOT_A_PHONE = re.compile(
     rb"|\d{1,3}(?:\.\d{1,3}){3}(?!\.)|\d{1,3}\.\d++(?![ .-]\d)(?<!\.\d{10}))(?!\d)"
 )
 _PLAIN = re.compile(rb"\+\d{1,15}+(?:[ -]\d{1,12}+){0,5}+(?=[,;|\"'\t\r\n])")
+_WHOLE = re.compile(rb"(?i)\(?\+?[\d ()./-]{7,32}(?:,? ?(?:x|ext\.?|ramal|r\.) ?\d{1,6})?")
 _PLUS = rb"\+(?:[1-9][\d ()./-]{6}|\([1-9][\d ().-]{5})"
 _DIALLED = re.compile(rb"(?<!\d)" + _PLUS)
 _DELIMITERS = b" ,;|=:\"'\t\r\n"
@@ -138,6 +139,12 @@ def _announced(text: bytes, start: int) -> int | None:
             if len(digits) >= 10 and text[end] == ord(" ") and text[start : start + 2] != b"00":
                 break
     return found
+
+
+def is_phone(value: bytes) -> bool:
+    """Whether a whole value could be dialled, and is no date, address or decimal."""
+    digits = re.sub(rb"\D", b"", value)
+    return bool(_WHOLE.fullmatch(value)) and 7 <= len(digits) <= 21 and not _NOT_A_PHONE.match(value)
 
 
 def national(region: str) -> ValueSource:

@@ -1,0 +1,49 @@
+"""Whether a whole value that stands under a label is the number that the label names, by `Meaning.shape`."""
+
+import re
+from collections.abc import Callable, Mapping
+
+from bastion.masking.detectors import documents
+from bastion.masking.detectors.card import is_card
+from bastion.masking.detectors.cnpj import is_cnpj
+from bastion.masking.detectors.cpf import is_cpf
+from bastion.masking.detectors.digits import SEPARATORS
+from bastion.masking.detectors.iban import is_iban
+from bastion.masking.detectors.phone import is_phone
+
+NumberTest = Callable[[bytes], bool]
+
+# Spreadsheets and data frames write whole numbers with `.0`.
+_AS_FLOAT = re.compile(rb"\A(\d+)\.0\Z")
+# A passport or a licence has at least four digits, and is no date.
+_DOCUMENT = re.compile(rb"(?!\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}\Z)(?=(?:\D*\d){4})[A-Za-z\d ./-]{6,24}")
+
+
+def _plain(value: bytes) -> bytes:
+    return _AS_FLOAT.sub(rb"\1", value.strip())
+
+
+def _number(form: bytes, check: NumberTest, length: int = 0) -> NumberTest:
+    """`form` is without punctuation. A number column drops leading zeros, so they are put back up to `length`."""
+    pattern = re.compile(form)
+
+    def test(value: bytes) -> bool:
+        compact = _plain(value).translate(None, SEPARATORS)
+        return pattern.fullmatch(compact) is not None and check(compact.zfill(length))
+
+    return test
+
+
+NUMBER_SHAPES: Mapping[str, NumberTest] = {
+    "cpf": _number(rb"\d{7,11}", is_cpf, 11),
+    "cnpj": _number(rb"\d{3,14}|[\dA-Za-z]{12}\d\d", is_cnpj, 14),
+    "cns": _number(rb"\d{15}", documents.is_cns),
+    "pis": _number(rb"\d{11}", documents.is_pis),
+    "rg": _number(rb"(?:[A-Z]{2})?\d{5,13}[\dxX](?:[A-Z]{2,7})?", documents.is_rg),
+    "cep": _number(rb"\d{7,8}", documents.is_cep, 8),
+    "ssn": _number(rb"\d{7,9}", documents.is_ssn, 9),
+    "phone": lambda value: is_phone(_plain(value)),
+    "card": _number(rb"\d{12,19}", is_card),
+    "iban": _number(rb"[A-Za-z\d]{15,34}", is_iban),
+    "document": lambda value: _DOCUMENT.fullmatch(_plain(value)) is not None,
+}
