@@ -11,7 +11,8 @@ Nothing reaches a target without a permit, and nothing that a target says reache
 A handler stops when `session.ended` completes, and closes its session however it stops.
 
 `sessions` has the gate and a session, `actions` what a handler asks for, `permits` what it is given, `shapes` how it
-describes data, and `errors` the refusals. A `route` is how a client names its target.
+describes data, `tables` how it describes a catalogue, and `errors` the refusals. A `route` is how a client names its
+target.
 """
 
 from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Terminal, Waiter, Write

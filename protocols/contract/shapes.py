@@ -1,8 +1,10 @@
 """How a handler describes the data in a result or a write, so that the gate can mask it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
+
+from protocols.contract.tables import TableUse
 
 # One column's values as text, with None for NULL.
 Cells = Sequence[bytes | None]
@@ -21,6 +23,13 @@ class FieldMasks:
     harmless: tuple[str, ...] = ()
     # The fields that identify a person, written like the masked ones. They limit nothing.
     subjects: tuple[str, ...] = ()
+    # For each column that was a subject field under an earlier name: a pattern for its present name, and that field.
+    renamed_subjects: tuple[tuple[str, str], ...] = ()
+    # Returns the masks that it is given, with a field added for each listed column that these tables have renamed.
+    follow_renames: "RenameFollower | None" = field(default=None, compare=False, repr=False)
+
+
+RenameFollower = Callable[[FieldMasks, Collection[TableUse]], Awaitable[FieldMasks]]
 
 
 @dataclass(frozen=True)

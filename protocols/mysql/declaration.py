@@ -12,6 +12,7 @@ from urllib.parse import quote
 from pydantic import AfterValidator
 
 from protocols.contract import Upstream
+from protocols.contract.tables import Listing
 from protocols.registry.directions import LOOPBACK, Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
 from protocols.settings.values import Endpoint, default_port
@@ -92,6 +93,11 @@ class MysqlTarget(SqlTarget):
         powers = {power for (grant,) in grants for power in _powers(str(grant))}
         # Either stands for dozens of others.
         return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers), columns)
+
+    async def list_tables(self, upstream: Upstream) -> Listing:
+        from protocols.mysql.listing import list_tables
+
+        return await list_tables(upstream)
 
     def tunnel_step(self, way: Directions) -> InstructionStep:
         words = ["-h", LOOPBACK, "-P", str(way.local_port), f"--user={way.login}", f"--database={self.database}"]

@@ -9,6 +9,7 @@ from typing import Annotated
 from urllib.parse import quote
 
 from protocols.contract import Upstream
+from protocols.contract.tables import Listing
 from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
 from protocols.settings.values import Endpoint, default_port
@@ -80,6 +81,11 @@ class PostgresTarget(SqlTarget):
         ]
         # A superuser is a member of every role.
         return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers, columns)
+
+    async def list_tables(self, upstream: Upstream) -> Listing:
+        from protocols.postgres.listing import list_tables
+
+        return await list_tables(upstream)
 
     def tunnel_step(self, way: Directions) -> InstructionStep:
         url = f"postgresql://{quote(way.login, safe='')}@{way.local_address}/{quote(self.database, safe='')}"

@@ -9,6 +9,7 @@ from asyncssh import SSHKey, SSHKeyPair
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from protocols.contract import Gate, Handler, Upstream
+from protocols.contract.tables import Listing
 from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.vocabulary import Vocabulary
 from protocols.settings.model import Labelled, LowerName, Name, lower
@@ -93,6 +94,8 @@ class Target(Labelled):
     server_keys: ClassVar[Mapping[str, tuple[object, object]]] = {}
     # The command that the instructions have `bastion connect` run.
     client: ClassVar[tuple[str, ...]] = ()
+    # Whether it has `list_tables`.
+    has_tables: ClassVar[bool] = False
 
     protocol: str
     # With it, the target's address means something only in that connector's network.
@@ -135,6 +138,10 @@ class Target(Labelled):
         """Does `check --connect` for one login, and closes the connection. Raises Refused."""
         upstream.socket.close()
         return CheckReport([("ok", "connected")])
+
+    async def list_tables(self, upstream: Upstream) -> Listing:
+        """Reads the names and types in its catalogue, and closes the connection. Raises Refused."""
+        raise NotImplementedError
 
     def steps(self, way: Directions) -> Iterator[InstructionStep]:
         """The instructions for reaching it."""

@@ -3,6 +3,7 @@ from collections.abc import Awaitable, Callable
 from typing import ClassVar, Self
 
 from protocols.contract import FieldMasks
+from protocols.contract.tables import TableUse
 from protocols.sql import ir
 from protocols.sql.lineage import Lineage
 from protocols.sql.schema import Catalogue
@@ -16,12 +17,18 @@ class LazyCatalogue(Catalogue):
     """A catalogue for one statement, which answers from what has been looked up and notes what it lacked."""
 
     max_passes: ClassVar[int]
+    # The stored tables and views that it has been asked for.
+    tables: set[TableUse]
 
     async def resolve(self, script: ir.Script, fields: FieldMasks) -> tuple[Lineage, Self]:
         """Follows a statement and looks up the names that it met, until no view's definition brings in more."""
-        catalogue = self
+        catalogue, listed = self, fields
         for _ in range(self.max_passes):
             lineage, used = await catalogue.follow(script, fields), catalogue
+            if catalogue.is_complete() and listed.follow_renames and catalogue.tables:
+                before, fields = fields, await listed.follow_renames(listed, catalogue.tables)
+                if fields is not before and fields != before:
+                    continue
             if catalogue.is_complete():
                 return lineage, used
             catalogue = await catalogue.look_up()

@@ -60,6 +60,7 @@ class SqlTarget(PasswordTarget, _InDatabase):
         structured=True,
     )
     tls_first = False
+    has_tables = True
     harmless: Some[Annotated[Word, AfterValidator(dotted), refusing(_function_slip)]] = ()
     record: Size = 1 << 20
     max_message: MessageSize = 64 << 20

@@ -52,7 +52,8 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         if fields.subjects:
             # Subject fields are followed in a second pass, each as a revealed kind, so that they change no decision.
             names = fields.subjects
-            apart = Findings(FieldMasks(tuple(zip(names, names, strict=True)), revealed=frozenset(names)))
+            listed = (*zip(names, names, strict=True), *fields.renamed_subjects)
+            apart = Findings(FieldMasks(listed, revealed=frozenset(names)))
             named = _StatementEvaluator(catalogue, apart).run(script)
             findings.sought |= apart.sought
             if columns and not script.explain and len(named.values) == len(columns):

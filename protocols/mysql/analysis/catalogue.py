@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from typing import Literal, TypeVar
 
 from protocols.contract import FieldMasks
+from protocols.contract.tables import Table, TableColumn, TableUse
 from protocols.mysql.analysis import functions, queries, statements, tokens
 from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.definitions import ENGINES
@@ -104,6 +105,7 @@ class StatementCatalogue(LazyCatalogue):
     # The statement is short enough to be followed on the event loop.
     inline: bool
     wanted: set[Fact] = field(default_factory=set)
+    tables: set[TableUse] = field(default_factory=set)
     # The names of the columns in the relations that it was asked for, and in their definitions.
     columns: set[str] = field(default_factory=set)
     # The names with no database that were taken for relations.
@@ -173,6 +175,8 @@ class StatementCatalogue(LazyCatalogue):
         if (schema, table) in self.state.temporary:
             doubt = f"a temporary table may hide {relation.object}; give it another name" if rows else None
             return replace(relation, doubt=doubt) if doubt else Relation(schema, table, kind="temporary")
+        if relation.columns and schema.lower() not in SYSTEM:
+            self.tables.add(_use(schema, table, rows))
         self.opens = self.opens or (relation.kind == "table" and bool(rows))
         if view and not rows and self.facts is not None:
             doubt = f"the view {view.object} reads {relation.object}, which the login cannot see"
@@ -247,6 +251,17 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
         relation = replace(relation, doubt=why)
     relation = replace(relation, doubt=relation.doubt or confusable(notes))
     return relation, frozenset(notes.columns).union(column.name for column in columns)
+
+
+def table_column(position: str, name: str, kind: str) -> TableColumn:
+    # MariaDB's JSON is LONGTEXT.
+    return TableColumn(int(position), name.lower(), kind, kind in ("json", "longtext"))
+
+
+@lru_cache(maxsize=512)
+def _use(schema: str, table: str, rows: Rows) -> TableUse:
+    columns = sorted(table_column(*row[1:4]) for row in rows if row[0] == "column")
+    return TableUse(Table(schema, table, tuple(columns), any(row[:2] == ("table", "VIEW") for row in rows)))
 
 
 def _form(kind: str) -> Literal["json", "text", "other"]:

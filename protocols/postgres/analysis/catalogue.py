@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from protocols.contract import FieldMasks
+from protocols.contract.tables import Table, TableColumn, TableUse
 from protocols.postgres.analysis import lookups
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
@@ -36,6 +37,7 @@ class CatalogueCache:
     stamps: dict[Fact, str] = field(default_factory=dict)
     details: dict[Fact, Any] = field(default_factory=dict)
     relations: dict[str, Relation] = field(default_factory=dict)
+    tables: dict[str, TableUse] = field(default_factory=dict)
     # For each view, the oids of the relations that its definition names.
     links: dict[Relation, dict[ir.Name, str]] = field(default_factory=dict)
     # For each view, the oids of everything else that it uses, apart from what is built in.
@@ -88,6 +90,7 @@ class StatementCatalogue(LazyCatalogue):
     wanted: set[Fact] = field(default_factory=set)
     cascades: set[ir.Cascade] = field(default_factory=set)
     views: set[str] = field(default_factory=set)
+    tables: set[TableUse] = field(default_factory=set)
     missing: bool = False
     # One of its relations hides another of the same name, further along the search path.
     hides: bool = False
@@ -187,11 +190,15 @@ class StatementCatalogue(LazyCatalogue):
             if stamp == lookups.STALE:
                 relation = replace(relation, doubt=_CHANGED.format(relation.object))
             cache.relations[oid] = relation
+            if detail["kind"] in "rpfvm" and not (detail["system"] or relation.schema == "pg_temp"):
+                cache.tables[oid] = _use(oid, detail, relation)
             cache.calls[relation] = detail["calls"]
             links = cache.links[relation] = {}
             for link, schema, table, visible in detail["links"]:
                 spellings = [(schema, table), (_schema(schema), table), *([(table,)] if visible else [])]
                 links.update(dict.fromkeys(spellings, link))
+        if oid in cache.tables:
+            self.tables.add(cache.tables[oid])
         return cache.relations[oid]
 
     def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
@@ -235,6 +242,12 @@ def _schema(name: str) -> str:
     return "pg_temp" if name.startswith("pg_temp_") else name
 
 
+def _use(oid: str, detail: Mapping[str, Any], relation: Relation) -> TableUse:
+    columns = tuple(TableColumn(number, name, kind, is_json) for name, is_json, *_, number, kind in detail["columns"])
+    table = Table(relation.schema, relation.name, columns, detail["kind"] in "vm", oid)
+    return TableUse(table, frozenset(detail["family"]) - {oid}, frozenset((*relation.children, *relation.kin)))
+
+
 def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
     schema, name = _schema(detail["schema"]), detail["name"]
     statistics = detail["extension"] == "pg_stat_statements"
@@ -248,7 +261,7 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
             primary=primary,
             quotes=system and (name, column) in _QUOTING,
         )
-        for column, is_json, scalar, source, is_text, primary in detail["columns"]
+        for column, is_json, scalar, source, is_text, primary, *_ in detail["columns"]
     )
     relation = Relation(
         schema,

@@ -83,7 +83,8 @@ _RELATION_DETAIL = _qualified(f"""(
                 attname, ARRAY[t.oid, t.typbasetype] OPERATOR(@&&) '{{114,3802}}'::@oid[], {_SCALAR},
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
                  WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory = 'S',
-                EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))))
+                EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))),
+                attnum, t.typname)
             FROM @pg_attribute, @pg_type t
             WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
         'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules AND NOT EXISTS (
