@@ -33,14 +33,33 @@ class Label:
 
 
 _ENGLISH, _IBERIAN = vocabulary(table.PEOPLE_IN_ENGLISH), vocabulary(table.PEOPLE_IN_IBERIAN)
-_PEOPLE, _AMBIGUOUS = _ENGLISH | _IBERIAN, vocabulary(table.AMBIGUOUS_PEOPLE)
-_THINGS, _NEUTRAL = vocabulary(table.THINGS), vocabulary(table.NEUTRAL)
-_ABOUT, _ABOUT_BEFORE = vocabulary(table.ABOUT), vocabulary(table.ABOUT_BEFORE)
+PEOPLE, THINGS, NEUTRAL = _ENGLISH | _IBERIAN, vocabulary(table.THINGS), vocabulary(table.NEUTRAL)
+_AMBIGUOUS, _ACCOUNTS = vocabulary(table.AMBIGUOUS_PEOPLE), vocabulary(table.ACCOUNTS)
+_RELATIVES, _PREMISES = vocabulary(table.RELATIVES), vocabulary(table.PREMISES)
+_ABOUT, _ASKING, _REFERRING = vocabulary(table.ABOUT), vocabulary(table.ASKING), vocabulary(table.REFERRING)
+_SHORT = _ASKING | _REFERRING
 _UNLESS = {meaning: vocabulary(meaning.unless) for meaning in table.MEANINGS}
-# A company has an address and a password too, but none of these.
-_ONLY_PEOPLE_HAVE = frozenset({"name", "birthdate", "health", "cpf", "cns", "pis", "rg", "ssn", "national_id"})
-_PEOPLE_HAVE = _ONLY_PEOPLE_HAVE | {"email", "phone", "card"}
-_TRAITS = frozenset({"gender", "sex", "sexo", "salary", "salario", "idade", "edad", "nationality", "occupation"})
+# After a term of these kinds, these words of `ABOUT` still name the value itself.
+_STILL_THE_VALUE = {
+    "secret": {"key"},
+    "health": {"name", "type", "status"},
+    "birthdate": {"at", "on", "em"},
+    "national_id": {"id"},
+    "address": {"name"},
+    "photo": {"url", "path", "file", "filename"},
+    "ethnicity": {"group"},
+}
+# The `b` is that of `b64`.
+_AFTER_A_SECRET = NEUTRAL | vocabulary(table.AFTER_A_SECRET) | {"b"}
+_OWNER_FOLLOWS = vocabulary("senha segredo chave contraseña contrasenia secreto clave")
+# Whatever else is said of these, they are still the same thing: `ship_city`, `signup_ip`.
+_ANY_QUALIFIER = frozenset({"city", "location", "ip_address", "photo", "salary"})
+# A record with one of these of its own is a person's, whatever it is called: `fornecedores`, `servidores`.
+_IDENTIFIERS = vocabulary("cpf cns pis rg ssn national_id marital_status")
+# A company has an e-mail address and a telephone too, but none of these.
+_ONLY_PEOPLE_HAVE = _IDENTIFIERS | vocabulary("birthdate health gender nationality ethnicity birthplace salary")
+_PEOPLE_HAVE = frozenset({"name", "email", "phone", "card"})
+_TRAITS = frozenset(map(phrase, ("idade", "edad", "occupation", "profissão", "ocupación")))
 
 
 def _index() -> dict[Words, list[tuple[Meaning, Strength]]]:
@@ -59,18 +78,29 @@ _LONGEST_TERM = max(map(len, _TERMS))
 @lru_cache(8192)
 def labels_of(name: str) -> tuple[Label, ...]:
     """What a name may mean, the strongest reading first. Of a dotted path, the last part counts most."""
-    words = words_of(name[-LONGEST_LABEL:])
+    words = _words(name)
     owner, _, last = name.rpartition(".")
-    found = list(_readings(words_of(last[-LONGEST_LABEL:]))) if owner else []
+    found = [label for label, _ in _readings(_words(last))] if owner else []
     # `spring.datasource.password` is read by its end, and `customer.name` or `api.key` whole.
     if not any(label.strength == Strength.SURE for label in found):
-        found = list(_readings(words))
-    if not found and _last_of(words) in _PEOPLE:
-        found = [Label("name", "name", Strength.BY_VALUE)]
+        found = [label for label, _ in _readings(words)]
+    if not found and (nouns := _without_neutral(words)) and nouns[-1] in PEOPLE and not _is_asked(nouns[:-1], "name"):
+        is_relative = len(nouns) == 1 and nouns[0] in _RELATIVES
+        found = [Label("name", "name", Strength.AMONG_PEOPLE if is_relative else Strength.BY_VALUE)]
     return tuple(sorted(dict.fromkeys(found), key=lambda label: -label.strength))
 
 
-def _readings(words: Words) -> Iterator[Label]:
+def _words(name: str) -> Words:
+    return words_of(name[-LONGEST_LABEL:])
+
+
+def _without_neutral(words: Words) -> Words:
+    """One or two letters are a table's prefix, as in `c_name`."""
+    return tuple(word for word in words if word not in NEUTRAL and (len(word) > 2 or word in _SHORT))
+
+
+def _readings(words: Words) -> Iterator[tuple[Label, Words]]:
+    """Each term that is not part of a longer one, with the words that qualify it."""
     places = [
         (start, end)
         for start in range(len(words))
@@ -80,79 +110,90 @@ def _readings(words: Words) -> Iterator[Label]:
     for start, end in places:
         if any(first <= start and end <= last and last - first > end - start for first, last in places):
             continue
-        before, after = words[:start], words[end:]
-        for meaning, strength in _TERMS[words[start:end]]:
-            if qualified := _qualified(meaning, strength, before, after):
-                yield Label(meaning.kind, meaning.shape, qualified)
+        before, term, after = words[:start], words[start:end], words[end:]
+        for meaning, strength in _TERMS[term]:
+            if _means_something_else(meaning, before, after):
+                continue
+            if qualified := _qualified(meaning.kind, strength, before, term, after):
+                yield Label(meaning.kind, meaning.shape, qualified), _without_neutral(before + after)
 
 
-def _qualified(meaning: Meaning, strength: Strength, before: Words, after: Words) -> Strength | None:
+def _is_asked(before: Words, kind: str) -> bool:
+    if kind == "secret":
+        return not _ASKING.isdisjoint(before[:1])
+    return any(word in _ASKING or word in _REFERRING for word in (*before[:1], *before[-1:]))
+
+
+def _means_something_else(meaning: Meaning, before: Words, after: Words) -> bool:
+    about = _ABOUT.intersection(after).difference(_STILL_THE_VALUE.get(meaning.kind, ()))
+    return bool(about) or _is_asked(before, meaning.kind) or not _UNLESS[meaning].isdisjoint(before + after)
+
+
+def _qualified(kind: str, strength: Strength, before: Words, term: Words, after: Words) -> Strength | None:
     """A term's strength among the other words of its name."""
-    if not _UNLESS[meaning].isdisjoint(before + after) or (before and before[0] in _ABOUT_BEFORE):
-        return None
-    if not _ABOUT.isdisjoint(word for word in after if (meaning.kind, word) not in _PART_OF_THE_TERM):
-        return None
-    # One or two letters are a table's prefix, as in `c_name`.
-    others = {word for word in before + after if word not in _NEUTRAL and len(word) > 2}
+    others = set(_without_neutral(before + after))
     if strength == Strength.AMONG_PEOPLE and others:
-        nearest = {_last_of(before), *after} & others or others
-        if nearest & _PEOPLE and nearest.isdisjoint(_THINGS):
-            return Strength.SURE if (nearest & _PEOPLE) - _AMBIGUOUS else Strength.BY_VALUE
-        return None if nearest & _THINGS else Strength.BY_VALUE
-    if meaning.kind == "secret" and not _NEUTRAL.issuperset(after):
-        return Strength.BY_VALUE if strength < Strength.SURE or not _SECRET_FORMS.issuperset(after) else strength
+        nearest = {*_without_neutral(before)[-1:], *_without_neutral(after)}
+        if nearest & THINGS:
+            return None
+        if nearest & PEOPLE - _AMBIGUOUS:
+            return Strength.SURE
+        return strength if nearest & PEOPLE - _ACCOUNTS or kind in _ANY_QUALIFIER else Strength.BY_VALUE
+    if kind == "secret" and term[0] not in _OWNER_FOLLOWS and not _AFTER_A_SECRET.issuperset(after):
+        return Strength.BY_VALUE
     return strength
 
 
-_SECRET_FORMS = frozenset({"hash", "digest", "base", "b", "confirm", "confirmation", "encrypted", "prod", "key"})
-_PART_OF_THE_TERM = frozenset(
-    {("secret", "key"), ("health", "name"), ("health", "type"), ("health", "status"), ("birthdate", "at")}
-    | {("birthdate", "on"), ("birthdate", "em"), ("national_id", "id"), ("address", "name")}
-)
-
-
-def _last_of(words: Words) -> str:
-    return next((word for word in reversed(words) if word not in _NEUTRAL), "")
-
-
 @lru_cache(2048)
-def _subject_of(owner: str) -> bool | None:
-    """True if a table or a parent key is named for people, False if for things, and None if its name does not say."""
-    words = tuple(word for word in words_of(owner[-LONGEST_LABEL:]) if word not in _NEUTRAL)
+def subject_of(owner: str) -> str:
+    """The word that says what a table or a parent key is about, or an empty string.
+
+    It comes last in English, and first in Portuguese and Spanish. A thing wins: `user_roles`, `tipo_cliente`.
+    """
+    words = _without_neutral(_words(owner))
     if not words:
-        return None
-    # The noun comes last in English, and first in Portuguese and Spanish.
-    if words[0] in _IBERIAN or words[-1] in _ENGLISH:
-        return True
-    if words[-1] in _IBERIAN:
-        return words[0] not in _THINGS
-    return False if words[-1] in _THINGS or words[0] in _THINGS else None
+        return ""
+    first, last = words[0], words[-1]
+    if last in THINGS or last in _ENGLISH or (last in _IBERIAN and first not in THINGS):
+        return last
+    return first if first in THINGS else ""
 
 
 def is_about_things(owner: str) -> bool:
     """Whether a table or a parent key is named for something other than people: `products`, `metadata`."""
-    return _subject_of(owner) is False
+    return subject_of(owner) in THINGS
+
+
+def is_about_premises(owner: str) -> bool:
+    """Whether it is named for a place of business or a machine, and for no person: `stores`, not `customer_sites`."""
+    return subject_of(owner) in _PREMISES and PEOPLE.isdisjoint(_words(owner))
 
 
 def is_about_people(owner: str, names: Iterable[str] = ()) -> bool:
     """Whether a record or table is about people, by its own name (which may be empty) and the names of its fields."""
-    subject = _subject_of(owner)
-    if subject and _last_of(words_of(owner[-LONGEST_LABEL:])) not in _AMBIGUOUS - {"user", "usuario", "client"}:
+    subject = subject_of(owner)
+    if subject in PEOPLE and (subject not in _AMBIGUOUS or subject in ("user", "usuario", "utilizador", "client")):
         return True
-    return subject is not False and any(map(_is_personal, names))
+    if subject in THINGS:
+        return any(not _IDENTIFIERS.isdisjoint(_own_kinds(name)) for name in names)
+    return any(map(_is_personal, names))
+
+
+@lru_cache(8192)
+def _own_kinds(name: str) -> frozenset[str]:
+    """The kinds of a field that is the record's own. `support_email` and `author_name` are about someone else."""
+    return frozenset(
+        label.kind
+        for label, others in _readings(_words(name))
+        if label.strength == Strength.SURE and all(word in _RELATIVES or _is_prefix(word) for word in others)
+    )
+
+
+def _is_prefix(word: str) -> bool:
+    return len(word) < 4 and word not in THINGS
 
 
 @lru_cache(8192)
 def _is_personal(name: str) -> bool:
-    """Whether a field is one that people have. `support_email` and `author_name` are about someone else."""
-    words = [word for word in words_of(name[-LONGEST_LABEL:]) if word not in _NEUTRAL]
-    labels = labels_of(name)
-    if len(words) == 1 and words[0] in _TRAITS:
-        return True
-    if not labels or labels[0].strength != Strength.SURE:
-        return False
-    kind = labels[0].kind
-    is_relative = not {"mother", "father", "mae", "pai", "madre", "padre", "spouse"}.isdisjoint(words)
-    if kind == "name":
-        return is_relative or _PEOPLE.isdisjoint(words)
-    return kind in _ONLY_PEOPLE_HAVE or (kind in _PEOPLE_HAVE and _THINGS.isdisjoint(words))
+    sure = {label.kind for label in labels_of(name) if label.strength == Strength.SURE}
+    return bool(sure & _ONLY_PEOPLE_HAVE or _own_kinds(name) & _PEOPLE_HAVE or _words(name) in _TRAITS)

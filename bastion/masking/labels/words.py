@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 
 from bastion.masking.labels import table
 
@@ -33,7 +33,8 @@ _SURE = {"".join(phrase(term)) for each in table.MEANINGS for term in each.sure.
 _INSIDE = re.compile("|".join(sorted((term for term in _SURE if len(term) > _DISTINCTIVE), key=len, reverse=True)))
 _KNOWN = frozenset(word for term in _TERMS for word in phrase(term) if len(word) > 1).union(
     *map(vocabulary, (table.PEOPLE_IN_ENGLISH, table.PEOPLE_IN_IBERIAN, table.THINGS, table.NEUTRAL)),
-    *map(vocabulary, (table.ABOUT, table.ABOUT_BEFORE, *(each.unless for each in table.MEANINGS))),
+    *map(vocabulary, (table.ABOUT, table.ASKING, table.REFERRING, table.AFTER_A_SECRET)),
+    *(vocabulary(each.unless) for each in table.MEANINGS),
 )
 # A count of tokens is no token.
 _NO_SINGULAR = frozenset({"tokens", "keys", "passes"})
@@ -46,6 +47,11 @@ def words_of(name: str) -> Words:
     return tuple(word for each in written for word in _split(each.lower()) if word not in _LINKS)
 
 
+def is_known(word: str) -> bool:
+    """Whether a word of `words_of` is in the vocabulary."""
+    return word in _KNOWN
+
+
 def _singular(word: str) -> str | None:
     """The vocabulary's form of a word, if it has one."""
     if word in _KNOWN or word in _NO_SINGULAR:
@@ -54,6 +60,7 @@ def _singular(word: str) -> str | None:
     return next((form for form in forms if form in _KNOWN and len(form) > 2), None)
 
 
+@lru_cache(8192)
 def _split(word: str) -> Words:
     if len(word) > _LONGEST_WORD:
         return (word,)
