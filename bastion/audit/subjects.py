@@ -17,6 +17,8 @@ from typing import Any, Literal, NamedTuple
 
 import orjson
 
+from bastion.masking.decoding import decoded, has_escape
+
 SIZE = 8
 # The kinds that identify a person wherever they are found.
 IDENTIFYING = frozenset({"cpf", "email"})
@@ -105,6 +107,8 @@ class SubjectCollector:
 
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
         if usable := [value for value in values if value and len(value) <= _LONGEST]:
+            if field in IDENTIFYING and has_escape(b" ".join(usable)):
+                usable = list(map(decoded, usable))
             if not b"".join(usable).isascii():
                 usable = [plain(value.decode(errors="replace")).encode() for value in usable]
             self._hashes[how, field].update(self._hasher.each(usable))

@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
+from itertools import chain
 
 from bastion.masking import escapes
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, fields, phone
 from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
+from bastion.masking.spellings import SPELLINGS, with_spellings
 from bastion.masking.stream import MaskingStream
 from bastion.masking.styles import HIDDEN, Styles
 from bastion.masking.tracker import ValueTracker
@@ -128,10 +130,11 @@ class Engine:
 
     def __init__(self, widest: MaskPlan | None = None) -> None:
         compiled = {name: make() for name, make in _parts(widest or MaskPlan(KINDS)).items()}
-        scanner, own_key = Scanner(source for sources in compiled.values() for source in sources), os.urandom(32)
+        scanner, own_key = Scanner(chain([SPELLINGS], *compiled.values())), os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:
-            return Masker(scanner, [source for name in _parts(plan) for source in compiled[name]], plan, key or own_key)
+            sources = [source for name in _parts(plan) for source in compiled[name]]
+            return Masker(scanner, with_spellings(scanner, sources), plan, key or own_key)
 
         self._masker = cache(build)
 

@@ -2,6 +2,7 @@
 
 import re
 
+from bastion.masking.decoding import decoded
 from bastion.masking.detectors import email
 from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS
@@ -16,7 +17,8 @@ _AT = re.compile(b"|".join(email.EMAIL.triggers))
 
 def cpfs_in(text: bytes, *, shortened: bool) -> list[bytes]:
     """With `shortened`, also those whose leading zeros a number column has dropped."""
-    found = (_CPF_OR_SHORTENED if shortened else _CPF).findall(text)
+    pattern = _CPF_OR_SHORTENED if shortened else _CPF
+    found = [value for reading in dict.fromkeys((text, decoded(text))) for value in pattern.findall(reading)]
     return [value for value in found if is_cpf(value.translate(None, SEPARATORS).zfill(11))]
 
 
@@ -28,7 +30,7 @@ def may_hide_a_cpf(text: bytes) -> bool:
 
 
 def addresses_in(text: bytes) -> list[bytes]:
-    if b"@" not in text:
+    if b"@" not in (text := decoded(text)):
         return []
     # A detector may look one byte past either end.
     text = b"\n%b\n" % text

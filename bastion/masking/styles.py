@@ -6,9 +6,13 @@ import re
 from collections import defaultdict
 from fnmatch import translate
 
+from bastion.masking.decoding import decoded, layers
 from bastion.masking.plan import MaskPlan, Style
 
-_NUMBERS = frozenset({"cpf", "cnpj", "cns", "pis", "rg", "cep", "phone", "card", "ssn", "iban"})
+_NUMBERS = frozenset({"cpf", "cnpj", "cns", "pis", "rg", "cep", "phone", "card", "ssn", "iban", "national_id"})
+# A number column drops the leading zeros of these, and a data frame adds `.0`.
+_DIGITS = {"cpf": 11, "cnpj": 14}
+_PLUS = re.compile(r"(?<=[\w.,])\+(?=\w)")
 _MOST_SHOWN = 4
 # A redacted field, whatever its length.
 HIDDEN = "***"
@@ -16,13 +20,42 @@ HIDDEN = "***"
 
 def normalised(kind: str, value: str) -> str:
     """A form that is the same for each way of writing one value."""
+    value = _text(decoded(_bytes(value)))
+    if kind in _DIGITS and value.removesuffix(".0").isdigit():
+        value = value.removesuffix(".0")
     if kind in _NUMBERS:
-        return "".join(filter(str.isalnum, value)).casefold()
-    return value if kind == "secret" else " ".join(value.casefold().split())
+        return "".join(filter(str.isalnum, value)).casefold().zfill(_DIGITS.get(kind, 0))
+    if kind == "secret":
+        return value
+    # In a query, `+` is a space.
+    return " ".join((value if kind == "email" else _PLUS.sub(" ", value)).casefold().split())
+
+
+def _bytes(value: str) -> bytes:
+    try:
+        return value.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        return value.encode(errors="replace")
+
+
+def _text(value: bytes) -> str:
+    return value.decode(errors="surrogateescape")
 
 
 def hidden_length(kind: str, value: str) -> int:
     """How much `partial` hides, from the start: an address's name, or all but the last quarter, and at most four."""
+    if not (decodings := layers(written := _bytes(value))):
+        return _hidden_length(kind, value)
+    plain = _text(decodings[-1].text)
+    if (hidden := _hidden_length(kind, plain)) == len(plain):
+        return len(value)
+    index = len(_bytes(plain[:hidden]))
+    for decoding in reversed(decodings):
+        index = decoding.start(index)
+    return len(_text(written[:index]))
+
+
+def _hidden_length(kind: str, value: str) -> int:
     if kind == "email" and "@" in value:
         return value.rindex("@")
     places = [index for index, character in enumerate(value) if character.isalnum()]

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
-from urllib.parse import unquote
 
 from bastion.audit.subjects import normalised, plain
+from bastion.masking.decoding import decoded
 from bastion.masking.detectors.cpf import is_cpf
 from bastion.operations.errors import BadField
 
@@ -20,6 +20,7 @@ _OFFICIAL = r"\d{3} ?[.,] ?\d{3} ?[.,] ?\d{3} ?[-./] ?\d\d"
 _CPF = re.compile(
     rf"(?<![\d.]){_OFFICIAL}(?!\.?\d)|(?<=\D\.){_OFFICIAL}(?!\.?\d)|(?<![\w.-])\d{{11}}(?:\.0+)?(?![\w-]|\.\d)"
 )
+_IDENTIFIER = re.compile(r"@|(?:\d[-./ ]?){11}")
 _LIKE_A_CPF = re.compile(r"[\w*]{2,4}\.[\w*]{2,4}\.[\w*]{2,4}-[\w*]*")
 _NAMES = r"cpf(?:/mf)?|e-?mail|mailto|(?:\w+[._])?id"
 # A label is a word of its own, except that digits may touch `CPF`.
@@ -55,7 +56,9 @@ def read_values(typed: str) -> list[SubjectValue]:
     if len(typed) > LONGEST:
         raise BadField("value", f"the value is longer than {LONGEST} characters")
     text = plain(typed).replace(_GAP, " ")
-    text = unquote(text) if "%40" in text else text
+    # An id may contain what only looks like an escape, as `CORP\nina` does.
+    if _IDENTIFIER.search(unescaped := decoded(text.encode(errors="replace")).decode()):
+        text = unescaped
     text = re.sub(r"(?i)(mailto:[^\s?]*)\?[^\s>),;|]*", r"\1", re.sub(r" ?@ ?", "@", text))
     text = re.sub(rf"(?<!\d){_OFFICIAL}(?!\d)", lambda found: found[0].replace(",", "."), text)
     values = [value for part in _BETWEEN.split(text) for value in _in_part(part)]

@@ -17,7 +17,6 @@ from protocols.registry.target import Target
 _CACHED_LENGTH = 512
 # The bastion's own tokens, and JWTs, are never stored, whatever the masks are.
 _CREDENTIAL = re.compile(r"bst_[0-9a-f]{48}|(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]++")
-_ESCAPE = re.compile(r"(\\x[0-9a-f]{2}|\\u[0-9a-f]{4}|\\U[0-9a-f]{8})")
 
 
 @dataclass(frozen=True)
@@ -64,15 +63,8 @@ class ConfigSnapshot:
 
 
 def redacted(redactor: Masker, text: str) -> str:
-    """An escape that ends in a digit must not hide the number after it."""
     text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text)
-    pieces = _ESCAPE.split(text.encode(errors="replace").decode())
-    if len(pieces) == 1:
-        return redactor.redact(pieces[0])
-    # Masking keeps the length, so the two readings can be laid over each other.
-    pieces[1::2], whole = [" " * len(escape) for escape in pieces[1::2]], "".join(pieces)
-    readings = zip(redactor.redact(whole), redactor.redact("".join(pieces)), strict=True)
-    return "".join("*" if apart == "*" else joined for joined, apart in readings)
+    return redactor.redact(text.encode(errors="replace").decode())
 
 
 class ActiveConfig:

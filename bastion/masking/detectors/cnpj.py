@@ -12,8 +12,8 @@ _TIMESTAMP = re.compile(rb"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])
 _ALPHABET = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ./-"
 _ANY_CASE = _ALPHABET + _ALPHABET.lower()
 _LOWER_TAIL = re.compile(rb"(?<![\dA-Za-z])(?:[\dA-Za-z]{1,2}|[\dA-Za-z]{2}\.[\dA-Za-z./-]{0,15})\Z")
-_SPACED_TAIL = re.compile(rb"(?<!\d)\d\d[-. ](?:\d{3}[-. ](?:\d{3}(?:[-./ ]|\\/?)[\d -]{0,7}|\d{0,3})|\d{0,3})\Z")
-_OFFICIAL = re.compile(rb"\w\w\.\w{3}\.\w{3}(?:\\?/|\.)\w{4}[-.]\d\d")
+_SPACED_TAIL = re.compile(rb"(?<!\d)\d\d[-. ](?:\d{3}[-. ](?:\d{3}[-./ ][\d -]{0,7}|\d{0,3})|\d{0,3})\Z")
+_OFFICIAL = re.compile(rb"\w\w\.\w{3}\.\w{3}[/.]\w{4}[-.]\d\d")
 _LONGEST = 24
 
 
@@ -39,7 +39,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     for start, end in hits:
         start, end = start + 1, end - 1
         value = text[start:end]
-        if not is_cnpj(value.translate(None, SEPARATORS + b"\\")):
+        if not is_cnpj(value.translate(None, SEPARATORS)):
             continue
         # Nothing else is written like the official form, so it counts whatever it touches.
         if _OFFICIAL.fullmatch(value) or (
@@ -64,7 +64,7 @@ CNPJ = bounded(
         rb"[\s\S]\d\d\.\d{3}\.\d{3}/\d{4}-\d\d[\s\S]",
         rb"\D[\dA-Z]{2}\.[\dA-Z]{3}\.[\dA-Z]{3}[/.][\dA-Z]{4}[-.]\d\d\D",
         rb"[^\dA-Za-z][\dA-Za-z]{2}\.[\dA-Za-z]{3}\.[\dA-Za-z]{3}/[\dA-Za-z]{4}-\d\d\D",
-        rb"\D\d\d[-. ]\d{3}[-. ]\d{3}(?:[-./ ]|\\/)\d{4}[- ]?\d\d\D",
+        rb"\D\d\d[-. ]\d{3}[-. ]\d{3}[-./ ]\d{4}[- ]?\d\d\D",
         rb"\D\d{8}/?\d{4}-?\d\d\D",
         rb"[^\dA-Za-z][\dA-Z]{8}/?[\dA-Z]{4}-?\d\d\D",
     ),

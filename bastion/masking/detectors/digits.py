@@ -4,8 +4,7 @@ import re
 
 SEPARATORS = b" .-/"
 
-# `\n` or `\u003e` in a JSON string and `%3D` in a URL end in a letter, and yet separate words.
-_JOINED_BEFORE = re.compile(rb"(?<=[A-Za-z])(?<!\\[nrt])(?<!%[0-9][A-Fa-f])(?<!\\u00[0-7][A-Fa-f])|(?<=[0-9]\.)")
+_JOINED_BEFORE = re.compile(rb"(?<=[A-Za-z])|(?<=[0-9]\.)")
 # Spreadsheets and data frames write whole numbers with `.0`.
 _JOINED_AFTER = re.compile(rb"[A-Za-z]|\.(?!0(?![0-9]))[0-9]")
 _NOT_DIGITS = bytes(byte for byte in range(256) if byte not in b"0123456789")

@@ -26,7 +26,9 @@ _LETTER_BACKWARDS = b"|".join(b"".join(reversed(parts)) for parts in _LETTERS)
 _LOCAL_BACKWARDS = re.compile(rb"(?:[\w.%%+'-]++|%b|(?<=[\da-fA-F]{4}u)(?<![0-7]00u)\\++)++" % _LETTER_BACKWARDS)
 _LOCAL_SO_FAR_BACKWARDS = re.compile(rb"(?:[\w.%%+'\\-]++|%b)++" % _LETTER_BACKWARDS)
 # Starring the letter of a `\n` before the name would leave a string that no JSON parser reads.
-_REST_OF_ESCAPE = re.compile(rb"(?<!\\\\)(?:[nrt]|u00[0-7][\da-fA-F])(?!@)")
+_REST_OF_ESCAPE = re.compile(rb"(?<!\\\\)(?:[nrt]|(?:u00|x)[0-7][\da-fA-F])(?!@)")
+# In a URL, a name starts after the last escaped space or bracket.
+_ESCAPED_DELIMITER = re.compile(rb"(?i).*%(?:25)*(?:0[9AD]|2[0268CF]|3[A-F]|[57][B-D])(?=.)")
 _BACKSLASH = ord("\\")
 _DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
 # A name in quotes may contain anything (RFC 5321 section 4.1.2).
@@ -70,6 +72,8 @@ def confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         start = _local_start(text, at, _LOCAL_BACKWARDS)
         if text[start - 1] == _BACKSLASH and (escape := _REST_OF_ESCAPE.match(text, start)):
             start = escape.end()
+        if delimiter := _ESCAPED_DELIMITER.match(text, start, at):
+            start = delimiter.end()
         if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
             opening = _OPENING.match(text, start)
             start = opening.end() if opening else start

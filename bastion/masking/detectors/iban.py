@@ -17,7 +17,7 @@ _SHAPES = {
     for entry in _REGISTRY.split()
 }
 _COUNTRIES = b"|".join([*_SHAPES, *(country.lower() for country in _SHAPES)])
-_ALONE = rb"(?:(?<![A-Za-z\d])|(?<=\\[nrt])|(?<=IBAN))"
+_ALONE = rb"(?:(?<![A-Za-z\d])|(?<=IBAN))"
 _TAIL = re.compile(
     rb"%b(?:[A-Za-z]{1,2}|[A-Za-z]{2}\d|(?:%b)\d\d(?:[ -]?[A-Za-z\d]){0,29}[ -]?)\Z" % (_ALONE, _COUNTRIES)
 )
@@ -52,5 +52,5 @@ def _pending(text: bytes) -> int:
 
 
 # Without the character before it, a trigger would hit inside most hashes.
-_TRIGGER = rb"(?:[^A-Za-z\d]|\\[nrt]|IBAN)(?:%b)\d\d[A-Za-z\d -]{4}" % _COUNTRIES
+_TRIGGER = rb"(?:[^A-Za-z\d]|IBAN)(?:%b)\d\d[A-Za-z\d -]{4}" % _COUNTRIES
 IBAN = bounded("iban", (_TRIGGER,), _confirm, _pending, needs_starts=False)

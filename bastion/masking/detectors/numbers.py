@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 
+from bastion.masking.decoding import decoded
 from bastion.masking.detectors import documents
 from bastion.masking.detectors.card import is_card
 from bastion.masking.detectors.cnpj import is_cnpj
@@ -20,7 +21,7 @@ _DOCUMENT = re.compile(rb"(?!\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}\Z)(?=(?:\
 
 
 def _plain(value: bytes) -> bytes:
-    return _AS_FLOAT.sub(rb"\1", value.strip())
+    return _AS_FLOAT.sub(rb"\1", decoded(value).strip())
 
 
 def _number(form: bytes, check: NumberTest, length: int = 0) -> NumberTest:

@@ -114,6 +114,18 @@ CASES = [
     # As encoders escape them
     r'"\u003c«ana@example.com»\u003e «jo\u00e3o@example.com» a\n«ana@example.com» c:\\«nina@example.com»"',
     r'"\u003e«52998224725» cpf\u003d«52998224725» «11.222.333\/0001-81» postgres:\/\/app:«s3cret»@db\/shop"',
+    "?to=«ana%40example.com»&q=cpf%20«52998224725»&r=«ana%2540example.com»&s=%3C«a%2Bb%40example.com»%3E",
+    "GET /?q=card+«4111+1111+1111+1111»&t=«%2B44+20+7946+0958»&u=«ana+news@example.com» to%20«ana@example.com»",
+    "next=%2Fin%3Fpassword%3D«hunter2»%26a%3D1 %7B%22name%22%3A%22«Jo%C3%A3o%20Lima»%22%2C%22n%22%3A1%7D",
+    r"«ana\u0040example.com» \u0027«52998224725»\u0027 «ana\x40example.com» «ana\\u0040example.com» \x00«52998224725»",
+    r"b'«Falc\xc3\xa3o»' «Falc\303\243o» «Falc\xe3o» «Falc%E3o» «Falc&atilde;o» «4111\xa01111\xa01111\xa01111»",
+    "«ana&#64;example.com» «ana&#x40;example.com» «ana&commat;example&period;com» «ana&amp;#64;example.com»",
+    "{&quot;name&quot;:&quot;«D&#39;Avila»&quot;,&quot;n&quot;:1} «4111&nbsp;1111&nbsp;1111&nbsp;1111»",
+    "«529.982.247\u201325», «529.982.247\u201125», «529.982.247\u221225», «529\u2009982\u202f247\xa025»",
+    "«5299\u200b8224725», \u202a«+55\xa011\xa096123\u20114567»\u202c, «ana\uff20exam\xadple.com»",
+    "«" + "".join(chr(ord(character) + 0xFEE0) for character in "529.982.247-25") + "»",
+    "LIKE '%«52998224725»%' OR LIKE '%«20998224766»%' ?password=«a%20b%26c»&n=1",
+    "GET /a%20b?q=1+2&amp;r=100%25 C:\\temp\\new 10\u201320 529.982.247\u201326 &#1114112; \\ud83d \\U00ffffff %",
     # As people type them
     "«11 222 333 0001 81», «11.222.333/0001 81», «11.222.333-0001-81», «11-222-333/0001-81», 11 222 333 0001 82",
     "«+(55) 11 96123-4567», + «55 11 96123-4567», «+49 30/123456», «(11) 96123 - 4567», «11.96123.4567»",
@@ -137,4 +149,6 @@ FRAGMENTS = [
     *rb""" name= "name": \"name\": ""name"": " ' \" "" \\ \ [ ] { } , null | + ( ) x1 : :// @ eyJ -- 9""".split(),
     *(b"cep ", b"phone", b"id,cep\n", b"01310100", b"456", b" 2345", b"+55 11", b"DE89 3704", b"a,", b"  "),
     *(rb"\u00e3", rb"\u003c", b"11 222 333", rb"\/", b"0001-81", "│".encode(), b"\t", b"Authorization: Basic "),
+    *rb"% %2 %20 %40 %25 %C3 %A3 %22 %0A & &amp; #64; &nbsp; \x \xc3 \u00 40 \n \303 q=a+ ana example.com".split(),
+    *(character.encode() for character in "\u2013\xa0\u200b\uff15"),
 ]

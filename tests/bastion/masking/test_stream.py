@@ -214,6 +214,7 @@ def test_binary_passes_byte_for_byte(run):
         *((b"a@", b"b."), (b"\x1b[", b"1;"), (b"\x1b]0;", b"a"), (b"a", b"\x1b[m"), (b"a", b"\b")),
         *((b"", unit) for unit in (b"+1", b"(11) ", b"cep ", b"DE89 ", b"-eyJ", b"://a:", b"name=", b'"', b"Blue ")),
         *((head, b"Ab1") for head in (b'"name": "', b'"name": [', BEGIN.encode(), b"id,cep\n")),
+        *((b"a", unit) for unit in (b"%20", b"%", b"%25", b"\\", b"&amp;", b"=a+", "\u200b".encode(), b"%20\n")),
         (b"a" + PARK + b"\x1b[1;23r", b"\n"),
         (b"a", b"b" + b"\x1b[m" * 20 + b"\b"),
     ],

@@ -1,0 +1,233 @@
+"""Finds values in other spellings: runs a plan's detectors again, on the decoded lines that contain an escape.
+
+Both readings count, since `%20` in a password or a LIKE pattern is no escape.
+
+The decoded lines make a stream of their own, which depends on the text alone. So its finders keep their promises as
+they do anywhere, and lines without an escape cost nothing. Up to a line's first escape the two readings are the same,
+so until then it is the plain finders that hold a value's start back.
+"""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import accumulate
+from operator import attrgetter
+
+from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
+from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.scanner import Scanner
+
+# How much of a line is read before its first escape. With thrice the longest sign, it fits in `CONTEXT`.
+_BEFORE = 400
+_LONGEST_SIGN = 32
+# More invisible characters in a row are a space, or one undecided letter could keep any number of them buffered.
+_MOST_INVISIBLE = 8
+_SIGN = re.compile(b"|".join(SIGNS))
+_IN_STRING = re.compile(rb'(?:[^"\\]++|\\.?)*+', re.DOTALL)
+_FIRST = attrgetter("first")
+
+
+def with_spellings(scanner: Scanner, sources: Sequence[ValueSource], layers: int = LAYERS) -> Sequence[ValueSource]:
+    """The sources, and one more that finds their values in other spellings. `scanner` must know `SPELLINGS`."""
+    if not (sources and layers):
+        return sources
+    kinds = frozenset[str]().union(*(source.kinds for source in sources))
+    finder = partial(_DecodingFinder, scanner, with_spellings(scanner, sources, layers - 1))
+    return [*sources, replace(SPELLINGS, kinds=kinds, finder=finder)]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """The lines that were decoded in one step. Its offsets count from the start of their stream, not of a window."""
+
+    # Where it starts in the decoded stream.
+    first: int
+    written: bytes
+    decoded: Decoded
+    # For each line, its index in `written` and its offset in the text.
+    indices: list[int]
+    offsets: list[int]
+    # Whether its first line had its first escape in an earlier batch.
+    continues: bool
+
+    def start(self, offset: int) -> tuple[int, int]:
+        """Where the character at a decoded offset was written, and where its line's first escape was."""
+        index = self.decoded.start(offset - self.first)
+        return self._in_text(index, bisect_right(self.indices, index) - 1)
+
+    def end(self, offset: int) -> tuple[int, int]:
+        """The same for the end of the character before it."""
+        index = self.decoded.end(offset - self.first)
+        return self._in_text(index, bisect_left(self.indices, index) - 1)
+
+    def _in_text(self, index: int, line: int) -> tuple[int, int]:
+        shift = self.offsets[line] - self.indices[line]
+        sign = (line or not self.continues) and _SIGN.search(self.written, self.indices[line])
+        if not sign:
+            return index + shift, 0
+        return index + shift, shift + (sign.end() - 1 if sign[0].endswith(b"+") else sign.start())
+
+
+class _DecodingFinder(ValueFinder):
+    def __init__(self, scanner: Scanner, sources: Sequence[ValueSource]) -> None:
+        self._scanner = scanner
+        self._sources = sources
+        # The index up to which the text has been read, and how much of the text the window has dropped.
+        self._position, self._dropped = 1, 0
+        self._restart()
+
+    def _restart(self) -> None:
+        self._finders: list[tuple[object, ValueFinder]] = []
+        self._batches: list[_Batch] = []
+        # The window on the decoded stream, and how much of that stream it has dropped.
+        self._plain, self._plain_dropped = b"\n", 0
+        # Whether the unfinished line is being decoded, and the offset at which the last decoded text ended.
+        self._in_line, self._last = False, 0
+        self._invisible = 0
+
+    def shift(self, count: int) -> None:
+        self.tail -= count
+        self._position -= count
+        self._dropped += count
+
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
+        limit = len(text) if final else max(unfinished(text), self._position)
+        values: list[Values] = []
+        if hits or self._in_line:
+            continues = self._in_line
+            if lines := self._lines(text, hits, limit):
+                self._decode(text, lines, continues)
+                values = self._mapped(text, self._scan(final))
+                self._forget()
+        self._position = self.tail = limit
+        if self._in_line:
+            undecided = min(finder.tail for _, finder in self._finders)
+            if undecided < len(self._plain):
+                self.tail = self._start(undecided)[0]
+        elif limit < len(text):
+            self.tail = max(text.rfind(b"\n", 0, limit) + 1, text.rfind(b"\r", 0, limit) + 1, limit - _BEFORE)
+        return values
+
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
+        if not self._in_line:
+            return ()
+        plain = self._plain + b"\n"
+        found = self._scanner.find(plain)
+        waiting = [(key, finder) for key, finder in self._finders if finder.tail < len(self._plain)]
+        values = (each for key, finder in waiting for each in finder.tentative(plain, found.get(key, ())))
+        return self._mapped(closed, values)
+
+    def rewind(self, text: bytes) -> None:
+        """Part of an escape may be gone, so the line is read anew. What that finds has been reported."""
+        if self._in_line:
+            self._restart()
+        self._position = max(text.rfind(b"\n") + 1, len(text) - 2 * _LONGEST_SIGN)
+        self.advance(text, b"", [(0, len(text) + 1)], False)
+
+    def _lines(self, text: bytes, hits: Sequence[Span], limit: int) -> list[Span]:
+        """What is new of the lines that contain an escape. A hit ends where such a line does."""
+        lines, done = [], self._position
+        if self._in_line:
+            done = text.find(b"\n", done, limit) + 1 or limit
+            lines.append((self._position, done))
+        for _, end in hits:
+            if end <= done or done == limit:
+                continue
+            start = text.rfind(b"\n", 0, end - 1) + 1
+            if end > limit or end - start > _BEFORE:
+                end = min(end, limit)
+                if (sign := _SIGN.search(text, max(start, done - _LONGEST_SIGN), end)) is None:
+                    continue
+                start = max(start, sign.start() - _BEFORE)
+            lines.append((start, done := end))
+        if lines:
+            self._in_line = text[done - 1] != ord("\n")
+        return lines
+
+    def _decode(self, text: bytes, lines: list[Span], continues: bool) -> None:
+        # What a `+` means depends on the byte before it, so a line that goes on is decoded with that byte.
+        again = continues and text.startswith(b"+", lines[0][0]) and text[lines[0][0] - 1] < 0x80
+        lines[0] = lines[0][0] - again, lines[0][1]
+        pieces, offsets, dropped = [], [], self._dropped
+        last = lines[0][0] if continues else self._last - dropped
+        for start, end in lines:
+            # An empty line ends any table or record, where lines have been left out.
+            apart = start != last
+            pieces.append(b"\n" + text[start:end] if apart else text[start:end])
+            offsets.append(dropped + start - apart)
+            last = end
+        self._last = dropped + last
+        decoded = Decoded(written := b"".join(pieces), query=True)
+        self._limit_invisible(decoded.parts)
+        if plain := decoded.text[again:]:
+            first, indices = self._plain_dropped + len(self._plain) - again, [0, *accumulate(map(len, pieces[:-1]))]
+            self._batches.append(_Batch(first, written, decoded, indices, offsets, continues))
+            self._plain += plain
+
+    def _limit_invisible(self, parts: list[bytes]) -> None:
+        if b"" not in parts[1::2]:
+            self._invisible *= parts == [b""]
+            return
+        for place, part in enumerate(parts):
+            if part:
+                self._invisible = 0
+            elif place % 2:
+                self._invisible += 1
+                parts[place] = b" " * (self._invisible > _MOST_INVISIBLE)
+
+    def _scan(self, final: bool) -> list[Values]:
+        self._finders = self._finders or [(source.scan_key, source.finder()) for source in self._sources]
+        plain, closed = self._plain, self._plain + b"\n"
+        hits = self._scanner.find(closed)
+        return [
+            each for key, finder in self._finders for each in finder.advance(plain, closed, hits.get(key, ()), final)
+        ]
+
+    def _forget(self) -> None:
+        if (spare := min(finder.keep_from for _, finder in self._finders) - 1) > 0:
+            self._plain = b"\n" + self._plain[spare + 1 :]
+            self._plain_dropped += spare
+            for _, finder in self._finders:
+                finder.shift(spare)
+            del self._batches[: max(bisect_right(self._batches, self._plain_dropped, key=_FIRST) - 1, 0)]
+
+    def _start(self, index: int) -> tuple[int, int]:
+        offset = self._plain_dropped + index
+        start, escape = self._batches[max(bisect_right(self._batches, offset, key=_FIRST) - 1, 0)].start(offset)
+        return max(start - self._dropped, 1), escape - self._dropped
+
+    def _end(self, index: int) -> tuple[int, int]:
+        offset = self._plain_dropped + index
+        end, escape = self._batches[bisect_left(self._batches, offset, key=_FIRST) - 1].end(offset)
+        return end - self._dropped, escape - self._dropped
+
+    def _mapped(self, text: bytes, found: Iterable[Values]) -> list[Values]:
+        """The same values as indices into the text, less what the plain reading has decided before the first escape."""
+        mapped = []
+        for kind, spans, beginnings in found:
+            places = [(*self._start(start), *self._end(end)) for start, end in spans]
+            if beginnings is None:
+                wholes = (_whole(kind, text, start, end) for start, _, end, escape in places if end > escape)
+                mapped.append(Values(kind, list(filter(None, wholes))))
+                continue
+            pieces = [(max(start, escape), end) for start, escape, end, _ in places if end > escape]
+            begun = ((*self._start(start), self._end(end)[0]) for start, end in beginnings)
+            mapped.append(Values(kind, pieces, [(start, end) for start, escape, end in begun if start >= escape]))
+        return mapped
+
+
+def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
+    # The plain reading finds such an address, and knows better where it starts: `ana+news@example.com`.
+    if kind == "email" and not has_escape(text[start:end]):
+        return None
+    # A value ends with the string that it is in, so that masked JSON stays valid.
+    inside = _IN_STRING.match(text, start, end)
+    return inside.span() if inside and inside[0] else None
+
+
+# A trigger hits once for each line, however many escapes that has. `with_spellings` gives it kinds and a real finder.
+SPELLINGS = ValueSource(
+    frozenset(), tuple(rb"(?:%b)[^\n]*\n" % sign for sign in SIGNS), lambda: _DecodingFinder(Scanner(()), ())
+)
