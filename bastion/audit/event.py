@@ -30,6 +30,8 @@ SAFE = frozenset(CONTEXT).union(
     # What its result contained, and its recording.
     ("rows", "size", "sha256", "sent", "received", "masked", "revealed", "masked_outward", "slips", "unmasked"),
     ("subjects", "truncated", "script", "recording", "recording_size", "recording_sha256"),
+    # The fields of a mask that an alert is about.
+    ("fields",),
     # Requests and approvals.
     ("request", "requests", "requester", "kind", "state", "approver", "approvers", "approvals", "unapproved", "review"),
     ("emergency", "length", "counts", "found", "columns", "may_reveal", "logins", "verbs", "objects", "reveal"),

@@ -5,16 +5,20 @@ import logging
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
 import click
 
 from bastion.base.clock import Clock
 from bastion.cli import startup
+from bastion.drift import wording
+from bastion.drift.catalogue import Catalogue
+from bastion.drift.fields import FieldMatcher, fields_of
+from bastion.drift.monitor import DriftMonitor
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.services import open_services
+from bastion.store.database import StoreError
 from protocols.contract import Code, FieldMasks, Malformed, Refused
 from protocols.registry.target import CheckReport, PasswordTarget, StoredColumn
 from protocols.sql.schema import Attribute
@@ -70,7 +74,11 @@ def _looking_personal(columns: Sequence[StoredColumn]) -> list[StoredColumn]:
 
 
 class _Probe:
-    def __init__(self, snapshot: ConfigSnapshot, dialler: Dialler) -> None:
+    def __init__(self, snapshot: ConfigSnapshot, dialler: Dialler, drift: DriftMonitor) -> None:
+        # How many of the lines that failed are about fields.
+        self.unmatched = 0
+        self._drift = drift
+        self._catalogues: dict[str, Catalogue] = {}
         self._snapshot = snapshot
         self._targets = snapshot.settings.targets
         self._dialler = dialler
@@ -80,7 +88,7 @@ class _Probe:
     async def lines(self) -> list[tuple[str, str]]:
         await asyncio.gather(*map(self._probe, self._reports))
         found = [line for report in self._reports.values() for line in report.lines]
-        return [*found, *self._unmatched_fields(), *self._suggestions()]
+        return [*found, *self._fields(), *self._suggestions()]
 
     def _logins(self, name: str) -> list[str]:
         target = self._targets[name]
@@ -107,6 +115,8 @@ class _Probe:
                         return
                 except (OSError, EOFError, Malformed) as error:
                     lines.append(("failed", f"{where}: it stopped answering ({str(error) or 'no reason given'})"))
+            if any(level == "ok" for level, _ in lines):
+                await self._list_tables(name)
 
     async def _reach(self, name: str, login: str) -> list[tuple[str, str]]:
         target, report = self._targets[name], self._reports[name]
@@ -117,22 +127,23 @@ class _Probe:
             report.columns = list(dict.fromkeys([*(report.columns or ()), *found.columns]))
         return found.lines
 
-    def _unmatched_fields(self) -> Iterator[tuple[str, str]]:
-        """A mask may span databases, so a field need only match in one of them."""
+    async def _list_tables(self, name: str) -> None:
+        try:
+            if catalogue := await self._drift.preview(name):
+                self._catalogues[name] = catalogue
+        except (Refused, StoreError) as error:
+            self._reports[name].lines.append(("failed", f"{name}: its masks cannot be checked: {error}"))
+
+    def _fields(self) -> Iterator[tuple[str, str]]:
+        for name, catalogue in sorted(self._catalogues.items()):
+            for rename in wording.pending(catalogue, FieldMatcher(fields_of(self._snapshot, name))):
+                yield "warning", f"{name}: {wording.told(rename)}"
         for mask in self._snapshot.policy.masks:
-            reached = {name: each.vocabulary for name, each in self._targets.items() if mask.reaches(name, each.labels)}
-            databases = {name: self._reports[name].columns for name in reached if reached[name].structured}
-            # An API has no catalogue, so there a field may match anything.
-            if not databases or None in databases.values():
-                continue
-            columns = [column for found in databases.values() for column in found or ()]
-            in_streams = any(each.maskable and not each.structured for each in reached.values())
-            keys = {f"*.{key}" for _, key in mask.keys if in_streams}
-            for pattern in mask.fields:
-                if pattern not in keys and not any(_is_masked(column, pattern) for column in columns):
-                    names = {f"{column.tables[0][1]}.{column.name}".lower() for column in columns}
-                    hint = "".join(f"; did you mean {near!r}?" for near in get_close_matches(pattern, names, 1, 0.8))
-                    yield "warning", f"mask {mask.id}: {pattern!r} matches no column in {', '.join(databases)}{hint}"
+            names = wording.databases_of(mask, self._snapshot)
+            if names and self._catalogues.keys() >= set(names):
+                for each in wording.unmatched(mask, self._snapshot, {name: self._catalogues[name] for name in names}):
+                    self.unmatched += each.is_mistake
+                    yield "failed" if each.is_mistake else "warning", f"mask {mask.id}: {each.text}"
 
     def _suggestions(self) -> Iterator[tuple[str, str]]:
         for name, report in self._reports.items():
@@ -156,17 +167,23 @@ def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:
 
 
 def run(path: Path) -> None:
-    """Fails only if the bucket or a target could not be reached or logged in to."""
+    """Fails if the bucket or a target could not be reached or logged in to, or if a field matches no column."""
     snapshot = startup.load_or_exit(path, thorough=False, whole=True)
 
-    async def probe() -> list[tuple[str, str]]:
+    async def probe() -> tuple[list[tuple[str, str]], int]:
         async with open_services(snapshot, Clock()) as services:
-            return [*await _Probe(snapshot, services.dialler).lines(), *_bucket(services.storage.recordings)]
+            targets = _Probe(snapshot, services.dialler, services.drift)
+            return [*await targets.lines(), *_bucket(services.storage.recordings)], targets.unmatched
 
     with startup.running(logging.WARNING):
-        lines = asyncio.run(probe())
+        lines, unmatched = asyncio.run(probe())
     for level, text in lines:
         # Names and errors are the target's words, and this is an administrator's terminal.
         click.echo(f"{level}: " + "".join(letter if letter.isprintable() else "?" for letter in text))
-    if failed := sum(level == "failed" for level, _ in lines):
-        raise click.ClickException(f"{failed} connection{'s' * (failed != 1)} failed")
+    problems = []
+    if failed := sum(level == "failed" for level, _ in lines) - unmatched:
+        problems.append(f"{failed} connection{'s' * (failed != 1)} failed")
+    if unmatched:
+        problems.append(f"{unmatched} {'field matches' if unmatched == 1 else 'fields match'} no column")
+    if problems:
+        raise click.ClickException(", and ".join(problems))

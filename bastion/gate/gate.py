@@ -2,7 +2,7 @@ import base64
 import contextlib
 import os
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -31,6 +31,7 @@ from bastion.store import cancel_keys
 from bastion.store.database import Record, Store, StoreError
 from protocols.contract import Claim, Code, Refused, Upstream
 from protocols.contract.route import Route
+from protocols.contract.shapes import RenameFollower
 from protocols.registry.target import Target
 from protocols.transport.tasks import Tasks, paced
 
@@ -48,6 +49,8 @@ class Gate:
     store: Store
     recorder: Recorder
     dialler: Dialler
+    # Given a target's name, returns what its sessions ask for the masks of renamed columns.
+    renames: Callable[[str], RenameFollower]
     clock: Clock
     token_key: bytes
 
@@ -122,7 +125,8 @@ class Gate:
         name = base64.b32encode(os.urandom(10)).decode().lower()
         place = {"target": access.target, "protocol": target.protocol, "login": access.login, "session": name}
         active = self.approvals.active_grants(login.user)
-        policy = SessionPolicy(self.config, self.token_key, name, login, target, access, active)
+        renames = self.renames(access.target) if target.has_tables else None
+        policy = SessionPolicy(self.config, self.token_key, name, login, target, access, active, renames)
         log = SessionLog(self.audit, self.config, self.clock, login.context(client) | place)
         permits: set[Permit] = set()
         lifetime = SessionLifetime(policy, permits, self.logins, self.approvals, self.clock)

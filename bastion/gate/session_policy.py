@@ -9,6 +9,7 @@ from bastion.masking import Masker, MaskPlan
 from bastion.policy.access import Access
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import SessionView
+from protocols.contract.shapes import RenameFollower
 from protocols.registry.target import Target
 
 
@@ -24,7 +25,9 @@ class SessionPolicy:
         target: Target,
         access: Access,
         active_grants: Mapping[str, ActiveGrant],
+        renames: RenameFollower | None,
     ) -> None:
+        self._renames = renames
         self.config = config
         self.token_key = token_key
         self.login = login
@@ -56,7 +59,7 @@ class SessionPolicy:
         return SessionView(
             id=session_id,
             settings=target.for_handler,
-            fields=replace(access.fields, harmless=getattr(target, "harmless", ())),
+            fields=replace(access.fields, harmless=getattr(target, "harmless", ()), follow_renames=self._renames),
             allows=access.allows,
             has_masks=has_masks,
             has_rules=bool(access.rules),

@@ -51,6 +51,7 @@ class Node:
             if address:
                 (await listen(name, address, asyncio.Protocol)).close()
         await self._relay.activate(self._started, partial(self._log_policy, self._started))
+        self._services.drift.check_fields()
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(keeper_task.cancel)
             stack.push_async_callback(worker_tasks.cancel)
@@ -110,6 +111,7 @@ class Node:
                 except (Refused, StoreError, OSError) as error:
                     lines.append(str(error))
             if applied:
+                self._services.drift.check_fields()
                 self._keeper.send_files()
                 lines += filter(None, await asyncio.gather(*(each.apply(_APPLY_SECONDS) for each in self._workers)))
             verdict = "reloaded" if applied else "not reloaded; the last good files stay in force"

@@ -159,6 +159,7 @@ class Relay:
             (0.5, lambda: services.inventory.follow(services.relays.leads)),
             (1, services.health.poll),
             (1, services.relays.heartbeat),
+            (1, lambda: services.drift.poll(leads=services.relays.leads)),
             (1, self._follow_rotation),
             (1, self._rotate_journal),
             (2, GarbageCollector().poll),

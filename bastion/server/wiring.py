@@ -41,6 +41,7 @@ def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[G
         store=storage.store,
         recorder=Recorder(storage.recordings, services.health, services.clock),
         dialler=services.dialler,
+        renames=services.drift.follower,
         clock=services.clock,
         token_key=storage.authorities.token_key,
     )

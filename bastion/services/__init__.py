@@ -14,6 +14,7 @@ from bastion.base.clock import Clock
 from bastion.config.secret import Secrets
 from bastion.connector.reverse_tunnel import ReverseTunnelServer
 from bastion.directory.directories import Directories
+from bastion.drift.monitor import DriftMonitor
 from bastion.fleet.inventory import HostInventory
 from bastion.gate.dial import Dialler
 from bastion.gate.health import Health
@@ -52,6 +53,7 @@ class Services:
     relays: RelayRegistry
     tunnels: ReverseTunnelServer
     dialler: Dialler
+    drift: DriftMonitor
 
 
 @contextlib.asynccontextmanager
@@ -69,6 +71,9 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
             directories = Directories(config, store, revocations, audit, secrets, clock)
             logins = Logins(config, store, storage.authorities, revocations, directories.check_account, audit, clock)
             tunnels = ReverseTunnelServer(config, audit, relays)
+            dialler = Dialler(storage.authorities, secrets, tunnels)
+            drift = DriftMonitor(config, dialler, transactions, audit, clock)
+            stack.push_async_callback(drift.aclose)
             inventory = HostInventory(config, transactions, audit, clock)
             if snapshot.settings.fleet:
                 await inventory.poll()
@@ -92,5 +97,6 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
                 notifier=Notifier(config, store, audit, secrets, clock),
                 relays=relays,
                 tunnels=tunnels,
-                dialler=Dialler(storage.authorities, secrets, tunnels),
+                dialler=dialler,
+                drift=drift,
             )

@@ -303,6 +303,15 @@ mask_fingerprints = Table(
     Column("expires", BigInteger, nullable=False, index=True),
     Index("ix_mask_fingerprints_owner", "owner", "expires"),
 )
+# Each database's tables and columns as they were last seen, so that a mask can follow a column that is renamed.
+catalogues = Table(
+    "catalogues",
+    metadata,
+    Column("target", Text, primary_key=True),
+    # It is new at each change.
+    Column("revision", Text, nullable=False),
+    Column("body", JSON, nullable=False),
+)
 # How far delivery to each receiver has got in the log.
 notify_cursors = Table(
     "notify_cursors",

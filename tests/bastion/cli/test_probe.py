@@ -49,7 +49,9 @@ def report(start_module_bastion, database, postgres, sshd):
         }
         bastion = start_module_bastion({"targets": targets}, policy, serve=False)
         sshd.trust(bastion.local("ca", "show", "targets"))
-        return bastion.local("check", "--connect").splitlines()
+        done = bastion.run("check", "--connect")
+        assert (done.returncode, done.stderr.strip()) == (1, "Error: 1 field matches no column")
+        return done.stdout.splitlines()
 
 
 def test_each_target_is_reached_under_each_login(report, database):
@@ -70,7 +72,7 @@ def test_a_powerful_role_is_named(report, database):
 
 def test_fields_that_match_nothing_are_named(report):
     assert [line for line in report if "matches no column" in line] == [
-        "warning: mask db: 'customers.nmae' matches no column in shop, empty; did you mean 'customers.name'?",
+        "failed: mask db: 'customers.nmae' matches no column in shop, empty; did you mean 'customers.name'?",
         "warning: mask db: '*.nowhere' matches no column in shop, empty",
     ]
 
