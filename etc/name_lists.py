@@ -101,7 +101,7 @@ def add_words(share: Path) -> None:
             known = marks[folded(word)]
             least = frequent / 3 if known & set("GF") else 4 * rare if known & set("gf") else rare
             if count >= least and "-" not in word:
-                add("W" if count >= frequent else "w", [word])
+                add("I" if count >= frequent else "i", [word])
 
 
 def add_places() -> None:

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 
+from bastion.masking.detectors.address import ADDRESS
+from bastion.masking.detectors.birthdate import BIRTHDATE
 from bastion.masking.detectors.card import CARD
 from bastion.masking.detectors.cnpj import CNPJ
 from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.detectors.cpf import CPF
 from bastion.masking.detectors.documents import CEP, CNS, PIS, RG, SSN
 from bastion.masking.detectors.email import EMAIL
+from bastion.masking.detectors.health import HEALTH
 from bastion.masking.detectors.iban import IBAN
+from bastion.masking.detectors.name import NAME
 from bastion.masking.detectors.phone import PHONE
 from bastion.masking.detectors.secret import SECRET
 
@@ -26,10 +30,10 @@ BUILT_IN: Mapping[str, tuple[ValueSource, ...]] = {
     "iban": (IBAN,),
     "secret": SECRET,
     "national_id": (),
-    "name": (),
-    "address": (),
-    "birthdate": (),
-    "health": (),
+    "name": NAME,
+    "address": ADDRESS,
+    "birthdate": (BIRTHDATE,),
+    "health": HEALTH,
 }
 KINDS = frozenset(BUILT_IN)
 

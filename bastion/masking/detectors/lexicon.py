@@ -29,8 +29,8 @@ def _lines() -> list[str]:
 def marks(word: str) -> str:
     """The lists that a folded word is in, a letter each. A capital says that it is common there.
 
-    `g` is a given name, `f` a family name, `w` an ordinary word of English, Portuguese or Spanish, and `p` a large
-    city, a state or a country. Only a place may be several words.
+    `g` is a given name, `f` a family name, `w` an ordinary word of English, `i` one of Portuguese or Spanish, and
+    `p` a large city, a state or a country. Only a place may be several words.
     """
     lines, key = _lines(), word + "\t"
     index = bisect_left(lines, key)

@@ -1,19 +1,349 @@
-"""People's names."""
+"""People's names in prose.
 
+A *run* is a series of capitalised words. Commas, and words that are no part of any name, divide it into *groups*. A
+group is judged by its words (`name_words`), by what stands just before and after it, and by the group across a comma.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import lru_cache
+from itertools import pairwise
+
+from bastion.masking.detectors import name_words
+from bastion.masking.detectors.contract import CONTEXT, Span, bounded
+from bastion.masking.detectors.cues import after_cue
+from bastion.masking.detectors.letters import (
+    CAPITAL,
+    ESCAPE_SO_FAR,
+    LETTER,
+    WORD_END,
+    WORD_START,
+    any_of,
+    decoded,
+    line_start,
+)
 from bastion.masking.detectors.lexicon import folded, marks
+from bastion.masking.detectors.name_words import CUE, ENOUGH, SURE, UNKNOWN, Word, weight, word_of
+from bastion.masking.labels import table
+from bastion.masking.labels.words import vocabulary
 
-_PARTICLES = frozenset({"da", "de", "do", "das", "dos", "del", "la", "van", "von", "der", "e", "y"})
+# A longer group is a list of names or no name, and each of its words is judged alone. Two groups and what is read
+# around them must fit in `CONTEXT`.
+_LONGEST_GROUP = 140
+_LONGEST_VALUE = 200
+_LONGEST_CUE = 32
+
+_PARTICLES = frozenset(name_words.PARTICLES.split())
+_PARTICLE = b"(?:%b)" % "|".join(sorted(_PARTICLES)).encode()
+_APOSTROPHE = rb"(?:''?|\\'|\xe2\x80\x99|\\u2019|\\u0027)"
+_SPACE = rb"(?: |\xc2\xa0)"
+_PART = rb"(?:[OD]%b(?=%b))?+(?:%b%b{0,24}+)(?:'(?=[A-Za-z]{3})%b{3,12}+)?+" % (
+    _APOSTROPHE,
+    CAPITAL,
+    CAPITAL,
+    LETTER,
+    rb"[a-z]",
+)
+_WORD = re.compile(rb"%b%b(?:-%b){0,2}+%b" % (WORD_START, _PART, _PART, WORD_END))
+_WITHIN = rb"\.|\.?%b(?:%b ){0,2}(?:d%b|[ae]l-)?" % (_SPACE, _PARTICLE, _APOSTROPHE)
+_BETWEEN_FIELDS = rb"""["']?[,;|\t] ?["']?| \| """
+_RUN = re.compile(rb"%b(?:(?:%b|%b)%b)*+" % (_WORD.pattern, _WITHIN, _BETWEEN_FIELDS, _WORD.pattern))
+_IS_WITHIN = re.compile(_WITHIN)
+# What may follow a run at the end of the text, if its last word may go on, and if another word may come.
+_WORD_GOES_ON = re.compile(rb"(?:-|'[a-z]{0,2}|%b)?%b" % (_APOSTROPHE, ESCAPE_SO_FAR))
+_RUN_GOES_ON = re.compile(
+    rb"""(?:\.?(?:%b(?:%b ){0,2}(?:[a-z]{1,5}|d%b|[ae]l-)?)?|["']?(?:[,;|\t] ?["']?)?| \| ?)%b"""
+    % (_SPACE, _PARTICLE, _APOSTROPHE, ESCAPE_SO_FAR)
+)
+_CAPITAL_SO_FAR = re.compile(ESCAPE_SO_FAR + rb"\Z")
+
+_GREETINGS = "dear hello hi prezado prezada olá estimado estimada hola paciente patient"
+_INTRODUCTIONS = "my_name_is meu_nome_é mi_nombre_es me_chamo chamo-me me_llamo"
+_BEFORE_ONE_WORD = frozenset(folded(_GREETINGS).split())
+_TITLES = frozenset(folded(name_words.TITLES).split())
+_ABBREVIATED = 5
+_CUES = (
+    vocabulary(f"{table.PEOPLE_IN_ENGLISH} {table.PEOPLE_IN_IBERIAN}") - vocabulary(table.AMBIGUOUS_PEOPLE)
+) | vocabulary(
+    """
+    named called signed sincerely regards thanks attn wife husband son daughter brother sister friend judge president
+    senator minister chamado chamada assinado atenciosamente esposa marido filho filha irmão irmã amigo amiga juiz juíza
+    ministro ministra relator relatora desembargador desembargadora advogado advogada réu testemunha deputado senador
+    presidente llamado llamada firmado atentamente esposo hijo hija hermano hermana juez abogado alcalde don dom
+    """
+)
+# Streets, buildings and bodies are named after people.
+_BEFORE_THINGS = vocabulary(
+    """
+    rua avenida av travessa alameda praça rodovia estrada bairro jardim parque escola colégio hospital universidade
+    faculdade instituto fundação aeroporto estádio teatro museu edifício prêmio lei calle avda paseo plaza colegio
+    universidad fundación aeropuerto museo
+    """
+)
+_AFTER_THINGS = vocabulary(
+    "street avenue ave road boulevard blvd county university college institute hospital airport foundation museum"
+)
+_WORD_BEFORE = re.compile(rb"(?:\\[nrt])?(%b{1,16})(\.?(?:\xc2\xaa)?)([:,]?) \Z" % LETTER)
+_WORD_AFTER = re.compile(rb" ([A-Z][A-Za-z]{2,9})%b" % WORD_END)
+_IS_WORD = re.compile("[a-z]+(?:-[a-z]+)*")
+_UNFINISHED = Word("", first=UNKNOWN)
+
+
+class _Cue(Enum):
+    """What the word before a group says of it."""
+
+    NONE = auto()
+    THING = auto()
+    PERSON = auto()
+    GREETING = auto()
+    TITLE = auto()
+
+
+@dataclass
+class _Group:
+    """Words that may be one name, and where each is in the text."""
+
+    # What stands between the group before and this one, if nothing but a separator does.
+    separator: bytes
+    words: list[Word] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    @property
+    def is_long(self) -> bool:
+        finished = self.spans[:-1] if self.words[-1] is _UNFINISHED else self.spans
+        return bool(finished) and finished[-1][1] - finished[0][0] > _LONGEST_GROUP
+
+
+def _continues(group: _Group, separator: bytes, word: Word) -> bool:
+    if not _IS_WITHIN.fullmatch(separator) or (separator.startswith(b".") and not group.words[-1].is_initial):
+        return False
+    if separator[:3] not in (b" e ", b" y "):
+        return True
+    # `Ana Costa e Silva` is one person, and `Ana Costa e Rui` are two.
+    return len(separator) == 3 and len(group.words) > 1 and (word is _UNFINISHED or word.family >= max(word.given, SURE))
+
+
+def _groups(text: bytes, start: int, end: int, *, unfinished: bool = False) -> list[_Group]:
+    groups: list[_Group] = []
+    previous = None
+    for found in _WORD.finditer(text, start, end):
+        is_open = unfinished and found.end() == end and len(found[0]) <= name_words.LONGEST_WORD
+        word = _UNFINISHED if is_open else word_of(found[0])
+        if word is None:
+            previous = None
+            continue
+        separator = b"" if previous is None else text[previous : found.start()]
+        if not separator or not _continues(groups[-1], separator, word):
+            groups.append(_Group(separator))
+        groups[-1].words.append(word)
+        groups[-1].spans.append(found.span())
+        previous = found.end()
+    return groups
+
+
+def _is_place(text: bytes) -> bool:
+    return "p" in marks(folded(decoded(text)))
+
+
+def _name_in(text: bytes, group: _Group) -> Span | None:
+    """From the first word at which a name starts, to the end of the group."""
+    words, spans = list(group.words), list(group.spans)
+    # A rare word at the end is kept, since it may be a family name that the lists lack.
+    while len(words) > 1 and words[-1].later < UNKNOWN and (words[-1].is_place or words[-1].plain in _CUES):
+        del words[-1], spans[-1]
+    end = spans[-1][1]
+    after = _WORD_AFTER.match(text, end)
+    if words[-1].plain in _AFTER_THINGS or (after and after[1].decode().lower() in _AFTER_THINGS):
+        return None
+    skipped = 0
+    for index, (word, (start, _)) in enumerate(zip(words, spans, strict=True)):
+        if index < skipped:
+            continue
+        if name_words.is_before_place(word):
+            skipped = index + 2
+        elif word.may_start and not _is_role(word) and (not word.is_initial or _is_initial(text, word, spans[index])):
+            cue = _cue_before(text, start)
+            if cue is _Cue.THING:
+                return None
+            if _is_name(text, words[index:], spans[index:], cue):
+                return start, end
+            if _is_place(text[start:end]):
+                return None
+    return None
+
+
+def _is_role(word: Word) -> bool:
+    return word.plain in _CUES and word.given < UNKNOWN
+
+
+def _cue_before(text: bytes, start: int) -> _Cue:
+    before = _WORD_BEFORE.search(text, max(0, start - _LONGEST_CUE), start)
+    if before is None:
+        return _Cue.NONE
+    written, stop, comma = before.groups()
+    word = folded(decoded(written))
+    # `MS` and `ms` are other things, and a longer title with a stop ends a sentence.
+    if word in _TITLES and not comma and (len(word) > 2 or written.istitle() or (stop and word != "ms")):
+        return _Cue.TITLE if len(word) <= _ABBREVIATED or not stop else _Cue.NONE
+    if stop and word not in ("av", "avda"):
+        return _Cue.NONE
+    if word in _BEFORE_THINGS and not comma:
+        return _Cue.THING
+    return _Cue.GREETING if word in _BEFORE_ONE_WORD else _Cue.PERSON if word in _CUES else _Cue.NONE
+
+
+def _is_name(text: bytes, words: Sequence[Word], spans: Sequence[Span], cue: _Cue) -> bool:
+    first, total = words[0], weight(words)
+    if cue is _Cue.TITLE and max(first.first, first.later) >= UNKNOWN:
+        return True
+    if cue is _Cue.GREETING and first.given >= SURE:
+        return True
+    if not first.first:
+        return False
+    if cue is not _Cue.NONE:
+        return total + CUE >= ENOUGH
+    if len(words) == 1:
+        return False
+    if first.given > SURE and _is_initial(text, words[1], spans[1]):
+        return True
+    gap = text[spans[0][1] : spans[1][0]]
+    # `Castilla de la Sierra` and `X.Org` have the form of a name.
+    if (gap.strip(b". ").startswith(b"d") and first.given < SURE and total < 5) or (gap == b"." and spans[1][0] == spans[-1][0]):
+        return False
+    return total >= ENOUGH and not _is_place(text[spans[0][0] : spans[-1][1]])
+
+
+def _is_initial(text: bytes, word: Word, span: Span) -> bool:
+    """A letter alone is an initial only with its stop, and not at the end of an abbreviation such as `U.S.`."""
+    return word.is_initial and text.startswith(b".", span[1]) and text[span[0] - 1] != ord(".")
+
+
+def _names(text: bytes, start: int, end: int) -> Iterator[Span]:
+    groups = _groups(text, start, end)
+    names = [None if group.is_long else _name_in(text, group) for group in groups]
+    joined = set()
+    for index, (left, right) in enumerate(pairwise(groups)):
+        if left.is_long or right.is_long or not left.words[0].may_start or (names[index] and names[index + 1]):
+            continue
+        if right.separator == b", " and name_words.is_family_then_given(left.words, right.words):
+            if not right.words[0].is_initial or _is_initial(text, right.words[0], right.spans[0]):
+                joined |= {index, index + 1}
+                yield left.spans[0][0], right.spans[-1][1]
+        elif right.separator.strip(b" .") and not _IS_WITHIN.fullmatch(right.separator) and right.separator != b", ":
+            # A row has the given name in one field and the family name in the next.
+            given, family = left.words[0], right.words[0]
+            if min(given.given, family.family) >= 2 and given.given + family.family >= 5 and not names[index] and index not in joined:
+                yield left.spans[0][0], left.spans[-1][1]
+                if not names[index + 1]:
+                    yield right.spans[0][0], right.spans[-1][1]
+    for index, (group, name) in enumerate(zip(groups, names, strict=True)):
+        if name and index not in joined:
+            yield name
+        elif group.is_long:
+            yield from (span for word, span in zip(group.words, group.spans, strict=True) if word.later >= 2)
+
+
+@lru_cache(1 << 12)
+def _may_hold_name(run: bytes) -> bool:
+    return any(word and word.may_start for word in map(word_of, _WORD.findall(run)))
+
+
+def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    values: list[Span] = []
+    done = 0
+    for start, end in hits:
+        while done < end:
+            run = _RUN.search(text, start if start > done else done)
+            if run is None:
+                return values
+            if run.start() >= end:
+                done = run.start()
+                break
+            done = run.end()
+            if len(run[0]) > _LONGEST_VALUE or _may_hold_name(run[0]):
+                values += _names(text, run.start(), done)
+    return values
+
+
+def _pending(text: bytes) -> int:
+    low = line_start(text, CONTEXT)
+    if low == len(text):
+        return low
+    escape = _CAPITAL_SO_FAR.search(text, max(low, len(text) - 7))
+    tail = escape.start() if escape else len(text)
+    runs = list(_RUN.finditer(text, low))
+    if not runs:
+        return tail
+    start, end = runs[-1].span()
+    unfinished = _WORD_GOES_ON.fullmatch(text, end) is not None
+    if not unfinished and not _RUN_GOES_ON.fullmatch(text, end):
+        return tail
+    groups = _groups(text, start, end, unfinished=unfinished)
+    if not groups or groups[-1].spans[-1][1] != end:
+        return tail
+    if groups[-1].is_long:
+        return groups[-1].spans[-1][0] if unfinished else tail
+    held = groups[-2:] if groups[-1].separator and not groups[-2].is_long else groups[-1:]
+    starts = (span[0] for group in held for word, span in zip(group.words, group.spans, strict=True) if word.may_start)
+    return next(starts, tail)
+
+
+def _words_of(value: bytes) -> list[Word | None]:
+    """The words of a value in any letter case, without particles."""
+    written = decoded(value).lower().replace(".", " ").split()
+    return [word_of(word.encode(errors="replace")) if _IS_WORD.fullmatch(folded(word)) else None for word in written if word not in _PARTICLES]
 
 
 def is_given_name(word: bytes) -> bool:
     """Whether a word, in any letter case, is a given name, and not more often an ordinary word."""
-    found = marks(folded(word.decode(errors="replace").strip()))
-    return "G" in found or ("g" in found and "w" not in found.lower())
+    words = _words_of(word) if len(word) <= _LONGEST_VALUE else []
+    return len(words) == 1 and words[0] is not None and words[0].given >= 2
 
 
 def is_full_name(value: bytes) -> bool:
     """Whether a whole value, in any letter case, is a person's name of two or more words."""
-    words = [word for word in folded(value.decode(errors="replace")).split() if word not in _PARTICLES]
-    if not 2 <= len(words) <= 8 or not is_given_name(words[0].encode()):
+    if len(value) > _LONGEST_VALUE:
         return False
-    return all(word.rstrip(".").isalpha() and marks(word) not in ("w", "W") for word in words[1:])
+    sides = [_words_of(side) for side in value.split(b",")]
+    known = [list(filter(None, side)) for side in sides]
+    if known != sides or not all(known):
+        return False
+    if len(known) == 2:
+        return name_words.is_family_then_given(*known)
+    words = known[0]
+    if len(known) > 2 or name_words.is_before_place(words[0]):
+        return False
+    return len(words) > 1 and weight(words) >= ENOUGH and not _is_place(value.strip())
+
+
+_INTRODUCED = re.compile(rb"(?: ?%b{1,24}+(?:['-]%b{1,24}+)?+){1,6}" % (LETTER, LETTER))
+
+
+def _introduced(text: bytes, start: int) -> Span | None:
+    """After `my name is`, a name may be one word, and in lower case."""
+    phrase = _INTRODUCED.match(text, start, start + _LONGEST_GROUP)
+    end = position = start
+    for written in phrase[0].split(b" ") if phrase else ():
+        position += len(written) + 1
+        if written.decode("latin-1") not in _PARTICLES:
+            word, is_capital = word_of(written), decoded(written)[:1].isupper()
+            if not word or max(word.first, word.later) < (UNKNOWN if is_capital else 2) or word.is_initial:
+                break
+            end = position - 1
+    return (start, end) if end > start else None
+
+
+# These are looser than the patterns above, since Hyperscan then compiles and runs them faster.
+_ANY_CAPITAL = rb"(?:[A-Z\xc0-\xdd]|\\\\?u0[01])"
+_TRIGGERS = (
+    rb"""%b[\w\x80-\xff\\'-]*(?:\.|\.?(?: |\xc2\xa0)(?:%b )*(?:d['\\\xe2][\w'\x80-\x99]*|[ae]l-)?|%b)%b"""
+    % (_ANY_CAPITAL, _PARTICLE, _BETWEEN_FIELDS, _ANY_CAPITAL),
+    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (any_of(f"{name_words.TITLES} {_GREETINGS}"), _ANY_CAPITAL),
+)
+
+NAME = (
+    bounded("name", _TRIGGERS, _confirm, _pending),
+    after_cue("name", any_of(_INTRODUCTIONS), _introduced),
+)

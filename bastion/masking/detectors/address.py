@@ -1,0 +1,129 @@
+"""Street addresses, by their shape. A street with no number is a place, and nobody's address.
+
+In Portuguese and Spanish the kind of street comes first and the number last. In English it is the other way round.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import partial
+
+from bastion.masking.detectors.contract import Span, bounded
+from bastion.masking.detectors.letters import CAPITAL, ESCAPE_SO_FAR, LETTER, WORD_END, WORD_START, any_of, line_start
+
+# No more than this is read from the start of an address.
+_REACH = 240
+
+_ORDINAL = rb"(?:\.?(?:\xc2[\xaa\xb0\xba]|\\u00[abAB][aA0]))"
+_NAME = rb"%b(?:%b|['-]){0,24}+\.?" % (CAPITAL, LETTER)
+_FLAT = rb"(?:\d{1,5}%b?(?:-?[A-Za-z])?|[A-Z]\d{0,4})%b" % (_ORDINAL, WORD_END)
+_UNIT = any_of(
+    """
+    apt apartment suite ste unit flat floor fl room building bldg ap apto apartamento bloco bl casa sala conjunto conj cj
+    andar lote quadra torre loja piso planta puerta pta depto dpto departamento escalera esc oficina local int interior
+    """
+)
+_SIDE = any_of("andar piso planta fundos esq esquerdo dto direito izq izda izquierda dcha derecha bajo ático bis")
+_DETAILS = rb"(?:(?:,? | - |,)(?:(?:%b\.? ?#?|# ?)%b|\d{1,2}%b(?: ?[A-Z]%b|\d%b)?|%b%b)){0,4}" % (
+    _UNIT,
+    _FLAT,
+    _ORDINAL,
+    WORD_END,
+    _ORDINAL,
+    _SIDE,
+    WORD_END,
+)
+# A number that goes on is a time, a date or a version.
+_WHOLE = rb"(?![:/.]\d|%%)%b" % WORD_END
+
+_ALWAYS_STREETS = "rua avenida travessa alameda rodovia calle"
+_STREETS = f"""
+    {_ALWAYS_STREETS} av av. avda avda. trav. tv. al. rod. estrada praça pça. largo viela beco ladeira
+    paseo plaza pza. carrera cra. camino carretera calzada ronda pasaje bulevar rambla travesía glorieta callejón
+"""
+_STREET = rb"(?:%b |R\. |[Cc]/ ?|Gran V(?:i|\xc3\xad)a)" % any_of(_STREETS)
+_OF = rb"(?:d[aeo]s?|del|l[ao]s?|el|e|y)"
+_NUMBER = rb"(?:%b ?|[nN]\.?%b\.? ?|# ?)?(?:\d{1,2}\.\d{3}|\d{1,5})(?:-\d{1,4}|-?[A-Za-z])?%b(?!%b)|[sS]/[nN]%b?%b" % (
+    any_of("n n. no no. nro nro. num num. núm. número km"),
+    _ORDINAL,
+    _WHOLE,
+    _ORDINAL,
+    _ORDINAL,
+    WORD_END,
+)
+_STREET_FIRST = re.compile(
+    rb"%b(?:%b(?:(?:%b ){0,2}(?:%b|\d{1,3}%b?(?= %b | ?#|,)) ?){1,7}(?:, ?|- |(?<= ))|Gran V(?:i|\xc3\xad)a,? |"
+    % (WORD_START, _STREET, _OF, _NAME, _ORDINAL, _OF)
+    # In lower case, only the comma tells an address from a sentence.
+    + rb"%b(?: %b{1,24}+){1,4}, ?)(?:%b)%b" % (any_of(_ALWAYS_STREETS), LETTER, _NUMBER, _DETAILS)
+)
+_STREET_FIRST_SO_FAR = re.compile(rb"%b%b[^:?>$\"|]*\Z" % (WORD_START, _STREET))
+
+_SUFFIXES = """
+    Street St Avenue Ave Road Rd Boulevard Blvd Lane Ln Drive Dr Court Ct Place Pl Square Sq Terrace Way Parkway Pkwy
+    Highway Hwy Circle Crescent Close Trail Alley Plaza Gardens Mews Broadway
+"""
+_SUFFIX = b"(?:%b)" % "|".join(f"{_SUFFIXES} {_SUFFIXES.upper()}".split()).encode()
+_HOUSE = rb"%b(?<![\d][.:/-])\d{1,5}(?:-\d{1,4}|[A-Za-z])?,? " % WORD_START
+_STREET_WORD = rb"(?:%b|\d{1,3}(?i:st|nd|rd|th)) " % _NAME
+_TOWN = rb"(?:,(?: %b){1,3},? (?:[A-Z]{2},? \d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})%b)?" % (_NAME, WORD_END)
+_NUMBER_FIRST = re.compile(
+    rb"%b(?P<name>(?:%b){0,4})(?P<suffix>%b)%b(?:\.(?=,| [NSEW#]| %b))?(?: [NS]?[NSEW]%b)?%b%b"
+    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _UNIT, WORD_END, _DETAILS, _TOWN)
+)
+_NUMBER_FIRST_SO_FAR = re.compile(
+    rb"%b(?:%b){0,4}(?:%b%b[^:?>$\"|]*|(?:%b|\d\w{0,4})?%b)\Z"
+    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _NAME, ESCAPE_SO_FAR)
+)
+_HOUSE_START = re.compile(_HOUSE)
+_LONGEST_STREET = 120
+# `500 GB Hard Drive` is no street.
+_NO_STREET = re.compile(rb"(?i)\b(?:[kmgt]i?b|hard|dis[ck]|flash|usb|ssd|hdd|sata|dvd|tape|optical|google|supreme|the)\b")
+
+_WORD_SO_FAR = re.compile(rb"(?:Gran )?(?:[\w./,\\()-]|[\x80-\xff]){0,24}\Z")
+_STREET_START = re.compile(WORD_START + _STREET)
+_LONGEST_KIND = 24
+
+
+def _confirm_street_first(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    starts = {
+        found.start() for _, end in hits for found in _STREET_START.finditer(text, max(0, end - _LONGEST_KIND), end)
+    }
+    return [found.span() for start in sorted(starts) if (found := _STREET_FIRST.match(text, start, start + _REACH))]
+
+
+def _confirm_number_first(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    values = set()
+    for _, end in hits:
+        for house in _HOUSE_START.finditer(text, max(0, end - _LONGEST_STREET), end):
+            found = _NUMBER_FIRST.match(text, house.start(), house.start() + _REACH)
+            if found and found.end("suffix") == end - 1 and not _NO_STREET.search(found["name"]):
+                if found["name"] or found["suffix"].lower() == b"broadway":
+                    values.add(found.span())
+    return sorted(values)
+
+
+def _pending(so_far: re.Pattern[bytes], text: bytes) -> int:
+    low = line_start(text, _REACH)
+    if low == len(text):
+        return low
+    word = _WORD_SO_FAR.search(text, max(low, len(text) - _LONGEST_KIND))
+    address = so_far.search(text, low)
+    return min((found.start() for found in (word, address) if found), default=len(text))
+
+
+ADDRESS = (
+    bounded(
+        "address",
+        (rb"[^A-Za-z]%b" % _STREET, rb"\\[nrt]%b" % _STREET),
+        _confirm_street_first,
+        partial(_pending, _STREET_FIRST_SO_FAR),
+        needs_starts=False,
+    ),
+    bounded(
+        "address",
+        (rb" %b[^A-Za-z]" % _SUFFIX,),
+        _confirm_number_first,
+        partial(_pending, _NUMBER_FIRST_SO_FAR),
+        needs_starts=False,
+    ),
+)
