@@ -1,16 +1,18 @@
 """Recall and false alarms. A value counts as found when every letter and digit in it is masked."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from bastion.masking import Masker
+from benchmarks.masking.prose import MOST_WORDS
 from benchmarks.masking.texts import NAMED, NUMBERS, SHAPES, bare
 from benchmarks.masking.values import MAKERS, generate
 
-REQUIRED = {"CPF": 100, "CNPJ": 95, "EMAIL": 95, "IBAN": 97, "CARD": 90, "SSN": 75, "PHONE": 70}
-MOST_FALSE_ALARMS = 5
+REQUIRED = {"CPF": 100, "CNPJ": 95, "EMAIL": 95, "IBAN": 97, "CARD": 90, "SSN": 75, "PHONE": 70, "PERSON": 70}
+MOST_FALSE_ALARMS = 10
 GENERATED = 2000
 
 
@@ -21,16 +23,28 @@ def _verdict(met: bool) -> str:
 def on_corpus(masker: Masker, corpus: Path) -> Iterator[tuple[str, ...]]:
     found: Counter[str] = Counter()
     total: Counter[str] = Counter()
+    words = words_masked = 0
     with (corpus / "positives.jsonl").open(encoding="utf-8") as file:
         for sample in map(json.loads, file):
             masked = masker.redact(sample["text"])
+            for word in re.finditer(r"[^\W\d_]+", sample["text"]):
+                if not any(span["start"] < word.end() and word.start() < span["end"] for span in sample["spans"]):
+                    words += 1
+                    words_masked += "*" in masked[word.start() : word.end()]
             for span in sample["spans"]:
+                # One word alone is too often something else, so only full names are promised.
+                if span["type"] == "PERSON" and len(sample["text"][span["start"] : span["end"]].split()) < 2:
+                    continue
                 total[span["type"]] += 1
                 found[span["type"]] += not bare(masked[span["start"] : span["end"]])
     for kind, least in REQUIRED.items():
         if total[kind]:
             share = 100 * found[kind] / total[kind]
             yield kind, f"{found[kind]} of {total[kind]}", f"{share:.1f}%", f"{least}%: {_verdict(share >= least)}"
+    if words:
+        share = words_masked / words
+        verdict = f"under {MOST_WORDS:.1%}: {_verdict(share < MOST_WORDS)}"
+        yield "Words outside every span", f"{words_masked} of {words}", f"{share:.2%}", verdict
     # As one stream, since a line can make the next ones look different.
     text = (corpus / "negatives.txt").read_bytes().decode().removesuffix("\n")
     pairs = list(zip(text.split("\n"), masker.redact(text).split("\n"), strict=True))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.letters import CAPITAL, ESCAPE_SO_FAR, LETTER, WORD_END, WORD_START, any_of, line_start
+from bastion.masking.detectors.letters import CAPITAL, ESCAPE_SO_FAR, LETTER, WORD_END, WORD_START, any_of, line_start, triggers_of
 
 # No more than this is read from the start of an address.
 _REACH = 240
@@ -34,13 +34,16 @@ _DETAILS = rb"(?:(?:,? | - |,)(?:(?:%b\.? ?#?|# ?)%b|\d{1,2}%b(?: ?[A-Z]%b|\d%b)
 )
 # A number that goes on is a time, a date or a version.
 _WHOLE = rb"(?![:/.]\d|%%)%b" % WORD_END
+# Anything but the end of a prompt or of a field.
+_REST_SO_FAR = rb'(?:[^:?>$"|]|(?<=\d):\Z)*+'
 
 _ALWAYS_STREETS = "rua avenida travessa alameda rodovia calle"
 _STREETS = f"""
     {_ALWAYS_STREETS} av av. avda avda. trav. tv. al. rod. estrada praça pça. largo viela beco ladeira
     paseo plaza pza. carrera cra. camino carretera calzada ronda pasaje bulevar rambla travesía glorieta callejón
 """
-_STREET = rb"(?:%b |R\. |[Cc]/ ?|Gran V(?:i|\xc3\xad)a)" % any_of(_STREETS)
+_SHORT_STREETS = (rb"R\. ", rb"\bC/", rb"\bc/ ", rb"Gran Via", rb"Gran V\xc3\xada")
+_STREET = rb"(?:%b |(?:%b) ?)" % (any_of(_STREETS), b"|".join(_SHORT_STREETS))
 _OF = rb"(?:d[aeo]s?|del|l[ao]s?|el|e|y)"
 _NUMBER = rb"(?:%b ?|[nN]\.?%b\.? ?|# ?)?(?:\d{1,2}\.\d{3}|\d{1,5})(?:-\d{1,4}|-?[A-Za-z])?%b(?!%b)|[sS]/[nN]%b?%b" % (
     any_of("n n. no no. nro nro. num num. núm. número km"),
@@ -56,14 +59,16 @@ _STREET_FIRST = re.compile(
     # In lower case, only the comma tells an address from a sentence.
     + rb"%b(?: %b{1,24}+){1,4}, ?)(?:%b)%b" % (any_of(_ALWAYS_STREETS), LETTER, _NUMBER, _DETAILS)
 )
-_STREET_FIRST_SO_FAR = re.compile(rb"%b%b[^:?>$\"|]*\Z" % (WORD_START, _STREET))
+_STREET_FIRST_SO_FAR = re.compile(rb"%b%b%b\Z" % (WORD_START, _STREET, _REST_SO_FAR))
 
 _SUFFIXES = """
     Street St Avenue Ave Road Rd Boulevard Blvd Lane Ln Drive Dr Court Ct Place Pl Square Sq Terrace Way Parkway Pkwy
     Highway Hwy Circle Crescent Close Trail Alley Plaza Gardens Mews Broadway
 """
-_SUFFIX = b"(?:%b)" % "|".join(f"{_SUFFIXES} {_SUFFIXES.upper()}".split()).encode()
-_HOUSE = rb"%b(?<![\d][.:/-])\d{1,5}(?:-\d{1,4}|[A-Za-z])?,? " % WORD_START
+_EACH_SUFFIX = f"{_SUFFIXES} {_SUFFIXES.upper()}".encode().split()
+_SUFFIX = b"(?:%b)" % b"|".join(_EACH_SUFFIX)
+# It opens with a digit, so that a search skips quickly to the next one.
+_HOUSE = rb"\d(?:(?<![\w\x80-\xff]\d)|(?<=\\[nrt]\d)|(?<=\xe2..\d))(?<!\d[.:/-]\d)\d{0,4}(?:-\d{1,4}|[A-Za-z])?,? "
 _STREET_WORD = rb"(?:%b|\d{1,3}(?i:st|nd|rd|th)) " % _NAME
 _TOWN = rb"(?:,(?: %b){1,3},? (?:[A-Z]{2},? \d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})%b)?" % (_NAME, WORD_END)
 _NUMBER_FIRST = re.compile(
@@ -71,15 +76,15 @@ _NUMBER_FIRST = re.compile(
     % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _UNIT, WORD_END, _DETAILS, _TOWN)
 )
 _NUMBER_FIRST_SO_FAR = re.compile(
-    rb"%b(?:%b){0,4}(?:%b%b[^:?>$\"|]*|(?:%b|\d\w{0,4})?%b)\Z"
-    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _NAME, ESCAPE_SO_FAR)
+    rb"%b(?:%b){0,4}(?:%b%b%b|(?:%b|\d\w{0,4})?%b)\Z"
+    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _REST_SO_FAR, _NAME, ESCAPE_SO_FAR)
 )
 _HOUSE_START = re.compile(_HOUSE)
 _LONGEST_STREET = 120
 # `500 GB Hard Drive` is no street.
 _NO_STREET = re.compile(rb"(?i)\b(?:[kmgt]i?b|hard|dis[ck]|flash|usb|ssd|hdd|sata|dvd|tape|optical|google|supreme|the)\b")
 
-_WORD_SO_FAR = re.compile(rb"(?:Gran )?(?:[\w./,\\()-]|[\x80-\xff]){0,24}\Z")
+_WORD_BACKWARDS = re.compile(rb"[\w./,\\\x80-\xff-]*(?: narG)?")
 _STREET_START = re.compile(WORD_START + _STREET)
 _LONGEST_KIND = 24
 
@@ -94,34 +99,38 @@ def _confirm_street_first(text: bytes, hits: Sequence[Span]) -> list[Span]:
 def _confirm_number_first(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values = set()
     for _, end in hits:
+        if text[end : end + 1].isalnum():
+            continue
         for house in _HOUSE_START.finditer(text, max(0, end - _LONGEST_STREET), end):
             found = _NUMBER_FIRST.match(text, house.start(), house.start() + _REACH)
-            if found and found.end("suffix") == end - 1 and not _NO_STREET.search(found["name"]):
+            if found and found.end("suffix") == end and not _NO_STREET.search(found["name"]):
                 if found["name"] or found["suffix"].lower() == b"broadway":
                     values.add(found.span())
     return sorted(values)
 
 
+def _last_word(text: bytes) -> int:
+    word = _WORD_BACKWARDS.match(text[: -_LONGEST_KIND - 1 : -1])
+    return len(text) - (word.end() if word else 0)
+
+
 def _pending(so_far: re.Pattern[bytes], text: bytes) -> int:
-    low = line_start(text, _REACH)
-    if low == len(text):
-        return low
-    word = _WORD_SO_FAR.search(text, max(low, len(text) - _LONGEST_KIND))
-    address = so_far.search(text, low)
-    return min((found.start() for found in (word, address) if found), default=len(text))
+    address = so_far.search(text, line_start(text, _REACH))
+    return min(_last_word(text), address.start() if address else len(text))
 
 
 ADDRESS = (
     bounded(
         "address",
-        (rb"[^A-Za-z]%b" % _STREET, rb"\\[nrt]%b" % _STREET),
+        (*triggers_of(_STREETS, b" "), *_SHORT_STREETS),
         _confirm_street_first,
         partial(_pending, _STREET_FIRST_SO_FAR),
+        without_hits=_last_word,
         needs_starts=False,
     ),
     bounded(
         "address",
-        (rb" %b[^A-Za-z]" % _SUFFIX,),
+        tuple(b" " + suffix for suffix in _EACH_SUFFIX),
         _confirm_number_first,
         partial(_pending, _NUMBER_FIRST_SO_FAR),
         needs_starts=False,

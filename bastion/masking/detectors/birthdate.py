@@ -41,4 +41,4 @@ def _read(text: bytes, start: int) -> Span | None:
     return (found.start(1), found.end(1) - found[1].endswith(b".")) if found else None
 
 
-BIRTHDATE = after_cue("birthdate", any_of(_CUES), _read)
+BIRTHDATE = after_cue("birthdate", _CUES, _read)

@@ -83,23 +83,35 @@ class ValueSource:
 
 
 def bounded(
-    kind: str, triggers: tuple[bytes, ...], confirm: Confirm, pending: Pending, *, needs_starts: bool = True
+    kind: str,
+    triggers: tuple[bytes, ...],
+    confirm: Confirm,
+    pending: Pending,
+    *,
+    needs_starts: bool = True,
+    without_hits: Pending | None = None,
 ) -> ValueSource:
-    """A source of values that have a bounded length, so that finding them needs no state."""
-    return ValueSource(frozenset([kind]), triggers, partial(_BoundedFinder, kind, confirm, pending), needs_starts)
+    """A source of values that have a bounded length, so that finding them needs no state.
+
+    `without_hits` is a quicker `pending`, for a text in which no trigger has hit.
+    """
+    finder = partial(_BoundedFinder, kind, confirm, pending, without_hits or pending)
+    return ValueSource(frozenset([kind]), triggers, finder, needs_starts)
 
 
 class _BoundedFinder(ValueFinder):
-    def __init__(self, kind: str, confirm: Confirm, pending: Pending) -> None:
+    def __init__(self, kind: str, confirm: Confirm, pending: Pending, without_hits: Pending) -> None:
         self._kind = kind
         self._confirm = confirm
         self._pending = pending
+        self._without_hits = without_hits
 
     def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
-        low, high = self.tail, len(text) if final else self._pending(text)
+        pending = self._pending if hits else self._without_hits
+        low, high = self.tail, len(text) if final else pending(text)
         if high == 1 and low > CONTEXT:
             # The window's first line feed stands for what was dropped, so no value starts after it.
-            high = self._pending(b"x" + text[1:])
+            high = pending(b"x" + text[1:])
         if high <= low:
             return ()
         self.tail = high

@@ -25,10 +25,10 @@ _AND = any_of("and e y")
 _WORD = rb"(?!%b(?!%b|[\d-]))(?:%b|\d|(?<=\w)['/.+-](?=\w)|\xe2\x80\x99)++" % (_ENDS, LETTER, LETTER)
 _CONDITION = re.compile(rb" ?(%b(?: (?:%b )?(?!%b )%b){0,7})" % (_WORD, _AND, _AND, _WORD))
 
-_ICD = rb"%b(?:[ -]?(?:9|10|11))?(?:-CM)?" % any_of("cid icd cie")
+_ICD = "cid cid10 cid-10 cid-11 icd icd9 icd-9 icd10 icd-10 icd-10-cm icd-11 cie cie10 cie-10 cie-11"
 _ICD_CODE = rb"(?:[A-Z]\d\d(?:\.?\d[\dA-Z]{0,3})?|\d[A-Z]\d[\dA-Z](?:\.[\dA-Z]{1,2})?|\d{3}\.\d\d?)(?![\w-]|\.\d)"
 _CODES = re.compile(
-    rb"(?:%b |[ -] ?)?(%b(?:(?:, ?| ?/ ?| %b )%b){0,7})" % (any_of("code codes código nº"), _ICD_CODE, _AND, _ICD_CODE)
+    rb"(?:1[01] )?(?:%b |[ -] ?)?(%b(?:(?:, ?| ?/ ?| %b )%b){0,7})" % (any_of("code codes código nº"), _ICD_CODE, _AND, _ICD_CODE)
 )
 
 
@@ -43,6 +43,6 @@ def _codes(text: bytes, start: int) -> Span | None:
 
 
 HEALTH = (
-    after_cue("health", any_of(_CUES), _condition),
+    after_cue("health", _CUES, _condition),
     after_cue("health", _ICD, _codes),
 )

@@ -1,8 +1,8 @@
 """Patterns for the Latin letters of prose: in UTF-8, in Latin-1, and as JSON escapes them."""
 
+import json
 import re
 
-from bastion.masking.detectors.contract import any_case
 from bastion.masking.detectors.lexicon import folded
 
 _NEXT = rb"[\x80-\xbf]"
@@ -32,19 +32,26 @@ def decoded(word: bytes) -> str:
     return _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), text) if "\\" in text else text
 
 
-def any_of(terms: str) -> bytes:
-    """A pattern, for Hyperscan and `re` alike, of these terms in any letter case, with accents, escapes or neither.
+def spellings(terms: str) -> list[bytes]:
+    """Patterns of these terms with accents, escapes or neither, the longest first. They must be matched without case.
 
-    Terms are set apart by spaces, and the words of one term by `_`.
+    Terms are set apart by spaces, and the words of one term by `_`. Hyperscan compiles such literals many times faster
+    than one pattern with alternatives.
     """
+    written = [term.replace("_", " ") for term in terms.split()]
+    forms = {form for term in written for form in (term, term.upper(), folded(term))}
+    encoded = {each.lower() for form in forms for each in (form.encode(), json.dumps(form)[1:-1].encode())}
+    return [re.escape(each) for each in sorted(encoded, key=lambda each: (-len(each), each))]
 
-    def spelt(character: str) -> bytes:
-        if character.isascii():
-            return b" " if character == "_" else re.escape(character).encode()
-        escapes = b"|".join(b"%04x" % ord(form) for form in (character, character.upper()))
-        return rb"(?:%b|%b|\\u(?:%b))" % (any_case(character), folded(character).encode(), escapes)
 
-    return b"(?i:%b)" % b"|".join(b"".join(map(spelt, term)) for term in sorted(terms.split(), key=len, reverse=True))
+def any_of(terms: str) -> bytes:
+    """A pattern of these terms, in any letter case and in each of their `spellings`."""
+    return b"(?i:%b)" % b"|".join(spellings(terms))
+
+
+def triggers_of(terms: str, then: bytes) -> tuple[bytes, ...]:
+    """Triggers that hit where `any_of(terms)` and `then` end."""
+    return tuple(b"(?i:%b)%b" % (each, then) for each in spellings(terms))
 
 
 def line_start(text: bytes, reach: int) -> int:

@@ -34,6 +34,7 @@ from bastion.masking.labels.words import vocabulary
 _LONGEST_GROUP = 140
 _LONGEST_VALUE = 200
 _LONGEST_CUE = 32
+_SPACE_BYTE = ord(" ")
 
 _PARTICLES = frozenset(name_words.PARTICLES.split())
 _PARTICLE = b"(?:%b)" % "|".join(sorted(_PARTICLES)).encode()
@@ -46,7 +47,7 @@ _PART = rb"(?:[OD]%b(?=%b))?+(?:%b%b{0,24}+)(?:'(?=[A-Za-z]{3})%b{3,12}+)?+" % (
     LETTER,
     rb"[a-z]",
 )
-_WORD = re.compile(rb"%b%b(?:-%b){0,2}+%b" % (WORD_START, _PART, _PART, WORD_END))
+_WORD = re.compile(rb"(?=[A-Z\xc0-\xdd\\])%b%b(?:-%b){0,2}+%b" % (WORD_START, _PART, _PART, WORD_END))
 _WITHIN = rb"\.|\.?%b(?:%b ){0,2}(?:d%b|[ae]l-)?" % (_SPACE, _PARTICLE, _APOSTROPHE)
 _BETWEEN_FIELDS = rb"""["']?[,;|\t] ?["']?| \| """
 _RUN = re.compile(rb"%b(?:(?:%b|%b)%b)*+" % (_WORD.pattern, _WITHIN, _BETWEEN_FIELDS, _WORD.pattern))
@@ -57,6 +58,7 @@ _RUN_GOES_ON = re.compile(
     rb"""(?:\.?(?:%b(?:%b ){0,2}(?:[a-z]{1,5}|d%b|[ae]l-)?)?|["']?(?:[,;|\t] ?["']?)?| \| ?)%b"""
     % (_SPACE, _PARTICLE, _APOSTROPHE, ESCAPE_SO_FAR)
 )
+_SOME_CAPITAL = re.compile(rb"[A-Z\xc0-\xdd\\]")
 _CAPITAL_SO_FAR = re.compile(ESCAPE_SO_FAR + rb"\Z")
 
 _GREETINGS = "dear hello hi prezado prezada olá estimado estimada hola paciente patient"
@@ -161,6 +163,8 @@ def _name_in(text: bytes, group: _Group) -> Span | None:
     for index, (word, (start, _)) in enumerate(zip(words, spans, strict=True)):
         if index < skipped:
             continue
+        if word.plain in _BEFORE_THINGS:
+            return None
         if name_words.is_before_place(word):
             skipped = index + 2
         elif word.may_start and not _is_role(word) and (not word.is_initial or _is_initial(text, word, spans[index])):
@@ -179,7 +183,10 @@ def _is_role(word: Word) -> bool:
 
 
 def _cue_before(text: bytes, start: int) -> _Cue:
-    before = _WORD_BEFORE.search(text, max(0, start - _LONGEST_CUE), start)
+    if text[start - 1] != _SPACE_BYTE:
+        return _Cue.NONE
+    low = max(0, start - _LONGEST_CUE)
+    before = _WORD_BEFORE.search(text, max(low, text.rfind(b" ", low, start - 1) + 1), start)
     if before is None:
         return _Cue.NONE
     written, stop, comma = before.groups()
@@ -246,8 +253,9 @@ def _names(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 @lru_cache(1 << 12)
-def _may_hold_name(run: bytes) -> bool:
-    return any(word and word.may_start for word in map(word_of, _WORD.findall(run)))
+def _needs_cue(run: bytes) -> bool:
+    """Whether a run, with the byte after it, has no name unless a cue stands before it. Most runs are headings."""
+    return not any(_names(b"\n%b\n" % run, 1, len(run)))
 
 
 def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
@@ -262,15 +270,16 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
                 done = run.start()
                 break
             done = run.end()
-            if len(run[0]) > _LONGEST_VALUE or _may_hold_name(run[0]):
+            if len(run[0]) > _LONGEST_GROUP or not _needs_cue(text[run.start() : done + 1]) or _cue_before(text, run.start()) is not _Cue.NONE:
                 values += _names(text, run.start(), done)
     return values
 
 
 def _pending(text: bytes) -> int:
     low = line_start(text, CONTEXT)
-    if low == len(text):
-        return low
+    # A run can go on only if one of the last few words has a capital.
+    if not _SOME_CAPITAL.search(b"".join(text[low:].rsplit(b" ", 4)[-4:])):
+        return len(text)
     escape = _CAPITAL_SO_FAR.search(text, max(low, len(text) - 7))
     tail = escape.start() if escape else len(text)
     runs = list(_RUN.finditer(text, low))
@@ -323,6 +332,7 @@ _INTRODUCED = re.compile(rb"(?: ?%b{1,24}+(?:['-]%b{1,24}+)?+){1,6}" % (LETTER, 
 
 def _introduced(text: bytes, start: int) -> Span | None:
     """After `my name is`, a name may be one word, and in lower case."""
+    start += text.startswith(b" ", start)
     phrase = _INTRODUCED.match(text, start, start + _LONGEST_GROUP)
     end = position = start
     for written in phrase[0].split(b" ") if phrase else ():
@@ -345,5 +355,5 @@ _TRIGGERS = (
 
 NAME = (
     bounded("name", _TRIGGERS, _confirm, _pending),
-    after_cue("name", any_of(_INTRODUCTIONS), _introduced),
+    after_cue("name", _INTRODUCTIONS, _introduced),
 )

@@ -40,13 +40,13 @@ _NEVER = """
     kubernetes git github google microsoft amazon oracle cisco intel nvidia amd dell lenovo samsung vmware mozilla firefox
     chrome android azure aws api http html json xml sql ssh tcp cpu config admin info auth sudo dev app web proxy daemon
     server client file files data error default true false null none type value version user host port system status
-    english spanish portuguese italian american european brazilian alibaba cloud segundo
+    english spanish portuguese italian american european brazilian alibaba cloud segundo segun laudo brasil africa europa espana italia portugal
 """
 # These are names, and frequent in what programs print too.
 _ALSO_WORDS = """
     max min mac ruby julia ada jenkins travis cassandra kafka hugo django jan mar jun sun ram dom don tex lib bin var del
     alias aurora athena phoenix delta beta alpha sierra nova meta mega ultra mini tera kernel swift pascal claude hermes pam
-    iris maya electra german
+    iris maya electra german america
 """
 # These end many names, and the lists know them only as ordinary words.
 _LATER_PARTS = """
@@ -108,10 +108,12 @@ def _listed(plain: str, *, capitals: bool) -> Word | None:
     if len(plain) <= 2 + 2 * capitals and not any(map(str.isupper, lists)):
         return None if use == 2 or len(plain) <= 2 + (not lists) else Word(plain, 0.5, 0.5)
     if lists:
+        # Only a common given name outweighs a frequent word at the start.
+        use_first = 2 if "I" in found and "G" not in found else use
         is_short = len(plain) <= 4 and "G" not in lists
         return Word(
             plain,
-            first=min(max(_AS_FIRST[mark][use] for mark in lists), 2 if is_short else ENOUGH),
+            first=min(max(_AS_FIRST[mark][use_first] for mark in lists), 2 if is_short else ENOUGH),
             later=max(_AS_LATER[mark][use] for mark in lists),
             given=max((_AS_FIRST[mark][use] for mark in lists if mark in "Gg"), default=0),
             family=max((_AS_LATER[mark][use] for mark in lists if mark in "Ff"), default=0),
@@ -154,7 +156,7 @@ def weight(words: Sequence[Word]) -> float:
     later = sorted((word.later for word in rest if not word.is_initial), reverse=True)
     if not later:
         return 0
-    if first.is_place and all(word.is_place for word in rest) and first.given < SURE:
+    if first.given < SURE and (is_before_place(rest[0]) or all(word.is_place for word in words)):
         return 0
     initials = not first.is_initial and any(word.is_initial for word in rest[:-1])
     return first.first + later[0] + sum(later[1:3]) / 3 + _INITIAL * initials

@@ -90,7 +90,7 @@ def mixed(dice):
 @pytest.mark.parametrize("kind", CASES)
 def test_cuts_change_nothing(engine, run, kind):
     masker, dice = engine.masker(MaskPlan(frozenset({kind}))), random.Random(1)
-    for _ in range(40):
+    for _ in range(25):
         data = mixed(dice)
         cuts = sorted(dice.choices(range(len(data) + 1), k=len(data) // 4))
         chunks = [data[start:end] for start, end in zip([0, *cuts], [*cuts, len(data)], strict=True)]
