@@ -5,10 +5,19 @@ In Portuguese and Spanish the kind of street comes first and the number last. In
 
 import re
 from collections.abc import Sequence
-from functools import partial
 
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.letters import CAPITAL, ESCAPE_SO_FAR, LETTER, WORD_END, WORD_START, any_of, line_start, triggers_of
+from bastion.masking.detectors.letters import (
+    CAPITAL,
+    ESCAPE_SO_FAR,
+    LETTER,
+    WORD_END,
+    WORD_START,
+    any_of,
+    line_start,
+    spellings,
+    triggers_of,
+)
 
 # No more than this is read from the start of an address.
 _REACH = 240
@@ -18,8 +27,9 @@ _NAME = rb"%b(?:%b|['-]){0,24}+\.?" % (CAPITAL, LETTER)
 _FLAT = rb"(?:\d{1,5}%b?(?:-?[A-Za-z])?|[A-Z]\d{0,4})%b" % (_ORDINAL, WORD_END)
 _UNIT = any_of(
     """
-    apt apartment suite ste unit flat floor fl room building bldg ap apto apartamento bloco bl casa sala conjunto conj cj
-    andar lote quadra torre loja piso planta puerta pta depto dpto departamento escalera esc oficina local int interior
+    apt apartment suite ste unit flat floor fl room building bldg ap apto apartamento bloco bl casa sala conjunto conj
+    cj andar lote quadra torre loja piso planta puerta pta depto dpto departamento escalera esc oficina local int
+    interior
     """
 )
 _SIDE = any_of("andar piso planta fundos esq esquerdo dto direito izq izda izquierda dcha derecha bajo ático bis")
@@ -68,7 +78,8 @@ _SUFFIXES = """
 _EACH_SUFFIX = f"{_SUFFIXES} {_SUFFIXES.upper()}".encode().split()
 _SUFFIX = b"(?:%b)" % b"|".join(_EACH_SUFFIX)
 # It opens with a digit, so that a search skips quickly to the next one.
-_HOUSE = rb"\d(?:(?<![\w\x80-\xff]\d)|(?<=\\[nrt]\d)|(?<=\xe2..\d))(?<!\d[.:/-]\d)\d{0,4}(?:-\d{1,4}|[A-Za-z])?,? "
+_DIGITS = rb"\d(?:(?<![\w\x80-\xff]\d)|(?<=\\[nrt]\d)|(?<=\xe2..\d))(?<!\d[.:/-]\d)\d{0,4}"
+_HOUSE = rb"%b(?:-\d{1,4}|[A-Za-z])?,? " % _DIGITS
 _STREET_WORD = rb"(?:%b|\d{1,3}(?i:st|nd|rd|th)) " % _NAME
 _TOWN = rb"(?:,(?: %b){1,3},? (?:[A-Z]{2},? \d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})%b)?" % (_NAME, WORD_END)
 _NUMBER_FIRST = re.compile(
@@ -76,15 +87,21 @@ _NUMBER_FIRST = re.compile(
     % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _UNIT, WORD_END, _DETAILS, _TOWN)
 )
 _NUMBER_FIRST_SO_FAR = re.compile(
-    rb"%b(?:%b){0,4}(?:%b%b%b|(?:%b|\d\w{0,4})?%b)\Z"
-    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _REST_SO_FAR, _NAME, ESCAPE_SO_FAR)
+    rb"%b(?:-\d{0,4}|[A-Za-z])?,?(?: (?:%b){0,4}(?:%b%b%b|(?:%b|\d\w{0,4})?%b))?\Z"
+    % (_DIGITS, _STREET_WORD, _SUFFIX, WORD_END, _REST_SO_FAR, _NAME, ESCAPE_SO_FAR)
 )
 _HOUSE_START = re.compile(_HOUSE)
 _LONGEST_STREET = 120
 # `500 GB Hard Drive` is no street.
-_NO_STREET = re.compile(rb"(?i)\b(?:[kmgt]i?b|hard|dis[ck]|flash|usb|ssd|hdd|sata|dvd|tape|optical|google|supreme|the)\b")
+_NO_STREET = re.compile(
+    rb"(?i)\b(?:[kmgt]i?b|hard|dis[ck]|flash|usb|ssd|hdd|sata|dvd|tape|optical|google|supreme|the)\b"
+)
 
-_WORD_BACKWARDS = re.compile(rb"[\w./,\\\x80-\xff-]*(?: narG)?")
+_KINDS_SO_FAR = frozenset(
+    kind[: size + 1] for kind in spellings(f"{_STREETS} r. c/ gran_vía") for size in range(len(kind))
+)
+_LAST_BYTES = frozenset(each[-1:] for each in _KINDS_SO_FAR)
+_WORD_START = re.compile(WORD_START)
 _STREET_START = re.compile(WORD_START + _STREET)
 _LONGEST_KIND = 24
 
@@ -101,22 +118,35 @@ def _confirm_number_first(text: bytes, hits: Sequence[Span]) -> list[Span]:
     for _, end in hits:
         if text[end : end + 1].isalnum():
             continue
-        for house in _HOUSE_START.finditer(text, max(0, end - _LONGEST_STREET), end):
+        # The number, up to four words, and the suffix.
+        words = text[max(0, end - _LONGEST_STREET) : end].rsplit(b" ", 6)[-6:]
+        for house in _HOUSE_START.finditer(text, end - len(b" ".join(words)), end):
             found = _NUMBER_FIRST.match(text, house.start(), house.start() + _REACH)
-            if found and found.end("suffix") == end and not _NO_STREET.search(found["name"]):
-                if found["name"] or found["suffix"].lower() == b"broadway":
-                    values.add(found.span())
+            if found is None or found.end("suffix") != end or _NO_STREET.search(found["name"]):
+                continue
+            if found["name"] or found["suffix"].lower() == b"broadway":
+                values.add(found.span())
     return sorted(values)
 
 
-def _last_word(text: bytes) -> int:
-    word = _WORD_BACKWARDS.match(text[: -_LONGEST_KIND - 1 : -1])
-    return len(text) - (word.end() if word else 0)
+def _kind_so_far(text: bytes) -> int:
+    """Where the text ends in the first letters of a kind of street."""
+    last = text[-_LONGEST_KIND:].lower()
+    if last[-1:] in _LAST_BYTES:
+        for size in range(len(last), 0, -1):
+            if last[-size:] in _KINDS_SO_FAR and _WORD_START.match(text, len(text) - size):
+                return len(text) - size
+    return len(text)
 
 
-def _pending(so_far: re.Pattern[bytes], text: bytes) -> int:
-    address = so_far.search(text, line_start(text, _REACH))
-    return min(_last_word(text), address.start() if address else len(text))
+def _street_first_pending(text: bytes) -> int:
+    address = _STREET_FIRST_SO_FAR.search(text, line_start(text, _REACH))
+    return address.start() if address else _kind_so_far(text)
+
+
+def _number_first_pending(text: bytes) -> int:
+    address = _NUMBER_FIRST_SO_FAR.search(text, line_start(text, _REACH))
+    return address.start() if address else len(text)
 
 
 ADDRESS = (
@@ -124,15 +154,15 @@ ADDRESS = (
         "address",
         (*triggers_of(_STREETS, b" "), *_SHORT_STREETS),
         _confirm_street_first,
-        partial(_pending, _STREET_FIRST_SO_FAR),
-        without_hits=_last_word,
+        _street_first_pending,
+        without_hits=_kind_so_far,
         needs_starts=False,
     ),
     bounded(
         "address",
         tuple(b" " + suffix for suffix in _EACH_SUFFIX),
         _confirm_number_first,
-        partial(_pending, _NUMBER_FIRST_SO_FAR),
+        _number_first_pending,
         needs_starts=False,
     ),
 )

@@ -13,8 +13,9 @@ _CUES = """
 _MONTH = rb"%b\.?(?![A-Za-z])" % any_of(
     """
     january february march april may june july august september october november december jan feb mar apr jun jul aug
-    sep sept oct nov dec janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro fev abr
-    mai ago set out dez enero febrero marzo mayo junio julio septiembre setiembre octubre noviembre diciembre ene dic
+    sep sept oct nov dec janeiro fevereiro março abril maio junho julho agosto setembro outubro novembro dezembro fev
+    abr mai ago set out dez enero febrero marzo mayo junio julio septiembre setiembre octubre noviembre diciembre ene
+    dic
     """
 )
 _DAY = rb"[0-3]?\d(?:st|nd|rd|th|\xc2[\xb0\xba])?"

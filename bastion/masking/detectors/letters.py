@@ -33,25 +33,24 @@ def decoded(word: bytes) -> str:
 
 
 def spellings(terms: str) -> list[bytes]:
-    """Patterns of these terms with accents, escapes or neither, the longest first. They must be matched without case.
+    """These terms with accents, escapes or neither, the longest first. Their ASCII letters are in lower case.
 
-    Terms are set apart by spaces, and the words of one term by `_`. Hyperscan compiles such literals many times faster
-    than one pattern with alternatives.
+    Terms are set apart by spaces, and the words of one term by `_`.
     """
     written = [term.replace("_", " ") for term in terms.split()]
     forms = {form for term in written for form in (term, term.upper(), folded(term))}
     encoded = {each.lower() for form in forms for each in (form.encode(), json.dumps(form)[1:-1].encode())}
-    return [re.escape(each) for each in sorted(encoded, key=lambda each: (-len(each), each))]
+    return sorted(encoded, key=lambda each: (-len(each), each))
 
 
 def any_of(terms: str) -> bytes:
     """A pattern of these terms, in any letter case and in each of their `spellings`."""
-    return b"(?i:%b)" % b"|".join(spellings(terms))
+    return b"(?i:%b)" % b"|".join(map(re.escape, spellings(terms)))
 
 
 def triggers_of(terms: str, then: bytes) -> tuple[bytes, ...]:
-    """Triggers that hit where `any_of(terms)` and `then` end."""
-    return tuple(b"(?i:%b)%b" % (each, then) for each in spellings(terms))
+    """Triggers that hit where `any_of(terms)` and `then` end. Literals compile much faster than alternatives."""
+    return tuple(b"(?i:%b)%b" % (re.escape(each), then) for each in spellings(terms))
 
 
 def line_start(text: bytes, reach: int) -> int:

@@ -65,6 +65,7 @@ _GREETINGS = "dear hello hi prezado prezada olá estimado estimada hola paciente
 _INTRODUCTIONS = "my_name_is meu_nome_é mi_nombre_es me_chamo chamo-me me_llamo"
 _BEFORE_ONE_WORD = frozenset(folded(_GREETINGS).split())
 _TITLES = frozenset(folded(name_words.TITLES).split())
+_ONE_WORD_CUE = re.compile(any_of(f"{name_words.TITLES} {_GREETINGS}"))
 _ABBREVIATED = 5
 _CUES = (
     vocabulary(f"{table.PEOPLE_IN_ENGLISH} {table.PEOPLE_IN_IBERIAN}") - vocabulary(table.AMBIGUOUS_PEOPLE)
@@ -124,7 +125,9 @@ def _continues(group: _Group, separator: bytes, word: Word) -> bool:
     if separator[:3] not in (b" e ", b" y "):
         return True
     # `Ana Costa e Silva` is one person, and `Ana Costa e Rui` are two.
-    return len(separator) == 3 and len(group.words) > 1 and (word is _UNFINISHED or word.family >= max(word.given, SURE))
+    return (
+        len(separator) == 3 and len(group.words) > 1 and (word is _UNFINISHED or word.family >= max(word.given, SURE))
+    )
 
 
 def _groups(text: bytes, start: int, end: int, *, unfinished: bool = False) -> list[_Group]:
@@ -217,7 +220,9 @@ def _is_name(text: bytes, words: Sequence[Word], spans: Sequence[Span], cue: _Cu
         return True
     gap = text[spans[0][1] : spans[1][0]]
     # `Castilla de la Sierra` and `X.Org` have the form of a name.
-    if (gap.strip(b". ").startswith(b"d") and first.given < SURE and total < 5) or (gap == b"." and spans[1][0] == spans[-1][0]):
+    if (gap.strip(b". ").startswith(b"d") and first.given < SURE and total < 5) or (
+        gap == b"." and spans[1][0] == spans[-1][0]
+    ):
         return False
     return total >= ENOUGH and not _is_place(text[spans[0][0] : spans[-1][1]])
 
@@ -241,7 +246,12 @@ def _names(text: bytes, start: int, end: int) -> Iterator[Span]:
         elif right.separator.strip(b" .") and not _IS_WITHIN.fullmatch(right.separator) and right.separator != b", ":
             # A row has the given name in one field and the family name in the next.
             given, family = left.words[0], right.words[0]
-            if min(given.given, family.family) >= 2 and given.given + family.family >= 5 and not names[index] and index not in joined:
+            if (
+                min(given.given, family.family) >= 2
+                and given.given + family.family >= 5
+                and not names[index]
+                and index not in joined
+            ):
                 yield left.spans[0][0], left.spans[-1][1]
                 if not names[index + 1]:
                     yield right.spans[0][0], right.spans[-1][1]
@@ -258,10 +268,18 @@ def _needs_cue(run: bytes) -> bool:
     return not any(_names(b"\n%b\n" % run, 1, len(run)))
 
 
+@lru_cache(1 << 12)
+def _starts_nothing(hit: bytes) -> bool:
+    """Whether the first word of a hit is neither a part of a name nor a title. A name after it has its own hit."""
+    return not _ONE_WORD_CUE.search(hit) and not any(map(word_of, _WORD.findall(hit[:-1])))
+
+
 def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values: list[Span] = []
     done = 0
     for start, end in hits:
+        if end <= done or (end - start < _LONGEST_CUE and _starts_nothing(text[start:end])):
+            continue
         while done < end:
             run = _RUN.search(text, start if start > done else done)
             if run is None:
@@ -270,7 +288,11 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
                 done = run.start()
                 break
             done = run.end()
-            if len(run[0]) > _LONGEST_GROUP or not _needs_cue(text[run.start() : done + 1]) or _cue_before(text, run.start()) is not _Cue.NONE:
+            if (
+                len(run[0]) > _LONGEST_GROUP
+                or not _needs_cue(text[run.start() : done + 1])
+                or _cue_before(text, run.start()) is not _Cue.NONE
+            ):
                 values += _names(text, run.start(), done)
     return values
 
@@ -302,7 +324,11 @@ def _pending(text: bytes) -> int:
 def _words_of(value: bytes) -> list[Word | None]:
     """The words of a value in any letter case, without particles."""
     written = decoded(value).lower().replace(".", " ").split()
-    return [word_of(word.encode(errors="replace")) if _IS_WORD.fullmatch(folded(word)) else None for word in written if word not in _PARTICLES]
+    return [
+        word_of(word.encode(errors="replace")) if _IS_WORD.fullmatch(folded(word)) else None
+        for word in written
+        if word not in _PARTICLES
+    ]
 
 
 def is_given_name(word: bytes) -> bool:
@@ -350,7 +376,7 @@ _ANY_CAPITAL = rb"(?:[A-Z\xc0-\xdd]|\\\\?u0[01])"
 _TRIGGERS = (
     rb"""%b[\w\x80-\xff\\'-]*(?:\.|\.?(?: |\xc2\xa0)(?:%b )*(?:d['\\\xe2][\w'\x80-\x99]*|[ae]l-)?|%b)%b"""
     % (_ANY_CAPITAL, _PARTICLE, _BETWEEN_FIELDS, _ANY_CAPITAL),
-    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (any_of(f"{name_words.TITLES} {_GREETINGS}"), _ANY_CAPITAL),
+    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (_ONE_WORD_CUE.pattern, _ANY_CAPITAL),
 )
 
 NAME = (

@@ -20,8 +20,8 @@ LONGEST_WORD = 80
 
 PARTICLES = "da de do das dos del della di du la las los le van von der den ter ten bin ibn al el e y"
 TITLES = """
-    mr mrs ms mx miss dr dra prof profa professor professora profesor profesora doctor doctora doutor doutora sr sra srta
-    senhor senhora señor señora señorita dona doña sir madam mme
+    mr mrs ms mx miss dr dra prof profa professor professora profesor profesora doctor doctora doutor doutora sr sra
+    srta senhor senhora señor señora señorita dona doña sir madam mme
 """
 
 # By list: the weights of a word that is no ordinary word, a rare one, and a frequent one.
@@ -32,21 +32,22 @@ _INITIAL = 1.5
 # Some list has each of these as a name, but in a text they are hardly ever part of one.
 _NEVER = """
     the an and or of to in on at by for from with as is are was be been it its if no not so we he she you your my me our
-    his her they this that these all any can has had have how who why when then than but up out off over hi hello hey dear
-    os um uma em na nas nos ao aos por para com sem que se ou eu ele ela meu seu sua mas como ola oi un una en con sin su
-    lo mi hola monday tuesday wednesday thursday friday saturday sunday january february september october november
-    december mon tue wed thu fri sat feb apr jul aug sep oct nov dec inc ltd ltda llc corp gmbh sa
-    linux unix ubuntu debian fedora centos redhat suse gnu apache nginx java python perl php mysql postgres redis docker
-    kubernetes git github google microsoft amazon oracle cisco intel nvidia amd dell lenovo samsung vmware mozilla firefox
-    chrome android azure aws api http html json xml sql ssh tcp cpu config admin info auth sudo dev app web proxy daemon
-    server client file files data error default true false null none type value version user host port system status
-    english spanish portuguese italian american european brazilian alibaba cloud segundo segun laudo brasil africa europa espana italia portugal
+    his her they this that these all any can has had have how who why when then than but up out off over hi hello hey
+    dear os um uma em na nas nos ao aos por para com sem que se ou eu ele ela meu seu sua mas como ola oi un una en con
+    sin su lo mi hola monday tuesday wednesday thursday friday saturday sunday january february september october
+    november december mon tue wed thu fri sat feb apr jul aug sep oct nov dec inc ltd ltda llc corp gmbh sa linux unix
+    ubuntu debian fedora centos redhat suse gnu apache nginx java python perl php mysql postgres redis docker kubernetes
+    git github google microsoft amazon oracle cisco intel nvidia amd dell lenovo samsung vmware mozilla firefox chrome
+    android azure aws api http html json xml sql ssh tcp cpu config admin info auth sudo dev app web proxy daemon server
+    client file files data error default true false null none type value version user host port system status english
+    spanish portuguese italian american european brazilian alibaba cloud segundo segun laudo brasil africa europa espana
+    italia portugal
 """
 # These are names, and frequent in what programs print too.
 _ALSO_WORDS = """
-    max min mac ruby julia ada jenkins travis cassandra kafka hugo django jan mar jun sun ram dom don tex lib bin var del
-    alias aurora athena phoenix delta beta alpha sierra nova meta mega ultra mini tera kernel swift pascal claude hermes pam
-    iris maya electra german america
+    max min mac ruby julia ada jenkins travis cassandra kafka hugo django jan mar jun sun ram dom don tex lib bin var
+    del alias aurora athena phoenix delta beta alpha sierra nova meta mega ultra mini tera kernel swift pascal claude
+    hermes pam iris maya electra german america
 """
 # These end many names, and the lists know them only as ordinary words.
 _LATER_PARTS = """
@@ -59,7 +60,9 @@ _FAMILY_ENDING = re.compile(
     r"berg|mann|stein|strom|qvist|[ae]z|elli|etti|ucci|ini|moto|mura|yama|awa)\Z"
 )
 # With the word after it, each of these is a place.
-_SAINTS = "sao san santa santo saint st sta fort port porto puerto lake mount monte rio vila villa new nova nueva los las"
+_SAINTS = (
+    "sao san santa santo saint st sta fort port porto puerto lake mount monte rio vila villa new nova nueva los las"
+)
 _ESCAPED_APOSTROPHE = re.compile(r"['\\]'")
 _PREFIXED = re.compile(r"(?:Ma?c|D[aeiu]|L[ae]|Van|Fitz|[ODL]['’])?.[^A-Z]*")
 

@@ -35,7 +35,8 @@ CASES = {
         "Mora na «Rua das Flores, 123, apto 4», em Recife, ou na «Av. Paulista 1000».",
         "«R. Dr. Carlos Gomes, nº 1.250 - bloco B»; «AVENIDA BRASIL, 500»; «Rua 25 de Março, 12»; «Praça da Sé, s/n»",
         "«rua das flores, 123» e «Travessa São João 7, 2º andar»",
-        "«Calle Mayor 5, 2º B», «C/ Alcalá, 20», «Paseo de la Castellana 100, piso 3», «Carrera 7 # 12-34», «Gran Vía 28»",
+        "«Calle Mayor 5, 2º B», «C/ Alcalá, 20», «Paseo de la Castellana 100, piso 3»",
+        "«Carrera 7 # 12-34», «Gran Vía 28»",
         "At «221B Baker Street», «350 5th Ave, Suite 300» or «12 N. Main St., Apt 4B, Springfield, IL 62704».",
         "«1600 PENNSYLVANIA AVENUE NW» and «10 Downing Street, London SW1A 2AA» and «1 Broadway»",
         r'"«Pra\u00e7a Jo\u00e3o Mendes, 42»"',
@@ -98,7 +99,8 @@ def test_cuts_change_nothing(engine, run, kind):
 
 
 @pytest.mark.parametrize(
-    "prompt", ["Password: ", "ana@web:~$ ", "Continue? [Y/n] ", "shop=> ", "Date of birth: ", "Press Enter ", "Ana Lima\n"]
+    "prompt",
+    ["Password: ", "ana@web:~$ ", "Continue? [Y/n] ", "shop=> ", "Date of birth: ", "Press Enter ", "Ana Lima\n"],
 )
 def test_prompts_and_finished_lines_are_not_held(prose_masker, prompt):
     stream = prose_masker.stream(terminal=True)
@@ -135,4 +137,10 @@ def test_whole_values():
     assert all(is_full_name(each.encode()) for each in ("ana lima", "JOÃO DA SILVA", "Smith, John", "Mary J. O'Brien"))
     others = ("Ana", "", "São Paulo", "max connections", "Ana Lima 2", "Costa Rica", "ana,", "Ana Lima " * 99)
     assert not any(is_full_name(each.encode()) for each in others)
-    assert [is_given_name(each) for each in (b"MARIA", b"pedro", b"table", b"\xff", b"")] == [True, True, False, False, False]
+    assert [is_given_name(each) for each in (b"MARIA", b"pedro", b"table", b"\xff", b"")] == [
+        True,
+        True,
+        False,
+        False,
+        False,
+    ]
