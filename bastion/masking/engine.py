@@ -8,8 +8,9 @@ from functools import cache, cached_property, partial
 from itertools import chain
 
 from bastion.masking import escapes
-from bastion.masking.detectors import BUILT_IN, KINDS, custom, fields, phone
+from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
 from bastion.masking.detectors.contract import ValueSource
+from bastion.masking.layouts import Layouts
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
 from bastion.masking.spellings import SPELLINGS, with_spellings
@@ -114,7 +115,6 @@ def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]
 
     parts: dict[Hashable, Callable[[], Sequence[ValueSource]]] = {}
     parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
-    parts.update({("key", kind, key): one(fields.keyed, kind, [key]) for kind, key in sorted(plan.keys)})
     parts.update({("pattern", *pattern): one(custom.pattern, *pattern) for pattern in sorted(plan.patterns)})
     parts.update({("words", *words): one(custom.word_list, *words) for words in plan.words})
     if "phone" in plan.detect:
@@ -129,12 +129,13 @@ class Engine:
     """
 
     def __init__(self, widest: MaskPlan | None = None) -> None:
-        compiled = {name: make() for name, make in _parts(widest or MaskPlan(KINDS)).items()}
-        scanner, own_key = Scanner(chain([SPELLINGS], *compiled.values())), os.urandom(32)
+        widest = widest or MaskPlan(KINDS)
+        compiled, layouts = {name: make() for name, make in _parts(widest).items()}, Layouts(widest)
+        scanner, own_key = Scanner(chain([SPELLINGS], *compiled.values(), layouts.sources)), os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:
             sources = [source for name in _parts(plan) for source in compiled[name]]
-            return Masker(scanner, with_spellings(scanner, sources), plan, key or own_key)
+            return Masker(scanner, with_spellings(scanner, [*sources, *layouts.narrowed(plan)]), plan, key or own_key)
 
         self._masker = cache(build)
 

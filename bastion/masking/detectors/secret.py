@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.fields import keyed
 from bastion.masking.detectors.open_ended import ValueReader, open_ended
 from bastion.masking.detectors.private_key import PRIVATE_KEY
 
@@ -110,9 +109,6 @@ class _Credential(ValueReader):
 SECRET = (
     bounded("secret", tuple(re.escape(prefix) + rb"[\w-]{7}" for prefix in _PREFIXES), _confirm_tokens, _pending_token),
     bounded("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
-    keyed("secret", ("password", "pwd"), after=rb"[?&;]"),
-    keyed("secret", ("aws_secret_access_key", "secretaccesskey", "aws_session_token", "sessiontoken", "accountkey")),
-    keyed("secret", ("pgpassword", "mysql_pwd", "mosh_key")),
     open_ended("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
     *PRIVATE_KEY,
 )

@@ -104,7 +104,7 @@ CASES = [
     r'{"id": 1, "Name": "«Ana \"Lima\"»", "first_name" : "«É»", "username": "x", "name": null, "name": ""}',
     r'{"log": "{\"name\":\"«Ana \\\"L\\\"»\",\"n\":1} name=\"«Ana Lima»\" x\nname=«Ana»"}',
     '1,"{""name"": ""«Ana Lima»"", ""n"": 1}"',
-    "{'name': '«Ana Lima»', 'n': 1} name = '«D»''‹Avila›' name => \"«Ana»\" name == x",
+    "{'name': '«Ana Lima»', 'n': 1} name = '«D''Avila»' name => \"«Ana»\" name == x",
     'level=info name=«Ana» patient.name="«Ana Lima»" DIAGNÓSTICO=«J45» name= next=1 hostname=web ?name=«Ana»&n=1',
     '{"diagnosis": [\n  "«J45»",\n  {"‹code›": ‹12›}, null\n], "n": 1, "diagnoses": «true»}',
     '"diagnosis": ["«J45»",\nana@web:~$ ls\n"name": "«cut short»\nnext line',

@@ -1,0 +1,49 @@
+"""Finds the values that a label or a `*.key` field announces, in the layouts that text has.
+
+`labelling` says what a name means under one plan, and `shapes` whether a value can be that. Four finders follow the
+layouts: `pairs` a key and its value, `nested` the lists and objects under a key, `tables` the rows under a header, and
+`inserts` those of an SQL statement. They keep the promises of `detectors.contract`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from bastion.masking.detectors.contract import ValueFinder, ValueSource
+from bastion.masking.layouts import triggers
+from bastion.masking.layouts.inserts import InsertFinder
+from bastion.masking.layouts.labelling import Labelling
+from bastion.masking.layouts.nested import NestedFinder
+from bastion.masking.layouts.pairs import PairFinder
+from bastion.masking.layouts.tables import TableFinder
+from bastion.masking.plan import MaskPlan
+
+__all__ = ["Labelling", "Layouts"]
+
+
+class Layouts:
+    """The sources that follow layouts, with triggers for any plan that asks for no more than `widest`."""
+
+    def __init__(self, widest: MaskPlan) -> None:
+        labelling, stems = Labelling(widest), triggers.stems(widest)
+
+        def source(patterns: tuple[bytes, ...], finder: Callable[[Labelling], ValueFinder]) -> ValueSource:
+            return ValueSource(labelling.kinds, patterns, partial(finder, labelling))
+
+        self._keys = source(triggers.of_keys(stems), PairFinder)
+        self._headers = source(triggers.of_headers(stems), TableFinder)
+        self._statements = source(triggers.OF_STATEMENTS, InsertFinder)
+        self.sources = [self._keys, self._headers, self._statements] if stems else []
+
+    def narrowed(self, plan: MaskPlan) -> Sequence[ValueSource]:
+        labelling = Labelling(plan)
+        finders: tuple[tuple[ValueSource, Callable[[Labelling], ValueFinder]], ...] = (
+            (self._keys, PairFinder),
+            (self._keys, NestedFinder),
+            (self._headers, TableFinder),
+            (self._statements, InsertFinder),
+        )
+        return [
+            replace(source, kinds=labelling.kinds, finder=partial(finder, labelling))
+            for source, finder in (finders if labelling.kinds else ())
+        ]

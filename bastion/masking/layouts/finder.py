@@ -1,0 +1,167 @@
+"""What the finders of layouts share.
+
+Each decides on a slice of a line, and only once that slice is whole, so the cuts in a stream change nothing.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from copy import copy
+
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values
+from bastion.masking.layouts.labelling import Labelling, Labels
+from bastion.masking.layouts.shapes import LISTED
+
+# A longer value is judged by its start, and masked as it comes.
+LONGEST_SLICE = 1024
+# A line of this alone parts texts that have nothing to do with each other.
+SEPARATOR = b"\x1e"
+
+_SLICE = re.compile(rb"[^\r\n]{0,%d}+" % LONGEST_SLICE)
+_INDENT = re.compile(rb"[ \t]{0,256}+")
+# A shell's or a database client's, after which no layout goes on.
+PROMPT = re.compile(
+    rb"(?:\([\w.-]++\) )?(?:[\w.-]++@[\w.-]++(?::[^\s$#]*+| [^\s%]++ )?|\[[\w.-]++@[^\]]++\]|\w++=[*!]?"
+    rb"|mysql|sqlite|MariaDB \[[^\]]*+\]|(?:ba|z)?sh-[\d.]++)[$#>%] |\$ "
+)
+
+
+class Undecided(Exception):
+    """More text is needed."""
+
+
+def slice_at(text: bytes, position: int) -> tuple[bytes, bool]:
+    """The rest of a line, and whether that is cut because the line is too long."""
+    found = _SLICE.match(text, position)
+    assert found
+    if len(found[0]) == LONGEST_SLICE:
+        return found[0], True
+    if found.end() == len(text):
+        raise Undecided
+    return found[0], False
+
+
+def indent_at(text: bytes, position: int) -> int:
+    """Where the text of the line at `position` starts."""
+    found = _INDENT.match(text, position)
+    assert found
+    if found.end() == len(text):
+        raise Undecided
+    return found.end()
+
+
+class Findings:
+    """The values found in one scan, by kind."""
+
+    def __init__(self) -> None:
+        self._whole: dict[str, list[Span]] = {}
+        self._pieces: dict[str, tuple[list[Span], list[Span]]] = {}
+
+    def value(self, labels: Labels, start: int, end: int) -> None:
+        for label in labels if start < end else ():
+            # `partial` and `allow` would go by a form that a listed field does not promise.
+            if label.shape == LISTED:
+                self.piece((label,), start, end, begins=True)
+            else:
+                self._whole.setdefault(label.kind, []).append((start, end))
+
+    def start(self, labels: Labels, start: int, end: int, *, goes_on: bool) -> None:
+        """A whole value, or the first piece of one."""
+        if goes_on:
+            self.piece(labels, start, end, begins=True)
+        else:
+            self.value(labels, start, end)
+
+    def piece(self, labels: Labels, start: int, end: int, *, begins: bool = False) -> None:
+        for label in labels if start < end else ():
+            spans, beginnings = self._pieces.setdefault(label.kind, ([], []))
+            spans.append((start, end))
+            if begins:
+                beginnings.append((start, end))
+
+    def by_kind(self) -> list[Values]:
+        whole = [Values(kind, spans) for kind, spans in self._whole.items()]
+        return whole + [Values(kind, *pieces) for kind, pieces in self._pieces.items()]
+
+
+class Reader(ABC):
+    """Follows a layout for as long as it lasts. Its state is in immutable values, so that a copy is independent."""
+
+    done = False
+
+    @abstractmethod
+    def step(self, text: bytes, position: int, found: Findings) -> int:
+        """Reads some of the text, and returns where it got to. Raises `Undecided` to wait for more."""
+
+    def may_mask(self, text: bytes, position: int) -> bool:
+        """Whether the text that it is waiting on may have a value in it, and so must be buffered."""
+        return True
+
+
+class LayoutFinder(ValueFinder):
+    """Looks at each hit in turn, and gives way to the reader that a hit opens."""
+
+    def __init__(self, labelling: Labelling) -> None:
+        self._labelling = labelling
+        self._reader: Reader | None = None
+        # The text has been read up to here, and so have the hits that end there.
+        self._position = 1
+
+    @abstractmethod
+    def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
+        """Reads what follows a hit, may set `_reader`, and returns where it got to. Raises `Undecided` to wait."""
+
+    def _first_value(self, text: bytes, end: int) -> int:
+        """Where a value could start, while `_open` waits."""
+        return len(text) - len(text[end:].lstrip(b" \t"))
+
+    @property
+    def keep_from(self) -> int:
+        return self._position - CONTEXT
+
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
+        size = self.tail = len(text)
+        if not hits and self._reader is None:
+            self._position = size
+            return ()
+        found, text = Findings(), closed if final else text
+        self._follow(text, found)
+        for _, end in hits:
+            if self._reader is not None or end > size:
+                break
+            if end > self._position:
+                try:
+                    self._position = self._open(text, end, final, found)
+                except Undecided:
+                    self._position, self.tail = end - 1, self._first_value(text, end)
+                    return found.by_kind()
+                self._follow(text, found)
+        if self._reader is None or final:
+            self._position, self._reader = size, None
+        elif self._reader.may_mask(text, self._position):
+            self.tail = self._position
+        return found.by_kind()
+
+    def _follow(self, text: bytes, found: Findings) -> None:
+        if (reader := self._reader) is None:
+            return
+        try:
+            while self._position < len(text) and not reader.done:
+                self._position = reader.step(text, self._position, found)
+        except Undecided:
+            return
+        if reader.done:
+            self._reader = None
+
+    def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
+        twin = copy(self)
+        twin._reader = copy(self._reader)
+        return twin.advance(closed[:-1], closed, hits, True)
+
+    def rewind(self, text: bytes) -> None:
+        self._position = min(self._position, len(text))
+        self.tail = min(self.tail, len(text))
+
+    def shift(self, count: int) -> None:
+        self.tail -= count
+        self._position -= count

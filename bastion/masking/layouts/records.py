@@ -1,0 +1,137 @@
+"""Whether the record that a key stands in is about people, by the name of what contains it and by its other keys."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from bastion.masking.labels import is_about_people, is_about_things
+from bastion.masking.layouts.finder import Undecided
+from bastion.masking.layouts.keys import LOOKBEHIND, Key
+
+# How far after a key its record is read.
+LOOKAHEAD = 1024
+
+_NAME = rb"[\w\x80-\xff][\w\x80-\xff .-]{0,63}+"
+_QUOTE = rb"(?:\\?\"++|')?"
+# A line's indentation, its list dash, and its key or tag.
+_HEAD = re.compile(
+    rb"([ \t|]*+)(- ++)?(?:<(%b)|%b(%b)%b[ \t]*+(?:[:=|]|\xe2\x94\x82))?" % (_NAME, _QUOTE, _NAME, _QUOTE)
+)
+_UNFINISHED_HEAD = re.compile(rb"[ \t|]*+(?:- *+)?[<\\\"']*+(?:%b[\\\"']*+[ \t]*+)?" % _NAME)
+_SECTION = re.compile(rb"\[+([\w.]++)\]+\s*+")
+_LINE_BREAK = re.compile(rb"\r*+\n|\r++")
+# On one line: a bracket with the name before it, a tag, a key, or a string whose brackets do not count.
+_TOKEN = re.compile(
+    rb"(?P<open>[\[{(])|(?P<close>[\]})]|</[\w:.-]++>|/>)|<(?:\w++:)?(?P<tag>[\w.-]++)"
+    rb"|(?P<key>[\w\x80-\xff.-]++)%b ?[:=]|(?P<word>[\w\x80-\xff.-]++)" % _QUOTE
+)
+_STATEMENT = re.compile(rb"(?i)\b(?:update|from|into) [`\"]?([\w.]++)")
+
+
+class _Columns(NamedTuple):
+    """Where a line's key starts, and where its sign ends. mysql's `\\G` aligns the signs instead of the keys."""
+
+    start: int
+    sign: int
+
+    def aligns_with(self, other: "_Columns") -> bool:
+        return self.start == other.start or self.sign == other.sign
+
+
+def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool:
+    """`end` is the end of the key's sign. Raises `Undecided` while the rest of the record could change the answer."""
+    earlier = text[max(0, end - LOOKBEHIND) : key.start]
+    later = text[end : end + LOOKAHEAD]
+    complete = final or len(later) == LOOKAHEAD
+    line, *lines = _LINE_BREAK.split(later)
+    if not (lines or complete):
+        raise Undecided
+    owner, names = _earlier_in_line(key.before)
+    columns = _Columns(len(key.before), len(key.before) + end - key.start)
+    if key.starts_line:
+        owner, names = _earlier_lines(earlier, columns, first=key.before.rstrip().endswith(b"-"))
+    if is_about_things(owner):
+        return False
+    if is_about_people(owner, [*names, *_later_in_line(line, in_tag=key.sign == b">")]):
+        return True
+    return key.starts_line and any(is_about_people(owner, [name]) for name in _later_lines(lines, columns, complete))
+
+
+def _text(name: bytes) -> str:
+    return name.strip().decode(errors="replace")
+
+
+def _earlier_in_line(before: bytes) -> tuple[str, list[str]]:
+    """The name of the innermost bracket or tag that is open, and the keys in it so far."""
+    statement = _STATEMENT.findall(before)
+    levels: list[tuple[bytes, list[bytes]]] = [(statement[-1] if statement else b"", [])]
+    last = b""
+    for token in _TOKEN.finditer(before):
+        if token["open"] or token["tag"]:
+            levels[-1][1].extend(filter(None, [token["tag"]]))
+            # The objects in a list go by the list's name.
+            levels.append((token["tag"] or last or levels[-1][0], []))
+        elif token["close"]:
+            levels = levels[:-1] or [(b"", [])]
+        elif token["key"]:
+            levels[-1][1].append(token["key"])
+        last = token["key"] or token["word"] or b""
+    owner, names = levels[-1]
+    return _text(owner), list(map(_text, names))
+
+
+def _later_in_line(line: bytes, *, in_tag: bool) -> Iterator[str]:
+    depth = int(in_tag)
+    for token in _TOKEN.finditer(line):
+        if depth == 0 and (name := token["key"] or token["tag"]):
+            yield _text(name)
+        depth += bool(token["open"] or token["tag"]) - bool(token["close"])
+        if depth < 0:
+            return
+
+
+def _read_head(line: bytes) -> tuple[_Columns, bool, str]:
+    """A line's columns, whether it starts a list's item, and its key."""
+    head = _HEAD.match(line)
+    assert head
+    columns = _Columns(head.end(2) if head[2] else head.end(1), head.end() if head[4] else -1)
+    return columns, bool(head[2]), _text(head[3] or head[4] or b"")
+
+
+def _earlier_lines(earlier: bytes, own: _Columns, *, first: bool) -> tuple[str, list[str]]:
+    """The key or section that a line stands under, and the keys of its record so far."""
+    names: list[str] = []
+    # The first line may have been cut, and the last is the key's own.
+    for line in reversed(_LINE_BREAK.split(earlier)[1:-1]):
+        if section := _SECTION.fullmatch(line):
+            return _text(section[1]), names
+        columns, is_item, name = _read_head(line)
+        opens = line.rstrip().endswith((b":", b"{", b"[")) or (b"<" in line and b"</" not in line)
+        if columns.start < own.start and name and opens:
+            return name, names
+        if name and not first and columns.aligns_with(own):
+            names.append(name)
+            first = is_item
+        elif _ends_record(line, columns, own):
+            first = True
+    return "", names
+
+
+def _ends_record(line: bytes, columns: _Columns, own: _Columns) -> bool:
+    """At the keys' own column, only the end of one of their values is still inside the record."""
+    return columns.start < own.start or (
+        columns.start == own.start and not line.startswith((b"}", b"]", b"<"), own.start)
+    )
+
+
+def _later_lines(lines: list[bytes], own: _Columns, complete: bool) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if number == len(lines) and _UNFINISHED_HEAD.fullmatch(line):
+            break
+        columns, is_item, name = _read_head(line)
+        if name and not is_item and columns.aligns_with(own):
+            yield name
+        elif _ends_record(line, columns, own):
+            return
+    if not complete:
+        raise Undecided

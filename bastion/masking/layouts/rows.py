@@ -1,0 +1,105 @@
+"""Follows the rows under a header, a slice of a line at a time."""
+
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bastion.masking.labels import Strength
+from bastion.masking.layouts.finder import PROMPT, SEPARATOR, Findings, Reader, slice_at
+from bastion.masking.layouts.labelling import Labels, accepted
+from bastion.masking.layouts.shapes import Evidence
+
+RULE = re.compile(rb"[ |+:]*+(?:[-=_]|\xe2[\x94\x95][\x80-\xbf])(?:[-=_+|: ]++|\xe2[\x94\x95][\x80-\xbf])++")
+_FOOTER = re.compile(
+    rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b" % SEPARATOR
+)
+# A pager or an editor draws its own lines between two screens of rows.
+_MOST_INTERRUPTIONS = 8
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a header says of the rows under it."""
+
+    names: tuple[bytes, ...]
+    # The labels of each column that has some, by its position.
+    columns: Mapping[int, Labels]
+    trusted: Evidence = Evidence.POSSIBLE
+    # Nothing else is written like it, so its first row need not prove that it is a header.
+    certain: bool = False
+
+
+class Cells:
+    """Judges the cells of one table. A bare `name` is a person's once most names so far have been."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+        self._doubtful = self._known = 0
+
+    def _among_people(self) -> bool:
+        self._doubtful += 1
+        return self._known > 1 and self._known >= self._doubtful - 1
+
+    def _labels(self, column: int, value: bytes) -> Labels:
+        header, doubtful = self._header, self._doubtful
+        if not value or value == header.names[column]:
+            return ()
+        labels = accepted(header.columns[column], value, header.trusted, self._among_people)
+        self._known += bool(labels) and doubtful == self._doubtful and labels[-1].strength == Strength.AMONG_PEOPLE
+        return labels
+
+
+class Rows(Cells, Reader):
+    """The rows of one table. It ends at a footer, a prompt, or a run of lines that are no rows."""
+
+    def __init__(self, header: Header) -> None:
+        super().__init__(header)
+        # Whether the last line was the header or a row.
+        self.in_table = True
+        self._rows = self._interruptions = self._line_feeds = 0
+        self._at_start = True
+
+    @property
+    def in_record(self) -> bool:
+        """Whether the next line continues a row."""
+        return False
+
+    def is_headed_by(self, names: tuple[bytes, ...]) -> bool:
+        return names == self._header.names
+
+    @abstractmethod
+    def _row(self, line: bytes, cut: bool, at: int, found: Findings) -> int | None:
+        """Masks the cells of a slice that is `at` in the text, and returns how much it took. None if it is no row."""
+
+    def _rule(self, line: bytes) -> None:
+        """Reads a line of dashes."""
+
+    def step(self, text: bytes, position: int, found: Findings) -> int:
+        if text[position] in b"\r\n":
+            self._line_feeds += text[position] == ord("\n")
+            self._at_start = True
+            return position + 1
+        line, cut = slice_at(text, position)
+        if self._at_start:
+            self.in_table = self.in_table and (self._line_feeds < 2 or self.in_record)
+            self._line_feeds = 0
+            if PROMPT.match(line) or (_FOOTER.match(line) and (not self.in_record or line == SEPARATOR)):
+                self.done = True
+                return position
+            if not self.in_record and RULE.fullmatch(line):
+                self._rule(line)
+                return position + len(line)
+        taken = self._row(line, cut, position, found)
+        self.in_table, self._at_start = taken is not None, False
+        if taken is None:
+            self._interruptions += 1
+            self.done = (
+                self.done or self._interruptions > _MOST_INTERRUPTIONS or not (self._rows or self._header.certain)
+            )
+            return position + len(line)
+        self._rows, self._interruptions = self._rows + 1, 0
+        return position + taken
+
+    def may_mask(self, text: bytes, position: int) -> bool:
+        return not (self._at_start and PROMPT.match(text, position))

@@ -1,0 +1,78 @@
+"""Finds the headers of tables, and follows the rows under them."""
+
+import re
+from collections.abc import Sequence
+
+from bastion.masking.detectors.contract import CONTEXT, Span, Values
+from bastion.masking.layouts.finder import LONGEST_SLICE, Findings, LayoutFinder
+from bastion.masking.layouts.headers import HEADER_TEXT, LONGEST_HEADER, rows_under
+from bastion.masking.layouts.keys import LOOKBEHIND
+from bastion.masking.layouts.labelling import Labelling
+from bastion.masking.layouts.rows import Rows
+
+_LINE_END = re.compile(rb"[\r\n]")
+
+
+def _line_start(text: bytes, position: int, least: int) -> int:
+    """Zero if the line starts before `least`."""
+    return max(text.rfind(b"\n", least, position), text.rfind(b"\r", least, position)) + 1
+
+
+class TableFinder(LayoutFinder):
+    """Masks the labelled columns of each table, from its header to its last row."""
+
+    def __init__(self, labelling: Labelling) -> None:
+        super().__init__(labelling)
+        # The lines that start before this have been looked at, or cannot be headers.
+        self._checked = 1
+
+    @property
+    def keep_from(self) -> int:
+        return min(self._position, self._checked) - CONTEXT
+
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
+        size = self.tail = len(text)
+        found, text = Findings(), closed if final else text
+        for _, end in hits:
+            if end > self._checked:
+                if (line_end := _LINE_END.search(text, end - 1)) is None:
+                    break
+                self._open(text, line_end.start(), final, found)
+                self._checked = line_end.end()
+        self._follow(text, found)
+        if self._reader is None or final:
+            self._position, self._reader = size, None
+        elif self._reader.may_mask(text, self._position):
+            self.tail = self._position
+        start = _line_start(text, size, max(self._checked - 1, size - LONGEST_HEADER))
+        self._checked = start if start and HEADER_TEXT.fullmatch(text, start, size) else size
+        return found.by_kind()
+
+    def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
+        """Here `end` is the end of a line that has a hit."""
+        start = _line_start(text, end, max(self._checked - 1, end - LONGEST_HEADER))
+        if not start or not HEADER_TEXT.fullmatch(text, start, end):
+            return end
+        current = self._rows_before(text, start, end, found)
+        if current is None or not current.in_record:
+            earlier = text[max(0, start - LOOKBEHIND) : start]
+            if rows := rows_under(text[start:end], earlier, current, self._labelling):
+                self._reader, self._position = rows, end
+        return end
+
+    def _rows_before(self, text: bytes, start: int, end: int, found: Findings) -> Rows | None:
+        """Reads the rows up to a line's start, and returns their reader if the table has not ended."""
+        reader = self._reader
+        # Of a long line, the reader takes slices as they come, before the line is known to be a header.
+        while reader and not reader.done and (self._position < start or end - self._position >= LONGEST_SLICE):
+            self._position = reader.step(text, self._position, found)
+        self._reader = None if reader is None or reader.done else reader
+        return self._reader if isinstance(self._reader, Rows) else None
+
+    def rewind(self, text: bytes) -> None:
+        super().rewind(text)
+        self._checked = min(self._checked, len(text))
+
+    def shift(self, count: int) -> None:
+        super().shift(count)
+        self._checked -= count
