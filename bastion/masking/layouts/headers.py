@@ -21,6 +21,7 @@ _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdi
 _DELIMITERS = (b"\t", b"|", b";", b",")
 _HEADING = re.compile(rb"(?=[^ ]*+(?: ++[^ ]++){0,11}+\Z)[^\"]{0,96}+")
 _LABELLED_HEADING = re.compile(rb"[#+-]? ?[\w\x80-\xff][\w\x80-\xff ./'-]*+(?:\([^()]*+\))?[*?:]?")
+_ONLY_HEADING = re.compile(rb"[^ .:/]++(?: [^ .:/]++){0,3}")
 _IDENTIFIER = re.compile(rb"[a-z_][a-z\d_]*+|[A-Z_][A-Z\d_]*+")
 # A query or a command that was typed just before may name the table.
 _SOURCE = re.compile(rb"(?i:\b(?:from|table|copy) [`\"]?([\w.]++))|([\w-]++)\.[ct]sv\b")
@@ -119,7 +120,7 @@ def _are_headings(names: Sequence[bytes], dialect: Dialect) -> bool:
     if not all(map(_HEADING.fullmatch, written)) or sum(name[:1].isdigit() for name in written) * 2 >= len(written):
         return False
     if len(written) == 1:
-        return dialect.drawn or (dialect is ONE_COLUMN and written[0].count(b" ") < 4 and b":" not in written[0])
+        return dialect.drawn or (dialect is ONE_COLUMN and _ONLY_HEADING.fullmatch(written[0]) is not None)
     return not any(name.endswith(b":") for name in written)
 
 
