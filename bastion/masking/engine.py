@@ -10,7 +10,7 @@ from itertools import chain
 from bastion.masking import escapes
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
 from bastion.masking.detectors.contract import ValueSource
-from bastion.masking.layouts import Layouts
+from bastion.masking.layouts import Labelling, Layouts
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
 from bastion.masking.spellings import SPELLINGS, with_spellings
@@ -39,6 +39,10 @@ class Masker:
     def redactor(self) -> "Masker":
         """The masker for stored copies: it finds the same kinds, reveals none and redacts them all."""
         return Masker(self._scanner, self._sources, replace(self.plan, reveal=frozenset(), styles=frozenset()), b"")
+
+    @cached_property
+    def labelling(self) -> Labelling:
+        return Labelling(self.plan)
 
     def _is_clear(self, data: bytes) -> bool:
         """Whether a short text sets off no trigger. Most do not, and this costs far less than a `ValueTracker`."""
@@ -80,6 +84,9 @@ class Masker:
             pieces += [data[done:start], masked.encode(errors="surrogateescape")]
             done = end
         return b"".join(pieces) + data[done:]
+
+    def is_allowed(self, kind: str, value: bytes) -> bool:
+        return kind in self._styles.allowed and self._styles.is_allowed(kind, value.decode(errors="replace"))
 
     def only_redacts(self, kind: str) -> bool:
         return self._styles.style(kind) == "redact" and kind not in self._styles.allowed

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
+from bastion.masking.labels import is_about_people
 from protocols.contract import Column, FieldMasks, JsonLayout
 
 # Past this many different paths in one answer, as in a map of ids, further ones are not cached.
@@ -14,12 +15,12 @@ _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 class KeyPath:
     """One path of keys in a JSON document, and what the masks say of it."""
 
-    __slots__ = ("children", "field", "key", "kinds", "parent_key", "parts", "plain", "spared", "stand_in", "subject")
-
     def __init__(self, key: bytes, parts: tuple[str, ...], parent_key: bytes = b"") -> None:
         self.key = key
         self.parent_key = parent_key
         self.parts = parts
+        # A record with this key is a person's.
+        self.is_personal = is_about_people("", [key.decode(errors="replace")])
         # No built-in detector could find anything in the key.
         self.plain = _PLAIN_KEY.fullmatch(key) is not None
         self.kinds: frozenset[str] = frozenset()

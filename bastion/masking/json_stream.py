@@ -15,8 +15,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from bastion.masking.engine import Found, Masker
+from bastion.masking.json_labels import GENERIC_KEYS, Container, Place, labelled_kind
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_piece import JsonPiece
+from bastion.masking.layouts.finder import SEPARATOR, Undecided
 from bastion.masking.styles import HIDDEN
 from protocols.contract import Malformed
 
@@ -38,9 +40,7 @@ _FRACTIONS = re.compile(rb"(?:[ \t\r\n]*+,[ \t\r\n]*+-?[0-9]{1,6}+\.[0-9]++(?:[e
 _BEGINNING = re.compile(rb'[\[{](?=\s*+")')
 _LONG_NUMBER = re.compile(rb"-?[0-9]{7,}(?:\.0)?")
 _ID = re.compile(rb"(?i:(?:\A|[^a-z])ids?)\Z|[a-z](?:Id|ID)s?\Z")
-# Such a key does not say what its value is, but the string before it may: {"type": "phone", "value": ...}.
-_GENERIC_KEYS = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
-_LONGEST_HINT = 24
+_LONGEST_HINT = 48
 _WORDS = re.compile(rb"[A-Za-z_ \x80-\xff-]+")
 _TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]|\xed[\xa0-\xbf][\x80-\xbf]')
 _STARS = b'"%b"' % HIDDEN.encode()
@@ -57,6 +57,11 @@ class _Value:
     is_key: bool = False
     # The last short string before it in its object.
     hint: bytes = b""
+    # What it is in, if a label may say what it is.
+    container: Container | None = None
+    is_labelled: bool = False
+    # The kind that its labels give it.
+    kind: str | None = None
 
 
 class JsonStream:
@@ -73,8 +78,11 @@ class JsonStream:
         self._unread = bytearray()
         # How far an unfinished string has been read, so that a long one is not read again for each piece.
         self._inside = 0
-        # For each open bracket, its path and whether it is an object's.
-        self._open: list[tuple[KeyPath, bool]] = []
+        # The offset of `_unread` in the stream, how much of it has been parsed, and the values in that part. The first
+        # of them waits for more of its object.
+        self._offset = self._parsed = 0
+        self._waiting: list[_Value] = []
+        self._open: list[Container] = []
         self._arrays = self._record = self._reached = 0
         self._top = top or paths.root
         # The path of the next value. None where a key must come first.
@@ -111,39 +119,59 @@ class JsonStream:
             self._inside = _end_of(_INSIDE_STRING, unread, self._inside)
             if unread[self._inside : self._inside + 1] != b'"':
                 return JsonPiece()
-        elif self._open and not last and not unread[-len(data) - 1 :].strip(_BETWEEN):
+        elif self._open and not (last or self._waiting) and not unread[-len(data) - 1 :].strip(_BETWEEN):
             # Nothing has ended, and a long run of space must not be read again for each piece.
             return JsonPiece()
         text = bytes(unread)
-        values: list[_Value] = []
-        done = self._read(text + b"\n" if last else text, 0, values)
+        values = self._waiting
+        done = self._read(text + b"\n" if last else text, self._parsed, values)
         rest = _UNFINISHED.match(text, done)
         if rest is None or (last and (self._open or text[done:].strip())):
             raise Malformed("the JSON is cut off" if rest else "this is not JSON")
         # The end of a line goes out with its document.
         done = done if self._open else len(text) - len(text[done:].lstrip())
-        self._inside = _end_of(_INSIDE_STRING, text, rest.end()) - done if rest[1] else 0
-        del unread[:done]
-        return self._mask(text[:done], values)
+        judged = self._judge(values, None if last else self._offset + len(text))
+        values, self._waiting = values[:judged], values[judged:]
+        ready = self._waiting[0].start if self._waiting else done
+        for value in self._waiting:
+            value.start, value.end = value.start - ready, value.end - ready
+        self._inside = _end_of(_INSIDE_STRING, text, rest.end()) - ready if rest[1] else 0
+        self._offset, self._parsed = self._offset + ready, done - ready
+        del unread[:ready]
+        return self._mask(text[:ready], values)
+
+    def _judge(self, values: list[_Value], reached: int | None) -> int:
+        """Gives the labelled values their kinds, and returns how many values come before one that must wait."""
+        for index, value in enumerate(values):
+            if value.is_labelled:
+                place = Place(value.path, value.container, value.hint, self._offset + value.end, reached)
+                try:
+                    value.kind = labelled_kind(self._masker.labelling, place, value.text)
+                except Undecided:
+                    return index
+        return len(values)
 
     def _read(self, text: bytes, at: int, values: list[_Value]) -> int:
         """Adds to `values`, and returns where it stopped. Inside a string it reads only one document."""
         brackets, path, token_at = self._open, self._next, _TOKEN.match
         while token := token_at(text, at):
             kind, self._reached, at = token.lastindex or 0, at, token.end()
-            in_object = bool(brackets) and brackets[-1][1]
+            in_object = bool(brackets) and brackets[-1].is_object
             if kind == _CLOSE:
                 if not brackets or in_object != (token[kind] == b"}") or (in_object and path):
                     raise Malformed("this is not JSON")
-                self._arrays -= not brackets.pop()[1]
+                brackets.pop().is_closed = True
+                self._arrays -= not in_object
                 self._record += not (in_object or self._arrays)
             elif in_object and (path is not None) != (b":" in token[1]):
                 raise Malformed("this is not JSON")
             elif path is None:
                 if kind != _STRING:
                     raise Malformed("this is not JSON")
-                written, parent = token[kind], brackets[-1][0]
+                written, parent = token[kind], brackets[-1].path
                 path = parent.children.get(written) or self._paths.child(parent, written, _unescaped(written))
+                if path.is_personal and not brackets[-1].personal:
+                    brackets[-1].personal = path.key.decode(errors="replace"), self._offset + at
                 if (
                     self._any_key or self._known or not path.plain or (parent.kinds and self._paths.strict)
                 ) and not parent.spared:
@@ -155,25 +183,36 @@ class JsonStream:
                 if kind == _OPEN:
                     if len(brackets) >= MAX_DEPTH:
                         raise Malformed(f"the JSON is nested more than {MAX_DEPTH} deep")
-                    brackets.append((path, written == b"{"))
+                    brackets.append(Container(path, written == b"{"))
                     self._arrays += written == b"["
                     self._hint = b""
                 elif path.spared or (written == b"null" and not self._reads_nulls):
                     pass
                 elif kind == _STRING:
                     if (inside := _unescaped(written)) or (path.kinds and self._paths.strict):
-                        values.append(_Value(token.start(kind), at, path, self._record, inside, True, hint=self._hint))
+                        values.append(self._value(token.start(kind), at, path, inside, string=True))
                         self._hint = inside if len(inside) <= _LONGEST_HINT else b""
-                elif path.kinds or path.subject or self._may_be_found(written):
-                    values.append(_Value(token.start(kind), at, path, self._record, written, False, hint=self._hint))
+                elif path.kinds or path.subject or self._may_be_found(written) or self._has_label(path):
+                    values.append(self._value(token.start(kind), at, path, written, string=False))
                 elif brackets and not in_object and not self._known:
                     # A vector's numbers are skipped with one match.
                     at = _end_of(_FRACTIONS, text, at)
-            path = self._top if not brackets else None if brackets[-1][1] else brackets[-1][0]
+            path = self._top if not brackets else None if brackets[-1].is_object else brackets[-1].path
             if self._nesting and not brackets:
                 break
         self._next = path
         return at
+
+    def _has_label(self, path: KeyPath) -> bool:
+        found = self._masker.labelling.found
+        return bool(found(path.key) or found(path.parent_key))
+
+    def _value(self, start: int, end: int, path: KeyPath, text: bytes, *, string: bool) -> _Value:
+        container = self._open[-1] if self._open else None
+        is_labelled = not path.kinds and (
+            self._has_label(path) or (bool(self._hint) and path.key.lower() in GENERIC_KEYS)
+        )
+        return _Value(start, end, path, self._record, text, string, False, self._hint, container, is_labelled)
 
     def _may_be_found(self, word: bytes) -> bool:
         return (
@@ -204,6 +243,10 @@ class JsonStream:
         spans = self._detect([value for value in values if value.is_key or value.path.kinds <= reveal])
         if self._known:
             self._add_known(text, values, spans)
+        for value in values:
+            if value.kind and not self._masker.is_allowed(value.kind, value.text):
+                others = (span for span in spans.get(value.start, ()) if span[2] != value.kind)
+                spans[value.start] = sorted([(0, len(value.text), value.kind), *others])
         shown: list[bytes] = []
         stored: list[bytes] = []
         done = 0
@@ -233,7 +276,10 @@ class JsonStream:
     def _detect(self, values: list[_Value]) -> dict[int, list[Found]]:
         """What is found in each value, by its start. One scan covers them all, with each value beside its key."""
         labels = list(map(_label, values))
-        lines = [b'%b%b"\n' % (label, value.text) for label, value in zip(labels, values, strict=True)]
+        lines = [
+            b"%b%b%b\n%b\n" % (label, value.text, b'"' * label.endswith(b'"'), SEPARATOR)
+            for label, value in zip(labels, values, strict=True)
+        ]
         found: dict[int, list[Found]] = {}
         spans = self._masker.find(b"".join(lines)) if lines else []
         starts = [0, *accumulate(map(len, lines))] if spans else []
@@ -293,7 +339,9 @@ class JsonStream:
         if value.is_key or self._nesting >= _MAX_NESTING or not worth:
             return None
         stream = self._inner(value)
-        inner = stream._mask(text, stream._read_embedded(text))
+        values = stream._read_embedded(text)
+        stream._judge(values, None)
+        inner = stream._mask(text, values)
         return inner if inner.found or inner.subjects else None
 
 
@@ -302,7 +350,10 @@ def _label(value: _Value) -> bytes:
     if value.is_key:
         return b'"'
     key = value.path.key
-    words = (value.path.parent_key[-64:], value.hint if key.lower() in _GENERIC_KEYS else b"")
+    # A text with keys or a header of its own is read from the start of a line.
+    if b"\n" in value.text or b": " in value.text:
+        return b""
+    words = (value.path.parent_key[-64:], value.hint if key.lower() in GENERIC_KEYS else b"")
     return b'%b"%b": "' % (b"".join(word + b" " for word in words if _WORDS.fullmatch(word)), key[-64:])
 
 

@@ -27,18 +27,21 @@ class Labelling:
         self._keys = [(kind, re.compile(translate(key.lower())).match) for kind, key in sorted(plan.keys)]
         self.kinds = self._detect.union(kind for kind, _ in plan.keys)
         self.labels = lru_cache(4096)(self._labels)
+        self.found = lru_cache(4096)(self._found)
+
+    def _found(self, name: bytes) -> Labels:
+        """A name's labels, the strongest first."""
+        text = name.decode(errors="replace")
+        return tuple(_beside_value(label, text.lower()) for label in labels_of(text) if label.kind in self._detect)
 
     def _labels(self, name: bytes) -> Labels:
-        """The fields that list a name come first, and then its labels, the strongest first."""
-        text = name.decode(errors="replace")
+        """The fields that list a name, and then its labels."""
+        plain = name.decode(errors="replace").lower()
         # A flattened path ends in its key, and a heading may have spaces for underscores.
-        forms = (plain := text.lower(), plain.rpartition(".")[2], plain.replace(" ", "_"))
+        forms = (plain, plain.rpartition(".")[2], plain.replace(" ", "_"))
         listed = dict.fromkeys(kind for kind, matches in self._keys if any(map(matches, forms)))
-        found = (label for label in labels_of(text) if label.kind in self._detect and label.kind not in listed)
-        return (
-            *(Label(kind, LISTED, Strength.SURE) for kind in listed),
-            *(_beside_value(each, plain) for each in found),
-        )
+        found = (label for label in self.found(name) if label.kind not in listed)
+        return (*(Label(kind, LISTED, Strength.SURE) for kind in listed), *found)
 
 
 def _beside_value(label: Label, name: str) -> Label:

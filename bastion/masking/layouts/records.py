@@ -47,7 +47,7 @@ def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool
     if not (lines or complete):
         raise Undecided
     owner, names = _earlier_in_line(key.before)
-    columns = _Columns(len(key.before), len(key.before) + end - key.start)
+    columns = _Columns(len(key.before), _width(key.before + text[key.start : end]))
     if key.starts_line:
         owner, names = _earlier_lines(earlier, columns, first=key.before.rstrip().endswith(b"-"))
     if is_about_things(owner):
@@ -55,6 +55,10 @@ def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool
     if is_about_people(owner, [*names, *_later_in_line(line, in_tag=key.sign == b">")]):
         return True
     return key.starts_line and any(is_about_people(owner, [name]) for name in _later_lines(lines, columns, complete))
+
+
+def _width(text: bytes) -> int:
+    return len(text.decode(errors="replace"))
 
 
 def _text(name: bytes) -> str:
@@ -94,7 +98,7 @@ def _read_head(line: bytes) -> tuple[_Columns, bool, str]:
     """A line's columns, whether it starts a list's item, and its key."""
     head = _HEAD.match(line)
     assert head
-    columns = _Columns(head.end(2) if head[2] else head.end(1), head.end() if head[4] else -1)
+    columns = _Columns(head.end(2) if head[2] else head.end(1), _width(head[0]) if head[4] else -1)
     return columns, bool(head[2]), _text(head[3] or head[4] or b"")
 
 
