@@ -12,6 +12,7 @@ from bastion.audit import event
 from bastion.base.clock import Clock
 from bastion.config.reader import TomlReader
 from bastion.masking import Engine, Masker
+from bastion.masking.fragments import fill_masks
 from bastion.policy import masks
 from bastion.policy.model import Policy, read_policy
 from bastion.store.database import Record
@@ -34,8 +35,8 @@ def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Mas
         if name.endswith(statement_log.SUFFIX):
             return statement_log.transcribe(file)
         made = transcribe(*cast.read(file), terminal=terminal)
-    commands = tuple(replace(command, text=redactor.redact(command.text)) for command in made.commands)
-    return Transcript(redactor.redact(made.text), commands, made.gaps)
+    commands = tuple(replace(command, text=fill_masks(redactor.redact(command.text))) for command in made.commands)
+    return Transcript(fill_masks(redactor.redact(made.text)), commands, made.gaps)
 
 
 class TranscriptWorker:

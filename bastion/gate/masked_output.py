@@ -36,6 +36,8 @@ class MaskedOutput:
         output = partial(MaskedStdStream, masker, exemptions, checks.fingerprints, self.identifiers, terminal=terminal)
         # These four are indexed by `stderr`.
         self._outputs = [output(partial(self._record, stderr), self._mark) for stderr in (False, True)]
+        if action.terminal:
+            self._outputs[False].resize(action.terminal.width, action.terminal.height)
         self._keys = [MoshKeyMasker(), MoshKeyMasker()]
         self._carried = [b"", b""]
         self._due: dict[bool, float] = {}
@@ -109,6 +111,7 @@ class MaskedOutput:
             self._cast.script(self._clock.monotonic() - self._began, text)
 
     def resize(self, width: int, height: int) -> None:
+        self._outputs[False].resize(width, height)
         if self._cast:
             self._cast.resize(self._clock.monotonic() - self._began, width, height)
 

@@ -40,6 +40,7 @@ class MaskedStdStream:
         self._record = record
         self._mark = mark
         self._terminal = terminal
+        self._size: tuple[int, int] | None = None
         self._sniffer = FormatSniffer()
         self._stream: MaskingStream | None = None
         self._stored_keys = MoshKeyMasker()
@@ -95,6 +96,11 @@ class MaskedStdStream:
 
     def typed(self, data: bytes) -> None:
         self._open().typed(data)
+
+    def resize(self, width: int, height: int) -> None:
+        self._size = width, height
+        if self._stream:
+            self._stream.resize(width, height)
 
     def feed(self, data: bytes) -> bytes:
         """Raises Withheld, as `release` and `close` do."""
@@ -222,6 +228,8 @@ class MaskedStdStream:
     def _open(self) -> MaskingStream:
         if self._stream is None:
             self._stream = self._masker.stream(self._terminal)
+            if self._size:
+                self._stream.resize(*self._size)
             self._stream.collect(self._identifiers)
             if not self.exact:
                 self._stream.fingerprint(self._fingerprints)

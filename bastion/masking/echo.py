@@ -1,6 +1,8 @@
 import re
 
 _LONGEST = 4096
+# The most bytes that one character takes, and the most text that an editor draws for it.
+ONE_KEY, _LONGEST_ANSWER = 4, 256
 # Arrows, function keys and the brackets of a paste.
 _KEY_SEQUENCE = re.compile(rb"\x1b(?:\[[0-?]{0,16}[@-~]|O.)")
 _UNPRINTED = bytes([*range(0x0A), *range(0x0B, 0x20), 0x7F])
@@ -14,6 +16,9 @@ class EchoMatcher:
     """
 
     def __init__(self) -> None:
+        self.last_keys = b""
+        """What was just typed. An editor draws it among other text, such as the cursor's position."""
+        self._answered = 0
         self._expected = b""
         self._line = b""
         self._pressed = False
@@ -22,10 +27,14 @@ class EchoMatcher:
         keys = _KEY_SEQUENCE.sub(b"", data[:_LONGEST]).replace(b"\r", b"\n").translate(None, _UNPRINTED)
         self._expected = (self._expected + keys)[:_LONGEST]
         self._pressed = True
+        self.last_keys, self._answered = (self.last_keys + keys)[-ONE_KEY:] if keys.strip(b"\n") else b"", 0
 
     def is_echo(self, text: bytes) -> bool:
         """Whether this, the next visible output, is echo and nothing else."""
         pressed, self._pressed = self._pressed, False
+        self._answered += len(text)
+        if self._answered > _LONGEST_ANSWER:
+            self.last_keys = b""
         if len(text) > 2 * _LONGEST:
             self._expected = self._line = b""
             return False

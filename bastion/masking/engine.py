@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
 
-from bastion.masking import escapes
+from bastion.masking import escapes, wrapped_cells
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
 from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.layouts import Labelling, Layouts
@@ -138,7 +138,8 @@ class Engine:
     def __init__(self, widest: MaskPlan | None = None) -> None:
         widest = widest or MaskPlan(KINDS)
         compiled, layouts = {name: make() for name, make in _parts(widest).items()}, Layouts(widest)
-        scanner, own_key = Scanner(chain([SPELLINGS], *compiled.values(), layouts.sources)), os.urandom(32)
+        scanner = Scanner(chain([SPELLINGS, wrapped_cells.RULES], *compiled.values(), layouts.sources))
+        own_key = os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:
             sources = [source for name in _parts(plan) for source in compiled[name]]

@@ -8,15 +8,13 @@ from wcwidth import wcwidth
 
 from bastion.masking import escapes
 from bastion.masking.detectors.contract import Span
-from bastion.masking.echo import EchoMatcher
+from bastion.masking.echo import ONE_KEY, EchoMatcher
 from bastion.masking.fingerprints import LineFingerprinter, ShownMasks
 from bastion.masking.tracker import ValueTracker
 
 # How long the end of the output is buffered in silence, in case the rest of a value follows.
 TERMINAL_FLUSH_TIMEOUT = 0.03
 PIPE_FLUSH_TIMEOUT = 1.0
-# The most bytes that one character takes.
-_ONE_KEY = 4
 _STARS = bytes(byte if byte < 0x20 else ord("*") for byte in range(256))
 
 
@@ -48,7 +46,7 @@ class MaskingStream:
     @property
     def counts(self) -> dict[str, int]:
         """The values found so far by kind, revealed or not."""
-        return dict(self._tracker.counts)
+        return self._tracker.counts
 
     def collect(self, wanted: dict[str, list[bytes]]) -> None:
         """From now on, adds the values of these kinds to their lists."""
@@ -93,6 +91,10 @@ class MaskingStream:
             self._released = self._shown
         return self._finish()[0]
 
+    def resize(self, width: int, height: int) -> None:
+        """Tells the terminal's size. From then on, values are also found by where they land on its screen."""
+        self._tracker.resize(width, height)
+
     def typed(self, data: bytes) -> None:
         """Notes what the user typed, so that its echo is not buffered."""
         self._echo.typed(data)
@@ -119,7 +121,7 @@ class MaskingStream:
             stored = _paint(clear, self._stored, tracker.values(self._kinds), terminal=self._terminal)
         if flush_all:
             shown = self._flush_all()
-        elif self._sent == self._stored and self._copies_identical:
+        elif self._sent == self._stored and self._copies_identical and not self._echo.last_keys:
             shown = stored
             self._shown = self._sent = end
             self._compare(clear, shown)
@@ -156,12 +158,14 @@ class MaskingStream:
             self._lines.feed(clear, shown)
 
     def _to_hide(self, values: list[Span]) -> list[Span]:
-        first, last = self._echoed
+        (first, last), keys = self._echoed, self._echo.last_keys
         hidden = []
         for value in values:
             start, end = value
             # Stars over the last keys of what the user is typing would hide nothing from them.
-            if first <= start and end <= last and (start < self._shown or end - start <= _ONE_KEY):
+            if first <= start and end <= last and (start < self._shown or end - start <= ONE_KEY):
+                continue
+            if keys and end - start <= len(keys) and self._bytes.startswith(keys[start - end :], start - self._stored):
                 continue
             if self._slipped < start < self._released < end:
                 self.slips += 1

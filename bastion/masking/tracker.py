@@ -1,9 +1,12 @@
 from collections.abc import Callable, Container, Sequence, Set
+from functools import partial
 from operator import itemgetter
 
 from bastion.masking import escapes
-from bastion.masking.detectors.contract import CONTEXT, Span, Values, ValueSource
+from bastion.masking.detectors.contract import Span, Values, ValueSource
 from bastion.masking.scanner import Scanner
+from bastion.masking.screen import Screen
+from bastion.masking.search import Search, Window
 from bastion.masking.styles import Styles, hidden_length
 from bastion.masking.visible import VisibleText
 
@@ -12,34 +15,50 @@ from bastion.masking.visible import VisibleText
 _LONGEST_EDIT = 2048
 _EDITS_PER_BLOCK, _BLOCK = 128, 8192
 
-# The window is moved up only once it is this much longer than it need be, so that a keystroke seldom pays for it.
-_SLACK = 64
-
 _START = itemgetter(0)
 
 
 class ValueTracker:
-    """Finds where a stream's values are. One is taken when its finder's undecided tail has moved past its start."""
+    """Finds where a stream's values are. One is taken when its finder's undecided tail has moved past its start.
+
+    A terminal whose size is known is read twice: in the stream's order, and as its screen shows it. The screen does not
+    always say whether a full row goes on in the next, so what either reading finds is masked.
+    """
 
     def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], styles: Styles, *, terminal: bool) -> None:
         self.kinds = frozenset[str]().union(*(source.kinds for source in sources))
         self.partial = styles.partial & self.kinds
-        self.counts: dict[str, int] = {}
         self.end = 0
         """The offset that has been read. An unfinished token or character may follow it."""
         self.taken: dict[str, list[Span]] = {}
         self.wanted: dict[str, list[bytes]] = {}
         """Whole values of the kinds that are listed here are added to it."""
-        self._scanner = scanner
         self._styles = styles
-        self._finders = [(source.scan_key, source.kinds, source.finder()) for source in sources]
         self._terminal = terminal
+        self._search = partial(Search, scanner, sources, self.kinds)
         self._visible = VisibleText()
+        self._searches = [self._search(self._visible)]
+        self._screen: Screen | None = None
+        self._counts: dict[str, int] = {}
+        # Kinds of which only the end of a value may have been masked.
+        self._seen: set[str] = set()
         self._unread = b""
         # For the kinds in the style `partial`, the hidden part of each value.
         self._narrowed: dict[str, list[Span]] = {}
         self._counted: dict[str, set[int]] = {}
         self._block = self._edits = 0
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return dict.fromkeys(self._seen, 1) | self._counts
+
+    def resize(self, width: int, height: int) -> None:
+        if self._screen:
+            self._screen.resize(width, height)
+        elif self._terminal and self.kinds:
+            self._screen = Screen(width, height, self.kinds)
+            self._screen.text.end = self.end
+            self._searches.append(self._search(self._screen.text))
 
     def read(self, data: bytes, flush: Callable[[], None], *, final: bool = False) -> bytes:
         """Takes the next bytes, and returns the text in them.
@@ -49,19 +68,14 @@ class ValueTracker:
         """
         data = self._unread + data
         parts, self._unread = escapes.split(data, final=final)
-        edited = self._terminal and 0x08 in data
-        added = self._edit(parts, flush) if edited else self._visible.extend(parts)
-        self._scan(final=final)
-        self.end = self._visible.end
-        return added
+        if self._terminal and 0x08 in data:
+            return self._edit(parts, flush, final=final)
+        return self._extend(parts, final=final)
 
     def certain(self, kinds: Set[str]) -> int:
         """The offset before which no further value of these kinds can start."""
-        index = len(self._visible.text)
-        for _, its_kinds, finder in self._finders:
-            if finder.tail < index and not its_kinds.isdisjoint(kinds):
-                index = finder.tail
-        return self._visible.offset(index)
+        offset = self._searches[0].certain(kinds)
+        return min(offset, self._searches[1].certain(kinds)) if self._screen else offset
 
     def values(self, kinds: Container[str], *, shown: bool = False, tentative: bool = False) -> list[Span]:
         """In order of their starts. `tentative` adds those that are values only if nothing follows."""
@@ -70,9 +84,13 @@ class ValueTracker:
             if kind in kinds:
                 values += self._narrowed.get(kind, ()) if shown and kind in self.partial else spans
         if tentative:
-            for kind, spans, _ in self._tentative():
-                if kind in kinds:
-                    values += self._visible.offsets(spans)
+            for search in self._searches:
+                found = search.tentative()
+                if self._screen and search.window is self._screen.text:
+                    found += self._screen.text.tentative()
+                for each in found:
+                    if each.kind in kinds:
+                        values += search.window.offsets(self._not_allowed(search.window, each).spans)
         values.sort(key=_START)
         return values
 
@@ -89,64 +107,53 @@ class ValueTracker:
                 for by_kind in (self.taken, self._narrowed)
             )
 
-    def _scan(self, *, final: bool) -> None:
-        text = self._visible.text
-        closed = text + b"\n"
-        hits = self._scanner.find(closed)
-        for key, _, finder in self._finders:
-            for values in finder.advance(text, closed, hits.get(key, ()), final):
-                self._take(self._not_allowed(values))
-        if len(text) > _SLACK + CONTEXT:
-            spare = min((finder.keep_from for _, _, finder in self._finders), default=len(text)) - 1
-            if spare > 0:
-                self._visible.forget(spare)
-                for _, _, finder in self._finders:
-                    finder.shift(spare)
+    def _extend(self, parts: list[bytes], *, final: bool = False) -> bytes:
+        added = self._visible.extend(parts)
+        self._searches[0].advance(self._take, final=final)
+        self._draw(parts, final=final)
+        self.end = self._visible.end
+        return added
 
-    def _tentative(self) -> list[Values]:
-        closed = self._visible.text + b"\n"
-        hits = self._scanner.find(closed)
-        return [
-            self._not_allowed(values)
-            for key, _, finder in self._finders
-            if finder.tail < len(closed) - 1
-            for values in finder.tentative(closed, hits.get(key, ()))
-        ]
+    def _draw(self, parts: list[bytes], *, final: bool) -> None:
+        if screen := self._screen:
+            for _ in screen.read(b"".join(parts), final=final):
+                while screen.text.pieces:
+                    self._take(screen.text, screen.text.pieces.pop())
+                if screen.text.take_changed():
+                    self._searches[1].advance(self._take, final=False)
+            if final:
+                self._searches[1].advance(self._take, final=True)
 
-    def _value(self, span: Span) -> str:
-        return self._visible.text[span[0] : span[1]].decode(errors="surrogateescape")
-
-    def _not_allowed(self, values: Values) -> Values:
+    def _not_allowed(self, window: Window, values: Values) -> Values:
         kind, spans, beginnings = values
         if beginnings is None and kind in self._styles.allowed:
-            return Values(kind, [span for span in spans if not self._styles.is_allowed(kind, self._value(span))])
+            text = window.text
+            return Values(kind, [span for span in spans if not self._styles.is_allowed(kind, _value(text, span))])
         return values
 
-    def _take(self, values: Values) -> None:
-        kind, spans, beginnings = values
+    def _take(self, window: Window, values: Values) -> None:
+        kind, spans, beginnings = self._not_allowed(window, values)
         whole = beginnings is None
-        if not spans:
+        if not spans or not (offsets := window.offsets(spans)):
             return
-        taken, offsets = self.taken.setdefault(kind, []), self._visible.offsets(spans)
-        begun = offsets if beginnings is None else self._visible.offsets(beginnings)
         # A value may be found in two ways, or again in each version as it is edited, but is one value.
         starts = self._counted.setdefault(kind, set())
         known = len(starts)
-        starts.update(map(_START, begun))
+        starts.update(window.starts(spans if beginnings is None else beginnings))
         if len(starts) > known:
-            self.counts[kind] = self.counts.get(kind, 0) + len(starts) - known
-        taken += offsets
+            self._counts[kind] = self._counts.get(kind, 0) + len(starts) - known
+        elif whole:
+            self._seen.add(kind)
+        self.taken.setdefault(kind, []).extend(offsets)
         if whole and kind in self.wanted:
-            self.wanted[kind] += [self._visible.text[start:end] for start, end in spans]
+            text = window.text
+            self.wanted[kind] += [text[start:end] for start, end in spans]
         if kind in self.partial:
-            narrowed = self._visible.offsets([self._narrow(kind, span) for span in spans]) if whole else offsets
+            text = window.text
+            narrowed = window.offsets([_narrow(text, kind, span) for span in spans]) if whole else offsets
             self._narrowed.setdefault(kind, []).extend(narrowed)
 
-    def _narrow(self, kind: str, span: Span) -> Span:
-        value = self._value(span)
-        return span[0], span[0] + len(value[: hidden_length(kind, value)].encode(errors="surrogateescape"))
-
-    def _edit(self, parts: list[bytes], flush: Callable[[], None]) -> bytes:
+    def _edit(self, parts: list[bytes], flush: Callable[[], None], *, final: bool) -> bytes:
         added = []
         first, offset = 0, self._visible.end
         for number in range(1, len(parts), 2):
@@ -158,22 +165,31 @@ class ValueTracker:
                 self._block, self._edits = offset // _BLOCK, 0
             self._edits += 1
             if self._edits <= _EDITS_PER_BLOCK:
-                added.append(self._visible.extend(parts[first:number]))
-                self._scan(final=False)
+                added.append(self._extend(parts[first:number]))
                 flush()
                 self._erase(token)
+                self._draw([token], final=False)
                 first = number + 1
-        added.append(self._visible.extend(parts[first:]))
+        added.append(self._extend(parts[first:], final=final))
         return b"".join(added)
 
     def _erase(self, token: bytes) -> None:
+        search = self._searches[0]
         # What is about to be erased has been on the screen, so it counts as found.
-        for values in self._tentative():
+        for values in search.tentative():
             if values.beginnings is None:
-                self._take(values)
-        if self._visible.end - self.certain(self.kinds) > _LONGEST_EDIT:
+                self._take(self._visible, values)
+        if self._visible.end - search.certain(self.kinds) > _LONGEST_EDIT:
             self._visible.extend([b"", token])
             return
         self._visible.erase(token)
-        for _, _, finder in self._finders:
-            finder.rewind(self._visible.text)
+        search.rewind()
+
+
+def _value(text: bytes, span: Span) -> str:
+    return text[span[0] : span[1]].decode(errors="surrogateescape")
+
+
+def _narrow(text: bytes, kind: str, span: Span) -> Span:
+    value = _value(text, span)
+    return span[0], span[0] + len(value[: hidden_length(kind, value)].encode(errors="surrogateescape"))

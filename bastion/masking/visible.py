@@ -129,6 +129,12 @@ class VisibleText:
             return [(start + shift, end + shift) for start, end in spans]
         return [(self.offset(start), self.offset(end - 1) + 1) for start, end in spans]
 
+    def starts(self, spans: list[Span]) -> list[int]:
+        if len(self._shifts) == 1:
+            shift = self._shifts[0]
+            return [start + shift for start, _ in spans]
+        return [self.offset(start) for start, _ in spans]
+
     def _map(self, index: int, offset: int) -> None:
         if offset - index != self._shifts[-1]:
             self._indices.append(index)

@@ -6,6 +6,8 @@ import pexpect
 import pyte
 import pytest
 
+from benchmarks.masking import screens
+
 VALUES = ["529.982.247-25", "52998224725", "4111 1111 1111 1111", "joão11@example.com"]
 TEXT = "".join(f"row | {value} | end\n" for value in VALUES) + "last 11 line\n"
 TMUX = "tmux -u -S socket -f /dev/null new-session 'grep --color=always 11 -C9 data; read x'"
@@ -54,3 +56,24 @@ def test_the_screen_keeps_its_layout(run, tmp_path, command, leave):
         expected = expected.replace(value, "*" * len(value))
     shown, stored, _ = run([data])
     assert draw(shown) == draw(stored) == expected
+
+
+def assert_hidden(masker, name, width, database=""):
+    steps = screens.capture(screens.PROGRAMS[name], width, database)
+    assert len(screens.whole(screens.screens(steps, width))) >= 3
+    for output in screens.masked(masker, steps, width):
+        drawn = screens.screens(output, width)
+        assert screens.whole(drawn) | screens.mostly(drawn) == set()
+
+
+@pytest.mark.sample(8)
+@pytest.mark.parametrize("width", [40, 80])
+@pytest.mark.parametrize("name", [name for name in screens.PROGRAMS if "psql" not in name])
+def test_no_value_can_be_read_across_a_margin(masker, name, width):
+    assert_hidden(masker, name, width)
+
+
+@pytest.mark.sample(4)
+@pytest.mark.parametrize("name", [name for name in screens.PROGRAMS if "psql" in name])
+def test_no_value_can_be_read_in_wrapped_cells(masker, postgres, name):
+    assert_hidden(masker, name, 40, postgres.maintenance.dsn())
