@@ -10,6 +10,7 @@ from itertools import chain
 from bastion.masking import escapes, wrapped_cells
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
 from bastion.masking.detectors.contract import ValueSource
+from bastion.masking.detectors.secrets.connections import URL_PASSWORD_AS_EMAIL
 from bastion.masking.layouts import Labelling, Layouts
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
@@ -124,6 +125,8 @@ def _parts(plan: MaskPlan) -> dict[Hashable, Callable[[], Sequence[ValueSource]]
     parts.update({kind: partial(BUILT_IN.__getitem__, kind) for kind in sorted(plan.detect)})
     parts.update({("pattern", *pattern): one(custom.pattern, *pattern) for pattern in sorted(plan.patterns)})
     parts.update({("words", *words): one(custom.word_list, *words) for words in plan.words})
+    if "email" in plan.detect:
+        parts["url"] = lambda: [URL_PASSWORD_AS_EMAIL]
     if "phone" in plan.detect:
         parts.update({("region", region): one(phone.national, region) for region in sorted(plan.regions)})
     return parts
@@ -142,7 +145,8 @@ class Engine:
         own_key = os.urandom(32)
 
         def build(plan: MaskPlan, key: bytes | None) -> Masker:
-            sources = [source for name in _parts(plan) for source in compiled[name]]
+            names = [name for name in _parts(plan) if name != "url" or "secret" not in plan.detect]
+            sources = [source for name in names for source in compiled[name]]
             return Masker(scanner, with_spellings(scanner, [*sources, *layouts.narrowed(plan)]), plan, key or own_key)
 
         self._masker = cache(build)

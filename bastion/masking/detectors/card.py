@@ -26,6 +26,17 @@ _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 _TAIL = re.compile(rb"(?<!\d)(?=[1-68])(?:\d{1,19}|\d{4}(?:[-. ]\d{4,6}){0,3}(?:[-. ]\d{0,5})?)(?:\.0?|-)?\Z")
 _DASH = ord("-")
 _MORE_GROUPS = re.compile(rb"-\d")
+_LONGEST_PREFIX = 32
+# Nearly all cards have one of these lengths, so only a word that is known to start ids outweighs them.
+_USUAL_LENGTHS = (14, 15, 16)
+_IDS = rb"id|job|run|task|req|request|trace|span|msg|message|evt|event|build|batch|session|snapshot|snap|tmp|thread"
+_ID_PREFIX = re.compile(rb"(?i)(?<![a-z])(?:[a-z]+[_-])*(?:%b)[_-]\Z" % _IDS)
+_ANY_PREFIX = re.compile(
+    rb"(?<![\w-])[\w-]*?(?:[A-Za-z][_-]|(?:(?<![A-Za-z])(?i:%b|status)e?s?|Id|ID)\\?\"?(?:[=:/#] ?| #?)\\?\"?)\Z" % _IDS
+)
+_PAYMENT = re.compile(
+    rb"(?i)card|cart[a\xc3]|tarjeta|visa|master|maestro|amex|credit|debit|(?<![a-z])(?:cc|pan)(?![a-z])"
+)
 
 
 def is_card(digits: bytes) -> bool:
@@ -43,6 +54,18 @@ def _is_part_of_dashed_id(text: bytes, start: int, end: int) -> bool:
     return end - start == 12 and text[start - 1] == _DASH
 
 
+def _is_named_id(text: bytes, start: int, end: int) -> bool:
+    """One in ten ids passes the Luhn check: `job_4162832865986721185`, `"trace_id": 4162832865986721185`."""
+    if not text[start:end].isdigit():
+        return False
+    before = text[max(0, start - _LONGEST_PREFIX) : start]
+    if end - start in _USUAL_LENGTHS:
+        named = before.endswith((b"_", b"-")) and _ID_PREFIX.search(before)
+    else:
+        named = _ANY_PREFIX.search(before)
+    return bool(named and not _PAYMENT.search(named[0]))
+
+
 def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     # Hits come in order of their ends, so of two cards that start together the longer one stays.
     ends = {}
@@ -53,6 +76,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
             is_card(text[start:end].translate(None, SEPARATORS))
             and stands_alone(text, start, end, b"card")
             and not _is_part_of_dashed_id(text, start, end)
+            and not _is_named_id(text, start, end)
         ):
             ends[start] = end
     return list(ends.items())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Span, bounded
+from bastion.masking.detectors.not_email import UNDECIDED, is_no_address
 
 # Twice the RFC's limit, for scripts that need several bytes a letter. Of a longer name, the end is masked.
 _LONGEST_LOCAL = 128
@@ -30,7 +31,7 @@ _REST_OF_ESCAPE = re.compile(rb"(?<!\\\\)(?:[nrt]|(?:u00|x)[0-7][\da-fA-F])(?!@)
 # In a URL, a name starts after the last escaped space or bracket.
 _ESCAPED_DELIMITER = re.compile(rb"(?i).*%(?:25)*(?:0[9AD]|2[0268CF]|3[A-F]|[57][B-D])(?=.)")
 _BACKSLASH = ord("\\")
-_DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+" % _LETTER)
+_DOMAIN_SO_FAR = re.compile(rb"(?:[\w.-]++|%b)*+%b" % (_LETTER, UNDECIDED))
 # A name in quotes may contain anything (RFC 5321 section 4.1.2).
 _LONGEST_QUOTED = 66
 _OPEN_QUOTE = rb'(?<![^\s<(:=,;\[])"(?:[^"\\\r\n]|\\[^\r\n])*+'
@@ -42,10 +43,10 @@ _PUNCTUATION = frozenset(b"'.-")
 # Quotes, with the prefix that Python or SQL gives a string, and other punctuation before the name.
 _OPENING = re.compile(rb"[buE]'|['.-]*")
 _DOMAIN = re.compile(
-    rb"(?!\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))" % (_LETTER, _LETTER)
+    rb"(?!v?\d++\.\d)(?:(?:[\w-]++|%b)++\.)+(xn--[a-z0-9-]++|(?:[A-Za-z]{2,}+|(?:%b){2,}+)(?!\d))" % (_LETTER, _LETTER)
 )
 _UNITS = b"service socket target timer mount automount slice scope path device swap"
-_FILES = b"png jpg jpeg gif svg webp js css json conf log txt"
+_FILES = b"png jpg jpeg gif svg webp js css json conf log txt tgz yaml yml toml lock patch avif"
 _NOT_DOMAINS = frozenset(_UNITS.split() + _FILES.split())
 
 
@@ -77,13 +78,13 @@ def confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
         if text[start] in _PUNCTUATION or text[start + 1] == _APOSTROPHE:
             opening = _OPENING.match(text, start)
             start = opening.end() if opening else start
-        if start < at:
+        if start < at and not is_no_address(text, start, at, domain.end()):
             values.append((start, domain.end()))
     return values
 
 
 def _pending(text: bytes) -> int:
-    at = text.rfind(b"@", -_LONGEST_DOMAIN - 1)
+    at = text.rfind(b"@", -_LONGEST_DOMAIN - 5)
     in_domain = at >= 0 and _DOMAIN_SO_FAR.fullmatch(text, at + 1)
     end = at if in_domain else len(text)
     reach = max(0, end - _LONGEST_QUOTED)

@@ -20,6 +20,15 @@ _FILLER = re.compile(rb"[^A-Za-z0-9+/=\\\n][^A-Za-z0-9+/=\\\n-]*+")
 _ENDS_LINE = (b"\r", b"\n", b'"', b"'", b"--")
 _LONG_RUN = 16
 _QUIET_LINES = 4
+_BARE_LINE = re.compile(rb"[\r\n]{1,3} {0,32}([A-Za-z0-9+/=]{0,76})")
+# How a private key starts in base64, without its armour. No certificate or public key starts like these.
+_ENCODED_OPENINGS = (
+    rb"IBADANBgkqhkiG9w0BAQEFAASC|MI[GH].AgEAMB[AM]GByqGSM49|MC4CAQAwBQYDK2V[uw]BCIE",  # PKCS #8
+    rb"MII...IBAAK(?:BgQ|CA[QYg]EA)|MHcCAQEEI|MIGkAgEBBD",  # PKCS #1 and SEC 1
+    rb"b3BlbnNzaC1rZXktdjEA",  # OpenSSH
+    # The armour itself, encoded once more.
+    rb"LS0tLS1CRUdJTiB(?:QUklWQVRF|SU0EgUFJJVkFU|FQyBQUklWQVRF|PUEVOU1NIIFBSSVZB)",
+)
 
 
 def _could_become(marker: bytes, text: bytes, position: int) -> bool:
@@ -84,6 +93,32 @@ class _PuttyBody(ValueReader):
         return position
 
 
+class _BareBody(ValueReader):
+    """The rest of a run of base64, and each line after it that holds nothing else."""
+
+    def __init__(self) -> None:
+        self._in_run = True
+
+    def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
+        if self._in_run:
+            if run := _RUN.match(text, position):
+                masked.append(run.span())
+                return run.end()
+            self._in_run = self.masks_on_flush = False
+        line = _BARE_LINE.match(text, position)
+        if line and line.end() == len(text) and not final:
+            return None
+        if line and line[1] and len(line[1]) % 4 == 0 and text[line.end() : line.end() + 1] in b"\r\n":
+            masked.append(line.span(1))
+            return line.end()
+        self.done = True
+        return position
+
+
+def _open_bare_body(text: bytes, end: int) -> ValueReader | None:
+    return None if b"PRIVATE KEY-----" in text[max(0, end - 200) : end] else _BareBody()
+
+
 def _pending(text: bytes) -> int:
     dash = text.find(b"-", -72)
     while dash >= 0 and not _could_become(_FIRST, text, dash):
@@ -95,4 +130,5 @@ PRIVATE_KEY = (
     bounded("secret", (_FIRST + _TITLE,), lambda text, hits: list(hits), _pending),
     open_ended("secret", (_FIRST + _TITLE,), lambda text, end: _Body(), counted=False),
     open_ended("secret", (rb"Private-Lines: \d\d?\r?\n",), lambda text, end: _PuttyBody()),
+    open_ended("secret", _ENCODED_OPENINGS, _open_bare_body),
 )

@@ -1,11 +1,17 @@
-"""Secrets that announce themselves: tokens with a known prefix, JWTs, and passwords in URLs."""
+"""Secrets that announce themselves: tokens with a known prefix, and JWTs. `secrets` finds others by their place."""
 
 import re
 from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import Span, bounded
-from bastion.masking.detectors.open_ended import ValueReader, open_ended
 from bastion.masking.detectors.private_key import PRIVATE_KEY
+from bastion.masking.detectors.secrets.arguments import ARGUMENTS
+from bastion.masking.detectors.secrets.connections import CONNECTIONS
+from bastion.masking.detectors.secrets.files import FILES
+from bastion.masking.detectors.secrets.hashes import HASHES
+from bastion.masking.detectors.secrets.headers import HEADERS
+from bastion.masking.detectors.secrets.kubernetes import KUBERNETES
+from bastion.masking.detectors.secrets.options import OPTIONS
 
 _LONGEST_TOKEN = 16384
 _LONGEST_PREFIXED = 2100
@@ -63,52 +69,14 @@ def _pending_token(text: bytes) -> int:
     return next((start for start in starts if text[start:] in _BEGINNING), len(text))
 
 
-# A password may contain an `@` that should have been escaped, so it runs to the last one before the host.
-_USER = rb":(?://|\\/\\/)[^\s/:\"'<>]{0,128}+:"
-_PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{1,256})@")
-_UNFINISHED_PASSWORD = re.compile(_USER + rb"([^\s/\"'<>]{0,256})\Z")
-
-
-def _authority(text: bytes, end: int) -> int:
-    """The last `://` within reach, which PHP's JSON writes with backslashes."""
-    reach = max(0, end - 400)
-    return max(text.rfind(b"://", reach, end), text.rfind(rb":\/\/", reach, end))
-
-
-def _confirm_passwords(text: bytes, hits: Sequence[Span]) -> list[Span]:
-    starts = {_authority(text, end) for _, end in hits}
-    return [found.span(1) for start in starts if start >= 0 and (found := _PASSWORD.match(text, start))]
-
-
-def _pending_password(text: bytes) -> int:
-    start = _authority(text, len(text))
-    found = _UNFINISHED_PASSWORD.match(text, start) if start >= 0 else None
-    return found.start(1) if found else len(text)
-
-
-_ANNOUNCEMENTS = (
-    rb"(?i:authorization)\\?[\"']?[:=] ?\[?\\?[\"']?(?i:bearer|basic) ",
-    rb"client-key-data(?:: |\": \")",
-    rb"hooks\.slack\.com/services/",
-)
-_CREDENTIAL = re.compile(rb"[\w.~+/=-]*+")
-
-
-class _Credential(ValueReader):
-    """RFC 7235's token68."""
-
-    def step(self, text: bytes, position: int, final: bool, masked: list[Span]) -> int | None:
-        found = _CREDENTIAL.match(text, position)
-        assert found
-        if found[0]:
-            masked.append(found.span())
-        self.done = found.end() < len(text)
-        return found.end()
-
-
 SECRET = (
     bounded("secret", tuple(re.escape(prefix) + rb"[\w-]{7}" for prefix in _PREFIXES), _confirm_tokens, _pending_token),
-    bounded("secret", (rb":\\?/\\?/[^\s/]*:[^\s/]+@",), _confirm_passwords, _pending_password, needs_starts=False),
-    open_ended("secret", _ANNOUNCEMENTS, lambda text, end: _Credential()),
+    *CONNECTIONS,
+    ARGUMENTS,
+    FILES,
+    HASHES,
+    HEADERS,
+    KUBERNETES,
+    OPTIONS,
     *PRIVATE_KEY,
 )

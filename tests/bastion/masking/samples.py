@@ -3,6 +3,7 @@
 import re
 
 from bastion.masking import KINDS, MaskPlan
+from tests.bastion.masking.secret_samples import SECRET_CASES
 
 WIDEST = MaskPlan(
     KINDS,
@@ -100,6 +101,7 @@ CASES = [
     f"  1 «{BEGIN}»\n  2 ‹{LINE}›\n  3 ‹Zg==›\n  4 ‹{END}›\n",
     f"«{BEGIN}»\n‹{LINE}›\nana@web:~$ ls | wc -l; \n$ a b\n$ c d\n$ e f\n{LINE}\n",
     "-----BEGIN PUBLIC KEY-----\n" + LINE,
+    *SECRET_CASES,
     # Fields
     r'{"id": 1, "Name": "«Ana \"Lima\"»", "first_name" : "«É»", "username": "x", "name": null, "name": ""}',
     r'{"log": "{\"name\":\"«Ana \\\"L\\\"»\",\"n\":1} name=\"«Ana Lima»\" x\nname=«Ana»"}',

@@ -71,12 +71,12 @@ def test_the_stronger_style_wins_kind_by_kind(one, other, wins):
 
 
 def test_a_value_is_left_alone_only_if_every_mask_for_its_kind_says_so():
-    lenient, text = {"detect": ["email"], "allow": ["Git@GitHub.com"]}, "git@github.com git@github.com.br"
+    lenient, text = {"detect": ["email"], "allow": ["Bot@GitHub.com"]}, "bot@github.com bot@github.com.br"
 
     def masked(*masks):
         return Engine(plan(*masks)).masker(plan(*masks)).redact(text)
 
-    assert masked(lenient) == masked(lenient, {"detect": ["cpf"]}) == "git@github.com *****************"
+    assert masked(lenient) == masked(lenient, {"detect": ["cpf"]}) == "bot@github.com *****************"
     assert masked(lenient, {"detect": ["email"]}) == "************** *****************"
 
 
