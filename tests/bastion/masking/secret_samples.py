@@ -57,7 +57,7 @@ HEADERS = [
 ]
 FILES = [
     "db:5432:shop:app:«a b\\:c»\n*:*:*:postgres:«x1»\necho 'localhost:7000:*:app:«x1»' > .pgpass",
-    "daemon:*:19000:0:99999:7:::\nmain.c:1234:warning:unused:x\nuser:1234:profile:name:first\nfe80:5432:abcd:ef01:1::2",
+    "daemon:*:19000:0:99999:7:::\nmain.c:1234:warning:unused:x\nuser:1234:profile:cart:first\nfe80:5432:abcd:ef01:1::2",
     "machine example.com login ana password «hunter»\nmachine h\n  login ana\n  password «hunter»\n",
     "The default password is\npassword expires.\npassword required pam_unix.so\n\tPassword string\n  api_key text,\n",
     'requirepass «foobared»\nmasterauth "«a b»"\nENV DB_PASSWORD «hunter»\nuser ana on >«x1» ~*\n"app" "«hunter»"\n',
@@ -67,7 +67,7 @@ FILES = [
     f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASC«{HEX}»\n‹{HEX * 2}›\n‹Zg==›\nana@web:~$ ls\n",
 ]
 KUBERNETES = [
-    "apiVersion: v1\ndata:\n  a: «YWRtaW4=»\n  b.txt: ‹aHVudGVy›\nkind: Secret\nmetadata:\n  name: aHVudGVy\n",
+    "apiVersion: v1\ndata:\n  a: «YWRtaW4=»\n  b.txt: ‹aHVudGVy›\nkind: Secret\nmetadata:\n  uid: aHVudGVy\n",
     '- apiVersion: v1\r\n  data:\r\n    level: info\r\n    port: "8080"\r\n    db: postgres\r\n  kind: ConfigMap\r\n',
     'kind: Secret\nstringData:\n  a: "«it is»"\n  b: |\n    ‹one: 1›\n\n    ‹two›\n  c: ${C}\ntype: Opaque\n',
     '{\n  "apiVersion": "v1",\n  "data": {\n    "a": "«YWRtaW4=»",\n    "b": "‹aHVudGVy›"\n  },\n  "kind": "Secret"\n}',
