@@ -8,17 +8,18 @@ from bastion.masking.detectors.card import CARD
 from bastion.masking.detectors.cnpj import CNPJ
 from bastion.masking.detectors.contract import ValueSource
 from bastion.masking.detectors.cpf import CPF
-from bastion.masking.detectors.documents import CEP, CNS, PIS, RG, SSN
+from bastion.masking.detectors.documents import CEP, CNS, PIS, RG, SHORT_CNPJ, SHORT_CPF, SSN
 from bastion.masking.detectors.email import EMAIL
 from bastion.masking.detectors.health import HEALTH
 from bastion.masking.detectors.iban import IBAN
 from bastion.masking.detectors.name import NAME
+from bastion.masking.detectors.national_id import NATIONAL_ID
 from bastion.masking.detectors.phone import PHONE
 from bastion.masking.detectors.secret import SECRET
 
 BUILT_IN: Mapping[str, tuple[ValueSource, ...]] = {
-    "cpf": (CPF,),
-    "cnpj": (CNPJ,),
+    "cpf": (CPF, *SHORT_CPF),
+    "cnpj": (CNPJ, *SHORT_CNPJ),
     "cns": CNS,
     "pis": PIS,
     "rg": RG,
@@ -29,7 +30,7 @@ BUILT_IN: Mapping[str, tuple[ValueSource, ...]] = {
     "ssn": SSN,
     "iban": (IBAN,),
     "secret": SECRET,
-    "national_id": (),
+    "national_id": (NATIONAL_ID,),
     "name": NAME,
     "address": ADDRESS,
     "birthdate": (BIRTHDATE,),

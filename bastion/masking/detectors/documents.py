@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from operator import mul
 
+from bastion.masking.detectors.cnpj import is_cnpj
 from bastion.masking.detectors.contract import Span, ValueSource, bounded
+from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS, is_among_numbers, is_whole, number_tail
-from bastion.masking.detectors.keywords import labelled
+from bastion.masking.detectors.keywords import labelled, shortened
 
 
 def _weighted(digits: bytes, weights: Sequence[int]) -> int:
@@ -40,7 +42,7 @@ def is_ssn(digits: bytes) -> bool:
 
 
 def _document(
-    kind: str, printed: tuple[bytes, ...], loose: bytes, keywords: str, check: Callable[[bytes], bool]
+    kind: str, printed: tuple[bytes, ...], loose: bytes, check: Callable[[bytes], bool], cues: str = ""
 ) -> tuple[ValueSource, ...]:
     label, shape = kind.encode(), re.compile(rb"(?:%b)(?!\d)" % loose)
 
@@ -59,25 +61,22 @@ def _document(
         return found.end() if found and is_value(text, start, found.end()) else None
 
     triggers = tuple(rb"\D%b\D" % form for form in printed)
-    return bounded(kind, triggers, confirm, number_tail), *labelled(kind, keywords, read)
+    return bounded(kind, triggers, confirm, number_tail), *labelled(kind, read, cues)
 
 
-CNS = _document("cns", (rb"[12789]\d\d[ .]\d{4}[ .]\d{4}[ .]\d{4}",), rb"\d{3}(?:[ .-]?\d{4}){3}", "cns sus", is_cns)
+SHORT_CPF, SHORT_CNPJ = shortened("cpf", 11, is_cpf), shortened("cnpj", 14, is_cnpj)
+CNS = _document("cns", (rb"[12789]\d\d[ .]\d{4}[ .]\d{4}[ .]\d{4}",), rb"\d{3}(?:[ .-]?\d{4}){3}", is_cns, "sus")
 PIS = _document(
     "pis",
     (rb"\d{3}\.\d{5}\.\d\d[-/.]\d", rb"\d{3}\.\d{4}\.\d{3}-\d", rb"\d\.\d{3}\.\d{3}\.\d{3}-\d"),
     rb"\d(?:[ ./-]?\d){10}",
-    "pis pasep nit nis",
     is_pis,
 )
 RG = _document(
     "rg",
     (rb"\d\d?\.\d{3}\.\d{3}-[\dxX]",),
     rb"\d{1,3}\.\d{3}\.\d{3}(?:-?[\dxX])?|\d{6,10}(?:-?[\dxX])?",
-    "rg identidade",
     is_rg,
 )
-CEP = _document("cep", (rb"\d\d\.?\d{3}-\d{3}",), rb"\d\d\.?\d{3}[ -]?\d{3}", "cep zip zipcode postal postcode", is_cep)
-SSN = _document(
-    "ssn", (rb"\d{3}-\d\d-\d{4}", rb"\d{3} \d\d \d{4}"), rb"\d{3}[ .-]?\d\d[ .-]?\d{4}", "ssn social", is_ssn
-)
+CEP = _document("cep", (rb"\d\d\.?\d{3}-\d{3}",), rb"\d\d\.?\d{3}[ -]?\d{3}", is_cep)
+SSN = _document("ssn", (rb"\d{3}-\d\d-\d{4}", rb"\d{3} \d\d \d{4}"), rb"\d{3}[ .-]?\d\d[ .-]?\d{4}", is_ssn, "social")

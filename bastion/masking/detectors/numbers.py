@@ -1,7 +1,7 @@
 """Whether a whole value that stands under a label is the number that the label names, by `Meaning.shape`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from bastion.masking.decoding import decoded
 from bastion.masking.detectors import documents
@@ -10,14 +10,19 @@ from bastion.masking.detectors.cnpj import is_cnpj
 from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS
 from bastion.masking.detectors.iban import is_iban
+from bastion.masking.detectors.national_checks import CHECKS
 from bastion.masking.detectors.phone import is_phone
 
 NumberTest = Callable[[bytes], bool]
 
 # Spreadsheets and data frames write whole numbers with `.0`.
 _AS_FLOAT = re.compile(rb"\A(\d+)\.0\Z")
-# A passport or a licence has at least four digits, and is no date.
-_DOCUMENT = re.compile(rb"(?!\d{4}-\d\d-\d\d|\d\d?[-/.]\d\d?[-/.]\d{4}\Z)(?=(?:\D*\d){4})[A-Za-z\d ./-]{6,24}")
+# A passport or a licence has at least four digits, and is no date, decimal or network address.
+_DOCUMENT = re.compile(
+    rb"(?!\d{4}[-/]\d\d[-/]\d\d(?!\d)|(?:\d\d?[-/.]\d\d?[-/.]\d{4}|\d+\.\d+|v?\d{1,3}(?:\.\d{1,3}){3})\Z)"
+    rb"(?=(?:\D*\d){4})[A-Za-z\d ./-]{6,24}"
+)
+_NATIONAL = re.compile(rb"(?=.*[1-9])[A-Za-z\d][A-Za-z\d ./+-]{5,31}")
 
 
 def _plain(value: bytes) -> bytes:
@@ -35,6 +40,17 @@ def _number(form: bytes, check: NumberTest, length: int = 0) -> NumberTest:
     return test
 
 
+def _national(checks: Sequence[Callable[[str], bool]]) -> NumberTest:
+    def test(value: bytes) -> bool:
+        if not _NATIONAL.fullmatch(value := _plain(value)):
+            return False
+        # The century's sign in a Finnish or Swedish number is part of it.
+        forms = dict.fromkeys(form.decode().upper() for form in (value.translate(None, SEPARATORS), value))
+        return any(check(form) for check in checks for form in forms)
+
+    return test
+
+
 NUMBER_SHAPES: Mapping[str, NumberTest] = {
     "cpf": _number(rb"\d{7,11}", is_cpf, 11),
     "cnpj": _number(rb"\d{3,14}|[\dA-Za-z]{12}\d\d", is_cnpj, 14),
@@ -47,4 +63,5 @@ NUMBER_SHAPES: Mapping[str, NumberTest] = {
     "card": _number(rb"\d{12,19}", is_card),
     "iban": _number(rb"[A-Za-z\d]{15,34}", is_iban),
     "document": lambda value: _DOCUMENT.fullmatch(_plain(value)) is not None,
+    **{shape: _national(checks) for shape, checks in CHECKS.items()},
 }

@@ -182,10 +182,5 @@ PHONE = (
     bounded("phone", (_PLUS,), _confirm_international, number_tail, needs_starts=False),
     bounded("phone", tuple(rb"\D%b\D" % form for form in _PRINTED), _confirm_printed, number_tail),
     bounded("phone", (_TRUNK_END,), _confirm_trunk, number_tail, needs_starts=False),
-    *labelled(
-        "phone",
-        "phone phonenumber telephone cellphone tel mobile cell fax msisdn whatsapp call called calling dial "
-        "telefone fone celular cel telemóvel telemovel whats zap ligue ligar",
-        _announced,
-    ),
+    *labelled("phone", _announced, "phonenumber call called calling dial whats zap ligue ligar llame llamar"),
 )

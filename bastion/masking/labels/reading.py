@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import lru_cache
 
 from bastion.masking.labels import table
-from bastion.masking.labels.table import Meaning
+from bastion.masking.labels.meaning import Meaning
 from bastion.masking.labels.words import Words, phrase, vocabulary, words_of
 
 LONGEST_LABEL = 96

@@ -8,25 +8,8 @@ A term of a built-in kind masks terminals and live columns, and is searched for 
 suggestion goes under a kind that is not built in, which only `scan` and `check --connect` report.
 """
 
-from dataclasses import dataclass
-
-
-@dataclass(frozen=True)
-class Meaning:
-    """The terms that name one sort of value."""
-
-    kind: str
-    # The name of the test that a value in a stream must pass.
-    shape: str
-    # These say the kind by themselves.
-    sure: str
-    # These say it only beside a word for a person, or in a record or table that is about people.
-    among_people: str = ""
-    # These say it only if the value is unmistakable.
-    by_value: str = ""
-    # Beside any of these words, the term means something else.
-    unless: str = ""
-
+from bastion.masking.labels.meaning import Meaning
+from bastion.masking.labels.national_numbers import NATIONAL_NUMBERS
 
 PEOPLE_IN_ENGLISH = """
     person people persons individual customer cust client patient employee emp staff member student pupil teacher
@@ -240,7 +223,7 @@ _BUILT_IN = (
     ),
     Meaning("cpf", "cpf", sure="cpf", by_value="document documento doc tax_id"),
     Meaning("cnpj", "cnpj", sure="cnpj"),
-    Meaning("cns", "cns", sure="cns cartão_sus"),
+    Meaning("cns", "cns", sure="cns cartão_sus", by_value="sus"),
     Meaning("pis", "pis", sure="pis pasep", among_people="nit nis", unless=_A_TAX),
     Meaning(
         "rg",
@@ -259,14 +242,6 @@ _BUILT_IN = (
     ),
     Meaning("card", "cvv", sure="cvv cvc card_security_code"),
     Meaning("iban", "iban", sure="iban"),
-    Meaning(
-        "national_id",
-        "document",
-        sure="""
-            passport national_id driver_license driver_licence driving_licence driving_license passaporte pasaporte
-        """,
-        unless="country país authority scan",
-    ),
 )
 
 
@@ -324,4 +299,4 @@ _SUGGESTED = (
         """,
     ),
 )
-MEANINGS = (*_BUILT_IN, *_SUGGESTED)
+MEANINGS = (*_BUILT_IN, *NATIONAL_NUMBERS, *_SUGGESTED)

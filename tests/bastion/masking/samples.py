@@ -79,6 +79,13 @@ CASES = [
     'id,note,"CEP",n\r\n20000000,"a,30000000",«01310100»,40000000\r\n1,,"«01310100»",2\r\n$ ls\r\n1,2,20000000\n',
     " id       | phone\n----------+-----\n 20000000 | «2125551234»\n(1 row)\n 1 | 2125551234\n",
     " ssn\n-----\n «078051120»\n «078051121»\n(2 rows)\n078051120\n",
+    # Without leading zeros
+    "CPF «1234567890», cpf is «1234567890».0, o CPF é «12.345.678-90», CNPJ «360305000104»\n1234567890 cpf 1234567891",
+    # National numbers
+    "DNI «12345678Z», D.N.I.: «12.345.678-Z» y NIE «X-1234567-L». O NIF é «123456789» e o resto\n12345678Z 123456789",
+    "Codice fiscale «RSS MRA 85T10 A562S»; CNH nº «58316794534», Título de Eleitor: «1023 8501 0671»",
+    "passport no. «FZ123456» 2024-01-15, driver's license «D123-4567-8901», CARTAO DE CIDADAO «00000000 0 ZZ4»",
+    "DNI 12345678A\nNIF 123456780\nRFC 5322\n1488095 pps 1200000\npassport 10.20.30.140\npassport 2024-01-15",
     # Phones
     "«+55 11 96123-4567» «+5511961234567» «+44 (0)20 7946 0958» «+1-212-555-1234x56» tel:«+351912345678»",
     "«+55 11 96123-4567» 2024",
@@ -152,5 +159,6 @@ FRAGMENTS = [
     *(b"cep ", b"phone", b"id,cep\n", b"01310100", b"456", b" 2345", b"+55 11", b"DE89 3704", b"a,", b"  "),
     *(rb"\u00e3", rb"\u003c", b"11 222 333", rb"\/", b"0001-81", "│".encode(), b"\t", b"Authorization: Basic "),
     *rb"% %2 %20 %40 %25 %C3 %A3 %22 %0A & &amp; #64; &nbsp; \x \xc3 \u00 40 \n \303 q=a+ ana example.com".split(),
+    *(b"DNI ", b"passport: ", b"12345678", b"Z", b"X-", b"cpf ", b"1234567890"),
     *(character.encode() for character in "\u2013\xa0\u200b\uff15"),
 ]

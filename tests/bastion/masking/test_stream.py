@@ -149,6 +149,7 @@ def test_a_step_to_the_right_is_a_space(run):
     [
         b"ana@web-1:~$ ",
         b"Password:",
+        b"Your passport number: ",
         b">>> ",
         b"shop=# ",
         b"line 123\r\n",
