@@ -6,7 +6,8 @@ that it could have become, since a wrong pair only masks too much.
 
 import re
 from collections.abc import Collection, Iterator, Sequence
-from difflib import SequenceMatcher
+from difflib import get_close_matches
+from functools import lru_cache
 from itertools import product, takewhile
 
 from protocols.contract.tables import TableColumn
@@ -109,6 +110,7 @@ def _by_gap(columns: Columns, common: Collection[str]) -> dict[_Gap, list[TableC
     return gaps | ({(before, None): run} if run else {})
 
 
+@lru_cache(4096)
 def _family(column: TableColumn) -> str:
     return next((name for name, types in _FAMILIES.items() if types.fullmatch(column.type)), "text")
 
@@ -118,8 +120,9 @@ def _is_convertible(old: TableColumn, new: TableColumn) -> bool:
     return len(families) == 1 or families in ({"text", "number"}, {"text", "time"}, {"flag", "number"})
 
 
+@lru_cache(4096)
 def _alike(old: TableColumn, new: TableColumn) -> bool:
     """Whether one name holds the other, or nearly is the other."""
     first, second = (column.name.lower().replace("_", "") for column in (old, new))
     holds = min(len(first), len(second)) > 2 and (first in second or second in first)
-    return (holds or SequenceMatcher(None, first, second).ratio() > 0.85) and _is_convertible(old, new)
+    return (holds or bool(get_close_matches(first, [second], 1, 0.85))) and _is_convertible(old, new)

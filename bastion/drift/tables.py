@@ -32,12 +32,14 @@ def updated(
 
 
 def placed(table: Table, catalogue: Catalogue, suspects: Iterable[KnownTable]) -> KnownTable:
-    """A table that a statement has met and no listing has. It continues each of the `suspects` that it resembles."""
+    """A table that a statement has met and no listing has. It continues the `suspects` that are most like it."""
     seen, same = KnownTable(table), catalogue.by_id.get(table.id)
     named = catalogue.named(seen.name)
     sources = [(each, True) for each in (same, named) if each]
     if not (same and same is named):
-        sources += [(each, True) for each in suspects if _resembles(each, seen)]
+        alike = [(_likeness(each, seen), each) for each in suspects if _resembles(each, seen)]
+        most = max((likeness for likeness, _ in alike), default=0)
+        sources += [(each, True) for likeness, each in alike if likeness == most or _is_named_after(each, seen)]
     return _inheriting(replace(seen, parents=sources[0][0].parents if same or named else ()), sources)
 
 
@@ -73,15 +75,16 @@ class _Matcher:
         if same:
             return
         is_new = not (named and _is_same(named, new))
-        # A table that was only altered continues no other, unless it is just like one.
-        searched = is_new and not (named and _resembles(named, new))
-        for old in self.listed if searched else self._by_shape.get(new.shape, ()):
+        twins = self._by_shape.get(new.shape, ())
+        # A table that was only altered, or only renamed, continues no other unless it is just like that one.
+        is_explained = (named and _resembles(named, new)) or any(each.name in self._changed for each in twins)
+        for old in self.listed if is_new and not is_explained else twins:
             if old is not named and old.table.is_view == new.table.is_view and self._may_be(old, new, is_new):
                 yield old, True
 
     def _may_be(self, old: KnownTable, new: KnownTable, is_new: bool) -> bool:
         is_twin, is_near = old.shape == new.shape, old.table.schema == new.table.schema
-        is_named_after = old.table.name.lower() in new.table.name.lower()
+        is_named_after = _is_named_after(old, new)
         is_copy = is_twin and (is_named_after or len(old.shape) >= _DISTINCTIVE)
         if not is_new:
             return is_near and is_named_after and old.name in self._changed and old.name not in self._present
@@ -100,6 +103,10 @@ def _is_same(old: KnownTable, new: KnownTable | None) -> bool:
     return new is not None and old.shape == new.shape and old.table.is_view == new.table.is_view
 
 
+def _is_named_after(old: KnownTable, new: KnownTable) -> bool:
+    return old.table.name.lower() in new.table.name.lower()
+
+
 def _kept(old: KnownTable, new: KnownTable) -> tuple[int, int]:
     """How many of the old columns are there by name, and how many more have a stranger of their type in their place."""
     before, after = dict(old.shape), dict(new.shape)
@@ -109,6 +116,8 @@ def _kept(old: KnownTable, new: KnownTable) -> tuple[int, int]:
 
 
 def _resembles(old: KnownTable, new: KnownTable) -> bool:
+    if len(new.shape) > 3 * len(old.shape) or 3 * len(new.shape) < 2 * len(old.shape):
+        return False
     named, strangers = _kept(old, new)
     if [kind for _, kind in old.shape] == [kind for _, kind in new.shape]:
         return bool(named) or len(old.shape) >= _DISTINCTIVE

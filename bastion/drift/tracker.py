@@ -97,7 +97,7 @@ class CatalogueTracker:
         if self.revision is None or not all(map(self._view.has, uses)):
             await self._load_or_refuse()
         changed = [use for use in uses if not self._view.has(use)]
-        if not self._applied or any(map(self._view.concerns, changed)):
+        if not self._applied or (changed and await asyncio.to_thread(any, map(self._view.concerns, changed))):
             await self._wait_for_listing(began)
         view, is_fresh, soon = self._view, self.listed >= began, self._clock.monotonic() + _SOON_SECONDS
         answers = []
@@ -105,12 +105,14 @@ class CatalogueTracker:
             is_settled = view.has(use, or_more=is_fresh and not use.table.id)
             if not is_settled and not self._failures:
                 self.due = min(self.due, soon)
-            renames = view.renames(use, in_doubt=not is_fresh)
+            find = partial(view.renames, use, in_doubt=not is_fresh)
+            renames = find() if is_settled and not use.relative_ids else await asyncio.to_thread(find)
             named = [(rename.pattern(with_schema=True), rename.match) for rename in renames]
             masked = frozenset((pattern, match.kind) for pattern, match in named if match.kind)
             subjects = frozenset((pattern, match.field) for pattern, match in named if not match.kind)
-            self._answers[use] = answer = _Answer(masked, subjects, math.inf if is_settled else soon)
-            answers.append(answer)
+            answers.append(_Answer(masked, subjects, math.inf if is_settled else soon))
+            if view is self._view:
+                self._answers[use] = answers[-1]
         return answers
 
     async def _wait_for_listing(self, since: float) -> None:

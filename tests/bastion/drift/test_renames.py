@@ -1,5 +1,6 @@
 """Columns that are renamed behind a running bastion, on real servers."""
 
+import secrets
 import sqlite3
 from contextlib import ExitStack, closing
 from functools import partial
@@ -9,6 +10,7 @@ import pymysql
 import pytest
 
 from tests.harness import mysql, postgres
+from tests.harness.connector import Connector
 from tests.harness.daemon import free_port
 from tests.harness.waiting import until
 
@@ -185,6 +187,8 @@ def test_a_table_that_is_replaced_by_an_altered_copy(server, open_shop):
     assert is_masked(ask("select * from _customers_del"))
     shop.run("drop table _customers_del")
     assert is_masked(ask("select * from customers"))
+    shop.run("create table restored as select * from customers; drop table customers")
+    assert is_masked(ask("select * from restored"))
 
 
 @pytest.mark.slow
@@ -236,3 +240,49 @@ def test_a_field_that_matches_nothing_alerts_at_start_and_reload(server, open_sh
     assert len(shop.alerts("unmatched-field")) == 1
     shop.bastion.reload({"targets": {"shop": {"address": address}}})
     until(lambda: len(shop.alerts("unmatched-field")) == 2, "the second alert")
+
+
+@pytest.mark.slow
+def test_a_backup_has_the_former_names(mariadb, open_shop, start_bastion, tmp_path):
+    shop = open_shop(mariadb)
+    shop.run(rename("customers", "name", "holder"))
+    assert is_masked(shop.session()("select * from customers"))
+    shop.bastion.local("backup", tmp_path / "backup")
+    config = mysql.listener() | {"targets": {"shop": shop.database.target("app")}}
+    shop.bastion, shop.tokens = start_bastion(config, policy(), serve=False), {}
+    shop.bastion.local("restore", tmp_path / "backup")
+    shop.bastion.start()
+    assert is_masked(shop.session()("select * from customers"))
+
+
+@pytest.mark.slow
+def test_former_names_move_to_a_shared_database_where_each_node_has_them(postgres, mariadb, open_shop, start_bastion):
+    shop = open_shop(mariadb)
+    shop.run(rename("customers", "name", "holder"))
+    first = shop.bastion
+    assert is_masked(shop.session()("select * from customers"))
+    storage = {"storage": {"database": postgres.database().dsn(), "key": secrets.token_hex(32)}}
+    first.stop()
+    first.configure(storage)
+    first.local("move")
+    first.start()
+    here = shop.session()
+    config = storage | mysql.listener() | {"targets": {"shop": shop.database.target("app")}}
+    shop.bastion = start_bastion(config, policy())
+    there = shop.session()
+    assert is_masked(there("select * from customers"))
+    shop.run("rename table customers to clients")
+    assert is_masked(here("select * from clients")) and is_masked(there("select * from clients"))
+    until(lambda: len(shop.alerts("renamed")) == 2, "one alert for each rename")
+
+
+@pytest.mark.slow
+def test_a_database_behind_a_connector_is_checked_once_that_is_up(postgres, start_bastion, forks, tmp_path):
+    database = postgres.database(SCHEMA)
+    with closing(Connector(tmp_path / "office", "office", forks)) as connector:
+        targets = {"shop": database.target("app", via="office")}
+        config = {"targets": targets, "connectors": {"office": {"keys": [connector.public_key]}}}
+        bastion = start_bastion(config, policy({"customers.nmae": "name"}))
+        until(lambda: "cannot be compared with its masks" in bastion.log, "the listing to fail")
+        connector.aim(bastion).start()
+        assert bastion.event("alert", code="unmatched-field")["fields"] == ["customers.nmae"]

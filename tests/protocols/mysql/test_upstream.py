@@ -63,7 +63,7 @@ def test_a_powerful_login_is_named(report, database):
 
 
 def test_masks_are_compared_with_the_columns(report, database):
-    assert line(report, "warning: mask db").endswith("in shop; did you mean 'customers.name'?")
+    assert line(report, "failed: mask db").endswith("in shop; did you mean 'customers.name'?")
     names = line(report, "hint: shop").rpartition(": ")[2].split(", ")
     assert [name for name in names if name.startswith(database.name)] == [
         f"{database.name}.customers.{column}" for column in ("name", "endereço")
