@@ -76,8 +76,8 @@ class Shop:
         return ask
 
     def alerts(self, code):
-        """All that have been raised so far."""
-        self.bastion.local("audit", "verify")
+        """All that have been raised so far, since `verify` seals the journals first."""
+        self.bastion.run("audit", "verify")
         return self.bastion.events("alert", code=code)
 
 
@@ -188,7 +188,7 @@ def test_a_table_that_is_replaced_by_an_altered_copy(server, open_shop):
     shop.run("drop table _customers_del")
     assert is_masked(ask("select * from customers"))
     shop.run("create table restored as select * from customers; drop table customers")
-    assert is_masked(ask("select * from restored"))
+    assert ask("select holder, city, email from restored") == "[('***', 'Olinda', '***')]"
 
 
 @pytest.mark.slow
@@ -223,7 +223,7 @@ def test_a_rename_is_followed_when_the_bastion_cannot_open_another_connection(po
     shop = open_shop(postgres)
     ask = shop.session()
     postgres.maintenance.run(f"alter database {shop.database.name} connection limit 1")
-    shop.run(rename("customers", "name", "holder") + "alter table customers rename to clients")
+    shop.database.run(rename("customers", "name", "holder") + "alter table customers rename to clients")
     assert is_masked(ask("select * from clients"))
     assert "cannot be compared with its masks" in shop.bastion.log
 
