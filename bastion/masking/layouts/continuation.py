@@ -97,4 +97,4 @@ class TripleQuotedLines(_Lines):
             return None
         inside, closed, _ = line.partition(self._quotes)
         self.done = bool(closed)
-        return position, position + len(inside)
+        return position + len(inside) - len(inside.lstrip()), position + len(inside)

@@ -21,12 +21,13 @@ _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdi
 _DELIMITERS = (b"\t", b"|", b";", b",")
 _HEADING = re.compile(rb"(?=[^ ]*+(?: ++[^ ]++){0,11}+\Z)[^\"]{0,96}+")
 _LABELLED_HEADING = re.compile(rb"[#+-]? ?[\w\x80-\xff][\w\x80-\xff ./'-]*+(?:\([^()]*+\))?[*?:]?")
+_ALIGNED_HEADING = re.compile(rb"(?=[^ ]*+(?: [^ ]++){0,4}+\Z)[^,;()]++(?:\([^()]*+\))?(?<![.:])")
 _ONLY_HEADING = re.compile(rb"[^ .:/]++(?: [^ .:/]++){0,3}")
 _IDENTIFIER = re.compile(rb"[a-z_][a-z\d_]*+|[A-Z_][A-Z\d_]*+")
 # A query or a command that was typed just before may name the table.
 _SOURCE = re.compile(rb"(?i:\b(?:from|table|copy) [`\"]?([\w.]++))|([\w-]++)\.[ct]sv\b")
 _LINE_BREAK = re.compile(rb"[\r\n]++")
-_ROW_NUMBERS = (b"id", b"#", b"pid", b"no", b"cod")
+_ROW_NUMBERS = ("id", "pid", "cod")
 
 
 def header_of(names: Sequence[bytes], owner: bytes, labelling: Labelling) -> Header:
@@ -74,7 +75,13 @@ def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Lab
         return None
     if is_aligned:
         is_code = any(is_type(name) and name.islower() for name in names[1:2]) and line[:1].isspace()
-        return None if is_code else AlignedRows(header, places)
+        if is_code or not all(map(_ALIGNED_HEADING.fullmatch, names)):
+            return None
+        return AlignedRows(
+            replace(header, needs_rule=b"  " not in line.strip() and not _must_be_header(header)), places
+        )
+    # A list of parameters is indented, and so is psql's only heading.
+    header = replace(header, needs_rule=line[:1].isspace() and (dialect is ONE_COLUMN or dialect == separated_by(b",")))
     return DelimitedRows(replace(header, trusted=Evidence.LIKELY) if _is_doubtful(line, dialect) else header, dialect)
 
 
@@ -82,7 +89,7 @@ def _is_doubtful(line: bytes, dialect: Dialect) -> bool:
     """Until a rule follows, it may as well be prose, source code, a file's name or a line of psql's `\\x`."""
     if dialect.drawn:
         return line[:1].isalpha() and len(dialect.delimiter.findall(line)) == 1
-    return dialect is ONE_COLUMN or b", " in line or (b"," in line and line[:1].isspace() and not dialect.numbered)
+    return dialect is ONE_COLUMN or b", " in line
 
 
 def _dialect(line: bytes) -> Dialect:
@@ -104,9 +111,9 @@ def _aligned_headings(line: str) -> Iterator[Span]:
     """One space may part two headings, or the words of one."""
     for segment in SEGMENT.finditer(line):
         words, start = segment[0].split(" "), segment.start()
-        if all("_" in word or (labels_of(word) and word.islower()) for word in words[1:]) or "_" in words[0]:
+        if "_" in segment[0] or all(labels_of(word) and word.islower() for word in words):
             parts = words
-        elif words[0].lower().encode() in _ROW_NUMBERS:
+        elif len(words) > 1 and words[0].lower() in _ROW_NUMBERS:
             parts = [words[0], " ".join(words[1:])]
         else:
             parts = [segment[0]]
@@ -142,4 +149,4 @@ def _must_be_header(header: Header) -> bool:
     """Whether a line is a header even in the middle of rows, as when two files are printed in turn."""
     names = [name for name in header.names if name]
     labelled = sum(labels[0].strength != Strength.BY_VALUE for labels in header.columns.values())
-    return all(map(_IDENTIFIER.fullmatch, names)) and (labelled > 1 or names[0].lower() in _ROW_NUMBERS)
+    return all(map(_IDENTIFIER.fullmatch, names)) and (labelled > 1 or names[0].lower().decode() in _ROW_NUMBERS)

@@ -1,6 +1,7 @@
 """The values in a list or an object under a key: in brackets, in YAML's indented lines, or in XML's child elements."""
 
 import re
+from dataclasses import replace
 
 from bastion.masking.labels import Label, Strength, words
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, Undecided, indent_at, slice_at
@@ -19,6 +20,8 @@ _PARTS = {
     "text": "code description name display title note summary codigo descricao descripcion nome nombre substance",
 }
 _PART_WORDS = {shape: frozenset(f"{parts} value text valor".split()) for shape, parts in _PARTS.items()}
+_STATEMENT = re.compile(rb"(?:if|elif|while|for|with|except|class|case|default) ")
+_RESOURCE = re.compile(rb"[a-z\d]++(?:[-_.][a-z\d]++)++")
 
 
 def _never() -> bool:
@@ -36,7 +39,8 @@ def part_labels(labels: Labels, part: bytes, value: bytes) -> Labels:
                 continue
             if label.strength == Strength.SURE or (label.shape == "name" and named[0] not in ("value", "text")):
                 label = Label(label.kind, "name" if label.shape == "name" else "text", Strength.SURE)
-        elif part and label.shape in SECRETS and part.lower() not in (b"value", b"valor"):
+        elif label.shape in SECRETS and (part.lower() not in (b"", b"value", b"valor") or _RESOURCE.fullmatch(value)):
+            label = replace(label, shape="password")
             trusted = Evidence.UNMISTAKABLE
         found += accepted([label], value, trusted, _never)
     return tuple(found)
@@ -218,7 +222,7 @@ class NestedFinder(LayoutFinder):
             self._reader = None if opening["bracket"] else _Elements(labels)
         elif opening["bracket"] and not key.before.endswith(b";"):
             self._reader = _Brackets(labels, doubled=key.quote == b'""')
-        elif opening["line"] and key.sign == b":" and key.starts_line:
+        elif opening["line"] and key.sign == b":" and key.starts_line and not _STATEMENT.match(key.name):
             self._reader = _IndentedBlock(labels, len(key.before))
         return opening.end() - 1 if self._reader else end
 

@@ -22,7 +22,7 @@ _AFTER_SIGN = {
 _BLOCK = re.compile(rb"[|>][-+\d]{0,2} *+\Z")
 # A list, an object, or YAML's anchor. A password may start like one.
 _STRUCTURE = re.compile(rb"[\[{](?:[\s\"'\\\[{}\]]|\Z|[\w -]++[:,=\]])|[&*][a-z_-]++\Z")
-_AFTER_CLOSING_QUOTE = re.compile(rb" *+(?:[),;\]}]|\Z|[+.|%]++ )")
+_AFTER_CLOSING_QUOTE = re.compile(rb" *+(?:[),;\]}]|\Z|[+.|%<]++ )")
 _ELEMENT = re.compile(rb" *+(<!\[CDATA\[)?")
 _TEXT = re.compile(rb"[^<]*+")
 _CDATA = re.compile(rb"(?:[^\]]++|\](?!\]>))*+")

@@ -7,7 +7,7 @@ from bastion.masking.layouts.source_code import is_type
 
 _PATH = rb"(?:(?:~|\.\.?|[A-Z]:|file:/*)?(?:/|\\\\?)\.?[A-Z]?[a-z][a-z\d_.-]*+(?:[/\\][\w./\\ -]*+)?|/|\w+://[^@]*+)"
 _FILE = rb"[\w./-]+\.(?:pem|key|crt|json|ya?ml|txt|p12|pfx|jks|env|conf|py|js)"
-_NO_PASSWORD = re.compile(rb"%b|%b|-?\d{1,3}(?:\.\d+)?|.|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE))
+_NO_PASSWORD = re.compile(rb"%b|%b|-?\d{1,3}(?:\.\d+)?|..?|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE))
 # Words that a sentence about a password has, and a passphrase seldom does.
 _SENTENCE = re.compile(
     rb"(?i)(?:\A| )(?:too|enter|invalid|incorr\w+|required|failed|updated|unchanged|expired|files|not|digite"
@@ -15,7 +15,7 @@ _SENTENCE = re.compile(
     rb"|\A(?=\S+ \S+ )(?:.* )?(?:the|to|of|for|is|an?|or|if|be|must|your|para|n\xc3\xa3o|sua|su|tu) "
 )
 # Words and short numbers, as the names of files, settings and resources are made.
-_WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]++|[A-Z]++(?![a-z]))\d{0,4}+(?![a-z])|\d{1,6}+(?![A-Za-z\d])|[-_./: ]++)++")
+_WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]++|[A-Z]++(?![a-z]))\d{0,4}+(?![a-z])|\d{1,6}+(?![A-Za-z\d])|[-_./:= ]++)++")
 _PLAIN = re.compile(rb"(?:[A-Z]?[a-z\x80-\xff]++|[A-Z]++|[-_./:,;()' ]++)++")
 _CHANGE = re.compile(rb"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z]")
 _TOKEN_LENGTH, _RANDOM_LENGTH = 6, 12

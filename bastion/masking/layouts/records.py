@@ -19,6 +19,7 @@ _HEAD = re.compile(
 )
 _UNFINISHED_HEAD = re.compile(rb"[ \t|]*+(?:- *+)?[<\\\"']*+(?:%b[\\\"']*+[ \t]*+)?" % _NAME)
 _SECTION = re.compile(rb"\[+([\w.]++)\]+\s*+")
+_BETWEEN_RECORDS = re.compile(rb"[\s\[\]{},]*+(?:</?[\w:]++>)?")
 _LINE_BREAK = re.compile(rb"\r*+\n|\r++")
 # On one line: a bracket with the name before it, a tag, a key, or a string whose brackets do not count.
 _TOKEN = re.compile(
@@ -118,6 +119,8 @@ def _earlier_lines(earlier: bytes, own: _Columns, *, first: bool) -> tuple[str, 
             first = is_item
         elif _ends_record(line, columns, own):
             first = True
+            if columns.start < own.start and not (columns.aligns_with(own) or _BETWEEN_RECORDS.fullmatch(line)):
+                break
     return "", names
 
 

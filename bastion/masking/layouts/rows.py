@@ -28,6 +28,8 @@ class Header:
     trusted: Evidence = Evidence.POSSIBLE
     # Nothing else is written like it, so its first row need not prove that it is a header.
     certain: bool = False
+    # So much else is written like it that it is a header only if a rule follows.
+    needs_rule: bool = False
 
 
 class Cells:
@@ -58,7 +60,7 @@ class Rows(Cells, Reader):
         # Whether the last line was the header or a row.
         self.in_table = True
         self._rows = self._interruptions = self._line_feeds = 0
-        self._at_start = True
+        self._at_start, self._is_ruled = True, False
 
     @property
     def in_record(self) -> bool:
@@ -71,6 +73,9 @@ class Rows(Cells, Reader):
     @abstractmethod
     def _row(self, line: bytes, cut: bool, at: int, found: Findings) -> int | None:
         """Masks the cells of a slice that is `at` in the text, and returns how much it took. None if it is no row."""
+
+    def _may_start(self) -> bool:
+        return self.in_table or self._header.trusted == Evidence.POSSIBLE
 
     def _rule(self, line: bytes) -> None:
         """Reads a line of dashes."""
@@ -89,7 +94,11 @@ class Rows(Cells, Reader):
                 return position
             if not self.in_record and RULE.fullmatch(line):
                 self._rule(line)
+                self._is_ruled = self._is_ruled or self.in_table
                 return position + len(line)
+            if not (self._rows or self._is_ruled) and (self._header.needs_rule or not self._may_start()):
+                self.done = True
+                return position
         taken = self._row(line, cut, position, found)
         self.in_table, self._at_start = taken is not None, False
         if taken is None:

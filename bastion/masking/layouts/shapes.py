@@ -61,7 +61,7 @@ _PARTICLE = rb"(?:d[aeiou]s?|del|della|de la|de los|van|von|der|den|la|le|bin|al
 _MORE_NAMES = rb"(?:,? (?:%b )*(?:d')?%b%b(?![\w=:]))*+" % (_PARTICLE, _CAPITAL, _IN_A_WORD)
 _WORD = rb"[^\x00-\x20]++"
 _has_only_words = _pattern(rb"(?=[^_/<>=@:{}|]*+\Z).*?" + _LETTER)
-_is_capitalised = _pattern(_CAPITAL)
+_is_no_sentence = _pattern(rb"%b(?!.*? (?!%b )[a-z])" % (_CAPITAL, _PARTICLE))
 _has_capitalised_words = _pattern(rb"(?:%b )*%b%b%b\Z" % (_PARTICLE, _CAPITAL, _IN_A_WORD, _MORE_NAMES))
 
 
@@ -76,7 +76,9 @@ def _is_like_name(value: bytes) -> bool:
 
 
 # A host, a socket, a place in memory or an e-mail address.
-_is_technical = _pattern(rb"(?:[^\s,]*[\w\]][.:/@][\w:/]|[:/\[*]|0x|localhost|[\da-fA-F]{8,}(?!\S))")
+_is_technical = _pattern(
+    rb"(?:[^\s,]*[\w\]][.:/@][\w:/]|[:/\[(*]|.*?(?:=|   )|\S*:(?!\S)|0x|localhost|[\da-fA-F]{8,}(?!\S))"
+)
 _has_words = _pattern(rb"(?=.*?%b)(?:.*?(?:[ +]|%%20)|%b%b\Z)" % (_LETTER, _CAPITAL, _IN_A_WORD))
 _has_number_and_name = _pattern(rb"(?=.*?\d)(?:.*? )?%b%b" % (_CAPITAL, _LETTER))
 _starts_like_street = _pattern(rb"(?i:r|rua|av|avenida|al|alameda|travessa|estrada|calle|c|avda|plaza|paseo)[ ./]")
@@ -126,7 +128,7 @@ SHAPES: Mapping[str, Shape] = {
     "name": Shape(
         (_could_be_name, _is_like_name, is_full_name),
         re.compile(_LETTER + _IN_A_WORD + _MORE_NAMES),
-        lambda value: _is_capitalised(value) or _is_like_name(value),
+        lambda value: _is_no_sentence(value) or _is_like_name(value),
     ),
     "street": Shape((_could_be_street, _is_like_street, _never), re.compile(rb".+")),
     "house": Shape((_is_something, _has_digit, _never), re.compile(rb".+")),

@@ -14,7 +14,8 @@ _NAME = rb"[_$@]*+(?:[A-Z]{2,}+|[A-Za-z][a-z]*+)(?:[A-Z][a-z]++|[A-Z]{2,}+|_++[A
 _PATH = rb"[&*!]?%b(?:(?:\??\.|->|::)%b)*+" % (_NAME, _NAME)
 _CALL = re.compile(rb"(?=[^(\[]{3}|_\()%b[(\[{](?:.*[()\[\]{}][,;!]?\Z|.*[ \"']|\Z)" % _PATH)
 _EXPRESSION = re.compile(
-    rb"(?:await|new|lambda|function|async|not|typeof|yield)[ (:]|[(\[{]\Z|\(.*\) ?=>"
+    rb"(?:await|new|lambda|function|async|not|typeof|yield)[ (:]|(?:.* )?[(\[{]\Z|(?:None|null)[),:]"
+    rb"|[\w.]++\(\)\Z|\w++(?:\.\w++)++\(|\(.*\) ?=>"
     rb"|%b (?:or|and|if|as|[-+*%%?=|&!<>]{1,3}) " % _PATH
 )
 _REFERENCE = re.compile(_PATH)
@@ -32,7 +33,7 @@ def is_type(value: bytes) -> bool:
 
 def is_expression(key: bytes, value: bytes, *, in_code: bool) -> bool:
     """`in_code` says that the punctuation around the value is a program's, so that a plain word is a variable."""
-    if _CALL.match(value) or _EXPRESSION.match(value):
+    if _CALL.match(value) or _EXPRESSION.match(value) or (key and value.startswith((key + b"[", key + b"."))):
         return True
     if not _REFERENCE.fullmatch(value):
         return False

@@ -8,7 +8,7 @@ from bastion.masking.layouts.shapes import LISTED, SECRETS, SHAPES, Evidence
 from bastion.masking.layouts.source_code import is_expression
 
 _NEXT_KEY = rb"[\"'\\]*+[\w\x80-\xff.-]++[\"'\\]*+"
-_APART = rb"\t|   | \| |\xe2\x94\x82| #| //"
+_APART = rb"\t|   | \| |\xe2\x94\x82| #| //| --\w"
 # On a line of its own, a value runs to the line's end.
 _END_OF_LINE = re.compile(rb"%b|[,;] (?:[\w\x80-\xff]++ ){0,3}%b: |  %b: |[,;]? *+\Z" % (_APART, _NEXT_KEY, _NEXT_KEY))
 _END_OF_PAIR = re.compile(
@@ -22,6 +22,7 @@ _IN_CONNECTION_STRING = re.compile(rb"\{(?:[^}]|\}\})*+\}|(?:[^;\"\\\x00-\x20]++
 _IN_LINE = re.compile(rb"(?:[^\x00-\x20\"\\,;&]++|\\(?![\"nr])|[,;&](?![A-Za-z][\w.-]*+=|\"))*+")
 _ASSIGNED = re.compile(rb"(?:[^\x00-\x20;]++|;(?![A-Za-z][\w .-]*+=))*+")
 _STARTS_CONNECTION_STRING = re.compile(rb"[^;]*+;[A-Za-z][\w ]*+=")
+_DECLARED = re.compile(rb"\b(?:const|let|var|val|final|String|string|auto) \Z")
 _CLOSERS = dict(zip(b")]}>", b"([{<", strict=True))
 _HOST_OR_PATH = re.compile(rb"[^\s]*[@:/]")
 
@@ -40,7 +41,7 @@ def candidates(key: Key, shape: str, rest: bytes, *, padded: bool) -> Iterator[t
         trusted = Evidence.POSSIBLE
     else:
         in_code = _is_in_code(key, rest[len(whole) :], padded)
-        if is_expression(key.name, whole, in_code=in_code) or (padded and is_expression(b"", rest, in_code=False)):
+        if is_expression(key.name, whole, in_code=in_code) or (padded and _is_statement(key, rest)):
             # A program prints a date as a call.
             if shape == "date" and (date := SHAPES[shape].extent.match(rest)):
                 yield date.end(), Evidence.LIKELY
@@ -95,10 +96,15 @@ def _is_open(before: bytes, opener: int, closer: int) -> bool:
     return before.count(opener) > before.count(closer)
 
 
+def _is_statement(key: Key, rest: bytes) -> bool:
+    is_assigned = key.sign == b"=" and (rest.endswith(b";") or _DECLARED.search(key.before))
+    return bool(is_assigned) or is_expression(b"", rest, in_code=False)
+
+
 def _is_in_code(key: Key, after: bytes, padded: bool) -> bool:
     if key.name.startswith((b"self.", b"this.")) or key.before.endswith((b"$", b"@", b"->")) or key.quote:
         return True
-    if key.sign == b"=" and key.spaced and key.before:
+    if key.sign == b"=" and ((key.spaced and key.before) or key.before.endswith((b", ", b"("))):
         return True
     return after.startswith((b",", b")")) or (padded and after.startswith((b";", b" }")))
 
