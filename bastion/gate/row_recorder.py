@@ -35,13 +35,14 @@ class RowRecorder:
             masker = self._masker = self._masker or RowMasker(
                 checks.masker, checks.masker.redactor, checks.fingerprints
             )
+            described, columns = columns, masker.judged(columns, cells)
             shown, stored = masker.mask(columns, cells)
         if checks.step.tracker.watched:
             rows_with = partial(masker.count_rows_with, columns=columns, cells=cells)
             await checks.count(rows_with, masker.found, (column.name for column in columns))
         with checks.fail_closed():
             self.found = {kind: found for kind, found in masker.found.items() if found}
-            self._record(columns, stored, count)
+            self._record(described, stored, count)
             sought = attribution.sought_columns(checks.step.action, checks.fields.subjects)
             attribution.in_rows(checks.subjects, masker, columns, cells, sought)
         if checks.has_many_subjects:

@@ -6,6 +6,7 @@ from bastion.gate import justification
 from bastion.gate.justification import Justification
 from bastion.identity.model import Login
 from bastion.masking import Masker, MaskPlan
+from bastion.masking.detected_columns import DetectedColumns
 from bastion.policy.access import Access
 from bastion.policy.snapshot import ActiveConfig
 from protocols.contract import SessionView
@@ -56,10 +57,13 @@ class SessionPolicy:
     def _view(self, session_id: str) -> SessionView:
         access, target = self.access, self.target
         has_masks = bool(access.plan.styles or access.plan.detect)
+        judge = DetectedColumns.of(self.masker) if access.vocabulary.tabular else None
         return SessionView(
             id=session_id,
             settings=target.for_handler,
-            fields=replace(access.fields, harmless=getattr(target, "harmless", ()), follow_renames=self._renames),
+            fields=replace(
+                access.fields, harmless=getattr(target, "harmless", ()), judge=judge, follow_renames=self._renames
+            ),
             allows=access.allows,
             has_masks=has_masks,
             has_rules=bool(access.rules),

@@ -92,6 +92,9 @@ class Masker:
     def only_redacts(self, kind: str) -> bool:
         return self._styles.style(kind) == "redact" and kind not in self._styles.allowed
 
+    def allows(self, kind: str, value: str) -> bool:
+        return self._styles.is_allowed(kind, value)
+
     def field(self, kind: str, value: str) -> str:
         """A value whose kind is known from where it is, as the user may see it. Stars alone hide its length too."""
         clear = kind in self.plan.reveal or self._styles.is_allowed(kind, value)

@@ -2,6 +2,7 @@ import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
@@ -11,6 +12,7 @@ from bastion.masking.engine import Found, Masker
 from bastion.masking.fingerprints import WHOLE_FIELD, ShownMasks
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
+from bastion.masking.result_columns import ResultColumns, labelled_numbers
 from bastion.masking.styles import HIDDEN
 from protocols.contract import Cells, Column, Malformed
 
@@ -23,6 +25,11 @@ _KEY = re.compile(rb'"([^"]{1,128})"\s*:')
 MOST_PER_PERSON = 5
 # By row, a cell as it is shown and as it is stored.
 _Changes = dict[int, tuple[bytes | None, bytes]]
+# A line of this byte alone ends whatever layout the text before it seemed to have.
+_BETWEEN_CELLS = b"\n\x1e\n"
+# The detectors know these only by their place, or in part, so they add nothing to a column that is known to have them.
+_KNOWN_BY_PLACE = frozenset({"name", "address", "birthdate", "health"})
+_WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
 class RowMasker:
@@ -42,15 +49,21 @@ class RowMasker:
         self._paths: dict[Column, KeyPaths] = {}
         self._masker = masker
         self._stored = stored
+        self.judged = ResultColumns(masker).judged
 
     def mask(self, columns: Sequence[Column], cells: Sequence[Cells]) -> tuple[dict[int, Cells], list[Cells]]:
         """Returns the columns that change for the user, by position, and every column as it is stored."""
         shown: dict[int, Cells] = {}
-        stored, readable = list(cells), {}
+        stored, readable, detected = list(cells), {}, {}
         for place, column in enumerate(columns):
             hidden = column.kinds - self._masker.plan.reveal
+            if hidden and column.detected:
+                detected[place] = column
+                if column.form != "other" and (column.derived or not column.kinds <= _KNOWN_BY_PLACE):
+                    readable[place] = column
+                continue
             if column.kinds:
-                stored[place] = _each(_STARS, cells[place], column.derived)
+                stored[place] = _each(_STARS, cells[place], column.derived and not column.detected)
                 count = stored[place].count(_STARS)
                 for kind in column.kinds:
                     # One masked kind hides the whole cell, which then reveals none of the others.
@@ -66,6 +79,8 @@ class RowMasker:
                 outputs[place] = [
                     changes[row][side] if row in changes else cell for row, cell in enumerate(cells[place])
                 ]
+        for place, column in detected.items():
+            shown[place], stored[place] = self._detected(column, cells[place], self.spans.get(place, {}))
         return shown, stored
 
     def count_rows_with(self, kinds: frozenset[str], columns: Sequence[Column], cells: Sequence[Cells]) -> int:
@@ -86,7 +101,7 @@ class RowMasker:
         for place, column in enumerate(columns):
             there, spans = cells[place], self.spans.get(place, {})
             if not kinds.isdisjoint(column.kinds):
-                rows.update(row for row, cell in enumerate(there) if column.derived or cell is not None)
+                rows.update(row for row, cell in enumerate(there) if _has_value(column, cell))
             for key in (path[-1] for path, kind in column.paths if kind in kinds):
                 rows.update(row for row, cell in enumerate(there) if cell and _has_key(cell, key))
             for row, found in spans.items():
@@ -111,43 +126,70 @@ class RowMasker:
         self._fingerprints.value(_names(column), b"", b"\n".join(cell for cell in shown if cell and cell != _STARS))
         return shown
 
+    def _detected(self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]) -> tuple[Cells, Cells]:
+        """A detected column, as it is shown and stored. A cell in which the detectors find all is left to them."""
+        shown, stored, names = list(cells), list(cells), _names(column)
+        hidden = column.kinds - self._masker.plan.reveal
+        found = {row: each for row, each in spans.items() if _is_all(cells[row] or b"", each, column)}
+        covered = [cell if row in found else None for row, cell in enumerate(cells)]
+        changes = self._changes(replace(column, kinds=frozenset()), covered, found) if found else {}
+        for row, (one, other) in changes.items():
+            shown[row], stored[row] = one, other
+        rows = [row for row, cell in enumerate(cells) if cell and row not in changes]
+        if len(column.kinds) == 1 and not self._masker.only_redacts(kind := min(hidden)):
+            rows = [row for row in rows if row in spans or not self._masker.allows(kind, _text(cells[row] or b""))]
+        if rows:
+            masked = self._field(column, hidden, [cells[row] for row in rows])
+            for row, cell in zip(rows, masked, strict=True):
+                # A glob such as `*@example.com` also fits a list that only ends in an allowed address.
+                shown[row], stored[row] = _STARS if cell == cells[row] else cell, _STARS
+                # An aggregate has more values than the one that its cell counts as.
+                self._add(
+                    column, Counter(span[2] for span in spans.get(row, ()) if column.derived and span[2] in hidden)
+                )
+            self.found.update(dict.fromkeys(hidden, len(rows)))
+            # No looks give such a mask away to the write-back guard, as they do in a listed field.
+            if column.derived and masked[0] is not None:
+                self._fingerprints.field(names, WHOLE_FIELD)
+            elif column.derived and len(names) == 1:
+                self._fingerprints.null(names, hidden)
+        return shown, stored
+
     def _null(self, column: Column, kinds: Iterable[str]) -> None:
         self.nulled[column.name] = None
         if not column.derived:
             self._fingerprints.null(_names(column), kinds)
 
     def _detect(self, columns: Mapping[int, Column], cells: Sequence[Cells]) -> dict[int, _Changes]:
-        """For each column, the cells that change. One scan covers them all, with each column under its name."""
-        lines: list[bytes] = []
-        firsts = []
-        for place, column in columns.items():
-            lines.append(b"end of column\n" + column.name.encode(errors="replace"))
-            firsts.append(len(lines))
-            lines += [cell or b"" for cell in cells[place]]
-        found: dict[int, list[tuple[int, int, str]]] = {}
-        if spans := self._masker.find(b"\n".join(lines)) if lines else []:
-            starts = [0, *accumulate(len(line) + 1 for line in lines)]
+        """For each column, the cells that change. One scan covers them all, and no cell bears on the next."""
+        lines = [cell or b"" for place in columns for cell in cells[place]]
+        found: dict[int, list[Found]] = {}
+        if spans := self._masker.find(_BETWEEN_CELLS.join(lines)) if lines else []:
+            starts = [0, *accumulate(len(line) + len(_BETWEEN_CELLS) for line in lines)]
             for start, end, kind in spans:
                 for line in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
                     found.setdefault(line, []).append((max(start - starts[line], 0), end - starts[line], kind))
-        self.spans, changes = {}, {}
-        if not found and all(column.form != "json" for column in columns.values()):
-            return {}
-        for first, (place, column) in zip(firsts, columns.items(), strict=True):
-            self.spans[place] = {line - first: found[line] for line in found if 0 <= line - first < len(cells[place])}
-            if changed := self._changes(column, cells[place], self.spans[place]):
+        self.spans, changes, first = {}, {}, 0
+        for place, column in columns.items():
+            there = cells[place]
+            own = {line - first: found[line] for line in found if 0 <= line - first < len(there)}
+            self.spans[place] = own | labelled_numbers(column, there, self._masker.plan.detect, own)
+            first += len(there)
+            if column.detected and column.kinds - self._masker.plan.reveal:
+                continue
+            if changed := self._changes(column, there, self.spans[place]):
                 changes[place] = changed
         return changes
 
     def _changes(self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]) -> _Changes:
         changed: _Changes = {}
         texts: dict[bytes, bytes] = {}
-        for row in range(len(cells)) if column.form == "json" else spans:
+        for row in range(len(cells)) if column.form == "json" or column.paths else spans:
             cell, found = cells[row], spans.get(row, [])
-            if not cell or not (found or column.paths or _ESCAPED.search(cell)):
+            if not cell or not (found or _may_have_paths(column, cell) or _ESCAPED.search(cell)):
                 continue
             # MariaDB and COPY give JSON as text, and people keep it in text columns.
-            if column.form == "json" or (column.form == "text" and is_document(cell)):
+            if column.form == "json" or (column.form == "text" and _reads_as_json(column, cell)):
                 changed[row] = self._json(column, cell, found)
                 continue
             self._count(column, len(cell), found)
@@ -204,6 +246,30 @@ def is_document(cell: bytes) -> bool:
     except orjson.JSONDecodeError:
         return False
     return True
+
+
+def _reads_as_json(column: Column, cell: bytes) -> bool:
+    return cell.lstrip()[:1] in (b"{", b"[") if column.paths else is_document(cell)
+
+
+def _may_have_paths(column: Column, cell: bytes) -> bool:
+    if column.detected and cell.isascii():
+        return any(_has_key(cell, f"*{path[-1]}") for path, _ in column.paths)
+    return bool(column.paths)
+
+
+def _has_value(column: Column, cell: bytes | None) -> bool:
+    return bool(cell) if column.detected else column.derived or cell is not None
+
+
+def _is_all(cell: bytes, found: Sequence[Found], column: Column) -> bool:
+    """Whether there is nothing in a cell but values of its column's kinds, and the signs between them."""
+    done = 0
+    for start, end, kind in found:
+        if kind not in column.kinds or kind in _KNOWN_BY_PLACE or _WORD.search(cell, done, start):
+            return False
+        done = max(done, end)
+    return not _WORD.search(cell, done)
 
 
 def _names(column: Column) -> frozenset[str]:

@@ -19,12 +19,22 @@ from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHa
 from protocols.contract.errors import Code, Malformed, Refused, Withheld, WrittenBack
 from protocols.contract.permits import BodyFilter, BodyResult, Permit, StreamResult, UploadGuard
 from protocols.contract.sessions import Claim, Gate, Handler, Handlers, Proof, Session, SessionView, Stream, Upstream
-from protocols.contract.shapes import Cells, Column, FieldMasks, JsonLayout, JsonPlace
+from protocols.contract.shapes import (
+    ANY_DEPTH,
+    Cells,
+    Column,
+    ColumnJudge,
+    FieldMasks,
+    JsonLayout,
+    JsonPlace,
+    MaskedPath,
+    RoughType,
+)
 
 # fmt: off
 __all__ = [
-    "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "FieldMasks", "Gate", "Handler",
-    "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "Outcome", "Pair", "Permit", "Proof", "Refused",
-    "ResultHandle", "Session", "SessionView", "Stream", "StreamResult", "Terminal", "UploadGuard", "Upstream", "Waiter",
-    "Withheld", "Write", "WrittenBack",
+    "ANY_DEPTH", "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "ColumnJudge", "FieldMasks",
+    "Gate", "Handler", "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "MaskedPath", "Outcome", "Pair",
+    "Permit", "Proof", "Refused", "ResultHandle", "RoughType", "Session", "SessionView", "Stream", "StreamResult",
+    "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write", "WrittenBack",
 ]

@@ -1,13 +1,38 @@
 """How a handler describes the data in a result or a write, so that the gate can mask it."""
 
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, Protocol
 
 from protocols.contract.tables import TableUse
 
 # One column's values as text, with None for NULL.
 Cells = Sequence[bytes | None]
+# `time` is a date or a timestamp. Where the type is not known, it is `text`.
+RoughType = Literal["text", "json", "number", "time", "boolean", "binary", "other"]
+# The keys that lead to a masked place in a document, as globs, and its kind. With no keys, it is the whole value.
+MaskedPath = tuple[tuple[str, ...], str]
+# As the first of two keys, this says that the second is masked wherever it is.
+ANY_DEPTH = "**"
+
+
+class ColumnJudge(Protocol):
+    """The judge of which columns and keys hold a detected kind. It is hashable, and threads may share it."""
+
+    @property
+    def kinds(self) -> frozenset[str]: ...
+
+    @property
+    def keys(self) -> frozenset[MaskedPath]:
+        """The keys that `*.key` fields mask in any document."""
+
+    def columns(
+        self, table: str, types: Mapping[str, RoughType], samples: Mapping[str, Sequence[str]]
+    ) -> Mapping[str, frozenset[MaskedPath]]:
+        """What is personal in each column, by the table's names and by any values that were sampled."""
+
+    def key(self, owners: Sequence[str], key: str) -> str | None:
+        """The kind that a JSON key names. `owners` are its table, its column and the keys above it."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +48,8 @@ class FieldMasks:
     harmless: tuple[str, ...] = ()
     # The fields that identify a person, written like the masked ones. They limit nothing.
     subjects: tuple[str, ...] = ()
+    # It is set if columns are to be detected. They are masked like the listed ones, and limit nothing.
+    judge: ColumnJudge | None = None
     # For each column that was a subject field under an earlier name: a pattern for its present name, and that field.
     renamed_subjects: tuple[tuple[str, str], ...] = ()
     # Returns the masks that it is given, with a field added for each listed column that these tables have renamed.
@@ -42,7 +69,7 @@ class Column:
     # It is computed from them, so that even its length, or its being NULL, could tell something.
     derived: bool = False
     # For a JSON column that is masked only in places: each path of keys (globs; arrays are skipped) and its kind.
-    paths: tuple[tuple[tuple[str, ...], str], ...] = ()
+    paths: tuple[MaskedPath, ...] = ()
     # What its values are on the wire. Detectors read all but `other`. A masked field that is neither text nor JSON is
     # NULL. Stars are valid inside an `array`, so only a `nested` value is NULL too when a detector finds something.
     form: Literal["text", "json", "array", "nested", "other"] = "text"
@@ -52,6 +79,12 @@ class Column:
     subject_keys: tuple[tuple[str, str], ...] = ()
     # The names of the stored columns that it comes from, as far as they are known.
     origins: frozenset[str] = frozenset()
+    # Its kinds and paths were detected and not listed, so its being NULL or empty need not be hidden.
+    detected: bool = False
+    # What the gate has yet to judge it by, as a column of `table` and of this `type`. "content" includes its name.
+    judged_by: Literal["name", "content"] | None = "name"
+    table: str = ""
+    type: RoughType = "text"
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from protocols.contract import Action, Cells, Column, FieldMasks, Malformed
+from protocols.contract import Action, Cells, Column, FieldMasks, Malformed, RoughType
 from protocols.mysql import wire
 from protocols.mysql.analysis.catalogue import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column
@@ -18,6 +18,13 @@ _FLOATS = {4: "<f", 5: "<d"}
 _DATES, _TIME, _JSON = (7, 10, 12, 14), 11, 245
 _LONG_NUMBERS = (0, 8, 246)
 _STRINGS = frozenset({15, 247, 248, 249, 250, 251, 252, 253, 254})
+_TYPES: dict[int, RoughType] = {
+    **dict.fromkeys(_STRINGS, "text"),
+    **dict.fromkeys((*_LONG_NUMBERS, 2, 3, 4, 5, 9), "number"),
+    **dict.fromkeys((*_DATES, 13), "time"),
+    **dict.fromkeys((1, 16), "boolean"),
+    _JSON: "json",
+}
 _NOT_NULL, _UNSIGNED, _PART_OF_KEY = 1, 32, 0x4000
 # The length that a computed column is said to have. The server may have worked out its own from the values.
 _ANY_LENGTH = 1 << 16
@@ -82,7 +89,12 @@ class ResultSetCodec:
         self._binary = binary
         self._revealed = fields.revealed
         followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)
-        columns = (_column(field, _by_origin(field, masks, fields)) for field, masks in followed)
+        listed = [_by_origin(field, masks, fields) for field, masks in followed]
+        detected = analysis.with_detected(listed, [field.name for field in self._fields])
+        columns = (
+            _column(field, _as_stored(field, masks, analysis))
+            for field, masks in zip(self._fields, detected, strict=True)
+        )
         self.columns: Sequence[Column] = [replace(c, name=_recorded_name(c.name, analysis.action)) for c in columns]
 
     def definitions(self) -> list[bytes]:
@@ -149,14 +161,33 @@ def _by_origin(field: ColumnDefinition, masks: Column, fields: FieldMasks) -> Co
     return replace(masks, kinds=value.all_kinds, derived=True) if value.all_kinds else masks
 
 
+def _as_stored(field: ColumnDefinition, masks: Column, analysis: Analysis) -> Column:
+    """Goes by the origin that the server gives a column whose own could not be followed, as in a procedure's result."""
+    schema, table, name = field.origin
+    if masks.judged_by != "content" or not (analysis.detection and schema and table):
+        return masks
+    if schema.lower() in SYSTEM:
+        return replace(masks, judged_by=None)
+    found = analysis.detection.stored(f"{schema}.{table}", name.lower())
+    if kinds := frozenset(kind for path, kind in found if not path):
+        return replace(masks, kinds=kinds, derived=False, detected=True)
+    return masks if masks.derived else replace(masks, table=table)
+
+
 def _column(field: ColumnDefinition, masks: Column) -> Column:
     masks = replace(masks, origins=masks.origins | {field.origin[2].lower()}) if field.origin[2] else masks
+    rough = _TYPES.get(field.type, "other")
     # MariaDB sends JSON as plain text.
-    if field.type == _JSON or (field.type in _STRINGS and (masks.paths or masks.form == "json")):
-        return wire_column(field.name, masks, "json")
+    if field.type == _JSON or (
+        field.type in _STRINGS and (masks.form == "json" or (masks.paths and not masks.detected))
+    ):
+        return wire_column(field.name, masks, "json", "json")
     if field.type in _LONG_NUMBERS:
-        return wire_column(field.name, masks, "long")
-    return wire_column(field.name, masks, "text" if field.type in _STRINGS else "other")
+        return wire_column(field.name, masks, "long", rough)
+    # A `tinyint` that is computed from a detected column need not be a boolean.
+    return wire_column(
+        field.name, masks, "text" if field.type in _STRINGS else "other", "number" if masks.kinds else rough
+    )
 
 
 def _recorded_name(name: str, action: Action) -> str:

@@ -6,6 +6,7 @@ from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, upstream, wire
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
+from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
 from protocols.mysql.prepared import PreparedStatement
 from protocols.sql.catalogue import Ask
@@ -32,7 +33,12 @@ class CommandLoop:
     """The loop over a client's commands. The server is sent one statement at a time, exactly as it was judged."""
 
     def __init__(
-        self, connection: DatabaseConnection, client: wire.PacketStream, server: upstream.TargetConnection, ask: Ask
+        self,
+        connection: DatabaseConnection,
+        client: wire.PacketStream,
+        server: upstream.TargetConnection,
+        ask: Ask,
+        detector: SessionDetector,
     ) -> None:
         # Whether the server is, or may be, working on something.
         self.busy = False
@@ -41,6 +47,7 @@ class CommandLoop:
         self._client = client
         self._server = server
         self._ask = ask
+        self._detector = detector
         # Whether the client has asked to send several statements at once.
         self.multi_statements = False
         self._context = ExecutionContext(self._session, client, server, connection.cancel, self._undo_deletes)
@@ -59,7 +66,7 @@ class CommandLoop:
             raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
-        self._describer = Describer(self._ask, settings)
+        self._describer = Describer(self._ask, settings, self._detector)
 
     async def run(self) -> None:
         """Runs until the client sends COM_QUIT."""
@@ -169,7 +176,7 @@ class CommandLoop:
     async def _show_warnings(self, sql: str, warning: errors.OwnWarning, more: bool) -> None:
         await self._note(sql)
         rows = await self._server.query("SHOW WARNINGS") if warning.has_more else []
-        theirs = [[self._session.masks.text(cell or "") for cell in row] for row in rows]
+        theirs = [[warning.cleaned(self._session.masks.text(cell or "")) for cell in row] for row in rows]
         ending = wire.OkPacket(self._server.status).followed(more)
         await self._client.flush(*errors.show_warnings(sql, warning, theirs, ending))
 

@@ -13,8 +13,10 @@ from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue,
 from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
-from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.mysql.detecting import SessionDetector
+from protocols.sql.analysis import Analysis, must_hide_literals, with_detection
 from protocols.sql.catalogue import Ask
+from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
 
 MAX_TOKENS = 1_000_000
@@ -105,8 +107,9 @@ class StatementAnalysis(Analysis):
 class Describer:
     """The describer of one session's statements. `ask` runs a query on another connection under the same login."""
 
-    def __init__(self, ask: Ask, server: SessionSettings) -> None:
+    def __init__(self, ask: Ask, server: SessionSettings, detector: SessionDetector | None = None) -> None:
         self._ask = ask
+        self._detector = detector
         numbers = re.search(r"(\d+)\.(\d+)\.(\d+)", server.version.removeprefix("5.5.5-"))
         version = sum(int(part) * 100**power for power, part in enumerate(reversed(numbers.groups()))) if numbers else 0
         self._dialect = Dialect("mariadb" in server.version.lower(), version, folds_tables=server.lower_case_names > 0)
@@ -182,7 +185,10 @@ class Describer:
         if catalogue.reads_diagnostics and self._tainted and lineage.leak:
             why = "warnings may quote masked values, and the last statement to use a table had some within its reach"
             lineage = replace(lineage, leak=why)
-        conclude = partial(_analysis, statement.text, found, translation, catalogue, lineage, fields)
+        detection = None
+        if self._detector and fields.judge:
+            detection = await self._detector.detect(translation, statement.text, fields, catalogue)
+        conclude = partial(_analysis, statement.text, found, translation, catalogue, lineage, fields, detection)
         described = await compute(catalogue.inline, conclude)
         # Preparing a statement is enough to leave warnings.
         self._tainted = self._tainted or (described.sensitive and not described.action.leak)
@@ -194,6 +200,8 @@ class Describer:
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
         self._out_of_step |= translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
         self._set(analysis, translation, ok)
+        if self._detector:
+            self._detector.ran(translation, analysis.detection if ok else None)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:
             return name[0] if len(name) > 1 else analysis.catalogue.state.database, name[-1]
@@ -255,10 +263,12 @@ def _analysis(
     catalogue: StatementCatalogue,
     lineage: Lineage,
     fields: FieldMasks,
+    detection: Detection | None,
 ) -> StatementAnalysis:
-    dialect, kind = translation.notes.dialect, translation.kind
+    dialect, kind, lineage = translation.notes.dialect, translation.kind, with_detection(lineage, detection)
     secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(_SECRET.search(sql))
     everything = must_hide_literals(sql, fields) and bool(lineage.doubt or lineage.leak)
+    everything = everything or bool(detection and detection.hidden is None)
     text = tokens.starred(sql, found, None if everything else lineage.hidden_places, secret=secret)
     analysis = StatementAnalysis.of(
         lineage,
@@ -268,6 +278,7 @@ def _analysis(
         hide_all=everything or secret,
         translation=translation,
         catalogue=catalogue,
+        detection=detection,
         names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )
     columns = analysis.columns if translation.script.query else None

@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from protocols.contract import Action, Code, Outcome, Refused, Session
@@ -62,15 +62,18 @@ def cleaned(
 class OwnWarning:
     """A warning that the bastion adds to a result. The server does not know of it, so the bastion must list it."""
 
-    text: str
+    # None if the bastion has none, and lists the server's only because they could quote a detected column.
+    text: str | None
     # Whether the server has warnings too that the user may see.
     has_more: bool
+    # It takes the values of detected columns out of one of those.
+    cleaned: Callable[[str], str] = str
 
 
 def show_warnings(sql: str, ours: OwnWarning, theirs: Sequence[Sequence[str]], ending: wire.OkPacket) -> list[bytes]:
     asked = WARNINGS_QUERY.fullmatch(sql)
     assert asked
-    rows = [*theirs, ("Warning", _WARNING_CODE, f"bastion: {ours.text}")]
+    rows = [*theirs, *([("Warning", _WARNING_CODE, f"bastion: {ours.text}")] if ours.text else [])]
     columns = [("Level", _TEXT), ("Code", _NUMBER), ("Message", _TEXT)]
     if asked["count"]:
         columns, rows = [("@@session.warning_count", _NUMBER)], [(str(len(rows)),)]

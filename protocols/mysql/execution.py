@@ -2,7 +2,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
 from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Session
-from protocols.database.results import ResultFilter
+from protocols.database.results import ResultFilter, masked_text
 from protocols.mysql import errors, wire
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
@@ -107,10 +107,16 @@ class Execution(ResultFilter):
         if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
         if text := self.null_warning:
-            self.warning = errors.OwnWarning(text, has_more=bool(ending.warnings))
+            self.warning = errors.OwnWarning(text, bool(ending.warnings), self.analysis.without_detected)
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
+        elif ending.warnings:
+            self._guard_warnings()
         self._send(bytes(ending.followed(more)))
         return bool(ending.status & wire.MORE_RESULTS)
+
+    def _guard_warnings(self) -> None:
+        if (detection := self.analysis.detection) and detection.involved and not self._sensitive:
+            self.warning = errors.OwnWarning(None, True, self.analysis.without_detected)
 
     def _redacted(self, ending: wire.OkPacket) -> wire.OkPacket:
         """Removes the plan's flags and the counts of changed rows and warnings, which can depend on masked values."""
@@ -128,6 +134,10 @@ class Execution(ResultFilter):
             client.send(errors.refusal_packet(refusal))
         elif error:
             session, action, self.ran = self._context.session, self.analysis.action, False
+            masked = masked_text(session, error.text)
+            if (starred := self.analysis.without_detected(masked)) != masked:
+                error = replace(error, text=starred)
+                self._guard_warnings()
             shown, failure = errors.cleaned(error, session, action, sensitive=self._sensitive, ran=True)
             file = self._outcome
             self._outcome = replace(failure, path=file.path, size=file.size, sha256=file.sha256)

@@ -1,18 +1,30 @@
 import asyncio
+import contextlib
 import ssl
+from collections.abc import AsyncIterator
 
 from protocols.contract import Code, Gate, Refused, Stream, Upstream
 from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import CommandLoop, cancel_key
-from protocols.sql.catalogue import TextRows
+from protocols.mysql.detecting import SessionDetector
+from protocols.sql.catalogue import Ask, TextRows
+from protocols.sql.detection.detector import ColumnDetector
+from protocols.sql.detection.samples import SECONDS, Sampler
+from protocols.sql.detection.tables import known_tables
 from protocols.transport.streams import SocketStream, TunnelWaiter
 from protocols.transport.tasks import first
 
 _LOOK_UP_SECONDS = 60
 # What a peer sent just before it left, such as its goodbye, gets this long to be acted on.
 _GRACE_SECONDS = 0.1
+_CUT = "LEFT(CONVERT({} USING utf8mb4), {})"
+# A sample waits for no lock, or on MySQL for the least that it allows. Each server skips the other's comment.
+_SAMPLING = (
+    "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 0"
+    " /*M! , max_statement_time = 2 */ /*!50708 , max_execution_time = 2000 */"
+)
 
 
 class MysqlConnection(DatabaseConnection):
@@ -67,7 +79,8 @@ class MysqlConnection(DatabaseConnection):
         database = "" if hello.database.lower() == self.target.lower() else hello.database
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
         client.limit = server.limit
-        self._commands = commands = CommandLoop(self, client, server, self._look_up)
+        detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, "`", _CUT))
+        self._commands = commands = CommandLoop(self, client, server, self._look_up, SessionDetector(detector))
         commands.multi_statements = bool(hello.capabilities & wire.MULTI_STATEMENTS)
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
@@ -86,6 +99,17 @@ class MysqlConnection(DatabaseConnection):
         while self.is_target_busy():
             await asyncio.sleep(_GRACE_SECONDS)
         raise EOFError
+
+    @contextlib.asynccontextmanager
+    async def _sampling(self) -> AsyncIterator[Ask]:
+        async with asyncio.timeout(SECONDS):
+            server = await upstream.log_in(await self.session.dial())
+            try:
+                await server.query(_SAMPLING)
+                yield server.query
+                await server.command(b"\1")
+            finally:
+                server.close()
 
     async def _look_up(self, sql: str) -> TextRows:
         try:

@@ -12,6 +12,7 @@ from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.analysis import Removals
 from protocols.sql.catalogue import TextRows
+from protocols.sql.detection.detector import ColumnDetector
 from protocols.transport.copying import fast_replace
 
 _TRIES = 4
@@ -41,8 +42,9 @@ class PreparedStatement:
 class StatementBinder:
     """The part of a session that describes each statement, gets its permit and binds it on the server."""
 
-    def __init__(self, session: Session, pending: PendingRequests, waiter: Waiter) -> None:
-        self.describer = Describer(self._look_up)
+    def __init__(self, session: Session, pending: PendingRequests, waiter: Waiter, detector: ColumnDetector) -> None:
+        self.describer = Describer(self._look_up, detector)
+        self._detector = detector
         self.internal = InternalQueries(pending)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
@@ -104,6 +106,7 @@ class StatementBinder:
         attempt.begun = True
         execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._pending.batch)
         attempt.execution = execution
+        self._detector.permitted(None if "PrepareStmt" in statement.tree else analysis.detection)
         if not action.read_only:
             self._pending.wrote, self._pending.wrote_in = True, self._pending.batch
         self._pending.open.add(execution)
@@ -117,6 +120,9 @@ class StatementBinder:
         assert prepared.statement
         pending, types = self._pending, chain(prepared.types, repeat(0))
         values = [(value, binary, kind) for (value, binary), kind in zip(bind.parameters, types, strict=False)]
+        if not self._session.view.requires_analysis:
+            # A look-up for detected columns stays in the client's batch, so that a pooler keeps it on one connection.
+            self.bound_in = pending.batch
         for _ in range(_TRIES):
             known, prepared.analysis = prepared.analysis, None
             execution = await self.permit(prepared.statement, values, known)

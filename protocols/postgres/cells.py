@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from protocols.contract import Cells, Column
+from protocols.contract import Cells, Column, RoughType
 from protocols.postgres import wire
-from protocols.sql.analysis import Analysis, wire_column
+from protocols.sql.analysis import Analysis, WireForm, wire_column
 
 # Type ids are from the pg_type catalogue.
 _TEXT = frozenset({19, 25, 705, 1042, 1043})
@@ -20,6 +20,14 @@ _CONTAIN_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 22
 _TAKE_STARS = frozenset({142, 1003, 1009, 1014, 1015, 2249})
 _FIRST_USER_TYPE = 10_000
 _LONG_NUMBERS = (20, 1700)
+_TYPES: dict[int, RoughType] = {
+    **dict.fromkeys(_TEXT, "text"),
+    **dict.fromkeys((_JSON, _JSONB), "json"),
+    **dict.fromkeys((20, 21, 23, 700, 701, 1700), "number"),
+    **dict.fromkeys((1082, 1114, 1184), "time"),
+    16: "boolean",
+    17: "binary",
+}
 _LENGTH = re.compile(rb"\0\0..|\xff{4}", re.DOTALL)
 _EPOCH = datetime.fromisoformat("2000-01-01")
 
@@ -92,7 +100,8 @@ class DataRowCodec:
 
     def __init__(self, description: bytes, analysis: Analysis) -> None:
         self._fields = fields = wire.read_description(description)
-        self.columns: Sequence[Column] = tuple(map(_column, fields, analysis.masks_for(len(fields))))
+        masks = analysis.with_detected(analysis.masks_for(len(fields)), [field.name for field in fields])
+        self.columns: Sequence[Column] = tuple(map(_column, fields, masks))
 
     def split(self, rows: list[bytes]) -> list[Cells]:
         return wire.read_columns(rows, len(self.columns))
@@ -114,12 +123,14 @@ class DataRowCodec:
 
 
 def _column(field: wire.FieldDescription, masks: Column) -> Column:
+    return wire_column(field.name, masks, _form(field), _TYPES.get(field.type, "other"))
+
+
+def _form(field: wire.FieldDescription) -> WireForm:
     if field.type in (_JSON, _JSONB):
-        return wire_column(field.name, masks, "json")
+        return "json"
     if field.type in _TAKE_STARS and not field.binary:
-        return wire_column(field.name, masks, "array")
+        return "array"
     if field.type in _CONTAIN_TEXT or field.type >= _FIRST_USER_TYPE:
-        return wire_column(field.name, masks, "nested")
-    if field.type in _LONG_NUMBERS:
-        return wire_column(field.name, masks, "long")
-    return wire_column(field.name, masks, "text" if field.type in _TEXT else "other")
+        return "nested"
+    return "long" if field.type in _LONG_NUMBERS else "text" if field.type in _TEXT else "other"

@@ -69,7 +69,9 @@ class CopyCodec:
         self.columns = columns
         # In the text format, a value that equals the chosen word for NULL would show as NULL.
         if "null" in options and not format.csv:
-            self.columns = [replace(column, derived=bool(column.kinds)) for column in columns]
+            self.columns = [
+                replace(column, derived=column.derived if column.detected else bool(column.kinds)) for column in columns
+            ]
         self._count = len(columns)
         self._csv, self._delimiter, self._null = format.csv, format.delimiter, format.null
         self._quote, self._escape = format.quote, format.escape

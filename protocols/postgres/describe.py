@@ -13,9 +13,13 @@ from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
+from protocols.postgres.detecting import CatalogueWatch
 from protocols.sql import ir
-from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.sql.analysis import Analysis, must_hide_literals, with_detection
 from protocols.sql.catalogue import Ask
+from protocols.sql.detection.detector import ColumnDetector
+from protocols.sql.detection.following import by_words, moves_values
+from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
@@ -41,6 +45,8 @@ class StatementAnalysis(Analysis):
     catalogue: StatementCatalogue | None = None
     # For DECLARE, the columns that FETCH will return.
     cursor_columns: tuple[Column, ...] | None = None
+    # The facts that its detection goes by.
+    detected_in: StatementCatalogue | None = None
 
     @property
     def needs_check(self) -> bool:
@@ -63,20 +69,34 @@ class _Template:
     after: int
 
 
+@dataclass(frozen=True)
+class _Followed:
+    """What the passes over one script have found, each with the catalogue that it used."""
+
+    lineage: Lineage
+    catalogue: StatementCatalogue
+    detection: Detection | None = None
+    detected_in: StatementCatalogue | None = None
+
+
 class Describer:
     """The describer of one session's statements, with its caches. `query` runs an internal query in that session."""
 
-    def __init__(self, query: Ask) -> None:
+    def __init__(self, query: Ask, detector: ColumnDetector | None = None) -> None:
         self._ask = query
+        self._detector = detector
+        self._watch = CatalogueWatch()
         self._cache = CatalogueCache()
         # `_forget` empties these three together with the facts that they were worked out from.
         self._described: FIFOCache[tuple[str, FieldMasks, bool], StatementAnalysis] = FIFOCache(_CACHED_STATEMENTS)
         # A script does not contain the values of its constants, so statements that differ only in them share one.
-        self._followed: FIFOCache[object, tuple[Lineage, StatementCatalogue]] = FIFOCache(_CACHED_STATEMENTS)
+        self._followed: FIFOCache[object, _Followed] = FIFOCache(_CACHED_STATEMENTS)
         self._templates: FIFOCache[tuple[bytes, ...], _Template] = FIFOCache(_CACHED_STATEMENTS)
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, StatementAnalysis] = {}
         self._unchecked = False
+        # The latest statement's detection did not come from a cache.
+        self._is_new = False
 
     def split(self, sql: bytes) -> list[Statement]:
         """Splits text as `parsing.split` does, but does not parse text that fits a template."""
@@ -96,7 +116,12 @@ class Describer:
         if self._unchecked:
             # The last statement was refused before its check, perhaps because of a fact that is out of date.
             self._forget()
+        if self._watch.may_have_changed(statement) and fields.judge and not requires_analysis:
+            self._forget()
+        self._is_new = False
         analysis = await self._describe(statement, fields, requires_analysis)
+        if await self._is_outdated(analysis, requires_analysis):
+            analysis = await self._describe(statement, fields, requires_analysis)
         self._unchecked = analysis.needs_check
         if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
@@ -104,6 +129,21 @@ class Describer:
         if _redefines(statement, analysis):
             self._forget()
         return analysis
+
+    async def _is_outdated(self, analysis: StatementAnalysis, requires_analysis: bool) -> bool:
+        """Whether its detection must be worked out again. If so, what that went by is forgotten."""
+        detection, catalogue, detector = analysis.detection, analysis.detected_in, self._detector
+        if not (detection and catalogue and detector):
+            return False
+        # Under `requires_analysis`, the catalogue is checked when the statement is bound.
+        is_due = not requires_analysis and self._watch.is_due(catalogue, detector.checks, always=detection.unresolved)
+        if is_due and not await catalogue.unchanged_in_full():
+            self._forget()
+            return True
+        if self._is_new or not await detector.is_outdated(detection):
+            return False
+        self._forget_statements()
+        return True
 
     async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:
         if isinstance(template := statement.template, _Template) and statement.pieces:
@@ -131,10 +171,13 @@ class Describer:
             followed = self._followed.get((script, fields, requires_analysis)) if planned and small else None
         except RecursionError:
             return _not_understood(statement, fields, "it is too deeply nested to follow")
-        lineage, catalogue = followed or await self._follow(script, fields, requires_analysis, planned)
-        described = _analysis(statement, lineage, fields)
+        passes = followed or await self._follow(statement, script, fields, requires_analysis, planned)
+        lineage, catalogue = passes.lineage, passes.catalogue
         described = replace(
-            described, fields=fields if requires_analysis else None, catalogue=catalogue if planned else None
+            _analysis(statement, lineage, fields, passes.detection),
+            fields=fields if requires_analysis else None,
+            catalogue=catalogue if planned else None,
+            detected_in=passes.detected_in if planned else None,
         )
         if prepared := self._prepared.get(name or ""):
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
@@ -142,12 +185,12 @@ class Describer:
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
         if kind in _LOCKING_LATE and catalogue.missing and fields.masked:
             described = replace(described, columns=None, cursor_columns=None, sensitive=True)
-        if lookups.STALE in catalogue.basis.values():
+        if any(lookups.STALE in each.basis.values() for each in (catalogue, passes.detected_in or catalogue)):
             # A stale stamp does not say what the new state is, so it cannot be compared with a later one.
             self._forget()
-        elif small and (planned or not catalogue.basis):
+        elif small and (planned or not (catalogue.basis or passes.detected_in)):
             if planned and not followed:
-                self._followed[script, fields, requires_analysis] = lineage, catalogue
+                self._followed[script, fields, requires_analysis] = passes
             if name is None:
                 self._described[key] = described
             if requires_analysis and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
@@ -162,8 +205,8 @@ class Describer:
             self._templates[patterns.outline(pieces)] = _Template(pattern, lineage, described, after)
 
     async def _follow(
-        self, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
-    ) -> tuple[Lineage, StatementCatalogue]:
+        self, statement: Statement, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
+    ) -> _Followed:
         def start_over() -> CatalogueCache:
             self._forget()
             return self._cache if planned else CatalogueCache()
@@ -173,7 +216,18 @@ class Describer:
         # Only a planned statement is checked under its locks, so the names in any other are looked up afresh.
         cache = self._cache if planned else CatalogueCache()
         catalogue = StatementCatalogue(self._ask, cache if requires_analysis else None, fields.harmless, start_over)
-        return await catalogue.resolve(script, fields)
+        lineage, catalogue = await catalogue.resolve(script, fields)
+        if not (fields.judge and self._detector and moves_values(script)):
+            return _Followed(lineage, catalogue)
+
+        def for_detection() -> StatementCatalogue:
+            return StatementCatalogue(self._ask, self._cache if planned else cache, fields.harmless, start_over)
+
+        was_empty, self._is_new = not self._cache.stamps, True
+        detection, used = await self._detector.detect(script, statement.text, fields, for_detection)
+        if was_empty:
+            self._watch.checked(used)
+        return _Followed(with_detection(lineage, detection), catalogue, detection, used)
 
     def _fetch(
         self, statement: Statement, body: Node, fields: FieldMasks, requires_analysis: bool
@@ -186,10 +240,16 @@ class Describer:
             return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
         action = replace(cursor.action, text=statement.text, command=statement.text, sought=())
         columns = () if body.get("ismove") else cursor.columns
-        return StatementAnalysis(action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields)
+        fetch = StatementAnalysis(
+            action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields
+        )
+        return replace(fetch, detection=cursor.detection)
 
     def _forget(self) -> None:
         self._cache = CatalogueCache()
+        self._forget_statements()
+
+    def _forget_statements(self) -> None:
         self._described.clear()
         self._followed.clear()
         self._templates.clear()
@@ -255,14 +315,18 @@ def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
     )
 
 
+def _hides_all(text: str, fields: FieldMasks) -> bool:
+    return must_hide_literals(text, fields) or bool(fields.judge and by_words(text, fields.judge).involved)
+
+
 def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
     """Returns a statement as it may be logged when it is not known what its literals are for."""
     is_secret = any(map(_SECRET.fullmatch, statement.tree))
-    return tokens.starred(statement.text, None if must_hide_literals(statement.text, fields) else (), strings=is_secret)
+    return tokens.starred(statement.text, None if _hides_all(statement.text, fields) else (), strings=is_secret)
 
 
 def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
-    everything = must_hide_literals(statement.text, fields)
+    everything = _hides_all(statement.text, fields)
     action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
     literals = partial(_literals, statement, int)
     return StatementAnalysis(
@@ -274,9 +338,10 @@ def _variant(template: _Template, statement: Statement, pieces: list[bytes], fie
     known = template.described
     if pieces == template.pattern.pieces:
         return known
-    if template.lineage.hidden or template.lineage.sought or template.lineage.stored or template.lineage.pending_edits:
-        described = _analysis(statement, template.lineage, fields, template.pattern.mover(pieces))
-        return fast_replace(described, fields=known.fields, catalogue=known.catalogue)
+    lineage, has_comment = template.lineage, "--" in statement.text or "/*" in statement.text
+    if lineage.hidden or lineage.sought or lineage.stored or lineage.pending_edits or has_comment:
+        described = _analysis(statement, template.lineage, fields, known.detection, template.pattern.mover(pieces))
+        return fast_replace(described, fields=known.fields, catalogue=known.catalogue, detected_in=known.detected_in)
     return fast_replace(
         known, action=fast_replace(known.action, text=statement.text, command=statement.text), statement=statement
     )
@@ -291,11 +356,16 @@ def _literals(statement: Statement, moved: Callable[[int], int], places: Collect
 
 
 def _analysis(
-    statement: Statement, lineage: Lineage, fields: FieldMasks, moved: Callable[[int], int] = int
+    statement: Statement,
+    lineage: Lineage,
+    fields: FieldMasks,
+    detection: Detection | None,
+    moved: Callable[[int], int] = int,
 ) -> StatementAnalysis:
     """`moved` maps the lineage's places, which may be a template's, to those in this statement."""
     kind = unwrap(statement.tree)[0]
     everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
+    everything = everything or bool(detection and detection.hidden is None)
     places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
     text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
@@ -303,7 +373,9 @@ def _analysis(
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
         lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=())
     literals = partial(_literals, statement, moved)
-    described = StatementAnalysis.of(lineage, text, statement.text, literals, hide_all=everything, statement=statement)
+    described = StatementAnalysis.of(
+        lineage, text, statement.text, literals, hide_all=everything, statement=statement, detection=detection
+    )
     if kind in ("DeclareCursorStmt", "PrepareStmt"):
         return replace(described, columns=(), cursor_columns=described.columns)
     return replace(described, columns=None) if kind == "VariableShowStmt" else described

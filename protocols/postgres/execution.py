@@ -67,7 +67,7 @@ class Execution(ResultFilter):
         count = wire.BodyReader(message, 6).number(2)
         options = self.statement.copy.options if self.statement.copy else None
         if options is not None and copy.is_readable(options) and not message[5]:
-            self._copy = copy.CopyCodec(options, self.analysis.masks_for(count))
+            self._copy = copy.CopyCodec(options, self.analysis.with_detected(self.analysis.masks_for(count)))
         elif masked:
             raise Malformed("the target began a COPY that cannot be masked")
 

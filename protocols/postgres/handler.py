@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from protocols.contract import Code, Gate, Refused, Stream, Upstream
 from protocols.contract.route import Route, read_route
@@ -11,9 +11,21 @@ from protocols.postgres.analysis.settings import refused_setting
 from protocols.postgres.pending import PendingRequests
 from protocols.postgres.replies import ClientWriter, ReplyForwarder
 from protocols.postgres.requests import RequestForwarder
+from protocols.sql.catalogue import Ask
+from protocols.sql.detection.detector import ColumnDetector
+from protocols.sql.detection.samples import SECONDS, Sampler
+from protocols.sql.detection.tables import known_tables
 from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.streams import CHUNK, SocketStream
 from protocols.transport.tasks import first, forever
+
+_CUT = "pg_catalog.left({}::pg_catalog.text, {})"
+# A sample waits for no lock, changes nothing, and calls no function that a user has put on the search path. The
+# settings end with its transaction, since a pooler may give the connection to someone else.
+_SAMPLING = (
+    "BEGIN READ ONLY; SET LOCAL search_path = pg_catalog; SET LOCAL lock_timeout = 50; "
+    "SET LOCAL statement_timeout = 2000"
+)
 
 
 class PostgresConnection(DatabaseConnection):
@@ -90,9 +102,22 @@ class PostgresConnection(DatabaseConnection):
         # What came before a held statement is sent on, so that it need not wait too.
         output.on_hold = lambda: self._in_background(pending.flush())
         asked = wire.MessageStream(self._ahead.get, server.messages.framer.limit)
-        requests = RequestForwarder(session, pending, asked, output)
+        detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, '"', _CUT))
+        requests = RequestForwarder(session, pending, asked, output, detector)
         replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
         await first(self._read_ahead(), self._forward(requests), self._answer(replies))
+
+    @contextlib.asynccontextmanager
+    async def _sampling(self) -> AsyncIterator[Ask]:
+        async with asyncio.timeout(SECONDS):
+            server = await upstream.log_in(await self.session.dial(), {"client_encoding": "UTF8"})
+            try:
+                await server.query(_SAMPLING)
+                yield server.query
+                await server.query("ROLLBACK")
+                await server.stream.write(wire.TERMINATE)
+            finally:
+                server.close()
 
     def _warn(self, text: str) -> bool:
         self._in_background(self._client.write(wire.error("57P01", text, "WARNING")))

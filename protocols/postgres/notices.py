@@ -5,6 +5,7 @@ import re
 from protocols.contract import Code, Refused, Session
 from protocols.database.results import masked_text
 from protocols.postgres import wire
+from protocols.sql.analysis import Analysis
 from protocols.sql.messages import WITHHELD
 
 _FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
@@ -62,6 +63,18 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
     fields = redacted(fields) if sensitive else fields
     masked = {code: masked_text(session, text) if code in _FREE_TEXT else text for code, text in fields.items()}
     return wire.report(message[:1], masked)
+
+
+def without_detected(message: bytes, analysis: Analysis, session: Session) -> bytes:
+    """Stars what an error about data or a constraint quotes of a detected column, and the detectors do not find."""
+    fields = wire.read_report(message)
+    if not fields.get(b"C", "").startswith(("22", "23", "44")):
+        return message
+    for code in fields.keys() & _FREE_TEXT:
+        masked = masked_text(session, fields[code])
+        if (starred := analysis.without_detected(masked)) != masked:
+            fields[code] = starred
+    return wire.report(message[:1], fields)
 
 
 def with_value_masked(message: bytes, session: Session) -> bytes:

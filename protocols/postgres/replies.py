@@ -181,7 +181,7 @@ class ReplyForwarder:
                 pending.done(entry.executions.pop(0))
 
     def _codec(self, description: bytes, analysis: Analysis) -> DataRowCodec:
-        masks, known = (analysis.columns, analysis.sensitive), self._codecs.get(description)
+        masks, known = (analysis.columns, analysis.sensitive, analysis.detection), self._codecs.get(description)
         if known is None or known[0] != masks:
             known = self._codecs[description] = masks, DataRowCodec(description, analysis)
         return known[1]
@@ -195,6 +195,8 @@ class ReplyForwarder:
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and pending.handled_masked)
         if entry and entry.kind == b"E" and execution:
             sensitive = sensitive or execution.analysis.may_quote_masked(session.view)
+        if execution and execution.analysis.detection:
+            message = notices.without_detected(message, execution.analysis, session)
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
         report = wire.read_report(message)
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")

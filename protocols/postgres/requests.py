@@ -7,9 +7,11 @@ from protocols.postgres import copy, notices, wire
 from protocols.postgres.analysis.parsing import CopyOptions, Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.describe import NameKind
+from protocols.postgres.detecting import is_plain, moves_rows
 from protocols.postgres.execution import Execution
 from protocols.postgres.names import NameTable, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
+from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.loading import LoadGuard
 
 _KINDS: dict[bytes, NameKind] = {b"S": "statement", b"P": "portal"}
@@ -34,11 +36,18 @@ class RequestForwarder:
     extended protocol, one statement after another in one batch.
     """
 
-    def __init__(self, session: Session, pending: PendingRequests, client: wire.MessageStream, waiter: Waiter) -> None:
+    def __init__(
+        self,
+        session: Session,
+        pending: PendingRequests,
+        client: wire.MessageStream,
+        waiter: Waiter,
+        detector: ColumnDetector,
+    ) -> None:
         self._session = session
         self._pending = pending
         self._client = client
-        self._binder = StatementBinder(session, pending, waiter)
+        self._binder = StatementBinder(session, pending, waiter, detector)
         self._describer = self._binder.describer
         self._prepared: NameTable[PreparedStatement] = NameTable(pending)
         self._portals: NameTable[_Portal] = NameTable(pending)
@@ -77,7 +86,9 @@ class RequestForwarder:
                 sql = body.string()
                 body.end()
                 statements = self._describer.split(sql)
-                if not (self._session.view.requires_analysis or any(map(_needs_answer, statements))):
+                view = self._session.view
+                in_turn = any(map(_needs_answer, statements)) or (view.fields.judge and _depend(sql, statements))
+                if not (view.requires_analysis or in_turn):
                     await self._forward_query(message, statements)
                     return
                 in_block = await self._begin_block(statements)
@@ -122,10 +133,14 @@ class RequestForwarder:
         entry = PendingRequest(b"Q", closes=self._in_portal(b""))
         try:
             for statement in statements:
+                # A look-up fails where the statement would, as in an aborted transaction, and is logged as that.
+                self._pending.attempt = Attempt(statement)
                 entry.executions.append(await self._binder.permit(statement))
-        except Refused:
+        except (Refused, Skipped):
             self._pending.settle(entry, False)
             raise
+        finally:
+            self._pending.attempt = None
         self._binder.internal.forget()
         self._pending.send(message, entry)
 
@@ -308,6 +323,13 @@ class RequestForwarder:
 def _needs_answer(statement: Statement) -> bool:
     """Whether the next step depends on how this statement went."""
     return bool(statement.copy and statement.copy.inward) or bool(taken_by(statement))
+
+
+def _depend(sql: bytes, statements: list[Statement]) -> bool:
+    """Whether what a query's names mean may depend on an earlier statement of it, so that they must run in turn."""
+    changing = next((place for place, each in enumerate(statements) if not is_plain(each)), len(statements))
+    later = statements[changing + 1 :]
+    return any(map(moves_rows, later)) and sql.decode(errors="replace").encode() == sql
 
 
 def _uses_names(statement: Statement) -> bool:

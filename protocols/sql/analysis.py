@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
 
-from protocols.contract import Action, Cells, Column, FieldMasks, SessionView
+from protocols.contract import Action, Cells, Column, FieldMasks, RoughType, SessionView
 from protocols.sql import ir
+from protocols.sql.detection.result import Detection
 from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.lineage import Lineage
+from protocols.sql.messages import without_commented_values, without_values
 from protocols.sql.stored import Literals, PlannedWrite, pick, values_of, writes_of
 
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
 Removals = Mapping[str, Literal["delete", "empty"]]
+WireForm = Literal["text", "json", "array", "nested", "other", "long"]
 _UNKNOWN = Column(kinds=frozenset({"unknown"}), derived=True)
 # How pg_dump, \copy and mysqldump read a table.
 _DUMP = re.compile(r"\s*(copy\s+[^\s(]|declare _pg_dump_cursor|select /\*!40001 sql_no_cache)", re.IGNORECASE)
@@ -41,6 +44,8 @@ class Analysis:
     stored: tuple[PlannedWrite, ...] = ()
     pending_edits: tuple[PendingEdit, ...] = ()
     literals: Literals = field(default=lambda places: {}, repr=False, compare=False)
+    # What it does with detected columns, if any are looked for.
+    detection: Detection | None = None
 
     @classmethod
     def of(cls, lineage: Lineage, text: str, command: str, literals: Literals, *, hide_all: bool, **own: Any) -> Self:
@@ -50,7 +55,7 @@ class Analysis:
         values = literals({place for _, place in places}) if places else {}
         action = Action(
             lineage.pairs,
-            text,
+            without_commented_values(text, lineage.masked_columns),
             command,
             read_only=not lineage.doubt and all(pair.verb == "select" for pair in lineage.pairs),
             understood=not lineage.doubt,
@@ -89,6 +94,14 @@ class Analysis:
             return self.columns
         return [_UNKNOWN if self.sensitive else Column()] * count
 
+    def with_detected(self, columns: Sequence[Column], names: Sequence[str] | None = None) -> Sequence[Column]:
+        return self.detection.applied(columns, names) if self.detection else columns
+
+    def without_detected(self, message: str) -> str:
+        """A server's message, without the values in it that may be those of detected columns."""
+        involved = self.detection.involved if self.detection else ()
+        return without_values(message, involved, self.action.command or "") if involved else message
+
     def bound(self, values: Cells, sent: Sequence[object]) -> Action:
         """The action of one execution. `values` are its parameters as text, and `sent` is exactly how they came."""
         action = self.action
@@ -124,18 +137,30 @@ class Analysis:
         return tuple(shown)
 
 
+def with_detection(lineage: Lineage, detection: Detection | None) -> Lineage:
+    """Adds what the log needs of detected columns: the literals to star, and whom the statement asks for."""
+    if detection is None or not (detection.hidden or detection.sought or detection.involved):
+        return lineage
+    hidden, sought = lineage.hidden.union(detection.hidden or ()), lineage.sought | detection.sought
+    confined, names = lineage.confined | detection.confined, lineage.masked_columns | detection.involved
+    return replace(lineage, hidden=hidden, sought=sought, confined=confined, masked_columns=names)
+
+
 def must_hide_literals(text: str, fields: FieldMasks) -> bool:
     """Whether every literal must be starred in a statement that cannot be followed."""
     return bool(fields.masked or _PASSWORD.search(text))
 
 
-def wire_column(name: str, masks: Column, form: Literal["text", "json", "array", "nested", "other", "long"]) -> Column:
+def wire_column(name: str, masks: Column, form: WireForm, type_: RoughType) -> Column:
     """A result's column, from its masks and the form of its type on the wire. "long" is a number of many digits."""
-    if masks.paths and form != "json":
+    if masks.detected and type_ == "boolean":
+        # It is the answer to a condition, and those are allowed.
+        masks = Column(judged_by=None)
+    if masks.paths and form != "json" and not (masks.detected and form == masks.form == "text"):
         # The masked keys cannot be found in what is not JSON, so all of it is masked.
-        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True)
+        masks = Column(kinds=masks.kinds.union(kind for _, kind in masks.paths), derived=True, detected=masks.detected)
     if form == "long":
         # One number in a hundred passes as a CPF, so a column of numbers is searched only if its name says so.
         named = any("cpf" in each.lower() or "cnpj" in each.lower() for each in (name, *masks.origins))
         form = "nested" if named else "other"
-    return replace(masks, name=name, form=form)
+    return replace(masks, name=name, form=form, type=type_)

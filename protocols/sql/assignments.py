@@ -175,7 +175,11 @@ class AssignmentEvaluator:
         return part
 
     def _write(self, into: AssignmentTarget, name: str, value: Value, keys: Keys = ()) -> None:
-        if write := self._store(into, name, value, keys):
+        if detecting := self._findings.detecting:
+            if into.relation.columns is None:
+                self._findings.meet([value, detecting.by_name(into.relation.object, name)])
+            detecting.store(into.relation, name, value)
+        elif write := self._store(into, name, value, keys):
             self._findings.touches.update(write.column.kinds, (kind for _, kind in write.column.paths))
 
     def _store(self, into: AssignmentTarget, name: str, value: Value, keys: Keys) -> Write | None:

@@ -1,6 +1,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import ClassVar, Self
+from functools import partial
+from typing import ClassVar, Self, TypeVar
 
 from protocols.contract import FieldMasks
 from protocols.contract.tables import TableUse
@@ -8,6 +9,7 @@ from protocols.sql import ir
 from protocols.sql.lineage import Lineage
 from protocols.sql.schema import Catalogue
 
+T = TypeVar("T")
 TextRows = list[list[str | None]]
 # Runs one of the bastion's own queries on the target.
 Ask = Callable[[str], Awaitable[TextRows]]
@@ -33,6 +35,19 @@ class LazyCatalogue(Catalogue):
                 return lineage, used
             catalogue = await catalogue.look_up()
         return self.give_up(lineage), used
+
+    async def settle(self, job: Callable[[Self], T | None]) -> tuple[T | None, Self]:
+        """Is like `resolve`, for any other pass over a statement. Gives None if names were still lacking."""
+        catalogue = self
+        for _ in range(self.max_passes):
+            result = await catalogue.run(partial(job, catalogue))
+            if catalogue.is_complete():
+                return result, catalogue
+            catalogue = await catalogue.look_up()
+        return None, catalogue
+
+    async def run(self, job: Callable[[], T]) -> T:
+        return job()
 
     @abstractmethod
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:

@@ -8,6 +8,9 @@ from protocols.sql.scope import Range, Scope, Shape, mix, side_by_side
 from protocols.sql.stored import NULL, Part
 from protocols.sql.values import Value, computed, descend, either, keyed
 
+# What these test decides between other values, and is no part of the result.
+_CHOICES = ("CASE", "IF", "FILTER")
+
 
 @dataclass(frozen=True)
 class ExpressionEvaluator:
@@ -78,7 +81,11 @@ class ExpressionEvaluator:
                 if not star and any(not column for _, column in found.origins):
                     # The table's columns are not known, so the name is taken to be one of them.
                     origins = frozenset((table, column or name[-1]) for table, column in found.origins)
+                    unknown = [table for table, column in found.origins if not column]
                     found = replace(found, origins=origins)
+                    if findings.detecting:
+                        named = [findings.detecting.by_name(table, name[-1]) for table in unknown]
+                        found = either([*named, found] if found.all_kinds else named)
                 # A constant that is read from a list stays `written`, but what is computed from it is not `fixed`.
                 return replace(found, fixed=False) if found.fixed else found
             case ir.Field(of, name):
@@ -86,6 +93,8 @@ class ExpressionEvaluator:
             case ir.Key(of, keys, as_text, operator, cast):
                 self.routine(operator, scope)
                 whole = self.value(of, scope)
+                if findings.detecting:
+                    return findings.detecting.pick(whole, keys, as_text)
                 part = descend(whole, keys, as_text) if self.routine(cast, scope).builtin else computed([whole])
                 for key in keys:
                     part = keyed(findings.fields, part, key)
@@ -104,6 +113,8 @@ class ExpressionEvaluator:
                 return replace(equal, risky=True) if any(each.risky for each in (one, *others)) else equal
             case ir.Test(of, where, local):
                 tested = self.value(of, scope)
+                if findings.detecting and where in _CHOICES:
+                    return Value(scalar=True)
                 # A view's CASE makes one column masked, and need not make the whole view unusable.
                 if not (local and scope.views):
                     findings.condition(tested, where)
@@ -127,13 +138,18 @@ class ExpressionEvaluator:
             return computed([self.equal(a, b) for (_, a), (_, b) in zip(left.fields, right.fields, strict=True)])
         if left.all_kinds or right.all_kinds:
             left, right = (replace(side, fixed=True) if side.written else side for side in (left, right))
-        if self.catalogue.safe.coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
+        coerces = self.catalogue.safe.coerces and not self.findings.detecting
+        if coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
             self.findings.equal(left, right)
             return self.findings.computing(computed([left, right]))
         return self.findings.equal(left, right)
 
     def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
-        if callee is None or callee.kind == "syntax":
+        if (
+            callee is None
+            or callee.kind == "syntax"
+            or (self.findings.detecting and callee.kind in ("operator", "type"))
+        ):
             return Routine(builtin=True, follows=True)
         routine = self.catalogue.routine(callee, scope.view)
         self.findings.add_doubt(routine.doubt)
@@ -142,7 +158,9 @@ class ExpressionEvaluator:
     def _unresolved(self) -> Value:
         """The value of an unknown name. The server will most likely reject it, or else it could mean anything."""
         kinds = frozenset(self.findings.involved)
-        return Value(kinds, derived=bool(kinds))
+        if self.findings.detecting:
+            self.findings.detecting.unresolved = True
+        return Value(kinds, derived=bool(kinds), opaque=True)
 
     def _reference(self, reference: ir.Reference, scope: Scope) -> Value:
         name = reference.name
@@ -229,6 +247,10 @@ class ExpressionEvaluator:
             result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
             findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
+        if findings.detecting:
+            written = call.role in ("text", "list") and all(each.written for each in arguments)
+            result = replace(result, written=written, opaque=result.opaque or not routine.builtin)
+            return findings.detecting.call(call, arguments, result)
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
             return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)

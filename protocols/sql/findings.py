@@ -1,11 +1,13 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Protocol
 
 from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql.edits import REFUSAL, PendingEdit
-from protocols.sql.ir import Constant, Parameter
-from protocols.sql.schema import Relation
+from protocols.sql.ir import Call, Constant, Function, Parameter
+from protocols.sql.schema import Attribute, Relation
+from protocols.sql.scope import Shape
 from protocols.sql.stored import PlannedWrite, merge_writes
 from protocols.sql.values import Value, computed
 
@@ -17,11 +19,36 @@ class TooComplex(Exception):
     """A statement that takes too many steps to follow, or has too many columns."""
 
 
+class Detecting(Protocol):
+    """The rules of the pass that follows detected columns, where they are not those for listed fields."""
+
+    # A name was met that the catalogue does not have.
+    unresolved: bool
+
+    def column(self, relation: Relation, column: Attribute) -> Value: ...
+
+    def unknown_columns(self, relation: Relation) -> Shape: ...
+
+    def by_name(self, table: str, column: str) -> Value:
+        """A column of a table whose columns are not known."""
+
+    def store(self, relation: Relation, column: str, value: Value) -> None: ...
+
+    def pick(self, whole: Value, keys: Sequence[str], as_text: bool) -> Value: ...
+
+    def call(self, call: Call, arguments: Sequence[Value], result: Value) -> Value:
+        """`result` is what the call gives if it is computed from all its arguments."""
+
+    def output(self, function: Function, name: str, value: Value, column: Value) -> Value:
+        """One column of a function that is a source. `column` is what it is if computed from the call's `value`."""
+
+
 class Findings:
     """The effects, leaks and doubts found in one statement so far, with the rules for using a masked value."""
 
-    def __init__(self, fields: FieldMasks) -> None:
+    def __init__(self, fields: FieldMasks, detecting: Detecting | None = None) -> None:
         self.fields = fields
+        self.detecting = detecting
         self.doubt: str | None = None
         self.leak: str | None = None
         self.hidden: set[Constant | Parameter] = set()
@@ -33,6 +60,7 @@ class Findings:
         self.touches: set[str] = set()
         # The kinds in the relations that are involved, whether or not they are read.
         self.involved: set[str] = set()
+        self.masked_columns: set[str] = set()
         # Whether a masked value is searched for, and whether one is computed with, in the ways that are allowed.
         self.searched = False
         self.computes = False
@@ -107,6 +135,21 @@ class Findings:
         for each in stored:
             self.store(each.filled(given))
 
+    def give_arguments(self, given: Sequence[Value]) -> None:
+        """Fills the parameters of a prepared statement, so that only those in the arguments are the client's."""
+        self.fill(given)
+        if not all(value.written for value in given):
+            self.confined.clear()
+        bound = {part for part in self.hidden if isinstance(part, Parameter)}
+        self.hidden -= bound
+        self.hidden.update(*(value.inputs for number, value in enumerate(given, 1) if Parameter(number) in bound))
+        filled = {Parameter(number): value.inputs for number, value in enumerate(given, 1)}
+        self.sought = {
+            (kind, part)
+            for kind, stand_in in self.sought
+            for part in (filled.get(stand_in, ()) if isinstance(stand_in, Parameter) else (stand_in,))
+        }
+
     def pairs(self) -> tuple[Pair, ...]:
         return tuple(
             replace(pair, all_columns=True) if pair.verb == "select" and self._whole(pair.object) else pair
@@ -126,7 +169,7 @@ class Findings:
 
     def meet(self, values: Sequence[Value], *, strings_only: bool = False) -> None:
         """Hides the constants that are used with a masked value, since they are likely to be of its kind."""
-        if any(value.all_kinds for value in values):
+        if any(value.is_personal if self.detecting else value.all_kinds for value in values):
             for value in values:
                 self.hidden.update(
                     part for part in value.inputs if not strings_only or isinstance(part, Parameter) or part.string
@@ -164,7 +207,7 @@ class Findings:
         for column, other in ((left, right), (right, left)):
             if not column.derived or column.exact:
                 self.sought.update((kind, part) for kind in column.kinds for part in other.inputs)
-        if self._searches(left, right) or self._searches(right, left):
+        if self.detecting or self._searches(left, right) or self._searches(right, left):
             self.read(left)
             self.read(right)
             self.searched = self.searched or bool(self.limited(left) or self.limited(right))
@@ -177,6 +220,9 @@ class Findings:
         if not tables or any(self.opened[table] != 1 for table in tables):
             return set()
         return {kind for _, kind in self.confined if all((table, kind) in self.confined for table in tables)}
+
+    def confined_columns(self, values: Sequence[Value]) -> frozenset[tuple[int, str]]:
+        return frozenset((place, kind) for place, value in enumerate(values) for kind in self.confining(value))
 
     def computing(self, result: Value) -> Value:
         self.computes = self.computes or bool(self.limited(result))

@@ -107,6 +107,8 @@ class Call:
     edits: tuple[Edit, ...] | None = None
     # It is a cast that leaves a text, or each text of an array, as it is.
     keeps_text: bool = False
+    # For a JSON function, the text of each argument that is a constant key or path, and None for the others.
+    texts: tuple[str | None, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -372,6 +374,8 @@ class Sink:
     into: str | None
     # The name of the new table that the rows go into, if they do.
     table: str = ""
+    # The names that it gives to the query's first columns.
+    columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

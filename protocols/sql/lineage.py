@@ -32,6 +32,8 @@ class Lineage:
     pending_edits: tuple[PendingEdit, ...] = ()
     # As `Action.confined`.
     confined: frozenset[tuple[int, str]] = frozenset()
+    # The names of the masked columns in its tables, whether or not they are read.
+    masked_columns: frozenset[str] = frozenset()
 
     @property
     def hidden_places(self) -> set[int]:
@@ -48,7 +50,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
     findings = Findings(fields)
     try:
         shape = _StatementEvaluator(catalogue, findings).run(script)
-        columns, confined = _columns(script, shape, findings), _confined(shape, findings)
+        columns, confined = _columns(script, shape, findings), findings.confined_columns(shape.values)
         if fields.subjects:
             # Subject fields are followed in a second pass, each as a revealed kind, so that they change no decision.
             names = fields.subjects
@@ -58,7 +60,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
             findings.sought |= apart.sought
             if columns and not script.explain and len(named.values) == len(columns):
                 columns = tuple(map(_with_subjects, columns, named.values))
-                confined |= _confined(named, apart)
+                confined |= apart.confined_columns(named.values)
     except (TooComplex, RecursionError):
         columns, confined = None, frozenset()
         findings.add_doubt("with the views that it uses, it is too large or too deeply nested to follow")
@@ -81,6 +83,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         findings.stored(),
         tuple(findings.pending_edits),
         confined if columns and not findings.doubt else frozenset(),
+        frozenset(findings.masked_columns),
     )
 
 
@@ -90,10 +93,6 @@ def _columns(script: ir.Script, shape: Shape, findings: Findings) -> tuple[Colum
         kinds = frozenset(findings.touches if findings.hidden else ()) & findings.fields.revealed
         return (Column("QUERY PLAN", kinds, derived=bool(kinds)),)
     return None if shape.rest else tuple(column_of(name, value) for name, value in shape.columns)
-
-
-def _confined(shape: Shape, findings: Findings) -> frozenset[tuple[int, str]]:
-    return frozenset((place, kind) for place, value in enumerate(shape.values) for kind in findings.confining(value))
 
 
 def _with_subjects(column: Column, named: Value) -> Column:
@@ -127,19 +126,7 @@ class _StatementEvaluator:
             findings.only_planned()
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
-            findings.fill(given)
-            if not all(value.written for value in given):
-                findings.confined.clear()
-            # The script's parameters are filled here, so only those in the arguments are the client's.
-            bound = {part for part in findings.hidden if isinstance(part, ir.Parameter)}
-            findings.hidden -= bound
-            findings.hidden.update(*(v.inputs for n, v in enumerate(given, 1) if ir.Parameter(n) in bound))
-            filled = {ir.Parameter(number): value.inputs for number, value in enumerate(given, 1)}
-            findings.sought = {
-                (kind, part)
-                for kind, stand_in in findings.sought
-                for part in (filled.get(stand_in, ()) if isinstance(stand_in, ir.Parameter) else (stand_in,))
-            }
+            findings.give_arguments(given)
         if findings.computes and findings.acts:
             # An example is `name < 'K' AND nextval('s') > 0`.
             findings.add_leak(

@@ -1,11 +1,25 @@
 """A server's error messages, which may quote masked values or the literals of a statement."""
 
 import re
+from collections.abc import Collection
 
 _NEAR = re.compile(r"""(?: at or| to use)? near (?!"[A-Za-z_]{1,24}"$)["'].*""", re.DOTALL)
 _QUOTED = re.compile(r"""(?<!\w)(["'])(?:([a-z][\w.]*)\1(?!\w))?""")
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
 _LONGEST_MESSAGE = 2000
+# Where the servers' messages quote a row, a key or a value. They escape nothing, so each reaches as far as it could.
+_VALUE = re.compile(
+    r"(?:Failing row contains \(|[Kk]ey \((?P<key>[^=]{1,400})\)=\()(?P<row>.*)(?=\))"
+    r"""|(?:: |(?:entry|value|[Tt]oken|string|argument) )["'](?P<value>.*?)"""
+    r"""(?=["'](?: for (?:key|column|function) [^\n]{1,300}| is [a-z ]{1,60}\.?| at row \d+)?\Z|\Z)"""
+    r"|JSON data, line \d+: (?P<line>.*)",
+    re.DOTALL,
+)
+_COMMENT = re.compile(r"(?:--|#).*|/\*(?s:.*?)(?:\*/|\Z)")
+_COMPARED = re.compile(
+    r"""(\b(\w++)["`)]*+\s*+(?:[<>!]?=|<>|(?:not )?(?:i?like|in))\s*+\(?)(?:'[^']*+'|\d++)(?:,\s*+'[^']*+')*+""",
+    re.IGNORECASE,
+)
 
 
 def for_the_log(message: str, text: str) -> str:
@@ -20,6 +34,27 @@ def for_the_log(message: str, text: str) -> str:
             return message[: found.start()] + '"***"'
     # Cutting it short could leave part of a value that no detector would recognise.
     return message if len(message) <= _LONGEST_MESSAGE else f"(a message of {len(message)} characters)"
+
+
+def without_values(message: str, columns: Collection[str], command: str) -> str:
+    """Stars a value that an error quotes, unless the user typed it, or it is a key with none of these columns."""
+    found = _VALUE.search(message)
+    if found is None or (
+        found["key"] and not any(name in columns for name in re.findall(r"\w+", found["key"].lower()))
+    ):
+        return message
+    start, end = found.span(found.lastgroup or 0)
+    is_known = message[start:end] in command or not any(map(str.isalnum, message[start:end]))
+    return message if is_known else f"{message[:start]}***{message[end:]}"
+
+
+def without_commented_values(text: str, columns: Collection[str]) -> str:
+    """Stars what a statement's comments compare with these columns, as a condition that is commented out does."""
+
+    def starred(comparison: re.Match[str]) -> str:
+        return f"{comparison[1]}'***'" if comparison[2].lower() in columns else comparison[0]
+
+    return _COMMENT.sub(lambda comment: _COMPARED.sub(starred, comment[0]), text) if columns else text
 
 
 def _is_name(quoted: str, text: str) -> bool:

@@ -33,6 +33,11 @@ class QueryEvaluator:
                 return self._writes.write(query.body, scope)
             case ir.Values(rows):
                 inside = scope.inner()
+                if self._findings.detecting and len(rows) > 1 and all(all(map(_is_plain, row)) for row in rows):
+                    # A dump's INSERT has thousands of rows, and only which column each literal is in matters.
+                    return Shape(
+                        tuple((f"column{n}", _any_of(each)) for n, each in enumerate(zip(*rows, strict=False), 1))
+                    )
                 items = [[ir.Item(each, f"column{n}") for n, each in enumerate(row, 1)] for row in rows]
                 shape = self._stack([self.expressions.items(row, inside) for row in items])
                 inside = scope.inner([Range("*VALUES*", shape)])
@@ -186,10 +191,14 @@ class QueryEvaluator:
         names = function.columns
         if names is None and isinstance(function.call, ir.Call):
             names = self.expressions.routine(function.call.callee, scope).outputs or (("",) if value.scalar else None)
+        if names is None and value.paths and self._findings.detecting:
+            names = ("",)
         if names is None:
             return Shape(rest=mix([value]))
         column = replace(mix([value]), scalar=value.scalar)
-        return Shape(tuple((name or alias or function.name, column) for name in names))
+        detecting = self._findings.detecting
+        values = (detecting.output(function, name, value, column) if detecting else column for name in names)
+        return Shape(tuple(zip((name or alias or function.name for name in names), values, strict=True)))
 
     def _join(self, join: ir.Join, scope: Scope, before: Sequence[Range], locks: _Locks) -> list[Range]:
         lefts = self._source(join.left, scope, before, locks)
@@ -224,6 +233,15 @@ class QueryEvaluator:
             return [joined]
         sides = [*lefts, *rights, *([Range(join.using_alias, Shape(tuple(shared)))] if join.using_alias else [])]
         return [*(replace(each, exposed=False) for each in sides if each.name), joined]
+
+
+def _is_plain(expression: ir.Expression) -> bool:
+    return isinstance(expression, ir.Constant | ir.Parameter)
+
+
+def _any_of(expressions: Sequence[ir.Expression]) -> Value:
+    inputs = frozenset(each for each in expressions if isinstance(each, ir.Constant | ir.Parameter))
+    return Value(inputs=inputs, written=True, scalar=True)
 
 
 def _state(shape: Shape) -> list[object]:

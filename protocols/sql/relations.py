@@ -48,6 +48,9 @@ class RelationEvaluator:
 
     def shape(self, relation: Relation, scope: Scope) -> Shape:
         findings = self._findings
+        detecting = findings.detecting
+        if relation.columns is None and detecting:
+            return detecting.unknown_columns(relation)
         if relation.columns is None:
             return Shape(rest=Value(origins=frozenset([(relation.object, "")])))
         findings.count_steps(len(relation.columns))
@@ -57,13 +60,18 @@ class RelationEvaluator:
         everything = frozenset(kind for _, kind in findings.fields.masked)
         columns = []
         for index, column in enumerate(relation.columns):
-            if column.quotes or relation.samples_data:
+            if detecting:
+                value = detecting.column(relation, column)
+            elif column.quotes or relation.samples_data:
                 value = Value(everything, derived=bool(everything))
             elif relation.kind == "catalogue" and not _named(findings, relation):
                 value = Value(scalar=column.scalar)
             else:
                 value = stored(findings.fields, family, column)
             value = replace(value, origins=frozenset([(relation.object, column.name)]), attribute=column)
+            if defined and detecting and (source := defined.at(index)).all_kinds:
+                # What a view makes of a detected column says more than the view's own name for it.
+                value = replace(value, kinds=value.kinds if source.paths else frozenset(), paths=frozenset())
             columns.append((column.name, _both(value, defined.at(index)) if defined else value))
         stored_values = [value for _, value in columns]
         generated = [(index, column.generated) for index, column in enumerate(relation.columns) if column.generated]
@@ -76,6 +84,7 @@ class RelationEvaluator:
             if before == [value.all_kinds for _, value in columns]:
                 break
         findings.involved.update(kind for _, value in columns for kind in value.all_kinds)
+        findings.masked_columns.update(name.lower() for name, value in columns if value.kinds)
         return Shape(tuple(columns))
 
     def _generated(self, expression: ir.Expression, row: Scope) -> Value:
@@ -111,5 +120,6 @@ def _both(own: Value, source: Value) -> Value:
         derived=source.derived,
         exact=source.exact,
         scalar=own.scalar,
+        is_json=own.is_json,
         attribute=own.attribute,
     )

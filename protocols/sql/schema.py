@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Protocol
 
+from protocols.contract import RoughType
 from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
 
 NOT_HARMLESS = (
@@ -44,6 +45,7 @@ class Attribute:
     quotes: bool = False
     # `*` leaves it out, as does an INSERT that names no columns.
     invisible: bool = False
+    type: RoughType = "text"
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import Column, FieldMasks
+from protocols.contract import ANY_DEPTH, Column, FieldMasks, MaskedPath
 from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Attribute
-
-Path = tuple[tuple[str, ...], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +15,7 @@ class Value:
 
     kinds: frozenset[str] = frozenset()
     # The places in a JSON value that are masked. A derived value has none: they are among its kinds.
-    paths: frozenset[Path] = frozenset()
+    paths: frozenset[MaskedPath] = frozenset()
     derived: bool = False
     # It is derived, but it equals a constant only if the column does, as after a cast to text.
     exact: bool = False
@@ -40,6 +38,16 @@ class Value:
     # The column that it is, if it is one that has not been changed.
     attribute: Attribute | None = None
     fields: tuple[tuple[str, "Value"], ...] | None = None
+    # For detected columns: the keys by which it was picked out, the document that was taken apart to get it, and
+    # whether it comes of a function that may have read anything.
+    keys: tuple[str, ...] = ()
+    whole: "Value | None" = None
+    opaque: bool = False
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether it is known to have something masked in it. Any document may have a key that `*.key` masks."""
+        return bool(self.kinds) or any(path[0] != ANY_DEPTH for path, _ in self.paths)
 
     @property
     def all_kinds(self) -> frozenset[str]:
@@ -69,6 +77,7 @@ def computed(values: Sequence[Value]) -> Value:
         fixed=all(value.fixed for value in values),
         risky=any(value.risky for value in values),
         unpacked=any(value.unpacked for value in values),
+        opaque=any(value.opaque for value in values),
     )
 
 
@@ -83,6 +92,7 @@ def either(values: Sequence[Value]) -> Value:
     if len({value.masking for value in present}) != 1:
         return mixed
     first = present[0]
+    mixed = replace(mixed, is_json=bool(first.paths) and all(value.is_json for value in present))
     return replace(mixed, kinds=first.kinds, paths=first.paths, derived=first.derived, exact=first.exact)
 
 
@@ -116,7 +126,7 @@ def may_be_index(key: str) -> bool:
 
 def stored(fields: FieldMasks, tables: Iterable[tuple[str, str]], column: Attribute) -> Value:
     """How the masks apply to a column that goes by any of these schemas and tables."""
-    kinds, paths = set[str](), set[Path]()
+    kinds, paths = set[str](), set[MaskedPath]()
     for pattern, kind in fields.masked:
         parts = pattern.split(".")
         # A pattern of three parts or more may begin with a schema or end with a key, so both readings apply.

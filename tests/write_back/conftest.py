@@ -23,7 +23,7 @@ def shop(made):
 @pytest.fixture(scope="package")
 def bastion(bastions, made):
     keys = {} if made.is_postgres else {"server_version": made.database.run("select version()")[0][0]}
-    targets = {name: made.database.target(**keys) for name in (*TARGETS, "ruled")}
+    targets = {name: made.database.target(**keys) for name in (*TARGETS, "ruled", "all")}
     with bastions() as start:
         server = start(made.harness.listener() | {"targets": targets}, policy(), users=USERS)
         server.auditor, server.spare = server.user("rita"), iter(SPARE)

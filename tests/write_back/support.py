@@ -56,7 +56,7 @@ insert into ledger values {", ".join(f"({n}, '{CPF}', 0)" for n in range(1, 41))
 
 
 def policy(revealed=()):
-    on = {"groups": ["staff"], "targets": [*TARGETS, "ruled"]}
+    on = {"groups": ["staff"], "targets": [*TARGETS, "ruled", "all"]}
     reveal = {"id": "see", "users": list(revealed), "targets": list(TARGETS), "reveal": sorted({*FIELDS.values()})}
     return {
         "roles": {"auditor": ["security"]},
@@ -66,6 +66,7 @@ def policy(revealed=()):
         ],
         "mask": [
             *({"id": s, "targets": [s], "style": s, "detect": ["cpf", "email"], "fields": FIELDS} for s in STYLES),
+            {"id": "all", "targets": ["all"], "detect": ["all"]},
             {"id": "detect", "targets": ["detect", "ruled"], "detect": ["cpf", "email"]},
         ],
         "rule": [

@@ -11,9 +11,15 @@ from django.conf import settings
 from django.db import DatabaseError, connections, models
 from sqlalchemy import orm
 
-from tests.write_back.support import PROFILE
+from tests.write_back.support import PROFILE, TARGETS
 
 pytestmark = pytest.mark.sample(4)
+
+
+@pytest.fixture(params=[*TARGETS, "all"])
+def target(request):
+    """`all` finds the name and the date of birth by their labels."""
+    return request.param
 
 
 @pytest.fixture(scope="session")
@@ -76,6 +82,15 @@ def test_django_saves_no_mask_and_may_write_what_changed(customers, shop, refuse
     customers.create(id=2, name="Teobaldo", email="teo@example.com", cpf="", note="**new** client", city="Natal")
     assert shop.row() == before | {"city": "Olinda", "name": customer.name, "birth": customer.birth}
     assert shop.count("customers where birth is null") == 1
+
+
+@pytest.mark.parametrize("target", ["all"])
+def test_django_saves_neither_stars_nor_null_over_a_detected_column(customers, refused):
+    customer = customers.get(pk=1)
+    assert (customer.name, customer.birth) == ("***", None)
+    for field in ("name", "birth"):
+        with refused(field, DatabaseError):
+            customer.save(update_fields=[field])
 
 
 class Base(orm.DeclarativeBase):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal, TypeVar
 
-from protocols.contract import FieldMasks
+from protocols.contract import FieldMasks, RoughType
 from protocols.contract.tables import Table, TableColumn, TableUse
 from protocols.mysql.analysis import functions, queries, statements, tokens
 from protocols.mysql.analysis.cursor import skeleton
@@ -38,6 +38,14 @@ _QUOTING = re.compile(
     r"processlist\.(info\w*|\w*memory_used|examined_rows|sent_rows)|column_statistics\.histogram|tables\.checksum"
 )
 _TEXT = re.compile(r"\w*(char|text|blob|binary)|enum|set")
+_TYPES: dict[RoughType, re.Pattern[str]] = {
+    "boolean": re.compile("tinyint|bit"),
+    "number": re.compile(r"(small|medium|big)?int|decimal|float|double"),
+    "time": re.compile("date(time)?|timestamp|year"),
+    "binary": re.compile(r"\w*(blob|binary)"),
+    "text": _TEXT,
+    "json": re.compile("json"),
+}
 _BATCH = 20
 
 
@@ -106,6 +114,7 @@ class StatementCatalogue(LazyCatalogue):
     inline: bool
     wanted: set[Fact] = field(default_factory=set)
     tables: set[TableUse] = field(default_factory=set)
+    used: set[Fact] = field(default_factory=set)
     # The names of the columns in the relations that it was asked for, and in their definitions.
     columns: set[str] = field(default_factory=set)
     # The names with no database that were taken for relations.
@@ -120,6 +129,9 @@ class StatementCatalogue(LazyCatalogue):
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = await compute(self.inline, partial(follow, script, self, fields))
         return lineage if self.facts is None else lineage.doubted(self._shadowing())
+
+    async def run(self, job: Callable[[], T]) -> T:
+        return await compute(self.inline, job)
 
     def is_complete(self) -> bool:
         return not self.wanted
@@ -138,7 +150,16 @@ class StatementCatalogue(LazyCatalogue):
     async def unchanged(self) -> bool:
         return not self.facts or await _look_up(self.ask, self.facts, self.notes.dialect.mariadb) == self.facts
 
+    async def refresh(self) -> bool:
+        """Looks up again the facts that it has answered from, and returns whether any has changed."""
+        assert self.facts is not None
+        fresh = await _look_up(self.ask, self.used, self.notes.dialect.mariadb)
+        changed = any(self.facts.get(fact) != rows for fact, rows in fresh.items())
+        self.facts |= fresh
+        return changed
+
     def _rows(self, fact: Fact) -> Rows:
+        self.used.add(fact)
         if self.facts is not None and fact not in self.facts:
             self.wanted.add(fact)
         return (self.facts or {}).get(fact, ())
@@ -229,6 +250,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
             generated=_generated(source, notes) if source else None,
             quotes=system and bool(_QUOTING.fullmatch(f"{table}.{name}".lower())),
             invisible="INVISIBLE" in extra.upper(),
+            type="json" if f"json_valid(`{name.lower()}`)" in checks else _type(kind),
         )
         for _, _, name, kind, extra, source in sorted((r for r in rows if r[0] == "column"), key=lambda r: int(r[1]))
     )
@@ -266,6 +288,10 @@ def _use(schema: str, table: str, rows: Rows) -> TableUse:
 
 def _form(kind: str) -> Literal["json", "text", "other"]:
     return "json" if kind == "json" else "text" if _TEXT.fullmatch(kind) else "other"
+
+
+def _type(kind: str) -> RoughType:
+    return next((rough for rough, pattern in _TYPES.items() if pattern.fullmatch(kind)), "other")
 
 
 def _query(text: str, notes: Notes, what: str) -> ir.Query:

@@ -43,6 +43,7 @@ _OPERATORS = {
     "BitwiseNot": "an operator",
     "BitwiseXor": "an operator",
 }
+_WITH_KEYS = ("json_object", "json_extract", "json_value", "json_query")
 _COUNTS = re.compile(r"@@.*(warning|error)_count.?", re.IGNORECASE)
 
 
@@ -256,7 +257,8 @@ class ExpressionTranslator:
         keys = self.ordering(order)
         keys += arguments if any(is_position(each) for each in keys) else ()
         callee = ir.Callee("function", (*schema, name) if schema or special else self._unqualified(node, name))
-        call = ir.Call(arguments, callee, keys=keys, distinct=distinct)
+        texts = tuple(map(self._string, nodes)) if name in _WITH_KEYS and len(nodes) == len(arguments) else ()
+        call = ir.Call(arguments, callee, keys=keys, distinct=distinct, texts=texts)
         return call if schema else self._built_in(name, call, nodes)
 
     def _unqualified(self, node: TreeNode, name: str) -> ir.Name:

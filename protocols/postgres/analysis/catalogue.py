@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from protocols.contract import FieldMasks
+from protocols.contract import FieldMasks, RoughType
 from protocols.contract.tables import Table, TableColumn, TableUse
 from protocols.postgres.analysis import lookups
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
@@ -27,6 +27,8 @@ _SAMPLES_DATA = re.compile(r"pg_stats(_ext(_exprs)?)?|pg_statistic(_ext_data)?")
 # These contain data or credentials, so reading them needs a grant like any table.
 _GUARDED = re.compile(r"pg_(largeobject|authid|shadow|user_mapping|(hba|ident)_file_\w+|file_settings)")
 _QUOTING = (("pg_stat_activity", "query"), ("pg_stat_statements", "query"))
+# By pg_type's typcategory.
+_TYPES: Mapping[str, RoughType] = {"S": "text", "N": "number", "D": "time", "B": "boolean"}
 _CHANGED = "{} was changed by another session after this transaction began; end the transaction and try again"
 
 
@@ -144,6 +146,10 @@ class StatementCatalogue(LazyCatalogue):
             self._since = since
         return unchanged
 
+    async def unchanged_in_full(self) -> bool:
+        """Is like `unchanged`, for a check that is too rare to be kept prepared."""
+        return not self.basis or _stamps(await self._ask(self._check)) == self.basis
+
     def _fact(self, fact: Fact) -> str | None:
         stamp = self._cache.stamps.get(fact) if self._cache else None
         if stamp is None:
@@ -255,13 +261,14 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
     columns = tuple(
         Attribute(
             column,
-            "json" if is_json else "text" if is_text else "other",
+            "json" if is_json else "text" if category == "S" else "other",
             scalar,
             _generated(source),
             primary=primary,
             quotes=system and (name, column) in _QUOTING,
+            type="json" if is_json else _TYPES.get(category, "other"),
         )
-        for column, is_json, scalar, source, is_text, primary, *_ in detail["columns"]
+        for column, is_json, scalar, source, category, primary, *_ in detail["columns"]
     )
     relation = Relation(
         schema,

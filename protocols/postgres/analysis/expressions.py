@@ -1,7 +1,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 
 from protocols.postgres.analysis import edits, settings
 from protocols.postgres.analysis.labels import label
@@ -199,7 +199,9 @@ class ExpressionTranslator(ABC):
         counts = callee.name in (("count",), ("pg_catalog", "count"))
         distinct = bool(body.get("agg_distinct"))
         changes = edits.by_function(callee.name[-1], body.get("args", []))
-        return ir.Call(arguments, callee, "presence" if counts else "compute", keys, window, distinct, changes)
+        role: Literal["presence", "compute"] = "presence" if counts else "compute"
+        texts = _texts(callee.name[-1], body.get("args", []))
+        return ir.Call(arguments, callee, role, keys, window, distinct, changes, texts=texts)
 
     def _effects(self, function: str, arguments: list[Node]) -> tuple[ir.Step, ...] | None:
         """What a built-in function that changes something will change. None for any other function."""
@@ -237,6 +239,13 @@ def _key(node: Node) -> str | None:
     if cast and cast.name[-1] == "text" and not node["TypeCast"]["typeName"].keys() & {"typmods", "arrayBounds"}:
         node = node["TypeCast"]["arg"]
     return literal(node)
+
+
+def _texts(function: str, arguments: list[Node]) -> tuple[str | None, ...]:
+    """As `ir.Call.texts`. Other constants are left unread, so that statements that differ in them share a template."""
+    if function.endswith("_build_object"):
+        return tuple(None if place % 2 else _key(each) for place, each in enumerate(arguments))
+    return (None, *map(_key, arguments[1:])) if "_path" in function and function.startswith("json") else ()
 
 
 def _cast_of(node: Node) -> ir.Callee | None:

@@ -82,7 +82,7 @@ _RELATION_DETAIL = _qualified(f"""(
             SELECT @json_build_array(
                 attname, ARRAY[t.oid, t.typbasetype] OPERATOR(@&&) '{{114,3802}}'::@oid[], {_SCALAR},
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
-                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory = 'S',
+                 WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory,
                 EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))),
                 attnum, t.typname)
             FROM @pg_attribute, @pg_type t

@@ -48,8 +48,8 @@ def executed(tree: Node) -> str | None:
     return str(body["name"]) if kind == "ExecuteStmt" else None
 
 
-def _stored(source: ir.Script, name: ir.Name) -> ir.Script:
-    store = (ir.Sink(source.query, f"the new table {name[-1]}", name[-1]),) if source.query else ()
+def _stored(source: ir.Script, name: ir.Name, columns: ir.Name = ()) -> ir.Script:
+    store = (ir.Sink(source.query, f"the new table {name[-1]}", name[-1], columns),) if source.query else ()
     return replace(source, steps=(ir.Effect("create", name, "new"), *source.steps, *store), query=None)
 
 
@@ -72,7 +72,10 @@ def _script(tree: Node, translator: QueryTranslator, prepared: Node | None) -> i
             runs = not is_off(options(body.get("options")).get("analyze", "off"))
             return replace(_script(body["query"], translator, prepared), explain="run" if runs else "plan")
         case "CreateTableAsStmt":
-            return _stored(_script(body["query"], translator, prepared), new_name(body["into"]["rel"]))
+            into = body["into"]
+            return _stored(
+                _script(body["query"], translator, prepared), new_name(into["rel"]), names(into.get("colNames"))
+            )
         case "CopyStmt":
             return _copy(body, translator)
         case "CallStmt":
