@@ -158,6 +158,18 @@ def check(paths: _Paths, connect: bool) -> None:
         probe.run(paths.server_config)
 
 
+@program.command(short_help="Find a database's personal columns, and print a mask for them.")
+@click.argument("route", metavar="[LOGIN+]TARGET")
+@click.option("--check", is_flag=True, help="Exit with 1 if the policy leaves a personal column unmasked.")
+@click.option("--json", "as_json", is_flag=True, help="Print the fields as JSON.")
+@_on_server
+def scan(paths: _Paths, route: str, check: bool, as_json: bool) -> None:
+    """Read a database's names and a small sample, and print a [[mask]] for its personal columns. No value is shown."""
+    from bastion.cli import scan
+
+    scan.run(paths.server_config, route, check=check, as_json=as_json)
+
+
 @program.command()
 @_on_server
 def serve(paths: _Paths) -> None:

@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-import re
-import unicodedata
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -17,10 +16,13 @@ from bastion.drift.fields import FieldMatcher, fields_of
 from bastion.drift.monitor import DriftMonitor
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
+from bastion.scan.findings import Coverage
+from bastion.scan.survey import by_names
 from bastion.services import open_services
 from bastion.store.database import StoreError
 from protocols.contract import Code, FieldMasks, Malformed, Refused
 from protocols.registry.target import CheckReport, PasswordTarget, StoredColumn
+from protocols.sql.sampling import ListedColumn, ListedTable
 from protocols.sql.schema import Attribute
 from protocols.sql.values import stored
 from recordings.spool import Spool
@@ -30,23 +32,6 @@ _LABEL = "bastion check"
 _AT_ONCE = 8
 _MOST_NAMED = 40
 
-# Matched against a name's words, in lower case, without accents, and joined by `_`.
-_PERSONAL = re.compile(
-    r"(?:^|_)(?:cpf|rg|cnh|cns|pis|ssn|nif|passport|passaporte|tax_id|national_id|social_security"
-    r"|e_?mail|phone|telephone|mobile|whatsapp|telefone|fone|celular|telemovel"
-    r"|(?:first|last|full|middle|given|family|maiden|mother|customer|patient)_?name|surname|sobrenome"
-    r"|nome_(?:d[aoe]_)?(?:completo|social|mae|pai|cliente|paciente)"
-    r"|address|street|zip|zipcode|postcode|postal_code|endereco|logradouro|morada|cep"
-    r"|birth|birthdate|birthday|dob|nascimento|nasc|gender|sex|sexo|genero|ethnicity|etnia|raca|religion|religiao"
-    r"|diagnosis|diagnostico|prontuario|salary|salario|iban|card|cartao|account_number|conta_corrente"
-    r"|password|senha)(?:e?s)?(?:_|$)"
-)
-_ABOUT_IT = re.compile(r"^(?:id|is|has)_|(?<!tax)(?<!national)_id$|_(?:at|em|count|type|tipo|status|verified)$")
-_PEOPLE = re.compile(
-    r"(?:^|_)(?:user|customer|client|patient|person|people|employee|member|student|contact"
-    r"|usuario|cliente|paciente|pessoa|funcionario|aluno|contato)s?$"
-)
-
 
 def _is_masked(column: StoredColumn, *patterns: str) -> bool:
     fields = FieldMasks(tuple((pattern, "masked") for pattern in patterns))
@@ -54,23 +39,15 @@ def _is_masked(column: StoredColumn, *patterns: str) -> bool:
     return bool(value.kinds or value.paths)
 
 
-def _words(name: str) -> str:
-    plain = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
-    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", plain)).lower()
-
-
-def _looking_personal(columns: Sequence[StoredColumn]) -> list[StoredColumn]:
-    """A plain `name` counts only in a table of people, since products have names too."""
-    named = [(column, _words(column.name)) for column in columns if column.has_data]
-    sure = {column for column, words in named if _PERSONAL.search(words) and not _ABOUT_IT.search(words)}
-    of_people = {
-        column.tables[0] for column, _ in named if column in sure or _PEOPLE.search(_words(column.tables[0][1]))
-    }
-    return [
-        column
-        for column, words in named
-        if column in sure or (words in ("name", "nome") and column.tables[0] in of_people)
-    ]
+def _unmasked(columns: Sequence[StoredColumn], coverage: Coverage) -> Iterator[str]:
+    """The columns that `scan` would report by their names alone."""
+    tables = defaultdict[tuple[tuple[str, str], ...], list[ListedColumn]](list)
+    for column in (column for column in columns if column.has_data):
+        tables[column.tables].append(ListedColumn(column.name, "text", has_keys=column.is_json))
+    for names, own in tables.items():
+        for found in by_names(ListedTable(names, tuple(own))):
+            if not (coverage.is_ignored(found) or coverage.masked_by(found)):
+                yield ".".join((*names[0], found.column.name))
 
 
 class _Probe:
@@ -147,14 +124,12 @@ class _Probe:
 
     def _suggestions(self) -> Iterator[tuple[str, str]]:
         for name, report in self._reports.items():
-            masks = (mask for mask in self._snapshot.policy.masks if mask.reaches(name, self._targets[name].labels))
-            patterns = [pattern for mask in masks for pattern in mask.fields]
-            personal = _looking_personal(report.columns or ())
-            bare = [".".join((*each.tables[0], each.name)) for each in personal if not _is_masked(each, *patterns)]
-            if bare:
+            target = self._targets[name]
+            masks = [mask for mask in self._snapshot.policy.masks if mask.reaches(name, target.labels)]
+            if bare := list(_unmasked(report.columns or (), Coverage(masks, getattr(target, "not_personal", ())))):
                 more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""
                 named = ", ".join(bare[:_MOST_NAMED])
-                yield "hint", f"{name}: these look personal, and no field masks them: {named}{more}"
+                yield "hint", f"{name}: these look personal, and are unmasked (see `bastion scan`): {named}{more}"
 
 
 def _bucket(recordings: RecordingFolder) -> Iterator[tuple[str, str]]:

@@ -3,23 +3,42 @@
 `detect` asks with names alone, `check --connect` too, and `scan` with a sample. No reason quotes a value.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
-from bastion.masking.detectors.cpf import is_cpf
+from bastion.masking.detectors.name import is_full_name
+from bastion.masking.detectors.numbers import NUMBER_SHAPES
 from bastion.masking.engine import Masker
-from bastion.masking.labels import Label, Strength, is_about_people, labels_of
+from bastion.masking.labels import Label, Strength, is_about_people, is_about_things, labels_of
 from bastion.masking.labels.placeholders import is_placeholder
+from bastion.masking.labels.reading import PEOPLE, is_about_premises, subject_of
+from bastion.masking.labels.words import unaccented, words_of
 
 # `time` is a date or a timestamp. Where the type is not known, it is `text`.
 RoughType = Literal["text", "json", "number", "time", "boolean", "binary", "other"]
 
 # This share of the sampled values must be of a kind for the column to be.
 _MOST = 0.6
-# One id in a hundred passes a CPF's check, so bare numbers count only when this many different ones do.
-_ENOUGH_NUMBERS = 3
+# Titles and descriptions mention people too, so free text counts for its names only if this share of it has one.
+_OFTEN = 0.2
+# By shape, how many different bare numbers must pass its check. One id in a hundred passes a CPF's, and one in ten
+# a card's. Any other shape needs a label.
+_ENOUGH_NUMBERS = {"cpf": 3, "cnpj": 3, "cns": 5, "card": 5, "pis": 6}
+_ENOUGH_NAMES = 3
+# Columns that are called only this are read with their table's name: `phones.number`.
+_GENERIC = frozenset({"number", "numero", "num", "nr", "value", "valor", "line", "linha", "linea", "hash"})
+# These say a kind only in a table that has a street address.
+_BESIDE_A_STREET = {
+    **dict.fromkeys(map(words_of, ("numero", "numero_casa", "district", "distrito", "suburb")), "address"),
+    **dict.fromkeys(map(words_of, ("ship_name", "shipping_name", "ship_to_name", "bill_to_name", "recipient")), "name"),
+}
+_NEVER_NUMBERS = frozenset({"name", "street", "email"})
+_OF_PREMISES = frozenset({"address", "cep", "phone", "email", "city", "location"})
+_GENERATED = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w+/=.$~-]{20,}")
+_UUID = re.compile(rb"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 
 
 @dataclass(frozen=True)
@@ -31,7 +50,7 @@ class TableColumn:
     # It is a foreign key.
     refers: bool = False
     # Some of its values, as text, without NULLs.
-    sample: Sequence[str] = ()
+    sample: Sequence[str] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -43,58 +62,140 @@ class Verdict:
     # `label` needs no sample. `free text` is not itself of a kind, but has values of these kinds in it.
     basis: Literal["label", "content", "free text"]
     reason: str
+    # The sampled values that showed it.
+    evidence: Collection[bytes] = field(default=(), repr=False, compare=False)
 
     @property
     def kind(self) -> str:
         return self.kinds[0]
 
 
+@dataclass(frozen=True)
+class _Table:
+    """What a table's name and its columns' names say of it."""
+
+    of_people: bool
+    has_street: bool
+    of_things: bool
+    of_premises: bool
+
+
 def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = None) -> dict[str, Verdict]:
     """The personal columns, by name. `table` is without its schema, and samples are read only with a `masker`."""
-    plain = [column for column in columns if column.type != "boolean" and not column.refers]
-    of_people = is_about_people(table, (column.name for column in plain))
+    labelled = [(column, _labels(table, column)) for column in columns if column.type != "boolean"]
+    of_people = is_about_people(table, (column.name for column, labels in labelled if labels or not column.refers))
+    of_things = not of_people and is_about_things(table)
+    has_street = any(label.shape == "street" for _, labels in labelled for label in labels)
+    about = _Table(of_people, has_street, of_things, of_things and is_about_premises(table))
     verdicts = {}
-    for column in plain:
-        labels = [label for label in labels_of(column.name) if _fits(label, column.type)]
-        verdict = _by_label(labels, of_people) or (masker and _by_content(column, masker))
+    for column, labels in labelled:
+        verdict = _by_label(about, column, labels)
+        if not verdict and masker and column.sample:
+            verdict = _by_content(about, column, labels, masker)
         if verdict:
             verdicts[column.name] = verdict
     return verdicts
 
 
-def _fits(label: Label, type_: RoughType) -> bool:
-    if type_ == "time":
+def _labels(table: str, column: TableColumn) -> list[Label]:
+    labels = labels_of(column.name)
+    if not labels and (words := words_of(column.name)) and _GENERIC.issuperset(words):
+        labels = tuple(label for label in labels_of(f"{table}_{column.name}") if label.strength == Strength.SURE)
+    elif (not labels or labels[0].strength == Strength.BY_VALUE) and subject_of(table) in PEOPLE:
+        labels = _without_prefix(subject_of(table), column.name) or labels
+    return [label for label in labels if _fits(label, column)]
+
+
+def _without_prefix(subject: str, name: str) -> tuple[Label, ...]:
+    """Some schemas put the start of a table's name in each of its columns: `pac_nombre`, `nomealu`."""
+    plain = unaccented(name).lower()
+    for size in range(len(subject), 2, -1):
+        rest = plain.removeprefix(subject[:size]).removesuffix(subject[:size])
+        if rest != plain and (labels := labels_of(rest)) and labels[0].strength > Strength.BY_VALUE:
+            return labels
+    return ()
+
+
+def _fits(label: Label, column: TableColumn) -> bool:
+    """A foreign key is a row's id, unless people are keyed by a number or an address of their own."""
+    if column.refers:
+        is_own_key = label.shape in ("cpf", "cns", "ssn", "document") or (label.kind, column.type) == ("email", "text")
+        return is_own_key and label.strength == Strength.SURE
+    if column.type == "time":
         return label.kind == "birthdate"
-    return type_ != "number" or label.shape not in ("name", "street", "email")
+    return column.type != "number" or label.shape not in _NEVER_NUMBERS
 
 
 def _kinds(labels: Iterable[Label]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(label.kind for label in labels))
 
 
-def _by_label(labels: Sequence[Label], of_people: bool) -> Verdict | None:
-    if kinds := _kinds(label for label in labels if label.strength == Strength.SURE):
+def _by_label(table: _Table, column: TableColumn, labels: Sequence[Label]) -> Verdict | None:
+    if table.of_premises and PEOPLE.isdisjoint(words_of(column.name)):
+        labels = [label for label in labels if label.kind not in _OF_PREMISES]
+    if table.of_things:
+        labels = [label for label in labels if label.kind != "gender"]
+    if kinds := _kinds(label for label in labels if label.strength == Strength.SURE and label.kind != "city"):
         return Verdict(kinds, "label", "its name")
-    if of_people and (kinds := _kinds(label for label in labels if label.strength == Strength.AMONG_PEOPLE)):
+    likely = [label for label in labels if label.strength > Strength.BY_VALUE]
+    if table.has_street and not table.of_premises:
+        kinds = _kinds(label for label in likely if label.kind in ("address", "cep", "city", "location"))
+        if not (kinds or column.refers) and (kind := _BESIDE_A_STREET.get(words_of(column.name))):
+            kinds = (kind,)
+        if kinds:
+            return Verdict(kinds, "label", "its name, beside a street address")
+    # Without a street, a city singles out nobody.
+    if table.of_people and (kinds := _kinds(label for label in likely if label.kind != "city")):
         return Verdict(kinds, "label", "its name, in a table about people")
     return None
 
 
-def _by_content(column: TableColumn, masker: Masker) -> Verdict | None:
+def _by_content(table: _Table, column: TableColumn, labels: Sequence[Label], masker: Masker) -> Verdict | None:
     values = {value.strip().encode(errors="replace") for value in column.sample}
     values = {value for value in values if not is_placeholder(value)}
-    whole, inside = Counter[str](), Counter[str]()
+    shapes = {label.shape: label.kind for label in labels}
+    whole, inside = defaultdict[str, set[bytes]](set), defaultdict[str, set[bytes]](set)
     for value in values:
-        if value.isdigit():
-            whole["cpf"] += len(values) >= _ENOUGH_NUMBERS and 7 <= len(value) <= 11 and is_cpf(value.zfill(11))
-            continue
-        found = masker.find(value)
-        whole.update({kind for start, end, kind in found if end - start == len(value)})
-        inside.update({kind for _, _, kind in found})
-    for kind, count in whole.most_common(1):
-        if count >= _MOST * len(values):
-            return Verdict((kind,), "content", f"{count} of {len(values)} sampled values")
-    if inside:
-        kinds = tuple(kind for kind, _ in inside.most_common())
-        return Verdict(kinds, "free text", f"free text, with {', '.join(kinds)} in some sampled values")
-    return None
+        found = [] if value.isdigit() or column.type == "number" else masker.find(value)
+        for kind in {*_whole_kinds(value, shapes, len(values)), *(k for i, j, k in found if j - i == len(value))}:
+            whole[kind].add(value)
+        for _, _, kind in found:
+            inside[kind].add(value)
+    # Streets, schools and films are named after people.
+    if table.of_things and PEOPLE.isdisjoint(words_of(column.name)):
+        whole.pop("name", None)
+        inside.pop("name", None)
+    if len(whole["name"]) < _ENOUGH_NAMES and "name" not in shapes:
+        del whole["name"]
+    for kind in sorted(whole, key=lambda kind: (kind not in shapes.values(), -len(whole[kind]), kind)):
+        if whole[kind] and len(whole[kind]) >= _MOST * len(values):
+            return Verdict((kind,), "content", f"{len(whole[kind])} of {len(values)} sampled values", whole[kind])
+    if len(inside["name"]) < max(_OFTEN * len(values), _ENOUGH_NAMES):
+        del inside["name"]
+    # Among codes and references, a few pass some check by chance.
+    evidence = {value for kind, those in inside.items() for value in those if b" " in value or _is_telling(kind, value)}
+    if not evidence:
+        return None
+    kinds = tuple(sorted((kind for kind in inside if inside[kind] & evidence), key=lambda k: (-len(inside[k]), k)))
+    reason = f"free text, with {', '.join(kinds)} in {len(evidence)} of {len(values)} sampled values"
+    return Verdict(kinds, "free text", reason, evidence)
+
+
+def _is_telling(kind: str, value: bytes) -> bool:
+    return kind in ("email", "secret") or re.search(rb"\d{3}\.\d{3}-\d|[+(]\d|=", value) is not None
+
+
+def _whole_kinds(value: bytes, shapes: dict[str, str], count: int) -> Iterable[str]:
+    """What a whole value is, beyond what the detectors say. `shapes` are those that the column's name hints at."""
+    if value.removesuffix(b".0").isdigit():
+        yield from (shape for shape, enough in _ENOUGH_NUMBERS.items() if count >= enough and _passes(shape, value))
+    elif is_full_name(value):
+        yield "name"
+    yield from (kind for shape, kind in shapes.items() if shape in NUMBER_SHAPES and NUMBER_SHAPES[shape](value))
+    if "password" in shapes and _GENERATED.fullmatch(value) and not _UUID.fullmatch(value):
+        yield "secret"
+
+
+def _passes(shape: str, number: bytes) -> bool:
+    """Under no label, a number that has lost more than a few zeros is more likely a count."""
+    return len(number) >= 9 and NUMBER_SHAPES[shape](number)

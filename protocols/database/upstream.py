@@ -13,6 +13,14 @@ LOGIN_SECONDS = 15
 NO_TLS = 'it does not offer TLS; switch that on there, or set tls = "disable"'
 
 
+class QueryFailed(Refused):
+    """The server's error for one of the bastion's own queries. `number` is its SQLSTATE, or MySQL's own number."""
+
+    def __init__(self, number: str, message: str) -> None:
+        super().__init__(Code.FAILED, message)
+        self.number = number
+
+
 @dataclass(frozen=True)
 class DatabaseCredential:
     """What the core gives a handler to log in to a database with, as `Upstream.credential`."""

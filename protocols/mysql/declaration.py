@@ -17,6 +17,7 @@ from protocols.registry.directions import LOOPBACK, Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
 from protocols.settings.values import Endpoint, default_port
 from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
+from protocols.sql.sampling import Sampler
 
 # MariaDB's JSON is LONGTEXT.
 _COLUMNS = """
@@ -98,6 +99,11 @@ class MysqlTarget(SqlTarget):
         from protocols.mysql.listing import list_tables
 
         return await list_tables(upstream)
+
+    async def sampler(self, upstream: Upstream) -> Sampler:
+        from protocols.mysql.sampling import MysqlSampler
+
+        return await MysqlSampler.open(upstream)
 
     def tunnel_step(self, way: Directions) -> InstructionStep:
         words = ["-h", LOOPBACK, "-P", str(way.local_port), f"--user={way.login}", f"--database={self.database}"]

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
 from protocols.contract import Code, Malformed, Refused, Upstream
-from protocols.database.upstream import LOGIN_SECONDS, NO_TLS, DatabaseCredential, logging_in
+from protocols.database.upstream import LOGIN_SECONDS, NO_TLS, DatabaseCredential, QueryFailed, logging_in
 from protocols.mysql import wire
 from protocols.sql.catalogue import TextRows
 from protocols.transport.streams import SocketStream
@@ -40,7 +40,8 @@ class TargetConnection(wire.PacketStream):
                 cells = wire.text_row(count, payload)
                 rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])
         if wire.is_error(payload):
-            raise Refused(Code.FAILED, wire.ErrorPacket.read(payload).text)
+            error = wire.ErrorPacket.read(payload)
+            raise QueryFailed(str(error.code), error.text)
         return rows
 
     async def run(self, sql: str) -> wire.OkPacket | wire.ErrorPacket:

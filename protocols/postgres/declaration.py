@@ -14,6 +14,7 @@ from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
 from protocols.settings.values import Endpoint, default_port
 from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
+from protocols.sql.sampling import Sampler
 
 # A role has the powers of any role that it can become.
 _POWERS = """
@@ -86,6 +87,11 @@ class PostgresTarget(SqlTarget):
         from protocols.postgres.listing import list_tables
 
         return await list_tables(upstream)
+
+    async def sampler(self, upstream: Upstream) -> Sampler:
+        from protocols.postgres.sampling import PostgresSampler
+
+        return await PostgresSampler.open(upstream)
 
     def tunnel_step(self, way: Directions) -> InstructionStep:
         url = f"postgresql://{quote(way.login, safe='')}@{way.local_address}/{quote(self.database, safe='')}"

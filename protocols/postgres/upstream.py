@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import scramp
 
 from protocols.contract import Code, Malformed, Refused, Upstream
-from protocols.database.upstream import NO_TLS, DatabaseCredential, logging_in
+from protocols.database.upstream import NO_TLS, DatabaseCredential, QueryFailed, logging_in
 from protocols.postgres import wire
 from protocols.sql.catalogue import TextRows
 from protocols.transport.streams import SocketStream
@@ -33,9 +33,9 @@ class TargetConnection:
             if message[:1] == b"D":
                 rows.append(wire.read_row(message))
             elif message[:1] == b"E":
-                failure = wire.read_report(message).get(b"M")
+                failure = wire.read_report(message)
         if failure:
-            raise Refused(Code.FAILED, failure)
+            raise QueryFailed(failure.get(b"C", ""), failure.get(b"M", ""))
         return rows
 
     def close(self) -> None:

@@ -140,7 +140,7 @@ def _qualified(kind: str, strength: Strength, before: Words, term: Words, after:
             return Strength.SURE
         return strength if nearest & PEOPLE - _ACCOUNTS or kind in _ANY_QUALIFIER else Strength.BY_VALUE
     if kind == "secret" and term[0] not in _OWNER_FOLLOWS and not _AFTER_A_SECRET.issuperset(after):
-        return Strength.BY_VALUE
+        return Strength.AMONG_PEOPLE if term == ("password",) else Strength.BY_VALUE
     return strength
 
 
@@ -175,7 +175,8 @@ def is_about_people(owner: str, names: Iterable[str] = ()) -> bool:
     if subject in PEOPLE and (subject not in _AMBIGUOUS or subject in ("user", "usuario", "utilizador", "client")):
         return True
     if subject in THINGS:
-        return any(not _IDENTIFIERS.isdisjoint(_own_kinds(name)) for name in names)
+        own = {kind for name in names for kind in _own_kinds(name)}
+        return bool(own & _IDENTIFIERS) or own >= {"name", "birthdate"}
     return any(map(_is_personal, names))
 
 

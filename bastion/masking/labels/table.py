@@ -43,21 +43,23 @@ RELATIVES = "mother father spouse husband wife guardian kin mãe pai cônjuge ma
 # The address and telephone of one of these are nobody's own.
 PREMISES = """
     store shop branch warehouse office plant factory facility site center centre school campus hospital clinic hotel
-    restaurant airport station venue library museum theater theatre stadium university bank
+    restaurant airport station venue library museum theater theatre stadium university institution bank
     server host machine node cluster container pod device interface endpoint peer proxy router printer wallet
     loja filial armazém depósito escritório fábrica escola clínica restaurante aeroporto agência cartório banco servidor
+    instituição
     tienda sucursal almacén bodega oficina escuela colegio aeropuerto
 """
 THINGS = f"""
     {PREMISES} product item sku article category brand model company organization organisation org business vendor
-    supplier shipper carrier manufacturer publisher institution department team group role permission privilege project
+    supplier shipper carrier manufacturer publisher department team group role permission privilege project
     task package app application service image volume file folder table column schema database index field tag label
     type status country state province city county district region territory currency language plan course class
     subject book film movie album artist track playlist genre event campaign channel job queue topic bucket repository
     repo metadata spec setting option config preference attribute property template module plugin theme menu page report
     form document attachment function method rule policy unit tax rate discount coupon promotion reason shift skill
     asset vehicle pet drug room font domain zone network workflow pipeline step release chart context namespace
-    produto artigo categoria marca modelo empresa fornecedor fabricante transportadora editora instituição departamento
+    doc medication medicamento disease doença enfermedad vaccine vacina vacuna
+    produto artigo categoria marca modelo empresa fornecedor fabricante transportadora editora departamento
     setor equipe grupo projeto serviço arquivo tabela campo país estado cidade município plano curso turma disciplina
     livro tipo fantasia jurídica cargo perfil permissão evento veículo animal unidade anexo exame imagem
     producto artículo proveedor equipo proyecto servicio archivo tabla ciudad provincia libro materia asignatura rol
@@ -106,7 +108,7 @@ _NOT_A_STREET = """
     gateway source src dest dst destination forwarded memory base start end virtual physical return wallet contract
     public external internal socket bus inet ether hw link node pod cluster service redis vault smtp from to reply
     http https grpc rpc tcp udp dns api metrics probe listener broker upstream backend loopback multicast hardware
-    load fault stack heap entry register device bitcoin btc eth token website site sender
+    load fault stack heap entry register device bitcoin btc eth token website site sender country
     eletrônico electrónico correo rede red book código cod cd viento
 """
 _NOT_A_KEY = """
@@ -178,7 +180,7 @@ _BUILT_IN = (
         """,
         among_people="""
             condition treatment prescription illness vaccine immunization pregnancy cid cie tratamento prescrição vacina
-            laudo queixa condição tratamiento vacuna condición
+            laudo queixa condição tratamiento vacuna condición diabetes gravidez embarazo
         """,
         unless="payment pagamento pago terms iva fiscal tax",
     ),
@@ -215,8 +217,8 @@ _BUILT_IN = (
         "phone",
         "phone",
         sure="""
-            phone telephone cellphone cell_phone tel mobile_number contact_number msisdn whatsapp fax telefone fone
-            celular telemóvel teléfono telf móvil
+            phone telephone cellphone cell_phone tel mobile_number contact_number emergency_number msisdn whatsapp fax
+            telefone fone celular telemóvel teléfono telf móvil
         """,
         among_people="mobile cell cel tlf",
         unless="country ddi",
@@ -269,7 +271,7 @@ _SUGGESTED = (
         "salary",
         "salary salário sueldo remuneração remuneración",
         "wage income pay_rate hourly_rate renda ingreso_mensual",
-        unless="band grade range faixa",
+        unless="band grade range scale period faixa",
     ),
     _suggested(
         "bank_account",
@@ -279,7 +281,12 @@ _SUGGESTED = (
         """,
         "account_number número_conta número_cuenta pix",
     ),
-    _suggested("photo", "selfie", "photo picture avatar portrait foto fotografia"),
+    _suggested(
+        "vital_signs",
+        "blood_pressure heart_rate pressão_arterial frequência_cardíaca presión_arterial frecuencia_cardíaca",
+        "weight height bmi glucose peso altura estatura imc glicemia glucosa",
+    ),
+    _suggested("photo", "selfie", "photo picture avatar portrait image foto fotografia imagem imagen"),
     _suggested("biometric", "biometric biometria impressão_digital huella_digital huella_dactilar"),
     _suggested(
         "ip_address",

@@ -8,7 +8,7 @@ from bastion.masking.labels import table
 
 Words = tuple[str, ...]
 
-_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+WRITTEN_WORD = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _LINKS = frozenset({"of", "the", "de", "do", "da", "dos", "das", "del", "la", "y", "e"})
 # A word this long is not found inside another by chance.
 _DISTINCTIVE = 6
@@ -43,7 +43,7 @@ _PLURALS = (("s", ""), ("es", ""), ("ies", "y"), ("oes", "ao"), ("aes", "ao"))
 
 def words_of(name: str) -> Words:
     """In lower case and the singular, without accents, digits and linking words."""
-    written = _WORD.findall(unaccented(name))
+    written = WRITTEN_WORD.findall(unaccented(name))
     return tuple(word for each in written for word in _split(each.lower()) if word not in _LINKS)
 
 

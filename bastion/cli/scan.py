@@ -1,0 +1,98 @@
+"""`bastion scan`: finds a database's personal columns, and prints the mask for them."""
+
+import asyncio
+import logging
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import click
+
+from bastion.base.clock import Clock
+from bastion.cli import startup
+from bastion.config.reader import unknown
+from bastion.masking import KINDS, Engine
+from bastion.operations.caller import Caller
+from bastion.policy.masks import plan_for
+from bastion.policy.snapshot import ConfigSnapshot
+from bastion.scan.findings import Coverage, as_glob
+from bastion.scan.report import Report
+from bastion.scan.survey import ANSWER_SECONDS, Survey
+from bastion.services import open_services
+from protocols.contract import Malformed, Refused
+from protocols.sql.declaration import SqlTarget
+from protocols.sql.sampling import ListedTable
+
+_LABEL = "bastion scan"
+_MOST_NAMED = 40
+
+
+def _chosen(snapshot: ConfigSnapshot, route: str) -> tuple[str, SqlTarget, list[str]]:
+    """The target's name, the target, and the logins to read it with."""
+    login, _, name = route.strip().rpartition("+")
+    target = snapshot.settings.targets.get(name := name.lower())
+    if target is None:
+        raise click.ClickException(unknown("target", name, snapshot.settings.targets))
+    if not isinstance(target, SqlTarget):
+        raise click.ClickException(f"{name} is a target for {target.protocol}; scan reads PostgreSQL and MySQL")
+    if target.via:
+        raise click.ClickException(
+            f"{name} is behind the connector {target.via}, which only the running server can use; "
+            "run scan in that network, with a bastion.toml that has the target without `via`"
+        )
+    if login and login not in target.logins:
+        raise click.ClickException(f"{name} has an {unknown('login', login, target.logins)}")
+    return name, target, [login] if login else sorted(target.logins)
+
+
+def _show_progress(place: int, count: int, table: ListedTable) -> None:
+    line = f"[{place}/{count}] {'.'.join(map(as_glob, table.names[0]))}"
+    if sys.stderr.isatty():
+        click.echo(f"\r{line[:78]}\x1b[K", err=True, nl=place == count)
+    else:
+        click.echo(line, err=True)
+
+
+async def _read(snapshot: ConfigSnapshot, name: str, target: SqlTarget, logins: list[str], survey: Survey) -> None:
+    backdate = snapshot.settings.server.limits.backdate
+    async with open_services(snapshot, Clock()) as services:
+        for login in logins:
+            await Caller(services).commit("scan", target=name, protocol=target.protocol, login=login)
+            click.echo(f"scanning {name} as {login}", err=True)
+            try:
+                upstream = await services.dialler.dial(name, target, login, _LABEL, backdate)
+                with closing(await asyncio.wait_for(target.sampler(upstream), ANSWER_SECONDS)) as sampler:
+                    await survey.read(sampler)
+            except Refused as refusal:
+                text = "".join(letter if letter.isprintable() else "?" for letter in str(refusal))
+                raise click.ClickException(f"{name} as {login}: {text}") from None
+            except (OSError, EOFError, Malformed):
+                raise click.ClickException(f"{name} as {login}: it stopped answering") from None
+
+
+def run(path: Path, route: str, *, check: bool, as_json: bool) -> None:
+    snapshot = startup.load_or_exit(path, thorough=False, whole=True)
+    name, target, logins = _chosen(snapshot, route)
+    masks = [mask for mask in snapshot.policy.masks if mask.reaches(name, target.labels)]
+    in_force = plan_for(masks)
+    widest = replace(in_force, detect=KINDS)
+    engine = Engine(widest)
+    coverage = Coverage(masks, target.not_personal, engine.masker(in_force))
+    survey = Survey(engine.masker(widest), coverage, _show_progress)
+    with startup.running(logging.WARNING):
+        asyncio.run(_read(snapshot, name, target, logins, survey))
+    if not survey.tables:
+        raise click.ClickException(f"{name} has no table that {' or '.join(logins)} can see; check its `database`")
+    report, ids = Report(name, survey, coverage, masks), [mask.id for mask in snapshot.policy.masks]
+    click.echo(report.as_json(ids) if as_json else report.as_toml(ids))
+    for table, why in report.unsampled.items():
+        click.echo(f"warning: {table} was judged by names alone: {why}", err=True)
+    bare = [field.field for field in report.fields if not field.masked_by]
+    click.echo(f"tables: {len(survey.tables)}, personal: {len(report.fields)}, unmasked: {len(bare)}", err=True)
+    if check and bare:
+        more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""
+        raise click.ClickException(
+            f"the policy does not mask {', '.join(bare[:_MOST_NAMED])}{more}. "
+            "Add each to a mask, or to the target's `not_personal` in bastion.toml"
+        )
