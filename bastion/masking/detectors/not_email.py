@@ -13,13 +13,17 @@ _SYSTEM_USERS = frozenset(
     b"deploy deployer ansible jenkins pi bitnami rabbit".split()
 )
 _FORGE_USERS = frozenset({b"git", b"hg"})
+_FORGES = frozenset(b"github.com gitlab.com bitbucket.org ssh.dev.azure.com vs-ssh.visualstudio.com".split())
 _NOT_PEOPLE = _SYSTEM_USERS | _FORGE_USERS
 _PRIVATE = re.compile(rb".*\.(?:internal|local|localdomain|localhost|lan|home|corp|intranet|private|svc|arpa|consul)")
 _MACHINE = re.compile(
     rb"(?i)(?:[^.]*\d[^.]*|(?:[^.]+-)?(?:web|db|app|api|bastion|jump|host|server|node|gateway|gw|cache|worker|prod|staging"
     rb"|dev|nas|vm|box|laptop|desktop|pc|i?mac\w*|localhost|raspberrypi)(?:-[^.]+)?)\..+"
 )
-_CLOUD_HOST = re.compile(rb".+\.(?:compute(?:-1)?\.amazonaws\.com|cloudapp\.azure\.com|ec2\.internal|cluster\.local)")
+_NO_MAIL_HOST = re.compile(
+    rb".+\.(?:compute(?:-1)?\.amazonaws\.com|cloudapp\.azure\.com|ec2\.internal|cluster\.local)"
+    rb"|(?i:(?:[^.]+-)?(?:(?:web|db|app|api|host|server|node|cache|worker|vm)-?\d+|bastion|jump|laptop|desktop)\b.+)"
+)
 # In `example.com.br` and `example.co.uk`, two labels are the suffix.
 _SUBDOMAIN = re.compile(rb"[^.]+\.(?!(?:com?|org|net|gov|gob|edu|ac)\.[a-z]{2}\Z)[^.]+\..+")
 _SSH_VENDORS = frozenset(
@@ -50,7 +54,9 @@ def is_no_address(text: bytes, start: int, at: int, end: int) -> bool:
         return True
     if local in _FORGE_USERS or _is_ssh_name(local, domain):
         return True
-    if _is_login_on_host(local, domain, before, after):
+    if (domain in _FORGES and after[:1] == b":" and after[1:2].isalnum()) or _is_login_on_host(
+        local, domain, before, after
+    ):
         return True
     if not _COMMAND_HINT.search(before):
         return False
@@ -75,4 +81,5 @@ def _is_login_on_host(local: bytes, domain: bytes, before: bytes, after: bytes) 
             return True
     elif not _SUBDOMAIN.fullmatch(domain):
         return False
-    return local in _SYSTEM_USERS or after.startswith((b":/", b"'s p")) or bool(_CLOUD_HOST.fullmatch(domain))
+    is_login = b"." not in local and _NO_MAIL_HOST.fullmatch(domain) is not None
+    return is_login or local in _SYSTEM_USERS or after.startswith((b":/", b"'s p"))

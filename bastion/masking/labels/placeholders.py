@@ -10,6 +10,8 @@ _REFERENCE = (
     # The shell's, and those of template languages, format strings, Windows and SQL drivers.
     rb"\$\{.*|\$\(.*|`.*`|\{\{.*|\{%.*|<%.*|#\{.*|\{[\w.\[\]]*\}|%\(\w+\)s|%[sdvq]|%\w+%|\$\d{1,2}|\?|:[a-z_]+"
     rb"|\$(?-i:[A-Z_][A-Z_]*[A-Z0-9_]?|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|[a-z_]+|[a-z]+(?:[A-Z][a-z]+)+|env:\w+)"
+    # A member of a variable in Perl or PHP, a YAML tag, and a value that SOPS or Jasypt has encrypted.
+    rb"|\$\w+(?:->|::|\[['\"$]).*|(?-i:!(?:vault|secret|Ref|Sub|GetAtt)(?: .*)?|ENC[\[(].*[\])])"
     # What documentation and secret stores put there.
     rb"|<[\w .-]*>|[\[(](?:" + _NOTHING + rb"|sensitive[\w ]*)[\])]|(?:op|vault|secretsmanager|ssm)://.*|arn:aws:.*"
 )

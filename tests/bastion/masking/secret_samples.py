@@ -4,6 +4,8 @@ HEX = "9f86d081884c7d659a2feaa0c55ad015"
 BCRYPT = "$2b$12$" + "R9h/cIPz0gi.URNNX3kh2O" + "PST9/PgBkqquzi.Ss7KIUgO2t0jWMUW"
 
 COMMANDS = [
+    "mysql -p«password» shop; mysql -p'«$ecret»'; app --password «password»\n  --password password\n",
+    '- --password\n  - «hunter»\n- --password\n- --fast\n  "--db-password",\n      "«a b»",\n"--pass",\n"--fast"',
     "+ mysqldump '-p«a b»' shop\n['mysql', '-p«a b»', 'shop']\n['mysql', '-p', 'shop']",
     "psql -l; app --password «hunter»",
     "mysql -h db -u app -p«hunter2» shop; /usr/bin/mysqldump -p'«a b;c»' shop | gzip",
@@ -56,6 +58,7 @@ HEADERS = [
     f"Authorization: Bearer «{HEX * 70}» next",
 ]
 FILES = [
+    "machine ftp password «hunter» login ana\n# requirepass «foobared»\nredis://a:«1234#ab»@cache:6379",
     "db:5432:shop:app:«a b\\:c»\n*:*:*:postgres:«x1»\necho 'localhost:7000:*:app:«x1»' > .pgpass",
     "daemon:*:19000:0:99999:7:::\nmain.c:1234:warning:unused:x\nuser:1234:profile:cart:first\nfe80:5432:abcd:ef01:1::2",
     "machine example.com login ana password «hunter»\nmachine h\n  login ana\n  password «hunter»\n",
@@ -67,6 +70,7 @@ FILES = [
     f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASC«{HEX}»\n‹{HEX * 2}›\n‹Zg==›\nana@web:~$ ls\n",
 ]
 KUBERNETES = [
+    "kind: Secret\ndata:\n  # note\n  a: «aHVudGVy # note»\n",
     "apiVersion: v1\ndata:\n  a: «YWRtaW4=»\n  b.txt: ‹aHVudGVy›\nkind: Secret\nmetadata:\n  uid: aHVudGVy\n",
     '- apiVersion: v1\r\n  data:\r\n    level: info\r\n    port: "8080"\r\n    db: postgres\r\n  kind: ConfigMap\r\n',
     'kind: Secret\nstringData:\n  a: "«it is»"\n  b: |\n    ‹one: 1›\n\n    ‹two›\n  c: ${C}\ntype: Opaque\n',
@@ -76,6 +80,7 @@ KUBERNETES = [
     '{"data": {"id": "aHVudGVy"}}\nkind: ConfigMap\ndata:\n  a: aHVudGVy\n',
 ]
 FALSE_ALARMS = [
+    "org-1@github.com:acme/shop.git admin@db-1.prod.example.com ana@laptop.example.com «ana@github.com»: hi",
     "git@github.com:acme/shop.git root@web-1.internal aes128-gcm@openssh.com "
     "curve25519-sha256@libssh.org zlib@openssh.com",
     "ssh -p 22 -i k ana@example.com\nscp a "

@@ -4,6 +4,7 @@ from itertools import pairwise
 import pytest
 
 from bastion.masking import MaskPlan
+from benchmarks.masking import secrets
 from tests.bastion.masking.samples import plain
 from tests.bastion.masking.secret_samples import SECRET_CASES
 
@@ -29,6 +30,15 @@ def test_a_password_at_the_end_of_a_pause_is_masked(masker):
     assert stream.feed(b"mysql -phunter2")[0] + stream.release() == b"mysql -p*******"
 
 
+@pytest.mark.sample(4)
+@pytest.mark.parametrize(
+    "form", ["mysql -pX", "curl -u", "Other programs' options", "Piped passwords", "URLs", "Hashes"]
+)
+def test_generated_passwords_are_masked_whole(masker, form):
+    assert secrets.share(masker, secrets.FORMS[form], 100) >= secrets.REQUIRED
+
+
+@pytest.mark.slow
 def test_cuts_change_nothing_in_spliced_cases(engine, run):
     masker, dice = engine.masker(MaskPlan(frozenset({"secret", "email", "card"}))), random.Random(1)
     cases = [*map(plain, SECRET_CASES)]

@@ -9,7 +9,7 @@ from tests.harness.inbox import Inbox
 from tests.harness.people import decide, waiting
 from tests.harness.sshd import PROMPT
 
-pytestmark = pytest.mark.sample(2)
+pytestmark = pytest.mark.slow
 
 # Each command is printed or ignored, and none is run. Both halves of each password are looked for.
 COMMANDS = [

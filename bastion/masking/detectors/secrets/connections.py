@@ -15,7 +15,7 @@ _TOKEN_AS_USER = re.compile(rb"([\w.~-]{20,}+)(?::(?:x-oauth-basic)?)?@")
 _PORT = re.compile(rb"(?:\d{1,5}|port|PORT|\$\{?\w+\}?|\{\w*\}|%[sd]|<\w+>)(?=[/?#,;'<>)\]\\|])")
 _HOST = re.compile(rb"@(?:(?:[\w-]+\.)+(?:[a-z]{2,}|\d+)|localhost|[\w.-]+:\d+)(?:[/?,;'\\]|:\d|\Z)")
 _QUERY = re.compile(rb"[?&;][A-Za-z_]{3,}=")
-_DATABASE = re.compile(rb"\d+/[^?;,'/]*@[\w.-]+(?::\d+)?/")
+_DATABASE = re.compile(rb"\d+[/#][^?;,'/]*@[\w.-]+(?:/|:\d)")
 
 
 def _url_start(text: bytes, end: int) -> int | None:

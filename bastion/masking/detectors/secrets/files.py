@@ -37,7 +37,7 @@ _NETRC = re.compile(
     rb"(?:\s+(?:login|account|port)\s+\S+)*\s+password[ \t]\Z"
 )
 _PREFIX = rb"(?:ENV|SetEnv|set|env|fastcgi_param|uwsgi_param|option|Environment)[ \t]+\$?"
-_KEY = re.compile(rb"[ \t]*+(%b)?([\w.\x80-\xff-]++)[ \t]\Z" % _PREFIX)
+_KEY = re.compile(rb"[ \t]*+(?:# ?(?=[a-z]+(?:pass|pw|auth)\b))?(%b)?(?!-)([\w.\x80-\xff-]++)[ \t]\Z" % _PREFIX)
 # Declarations have a type, and lists of files and functions have a name, where a setting has its value.
 _CODE = re.compile(
     rb"(?i)[*&\[\]]*(?:string|str|text|bytea?|bool(?:ean)?|u?int\d*|integer|n?(?:var)?char2?|blob|error|any)\b.*"
@@ -89,7 +89,11 @@ def _locate(before: bytes) -> Place | None:
         return None if _IPV6.search(line) else _IN_PGPASS
     if before[:-1].endswith(b"password") and (netrc := _NETRC.search(before[-200:])):
         # In prose, `default password` has no login between its words.
-        return _WORD if re.search(rb"login|user|from|[\r\n]|machine\s+\S+\.", netrc[0]) else None
+        return (
+            _WORD
+            if re.search(rb"login|user|from|[\r\n]|machine\s+\S+\.", netrc[0]) or line.startswith(b"machine")
+            else None
+        )
     if (key := _KEY.match(line)) and strength_of(key[2]):
         return _SPACED
     start = max(0, len(before) - len(line) - 1)

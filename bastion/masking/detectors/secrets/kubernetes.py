@@ -110,7 +110,7 @@ class _YamlEntries(_Entries):
         self._keys = 0
 
     def _accepts(self, sample: bytes) -> bool:
-        return not re.fullmatch(rb"[|>][-+\d]* *", sample) and self._judge(sample.rstrip())
+        return not re.fullmatch(rb"[|>][-+\d]* *", sample) and self._judge(re.sub(rb"[\"']? +(?:#.*)?\Z", b"", sample))
 
     def _entry(self, text: bytes, position: int, final: bool) -> int | None:
         if text[position] in b"\r\n" or text[position - 1] not in b"\r\n":

@@ -7,7 +7,7 @@ from functools import cache, partial
 from bastion.masking.detectors.contract import Span
 from bastion.masking.detectors.secrets.headers import cookies
 from bastion.masking.detectors.secrets.names import STEM, looks_generated, strength_of
-from bastion.masking.detectors.secrets.places import Place, placed
+from bastion.masking.detectors.secrets.places import Place, last_line, placed
 from bastion.masking.detectors.secrets.shell import Word, first_word
 from bastion.masking.labels import Strength
 
@@ -18,21 +18,24 @@ _PATH = re.compile(rb"(?:~|\.\.?|/[a-z]+)/[\w./-]*|[\w./-]+\.(?:pem|key|crt|json
 _METAVARIABLE = re.compile(
     rb"[\[<{].*[\]>}][,.]?|[A-Z_]*(?:PASS|PASSWORD|PASSWD|PWD|SECRET|TOKEN|KEY|PHRASE)[,.]?|TEXT|STRING|VALUE|ARG"
     rb"|(?:string|strings|value|arg|option|options|flag|argument|parameter|switch|is|was|and|or|to|in|on|for|if|the|as"
-    rb"|with|via|can|may|must|will|not|requires|instead|when|password|passphrase|e|o|y|ou|para)[,.:]?|[=,/|]"
+    rb"|with|via|can|may|must|will|not|requires|instead|when|e|o|y|ou|para)[,.:]?|[=,/|]"
 )
 
 
 def _given(take: Callable[[Word], list[Span]], *, attached: bool = False) -> Place:
     def read(before: bytes, rest: bytes) -> list[Span]:
         # Two spaces set an option's description apart from it.
-        if rest.startswith(b" " if attached or before.endswith(b" ") else b"  "):
+        if rest.startswith(b" " if attached or before.endswith(b" ") else b"  ") and not before.endswith(b"\n"):
             return []
         if attached and re.match(rb"\\?[\"'], ?\\?[\"']", rest):
             return []
         word = first_word(before, rest)
         if word is None or (word.is_option and not attached):
             return []
-        if not word.is_quoted and (_NO_PASSWORD.fullmatch(word.text) or _METAVARIABLE.fullmatch(word.text)):
+        is_usage = word.text in (b"password", b"passphrase") and last_line(before).lstrip().startswith((b"-", b"["))
+        if is_usage or (
+            not word.is_quoted and (_NO_PASSWORD.fullmatch(word.text) or _METAVARIABLE.fullmatch(word.text))
+        ):
             return []
         return take(word)
 
@@ -40,6 +43,8 @@ def _given(take: Callable[[Word], list[Span]], *, attached: bool = False) -> Pla
 
 
 def _password(word: Word) -> list[Span]:
+    if word.is_quoted and re.fullmatch(rb"--[a-z][a-z-]+(?:=.*)?", word.text):
+        return []
     if word.text.startswith(b"pass:"):
         return word.secret_after(b":")
     return [] if _PATH.fullmatch(word.text) or word.text == b"stdin" else word.secret()
@@ -88,8 +93,12 @@ _TAKERS = {
 }
 # The table of labels has no words for these.
 _OTHER_NAMES = re.compile(rb"(?:src|dest)?(?:store|key)pass|pass(?:in|out)|oauth2-bearer")
-_OPTION = re.compile(rb"[\s\"'](?:-[a-zA-Z]{0,5}(u) |-([A-Za-z])|(--?[\w.\x80-\xff-]++)(?:[ =]|\\?[\"'],))\Z")
-_LONGEST_OPTION = 64
+# In YAML and in indented JSON, each argument has a line of its own.
+_NEXT_LINE = rb"\"?\r?\n {0,32}- |\",\r?\n"
+_OPTION = re.compile(
+    rb"[\s\"'](?:-[a-zA-Z]{0,5}(u) |-([A-Za-z])|(--?[\w.\x80-\xff-]++)(?:[ =]|\\?[\"'],|%b))\Z" % _NEXT_LINE
+)
+_LONGEST_OPTION = 96
 _SAME_COMMAND = re.compile(rb"(?:'[^'\n]*+'|\"[^\"\n]*+\"|\\\r*\n\r?|[^\r\n|;&]|(?<! )[&|](?! ))*+")
 _LINE_START = re.compile(rb"(?s).*(?<![\\\r\n])\r*\n|")
 # To PostgreSQL's programs `--password` asks for a prompt, and a database's name follows. Docker's `--secret` is a name.
@@ -121,6 +130,9 @@ def _locate(before: bytes) -> Place | None:
     for names, place in _TAKERS.get(option, ()):
         if _is_given_to(names, line):
             return place
+    # In `mysql -psecret shop`, the word is a short option with its value.
+    if option[1:2] != b"-" and any(_is_given_to(names, line) for names, _ in _TAKERS.get(option[:2], ())):
+        return None
     name = option.lstrip(b"-")
     if not found[3] or before.endswith(b"=") or re.match(rb"(?:no|ask|with|without|show|print|generate)-", name):
         return None
@@ -137,7 +149,7 @@ OPTIONS = placed(
         rb"[\s\"']-[%b]" % "".join(option[1] for option in _OPTIONS if len(option) == len("-p")).encode(),
         rb" -[a-zA-Z]{1,5}u ",
         rb" (?:%b)[ =]" % "|".join(option for option in _OPTIONS if option.startswith("--")).encode(),
-        rb"[\s\"']-[\w.-]*%b[\w\x80-\xff-]*(?: |\\?[\"'],)" % STEM,
+        rb"[\s\"']-[\w.-]*%b[\w\x80-\xff-]*(?: |\\?[\"'],|%b)" % (STEM, _NEXT_LINE),
     ),
     _locate,
 )

@@ -37,6 +37,8 @@ class Word:
     text: bytes
     start: int
     is_quoted: bool
+    # The shell puts no variable into it.
+    is_literal: bool
 
     @property
     def is_option(self) -> bool:
@@ -45,7 +47,8 @@ class Word:
     def secret(self, start: int = 0, end: int | None = None) -> list[Span]:
         """This word or a part of it, unless it only stands for a secret."""
         part = self.text[start:end]
-        return [] if is_placeholder(part) else [(self.start + start, self.start + start + len(part))]
+        is_word = self.is_literal and re.fullmatch(rb"\$[a-z]+", part)
+        return [] if is_placeholder(part) and not is_word else [(self.start + start, self.start + start + len(part))]
 
     def secret_after(self, separator: bytes) -> list[Span]:
         return self.secret(self.text.index(separator) + len(separator)) if separator in self.text else []
@@ -86,7 +89,7 @@ def words(before: bytes, rest: bytes) -> Iterator[Word]:
             end = run.start()
         if start == end and not quoted:
             return
-        yield Word(rest[start:end], start, quoted is not None)
+        yield Word(rest[start:end], start, quoted is not None, not expands)
         if not quoted and rest[position : position + 1].strip():
             return
 
