@@ -29,7 +29,7 @@ _UNIT = any_of(
     """
     apt apartment suite ste unit flat floor fl room building bldg ap apto apartamento bloco bl casa sala conjunto conj
     cj andar lote quadra torre loja piso planta puerta pta depto dpto departamento escalera esc oficina local int
-    interior
+    interior edif edificio
     """
 )
 _SIDE = any_of("andar piso planta fundos esq esquerdo dto direito izq izda izquierda dcha derecha bajo ático bis")
@@ -51,6 +51,8 @@ _ALWAYS_STREETS = "rua avenida travessa alameda rodovia calle"
 _STREETS = f"""
     {_ALWAYS_STREETS} av av. avda avda. trav. tv. al. rod. estrada praça pça. largo viela beco ladeira
     paseo plaza pza. carrera cra. camino carretera calzada ronda pasaje bulevar rambla travesía glorieta callejón
+    quadra vila condomínio residencial loteamento fazenda sítio chácara praia calçada urbanização urbanización circuito
+    cerrada privada andador diagonal transversal jirón prolongación cuesta pasadizo boulevard blvd. carrer passeig
 """
 _SHORT_STREETS = (rb"R\. ", rb"\bC/", rb"\bc/ ", rb"Gran Via", rb"Gran V\xc3\xada")
 _STREET = rb"(?:%b |(?:%b) ?)" % (any_of(_STREETS), b"|".join(_SHORT_STREETS))
@@ -73,7 +75,8 @@ _STREET_FIRST_SO_FAR = re.compile(rb"%b%b%b\Z" % (WORD_START, _STREET, _REST_SO_
 
 _SUFFIXES = """
     Street St Avenue Ave Road Rd Boulevard Blvd Lane Ln Drive Dr Court Ct Place Pl Square Sq Terrace Way Parkway Pkwy
-    Highway Hwy Circle Crescent Close Trail Alley Plaza Gardens Mews Broadway
+    Highway Hwy Circle Crescent Close Trail Alley Plaza Gardens Mews Broadway Loop Park Ridge Grove Hill Hills Crossing
+    Heights Pike Turnpike Expressway Freeway Cove Creek Manor Meadows Estates Parade Quay Wharf Apt Suite
 """
 _EACH_SUFFIX = f"{_SUFFIXES} {_SUFFIXES.upper()}".encode().split()
 _SUFFIX = b"(?:%b)" % b"|".join(_EACH_SUFFIX)
@@ -82,9 +85,11 @@ _DIGITS = rb"\d(?:(?<![\w\x80-\xff]\d)|(?<=\\[nrt]\d)|(?<=\xe2..\d))(?<!\d[.:/-]
 _HOUSE = rb"%b(?:-\d{1,4}|[A-Za-z])?,? " % _DIGITS
 _STREET_WORD = rb"(?:%b|\d{1,3}(?i:st|nd|rd|th)) " % _NAME
 _TOWN = rb"(?:,(?: %b){1,3},? (?:[A-Z]{2},? \d{5}(?:-\d{4})?|[A-Z]{1,2}\d[A-Z\d]? \d[A-Z]{2})%b)?" % (_NAME, WORD_END)
+# The number of a flat shows an address whatever the street is called. With no number, a suite is a product.
 _NUMBER_FIRST = re.compile(
-    rb"%b(?P<name>(?:%b){0,4})(?P<suffix>%b)%b(?:\.(?=,| [NSEW#]| %b))?(?: [NS]?[NSEW]%b)?%b%b"
-    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _UNIT, WORD_END, _DETAILS, _TOWN)
+    rb"%b(?P<name>(?:%b){0,4})(?P<suffix>%b)%b(?:(?<!Apt|APT)(?<!Suite|SUITE)|\.? #?%b)"
+    rb"(?:\.(?=,| [NSEW#]| %b))?(?: [NS]?[NSEW]%b)?%b%b"
+    % (_HOUSE, _STREET_WORD, _SUFFIX, WORD_END, _FLAT, _UNIT, WORD_END, _DETAILS, _TOWN)
 )
 _NUMBER_FIRST_SO_FAR = re.compile(
     rb"%b(?:-\d{0,4}|[A-Za-z])?,?(?: (?:%b){0,4}(?:%b%b%b|(?:%b|\d\w{0,4})?%b))?\Z"

@@ -1,13 +1,13 @@
 """People's names in prose.
 
 A *run* is a series of capitalised words. Commas, and words that are no part of any name, divide it into *groups*. A
-group is judged by its words (`name_words`), by what stands just before and after it, and by the group across a comma.
+group is judged by its words (`name_words`), by what stands just before and after it (`name_cues`), and by the group
+across a comma.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from functools import lru_cache
 from itertools import pairwise
 
@@ -20,21 +20,26 @@ from bastion.masking.detectors.letters import (
     LETTER,
     WORD_END,
     WORD_START,
-    any_of,
     decoded,
     line_start,
 )
 from bastion.masking.detectors.lexicon import folded, marks
+from bastion.masking.detectors.name_cues import (
+    BEFORE_THINGS,
+    INTRODUCTIONS,
+    LONGEST_CUE,
+    ONE_WORD_CUE,
+    Cue,
+    cue_before,
+    ends_thing,
+    is_role,
+)
 from bastion.masking.detectors.name_words import CUE, ENOUGH, SURE, UNKNOWN, Word, weight, word_of
-from bastion.masking.labels import table
-from bastion.masking.labels.words import vocabulary
 
 # A longer group is a list of names or no name, and each of its words is judged alone. Two groups and what is read
 # around them must fit in `CONTEXT`.
 _LONGEST_GROUP = 140
 _LONGEST_VALUE = 200
-_LONGEST_CUE = 32
-_SPACE_BYTE = ord(" ")
 
 _PARTICLES = frozenset(name_words.PARTICLES.split())
 _PARTICLE = b"(?:%b)" % "|".join(sorted(_PARTICLES)).encode()
@@ -61,47 +66,8 @@ _RUN_GOES_ON = re.compile(
 _SOME_CAPITAL = re.compile(rb"[A-Z\xc0-\xdd\\]")
 _CAPITAL_SO_FAR = re.compile(ESCAPE_SO_FAR + rb"\Z")
 
-_GREETINGS = "dear hello hi prezado prezada olá estimado estimada hola paciente patient"
-_INTRODUCTIONS = "my_name_is meu_nome_é mi_nombre_es me_chamo chamo-me me_llamo"
-_BEFORE_ONE_WORD = frozenset(folded(_GREETINGS).split())
-_TITLES = frozenset(folded(name_words.TITLES).split())
-_ONE_WORD_CUE = re.compile(any_of(f"{name_words.TITLES} {_GREETINGS}"))
-_ABBREVIATED = 5
-_CUES = (
-    vocabulary(f"{table.PEOPLE_IN_ENGLISH} {table.PEOPLE_IN_IBERIAN}") - vocabulary(table.AMBIGUOUS_PEOPLE)
-) | vocabulary(
-    """
-    named called signed sincerely regards thanks attn wife husband son daughter brother sister friend judge president
-    senator minister chamado chamada assinado atenciosamente esposa marido filho filha irmão irmã amigo amiga juiz juíza
-    ministro ministra relator relatora desembargador desembargadora advogado advogada réu testemunha deputado senador
-    presidente llamado llamada firmado atentamente esposo hijo hija hermano hermana juez abogado alcalde don dom
-    """
-)
-# Streets, buildings and bodies are named after people.
-_BEFORE_THINGS = vocabulary(
-    """
-    rua avenida av travessa alameda praça rodovia estrada bairro jardim parque escola colégio hospital universidade
-    faculdade instituto fundação aeroporto estádio teatro museu edifício prêmio lei calle avda paseo plaza colegio
-    universidad fundación aeropuerto museo
-    """
-)
-_AFTER_THINGS = vocabulary(
-    "street avenue ave road boulevard blvd county university college institute hospital airport foundation museum"
-)
-_WORD_BEFORE = re.compile(rb"(?:\\[nrt])?(%b{1,16})(\.?(?:\xc2\xaa)?)([:,]?) \Z" % LETTER)
-_WORD_AFTER = re.compile(rb" ([A-Z][A-Za-z]{2,9})%b" % WORD_END)
 _IS_WORD = re.compile("[a-z]+(?:-[a-z]+)*")
 _UNFINISHED = Word("", first=UNKNOWN)
-
-
-class _Cue(Enum):
-    """What the word before a group says of it."""
-
-    NONE = auto()
-    THING = auto()
-    PERSON = auto()
-    GREETING = auto()
-    TITLE = auto()
 
 
 @dataclass
@@ -122,6 +88,12 @@ class _Group:
 def _continues(group: _Group, separator: bytes, word: Word) -> bool:
     if not _IS_WITHIN.fullmatch(separator) or (separator.startswith(b".") and not group.words[-1].is_initial):
         return False
+    last = group.words[-1]
+    if word is not _UNFINISHED and word.in_capitals != last.in_capitals and not (word.is_initial or last.is_initial):
+        # Only a family name is set in capitals beside a given name: `Jean DUPONT`, `SILVA Ana`.
+        given, family = (group.words[0], word) if word.in_capitals else (word, last)
+        if given.given < SURE or family.later < UNKNOWN or (last.in_capitals and len(group.words) > 1):
+            return False
     if separator[:3] not in (b" e ", b" y "):
         return True
     # `Ana Costa e Silva` is one person, and `Ana Costa e Rui` are two.
@@ -136,7 +108,7 @@ def _groups(text: bytes, start: int, end: int, *, unfinished: bool = False) -> l
     for found in _WORD.finditer(text, start, end):
         is_open = unfinished and found.end() == end and len(found[0]) <= name_words.LONGEST_WORD
         word = _UNFINISHED if is_open else word_of(found[0])
-        if word is None:
+        if word is None or is_role(word):
             previous = None
             continue
         separator = b"" if previous is None else text[previous : found.start()]
@@ -156,23 +128,22 @@ def _name_in(text: bytes, group: _Group) -> Span | None:
     """From the first word at which a name starts, to the end of the group."""
     words, spans = list(group.words), list(group.spans)
     # A rare word at the end is kept, since it may be a family name that the lists lack.
-    while len(words) > 1 and words[-1].later < UNKNOWN and (words[-1].is_place or words[-1].plain in _CUES):
+    while len(words) > 1 and not words[-1].later and _follows_name(text, words[-1], spans[-1]):
         del words[-1], spans[-1]
     end = spans[-1][1]
-    after = _WORD_AFTER.match(text, end)
-    if words[-1].plain in _AFTER_THINGS or (after and after[1].decode().lower() in _AFTER_THINGS):
+    if ends_thing(text, words[-1], end):
         return None
     skipped = 0
     for index, (word, (start, _)) in enumerate(zip(words, spans, strict=True)):
         if index < skipped:
             continue
-        if word.plain in _BEFORE_THINGS:
+        if word.plain in BEFORE_THINGS:
             return None
         if name_words.is_before_place(word):
             skipped = index + 2
-        elif word.may_start and not _is_role(word) and (not word.is_initial or _is_initial(text, word, spans[index])):
-            cue = _cue_before(text, start)
-            if cue is _Cue.THING:
+        elif word.may_start and (not word.is_initial or _is_initial(text, word, spans[index])):
+            cue = cue_before(text, start)
+            if cue is Cue.THING:
                 return None
             if _is_name(text, words[index:], spans[index:], cue):
                 return start, end
@@ -181,38 +152,19 @@ def _name_in(text: bytes, group: _Group) -> Span | None:
     return None
 
 
-def _is_role(word: Word) -> bool:
-    return word.plain in _CUES and word.given < UNKNOWN
+def _follows_name(text: bytes, word: Word, span: Span) -> bool:
+    return word.is_place or (word.plain in ("a", "e", "o", "y") and not _is_initial(text, word, span))
 
 
-def _cue_before(text: bytes, start: int) -> _Cue:
-    if text[start - 1] != _SPACE_BYTE:
-        return _Cue.NONE
-    low = max(0, start - _LONGEST_CUE)
-    before = _WORD_BEFORE.search(text, max(low, text.rfind(b" ", low, start - 1) + 1), start)
-    if before is None:
-        return _Cue.NONE
-    written, stop, comma = before.groups()
-    word = folded(decoded(written))
-    # `MS` and `ms` are other things, and a longer title with a stop ends a sentence.
-    if word in _TITLES and not comma and (len(word) > 2 or written.istitle() or (stop and word != "ms")):
-        return _Cue.TITLE if len(word) <= _ABBREVIATED or not stop else _Cue.NONE
-    if stop and word not in ("av", "avda"):
-        return _Cue.NONE
-    if word in _BEFORE_THINGS and not comma:
-        return _Cue.THING
-    return _Cue.GREETING if word in _BEFORE_ONE_WORD else _Cue.PERSON if word in _CUES else _Cue.NONE
-
-
-def _is_name(text: bytes, words: Sequence[Word], spans: Sequence[Span], cue: _Cue) -> bool:
+def _is_name(text: bytes, words: Sequence[Word], spans: Sequence[Span], cue: Cue) -> bool:
     first, total = words[0], weight(words)
-    if cue is _Cue.TITLE and max(first.first, first.later) >= UNKNOWN:
+    if cue is Cue.TITLE and max(first.first, first.later) >= UNKNOWN:
         return True
-    if cue is _Cue.GREETING and first.given >= SURE:
+    if cue is Cue.GREETING and first.given >= SURE:
         return True
     if not first.first:
         return False
-    if cue is not _Cue.NONE:
+    if cue is not Cue.NONE:
         return total + CUE >= ENOUGH
     if len(words) == 1:
         return False
@@ -240,18 +192,17 @@ def _names(text: bytes, start: int, end: int) -> Iterator[Span]:
         if left.is_long or right.is_long or not left.words[0].may_start or (names[index] and names[index + 1]):
             continue
         if right.separator == b", " and name_words.is_family_then_given(left.words, right.words):
+            if any(
+                len(each.words) > 1 and _is_place(text[each.spans[0][0] : each.spans[-1][1]]) for each in (left, right)
+            ):
+                continue
             if not right.words[0].is_initial or _is_initial(text, right.words[0], right.spans[0]):
                 joined |= {index, index + 1}
                 yield left.spans[0][0], right.spans[-1][1]
         elif right.separator.strip(b" .") and not _IS_WITHIN.fullmatch(right.separator) and right.separator != b", ":
             # A row has the given name in one field and the family name in the next.
-            given, family = left.words[0], right.words[0]
-            if (
-                min(given.given, family.family) >= 2
-                and given.given + family.family >= 5
-                and not names[index]
-                and index not in joined
-            ):
+            given, family = min(word.given for word in left.words), right.words[0].family
+            if min(given, family) >= 2 and given + family >= 5 and not names[index] and index not in joined:
                 yield left.spans[0][0], left.spans[-1][1]
                 if not names[index + 1]:
                     yield right.spans[0][0], right.spans[-1][1]
@@ -271,14 +222,14 @@ def _needs_cue(run: bytes) -> bool:
 @lru_cache(1 << 12)
 def _starts_nothing(hit: bytes) -> bool:
     """Whether the first word of a hit is neither a part of a name nor a title. A name after it has its own hit."""
-    return not _ONE_WORD_CUE.search(hit) and not any(map(word_of, _WORD.findall(hit[:-1])))
+    return not ONE_WORD_CUE.search(hit) and not any(map(word_of, _WORD.findall(hit[:-1])))
 
 
 def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
     values: list[Span] = []
     done = 0
     for start, end in hits:
-        if end <= done or (end - start < _LONGEST_CUE and _starts_nothing(text[start:end])):
+        if end <= done or (end - start < LONGEST_CUE and _starts_nothing(text[start:end])):
             continue
         while done < end:
             run = _RUN.search(text, start if start > done else done)
@@ -291,7 +242,7 @@ def _confirm(text: bytes, hits: Sequence[Span]) -> list[Span]:
             if (
                 len(run[0]) > _LONGEST_GROUP
                 or not _needs_cue(text[run.start() : done + 1])
-                or _cue_before(text, run.start()) is not _Cue.NONE
+                or cue_before(text, run.start()) is not Cue.NONE
             ):
                 values += _names(text, run.start(), done)
     return values
@@ -376,10 +327,10 @@ _ANY_CAPITAL = rb"(?:[A-Z\xc0-\xdd]|\\\\?u0[01])"
 _TRIGGERS = (
     rb"""%b[\w\x80-\xff\\'-]*(?:\.|\.?(?: |\xc2\xa0)(?:%b )*(?:d['\\\xe2][\w'\x80-\x99]*|[ae]l-)?|%b)%b"""
     % (_ANY_CAPITAL, _PARTICLE, _BETWEEN_FIELDS, _ANY_CAPITAL),
-    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (_ONE_WORD_CUE.pattern, _ANY_CAPITAL),
+    rb"%b\.?(?:\xc2\xaa)?[:,]? %b" % (ONE_WORD_CUE.pattern, _ANY_CAPITAL),
 )
 
 NAME = (
     bounded("name", _TRIGGERS, _confirm, _pending),
-    after_cue("name", _INTRODUCTIONS, _introduced),
+    after_cue("name", INTRODUCTIONS, _introduced),
 )

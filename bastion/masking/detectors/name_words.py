@@ -6,7 +6,7 @@ an ordinary word weighs less. So `Mark Brown` is a name, and `Mark Down` is not.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from bastion.masking.detectors.letters import decoded
@@ -83,6 +83,7 @@ class Word:
     given: float = 0
     family: float = 0
     is_place: bool = False
+    in_capitals: bool = False
 
     @property
     def is_initial(self) -> bool:
@@ -143,10 +144,10 @@ def word_of(written: bytes) -> Word | None:
     if len(words) < len(parts):
         return None
     if len(words) == 1:
-        return words[0]
+        return replace(words[0], in_capitals=capitals)
     weights = zip(*((word.first, word.later, word.given, word.family) for word in words), strict=True)
     first, later, given, family = ((max(each) + min(each)) / 2 for each in weights)
-    return Word(folded(text), first, later, given, family)
+    return Word(folded(text), first, later, given, family, in_capitals=capitals)
 
 
 def is_before_place(word: Word) -> bool:
@@ -161,7 +162,8 @@ def weight(words: Sequence[Word]) -> float:
         return 0
     if first.given < SURE and (is_before_place(rest[0]) or all(word.is_place for word in words)):
         return 0
-    initials = not first.is_initial and any(word.is_initial for word in rest[:-1])
+    # A vowel alone is also a word, which a text in capitals does not set apart.
+    initials = not first.is_initial and any(word.is_initial and word.plain not in "aeioy" for word in rest[:-1])
     return first.first + later[0] + sum(later[1:3]) / 3 + _INITIAL * initials
 
 
@@ -169,6 +171,9 @@ def is_family_then_given(family: Sequence[Word], given: Sequence[Word]) -> bool:
     """Whether the words on the two sides of a comma are one name, as in `Silva, Ana` and `Smith, J.`."""
     last, first = family[0], given[0]
     if len(family) > 3 or last.family < max(UNKNOWN, last.given) or (first.is_place and last.is_place):
+        return False
+    # In a list, the end of one item and the start of the next would pass.
+    if any(word.later < 2 and not word.is_initial for word in (*family[1:], *given[1:])):
         return False
     if first.is_initial:
         return last.family >= SURE
