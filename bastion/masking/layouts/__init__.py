@@ -25,22 +25,17 @@ class Layouts:
     """The sources that follow layouts, with triggers for any plan that asks for no more than `widest`."""
 
     def __init__(self, widest: MaskPlan) -> None:
-        labelling, stems = Labelling(widest), triggers.stems(widest)
-
-        def source(patterns: tuple[bytes, ...], finder: Callable[[Labelling], ValueFinder]) -> ValueSource:
-            return ValueSource(labelling.kinds, patterns, partial(finder, labelling))
-
-        self._keys = source(triggers.of_keys(stems), PairFinder)
-        self._headers = source(triggers.of_headers(stems), TableFinder)
-        self._statements = source(triggers.OF_STATEMENTS, InsertFinder)
-        self.sources = [self._keys, self._headers, self._statements] if stems else []
+        labelling = Labelling(widest)
+        self._labels = ValueSource(labelling.kinds, triggers.of_labels(widest), partial(PairFinder, labelling))
+        self._statements = ValueSource(labelling.kinds, triggers.OF_STATEMENTS, partial(InsertFinder, labelling))
+        self.sources = [self._labels, self._statements] if labelling.kinds else []
 
     def narrowed(self, plan: MaskPlan) -> Sequence[ValueSource]:
         labelling = Labelling(plan)
         finders: tuple[tuple[ValueSource, Callable[[Labelling], ValueFinder]], ...] = (
-            (self._keys, PairFinder),
-            (self._keys, NestedFinder),
-            (self._headers, TableFinder),
+            (self._labels, PairFinder),
+            (self._labels, NestedFinder),
+            (self._labels, TableFinder),
             (self._statements, InsertFinder),
         )
         return [

@@ -5,7 +5,7 @@ Each decides on a slice of a line, and only once that slice is whole, so the cut
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values
@@ -111,6 +111,10 @@ class LayoutFinder(ValueFinder):
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         """Reads what follows a hit, may set `_reader`, and returns where it got to. Raises `Undecided` to wait."""
 
+    def _places(self, text: bytes, hits: Sequence[Span]) -> Iterable[int]:
+        """The indices, in order, at which `_open` is to read."""
+        return (end for _, end in hits)
+
     def _first_value(self, text: bytes, end: int) -> int:
         """Where a value could start, while `_open` waits."""
         return len(text) - len(text[end:].lstrip(b" \t"))
@@ -126,7 +130,7 @@ class LayoutFinder(ValueFinder):
             return ()
         found, text = Findings(), closed if final else text
         self._follow(text, found)
-        for _, end in hits:
+        for end in self._places(text, hits):
             if self._reader is not None or end > size:
                 break
             if end > self._position:

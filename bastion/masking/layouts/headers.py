@@ -15,7 +15,9 @@ from bastion.masking.layouts.source_code import is_type
 
 LONGEST_HEADER = 16384
 # What a header may contain, so that no other line need be kept or read.
-HEADER_TEXT = re.compile(rb"[^\r\n={}<>@\x00]*+")
+HEADER_TEXT = re.compile(rb"[^\r\n={}<>@\[\x00]*+")
+# A time, a long number or a path.
+_DATA = re.compile(rb"\d:\d\d|\d{5}|[\s,;|]/[a-z]")
 
 _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdin)(.*+)")
 _DELIMITERS = (b"\t", b"|", b";", b",")
@@ -25,7 +27,7 @@ _ALIGNED_HEADING = re.compile(rb"(?=[^ ]*+(?: [^ ]++){0,4}+\Z)[^,;()]++(?:\([^()
 _ONLY_HEADING = re.compile(rb"[^ .:/]++(?: [^ .:/]++){0,3}")
 _IDENTIFIER = re.compile(rb"[a-z_][a-z\d_]*+|[A-Z_][A-Z\d_]*+")
 # A query or a command that was typed just before may name the table.
-_SOURCE = re.compile(rb"(?i:\b(?:from|table|copy) [`\"]?([\w.]++))|([\w-]++)\.[ct]sv\b")
+_SOURCE = re.compile(rb"(?i:\b(?:from|table|copy) [`\"]?([\w.]++))| [\w/.-]*?([\w-]++)\.[ct]sv\b")
 _LINE_BREAK = re.compile(rb"[\r\n]++")
 _ROW_NUMBERS = ("id", "pid", "cod")
 
@@ -52,17 +54,18 @@ def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Lab
         header = replace(header_of(column_names(copy[2]), copy[1], labelling), certain=True)
         dialect = separated_by(b",") if b"csv" in copy[3].lower() else separated_by(b"\t", quotes=False)
         return DelimitedRows(header, dialect) if header.columns else None
-    if b"[ RECORD " in earlier and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1:
+    if _DATA.search(line) or (b"[ RECORD " in earlier and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1):
         return None
     line = line.removeprefix(b"\xef\xbb\xbf")
-    dialect, places = _dialect(line), list(_aligned_headings(characters(line)))
-    if is_aligned := dialect is ONE_COLUMN and len(places) > 1:
+    dialect = _dialect(line)
+    places = list(_aligned_headings(characters(line))) if dialect is ONE_COLUMN else []
+    if is_aligned := len(places) > 1:
         names = [characters(line)[start:end].encode(errors="surrogateescape") for start, end in places]
     else:
         number = LINE_NUMBER.match(line)
         dialect = replace(dialect, numbered=True) if number and dialect is not ONE_COLUMN else dialect
         names = _names(line[number.end() :] if number else line, dialect)
-    if not _are_headings(names, dialect):
+    if not _are_headings(names, dialect) or not any(map(labelling.labels, names)):
         return None
     sources = _SOURCE.findall(earlier)
     header = header_of(names, b"".join(sources[-1]) if sources else b"", labelling)
@@ -111,9 +114,9 @@ def _aligned_headings(line: str) -> Iterator[Span]:
     """One space may part two headings, or the words of one."""
     for segment in SEGMENT.finditer(line):
         words, start = segment[0].split(" "), segment.start()
-        if "_" in segment[0] or all(labels_of(word) and word.islower() for word in words):
+        if "_" in segment[0] or len(words) == 1 or all(labels_of(word) and word.islower() for word in words):
             parts = words
-        elif len(words) > 1 and words[0].lower() in _ROW_NUMBERS:
+        elif words[0].lower() in _ROW_NUMBERS:
             parts = [words[0], " ".join(words[1:])]
         else:
             parts = [segment[0]]

@@ -1,9 +1,10 @@
 """Reads a key backwards from the sign that follows it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bastion.masking.detectors.contract import CONTEXT
+from bastion.masking.detectors.contract import CONTEXT, Span
 from bastion.masking.labels import Strength
 from bastion.masking.layouts.labelling import Labelling, Labels
 from bastion.masking.layouts.shapes import LISTED
@@ -31,6 +32,29 @@ _NAMED_BEFORE = re.compile(
     rb"(?:\\?[\"']|</\w+>)?,?\s*+\Z"
 )
 _FILE_NAME = re.compile(rb".*\.(?:py|js|ts|go|rb|java|php|[ch]|rs|sh|txt|md|log|ya?ml|json|csv|conf|html|sql|gz|so)")
+
+
+_QUOTE = rb"(?:\\\"|\"\"|[\"'`])?"
+# From inside a name to the sign before its value. The name may itself be a value, as in `name: DB_PASSWORD` with
+# `value:` after it, and in `define('DB_PASSWORD',`.
+_TO_SIGN = re.compile(
+    rb"%(n)b{0,64}+(?: %(n)b{1,24}+){0,3}+(?:%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
+    rb"|%(q)b,?\s{0,48}+%(q)b(?i:(?:parameter)?value|valor)%(q)b ?[:=]|</\w++>\s{0,48}+<(?:value|string)>|['\"] ?,)"
+    % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE}
+)
+_TO_END_OF_TAG = re.compile(rb"\"[^<>\r\n]{0,96}+>")
+_SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(")
+
+
+def signs_after(text: bytes, hits: Sequence[Span]) -> list[int]:
+    """The ends of the signs that follow the names with these hits, in order."""
+    ends = set()
+    for _, inside in hits:
+        if sign := _TO_SIGN.match(text, inside - 1):
+            ends.add(end := sign.end())
+            if text[end - 1] == ord("=") and (tag := _TO_END_OF_TAG.match(text, end)):
+                ends.add(tag.end())
+    return sorted(ends)
 
 
 @dataclass(slots=True)
@@ -92,6 +116,8 @@ def _key(text: bytes, end: int, labelling: Labelling) -> Key | None:
     sign, spaced = found["sign"] or b"|", bool(found["gap"])
     if found["quote"]:
         name, start = found["quoted"][::-1], end - found.end()
+        if sign == b"," and not text.endswith(_SETS_PROPERTY, 0, start):
+            return None
         if not (labels := labelling.labels(name)) and not _GENERIC.fullmatch(name):
             return None
         return Key(name, labels, start, sign, found["quote"][::-1], spaced, *_line_before(text, start, end))

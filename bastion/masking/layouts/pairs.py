@@ -1,13 +1,15 @@
 """A key and its one value: JSON, YAML, TOML, INI, logfmt, XML, headers, queries, psql's `\\x` and mysql's `\\G`."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from bastion.masking.detectors.contract import Span
 from bastion.masking.labels import Strength
 from bastion.masking.layouts import unquoted
 from bastion.masking.layouts.continuation import CellLines, IndentedLines, TripleQuotedLines, cell_end
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice_at
-from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before
+from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before, signs_after
 from bastion.masking.layouts.labelling import Labels, accepted
 from bastion.masking.layouts.records import is_in_record_of_people
 from bastion.masking.layouts.shapes import LISTED, Evidence
@@ -126,6 +128,9 @@ class _Pair:
 
 class PairFinder(LayoutFinder):
     """Masks the string, number or bare text that follows a labelled key."""
+
+    def _places(self, text: bytes, hits: Sequence[Span]) -> list[int]:
+        return signs_after(text, hits)
 
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         key = key_before(text, end, self._labelling)

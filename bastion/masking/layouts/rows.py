@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bastion.masking.labels import Strength
+from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.layouts.finder import PROMPT, SEPARATOR, Findings, Reader, slice_at
 from bastion.masking.layouts.labelling import Labels, accepted
 from bastion.masking.layouts.shapes import Evidence
@@ -16,6 +17,7 @@ _FOOTER = re.compile(
 )
 # A pager or an editor draws its own lines between two screens of rows.
 _MOST_INTERRUPTIONS = 8
+_MOST_REJECTED = 50
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,13 @@ class Cells:
 
     def __init__(self, header: Header) -> None:
         self._header = header
-        self._doubtful = self._known = 0
+        self._doubtful = self._known = self._rejected = 0
+        self._accepted = False
+
+    @property
+    def _has_no_values(self) -> bool:
+        """Whether the labels have proved wrong, as `NAME` does in a list of pods."""
+        return not self._accepted and self._rejected > _MOST_REJECTED * len(self._header.columns)
 
     def _among_people(self) -> bool:
         self._doubtful += 1
@@ -48,6 +56,8 @@ class Cells:
         if not value or value == header.names[column]:
             return ()
         labels = accepted(header.columns[column], value, header.trusted, self._among_people)
+        if not self._accepted:
+            self._accepted, self._rejected = bool(labels), self._rejected + (not is_placeholder(value))
         self._known += bool(labels) and doubtful == self._doubtful and labels[-1].strength == Strength.AMONG_PEOPLE
         return labels
 
@@ -108,6 +118,7 @@ class Rows(Cells, Reader):
             )
             return position + len(line)
         self._rows, self._interruptions = self._rows + 1, 0
+        self.done = self.done or self._has_no_values
         return position + taken
 
     def may_mask(self, text: bytes, position: int) -> bool:

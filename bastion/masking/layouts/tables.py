@@ -1,6 +1,5 @@
 """Finds the headers of tables, and follows the rows under them."""
 
-import re
 from collections.abc import Sequence
 
 from bastion.masking.detectors.contract import CONTEXT, Span, Values
@@ -9,8 +8,6 @@ from bastion.masking.layouts.headers import HEADER_TEXT, LONGEST_HEADER, rows_un
 from bastion.masking.layouts.keys import LOOKBEHIND
 from bastion.masking.layouts.labelling import Labelling
 from bastion.masking.layouts.rows import Rows
-
-_LINE_END = re.compile(rb"[\r\n]")
 
 
 def _line_start(text: bytes, position: int, least: int) -> int:
@@ -35,10 +32,12 @@ class TableFinder(LayoutFinder):
         found, text = Findings(), closed if final else text
         for _, end in hits:
             if end > self._checked:
-                if (line_end := _LINE_END.search(text, end - 1)) is None:
+                rest = HEADER_TEXT.match(text, end - 1, end + LONGEST_HEADER)
+                if rest is None or (stop := rest.end()) >= len(text):
                     break
-                self._open(text, line_end.start(), final, found)
-                self._checked = line_end.end()
+                if text[stop] in b"\r\n":
+                    self._open(text, stop, final, found)
+                self._checked = stop + 1
         self._follow(text, found)
         if self._reader is None or final:
             self._position, self._reader = size, None

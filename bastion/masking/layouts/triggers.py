@@ -1,7 +1,6 @@
 """The Hyperscan patterns that hit wherever a label may be a key or a heading. They come from the table of labels."""
 
 import re
-from collections.abc import Iterator
 
 from bastion.masking.detectors.contract import any_case
 from bastion.masking.labels import table
@@ -9,52 +8,64 @@ from bastion.masking.labels.words import unaccented
 from bastion.masking.layouts.labelling import FOUND_ANYWHERE
 from bastion.masking.plan import MaskPlan
 
-# These end many terms, and many more keys that are no label.
-_COMMON = frozenset({"id", "number", "code", "type", "group", "date", "day", "year", "note", "record", "history"})
+# These are in many terms, and in many more keys that are no label.
+_COMMON = frozenset(
+    [
+        "id",
+        "number",
+        "número",
+        "code",
+        "código",
+        "type",
+        "tipo",
+        "group",
+        "date",
+        "data",
+        "day",
+        "year",
+        "note",
+        "record",
+        "history",
+    ]
+)
+# A plural may change a word's last letter, and an accent may be left out, so so much of a word stands for it.
 _ENOUGH = 5
-_REST = rb"[\w\x80-\xff .-]*"
-_QUOTE = rb"(?:\\\"|\"\"|[\"'`])?"
 
 OF_STATEMENTS = (rb"(?i:(?:insert|ignore|replace)\s+into|create (?:temporary |unlogged )?table)[\s`\"]",)
 
 
-def _stems_of(term: str) -> Iterator[str]:
-    """A piece of text that each spelling of the term contains."""
-    words = term.split("_")
-    word = max([word for word in words if word not in _COMMON] or words, key=len)
-    plain = unaccented(word)
+def _spellings(word: str) -> list[str]:
+    plain = unaccented(word).rstrip("0123456789")
     same = next((place for place, letter in enumerate(word) if not letter.isascii()), len(word))
-    # A plural may change the last letter.
-    yield from [plain[: min(same, max(_ENOUGH, len(plain) - 1))]] if same >= _ENOUGH else [word, plain]
+    return [plain[: min(same, max(_ENOUGH, len(plain) - 1))]] if same >= _ENOUGH else [word, plain]
 
 
 def stems(plan: MaskPlan) -> list[str]:
+    """Pieces of text, of which each spelling of each of a plan's labels contains one."""
     meanings = [each for each in table.MEANINGS if each.kind in plan.detect - FOUND_ANYWHERE]
-    terms = (term for each in meanings for term in f"{each.sure} {each.among_people} {each.by_value}".split())
-    found = {stem for term in terms for stem in _stems_of(term)}
+    terms = {term for each in meanings for term in f"{each.sure} {each.among_people} {each.by_value}".split()}
+    found = set()
+    for words in (term.split("_") for term in terms):
+        if len(words) == 1 or terms.isdisjoint(word for word in words if len(word) > 2):
+            found.update(_spellings(max([word for word in words if word not in _COMMON] or words, key=len)))
+    return sorted(stem for stem in found if not any(len(other) > 3 and other in stem for other in found - {stem}))
+
+
+def _caseless(stem: str) -> bytes:
+    return b"(?i:%b)" % re.escape(stem.encode()) if stem.isascii() else any_case(stem)
+
+
+def of_labels(plan: MaskPlan) -> tuple[bytes, ...]:
+    """Each hit ends inside a name that may have labels, or one byte after it.
+
+    They are little more than literals, which Hyperscan finds far faster than it follows a pattern to a name's end.
+    """
+    found = stems(plan)
     # Of a glob, the longest piece that is fixed. A heading may have a space where the key has an underscore.
-    found.update(max(re.split(r"\[.*?\]|[*?_]", key), key=len) or "_" for _, key in plan.keys)
-    return sorted(stem for stem in found if not any(other != stem and stem.startswith(other) for other in found))
-
-
-def _label(found: list[str]) -> bytes:
-    plain = b"|".join(re.escape(stem.encode()) for stem in found if stem.isascii())
-    accented = (any_case(stem) for stem in found if not stem.isascii())
-    return b"(?:%b)" % b"|".join([*[b"(?i:%b)" % plain] * bool(plain), *accented]) + _REST
-
-
-def of_keys(found: list[str]) -> tuple[bytes, ...]:
-    """Each hit ends with the sign that comes before a value."""
-    signs = (
-        _QUOTE + rb"\]?[ \t]*(?:[:=|>]|\xe2\x94\x82)",
-        # A tag with attributes, and a label that is itself a value: `name: DB_PASSWORD`, then `value:`.
-        rb"=\"[^<>\n]*>",
-        _QUOTE + rb",?\s*" + _QUOTE + rb"\w*(?i:value|valor)" + _QUOTE + rb" ?[:=]",
-        rb"</\w+>\s*<(?:value|string)>",
-    )
-    return _label(found) + b"(?:%b)" % b"|".join(signs), rb"(?:define|setProperty)\( ?['\"][\w.]+['\"] ?,"
-
-
-def of_headers(found: list[str]) -> tuple[bytes, ...]:
-    """Each hit ends within a line that may be a header, or with that line's end."""
-    return (_label(found) + rb"[\"'`]?(?:[,;|()/\t\r\n]|  )",)
+    listed = {max(re.split(r"\[.*?\]|[*?_]", key), key=len) or "_" for _, key in plan.keys}
+    patterns = [_caseless(stem) for stem in (*(stem for stem in found if len(stem) > 3), *sorted(listed))]
+    # A short stem is inside many words and hashes, so it must start a word or end one.
+    for stem in (stem for stem in found if len(stem) <= 3):
+        patterns.append(rb"[^A-Za-z\d]%b%b" % (_caseless(stem), b"" if len(stem) == 3 else rb"[^\d]"))
+        patterns += [rb"[A-Za-z]%bs?[^a-z]" % _caseless(stem)] * (len(stem) == 3)
+    return tuple(patterns)

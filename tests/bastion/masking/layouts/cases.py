@@ -76,7 +76,7 @@ TABLES = [
     "ID  FULL NAME   ADDRESS          DATE OF BIRTH\n1   «Zyx Quõrn»   «12 Vex St, Ulm»   «1990-01-02»\n"
     "22  «Vex»                          «1991-01-02»\n",
     "   id       name  birthdate\n0   1  «Zyx Quorn» «1990-01-02»\n1   2        «Vex» «1991-01-02»\n",
-    "id last_name city\n-- --------- ------\n1  «Quorn Vex» Olinda\n2  «Ulm»       Natal\n",
+    "id last_name city\n-- --------- ------\n1  «Quorn Vex» gold\n2  «Ulm»       Natal\n",
     'COPY public.customers (id, name, diagnosis) FROM stdin;\n1\t«Zyx "Quorn»\t\\N\n'
     "2\t«Vex»\t«asthma»\n\\.\n1\tUlm\tx\n",
     "INSERT INTO customers (id, name, note, dob) VALUES (1, '«Zyx O''Quorn»', 'a, (b', DATE '«1990-01-02»'),\n"
