@@ -169,9 +169,11 @@ def _as_stored(field: ColumnDefinition, masks: Column, analysis: Analysis) -> Co
     if schema.lower() in SYSTEM:
         return replace(masks, judged_by=None)
     found = analysis.detection.stored(f"{schema}.{table}", name.lower())
-    if kinds := frozenset(kind for path, kind in found if not path):
+    if kinds := frozenset(kind for path, kind in found or () if not path):
         return replace(masks, kinds=kinds, derived=False, detected=True)
-    return masks if masks.derived else replace(masks, table=table)
+    if found is None and masks.derived:
+        return masks
+    return replace(masks, kinds=frozenset(), derived=False, detected=False, table=table)
 
 
 def _column(field: ColumnDefinition, masks: Column) -> Column:

@@ -201,7 +201,7 @@ class Describer:
         self._out_of_step |= translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
         self._set(analysis, translation, ok)
         if self._detector:
-            self._detector.ran(translation, analysis.detection if ok else None)
+            self._detector.ran(translation, analysis.action.command or "", analysis.detection, ok)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:
             return name[0] if len(name) > 1 else analysis.catalogue.state.database, name[-1]

@@ -18,9 +18,14 @@ from protocols.sql.detection.tables import LONGEST_UNCHECKED
 _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
 _MOST_FACTS = 2_000
+_MOST_VARIABLES = 10_000
+_MOST_TABLES = 20
 # Statements that read or write rows, even when they cannot be followed, and those that may change the catalogue.
-_WITH_ROWS = re.compile(r"SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE|VALUES|TABLE|\(")
+_WITH_ROWS = re.compile(r"SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE|VALUES|TABLE|EXECUTE|\(")
 _DEFINING = re.compile(r"CREATE|ALTER|DROP|RENAME|CALL|EXECUTE")
+_SOURCE = re.compile(r"\b(?:from|join|update|into)\s++`?(\w++)`?(?:\.`?(\w++))?", re.IGNORECASE)
+_VARIABLE = re.compile(r"""(?<![\w@])@[`'"]?([\w$.]{1,64})""")
+_STATEMENT = re.compile(r"\b(?:prepare|execute)\s++`?([\w$]{1,64})", re.IGNORECASE)
 
 
 class SessionDetector:
@@ -31,6 +36,10 @@ class SessionDetector:
         self._facts: dict[Fact, Rows] = {}
         self._checked: dict[Fact, float] = {}
         self._detected: FIFOCache[object, tuple[Detection, StatementCatalogue]] = FIFOCache(_CACHED_STATEMENTS)
+        # The kinds that each user variable has been given.
+        self._variables: FIFOCache[str, frozenset[str]] = FIFOCache(_MOST_VARIABLES)
+        # The SQL that PREPARE has been given, or that a user variable has, by the statement's or the variable's name.
+        self._texts: FIFOCache[str, str] = FIFOCache(_CACHED_STATEMENTS)
 
     async def detect(
         self, translation: Translation, text: str, fields: FieldMasks, listed: StatementCatalogue
@@ -38,20 +47,28 @@ class SessionDetector:
         """`listed` is the catalogue in which listed fields were followed. Any facts that it has are fresh."""
         assert fields.judge
         script, stored = translation.script, self._detector.known.stored
+        names = _variables_in(text)
+        variables = frozenset(kind for name in names for kind in self._variables.get(name, ()))
         is_lost = any(isinstance(step, ir.Doubt) for step in script.steps) and script.query is None
         if is_lost and _WITH_ROWS.fullmatch(translation.kind):
-            return replace(by_words(text, fields.judge), stored=stored)
-        if not moves_values(script):
+            text = " ".join((text, *(self._texts.get(name, "") for name in (*names, _statement_in(text)))))
+            script = _reading(text)
+        elif moves_values(script):
+            is_lost = False
+        else:
             return Detection(stored=stored)
         try:
-            return await self._current(script, text, fields, listed)
+            detection = await self._current(script, text, fields, listed, variables)
         except Refused as refusal:
             # A login may be limited to one connection, and nothing else here needs a second.
             if refusal.code == Code.ENDED or listed.facts is not None:
                 raise
-            return replace(by_words(text, fields.judge), stored=stored)
+            detection, is_lost = Detection(), True
+        return replace(by_words(text, fields.judge, detection.columns), stored=stored) if is_lost else detection
 
-    async def _current(self, script: ir.Script, text: str, fields: FieldMasks, listed: StatementCatalogue) -> Detection:
+    async def _current(
+        self, script: ir.Script, text: str, fields: FieldMasks, listed: StatementCatalogue, variables: frozenset[str]
+    ) -> Detection:
         if len(self._facts) > _MOST_FACTS:
             self._forget()
         if listed.facts and any(self._facts.get(fact) != rows for fact, rows in listed.facts.items()):
@@ -61,13 +78,14 @@ class SessionDetector:
         def catalogue() -> StatementCatalogue:
             return StatementCatalogue(listed.ask, listed.state, listed.notes, self._facts, listed.inline)
 
-        key = (script, fields, listed.state.database, listed.state.temporary) if len(text) <= _CACHED_LENGTH else None
+        session = listed.state.database, listed.state.temporary, variables
+        key = (script, fields, session) if len(text) <= _CACHED_LENGTH else None
         known = self._detected.get(key)
         if known is None or await self._detector.is_outdated(known[0]):
-            known = await self._detector.detect(script, text, fields, catalogue)
+            known = await self._detector.detect(script, text, fields, catalogue, variables)
         if listed.facts is None and self._is_due(*known) and await known[1].refresh():
             self._detected.clear()
-            known = await self._detector.detect(script, text, fields, catalogue)
+            known = await self._detector.detect(script, text, fields, catalogue, variables)
         if key:
             self._detected[key] = known
         return known[0]
@@ -81,12 +99,35 @@ class SessionDetector:
             self._checked.update(dict.fromkeys(catalogue.used, now))
         return is_due
 
-    def ran(self, translation: Translation, detection: Detection | None) -> None:
-        """`detection` is None if the statement failed."""
-        self._detector.permitted(detection)
+    def ran(self, translation: Translation, text: str, detection: Detection | None, ok: bool) -> None:
+        self._detector.permitted(detection if ok else None)
+        names = _variables_in(text)
+        escaped = detection.escaped if detection else frozenset()
+        for name in names if escaped else ():
+            # Which of a statement's variables was given which value is not followed.
+            self._variables[name] = self._variables.get(name, frozenset()) | escaped
+        if translation.kind == "SET" and _SOURCE.search(text):
+            self._texts.update(dict.fromkeys(names, text[:_CACHED_LENGTH]))
+        elif translation.kind == "PREPARE":
+            parts = (text[:_CACHED_LENGTH], *(self._texts.get(name, "") for name in names[:1]))
+            self._texts[_statement_in(text)] = " ".join(parts)
         if _DEFINING.fullmatch(translation.kind):
             self._forget()
 
     def _forget(self) -> None:
         self._facts, self._checked = {}, {}
         self._detected.clear()
+
+
+def _variables_in(text: str) -> list[str]:
+    return list(dict.fromkeys(f"@{name.lower()}" for name in _VARIABLE.findall(text))) if "@" in text else []
+
+
+def _statement_in(text: str) -> str:
+    return found[1].lower() if (found := _STATEMENT.search(text)) else ""
+
+
+def _reading(text: str) -> ir.Script:
+    """A query of all the columns of the tables that a text seems to name."""
+    names = list(dict.fromkeys(tuple(filter(None, parts)) for parts in _SOURCE.findall(text)))[:_MOST_TABLES]
+    return ir.Script(query=ir.Query(ir.Select((ir.STAR,), tuple(map(ir.Table, names)))))

@@ -75,7 +75,8 @@ class ExpressionEvaluator:
                 return Value(inputs=frozenset([expression]), nulls=frozenset([expression]), written=True, fixed=True)
             case ir.Variable(content):
                 known = self.value(content, scope) if content else Value()
-                return Value(inputs=known.inputs, nulls=known.nulls, scalar=True)
+                kinds = findings.detecting.variables if findings.detecting and not content else frozenset()
+                return Value(kinds, derived=bool(kinds), inputs=known.inputs, nulls=known.nulls, scalar=True)
             case ir.Reference(name, star):
                 found = self._reference(expression, scope)
                 if not star and any(not column for _, column in found.origins):
@@ -123,6 +124,9 @@ class ExpressionEvaluator:
                 escaping = mix([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
                 findings.acts = into
+                if findings.detecting:
+                    findings.detecting.escaped |= escaping.kinds
+                    findings.detecting.variables |= escaping.kinds
                 for effect in effects:
                     self.step(effect, scope)
                 return replace(escaping, risky=True)

@@ -24,6 +24,9 @@ class Detecting(Protocol):
 
     # A name was met that the catalogue does not have.
     unresolved: bool
+    # The kinds in the session's variables that the statement names, and those that it puts into variables.
+    variables: frozenset[str]
+    escaped: set[str]
 
     def column(self, relation: Relation, column: Attribute) -> Value: ...
 

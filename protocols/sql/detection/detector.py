@@ -26,23 +26,30 @@ class ColumnDetector:
         self._copies = Copies()
 
     async def detect(
-        self, script: ir.Script, text: str, fields: FieldMasks, catalogue: Callable[[], C]
+        self,
+        script: ir.Script,
+        text: str,
+        fields: FieldMasks,
+        catalogue: Callable[[], C],
+        variables: frozenset[str] = frozenset(),
     ) -> tuple[Detection, C]:
-        """Follows a statement, and again if a sample of one of its tables then tells something new."""
-        detection, used = await self._follow(script, text, fields, catalogue())
-        if await self.is_outdated(detection):
-            return await self._follow(script, text, fields, catalogue())
-        return detection, used
+        """Follows a statement, and again if a sample of one of its tables then tells something new.
 
-    async def _follow(self, script: ir.Script, text: str, fields: FieldMasks, catalogue: C) -> tuple[Detection, C]:
-        judge, generation = fields.judge, self.known.generation
+        `variables` are the kinds in the session's variables that it names.
+        """
+        judge = fields.judge
         assert judge
 
-        def follow(catalogue: C) -> Detection | None:
-            return follow_detected(script, catalogue, DetectedRules(fields, judge, self.known, self._copies))
+        def follow(used: C) -> Detection | None:
+            return follow_detected(script, used, DetectedRules(fields, judge, self.known, self._copies, variables))
 
-        detection, used = await catalogue.settle(follow)
-        return replace(detection or by_words(text, judge), generation=generation, stored=self.known.stored), used
+        async def attempt() -> tuple[Detection, C]:
+            generation = self.known.generation
+            detection, used = await catalogue().settle(follow)
+            return replace(detection or by_words(text, judge), generation=generation, stored=self.known.stored), used
+
+        first = await attempt()
+        return await attempt() if await self.is_outdated(first[0]) else first
 
     async def is_outdated(self, detection: Detection) -> bool:
         """Reads the samples that are due, and returns whether anything has been learnt since it was worked out."""

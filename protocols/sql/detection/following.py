@@ -1,6 +1,7 @@
 """The pass that follows detected columns through one statement."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 from protocols.contract import ANY_DEPTH, Column, ColumnJudge
@@ -50,19 +51,26 @@ def follow_detected(script: ir.Script, catalogue: Catalogue, rules: DetectedRule
         () if script.explain == "plan" else tuple(rules.copies),
         tuple((table, [column for name, column in shown if name == own]) for own, table in rules.tables.items()),
         unresolved=rules.unresolved,
+        escaped=frozenset(rules.escaped),
     )
 
 
-def by_words(text: str, judge: ColumnJudge) -> Detection:
-    """For a statement that cannot be followed: what it computes may come of any personal column that it names."""
+def by_words(text: str, judge: ColumnJudge, columns: Sequence[Column] = ()) -> Detection:
+    """For a statement that cannot be followed: what it computes may come of any personal column that it names.
+
+    `columns` are those of the tables that it seems to use.
+    """
     words = list(dict.fromkeys(_WORD.findall(text)))[:_MOST_WORDS]
     # Any word may be the name of a table about people.
     owners = [word for word in words if judge.key((word,), "name")][:1]
     labelled = {word: judge.key(owners, word) for word in words}
+    for column in columns:
+        if (own := column.kinds.union(kind for _, kind in column.paths)) and column.name in map(str.lower, words):
+            labelled[column.name] = min(own)
     kinds = frozenset(filter(None, labelled.values()))
     rest = replace(UNKNOWN_SOURCE, kinds=kinds, derived=bool(kinds), detected=bool(kinds))
     involved = frozenset(word for word, kind in labelled.items() if kind)
-    return Detection(rest=rest, hidden=None if kinds else frozenset(), involved=involved)
+    return Detection(rest=rest, hidden=None if kinds else frozenset(), involved=involved, escaped=kinds)
 
 
 def _is_new(step: ir.Step) -> bool:
@@ -81,6 +89,7 @@ def _step(
                 rules.copies[table, None, ""] = None
         case ir.Sink(query, table=name, columns=names):
             columns = list(queries.query(query, Scope()).renamed(names).columns)
+            rules.escaped.update(kind for _, value in columns for kind in value.all_kinds)
             created = [each.name for each in script.steps if isinstance(each, ir.Effect) and _is_new(each)]
             table = _new_table(created[0], catalogue) if name and created else None
         case ir.Move(old, column, name, schema) if old and (name or schema):

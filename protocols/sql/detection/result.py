@@ -28,8 +28,10 @@ class Detection:
     generation: int = 0
     # It has a name that the catalogue lacks, perhaps because that is out of date.
     unresolved: bool = False
-    # What is known of a table's column that the server names as an origin.
-    stored: Callable[[str, str], frozenset[MaskedPath]] = field(default=lambda table, column: frozenset(), repr=False)
+    # The kinds that it may put into the session's variables.
+    escaped: frozenset[str] = frozenset()
+    # As `KnownTables.stored`.
+    stored: Callable[[str, str], frozenset[MaskedPath] | None] = field(default=lambda table, column: None, repr=False)
 
     def applied(self, listed: Sequence[Column], names: Sequence[str] | None = None) -> list[Column]:
         """Adds to a result's masks for listed fields. `names` are the columns' names, if the server gave them."""

@@ -44,12 +44,15 @@ _TAKING_APART = re.compile(r"json\w*|->>?|#>>?|a subscript")
 class DetectedRules:
     """The `Detecting` of one pass over one statement."""
 
-    def __init__(self, fields: FieldMasks, judge: ColumnJudge, known: KnownTables, own: Copies) -> None:
+    def __init__(
+        self, fields: FieldMasks, judge: ColumnJudge, known: KnownTables, own: Copies, variables: frozenset[str]
+    ) -> None:
         self.findings = Findings(FieldMasks(), self)
         self.tables: dict[str, JudgedTable] = {}
         self.catalogues: set[str] = set()
         self.copies: dict[Copy, None] = {}
         self.unresolved = False
+        self.variables, self.escaped = variables, set[str]()
         self._fields, self._judge, self._known, self._own = fields, judge, known, own
 
     def column(self, relation: Relation, column: Attribute) -> Value:

@@ -123,10 +123,13 @@ class KnownTables:
             table = self._tables[key] = JudgedTable(relation, judge)
         return table
 
-    def stored(self, table: str, column: str) -> frozenset[MaskedPath]:
-        """What is already known of a column that the server names as a result's origin."""
+    def stored(self, table: str, column: str) -> frozenset[MaskedPath] | None:
+        """What is known of a column that the server names as a result's origin. None for a view's, or if nothing is."""
         tables = [each for each in list(self._tables.values()) if each.relation.object == table]
-        return tables[-1].found.get(column, frozenset()) if tables else frozenset()
+        if not tables or tables[-1].relation.definition:
+            return None
+        copied = self.copies.kinds.get(table, {}).get(column)
+        return frozenset([((), copied)]) if copied else tables[-1].found.get(column, frozenset())
 
 
 _KNOWN: WeakKeyDictionary[Gate, dict[str, KnownTables]] = WeakKeyDictionary()

@@ -107,6 +107,21 @@ def test_what_is_not_understood_still_runs_and_is_masked(connect, unseen):
         assert MOTHER not in str(rows(session, table))
 
 
+def test_variables_and_statements_that_sql_prepares_are_followed(connect, unseen):
+    session = connect()
+    if unseen.is_postgres:
+        rows(session, "prepare p as select upper(name), city from customers where id = $1")
+        assert rows(session, "execute p(1)") == [("***", "Recife")]
+        return
+    rows(session, f"set @a = (select name {FIRST})")
+    rows(session, "select left(c3, 8) into @b from payments where id = 1")
+    rows(session, "set @n = 7")
+    assert [one(session, f"select {each}") for each in ("@a", "upper(@b)", "@n")] == ["***", "***", 7]
+    rows(session, f"set @sql = 'select upper(name), city {FIRST}'")
+    rows(session, "prepare p from @sql")
+    assert rows(session, "execute p") == [("***", "Recife")]
+
+
 def test_copies_and_renamed_columns_stay_masked(connect, mark):
     session = connect()
     rows(session, f"create table {mark} as select id, name as x, city from customers")
