@@ -17,6 +17,7 @@ from operator import attrgetter
 
 from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
 from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.layouts.finder import SEPARATOR
 from bastion.masking.scanner import Scanner
 
 # How much of a line is read before its first escape. With thrice the longest sign, it fits in `CONTEXT`.
@@ -26,6 +27,9 @@ _LONGEST_SIGN = 32
 _MOST_INVISIBLE = 8
 _SIGN = re.compile(b"|".join(SIGNS))
 _IN_STRING = re.compile(rb'(?:[^"\\]++|\\.?)*+', re.DOTALL)
+_LINE_BREAK = re.compile(rb"(?i)\\(?:[nr]|(?:x|u00)0[ad]|01[25])|%0[ad]|&#(?:0*1[03]|x0*[ad]);|&newline;")
+# It ends any table or record, where text has been left out.
+_APART = b"\n%b\n" % SEPARATOR
 _FIRST = attrgetter("first")
 
 
@@ -49,8 +53,8 @@ class _Batch:
     # For each line, its index in `written` and its offset in the text.
     indices: list[int]
     offsets: list[int]
-    # Whether its first line had its first escape in an earlier batch.
-    continues: bool
+    # The lines that only go on from where an escape has been already.
+    continued: set[int]
 
     def start(self, offset: int) -> tuple[int, int]:
         """Where the character at a decoded offset was written, and where its line's first escape was."""
@@ -64,7 +68,7 @@ class _Batch:
 
     def _in_text(self, index: int, line: int) -> tuple[int, int]:
         shift = self.offsets[line] - self.indices[line]
-        sign = (line or not self.continues) and _SIGN.search(self.written, self.indices[line])
+        sign = line not in self.continued and _SIGN.search(self.written, self.indices[line])
         if not sign:
             return index + shift, 0
         return index + shift, shift + (sign.end() - 1 if sign[0].endswith(b"+") else sign.start())
@@ -86,6 +90,8 @@ class _DecodingFinder(ValueFinder):
         # Whether the unfinished line is being decoded, and the offset at which the last decoded text ended.
         self._in_line, self._last = False, 0
         self._invisible = 0
+        # Whether the unfinished line has had an escaped line break since its last quote.
+        self._broken = False
 
     def shift(self, count: int) -> None:
         self.tail -= count
@@ -147,24 +153,42 @@ class _DecodingFinder(ValueFinder):
         return lines
 
     def _decode(self, text: bytes, lines: list[Span], continues: bool) -> None:
+        lines, continued = self._cut_after_texts(text, lines, continues)
         # What a `+` means depends on the byte before it, so a line that goes on is decoded with that byte.
         again = continues and text.startswith(b"+", lines[0][0]) and text[lines[0][0] - 1] < 0x80
         lines[0] = lines[0][0] - again, lines[0][1]
         pieces, offsets, dropped = [], [], self._dropped
         last = lines[0][0] if continues else self._last - dropped
         for start, end in lines:
-            # An empty line ends any table or record, where lines have been left out.
-            apart = start != last
-            pieces.append(b"\n" + text[start:end] if apart else text[start:end])
-            offsets.append(dropped + start - apart)
+            apart = b"" if start == last else _APART
+            pieces.append(apart + text[start:end])
+            offsets.append(dropped + start - len(apart))
             last = end
         self._last = dropped + last
         decoded = Decoded(written := b"".join(pieces), query=True)
         self._limit_invisible(decoded.parts)
         if plain := decoded.text[again:]:
             first, indices = self._plain_dropped + len(self._plain) - again, [0, *accumulate(map(len, pieces[:-1]))]
-            self._batches.append(_Batch(first, written, decoded, indices, offsets, continues))
+            self._batches.append(_Batch(first, written, decoded, indices, offsets, continued))
             self._plain += plain
+
+    def _cut_after_texts(self, text: bytes, lines: list[Span], continues: bool) -> tuple[list[Span], set[int]]:
+        """A string of several lines is a text of its own. It is cut off at its closing quote, which would open one."""
+        cut: list[Span] = []
+        continued = {0} if continues else set()
+        for number, (start, end) in enumerate(lines):
+            broken, position = self._broken and continues and not number, start
+            while True:
+                if not broken and (found := _LINE_BREAK.search(text, position, end)):
+                    broken, position = True, found.end()
+                if not broken or (quote := _string_end(text, position, end)) == end:
+                    break
+                cut.append((start, quote))
+                continued.add(len(cut))
+                broken, start, position = False, quote + 1, quote + 1
+            cut.append((start, end))
+        self._broken = broken
+        return cut, continued
 
     def _limit_invisible(self, parts: list[bytes]) -> None:
         if b"" not in parts[1::2]:
@@ -223,11 +247,15 @@ def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
     if kind == "email" and not has_escape(text[start:end]):
         return None
     # A value ends with the string that it is in, so that masked JSON stays valid.
+    return (start, stop) if (stop := _string_end(text, start, end)) > start else None
+
+
+def _string_end(text: bytes, start: int, end: int) -> int:
     inside = _IN_STRING.match(text, start, end)
-    return inside.span() if inside and inside[0] else None
+    return inside.end() if inside else start
 
 
-# A trigger hits once for each line, however many escapes that has. `with_spellings` gives it kinds and a real finder.
-SPELLINGS = ValueSource(
-    frozenset(), tuple(rb"(?:%b)[^\n]*\n" % sign for sign in SIGNS), lambda: _DecodingFinder(Scanner(()), ())
-)
+# A trigger hits once for each line, however many escapes that has. In these two groups they compile and scan fastest.
+_TRIGGERS = tuple(rb"(?:%b)[^\n]*\n" % b"|".join(signs) for signs in (SIGNS[:-1], SIGNS[-1:]))
+# `with_spellings` gives it its kinds, and a finder that has sources.
+SPELLINGS = ValueSource(frozenset(), _TRIGGERS, lambda: _DecodingFinder(Scanner(()), ()))

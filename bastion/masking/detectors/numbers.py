@@ -60,6 +60,9 @@ NUMBER_SHAPES: Mapping[str, NumberTest] = {
     "cep": _number(rb"\d{7,8}", documents.is_cep, 8),
     "ssn": _number(rb"\d{7,9}", documents.is_ssn, 9),
     "phone": lambda value: is_phone(_plain(value)),
+    # These two are for labels that often mean something else.
+    "whole_ssn": _number(rb"\d{9}", documents.is_ssn),
+    "whole_phone": lambda value: is_phone(plain := _plain(value)) and len(plain) >= 10,
     "card": _number(rb"\d{12,19}", is_card),
     "iban": _number(rb"[A-Za-z\d]{15,34}", is_iban),
     "document": lambda value: _DOCUMENT.fullmatch(_plain(value)) is not None,

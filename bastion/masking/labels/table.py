@@ -235,6 +235,8 @@ _BUILT_IN = (
         unless="órgão emissor expedidor uf gênero",
     ),
     Meaning("ssn", "ssn", sure="ssn social_security"),
+    Meaning("ssn", "whole_ssn", sure="", by_value="social", unless="capital razão razón contrato"),
+    Meaning("phone", "whole_phone", sure="", by_value="call zap whats", unless="time duration start end date"),
     Meaning(
         "card",
         "card",

@@ -100,4 +100,4 @@ def test_lines_with_escapes_share_one_more_scan(masker, monkeypatch):
     monkeypatch.setattr(Scanner, "find", lambda self, text: scanned.append(len(text)) or find(self, text))
     masker.redact("GET /a%20b%20c\nGET /another/page/that/has/no/escape\n" * 100)
     assert len(scanned) == 2
-    assert scanned[1] < scanned[0] / 4
+    assert scanned[1] < scanned[0] / 2
