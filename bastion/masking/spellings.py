@@ -215,7 +215,8 @@ class _DecodingFinder(ValueFinder):
             self._plain_dropped += spare
             for _, finder in self._finders:
                 finder.shift(spare)
-            del self._batches[: max(bisect_right(self._batches, self._plain_dropped, key=_FIRST) - 1, 0)]
+        undecided = self._plain_dropped + min(finder.tail for _, finder in self._finders)
+        del self._batches[: max(bisect_right(self._batches, undecided, key=_FIRST) - 1, 0)]
 
     def _start(self, index: int) -> tuple[int, int]:
         offset = self._plain_dropped + index

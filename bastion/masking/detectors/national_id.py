@@ -24,7 +24,8 @@ _SO_FAR = re.compile(rb"[A-Za-z\d ./+-]{0,%d}\Z" % _LONGEST_NUMBER)
 def _keywords(terms: str) -> bytes:
     # Spaniards write `D.N.I.` too.
     dotted = [r"\.".join(term).upper().encode() for term in terms.split() if term in ("dni", "nie", "nif")]
-    return b"|".join([*map(spelt, terms.split()), *dotted])
+    # In lower case, `cc` and `cf` are all over hashes.
+    return b"|".join([*(spelt(term) if len(term) > 2 else term.upper().encode() for term in terms.split()), *dotted])
 
 
 _KEYWORDS = {each.shape: _keywords(f"{each.sure} {each.among_people} {each.by_value}") for each in NATIONAL_NUMBERS}
@@ -82,6 +83,5 @@ class _Finder(ValueFinder):
         return _numbers(closed, hits, self.tail, len(closed))
 
 
-NATIONAL_ID = ValueSource(
-    frozenset([_KIND]), (rb"[^A-Za-z](?:%b)s?[^A-Za-z]" % b"|".join(_KEYWORDS.values()),), _Finder
-)
+_TRIGGER = rb"[^A-Za-z\d](?:%b)s?[^A-Za-z]" % b"|".join(_KEYWORDS.values())
+NATIONAL_ID = ValueSource(frozenset([_KIND]), (_TRIGGER,), _Finder)
