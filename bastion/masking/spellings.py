@@ -16,7 +16,7 @@ from itertools import accumulate
 from operator import attrgetter
 
 from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
-from bastion.masking.detectors.contract import Span, ValueFinder, Values, ValueSource
+from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
 from bastion.masking.layouts.finder import SEPARATOR
 from bastion.masking.scanner import Scanner
 
@@ -215,8 +215,9 @@ class _DecodingFinder(ValueFinder):
             self._plain_dropped += spare
             for _, finder in self._finders:
                 finder.shift(spare)
-        undecided = self._plain_dropped + min(finder.tail for _, finder in self._finders)
-        del self._batches[: max(bisect_right(self._batches, undecided, key=_FIRST) - 1, 0)]
+        # The next layer's tail moves back when an escape begins.
+        needed = self._plain_dropped + min(finder.tail for _, finder in self._finders) - CONTEXT
+        del self._batches[: max(bisect_right(self._batches, needed, key=_FIRST) - 1, 0)]
 
     def _start(self, index: int) -> tuple[int, int]:
         offset = self._plain_dropped + index
