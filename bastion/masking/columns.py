@@ -15,7 +15,8 @@ from bastion.masking.engine import Masker
 from bastion.masking.labels import Label, Strength, is_about_people, is_about_things, labels_of
 from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.labels.reading import PEOPLE, is_about_premises, subject_of
-from bastion.masking.labels.words import unaccented, words_of
+from bastion.masking.labels.table import ACCOUNTS
+from bastion.masking.labels.words import unaccented, vocabulary, words_of
 
 # `time` is a date or a timestamp. Where the type is not known, it is `text`.
 RoughType = Literal["text", "json", "number", "time", "boolean", "binary", "other"]
@@ -29,12 +30,13 @@ _OFTEN = 0.2
 _ENOUGH_NUMBERS = {"cpf": 3, "cnpj": 3, "cns": 5, "card": 5, "pis": 6}
 _ENOUGH_NAMES = 3
 # Columns that are called only this are read with their table's name: `phones.number`.
-_GENERIC = frozenset({"number", "numero", "num", "nr", "value", "valor", "line", "linha", "linea", "hash"})
+_GENERIC = frozenset({"number", "numero", "num", "nr", "value", "valor", "line", "linha", "linea", "hash", "account"})
 # These say a kind only in a table that has a street address.
 _BESIDE_A_STREET = {
     **dict.fromkeys(map(words_of, ("numero", "numero_casa", "district", "distrito", "suburb")), "address"),
     **dict.fromkeys(map(words_of, ("ship_name", "shipping_name", "ship_to_name", "bill_to_name", "recipient")), "name"),
 }
+_NAMED_PEOPLE = PEOPLE - vocabulary(f"{ACCOUNTS} parent child children padre lead cli client")
 _NEVER_NUMBERS = frozenset({"name", "street", "email"})
 _OF_PREMISES = frozenset({"address", "cep", "phone", "email", "city", "location"})
 _GENERATED = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w+/=.$~-]{20,}")
@@ -90,8 +92,8 @@ def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = No
     verdicts = {}
     for column, labels in labelled:
         verdict = _by_label(about, column, labels)
-        if not verdict and masker and column.sample:
-            verdict = _by_content(about, column, labels, masker)
+        if not verdict and masker:
+            verdict = _by_content(about, column, labels, masker) if column.sample else _while_empty(column, labels)
         if verdict:
             verdicts[column.name] = verdict
     return verdicts
@@ -123,7 +125,9 @@ def _fits(label: Label, column: TableColumn) -> bool:
         return is_own_key and label.strength == Strength.SURE
     if column.type == "time":
         return label.kind == "birthdate"
-    return column.type != "number" or label.shape not in _NEVER_NUMBERS
+    # A `condition` that is a number is a status.
+    is_status = label.kind == "health" and label.strength < Strength.SURE
+    return column.type != "number" or not (label.shape in _NEVER_NUMBERS or is_status)
 
 
 def _kinds(labels: Iterable[Label]) -> tuple[str, ...]:
@@ -144,9 +148,18 @@ def _by_label(table: _Table, column: TableColumn, labels: Sequence[Label]) -> Ve
             kinds = (kind,)
         if kinds:
             return Verdict(kinds, "label", "its name, beside a street address")
+    if not table.of_premises and "ip_address" in _kinds(likely):
+        return Verdict(("ip_address",), "label", "its name")
     # Without a street, a city singles out nobody.
     if table.of_people and (kinds := _kinds(label for label in likely if label.kind != "city")):
         return Verdict(kinds, "label", "its name, in a table about people")
+    return None
+
+
+def _while_empty(column: TableColumn, labels: Sequence[Label]) -> Verdict | None:
+    """Text that is named for a person is likely to be their name."""
+    if column.type == "text" and "name" in _kinds(labels) and not _NAMED_PEOPLE.isdisjoint(words_of(column.name)):
+        return Verdict(("name",), "content", "it is named for a person, and has no values that say otherwise")
     return None
 
 

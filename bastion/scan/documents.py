@@ -47,8 +47,8 @@ def _collect(node: object, keys: Keys, values: dict[Keys, list[object]]) -> None
 
 
 def _as_column(name: str, values: Sequence[object]) -> TableColumn:
-    # A date is a string in JSON, and a number may be one too.
-    kind: RoughType = "boolean" if values and all(isinstance(value, bool) for value in values) else "text"
+    # JSON's own types say little, since a date is a string, and a number may be one too.
+    kind: RoughType = "boolean" if values and all(isinstance(value, bool) for value in values) else "json"
     return TableColumn(name, kind, sample=[str(value) for value in values if not isinstance(value, dict)])
 
 

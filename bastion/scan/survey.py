@@ -31,7 +31,7 @@ def _judged(table: ListedTable, samples: Samples, masker: Masker | None) -> Iter
         parsed = {text: documents.parsed(text) for text in samples.get(column.name, ())}
         inside[column] = [document for document in parsed.values() if document is not None]
         plain = [text for text, document in parsed.items() if document is None]
-        columns.append(TableColumn(column.name, column.type, column.refers, plain))
+        columns.append(TableColumn(column.name, "json" if inside[column] else column.type, column.refers, plain))
     verdicts = judge(table.names[0][1], columns, masker)
     for column in table.columns:
         if verdict := verdicts.get(column.name):

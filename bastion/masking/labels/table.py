@@ -85,7 +85,7 @@ ABOUT = """
     prompt reset strength authentication rule check test service manager store class index idx key seq opt consent
     promotion subject body message notification preference setting frequency category group model brand carrier domain
     server port queue signature footer style order sort rate score percent pct cost price fee attempt complexity
-    encoder validator filename location command cmd env policies usage allowed
+    encoder validator filename location command cmd env policies usage allowed extension extensão
     tipo formato tamanho qtd quantidade situação verificado confirmado válido ativo obrigatório arquivo caminho em
     expiração validade assunto mensagem modelo marca operadora enviado tamaño cantidad estado archivo ruta asunto
     mensaje
@@ -147,7 +147,7 @@ _BUILT_IN = (
     Meaning(
         "address",
         "house",
-        sure="house_number street_number",
+        sure="house_number street_number suite_number",
         among_people="complemento bairro barrio colonia apartment apartamento",
     ),
     Meaning("cep", "cep", sure=f"cep {_POSTCODES}", among_people="zip postal"),
@@ -288,6 +288,7 @@ _SUGGESTED = (
         "blood_pressure heart_rate pressão_arterial frequência_cardíaca presión_arterial frecuencia_cardíaca",
         "weight height bmi glucose peso altura estatura imc glicemia glucosa",
     ),
+    _suggested("resume", "curriculum_vitae", "resume cv currículo curriculum hoja_vida"),
     _suggested("photo", "selfie", "photo picture avatar portrait image foto fotografia imagem imagen"),
     _suggested("biometric", "biometric biometria impressão_digital huella_digital huella_dactilar"),
     _suggested(
@@ -295,9 +296,9 @@ _SUGGESTED = (
         "client_ip user_ip remote_ip remote_addr login_ip sign_in_ip",
         "ip ip_address ip_addr endereço_ip dirección_ip",
     ),
-    _suggested("location", "", "latitude longitude lat lng lon latitud longitud geolocation coordinates"),
+    _suggested("location", "", "latitude longitude lat lng lon latitud longitud geolocation coordinates spatial_location"),
     _suggested("city", "", "city town cidade município ciudad localidad localidade población"),
-    _suggested("username", "", "user_name login login_name screen_name nome_usuário nombre_usuario"),
+    _suggested("username", "", "user_name login login_id log_name login_name screen_name nome_usuário nombre_usuario"),
     _suggested("license_plate", "", "license_plate licence_plate number_plate placa vehicle_registration"),
     _suggested(
         "document",

@@ -13,6 +13,7 @@ _LINKS = frozenset({"of", "the", "de", "do", "da", "dos", "das", "del", "la", "y
 # A word this long is not found inside another by chance.
 _DISTINCTIVE = 6
 _LONGEST_WORD = 48
+_NO_SYLLABLES = frozenset({"cpf", "cep", "cns", "ssn", "dni", "pwd", "psk", "cvv", "nr", "nro", "db", "dt", "fec"})
 
 
 def unaccented(text: str) -> str:
@@ -60,6 +61,12 @@ def _singular(word: str) -> str | None:
     return next((form for form in forms if form in _KNOWN and len(form) > 2), None)
 
 
+def _is_no_accident(words: Words) -> bool:
+    """Short words spell too many others: `in` and `tel`, `col` and `pan`."""
+    is_telling = len(words) == 1 or max(map(len, words)) > 3 or not _NO_SYLLABLES.isdisjoint(words)
+    return is_telling and words[0] not in _LINKS
+
+
 @lru_cache(8192)
 def _split(word: str) -> Words:
     if len(word) > _LONGEST_WORD:
@@ -74,8 +81,7 @@ def _split(word: str) -> Words:
         ways = [(head, *tail) for head, after in heads if head and (tail := covering(after))]
         return min(ways, key=len, default=None)
 
-    # Two short words spell too many others: `nit` and `ro`, `do` and `es`.
-    if (known := covering(word)) and (len(known) == 1 or max(map(len, known)) > 2) and known[0] not in _LINKS:
+    if (known := covering(word)) and _is_no_accident(known):
         return known
     if inside := _INSIDE.search(word):
         before, after = word[: inside.start()], word[inside.end() :]

@@ -74,3 +74,9 @@ def test_names_count_except_as_the_names_of_things(sampled):
     names = ["Maria Souza", "John Smith", "Carlos Pereira"]
     assert sampled(names) == sampled(names, "author", table="books") == ("name", "content")
     assert sampled(names, "title", table="books") is None
+
+
+def test_a_column_named_for_a_person_is_suggested_until_its_values_say_otherwise(sampled):
+    assert sampled([], "manager", table="stores") == ("name", "content")
+    assert sampled(["M-1", "M-2"], "manager", table="stores") is None
+    assert kinds("stores", "manager") == {}

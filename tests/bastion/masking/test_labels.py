@@ -29,7 +29,7 @@ SURE = {
         DB_PASSWORD, passwordhash, PasswordSalt, CACHE_PASSWORD, EMAIL_HOST_PASSWORD, ES_PASSWORD, NEXTAUTH_SECRET,
         SECRET_KEY_BASE, spring.datasource.password, SENHA_BANCO, contraseña_admin, DB_PASSWORD_STAGING, api.key
     """,
-    "cpf": "nr_cpf, cpfcliente, CPF/CNPJ",
+    "cpf": "nr_cpf, numcpf, cpfcliente, CPF/CNPJ",
     "national_id": "nationalidnumber, passport_no, drivers_license",
     "gender": "sexo, Gender",
     "marital_status": "maritalstatus, Estado Civil",
@@ -39,7 +39,8 @@ NOTHING = """
     email_subject, mac_address, ip_address, bind-address, metrics-addr, password_min_length, secretName, tokens,
     max_tokens, public_key, primary_key, product_name, filename, hostname, nome_arquivo, nome_fantasia, metadata.name,
     app.kubernetes.io/name, valor_pis, aliquota_pis, boarding_pass, passwordless, addressed, birth_rate, hotel, compass,
-    condicao_pagamento, nitro, telemetry, concept, namespace, renamed, passenger_count, bypass
+    condicao_pagamento, nitro, telemetry, concept, namespace, renamed, passenger_count, bypass, intel, telnet,
+    colspan, LOGNAME
 """
 
 
