@@ -30,15 +30,29 @@ _OFTEN = 0.2
 _ENOUGH_NUMBERS = {"cpf": 3, "cnpj": 3, "cns": 5, "card": 5, "pis": 6}
 _ENOUGH_NAMES = 3
 # Columns that are called only this are read with their table's name: `phones.number`.
-_GENERIC = frozenset({"number", "numero", "num", "nr", "value", "valor", "line", "linha", "linea", "hash", "account"})
+_GENERIC = frozenset(
+    {"number", "numero", "num", "nr", "value", "valor", "line", "linha", "linea", "hash", "account", "token"}
+)
+_PARTS_OF_A_NAME = frozenset({("first",), ("middle",), ("last",), ("maiden",), ("paterno",), ("materno",)})
+# A table that is named for one of these, and has a column for the patient, tells of their health in `_FINDINGS`.
+_CLINICAL = vocabulary("observation observations procedure procedures exam exams exame exames examen examenes")
+_FINDINGS = frozenset(
+    map(words_of, ["code", "description", "value", "result", "código", "descrição", "descripción", "resultado"])
+)
 # These say a kind only in a table that has a street address.
 _BESIDE_A_STREET = {
     **dict.fromkeys(map(words_of, ("numero", "numero_casa", "district", "distrito", "suburb")), "address"),
     **dict.fromkeys(map(words_of, ("ship_name", "shipping_name", "ship_to_name", "bill_to_name", "recipient")), "name"),
 }
-_NAMED_PEOPLE = PEOPLE - vocabulary(f"{ACCOUNTS} parent child children padre lead cli client")
+# Not the accounts and parent rows, nor those who have tables of their own: a column called `patient` holds an id.
+_NAMED_PEOPLE = PEOPLE - vocabulary(
+    f"""{ACCOUNTS} parent child children padre lead cli client patient paciente customer cust cliente employee student
+    aluno alumno member person payer"""
+)
 _NEVER_NUMBERS = frozenset({"name", "street", "email"})
 _OF_PREMISES = frozenset({"address", "cep", "phone", "email", "city", "location"})
+# These lead to a person in any table, as in a log.
+_WHOEVER_HAS_IT = frozenset({"ip_address", "license_plate"})
 _GENERATED = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w+/=.$~-]{20,}")
 _UUID = re.compile(rb"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
 
@@ -80,6 +94,7 @@ class _Table:
     has_street: bool
     of_things: bool
     of_premises: bool
+    of_patients: bool
 
 
 def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = None) -> dict[str, Verdict]:
@@ -88,7 +103,9 @@ def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = No
     of_people = is_about_people(table, (column.name for column, labels in labelled if labels or not column.refers))
     of_things = not of_people and is_about_things(table)
     has_street = any(label.shape == "street" for _, labels in labelled for label in labels)
-    about = _Table(of_people, has_street, of_things, of_things and is_about_premises(table))
+    about = _Table(
+        of_people, has_street, of_things, of_things and is_about_premises(table), _is_clinical(table, columns)
+    )
     verdicts = {}
     for column, labels in labelled:
         verdict = _by_label(about, column, labels)
@@ -97,6 +114,11 @@ def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = No
         if verdict:
             verdicts[column.name] = verdict
     return verdicts
+
+
+def _is_clinical(table: str, columns: Sequence[TableColumn]) -> bool:
+    is_named = "health" in _kinds(labels_of(table)) or not _CLINICAL.isdisjoint(words_of(table)[-1:])
+    return is_named and any(word in ("patient", "paciente") for each in columns for word in words_of(each.name))
 
 
 def _labels(table: str, column: TableColumn) -> list[Label]:
@@ -135,7 +157,8 @@ def _kinds(labels: Iterable[Label]) -> tuple[str, ...]:
 
 
 def _by_label(table: _Table, column: TableColumn, labels: Sequence[Label]) -> Verdict | None:
-    if table.of_premises and PEOPLE.isdisjoint(words_of(column.name)):
+    words, is_plain = words_of(column.name), not column.refers and column.type != "time"
+    if table.of_premises and PEOPLE.isdisjoint(words):
         labels = [label for label in labels if label.kind not in _OF_PREMISES]
     if table.of_things:
         labels = [label for label in labels if label.kind != "gender"]
@@ -144,12 +167,16 @@ def _by_label(table: _Table, column: TableColumn, labels: Sequence[Label]) -> Ve
     likely = [label for label in labels if label.strength > Strength.BY_VALUE]
     if table.has_street and not table.of_premises:
         kinds = _kinds(label for label in likely if label.kind in ("address", "cep", "city", "location"))
-        if not (kinds or column.refers) and (kind := _BESIDE_A_STREET.get(words_of(column.name))):
+        if is_plain and not kinds and (kind := _BESIDE_A_STREET.get(words)):
             kinds = (kind,)
         if kinds:
             return Verdict(kinds, "label", "its name, beside a street address")
-    if not table.of_premises and "ip_address" in _kinds(likely):
-        return Verdict(("ip_address",), "label", "its name")
+    if not table.of_premises and (kinds := _kinds(label for label in likely if label.kind in _WHOEVER_HAS_IT)):
+        return Verdict(kinds, "label", "its name")
+    if table.of_patients and is_plain and words in _FINDINGS:
+        return Verdict(("health",), "label", "its name, in a table of patients' records")
+    if table.of_people and is_plain and column.type == "text" and words in _PARTS_OF_A_NAME:
+        return Verdict(("name",), "label", "its name, in a table about people")
     # Without a street, a city singles out nobody.
     if table.of_people and (kinds := _kinds(label for label in likely if label.kind != "city")):
         return Verdict(kinds, "label", "its name, in a table about people")

@@ -10,8 +10,10 @@ from protocols.sql import sampling
 from protocols.sql.catalogue import TextRows
 from protocols.sql.sampling import ListedColumn, ListedTable, NotSampled, Trigger
 
-# However large a table is, about this many of its pages are read, and at most this many of their rows.
-_PAGES, _ROWS = 200, 5000
+# However large a table is, about this many of its pages are read.
+_PAGES = 200
+# These bound the work where a table has grown since its size was estimated. They leave room for those pages' rows.
+_ROWS, _CELLS = 40_000, 1_000_000
 # The settings last for one transaction, so that a pooler passes none of them on.
 _BEGIN = f"""
 BEGIN READ ONLY; SET LOCAL search_path = pg_catalog; SET LOCAL lock_timeout = '{sampling.LOCK_SECONDS}s';
@@ -67,7 +69,8 @@ def _sample_query(table: ListedTable, columns: Sequence[ListedColumn], percent: 
     """Each column's values are picked apart from the others', so that one which is mostly NULL is seen too."""
     chosen = ", ".join(f"{_quoted(column.name)} AS c{place}" for place, column in enumerate(columns))
     source = ".".join(map(_quoted, table.names[0]))
-    rows = f"SELECT {chosen} FROM {source} TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0) LIMIT {_ROWS}"
+    most = min(_ROWS, _CELLS // len(columns))
+    rows = f"SELECT {chosen} FROM {source} TABLESAMPLE SYSTEM ({percent:.9f}) REPEATABLE (0) LIMIT {most}"
     texts = (f"to_json(c{place})" if column.type == "json" else f"c{place}" for place, column in enumerate(columns))
     picks = " UNION ALL ".join(
         f"(SELECT {place}, left({text}::text, {sampling.LONGEST_VALUE}) FROM shuffled "

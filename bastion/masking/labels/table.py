@@ -296,7 +296,9 @@ _SUGGESTED = (
         "client_ip user_ip remote_ip remote_addr login_ip sign_in_ip",
         "ip ip_address ip_addr endereço_ip dirección_ip",
     ),
-    _suggested("location", "", "latitude longitude lat lng lon latitud longitud geolocation coordinates spatial_location"),
+    _suggested(
+        "location", "", "latitude longitude lat lng lon latitud longitud geolocation coordinates spatial_location"
+    ),
     _suggested("city", "", "city town cidade município ciudad localidad localidade población"),
     _suggested("username", "", "user_name login login_id log_name login_name screen_name nome_usuário nombre_usuario"),
     _suggested("license_plate", "", "license_plate licence_plate number_plate placa vehicle_registration"),

@@ -80,3 +80,9 @@ def test_a_column_named_for_a_person_is_suggested_until_its_values_say_otherwise
     assert sampled([], "manager", table="stores") == ("name", "content")
     assert sampled(["M-1", "M-2"], "manager", table="stores") is None
     assert kinds("stores", "manager") == {}
+
+
+def test_a_patient_s_records_are_health_and_a_list_of_diseases_is_not():
+    assert kinds("conditions", "patient_id", "code", "description") == {"code": "health", "description": "health"}
+    assert kinds("conditions", "code", "description") == kinds("orders", "patient_id", "code") == {}
+    assert kinds("patients", "first", "last") == {"first": "name", "last": "name"}
