@@ -97,8 +97,13 @@ class _Table:
     of_patients: bool
 
 
-def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = None) -> dict[str, Verdict]:
-    """The personal columns, by name. `table` is without its schema, and samples are read only with a `masker`."""
+def judge(
+    table: str, columns: Sequence[TableColumn], masker: Masker | None = None, *, guess: bool = False
+) -> dict[str, Verdict]:
+    """The personal columns, by name. `table` is without its schema, and samples are read only with a `masker`.
+
+    With `guess`, a column that has no sample may be reported on grounds that are too weak to mask it.
+    """
     labelled = [(column, _labels(table, column)) for column in columns if column.type != "boolean"]
     of_people = is_about_people(table, (column.name for column, labels in labelled if labels or not column.refers))
     of_things = not of_people and is_about_things(table)
@@ -109,8 +114,10 @@ def judge(table: str, columns: Sequence[TableColumn], masker: Masker | None = No
     verdicts = {}
     for column, labels in labelled:
         verdict = _by_label(about, column, labels)
-        if not verdict and masker:
-            verdict = _by_content(about, column, labels, masker) if column.sample else _while_empty(column, labels)
+        if not verdict and masker and column.sample:
+            verdict = _by_content(about, column, labels, masker)
+        elif not verdict and guess:
+            verdict = _while_empty(column, labels)
         if verdict:
             verdicts[column.name] = verdict
     return verdicts

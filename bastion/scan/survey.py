@@ -32,7 +32,7 @@ def _judged(table: ListedTable, samples: Samples, masker: Masker | None) -> Iter
         inside[column] = [document for document in parsed.values() if document is not None]
         plain = [text for text, document in parsed.items() if document is None]
         columns.append(TableColumn(column.name, "json" if inside[column] else column.type, column.refers, plain))
-    verdicts = judge(table.names[0][1], columns, masker)
+    verdicts = judge(table.names[0][1], columns, masker, guess=masker is not None)
     for column in table.columns:
         if verdict := verdicts.get(column.name):
             yield Finding(table, column, verdict)

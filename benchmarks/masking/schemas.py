@@ -12,7 +12,6 @@ import tomllib
 from collections import Counter
 from pathlib import Path
 
-from bastion.masking import KINDS, Engine, MaskPlan
 from bastion.masking.columns import TableColumn, judge
 
 _NAME = r'[`"\[]?([\w$]+)[`"\]]?'
@@ -62,11 +61,11 @@ def _listed(tables):
     return {f"{table}.{column}".lower() for table, columns in tables.items() for column in columns.split()}
 
 
-def measure(sql, labels, masker):
+def measure(sql, labels):
     """The personal columns that were found and missed, and the others that were flagged and left alone."""
     tables = tables_in(sql)
     every = {f"{table}.{column.name}".lower() for table, columns in tables.items() for column in columns}
-    flagged = _listed({table: " ".join(judge(table, columns, masker)) for table, columns in tables.items()})
+    flagged = _listed({table: " ".join(judge(table, columns, guess=True)) for table, columns in tables.items()})
     personal = _listed(labels["personal"])
     if strange := personal - every:
         raise SystemExit(f"the schema has no {', '.join(sorted(strange))}")
@@ -87,10 +86,10 @@ def _row(name, counts):
 
 def main(folder, show):
     print("| Schema | Personal columns found | Others flagged |\n|---|---|---|")
-    totals, masker = {}, Engine().masker(MaskPlan(KINDS))
+    totals = {}
     for name, labels in tomllib.loads(Path(__file__).with_suffix(".toml").read_text()).items():
         if (path := folder / f"{name}.sql").exists():
-            result = measure(path.read_text(errors="replace"), labels, masker)
+            result = measure(path.read_text(errors="replace"), labels)
             counts = Counter({key: len(columns) for key, columns in result.items()})
             totals.setdefault(labels["set"], Counter()).update(counts)
             print(_row(name, counts))

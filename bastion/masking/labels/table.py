@@ -31,6 +31,7 @@ PEOPLE_IN_IBERIAN = """
     persona empleado trabajador alumno estudiante profesor huésped pasajero suscriptor ciudadano dependiente asegurado
     remitente conductor madre padre cónyuge tutor responsable propietario miembro afiliado docente apoderado acudiente
     chofer enfermero abogado testigo deudor contribuyente postulante encargado lector jugador jogador
+    personas
 """
 # With these, a `name` is often a login or a program, so that only its value can tell.
 ACCOUNTS = "user usuário utilizador worker tenant profile func admin administrator agent"

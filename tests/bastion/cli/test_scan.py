@@ -9,6 +9,7 @@ import psycopg
 import pytest
 
 from tests.harness import mysql, postgres
+from tests.harness.client import make_key
 from tests.harness.daemon import free_port
 
 # Each has lost its leading zero.
@@ -197,14 +198,16 @@ def test_what_a_login_cannot_read_is_said_without_the_server_s_words(start_basti
 
 
 @pytest.mark.slow
-def test_a_target_that_cannot_be_scanned_is_explained(start_bastion, request):
+def test_a_target_that_cannot_be_scanned_is_explained(start_bastion, request, tmp_path):
     database = request.getfixturevalue("postgres").database()
     targets = {"empty": database.target(), "gone": database.target(address=f"127.0.0.1:{free_port()}")}
-    bastion = start_bastion({"targets": targets}, serve=False)
+    targets["far"], connector = database.target(via="office"), {"keys": [make_key(tmp_path / "connector")]}
+    bastion = start_bastion({"targets": targets, "connectors": {"office": connector}}, serve=False)
     said = {
         "emtpy": "did you mean 'empty'",
         "web-1": "scan reads PostgreSQL and MySQL",
         "root+empty": "unknown login 'root'",
+        "far": "behind the connector office",
         "gone": "gone cannot be reached",
         "empty": "has no table that app can see",
     }

@@ -77,9 +77,9 @@ def test_names_count_except_as_the_names_of_things(sampled):
 
 
 def test_a_column_named_for_a_person_is_suggested_until_its_values_say_otherwise(sampled):
-    assert sampled([], "manager", table="stores") == ("name", "content")
+    assert judge("stores", [TableColumn("manager")], guess=True)["manager"].kind == "name"
     assert sampled(["M-1", "M-2"], "manager", table="stores") is None
-    assert kinds("stores", "manager") == {}
+    assert sampled([], "manager", table="stores") is None
 
 
 def test_a_patient_s_records_are_health_and_a_list_of_diseases_is_not():

@@ -98,6 +98,13 @@ def test_what_is_about_people(owner, names, expected):
     assert is_about_people(owner, names) is expected
 
 
+def test_no_other_term_hides_the_plural_of_a_table_s_name():
+    people = set(f"{table.PEOPLE_IN_ENGLISH} {table.PEOPLE_IN_IBERIAN}".split()) - {*table.AMBIGUOUS_PEOPLE.split()}
+    # `pais` is also a country.
+    assert [word for word in people if not is_about_people(f"{word}s")] == ["pai"]
+    assert [word for word in table.THINGS.split() if not is_about_things(f"{word}s")] == []
+
+
 def test_a_table_may_be_about_neither():
     assert [is_about_things(owner) for owner in ("products", "metadata", "orders", "")] == [True, True, False, False]
 
