@@ -1,6 +1,6 @@
 import threading
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -12,31 +12,24 @@ _END = itemgetter(1)
 
 
 class Scanner:
-    """The triggers of all sources, compiled into one Hyperscan database. Threads may share it."""
+    """The triggers of all sources, compiled for Hyperscan. Threads may share it."""
 
     def __init__(self, sources: Iterable[ValueSource]) -> None:
-        triggers = [(source, trigger) for source in sources for trigger in source.triggers]
-        self._keys = [source.scan_key for source, _ in triggers]
-        self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
-        self._thread = threading.local()
-        if triggers:
-            # Triggers that share an id have their hits at one offset merged, so each has its own.
-            self._database.compile(
-                [trigger for _, trigger in triggers],
-                ids=list(range(len(triggers))),
-                flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source, _ in triggers],
-            )
+        groups = defaultdict(list)
+        for source in sources:
+            if source.triggers:
+                groups[source.scanned_apart].append(source)
+        self._databases = [_Database(group) for group in groups.values()]
 
     def find(self, text: bytes) -> Mapping[object, list[Span]]:
         """Each source's hits by its `scan_key`, in order of their ends."""
         hits: defaultdict[object, list[Span]] = defaultdict(list)
-        keys = self._keys
 
-        def note(trigger: int, start: int, end: int, flags: int, context: object) -> None:
+        def note(trigger: int, start: int, end: int, flags: int, keys: Any) -> None:
             hits[keys[trigger]].append((start, end))
 
-        if keys:
-            self._database.scan(text, match_event_handler=note, scratch=self._scratch())
+        for database in self._databases:
+            database.scan(text, note, database.keys)
         # Hyperscan does not promise an order.
         for spans in hits.values():
             spans.sort(key=_END)
@@ -44,16 +37,35 @@ class Scanner:
 
     def hits(self, text: bytes, among: Container[object]) -> bool:
         found: list[int] = []
-        if self._keys:
-            self._database.scan(text, match_event_handler=_note, context=found, scratch=self._scratch())
-        return bool(found) and any(self._keys[trigger] in among for trigger in found)
+        for database in self._databases:
+            database.scan(text, _note, found)
+            if found and any(database.keys[trigger] in among for trigger in found):
+                return True
+            found.clear()
+        return False
 
-    def _scratch(self) -> hyperscan.Scratch:
+
+class _Database:
+    """One Hyperscan database, with each trigger's `scan_key`."""
+
+    def __init__(self, sources: Iterable[ValueSource]) -> None:
+        triggers = [(source, trigger) for source in sources for trigger in source.triggers]
+        self.keys = [source.scan_key for source, _ in triggers]
+        self._database = hyperscan.Database(mode=hyperscan.HS_MODE_BLOCK)
+        self._thread = threading.local()
+        # Triggers that share an id have their hits at one offset merged, so each has its own.
+        self._database.compile(
+            [trigger for _, trigger in triggers],
+            ids=list(range(len(triggers))),
+            flags=[hyperscan.HS_FLAG_SOM_LEFTMOST * source.needs_starts for source, _ in triggers],
+        )
+
+    def scan(self, text: bytes, note: Callable[[int, int, int, int, Any], None], context: object) -> None:
         # Scratch space serves one scan at a time.
         scratch: hyperscan.Scratch | None = getattr(self._thread, "scratch", None)
         if scratch is None:
             scratch = self._thread.scratch = hyperscan.Scratch(self._database)
-        return scratch
+        self._database.scan(text, match_event_handler=note, context=context, scratch=scratch)
 
 
 def _note(trigger: int, start: int, end: int, flags: int, found: Any) -> None:

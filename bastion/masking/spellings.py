@@ -260,4 +260,4 @@ def _string_end(text: bytes, start: int, end: int) -> int:
 # A trigger hits once for each line, however many escapes that has. In these two groups they compile and scan fastest.
 _TRIGGERS = tuple(rb"(?:%b)[^\n]*\n" % b"|".join(signs) for signs in (SIGNS[:-1], SIGNS[-1:]))
 # `with_spellings` gives it its kinds, and a finder that has sources.
-SPELLINGS = ValueSource(frozenset(), _TRIGGERS, lambda: _DecodingFinder(Scanner(()), ()))
+SPELLINGS = ValueSource(frozenset(), _TRIGGERS, lambda: _DecodingFinder(Scanner(()), ()), scanned_apart=True)

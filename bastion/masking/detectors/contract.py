@@ -80,6 +80,8 @@ class ValueSource:
     needs_starts: bool = False
     # Its hits are filed under this. A copy that `replace` narrows to one plan shares it, and so the compiled triggers.
     scan_key: object = field(default_factory=object)
+    # Triggers whose only fixed part is one character slow the others down, and so have a database of their own.
+    scanned_apart: bool = False
 
 
 def bounded(
