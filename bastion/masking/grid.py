@@ -20,6 +20,8 @@ class Row:
     cells: str
     # Whether the terminal itself carried text from its end to the next row.
     wraps: bool = False
+    # Whether it was added at the top, as by a pager that scrolls back and so draws the rows of a line last to first.
+    added_above: bool = False
 
     def pane(self, column: int) -> tuple[int, int]:
         """The first column of the pane that this column is in, and the one after its last."""
@@ -58,7 +60,7 @@ class Grid:
     def clear(self) -> None:
         """Starts afresh. The rows that had text are left as they are, for whoever still holds them."""
         blank = self._blank
-        self.rows = [row if row.cells is blank and not row.wraps else Row(blank) for row in self.rows]
+        self.rows = [row if row.cells is blank and not (row.wraps or row.added_above) else Row(blank) for row in self.rows]
         self.x = self.y = self._top = self._left = 0
         self._saved, self._bottom, self._right = (0, 0), self.height, self.width
 
@@ -92,6 +94,7 @@ class Grid:
                 self._edits(final, first, second, x)
         elif token == b"\x1bM" and y == self._top:
             self._scroll(y, -1)
+            self.rows[y].added_above = True
         elif token == b"\x1bM":
             self.move(x, y - 1)
         elif token in (b"\x1bD", b"\x1bE"):

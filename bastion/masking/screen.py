@@ -183,11 +183,10 @@ class Screen:
     def _mode(self, token: bytes) -> None:
         text, grid = self.text, self._grid
         if token == b"\x1b[?25h" and text.full_screen:
-            # The program has finished drawing, so nothing need wait for more.
-            text.close(grid)
+            text.finished(grid)
         elif _MODES.fullmatch(token):
             text.wake()
-            text.close(grid)
+            text.finished(grid)
             mode = token[3:-1]
             if mode != b"1":
                 grid.clear()

@@ -52,6 +52,10 @@ class ScreenText:
         self._block = self._rows = 0
         # The index of the row's first character, while that may be the end of a value.
         self._head: int | None = None
+        # The offsets of the rows that were added above, while the start of their line may still come.
+        self._waiting: dict[Row, list[int]] = {}
+        # Whether the program has shown that it makes the terminal wrap wherever a line goes on.
+        self._marks_wraps = False
         self._number = ""
         self._number_width = 0
         self.full_screen = False
@@ -75,6 +79,7 @@ class ScreenText:
         if self._row and self._read is None:
             cells = self._row.cells[self._left : self._drawn]
             offsets += [new for new, cell in zip(self._new[self._left :], cells, strict=False) if cell not in _BLANKS]
+        offsets += next(iter(self._waiting.values()), ())
         return min(filter(SENT.__ne__, offsets), default=self.end)
 
     def offsets(self, spans: list[Span]) -> list[Span]:
@@ -125,11 +130,14 @@ class ScreenText:
         else:
             del self._text[self._idle_from :], self._offsets[self._idle_from :]
         self._row, self._joint, self._cut = None, None, False
+        self._marks_wraps = False
+        self._waiting.clear()
         self._idle_from, self._cuts_rows, self._number_width = len(self._text), False, 0
 
     def room(self, grid: Grid) -> int:
         """Prepares for text at the cursor, and returns how many cells there are before its pane's edge."""
         x, y, row = grid.x, grid.y, grid.rows[grid.y]
+        self._marks_wraps |= row is self._row and self._wrapped and self._read is None and (x, self._drawn) == (0, 1)
         if row is not self._row or not (self._read or self._left) <= x < self._right:
             left, right = row.pane(x)
             # An editor draws its left window first, and each row's border after the row.
@@ -137,9 +145,12 @@ class ScreenText:
                 right = min(right, upper[1])
             if (left, right) == (self._left, self._right) and self._is_below(grid):
                 self._end_row()
+                self._waiting.clear()
             else:
                 self.close(grid)
                 self._left, self._right = left, right
+                if y or not row.added_above or row.cells.strip(EMPTY) or len(self._waiting) >= grid.height:
+                    self._waiting.clear()
                 top = y
                 reach = _ABOVE if self._rows < _ROWS_PER_BLOCK else 0
                 while top and (y - top) * (right - left) < reach and self._goes_on(grid.rows[top - 1]):
@@ -148,6 +159,8 @@ class ScreenText:
                     self._open(grid, above)
                     self._end_row()
             self._open(grid, y)
+            if row.added_above and not y and self.full_screen and not row.cells.strip(EMPTY):
+                self._waiting[row] = self._new
         return min(self._right, grid.margin) - x
 
     def drawn(self, column: int, offsets: Sequence[int], *, highlighted: bool) -> None:
@@ -158,6 +171,12 @@ class ScreenText:
         # A pager's prompt stands where the rest of the line would be.
         self._wrapped &= not highlighted
         self._read_to(self._drawn, final=False)
+
+    def finished(self, grid: Grid) -> None:
+        """The program has drawn all that it means to, so nothing need wait for more."""
+        self.close(grid)
+        self._waiting.clear()
+        self._marks_wraps = False
 
     def bordered(self, grid: Grid) -> None:
         """A border is about to be drawn at the cursor."""
@@ -192,7 +211,8 @@ class ScreenText:
         self._end_row()
         self._wrapped = False
         y = self._y if grid.rows[self._y] is row else grid.rows.index(row) if row in grid.rows else grid.height
-        for below in range(y + 1, min(grid.height, y + 2 + _BELOW // (self._right - self._left))):
+        reach = 1 + max(len(self._waiting), _BELOW // (self._right - self._left))
+        for below in range(y + 1, min(grid.height, y + 1 + reach)):
             if self._joint is None or self._rows >= _ROWS_PER_BLOCK:
                 break
             self._open(grid, below)
@@ -210,6 +230,8 @@ class ScreenText:
             return False
         if row.wraps and self._right == len(row.cells):
             return True
+        if self._marks_wraps and self._right - self._left == len(row.cells) and not row.added_above:
+            return False
         before, last = row.cells[self._right - 2], row.cells[self._right - 1]
         return before.isdigit() if last == EMPTY else before not in _BLANKS if last == " " else last != ">"
 
@@ -218,7 +240,7 @@ class ScreenText:
 
     def _open(self, grid: Grid, y: int) -> None:
         self._row, self._y, self._drawn, self._read = grid.rows[y], y, self._left, None
-        self._new = [SENT] * grid.width
+        self._new = self._waiting.get(self._row) or [SENT] * grid.width
         self._rows += self.full_screen
 
     def _end_row(self) -> None:

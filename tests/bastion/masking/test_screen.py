@@ -52,6 +52,14 @@ DRAWINGS = {
         ["ab *******|", "****      |"],
     ),
     "scrolled back": ("998224725,x\x1b[H\x1bMthe row above it, 52", ["the row above it, **", "998224725,x"]),
+    "a page back": (
+        "\x1bM998224725,x\r\n\x1b[H\x1bMthe row above it, 52\x1b[6;1H:",
+        ["the row above it, **", "*********,x"],
+    ),
+    "a full row among marked wraps": (
+        "a row that is longer \bthan that\r\nto ana@example.co.uk\r\nnext",
+        ["a row that is longer", "than that", "to *****************", "next"],
+    ),
     "only what changed": (
         "a 529.982.247-25 b\x1b[1;3H390.533.447\x1b[1C05",
         ["a ************** b"],
