@@ -60,7 +60,9 @@ class Grid:
     def clear(self) -> None:
         """Starts afresh. The rows that had text are left as they are, for whoever still holds them."""
         blank = self._blank
-        self.rows = [row if row.cells is blank and not (row.wraps or row.added_above) else Row(blank) for row in self.rows]
+        self.rows = [
+            row if row.cells is blank and not (row.wraps or row.added_above) else Row(blank) for row in self.rows
+        ]
         self.x = self.y = self._top = self._left = 0
         self._saved, self._bottom, self._right = (0, 0), self.height, self.width
 

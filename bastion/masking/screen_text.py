@@ -20,7 +20,7 @@ _BLANKS = " " + EMPTY
 _UNDECIDED = re.compile(r" *\d*")
 _LINE_NUMBER = re.compile(r" *\d+ ")
 # An editor that wraps at words pads the row after one of these, or else after a space.
-_BREAKS = "@.-+/,;:"
+_BREAKS = b"@.-+/ \n"
 
 
 class ScreenText:
@@ -167,7 +167,8 @@ class ScreenText:
         """Reads the cells that were drawn after a call of `room`."""
         end = column + len(offsets)
         self._new[column:end] = offsets
-        self._drawn = max(self._drawn, end)
+        self._new[end : self._drawn] = [SENT] * (self._drawn - end)
+        self._drawn = end
         # A pager's prompt stands where the rest of the line would be.
         self._wrapped &= not highlighted
         self._read_to(self._drawn, final=False)
@@ -250,7 +251,7 @@ class ScreenText:
         self._cut = self._is_at_margin()
         self._wrapped = self._row.wraps
         self._cuts_rows |= self._cut and not self._wrapped and self._right - self._left == len(self._row.cells)
-        padded = self._read != self._right and chr(self._text[-1]) not in _BREAKS
+        padded = self._read != self._right and self._text[-1] not in _BREAKS
         self._joint = " " * padded if self._goes_on(self._row) else None
 
     def _end_line(self) -> None:
@@ -305,8 +306,12 @@ class ScreenText:
         if cells := self._row.cells[self._read : end].rstrip(_BLANKS):
             self._add(cells.replace(EMPTY, " "), self._new[self._read : self._read + len(cells)])
             self._read += len(cells)
-            if self._head is not None and not fragments.is_open(bytes(self._text[self._head :])):
-                self._end_head()
+        # Later spaces may be padding. The first ends a word, and so a prompt need not wait.
+        if self._row.cells.startswith(" ", self._read, end) and self._text[-1] not in _BREAKS:
+            self._add(" ", [SENT])
+            self._read += 1
+        if self._head is not None and not fragments.is_open(bytes(self._text[self._head :])):
+            self._end_head()
 
     def _begin_row(self, head: str) -> int:
         """Joins the row to the line or starts another, and returns how many of its cells are not the line's."""

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,9 +18,11 @@ import pyte
 
 from bastion.masking import Masker
 from benchmarks.masking.values import generate
+from tests.harness.postgres import Postgres
 
 WIDTHS = (40, 53, 67, 80, 100, 132)
 HEIGHT = 16
+HEADING = ("Program", *(f"{width} columns" for width in WIDTHS), "Three quarters of a value")
 _ROWS = 30
 _SILENCE, _PATIENCE = 0.2, 30
 
@@ -31,6 +33,8 @@ class Program:
 
     command: str
     keys: tuple[str, ...] = ()
+    # What shows that it has started.
+    ready: bytes = b"note"
 
 
 _VIM = "vim -u DEFAULTS -i NONE -n customers.csv"
@@ -49,16 +53,22 @@ PROGRAMS = {
     "less": Program("less customers.csv", _LESS_KEYS),
     "less `-N`": Program("less -N customers.csv", _LESS_KEYS),
     "less `-S`": Program("less -S customers.csv", ("j", "\x1bOC", "\x1bOC", " ", "\x1bOD")),
-    "tmux, two panes": Program(f"{_TMUX} {_SHOW} \\; split-window -h {_SHOW}", ("\r", "\x02o", "\r", "\r", "\x02o\r")),
+    "tmux, two panes": Program(
+        f"{_TMUX} {_SHOW} \\; split-window -h {_SHOW}", ("\r", "\x02o", "\r", "\r", "\x02o\r"), b"[0]"
+    ),
     "tmux, both scrolling": Program(
-        f"{_TMUX} {_TRICKLE} \\; split-window -h {_TRICKLE} \\; set -w synchronize-panes", ("\r", "\x02[\x1b[5~")
+        f"{_TMUX} {_TRICKLE} \\; split-window -h {_TRICKLE} \\; set -w synchronize-panes",
+        ("\r", "\x02[\x1b[5~"),
+        b"[0]",
     ),
     "tmux, with vim": Program(f'{_TMUX} cat \\; split-window -h "{_VIM}"', ("\x05", "\x06", ":set number\r")),
     "psql, `wrapped`": Program(f"{_PSQL} -P pager=off"),
     "psql, `wrapped` and `\\x`": Program(f"{_PSQL} -P pager=off -x"),
     "psql, `wrapped` in Unicode": Program(f"{_PSQL} -P pager=off -P linestyle=unicode -P border=2"),
     "psql, `wrapped` in less": Program(f"{_PSQL} -P columns=$COLUMNS | less", ("j", "j", " ")),
-    "bash, a long command": Program("HISTFILE=customers.csv bash --norc", ("\x1b[A", "\x1b[A", "\x1b[A", "\x01x")),
+    "bash, a long command": Program(
+        "HISTFILE=customers.csv bash --norc", ("\x1b[A", "\x1b[A", "\x1b[A", "\x01x"), b"bash-"
+    ),
     "fold": Program("head -6 customers.csv | fold -w $COLUMNS"),
     "cut at the margin, as by ps": Program("head -15 customers.csv | cut -c -$COLUMNS"),
     "watch": Program("watch -t -n 60 cat customers.csv"),
@@ -125,10 +135,10 @@ def capture(program: Program, width: int, database: str = "") -> list[bytes]:
         )
         child.delaybeforesend = None
         try:
-            steps = [_drawn(child, _PATIENCE, least=100 if "bash" not in program.command else 10)]
+            steps = [_drawn(child, _PATIENCE, program.ready)]
             for keys in program.keys:
                 child.send(keys)
-                steps.append(_drawn(child, 2, least=1))
+                steps.append(_drawn(child, 2, b""))
         finally:
             if "tmux" in program.command:
                 subprocess.run(["tmux", "-S", "socket", "kill-server"], cwd=folder, check=False)
@@ -136,11 +146,12 @@ def capture(program: Program, width: int, database: str = "") -> list[bytes]:
     return steps
 
 
-def _drawn(child: pexpect.spawn, patience: float, *, least: int) -> bytes:
+def _drawn(child: pexpect.spawn, patience: float, ready: bytes) -> bytes:
     data, deadline = b"", time.monotonic() + patience
     with suppress(pexpect.TIMEOUT, pexpect.EOF):
         while True:
-            data += child.read_nonblocking(65536, _SILENCE if len(data) >= least else deadline - time.monotonic())
+            waits = _SILENCE if data and ready in data else max(0, deadline - time.monotonic())
+            data += child.read_nonblocking(65536, waits)
     return data
 
 
@@ -192,17 +203,19 @@ def mostly(drawn: Iterable[Sequence[str]]) -> set[str]:
     return {value for value in values() if value[len(value) // 4 :] in text or value[: -(len(value) // 4)] in text}
 
 
-def table(masker: Masker, database: str) -> Iterator[tuple[str, ...]]:
-    """For each program and width: the whole values without masking, and with it. Then the values mostly shown."""
-    for name, program in PROGRAMS.items():
-        cells, before, after = [], 0, 0
-        for width in WIDTHS:
-            steps = capture(program, width, database)
-            clear = screens(steps, width)
-            left = [screen for output in masked(masker, steps, width) for screen in screens(output, width)]
-            cells.append(f"{len(whole(clear))} → {len(whole(left))}")
-            before, after = before + len(mostly(clear)), after + len(mostly(left))
-        yield name, *cells, f"{before} → {after}"
+def row(masker: Masker, name: str, database: str) -> tuple[str, ...]:
+    """At each width, the whole values without masking and with it. Then the same for those that are mostly shown."""
+    cells, before, after = [], 0, 0
+    for width in WIDTHS:
+        steps = capture(PROGRAMS[name], width, database)
+        clear = screens(steps, width)
+        left = [screen for output in masked(masker, steps, width) for screen in screens(output, width)]
+        cells.append(f"{len(whole(clear))} → {len(whole(left))}")
+        before, after = before + len(mostly(clear)), after + len(mostly(left))
+    return name, *cells, f"{before} → {after}"
 
 
-HEADING = ("Program", *(f"{width} columns" for width in WIDTHS), "Three quarters of a value")
+def table(masker: Masker) -> Iterator[tuple[str, ...]]:
+    with closing(Postgres()) as postgres:
+        for name in PROGRAMS:
+            yield row(masker, name, postgres.maintenance.dsn())

@@ -188,6 +188,13 @@ def test_typing_shows_at_once_and_most_of_it_is_not_stored(masker, start, echo):
     assert not any("982.2" in screen[0] for screen in replay)
 
 
+def test_the_key_that_completes_a_value_in_an_editor_is_shown(masker):
+    stream, echo = sized(masker), b"\x1b[1;14H5\x1b[6;9H1,15\x1b[1;15H"
+    stream.feed((FULL_SCREEN + "529.982.247-2\x1b[6;9H1,14\x1b[H").encode())
+    stream.typed(b"5")
+    assert stream.feed(echo) == (echo, echo.replace(b"H5", b"H*"))
+
+
 def test_a_transcript_has_no_number_with_only_its_corrected_digit_masked():
     assert fill_masks("grep 529.982.2*7-25 f; 4111 11** 1111 1111") == f"grep {'*' * 14} f; {'*' * 19}"
     for text in ("echo 1000000*100000", "ls 2026-*", "529.982.247-26 *"):
@@ -200,17 +207,19 @@ def test_logs_that_the_terminal_wraps_are_left_alone(masker, start):
     assert through(sized(masker, 80), [data])[0] == data
 
 
-@pytest.mark.sample(4)
+@pytest.mark.sample(8)
 @pytest.mark.parametrize("start", ["", FULL_SCREEN, TABLE[:58]], ids=["lines", "full screen", "table"])
 @pytest.mark.parametrize("flood", [b"a", b"1", b" ", b"1\r", b"\x1b[Ha", b"x" * 20 + b"\r\n", b" a.| b.\n", b"a\x1b[m"])
 def test_floods_are_not_kept(masker, start, flood):
-    chunk, stream = flood * (256 // len(flood)), sized(masker)
-    held = len(start) - len(stream.feed(start.encode())[1])
-    tracemalloc.start()
-    try:
-        for _ in range(24 if b"H" in flood else 96):
-            held += len(chunk) - len(stream.feed(chunk)[1])
-        assert tracemalloc.get_traced_memory()[0] < 400_000
-    finally:
-        tracemalloc.stop()
-    assert held < 18_000
+    chunk, kept = flood * (256 // len(flood)), []
+    for stream in (masker.stream(True), sized(masker)):
+        held = len(start) - len(stream.feed(start.encode())[1])
+        tracemalloc.start()
+        try:
+            for _ in range(24 if b"H" in flood else 96):
+                held += len(chunk) - len(stream.feed(chunk)[1])
+            kept.append(tracemalloc.get_traced_memory()[0])
+        finally:
+            tracemalloc.stop()
+        assert held < 18_000
+    assert kept[1] - kept[0] < 700_000
