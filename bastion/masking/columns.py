@@ -17,9 +17,7 @@ from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.labels.reading import PEOPLE, is_about_premises, subject_of
 from bastion.masking.labels.table import ACCOUNTS
 from bastion.masking.labels.words import unaccented, vocabulary, words_of
-
-# `time` is a date or a timestamp. Where the type is not known, it is `text`.
-RoughType = Literal["text", "json", "number", "time", "boolean", "binary", "other"]
+from protocols.contract import RoughType
 
 # This share of the sampled values must be of a kind for the column to be.
 _MOST = 0.6

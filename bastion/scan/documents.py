@@ -11,10 +11,11 @@ from collections.abc import Iterator, Sequence
 from pydantic_core import from_json
 
 from bastion.masking import Masker
-from bastion.masking.columns import RoughType, TableColumn, Verdict, judge
+from bastion.masking.columns import TableColumn, Verdict, judge
 from bastion.masking.labels import Strength, labels_of
 from bastion.masking.labels.words import WRITTEN_WORD, is_known, unaccented, words_of
 from bastion.scan.findings import Finding, as_glob
+from protocols.contract import RoughType
 from protocols.sql.sampling import MOST_VALUES, ListedColumn, ListedTable
 
 Keys = tuple[str, ...]

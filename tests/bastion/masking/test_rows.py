@@ -104,3 +104,21 @@ def test_any_json_stays_json_and_loses_its_values(masked, document, escaped):
 def test_colours_inside_a_short_value_do_not_hide_it(engine):
     masker, text = engine.masker(MaskPlan(frozenset({"cpf"}))), "\x1b[0m".join(CPF)
     assert not any(digit in masked for masked in (masker.text(text), masker.redact(text)) for digit in "2598")
+
+
+@pytest.mark.parametrize("first", ["id,mother_name,city", 'password = "', "phone", "first_name\tdob"])
+def test_a_cell_does_not_change_how_the_next_is_read(masked, first):
+    later = ["7,kettle,blue", "2025550123", "kettle\t2020-01-02"]
+    assert masked(Column("a"), [first, *later])[0][1:] == later
+
+
+def test_a_detected_column_keeps_its_nulls_and_what_the_detectors_make_of_a_whole_value(masked):
+    column = Column("a", frozenset({"cpf"}), detected=True)
+    expected = ["*" * len(CPF), "***", "***", "", None]
+    assert masked(column, [CPF, "12345", f"{CPF} or 12345", "", None]) == (expected, expected)
+
+
+def test_allow_spares_no_list_that_only_ends_in_an_allowed_address(masked):
+    column, allow = Column("a", frozenset({"email"}), detected=True), frozenset({("email", "*@example.org")})
+    cells = ["desk@example.org", "ana@example.com, desk@example.org"]
+    assert masked(column, cells, allow=allow)[0] == ["desk@example.org", "***"]

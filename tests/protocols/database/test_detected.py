@@ -5,6 +5,7 @@ import time
 import psycopg
 import pytest
 
+from tests.harness import mysql
 from tests.protocols.database.unseen import CPFS, ERRORS, MOTHER, NAME, REFERENCES, SSN, document, one, rows
 
 pytestmark = pytest.mark.sample(2)
@@ -147,6 +148,20 @@ def test_what_others_add_is_masked_at_once(session, unseen, mark):
     assert one(session, f"select upper(mother_name) from {mark}") == "***"
     direct(f"update {mark} set old = 'qorvath@example.com'")
     assert one(session, f"select left(old, 7) from {mark}") == "***"
+
+
+def test_a_history_that_a_trigger_fills_is_masked(connect, unseen, mark):
+    session, copying = connect(), f"insert into {mark}_h values (old.name, old.email)"
+    triggers = (
+        f"create function {mark}() returns trigger language plpgsql as $$ begin {copying}; return new; end $$;"
+        f"create trigger {mark} after update on {mark} for each row execute function {mark}()",
+        f"create trigger {mark} after update on {mark} for each row {copying}",
+    )
+    tables = f"create table {mark} as select name, email from customers; create table {mark}_h (old_name text, was text)"
+    unseen.database.run(f"{tables}; {unseen.own(triggers)}", "app" if unseen.is_postgres else mysql.SUPERUSER)
+    assert rows(session, f"select old_name, left(was, 4) from {mark}_h") == []
+    rows(session, f"update {mark} set name = 'Yorl'")
+    assert rows(session, f"select old_name, left(was, 4) from {mark}_h") == [("***", "***")] * 2
 
 
 def test_a_sample_leaves_the_transaction_alone_and_waits_for_no_lock(connect, unseen, mark):
