@@ -61,6 +61,11 @@ class DetectedColumns:
                 kind = self._kind(judge("", [replace(column, name="")], masker).get(""))
             if kind := kind or self._numbers(column):
                 kinds[column.name] = kind
+        if masker and kinds:
+            # A column that is full of e-mail addresses shows that its table is about people, as one named so would.
+            named = [TableColumn(kinds.get(each.name, each.name), each.type) for each in columns]
+            labelled = {name: self._kind(verdict) for name, verdict in judge(table, named).items()}
+            kinds = {each.name: kind for each in columns if (kind := kinds.get(each.name) or labelled.get(each.name))}
         return kinds
 
     def key(self, owners: Sequence[str], key: str) -> str | None:

@@ -76,7 +76,7 @@ class JudgedTable:
                 # A column that could not be read, or has been emptied, stays what it was.
                 filled = {name: len(values) for name, values in samples.items() if values}
                 kept = {name: paths for name, paths in self.found.items() if name not in filled}
-                self.found = kept | {name: paths for name, paths in found.items() if name in filled}
+                self.found = kept | dict(found)
                 self.sizes, self._sampled_at = self.sizes | filled, time.monotonic()
         return self._state() != before
 

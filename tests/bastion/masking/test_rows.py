@@ -114,7 +114,7 @@ def test_a_cell_does_not_change_how_the_next_is_read(masked, first):
 
 def test_a_detected_column_keeps_its_nulls_and_what_the_detectors_make_of_a_whole_value(masked):
     column = Column("a", frozenset({"cpf"}), detected=True)
-    expected = ["*" * len(CPF), "***", "***", "", None]
+    expected = ["*" * len(CPF), "***", "***", b"", None]
     assert masked(column, [CPF, "12345", f"{CPF} or 12345", "", None]) == (expected, expected)
 
 

@@ -157,7 +157,9 @@ def test_a_history_that_a_trigger_fills_is_masked(connect, unseen, mark):
         f"create trigger {mark} after update on {mark} for each row execute function {mark}()",
         f"create trigger {mark} after update on {mark} for each row {copying}",
     )
-    tables = f"create table {mark} as select name, email from customers; create table {mark}_h (old_name text, was text)"
+    tables = (
+        f"create table {mark} as select name, email from customers; create table {mark}_h (old_name text, was text)"
+    )
     unseen.database.run(f"{tables}; {unseen.own(triggers)}", "app" if unseen.is_postgres else mysql.SUPERUSER)
     assert rows(session, f"select old_name, left(was, 4) from {mark}_h") == []
     rows(session, f"update {mark} set name = 'Yorl'")
