@@ -159,7 +159,7 @@ _BUILT_IN = (
         sure="""
             birth_date birthdate birthday birth_day birth_month birth_year birth_dt date_birth year_birth dob bday
             nascimento nasc nascto data_aniversário nacimiento fecha_nac fec_nac fech_nac f_nac cumpleaños nascido
-            nascida nacido nacida
+            nascida nacido nacida fnac
         """,
         among_people="birth born aniversário",
         unless="""

@@ -30,6 +30,7 @@ def phrase(term: str) -> Words:
 
 
 _TERMS = [term for each in table.MEANINGS for term in f"{each.sure} {each.among_people} {each.by_value}".split()]
+_PHRASES = frozenset(map(phrase, _TERMS))
 _SURE = {"".join(phrase(term)) for each in table.MEANINGS for term in each.sure.split()}
 _INSIDE = re.compile("|".join(sorted((term for term in _SURE if len(term) > _DISTINCTIVE), key=len, reverse=True)))
 _KNOWN = frozenset(word for term in _TERMS for word in phrase(term) if len(word) > 1).union(
@@ -64,7 +65,7 @@ def _singular(word: str) -> str | None:
 def _is_no_accident(words: Words) -> bool:
     """Short words spell too many others: `in` and `tel`, `col` and `pan`."""
     is_telling = len(words) == 1 or max(map(len, words)) > 3 or not _NO_SYLLABLES.isdisjoint(words)
-    return is_telling and words[0] not in _LINKS
+    return (is_telling or words in _PHRASES) and words[0] not in _LINKS
 
 
 @lru_cache(8192)

@@ -70,7 +70,7 @@ def test_every_sure_term_is_read_in_every_casing():
     missed = []
     for meaning in table.MEANINGS:
         for words in (term.split("_") for term in meaning.sure.split()):
-            spellings = "_".join(words).upper(), " ".join(words).title(), "".join(map(str.title, words))
+            spellings = "_".join(words).upper(), " ".join(words).title(), "".join(map(str.title, words)), "".join(words)
             missed += [name for name in spellings if meaning.kind not in kinds(name, Strength.SURE)]
     assert missed == []
 
