@@ -13,7 +13,7 @@ from protocols.sql.sampling import ListedColumn, ListedTable, NotSampled, Trigge
 # However large a table is, about this many of its pages are read.
 _PAGES = 200
 # These bound the work where a table has grown since its size was estimated. They leave room for those pages' rows.
-_ROWS, _CELLS = 40_000, 1_000_000
+_ROWS, _CELLS = 80_000, 1_000_000
 # The settings last for one transaction, so that a pooler passes none of them on.
 _BEGIN = f"""
 BEGIN READ ONLY; SET LOCAL search_path = pg_catalog; SET LOCAL lock_timeout = '{sampling.LOCK_SECONDS}s';

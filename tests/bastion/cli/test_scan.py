@@ -215,3 +215,14 @@ def test_a_target_that_cannot_be_scanned_is_explained(start_bastion, request, tm
         done = bastion.run("scan", route)
         assert (done.returncode, done.stdout) == (1, "")
         assert expected in done.stderr
+
+
+@pytest.mark.slow
+def test_a_large_table_is_sampled_to_its_end(start_bastion, request):
+    database = request.getfixturevalue("postgres").database("""
+        create table big as
+        select n, case when n > 190000 then n || '@example.com' end x from generate_series(1, 200000) n;
+        analyze big
+    """)
+    printed = start_bastion({"targets": {"shop": database.target()}}, serve=False).local("scan", "shop")
+    assert tomllib.loads(printed)["mask"][0]["fields"] == {"big.x": "email"}
