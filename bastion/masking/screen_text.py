@@ -18,6 +18,8 @@ _ABOVE, _BELOW = 320, 80
 _ROWS_PER_BLOCK, _BLOCK = 2048, 8192
 _BLANKS = " " + EMPTY
 _UNDECIDED = re.compile(r" *\d*")
+# What people have an editor draw at the start of a row that goes on from the one above.
+_WRAP_MARK = re.compile(r" *[↪↳⤷→…>+]+ ?")
 _LINE_NUMBER = re.compile(r" *\d+ ")
 # An editor that wraps at words pads the row after one of these, or else after a space.
 _BREAKS = b"@.-+/ \n"
@@ -302,6 +304,8 @@ class ScreenText:
             # To make the terminal wrap, editors and pagers draw one cell of the next row, and then draw over it.
             if not final and (_UNDECIDED.fullmatch(head) or (self._joint is not None and len(head) < 2)):
                 return
+            if not final and self._wrapped and self.full_screen and _WRAP_MARK.fullmatch(head):
+                return
             self._read = self._left + self._begin_row(head)
         if cells := self._row.cells[self._read : end].rstrip(_BLANKS):
             self._add(cells.replace(EMPTY, " "), self._new[self._read : self._read + len(cells)])
@@ -334,6 +338,8 @@ class ScreenText:
             skipped = gutter if blanks >= gutter or number == self._number else 0
             if blanks > skipped + 1 and self.full_screen:
                 skipped = blanks
+            if wrapped and self.full_screen and (mark := _WRAP_MARK.match(head)):
+                skipped = mark.end()
         if self.full_screen and not wrapped:
             self._head = len(self._text)
         return skipped

@@ -38,6 +38,7 @@ DRAWINGS = {
         "  1 first row, 529.9 \b  1 82.247-25,x",
         ["  1 first row, *****", "  1 *********,x"],
     ),
+    "a wrap mark": ("the first row, 529.99\x1b[2;1H↪ 82.247-25,x", ["the first row, *****", "↪ *********,x"]),
     "wrapped at a word": ("to ana.souza@        \x1b[2;1Hexample.com,x", ["to **********", "***********,x"]),
     "the right pane": (
         BORDER + "\x1b[1;12Ha 529.982\x1b[2;12H.247-25 b",
