@@ -4,7 +4,7 @@ import re
 from abc import abstractmethod
 
 from bastion.masking.detectors.contract import Span
-from bastion.masking.layouts.finder import PROMPT, SEPARATOR, Findings, Reader, indent_at, slice_at
+from bastion.masking.layouts.finder import PROMPT, SEPARATOR, Findings, Reader, indent_at, is_only_indent, slice_at
 from bastion.masking.layouts.labelling import Labels
 
 # Output that was cut short must not leave all that follows masked.
@@ -54,7 +54,7 @@ class _Lines(Reader):
         return span[1] if self.done else position + len(line)
 
     def may_mask(self, text: bytes, position: int) -> bool:
-        return bool(text[position:].strip()) and not PROMPT.match(text, position)
+        return not (is_only_indent(text, position) or PROMPT.match(text, position))
 
 
 class IndentedLines(_Lines):

@@ -18,7 +18,8 @@ LONGEST_SLICE = 1024
 SEPARATOR = b"\x1e"
 
 _SLICE = re.compile(rb"[^\r\n]{0,%d}+" % LONGEST_SLICE)
-_INDENT = re.compile(rb"[ \t]{0,256}+")
+_LONGEST_INDENT = 256
+_INDENT = re.compile(rb"[ \t]{0,%d}+" % _LONGEST_INDENT)
 # A shell's or a database client's, after which no layout goes on.
 PROMPT = re.compile(
     rb"(?:\([\w.-]++\) )?(?:[\w.-]++@[\w.-]++(?::[^\s$#]*+| [^\s%]++ )?|\[[\w.-]++@[^\]]++\]|\w++=[*!]?"
@@ -48,6 +49,10 @@ def indent_at(text: bytes, position: int) -> int:
     if found.end() == len(text):
         raise Undecided
     return found.end()
+
+
+def is_only_indent(text: bytes, position: int) -> bool:
+    return len(text) - position <= _LONGEST_INDENT and not text[position:].strip()
 
 
 class Findings:

@@ -20,6 +20,7 @@ HEADER_TEXT = re.compile(rb"[^\r\n={}<>@\[\x00]*+")
 _DATA = re.compile(rb"\d:\d\d|\d{5}|[\s,;|]/[a-z]")
 
 _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdin)(.*+)")
+_RECORD = re.compile(rb"\[ RECORD |-{400}")
 _DELIMITERS = (b"\t", b"|", b";", b",")
 _HEADING = re.compile(rb"(?=[^ ]*+(?: ++[^ ]++){0,11}+\Z)[^\"]{0,96}+")
 _LABELLED_HEADING = re.compile(rb"[#+-]? ?[\w\x80-\xff][\w\x80-\xff ./'-]*+(?:\([^()]*+\))?[*?:]?")
@@ -54,7 +55,7 @@ def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Lab
         header = replace(header_of(column_names(copy[2]), copy[1], labelling), certain=True)
         dialect = separated_by(b",") if b"csv" in copy[3].lower() else separated_by(b"\t", quotes=False)
         return DelimitedRows(header, dialect) if header.columns else None
-    if _DATA.search(line) or (b"[ RECORD " in earlier and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1):
+    if _DATA.search(line) or (_RECORD.search(earlier) and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1):
         return None
     line = line.removeprefix(b"\xef\xbb\xbf")
     dialect = _dialect(line)
@@ -145,7 +146,8 @@ def _is_among_rows(line: bytes, earlier: bytes, current: Rows | None, dialect: D
         starts = [{segment.start() for segment in SEGMENT.finditer(characters(each))} for each in (line, previous)]
         return starts[0] == starts[1]
     count = len(dialect.delimiter.findall(line))
-    return count > 0 and len(dialect.delimiter.findall(previous)) == count and b" from " not in previous.lower()
+    is_prose = b" from " in previous.lower() or (b", " in previous and b", " not in line)
+    return count > 0 and len(dialect.delimiter.findall(previous)) == count and not is_prose
 
 
 def _must_be_header(header: Header) -> bool:

@@ -109,12 +109,11 @@ class InsertFinder(LayoutFinder):
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
         start, limit = end - 1, end + LONGEST_HEADER
         if text[end - 6 : end - 1].lower() == b"table":
-            self._define(text, start, final or len(text) >= limit)
-            return end
+            return self._define(text, start, final or len(text) >= limit)
         if not (over := _HEAD_END.search(text, start, limit)):
             if not final and len(text) < limit:
                 raise Undecided
-            return end
+            return min(limit, len(text))
         if not (head := _INSERT.match(text, start, over.end())):
             return end
         header = header_of(column_names(head[2]), head[1], self._labelling) if head[2] else self._tables.get(head[1])
@@ -123,12 +122,13 @@ class InsertFinder(LayoutFinder):
             return head.end()
         return end
 
-    def _define(self, text: bytes, start: int, complete: bool) -> None:
+    def _define(self, text: bytes, start: int, complete: bool) -> int:
+        """Notes a table's columns, and returns how far it has read."""
         names, depth, item = [], 0, start
         for bracket in _BRACKET.finditer(text, start, start + LONGEST_HEADER):
             mark = bracket[0]
             if mark in (b";", SEPARATOR):
-                return
+                return bracket.end()
             if depth == 1 and mark in (b",", b")") and (column := _COLUMN.match(text, item, bracket.start())):
                 names += [column[1] or column[2]] * (bool(column[1]) or column[2].lower() not in _CONSTRAINTS)
             depth += (mark == b"(") - (mark == b")")
@@ -139,8 +139,9 @@ class InsertFinder(LayoutFinder):
         else:
             if not complete:
                 raise Undecided
-            return
+            return min(start + LONGEST_HEADER, len(text))
         if (table := _CREATE.match(text, start)) and len(self._tables) < _MOST_TABLES:
             header = header_of(names, table[1], self._labelling)
             if header.columns or table[1] in self._tables:
                 self._tables = {**self._tables, table[1]: header}
+        return bracket.end()

@@ -26,10 +26,10 @@ _MARGIN = re.compile(
 )
 _TAG = re.compile(rb"<(?:\w+:)?([\w\x80-\xff.-]++)((?:\s++[\w:.-]++=\"[^\"<>]*+\")*+)\s*+>")
 _NAMING_ATTRIBUTE = re.compile(rb"\s(?:name|key)=\"([^\"]++)")
-_GENERIC = re.compile(rb"(?i)(?:\w*value|valor|string)")
+_GENERIC = re.compile(rb"(?i)(?:\w*value|valor|string|default)")
 _NAMED_BEFORE = re.compile(
     rb"(?i:name|key|type|field|label|nome|nombre|chave|campo|tipo)\\?[\"']? ?[:=>] ?\\?[\"']?([\w\x80-\xff. -]++)"
-    rb"(?:\\?[\"']|</\w+>)?,?\s*+\Z"
+    rb"(?:\\?[\"']|</\w+>)?,?\s*+\Z|variable \"([\w-]++)\" \{[^{}]*+\Z"
 )
 _FILE_NAME = re.compile(rb".*\.(?:py|js|ts|go|rb|java|php|[ch]|rs|sh|txt|md|log|ya?ml|json|csv|conf|html|sql|gz|so)")
 
@@ -39,11 +39,11 @@ _QUOTE = rb"(?:\\\"|\"\"|[\"'`])?"
 # `value:` after it, and in `define('DB_PASSWORD',`.
 _TO_SIGN = re.compile(
     rb"%(n)b{0,64}+(?: %(n)b{1,24}+){0,3}+(?:%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
-    rb"|%(q)b,?\s{0,48}+%(q)b(?i:(?:parameter)?value|valor)%(q)b ?[:=]|</\w++>\s{0,48}+<(?:value|string)>|['\"] ?,)"
-    % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE}
+    rb"|%(q)b,?\s{0,48}+%(q)b(?i:(?:parameter)?value|valor)%(q)b ?[:=]|</\w++>\s{0,48}+<(?:value|string)>|['\"] ?,"
+    rb"|\" \{[^{}]{0,128}?default *+=)" % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE}
 )
 _TO_END_OF_TAG = re.compile(rb"\"[^<>\r\n]{0,96}+>")
-_SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(")
+_SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(", b"environ.get(", b"env(", b"ENV.fetch(")
 
 
 def signs_after(text: bytes, hits: Sequence[Span]) -> list[int]:
@@ -77,6 +77,12 @@ class Key:
     # It is the end of a sentence rather than a name.
     in_prose: bool = False
 
+    @property
+    def is_setting(self) -> bool:
+        """Whether it is an environment variable or a program's option, whose value is never an expression."""
+        is_variable = self.name.isupper() and self.before.strip() in (b"", b"export")
+        return self.sign == b"=" and not (self.spaced or self.quote) and (is_variable or self.name.startswith(b"-"))
+
 
 def key_before(text: bytes, end: int, labelling: Labelling) -> Key | None:
     """The key whose sign ends at `end`, if it has labels."""
@@ -86,7 +92,7 @@ def key_before(text: bytes, end: int, labelling: Labelling) -> Key | None:
     if not key.labels and _GENERIC.fullmatch(key.name):
         named = _NAMED_BEFORE.search(text, max(0, key.start - _LONGEST_KEY), key.start)
         if named is not None:
-            key.name = named[1]
+            key.name = named[1] or named[2]
             key.labels = tuple(each for each in labelling.labels(key.name) if each.strength != Strength.AMONG_PEOPLE)
     return key if key.labels else None
 

@@ -16,6 +16,7 @@ Labels = tuple[Label, ...]
 FOUND_ANYWHERE = frozenset({"email", "iban"})
 # With one of these forms, a number needs no more than a weak label.
 _NUMBERS = frozenset({"phone", "rg", "cep", "ssn", "pis", "cns"})
+_VARIABLE = re.compile(r"[A-Z\d]++(?:_[A-Z\d]++)++")
 _LABELLED = frozenset(meaning.kind for meaning in table.MEANINGS) - FOUND_ANYWHERE
 
 
@@ -32,7 +33,7 @@ class Labelling:
     def _found(self, name: bytes) -> Labels:
         """A name's labels, the strongest first."""
         text = name.decode(errors="replace")
-        return tuple(_beside_value(label, text.lower()) for label in labels_of(text) if label.kind in self._detect)
+        return tuple(_beside_value(label, text) for label in labels_of(text) if label.kind in self._detect)
 
     def _labels(self, name: bytes) -> Labels:
         """The fields that list a name, and then its labels."""
@@ -48,7 +49,12 @@ def _beside_value(label: Label, name: str) -> Label:
     """A label as it counts where the value can be tested too."""
     if label.shape in _NUMBERS:
         return replace(label, strength=Strength.SURE)
-    return replace(label, shape="token") if label.shape == "password" and "token" in name else label
+    if label.shape != "password":
+        return label
+    if _VARIABLE.fullmatch(name):
+        is_sure = label.strength == Strength.SURE or name.endswith(("_TOKEN", "_SALT"))
+        return Label(label.kind, "variable" if is_sure else "token", Strength.SURE if is_sure else label.strength)
+    return replace(label, shape="token") if "token" in name.lower() else label
 
 
 def accepted(labels: Sequence[Label], value: bytes, trusted: Evidence, among_people: Callable[[], bool]) -> Labels:

@@ -6,7 +6,15 @@ from dataclasses import replace
 
 from bastion.masking.detectors.contract import Span
 from bastion.masking.labels import Label, Strength, words
-from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, Undecided, indent_at, slice_at
+from bastion.masking.layouts.finder import (
+    Findings,
+    LayoutFinder,
+    Reader,
+    Undecided,
+    indent_at,
+    is_only_indent,
+    slice_at,
+)
 from bastion.masking.layouts.keys import key_before, signs_after
 from bastion.masking.layouts.labelling import Labels, accepted
 from bastion.masking.layouts.shapes import LISTED, SECRETS, Evidence
@@ -172,7 +180,7 @@ class _IndentedBlock(_Container):
         return start + self._enclosed(line, cut, first, BODIES[quote] if quote else _TO_LINE_END, start, found)
 
     def may_mask(self, text: bytes, position: int) -> bool:
-        return bool(text[position:].strip())
+        return not is_only_indent(text, position)
 
 
 _TAG = re.compile(rb"<(/?)(?:\w++:)?([\w\x80-\xff.-]*+)[^<>]*?(/?)>")

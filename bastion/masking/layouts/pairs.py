@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bastion.masking.detectors.contract import Span
+from bastion.masking.detectors.contract import Span, Values
 from bastion.masking.labels import Strength
 from bastion.masking.layouts import unquoted
 from bastion.masking.layouts.continuation import CellLines, IndentedLines, TripleQuotedLines, cell_end
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice_at
-from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before, signs_after
-from bastion.masking.layouts.labelling import Labels, accepted
-from bastion.masking.layouts.records import is_in_record_of_people
+from bastion.masking.layouts.keys import Key, key_before, signs_after
+from bastion.masking.layouts.labelling import Labelling, Labels, accepted
+from bastion.masking.layouts.records import expanded_record, is_in_record_of_people
 from bastion.masking.layouts.shapes import LISTED, Evidence
 from bastion.masking.layouts.strings import BODIES, Rest, body_end, opening_at
 
@@ -21,6 +21,7 @@ _AFTER_SIGN = {
     b":": re.compile(rb"(?!:|//)=?([ \t]*+)(?:!![a-z]++ )?"),
     b",": re.compile(rb"( *+)(?=[\"'])"),
 }
+_NO_GAP = re.compile(rb"([ \t]*+)")
 _BLOCK = re.compile(rb"[|>][-+\d]{0,2} *+\Z")
 # A list, an object, or YAML's anchor. A password may start like one.
 _STRUCTURE = re.compile(rb"[\[{](?:[\s\"'\\\[{}\]]|\Z|[\w -]++[:,=\]])|[&*][a-z_-]++\Z")
@@ -78,11 +79,13 @@ class _Pair:
         if not is_sure and (is_label or _HEADING.fullmatch(line, start, end)):
             return None
         labels = self._judged(start, end, Evidence.POSSIBLE if is_sure else Evidence.LIKELY)
-        return _Value(labels, start, end, Rest(labels, _LINE) if self._cut else CellLines(labels, begun=True))
+        if self._cut:
+            return _Value(labels, start, end, None if line.endswith(b"  ") else Rest(labels, _LINE))
+        return _Value(labels, start, end, CellLines(labels, begun=True))
 
     def assignment(self) -> _Value | None:
         line, key = self._line, self._key
-        if not (gap := _AFTER_SIGN[key.sign].match(line)) or gap.end() == len(line):
+        if not (gap := (_NO_GAP if key.is_setting else _AFTER_SIGN[key.sign]).match(line)) or gap.end() == len(line):
             return None
         start, padded = gap.end(), bool(gap[1])
         if gap[0].isspace() and key.sign == b"=" and not key.spaced and not (key.starts_line and b"=" not in line):
@@ -119,7 +122,8 @@ class _Pair:
             if labels and labels[-1].shape != LISTED:
                 break
         value = _Value(labels, start, end)
-        if self._cut and end == len(line):
+        if self._cut and line[end:] in (b"", b" ", b",", b", ", b";"):
+            value.end = len(line)
             value.reader = Rest(labels, _LINE if key.starts_line and padded else _WORD)
         elif end == len(line) and key.sign == b":" and key.starts_line and not key.quote:
             value.reader = IndentedLines(labels, len(key.before), begun=True, plain=True)
@@ -128,6 +132,20 @@ class _Pair:
 
 class PairFinder(LayoutFinder):
     """Masks the string, number or bare text that follows a labelled key."""
+
+    def __init__(self, labelling: Labelling) -> None:
+        super().__init__(labelling)
+        self._kept = 0
+
+    @property
+    def keep_from(self) -> int:
+        return super().keep_from - self._kept
+
+    def advance(self, text: bytes, closed: bytes, hits: Sequence[Span], final: bool) -> Sequence[Values]:
+        values = super().advance(text, closed, hits, final)
+        record = expanded_record(text, self._position)
+        self._kept = 0 if record is None else self._position - record
+        return values
 
     def _places(self, text: bytes, hits: Sequence[Span]) -> list[int]:
         return signs_after(text, hits)
@@ -140,7 +158,7 @@ class PairFinder(LayoutFinder):
         if key.sign == b">":
             value = pair.element()
         elif key.sign == b"|":
-            in_record = text.find(b"[ RECORD ", max(0, end - LOOKBEHIND), end) >= 0
+            in_record = expanded_record(text, end) is not None
             labels = self._labelling.labels(slice_at(text, end)[0].strip(b" |"))
             value = pair.cell(in_record=in_record, is_label=any(label.strength == Strength.SURE for label in labels))
         else:

@@ -7,7 +7,7 @@ from bastion.masking.layouts.source_code import is_type
 
 _PATH = rb"(?:(?:~|\.\.?|[A-Z]:|file:/*)?(?:/|\\\\?)\.?[A-Z]?[a-z][a-z\d_.-]*+(?:[/\\][\w./\\ -]*+)?|/|\w+://[^@]*+)"
 _FILE = rb"[\w./-]+\.(?:pem|key|crt|json|ya?ml|txt|p12|pfx|jks|env|conf|py|js)"
-_NO_PASSWORD = re.compile(rb"%b|%b|-?\d{1,3}(?:\.\d+)?|..?|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE))
+_NO_PASSWORD = re.compile(rb"%b|%b|-?\d{1,3}(?:\.\d+)?|..?|read|write|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE))
 # Words that a sentence about a password has, and a passphrase seldom does.
 _SENTENCE = re.compile(
     rb"(?i)(?:\A| )(?:too|enter|invalid|incorr\w+|required|failed|updated|unchanged|expired|files|not|digite"
@@ -25,6 +25,10 @@ def could_be_password(value: bytes) -> bool:
     if is_placeholder(value) or is_type(value) or _NO_PASSWORD.fullmatch(value):
         return False
     return b" " not in value or _SENTENCE.search(value) is None
+
+
+def could_be_variable(value: bytes) -> bool:
+    return could_be_password(value) or (value.isdigit() and len(value) == 3)
 
 
 def is_like_password(value: bytes) -> bool:

@@ -8,18 +8,21 @@ from bastion.masking.labels import is_about_people, is_about_things
 from bastion.masking.layouts.finder import Undecided
 from bastion.masking.layouts.keys import LOOKBEHIND, Key
 
-# How far after a key its record is read.
-LOOKAHEAD = 1024
+# How far after a key its record is read. psql may pad each line of a record to its longest value.
+_LOOKAHEAD, _LONGEST_RECORD = 1024, 65536
 
-_NAME = rb"[\w\x80-\xff][\w\x80-\xff .-]{0,63}+"
+_NAME = rb"[\w\xc2-\xe1][\w\x80-\xe1 .-]{0,63}+"
+_INDENT = rb"(?:[ \t|]++|\xe2\x94\x82)*+"
 _QUOTE = rb"(?:\\?\"++|')?"
 # A line's indentation, its list dash, and its key or tag.
 _HEAD = re.compile(
-    rb"([ \t|]*+)(- ++)?(?:<(%b)|%b(%b)%b[ \t]*+(?:[:=|]|\xe2\x94\x82))?" % (_NAME, _QUOTE, _NAME, _QUOTE)
+    rb"(%b)(- ++)?(?:<(?:field name=\"(?=[^\"]*+\"))?(%b)|%b(%b)%b[ \t]*+(?:[:=|]|\xe2\x94\x82))?"
+    % (_INDENT, _NAME, _QUOTE, _NAME, _QUOTE)
 )
-_UNFINISHED_HEAD = re.compile(rb"[ \t|]*+(?:- *+)?[<\\\"']*+(?:%b[\\\"']*+[ \t]*+)?" % _NAME)
+_UNFINISHED_HEAD = re.compile(rb"%b(?:- *+)?[<\\\"']*+(?:%b[\\\"']*+[ \t]*+)?" % (_INDENT, _NAME))
 _SECTION = re.compile(rb"\[+([\w.]++)\]+\s*+")
 _BETWEEN_RECORDS = re.compile(rb"[\s\[\]{},]*+(?:</?[\w:]++>)?")
+_BLANK_LINE = re.compile(rb"\n\r?\n")
 _LINE_BREAK = re.compile(rb"\r*+\n|\r++")
 # On one line: a bracket with the name before it, a tag, a key, or a string whose brackets do not count.
 _TOKEN = re.compile(
@@ -39,11 +42,19 @@ class _Columns(NamedTuple):
         return self.start == other.start or self.sign == other.sign
 
 
+def expanded_record(text: bytes, position: int) -> int | None:
+    """Where the record of psql's `\\x` starts that a position is in."""
+    start = text.rfind(b"[ RECORD ", max(0, position - _LONGEST_RECORD), position)
+    return None if start < 0 or _BLANK_LINE.search(text, start, position) else start
+
+
 def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool:
     """`end` is the end of the key's sign. Raises `Undecided` while the rest of the record could change the answer."""
-    earlier = text[max(0, end - LOOKBEHIND) : key.start]
-    later = text[end : end + LOOKAHEAD]
-    complete = final or len(later) == LOOKAHEAD
+    record = expanded_record(text, end) if key.sign == b"|" else None
+    following = -1 if record is None else text.find(b"[ RECORD ", end, end + _LONGEST_RECORD)
+    reach = _LOOKAHEAD if record is None else _LONGEST_RECORD if following < 0 else following - end
+    earlier, later = text[max(0, end - LOOKBEHIND) if record is None else record : key.start], text[end : end + reach]
+    complete = final or len(later) == reach
     line, *lines = _LINE_BREAK.split(later)
     if not (lines or complete):
         raise Undecided

@@ -148,5 +148,7 @@ SHAPES: Mapping[str, Shape] = {
     "token": Shape(
         (passwords.could_be_password, passwords.is_like_password, passwords.is_like_token), re.compile(_WORD)
     ),
+    # In an environment variable, even a short number is one.
+    "variable": Shape((passwords.could_be_variable, passwords.is_like_password, _never), re.compile(_WORD)),
 }
-SECRETS = ("password", "token")
+SECRETS = ("password", "token", "variable")

@@ -16,7 +16,7 @@ _CALL = re.compile(rb"(?=[^(\[]{3}|_\()%b[(\[{](?:.*[()\[\]{}][,;!]?\Z|.*[ \"']|
 _EXPRESSION = re.compile(
     rb"(?:await|new|lambda|function|async|not|typeof|yield)[ (:]|(?:.* )?[(\[{]\Z|(?:None|null)[),:]"
     rb"|[\w.]++\(\)\Z|\w++(?:\.\w++)++\(|\(.*\) ?=>"
-    rb"|%b (?:or|and|if|as|[-+*%%?=|&!<>]{1,3}) " % _PATH
+    rb"|(?=.*[_.(\[\"'=]|.* None)%b (?:or|and|if|as|[-+*%%?=|&!<>]{1,3}) " % _PATH
 )
 _REFERENCE = re.compile(_PATH)
 _RECEIVER = re.compile(
@@ -42,7 +42,7 @@ def is_expression(key: bytes, value: bytes, *, in_code: bool) -> bool:
         return in_code or _RECEIVER.match(value) is not None or last.lower() in key.lower()
     if not in_code or value.istitle():
         return False
-    return value.lower() in key.lower() or (value not in _WEAK_PASSWORDS and _is_variable(value))
+    return value.lower() in key.lower() or b"." in key or (value not in _WEAK_PASSWORDS and _is_variable(value))
 
 
 def _is_variable(word: bytes) -> bool:

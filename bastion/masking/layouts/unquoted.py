@@ -23,6 +23,11 @@ _IN_LINE = re.compile(rb"(?:[^\x00-\x20\"\\,;&]++|\\(?![\"nr])|[,;&](?![A-Za-z][
 _ASSIGNED = re.compile(rb"(?:[^\x00-\x20;]++|;(?![A-Za-z][\w .-]*+=))*+")
 _STARTS_CONNECTION_STRING = re.compile(rb"[^;]*+;[A-Za-z][\w ]*+=")
 _DECLARED = re.compile(rb"\b(?:const|let|var|val|final|String|string|auto) \Z")
+_CALL_WITH_TEXT = re.compile(rb"[\w.]++[(\[][\"']")
+# A variable in quotes of its own, as in a Compose file or after `docker run -e`.
+_OPENS_ITEM = re.compile(rb"(?:\A\s*+|- |-e |--env |[\[,] ?)([\"'])\Z")
+# Google shows an application's password in four groups, and people paste it so.
+_IN_GROUPS = re.compile(rb"[a-z]{4}(?: [a-z]{4}){3}\Z")
 _CLOSERS = dict(zip(b")]}>", b"([{<", strict=True))
 _HOST_OR_PATH = re.compile(rb"[^\s]*[@:/]")
 
@@ -37,7 +42,7 @@ def candidates(key: Key, shape: str, rest: bytes, *, padded: bool) -> Iterator[t
     if tight_colon and shape != LISTED and (_HOST_OR_PATH.match(rest) or key.before[-1:] not in b" \t{[,"):
         return
     whole = _password(key, rest) if shape in SECRETS and not alone else _to_end(key, rest, alone=alone)
-    if shape == LISTED:
+    if shape == LISTED or (key.is_setting and not _CALL_WITH_TEXT.match(whole)):
         trusted = Evidence.POSSIBLE
     else:
         in_code = _is_in_code(key, rest[len(whole) :], padded)
@@ -46,7 +51,11 @@ def candidates(key: Key, shape: str, rest: bytes, *, padded: bool) -> Iterator[t
             if shape == "date" and (date := SHAPES[shape].extent.match(rest)):
                 yield date.end(), Evidence.LIKELY
             return
-        is_doubtful = key.in_prose or (in_code and shape not in SECRETS) or (key.sign == b":" and not alone)
+        is_doubtful = (
+            key.in_prose
+            or (in_code and shape not in SECRETS and not (alone and whole == rest))
+            or (key.sign == b":" and not alone)
+        )
         trusted = Evidence.LIKELY if is_doubtful and not key.quote else Evidence.POSSIBLE
     if alone or shape in SECRETS:
         yield len(whole), trusted
@@ -78,6 +87,10 @@ def _password(key: Key, rest: bytes) -> bytes:
         return _matched(_IN_JSON, rest).rstrip()
     if before.endswith((b"?", b"&", b"&amp;")):
         return _matched(_IN_QUERY, rest)
+    if _IN_GROUPS.match(rest):
+        return rest
+    if key.name.isupper() and (quote := _OPENS_ITEM.search(before[-8:])) and not _STARTS_CONNECTION_STRING.match(rest):
+        return rest.partition(quote[1])[0]
     if before.rstrip().endswith(b";") or _STARTS_CONNECTION_STRING.match(rest):
         value = _matched(_IN_CONNECTION_STRING, rest)
     elif key.starts_line and not before.isspace():

@@ -35,6 +35,8 @@ PAIRS = [
     "X-Api-Key: «abcd1234»\nNome da mãe: «Zyx Quorn»\nFecha de nacimiento: «2 de enero de 1990»\n",
     "define('DB_PASSWORD', '«hunter2»');\nos.environ[\"API_KEY\"] = \"«abcd»\"\n",
     "UPDATE customers SET name = '«Zyx Quorn»' WHERE id = 1; UPDATE products SET name = 'Blue Kettle'",
+    "A_PASSWORD=«hunter(2)»\nB_PASSWORD=«123»\nx --password=«=nR&g»\nA_TOKEN=«hunter»\nA_PASS=«abcd efgh ijkl mnop»",
+    '- "DB_PASSWORD=«hunter two»"\nvariable "db_password" {\n  type = string\n  default = "«hunter2»"\n}',
     # XML
     '<customer><name>«Zyx Quorn»</name><address type="home">«12 Vex St»</address></customer><name>Blue Kettle</name>',
     "<row>\n  <nome>«Zyx Quorn»</nome>\n  <dataNascimento><![CDATA[«1990-01-02»]]></dataNascimento>\n</row>",
@@ -60,6 +62,7 @@ TABLES = [
     '\ufeff"Nome";"Endereço";"CPF"\n"«Zyx»";"«Rua ""Vex"" 1»\n‹Olinda›";«1234567890»\n"«Vex»";"«Rua A 2»";1\n',
     "apellidos\tdiagnóstico\tplan\n«Quorn Vex»\t«asma»\toro\n\n«Ulm»\t«gripe»\toro\n"
     "ana@web:~$ echo a\tb\tc\nUlm\tx\ty\n",
+    "Hello, world\nuser,password\napp,«hunter»\n",
     "user|password|role\napp|«hunter»|admin\n",
     "id,last_name\n1,«Nascimento»\n2,«Rua»\nid,title\n",
     "id,name,price\n1,Blue Kettle,12\n2,Red Lamp,3\n",
