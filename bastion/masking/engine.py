@@ -9,7 +9,7 @@ from itertools import chain
 
 from bastion.masking import escapes, wrapped_cells
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
-from bastion.masking.detectors.contract import ValueSource
+from bastion.masking.detectors.contract import Span, ValueSource
 from bastion.masking.detectors.secrets.connections import URL_PASSWORD_AS_EMAIL
 from bastion.masking.layouts import Labelling, Layouts
 from bastion.masking.plan import MaskPlan
@@ -74,7 +74,7 @@ class Masker:
         tracker.read(data, lambda: None, final=True)
         if counts is not None:
             counts.update(tracker.counts)
-        return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in spans)
+        return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in _distinct(spans))
 
     def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
         """Masks each value that is not revealed, in its kind's style. Overlapping values of two kinds are redacted."""
@@ -100,6 +100,17 @@ class Masker:
         clear = kind in self.plan.reveal or self._styles.is_allowed(kind, value)
         shown = value if clear else self._styles.apply(kind, value)
         return shown if shown.strip("*") else HIDDEN
+
+
+def _distinct(spans: list[Span]) -> list[Span]:
+    """Two finders may find one value."""
+    distinct: list[Span] = []
+    for start, end in sorted(spans):
+        if distinct and start < distinct[-1][1]:
+            distinct[-1] = distinct[-1][0], max(end, distinct[-1][1])
+        else:
+            distinct.append((start, end))
+    return distinct
 
 
 def _merged(found: Sequence[Found]) -> Iterator[tuple[int, int, set[str]]]:
