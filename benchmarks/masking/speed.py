@@ -28,6 +28,15 @@ FLOODS = {
     "Near phones": (b"", b"+1 2 3 4 "),
     "Keywords": (b"", b"cep,"),
     "Near tokens": (b"", b"-eyJaaaaaaa"),
+    "An endless table": (b"last_name,dob\n", b"Quorn,1990-01-02\n"),
+    "An endless header": (b"", b"last_name,"),
+    "Endless headers": (b"", b"last_name,dob\n"),
+    "An endless INSERT": (b"insert into t (dob) values ", b"('1990-01-02'),"),
+    "Labelled keys": (b"", b'"name": "Quorn", '),
+    "Options": (b"mysql", b" -p "),
+    "Passwords": (b"", b"password "),
+    "Names": (b"", b"Ana Lima, "),
+    "Escapes": (b"", b"%2540"),
 }
 
 

@@ -32,7 +32,8 @@ _USUAL_LENGTHS = (14, 15, 16)
 _IDS = rb"id|job|run|task|req|request|trace|span|msg|message|evt|event|build|batch|session|snapshot|snap|tmp|thread"
 _ID_PREFIX = re.compile(rb"(?i)(?<![a-z])(?:[a-z]+[_-])*(?:%b)[_-]\Z" % _IDS)
 _ANY_PREFIX = re.compile(
-    rb"(?<![\w-])[\w-]*?(?:[A-Za-z][_-]|(?:(?<![A-Za-z])(?i:%b|status)e?s?|Id|ID)\\?\"?(?:[=:/#] ?| #?)\\?\"?)\Z" % _IDS
+    rb"(?<![\w-])[\w-]*?(?:[A-Za-z](?:_-?|-)|(?:(?<![A-Za-z])(?i:%b|status)e?s?|Id|ID)\\?\"?(?:[=:/#] ?| #?)\\?\"?)\Z"
+    % _IDS
 )
 _PAYMENT = re.compile(
     rb"(?i)card|cart[a\xc3]|tarjeta|visa|master|maestro|amex|credit|debit|(?<![a-z])(?:cc|pan)(?![a-z])"

@@ -109,7 +109,7 @@ _NOT_A_STREET = """
     gateway source src dest dst destination forwarded memory base start end virtual physical return wallet contract
     public external internal socket bus inet ether hw link node pod cluster service redis vault smtp from to reply
     http https grpc rpc tcp udp dns api metrics probe listener broker upstream backend loopback multicast hardware
-    load fault stack heap entry register device bitcoin btc eth token website site sender country
+    foreign load fault stack heap entry register device bitcoin btc eth token website site sender country
     eletrônico electrónico correo rede red book código cod cd viento
 """
 _NOT_A_KEY = """

@@ -26,16 +26,18 @@ class Layouts:
 
     def __init__(self, widest: MaskPlan) -> None:
         labelling = Labelling(widest)
-        self._labels = ValueSource(labelling.kinds, triggers.of_labels(widest), partial(PairFinder, labelling))
+        keys, headers = triggers.of_labels(widest)
+        self._keys = ValueSource(labelling.kinds, keys, partial(PairFinder, labelling))
+        self._headers = ValueSource(labelling.kinds, headers, partial(TableFinder, labelling))
         self._statements = ValueSource(labelling.kinds, triggers.OF_STATEMENTS, partial(InsertFinder, labelling))
-        self.sources = [self._labels, self._statements] if labelling.kinds else []
+        self.sources = [self._keys, self._headers, self._statements] if labelling.kinds else []
 
     def narrowed(self, plan: MaskPlan) -> Sequence[ValueSource]:
         labelling = Labelling(plan)
         finders: tuple[tuple[ValueSource, Callable[[Labelling], ValueFinder]], ...] = (
-            (self._labels, PairFinder),
-            (self._labels, NestedFinder),
-            (self._labels, TableFinder),
+            (self._keys, PairFinder),
+            (self._keys, NestedFinder),
+            (self._headers, TableFinder),
             (self._statements, InsertFinder),
         )
         return [

@@ -132,7 +132,7 @@ def _are_headings(names: Sequence[bytes], dialect: Dialect) -> bool:
         return False
     if len(written) == 1:
         return dialect.drawn or (dialect is ONE_COLUMN and _ONLY_HEADING.fullmatch(written[0]) is not None)
-    return not any(name.endswith(b":") for name in written)
+    return dialect.quotes or not any(name.endswith(b":") for name in written)
 
 
 def _is_among_rows(line: bytes, earlier: bytes, current: Rows | None, dialect: Dialect, is_aligned: bool) -> bool:

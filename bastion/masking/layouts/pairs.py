@@ -12,7 +12,7 @@ from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice
 from bastion.masking.layouts.keys import Key, key_before, signs_after
 from bastion.masking.layouts.labelling import Labelling, Labels, accepted
 from bastion.masking.layouts.records import expanded_record, is_in_record_of_people
-from bastion.masking.layouts.shapes import LISTED, Evidence
+from bastion.masking.layouts.shapes import LISTED, Evidence, may_start
 from bastion.masking.layouts.strings import BODIES, Rest, body_end, opening_at
 
 # `=>` and `:=` assign, while `==` compares, and `::` and `://` are no signs at all.
@@ -53,6 +53,9 @@ class _Pair:
         self._key = key
         self._line, self._cut = slice_at(text, end)
         self._among_people = lambda: is_in_record_of_people(text, key, end, final)
+
+    def may_be_value(self) -> bool:
+        return any(may_start(label, self._line) for label in self._key.labels)
 
     def _judged(self, start: int, end: int, trusted: Evidence) -> Labels:
         return accepted(self._key.labels, self._line[start:end], trusted, self._among_people) if start < end else ()
@@ -155,6 +158,8 @@ class PairFinder(LayoutFinder):
         if key is None:
             return end
         pair = _Pair(key, text, end, final)
+        if not pair.may_be_value():
+            return end
         if key.sign == b">":
             value = pair.element()
         elif key.sign == b"|":

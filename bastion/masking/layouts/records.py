@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import islice, takewhile
 from typing import NamedTuple
 
 from bastion.masking.labels import is_about_people, is_about_things
@@ -10,6 +11,7 @@ from bastion.masking.layouts.keys import LOOKBEHIND, Key
 
 # How far after a key its record is read. psql may pad each line of a record to its longest value.
 _LOOKAHEAD, _LONGEST_RECORD = 1024, 65536
+_MOST_KEYS = 100
 
 _NAME = rb"[\w\xc2-\xe1][\w\x80-\xe1 .-]{0,63}+"
 _INDENT = rb"(?:[ \t|]++|\xe2\x94\x82)*+"
@@ -58,15 +60,22 @@ def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool
     line, *lines = _LINE_BREAK.split(later)
     if not (lines or complete):
         raise Undecided
+    own_name = _text(key.name)
     owner, names = _earlier_in_line(key.before)
     columns = _Columns(len(key.before), _width(key.before + text[key.start : end]))
     if key.starts_line:
-        owner, names = _earlier_lines(earlier, columns, first=key.before.rstrip().endswith(b"-"))
+        owner, names = _earlier_lines(earlier, columns, own_name, first=key.before.rstrip().endswith(b"-"))
     if is_about_things(owner):
         return False
-    if is_about_people(owner, [*names, *_later_in_line(line, in_tag=key.sign == b">")]):
+    if is_about_people(owner, [*names, *_in_record(own_name, _later_in_line(line, in_tag=key.sign == b">"))]):
         return True
-    return key.starts_line and any(is_about_people(owner, [name]) for name in _later_lines(lines, columns, complete))
+    following = _in_record(own_name, _later_lines(lines, columns, complete))
+    return key.starts_line and any(is_about_people(owner, [name]) for name in following)
+
+
+def _in_record(own_name: str, names: Iterator[str]) -> Iterator[str]:
+    """A record has each key once."""
+    return takewhile(own_name.__ne__, islice(names, _MOST_KEYS))
 
 
 def _width(text: bytes) -> int:
@@ -114,20 +123,23 @@ def _read_head(line: bytes) -> tuple[_Columns, bool, str]:
     return columns, bool(head[2]), _text(head[3] or head[4] or b"")
 
 
-def _earlier_lines(earlier: bytes, own: _Columns, *, first: bool) -> tuple[str, list[str]]:
+def _earlier_lines(earlier: bytes, own: _Columns, own_name: str, *, first: bool) -> tuple[str, list[str]]:
     """The key or section that a line stands under, and the keys of its record so far."""
     names: list[str] = []
     # The first line may have been cut, and the last is the key's own.
     for line in reversed(_LINE_BREAK.split(earlier)[1:-1]):
         if section := _SECTION.fullmatch(line):
             return _text(section[1]), names
+        # Outside the record, only a line that is indented less can matter.
+        if first and line[: own.start].isspace() == bool(own.start) and len(line) > own.start:
+            continue
         columns, is_item, name = _read_head(line)
         opens = line.rstrip().endswith((b":", b"{", b"[")) or (b"<" in line and b"</" not in line)
         if columns.start < own.start and name and opens:
             return name, names
         if name and not first and columns.aligns_with(own):
             names.append(name)
-            first = is_item
+            first = is_item or name == own_name
         elif _ends_record(line, columns, own):
             first = True
             if columns.start < own.start and not (columns.aligns_with(own) or _BETWEEN_RECORDS.fullmatch(line)):

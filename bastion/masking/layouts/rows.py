@@ -17,7 +17,8 @@ _FOOTER = re.compile(
 )
 # A pager or an editor draws its own lines between two screens of rows.
 _MOST_INTERRUPTIONS = 8
-_MOST_REJECTED = 50
+# For each column, by the strength of the table's best label.
+_MOST_REJECTED = {Strength.BY_VALUE: 8, Strength.AMONG_PEOPLE: 20, Strength.SURE: 50}
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,13 @@ class Cells:
         self._header = header
         self._doubtful = self._known = self._rejected = 0
         self._accepted = False
+        best = max(labels[0].strength for labels in header.columns.values())
+        self._most_rejected = _MOST_REJECTED[best] * len(header.columns)
 
     @property
     def _has_no_values(self) -> bool:
         """Whether the labels have proved wrong, as `NAME` does in a list of pods."""
-        return not self._accepted and self._rejected > _MOST_REJECTED * len(self._header.columns)
+        return not self._accepted and self._rejected > self._most_rejected
 
     def _among_people(self) -> bool:
         self._doubtful += 1

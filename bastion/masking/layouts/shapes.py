@@ -7,6 +7,7 @@ from enum import IntEnum
 
 from bastion.masking.detectors.name import is_full_name, is_given_name
 from bastion.masking.detectors.numbers import NUMBER_SHAPES
+from bastion.masking.labels import Label, Strength
 from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.layouts import passwords
 from bastion.masking.layouts.source_code import is_type
@@ -151,4 +152,20 @@ SHAPES: Mapping[str, Shape] = {
     # In an environment variable, even a short number is one.
     "variable": Shape((passwords.could_be_variable, passwords.is_like_password, _never), re.compile(_WORD)),
 }
+_BEFORE_VALUE = rb"(?:[\s>=\"'\\|]|<!\[CDATA\[)*+"
+_FIRST_NAME = rb"(?![a-z]++[A-Z])(?:[A-Za-z\x80-\xff'-]|\\u\w{4}|%\w\w|&#?\w++;)++"
+# What a value must start with, by its label. Most keys of a log fail here.
+_STARTS = {
+    ("name", Strength.AMONG_PEOPLE): _pattern(rb"%b%b(?![\w:/]|\.[a-z])" % (_BEFORE_VALUE, _FIRST_NAME)),
+    ("name", Strength.BY_VALUE): _pattern(rb"%b%b(?:\.? |[,+])" % (_BEFORE_VALUE, _FIRST_NAME)),
+    ("street", Strength.SURE): _pattern(rb"%b(?!\d++\.\d|[/:]|0x)" % _BEFORE_VALUE),
+    ("password", Strength.BY_VALUE): _pattern(rb"%b(?![a-z_:/.-]*+\d*+(?:[\s\"',]|\Z))" % _BEFORE_VALUE),
+}
+
+
+def may_start(label: Label, rest: bytes) -> bool:
+    test = _STARTS.get((label.shape, label.strength))
+    return test is None or test(rest)
+
+
 SECRETS = ("password", "token", "variable")

@@ -31,13 +31,9 @@ class TableFinder(LayoutFinder):
         size = self.tail = len(text)
         found, text = Findings(), closed if final else text
         for _, end in hits:
-            if end > self._checked:
-                rest = HEADER_TEXT.match(text, end - 1, end + LONGEST_HEADER)
-                if rest is None or (stop := rest.end()) >= len(text):
-                    break
-                if text[stop] in b"\r\n":
-                    self._open(text, stop, final, found)
-                self._checked = stop + 1
+            if self._checked < end <= len(text):
+                self._open(text, end - 1, final, found)
+                self._checked = end
         self._follow(text, found)
         if self._reader is None or final:
             self._position, self._reader = size, None

@@ -1,6 +1,7 @@
 """The Hyperscan patterns that hit wherever a label may be a key or a heading. They come from the table of labels."""
 
 import re
+from collections.abc import Iterable
 
 from bastion.masking.detectors.contract import any_case
 from bastion.masking.labels import table
@@ -30,6 +31,8 @@ _COMMON = frozenset(
 )
 # A plural may change a word's last letter, and an accent may be left out, so so much of a word stands for it.
 _ENOUGH = 5
+# A form's questions end in a colon, but any other is a log's or a key's.
+_IN_HEADER = rb"(?:[^\r\n={}<>@\[:]|:[\",;])*"
 
 OF_STATEMENTS = (rb"(?i:(?:insert|ignore|replace)\s+into|create (?:temporary |unlogged )?table)[\s`\"]",)
 
@@ -51,21 +54,32 @@ def stems(plan: MaskPlan) -> list[str]:
     return sorted(stem for stem in found if not any(len(other) > 3 and other in stem for other in found - {stem}))
 
 
-def _caseless(stem: str) -> bytes:
-    return b"(?i:%b)" % re.escape(stem.encode()) if stem.isascii() else any_case(stem)
+def _any_of(words: Iterable[str]) -> bytes:
+    caseless = (b"(?i:%b)" % re.escape(word.encode()) if word.isascii() else any_case(word) for word in words)
+    return b"(?:%b)" % b"|".join(caseless)
 
 
-def of_labels(plan: MaskPlan) -> tuple[bytes, ...]:
-    """Each hit ends inside a name that may have labels, or one byte after it.
+def of_labels(plan: MaskPlan) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
+    """The triggers of keys, and those of headers.
 
-    They are little more than literals, which Hyperscan finds far faster than it follows a pattern to a name's end.
+    A key's hit ends inside its name, or one byte after it: Hyperscan finds literals far faster than it follows a
+    pattern to a name's end. A header's hit ends with its line.
     """
     found = stems(plan)
     # Of a glob, the longest piece that is fixed. A heading may have a space where the key has an underscore.
-    listed = {max(re.split(r"\[.*?\]|[*?_]", key), key=len) or "_" for _, key in plan.keys}
-    patterns = [_caseless(stem) for stem in (*(stem for stem in found if len(stem) > 3), *sorted(listed))]
+    listed = sorted({max(re.split(r"\[.*?\]|[*?_]", key), key=len) or "_" for _, key in plan.keys})
+    long, three, two = (
+        [each for each in found if len(each) > 3] + listed,
+        *([each for each in found if len(each) == n] for n in (3, 2)),
+    )
     # A short stem is inside many words and hashes, so it must start a word or end one.
-    for stem in (stem for stem in found if len(stem) <= 3):
-        patterns.append(rb"[^A-Za-z\d]%b%b" % (_caseless(stem), b"" if len(stem) == 3 else rb"[^\d]"))
-        patterns += [rb"[A-Za-z]%bs?[^a-z]" % _caseless(stem)] * (len(stem) == 3)
-    return tuple(patterns)
+    keys = [_any_of([stem]) for stem in long]
+    keys += [form % _any_of(three) for form in (rb"[^A-Za-z\d]%b", rb"[A-Za-z]%bs?[^a-z]") if three]
+    keys += [rb"[^A-Za-z\d]%b\D" % _any_of(two)] * bool(two)
+    start, rest = rb"[\r\n](?:[\w./-]+:)?%b" % _IN_HEADER, rb"%b[\r\n]" % _IN_HEADER
+    headers = [start + _any_of(long) + rest] * bool(long)
+    if three or two:
+        headers.append(rb"(?:[\r\n]|%b[^\r\n={}<>@\[:A-Za-z\d])%b%b" % (start, _any_of(three + two), rest))
+    if three:
+        headers.append(rb"%b%bs?(?:[^\r\n={}<>@\[:a-z]%b|[\r\n])" % (start, _any_of(three), rest))
+    return tuple(keys), tuple(headers)
