@@ -69,8 +69,8 @@ def is_in_record_of_people(text: bytes, key: Key, end: int, final: bool) -> bool
         return False
     if is_about_people(owner, [*names, *_in_record(own_name, _later_in_line(line, in_tag=key.sign == b">"))]):
         return True
-    following = _in_record(own_name, _later_lines(lines, columns, complete))
-    return key.starts_line and any(is_about_people(owner, [name]) for name in following)
+    later_names = _in_record(own_name, _later_lines(lines, columns, complete))
+    return key.starts_line and any(is_about_people(owner, [name]) for name in later_names)
 
 
 def _in_record(own_name: str, names: Iterator[str]) -> Iterator[str]:
