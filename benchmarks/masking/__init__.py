@@ -1,1 +1,1 @@
-"""The masking engine by itself: what it finds (`accuracy`) and how fast (`speed`), on made-up `values` and `texts`."""
+"""The masking engine by itself: what it finds and how fast (`speed`), mostly on made-up `values` and `texts`."""

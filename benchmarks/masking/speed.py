@@ -15,7 +15,7 @@ from benchmarks.turns import take_turns
 from protocols.transport.streams import CHUNK
 
 FLOODS = {
-    "Random bytes": (b"", random.Random(1).randbytes(1 << 20)),
+    "Random bytes": (b"", random.Random(1).randbytes(1 << 17)),
     "Invalid UTF-8": (b"", b"\xe4\xb8\xff"),
     "An endless word": (b"", b"a"),
     "An endless number": (b"", b"1"),
@@ -77,6 +77,6 @@ def beside_re(masker: Masker, corpus: Path | None) -> Iterator[tuple[str, ...]]:
 def floods(masker: Masker) -> Iterator[tuple[str, ...]]:
     """The rate is the same at both sizes if the time is linear."""
     for name, (head, unit) in FLOODS.items():
-        small, large = (head + unit * (megabytes * 2**20 // len(unit)) for megabytes in (1, 4))
-        rates = (f"{len(data) / _seconds(partial(_stream, masker, data)) / 1e6:.1f} MB/s" for data in (small, large))
+        small, large = (head + unit * (kilobytes * 1024 // len(unit)) for kilobytes in (128, 512))
+        rates = (f"{len(data) / _seconds(partial(_stream, masker, data)) / 1e6:.2f} MB/s" for data in (small, large))
         yield name, *rates, f"{_stream(masker, small)} bytes"
