@@ -15,8 +15,8 @@ from bastion.masking.engine import Masker
 from bastion.masking.labels import Label, Strength, is_about_people, is_about_things, labels_of
 from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.labels.reading import PEOPLE, is_about_premises, subject_of
-from bastion.masking.labels.table import ACCOUNTS
 from bastion.masking.labels.words import unaccented, vocabulary, words_of
+from bastion.masking.suggestions import Suggester
 from protocols.contract import RoughType
 
 # This share of the sampled values must be of a kind for the column to be.
@@ -42,11 +42,6 @@ _BESIDE_A_STREET = {
     **dict.fromkeys(map(words_of, ("numero", "numero_casa", "district", "distrito", "suburb")), "address"),
     **dict.fromkeys(map(words_of, ("ship_name", "shipping_name", "ship_to_name", "bill_to_name", "recipient")), "name"),
 }
-# Not the accounts and parent rows, nor those who have tables of their own: a column called `patient` holds an id.
-_NAMED_PEOPLE = PEOPLE - vocabulary(
-    f"""{ACCOUNTS} parent child children padre lead cli client patient paciente customer cust cliente employee student
-    aluno alumno member person payer"""
-)
 _NEVER_NUMBERS = frozenset({"name", "street", "email"})
 _OF_PREMISES = frozenset({"address", "cep", "phone", "email", "city", "location"})
 # These lead to a person in any table, as in a log.
@@ -74,7 +69,8 @@ class Verdict:
     # The likeliest comes first. A kind need not be built in: `salary` is only for `scan` to suggest.
     kinds: tuple[str, ...]
     # `label` needs no sample. `free text` is not itself of a kind, but has values of these kinds in it.
-    basis: Literal["label", "content", "free text"]
+    # `detect` never masks by a `guess`.
+    basis: Literal["label", "content", "free text", "guess"]
     reason: str
     # The sampled values that showed it.
     evidence: Collection[bytes] = field(default=(), repr=False, compare=False)
@@ -100,7 +96,7 @@ def judge(
 ) -> dict[str, Verdict]:
     """The personal columns, by name. `table` is without its schema, and samples are read only with a `masker`.
 
-    With `guess`, a column that has no sample may be reported on grounds that are too weak to mask it.
+    With `guess`, a column may be reported on grounds that are too weak to mask it.
     """
     labelled = [(column, _labels(table, column)) for column in columns if column.type != "boolean"]
     of_people = is_about_people(table, (column.name for column, labels in labelled if labels or not column.refers))
@@ -114,10 +110,14 @@ def judge(
         verdict = _by_label(about, column, labels)
         if not verdict and masker and column.sample:
             verdict = _by_content(about, column, labels, masker)
-        elif not verdict and guess:
-            verdict = _while_empty(column, labels)
         if verdict:
             verdicts[column.name] = verdict
+    if guess:
+        suggester = Suggester(table, columns, of_people=of_people)
+        for column in columns:
+            known = verdicts.get(column.name)
+            if (not known or known.basis == "free text") and (verdict := _suggested(suggester, column)):
+                verdicts[column.name] = verdict
     return verdicts
 
 
@@ -188,11 +188,11 @@ def _by_label(table: _Table, column: TableColumn, labels: Sequence[Label]) -> Ve
     return None
 
 
-def _while_empty(column: TableColumn, labels: Sequence[Label]) -> Verdict | None:
-    """Text that is named for a person is likely to be their name."""
-    if column.type == "text" and "name" in _kinds(labels) and not _NAMED_PEOPLE.isdisjoint(words_of(column.name)):
-        return Verdict(("name",), "content", "it is named for a person, and has no values that say otherwise")
-    return None
+def _suggested(suggester: Suggester, column: TableColumn) -> Verdict | None:
+    found = suggester.suggest(column)
+    if not found or (found.only_while_empty and column.sample):
+        return None
+    return Verdict((found.kind,), "guess", found.reason)
 
 
 def _by_content(table: _Table, column: TableColumn, labels: Sequence[Label], masker: Masker) -> Verdict | None:

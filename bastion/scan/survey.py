@@ -86,9 +86,16 @@ class Survey:
         if len(readable) < len(wanted):
             self.unsampled[name] = failure
 
+    def _unread(self) -> Iterator[Finding]:
+        """What is likely of the columns that no login sampled, such as dates and pictures."""
+        for name, table in self.tables.items():
+            yield from (
+                each for each in _judged(table, {}, self._masker) if each.column.name not in self._sampled[name]
+            )
+
     def findings(self) -> list[Finding]:
         """All that was found, with the copies of it, and without what `not_personal` names."""
-        found = {_place(each): each for each in self._found if not self._coverage.is_ignored(each)}
+        found = {_place(each): each for each in (*self._unread(), *self._found) if not self._coverage.is_ignored(each)}
         personal = defaultdict[TableName, dict[str, str]](dict)
         for table in self.tables.values():
             for column in table.columns:

@@ -15,14 +15,14 @@ from pathlib import Path
 from bastion.masking.columns import TableColumn, judge
 
 _NAME = r'[`"\[]?([\w$]+)[`"\]]?'
-_TABLE = rf"(?:if not exists\s+|only\s+)?(?:[`\"]?\w+[`\"]?\.)?{_NAME}"
+_TABLE = rf"(?:if not exists\s+|only\s+)?(?:[`\"\[@]?\w+[`\"\]]?\.|%\w+%)*{_NAME}"
 _FOREIGN_KEY = r"foreign key\s*(?:`?\w+`?\s*)?\(([^)]*)\)"
 _CONSTRAINT = re.compile(r"(?i)(?:constraint|primary|foreign|unique|key|index|check|fulltext|spatial)\b")
 _TYPES = {
     "boolean": r"bool|bit\b|tinyint\(1\)|flag",
-    "number": r"\w*int(?:eger|\d)?\b|\w*serial|numeric|decimal|float|double|real|money|year",
-    "time": "date|time",
-    "binary": r"\w*blob|bytea|\w*binary",
+    "number": r"\w*int(?:eger|\d)?\b|\w*serial|numeric|number|decimal|float|double|real|\w*money|year",
+    "time": "(?:small)?date|time",
+    "binary": r"\w*blob|bytea|image|\w*binary",
     "other": "uuid|geo",
 }
 
@@ -44,13 +44,13 @@ def tables_in(sql):
     sql = re.sub(r"(?s)--[^\n]*|/\*.*?\*/", "", sql)
     altered = re.findall(rf"(?i)alter table\s+{_TABLE}([^;]*)", sql)
     tables = {}
-    for found in re.finditer(rf"(?i)create table\s+{_TABLE}\s*\(", sql):
+    for found in re.finditer(rf"(?i)create\s+table\s+{_TABLE}\s*\(", sql):
         items = list(_definitions(sql, found.end()))
         constraints = " ".join([*items, *(rest for name, rest in altered if name.lower() == found[1].lower())])
         keys = set(re.findall(r"\w+", " ".join(re.findall(_FOREIGN_KEY, constraints.lower()))))
         columns = tables[found[1]] = []
         for item in items:
-            if not _CONSTRAINT.match(item) and (column := re.match(rf'{_NAME}\s+"?(.*)', item, re.DOTALL)):
+            if not _CONSTRAINT.match(item) and (column := re.match(rf'{_NAME}\s+["\[]?(.*)', item, re.DOTALL)):
                 name, rest = column[1], column[2].lower()
                 kind = next((kind for kind, pattern in _TYPES.items() if re.match(pattern, rest)), "text")
                 columns.append(TableColumn(name, kind, name.lower() in keys or " references " in rest))
