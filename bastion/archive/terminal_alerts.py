@@ -14,6 +14,7 @@ from bastion.audit import event
 from bastion.audit.orphans import derived_id
 from bastion.base.clock import Clock
 from bastion.masking import Masker
+from bastion.policy.command_mask import likely_syntax
 from bastion.policy.model import MOST_ALERTS, Policy, unbroken
 from bastion.policy.snapshot import redacted
 from bastion.store.database import Record
@@ -83,7 +84,7 @@ class TerminalAlerts:
                 if terminal.alerts[rule.id] < MOST_ALERTS and rule.when.found_in(text):
                     terminal.alerts[rule.id] += 1
                     facts = {"reason": f"rule {rule.id} fired", "code": "rule", "rules": [rule.id]}
-                    masked = redacted(redactor, text)[:MAX_COMMAND]
+                    masked = redacted(redactor, text, likely_syntax(text))[:MAX_COMMAND]
                     about = {"text": masked, "source": "terminal", "seconds": command.time}
                     fired.append((derived_id(f"alert {row.name} {rule.id}", number), facts | about))
         if fired:

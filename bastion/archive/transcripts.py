@@ -14,6 +14,7 @@ from bastion.config.reader import TomlReader
 from bastion.masking import Engine, Masker
 from bastion.masking.fragments import fill_masks
 from bastion.policy import masks
+from bastion.policy.command_mask import likely_syntax, redacted_command
 from bastion.policy.model import Policy, read_policy
 from bastion.store.database import Record
 from bastion.store.tables import policies, recordings
@@ -35,7 +36,10 @@ def masked_transcript(storage: Storage, name: str, terminal: bool, redactor: Mas
         if name.endswith(statement_log.SUFFIX):
             return statement_log.transcribe(file)
         made = transcribe(*cast.read(file), terminal=terminal)
-    commands = tuple(replace(command, text=fill_masks(redactor.redact(command.text))) for command in made.commands)
+    commands = tuple(
+        replace(each, text=fill_masks(redacted_command(redactor, each.text, likely_syntax(each.text))))
+        for each in made.commands
+    )
     return Transcript(fill_masks(redactor.redact(made.text)), commands, made.gaps)
 
 

@@ -67,7 +67,9 @@ class AuditLogger:
         merged: dict[str, Any] = {**context, **fields}
         merged.setdefault("policy", snapshot.version)
         for key in merged.keys() - event.SAFE:
-            if merged[key]:
+            if key == "text" and isinstance(merged[key], str):
+                merged[key] = snapshot.redact_action(merged[key], merged.get("target"))
+            elif merged[key]:
                 merged[key] = masked(merged[key], snapshot.redact)
         result = merged.get("code") or merged.get("decision") or merged.get("outcome") or ""
         self.counts[kind, merged.get("protocol") or "", result] += 1

@@ -63,7 +63,7 @@ class ApprovalTracker:
     async def hold_action(
         self, rules: Sequence[Rule], action: Action, step: int, decision: Decision, waiter: Waiter
     ) -> None:
-        text = " ".join(self._log.redact(action.text).split())
+        text = " ".join(self._log.redact_action(action.text).split())
         what = f"`{text}`" if len(text) <= _QUOTED else f"`{text[:_QUOTED]}...`"
         await self._wait([self._draft("action", rule, action, decision) for rule in rules], action, step, waiter, what)
 
@@ -161,6 +161,7 @@ class ApprovalTracker:
         details = {
             **place,
             **masked(action_facts(whole), self._log.redact),
+            "text": self._log.redact_action(whole.text),
             "purpose": sorted({grant.purpose for grant in decision.grants if grant.purpose}),
             "revealed": sorted(access.plan.reveal),
             **more,

@@ -36,7 +36,7 @@ class Recorder:
             *terminal_size(action),
             timestamp=int(self.clock.now()),
             term=redact(terminal.kind) if terminal else None,
-            command=action.command and redact(action.command),
+            command=action.command and redact(action.command, "shell"),
             alerts=tuple(rule.id for rule in policy.access.alerts_on_text(action)) if terminal else (),
         )
         return CastWriter(sink, header, terminal=terminal is not None)

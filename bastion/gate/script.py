@@ -7,8 +7,10 @@ from itertools import dropwhile
 from bastion.gate.result_checks import Step
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
+from bastion.policy.command_mask import likely_syntax
 from bastion.policy.model import MOST_ALERTS, Rule, unbroken
 from protocols.shell.command_line import ASSIGNMENT, simple_commands
+from protocols.shell.inert import is_unfinished
 from recordings.commands import MAX_COMMAND
 
 WITHHELD = "[a line that may be a password is left out]\n"
@@ -55,6 +57,8 @@ class ScriptRecorder:
         # The line that has not ended yet as it was sent, and the same of the masked text.
         self._open = ""
         self._masked = b""
+        # The lines of a shell's command that has not ended yet.
+        self._by_commands, self._unfinished = not self._is_sql, ""
         # The lines of the command or statement that the rules have yet to read, and what an alert may say of them.
         self._command = self._quotable = ""
         self._alerts: Counter[str] = Counter()
@@ -75,7 +79,7 @@ class ScriptRecorder:
             self._open = ""
         kept = [_SQL_PASSWORD.sub(r"\1'***'", self._unless_password(line)) for line in lines]
         if not self._cut:
-            self._store("".join(kept).encode(), last)
+            self._store(kept, last)
         for line, quotable in zip(lines, kept, strict=True) if rules else ():
             self._command += line
             self._quotable += quotable
@@ -99,14 +103,29 @@ class ScriptRecorder:
         self._passwords_next = _lines_taken(line)
         return line
 
-    def _store(self, data: bytes, last: bool) -> None:
+    def _store(self, lines: list[str], last: bool) -> None:
+        """A shell's commands are masked as commands. From a very long one on, the stream takes over."""
+        self._unfinished += "".join(lines)
+        # A command such as `cat` may take the following lines for itself, and a key's lines must be read together.
+        self._by_commands = self._by_commands and not any(line.startswith("-----BEGIN") for line in lines)
+        if self._by_commands and (last or (lines and not is_unfinished(self._unfinished))):
+            self._write(self._log.redact(self._unfinished, "shell").encode())
+            self._unfinished = ""
+        self._by_commands = self._by_commands and len(self._unfinished) <= _LONGEST_LINE
+        if not self._by_commands:
+            data, self._unfinished = self._unfinished.encode(), ""
+            self._store_stream(data, last)
+
+    def _store_stream(self, data: bytes, last: bool) -> None:
         """The stream finds values that span lines. The text is cut only after masking, so that none is halved."""
         masked = self._masked + (self._stream.close(data) if last else self._stream.feed(data))[1]
         end = len(masked) if last else masked.rfind(b"\n") + 1
         if len(masked) - end > _LONGEST_LINE:
             end = masked.rfind(b" ", end) + 1 or len(masked)
         self._masked = masked[end:]
-        kept = self._log.redact(masked[:end].decode(errors="replace")).encode()
+        self._write(self._log.redact(masked[:end].decode(errors="replace")).encode())
+
+    def _write(self, kept: bytes) -> None:
         if self._room is not None:
             self._cut = len(kept) > self._room
             kept = kept[: self._room]
@@ -130,5 +149,5 @@ class ScriptRecorder:
         for rule in rules if command else ():
             if self._alerts[rule.id] < MOST_ALERTS and rule.when.found_in(command):
                 self._alerts[rule.id] += 1
-                text = self._log.redact(join(quotable))[:MAX_COMMAND]
+                text = self._log.redact(join(quotable), likely_syntax(quotable))[:MAX_COMMAND]
                 self._log.alert(rule.id, self._action, self._step, text=text, source="script")

@@ -7,7 +7,7 @@ from bastion.audit.logger import AuditLogger
 from bastion.audit.step_record import StepRecord
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
-from protocols.contract import Action, Code, Outcome, Refused
+from protocols.contract import Action, Code, Outcome, Refused, Syntax
 from protocols.transport.tasks import Tasks
 from recordings.statement_log import StatementLogWriter
 
@@ -52,8 +52,11 @@ class SessionLog:
         self._steps += 1
         return self._steps
 
-    def redact(self, text: str) -> str:
-        return self._config.snapshot.redact(text)
+    def redact(self, text: str, syntax: Syntax | None = None) -> str:
+        return self._config.snapshot.redact(text, syntax)
+
+    def redact_action(self, text: str) -> str:
+        return self._config.snapshot.redact_action(text, self.context.get("target"))
 
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)
@@ -87,5 +90,5 @@ class SessionLog:
 
     def record_statement(self, step: int, action: Action, **more: object) -> None:
         if self.statements:
-            statement, *arguments = map(self.redact, (action.text, *action.arguments))
+            statement, arguments = self.redact_action(action.text), list(map(self.redact, action.arguments))
             self.record(step, statement=statement, arguments=arguments, policy=self._config.snapshot.version, **more)

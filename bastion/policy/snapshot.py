@@ -11,7 +11,9 @@ from bastion.config.settings import Settings
 from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.access import Access, access_for
+from bastion.policy.command_mask import redacted_command
 from bastion.policy.model import Policy
+from protocols.contract import Syntax
 from protocols.registry.target import Target
 
 _CACHED_LENGTH = 512
@@ -53,18 +55,23 @@ class ConfigSnapshot:
         target = self.settings.targets[name]
         return access_for(self.policy, user, groups, name, target.protocol, target.labels, active_grants)
 
-    def redact(self, text: str) -> str:
+    def redact(self, text: str, syntax: Syntax | None = None) -> str:
         """Masks users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""
-        return self._cached(text) if len(text) <= _CACHED_LENGTH else redacted(self.redactor, text)
+        return self._cached(text, syntax) if len(text) <= _CACHED_LENGTH else redacted(self.redactor, text, syntax)
+
+    def redact_action(self, text: str, target: object) -> str:
+        """Masks what a user asked of the target with this name, and leaves readable all that it would run."""
+        known = self.settings.targets.get(str(target))
+        return self.redact(text, known.syntax_of(text) if known else None)
 
     @cached_property
-    def _cached(self) -> Callable[[str], str]:
+    def _cached(self) -> Callable[[str, Syntax | None], str]:
         return lru_cache(1024)(partial(redacted, self.redactor))
 
 
-def redacted(redactor: Masker, text: str) -> str:
-    text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text)
-    return redactor.redact(text.encode(errors="replace").decode())
+def redacted(redactor: Masker, text: str, syntax: Syntax | None = None) -> str:
+    text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text).encode(errors="replace").decode()
+    return redacted_command(redactor, text, syntax) if syntax else redactor.redact(text)
 
 
 class ActiveConfig:

@@ -15,7 +15,7 @@ describes data, `tables` how it describes a catalogue, and `errors` the refusals
 target.
 """
 
-from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Terminal, Waiter, Write
+from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Syntax, Terminal, Waiter, Write
 from protocols.contract.errors import Code, Malformed, Refused, Withheld, WrittenBack
 from protocols.contract.permits import BodyFilter, BodyResult, Permit, StreamResult, UploadGuard
 from protocols.contract.sessions import Claim, Gate, Handler, Handlers, Proof, Session, SessionView, Stream, Upstream
@@ -36,5 +36,5 @@ __all__ = [
     "ANY_DEPTH", "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "ColumnJudge", "FieldMasks",
     "Gate", "Handler", "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "MaskedPath", "Outcome", "Pair",
     "Permit", "Proof", "Refused", "ResultHandle", "RoughType", "Session", "SessionView", "Stream", "StreamResult",
-    "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write", "WrittenBack",
+    "Syntax", "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write", "WrittenBack",
 ]

@@ -7,6 +7,8 @@ from typing import Literal, Protocol, runtime_checkable
 from protocols.contract.shapes import Cells, Column, JsonLayout
 
 Language = Literal["shell", "sql"]
+# How a text that is run sets its constants and comments apart.
+Syntax = Literal["shell", "postgres", "mysql"]
 
 
 @dataclass(frozen=True)

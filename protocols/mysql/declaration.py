@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator
 
-from protocols.contract import Upstream
+from protocols.contract import Syntax, Upstream
 from protocols.contract.tables import Listing
 from protocols.registry.directions import LOOPBACK, Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
@@ -74,6 +74,9 @@ class MysqlTarget(SqlTarget):
             lambda gate, claim, stream: MysqlConnection(gate, stream, version(claim.target)).serve(claim),
             lambda gate, stream, *rest: MysqlConnection(gate, stream, setting("mysql_version")).listen(stream, *rest),
         )
+
+    def syntax_of(self, text: str) -> Syntax | None:
+        return "mysql"
 
     def qualified(self, name: str) -> str:
         return name if "." in name else f"{self.database}.{name}"

@@ -8,7 +8,7 @@ from contextlib import closing
 from typing import Annotated
 from urllib.parse import quote
 
-from protocols.contract import Upstream
+from protocols.contract import Syntax, Upstream
 from protocols.contract.tables import Listing
 from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
@@ -58,6 +58,9 @@ class PostgresTarget(SqlTarget):
             lambda gate, claim, stream: PostgresConnection(gate, stream).serve(claim),
             lambda gate, stream, *rest: PostgresConnection(gate, stream).listen(stream, *rest),
         )
+
+    def syntax_of(self, text: str) -> Syntax | None:
+        return "postgres"
 
     def qualified(self, name: str) -> str:
         return name if "." in name else f"public.{name}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from asyncssh import SSHKey, SSHKeyPair
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from protocols.contract import Gate, Handler, Upstream
+from protocols.contract import Gate, Handler, Syntax, Upstream
 from protocols.contract.tables import Listing
 from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.vocabulary import Vocabulary
@@ -121,6 +121,10 @@ class Target(Labelled):
         for key, table in self:
             if isinstance(table, dict):
                 yield from ((f"{key}.{name}", value) for name, value in table.items() if isinstance(value, Secret))
+
+    def syntax_of(self, text: str) -> Syntax | None:
+        """The syntax of an action's text, if the target runs it."""
+        return None
 
     def qualified(self, name: str) -> str:
         """An object as the handler would name it, for `explain`."""

@@ -16,7 +16,7 @@ from protocols.shell.command_line import ASSIGNMENT, STDIN, names, simple_comman
 _Use = Language | Literal["passes", "leaves", "unknown"]
 
 _MAX_DEPTH = 8
-_SHELLS = names("sh bash rbash dash ash zsh ksh mksh csh tcsh fish $SHELL ${SHELL} $0")
+SHELLS = names("sh bash rbash dash ash zsh ksh mksh csh tcsh fish $SHELL ${SHELL} $0")
 _KEYWORDS = names("{ ! if then else elif do")
 _LEAVE = names(
     "cd pushd mkdir mktemp umask ulimit set unset shopt test [ [[ rm cp mv ln ls export chmod chown touch true false :"
@@ -102,6 +102,17 @@ def script_language(line: str) -> Language | None:
     return use if use == "shell" or use == "sql" else None
 
 
+def wrapped(words: list[str]) -> list[str]:
+    """The command that a keyword, or a program such as `sudo` or `env`, would run."""
+    name, rest = posixpath.basename(words[0]), words[1:]
+    if name in _WRAPPERS:
+        syntax, own = _WRAPPERS[name]
+        return syntax.split(rest)[1][own:]
+    if name in ("sudo", "doas"):
+        return _SUDO.split(rest)[1]
+    return rest if name in _KEYWORDS or name in ("while", "until", "eval", "coproc", "builtin") else []
+
+
 def _of_line(line: str, depth: int) -> _Use:
     """The first command that may read the input decides."""
     passing = False
@@ -133,7 +144,7 @@ def _of_words(words: list[str], depth: int) -> _Use:
         return _of_sudo(rest, depth)
     if name == "runuser":
         return _of_su(rest, depth)
-    if name in _SHELLS:
+    if name in SHELLS:
         return _of_shell(rest, depth)
     if name in _CONTAINERS:
         return _of_container(rest, depth, composed="compose" in name)

@@ -11,7 +11,7 @@ from typing import Annotated
 import asyncssh
 from pydantic import Field, PlainValidator, ValidationInfo
 
-from protocols.contract import Upstream
+from protocols.contract import Syntax, Upstream
 from protocols.registry.directions import Directions, InstructionStep
 from protocols.registry.target import CheckReport, CredentialSource, Target
 from protocols.registry.vocabulary import USUAL_CONDITIONS, Vocabulary
@@ -94,6 +94,9 @@ class SshTarget(Target):
     # A private key or a password for each login that cannot take a certificate.
     logins: dict[Name, Secret] = Field(default_factory=dict)
     record: Size = 1 << 20
+
+    def syntax_of(self, text: str) -> Syntax | None:
+        return "shell"
 
     async def credential(self, source: CredentialSource) -> object:
         from protocols.ssh.upstream import SshCredential

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from bastion.masking.layouts.finder import PROMPT
 from bastion.masking.layouts.keys import Key
 from bastion.masking.layouts.shapes import LISTED, SECRETS, SHAPES, Evidence
 from bastion.masking.layouts.source_code import is_expression
@@ -21,6 +22,8 @@ _IN_QUERY = re.compile(rb"[^\x00-\x20&\"\\]*+")
 _IN_CONNECTION_STRING = re.compile(rb"\{(?:[^}]|\}\})*+\}|(?:[^;\"\\\x00-\x20]++| (?=[^;=\"]*+;)|\\(?![\"nr]))*+")
 _IN_LINE = re.compile(rb"(?:[^\x00-\x20\"\\,;&]++|\\(?![\"nr])|[,;&](?![A-Za-z][\w.-]*+=|\"))*+")
 _ASSIGNED = re.compile(rb"(?:[^\x00-\x20;]++|;(?![A-Za-z][\w .-]*+=))*+")
+# After a prompt, whatever follows the word would be run, and so must stay in the recording.
+_IN_COMMAND = re.compile(rb"(?:\\.|[^ \t;&|<>`$]|\$(?!\())*+")
 _STARTS_CONNECTION_STRING = re.compile(rb"[^;]*+;[A-Za-z][\w ]*+=")
 _DECLARED = re.compile(rb"\b(?:const|let|var|val|final|String|string|auto) \Z")
 _CALL_WITH_TEXT = re.compile(rb"[\w.]++[(\[][\"']")
@@ -37,6 +40,8 @@ def candidates(key: Key, shape: str, rest: bytes, *, padded: bool) -> Iterator[t
 
     `rest` is the line from the value's start. `padded` says that a space follows the sign.
     """
+    if not padded and PROMPT.match(key.before) and not (key.before.count(b"'") % 2 or key.before.count(b'"') % 2):
+        rest = _matched(_IN_COMMAND, rest)
     alone = key.starts_line and padded and not (key.quote and key.sign == b":" and rest.rstrip().endswith(b","))
     tight_colon = key.sign == b":" and not padded and not key.quote
     if tight_colon and shape != LISTED and (_HOST_OR_PATH.match(rest) or key.before[-1:] not in b" \t{[,"):

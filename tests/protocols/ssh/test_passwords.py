@@ -88,3 +88,24 @@ def test_in_a_script_on_standard_input(bastion, inbox):
     script = "set -x\n" + "".join(f": {command}\n" for command in COMMANDS)
     assert bastion.ana.ssh("deploy+web-1@bastion", "bash", input=script.encode()).returncode == 0
     assert_nowhere(bastion, inbox)
+
+
+def test_a_label_hides_no_command_from_the_approver_or_the_log(bastion, provider):
+    line = "A_PASSWORD={};true one; diagnosis={} true two # held"
+    shown = line.format("*******", "*****")
+    held = bastion.ana.start("ssh", "deploy+web-1@bastion", line.format("Zanzi1b", "bar2Q"))
+    assert shown in json.dumps(waiting(bastion.auditor, user="ana"))
+    provider.account("dora", groups=["security"])
+    decide(bastion.person("dora"), user="ana")
+    assert held.wait() == 0
+    session = bastion.event("request", text=shown)["session"]
+    bastion.event("action", text=shown, session=session)
+    assert shown in bastion.audit("replay", session, "--text")
+
+
+def test_nor_from_the_recording_of_a_script(bastion):
+    assert bastion.ana.ssh("deploy+web-1@bastion", "bash", input=b"A_PASSWORD=Zanzi1b;true one\n").returncode == 0
+    session = bastion.event("session.start")["session"]
+    bastion.event("transcript", session=session)
+    assert bastion.event("alert", source="script", session=session)["text"] == "A_PASSWORD=*******;true one"
+    assert "A_PASSWORD=*******;true one" in bastion.audit("replay", session, "--text")

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import replace
 
+from protocols.contract import Syntax
 from protocols.http.declaration import HttpTarget, over_http
 from protocols.http.kinds.kubernetes.objects import resource_slip
 from protocols.registry.directions import Directions, InstructionStep
@@ -30,6 +31,9 @@ class KubernetesTarget(HttpTarget):
     client = ("kubectl", "get", "pods")
     # Put before the user's name and each of their groups, when the bastion impersonates them.
     prefix: str = ""
+
+    def syntax_of(self, text: str) -> Syntax | None:
+        return "shell" if text.startswith("exec ") else None
 
     def tunnel_step(self, way: Directions) -> InstructionStep:
         command = f"kubectl --kubeconfig=/dev/null --server=http://{way.local_address} get pods"

@@ -12,6 +12,7 @@ PAIRS = [
     "{:first_name=>\"«Zyx»\"} ['password' => '«hunter2»'] { lastName: '«Quorn»', age: 3 }",
     r'{"log": "{\"password\":\"«a\\\"b»\",\"n\":1} first_name=«Zyx»\napi_key=«abcd»"}',
     '"first_name": "«Zyx Q»\nnext line',
+    "ana@web:~$ A_PASSWORD=«x1y»;touch a\n$ diagnosis=«flu» touch a\n",
     # YAML, TOML and INI
     "users:\n  - name: «Zyx Quorn»\n    address: «Rua Vex, 12 - Olinda» # home\n  - name: «Vex Ulm»\n    age: 3\n",
     "db:\n  password: «correct horse battery»\n  client_secret: '«a''b»'\n  port: 5432\n",

@@ -1,0 +1,118 @@
+"""Masks a command or a statement for the log and for approvers, who must be able to read all that it would run.
+
+A label says nothing of where a shell or a server ends its value, as in `A_PASSWORD=x;reboot`. So a value that was found
+by what stands around it is masked only within one argument, constant or comment. A value that is recognised on its own,
+such as a card's number, is masked wherever it stands.
+
+Texts are read here with one character a byte, since that is how the masker counts.
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from bastion.masking import Masker
+from bastion.masking.layouts.finder import SEPARATOR
+from protocols.contract import Syntax
+from protocols.shell.inert import Passage, Span, passages
+from protocols.sql.inert import inert_spans
+
+_APART = b"\n%b\n" % SEPARATOR
+# How often the rest of a value that ran past its argument is searched for further values.
+_ROUNDS = 16
+_NEVER_MASKED = "\r\n"
+_STATEMENT = re.compile(r"(?i)\s*+(?:select|insert|update|delete|with|create|alter|drop|grant|call|values|and)\s")
+
+
+def likely_syntax(entered: str) -> Syntax:
+    """For a line that was typed or piped into a program that is not known."""
+    if not _STATEMENT.match(entered):
+        return "shell"
+    return "mysql" if "\\'" in entered or '"' in entered else "postgres"
+
+
+def redacted_command(redactor: Masker, text: str, syntax: Syntax) -> str:
+    data = text.encode(errors="replace")
+    if not (found := redactor.find(data)):
+        return text
+    line = data.decode("latin-1")
+    parts = passages(line) if syntax == "shell" else [Passage(line, range(len(line)), syntax)]
+    if [part.text for part in parts] == [line]:
+        values = [(0, start, end) for start, end, _ in found]
+    else:
+        values = list(_found_apart(redactor, parts, [(number, 0, len(each.text)) for number, each in enumerate(parts)]))
+    hidden = bytearray(len(data))
+    for number, start, end in _maskable(redactor, parts, values):
+        places = parts[number].places[start:end]
+        if isinstance(places, range):
+            hidden[places.start : places.stop] = b"\1" * len(places)
+        else:
+            for place in filter((0).__le__, places):
+                hidden[place] = 1
+    return "".join(_starred(data, hidden))
+
+
+# A passage's number, and a span of its text.
+_Value = tuple[int, int, int]
+
+
+def _found_apart(redactor: Masker, parts: Sequence[Passage], where: Sequence[_Value]) -> Iterator[_Value]:
+    """The values in some spans, each read without the others."""
+    texts = [parts[number].text[start:end].encode("latin-1") for number, start, end in where]
+    offsets = [0, *accumulate(len(text) + len(_APART) for text in texts)]
+    for first, last, _ in redactor.find(_APART.join(texts)):
+        index = bisect_right(offsets, first) - 1
+        number, start, end = where[index]
+        shift = start - offsets[index]
+        if first + shift < end:
+            yield number, first + shift, min(last + shift, end)
+
+
+def _maskable(redactor: Masker, parts: Sequence[Passage], values: list[_Value]) -> Iterator[_Value]:
+    inert = {number: _Inert(parts[number]) for number in {value[0] for value in values}}
+    for _ in range(_ROUNDS):
+        overrun, rests = [], []
+        for number, start, end in values:
+            spans, reach = inert[number].within(start, end)
+            yield from ((number, *span) for span in spans)
+            if sum(last - first for first, last in spans) < end - start:
+                overrun.append((number, start, end))
+                rests += [(number, reach, end)] * (start < reach < end)
+        if not overrun:
+            return
+        yield from set(overrun).intersection(_found_apart(redactor, parts, overrun))
+        values = list(_found_apart(redactor, parts, rests))
+
+
+class _Inert:
+    """The spans of one passage that are not run."""
+
+    def __init__(self, passage: Passage) -> None:
+        self._is_shell = passage.syntax == "shell"
+        # In SQL, no constant is run, however many of them a value covers.
+        groups = passage.inert if self._is_shell else [list(inert_spans(passage.text, passage.syntax))]
+        self._spans = sorted((*span, group) for group, spans in enumerate(groups) for span in spans)
+        self._ends = [end for _, end, _ in self._spans]
+        self._text = passage.text
+
+    def within(self, start: int, end: int) -> tuple[list[Span], int]:
+        """What may be masked of a value, which is its part in the argument that it starts in, and where that ends."""
+        spans: list[Span] = []
+        first = index = bisect_right(self._ends, start)
+        while index < len(self._spans) and (span := self._spans[index])[0] < end and span[2] == self._spans[first][2]:
+            if not spans and self._is_shell and self._text[start : span[0]].strip("'\"$"):
+                return [], span[0]
+            spans.append((max(span[0], start), min(span[1], end)))
+            index += 1
+        return spans, spans[-1][1] if spans else end
+
+
+def _starred(data: bytes, hidden: bytearray) -> Iterator[str]:
+    done = 0
+    while (start := hidden.find(1, done)) >= 0:
+        end = len(data) if (stop := hidden.find(0, start)) < 0 else stop
+        yield data[done:start].decode(errors="ignore")
+        yield "".join(each if each in _NEVER_MASKED else "*" for each in data[start:end].decode(errors="replace"))
+        done = end
+    yield data[done:].decode(errors="ignore")

@@ -1,0 +1,54 @@
+"""Finds the parts of an SQL text that a server does not run, and so a mask may hide: constants and comments."""
+
+import re
+from collections.abc import Iterator
+
+from protocols.contract import Syntax
+
+_MAX_DEPTH = 8
+# A number, or a lone word where a password may stand without quotes.
+_BARE = r"(?<![\w$])\d[\d.]*+|(?:(?<==)|(?<== )|(?<=\bby ))[\w\x80-\xff]++(?![.$']|\s*+\()"
+_ESCAPED = r"'(?:[^'\\]++|''|\\.)*+'?"
+# These words are followed by a text that is run.
+_RUNS = r"(?P<runs>\b(?:do|as|from|execute|immediate|plpgsql)\s*+)?"
+_TOKENS = {
+    "postgres": rf"{_RUNS}(?P<text>(?<![\w$])e{_ESCAPED}|'(?:[^']++|'')*+'?"
+    r"|(?<![\w$])(?P<tag>\$(?:[a-z_\x80-\xff][\w\x80-\xff]*+)?\$).*?(?:(?-i:(?P=tag))|\Z))"
+    rf"|(?P<name>\"[^\"]*+\"?)|--[^\r\n]*+|(?P<nests>/\*)|{_BARE}",
+    "mysql": rf"{_RUNS}(?P<text>{_ESCAPED}|\"(?:[^\"\\]++|\"\"|\\.)*+\"?)"
+    rf"|(?P<name>`[^`]*+`?)|(?:--(?=[\x00-\x20])|#)[^\n]*+|/\*(?!M?!).*?(?:\*/|\Z)|{_BARE}",
+}
+_PATTERNS = {name: re.compile(pattern, re.ASCII | re.DOTALL | re.IGNORECASE) for name, pattern in _TOKENS.items()}
+_COMMENT_MARK = re.compile(r"/\*|\*/")
+_IN_COMMENT = re.compile(r"/\*|\*/|((?:[^/*]++|/(?!\*)|\*(?!/))++)")
+
+
+def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int, int]]:
+    """In order. Quotes and the marks of comments are left out, since they show where the rest begins."""
+    position = 0
+    while depth < _MAX_DEPTH and (token := _PATTERNS[syntax].search(text, position)):
+        start, position = token.span()
+        if body := token["text"]:
+            opening = token.groupdict().get("tag") or body[: 1 + body[0].isalpha()]
+            body = body[len(opening) :].removesuffix(opening.lstrip("eE"))
+            start = token.start("text") + len(opening)
+            if not token["runs"]:
+                yield start, start + len(body)
+                continue
+            if opening[0] != "$":
+                body = re.sub(rf"[\\{opening[-1]}]{opening[-1]}", " " + opening[-1], body)
+            yield from ((start + first, start + last) for first, last in inert_spans(body, syntax, depth + 1))
+        elif token[0].startswith("/*"):
+            position = _comment_end(text, start) if token.lastgroup == "nests" else position
+            yield from (part.span() for part in _IN_COMMENT.finditer(text, start, position) if part[1])
+        elif not token["name"]:
+            yield start + {"-": 2, "#": 1}.get(token[0][0], 0), position
+
+
+def _comment_end(text: str, start: int) -> int:
+    depth = 0
+    for mark in _COMMENT_MARK.finditer(text, start):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
+            return mark.end()
+    return len(text)
