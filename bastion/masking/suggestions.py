@@ -36,6 +36,8 @@ _HELD = {
     "other": vocabulary("location secret"),
 }
 _NEVER_NUMBERS = vocabulary("name address email city username photo birthplace nationality license_plate")
+_OWN_NUMBERS = ("national_id", "cpf", "cns", "ssn")
+_CARE, _FORMS = vocabulary(loose_terms.CARE), vocabulary(loose_terms.FORMS)
 _TRAITS = vocabulary("age gender birthdate salary username")
 # A business has these too.
 _OF_PREMISES = vocabulary("address cep phone email city location")
@@ -113,8 +115,10 @@ class Suggester:
         links = [_words(each.name) for each in columns if _is_key(each) or len(_words(each.name)) == 1]
         about = [*words, *(word for link in links for word in link)]
         texts = [word for each in columns if each.type == "text" for word in _words(each.name)]
-        self._of_patients = _mentions([*about, *texts], _PATIENTS)
-        has_owner = self._of_patients or any(map(is_person, about))
+        self._of_patients = _mentions([*about, *texts], _PATIENTS) or any(
+            _mentions(_words(each.name), _CARE) for each in columns[1:] if _is_key(each)
+        )
+        has_owner = self._has_owner = self._of_patients or any(map(is_person, about))
         self._is_someones = has_owner and not self._of_things
 
         # Doctors and laboratories are listed beside the records, and so are the drugs and tests on offer.
@@ -126,8 +130,11 @@ class Suggester:
 
     def suggest(self, column: Column) -> Suggestion | None:
         if column.refers:
-            return None
+            kind = loose_kind(column.name, self._own, among_people=True)
+            return Suggestion(kind, "it refers to people by a number of their own") if kind in _OWN_NUMBERS else None
         words = _words(column.name)
+        if self._has_owner and (words[-1:] in (["ip"], ["ips"]) or words == ["ip", "address"]):
+            return Suggestion("ip_address", "its name, in a row that belongs to a person")
         if self._of_people and (kind := self._kind(column, among_people=True)):
             return Suggestion(kind, "its name, read loosely, in a table about people")
         kind = self._kind(column, among_people=False)
@@ -135,6 +142,8 @@ class Suggester:
             return Suggestion(kind, "its name, read loosely")
         if column.type == "text" and (named := self._named_for_a_person(words)):
             return named
+        if column.type == "text" and len(words) == 1 and words[0] in _NAMES and _mentions(self._words[-1:], _FORMS):
+            return Suggestion("name", "its name, in a table that people fill in")
         if by_table := self._by_table(column, words):
             return by_table
         if (self._is_someones or any(map(is_person, words))) and not self._of_premises:

@@ -6,11 +6,14 @@ from difflib import get_close_matches
 from functools import cache
 
 from bastion.masking.labels import loose_terms, table
-from bastion.masking.labels.reading import LONGEST_LABEL, NEUTRAL, PEOPLE
+from bastion.masking.labels.reading import LONGEST_LABEL, NEUTRAL, PEOPLE, THINGS
 from bastion.masking.labels.words import WRITTEN_WORD, is_known, phrase, unaccented, vocabulary
 
 PERSONS = PEOPLE | vocabulary(loose_terms.OCCUPATIONS)
 _FILLERS = NEUTRAL | vocabulary(loose_terms.NEUTRAL)
+_NUMBER = vocabulary("number num nr nro número")
+# Before a term, these make it something else's, or a question about it.
+_CHANGES_THE_SENSE = THINGS | vocabulary(f"{table.ASKING} {table.REFERRING} {table.ABOUT}") - {"verified"}
 _TOO_LOOSE = vocabulary(loose_terms.TOO_LOOSE)
 # Shorter words are too often one letter away from another word, or the start of one.
 _SHORTEST_CUT, _SHORTEST_MISSPELT = 5, 6
@@ -20,6 +23,10 @@ _ALIKE = 0.87
 def plain_words(name: str) -> list[str]:
     """As they are written, in lower case."""
     return [word.lower() for word in WRITTEN_WORD.findall(unaccented(name[-LONGEST_LABEL:]))]
+
+
+def _joined(words: Iterable[str]) -> str:
+    return "".join("no" if word in _NUMBER else word for word in words)
 
 
 def is_among(word: str, words: Collection[str]) -> bool:
@@ -40,7 +47,12 @@ def _terms(among_people: bool) -> Mapping[str, str]:
     """The kind of each term, with its words run together."""
     listed = [(each.kind, f"{each.sure} {each.among_people * among_people}") for each in table.MEANINGS]
     listed += [*loose_terms.ANYWHERE.items(), *(loose_terms.AMONG_PEOPLE.items() if among_people else ())]
-    found = {"".join(phrase(term)): kind for kind, terms in reversed(listed) for term in terms.split()}
+    found = {
+        join(phrase(term)): kind
+        for kind, terms in reversed(listed)
+        for term in terms.split()
+        for join in ("".join, _joined)
+    }
     return {term: kind for term, kind in found.items() if term not in _TOO_LOOSE}
 
 
@@ -76,7 +88,7 @@ def _cores(words: Sequence[str], own: Collection[str]) -> list[str]:
         for end in range(len(words), start, -1)
         if all(spare[:start]) and all(spare[end:]) and not all(spare[start:end])
     ]
-    return ["".join(words[start:end]) for start, end in spans] or ["".join(words), words[-1]]
+    return [_joined(words[start:end]) for start, end in spans] or [_joined(words), words[-1]]
 
 
 def _trimmed(cores: Iterable[str], own: Collection[str]) -> Iterator[str]:
@@ -103,6 +115,11 @@ def loose_kind(name: str, own: Collection[str], *, among_people: bool) -> str | 
     cores += _trimmed([core for core in cores if core in words and not is_known(core)], own)
     for core in cores:
         if kind := terms.get(core) or terms.get(core.removesuffix("s")):
+            return kind
+    if among_people and len(words) > 1 and not is_among(words[0], _CHANGES_THE_SENSE):
+        # Any other word before a long term only says which of them it is: `ins_policy_num`, `local_address`.
+        rest = _joined(words[1:])
+        if len(rest) >= _SHORTEST_CUT and (kind := terms.get(rest)) and kind not in ("name", "username"):
             return kind
     unknown = (core for core in cores if among_people and not is_known(core) and not is_person(core))
     return next(filter(None, map(_misspelt, unknown)), None)

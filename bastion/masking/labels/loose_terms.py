@@ -17,6 +17,11 @@ OCCUPATIONS = """
     abonado administrador arrendatario asesor cajero camarero catedrático coordinador dueño entrenador garante hijo
     inscripto investigador invitado jefe maestro mesero operario profesional repartidor residente viajero
 """
+# A `name` in one of these is that of whoever filled it in.
+FORMS = """
+    comment review feedback testimonial enquiry inquiry booking reservation registration signup appointment guestbook
+    comentário depoimento reserva inscrição agendamento testimonio inscripción cita
+"""
 # The endings of words for what a person does: `pharmacist`, `librarian`, `psicólogo`.
 OCCUPATION_ENDINGS = ("acist", "ogist", "apist", "onist", "alist", "entist", "ician", "arian", "ologo", "euta", "iatra")
 
@@ -29,14 +34,14 @@ ANYWHERE = {
     "birthdate": "bdate birthdt dtnasc dtn dnasc nac fecha_n fnacim fech_naci date_born born_on",
     "death": "death_date date_death death_year dod deceased_date data_óbito data_falecimento fecha_defunción",
     "secret": """
-        pswd psw passw pword pwrd passwort pass_hash hash_pass contra contrasenha salt security_answer otp
+        pswd psw passw pword pwrd passwort pass_hash hash_pass contra contrasenha salt token security_answer otp
         activation_code activation_key verification_code reset_code remember_code recovery_code resposta_secreta
         respuesta_secreta
     """,
     "username": "username user_login uname login login_name logon_name logon nome_usuário nombre_usuario",
     "phone": "phno phn mobile mob mobno contact_no landline tlf tfno tlfno telef celu",
     "email": "email_id mail_id emailadd bcc reply_to",
-    "card": "card_no card_num cc_num ccno credit_card_no",
+    "card": "card_no cc_num ccno credit_card_no",
     "bank_account": "bank_account_no bank_acct iban_code cuenta_banco conta_banco",
     "document": """
         aadhar aadhaar adhar nric cnic id_proof passport_no passport_id driver_license_no cédula dui carteira_trab
@@ -76,9 +81,10 @@ AMONG_PEOPLE = {
     "health": "blood sangue sangre rh bp smoker fumante fumador",
     "bank_account": "account_no acct_no acc_no conta cuenta num_cuenta nro_cuenta",
     "document": """
-        id_no id_num nid nic sin nin ci cc carnet carné doc ndoc ident identidad identity identification identificação
+        id_no nid nic sin nin ci cc carnet carné doc ndoc ident identidad identity identification identificação
         proof license licence licencia habilitação dpi ife ine nit ruc run bi crm cro coren crp crmv crea creci oab
-        colegiado colegiatura cmp npi insurance_number insurance_no policy_number carteirinha número_título
+        colegiado colegiatura cmp npi insurance_number policy_number cert_number license_number carteirinha
+        número_título
     """,
 }
 # These are terms in `table`, but read loosely they are a status or another word.
@@ -89,7 +95,7 @@ NEUTRAL = "var int vc strs url path file ruta caminho n nu nb numb ship bill to 
 # A table that is named with one of these, and whose rows are each about someone, is their medical record.
 CLINICAL = """
     medical clinical health diagnosis diagnostic prescription prescribes vital lab laboratory allergy symptom therapy
-    immunization vaccination surgery radiology pathology triage biopsy blood urine anamnesis adverse medication
+    immunization vaccination surgery radiology pathology triage biopsy blood urine anamnesis adverse medication meds
     clínico saúde diagnóstico prescrição vitais laboratório alergia sintoma terapia vacinação cirurgia triagem biópsia
     sangue urina fezes hemograma anamnese prontuário receituário internação laudo medicação odontograma
     salud prescripción vitales vacunación cirugía triaje sangre orina heces patológico radiográfico medicación
@@ -103,6 +109,10 @@ CLINICAL_FOR_PATIENTS = """
     examen análisis procedimiento tratamiento historia historial evolución receta antecedente expediente estudio
 """
 PATIENTS = "patient pat paciente pac utente encounter consulta admission prontuário expediente"
+# A row that refers to one of these is about a patient too.
+CARE = (
+    "treatment diagnosis prescription tratamento diagnóstico prescrição anamnese internação tratamiento hospitalización"
+)
 # In any table whose rows are each about a patient, these tell of their health.
 COMPLAINTS = """
     reason complaint problem finding dose dosage prognosis prescription treatment medicine condition procedure
@@ -111,7 +121,7 @@ COMPLAINTS = """
 # These run the business, even in a medical record.
 CLERICAL = """
     id uuid key no num number nro número cod codigo status state estado situação active activo ativo deleted created
-    updated modified by date time day fecha data hora start stop end cost price amount fee total charge paid payment
+    updated modified by date time fecha data hora start stop end cost price amount fee total charge paid payment
     discount coverage costo precio monto valor preço pago priority version system unit type tipo category quantity qty
     cantidad quantidade room bed url cancel cancelled cancellation cancelación cancelamento anulado anulação
 """

@@ -35,6 +35,11 @@ def guessed(table, names):
         ("payroll", ">employee_id #gross #hours", {"gross": "salary"}),
         ("examen_orina", "#id >id_cliente nitritos #ph @fecha #costo", {"nitritos": "health", "ph": "health"}),
         ("test_results", ">patient_id ?positive status", {"positive": "health"}),
+        ("outcomes", "#id >treatment_id #lesion_count", {"lesion_count": "health"}),
+        ("locacao", ">nss_funcionario >id_cliente", {"nss_funcionario": "national_id"}),
+        ("comments", "name text", {"name": "name"}),
+        ("patients", "ins_policy_num max_weight", {"ins_policy_num": "document"}),
+        ("wallet_payments", "#id #sender_id ip_address", {"ip_address": "ip_address"}),
         ("appointments", ">patient_id reason room", {"reason": "health"}),
     ],
 )
