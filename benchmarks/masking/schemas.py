@@ -3,7 +3,8 @@
     python -m benchmarks.masking.schemas FOLDER [--show]
 
 `schemas.toml` says where each schema is published, and has its personal columns, model-labelled. Save each schema in
-FOLDER as NAME.sql. No rows are read, so this is what `scan` finds while the tables are empty.
+FOLDER as NAME.sql, joined into one file if it has several. No rows are read, so this is what `scan` finds while the
+tables are empty.
 """
 
 import re
@@ -17,7 +18,7 @@ from bastion.masking.columns import TableColumn, judge
 _NAME = r'[`"\[]?([\w$]+)[`"\]]?'
 _TABLE = rf"(?:if not exists\s+|only\s+)?(?:[`\"\[@]?\w+[`\"\]]?\.|%\w+%)*{_NAME}"
 _FOREIGN_KEY = r"foreign key\s*(?:`?\w+`?\s*)?\(([^)]*)\)"
-_CONSTRAINT = re.compile(r"(?i)(?:constraint|primary|foreign|unique|key|index|check|fulltext|spatial)\b")
+_CONSTRAINT = re.compile(r"(?i)(?:constraint|primary|foreign|unique|key|index|check|fulltext|spatial|period for)\b")
 _TYPES = {
     "boolean": r"bool|bit\b|tinyint\(1\)|flag",
     "number": r"\w*int(?:eger|\d)?\b|\w*serial|numeric|number|decimal|float|double|real|\w*money|year",
