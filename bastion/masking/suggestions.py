@@ -168,7 +168,8 @@ class Suggester:
         if not nouns or not _NO_NAMES.isdisjoint(words) or not THINGS.isdisjoint(nouns[-1:]):
             return None
         if nouns[-1] in _ACCOUNTS:
-            return Suggestion("username", reason, only_while_empty=True)
+            # No value looks like a login, so a sample cannot say otherwise.
+            return Suggestion("username", "it is named for an account")
         is_one = is_person(nouns[-1]) and (has_name or nouns[-1] not in _BY_ID)
         if is_one or (len(nouns) > 1 and nouns[-1] == "by" and nouns[0].endswith("ed")):
             return Suggestion("name", reason, only_while_empty=True)

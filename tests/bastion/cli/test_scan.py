@@ -18,7 +18,7 @@ VALUES = re.compile(r"(?i)zelda|souza|example|hunter|1234567890|078-05")
 COMMON = f"""
 create table customers (
     id int primary key, name text, homephone text, email_verified boolean, document bigint, ref text, notes text,
-    profile JSON, gender text, score int, created_at timestamp null
+    profile JSON, gender text, score int, created_at timestamp null, bdate date, cust_ph text
 );
 create table products (id int primary key, name text, barcode bigint, fax text);
 create table orders (id int primary key, address int, foreign key (address) references customers (id));
@@ -65,6 +65,8 @@ EXPECTED = {
     "customers.profile.*phone*": "phone",
     "customers.profile.roles": "personal",
     "customers.gender": "gender",
+    "customers.bdate": "birthdate",
+    "customers.cust_ph": "phone",
     "customers_history.score": "rating",
     "changes.who": "name",
     "changes.whole": "personal",

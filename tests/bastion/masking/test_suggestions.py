@@ -71,6 +71,11 @@ def test_content_outranks_a_guess_and_a_guess_outranks_free_text(engine):
     assert verdict("negative", "sent to ana@example.com") == verdict("negative") == "health"
 
 
+def test_a_login_is_suggested_whatever_its_values(engine):
+    found = judge("changes", [TableColumn("user", sample=["zs01"])], engine.masker(MaskPlan(KINDS)), guess=True)
+    assert found["user"].kind == "username"
+
+
 def test_any_name_can_be_judged():
     chance = random.Random(16)
     parts = ["", "_", "id", "1", "é", "名", " ", "user", "by", "name", "patient", "x" * 200]
