@@ -17,6 +17,7 @@ from operator import attrgetter
 
 from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
+from bastion.masking.layouts import enclosing
 from bastion.masking.layouts.finder import SEPARATOR
 from bastion.masking.scanner import Scanner
 
@@ -27,7 +28,8 @@ _LONGEST_SIGN = 32
 _MOST_INVISIBLE = 8
 _SIGN = re.compile(b"|".join(SIGNS))
 _IN_STRING = re.compile(rb'(?:[^"\\]++|\\.?)*+', re.DOTALL)
-_LINE_BREAK = re.compile(rb"(?i)\\(?:[nr]|(?:x|u00)0[ad]|01[25])|%0[ad]|&#(?:0*1[03]|x0*[ad]);|&newline;")
+_QUOTE = re.compile(rb'\\{0,7}+"|\\{1,8}+')
+_LINE_BREAK = re.compile(rb"(?i)\\{1,3}(?:[nr]|(?:x|u00)0[ad]|01[25])|%0[ad]|&#(?:0*1[03]|x0*[ad]);|&newline;")
 # It ends any table or record, where text has been left out.
 _APART = b"\n%b\n" % SEPARATOR
 _FIRST = attrgetter("first")
@@ -90,8 +92,8 @@ class _DecodingFinder(ValueFinder):
         # Whether the unfinished line is being decoded, and the offset at which the last decoded text ended.
         self._in_line, self._last = False, 0
         self._invisible = 0
-        # Whether the unfinished line has had an escaped line break since its last quote.
-        self._broken = False
+        # If the unfinished line has had an escaped line break since its last quote, the depth of that string.
+        self._broken: int | None = None
 
     def shift(self, count: int) -> None:
         self.tail -= count
@@ -177,15 +179,16 @@ class _DecodingFinder(ValueFinder):
         cut: list[Span] = []
         continued = {0} if continues else set()
         for number, (start, end) in enumerate(lines):
-            broken, position = self._broken and continues and not number, start
+            broken, position = self._broken if continues and not number else None, start
             while True:
-                if not broken and (found := _LINE_BREAK.search(text, position, end)):
-                    broken, position = True, found.end()
-                if not broken or (quote := _string_end(text, position, end)) == end:
+                if broken is None and (found := _LINE_BREAK.search(text, position, end)):
+                    broken, position = int(found[0].startswith(b"\\\\") and found[0][2] != ord("\\")), found.end()
+                quotes = () if broken is None else _QUOTE.finditer(text, position, end)
+                if not (quote := next((each for each in quotes if _closes(each[0], broken or 0)), None)):
                     break
-                cut.append((start, quote))
+                cut.append((start, quote.start()))
                 continued.add(len(cut))
-                broken, start, position = False, quote + 1, quote + 1
+                broken, start, position = None, quote.end(), quote.end()
             cut.append((start, end))
         self._broken = broken
         return cut, continued
@@ -238,10 +241,22 @@ class _DecodingFinder(ValueFinder):
                 wholes = (_whole(kind, text, start, end) for start, _, end, escape in places if end > escape)
                 mapped.append(Values(kind, list(filter(None, wholes))))
                 continue
-            pieces = [(max(start, escape), end) for start, escape, end, _ in places if end > escape]
+            pieces = [
+                (max(start, escape), _before_escape(text, end)) for start, escape, end, _ in places if end > escape
+            ]
             begun = ((*self._start(start), self._end(end)[0]) for start, end in beginnings)
-            mapped.append(Values(kind, pieces, [(start, end) for start, escape, end in begun if start >= escape]))
+            mapped.append(
+                Values(
+                    kind,
+                    [span for span in pieces if span[0] < span[1]],
+                    [(start, end) for start, escape, end in begun if start >= escape],
+                )
+            )
         return mapped
+
+
+def _closes(escape: bytes, depth: int) -> bool:
+    return escape.endswith(b'"') and not enclosing.is_inside(len(escape) - 1, depth)
 
 
 def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
@@ -249,7 +264,13 @@ def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
     if kind == "email" and not has_escape(text[start:end]):
         return None
     # A value ends with the string that it is in, so that masked JSON stays valid.
-    return (start, stop) if (stop := _string_end(text, start, end)) > start else None
+    return (start, stop) if (stop := _before_escape(text, _string_end(text, start, end))) > start else None
+
+
+def _before_escape(text: bytes, end: int) -> int:
+    """A value's end, moved back over the backslashes of a quote that follows it."""
+    slashes = text[max(0, end - 7) : end] if text.startswith(b'"', end) else b""
+    return end - len(slashes) + len(slashes.rstrip(b"\\"))
 
 
 def _string_end(text: bytes, start: int, end: int) -> int:

@@ -1,8 +1,9 @@
 """Finds the values that a label or a `*.key` field announces, in the layouts that text has.
 
-`labelling` says what a name means under one plan, and `shapes` whether a value can be that. Four finders follow the
-layouts: `pairs` a key and its value, `nested` the lists and objects under a key, `tables` the rows under a header, and
-`inserts` those of an SQL statement. They keep the promises of `detectors.contract`.
+`labelling` says what a name means under one plan, and `shapes` whether a value can be that. These finders follow the
+layouts: `pairs` a key and its value, `nested` the lists and objects under a key, `tables` and `html_tables` the rows
+under a header, `inserts` those of an SQL statement, and `standards` the formats that have codes for labels. They keep
+the promises of `detectors.contract`.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,11 +11,13 @@ from dataclasses import replace
 from functools import partial
 
 from bastion.masking.detectors.contract import ValueFinder, ValueSource
-from bastion.masking.layouts import triggers
+from bastion.masking.layouts import html_tables, standards, triggers
+from bastion.masking.layouts.html_tables import HtmlTableFinder
 from bastion.masking.layouts.inserts import InsertFinder
 from bastion.masking.layouts.labelling import Labelling
 from bastion.masking.layouts.nested import NestedFinder
 from bastion.masking.layouts.pairs import PairFinder
+from bastion.masking.layouts.standards import StandardFinder
 from bastion.masking.layouts.tables import TableFinder
 from bastion.masking.plan import MaskPlan
 
@@ -30,7 +33,10 @@ class Layouts:
         self._keys = ValueSource(labelling.kinds, keys, partial(PairFinder, labelling))
         self._headers = ValueSource(labelling.kinds, headers, partial(TableFinder, labelling))
         self._statements = ValueSource(labelling.kinds, triggers.OF_STATEMENTS, partial(InsertFinder, labelling))
-        self.sources = [self._keys, self._headers, self._statements] if labelling.kinds else []
+        self._html = ValueSource(labelling.kinds, html_tables.TRIGGERS, partial(HtmlTableFinder, labelling))
+        self._standards = ValueSource(labelling.kinds, standards.TRIGGERS, partial(StandardFinder, labelling))
+        sources = [self._keys, self._headers, self._statements, self._html, self._standards]
+        self.sources = sources if labelling.kinds else []
 
     def narrowed(self, plan: MaskPlan) -> Sequence[ValueSource]:
         labelling = Labelling(plan)
@@ -39,6 +45,8 @@ class Layouts:
             (self._keys, NestedFinder),
             (self._headers, TableFinder),
             (self._statements, InsertFinder),
+            (self._html, HtmlTableFinder),
+            (self._standards, StandardFinder),
         )
         return [
             replace(source, kinds=labelling.kinds, finder=partial(finder, labelling))

@@ -5,10 +5,12 @@ Each decides on a slice of a line, and only once that slice is whole, so the cut
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
+from functools import partial
 
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values
+from bastion.masking.layouts import enclosing
 from bastion.masking.layouts.labelling import Labelling, Labels
 from bastion.masking.layouts.shapes import LISTED
 
@@ -61,8 +63,11 @@ class Findings:
     def __init__(self) -> None:
         self._whole: dict[str, list[Span]] = {}
         self._pieces: dict[str, tuple[list[Span], list[Span]]] = {}
+        # Given a value's end, it returns how far the value may go.
+        self.limit: Callable[[int], int] = int
 
     def value(self, labels: Labels, start: int, end: int) -> None:
+        end = self.limit(end) if labels else end
         for label in labels if start < end else ():
             # `partial` and `allow` would go by a form that a listed field does not promise.
             if label.shape == LISTED:
@@ -78,6 +83,7 @@ class Findings:
             self.value(labels, start, end)
 
     def piece(self, labels: Labels, start: int, end: int, *, begins: bool = False) -> None:
+        end = self.limit(end) if labels else end
         for label in labels if start < end else ():
             spans, beginnings = self._pieces.setdefault(label.kind, ([], []))
             spans.append((start, end))
@@ -111,6 +117,9 @@ class LayoutFinder(ValueFinder):
         self._reader: Reader | None = None
         # The text has been read up to here, and so have the hits that end there.
         self._position = 1
+        # The depth of the JSON string that the last hit is in, and how far that is known to go.
+        self._depth: int | None = None
+        self._inside = 1
 
     @abstractmethod
     def _open(self, text: bytes, end: int, final: bool, found: Findings) -> int:
@@ -134,16 +143,19 @@ class LayoutFinder(ValueFinder):
             self._position = size
             return ()
         found, text = Findings(), closed if final else text
+        found.limit = partial(self._in_string, text)
         self._follow(text, found)
         for end in self._places(text, hits):
             if self._reader is not None or end > size:
                 break
             if end > self._position:
+                self._depth, self._inside = enclosing.depth_at(text, end), end
                 try:
                     self._position = self._open(text, end, final, found)
                 except Undecided:
                     self._position, self.tail = end - 1, self._first_value(text, end)
                     return found.by_kind()
+                self._stop_at_end_of_string(text)
                 self._follow(text, found)
         if self._reader is None or final:
             self._position, self._reader = size, None
@@ -155,12 +167,27 @@ class LayoutFinder(ValueFinder):
         if (reader := self._reader) is None:
             return
         try:
-            while self._position < len(text) and not reader.done:
+            while self._position < len(text) and not reader.done and self._reader:
                 self._position = reader.step(text, self._position, found)
+                if self._depth is not None:
+                    self._stop_at_end_of_string(text)
         except Undecided:
             return
         if reader.done:
             self._reader = None
+
+    def _in_string(self, text: bytes, end: int) -> int:
+        """An index, or the end of the enclosing string if that is before it."""
+        if self._depth is None or end <= self._inside:
+            return end
+        self._inside, ends = enclosing.end_from(text, self._inside, end, self._depth)
+        if ends is None:
+            self._depth = None
+        return self._inside if ends else end
+
+    def _stop_at_end_of_string(self, text: bytes) -> None:
+        if (end := self._in_string(text, self._position)) < self._position:
+            self._position, self._reader = end, None
 
     def tentative(self, closed: bytes, hits: Sequence[Span]) -> Sequence[Values]:
         twin = copy(self)
@@ -168,9 +195,10 @@ class LayoutFinder(ValueFinder):
         return twin.advance(closed[:-1], closed, hits, True)
 
     def rewind(self, text: bytes) -> None:
-        self._position = min(self._position, len(text))
+        self._position, self._inside = min(self._position, len(text)), min(self._inside, len(text))
         self.tail = min(self.tail, len(text))
 
     def shift(self, count: int) -> None:
         self.tail -= count
         self._position -= count
+        self._inside -= count

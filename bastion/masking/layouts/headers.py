@@ -21,6 +21,8 @@ _DATA = re.compile(rb"\d:\d\d|\d{5}|[\s,;|]/[a-z]")
 
 _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdin)(.*+)")
 _RECORD = re.compile(rb"\[ RECORD |-{400}")
+# A diff puts one space before a line that has not changed.
+_IN_DIFF = re.compile(rb" [^ ](?:[^,]|,(?! |\Z))*+")
 _DELIMITERS = (b"\t", b"|", b";", b",")
 _HEADING = re.compile(rb"(?=[^ ]*+(?: ++[^ ]++){0,11}+\Z)[^\"]{0,96}+")
 _LABELLED_HEADING = re.compile(rb"[#+-]? ?[\w\x80-\xff][\w\x80-\xff ./'-]*+(?:\([^()]*+\))?[*?:]?")
@@ -85,7 +87,8 @@ def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Lab
             replace(header, needs_rule=b"  " not in line.strip() and not _must_be_header(header)), places
         )
     # A list of parameters is indented, and so is psql's only heading.
-    header = replace(header, needs_rule=line[:1].isspace() and (dialect is ONE_COLUMN or dialect == separated_by(b",")))
+    is_indented = line[:1].isspace() and (dialect is ONE_COLUMN or not _IN_DIFF.fullmatch(line))
+    header = replace(header, needs_rule=is_indented and (dialect is ONE_COLUMN or dialect == separated_by(b",")))
     return DelimitedRows(replace(header, trusted=Evidence.LIKELY) if _is_doubtful(line, dialect) else header, dialect)
 
 

@@ -35,14 +35,27 @@ _FILE_NAME = re.compile(rb".*\.(?:py|js|ts|go|rb|java|php|[ch]|rs|sh|txt|md|log|
 
 
 _QUOTE = rb"(?:\\\"|\"\"|[\"'`])?"
+_DUMPED = rb">\r*+\n {0,64}+string\(\d{1,9}+\) "
+# Other ways to link a name to a string: what is before the name, and what is between it and the string's quote.
+_IDIOMS = (
+    # SQL's conditions.
+    (rb"(?<![\w.-])", rb"[\"`]? (?i:(?:not )?(?:i?like |in ?\()|<> |!= )"),
+    # Redis's hashes, PHP's `var_dump`, and a form's field.
+    (rb"[13579]\) \"", rb"\"\r*+\n {0,8}+\d{1,6}+\) "),
+    (rb"\[\"", rb"\"\]=" + _DUMPED),
+    (rb"<input [^<>]*?name=\"", rb"\"(?: (?!value)[\w-]{1,24}+(?:=\"[^\"<>]{0,48}+\")?){1,4}+ value="),
+)
 # From inside a name to the sign before its value. The name may itself be a value, as in `name: DB_PASSWORD` with
 # `value:` after it, and in `define('DB_PASSWORD',`.
 _TO_SIGN = re.compile(
-    rb"%(n)b{0,64}+(?: %(n)b{1,24}+){0,3}+(?:%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
+    rb"%(n)b{0,64}+(?:%(i)b|(?: (?!\.)%(n)b{1,24}+){0,3}+(?:(?: \.{3,64}+|(?<=\.\.)) |%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
     rb"|%(q)b,?\s{0,48}+%(q)b(?i:(?:parameter)?value|valor)%(q)b ?[:=]|</\w++>\s{0,48}+<(?:value|string)>|['\"] ?,"
-    rb"|\" \{[^{}]{0,128}?default *+=)" % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE}
+    rb"|\" \{[^{}]{0,128}?default *+=|  ))"
+    % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE, b"i": b"|".join(link for _, link in _IDIOMS)}
 )
-_TO_END_OF_TAG = re.compile(rb"\"[^<>\r\n]{0,96}+>")
+_IDIOM = re.compile(b"|".join(rb"%b([\w\x80-\xff.-]++)%b\Z" % idiom for idiom in _IDIOMS))
+_AFTER_EQUALS = re.compile(rb"\"[^<>\r\n]{0,96}+>|%b" % _DUMPED)
+_AT_MARGIN = re.compile(rb"[\r\n]([\w\x80-\xff]++(?: [\w\x80-\xff]++){0,3}+)(?: | ?\.{3,}+) \Z")
 _SETS_PROPERTY = (b"define(", b"define( ", b"setProperty(", b"environ.get(", b"env(", b"ENV.fetch(")
 
 
@@ -52,8 +65,8 @@ def signs_after(text: bytes, hits: Sequence[Span]) -> list[int]:
     for _, inside in hits:
         if sign := _TO_SIGN.match(text, inside - 1):
             ends.add(end := sign.end())
-            if text[end - 1] == ord("=") and (tag := _TO_END_OF_TAG.match(text, end)):
-                ends.add(tag.end())
+            if text[end - 1] == ord("=") and (later := _AFTER_EQUALS.match(text, end)):
+                ends.add(later.end())
     return sorted(ends)
 
 
@@ -65,7 +78,7 @@ class Key:
     labels: Labels
     # Where it starts, with its opening quote or bracket.
     start: int
-    # One of `:`, `=`, `|`, `>` and `,`.
+    # One of `:`, `=`, `|`, `>`, `,` and a space.
     sign: bytes
     quote: bytes = b""
     # A space stands before the sign.
@@ -86,6 +99,13 @@ class Key:
 
 def key_before(text: bytes, end: int, labelling: Labelling) -> Key | None:
     """The key whose sign ends at `end`, if it has labels."""
+    if text[end - 1] in b" (" or (text.endswith(b" value=", 0, end) and b"<input " in text[max(0, end - 192) : end]):
+        if idiom := _IDIOM.search(text, max(0, end - _LONGEST_KEY), end):
+            name = idiom[idiom.lastindex or 0]
+            labels = labelling.labels(name)
+            return Key(name, labels, idiom.start(idiom.lastindex or 0), b",", b"'") if labels else None
+        if text[end - 1] != ord("="):
+            return _margin_key(text, end, labelling)
     key = _tag(text, end, labelling) if text[end - 1] == ord(">") else _key(text, end, labelling)
     if key is None:
         return None
@@ -95,6 +115,14 @@ def key_before(text: bytes, end: int, labelling: Labelling) -> Key | None:
             key.name = named[1] or named[2]
             key.labels = tuple(each for each in labelling.labels(key.name) if each.strength != Strength.AMONG_PEOPLE)
     return key if key.labels else None
+
+
+def _margin_key(text: bytes, end: int, labelling: Labelling) -> Key | None:
+    """A key at the very start of its line, with only spaces or a row of dots after it."""
+    if not (found := _AT_MARGIN.search(text, max(0, end - _LONGEST_KEY), end)):
+        return None
+    labels = tuple(label for label in labelling.labels(found[1]) if label.strength == Strength.SURE)
+    return Key(found[1], labels, found.start(1), b" ", starts_line=True) if labels else None
 
 
 def _line_before(text: bytes, start: int, end: int) -> tuple[bytes, bool]:

@@ -27,11 +27,17 @@ _BLOCK = re.compile(rb"[|>][-+\d]{0,2} *+\Z")
 _STRUCTURE = re.compile(rb"[\[{](?:[\s\"'\\\[{}\]]|\Z|[\w -]++[:,=\]])|[&*][a-z_-]++\Z")
 _AFTER_CLOSING_QUOTE = re.compile(rb" *+(?:[),;\]}]|\Z|[+.|%<]++ )")
 _ELEMENT = re.compile(rb" *+(<!\[CDATA\[)?")
+# What a variable stands for if it is not set: `${NAME:-value}` to a shell, and `${name:value}` to Spring.
+_OWN_DEFAULT = re.compile(rb"[-=]?+(?![?+])([^${}\"]++)\}")
+_DEFAULT = re.compile(rb"[\"']?\$\{[\w.-]++:" + _OWN_DEFAULT.pattern)
+# The strings after SQL's `IN` are taken as one.
+_LISTED_STRINGS = re.compile(rb"(?:[^']++|''|', ?')*+")
 _TEXT = re.compile(rb"[^<]*+")
 _CDATA = re.compile(rb"(?:[^\]]++|\](?!\]>))*+")
 _WORD = re.compile(rb"[^\x00-\x20\"]*+")
 _LINE = re.compile(rb".*+", re.DOTALL)
 _BAR = re.compile(rb" (?:\||\xe2\x94\x82)")
+_SECOND_COLUMN = re.compile(rb" *+(?!\xe2)([\w\x80-\xff][^ ]*+(?: [^ ]++)*+) *+")
 _HEADING = re.compile(rb"[a-z_?][a-z\d_?]*+|[A-Z_]++")
 
 
@@ -86,11 +92,22 @@ class _Pair:
             return _Value(labels, start, end, None if line.endswith(b"  ") else Rest(labels, _LINE))
         return _Value(labels, start, end, CellLines(labels, begun=True))
 
+    def second_column(self, labelling: Labelling) -> _Value | None:
+        """The rest of a line of a report, unless the line is a table's header."""
+        found = _SECOND_COLUMN.fullmatch(self._line)
+        if not found or _HEADING.fullmatch(found[1]) or labelling.labels(found[1]):
+            return None
+        return _Value(self._judged(*found.span(1), Evidence.LIKELY), *found.span(1))
+
     def assignment(self) -> _Value | None:
         line, key = self._line, self._key
         if not (gap := (_NO_GAP if key.is_setting else _AFTER_SIGN[key.sign]).match(line)) or gap.end() == len(line):
             return None
         start, padded = gap.end(), bool(gap[1])
+        if default := (_OWN_DEFAULT if key.before.endswith(b"${") else _DEFAULT).match(line, start):
+            return _Value(self._judged(*default.span(1), Evidence.POSSIBLE), *default.span(1))
+        if key.before.endswith(b"${"):
+            return None
         if gap[0].isspace() and key.sign == b"=" and not key.spaced and not (key.starts_line and b"=" not in line):
             return None
         sure = tuple(label for label in key.labels if label.strength == Strength.SURE)
@@ -108,7 +125,7 @@ class _Pair:
         # In `input("Password: ")` the quote ends the string that the key is in.
         if not key.quote and key.before.count(quote) % 2 and _AFTER_CLOSING_QUOTE.match(line, start):
             return None
-        value = self._enclosed(start, BODIES[quote])
+        value = self._enclosed(start, _LISTED_STRINGS if key.sign == b"," and quote == b"'" else BODIES[quote])
         if value.end == len(line) and key.sign == b":" and key.starts_line and not key.quote:
             value.reader = IndentedLines(value.labels, len(key.before), begun=True, plain=False)
         return value
@@ -162,6 +179,8 @@ class PairFinder(LayoutFinder):
             return end
         if key.sign == b">":
             value = pair.element()
+        elif key.sign == b" ":
+            value = pair.second_column(self._labelling)
         elif key.sign == b"|":
             in_record = expanded_record(text, end) is not None
             labels = self._labelling.labels(slice_at(text, end)[0].strip(b" |"))

@@ -13,7 +13,8 @@ from bastion.masking.layouts.shapes import Evidence
 
 RULE = re.compile(rb"[ |+:]*+(?:[-=_]|\xe2[\x94\x95][\x80-\xbf])(?:[-=_+|: ]++|\xe2[\x94\x95][\x80-\xbf])++")
 _FOOTER = re.compile(
-    rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b" % SEPARATOR
+    rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|==> .* <==\Z|diff --git |\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b"
+    % SEPARATOR
 )
 # A pager or an editor draws its own lines between two screens of rows.
 _MOST_INTERRUPTIONS = 8
@@ -42,7 +43,7 @@ class Cells:
         self._header = header
         self._doubtful = self._known = self._rejected = 0
         self._accepted = False
-        best = max(labels[0].strength for labels in header.columns.values())
+        best = max((labels[0].strength for labels in header.columns.values()), default=Strength.SURE)
         self._most_rejected = _MOST_REJECTED[best] * len(header.columns)
 
     @property

@@ -10,9 +10,10 @@ BODIES = {
     b'"': re.compile(rb'(?:[^"\\]++|\\.?)*+', re.DOTALL),
     b"'": re.compile(rb"(?:[^'\\]++|''|\\(?!'(?:[,;)\s]|\Z)).?|\\)*+", re.DOTALL),
     b'\\"': re.compile(rb'(?:[^"\\]++|\\\\(?:\\.|[^\\"])?|\\(?!").?)*+', re.DOTALL),
+    b"&quot;": re.compile(rb'(?:[^&"]++|&(?!quot;))*+'),
     b'""': re.compile(rb'(?:[^"\\]++|\\""|\\[^"]?)*+', re.DOTALL),
 }
-_OPENING = re.compile(rb"""[bruNE]?(\\"|"|')""")
+_OPENING = re.compile(rb"""[bruNE]?(\\"|"|'|&quot;)""")
 # An escape may lie across the end of a slice, so this much of it is left for the next.
 _LONGEST_ESCAPE = 8
 _ESCAPES = b"\\\"'"

@@ -9,10 +9,14 @@ from bastion.masking.layouts.keys import LOOKBEHIND
 from bastion.masking.layouts.labelling import Labelling
 from bastion.masking.layouts.rows import Rows
 
+_OPENS_STRING = (b'":"', b'": "', b'":\\"', b'": \\"')
+
 
 def _line_start(text: bytes, position: int, least: int) -> int:
-    """Zero if the line starts before `least`."""
-    return max(text.rfind(b"\n", least, position), text.rfind(b"\r", least, position)) + 1
+    """Zero if the line starts before `least`. A file's first line may follow the quote that opens a JSON string."""
+    line = max(text.rfind(b"\n", least, position), text.rfind(b"\r", least, position)) + 1
+    quote = text.rfind(b'"', max(line, least), position) + 1
+    return quote if quote and text.endswith(_OPENS_STRING, 0, quote) else line
 
 
 class TableFinder(LayoutFinder):

@@ -76,7 +76,7 @@ def of_labels(plan: MaskPlan) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
     keys = [_any_of([stem]) for stem in long]
     keys += [form % _any_of(three) for form in (rb"[^A-Za-z\d]%b", rb"[A-Za-z]%bs?[^a-z]") if three]
     keys += [rb"[^A-Za-z\d]%b\D" % _any_of(two)] * bool(two)
-    start, rest = rb"[\r\n](?:[\w./-]+:)?%b" % _IN_HEADER, rb"%b[\r\n]" % _IN_HEADER
+    start, rest = rb"(?:[\r\n](?:[\w./-]+:)?|\": ?\\?\")%b" % _IN_HEADER, rb"%b[\r\n]" % _IN_HEADER
     headers = [start + _any_of(long) + rest] * bool(long)
     if three or two:
         headers.append(rb"(?:[\r\n]|%b[^\r\n={}<>@\[:A-Za-z\d])%b%b" % (start, _any_of(three + two), rest))

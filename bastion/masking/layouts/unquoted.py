@@ -13,14 +13,16 @@ _APART = rb"\t|   | \| |\xe2\x94\x82| #| //| --\w"
 # On a line of its own, a value runs to the line's end.
 _END_OF_LINE = re.compile(rb"%b|[,;] (?:[\w\x80-\xff]++ ){0,3}%b: |  %b: |[,;]? *+\Z" % (_APART, _NEXT_KEY, _NEXT_KEY))
 _END_OF_PAIR = re.compile(
-    rb"%b|[,;]? ++%b(?: ?=|:(?!\d|//))|[,;&](?:[\w .-]++=|\\?\"|%b:)|\\[nr\"]|[\"<)\]}]|[,;]? *+\Z"
+    rb"%b|[,;]? ++%b(?: ?=|:(?!\d|//))|[,;&](?:[\w .-]++=|\\?\"|%b:)|\\{1,4}[nr\"]|[\"<)\]}]|[,;]? *+\Z"
     % (_APART, _NEXT_KEY, _NEXT_KEY)
 )
 _BRACKETS = re.compile(rb"\([^()]*+\)")
 _IN_JSON = re.compile(rb"(?:[^,\]}\"(\\]++|\([^()]*+\))*+")
 _IN_QUERY = re.compile(rb"[^\x00-\x20&\"\\]*+")
-_IN_CONNECTION_STRING = re.compile(rb"\{(?:[^}]|\}\})*+\}|(?:[^;\"\\\x00-\x20]++| (?=[^;=\"]*+;)|\\(?![\"nr]))*+")
-_IN_LINE = re.compile(rb"(?:[^\x00-\x20\"\\,;&]++|\\(?![\"nr])|[,;&](?![A-Za-z][\w.-]*+=|\"))*+")
+_IN_CONNECTION_STRING = re.compile(
+    rb"\{(?:[^}]|\}\})*+\}|(?:[^;\"\\\x00-\x20]++| (?=[^;=\"]*+;)|\\(?!\\{0,3}[\"nr]))*+"
+)
+_IN_LINE = re.compile(rb"(?:[^\x00-\x20\"\\,;&]++|\\(?!\\{0,3}[\"nr])|[,;&](?![A-Za-z][\w.-]*+=|\"))*+")
 _ASSIGNED = re.compile(rb"(?:[^\x00-\x20;]++|;(?![A-Za-z][\w .-]*+=))*+")
 # After a prompt, whatever follows the word would be run, and so must stay in the recording.
 _IN_COMMAND = re.compile(rb"(?:\\.|[^ \t;&|<>`$]|\$(?!\())*+")
@@ -31,6 +33,8 @@ _CALL_WITH_TEXT = re.compile(rb"[\w.]++[(\[][\"']")
 _OPENS_ITEM = re.compile(rb"(?:\A\s*+|- |-e |--env |[\[,] ?)([\"'])\Z")
 # Google shows an application's password in four groups, and people paste it so.
 _IN_GROUPS = re.compile(rb"[a-z]{4}(?: [a-z]{4}){3}\Z")
+# Go prints a struct as `{ID:1 Password:x}`.
+_IN_STRUCT = re.compile(rb"\{(?:[A-Z]\w*+:[^ {}][^{}]* )?\Z")
 _CLOSERS = dict(zip(b")]}>", b"([{<", strict=True))
 _HOST_OR_PATH = re.compile(rb"[^\s]*[@:/]")
 
@@ -59,7 +63,7 @@ def candidates(key: Key, shape: str, rest: bytes, *, padded: bool) -> Iterator[t
         is_doubtful = (
             key.in_prose
             or (in_code and shape not in SECRETS and not (alone and whole == rest))
-            or (key.sign == b":" and not alone)
+            or (key.sign == b":" and not alone and not (tight_colon and _IN_STRUCT.search(key.before)))
         )
         trusted = Evidence.LIKELY if is_doubtful and not key.quote else Evidence.POSSIBLE
     if alone or shape in SECRETS:

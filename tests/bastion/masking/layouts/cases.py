@@ -28,6 +28,9 @@ PAIRS = [
     "\ufeffSENHA=«hunter2»\n# OLD_PASSWORD=«hunter1»\n.env:3:GITHUB_TOKEN=«abc123xyz»\n+REDIS_PASS=«hunter»\n",
     'level=info first_name=«Zyx» address="«12 Vex St»" dob=«02/01/1990» diagnosis=«asthma» ms=12',
     "saved Customer(id=1, name=«Zyx da Quorn», address=«Rua Vex, 12», password=«hunter2») in 3 ms",
+    "Apellido    «Quorn»\nFecha de nacimiento   «03/04/1980»\nDOB ....... «1990-01-02»\nPlan   Gold\n",
+    "@@ -1 +1 @@\n id,first_name,plan\n-1,«Zyx»,a\n+1,«Vex»,a\n\n==> b.csv <==\nsku,title,price\n1,Kettle,3\n",
+    r'{"a":1,"body":"first_name,plan\n«Zyx»,gold\n«Vex»,x","ok":true}',
     "{ID:1 FirstName:«Zyx» Password:«hunter2»}",
     "GET /a?first_name=«Zyx»&token=«abc123xyz»&page=2 HTTP/1.1",
     "Server=db; User ID=u; Password=«a b»;\nPassword=«hunter2»;User ID=u\nhost=db password=«hunter2» dbname=shop",
@@ -115,4 +118,28 @@ UNTOUCHED = [
     "group\npasswd\npasswd-\nperl\nprofile\n",
     "  File: a\n Birth: 2024-01-02 10:00:00\n",
     "image: vault-secret:1.2\narn:aws:secretsmanager:us:1:secret:prod\n/etc/passwd:root\nsecret.py:import os\n",
+]
+
+OTHERS = [
+    # HTML, as psql and mysql print it
+    '<table>\n <tr>\n  <th align="c">id</th>\n  <th align="c">name</th><th>dob</th>\n </tr>\n <tr>\n  <td>1</td>\n'
+    '  <td align="l">«Zyx»<br />\n‹Quorn›</td><td>&nbsp; </td>\n </tr>\n</table>\n<p>(1 row)</p>\n',
+    "<TR><TH>first_name</TH><TH>plan</TH></TR><TR><TD>«Zyx»</TD><TD>Gold</TD></TR><TR><TD>«vex»</TD></TR></TABLE>a",
+    "<tr><th>Sobrenome</th><td><b>«Quorn»</b></td></tr><tr><th>Plano</th><td>Ouro</td></tr>\n$ ls\n",
+    "<tr><th>Name</th><th>Price</th></tr><tr><td>Blue Kettle</td><td>3</td></tr>",
+    # LDIF, vCard, HL7 and passwd
+    "dn: uid=zq,dc=a\ncn: «Zyx Quorn»\nsn: «Quorn»\ngivenName:: «Wnl4w6M=»\nuserPassword:: «e1NTSEF9YQ==»\n\n"
+    "dn: cn=staff,ou=groups\ncn: staff\njpegPhoto:: AAAA\n",
+    "VERSION:3.0\r\nN:«Quorn;Zyx;;;»\r\nFN:«Zyx Quorn»\r\nADR;TYPE=HOME:«;;12 Vex;Ulm;;;»\r\nFN:12,main\r\n",
+    "MSH|^~|A\rPID|1||77^^^H||«QUORN^ZYX»||«19900102»|M|||«12 VEX^^ULM»||\rDG1|1||«J45^Asthma»\r",
+    "zq:x:1000:1000:«Zyx Quorn»,,,:/home/zq:/bin/sh\nlist:x:38:38:Mailing List Manager:/var/list:/bin/false\n",
+    # Other links between a name and its value
+    "where last_name in ('«Quorn', 'Vex»') and c.first_name NOT LIKE '«Zy%»' and plan like 'a%'",
+    '1) "first_name"\n2) "«Zyx»"\n3) "plan"\n4) "password"\n5) "city"\n6) "Ulm"\n',
+    'array(1) {\n  ["first_name"]=>\n  string(3) "«Zyx»"\n}\n',
+    '<input name="first_name" type="text" required value="«Zyx»">',
+    "{ID:1 FirstName:«Zyx» Password:«swordfish» Plan:gold}",
+    "&lt;user password=&quot;«swordfish»&quot;/&gt; more",
+    "a: ${DB_PASSWORD:-«swordfish»}\npassword=${X:«swordfish»}\nb: ${DB_PASSWORD:?not set} ${API_KEY:-}\n",
+    "DB_PASSWORD=«$hunter»\nDB_PASSWORD=$password\nDB_PASSWORD=$p\nDB_PASSWORD=$new_one\n",
 ]

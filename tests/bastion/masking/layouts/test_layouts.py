@@ -6,9 +6,9 @@ import pytest
 
 from bastion.masking import KINDS, MaskPlan
 from benchmarks.masking import layouts
-from tests.bastion.masking.layouts.cases import NESTED, PAIRS, TABLES, UNTOUCHED
+from tests.bastion.masking.layouts.cases import NESTED, OTHERS, PAIRS, TABLES, UNTOUCHED
 
-CASES = [*PAIRS, *NESTED, *TABLES, *UNTOUCHED]
+CASES = [*PAIRS, *NESTED, *TABLES, *OTHERS, *UNTOUCHED]
 
 
 @pytest.fixture(scope="module")
