@@ -34,7 +34,7 @@ def is_inside(slashes: int, depth: int) -> bool:
 
 
 def end_from(text: bytes, position: int, limit: int, depth: int) -> tuple[int, bool | None]:
-    """How far the string's line goes, up to about `limit`, and whether it ends there. None says that it was no string."""
+    """How far the string's line goes, up to about `limit`, and whether it ends there. None if it was no string."""
     for mark in _MARK.finditer(text, position):
         if mark.start() >= limit or mark[3]:
             return mark.start(), False

@@ -135,6 +135,8 @@ def _are_headings(names: Sequence[bytes], dialect: Dialect) -> bool:
         return False
     if len(written) == 1:
         return dialect.drawn or (dialect is ONE_COLUMN and _ONLY_HEADING.fullmatch(written[0]) is not None)
+    if written[-1].endswith(b";") and not written[-1].endswith(b";;"):
+        return False
     return dialect.quotes or not any(name.endswith(b":") for name in written)
 
 

@@ -48,7 +48,8 @@ _IDIOMS = (
 # From inside a name to the sign before its value. The name may itself be a value, as in `name: DB_PASSWORD` with
 # `value:` after it, and in `define('DB_PASSWORD',`.
 _TO_SIGN = re.compile(
-    rb"%(n)b{0,64}+(?:%(i)b|(?: (?!\.)%(n)b{1,24}+){0,3}+(?:(?: \.{3,64}+|(?<=\.\.)) |%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
+    rb"%(n)b{0,64}+(?:%(i)b|(?: (?!\.)%(n)b{1,24}+){0,3}+(?:(?: \.{3,64}+|(?<=\.\.)) "
+    rb"|%(q)b\]?[ \t]{0,64}+(?:[:=|>]|\xe2\x94\x82)"
     rb"|%(q)b,?\s{0,48}+%(q)b(?i:(?:parameter)?value|valor)%(q)b ?[:=]|</\w++>\s{0,48}+<(?:value|string)>|['\"] ?,"
     rb"|\" \{[^{}]{0,128}?default *+=|  ))"
     % {b"n": rb"[\w\x80-\xbf\xc2-\xe1\xe3-\xee.-]", b"q": _QUOTE, b"i": b"|".join(link for _, link in _IDIOMS)}

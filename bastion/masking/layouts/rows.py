@@ -13,8 +13,8 @@ from bastion.masking.layouts.shapes import Evidence
 
 RULE = re.compile(rb"[ |+:]*+(?:[-=_]|\xe2[\x94\x95][\x80-\xbf])(?:[-=_+|: ]++|\xe2[\x94\x95][\x80-\xbf])++")
 _FOOTER = re.compile(
-    rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|==> .* <==\Z|diff --git |\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b"
-    % SEPARATOR
+    rb"\(\d++ \w++\)|\d++ rows? in set|Empty set|==> .* <==\Z|diff --git "
+    rb"|\\\.\Z|\xe2\x94[\x94\x97]|\xe2\x95[\x9a\xb0]|%b" % SEPARATOR
 )
 # A pager or an editor draws its own lines between two screens of rows.
 _MOST_INTERRUPTIONS = 8
