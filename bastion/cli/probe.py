@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -12,7 +11,7 @@ from bastion.base.clock import Clock
 from bastion.cli import startup
 from bastion.drift import wording
 from bastion.drift.catalogue import Catalogue
-from bastion.drift.fields import FieldMatcher, fields_of
+from bastion.drift.fields import FieldMatcher, fields_of, renamed_fields
 from bastion.drift.monitor import DriftMonitor
 from bastion.gate.dial import Dialler
 from bastion.policy.snapshot import ConfigSnapshot
@@ -20,34 +19,28 @@ from bastion.scan.findings import Coverage
 from bastion.scan.survey import by_names
 from bastion.services import open_services
 from bastion.store.database import StoreError
-from protocols.contract import Code, FieldMasks, Malformed, Refused
-from protocols.registry.target import CheckReport, PasswordTarget, StoredColumn
+from protocols.contract import Code, Malformed, Refused
+from protocols.registry.target import CheckReport, PasswordTarget
 from protocols.sql.sampling import ListedColumn, ListedTable
-from protocols.sql.schema import Attribute
-from protocols.sql.values import stored
 from recordings.spool import Spool
 from recordings.storage import RecordingFolder, Unavailable
 
 _LABEL = "bastion check"
 _AT_ONCE = 8
 _MOST_NAMED = 40
+_FLAGS = ("bool", "tinyint", "bit")
 
 
-def _is_masked(column: StoredColumn, *patterns: str) -> bool:
-    fields = FieldMasks(tuple((pattern, "masked") for pattern in patterns))
-    value = stored(fields, column.tables, Attribute(column.name, "json" if column.is_json else "text"))
-    return bool(value.kinds or value.paths)
-
-
-def _unmasked(columns: Sequence[StoredColumn], coverage: Coverage) -> Iterator[str]:
-    """The columns that `scan` would report by their names alone."""
-    tables = defaultdict[tuple[tuple[str, str], ...], list[ListedColumn]](list)
-    for column in (column for column in columns if column.has_data):
-        tables[column.tables].append(ListedColumn(column.name, "text", has_keys=column.is_json))
-    for names, own in tables.items():
-        for found in by_names(ListedTable(names, tuple(own))):
+def _unmasked(catalogue: Catalogue, coverage: Coverage) -> Iterator[str]:
+    """The columns that `scan` would report by their names alone. Those of a view or a partition come from elsewhere."""
+    for table in (each for each in catalogue.tables if not each.table.is_view):
+        parents = filter(None, map(catalogue.named, table.parents))
+        inherited = {name for parent in parents for name, _ in parent.shape}
+        own = (each for each in table.table.columns if each.name not in inherited and each.type not in _FLAGS)
+        columns = tuple(ListedColumn(each.name, "text", has_keys=each.is_json) for each in own)
+        for found in by_names(ListedTable((table.name, *table.parents), columns)):
             if not (coverage.is_ignored(found) or coverage.masked_by(found)):
-                yield ".".join((*names[0], found.column.name))
+                yield ".".join((*table.name, found.column.name))
 
 
 class _Probe:
@@ -92,22 +85,16 @@ class _Probe:
                         return
                 except (OSError, EOFError, Malformed) as error:
                     lines.append(("failed", f"{where}: it stopped answering ({str(error) or 'no reason given'})"))
-            if any(level == "ok" for level, _ in lines):
+            if self._targets[name].has_tables and any(level == "ok" for level, _ in lines):
                 await self._list_tables(name)
 
     async def _reach(self, name: str, login: str) -> list[tuple[str, str]]:
-        target, report = self._targets[name], self._reports[name]
-        backdate = self._snapshot.settings.server.limits.backdate
-        found = await target.check(await self._dialler.dial(name, target, login, _LABEL, backdate), name)
-        if found.columns is not None:
-            # A server may show a login only the columns that it has some right on.
-            report.columns = list(dict.fromkeys([*(report.columns or ()), *found.columns]))
-        return found.lines
+        target, backdate = self._targets[name], self._snapshot.settings.server.limits.backdate
+        return (await target.check(await self._dialler.dial(name, target, login, _LABEL, backdate), name)).lines
 
     async def _list_tables(self, name: str) -> None:
         try:
-            if catalogue := await self._drift.preview(name):
-                self._catalogues[name] = catalogue
+            self._catalogues[name] = await self._drift.preview(name)
         except (Refused, StoreError) as error:
             self._reports[name].lines.append(("failed", f"{name}: its masks cannot be checked: {error}"))
 
@@ -123,10 +110,11 @@ class _Probe:
                     yield "failed" if each.is_mistake else "warning", f"mask {mask.id}: {each.text}"
 
     def _suggestions(self) -> Iterator[tuple[str, str]]:
-        for name, report in self._reports.items():
+        for name, catalogue in sorted(self._catalogues.items()):
             target = self._targets[name]
             masks = [mask for mask in self._snapshot.policy.masks if mask.reaches(name, target.labels)]
-            if bare := list(_unmasked(report.columns or (), Coverage(masks, getattr(target, "not_personal", ())))):
+            renamed = renamed_fields(catalogue, fields_of(self._snapshot, name))
+            if bare := list(_unmasked(catalogue, Coverage(masks, getattr(target, "not_personal", ()), renamed))):
                 more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""
                 named = ", ".join(bare[:_MOST_NAMED])
                 yield "hint", f"{name}: these look personal, and are unmasked (see `bastion scan`): {named}{more}"

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import click
 from bastion.base.clock import Clock
 from bastion.cli import startup
 from bastion.config.reader import unknown
+from bastion.drift.fields import fields_of, renamed_fields
 from bastion.masking import KINDS, Engine
 from bastion.operations.caller import Caller
 from bastion.policy.masks import plan_for
@@ -20,7 +21,8 @@ from bastion.scan.findings import Coverage, as_glob
 from bastion.scan.report import Report
 from bastion.scan.survey import ANSWER_SECONDS, Survey
 from bastion.services import open_services
-from protocols.contract import Malformed, Refused
+from bastion.store.database import StoreError
+from protocols.contract import FieldMasks, Malformed, Refused
 from protocols.sql.declaration import SqlTarget
 from protocols.sql.sampling import ListedTable
 
@@ -54,7 +56,10 @@ def _show_progress(place: int, count: int, table: ListedTable) -> None:
         click.echo(line, err=True)
 
 
-async def _read(snapshot: ConfigSnapshot, name: str, target: SqlTarget, logins: list[str], survey: Survey) -> None:
+async def _read(
+    snapshot: ConfigSnapshot, name: str, target: SqlTarget, logins: list[str], survey: Survey
+) -> FieldMasks:
+    """Returns the fields for renamed columns that are still masked."""
     backdate = snapshot.settings.server.limits.backdate
     async with open_services(snapshot, Clock()) as services:
         for login in logins:
@@ -69,6 +74,11 @@ async def _read(snapshot: ConfigSnapshot, name: str, target: SqlTarget, logins: 
                 raise click.ClickException(f"{name} as {login}: {text}") from None
             except (OSError, EOFError, Malformed):
                 raise click.ClickException(f"{name} as {login}: it stopped answering") from None
+        # Without what the server remembers, a renamed column counts as unmasked, which errs on the safe side.
+        with suppress(Refused, StoreError):
+            if (listed := fields_of(snapshot, name)).masked:
+                return renamed_fields(await services.drift.preview(name), listed)
+    return FieldMasks()
 
 
 def run(path: Path, route: str, *, check: bool, as_json: bool) -> None:
@@ -78,10 +88,10 @@ def run(path: Path, route: str, *, check: bool, as_json: bool) -> None:
     in_force = plan_for(masks)
     widest = replace(in_force, detect=KINDS)
     engine = Engine(widest)
-    coverage = Coverage(masks, target.not_personal, engine.masker(in_force))
-    survey = Survey(engine.masker(widest), coverage, _show_progress)
+    survey = Survey(engine.masker(widest), _show_progress)
     with startup.running(logging.WARNING):
-        asyncio.run(_read(snapshot, name, target, logins, survey))
+        renamed = asyncio.run(_read(snapshot, name, target, logins, survey))
+    coverage = Coverage(masks, target.not_personal, renamed, engine.masker(in_force))
     if not survey.tables:
         raise click.ClickException(f"{name} has no table that {' or '.join(logins)} can see; check its `database`")
     report, ids = Report(name, survey, coverage, masks), [mask.id for mask in snapshot.policy.masks]

@@ -89,6 +89,13 @@ class FieldMatcher:
         return any(self.present(table, column) for column in table.table.columns) or any(self.renames(table))
 
 
+def renamed_fields(catalogue: Catalogue, listed: FieldMasks) -> FieldMasks:
+    """A field for each column that is masked only under a former name."""
+    matcher = FieldMatcher(listed)
+    renames = (rename for table in catalogue.tables for rename in matcher.renames(table) if rename.match.kind)
+    return FieldMasks(tuple((rename.pattern(with_schema=True), rename.match.kind) for rename in renames))
+
+
 def forgetting(catalogue: Catalogue, matcher: FieldMatcher) -> Catalogue:
     """Without the former names that these fields do not need, since they have followed them or been dropped."""
     earlier = FieldMatcher(catalogue.fields or FieldMasks())

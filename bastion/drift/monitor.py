@@ -69,10 +69,9 @@ class DriftMonitor:
         tracker = self._trackers.get(target)
         return await tracker.follow(masks, uses) if tracker else masks
 
-    async def preview(self, target: str) -> Catalogue | None:
-        """A database's catalogue as it is now, or None if no field applies to it. Raises Refused or StoreError."""
-        tracker = self._trackers.get(target)
-        return await tracker.preview() if tracker else None
+    async def preview(self, target: str) -> Catalogue:
+        """A database's catalogue as it is now. Raises Refused or StoreError."""
+        return await (self._trackers.get(target) or self._new_tracker(target, FieldMasks())).preview()
 
     def check_fields(self) -> None:
         """Call it at start and reload, in one relay of a node. It returns at once, and alerts as databases answer."""

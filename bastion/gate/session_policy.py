@@ -60,6 +60,7 @@ class SessionPolicy:
         judge = DetectedColumns.of(self.masker) if access.vocabulary.tabular else None
         return SessionView(
             id=session_id,
+            login=access.login or "",
             settings=target.for_handler,
             fields=replace(
                 access.fields, harmless=getattr(target, "harmless", ()), judge=judge, follow_renames=self._renames

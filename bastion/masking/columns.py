@@ -17,6 +17,7 @@ from bastion.masking.labels.placeholders import is_placeholder
 from bastion.masking.labels.reading import PEOPLE, is_about_premises, subject_of
 from bastion.masking.labels.words import unaccented, vocabulary, words_of
 from bastion.masking.suggestions import Suggester
+from bastion.masking.uniform_columns import uniform_kind
 from protocols.contract import RoughType
 
 # This share of the sampled values must be of a kind for the column to be.
@@ -215,6 +216,10 @@ def _by_content(table: _Table, column: TableColumn, labels: Sequence[Label], mas
     for kind in sorted(whole, key=lambda kind: (kind not in shapes.values(), -len(whole[kind]), kind)):
         if whole[kind] and len(whole[kind]) >= _MOST * len(values):
             return Verdict((kind,), "content", f"{len(whole[kind])} of {len(values)} sampled values", whole[kind])
+    names = ("name" in shapes or not labels) and not (table.of_things and PEOPLE.isdisjoint(words_of(column.name)))
+    if alike := uniform_kind(values, inside, names=names, of_people=table.of_people):
+        reason = f"{len(alike[1])} of {len(values)} sampled values, and the rest have the same form"
+        return Verdict(alike[:1], "content", reason, alike[1])
     if len(inside["name"]) < max(_OFTEN * len(values), _ENOUGH_NAMES):
         del inside["name"]
     # Among codes and references, a few pass some check by chance.

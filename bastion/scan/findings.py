@@ -47,7 +47,10 @@ def as_glob(name: str) -> str:
 class Coverage:
     """What the masks on one target hide, and what its `not_personal` sets aside."""
 
-    def __init__(self, masks: Sequence[Mask], not_personal: Sequence[str], masker: Masker | None = None) -> None:
+    def __init__(
+        self, masks: Sequence[Mask], not_personal: Sequence[str], renamed: FieldMasks, masker: Masker | None = None
+    ) -> None:
+        self._renamed = renamed
         self._fields = fields_for(masks, ())
         self._ignored = FieldMasks(tuple((pattern.lower(), MIXED) for pattern in not_personal))
         self._detect = {kind for mask in masks for kind in mask.detect}
@@ -62,15 +65,26 @@ class Coverage:
         anywhere = {kind for kind, glob in self._keys for key in keys if fnmatchcase(key.lower(), glob)}
         return _kinds(self._fields, table, column, keys) | (anywhere if column.has_keys else set())
 
+    def kept_kinds(self, table: ListedTable, column: ListedColumn, keys: Sequence[str] = ()) -> set[str]:
+        """Is like `listed_kinds`, and also counts the fields that have a former name."""
+        return self.listed_kinds(table, column, keys) or _kinds(self._renamed, table, column, keys)
+
     def masked_by(self, finding: Finding) -> str | None:
-        """`field`, `detect` or None. Without a label, `detect` counts only if it finds each value that gave it away."""
+        """`field`, `rename`, `detect` or None.
+
+        `detect` masks a column whole by its content. In free text or a key, it must find each value that gave it away.
+        """
         verdict, masker = finding.verdict, self._masker
         if self.listed_kinds(finding.table, finding.column, finding.keys):
             return "field"
+        if _kinds(self._renamed, finding.table, finding.column, finding.keys):
+            return "rename"
         if verdict.basis == "label":
             return None if self._detect.isdisjoint(verdict.kinds) else "detect"
         if not (masker and verdict.evidence):
             return None
+        if verdict.basis == "content" and verdict.kind in self._detect and not finding.keys:
+            return "detect"
         found = [{kind for _, _, kind in masker.find(value)} for value in verdict.evidence]
         is_found = all(found) and (verdict.basis == "content" or set[str]().union(*found).issuperset(verdict.kinds))
         return "detect" if is_found and (finding.column.type != "number") else None

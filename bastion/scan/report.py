@@ -13,6 +13,13 @@ from bastion.scan.survey import Survey, TableName
 
 _WIDEST = 60
 _LONGEST_STEM = 48
+# How a field is masked already, the weakest way first.
+_STATES = {
+    None: "",
+    "detect": "; `detect` masks it",
+    "rename": "; listed under a former name",
+    "field": "; already listed",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +29,7 @@ class Field:
     field: str
     kind: str
     reason: str
-    # `field` or `detect`, if the policy masks it already.
+    # `field`, `rename` or `detect`, if the policy masks it already.
     masked_by: str | None
     copy_of: str | None
 
@@ -37,7 +44,7 @@ class Report:
         self._masks = masks
         self._namesakes = Counter(name.lower() for _, name in survey.tables)
         grouped = defaultdict[tuple[str, ...], list[Finding]](list)
-        for finding in survey.findings():
+        for finding in survey.findings(coverage):
             grouped[self._table(finding.table.names[0]), as_glob(finding.column.name), *finding.globs].append(finding)
         self.fields = [
             self._field(".".join(parts), findings)
@@ -54,9 +61,11 @@ class Report:
     def _field(self, name: str, findings: Sequence[Finding]) -> Field:
         """Several keys come to one field where they cannot be shown. A listed column keeps the kind that it has."""
         first, ways = findings[0], {self._coverage.masked_by(finding) for finding in findings}
-        kinds = self._coverage.listed_kinds(first.table, first.column, first.keys) if ways == {"field"} else set()
+        kinds = (
+            self._coverage.kept_kinds(first.table, first.column, first.keys) if ways <= {"field", "rename"} else set()
+        )
         kinds = kinds or {finding.kind for finding in findings}
-        masked_by = None if None in ways else "detect" if "detect" in ways else "field"
+        masked_by = next(way for way in _STATES if way in ways)
         copy_of = self._table(first.copy_of.names[0]) if first.copy_of else None
         return Field(name, kinds.pop() if len(kinds) == 1 else MIXED, first.verdict.reason, masked_by, copy_of)
 
@@ -93,5 +102,4 @@ class Report:
         lines = [f'"{field.field}" = "{field.kind}"' for field in self.fields]
         width = min(max(map(len, lines)), _WIDEST)
         for line, field in zip(lines, self.fields, strict=True):
-            state = {None: "", "field": "; already listed", "detect": "; `detect` masks it"}[field.masked_by]
-            yield f"{line:{width}}  # {field.reason}{state}"
+            yield f"{line:{width}}  # {field.reason}{_STATES[field.masked_by]}"

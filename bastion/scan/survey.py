@@ -43,13 +43,12 @@ def _judged(table: ListedTable, samples: Samples, masker: Masker | None) -> Iter
 class Survey:
     """One scan of one target. Several logins may take turns, since each may see and read other tables."""
 
-    def __init__(self, masker: Masker, coverage: Coverage, progress: Callable[[int, int, ListedTable], None]) -> None:
+    def __init__(self, masker: Masker, progress: Callable[[int, int, ListedTable], None]) -> None:
         self.default_schema = ""
         self.tables: dict[TableName, ListedTable] = {}
         # The tables that have columns which were judged by name alone, and why.
         self.unsampled: dict[TableName, str] = {}
         self._masker = masker
-        self._coverage = coverage
         self._progress = progress
         self._found: list[Finding] = []
         self._sampled = defaultdict[TableName, set[str]](set)
@@ -93,13 +92,13 @@ class Survey:
                 each for each in _judged(table, {}, self._masker) if each.column.name not in self._sampled[name]
             )
 
-    def findings(self) -> list[Finding]:
+    def findings(self, coverage: Coverage) -> list[Finding]:
         """All that was found, with the copies of it, and without what `not_personal` names."""
-        found = {_place(each): each for each in (*self._unread(), *self._found) if not self._coverage.is_ignored(each)}
+        found = {_place(each): each for each in (*self._unread(), *self._found) if not coverage.is_ignored(each)}
         personal = defaultdict[TableName, dict[str, str]](dict)
         for table in self.tables.values():
             for column in table.columns:
-                if kinds := self._coverage.listed_kinds(table, column):
+                if kinds := coverage.kept_kinds(table, column):
                     personal[table.names[0]][column.name.lower()] = min(kinds)
         for each in found.values():
             personal[each.table.names[0]].setdefault(each.column.name.lower(), MIXED if each.keys else each.kind)
@@ -109,7 +108,7 @@ class Survey:
             for copy in list(copies.of(self.tables[source], personal[source])):
                 place, name = _place(copy), copy.table.names[0]
                 own = found.get(place)
-                if self._coverage.is_ignored(copy) or (own and own.copy_of):
+                if coverage.is_ignored(copy) or (own and own.copy_of):
                     continue
                 found[place] = _as_copy(own, copy) if own and own.verdict.basis != "free text" else copy
                 personal[name].setdefault(copy.column.name.lower(), copy.kind)

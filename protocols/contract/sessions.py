@@ -59,6 +59,8 @@ class SessionView:
     """
 
     id: str
+    # The account that it uses on the target.
+    login: str
     # The target's own settings, in whatever form its protocol's module defines.
     settings: object
     fields: FieldMasks

@@ -173,7 +173,9 @@ def _as_stored(field: ColumnDefinition, masks: Column, analysis: Analysis) -> Co
         return replace(masks, kinds=kinds, derived=False, detected=True)
     if found is None and masks.derived:
         return masks
-    return replace(masks, kinds=frozenset(), derived=False, detected=False, table=table)
+    return replace(
+        masks, kinds=frozenset(), derived=False, detected=bool(found), table=table, paths=tuple(sorted(found or ()))
+    )
 
 
 def _column(field: ColumnDefinition, masks: Column) -> Column:

@@ -14,18 +14,11 @@ from pydantic import AfterValidator
 from protocols.contract import Syntax, Upstream
 from protocols.contract.tables import Listing
 from protocols.registry.directions import LOOPBACK, Directions, InstructionStep
-from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
+from protocols.registry.target import CheckReport, Entrypoints, SettingReader
 from protocols.settings.values import Endpoint, default_port
 from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
 from protocols.sql.sampling import Sampler
 
-# MariaDB's JSON is LONGTEXT.
-_COLUMNS = """
-SELECT table_schema, table_name, column_name, data_type IN ('json', 'longtext'), column_type IN ('tinyint(1)', 'bit(1)')
-FROM information_schema.columns WHERE table_schema NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')
-ORDER BY table_schema, table_name, ordinal_position
-"""
-_VIEWS = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'VIEW'"
 _GRANT = re.compile(r"GRANT (.+?) ON (\*|`(?:[^`]|``)+`)\.", re.DOTALL)
 
 
@@ -88,15 +81,9 @@ class MysqlTarget(SqlTarget):
             async with asyncio.timeout(CHECK_SECONDS):
                 await server.query("SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1")
                 grants = await server.query("SHOW GRANTS")
-                views = set(map(tuple, await server.query(_VIEWS)))
-                rows = await server.query(_COLUMNS)
-        columns = []
-        for schema, table, column, nested, flag in rows:
-            has_data = flag == "0" and (schema, table) not in views
-            columns.append(StoredColumn(((str(schema), str(table)),), str(column), nested == "1", has_data))
         powers = {power for (grant,) in grants for power in _powers(str(grant))}
         # Either stands for dozens of others.
-        return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers), columns)
+        return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers))
 
     async def list_tables(self, upstream: Upstream) -> Listing:
         from protocols.mysql.listing import list_tables

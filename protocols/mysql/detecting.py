@@ -3,6 +3,7 @@
 import re
 import time
 from dataclasses import replace
+from functools import partial
 
 from cachetools import FIFOCache
 
@@ -10,6 +11,7 @@ from protocols.contract import Code, FieldMasks, Refused
 from protocols.mysql.analysis.catalogue import Fact, Rows, StatementCatalogue
 from protocols.mysql.analysis.statements import Translation
 from protocols.sql import ir
+from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import by_words, moves_values
 from protocols.sql.detection.result import Detection
@@ -21,7 +23,9 @@ _MOST_FACTS = 2_000
 _MOST_VARIABLES = 10_000
 _MOST_TABLES = 20
 # Statements that read or write rows, even when they cannot be followed, and those that may change the catalogue.
-_WITH_ROWS = re.compile(r"SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE|VALUES|TABLE|EXECUTE|\(")
+_WITH_ROWS = re.compile(
+    r"SELECT|WITH|INSERT|REPLACE|UPDATE|DELETE|VALUES|TABLE|EXECUTE|BEGIN|IF|CASE|FOR|WHILE|LOOP|REPEAT|\("
+)
 _DEFINING = re.compile(r"CREATE|ALTER|DROP|RENAME|CALL|EXECUTE")
 _SOURCE = re.compile(r"\b(?:from|join|update|into)\s++`?(\w++)`?(?:\.`?(\w++))?", re.IGNORECASE)
 _VARIABLE = re.compile(r"""(?<![\w@])@[`'"]?([\w$.]{1,64})""")
@@ -31,7 +35,8 @@ _STATEMENT = re.compile(r"\b(?:prepare|execute)\s++`?([\w$]{1,64})", re.IGNORECA
 class SessionDetector:
     """The finder of detected columns in one session's statements."""
 
-    def __init__(self, detector: ColumnDetector) -> None:
+    def __init__(self, detector: ColumnDetector, ask: Ask) -> None:
+        self._ask = ask
         self._detector = detector
         self._facts: dict[Fact, Rows] = {}
         self._checked: dict[Fact, float] = {}
@@ -63,7 +68,8 @@ class SessionDetector:
             # A login may be limited to one connection, and nothing else here needs a second.
             if refusal.code == Code.ENDED or listed.facts is not None:
                 raise
-            detection, is_lost = Detection(), True
+            blind = partial(StatementCatalogue, self._ask, listed.state, listed.notes, None, listed.inline)
+            detection, _ = await self._detector.detect(script, text, fields, blind, variables)
         return replace(by_words(text, fields.judge, detection.columns), stored=stored) if is_lost else detection
 
     async def _current(
@@ -76,7 +82,7 @@ class SessionDetector:
             self._detected.clear()
 
         def catalogue() -> StatementCatalogue:
-            return StatementCatalogue(listed.ask, listed.state, listed.notes, self._facts, listed.inline)
+            return StatementCatalogue(self._ask, listed.state, listed.notes, self._facts, listed.inline)
 
         session = listed.state.database, listed.state.temporary, variables
         key = (script, fields, session) if len(text) <= _CACHED_LENGTH else None

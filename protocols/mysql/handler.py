@@ -9,9 +9,10 @@ from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
 from protocols.mysql.commands import CommandLoop, cancel_key
 from protocols.mysql.detecting import SessionDetector
+from protocols.mysql.lookups import LookupPool
 from protocols.sql.catalogue import Ask, TextRows
 from protocols.sql.detection.detector import ColumnDetector
-from protocols.sql.detection.samples import SECONDS, Sampler
+from protocols.sql.detection.samples import CONNECT_SECONDS, SECONDS, Sampler
 from protocols.sql.detection.tables import known_tables
 from protocols.transport.streams import SocketStream, TunnelWaiter
 from protocols.transport.tasks import first
@@ -40,6 +41,7 @@ class MysqlConnection(DatabaseConnection):
         self._server: upstream.TargetConnection | None = None
         # The catalogue is read on a second connection, so that the user's warnings and counts stay theirs.
         self._catalogue: upstream.TargetConnection | None = None
+        self._pool: LookupPool | None = None
         self._commands: CommandLoop | None = None
 
     async def greet_in_tunnel(self) -> str:
@@ -66,6 +68,9 @@ class MysqlConnection(DatabaseConnection):
     def close_target(self) -> None:
         for server in filter(None, (self._server, self._catalogue)):
             server.close()
+        if self._pool:
+            self._pool.leave()
+            self._pool = None
 
     async def converse(self) -> None:
         await first(self._run_commands(), self._watch_client())
@@ -80,7 +85,9 @@ class MysqlConnection(DatabaseConnection):
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, chosen, hello.collation, database))
         client.limit = server.limit
         detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, "`", _CUT))
-        self._commands = commands = CommandLoop(self, client, server, self._look_up, SessionDetector(detector))
+        self._commands = commands = CommandLoop(
+            self, client, server, self._look_up, SessionDetector(detector, self._look_up_for_detection)
+        )
         commands.multi_statements = bool(hello.capabilities & wire.MULTI_STATEMENTS)
         await commands.start()
         # Ctrl-C names the id from the greeting, and CONNECTION_ID() gives the server's.
@@ -100,16 +107,29 @@ class MysqlConnection(DatabaseConnection):
             await asyncio.sleep(_GRACE_SECONDS)
         raise EOFError
 
+    async def _connect_for_detection(self) -> upstream.TargetConnection:
+        """The statement runs even if this fails, so that is logged as no refusal."""
+        backoff = known_tables(self.gate, self.target).backoffs[self.session.view.login]
+        with backoff.attempt(), contextlib.ExitStack() as on_failure:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                server = await upstream.log_in(await self.session.dial())
+                on_failure.callback(server.close)
+                await server.query(_SAMPLING)
+            on_failure.pop_all()
+        return server
+
     @contextlib.asynccontextmanager
     async def _sampling(self) -> AsyncIterator[Ask]:
-        async with asyncio.timeout(SECONDS):
-            server = await upstream.log_in(await self.session.dial())
-            try:
-                await server.query(_SAMPLING)
+        with contextlib.closing(await self._connect_for_detection()) as server:
+            async with asyncio.timeout(SECONDS):
                 yield server.query
                 await server.command(b"\1")
-            finally:
-                server.close()
+
+    async def _look_up_for_detection(self, sql: str) -> TextRows:
+        if self.session.view.requires_analysis:
+            return await self._look_up(sql)
+        self._pool = self._pool or LookupPool.join(self.gate, self.target, self.session.view.login)
+        return await self._pool.ask(sql, self._connect_for_detection)
 
     async def _look_up(self, sql: str) -> TextRows:
         try:

@@ -1,7 +1,6 @@
 """Declares `protocol = "postgres"`."""
 
 import asyncio
-import json
 import shlex
 from collections.abc import Iterator
 from contextlib import closing
@@ -11,7 +10,7 @@ from urllib.parse import quote
 from protocols.contract import Syntax, Upstream
 from protocols.contract.tables import Listing
 from protocols.registry.directions import Directions, InstructionStep
-from protocols.registry.target import CheckReport, Entrypoints, SettingReader, StoredColumn
+from protocols.registry.target import CheckReport, Entrypoints, SettingReader
 from protocols.settings.values import Endpoint, default_port
 from protocols.sql.declaration import CHECK_SECONDS, SqlTarget, logged_in
 from protocols.sql.sampling import Sampler
@@ -26,20 +25,6 @@ SELECT DISTINCT power FROM pg_roles, LATERAL (VALUES
         rolname::text)
 ) AS powers (held, power)
 WHERE held AND pg_has_role(oid, 'MEMBER') ORDER BY power
-"""
-_COLUMNS = """
-WITH RECURSIVE family (member, elder) AS (
-    SELECT c.oid, c.oid FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-    WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND nspname !~ '^pg_' AND nspname <> 'information_schema'
-    UNION SELECT member, inhparent FROM family JOIN pg_inherits ON inhrelid = elder
-), names AS (
-    SELECT member, json_agg(ARRAY[nspname, relname] ORDER BY member <> elder) AS names
-    FROM family JOIN pg_class c ON c.oid = elder JOIN pg_namespace n ON n.oid = relnamespace GROUP BY member
-)
-SELECT names, attname, t.typname ~ '^_?jsonb?$' OR typbasetype IN ('json'::regtype, 'jsonb'::regtype),
-    relkind IN ('r', 'p', 'f') AND NOT relispartition AND typcategory <> 'B'
-FROM names JOIN pg_class c ON c.oid = member JOIN pg_attribute ON attrelid = member JOIN pg_type t ON t.oid = atttypid
-WHERE attnum > 0 AND NOT attisdropped ORDER BY names::text, attnum
 """
 
 
@@ -78,13 +63,8 @@ class PostgresTarget(SqlTarget):
         with closing(await log_in(upstream, {"search_path": "pg_catalog", "client_encoding": "UTF8"})) as server:
             async with asyncio.timeout(CHECK_SECONDS):
                 powers = [str(power) for (power,) in await server.query(_POWERS)]
-                rows = await server.query(_COLUMNS)
-        columns = [
-            StoredColumn(tuple(map(tuple, json.loads(str(tables)))), str(column), nested == "t", own == "t")
-            for tables, column, nested, own in rows
-        ]
         # A superuser is a member of every role.
-        return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers, columns)
+        return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers)
 
     async def list_tables(self, upstream: Upstream) -> Listing:
         from protocols.postgres.listing import list_tables

@@ -13,13 +13,13 @@ from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
-from protocols.postgres.detecting import CatalogueWatch
+from protocols.postgres.detecting import CatalogueWatch, shows_free_text
 from protocols.sql import ir
 from protocols.sql.analysis import Analysis, must_hide_literals, with_detection
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import by_words, moves_values
-from protocols.sql.detection.result import Detection
+from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.lineage import Lineage
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
@@ -122,6 +122,8 @@ class Describer:
         analysis = await self._describe(statement, fields, requires_analysis)
         if await self._is_outdated(analysis, requires_analysis):
             analysis = await self._describe(statement, fields, requires_analysis)
+        if self._detector and self._detector.settings and shows_free_text(statement):
+            analysis = replace(analysis, detection=Detection(rest=computed_from(self._detector.settings)))
         self._unchecked = analysis.needs_check
         if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.

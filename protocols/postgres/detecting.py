@@ -25,6 +25,12 @@ def moves_rows(statement: Statement) -> bool:
     return unwrap(statement.tree)[0] in _WITH_ROWS
 
 
+def shows_free_text(statement: Statement) -> bool:
+    """Whether it is a SHOW of a setting that is commonly used as a variable."""
+    name = statement.tree.get("VariableShowStmt", {}).get("name", "").lower()
+    return "." in name or name in ("all", "application_name")
+
+
 class CatalogueWatch:
     """The keeper of how lately each statement's facts were checked, and of what the session itself has changed."""
 

@@ -13,13 +13,15 @@ from protocols.postgres.replies import ClientWriter, ReplyForwarder
 from protocols.postgres.requests import RequestForwarder
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
-from protocols.sql.detection.samples import SECONDS, Sampler
+from protocols.sql.detection.samples import CONNECT_SECONDS, SECONDS, Sampler
 from protocols.sql.detection.tables import known_tables
 from protocols.transport.buffered import ReceiveBuffer
 from protocols.transport.streams import CHUNK, SocketStream
 from protocols.transport.tasks import first, forever
 
 _CUT = "pg_catalog.left({}::pg_catalog.text, {})"
+_NAME = "convert_from(decode('{}', 'hex'), 'UTF8')"
+_MAY_READ = f"has_column_privilege({_NAME}, {_NAME}, 'SELECT')"
 # A sample waits for no lock, changes nothing, and calls no function that a user has put on the search path. The
 # settings end with its transaction, since a pooler may give the connection to someone else.
 _SAMPLING = (
@@ -102,22 +104,25 @@ class PostgresConnection(DatabaseConnection):
         # What came before a held statement is sent on, so that it need not wait too.
         output.on_hold = lambda: self._in_background(pending.flush())
         asked = wire.MessageStream(self._ahead.get, server.messages.framer.limit)
-        detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, '"', _CUT))
+        detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, '"', _CUT, _MAY_READ))
         requests = RequestForwarder(session, pending, asked, output, detector)
         replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
         await first(self._read_ahead(), self._forward(requests), self._answer(replies))
 
     @contextlib.asynccontextmanager
     async def _sampling(self) -> AsyncIterator[Ask]:
-        async with asyncio.timeout(SECONDS):
-            server = await upstream.log_in(await self.session.dial(), {"client_encoding": "UTF8"})
-            try:
-                await server.query(_SAMPLING)
+        backoff = known_tables(self.gate, self.target).backoffs[self.session.view.login]
+        with contextlib.ExitStack() as opened:
+            with backoff.attempt():
+                # A pooler lets the login in at once, and makes its first query wait.
+                async with asyncio.timeout(CONNECT_SECONDS):
+                    server = await upstream.log_in(await self.session.dial(), {"client_encoding": "UTF8"})
+                    opened.callback(server.close)
+                    await server.query(_SAMPLING)
+            async with asyncio.timeout(SECONDS):
                 yield server.query
                 await server.query("ROLLBACK")
                 await server.stream.write(wire.TERMINATE)
-            finally:
-                server.close()
 
     def _warn(self, text: str) -> bool:
         self._in_background(self._client.write(wire.error("57P01", text, "WARNING")))

@@ -68,7 +68,7 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
 def without_detected(message: bytes, analysis: Analysis, session: Session) -> bytes:
     """Stars what an error about data or a constraint quotes of a detected column, and the detectors do not find."""
     fields = wire.read_report(message)
-    if not fields.get(b"C", "").startswith(("22", "23", "44")):
+    if not fields.get(b"C", "").startswith(("22", "23", "44", "42704", "0A000")):
         return message
     for code in fields.keys() & _FREE_TEXT:
         masked = masked_text(session, fields[code])

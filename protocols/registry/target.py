@@ -53,24 +53,11 @@ class CredentialSource:
     certificates: Callable[[], list[SSHKeyPair]]
 
 
-@dataclass(frozen=True)
-class StoredColumn:
-    """A column that `check --connect` found, to be compared with the masks."""
-
-    # The schema and name of its table, then of those that the table inherits from.
-    tables: tuple[tuple[str, str], ...]
-    name: str
-    is_json: bool
-    # False where a mask would come from elsewhere, as in a view or a partition, and for a mere flag.
-    has_data: bool
-
-
 @dataclass
 class CheckReport:
-    """What `check --connect` found: lines that each have a level and a text, and the columns if there are any."""
+    """What `check --connect` found: lines that each have a level and a text."""
 
     lines: list[tuple[str, str]] = field(default_factory=list)
-    columns: list[StoredColumn] | None = None
 
 
 class Target(Labelled):

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from protocols.contract import Upstream
-from protocols.registry.target import CheckReport, CredentialSource, PasswordTarget, StoredColumn, Target
+from protocols.registry.target import CheckReport, CredentialSource, PasswordTarget, Target
 from protocols.registry.vocabulary import OPAQUE, USUAL_CONDITIONS, Vocabulary
 from protocols.settings.model import Some, Text, Word, refusing
 from protocols.settings.spelling import dotted, dotted_slip, invisible_slip, without_classes
@@ -38,10 +38,10 @@ def _column_slip(name: str) -> str | None:
     return invisible_slip(name) or dotted_slip(name) or (None if "." in name else "is not a field; give TABLE.COLUMN")
 
 
-def logged_in(powers: list[str], columns: list[StoredColumn]) -> CheckReport:
+def logged_in(powers: list[str]) -> CheckReport:
     """The report on a login that worked. `powers` are those of its rights that no user should need."""
     advice = f"the role has {', '.join(powers)}; give the bastion one with only what users need"
-    return CheckReport([("ok", "logged in"), *([("warning", advice)] if powers else [])], columns)
+    return CheckReport([("ok", "logged in"), *([("warning", advice)] if powers else [])])
 
 
 class _InDatabase(Target):

@@ -46,6 +46,8 @@ class Attribute:
     # `*` leaves it out, as does an INSERT that names no columns.
     invisible: bool = False
     type: RoughType = "text"
+    # Its name as it was declared, where `name` has lost the capitals that part its words.
+    spelling: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -251,6 +251,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
             quotes=system and bool(_QUOTING.fullmatch(f"{table}.{name}".lower())),
             invisible="INVISIBLE" in extra.upper(),
             type="json" if f"json_valid(`{name.lower()}`)" in checks else _type(kind),
+            spelling=name,
         )
         for _, _, name, kind, extra, source in sorted((r for r in rows if r[0] == "column"), key=lambda r: int(r[1]))
     )

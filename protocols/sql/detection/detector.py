@@ -21,6 +21,8 @@ class ColumnDetector:
         self.known = known
         # Where no listed field has the catalogue checked for each statement, this says when it is.
         self.checks = Allowance(burst=8, every=0.25)
+        # As `Detection.settings`, after all the statements so far.
+        self.settings = frozenset[str]()
         self._sampler = sampler
         # Another session may make a temporary table of the same name, so this one's copies are kept here too.
         self._copies = Copies()
@@ -41,7 +43,8 @@ class ColumnDetector:
         assert judge
 
         def follow(used: C) -> Detection | None:
-            return follow_detected(script, used, DetectedRules(fields, judge, self.known, self._copies, variables))
+            rules = DetectedRules(fields, judge, self.known, self._copies, variables, self.settings)
+            return follow_detected(script, used, rules)
 
         async def attempt() -> tuple[Detection, C]:
             generation = self.known.generation
@@ -61,5 +64,8 @@ class ColumnDetector:
 
     def permitted(self, detection: Detection | None) -> None:
         """Notes the copies that a statement is about to make. It may yet fail, which leaves a mask too many."""
+        if detection and not detection.settings <= self.settings:
+            self.settings |= detection.settings
+            self.known.generation += 1
         if detection and detection.copies:
             self.known.generation += self._copies.note(detection.copies) | self.known.copies.note(detection.copies)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from protocols.contract import ANY_DEPTH, Column, ColumnJudge
 from protocols.sql import ir
-from protocols.sql.detection.result import UNKNOWN_SOURCE, Detection
+from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.detection.rules import DetectedRules
 from protocols.sql.findings import TooComplex
 from protocols.sql.queries import QueryEvaluator
@@ -52,6 +52,7 @@ def follow_detected(script: ir.Script, catalogue: Catalogue, rules: DetectedRule
         tuple((table, [column for name, column in shown if name == own]) for own, table in rules.tables.items()),
         unresolved=rules.unresolved,
         escaped=frozenset(rules.escaped),
+        settings=rules.settings,
     )
 
 
@@ -64,13 +65,14 @@ def by_words(text: str, judge: ColumnJudge, columns: Sequence[Column] = ()) -> D
     # Any word may be the name of a table about people.
     owners = [word for word in words if judge.key((word,), "name")][:1]
     labelled = {word: judge.key(owners, word) for word in words}
+    # MariaDB's PROCEDURE ANALYSE quotes every column.
+    named = {each.name for each in columns} if "analyse" in text.lower() else set(map(str.lower, words))
     for column in columns:
-        if (own := column.kinds.union(kind for _, kind in column.paths)) and column.name in map(str.lower, words):
+        if (own := column.kinds.union(kind for _, kind in column.paths)) and column.name in named:
             labelled[column.name] = min(own)
     kinds = frozenset(filter(None, labelled.values()))
-    rest = replace(UNKNOWN_SOURCE, kinds=kinds, derived=bool(kinds), detected=bool(kinds))
     involved = frozenset(word for word, kind in labelled.items() if kind)
-    return Detection(rest=rest, hidden=None if kinds else frozenset(), involved=involved, escaped=kinds)
+    return Detection(rest=computed_from(kinds), hidden=None if kinds else frozenset(), involved=involved, escaped=kinds)
 
 
 def _is_new(step: ir.Step) -> bool:
@@ -122,6 +124,8 @@ def _column(name: str, value: Value, rules: DetectedRules) -> Column:
     if value.opaque or any(table not in rules.tables for table, _ in value.origins):
         return replace(column, judged_by="content")
     if value.attribute is None or len(value.origins) != 1:
+        if any(rules.tables[table].sizes.get(own) == 0 for table, own in value.origins):
+            return replace(column, judged_by="content")
         return replace(column, judged_by="name" if value.origins or value.written else None)
     ((own, stored),) = value.origins
     table = rules.tables[own]

@@ -30,6 +30,8 @@ class Detection:
     unresolved: bool = False
     # The kinds that it may put into the session's variables.
     escaped: frozenset[str] = frozenset()
+    # The kinds that the session's settings may have after it.
+    settings: frozenset[str] = frozenset()
     # As `KnownTables.stored`.
     stored: Callable[[str, str], frozenset[MaskedPath] | None] = field(default=lambda table, column: None, repr=False)
 
@@ -51,6 +53,11 @@ class Detection:
         possible = [*same, *(each for each in self.columns if not (name and each.name)), self.rest or UNKNOWN_SOURCE]
         kinds = frozenset(kind for each in possible for kind in _all_kinds(each))
         return replace(self.rest or UNKNOWN_SOURCE, kinds=kinds, derived=bool(kinds), detected=bool(kinds))
+
+
+def computed_from(kinds: frozenset[str]) -> Column:
+    """A column that may come of any of these kinds."""
+    return replace(UNKNOWN_SOURCE, kinds=kinds, derived=bool(kinds), detected=bool(kinds))
 
 
 def _all_kinds(column: Column) -> frozenset[str]:

@@ -45,7 +45,13 @@ class DetectedRules:
     """The `Detecting` of one pass over one statement."""
 
     def __init__(
-        self, fields: FieldMasks, judge: ColumnJudge, known: KnownTables, own: Copies, variables: frozenset[str]
+        self,
+        fields: FieldMasks,
+        judge: ColumnJudge,
+        known: KnownTables,
+        own: Copies,
+        variables: frozenset[str],
+        settings: frozenset[str],
     ) -> None:
         self.findings = Findings(FieldMasks(), self)
         self.tables: dict[str, JudgedTable] = {}
@@ -53,11 +59,15 @@ class DetectedRules:
         self.copies: dict[Copy, None] = {}
         self.unresolved = False
         self.variables, self.escaped = variables, set[str]()
+        # The kinds that the session has put into its settings, as PostgreSQL's `set_config` does.
+        self.settings = settings
         self._fields, self._judge, self._known, self._own = fields, judge, known, own
 
     def column(self, relation: Relation, column: Attribute) -> Value:
         if relation.samples_data and _SAMPLED_VALUES.fullmatch(column.name):
             return Value(self._judge.kinds, derived=bool(self._judge.kinds))
+        if self.settings and relation.kind == "catalogue" and column.name in ("setting", "application_name"):
+            return Value(self.settings, derived=True)
         if relation.kind == "catalogue" or relation.samples_data:
             self.catalogues.add(relation.object)
             return Value(scalar=column.scalar)
@@ -130,6 +140,10 @@ class DetectedRules:
         if call.role == "presence" or _MEASURES.fullmatch(name) or (_COMPARISONS.fullmatch(name) and arguments[1:]):
             self.findings.read(result)
             return Value(scalar=True)
+        if name == "set_config":
+            self.settings |= result.all_kinds
+        if name == "current_setting" and self.settings:
+            return replace(result, kinds=result.kinds | self.settings, derived=True)
         if not arguments:
             return result
         first = arguments[0]

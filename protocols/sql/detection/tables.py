@@ -2,18 +2,21 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from protocols.contract import ColumnJudge, Gate, MaskedPath
-from protocols.sql.detection.samples import Sampler
+from protocols.sql.detection.samples import PATIENCE, Backoff, Sampler
 from protocols.sql.schema import Relation
 
 _MOST_TABLES = 10_000
 # A sample is read again after this many seconds. With fewer values than `_ENOUGH`, it is read again sooner.
 _LASTS = 60
 _ENOUGH = 20
+# A sample that takes this many seconds has met the limit of a query.
+_SLOW = 2
 # However busy a session is, it trusts what it has read of the catalogue for no more than this many seconds.
 LONGEST_UNCHECKED = 1.0
 
@@ -43,8 +46,7 @@ class JudgedTable:
     def __init__(self, relation: Relation, judge: ColumnJudge) -> None:
         self.relation = relation
         self._judge = judge
-        self._types = {column.name: column.type for column in relation.columns or ()}
-        self.found = dict(judge.columns(relation.name, self._types, {}))
+        self.found = self._judged({})
         wanted = ("text", "json", "number") if judge.kinds else ("json",)
         # A label needs no sample. A view is followed to its tables.
         self._open = [each for each in relation.columns or () if each.type in wanted and each.name not in self.found]
@@ -52,12 +54,20 @@ class JudgedTable:
         # How many values the sample had, for each column that goes by its content.
         self.sizes = {column.name: 0 for column in self._open}
         self._sampled_at: float | None = None
+        self._rests_until = 0.0
         self._allowance = Allowance(burst=4, every=10)
         self._lock = asyncio.Lock()
 
+    def _judged(self, samples: Mapping[str, Sequence[str]]) -> dict[str, frozenset[MaskedPath]]:
+        columns = {each.spelling or each.name: each for each in self.relation.columns or ()}
+        types = {spelling: each.type for spelling, each in columns.items()}
+        values = {spelling: samples[each.name] for spelling, each in columns.items() if each.name in samples}
+        found = self._judge.columns(self.relation.name, types, values)
+        return {columns[spelling].name: paths for spelling, paths in found.items()}
+
     def is_due(self, read: Collection[str]) -> bool:
         """Whether to sample it, for a statement that shows these of its columns."""
-        if not self._open or self.relation.kind == "temporary":
+        if not self._open or self.relation.kind == "temporary" or time.monotonic() < self._rests_until:
             return False
         if self._sampled_at is None:
             return True
@@ -72,13 +82,26 @@ class JudgedTable:
         async with self._lock:
             if self._sampled_at is None or self._sampled_at < asked:
                 samples = await sampler.read(self.relation, self._open)
-                found = await asyncio.to_thread(self._judge.columns, self.relation.name, self._types, samples)
+                if (waited := time.monotonic() - asked) >= _SLOW:
+                    self._rests_until = asked + min(PATIENCE * waited, _LASTS)
+                found = await asyncio.to_thread(self._judged, samples)
                 # A column that could not be read, or has been emptied, stays what it was.
                 filled = {name: len(values) for name, values in samples.items() if values}
                 kept = {name: paths for name, paths in self.found.items() if name not in filled}
-                self.found = kept | dict(found)
+                self.found = kept | found
                 self.sizes, self._sampled_at = self.sizes | filled, time.monotonic()
         return self._state() != before
+
+    def renamed_in(self, later: Relation) -> Iterator[Copy]:
+        """Its personal columns that have another name in a later form of it, in which nothing else has changed."""
+        old, new = self.relation.columns or (), later.columns or ()
+        names = {each.name for each in old}
+        # A new name at the end may be that of a column which was added after another was dropped.
+        if new and new[-1].name in names and [each.type for each in old] == [each.type for each in new]:
+            for before, after in zip(old, new, strict=True):
+                kinds = [kind for path, kind in self.found.get(before.name, ()) if not path]
+                if kinds and after.name not in names and not later.definition:
+                    yield later.object, after.name, min(kinds)
 
     def is_well_sampled(self, column: str) -> bool:
         return self.sizes.get(column, 0) >= _ENOUGH
@@ -113,14 +136,19 @@ class KnownTables:
         self.copies = Copies()
         # It grows whenever something is learnt, so that what was worked out before can be told apart.
         self.generation = 0
+        # By login.
+        self.backoffs = defaultdict[str, Backoff](Backoff)
         self._tables: dict[object, JudgedTable] = {}
+        self._latest: dict[str, JudgedTable] = {}
 
     def table(self, relation: Relation, judge: ColumnJudge) -> JudgedTable:
         key = judge, relation.object, relation.kind, tuple((each.name, each.type) for each in relation.columns or ())
         if (table := self._tables.get(key)) is None:
             if len(self._tables) >= _MOST_TABLES:
-                self._tables.clear()
-            table = self._tables[key] = JudgedTable(relation, judge)
+                self._tables, self._latest = {}, {}
+            if earlier := self._latest.get(relation.object):
+                self.copies.note(earlier.renamed_in(relation))
+            table = self._latest[relation.object] = self._tables[key] = JudgedTable(relation, judge)
         return table
 
     def stored(self, table: str, column: str) -> frozenset[MaskedPath] | None:

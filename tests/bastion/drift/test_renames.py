@@ -1,5 +1,6 @@
 """Columns that are renamed behind a running bastion, on real servers."""
 
+import json
 import secrets
 import sqlite3
 from contextlib import ExitStack, closing
@@ -286,3 +287,16 @@ def test_a_database_behind_a_connector_is_checked_once_that_is_up(postgres, star
         until(lambda: "cannot be compared with its masks" in bastion.log, "the listing to fail")
         connector.aim(bastion).start()
         assert bastion.event("alert", code="unmatched-field")["fields"] == ["customers.nmae"]
+
+
+@pytest.mark.sample(2)
+def test_scan_and_hints_know_that_a_renamed_column_is_masked(server, start_bastion):
+    with ExitStack() as stack:
+        shop = Shop(server, start_bastion, stack)
+    shop.run("alter table customers rename column name to full_name")
+    found = json.loads(shop.bastion.local("scan", "shop", "--json"))["fields"]
+    # A server that has other tables of this name has it listed with its schema.
+    field = f"{'public' if shop.is_postgres else shop.database.name}.customers.full_name"
+    assert [each["masked_by"] for each in found if each["field"] in (field, "customers.full_name")] == ["rename"]
+    hints = [line for line in shop.bastion.run("check", "--connect").stdout.splitlines() if line.startswith("hint")]
+    assert field not in str(hints)

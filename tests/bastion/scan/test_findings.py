@@ -7,6 +7,7 @@ import tomllib
 from bastion.policy.model import Mask
 from bastion.policy.values import field_slip
 from bastion.scan.findings import Coverage, as_glob
+from protocols.contract import FieldMasks
 from protocols.settings.spelling import invisible_slip
 from protocols.sql.sampling import ListedColumn, ListedTable
 
@@ -21,4 +22,4 @@ def test_any_name_makes_a_field_that_masks_it():
         assert list(mask.fields) == [field]
         assert not (invisible_slip(field) or field_slip(field)), field
         listed = ListedTable(((schema, table),), ()), ListedColumn(column, "text")
-        assert Coverage([mask], ()).listed_kinds(*listed) == {"name"}, field
+        assert Coverage([mask], (), FieldMasks()).listed_kinds(*listed) == {"name"}, field

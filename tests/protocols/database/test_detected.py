@@ -106,6 +106,11 @@ def test_what_is_not_understood_still_runs_and_is_masked(connect, unseen):
     table = "select t.* from customers, json_table(profile, '$' columns (x text path '$.family.mother_name')) t"
     if not unseen.is_postgres:
         assert MOTHER not in str(rows(session, table))
+    if isinstance(unseen.database.server, mysql.MariaDB):
+        assert one(session, f"begin not atomic select left(name, 4) {FIRST}; end") == "***"
+        assert "Qorvath" not in str(rows(session, "select * from customers procedure analyse()"))
+        rows(session, "handler customers open")
+        assert SSN not in str(rows(session, "handler customers read first"))
 
 
 def test_variables_and_statements_that_sql_prepares_are_followed(connect, unseen):
@@ -113,6 +118,11 @@ def test_variables_and_statements_that_sql_prepares_are_followed(connect, unseen
     if unseen.is_postgres:
         rows(session, "prepare p as select upper(name), city from customers where id = $1")
         assert rows(session, "execute p(1)") == [("***", "Recife")]
+        reads = ("select current_setting('my.who')", "show my.who")
+        rows(session, "set my.who = 'nobody'")
+        assert [one(session, each) for each in reads] == ["nobody"] * 2
+        rows(session, f"select set_config('my.who', name, false) {FIRST}")
+        assert [one(session, each) for each in (*reads, "show timezone")] == ["***", "***", "UTC"]
         return
     rows(session, f"set @a = (select name {FIRST})")
     rows(session, "select left(c3, 8) into @b from payments where id = 1")
@@ -148,6 +158,35 @@ def test_what_others_add_is_masked_at_once(session, unseen, mark):
     assert one(session, f"select upper(mother_name) from {mark}") == "***"
     direct(f"update {mark} set old = 'qorvath@example.com'")
     assert one(session, f"select left(old, 7) from {mark}") == "***"
+
+
+def test_a_column_that_others_rename_stays_masked(connect, unseen, mark):
+    session = connect()
+    unseen.database.run(f"create table {mark} as select birthdate, city {FIRST}", "app")
+    assert rows(session, f"select * from {mark}") == [(None, "Recife")]
+    unseen.database.run(f"alter table {mark} rename column birthdate to d", "app")
+    assert rows(connect(), f"select d, city from {mark}") == [(None, "Recife")]
+
+
+def test_capitals_part_the_words_of_a_name(connect, unseen, mark):
+    name = unseen.own(('"mfaSecret"', "mfaSecret"))
+    unseen.database.run(f"create table {mark} ({name} text); insert into {mark} values ('plover')", "app")
+    assert rows(connect(), f"select {name}, upper({name}) from {mark}") == [("***", "***")]
+
+
+def test_a_login_that_may_read_only_part_of_a_table_gets_no_more_of_it(connect, unseen, mark):
+    if not unseen.is_postgres:
+        pytest.skip("MySQL has no row security, and lists only the columns that the login has a right on")
+    unseen.database.run(
+        f"create table {mark} as select c3, remark from payments; grant select (c3) on {mark} to app;"
+        f"create table {mark}_r as select document as d from payments; grant select on {mark}_r to app;"
+        f"alter table {mark}_r enable row level security;"
+        f"create policy own on {mark}_r using (current_setting('my.tenant', true) = '1')"
+    )
+    session = connect()
+    assert one(session, f"select left(c3, 6) from {mark}") == "***"
+    rows(session, "set my.tenant = 1")
+    assert set(rows(session, f"select d + 0 from {mark}_r")) == {(None,)}
 
 
 def test_a_history_that_a_trigger_fills_is_masked(connect, unseen, mark):
@@ -261,6 +300,7 @@ def test_errors_and_warnings_quote_no_detected_value(connect, unseen):
     failing = ["insert into customers (id, name) select 9, name from customers where id = 1"]
     if unseen.is_postgres:
         failing += [f"select name::int {FIRST}", "update customers set id = null where id = 1"]
+        failing += [f"select now() at time zone name {FIRST}", f"select current_setting(name) {FIRST}"]
     for sql in failing:
         with pytest.raises(ERRORS) as caught:
             rows(session, sql)
