@@ -37,7 +37,7 @@ def _chosen(snapshot: ConfigSnapshot, route: str) -> tuple[str, SqlTarget, list[
     if target is None:
         raise click.ClickException(unknown("target", name, snapshot.settings.targets))
     if not isinstance(target, SqlTarget):
-        raise click.ClickException(f"{name} is a target for {target.protocol}; scan reads PostgreSQL and MySQL")
+        raise click.ClickException(f"{name} is a target for {target.protocol}, and scan reads SQL databases")
     if target.via:
         raise click.ClickException(
             f"{name} is behind the connector {target.via}, which only the running server can use; "

@@ -43,7 +43,7 @@ class DemoAccount:
 
 ACCOUNTS = (
     DemoAccount("engineer", "engineering", "bastion", "works on web-1 and shop, with personal data masked"),
-    DemoAccount("dpo", "privacy", "bastion-dpo", "approves requests, and sees CPFs and e-mail addresses on web-1"),
+    DemoAccount("dpo", "privacy", "bastion-dpo", "approves requests, and sees names, CPFs and e-mails on web-1"),
     DemoAccount("auditor", "security", "bastion-auditor", "replays every session, and reaches no host"),
 )
 JOB_ALIAS = "bastion-ci"

@@ -51,13 +51,13 @@ def loaded(folder, policy):
         (HOLD | {"wait": "0s"}, "greater than 0"),
         (HOLD | {"when": {"more_than": 3}}, "`more_than` needs `returns`"),
         (HOLD | {"when": {"returns": ["cfp"]}}, "did you mean 'cpf'"),
-        (HOLD | {"when": {"returns": ["health"]}}, "no mask on shop has the kind 'health'"),
+        (HOLD | {"when": {"returns": ["clinic"]}}, "no mask on shop has the kind 'clinic'"),
         (HOLD | {"when": {"returns": ["cpf"]}, "targets": ["web"]}, 'can only say then = "alert"'),
         ({"then": "alert", "when": {"returns": ["cpf"]}, "targets": ["cache"]}, "cannot enforce `returns`"),
     ],
 )
 def test_a_rule_that_could_not_work_is_a_mistake(tmp_path, rule, message):
-    mask = {"id": "m", "targets": ["web"], "fields": {"*.diagnosis": "health"}}
+    mask = {"id": "m", "targets": ["web"], "fields": {"*.diagnosis": "clinic"}}
     _, problems = loaded(tmp_path, {"rule": [{"id": "r", "targets": ["shop"]} | rule], "mask": [mask]})
     assert [problem for problem in problems if problem.fatal and message in str(problem)]
 

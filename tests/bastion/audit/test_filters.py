@@ -122,7 +122,7 @@ def test_a_filter_has_what_was_done_to_a_user_or_a_session(run):
 
 def test_the_migration_indexes_what_was_sealed_before_it(run):
     async def go_back(caller, past):
-        for statement in ("drop table mentions", "drop index ix_sessions_ended"):
+        for statement in ("drop table catalogues", "drop table mentions", "drop index ix_sessions_ended"):
             past.sql(statement)
         past.sql("update alembic_version set version_num = '0006'")
 

@@ -27,8 +27,8 @@ def mask(forks):
 
 def test_it_keeps_the_length_and_counts_on_request(mask):
     done = mask("--counts")
-    assert done.stdout.decode() == "\ufeffid,cpf,to\r\n1,**************,**************** EMP-1 name=Ana\r\n"
-    assert json.loads(done.stderr) == {"cpf": 1, "email": 1}
+    assert done.stdout.decode() == "\ufeffid,cpf,to\r\n1,**************,**************** EMP-1 name=***\r\n"
+    assert json.loads(done.stderr) == {"cpf": 1, "email": 1, "name": 1}
 
 
 def test_detect_picks_kinds(mask):

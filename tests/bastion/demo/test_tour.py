@@ -22,8 +22,8 @@ def customer(demo):
 
 def shown(customer, done):
     assert done.returncode == 0, done.stderr
-    assert customer["name"] in done.stdout
-    return {kind for kind in ("cpf", "email", "card") if customer[kind] in done.stdout}
+    assert customer["city"] in done.stdout
+    return {kind for kind in ("name", "cpf", "email", "card") if customer[kind] in done.stdout}
 
 
 def events(demo, kind):
@@ -37,7 +37,7 @@ def test_the_engineer_sees_nothing_personal(demo, customer):
 
 
 def test_the_dpo_sees_all_but_cards(demo, customer):
-    assert shown(customer, demo.paste(demo.printed("@bastion-dpo"))) == {"cpf", "email"}
+    assert shown(customer, demo.paste(demo.printed("@bastion-dpo"))) == {"name", "cpf", "email"}
 
 
 def test_the_dpo_is_told_only_of_what_was_hidden(demo):

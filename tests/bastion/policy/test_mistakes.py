@@ -251,11 +251,11 @@ def test_an_entry_may_list_the_objects_of_several_kinds_of_target():
         ({"targets": ["mcp"], "when": {"verbs": ["tools/list"], "objects": ["refund"]}}, "no objects"),
         ({"targets": ["mysql"], "when": {"touches": ["name"]}}, "on mysql that needs a field"),
         ({"targets": ["kind=llm"], "when": {"touches": ["name"]}}, "on llm that needs a field"),
-        ({"targets": ["my*"], "when": {"returns": ["name"]}}, "no mask on mysql"),
+        ({"targets": ["my*"], "when": {"returns": ["staff"]}}, "no mask on mysql"),
     ],
 )
 def test_a_rule_that_could_never_hold_is_an_error(change, said):
-    errors = read(rule=[RULE | change], mask=[MASK])[1]
+    errors = read(rule=[RULE | change], mask=[MASK | {"patterns": {"staff": "EMP"}}])[1]
     assert errors.startswith("policy.toml: rule.r.") and said in errors
 
 
