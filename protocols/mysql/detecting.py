@@ -89,7 +89,7 @@ class SessionDetector:
         known = self._detected.get(key)
         if known is None or await self._detector.is_outdated(known[0]):
             known = await self._detector.detect(script, text, fields, catalogue, variables)
-        if listed.facts is None and self._is_due(*known) and await known[1].refresh():
+        if listed.facts is None and self._is_due(*known) and await _has_changed(known[1]):
             self._detected.clear()
             known = await self._detector.detect(script, text, fields, catalogue, variables)
         if key:
@@ -123,6 +123,16 @@ class SessionDetector:
     def _forget(self) -> None:
         self._facts, self._checked = {}, {}
         self._detected.clear()
+
+
+async def _has_changed(catalogue: StatementCatalogue) -> bool:
+    """While no connection is to be had, the facts that were read before are better than none."""
+    try:
+        return await catalogue.refresh()
+    except Refused as refusal:
+        if refusal.code == Code.ENDED:
+            raise
+        return False
 
 
 def _variables_in(text: str) -> list[str]:
