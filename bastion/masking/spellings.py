@@ -16,8 +16,8 @@ from itertools import accumulate
 from operator import attrgetter
 
 from bastion.masking.decoding import LAYERS, SIGNS, Decoded, has_escape, unfinished
+from bastion.masking.detectors import json_strings
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
-from bastion.masking.layouts import enclosing
 from bastion.masking.layouts.finder import SEPARATOR
 from bastion.masking.scanner import Scanner
 
@@ -242,7 +242,9 @@ class _DecodingFinder(ValueFinder):
                 mapped.append(Values(kind, list(filter(None, wholes))))
                 continue
             pieces = [
-                (max(start, escape), _before_escape(text, end)) for start, escape, end, _ in places if end > escape
+                (max(start, escape), json_strings.before_escape(text, end))
+                for start, escape, end, _ in places
+                if end > escape
             ]
             begun = ((*self._start(start), self._end(end)[0]) for start, end in beginnings)
             mapped.append(
@@ -256,7 +258,7 @@ class _DecodingFinder(ValueFinder):
 
 
 def _closes(escape: bytes, depth: int) -> bool:
-    return escape.endswith(b'"') and not enclosing.is_inside(len(escape) - 1, depth)
+    return escape.endswith(b'"') and not json_strings.is_inside(len(escape) - 1, depth)
 
 
 def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
@@ -264,13 +266,7 @@ def _whole(kind: str, text: bytes, start: int, end: int) -> Span | None:
     if kind == "email" and not has_escape(text[start:end]):
         return None
     # A value ends with the string that it is in, so that masked JSON stays valid.
-    return (start, stop) if (stop := _before_escape(text, _string_end(text, start, end))) > start else None
-
-
-def _before_escape(text: bytes, end: int) -> int:
-    """A value's end, moved back over the backslashes of a quote that follows it."""
-    slashes = text[max(0, end - 7) : end] if text.startswith(b'"', end) else b""
-    return end - len(slashes) + len(slashes.rstrip(b"\\"))
+    return (start, stop) if (stop := json_strings.before_escape(text, _string_end(text, start, end))) > start else None
 
 
 def _string_end(text: bytes, start: int, end: int) -> int:

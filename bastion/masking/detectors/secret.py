@@ -8,7 +8,7 @@ from bastion.masking.detectors.private_key import PRIVATE_KEY
 from bastion.masking.detectors.secrets.arguments import ARGUMENTS
 from bastion.masking.detectors.secrets.connections import CONNECTIONS
 from bastion.masking.detectors.secrets.files import FILES
-from bastion.masking.detectors.secrets.hashes import HASHES
+from bastion.masking.detectors.secrets.hashes import DES_HASHES, HASHES
 from bastion.masking.detectors.secrets.headers import HEADERS
 from bastion.masking.detectors.secrets.kubernetes import KUBERNETES
 from bastion.masking.detectors.secrets.options import OPTIONS
@@ -75,6 +75,7 @@ SECRET = (
     ARGUMENTS,
     FILES,
     HASHES,
+    DES_HASHES,
     HEADERS,
     KUBERNETES,
     OPTIONS,

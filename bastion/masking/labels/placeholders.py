@@ -13,7 +13,7 @@ _LOWER_CASE = (
 )
 _REFERENCE = (
     # The shell's, and those of template languages, format strings, Windows and SQL drivers.
-    rb"\$\{.*|\$\(.*|`.*`|\{\{.*|\{%.*|<%.*|#\{.*|\{[\w.\[\]]*\}|%\(\w+\)s|%[sdvq]|%\w+%|\$\d{1,2}|\?|:[a-z_]+"
+    rb"\$\{.*|\$\(.*|`.*`|\{\{.*|\{%.*|<%.*|#\{.*|\{[\w.\[\]]*(?:![rs])?\}|%\(\w+\)s|%[sdvq]|%\w+%|\$\d{1,2}|\?|:[a-z_]+"
     rb"|\$(?-i:[A-Z_][A-Z_]*[A-Z0-9_]?|[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|"
     + _LOWER_CASE
     + rb"|[a-z]+(?:[A-Z][a-z]+)+|env:\w+)"

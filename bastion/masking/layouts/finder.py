@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from functools import partial
 
+from bastion.masking.detectors import json_strings
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values
-from bastion.masking.layouts import enclosing
 from bastion.masking.layouts.labelling import Labelling, Labels
 from bastion.masking.layouts.shapes import LISTED
 
@@ -149,7 +149,7 @@ class LayoutFinder(ValueFinder):
             if self._reader is not None or end > size:
                 break
             if end > self._position:
-                self._depth, self._inside = enclosing.depth_at(text, end), end
+                self._depth, self._inside = json_strings.depth_at(text, end), end
                 try:
                     self._position = self._open(text, end, final, found)
                 except Undecided:
@@ -180,7 +180,7 @@ class LayoutFinder(ValueFinder):
         """An index, or the end of the enclosing string if that is before it."""
         if self._depth is None or end <= self._inside:
             return end
-        self._inside, ends = enclosing.end_from(text, self._inside, end, self._depth)
+        self._inside, ends = json_strings.end_from(text, self._inside, end, self._depth)
         if ends is None:
             self._depth = None
         return self._inside if ends else end

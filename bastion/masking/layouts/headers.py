@@ -23,6 +23,7 @@ _COPY = re.compile(rb"(?:[^(]* )?(?i:copy) ([^ (]++) ?\(([^)]++)\) (?i:from stdi
 _RECORD = re.compile(rb"\[ RECORD |-{400}")
 # A diff puts one space before a line that has not changed.
 _IN_DIFF = re.compile(rb" [^ ](?:[^,]|,(?! |\Z))*+")
+_CODE = re.compile(rb"(?:from \S+ import|import|return|def|use) |\(r?[\"']|r\"")
 _DELIMITERS = (b"\t", b"|", b";", b",")
 _HEADING = re.compile(rb"(?=[^ ]*+(?: ++[^ ]++){0,11}+\Z)[^\"]{0,96}+")
 _LABELLED_HEADING = re.compile(rb"[#+-]? ?[\w\x80-\xff][\w\x80-\xff ./'-]*+(?:\([^()]*+\))?[*?:]?")
@@ -57,7 +58,11 @@ def rows_under(line: bytes, earlier: bytes, current: Rows | None, labelling: Lab
         header = replace(header_of(column_names(copy[2]), copy[1], labelling), certain=True)
         dialect = separated_by(b",") if b"csv" in copy[3].lower() else separated_by(b"\t", quotes=False)
         return DelimitedRows(header, dialect) if header.columns else None
-    if _DATA.search(line) or (_RECORD.search(earlier) and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1):
+    if (
+        _DATA.search(line)
+        or _CODE.match(line.lstrip())
+        or (_RECORD.search(earlier) and len(DRAWN.delimiter.findall(line.strip(b"|"))) == 1)
+    ):
         return None
     line = line.removeprefix(b"\xef\xbb\xbf")
     dialect = _dialect(line)
@@ -135,7 +140,7 @@ def _are_headings(names: Sequence[bytes], dialect: Dialect) -> bool:
         return False
     if len(written) == 1:
         return dialect.drawn or (dialect is ONE_COLUMN and _ONLY_HEADING.fullmatch(written[0]) is not None)
-    if written[-1].endswith(b";") and not written[-1].endswith(b";;"):
+    if written[-1].endswith(b";"):
         return False
     return dialect.quotes or not any(name.endswith(b":") for name in written)
 

@@ -31,6 +31,8 @@ _PARTS = {
 }
 _PART_WORDS = {shape: frozenset(f"{parts} value text valor".split()) for shape, parts in _PARTS.items()}
 _STATEMENT = re.compile(rb"(?:if|elif|while|for|with|except|class|case|default) ")
+# What Python unpacks, or formats in a string.
+_PYTHON = re.compile(rb"\*\*?[A-Za-z_]++|[a-z_.]++![rs]")
 _RESOURCE = re.compile(rb"[a-z\d]++(?:[-_.][a-z\d]++)++")
 
 
@@ -42,6 +44,8 @@ def part_labels(labels: Labels, part: bytes, value: bytes) -> Labels:
     """The labels of a container that a value in it bears out. `part` is the value's key, or empty in a plain list."""
     found: list[Label] = []
     for label in labels:
+        if label.shape in SECRETS and _PYTHON.fullmatch(value):
+            continue
         trusted = Evidence.LIKELY if label.shape in SECRETS else Evidence.POSSIBLE
         if part and label.shape in _PART_WORDS:
             named = words.words_of(part.decode(errors="replace"))

@@ -1,7 +1,7 @@
 """A key and its one value: JSON, YAML, TOML, INI, logfmt, XML, headers, queries, psql's `\\x` and mysql's `\\G`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from bastion.masking.detectors.contract import Span, Values
@@ -9,10 +9,11 @@ from bastion.masking.labels import Strength
 from bastion.masking.layouts import unquoted
 from bastion.masking.layouts.continuation import CellLines, IndentedLines, TripleQuotedLines, cell_end
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice_at
-from bastion.masking.layouts.keys import Key, key_before, signs_after
+from bastion.masking.layouts.keys import LOOKBEHIND, Key, key_before, signs_after
 from bastion.masking.layouts.labelling import Labelling, Labels, accepted
 from bastion.masking.layouts.records import expanded_record, is_in_record_of_people
 from bastion.masking.layouts.shapes import LISTED, Evidence, may_start
+from bastion.masking.layouts.source_code import is_in_block
 from bastion.masking.layouts.strings import BODIES, Rest, body_end, opening_at
 
 # `=>` and `:=` assign, while `==` compares, and `::` and `://` are no signs at all.
@@ -58,6 +59,7 @@ class _Pair:
     def __init__(self, key: Key, text: bytes, end: int, final: bool) -> None:
         self._key = key
         self._line, self._cut = slice_at(text, end)
+        self._in_block: Callable[[], bool] = lambda: is_in_block(text[max(0, end - LOOKBEHIND) : end])
         self._among_people = lambda: is_in_record_of_people(text, key, end, final)
 
     def may_be_value(self) -> bool:
@@ -106,7 +108,7 @@ class _Pair:
         start, padded = gap.end(), bool(gap[1])
         if default := (_OWN_DEFAULT if key.before.endswith(b"${") else _DEFAULT).match(line, start):
             return _Value(self._judged(*default.span(1), Evidence.POSSIBLE), *default.span(1))
-        if key.before.endswith(b"${"):
+        if key.before.endswith(b"${") or (key.spaced and key.quote and key.before.endswith(b" ? ")):
             return None
         if gap[0].isspace() and key.sign == b"=" and not key.spaced and not (key.starts_line and b"=" not in line):
             return None
@@ -141,6 +143,9 @@ class _Pair:
                     break
             if labels and labels[-1].shape != LISTED:
                 break
+        is_word = labels and labels[0].shape != LISTED and padded and not line[start : start + 1].isdigit()
+        if is_word and key.starts_line and key.before[-1:].isspace() and self._in_block():
+            return None
         value = _Value(labels, start, end)
         if self._cut and line[end:] in (b"", b" ", b",", b", ", b";"):
             value.end = len(line)

@@ -45,6 +45,7 @@ def is_random(value: bytes) -> bool:
     return (
         len(value) >= _RANDOM_LENGTH
         and len(_CHANGE.findall(value)) > 1
+        and not value.endswith((b"PublicKey", b"PrivateKey"))
         and _WORDS.fullmatch(value) is None
         and is_like_password(value)
     )

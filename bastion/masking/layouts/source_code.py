@@ -15,7 +15,8 @@ _PATH = rb"[&*!]?%b(?:(?:\??\.|->|::)%b)*+" % (_NAME, _NAME)
 _CALL = re.compile(rb"(?=[^(\[]{3}|_\()%b[(\[{](?:.*[()\[\]{}][,;!]?\Z|.*[ \"']|\Z)" % _PATH)
 _EXPRESSION = re.compile(
     rb"(?:await|new|lambda|function|async|not|typeof|yield)[ (:]|(?:.* )?[(\[{]\Z|(?:None|null)[),:]"
-    rb"|[\w.]++\(\)\Z|\w++(?:\.\w++)++\(|\(.*\) ?=>"
+    rb"|[\w.]++\(\)\Z|[a-z]\w{2,}+\([a-z]++[A-Z_][A-Za-z_]++\)\Z|\w++ (?:in|is) [(\[N]"
+    rb"|\w++(?:\.\w++)++\(|\(.*\) ?=>|[(\[{]\*{1,2}[A-Za-z_]++(?:,|\Z)"
     rb"|(?=.*[_.(\[\"'=]|.* None)%b (?:or|and|if|as|[-+*%%?=|&!<>]{1,3}) " % _PATH
 )
 _REFERENCE = re.compile(_PATH)
@@ -25,6 +26,25 @@ _RECEIVER = re.compile(
 )
 # People choose these as passwords more often than programmers do as names.
 _WEAK_PASSWORDS = (b"secret", b"senha", b"password", b"pass")
+# A line that opens a block of a program, or a list of arguments. A diff's sign may be before it.
+_OPENS_CODE = re.compile(
+    rb"(?:(?:async )?def|class|if|elif|for|while|with|except) .*:|(?:return|interface|type) .*\{|return \{"
+    rb"|(?:.*\b(?:function|func|fn|if|for)\b.*\).*|.*=>) \{|.*\w\(\{?"
+)
+_INDENTED = re.compile(rb"([-+]?[ \t]*+)(.*)")
+
+
+def is_in_block(earlier: bytes) -> bool:
+    """Whether the line that this text ends in is inside a program's block, where a bare word is no data."""
+    depth = None
+    for line in reversed(earlier.splitlines()[1:]):
+        parts = _INDENTED.fullmatch(line.rstrip())
+        assert parts
+        if depth is None:
+            depth = len(parts[1])
+        elif parts[2] and len(parts[1]) < depth:
+            return _OPENS_CODE.fullmatch(parts[2]) is not None
+    return False
 
 
 def is_type(value: bytes) -> bool:

@@ -58,6 +58,7 @@ HEADERS = [
     f"Authorization: Bearer «{HEX * 70}» next",
 ]
 FILES = [
+    "root:«abJnggxhB/yWI»:19000:0:99999:7:::\ndb:6543:shop:app:«swordfish»\nuser:1234:cart:items:blue\n",
     "machine ftp password «hunter» login ana\n# requirepass «foobared»\nredis://a:«1234#ab»@cache:6379",
     "db:5432:shop:app:«a b\\:c»\n*:*:*:postgres:«x1»\necho 'localhost:7000:*:app:«x1»' > .pgpass",
     "daemon:*:19000:0:99999:7:::\nmain.c:1234:warning:unused:x\nuser:1234:profile:cart:first\nfe80:5432:abcd:ef01:1::2",

@@ -119,6 +119,8 @@ def _sql_string(before: bytes, rest: bytes, start: int = 0) -> list[Span]:
 def _identified(before: bytes, rest: bytes) -> list[Span]:
     if not (method := re.match(rb"(?i)(?:(?:with|via) \S+ )?(?:by|as|using) ", rest)):
         return []
+    if re.search(rb"\b(?:is|are|was|were|be|been|uniquely) identified \Z", before):
+        return []
     # Oracle's passwords need no quotes.
     is_statement = re.search(rb"(?i)\b(?:(?:create|alter) (?:user|role)|grant .* to|connect to) \S+\s+\w+ \Z", before)
     bare = is_statement and _BARE_PASSWORD.match(rest, method.end())

@@ -13,7 +13,9 @@ _DATABASE_AND_USER = rb":[A-Za-z_*][\w.*-]*:[A-Za-z_*][\w.@*-]*:"
 # Redis's keys and the output of `grep -n` have colons and numbers too, so an unusual port needs a plain host.
 _PGPASS = re.compile(
     rb"(?:^|[\s\"':])(?:[\w./*-]+:(?:\*|\d?[56]4\d\d)"
-    rb"|(?:localhost|\*|[\d.]{7,}|[\w-]+(?:\.[\w-]+)+\.[a-z]{3,}|[\w.-]+\.(?:com|net|io|br|internal|local)):\d{4,5})%b\Z"
+    rb"|(?:localhost|\*|[\d.]{7,}|[\w-]+(?:\.[\w-]+)+\.[a-z]{3,}|[\w.-]+\.(?:com|net|io|br|internal|local)"
+    rb"|[\w-]*(?:db|pg|postgres|sql|bouncer|replica|primary|banco)[\w-]*):\d{4,5}"
+    rb"|(?:^|(?<=[\r\n]))[\w-]+:(?:[1-6]?[56][45]\d\d|\d{4,5}(?=:[\w*-]+:postgres:|:postgres:|:\*:)))%b\Z"
     % _DATABASE_AND_USER
 )
 _IPV6 = re.compile(rb"(?:[0-9a-f]{1,4}:){4}\Z")

@@ -55,3 +55,23 @@ HASHES = bounded(
     _confirm,
     _pending,
 )
+
+
+# DES has no prefix, so it is known by its place in a line of shadow(5).
+_DES = re.compile(rb":([./0-9A-Za-z]{13}):\d{4,5}:\d*:")
+_DES_SO_FAR = re.compile(rb"[a-z][\w-]{0,31}+:([./0-9A-Za-z]{1,13}+(?::[\d:]{0,12}+)?)")
+
+
+def _confirm_des(text: bytes, hits: Sequence[Span]) -> list[Span]:
+    found = (_DES.search(text, max(0, end - 32), end) for _, end in hits)
+    return [each.span(1) for each in found if each]
+
+
+def _pending_des(text: bytes) -> int:
+    reach = max(0, len(text) - 64)
+    line = max(text.rfind(b"\n", reach), text.rfind(b"\r", reach)) + 1
+    return found.start(1) if line and (found := _DES_SO_FAR.fullmatch(text, line)) else len(text)
+
+
+_SHADOW = rb"[\r\n][a-z][\w-]{0,31}:[./0-9A-Za-z]{13}:\d{4,5}:\d{0,4}:"
+DES_HASHES = bounded("secret", (_SHADOW,), _confirm_des, _pending_des, needs_starts=False)

@@ -9,12 +9,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from bastion.masking.detectors import json_strings
 from bastion.masking.detectors.contract import CONTEXT, Span, ValueFinder, Values, ValueSource
 from bastion.masking.labels.placeholders import is_placeholder
 
 REACH = CONTEXT - 16
 _LONGEST_REST = 2048
 _LINE = re.compile(rb"[^\r\n]*+")
+_NEXT_KEY = re.compile(rb'(?:\\*+",)? ?\\*+"[\w.-]++\\*+":')
 _OVERFLOW = re.compile(rb"[^\s\"'\\]*+")
 
 # Given the text before a place and the rest of its line, it returns the secrets as indices into that rest.
@@ -79,7 +81,7 @@ class _PlaceFinder(ValueFinder):
                 if is_open and place.undecided.fullmatch(rest):
                     self.tail = start
                     break
-                if spans := place.read(before, rest):
+                if spans := _in_strings(text, start, place.read(before, _in_string(text, start, rest))):
                     secrets += [(start + first, start + last) for first, last in spans]
                     self._done, self._overflowing = start + spans[-1][1], spans[-1][1] == _LONGEST_REST
                     pieces += self._overflow(text)
@@ -104,6 +106,26 @@ class _PlaceFinder(ValueFinder):
     def shift(self, count: int) -> None:
         super().shift(count)
         self._done -= count
+
+
+def _string_end(text: bytes, start: int, end: int) -> int:
+    if (depth := json_strings.depth_at(text, start)) is None:
+        return end
+    stop, ends = json_strings.end_from(text, start, end, depth)
+    return json_strings.before_escape(text, stop if ends else end)
+
+
+def _in_string(text: bytes, start: int, rest: bytes) -> bytes:
+    """The rest of a line ends with its JSON string, unless that is an option in a list and its value is the next."""
+    end = _string_end(text, start, start + len(rest))
+    if _NEXT_KEY.match(rest) and (end == start or text.endswith(b'",', 0, start)):
+        return b""
+    return rest if end == start and text[start - 1] != ord(" ") else rest[: end - start]
+
+
+def _in_strings(text: bytes, start: int, spans: list[Span]) -> list[Span]:
+    clipped = ((first, _string_end(text, start + first, start + last) - start) for first, last in spans)
+    return [(first, last) for first, last in clipped if first < last]
 
 
 def _rest_of_line(text: bytes, start: int) -> bytes:

@@ -13,7 +13,7 @@ _BETWEEN = re.compile(rb"\\?[\"'], ?(?=\\?[\"'])|\\?\" (?=\\?\"[^ ])|[ \t]*+")
 _AFTER_QUOTE = rb"(?=[\"'\\]{0,6}(?:[\s;|&)`,\]}<>]|\\n|\Z))"
 # The first two are how a quote is written inside single quotes.
 _QUOTED = re.compile(
-    rb"""('"'"'|'\\''|\\"|\\')(.*?)\1%(end)b|(")((?:\\.|[^\\])*?)"%(end)b|\$?(')((?:'\\''|'"'"'|.)*?)'%(end)b"""
+    rb"""('"'"'|'\\''|\\\\\\"|\\"|\\')(.*?)\1%(end)b|(")((?:\\.|[^\\])*?)"%(end)b|\$?(')((?:'\\''|'"'"'|.)*?)'%(end)b"""
     % {b"end": _AFTER_QUOTE}
 )
 _NEXT_ITEM = re.compile(rb"\\?[\"'](?:,| |\Z)")

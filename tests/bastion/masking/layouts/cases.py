@@ -110,6 +110,8 @@ UNTOUCHED = [
     'password = request.form["password"]\n    self.password = password\nconnect(user=user, password=password)\n'
     'password = getpass("Password: ")\n    password: str = Field()\n  first_name = models.CharField(max_length=30)\n',
     "  firstName: user.firstName,\n  password: process.env.DB_PASSWORD,\n  address: string;\nif password == other:\n",
+    "class A(B):\n    password: Secret\n    def f(self):\n        self.secret = root / 'a'\n",
+    'from a import Name, Token\n(r"a", Comment.Multiline),\nx = ok ? "PASS" : "FAIL"\nf"password={word!r}"\n',
     "def f(\n    first_name, last_name, password,\n    one, two, three,\n): pass\n",
     "   Column   |     Type\n------------+--------\n first_name | text\n"
     " password   | character varying(45)\n city | text\n",

@@ -1,3 +1,4 @@
+import json
 import random
 import re
 import tracemalloc
@@ -7,6 +8,7 @@ import pytest
 from bastion.masking import KINDS, MaskPlan
 from benchmarks.masking import layouts
 from tests.bastion.masking.layouts.cases import NESTED, OTHERS, PAIRS, TABLES, UNTOUCHED
+from tests.bastion.masking.secret_samples import SECRET_CASES
 
 CASES = [*PAIRS, *NESTED, *TABLES, *OTHERS, *UNTOUCHED]
 
@@ -42,6 +44,14 @@ def test_a_listed_key_is_masked_in_every_row(engine, layout):
     masker = engine.masker(MaskPlan(frozenset(), keys=frozenset({("health", "diag*s")})))
     records = [{"id": str(number), "Diagnoses": f"q{number} q, q", "plan": "zgold"} for number in range(300)]
     assert layouts.readable(masker, layout, records) == ([], 0)
+
+
+def test_text_in_a_json_string_leaves_the_json_valid(detecting):
+    dice = random.Random(1)
+    for case in [*CASES, *SECRET_CASES, 'a?password=x1y" b', "password%3D%22abcdef"]:
+        text = re.sub("[«»‹›]", "", case)
+        for part in (text, text[: dice.randrange(len(text))]):
+            assert json.loads(detecting.redact(json.dumps({"a": part, "b": 1})))["b"] == 1
 
 
 NOISE = [*b"\n \r\n \" ' \\ , [ { } | \t \b <name> name: id,name".split(b" "), b" " * 300, b"\n\x1e\n", b"\xc3"]

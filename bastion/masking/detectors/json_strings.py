@@ -44,3 +44,9 @@ def end_from(text: bytes, position: int, limit: int, depth: int) -> tuple[int, b
         if mark[2] and (not is_inside(slashes, depth) if mark[2] == b'"' else slashes % (2 * depth + 2)):
             return mark.start(), True
     return len(text), False
+
+
+def before_escape(text: bytes, end: int) -> int:
+    """A value's end, moved back over the backslashes of a quote that follows it."""
+    slashes = text[max(0, end - 7) : end] if text.startswith(b'"', end) else b""
+    return end - len(slashes) + len(slashes.rstrip(b"\\"))
