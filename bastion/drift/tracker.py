@@ -152,6 +152,9 @@ class CatalogueTracker:
             self.tried, self.due = self._clock.monotonic(), math.inf
             try:
                 for _ in range(_TRIES):
+                    # After a reload another tracker has the say, and this one would put back what that has forgotten.
+                    if fields.fields_of(self._config.written, self.name) != self.matcher.fields:
+                        return
                     if await self._list_and_save():
                         self.listed, self._failures = self.tried, 0
                         return

@@ -60,7 +60,7 @@ class MaskedStdStream:
         # The masked form of that input's start, while it waits for the verdict.
         self._buffered = b""
         self._recent = b""
-        self._in_file = False
+        self._in_file = self._ends_line = False
         self._patch: PatchSplitter | None = None
 
     @property
@@ -149,7 +149,10 @@ class MaskedStdStream:
             self._unsent += data
         shown = []
         for piece, in_file in self._patch.split(data) if self._patch else [(data, self._in_file)]:
-            self._in_file = in_file
+            # A masked line may still be buffered when the patch ends, and must count as the patch's.
+            if self._in_file and not in_file and self._ends_line:
+                shown.append(self._watch(self._end_stream))
+            self._in_file, self._ends_line = in_file, piece.endswith(b"\n")
             shown.append(self._watch(partial(self._mask, piece)))
         return self._send(b"".join(shown))
 
@@ -192,7 +195,7 @@ class MaskedStdStream:
             cut = found.start - (self._sniffer.size - len(data)) if is_text else 0
             if cut > 0:
                 shown, data = self._carry(data[:cut]), data[cut:]
-            elif self._has_altered and (not (is_text and found.start) or (cut and b"*" in self._recent[cut:])):
+            elif self._has_altered and (not (is_text and found.start) or self._shows_mask(-cut)):
                 self._spoil()
             if exact:
                 shown += self.close()
@@ -213,6 +216,11 @@ class MaskedStdStream:
         elif is_text:
             self._mark(f"{found.name}, passed as a download")
         return shown + self._carry(data)
+
+    def _shows_mask(self, length: int) -> bool:
+        """Whether what has been shown of the input's last bytes has a mask."""
+        shown = length - (self._stream.buffered if self._stream else 0)
+        return shown > 0 and b"*" in self._recent[-shown:]
 
     def _spoil(self) -> None:
         found, obstacle = self._sniffer.format, self._exemptions.against_file()

@@ -59,7 +59,11 @@ class MaskingStream:
     @property
     def is_buffering(self) -> bool:
         """Whether a tail is withheld from `shown`."""
-        return self._sent < self._stored + len(self._bytes)
+        return self.buffered > 0
+
+    @property
+    def buffered(self) -> int:
+        return self._stored + len(self._bytes) - self._sent
 
     def feed(self, data: bytes) -> tuple[bytes, bytes]:
         """Returns what can now be shown, and what can be stored."""

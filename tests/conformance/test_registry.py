@@ -22,7 +22,14 @@ ROOT = Path(__file__).parents[2]
 LINE = '    "toy": Entry("tests.conformance.toy", "ToyTarget", "ToyLauncher"),\n'
 GRANT = {"id": "toys", "groups": ["engineering"], "targets": ["box"], "logins": ["child"], "objects": ["top-*"]}
 # These are about the store's own PostgreSQL backend, the demo, and the formats and secrets that masking recognises.
-MAY_NAME_A_DATABASE = ("store/", "cli/storage.py", "demo/", "masking/detectors/", "masking/layouts/", "masking/formats.py")
+MAY_NAME_A_DATABASE = (
+    "store/",
+    "cli/storage.py",
+    "demo/",
+    "masking/detectors/",
+    "masking/layouts/",
+    "masking/formats.py",
+)
 
 
 class Box(socketserver.StreamRequestHandler):

@@ -109,6 +109,12 @@ def test_a_file(masker, fate, data):
         assert carry(masker, pieces, download=False)[0] == fate
 
 
+def test_a_line_that_is_still_buffered_when_its_patch_ends_is_the_patchs(engine):
+    patch = HUNK % b"name: Vex\n" + b" dob: 1990-01-02\n"
+    fate, shown = carry(engine.masker(MaskPlan(frozenset({"name"}))), [patch], download=False)
+    assert (fate == "altered") == (b"*" in shown)
+
+
 @pytest.mark.parametrize("data", TEXTS, ids=range(len(TEXTS)))
 @pytest.mark.parametrize("download", [True, False])
 def test_text(masker, data, download):
