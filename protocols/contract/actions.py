@@ -96,6 +96,10 @@ class Action:
     touches: frozenset[str] = frozenset()
     # Why it would get round a field mask, and what is allowed instead. The gate refuses an action that has one.
     leak: str | None = None
+    # The masked kinds whose use here needs `filter`, and those whose use needs `reveal`. It has a `leak` unless the
+    # first are all filterable and the second are none.
+    filters: frozenset[str] = frozenset()
+    exposes: frozenset[str] = frozenset()
     # Anything else that decides what it does, such as a body's hash. An approval is bound to it. It is never stored.
     exact: tuple[object, ...] = field(default=(), repr=False)
     result: ResultHandle | None = None

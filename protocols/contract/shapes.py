@@ -54,6 +54,10 @@ class FieldMasks:
     renamed_subjects: tuple[tuple[str, str], ...] = ()
     # Returns the masks that it is given, with a field added for each listed column that these tables have renamed.
     follow_renames: "RenameFollower | None" = field(default=None, compare=False, repr=False)
+    # Kinds that stay masked, but that this user may use in any condition, key or update in place.
+    filterable: frozenset[str] = frozenset()
+    # Kinds whose masks show a part of some values, by their style or by `allow`.
+    partly_shown: frozenset[str] = frozenset()
 
 
 RenameFollower = Callable[[FieldMasks, Collection[TableUse]], Awaitable[FieldMasks]]

@@ -62,6 +62,8 @@ class Analysis:
             doubt=lineage.doubt,
             touches=lineage.touches,
             leak=lineage.leak,
+            filters=lineage.filters,
+            exposes=lineage.exposes,
             dumps=_DUMP.match(command) is not None,
             sought=tuple((name, values[place]) for name, place in places if place in values),
             confined=lineage.confined,

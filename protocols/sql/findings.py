@@ -54,6 +54,8 @@ class Findings:
         self.detecting = detecting
         self.doubt: str | None = None
         self.leak: str | None = None
+        # As `Action.filters` and `Action.exposes`.
+        self.filters = self.exposes = frozenset[str]()
         self.hidden: set[Constant | Parameter] = set()
         # Each constant or parameter that is compared for equality with a column, after that column's kind.
         self.sought: set[tuple[str, Constant | Parameter]] = set()
@@ -88,8 +90,16 @@ class Findings:
     def add_doubt(self, why: str | None) -> None:
         self.doubt = self.doubt or why
 
-    def add_leak(self, why: str) -> None:
+    def add_leak(self, why: str, kinds: frozenset[str] = frozenset()) -> None:
+        """Notes a way to get values out, which only `reveal` allows. With no `kinds`, they may be of any."""
         if self.limiting:
+            self.leak = self.leak or why
+            self.exposes |= kinds or self.limiting
+
+    def infer(self, kinds: frozenset[str], why: str) -> None:
+        """Notes a use from which values of these limited kinds can be inferred, and which `filter` allows."""
+        self.filters |= kinds
+        if not kinds <= self.fields.filterable:
             self.leak = self.leak or why
 
     def effect(self, verb: str, relation: Relation, via: Sequence[str], *, only: bool, no_where: bool) -> None:
@@ -181,17 +191,18 @@ class Findings:
     def condition(self, value: Value, where: str) -> None:
         self.read(value)
         if self.limited(value):
-            self._refuse(value, f"{where} depends on")
+            self.infer(self.limited(value), self._refusal(value, f"{where} depends on"))
 
     def key(self, value: Value, where: str) -> None:
         self.read(value)
         if value.derived and self.limited(value):
-            self._refuse(value, f"{where} is on a value that is computed from, or mixed with,")
+            why = self._refusal(value, f"{where} is on a value that is computed from, or mixed with,")
+            self.infer(self.limited(value), why)
 
     def escape(self, value: Value, into: str) -> None:
         self.read(value)
         if self.limited(value):
-            self._refuse(value, f"{into} would take in")
+            self.add_leak(self._refusal(value, f"{into} would take in"), self.limited(value))
 
     def assign(self, value: Value, column: Value, into: str, *, same: bool) -> None:
         """A masked value may go only back into its own column. Even a masked one could test it, by its type or its
@@ -239,9 +250,9 @@ class Findings:
             return False
         return (other.fixed and not other.all_kinds) or (whole(other) and other.kinds == column.kinds)
 
-    def _refuse(self, value: Value, what: str) -> None:
+    def _refusal(self, value: Value, what: str) -> str:
         kinds = self.limited(value)
         allowed = "A masked column may be selected, counted, tested for NULL, and sorted or grouped by as it stands"
         if kinds <= self.fields.searchable:
             allowed += "; this one may also be compared for equality with constants, or joined to one of its kind"
-        self.add_leak(f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}")
+        return f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}"

@@ -34,6 +34,9 @@ class Lineage:
     confined: frozenset[tuple[int, str]] = frozenset()
     # The names of the masked columns in its tables, whether or not they are read.
     masked_columns: frozenset[str] = frozenset()
+    # As `Action.filters` and `Action.exposes`.
+    filters: frozenset[str] = frozenset()
+    exposes: frozenset[str] = frozenset()
 
     @property
     def hidden_places(self) -> set[int]:
@@ -84,6 +87,8 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         tuple(findings.pending_edits),
         confined if columns and not findings.doubt else frozenset(),
         frozenset(findings.masked_columns),
+        filters=findings.filters,
+        exposes=findings.exposes,
     )
 
 
@@ -129,14 +134,18 @@ class _StatementEvaluator:
             findings.give_arguments(given)
         if findings.computes and findings.acts:
             # An example is `name < 'K' AND nextval('s') > 0`.
-            findings.add_leak(
+            findings.infer(
+                frozenset(findings.touches) & findings.limiting,
                 f"whether {findings.acts} is called could depend on what is computed from a masked column. "
-                "Do the two in separate statements"
+                "Do the two in separate statements",
             )
-        if script.explain and (findings.searched or (script.explain == "run" and findings.computes)):
+        if script.explain and (
+            findings.searched or findings.filters or (script.explain == "run" and findings.computes)
+        ):
             findings.add_leak(
                 "a plan's estimates and sizes tell of the values in a masked column. "
-                "Explain the statement without comparing that column or computing from it"
+                "Explain the statement without comparing that column or computing from it",
+                frozenset(findings.touches) & findings.limiting,
             )
         return shape
 

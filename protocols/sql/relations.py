@@ -90,9 +90,9 @@ class RelationEvaluator:
     def _generated(self, expression: ir.Expression, row: Scope) -> Value:
         # The value is stored, so reading it calls nothing.
         findings = self._findings
-        before = findings.doubt, findings.leak, findings.computes
+        before = findings.doubt, findings.leak, findings.computes, findings.filters
         value = self._expressions.value(expression, row)
-        findings.doubt, findings.leak, findings.computes = before
+        findings.doubt, findings.leak, findings.computes, findings.filters = before
         return value
 
     def _definition(self, relation: Relation, inside: Scope) -> Shape | None:
