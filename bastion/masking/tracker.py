@@ -139,7 +139,7 @@ class ValueTracker:
         # A value may be found in two ways, or again in each version as it is edited, but is one value.
         starts = self._counted.setdefault(kind, set())
         known = len(starts)
-        starts.update(window.starts(spans if beginnings is None else beginnings))
+        starts.update(window.starts(self._fresh(window, kind, spans) if beginnings is None else beginnings))
         if len(starts) > known:
             self._counts[kind] = self._counts.get(kind, 0) + len(starts) - known
         elif whole:
@@ -152,6 +152,14 @@ class ValueTracker:
             text = window.text
             narrowed = window.offsets([_narrow(text, kind, span) for span in spans]) if whole else offsets
             self._narrowed.setdefault(kind, []).extend(narrowed)
+
+    def _fresh(self, window: Window, kind: str, spans: list[Span]) -> list[Span]:
+        """The end of an encoded phone number may be a number too, and is no further value."""
+        if kind != "phone":
+            return spans
+        known = {end for _, end in self.taken.get(kind, ())}
+        by_end = {last: span for span in spans for last in window.starts([(span[1] - 1, span[1])])}
+        return [span for last, span in by_end.items() if last + 1 not in known]
 
     def _edit(self, parts: list[bytes], flush: Callable[[], None], *, final: bool) -> bytes:
         added = []

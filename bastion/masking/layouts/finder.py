@@ -21,6 +21,8 @@ SEPARATOR = b"\x1e"
 
 _SLICE = re.compile(rb"[^\r\n]{0,%d}+" % LONGEST_SLICE)
 _LONGEST_INDENT = 256
+# Most hits have no value, so the string around one is read only when that matters.
+_UNREAD = -1
 _INDENT = re.compile(rb"[ \t]{0,%d}+" % _LONGEST_INDENT)
 # A shell's or a database client's, after which no layout goes on.
 PROMPT = re.compile(
@@ -149,14 +151,15 @@ class LayoutFinder(ValueFinder):
             if self._reader is not None or end > size:
                 break
             if end > self._position:
-                self._depth, self._inside = json_strings.depth_at(text, end), end
+                self._depth, self._inside = _UNREAD, end
                 try:
                     self._position = self._open(text, end, final, found)
                 except Undecided:
                     self._position, self.tail = end - 1, self._first_value(text, end)
                     return found.by_kind()
-                self._stop_at_end_of_string(text)
-                self._follow(text, found)
+                if self._reader or self._position > end:
+                    self._stop_at_end_of_string(text)
+                    self._follow(text, found)
         if self._reader is None or final:
             self._position, self._reader = size, None
         elif self._reader.may_mask(text, self._position):
@@ -178,6 +181,8 @@ class LayoutFinder(ValueFinder):
 
     def _in_string(self, text: bytes, end: int) -> int:
         """An index, or the end of the enclosing string if that is before it."""
+        if self._depth == _UNREAD:
+            self._depth = json_strings.depth_at(text, self._inside)
         if self._depth is None or end <= self._inside:
             return end
         self._inside, ends = json_strings.end_from(text, self._inside, end, self._depth)

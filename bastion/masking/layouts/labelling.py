@@ -51,6 +51,9 @@ def _beside_value(label: Label, name: str) -> Label:
         return replace(label, strength=Strength.SURE)
     if label.shape != "password":
         return label
+    # Charts name the key under which a Secret has the password.
+    if name.endswith("PasswordKey"):
+        return replace(label, strength=Strength.BY_VALUE)
     if _VARIABLE.fullmatch(name):
         is_sure = label.strength == Strength.SURE or name.endswith(("_TOKEN", "_SALT"))
         return Label(label.kind, "variable" if is_sure else "token", Strength.SURE if is_sure else label.strength)

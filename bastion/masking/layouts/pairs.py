@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bastion.masking.detectors.contract import Span, Values
-from bastion.masking.labels import Strength
+from bastion.masking.labels import Label, Strength
 from bastion.masking.layouts import unquoted
 from bastion.masking.layouts.continuation import CellLines, IndentedLines, TripleQuotedLines, cell_end
 from bastion.masking.layouts.finder import Findings, LayoutFinder, Reader, slice_at
@@ -39,6 +39,8 @@ _WORD = re.compile(rb"[^\x00-\x20\"]*+")
 _LINE = re.compile(rb".*+", re.DOTALL)
 _BAR = re.compile(rb" (?:\||\xe2\x94\x82)")
 _SECOND_COLUMN = re.compile(rb" *+(?!\xe2)([\w\x80-\xff][^ ]*+(?: [^ ]++)*+) *+")
+_IN_RESULT = re.compile(rb"\[ RECORD \d|\d\. row \*")
+_KEYS_AND_VALUES = re.compile(rb"(?i)[\r\n]key ++value *+[\r\n]")
 _HEADING = re.compile(rb"[a-z_?][a-z\d_?]*+|[A-Z_]++")
 
 
@@ -59,14 +61,23 @@ class _Pair:
     def __init__(self, key: Key, text: bytes, end: int, final: bool) -> None:
         self._key = key
         self._line, self._cut = slice_at(text, end)
-        self._in_block: Callable[[], bool] = lambda: is_in_block(text[max(0, end - LOOKBEHIND) : end])
-        self._among_people = lambda: is_in_record_of_people(text, key, end, final)
+        self._earlier: Callable[[], bytes] = lambda: text[max(0, end - LOOKBEHIND) : end]
+        self._among_people: Callable[[], bool] = lambda: is_in_record_of_people(text, key, end, final)
 
     def may_be_value(self) -> bool:
         return any(may_start(label, self._line) for label in self._key.labels)
 
     def _judged(self, start: int, end: int, trusted: Evidence) -> Labels:
-        return accepted(self._key.labels, self._line[start:end], trusted, self._among_people) if start < end else ()
+        return self._accepted(self._key.labels, self._line[start:end], trusted) if start < end else ()
+
+    def _accepted(self, labels: Sequence[Label], value: bytes, trusted: Evidence) -> Labels:
+        """In a database's record of a person, a name in small letters is no login or resource."""
+        found = accepted(labels, value, trusted, self._among_people)
+        if found or labels[0].strength != Strength.AMONG_PEOPLE or not (self._key.starts_line and value.islower()):
+            return found
+        if _IN_RESULT.search(self._earlier().rpartition(b"$ ")[2]) and self._among_people():
+            return accepted([replace(labels[0], strength=Strength.SURE)], value, trusted, self._among_people)
+        return ()
 
     def _enclosed(self, start: int, body: re.Pattern[bytes], trusted: Evidence = Evidence.POSSIBLE) -> _Value:
         end, goes_on = body_end(body, self._line, start, self._cut)
@@ -97,6 +108,8 @@ class _Pair:
     def second_column(self, labelling: Labelling) -> _Value | None:
         """The rest of a line of a report, unless the line is a table's header."""
         found = _SECOND_COLUMN.fullmatch(self._line)
+        if found and _KEYS_AND_VALUES.search(self._earlier()):
+            return _Value(self._judged(*found.span(1), Evidence.POSSIBLE), *found.span(1))
         if not found or _HEADING.fullmatch(found[1]) or labelling.labels(found[1]):
             return None
         return _Value(self._judged(*found.span(1), Evidence.LIKELY), *found.span(1))
@@ -138,13 +151,13 @@ class _Pair:
         end = start
         for label in key.labels:
             for length, trusted in unquoted.candidates(key, label.shape, line[start:], padded=padded):
-                if length and accepted([label], line[start : start + length], trusted, self._among_people):
+                if length and self._accepted([label], line[start : start + length], trusted):
                     labels, end = (*labels, label), max(end, start + length)
                     break
             if labels and labels[-1].shape != LISTED:
                 break
         is_word = labels and labels[0].shape != LISTED and padded and not line[start : start + 1].isdigit()
-        if is_word and key.starts_line and key.before[-1:].isspace() and self._in_block():
+        if is_word and key.starts_line and key.before[-1:].isspace() and is_in_block(self._earlier()):
             return None
         value = _Value(labels, start, end)
         if self._cut and line[end:] in (b"", b" ", b",", b", ", b";"):

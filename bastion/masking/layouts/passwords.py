@@ -7,12 +7,16 @@ from bastion.masking.layouts.source_code import is_type
 
 _PATH = rb"(?:(?:~|\.\.?|[A-Z]:|file:/*)?(?:/|\\\\?)\.?[A-Z]?[a-z][a-z\d_.-]*+(?:[/\\][\w./\\ -]*+)?|/|\w+://[^@]*+)"
 _FILE = rb"[\w./-]+\.(?:pem|key|crt|json|ya?ml|txt|p12|pfx|jks|env|conf|py|js)"
-_NO_PASSWORD = re.compile(rb"%b|%b|-?\d{1,3}(?:\.\d+)?|..?|read|write|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE))
+_NO_PASSWORD = re.compile(
+    rb"%b|%b|-?\d{1,3}(?:\.\d+)?|..?|read|write|always|on_create|[-=]+>?|\[\]|\{\}|\(\)" % (_PATH, _FILE)
+)
 # Words that a sentence about a password has, and a passphrase seldom does.
 _SENTENCE = re.compile(
     rb"(?i)(?:\A| )(?:too|enter|invalid|incorr\w+|required|failed|updated|unchanged|expired|files|not|digite"
     rb"|inv\xc3\xa1lida)(?: |[.:]?\Z)|: ?\Z"
-    rb"|\A(?=\S+ \S+ )(?:.* )?(?:the|to|of|for|is|an?|or|if|be|must|your|para|n\xc3\xa3o|sua|su|tu) "
+)
+_SMALL_WORDS = re.compile(
+    rb"(?i)\A(?=\S+ \S+ )(?:.* )?(?:the|to|of|for|is|an?|or|if|be|must|your|para|n\xc3\xa3o|sua|su|tu) "
 )
 # Words and short numbers, as the names of files, settings and resources are made.
 _WORDS = re.compile(rb"(?:(?:[A-Z]?[a-z]++|[A-Z]++(?![a-z]))\d{0,4}+(?![a-z])|\d{1,6}+(?![A-Za-z\d])|[-_./:= ]++)++")
@@ -21,14 +25,20 @@ _CHANGE = re.compile(rb"\d[A-Za-z]|[A-Za-z]\d|[a-z][A-Z]")
 _TOKEN_LENGTH, _RANDOM_LENGTH = 6, 12
 
 
-def could_be_password(value: bytes) -> bool:
+def _could_be_passphrase(value: bytes) -> bool:
     if is_placeholder(value) or is_type(value) or _NO_PASSWORD.fullmatch(value):
         return False
     return b" " not in value or _SENTENCE.search(value) is None
 
 
+def could_be_password(value: bytes) -> bool:
+    return _could_be_passphrase(value) and (b" " not in value or _SMALL_WORDS.search(value) is None)
+
+
 def could_be_variable(value: bytes) -> bool:
-    return could_be_password(value) or (value.isdigit() and len(value) == 3)
+    """A passphrase may be a sentence, but a message starts with a capital."""
+    could_be = could_be_password if value[:1].isupper() else _could_be_passphrase
+    return could_be(value) or (value.isdigit() and len(value) == 3)
 
 
 def is_like_password(value: bytes) -> bool:

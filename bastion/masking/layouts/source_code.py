@@ -28,7 +28,8 @@ _RECEIVER = re.compile(
 _WEAK_PASSWORDS = (b"secret", b"senha", b"password", b"pass")
 # A line that opens a block of a program, or a list of arguments. A diff's sign may be before it.
 _OPENS_CODE = re.compile(
-    rb"(?:(?:async )?def|class|if|elif|for|while|with|except) .*:|(?:return|interface|type) .*\{|return \{"
+    rb"(?:(?:async )?def |class [A-Z_]|for .* in |(?:if|elif|while|with|except) (?:.*[(_.=\[]|not |\w+(?=:))).*:"
+    rb"|(?:return|interface|type) .*\{|return \{"
     rb"|(?:.*\b(?:function|func|fn|if|for)\b.*\).*|.*=>) \{|.*\w\(\{?"
 )
 _INDENTED = re.compile(rb"([-+]?[ \t]*+)(.*)")

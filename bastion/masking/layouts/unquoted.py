@@ -18,6 +18,7 @@ _END_OF_PAIR = re.compile(
 )
 _BRACKETS = re.compile(rb"\([^()]*+\)")
 _IN_JSON = re.compile(rb"(?:[^,\]}\"(\\]++|\([^()]*+\))*+")
+_IN_ITEM = re.compile(rb'(?:[^"\\]++|\\"(?![,\]])|\\[^"])*+')
 _IN_QUERY = re.compile(rb"[^\x00-\x20&\"\\]*+")
 _IN_CONNECTION_STRING = re.compile(
     rb"\{(?:[^}]|\}\})*+\}|(?:[^;\"\\\x00-\x20]++| (?=[^;=\"]*+;)|\\(?!\\{0,3}[\"nr]))*+"
@@ -99,7 +100,7 @@ def _password(key: Key, rest: bytes) -> bytes:
     if _IN_GROUPS.match(rest):
         return rest
     if key.name.isupper() and (quote := _OPENS_ITEM.search(before[-8:])) and not _STARTS_CONNECTION_STRING.match(rest):
-        return rest.partition(quote[1])[0]
+        return _matched(_IN_ITEM, rest) if quote[1] == b'"' else rest.partition(quote[1])[0]
     if before.rstrip().endswith(b";") or _STARTS_CONNECTION_STRING.match(rest):
         value = _matched(_IN_CONNECTION_STRING, rest)
     elif key.starts_line and not before.isspace():
@@ -128,6 +129,8 @@ def _is_in_code(key: Key, after: bytes, padded: bool) -> bool:
         return True
     if key.sign == b"=" and ((key.spaced and key.before) or key.before.endswith((b", ", b"("))):
         return True
+    if key.before.endswith((b"--set ", b"--set-string ", b",")) and key.sign == b"=" and b"--set" in key.before:
+        return False
     return after.startswith((b",", b")")) or (padded and after.startswith((b";", b" }")))
 
 

@@ -101,3 +101,8 @@ def test_lines_with_escapes_share_one_more_scan(masker, monkeypatch):
     masker.redact("GET /a%20b%20c\nGET /another/page/that/has/no/escape\n" * 100)
     assert len(scanned) == 2
     assert scanned[1] < scanned[0] / 2
+
+
+def test_an_encoded_phone_number_counts_once(run):
+    data = b"a %2B55+11+96123-4567 b"
+    assert run([data])[2] == run([bytes([byte]) for byte in data])[2] == {"phone": 1}
