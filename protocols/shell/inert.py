@@ -17,6 +17,8 @@ from protocols.shell.scripts import SHELLS, script_language, wrapped
 Span = tuple[int, int]
 
 _MAX_DEPTH = 24
+# A script counts for several levels, since each one is read anew.
+_SCRIPT_DEPTH = 4
 _TOKEN = re.compile(
     r"(?P<gap>(?:[ \t]|\\\n)++)|(?P<comment>#[^\n]*+)|(?P<redirect>[\d&]?(?:<<<|<<-?|>>|>\||[<>]&?))"
     r"|(?P<pipe>\|(?!\|)&?)|(?P<end>\|\||[;&()\n])"
@@ -207,7 +209,7 @@ class _Parser:
     def _run(self, word: _Word, syntax: Syntax) -> None:
         places = [self._places[index] if index >= 0 else -1 for index in word.indices]
         if syntax == "shell":
-            self._nested += _Parser(word.value, places, self._depth + 1).passages()
+            self._nested += _Parser(word.value, places, self._depth + _SCRIPT_DEPTH).passages()
         else:
             self._nested.append(Passage(word.value, places, syntax))
 
