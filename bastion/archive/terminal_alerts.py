@@ -14,11 +14,11 @@ from bastion.audit import event
 from bastion.audit.orphans import derived_id
 from bastion.base.clock import Clock
 from bastion.masking import Masker
-from bastion.policy.command_mask import likely_syntax
 from bastion.policy.model import MOST_ALERTS, Policy, unbroken
 from bastion.policy.snapshot import redacted
 from bastion.store.database import Record
 from bastion.store.tables import events, recordings
+from protocols.sql.inert import likely_syntax
 from recordings.cast import CastTail
 from recordings.commands import MAX_COMMAND, EnteredCommand
 from recordings.frames import Damaged

@@ -14,10 +14,11 @@ from bastion.config.reader import TomlReader
 from bastion.masking import Engine, Masker
 from bastion.masking.fragments import fill_masks
 from bastion.policy import masks
-from bastion.policy.command_mask import likely_syntax, redacted_command
+from bastion.policy.command_mask import redacted_command
 from bastion.policy.model import Policy, read_policy
 from bastion.store.database import Record
 from bastion.store.tables import policies, recordings
+from protocols.sql.inert import likely_syntax
 from recordings import cast, statement_log
 from recordings.frames import Damaged
 from recordings.transcript import Transcript, transcribe

@@ -7,10 +7,10 @@ from itertools import dropwhile
 from bastion.gate.result_checks import Step
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
-from bastion.policy.command_mask import likely_syntax
 from bastion.policy.model import MOST_ALERTS, Rule, unbroken
 from protocols.shell.command_line import ASSIGNMENT, simple_commands
 from protocols.shell.inert import is_unfinished
+from protocols.sql.inert import likely_syntax
 from recordings.commands import MAX_COMMAND
 
 WITHHELD = "[a line that may be a password is left out]\n"

@@ -7,7 +7,6 @@ such as a card's number, is masked wherever it stands.
 Texts are read here with one character a byte, since that is how the masker counts.
 """
 
-import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -22,14 +21,6 @@ _APART = b"\n%b\n" % SEPARATOR
 # How often the rest of a value that ran past its argument is searched for further values.
 _ROUNDS = 16
 _NEVER_MASKED = "\r\n"
-_STATEMENT = re.compile(r"(?i)\s*+(?:select|insert|update|delete|with|create|alter|drop|grant|call|values|and)\s")
-
-
-def likely_syntax(entered: str) -> Syntax:
-    """For a line that was typed or piped into a program that is not known."""
-    if not _STATEMENT.match(entered):
-        return "shell"
-    return "mysql" if "\\'" in entered or '"' in entered else "postgres"
 
 
 def redacted_command(redactor: Masker, text: str, syntax: Syntax) -> str:

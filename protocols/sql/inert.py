@@ -21,6 +21,14 @@ _TOKENS = {
 _PATTERNS = {name: re.compile(pattern, re.ASCII | re.DOTALL | re.IGNORECASE) for name, pattern in _TOKENS.items()}
 _COMMENT_MARK = re.compile(r"/\*|\*/")
 _IN_COMMENT = re.compile(r"/\*|\*/|((?:[^/*]++|/(?!\*)|\*(?!/))++)")
+_STATEMENT = re.compile(r"(?i)\s*+(?:select|insert|update|delete|with|create|alter|drop|grant|call|values|and)\s")
+
+
+def likely_syntax(entered: str) -> Syntax:
+    """For a line that was typed or piped into a program that is not known."""
+    if not _STATEMENT.match(entered):
+        return "shell"
+    return "mysql" if "\\'" in entered or '"' in entered else "postgres"
 
 
 def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int, int]]:
