@@ -89,6 +89,7 @@ class Code(StrEnum):
     WRONG_PROTOCOL = auto()
     NO_STATEMENT = auto()
     NO_PORTAL = auto()
+    NO_DATABASE = auto()
     NO_CURSOR = auto()
     NO_THREAD = auto()
     FOREIGN_ID = auto()

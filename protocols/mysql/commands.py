@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, upstream, wire
+from protocols.mysql.analysis.settings import CHARACTER_SETS
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
 from protocols.mysql.detecting import SessionDetector
@@ -14,7 +15,6 @@ from protocols.transport.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
 MAX_KEPT = 256 << 20
-_READABLE = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii")
 # The cast keeps the name in UTF-8, whatever the connection's character set.
 _DATABASE = "CAST(DATABASE() AS BINARY)"
 _FACTS = (
@@ -62,8 +62,10 @@ class CommandLoop:
     async def start(self) -> None:
         """Learns how the server will read this connection's statements."""
         [[version, mode, database, lower, *charsets]] = await self._server.query(_FACTS)
-        if self._session.view.inspected and not set(charsets) <= {*_READABLE, None}:
-            raise self._session.refuse(Code.SETTING, f"the character set must be one of {', '.join(_READABLE)} here")
+        if self._session.view.inspected and not set(charsets) <= {*CHARACTER_SETS, None}:
+            raise self._session.refuse(
+                Code.SETTING, f"the character set must be one of {', '.join(CHARACTER_SETS)} here"
+            )
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
         self._describer = Describer(self._ask, settings, self._detector)

@@ -31,7 +31,6 @@ _WITHOUT_ROWS = re.compile(
 )
 _SET_STATEMENT = re.compile(r"\bstatement\b.*\bfor\b", re.IGNORECASE | re.DOTALL)
 _TRANSACTIONAL = re.compile(r"innodb|rocksdb|ndbcluster", re.IGNORECASE)
-_CLIENT = "@@character_set_client"
 _LOST = "an earlier statement may have changed how the server reads this one; reconnect"
 
 
@@ -116,8 +115,8 @@ class Describer:
         self.use(server.database)
         self._known: dict[str, str | None] = {
             settings.MODE: server.sql_mode,
-            _CLIENT: server.client_charset,
-            "@@character_set_results": server.results_charset,
+            settings.CLIENT: server.client_charset,
+            settings.RESULTS: server.results_charset or "NULL",
         }
         self._temporary: set[tuple[str, str]] = set()
         # The server may still have warnings that quote masked values.
@@ -132,8 +131,8 @@ class Describer:
 
     def context(self) -> ParseContext:
         mode = self._known[settings.MODE]
-        readable = settings.is_understood(mode) and self._known[_CLIENT] is not None and not self._out_of_step
-        utf8 = (self._known[_CLIENT] or "").lower().startswith("utf8")
+        readable = settings.is_understood(mode) and self._known[settings.CLIENT] is not None and not self._out_of_step
+        utf8 = (self._known[settings.CLIENT] or "").lower().startswith("utf8")
         return ParseContext(
             replace(self._dialect, modes=settings.modes(mode or ""), utf8=utf8), self._database, readable
         )

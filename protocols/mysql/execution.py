@@ -3,7 +3,8 @@ from dataclasses import dataclass, replace
 
 from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Session
 from protocols.database.results import ResultFilter, masked_text
-from protocols.mysql import errors, wire
+from protocols.mysql import computed_settings, errors, wire
+from protocols.mysql.analysis import show
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
@@ -55,6 +56,8 @@ class Execution(ResultFilter):
             if payload[:1] == b"\xfb":
                 await self._upload(payload[1:], local_file)
                 payload = await server.read()
+            if payload[:1] == b"\0" and (assigned := self.analysis.translation.settings).changes:
+                self.withheld = await computed_settings.resolve(assigned, server, self._context.session)
             if payload[:1] not in (b"\0", b"\xff"):
                 payload = await self._result(wire.BodyReader(payload).length(), more)
             if self._deferred and (
@@ -180,6 +183,8 @@ class Execution(ResultFilter):
                 else:
                     rows.append(payload)
             self._context.session.touch()
+            if rows and (redaction := self.analysis.translation.redaction):
+                rows = codec.join(show.redacted(redaction, codec.split(rows), self._context.session.view))
             # Cancelling a read fails only that statement, and leaves its transaction as it is.
             cancel = self._context.cancel if last is None and self.analysis.action.read_only else None
             for row in await self.filter(codec, rows, cancel) if rows else ():

@@ -87,7 +87,7 @@ class PostgresConnection(DatabaseConnection):
     async def converse(self) -> None:
         session, output = self.session, ClientWriter(self._client)
         for name, value in self._startup.settings() if session.view.requires_analysis else ():
-            if problem := refused_setting(name, value):
+            if problem := refused_setting(name, value, session.view.fields):
                 raise session.refuse(Code.SETTING, problem)
         await self.begin_session(output)
         self._server = server = await self.log_in(lambda to: upstream.log_in(to, self._startup.parameters))
@@ -95,6 +95,10 @@ class PostgresConnection(DatabaseConnection):
             if message[:1] == b"S":
                 notices.check_parameter(message, session)
         greeting = [m if m[:1] == b"S" else notices.cleaned(m, session, sensitive=False) for m in server.greeting]
+        try:
+            greeting += self._startup.check_database(self.target, server.database)
+        except Refused as refusal:
+            raise session.refuse(refusal.code, str(refusal)) from None
         # The process id is the real one, as pg_backend_pid() and notifications give it. The secret is the bastion's.
         key = await session.secrets.share(server.key, prefix=server.key[:4], size=4)
         output.buffer += (*greeting, wire.message(b"K", key), wire.message(b"Z", b"I"))

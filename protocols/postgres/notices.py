@@ -29,9 +29,11 @@ _FATAL_STATES = {
     Code.TOO_LARGE: "54000",
     Code.MALFORMED: "08P01",
     Code.FAULT: "XX000",
+    Code.NO_DATABASE: "3D000",
 }
 # With any other value, the server would read a statement or write a value differently from the bastion.
-_REQUIRED = {b"client_encoding": (b"UTF8", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
+# UNICODE is the one alias that the server reports as it was given.
+_REQUIRED = {b"client_encoding": (b"UTF8", b"UNICODE", b"SQL_ASCII"), b"standard_conforming_strings": (b"on",)}
 
 
 def refused(refusal: Refused) -> bytes:

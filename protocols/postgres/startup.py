@@ -8,13 +8,31 @@ from protocols.contract import Code, Malformed, Refused, Stream
 from protocols.postgres import wire
 from protocols.transport.buffered import ReceiveBuffer
 
+# Graphical tools and frameworks start in one of these when they are given no database.
+_MAINTENANCE = ("postgres", "template1")
+# These programs default to the user's name, so any other is one that the user asked for.
+_DELIBERATE = ("psql", "pgcli", "pg_dump", "pg_restore", "pgbench")
+
 
 @dataclass(frozen=True)
 class StartupMessage:
-    """A client's user name, and the parameters that go on to the target."""
+    """A client's user name and database, and the parameters that go on to the target."""
 
     user: str
+    database: str
     parameters: dict[str, str]
+
+    def check_database(self, target: str, database: str) -> list[bytes]:
+        """Returns a notice if the client's default names another database. Raises Refused if its user did."""
+        asked = self.database
+        if asked in ("", database) or asked.lower() == target.lower():
+            return []
+        fact = f'the target {target} is the database "{database}", and does not lead to "{asked[:63]}"'
+        if asked in _MAINTENANCE and (asked == self.user or self.parameters.get("application_name") not in _DELIBERATE):
+            return [wire.error("01000", f'{fact}; this session is in "{database}"', "NOTICE")]
+        if asked == self.user:
+            return []
+        raise Refused(Code.NO_DATABASE, f'{fact}; connect to "{database}", or use a target for the other database')
 
     def settings(self) -> Iterator[tuple[str, str]]:
         """Yields each setting that it asks for, including those inside `options`."""
@@ -78,7 +96,8 @@ async def _negotiate(client: Stream, version: int, body: wire.BodyReader) -> Sta
         raise Malformed("the start-up packet names no user")
     ours = ("user", "database", "replication")
     parameters = {name: value for name, value in given.items() if name not in ours and not name.startswith("_pq_.")}
-    return StartupMessage(given["user"].encode(errors="replace").decode(), parameters)
+    user, database = (given.get(name, "").encode(errors="replace").decode() for name in ("user", "database"))
+    return StartupMessage(user, database, parameters)
 
 
 async def ask_token(client: Stream, source: ReceiveBuffer) -> str:

@@ -24,6 +24,7 @@ class TargetConnection:
         # The parameters and notices that it opened with.
         self.greeting: list[bytes] = []
         self.key = bytes(8)
+        self.database = ""
 
     async def query(self, sql: str) -> TextRows:
         """Runs one of the bastion's own queries, on a connection that no client shares."""
@@ -55,6 +56,7 @@ async def log_in(upstream: Upstream, parameters: Mapping[str, str]) -> TargetCon
     async with logging_in(upstream, scramp.ScramException) as (stream, credential):
         await _start_tls(stream, credential, upstream.host)
         server = TargetConnection(stream, credential.max_message)
+        server.database = credential.database
         # The server keeps 63 bytes of the name, so the bastion's label comes first.
         name = f"{credential.label} {parameters.get('application_name', '')}".strip()
         given = {**parameters, "user": upstream.login, "database": credential.database, "application_name": name}

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from protocols.contract import FieldMasks
+
 Name = tuple[str, ...]
 
 
@@ -415,7 +417,19 @@ class Move:
     schema: str | None = None
 
 
-Step = Effect | Cascade | Sink | Refresh | Replace | Define | Move | Doubt
+@dataclass(frozen=True)
+class IfMasked:
+    """Steps that count only where fields are masked, even if they are revealed for the time being."""
+
+    steps: tuple[Step, ...]
+    # They count where columns are only detected, too.
+    or_detected: bool = False
+
+    def under(self, fields: FieldMasks) -> tuple[Step, ...]:
+        return self.steps if fields.masked or (self.or_detected and fields.judge) else ()
+
+
+Step = Effect | Cascade | Sink | Refresh | Replace | Define | Move | Doubt | IfMasked
 
 
 @dataclass(frozen=True)

@@ -156,6 +156,9 @@ class _StatementEvaluator:
                 findings.add_doubt(why)
                 if leaks:
                     findings.add_leak(why)
+            case ir.IfMasked():
+                for each in step.under(findings.fields):
+                    self._step(each, scope)
             case ir.Effect():
                 self._effect(step, scope)
             case ir.Cascade(verb):

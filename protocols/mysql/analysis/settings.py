@@ -5,11 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from protocols.mysql.analysis import queries
 from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.definitions import ENGINES
 from protocols.mysql.analysis.expressions import Notes, select
 from protocols.mysql.analysis.tokens import NotUnderstood, Token, value
 from protocols.sql import ir
 
-MODE = "@@sql_mode"
+MODE, CLIENT, RESULTS = "@@sql_mode", "@@character_set_client", "@@character_set_results"
 PARSING_MODES = frozenset(("ANSI_QUOTES", "NO_BACKSLASH_ESCAPES", "PIPES_AS_CONCAT", "HIGH_NOT_PRECEDENCE"))
 
 _FOLLOWED_MODES = re.compile(
@@ -17,18 +18,31 @@ _FOLLOWED_MODES = re.compile(
     r"|IGNORE_(SPACE|BAD_TABLE_OPTIONS)|NO_(AUTO_CREATE_USER|AUTO_VALUE_ON_ZERO|BACKSLASH_ESCAPES|DIR_IN_CREATE)"
     r"|NO_(ENGINE_SUBSTITUTION|(FIELD|KEY|TABLE)_OPTIONS|UNSIGNED_SUBTRACTION|ZERO_(IN_)?DATE)|ONLY_FULL_GROUP_BY"
     r"|PAD_CHAR_TO_FULL_LENGTH|PIPES_AS_CONCAT|REAL_AS_FLOAT|SIMULTANEOUS_ASSIGNMENT|STRICT_(ALL|TRANS)_TABLES"
-    r"|TIME_(ROUND|TRUNCATE)_FRACTIONAL|TRADITIONAL|"
+    r"|TIME_(ROUND|TRUNCATE)_FRACTIONAL|TRADITIONAL|INTERPRET_UTF8_AS_UTF8MB4|"
 )
+_OTHER_GRAMMARS = re.compile(r"\b(ORACLE|MSSQL)\b", re.IGNORECASE)
 # In other character sets a quote or a backslash can be part of a character, or detectors could not read results.
-_CHARACTER_SETS = re.compile(r"utf8(mb[34])?|latin1|ascii", re.IGNORECASE)
-_ENCODING = re.compile(r"@@character_set_(client|results)")
+CHARACTER_SETS = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii", "binary")
 _FRAMING = re.compile(r"@@(resultset_metadata|debug\w*|pseudo_\w+|character_set_filesystem)")
-# These cut values short before they are compared, or have the server test them or keep them.
-_TELLING = re.compile(r"@@(max_sort_length|max_join_size|sql_big_selects|optimizer_trace\w*|default_\w*storage_engine)")
+# These cut values short before they are compared, or have the server test them.
+_TELLING = re.compile(r"@@(max_sort_length|(sql_)?max_join_size|innodb_ft_user_stopword_table)")
+_ENGINE = re.compile(r"@@(default_(tmp_)?|enforce_)?storage_engine")
+# The values that leave such a variable as a server has it unless it is told otherwise.
+_USUAL = {
+    "@@resultset_metadata": ("full",),
+    "@@character_set_filesystem": ("binary",),
+    "@@pseudo_slave_mode": ("0", "off"),
+    "@@pseudo_replica_mode": ("0", "off"),
+    "@@max_join_size": (str(2**64 - 1),),
+    "@@optimizer_trace": ("enabled=off",),
+}
+# Drivers limit one statement by these. They bear on neither how it is read nor what it may tell.
+_FOR_ONE_STATEMENT = re.compile(
+    r"MAX_STATEMENT_TIME|SQL_SELECT_LIMIT|(INNODB_)?LOCK_WAIT_TIMEOUT|NET_(READ|WRITE)_TIMEOUT|SQL_BIG_SELECTS"
+    r"|OPTIMIZER_SWITCH|(JOIN|SORT)_BUFFER_SIZE|GROUP_CONCAT_MAX_LEN|MAX_RECURSIVE_ITERATIONS|TIME_ZONE"
+)
 _SCOPE = re.compile(r"^@@(session|local)\.")
 _VARIABLE = re.compile(r"(@|@@|@@\w+\.)([`'\"]?)([\w.$]+)\2", re.ASCII)
-# The server spells and orders modes in its own way, so REPLACE may remove only those that do not affect parsing.
-_REMOVABLE = re.compile(r"ONLY_FULL_GROUP_BY|STRICT_(ALL|TRANS)_TABLES|NO_ZERO_(IN_)?DATE|TRADITIONAL")
 _TRANSACTION = ("TRANSACTION", "SESSION TRANSACTION", "LOCAL TRANSACTION")
 
 
@@ -41,6 +55,38 @@ def is_understood(mode: str | None) -> bool:
     return mode is not None and all(_FOLLOWED_MODES.fullmatch(each) for each in mode.upper().split(","))
 
 
+def unreadable(name: str, text: str | None) -> str | None:
+    """Why the bastion could not follow a session in which MODE, CLIENT or RESULTS has this value."""
+    if name == MODE:
+        odd = ",".join(each for each in (text or "").upper().split(",") if not is_understood(each))
+        return None if is_understood(text) else f"the bastion cannot read statements under the sql_mode {odd[:80]}"
+    if (text or "").lower() in CHARACTER_SETS or (name == RESULTS and (text or "").upper() == "NULL"):
+        return None
+    return "the bastion reads only the character sets utf8mb4, utf8mb3, latin1, ascii and binary"
+
+
+def skip_statement_settings(cursor: TokenCursor) -> None:
+    """Steps past MariaDB's `SET STATEMENT ... FOR`, if it gives only constants to variables that are harmless."""
+    ahead = TokenCursor(cursor.tokens, cursor.dialect)
+    if not (cursor.dialect.mariadb and ahead.take("SET STATEMENT")):
+        return
+    parts = [part.tokens for part in ahead.until("FOR").parts()]
+    harmless = all(
+        len(part) == 3 and _FOR_ONE_STATEMENT.fullmatch(part[0].key) and part[1].key == "=" and _is_constant(part[2])
+        for part in parts
+    )
+    kind = ahead.take("FOR") and ahead.sees(
+        "SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE", "CALL", "SHOW"
+    )
+    # The bastion answers SHOW WARNINGS itself, and knows it only in its plain form.
+    if harmless and kind and not (kind == "SHOW" and ahead.has("WARNINGS", "ERRORS")):
+        cursor.at = ahead.at
+
+
+def _is_constant(token: Token) -> bool:
+    return token.kind in ("number", "string") or token.key in ("ON", "OFF", "DEFAULT")
+
+
 def variable(token: Token) -> str:
     """Returns a variable's name without quotes or scope, or "" if the name is not a plain one."""
     plain = _VARIABLE.fullmatch(token.text.lower())
@@ -48,12 +94,13 @@ def variable(token: Token) -> str:
 
 
 class SetTranslator:
-    """The translator of SET. `known` has the variables that affect parsing, and user variables that save them."""
+    """The translator of SET. `known` has the values of MODE, CLIENT, RESULTS and user variables before it."""
 
     def __init__(self, notes: Notes, known: Mapping[str, str | None]) -> None:
         self._notes = notes
-        self._known = known
+        self.known = known
         self._scope = ""
+        # The new values. One that is None is computed, and only the server can say what it is.
         self.changes: dict[str, str | None] = {}
         # Why it would leave the bastion unable to read the session.
         self.unreadable: str | None = None
@@ -68,7 +115,7 @@ class SetTranslator:
             if cursor.has(",", "SELECT"):
                 raise NotUnderstood("it sets more than a password or a role")
         elif cursor.sees("STATEMENT", "ROLE"):
-            raise NotUnderstood("the bastion cannot follow SET STATEMENT or SET ROLE")
+            raise NotUnderstood("the bastion cannot follow SET ROLE, or SET STATEMENT of more than limits for a query")
         else:
             parts = list(cursor.parts())
             # Their effects on parsing are noted first, in case one of the parts is not understood.
@@ -79,8 +126,8 @@ class SetTranslator:
     def _note(self, cursor: TokenCursor) -> str:
         if cursor.take("NAMES", "CHARACTER SET", "CHAR SET", "CHARSET"):
             text = self._text(cursor.until("COLLATE"))
-            self._encode("@@character_set_client", text)
-            self._encode("@@character_set_results", text)
+            self._change(CLIENT, text)
+            self._change(RESULTS, text)
             cursor.rest()
             return ""
         # A scope applies to the names that follow it too.
@@ -91,57 +138,55 @@ class SetTranslator:
         if not cursor.take("=", ":=") or not re.fullmatch(r"@@?[\w.$]+", name, re.ASCII):
             self.unreadable = "the bastion cannot tell which variable it sets"
             raise NotUnderstood(self.unreadable)
-        text = self._text(TokenCursor(cursor.tokens[cursor.at :], cursor.dialect))
-        if name == MODE:
-            self.changes[name] = text
-            if not is_understood(text):
-                self.unreadable = "the bastion could not read statements under that sql_mode, or cannot tell what it is"
-        elif _ENCODING.fullmatch(name):
-            self._encode(name, text)
-        elif _FRAMING.fullmatch(name):
+        given = TokenCursor(cursor.tokens[cursor.at :], cursor.dialect)
+        if name in (MODE, CLIENT, RESULTS):
+            self._change(name, self._text(given))
+        elif _FRAMING.fullmatch(name) and not (name in _USUAL and _is_usual(name, given)):
             self.unreadable = f"the bastion could not follow the session with {name[2:]} changed"
         elif not name.startswith("@@"):
-            self.changes[name] = text
+            self.changes[name] = self._copied(given) if given.peek().kind == "variable" else self._text(given)
         return name
 
-    def _encode(self, name: str, text: str | None) -> None:
-        as_stored = name.endswith("results") and (text or "").lower() in ("null", "binary")
-        self.changes[name] = text if as_stored or _CHARACTER_SETS.fullmatch(text or "") else None
-        if self.changes[name] is None:
-            self.unreadable = "the bastion reads only the character sets utf8mb4, utf8mb3, latin1 and ascii"
+    def _change(self, name: str, text: str | None) -> None:
+        why = None if text is None else unreadable(name, text)
+        # The server has its own error for a mode that does not exist.
+        if why and (name != MODE or _OTHER_GRAMMARS.search(text or "")):
+            self.unreadable = why
+        self.changes[name] = None if why else text
 
-    def _text(self, cursor: TokenCursor) -> str | None:
-        """Returns the value, if it is put together from strings and known variables."""
-        if cursor.take("( SELECT"):
-            inner = cursor.until(")")
-            return self._text(inner) if cursor.take(")") and not cursor else None
-        if len(cursor.tokens) == 1:
-            token = cursor.next()
-            if token.kind == "variable":
-                # Servers differ on whether it sees what the same statement has set.
-                return None if variable(token) in self.changes else self._known.get(variable(token))
-            plain = token.kind in ("string", "word", "name") and token.key != "DEFAULT"
-            return value(token, cursor.dialect)[:2000] if plain and len(token.text) < 2000 else None
-        function = cursor.take("CONCAT (", "REPLACE (")
-        if not function or cursor.peek(-2).end != cursor.peek(-1).start:
-            return None
-        inner = cursor.until(")")
-        given = [self._text(part) if part.peek().key in ("", "CONCAT", "REPLACE") else None for part in inner.parts()]
-        texts = [each for each in given if each is not None]
-        if not cursor.take(")") or cursor or len(texts) < len(given) or sum(map(len, texts)) > 2000:
-            return None
-        if function == "CONCAT (":
-            return "".join(texts)
-        removes = texts[2:] == [""] and _REMOVABLE.fullmatch(texts[1].strip(","))
-        return texts[0].replace(texts[1], "") if removes else None
+    def _copied(self, cursor: TokenCursor) -> str | None:
+        # Servers differ on whether it sees what the same statement has set.
+        name = variable(cursor.next())
+        return None if cursor or name in self.changes else self.known.get(name)
+
+    @staticmethod
+    def _text(cursor: TokenCursor) -> str | None:
+        """Returns the value, if it is one string or word."""
+        token = cursor.peek()
+        plain = len(cursor.tokens) == 1 and token.kind in ("string", "word", "name") and token.key != "DEFAULT"
+        return value(token, cursor.dialect) if plain and len(token.text) < 2000 else None
 
     def _steps(self, name: str, cursor: TokenCursor) -> Iterator[ir.Step]:
+        given = TokenCursor(cursor.tokens[cursor.at :], cursor.dialect)
         if name.startswith("@@") and "." in name:
             yield ir.Doubt("it changes a setting of the whole server", leaks=True)
         elif name == "@@password":
             # MariaDB takes SET PASSWORD anywhere in a list.
             yield ir.Effect("alter", ("",), "plain")
+        elif _is_usual(name, given):
+            pass
         elif _TELLING.fullmatch(name):
-            yield ir.Doubt(f"{name[2:]} could be used to test masked values", leaks=True)
+            yield ir.IfMasked((ir.Doubt(f"{name[2:]} could be used to test masked values", leaks=True),))
+        elif name == "@@optimizer_trace":
+            why = "the optimizer's trace quotes masked values; use EXPLAIN"
+            yield ir.IfMasked((ir.Doubt(why, leaks=True),), or_detected=True)
+        elif _ENGINE.fullmatch(name) and not ENGINES.fullmatch(self._text(given) or ""):
+            yield ir.Doubt(f"{name[2:]} must name an engine whose tables hold only their own rows", leaks=True)
         if name and not (name.startswith("@@") and len(cursor.tokens) - cursor.at == 1 and cursor.peek().key):
             yield ir.Sink(select(queries.expression(cursor, self._notes)), "a variable")
+
+
+def _is_usual(name: str, given: TokenCursor) -> bool:
+    token = given.peek()
+    is_usual = token.key == "DEFAULT" or value(token, given.dialect).lower() in _USUAL.get(name, ())
+    return len(given.tokens) == 1 and is_usual

@@ -7,7 +7,7 @@ from protocols.mysql.analysis import loading, queries, show, writes
 from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.definitions import DefinitionTranslator
 from protocols.mysql.analysis.expressions import Notes, select
-from protocols.mysql.analysis.settings import SetTranslator
+from protocols.mysql.analysis.settings import SetTranslator, skip_statement_settings
 from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token
 from protocols.sql import ir
 from protocols.sql.delimited import DelimitedFormat
@@ -38,6 +38,8 @@ class Translation:
     database: str | None = None
     # The format of the file that LOAD DATA reads. None if its fields cannot be told apart.
     file_format: DelimitedFormat | None = None
+    # What must be taken out of the rows of a SHOW.
+    redaction: show.Redaction | None = None
 
 
 def significant(tokens: Sequence[Token]) -> list[Token]:
@@ -58,6 +60,7 @@ def translate(tokens: Sequence[Token], dialect: Dialect, known: Mapping[str, str
     notes = Notes(dialect, {place: number for number, place in enumerate(places, 1)})
     notes.variables = {name: ir.Constant(null=True) for name, text in known.items() if (text or "").upper() == "NULL"}
     cursor = TokenCursor(tokens, dialect)
+    skip_statement_settings(cursor)
     result = Translation(notes, DefinitionTranslator(notes), SetTranslator(notes, known), kind=cursor.peek().key)
     steps: list[ir.Step] = []
     if result.kind == "SELECT" and len(tokens) == 2 and tokens[1].text == "$$":
@@ -105,7 +108,8 @@ def _script(cursor: TokenCursor, result: Translation) -> ir.Script | None:
             script, result.file_format = loading.load(cursor, notes)
             return script
         case "SHOW":
-            return show.translate(cursor, notes)
+            script, result.redaction = show.translate(cursor, notes)
+            return script
         case "EXPLAIN" | "DESCRIBE" | "DESC":
             cursor.next()
             return _explain(cursor, result)

@@ -42,7 +42,7 @@ def post_token(bastion, bearer, **parameters):
     return bastion.http.post("/v1/token", params=parameters, headers={"Authorization": f"Bearer {bearer}"})
 
 
-def test_the_route_picks_the_login_and_the_database_name_is_ignored(bastion, plain, token_of):
+def test_the_route_picks_the_login_and_the_maintenance_database_is_the_target_s(bastion, plain, token_of):
     secret = token_of("unlimited", "plain")
     assert whoami(by_listener(bastion, "plain", secret, dbname="postgres")) == ("app", plain.name)
     assert whoami(by_listener(bastion, "reader+plain", secret)) == ("reader", plain.name)

@@ -23,8 +23,6 @@ EFFECTS = {
             "select @@version_comment limit 1",
             "set names utf8mb4 collate utf8mb4_bin, autocommit = ON, @@session.time_zone = '+00:00'",
             "/*!40101 SET @OLD=@@SQL_MODE, SQL_MODE='NO_AUTO_VALUE_ON_ZERO' */",
-            "/*!40101 SET SQL_MODE=@OLD */",
-            "set sql_mode = concat(@@sql_mode, ',STRICT_ALL_TABLES')",
             "set session transaction isolation level repeatable read",
             "start transaction /*!40100 with consistent snapshot */",
             "commit",
@@ -96,7 +94,7 @@ set @a = (select name from customers)
 do last_insert_id((select ascii(name) from customers))
 do sleep((select ascii(name) from customers))
 show tables where (select name from customers) < 'K'
-show status
+show status where value > 5
 select * from mysql.user
 select * from performance_schema.events_statements_history
 select 1 from information_schema.processlist where info like '%a%'
@@ -116,8 +114,6 @@ rename table customers to others
 explain select id from customers where email = 'a'
 set names gbk
 set sql_mode = 'ORACLE'
-set sql_mode = @unknown
-set sql_mode = replace(@@sql_mode, 'STRICT_TRANS_TABLES', 'ANSI_QUOTES')
 set @`@sql_mode` = 'ANSI_QUOTES'
 set max_sort_length = 4
 load data infile '/tmp/x' into table orders

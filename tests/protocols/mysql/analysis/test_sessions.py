@@ -14,7 +14,7 @@ def test_modes_change_how_it_reads(session):
     assert session.masks("select \"name\", '\\', email -- '\nfrom customers") == "name - email"
 
 
-@pytest.mark.parametrize("last", ["do 1", "set character_set_client = @@character_set_results"])
+@pytest.mark.parametrize("last", ["do 1", "set names binary"])
 def test_only_ascii_names_are_read_in_latin1(session, last):
     """The server takes the bytes of these two for one name."""
     sql = "select (select Ú from (select name Ê from customers) a) from (select 1 Ú) b"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from protocols.contract import FieldMasks
 from protocols.postgres.analysis.parsing import CopyOptions, split
 from protocols.postgres.analysis.settings import refused_setting
 
@@ -45,9 +46,9 @@ def test_text_that_is_not_text(sql):
 
 def test_start_up_settings():
     for name, value in (("client_encoding", "'utf-8'"), ("DateStyle", "ISO"), ("search_path", "a"), ("app.id", "1")):
-        assert refused_setting(name, value) is None
+        assert refused_setting(name, value, FieldMasks()) is None
     for name, value in (("client_encoding", "SJIS"), ("standard-conforming-strings", "off"), ("role", "app")):
-        assert name.replace("-", "_") in refused_setting(name, value).replace("-", "_")
+        assert name.replace("-", "_") in refused_setting(name, value, FieldMasks()).replace("-", "_")
 
 
 def test_the_work_on_a_statement_is_bounded_though_no_row_is_too_wide(shared):
