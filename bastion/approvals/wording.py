@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+_INFERENCE = "It stays masked, but they can infer its values."
+
 
 def one_line(reason: str) -> str:
     """Joins the lines, for an error or a table, where a line break would show as an escape."""
@@ -33,14 +35,18 @@ def release(facts: dict[str, Any]) -> str | None:
 def exposure(facts: dict[str, Any]) -> list[str]:
     """Which personal data an approval shows. Only what a result has been seen to contain is stated as certain."""
     if facts["kind"] == "grant":
-        kinds = ", ".join(facts.get("reveal", ()))
-        return [f"While this grant lasts, they see this unmasked: {kinds}."] if kinds else []
+        shown, usable = (", ".join(facts.get(key, ())) for key in ("reveal", "filter"))
+        seeing = f"While this grant lasts, they see this unmasked: {shown}."
+        using = f"While this grant lasts, they can search, group and compute by this: {usable}. {_INFERENCE}"
+        return [seeing] * bool(shown) + [using] * bool(usable)
     found, revealed = facts.get("found", {}), facts.get("revealed", ())
     certain = [kind for kind in revealed if kind in found]
     hidden = [kind for kind in found if kind not in revealed]
     possible = [kind for kind in (*revealed, *facts.get("may_reveal", ())) if kind not in found]
     sentences = [f"They will see this unmasked: {', '.join(certain)}."] if certain else []
     sentences += [f"This stays masked: {', '.join(hidden)}."] if hidden else []
+    if filtered := ", ".join(facts.get("filtered", ())):
+        sentences.append(f"It filters by this: {filtered}. {_INFERENCE}")
     if possible and found:
         sentences.append(f"No {' or '.join(possible)} has been seen so far; any in later rows would be unmasked.")
     elif possible:

@@ -26,7 +26,7 @@ CONTEXT = (
 SAFE = frozenset(CONTEXT).union(
     # An action, and how it ended.
     ("decision", "code", "grants", "grant", "rules", "rule", "reveals", "purpose", "basis", "touches", "terminal"),
-    ("outcome", "status", "tag", "sqlstate", "refused", "withheld", "model", "usage"),
+    ("outcome", "status", "tag", "sqlstate", "refused", "withheld", "filtered", "model", "usage"),
     # What its result contained, and its recording.
     ("rows", "size", "sha256", "sent", "received", "masked", "revealed", "masked_outward", "slips", "unmasked"),
     ("subjects", "truncated", "script", "recording", "recording_size", "recording_sha256"),
@@ -34,7 +34,8 @@ SAFE = frozenset(CONTEXT).union(
     ("fields",),
     # Requests and approvals.
     ("request", "requests", "requester", "kind", "state", "approver", "approvers", "approvals", "unapproved", "review"),
-    ("emergency", "length", "counts", "found", "columns", "may_reveal", "logins", "verbs", "objects", "reveal"),
+    ("emergency", "length", "counts", "found", "columns", "may_reveal", "logins", "verbs", "objects"),
+    ("reveal", "filter"),
     # Logins, revocations and CAs.
     ("expires", "groups", "serial", "fingerprint", "token", "once", "of", "source", "directory", "former"),
     ("ca", "change", "old", "new", "host_key", "forced"),

@@ -12,11 +12,17 @@ from typing import Any, Literal
 from bastion.audit.event import Event
 
 Result = Literal["ok", "failed", "refused", "interrupted", "unknown", "closed", "open"]
-# What an approval was for: to run the action, to release its result, or a grant of access or of `reveal`.
-Purpose = Literal["action", "result", "access", "reveal"]
+# What an approval was for: to run the action, to release its result, or a grant of access, `reveal` or `filter`.
+Purpose = Literal["action", "result", "access", "reveal", "filter"]
 
 _REQUEST = re.compile(r"^the result was withheld[^:]*? request ([0-9a-f]{10})\b")
-_WANTED = {"action": "to run this", "result": "to release its result", "access": "for access", "reveal": "to reveal"}
+_WANTED = {
+    "action": "to run this",
+    "result": "to release its result",
+    "access": "for access",
+    "reveal": "to reveal",
+    "filter": "to filter by",
+}
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,11 @@ class StepRecord:
         return dict(self._end.get("revealed", {}))
 
     @property
+    def filtered(self) -> list[str]:
+        """The masked kinds that a grant's `filter` let it use."""
+        return list(self.began.get("filtered", ()))
+
+    @property
     def purpose(self) -> list[str]:
         return sorted({*self.began.get("purpose", ()), *self._end.get("purpose", ())})
 
@@ -166,6 +177,7 @@ class StepRecord:
         tag = self._end.get("tag") if self.outcome == "ok" else None
         revealed = ", ".join(f"{count} {kind}" for kind, count in sorted(self.revealed.items()))
         notes = [*map(str, self.verdicts), *[f"Revealed: {revealed}"] * bool(revealed)]
+        notes += [f"Filtered by: {', '.join(self.filtered)}"] if self.filtered else []
         return [tag or self.summary, *(f"-- {note}" for note in notes)]
 
     def _purpose(self, approval: Mapping[str, Any]) -> Purpose:

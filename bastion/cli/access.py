@@ -38,7 +38,7 @@ async def whoami(call: Invocation) -> None:
 async def ls(call: Invocation) -> None:
     """List the targets that you can reach."""
     rows = [{"id": each.target, **asdict(each)} for each in access.reachable(call.caller)]
-    columns = ("target", "protocol", "logins", "verbs", "labels")
+    columns = ("target", "protocol", "logins", "verbs", *["filter"] * any(row["filter"] for row in rows), "labels")
     await call.listing(rows, columns, "you have no targets; an administrator can add a grant")
 
 
@@ -151,9 +151,10 @@ async def explain(call: Invocation, groups: tuple[str, ...], user: str, target: 
         "alerts": decision.alerts if decision else (),
         "approvers": sorted({group for rule in (decision.holds if decision else ()) for group in rule.approvers}),
         "counted": [rule.id for rule in decision.watches] if decision else (),
-        "askable": [grant.id for grant in place.requestable],
+        "askable": [grant.id for grant in (*place.requestable, *place.requestable_for_masks)],
         "masked": sorted(place.plan.kinds.union(kind for _, kind in place.fields.masked) - place.plan.reveal),
         "revealed": sorted(place.plan.reveal),
+        "filter": sorted(place.fields.filterable),
     }
     if place.vocabulary.tabular and len(table := " ".join(action[1:]).split()) > 1:
         await call.note(f"{' '.join(table)!r} is taken as a table's name; give a verb and a table, not a statement")

@@ -59,7 +59,7 @@ async def _withdrawn(call: Invocation, row: Record) -> Record:
 async def _list_askable(call: Invocation) -> None:
     rows = [
         {
-            **{key: getattr(grant, key) for key in ("id", "targets", "logins", "verbs", "objects", "reveal")},
+            **{key: getattr(grant, key) for key in ("id", "targets", "logins", "verbs", "objects", "reveal", "filter")},
             "approvers": terms.approvers,
             "longest": format_duration(terms.longest),
             "emergency": terms.emergency,

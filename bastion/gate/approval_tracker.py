@@ -164,6 +164,7 @@ class ApprovalTracker:
             "text": self._log.redact_action(whole.text),
             "purpose": sorted({grant.purpose for grant in decision.grants if grant.purpose}),
             "revealed": sorted(access.plan.reveal),
+            "filtered": sorted(action.filters),
             **more,
         }
         fingerprint = hmac.digest(self._policy.token_key, ascii(identical).encode(), "sha256").hex()

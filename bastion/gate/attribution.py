@@ -117,7 +117,8 @@ def in_stream(collector: SubjectCollector, identifiers: dict[str, list[bytes]], 
 
 
 def at_end(collector: SubjectCollector, action: Action) -> None:
-    if any(pair.verb in _UNREAD or pair.verb == "opaque" for pair in action.pairs):
+    """A condition on a masked value tells of everyone whom it tests, whether or not their rows are returned."""
+    if action.filters - IMPERSONAL or any(pair.verb in _UNREAD or pair.verb == "opaque" for pair in action.pairs):
         collector.unattributed()
 
 

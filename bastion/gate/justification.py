@@ -1,7 +1,8 @@
-"""Why an action was allowed, or a value revealed: the grants, and the approvals behind them."""
+"""Why an action was allowed, or a value revealed or filtered by: the grants, and the approvals behind them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from bastion.approvals.service import ActiveGrant
 from bastion.approvals.states import Approval
@@ -15,7 +16,8 @@ class Justification:
     grant: Grant
     basis: str | None
     approval: Approval | None
-    # The kinds that it revealed. With none, it gave access.
+    used_for: Literal["access", "reveal", "filter"] = "access"
+    # The kinds that it revealed, or let the action filter by.
     kinds: Sequence[str] = ()
 
 
@@ -31,15 +33,25 @@ def of_grants(grants: Iterable[Grant], active_grants: Mapping[str, ActiveGrant])
 
 def revealing(used: Iterable[Justification], kinds: Collection[str]) -> list[Justification]:
     """The justifications whose grants reveal any of these kinds."""
-    found = (replace(each, kinds=sorted(set(kinds).intersection(each.grant.reveal))) for each in used)
+    found = (replace(each, used_for="reveal", kinds=sorted({*kinds} & {*each.grant.reveal})) for each in used)
     return [each for each in found if each.kinds]
+
+
+def filtering(used: Iterable[Justification], kinds: Collection[str]) -> list[Justification]:
+    """Each kind is put down to the first grant that has it, so an approval is not named for what needed none."""
+    found, left = [], set(kinds)
+    for each in used:
+        if own := left.intersection(each.grant.filter):
+            found.append(replace(each, used_for="filter", kinds=sorted(own)))
+            left -= own
+    return found
 
 
 def facts(approvals: Iterable[Approval], used: Sequence[Justification] = ()) -> dict[str, object]:
     """The facts for an event. Each approval says what it was for."""
     found = [{**approval.facts(), "for": approval.kind} for approval in approvals]
     for each in used:
-        purpose = {"for": "reveal", "kinds": each.kinds} if each.kinds else {"for": "access"}
+        purpose = {"for": each.used_for, **({"kinds": each.kinds} if each.kinds else {})}
         found += [{**each.approval.facts(), **purpose}] if each.approval else []
     return {
         "approvals": found,

@@ -154,5 +154,9 @@ class SessionLifetime:
 
 def _is_stricter(new: Access, old: Access) -> bool:
     same = replace(new.plan, reveal=old.plan.reveal) == old.plan
-    same &= replace(new.fields, revealed=old.fields.revealed, subjects=old.fields.subjects) == old.fields
+    # An open action that needs a `filter` says so, and is decided again.
+    fields = old.fields
+    same &= (
+        replace(new.fields, revealed=fields.revealed, filterable=fields.filterable, subjects=fields.subjects) == fields
+    )
     return not (same and old.plan.reveal <= new.plan.reveal) or (new.requires_analysis and not old.requires_analysis)

@@ -115,7 +115,7 @@ class Session:
             self.log.alert(rule, action, step.number)
         try:
             # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
-            if action.writes and decision.refusal in (None, action.leak):
+            if action.writes and (decision.leaks or not decision.refusal):
                 await self._write_back.check(action.writes)
                 self._check_able()
                 decision = self.policy.access.decide(action)
@@ -170,17 +170,24 @@ class Session:
         """A read of masked fields names its `reveal` now. Any other action names it at its end, if it revealed any."""
         access, cached = self.policy.access, self._justified
         revealed = action.touches & access.plan.reveal if action.read_only else frozenset()
-        if given or revealed:
-            return self._justify(decision, given, revealed)
+        if given or revealed or action.filters:
+            # A kind that has been revealed since the action was described is covered by that grant.
+            revealed |= action.filters & access.plan.reveal
+            return self._justify(decision, given, revealed, action.filters - revealed)
         if not (cached and cached[0] is decision and cached[1] is access):
             cached = self._justified = decision, access, self._justify(decision, (), ())
         return cached[2]
 
-    def _justify(self, decision: Decision, given: Sequence[Approval], revealed: Collection[str]) -> dict[str, object]:
-        used = justification.of_grants(decision.grants, self.policy.active_grants)
+    def _justify(
+        self, decision: Decision, given: Sequence[Approval], revealed: Collection[str], filtered: Collection[str] = ()
+    ) -> dict[str, object]:
+        active = self.policy.active_grants
+        used = justification.of_grants(decision.grants, active)
         used += justification.revealing(self.policy.revealing, revealed)
+        used += justification.filtering(justification.of_grants(self.policy.access.filtering, active), filtered)
         return {
-            "grants": [each.grant.id for each in used],
+            "grants": list(dict.fromkeys(each.grant.id for each in used)),
+            "filtered": sorted(filtered),
             "reveals": [grant.id for grant in self.policy.access.revealing],
             "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts],
             **justification.facts(given, used),

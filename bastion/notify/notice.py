@@ -22,7 +22,7 @@ _GENERATED = (
 # Fixed words, and names from the server's own files.
 _WORDS = (
     *("kind", "decision", "state", "code", "source", "ca", "change", "receiver"),
-    *("rule", "rules", "grant", "approvers", "target", "protocol", "kinds"),
+    *("rule", "rules", "grant", "approvers", "target", "protocol", "kinds", "reveal", "filter"),
 )
 _PEOPLE = ("user", "requester")
 _GENERATED_FORM = re.compile(r"[A-Za-z0-9:.-]{1,64}")

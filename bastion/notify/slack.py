@@ -55,6 +55,8 @@ def _title(notice: Notice) -> str:
     if notice.type == "request":
         if facts.get("emergency"):
             return "Emergency access was taken, and needs a review"
+        if facts.get("filter") and not facts.get("reveal"):
+            return "Filtering by masked data is asked for, and needs approval"
         return f"{_ASKED.get(facts.get('kind', ''), 'A request is made')}, and needs approval"
     if notice.type == "approval":
         what = "Emergency access was reviewed and" if facts.get("review") else "A request was"

@@ -29,6 +29,8 @@ class ReachableTarget:
     verbs: tuple[str, ...]
     labels: dict[str, str]
     database: str | None
+    # The masked kinds that the caller may filter by there.
+    filter: tuple[str, ...] = ()
 
 
 def reachable(caller: Caller) -> list[ReachableTarget]:
@@ -43,7 +45,8 @@ def reachable(caller: Caller) -> list[ReachableTarget]:
         access = snapshot.access(user, groups, name, active)
         if access.grants or not caller.login:
             verbs, database = tuple(sorted(access.verbs)), getattr(target, "database", None)
-            found.append(ReachableTarget(name, target.protocol, access.logins, verbs, target.labels, database))
+            kinds = tuple(sorted(access.fields.filterable))
+            found.append(ReachableTarget(name, target.protocol, access.logins, verbs, target.labels, database, kinds))
     return found
 
 

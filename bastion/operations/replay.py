@@ -96,6 +96,7 @@ async def as_text(caller: Caller, step: SessionStep) -> list[str]:
     facts = [f"{key} {ended[key]}" for key in ("status", "signal", "size", "sha256") if key in ended]
     for how, counts in (("masked", step.masked), ("revealed", step.revealed)):
         facts += [f"{how} {','.join(f'{kind}={count}' for kind, count in counts.items())}"] if counts else []
+    facts += [f"filtered by {','.join(step.filtered)}"] if step.filtered else []
     outcome = "still open" if step.outcome == "open" else step.outcome
     notes = [", ".join((outcome, *facts)), step.error, step.reason, *map(str, step.verdicts)]
     return lines + [f"--- {printable(note)}" for note in notes if note]

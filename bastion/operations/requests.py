@@ -55,7 +55,9 @@ async def ask(caller: Caller, name: str, length: str | None, reason: str, basis:
     with blaming("reason"):
         reason = caller.clean_reason(reason)
     details = {
-        **{key: getattr(grant, key) for key in ("targets", "logins", "verbs", "objects", "reveal", "purpose")},
+        **{
+            key: getattr(grant, key) for key in ("targets", "logins", "verbs", "objects", "reveal", "filter", "purpose")
+        },
         "reason": reason,
         "basis": caller.clean_reason(basis) if basis else grant.basis,
         "length": format_duration(seconds),

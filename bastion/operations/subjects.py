@@ -35,9 +35,10 @@ class SubjectFindings:
     # What the input was read as.
     values: list[SubjectValue]
     # Oldest first. Each has id, time, user, target, session, step, how, fields, text, decision, outcome, shown, masked,
-    # revealed, purpose, basis, approver and approvals.
+    # revealed, filtered, purpose, basis, approver and approvals.
     reads: list[Read]
-    # Other actions in the same time that returned something personal, or unread, with nothing to say whose it was.
+    # Other actions in the same time that returned something personal, or unread, or filtered by it, with nothing to
+    # say whose it was.
     unattributed: int
     # Whether there are earlier reads than these.
     cut: bool
@@ -191,6 +192,7 @@ def _read(db: Connection, how: str, hit: _Hit) -> Read:
         "shown": _shown(record, how, masked),
         "masked": masked,
         "revealed": sorted(record.revealed),
+        "filtered": record.filtered,
         "purpose": record.purpose,
         "basis": record.basis,
         "grants": began.get("grants", []),
@@ -207,4 +209,6 @@ def _shown(record: StepRecord, how: str, masked: Collection[str]) -> str:
         return "revealed"
     if (record.ended or {}).get("unmasked"):
         return "unmasked"
+    if record.filtered and not masked:
+        return "filtered"
     return "masked" if masked else "failed" if how == "asked" and record.outcome == "failed" else "nothing to mask"

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from bastion.masking import MaskPlan
+from bastion.policy import advice
 from bastion.policy.masks import fields_for, plan_for
 from bastion.policy.model import Grant, Policy, Rule
 from protocols.contract import Action, FieldMasks, Pair
@@ -30,6 +31,8 @@ class Decision:
     holds: tuple[Rule, ...] = ()
     # The rules that depend on what it returns.
     watches: tuple[Rule, ...] = ()
+    # Its refusal is for how it uses masked values, and for nothing else.
+    leaks: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,12 @@ class Access:
     plan: MaskPlan
     fields: FieldMasks
     login: str = ""
-    # The grants that lift masks, and those that the user would have to ask for.
+    # The grants in force that have `reveal`, and those that have `filter`. Standing ones come first.
     revealing: tuple[Grant, ...] = ()
+    filtering: tuple[Grant, ...] = ()
+    # The grants that the user would have to ask for: those that give access, and those that have `reveal` or `filter`.
     requestable: tuple[Grant, ...] = ()
+    requestable_for_masks: tuple[Grant, ...] = ()
 
     @property
     def logins(self) -> tuple[str, ...]:
@@ -101,7 +107,8 @@ class Access:
         if (decided := self._decided) is None or len(action.pairs) > _FEW:
             return self._decide(action)
         # The key has all that `_decide` looks at.
-        key = action.pairs, action.understood, action.doubt, action.touches, action.leak, action.unread
+        masking = action.touches, action.leak, action.filters, action.exposes
+        key = action.pairs, action.understood, action.doubt, action.unread, masking
         if (decision := decided.get(key)) is None:
             if len(decided) >= _FEW:
                 decided.clear()
@@ -128,12 +135,24 @@ class Access:
             refusal = f"no grant allows {_in_words(missing[0])} on {place}; {self.advice(missing)}"
         elif denials:
             refusal = f"refused by rule {', '.join(denials)}; ask an administrator if you need this"
-        refusal = refusal or action.leak
+        leak = None if refusal else self._leak(action)
+        refusal = refusal or leak
         holds = tuple(rule for rule in fired if rule.then == "approve")
         if action.unread and (blind := [r.id for r in fired if r.then == "approve" or r.when.matches is not None]):
             refusal = refusal if missing else f"rule {', '.join(blind)} must read all of this, and {action.unread}"
         watches = tuple(rule for rule in matching if rule.when.returns)
-        return Decision(refusal, tuple(used.values()) if covering else self.grants, denials, alerts, holds, watches)
+        grants = tuple(used.values()) if covering else self.grants
+        return Decision(refusal, grants, denials, alerts, holds, watches, leaks=bool(leak) and refusal == leak)
+
+    def _leak(self, action: Action) -> str | None:
+        """The action was described under the grants of some earlier moment, so what it filters by is checked again."""
+        fields = self.fields
+        lacking = action.filters - fields.filterable - fields.revealed
+        if not (action.leak or lacking):
+            return None
+        why = action.leak or f"this filters by masked values ({', '.join(sorted(lacking))}), which no grant allows"
+        ways = advice.for_masks(self.requestable_for_masks, lacking, action.exposes - fields.revealed)
+        return f"{why}. {ways}" if ways else why
 
     def alerts_on_text(self, action: Action) -> list[Rule]:
         """The alerts that fire on a command which the action goes on to run, if it has their `matches`."""
@@ -153,9 +172,8 @@ class Access:
             if grant.on_request and all(self._covers(grant, pair) for pair in missing):
                 other = self.vocabulary.has_logins and self.login and self.login not in grant.logins
                 then = f", and then connect as {grant.logins[0]}" if other else ""
-                ways.setdefault(grant.on_request.emergency, f"`ssh bastion request {grant.id} --reason TEXT`{then}")
-        leads = {False: "you can ask with", True: "in an emergency, take access at once with"}
-        return "; ".join(f"{lead} {ways[urgent]}" for urgent, lead in leads.items() if urgent in ways) or otherwise
+                ways.setdefault(grant.on_request.emergency, advice.command(grant) + then)
+        return advice.worded(ways) or otherwise
 
     def _verbs(self, grant: Grant) -> frozenset[str]:
         return self.vocabulary.expand(grant.verbs) if grant.verbs else self.vocabulary.default
@@ -222,23 +240,26 @@ def access_for(
 
     def usable(grant: Grant) -> bool:
         logins = grant.logins or not vocabulary.has_logins
-        return bool(not grant.reveal and logins and (not grant.verbs or vocabulary.expand(grant.verbs)))
+        return bool(grant.gives_access and logins and (not grant.verbs or vocabulary.expand(grant.verbs)))
 
     rules = tuple(rule for rule in policy.rules if rule.binds(user, groups) and rule.reaches(target, labels))
     masks = [mask for mask in policy.masks if vocabulary.maskable and mask.reaches(target, labels)]
     revealing = tuple(grant for grant in granted if grant.reveal)
     reveal = {kind for grant in revealing for kind in grant.reveal}
+    filtering = tuple(grant for grant in granted if grant.filter)
+    fields = fields_for(masks, reveal, {kind for grant in filtering for kind in grant.filter})
+    dormant = [grant for grant in theirs if grant.on_request and grant.id not in active_grants]
     return Access(
         target,
         vocabulary,
         tuple(filter(usable, granted)),
         rules,
         plan_for(masks, reveal, rules if vocabulary.maskable else ()),
-        replace(fields_for(masks, reveal), subjects=policy.subjects) if vocabulary.structured else FieldMasks(),
+        replace(fields, subjects=policy.subjects) if vocabulary.structured else FieldMasks(),
         revealing=revealing,
-        requestable=tuple(
-            grant for grant in theirs if grant.on_request and grant.id not in active_grants and usable(grant)
-        ),
+        filtering=filtering,
+        requestable=tuple(filter(usable, dormant)),
+        requestable_for_masks=tuple(grant for grant in dormant if not grant.gives_access),
     )
 
 

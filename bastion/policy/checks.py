@@ -36,6 +36,7 @@ def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settin
         key = f"grant.{grant.id}"
         _check_known(reader, f"{key}.verbs", "verb", grant.verbs, _WORDS)
         _check_known(reader, f"{key}.reveal", "kind", grant.reveal, KINDS | in_masks | _OWN_KINDS)
+        _check_known(reader, f"{key}.filter", "kind", grant.filter, KINDS | in_masks)
         _check_targets(reader, key, grant, targets, partial(_grant_misfit, grant))
         _check_logins(reader, key, grant, targets)
         _check_objects(reader, f"{key}.objects", grant, targets)
@@ -212,7 +213,7 @@ def _missed_by_a_list(entry: PolicyEntry, selector: str, targets: Targets) -> st
 
 
 def _grant_misfit(grant: Grant, vocabulary: Vocabulary) -> str | None:
-    if grant.reveal:
+    if not grant.gives_access:
         return None
     if vocabulary.has_logins and not grant.logins:
         return "needs `logins` in this grant"

@@ -90,7 +90,7 @@ def widened(reader: TomlReader, policy: Policy, fleet: Fleet) -> Policy:
     for grant in policy.grants:
         for name, entry in fleet.items():
             for selector in grant.targets:
-                if grant.reveal and _claimed(selector, entry):
+                if not grant.gives_access and _claimed(selector, entry):
                     reason = f"a host of fleet.{name} could lift its own masks by claiming {selector}"
                     reader.error(f"grant.{grant.id}.targets", f"{reason}; select by a label in its `labels`")
     masks = tuple(_widened(reader, "mask", mask, fleet) for mask in policy.masks)

@@ -36,14 +36,21 @@ def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequenc
     )
 
 
-def fields_for(masks: Sequence[Mask], reveal: Collection[str]) -> FieldMasks:
+def fields_for(masks: Sequence[Mask], reveal: Collection[str], filterable: Collection[str] = ()) -> FieldMasks:
     """A kind can be searched only if every mask that has a field of that kind says so."""
     closed = {kind for mask in masks for kind in mask.fields.values() if kind not in mask.searchable}
     return FieldMasks(
         masked=tuple(sorted({pair for mask in masks for pair in mask.fields.items()})),
         searchable=frozenset(kind for mask in masks for kind in mask.searchable) - closed,
         revealed=frozenset(reveal),
+        filterable=frozenset(filterable).difference(reveal),
+        partly_shown=frozenset(kind for mask in masks for kind in mask.kinds if _shows_a_part(masks, kind)),
     )
+
+
+def _shows_a_part(masks: Sequence[Mask], kind: str) -> bool:
+    those = [mask for mask in masks if kind in mask.kinds]
+    return all(mask.allow for mask in those) or max((m.style for m in those), key=_STRENGTH.index) == "partial"
 
 
 def widest_plan(policy: Policy) -> MaskPlan:

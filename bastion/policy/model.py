@@ -90,12 +90,13 @@ class OnRequest(Model):
 
 
 class Grant(ForPeople):
-    """`[[grant]]`: gives people access to targets, or reveals masked kinds to them."""
+    """`[[grant]]`: gives people access to targets, or lets them see or filter by masked kinds."""
 
     logins: Some[TrimmedName] = ()
     verbs: Some[Word] = ()
     objects: Some[Object] = ()
     reveal: Some[Word] = ()
+    filter: Some[Word] = ()
     purpose: Text | None = None
     basis: Text | None = None
     outlast_login: Seconds = 0
@@ -105,9 +106,14 @@ class Grant(ForPeople):
     def _whole(self) -> Self:
         if not (self.users or self.groups):
             raise ValueError("names nobody; add groups or users")
-        if self.reveal and (self.logins or self.verbs or self.objects):
-            raise ValueError("a grant that reveals gives no access, so it takes no logins, verbs or objects")
+        if not self.gives_access and (self.logins or self.verbs or self.objects):
+            what = "reveals" if self.reveal else "has `filter`"
+            raise ValueError(f"a grant that {what} gives no access, so it takes no logins, verbs or objects")
         return self
+
+    @property
+    def gives_access(self) -> bool:
+        return not (self.reveal or self.filter)
 
 
 class When(Model):

@@ -121,7 +121,8 @@ class Analysis:
         parameters = [[value] for value in values]
         for edit in self.pending_edits:
             if not edit.is_allowed(pick(values_of(edit.parts, self.literals, parameters), edit.parts)):
-                action = replace(action, leak=action.leak or REFUSAL.format(edit.column))
+                leak = action.leak or (None if edit.filterable else REFUSAL.format(edit.column))
+                action = replace(action, leak=leak, filters=action.filters | edit.kinds)
         writes = writes_of(self.stored, self.literals, parameters)
         adjusted = (replace(write, how=removals[write.how]) if write.how in removals else write for write in writes)
         return replace(action, writes=tuple(adjusted))

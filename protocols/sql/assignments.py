@@ -11,6 +11,7 @@ from protocols.sql.edits import REFUSAL, MaskedKeys, PendingEdit
 from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Range, Scope, mix
+from protocols.sql.side_channels import name_of
 from protocols.sql.stored import PlannedWrite
 from protocols.sql.values import Value, column_of, computed, descend, either, keyed
 
@@ -19,6 +20,8 @@ How = Literal["update", "insert", "add", "load"]
 Keys = tuple[str, ...] | None
 _IN_A_LIST = "write DEFAULT in place of NULL, or leave the column out"
 _IN_A_FILE = "leave the column out of the statement's list"
+# These change a text's letter case, or the spaces around it.
+_TIDYING = frozenset({"lower", "upper", "lcase", "ucase", "initcap", "trim", "btrim", "ltrim", "rtrim"})
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,32 @@ class AssignmentEvaluator:
             column = either(table.named(name) or [mix(table.values)])
             own = _attribute(relation, name)
             same = own is not None and value.attribute is own and not assignment.places
-            findings.assign(value, column, f"{relation.object}.{name}", same=same)
+            if not assignment.places and self._rewrites(value, column, only_value(assignment), scope):
+                findings.rewrite(value, column, f"{relation.object}.{name}")
+            else:
+                findings.assign(value, column, f"{relation.object}.{name}", same=same)
             steps = assignment.keys or ["\ufffd"] * len(assignment.places)
             if steps and findings.limited(column) and _masked_keys(column, findings.fields).enclose(steps):
-                findings.add_leak(REFUSAL.format(name))
+                findings.infer(findings.limited(column), REFUSAL.format(name))
             self._write(into, name, value, assignment.keys if assignment.places and own and own.form == "json" else ())
+
+    def _rewrites(self, value: Value, column: Value, expression: ir.Expression | None, scope: Scope) -> bool:
+        """Whether a value is computed from no masked column but the one that it goes into, and stays hidden there."""
+        findings, kinds = self._findings, self._findings.limited(value)
+        if not (kinds and value.derived) or column.derived or not kinds <= column.kinds:
+            return False
+        if value.origins.isdisjoint(column.origins) or (value.origins - column.origins) & findings.masked_origins:
+            return False
+        # `email = 'a@' || email` would move the address into the part that its mask shows.
+        is_text = not column.attribute or column.attribute.form != "other"
+        return not (is_text and kinds & findings.fields.partly_shown) or self._keeps_places(expression, scope)
+
+    def _keeps_places(self, expression: ir.Expression | None, scope: Scope) -> bool:
+        if not isinstance(expression, ir.Call):
+            return isinstance(expression, ir.Reference) and not self._expressions.value(expression, scope).derived
+        tidies = len(expression.arguments) == 1 and name_of(expression.callee) in _TIDYING
+        builtin = tidies and self._expressions.routine(expression.callee, scope).builtin
+        return builtin and self._keeps_places(expression.arguments[0], scope)
 
     def _load(self, names: Sequence[str], into: AssignmentTarget, scope: Scope) -> None:
         if not names and (write := self._store(into, "", Value(), ())):
@@ -100,7 +124,11 @@ class AssignmentEvaluator:
         for edit in edits:
             value = self._expressions.value(edit.value, scope)
             part = self._part(column, edit.keys)
-            self._findings.assign(value, Value() if edit.role == "operand" else part, into.relation.object, same=False)
+            if edit.role == "fallback" and self._rewrites(value, column, edit.value, scope):
+                self._findings.rewrite(value, column, f"{into.relation.object}.{name}")
+            else:
+                place = Value() if edit.role == "operand" else part
+                self._findings.assign(value, place, into.relation.object, same=False)
             if edit.role != "operand":
                 self._store(into, name, value if edit.role == "value" else replace(value, nulls=frozenset()), edit.keys)
             if edit.strict and value.nulls:
@@ -153,17 +181,18 @@ class AssignmentEvaluator:
 
     def _keep_outside(self, edit: ir.Edit, given: ir.Expression, own: Attribute, column: Value, scope: Scope) -> None:
         """Refuses an edit that reaches inside a masked key. `given` is the edit's path, or its patch."""
-        if not self._findings.limited(column):
+        if not (kinds := self._findings.limited(column)):
             return
         masked, value = _masked_keys(column, self._findings.fields), self._expressions.value(given, scope)
         if edit.keys:
             if masked.enclose(edit.keys):
-                self._findings.add_leak(REFUSAL.format(own.name))
+                self._findings.infer(kinds, REFUSAL.format(own.name))
         elif _is_as_written(given):
-            pending = PendingEdit(own.name, masked, "patch" if edit.deep else "path", value.inputs)
+            filterable = kinds <= self._findings.fields.filterable
+            pending = PendingEdit(own.name, masked, "patch" if edit.deep else "path", value.inputs, kinds, filterable)
             self._findings.pending_edits.append(pending)
         else:
-            self._findings.add_leak(REFUSAL.format(own.name))
+            self._findings.infer(kinds, REFUSAL.format(own.name))
 
     def _part(self, column: Value, keys: Keys) -> Value:
         """How the part of a column under some keys is masked. With None it could be any part."""

@@ -53,6 +53,9 @@ class PendingEdit:
     masked: MaskedKeys
     given: Literal["path", "patch"]
     parts: frozenset[Part]
+    # The kinds that it needs `filter` for, if it turns out to reach inside a masked key.
+    kinds: frozenset[str]
+    filterable: bool
 
     def is_allowed(self, values: Sequence[bytes | None]) -> bool:
         if len(values) != len(self.parts) or not values:

@@ -10,6 +10,8 @@ from protocols.sql.values import Value, computed, descend, either, keyed
 
 # What these test decides between other values, and is no part of the result.
 _CHOICES = ("CASE", "IF", "FILTER")
+# These put tests together, and do not set their operands against each other.
+_CONNECTIVES = ("and", "or", "case")
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ class ExpressionEvaluator:
             self.findings.count_steps(len(left.fields))
             return computed([self.equal(a, b) for (_, a), (_, b) in zip(left.fields, right.fields, strict=True)])
         if left.all_kinds or right.all_kinds:
+            self.findings.guesses.note([left, right], equal=True)
             left, right = (replace(side, fixed=True) if side.written else side for side in (left, right))
         coerces = self.catalogue.safe.coerces and not self.findings.detecting
         if coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
@@ -210,12 +213,16 @@ class ExpressionEvaluator:
 
     def _subquery(self, subquery: ir.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
+        findings = self.findings
+        first, opened = len(findings.guesses.tests), findings.opened.copy()
         shape = self.query(subquery.query, inside)
         if subquery.mode == "exists":
-            return Value()
-        if subquery.mode == "array":
-            return replace(mix(shape.values), scalar=shape.at(0).scalar)
-        return shape.at(0) if subquery.mode == "value" and len(shape.columns) == 1 else shape.row()
+            value = Value()
+        elif subquery.mode == "array":
+            value = replace(mix(shape.values), scalar=shape.at(0).scalar)
+        else:
+            value = shape.at(0) if subquery.mode == "value" and len(shape.columns) == 1 else shape.row()
+        return findings.guesses.of_subquery(value, scope, first, set(findings.opened - opened))
 
     def _apply(self, callee: ir.Callee | None, arguments: Sequence[Value], scope: Scope) -> tuple[Value, Routine]:
         routine = self.routine(callee, scope)
@@ -251,6 +258,8 @@ class ExpressionEvaluator:
             result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
             findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
+        if result.kinds and name not in _CONNECTIVES and not any(isinstance(each, ir.Test) for each in call.arguments):
+            findings.guesses.note(arguments, equal=False)
         if findings.detecting:
             written = call.role in ("text", "list") and all(each.written for each in arguments)
             result = replace(result, written=written, opaque=result.opaque or not routine.builtin)

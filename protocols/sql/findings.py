@@ -5,6 +5,7 @@ from typing import Protocol
 
 from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql.edits import REFUSAL, PendingEdit
+from protocols.sql.guesses import Guesses
 from protocols.sql.ir import Call, Constant, Function, Parameter
 from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Shape
@@ -56,6 +57,9 @@ class Findings:
         self.leak: str | None = None
         # As `Action.filters` and `Action.exposes`.
         self.filters = self.exposes = frozenset[str]()
+        self.guesses = Guesses()
+        # The unmasked values that go where no mask follows them, and where. They may turn out to be guesses.
+        self.unmasked_escapes: list[tuple[Value, str]] = []
         self.hidden: set[Constant | Parameter] = set()
         # Each constant or parameter that is compared for equality with a column, after that column's kind.
         self.sought: set[tuple[str, Constant | Parameter]] = set()
@@ -66,6 +70,7 @@ class Findings:
         # The kinds in the relations that are involved, whether or not they are read.
         self.involved: set[str] = set()
         self.masked_columns: set[str] = set()
+        self.masked_origins: set[tuple[str, str]] = set()
         # Whether a masked value is searched for, and whether one is computed with, in the ways that are allowed.
         self.searched = False
         self.computes = False
@@ -191,24 +196,34 @@ class Findings:
     def condition(self, value: Value, where: str) -> None:
         self.read(value)
         if self.limited(value):
+            self.guesses.tests.append(value)
             self.infer(self.limited(value), self._refusal(value, f"{where} depends on"))
 
     def key(self, value: Value, where: str) -> None:
         self.read(value)
         if value.derived and self.limited(value):
             why = self._refusal(value, f"{where} is on a value that is computed from, or mixed with,")
+            self.guesses.tests.append(value)
             self.infer(self.limited(value), why)
 
     def escape(self, value: Value, into: str) -> None:
         self.read(value)
         if self.limited(value):
             self.add_leak(self._refusal(value, f"{into} would take in"), self.limited(value))
+        elif self.limiting and not value.fixed:
+            self.unmasked_escapes.append((value, into))
+
+    def rewrite(self, value: Value, column: Value, into: str) -> None:
+        """Notes that a value which is computed from a masked column goes back into that column."""
+        self.meet([value, column])
+        self.read(value)
+        self.infer(self.limited(value), self._refusal(value, f"{into} would be computed from"))
 
     def assign(self, value: Value, column: Value, into: str, *, same: bool) -> None:
         """A masked value may go only back into its own column. Even a masked one could test it, by its type or its
         constraints; and a value that is computed from it could be searched, sorted or tested for NULL there."""
         self.meet([value, column])
-        if same and not value.derived:
+        if (same and not value.derived) or (column.kinds and not self.limited(value)):
             self.read(value)
         elif column.all_kinds:
             self.escape(value, f"{into}, which is masked but could be used to test it,")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import partial
 
 from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql import ir
@@ -126,6 +127,8 @@ class _StatementEvaluator:
         shape = self._queries.query(script.query, Scope()) if script.query else Shape()
         for value in shape.values:
             findings.read(value)
+        if findings.filters:
+            shape = self._without_guesses(shape)
         if script.explain == "plan":
             # The arguments, which follow, are evaluated even so.
             findings.only_planned()
@@ -148,6 +151,13 @@ class _StatementEvaluator:
                 frozenset(findings.touches) & findings.limiting,
             )
         return shape
+
+    def _without_guesses(self, shape: Shape) -> Shape:
+        findings = self._findings
+        masked = partial(findings.guesses.masked, filters=findings.filters)
+        for value, into in list(findings.unmasked_escapes):
+            findings.escape(masked(value), into)
+        return Shape(tuple((name, masked(value)) for name, value in shape.columns), shape.rest and masked(shape.rest))
 
     def _step(self, step: ir.Step, scope: Scope) -> None:
         findings = self._findings

@@ -85,6 +85,7 @@ class RelationEvaluator:
                 break
         findings.involved.update(kind for _, value in columns for kind in value.all_kinds)
         findings.masked_columns.update(name.lower() for name, value in columns if value.kinds)
+        findings.masked_origins.update((relation.object, name) for name, value in columns if value.all_kinds)
         return Shape(tuple(columns))
 
     def _generated(self, expression: ir.Expression, row: Scope) -> Value:

@@ -36,6 +36,7 @@ KINDS = {
 # A superuser, so that whatever is refused is refused by the bastion.
 LOGIN = "twins_owner"
 GROUPS = {"reader": ["read"], "writer": ["write"], "opaque": ["opaque"], "revealed": ["write", "reveal"]}
+GROUPS |= {"filtering": ["write", "filter"]}
 # An address that both twins hold, so that a search, which is allowed, finds the same in each.
 SHARED_EMAIL = "zz.shared@example.com"
 # The SQLSTATE of a refusal, in PostgreSQL and in MySQL.
@@ -80,8 +81,9 @@ def policy(targets):
     verbs = {"read": ["read"], "write": ["read", "write", "admin"], "opaque": ["read", "write", "admin", "opaque"]}
     grants = [{"id": group, "groups": [group], "targets": targets, "verbs": verbs[group]} for group in verbs]
     reveal = {"id": "reveal", "groups": ["reveal"], "targets": targets, "reveal": sorted(set(KINDS.values()))}
+    filtering = {"id": "filter", "groups": ["filter"], "targets": targets, "filter": reveal["reveal"]}
     mask = {"id": "personal", "targets": targets, "fields": KINDS, "searchable": ["email"]}
-    return {"grant": [*(grant | {"logins": [LOGIN]} for grant in grants), reveal], "mask": [mask]}
+    return {"grant": [*(grant | {"logins": [LOGIN]} for grant in grants), reveal, filtering], "mask": [mask]}
 
 
 @dataclass

@@ -60,6 +60,9 @@ class Summary:
         self.masked: Counter[str] = Counter()
         self.revealed: Counter[str] = Counter()
         self.revealed_to: defaultdict[str, set[str]] = defaultdict(set)
+        # The actions that needed `filter`: how many in all, and by kind and person.
+        self.filtering = 0
+        self.filtered: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self.requests: Counter[str] = Counter()
         self.approvals, self.emergencies = Listing(), Listing()
         self.policies, self.revocations = Listing(), Listing()
@@ -146,6 +149,9 @@ class Summary:
             totals.rows += record.rows
             totals.masked += sum(record.masked.values())
             totals.revealed += sum(record.revealed.values())
+        self.filtering += bool(record.filtered)
+        for kind in record.filtered:
+            self.filtered[kind][event["user"]] += 1
         self.masked.update(record.masked)
         self.revealed.update(record.revealed)
         for kind in record.revealed:

@@ -104,6 +104,8 @@ class ElasticsearchAdapter(HttpAdapter):
             understood=not plan.doubt or bool(plan.leak),
             doubt=plan.doubt,
             leak=plan.leak,
+            filters=plan.filters,
+            exposes=plan.exposes,
             touches=plan.touches,
             sought=plan.sought,
             unread=action.unread or unread,
@@ -131,7 +133,8 @@ class ElasticsearchAdapter(HttpAdapter):
         # Each search of a point in time is decided afresh.
         pairs, layout = (plan.pairs, plan.layout) if scroll else ((), JsonLayout())
         masks, touches = cursors.fingerprint(self.session.view.fields), tuple(sorted(plan.touches))
-        return cursors.CursorState(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll)
+        state = cursors.CursorState(name, plan.concrete, pairs, layout, touches, plan.blind, masks, scroll)
+        return replace(state, filters=tuple(sorted(plan.filters)))
 
     def error(self, status: int, refusal: Refused, request: Request) -> bytes:
         kind = "security_exception" if status == 403 else "bastion_exception"

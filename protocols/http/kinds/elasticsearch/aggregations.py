@@ -19,6 +19,12 @@ _PROBING = words(
     "geo_distance geohash_grid geotile_grid geohex_grid geo_bounds geo_centroid percentile_ranks weighted_avg "
     "matrix_stats boxplot string_stats rate diversified_sampler significant_terms significant_text"
 )
+# Of the probing ones, these show a field's values only as their buckets' keys, and these only the request's own bounds.
+_BUCKETING = words(
+    "histogram date_histogram auto_date_histogram ip_prefix geohash_grid geotile_grid geohex_grid significant_terms "
+    "significant_text"
+)
+_BOUNDED = words("range date_range ip_range geo_distance diversified_sampler")
 _FIELDLESS = words("global sampler random_sampler nested reverse_nested children parent bucket_sort")
 _PIPELINES = words(
     "avg_bucket max_bucket min_bucket sum_bucket stats_bucket extended_stats_bucket percentiles_bucket derivative "
@@ -43,7 +49,7 @@ class AggregationParser:
         self._below(parent, ("aggregations",))
         # A pipeline gives the keys and the figures of other aggregations back under its own name.
         for name in self._fields if self._pipelines else ():
-            self._part.use(name, "probed", f"`{self._pipelines[0]}` in a search with an aggregation")
+            self._part.use(name, "exposed", f"`{self._pipelines[0]}` in a search with an aggregation")
 
     def _below(self, parent: JsonObject, at: Path | None) -> None:
         """`at` is the path at which these aggregations come out, or None if a bucket's key is on the way there."""
@@ -88,8 +94,8 @@ class AggregationParser:
         elif kind == "composite":
             self._composite(name, body)
         elif kind in _GROUPING | _COUNTING | _COMPUTING | _PROBING:
-            keys = [("buckets", "key"), ("buckets", "key_as_string")] if kind in _GROUPING else [()]
-            self._over_fields(kind, aggregation, _paths(name, [] if kind in _COUNTING else keys))
+            keys = [("buckets", "key"), ("buckets", "key_as_string")] if kind in _GROUPING | _BUCKETING else [()]
+            self._over_fields(kind, aggregation, _paths(name, [] if kind in _COUNTING | _BOUNDED else keys))
         elif kind in _FIELDLESS:
             part.nested.update([part.name(body["path"])] if "path" in body else [])
         elif kind in _PIPELINES:
@@ -115,9 +121,11 @@ class AggregationParser:
             self._fields.append(name)
             if kind in _PROBING or more:
                 what = f"`{kind}`" if kind in _PROBING else f"`{kind}` with `{more[0][:40]}`"
-                part.use(name, "probed", what, (parent, kind))
-            else:
-                part.uses.append(FieldUse(name, "shown", paths=paths, altered=kind not in ("terms", "rare_terms")))
+                # These put values, or their characters, into the names of an object's members, which no mask covers.
+                names_them = kind == "string_stats" or (kind in _BUCKETING and body.get("keyed") not in (None, False))
+                part.use(name, "exposed" if names_them else "probed", what, (parent, kind))
+            altered = bool(more) or kind not in ("terms", "rare_terms")
+            part.uses.append(FieldUse(name, "shown", paths=paths, altered=altered))
 
     def _composite(self, name: str, body: JsonObject) -> None:
         part, before = self._part, len(self._fields)

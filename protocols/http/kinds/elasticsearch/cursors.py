@@ -30,6 +30,8 @@ class CursorState:
     masks: str
     scroll: bool
     id: str = ""
+    # The kinds that the search of a scroll filters by, so that each page needs that `filter` too.
+    filters: tuple[str, ...] = ()
 
 
 _STATE = TypeAdapter(CursorState)

@@ -16,6 +16,8 @@ class MaskCheck:
         self._schema = schema
         self._fields = schema.fields
         self.leaks: list[str] = []
+        # As `Action.filters` and `Action.exposes`.
+        self.filters = self.exposes = frozenset[str]()
         self.places: list[JsonPlace] = []
         self.starred: list[Slot] = []
         self.sought: list[tuple[str, str]] = []
@@ -48,6 +50,15 @@ class MaskCheck:
             self._refuse(kinds, f"a mask may name the alias {alias[:80]}, and taking that away would lift it")
 
     def _refuse(self, kinds: Kinds, why: str) -> None:
+        self.exposes |= kinds - self._fields.revealed
+        self._add_leak(kinds, why)
+
+    def _infer(self, kinds: Kinds, why: str) -> None:
+        """Notes a use that `filter` allows."""
+        self.filters |= kinds - self._fields.revealed
+        self._add_leak(kinds - self._fields.filterable, why)
+
+    def _add_leak(self, kinds: Kinds, why: str) -> None:
         if hidden := kinds - self._fields.revealed:
             more = ", or compared whole with `term` or `terms`" * (hidden <= self._fields.searchable)
             self.leaks.append(f"{why} ({', '.join(sorted(hidden))}); {_ALLOWED}{more}")
@@ -66,12 +77,13 @@ class MaskCheck:
             stand_in = STARS if use.altered or not schema.is_whole(name) else None
             own = path_of(name) if use.how == "fetched" else ()
             self.places += places(((*path, *own) for path in use.paths), kinds, stand_in)
-        elif use.how == "probed" or "*" in use.field or not kinds - self._fields.revealed <= self._fields.searchable:
+        elif use.how != "equal" or "*" in use.field or not kinds - self._fields.revealed <= self._fields.searchable:
             reached = f"{use.field[:80]} takes in {name[:80]}, so name the fields to search; it" * ("*" in use.field)
-            self._refuse(kinds, f"{use.what} on {reached or name[:80]} could spell out a masked value")
+            note = self._refuse if use.how == "exposed" else self._infer
+            note(kinds, f"{use.what} on {reached or name[:80]} could spell out a masked value")
         elif not schema.is_whole(name):
             instead = f"; use {other}" if (other := schema.whole_beside(name)) else ""
-            self._refuse(kinds, f"{use.what} on {name[:80]} would match parts of a masked value{instead}")
+            self._infer(kinds, f"{use.what} on {name[:80]} would match parts of a masked value{instead}")
 
     def _lookup(self, lookup: DocumentLookup, other: IndexSchema) -> None:
         kinds, schema = other.in_source(lookup.path), self._schema
@@ -79,7 +91,9 @@ class MaskCheck:
         self.contained |= kinds
         joined = lookup.compared_with and schema.kinds(lookup.compared_with, equal=True) == kinds
         if not (joined and kinds <= self._fields.searchable and len(kinds) == 1):
-            self._refuse(kinds, f"a lookup of {lookup.path[:80]} in {lookup.index[:80]} could spell out a masked value")
+            # The documents that a lookup finds show its value, unless the field that matched is masked too.
+            note = self._infer if joined else self._refuse
+            note(kinds, f"a lookup of {lookup.path[:80]} in {lookup.index[:80]} could spell out a masked value")
 
 
 def places(paths: Iterable[Path], kinds: Kinds, stand_in: bytes | None) -> list[JsonPlace]:

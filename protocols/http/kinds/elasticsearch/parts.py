@@ -19,8 +19,8 @@ class FieldUse:
 
     field: str
     # `equal`: compared whole with constants. `probed`: any other condition. `shown`: its values are at `paths`.
-    # `fetched`: they are under its own name, below `paths`.
-    how: Literal["equal", "probed", "shown", "fetched"]
+    # `fetched`: they are under its own name, below `paths`. `exposed`: they come out where no mask can follow them.
+    how: Literal["equal", "probed", "exposed", "shown", "fetched"]
     what: str = ""
     slot: Slot | None = None
     paths: tuple[Path, ...] = ()
@@ -82,7 +82,7 @@ class RequestPart:
         self.blind.append(what)
         self.unreadable += [slot] if slot else []
 
-    def use(self, name: Any, how: Literal["equal", "probed"], what: str, slot: Slot | None = None) -> None:
+    def use(self, name: Any, how: Literal["equal", "probed", "exposed"], what: str, slot: Slot | None = None) -> None:
         self.uses.append(FieldUse(self.name(name), how, what, slot))
 
     def name(self, value: Any) -> str:

@@ -41,6 +41,8 @@ class RequestPlan:
     concrete: tuple[str, ...] = ()
     doubt: str | None = None
     leak: str | None = None
+    filters: Kinds = frozenset()
+    exposes: Kinds = frozenset()
     touches: Kinds = frozenset()
     blind: bool = False
     starred: list[Slot] = field(default_factory=list, compare=False)
@@ -63,7 +65,9 @@ async def plan_for(parsed: ParsedRequest, resolver: IndexResolver, fields: Field
         if cursor.masks != fingerprint(fields):
             raise Refused(Code.STALE, "the masks have changed since this scroll was opened; search again")
         doubt, touches = next(iter(parsed.doubts), None), frozenset(cursor.touches)
-        return RequestPlan(cursor.pairs, (cursor.layout,), cursor.indices, doubt, touches=touches, blind=cursor.blind)
+        plan = RequestPlan(cursor.pairs, (cursor.layout,), cursor.indices, doubt, touches=touches, blind=cursor.blind)
+        plan.filters = frozenset(cursor.filters)
+        return plan
     own = [await resolver.resolve(part.indices, part.wildcards) for part in parsed.parts]
     looked_up = {each.index: await resolver.resolve(each.index) for part in parsed.parts for each in part.lookups}
     work = sum(len(part.uses) + len(part.changes) for part in parsed.parts) + sum(len(each.mappings) for each in own)
@@ -90,6 +94,8 @@ def _plan(parsed: ParsedRequest, own: list[Indices], looked_up: dict[str, Indice
         if fields.masked:
             plan.touches |= writes.touched(part, schemas[id(indices)])
         plan.leak = plan.leak or next(iter(check.leaks), None)
+        plan.filters |= check.filters
+        plan.exposes |= check.exposes
         plan.blind |= check.blind
         plan.starred += check.starred
         plan.sought += tuple(check.sought)
@@ -122,8 +128,9 @@ def _mask_whole(plan: RequestPlan, parsed: ParsedRequest, fields: FieldMasks) ->
     plan.layouts = (JsonLayout(scopes, tuple(places([("*",)], kinds, STARS))),)
     plan.touches, plan.blind = kinds, True
     what = parsed.unbounded or (plan.doubt if parsed.endpoint.form != "unknown" else None)
-    if what and not plan.leak and (hidden := kinds - fields.revealed):
-        plan.leak = (
+    if what and (hidden := kinds - fields.revealed):
+        plan.exposes |= hidden
+        plan.leak = plan.leak or (
             f"{what} could read fields that are masked on this target ({', '.join(sorted(hidden))}); "
             "use `_search` with the query DSL, on indices that you name"
         )

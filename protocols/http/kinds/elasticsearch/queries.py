@@ -98,7 +98,8 @@ class QueryParser:
                 elif kind in _BY_KEY:
                     self._by_key(kind, body)
                 elif kind in _BY_FIELD:
-                    part.use(body.get("field"), "probed", what, (query, kind))
+                    # The score of a feature is computed from the field's value alone.
+                    part.use(body.get("field"), "exposed" if "feature" in kind else "probed", what, (query, kind))
                 elif kind in _OVER_FIELDS:
                     self._over_fields(kind, body, (query, kind))
                 elif kind == "function_score":
@@ -192,4 +193,4 @@ class QueryParser:
                 options = part.object(function[kind], f"`{kind}`")
                 decays = kind in ("gauss", "linear", "exp")
                 for name in list(options) if decays else listed(options.get("field")):
-                    part.use(name, "probed", f"`{kind}`", (function, kind))
+                    part.use(name, "exposed", f"`{kind}`", (function, kind))

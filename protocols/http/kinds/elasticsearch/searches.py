@@ -94,7 +94,7 @@ class SearchParser:
             name = self._part.name(options.get("field"))
             if "format" in options:
                 self._part.use(name, "probed", "a `format`")
-            self._part.uses.append(FieldUse(name, "fetched", paths=_FIELDS))
+            self._part.uses.append(FieldUse(name, "fetched", paths=_FIELDS, altered="format" in options))
 
     def _sort(self, value: Any) -> None:
         part = self._part
@@ -105,13 +105,14 @@ class SearchParser:
             elif name in ("_geo_distance", "_geoDistance"):
                 for field in sorted(options.keys() - _OF_SORT):
                     part.use(field, "probed", "a sort by distance", (options, field))
+                    part.uses.append(FieldUse(field, "shown", paths=_SORT_VALUES, altered=True))
             elif not isinstance(given, dict | str):
                 part.doubt("a sort that is not an order or an object")
             else:
                 part.object(options, "a sort", _OF_SORT)
                 self._sorted.append(name)
-                part.uses.append(FieldUse(name, "shown", paths=_SORT_VALUES))
                 converts = "format" in options or "numeric_type" in options
+                part.uses.append(FieldUse(name, "shown", paths=_SORT_VALUES, altered=converts))
                 if converts or options.get("missing", "_last") not in ("_first", "_last"):
                     part.use(name, "probed", "a sort with a `missing` value or a conversion", (value, name))
             self.queries.read(options.get("nested_filter"))

@@ -100,10 +100,13 @@ class KubernetesAdapter(HttpAdapter):
             action = replace(action, arguments=kept, in_full=None, unread=body.unread)
         fields = self.session.view.fields
         leak = writes.leak(fields, request, call, body) or helm.leak(fields, request, call, body)
-        return replace(action, leak=self._selects_masked(request, call, fields) or leak)
+        selected = self._selected_kinds(request, call, fields)
+        if closed := selected - fields.filterable:
+            leak = f"a selector may not name a masked field ({', '.join(sorted(closed))})"
+        return replace(action, leak=leak, filters=selected)
 
-    def _selects_masked(self, request: Request, call: ApiCall, fields: FieldMasks) -> str | None:
-        """Refuses a selector on a masked field, since the objects that it returns would confirm a guess."""
+    def _selected_kinds(self, request: Request, call: ApiCall, fields: FieldMasks) -> frozenset[str]:
+        """A selector on a masked field needs `filter`, since the objects that it returns would confirm a guess."""
         keys = {
             _SELECTORS[name] + word: "-"
             for name, value in request.parameters
@@ -111,10 +114,9 @@ class KubernetesAdapter(HttpAdapter):
             for word in re.findall(r"(?:^|,)[\s!]*([\w./-]+)", value)
         }
         if not keys:
-            return None
+            return frozenset()
         kinds = self.session.masks.kinds_in(json.dumps(keys).encode(), JsonLayout((call.resource,)))
-        closed = kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
-        return f"a selector may not name a masked field ({', '.join(sorted(closed))})" if closed else None
+        return kinds.intersection(kind for _, kind in fields.masked) - fields.revealed - fields.searchable
 
     async def _has_only_releases(self, exchange: Exchange, call: ApiCall, response: Response) -> bool:
         if call.verb != "get":

@@ -36,6 +36,7 @@ _DECIDING = ("name", "uri", "arguments", "argument", "value", "ref", "type", "no
 _VOLATILE = re.compile(r"progressToken|traceparent|tracestate|baggage|.*(tool_?use|call|request)_?id", re.IGNORECASE)
 _HIDDEN_STEP = re.compile(r"(?:^|[/\\:])\.\.?[ .]*(?:$|[/\\;?#])|[\\\x00-\x1f\x7f]")
 _LONGEST_NAME = 4096
+_COMPLETING = "completing a masked field would spell it out, letter by letter; give the whole value"
 _LONGEST_LOGGED = 1024
 _LEAVES_AT_ONCE = 1000
 
@@ -114,12 +115,12 @@ def _readable(name: str) -> str:
     return decoded if (decoded := unquote(name)).isprintable() else name
 
 
-def _leak(session: Session, message: RpcMessage, layout: JsonLayout) -> str | None:
+def _completed_kinds(session: Session, message: RpcMessage, layout: JsonLayout) -> frozenset[str]:
+    """The masked kinds that a completion searches by their start."""
     argument = _check_case(object_at(message.params, "argument")) if message.method == "completion/complete" else {}
     if not argument.get("value"):
-        return None
-    hidden = session.masks.kinds_in(dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
-    return "completing a masked field would spell it out, letter by letter; give the whole value" if hidden else None
+        return frozenset()
+    return session.masks.kinds_in(dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
 
 
 async def action(session: Session, message: RpcMessage, size: int) -> Action:
@@ -139,6 +140,7 @@ async def action(session: Session, message: RpcMessage, size: int) -> Action:
     if kept and not large:
         shown = session.masks.for_log(dump(kept, sort_keys=True), layout)
     strings = [] if large else [value for _, value in _leaves(given) if isinstance(value, str)]
+    completed = _completed_kinds(session, message, layout)
     return Action(
         known or (),
         line,
@@ -148,7 +150,8 @@ async def action(session: Session, message: RpcMessage, size: int) -> Action:
         understood=known is not None,
         doubt=None if known is not None else f"the effects of {message.method} are not known",
         touches=await _kinds(session, line, given, layout, size),
-        leak=_leak(session, message, layout),
+        leak=None if completed <= session.view.fields.filterable else _COMPLETING,
+        filters=completed,
         exact=(digest,),
         in_full=lambda: (shown,) if shown else (),
         unread=f"its arguments are larger than {MAX_READ >> 20} MB" if large else None,

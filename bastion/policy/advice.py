@@ -1,0 +1,54 @@
+"""The words with which a refusal names the grants that its user could ask for."""
+
+from collections.abc import Mapping, Sequence
+
+from bastion.policy.model import Grant
+
+_LEADS = {False: "you can ask with", True: "in an emergency, take access at once with"}
+
+
+def command(grant: Grant) -> str:
+    return f"`ssh bastion request {grant.id} --reason TEXT`"
+
+
+def worded(ways: Mapping[bool, str]) -> str:
+    """`ways` has the commands, by whether they take emergency access. The ordinary way comes first."""
+    return "; ".join(f"{lead} {ways[urgent]}" for urgent, lead in _LEADS.items() if urgent in ways)
+
+
+def for_masks(grants: Sequence[Grant], filters: frozenset[str], exposes: frozenset[str]) -> str:
+    """A sentence on how to get `filter` for some kinds and `reveal` for others. It is empty if no grants would do."""
+    ordinary = _covering([grant for grant in grants if not _is_emergency(grant)], filters, exposes)
+    # Emergency access is worth naming beside an ordinary grant only if it spares the whole wait.
+    urgent = _covering([grant for grant in grants if _is_emergency(grant) or not ordinary], filters, exposes)
+    ways = {
+        is_urgent: " and ".join(map(command, chosen))
+        for is_urgent, chosen in ((False, ordinary), (True, urgent))
+        if chosen
+    }
+    if not ordinary and (waiting := [grant for grant in urgent if not _is_emergency(grant)]):
+        at_once = " and ".join(command(grant) for grant in urgent if grant not in waiting)
+        return f"For this, you can ask with {' and '.join(map(command, waiting))}, and also need {at_once}"
+    return f"For this, {worded(ways)}" if ways else ""
+
+
+def _is_emergency(grant: Grant) -> bool:
+    return bool(grant.on_request and grant.on_request.emergency)
+
+
+def _covering(grants: Sequence[Grant], filters: frozenset[str], exposes: frozenset[str]) -> list[Grant]:
+    """Grants that together give all that is needed and reveal little, or none if these cannot."""
+    chosen: list[Grant] = []
+    while filters or exposes:
+        # What must be revealed is settled first, since such a grant also allows filtering by its kinds.
+        gains = [(g, exposes & {*g.reveal} if exposes else filters & {*g.reveal, *g.filter}) for g in grants]
+        ranks = {(_is_emergency(g), len(g.reveal), -len(gain), len(g.filter), g.id): g for g, gain in gains if gain}
+        if not ranks:
+            return []
+        chosen.append(best := ranks[min(ranks)])
+        filters, exposes = filters - {*best.reveal, *best.filter}, exposes - {*best.reveal}
+    return [grant for at, grant in enumerate(chosen) if not any(_includes(later, grant) for later in chosen[at + 1 :])]
+
+
+def _includes(grant: Grant, other: Grant) -> bool:
+    return {*other.reveal} <= {*grant.reveal} and {*other.filter} <= {*grant.reveal, *grant.filter}
