@@ -20,17 +20,26 @@ def _verdict(met: bool) -> str:
     return "met" if met else "MISSED"
 
 
+def _addresses_in(masker: Masker, text: str) -> list[range]:
+    """The corpus labels a street, but not the town that follows it under `address:`."""
+    data = text.encode()
+    spans = ((start, end) for start, end, kind in masker.find(data) if kind == "address")
+    return [range(len(data[:start].decode()), len(data[:end].decode())) for start, end in spans]
+
+
 def on_corpus(masker: Masker, corpus: Path) -> Iterator[tuple[str, ...]]:
     found: Counter[str] = Counter()
     total: Counter[str] = Counter()
-    words = words_masked = 0
+    words = words_masked = words_in_addresses = 0
     with (corpus / "positives.jsonl").open(encoding="utf-8") as file:
         for sample in map(json.loads, file):
             masked = masker.redact(sample["text"])
+            addresses = _addresses_in(masker, sample["text"])
             for word in re.finditer(r"[^\W\d_]+", sample["text"]):
                 if not any(span["start"] < word.end() and word.start() < span["end"] for span in sample["spans"]):
                     words += 1
                     words_masked += "*" in masked[word.start() : word.end()]
+                    words_in_addresses += any(word.start() in address for address in addresses)
             for span in sample["spans"]:
                 # One word alone is too often something else, so only full names are promised.
                 if span["type"] == "PERSON" and len(sample["text"][span["start"] : span["end"]].split()) < 2:
@@ -42,9 +51,13 @@ def on_corpus(masker: Masker, corpus: Path) -> Iterator[tuple[str, ...]]:
             share = 100 * found[kind] / total[kind]
             yield kind, f"{found[kind]} of {total[kind]}", f"{share:.1f}%", f"{least}%: {_verdict(share >= least)}"
     if words:
-        share = words_masked / words
-        verdict = f"under {MOST_WORDS:.1%}: {_verdict(share < MOST_WORDS)}"
-        yield "Words outside every span", f"{words_masked} of {words}", f"{share:.2%}", verdict
+        others = words_masked - words_in_addresses
+        for what, count in (
+            ("Words outside every span", words_masked),
+            ("The same, but for parts of addresses", others),
+        ):
+            verdict = f"under {MOST_WORDS:.1%}: {_verdict(count / words < MOST_WORDS)}"
+            yield what, f"{count} of {words}", f"{count / words:.2%}", verdict
     # As one stream, since a line can make the next ones look different.
     text = (corpus / "negatives.txt").read_bytes().decode().removesuffix("\n")
     pairs = list(zip(text.split("\n"), masker.redact(text).split("\n"), strict=True))
