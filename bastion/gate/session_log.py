@@ -19,6 +19,7 @@ def action_facts(action: Action) -> dict[str, object]:
         "pairs": [{key: value for key, value in vars(pair).items() if value} for pair in action.pairs],
         "arguments": action.arguments,
         "opaque": None if action.understood else action.doubt or True,
+        "kept_read_only": action.kept_read_only or None,
         "touches": sorted(action.touches),
     }
 

@@ -63,7 +63,11 @@ class SessionPolicy:
             login=access.login or "",
             settings=target.for_handler,
             fields=replace(
-                access.fields, harmless=getattr(target, "harmless", ()), judge=judge, follow_renames=self._renames
+                access.fields,
+                harmless=getattr(target, "harmless", ()),
+                judge=judge,
+                follow_renames=self._renames,
+                reads_all=access.reads_all,
             ),
             allows=access.allows,
             has_masks=has_masks,

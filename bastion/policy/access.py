@@ -16,6 +16,7 @@ from protocols.registry.vocabulary import OPAQUE, Vocabulary
 
 VOCABULARIES = {name: kind.vocabulary for name, kind in declarations().items()}
 _FEW = 64
+_SELECT = "select"
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,24 @@ class Access:
         free = {verb for grant in self.grants if not grant.objects for verb in self._verbs(grant)}
         return bool(self.rules or self.fields.masked or self.vocabulary.verbs - free - {OPAQUE})
 
+    @cached_property
+    def reads_all(self) -> bool:
+        """Whether a database is limited only in what may be changed, so that a read need not be understood."""
+        if not (self.vocabulary.tabular and self.requires_analysis) or OPAQUE in self.verbs or self.fields.masked:
+            return False
+        return bool(self._reading_all) and not any(map(self._needs_effects, self.rules))
+
+    @property
+    def _reading_all(self) -> list[Grant]:
+        return [grant for grant in self.grants if not grant.objects and _SELECT in self._verbs(grant)]
+
+    def _needs_effects(self, rule: Rule) -> bool:
+        """Whether it must see what a statement does. One on results alone, or on verbs not granted, need not."""
+        when = rule.when
+        if when.verbs:
+            return not self.verbs.isdisjoint(self.vocabulary.expand(when.verbs))
+        return bool(when.objects or when.touches or when.all_columns or when.no_where or when.matches is not None)
+
     @property
     def checks_paths(self) -> bool:
         """Ports are objects too, but there is nothing to resolve in them."""
@@ -108,7 +127,7 @@ class Access:
             return self._decide(action)
         # The key has all that `_decide` looks at.
         masking = action.touches, action.leak, action.filters, action.exposes
-        key = action.pairs, action.understood, action.doubt, action.unread, masking
+        key = action.pairs, action.understood, action.kept_read_only, action.doubt, action.unread, masking
         if (decision := decided.get(key)) is None:
             if len(decided) >= _FEW:
                 decided.clear()
@@ -121,7 +140,9 @@ class Access:
         denials = tuple(rule.id for rule in fired if rule.then == "deny")
         alerts = tuple(rule.id for rule in fired if rule.then == "alert")
         covering = {pair: [grant for grant in self.grants if self._covers(grant, pair)] for pair in action.pairs}
-        if not action.understood and self.requires_analysis:
+        if action.kept_read_only and self.reads_all:
+            covering[Pair(_SELECT)] = self._reading_all
+        elif not action.understood and self.requires_analysis:
             covering[Pair(OPAQUE)] = [grant for grant in self.grants if OPAQUE in self._verbs(grant)]
         used = {grant.id: grant for grants in covering.values() for grant in grants}
         refusal = None

@@ -92,6 +92,8 @@ class Action:
     # False if its effects cannot be worked out. The pairs are then only those that are known, and `doubt` says why.
     understood: bool = True
     doubt: str | None = None
+    # All that is not understood is the database's own routines, and the handler has the server keep them from writing.
+    kept_read_only: bool = False
     # The kinds of the masked fields that it reads or writes.
     touches: frozenset[str] = frozenset()
     # Why it would get round a field mask, and what is allowed instead. The gate refuses an action that has one.

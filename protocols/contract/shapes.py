@@ -58,6 +58,8 @@ class FieldMasks:
     filterable: frozenset[str] = frozenset()
     # Kinds whose masks show a part of some values, by their style or by `allow`.
     partly_shown: frozenset[str] = frozenset()
+    # Only the user's verbs are limited, and not what they read, so any routine may run where nothing can be written.
+    reads_all: bool = False
 
 
 RenameFollower = Callable[[FieldMasks, Collection[TableUse]], Awaitable[FieldMasks]]

@@ -10,6 +10,7 @@ from protocols.mysql.describe import Describer, ParseContext, SessionSettings, S
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
 from protocols.mysql.prepared import PreparedStatement
+from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.sql.catalogue import Ask
 from protocols.transport.streams import TunnelWaiter
 
@@ -50,7 +51,10 @@ class CommandLoop:
         self._detector = detector
         # Whether the client has asked to send several statements at once.
         self.multi_statements = False
-        self._context = ExecutionContext(self._session, client, server, connection.cancel, self._undo_deletes)
+        self._read_only = ReadOnlyGuard(self._session, server)
+        self._context = ExecutionContext(
+            self._session, client, server, connection.cancel, self._undo_deletes, self._read_only
+        )
         self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
         # The bastion's own warning on the last statement.
@@ -259,8 +263,12 @@ class CommandLoop:
         # Preparing can evaluate parts of it, so what could never run is refused now.
         if action.leak or analysis.is_forbidden_opaque(session.view):
             (await self._begin(analysis)).close()
+        if action.kept_read_only:
+            await self._read_only.enter(analysis, runs=False)
         await server.command(b"\x16" + statement.text.encode(errors="surrogateescape"))
         if wire.is_error(answer := await server.read()):
+            if action.kept_read_only:
+                await self._read_only.leave()
             error = wire.ErrorPacket.read(answer)
             shown, failure = errors.cleaned(error, session, action, sensitive=analysis.sensitive, ran=False)
             session.log_failure(action.text, failure)
@@ -270,6 +278,11 @@ class CommandLoop:
         name, columns, count = body.take(4), body.number(2), body.number(2)
         parameters = [await server.read() for _ in range(count + bool(count))]
         described = [await server.read() for _ in range(columns + bool(columns))]
+        if action.kept_read_only:
+            await self._read_only.leave()
+            parameters[-1:], described[-1:] = (
+                map(self._read_only.with_status, each[-1:]) for each in (parameters, described)
+            )
         codec = ResultSetCodec(described[:-1], analysis, session.view.fields, binary=True)
         described[:-1] = codec.definitions()
         self._prepared[name] = PreparedStatement(name, statement, context, count)

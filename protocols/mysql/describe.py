@@ -14,10 +14,11 @@ from protocols.mysql.analysis.cursor import TokenCursor
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.mysql.detecting import SessionDetector
-from protocols.sql.analysis import Analysis, must_hide_literals, with_detection
+from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
+from protocols.sql.schema import OWN_ROUTINES
 
 MAX_TOKENS = 1_000_000
 _MAX_VARIABLES = 200
@@ -82,7 +83,7 @@ class StatementAnalysis(Analysis):
     def writes_and_answers(self) -> bool:
         """Whether it may both change rows and have a result."""
         kind = self.translation.kind
-        if not self.action.understood:
+        if not (self.action.understood or self.action.kept_read_only):
             return not _WITHOUT_ROWS.fullmatch(kind) or _SET_STATEMENT.search(self.action.command or "") is not None
         return self.changes_rows and self.columns != () and kind != "TRUNCATE"
 
@@ -173,6 +174,9 @@ class Describer:
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
         catalogue = StatementCatalogue(self._ask, state, translation.notes, {} if requires_analysis else None, inline)
         lineage, _ = await catalogue.resolve(translation.script, fields)
+        if lineage.doubt and fields.reads_all:
+            catalogue.state = replace(state, vouched=(*fields.harmless, OWN_ROUTINES))
+            lineage = with_unread_routines(lineage, (await catalogue.resolve(translation.script, fields))[0])
         if requires_analysis:
             lineage = lineage.doubted(confusable(translation.notes, catalogue.columns))
             lineage = lineage.doubted(None if now.readable and current.readable else _LOST)

@@ -8,10 +8,15 @@ from protocols.mysql.analysis import show
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
+from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
+
+
+def _is_last(payload: bytes) -> bool:
+    return wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class ExecutionContext:
     cancel: Callable[[], Awaitable[None]]
     # It rolls back the deletions that a refused write was to make good, and says so in the refusal.
     undo_deletes: Callable[[Refused], Awaitable[Refused]]
+    read_only: ReadOnlyGuard
 
 
 class Execution(ResultFilter):
@@ -46,7 +52,10 @@ class Execution(ResultFilter):
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
-        server = self._context.server
+        server, guard = self._context.server, self._context.read_only
+        await guard.before_any(self.analysis)
+        if self.analysis.action.kept_read_only:
+            await self._or_fail(guard.enter(self.analysis))
         if self.permit.may_withhold and self.analysis.writes_and_answers:
             await self._defer_commit()
         for command in commands:
@@ -60,12 +69,20 @@ class Execution(ResultFilter):
                 self.withheld = await computed_settings.resolve(assigned, server, self._context.session)
             if payload[:1] not in (b"\0", b"\xff"):
                 payload = await self._result(wire.BodyReader(payload).length(), more)
-            if self._deferred and (
-                wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
-            ):
+            if self._deferred and _is_last(payload):
                 payload = await self._settle(self._deferred, payload)
+            elif self.analysis.action.kept_read_only and _is_last(payload):
+                await self._or_fail(guard.leave())
+                payload = guard.with_status(payload)
             if not self._ending(payload, more):
                 return await self._finish(payload)
+
+    async def _or_fail(self, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except Refused as refusal:
+            self.permit.finish(Outcome("failed", reason=str(refusal)))
+            raise
 
     async def _defer_commit(self) -> None:
         if table := self.analysis.irreversible_table:

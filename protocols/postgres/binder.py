@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
@@ -10,6 +11,7 @@ from protocols.postgres.describe import Describer, StatementAnalysis
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
+from protocols.postgres.read_only import ReadOnlyGuard
 from protocols.sql.analysis import Removals
 from protocols.sql.catalogue import TextRows
 from protocols.sql.detection.detector import ColumnDetector
@@ -19,6 +21,8 @@ _TRIES = 4
 _ALONE: Removals = {"drop": "empty"}
 _IN_A_TRANSACTION: Removals = {"drop": "delete", "empty": "delete"}
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
+# It stands for the meaning of a prepared statement that a routine may have replaced.
+_REPLACED = object()
 
 # A parameter's value, whether that is in binary, and its type if the client named one.
 Parameter = tuple[wire.Cell, bool, int]
@@ -37,6 +41,8 @@ class PreparedStatement:
     parsed_as: object = None
     # A simple query's Bind follows at once and uses this, so it is logged even if the server cannot parse it.
     analysis: StatementAnalysis | None = None
+    # `ReadOnlyGuard.runs` when it was last parsed.
+    parsed_after: int = 0
 
 
 class StatementBinder:
@@ -46,6 +52,7 @@ class StatementBinder:
         self.describer = Describer(self._look_up, detector)
         self._detector = detector
         self.internal = InternalQueries(pending)
+        self.read_only = ReadOnlyGuard(session, pending, self.internal)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
         self._session = session
@@ -64,17 +71,27 @@ class StatementBinder:
             raise Skipped
         return list(map(wire.read_row, result.rows))
 
-    async def before_parse(self, prepared: PreparedStatement) -> None:
-        """Judges what is not understood before the server parses it, since parsing can run a domain's check."""
+    async def before_parse(self, prepared: PreparedStatement) -> bool:
+        """Judges what is not understood before the server parses it, since parsing can run a domain's check.
+
+        Returns whether the parsing must be kept read-only.
+        """
         view, statement = self._session.view, prepared.statement
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
         if not (view.requires_analysis and statement) or statement.error or not _LATER.isdisjoint(statement.tree):
-            return
+            return False
         analysis = await self._describe(statement)
         if analysis.is_forbidden_opaque(self._session.view):
             self._pending.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.for_simple_query:
             prepared.analysis = analysis
+        return analysis.action.kept_read_only
+
+    def needs_guard(self, execution: Execution, *, by_name: bool = False) -> bool:
+        """Whether it may run a routine. An earlier one may have replaced what it runs by name."""
+        by_name = by_name or not _LATER.isdisjoint(execution.statement.tree)
+        is_doubtful = by_name and self.read_only.runs > 0 and self._session.view.fields.reads_all
+        return execution.analysis.action.kept_read_only or is_doubtful
 
     async def _describe(self, statement: Statement) -> StatementAnalysis:
         view = self._session.view
@@ -127,12 +144,18 @@ class StatementBinder:
             known, prepared.analysis = prepared.analysis, None
             execution = await self.permit(prepared.statement, values, known)
             self.bound_in = pending.batch
-            if not execution.analysis.needs_check:
-                entry.executions.append(execution)
-                pending.send(message, entry)
+            needs_check = execution.analysis.needs_check
+            sent = PendingRequest(b"B", hidden=True, offset=entry.offset) if needs_check else entry
+            sent.executions.append(execution)
+            # The planner runs some routines.
+            async with self.read_only.around(execution) if self.needs_guard(execution) else nullcontext():
+                if prepared.name and prepared.parsed_after != self.read_only.runs:
+                    prepared.parsed_as = _REPLACED
+                if needs_check or prepared.parsed_as is _REPLACED:
+                    self._refresh(prepared, execution.analysis)
+                pending.send(message, sent)
+            if not needs_check:
                 return execution
-            self._refresh(prepared, execution.analysis)
-            pending.send(message, PendingRequest(b"B", hidden=True, executions=[execution], offset=entry.offset))
             self._checking = True
             try:
                 unchanged = await self.describer.is_current(execution.analysis)
@@ -146,7 +169,7 @@ class StatementBinder:
             closing = wire.close(b"P", self.internal.name if unchanged else bind.portal)
             if unchanged:
                 entry.kind, entry.instead = b"C", None if entry.for_simple_query else wire.message(b"2")
-                entry.hidden = entry.for_simple_query
+                entry.hidden |= entry.for_simple_query
                 pending.send(closing, entry)
                 return execution
             pending.send(closing, PendingRequest(b"C", hidden=True))
@@ -171,6 +194,7 @@ class StatementBinder:
             pending.send(wire.message(b"D", b"S", name), PendingRequest(b"D", hidden=True))
         pending.send(wire.message(b"C", b"S", name), PendingRequest(b"C", hidden=True))
         prepared.parsed_as, prepared.parsed = meaning, PendingRequest(b"P", hidden=True)
+        prepared.parsed_after = self.read_only.runs
         pending.send(prepared.message, prepared.parsed)
 
 

@@ -11,16 +11,18 @@ from cachetools import FIFOCache
 from protocols.contract import Action, Column, FieldMasks
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
+from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
 from protocols.sql import ir
-from protocols.sql.analysis import Analysis, must_hide_literals, with_detection
+from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import by_words, moves_values
 from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.lineage import Lineage
+from protocols.sql.schema import OWN_ROUTINES
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
 
@@ -28,6 +30,7 @@ NameKind = Literal["statement", "portal"]
 
 _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
+_WITH_HOLD = 0x20
 # The server takes their locks only when it runs them, not when it binds them.
 _LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt")
 _NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
@@ -195,7 +198,7 @@ class Describer:
                 self._followed[script, fields, requires_analysis] = passes
             if name is None:
                 self._described[key] = described
-            if requires_analysis and kind in statements.QUERIES and not (lineage.doubt or lineage.leak):
+            if requires_analysis and kind in statements.QUERIES and described.action.understood and not lineage.leak:
                 self._keep_template(described, lineage)
         return described
 
@@ -217,8 +220,14 @@ class Describer:
             self._forget()
         # Only a planned statement is checked under its locks, so the names in any other are looked up afresh.
         cache = self._cache if planned else CatalogueCache()
-        catalogue = StatementCatalogue(self._ask, cache if requires_analysis else None, fields.harmless, start_over)
+        vouched = (*fields.harmless, *LARGE_OBJECT_READS) if fields.reads_all else fields.harmless
+        catalogue = StatementCatalogue(self._ask, cache if requires_analysis else None, vouched, start_over)
         lineage, catalogue = await catalogue.resolve(script, fields)
+        if lineage.doubt and fields.reads_all and _can_be_guarded(statement):
+            cache = self._cache if planned else cache
+            catalogue = StatementCatalogue(self._ask, cache, (*vouched, OWN_ROUTINES), start_over)
+            trusting, catalogue = await catalogue.resolve(script, fields)
+            lineage = with_unread_routines(lineage, trusting)
         if not (fields.judge and self._detector and moves_values(script)):
             return _Followed(lineage, catalogue)
 
@@ -237,8 +246,13 @@ class Describer:
         cursor = self._portals.get(body["portalname"])
         # An analysis has no tree if its statement could not be parsed or translated.
         if cursor is None or not cursor.statement.tree:
-            return _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
-        if requires_analysis and cursor.fields != fields:
+            unknown = _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
+            if cursor or not fields.reads_all:
+                return unknown
+            # A routine may have opened it.
+            action, detection = replace(unknown.action, kept_read_only=True), Detection() if fields.judge else None
+            return replace(unknown, action=action, sensitive=False, stored=(), detection=detection)
+        if requires_analysis and cursor.fields not in (fields, replace(fields, reads_all=not fields.reads_all)):
             return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
         action = replace(cursor.action, text=statement.text, command=statement.text, sought=())
         columns = () if body.get("ismove") else cursor.columns
@@ -306,6 +320,11 @@ def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
     return statement.tree if unwrap(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
+
+
+def _can_be_guarded(statement: Statement) -> bool:
+    """A cursor WITH HOLD runs at the commit, when it is too late to undo what its routines have done."""
+    return not statement.tree.get("DeclareCursorStmt", {}).get("options", 0) & _WITH_HOLD
 
 
 def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:

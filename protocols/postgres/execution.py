@@ -27,6 +27,8 @@ class Execution(ResultFilter):
         self.aborted: Outcome | None = None
         # Nothing that follows it is sent before its rows have left, so that its transaction can still be aborted.
         self.undoable = False
+        # It cannot end well before the read-only guard has checked what its routines did.
+        self.unchecked = self.is_over = False
         # It is set when the server describes the rows.
         self.codec: RowCodec | None = None
         self._copy: copy.CopyCodec | None = None
@@ -43,7 +45,8 @@ class Execution(ResultFilter):
     @property
     def needs_commit(self) -> bool:
         """Whether it has run, and would be undone if its transaction failed."""
-        if not self.started or self.analysis.action.read_only or "TransactionStmt" in self.statement.tree:
+        action = self.analysis.action
+        if not self.started or action.read_only or action.kept_read_only or "TransactionStmt" in self.statement.tree:
             return False
         is_concurrent = any(node.get("concurrent") for node in self.statement.tree.values())
         return not (is_concurrent or (self.tag or "").startswith(_COMMITS_ITSELF))

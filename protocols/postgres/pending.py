@@ -42,7 +42,9 @@ class PendingRequest:
     hidden: bool = False
     # It was sent for a simple query, whose client expects only a description, rows and a tag.
     for_simple_query: bool = False
-    # It ends such a query, whose client hears its tag only once it has been committed.
+    # It was sent for a FunctionCall, whose client expects only a value.
+    for_function_call: bool = False
+    # It ends a simple query, whose client hears its tag only once it has been committed.
     last: bool = False
     # The executions are in order. Only a simple query has more than one.
     executions: list[Execution] = field(default_factory=list)
@@ -133,7 +135,8 @@ class PendingRequests:
 
     def done(self, execution: Execution) -> None:
         """Notes that nothing more of an execution will run. A write stays open until it is committed."""
-        if execution.finished:
+        execution.is_over = True
+        if execution.finished or execution.unchecked:
             return
         if "TransactionStmt" in execution.statement.tree:
             self._end_uncommitted(aborted=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from cachetools import FIFOCache
 
 from protocols.contract import Malformed, Outcome, Refused, Session, Stream
-from protocols.postgres import notices, wire
+from protocols.postgres import fast_path, notices, wire
 from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
@@ -103,7 +103,8 @@ class ReplyForwarder:
         if entry.hidden:
             entry.rows += batch
             return []
-        return await self._running().rows(batch, self._cancel_withheld)
+        rows = await self._running().rows(batch, self._cancel_withheld)
+        return list(map(fast_path.response, rows)) if entry.for_function_call else rows
 
     async def _cancel_withheld(self) -> None:
         """Cancels a long result, unless that could undo a write that is to be kept, or hit another statement."""
@@ -152,6 +153,8 @@ class ReplyForwarder:
             self._output.buffer.append(ending.warning())
         elif kind == b"Z" and self._deferred_error and not (entry.hidden or entry.for_simple_query):
             message, self._deferred_error, self._tag = self._deferred_error + message, b"", b""
+        if entry.for_function_call:
+            return None
         if entry.last and kind == b"C":
             self._tag = message
             return None

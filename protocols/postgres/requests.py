@@ -1,9 +1,10 @@
 from collections import deque
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
-from protocols.postgres import copy, notices, wire
+from protocols.postgres import copy, fast_path, notices, wire
 from protocols.postgres.analysis.parsing import CopyOptions, Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.describe import NameKind
@@ -106,7 +107,7 @@ class RequestForwarder:
             elif kind in b"DH":
                 pending.send(message, PendingRequest(kind) if kind == b"D" else None)
             elif kind == b"F":
-                raise self._session.refuse(Code.UNSUPPORTED, "fast-path function calls are not carried; use SQL")
+                await self._call(message)
             elif kind not in b"dcf":  # what is left of a COPY that failed, which the server ignores too
                 raise Malformed(f"unknown message type {kind!r}")
         except Skipped:
@@ -155,6 +156,8 @@ class RequestForwarder:
         if not pending.idle or self._binder.bound_in == pending.batch:
             return False
         self._binder.internal.run("begin")
+        # A look-up must not end the batch, by which the guard knows of the block.
+        self._binder.bound_in = self._binder.read_only.batch_in_block = pending.batch
         return True
 
     async def _one_by_one(self, sql: bytes, statements: list[Statement]) -> None:
@@ -171,6 +174,17 @@ class RequestForwarder:
                 wire.execute(b""), b"", PendingRequest(b"E", for_simple_query=True, last=last, offset=offset)
             )
 
+    async def _call(self, message: bytes) -> None:
+        name = self._binder.internal.name + b"_call"
+        if (call := fast_path.read_call(message, name)) is None:
+            raise self._session.refuse(Code.UNSUPPORTED, "fast-path calls are carried only for large objects; use SQL")
+        for kind in _KINDS:
+            self._pending.send(wire.close(kind, name), PendingRequest(b"C", hidden=True))
+        [statement], parsed = self._describer.split(call.sql), PendingRequest(b"P", hidden=True)
+        await self._prepare(PreparedStatement(name, call.parse, statement, call.types, parsed))
+        await self._bind(call.bind, PendingRequest(b"B", hidden=True))
+        await self._execute(wire.execute(name), name, PendingRequest(b"E", for_function_call=True))
+
     def _check_encoding(self, sql: bytes) -> None:
         if self._session.view.requires_analysis and sql.decode(errors="replace").encode() != sql:
             raise self._session.refuse(Code.ENCODING, "the statement is not valid UTF-8")
@@ -185,13 +199,16 @@ class RequestForwarder:
 
     async def _prepare(self, prepared: PreparedStatement) -> None:
         self._pending.attempt = Attempt(prepared.statement) if prepared.statement else None
+        guard, is_guarded = self._binder.read_only, False
         if prepared.statement:
             await self._report_names(wait=prepared.parsed.for_simple_query and _uses_names(prepared.statement))
-            await self._binder.before_parse(prepared)
-        self._pending.send(prepared.message, prepared.parsed)
-        self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
-        if prepared.name:
-            self._unreported.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
+            is_guarded = await self._binder.before_parse(prepared)
+        async with guard.around() if is_guarded else nullcontext():
+            prepared.parsed_after = guard.runs
+            self._pending.send(prepared.message, prepared.parsed)
+            self._prepared.set(prepared.name, prepared, prepared.parsed, len(prepared.message))
+            if prepared.name:
+                self._unreported.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
 
     async def _bind(self, message: bytes, entry: PendingRequest) -> None:
         bind, pending = wire.read_bind(message), self._pending
@@ -238,6 +255,7 @@ class RequestForwarder:
             raise self._session.refuse(
                 Code.UNSUPPORTED, "another statement ran since this one was bound; bind it again"
             )
+        is_guarded = self._binder.needs_guard(execution, by_name=bool(name) and (late or execution.sent))
         self._executed += not execution.sent
         execution.sent = True
         entry.executions.append(execution)
@@ -247,7 +265,10 @@ class RequestForwarder:
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
         writes = not execution.analysis.action.read_only or pending.wrote_in == pending.batch
         execution.undoable = writes and execution.permit.may_withhold and execution.analysis.columns != ()
-        pending.send(message, entry)
+        if is_guarded:
+            await self._execute_read_only(message, entry, execution)
+        else:
+            pending.send(message, entry)
         self._binder.bound_in = pending.batch
         if statement.copy and statement.copy.inward:
             await self._copy_in(entry, execution, statement.copy)
@@ -260,6 +281,24 @@ class RequestForwarder:
             await self._report_names(wait=True)
             if entry.succeeded:
                 self._describer.ran(execution.analysis)
+
+    async def _execute_read_only(self, message: bytes, entry: PendingRequest, execution: Execution) -> None:
+        guard, pending = self._binder.read_only, self._pending
+        has_block = "CallStmt" in execution.statement.tree and await guard.begin_block()
+        execution.unchecked = True
+        try:
+            async with guard.around(execution):
+                pending.send(message, entry)
+        except (Refused, Skipped):
+            if has_block:
+                await guard.end_block(keep=False)
+            raise
+        finally:
+            execution.unchecked = False
+        if execution.is_over:
+            pending.done(execution)
+        if has_block:
+            await guard.end_block(keep=True)
 
     def _in_portal(self, name: bytes) -> Execution | None:
         portal = self._portals.latest(name)

@@ -13,6 +13,7 @@ from protocols.sql.detection.result import Detection
 from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.lineage import Lineage
 from protocols.sql.messages import without_commented_values, without_values
+from protocols.sql.schema import NOT_HARMLESS
 from protocols.sql.stored import Literals, PlannedWrite, pick, values_of, writes_of
 
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
@@ -53,13 +54,15 @@ class Analysis:
         constants = ((name, part) for name, part in lineage.sought if isinstance(part, ir.Constant))
         places = [(name, part.place) for name, part in constants if part.place is not None]
         values = literals({place for _, place in places}) if places else {}
+        doubt = lineage.doubt or lineage.unread_routines
         action = Action(
             lineage.pairs,
             without_commented_values(text, lineage.masked_columns),
             command,
-            read_only=not lineage.doubt and all(pair.verb == "select" for pair in lineage.pairs),
-            understood=not lineage.doubt,
-            doubt=lineage.doubt,
+            read_only=not doubt and all(pair.verb == "select" for pair in lineage.pairs),
+            understood=not doubt,
+            doubt=doubt,
+            kept_read_only=bool(lineage.unread_routines) and not lineage.doubt,
             touches=lineage.touches,
             leak=lineage.leak,
             filters=lineage.filters,
@@ -85,7 +88,8 @@ class Analysis:
 
     def is_forbidden_opaque(self, view: SessionView) -> bool:
         """Whether the gate will refuse it for not being understood, so that the server should not even parse it."""
-        return view.requires_analysis and not self.action.understood and not view.allows("opaque")
+        is_opaque = not (self.action.understood or self.action.kept_read_only)
+        return view.requires_analysis and is_opaque and not view.allows("opaque")
 
     def needs_write_check(self, view: SessionView) -> bool:
         return bool(self.stored or self.pending_edits) and view.guards_writes
@@ -147,6 +151,17 @@ def with_detection(lineage: Lineage, detection: Detection | None) -> Lineage:
     hidden, sought = lineage.hidden.union(detection.hidden or ()), lineage.sought | detection.sought
     confined, names = lineage.confined | detection.confined, lineage.masked_columns | detection.involved
     return replace(lineage, hidden=hidden, sought=sought, confined=confined, masked_columns=names)
+
+
+def with_unread_routines(first: Lineage, trusting: Lineage) -> Lineage:
+    """`first` has a doubt, and `trusting` is the same statement with the database's own routines taken as harmless."""
+    if trusting.doubt or not first.doubt:
+        return trusting
+    if any(pair.verb != "select" for pair in trusting.pairs):
+        # What the statement itself writes could not be done in a read-only transaction.
+        return first
+    why = first.doubt.replace(NOT_HARMLESS, "may read anything")
+    return replace(trusting, unread_routines=why, stored=())
 
 
 def must_hide_literals(text: str, fields: FieldMasks) -> bool:

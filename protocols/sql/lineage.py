@@ -35,6 +35,8 @@ class Lineage:
     confined: frozenset[tuple[int, str]] = frozenset()
     # The names of the masked columns in its tables, whether or not they are read.
     masked_columns: frozenset[str] = frozenset()
+    # Why the database's own routines in it are not understood, if it was followed as though they were harmless.
+    unread_routines: str | None = None
     # As `Action.filters` and `Action.exposes`.
     filters: frozenset[str] = frozenset()
     exposes: frozenset[str] = frozenset()

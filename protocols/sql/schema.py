@@ -12,6 +12,8 @@ NOT_HARMLESS = (
     "is not known to be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
     "target's `harmless` list can name more"
 )
+# As an entry of the `harmless` list, where no setting can put it, this stands for all the database's own routines.
+OWN_ROUTINES = "(own)"
 
 
 @dataclass(frozen=True)

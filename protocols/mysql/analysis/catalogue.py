@@ -18,7 +18,7 @@ from protocols.mysql.analysis.tokens import Dialect, NotUnderstood
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue
 from protocols.sql.lineage import Lineage, follow
-from protocols.sql.schema import NOT_HARMLESS, Attribute, Relation, Routine, is_vouched_for
+from protocols.sql.schema import NOT_HARMLESS, OWN_ROUTINES, Attribute, Relation, Routine, is_vouched_for
 
 T = TypeVar("T")
 # A "relation", or a database's "functions" or "tables"; then the database, and a relation's name.
@@ -216,10 +216,21 @@ class StatementCatalogue(LazyCatalogue):
             stored = self._rows(("functions", schema, "")) if schema else ()
             if all(skeleton(row[1]) != name for row in stored):
                 return Routine(builtin=True, tests=bool(functions.TESTING.fullmatch(name)), outputs=("",))
-        if is_vouched_for(schema, name, self.state.vouched):
+        if is_vouched_for(schema, name, self.state.vouched) or self._is_own(callee, schema):
             return Routine(outputs=("",))
         what = "function" if callee.kind == "function" else "procedure"
         return Routine(f"the {what} {'.'.join(callee.name)} {NOT_HARMLESS}")
+
+    def _is_own(self, callee: ir.Callee, schema: str) -> bool:
+        """Whether it is a stored routine of a database that is not the server's, where those are all allowed."""
+        if OWN_ROUTINES not in self.state.vouched or not schema or skeleton(schema) in SYSTEM:
+            return False
+        name = skeleton(callee.name[-1])
+        if callee.kind != "function":
+            return True
+        # A built-in function comes before a stored one of its name.
+        is_built_in = len(callee.name) == 1 and name == "load_file"
+        return not is_built_in and any(skeleton(row[1]) == name for row in self._rows(("functions", schema, "")))
 
     def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
         return [f"{cascade.name[-1]}.{row[1]}" for row in self._rows(("tables", cascade.name[-1], ""))]

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 from protocols.postgres.analysis import edits, settings
+from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.labels import label
 from protocols.postgres.analysis.tree import Node, literal, names, unwrap
 from protocols.sql import ir
@@ -204,7 +205,7 @@ class ExpressionTranslator(ABC):
         return ir.Call(arguments, callee, role, keys, window, distinct, changes, texts=texts)
 
     def _effects(self, function: str, arguments: list[Node]) -> tuple[ir.Step, ...] | None:
-        """What a built-in function that changes something will change. None for any other function."""
+        """The effects of a built-in function that changes something or reads a large object. Otherwise None."""
         first, second = (self._string(node) for node in [*arguments, {}, {}][:2])
         if function in ("nextval", "setval"):
             given = [*arguments, {}][0]
@@ -217,6 +218,8 @@ class ExpressionTranslator(ABC):
             if first is None:
                 return (ir.Doubt("set_config is not given the setting's name as a constant", leaks=True),)
             return settings.changing(first, second)
+        if f"pg_catalog.{function}" in LARGE_OBJECT_READS:
+            return (ir.Effect("select", ("pg_catalog", "pg_largeobject"), "plain"),)
         if function == "pg_notify":
             return (ir.Effect("notify", (first or "",), "plain"),)
         return (ir.Effect("lock", ("pg_advisory",), "plain"),) if _ADVISORY.fullmatch(function) else None

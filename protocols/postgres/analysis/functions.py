@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from protocols.sql.ir import Callee
-from protocols.sql.schema import NOT_HARMLESS, Routine, SafeFunctions, is_vouched_for
+from protocols.sql.schema import NOT_HARMLESS, OWN_ROUTINES, Routine, SafeFunctions, is_vouched_for
 
 # The server's own functions are harmless unless they are volatile. The next two list the exceptions each way.
 _REACHING = re.compile(
@@ -22,6 +22,10 @@ _VOLATILE = re.compile(
 )
 # The effects of these are worked out from their arguments, where they are called as functions.
 _ACCOUNTED = re.compile(r"nextval|setval|set_config|pg_notify|pg_(try_)?advisory_(xact_)?lock(_shared)?")
+# Any table's data may be kept in large objects, so these are harmless only for someone who may read every table.
+LARGE_OBJECT_READS = tuple(
+    f"pg_catalog.lo{name}" for name in ("read", "_get", "_open", "_close", "_lseek", "_lseek64", "_tell", "_tell64")
+)
 # What these do with an argument can be seen afterwards, or timed.
 _TESTING = re.compile(r"pg_sleep\w*|pg_advisory_unlock\w*")
 # Other extensions' functions are harmless only if immutable: some stable ones, such as crosstab, run SQL.
@@ -83,6 +87,8 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
         return Routine(f"there is no {callee.kind} {'.'.join(callee.name)}" if unknown else None)
     doubt = None
     for each in candidates:
+        if OWN_ROUTINES in vouched and _is_own(each):
+            continue
         if not _harmless(each, callee) and not is_vouched_for(each.function_schema, each.function, vouched):
             caller = {"operator": f"the operator {name}", "type": f"a cast to {name}"}.get(callee.kind)
             through = f", which {caller} may call," if caller else ""
@@ -105,6 +111,12 @@ def _outputs(candidate: Candidate) -> tuple[str, ...] | None:
     outputs = candidate.outputs or [""]
     known = all(outputs) if len(outputs) > 1 else candidate.result == "scalar"
     return tuple(outputs) if known else None
+
+
+def _is_own(candidate: Candidate) -> bool:
+    """Whether the database's owner wrote it, or it only computes. Others, such as dblink, leave the transaction."""
+    written = candidate.extension is None and candidate.language not in ("c", "internal")
+    return not candidate.function_builtin and (written or candidate.volatility == "i")
 
 
 def _harmless(candidate: Candidate, callee: Callee) -> bool:
