@@ -11,9 +11,9 @@ def command(grant: Grant) -> str:
     return f"`ssh bastion request {grant.id} --reason TEXT`"
 
 
-def worded(ways: Mapping[bool, str]) -> str:
+def worded(ways: Mapping[bool, str], joint: str = "; ") -> str:
     """`ways` has the commands, by whether they take emergency access. The ordinary way comes first."""
-    return "; ".join(f"{lead} {ways[urgent]}" for urgent, lead in _LEADS.items() if urgent in ways)
+    return joint.join(f"{lead} {ways[urgent]}" for urgent, lead in _LEADS.items() if urgent in ways)
 
 
 def for_masks(grants: Sequence[Grant], filters: frozenset[str], exposes: frozenset[str]) -> str:
@@ -21,15 +21,11 @@ def for_masks(grants: Sequence[Grant], filters: frozenset[str], exposes: frozens
     ordinary = _covering([grant for grant in grants if not _is_emergency(grant)], filters, exposes)
     # Emergency access is worth naming beside an ordinary grant only if it spares the whole wait.
     urgent = _covering([grant for grant in grants if _is_emergency(grant) or not ordinary], filters, exposes)
-    ways = {
-        is_urgent: " and ".join(map(command, chosen))
-        for is_urgent, chosen in ((False, ordinary), (True, urgent))
-        if chosen
-    }
-    if not ordinary and (waiting := [grant for grant in urgent if not _is_emergency(grant)]):
-        at_once = " and ".join(command(grant) for grant in urgent if grant not in waiting)
-        return f"For this, you can ask with {' and '.join(map(command, waiting))}, and also need {at_once}"
-    return f"For this, {worded(ways)}" if ways else ""
+    sorts = {sort: [grant for grant in (*ordinary, *urgent) if _is_emergency(grant) == sort] for sort in _LEADS}
+    ways = {sort: " and ".join(map(command, chosen)) for sort, chosen in sorts.items() if chosen}
+    # Where only the two sorts together would do, both ways are needed.
+    joint = " and, " if not ordinary else "; "
+    return f"For this, {worded(ways, joint)}" if ways else ""
 
 
 def _is_emergency(grant: Grant) -> bool:

@@ -221,6 +221,10 @@ class _StatementEvaluator:
 
     def _replace(self, name: ir.Name) -> None:
         relation = self._catalogue.relation(name, None)
+        if relation.columns is not None and relation.definition is None:
+            self._findings.add_leak(
+                f"masks are not followed through {relation.object}, so it cannot be replaced. Create a view of your own"
+            )
         # The view's present definition is about to go, so its own leaks and doubts do not count.
         present = Findings(self._findings.fields)
         shape = _StatementEvaluator(self._catalogue, present)._shape(relation)

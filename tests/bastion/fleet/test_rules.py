@@ -122,10 +122,11 @@ def test_a_grant_may_name_hosts_that_are_yet_to_enrol(read):
     assert "needs `logins`" in read(grant("app-7"))[1][0].message
 
 
-def test_a_claimed_label_cannot_lift_a_mask(read):
-    (problem,) = read(grant("zone=a", reveal=["cpf"]))[1]
+@pytest.mark.parametrize("key", ["reveal", "filter"])
+def test_a_claimed_label_cannot_lift_a_mask(read, key):
+    (problem,) = read(grant("zone=a", **{key: ["cpf"]}))[1]
     assert problem.fatal and "could lift its own masks" in problem.message
-    assert read(grant("team=blue", reveal=["cpf"]))[1] == []
+    assert read(grant("team=blue", **{key: ["cpf"]}))[1] == []
 
 
 @pytest.mark.parametrize(

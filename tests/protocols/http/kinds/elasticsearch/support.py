@@ -35,7 +35,7 @@ FIELDS = {
     "people.salary": "salary",
     "people.contacts.phone": "phone",
 }
-USERS = {name: ["staff"] for name in ("ana", "bruno", "vera", "held", "adam")} | {"rita": ["security"]}
+USERS = {name: ["staff"] for name in ("ana", "bruno", "vera", "held", "adam", "fern")} | {"rita": ["security"]}
 ON = {"targets": ["search"]}
 POLICY = {
     "roles": {"auditor": ["security"]},
@@ -44,6 +44,7 @@ POLICY = {
         {"id": "write", "users": ["ana"], **ON, "verbs": ["write"], "objects": ["people", "pub*", "events"]},
         {"id": "all", "users": ["adam"], **ON, "verbs": ["read", "write", "admin", "opaque"]},
         {"id": "see", "users": ["vera"], **ON, "reveal": sorted(FIELDS.values())},
+        {"id": "find", "users": ["fern"], **ON, "filter": sorted(FIELDS.values())},
     ],
     "rule": [
         {"id": "many", "users": ["held"], **ON, "when": {"returns": ["document"], "more_than": 4}}
@@ -98,4 +99,37 @@ SHOWING = [
     {"aggs": {"f": {"filters": {"filters": {"a." * 70: {"match_all": {}}}}, "aggs": {"m": _LEAST}}}},
     {"aggs": {"a": {"terms": {"field": "city"}, "aggs": {"doc_count": {"max": {"field": "salary"}}}}}},
     {"aggs": {"A": {"max": {"field": "salary"}}, "a": {"value_count": {"field": "city"}}}},
+]
+
+_DOCUMENTS = {"fields": ["*"], "highlight": {"fields": {"*": {}}}}
+_BY_ONE = {"field": "salary", "interval": 1}
+# Each needs `filter`, and would show a masked value.
+FILTERING = [
+    {"query": {"prefix": {"number": "DOC"}}, **_DOCUMENTS},
+    {"query": {"match": {"name": "quixada"}}, **_DOCUMENTS},
+    {"query": {"query_string": {"query": "zuleica*"}}, **_DOCUMENTS},
+    {"query": {"range": {"salary": {"gt": 1}}}, "sort": ["salary"], "search_after": [5]},
+    {"sort": [{"salary": {"missing": 0, "numeric_type": "long"}}]},
+    {"docvalue_fields": [{"field": "salary", "format": "0"}]},
+    aggregation("histogram", **_BY_ONE),
+    aggregation("variable_width_histogram", field="salary", buckets=3),
+    aggregation("terms", field="number", include="DOC.*"),
+    aggregation("terms", field="salary", format="0", missing=1),
+    aggregation("max", field="salary", missing=1),
+    aggregation("weighted_avg", value={"field": "salary"}, weight={"field": "age"}),
+    aggregation("matrix_stats", fields=["salary", "age"]),
+    aggregation("composite", sources=[{"x": {"histogram": _BY_ONE}}], after={"x": 0}),
+    {"query": {"term": {"city": "Natal"}}} | aggregation("significant_terms", field="number", min_doc_count=1),
+]
+# Each would put a masked value where no mask follows it.
+EXPOSING = [
+    {"query": {"function_score": {"field_value_factor": {"field": "salary"}}}},
+    {"query": {"function_score": {"linear": {"salary": {"origin": 0, "scale": 9999999}}}}},
+    {"query": {"rank_feature": {"field": "salary"}}},
+    {"query": {"terms": {"city": {"index": "people", "id": "1", "path": "document"}}}},
+    {"query": {"prefix": {"number": "DOC"}}, "explain": True},
+    {"script_fields": {"x": {"script": "doc['salary']"}}},
+    aggregation("histogram", keyed=True, **_BY_ONE),
+    aggregation("string_stats", field="number", show_distribution=True),
+    {"aggs": {"t": {"terms": {"field": "number"}}, "m": {"max_bucket": {"buckets_path": "t._count"}}}},
 ]

@@ -9,6 +9,7 @@ from tests.harness.https import url_of
 from tests.harness.people import decide, waiting
 from tests.harness.postgres import listener_ca, token
 from tests.protocols.http.kinds.elasticsearch.support import (
+    FILTERING,
     KEYWORD,
     PEOPLE,
     PROPERTIES,
@@ -226,3 +227,24 @@ def test_nothing_masked_was_stored(at):
     at.bastion.event("action", text="GET /people/_count?q=age:999")
     found = {path: secrets_in(data.decode("latin-1")) for path, data in at.bastion.stored().items()}
     assert {path: secrets for path, secrets in found.items() if set(secrets) - {"765432"}} == {}
+
+
+@pytest.mark.parametrize("body", FILTERING, ids=range(len(FILTERING)))
+def test_filter_allows_a_search_and_its_values_stay_masked(at, opensearch, body):
+    direct = opensearch.http.post("/people/_search", content=lines(body | {"_source": False}), headers=JSON)
+    assert secrets_in(direct.text.replace("7.65432", "765432")), direct.text
+    assert at["ana"].post("/people/_search", json=body).status_code == 403
+    for path in ("/people/_search", "/people/_search?typed_keys=true"):
+        answer = at["fern"].post(path, json=body)
+        assert answer.json()["hits"]["total"] == direct.json()["hits"]["total"], answer.text
+        assert not secrets_in(answer.text.replace("7.65432", "765432")), answer.text
+
+
+def test_filter_leaves_counts_readable_and_each_page_of_a_scroll_names_it(at):
+    ranges = aggregation("range", field="salary", ranges=[{"to": 7654323}, {"from": 7654323}])
+    buckets = at["fern"].post("/people/_search", json=ranges).json()["aggregations"]["a"]["buckets"]
+    assert [bucket["doc_count"] for bucket in buckets] == [2, 4]
+    search = {"size": 4, "query": {"prefix": {"contacts.phone": "P"}}}
+    first = at["fern"].post("/people/_search?scroll=1m", json=search).json()
+    assert at["fern"].post("/_search/scroll", json={"scroll_id": first["_scroll_id"]}).status_code == 200
+    at.bastion.event("action", user="fern", text="POST /_search/scroll", filtered=["phone"])

@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 
 import pytest
 
@@ -13,7 +14,7 @@ from protocols.http.kinds.elasticsearch.requests import ParsedRequest
 from protocols.http.model import Request
 from protocols.http.strict_json import dump
 from tests.protocols.http.kinds.elasticsearch.planning import MASKS, plan
-from tests.protocols.http.kinds.elasticsearch.support import FIELDS, SHOWING, aggregation, lines
+from tests.protocols.http.kinds.elasticsearch.support import EXPOSING, FIELDS, FILTERING, SHOWING, aggregation, lines
 
 SCRIPT = {"source": "doc['document']"}
 PREFIX = {"prefix": {"number": "D"}}
@@ -234,3 +235,20 @@ def test_a_query_string_never_hides_a_field():
         text = "".join(chance.choices(pieces, k=chance.randint(1, 6)))
         if (named := fields_in(text)) is not None and "salary:" in "".join(text.split('"')[::2]):
             assert any(name and name.endswith("salary") for name in named), text
+
+
+FILTERABLE = replace(MASKS, filterable=frozenset(FIELDS.values()))
+
+
+@pytest.mark.parametrize("body", FILTERING, ids=range(len(FILTERING)))
+def test_filter_lifts_a_refusal_for_its_own_kinds(body):
+    refused, allowed = (plan("POST /people/_search", body, fields) for fields in (MASKS, FILTERABLE))
+    assert refused.leak and not refused.exposes and not allowed.leak and allowed.filters == refused.filters
+    others = replace(MASKS, filterable=FILTERABLE.filterable - {min(allowed.filters)})
+    assert plan("POST /people/_search", body, others).leak
+
+
+@pytest.mark.parametrize("body", EXPOSING, ids=range(len(EXPOSING)))
+def test_filter_lets_no_value_out(body):
+    planned = plan("POST /people/_search", body, FILTERABLE)
+    assert planned.leak and planned.exposes

@@ -34,6 +34,7 @@ POLICY = {
         {"id": "all", "users": ["ana", "keeper"], **ON, "verbs": ["read", "write", "admin"]},
         {"id": "own", "users": ["narrow"], **ON, "objects": ["default/pods/log", "default/secrets", "/nodes"]},
         {"id": "values", "users": ["keeper"], **ON, "reveal": ["secret"]},
+        {"id": "search", "users": ["keeper"], **ON, "filter": ["age"]},
         {"id": "files", "users": ["keeper"], **ON, "verbs": ["opaque"]},
     ],
     "rule": [
@@ -109,6 +110,12 @@ def test_a_mask_is_not_written_back_and_a_value_is_not_copied_out(as_, api):
     assert "must read all" in refusal(ana.put(person, content="a: b", headers={"Content-Type": "application/yaml"}))
     assert {request.method for request in api.requests} == {b"GET"}
     assert ana.patch(person, json={"data": {"line": "/****/"}}).is_success
+
+
+def test_filter_allows_a_selector_on_a_masked_field(as_, bastion):
+    answer = as_("keeper").get(f"{HERE}/configmaps?fieldSelector=age=40")
+    assert answer.status_code != 403, answer.text
+    assert bastion.event("action", user="keeper", filtered=["age"])["grants"] == ["all", "search"]
 
 
 def test_a_query_is_no_way_round_a_mask(as_, api):

@@ -9,6 +9,7 @@ POLICY = {
     "grant": [
         {"id": "some", "groups": ["staff"], **ON, "objects": [*TOOLS, "greet", "crm://customers/*", "crm://scan"]},
         {"id": "blobs", "users": ["vera"], **ON, "verbs": ["opaque"]},
+        {"id": "search", "users": ["vera"], **ON, "filter": ["name"]},
     ],
     "rule": [
         {"id": "no-drop", **ON, "when": {"matches": r"drop\s+table"}, "then": "deny"},

@@ -85,6 +85,13 @@ def test_refusals_are_json_rpc_errors(web, message, why):
     assert response["id"] == 1 and why in response["error"]["message"]
 
 
+def test_filter_allows_a_completion_and_its_values_stay_masked(web, gateway):
+    prompt, argument = {"type": "ref/prompt", "name": "greet"}, {"name": "name", "value": "An"}
+    response = last(post(web("vera"), request("completion/complete", ref=prompt, argument=argument)))
+    assert {value.strip("*") for value in response["result"]["completion"]["values"]} == {""}
+    gateway.event("action", user="vera", filtered=["name"])
+
+
 def test_opaque_lets_a_blob_through_unrecorded(web, gateway):
     data = last(post(web("vera"), call("picture")))["result"]["content"][0]["data"]
     assert base64.b64decode(data) == b"\x89PNG" + CPF.encode()
