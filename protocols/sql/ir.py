@@ -424,8 +424,12 @@ class IfMasked:
     steps: tuple[Step, ...]
     # They count where columns are only detected, too.
     or_detected: bool = False
+    # They count only if a masked field may be searched.
+    if_searchable: bool = False
 
     def under(self, fields: FieldMasks) -> tuple[Step, ...]:
+        if self.if_searchable and not fields.searchable:
+            return ()
         return self.steps if fields.masked or (self.or_detected and fields.judge) else ()
 
 

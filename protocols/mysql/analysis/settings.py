@@ -25,15 +25,16 @@ _OTHER_GRAMMARS = re.compile(r"\b(ORACLE|MSSQL)\b", re.IGNORECASE)
 CHARACTER_SETS = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii", "binary")
 _FRAMING = re.compile(r"@@(resultset_metadata|debug\w*|pseudo_\w+|character_set_filesystem)")
 # These cut values short before they are compared, or have the server test them.
-_TELLING = re.compile(r"@@(max_sort_length|(sql_)?max_join_size|innodb_ft_user_stopword_table)")
+_TELLING = re.compile(r"@@(max_sort_length|innodb_ft_user_stopword_table)")
 _ENGINE = re.compile(r"@@(default_(tmp_)?|enforce_)?storage_engine")
+_NO_LIMIT = str(2**64 - 1)
 # The values that leave such a variable as a server has it unless it is told otherwise.
 _USUAL = {
     "@@resultset_metadata": ("full",),
     "@@character_set_filesystem": ("binary",),
     "@@pseudo_slave_mode": ("0", "off"),
     "@@pseudo_replica_mode": ("0", "off"),
-    "@@max_join_size": (str(2**64 - 1),),
+    "@@max_join_size": (_NO_LIMIT,),
     "@@optimizer_trace": ("enabled=off",),
 }
 # Drivers limit one statement by these. They bear on neither how it is read nor what it may tell.
@@ -176,7 +177,13 @@ class SetTranslator:
         elif _is_usual(name, given):
             pass
         elif _TELLING.fullmatch(name):
-            yield ir.IfMasked((ir.Doubt(f"{name[2:]} could be used to test masked values", leaks=True),))
+            yield ir.IfMasked(
+                (ir.Doubt(f"{name[2:]} could be used to test masked values; leave it at DEFAULT", leaks=True),)
+            )
+        elif name in ("@@max_join_size", "@@sql_max_join_size"):
+            # It tells the plan's estimate of rows, as EXPLAIN does, which is refused only for a search.
+            why = f"max_join_size could be used to test searchable values; give it DEFAULT, or {_NO_LIMIT}"
+            yield ir.IfMasked((ir.Doubt(why, leaks=True),), if_searchable=True)
         elif name == "@@optimizer_trace":
             why = "the optimizer's trace quotes masked values; use EXPLAIN"
             yield ir.IfMasked((ir.Doubt(why, leaks=True),), or_detected=True)

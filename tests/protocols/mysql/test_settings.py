@@ -110,6 +110,13 @@ def test_settings_that_test_values_are_refused_only_under_masks(connect):
         assert is_refused(connect("ana", "shop"), sql)
 
 
+def test_safe_updates_need_no_limit_on_joins_only_where_values_are_searchable(way_of):
+    def status(target, *options):
+        return run(way_of("ana", target), "mariadb", "mysql", "--safe-updates", *options, "-e", "select 1")[0]
+
+    assert (status("ruled"), status("shop"), status("shop", f"--max-join-size={2**64 - 1}")) == (0, 1, 0)
+
+
 def test_counters_that_tell_of_values_are_starred(connect, way_of):
     assert dict(rows(connect("limited", "plain"), "show status"))["Bytes_sent"].isdigit()
     with way_of("ana", "shop").connector() as binary:

@@ -15,7 +15,7 @@ from tests.protocols.postgres.programs import psql
 GUARDED = re.compile(
     r"backslash_quote|client_encoding|standard_conforming_strings|plpgsql\.variable_conflict|createrole_self_grant"
     r"|session_replication_role|event_triggers|lo_compat_privileges|allow_(in_place_tablespaces|system_table_mods)"
-    r"|\w+_preload_libraries|dynamic_library_path|extension_(destdir|control_path)|jit_(dump_bitcode|\w+_support)"
+    r"|\w+_libraries|dynamic_library_path|extension_(destdir|control_path)|jit_(dump_bitcode|\w+_support)"
     r"|log_(?!parameter_max_length_on_error)\w+|auto_explain\.\w+|pg_stat_statements\.\w+|backtrace_functions"
     r"|track_(activities|counts)|update_process_title|ignore_(checksum_failure|system_indexes)|zero_damaged_pages"
     r"|wal_consistency_checking|debug_discard_caches|max_stack_depth|temp_file_limit|post_auth_delay"
