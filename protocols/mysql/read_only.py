@@ -86,6 +86,8 @@ class ReadOnlyGuard:
         else:
             await self._must("START TRANSACTION READ ONLY")
             self._ending = [] if stays_open else [_COMMIT]
+        if not server.status & wire.READ_ONLY:
+            raise Refused(Code.FAILED, "the server does not say that its transaction is read-only")
 
     async def leave(self) -> None:
         """Raises Refused, which ends the session, if a routine has changed what the bastion relies on."""

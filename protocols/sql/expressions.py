@@ -78,7 +78,11 @@ class ExpressionEvaluator:
             case ir.Variable(content):
                 known = self.value(content, scope) if content else Value()
                 kinds = findings.detecting.variables if findings.detecting and not content else frozenset()
-                return Value(kinds, derived=bool(kinds), inputs=known.inputs, nulls=known.nulls, scalar=True)
+                # A routine that was not read may have set it.
+                opaque = findings.fields.reads_all and not content
+                return Value(
+                    kinds, derived=bool(kinds), inputs=known.inputs, nulls=known.nulls, scalar=True, opaque=opaque
+                )
             case ir.Reference(name, star):
                 found = self._reference(expression, scope)
                 if not star and any(not column for _, column in found.origins):

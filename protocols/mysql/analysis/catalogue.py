@@ -199,6 +199,9 @@ class StatementCatalogue(LazyCatalogue):
         if relation.columns and schema.lower() not in SYSTEM:
             self.tables.add(_use(schema, table, rows))
         self.opens = self.opens or (relation.kind == "table" and bool(rows))
+        if OWN_ROUTINES in self.state.vouched:
+            # What a view hides from the bastion is its owner's code, as a routine's body is.
+            return replace(relation, definition=None) if _is_unread(relation.definition) else relation
         if view and not rows and self.facts is not None:
             doubt = f"the view {view.object} reads {relation.object}, which the login cannot see"
             return replace(relation, doubt=doubt)
@@ -316,6 +319,13 @@ def _query(text: str, notes: Notes, what: str) -> ir.Query:
         return queries.query(found, notes)
     except (NotUnderstood, RecursionError) as why:
         return ir.Query(ir.Values(((ir.Doubt(f"the definition of {what} cannot be followed: {why}"),),)))
+
+
+def _is_unread(query: ir.Query | None) -> bool:
+    match query:
+        case ir.Query(body=ir.Values(((ir.Doubt(),),))):
+            return True
+    return False
 
 
 def _generated(source: str, notes: Notes) -> ir.Expression:

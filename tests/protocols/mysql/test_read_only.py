@@ -29,6 +29,8 @@ create function counted() returns int deterministic begin
     declare c int; get diagnostics c = number; return (select count(*) from orders); end;
 create function deletes() returns int deterministic begin
     declare c int; get diagnostics c = number; {LIFT}; delete from t; return 1; end;
+create view unpacked as
+    select n, full_name from customers, json_table('[7]', '$[*]' columns (n int path '$')) j;
 create view v as select counted() as n;
 {"".join(f"create procedure {name}() begin {body}; end;" for name, body in WRITES.items())}
 """
@@ -70,6 +72,7 @@ def rows(connection, *statements):
 
 
 @pytest.mark.parametrize("sql", [*(f"call {name}()" for name in WRITES), "select deletes()", "set @a = deletes()"])
+@pytest.mark.sample(4)
 def test_a_routine_changes_nothing(database, reader, sql):
     with reader.connect() as connection:
         for before in (
@@ -102,8 +105,17 @@ def test_what_a_read_only_transaction_permits_is_still_refused(reader, sql):
 
 
 def test_a_routine_that_changes_the_character_set_ends_the_session(reader):
+    connection = reader.connect()
     with pytest.raises(pymysql.Error, match="role or character set"):
-        rows(reader.connect(), "call dynamic('set character_set_results = gbk')")
+        rows(connection, "call dynamic('set character_set_results = gbk')")
+    with pytest.raises(pymysql.OperationalError):
+        rows(connection, "select 1")
+
+
+def test_a_view_that_cannot_be_followed_is_read_like_a_routine(reader):
+    with reader.connect() as connection:
+        [row] = rows(connection, "select * from unpacked")
+    assert row[0] == 7 and NAME not in row
 
 
 def test_routines_read_and_what_they_return_is_masked(bastion, reader, mark):
@@ -113,6 +125,12 @@ def test_routines_read_and_what_they_return_is_masked(bastion, reader, mark):
         assert row[0] == 1 and NAME not in row and CPF not in row
         assert rows(connection, "select sql_calc_found_rows counted() from t limit 0", "select found_rows()") == [(1,)]
         assert not connection.server_status & 1
+        assert (
+            NAME
+            not in rows(
+                connection, "call dynamic('select full_name into @a from customers')", "select @a as full_name"
+            )[0]
+        )
     event = bastion.event("action", text=f"select n as {mark} from v")
     assert event["kept_read_only"] and event["opaque"]
     with reader.connector() as connection, connection.cursor(prepared=True) as cursor:

@@ -5,7 +5,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from tests.harness.grants import grant
+from tests.harness.grants import EVERYTHING, grant
 from tests.harness.postgres import by_listener, listener, token
 from tests.harness.postgres_raw import SYNC, Raw, bind, error_in, execute, kinds, parse, query
 from tests.harness.samples import CPF, NAME
@@ -85,13 +85,18 @@ def policy(*more):
             *(grant(user, ["db"]) for user in users),
             grant("narrow", ["db"], objects=["t", "counted"]),
             grant("writer", ["db"], verbs=["read", "write"]),
+            grant("reader", ["masked"], id="masked"),
+            grant("reader", ["free"], id="free", verbs=[*EVERYTHING, "opaque"]),
             *more,
         ],
         "rule": [
             {"id": "no-t", "targets": ["db"], "users": ["ruled"], "when": {"objects": ["s"]}, "then": "deny"},
             {"id": "no-drop", "targets": ["db"], "users": ["watched"], "when": {"verbs": ["drop"]}, "then": "deny"},
         ],
-        "mask": [{"id": "found", "targets": ["db"], "detect": ["cpf", "name"]}],
+        "mask": [
+            {"id": "found", "targets": ["db"], "detect": ["cpf", "name"]},
+            {"id": "listed", "targets": ["masked"], "fields": {"customers.cpf": "cpf"}},
+        ],
     }
 
 
@@ -99,7 +104,9 @@ def policy(*more):
 def bastion(bastions, database):
     users = {name: ["staff"] for name in ("reader", "ruled", "watched", "narrow", "writer")} | {"rita": ["security"]}
     with bastions() as start:
-        server = start(listener() | {"targets": {"db": database.target()}}, policy(), users=users)
+        server = start(
+            listener() | {"targets": dict.fromkeys(("db", "masked", "free"), database.target())}, policy(), users=users
+        )
         server.auditor = server.user("rita")
         yield server
 
@@ -116,6 +123,7 @@ def connection(reader):
 
 
 @pytest.mark.parametrize("steps", WRITES.values(), ids=WRITES)
+@pytest.mark.sample(6)
 def test_a_routine_changes_nothing(database, reader, steps):
     def play(dsn):
         with closing(Raw.logged_in(dsn)) as client:
@@ -235,6 +243,7 @@ def test_a_writer_writes_around_a_routine_and_not_through_it(database, bastion):
     assert database.run("table t") == [(1,)]
 
 
+@pytest.mark.slow
 def test_large_objects_are_read_and_not_written(database, reader, tmp_path):
     script = f"\\lo_export 4242 {tmp_path}/out\nselect length(lo_get(4242));\n\\lo_import {tmp_path}/out\n"
     _, out, errors = psql(reader, script, "-Atq")
@@ -242,6 +251,16 @@ def test_large_objects_are_read_and_not_written(database, reader, tmp_path):
     assert out == "30000\n" and "lo_creat" in errors
     status, dump, errors = run("pg_dump", "--exclude-table-data=customers", reader)
     assert (status, errors) == (0, "") and dump.count(b"large ".hex()) >= 4998
+
+
+@pytest.mark.slow
+def test_field_masks_keep_large_objects_out_and_opaque_lets_them_in(bastion, tmp_path):
+    (tmp_path / "in").write_text("some text")
+    masked, free = (by_listener(bastion, name, token(bastion.user("reader"), name)) for name in ("masked", "free"))
+    assert "not understood" in psql(masked, f"\\lo_export 4242 {tmp_path}/out")[2]
+    script = f"\\lo_import {tmp_path}/in\n\\lo_export :LASTOID {tmp_path}/out\n\\lo_unlink :LASTOID"
+    assert psql(free, script, "-q") == (0, "", "")
+    assert (tmp_path / "out").read_text() == "some text"
 
 
 @pytest.mark.slow
