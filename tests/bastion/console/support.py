@@ -26,6 +26,8 @@ POLICY = {
         {"id": "data", **_ENGINEERS, "targets": ["shop"], "logins": ["app"], "verbs": ["read", "write"], **_WHY},
         {"id": "see-cpf", **_ENGINEERS, "targets": ["shop", "web-1"], "reveal": ["cpf"]}
         | {"on_request": {"approvers": ["privacy"], "longest": "30m"}},
+        {"id": "find-names", **_ENGINEERS, "targets": ["shop"], "filter": ["name"]}
+        | {"on_request": {"approvers": ["privacy"]}},
         {"id": "break-glass", **_ENGINEERS, "targets": ["web-1"], "logins": ["root"]}
         | {"on_request": {"approvers": ["privacy"], "emergency": True}},
     ],

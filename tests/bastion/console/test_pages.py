@@ -114,6 +114,18 @@ def test_a_database_session_is_a_timeline_of_masked_results(staff, database, ses
     assert re.search(r"[1-9][\d,]* refused</span>", auditor.get("/?period=30d").text)
 
 
+def test_filter_is_described_to_its_user_its_approver_and_the_auditor(staff, engineer, database, session_of):
+    assert "Filters by" in engineer.get("/targets").text and "You may filter" not in engineer.get("/targets").text
+    path = engineer.submit("/targets", grant="find-names", reason="a lost order").url.path
+    assert "name. It stays masked, but they can infer its values." in staff("dpo").get(path).text
+    staff("dpo").submit(path, decision="approve", reason="yes")
+    assert "You may filter by these, which stay masked: name" in engineer.get("/targets").text
+    assert database.execute("select id from customers where name like 'Th%'").fetchall() == [(3,)]
+    database.close()
+    page = staff("auditor").get(f"/sessions/{session_of()}").text
+    assert page.count("filtered by: name") == page.count("to filter by name (grant find-names)") == 1
+
+
 def test_a_page_holds_only_so_much_of_an_answer():
     rows, body = RecordedResult(), RecordedResult()
     for _ in range(3):

@@ -101,6 +101,12 @@ def test_no_name_can_mention_link_or_format_in_slack(read):
         assert len(facts) == 3 and last.startswith("<https://bastion.example.com:8443/requests/")
 
 
+def test_a_request_for_filter_says_so_and_names_its_kinds(read):
+    event = EVENT | {"kind": "grant", "grant": "find", "filter": ["name", "email"]}
+    text = json.loads(slack.body(notice_of(event, read()[0], names=False)))["text"]
+    assert text.startswith("*Filtering by masked data is asked for") and "filter: `name, email`" in text
+
+
 def test_retry_after():
     cases = {"120": 120, formatdate(1090, usegmt=True): 90, formatdate(5): 0, "9" * 400: LONGEST_ASKED, "nan": 0, "": 0}
     assert {header: retry_after(header, 1000) for header in cases} == cases
