@@ -125,7 +125,9 @@ def test_the_dpo_releases_a_held_query(demo):
     assert "(12 rows)" in held.result().stdout and "held by rule bulk-cpf" in held.result().stderr
 
 
-@pytest.mark.parametrize(("words", "reason"), [("name LIKE", "request search-names"), ("DELETE FROM", "no-mass-changes")])
+@pytest.mark.parametrize(
+    ("words", "reason"), [("name LIKE", "request search-names"), ("DELETE FROM", "no-mass-changes")]
+)
 def test_the_shop_refuses(demo, words, reason):
     done = demo.paste(demo.printed(words))
     assert done.returncode == 1

@@ -1,13 +1,24 @@
 """`filter` on a grant: what the policy makes of it, and which grant a refusal names."""
 
 import re
+from pathlib import Path
 
 import pytest
 
+from bastion.loader import load
 from bastion.policy.access import access_for
 from protocols.contract import Action, Pair
-from tests.bastion.policy.test_mistakes import GRANT, MASK, read
+from tests.harness.bastion import toml
 
+DATABASE = {"protocol": "postgres", "address": "db.internal", "database": "shop", "logins": {"app": "x"}}
+CONFIG = {
+    "hostnames": ["bastion.example.com"],
+    "listen": {"ssh": "127.0.0.1:2222", "console": "127.0.0.1:8443"},
+    "identity": {"sso": {"kind": "oidc", "issuer": "https://sso.example", "client_id": "bastion"}},
+    "targets": {"postgres": DATABASE},
+}
+MASK = {"id": "m", "targets": ["postgres"], "fields": {"customers.name": "name"}}
+GRANT = {"id": "g", "groups": ["eng"], "targets": ["postgres"], "logins": ["app"]}
 ON = {"groups": ["eng"], "targets": ["postgres"]}
 ASKED = {"on_request": {"approvers": ["dpo"]}}
 AT_ONCE = {"on_request": {"approvers": ["dpo"], "emergency": True}}
@@ -20,6 +31,11 @@ OFFERED = {
     "e-both": {"filter": ["name", "email"], **ASKED},
     "f-glass-see": {"reveal": ["name"], **AT_ONCE},
 }
+
+
+def read(**policy):
+    files, problems = load(Path("bastion.toml"), thorough=False, texts=(toml(CONFIG), toml(policy)))
+    return files, "\n".join(str(problem) for problem in problems if problem.fatal)
 
 
 def access(*grants, masks=(FIELDS,), active=()):
