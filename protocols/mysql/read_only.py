@@ -49,14 +49,15 @@ class ReadOnlyGuard:
         server, fields, kind = self._server, self._session.view.fields, analysis.translation.kind
         is_open = bool(server.status & wire.IN_TRANSACTION)
         reads = analysis.action.read_only or analysis.action.kept_read_only
-        if self._imposed and not (reads and (is_open or self._is_reader)):
+        # A routine that is vouched for may need to write a temporary table.
+        is_vouched = kind == "CALL" and analysis.action.understood and bool(fields.harmless)
+        if self._imposed and (is_vouched or not (reads and (is_open or self._is_reader))):
             self._imposed = False
             if not is_open:
                 await server.run("SET TRANSACTION READ WRITE")
             elif server.status & wire.READ_ONLY:
                 await self._must(_COMMIT, "START TRANSACTION READ WRITE")
         self._wrote = (self._wrote and is_open) or not reads
-        # A routine that is vouched for may need to write a temporary table.
         if not (is_open or fields.harmless) and self._is_reader:
             begins = kind in _BEGINS or (kind in _QUERIES and not server.status & wire.AUTOCOMMIT)
             if begins and not (kind in _BEGINS and _OWN_MODE.search(analysis.action.command or "")):

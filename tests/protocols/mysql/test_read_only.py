@@ -31,6 +31,7 @@ create function deletes() returns int deterministic begin
     declare c int; get diagnostics c = number; {LIFT}; delete from t; return 1; end;
 create view unpacked as
     select n, full_name from customers, json_table('[7]', '$[*]' columns (n int path '$')) j;
+create procedure report() begin create temporary table r select 5; select * from r; drop table r; end;
 create view v as select counted() as n;
 {"".join(f"create procedure {name}() begin {body}; end;" for name, body in WRITES.items())}
 """
@@ -40,7 +41,7 @@ def policy(*more):
     masks = [{"id": "found", "targets": ["db"], "detect": ["cpf", "name"]}]
     return {
         "roles": {"auditor": ["security"]},
-        "grant": [grant("reader", ["db"]), grant("writer", ["db"], verbs=["read", "write"]), *more],
+        "grant": [grant("reader", ["db", "vouching"]), grant("writer", ["db"], verbs=["read", "write"]), *more],
         "mask": masks,
     }
 
@@ -53,7 +54,7 @@ def database(server):
 @pytest.fixture(scope="module")
 def bastion(bastions, database):
     with bastions() as start:
-        config = listener() | {"targets": {"db": database.target()}}
+        config = listener() | {"targets": {"db": database.target(), "vouching": database.target(harmless=["report"])}}
         made = start(config, policy(), users={"reader": ["staff"], "writer": ["staff"], "rita": ["security"]})
         made.auditor = made.user("rita")
         yield made
@@ -146,6 +147,13 @@ def test_a_function_keeps_the_transactions_snapshot(database, reader, begin):
         seen = rows(connection, "select n from v"), rows(connection, "commit", "select n from v")
         database.run("delete from orders where n = 2")
         assert seen == ([(1,)], [(2,)])
+
+
+def test_a_procedure_that_is_vouched_for_makes_its_temporary_table(bastion):
+    with by_listener(bastion, "vouching", token(bastion.user("reader"), "vouching")).connect(
+        autocommit=False
+    ) as reader:
+        assert rows(reader, "select n from v", "call report()") == [(5,)]
 
 
 def test_a_writer_writes_after_a_routine_and_not_through_it(bastion):
