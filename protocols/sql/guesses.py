@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from protocols.sql.ir import Constant
 from protocols.sql.scope import Scope
-from protocols.sql.values import Value
+from protocols.sql.values import Value, computed
 
 
 class Guesses:
@@ -48,12 +48,12 @@ class Guesses:
 
         Its tests are those from `first` on, and `opened` has the relations that it reads itself.
         """
-        kinds: set[str] = set()
-        for test in self.tests[first:]:
-            outer = (each for level in scope.levels() for source in level.ranges for each in source.shape.values)
-            origins = {origin for origin in test.origins if origin[0] not in opened}
-            kinds.update(*(each.all_kinds & test.all_kinds for each in outer if each.origins & origins))
-        return _with(value, frozenset(kinds))
+        if not self.tests[first:]:
+            return value
+        tested = computed(self.tests[first:])
+        origins = {origin for origin in tested.origins if origin[0] not in opened}
+        outer = (each for level in scope.levels() for source in level.ranges for each in source.shape.values)
+        return _with(value, tested.kinds & computed([each for each in outer if each.origins & origins]).kinds)
 
 
 def _is_made_up(value: Value) -> bool:
