@@ -1,3 +1,4 @@
+import asyncio
 import hashlib
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -9,6 +10,9 @@ from bastion.gate import attribution
 from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.masking.rows import RowMasker
 from protocols.contract import Cells, Column
+
+# Stand-ins take long to make, so those of more rows than this are made in a thread.
+_FAKED_ON_THE_LOOP = 10
 
 
 class RowRecorder:
@@ -29,6 +33,10 @@ class RowRecorder:
     def nulled(self) -> Sequence[str]:
         return list(self._masker.nulled) if self._masker else ()
 
+    @property
+    def faked(self) -> Sequence[str]:
+        return list(self._masker.faked) if self._masker else ()
+
     async def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
         checks = self._checks
         with checks.fail_closed():
@@ -36,7 +44,9 @@ class RowRecorder:
                 checks.masker, checks.masker.redactor, checks.fingerprints
             )
             described, columns = columns, masker.judged(columns, cells)
-            shown, stored = masker.mask(columns, cells)
+            is_slow = count > _FAKED_ON_THE_LOOP and checks.masker.faking is not None
+            mask = partial(masker.mask, columns, cells)
+            shown, stored = await asyncio.to_thread(mask) if is_slow else mask()
         if checks.step.tracker.watched:
             rows_with = partial(masker.count_rows_with, columns=columns, cells=cells)
             await checks.count(rows_with, masker.found, (column.name for column in columns))

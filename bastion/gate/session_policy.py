@@ -33,12 +33,12 @@ class SessionPolicy:
         self.token_key = token_key
         self.login = login
         self.target, self.access, self.active_grants = target, access, active_grants
-        self.masker = self.masker_for(access.plan)
+        self.masker = self.masker_for(access.shown_plan)
         self.view = self._view(session_id)
 
     def update(self, target: Target, access: Access, active_grants: Mapping[str, ActiveGrant]) -> None:
-        if access.plan != self.access.plan:
-            self.masker = self.masker_for(access.plan)
+        if access.shown_plan != self.access.shown_plan:
+            self.masker = self.masker_for(access.shown_plan)
         self.target, self.access, self.active_grants = target, access, active_grants
         # Handlers read the view from threads too, so one that was built on demand could outlast its policy.
         self.view = self._view(self.view.id)
@@ -68,6 +68,7 @@ class SessionPolicy:
                 judge=judge,
                 follow_renames=self._renames,
                 reads_all=access.reads_all,
+                fakes=bool(self.masker.plan.faked),
             ),
             allows=access.allows,
             has_masks=has_masks,

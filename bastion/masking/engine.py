@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -11,6 +11,7 @@ from bastion.masking import escapes, wrapped_cells
 from bastion.masking.detectors import BUILT_IN, KINDS, custom, phone
 from bastion.masking.detectors.contract import Span, ValueSource
 from bastion.masking.detectors.secrets.connections import URL_PASSWORD_AS_EMAIL
+from bastion.masking.fake.stand_ins import StandIns, strictest
 from bastion.masking.layouts import Labelling, Layouts
 from bastion.masking.plan import MaskPlan
 from bastion.masking.scanner import Scanner
@@ -29,6 +30,7 @@ class Masker:
 
     def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], plan: MaskPlan, key: bytes) -> None:
         self.plan = plan
+        self._key = key
         self._styles = Styles(plan, key)
         self._tracker = partial(ValueTracker, scanner, sources, self._styles)
         self._scanner = scanner
@@ -42,6 +44,15 @@ class Masker:
         return Masker(self._scanner, self._sources, replace(self.plan, reveal=frozenset(), styles=frozenset()), b"")
 
     @cached_property
+    def faking(self) -> "FakingMasker | None":
+        """The masker for values that no user can have chosen. It is None unless a kind has the style `fake`."""
+        return FakingMasker(self._scanner, self._sources, self.plan, self._key) if self.plan.faked else None
+
+    def fakes(self, kinds: Collection[str]) -> bool:
+        """Whether a value of these hidden kinds gets a stand-in."""
+        return False
+
+    @cached_property
     def labelling(self) -> Labelling:
         return Labelling(self.plan)
 
@@ -52,7 +63,7 @@ class Masker:
         return not self._scanner.hits(b"\n%b\n" % data, self._triggered)
 
     def stream(self, terminal: bool) -> MaskingStream:
-        """A stream must keep its length, so the style `token` acts as `redact` in it."""
+        """A stream must keep its length, so the styles `token` and `fake` act as `redact` in it."""
         return MaskingStream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)
 
     def redact(self, text: str) -> str:
@@ -81,10 +92,12 @@ class Masker:
         pieces, done = [], 0
         for start, end, kinds in _merged([value for value in found if value[2] not in self.plan.reveal]):
             value = data[start:end].decode(errors="surrogateescape")
-            masked = self._styles.apply(kinds.pop(), value) if len(kinds) == 1 else "*" * len(value)
-            pieces += [data[done:start], masked.encode(errors="surrogateescape")]
+            pieces += [data[done:start], self._styled(kinds, value).encode(errors="surrogateescape")]
             done = end
         return b"".join(pieces) + data[done:]
+
+    def _styled(self, kinds: Collection[str], value: str) -> str:
+        return self._styles.apply(min(kinds), value) if len(kinds) == 1 else "*" * len(value)
 
     def is_allowed(self, kind: str, value: bytes) -> bool:
         return kind in self._styles.allowed and self._styles.is_allowed(kind, value.decode(errors="replace"))
@@ -100,6 +113,26 @@ class Masker:
         clear = kind in self.plan.reveal or self._styles.is_allowed(kind, value)
         shown = value if clear else self._styles.apply(kind, value)
         return shown if shown.strip("*") else HIDDEN
+
+
+class FakingMasker(Masker):
+    """A masker that gives stand-ins for the kinds in the style `fake`."""
+
+    def __init__(self, scanner: Scanner, sources: Sequence[ValueSource], plan: MaskPlan, key: bytes) -> None:
+        super().__init__(scanner, sources, plan, key)
+        self.stand_ins = StandIns(key)
+        self._faked = plan.faked
+
+    def fakes(self, kinds: Collection[str]) -> bool:
+        return bool(kinds) and self._faked.issuperset(kinds)
+
+    def _styled(self, kinds: Collection[str], value: str) -> str:
+        return self.stand_ins.text(strictest(kinds), value) if self.fakes(kinds) else super()._styled(kinds, value)
+
+    def field(self, kind: str, value: str) -> str:
+        if not self.fakes([kind]):
+            return super().field(kind, value)
+        return value if self.allows(kind, value) else self.stand_ins.text(kind, value)
 
 
 def _distinct(spans: list[Span]) -> list[Span]:

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 
 from bastion.masking import escapes
+from bastion.masking.fake.shown import ShownStandIns
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.styles import HIDDEN
 
@@ -52,9 +53,10 @@ class ShownMasks:
         self._fields: set[Fingerprint] = set()
         self._others: set[Fingerprint] = set()
         self._by_words: set[Fingerprint] = set()
+        self.stand_ins = ShownStandIns()
 
     def __bool__(self) -> bool:
-        return bool(self._fields or self._others)
+        return bool(self._fields or self._others or self.stand_ins)
 
     @property
     def _has_room(self) -> bool:

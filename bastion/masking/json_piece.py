@@ -16,6 +16,8 @@ class JsonPiece:
     altered: list[tuple[bytes, bytes, bytes]] = field(default_factory=list)
     # The key and kind of each value that is shown as null.
     nulled: set[tuple[bytes, str]] = field(default_factory=set)
+    # The key of each value that has a stand-in, or one inside it.
+    faked: set[bytes] = field(default_factory=set)
     # The kinds in `found` that only repeat a value which is there under another kind.
     double_counted: list[str] = field(default_factory=list)
 

@@ -1,7 +1,8 @@
 """Masks JSON as it flows, once for the user and once for the recording.
 
 It takes any number of documents, cut anywhere, and replaces only the values that are masked, so numbers, order and
-spacing stay as they were. A masked string is stars, and any other masked value is null.
+spacing stay as they were. A masked string is stars, and any other masked value is null, unless it gets a
+stand-in.
 
 A *record* is an element of a document's outermost array, or a document that has none.
 """
@@ -14,7 +15,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from bastion.masking.engine import Found, Masker
+from bastion.masking.engine import FakingMasker, Found, Masker
+from bastion.masking.fake import documents
+from bastion.masking.fake.stand_ins import strictest
 from bastion.masking.json_labels import GENERIC_KEYS, Container, Place, labelled_kind
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_piece import JsonPiece
@@ -303,7 +306,13 @@ class JsonStream:
             found = outer | Counter((kind, text) for _, kind, text in inner.found)
             piece.found += [(value.record, kind, text) for kind, text in found.elements()]
             piece.subjects += [(value.record, name, text) for _, name, text in inner.subjects]
-            shown = masker.apply(inner.shown, masker.find(inner.shown))
+            # A stand-in is found as a real value is, and must not be replaced again.
+            rest = masker.find(inner.shown)
+            rest = [
+                each for each in rest if not masker.fakes([each[2]]) or inner.shown[each[0] : each[1]] in value.text
+            ]
+            shown = masker.apply(inner.shown, rest)
+            piece.faked |= inner.faked | {path.key for each in rest if masker.fakes([each[2]])}
             piece.altered += [*inner.altered, *[(path.key, inner.shown, shown)] * (shown != inner.shown)]
             piece.nulled |= inner.nulled
             stored = self._stored.apply(inner.stored, masker.find(inner.stored))
@@ -315,6 +324,12 @@ class JsonStream:
         if kinds and len(spans) == 1 and spans[0][:2] == (0, len(value.text)) and spans[0][2] not in kinds:
             piece.double_counted += [spans[0][2]] if spans[0][2] in masker.plan.reveal else kinds
         concealed = hidden or {span[2] for span in spans} - masker.plan.reveal
+        if isinstance(masker, FakingMasker) and any(masker.fakes([kind]) for kind in concealed):
+            piece.faked.add(path.key)
+            if masker.fakes(concealed) and not value.string:
+                return documents.literal(masker.stand_ins, strictest(concealed), value.text), b"null"
+            if masker.fakes(hidden) and value.is_key and documents.is_structural(value.text):
+                return None, _STARS
         if not value.string:
             piece.nulled.update((path.key, kind) for kind in concealed)
             return b"null" if concealed else None, b"null"
@@ -328,7 +343,8 @@ class JsonStream:
         return _quoted(shown), stored
 
     def _field(self, kinds: frozenset[str], text: bytes) -> bytes:
-        return (self._masker.field(min(kinds), text.decode(errors="replace")) if len(kinds) == 1 else HIDDEN).encode()
+        is_styled = len(kinds) == 1 or self._masker.fakes(kinds)
+        return (self._masker.field(strictest(kinds), text.decode(errors="replace")) if is_styled else HIDDEN).encode()
 
     def _inner(self, value: _Value) -> "JsonStream":
         return JsonStream(self._masker, self._stored, self._paths, value.path, self._nesting + 1)

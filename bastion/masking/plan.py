@@ -1,7 +1,7 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-Style = Literal["redact", "partial", "token"]
+Style = Literal["redact", "partial", "token", "fake"]
 
 
 @dataclass(frozen=True)
@@ -25,3 +25,10 @@ class MaskPlan:
     @property
     def kinds(self) -> frozenset[str]:
         return self.detect.union(kind for kind, _ in (*self.keys, *self.patterns, *self.words))
+
+    @property
+    def faked(self) -> frozenset[str]:
+        return frozenset(kind for kind, style in self.styles if style == "fake") - self.reveal
+
+    def without_fakes(self) -> "MaskPlan":
+        return replace(self, styles=frozenset((k, "redact" if style == "fake" else style) for k, style in self.styles))

@@ -1,20 +1,22 @@
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import accumulate
 
 import orjson
 
-from bastion.masking.engine import Found, Masker
+from bastion.masking.engine import FakingMasker, Found, Masker
+from bastion.masking.fake.cells import CellFaker
+from bastion.masking.fake.stand_ins import strictest
 from bastion.masking.fingerprints import WHOLE_FIELD, ShownMasks
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_stream import JsonStream
 from bastion.masking.result_columns import ResultColumns, labelled_numbers
 from bastion.masking.styles import HIDDEN
-from protocols.contract import Cells, Column, Malformed
+from protocols.contract import Cells, Column, Malformed, ValueType
 
 _STARS = HIDDEN.encode()
 _JSON_STARS = b'"%b"' % _STARS
@@ -29,6 +31,10 @@ _Changes = dict[int, tuple[bytes | None, bytes]]
 _BETWEEN_CELLS = b"\n\x1e\n"
 # The detectors know these only by their place, or in part, so they add nothing to a column that is known to have them.
 _KNOWN_BY_PLACE = frozenset({"name", "address", "birthdate", "health"})
+# Clients write values of these sorts back with the words that they read.
+_SPELT_ONE_WAY = ("text", "json", "uuid", "number", "date", "enum", "set")
+# A value of these sorts would not be valid with a stand-in for only a part of it.
+_OF_ONE_PIECE = ("number", "real", "double", "enum", "set", "uuid", "date", "bytea")
 _WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
@@ -45,6 +51,8 @@ class RowMasker:
         self.spans: dict[int, dict[int, list[Found]]] = {}
         # The names of the columns in which NULL has stood in for a value.
         self.nulled: dict[str, None] = {}
+        # Likewise for stand-ins.
+        self.faked: dict[str, None] = {}
         self._fingerprints = ShownMasks() if fingerprints is None else fingerprints
         self._paths: dict[Column, KeyPaths] = {}
         self._masker = masker
@@ -111,6 +119,8 @@ class RowMasker:
         return rows.union(values), values
 
     def _field(self, column: Column, kinds: frozenset[str], cells: Cells) -> Cells:
+        if masker := self._faking(column, kinds):
+            return self._stand_ins(masker, column, kinds, cells)
         constant = _CONSTANT.get(column.form)
         if constant is None and (column.derived or any(cell is not None for cell in cells)):
             self._null(column, kinds)
@@ -126,11 +136,49 @@ class RowMasker:
         self._fingerprints.value(_names(column), b"", b"\n".join(cell for cell in shown if cell and cell != _STARS))
         return shown
 
+    def _faking(self, column: Column, kinds: Collection[str] = ()) -> FakingMasker | None:
+        """The masker for a column that may have stand-ins. With `kinds`, all of those must get them."""
+        masker = self._masker.faking if column.stored and not column.derived else None
+        return masker if masker and (not kinds or masker.fakes(kinds)) else None
+
+    def _stand_ins(self, masker: FakingMasker, column: Column, kinds: frozenset[str], cells: Cells) -> Cells:
+        def document(cell: bytes) -> bytes:
+            paths = KeyPaths.in_column(column, ())
+            paths.root.kinds = kinds
+            try:
+                return JsonStream(masker, self._stored, paths).feed(cell, last=True).shown
+            except Malformed:
+                return _JSON_STARS
+
+        assert column.stored
+        stored, kind = ValueType("json") if column.form == "json" else column.stored, strictest(kinds)
+        faker = CellFaker(masker.stand_ins, kind, stored, document)
+        # A detected column's allowed values have been left out already.
+        may_allow = len(kinds) == 1 and not column.detected and not masker.only_redacts(kind)
+        made: dict[bytes | None, bytes | None] = {None: None}
+        for cell in cells:
+            if cell is None or cell in made:
+                continue
+            if may_allow and masker.allows(kind, _text(cell)):
+                made[cell] = cell
+                continue
+            made[cell] = shown = document(cell) if stored == ValueType() and is_document(cell) else faker(cell)
+            if shown is None:
+                self._null(column, kinds)
+            else:
+                self._note_stand_in(column, shown if stored.sort in _SPELT_ONE_WAY else None, cell)
+        return [made[cell] for cell in cells]
+
+    def _note_stand_in(self, column: Column, shown: bytes | None, clear: bytes, keys: Iterable[bytes] = ()) -> None:
+        self.faked[column.name] = None
+        self._fingerprints.stand_ins.note(_names(column).union(map(_text, keys)), shown, clear)
+
     def _detected(self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]) -> tuple[Cells, Cells]:
         """A detected column, as it is shown and stored. A cell in which the detectors find all is left to them."""
         shown, stored, names = list(cells), list(cells), _names(column)
         hidden = column.kinds - self._masker.plan.reveal
-        found = {row: each for row, each in spans.items() if _is_all(cells[row] or b"", each, column)}
+        is_faked = self._faking(column, hidden) is not None
+        found = {row: each for row, each in spans.items() if not is_faked and _is_all(cells[row] or b"", each, column)}
         covered = [cell if row in found else None for row, cell in enumerate(cells)]
         changes = self._changes(replace(column, kinds=frozenset()), covered, found) if found else {}
         for row, (one, other) in changes.items():
@@ -142,7 +190,7 @@ class RowMasker:
             masked = self._field(column, hidden, [cells[row] for row in rows])
             for row, cell in zip(rows, masked, strict=True):
                 # A glob such as `*@example.com` also fits a list that only ends in an allowed address.
-                shown[row], stored[row] = _STARS if cell == cells[row] else cell, _STARS
+                shown[row], stored[row] = _STARS if cell == cells[row] and not is_faked else cell, _STARS
                 # An aggregate has more values than the one that its cell counts as.
                 self._add(
                     column, Counter(span[2] for span in spans.get(row, ()) if column.derived and span[2] in hidden)
@@ -184,6 +232,7 @@ class RowMasker:
     def _changes(self, column: Column, cells: Cells, spans: Mapping[int, list[Found]]) -> _Changes:
         changed: _Changes = {}
         texts: dict[bytes, bytes] = {}
+        masker = self._faking(column) or self._masker
         for row in range(len(cells)) if column.form == "json" or column.paths else spans:
             cell, found = cells[row], spans.get(row, [])
             if not cell or not (found or _may_have_paths(column, cell) or _ESCAPED.search(cell)):
@@ -193,11 +242,19 @@ class RowMasker:
                 changed[row] = self._json(column, cell, found)
                 continue
             self._count(column, len(cell), found)
-            shown = self._masker.apply(cell, found)
-            gone = column.form == "nested" and shown != cell
+            hidden = frozenset(span[2] for span in found) - masker.plan.reveal
+            if column.stored and column.stored.sort in _OF_ONE_PIECE and masker.fakes(hidden):
+                changed[row] = self._field(column, hidden, [cell])[0], self._stored.apply(cell, found)
+                continue
+            shown = masker.apply(cell, found)
+            # A stand-in has the signs of its value, so it is valid among the signs of an array of text.
+            is_valid = masker.fakes(hidden) and column.stored is not None and column.stored.sort in ("text", "json")
+            gone = column.form == "nested" and shown != cell and not is_valid
+            if not gone and any(masker.fakes([kind]) for kind in hidden):
+                self._note_stand_in(column, shown, cell)
             changed[row] = None if gone else shown, self._stored.apply(cell, found)
             if gone:
-                self._null(column, {span[2] for span in found} - self._masker.plan.reveal)
+                self._null(column, hidden)
             elif shown != cell:
                 texts[shown] = cell
         if texts:
@@ -224,7 +281,8 @@ class RowMasker:
         if column not in self._paths:
             self._paths[column] = KeyPaths.in_column(column, self._masker.plan.keys)
         try:
-            piece = JsonStream(self._masker, self._stored, self._paths[column]).whole(cell, found)
+            masker = self._faking(column) or self._masker
+            piece = JsonStream(masker, self._stored, self._paths[column]).whole(cell, found)
         except Malformed:
             # It is nested too deeply to follow, so none of it is shown.
             self._fingerprints.field(_names(column), WHOLE_FIELD)
@@ -233,6 +291,8 @@ class RowMasker:
             return _JSON_STARS, _JSON_STARS
         self._add(column, piece.counts)
         self._fingerprints.document(piece, _names(column))
+        if piece.faked:
+            self._note_stand_in(column, piece.shown, cell, piece.faked)
         if piece.nulled:
             self.nulled[column.name] = None
         return piece.shown, piece.stored

@@ -64,10 +64,13 @@ def _hidden_length(kind: str, value: str) -> int:
 
 
 class Styles:
-    """The style and the allowed values of each kind in one plan. Tokens are made with `key`."""
+    """The style and the allowed values of each kind in one plan. Tokens are made with `key`.
+
+    The style `fake` redacts here. A value gets a stand-in only from a `FakingMasker`.
+    """
 
     def __init__(self, plan: MaskPlan, key: bytes) -> None:
-        self._styles = dict(plan.styles)
+        self._styles = dict(plan.without_fakes().styles)
         self._key = key
         self.partial = frozenset(kind for kind, style in plan.styles if style == "partial") - plan.reveal
         listed = defaultdict(list)

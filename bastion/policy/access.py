@@ -17,6 +17,7 @@ from protocols.registry.vocabulary import OPAQUE, Vocabulary
 VOCABULARIES = {name: kind.vocabulary for name, kind in declarations().items()}
 _FEW = 64
 _SELECT = "select"
+_STORING_NOTHING = frozenset({"select", "lock", "notify"})
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,11 @@ class Access:
     @property
     def verbs(self) -> frozenset[str]:
         return frozenset(verb for grant in self.grants for verb in self._verbs(grant))
+
+    @property
+    def shown_plan(self) -> MaskPlan:
+        """A stand-in looks real, so only a session that can store nothing gets any, and only in a database's rows."""
+        return self.plan if self.vocabulary.tabular and self.verbs <= _STORING_NOTHING else self.plan.without_fakes()
 
     @cached_property
     def requires_analysis(self) -> bool:

@@ -7,7 +7,7 @@ from bastion.masking import KINDS, MaskPlan, Style
 from bastion.policy.model import Mask, Policy, Rule
 from protocols.contract import FieldMasks
 
-_STRENGTH: tuple[Style, ...] = ("token", "partial", "redact")
+_STRENGTH: tuple[Style, ...] = ("fake", "token", "partial", "redact")
 
 
 def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequence[Rule] = ()) -> MaskPlan:

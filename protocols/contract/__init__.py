@@ -29,6 +29,8 @@ from protocols.contract.shapes import (
     JsonPlace,
     MaskedPath,
     RoughType,
+    ValueSort,
+    ValueType,
 )
 
 # fmt: off
@@ -36,5 +38,6 @@ __all__ = [
     "ANY_DEPTH", "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "ColumnJudge", "FieldMasks",
     "Gate", "Handler", "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "MaskedPath", "Outcome", "Pair",
     "Permit", "Proof", "Refused", "ResultHandle", "RoughType", "Session", "SessionView", "Stream", "StreamResult",
-    "Syntax", "Terminal", "UploadGuard", "Upstream", "Waiter", "Withheld", "Write", "WrittenBack",
+    "Syntax", "Terminal", "UploadGuard", "Upstream", "ValueSort", "ValueType", "Waiter",
+    "Withheld", "Write", "WrittenBack",
 ]

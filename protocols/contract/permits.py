@@ -46,6 +46,10 @@ class TableResult(Protocol):
     def nulled(self) -> Sequence[str]:
         """The names of the columns in which a masked value has come back as NULL so far."""
 
+    @property
+    def faked(self) -> Sequence[str]:
+        """The names of the columns in which a stand-in has been shown so far."""
+
 
 class BodyFilter(Protocol):
     """A filter that masks, counts and records one body, which may be cut anywhere."""

@@ -16,6 +16,24 @@ MaskedPath = tuple[tuple[str, ...], str]
 ANY_DEPTH = "**"
 
 
+# `real` and `double` are floats, `date` includes timestamps, and `parts` is an interval or a figure. `bytea` and
+# `bit string` come spelt out, while `bytes`, `bit field` and `geometry` come raw.
+ValueSort = Literal[
+    "text", "json", "uuid", "number", "real", "double", "money", "date", "year", "time", "parts", "boolean", "enum",
+    "set", "network", "hexadecimal", "bit string", "bytea", "bytes", "bit field", "geometry", "unknown",
+]  # fmt: skip
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """A stored column's type, as far as a stand-in must know it to be valid there."""
+
+    sort: ValueSort = "text"
+    # An enum's or a set's members.
+    labels: tuple[str, ...] = ()
+    is_array: bool = False
+
+
 class ColumnJudge(Protocol):
     """The judge of which columns and keys hold a detected kind. It is hashable, and threads may share it."""
 
@@ -50,6 +68,8 @@ class FieldMasks:
     subjects: tuple[str, ...] = ()
     # It is set if columns are to be detected. They are masked like the listed ones, and limit nothing.
     judge: ColumnJudge | None = None
+    # Some kind is shown in the style `fake`, so a result's columns must say what is `stored`.
+    fakes: bool = False
     # For each column that was a subject field under an earlier name: a pattern for its present name, and that field.
     renamed_subjects: tuple[tuple[str, str], ...] = ()
     # Returns the masks that it is given, with a field added for each listed column that these tables have renamed.
@@ -91,6 +111,9 @@ class Column:
     judged_by: Literal["name", "content"] | None = "name"
     table: str = ""
     type: RoughType = "text"
+    # It is set only if each value is exactly what a table holds. No other value gets a stand-in, since a user who
+    # could choose one would learn the mapping.
+    stored: ValueType | None = None
 
 
 @dataclass(frozen=True)

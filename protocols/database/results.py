@@ -55,11 +55,15 @@ class ResultFilter:
         return []
 
     @property
-    def null_warning(self) -> str | None:
-        """The warning that some of the NULLs so far stand for masked values, if any do."""
-        if not (columns := self.permit.table.nulled):
-            return None
-        return f"masked values are shown as NULL in the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
+    def mask_warning(self) -> str | None:
+        """The warning that some of the values so far are masks which do not look like masks, if any are."""
+        table = self.permit.table
+        warnings = [
+            f"masked values are {how} in the column{'s' * (len(columns) > 1)} {', '.join(columns)}"
+            for how, columns in (("made up", table.faked), ("shown as NULL", table.nulled))
+            if columns
+        ]
+        return "; ".join(warnings) or None
 
 
 def masked_text(session: Session, text: str) -> str:

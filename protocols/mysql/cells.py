@@ -1,5 +1,6 @@
 """Values between the wire, in text or binary, and the plain text in which the gate masks and records them."""
 
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -49,6 +50,22 @@ def readable(kind: int, unsigned: bool, data: bytes) -> bytes:
         text = b"-" * bool(sign) + b"%02d:%02d:%02d" % (days * 24 + hours, minutes, seconds)
         return text + b".%06d" % fraction * bool(fraction)
     return data
+
+
+def _packed(kind: int, text: bytes) -> bytes:
+    """The reverse of `readable`."""
+    if kind in _FLOATS:
+        return struct.pack(_FLOATS[kind], float(text))
+    if kind in _WIDTHS:
+        return int(text).to_bytes(_WIDTHS[kind], "little", signed=text.startswith(b"-"))
+    whole, _, fraction = text.partition(b".")
+    if kind in _DATES:
+        parts = [*map(int, re.findall(rb"\d+", whole)), 0, 0, 0][:6]
+        return struct.pack("<HBBBBBI", *parts, int(fraction.ljust(6, b"0")))[: 4 if kind == 10 else 11]
+    if kind == _TIME:
+        hours, *rest = map(int, re.findall(rb"\d+", whole))
+        return struct.pack("<BIBBBI", text.startswith(b"-"), *divmod(hours, 24), *rest, int(fraction.ljust(6, b"0")))
+    return text
 
 
 @dataclass(frozen=True)
@@ -119,7 +136,9 @@ class ResultSetCodec:
         return cells
 
     def as_text(self, place: int, cells: Cells) -> Cells:
-        field = self._fields[place]
+        field, column = self._fields[place], self.columns[place]
+        if column.stored and column.stored.sort == "bytes" and column.kinds - self._revealed:
+            return cells
         if field.type in _STRINGS and b"\0" in b"".join(filter(None, cells)):
             # Without its NULs, text in UTF-16 or UTF-32 can be searched.
             return [cell and cell.replace(b"\0", b"") for cell in cells]
@@ -131,7 +150,16 @@ class ResultSetCodec:
         column = self.columns[place]
         if column.form in ("text", "json") and text is sent:
             return shown
-        valid = column.form in ("text", "json")
+        # In any other type, the only value that the gate gives is a stand-in.
+        valid, kind = column.form in ("text", "json") or column.stored, self._fields[place].type
+        if column.stored and self._binary:
+            text, shown = (
+                sent,
+                [
+                    old if new == was else new and _packed(kind, new)
+                    for old, was, new in zip(sent, text, shown, strict=True)
+                ],
+            )
         return [
             old if new == was and not column.derived else new if valid else None
             for old, was, new in zip(sent, text, shown, strict=True)

@@ -40,7 +40,7 @@ class Execution(ResultFilter):
         self.analysis = analysis
         # The codec of its cursor, while that is open.
         self.cursor: ResultSetCodec | None = None
-        # It is set once a masked value has been shown as NULL.
+        # It is set once a masked value has been made up, or shown as NULL.
         self.warning: errors.OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
@@ -126,7 +126,7 @@ class Execution(ResultFilter):
         self._context.server.status = ending.status & ~(wire.MORE_RESULTS | wire.CURSOR_EXISTS | wire.LAST_ROW_SENT)
         if ending.affected is not None:
             self._outcome = replace(self._outcome, tag=f"OK {ending.affected}")
-        if text := self.null_warning:
+        if text := self.mask_warning:
             self.warning = errors.OwnWarning(text, bool(ending.warnings), self.analysis.without_detected)
             ending = replace(ending, warnings=min(ending.warnings + 1, 0xFFFF))
         elif ending.warnings:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 
-from protocols.contract import Cells, Column, RoughType
-from protocols.postgres import wire
+from protocols.contract import Cells, Column, RoughType, ValueType
+from protocols.postgres import binary, wire
 from protocols.sql.analysis import Analysis, WireForm, wire_column
 
 # Type ids are from the pg_type catalogue.
@@ -111,6 +111,8 @@ class DataRowCodec:
 
     def as_text(self, place: int, cells: Cells) -> Cells:
         field = self._fields[place]
+        if field.binary and (stored := self._faked(place)):
+            return [cell if cell is None else _exact(stored, field.type, cell) for cell in cells]
         return [cell and readable(field.type, cell) for cell in cells] if field.binary else cells
 
     def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
@@ -119,7 +121,25 @@ class DataRowCodec:
             return shown
         if field.type == _JSONB:
             return [cell and b"\1" + cell for cell in shown] if field.binary else shown
-        return [old if new == was else new for old, was, new in zip(sent, text, shown, strict=True)]
+        cells = zip(sent, text, shown, strict=True)
+        if field.binary and (stored := self._faked(place)):
+            return [
+                old if new == was else None if new is None else binary.as_binary(stored, field.type, new, old or b"")
+                for old, was, new in cells
+            ]
+        return [old if new == was else new for old, was, new in cells]
+
+    def _faked(self, place: int) -> ValueType | None:
+        """The type of a column that may get stand-ins, if its binary format is not its text."""
+        column = self.columns[place]
+        return (
+            column.stored if column.form not in ("text", "json") and (column.kinds or column.form != "other") else None
+        )
+
+
+def _exact(stored: ValueType, kind: int, data: bytes) -> bytes:
+    text = binary.as_text(stored, kind, data)
+    return readable(kind, data) if text is None else text
 
 
 def _column(field: wire.FieldDescription, masks: Column) -> Column:

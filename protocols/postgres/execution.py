@@ -75,8 +75,8 @@ class Execution(ResultFilter):
             raise Malformed("the target began a COPY that cannot be masked")
 
     def warning(self) -> bytes:
-        """The notice that some NULLs stand for masked values. It is given only once."""
-        if self._warned or not (text := self.null_warning):
+        """The notice that some values are made up, or that NULLs stand for masked ones. It is given only once."""
+        if self._warned or not (text := self.mask_warning):
             return b""
         self._warned = True
         return wire.error("01000", text, "NOTICE")

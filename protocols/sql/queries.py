@@ -245,4 +245,7 @@ def _any_of(expressions: Sequence[ir.Expression]) -> Value:
 
 
 def _state(shape: Shape) -> list[object]:
-    return [(value.masking, value.origins, value.inputs, value.written, value.scalar) for value in shape.values]
+    return [
+        (value.masking, value.origins, value.inputs, value.written, value.scalar, value.stored)
+        for value in shape.values
+    ]

@@ -69,6 +69,8 @@ class RelationEvaluator:
             else:
                 value = stored(findings.fields, family, column)
             value = replace(value, origins=frozenset([(relation.object, column.name)]), attribute=column)
+            if findings.fields.fakes and relation.kind in ("table", "snapshot") and not relation.samples_data:
+                value = replace(value, stored=column.value_type)
             if defined and detecting and (source := defined.at(index)).all_kinds:
                 # What a view makes of a detected column says more than the view's own name for it.
                 value = replace(value, kinds=value.kinds if source.paths else frozenset(), paths=frozenset())
@@ -123,4 +125,5 @@ def _both(own: Value, source: Value) -> Value:
         scalar=own.scalar,
         is_json=own.is_json,
         attribute=own.attribute,
+        stored=own.stored or source.stored,
     )

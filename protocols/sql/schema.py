@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import ClassVar, Literal, Protocol
 
-from protocols.contract import RoughType
+from protocols.contract import RoughType, ValueType
 from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
 
 NOT_HARMLESS = (
@@ -50,6 +50,7 @@ class Attribute:
     type: RoughType = "text"
     # Its name as it was declared, where `name` has lost the capitals that part its words.
     spelling: str = ""
+    value_type: ValueType | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from protocols.contract import ANY_DEPTH, Column, FieldMasks, MaskedPath
+from protocols.contract import ANY_DEPTH, Column, FieldMasks, MaskedPath, ValueType
 from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Attribute
 
@@ -37,6 +37,8 @@ class Value:
     risky: bool = False
     # The column that it is, if it is one that has not been changed.
     attribute: Attribute | None = None
+    # As `Column.stored`.
+    stored: ValueType | None = None
     fields: tuple[tuple[str, "Value"], ...] | None = None
     # For detected columns: the keys by which it was picked out, the document that was taken apart to get it, and
     # whether it comes of a function that may have read anything.
@@ -60,7 +62,7 @@ class Value:
 
 def column_of(name: str, value: Value) -> Column:
     origins = frozenset(column for _, column in value.origins if column)
-    column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)), origins=origins)
+    column = Column(name, value.kinds, value.derived, tuple(sorted(value.paths)), origins=origins, stored=value.stored)
     if value.is_json or value.paths or (value.attribute and value.attribute.form == "json"):
         return replace(column, form="json")
     return replace(column, form=value.attribute.form) if value.kinds and value.attribute else column
@@ -92,6 +94,7 @@ def either(values: Sequence[Value]) -> Value:
     if len({value.masking for value in present}) != 1:
         return mixed
     first = present[0]
+    mixed = replace(mixed, stored=first.stored) if len({value.stored for value in present}) == 1 else mixed
     mixed = replace(mixed, is_json=bool(first.paths) and all(value.is_json for value in present))
     return replace(mixed, kinds=first.kinds, paths=first.paths, derived=first.derived, exact=first.exact)
 
@@ -109,7 +112,7 @@ def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:
         kinds |= ended
         paths = {path for path in matched if path[0]} | (paths if may_be_index(key) else set())
     inner = Value(frozenset(kinds), frozenset(paths), origins=value.origins, inputs=value.inputs, fixed=value.fixed)
-    inner = replace(inner, risky=value.risky, nulls=value.nulls)
+    inner = replace(inner, risky=value.risky, nulls=value.nulls, stored=value.stored and ValueType())
     return computed([inner]) if paths and (as_text or kinds) else inner
 
 

@@ -7,6 +7,7 @@ from bastion.gate.session_policy import SessionPolicy
 from bastion.gate.write_back.deletions import REMOVALS, DeletionGuard
 from bastion.gate.write_back.memory import FingerprintMemory, Key, SessionMemory
 from bastion.gate.write_back.nulls import NullGuard
+from bastion.gate.write_back.stand_ins import StandInGuard
 from bastion.gate.write_back.upload import UploadGuard
 from bastion.gate.write_back.values import WrittenValue, mask_refused, null_refused, values_of
 from bastion.masking import fingerprints
@@ -31,13 +32,16 @@ class WriteBackGuard:
         self._memory = SessionMemory(memory, scope, policy.login.user.casefold(), target)
         self._deletions = DeletionGuard(self._memory)
         self._nulls = NullGuard(self._memory, self._deletions)
+        self._stand_ins = StandInGuard(self._memory)
 
     async def remember(self, shown: ShownMasks, action: Action) -> None:
         memory, (fields, others) = self._memory, shown.take()
         memory.add(memory.own, (*fields, *others))
         memory.add(memory.everyone, fields)
-        if fields and self._policy.access.vocabulary.tabular:
+        if (fields or shown.stand_ins) and self._policy.access.vocabulary.tabular:
             self._deletions.note_copy(action)
+        if shown.stand_ins:
+            self._stand_ins.remember(shown.stand_ins, action)
         await memory.saved()
 
     async def has_shown_masks(self) -> bool:
@@ -70,6 +74,11 @@ class WriteBackGuard:
             await self._check_texts(texts, large)
         if nulls or any(write.sources for write in stored):
             await self._nulls.check(nulls, writes, self._policy.masker.plan)
+        masks = self._policy.config.snapshot.policy.masks
+        # A session that gets stand-ins stores nothing, and may well pass one to a function.
+        may_store = self._policy.access.vocabulary.tabular and not self._policy.masker.plan.faked
+        if may_store and any(mask.style == "fake" for mask in masks):
+            await self._stand_ins.check(stored, self._policy.masker.plan.reveal)
         for write in writes:
             if write.how in REMOVALS:
                 await self._deletions.check(write)

@@ -11,7 +11,7 @@ from bastion.masking.rows import is_document
 from protocols.contract import FieldMasks, Malformed, Write, WrittenBack
 from recordings.sanitise import printable
 
-_WAYS_ON = "Write only what you changed, or ask for a grant with `reveal` and read it again"
+WAYS_ON = "Write only what you changed, or ask for a grant with `reveal` and read it again"
 _KEY_OF_NULL = re.compile(rb'"\s*:\s*(?:\[[^\[\]{}"]*?)?null')
 
 
@@ -95,7 +95,7 @@ def _under(leaf: WrittenValue, path: KeyPath) -> WrittenValue:
 
 
 def mask_refused(place: str) -> WrittenBack:
-    return WrittenBack(printable(f"{place} holds a mask, which would be stored in place of the real value. {_WAYS_ON}"))
+    return WrittenBack(printable(f"{place} holds a mask, which would be stored in place of the real value. {WAYS_ON}"))
 
 
 def null_refused(value: WrittenValue, because: str = "") -> WrittenBack:
@@ -104,4 +104,4 @@ def null_refused(value: WrittenValue, because: str = "") -> WrittenBack:
     if write.layout is None and not write.unpacked and (value.is_leaf or write.column.form == "json"):
         erasure = "remove that key in place"
     why = f"{value.place} would become NULL, which is what you are shown in place of its masked value{because}"
-    return WrittenBack(printable(f"{why}. {_WAYS_ON}. To erase it on purpose, {erasure}"))
+    return WrittenBack(printable(f"{why}. {WAYS_ON}. To erase it on purpose, {erasure}"))

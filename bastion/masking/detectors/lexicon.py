@@ -3,9 +3,11 @@
 import gzip
 import unicodedata
 from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+_NAME_MARKS = frozenset("gGfF")
 # NFKD takes no accent off these.
 _PLAIN = str.maketrans(
     {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th", "'": "", "’": ""}
@@ -24,6 +26,12 @@ def folded(text: str) -> str:
 def _lines() -> list[str]:
     # A sorted list loads several times faster than a dictionary, and whichever session needs it first must wait.
     return gzip.decompress((Path(__file__).parent / "data/words.txt.gz").read_bytes()).decode().split("\n")
+
+
+def names() -> Iterator[tuple[str, str]]:
+    """Each given or family name, with its `marks`."""
+    entries = (line.partition("\t") for line in _lines())
+    return ((word, lists) for word, _, lists in entries if not _NAME_MARKS.isdisjoint(lists))
 
 
 def marks(word: str) -> str:

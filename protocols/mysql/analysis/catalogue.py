@@ -15,6 +15,7 @@ from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.definitions import ENGINES
 from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
 from protocols.mysql.analysis.tokens import Dialect, NotUnderstood
+from protocols.mysql.analysis.value_types import value_type
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue
 from protocols.sql.lineage import Lineage, follow
@@ -72,7 +73,7 @@ def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
     if kind == "tables":
         return [(("'table'", "table_name"), f"tables WHERE table_schema={schema}")]
     where = f"WHERE table_schema={schema} AND table_name={name}"
-    columns = ("ordinal_position", "column_name", "data_type", "extra", "generation_expression")
+    columns = ("ordinal_position", "column_name", "data_type", "extra", "generation_expression", "column_type")
     checks = f"check_constraints WHERE constraint_schema={schema} AND table_name={name}"
     return [
         (("'column'", *columns), f"columns {where}"),
@@ -90,7 +91,7 @@ async def _look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact,
         selects = []
         for number, fact in enumerate(wanted[start : start + _BATCH], start):
             for columns, source in _lookups(fact, mariadb):
-                cells = (f"CONVERT({each} USING utf8mb4) COLLATE utf8mb4_bin" for each in (*columns, *["''"] * 5)[:6])
+                cells = (f"CONVERT({each} USING utf8mb4) COLLATE utf8mb4_bin" for each in (*columns, *["''"] * 6)[:7])
                 selects.append(f"SELECT {number}, {', '.join(cells)} FROM information_schema.{source}")
         for place, *row in await ask(" UNION ALL ".join(selects)):
             found[int(place or 0)].append(tuple(cell or "" for cell in row))
@@ -266,8 +267,11 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
             invisible="INVISIBLE" in extra.upper(),
             type="json" if f"json_valid(`{name.lower()}`)" in checks else _type(kind),
             spelling=name,
+            value_type=value_type("json" if f"json_valid(`{name.lower()}`)" in checks else kind, declared),
         )
-        for _, _, name, kind, extra, source in sorted((r for r in rows if r[0] == "column"), key=lambda r: int(r[1]))
+        for _, _, name, kind, extra, source, declared in sorted(
+            (r for r in rows if r[0] == "column"), key=lambda r: int(r[1])
+        )
     )
     relation = Relation(schema, table, columns or None)
     if system:

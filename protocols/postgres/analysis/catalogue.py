@@ -14,6 +14,7 @@ from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.analysis.queries import QueryTranslator
+from protocols.postgres.analysis.value_types import value_type
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
 from protocols.sql.lineage import Lineage, follow
@@ -267,8 +268,9 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
             primary=primary,
             quotes=system and (name, column) in _QUOTING,
             type="json" if is_json else _TYPES.get(category, "other"),
+            value_type=value_type(*under),
         )
-        for column, is_json, scalar, source, category, primary, *_ in detail["columns"]
+        for column, is_json, scalar, source, category, primary, *_, under, _, _ in detail["columns"]
     )
     relation = Relation(
         schema,

@@ -67,6 +67,19 @@ _RELATION = _qualified(f"""
 _SCALAR = """((t.typtype = ANY ('{b,e,r}'::@"char"[])) AND (t.typname <> 'tsvector') AND NOT EXISTS (
     SELECT FROM @pg_type e WHERE (e.oid = t.typelem) AND (e.typtype <> ALL ('{b,e,r}'::@"char"[]))))"""
 
+# The type that is left under a column's domains and array: its name, its category, whether there was an array, and an
+# enum's labels.
+_VALUE_TYPE = """(
+    WITH RECURSIVE under(id, depth, is_array) AS (
+        SELECT t.oid, 0, false
+        UNION ALL SELECT CASE WHEN u.typtype = 'd' THEN u.typbasetype ELSE u.typelem END, depth + 1,
+                         is_array OR (u.typtype <> 'd')
+        FROM under, @pg_type u WHERE (u.oid = id) AND ((u.typtype = 'd') OR (u.typcategory = 'A'))
+    )
+    SELECT @json_build_array(u.typname, u.typcategory, is_array, ARRAY(
+        SELECT enumlabel FROM @pg_enum WHERE enumtypid = id ORDER BY enumsortorder))
+    FROM under, @pg_type u WHERE u.oid = id ORDER BY depth DESC LIMIT 1)"""
+
 # A view's `links` come from its stored tree, since pg_depend leaves out the system's own tables.
 # pg_get_viewdef finds the view with an unqualified `=`, so it is not trusted where oids or names have a second one.
 _RELATION_DETAIL = _qualified(f"""(
@@ -84,7 +97,7 @@ _RELATION_DETAIL = _qualified(f"""(
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
                  WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory,
                 EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))),
-                attnum, t.typname)
+                {_VALUE_TYPE}, attnum, t.typname)
             FROM @pg_attribute, @pg_type t
             WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
         'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules AND NOT EXISTS (

@@ -43,7 +43,7 @@ class Detection:
                 for column, name in zip(self.columns, names or [each.name for each in self.columns], strict=True)
             ]
         else:
-            found = [self._named(name) for name in names or [""] * len(listed)]
+            found = [replace(self._named(name), stored=None) for name in names or [""] * len(listed)]
         return list(map(_merged, listed, found))
 
     def _named(self, name: str) -> Column:

@@ -53,7 +53,7 @@ class DetectedRules:
         variables: frozenset[str],
         settings: frozenset[str],
     ) -> None:
-        self.findings = Findings(FieldMasks(), self)
+        self.findings = Findings(FieldMasks(fakes=fields.fakes), self)
         self.tables: dict[str, JudgedTable] = {}
         self.catalogues: set[str] = set()
         self.copies: dict[Copy, None] = {}
