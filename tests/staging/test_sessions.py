@@ -14,8 +14,8 @@ ONE = "select name, email, cpf, birth, salary, note from customers where id = 1"
 def test_both_wire_formats_give_the_same_stand_ins(shop, bastion, client):
     way = shop.way(bastion, client, "listed")
     with closing(shop.connect(way) if shop.is_postgres else way.connector(database=shop.database.name)) as connection:
-        # Connector/Python cannot read a YEAR in binary, and that is the last column.
-        columns = "*" if shop.is_postgres else ", ".join(f"v_{number}" for number in range(17))
+        # In binary, Connector/Python cannot read a YEAR, and reads a BIT otherwise than in text.
+        columns = "*" if shop.is_postgres else ", ".join(f"v_{number}" for number in range(17) if number != 15)
         for sql in ("select * from customers order by id", f"select {columns} from samples"):
             for text, binary in zip(rows(connection, sql), shop.in_binary(way, sql), strict=True):
                 assert None not in binary
