@@ -75,15 +75,17 @@ class MysqlTarget(SqlTarget):
         return name if "." in name else f"{self.database}.{name}"
 
     async def check(self, upstream: Upstream, name: str) -> CheckReport:
+        from protocols.mysql.listing import doubted_routines
         from protocols.mysql.upstream import log_in
 
         with closing(await log_in(upstream)) as server:
             async with asyncio.timeout(CHECK_SECONDS):
                 await server.query("SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1")
                 grants = await server.query("SHOW GRANTS")
+                doubts = await doubted_routines(server.query, self.database, self.harmless)
         powers = {power for (grant,) in grants for power in _powers(str(grant))}
         # Either stands for dozens of others.
-        return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers))
+        return logged_in(sorted(powers & {"ALL PRIVILEGES on *.*", "SUPER on *.*"} or powers), doubts)
 
     async def list_tables(self, upstream: Upstream) -> Listing:
         from protocols.mysql.listing import list_tables

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 
-from protocols.contract import FieldMasks
+from protocols.contract import Column, FieldMasks
 from protocols.mysql.analysis import loading, settings, statements, tokens
 from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
-from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.cursor import TokenCursor, skeleton
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.mysql.detecting import SessionDetector
@@ -78,6 +78,15 @@ class StatementAnalysis(Analysis):
     # LOCK TABLES is in force.
     under_locks: bool = False
     names_user_variables: bool = False
+    # As `Lineage.result_sets`.
+    result_sets: tuple[tuple[Column, ...] | None, ...] = ()
+
+    def for_result(self, names: Sequence[str]) -> "StatementAnalysis":
+        """Gives a procedure's result set the masks of all those in its body that it could be."""
+        if not self.result_sets or None in self.result_sets:
+            return self
+        fitting = [each for each in filter(None, self.result_sets) if _could_be(each, names)]
+        return replace(self, columns=tuple(map(_any_of, zip(*fitting, strict=True))) if fitting else None)
 
     @property
     def writes_and_answers(self) -> bool:
@@ -110,9 +119,7 @@ class Describer:
     def __init__(self, ask: Ask, server: SessionSettings, detector: SessionDetector | None = None) -> None:
         self._ask = ask
         self._detector = detector
-        numbers = re.search(r"(\d+)\.(\d+)\.(\d+)", server.version.removeprefix("5.5.5-"))
-        version = sum(int(part) * 100**power for power, part in enumerate(reversed(numbers.groups()))) if numbers else 0
-        self._dialect = Dialect("mariadb" in server.version.lower(), version, folds_tables=server.lower_case_names > 0)
+        self._dialect = Dialect.of(server.version, folds_tables=server.lower_case_names > 0)
         self.use(server.database)
         self._known: dict[str, str | None] = {
             settings.MODE: server.sql_mode,
@@ -221,9 +228,16 @@ class Describer:
 
     def _set(self, analysis: StatementAnalysis, translation: Translation, ok: bool) -> None:
         changes = translation.settings.changes
-        if translation.kind != "SET" or analysis.action.doubt or translation.notes.assigns:
+        if (
+            translation.kind != "SET"
+            or analysis.action.doubt
+            or translation.notes.assigns
+            or analysis.catalogue.calls_routines
+        ):
             # A stored program can set any user variable, and nearly any statement can run one.
-            spared = analysis.action.understood and not analysis.names_user_variables
+            spared = analysis.action.understood and not (
+                analysis.names_user_variables or analysis.catalogue.calls_routines
+            )
             self._known = {name: text for name, text in self._known.items() if name.startswith("@@") or spared}
             changes = {name: text for name, text in changes.items() if name.startswith("@@")}
         for name, text in changes.items():
@@ -234,6 +248,20 @@ class Describer:
                 self._known[name] = text
             else:
                 self._known.pop(name, None)
+
+
+def _could_be(columns: Sequence[Column], names: Sequence[str]) -> bool:
+    pairs = zip(columns, names, strict=False)
+    differ = (own.name and name.isidentifier() and skeleton(own.name) != skeleton(name) for own, name in pairs)
+    return len(columns) == len(names) and not any(differ)
+
+
+def _any_of(columns: Sequence[Column]) -> Column:
+    first = columns[0]
+    if len({(each.kinds, each.derived, each.paths) for each in columns}) == 1:
+        return first
+    kinds = frozenset(kind for each in columns for kind in (*each.kinds, *(kind for _, kind in each.paths)))
+    return Column(first.name, kinds, derived=True)
 
 
 def _translate(statement: Statement, dialect: Dialect, known: dict[str, str | None]) -> tuple[list[Token], Translation]:
@@ -281,6 +309,7 @@ def _analysis(
         hide_all=everything or secret,
         translation=translation,
         catalogue=catalogue,
+        result_sets=() if lineage.doubt else lineage.result_sets,
         detection=detection,
         names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )

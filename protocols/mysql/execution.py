@@ -5,7 +5,7 @@ from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Sessio
 from protocols.database.results import ResultFilter, masked_text
 from protocols.mysql import computed_settings, errors, wire
 from protocols.mysql.analysis import show
-from protocols.mysql.cells import ResultSetCodec
+from protocols.mysql.cells import ColumnDefinition, ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
 from protocols.mysql.read_only import ReadOnlyGuard
@@ -176,7 +176,10 @@ class Execution(ResultFilter):
         between = await server.read()
         if not self.withheld and not await self.analysis.catalogue.unchanged():
             self.withheld = session.refuse(Code.CHANGING, CHANGED)
-        codec = ResultSetCodec(definitions, self.analysis, session.view.fields, binary=self._binary)
+        analysis = self.analysis
+        if analysis.result_sets:
+            analysis = analysis.for_result([ColumnDefinition.read(each).name for each in definitions])
+        codec = ResultSetCodec(definitions, analysis, session.view.fields, binary=self._binary)
         for payload in (wire.length(count), *codec.definitions()):
             self._send(payload)
         if wire.is_error(between):

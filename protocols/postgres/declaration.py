@@ -58,13 +58,16 @@ class PostgresTarget(SqlTarget):
         return None
 
     async def check(self, upstream: Upstream, name: str) -> CheckReport:
+        from protocols.postgres.listing import doubted_routines
         from protocols.postgres.upstream import log_in
 
-        with closing(await log_in(upstream, {"search_path": "pg_catalog", "client_encoding": "UTF8"})) as server:
+        with closing(await log_in(upstream, {"client_encoding": "UTF8"})) as server:
             async with asyncio.timeout(CHECK_SECONDS):
-                powers = [str(power) for (power,) in await server.query(_POWERS)]
+                rows = await server.query(f"SET LOCAL search_path = pg_catalog; {_POWERS}")
+                powers = [str(power) for (power,) in rows]
+                doubts = await doubted_routines(server.query, self.harmless)
         # A superuser is a member of every role.
-        return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers)
+        return logged_in(["SUPERUSER"] if "SUPERUSER" in powers else powers, doubts)
 
     async def list_tables(self, upstream: Upstream) -> Listing:
         from protocols.postgres.listing import list_tables

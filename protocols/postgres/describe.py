@@ -32,7 +32,7 @@ _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
 _WITH_HOLD = 0x20
 # The server takes their locks only when it runs them, not when it binds them.
-_LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt")
+_LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt", "CallStmt")
 _NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
 _SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServer)Stmt")
 
@@ -54,6 +54,10 @@ class StatementAnalysis(Analysis):
     @property
     def needs_check(self) -> bool:
         return self.catalogue is not None and bool(self.catalogue.basis)
+
+    @property
+    def calls_routines(self) -> bool:
+        return self.catalogue is not None and self.catalogue.calls_routines
 
     @property
     def changes_names(self) -> bool:
@@ -223,6 +227,8 @@ class Describer:
         vouched = (*fields.harmless, *LARGE_OBJECT_READS) if fields.reads_all else fields.harmless
         catalogue = StatementCatalogue(self._ask, cache if requires_analysis else None, vouched, start_over)
         lineage, catalogue = await catalogue.resolve(script, fields)
+        if catalogue.goes_by_path and statement.tree.get("DeclareCursorStmt", {}).get("options", 0) & _WITH_HOLD:
+            lineage = lineage.doubted("a cursor WITH HOLD calls its routines at the commit; declare it without")
         if lineage.doubt and fields.reads_all and _can_be_guarded(statement):
             cache = self._cache if planned else cache
             catalogue = StatementCatalogue(self._ask, cache, (*vouched, OWN_ROUTINES), start_over)
@@ -259,7 +265,8 @@ class Describer:
         fetch = StatementAnalysis(
             action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields
         )
-        return replace(fetch, detection=cursor.detection)
+        # A routine's names are resolved when it runs, which is only now.
+        return replace(fetch, detection=cursor.detection, catalogue=cursor.catalogue if cursor.calls_routines else None)
 
     def _forget(self) -> None:
         self._cache = CatalogueCache()
@@ -276,7 +283,11 @@ class Describer:
             return True
         catalogue, self._unchecked = analysis.catalogue, False
         unchanged = await catalogue.unchanged()
-        if unchanged and catalogue.views and unwrap(analysis.statement.tree)[0] in _LOCKING_LATE:
+        if (
+            unchanged
+            and catalogue.views
+            and (catalogue.calls_routines or unwrap(analysis.statement.tree)[0] in _LOCKING_LATE)
+        ):
             # The views are locked only after the first check, since naming one that had gone would be an error.
             await self._ask(lookups.lock_views(sorted(catalogue.views)))
             unchanged = await catalogue.unchanged()

@@ -1,13 +1,16 @@
-"""Lists a database's tables and columns, with the numbers that they keep when they are renamed."""
+"""Lists a database's tables and columns, with the numbers that they keep when they are renamed, and its routines."""
 
 import asyncio
 import json
+from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from protocols.contract import Refused, Upstream
+from protocols.contract import FieldMasks, Refused, Upstream
 from protocols.contract.tables import Listing, Table, TableColumn
+from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.upstream import log_in
-from protocols.sql.catalogue import TextRows
+from protocols.sql.catalogue import Ask, TextRows
+from protocols.sql.programs import call_of
 
 # It is one statement, so that it sees one moment. It takes no lock on the tables that it lists.
 _TABLES = """
@@ -21,6 +24,14 @@ WHERE relkind IN ('r', 'p', 'f', 'v', 'm') AND c.oid >= 16384 AND relpersistence
 """
 # A dump that is restored on another server gets oids that may have meant other tables on the first.
 _ORIGIN = "SELECT system_identifier FROM pg_control_system()"
+_ROUTINES = """
+SELECT nspname, proname, CASE prokind WHEN 'p' THEN coalesce(cardinality(proargmodes), pronargs) ELSE pronargs END
+FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace
+WHERE p.oid >= 16384 AND prorettype NOT IN ('trigger'::regtype, 'event_trigger'::regtype)
+  AND NOT pg_is_other_temp_schema(n.oid) AND NOT EXISTS (
+    SELECT FROM pg_depend WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype IN ('e', 'i'))
+ORDER BY 1, 2, 3
+"""
 
 
 async def list_tables(upstream: Upstream) -> Listing:
@@ -31,6 +42,16 @@ async def list_tables(upstream: Upstream) -> Listing:
         with suppress(Refused):
             origin = str((await server.query(f"SET LOCAL search_path = pg_catalog; {_ORIGIN}"))[0][0])
     return await asyncio.to_thread(_listing, rows, origin)
+
+
+async def doubted_routines(ask: Ask, vouched: Sequence[str]) -> list[str]:
+    """Why each routine that is not understood is not. Those of extensions and triggers are left out."""
+    cache, doubts = CatalogueCache(), []
+    for schema, name, count in await ask(f"SET LOCAL search_path = pg_catalog; {_ROUTINES}"):
+        script = call_of("function", (str(schema), str(name)), int(count or 0))
+        lineage, _ = await StatementCatalogue(ask, cache, vouched, CatalogueCache).resolve(script, FieldMasks())
+        doubts += [lineage.doubt] if lineage.doubt else []
+    return doubts
 
 
 def _listing(rows: TextRows, origin: str) -> Listing:

@@ -255,6 +255,10 @@ class RequestForwarder:
             raise self._session.refuse(
                 Code.UNSUPPORTED, "another statement ran since this one was bound; bind it again"
             )
+        has_waited = execution.analysis.calls_routines and portal.after + execution.sent != self._executed
+        if has_waited and not execution.finished and not await self._binder.describer.is_current(execution.analysis):
+            pending.finish(execution)
+            raise self._session.refuse(Code.CHANGING, "what its routines read has changed since it was bound")
         is_guarded = self._binder.needs_guard(execution, by_name=bool(name) and (late or execution.sent))
         self._executed += not execution.sent
         execution.sent = True

@@ -1,6 +1,6 @@
 """What the declarations of the SQL databases share."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -38,10 +38,19 @@ def _column_slip(name: str) -> str | None:
     return invisible_slip(name) or dotted_slip(name) or (None if "." in name else "is not a field; give TABLE.COLUMN")
 
 
-def logged_in(powers: list[str]) -> CheckReport:
-    """The report on a login that worked. `powers` are those of its rights that no user should need."""
+def logged_in(powers: list[str], doubts: Sequence[str]) -> CheckReport:
+    """The report on a login that worked.
+
+    `powers` are those of its rights that no user should need, and `doubts` say which routines are not understood.
+    """
     advice = f"the role has {', '.join(powers)}; give the bastion one with only what users need"
-    return CheckReport([("ok", "logged in"), *([("warning", advice)] if powers else [])])
+    return CheckReport(
+        [
+            ("ok", "logged in"),
+            *([("warning", advice)] if powers else []),
+            *(("hint", each) for each in dict.fromkeys(doubts)),
+        ]
+    )
 
 
 class _InDatabase(Target):

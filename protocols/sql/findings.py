@@ -85,6 +85,14 @@ class Findings:
         self.without_rows: set[str] = set()
         self._stored: dict[Write, list[PlannedWrite]] = {}
         self.pending_edits: list[PendingEdit] = []
+        # The views through which the routine that is being followed was called.
+        self.through: tuple[str, ...] = ()
+        # How many effects are more than reads, and whether a routine has any of them.
+        self.changes, self.routine_changes = 0, False
+        # A routine that it calls and that uses tables.
+        self.routine_with_tables: str | None = None
+        # The result sets that procedures send, by where they do.
+        self.result_sets: dict[object, Shape] = {}
         self._steps = 0
 
     def count_steps(self, steps: int = 1) -> None:
@@ -108,12 +116,13 @@ class Findings:
             self.leak = self.leak or why
 
     def effect(self, verb: str, relation: Relation, via: Sequence[str], *, only: bool, no_where: bool) -> None:
-        way = (*via, *(".".join(parent) for parent in relation.parents))
+        way = (*self.through, *via, *(".".join(parent) for parent in relation.parents))
         aliases = () if only else tuple(".".join(child) for child in relation.children)
         self.add(Pair(verb, relation.object, aliases=aliases, via=way, no_where=no_where))
         self._columns[relation.object] = {column.name for column in relation.columns or ()}
 
     def add(self, pair: Pair) -> None:
+        self.changes += pair.verb != "select"
         key = pair.verb, pair.object, pair.via
         if known := self._pairs.get(key):
             pair = replace(pair, aliases=pair.aliases or known.aliases, no_where=pair.no_where or known.no_where)
@@ -121,6 +130,9 @@ class Findings:
 
     def only_planned(self) -> None:
         """Turns the effects found so far into reads, since the statement is only planned."""
+        if self.routine_changes:
+            # A server may call a routine while it plans.
+            return
         self._stored.clear()
         pairs, self._pairs = self._pairs, {}
         for pair in pairs.values():

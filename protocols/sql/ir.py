@@ -70,7 +70,7 @@ class Callee:
     """The name of a function, an operator or a type that is cast to."""
 
     # A "notation" is syntax that calls a function of this name if there is one; other "syntax" never does.
-    kind: Literal["function", "operator", "type", "notation", "syntax"]
+    kind: Literal["function", "operator", "type", "notation", "syntax", "procedure"]
     name: Name
 
 

@@ -9,7 +9,7 @@ from protocols.sql import ir
 from protocols.sql.edits import PendingEdit
 from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.queries import QueryEvaluator
-from protocols.sql.schema import Attribute, Catalogue, Relation
+from protocols.sql.schema import Attribute, Catalogue, Relation, not_harmless
 from protocols.sql.scope import Range, Scope, Shape, mix
 from protocols.sql.stored import ANYTHING, PlannedWrite
 from protocols.sql.values import Value, column_of
@@ -40,6 +40,8 @@ class Lineage:
     # As `Action.filters` and `Action.exposes`.
     filters: frozenset[str] = frozenset()
     exposes: frozenset[str] = frozenset()
+    # The columns of each result set that a procedure may send. None stands for one whose columns are not known.
+    result_sets: tuple[tuple[Column, ...] | None, ...] = ()
 
     @property
     def hidden_places(self) -> set[int]:
@@ -92,6 +94,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         frozenset(findings.masked_columns),
         filters=findings.filters,
         exposes=findings.exposes,
+        result_sets=tuple(_columns(script, each, findings) for each in findings.result_sets.values()),
     )
 
 
@@ -126,6 +129,9 @@ class _StatementEvaluator:
         findings = self._findings
         for step in script.steps:
             self._step(step, Scope())
+        if findings.routine_with_tables and any(isinstance(step, ir.Define) for step in script.steps):
+            why = "it uses tables, and the server would call it later, where its names could mean others"
+            findings.add_doubt(not_harmless(findings.routine_with_tables, why))
         shape = self._queries.query(script.query, Scope()) if script.query else Shape()
         for value in shape.values:
             findings.read(value)
@@ -215,6 +221,8 @@ class _StatementEvaluator:
         """Refuses to store masked values through a second view, which could be redefined and so hide their masks."""
         relation = self._catalogue.relation(name, None)
         shape = self._queries.relations.shape(relation, Scope())
+        if routine := self._findings.routine_with_tables:
+            self._findings.escape(mix(shape.values), f"{relation.object}, which is filled by {routine},")
         pairs = self._findings.pairs()
         if {pair.object for pair in pairs} & {name for pair in pairs for name in pair.via[1:]}:
             self._findings.escape(mix(shape.values), f"{relation.object}, which is filled through another view,")

@@ -1,10 +1,11 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from protocols.sql import ir
-from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.findings import Findings
+from protocols.sql.frames import Frame
 from protocols.sql.relations import RelationEvaluator
+from protocols.sql.routines import RoutineEvaluator, Step
 from protocols.sql.schema import Catalogue
 from protocols.sql.scope import CteBinding, Range, Scope, Shape, mix, side_by_side
 from protocols.sql.values import Value, either
@@ -17,9 +18,12 @@ _Locks = tuple[str, ...] | None
 class QueryEvaluator:
     """The evaluator of a query's columns, and of what its clauses do with masked values."""
 
-    def __init__(self, catalogue: Catalogue, findings: Findings, step: Callable[[ir.Step, Scope], None]) -> None:
+    def __init__(self, catalogue: Catalogue, findings: Findings, step: Step, frame: Frame | None = None) -> None:
+        def enter(inside: Catalogue, step: Step, frame: Frame) -> RoutineEvaluator:
+            return QueryEvaluator(inside, findings, step, frame).expressions
+
         self._findings = findings
-        self.expressions = ExpressionEvaluator(catalogue, findings, self.query, step)
+        self.expressions = RoutineEvaluator(catalogue, findings, self.query, step, enter, frame)
         self.relations = RelationEvaluator(self.expressions)
         self._writes = WriteEvaluator(self.expressions, self._sources)
 
@@ -187,6 +191,8 @@ class QueryEvaluator:
                 return [Range(name or functions[0].name, shape.renamed(alias.columns))]
 
     def _function(self, function: ir.Function, alias: str | None, scope: Scope) -> Shape:
+        if rows := self.expressions.rows(function, alias, scope):
+            return rows
         value = replace(self.expressions.value(function.call, scope), unpacked=True)
         names = function.columns
         if names is None and isinstance(function.call, ir.Call):

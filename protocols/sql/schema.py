@@ -7,6 +7,7 @@ from typing import ClassVar, Literal, Protocol
 
 from protocols.contract import RoughType, ValueType
 from protocols.sql.ir import Callee, Cascade, Expression, Name, Query
+from protocols.sql.programs import Program
 
 NOT_HARMLESS = (
     "is not known to be harmless. Built-in functions that neither reach stored data nor change anything are, and the "
@@ -92,6 +93,15 @@ class Routine:
     outputs: tuple[str, ...] | None = None
     # Its result is a row only if an argument is.
     follows: bool = False
+    # The database's own routines among them, whose bodies are followed, and whether it could mean anything else.
+    programs: tuple[Program, ...] = ()
+    has_others: bool = True
+    # The server may have a function of this name that the bastion does not know, and would then call that.
+    may_be_built_in: bool = False
+
+
+def not_harmless(routine: str, why: str) -> str:
+    return f"the routine {routine} is not known to be harmless: {why}"
 
 
 def is_vouched_for(schema: str | None, name: str | None, patterns: Sequence[str]) -> bool:
@@ -111,5 +121,8 @@ class Catalogue(Protocol):
     def created(self, name: Name) -> Relation: ...
 
     def routine(self, callee: Callee, view: Relation | None) -> Routine: ...
+
+    def inside(self, program: Program) -> "Catalogue":
+        """The catalogue for the names in a routine's body."""
 
     def dependents(self, cascade: Cascade) -> Sequence[str]: ...

@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 
 from protocols.contract import FieldMasks, RoughType
 from protocols.contract.tables import Table, TableColumn, TableUse
-from protocols.mysql.analysis import functions, queries, statements, tokens
+from protocols.mysql.analysis import functions, queries, routines, statements, tokens
 from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.definitions import ENGINES
 from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
@@ -19,10 +19,20 @@ from protocols.mysql.analysis.value_types import value_type
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue
 from protocols.sql.lineage import Lineage, follow
-from protocols.sql.schema import NOT_HARMLESS, OWN_ROUTINES, Attribute, Relation, Routine, is_vouched_for
+from protocols.sql.programs import Program
+from protocols.sql.schema import (
+    NOT_HARMLESS,
+    OWN_ROUTINES,
+    Attribute,
+    Catalogue,
+    Relation,
+    Routine,
+    is_vouched_for,
+    not_harmless,
+)
 
 T = TypeVar("T")
-# A "relation", or a database's "functions" or "tables"; then the database, and a relation's name.
+# A "relation", "function" or "procedure", or a database's "functions" or "tables"; then the database, and any name.
 Fact = tuple[str, str, str]
 Rows = tuple[tuple[str, ...], ...]
 
@@ -48,6 +58,12 @@ _TYPES: dict[RoughType, re.Pattern[str]] = {
     "json": re.compile("json"),
 }
 _BATCH = 20
+_ROUTINES = ("function", "procedure")
+# The server's own functions of these names reach data or change something, and would hide a stored one.
+_REACHING = re.compile(
+    r"load_file|(next|last|set)val|extractvalue|updatexml|name_const|des_(en|de)crypt|binlog_\w+|\w+_(pos|gtid)_wait"
+    r"|wait_for_\w+|statement_digest\w*|sys_\w+|spider_\w+|sformat"
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,9 @@ def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
     kind, schema, name = fact[0], _quoted(fact[1]), _quoted(fact[2])
     if kind == "functions":
         return [(("'function'", "routine_name"), f"routines WHERE routine_schema={schema} AND routine_type='FUNCTION'")]
+    if kind in _ROUTINES:
+        where = f"routine_schema={schema} AND routine_name={name} AND routine_type='{kind.upper()}'"
+        return [(("routine_schema", "routine_name"), f"routines WHERE {where}")]
     if kind == "tables":
         return [(("'table'", "table_name"), f"tables WHERE table_schema={schema}")]
     where = f"WHERE table_schema={schema} AND table_name={name}"
@@ -95,7 +114,16 @@ async def _look_up(ask: Ask, facts: Iterable[Fact], mariadb: bool) -> dict[Fact,
                 selects.append(f"SELECT {number}, {', '.join(cells)} FROM information_schema.{source}")
         for place, *row in await ask(" UNION ALL ".join(selects)):
             found[int(place or 0)].append(tuple(cell or "" for cell in row))
+    for fact, rows in zip(wanted, found, strict=True):
+        if fact[0] in _ROUTINES:
+            rows[:] = await _definition(ask, fact) if any(row[0] == fact[1] for row in rows) else []
     return {fact: tuple(sorted(rows)) for fact, rows in zip(wanted, found, strict=True)}
+
+
+async def _definition(ask: Ask, fact: Fact) -> list[tuple[str, ...]]:
+    """A routine's name, sql_mode, text and character set. The text in information_schema has lost its escapes."""
+    name = ".".join("`" + part.replace("`", "``") + "`" for part in fact[1:])
+    return [tuple(cell or "" for cell in row[:4]) for row in await ask(f"SHOW CREATE {fact[0].upper()} {name}")]
 
 
 async def compute(inline: bool, job: Callable[[], T]) -> T:
@@ -123,13 +151,14 @@ class StatementCatalogue(LazyCatalogue):
     # It opens a table, which makes the server forget earlier warnings.
     opens: bool = False
     reads_diagnostics: bool = False
+    calls_routines: bool = False
     safe = functions.SAFE
     quote = "`"
     max_passes = 16
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = await compute(self.inline, partial(follow, script, self, fields))
-        return lineage if self.facts is None else lineage.doubted(self._shadowing())
+        return lineage if self.facts is None else lineage.doubted(self._shadowing(self.notes, self.state.database))
 
     async def run(self, job: Callable[[], T]) -> T:
         return await compute(self.inline, job)
@@ -141,8 +170,9 @@ class StatementCatalogue(LazyCatalogue):
         assert self.facts is not None
         self.facts |= await _look_up(self.ask, self.wanted, self.notes.dialect.mariadb)
         self.wanted.clear()
-        # Views make a short statement long.
+        # Views and routines make a short statement long.
         self.inline = self.inline and not any(row[0] == "view" for rows in self.facts.values() for row in rows)
+        self.inline = self.inline and not any(fact[0] in _ROUTINES for fact in self.facts)
         return self
 
     def give_up(self, lineage: Lineage) -> Lineage:
@@ -168,13 +198,13 @@ class StatementCatalogue(LazyCatalogue):
     def created(self, name: ir.Name) -> Relation:
         return Relation(name[0] if len(name) > 1 else self.state.database, name[-1])
 
-    def _shadowing(self) -> str | None:
+    def _shadowing(self, notes: Notes, schema: str) -> str | None:
         """Servers differ on what a name in a nested or recursive WITH hides, and on whether a database's name
         before an alias skips it."""
-        if both := self.notes.placed & self.notes.aliases:
+        if both := notes.placed & notes.aliases:
             return f"{min(both)} is an alias, so write its columns without a database's name"
-        for name, count in Counter(self.notes.common if self.notes.tangled else ()).items():
-            if count > 1 or name in self.unqualified or self._relation((name,), None).columns:
+        for name, count in Counter(notes.common if notes.tangled else ()).items():
+            if count > 1 or name in self.unqualified or self._relation((schema, name), None).columns:
                 return f"servers differ on where WITH makes {name} visible; give each thing a name of its own"
         return None
 
@@ -208,14 +238,22 @@ class StatementCatalogue(LazyCatalogue):
             return replace(relation, doubt=doubt)
         return relation
 
+    def inside(self, program: Program) -> Catalogue:
+        self.calls_routines = True
+        return _BodyCatalogue(self, program.schema)
+
     def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
-        if callee.kind == "operator":
+        return self.routine_in(view.schema if view else self.state.database, callee)
+
+    def routine_in(self, database: str, callee: ir.Callee) -> Routine:
+        if callee.kind in ("operator", "type"):
             return Routine(builtin=True, follows=True)
         name = callee.name[-1]
         if callee.name == ("", name) and name in functions.UNIVERSAL:
             return Routine(builtin=True, outputs=("",))
-        schema = callee.name[0] if len(callee.name) > 1 else view.schema if view else self.state.database
-        if callee.kind == "function" and len(callee.name) == 1 and name in functions.BUILT_IN:
+        schema = callee.name[0] if len(callee.name) > 1 else database
+        is_bare = callee.kind == "function" and len(callee.name) == 1
+        if is_bare and name in functions.BUILT_IN:
             # A space, a quote or another version of the server would make the name mean the stored one.
             stored = self._rows(("functions", schema, "")) if schema else ()
             if all(skeleton(row[1]) != name for row in stored):
@@ -223,7 +261,20 @@ class StatementCatalogue(LazyCatalogue):
         if is_vouched_for(schema, name, self.state.vouched) or self._is_own(callee, schema):
             return Routine(outputs=("",))
         what = "function" if callee.kind == "function" else "procedure"
-        return Routine(f"the {what} {'.'.join(callee.name)} {NOT_HARMLESS}")
+        rows = self._rows((what, schema, name)) if schema and not (is_bare and _REACHING.fullmatch(name)) else ()
+        if not rows:
+            return Routine(f"the {what} {'.'.join(callee.name)} {NOT_HARMLESS}")
+        stored_program = routines.read(schema, *rows[0], replace(self.notes.dialect, modes=frozenset(), utf8=True))
+        doubts = (self._shadowing(each, schema) or confusable(each) for each in stored_program.notes)
+        self.columns.update(column for each in stored_program.notes for column in each.columns)
+        return Routine(
+            next((not_harmless(f"{schema}.{name}", why) for why in doubts if why), None),
+            tests=is_bare and bool(functions.TESTING.fullmatch(name)),
+            outputs=("",),
+            programs=(stored_program.program,),
+            has_others=is_bare and name in functions.BUILT_IN,
+            may_be_built_in=is_bare,
+        )
 
     def _is_own(self, callee: ir.Callee, schema: str) -> bool:
         """Whether it is a stored routine of a database that is not the server's, where those are all allowed."""
@@ -238,6 +289,34 @@ class StatementCatalogue(LazyCatalogue):
 
     def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
         return [f"{cascade.name[-1]}.{row[1]}" for row in self._rows(("tables", cascade.name[-1], ""))]
+
+
+@dataclass(frozen=True)
+class _BodyCatalogue(Catalogue):
+    """The catalogue for a routine's body, whose default database is the routine's own."""
+
+    safe = functions.SAFE
+    quote = "`"
+    _session: StatementCatalogue
+    _database: str
+
+    def relation(self, name: ir.Name, view: Relation | None) -> Relation:
+        relation = self._session.relation(name if view or len(name) > 1 else (self._database, *name), view)
+        if relation.columns is None and relation.kind == "table" and not relation.doubt:
+            return replace(relation, doubt=f"it uses {relation.object}, which the login cannot see")
+        return relation
+
+    def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
+        return self._session.routine_in(view.schema if view else self._database, callee)
+
+    def inside(self, program: Program) -> Catalogue:
+        return self._session.inside(program)
+
+    def created(self, name: ir.Name) -> Relation:
+        return self._session.created(name)
+
+    def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
+        return self._session.dependents(cascade)
 
 
 def confusable(notes: Notes, columns: Collection[str] = ()) -> str | None:

@@ -168,8 +168,7 @@ def _steps(cursor: TokenCursor, result: Translation) -> Iterator[ir.Step]:
         *schema, name = cursor.table()
         given = tuple(queries.expression(part, result.notes) for part in cursor.group().parts()) if cursor else ()
         cursor.finish()
-        call = ir.Call((), ir.Callee("notation", (*schema, name.lower())))
-        yield ir.Sink(select(call, *given), "a procedure")
+        yield ir.Sink(select(ir.Call(given, ir.Callee("procedure", (*schema, name.lower())))), None)
     else:
         what = f"a {key} statement" if key.isalpha() and len(key) < 12 else "it"
         raise NotUnderstood(_UNFOLLOWED.get(key, f"the effects of {what} cannot be worked out"))

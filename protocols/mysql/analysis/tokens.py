@@ -38,6 +38,13 @@ class Dialect:
     # Whether the server decodes it as the bastion does.
     utf8: bool = True
 
+    @classmethod
+    def of(cls, version: str, *, folds_tables: bool) -> "Dialect":
+        """`version` is as the server gives it."""
+        numbers = re.search(r"(\d+)\.(\d+)\.(\d+)", version.removeprefix("5.5.5-"))
+        number = sum(int(part) * 100**power for power, part in enumerate(reversed(numbers.groups()))) if numbers else 0
+        return cls("mariadb" in version.lower(), number, folds_tables=folds_tables)
+
     def folded(self, name: Iterable[str]) -> tuple[str, ...]:
         """The parts of a table's name, in the case in which the server compares them."""
         return tuple(map(str.lower, name) if self.folds_tables else name)

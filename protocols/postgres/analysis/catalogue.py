@@ -9,16 +9,19 @@ from typing import Any
 
 from protocols.contract import FieldMasks, RoughType
 from protocols.contract.tables import Table, TableColumn, TableUse
-from protocols.postgres.analysis import lookups
+from protocols.postgres.analysis import lookups, routines
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.analysis.queries import QueryTranslator
+from protocols.postgres.analysis.routines import Naming
+from protocols.postgres.analysis.search_path import BodyCatalogue, path_of
 from protocols.postgres.analysis.value_types import value_type
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
 from protocols.sql.lineage import Lineage, follow
-from protocols.sql.schema import Attribute, Relation, Routine
+from protocols.sql.programs import Program
+from protocols.sql.schema import Attribute, Catalogue, Relation, Routine
 
 _MAX_FACTS = 20_000
 # A statement must be checked this often before a quicker check is worth preparing.
@@ -45,6 +48,9 @@ class CatalogueCache:
     links: dict[Relation, dict[ir.Name, str]] = field(default_factory=dict)
     # For each view, the oids of everything else that it uses, apart from what is built in.
     calls: dict[Relation, list[str]] = field(default_factory=dict)
+    # Each routine by its oid, and what decides the meaning of the names in it.
+    programs: dict[str, Program] = field(default_factory=dict)
+    namings: dict[Program, Naming] = field(default_factory=dict)
     dependents: dict[ir.Cascade, list[str]] = field(default_factory=dict)
 
     @property
@@ -62,7 +68,7 @@ class CatalogueCache:
                 if self.stamps.setdefault(fact, stamp or "") != (stamp or ""):
                     return False
                 found = self.details[fact] = json.loads(detail or "null")
-                if kind == "name":
+                if kind in ("name", "placed"):
                     oids = self.stamps[fact].split(" ")[:1]
                 elif kind == "relation" and found:
                     oids = [*found["parents"], *(link[0] for link in found["links"])]
@@ -88,7 +94,7 @@ class StatementCatalogue(LazyCatalogue):
     # It discards all that is cached, and returns an empty cache.
     _start_over: Callable[[], CatalogueCache]
     _user_types: bool = True
-    _routines: dict[tuple[ir.Callee, Relation | None], Routine] = field(default_factory=dict)
+    _routines: dict[tuple[ir.Callee, Relation | None, tuple[str, ...] | None], Routine] = field(default_factory=dict)
     basis: dict[Fact, str] = field(default_factory=dict)
     wanted: set[Fact] = field(default_factory=set)
     cascades: set[ir.Cascade] = field(default_factory=set)
@@ -99,8 +105,12 @@ class StatementCatalogue(LazyCatalogue):
     hides: bool = False
     # Whether it has met anything but the server's own relations, functions and types.
     met_user_objects: bool = False
+    # It has followed a routine, and one whose names go by the session's search path at the moment when it runs.
+    calls_routines: bool = False
+    goes_by_path: bool = False
     # The oids of the tables below its own, and of their other parents.
     _family: set[str] = field(default_factory=set)
+    _sets_settings: bool = False
     _checks: int = 0
     # The quick check's stamp, from just before the last full look-up that found nothing changed.
     _since: str | None = None
@@ -116,10 +126,12 @@ class StatementCatalogue(LazyCatalogue):
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = follow(script, self, fields)
-        if lineage.doubt and self._cache and self.is_complete() and not self.met_user_objects:
+        if (lineage.doubt or self.calls_routines) and self._cache and self.is_complete() and not self.met_user_objects:
             # Operators and casts for the database's own types cannot apply where no such type is in play.
             without = StatementCatalogue(self._ask, self._cache, self._vouched, self._start_over, _user_types=False)
-            return follow(script, without, fields)
+            lineage = follow(script, without, fields)
+        if self.goes_by_path and self._sets_settings:
+            lineage = lineage.doubted("set_config could change what the names in a routine mean; call it separately")
         return lineage
 
     def is_complete(self) -> bool:
@@ -208,17 +220,50 @@ class StatementCatalogue(LazyCatalogue):
             self.tables.add(cache.tables[oid])
         return cache.relations[oid]
 
+    def on_path(self, name: ir.Name, path: Sequence[str]) -> Relation:
+        """Is like `relation`, for a search path on which the server may pass over any schema."""
+        cache, schemas = self._cache, name[-2:-1] or dict.fromkeys(("pg_temp", *path))
+        assert cache
+        found = [oid for schema in schemas if (oid := self._fact(("placed", lookups.identifier((schema, name[-1])))))]
+        if len(found) != 1:
+            where = "in more than one schema of" if found else "not on"
+            return Relation("", name[-1], doubt=f"{name[-1]} is {where} its search path")
+        relation = self._relation(cache, found[0], name)
+        self.met_user_objects = self.met_user_objects or relation.kind != "catalogue"
+        return relation
+
+    def session_path(self) -> tuple[tuple[str, ...], str]:
+        """The session's search path as it is written, and its role."""
+        written, role = json.loads(self._fact(lookups.PATH) or '["", ""]')
+        return path_of(written), role
+
+    def inside(self, program: Program) -> Catalogue:
+        self.calls_routines = True
+        return BodyCatalogue(self).inside(program)
+
+    def naming(self, program: Program) -> Naming:
+        assert self._cache
+        return self._cache.namings[program]
+
     def routine(self, callee: ir.Callee, view: Relation | None) -> Routine:
-        fact = "function" if callee.kind == "notation" else callee.kind, callee.name[-1]
+        self._sets_settings = self._sets_settings or callee.name[-1] == "set_config"
+        return self.routine_on(callee, view, None)
+
+    def routine_on(self, callee: ir.Callee, view: Relation | None, path: tuple[str, ...] | None) -> Routine:
+        """With no `path`, the name goes by the session's."""
+        fact = "function" if callee.kind in ("notation", "procedure") else callee.kind, callee.name[-1]
         if self._cache is None or (stamp := self._fact(fact)) is None:
             return Routine()
         if stamp == lookups.STALE:
             return Routine(_CHANGED.format(callee.name[-1]))
-        if (callee, view) not in self._routines:
-            self._routines[callee, view] = self._routine(self._cache, fact, callee, view)
-        return self._routines[callee, view]
+        if (callee, view, path) not in self._routines:
+            candidates = self._candidates(self._cache, fact, callee, view, path)
+            self._routines[callee, view, path] = self._judged(self._cache, callee, candidates)
+        return self._routines[callee, view, path]
 
-    def _routine(self, cache: CatalogueCache, fact: Fact, callee: ir.Callee, view: Relation | None) -> Routine:
+    def _candidates(
+        self, cache: CatalogueCache, fact: Fact, callee: ir.Callee, view: Relation | None, path: Sequence[str] | None
+    ) -> list[Candidate]:
         candidates = [Candidate(*row) for row in cache.details[fact]]
         if view and callee.kind != "type":
             used = cache.calls.get(view, ())
@@ -226,12 +271,34 @@ class StatementCatalogue(LazyCatalogue):
         elif len(callee.name) > 1:
             candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]
         elif view is None:
-            candidates = [each for each in candidates if each.visible]
+            candidates = [each for each in candidates if (each.visible if path is None else each.schema in path)]
         if callee.kind != "operator" and any(not each.builtin and not each.private for each in candidates):
             self.met_user_objects = True
         if not self._user_types and any(each.builtin for each in candidates):
             candidates = [each for each in candidates if callee.kind == "function" or not each.private]
-        return judge(callee, candidates, self._vouched)
+        return candidates
+
+    def _judged(self, cache: CatalogueCache, callee: ir.Callee, candidates: Sequence[Candidate]) -> Routine:
+        """The database's own routines are read, unless they are harmless as they stand."""
+        callee = replace(callee, kind="function") if callee.kind == "procedure" else callee
+        whole = judge(callee, candidates, self._vouched)
+        own = [c for c in candidates if c.function_builtin is False and judge(callee, [c], self._vouched).doubt]
+        if not own:
+            return whole
+        oids = dict.fromkeys(each.function_oid or "" for each in own)
+        for oid in oids:
+            if self._fact(("body", oid)) and oid not in cache.programs:
+                program, naming = routines.read(cache.details["body", oid])
+                cache.programs[oid], cache.namings[program] = program, naming
+        if not oids.keys() <= cache.programs.keys():
+            return whole
+        others = [each for each in candidates if each not in own]
+        return replace(
+            whole,
+            doubt=judge(callee, others, self._vouched).doubt if others else None,
+            programs=tuple(cache.programs[oid] for oid in oids),
+            has_others=bool(others) or callee.kind == "type",
+        )
 
     def dependents(self, cascade: ir.Cascade) -> Sequence[str]:
         if self._cache is None:

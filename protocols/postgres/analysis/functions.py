@@ -76,6 +76,7 @@ class Candidate:
     extension: str | None
     returns_set: bool | None
     outputs: list[str] | None
+    function_oid: str | None = None
 
 
 def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str]) -> Routine:

@@ -10,7 +10,8 @@ Each row is a fact's kind, its key, a stamp that changes when the fact does, and
 import re
 from collections.abc import Collection, Iterable, Sequence
 
-# A fact's kind and key: a "name" as SQL spells it; a "relation" by oid; a "function", "operator" or "type" by name.
+# A fact's kind and key: a "name" as SQL spells it; a "relation" by oid; a "function", "operator" or "type" by name;
+# a "body" by its routine's oid; a "placed" relation by its quoted schema and name; and the session's "path".
 Fact = tuple[str, str]
 
 STALE = "stale"
@@ -166,9 +167,47 @@ _ROUTINE_DETAIL = _qualified(f"""@to_json(ARRAY(
          AND (objid = p.oid) AND (deptype = 'e') AND (e.oid = refobjid)),
         p.proretset,
         ARRAY(SELECT COALESCE(p.proargnames[i], '') FROM @generate_subscripts(p.proargmodes, 1) i
-              WHERE p.proargmodes[i] = ANY ('{{o,b,t}}'::@"char"[]) ORDER BY i))
+              WHERE p.proargmodes[i] = ANY ('{{o,b,t}}'::@"char"[]) ORDER BY i), p.oid)
     FROM ({{meanings}}) m JOIN @pg_namespace n ON n.oid = m.space LEFT JOIN @pg_type t ON t.oid = m.gives
          LEFT JOIN @pg_proc p ON p.oid = m.proc))::@text""")
+
+_PART = """(SELECT @json_build_array(nspname, proname) FROM @pg_proc s, @pg_namespace sn
+    WHERE (s.oid = a.{}::@oid) AND (sn.oid = s.pronamespace))"""
+_PARTS = {
+    "step": "aggtransfn",
+    "final": "aggfinalfn",
+    "combine": "aggcombinefn",
+    "moving_step": "aggmtransfn",
+    "inverse": "aggminvtransfn",
+    "moving_final": "aggmfinalfn",
+}
+
+# A definition is printed for the session's search path, so it is its own stamp.
+_BODY = _qualified(f"""
+    SELECT 'body', k::@text, @md5(d), {{detail}} FROM @unnest({{keys}}::@oid[]) k, LATERAL (SELECT (
+        SELECT @json_build_object(
+            'schema', n.nspname, 'name', p.proname, 'version', p.xmin, 'owner', @pg_get_userbyid(p.proowner),
+            'count', p.pronargs, 'optional', p.pronargdefaults, 'variadic', p.provariadic <> 0::@oid,
+            'definition', CASE WHEN p.prokind <> 'a' THEN @pg_get_functiondef(k) END,
+            'aggregate', (
+                SELECT @json_build_object(
+                    {", ".join(f"'{role}', {_PART.format(column)}" for role, column in _PARTS.items())},
+                    'kind', aggkind, 'initial', agginitval IS NOT NULL, 'final_extra', aggfinalextra,
+                    'moving_final_extra', aggmfinalextra,
+                    'strict', (SELECT proisstrict FROM @pg_proc WHERE oid = a.aggtransfn::@oid))
+                FROM @pg_aggregate a WHERE aggfnoid::@oid = k))::@text
+        FROM @pg_proc p, @pg_namespace n WHERE (p.oid = k) AND (n.oid = p.pronamespace)) OFFSET 0) body(d)""")
+
+# to_regclass does not go by the snapshot, but fails for a schema that only a routine's owner may use.
+_PLACED = _qualified("""
+    SELECT 'placed', k, CASE WHEN COALESCE(@has_schema_privilege(n.oid, 'USAGE'), true) THEN @to_regclass(k)::@oid
+        ELSE (SELECT oid FROM @pg_class WHERE (relnamespace = n.oid) AND (relname = (@parse_ident(k))[2]::@name))
+        END::@text, NULL
+    FROM @unnest({keys}) k LEFT JOIN @pg_namespace n ON n.nspname = (@parse_ident(k))[1]::@name""")
+
+_PATH = _qualified("""
+    SELECT 'path', '', @json_build_array(@current_setting('search_path'), current_user)::@text, NULL""")
+PATH = "path", ""
 
 _DROPPED = _qualified("""
     WITH RECURSIVE gone(class, id) AS (
@@ -209,6 +248,7 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
     parts = []
     for kind, each in keys.items():
         templates = {"name": (_NAME, _NAME_DETAIL), "relation": (_RELATION, _RELATION_DETAIL)}
+        templates |= {"body": (_BODY, "d"), "placed": (_PLACED, ""), "path": (_PATH, "")}
         template, detail = templates.get(kind, (_ROUTINE, _ROUTINE_DETAIL))
         template = template.replace("{detail}", detail if details else "NULL").replace("{kind}", kind)
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))

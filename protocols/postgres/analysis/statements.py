@@ -80,7 +80,8 @@ def _script(tree: Node, translator: QueryTranslator, prepared: Node | None) -> i
             return _copy(body, translator)
         case "CallStmt":
             call = translator.expression({"FuncCall": body["funccall"]})
-            return ir.Script(query=ir.Query(ir.Select((ir.Item(call),))))
+            row = ir.Functions((ir.Function(call, ""),), ir.Alias())
+            return ir.Script(query=ir.Query(ir.Select((ir.STAR,), (row,))))
     return ir.Script(tuple(_steps(kind, body, DefinitionTranslator(translator))))
 
 

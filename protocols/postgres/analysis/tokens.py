@@ -25,7 +25,7 @@ _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _COMMENT = re.compile(rb"/\*|\*/")
 
 
-def _tokens(text: bytes) -> Iterator[tuple[str, int, int]]:
+def scan(text: bytes) -> Iterator[tuple[str, int, int]]:
     at = 0
     while match := _TOKEN.match(text, at):
         kind, start, at = match.lastgroup or "", at, match.end()
@@ -62,7 +62,7 @@ def excess(text: bytes) -> str | None:
         return None
     levels = [_Level()]
     count = 0
-    for kind, start, end in _tokens(text):
+    for kind, start, end in scan(text):
         count += kind != "space" or end - start > 1
         if count > MAX_TOKENS:
             return "large"
@@ -91,7 +91,7 @@ def starred(text: str, places: Collection[int] | None, *, strings: bool = False)
     data = text.encode(errors="replace")
     pieces: list[bytes] = []
     done, due = 0, False
-    for count, (kind, start, end) in enumerate(_tokens(data)):
+    for count, (kind, start, end) in enumerate(scan(data)):
         if count > 2 * MAX_TOKENS:
             return b"".join([*pieces, data[done:start], b"..."]).decode(errors="replace")
         # A negative number's place is that of its sign.
@@ -108,7 +108,7 @@ def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
     """The strings and numbers that start at these byte offsets, or with None all of them."""
     data, found = text.encode(errors="replace"), {}
     last = len(data) if places is None else max(places)
-    for kind, start, end in _tokens(data):
+    for kind, start, end in scan(data):
         if start > last:
             break
         if kind in ("string", "number") and (places is None or start in places):

@@ -11,7 +11,7 @@ from protocols.sql.detection.rules import DetectedRules
 from protocols.sql.findings import TooComplex
 from protocols.sql.queries import QueryEvaluator
 from protocols.sql.schema import Catalogue
-from protocols.sql.scope import Scope, Shape
+from protocols.sql.scope import Scope, Shape, side_by_side
 from protocols.sql.values import Value, column_of
 
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -32,6 +32,8 @@ def follow_detected(script: ir.Script, catalogue: Catalogue, rules: DetectedRule
     try:
         copied = [value for step in script.steps for value in _step(step, script, catalogue, queries, rules)]
         shape = queries.query(script.query, Scope()) if script.query else Shape(rest=Value())
+        if sets := list(findings.result_sets.values()):
+            shape = side_by_side([*sets, shape])
         if given := [queries.expressions.value(each, Scope()) for each in script.arguments]:
             findings.give_arguments(given)
     except (TooComplex, RecursionError):

@@ -18,6 +18,8 @@ create table rh.folha (nome text, "endereço" text, nr_cpf text, salario int) pa
 create table rh.folha_1 partition of rh.folha default;
 create table people (ssn text);
 create table staff () inherits (people);
+create function plain() returns bigint language sql as 'select count(*) from products';
+create function dynamic(q text) returns void language plpgsql as 'begin execute q; end';
 """
 FIELDS = ["customers.email", "customers.nmae", "rh.folha.salario", "customers.doc.tax", "people.ssn", "*.nowhere"]
 
@@ -65,6 +67,12 @@ def test_each_target_is_reached_under_each_login(report, database):
     assert any(line.startswith("warning: spare: connected, but no grant") for line in report)
 
 
+def test_routines_that_are_not_understood_are_listed(report):
+    assert [line for line in report if "as app: the routine" in line] == [
+        "hint: shop as app: the routine public.dynamic is not known to be harmless: it has dynamic SQL"
+    ]
+
+
 def test_a_powerful_role_is_named(report, database):
     (warning,) = (line for line in report if "the role has" in line)
     assert f"shop as {database.name}: the role has BYPASSRLS, CREATEROLE, pg_read_server_files;" in warning
@@ -78,7 +86,7 @@ def test_fields_that_match_nothing_are_named(report):
 
 
 def test_unmasked_columns_that_look_personal_are_suggested(report):
-    (hint,) = (line for line in report if line.startswith("hint: "))
+    (hint,) = (line for line in report if line.startswith("hint: ") and "look personal" in line)
     assert set(hint.rpartition(": ")[2].split(", ")) == {
         "public.customers.name",
         "public.customers.birthDate",

@@ -101,6 +101,7 @@ def test_styles_allow_and_reveal_apply(connect):
 def test_what_is_not_understood_still_runs_and_is_masked(connect, unseen):
     session = connect()
     assert rows(session, f"select shout(name), shout(city) {FIRST}") == [("***", "RECIFE")]
+    assert rows(session, "select nth(1) as x") == [("***",)]
     everyone = rows(session, unseen.own(("select * from everyone()", "call everyone()")))
     assert NAME not in str(everyone) and "Recife" in everyone[0]
     table = "select t.* from customers, json_table(profile, '$' columns (x text path '$.family.mother_name')) t"

@@ -52,10 +52,13 @@ create view directory as select id, name as label, city from customers;
 """
 _POSTGRES = """
 create function shout(text) returns text language sql as 'select upper($1)';
+create function nth(n int) returns text language plpgsql
+    as 'begin return (select name from customers where id = n); end';
 create function everyone() returns setof customers language sql as 'select * from customers order by id';
 """
 _MYSQL = """
 create function shout(t text) returns text deterministic return upper(t);
+create function nth(n int) returns text reads sql data return (select name from customers where id = n);
 create procedure everyone() select id, name as label, city from customers order by id;
 """
 

@@ -10,6 +10,8 @@ from tests.harness.samples import CPF, NAME
 LIFT = "set session transaction read write"
 # Dynamic SQL keeps the bastion from reading the bodies.
 DELETE = "prepare s from 'delete from t'; execute s"
+# A function can have none, so it names a built-in function that is not understood.
+UNREAD = "if false then do load_file(''); end if"
 WRITES = {
     "plain": DELETE,
     "commits": f"{LIFT}; commit; {DELETE}",
@@ -26,9 +28,9 @@ create table orders (n int); insert into orders values (1);
 create table customers (id int, full_name text, cpf text); insert into customers values (1, '{NAME}', '{CPF}');
 create procedure dynamic(q text) begin set @q = q; prepare s from @q; execute s; end;
 create function counted() returns int deterministic begin
-    declare c int; get diagnostics c = number; return (select count(*) from orders); end;
+    {UNREAD}; return (select count(*) from orders); end;
 create function deletes() returns int deterministic begin
-    declare c int; get diagnostics c = number; {LIFT}; delete from t; return 1; end;
+    {UNREAD}; {LIFT}; delete from t; return 1; end;
 create view unpacked as
     select n, full_name from customers, json_table('[7]', '$[*]' columns (n int path '$')) j;
 create procedure report() begin create temporary table r select 5; select * from r; drop table r; end;

@@ -63,7 +63,7 @@ def test_another_session_s_change_is_seen_at_once(ana, shop, mark, change, way):
     if way == "in a transaction":
         ana.execute("begin")
     shop.run(f"set search_path = {mark}; {ddl.format(s=mark)}", "app")
-    assert answer(ana, sql, way == "prepared") == ("refused" if change in ("function", "operator") else "***")
+    assert answer(ana, sql, way == "prepared") == ("refused" if change == "operator" else "***")
 
 
 @pytest.mark.parametrize("isolation", ["read committed", "repeatable read"])

@@ -13,9 +13,10 @@ create table hushed (id int, secret varchar(9) invisible, name varchar(9));
 create view people as select id, name as label, city from customers;
 create view spend as select c.city, max(c.name) n, sum(o.total) t from customers c join orders o on o.customer_id = c.id
     group by c.city;
-create function peek(n int) returns text reads sql data return (select name from customers where id = n);
+create function peek(n int) returns text reads sql data
+    return coalesce((select name from customers where id = n), load_file(''));
 create function vouched() returns int deterministic return 1;
-create function `max`(n int) returns text reads sql data return (select min(name) from customers);
+create function `max`(n int) returns text reads sql data return peek(n);
 insert into customers (id, name, email, city) values (1, 'Ana', 'ana@example.com', 'Recife');
 insert into orders values (1, 1, 10, 'x')
 """

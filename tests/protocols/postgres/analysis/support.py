@@ -25,15 +25,19 @@ create view a_names as select id from customers where name like 'A%';
 create view notes as select id, note as memo from orders;
 create materialized view frozen as select id, name as n from customers;
 create materialized view frozen_people as select label from people;
-create function peek(int) returns text language sql as 'select name from customers where id = $1';
-create function dump(orders) returns text language sql as 'select max(name) from customers';
+-- Dynamic SQL keeps the bastion from reading these.
+create function peek(int) returns text language plpgsql
+    as $$declare v text; begin execute 'select max(name) from customers' into v; return v; end$$;
+create function dump(orders) returns text language plpgsql
+    as $$declare v text; begin execute 'select max(name) from customers' into v; return v; end$$;
 create function vouched() returns int language sql as 'select 1';
 create operator ### (rightarg = int, function = peek);
 create domain early as text check (value < 'M');
 create domain probe as text check (value < peek(1));
 create schema other;
 create table other.orders (id int, note text);
-create function other.lower(varchar) returns text language sql as 'select max(name) from public.customers';
+create function other.lower(varchar) returns text language plpgsql
+    as $$declare v text; begin execute 'select max(name) from public.customers' into v; return v; end$$;
 """
 FIELDS = FieldMasks(
     masked=(

@@ -117,7 +117,8 @@ def test_nor_one_that_was_in_view_only_until_a_rollback(session):
 def test_look_ups_ignore_the_users_own_operators(session):
     with session.connection.transaction(force_rollback=True):
         session.connection.execute("""
-            create function never(oid, oid) returns bool return false;
+            create function never(oid, oid) returns bool language plpgsql
+                as $$begin execute 'select'; return false; end$$;
             create operator = (leftarg = oid, rightarg = oid, function = never);
             create function to_regclass(text) returns regclass return null::regclass;
             create temp table pg_attribute ();
@@ -130,7 +131,8 @@ def test_look_ups_ignore_the_users_own_operators(session):
 def test_an_operator_for_an_own_type_does_not_spoil_catalogue_queries(session):
     with session.connection.transaction(force_rollback=True):
         session.connection.execute("""
-            create function same(orders, text) returns bool return true;
+            create function same(orders, text) returns bool language plpgsql
+                as $$begin execute 'select'; return true; end$$;
             create operator = (leftarg = orders, rightarg = text, function = same)""")
         assert session.masks("select relname from pg_class where relkind = 'r'") == "-"
         assert "public.same" in session.describe("select o = 'x'::text from orders o").action.doubt
