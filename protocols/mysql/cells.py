@@ -231,4 +231,6 @@ def _recorded_name(name: str, action: Action) -> str:
 def _widened(field: ColumnDefinition, column: Column) -> ColumnDefinition:
     """Loosens a masked column's definition, since its values may become NULL, or stars that are longer."""
     size = _ANY_LENGTH if column.derived and field.type in _STRINGS else 64 if column.derived else field.length
-    return replace(field, flags=field.flags & ~_NOT_NULL, length=max(size, 12) if field.type in _STRINGS else size)
+    # A stored text becomes stars, and so stays NOT NULL. The server may work out a computed one's flag from its values.
+    flags = field.flags if field.type in _STRINGS and not column.derived else field.flags & ~_NOT_NULL
+    return replace(field, flags=flags, length=max(size, 12) if field.type in _STRINGS else size)

@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
-from protocols.contract import Column, FieldMasks
+from protocols.contract import Cells, Column, FieldMasks
 from protocols.mysql.analysis import loading, settings, statements, tokens
 from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
@@ -18,6 +19,7 @@ from protocols.sql.analysis import Analysis, must_hide_literals, with_detection,
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
+from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
 
 MAX_TOKENS = 1_000_000
@@ -87,6 +89,12 @@ class StatementAnalysis(Analysis):
             return self
         fitting = [each for each in filter(None, self.result_sets) if _could_be(each, names)]
         return replace(self, columns=tuple(map(_any_of, zip(*fitting, strict=True))) if fitting else None)
+
+    def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
+        # After its id, COM_STMT_EXECUTE has six bytes and a map of NULLs, and then each parameter's type and sign.
+        flags = sent[-1][5 + (len(values) + 7) // 8 + 2 * proviso.parameter.number]
+        # An unsigned operand makes any negative result an error.
+        return not (flags & 0x80 and proviso.type == "int8") and super().meets(proviso, values, sent)
 
     @property
     def writes_and_answers(self) -> bool:

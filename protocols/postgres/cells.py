@@ -86,6 +86,13 @@ def readable(kind: int, data: bytes) -> bytes:
         return b"(%d bytes)" % len(data)
 
 
+def parameter_text(data: bytes, kind: int, inferred: str) -> str | None:
+    """Reads a binary parameter as the server will, or gives None. `inferred` is its type if the client named none."""
+    kinds = {"text": 25, "int4": 23, "int8": 20, "decimal": 1700, "float": 700 if len(data) == 4 else 701}
+    kind = kind or kinds.get(inferred, 0)
+    return readable(kind, data).decode(errors="replace") if kind in _TEXT or kind in _READERS else None
+
+
 def as_written(data: bytes, text: bytes | None = None) -> bytes:
     """Returns a binary value as near to its text as the write-back guard needs. `text` is how it was read."""
     if data[:1] == b"\1" and data[1:2] in (b"{", b"[", b'"') and b"\0" not in data:

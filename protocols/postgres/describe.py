@@ -1,19 +1,20 @@
 """Statements to actions: what each one does, and which of its columns are masked."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from cachetools import FIFOCache
 
-from protocols.contract import Action, Column, FieldMasks
+from protocols.contract import Action, Cells, Column, FieldMasks
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
+from protocols.postgres.cells import parameter_text
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
 from protocols.sql import ir
 from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
@@ -22,6 +23,7 @@ from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import by_words, moves_values
 from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.lineage import Lineage
+from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
 from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
@@ -54,6 +56,13 @@ class StatementAnalysis(Analysis):
     @property
     def needs_check(self) -> bool:
         return self.catalogue is not None and bool(self.catalogue.basis)
+
+    def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
+        value, binary, kind = sent[proviso.parameter.number - 1]
+        if value is None or not binary:
+            return super().meets(proviso, values, sent)
+        text = parameter_text(value, kind, proviso.type)
+        return text is not None and proviso.holds(text)
 
     @property
     def calls_routines(self) -> bool:
@@ -198,7 +207,7 @@ class Describer:
             # A stale stamp does not say what the new state is, so it cannot be compared with a later one.
             self._forget()
         elif small and (planned or not (catalogue.basis or passes.detected_in)):
-            if planned and not followed:
+            if planned and not followed and not lineage.consulted:
                 self._followed[script, fields, requires_analysis] = passes
             if name is None:
                 self._described[key] = described
@@ -209,7 +218,7 @@ class Describer:
     def _keep_template(self, described: StatementAnalysis, lineage: Lineage) -> None:
         statement = described.statement
         if pieces := statement.pieces:
-            pattern = patterns.Pattern.of(pieces, set(unread_constants(statement.tree)))
+            pattern = patterns.Pattern.of(pieces, set(unread_constants(statement.tree)) - lineage.consulted)
             after = sum(map(len, pieces)) - statement.origin - len(statement.text.encode())
             self._templates[patterns.outline(pieces)] = _Template(pattern, lineage, described, after)
 
@@ -403,7 +412,7 @@ def _analysis(
     if kind == "PrepareStmt":
         # PREPARE does nothing yet, and its effects are judged at each EXECUTE.
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
-        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=())
+        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=(), provisos=())
     literals = partial(_literals, statement, moved)
     described = StatementAnalysis.of(
         lineage, text, statement.text, literals, hide_all=everything, statement=statement, detection=detection

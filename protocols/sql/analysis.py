@@ -13,6 +13,7 @@ from protocols.sql.detection.result import Detection
 from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.lineage import Lineage
 from protocols.sql.messages import without_commented_values, without_values
+from protocols.sql.provisos import Proviso
 from protocols.sql.schema import NOT_HARMLESS
 from protocols.sql.stored import Literals, PlannedWrite, pick, values_of, writes_of
 
@@ -47,6 +48,7 @@ class Analysis:
     literals: Literals = field(default=lambda places: {}, repr=False, compare=False)
     # What it does with detected columns, if any are looked for.
     detection: Detection | None = None
+    provisos: tuple[Proviso, ...] = ()
 
     @classmethod
     def of(cls, lineage: Lineage, text: str, command: str, literals: Literals, *, hide_all: bool, **own: Any) -> Self:
@@ -73,6 +75,7 @@ class Analysis:
         )
         numbers = frozenset(each.number for each in lineage.hidden if isinstance(each, ir.Parameter))
         hidden, sensitive = None if hide_all else numbers, lineage.sensitive or bool(lineage.doubt)
+        own |= {"provisos": lineage.provisos}
         sought = tuple((name, part.number) for name, part in lineage.sought if isinstance(part, ir.Parameter))
         return cls(
             action, lineage.columns, hidden, sensitive, sought, lineage.stored, lineage.pending_edits, literals, **own
@@ -111,6 +114,9 @@ class Analysis:
     def bound(self, values: Cells, sent: Sequence[object]) -> Action:
         """The action of one execution. `values` are its parameters as text, and `sent` is exactly how they came."""
         action = self.action
+        for proviso in self.provisos:
+            if not (0 < proviso.parameter.number <= len(values) and self.meets(proviso, values, sent)):
+                action = replace(action, leak=action.leak or proviso.refusal, filters=action.filters | proviso.kinds)
         sought = [(name, value) for name, at in self.sought_parameters for value in values[at - 1 : at] if value]
         return replace(
             action,
@@ -119,6 +125,11 @@ class Analysis:
             sought=(*action.sought, *((name, value.decode(errors="replace")) for name, value in sought)),
             in_full=partial(self._arguments, values, sys.maxsize),
         )
+
+    def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
+        """Whether a parameter, as the server will read it, is what the statement needs."""
+        value = values[proviso.parameter.number - 1]
+        return proviso.holds(None if value is None else value.decode(errors="replace"))
 
     def with_writes(self, action: Action, values: Cells, removals: Removals) -> Action:
         """Adds what an execution would store, for the write-back guard. The rows of a file are checked as they come."""

@@ -1,7 +1,8 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from protocols.sql import ir, side_channels
+from protocols.sql import extents, ir, side_channels, total_functions
+from protocols.sql.computations import ComputationRules
 from protocols.sql.findings import MAX_COLUMNS, Findings, TooComplex
 from protocols.sql.schema import Catalogue, Routine
 from protocols.sql.scope import Range, Scope, Shape, mix, side_by_side
@@ -28,7 +29,7 @@ class ExpressionEvaluator:
         """Evaluates a condition, and returns whether it can tell one row from another."""
         if expression is None:
             return False
-        value = self.value(expression, scope)
+        value = self.value(expression, replace(scope, decides=True))
         self.findings.condition(value, where)
         return not value.fixed
 
@@ -70,11 +71,28 @@ class ExpressionEvaluator:
         findings.count_steps()
         match expression:
             case ir.Constant(place, null):
-                inputs = frozenset([expression] if place is not None and not scope.views else [])
+                inputs: frozenset[Part] = frozenset([expression] if place is not None and not scope.views else [])
                 nulls = frozenset([NULL]) if null and not scope.views else inputs
-                return Value(inputs=inputs, nulls=nulls, written=True, fixed=True, null=null, scalar=True)
+                extent = (
+                    total_functions.of_constant(expression, self.catalogue.safe.integer) if findings.limiting else None
+                )
+                return Value(
+                    inputs=inputs,
+                    nulls=nulls,
+                    written=True,
+                    fixed=True,
+                    null=null,
+                    scalar=True,
+                    extent=extent,
+                    literal=expression,
+                    # A server may fail to convert a number that is out of the ordinary.
+                    risky=bool(findings.limiting) and extent is None and expression.text is not None,
+                )
             case ir.Parameter():
-                return Value(inputs=frozenset([expression]), nulls=frozenset([expression]), written=True, fixed=True)
+                inputs, literal = frozenset([expression]), None if scope.views else expression
+                return Value(
+                    inputs=inputs, nulls=inputs, written=True, fixed=True, extent=extents.PARAMETER, literal=literal
+                )
             case ir.Variable(content):
                 known = self.value(content, scope) if content else Value()
                 kinds = findings.detecting.variables if findings.detecting and not content else frozenset()
@@ -94,7 +112,7 @@ class ExpressionEvaluator:
                         named = [findings.detecting.by_name(table, name[-1]) for table in unknown]
                         found = either([*named, found] if found.all_kinds else named)
                 # A constant that is read from a list stays `written`, but what is computed from it is not `fixed`.
-                return replace(found, fixed=False) if found.fixed else found
+                return replace(found, fixed=False, literal=None) if found.fixed or found.literal else found
             case ir.Field(of, name):
                 return self._field(self.value(of, scope), name, scope)
             case ir.Key(of, keys, as_text, operator, cast):
@@ -106,26 +124,27 @@ class ExpressionEvaluator:
                 for key in keys:
                     part = keyed(findings.fields, part, key)
                 findings.involved |= part.kinds
-                return replace(part, is_json=not as_text and operator is not None, unpacked=True)
+                part = replace(part, risky=part.risky or not isinstance(of, ir.Reference | ir.Key))
+                if part.shaped:
+                    findings.failure(part, side_channels.name_of(operator) or "a subscript")
+                extent = extents.TEXT if as_text else None
+                return replace(part, is_json=not as_text and operator is not None, unpacked=True, extent=extent)
             case ir.Call():
                 return self._call(expression, scope)
-            case ir.Equal(left, right, operator):
-                self.routine(operator, scope)
-                one, others = self.value(left, scope), [self.value(each, scope) for each in right]
-                equal = computed([self.equal(one, other) for other in others])
-                if equal.kinds and not scope.views and side_channels.may_skip(self.catalogue.safe, (left, *right)):
-                    findings.condition(equal, "whether a comparison fails")
-                if not scope.views and side_channels.steers(self.catalogue.safe, [one, *others]):
-                    findings.condition(equal, "whether a comparison fails")
-                return replace(equal, risky=True) if any(each.risky for each in (one, *others)) else equal
+            case ir.Equal():
+                return self._comparison(expression, scope)
             case ir.Test(of, where, local):
                 tested = self.value(of, scope)
                 if findings.detecting and where in _CHOICES:
                     return Value(scalar=True)
-                # A view's CASE makes one column masked, and need not make the whole view unusable.
-                if not (local and scope.views):
+                # What a local test decides is masked in turn, and the call around it judges whether that could fail.
+                if not local:
                     findings.condition(tested, where)
-                return replace(computed([tested]), nulls=tested.nulls if where == "NULLIF" else frozenset())
+                result = replace(computed([tested]), extent=tested.extent, literal=tested.literal)
+                if where != "NULLIF":
+                    return replace(result, nulls=frozenset())
+                first = of.arguments[0] if isinstance(of, ir.Call) else of
+                return replace(result, extent=self.value(first, scope).extent if _is_column(first) else None)
             case ir.Escape(of, into, effects):
                 escaping = mix([self.value(each, scope) for each in of])
                 findings.escape(escaping, into)
@@ -137,10 +156,25 @@ class ExpressionEvaluator:
                     self.step(effect, scope)
                 return replace(escaping, risky=True)
             case ir.Subquery():
-                return replace(self._subquery(expression, scope), risky=True)
+                return replace(self._subquery(expression, scope), risky=True, literal=None)
             case ir.Doubt():
                 self.step(expression, scope)
                 return self._unresolved()
+
+    def _comparison(self, comparison: ir.Equal, scope: Scope) -> Value:
+        self.routine(comparison.operator, scope)
+        operands = one, *others = [self.value(each, scope) for each in (comparison.left, *comparison.right)]
+        equal = computed([self.equal(one, other) for other in others])
+        if not self.findings.limiting:
+            return equal
+        operation = comparison.spelling or comparison.operator.name[-1]
+        is_steered = side_channels.steers(self.catalogue.safe, operands, in_order=True)
+        if (is_steered or side_channels.may_not_convert(operands)) and (self.findings.refreshes or not scope.is_stored):
+            self.findings.failure(equal, operation)
+        if any(each.all_kinds for each in operands):
+            self.findings.consulted.update(*(each.inputs for each in operands if not each.written))
+        operations = tuple(dict.fromkeys((*equal.operations, operation))) if equal.kinds else ()
+        return replace(equal, risky=any(each.risky for each in operands), extent=extents.BOOLEAN, operations=operations)
 
     def equal(self, left: Value, right: Value) -> Value:
         if left.fields and right.fields and len(left.fields) == len(right.fields):
@@ -152,6 +186,7 @@ class ExpressionEvaluator:
         coerces = self.catalogue.safe.coerces and not self.findings.detecting
         if coerces and (_read_as_number(left, right) or _read_as_number(right, left)):
             self.findings.equal(left, right)
+            self.findings.warning = computed([left, right]), "="
             return self.findings.computing(computed([left, right]))
         return self.findings.equal(left, right)
 
@@ -208,12 +243,10 @@ class ExpressionEvaluator:
         # `x.f` may also be `f(x)`, or a cast to the type `f`.
         self._apply(ir.Callee("type", (name,)), [row], scope)
         call = ir.Call((ir.Reference(()),), ir.Callee("notation", (name,)))
-        if row.fields is None and self._may_fail(row, call, [row], scope):
-            self.findings.condition(row, f"whether {name} fails")
-        return self.findings.computing(self._apply(ir.Callee("notation", (name,)), [row], scope)[0])
-
-    def _may_fail(self, result: Value, call: ir.Call, arguments: Sequence[Value], scope: Scope) -> bool:
-        return bool(result.kinds) and not scope.views and side_channels.may_fail(self.catalogue.safe, call, arguments)
+        result, routine = self._apply(call.callee, [row], scope)
+        if row.fields is None and self.findings.limiting:
+            result = ComputationRules(self.catalogue.safe, self.findings).apply(call, [row], result, routine, scope)
+        return self.findings.computing(replace(result, risky=True))
 
     def _subquery(self, subquery: ir.Subquery, scope: Scope) -> Value:
         inside = replace(scope, verbs=("select",), filtered=False, unread=subquery.mode == "exists")
@@ -246,8 +279,10 @@ class ExpressionEvaluator:
             row = side_by_side([self._item(ir.Item(each, f"f{n}"), scope) for n, each in enumerate(call.arguments, 1)])
             return replace(row.row(), fixed=all(value.fixed for value in row.values))
         arguments = [self.value(each, scope) for each in call.arguments]
-        for key in [self.value(each, scope) for each in call.keys] + (arguments if call.distinct else []):
-            findings.key(key, "an aggregate's ORDER BY or DISTINCT")
+        for key in call.keys:
+            findings.key(self.value(key, scope), f"ORDER BY in {side_channels.name_of(call.callee)}()", sorts=True)
+        for argument in arguments if call.distinct else ():
+            findings.key(argument, f"DISTINCT in {side_channels.name_of(call.callee)}()")
         if call.window:
             self.window(call.window, scope)
         result, routine = self._apply(call.callee, arguments, scope)
@@ -258,8 +293,6 @@ class ExpressionEvaluator:
         is_json = is_json or (call.role == "coalesce" and any(each.is_json or each.paths for each in arguments))
         if result.nulls or is_json:
             result = replace(result, nulls=_nulls(call, name, arguments), is_json=is_json)
-        if call.callee and name not in self.catalogue.safe.always:
-            result = replace(result, risky=True)
         if call.callee is None or call.callee.kind != "syntax":
             findings.meet(arguments, strings_only=call.callee is not None and call.callee.kind == "function")
         if result.kinds and name not in _CONNECTIVES and not any(isinstance(each, ir.Test) for each in call.arguments):
@@ -270,9 +303,11 @@ class ExpressionEvaluator:
             return findings.detecting.call(call, arguments, result)
         if call.role == "presence" and not any(_nullness_is_computed(each) for each in arguments):
             findings.read(result)
-            return Value(scalar=True, fixed=bool(arguments) and result.fixed, risky=result.risky)
-        if self._may_fail(result, call, arguments, scope):
-            findings.condition(result, f"whether {name or 'an expression'} fails")
+            extent, fixed = extents.COUNT if name == "count" else extents.BOOLEAN, bool(arguments) and result.fixed
+            # The constants in it are not followed further, so their values must not matter.
+            return Value(scalar=True, fixed=fixed, risky=result.risky or bool(result.inputs), extent=extent)
+        if findings.limiting:
+            result = ComputationRules(self.catalogue.safe, findings).apply(call, arguments, result, routine, scope)
         if call.role == "text" and routine.builtin:
             only = arguments[0]
             result = replace(result, exact=bool(only.kinds) and (only.exact or not only.derived))
@@ -286,8 +321,10 @@ class ExpressionEvaluator:
             seen.add(base)
             order += scope.windows[base].order
             base = scope.windows[base].base
-        for key in (*window.keys, *window.order):
-            self.findings.key(self.value(key, scope), "a window's PARTITION BY or ORDER BY")
+        for key in window.keys:
+            self.findings.key(self.value(key, scope), "PARTITION BY")
+        for key in window.order:
+            self.findings.key(self.value(key, scope), "a window's ORDER BY", sorts=True)
         for bound in (*window.offsets, *(order if window.measured else ())):
             self.condition(bound, scope, "a window's frame")
 
@@ -310,10 +347,18 @@ def _nulls(call: ir.Call, name: str, arguments: Sequence[Value]) -> frozenset[Pa
 def _read_as_number(column: Value, other: Value) -> bool:
     if not column.kinds or other.all_kinds or (column.attribute and column.attribute.form == "other"):
         return False
+    if other.fixed and other.extent and other.extent.type == "text":
+        return False
     return not (other.written and all(isinstance(part, ir.Parameter) or part.string for part in other.inputs))
+
+
+def _is_column(expression: ir.Expression) -> bool:
+    while isinstance(expression, ir.Call) and len(expression.arguments) == 1 and expression.callee:
+        expression = expression.arguments[0]
+    return isinstance(expression, ir.Reference)
 
 
 def _nullness_is_computed(value: Value) -> bool:
     if value.fields is not None:
         return any(field.derived for _, field in value.fields)
-    return value.derived and not value.exact
+    return not value.has_own_nulls

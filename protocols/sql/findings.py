@@ -4,9 +4,11 @@ from dataclasses import replace
 from typing import Protocol
 
 from protocols.contract import Column, FieldMasks, Pair, Write
+from protocols.sql import refusals
 from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.guesses import Guesses
 from protocols.sql.ir import Call, Constant, Function, Parameter
+from protocols.sql.provisos import Need, Proviso
 from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Shape
 from protocols.sql.stored import PlannedWrite, merge_writes
@@ -93,6 +95,16 @@ class Findings:
         self.routine_with_tables: str | None = None
         # The result sets that procedures send, by where they do.
         self.result_sets: dict[object, Shape] = {}
+        self.provisos: list[Proviso] = []
+        # The constants whose values may have decided something.
+        self.consulted: set[Constant | Parameter] = set()
+        # The kinds of the columns that fields list, and the view whose definition is being read, for refusals.
+        self.listed: dict[tuple[str, str], frozenset[str]] = {}
+        self.view: str | None = None
+        # It runs the definition of a materialised view.
+        self.refreshes = False
+        # A value that the server may warn of, and the operation that would make it.
+        self.warning: tuple[Value, str] | None = None
         self._steps = 0
 
     def count_steps(self, steps: int = 1) -> None:
@@ -168,6 +180,14 @@ class Findings:
     def give_arguments(self, given: Sequence[Value]) -> None:
         """Fills the parameters of a prepared statement, so that only those in the arguments are the client's."""
         self.fill(given)
+        provisos, self.provisos = self.provisos, []
+        for proviso in provisos:
+            value = given[proviso.parameter.number - 1] if 0 < proviso.parameter.number <= len(given) else Value()
+            self.consulted |= value.inputs
+            if isinstance(value.literal, Parameter):
+                self.provisos.append(replace(proviso, parameter=value.literal))
+            elif not value.null and (value.text is None or not proviso.holds(value.text)):
+                self.infer(proviso.kinds, proviso.refusal or "")
         if not all(value.written for value in given):
             self.confined.clear()
         bound = {part for part in self.hidden if isinstance(part, Parameter)}
@@ -207,21 +227,44 @@ class Findings:
 
     def condition(self, value: Value, where: str) -> None:
         self.read(value)
-        if self.limited(value):
-            self.guesses.tests.append(value)
-            self.infer(self.limited(value), self._refusal(value, f"{where} depends on"))
+        if kinds := self.limited(value):
+            searchable = kinds <= self.fields.searchable
+            self._test(value, refusals.condition(self._placed(where), self.named(value), value, searchable=searchable))
 
-    def key(self, value: Value, where: str) -> None:
+    def failure(self, value: Value, operation: str) -> None:
+        """Notes an operation that could be made to fail for chosen values."""
         self.read(value)
-        if value.derived and self.limited(value):
-            why = self._refusal(value, f"{where} is on a value that is computed from, or mixed with,")
-            self.guesses.tests.append(value)
-            self.infer(self.limited(value), why)
+        if self.limited(value):
+            self._test(value, refusals.failure(self._placed(operation), self.named(value), operation))
+
+    def key(self, value: Value, where: str, *, sorts: bool = False) -> None:
+        """Notes that rows are grouped by a value, or with `sorts`, ordered by it."""
+        self.read(value)
+        if not (value.derived and self.limited(value)) or (value.folded and not sorts and self.is_searchable(value)):
+            return
+        why = refusals.key(self._placed(where), self.named(value), value)
+        if value.joined and (value.joined.sorts or not sorts):
+            for parameter in sorted(value.joined.parameters, key=lambda each: each.number):
+                self.require(parameter, "punctuation", value, why)
+        else:
+            self._test(value, why)
+
+    def _test(self, value: Value, refusal: str) -> None:
+        self.guesses.tests.append(value)
+        self.infer(self.limited(value), refusal)
+
+    def require(
+        self, parameter: Parameter, need: Need, value: Value, refusal: str, type_: str = "text", escape: str = ""
+    ) -> None:
+        """Allows a use of a masked value, provided that a parameter turns out as it needs to."""
+        kinds = self.limited(value)
+        why = None if kinds <= self.fields.filterable else refusal
+        self.provisos.append(Proviso(parameter, need, kinds, why, type_, escape))
 
     def escape(self, value: Value, into: str) -> None:
         self.read(value)
         if self.limited(value):
-            self.add_leak(self._refusal(value, f"{into} would take in"), self.limited(value))
+            self.add_leak(refusals.escape(into, self.named(value)), self.limited(value))
         elif self.limiting and not value.fixed:
             self.unmasked_escapes.append((value, into))
 
@@ -229,7 +272,7 @@ class Findings:
         """Notes that a value which is computed from a masked column goes back into that column."""
         self.meet([value, column])
         self.read(value)
-        self.infer(self.limited(value), self._refusal(value, f"{into} would be computed from"))
+        self.infer(self.limited(value), refusals.rewrite(into, self.named(value)))
 
     def assign(self, value: Value, column: Value, into: str, *, same: bool) -> None:
         """A masked value may go only back into its own column. Even a masked one could test it, by its type or its
@@ -246,7 +289,7 @@ class Findings:
         """The result of comparing two values for equality."""
         self.meet([left, right])
         for column, other in ((left, right), (right, left)):
-            if not column.derived or column.exact:
+            if column.is_whole:
                 self.sought.update((kind, part) for kind in column.kinds for part in other.inputs)
         if self.detecting or self._searches(left, right) or self._searches(right, left):
             self.read(left)
@@ -266,20 +309,21 @@ class Findings:
         return frozenset((place, kind) for place, value in enumerate(values) for kind in self.confining(value))
 
     def computing(self, result: Value) -> Value:
-        self.computes = self.computes or bool(self.limited(result))
+        if self.limited(result):
+            self.computes = True
+            self.consulted |= result.inputs
         return result
 
+    def is_searchable(self, value: Value) -> bool:
+        return value.is_whole and value.kinds <= self.fields.searchable | self.fields.revealed
+
     def _searches(self, column: Value, other: Value) -> bool:
-        def whole(value: Value) -> bool:
-            return bool(value.kinds) and (value.exact or not value.derived)
-
-        if not whole(column) or not column.kinds <= self.fields.searchable | self.fields.revealed:
+        if not self.is_searchable(column):
             return False
-        return (other.fixed and not other.all_kinds) or (whole(other) and other.kinds == column.kinds)
+        return (other.fixed and not other.all_kinds) or (other.is_whole and other.kinds == column.kinds)
 
-    def _refusal(self, value: Value, what: str) -> str:
-        kinds = self.limited(value)
-        allowed = "A masked column may be selected, counted, tested for NULL, and sorted or grouped by as it stands"
-        if kinds <= self.fields.searchable:
-            allowed += "; this one may also be compared for equality with constants, or joined to one of its kind"
-        return f"{what} a masked column ({', '.join(sorted(kinds))}). {allowed}"
+    def named(self, value: Value) -> str:
+        return refusals.columns(value, self.limited(value), self.listed)
+
+    def _placed(self, operation: str) -> str:
+        return f"{operation}, in the view {self.view}," if self.view else operation

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from protocols.contract import FieldMasks
 
 Name = tuple[str, ...]
+# As `Call.digits`, for a cast to an array.
+ARRAY = -1000
+# A longer literal's text is not kept.
+LONGEST_TEXT = 1000
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class Constant:
     place: int | None = None
     null: bool = False
     string: bool = False
+    # Its value, if that is short and sure. Scripts that differ only in this are equal; see `Lineage.consulted`.
+    text: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -100,7 +106,8 @@ class Call:
     callee: Callee | None = None
     # "presence" learns only whether a value is NULL. "text" converts without loss. "list" is an array or a cast.
     # "coalesce" is the first of its arguments that is not NULL. "erasure" is NULLIF of a column and itself.
-    role: Literal["compute", "presence", "text", "list", "row", "coalesce", "erasure"] = "compute"
+    # "like" matches a text with a pattern, and may have an escape character as its third argument.
+    role: Literal["compute", "presence", "text", "list", "row", "coalesce", "erasure", "like"] = "compute"
     # The expressions by which an aggregate's input is sorted, grouped or made distinct.
     keys: tuple[Expression, ...] = ()
     window: Window | None = None
@@ -111,6 +118,10 @@ class Call:
     keeps_text: bool = False
     # For a JSON function, the text of each argument that is a constant key or path, and None for the others.
     texts: tuple[str | None, ...] = ()
+    # For a cast to a type with a precision, the whole digits that it has room for.
+    digits: int | None = None
+    # How the user wrote it, where its callee does not say.
+    spelling: str = ""
 
 
 @dataclass(frozen=True)
@@ -132,6 +143,7 @@ class Equal:
     left: Expression
     right: tuple[Expression, ...]
     operator: Callee
+    spelling: str = ""
 
 
 @dataclass(frozen=True)
@@ -344,6 +356,8 @@ class Query:
     limits: tuple[Expression, ...] = ()
     # Its ORDER BY follows brackets, so a loose reference there may or may not see the tables inside them.
     bracketed: bool = False
+    # How many of the keys in `order` are those of DISTINCT ON, which come first.
+    distinct_on: int = 0
 
 
 @dataclass(frozen=True)
@@ -446,3 +460,9 @@ class Script:
     explain: Literal["plan", "run"] | None = None
     # The values of its parameters, if the statement itself gives them.
     arguments: tuple[Expression, ...] = ()
+
+
+def json_table(arguments: tuple[Expression, ...], paths: tuple[str | None, ...], columns: list[str]) -> Function:
+    """A JSON_TABLE, whose document decides how many rows it has."""
+    call = Call(arguments, Callee("syntax", ("json_table",)), texts=paths, spelling="JSON_TABLE")
+    return Function(Test(call, "the number of rows"), "json_table", tuple(columns))

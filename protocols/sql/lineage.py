@@ -8,6 +8,7 @@ from protocols.contract import Column, FieldMasks, Pair, Write
 from protocols.sql import ir
 from protocols.sql.edits import PendingEdit
 from protocols.sql.findings import Findings, TooComplex
+from protocols.sql.provisos import Proviso
 from protocols.sql.queries import QueryEvaluator
 from protocols.sql.schema import Attribute, Catalogue, Relation, not_harmless
 from protocols.sql.scope import Range, Scope, Shape, mix
@@ -42,6 +43,9 @@ class Lineage:
     exposes: frozenset[str] = frozenset()
     # The columns of each result set that a procedure may send. None stands for one whose columns are not known.
     result_sets: tuple[tuple[Column, ...] | None, ...] = ()
+    provisos: tuple[Proviso, ...] = ()
+    # The places of the constants whose values may have decided something. It holds only for those values.
+    consulted: frozenset[int | None] = frozenset()
 
     @property
     def hidden_places(self) -> set[int]:
@@ -95,6 +99,8 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         filters=findings.filters,
         exposes=findings.exposes,
         result_sets=tuple(_columns(script, each, findings) for each in findings.result_sets.values()),
+        provisos=tuple(findings.provisos),
+        consulted=frozenset(each.place for each in findings.consulted if isinstance(each, ir.Constant)),
     )
 
 
@@ -143,6 +149,8 @@ class _StatementEvaluator:
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
             findings.give_arguments(given)
+        if findings.warning and any(pair.verb not in ("select", "lock") for pair in findings.pairs()):
+            findings.failure(findings.warning[0], f"in a write, {findings.warning[1]}")
         if findings.computes and findings.acts:
             # An example is `name < 'K' AND nextval('s') > 0`.
             findings.infer(
@@ -220,6 +228,7 @@ class _StatementEvaluator:
     def _refresh(self, name: ir.Name) -> None:
         """Refuses to store masked values through a second view, which could be redefined and so hide their masks."""
         relation = self._catalogue.relation(name, None)
+        self._findings.refreshes = True
         shape = self._queries.relations.shape(relation, Scope())
         if routine := self._findings.routine_with_tables:
             self._findings.escape(mix(shape.values), f"{relation.object}, which is filled by {routine},")

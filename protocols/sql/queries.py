@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from protocols.sql import ir
+from protocols.sql import ir, side_channels
 from protocols.sql.findings import Findings
 from protocols.sql.frames import Frame
 from protocols.sql.relations import RelationEvaluator
@@ -49,8 +49,9 @@ class QueryEvaluator:
                 shape = self._combine(query.body, scope)
                 inside = scope.inner([Range(None, shape)])
         inside = replace(inside, porous=query.bracketed)
-        for key in query.order:
-            self._findings.key(self._key(key, shape, inside, outputs_first=True), "ORDER BY or DISTINCT ON")
+        for place, key in enumerate(query.order):
+            where = "DISTINCT ON" if place < query.distinct_on else "ORDER BY"
+            self._findings.key(self._key(key, shape, inside, outputs_first=True), where, sorts=True)
         for limit in query.limits:
             self.expressions.condition(limit, inside, "LIMIT or OFFSET")
         return shape
@@ -100,11 +101,15 @@ class QueryEvaluator:
             return first
         if any(shape.rest or len(shape.columns) != len(first.columns) for shape in shapes):
             anything = mix([value for shape in shapes for value in shape.values])
+            if anything.shaped:
+                self._findings.failure(anything, "UNION or VALUES")
             return Shape(tuple((name, anything) for name, _ in first.columns), anything)
         columns = []
         for index, (name, _) in enumerate(first.columns):
             values = [shape.columns[index][1] for shape in shapes]
             self._findings.meet(values)
+            if side_channels.may_not_convert(values):
+                self._findings.failure(mix(values), "UNION or VALUES")
             columns.append((name, either(values)))
         return Shape(tuple(columns))
 
@@ -117,6 +122,11 @@ class QueryEvaluator:
                 self._findings.key(value, "UNION without ALL")
         elif combination.operation != "UNION ALL":
             for index in range(len(shape.values)):
+                both = shape.at(index)
+                if both.kinds and (both.joined or not both.derived):
+                    # Grouping the rows of both sides would tell the same.
+                    self._findings.key(both, combination.operation)
+                    continue
                 self._findings.condition(self.expressions.equal(left.at(index), right.at(index)), combination.operation)
         return shape
 
@@ -252,6 +262,6 @@ def _any_of(expressions: Sequence[ir.Expression]) -> Value:
 
 def _state(shape: Shape) -> list[object]:
     return [
-        (value.masking, value.origins, value.inputs, value.written, value.scalar, value.stored)
+        (value.masking, value.traits, value.origins, value.inputs, value.written, value.scalar, value.stored)
         for value in shape.values
     ]

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from protocols.sql import ir
+from protocols.sql import extents, ir
 from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.findings import Findings
 from protocols.sql.schema import Relation
@@ -68,7 +68,10 @@ class RelationEvaluator:
                 value = Value(scalar=column.scalar)
             else:
                 value = stored(findings.fields, family, column)
-            value = replace(value, origins=frozenset([(relation.object, column.name)]), attribute=column)
+            extent = extents.of_column(column, masked=bool(value.kinds)) if findings.limiting else None
+            value = replace(value, origins=frozenset([(relation.object, column.name)]), attribute=column, extent=extent)
+            if value.all_kinds:
+                findings.listed[relation.object, column.name] = value.all_kinds
             if findings.fields.fakes and relation.kind in ("table", "snapshot") and not relation.samples_data:
                 value = replace(value, stored=column.value_type)
             if defined and detecting and (source := defined.at(index)).all_kinds:
@@ -104,7 +107,10 @@ class RelationEvaluator:
         if any(view.object == relation.object for view in inside.views[:-1]):
             self._findings.add_doubt(f"the view {relation.object} is defined by itself")
             return None
-        return self._expressions.query(relation.definition, inside)
+        outer, self._findings.view = self._findings.view, relation.object
+        shape = self._expressions.query(relation.definition, inside)
+        self._findings.view = outer
+        return shape
 
 
 def _named(findings: Findings, relation: Relation) -> bool:
@@ -126,4 +132,8 @@ def _both(own: Value, source: Value) -> Value:
         is_json=own.is_json,
         attribute=own.attribute,
         stored=own.stored or source.stored,
+        extent=source.extent if source.all_kinds or not own.all_kinds else own.extent,
+        own_nulls=source.own_nulls,
+        folded=source.folded,
+        joined=source.joined if source.joined and not source.joined.parameters else None,
     )

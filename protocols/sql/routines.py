@@ -146,8 +146,10 @@ class RoutineEvaluator(ExpressionEvaluator):
             return []
         values = [self.value(each, scope) for each in operands]
         if isinstance(expression, ir.Call):
-            for key in [self.value(each, scope) for each in expression.keys] + values * expression.distinct:
-                findings.key(key, "an aggregate's ORDER BY or DISTINCT")
+            for key in expression.keys:
+                findings.key(self.value(key, scope), f"ORDER BY in {callee.name[-1]}()", sorts=True)
+            for value in values * expression.distinct:
+                findings.key(value, f"DISTINCT in {callee.name[-1]}()")
             if expression.window:
                 self.window(expression.window, scope)
         if callee.kind == "operator" and not operands:
@@ -281,4 +283,6 @@ def _result(frame: Frame) -> Value:
         value = Shape(tuple((name, frame.read(variable)) for name, variable in outputs)).row()
     value = frame.steered(value)
     inputs = value.inputs if frame.caller else value.inputs - {GIVEN}
+    # It is converted to the routine's own type.
+    value = replace(value, literal=None, extent=value.extent if value.extent and value.extent.type == "text" else None)
     return replace(value, inputs=inputs, written=False, fixed=False, null=False, risky=True, opaque=True)

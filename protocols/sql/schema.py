@@ -32,6 +32,10 @@ class SafeFunctions:
     lazy: bool = False
     # Text that is compared with a number is read as one, as far as it goes, so that `=` tests only its start.
     coerces: bool = False
+    # The type of a small whole number, as `Extent.type`.
+    integer: str = "int4"
+    # These join texts, and pass over one that is NULL.
+    skipping_nulls: tuple[str, ...] = ("concat", "concat_ws")
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Attribute:
     # Its name as it was declared, where `name` has lost the capitals that part its words.
     spelling: str = ""
     value_type: ValueType | None = None
+    # The server's name for its type, followed by " unsigned" if it is.
+    type_name: str = ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -111,13 +111,22 @@ class Scope:
     clause: Literal["items", "keys"] = "items"
     # The server may pass over these ranges, and look further out for a name that they have.
     porous: bool = False
+    # What is read here is a condition, and is not itself returned.
+    decides: bool = False
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether this is the definition of a materialised view, which reading the view does not run."""
+        return any(view.kind == "snapshot" for view in self.views)
 
     @property
     def view(self) -> Relation | None:
         return self.views[-1] if self.views else None
 
     def inner(self, ranges: Sequence[Range] = ()) -> Scope:
-        return replace(self, ranges=tuple(ranges), outer=self, outputs=Shape(), clause="items", porous=False)
+        return replace(
+            self, ranges=tuple(ranges), outer=self, outputs=Shape(), clause="items", porous=False, decides=False
+        )
 
     def levels(self) -> Iterator[Scope]:
         level: Scope | None = self

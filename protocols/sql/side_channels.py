@@ -1,80 +1,104 @@
 """Which computations on a masked value cannot be made to fail for some values and not others.
 
 A failure is seen even when the result is masked: the rows that arrive before `sqrt(ascii(name) - n)` fails count out
-a character. So a masked value may go only into what its dialect lists as safe, or has no part to adjust.
+a character. So a masked value may go only into what is sure not to fail, or has no part to adjust.
 """
 
+import re
 from collections.abc import Sequence
 
 from protocols.sql import ir
 from protocols.sql.schema import SafeFunctions
+from protocols.sql.total_functions import ARITHMETIC, is_choice
 from protocols.sql.values import Value
 
-_ARITHMETIC = frozenset("+-*/%")
 # These may stop before they have worked out all their arguments.
 _LAZY = frozenset(("", "and", "or", "=", "<>", "<", "<=", ">", ">="))
+_COMPARING = ("<", "<=", ">", ">=", "between", "nullif", "greatest", "least", "field")
+# These take a value of any type as it is.
+_COLLECTING = re.compile(r"array_agg|to_jsonb?|jsonb?_(agg|build_array|array|arrayagg)|count")
+# Of the other functions of one stored number, these fail for none, or only for one that is not positive.
+_OF_A_NUMBER = re.compile(
+    r"std(dev\w*)?|var(iance|_\w+)|median|bit_\w+|(to_)?hex|bin|cast|convert|format|sqrt|cbrt|ln|log\d*|lag|lead|~"
+    r"|an operator|pg_size_pretty|from_unixtime|to_timestamp|money"
+)
 
 
 def name_of(callee: ir.Callee | None) -> str:
     return callee.name[-1] if callee else ""
 
 
-def is_inert(safe: SafeFunctions, expression: ir.Expression) -> bool:
-    """Whether working it out, or not, can neither fail nor be noticed."""
-    match expression:
-        case ir.Constant() | ir.Parameter() | ir.Reference():
-            return True
-        case ir.Key(of) | ir.Field(of):
-            return isinstance(of, ir.Reference)
-        case ir.Equal(left, right):
-            return all(is_inert(safe, each) for each in (left, *right))
-        case ir.Call(arguments, callee):
-            sure = name_of(callee) in safe.always or callee is None or all(map(_is_constant, arguments))
-            return sure and all(is_inert(safe, each) for each in arguments)
-    return False
-
-
 def _is_constant(expression: ir.Expression) -> bool:
-    if isinstance(expression, ir.Call) and expression.role in ("text", "list"):
+    if isinstance(expression, ir.Call) and (
+        expression.role in ("text", "list") or name_of(expression.callee) == "similar_to_escape"
+    ):
         return all(map(_is_constant, expression.arguments))
     return isinstance(expression, ir.Constant | ir.Parameter)
 
 
-def may_skip(safe: SafeFunctions, expressions: Sequence[ir.Expression]) -> bool:
-    """Whether a lazy operator could skip an operand whose evaluation would be noticed."""
-    first, *rest = expressions
-    if isinstance(first, ir.Call) and first.role == "row":
-        rest += first.arguments
-    return not all(is_inert(safe, each) for each in rest)
+def steers(safe: SafeFunctions, operands: Sequence[Value], *, in_order: bool = False) -> bool:
+    """Whether a masked operand could decide if another, which would be noticed, is worked out.
 
-
-def steers(safe: SafeFunctions, operands: Sequence[Value]) -> bool:
-    """Whether a masked operand could decide if another, which would be noticed, is worked out."""
+    `in_order` is for an operation that any server may cut short, though never before its first operand.
+    """
+    operands = [part for each in operands for part in ([field for _, field in each.fields or ()] or [each])]
     masked = {place for place, each in enumerate(operands) if each.all_kinds}
-    risky = {place for place, each in enumerate(operands) if each.risky}
-    return safe.lazy and bool(masked and risky) and len(masked | risky) > 1
+    risky = {place for place, each in enumerate(operands) if each.risky and (safe.lazy or (in_order and place))}
+    return bool(masked and risky) and len(masked | risky) > 1
 
 
-def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value]) -> bool:
-    """Whether a call that has a masked argument could be made to fail for chosen values."""
+def may_not_convert(values: Sequence[Value]) -> bool:
+    """Whether giving these values one type could fail for a masked one that the user has shaped."""
+    present = [each for each in values if not each.null]
+    if len(present) < 2 or not any(each.shaped for each in present):
+        return False
+    return not all(each.extent and (each.extent.converts or each.literal) for each in present)
+
+
+def may_warn(name: str, arguments: Sequence[Value]) -> bool:
+    """Whether MySQL could warn that a masked value does not fit a type. In a write, the warning is an error."""
+    is_text = any(each.all_kinds and not (each.extent and not each.extent.is_text) for each in arguments)
+    is_other = any(each.extent and not each.extent.is_text and each.extent.type != "parameter" for each in arguments)
+    return name in ("cast", "convert") or (is_text and is_other and name in (*ARITHMETIC, *_COMPARING))
+
+
+def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value], *, total: bool, builtin: bool) -> bool:
+    """Whether a call that has a masked argument could be made to fail for chosen values.
+
+    `total` says that the call itself cannot fail, whatever its arguments' values are.
+    """
     name, masked = name_of(call.callee), [place for place, each in enumerate(arguments) if each.all_kinds]
-    as_stored = not any(each.derived for each in arguments)
-    if steers(safe, arguments) or (
-        name in _LAZY and call.role in ("compute", "coalesce", "erasure") and may_skip(safe, call.arguments)
-    ):
+    shaped = any(each.shaped for each in arguments)
+    if is_choice(call) or call.role == "coalesce":
+        tests = (isinstance(each, ir.Test) for each in call.arguments)
+        deciding = [value for value, is_test in zip(arguments, tests, strict=True) if is_test]
+        if any(each.all_kinds for each in deciding):
+            return not total or steers(safe, arguments, in_order=True)
+        is_steered = call.role == "coalesce" and not all(each.has_own_nulls for each in arguments)
+        return (shaped and not total) or (is_steered and steers(safe, arguments, in_order=True))
+    if steers(safe, arguments, in_order=name in _LAZY and call.role in ("compute", "erasure")):
         return True
-    if call.callee is None or name in safe.always or (as_stored and len(arguments) == 1):
+    if total or _COLLECTING.fullmatch(name):
         return False
     if name in safe.objects:
         return any(place % 2 == 0 for place in masked)
-    others = [each for place, each in enumerate(call.arguments) if place not in masked]
-    # On a stored column, arithmetic leaks at most one answer for each query, and is too common to refuse.
-    if name in _ARITHMETIC:
-        return not (as_stored and all(map(_is_constant, others)))
-    if name in ("->", "->>", "a subscript"):
-        return not (as_stored and masked == [0])
-    # Given a pattern, it gives NULL for some values, and a function that is given NULL does not get to fail.
-    if name == "substring" and not all(isinstance(each, ir.Constant) and not each.string for each in others):
+    if shaped or name in ARITHMETIC:
         return True
+    first = arguments[masked[0]]
+    is_number = first.extent is not None and first.extent.is_number
+    if name in ("abs", "sum", "avg"):
+        return is_number
+    if call.callee is None or name in safe.always:
+        return False
+    if name in ("cast", "convert") and first.extent and (is_number or first.extent.is_time):
+        return len(arguments) > 1
+    as_stored = not any(each.derived for each in arguments)
+    if as_stored and len(arguments) == 1:
+        if call.callee.kind == "type" and (name == "int2" or (name == "numeric" and call.digits is not None)):
+            return True
+        return is_number and builtin and not _OF_A_NUMBER.fullmatch(name)
+    if name in ("->", "->>", "a subscript", "convert_to"):
+        return not (as_stored and masked == [0])
+    others = [each for place, each in enumerate(call.arguments) if place not in masked]
     fits = masked == [safe.with_constants.get(name)] or (name == "format" and 0 not in masked)
     return not (fits and (name == "format" or all(map(_is_constant, others))))

@@ -5,8 +5,21 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from protocols.contract import ANY_DEPTH, Column, FieldMasks, MaskedPath, ValueType
+from protocols.sql.extents import LONG_TEXT, Extent
 from protocols.sql.ir import Constant, Parameter
 from protocols.sql.schema import Attribute
+
+
+@dataclass(frozen=True)
+class Joined:
+    """A text that is made of whole masked values and constants, and so may be grouped by."""
+
+    # Its order tells no more than theirs do.
+    sorts: bool
+    # It begins with a constant that is more than punctuation.
+    has_words: bool = False
+    # These must turn out to be punctuation.
+    parameters: frozenset[Parameter] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +58,36 @@ class Value:
     keys: tuple[str, ...] = ()
     whole: "Value | None" = None
     opaque: bool = False
+    # The rest is worked out only for a user whom some mask limits.
+    extent: Extent | None = None
+    # The literal or parameter that it is, in every row.
+    literal: Constant | Parameter | None = None
+    # It is derived, but whether it is NULL depends only on whether its columns are.
+    own_nulls: bool = False
+    # It is a whole masked value, less only its case, its spaces or its punctuation.
+    folded: bool = False
+    joined: Joined | None = None
+    # The user has chosen what it is for which masked values, so only what is sure not to fail may be given it.
+    shaped: bool = False
+    # What was done to masked values to get it, as the user wrote that.
+    operations: tuple[str, ...] = ()
+
+    @property
+    def text(self) -> str | None:
+        return self.literal.text if isinstance(self.literal, Constant) else None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is masked, and equals a constant only if the whole of its column's value was guessed."""
+        return bool(self.kinds) and (self.exact or self.folded or not self.derived)
+
+    @property
+    def has_own_nulls(self) -> bool:
+        return self.own_nulls or self.exact or not self.derived
+
+    @property
+    def traits(self) -> tuple[object, ...]:
+        return self.extent, self.own_nulls, self.folded, self.joined, self.shaped, self.risky
 
     @property
     def is_personal(self) -> bool:
@@ -80,6 +123,8 @@ def computed(values: Sequence[Value]) -> Value:
         risky=any(value.risky for value in values),
         unpacked=any(value.unpacked for value in values),
         opaque=any(value.opaque for value in values),
+        shaped=bool(kinds) and any(value.shaped for value in values),
+        operations=tuple(dict.fromkeys(each for value in values for each in value.operations)) if kinds else (),
     )
 
 
@@ -91,12 +136,33 @@ def either(values: Sequence[Value]) -> Value:
         computed(values), written=all(value.written for value in values), scalar=all(value.scalar for value in values)
     )
     present = [value for value in values if not value.null]
+    extents = {value.extent for value in present}
+    # Bounds that were merged would grow with each round of a recursion.
+    if len(extents) == 1 or (extents and all(each and each.is_text for each in extents)):
+        extent = extents.pop() if len(extents) == 1 else LONG_TEXT
+        mixed = replace(mixed, extent=replace(extent, type="text") if extent and extent.is_text else extent)
+    if mixed.kinds:
+        mixed = replace(mixed, own_nulls=all(value.has_own_nulls for value in values), joined=_joined(present))
     if len({value.masking for value in present}) != 1:
         return mixed
     first = present[0]
     mixed = replace(mixed, stored=first.stored) if len({value.stored for value in present}) == 1 else mixed
+    if all(value.folded for value in present):
+        mixed = replace(mixed, folded=True)
     mixed = replace(mixed, is_json=bool(first.paths) and all(value.is_json for value in present))
     return replace(mixed, kinds=first.kinds, paths=first.paths, derived=first.derived, exact=first.exact)
+
+
+def _joined(values: Sequence[Value]) -> Joined | None:
+    """Texts of one kind may be grouped together, whether each is a column or is joined from several."""
+    parts = [value.joined for value in values if value.joined and not value.joined.has_words]
+    columns = [
+        value for value in values if not (value.derived or value.joined) and value.extent and value.extent.is_text
+    ]
+    if not parts or len(parts) + len(columns) != len(values) or len({value.kinds for value in values}) != 1:
+        return None
+    parameters = frozenset[Parameter]().union(*(each.parameters for each in parts))
+    return Joined(all(each.sorts for each in parts), parameters=parameters)
 
 
 def descend(value: Value, keys: Sequence[str], as_text: bool) -> Value:

@@ -1,7 +1,7 @@
 """Random queries over the twins' tables, in SQL that any dialect reads.
 
-A query cannot fail on its data, since whether a statement fails is not something that a mask can hide. The
-generator knows nothing of masks: it treats every text column alike.
+A query of `Grammar` cannot fail on its data, and one of `Computations` is made to. Neither generator knows anything of
+masks: each treats every column of a type alike.
 """
 
 import random
@@ -37,8 +37,14 @@ TEXTS = (
     "repeat('x', cast({n} as integer))",
     "case when {c} then {t} else {t} end",
     "case when {c} then {t} end",
+    "concat({t}, ' ', {t})",
+    "concat_ws(', ', {t}, {t})",
+    "concat({t}, 'K')",
+    "lower(trim({t}))",
+    "replace({t}, '.', '')",
+    "left({t}, position('a' in {t}) - 1)",
 )
-NUMBERS = ("char_length({t})", "ascii({t})", "({n} + {n})", "case when {c} then 1 else 0 end")
+NUMBERS = ("char_length({t})", "ascii({t})", "({n} + {n})", "({n} * 12)", "case when {c} then 1 else 0 end")
 CONDITIONS = (
     "{t} is null",
     "{t} is not null",
@@ -47,6 +53,10 @@ CONDITIONS = (
     "{t} < {t}",
     "{t} = {t}",
     "{t} like 'A%'",
+    "lower({t}) = 'zz.shared@example.com'",
+    "upper({t}) like upper('zz.shared@example.com')",
+    "replace({t}, '.', '') <> 'zzshared@examplecom'",
+    "lower({t}) is null",
     "({c} or {c})",
     "not ({c})",
 )
@@ -161,3 +171,87 @@ class Grammar:
         if self.chance(0.3):
             return f"{sql} order by {', '.join(self.random.sample('123', 3))}", True
         return sql, False
+
+
+# Some of these constants lie between the twins' values, and some bring one twin's to the edge of a type.
+SHARED_FORMS = {
+    "t": (
+        "lower({t})", "upper({t})", "trim({t})", "concat({t}, ' ', {t})", "concat_ws('-', {t}, {t})",
+        "concat('K', {t})", "concat({t}, 'K')", "replace({t}, '.', '')", "replace({t}, 'a', '')", "left({t}, {n})",
+        "substr({t}, {n})", "substr({t}, 1, {n})", "nullif({t}, 'zz.shared@example.com')", "coalesce({t}, {t})",
+        "case when {c} then {t} end", "case when {c} then {t} else {t} end", "regexp_replace({t}, '[.@]', '')",
+        "regexp_replace({t}, '[^a]', '')",
+    ),
+    "n": (
+        "({n} + {n})", "({n} - {n})", "({n} * {n})", "({n} / {n})", "({n} % {n})", "abs({n})", "round({n}, 1)",
+        "char_length({t})", "position('v' in {t})", "ascii({t})", "coalesce({n}, 0)", "cast({n} as decimal(6, 2))",
+        "case when {c} then {n} else {n} end", "extract(year from {d})",
+    ),
+    "c": (
+        "{t} is null", "{n} is null", "{t} < 'K'", "{t} like 'A%'", "{t} like 'zz.shared@example.com'",
+        "{t} like '_qvorn@a.example'", "{t} = 'zz.shared@example.com'", "{t} = 'a'", "{n} > {n}", "({c} and {c})",
+        "({c} or {c})",
+    ),
+}  # fmt: skip
+OWN_FORMS = {
+    "postgres": {
+        "t": ("({t} || ' ' || {t})", "split_part({t}, '@', {n})", "substring({t} from 'q.')", "{n}::text"),
+        "n": ("{n}::int2", "{n}::int8", "{n}::numeric", "{n}::float8", "(date '1970-01-01' - {d})"),
+        "c": ("{t} ilike 'ZZ.shared@example.com'", "{t} ~ '^A'", "{t} like 'A\\'"),
+        "d": ("({d} + 30)", "({d} + 2145040000)", "({d} - 2440000)", "({d} + interval '18 years')"),
+    },
+    "mysql": {
+        "t": ("substring_index({t}, '@', {n})", "if({c}, {t}, {t})"),
+        "n": ("({n} div {n})", "cast({n} as unsigned)", "year({d})", "datediff({d}, '1970-01-01')"),
+        "d": ("({d} + interval 30 day)", "date_add({d}, interval 8030 year)"),
+    },
+}
+LEAVES = {
+    "t": ("name", "name", "email", "email", "city", "'K'"),
+    "n": (
+        *["salary"] * 6,
+        "id",
+        "1",
+        "12",
+        "1.1",
+        "1970",
+        "5000",
+        "100000",
+        "2147440000",
+        "9223372036854770000",
+        "1e304",
+    ),
+    "c": ("name < 'K'", "salary > 5000", "id < 3", "email is null"),
+    "d": ("born",),
+}
+STATEMENTS = (
+    "select id, {t}, {n} from customers",
+    "select id, {n} from customers",
+    "select id, {c} from customers",
+    "select sum({n}), max({t}) from customers",
+    "select id from customers where {c}",
+    "select count(*) from customers where {t} is null",
+    "select count(*), min(id) from (select id, {t} as x from customers) s group by x",
+    "select count(distinct {t}) from customers",
+    "select id, rank() over (order by {t}) from customers",
+)
+
+
+class Computations:
+    """Queries that compute from the columns of `customers`, and may fail for some of their values."""
+
+    def __init__(self, seed, dialect):
+        self.random = random.Random(seed)
+        self.forms = {key: (*SHARED_FORMS.get(key, ()), *OWN_FORMS[dialect].get(key, ())) for key in LEAVES}
+
+    def fill(self, form, depth):
+        head, *parts = form.split("{")
+        return head + "".join(self.part(part[0], depth) + part[2:] for part in parts)
+
+    def part(self, key, depth):
+        if self.random.random() < (0, 0.25, 0.5, 1)[depth]:
+            return self.fill(self.random.choice(self.forms[key]), depth - 1)
+        return self.random.choice(LEAVES[key])
+
+    def statement(self):
+        return self.fill(self.random.choice(STATEMENTS), 3)

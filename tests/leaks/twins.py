@@ -167,6 +167,22 @@ class Twins:
         assert seen["answered"] >= GENERATED * 0.4, seen
         assert seen["answered, and tells with no bastion"] >= GENERATED * 0.1, seen
 
+    def assert_hides_computed(self, computations, mode, count=300):
+        """Each query gets the same answer or error from both twins, even if it fails for just one directly."""
+        seen, leaks = Counter(), []
+        for _ in range(count):
+            sql = computations.statement()
+            direct, other = (ask(twin, None, sql, mode, False) for twin in (self.first, self.second))
+            if direct == other:
+                continue
+            first, second = (ask(twin, "reader", sql, mode, False) for twin in (self.first, self.second))
+            if first != second or secrets_in(repr(first).encode()):
+                leaks.append(f"{sql}\n{first}\n{second}")
+            seen["answered"] += not first.errors
+            seen["fails for one twin"] += bool(direct.errors) != bool(other.errors)
+        assert not leaks, "\n\n".join(sorted(leaks, key=len)[:5])
+        assert seen["answered"] >= count * 0.1 and seen["fails for one twin"], seen
+
 
 def ask(twin, user, sql, mode, ordered):
     answer = twin.client(user).play([Step(sql)], mode)

@@ -346,6 +346,7 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
             invisible="INVISIBLE" in extra.upper(),
             type="json" if f"json_valid(`{name.lower()}`)" in checks else _type(kind),
             spelling=name,
+            type_name=kind + " unsigned" * ("unsigned" in declared),
             value_type=value_type("json" if f"json_valid(`{name.lower()}`)" in checks else kind, declared),
         )
         for _, _, name, kind, extra, source, declared in sorted(

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from protocols.mysql.analysis.cursor import spelling
 from protocols.mysql.analysis.functions import UNIVERSAL
@@ -43,6 +44,16 @@ _OPERATORS = {
     "BitwiseNot": "an operator",
     "BitwiseXor": "an operator",
 }
+# The ways to write each operator, which the normaliser has made one.
+_WRITTEN = {
+    "BitwiseXor": ("^", "|", "&", "<<", ">>", "||", "COLLATE", "AGAINST"),
+    "BitwiseNot": ("~", "!", "BINARY"),
+    "RegexpLike": ("REGEXP", "RLIKE", "SOUNDS", "MEMBER"),
+    "Div": ("/", "DIV"),
+    "NEQ": ("<>", "!="),
+}
+_PHRASES = {"SOUNDS": "SOUNDS LIKE", "MEMBER": "MEMBER OF", "AGAINST": "MATCH"}
+_CLOCKS = ("CURRENT_DATE", "CURRENT_TIMESTAMP", "TRUE", "FALSE")
 _WITH_KEYS = ("json_object", "json_extract", "json_value", "json_query")
 _COUNTS = re.compile(r"@@.*(warning|error)_count.?", re.IGNORECASE)
 
@@ -138,7 +149,7 @@ class ExpressionTranslator:
             case "Literal":
                 return self._literal(node)
             case "Null" | "Boolean":
-                return ir.Constant(null=node.kind == "Null")
+                return ir.Constant(null=True) if node.kind == "Null" else ir.Constant(text="true")
             case "Column":
                 return self._reference(node)
             case "Tuple":
@@ -169,8 +180,36 @@ class ExpressionTranslator:
         token = self.token(node)
         place = int(node["this"])
         if place and self._tokens[place - 1].key in ("DATE", "TIME", "TIMESTAMP"):
-            return ir.Constant(token.start)
-        return literal(token, self._notes)
+            return ir.Constant(
+                token.start, text=token.text[1:-1] if re.fullmatch(r"'\d{4}-[-\d :]+'", token.text) else None
+            )
+        found = literal(token, self._notes)
+        if not isinstance(found, ir.Constant) or len(token.text) > ir.LONGEST_TEXT:
+            return found
+        if token.kind == "string":
+            # An introducer has the server read the bytes in another character set.
+            text = self._string(node)
+            return replace(
+                found, text=text if (text or "").isascii() or self._tokens[place - 1].key[:1] != "_" else None
+            )
+        return replace(found, text=token.text.lower() if token.kind == "number" or token.key in _CLOCKS else None)
+
+    @cached_property
+    def _keys_used(self) -> set[str]:
+        return {token.key for token in self._tokens}
+
+    def _spelling(self, kind: str) -> str:
+        return " or ".join(_PHRASES.get(key, key) for key in _WRITTEN.get(kind, ()) if key in self._keys_used)
+
+    def json_table(self, node: TreeNode) -> ir.Function | None:
+        """Reads what the normaliser makes of a JSON_TABLE: a subquery that selects one call."""
+        call = next(iter(node["this"].each("expressions")), None) if node.kind == "Subquery" else None
+        if call is None or call.kind != "Anonymous" or call["this"] != "x_table":
+            return None
+        document, *rest = call.each("expressions")
+        columns = [self.column(each["this"]) for each in rest if each.kind == "Column"]
+        paths = [each for each in rest if each.kind != "Column"]
+        return ir.json_table(self.each([document, *paths]), tuple(map(self._string, paths)), columns)
 
     def _reference(self, node: TreeNode) -> ir.Expression:
         qualifier = self.table(node["db"], node["table"])
@@ -184,12 +223,18 @@ class ExpressionTranslator:
     def _operator(self, node: TreeNode) -> ir.Expression:
         kind, values = node.kind, self.each(_operands(node))
         if kind == "Neg" and isinstance(values[0], ir.Constant) and not values[0].string:
-            return values[0]
-        return ir.Call(values, ir.Callee("operator" if kind not in ("And", "Or") else "syntax", (_OPERATORS[kind],)))
+            return replace(values[0], text=values[0].text and f"-{values[0].text}")
+        # DIV can overflow where `/` cannot, and the tree does not tell them apart.
+        name = "div" if kind == "Div" and "DIV" in self._keys_used else _OPERATORS[kind]
+        callee = ir.Callee("operator" if kind not in ("And", "Or") else "syntax", (name,))
+        return ir.Call(values, callee, spelling=self._spelling(kind))
 
     def _comparison(self, node: TreeNode) -> ir.Expression:
         if node.kind == "Escape" and node["this"].kind in ("Like", "Not"):
-            return ir.Call(self.each((node["this"], node["expression"])), syntax("like"))
+            like, escape = self.read(node["this"]), self.read(node["expression"])
+            if isinstance(like, ir.Call) and like.role == "like":
+                return replace(like, arguments=(*like.arguments[:2], escape))
+            return ir.Call((like, escape), syntax("like"))
         nodes = _operands(node)
         callee = ir.Callee("operator", (_COMPARISONS[node.kind],))
         if any(_unbracketed(each) for each in nodes[: 1 if node.kind == "In" else None]):
@@ -197,10 +242,14 @@ class ExpressionTranslator:
             return ir.Call(self._chain(node), ir.Callee("operator", ("a chain of comparisons",)))
         left, *right = self.each(nodes)
         if node.kind == "Is" and node["expression"].kind == "Null":
-            return ir.Call((left,), role="presence")
+            return ir.Call((left,), role="presence", spelling="IS NOT NULL" if node["negate"] else "IS NULL")
+        if node.kind == "Like":
+            # In this mode a backslash may stand for itself.
+            none = [ir.Constant(string=True, text="")] * ("NO_BACKSLASH_ESCAPES" in self._notes.dialect.modes)
+            return ir.Call((left, *right, *none), callee, "like", spelling="NOT LIKE" if node["negate"] else "LIKE")
         if node.kind in ("EQ", "NEQ", "NullSafeEQ", "In"):
-            return ir.Equal(left, tuple(right), callee)
-        return ir.Call((left, *right), callee)
+            return ir.Equal(left, tuple(right), callee, "IN" if node.kind == "In" else self._spelling(node.kind))
+        return ir.Call((left, *right), callee, spelling=self._spelling(node.kind))
 
     def _chain(self, node: TreeNode) -> tuple[ir.Expression, ...]:
         if not _unbracketed(node):

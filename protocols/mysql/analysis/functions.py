@@ -52,4 +52,6 @@ SAFE = SafeFunctions(
     documents=frozenset(("json_object", "json_objectagg", "json_array", "json_arrayagg", "json_extract")),
     lazy=True,
     coerces=True,
+    integer="int8",
+    skipping_nulls=("concat_ws",),
 )

@@ -88,7 +88,12 @@ class Normaliser:
         if not function:
             return False
         first = self._last == "("
-        if cursor.take(*_COMMAS.get(function, ())):
+        if function == "JSON_TABLE" and cursor.sees("COLUMNS ("):
+            self._json_columns()
+            cursor.need(")")
+            self._brackets.pop()
+            self._out += [")", ")"]
+        elif cursor.take(*_COMMAS.get(function, ())):
             self._out += [] if first else [","]
         elif cursor.take(*_TYPED.get(function, ())):
             for token in cursor.until(")").rest():
@@ -102,6 +107,34 @@ class Normaliser:
         else:
             return first and function == "TRIM" and bool(cursor.take("LEADING", "TRAILING", "BOTH"))
         return True
+
+    def _json_columns(self) -> None:
+        """Writes the names and the paths of a JSON_TABLE's columns as arguments. Their defaults are literals."""
+        cursor = self._cursor
+        cursor.need("COLUMNS (")
+        while True:
+            is_nested = cursor.sees("NESTED") and "string" in (cursor.peek(1).kind, cursor.peek(2).kind)
+            if is_nested:
+                cursor.take("NESTED PATH", "NESTED")
+            self._out.append(",")
+            self._put("'{}'" if is_nested else "n{}")
+            if is_nested:
+                self._json_columns()
+            else:
+                self._json_column()
+            if cursor.need(",", ")") == ")":
+                return
+
+    def _json_column(self) -> None:
+        cursor = self._cursor
+        while not cursor.sees(",", ")"):
+            if cursor.peek(1).kind == "string" and cursor.take("PATH"):
+                self._out.append(",")
+                self._value()
+                continue
+            for token in cursor.group().rest() if cursor.sees("(") else [cursor.next()]:
+                if token.kind not in ("word", "number", "string") and token.key not in (",", "-"):
+                    raise unexpected(token)
 
     def _clause(self) -> bool:
         cursor, out = self._cursor, self._out
@@ -123,6 +156,9 @@ class Normaliser:
                 cursor.table()
             if cursor.take("NOWAIT", "SKIP LOCKED", "WAIT") == "WAIT":
                 cursor.next()
+        elif self._last != "." and cursor.take("JSON_TABLE ("):
+            out += ["LATERAL", "(", "SELECT", "x_table", "("]
+            self._brackets.append(_Bracket("JSON_TABLE"))
         elif cursor.take("INTO"):
             self._into()
         elif cursor.peek(1).key in ("INDEX", "KEY") and cursor.take("USE", "FORCE", "IGNORE"):

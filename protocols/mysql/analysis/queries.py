@@ -148,7 +148,10 @@ class _Translator:
                 raise NotUnderstood("servers differ on what USING or NATURAL joins after a JOIN with no condition")
             if natural and (self._notes.common or _has_derived(left) or _has_derived(right)):
                 raise NotUnderstood("NATURAL JOIN goes by names that the server makes up for a subquery; use USING")
-            laterals = (each.lateral for each in (*leaves(left), *leaves(right)) if isinstance(each, ir.Derived))
+            laterals = (
+                isinstance(each, ir.Functions) or (isinstance(each, ir.Derived) and each.lateral)
+                for each in (*leaves(left), *leaves(right))
+            )
             if join["side"] == "RIGHT" and any(laterals):
                 raise NotUnderstood("RIGHT JOIN changes which tables LATERAL can see; use LEFT JOIN")
             open_ended = open_ended or not (on or using or natural)
@@ -169,6 +172,8 @@ class _Translator:
             self._notes.ranges.add(alias.name or name[-1])
             self._notes.tables.update(name if len(name) == 1 else ())
             return ir.Table(name, alias)
+        if node.kind == "Lateral" and (function := self.expressions.json_table(node["this"])):
+            return ir.Functions((function,), self._alias(node["alias"]))
         if node.kind == "Lateral":
             return ir.Derived(self.query(node["this"]), self._alias(node["alias"]), lateral=True)
         if node.kind != "Subquery":

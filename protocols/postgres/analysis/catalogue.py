@@ -335,9 +335,10 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
             primary=primary,
             quotes=system and (name, column) in _QUOTING,
             type="json" if is_json else _TYPES.get(category, "other"),
+            type_name=type_name,
             value_type=value_type(*under),
         )
-        for column, is_json, scalar, source, category, primary, *_, under, _, _ in detail["columns"]
+        for column, is_json, scalar, source, category, primary, *_, under, _, type_name in detail["columns"]
     )
     relation = Relation(
         schema,

@@ -8,8 +8,33 @@ from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.labels import label
 from protocols.postgres.analysis.tree import Node, literal, names, unwrap
 from protocols.sql import ir
+from protocols.transport.copying import fast_replace
 
 _FRAME_RANGE = 0x2
+_LIKES = {"~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE"}
+# The parser's names for what is written otherwise.
+_SPELLINGS = {
+    ("AEXPR_IN", "="): "IN",
+    ("AEXPR_IN", "<>"): "NOT IN",
+    ("AEXPR_SIMILAR", "~"): "SIMILAR TO",
+    ("AEXPR_SIMILAR", "!~"): "NOT SIMILAR TO",
+    ("AEXPR_DISTINCT", "="): "IS DISTINCT FROM",
+    ("AEXPR_NOT_DISTINCT", "="): "IS NOT DISTINCT FROM",
+}
+_TYPE_SPELLINGS = {
+    "int2": "smallint",
+    "int4": "integer",
+    "int8": "bigint",
+    "float4": "real",
+    "float8": "double precision",
+    "bool": "boolean",
+    "bpchar": "char",
+}
+_CALL_SPELLINGS = {**dict.fromkeys(("btrim", "ltrim", "rtrim"), "trim()"), "timezone": "AT TIME ZONE"}
+_CLOCKS = {
+    "SVFOP_CURRENT_DATE": "current_date",
+    **dict.fromkeys(("SVFOP_CURRENT_TIMESTAMP", "SVFOP_LOCALTIMESTAMP"), "current_timestamp"),
+}
 _ADVISORY = re.compile(r"pg_(try_)?advisory_(xact_)?lock(_shared)?")
 _NAME_PART = re.compile(r'"((?:[^"]|"")+)"|([A-Za-z_][A-Za-z0-9_$]*)')
 _PATH = re.compile(r"\{[\w-]+(, ?[\w-]+)*\}")
@@ -47,11 +72,12 @@ class ExpressionTranslator(ABC):
         match kind:
             case "A_Const":
                 place = body.get("location", 0) if not body.keys() & {"isnull", "boolval"} else -1
-                return ir.Constant(place if place >= 0 and self.placed else None, "isnull" in body, "sval" in body)
+                place = place if place >= 0 and self.placed else None
+                return ir.Constant(place, "isnull" in body, "sval" in body, _text(body))
             case "ParamRef":
                 return ir.Parameter(body.get("number", 0))
             case "SetToDefault" | "SQLValueFunction":
-                return ir.Constant()
+                return ir.Constant(text=_CLOCKS.get(body.get("op", "")))
             case "CurrentOfExpr":
                 return ir.Reference(("ctid",))
             case "ColumnRef":
@@ -64,7 +90,8 @@ class ExpressionTranslator(ABC):
                 word = body["boolop"].removesuffix("_EXPR").lower()
                 return ir.Call(self.each(body["args"]), ir.Callee("syntax", (word,)))
             case "NullTest":
-                return ir.Call(self.parts(body, "arg"), role="presence")
+                spelling = "IS NULL" if body["nulltesttype"] == "IS_NULL" else "IS NOT NULL"
+                return ir.Call(self.parts(body, "arg"), role="presence", spelling=spelling)
             case "GroupingFunc":
                 return ir.Call(self.each(body["args"]), role="presence")
             case "TypeCast":
@@ -86,7 +113,8 @@ class ExpressionTranslator(ABC):
         if kind in ("XmlExpr", "XmlSerialize"):
             return ir.Call(tuple(self.inside(body)), ir.Callee("syntax", ("XML",)))
         if _PLAIN.fullmatch(kind):
-            return ir.Call(tuple(self.inside(body)))
+            spelling = {"CollateClause": "COLLATE", "MinMaxExpr": f"{label(node)}()"}.get(kind, "")
+            return ir.Call(tuple(self.inside(body)), spelling=spelling)
         if _JSON.fullmatch(kind):
             return ir.Call(tuple(self.inside(body)), ir.Callee("notation", (label(node) or "",)))
         return ir.Doubt(f"it uses syntax that the bastion cannot follow ({kind})")
@@ -101,7 +129,7 @@ class ExpressionTranslator(ABC):
                 if key == "typeName":
                     yield self.cast(ir.Constant(), each)
                 elif key == "agg_filter":
-                    yield ir.Test(self.expression(each), "FILTER", local=True)
+                    yield ir.Test(self.expression(each), "FILTER")
                 elif key == "over":
                     yield ir.Call((), window=self.window(each))
                 elif not key[0].isupper() or _WRAPPERS.fullmatch(key):
@@ -114,7 +142,9 @@ class ExpressionTranslator(ABC):
         whole = name[-1] in ("text", "varchar") and not type_name.keys() & {"typmods", "arrayBounds"}
         same = name[-1] in ("json", "jsonb") and "arrayBounds" not in type_name
         callee, keeps = ir.Callee("type", name), edits.keeps_text(type_name)
-        return ir.Call((value,), callee, "text" if whole else "list", edits=() if same else None, keeps_text=keeps)
+        call = ir.Call((value,), callee, "text" if whole else "list", edits=() if same else None, keeps_text=keeps)
+        spelling = f"a cast to {_TYPE_SPELLINGS.get(name[-1], name[-1])}"
+        return fast_replace(call, digits=_digits(type_name), spelling=spelling)
 
     def sorted_by(self, node: Node) -> tuple[Node, tuple[ir.Expression, ...]]:
         """A sort key, and a use of the operator that it names, if any."""
@@ -151,19 +181,33 @@ class ExpressionTranslator(ABC):
         binary = len(sides) == 2
         if "BETWEEN" in kind:
             comparisons = (ir.Call((), ir.Callee("operator", (sign,))) for sign in ("<", "<=", ">", ">="))
-            return ir.Call((*sides, *comparisons))
+            return ir.Call((*sides, *comparisons), spelling="NOT BETWEEN" if "NOT" in kind else "BETWEEN")
+        quantifier = {"AEXPR_OP_ANY": " ANY", "AEXPR_OP_ALL": " ALL"}.get(kind, "")
+        spelling = _SPELLINGS.get((kind, name[-1])) or _LIKES.get(name[-1], name[-1]) + quantifier
+        if name[-1] in _LIKES and binary and not quantifier:
+            pattern = sides[1]
+            if (
+                isinstance(pattern, ir.Call)
+                and pattern.callee == ir.Callee("function", ("pg_catalog", "like_escape"))
+                and len(pattern.arguments) == 2
+                and not (pattern.keys or pattern.window)
+            ):
+                sides = (sides[0], *pattern.arguments)
+            return ir.Call(sides, operator, "like", spelling=spelling)
         if kind == "AEXPR_NULLIF" and isinstance(sides[0], ir.Reference) and sides[0] == sides[1]:
             return ir.Call(sides, operator, "erasure")
         if kind == "AEXPR_NULLIF":
             return ir.Call((ir.Test(ir.Call(sides, operator), "NULLIF", local=True),))
-        if name[-1] == "=" and binary and kind in ("AEXPR_OP", "AEXPR_OP_ANY", "AEXPR_NOT_DISTINCT", "AEXPR_IN"):
+        equal = {"=": ("AEXPR_OP_ANY", "AEXPR_NOT_DISTINCT"), "<>": ("AEXPR_OP_ALL",)}
+        if name[-1] in equal and binary and kind in ("AEXPR_OP", "AEXPR_IN", *equal[name[-1]]):
             listed = sides[1].arguments if kind == "AEXPR_IN" and isinstance(sides[1], ir.Call) else sides[1:]
-            return ir.Equal(sides[0], listed, operator)
+            return ir.Equal(sides[0], listed, operator, spelling)
         if kind == "AEXPR_OP" and binary and (keys := _keys(name[-1], body["rexpr"])):
             return ir.Key(sides[0], keys, name[-1].endswith(">>"), operator, _cast_of(body["rexpr"]))
         if name[-1] in ("/", "%") and binary:
-            return ir.Call((sides[0], ir.Test(sides[1], "whether a division fails", local=True)), operator)
-        return ir.Call(sides, operator, edits=edits.by_operator(name[-1], body["rexpr"]) if binary else None)
+            return ir.Call((sides[0], ir.Test(sides[1], "a divisor", local=True)), operator)
+        changes = edits.by_operator(name[-1], body["rexpr"]) if binary else None
+        return ir.Call(sides, operator, edits=changes, spelling=spelling)
 
     def _case(self, body: Node) -> ir.Expression:
         whens = [when["CaseWhen"] for when in body["args"]]
@@ -184,7 +228,9 @@ class ExpressionTranslator(ABC):
             return rows
         operator = ir.Callee("operator", names(body.get("operName")) or ("=",))
         if kind == "ANY_SUBLINK" and operator.name[-1] == "=":
-            return ir.Equal(self.expression(body["testexpr"]), (rows,), operator)
+            return ir.Equal(
+                self.expression(body["testexpr"]), (rows,), operator, "= ANY" if "operName" in body else "IN"
+            )
         return ir.Call((self.expression(body["testexpr"]), rows), operator)
 
     def _function(self, body: Node) -> ir.Expression:
@@ -202,7 +248,8 @@ class ExpressionTranslator(ABC):
         changes = edits.by_function(callee.name[-1], body.get("args", []))
         role: Literal["presence", "compute"] = "presence" if counts else "compute"
         texts = _texts(callee.name[-1], body.get("args", []))
-        return ir.Call(arguments, callee, role, keys, window, distinct, changes, texts=texts)
+        spelling = _CALL_SPELLINGS.get(callee.name[-1], "") if body.get("funcformat") == "COERCE_SQL_SYNTAX" else ""
+        return ir.Call(arguments, callee, role, keys, window, distinct, changes, texts=texts, spelling=spelling)
 
     def _effects(self, function: str, arguments: list[Node]) -> tuple[ir.Step, ...] | None:
         """The effects of a built-in function that changes something or reads a large object. Otherwise None."""
@@ -227,6 +274,21 @@ class ExpressionTranslator(ABC):
     def _string(self, node: Node) -> str | None:
         kind, body = unwrap(node)
         return self._pinned.get(names(body["fields"])) if kind == "ColumnRef" else literal(node)
+
+
+def _text(constant: Node) -> str | None:
+    """As `ir.Constant.text`. It does not mark the constant as read, since `Lineage.consulted` says if it mattered."""
+    text = literal({"A_Const": dict(constant)})
+    return text if text is None or len(text) <= ir.LONGEST_TEXT else None if "sval" in constant else "long"
+
+
+def _digits(type_name: Node) -> int | None:
+    if "arrayBounds" in type_name:
+        return ir.ARRAY
+    if "typmods" not in type_name:
+        return None
+    precision, scale, *_ = [*(literal(each) or "" for each in type_name["typmods"]), "0"]
+    return int(precision) - int(scale) if re.fullmatch(r"\d{1,3} \d{1,3}", f"{precision} {scale}") else 0
 
 
 def _regclass(text: str) -> ir.Name:

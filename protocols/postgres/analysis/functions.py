@@ -41,12 +41,14 @@ _NEVER_FAIL = frozenset(
     quote_ident quote_literal quote_nullable to_json to_jsonb row_to_json array_to_json json_typeof jsonb_typeof
     jsonb_pretty json_build_array jsonb_build_array array_to_string cardinality pg_typeof pg_column_size
     count min max sum avg array_agg string_agg json_agg jsonb_agg bool_and bool_or every first_value last_value
-    rank dense_rank mode abs sign ceil ceiling floor and or not || = <> < <= > >= text varchar bpchar""".split()  # noqa: SIM905
+    left right now rank dense_rank mode abs sign ceil ceiling floor and or not || = <> < <= > >=
+    text varchar bpchar""".split()  # noqa: SIM905
 )
 _WITH_CONSTANTS = {
-    **dict.fromkeys(("left", "right", "lpad", "rpad", "split_part", "lag", "lead", "regexp_replace", "overlay"), 0),
-    **dict.fromkeys(("substr", "substring", "encode", "convert_to", "to_char", "round", "trunc", "array_length"), 0),
-    **dict.fromkeys(("extract", "date_part", "date_trunc", "format"), 1),
+    **dict.fromkeys(("lpad", "rpad", "split_part", "lag", "lead", "regexp_replace", "overlay"), 0),
+    **dict.fromkeys(("substr", "substring", "encode", "to_char", "round", "trunc", "array_length"), 0),
+    **dict.fromkeys(("extract", "date_part", "date_trunc", "format", "percentile_cont", "percentile_disc"), 1),
+    **dict.fromkeys(("~", "~*", "!~", "!~*", "regexp_like", "regexp_count"), 0),
 }
 _OBJECTS = frozenset(f"json{b}_{name}" for b in ("", "b") for name in ("build_object", "object_agg"))
 _DOCUMENTS = _OBJECTS.union(

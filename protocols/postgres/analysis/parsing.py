@@ -1,5 +1,6 @@
 """Splitting text into statements, with the server's own grammar."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,6 +14,11 @@ MAX_DEPTH = 200
 _EXCESS = {
     "deep": f"it is nested more than {MAX_DEPTH} levels deep",
     "large": f"it has more than {tokens.MAX_TOKENS:,} tokens; send it in parts, or use COPY",
+}
+# The parser has the grammar of PostgreSQL 17. Each of these matches the text up to the word at which it stops.
+_NEWER = {
+    r"\breturning\s+with": "RETURNING WITH; leave WITH (...) out, and write old.column and new.column",
+    r"\bgenerated\s+always\s+as\s*\(.*\)\s*(virtual|[,)]|)": "a virtual generated column; write STORED",
 }
 
 
@@ -56,7 +62,7 @@ def split(sql: str) -> list[Statement]:
     except RecursionError:
         return [Statement(sql, error=_EXCESS["deep"])]
     except pgparse.PGQueryError as error:
-        return [Statement(sql, error=str(error.message)[:200])]
+        return [Statement(sql, error=_newer_syntax(sql, error) or str(error.message)[:200])]
     if len(data) > MAX_DEPTH and _too_deep(parsed):
         return [Statement(sql, error=_EXCESS["deep"])]
     statements, offset, passed = [], 0, 0
@@ -67,6 +73,15 @@ def split(sql: str) -> list[Statement]:
         offset, passed = offset + len(data[passed:start].decode()), start
         statements.append(Statement(piece.strip().decode(), offset, None, _copy(each["stmt"]), each["stmt"], start))
     return statements
+
+
+def _newer_syntax(sql: str, error: pgparse.PGQueryError) -> str | None:
+    word = re.fullmatch(r'syntax error at (?:or near "(\w+|[,;)])"|end of input)', str(error.message))
+    if word is None:
+        return None
+    head = sql[: error.position - 1][-400:] + (word[1] or "").strip(";")
+    found = (advice for pattern, advice in _NEWER.items() if re.search(rf"(?is){pattern}\Z", head))
+    return next((f"the bastion does not read PostgreSQL 18's syntax for {advice}" for advice in found), None)
 
 
 def _too_deep(parsed: list[Node]) -> bool:

@@ -8,6 +8,7 @@ from protocols.postgres.analysis.expressions import ExpressionTranslator
 from protocols.postgres.analysis.labels import label
 from protocols.postgres.analysis.tree import Node, literal, names, relation_name, unwrap
 from protocols.sql import ir
+from protocols.sql.ir import json_table
 
 
 def row_of(*values: ir.Expression) -> ir.Query:
@@ -62,11 +63,12 @@ class QueryTranslator(ExpressionTranslator):
         if "intoClause" in body:
             self.into.append(body["intoClause"]["rel"])
         order = [self._key(node) for node in body.get("distinctClause", ()) if node]
+        distinct_on = len(order)
         for node in body.get("sortClause", ()):
             key, using = self.sorted_by(node)
             order += [self._key(key), *using]
         limits = self.parts(body, "limitOffset", "limitCount")
-        return ir.Query(self._body(body), order=tuple(order), limits=limits)
+        return ir.Query(self._body(body), order=tuple(order), limits=limits, distinct_on=distinct_on)
 
     def _body(self, body: Node) -> ir.Select | ir.Values | ir.Combination:
         if "valuesLists" in body:
@@ -128,6 +130,22 @@ class QueryTranslator(ExpressionTranslator):
             case "RangeFunction":
                 functions = tuple(f for each in body["functions"] for f in self._functions(each["List"]["items"], body))
                 return ir.Functions(functions, _alias(body), body.get("ordinality", False))
+            case "JsonTable":
+                given = tuple(self.inside([body["context_item"], body.get("passing"), body.get("on_error")]))
+                columns = list(_json_columns(body["columns"]))
+                # Each column has a type, and may have defaults.
+                parts = [
+                    {key: each.get(key) for key in ("typeName", "on_empty", "on_error") if key in each}
+                    for each in columns
+                ]
+                paths = tuple(
+                    literal(each["pathspec"]["string"]) if "pathspec" in each else each["name"]
+                    for each in (body, *columns)
+                )
+                function = json_table(
+                    (*given, *self.inside(parts)), paths, [each["name"] for each in columns if "name" in each]
+                )
+                return ir.Functions((function,), _alias(body))
             case "JoinExpr":
                 return ir.Join(
                     self._source(body["larg"]),
@@ -233,6 +251,15 @@ class QueryTranslator(ExpressionTranslator):
             returning=self._items(body.get("returningList")),
             target_last=True,
         )
+
+
+def _json_columns(nodes: list[Node]) -> Iterator[Node]:
+    """The columns of a JSON_TABLE in their order, in which nested ones come last, and each NESTED clause."""
+    columns = [node["JsonTableColumn"] for node in nodes]
+    yield from (each for each in columns if "columns" not in each)
+    for nested in (each for each in columns if "columns" in each):
+        yield {"pathspec": nested["pathspec"]}
+        yield from _json_columns(nested["columns"])
 
 
 def _pinned(select: Node) -> dict[ir.Name, str]:

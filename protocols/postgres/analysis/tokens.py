@@ -50,6 +50,8 @@ class _Level:
     inner: int = 0
     tallest: int = 0
     chained: int = 0
+    # It is between CASE and END, where each WHEN starts an item.
+    is_case: bool = False
 
     @property
     def height(self) -> int:
@@ -61,19 +63,25 @@ def excess(text: bytes) -> str | None:
     if len(text) <= _SAFE_DEPTH:
         return None
     levels = [_Level()]
-    count = 0
+    count, before = 0, b""
     for kind, start, end in scan(text):
         count += kind != "space" or end - start > 1
         if count > MAX_TOKENS:
             return "large"
         level = levels[-1]
         token = text[start:end].lower() if kind in ("sign", "word") else b""
-        if token in (b"(", b"["):
-            levels.append(_Level())
-        elif token in (b")", b"]") and len(levels) > 1:
-            levels.pop()
-            levels[-1].inner = max(levels[-1].inner, level.height + 1)
-        elif token in (b",", b";"):
+        # After a dot or AS, a keyword is a name.
+        keyword = b"" if before in (b".", b"as") else token
+        before = before if kind in ("space", "comment") else token
+        if token in (b"(", b"[") or keyword == b"case":
+            levels.append(_Level(is_case=keyword == b"case"))
+        elif (token in (b")", b"]") or (keyword == b"end" and level.is_case)) and len(levels) > 1:
+            while len(levels) > 1:
+                closed = levels.pop()
+                levels[-1].inner = max(levels[-1].inner, closed.height + 1)
+                if token == b"end" or not closed.is_case:
+                    break
+        elif token in (b",", b";") or (keyword == b"when" and level.is_case):
             level.tallest, level.run, level.inner = max(level.tallest, level.run + level.inner), 0, 0
         elif token in (b"union", b"intersect", b"except"):
             level.chained += 1

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.leaks.grammar import Grammar
+from tests.leaks.grammar import Computations, Grammar
 from tests.leaks.mysql.client import MODES
-from tests.leaks.mysql.database import VENDORS
+from tests.leaks.mysql.database import VENDORS, each_vendor
 
 pytestmark = pytest.mark.slow
 
@@ -14,3 +14,8 @@ MORE = [pytest.param(vendor, seed, marks=marks) for vendor, marks in VENDORS.ite
 @pytest.mark.parametrize(("vendor", "seed"), [("mariadb", 0), *MORE])
 def test_answers_do_not_depend_on_masked_values(twins, vendor, seed):
     twins.assert_hides_generated(Grammar(seed, integer="signed", deep_references=vendor == "mysql"), MODES)
+
+
+@each_vendor
+def test_failures_do_not_depend_on_masked_values(twins, vendor):
+    twins.assert_hides_computed(Computations(0, "mysql"), MODES[0], 600)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.leaks.grammar import Grammar
+from tests.leaks.grammar import Computations, Grammar
 from tests.leaks.postgres.client import MODES
 
 pytestmark = pytest.mark.slow
@@ -11,3 +11,8 @@ pytestmark = pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_answers_do_not_depend_on_masked_values(twins, seed):
     twins.assert_hides_generated(Grammar(seed), MODES)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_failures_do_not_depend_on_masked_values(twins, seed):
+    twins.assert_hides_computed(Computations(seed, "postgres"), MODES[seed])

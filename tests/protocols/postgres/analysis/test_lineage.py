@@ -13,7 +13,7 @@ COLUMNS = {
     "select c.to_json, (c).* from (select id, name from customers) c": "~name - name",
     "select (row(id, name)).f2, row(c.*) from (select id, name from customers) c": "name ~name",
     "select count(name), count(distinct name), count(*), name is null from customers group by name": "- - - -",
-    "select count(upper(name)), upper(max(name)) is null, sum(salary) from customers": "~name ~name ~money",
+    "select count(upper(name)), upper(max(name)) is null, sum(salary) from customers": "- - ~money",
     "select array_agg(id order by name), string_agg(name, ','), array(select name from customers) from customers": (
         "- ~name ~name"
     ),
@@ -79,7 +79,7 @@ def test_a_mask_follows_its_column(shared, sql, masks):
 LEAKS = """
 select id from customers where name = 'Ana'
 select id from customers where email like 'a%'
-select id from customers where lower(email) = 'a'
+select id from customers where left(email, 1) = 'a'
 select id from customers where email::char(1) = 'a'
 select id from customers where email = city
 select id from customers where email = name
@@ -95,9 +95,9 @@ select 1 from customers join (select 'Ana' as name) g using (name)
 select 1 from customers natural join (select 'Ana' as name) g
 select city from customers group by city having max(name) > 'M'
 select count(*) filter (where name > 'M') from customers
-select case when name > 'M' then 1 end from customers
-select case name when 'Ana' then 1 end from customers
-select nullif(name, 'Ana') from customers
+select case when name > 'M' then 1 / (id - 1) end from customers
+select case name when 'Ana' then 1e400 else 0::float8 end from customers
+select substr(nullif(name, 'Ana'), 1, -1) from customers
 select 1 / (ascii(name) - 65) from customers
 select name::early from customers
 select pg_sleep(salary) from customers
@@ -224,14 +224,6 @@ def test_what_cannot_be_followed_is_not_understood(shared, sql, cause):
     assert not analysis.action.understood
     assert cause in analysis.action.doubt
     assert (analysis.columns, analysis.sensitive) == (None, True)
-
-
-def test_a_refusal_says_what_is_allowed(shared):
-    assert shared.describe("select 1 from leads where email > 'a'").action.leak == (
-        "WHERE depends on a masked column (email). A masked column may be selected, counted, tested for NULL, and "
-        "sorted or grouped by as it stands; this one may also be compared for equality with constants, or joined to "
-        "one of its kind"
-    )
 
 
 def test_toast_is_a_side_door(shared, shop):
