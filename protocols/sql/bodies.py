@@ -9,11 +9,13 @@ from protocols.sql.expressions import ExpressionEvaluator
 from protocols.sql.findings import Findings
 from protocols.sql.frames import GIVEN, NOT_TEXT, Frame
 from protocols.sql.programs import HELD, MESSAGE, Assign, Declared, Instruction, Use, variable
-from protocols.sql.schema import Catalogue, not_harmless
+from protocols.sql.schema import Attribute, Catalogue, not_harmless
 from protocols.sql.scope import Scope, Shape, mix
 from protocols.sql.values import Value, computed
 
 _MAX_ROUNDS = 40
+# The name of the attribute of a stored value to which nothing has been done but to convert it.
+_CONVERTED = " converted"
 
 
 class BodyEvaluator:
@@ -203,9 +205,11 @@ class BodyEvaluator:
             return replace(computed([value]), exact=bool(value.kinds), scalar=True)
         # The routine's author chose the limit, so only what the caller can lengthen tells more than that it fits.
         is_adjustable = GIVEN in value.inputs or self._program.loops
-        if self._program.catches or (value.derived and (kind != "bounded" or is_adjustable)):
+        is_computed = value.derived and not (value.attribute and value.attribute.name == _CONVERTED)
+        if self._program.catches or (is_computed and (kind != "bounded" or is_adjustable)):
             findings.condition(value, "whether a value fits the type of a variable, a parameter or a result")
-        return findings.computing(replace(computed([value]), scalar=kind != "polymorphic"))
+        attribute = None if is_computed else Attribute(_CONVERTED, "text" if kind == "bounded" else "other")
+        return findings.computing(replace(computed([value]), scalar=kind != "polymorphic", attribute=attribute))
 
 
 def _expands(expression: ir.Expression) -> bool:

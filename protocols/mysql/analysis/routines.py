@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from protocols.mysql.analysis import queries, settings, statements, tokens
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
-from protocols.mysql.analysis.expressions import Notes
+from protocols.mysql.analysis.expressions import DIAGNOSTICS, Notes
 from protocols.mysql.analysis.tokens import Dialect, NotUnderstood, Token
 from protocols.sql import ir
 from protocols.sql.programs import (
@@ -72,6 +72,8 @@ class _Reader:
         self._dialect = dialect
         # The variables of each open block. An open CASE has its subject in place of them.
         self._open: list[set[str] | Sequence[Token]] = [set()]
+        # While a handler's statement is read, the number of blocks that are open around it.
+        self._handling: int | None = None
 
     def read(self, cursor: TokenCursor) -> tuple[Formal, ...]:
         cursor.until("FUNCTION", "PROCEDURE")
@@ -85,6 +87,8 @@ class _Reader:
         while cursor.take(*_CHARACTERISTICS) or (cursor.take("COMMENT") and cursor.next()):
             pass
         while cursor:
+            if cursor.sees(";") and len(self._open) <= (self._handling or 0):
+                self._handling = None
             self._statement(cursor)
         return formals
 
@@ -171,6 +175,7 @@ class _Reader:
     def _declaration(self, cursor: TokenCursor) -> None:
         if cursor.take("CONTINUE HANDLER FOR", "EXIT HANDLER FOR"):
             # The handler's own statement comes next.
+            self._handling = self._handling or len(self._open)
             while cursor.peek(-1).key in ("FOR", ","):
                 if not cursor.take("NOT FOUND"):
                     cursor.take("SQLSTATE VALUE", "SQLSTATE")
@@ -213,6 +218,9 @@ class _Reader:
                 self._add(Use("escape", self._value(part), f"the message of a {key}"))
         elif cursor.take("GET"):
             cursor.through("DIAGNOSTICS")
+            if cursor.has("CONDITION", "NUMBER") and not self._handling:
+                # These may be what the session's last statement left.
+                self._add(Use("drop", ir.Query(ir.Select((), (ir.Table(DIAGNOSTICS),)))))
             if cursor.take("CONDITION"):
                 cursor.next()
             for part in cursor.parts():

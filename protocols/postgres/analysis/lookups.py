@@ -188,6 +188,10 @@ _BODY = _qualified(f"""
         SELECT @json_build_object(
             'schema', n.nspname, 'name', p.proname, 'version', p.xmin, 'owner', @pg_get_userbyid(p.proowner),
             'count', p.pronargs, 'optional', p.pronargdefaults, 'variadic', p.provariadic <> 0::@oid,
+            'types', (
+                SELECT @json_object_agg(typname, tn.nspname) FROM @pg_type t, @pg_namespace tn
+                WHERE ((t.oid = p.prorettype) OR (t.oid = ANY (COALESCE(p.proallargtypes, p.proargtypes::@oid[]))))
+                  AND (tn.oid = t.typnamespace) AND @pg_type_is_visible(t.oid)),
             'definition', CASE WHEN p.prokind <> 'a' THEN @pg_get_functiondef(k) END,
             'aggregate', (
                 SELECT @json_build_object(

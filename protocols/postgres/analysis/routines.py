@@ -8,7 +8,7 @@ from protocols.postgres.analysis import bodies, settings
 from protocols.postgres.analysis.bodies import Unreadable
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.analysis.plpgsql import PlpgsqlReader
-from protocols.postgres.analysis.tree import Node, is_off, literal, unwrap
+from protocols.postgres.analysis.tree import Node, is_off, literal, names, unwrap
 from protocols.sql import ir
 from protocols.sql.programs import RESULT, Assign, Declared, Formal, Program, ProgramBuilder, select, variable
 
@@ -32,13 +32,23 @@ def read(detail: Mapping[str, Any]) -> tuple[Program, Naming]:
     try:
         if detail["aggregate"]:
             return _aggregate(schema, name, detail["count"], detail["aggregate"]), Naming()
-        return _function(schema, name, detail["owner"], bodies.parsed(detail["definition"])["CreateFunctionStmt"])
+        tree = bodies.parsed(detail["definition"])["CreateFunctionStmt"]
+        _qualify_types(tree, detail["types"] or {})
+        return _function(schema, name, detail["owner"], tree)
     except (Unreadable, RecursionError) as error:
         why = str(error) if isinstance(error, Unreadable) else "it is too deeply nested to follow"
     count, optional = detail["count"], detail["optional"]
     defaults = [None] * (count - optional) + [ir.Constant()] * optional
     formals = tuple(Formal("", default=each, variadic=detail["variadic"]) for each in defaults)
     return Program(schema, name, formals, doubt=why), Naming()
+
+
+def _qualify_types(tree: Node, schemas: Mapping[str, str]) -> None:
+    """The types in a routine's heading are printed for the session's search path, and its body may have another."""
+    arguments = (each["FunctionParameter"]["argType"] for each in tree.get("parameters", ()))
+    for type_name in filter(None, (*arguments, tree.get("returnType"))):
+        if len(name := names(type_name["names"])) == 1 and name[0] in schemas:
+            type_name["names"].insert(0, {"String": {"sval": schemas[name[0]]}})
 
 
 def _aggregate(schema: str, name: str, count: int, parts: Mapping[str, Any]) -> Program:

@@ -46,6 +46,10 @@ create function narrow(t varchar(14)) returns int deterministic return 1;
 create function by_email(address varchar(80)) returns int reads sql data
     return (select id from customers where email = address);
 create function by_number(n int) returns int reads sql data return (select count(*) from customers where email = n);
+create function pay_of(n int) returns bigint reads sql data
+begin declare v int; select salary into v from customers where id = n; return v; end;
+create procedure last_warning()
+begin declare said text; get diagnostics condition 1 said = message_text; select said; end;
 create procedure in_variable() set @kept = name_of(1);
 create procedure noting() insert into notes values (60, name_of(1));
 create procedure dynamic() begin prepare s from 'select name from customers'; execute s; end;

@@ -68,6 +68,11 @@ create function title_within(int) returns text language sql security definer set
 create function title_here(int) returns text language sql begin atomic select title from products where id = $1; end;
 create function wandering() returns text language plpgsql
     as $$begin perform set_config('search_path', 'lookalike', true); return own.title_of(1); end$$;
+create function pay_of(n int) returns bigint language plpgsql
+    as 'declare v int; begin select salary into v from customers where id = n; return v; end';
+create function pathless() returns setof customers language sql security definer set search_path = ''
+    as 'select * from public.customers order by id';
+create function matching(text) returns bigint language sql as 'select count(*) from customers where email like $1';
 create function by_email(address text) returns int language sql as 'select id from customers where email = address';
 create procedure inner_one(out who text) language plpgsql as 'begin who := name_of(1); end';
 create procedure outer_one(out place text, out label text) language plpgsql
