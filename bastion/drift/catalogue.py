@@ -52,6 +52,17 @@ class KnownTable:
 
 
 @dataclass(frozen=True)
+class DeclaredRename:
+    """A rename that a statement was about to make, and that no listing has shown yet."""
+
+    # The renames of one statement share it.
+    key: str
+    made: float
+    before: Table
+    after: KnownTable
+
+
+@dataclass(frozen=True)
 class Catalogue:
     """All that is remembered of one target."""
 
@@ -61,6 +72,7 @@ class Catalogue:
     origin: str = ""
     # The policy's fields when former names were last forgotten. None if the database has never been listed.
     fields: FieldMasks | None = None
+    declared: tuple[DeclaredRename, ...] = ()
 
     @cached_property
     def by_id(self) -> dict[str, KnownTable]:
@@ -69,14 +81,14 @@ class Catalogue:
     @cached_property
     def _by_name(self) -> dict[TableName, KnownTable]:
         every = (*self.missing, *self.tables)
-        return {_folded(each.name): each for each in every} | {each.name: each for each in every}
+        return {folded(each.name): each for each in every} | {each.name: each for each in every}
 
     def named(self, name: TableName) -> KnownTable | None:
         """A server may take a name in any case, and list it in one."""
-        return self._by_name.get(name) or self._by_name.get(_folded(name))
+        return self._by_name.get(name) or self._by_name.get(folded(name))
 
 
-def _folded(name: TableName) -> TableName:
+def folded(name: TableName) -> TableName:
     return name[0].lower(), name[1].lower()
 
 
@@ -85,6 +97,10 @@ def encoded(catalogue: Catalogue) -> dict[str, Any]:
     return {
         "tables": [(each.table, each.parents, each.former) for each in catalogue.tables],
         "missing": [(each.table, each.parents, each.former) for each in catalogue.missing],
+        "declared": [
+            (each.key, each.made, each.before, each.after.table, each.after.parents, each.after.former)
+            for each in catalogue.declared
+        ],
         "origin": catalogue.origin,
         "masked": fields.masked,
         "subjects": fields.subjects,
@@ -94,13 +110,20 @@ def encoded(catalogue: Catalogue) -> dict[str, Any]:
 def decoded(body: Mapping[str, Any]) -> Catalogue:
     fields = FieldMasks(tuple(map(tuple, body["masked"])), subjects=tuple(body["subjects"]))
     tables, missing = (tuple(_known(*each) for each in body[key]) for key in ("tables", "missing"))
-    return Catalogue(tables, missing, body["origin"], fields)
+    declared = (
+        DeclaredRename(key, made, _table(old), _known(*new)) for key, made, old, *new in body.get("declared", ())
+    )
+    return Catalogue(tables, missing, body["origin"], fields, tuple(declared))
+
+
+def _table(table: list[Any]) -> Table:
+    schema, name, columns, *rest = table
+    return Table(schema, name, tuple(TableColumn(*column) for column in columns), *rest)
 
 
 def _known(table: list[Any], parents: list[Any], former: Mapping[str, Any]) -> KnownTable:
-    schema, name, columns, *rest = table
     return KnownTable(
-        Table(schema, name, tuple(TableColumn(*column) for column in columns), *rest),
+        _table(table),
         tuple(map(tuple, parents)),
         {own: tuple(FormerName(ColumnName(*old), *flags) for old, *flags in names) for own, names in former.items()},
     )

@@ -1,6 +1,5 @@
 import asyncio
 import contextlib
-from collections.abc import Collection
 from functools import partial
 
 from bastion.audit.logger import AuditLogger
@@ -9,6 +8,7 @@ from bastion.base.clock import Clock
 from bastion.drift import wording
 from bastion.drift.catalogue import Catalogue
 from bastion.drift.fields import fields_of
+from bastion.drift.follower import TargetFollower
 from bastion.drift.tracker import LIST_SECONDS, CatalogueTracker
 from bastion.gate.dial import Dialler
 from bastion.policy.model import Mask
@@ -17,7 +17,6 @@ from bastion.store import catalogues
 from bastion.store.database import StoreError
 from protocols.contract import FieldMasks
 from protocols.contract.shapes import RenameFollower
-from protocols.contract.tables import TableUse
 from protocols.transport.tasks import Tasks
 from recordings.sanitise import printable
 
@@ -63,11 +62,7 @@ class DriftMonitor:
         return self._known
 
     def follower(self, target: str) -> RenameFollower:
-        return partial(self._follow, target)
-
-    async def _follow(self, target: str, masks: FieldMasks, uses: Collection[TableUse]) -> FieldMasks:
-        tracker = self._trackers.get(target)
-        return await tracker.follow(masks, uses) if tracker else masks
+        return TargetFollower(target, lambda: self._trackers, self._clock)
 
     async def preview(self, target: str) -> Catalogue:
         """A database's catalogue as it is now. Raises Refused or StoreError."""

@@ -22,7 +22,9 @@ def updated(
     """The catalogue after these logins' listings. `is_partial` says that another login's could not be read."""
     origin = listings[0].origin
     if origin != before.origin:
-        before = Catalogue(_without_ids(before.tables), _without_ids(before.missing), origin, before.fields)
+        before = replace(
+            before, tables=_without_ids(before.tables), missing=_without_ids(before.missing), origin=origin
+        )
     seen = [_with_unseen(each, before, is_partial) for each in _joined(listings)]
     matcher = _Matcher(before, seen, is_listed)
     sources = [list(matcher.sources(each)) for each in seen]

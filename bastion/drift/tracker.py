@@ -1,7 +1,8 @@
 import asyncio
+import contextlib
 import logging
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -9,8 +10,8 @@ from cachetools import FIFOCache
 
 from bastion.audit.transactions import AuditedTransaction, AuditedTransactions
 from bastion.base.clock import Clock
-from bastion.drift import fields, tables, wording
-from bastion.drift.catalogue import Catalogue, decoded, encoded
+from bastion.drift import declared, fields, tables, wording
+from bastion.drift.catalogue import Catalogue, DeclaredRename, decoded, encoded
 from bastion.drift.fields import FieldMatcher, Rename
 from bastion.drift.listing import list_tables
 from bastion.drift.view import CatalogueView
@@ -19,11 +20,14 @@ from bastion.policy.snapshot import ActiveConfig
 from bastion.store import catalogues
 from bastion.store.database import StoreError
 from protocols.contract import Code, FieldMasks, Refused
-from protocols.contract.tables import Listing, TableUse
+from protocols.contract.tables import Listing, TableRename, TableUse
 from protocols.transport.tasks import Tasks
 from recordings.sanitise import printable
 
 LIST_SECONDS = 300
+# Tables with no ids can exchange names and look as they did. So an answer about one goes by what the store held at
+# most this long ago, and a statement that renames one waits this long after it was declared.
+LEASE_SECONDS = 1.0
 # A statement waits this long for a listing. After that, whatever may be a renamed column is masked.
 _WAIT_SECONDS = 5
 # A table that no listing has, such as one in an open transaction, is asked about again after this long.
@@ -75,6 +79,11 @@ class CatalogueTracker:
         # The store has had these fields. If it has others now, a node with another policy wrote them.
         self._applied = False
         self._failures = 0
+        # When the last read of the store began that succeeded, and the one that renews the lease, with its start.
+        self._loaded = -math.inf
+        self._renewal: tuple[float, asyncio.Task[None]] | None = None
+        # Whether each declared statement succeeded, from its end until a listing has been saved.
+        self._outcomes: dict[str, bool] = {}
 
     @property
     def catalogue(self) -> Catalogue:
@@ -83,6 +92,8 @@ class CatalogueTracker:
     async def follow(self, masks: FieldMasks, uses: Collection[TableUse]) -> FieldMasks:
         """Adds a field for each column of these tables that was listed under a former name."""
         now = self._clock.monotonic()
+        if now - self._loaded > LEASE_SECONDS and not all(use.table.id for use in uses):
+            await self._renew_lease(now)
         answers = [answer for answer in map(self._answers.get, uses) if answer and answer.expires > now]
         if len(answers) < len(uses):
             answers = await self._answer(list(uses))
@@ -91,6 +102,41 @@ class CatalogueTracker:
         if not (masked or subjects):
             return masks
         return replace(masks, masked=(*masks.masked, *masked), renamed_subjects=tuple(subjects))
+
+    async def _renew_lease(self, now: float) -> None:
+        """While the store hangs, statements do not each wait for it. Nothing can be declared then."""
+
+        async def renew() -> None:
+            with contextlib.suppress(StoreError):
+                await self.load()
+
+        if self._renewal is None or self._renewal[1].done():
+            self._renewal = now, self._tasks.start(renew())
+        await asyncio.wait([self._renewal[1]], timeout=max(0, self._renewal[0] + _WAIT_SECONDS - now))
+
+    def has(self, use: TableUse) -> bool:
+        return self._view.has(use)
+
+    async def declare(self, key: str, renames: Sequence[tuple[TableUse, TableRename]]) -> None:
+        """Saves renames that are about to be made. Raises StoreError."""
+        for _ in range(_TRIES):
+            await self.load()
+            view, revision, now = self._view, self.revision or "", self._clock.now()
+            new = [
+                DeclaredRename(key, now, use.table, declared.renamed(view.known(use, in_doubt=False), rename))
+                for use, rename in renames
+            ]
+            repeated = [each.after for each in new if each.before.id]
+            earlier = (each for each in view.catalogue.declared if each.after not in repeated)
+            if await self._save(replace(view.catalogue, declared=(*earlier, *new)), revision, []):
+                self.due = min(self.due, self._clock.monotonic() + 1)
+                return
+        raise StoreError("it keeps changing")
+
+    async def conclude(self, key: str, *, succeeded: bool) -> None:
+        if any(each.key == key for each in self.catalogue.declared):
+            self._outcomes[key] = succeeded
+            await self._wait_for_listing(self._clock.monotonic())
 
     async def _answer(self, uses: Sequence[TableUse]) -> list[_Answer]:
         began = self._clock.monotonic()
@@ -130,14 +176,14 @@ class CatalogueTracker:
     async def load(self) -> None:
         """Catches up with what other relays have saved."""
         async with self._loading:
-            read = partial(catalogues.read, target=self.name, known=self.revision)
+            began, read = self._clock.monotonic(), partial(catalogues.read, target=self.name, known=self.revision)
             revision, body = await self._transactions.store.read(read)
-            if revision == self.revision:
-                return
-            catalogue = await asyncio.to_thread(decoded, body) if body else self.catalogue
-            if self._applied and catalogue.fields != self.matcher.fields:
-                catalogue = await asyncio.to_thread(fields.restoring, catalogue, self.catalogue, self.matcher)
-            await self._adopt(catalogue, revision)
+            if revision != self.revision:
+                catalogue = await asyncio.to_thread(decoded, body) if body else self.catalogue
+                if self._applied and catalogue.fields != self.matcher.fields:
+                    catalogue = await asyncio.to_thread(fields.restoring, catalogue, self.catalogue, self.matcher)
+                await self._adopt(catalogue, revision)
+            self._loaded = began
 
     async def _adopt(self, catalogue: Catalogue, revision: str) -> None:
         self._view, self.revision = await asyncio.to_thread(CatalogueView, catalogue, self.matcher), revision
@@ -155,8 +201,13 @@ class CatalogueTracker:
                     # After a reload another tracker has the say, and this one would put back what that has forgotten.
                     if fields.fields_of(self._config.written, self.name) != self.matcher.fields:
                         return
-                    if await self._list_and_save():
+                    outcomes = dict(self._outcomes)
+                    if await self._list_and_save(outcomes):
                         self.listed, self._failures = self.tried, 0
+                        self._outcomes = {key: each for key, each in self._outcomes.items() if key not in outcomes}
+                        # A rename in an open transaction is looked for again, ever less often.
+                        ages = (self._clock.now() - each.made for each in self.catalogue.declared)
+                        self.due = min(self.due, self._clock.monotonic() + max(1, min(ages, default=math.inf) / 2))
                         return
                 self.due = self._clock.monotonic()
             except (Refused, StoreError) as error:
@@ -169,15 +220,16 @@ class CatalogueTracker:
         """The catalogue as it is now, which is not saved. Raises Refused or StoreError."""
         await self.load()
         listings, is_partial = await list_tables(self._dialler, self._config.snapshot, self.name)
-        return self._compare(self.catalogue, listings, is_partial)[0]
+        return self._compare(self.catalogue, listings, is_partial, {})[0]
 
-    async def _list_and_save(self) -> bool:
+    async def _list_and_save(self, outcomes: Mapping[str, bool]) -> bool:
         await self.load()
         before, revision = self.catalogue, self.revision or ""
         listings, is_partial = await list_tables(self._dialler, self._config.snapshot, self.name)
-        after, renames = await asyncio.to_thread(self._compare, before, listings, is_partial)
-        if after is before and revision:
-            return True
+        after, renames = await asyncio.to_thread(self._compare, before, listings, is_partial, outcomes)
+        return bool(after is before and revision) or await self._save(after, revision, renames)
+
+    async def _save(self, after: Catalogue, revision: str, renames: Sequence[Rename]) -> bool:
         texts = [printable(wording.told(rename, self._config.snapshot.redact)) for rename in renames]
         reason = f"masks on {self.name} follow renamed columns, and the policy should too. {wording.listed(texts)}"
 
@@ -197,10 +249,12 @@ class CatalogueTracker:
         return True
 
     def _compare(
-        self, before: Catalogue, listings: Sequence[Listing], is_partial: bool
+        self, before: Catalogue, listings: Sequence[Listing], is_partial: bool, outcomes: Mapping[str, bool]
     ) -> tuple[Catalogue, list[Rename]]:
         """Blocks. Returns `before` itself if nothing has changed."""
-        after = tables.updated(before, listings, self.matcher.is_listed, is_partial=is_partial)
+        settled, made = declared.settling(before, listings, outcomes, self._clock.now())
+        after = tables.updated(settled, listings, self.matcher.is_listed, is_partial=is_partial)
+        after = replace(after, tables=tuple(declared.with_former_names(each, made) for each in after.tables))
         if not self._applied or before.fields == self.matcher.fields:
             after = fields.forgetting(after, self.matcher)
         after, renames = fields.announcing(after, self.matcher)

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from bastion.drift import tables
+from bastion.drift import declared, tables
 from bastion.drift.catalogue import Catalogue, ColumnName, FormerName, KnownTable
 from bastion.drift.fields import FieldMatcher, Rename
 from protocols.contract.tables import TableUse
@@ -36,9 +36,13 @@ class CatalogueView:
         was_listed = self.catalogue.named(use.table[:2]) in self._listed or use.table.id in self._listed_ids - {""}
         return was_listed or self.matcher.is_listed(tables.placed(use.table, self.catalogue, self._listed))
 
-    def renames(self, use: TableUse, *, in_doubt: bool) -> list[Rename]:
+    def known(self, use: TableUse, *, in_doubt: bool) -> KnownTable:
         """`in_doubt` says that the catalogue may be out of date, so that any table may have become this one."""
         known = tables.placed(use.table, self.catalogue, self._listed if in_doubt and not self.has(use) else ())
+        return declared.with_former_names(known, (each.after for each in self.catalogue.declared))
+
+    def renames(self, use: TableUse, *, in_doubt: bool) -> list[Rename]:
+        known = self.known(use, in_doubt=in_doubt)
         found = list(self.matcher.renames(known))
         for relative in (self.catalogue.by_id[each] for each in use.relative_ids & self._listed_ids):
             if relative.former or known.former or relative.name not in use.relative_names:

@@ -1,10 +1,10 @@
 """How a handler describes the data in a result or a write, so that the gate can mask it."""
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from protocols.contract.tables import TableUse
+from protocols.contract.tables import TableRename, TableUse
 
 # One column's values as text, with None for NULL.
 Cells = Sequence[bytes | None]
@@ -72,7 +72,6 @@ class FieldMasks:
     fakes: bool = False
     # For each column that was a subject field under an earlier name: a pattern for its present name, and that field.
     renamed_subjects: tuple[tuple[str, str], ...] = ()
-    # Returns the masks that it is given, with a field added for each listed column that these tables have renamed.
     follow_renames: "RenameFollower | None" = field(default=None, compare=False, repr=False)
     # Kinds that stay masked, but that this user may use in any condition, key or update in place.
     filterable: frozenset[str] = frozenset()
@@ -82,7 +81,17 @@ class FieldMasks:
     reads_all: bool = False
 
 
-RenameFollower = Callable[[FieldMasks, Collection[TableUse]], Awaitable[FieldMasks]]
+class RenameFollower(Protocol):
+    """The keeper of masks on one database's renamed columns."""
+
+    async def follow(self, masks: FieldMasks, uses: Collection[TableUse]) -> FieldMasks:
+        """Returns the masks, with a field added for each listed column that these tables have renamed."""
+
+    async def declare(self, renames: Sequence[tuple[TableUse, TableRename]]) -> str:
+        """Call it before the server gets a statement that renames masked columns. Returns a key, or raises Refused."""
+
+    async def conclude(self, key: str, *, succeeded: bool) -> None:
+        """Call it when that statement has ended, if its tables have no ids and its outcome is known."""
 
 
 @dataclass(frozen=True)

@@ -42,3 +42,12 @@ class Listing(NamedTuple):
     origin: str = ""
     # Whether every login sees the same.
     is_whole: bool = False
+
+
+class TableRename(NamedTuple):
+    """The new names that one statement gives to a table and its columns."""
+
+    old: tuple[str, str]
+    new: tuple[str, str]
+    # Each is a column's old name and its new one.
+    columns: tuple[tuple[str, str], ...] = ()

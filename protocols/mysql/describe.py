@@ -12,6 +12,7 @@ from protocols.contract import Cells, Column, FieldMasks
 from protocols.mysql.analysis import loading, settings, statements, tokens
 from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
+from protocols.mysql.analysis.elements import STRICT_MODES
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.mysql.detecting import SessionDetector
@@ -184,6 +185,8 @@ class Describer:
         now = context or current
         # The server may read a prepared statement again, in the character set of that moment.
         now = now if current.dialect.utf8 else replace(now, dialect=replace(now.dialect, utf8=False))
+        if context and not current.dialect.modes & STRICT_MODES:
+            now = replace(now, dialect=replace(now.dialect, modes=now.dialect.modes - STRICT_MODES))
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
         found, translation = await compute(inline, partial(_translate, statement, now.dialect, dict(self._known)))
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
@@ -319,6 +322,7 @@ def _analysis(
         catalogue=catalogue,
         result_sets=() if lineage.doubt else lineage.result_sets,
         detection=detection,
+        detects=fields.judge is not None,
         names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )
     columns = analysis.columns if translation.script.query else None

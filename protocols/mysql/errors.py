@@ -26,11 +26,18 @@ _OURS = {
 }
 ACCESS_DENIED = (1045, "28000")
 # The server's own messages for these name objects and never values: unknown or doubled names, missing privileges,
-# locks and conflicts, constraints, a statement that was stopped, and syntax.
+# locks and conflicts, constraints, a statement that was stopped, syntax, and definitions that are not valid.
 _VALUE_FREE = frozenset(
     {1044, 1046, 1048, 1049, 1050, 1051, 1052, 1054, 1060, 1061, 1064, 1091, 1136, 1142, 1143, 1146, 1205, 1213}
     | {1317, 1364, 1451, 1452, 1792, 1969, 3024, 3819, 4025}
+    | {1067, 1068, 1071, 1072, 1138, 1170, 1176, 1553, 1822, 1826, 1828, 1829, 1830, 1832, 1833, 1845, 1846, 3780}
 )
+# These quote a value or count out its row. For each: what is kept before and after that part, and what replaces it.
+_QUOTING = {
+    1062: (r"(Duplicate entry )'.*'( for key '[\w$.-]+')", r"\1'***'\2"),
+    **dict.fromkeys((1264, 1265, 1406), (r"([A-Za-z ]+ for column '[\w$]+') at row \d+", r"\1")),
+    **dict.fromkeys((1292, 1366), (r"(Incorrect [a-z]+ value: )'.*'( for column [\w$.`']+) at row \d+", r"\1'***'\2")),
+}
 WARNINGS_QUERY = re.compile(
     r"(?:\s|/\*(?![!M]).*?\*/)*+(?:(?P<count>show\s+count\s*\(\s*\*\s*\)\s*warnings|select\s+@@(?:session\.)?warning_count)"
     r"|show\s+warnings(?:\s+limit\s+(?:(?P<skip>\d{1,9})\s*,\s*)?(?P<limit>\d{1,9}))?)(?:\s|/\*(?![!M]).*?\*/)*+",
@@ -52,10 +59,19 @@ def cleaned(
 
     `sensitive` says that masked values were in reach. A routine that ran can raise any code with any text.
     """
-    if sensitive and not (error.code in _VALUE_FREE and (action.understood or not ran)):
-        error = replace(error, text=f"bastion: {WITHHELD} (error {error.code})")
+    if sensitive:
+        text = _without_values(error) if action.understood or not ran else None
+        error = replace(error, text=text or f"bastion: {WITHHELD} (error {error.code})")
     outcome = Outcome("failed", error.code, sqlstate=error.state, message=for_the_log(error.text, action.text))
     return bytes(replace(error, text=masked_text(session, error.text))), outcome
+
+
+def _without_values(error: wire.ErrorPacket) -> str | None:
+    if error.code in _QUOTING:
+        pattern, template = _QUOTING[error.code]
+        found = re.fullmatch(pattern, error.text, re.DOTALL)
+        return found and found.expand(template)
+    return error.text if error.code in _VALUE_FREE else None
 
 
 @dataclass(frozen=True)

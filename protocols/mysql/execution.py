@@ -52,6 +52,22 @@ class Execution(ResultFilter):
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
+        follower = self._context.session.view.fields.follow_renames
+        if not (self.analysis.renames and follower):
+            return await self._run(commands, more, local_file)
+        try:
+            key = await follower.declare(self.analysis.renames)
+            if not await self.analysis.catalogue.unchanged():
+                await follower.conclude(key, succeeded=False)
+                raise self._context.session.refuse(Code.CHANGING, CHANGED)
+        except Refused as refusal:
+            self.permit.finish(Outcome("failed", reason=str(refusal)))
+            raise
+        succeeded = await self._run(commands, more, local_file)
+        await follower.conclude(key, succeeded=self.ran)
+        return succeeded
+
+    async def _run(self, commands: Sequence[bytes], more: bool, local_file: str | None) -> bool:
         server, guard = self._context.server, self._context.read_only
         await guard.before_any(self.analysis)
         if self.analysis.action.kept_read_only:
@@ -135,7 +151,9 @@ class Execution(ResultFilter):
         return bool(ending.status & wire.MORE_RESULTS)
 
     def _guard_warnings(self) -> None:
-        if (detection := self.analysis.detection) and detection.involved and not self._sensitive:
+        analysis = self.analysis
+        involved = analysis.detection and analysis.detection.involved
+        if (involved or (analysis.detects and analysis.checks_stored_rows)) and not self._sensitive:
             self.warning = errors.OwnWarning(None, True, self.analysis.without_detected)
 
     def _redacted(self, ending: wire.OkPacket) -> wire.OkPacket:

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
-from protocols.contract import Code, Outcome, ResultHandle, Session, Waiter
+from protocols.contract import Code, Outcome, Refused, ResultHandle, Session, Waiter
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
@@ -123,6 +123,12 @@ class StatementBinder:
         attempt.begun = True
         execution = Execution(statement, analysis, await session.begin(action, self._waiter), self._pending.batch)
         attempt.execution = execution
+        if analysis.renames and (follower := session.view.fields.follow_renames):
+            try:
+                await follower.declare(analysis.renames)
+            except Refused as refusal:
+                execution.finish(Outcome("failed", reason=str(refusal)))
+                raise
         self._detector.permitted(None if "PrepareStmt" in statement.tree else analysis.detection)
         if not action.read_only:
             self._pending.wrote, self._pending.wrote_in = True, self._pending.batch

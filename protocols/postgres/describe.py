@@ -11,6 +11,7 @@ from cachetools import FIFOCache
 from protocols.contract import Action, Cells, Column, FieldMasks
 from protocols.postgres.analysis import lookups, patterns, statements, tokens
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
+from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
@@ -194,7 +195,8 @@ class Describer:
         described = replace(
             _analysis(statement, lineage, fields, passes.detection),
             fields=fields if requires_analysis else None,
-            catalogue=catalogue if planned else None,
+            catalogue=catalogue if planned or (fields.masked and computes_column(script)) else None,
+            detects=fields.judge is not None,
             detected_in=passes.detected_in if planned else None,
         )
         if prepared := self._prepared.get(name or ""):
@@ -292,13 +294,14 @@ class Describer:
             return True
         catalogue, self._unchecked = analysis.catalogue, False
         unchanged = await catalogue.unchanged()
-        if (
-            unchanged
-            and catalogue.views
-            and (catalogue.calls_routines or unwrap(analysis.statement.tree)[0] in _LOCKING_LATE)
-        ):
+        kind, locked = unwrap(analysis.statement.tree)[0], set[str]()
+        if catalogue.calls_routines or kind in (*_LOCKING_LATE, "AlterTableStmt"):
+            # Another session could give a masked column one of these names before the statement gets to it.
+            is_masked = analysis.fields and analysis.fields.masked
+            locked = catalogue.views | catalogue.named_tables if is_masked else catalogue.views
+        if unchanged and locked:
             # The views are locked only after the first check, since naming one that had gone would be an error.
-            await self._ask(lookups.lock_views(sorted(catalogue.views)))
+            await self._ask(lookups.lock_views(sorted(locked)))
             unchanged = await catalogue.unchanged()
         if not unchanged:
             self._forget()

@@ -1,17 +1,22 @@
 """Errors, notices and notifications, whose text can quote any value that the server has seen."""
 
 import re
+from collections.abc import Callable
 
 from protocols.contract import Code, Refused, Session
 from protocols.database.results import masked_text
 from protocols.postgres import wire
-from protocols.sql.analysis import Analysis
 from protocols.sql.messages import WITHHELD
 
 _FREE_TEXT = (b"M", b"D", b"H", b"W", b"q")
 # The server's own messages for these name objects and never values: a constraint, an aborted or read-only
-# transaction, a conflict, a missing privilege or portal, a lock, a cancel or shutdown.
-_VALUE_FREE = re.compile(r"235(02|03|05|14)|23P01|25...|26000|34000|40...|42P0[35]|55P03|57...")
+# transaction, a conflict, a missing privilege or portal, a lock, a cancel or shutdown, a value that is too long, and a
+# definition that is doubled, depended on or invalid.
+_VALUE_FREE = re.compile(
+    r"235(02|03|05|14)|23P01|25...|26000|34000|40...|42P0[35]|55P03|57...|22001|42P(0[67]|16)|42701|42710|42830|2BP01"
+)
+# These routines of the server work on definitions, so their errors of class 42 are about names that the user wrote.
+_DEFINING = ("ATExec", "ATPrep", "ATAdd", "renameatt", "ComputeIndexAttrs", "DropErrorMsg", "transformColumnNameList")
 _RAISED_BY_USER_CODE = ("exec_stmt_raise", "exec_stmt_assert", "PLy_output", "PLy_elog_impl")
 _STATES = {
     Code.DENIED: "42501",
@@ -49,6 +54,7 @@ def redacted(fields: dict[bytes, str]) -> dict[bytes, str]:
     """Keeps only those fields of a report that cannot quote a masked value."""
     state = fields.get(b"C", "")
     plain = _VALUE_FREE.fullmatch(state) or fields.get(b"R", "").startswith("aclcheck_error")
+    plain = plain or (state.startswith("42") and fields.get(b"R", "").startswith(_DEFINING))
     if plain and fields.get(b"R") not in _RAISED_BY_USER_CODE:
         return {code: text for code, text in fields.items() if code == b"M" or code not in _FREE_TEXT}
     kept = {code: fields[code] for code in (b"S", b"V", b"C") if code in fields}
@@ -67,14 +73,14 @@ def cleaned(message: bytes, session: Session, *, sensitive: bool, offset: int = 
     return wire.report(message[:1], masked)
 
 
-def without_detected(message: bytes, analysis: Analysis, session: Session) -> bytes:
+def without_detected(message: bytes, starring: Callable[[str], str], session: Session) -> bytes:
     """Stars what an error about data or a constraint quotes of a detected column, and the detectors do not find."""
     fields = wire.read_report(message)
     if not fields.get(b"C", "").startswith(("22", "23", "44", "42704", "0A000")):
         return message
     for code in fields.keys() & _FREE_TEXT:
         masked = masked_text(session, fields[code])
-        if (starred := analysis.without_detected(masked)) != masked:
+        if (starred := starring(masked)) != masked:
             fields[code] = starred
     return wire.report(message[:1], fields)
 

@@ -12,7 +12,7 @@ from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
 from protocols.sql.analysis import Analysis
-from protocols.sql.messages import for_the_log
+from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.streams import TunnelWaiter
 
 # For each kind of request, the replies that end it.
@@ -198,8 +198,11 @@ class ReplyForwarder:
         sensitive = bool(execution and execution.analysis.sensitive) or (commits and pending.handled_masked)
         if entry and entry.kind == b"E" and execution:
             sensitive = sensitive or execution.analysis.may_quote_masked(session.view)
-        if execution and execution.analysis.detection:
-            message = notices.without_detected(message, execution.analysis, session)
+        if commits and session.view.fields.judge and not (execution and execution.analysis.detection):
+            # A deferred constraint may be on any column.
+            message = notices.without_detected(message, lambda text: without_values(text, None, ""), session)
+        elif execution and (execution.analysis.detection or execution.analysis.detects):
+            message = notices.without_detected(message, execution.analysis.without_detected, session)
         shown = notices.cleaned(message, session, sensitive=sensitive, offset=entry.offset if entry else 0)
         report = wire.read_report(message)
         self.fatal = report.get(b"V") in ("FATAL", "PANIC")

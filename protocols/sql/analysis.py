@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, Literal, Self
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType, SessionView
+from protocols.contract.tables import TableRename, TableUse
 from protocols.sql import ir
 from protocols.sql.detection.result import Detection
 from protocols.sql.edits import REFUSAL, PendingEdit
@@ -49,6 +50,10 @@ class Analysis:
     # What it does with detected columns, if any are looked for.
     detection: Detection | None = None
     provisos: tuple[Proviso, ...] = ()
+    # Columns are being detected, even if there was nothing to follow in this statement.
+    detects: bool = False
+    # What it renames that has a mask. `RenameFollower.declare` must hear of it first.
+    renames: tuple[tuple[TableUse, TableRename], ...] = ()
 
     @classmethod
     def of(cls, lineage: Lineage, text: str, command: str, literals: Literals, *, hide_all: bool, **own: Any) -> Self:
@@ -77,6 +82,7 @@ class Analysis:
         hidden, sensitive = None if hide_all else numbers, lineage.sensitive or bool(lineage.doubt)
         own |= {"provisos": lineage.provisos}
         sought = tuple((name, part.number) for name, part in lineage.sought if isinstance(part, ir.Parameter))
+        own["renames"] = () if lineage.doubt else lineage.renamed_tables
         return cls(
             action, lineage.columns, hidden, sensitive, sought, lineage.stored, lineage.pending_edits, literals, **own
         )
@@ -106,8 +112,15 @@ class Analysis:
     def with_detected(self, columns: Sequence[Column], names: Sequence[str] | None = None) -> Sequence[Column]:
         return self.detection.applied(columns, names) if self.detection else columns
 
+    @property
+    def checks_stored_rows(self) -> bool:
+        """Whether it may try a table's rows against an index, a constraint or a type. Those are not followed."""
+        return any(pair.verb in ("create", "alter", "maintain") for pair in self.action.pairs)
+
     def without_detected(self, message: str) -> str:
         """A server's message, without the values in it that may be those of detected columns."""
+        if self.detects and self.checks_stored_rows:
+            return without_values(message, None, self.action.command or "")
         involved = self.detection.involved if self.detection else ()
         return without_values(message, involved, self.action.command or "") if involved else message
 

@@ -28,11 +28,11 @@ class LazyCatalogue(Catalogue):
         for _ in range(self.max_passes):
             lineage, used = await catalogue.follow(script, fields), catalogue
             if catalogue.is_complete() and listed.follow_renames and catalogue.tables:
-                before, fields = fields, await listed.follow_renames(listed, catalogue.tables)
+                before, fields = fields, await listed.follow_renames.follow(listed, catalogue.tables)
                 if fields is not before and fields != before:
                     continue
             if catalogue.is_complete():
-                return lineage, used
+                return lineage.with_tables(catalogue.tables), used
             catalogue = await catalogue.look_up()
         return self.give_up(lineage), used
 

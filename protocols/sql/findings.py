@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from protocols.contract import Column, FieldMasks, Pair, Write
+from protocols.contract.tables import TableRename
 from protocols.sql import refusals
 from protocols.sql.edits import REFUSAL, PendingEdit
 from protocols.sql.guesses import Guesses
@@ -105,6 +106,7 @@ class Findings:
         self.refreshes = False
         # A value that the server may warn of, and the operation that would make it.
         self.warning: tuple[Value, str] | None = None
+        self.renames: dict[TableRename, None] = {}
         self._steps = 0
 
     def count_steps(self, steps: int = 1) -> None:

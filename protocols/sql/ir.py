@@ -409,26 +409,64 @@ class Replace:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """An expression over a table's columns that the server keeps: a stored value, an index's key or a condition."""
+
+    of: Expression
+    role: Literal["value", "key", "check"]
+    # What it is a part of, in a refusal's words.
+    within: str
+
+
+@dataclass(frozen=True)
+class ForeignKey:
+    """A foreign key. With no `keys`, it refers to the other table's primary key."""
+
+    columns: Name
+    table: Name
+    keys: Name
+
+
+@dataclass(frozen=True)
 class Define:
-    """Expressions over a table's columns that the server keeps or checks: constraints, indexes, defaults."""
+    """Columns, constraints, indexes and defaults that a table is given."""
 
     table: Name
-    expressions: tuple[Expression, ...]
+    parts: tuple[Kept | ForeignKey, ...]
     new: bool = False
     columns: tuple[str, ...] = ()
     parents: tuple[Name, ...] = ()
-    # The columns of its primary key are among the expressions.
-    primary: bool = False
+    # Those of `columns` that it makes the primary key.
+    primary: tuple[str, ...] = ()
+    # The place and text of each literal in its conditions.
+    literals: tuple[tuple[int, str], ...] = ()
+
+
+@dataclass(frozen=True)
+class Retype:
+    """A change of a column's type, which is written as `Attribute.declared` is."""
+
+    table: Name
+    column: str
+    type: str
+    callee: Callee | None = None
+    # If a value that does not fit would be cut short with no error, this says how to get the error.
+    cuts: str = ""
 
 
 @dataclass(frozen=True)
 class Move:
-    """A change to a name that masks go by. With no `table`, the schema named `column` is renamed."""
+    """A change to a name or a structure that masks go by. With no `table`, the schema named `column` is renamed."""
 
     table: Name
     column: str | None = None
     name: str | None = None
+    # It is empty for the session's own.
     schema: str | None = None
+
+    @property
+    def is_rename(self) -> bool:
+        return bool(self.name or self.schema)
 
 
 @dataclass(frozen=True)
@@ -447,7 +485,7 @@ class IfMasked:
         return self.steps if fields.masked or (self.or_detected and fields.judge) else ()
 
 
-Step = Effect | Cascade | Sink | Refresh | Replace | Define | Move | Doubt | IfMasked
+Step = Effect | Cascade | Sink | Refresh | Replace | Define | Retype | Move | Doubt | IfMasked
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,19 @@
 """Works out what a whole statement does."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from functools import partial
 
 from protocols.contract import Column, FieldMasks, Pair, Write
+from protocols.contract.tables import TableRename, TableUse
 from protocols.sql import ir
+from protocols.sql.definitions import DefinitionEvaluator
 from protocols.sql.edits import PendingEdit
 from protocols.sql.findings import Findings, TooComplex
 from protocols.sql.provisos import Proviso
 from protocols.sql.queries import QueryEvaluator
-from protocols.sql.schema import Attribute, Catalogue, Relation, not_harmless
-from protocols.sql.scope import Range, Scope, Shape, mix
+from protocols.sql.schema import Catalogue, Relation, not_harmless
+from protocols.sql.scope import Scope, Shape, mix
 from protocols.sql.stored import ANYTHING, PlannedWrite
 from protocols.sql.values import Value, column_of
 
@@ -46,10 +48,18 @@ class Lineage:
     provisos: tuple[Proviso, ...] = ()
     # The places of the constants whose values may have decided something. It holds only for those values.
     consulted: frozenset[int | None] = frozenset()
+    # What it renames that has a mask, and once they have been looked up, the same with their tables.
+    renames: tuple[TableRename, ...] = ()
+    renamed_tables: tuple[tuple[TableUse, TableRename], ...] = ()
 
     @property
     def hidden_places(self) -> set[int]:
         return {each.place for each in self.hidden if isinstance(each, ir.Constant) and each.place is not None}
+
+    def with_tables(self, uses: Collection[TableUse]) -> "Lineage":
+        """An index has columns too, but it is not among the tables, and needs no mask."""
+        renamed = tuple((use, rename) for rename in self.renames for use in uses if use.table[:2] == rename.old)
+        return replace(self, renamed_tables=renamed) if renamed else self
 
     def doubted(self, why: str | None) -> "Lineage":
         """Marks the statement as not understood, if there is a reason. An earlier reason is kept."""
@@ -101,6 +111,7 @@ def follow(script: ir.Script, catalogue: Catalogue, fields: FieldMasks) -> Linea
         result_sets=tuple(_columns(script, each, findings) for each in findings.result_sets.values()),
         provisos=tuple(findings.provisos),
         consulted=frozenset(each.place for each in findings.consulted if isinstance(each, ir.Constant)),
+        renames=tuple(findings.renames),
     )
 
 
@@ -130,9 +141,11 @@ class _StatementEvaluator:
         self._catalogue = catalogue
         self._findings = findings
         self._queries = QueryEvaluator(catalogue, findings, self._step)
+        self._definitions: DefinitionEvaluator
 
     def run(self, script: ir.Script) -> Shape:
         findings = self._findings
+        self._definitions = DefinitionEvaluator(self._queries.expressions, self._shape, script.steps)
         for step in script.steps:
             self._step(step, Scope())
         if findings.routine_with_tables and any(isinstance(step, ir.Define) for step in script.steps):
@@ -201,9 +214,11 @@ class _StatementEvaluator:
             case ir.Replace(view):
                 self._replace(view)
             case ir.Define():
-                self._define(step)
+                self._definitions.define(step)
+            case ir.Retype():
+                self._definitions.retype(step)
             case ir.Move():
-                self._move(step)
+                self._definitions.move(step)
 
     def _effect(self, effect: ir.Effect, scope: Scope) -> None:
         findings = self._findings
@@ -250,39 +265,4 @@ class _StatementEvaluator:
             self._findings.add_leak(
                 f"{relation.object} has masked columns, and a view over it could have stored them. "
                 "Drop the views that depend on it first"
-            )
-
-    def _define(self, define: ir.Define) -> None:
-        relation = self._catalogue.created(define.table) if define.new else self._catalogue.relation(define.table, None)
-        parents = [self._catalogue.relation(name, None) for name in define.parents]
-        columns = [column for each in (relation, *parents) for column in each.columns or ()]
-        columns += [Attribute(name, "json") for name in define.columns]
-        family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
-        shape = self._shape(replace(relation, columns=tuple(columns), parents=(*relation.parents, *family)))
-        scope = Scope((Range(relation.name, shape, relation.schema, implicit=relation.implicit),))
-        keys = [ir.Reference((column.name,)) for column in columns if column.primary and define.primary]
-        for expression in (*define.expressions, *keys):
-            value = self._queries.expressions.value(expression, scope)
-            self._findings.escape(value, "an index, a constraint or a column's definition")
-
-    def _move(self, move: ir.Move) -> None:
-        findings = self._findings
-        if not move.table:
-            names = [(name or "").lower() for name in (move.column, move.name)]
-            patterns = [pattern.split(".") for pattern, kind in findings.fields.masked if kind in findings.limiting]
-            moved = any(len(parts) > 2 and fnmatchcase(name, parts[0]) for parts in patterns for name in names)
-        else:
-            before = self._catalogue.relation(move.table, None)
-            if move.column is None:
-                after = replace(before, name=move.name or before.name, schema=move.schema or before.schema)
-            else:
-                after = replace(before, columns=(Attribute(move.name or move.column, "json"),))
-            # A view's columns are followed to their tables under any name, so only its own masks matter.
-            shapes = [self._shape(replace(each, definition=None)) for each in (before, after)]
-            values = [*(shapes[0].named(move.column) if move.column else shapes[0].values), *shapes[1].values]
-            moved = any(findings.limited(value) for value in values)
-        if moved:
-            findings.add_leak(
-                "masks go by names and definitions, so a masked table or column cannot be renamed, moved, attached or "
-                "detached, nor another take its name. Ask someone to whom its kind is revealed"
             )

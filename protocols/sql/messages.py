@@ -36,11 +36,16 @@ def for_the_log(message: str, text: str) -> str:
     return message if len(message) <= _LONGEST_MESSAGE else f"(a message of {len(message)} characters)"
 
 
-def without_values(message: str, columns: Collection[str], command: str) -> str:
-    """Stars a value that an error quotes, unless the user typed it, or it is a key with none of these columns."""
+def without_values(message: str, columns: Collection[str] | None, command: str) -> str:
+    """Stars a value that an error quotes, unless the user typed it, or it is a key with none of these columns.
+
+    With None, any column may be personal.
+    """
     found = _VALUE.search(message)
     if found is None or (
-        found["key"] and not any(name in columns for name in re.findall(r"\w+", found["key"].lower()))
+        columns is not None
+        and found["key"]
+        and not any(name in columns for name in re.findall(r"\w+", found["key"].lower()))
     ):
         return message
     start, end = found.span(found.lastgroup or 0)

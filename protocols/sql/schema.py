@@ -58,6 +58,10 @@ class Attribute:
     value_type: ValueType | None = None
     # The server's name for its type, followed by " unsigned" if it is.
     type_name: str = ""
+    # Its type with its sizes, as `column_types` reads it.
+    declared: str = ""
+    # Another column's default is computed from it.
+    feeds_default: bool = False
 
 
 @dataclass(frozen=True, eq=False)

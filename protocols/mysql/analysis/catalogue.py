@@ -92,7 +92,8 @@ def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
     if kind == "tables":
         return [(("'table'", "table_name"), f"tables WHERE table_schema={schema}")]
     where = f"WHERE table_schema={schema} AND table_name={name}"
-    columns = ("ordinal_position", "column_name", "data_type", "extra", "generation_expression", "column_type")
+    extra = "CONCAT_WS('|', extra, column_default)"
+    columns = ("ordinal_position", "column_name", "data_type", extra, "generation_expression", "column_type")
     checks = f"check_constraints WHERE constraint_schema={schema} AND table_name={name}"
     return [
         (("'column'", *columns), f"columns {where}"),
@@ -335,6 +336,7 @@ def confusable(notes: Notes, columns: Collection[str] = ()) -> str | None:
 def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relation, frozenset[str]]:
     notes = Notes(dialect)
     checks = {row[1].lower() for row in rows if row[0] == "check"}
+    defaults = " ".join(row[4].partition("|")[2].lower() for row in rows if row[0] == "column")
     system = schema.lower() in SYSTEM
     columns = tuple(
         Attribute(
@@ -343,11 +345,13 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
             scalar=True,
             generated=_generated(source, notes) if source else None,
             quotes=system and bool(_QUOTING.fullmatch(f"{table}.{name}".lower())),
-            invisible="INVISIBLE" in extra.upper(),
+            invisible="INVISIBLE" in extra.partition("|")[0].upper(),
             type="json" if f"json_valid(`{name.lower()}`)" in checks else _type(kind),
             spelling=name,
             type_name=kind + " unsigned" * ("unsigned" in declared),
             value_type=value_type("json" if f"json_valid(`{name.lower()}`)" in checks else kind, declared),
+            declared=declared,
+            feeds_default="`" + name.lower().replace("`", "``") + "`" in defaults,
         )
         for _, _, name, kind, extra, source, declared in sorted(
             (r for r in rows if r[0] == "column"), key=lambda r: int(r[1])

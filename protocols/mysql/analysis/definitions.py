@@ -2,17 +2,17 @@ import re
 from collections.abc import Iterator
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import TokenCursor, unexpected
+from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.elements import ElementTranslator
 from protocols.mysql.analysis.expressions import Notes
-from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood
-from protocols.mysql.analysis.writes import column, starts_query
+from protocols.mysql.analysis.tokens import NotUnderstood
+from protocols.mysql.analysis.writes import starts_query
 from protocols.sql import ir
 
 Steps = Iterator[ir.Step]
 
 # Any other engine keeps its rows in other tables, files or servers.
 ENGINES = re.compile(r"innodb|myisam|aria|memory|heap|csv|archive|blackhole|rocksdb|ndbcluster", re.IGNORECASE)
-_KEYS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK")
 _OPTION = re.compile(
     r"AUTO_INCREMENT|AVG_ROW_LENGTH|CHARSET|CHECKSUM|COLLATE|COMMENT|COMPRESSION|DELAY_KEY_WRITE|ENCRYPTION|ALGORITHM"
     r"|KEY_BLOCK_SIZE|M(AX|IN)_ROWS|PACK_KEYS|PAGE_CHECKSUM|ROW_FORMAT|STATS_\w+|TRANSACTIONAL|LOCK|TABLESPACE"
@@ -35,7 +35,7 @@ class DefinitionTranslator:
         verb = cursor.need("CREATE", "ALTER").lower()
         replacing = bool(cursor.take("OR REPLACE"))
         temporary = bool(cursor.take("TEMPORARY"))
-        _characteristics(cursor)
+        traits = _characteristics(cursor)
         kind = cursor.next().key
         cursor.take(*_EXISTENCE)
         if kind == "TABLE" and verb == "create":
@@ -48,7 +48,7 @@ class DefinitionTranslator:
             name = cursor.table()
             yield ir.Effect("alter", name)
             for command in cursor.parts():
-                yield from self._command(name, command)
+                yield from self._command(name, command, ignoring="IGNORE" in traits)
         elif kind == "VIEW":
             name = cursor.table()
             yield from (ir.Effect(each, name, "new") for each in dict.fromkeys([verb, *["alter"] * replacing]))
@@ -59,7 +59,9 @@ class DefinitionTranslator:
             cursor.through("ON")
             name = cursor.table()
             yield ir.Effect("create", name)
-            yield ir.Define(name, tuple(self._key_parts(cursor.group())))
+            elements = ElementTranslator(self._notes)
+            elements.key(cursor.group(), unique="UNIQUE" in traits)
+            yield elements.define(name)
         elif kind in ("DATABASE", "SCHEMA"):
             name = cursor.table()
             yield ir.Effect(verb, name, "plain")
@@ -75,17 +77,16 @@ class DefinitionTranslator:
         if cursor.take("LIKE", "( LIKE"):
             yield ir.Define(name, (), True, parents=(cursor.table(),))
             return
-        columns: list[str] = []
-        checked: list[ir.Expression] = []
+        elements = ElementTranslator(self._notes)
         if cursor.sees("(") and not starts_query(cursor):
             for element in cursor.group().parts():
-                columns += [] if element.sees(*_KEYS) else [column(element.word(), self._notes)]
-                yield from self._element(element, checked, keys=[])
-        yield ir.Define(name, tuple(checked), True, tuple(columns))
+                yield from elements.add(element)
+        yield elements.define(name, new=True)
         _options(cursor)
         if cursor.take("PARTITION BY"):
             # Which partition a row is in would tell of its values.
-            yield ir.Define(name, tuple(ir.Reference((each,)) for each in columns), True, tuple(columns))
+            keys = (ir.Kept(ir.Reference((each,)), "value", "a partitioned table") for each in elements.columns)
+            yield ir.Define(name, tuple(keys), True, tuple(elements.columns))
             if cursor.has("SELECT", "TABLE", "DIRECTORY", "CONNECTION"):
                 raise NotUnderstood("the bastion cannot follow its partitions")
             return
@@ -93,44 +94,8 @@ class DefinitionTranslator:
         if cursor:
             yield ir.Sink(queries.query(cursor.rest(), self._notes), f"the new table {name[-1]}", name[-1])
 
-    def _element(self, cursor: TokenCursor, checked: list[ir.Expression], keys: list[ir.Expression]) -> Steps:
-        """Reads a key, a constraint, or what follows a column's name. It adds to `checked` and to `keys`."""
-        keyed = not cursor.at
-        while cursor:
-            if cursor.take("CHECK", "AS") and cursor.sees("("):
-                checked.append(queries.expression(cursor.group(), self._notes))
-            elif cursor.take("REFERENCES"):
-                other = cursor.table()
-                parts = tuple(self._key_parts(cursor.group())) if cursor.sees("(") else None
-                if parts is None:
-                    yield ir.Move(other)
-                yield ir.Define(other, parts or ())
-            elif cursor.take("ON DELETE SET DEFAULT", "ON UPDATE SET DEFAULT", "SERIAL DEFAULT VALUE"):
-                continue
-            elif cursor.take("DEFAULT"):
-                checked.append(queries.expression(_default(cursor), self._notes))
-            elif cursor.sees("(") and keyed:
-                for part in self._key_parts(cursor.group()):
-                    (keys if isinstance(part, ir.Reference) else checked).append(part)
-            elif cursor.sees("("):
-                if any(each.kind not in LITERALS and each.key != "," for each in cursor.group().rest()):
-                    raise NotUnderstood("the bastion cannot follow a column's definition")
-            elif cursor:
-                cursor.next()
-
-    def _key_parts(self, cursor: TokenCursor) -> Iterator[ir.Expression]:
-        for part in cursor.parts():
-            if part.sees("("):
-                yield queries.expression(part.group(), self._notes)
-            else:
-                yield self._column(part)
-
-    def _column(self, cursor: TokenCursor) -> ir.Reference:
-        return ir.Reference((column(cursor.dotted()[-1], self._notes),), loose=True)
-
-    def _command(self, name: ir.Name, cursor: TokenCursor) -> Steps:
-        used: list[ir.Expression] = []
-        added: list[str] = []
+    def _command(self, name: ir.Name, cursor: TokenCursor, *, ignoring: bool) -> Steps:
+        elements = ElementTranslator(self._notes, ignoring=ignoring)
         if cursor.has("PARTITION", "PARTITIONING", "VERSIONING"):
             yield ir.Move(name)
             if cursor.has("TABLE", "DIRECTORY", "CONNECTION"):
@@ -144,27 +109,29 @@ class DefinitionTranslator:
         cursor.take(*_EXISTENCE)
         if verb == "ADD":
             for element in cursor.group().parts() if cursor.sees("(") else [cursor.until()]:
-                added += [] if element.sees(*_KEYS) else [column(element.word(), self._notes)]
-                yield from self._element(element, used, used)
+                yield from elements.add(element)
         elif verb in ("MODIFY", "CHANGE") or (verb == "RENAME" and of_column):
-            old = self._column(cursor)
+            old = new = elements.column(cursor)
             cursor.take("TO")
-            if verb != "MODIFY":
-                added.append(self._column(cursor).name[0])
-                yield ir.Move(name, old.name[0], added[0])
-            used.append(old)
-            yield from self._element(cursor, used, used)
+            if verb != "MODIFY" and (new := elements.column(cursor)) != old:
+                yield ir.Move(name, old, new)
+            if verb != "RENAME":
+                yield from elements.modify(name, old, cursor)
         elif verb == "ALTER" and cursor.until("SET DEFAULT") and cursor.take("SET DEFAULT"):
-            used.append(queries.expression(cursor, self._notes))
+            elements.default(cursor)
         elif verb == "RENAME" and not cursor.sees("INDEX", "KEY"):
             cursor.take("TO", "AS", "=")
             yield from self._rename(name, cursor.table())
+        elif verb == "CONVERT TO" and cursor.take("CHARACTER SET UTF8MB4", "CHARSET UTF8MB4"):
+            # Every character fits, and the server widens a column that needs it.
+            _options(cursor)
+            cursor.finish()
         elif verb in ("CONVERT TO", "ORDER BY"):
             yield ir.Move(name)
         elif not verb and not cursor.take("DISABLE KEYS", "ENABLE KEYS", "FORCE"):
             _options(cursor)
             cursor.finish()
-        yield ir.Define(name, tuple(used), columns=tuple(added))
+        yield elements.define(name)
 
     def rename(self, cursor: TokenCursor) -> Steps:
         cursor.need("RENAME TABLE", "RENAME TABLES")
@@ -180,7 +147,7 @@ class DefinitionTranslator:
             raise NotUnderstood("it renames one table twice; use a statement for each")
         self.renamed.append((old, new))
         yield ir.Effect("create", new, "new")
-        yield ir.Move(old, None, new[-1], new[0] if len(new) > 1 else None)
+        yield ir.Move(old, None, new[-1], new[0] if len(new) > 1 else "")
 
     def drop(self, cursor: TokenCursor) -> Steps:
         cursor.need("DROP")
@@ -208,7 +175,8 @@ def _drop_database(name: ir.Name) -> Steps:
     yield ir.Cascade("drop", name, schema=True)
 
 
-def _characteristics(cursor: TokenCursor) -> None:
+def _characteristics(cursor: TokenCursor) -> set[str]:
+    traits = set[str]()
     while True:
         if cursor.take("ALGORITHM =", "SQL SECURITY"):
             cursor.next()
@@ -216,8 +184,10 @@ def _characteristics(cursor: TokenCursor) -> None:
             cursor.next()
             if not cursor.take("( )") and cursor.peek().kind == "variable":
                 cursor.next()
-        elif not cursor.take("UNIQUE", "FULLTEXT", "SPATIAL", "ONLINE", "IGNORE", "AGGREGATE"):
-            return
+        elif trait := cursor.take("UNIQUE", "FULLTEXT", "SPATIAL", "ONLINE", "IGNORE", "AGGREGATE"):
+            traits.add(trait)
+        else:
+            return traits
 
 
 def _options(cursor: TokenCursor) -> None:
@@ -232,18 +202,3 @@ def _options(cursor: TokenCursor) -> None:
             cursor.next()
         else:
             return
-
-
-def _default(cursor: TokenCursor) -> TokenCursor:
-    """MariaDB takes a column or a call here without brackets round it."""
-    start = cursor.at
-    cursor.skip("-", "+")
-    if not cursor.sees("("):
-        first = cursor.next()
-        if first.kind == "sign":
-            raise unexpected(first)
-        while cursor.take(".") or cursor.peek().kind in ("string", "bits"):
-            cursor.next()
-    if cursor.sees("("):
-        cursor.group()
-    return TokenCursor(cursor.tokens[start : cursor.at], cursor.dialect)

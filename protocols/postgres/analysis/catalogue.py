@@ -10,6 +10,7 @@ from typing import Any
 from protocols.contract import FieldMasks, RoughType
 from protocols.contract.tables import Table, TableColumn, TableUse
 from protocols.postgres.analysis import lookups, routines
+from protocols.postgres.analysis.definitions import written_type
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
 from protocols.postgres.analysis.parsing import split
@@ -99,6 +100,7 @@ class StatementCatalogue(LazyCatalogue):
     wanted: set[Fact] = field(default_factory=set)
     cascades: set[ir.Cascade] = field(default_factory=set)
     views: set[str] = field(default_factory=set)
+    named_tables: set[str] = field(default_factory=set)
     tables: set[TableUse] = field(default_factory=set)
     missing: bool = False
     # One of its relations hides another of the same name, further along the search path.
@@ -186,8 +188,9 @@ class StatementCatalogue(LazyCatalogue):
             doubt = f"the view {view.object} names {name[-1]}, which cannot be found" if view else None
             return replace(self.created(name), doubt=doubt)
         relation = self._relation(cache, oid, name)
-        if relation.kind == "view" and view is None:
-            self.views.add(lookups.identifier((relation.schema, relation.name)))
+        if view is None and (relation.kind == "view" or oid in cache.tables):
+            named = self.views if relation.kind == "view" else self.named_tables
+            named.add(lookups.identifier((relation.schema, relation.name)))
         self.met_user_objects = self.met_user_objects or relation.kind != "catalogue"
         return relation
 
@@ -337,8 +340,11 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
             type="json" if is_json else _TYPES.get(category, "other"),
             type_name=type_name,
             value_type=value_type(*under),
+            declared=written_type(
+                type_name.removeprefix("_"), "".join(re.findall(r"\([-\d,]+\)", spelt)), is_array=spelt.endswith("[]")
+            ),
         )
-        for column, is_json, scalar, source, category, primary, *_, under, _, type_name in detail["columns"]
+        for column, is_json, scalar, source, category, primary, *_, spelt, under, _, type_name in detail["columns"]
     )
     relation = Relation(
         schema,

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterator
 
 from protocols.postgres.analysis.queries import QueryTranslator
-from protocols.postgres.analysis.tree import Node, names, relation_name, unwrap
-from protocols.sql import ir
+from protocols.postgres.analysis.tree import Node, literal, names, relation_name, unwrap
+from protocols.sql import column_types, ir
 
 Steps = Iterator[ir.Step]
+Parts = Iterator[ir.Kept | ir.ForeignKey]
 
 _RELATIONS = re.compile(r"OBJECT_(TABLE|VIEW|MATVIEW|FOREIGN_TABLE|SEQUENCE|INDEX)")
 # The name of one of these is its table's name with one more part.
@@ -18,6 +19,24 @@ _PLAIN_CHANGES = re.compile(
     r"|SetCompression|(Alter|Validate|Drop)Constraint|ChangeOwner|ClusterOn|DropCluster|Set(Un)?Logged|DropOids"
     r"|SetAccessMethod|SetTableSpace|(Enable|Disable)\w*(Trig|Rule)\w*|ReplicaIdentity|\w+RowSecurity|\w+Identity)"
 )
+_USING = "a USING that does more than cast"
+_RENAMED_TYPES = {
+    "text": "varchar",
+    "timestamp": "timestamp{} without time zone",
+    "timestamptz": "timestamp{} with time zone",
+}
+
+
+def written_type(name: str, sizes: str, *, is_array: bool) -> str:
+    """A type as `column_types` reads it, from its name in pg_type and its sizes in brackets."""
+    template = _RENAMED_TYPES.get(name, "")
+    return (template.format(sizes) if "{}" in template else (template or name) + sizes) + "[]" * is_array
+
+
+def computes_column(script: ir.Script) -> bool:
+    """Whether it fills a column from others, as a query would."""
+    parts = (part for step in script.steps if isinstance(step, ir.Define) for part in step.parts)
+    return any(isinstance(part, ir.Kept) and part.within == _USING for part in parts)
 
 
 def new_name(variable: Node) -> ir.Name:
@@ -48,36 +67,42 @@ class DefinitionTranslator:
         yield ir.Effect("create", name, "new")
         parents = tuple(relation_name(each["RangeVar"]) for each in body.get("inhRelations", ()))
         yield from (ir.Effect("alter", parent) for parent in parents)
-        expressions = list(self._translator.elements(body.get("partspec", {}).get("partParams")))
-        columns, models = [], []
+        keys = self._translator.elements(body.get("partspec", {}).get("partParams"))
+        parts: list[ir.Kept | ir.ForeignKey] = [ir.Kept(each, "value", "a partition key") for each in keys]
+        columns, models, primary = list[str](), [], list[str]()
         for kind, element in map(unwrap, body.get("tableElts", ())):
             if kind == "TableLikeClause":
                 models.append(relation_name(element["relation"]))
                 continue
-            columns += [element["colname"]] if kind == "ColumnDef" else []
+            own = (element["colname"],) if kind == "ColumnDef" else ()
+            columns += own
             for constraint in _constraints(kind, element):
-                expressions += self._checked(constraint)
-                yield from self._references(constraint)
-        if "partbound" in body:
-            expressions += self._bounds(body["partbound"])
-        yield ir.Define(name, tuple(expressions), True, tuple(columns), (*parents, *models))
+                parts += self._constraint(constraint, own)
+                primary += own or names(constraint.get("keys")) if constraint["contype"] == "CONSTR_PRIMARY" else ()
+        parts += self._bounds(body.get("partbound", {}))
+        yield ir.Define(name, tuple(parts), True, tuple(columns), (*parents, *models), tuple(primary), _literals(body))
 
-    def _bounds(self, bound: Node) -> tuple[ir.Expression, ...]:
+    def _bounds(self, bound: Node) -> tuple[ir.Kept, ...]:
         nodes = (node for key in ("listdatums", "lowerdatums", "upperdatums") for node in bound.get(key, ()))
-        return self._translator.each(node for node in nodes if "ColumnRef" not in node)
+        bounds = self._translator.each(node for node in nodes if "ColumnRef" not in node)
+        return tuple(ir.Kept(each, "value", "a partition's bound") for each in bounds)
 
-    def _checked(self, constraint: Node) -> list[ir.Expression]:
+    def _constraint(self, constraint: Node, column: ir.Name = ()) -> Parts:
+        """`column` is the one in whose definition it stands, if any."""
         translator = self._translator
-        expressions = list(translator.parts(constraint, "raw_expr", "where_clause"))
+        for each in translator.parts(constraint, "raw_expr", "where_clause"):
+            if constraint["contype"] in ("CONSTR_CHECK", "CONSTR_EXCLUSION"):
+                yield ir.Kept(each, "check", "this CHECK" if "raw_expr" in constraint else "this constraint's WHERE")
+            else:
+                yield ir.Kept(each, "value", "a default or a generated column")
+        for name in (*names(constraint.get("keys")), *names(constraint.get("including"))):
+            yield ir.Kept(ir.Reference((name,)), "key", "this constraint")
         for element, operator in (each["List"]["items"] for each in constraint.get("exclusions", ())):
-            expressions.append(ir.Call(translator.elements([element]), ir.Callee("operator", object_name(operator))))
-        return expressions
-
-    def _references(self, constraint: Node) -> Steps:
-        """A foreign key tests its values against the other table's."""
+            compared = ir.Call(translator.elements([element]), ir.Callee("operator", object_name(operator)))
+            yield ir.Kept(compared, "key", "this EXCLUDE constraint")
         if "pktable" in constraint:
-            keys = tuple(ir.Reference((name,)) for name in names(constraint.get("pk_attrs")))
-            yield ir.Define(relation_name(constraint["pktable"]), keys, primary=not keys)
+            own, keys = names(constraint.get("fk_attrs")) or column, names(constraint.get("pk_attrs"))
+            yield ir.ForeignKey(own, relation_name(constraint["pktable"]), keys)
 
     def alter_table(self, body: Node) -> Steps:
         name = relation_name(body["relation"])
@@ -91,17 +116,16 @@ class DefinitionTranslator:
         translator, subtype = self._translator, command["subtype"]
         kind, definition = unwrap(command.get("def", {}))
         if subtype in ("AT_AddColumn", "AT_AddConstraint"):
-            expressions: list[ir.Expression] = []
-            for constraint in _constraints(kind, definition):
-                keys = (key for part in ("keys", "including", "fk_attrs") for key in names(constraint.get(part)))
-                expressions += [*self._checked(constraint), *(ir.Reference((key,)) for key in keys)]
-                yield from self._references(constraint)
-            yield ir.Define(name, tuple(expressions), columns=(definition["colname"],) if kind == "ColumnDef" else ())
+            own = (definition["colname"],) if kind == "ColumnDef" else ()
+            parts = (part for each in _constraints(kind, definition) for part in self._constraint(each, own))
+            yield ir.Define(name, tuple(parts), columns=own, literals=_literals(definition))
         elif subtype == "AT_AlterColumnType":
-            converted = translator.cast(ir.Reference((command["name"],)), definition["typeName"])
-            yield ir.Define(name, (converted, *translator.parts(definition, "raw_default")))
+            yield from self._retype(name, command["name"], definition)
         elif subtype in ("AT_ColumnDefault", "AT_SetExpression"):
-            yield ir.Define(name, translator.parts(command, "def"))
+            kept = (
+                ir.Kept(each, "value", "a default or a generated column") for each in translator.parts(command, "def")
+            )
+            yield ir.Define(name, tuple(kept))
         elif subtype == "AT_DropExpression":
             yield ir.Move(name, command["name"])
         elif _REPARENTING.fullmatch(subtype):
@@ -111,11 +135,37 @@ class DefinitionTranslator:
         elif not _PLAIN_CHANGES.fullmatch(subtype):
             yield ir.Doubt(f"the bastion cannot follow this change to a table ({subtype.removeprefix('AT_')})")
 
+    def _retype(self, name: ir.Name, column: str, definition: Node) -> Steps:
+        """A USING that only casts the column, to its new type or to text, adds nothing but silence about a cut."""
+        type_name, using, cuts = definition["typeName"], definition.get("raw_default", {}), ""
+        written, cast = _type(type_name), using.get("TypeCast")
+        if (
+            cast
+            and _type(cast["typeName"]) == written
+            and names(cast["typeName"]["names"]) == names(type_name["names"])
+        ):
+            using = cast["arg"]
+            cuts = "Leave USING out, so that a value that is too long is an error" * column_types.is_text(written)
+        if written.removesuffix("[]") in ("char", "name"):
+            cuts = "Use varchar"
+        own = ir.Reference((column,))
+        source = self._translator.expression(using) if using else own
+        if isinstance(source, ir.Call) and (source.role, source.arguments) == ("text", (own,)):
+            yield ir.Retype(name, column, "varchar", source.callee)
+            source = own
+        if source == own:
+            yield ir.Retype(name, column, written, ir.Callee("type", names(type_name["names"])), cuts)
+        else:
+            values = (self._translator.cast(source, type_name), own)
+            yield ir.Define(name, tuple(ir.Kept(each, "value", _USING) for each in values))
+
     def create_index(self, body: Node) -> Steps:
         name, translator = relation_name(body["relation"]), self._translator
         elements = translator.elements([*body["indexParams"], *body.get("indexIncludingParams", ())])
+        keys = (ir.Kept(each, "key", "an index on this expression") for each in elements)
+        where = (ir.Kept(each, "check", "this index's WHERE") for each in translator.parts(body, "whereClause"))
         yield ir.Effect("create", name)
-        yield ir.Define(name, (*elements, *translator.parts(body, "whereClause")))
+        yield ir.Define(name, (*keys, *where), literals=_literals(body))
 
     def create_view(self, body: Node) -> Steps:
         yield ir.Effect("create", new_name(body["view"]), "new")
@@ -127,7 +177,7 @@ class DefinitionTranslator:
     def create_domain(self, body: Node) -> Steps:
         name = names(body["domainname"])
         yield ir.Effect("create", name, "plain")
-        checks = (each for node in body.get("constraints", ()) for each in self._checked(node["Constraint"]))
+        checks = (each for node in body.get("constraints", ()) for each in self._constraint(node["Constraint"]))
         yield ir.Define(name, tuple(checks), new=True)
 
     def rename(self, body: Node) -> Steps:
@@ -162,3 +212,15 @@ class DefinitionTranslator:
 
 def _constraints(kind: str, element: Node) -> list[Node]:
     return [each["Constraint"] for each in element.get("constraints", ())] if kind == "ColumnDef" else [element]
+
+
+def _type(type_name: Node) -> str:
+    sizes = ",".join(literal(each) or "?" for each in type_name.get("typmods", ()))
+    return written_type(names(type_name["names"])[-1], sizes and f"({sizes})", is_array="arrayBounds" in type_name)
+
+
+def _literals(node: object) -> tuple[tuple[int, str], ...]:
+    if isinstance(node, dict) and "A_Const" in node:
+        return () if (text := literal(node)) is None else ((node["A_Const"].get("location", 0), text),)
+    inside = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+    return tuple(found for each in inside for found in _literals(each))

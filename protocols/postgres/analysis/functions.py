@@ -102,12 +102,18 @@ def judge(callee: Callee, candidates: Sequence[Candidate], vouched: Sequence[str
     outputs = {_outputs(each) for each in candidates}
     return Routine(
         doubt,
-        builtin=all(each.builtin or each.private for each in candidates),
+        builtin=all(each.builtin or each.private for each in candidates) or _is_citext(callee, candidates),
         returns_set=any(each.returns_set for each in candidates),
         tests=bool(_TESTING.fullmatch(name)) or any(each.result == "domain" for each in candidates),
         outputs=outputs.pop() if len(outputs) == 1 else None,
         follows=all(each.result in ("scalar", "follows") and not each.outputs for each in candidates),
     )
+
+
+def _is_citext(callee: Callee, candidates: Sequence[Candidate]) -> bool:
+    """The extension's type holds any text as it is, like the server's own. It is known by its casts."""
+    is_sole = (callee.kind, callee.name[-1]) == ("type", "citext") and len({each.schema for each in candidates}) == 1
+    return is_sole and any(each.extension == "citext" for each in candidates)
 
 
 def _outputs(candidate: Candidate) -> tuple[str, ...] | None:

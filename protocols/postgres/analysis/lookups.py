@@ -98,7 +98,7 @@ _RELATION_DETAIL = _qualified(f"""(
                 (SELECT @pg_get_expr(adbin, adrelid) FROM @pg_attrdef
                  WHERE (attgenerated <> '') AND (adrelid = k) AND (adnum = attnum)), t.typcategory,
                 EXISTS (SELECT FROM @pg_index WHERE (indrelid = k) AND indisprimary AND (attnum = ANY (indkey))),
-                {_VALUE_TYPE}, attnum, t.typname)
+                @format_type(atttypid, atttypmod), {_VALUE_TYPE}, attnum, t.typname)
             FROM @pg_attribute, @pg_type t
             WHERE (attrelid = k) AND (attnum > 0::@int2) AND (t.oid = atttypid) AND NOT attisdropped ORDER BY attnum),
         'definition', CASE WHEN (c.oid >= 16384::@oid) AND c.relhasrules AND NOT EXISTS (

@@ -121,8 +121,9 @@ def test_masks_follow_renames_until_the_policy_does(server, open_shop):
     assert is_masked(ask("select * from clients where contact = 'z-at-home'"))
     with pytest.raises(ERRORS, match="masked column"):
         ask("select 1 from clients where holder like 'Z%'")
-    with pytest.raises(ERRORS, match="cannot be renamed"):
-        ask(rename("clients", "holder", "free"))
+    ask(rename("clients", "holder", "free"))
+    assert is_masked(ask("select * from clients"))
+    ask(rename("clients", "free", "holder"))
     ask("select no, holder from clients")
     until(lambda: "select no, holder" in shop.bastion.local("audit", "subject", "1", "--json"), "the read")
     assert shop.bastion.event("action", text="select no, holder from clients")["touches"] == ["name"]

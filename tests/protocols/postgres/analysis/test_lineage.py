@@ -155,7 +155,6 @@ alter table customers alter shout drop expression
 create or replace view people as select id, city as label, city::varchar(80) as email, city, city as plan from customers
 alter table customers rename to clients
 alter table customers set schema other
-alter table orders set schema other
 alter table events detach partition events_1
 alter table cats no inherit animals
 alter schema public rename to old
