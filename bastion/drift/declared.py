@@ -18,6 +18,9 @@ def renamed(known: KnownTable, rename: TableRename) -> KnownTable:
     """The table as it will be."""
     names, former, columns = dict(rename.columns), dict[str, tuple[FormerName, ...]](), []
     for column in known.table.columns:
+        if column.name in names.values() and column.name not in names:
+            # Either the statement drops it, or it fails.
+            continue
         was, now = ColumnName(*known.name, column.name), ColumnName(*rename.new, names.get(column.name, column.name))
         earlier = known.former.get(column.name, ())
         if was != now:
@@ -64,9 +67,13 @@ def settling(
             waiting.append(each)
     tables = {each.name: each for each in catalogue.tables}
     exact = [each for each in done if not each.before.id and _is_known(each.before, tables)]
-    after = {
-        each.after.name: with_former_names(each.after, [*filter(None, [tables.get(each.after.name)])]) for each in exact
-    }
+    after = {}
+    for each in exact:
+        known, table = each.after, seen.get(each.after.name)
+        if table and outcomes.get(each.key) and _shared_columns(known.table, table) == dict(known.shape).keys():
+            # Every column is accounted for, so any other is new, wherever the statement has put it.
+            known = replace(known, table=table)
+        after[known.name] = with_former_names(known, [tables[known.name]] if known.name in tables else [])
     gone = {each.before[:2] for each in exact} - seen.keys()
     kept = tuple(each for name, each in (tables | after).items() if name not in gone)
     return replace(catalogue, tables=kept, declared=tuple(waiting)), [each.after for each in done]
@@ -79,7 +86,8 @@ def _is_known(table: Table, tables: Mapping[TableName, KnownTable]) -> bool:
 def _is_shown(rename: DeclaredRename, seen: Mapping[TableName, Table], *, is_over: bool) -> bool:
     before, after = rename.before, rename.after.table
     table = seen.get(after[:2]) or seen.get(folded(after[:2]))
-    moved = {old.name: new.name for old, new in zip(before.columns, after.columns, strict=True) if old != new}
+    numbered = {column.number: column.name for column in before.columns}
+    moved = {numbered[new.number]: new.name for new in after.columns if numbered[new.number] != new.name}
     if table is None or table.id != after.id or not _shared_columns(after, table).issuperset(moved.values()):
         return False
     if after.id or is_over:

@@ -1,7 +1,9 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from protocols.contract import Code, Malformed, Outcome, Permit, Refused, Session
+from protocols.contract.shapes import RenameFollower
 from protocols.database.results import ResultFilter, masked_text
 from protocols.mysql import computed_settings, errors, wire
 from protocols.mysql.analysis import show
@@ -45,6 +47,8 @@ class Execution(ResultFilter):
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
         self._deferred: DeferredCommit | None = None
+        # It reports the outcome of renames that were declared.
+        self._conclude: partial[Awaitable[None]] | None = None
         self._context = context
         self._binary = binary
         self._sensitive = analysis.may_quote_masked(context.session.view)
@@ -52,22 +56,8 @@ class Execution(ResultFilter):
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
-        follower = self._context.session.view.fields.follow_renames
-        if not (self.analysis.renames and follower):
-            return await self._run(commands, more, local_file)
-        try:
-            key = await follower.declare(self.analysis.renames)
-            if not await self.analysis.catalogue.unchanged():
-                await follower.conclude(key, succeeded=False)
-                raise self._context.session.refuse(Code.CHANGING, CHANGED)
-        except Refused as refusal:
-            self.permit.finish(Outcome("failed", reason=str(refusal)))
-            raise
-        succeeded = await self._run(commands, more, local_file)
-        await follower.conclude(key, succeeded=self.ran)
-        return succeeded
-
-    async def _run(self, commands: Sequence[bytes], more: bool, local_file: str | None) -> bool:
+        if self.analysis.renames and (follower := self._context.session.view.fields.follow_renames):
+            await self._or_fail(self._declare_renames(follower))
         server, guard = self._context.server, self._context.read_only
         await guard.before_any(self.analysis)
         if self.analysis.action.kept_read_only:
@@ -99,6 +89,12 @@ class Execution(ResultFilter):
         except Refused as refusal:
             self.permit.finish(Outcome("failed", reason=str(refusal)))
             raise
+
+    async def _declare_renames(self, follower: RenameFollower) -> None:
+        self._conclude = partial(follower.conclude, await follower.declare(self.analysis.renames))
+        if not await self.analysis.catalogue.unchanged():
+            await self._conclude(succeeded=False)
+            raise self._context.session.refuse(Code.CHANGING, CHANGED)
 
     async def _defer_commit(self) -> None:
         if table := self.analysis.irreversible_table:
@@ -182,6 +178,8 @@ class Execution(ResultFilter):
             client.send(shown)
         if error or self.withheld or not self.cursor:
             self.close()
+        if self._conclude:
+            await self._conclude(succeeded=not error)
         await client.flush()
         return not (error or self.withheld)
 

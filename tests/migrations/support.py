@@ -26,7 +26,7 @@ class Site:
             "roles": {"auditor": ["security"]},
             "grant": [
                 {"id": "all", "groups": ["staff"], **on, "logins": ["app"], "verbs": ["read", "write", "admin"]},
-                {"id": "web", "users": ["web"], **on, "reveal": ["secret"], "filter": sorted({*fields.values()})},
+                {"id": "web", "users": ["web"], **on, "reveal": ["secret"], "filter": sorted({*fields.values()}) or None},
             ],
             "mask": [{"id": "people", **on, "fields": fields, "searchable": searchable, "detect": ["all"]}],
         }

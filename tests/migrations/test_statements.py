@@ -31,6 +31,7 @@ ALTER TABLE cards ADD COLUMN user_id int, ADD CONSTRAINT owner FOREIGN KEY (user
 ALTER TABLE cards DROP CONSTRAINT fkey
 CREATE EXTENSION citext
 ALTER TABLE users ALTER COLUMN email TYPE citext
+ALTER TABLE users ALTER COLUMN email TYPE text
 CREATE INDEX IF NOT EXISTS live ON users (email) WHERE city IS NULL
 alter table "users" rename "name" to "c1"
 ALTER TABLE "users" RENAME TO "t1"
@@ -84,8 +85,8 @@ def test_a_rename_is_followed_exactly_and_errors_show_no_value(open_site):
 
 
 @pytest.mark.slow
-def test_detected_columns_of_a_table_with_no_field_are_kept_out_of_errors(open_site):
-    site = open_site({"users.name": "name"}, SCHEMA)
+def test_detected_columns_are_kept_out_of_errors(open_site):
+    site = open_site({}, SCHEMA)
     ask = site.session()
     retype = "alter mother_name type int using mother_name::int" if site.is_postgres else "modify mother_name int"
     for sql in ("create unique index one on cards (mother_name)", f"alter table cards {retype}"):
