@@ -48,7 +48,7 @@ class Execution(ResultFilter):
         self.ran = True
         self._deferred: DeferredCommit | None = None
         # It reports the outcome of renames that were declared.
-        self._conclude: partial[Awaitable[None]] | None = None
+        self._conclude: Callable[..., Awaitable[None]] | None = None
         self._context = context
         self._binary = binary
         self._sensitive = analysis.may_quote_masked(context.session.view)

@@ -9,6 +9,7 @@ import pymysql
 from django.conf import settings
 from django.core import mail
 from django.core.management import call_command
+from django.test import Client
 
 PASSWORD, NEW_PASSWORD = "correct horse battery", "another long phrase"
 urlpatterns = []
@@ -39,14 +40,17 @@ def configure(database):
     django.setup()
 
 
-def visit():
-    """Returns what the pages showed."""
+def serve():
     from django.contrib import admin
-    from django.contrib.auth.models import User
-    from django.test import Client
     from django.urls import include, path
 
     urlpatterns.extend([path("admin/", admin.site.urls), path("accounts/", include("django.contrib.auth.urls"))])
+
+
+def visit_admin():
+    """Returns what the pages showed."""
+    from django.contrib.auth.models import User
+
     User.objects.create_superuser("root", "root@example.com", PASSWORD)
     person = User.objects.create_user("u2", "zuleica@example.com", PASSWORD, first_name="Zuleica", last_name="Quaresma")
     client, seen = Client(), {}
@@ -55,23 +59,26 @@ def visit():
     for name, url in (("list", "/admin/auth/user/"), ("search", "/admin/auth/user/?q=quares"), ("form", page)):
         seen[name] = client.get(url).content.decode()
 
-    visitor = Client()
-    visitor.post("/accounts/password_reset/", {"email": "ZULEICA@example.com"})
-    seen["letters"] = [letter.to for letter in getattr(mail, "outbox", ())]
-    if seen["letters"]:
-        form = visitor.get(re.search(r"/accounts/reset/\S+", mail.outbox[0].body)[0]).url
-        seen["reset"] = visitor.post(form, {"new_password1": NEW_PASSWORD, "new_password2": NEW_PASSWORD}).status_code
-        seen["new login"] = visitor.login(username="u2", password=NEW_PASSWORD)
-
     typed = {"username": "u2", "first_name": "Odete", "last_name": "Vilaverde", "email": "odete@example.com"}
     typed |= {"is_active": "on", "date_joined_0": "2020-01-02", "date_joined_1": "03:04:05"}
     seen["edit"] = client.post(page, typed).status_code
     return seen
 
 
+def reset_password():
+    visitor = Client()
+    seen = {"asked": visitor.post("/accounts/password_reset/", {"email": "ODETE@example.com"}).status_code}
+    for letter in getattr(mail, "outbox", ()):
+        form = visitor.get(re.search(r"/accounts/reset/\S+", letter.body)[0]).url
+        visitor.post(form, {"new_password1": NEW_PASSWORD, "new_password2": NEW_PASSWORD})
+        seen |= {"to": letter.to, "logs in": visitor.login(username="u2", password=NEW_PASSWORD)}
+    return seen
+
+
 if __name__ == "__main__":
     configure(json.loads(sys.argv[1]))
-    if sys.argv[2] == "visit":
+    if visit := {"admin": visit_admin, "reset": reset_password}.get(sys.argv[2]):
+        serve()
         print(json.dumps(visit()))
     else:
         call_command(*sys.argv[2:])

@@ -8,8 +8,8 @@ import pymysql
 from tests.harness import mysql, postgres
 
 ERRORS = (psycopg.Error, pymysql.Error)
-# The first may change tables. The second may also check passwords and search, as an application does.
-USERS = {"ana": ["staff"], "web": ["staff"], "rita": ["security"]}
+# Staff may change tables. "web" may also check passwords and search, and "mailer" may read addresses.
+USERS = {"ana": ["staff"], "web": ["staff"], "mailer": ["staff"], "rita": ["security"]}
 
 
 class Site:
@@ -26,7 +26,14 @@ class Site:
             "roles": {"auditor": ["security"]},
             "grant": [
                 {"id": "all", "groups": ["staff"], **on, "logins": ["app"], "verbs": ["read", "write", "admin"]},
-                {"id": "web", "users": ["web"], **on, "reveal": ["secret"], "filter": sorted({*fields.values()}) or None},
+                {
+                    "id": "web",
+                    "users": ["web"],
+                    **on,
+                    "reveal": ["secret"],
+                    "filter": sorted({*fields.values()}) or None,
+                },
+                {"id": "mailer", "users": ["mailer"], **on, "reveal": ["secret", "email"]},
             ],
             "mask": [{"id": "people", **on, "fields": fields, "searchable": searchable, "detect": ["all"]}],
         }

@@ -27,12 +27,13 @@ def manage(site, user, *arguments):
 def test_migrate_from_empty_use_the_admin_and_migrate_back(open_site):
     site = open_site(FIELDS, searchable=["email"])
     assert "auth.0012_alter_user_first_name_max_length... OK" in manage(site, "ana", "migrate")
-    seen = json.loads(manage(site, "web", "visit"))
-    print({k: v for k, v in seen.items() if k not in ("list", "search", "form")})
+    seen = json.loads(manage(site, "web", "admin"))
     assert seen["login"] == seen["edit"] == 302
     assert "2 users" in seen["list"] and "1 result" in seen["search"] and 'value="***"' in seen["form"]
     assert not any(value in json.dumps(seen).lower() for value in ("zuleica", "quaresma"))
-    assert len(seen["letters"]) == 1 and seen["reset"] == 302 and seen["new login"]
+    # Django finds the user, but writes only to an address that it can read.
+    assert json.loads(manage(site, "ana", "reset")) == {"asked": 302}
+    assert json.loads(manage(site, "mailer", "reset")) == {"asked": 302, "to": ["odete@example.com"], "logs in": True}
     people = "select first_name, last_name, email from auth_user where username = 'u2'"
     assert site.direct(people) == [("Odete", "Vilaverde", "odete@example.com")]
 
