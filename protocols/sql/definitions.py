@@ -43,7 +43,10 @@ class DefinitionEvaluator:
         taken = {column.name for column in columns} | {move.name for move in self._moves if move.column}
         # A column that is added to a parent, or to a child, may be merged with one that has values.
         empty = set() if relation.children or parents else set(self._added) - taken
-        columns += [Attribute(name, "json", primary=name in define.primary) for name in dict.fromkeys((*self._added, *define.columns))]
+        columns += [
+            Attribute(name, "json", primary=name in define.primary)
+            for name in dict.fromkeys((*self._added, *define.columns))
+        ]
         family = [name for each in parents for name in ((each.schema, each.name), *each.parents)]
         relation = replace(relation, columns=tuple(columns), parents=(*relation.parents, *family))
         scope = self._scope(relation)
