@@ -1,6 +1,6 @@
 """The index keys and CHECK conditions that cannot be tuned to spell out a masked value."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 
 from protocols.sql import ir
@@ -26,24 +26,25 @@ def folded_column(expression: ir.Expression) -> ir.Reference | None:
 
 def without_plain_tests(
     check: ir.Expression,
-    literals: Mapping[int, str],
     replacement: Callable[[ir.Expression, ir.Reference], ir.Expression],
 ) -> ir.Expression:
     """Replaces each test of whether a column is empty, negative, unusually long or not JSON."""
     if isinstance(check, ir.Call) and name_of(check.callee) in ("and", "or", "not"):
-        return replace(check, arguments=tuple(without_plain_tests(e, literals, replacement) for e in check.arguments))
-    column = _tested_column(check, literals)
+        return replace(check, arguments=tuple(without_plain_tests(e, replacement) for e in check.arguments))
+    column = _tested_column(check)
     return replacement(check, column) if column else check
 
 
-def _tested_column(test: ir.Expression, literals: Mapping[int, str]) -> ir.Reference | None:
+def _tested_column(
+    test: ir.Expression,
+) -> ir.Reference | None:
     match test:
         case ir.Call((only,), callee) if _calls(callee, _VALIDITY):
             return folded_column(only)
         case ir.Call((left, right), ir.Callee("operator", (sign,))) | ir.Equal(left, (right,), ir.Callee(_, (sign,))):
             while isinstance(right, ir.Call) and _is_plain_cast(right):
                 right = right.arguments[0]
-            bound = literals.get(right.place) if isinstance(right, ir.Constant) and right.place is not None else None
+            bound = right.text if isinstance(right, ir.Constant) else None
             if bound is None or sign not in ("<>", ">", ">=", "<", "<="):
                 return None
             if isinstance(left, ir.Call) and len(left.arguments) == 1 and _calls(left.callee, _LENGTHS):

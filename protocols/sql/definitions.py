@@ -60,7 +60,7 @@ class DefinitionEvaluator:
             elif part.role == "key":
                 self._key(part, scope)
             else:
-                self._check(part, scope, empty, dict(define.literals))
+                self._check(part, scope, empty)
 
     def _scope(self, relation: Relation) -> Scope:
         """In a statement that renames a column, its new name may mean either that column or the name's last holder."""
@@ -87,11 +87,11 @@ class DefinitionEvaluator:
     def _infer(self, value: Value, what: str, instead: str) -> None:
         self._findings.read(value)
         if kinds := self._findings.limited(value):
-            self._findings.infer(kinds, f"{what} could be used to find out {_named(value, kinds)}. {instead}")
+            self._findings.infer(kinds, f"{what} could be used to find out {self._findings.named(value)}. {instead}")
 
     def _refuse(self, value: Value, what: str, instead: str) -> None:
         if kinds := self._findings.limited(value):
-            self._findings.add_leak(f"{what} {_named(value, kinds)}. {instead}", kinds)
+            self._findings.add_leak(f"{what} {self._findings.named(value)}. {instead}", kinds)
 
     def _key(self, key: ir.Kept, scope: Scope) -> None:
         if isinstance(key.of, ir.Reference) and not scope.ranges[0].shape.named(key.of.name[-1]):
@@ -103,7 +103,7 @@ class DefinitionEvaluator:
         else:
             self._judge(key, key.of, scope, _INDEXES)
 
-    def _check(self, check: ir.Kept, scope: Scope, empty: set[str], literals: dict[int, str]) -> None:
+    def _check(self, check: ir.Kept, scope: Scope, empty: set[str]) -> None:
         def harmless(test: ir.Expression, column: ir.Reference) -> ir.Expression:
             value = self._value(column, scope)
             if not value.kinds or value.derived or (value.attribute and value.attribute.type == "boolean"):
@@ -115,7 +115,7 @@ class DefinitionEvaluator:
             # Every value that the column will ever hold has passed it, so trying it again tells nothing.
             self._understand(check.of, scope)
         else:
-            self._judge(check, constraints.without_plain_tests(check.of, literals, harmless), scope, _CHECKS)
+            self._judge(check, constraints.without_plain_tests(check.of, harmless), scope, _CHECKS)
 
     def _judge(self, part: ir.Kept, expression: ir.Expression, scope: Scope, instead: str) -> None:
         earlier, value = self._findings.leak, self._value(expression, scope)
@@ -226,9 +226,3 @@ class DefinitionEvaluator:
 
 def _clash(values: Sequence[Value]) -> bool:
     return len({value.masking for value in values}) > 1
-
-
-def _named(value: Value, kinds: frozenset[str]) -> str:
-    columns = sorted({column for _, column in value.origins if column})
-    listed = ", ".join(sorted(kinds))
-    return f"the masked column {columns[0]} ({listed})" if len(columns) == 1 else f"a masked column ({listed})"

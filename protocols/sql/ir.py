@@ -438,8 +438,6 @@ class Define:
     parents: tuple[Name, ...] = ()
     # Those of `columns` that it makes the primary key.
     primary: tuple[str, ...] = ()
-    # The place and text of each literal in its conditions.
-    literals: tuple[tuple[int, str], ...] = ()
 
 
 @dataclass(frozen=True)

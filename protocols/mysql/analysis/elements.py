@@ -32,10 +32,9 @@ class ElementTranslator:
         self._ignoring = ignoring
         self.columns: list[str] = []
         self._parts: list[ir.Kept | ir.ForeignKey] = []
-        self._literals: list[tuple[int, str]] = []
 
     def define(self, table: ir.Name, *, new: bool = False) -> ir.Define:
-        return ir.Define(table, tuple(self._parts), new, tuple(self.columns), literals=tuple(self._literals))
+        return ir.Define(table, tuple(self._parts), new, tuple(self.columns))
 
     def column(self, cursor: TokenCursor) -> str:
         return writes.column(cursor.dotted()[-1], self._notes)
@@ -101,7 +100,7 @@ class ElementTranslator:
                 if word == "AS":
                     self.default(inside)
                 else:
-                    self._check(inside)
+                    self._keep(ir.Kept(queries.expression(inside, self._notes), "check", "this CHECK"))
             elif cursor.take("REFERENCES"):
                 other = cursor.table()
                 if cursor.sees("("):
@@ -120,13 +119,6 @@ class ElementTranslator:
                 _only_literals(cursor.group())
             elif cursor:
                 cursor.next()
-
-    def _check(self, cursor: TokenCursor) -> None:
-        for place, token in enumerate(cursor.tokens):
-            # Strings that follow one another are one.
-            if token.kind in ("string", "number") and cursor.peek(place + 1).kind != "string":
-                self._literals.append((token.start, value(token, cursor.dialect)))
-        self._keep(ir.Kept(queries.expression(cursor, self._notes), "check", "this CHECK"))
 
 
 def _reference(column: str) -> ir.Reference:

@@ -80,7 +80,7 @@ class DefinitionTranslator:
                 parts += self._constraint(constraint, own)
                 primary += own or names(constraint.get("keys")) if constraint["contype"] == "CONSTR_PRIMARY" else ()
         parts += self._bounds(body.get("partbound", {}))
-        yield ir.Define(name, tuple(parts), True, tuple(columns), (*parents, *models), tuple(primary), _literals(body))
+        yield ir.Define(name, tuple(parts), True, tuple(columns), (*parents, *models), tuple(primary))
 
     def _bounds(self, bound: Node) -> tuple[ir.Kept, ...]:
         nodes = (node for key in ("listdatums", "lowerdatums", "upperdatums") for node in bound.get(key, ()))
@@ -118,7 +118,7 @@ class DefinitionTranslator:
         if subtype in ("AT_AddColumn", "AT_AddConstraint"):
             own = (definition["colname"],) if kind == "ColumnDef" else ()
             parts = (part for each in _constraints(kind, definition) for part in self._constraint(each, own))
-            yield ir.Define(name, tuple(parts), columns=own, literals=_literals(definition))
+            yield ir.Define(name, tuple(parts), columns=own)
         elif subtype == "AT_AlterColumnType":
             yield from self._retype(name, command["name"], definition)
         elif subtype in ("AT_ColumnDefault", "AT_SetExpression"):
@@ -165,7 +165,7 @@ class DefinitionTranslator:
         keys = (ir.Kept(each, "key", "an index on this expression") for each in elements)
         where = (ir.Kept(each, "check", "this index's WHERE") for each in translator.parts(body, "whereClause"))
         yield ir.Effect("create", name)
-        yield ir.Define(name, (*keys, *where), literals=_literals(body))
+        yield ir.Define(name, (*keys, *where))
 
     def create_view(self, body: Node) -> Steps:
         yield ir.Effect("create", new_name(body["view"]), "new")
@@ -217,10 +217,3 @@ def _constraints(kind: str, element: Node) -> list[Node]:
 def _type(type_name: Node) -> str:
     sizes = ",".join(literal(each) or "?" for each in type_name.get("typmods", ()))
     return written_type(names(type_name["names"])[-1], sizes and f"({sizes})", is_array="arrayBounds" in type_name)
-
-
-def _literals(node: object) -> tuple[tuple[int, str], ...]:
-    if isinstance(node, dict) and "A_Const" in node:
-        return () if (text := literal(node)) is None else ((node["A_Const"].get("location", 0), text),)
-    inside = node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
-    return tuple(found for each in inside for found in _literals(each))
