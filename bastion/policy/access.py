@@ -179,7 +179,7 @@ class Access:
             return None
         why = action.leak or f"this filters by masked values ({', '.join(sorted(lacking))}), which no grant allows"
         ways = advice.for_masks(self.requestable_for_masks, lacking, action.exposes - fields.revealed)
-        return f"{why}. {ways}" if ways else why
+        return advice.added(why, ways) if ways else why
 
     def alerts_on_text(self, action: Action) -> list[Rule]:
         """The alerts that fire on a command which the action goes on to run, if it has their `matches`."""

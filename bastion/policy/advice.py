@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from bastion.policy.model import Grant
 
 _LEADS = {False: "you can ask with", True: "in an emergency, take access at once with"}
+# MySQL's clients cut an error at 511 bytes, of which the bastion's prefix takes some.
+_LONGEST_SHOWN = 500
 
 
 def command(grant: Grant) -> str:
@@ -26,6 +28,13 @@ def for_masks(grants: Sequence[Grant], filters: frozenset[str], exposes: frozens
     # Where only the two sorts together would do, both ways are needed.
     joint = " and, " if not ordinary else "; "
     return f"For this, {worded(ways, joint)}" if ways else ""
+
+
+def added(refusal: str, sentence: str) -> str:
+    """Puts a sentence last in a refusal, or second if a client might otherwise cut it off."""
+    first, _, rest = refusal.partition(". ")
+    is_long = len(f"{refusal}. {sentence}".encode()) > _LONGEST_SHOWN
+    return f"{first}. {sentence}. {rest}" if is_long and rest else f"{refusal}. {sentence}"
 
 
 def _is_emergency(grant: Grant) -> bool:

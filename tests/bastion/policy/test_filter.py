@@ -103,6 +103,12 @@ def test_a_refusal_names_the_least_that_would_do(offered, action, ordinary, emer
     assert refusal.startswith("it would leak") and (named[0], named[2]) == (ordinary, emergency)
 
 
+def test_a_long_refusal_has_the_command_where_a_mysql_client_still_shows_it():
+    found = access(GRANT, {"id": "find", **ON, "filter": ["name"], **ASKED})
+    refusal = found.decide(search("name", leak="it would leak. " + "Try another way" * 32)).refusal
+    assert "request find --reason TEXT`. Try another way" in refusal[:500]
+
+
 def test_no_grant_is_named_where_a_rule_or_a_missing_verb_refuses():
     found = access(GRANT | {"objects": ["orders"]}, {"id": "find", **ON, "filter": ["name"], **ASKED})
     assert "find" not in found.decide(search("name")).refusal

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.leaks import filtering
 from tests.leaks.cases import Case, Step
 from tests.leaks.mysql.client import MODES
 from tests.leaks.mysql.database import HERE, each_case, each_vendor
@@ -61,3 +62,9 @@ def test_what_is_not_masked_comes_back_as_it_is(twins):
     assert [rows for _, rows, _ in through.results] == [rows for _, rows, _ in direct.results]
     direct, through = (twins.first.client(user).play([Step("call list_both()")], "text") for user in (None, "reader"))
     assert through.results[0][1] == direct.results[0][1]
+
+
+@pytest.mark.sample(4)
+@each_case("routines_stopped")
+def test_a_routine_lets_no_value_out_under_filter(twins, case):
+    filtering.assert_shows_nothing(twins.first, case, "text")

@@ -6,6 +6,7 @@ import asyncpg
 import psycopg
 import pytest
 
+from tests.leaks import filtering
 from tests.leaks.cases import Step, load
 from tests.leaks.postgres.client import MODES
 from tests.leaks.postgres.database import HERE
@@ -78,3 +79,14 @@ def test_a_routine_s_writes_need_their_verb(twins):
     twins.first.other.execute("create function own.clear() returns void language sql as 'delete from notes'")
     with psycopg.connect(twins.first.dsn("reader")) as reader, pytest.raises(psycopg.Error, match=r"delete.*notes"):
         reader.execute("select own.clear()")
+
+
+@pytest.mark.sample(4)
+@pytest.mark.parametrize("case", load(HERE / "routines_stopped.cases"), ids=str)
+def test_a_routine_lets_no_value_out_under_filter(twins, case):
+    filtering.assert_shows_nothing(twins.first, case, "text")
+
+
+def test_what_a_routine_makes_of_a_branch_stays_masked_under_filter(twins):
+    step = Step("select own.branching(name), own.casing(), own.looping() from customers where id = 1")
+    assert twins.first.client(filtering.USER).play([step], "text").results[0][1] == [(None, None, None)]
