@@ -33,8 +33,8 @@ _BETWEEN_CELLS = b"\n\x1e\n"
 _KNOWN_BY_PLACE = frozenset({"name", "address", "birthdate", "health"})
 # Clients write values of these sorts back with the words that they read.
 _SPELT_ONE_WAY = ("text", "json", "uuid", "number", "date", "enum", "set")
-# A value of these sorts would not be valid with a stand-in for only a part of it.
-_OF_ONE_PIECE = ("number", "real", "double", "enum", "set", "uuid", "date", "bytea")
+# Only a value of these sorts stays valid with a stand-in for just a part of it.
+_FREE_FORM = ("text", "json", "bytes", "markup", "unknown")
 _WORD = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 
 
@@ -243,7 +243,7 @@ class RowMasker:
                 continue
             self._count(column, len(cell), found)
             hidden = frozenset(span[2] for span in found) - masker.plan.reveal
-            if column.stored and column.stored.sort in _OF_ONE_PIECE and masker.fakes(hidden):
+            if column.stored and column.stored.sort not in _FREE_FORM and masker.fakes(hidden):
                 changed[row] = self._field(column, hidden, [cell])[0], self._stored.apply(cell, found)
                 continue
             shown = masker.apply(cell, found)

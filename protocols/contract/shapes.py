@@ -20,7 +20,8 @@ ANY_DEPTH = "**"
 # `bit string` come spelt out, while `bytes`, `bit field` and `geometry` come raw.
 ValueSort = Literal[
     "text", "json", "uuid", "number", "real", "double", "money", "date", "year", "time", "parts", "boolean", "enum",
-    "set", "network", "hexadecimal", "bit string", "bytea", "bytes", "bit field", "geometry", "unknown",
+    "set", "network", "hexadecimal", "bit string", "bytea", "bytes", "bit field", "geometry", "lexemes", "markup",
+    "range", "unknown",
 ]  # fmt: skip
 
 

@@ -10,7 +10,7 @@ _TEXT, _BINARY = 0, 1
 _JSONB = 3802
 _INTERVAL = 1186
 # The two formats are the same for these.
-_AS_TEXT = ("text", "enum", "json")
+_AS_TEXT = ("text", "enum", "json", "markup")
 
 
 def _converted(type_id: int, data: bytes, source: int) -> bytes | None:

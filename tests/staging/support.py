@@ -58,6 +58,9 @@ _POSTGRES = [
     ("jsonb[]", """array['{"a": 15}'::jsonb]"""),
     ("bytea", r"'\x00ff5c'"),
     ("inet", "'10.1.2.3'"),
+    ("tsvector", "'ana:1A souza:2'"),
+    ("xml", """'<a b="Ana">Souza &amp; Co</a>'"""),
+    ("daterange", "'[1984-02-01,1985-03-04)'"),
     ("interval", "'1 year 2 days 03:04:05'"),
 ]
 _MYSQL = [
@@ -119,6 +122,9 @@ class Shop:
         orders = [(row[0], row[2], cpf.format(f"{row[3]:011}")) for row in people]
         rows = f"insert into customers values {str(people)[1:-1]}; insert into orders values {str(orders)[1:-1]};"
         schema = _SCHEMA.format(json="jsonb" if self.is_postgres else "json")
+        if self.is_postgres:
+            # The detectors take what follows this word for a secret.
+            samples += "create table films (words tsvector not null); insert into films values ('secret:12 shark:3A');"
         self.database = server.database(_TYPES * self.is_postgres + schema + rows + samples)
 
     def way(self, bastion, client, target, login="reader"):

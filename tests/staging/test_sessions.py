@@ -15,7 +15,9 @@ def test_both_wire_formats_give_the_same_stand_ins(shop, bastion, client):
     way = shop.way(bastion, client, "listed")
     with closing(shop.connect(way) if shop.is_postgres else way.connector(database=shop.database.name)) as connection:
         # In binary, Connector/Python cannot read a YEAR, and reads a BIT otherwise than in text.
-        columns = "*" if shop.is_postgres else ", ".join(f"v_{number}" for number in range(17) if number != 15)
+        # A `tsvector` has a stand-in only in text.
+        numbers = set(range(25)) - {21} if shop.is_postgres else set(range(17)) - {15}
+        columns = ", ".join(f"v_{number}" for number in numbers)
         for sql in ("select * from customers order by id", f"select {columns} from samples"):
             for text, binary in zip(rows(connection, sql), shop.in_binary(way, sql), strict=True):
                 assert None not in binary

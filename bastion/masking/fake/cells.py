@@ -19,6 +19,10 @@ _FLOAT = re.compile(r"-?[0-9]+(\.[0-9]+)?(e[-+]?[0-9]{1,3})?", re.IGNORECASE)
 _PARTS = re.compile(rf"{times.CLOCK.pattern}|[0-9]{{1,30}}(?:\.[0-9]{{1,30}})?")
 _AMOUNT = re.compile(r"[0-9][0-9,. ]*")
 _HEX_BYTES = re.compile(r"\\x(?:[0-9a-f]{2})*")
+_LEXEME = re.compile(r"'((?:[^']|'')++)'(?::[0-9A-D,]+)? ?")
+_MARKUP = re.compile(r"<[A-Za-z/?][^<>]*>|&#?\w+;|<!\[CDATA\[|<!--|([^<&]+)")
+_ATTRIBUTE = re.compile(r"""(\s(?!xmlns|version=|encoding=|standalone=)[\w:.-]+\s*=\s*)("[^"]*"|'[^']*')""")
+_RANGE = re.compile(r'([\[(])"?([^",]*)"?,"?([^",]*)"?([\])])')
 _ZONE = re.compile(r" [0-9:.]+[-+]")
 _FIRST_YEAR, _YEARS = 1901, 255
 _LONGEST_BYTES = 32
@@ -98,6 +102,37 @@ class CellFaker:
     def _parts(self, value: str) -> str:
         """An interval or a figure has numbers among its words and signs."""
         return _PARTS.sub(lambda part: self._time(part[0]) if part[1] else self._number(part[0]) or "0", value)
+
+    def _lexemes(self, value: str) -> str | None:
+        if _LEXEME.sub("", value):
+            return None
+        return _LEXEME.sub(lambda found: found[0].replace(found[1], self._plain(found[1]), 1), value)
+
+    def _markup(self, value: str) -> str:
+        """Texts and attributes' values are replaced. A reference to a character could spell a real one, and goes."""
+
+        def replaced(found: re.Match[str]) -> str:
+            if found[1] or found[0].startswith("&"):
+                return self._plain(found[1]) if found[1] else "&amp;"
+            return _ATTRIBUTE.sub(lambda pair: pair[1] + self._plain(pair[2].replace("&", "+")), found[0])
+
+        return _MARKUP.sub(replaced, value)
+
+    def _plain(self, value: str) -> str:
+        """A stand-in with every sign of the value in its place, however long that is."""
+        pieces = (value[at : at + text.LONGEST] for at in range(0, len(value), text.LONGEST))
+        return "".join(map(self._text, pieces))
+
+    def _range(self, value: str) -> str | None:
+        if not (found := _RANGE.fullmatch(value)):
+            return value if value == "empty" else None
+        is_number = all(_FLOAT.fullmatch(each) for each in found.group(2, 3) if each)
+        bound = replace(self, type=ValueType("number" if is_number else "date"))
+        made = [bound(each.encode()) if each else b"" for each in found.group(2, 3)]
+        bounds = [each.decode() for each in made if each is not None]
+        if all(bounds) and "infinity" not in value:
+            bounds.sort(key=Decimal if is_number else str)
+        return f"{found[1]}{','.join(bounds)}{found[4]}" if None not in made else None
 
     def _boolean(self, value: str) -> str:
         """If the two values had different stand-ins, one known row would give all the others away."""
@@ -184,6 +219,9 @@ _OF_TEXT: Mapping[str, Callable[[CellFaker, str], str | None]] = {
     "hexadecimal": CellFaker._hexadecimal,
     "bit string": CellFaker._bit_string,
     "bytea": CellFaker._bytea,
+    "lexemes": CellFaker._lexemes,
+    "markup": CellFaker._markup,
+    "range": CellFaker._range,
 }
 _OF_BYTES: Mapping[str, Callable[[CellFaker, bytes], bytes | None]] = {
     "bytes": CellFaker._bytes,

@@ -99,7 +99,8 @@ def checked(permutations: Permutations, kind: str, text: str, fits: Callable[[st
 
     def is_alike(made: str) -> bool:
         number = whole(made)
-        same_band = not compact.isdigit() or int(number) in _band(int(compact))
+        # The bands of short numbers have too few valid ones, and no small integer type holds such a kind.
+        same_band = not compact.isdigit() or len(body) < 4 or int(number) in _band(int(compact))
         return made[:1] != "0" and same_band and is_valid(kind, number) and fits(_laid_out(text, number))
 
     return _laid_out(text, whole(permutations.string(f"checked {kind}", places, is_alike)))

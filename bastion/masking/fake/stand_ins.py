@@ -6,7 +6,7 @@ from bastion.masking.fake.permutation import Permutations
 
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE | re.ASCII)
 _NO_LETTERS = re.compile(r"[\x00-@\[-`{-\x7f]*")
-_AS_NAMES = ("name", "address")
+_AS_NAMES = ("name", "address", "city", "street", "district")
 # Where a value is of several kinds, the stand-in is of the one that asks most of it.
 _STRICTEST = ("cpf", "cnpj", "iban", "card", "email")
 
@@ -51,7 +51,7 @@ class StandIns:
             return text.secret(permutations, kind, value)
         if "@" in value:
             return text.email(permutations, kind, value)
-        is_name = kind in _AS_NAMES or kind.endswith("name")
+        is_name = kind.endswith(_AS_NAMES)
         return (text.name if is_name else text.letters)(permutations, kind, value, fits)
 
 

@@ -14,7 +14,9 @@ from string import ascii_letters, ascii_lowercase, digits
 from bastion.masking.detectors import lexicon
 from bastion.masking.fake.permutation import Permutations, Place
 
-_VOWELS, _CONSONANTS, _HEX = "aeiou", "bcdfghjklmnpqrstvwxyz", "0123456789abcdef"
+# Vowels, common consonants and rare ones.
+_SOUNDS = ("aeiou", "bcdglmnprstv", "fhjkqwxyz")
+_HEX = "0123456789abcdef"
 _ACCENTED = {"a": "áàâãä", "e": "éèêë", "i": "íìîï", "o": "óòôõö", "u": "úùûü", "c": "ç", "n": "ñ", "y": "ý"}
 # Han and Hangul. Other scripts are taken in blocks of 128.
 _LARGE_SCRIPTS = (range(0x4E00, 0x9FA6), range(0xAC00, 0xD7A4))
@@ -62,7 +64,7 @@ def hexadecimal(permutations: Permutations, tweak: str, text: str) -> str:
 
 
 def name(permutations: Permutations, tweak: str, text: str, fits: Callable[[str], bool]) -> str:
-    """A listed name becomes another of its length. Any other word keeps the places of its vowels."""
+    """A listed name becomes another of its length. Any other word keeps the places of its vowels and rare letters."""
     plain = _plain(text)
     if len(words := _WORD.findall(plain)) > _MOST_WORDS:
         return letters(permutations, tweak, text, fits)
@@ -117,9 +119,8 @@ def _listed(word: str) -> Place | None:
 
 
 def _sound(character: str) -> Place:
-    return next(
-        ((each, each.index(character)) for each in (_VOWELS, _CONSONANTS) if character in each), None
-    ) or _place(character)
+    alike = next((each for each in _SOUNDS if character in each), None)
+    return (alike, alike.index(character)) if alike else _place(character)
 
 
 @lru_cache(4096)
@@ -164,7 +165,7 @@ def _plain(text: str) -> str:
 
 
 def _written_like(real: str, made: str) -> str:
-    """Puts the capitals where the real text has them, and each accent on the nearest letter that can take it."""
+    """Puts the capitals where the real text has them, and each accent on the nearest vowel."""
     if real.isascii() and (real.islower() or real.isupper()):
         return made.upper() if real.isupper() else made
     written = list(made)
@@ -173,6 +174,7 @@ def _written_like(real: str, made: str) -> str:
     for at, character in enumerate(real):
         if not character.isascii() and _bare(character) in ascii_lowercase:
             able = [each for each in range(reach) if written[each] in _ACCENTED]
+            able = [each for each in able if written[each] in _SOUNDS[0]] or able
             if (nearest := min(able, key=lambda each: abs(each - at), default=None)) is not None:
                 choices = _ACCENTED[written[nearest]]
                 written[nearest] = choices[ord(unicodedata.normalize("NFD", character)[-1]) % len(choices)]

@@ -19,6 +19,9 @@ _NAMES: Mapping[ValueSort, str] = {
     "hexadecimal": "macaddr macaddr8",
     "bit string": "bit varbit",
     "bytea": "bytea",
+    "lexemes": "tsvector",
+    "markup": "xml",
+    "range": "int4range int8range numrange daterange tsrange tstzrange",
 }
 _SORTS = {name: sort for sort, names in _NAMES.items() for name in names.split()}
 # By pg_type's typcategory.

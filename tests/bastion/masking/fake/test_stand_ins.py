@@ -76,7 +76,7 @@ def test_check_digits_are_right_in_every_spelling():
         assert cpf.is_valid(fake) and STAND_INS.text("cpf", cpf.format(real)) == cpf.format(fake)
         assert int(STAND_INS.text("cpf", str(int(real)))) == int(fake)
     cnpjs = [completed(some(string.digits + "AB" * (n % 2), 12, rng), cnpj.is_valid, 2) for n in range(40)]
-    assert all(map(cnpj.is_valid, made("cnpj", cnpjs).values()))
+    assert all(map(cnpj.is_valid, made("cnpj", [*cnpjs, "00.000.000/0001-91"]).values()))
     cards = [completed(rng.choice(["41", "55"]) + some(string.digits, 13, rng), luhn.is_valid, 1) for _ in range(60)]
     assert all(map(luhn.is_valid, made("card", [*cards, "378282246310005"]).values()))
     for fake in made("iban", ["GB82 WEST 1234 5698 7654 32", "DE89370400440532013000"]).values():
