@@ -2,10 +2,12 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 from stdnum.br import cpf
 
+from tests.harness.postgres import binary
 from tests.staging.support import COUNT, CPFS, dump, restored
 
 FORMATS = {"plain": ([], []), "custom": (["-Fc"], ["--hex-blob"]), "inserts": (["--inserts"], ["--skip-opt"])}
@@ -32,3 +34,18 @@ def test_a_dump_gives_a_staging_copy(shop, bastion, client, target, form):
     [fake], [real] = (each.run("select * from samples") for each in (copy, shop.database))
     assert list(map(type, fake)) == list(map(type, real))
     assert target != "listed" or [each for each, other in zip(fake, real, strict=True) if each == other] == []
+
+
+@pytest.mark.sample(4)
+@pytest.mark.parametrize("target", ["listed", "detected"])
+def test_a_dump_is_not_restored_over_what_it_hid(shop, bastion, client, target):
+    everything = "select * from customers c join orders o on o.id = c.id order by c.id"
+    before, way = shop.database.run(everything), shop.way(bastion, client, target, "app")
+    script = dump(shop.database, shop.way(bastion, client, target), *["--clean"] * shop.is_postgres)
+    if shop.is_postgres:
+        script = b"begin;\n" + script + b"commit;\n"
+    command = (
+        [binary("psql"), "-X", way] if shop.is_postgres else [*way.command(shop.server.vendor), shop.database.name]
+    )
+    done = subprocess.run(command, input=script, capture_output=True)
+    assert b"Write only what you changed" in done.stderr and shop.database.run(everything) == before

@@ -22,9 +22,9 @@ def test_both_wire_formats_give_the_same_stand_ins(shop, bastion, client):
             for text, binary in zip(rows(connection, sql), shop.in_binary(way, sql), strict=True):
                 assert None not in binary
                 for one, other in zip(text, binary, strict=True):
-                    # psycopg reads the database's own types only as text.
-                    if shop.is_postgres and isinstance(other, bytes) and isinstance(one, str):
-                        assert one.strip("{}").split(",")[0].strip('"').encode() in other
+                    # In binary, the drivers leave MySQL's JSON and a database's own types as bytes.
+                    if isinstance(other, bytes) and isinstance(one, str):
+                        assert one.removeprefix("{").removesuffix(",NULL}").strip('"').encode() in other
                     elif isinstance(one, set):
                         assert one == set(other.split(","))
                     else:

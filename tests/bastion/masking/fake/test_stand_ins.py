@@ -16,6 +16,7 @@ from bastion.masking.detectors import lexicon
 from bastion.masking.fake.cells import CellFaker
 from bastion.masking.fake.ff1 import FF1, Aes
 from bastion.masking.fake.permutation import Permutations
+from bastion.masking.fake.shown import MOST_WORDS, ShownStandIns
 from bastion.masking.fake.stand_ins import StandIns
 from protocols.contract import ValueType
 
@@ -161,3 +162,13 @@ def test_other_types_stay_valid():
     assert cell("text", '[0:1][1:2]={{"ana b",NULL},{"NULL",""}}', is_array=True) == (
         f'[0:1][1:2]={{{{"{ana}",NULL}},{{{null},""}}}}'
     )
+
+
+def test_past_the_limit_a_column_is_noted_in_place_of_its_words():
+    shown = ShownStandIns()
+    shown.note(["note"], b"CPF 394.889.065-02 paid 7.50", b"CPF 529.982.247-25 paid 1.25")
+    assert shown.take() == ({"note": True}, {b"39488906502", b"75"})
+    for number in range(2 * MOST_WORDS):
+        shown.note(["name"], b"w%d" % number)
+    columns, words = shown.take()
+    assert columns == {"name": False} and len(words) < MOST_WORDS
