@@ -12,6 +12,8 @@ Change = Literal["keeps", "checks", "probes", "loses"]
 # A narrowing to at least this many characters or digits can tell only that some value is unusually long.
 FEWEST_CHARACTERS = 30
 FEWEST_DIGITS = 9
+# It follows a type whose character set may lack some characters.
+RECODED = " in that character set"
 
 _WRITTEN = re.compile(r"(?P<name>[^( ]*)(?:\((?P<sizes>.*)\))?(?P<rest>[^)]*)", re.DOTALL)
 _LABEL = re.compile(r"'(?:[^']|'')*'")
@@ -55,6 +57,9 @@ def is_text(written: str) -> bool:
 def change(old: str, new: str) -> Change:
     if old == new:
         return "keeps"
+    if new.endswith(RECODED):
+        otherwise = change(old, new.removesuffix(RECODED))
+        return "checks" if otherwise == "keeps" else otherwise
     if old.endswith("[]") and new.endswith("[]"):
         return change(old[:-2], new[:-2])
     before, after = _parsed(old), _parsed(new)

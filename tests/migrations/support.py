@@ -8,7 +8,7 @@ import pymysql
 from tests.harness import mysql, postgres
 
 ERRORS = (psycopg.Error, pymysql.Error)
-# Staff may change tables. "web" may also check passwords and search, and "mailer" may read addresses.
+# Staff may change tables. "web" may also check passwords and search, and "mailer" may read people.
 USERS = {"ana": ["staff"], "web": ["staff"], "mailer": ["staff"], "rita": ["security"]}
 
 
@@ -33,7 +33,7 @@ class Site:
                     "reveal": ["secret"],
                     "filter": sorted({*fields.values()}) or None,
                 },
-                {"id": "mailer", "users": ["mailer"], **on, "reveal": ["secret", "email"]},
+                {"id": "mailer", "users": ["mailer"], **on, "reveal": ["secret", "email", "name"]},
             ],
             "mask": [{"id": "people", **on, "fields": fields, "searchable": searchable, "detect": ["all"]}],
         }

@@ -164,3 +164,17 @@ def test_a_statement_that_waits_for_a_rename_is_judged_after_it(open_site, backg
     until(lambda: site.database.run(f"select exists ({blocked})")[0][0], "the statement to wait")
     ask("commit")
     assert "5200" not in str(answer.result()) and ("None" in str(answer.result()) or "masked" in str(answer.result()))
+
+
+@pytest.mark.slow
+def test_filter_allows_any_condition_and_no_copy(open_site):
+    site = open_site(FIELDS, SCHEMA)
+    plain, filtering = site.session(), site.session("web")
+    narrow = "alter name type varchar(14)" if site.is_postgres else "modify name varchar(14)"
+    for change in ("add check (name like 'Z%')", narrow):
+        with pytest.raises(ERRORS, match=r"could be used to find out users\.name"):
+            plain(f"alter table users {change}")
+        filtering(f"alter table users {change}")
+    with pytest.raises(ERRORS, match=r"generated column.*users\.name"):
+        filtering("alter table users add c1 varchar(40) generated always as (name) stored")
+    assert filtering("select * from users") == MASKED

@@ -1,12 +1,14 @@
 """The columns, keys and constraints of MySQL's CREATE TABLE and ALTER TABLE in the IR."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 from protocols.mysql.analysis import queries, writes
 from protocols.mysql.analysis.cursor import TokenCursor, unexpected
 from protocols.mysql.analysis.expressions import Notes
 from protocols.mysql.analysis.tokens import LITERALS, NotUnderstood, value
 from protocols.sql import ir
+from protocols.sql.column_types import RECODED
 
 STRICT_MODES = frozenset({"STRICT_TRANS_TABLES", "STRICT_ALL_TABLES", "TRADITIONAL"})
 _KEYS = ("CONSTRAINT", "PRIMARY", "UNIQUE", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "FOREIGN", "CHECK")
@@ -87,7 +89,11 @@ class ElementTranslator:
                 for each in inside.tokens
             )
             written += f"({''.join(texts)})"
-        return written + " unsigned" * cursor.has("UNSIGNED", "ZEROFILL")
+        # The words are looked for anywhere, and each of them only makes the change less sure to keep every value.
+        words = [each.text.strip("`'\"").lower() for each in cursor.tokens[cursor.at :]]
+        named = (name for word, name in pairwise(words) if word in ("set", "charset", "collate"))
+        is_recoded = cursor.has("ASCII", "UNICODE") or any(not name.startswith(("utf8mb4", "null")) for name in named)
+        return written + " unsigned" * cursor.has("UNSIGNED", "ZEROFILL") + RECODED * is_recoded
 
     def _attributes(self, cursor: TokenCursor, column: str | None) -> Iterator[ir.Step]:
         """Reads a key, a constraint, or what follows a column's name."""
