@@ -71,7 +71,7 @@ class Frame:
 def state(value: Value) -> object:
     """All that is known of a value, in a form that can be compared."""
     fields = None if value.fields is None else tuple((name, state(each)) for name, each in value.fields)
-    return fields, *(each for name, each in vars(value).items() if name not in ("fields", "whole"))
+    return fields, *(each for name, each in vars(value).items() if name not in ("fields", "whole", "operations"))
 
 
 def merged(values: Sequence[Value]) -> Value:

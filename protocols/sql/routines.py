@@ -7,6 +7,7 @@ from functools import partial
 from protocols.sql import ir
 from protocols.sql.bodies import BodyEvaluator
 from protocols.sql.expressions import ExpressionEvaluator
+from protocols.sql.extents import LONG_TEXT
 from protocols.sql.findings import Findings
 from protocols.sql.frames import GIVEN, Frame, field_of, merged, state
 from protocols.sql.programs import RESULT, Program
@@ -212,7 +213,7 @@ class RoutineEvaluator(ExpressionEvaluator):
         stack = caller.stack if caller else []
         if any(each.program is program for each in stack):
             # Recursion, like a loop, could compute a whole dictionary to search with.
-            given = [each if each.written else replace(each, fixed=False) for each in given]
+            given = [_unbounded(each if each.written else replace(each, fixed=False)) for each in given]
         given = [replace(each, inputs=each.inputs | {GIVEN}) for each in given]
         frame = Frame(program, caller, tuple(map(state, given)))
         if again := next((each for each in stack if (each.program, each.given) == (program, frame.given)), None):
@@ -275,6 +276,12 @@ def _variable_in(frame: Frame, operand: ir.Expression) -> str | None:
     return None
 
 
+def _unbounded(value: Value) -> Value:
+    """Forgets what could differ at each level of a recursion, which would otherwise never settle."""
+    extent = LONG_TEXT if value.extent and value.extent.type == "text" else None
+    return replace(value, literal=None, extent=extent)
+
+
 def _result(frame: Frame) -> Value:
     outputs = frame.program.outputs
     if RESULT in frame.program.variables:
@@ -284,5 +291,5 @@ def _result(frame: Frame) -> Value:
     value = frame.steered(value)
     inputs = value.inputs if frame.caller else value.inputs - {GIVEN}
     # It is converted to the routine's own type.
-    value = replace(value, literal=None, extent=value.extent if value.extent and value.extent.type == "text" else None)
+    value = _unbounded(value)
     return replace(value, inputs=inputs, written=False, fixed=False, null=False, risky=True, opaque=True)
