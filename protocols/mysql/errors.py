@@ -32,9 +32,9 @@ _VALUE_FREE = frozenset(
     | {1317, 1364, 1451, 1452, 1792, 1969, 3024, 3819, 4025}
     | {1067, 1068, 1071, 1072, 1138, 1170, 1176, 1553, 1822, 1826, 1828, 1829, 1830, 1832, 1833, 1845, 1846, 3780}
 )
-# These quote a value or count out its row. For each: what is kept before and after that part, and what replaces it.
+# These quote a value or count out its row. For each: its text, and what is said in its place.
 _QUOTING = {
-    1062: (r"(Duplicate entry )'.*'( for key '[\w$.-]+')", r"\1'***'\2"),
+    1062: (r"Duplicate entry '.*'( for key '[\w$.-]+')", r"Two rows would have one value\1"),
     **dict.fromkeys((1264, 1265, 1406), (r"([A-Za-z ]+ for column '[\w$]+') at row \d+", r"\1")),
     **dict.fromkeys((1292, 1366), (r"(Incorrect [a-z]+ value: )'.*'( for column [\w$.`']+) at row \d+", r"\1'***'\2")),
 }
@@ -70,7 +70,7 @@ def _without_values(error: wire.ErrorPacket) -> str | None:
     if error.code in _QUOTING:
         pattern, template = _QUOTING[error.code]
         found = re.fullmatch(pattern, error.text, re.DOTALL)
-        return found and found.expand(template)
+        return found and f"{found.expand(template)} (bastion: the value and its row are withheld)"
     return error.text if error.code in _VALUE_FREE else None
 
 

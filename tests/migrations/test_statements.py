@@ -66,7 +66,7 @@ def test_a_rename_is_followed_exactly_and_errors_show_no_value(open_site):
     site = open_site(FIELDS, SCHEMA)
     ask, other = site.session(), site.session()
     for column, value in (("email", "z-at-home"), ("mother_name", "Odete")):
-        with pytest.raises(ERRORS, match=r"(?i)could not create unique index|Duplicate entry '\*\*\*'") as caught:
+        with pytest.raises(ERRORS, match=r"(?i)could not create unique index|one value for key") as caught:
             ask(f"create unique index one on cards ({column})")
         assert value not in str(caught.value)
     with pytest.raises(ERRORS, match=r"already exists|Duplicate column"):
