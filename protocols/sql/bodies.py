@@ -5,17 +5,19 @@ from dataclasses import replace
 
 from protocols.contract import Pair
 from protocols.sql import ir
+from protocols.sql.conversions import TypeConverter
 from protocols.sql.expressions import ExpressionEvaluator
+from protocols.sql.extents import TEXT
 from protocols.sql.findings import Findings
-from protocols.sql.frames import GIVEN, NOT_TEXT, Frame
-from protocols.sql.programs import HELD, MESSAGE, Assign, Declared, Instruction, Use, variable
-from protocols.sql.schema import Attribute, Catalogue, not_harmless
+from protocols.sql.frames import Frame
+from protocols.sql.programs import MESSAGE, RESULT, Assign, Declared, Instruction, Use
+from protocols.sql.schema import Catalogue, not_harmless
 from protocols.sql.scope import Scope, Shape, mix
-from protocols.sql.values import Value, computed
+from protocols.sql.values import Value
 
 _MAX_ROUNDS = 40
-# The name of the attribute of a stored value to which nothing has been done but to convert it.
-_CONVERTED = " converted"
+# Comparing what is known of a variable costs about as much as this many steps.
+_STEPS_A_VARIABLE = 20
 
 
 class BodyEvaluator:
@@ -33,6 +35,7 @@ class BodyEvaluator:
         self._catalogue = catalogue
         self._findings = findings
         self._expressions = enter(self._step, frame)
+        self._types = TypeConverter(self._expressions, frame)
 
     def run(self, given: Sequence[Value]) -> None:
         """Goes through the body until no variable takes on anything new."""
@@ -42,10 +45,11 @@ class BodyEvaluator:
         findings.add_doubt(program.doubt)
         for formal, value in zip(program.formals, given, strict=True):
             if formal.is_in:
-                frame.write(formal.variable, None, self._converted(value, formal.type))
+                frame.write(formal.variable, None, self._types.converted(value, formal.type))
         tested = len(findings.guesses.tests)
         while frame.rounds < _MAX_ROUNDS:
             frame.rounds += 1
+            findings.count_steps(_STEPS_A_VARIABLE * (len(program.variables) + 4))
             before = frame.state, frame.deciding
             for place, instruction in enumerate(program.instructions):
                 self._instruction(place, instruction)
@@ -55,7 +59,7 @@ class BodyEvaluator:
             kinds = frozenset(findings.involved).union(
                 k for _, k in findings.fields.masked if findings.changes > changes
             )
-            frame.write(MESSAGE, None, Value(kinds, derived=bool(kinds), scalar=True))
+            frame.write(MESSAGE, None, Value(kinds, derived=bool(kinds), scalar=True, extent=TEXT))
             if (frame.state, frame.deciding) == before:
                 break
         else:
@@ -150,66 +154,17 @@ class BodyEvaluator:
     def _takes_row(self, name: str, shape: Shape, or_whole: bool) -> bool:
         if len(shape.columns) != 1 or shape.rest:
             return True
-        kind = self._resolved(self._program.variables.get(name, Declared())).kind
+        kind = self._types.resolved(self._program.variables.get(name, Declared())).kind
         return kind in ("any", "row") and not (or_whole and shape.columns[0][1].fields)
 
     def _assign(self, name: str, place: object, value: Value) -> None:
-        value = self._frame.steered(value)
+        # A variable's value is worked out when it is assigned, and not when it is needed.
+        value = self._frame.steered(value if name == RESULT else replace(value, risky=False))
         if name in self._program.variables:
-            self._frame.write(name, place, self._converted(value, self._program.variables[name]))
+            self._frame.write(name, place, self._types.converted(value, self._program.variables[name]))
         else:
             # It is a part of a variable, of which nothing more is known than that the value is somewhere in it.
-            self._frame.write(name.removesuffix("[]"), place, mix([self._converted(value, Declared("other"))]))
-
-    def _resolved(self, declared: Declared) -> Declared:
-        """Finds the columns of a named type, if it is that of a table's rows."""
-        if declared.kind != "named" or self._catalogue.routine(ir.Callee("type", declared.name), None).outputs:
-            return declared
-        relation = self._catalogue.relation(declared.name, None)
-        if relation.columns is None:
-            return declared
-        kinds = ((c.name, Declared("bounded" if c.form == "text" else "other")) for c in relation.columns)
-        return Declared("row", fields=tuple((name, replace(each, like=(relation.name, name))) for name, each in kinds))
-
-    def _converted(self, value: Value, declared: Declared) -> Value:
-        """A conversion is a cast, whose failure tells of a computed value as it would in a statement."""
-        findings, declared = self._findings, self._resolved(declared)
-        kind = declared.kind
-        if kind == "any" or value.null:
-            return value
-        if kind == "polymorphic" and (GIVEN in value.inputs or not value.all_kinds):
-            return replace(value, fields=None)
-        if kind == "row":
-            own = Shape(value.fields or ())
-            fits = len(own.columns) == len(declared.fields)
-            given = own.values if fits else [mix([value])] * len(declared.fields)
-            pairs = zip(declared.fields, given, strict=True)
-            return Shape(tuple((name, self._converted(each, type_)) for (name, type_), each in pairs)).row()
-        if kind == "named":
-            self._frame.assigned[HELD] = {None: value}
-            cast = ir.Call((variable(HELD),), ir.Callee("type", declared.name), "list")
-            self._expressions.value(cast, Scope())
-            del self._frame.assigned[HELD]
-        if not value.all_kinds:
-            is_text = kind in ("text", "bounded")
-            return replace(value, fields=None, inputs=value.inputs if is_text else value.inputs | {NOT_TEXT})
-        origins = {(table.rpartition(".")[2], column) for table, column in value.origins}
-        if value.attribute and (declared.like in origins or kind == value.attribute.form == "json"):
-            return value
-        is_text = value.attribute is not None and value.attribute.form == "text"
-        if findings.detecting and not value.derived:
-            return value
-        if kind == "text":
-            if value.derived or is_text:
-                return replace(value, fields=None)
-            return replace(computed([value]), exact=bool(value.kinds), scalar=True)
-        # The routine's author chose the limit, so only what the caller can lengthen tells more than that it fits.
-        is_adjustable = GIVEN in value.inputs or self._program.loops
-        is_computed = value.derived and not (value.attribute and value.attribute.name == _CONVERTED)
-        if self._program.catches or (is_computed and (kind != "bounded" or is_adjustable)):
-            findings.condition(value, "whether a value fits the type of a variable, a parameter or a result")
-        attribute = None if is_computed else Attribute(_CONVERTED, "text" if kind == "bounded" else "other")
-        return findings.computing(replace(computed([value]), scalar=kind != "polymorphic", attribute=attribute))
+            self._frame.write(name.removesuffix("[]"), place, mix([self._types.converted(value, Declared("other"))]))
 
 
 def _expands(expression: ir.Expression) -> bool:

@@ -21,9 +21,10 @@ DYNAMIC = "it has dynamic SQL"
 class Declared:
     """The type of a variable, as far as a value may be changed, or fail, on its way into it."""
 
-    # "any" takes a value as it is, and "polymorphic" is the caller's choice. "bounded" is text of a limited length.
-    # A "named" type is one to look up, and may be a domain or a row.
-    kind: Literal["any", "polymorphic", "text", "bounded", "json", "other", "named", "row"] = "any"
+    # "any" takes a value as it is, "widened" by an implicit cast, and "polymorphic" is the caller's choice. "long" is
+    # text with a limit of many kilobytes, and "bounded" with a lower one. A "named" type may be a domain or a row.
+    kind: Literal["any", "widened", "polymorphic", "text", "long", "bounded", "json", "other", "named", "row"] = "any"
+    # The name of a "named" type, or as `Attribute.type_name` of an "other" one that has no precision.
     name: ir.Name = ()
     # The table and the column whose type it is.
     like: tuple[str, str] | None = None

@@ -13,12 +13,9 @@ from protocols.sql.frames import GIVEN, Frame, field_of, merged, state
 from protocols.sql.programs import RESULT, Program
 from protocols.sql.schema import Catalogue, Routine, not_harmless
 from protocols.sql.scope import Scope, Shape, mix
-from protocols.sql.side_channels import name_of
 from protocols.sql.values import Value, either
 
 MAX_NESTING = 16
-# These may stop before they have worked out all their operands.
-_LAZY = frozenset(("", "and", "or", "=", "<>", "<", "<=", ">", ">="))
 
 Step = Callable[[ir.Step, Scope], None]
 
@@ -41,9 +38,8 @@ class RoutineEvaluator(ExpressionEvaluator):
         super().__init__(catalogue, findings, query, step)
         self._enter = enter
         self._frame = frame
-        # The ids of the expressions that call a routine, at any depth, and the number of calls so far.
-        self._calling: set[int] = set()
-        self._calls = 0
+        # The call that is being read as a source, which a server does not put off until a column is needed.
+        self._source: ir.Expression | None = None
         # The callee whose routines have been followed, while its other meanings are.
         self._followed: ir.Callee | None = None
 
@@ -51,11 +47,13 @@ class RoutineEvaluator(ExpressionEvaluator):
         if self._frame and not scope.views and isinstance(expression, ir.Reference):
             return self._variable(self._frame, expression, scope)
         callee, operands = _parts(expression)
-        before, outer, self._followed = self._calls, self._followed, None
+        outer, self._followed = self._followed, None
         routine = self._meaning(callee, scope)
         called = self._results(expression, callee, routine, scope) if callee and routine.programs else []
         if called and not routine.has_others and not isinstance(expression, ir.Equal):
             result = merged(called)
+            if result.fields and expression is not self._source:
+                result = replace(result, fields=tuple((n, replace(each, risky=True)) for n, each in result.fields))
         elif callee and callee.kind == "procedure":
             self.findings.add_doubt(routine.doubt)
             result = super().value(ir.Escape(operands, "a procedure"), scope)
@@ -68,11 +66,6 @@ class RoutineEvaluator(ExpressionEvaluator):
             elif called:
                 result = replace(result, risky=True)
         self._followed = outer
-        # A server may put off working out a subquery's column until it is needed.
-        self._calls += bool(self._calls and result.opaque)
-        if self._calls > before:
-            self._calling.add(id(expression))
-            self._check_order(expression, result)
         return result
 
     def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
@@ -96,6 +89,7 @@ class RoutineEvaluator(ExpressionEvaluator):
         routine = self._meaning(_parts(call)[0], scope)
         if not routine.programs or routine.has_others:
             return None
+        self._source = call
         value = self.value(function.call, scope)
         if function.columns is not None:
             self.findings.condition(value, f"whether the rows of {function.name} fit the types that are given")
@@ -123,17 +117,6 @@ class RoutineEvaluator(ExpressionEvaluator):
             columns, unknown = scope.loosely(name)
             is_column = bool(columns or scope.range(name) or any(each.all_kinds for each in unknown))
         return merged([*found, super().value(expression, scope)] if is_column or not found else found)
-
-    def _check_order(self, expression: ir.Expression, result: Value) -> None:
-        """A routine may fail or be noticed whatever it is given, so no masked value may decide whether it is called."""
-        callee, operands = _parts(expression)
-        is_lazy = isinstance(expression, ir.Equal) or (
-            isinstance(expression, ir.Call) and name_of(callee) in _LAZY and expression.role not in ("row", "list")
-        )
-        first = operands[0] if operands else None
-        later = (*operands[1:], *(first.arguments if isinstance(first, ir.Call) and first.role == "row" else ()))
-        if is_lazy and any(id(each) in self._calling for each in later):
-            self.findings.condition(result, "whether a routine is called")
 
     def _results(self, expression: ir.Expression, callee: ir.Callee, routine: Routine, scope: Scope) -> list[Value]:
         """Returns what each routine that the name may mean would give."""
@@ -209,11 +192,9 @@ class RoutineEvaluator(ExpressionEvaluator):
 
     def _follow(self, program: Program, given: Sequence[Value], scope: Scope) -> Frame:
         findings, caller = self.findings, self._frame
-        self._calls += 1
         stack = caller.stack if caller else []
         if any(each.program is program for each in stack):
-            # Recursion, like a loop, could compute a whole dictionary to search with.
-            given = [_unbounded(each if each.written else replace(each, fixed=False)) for each in given]
+            given = list(map(_at_any_depth, given))
         given = [replace(each, inputs=each.inputs | {GIVEN}) for each in given]
         frame = Frame(program, caller, tuple(map(state, given)))
         if again := next((each for each in stack if (each.program, each.given) == (program, frame.given)), None):
@@ -270,16 +251,17 @@ def _may_be_named(operand: ir.Expression) -> bool:
     return isinstance(operand, ir.Call) and len(operand.arguments) == 1 and operand == ir.Call(operand.arguments)
 
 
+def _at_any_depth(value: Value) -> Value:
+    """An argument of a recursive call, without what would differ from one level to the next."""
+    extent = LONG_TEXT if value.extent and value.extent.is_text else None
+    # Recursion, like a loop, could compute a whole dictionary to search with.
+    return replace(value, fixed=value.fixed and value.written, extent=extent, literal=None, joined=None)
+
+
 def _variable_in(frame: Frame, operand: ir.Expression) -> str | None:
     if isinstance(operand, ir.Reference) and len(operand.name) == 1:
         return frame.program.names.get(operand.name[0])
     return None
-
-
-def _unbounded(value: Value) -> Value:
-    """Forgets what could differ at each level of a recursion, which would otherwise never settle."""
-    extent = LONG_TEXT if value.extent and value.extent.type == "text" else None
-    return replace(value, literal=None, extent=extent)
 
 
 def _result(frame: Frame) -> Value:
@@ -290,6 +272,4 @@ def _result(frame: Frame) -> Value:
         value = Shape(tuple((name, frame.read(variable)) for name, variable in outputs)).row()
     value = frame.steered(value)
     inputs = value.inputs if frame.caller else value.inputs - {GIVEN}
-    # It is converted to the routine's own type.
-    value = _unbounded(value)
-    return replace(value, inputs=inputs, written=False, fixed=False, null=False, risky=True, opaque=True)
+    return replace(value, literal=None, inputs=inputs, written=False, fixed=False, null=False, risky=True, opaque=True)

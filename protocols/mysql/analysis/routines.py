@@ -286,12 +286,15 @@ def _type(cursor: TokenCursor) -> Declared:
         raise NotUnderstood("it has a variable of a ROW type")
     if cursor.sees("("):
         cursor.group()
+    name = key.lower() + " unsigned" * bool(cursor.sees("UNSIGNED"))
     while cursor.take("UNSIGNED", "SIGNED", "ZEROFILL", "BINARY", "PRECISION") or (
         cursor.take("CHARSET", "CHARACTER SET", "COLLATE") and cursor.next()
     ):
         pass
     if key in ("TEXT", "MEDIUMTEXT", "LONGTEXT"):
-        return Declared("text")
+        return Declared("text" if key == "LONGTEXT" else "long")
     if key == "JSON":
         return Declared("json")
-    return Declared("bounded" if key in ("VARCHAR", "CHAR", "TINYTEXT", "NVARCHAR", "NCHAR") else "other")
+    if key in ("VARCHAR", "CHAR", "TINYTEXT", "NVARCHAR", "NCHAR"):
+        return Declared("bounded")
+    return Declared("other", () if key in ("DECIMAL", "NUMERIC", "DEC", "FLOAT", "DOUBLE") else (name,))

@@ -12,7 +12,7 @@ from protocols.sql.programs import Declared, Instruction, Use, variable
 
 # These decide what the names in the rest of the body mean.
 NAMING_SETTINGS = ("search_path", "role", "session_authorization")
-_PLAIN = re.compile(r"u?int[248]|numeric|float[48]|bool|date|time(stamp)?(tz)?|interval|uuid|bytea|oid|void")
+_PLAIN = re.compile(r"u?int[248]|numeric|float[48]|bool|date|time(stamp)?(tz)?|interval|uuid|bytea|void")
 _WITH_EFFECTS = ("TruncateStmt", "NotifyStmt")
 
 
@@ -103,10 +103,10 @@ def declared(type_name: Node) -> Declared:
         return Declared("polymorphic")
     if own in ("text", "varchar", "bpchar"):
         if "arrayBounds" in type_name:
-            return Declared("bounded" if "typmods" in type_name else "text")
+            return Declared("other") if "typmods" in type_name else Declared("widened")
         return Declared("bounded" if "typmods" in type_name or own == "bpchar" else "text")
     if own in ("json", "jsonb") and "arrayBounds" not in type_name:
         return Declared("json")
     if _PLAIN.fullmatch(own) or "arrayBounds" in type_name:
-        return Declared("other")
+        return Declared("other", () if type_name.keys() & {"typmods", "arrayBounds"} else (own,))
     return Declared("named", name)

@@ -1,7 +1,7 @@
 """A function, procedure or aggregate as a program, from the definition that the server prints."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from protocols.postgres.analysis import bodies, settings
@@ -117,8 +117,8 @@ def _parameters(
             outputs.append((name or f"column{len(outputs) + 1}", own))
         if is_in or tree.get("is_procedure"):
             default = bodies.translated(each["defexpr"]) if "defexpr" in each else None
-            # An argument is only ever cast implicitly, which cannot fail unless it is to a domain.
-            passed = declared if declared.kind in ("named", "text") else replace(declared, kind="any")
+            # An argument is only ever cast implicitly, which changes nothing unless it is to a domain.
+            passed = declared if declared.kind in ("named", "text") else Declared("widened")
             formals.append(Formal(own, is_in, is_out, passed, default, mode == "VARIADIC"))
     return tuple(formals), tuple(outputs)
 

@@ -70,6 +70,12 @@ create function wandering() returns text language plpgsql
     as $$begin perform set_config('search_path', 'lookalike', true); return own.title_of(1); end$$;
 create function pay_of(n int) returns bigint language plpgsql
     as 'declare v int; begin select salary into v from customers where id = n; return v; end';
+create function or_else(n int) returns text language plpgsql as $$
+    declare v varchar(80);
+    begin select name into v from customers where id = n; if v is null then return '-'; end if; return upper(v); end$$;
+create function yearly(n int) returns numeric language sql as 'select salary * 12 from customers where id = n';
+create function small(k int) returns smallint language sql as 'select salary + k from customers where id = 1';
+create function failing_row(out ok boolean, out n int) language plpgsql as $$begin raise 'no'; end$$;
 create function pathless() returns setof customers language sql security definer set search_path = ''
     as 'select * from public.customers order by id';
 create function matching(text) returns bigint language sql as 'select count(*) from customers where email like $1';
