@@ -161,6 +161,7 @@ class _StatementEvaluator:
             findings.only_planned()
         given = [self._queries.expressions.value(each, Scope()) for each in script.arguments]
         if given:
+            findings.escape(mix(given), "a prepared statement's parameter")
             findings.give_arguments(given)
         if findings.warning and any(pair.verb not in ("select", "lock") for pair in findings.pairs()):
             findings.failure(findings.warning[0], f"in a write, {findings.warning[1]}")

@@ -11,7 +11,7 @@ from protocols.sql.detection.rules import DetectedRules
 from protocols.sql.findings import TooComplex
 from protocols.sql.queries import QueryEvaluator
 from protocols.sql.schema import Catalogue
-from protocols.sql.scope import Scope, Shape, side_by_side
+from protocols.sql.scope import Scope, Shape, mix, side_by_side
 from protocols.sql.values import Value, column_of
 
 _WORD = re.compile(r"[^\W\d]\w*")
@@ -36,6 +36,9 @@ def follow_detected(script: ir.Script, catalogue: Catalogue, rules: DetectedRule
             shape = side_by_side([*sets, shape])
         if given := [queries.expressions.value(each, Scope()) for each in script.arguments]:
             findings.give_arguments(given)
+            if any(each.all_kinds for each in given):
+                # A routine's result is among them, and which columns it goes into is not followed.
+                shape = Shape(rest=mix([*shape.values, *given]))
     except (TooComplex, RecursionError):
         return None
     shown = {origin for value in (*shape.values, *copied) for origin in value.origins}
