@@ -68,6 +68,7 @@ class SessionPolicy:
                 judge=judge,
                 follow_renames=self._renames,
                 reads_all=access.reads_all,
+                runs_opaque=access.allows("opaque"),
                 fakes=bool(self.masker.plan.faked),
             ),
             allows=access.allows,

@@ -80,6 +80,8 @@ class FieldMasks:
     partly_shown: frozenset[str] = frozenset()
     # Only the user's verbs are limited, and not what they read, so any routine may run where nothing can be written.
     reads_all: bool = False
+    # The user may run what is not understood, and so any routine, whatever its body does.
+    runs_opaque: bool = False
 
 
 class RenameFollower(Protocol):

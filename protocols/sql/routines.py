@@ -69,7 +69,8 @@ class RoutineEvaluator(ExpressionEvaluator):
         return result
 
     def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
-        routine = super().routine(callee, scope)
+        routine = self._unless_opaque(super().routine(callee, scope))
+        self.findings.add_doubt(routine.doubt)
         if callee and routine.programs and callee != self._followed and callee.kind != "function":
             self._follow_blindly(callee, routine, scope)
         return routine
@@ -105,7 +106,14 @@ class RoutineEvaluator(ExpressionEvaluator):
             return Routine()
         if self.findings.detecting and callee.kind in ("operator", "type"):
             return Routine()
-        return self.catalogue.routine(callee, scope.view)
+        return self._unless_opaque(self.catalogue.routine(callee, scope.view))
+
+    def _unless_opaque(self, routine: Routine) -> Routine:
+        """A body that was read could be refused, which that of an opaque call never is."""
+        if not (routine.programs and self.findings.fields.runs_opaque):
+            return routine
+        why = not_harmless(routine.programs[0].object, "its body is not read for a user who has the verb opaque")
+        return replace(routine, programs=(), has_others=True, doubt=why)
 
     def _variable(self, frame: Frame, expression: ir.Reference, scope: Scope) -> Value:
         """Servers and settings differ on whether a variable hides a column, so a name may mean either."""

@@ -50,7 +50,7 @@ create function pay_of(n int) returns bigint reads sql data
 begin declare v int; select salary into v from customers where id = n; return v; end;
 create procedure last_warning()
 begin declare said text; get diagnostics condition 1 said = message_text; select said; end;
-create function failing() returns int begin signal sqlstate '45000'; return 1; end;
+create function failing() returns int no sql begin signal sqlstate '45000'; return 1; end;
 create procedure in_variable() set @kept = name_of(1);
 create procedure noting() insert into notes values (60, name_of(1));
 create procedure dynamic() begin prepare s from 'select name from customers'; execute s; end;
