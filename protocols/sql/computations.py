@@ -53,7 +53,8 @@ class ComputationRules:
         may_fail = side_channels.may_fail(safe, call, arguments, total=extent is not None, builtin=routine.builtin)
         if may_fail and not (scope.is_stored and not findings.refreshes):
             findings.failure(result, operation)
-        if call.role != "text" and operation not in ("AND", "OR", "NOT", "an expression", *result.operations):
+        is_connective = operation in ("AND", "OR", "NOT") and result.operations
+        if call.role != "text" and not is_connective and operation not in ("an expression", *result.operations):
             result = replace(result, operations=(*result.operations, operation))
         return self._with_traits(call, name, arguments, result) if routine.builtin else result
 
