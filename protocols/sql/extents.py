@@ -127,7 +127,7 @@ def of_text(text: str, integer: str) -> Extent | None:
         type_ = next((each for each in (integer, "int8") if abs(whole) <= _INTEGERS[each]), None)
         return Extent(type_, whole, whole) if type_ else None
     if date := _DATE.fullmatch(text):
-        return NOW if date[1] else TODAY
+        return _around("timestamp" if date[1] else "date", _CALENDAR)
     return SHIFT if _INTERVAL.fullmatch(text) else None
 
 

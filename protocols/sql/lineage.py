@@ -163,6 +163,9 @@ class _StatementEvaluator:
         if given:
             findings.escape(mix(given), "a prepared statement's parameter")
             findings.give_arguments(given)
+            if mix(given).all_kinds:
+                # Even a revealed value must be masked in the recording, and its columns are not known.
+                findings.add_doubt("an argument of EXECUTE has a masked value in it")
         if findings.warning and any(pair.verb not in ("select", "lock") for pair in findings.pairs()):
             findings.failure(findings.warning[0], f"in a write, {findings.warning[1]}")
         if findings.computes and findings.acts:

@@ -21,9 +21,12 @@ _SHORTENING = re.compile(
 _JOINING = ("||", "concat", "concat_ws")
 _PICKING = ("min", "max", "any_value", "first_value", "last_value", "greatest", "least")
 _ROUNDING = ("round", "trunc", "truncate", "ceil", "ceiling", "floor")
-_DATE_PARTS = re.compile(r"year|quarter|month(name)?|week(day)?|day(name|of(month|week|year))?|datediff|timestampdiff")
+_DATE_PARTS = re.compile(r"year|quarter|month(name)?|week(day)?|day(name|of(month|week|year))?")
 _SHIFTS = ("date_add", "date_sub", "adddate", "subdate")
 _LONGEST_TEXT = 2**30
+_AGE = Extent("age")
+# MySQL 8 makes a year unsigned, so that a difference below zero fails. These two are told apart by identity.
+_DATE_PART, _THIS_YEAR = Extent("unsigned", 0, 9999), Extent("unsigned", 0, 9999)
 
 
 def of_constant(constant: ir.Constant, integer: str) -> Extent | None:
@@ -98,6 +101,9 @@ def _arithmetic(safe: SafeFunctions, sign: str, arguments: Sequence[Value], give
         left = extents.STORED_FLOAT
     if "string" in (given[0].type, given[1].type) and "int2" in (left.type, right.type):
         return None
+    if sign == "-" and left is _THIS_YEAR and right is _DATE_PART:
+        # An age fails only for a year that is yet to come, and has no constant to adjust.
+        return replace(right)
     if sign == "div":
         is_whole = (left.is_integer or left.stored) and left.is_number and right.is_integer and right.low >= 1
         return OTHER if is_whole and right.type != "unsigned" else None
@@ -142,11 +148,10 @@ def _of_times(safe: SafeFunctions, name: str, arguments: Sequence[Value], given:
         return replace(read[0], type="date")
     if name in ("monthname", "dayname"):
         return TEXT
-    size = 10**18 if name in ("timestampdiff", "extract") else 10**7
-    return Extent("int8", -size, size) if _DATE_PARTS.fullmatch(name) or name == "extract" else None
-
-
-_AGE = Extent("age")
+    if _DATE_PARTS.fullmatch(name):
+        return _THIS_YEAR if name == "year" and (given[0] is NOW or given[0] is TODAY) else _DATE_PART
+    size = {"datediff": 10**7, "timestampdiff": 10**18, "extract": 10**18}.get(name)
+    return Extent("int8", -size, size) if size else None
 
 
 def _of_texts(safe: SafeFunctions, name: str, arguments: Sequence[Value], given: Sequence[Extent]) -> Extent | None:
