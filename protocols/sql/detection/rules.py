@@ -163,7 +163,7 @@ class DetectedRules:
             is_json = result.is_json or name == "json_object" or any(each.is_json for each in arguments)
             is_json = is_json and not (call.role == "text" or _AS_TEXT.fullmatch(name))
             return replace(result, kinds=frozenset(), derived=False, paths=paths, is_json=is_json, keys=first.keys)
-        if not _TAKING_APART.fullmatch(name) or _KEEPING.fullmatch(name) or _OBJECT.fullmatch(name):
+        if not _TAKING_APART.fullmatch(name) or any(each.fullmatch(name) for each in (_KEEPING, _OBJECT, _AS_TEXT)):
             return result
         return self._taken_apart(call, name, arguments, result)
 
