@@ -7,11 +7,12 @@ from protocols.contract import Code, Outcome, Refused, ResultHandle, Session, Wa
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
-from protocols.postgres.describe import Describer, StatementAnalysis
+from protocols.postgres.describe import Describer
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.postgres.read_only import ReadOnlyGuard
+from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.analysis import Removals
 from protocols.sql.catalogue import TextRows
 from protocols.sql.detection.detector import ColumnDetector

@@ -3,7 +3,8 @@
 import re
 import struct
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from decimal import Decimal
 
@@ -13,7 +14,7 @@ from protocols.sql.analysis import Analysis, WireForm, wire_column
 
 # Type ids are from the pg_type catalogue.
 _TEXT = frozenset({19, 25, 705, 1042, 1043})
-_JSON, _JSONB = 114, 3802
+_PLAIN_TEXT, _JSON, _JSONB = 25, 114, 3802
 # xml, records, and arrays of text or JSON. Like any type that is not built in, they may have text inside.
 _CONTAIN_TEXT = frozenset({142, 143, 199, 1003, 1009, 1014, 1015, 2249, 2277, 2287, 3614, 3807})
 # Stars are valid inside the text of these: xml, a record, and arrays of text.
@@ -105,8 +106,11 @@ def as_written(data: bytes, text: bytes | None = None) -> bytes:
 class DataRowCodec:
     """The `RowCodec` of a result that comes as DataRow messages."""
 
-    def __init__(self, description: bytes, analysis: Analysis) -> None:
-        self._fields = fields = wire.read_description(description)
+    def __init__(self, description: bytes, analysis: Analysis, text_types: Collection[int]) -> None:
+        described = wire.read_description(description)
+        self._fields = fields = [
+            replace(each, type=_PLAIN_TEXT) if each.type in text_types else each for each in described
+        ]
         masks = analysis.with_detected(analysis.masks_for(len(fields)), [field.name for field in fields])
         self.columns: Sequence[Column] = tuple(map(_column, fields, masks))
 

@@ -1,32 +1,27 @@
-"""Statements to actions: what each one does, and which of its columns are masked."""
+"""Describes a session's statements, and caches what it has found for as long as that is true."""
 
-import re
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from cachetools import FIFOCache
 
-from protocols.contract import Action, Cells, Column, FieldMasks
-from protocols.postgres.analysis import lookups, patterns, statements, tokens
+from protocols.contract import FieldMasks
+from protocols.postgres.analysis import lookups, patterns, statements
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import Statement, split
 from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
-from protocols.postgres.cells import parameter_text
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
+from protocols.postgres.statement_analysis import StatementAnalysis, analysis_of, not_understood, unfollowed_text
 from protocols.sql import ir
-from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
+from protocols.sql.analysis import must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
-from protocols.sql.detection.following import by_words, moves_values
+from protocols.sql.detection.following import moves_values
 from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.lineage import Lineage
-from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
-from protocols.sql.stored import ANYTHING
 from protocols.transport.copying import fast_replace
 
 NameKind = Literal["statement", "portal"]
@@ -36,43 +31,6 @@ _CACHED_LENGTH = 8_000
 _WITH_HOLD = 0x20
 # The server takes their locks only when it runs them, not when it binds them.
 _LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt", "CallStmt")
-_NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
-_SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServer)Stmt")
-
-
-@dataclass(frozen=True)
-class StatementAnalysis(Analysis):
-    """The analysis of a PostgreSQL statement, with what it was made from."""
-
-    statement: Statement = field(default=Statement(""), repr=False)
-    # The masks that it was described under. None if its names were not looked up.
-    fields: FieldMasks | None = None
-    # The facts that must be unchanged when it runs.
-    catalogue: StatementCatalogue | None = None
-    # For DECLARE, the columns that FETCH will return.
-    cursor_columns: tuple[Column, ...] | None = None
-    # The facts that its detection goes by.
-    detected_in: StatementCatalogue | None = None
-
-    @property
-    def needs_check(self) -> bool:
-        return self.catalogue is not None and bool(self.catalogue.basis)
-
-    def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
-        value, binary, kind = sent[proviso.parameter.number - 1]
-        if value is None or not binary:
-            return super().meets(proviso, values, sent)
-        text = parameter_text(value, kind, proviso.type)
-        return text is not None and proviso.holds(text)
-
-    @property
-    def calls_routines(self) -> bool:
-        return self.catalogue is not None and self.catalogue.calls_routines
-
-    @property
-    def changes_names(self) -> bool:
-        """Whether it makes or removes a prepared statement or a cursor, so that `Describer.ran` must hear of it."""
-        return unwrap(self.statement.tree)[0] in _NAMING
 
 
 @dataclass(frozen=True)
@@ -178,7 +136,7 @@ class Describer:
             # The parser's message quotes the text at which it stopped.
             hide = must_hide_literals(statement.text, fields)
             why = statement.error.partition(" at or near")[0] if hide else statement.error
-            return _not_understood(statement, fields, f"it cannot be parsed: {why}")
+            return not_understood(statement, fields, f"it cannot be parsed: {why}")
         kind, body = unwrap(statement.tree)
         if kind == "FetchStmt":
             return self._fetch(statement, body, fields, requires_analysis)
@@ -189,15 +147,16 @@ class Describer:
             script = statements.script(statement.tree, _prepared_tree(self._prepared.get(name or "")))
             followed = self._followed.get((script, fields, requires_analysis)) if planned and small else None
         except RecursionError:
-            return _not_understood(statement, fields, "it is too deeply nested to follow")
+            return not_understood(statement, fields, "it is too deeply nested to follow")
         passes = followed or await self._follow(statement, script, fields, requires_analysis, planned)
         lineage, catalogue = passes.lineage, passes.catalogue
         described = replace(
-            _analysis(statement, lineage, fields, passes.detection),
+            analysis_of(statement, lineage, fields, passes.detection),
             fields=fields if requires_analysis else None,
             catalogue=catalogue if planned or (fields.masked and computes_column(script)) else None,
             detects=fields.judge is not None,
             detected_in=passes.detected_in if planned else None,
+            text_types=frozenset(catalogue.text_types | (passes.detected_in or catalogue).text_types),
         )
         if prepared := self._prepared.get(name or ""):
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
@@ -263,18 +222,23 @@ class Describer:
         cursor = self._portals.get(body["portalname"])
         # An analysis has no tree if its statement could not be parsed or translated.
         if cursor is None or not cursor.statement.tree:
-            unknown = _not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
+            unknown = not_understood(statement, fields, f"no cursor named {body['portalname']} is known")
             if cursor or not fields.reads_all:
                 return unknown
             # A routine may have opened it.
             action, detection = replace(unknown.action, kept_read_only=True), Detection() if fields.judge else None
             return replace(unknown, action=action, sensitive=False, stored=(), detection=detection)
         if requires_analysis and cursor.fields not in (fields, replace(fields, reads_all=not fields.reads_all)):
-            return _not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
+            return not_understood(statement, fields, "the policy has changed since the cursor was opened; reopen it")
         action = replace(cursor.action, text=statement.text, command=statement.text, sought=())
         columns = () if body.get("ismove") else cursor.columns
         fetch = StatementAnalysis(
-            action, columns, sensitive=cursor.sensitive, statement=statement, fields=cursor.fields
+            action,
+            columns,
+            sensitive=cursor.sensitive,
+            statement=statement,
+            fields=cursor.fields,
+            text_types=cursor.text_types,
         )
         # A routine's names are resolved when it runs, which is only now.
         return replace(fetch, detection=cursor.detection, catalogue=cursor.catalogue if cursor.calls_routines else None)
@@ -359,67 +323,20 @@ def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
     )
 
 
-def _hides_all(text: str, fields: FieldMasks) -> bool:
-    return must_hide_literals(text, fields) or bool(fields.judge and by_words(text, fields.judge).involved)
-
-
-def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
-    """Returns a statement as it may be logged when it is not known what its literals are for."""
-    is_secret = any(map(_SECRET.fullmatch, statement.tree))
-    return tokens.starred(statement.text, None if _hides_all(statement.text, fields) else (), strings=is_secret)
-
-
-def _not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
-    everything = _hides_all(statement.text, fields)
-    action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
-    literals = partial(_literals, statement, int)
-    return StatementAnalysis(
-        action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals
-    )
-
-
 def _variant(template: _Template, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> StatementAnalysis:
     known = template.described
     if pieces == template.pattern.pieces:
         return known
     lineage, has_comment = template.lineage, "--" in statement.text or "/*" in statement.text
     if lineage.hidden or lineage.sought or lineage.stored or lineage.pending_edits or has_comment:
-        described = _analysis(statement, template.lineage, fields, known.detection, template.pattern.mover(pieces))
-        return fast_replace(described, fields=known.fields, catalogue=known.catalogue, detected_in=known.detected_in)
+        described = analysis_of(statement, template.lineage, fields, known.detection, template.pattern.mover(pieces))
+        return fast_replace(
+            described,
+            fields=known.fields,
+            catalogue=known.catalogue,
+            detected_in=known.detected_in,
+            text_types=known.text_types,
+        )
     return fast_replace(
         known, action=fast_replace(known.action, text=statement.text, command=statement.text), statement=statement
     )
-
-
-def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
-    if places is None:
-        # Only a statement that is understood becomes a template, so these places have not moved.
-        return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
-    theirs = {moved(place) - statement.origin: place for place in places}
-    return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
-
-
-def _analysis(
-    statement: Statement,
-    lineage: Lineage,
-    fields: FieldMasks,
-    detection: Detection | None,
-    moved: Callable[[int], int] = int,
-) -> StatementAnalysis:
-    """`moved` maps the lineage's places, which may be a template's, to those in this statement."""
-    kind = unwrap(statement.tree)[0]
-    everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
-    everything = everything or bool(detection and detection.hidden is None)
-    places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
-    text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
-    if kind == "PrepareStmt":
-        # PREPARE does nothing yet, and its effects are judged at each EXECUTE.
-        stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
-        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=(), provisos=())
-    literals = partial(_literals, statement, moved)
-    described = StatementAnalysis.of(
-        lineage, text, statement.text, literals, hide_all=everything, statement=statement, detection=detection
-    )
-    if kind in ("DeclareCursorStmt", "PrepareStmt"):
-        return replace(described, columns=(), cursor_columns=described.columns)
-    return replace(described, columns=None) if kind == "VariableShowStmt" else described

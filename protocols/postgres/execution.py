@@ -6,7 +6,7 @@ from protocols.contract import Malformed, Outcome, Permit, Refused
 from protocols.database.results import ResultFilter, RowCodec
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
-from protocols.postgres.describe import StatementAnalysis
+from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.messages import for_the_log
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"

@@ -8,10 +8,9 @@ from cachetools import FIFOCache
 from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
 from protocols.postgres.cells import DataRowCodec
-from protocols.postgres.describe import unfollowed_text
 from protocols.postgres.execution import Execution
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
-from protocols.sql.analysis import Analysis
+from protocols.postgres.statement_analysis import StatementAnalysis, unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.streams import TunnelWaiter
 
@@ -183,10 +182,13 @@ class ReplyForwarder:
                 execution.tag = wire.BodyReader(message).string().decode(errors="replace")
                 pending.done(entry.executions.pop(0))
 
-    def _codec(self, description: bytes, analysis: Analysis) -> DataRowCodec:
-        masks, known = (analysis.columns, analysis.sensitive, analysis.detection), self._codecs.get(description)
+    def _codec(self, description: bytes, analysis: StatementAnalysis) -> DataRowCodec:
+        masks, known = (
+            (analysis.columns, analysis.sensitive, analysis.detection, analysis.text_types),
+            self._codecs.get(description),
+        )
         if known is None or known[0] != masks:
-            known = self._codecs[description] = masks, DataRowCodec(description, analysis)
+            known = self._codecs[description] = masks, DataRowCodec(description, analysis, analysis.text_types)
         return known[1]
 
     def _report(self, message: bytes) -> bytes | None:

@@ -12,7 +12,7 @@ import pymysql
 import pytest
 
 from protocols.contract import FieldMasks
-from protocols.postgres import describe
+from protocols.postgres import statement_analysis
 from protocols.postgres.analysis.parsing import split
 from protocols.sql.messages import for_the_log
 from tests.account.support import CPFS
@@ -190,4 +190,7 @@ def test_a_held_statement_whose_client_is_lost_is_a_step(bastion, client, user):
 
 def test_a_statement_that_cannot_be_prepared_keeps_no_connection_string():
     [statement] = split("create subscription s connection 'postgres://u:Tr0ub4dor@h' publication p")
-    assert describe.unfollowed_text(statement, FieldMasks()) == "create subscription s connection '***' publication p"
+    assert (
+        statement_analysis.unfollowed_text(statement, FieldMasks())
+        == "create subscription s connection '***' publication p"
+    )

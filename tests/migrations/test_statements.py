@@ -167,6 +167,22 @@ def test_a_statement_that_waits_for_a_rename_is_judged_after_it(open_site, backg
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("server", ["postgres"], indirect=True)
+@pytest.mark.parametrize("fields", [{"users.name": "name"}, {}], ids=["listed", "detected"])
+def test_a_citext_column_is_masked_as_text(open_site, fields):
+    site = open_site(fields, SCHEMA)
+    site.database.run("create extension citext")
+    site.direct("update users set city = 'ask zuleica@quaresma.com'")
+    connection, sql = site.connect(), "select name, city from users where id = %s"
+    as_text = connection.execute(sql, [1]).fetchall()
+    connection.execute("alter table users alter name type citext, alter city type citext")
+    assert connection.execute(sql, [1]).fetchall() == as_text and as_text[0][0] == "***" and "*" in as_text[0][1]
+    assert connection.execute(sql, [1], binary=True).fetchall() == [tuple(map(str.encode, as_text[0]))]
+    connection.execute("begin; declare c cursor for select name, city from users")
+    assert connection.execute("fetch c").fetchall() == as_text
+
+
+@pytest.mark.slow
 def test_filter_allows_any_condition_and_no_copy(open_site):
     site = open_site(FIELDS, SCHEMA)
     plain, filtering = site.session(), site.session("web")

@@ -102,6 +102,8 @@ class StatementCatalogue(LazyCatalogue):
     views: set[str] = field(default_factory=set)
     named_tables: set[str] = field(default_factory=set)
     tables: set[TableUse] = field(default_factory=set)
+    # The ids of extensions' types that are text in both wire formats, as `citext` is.
+    text_types: set[int] = field(default_factory=set)
     missing: bool = False
     # One of its relations hides another of the same name, further along the search path.
     hides: bool = False
@@ -206,6 +208,7 @@ class StatementCatalogue(LazyCatalogue):
         if not detail:
             return Relation("", name[-1], doubt=_CHANGED.format(name[-1]))
         self._family.update(detail["family"])
+        self.text_types.update(map(int, detail["text_types"]))
         parents = [self._relation(cache, parent, name) for parent in detail["parents"]]
         if oid not in cache.relations:
             relation = _built(detail, parents)

@@ -112,6 +112,8 @@ _RELATION_DETAIL = _qualified(f"""(
         'calls', ARRAY(
             SELECT refobjid FROM @pg_rewrite w, @pg_depend
             WHERE (ev_class = k) AND (classid = '@pg_rewrite'::@regclass::@oid) AND (objid = w.oid)),
+        'text_types', ARRAY(
+            SELECT oid FROM @pg_type WHERE (typname = 'citext') AND (typtype = 'b') AND (typcategory = 'S')),
         'rules', EXISTS (SELECT FROM @pg_rewrite WHERE (ev_class = k) AND (ev_type <> '1')),
         'parents', ARRAY(SELECT inhparent FROM @pg_inherits WHERE inhrelid = k),
         'children', ARRAY(SELECT @json_build_array(nspname, relname) FROM named WHERE oid = ANY (ARRAY(TABLE below))),

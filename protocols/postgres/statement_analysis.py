@@ -1,0 +1,113 @@
+"""What is known of one PostgreSQL statement before it runs, and how that is made from its lineage."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from protocols.contract import Action, Cells, Column, FieldMasks
+from protocols.postgres.analysis import tokens
+from protocols.postgres.analysis.catalogue import StatementCatalogue
+from protocols.postgres.analysis.parsing import Statement
+from protocols.postgres.analysis.tree import unwrap
+from protocols.postgres.cells import parameter_text
+from protocols.sql.analysis import Analysis, must_hide_literals
+from protocols.sql.detection.following import by_words
+from protocols.sql.detection.result import Detection
+from protocols.sql.lineage import Lineage
+from protocols.sql.provisos import Proviso
+from protocols.sql.stored import ANYTHING
+
+_NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
+_SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServer)Stmt")
+
+
+@dataclass(frozen=True)
+class StatementAnalysis(Analysis):
+    """The analysis of a PostgreSQL statement, with what it was made from."""
+
+    statement: Statement = field(default=Statement(""), repr=False)
+    # The masks that it was described under. None if its names were not looked up.
+    fields: FieldMasks | None = None
+    # The facts that must be unchanged when it runs.
+    catalogue: StatementCatalogue | None = None
+    # For DECLARE, the columns that FETCH will return.
+    cursor_columns: tuple[Column, ...] | None = None
+    # The facts that its detection goes by.
+    detected_in: StatementCatalogue | None = None
+    # As `StatementCatalogue.text_types`.
+    text_types: frozenset[int] = frozenset()
+
+    @property
+    def needs_check(self) -> bool:
+        return self.catalogue is not None and bool(self.catalogue.basis)
+
+    def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
+        value, binary, kind = sent[proviso.parameter.number - 1]
+        if value is None or not binary:
+            return super().meets(proviso, values, sent)
+        text = parameter_text(value, kind, proviso.type)
+        return text is not None and proviso.holds(text)
+
+    @property
+    def calls_routines(self) -> bool:
+        return self.catalogue is not None and self.catalogue.calls_routines
+
+    @property
+    def changes_names(self) -> bool:
+        """Whether it makes or removes a prepared statement or a cursor, so that `Describer.ran` must hear of it."""
+        return unwrap(self.statement.tree)[0] in _NAMING
+
+
+def _hides_all(text: str, fields: FieldMasks) -> bool:
+    return must_hide_literals(text, fields) or bool(fields.judge and by_words(text, fields.judge).involved)
+
+
+def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
+    """Returns a statement as it may be logged when it is not known what its literals are for."""
+    is_secret = any(map(_SECRET.fullmatch, statement.tree))
+    return tokens.starred(statement.text, None if _hides_all(statement.text, fields) else (), strings=is_secret)
+
+
+def not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
+    everything = _hides_all(statement.text, fields)
+    action = Action((), unfollowed_text(statement, fields), statement.text, understood=False, doubt=why)
+    literals = partial(_literals, statement, int)
+    return StatementAnalysis(
+        action, None, None if everything else frozenset(), True, stored=(ANYTHING,), literals=literals
+    )
+
+
+def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
+    if places is None:
+        # Only a statement that is understood becomes a template, so these places have not moved.
+        return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
+    theirs = {moved(place) - statement.origin: place for place in places}
+    return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
+
+
+def analysis_of(
+    statement: Statement,
+    lineage: Lineage,
+    fields: FieldMasks,
+    detection: Detection | None,
+    moved: Callable[[int], int] = int,
+) -> StatementAnalysis:
+    """`moved` maps the lineage's places, which may be a template's, to those in this statement."""
+    kind = unwrap(statement.tree)[0]
+    everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
+    everything = everything or bool(detection and detection.hidden is None)
+    places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
+    text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
+    if kind == "PrepareStmt":
+        # PREPARE does nothing yet, and its effects are judged at each EXECUTE.
+        stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))
+        lineage = replace(lineage, pairs=(), touches=frozenset(), stored=stored, pending_edits=(), provisos=())
+    literals = partial(_literals, statement, moved)
+    described = StatementAnalysis.of(
+        lineage, text, statement.text, literals, hide_all=everything, statement=statement, detection=detection
+    )
+    if kind in ("DeclareCursorStmt", "PrepareStmt"):
+        return replace(described, columns=(), cursor_columns=described.columns)
+    return replace(described, columns=None) if kind == "VariableShowStmt" else described
