@@ -27,6 +27,11 @@ _BLOCK = re.compile(rb"[|>][-+\d]{0,2} *+\Z")
 # A list, an object, or YAML's anchor. A password may start like one.
 _STRUCTURE = re.compile(rb"[\[{](?:[\s\"'\\\[{}\]]|\Z|[\w -]++[:,=\]])|[&*][a-z_-]++\Z")
 _AFTER_CLOSING_QUOTE = re.compile(rb" *+(?:[),;\]}]|\Z|[+.|%<]++ )")
+# A word's positions in PostgreSQL's `tsvector`, with the next word or the one before it.
+_POSITIONS = rb"\d{1,5}+[A-C]?(?:,\d{1,5}+[A-C]?)*+"
+_BEFORE_LEXEME = re.compile(rb"%b '[^' ]++':\d" % _POSITIONS)
+_LAST_POSITIONS = re.compile(rb"%b(?![^\s\"])" % _POSITIONS)
+_LEXEME = re.compile(rb"':%b \Z" % _POSITIONS)
 _ELEMENT = re.compile(rb" *+(<!\[CDATA\[)?")
 # What a variable stands for if it is not set: `${NAME:-value}` to a shell, and `${name:value}` to Spring.
 _OWN_DEFAULT = re.compile(rb"[-=]?+(?![?+])([^${}\"]++)\}")
@@ -119,6 +124,8 @@ class _Pair:
         if not (gap := (_NO_GAP if key.is_setting else _AFTER_SIGN[key.sign]).match(line)) or gap.end() == len(line):
             return None
         start, padded = gap.end(), bool(gap[1])
+        if self._is_lexeme():
+            return None
         if default := (_OWN_DEFAULT if key.before.endswith(b"${") else _DEFAULT).match(line, start):
             return _Value(self._judged(*default.span(1), Evidence.POSSIBLE), *default.span(1))
         if key.before.endswith(b"${") or (key.spaced and key.quote and key.before.endswith(b" ? ")):
@@ -134,6 +141,12 @@ class _Pair:
             return self._string(*opening)
         is_braced = line[start] == ord("{") and key.before.endswith(b";")
         return None if _STRUCTURE.match(line, start) and not is_braced else self._unquoted(start, padded)
+
+    def _is_lexeme(self) -> bool:
+        line, key = self._line, self._key
+        if (key.quote, key.sign, key.spaced) != (b"'", b":", False):
+            return False
+        return bool(_BEFORE_LEXEME.match(line) or (_LAST_POSITIONS.match(line) and _LEXEME.search(key.before)))
 
     def _string(self, quote: bytes, start: int) -> _Value | None:
         line, key = self._line, self._key

@@ -8,6 +8,7 @@ PAIRS = [
     '{"customers": [{"id": 1, "name": "«Zyx Quorn»"}, {"id": 2, "name": "«Vex Ulm»"}], "shop": {"name": "Big Shop"}}',
     '{\n  "id": 1,\n  "name": "«Zyx Quorn»",\n  "tags": [\n    "a"\n  ],\n  "birth_date": "«1990-01-02»"\n}\n',
     '{\n  "name": "Left Pad",\n  "author": {\n    "birthdate": "«1990-01-02»"\n  }\n}\n',
+    "{'id':7,'password':«48213»} {'n':1, 'secret':«9021»}",
     "{'last_name': '«Quorn»', 'birth_date': «datetime.date(1990, 1, 2)», 'diagnosis': None}",
     "{:first_name=>\"«Zyx»\"} ['password' => '«hunter2»'] { lastName: '«Quorn»', age: 3 }",
     r'{"log": "{\"password\":\"«a\\\"b»\",\"n\":1} first_name=«Zyx»\napi_key=«abcd»"}',
@@ -123,6 +124,7 @@ UNTOUCHED = [
     "usage: login <name> <password>\nthen more text\n",
     "error: invalid password: too short\ndial tcp: address: no such host\n",
     "group\npasswd\npasswd-\nperl\nprofile\n",
+    "1\t'epic':4 'secret':17 'shark':3A,9 'password':1,2045B\t2006\n 'cvv':120 'token':1234 'zoo':2 | 7\n",
     "  File: a\n Birth: 2024-01-02 10:00:00\n",
     "image: vault-secret:1.2\narn:aws:secretsmanager:us:1:secret:prod\n/etc/passwd:root\nsecret.py:import os\n",
 ]
