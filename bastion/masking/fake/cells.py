@@ -20,7 +20,12 @@ _PARTS = re.compile(rf"{times.CLOCK.pattern}|[0-9]{{1,30}}(?:\.[0-9]{{1,30}})?")
 _AMOUNT = re.compile(r"[0-9][0-9,. ]*")
 _HEX_BYTES = re.compile(r"\\x(?:[0-9a-f]{2})*")
 _LEXEME = re.compile(r"'((?:[^']|'')++)'(?::[0-9A-D,]+)? ?")
-_MARKUP = re.compile(r"<[A-Za-z/?][^<>]*>|&#?\w+;|<!\[CDATA\[|<!--|([^<&]+)")
+_MARKUP = re.compile(
+    r"""(?P<opening><!\[CDATA\[|<!--|<\?(?!xml\s)[\w:.-]++)(?P<free>(?<=\[).*?(?=\]\]>|\Z)|(?<=--).*?(?=-->|\Z)"""
+    r"""|.*?(?=\?>|\Z))|(?P<tag><[/?]?[\w:.-]++(?:\s++[\w:.-]++\s*+=\s*+(?:"[^"<]*+"|'[^'<]*+'))*+\s*+[/?]?>)"""
+    r"|&#?\w+;|(?P<text>[^<&]+)",
+    re.DOTALL,
+)
 _ATTRIBUTE = re.compile(r"""(\s(?!xmlns|version=|encoding=|standalone=)[\w:.-]+\s*=\s*)("[^"]*"|'[^']*')""")
 _RANGE = re.compile(r'([\[(])"?([^",]*)"?,"?([^",]*)"?([\])])')
 _ZONE = re.compile(r" [0-9:.]+[-+]")
@@ -109,11 +114,13 @@ class CellFaker:
         return _LEXEME.sub(lambda found: found[0].replace(found[1], self._plain(found[1]), 1), value)
 
     def _markup(self, value: str) -> str:
-        """Texts and attributes' values are replaced. A reference to a character could spell a real one, and goes."""
+        """All but names is replaced. A reference to a character could spell a real one, and goes."""
 
         def replaced(found: re.Match[str]) -> str:
-            if found[1] or found[0].startswith("&"):
-                return self._plain(found[1]) if found[1] else "&amp;"
+            if found["opening"]:
+                return found["opening"] + self._plain(found["free"])
+            if not found["tag"]:
+                return self._plain(found["text"]) if found["text"] else "&amp;"
             return _ATTRIBUTE.sub(lambda pair: pair[1] + self._plain(pair[2].replace("&", "+")), found[0])
 
         return _MARKUP.sub(replaced, value)

@@ -7,6 +7,7 @@ import string
 import uuid
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from xml.parsers import expat
 
 import pytest
 from stdnum import iban, luhn
@@ -162,6 +163,20 @@ def test_other_types_stay_valid():
     assert cell("text", '[0:1][1:2]={{"ana b",NULL},{"NULL",""}}', is_array=True) == (
         f'[0:1][1:2]={{{{"{ana}",NULL}},{{{null},""}}}}'
     )
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        "<![CDATA[Write to <zuleica> or <zuleica@home.com> & wait]]>",
+        "<!-- <zuleica a='b'> -->",
+        "<?note zuleica?>",
+        """<to who="zuleica > odete" cc='zuleica "z"'/>""",
+    ],
+)
+def test_no_part_of_xml_passes_for_a_name(inner):
+    shown = cell("markup", f'<?xml version="1.0"?><a xmlns="urn:x">{inner}<b/></a>')
+    assert "zuleica" not in shown and expat.ParserCreate().Parse(shown, True) and shown.endswith("<b/></a>")
 
 
 def test_past_the_limit_a_column_is_noted_in_place_of_its_words():
