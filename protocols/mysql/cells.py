@@ -17,6 +17,7 @@ from protocols.sql.values import stored
 _WIDTHS = {1: 1, 2: 2, 13: 2, 3: 4, 9: 4, 4: 4, 8: 8, 5: 8, 6: 0}
 _FLOATS = {4: "<f", 5: "<d"}
 _DATES, _TIME, _JSON = (7, 10, 12, 14), 11, 245
+_TIMESTAMP = 7
 _LONG_NUMBERS = (0, 8, 246)
 _STRINGS = frozenset({15, 247, 248, 249, 250, 251, 252, 253, 254})
 _TYPES: dict[int, RoughType] = {
@@ -98,7 +99,15 @@ class ColumnDefinition:
 class ResultSetCodec:
     """The `RowCodec` of a result in the text or the binary protocol."""
 
-    def __init__(self, definitions: Sequence[bytes], analysis: Analysis, fields: FieldMasks, *, binary: bool) -> None:
+    def __init__(
+        self,
+        definitions: Sequence[bytes],
+        analysis: Analysis,
+        fields: FieldMasks,
+        *,
+        binary: bool,
+        in_chosen_zone: bool = False,
+    ) -> None:
         self._fields = [ColumnDefinition.read(payload) for payload in definitions]
         if analysis.sensitive:
             # Whether a derived table gets a key depends on the plan, and so on the values. Its origin has no table.
@@ -108,6 +117,10 @@ class ResultSetCodec:
         followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)
         listed = [_by_origin(field, masks, fields) for field, masks in followed]
         detected = analysis.with_detected(listed, [field.name for field in self._fields])
+        if in_chosen_zone:
+            # The zone in which a stand-in turns to another day would give the real time away.
+            pairs = zip(self._fields, detected, strict=True)
+            detected = [replace(masks, stored=None) if field.type == _TIMESTAMP else masks for field, masks in pairs]
         columns = (
             _column(field, _as_stored(field, masks, analysis))
             for field, masks in zip(self._fields, detected, strict=True)

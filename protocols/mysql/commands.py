@@ -9,6 +9,7 @@ from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
+from protocols.mysql.name_locks import NameLocks
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.sql.catalogue import Ask
@@ -52,8 +53,9 @@ class CommandLoop:
         # Whether the client has asked to send several statements at once.
         self.multi_statements = False
         self._read_only = ReadOnlyGuard(self._session, server)
+        self._names = NameLocks(self._session, ask, lambda: bool(server.status & wire.IN_TRANSACTION))
         self._context = ExecutionContext(
-            self._session, client, server, connection.cancel, self._undo_deletes, self._read_only
+            self._session, client, server, connection.cancel, self._undo_deletes, self._read_only, self._names
         )
         self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
@@ -72,7 +74,7 @@ class CommandLoop:
             )
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
-        self._describer = Describer(self._ask, settings, self._detector)
+        self._describer = Describer(self._ask, settings, self._detector, self._names.share)
 
     async def run(self) -> None:
         """Runs until the client sends COM_QUIT."""
@@ -94,6 +96,8 @@ class CommandLoop:
         }
         while True:
             self._client.number, self.busy = 0, False
+            # A session that ends in mid-statement keeps its locks until that statement has been cancelled.
+            await self._names.release()
             payload = await self._client.read()
             if not payload:
                 raise Malformed("a command is empty")
@@ -113,6 +117,7 @@ class CommandLoop:
                 await self._client.flush(errors.refusal_packet(refusal))
 
     async def _describe(self, statement: Statement, context: ParseContext | None = None) -> StatementAnalysis:
+        await self._names.release()
         view = self._session.view
         return await self._describer.describe(
             statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context

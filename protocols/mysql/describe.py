@@ -10,12 +10,13 @@ from typing import Any
 
 from protocols.contract import Cells, Column, FieldMasks
 from protocols.mysql.analysis import loading, settings, statements, tokens
-from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue, compute, confusable
+from protocols.mysql.analysis.catalogue import Hold, SessionState, StatementCatalogue, compute, confusable
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
 from protocols.mysql.analysis.elements import STRICT_MODES
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.mysql.detecting import SessionDetector
+from protocols.sql import ir
 from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.result import Detection
@@ -80,9 +81,13 @@ class StatementAnalysis(Analysis):
     catalogue: StatementCatalogue = field(repr=False)
     # LOCK TABLES is in force.
     under_locks: bool = False
+    # The user has chosen the time zone in which a TIMESTAMP is shown.
+    in_chosen_zone: bool = False
     names_user_variables: bool = False
     # As `Lineage.result_sets`.
     result_sets: tuple[tuple[Column, ...] | None, ...] = ()
+    # The tables and views whose names, or whose masked columns' names, it frees or gives to something else.
+    redefines: frozenset[str] = frozenset()
 
     def for_result(self, names: Sequence[str]) -> "StatementAnalysis":
         """Gives a procedure's result set the masks of all those in its body that it could be."""
@@ -125,8 +130,11 @@ class StatementAnalysis(Analysis):
 class Describer:
     """The describer of one session's statements. `ask` runs a query on another connection under the same login."""
 
-    def __init__(self, ask: Ask, server: SessionSettings, detector: SessionDetector | None = None) -> None:
+    def __init__(
+        self, ask: Ask, server: SessionSettings, detector: SessionDetector | None = None, hold: Hold | None = None
+    ) -> None:
         self._ask = ask
+        self._hold = hold
         self._detector = detector
         self._dialect = Dialect.of(server.version, folds_tables=server.lower_case_names > 0)
         self.use(server.database)
@@ -141,6 +149,7 @@ class Describer:
         # A statement may have changed how the server parses, in a way that the bastion could not follow.
         self._out_of_step = False
         self._locked = False
+        self._chose_zone = False
         self._warm = False
 
     def use(self, database: str) -> None:
@@ -190,7 +199,10 @@ class Describer:
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
         found, translation = await compute(inline, partial(_translate, statement, now.dialect, dict(self._known)))
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
-        catalogue = StatementCatalogue(self._ask, state, translation.notes, {} if requires_analysis else None, inline)
+        hold = self._hold if fields.masked else None
+        catalogue = StatementCatalogue(
+            self._ask, state, translation.notes, {} if requires_analysis else None, inline, hold
+        )
         lineage, _ = await catalogue.resolve(translation.script, fields)
         if lineage.doubt and fields.reads_all:
             catalogue.state = replace(state, vouched=(*fields.harmless, OWN_ROUTINES))
@@ -213,7 +225,7 @@ class Describer:
         described = await compute(catalogue.inline, conclude)
         # Preparing a statement is enough to leave warnings.
         self._tainted = self._tainted or (described.sensitive and not described.action.leak)
-        return replace(described, under_locks=self._locked)
+        return replace(described, under_locks=self._locked, in_chosen_zone=self._chose_zone)
 
     def ran(self, analysis: StatementAnalysis, ok: bool) -> None:
         """Notes what a statement has done to the session's settings, locks and temporary tables."""
@@ -221,6 +233,8 @@ class Describer:
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
         self._out_of_step |= translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
         self._set(analysis, translation, ok)
+        if (chooses := translation.settings.chooses_zone) is not None and (ok or chooses):
+            self._chose_zone = chooses
         if self._detector:
             self._detector.ran(translation, analysis.action.command or "", analysis.detection, ok)
 
@@ -298,6 +312,19 @@ def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] 
     return texts
 
 
+def _redefined(translation: Translation, catalogue: StatementCatalogue, lineage: Lineage) -> frozenset[str]:
+    if any(isinstance(step, ir.Effect) and step.temporary for step in translation.script.steps):
+        return frozenset()
+    definitions = translation.definitions
+    named = filter(None, [definitions.view, *(name for pair in definitions.renamed for name in pair)])
+    drops_masked = not definitions.dropped_columns.isdisjoint(map(skeleton, lineage.masked_columns))
+    verbs = ("drop", "alter") if drops_masked or lineage.renames else ("drop",)
+    changed = (pair.object for pair in lineage.pairs if pair.verb in verbs and pair.object)
+    # Many sessions may have temporary tables of one name.
+    own = map(".".join, catalogue.state.temporary) if translation.kind == "DROP" else ()
+    return frozenset(catalogue.created(name).object for name in named).union(changed).difference(own)
+
+
 def _analysis(
     sql: str,
     found: list[Token],
@@ -323,6 +350,7 @@ def _analysis(
         result_sets=() if lineage.doubt else lineage.result_sets,
         detection=detection,
         detects=fields.judge is not None,
+        redefines=_redefined(translation, catalogue, lineage) if fields.masked else frozenset(),
         names_user_variables=any(each.kind == "variable" and each.text[1] != "@" for each in found),
     )
     columns = analysis.columns if translation.script.query else None

@@ -10,6 +10,7 @@ from protocols.mysql.analysis import show
 from protocols.mysql.cells import ColumnDefinition, ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
 from protocols.mysql.describe import StatementAnalysis
+from protocols.mysql.name_locks import NameLocks
 from protocols.mysql.read_only import ReadOnlyGuard
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
@@ -32,6 +33,7 @@ class ExecutionContext:
     # It rolls back the deletions that a refused write was to make good, and says so in the refusal.
     undo_deletes: Callable[[Refused], Awaitable[Refused]]
     read_only: ReadOnlyGuard
+    names: NameLocks
 
 
 class Execution(ResultFilter):
@@ -56,6 +58,7 @@ class Execution(ResultFilter):
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
+        await self._or_fail(self._context.names.exclude(self.analysis.redefines))
         if self.analysis.renames and (follower := self._context.session.view.fields.follow_renames):
             await self._or_fail(self._declare_renames(follower))
         server, guard = self._context.server, self._context.read_only
@@ -195,7 +198,9 @@ class Execution(ResultFilter):
         analysis = self.analysis
         if analysis.result_sets:
             analysis = analysis.for_result([ColumnDefinition.read(each).name for each in definitions])
-        codec = ResultSetCodec(definitions, analysis, session.view.fields, binary=self._binary)
+        codec = ResultSetCodec(
+            definitions, analysis, session.view.fields, binary=self._binary, in_chosen_zone=analysis.in_chosen_zone
+        )
         for payload in (wire.length(count), *codec.definitions()):
             self._send(payload)
         if wire.is_error(between):

@@ -21,6 +21,8 @@ _LOOK_UP_SECONDS = 60
 # What a peer sent just before it left, such as its goodbye, gets this long to be acted on.
 _GRACE_SECONDS = 0.1
 _CUT = "LEFT(CONVERT({} USING utf8mb4), {})"
+# The connection is idle while a statement runs, and must keep its locks for that long.
+_LOOKING_UP = "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, wait_timeout = 31536000"
 # A sample waits for no lock, or on MySQL for the least that it allows. Each server skips the other's comment.
 _SAMPLING = (
     "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 0"
@@ -139,7 +141,7 @@ class MysqlConnection(DatabaseConnection):
                     self._catalogue = None
                 if self._catalogue is None:
                     self._catalogue = await self.log_in(upstream.log_in)
-                    await self._catalogue.query("SET NAMES utf8mb4, sql_mode = '', autocommit = 1")
+                    await self._catalogue.query(_LOOKING_UP)
                 return await self._catalogue.query(sql)
         except (OSError, EOFError):
             raise self.session.refuse(Code.TARGET_LOST, f"the catalogue of {self.target} could not be read") from None

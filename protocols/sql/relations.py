@@ -23,10 +23,7 @@ class RelationEvaluator:
         findings.opened[relation.object] += 1
         if relation.samples_data:
             findings.involved.update(kind for _, kind in findings.fields.masked)
-            findings.add_leak(
-                f"{relation.object} holds samples or pieces of other tables, masked columns among them. "
-                "Query the tables themselves"
-            )
+            findings.add_leak(f"{relation.object} {relation.withheld_because}")
         for verb in scope.verbs:
             if verb in ("insert", "update", "delete"):
                 findings.add_doubt(relation.write_doubt)

@@ -82,6 +82,10 @@ class Relation:
     kin: tuple[tuple[str, str], ...] = ()
     # It contains samples or pieces of other tables, as statistics do.
     samples_data: bool = False
+    # Why that keeps it from being read under masks, and what would work.
+    withheld_because: str = (
+        "holds samples or pieces of other tables, masked columns among them. Query the tables themselves"
+    )
     doubt: str | None = None
     write_doubt: str | None = None
 

@@ -87,6 +87,25 @@ def test_a_stored_value_has_its_stand_in_however_it_is_selected(connect, target)
         assert rows(connection, sql) == [(email,)], sql
 
 
+def test_a_setting_cannot_choose_the_value_that_is_replaced(shop, connect):
+    connection = connect("listed")
+    if shop.is_postgres:
+        rows(connection, "set extra_float_digits = 3")
+        for sql in ("set extra_float_digits = -14", "select set_config('extra_float_digits', '-' || 5, false)"):
+            with pytest.raises(ERRORS, match="extra_float_digits"):
+                rows(connection, sql)
+        return
+    for zone, has_stand_in in (
+        ("'-07:31'", False),
+        ("'+00:00'", True),
+        ("concat('+1', ':00')", False),
+        ("default", True),
+    ):
+        rows(connection, f"set time_zone = {zone}")
+        [(day, instant)] = rows(connection, "select v_5, v_10 from samples")
+        assert day and (instant is not None) == has_stand_in, zone
+
+
 def test_any_other_style_is_stronger(connect):
     [(name, email)] = rows(connect("mixed"), "select name, email from customers where id = 1")
     assert email.startswith("email_") and name.istitle()

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Literal, TypeVar
@@ -35,6 +35,8 @@ T = TypeVar("T")
 # A "relation", "function" or "procedure", or a database's "functions" or "tables"; then the database, and any name.
 Fact = tuple[str, str, str]
 Rows = tuple[tuple[str, ...], ...]
+# It keeps these tables from being redefined through the bastion until the statement has run.
+Hold = Callable[[Iterable[str]], Awaitable[None]]
 
 SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
 # These describe the database and the server. Any other system table may contain data or statements.
@@ -44,6 +46,12 @@ _DESCRIPTIVE = re.compile(
     r"|\w+_roles|\w+_extensions|view_\w+_usage|st_\w+|geometry_columns|spatial_ref_sys|tablespaces|sql_functions"
     r"|processlist|column_statistics)|(information|performance)_schema\.(global|session|system)_variables"
     r"|mysql\.(help_\w+|time_zone\w*)"
+)
+_STATUS = re.compile(r"(global|session)_status|status_by_\w+")
+_COUNTERS = "has counters that tell of masked values. Use SHOW GLOBAL STATUS or SHOW STATUS, which give stars for those"
+_NOT_DESCRIPTIVE = (
+    "is the server's own, and may hold credentials, statements or samples of masked values. Use SHOW, or a table of "
+    "information_schema that describes the schema"
 )
 _QUOTING = re.compile(
     r"processlist\.(info\w*|\w*memory_used|examined_rows|sent_rows)|column_statistics\.histogram|tables\.checksum"
@@ -142,6 +150,7 @@ class StatementCatalogue(LazyCatalogue):
     facts: dict[Fact, Rows] | None
     # The statement is short enough to be followed on the event loop.
     inline: bool
+    hold: Hold | None = None
     wanted: set[Fact] = field(default_factory=set)
     tables: set[TableUse] = field(default_factory=set)
     used: set[Fact] = field(default_factory=set)
@@ -169,6 +178,9 @@ class StatementCatalogue(LazyCatalogue):
 
     async def look_up(self) -> "StatementCatalogue":
         assert self.facts is not None
+        if self.hold:
+            tables = (fact[1:] for fact in self.wanted if fact[0] == "relation" and fact[1].lower() not in SYSTEM)
+            await self.hold(map(".".join, tables))
         self.facts |= await _look_up(self.ask, self.wanted, self.notes.dialect.mariadb)
         self.wanted.clear()
         # Views and routines make a short statement long.
@@ -364,6 +376,9 @@ def _built(schema: str, table: str, rows: Rows, dialect: Dialect) -> tuple[Relat
         descriptive = descriptive and bool(columns or table not in ("processlist", "column_statistics"))
         relation = replace(relation, write_doubt=f"it writes to {relation.object}, which is the server's own")
         relation = replace(relation, kind="catalogue") if descriptive else replace(relation, samples_data=True)
+        relation = replace(
+            relation, withheld_because=_COUNTERS if _STATUS.fullmatch(table.lower()) else _NOT_DESCRIPTIVE
+        )
     for kind, first, second, *_ in () if system else rows:
         if kind == "table" and first == "VIEW":
             text = next((row[1] for row in rows if row[0] == "view"), "")

@@ -2,7 +2,7 @@ import re
 from collections.abc import Iterator
 
 from protocols.mysql.analysis import queries
-from protocols.mysql.analysis.cursor import TokenCursor
+from protocols.mysql.analysis.cursor import TokenCursor, skeleton, spelling
 from protocols.mysql.analysis.elements import ElementTranslator
 from protocols.mysql.analysis.expressions import Notes
 from protocols.mysql.analysis.tokens import NotUnderstood
@@ -30,6 +30,9 @@ class DefinitionTranslator:
         self.temporary: ir.Name | None = None
         self.dropped: list[ir.Name] = []
         self.renamed: list[tuple[ir.Name, ir.Name]] = []
+        # The view that is made or replaced, and the columns that are dropped.
+        self.view: ir.Name | None = None
+        self.dropped_columns: set[str] = set()
 
     def create(self, cursor: TokenCursor) -> Steps:
         verb = cursor.need("CREATE", "ALTER").lower()
@@ -50,7 +53,7 @@ class DefinitionTranslator:
             for command in cursor.parts():
                 yield from self._command(name, command, ignoring="IGNORE" in traits)
         elif kind == "VIEW":
-            name = cursor.table()
+            self.view = name = cursor.table()
             yield from (ir.Effect(each, name, "new") for each in dict.fromkeys([verb, *["alter"] * replacing]))
             cursor.through("AS")
             body = cursor.until("WITH CHECK OPTION", "WITH CASCADED CHECK OPTION", "WITH LOCAL CHECK OPTION")
@@ -117,6 +120,10 @@ class DefinitionTranslator:
                 yield ir.Move(name, old, new)
             if verb != "RENAME":
                 yield from elements.modify(name, old, cursor)
+        elif verb == "DROP":
+            self.dropped_columns.update(
+                skeleton(spelling(each, cursor.dialect)) for each in cursor.rest() if each.kind in ("word", "name")
+            )
         elif verb == "ALTER" and cursor.until("SET DEFAULT") and cursor.take("SET DEFAULT"):
             elements.default(cursor)
         elif verb == "RENAME" and not cursor.sees("INDEX", "KEY"):

@@ -23,6 +23,7 @@ _FOLLOWED_MODES = re.compile(
 _OTHER_GRAMMARS = re.compile(r"\b(ORACLE|MSSQL)\b", re.IGNORECASE)
 # In other character sets a quote or a backslash can be part of a character, or detectors could not read results.
 CHARACTER_SETS = ("utf8mb4", "utf8mb3", "utf8", "latin1", "ascii", "binary")
+_COMMON_ZONES = ("+00:00", "+0:00", "UTC", "SYSTEM")
 _FRAMING = re.compile(r"@@(resultset_metadata|debug\w*|pseudo_\w+|character_set_filesystem)")
 # These cut values short before they are compared, or have the server test them.
 _TELLING = re.compile(r"@@(max_sort_length|innodb_ft_user_stopword_table)")
@@ -105,6 +106,8 @@ class SetTranslator:
         self.changes: dict[str, str | None] = {}
         # Why it would leave the bastion unable to read the session.
         self.unreadable: str | None = None
+        # If it sets the time zone, whether that is one of the user's own choice.
+        self.chooses_zone: bool | None = None
 
     def read(self, cursor: TokenCursor) -> Iterator[ir.Step]:
         cursor.need("SET")
@@ -142,6 +145,8 @@ class SetTranslator:
         given = TokenCursor(cursor.tokens[cursor.at :], cursor.dialect)
         if name in (MODE, CLIENT, RESULTS):
             self._change(name, self._text(given))
+        elif name == "@@time_zone":
+            self.chooses_zone = not (_is_usual(name, given) or (self._text(given) or "").upper() in _COMMON_ZONES)
         elif _FRAMING.fullmatch(name) and not (name in _USUAL and _is_usual(name, given)):
             self.unreadable = f"the bastion could not follow the session with {name[2:]} changed"
         elif not name.startswith("@@"):

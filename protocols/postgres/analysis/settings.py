@@ -58,6 +58,9 @@ def changing(name: str, value: str | None) -> tuple[ir.Step, ...]:
         return (ir.IfMasked((effect, printing), or_detected=True),)
     if _LOGGING.fullmatch(name):
         return effect, ir.IfMasked((printing,), or_detected=True)
+    if name == "extra_float_digits" and not re.fullmatch(r"\s*\+?[0-3]\s*", value or ""):
+        # A float's stand-ins at each precision would give its digits away.
+        return (ir.IfMasked((effect,), or_detected=True),)
     if name in ("client_min_messages", "lc_messages", "seed"):
         # The server's log can quote values, and a known seed tells how often random() was called.
         usual = (value or "").lower() in _QUIET or _ENGLISH.fullmatch(value or "")

@@ -124,6 +124,8 @@ def test_counters_that_tell_of_values_are_starred(connect, way_of):
             assert status["Bytes_sent"] == status["Handler_read_next"] == status["Sort_rows"] == "***"
             assert all(status[name].isdigit() for name in ("Uptime", "Queries", "Threads_connected", "Open_tables"))
     assert is_refused(connect("ana", "shop"), "show status where Variable_name = 'Bytes_sent' and `VALUE` > 900")
+    with pytest.raises(pymysql.Error, match=r"has counters .* Use SHOW GLOBAL STATUS"):
+        rows(connect("ana", "shop"), "select * from information_schema.GLOBAL_STATUS")
 
 
 def test_grants_are_shown_without_the_login_s_hash(connect, plain):

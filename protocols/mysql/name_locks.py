@@ -1,0 +1,89 @@
+"""Locks that keep a name's meaning from the moment when a statement is judged until it has run.
+
+The server resolves a name only once it has its own locks, which a statement may wait for without end. These are the
+server's user locks, held on the connection that reads the catalogue, so they bind every relay and every target that
+leads to that server. A user lock is exclusive, so each table has many: a statement that uses the table takes any one,
+and a statement that gives its name, or a column's, another meaning takes them all.
+"""
+
+import asyncio
+import hashlib
+import random
+import time
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+
+from protocols.contract import Code, Session
+from protocols.database.upstream import QueryFailed
+from protocols.mysql.analysis.cursor import skeleton
+from protocols.sql.catalogue import Ask
+
+_SLOTS, _TRIED = 128, 8
+_POLL_SECONDS = 0.05
+_LONG_SECONDS, _SHORT_SECONDS = 30, 5
+# Some versions of Galera have no user locks. Nobody can take all of them there.
+_NOT_SUPPORTED = "1235"
+
+
+class NameLocks:
+    """The locks of one session's present statement. `ask` must always lead to the same connection."""
+
+    def __init__(self, session: Session, ask: Ask, in_transaction: Callable[[], bool]) -> None:
+        self._session = session
+        self._ask = ask
+        self._in_transaction = in_transaction
+        self._held: dict[str, set[int]] = {}
+
+    async def share(self, tables: Iterable[str]) -> None:
+        """Call it before these tables are looked up. Raises Refused."""
+        # Whoever has all the locks may be waiting for this session's transaction, which the server cannot see.
+        deadline = time.monotonic() + (_SHORT_SECONDS if self._in_transaction() else _LONG_SECONDS)
+        try:
+            for table in sorted(tables):
+                if not await _until(partial(self._take_one, _key(table)), deadline):
+                    why = f"{table} is being redefined, or {_SLOTS} statements are using it; try again"
+                    raise self._session.refuse(Code.CHANGING, why)
+        except QueryFailed as error:
+            if error.number != _NOT_SUPPORTED:
+                raise
+
+    async def exclude(self, tables: Iterable[str]) -> None:
+        """Waits for the statements that use these tables, and keeps out new ones. Raises Refused."""
+        deadline = time.monotonic() + _SHORT_SECONDS
+        for table in sorted(tables):
+            if not await _until(partial(self._take_all, _key(table)), deadline):
+                why = f"another statement is using {table}, and was judged by what its names mean now; try again"
+                raise self._session.refuse(Code.CHANGING, why)
+
+    async def release(self) -> None:
+        held, self._held = self._held, {}
+        if calls := [f"RELEASE_LOCK('{key}{slot}')" for key, slots in held.items() for slot in slots]:
+            await self._ask(f"DO {', '.join(calls)}")
+
+    async def _take_one(self, key: str) -> bool:
+        if self._held.get(key):
+            return True
+        tries = (f"WHEN GET_LOCK('{key}{slot}', 0) THEN {slot}" for slot in random.sample(range(_SLOTS), _TRIED))
+        [[slot]] = await self._ask(f"SELECT CASE {' '.join(tries)} END")
+        self._held[key] = {int(slot)} if slot else set()
+        return bool(slot)
+
+    async def _take_all(self, key: str) -> bool:
+        held = self._held.setdefault(key, set())
+        if lacking := [slot for slot in range(_SLOTS) if slot not in held]:
+            [taken] = await self._ask("SELECT " + ", ".join(f"GET_LOCK('{key}{slot}', 0)" for slot in lacking))
+            held.update(slot for slot, result in zip(lacking, taken, strict=True) if result == "1")
+        return len(held) == _SLOTS
+
+
+def _key(table: str) -> str:
+    """A lock's name has at most 64 characters, and servers differ on which spellings are the same table."""
+    return f"bastion.{hashlib.sha256(skeleton(table).encode(errors='replace')).hexdigest()[:32]}."
+
+
+async def _until(attempt: Callable[[], Awaitable[bool]], deadline: float) -> bool:
+    while not await attempt():
+        if time.monotonic() > deadline:
+            return False
+        await asyncio.sleep(_POLL_SECONDS)
+    return True
