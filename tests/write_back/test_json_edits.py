@@ -74,9 +74,9 @@ def test_an_edit_in_place_moves_no_masked_value(shop, connect):
     )
     connection = connect("redact")
     for edit in only(shop, edits):
-        with pytest.raises(ERRORS, match=r"a masked column|plain keys"):
+        with pytest.raises(ERRORS, match=r"masked as|plain keys"):
             run(connection, f"update customers set profile = {edit}")
-    with pytest.raises(ERRORS, match="a masked column"):
+    with pytest.raises(ERRORS, match="masked as"):
         run(connection, "update customers set city = coalesce(name, city)")
     assert shop.row()["profile"] == PROFILE
 
@@ -107,7 +107,7 @@ def test_an_edit_in_place_does_not_reach_inside_a_masked_value(shop, connect, wa
         with pytest.raises(ERRORS, match="not reach inside one"):
             run(connection, f"update customers set profile = {edit}", parameters)
     shop.database.run(f"create table if not exists sealed (hidden_list {'jsonb' if shop.is_postgres else 'json'})")
-    with pytest.raises(ERRORS, match="a masked column"):
+    with pytest.raises(ERRORS, match="masked as"):
         edit = only(shop, ("hidden_list - 'guess'", "json_remove(hidden_list, '$[0]')"))
         run(connection, f"update sealed set hidden_list = {edit}")
     if shop.is_postgres:

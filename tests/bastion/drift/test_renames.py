@@ -119,7 +119,7 @@ def test_masks_follow_renames_until_the_policy_does(server, open_shop):
     shop.run("create view overview as select holder h, city c, contact k, extra x from clients")
     assert is_masked(ask("select * from overview"))
     assert is_masked(ask("select * from clients where contact = 'z-at-home'"))
-    with pytest.raises(ERRORS, match="masked column"):
+    with pytest.raises(ERRORS, match="masked as"):
         ask("select 1 from clients where holder like 'Z%'")
     ask(rename("clients", "holder", "free"))
     assert is_masked(ask("select * from clients"))
