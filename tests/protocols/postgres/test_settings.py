@@ -21,7 +21,7 @@ GUARDED = re.compile(
     r"|wal_consistency_checking|debug_discard_caches|max_stack_depth|temp_file_limit|post_auth_delay"
 )
 UNDER_MASKS = re.compile(
-    r"debug_print_\w+|trace_(notify|sort)|log_parameter_max_length_on_error|plpgsql\.print_strict_params"
+    r"extra_float_digits|debug_print_\w+|trace_(notify|sort)|log_parameter_max_length_on_error|plpgsql\.print_strict_params"
     r"|(client_min|lc)_messages"
 )
 OPENINGS = [
