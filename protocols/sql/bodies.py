@@ -13,6 +13,7 @@ from protocols.sql.frames import Frame
 from protocols.sql.programs import MESSAGE, RESULT, Assign, Declared, Instruction, Use
 from protocols.sql.schema import Catalogue, not_harmless
 from protocols.sql.scope import Scope, Shape, mix
+from protocols.sql.texts import is_punctuation
 from protocols.sql.values import Value
 
 _MAX_ROUNDS = 40
@@ -45,7 +46,7 @@ class BodyEvaluator:
         findings.add_doubt(program.doubt)
         for formal, value in zip(program.formals, given, strict=True):
             if formal.is_in:
-                frame.write(formal.variable, None, self._types.converted(value, formal.type))
+                frame.write(formal.variable, None, self._types.passed(value, formal.type))
         tested = len(findings.guesses.tests)
         while frame.rounds < _MAX_ROUNDS:
             frame.rounds += 1
@@ -160,6 +161,9 @@ class BodyEvaluator:
     def _assign(self, name: str, place: object, value: Value) -> None:
         # A variable's value is worked out when it is assigned, and not when it is needed.
         value = self._frame.steered(value if name == RESULT else replace(value, risky=False))
+        if value.literal and not is_punctuation(value.text):
+            # In some calls the variable may be left NULL.
+            value = replace(value, literal=None)
         if name in self._program.variables:
             self._frame.write(name, place, self._types.converted(value, self._program.variables[name]))
         else:

@@ -42,6 +42,10 @@ class ComputationRules:
         elif extent is None and name in total_functions.ARITHMETIC and routine.builtin and not scope.views:
             extent = self._with_parameter(name, arguments, result)
         is_sure = extent is not None or call.callee is None or (name in safe.always and name != "abs")
+        is_sure = is_sure and not total_functions.may_divide_by_zero(safe, name, arguments)
+        is_sure = is_sure and not (extent is None and side_channels.may_clash(safe, name, arguments))
+        # PostgreSQL finds that two collations conflict only when it needs one.
+        is_sure = is_sure and (safe.coerces or call.spelling != "COLLATE")
         result = replace(result, extent=extent, risky=result.risky or not is_sure)
         if call.role == "text" and routine.builtin:
             result = replace(result, literal=arguments[0].literal)
@@ -53,8 +57,7 @@ class ComputationRules:
         may_fail = side_channels.may_fail(safe, call, arguments, total=extent is not None, builtin=routine.builtin)
         if may_fail and not (scope.is_stored and not findings.refreshes):
             findings.failure(result, operation)
-        is_connective = operation in ("AND", "OR", "NOT") and result.operations
-        if call.role != "text" and not is_connective and operation not in ("an expression", *result.operations):
+        if call.role != "text" and operation not in ("an expression", *result.operations):
             result = replace(result, operations=(*result.operations, operation))
         return self._with_traits(call, name, arguments, result) if routine.builtin else result
 
@@ -133,7 +136,7 @@ class ComputationRules:
         extent = column.extent
         if not (isinstance(other.literal, ir.Parameter) and extent and extent.stored) or extent.type == "int2":
             return None
-        if extent.type == "unsigned" and sign == "-":
+        if (extent.type == "unsigned" and sign == "-") or side_channels.has_chosen_nulls(column):
             return None
         need: Need = "shift" if extent.is_time else "factor" if sign == "*" else "term"
         self.findings.require(

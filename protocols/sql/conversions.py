@@ -43,7 +43,19 @@ class TypeConverter:
         )
         return Declared("row", fields=tuple(fields))
 
+    def passed(self, value: Value, declared: Declared) -> Value:
+        """Converts an argument. MySQL fails on a character that the parameter's character set lacks."""
+        findings = self._expressions.findings
+        if self._expressions.catalogue.safe.coerces and declared.kind in _TEXTS and value.derived:
+            given = value.inputs - {GIVEN, NOT_TEXT}
+            is_ascii = all(isinstance(each, ir.Constant) and (each.text or "\xff").isascii() for each in given)
+            if not (value.extent and is_ascii and value.origins <= findings.listed.keys()):
+                findings.failure(value, _OPERATION)
+        return self.converted(value, declared)
+
     def converted(self, value: Value, declared: Declared) -> Value:
+        if declared.not_null and not value.has_own_nulls:
+            self._expressions.findings.failure(value, "an assignment to a NOT NULL variable")
         declared = self.resolved(declared)
         if declared.kind == "any" or value.null:
             return value

@@ -174,7 +174,8 @@ class ExpressionEvaluator:
         if any(each.all_kinds for each in operands):
             self.findings.consulted.update(*(each.inputs for each in operands if not each.written))
         operations = tuple(dict.fromkeys((*equal.operations, operation))) if equal.kinds else ()
-        return replace(equal, risky=any(each.risky for each in operands), extent=extents.BOOLEAN, operations=operations)
+        risky = any(each.risky for each in operands) or side_channels.may_clash(self.catalogue.safe, "=", operands)
+        return replace(equal, risky=risky, extent=extents.BOOLEAN, operations=operations)
 
     def equal(self, left: Value, right: Value) -> Value:
         if left.fields and right.fields and len(left.fields) == len(right.fields):

@@ -52,6 +52,8 @@ class Extent:
     scale: float = 0
     # It is as large as a masked column's values are: no constant has moved it.
     stored: bool = False
+    # It is a sum of such values, which grows with as many copies of a row as the user cares to join.
+    summed: bool = False
 
     @property
     def size(self) -> float:
@@ -96,7 +98,10 @@ def _around(type_: str, size: float, *, stored: bool = False) -> Extent:
 
 
 def of_column(column: Attribute, *, masked: bool) -> Extent:
-    return TEXT if column.form == "text" else _of_type(column.type_name, column.type, masked)
+    if column.form != "text":
+        return _of_type(column.type_name, column.type, masked)
+    # Anyone who may write could have filled it to just under the longest text that the server sends.
+    return LONG_TEXT if column.type_name in ("mediumtext", "longtext") and not masked else TEXT
 
 
 @lru_cache(256)
@@ -124,7 +129,8 @@ def of_text(text: str, integer: str) -> Extent | None:
         if number[2] is not None:
             return Extent("decimal", float(text), float(text), len(number[2]))
         whole = int(text)
-        type_ = next((each for each in (integer, "int8") if abs(whole) <= _INTEGERS[each]), None)
+        # A type reaches one further below zero than above it.
+        type_ = next((each for each in (integer, "int8") if max(whole, ~whole) <= _INTEGERS[each]), None)
         return Extent(type_, whole, whole) if type_ else None
     if date := _DATE.fullmatch(text):
         return _around("timestamp" if date[1] else "date", _CALENDAR)
@@ -154,7 +160,8 @@ def union(extents: Sequence[Extent]) -> Extent | None:
         return None
     # Zero stands in for NULL, and moves no other value.
     stored = any(each.stored for each in extents) and all(each.stored or not each.size for each in extents)
-    return Extent(_wider(extents), low, high, max(each.scale for each in extents), stored)
+    summed = any(each.summed for each in extents)
+    return Extent(_wider(extents), low, high, max(each.scale for each in extents), stored, summed)
 
 
 def arithmetic(sign: str, left: Extent, right: Extent, integer: str) -> Extent | None:
@@ -189,7 +196,8 @@ def _divided(sign: str, left: Extent, right: Extent, type_: str) -> Extent | Non
         size = min(size, _INTEGERS[type_])
     scale = left.scale + (math.log10(max(right.size, 1)) if sign == "/" else right.scale)
     # A sum that is divided by a count is a mean.
-    return _fitting(replace(_around(type_, size, stored=left.stored and right is COUNT), scale=scale))
+    result = _around(type_, size, stored=left.stored and right is COUNT)
+    return _fitting(replace(result, scale=scale, summed=left.summed))
 
 
 def _calendar(sign: str, left: Extent, right: Extent) -> Extent | None:
@@ -216,7 +224,8 @@ def magnitude(extent: Extent) -> Extent | None:
 def total(extent: Extent, *, widens: bool) -> Extent | None:
     """With `widens`, a sum of small integers is a 64-bit one, and not a decimal."""
     type_ = "float" if extent.type == "float" else "int8" if widens and extent.type in ("int2", "int4") else "decimal"
-    return _fitting(replace(extent, type=type_, low=-extent.size * _MOST_ROWS, high=extent.size * _MOST_ROWS))
+    size = extent.size * _MOST_ROWS
+    return _fitting(replace(extent, type=type_, low=-size, high=size, summed=True))
 
 
 def mean(extent: Extent) -> Extent | None:
@@ -237,4 +246,4 @@ def cast(extent: Extent, type_name: str, digits: int | None) -> Extent | None:
         rounds = type_ in _INTEGERS or digits is not None
         low, high = (math.floor(extent.low), math.ceil(extent.high)) if rounds else (extent.low, extent.high)
         return replace(extent, type=type_, low=low, high=high)
-    return _around(type_, room) if extent.stored and room >= 10**_USUAL_DIGITS - 1 else None
+    return _around(type_, room) if extent.stored and not extent.summed and room >= 10**_USUAL_DIGITS - 1 else None

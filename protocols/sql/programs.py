@@ -29,6 +29,7 @@ class Declared:
     # The table and the column whose type it is.
     like: tuple[str, str] | None = None
     fields: tuple[tuple[str, "Declared"], ...] = ()
+    not_null: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ _ARITHMETIC = (
 )
 _BY_OPERATION = {
     r"[-+*]|abs\(\)|sum\(\)|avg\(\)": _ARITHMETIC,
-    r"[/%]|DIV": "Divide the column by a constant, and do not divide by it",
+    r"[/%]|DIV": "Divide by a constant other than zero",
     r"CASE|IF|NULLIF": "Let each branch be a text, an integer or a short constant, and each test a plain comparison",
     r"JSON_TABLE": "Give it a part of the document that has no masked key",
     r"AND|OR": "Select each test as a column of its own",
@@ -41,7 +41,8 @@ def columns(value: Value, kinds: frozenset[str], masks: Mapping[tuple[str, str],
 
 
 def _through(value: Value) -> str:
-    return f", through {listed(value.operations)}" if value.operations else ""
+    operations = [each for each in value.operations if each not in ("AND", "OR", "NOT")] or value.operations[:1]
+    return f", through {listed(operations)}" if operations else ""
 
 
 def condition(where: str, named: str, value: Value, *, searchable: bool) -> str:

@@ -44,7 +44,9 @@ class Shape:
         return Shape((*zip(names, self.values, strict=False), *self.columns[len(names) :]))
 
     def row(self) -> Value:
-        return replace(mix(self.values), fields=None if self.rest else self.columns)
+        # An outer join may put NULL in the place of a literal.
+        fields = tuple((name, replace(each, literal=None) if each.literal else each) for name, each in self.columns)
+        return replace(mix(self.values), fields=None if self.rest else fields)
 
 
 def mix(values: Sequence[Value]) -> Value:

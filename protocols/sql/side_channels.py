@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from protocols.sql import ir
 from protocols.sql.schema import SafeFunctions
-from protocols.sql.total_functions import ARITHMETIC, is_choice
+from protocols.sql.total_functions import ARITHMETIC, is_choice, may_divide_by_zero
 from protocols.sql.values import Value
 
 # These may stop before they have worked out all their arguments.
@@ -22,6 +22,12 @@ _OF_A_NUMBER = re.compile(
     r"std(dev\w*)?|var(iance|_\w+)|median|bit_\w+|(to_)?hex|bin|cast|convert|format|sqrt|cbrt|ln|log\d*|lag|lead|~"
     r"|an operator|pg_size_pretty|from_unixtime|to_timestamp|money"
 )
+# The operations, as they are written, whose results are NULL for no values that the user can pick. Logic is not among
+# them: `name < 'K' AND NULL` is NULL for just the early names.
+_PASSING_NULLS = re.compile(
+    r"\w+\(\)|a cast to .*|\|\||[-+*/%]|DIV|CASE|IF|COALESCE|COLLATE|AT TIME ZONE|INTERVAL|->>?|a subscript"
+)
+_MATCHING_TYPES = ("", "=", "<>", "<", "<=", ">", ">=", "||")
 
 
 def name_of(callee: ir.Callee | None) -> str:
@@ -55,6 +61,23 @@ def may_not_convert(values: Sequence[Value]) -> bool:
     return not all(each.extent and (each.extent.converts or each.literal) for each in present)
 
 
+def has_chosen_nulls(value: Value) -> bool:
+    """Whether the user could pick the masked values for which it is NULL, and so for which a call on it is skipped."""
+    if not value.all_kinds or value.has_own_nulls:
+        return False
+    return value.shaped or not all(map(_PASSING_NULLS.fullmatch, value.operations))
+
+
+def may_clash(safe: SafeFunctions, name: str, operands: Sequence[Value]) -> bool:
+    """Whether these could fail to be compared or put together, by their types, dimensions or collations."""
+    if safe.coerces or name not in _MATCHING_TYPES or len(operands) < 2:
+        return False
+    varying = [each for each in operands if not isinstance(each.literal, ir.Constant)]
+    if len(varying) == 1 and (varying[0].literal or (varying[0].attribute and varying[0].scalar)):
+        return False
+    return not all(each.all_kinds or (each.extent and each.extent.converts) for each in varying)
+
+
 def may_warn(name: str, arguments: Sequence[Value]) -> bool:
     """Whether MySQL could warn that a masked value does not fit a type. In a write, the warning is an error."""
     is_text = any(each.all_kinds and not (each.extent and not each.extent.is_text) for each in arguments)
@@ -78,8 +101,13 @@ def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value], *, 
         return (shaped and not total) or (is_steered and steers(safe, arguments, in_order=True))
     if steers(safe, arguments, in_order=name in _LAZY and call.role in ("compute", "erasure")):
         return True
+    if may_divide_by_zero(safe, name, arguments) and has_chosen_nulls(arguments[0]):
+        return True
     if total or _COLLECTING.fullmatch(name):
         return False
+    is_skipped = name not in ("and", "or") and any(map(has_chosen_nulls, arguments))
+    if is_skipped and any(each.risky and not each.all_kinds for each in arguments):
+        return True
     if name in safe.objects:
         return any(place % 2 == 0 for place in masked)
     if shaped or name in ARITHMETIC:
@@ -101,4 +129,4 @@ def may_fail(safe: SafeFunctions, call: ir.Call, arguments: Sequence[Value], *, 
         return not (as_stored and masked == [0])
     others = [each for place, each in enumerate(call.arguments) if place not in masked]
     fits = masked == [safe.with_constants.get(name)] or (name == "format" and 0 not in masked)
-    return not (fits and (name == "format" or all(map(_is_constant, others))))
+    return is_skipped or not (fits and (name == "format" or all(map(_is_constant, others))))

@@ -14,11 +14,13 @@ _PUNCTUATION = frozenset(string.punctuation + string.whitespace + "\u00a0\u2013\
 _OF_DIGITS = re.compile(
     r"cpf|cnpj|phone|telefon|mobile|celular|card|zip|postal|document|tax_?id|(?<![a-z])(ssn|fax|cep|tel|pis|nif)(?![a-z])"
 )
+_OF_LETTERS = re.compile(r"name|nome|holder|mail|addr|street|text|body|note")
 # One character of a class, in the syntax that both servers and Python read alike.
 _MEMBER = r"(?:\\[dDwWs]|\\[^\w\s]|(?!--|&&|\|\||~~)[^\\\[\]])"
 _CHARACTER = rf"(?:\[\^?{_MEMBER}+\]|\\[DWs]|\\[^\w\s]|[-/ ,_@#:;'])[+*]?"
 _CLASS = re.compile(rf"{_CHARACTER}(?:\|{_CHARACTER})*", re.ASCII)
-_POSIX = {"[:digit:]": "0-9", "[:alnum:]": "a-zA-Z0-9", "[:space:]": r"\s", "[:punct:]": "!-/"}
+# None of these passes for a class outside brackets, where a server reads the name as so many letters.
+_POSIX = {"[:digit:]": "0-9", "[:alnum:]": "a-zA-Z0-9", "[:space:]": r"\s\s", "[:punct:]": "!-/"}
 
 
 def is_punctuation(text: str | None) -> bool:
@@ -57,24 +59,29 @@ def is_folded(call: ir.Call, name: str, arguments: Sequence[Value]) -> bool:
         return all(is_punctuation(each.text) for each in others)
     if name != "regexp_replace" or len(others) not in (2, 3) or others[1].text != "":
         return False
-    is_digits = all(map(_OF_DIGITS.search, value.kinds)) or (
-        bool(value.origins) and all(_OF_DIGITS.search(column.lower()) for _, column in value.origins)
+    is_digits = all(map(_is_of_digits, value.kinds)) or (
+        bool(value.origins) and all(_is_of_digits(column.lower()) for _, column in value.origins)
     )
-    kept = string.digits if is_digits else string.digits + string.ascii_letters
-    return all(each.text in ("g", "gi", "ig") for each in others[2:]) and _keeps(others[0].text or "", kept)
+    # To drop some letters and keep others would spell them out.
+    allowed = ("", string.ascii_letters) if is_digits else ("",)
+    return all(each.text in ("g", "gi", "ig") for each in others[2:]) and _dropped(others[0].text or "") in allowed
 
 
-def _keeps(pattern: str, characters: str) -> bool:
-    """Whether a regular expression drops single characters, wherever they are, and none of these."""
+def _is_of_digits(name: str) -> bool:
+    return bool(_OF_DIGITS.search(name)) and not _OF_LETTERS.search(name)
+
+
+def _dropped(pattern: str) -> str | None:
+    """The letters and digits that a regular expression drops. None unless it drops single characters, anywhere."""
     for name, members in _POSIX.items():
         pattern = pattern.replace(name, members)
     # PostgreSQL reads some escaped signs and a leading `***` as syntax, but none of those is a letter or a digit.
     if len(pattern) > 80 or not (pattern.isascii() and _CLASS.fullmatch(pattern)):
-        return False
+        return None
     try:
-        return not any(re.fullmatch(pattern, each) for each in characters)
+        return "".join(each for each in string.ascii_letters + string.digits if re.fullmatch(pattern, each))
     except re.error:
-        return False
+        return None
 
 
 def joined(call: ir.Call, name: str, arguments: Sequence[Value], *, skips_nulls: bool) -> Joined | None:

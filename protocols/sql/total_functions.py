@@ -81,6 +81,14 @@ def _read(safe: SafeFunctions, value: Value, extent: Extent) -> Extent:
     return (extents.of_text(value.text or "", safe.integer) or OTHER) if extent.type == "string" else extent
 
 
+def may_divide_by_zero(safe: SafeFunctions, name: str, arguments: Sequence[Value]) -> bool:
+    """Such a call fails for every dividend alike, but only if it is worked out and the dividend is not NULL."""
+    if name not in ("/", "%", "div") or len(arguments) != 2:
+        return False
+    divisor = _read(safe, arguments[1], arguments[1].extent or OTHER)
+    return divisor.low <= 0 <= divisor.high
+
+
 def _cast(safe: SafeFunctions, call: ir.Call, name: str, value: Value, extent: Extent) -> Extent | None:
     if name in ("text", "varchar", "bpchar") and call.digits != ir.ARRAY:
         return replace(extent, type="text") if extent.is_text else TEXT if extent.converts else LONG_TEXT
@@ -131,7 +139,8 @@ def _of_times(safe: SafeFunctions, name: str, arguments: Sequence[Value], given:
     if name in _SHIFTS and len(read) == 2:
         return extents.arithmetic("+", read[0], read[1], safe.integer) if read[0].is_time else None
     if name in ("extract", "date_part") and len(given) == 2 and (given[1].is_time or given[1] is _AGE):
-        is_small = (arguments[0].text or "").lower() in ("year", "quarter", "month", "week", "day", "dow", "doy")
+        units = ("year", "quarter", "month", "day", *(() if given[1] is _AGE else ("week", "dow", "doy")))
+        is_small = (arguments[0].text or "").lower() in units
         return Extent("float", -(10**7), 10**7) if is_small else None
     if name == "date_format" and read[0].is_time and arguments[-1].text is not None:
         return TEXT
@@ -149,7 +158,10 @@ def _of_times(safe: SafeFunctions, name: str, arguments: Sequence[Value], given:
     if name in ("monthname", "dayname"):
         return TEXT
     if _DATE_PARTS.fullmatch(name):
-        return _THIS_YEAR if name == "year" and (given[0] is NOW or given[0] is TODAY) else _DATE_PART
+        if name == "year" and (given[0] is NOW or given[0] is TODAY):
+            return _THIS_YEAR
+        # A date that has been moved could be made to pass this year.
+        return _DATE_PART if given[0].stored else replace(_DATE_PART)
     size = {"datediff": 10**7, "timestampdiff": 10**18, "extract": 10**18}.get(name)
     return Extent("int8", -size, size) if size else None
 

@@ -44,6 +44,8 @@ TEXTS = (
     "replace({t}, '.', '')",
     "left({t}, position('a' in {t}) - 1)",
 )
+# The twins' own routines, for a grammar that calls them.
+CALLS = ("name_of(1)", "pure_name(2)", "first_given({t}, {t})", "second_given({t}, {t})", "spaced({t}, {t})")
 NUMBERS = ("char_length({t})", "ascii({t})", "({n} + {n})", "({n} * 12)", "case when {c} then 1 else 0 end")
 CONDITIONS = (
     "{t} is null",
@@ -78,7 +80,8 @@ class Grammar:
     `integer` is the dialect's word in a cast. Without `deep_references`, a query in FROM refers to nothing outside it.
     """
 
-    def __init__(self, seed, *, integer="integer", deep_references=True):
+    def __init__(self, seed, *, integer="integer", deep_references=True, calls=False):
+        self.calls = calls
         self.integer = integer
         self.deep_references = deep_references
         self.random = random.Random(seed)
@@ -100,6 +103,8 @@ class Grammar:
         return f"({self.query(tables, depth - 1, ('a', 'b'))}) q where {condition}"
 
     def text(self, scope, tables, depth):
+        if self.calls and depth > 0 and self.chance(0.2):
+            return self.fill(CALLS, scope, tables, depth)
         if depth > 0 and self.chance(0.08):
             return f"(select min(a) from {self.correlated(tables, depth, scope)})"
         if depth > 0 and self.chance(0.25):

@@ -31,7 +31,11 @@ FIELDS = {
     "*.hidden_*": "hidden",
 }
 SPARE = [f"eng{number}" for number in range(400)]
-USERS = {name: ["staff"] for name in SPARE} | {"rita": ["security"], "clerk": ["staff", "clerks"]}
+USERS = {name: ["staff"] for name in SPARE} | {
+    "rita": ["security"],
+    "clerk": ["staff", "clerks"],
+    "caller": ["callers"],
+}
 _SCHEMA = """
 create table customers (id int primary key, name varchar(80), email varchar(80), cpf varchar(80), birth date,
     salary decimal(10, 2), note text, profile {json}, city varchar(80));
@@ -62,6 +66,8 @@ def policy(revealed=()):
         "roles": {"auditor": ["security"]},
         "grant": [
             {"id": "all", **on, "logins": ["app"], "verbs": ["read", "write", "admin", "upload", "opaque"]},
+            # Routines' bodies are read only for a user who lacks `opaque`.
+            {"id": "calls", **on, "groups": ["callers"], "logins": ["app"], "verbs": ["read", "write"]},
             *([reveal] if revealed else []),
         ],
         "mask": [

@@ -187,7 +187,9 @@ class PlpgsqlReader:
             self._take("constant")
             written = self._until("collate", "not", "default", ":", "=")
             is_cursor = written.lower() == "refcursor"
-            builder.declare(name, Declared() if is_cursor else self._type(written))
+            declared = Declared() if is_cursor else self._type(written)
+            self._until("not", "default", "=")
+            builder.declare(name, replace(declared, not_null=self._take("not", "null")))
             self._until("default", "=")
             if self._take("default") or self._take("="):
                 self._add(Assign((name,), query(f"SELECT {self._until()}")))

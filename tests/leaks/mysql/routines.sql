@@ -43,6 +43,7 @@ begin
     return said;
 end;
 create function narrow(t varchar(14)) returns int deterministic return 1;
+create function western(t text charset latin1) returns int deterministic return 1;
 create function by_email(address varchar(80)) returns int reads sql data
     return (select id from customers where email = address);
 create function by_number(n int) returns int reads sql data return (select count(*) from customers where email = n);
@@ -50,6 +51,10 @@ create function pay_of(n int) returns bigint reads sql data
 begin declare v int; select salary into v from customers where id = n; return v; end;
 create procedure last_warning()
 begin declare said text; get diagnostics condition 1 said = message_text; select said; end;
+create function first_given(a text, b text) returns text deterministic
+begin if a is null then return b; end if; return a; end;
+create function second_given(a text, b text) returns text deterministic return b;
+create function spaced(a text, b text) returns text deterministic return concat(a, ' ', b);
 create function failing() returns int no sql begin signal sqlstate '45000'; return 1; end;
 create procedure in_variable() set @kept = name_of(1);
 create procedure noting() insert into notes values (60, name_of(1));

@@ -4,6 +4,7 @@ import pytest
 
 from tests.leaks import filtering
 from tests.leaks.cases import Case, Step
+from tests.leaks.grammar import Grammar
 from tests.leaks.mysql.client import MODES
 from tests.leaks.mysql.database import HERE, each_case, each_vendor
 from tests.leaks.twins import SHARED_EMAIL
@@ -37,6 +38,12 @@ def test_a_mask_follows_its_column_through_a_routine(twins, case):
 @each_case("routines_stopped")
 def test_a_routine_cannot_tell_what_a_statement_could_not(twins, case):
     assert all(answer.refused for answer in answers(twins, case))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("vendor", ["mariadb"])
+def test_generated_calls_do_not_depend_on_masked_values(twins):
+    twins.assert_hides_generated(Grammar(0, integer="signed", deep_references=False, calls=True), MODES)
 
 
 @each_vendor

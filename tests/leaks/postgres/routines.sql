@@ -55,6 +55,9 @@ create function quoting() returns text language plpgsql
 create function hinting() returns int language plpgsql
     as $$begin raise notice 'hello' using hint = name_of(1); return 1; end$$;
 create function narrow(t text) returns int language plpgsql as 'declare v varchar(14) := t; begin return 1; end';
+create function needed(t text) returns int language plpgsql as 'declare v text not null := t; begin return 1; end';
+create function titled(shown boolean, title text, t text) returns text language plpgsql
+    as 'declare w text; begin if shown then w := title; end if; return concat(w, t); end';
 create function skipped(text) returns int strict language sql as 'select 1';
 create function failing(int) returns boolean language plpgsql as $$begin raise 'no'; end$$;
 create function noting() returns int language sql as 'insert into notes values (60, name_of(1)) returning id';
@@ -83,4 +86,8 @@ create function by_email(address text) returns int language sql as 'select id fr
 create procedure inner_one(out who text) language plpgsql as 'begin who := name_of(1); end';
 create procedure outer_one(out place text, out label text) language plpgsql
     as $$begin place := 'here'; call own.inner_one(label); end$$;
+create function public.first_given(a text, b text) returns text language plpgsql
+    as 'begin if a is null then return b; end if; return a; end';
+create function public.second_given(a text, b text) returns text language sql as 'select b';
+create function public.spaced(a text, b text) returns text language sql return a || ' ' || b;
 reset search_path

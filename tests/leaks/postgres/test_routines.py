@@ -8,6 +8,7 @@ import pytest
 
 from tests.leaks import filtering
 from tests.leaks.cases import Step, load
+from tests.leaks.grammar import Grammar
 from tests.leaks.postgres.client import MODES
 from tests.leaks.postgres.database import HERE
 from tests.leaks.twins import SHARED_EMAIL, attempts
@@ -20,7 +21,7 @@ def twins(twins):
         twin.other.execute((HERE / "routines.sql").read_text())
     yield twins
     for twin in each:
-        twin.other.execute("drop schema own cascade")
+        twin.other.execute("drop schema own cascade; drop function first_given, second_given, spaced")
 
 
 def answers(twins, case):
@@ -55,6 +56,11 @@ def test_a_routine_cannot_tell_what_a_statement_could_not(twins, case):
 def test_what_is_not_masked_comes_back_as_it_is(twins, sql):
     direct, through = (twins.first.client(user).play([Step(sql)], "text") for user in (None, "reader"))
     assert (through.errors, through.results) == ([], direct.results)
+
+
+@pytest.mark.slow
+def test_generated_calls_do_not_depend_on_masked_values(twins):
+    twins.assert_hides_generated(Grammar(0, calls=True), MODES)
 
 
 def test_a_portal_does_not_go_on_under_another_search_path(twins):

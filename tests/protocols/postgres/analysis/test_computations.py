@@ -90,3 +90,10 @@ def test_a_flat_case_is_not_deep():
 )
 def test_newer_syntax_is_named(sql, words):
     assert words in split(sql)[0].error
+
+
+def test_a_search_by_digits_cannot_keep_chosen_letters(session):
+    sql = "select 1 from leads where regexp_replace(email, '{}', '', 'g') = 'aa'"
+    for kind, pattern in (("cpf", "[^0-9a]"), ("cardholder", "[^0-9]")):
+        session.fields = replace(session.fields, masked=(("leads.email", kind),), searchable=frozenset({kind}))
+        assert session.describe(sql.format(pattern)).action.leak
