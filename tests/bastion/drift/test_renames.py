@@ -61,6 +61,11 @@ class Shop:
         with closing(sqlite3.connect(self.bastion.state / "bastion.db")) as db:
             return "".join(body for (body,) in db.execute("select body from catalogues"))
 
+    def former_names(self):
+        """On MySQL the listing also has other tests' databases, and their tables of the same names."""
+        catalogue = json.loads(self.remembered())
+        return [former for *_, former in catalogue["tables"] + catalogue["missing"] + catalogue["declared"] if former]
+
     def session(self, user="ana"):
         if user not in self.tokens:
             self.tokens[user] = postgres.token(self.bastion.user(user), "shop")
@@ -134,7 +139,7 @@ def test_masks_follow_renames_until_the_policy_does(server, open_shop):
     assert '"clients.extra.ssn" = "id"' in done.stdout
     followed = {"clients.holder": "name", "clients.contact": "email", "clients.extra.ssn": "id"}
     shop.bastion.reload(policy=policy(followed) | {"subjects": {"fields": ["clients.no"]}})
-    until(lambda: "customers" not in shop.remembered(), "the former names to be forgotten")
+    until(lambda: not shop.former_names(), "the former names to be forgotten")
     assert is_masked(ask("select * from clients"))
     assert shop.bastion.run("check", "--connect").returncode == 0
 
