@@ -56,7 +56,9 @@ class ComputationRules:
             findings.warning = result, operation
         may_fail = side_channels.may_fail(safe, call, arguments, total=extent is not None, builtin=routine.builtin)
         if may_fail and not (scope.is_stored and not findings.refreshes):
-            findings.failure(result, operation)
+            first = arguments[0]
+            is_json = first.is_json or first.paths or (first.attribute and first.attribute.form == "json")
+            findings.failure(result, "- on JSON" if name == "-" and is_json else operation)
         if call.role != "text" and operation not in ("an expression", *result.operations):
             result = replace(result, operations=(*result.operations, operation))
         return self._with_traits(call, name, arguments, result) if routine.builtin else result

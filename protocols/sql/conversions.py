@@ -85,7 +85,10 @@ class TypeConverter:
             return value
         is_computed = value.derived and not (attribute and attribute.name == _CONVERTED)
         fits = self._fits(value, declared)
-        if not fits and (self._frame.program.catches or (is_computed and not self._is_fixed(value, declared))):
+        # MariaDB finds an anchor at each call, so the caller can choose the type by making a temporary table.
+        is_chosen = declared.like is not None and self._expressions.catalogue.safe.coerces
+        is_telling = is_chosen or self._frame.program.catches or (is_computed and not self._is_fixed(value, declared))
+        if not fits and is_telling:
             findings.failure(value, _OPERATION)
         extent = _extent(value, declared, masked=True)
         if kind in ("text", "long"):

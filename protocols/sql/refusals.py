@@ -18,6 +18,7 @@ _ARITHMETIC = (
 )
 _BY_OPERATION = {
     r"[-+*]|abs\(\)|sum\(\)|avg\(\)": _ARITHMETIC,
+    r"- on JSON": "Select the whole document, or pick out the keys that you need with -> or ->>",
     r"[/%]|DIV": "Divide by a constant other than zero",
     r"CASE|IF|NULLIF": "Let each branch be a text, an integer or a short constant, and each test a plain comparison",
     r"JSON_TABLE": "Give it a part of the document that has no masked key",
@@ -52,10 +53,9 @@ def condition(where: str, named: str, value: Value, *, searchable: bool) -> str:
 
 def key(where: str, named: str, value: Value) -> str:
     how = f"computed from {named}{_through(value)}" if value.operations else f"mixed from {named} and other values"
-    return (
-        f"{where} compares a value that is {how}. Use the column as it stands, or masked text columns that are joined "
-        "by spaces or punctuation alone"
-    )
+    joins = not {"||", "concat()", "concat_ws()"}.isdisjoint(value.operations)
+    other = "masked text columns that are joined by spaces or punctuation alone" if joins else "one that is not masked"
+    return f"{where} compares a value that is {how}. Use the column as it stands, or {other}"
 
 
 def escape(into: str, named: str) -> str:

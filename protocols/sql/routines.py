@@ -49,6 +49,9 @@ class RoutineEvaluator(ExpressionEvaluator):
         callee, operands = _parts(expression)
         outer, self._followed = self._followed, None
         routine = self._meaning(callee, scope)
+        may_be_cast = routine.may_be_cast and len(operands) == 1 and callee is not None and callee.kind == "function"
+        if callee and may_be_cast and (routine.programs or self.findings.limited(self.value(operands[0], scope))):
+            self.findings.add_doubt(f"{callee.name[-1]}() may be a function, or a cast to the type of that name")
         called = self._results(expression, callee, routine, scope) if callee and routine.programs else []
         if called and not routine.has_others and not isinstance(expression, ir.Equal):
             result = merged(called)
@@ -134,7 +137,8 @@ class RoutineEvaluator(ExpressionEvaluator):
         positional = isinstance(expression, ir.Call) and callee.kind != "type"
         fitting = [each for each in routine.programs if not positional or not operands or each.takes(len(operands))]
         fitting = [each for each in fitting if operands or callee.kind == "operator" or each.takes(0)]
-        if not fitting and routine.has_others:
+        # An operator may be written with more operands than its function gets, as LIKE is with ESCAPE.
+        if not fitting and routine.has_others and callee.kind != "operator":
             return []
         values = [self.value(each, scope) for each in operands]
         if isinstance(expression, ir.Call):
@@ -194,7 +198,8 @@ class RoutineEvaluator(ExpressionEvaluator):
                 continue
             possible = [mix(values[count:])] if values[count:] else []
             if formal.default:
-                possible.append(self.value(formal.default, Scope()))
+                evaluator = self._enter(self.catalogue.for_defaults(), self.step, self._frame) if self._frame else self
+                possible.append(evaluator.value(formal.default, Scope()))
             given.append(either(possible or [Value()]))
         return given
 

@@ -110,6 +110,8 @@ class Routine:
     # The database's own routines among them, whose bodies are followed, and whether it could mean anything else.
     programs: tuple[Program, ...] = ()
     has_others: bool = True
+    # A type has its name, so the server may take a call with one argument for a cast.
+    may_be_cast: bool = False
     # The server may have a function of this name that the bastion does not know, and would then call that.
     may_be_built_in: bool = False
 
@@ -135,6 +137,10 @@ class Catalogue(Protocol):
     def created(self, name: Name) -> Relation: ...
 
     def routine(self, callee: Callee, view: Relation | None) -> Routine: ...
+
+    def for_defaults(self) -> "Catalogue":
+        """The catalogue for the names in the defaults of the routines that are called from here."""
+        return self
 
     def inside(self, program: Program) -> "Catalogue":
         """The catalogue for the names in a routine's body."""

@@ -85,11 +85,12 @@ def instruction(tree: Node) -> list[Instruction]:
     return effects
 
 
-def declared_type(written: str) -> Declared:
+def parsed_type(written: str) -> Node:
     cast = parsed(f"SELECT NULL::{written}")["SelectStmt"]["targetList"][0]["ResTarget"]["val"]
     if "TypeCast" not in cast:
         raise Unreadable("it cannot be parsed")
-    return declared(cast["TypeCast"]["typeName"])
+    found: Node = cast["TypeCast"]["typeName"]
+    return found
 
 
 def declared(type_name: Node) -> Declared:

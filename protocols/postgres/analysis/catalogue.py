@@ -22,7 +22,7 @@ from protocols.sql import ir
 from protocols.sql.catalogue import Ask, LazyCatalogue, TextRows
 from protocols.sql.lineage import Lineage, follow
 from protocols.sql.programs import Program
-from protocols.sql.schema import Attribute, Catalogue, Relation, Routine
+from protocols.sql.schema import OWN_ROUTINES, Attribute, Catalogue, Relation, Routine
 
 _MAX_FACTS = 20_000
 # A statement must be checked this often before a quicker check is worth preparing.
@@ -112,6 +112,8 @@ class StatementCatalogue(LazyCatalogue):
     # It has followed a routine, and one whose names go by the session's search path at the moment when it runs.
     calls_routines: bool = False
     goes_by_path: bool = False
+    # Why the names in one of those routines cannot be resolved.
+    doubt: str | None = None
     # The oids of the tables below its own, and of their other parents.
     _family: set[str] = field(default_factory=set)
     _sets_settings: bool = False
@@ -136,7 +138,7 @@ class StatementCatalogue(LazyCatalogue):
             lineage = follow(script, without, fields)
         if self.goes_by_path and self._sets_settings:
             lineage = lineage.doubted("set_config could change what the names in a routine mean; call it separately")
-        return lineage
+        return lineage.doubted(self.doubt) if self.doubt else lineage
 
     def is_complete(self) -> bool:
         return not (self.wanted or self.cascades)
@@ -243,6 +245,13 @@ class StatementCatalogue(LazyCatalogue):
         written, role = json.loads(self._fact(lookups.PATH) or '["", ""]')
         return path_of(written), role
 
+    def schemas_with_type(self, name: str) -> set[str]:
+        """Leaves out other sessions' temporary schemas."""
+        if self._cache is None or self._fact(("type", name)) is None:
+            return set()
+        candidates = (Candidate(*row) for row in self._cache.details["type", name])
+        return {_schema(each.schema) for each in candidates if each.visible or _schema(each.schema) != "pg_temp"}
+
     def inside(self, program: Program) -> Catalogue:
         self.calls_routines = True
         return BodyCatalogue(self).inside(program)
@@ -264,7 +273,14 @@ class StatementCatalogue(LazyCatalogue):
             return Routine(_CHANGED.format(callee.name[-1]))
         if (callee, view, path) not in self._routines:
             candidates = self._candidates(self._cache, fact, callee, view, path)
-            self._routines[callee, view, path] = self._judged(self._cache, callee, candidates)
+            types = [each for each in candidates if fact[0] == "function" and each.function is None]
+            candidates = [each for each in candidates if each not in types]
+            routine = self._judged(self._cache, callee, candidates)
+            # What the server's own function gives is masked as its arguments are, like a cast to its own type.
+            is_built_in = any(each.builtin for each in candidates)
+            if candidates and any(not (each.builtin and is_built_in) for each in types):
+                routine = replace(routine, may_be_cast=OWN_ROUTINES not in self._vouched)
+            self._routines[callee, view, path] = routine
         return self._routines[callee, view, path]
 
     def _candidates(
@@ -276,8 +292,12 @@ class StatementCatalogue(LazyCatalogue):
             candidates = [each for each in candidates if each.builtin or each.oid in used]
         elif len(callee.name) > 1:
             candidates = [each for each in candidates if _schema(each.schema) == _schema(callee.name[-2])]
-        elif view is None:
-            candidates = [each for each in candidates if (each.visible if path is None else each.schema in path)]
+        elif view is None and path is None:
+            candidates = [each for each in candidates if each.visible]
+        elif view is None and path is not None:
+            # Temporary types are found on any path.
+            temporary = {each.schema for each in candidates if each.visible and _schema(each.schema) == "pg_temp"}
+            candidates = [each for each in candidates if each.schema in path or each.schema in temporary]
         if callee.kind != "operator" and any(not each.builtin and not each.private for each in candidates):
             self.met_user_objects = True
         if not self._user_types and any(each.builtin for each in candidates):

@@ -127,10 +127,14 @@ _RELATION_DETAIL = _qualified(f"""(
 
 # What each kind of name could mean: its row, its schema, its function, the types that it takes and the one it gives.
 # A type's functions are those of the casts to it and, for a domain, those in its constraints.
+# A function's name also brings the types to which `name(x)` could be a cast.
 _MEANINGS = {
     "function": """
         SELECT xmin, xmax, ctid, oid, pronamespace AS space, oid AS proc, proargtypes::@oid[] AS takes,
-               prorettype AS gives FROM @pg_proc WHERE proname = k::@name""",
+               prorettype AS gives FROM @pg_proc WHERE proname = k::@name
+        UNION ALL SELECT xmin, xmax, ctid, oid, typnamespace, 0::@oid, ARRAY[]::@oid[], oid FROM @pg_type
+        WHERE (typname = k::@name)
+          AND ((oid < 16384::@oid) OR (typtype = 'd') OR (typtype = 'e') OR (typcategory = 'A'))""",
     "operator": """
         SELECT xmin, xmax, ctid, oid, oprnamespace AS space, oprcode::@oid AS proc, ARRAY[oprleft, oprright] AS takes,
                oprresult AS gives FROM @pg_operator WHERE oprname = k::@name""",

@@ -12,14 +12,15 @@ from typing import NamedTuple
 from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.bodies import (
     Unreadable,
-    declared_type,
+    declared,
     expression,
     instruction,
     parsed,
+    parsed_type,
     query,
     translated,
 )
-from protocols.postgres.analysis.tree import unwrap
+from protocols.postgres.analysis.tree import names, unwrap
 from protocols.sql import ir
 from protocols.sql.programs import (
     DYNAMIC,
@@ -80,6 +81,8 @@ class PlpgsqlReader:
         # The parameters of each cursor that is declared, and the cursors that have been opened.
         self._cursors: dict[str, tuple[str, ...]] = {}
         self._opened: set[str] = set()
+        # The types and tables that its declarations name with no schema.
+        self.types: set[str] = set()
 
     def read(self) -> None:
         self._builder.declare("found", Declared("other"))
@@ -187,9 +190,9 @@ class PlpgsqlReader:
             self._take("constant")
             written = self._until("collate", "not", "default", ":", "=")
             is_cursor = written.lower() == "refcursor"
-            declared = Declared() if is_cursor else self._type(written)
+            type_ = Declared() if is_cursor else self._type(written)
             self._until("not", "default", "=")
-            builder.declare(name, replace(declared, not_null=self._take("not", "null")))
+            builder.declare(name, replace(type_, not_null=self._take("not", "null")))
             self._until("default", "=")
             if self._take("default") or self._take("="):
                 self._add(Assign((name,), query(f"SELECT {self._until()}")))
@@ -199,11 +202,18 @@ class PlpgsqlReader:
 
     def _type(self, written: str) -> Declared:
         if not (anchored := _ANCHORED.fullmatch(written)):
-            return declared_type(written)
+            type_name = parsed_type(written)
+            self._note_type(names(type_name["names"]))
+            return declared(type_name)
         name = tuple(each.name for each in _scan(anchored[1].encode()) if each.name)
+        self._note_type(name if anchored[2] else name[:-1])
         if anchored[2]:
             return Declared("named", name)
         return Declared("other", like=(name[-2], name[-1]) if len(name) > 1 else None)
+
+    def _note_type(self, name: ir.Name) -> None:
+        if len(name) == 1:
+            self.types.add(name[0])
 
     def _target(self) -> str:
         """Returns a variable, with `[]` after it if only a part of it is meant."""

@@ -25,6 +25,8 @@ class Naming:
     definer: str | None = None
     # Its names were resolved when it was made, and the server prints them for the session's search path.
     resolved: bool = True
+    # The types that its variables' declarations name with no schema. A session resolves them once, at the first call.
+    types: frozenset[str] = frozenset()
 
 
 def read(detail: Mapping[str, Any]) -> tuple[Program, Naming]:
@@ -37,6 +39,9 @@ def read(detail: Mapping[str, Any]) -> tuple[Program, Naming]:
         return _function(schema, name, detail["owner"], tree)
     except (Unreadable, RecursionError) as error:
         why = str(error) if isinstance(error, Unreadable) else "it is too deeply nested to follow"
+    if (detail["definition"] or "").startswith("CREATE OR REPLACE PROCEDURE"):
+        # The server's count leaves out a procedure's OUT arguments, which a call gives too.
+        return Program(schema, name, (Formal("", default=ir.Constant(), variadic=True),), doubt=why), Naming()
     count, optional = detail["count"], detail["optional"]
     defaults = [None] * (count - optional) + [ir.Constant()] * optional
     formals = tuple(Formal("", default=each, variadic=detail["variadic"]) for each in defaults)
@@ -89,13 +94,16 @@ def _function(schema: str, name: str, owner: str, tree: Node) -> tuple[Program, 
     elif not outputs and "returnType" in tree:
         builder.variables[RESULT] = bodies.declared(tree["returnType"])
     source = "" if "sql_body" in tree else literal(given["as"]["List"]["items"][0]) or ""
+    types = frozenset[str]()
     if language == "plpgsql":
-        PlpgsqlReader(source, builder, variables).read()
+        reader = PlpgsqlReader(source, builder, variables)
+        reader.read()
+        types = frozenset(reader.types)
     else:
         _sql(tree.get("sql_body"), source, builder, variables or (RESULT,))
     strict, definer = (not is_off(literal(given.get(each)) or "off") for each in ("strict", "security"))
     path = _path([each["arg"]["VariableSetStmt"] for each in options if each["defname"] == "set"])
-    naming = Naming(path, owner if definer else None, "sql_body" in tree)
+    naming = Naming(path, owner if definer else None, "sql_body" in tree, types)
     return builder.build(schema, name, formals, outputs, strict=strict), naming
 
 

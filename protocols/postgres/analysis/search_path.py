@@ -9,7 +9,7 @@ from protocols.postgres.analysis.functions import SAFE
 from protocols.postgres.analysis.routines import Naming
 from protocols.sql import ir
 from protocols.sql.programs import Program
-from protocols.sql.schema import Catalogue, Relation, Routine
+from protocols.sql.schema import Catalogue, Relation, Routine, not_harmless
 
 _SCHEMA = re.compile(r'"((?:[^"]|"")*)"|([^\s,]+)')
 
@@ -23,6 +23,9 @@ class SessionNames(Catalogue, Protocol):
     """What a statement's catalogue can tell of names under another search path."""
 
     goes_by_path: bool
+    doubt: str | None
+
+    def schemas_with_type(self, name: str) -> set[str]: ...
 
     def on_path(self, name: ir.Name, path: Sequence[str]) -> Relation: ...
 
@@ -47,7 +50,24 @@ class BodyCatalogue(Catalogue):
         naming = replace(own, path=outer.path if own.path is None else own.path, definer=own.definer or outer.definer)
         written = naming.path is None or "$user" in naming.path
         self._session.goes_by_path |= written and not naming.resolved
+        for name in sorted(own.types):
+            if self._is_ambiguous(name, own.path, naming.path):
+                why = f"it declares a variable by {name}, which more than one schema has; give the schema there"
+                self._session.doubt = not_harmless(program.object, why)
         return BodyCatalogue(self._session, naming)
+
+    def for_defaults(self) -> Catalogue:
+        """The server prints a default for the session's search path."""
+        return BodyCatalogue(self._session, replace(self._naming, resolved=True))
+
+    def _is_ambiguous(self, type_name: str, own: Sequence[str] | None, path: Sequence[str] | None) -> bool:
+        """A variable keeps the type that its first call found, under whatever search path that call had."""
+        schemas = self._session.schemas_with_type(type_name)
+        if len(schemas) > 1 and "pg_catalog" in schemas:
+            # The server's own types come first, after temporary ones, unless the path says otherwise.
+            written = self._session.session_path()[0] if path is None else path
+            return "pg_temp" in schemas or "pg_catalog" in written[1:]
+        return len(schemas if own is None or "$user" in own else schemas & {"pg_temp", *own}) > 1
 
     @property
     def _path(self) -> tuple[str, ...] | None:

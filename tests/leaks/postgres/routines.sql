@@ -32,7 +32,7 @@ create function shadowed(city text) returns text language plpgsql as $$
     #variable_conflict use_variable
     begin return (select city from customers where id = 1); end$$;
 create function in_field() returns text language plpgsql as $$
-    declare p products; begin p.title := name_of(1); return p.title; end$$;
+    declare p public.products; begin p.title := name_of(1); return p.title; end$$;
 create function countdown(n int, a text, b text) returns text language plpgsql
     as 'begin if n = 0 then return a; end if; return own.countdown(n - 1, b, a); end';
 create function by_cursor() returns text language plpgsql as $$
@@ -90,4 +90,17 @@ create function public.first_given(a text, b text) returns text language plpgsql
     as 'begin if a is null then return b; end if; return a; end';
 create function public.second_given(a text, b text) returns text language sql as 'select b';
 create function public.spaced(a text, b text) returns text language sql return a || ' ' || b;
+create function place_of(n int) returns text language plpgsql
+    as 'declare c customers%rowtype; begin select * into c from customers where id = n; return c.city; end';
+create function held(n int) returns int language plpgsql as 'declare v text := public.name_of(n); begin return 1; end';
+create function early(int, text) returns boolean language sql as 'select name_of($1) < $2';
+create operator ~~ (leftarg = int, rightarg = text, function = early);
+create procedure twice(n int, out who text) language plpgsql
+    as $$begin execute 'select name from customers where id = 1' into who; end$$;
+create procedure twice(a text, inout b text) language plpgsql as 'begin end';
+create function anchored(n int) returns int language plpgsql
+    as 'declare v customers.name%type; begin select name into v from public.customers where id = n; return 1; end';
+create function cast_there(n int) returns text language sql set search_path = public
+    as 'select name::text from customers where id = n';
+create function cstring(int) returns text language sql as $$select 'x'$$;
 reset search_path

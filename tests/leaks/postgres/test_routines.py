@@ -81,6 +81,13 @@ def test_a_portal_does_not_go_on_under_another_search_path(twins):
     asyncio.run(fetch_twice())
 
 
+def test_a_type_of_its_name_does_not_stop_a_built_in_function_of_what_is_not_masked(twins):
+    with psycopg.connect(twins.first.dsn("writer")) as writer:
+        writer.execute("create domain public.length as int")
+        assert writer.execute("select length(city) from customers where id = 1").fetchall() == [(6,)]
+        writer.rollback()
+
+
 def test_a_routine_s_writes_need_their_verb(twins):
     twins.first.other.execute("create function own.clear() returns void language sql as 'delete from notes'")
     with psycopg.connect(twins.first.dsn("reader")) as reader, pytest.raises(psycopg.Error, match=r"delete.*notes"):

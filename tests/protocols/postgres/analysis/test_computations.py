@@ -14,6 +14,8 @@ REFUSALS = {
     "select 1 from customers where salary between 1 and 2": "customers.salary (masked as money), through BETWEEN.",
     "select * from a_names": "WHERE, in the view public.a_names, depends on customers.name",
     "select 1 from customers order by lower(name)": "ORDER BY compares a value that is computed from customers.name",
+    "select 1 from customers order by avg(salary)": "Use the column as it stands, or one that is not masked",
+    "select profile - 'ssn' from customers": "Select the whole document, or pick out the keys",
     "select salary * 1000 from customers": "* could fail for some values of customers.salary (masked as money)",
     "select salary::smallint from customers": "a cast to smallint could fail",
     "select substr(email, 1, strpos(email, '@') - 1) from leads": "Use left(), right() or split_part()",
