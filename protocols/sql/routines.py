@@ -42,8 +42,16 @@ class RoutineEvaluator(ExpressionEvaluator):
         self._source: ir.Expression | None = None
         # The callee whose routines have been followed, while its other meanings are.
         self._followed: ir.Callee | None = None
+        # The masked results of the routines that were followed blindly, until the expression that they are in has them.
+        self._blind: list[Value] = []
 
     def value(self, expression: ir.Expression, scope: Scope) -> Value:
+        earlier = len(self._blind)
+        result = self._value(expression, scope)
+        blind, self._blind[earlier:] = self._blind[earlier:], []
+        return mix([result, *blind]) if blind else result
+
+    def _value(self, expression: ir.Expression, scope: Scope) -> Value:
         if self._frame and not scope.views and isinstance(expression, ir.Reference):
             return self._variable(self._frame, expression, scope)
         callee, operands = _parts(expression)
@@ -83,7 +91,9 @@ class RoutineEvaluator(ExpressionEvaluator):
         kinds = frozenset(self.findings.involved)
         for program in routine.programs:
             frame = self._follow(program, [Value(kinds, derived=bool(kinds))] * len(program.formals), scope)
-            self.findings.condition(_result(frame), f"{callee.name[-1]}, which may call {program.object},")
+            result = _result(frame)
+            self.findings.condition(result, f"{callee.name[-1]}, which may call {program.object},")
+            self._blind += [result] * bool(result.all_kinds)
 
     def rows(self, function: ir.Function, alias: str | None, scope: Scope) -> Shape | None:
         """The columns of a routine that is used as a source. None for any other function."""

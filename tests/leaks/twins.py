@@ -14,7 +14,7 @@ import os
 import re
 import zlib
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.leaks.cases import Step
 
@@ -102,6 +102,12 @@ class Answer:
         return any(state in DENIED and message.startswith("bastion: ") for state, message, _ in self.errors)
 
 
+def _without_kinds(answer):
+    """Until a new table has been listed, its columns have every kind that they could, and a refusal names those."""
+    errors = [(state, re.sub(r"\(masked as [\w, ]+\)", "", message), rest) for state, message, rest in answer.errors]
+    return replace(answer, errors=errors)
+
+
 def attempts(case, users, modes):
     """Who tries a case, and how: in the first mode and in one of the others, unless LEAKS_EXHAUSTIVE is set."""
     if os.environ.get("LEAKS_EXHAUSTIVE"):
@@ -143,7 +149,7 @@ class Twins:
 
     def assert_hides(self, case, user, mode):
         first, second = (twin.client(user).run(case, mode) for twin in (self.first, self.second))
-        assert first == second, f"{case} leaks to {user} ({mode}):\n{first}\n{second}"
+        assert _without_kinds(first) == _without_kinds(second), f"{case} leaks to {user} ({mode}):\n{first}\n{second}"
         assert not secrets_in(repr(first).encode()), f"{case} leaks to {user} ({mode}): {first}"
         return first
 

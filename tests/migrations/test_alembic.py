@@ -3,6 +3,8 @@ import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 
+from tests.harness.waiting import until
+
 pytestmark = pytest.mark.slow
 
 FIELDS = {"people.name": "name", "people.email": "email", "people.pay": "salary"}
@@ -79,7 +81,7 @@ def test_autogenerate_upgrade_and_downgrade(open_site, tmp_path):
     (folder / "versions" / "b.py").write_text(RENAMES)
     command.upgrade(config, "head")
     assert site.session()("select c1, email, pay from t1") == [("***", "***", None)] * 2
-    assert '"t1.c1" = "name"' in site.renames()[-1]["fields"]
+    assert '"t1.c1" = "name"' in until(site.renames, "the alert")[-1]["fields"]
 
     command.downgrade(config, "base")
     assert site.direct("select * from people order by id") == before

@@ -8,11 +8,9 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import cycle
 from string import ascii_uppercase, digits
-
-from stdnum import luhn
-from stdnum.iso7064 import mod_97_10
 
 from bastion.masking.detectors.numbers import NUMBER_SHAPES
 from bastion.masking.fake.permutation import Permutations, Place
@@ -51,8 +49,14 @@ class _Check:
 _CHECKS: Mapping[str, _Check] = {
     "cpf": _Check(0, slice(-2, None), lambda body: _modulo_11(body, 11)),
     "cnpj": _Check(0, slice(-2, None), lambda body: _modulo_11(body, 9)),
-    "card": _Check(1, slice(-1, None), lambda body: body + luhn.calc_check_digit(body)),
-    "iban": _Check(2, slice(2, 4), lambda body: body[:2] + mod_97_10.calc_check_digits(body[2:] + body[:2]) + body[2:]),
+    "card": _Check(1, slice(-1, None), lambda body: body + import_module("stdnum.luhn").calc_check_digit(body)),
+    "iban": _Check(
+        2,
+        slice(2, 4),
+        lambda body: (
+            body[:2] + import_module("stdnum.iso7064.mod_97_10").calc_check_digits(body[2:] + body[:2]) + body[2:]
+        ),
+    ),
 }
 # These are valid often enough to be found by trying.
 _TRIED = frozenset({"cns", "pis", "ssn", "cep"})

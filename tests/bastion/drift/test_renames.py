@@ -50,6 +50,9 @@ class Shop:
         self.is_postgres = isinstance(server, postgres.Postgres)
         self.harness = postgres if self.is_postgres else mysql
         self.database, self.stack = server.database(schema), stack
+        if not self.is_postgres:
+            # A MySQL login lists all its databases, so a later test's fields would match this one's columns.
+            stack.callback(server.maintenance.run, f"drop database if exists {self.database.name}")
         self.run = partial(self.database.run, login="app")
         config |= self.harness.listener() | {"targets": {"shop": self.database.target("app")}}
         self.bastion = start_bastion(config, policy(fields))
@@ -154,7 +157,7 @@ def test_a_rename_while_the_bastion_is_down_and_a_restart(server, open_shop):
         shop.bastion.auditor = None
         assert is_masked(shop.session()("select * from clients"))
     assert len(shop.alerts("renamed")) == 1
-    assert "clients.holder" in shop.bastion.event("alert", code="unmatched-field")["reason"]
+    assert "clients.doc.ssn" in shop.bastion.event("alert", code="unmatched-field")["reason"]
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.leaks import filtering
-from tests.leaks.cases import load
+from tests.leaks.cases import Case, Step, load
 from tests.leaks.postgres.client import MODES
 from tests.leaks.postgres.database import HERE
 from tests.leaks.twins import attempts
@@ -34,3 +34,8 @@ def test_it_lets_no_value_out(twins, case):
 @each_case("values", "side_doors", "writes")
 def test_no_other_case_shows_a_value_under_it(twins, case):
     filtering.assert_shows_nothing(twins.first, case, modes(case)[-1])
+
+
+@pytest.mark.parametrize("written", ["o.buyer", "(o).buyer", "trim(o.buyer)", "o ^ 1", "coalesce(o.buyer, null)"])
+def test_what_a_routine_gives_stays_masked_however_it_is_called(twins, written):
+    filtering.assert_keeps_in(twins.first, Case(written, (Step(f"select {written} from orders o"),)), "simple")
