@@ -31,6 +31,7 @@ _COMMON = frozenset(
 )
 # A plural may change a word's last letter, and an accent may be left out, so so much of a word stands for it.
 _ENOUGH = 5
+_HEX = re.compile("[a-f]+")
 # A form's questions end in a colon, but any other is a log's or a key's.
 _IN_HEADER = rb"(?:[^\r\n={}<>@\[:]|:[\",;])*"
 
@@ -75,7 +76,7 @@ def of_labels(plan: MaskPlan) -> tuple[tuple[bytes, ...], tuple[bytes, ...]]:
     # A short stem is inside many words and hashes, so it must start a word or end one.
     keys = [_any_of([stem]) for stem in long]
     keys += [form % _any_of(three) for form in (rb"[^A-Za-z\d]%b", rb"[A-Za-z]%bs?[^a-z]") if three]
-    keys += [rb"[^A-Za-z\d]%b\D" % _any_of(two)] * bool(two)
+    keys += [rb"[^A-Za-z\d]%b%b" % (_any_of([stem]), rb"[^\da-f]" if _HEX.fullmatch(stem) else rb"\D") for stem in two]
     start, rest = rb"(?:[\r\n](?:[\w./-]+:)?|\": ?\\?\")%b" % _IN_HEADER, rb"%b[\r\n]" % _IN_HEADER
     headers = [start + _any_of(long) + rest] * bool(long)
     if three or two:
