@@ -27,6 +27,9 @@ class AlignedRows(Rows):
         # Where each heading is in its line, in characters.
         self._places = tuple(places)
 
+    def could_be_row(self, line: bytes) -> bool:
+        return b" " in line
+
     def _rule(self, line: bytes) -> None:
         """Dashes under the headings show each column's whole width."""
         widths = tuple(dashes.span() for dashes in _DASHES.finditer(characters(line)))

@@ -58,6 +58,9 @@ class DelimitedRows(Rows):
     def in_record(self) -> bool:
         return self._in_quotes
 
+    def could_be_row(self, line: bytes) -> bool:
+        return self._dialect is ONE_COLUMN or self._dialect.delimiter.search(line) is not None
+
     def _rule(self, line: bytes) -> None:
         if not self._rows and b"=" not in line:
             self._header = replace(self._header, trusted=Evidence.POSSIBLE)

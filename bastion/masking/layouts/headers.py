@@ -149,7 +149,7 @@ def _is_among_rows(line: bytes, earlier: bytes, current: Rows | None, dialect: D
     """Whether the line before is written as this one is, so that this is a row whose values happen to be labels."""
     if earlier.endswith((b"\n\n", b"\n\r\n")):
         return False
-    if current is not None and current.in_table and not current.done:
+    if current is not None and current.in_table and not current.done and current.could_be_row(line):
         return True
     previous = next((each for each in reversed(_LINE_BREAK.split(earlier)[1:-1]) if not RULE.fullmatch(each)), b"")
     if is_aligned:
@@ -164,4 +164,6 @@ def _must_be_header(header: Header) -> bool:
     """Whether a line is a header even in the middle of rows, as when two files are printed in turn."""
     names = [name for name in header.names if name]
     labelled = sum(labels[0].strength != Strength.BY_VALUE for labels in header.columns.values())
+    if names[0].lower() == b"id":
+        return True
     return all(map(_IDENTIFIER.fullmatch, names)) and (labelled > 1 or names[0].lower().decode() in _ROW_NUMBERS)

@@ -81,8 +81,9 @@ class Rows(Cells, Reader):
         """Whether the next line continues a row."""
         return False
 
-    def is_headed_by(self, names: tuple[bytes, ...]) -> bool:
-        return names == self._header.names
+    def could_be_row(self, line: bytes) -> bool:
+        """Whether a line is parted as this table's rows are."""
+        return True
 
     @abstractmethod
     def _row(self, line: bytes, cut: bool, at: int, found: Findings) -> int | None:

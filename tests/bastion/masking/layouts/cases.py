@@ -73,6 +73,7 @@ TABLES = [
     "apellidos\tdiagnóstico\tplan\n«Quorn Vex»\t«asma»\toro\n\n«Ulm»\t«gripe»\toro\n"
     "ana@web:~$ echo a\tb\tc\nUlm\tx\ty\n",
     "Hello, world\nuser,password\napp,«hunter»\n",
+    "last_name,n\n«Quorn»,1\nSobrenome;Plano\n«Vex»;ouro\nID;Nome da Mãe\n1;«Zyx»\n",
     "user|password|role\napp|«hunter»|admin\n",
     "id,last_name\n1,«Nascimento»\n2,«Rua»\nid,title\n",
     "id,name,price\n1,Blue Kettle,12\n2,Red Lamp,3\n",
