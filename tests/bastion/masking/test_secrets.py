@@ -11,7 +11,9 @@ from tests.bastion.masking.secret_samples import SECRET_CASES
 URL = "postgres://app:s3cret@db.example.com/shop"
 
 
-@pytest.mark.parametrize("kinds", [{"email"}, {"secret"}, {"email", "secret"}], ids="+".join)
+@pytest.mark.parametrize(
+    "kinds", [{"email"}, {"secret"}, {"email", "secret"}], ids=lambda kinds: "+".join(sorted(kinds))
+)
 def test_a_urls_password_is_masked_and_its_host_is_not(engine, kinds):
     assert engine.masker(MaskPlan(frozenset(kinds))).redact(URL) == URL.replace("s3cret", "******")
 
