@@ -47,13 +47,8 @@ class RoutineEvaluator(ExpressionEvaluator):
 
     def value(self, expression: ir.Expression, scope: Scope) -> Value:
         earlier = len(self._blind)
-        result = self._value(expression, scope)
-        blind, self._blind[earlier:] = self._blind[earlier:], []
-        return mix([result, *blind]) if blind else result
-
-    def _value(self, expression: ir.Expression, scope: Scope) -> Value:
         if self._frame and not scope.views and isinstance(expression, ir.Reference):
-            return self._variable(self._frame, expression, scope)
+            return self._with_blind(self._variable(self._frame, expression, scope), earlier)
         callee, operands = _parts(expression)
         outer, self._followed = self._followed, None
         routine = self._meaning(callee, scope)
@@ -77,7 +72,11 @@ class RoutineEvaluator(ExpressionEvaluator):
             elif called:
                 result = replace(result, risky=True)
         self._followed = outer
-        return result
+        return self._with_blind(result, earlier)
+
+    def _with_blind(self, result: Value, earlier: int) -> Value:
+        blind, self._blind[earlier:] = self._blind[earlier:], []
+        return mix([result, *blind]) if blind else result
 
     def routine(self, callee: ir.Callee | None, scope: Scope) -> Routine:
         routine = self._unless_opaque(super().routine(callee, scope))

@@ -26,7 +26,7 @@ def test_both_wire_formats_give_the_same_stand_ins(shop, bastion, client):
                     if isinstance(other, bytes) and isinstance(one, str):
                         assert one.removeprefix("{").removesuffix(",NULL}").strip('"').encode() in other
                     elif isinstance(one, set):
-                        assert one == set(other.split(","))
+                        assert one == set(filter(None, other.split(",")))
                     else:
                         assert other == (pytest.approx(one) if isinstance(one, float) else one)
 
