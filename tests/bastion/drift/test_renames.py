@@ -299,9 +299,8 @@ def test_a_database_behind_a_connector_is_checked_once_that_is_up(postgres, star
 
 
 @pytest.mark.sample(2)
-def test_scan_and_hints_know_that_a_renamed_column_is_masked(server, start_bastion):
-    with ExitStack() as stack:
-        shop = Shop(server, start_bastion, stack)
+def test_scan_and_hints_know_that_a_renamed_column_is_masked(server, open_shop):
+    shop = open_shop(server)
     shop.run("alter table customers rename column name to full_name")
     found = json.loads(shop.bastion.local("scan", "shop", "--json"))["fields"]
     # A server that has other tables of this name has it listed with its schema.
