@@ -14,7 +14,7 @@ PYTEST := $(BIN)/pytest --dist worksteal
 TOGETHER := --no-print-directory --jobs 4
 COMPILE := $(UV) pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: help demo quick test test-slow test-all pytest-quick pytest pytest-slow heavy-servers lint bench lock player
+.PHONY: help demo quick test test-slow test-all pytest-quick pytest pytest-slow heavy-servers lint bench compile lock player
 .PHONY: demo-packages test-packages slow-packages bench-packages
 
 help:
@@ -25,9 +25,11 @@ help:
 	@echo "make test-all   run both, then the tests of the large servers (needs micromamba, and downloads gigabytes)"
 	@echo "make lint       run the linters alone"
 	@echo "make bench      compare with OpenSSH, PgBouncer and HAProxy (ARGS goes to the benchmarks)"
+	@echo "make compile    compile the modules that import cython, if they have changed"
 	@echo "make lock       regenerate requirements/*.txt from pyproject.toml (needs uv)"
 
 demo: $(VENV)/.runtime
+	@$(BIN)/python etc/compile.py
 	@etc/player/copy || echo "The player could not be fetched, so the console will offer transcripts and casts."
 	@$(BIN)/bastion demo $(ARGS)
 
@@ -48,13 +50,13 @@ test-all:
 	$(BIN)/pytest -m heavy $(ARGS)
 
 # tests/conftest.py says what the marks mean.
-pytest-quick: $(VENV)/.compiled player
+pytest-quick: $(VENV)/.cached compile player
 	$(PYTEST) --numprocesses 2 -m "not server and not slow and not heavy" $(ARGS)
 
-pytest: $(VENV)/.compiled $(OIDC)/node_modules/.package-lock.json player
+pytest: $(VENV)/.cached compile $(OIDC)/node_modules/.package-lock.json player
 	$(PYTEST) --numprocesses $(WORKERS) -m "not slow and not heavy" $(ARGS)
 
-pytest-slow: $(VENV)/.compiled $(OIDC)/node_modules/.package-lock.json player slow-packages
+pytest-slow: $(VENV)/.cached compile $(OIDC)/node_modules/.package-lock.json player slow-packages
 	$(PYTEST) --numprocesses $(WORKERS) -m "slow and not heavy" $(ARGS)
 
 heavy-servers: $(VENV)/.dev | slow-packages
@@ -66,8 +68,11 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.dev | bench-packages
+bench: compile | bench-packages
 	$(BIN)/python -m benchmarks $(ARGS)
+
+compile: $(VENV)/.dev
+	$(BIN)/python etc/compile.py
 
 # The second lock is held to the first, so that the tests run the versions that the demo does.
 lock:
@@ -96,8 +101,8 @@ $(VENV)/.runtime $(VENV)/.dev: $(VENV)/.%: requirements/%.txt pyproject.toml | $
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	@touch $@
 
-# Compiles what the tests import, once and not in each worker. The run that follows reports any error.
-$(VENV)/.compiled: $(VENV)/.dev
+# Caches the bytecode of what the tests import, once and not in each worker. The run that follows reports any error.
+$(VENV)/.cached: $(VENV)/.dev
 	@$(BIN)/pytest --collect-only >/dev/null 2>&1 || true
 	@touch $@
 
