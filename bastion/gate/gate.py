@@ -33,7 +33,8 @@ from protocols.contract import Claim, Code, Refused, Upstream
 from protocols.contract.route import Route
 from protocols.contract.shapes import RenameFollower
 from protocols.registry.target import Target
-from protocols.transport.tasks import Tasks, paced
+from protocols.transport.pacing import paced
+from protocols.transport.tasks import Tasks
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -11,7 +11,7 @@ from protocols.contract import Code, JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
 from protocols.http.model import Request, settings_of
-from protocols.http.pacing import offload
+from protocols.transport.pacing import offload
 
 _ERASURE = "send the header `Bastion-Erase: {}`"
 _BATCH = 2 << 20

@@ -7,7 +7,8 @@ from protocols.ssh.login import SshLogin
 from protocols.ssh.options import ServerOptions
 from protocols.ssh.router import ChannelRouter, LoggedInClient
 from protocols.ssh.wire import string, uint32
-from protocols.transport.tasks import Tasks, paced
+from protocols.transport.pacing import paced
+from protocols.transport.tasks import Tasks
 from protocols.transport.throttle import AcceptHook, LoginLimits, Throttle, address_of, origin
 
 _MAX_REJECTIONS = 64

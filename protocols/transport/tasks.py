@@ -2,14 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
+from collections.abc import Awaitable, Coroutine
 from typing import Any, TypeVar
 
 from protocols.contract import Code, Refused, Session
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
-_AT_ONCE = 100
 
 
 async def first(*jobs: Awaitable[T]) -> T:
@@ -36,14 +35,6 @@ async def within(session: Session, job: Awaitable[T]) -> T:
 async def forever() -> Any:
     """Never returns. A job under `first` awaits it when its own end must not end the others."""
     await asyncio.Event().wait()
-
-
-async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """Yields a snapshot of the items, with turns of the loop between them, so that thousands delay nobody's typing."""
-    for number, item in enumerate(list(items), 1):
-        yield item
-        if not number % _AT_ONCE:
-            await asyncio.sleep(0)
 
 
 class Tasks:

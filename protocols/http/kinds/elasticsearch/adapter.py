@@ -16,9 +16,9 @@ from protocols.http.kinds.elasticsearch.indices import IndexResolver
 from protocols.http.kinds.elasticsearch.plans import RequestPlan, plan_for
 from protocols.http.kinds.elasticsearch.requests import ParsedRequest
 from protocols.http.model import Request
-from protocols.http.pacing import offload
 from protocols.http.responses import send_response
 from protocols.http.writes import WriteBuilder, erased_by
+from protocols.transport.pacing import offload
 
 # After a longer wait than this, or any for an approver, the indices are looked up again.
 _FRESH_SECONDS = 0.25

@@ -8,8 +8,8 @@ from urllib.parse import quote, urlencode
 from protocols.contract import Code, Pair, Refused
 from protocols.http.exchange import Exchange
 from protocols.http.model import Request
-from protocols.http.pacing import offload
 from protocols.http.strict_json import JsonObject
+from protocols.transport.pacing import offload
 
 MAX_EXPRESSIONS = 500
 

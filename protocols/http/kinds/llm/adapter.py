@@ -10,10 +10,11 @@ from protocols.http.kinds.llm import parts
 from protocols.http.kinds.llm.prompt import ANY_MODEL, Prompt, pair_for
 from protocols.http.kinds.llm.responses import CompletionMasker
 from protocols.http.model import Request
-from protocols.http.pacing import apply_filter, offload
+from protocols.http.pacing import apply_filter
 from protocols.http.responses import send_response, why_unreadable
 from protocols.http.sse import EVENT_STREAM, SseEvent
 from protocols.http.strict_json import dump, objects_in
+from protocols.transport.pacing import offload
 
 _PROMPTED = re.compile(
     r"(?:/v1)?/((?:chat/)?completions|responses(?:/input_tokens)?|embeddings|messages(?:/count_tokens)?)"

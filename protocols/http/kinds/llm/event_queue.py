@@ -17,9 +17,10 @@ from protocols.contract import BodyResult, Code, Refused
 from protocols.http.kinds.llm.parts import Placeholder
 from protocols.http.kinds.llm.text_masker import TextMasker
 from protocols.http.model import Downstream
-from protocols.http.pacing import apply_filter, offload
+from protocols.http.pacing import apply_filter
 from protocols.http.sse import SseEvent
 from protocols.http.strict_json import JsonObject, dump
+from protocols.transport.pacing import offload
 
 _PAUSE_SECONDS = 0.2
 _KEEP_ALIVE_SECONDS = 1

@@ -12,8 +12,9 @@ from protocols.http import describe
 from protocols.http.kinds.llm import parts
 from protocols.http.kinds.llm.text_masker import unescaped
 from protocols.http.model import Request
-from protocols.http.pacing import apply_filter, offload
+from protocols.http.pacing import apply_filter
 from protocols.http.strict_json import JsonObject, RawJson, dump, dumps, objects_in
+from protocols.transport.pacing import offload
 
 # A label, and what was said under it.
 Turn = tuple[str, str]

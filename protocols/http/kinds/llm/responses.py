@@ -9,11 +9,12 @@ from protocols.http.kinds.llm.event_queue import EventQueue, MaskedDelta, Stream
 from protocols.http.kinds.llm.parts import ContentPart
 from protocols.http.kinds.llm.prompt import LABELS, masked_data
 from protocols.http.kinds.llm.text_masker import TextMasker
-from protocols.http.pacing import apply_filter, offload
+from protocols.http.pacing import apply_filter
 from protocols.http.responses import SILENCE, read_events
 from protocols.http.sse import SseEvent
 from protocols.http.strict_json import JsonObject, dump, objects_in
 from protocols.http.upstream import Response
+from protocols.transport.pacing import offload
 
 _ARGUMENTS = ("arguments", "partial_json")
 _OUTPUT_LABELS = {

@@ -9,9 +9,9 @@ from protocols.http.kinds.mcp.mcp_headers import SESSION
 from protocols.http.kinds.mcp.responder import Responder
 from protocols.http.kinds.mcp.responses import RpcMasker, read_items
 from protocols.http.model import Headers, Request, header
-from protocols.http.pacing import offload
 from protocols.http.session import UnexpectedResponse
 from protocols.http.sse import EVENT_STREAM, SseEvent
+from protocols.transport.pacing import offload
 
 # Any other header could steer the target where no rule can see it.
 _FORWARDED = ("user-agent", "traceparent", "tracestate", mcp_headers.VERSION, "mcp-method", "mcp-name")

@@ -10,11 +10,11 @@ from protocols.http.kinds.mcp.responder import ProgressWaiter, Responder
 from protocols.http.kinds.mcp.responses import RpcMasker, read_items
 from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header, without
-from protocols.http.pacing import offload
 from protocols.http.session import status_of
 from protocols.http.sse import EVENT_STREAM
 from protocols.http.strict_json import JsonObject, dump, object_at
 from protocols.http.writes import erased_by
+from protocols.transport.pacing import offload
 from protocols.transport.tasks import first, forever
 
 # A call that ends sooner is not worth making cancellable, which costs a write to the store.

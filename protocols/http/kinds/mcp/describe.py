@@ -11,8 +11,8 @@ from protocols.http import assignments
 from protocols.http.describe import MAX_READ
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import RpcMessage
-from protocols.http.pacing import offload
 from protocols.http.strict_json import JsonObject, dump, object_at
+from protocols.transport.pacing import offload
 
 # For each method, the parameter that names its object.
 NAMED = {

@@ -18,9 +18,9 @@ from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.describe import NAMED
 from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header
-from protocols.http.pacing import offload
 from protocols.http.sse import SseParser
 from protocols.http.strict_json import JsonObject, RawJson, dump, object_at, objects_in
+from protocols.transport.pacing import offload
 
 SESSION, VERSION, PARAM = "mcp-session-id", "mcp-protocol-version", "mcp-param-"
 FOR_POST = (("content-type", "application/json"), ("accept", "application/json, text/event-stream"))

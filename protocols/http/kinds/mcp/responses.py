@@ -16,12 +16,13 @@ from protocols.contract import Action, Code, JsonLayout, Malformed, Pair, Refuse
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.mcp import describe, wire
 from protocols.http.kinds.mcp.wire import RpcMessage
-from protocols.http.pacing import apply_filter, offload
+from protocols.http.pacing import apply_filter
 from protocols.http.responses import why_unreadable
 from protocols.http.session import UnexpectedResponse
 from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import JsonObject, all_objects, dump, object_at, objects_in
 from protocols.http.upstream import Response
+from protocols.transport.pacing import offload
 
 _OPAQUE = (
     *("id", "result.nextCursor", "result.requestState", "result.taskId", "result.task.taskId", "result.tasks.taskId"),

@@ -10,10 +10,10 @@ from protocols.http.kinds.mcp import mcp_headers, wire
 from protocols.http.kinds.mcp.mcp_headers import SESSION
 from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.model import Headers, Request, header, settings_of
-from protocols.http.pacing import offload
 from protocols.http.session import HttpSession
 from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import object_at
+from protocols.transport.pacing import offload
 from protocols.transport.tasks import Tasks, first, within
 
 MAX_CALLS = 64
