@@ -15,7 +15,18 @@ describes data, `tables` how it describes a catalogue, and `errors` the refusals
 target.
 """
 
-from protocols.contract.actions import Action, Language, Outcome, Pair, ResultHandle, Syntax, Terminal, Waiter, Write
+from protocols.contract.actions import (
+    Action,
+    ActionPlan,
+    Language,
+    Outcome,
+    Pair,
+    ResultHandle,
+    Syntax,
+    Terminal,
+    Waiter,
+    Write,
+)
 from protocols.contract.errors import Code, Malformed, Refused, Withheld, WrittenBack
 from protocols.contract.permits import BodyFilter, BodyResult, Permit, StreamResult, UploadGuard
 from protocols.contract.sessions import Claim, Gate, Handler, Handlers, Proof, Session, SessionView, Stream, Upstream

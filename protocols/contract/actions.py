@@ -46,6 +46,16 @@ class ResultHandle:
         self.name = name
 
 
+class ActionPlan:
+    """The core's part of a handler's plan for actions of one shape: their decision, and their event's constant part.
+
+    The handler keeps it, and never reads it. The core checks that it fits each action and the policy then in force.
+    """
+
+    def __init__(self) -> None:
+        self.prepared: object = None
+
+
 @dataclass(frozen=True)
 class Write:
     """Values that an action would store in one place. The write-back guard refuses those that are masks."""
@@ -119,6 +129,8 @@ class Action:
     script: Language | None = None
     # Gives the arguments in full, for an approver, where the log keeps less of them.
     in_full: Callable[[], tuple[str, ...]] | None = field(default=None, repr=False, compare=False)
+    # The same for all the actions that differ only in their constants.
+    plan: ActionPlan | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
