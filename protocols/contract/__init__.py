@@ -46,9 +46,9 @@ from protocols.contract.shapes import (
 
 # fmt: off
 __all__ = [
-    "ANY_DEPTH", "Action", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "ColumnJudge", "FieldMasks",
-    "Gate", "Handler", "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "MaskedPath", "Outcome", "Pair",
-    "Permit", "Proof", "Refused", "ResultHandle", "RoughType", "Session", "SessionView", "Stream", "StreamResult",
-    "Syntax", "Terminal", "UploadGuard", "Upstream", "ValueSort", "ValueType", "Waiter",
-    "Withheld", "Write", "WrittenBack",
+    "ANY_DEPTH", "Action", "ActionPlan", "BodyFilter", "BodyResult", "Cells", "Claim", "Code", "Column", "ColumnJudge",
+    "FieldMasks", "Gate", "Handler", "Handlers", "JsonLayout", "JsonPlace", "Language", "Malformed", "MaskedPath",
+    "Outcome", "Pair", "Permit", "Proof", "Refused", "ResultHandle", "RoughType", "Session", "SessionView", "Stream",
+    "StreamResult", "Syntax", "Terminal", "UploadGuard", "Upstream", "ValueSort", "ValueType", "Waiter", "Withheld",
+    "Write", "WrittenBack",
 ]
