@@ -50,24 +50,27 @@ SAFE = frozenset(CONTEXT).union(
 _UNSAFE = re.compile("[\\x7f-\\x9f\\u2028-\\u202e\\u2066-\\u2069]")
 
 
-def encode_unmasked(kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None) -> bytes:
+def encode_unmasked(
+    kind: str, time: float, fields: Mapping[str, object], event_id: str | None = None, shared: bytes = b""
+) -> bytes:
     """Masks nothing. Write events through `AuditLogger` or an `AuditedTransaction`, which do.
 
-    This is for code that has no journal, whose fields must be the bastion's own words or already masked. Hashes in
-    `subjects` follow the event after a tab, which JSON never contains.
+    This is for code that has no journal, whose fields must be the bastion's own words or already masked. `shared` has
+    further fields, from `members`. Hashes in `subjects` follow the event after a tab, which JSON never contains.
     """
-    if parts := fields.get("subjects"):
-        assert isinstance(parts, list)
-        packed = subjects.packed(parts)
-        return _body(kind, time, {**fields, "subjects": subjects.digest(packed)}, event_id) + b"\t" + packed
-    return _body(kind, time, fields, event_id)
-
-
-def _body(kind: str, time: float, fields: Mapping[str, object], event_id: str | None) -> bytes:
     # Ids that begin with the time keep the database's index of them compact.
     event_id = event_id or f"{int(time * 1000):012x}{os.urandom(10).hex()}"
-    head: Event = {"v": VERSION, "id": event_id, "time": stamp(time, exact=True), "type": kind}
-    body = orjson.dumps(head | {key: value for key, value in fields.items() if value or value == 0})
-    if body.isascii() and b"\x7f" not in body:
-        return body
-    return _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+    head = orjson.dumps({"v": VERSION, "id": event_id, "time": stamp(time, exact=True), "type": kind})[:-1]
+    if not (parts := fields.get("subjects")):
+        return b"%b%b%b}" % (head, shared, members(fields))
+    assert isinstance(parts, list)
+    packed = subjects.packed(parts)
+    return b"%b%b%b}\t%b" % (head, shared, members({**fields, "subjects": subjects.digest(packed)}), packed)
+
+
+def members(fields: Mapping[str, object]) -> bytes:
+    """The fields that have something to say, as members of a JSON object, each after a comma."""
+    body = orjson.dumps({key: value for key, value in fields.items() if value or value == 0})
+    if not body.isascii() or 0x7F in body:
+        body = _UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", body.decode()).encode()
+    return b"," + body[1:-1] if len(body) > 2 else b""

@@ -6,12 +6,24 @@ from typing import Any
 from bastion.audit import event
 from bastion.audit.journal import Journal, JournalError
 from bastion.base.clock import Clock
-from bastion.policy.snapshot import ActiveConfig
+from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
 from protocols.contract import Code, Refused
 from recordings.sanitise import printable
 
 log = logging.getLogger(__name__)
 Fields = Mapping[str, object]
+
+
+class SharedFields(dict[str, object]):
+    """Fields that many events have, and that never change. They are masked and encoded once for each snapshot."""
+
+    encoded: tuple[ConfigSnapshot, bytes] | None = None
+
+
+class Redacted(str):
+    """A user's text that has been masked for the log already."""
+
+    __slots__ = ()
 
 
 class AuditLogger:
@@ -25,14 +37,17 @@ class AuditLogger:
         self.counts: Counter[tuple[object, ...]] = Counter()
         self.values: Counter[tuple[str, str]] = Counter()
 
-    async def commit(self, kind: str, context: Fields, *, wait: bool = True, **fields: object) -> None:
-        """Logs what is about to happen, or raises Refused. With `wait`, it returns once the event is on disk."""
+    async def commit(self, kind: str, context: Fields, **fields: object) -> None:
+        """Logs what is about to happen, or raises Refused. It returns once the event is on disk."""
+        self.append(kind, context, fields)
+        await self.sync()
+
+    def append(self, kind: str, context: Fields, fields: Fields) -> None:
+        """Is like `commit`, but does not wait for the disk."""
         try:
             self.journal.append(self.encode(kind, context, fields))
         except JournalError as error:
             raise _unwritable(error) from None
-        if wait:
-            await self.sync()
 
     async def sync(self) -> None:
         try:
@@ -63,20 +78,32 @@ class AuditLogger:
         log.warning("alert: %s%s", reason, where and f" ({where})", extra=details)
 
     def encode(self, kind: str, context: Fields, fields: Fields) -> bytes:
-        snapshot = self._config.snapshot
-        merged: dict[str, Any] = {**context, **fields}
-        merged.setdefault("policy", snapshot.version)
-        for key in merged.keys() - event.SAFE:
-            if key == "text" and isinstance(merged[key], str):
-                merged[key] = snapshot.redact_action(merged[key], merged.get("target"))
-            elif merged[key]:
-                merged[key] = masked(merged[key], snapshot.redact)
-        result = merged.get("code") or merged.get("decision") or merged.get("outcome") or ""
-        self.counts[kind, merged.get("protocol") or "", result] += 1
+        snapshot, target = self._config.snapshot, fields.get("target") or context.get("target")
+        if isinstance(context, SharedFields) and "policy" not in fields and context.keys().isdisjoint(fields):
+            if context.encoded is None or context.encoded[0] is not snapshot:
+                constant = _redacted({"policy": snapshot.version, **context}, snapshot, target)
+                context.encoded = snapshot, event.members(constant)
+            shared = context.encoded[1]
+        else:
+            shared, context, fields = b"", {}, {"policy": snapshot.version, **context, **fields}
+        own: Mapping[str, Any] = _redacted(fields, snapshot, target)
+        result = own.get("code") or own.get("decision") or own.get("outcome") or context.get("decision") or ""
+        self.counts[kind, own.get("protocol") or context.get("protocol") or "", result] += 1
         for treatment in ("masked", "revealed") if kind == "action.end" else ():
-            for what, count in merged.get(treatment, {}).items():
+            for what, count in (own.get(treatment) or {}).items():
                 self.values[what, treatment] += count
-        return event.encode_unmasked(kind, self._clock.now(), merged)
+        return event.encode_unmasked(kind, self._clock.now(), own, None, shared)
+
+
+def _redacted(fields: Fields, snapshot: ConfigSnapshot, target: object) -> Fields:
+    if event.SAFE.issuperset(fields):
+        return fields
+    redacted = dict(fields)
+    for key, value in fields.items():
+        if value and key not in event.SAFE and type(value) is not Redacted:
+            is_text = key == "text" and isinstance(value, str)
+            redacted[key] = snapshot.redact_action(str(value), target) if is_text else masked(value, snapshot.redact)
+    return redacted
 
 
 def _unwritable(error: JournalError) -> Refused:
@@ -85,7 +112,7 @@ def _unwritable(error: JournalError) -> Refused:
 
 def masked(value: Any, redact: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return redact(value)
+        return value if type(value) is Redacted else redact(value)
     if isinstance(value, dict):
         return {key: masked(item, redact) for key, item in value.items()}
     if isinstance(value, (list, tuple)):

@@ -12,6 +12,7 @@ from sqlalchemy import Connection, insert, literal, select
 
 from bastion.audit import event
 from bastion.audit.subjects import SubjectHashes, unpacked
+from bastion.base.clock import microseconds
 from bastion.store.database import Record
 from bastion.store.queries import next_seq
 from bastion.store.tables import events, given_up, open_actions, revocations, sessions
@@ -81,7 +82,7 @@ def _late(line: bytes, ended: set[tuple[str, int]]) -> bytes:
     if change != "end" or (found.get("session"), _SESSION if what == "session" else found.get("step")) not in ended:
         return line
     # The first ending has the recording's hash, so this one leaves it out.
-    kept = {key: value for key, value in found.items() if key not in ("recording", "recording_sha256")}
-    parts = unpacked(hashes) if hashes else None
-    # Its id and time are among the fields, and stay as they were.
-    return event.encode_unmasked("late", 0, {**kept, "type": "late", "ends": what, "subjects": parts})
+    left_out = ("v", "id", "time", "type", "recording", "recording_sha256")
+    kept = {key: value for key, value in found.items() if key not in left_out}
+    facts = {**kept, "ends": what, "subjects": unpacked(hashes) if hashes else None}
+    return event.encode_unmasked("late", microseconds(found["time"]) / 1e6, facts, found["id"])

@@ -10,7 +10,7 @@ from bastion.audit.logger import masked
 from bastion.base.clock import format_duration
 from bastion.gate import justification
 from bastion.gate.lifetime import SessionLifetime
-from bastion.gate.session_log import SessionLog, action_facts
+from bastion.gate.session_log import SessionLog, shape_facts
 from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.access import Decision
 from bastion.policy.model import Rule
@@ -56,6 +56,8 @@ class ApprovalTracker:
         return [rule for rule in decision.holds if all(rule.id != given.entry for given in self.approvals)]
 
     def watch(self, action: Action, decision: Decision) -> None:
+        if not self._policy.access.rules:
+            return
         self._opening = self._opening or (fast_replace(action, result=None), decision)
         for rule in decision.watches:
             self.watched[rule.id] = rule
@@ -160,7 +162,7 @@ class ApprovalTracker:
         identical = kind, rule.id, *requester, place, sorted(access.plan.reveal), same
         details = {
             **place,
-            **masked(action_facts(whole), self._log.redact),
+            **masked({"text": whole.text, "arguments": whole.arguments, **shape_facts(whole)}, self._log.redact),
             "text": self._log.redact_action(whole.text),
             "purpose": sorted({grant.purpose for grant in decision.grants if grant.purpose}),
             "revealed": sorted(access.plan.reveal),

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 import orjson
 
 from bastion.audit.subjects import IDENTIFYING, IMPERSONAL, How, SubjectCollector, SubjectHasher, SubjectHashes
+from bastion.gate.session_log import Wording
 from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf
 from bastion.masking.rows import RowMasker
 from bastion.policy.snapshot import ConfigSnapshot
@@ -16,9 +17,11 @@ _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
 _BESIDE_AN_ADDRESS = b" <,;:"
 
 
-def asked(action: Action, snapshot: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
-    # Most texts repeat, and their masking is remembered, so this spares nearly all of them a second search.
-    texts = [text for text in (action.command or action.text, *action.arguments) if snapshot.redact(text) != text]
+def asked(action: Action, wording: Wording, snapshot: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
+    # A text that is logged as it came has no value in it, which spares nearly all of them a second search.
+    texts = [whole for whole, logged in zip(action.arguments, wording.arguments, strict=True) if whole != logged]
+    if (text := action.command or action.text) != wording.text:
+        texts.append(text)
     if not (texts or action.sought):
         return []
     collector = SubjectCollector(hasher)

@@ -10,7 +10,7 @@ from bastion.gate.exemptions import passed_unread
 from bastion.gate.recorder import Recorder
 from bastion.gate.result_checks import ResultChecks
 from bastion.gate.row_recorder import RowRecorder
-from bastion.gate.session_log import outcome_facts
+from bastion.gate.session_log import Wording, outcome_facts
 from bastion.gate.stream_result import StreamResult
 from bastion.gate.write_back.guard import WriteBackGuard
 from protocols.contract import Action, Outcome, Refused, UploadGuard, Write
@@ -47,9 +47,9 @@ class Permit:
         self._began = checks.clock.monotonic()
         checks.abort, checks.log.refusals[self.number] = self.finish, None
 
-    def start_recording(self) -> None:
+    def start_recording(self, wording: Wording) -> None:
         with self._checks.fail_closed():
-            self._log.record_statement(self.number, self.action)
+            self._log.record_statement(self.number, wording)
             if self._recording:
                 self._sink = self._recorder.folder.create(self._recording)
                 if self._recording.endswith(statement_log.SUFFIX):
@@ -126,7 +126,8 @@ class Permit:
             self._log.statements = None
         is_plain = facts["outcome"] == "ok" and outcome.tag
         with contextlib.suppress(OSError):
-            checks.record(end=outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary))
+            end = outcome.tag if is_plain else self._log.redact(StepRecord({}, facts).summary)
+            self._log.record(self.number, end=end)
         self._on_finish(self)
         if self._sink:
             self._log.closing.start(self._close(self._sink, facts))

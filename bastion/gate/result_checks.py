@@ -1,9 +1,8 @@
 """What every piece of a result passes before it leaves, whether it is a stream, a table or a body."""
 
-import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Self
 
 from bastion.audit.subjects import SubjectCollector
 from bastion.gate.approval_tracker import ApprovalTracker, Counting
@@ -66,28 +65,32 @@ class ResultChecks:
         self._health = recorder.health
         self._subjects_logged = self.clock.monotonic()
 
-    @contextlib.contextmanager
-    def fail_closed(self) -> Iterator[None]:
-        """Whatever goes wrong in masking or recording, the result stops."""
-        if (abort := self.abort) is None:
+    def fail_closed(self) -> Self:
+        """A context in which, whatever goes wrong in masking or recording, the result stops."""
+        return self
+
+    def __enter__(self) -> None:
+        if self.abort is None:
             raise Refused(Code.ENDED, self.ended.result() if self.ended.done() else "the action is over")
-        try:
-            yield
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if not isinstance(error, Exception):
             return
-        except OSError as error:
+        if isinstance(error, OSError):
             code, cause = Code.RECORDING, f"the recording cannot be written ({self._health.recording_failed(error)})"
-        except Malformed:
-            raise
-        except Withheld as withheld:
-            if not withheld.logged:
-                self.log.refuse(withheld.code, str(withheld), self.step.number)
-            self.withheld, withheld.logged = withheld, True
-            raise
-        except Exception:
-            logger.exception("masking failed in session %s", self.policy.view.id)
+        elif isinstance(error, Malformed):
+            return
+        elif isinstance(error, Withheld):
+            if not error.logged:
+                self.log.refuse(error.code, str(error), self.step.number)
+            self.withheld, error.logged = error, True
+            return
+        else:
+            logger.error("masking failed in session %s", self.policy.view.id, exc_info=error)
             code, cause = Code.MASKING, "masking failed"
         refusal = self.log.refuse(code, f"{cause}, so this was stopped")
-        abort(Outcome("failed", reason=str(refusal)))
+        if self.abort:
+            self.abort(Outcome("failed", reason=str(refusal)))
         raise refusal from None
 
     async def count(self, rows: Counting, found: Mapping[str, int], columns: Iterable[str] = ()) -> None:

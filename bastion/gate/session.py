@@ -1,25 +1,26 @@
 import asyncio
 import contextlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from bastion.approvals.service import ApprovalService
 from bastion.approvals.states import Approval
 from bastion.audit.subjects import SubjectCollector, SubjectHasher
-from bastion.gate import attribution, justification
+from bastion.gate import attribution
 from bastion.gate.approval_tracker import ApprovalTracker
 from bastion.gate.dial import Dialler
 from bastion.gate.handles import HandleSigner, SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.permit import Permit
+from bastion.gate.planner import Planner, Prepared
 from bastion.gate.recorder import Recorder
 from bastion.gate.result_checks import ResultChecks, Step
-from bastion.gate.session_log import SessionLog, action_facts
+from bastion.gate.session_log import SessionLog, Wording, shape_facts
 from bastion.gate.session_masks import SessionMasks
 from bastion.gate.session_policy import SessionPolicy
 from bastion.gate.write_back.guard import WriteBackGuard
-from bastion.policy.access import Access, Decision
+from bastion.policy.access import Decision
 from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, SessionView, Upstream, Waiter
 from recordings.sanitise import printable
 
@@ -47,8 +48,7 @@ class Session:
         self.closed = asyncio.Event()
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
-        # Cache of the last action's justification, keyed by its decision and the access under which it was made.
-        self._justified: tuple[Decision, Access, dict[str, object]] | None = None
+        self._planner = Planner(self.policy, self.log)
 
     @property
     def view(self) -> SessionView:
@@ -86,55 +86,56 @@ class Session:
     async def begin(self, action: Action, waiter: Waiter) -> Permit:
         self._check_able()
         step = Step(self.log.next_step(), action, waiter, self._tracker_for(action))
-        decision = await self._decide(step)
-        step.tracker.watch(action, decision)
-        if self.policy.access.vocabulary.tabular:
+        prepared = await self._decide(step)
+        wording = self.log.wording(action)
+        step.tracker.watch(action, prepared.decision)
+        if prepared.fields is None and self.policy.access.vocabulary.tabular:
             self.lifetime.relied_on.update(action.pairs)
         recording = self._recorder.name_for(self.policy, action, step.number)
-        facts = self._facts(step) | self._allowed_by(action, decision, step.tracker.approvals)
-        await self.log.append_or_refuse("action", decision="allow", recording=recording, **facts)
+        constant = self._planner.allowed(action, prepared, step.tracker.approvals)
+        await self.log.append_or_refuse("action", constant, recording=recording, **self._facts(step, wording))
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
         permit = Permit(checks, self._write_back, self._recorder, recording, self.permits.discard)
         self.permits.add(permit)
         try:
-            permit.start_recording()
+            permit.start_recording(wording)
             if not action.read_only:
                 await self.log.sync()
-            self.lifetime.check_open()
+                self.lifetime.check_open()
         except BaseException:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
             raise
         return permit
 
-    async def _decide(self, step: Step) -> Decision:
+    async def _decide(self, step: Step) -> Prepared:
         """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""
-        action, decision = step.action, self.policy.access.decide(step.action)
-        for rule in decision.alerts:
+        action, prepared = step.action, self._planner.prepare(step.action)
+        for rule in prepared.decision.alerts:
             self.log.alert(rule, action, step.number)
         try:
             # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
-            if action.writes and (decision.leaks or not decision.refusal):
+            if action.writes and (prepared.decision.leaks or not prepared.decision.refusal):
                 await self._write_back.check(action.writes)
                 self._check_able()
-                decision = self.policy.access.decide(action)
-            while not decision.refusal and (rules := step.tracker.unapproved(decision)):
+                prepared = self._planner.prepare(action)
+            while not (decision := prepared.decision).refusal and (rules := step.tracker.unapproved(decision)):
                 await step.tracker.hold_action(rules, action, step.number, decision, step.waiter)
                 self._check_able()
-                decision = self.policy.access.decide(action)
+                prepared = self._planner.prepare(action)
             if decision.refusal:
                 raise Refused(Code.DENIED, printable(decision.refusal))
         except Refused as refusal:
-            await self._log_refusal(step, decision, refusal)
+            await self._log_refusal(step, prepared.decision, refusal)
             raise
         except asyncio.CancelledError:
             why = self.ended.result() if self.ended.done() else "the client left"
             left = Refused(Code.CANCELLED, f"it was still waiting, and never ran: {why}")
             with contextlib.suppress(Refused):
-                await self._log_refusal(step, decision, left)
+                await self._log_refusal(step, prepared.decision, left)
             raise
-        return decision
+        return prepared
 
     def _check_able(self) -> None:
         self.lifetime.check_open()
@@ -148,49 +149,24 @@ class Session:
         return self._trackers.setdefault(handle, tracker) if handle else tracker
 
     async def _log_refusal(self, step: Step, decision: Decision, refusal: Refused) -> None:
-        unapproved = step.tracker.unapproved_requests
-        facts = {**self._facts(step), **self._justify(decision, (), ()), "approvals": (), "approver": ()}
-        facts.update(code=refusal.code, reason=str(refusal), unapproved=unapproved)
+        wording, unapproved = self.log.wording(step.action), step.tracker.unapproved_requests
+        facts = self._facts(step, wording) | shape_facts(step.action) | self._planner.reasons(decision)
+        facts.update(approvals=(), approver=(), code=refusal.code, reason=str(refusal), unapproved=unapproved)
         await self.log.append_or_refuse(
             "action", decision="deny", **facts, requests=[each["request"] for each in unapproved]
         )
         with contextlib.suppress(OSError):
-            self.log.record_statement(step.number, step.action, refused=self.log.redact(str(refusal)))
+            self.log.record_statement(step.number, wording, refused=self.log.redact(str(refusal)))
 
-    def _facts(self, step: Step) -> dict[str, object]:
+    def _facts(self, step: Step, wording: Wording) -> dict[str, object]:
+        """The fields of an action's event that its plan does not have."""
         terminal = step.action.terminal
         return {
             "step": step.number,
-            **action_facts(step.action),
+            "text": wording.text,
+            "arguments": wording.arguments,
             "terminal": terminal and [terminal.width, terminal.height],
-            "subjects": attribution.asked(step.action, self.policy.config.snapshot, self._hasher),
-        }
-
-    def _allowed_by(self, action: Action, decision: Decision, given: Sequence[Approval]) -> dict[str, object]:
-        """A read of masked fields names its `reveal` now. Any other action names it at its end, if it revealed any."""
-        access, cached = self.policy.access, self._justified
-        revealed = action.touches & access.plan.reveal if action.read_only else frozenset()
-        if given or revealed or action.filters:
-            # A kind that has been revealed since the action was described is covered by that grant.
-            revealed |= action.filters & access.plan.reveal
-            return self._justify(decision, given, revealed, action.filters - revealed)
-        if not (cached and cached[0] is decision and cached[1] is access):
-            cached = self._justified = decision, access, self._justify(decision, (), ())
-        return cached[2]
-
-    def _justify(
-        self, decision: Decision, given: Sequence[Approval], revealed: Collection[str], filtered: Collection[str] = ()
-    ) -> dict[str, object]:
-        active = self.policy.active_grants
-        used = justification.of_grants(decision.grants, active)
-        used += justification.revealing(self.policy.revealing, revealed)
-        used += justification.filtering(justification.of_grants(self.policy.access.filtering, active), filtered)
-        return {
-            "grants": list(dict.fromkeys(each.grant.id for each in used)),
-            "filtered": sorted(filtered),
-            "reveals": [grant.id for grant in self.policy.access.revealing],
-            "rules": [*decision.denials, *(rule.id for rule in decision.holds), *decision.alerts],
-            **justification.facts(given, used),
+            "subjects": attribution.asked(step.action, wording, self.policy.config.snapshot, self._hasher),
         }
 
     def close(self, reason: str) -> None:

@@ -2,8 +2,9 @@
 
 import contextlib
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from bastion.audit.logger import AuditLogger
+from bastion.audit.logger import AuditLogger, Redacted, SharedFields
 from bastion.audit.step_record import StepRecord
 from bastion.base.clock import Clock
 from bastion.policy.snapshot import ActiveConfig
@@ -12,12 +13,17 @@ from protocols.transport.tasks import Tasks
 from recordings.statement_log import StatementLogWriter
 
 
-def action_facts(action: Action) -> dict[str, object]:
-    """For an action's event, and for its approver. They are not yet masked."""
+class Wording(NamedTuple):
+    """An action's text and arguments, masked for its event and its recording."""
+
+    text: Redacted
+    arguments: list[Redacted]
+
+
+def shape_facts(action: Action) -> dict[str, object]:
+    """What an action's event, and its approver, are told of it beside its wording. They are not yet masked."""
     return {
-        "text": action.text,
         "pairs": [{key: value for key, value in vars(pair).items() if value} for pair in action.pairs],
-        "arguments": action.arguments,
         "opaque": None if action.understood else action.doubt or True,
         "kept_read_only": action.kept_read_only or None,
         "touches": sorted(action.touches),
@@ -35,7 +41,7 @@ class SessionLog:
     """The writer of one session's events. It numbers the steps, and adds who and where to each event."""
 
     def __init__(self, audit: AuditLogger, config: ActiveConfig, clock: Clock, context: Mapping[str, object]) -> None:
-        self.context = context
+        self.context = SharedFields(context)
         # The recording of a session of statements or requests, which all of its steps share.
         self.statements: StatementLogWriter | None = None
         # For each open step, the latest refusal of a part of it. Such a refusal need not have ended the step.
@@ -59,12 +65,15 @@ class SessionLog:
     def redact_action(self, text: str) -> str:
         return self._config.snapshot.redact_action(text, self.context.get("target"))
 
+    def wording(self, action: Action) -> Wording:
+        return Wording(Redacted(self.redact_action(action.text)), [Redacted(self.redact(a)) for a in action.arguments])
+
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)
 
-    async def append_or_refuse(self, event: str, **facts: object) -> None:
+    async def append_or_refuse(self, event: str, context: SharedFields | None = None, /, **facts: object) -> None:
         """For what is about to happen: raises Refused unless the event is in the journal. `sync` puts it on disk."""
-        await self._audit.commit(event, self.context, wait=False, **facts)
+        self._audit.append(event, context or self.context, facts)
 
     def refuse(self, code: Code, message: str, step: int | None = None, **more: object) -> Refused:
         refusal = self._audit.refusal(self.context, code, message, step=step, **more)
@@ -81,7 +90,7 @@ class SessionLog:
         self.note("action", step=step, text=text, decision="allow")
         self.note("action.end", step=step, **facts)
         with contextlib.suppress(OSError):
-            self.record_statement(step, Action((), text))
+            self.record_statement(step, self.wording(Action((), text)))
             self.record(step, end=self.redact(StepRecord({}, facts).summary))
 
     def record(self, step: int, **facts: object) -> None:
@@ -89,7 +98,7 @@ class SessionLog:
         if self.statements:
             self.statements.write(step, self._clock.monotonic() - self._began, **facts)
 
-    def record_statement(self, step: int, action: Action, **more: object) -> None:
+    def record_statement(self, step: int, wording: Wording, **more: object) -> None:
         if self.statements:
-            statement, arguments = self.redact_action(action.text), list(map(self.redact, action.arguments))
-            self.record(step, statement=statement, arguments=arguments, policy=self._config.snapshot.version, **more)
+            version = self._config.snapshot.version
+            self.record(step, statement=wording.text, arguments=wording.arguments, policy=version, **more)

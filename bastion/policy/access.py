@@ -15,7 +15,6 @@ from protocols.registry import declarations
 from protocols.registry.vocabulary import OPAQUE, Vocabulary
 
 VOCABULARIES = {name: kind.vocabulary for name, kind in declarations().items()}
-_FEW = 64
 _SELECT = "select"
 _STORING_NOTHING = frozenset({"select", "lock", "notify"})
 
@@ -124,24 +123,19 @@ class Access:
         return tuple(sorted(filter(None, fixed)))
 
     @cached_property
-    def _decided(self) -> dict[tuple[object, ...], Decision] | None:
-        """A cache of recent decisions, or None if a rule reads the text, which is seldom the same twice."""
-        return None if any(rule.when.matches is not None for rule in self.rules) else {}
+    def _reading_text(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.when.matches is not None]
 
-    def decide(self, action: Action) -> Decision:
-        if (decided := self._decided) is None or len(action.pairs) > _FEW:
-            return self._decide(action)
-        # The key has all that `_decide` looks at.
-        masking = action.touches, action.leak, action.filters, action.exposes
-        key = action.pairs, action.understood, action.kept_read_only, action.doubt, action.unread, masking
-        if (decision := decided.get(key)) is None:
-            if len(decided) >= _FEW:
-                decided.clear()
-            decision = decided[key] = self._decide(action)
-        return decision
+    def unmatched(self, action: Action) -> tuple[str, ...]:
+        """The rules whose `matches` is not in the action. This is all that a decision takes from its text."""
+        if action.unread or not self._reading_text:
+            return ()
+        return tuple(rule.id for rule in self._reading_text if not rule.when.found_in(action.command))
 
-    def _decide(self, action: Action) -> Decision:
-        matching = [rule for rule in self.rules if self._fires(rule, action)]
+    def decide(self, action: Action, unmatched: Collection[str] | None = None) -> Decision:
+        """It goes by nothing but `unmatched` and `shape_of(action)`, so the gate keeps a decision by those."""
+        unmatched = self.unmatched(action) if unmatched is None else unmatched
+        matching = [rule for rule in self.rules if rule.id not in unmatched and self._applies(rule, action)]
         fired = [rule for rule in matching if not rule.when.returns]
         denials = tuple(rule.id for rule in fired if rule.then == "deny")
         alerts = tuple(rule.id for rule in fired if rule.then == "alert")
@@ -218,12 +212,6 @@ class Access:
             return any(_matches_table(pattern, name) for pattern in grant.objects for name in (pair.object, *pair.via))
         return any(_contains(pattern, pair) for pattern in grant.objects)
 
-    def _fires(self, rule: Rule, action: Action) -> bool:
-        when = rule.when
-        if when.matches is not None and not action.unread and not when.found_in(action.command):
-            return False
-        return self._applies(rule, action)
-
     def _applies(self, rule: Rule, action: Action) -> bool:
         when = rule.when
         if when.touches and action.touches.isdisjoint(when.touches):
@@ -247,6 +235,20 @@ class Access:
         if pattern.endswith("/"):
             return _touches(pattern + "*", pair) or _touches(pattern[:-1], pair)
         return _touches(pattern, pair)
+
+
+def shape_of(action: Action) -> tuple[object, ...]:
+    """All that a decision, and the reasons that are logged for it, take from an action beside its text."""
+    masking = action.touches, action.leak, action.filters, action.exposes
+    return (
+        action.pairs,
+        action.read_only,
+        action.understood,
+        action.kept_read_only,
+        action.doubt,
+        action.unread,
+        masking,
+    )
 
 
 def access_for(

@@ -93,7 +93,7 @@ class Node:
         providers = {name: provider.kind for name, provider in snapshot.settings.providers.items()}
         periods = {name: format_duration(period) for name, period in snapshot.settings.server.retention if period}
         facts = {"targets": targets, "providers": providers, "retention": periods}
-        await services.audit.commit("policy", {}, wait=True, policy=snapshot.version, **facts)
+        await services.audit.commit("policy", {}, policy=snapshot.version, **facts)
 
     async def reload(self) -> None:
         """Applies the files on disk. With any mistake, the last good files stay in force."""

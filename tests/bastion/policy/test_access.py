@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -175,23 +174,6 @@ def test_a_kind_is_searchable_only_if_each_mask_with_such_a_field_says_so():
     closed = {"id": "b", "targets": ["shop"], "fields": {"u.a": "email"}}
     assert shop([SQL], masks=[open_mask]).fields.searchable == {"email"}
     assert not shop([SQL], masks=[open_mask, closed]).fields.searchable
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"pairs": (Pair("shell"),)},
-        {"understood": False},
-        {"leak": "it would spell a value out"},
-        {"unread": "it is too long"},
-    ],
-)
-def test_a_remembered_decision_serves_no_other_action(change):
-    rules = [RULE | {"when": {"verbs": ["exec"]}, "then": "approve", "approvers": ["security"]}]
-    action = Action((Pair("exec"),), "")
-    fresh, used = (access([GRANT | {"verbs": ["exec"]}], rules) for _ in range(2))
-    first = used.decide(action)
-    assert used.decide(replace(action, **change)) == fresh.decide(replace(action, **change)) != first
 
 
 def test_a_rule_that_reads_commands_reads_each():
