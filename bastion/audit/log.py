@@ -13,8 +13,11 @@ from bastion.base.clock import microseconds
 from bastion.base.disk import write_whole
 from bastion.store import tables
 from bastion.store.database import Record
+from bastion.store.queries import insert_rows
 
 _INDEXED = 512
+# In the order of their columns.
+_REPEATED = ("id", "type", "user", "target", "session")
 
 
 class LogError(Exception):
@@ -23,7 +26,7 @@ class LogError(Exception):
 
 def columns(event: Event) -> dict[str, object]:
     """The columns that repeat parts of an event's body."""
-    found = {key: clipped(event.get(key)) for key in ("id", "type", "user", "target", "session")}
+    found = {key: clipped(event.get(key)) for key in _REPEATED}
     return {**found, "time": microseconds(event["time"])}
 
 
@@ -53,21 +56,20 @@ class MerkleLog:
         if not parsed:
             return None
         tree = self.head(db)
-        rows, numbered, people = [], [], []
+        rows, numbered = [], []
+        people: list[tuple[object, ...]] = []
         for event, body, hashes in parsed.values():
-            seq, salt = tree.size + 1, os.urandom(16)
+            seq, salt, time = tree.size + 1, os.urandom(16), microseconds(event["time"])
             digest = body_digest(salt, body)
-            tree.append(leaf(seq, microseconds(event["time"]), digest))
-            rows.append({"seq": seq, "digest": digest, "salt": salt, "body": body.decode(), **columns(event)})
+            tree.append(leaf(seq, time, digest))
+            rows.append((seq, time, digest, salt, body.decode(), *map(clipped, map(event.get, _REPEATED))))
             numbered.append((seq, event))
-            people += [{"seq": seq, **part._asdict()} for part in subjects.unpacked(hashes)] if hashes else []
+            if hashes:
+                people += [(seq, *part) for part in subjects.unpacked(hashes)]
         note = self._signer.sign(Checkpoint(tree.size, tree.root()))
-        db.execute(insert(tables.events), rows)
-        named = [{"seq": seq, "kind": kind, "name": name} for seq, e in numbered for kind, name in mentions.of(e)]
-        if named:
-            db.execute(insert(tables.mentions), named)
-        if people:
-            db.execute(insert(tables.subject_hashes), people)
+        insert_rows(db, tables.events, rows)
+        insert_rows(db, tables.mentions, [(seq, *each) for seq, event in numbered for each in mentions.of(event)])
+        insert_rows(db, tables.subject_hashes, people)
         db.execute(insert(tables.checkpoints).values(size=tree.size, note=note))
         db.execute(delete(tables.log_head))
         db.execute(insert(tables.log_head).values(id=1, size=tree.size, frontier=tree.frontier))

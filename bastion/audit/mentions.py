@@ -13,6 +13,8 @@
 from bastion.audit.event import Event
 
 LONGEST_NAME = 512
+_OF_A_STEP = ("action", "action.end")
+_NAMING_OTHERS = frozenset({"of", "former", "requester", "approvals"})
 _OF_A_REQUEST = ("request", "approval", "request.end")
 
 
@@ -23,6 +25,11 @@ def folded(name: str) -> str:
 
 def of(event: Event) -> set[tuple[str, str]]:
     """The kind and name of each of an event's rows."""
+    if event["type"] in _OF_A_STEP and _NAMING_OTHERS.isdisjoint(event):
+        own = f"{event.get('user')}{event.get('target')}{event.get('session')}"
+        # Nearly all events are these, and have no row.
+        if own == own.casefold() and len(own) <= LONGEST_NAME:
+            return set()
     kind, session, whom = event["type"], event.get("session"), event.get("of") or event.get("former")
     whom = whom if isinstance(whom, dict) else {}
     names = [(key, each.get(key)) for key in ("user", "target", "session") for each in (event, whom)]

@@ -11,6 +11,7 @@ from cachetools import FIFOCache
 from protocols.settings.durations import UNITS, duration
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _second(seconds: int) -> str:
 def microseconds(text: str) -> int:
     """Parses an ISO 8601 date or time, which is in UTC unless it says otherwise."""
     moment = datetime.fromisoformat(text)
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
 
 
 def moment(text: str, now: float, *, end: bool = False) -> int:

@@ -1,7 +1,7 @@
 """Queries that several packages share, and the few that SQLite and PostgreSQL need written differently."""
 
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Select, Table, func, select
@@ -61,3 +61,11 @@ def step_of(db: Connection, body: ColumnElement[str]) -> ColumnElement[Any]:
     if db.dialect.name == "sqlite":
         return func.json_extract(body, "$.step")
     return func.substring(body, '"step":([0-9]+)')
+
+
+def insert_rows(db: Connection, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
+    """Inserts rows of plain values, in the table's order of columns. It skips SQLAlchemy's costly work on each."""
+    if rows:
+        names = ", ".join(map(db.dialect.identifier_preparer.format_column, table.columns))
+        places = ", ".join(["?" if db.dialect.paramstyle == "qmark" else "%s"] * len(table.columns))
+        db.exec_driver_sql(f"INSERT INTO {table.name} ({names}) VALUES ({places})", rows)
