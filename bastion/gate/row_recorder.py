@@ -37,7 +37,9 @@ class RowRecorder:
     def faked(self) -> Sequence[str]:
         return list(self._masker.faked) if self._masker else ()
 
-    async def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+    async def feed(
+        self, columns: Sequence[Column], cells: Sequence[Cells], count: int, size: int
+    ) -> Mapping[int, Cells]:
         checks = self._checks
         with checks.fail_closed():
             masker = self._masker = self._masker or RowMasker(

@@ -36,9 +36,12 @@ class StreamResult(Protocol):
 class TableResult(Protocol):
     """A result that is rows."""
 
-    async def feed(self, columns: Sequence[Column], cells: Sequence[Cells], count: int) -> Mapping[int, Cells]:
+    async def feed(
+        self, columns: Sequence[Column], cells: Sequence[Cells], count: int, size: int
+    ) -> Mapping[int, Cells]:
         """Records `count` rows, given column by column. Returns the columns that must be replaced, by position.
 
+        They took `size` bytes on the wire. What follows from `columns` is kept by that object, which must not change.
         It may wait for an approver, and the handler reads no further meanwhile. It may raise Withheld.
         """
 

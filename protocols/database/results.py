@@ -1,18 +1,25 @@
 """Rows on their way from the server to the client: masked, or withheld and then cancelled."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
 from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
+from protocols.transport.large import LARGE, in_thread
 
 # A withheld result that is shorter than this is read to its end, which costs less than a connection to cancel it.
 _CANCEL_AFTER_BYTES = 1 << 20
+# More cells than this are converted in a thread.
+_CONVERTED_ON_THE_LOOP = 4000
 
 
 class RowCodec(Protocol):
     """The converter between one result's messages and the plain text in which the gate masks and records cells."""
 
     columns: Sequence[Column]
+
+    @property
+    def converted(self) -> Sequence[int]:
+        """The places of the columns whose cells may be other than their text."""
 
     def split(self, rows: list[bytes]) -> list[Cells]:
         """Returns the cells as they are on the wire, column by column."""
@@ -22,7 +29,8 @@ class RowCodec(Protocol):
     def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
         """Returns a column for the wire. It came as `sent`, was read as `text`, and may be seen as `shown`."""
 
-    def join(self, columns: Sequence[Cells]) -> list[bytes]: ...
+    def join(self, columns: Sequence[Cells]) -> list[bytes]:
+        """Returns the rows for the wire. Messages that need no numbers may come joined."""
 
 
 class ResultFilter:
@@ -38,18 +46,21 @@ class ResultFilter:
         self, codec: RowCodec, rows: list[bytes], cancel: Callable[[], Awaitable[None]] | None
     ) -> list[bytes]:
         """Returns the rows that the client may have. `cancel` is called once, when much has been withheld."""
+        size = sum(map(len, rows))
         if not self.withheld:
-            sent = codec.split(rows)
-            text = [codec.as_text(place, cells) for place, cells in enumerate(sent)]
+            is_slow = size > LARGE or len(rows) * len(codec.converted) > _CONVERTED_ON_THE_LOOP
+            sent, text = await in_thread(_read, codec, rows) if is_slow else _read(codec, rows)
             try:
-                changed = await self.permit.table.feed(codec.columns, text, len(rows))
+                changed = await self.permit.table.feed(codec.columns, text, len(rows), size)
             except Withheld as refusal:
                 self.withheld = refusal
             else:
-                for place, shown in changed.items():
-                    sent[place] = codec.as_sent(place, sent[place], text[place], shown)
-                return codec.join(sent) if changed else rows
-        before, self._dropped = self._dropped, self._dropped + sum(map(len, rows))
+                if not changed:
+                    return rows
+                if is_slow:
+                    return await in_thread(_written, codec, sent, text, changed)
+                return _written(codec, sent, text, changed)
+        before, self._dropped = self._dropped, self._dropped + size
         if cancel and before < _CANCEL_AFTER_BYTES <= self._dropped:
             await cancel()
         return []
@@ -64,6 +75,20 @@ class ResultFilter:
             if columns
         ]
         return "; ".join(warnings) or None
+
+
+def _read(codec: RowCodec, rows: list[bytes]) -> tuple[list[Cells], list[Cells]]:
+    sent = codec.split(rows)
+    text = sent.copy()
+    for place in codec.converted:
+        text[place] = codec.as_text(place, sent[place])
+    return sent, text
+
+
+def _written(codec: RowCodec, sent: list[Cells], text: list[Cells], changed: Mapping[int, Cells]) -> list[bytes]:
+    for place, shown in changed.items():
+        sent[place] = codec.as_sent(place, sent[place], text[place], shown)
+    return codec.join(sent)
 
 
 def masked_text(session: Session, text: str) -> str:

@@ -4,14 +4,14 @@ import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
-from protocols.contract import Action, Cells, Column, FieldMasks, Malformed, RoughType
-from protocols.mysql import wire
+from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
+from protocols.mysql import framing, wire
 from protocols.mysql.analysis.catalogue import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column
 from protocols.sql.schema import Attribute
 from protocols.sql.values import stored
+from protocols.transport import large
 
 # Type numbers are from the server's enum_field_types.
 _WIDTHS = {1: 1, 2: 2, 13: 2, 3: 4, 9: 4, 4: 4, 8: 8, 5: 8, 6: 0}
@@ -113,6 +113,8 @@ class ResultSetCodec:
             # Whether a derived table gets a key depends on the plan, and so on the values. Its origin has no table.
             self._fields = [f if f.origin[1] else replace(f, flags=f.flags & ~_PART_OF_KEY) for f in self._fields]
         self._binary = binary
+        self._widths = [_WIDTHS.get(field.type, framing.COUNTED) for field in self._fields]
+        self.converted = [place for place, field in enumerate(self._fields) if binary or field.type in _STRINGS]
         self._revealed = fields.revealed
         followed = zip(self._fields, analysis.masks_for(len(definitions)), strict=True)
         listed = [_by_origin(field, masks, fields) for field, masks in followed]
@@ -135,18 +137,7 @@ class ResultSetCodec:
         ]
 
     def split(self, rows: Sequence[bytes]) -> list[Cells]:
-        read = self._binary_row if self._binary else partial(wire.text_row, len(self._fields))
-        return list(zip(*map(read, rows), strict=True))
-
-    def _binary_row(self, payload: bytes) -> list[bytes | None]:
-        body = wire.BodyReader(payload, 1)
-        nulls = body.number((len(self._fields) + 9) // 8) >> 2
-        cells = [
-            None if nulls >> place & 1 else read_value(body, field.type) for place, field in enumerate(self._fields)
-        ]
-        if body.rest():
-            raise Malformed("a row does not have the columns that were described")
-        return cells
+        return framing.read_columns(rows, self._widths, self._binary)
 
     def as_text(self, place: int, cells: Cells) -> Cells:
         field, column = self._fields[place], self.columns[place]
@@ -154,7 +145,7 @@ class ResultSetCodec:
             return cells
         if field.type in _STRINGS and b"\0" in b"".join(filter(None, cells)):
             # Without its NULs, text in UTF-16 or UTF-32 can be searched.
-            return [cell and cell.replace(b"\0", b"") for cell in cells]
+            return [cell and _without_nuls(cell) for cell in cells]
         if field.type in _STRINGS or not self._binary:
             return cells
         return [None if cell is None else readable(field.type, bool(field.flags & _UNSIGNED), cell) for cell in cells]
@@ -179,18 +170,13 @@ class ResultSetCodec:
         ]
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:
-        if not self._binary:
-            written = ([b"\xfb" if cell is None else wire.counted(cell) for cell in cells] for cells in columns)
-            return list(map(b"".join, zip(*written, strict=True)))
-        rows = []
-        for row in zip(*columns, strict=True):
-            nulls = sum(4 << place for place, cell in enumerate(row) if cell is None)
-            cells = zip(self._fields, row, strict=True)
-            values = (
-                cell if field.type in _WIDTHS else wire.counted(cell) for field, cell in cells if cell is not None
-            )
-            rows.append(b"\0" + nulls.to_bytes((len(row) + 9) // 8, "little") + b"".join(values))
-        return rows
+        return framing.write_rows(columns, self._widths, self._binary)
+
+
+def _without_nuls(cell: bytes) -> bytes:
+    if len(cell) <= large.LARGE:
+        return cell.replace(b"\0", b"")
+    return large.gathered(piece.replace(b"\0", b"") for piece in large.slices(cell, large.LARGE))
 
 
 def _by_origin(field: ColumnDefinition, masks: Column, fields: FieldMasks) -> Column:

@@ -222,14 +222,14 @@ class Execution(ResultFilter):
                 if wire.is_eof(payload) or wire.is_error(payload):
                     last = payload
                 else:
-                    rows.append(payload)
+                    rows += [payload, *server.ready_rows()]
             self._context.session.touch()
             if rows and (redaction := self.analysis.translation.redaction):
                 rows = codec.join(show.redacted(redaction, codec.split(rows), self._context.session.view))
             # Cancelling a read fails only that statement, and leaves its transaction as it is.
             cancel = self._context.cancel if last is None and self.analysis.action.read_only else None
-            for row in await self.filter(codec, rows, cancel) if rows else ():
-                client.send(row)
+            if rows:
+                client.send_rows(await self.filter(codec, rows, cancel))
             if last is not None:
                 return last
             if not self.withheld:

@@ -3,8 +3,13 @@
 import struct
 from collections import deque
 from dataclasses import dataclass, replace
+from typing import cast
 
 from protocols.contract import Malformed, Stream
+from protocols.mysql import framing
+from protocols.mysql.framing import FULL
+from protocols.mysql.framing import length as length
+from protocols.transport import large
 from protocols.transport.fields import FieldReader, TooLarge
 
 # Capabilities.
@@ -23,7 +28,6 @@ OF_THE_PLAN = 0x10 | 0x20 | 0x800
 
 UTF8MB4 = 45
 SHA2 = b"caching_sha2_password"
-_FULL = 0xFFFFFF
 
 
 class PacketStream:
@@ -37,9 +41,12 @@ class PacketStream:
         self.limit = limit
         # The sequence number of the next packet, in either direction. A command starts from 0.
         self.number = 0
-        self._unread = bytearray()
+        # What has come of a header, and the number and the start of a packet that is not whole yet.
+        self._unread = b""
+        self._partial: tuple[int, large.PartialMessage] | None = None
         self._packets: deque[tuple[int, bytes]] = deque()
         self._outgoing: list[bytes] = []
+        self._writer = large.SlicedWriter()
 
     @property
     def ready(self) -> bool:
@@ -50,6 +57,7 @@ class PacketStream:
         parts, size = [], 0
         while True:
             while not self._packets:
+                self._check_partial(size)
                 if not (data := await self.stream.read()):
                     raise EOFError
                 self._cut(data)
@@ -61,38 +69,58 @@ class PacketStream:
             size += len(payload)
             if size > self.limit:
                 raise self._too_large()
-            if len(payload) < _FULL:
-                return b"".join(parts)
+            if len(payload) < FULL:
+                return await large.in_thread(b"".join, parts) if len(parts) > 1 else payload
+
+    def ready_rows(self) -> list[bytes]:
+        """Takes the rows that have come, up to a packet that `read` must look at."""
+        rows = framing.take_rows(self._packets, self.number, min(self.limit, FULL - 1))
+        self.number = (self.number + len(rows)) % 256
+        return rows
 
     def _cut(self, data: bytes) -> None:
-        unread, at = self._unread, 0
-        unread += data
-        while len(unread) - at >= 4:
-            size = int.from_bytes(unread[at : at + 3], "little")
-            if size > self.limit and not self._packets:
-                self.number = (unread[at + 3] + 1) % 256
-                raise self._too_large()
-            if len(unread) - at - 4 < size:
-                break
-            self._packets.append((unread[at + 3], bytes(unread[at + 4 : at + 4 + size])))
-            at += 4 + size
-        del unread[:at]
+        if self._partial:
+            number, partial = self._partial
+            data = partial.add(data)
+            if partial.missing:
+                return
+            self._partial = None
+            self._packets.append((number, partial.whole()))
+        data = self._unread + data
+        self._unread = rest = data[framing.cut(data, self._packets) :]
+        if len(rest) >= 4:
+            self._partial = rest[3], large.PartialMessage(int.from_bytes(rest[:3], "little"))
+            self._unread = self._partial[1].add(rest[4:])
+
+    def _check_partial(self, before: int) -> None:
+        """Refuses a message as soon as a header shows it to be too large. `before` is what has come of it."""
+        if self._partial and before + self._partial[1].size > self.limit:
+            self.number = (self._partial[0] + 1) % 256
+            raise self._too_large()
 
     def _too_large(self) -> TooLarge:
         return TooLarge(f"a packet is larger than the limit of {self.limit} bytes")
 
     def send(self, payload: bytes) -> None:
-        for at in range(0, len(payload) + 1, _FULL):
-            part = payload[at : at + _FULL]
+        for at in range(0, len(payload) + 1, FULL):
+            # A view is joined and written as bytes are, and spares a copy.
+            part = payload if len(payload) < FULL else cast(bytes, memoryview(payload)[at : at + FULL])
             self._outgoing += (struct.pack("<I", len(part) | self.number << 24), part)
             self.number = (self.number + 1) % 256
+
+    def send_rows(self, rows: list[bytes]) -> None:
+        if sum(map(len, rows)) > large.LARGE:
+            for row in rows:
+                self.send(row)
+        else:
+            self._outgoing.append(framing.numbered(rows, self.number))
+            self.number = (self.number + len(rows)) % 256
 
     async def flush(self, *payloads: bytes) -> None:
         for payload in payloads:
             self.send(payload)
-        data, self._outgoing = b"".join(self._outgoing), []
-        if data:
-            await self.stream.write(data)
+        parts, self._outgoing = self._outgoing, []
+        await self._writer.write(self.stream, parts)
 
     async def command(self, payload: bytes) -> None:
         self.number = 0
@@ -116,13 +144,6 @@ class BodyReader(FieldReader):
         """Reads up to a NUL, or to the end."""
         end = self._data.find(b"\0", self.position)
         return self.rest() if end < 0 else self.take(end + 1 - self.position)[:-1]
-
-
-def length(size: int) -> bytes:
-    if size < 0xFB:
-        return bytes([size])
-    mark, width = (0xFC, 2) if size < 1 << 16 else (0xFD, 3) if size < 1 << 24 else (0xFE, 8)
-    return bytes([mark]) + size.to_bytes(width, "little")
 
 
 def counted(data: bytes) -> bytes:
@@ -188,19 +209,4 @@ class ErrorPacket:
 
 
 def text_row(count: int, payload: bytes) -> list[bytes | None]:
-    cells: list[bytes | None] = []
-    at, end = 0, len(payload)
-    while at < end:
-        size = payload[at]
-        if size < 0xFB:
-            cells.append(payload[at + 1 : (at := at + 1 + size)])
-        elif size == 0xFB:
-            cells.append(None)
-            at += 1
-        else:
-            body = BodyReader(payload, at)
-            cells.append(body.counted())
-            at = body.position
-    if at != end or len(cells) != count:
-        raise Malformed("a row does not have the columns that were described")
-    return cells
+    return [cell for (cell,) in framing.read_columns([payload], [framing.COUNTED] * count, False)]

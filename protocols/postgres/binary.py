@@ -1,10 +1,13 @@
 """Exact conversions between the binary and the text format, for the columns that may get stand-ins."""
 
 import struct
+from binascii import hexlify
+from itertools import chain
 from uuid import UUID
 
 from protocols.contract import ValueType, arrays
 from protocols.postgres.wire import BodyReader
+from protocols.transport import large
 
 _TEXT, _BINARY = 0, 1
 _JSONB = 3802
@@ -39,7 +42,9 @@ def _scalar_text(sort: str, type_id: int, data: bytes) -> bytes | None:
         clock = b"%02d:%02d:%02d.%06d" % (seconds // 3600, seconds // 60 % 60, seconds % 60, fraction)
         years = int(months / 12)
         return b"%d %d %d %b%b" % (years, months - 12 * years, days, b"-" * (microseconds < 0), clock)
-    return b"\\x" + data.hex().encode() if sort == "bytea" else _converted(type_id, data, _BINARY)
+    if sort == "bytea":
+        return large.gathered(chain([b"\\x"], map(hexlify, large.slices(data, large.LARGE))))
+    return _converted(type_id, data, _BINARY)
 
 
 def _scalar_binary(sort: str, type_id: int, text: bytes) -> bytes | None:

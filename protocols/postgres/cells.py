@@ -1,5 +1,6 @@
 """Cells between the wire, in text or binary, and the plain text in which the gate masks and records them."""
 
+import io
 import re
 import struct
 import uuid
@@ -9,8 +10,9 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 
 from protocols.contract import Cells, Column, RoughType, ValueType
-from protocols.postgres import binary, wire
+from protocols.postgres import binary, framing, wire
 from protocols.sql.analysis import Analysis, WireForm, wire_column
+from protocols.transport import large
 
 # Type ids are from the pg_type catalogue.
 _TEXT = frozenset({19, 25, 705, 1042, 1043})
@@ -30,6 +32,8 @@ _TYPES: dict[int, RoughType] = {
     17: "binary",
 }
 _LENGTH = re.compile(rb"\0\0..|\xff{4}", re.DOTALL)
+_WHOLE_LENGTHS = re.compile(rb"(?:[^\0\xff]++|%b|.(?=...))*+" % _LENGTH.pattern, re.DOTALL)
+_INTEGERS = (20, 21, 23, 26)
 _EPOCH = datetime.fromisoformat("2000-01-01")
 
 
@@ -48,7 +52,7 @@ def _numeric(data: bytes) -> object:
 
 
 _READERS: dict[int, Callable[[bytes], object]] = {
-    **dict.fromkeys((20, 21, 23, 26), _integer),
+    **dict.fromkeys(_INTEGERS, _integer),
     16: lambda data: "t" if any(data) else "f",
     700: lambda data: struct.unpack(">f", data)[0],
     701: lambda data: struct.unpack(">d", data)[0],
@@ -60,17 +64,35 @@ _READERS: dict[int, Callable[[bytes], object]] = {
 }
 
 
-def _array(data: bytes) -> str:
+def _array(data: bytes) -> bytes:
     """Reads an array of one dimension. The data names its elements' type, which the client may not have."""
     dimensions, _, kind, count = struct.unpack_from(">iiII", data)
-    items, at = [], 20
+    text, found, at = io.BytesIO(), 0, 20
     while dimensions == 1 and at < len(data):
         size = _integer(data[at : at + 4])
         item, at = data[at + 4 : at + 4 + max(size, 0)], at + 4 + max(size, 0)
-        items.append("NULL" if size < 0 else item.decode() if kind in _TEXT else str(_READERS[kind](item)))
-    if not items or (len(items), at) != (count, len(data)):
+        word = "NULL" if size < 0 else item.decode() if kind in _TEXT else str(_READERS[kind](item))
+        text.write(f"{',' if found else '{'}{word}".encode())
+        found += 1
+    if not found or (found, at) != (count, len(data)):
         raise ValueError
-    return f"{{{','.join(items)}}}"
+    text.write(b"}")
+    return text.getvalue()
+
+
+def _without_lengths(data: bytes) -> bytes:
+    if len(data) <= large.SLICE:
+        return _LENGTH.sub(b" ", data).strip()
+    pieces: list[bytes] = []
+    end = 0
+    for start, end in large.runs(_WHOLE_LENGTHS, data):
+        piece = _LENGTH.sub(b" ", data[start:end])
+        if piece := piece if pieces else piece.lstrip():
+            pieces.append(piece)
+    pieces.append(data[end:] if pieces else data[end:].lstrip())
+    while pieces and not (last := pieces.pop().rstrip()):
+        pass
+    return b"".join([*pieces, last])
 
 
 def readable(kind: int, data: bytes) -> bytes:
@@ -78,11 +100,11 @@ def readable(kind: int, data: bytes) -> bytes:
     if kind in _TEXT or kind == _JSON:
         return data
     if kind == _JSONB:
-        return data[1:]
+        return large.part(data, 1, len(data))
     if kind in _CONTAIN_TEXT or kind >= _FIRST_USER_TYPE:
-        return _LENGTH.sub(b" ", data).strip()
+        return _without_lengths(data)
     try:
-        return str(_READERS.get(kind, _array)(data)).encode()
+        return str(_READERS[kind](data)).encode() if kind in _READERS else _array(data)
     except (KeyError, ValueError, OverflowError, struct.error):
         return b"(%d bytes)" % len(data)
 
@@ -113,25 +135,30 @@ class DataRowCodec:
         ]
         masks = analysis.with_detected(analysis.masks_for(len(fields)), [field.name for field in fields])
         self.columns: Sequence[Column] = tuple(map(_column, fields, masks))
+        self.converted = [place for place, field in enumerate(fields) if field.binary]
 
     def split(self, rows: list[bytes]) -> list[Cells]:
-        return wire.read_columns(rows, len(self.columns))
+        return framing.read_columns(rows, len(self.columns))
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:
-        return wire.rows(columns)
+        return [framing.write_rows(columns)]
 
     def as_text(self, place: int, cells: Cells) -> Cells:
         field = self._fields[place]
         if field.binary and (stored := self._faked(place)):
             return [cell if cell is None else _exact(stored, field.type, cell) for cell in cells]
-        return [cell and readable(field.type, cell) for cell in cells] if field.binary else cells
+        if not field.binary or field.type in _TEXT:
+            return cells
+        if field.type in _INTEGERS:
+            return [cell and b"%d" % int.from_bytes(cell, signed=True) for cell in cells]
+        return [cell and readable(field.type, cell) for cell in cells]
 
     def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
         field = self._fields[place]
         if field.type in _TEXT or field.type == _JSON:
             return shown
         if field.type == _JSONB:
-            return [cell and b"\1" + cell for cell in shown] if field.binary else shown
+            return [cell and b"".join((b"\1", cell)) for cell in shown] if field.binary else shown
         cells = zip(sent, text, shown, strict=True)
         if field.binary and (stored := self._faked(place)):
             return [

@@ -4,12 +4,15 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import cast
 
 from protocols.contract import Cells, Column, Malformed
+from protocols.postgres import framing
 from protocols.postgres.cells import as_written
-from protocols.postgres.wire import BodyReader, Cell, message
+from protocols.postgres.wire import BodyReader, Cell
 from protocols.sql.delimited import DelimitedFormat, DelimitedReader, Row, RowReader
+from protocols.transport import large
 
 
 def is_readable(options: Mapping[str, str]) -> bool:
@@ -75,53 +78,91 @@ class CopyCodec:
         self._count = len(columns)
         self._csv, self._delimiter, self._null = format.csv, format.delimiter, format.null
         self._quote, self._escape = format.quote, format.escape
+        self.converted: Sequence[int] = range(self._count)
         signs = {b"d": re.escape(self._delimiter), b"q": re.escape(self._quote), b"e": re.escape(self._escape)}
-        quoted = rb"%(q)b(?:%(e)b[%(q)b%(e)b]|[^%(q)b])*+%(q)b|[^%(d)b]*+"
-        cell = (quoted if self._csv else rb"(?:\\.|[^\\%(d)b])*+") % signs
-        self._cell = re.compile(rb"(%b)%b" % (cell, signs[b"d"]), re.DOTALL)
-        self._escaped = re.compile((rb"%(e)b([%(q)b%(e)b])" % signs) if self._csv else rb"\\(.)", re.DOTALL)
+        if self._csv:
+            bare, escaped, special = rb"[^%(d)b]*+", rb"%(e)b([%(q)b%(e)b])", rb"[%(q)b%(e)b]"
+            inside = rb"(?:[^%(q)b%(e)b]++|%(e)b[%(q)b%(e)b]|(?!%(q)b)%(e)b(?=.))*+"
+            cell = rb"%(q)b" + inside + rb"%(q)b|" + bare
+        else:
+            cell = bare = inside = rb"(?:[^\\%(d)b]++|\\.)*+"
+            escaped, special = rb"\\(.)", rb"[\\\n\r\t%(d)b]"
+        self._cell, self._bare, self._inside, self._escaped, self._special, self._quoted_for = (
+            re.compile(pattern % signs, re.DOTALL)
+            for pattern in (rb"(" + cell + rb")%(d)b", bare, inside, escaped, special, rb"[%(q)b%(e)b%(d)b\r\n]")
+        )
+        # A line without this has no delimiter inside a cell.
+        self._unusual = self._quote if self._csv else b"\\" + self._delimiter
 
     def split(self, rows: list[bytes]) -> list[Cells]:
-        return list(zip(*(self.pieces(row[5:]) for row in rows), strict=True))
+        if max(map(len, rows)) > large.SLICE:
+            return list(zip(*(self._long_pieces(row) for row in rows), strict=True))
+        lines = [row[5:-1].split(self._delimiter) for row in rows]
+        if self._unusual in (joined := b"".join(rows)) or b"\\\n" in joined or set(map(len, lines)) != {self._count}:
+            lines = [self.pieces(row[5:]) for row in rows]
+        return list(zip(*lines, strict=True))
 
     def as_text(self, place: int, cells: Cells) -> Cells:
-        return list(map(self.value, cast(Sequence[bytes], cells)))
+        pieces = cast(Sequence[bytes], cells)
+        if self._null in pieces or (self._quote or b"\\") in b"".join(pieces):
+            return list(map(self.value, pieces))
+        return cells
 
     def as_sent(self, place: int, sent: Cells, text: Cells, shown: Cells) -> Cells:
+        if not self.columns[place].kinds:
+            return [piece if new == was else self.piece(new) for piece, was, new in zip(sent, text, shown, strict=True)]
         # A masked cell is written afresh even if it is the same, since its quoting could tell something.
-        fresh, cells = bool(self.columns[place].kinds), zip(sent, text, shown, strict=True)
-        return [piece if new == was and not fresh else self.piece(new) for piece, was, new in cells]
+        if shown.count(shown[0]) == len(shown):
+            return [self.piece(shown[0])] * len(shown)
+        return list(map(self.piece, shown))
 
     def join(self, columns: Sequence[Cells]) -> list[bytes]:
-        return [message(b"d", self.line(row)) for row in zip(*columns, strict=True)]
+        return [framing.write_lines(cast(Sequence[Sequence[bytes]], columns), self._delimiter)]
 
     def pieces(self, line: bytes) -> list[bytes]:
         pieces: list[bytes] = self._cell.findall(line[:-1] + self._delimiter) if self._count else []
         if len(pieces) != self._count or sum(map(len, pieces)) + max(self._count, 1) != len(line):
-            raise Malformed("a row of COPY does not have the columns that were announced")
+            raise Malformed(_MISMATCH)
+        return pieces
+
+    def _long_pieces(self, message: bytes) -> list[bytes]:
+        pieces, start, last = [], 5, len(message) - 1
+        for place in range(1, self._count + 1):
+            is_quoted = self._csv and message.startswith(self._quote, start)
+            *_, (_, end) = large.runs(self._inside if is_quoted else self._bare, message, start + is_quoted)
+            end = min(end + is_quoted, last)
+            if not (end == last if place == self._count else message.startswith(self._delimiter, end)):
+                raise Malformed(_MISMATCH)
+            pieces.append(large.part(message, start, end))
+            start = end + 1
+        if start != len(message):
+            raise Malformed(_MISMATCH)
         return pieces
 
     def value(self, piece: bytes) -> Cell:
         if piece == self._null:
             return None
-        if self._csv:
-            return self._escaped.sub(rb"\1", piece[1:-1]) if piece.startswith(self._quote) else piece
-        return self._escaped.sub(lambda found: _CONTROLS.get(found[1], found[1]), piece) if b"\\" in piece else piece
+        if not (piece.startswith(self._quote) if self._csv else b"\\" in piece):
+            return piece
+        if len(piece) <= large.SLICE:
+            return self._unescaped(piece[1:-1] if self._csv else piece)
+        return large.gathered(self._unescaped(piece[i:j]) for i, j in large.runs(self._inside, piece, int(self._csv)))
+
+    def _unescaped(self, text: bytes) -> bytes:
+        return self._escaped.sub(rb"\1" if self._csv else lambda found: _CONTROLS.get(found[1], found[1]), text)
 
     def piece(self, value: Cell) -> bytes:
         if value is None:
             return self._null
-        if self._csv:
-            special = re.compile(b"[%b]" % re.escape(self._quote + self._escape))
-            if value != self._null and not special.search(value) and not set(value) & set(self._delimiter + b"\r\n"):
-                return value
-            return self._quote + special.sub(lambda found: self._escape + found[0], value) + self._quote
-        special = re.compile(b"[\\\\\n\r\t%b]" % re.escape(self._delimiter))
-        return special.sub(lambda found: b"\\" + _LETTERS.get(found[0], found[0]), value)
+        if self._csv and value != self._null and not large.contains(self._quoted_for, value):
+            return value
+        escaped = (self._special.sub(self._escaping, each) for each in large.slices(value))
+        return large.gathered(chain([self._quote], escaped, [self._quote]))
 
-    def line(self, pieces: Sequence[bytes]) -> bytes:
-        return self._delimiter.join(pieces) + b"\n"
+    def _escaping(self, found: re.Match[bytes]) -> bytes:
+        return self._escape + found[0] if self._csv else b"\\" + _LETTERS.get(found[0], found[0])
 
 
+_MISMATCH = "a row of COPY does not have the columns that were announced"
 _CONTROLS = {b"b": b"\b", b"f": b"\f", b"n": b"\n", b"r": b"\r", b"t": b"\t", b"v": b"\v"}
 _LETTERS = {control: letter for letter, control in _CONTROLS.items()}

@@ -8,6 +8,7 @@ from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.messages import for_the_log
+from protocols.transport.large import LARGE, in_thread
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
 _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE", "CREATE TABLESPACE", "DROP TABLESPACE")
@@ -59,7 +60,7 @@ class Execution(ResultFilter):
             return await self.filter(self.codec, messages, cancel)
         if self._copy is None:
             for message in messages:
-                self.count(message)
+                await in_thread(self.count, message) if len(message) > LARGE else self.count(message)
         else:
             header, rows = (messages[:1], messages[1:]) if self._copy.has_header else ([], messages)
             self._copy.has_header = False
@@ -85,7 +86,7 @@ class Execution(ResultFilter):
         """Counts and hashes data that is copied in, or out in binary, since that is all that the log keeps of it."""
         self._copied += len(message) - 5
         self._hash = self._hash or hashlib.sha256()
-        self._hash.update(message[5:])
+        self._hash.update(memoryview(message)[5:])
 
     def finish(self, outcome: Outcome | None = None) -> None:
         """Finishes the permit. With no outcome, it ends as it stands: complete, fetched in part, or never run."""

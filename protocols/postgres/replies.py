@@ -12,6 +12,7 @@ from protocols.postgres.execution import Execution
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.statement_analysis import StatementAnalysis, unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
+from protocols.transport.large import SlicedWriter
 from protocols.transport.streams import TunnelWaiter
 
 # For each kind of request, the replies that end it.
@@ -33,13 +34,14 @@ class ClientWriter(TunnelWaiter):
         super().__init__(client)
         # libpq takes no notice before it has been told that it is logged in.
         self.buffer = [_AUTHENTICATED]
+        self._writer = SlicedWriter()
         # It is called before the client is told that something is held.
         self.on_hold: Callable[[], None] = lambda: None
 
     async def flush(self) -> None:
-        data, self.buffer[:] = b"".join(self.buffer), []
-        if data:
-            await self._client.write(data)
+        if messages := self.buffer.copy():
+            self.buffer.clear()
+            await self._writer.write(self._client, messages)
 
     async def notify(self, text: str) -> None:
         self.buffer.append(wire.error("00000", text, "NOTICE"))

@@ -2,13 +2,14 @@
 
 import struct
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import cast
 
 from protocols.contract import Malformed
+from protocols.postgres import framing
 from protocols.transport.fields import FieldReader, TooLarge
+from protocols.transport.large import PartialMessage
 
 SSL_REQUEST, GSS_REQUEST, CANCEL_REQUEST = 80877103, 80877104, 80877102
 VERSION = 3 << 16
@@ -18,10 +19,6 @@ MAX_PASSWORD = 65_535
 
 Cell = bytes | None
 _INT = struct.Struct(">i")
-_ROW = struct.Struct(">ciH")
-_NULL = _INT.pack(-1)
-_SHORT = 255
-_LENGTHS = tuple(map(_INT.pack, range(_SHORT)))
 
 
 def message(kind: bytes, *parts: bytes) -> bytes:
@@ -42,37 +39,30 @@ class Framer:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._buffer = bytearray()
-        # The size of the message whose start is in the buffer.
-        self._awaited = 0
+        # What has come of a header, or everything from a bad one on.
+        self._rest = b""
+        self._partial: PartialMessage | None = None
 
     def feed(self, data: bytes) -> list[bytes]:
         """Returns the messages that are complete. Those before a bad one come first, and the next call raises."""
         messages: list[bytes] = []
-        buffer, position, unpack, longest = self._buffer, 0, _INT.unpack_from, self.limit + 4
-        if not (buffer or data):
-            return messages
-        if buffer:
-            buffer += data
-            if len(buffer) < self._awaited:
+        if partial := self._partial:
+            data = partial.add(data)
+            if partial.missing:
                 return messages
-            data = bytes(buffer)
-        end, self._awaited = len(data), 0
-        while position + 5 <= end:
-            size = unpack(data, position + 1)[0]
-            if not 4 <= size <= longest:
-                if messages:
-                    break
-                buffer[:] = data
-                if size < 4:
-                    raise Malformed(f"a message claims a length of {size}")
+            self._partial = None
+            messages.append(partial.whole())
+        if data := self._rest + data:
+            self._rest = rest = data[framing.cut(data, self.limit + 4, messages) :]
+            if len(rest) < 5:
+                return messages
+            if 4 <= (size := _INT.unpack_from(rest, 1)[0]) <= self.limit + 4:
+                self._partial = PartialMessage(size + 1)
+                self._rest = self._partial.add(rest)
+            elif size < 4 and not messages:
+                raise Malformed(f"a message claims a length of {size}")
+            elif not messages:
                 raise TooLarge(f"a message of {size - 4} bytes is over the limit of {self.limit} (max_message)")
-            if (after := position + size + 1) > end:
-                self._awaited = size + 1
-                break
-            messages.append(data[position:after])
-            position = after
-        buffer[:] = data[position:]
         return messages
 
 
@@ -99,12 +89,10 @@ class MessageStream:
 
     def alike(self) -> list[bytes]:
         """Takes the next message that is ready, and those of its type that directly follow it."""
-        batch: list[bytes] = []
-        ready, kind = self.ready, self.ready[0][0]
-        for message in ready:
-            if message[0] != kind:
-                return [ready.popleft() for _ in batch]
-            batch.append(message)
+        ready = self.ready
+        batch = framing.leading(ready, ready[0][0])
+        if len(batch) < len(ready):
+            return [ready.popleft() for _ in batch]
         ready.clear()
         return batch
 
@@ -199,47 +187,8 @@ def read_description(data: bytes) -> list[FieldDescription]:
 
 def read_row(data: bytes) -> list[str | None]:
     """Reads a row of one of the bastion's own queries."""
-    columns = read_columns([data], int.from_bytes(data[5:7]))
+    columns = framing.read_columns([data], int.from_bytes(data[5:7]))
     return [cell if cell is None else cell.decode(errors="replace") for (cell,) in columns]
-
-
-def read_columns(messages: Sequence[bytes], count: int) -> list[Sequence[Cell]]:
-    cells: list[Cell] = []
-    places, unpack = range(count), _INT.unpack_from
-    try:
-        for data in messages:
-            position = 7
-            if len(data) < _SHORT:
-                # Each length fits in its last byte, and only NULL's can be all ones.
-                for _ in places:
-                    size = data[position + 3]
-                    position += 4
-                    cells.append(None if size == 255 else data[position : (position := position + size)])
-            else:
-                for _ in places:
-                    (size,) = unpack(data, position)
-                    position += 4
-                    cells.append(None if size < 0 else data[position : (position := position + size)])
-            if position != len(data):
-                raise IndexError
-    except (IndexError, struct.error):
-        raise Malformed("a row does not have the columns that were described") from None
-    return [cells[place::count] for place in places]
-
-
-def rows(columns: Sequence[Sequence[Cell]]) -> list[bytes]:
-    """Builds DataRow messages from cells that are given column by column."""
-    parts: list[Sequence[bytes]] = []
-    for cells in columns:
-        if cells[0] is cells[-1] and cells.count(first := cells[0]) == len(cells):
-            parts.append([_NULL if first is None else _INT.pack(len(first)) + first] * len(cells))
-        elif not all(cells):
-            parts.append([_NULL if cell is None else _INT.pack(len(cell)) + cell for cell in cells])
-        else:
-            values = cast(Sequence[bytes], cells)
-            parts += [_LENGTHS[size] if (size := len(cell)) < _SHORT else _INT.pack(size) for cell in values], values
-    head, count = _ROW.pack, len(columns)
-    return [head(b"D", len(body) + 6, count) + body for body in map(b"".join, zip(*parts, strict=True))]
 
 
 def read_report(data: bytes) -> dict[bytes, str]:

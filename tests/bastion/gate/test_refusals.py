@@ -78,7 +78,7 @@ def test_no_row_passes_once_its_action_has_ended(inside, login):
     permit.finish(Outcome("ok"))
     session.lifetime.end("it was killed")
     with pytest.raises(Refused, match="it was killed"):
-        inside.run(permit.table.feed([Column("body")], [[b"late"]], 1))
+        inside.run(permit.table.feed([Column("body")], [[b"late"]], 1, 4))
 
 
 def test_what_is_too_long_for_an_approver_to_read_is_refused(inside, login):

@@ -2,7 +2,7 @@ import contextlib
 import struct
 
 from protocols.contract import Column, FieldMasks, Malformed, Refused
-from protocols.postgres import cells, copy, startup, wire
+from protocols.postgres import cells, copy, framing, startup, wire
 from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.describe import Describer
@@ -27,7 +27,7 @@ _SQL = (
     Malformed,
     seeds=[
         wire.message(b"B", b"p\0s\0\0\1\0\1\0\2\0\0\0\1x\xff\xff\xff\xff\0\0") + wire.SYNC,
-        wire.message(b"T", b"\0\1name\0", bytes(18)) + wire.rows([[b"a"], [None]])[0] + wire.error("42000", "no"),
+        wire.message(b"T", b"\0\1name\0", bytes(18)) + framing.write_rows([[b"a"], [None]]) + wire.error("42000", "no"),
     ],
 )
 def postgres_wire(choice, data):
@@ -72,10 +72,10 @@ def postgres_cells(choice, data):
 @target(Malformed, seeds=[b"a\\tb\t\\N\tc", b'"a""b",,c', b"'a\\'b',-,", b"a|\\||c"])
 def postgres_copy(choice, data):
     layout = copy.CopyCodec(_LAYOUTS[choice % len(_LAYOUTS)], [Column()] * 3)
-    written = layout.line([layout.piece(value) for value in (data, None, data)])
+    written = layout.join([[layout.piece(value)] for value in (data, None, data)])[0][5:]
     assert [layout.value(piece) for piece in layout.pieces(written)] == [data, None, data]
     pieces = layout.pieces(data + b"\n")
-    assert layout.line(pieces) == data + b"\n"
+    assert layout.join([[piece] for piece in pieces])[0][5:] == data + b"\n"
     list(map(layout.value, pieces))
 
 

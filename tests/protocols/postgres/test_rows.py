@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from protocols.contract import Malformed
-from protocols.postgres import wire
+from protocols.postgres import framing, wire
 
 # Lengths on both sides of what fits in a byte.
 sizes = st.integers(0, 3) | st.integers(230, 260)
@@ -22,8 +22,8 @@ def message(row):
 @given(tables)
 def test_rows_are_read_and_written_whole(rows):
     messages, columns = list(map(message, rows)), list(map(list, zip(*rows, strict=True)))
-    assert wire.read_columns(messages, len(columns)) == columns
-    assert wire.rows(columns) == messages
+    assert framing.read_columns(messages, len(columns)) == columns
+    assert framing.write_rows(columns) == b"".join(messages)
     for other in (len(columns) - 1, len(columns) + 1):
         with pytest.raises(Malformed):
-            wire.read_columns(messages, other)
+            framing.read_columns(messages, other)

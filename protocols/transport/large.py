@@ -1,0 +1,127 @@
+"""Values of many megabytes, handled in slices.
+
+Even one copy of such a value keeps the interpreter's lock for too long, so a thread alone does not spare the loop.
+Each function here gives C a slice at a time, and lets another thread run between them.
+"""
+
+import asyncio
+import io
+import re
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+from protocols.contract import Stream
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+# A value of more bytes than this is copied in slices of this size.
+LARGE = 256 << 10
+# A pattern is given this much at a time.
+SLICE = 16 << 10
+# The loop's own few threads also serve the database and the disk, which must not wait behind this work.
+_THREADS = ThreadPoolExecutor(64, "large")
+_running = threading.local()
+
+
+async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
+    """Calls `work` in a thread. If the caller is cancelled, the work stops at its next slice."""
+    cancelled = threading.Event()
+
+    def run() -> T:
+        _running.cancelled = cancelled
+        return work(*args)
+
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_THREADS, run)
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
+
+
+def stop_if_cancelled() -> None:
+    if (cancelled := getattr(_running, "cancelled", None)) and cancelled.is_set():
+        raise asyncio.CancelledError
+
+
+def slices(data: bytes, size: int = SLICE, start: int = 0, end: int | None = None, overlap: int = 0) -> Iterator[bytes]:
+    """Each slice goes on for `overlap` bytes into the next."""
+    end = len(data) if end is None else min(end, len(data))
+    for at in range(start, end, size):
+        stop_if_cancelled()
+        yield data[at : min(at + size + overlap, end)]
+
+
+def gathered(pieces: Iterable[bytes]) -> bytes:
+    """Joins pieces as they are made, so that they are never all in memory beside the whole."""
+    whole = io.BytesIO()
+    for piece in pieces:
+        whole.write(piece)
+    return whole.getvalue()
+
+
+def part(data: bytes, start: int, end: int) -> bytes:
+    """The same as `data[start:end]`, for indices that are not negative."""
+    return data[start:end] if end - start <= LARGE else gathered(slices(data, LARGE, start, end))
+
+
+def contains(pattern: re.Pattern[bytes], data: bytes, start: int = 0, end: int | None = None) -> bool:
+    """For a pattern that matches at most 16 bytes, and looks at none around them."""
+    if len(data) <= SLICE:
+        return pattern.search(data, start, SLICE if end is None else end) is not None
+    return any(map(pattern.search, slices(data, SLICE, start, end, overlap=16)))
+
+
+def runs(repeated: re.Pattern[bytes], data: bytes, start: int = 0) -> Iterator[tuple[int, int]]:
+    """Where a pattern such as `(?:a|bc)*+` matches, in stretches. Each repetition looks at four bytes at most."""
+    while found := repeated.match(data, start, limit := start + SLICE):
+        stop_if_cancelled()
+        yield found.span()
+        if (start := found.end()) <= limit - 4 or limit >= len(data):
+            return
+
+
+class PartialMessage:
+    """The start of a message whose size is known. It becomes the whole message without a copy."""
+
+    def __init__(self, size: int) -> None:
+        self.size = self.missing = size
+        self._data = io.BytesIO()
+
+    def add(self, data: bytes) -> bytes:
+        """Takes what belongs to the message, and returns the rest."""
+        taken = self._data.write(data[: self.missing])
+        self.missing -= taken
+        return data[taken:]
+
+    def whole(self) -> bytes:
+        return self._data.getvalue()
+
+
+class SlicedWriter:
+    """A writer that sends much data a slice at a time. What another task writes meanwhile goes out after all of it."""
+
+    def __init__(self) -> None:
+        self._queue: deque[memoryview] = deque()
+
+    async def write(self, stream: Stream, parts: list[bytes]) -> None:
+        queue = self._queue
+        if not queue and sum(map(len, parts)) <= LARGE:
+            if data := b"".join(parts):
+                await stream.write(data)
+            return
+        queue.extend(map(memoryview, parts))
+        while queue:
+            await stream.write(self._next_slice())
+            await asyncio.sleep(0)
+
+    def _next_slice(self) -> bytes:
+        queue, taken, room = self._queue, [], LARGE
+        while queue and room:
+            if len(view := queue.popleft()) > room:
+                queue.appendleft(view[room:])
+            taken.append(view[:room])
+            room -= len(taken[-1])
+        return b"".join(taken)
