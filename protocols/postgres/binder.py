@@ -86,6 +86,8 @@ class StatementBinder:
             self._pending.finish(await self.permit(statement, known=analysis))
         if prepared.parsed.for_simple_query:
             prepared.analysis = analysis
+        # It was not refused. It is checked when it is bound, as every statement is.
+        self.describer.unchecked = self.describer.unchecked and prepared.parsed.for_simple_query
         return analysis.action.kept_read_only
 
     def needs_guard(self, execution: Execution, *, by_name: bool = False) -> bool:

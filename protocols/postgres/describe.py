@@ -3,17 +3,22 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from cachetools import FIFOCache
-
 from protocols.contract import FieldMasks
-from protocols.postgres.analysis import lookups, patterns, statements
+from protocols.postgres.analysis import lookups, statements
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
 from protocols.postgres.analysis.parsing import Statement, split
-from protocols.postgres.analysis.tree import Node, unread_constants, unwrap
+from protocols.postgres.analysis.tree import Node, unwrap
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
-from protocols.postgres.statement_analysis import StatementAnalysis, analysis_of, not_understood, unfollowed_text
+from protocols.postgres.shapes import cut, exact_shape, shape_of
+from protocols.postgres.statement_analysis import (
+    StatementAnalysis,
+    StatementPlan,
+    analysis_of,
+    not_understood,
+    unfollowed_text,
+)
 from protocols.sql import ir
 from protocols.sql.analysis import must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
@@ -21,27 +26,17 @@ from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import moves_values
 from protocols.sql.detection.result import Detection, computed_from
 from protocols.sql.lineage import Lineage
+from protocols.sql.plans import LONGEST_PLANNED, Plans
 from protocols.sql.schema import OWN_ROUTINES
 from protocols.transport.copying import fast_replace
 
 NameKind = Literal["statement", "portal"]
 
-_CACHED_STATEMENTS = 256
-_CACHED_LENGTH = 8_000
 _WITH_HOLD = 0x20
+# In any other statement, a plan serves only the very same text.
+_VARYING = (*statements.QUERIES, "ExecuteStmt")
 # The server takes their locks only when it runs them, not when it binds them.
 _LOCKING_LATE = ("DeclareCursorStmt", "ExplainStmt", "CreateTableAsStmt", "CopyStmt", "ExecuteStmt", "CallStmt")
-
-
-@dataclass(frozen=True)
-class _Template:
-    """A statement that was understood, whose analysis serves others that differ only in constants."""
-
-    pattern: patterns.Pattern
-    lineage: Lineage
-    described: StatementAnalysis
-    # How many bytes of the text that was split come after the statement.
-    after: int
 
 
 @dataclass(frozen=True)
@@ -55,40 +50,45 @@ class _Followed:
 
 
 class Describer:
-    """The describer of one session's statements, with its caches. `query` runs an internal query in that session."""
+    """The describer of one session's statements, with its plans. `query` runs an internal query in that session."""
 
     def __init__(self, query: Ask, detector: ColumnDetector | None = None) -> None:
         self._ask = query
         self._detector = detector
         self._watch = CatalogueWatch()
         self._cache = CatalogueCache()
-        # `_forget` empties these three together with the facts that they were worked out from.
-        self._described: FIFOCache[tuple[str, FieldMasks, bool], StatementAnalysis] = FIFOCache(_CACHED_STATEMENTS)
-        # A script does not contain the values of its constants, so statements that differ only in them share one.
-        self._followed: FIFOCache[object, _Followed] = FIFOCache(_CACHED_STATEMENTS)
-        self._templates: FIFOCache[tuple[bytes, ...], _Template] = FIFOCache(_CACHED_STATEMENTS)
+        # `_forget` drops the plans together with the facts that they were worked out from.
+        self._plans: Plans[StatementPlan] = Plans()
+        # The masks of the latest statement, and whether it required analysis.
+        self._latest = FieldMasks(), False
         self._prepared: dict[str, Statement] = {}
         self._portals: dict[str, StatementAnalysis] = {}
-        self._unchecked = False
-        # The latest statement's detection did not come from a cache.
+        # The latest statement is still to be checked against the catalogue. If it is refused, it never will be.
+        self.unchecked = False
+        # The latest statement's detection did not come from a plan.
         self._is_new = False
 
     def split(self, sql: bytes) -> list[Statement]:
-        """Splits text as `parsing.split` does, but does not parse text that fits a template."""
-        text = sql.decode(errors="replace")
-        if len(sql) > _CACHED_LENGTH or "\ufffd" in text:
-            return split(text)
-        pieces = patterns.cut(sql)
-        template = self._templates.get(patterns.outline(pieces))
-        if template and template.pattern.fits(pieces):
-            first = template.described.statement
-            own = sql[first.origin : len(sql) - template.after].decode()
-            return [fast_replace(first, text=own, pieces=pieces, template=template)]
-        found = split(text)
-        return [fast_replace(found[0], pieces=pieces)] if len(found) == 1 else found
+        """Splits text as `parsing.split` does, but does not parse a statement that has a plan."""
+        known = self.recognise(sql)
+        return [known] if known else split(sql.decode(errors="replace"))
+
+    def recognise(self, sql: bytes) -> Statement | None:
+        """Returns the one statement in the text, if that has a plan."""
+        if len(sql) > LONGEST_PLANNED or 0 in sql:
+            return None
+        own = sql.strip()
+        if own[-1:] == b";" and b"--" not in own:
+            own = own[:-1].rstrip()
+        if (plan := self._plans.find(self._latest[0], cut(own), self._latest[1])) is None:
+            return None
+        try:
+            return fast_replace(plan.analysis.statement, text=own.decode(), offset=0, plan=plan)
+        except UnicodeError:
+            return None
 
     async def describe(self, statement: Statement, fields: FieldMasks, *, requires_analysis: bool) -> StatementAnalysis:
-        if self._unchecked:
+        if self.unchecked:
             # The last statement was refused before its check, perhaps because of a fact that is out of date.
             self._forget()
         if self._watch.may_have_changed(statement) and fields.judge and not requires_analysis:
@@ -98,8 +98,8 @@ class Describer:
         if await self._is_outdated(analysis, requires_analysis):
             analysis = await self._describe(statement, fields, requires_analysis)
         if self._detector and self._detector.settings and shows_free_text(statement):
-            analysis = replace(analysis, detection=Detection(rest=computed_from(self._detector.settings)))
-        self._unchecked = analysis.needs_check
+            analysis = replace(analysis, detection=Detection(rest=computed_from(self._detector.settings)), plan=None)
+        self.unchecked = analysis.needs_check
         if analysis.catalogue and analysis.catalogue.hides:
             # A statement that was prepared while the hidden relation was in view would go on using that one.
             await self._ask("DISCARD PLANS")
@@ -119,19 +119,13 @@ class Describer:
             return True
         if self._is_new or not await detector.is_outdated(detection):
             return False
-        self._forget_statements()
+        self._plans.clear()
         return True
 
     async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:
-        if isinstance(template := statement.template, _Template) and statement.pieces:
-            current = self._templates.get(patterns.outline(statement.pieces)) is template
-            masks = template.described.fields
-            if current and requires_analysis and (masks is fields or masks == fields):
-                return _variant(template, statement, statement.pieces, fields)
-            statement = fast_replace(split(b"".join(statement.pieces).decode())[0], pieces=statement.pieces)
-        key = statement.text, fields, requires_analysis
-        if known := self._described.get(key):
-            return known
+        self._latest, plan = (fields, requires_analysis), statement.plan
+        if isinstance(plan, StatementPlan) and self._is_in_force(plan, fields, requires_analysis):
+            return plan.filled(statement, fields)
         if statement.error:
             # The parser's message quotes the text at which it stopped.
             hide = must_hide_literals(statement.text, fields)
@@ -141,14 +135,17 @@ class Describer:
         if kind == "FetchStmt":
             return self._fetch(statement, body, fields, requires_analysis)
         name = statements.executed(statement.tree)
-        planned = kind in statements.QUERIES or kind in _LOCKING_LATE
-        small = len(statement.text) <= _CACHED_LENGTH
+        prepared = self._prepared.get(name or "")
+        context = requires_analysis if name is None else (requires_analysis, prepared and prepared.text)
+        small = len(statement.text) <= LONGEST_PLANNED
+        if small and (plan := self._plans.find(fields, cut(statement.text.encode()), context)):
+            return plan.filled(statement, fields)
+        statement, planned = _parsed(statement), kind in statements.QUERIES or kind in _LOCKING_LATE
         try:
-            script = statements.script(statement.tree, _prepared_tree(self._prepared.get(name or "")))
-            followed = self._followed.get((script, fields, requires_analysis)) if planned and small else None
+            script = statements.script(statement.tree, _prepared_tree(prepared))
         except RecursionError:
             return not_understood(statement, fields, "it is too deeply nested to follow")
-        passes = followed or await self._follow(statement, script, fields, requires_analysis, planned)
+        passes = await self._follow(statement, script, fields, requires_analysis, planned)
         lineage, catalogue = passes.lineage, passes.catalogue
         described = replace(
             analysis_of(statement, lineage, fields, passes.detection),
@@ -158,7 +155,7 @@ class Describer:
             detected_in=passes.detected_in if planned else None,
             text_types=frozenset(catalogue.text_types | (passes.detected_in or catalogue).text_types),
         )
-        if prepared := self._prepared.get(name or ""):
+        if prepared:
             # A name says nothing to an approver or an auditor, and could stand for something else the next time.
             text = unfollowed_text(prepared, fields)
             described = replace(described, action=replace(described.action, arguments=(text,), exact=(prepared.text,)))
@@ -168,20 +165,14 @@ class Describer:
             # A stale stamp does not say what the new state is, so it cannot be compared with a later one.
             self._forget()
         elif small and (planned or not (catalogue.basis or passes.detected_in)):
-            if planned and not followed and not lineage.consulted:
-                self._followed[script, fields, requires_analysis] = passes
-            if name is None:
-                self._described[key] = described
-            if requires_analysis and kind in statements.QUERIES and described.action.understood and not lineage.leak:
-                self._keep_template(described, lineage)
+            varies = kind in _VARYING and described.action.understood and not lineage.leak
+            plan = StatementPlan(shape_of(statement, lineage) if varies else exact_shape(statement), lineage, described)
+            self._plans.keep(fields, plan, context)
+            return plan.analysis
         return described
 
-    def _keep_template(self, described: StatementAnalysis, lineage: Lineage) -> None:
-        statement = described.statement
-        if pieces := statement.pieces:
-            pattern = patterns.Pattern.of(pieces, set(unread_constants(statement.tree)) - lineage.consulted)
-            after = sum(map(len, pieces)) - statement.origin - len(statement.text.encode())
-            self._templates[patterns.outline(pieces)] = _Template(pattern, lineage, described, after)
+    def _is_in_force(self, plan: StatementPlan, fields: FieldMasks, requires_analysis: bool) -> bool:
+        return self._plans.is_current(plan, fields) and requires_analysis == (plan.analysis.fields is not None)
 
     async def _follow(
         self, statement: Statement, script: ir.Script, fields: FieldMasks, requires_analysis: bool, planned: bool
@@ -239,24 +230,20 @@ class Describer:
             statement=statement,
             fields=cursor.fields,
             text_types=cursor.text_types,
+            plan=cursor.plan,
         )
         # A routine's names are resolved when it runs, which is only now.
         return replace(fetch, detection=cursor.detection, catalogue=cursor.catalogue if cursor.calls_routines else None)
 
     def _forget(self) -> None:
         self._cache = CatalogueCache()
-        self._forget_statements()
-
-    def _forget_statements(self) -> None:
-        self._described.clear()
-        self._followed.clear()
-        self._templates.clear()
+        self._plans.clear()
 
     async def is_current(self, analysis: StatementAnalysis) -> bool:
         """Whether the catalogue is as the analysis assumed. If not, describe the statement and bind it again."""
         if not analysis.catalogue or not analysis.catalogue.basis:
             return True
-        catalogue, self._unchecked = analysis.catalogue, False
+        catalogue, self.unchecked = analysis.catalogue, False
         unchanged = await catalogue.unchanged()
         kind, locked = unwrap(analysis.statement.tree)[0], set[str]()
         if catalogue.calls_routines or kind in (*_LOCKING_LATE, "AlterTableStmt"):
@@ -303,9 +290,15 @@ class Describer:
                 self._portals[name] = analysis
 
 
+def _parsed(statement: Statement) -> Statement:
+    """The statement with a tree of its own, in place of its plan's."""
+    return split(statement.text)[0] if statement.plan else statement
+
+
 def _prepared_tree(statement: Statement | None) -> Node | None:
     if statement is None or statement.error:
         return None
+    statement = _parsed(statement)
     return statement.tree if unwrap(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None
 
 
@@ -320,23 +313,4 @@ def _redefines(statement: Statement, analysis: StatementAnalysis) -> bool:
         return body.get("name", "").lower() in ("search_path", "role", "session_authorization")
     return not analysis.action.read_only and any(
         pair.verb in ("create", "alter", "drop") for pair in analysis.action.pairs
-    )
-
-
-def _variant(template: _Template, statement: Statement, pieces: list[bytes], fields: FieldMasks) -> StatementAnalysis:
-    known = template.described
-    if pieces == template.pattern.pieces:
-        return known
-    lineage, has_comment = template.lineage, "--" in statement.text or "/*" in statement.text
-    if lineage.hidden or lineage.sought or lineage.stored or lineage.pending_edits or has_comment:
-        described = analysis_of(statement, template.lineage, fields, known.detection, template.pattern.mover(pieces))
-        return fast_replace(
-            described,
-            fields=known.fields,
-            catalogue=known.catalogue,
-            detected_in=known.detected_in,
-            text_types=known.text_types,
-        )
-    return fast_replace(
-        known, action=fast_replace(known.action, text=statement.text, command=statement.text), statement=statement
     )

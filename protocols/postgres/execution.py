@@ -1,11 +1,13 @@
 import hashlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from protocols.contract import Malformed, Outcome, Permit, Refused
 from protocols.database.results import ResultFilter, RowCodec
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
+from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.messages import for_the_log
 from protocols.transport.large import LARGE, in_thread
@@ -51,6 +53,12 @@ class Execution(ResultFilter):
             return False
         is_concurrent = any(node.get("concurrent") for node in self.statement.tree.values())
         return not (is_concurrent or (self.tag or "").startswith(_COMMITS_ITSELF))
+
+    def described(self, description: bytes) -> None:
+        """Takes the server's RowDescription."""
+        analysis = self.analysis
+        make = partial(DataRowCodec, description, analysis, analysis.text_types)
+        self.codec = analysis.plan.codec(description, make) if analysis.plan else make()
 
     async def rows(self, messages: list[bytes], cancel: Callable[[], Awaitable[None]]) -> list[bytes]:
         """Returns what the client gets for a run of DataRow or CopyData messages."""

@@ -1,16 +1,13 @@
 """From the server to the client. Each reply is matched to its request, and one that fits none ends the session."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
-
-from cachetools import FIFOCache
+from dataclasses import dataclass, replace
 
 from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
-from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.execution import Execution
 from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
-from protocols.postgres.statement_analysis import StatementAnalysis, unfollowed_text
+from protocols.postgres.statement_analysis import unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.large import SlicedWriter
 from protocols.transport.streams import TunnelWaiter
@@ -19,7 +16,6 @@ from protocols.transport.streams import TunnelWaiter
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
 _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
 _AUTHENTICATED = wire.message(b"R", bytes(4))
-_CACHED_CODECS = 32
 _AT_COMMIT = "it could not be committed"
 _ROLLED_BACK = Outcome("failed", reason="it was rolled back, since a later statement that was sent with it failed")
 
@@ -61,8 +57,6 @@ class ReplyForwarder:
     _server: wire.MessageStream
     _output: ClientWriter
     _cancel: Callable[[], Awaitable[None]]
-    # For each row description, the masks that it last came with and their codec.
-    _codecs: FIFOCache[bytes, tuple[object, DataRowCodec]] = field(default_factory=lambda: FIFOCache(_CACHED_CODECS))
     _tag: bytes = b""
     # The error for a result that was withheld, while later statements of its batch are still being answered.
     _deferred_error: bytes = b""
@@ -169,7 +163,7 @@ class ReplyForwarder:
                 pending.handled_masked = pending.handled_masked and bool(pending.open)
                 pending.wrote = pending.wrote and bool(pending.open)
         elif kind == b"T" and entry.executions:
-            entry.executions[0].codec = self._codec(message, entry.executions[0].analysis)
+            entry.executions[0].described(message)
         elif kind == b"H":
             self._running().begin_copy_out(message, masked=self._session.view.has_masks)
         elif kind == b"G":
@@ -183,15 +177,6 @@ class ReplyForwarder:
             if kind == b"C":
                 execution.tag = wire.BodyReader(message).string().decode(errors="replace")
                 pending.done(entry.executions.pop(0))
-
-    def _codec(self, description: bytes, analysis: StatementAnalysis) -> DataRowCodec:
-        masks, known = (
-            (analysis.columns, analysis.sensitive, analysis.detection, analysis.text_types),
-            self._codecs.get(description),
-        )
-        if known is None or known[0] != masks:
-            known = self._codecs[description] = masks, DataRowCodec(description, analysis, analysis.text_types)
-        return known[1]
 
     def _report(self, message: bytes) -> bytes | None:
         pending, session = self._pending, self._session

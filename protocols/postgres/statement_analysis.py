@@ -12,12 +12,15 @@ from protocols.postgres.analysis.catalogue import StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.analysis.tree import unwrap
 from protocols.postgres.cells import parameter_text
+from protocols.postgres.shapes import cut
 from protocols.sql.analysis import Analysis, must_hide_literals
 from protocols.sql.detection.following import by_words
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
+from protocols.sql.plans import Plan
 from protocols.sql.provisos import Proviso
 from protocols.sql.stored import ANYTHING
+from protocols.transport.copying import fast_replace
 
 _NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
 _SECRET = re.compile(r"(Create|Alter)(Role|UserMapping|Subscription|ForeignServer)Stmt")
@@ -38,6 +41,8 @@ class StatementAnalysis(Analysis):
     detected_in: StatementCatalogue | None = None
     # As `StatementCatalogue.text_types`.
     text_types: frozenset[int] = frozenset()
+    # The plan of its shape, if it has one.
+    plan: "StatementPlan | None" = field(default=None, repr=False, compare=False)
 
     @property
     def needs_check(self) -> bool:
@@ -58,6 +63,31 @@ class StatementAnalysis(Analysis):
     def changes_names(self) -> bool:
         """Whether it makes or removes a prepared statement or a cursor, so that `Describer.ran` must hear of it."""
         return unwrap(self.statement.tree)[0] in _NAMING
+
+
+@dataclass(eq=False)
+class StatementPlan(Plan[StatementAnalysis]):
+    """The plan of a PostgreSQL statement."""
+
+    def __post_init__(self) -> None:
+        first = self.analysis
+        self.analysis = replace(first, action=replace(first.action, plan=self.action_plan), plan=self)
+        # Only an action's text depends on the constants, and nothing in that is starred.
+        self._is_plain = not self.uses_constants and first.hidden_parameters is not None
+
+    def filled(self, statement: Statement, fields: FieldMasks) -> StatementAnalysis:
+        """The analysis of a statement that has this shape."""
+        known, text = self.analysis, statement.text
+        if text == known.statement.text:
+            return known
+        if self._is_plain and "--" not in text and "/*" not in text:
+            return fast_replace(known, action=fast_replace(known.action, text=text, command=text), statement=statement)
+        mover, origin = self.shape.mover(cut(text.encode())), known.statement.origin
+        own = analysis_of(
+            statement, self.lineage, fields, known.detection, lambda place: mover(place - origin) + statement.origin
+        )
+        action = fast_replace(known.action, text=own.action.text, command=text, sought=own.action.sought)
+        return fast_replace(known, action=action, statement=statement, literals=own.literals)
 
 
 def _hides_all(text: str, fields: FieldMasks) -> bool:
@@ -81,7 +111,7 @@ def not_understood(statement: Statement, fields: FieldMasks, why: str) -> Statem
 
 def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
     if places is None:
-        # Only a statement that is understood becomes a template, so these places have not moved.
+        # Only in a statement that is understood may constants vary, so these places have not moved.
         return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
     theirs = {moved(place) - statement.origin: place for place in places}
     return {theirs[at]: value for at, value in tokens.literals(statement.text, theirs).items()} if places else {}
@@ -94,7 +124,7 @@ def analysis_of(
     detection: Detection | None,
     moved: Callable[[int], int] = int,
 ) -> StatementAnalysis:
-    """`moved` maps the lineage's places, which may be a template's, to those in this statement."""
+    """`moved` maps the lineage's places, which may be a plan's, to those in this statement."""
     kind = unwrap(statement.tree)[0]
     everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
     everything = everything or bool(detection and detection.hidden is None)

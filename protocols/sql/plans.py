@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Generic, TypeVar
 
-from protocols.contract import ActionPlan, SessionView
+from protocols.contract import ActionPlan, FieldMasks, SessionView
 from protocols.database.results import RowCodec
 from protocols.sql.analysis import Analysis
 from protocols.sql.lineage import Lineage
@@ -23,8 +23,9 @@ _MOST_PLANS = 256
 # So many plans may share an outline. They differ in the constants that did decide something.
 _MOST_ALIKE = 8
 _MOST_CODECS = 4
-_QUOTE = ord("'")
 
+# Each new view of the policy has masks of its own, so either stands for one version of the policy.
+Version = SessionView | FieldMasks
 A = TypeVar("A", bound=Analysis)
 
 
@@ -42,10 +43,10 @@ class Shape:
         return cls(pieces, frozenset(index for index in range(1, len(pieces), 2) if starts[index] in unread))
 
     def fits(self, pieces: list[bytes]) -> bool:
-        """Whether pieces that have the same outline differ only where they may, and keep strings as strings."""
+        """Whether pieces that have the same outline differ only where they may, and keep each piece's kind."""
         for index in range(1, len(pieces), 2):
             ours, theirs = self.pieces[index], pieces[index]
-            if ours != theirs and not (index in self.free and (ours[0] == _QUOTE) == (theirs[0] == _QUOTE)):
+            if ours != theirs and not (index in self.free and _kind(ours) == _kind(theirs)):
                 return False
         return True
 
@@ -58,6 +59,13 @@ class Shape:
             return theirs[index] + place - ours[index]
 
         return moved
+
+
+def _kind(piece: bytes) -> int:
+    """Tells strings, comments, small integers and other numbers apart. Only a small integer can be a column's place."""
+    if piece.isdigit():
+        return len(piece) < 10 or (len(digits := piece.lstrip(b"0")), digits) <= (10, b"2147483647")
+    return piece[0] if piece[0] in b"'/" else 0
 
 
 def _starts(pieces: list[bytes]) -> list[int]:
@@ -103,12 +111,12 @@ class Plans(Generic[P]):
     """
 
     def __init__(self) -> None:
-        self._view: SessionView | None = None
+        self._view: Version | None = None
         # The outline that was used last comes last.
         self._plans: dict[Hashable, list[P]] = {}
         self._count = 0
 
-    def find(self, view: SessionView, pieces: list[bytes], context: Hashable = None) -> P | None:
+    def find(self, view: Version, pieces: list[bytes], context: Hashable = None) -> P | None:
         """`context` is whatever else decides how the text is read, such as the current database."""
         if view is not self._view:
             self.clear()
@@ -121,11 +129,11 @@ class Plans(Generic[P]):
                     return plan
         return None
 
-    def is_current(self, plan: P, view: SessionView) -> bool:
+    def is_current(self, plan: P, view: Version) -> bool:
         """Whether a plan that was found earlier, as for a prepared statement, may still be used."""
         return view is self._view and not plan.dropped
 
-    def keep(self, view: SessionView, plan: P, context: Hashable = None) -> None:
+    def keep(self, view: Version, plan: P, context: Hashable = None) -> None:
         """`view` is the one that the statement was described under, which may have been replaced since."""
         if view is not self._view:
             self.clear()

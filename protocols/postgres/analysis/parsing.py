@@ -42,10 +42,8 @@ class Statement:
     tree: Node = field(default_factory=dict, compare=False, repr=False)
     # Its offset in bytes. The tree's locations are bytes into the text that was split, too.
     origin: int = field(default=0, compare=False, repr=False)
-    # The text that was split, as `patterns.cut` gives it, if this is its only statement.
-    pieces: list[bytes] | None = field(default=None, compare=False, repr=False)
-    # If this is set, the tree is a template's, whose constants differ. It then tells only the statement's kind.
-    template: object = field(default=None, compare=False, repr=False)
+    # If this is set, the text was not parsed. The tree is this plan's, and tells only the statement's kind.
+    plan: object = field(default=None, compare=False, repr=False)
 
 
 def split(sql: str) -> list[Statement]:

@@ -26,11 +26,17 @@ TEMPLATES = [
     "select nextval({sequence}), {n}::numeric({k})",
     "select substring(name, {any}) from customers",
     "select {n}; select {s}",
+    "select city from customers where id = -{n} and salary is null /*{c}*/",
+    "/*{c}*/ select city/*{c}*/from customers where email = {s} /* a /*{c}*/ {s} */ ;",
+    "select city from customers where email = {s} -- {s};",
+    "select 1 as \"{n} {s}\", $a$ {s} /*{c}*/ $a$, E'\\'', {s}, U&{s}, city from customers",
+    "update customers set salary = {n}-{n}, name = {s} \n {s} where id = {n}",
 ]
 CHOICES = {
-    "{n}": ["0", "7", "123456789", "12345678901"],
+    "{n}": ["0", "7", "123456789", "12345678901", "1.5", "0.25", "1e3"],
     "{k}": ["1", "2", "3"],
-    "{s}": ["''", "'a'", "'ação'", "'*/ --'", "'$$'", "'x@example.com'"],
+    "{s}": ["''", "'a'", "'ação'", "'*/ --'", "'$$'", "'x@example.com'", "'it''s'", r"'a\b'", "'/*'"],
+    "{c}": ["", "*", " id='1' ", "name = 'Ana'", "/ -- ;", " /* */ "],
     "{key}": ["'ssn'", "'plan'", "'home'"],
     "{path}": ["'{home,street}'", "'{home,city}'"],
     "{setting}": ["'role'", "'application_name'", "'client_encoding'"],
@@ -67,7 +73,7 @@ def test_a_repeat_is_not_parsed(shared):
         (b"select name from customers where id = '22'", True),
     ):
         (statement,) = describer.split(sql)
-        assert (statement.template is None) == parsed
+        assert (statement.plan is None) == parsed
         asyncio.run(describer.describe(statement, FIELDS, requires_analysis=True))
 
 
