@@ -23,7 +23,8 @@ def test_the_compiled_form_reads_and_writes_as_the_plain_one():
         for form in both_forms("protocols.mysql.framing"):
             packets, others = deque(), deque()
             assert form.write_rows(columns, widths, binary) == rows
-            assert form.cut(written := form.numbered(rows, number), packets) == len(written)
+            written = form.numbered(rows, number)
+            assert form.cut(written, packets) == len(written)
             assert form.read_columns(form.take_rows(packets, number, 1 << 20), widths, binary) == columns
             taken = form.cut(bad_packets, others), form.take_rows(others, number, 2000), others
             results.append((written, taken, outcome(form.read_columns, [bad_row], widths, binary)))

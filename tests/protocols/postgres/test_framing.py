@@ -21,7 +21,8 @@ def test_the_compiled_form_reads_and_writes_as_the_plain_one():
         results = []
         for form in both_forms("protocols.postgres.framing"):
             messages, others = [], []
-            assert form.cut(written := form.write_rows(columns), 1 << 20, messages) == len(written)
+            written = form.write_rows(columns)
+            assert form.cut(written, 1 << 20, messages) == len(written)
             assert form.read_columns(messages, len(columns)) == columns
             lines = form.write_lines([[cell or b"" for cell in column] for column in columns], b"\t")
             read = [outcome(form.read_columns, [each], len(columns)) for each in (bad, bad[: len(messages[0])])]
