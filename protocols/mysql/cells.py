@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
 from protocols.mysql import framing, wire
-from protocols.mysql.analysis.catalogue import SYSTEM
+from protocols.contract import Action, Cells, Column, FieldMasks, Malformed, RoughType
+from protocols.mysql.analysis.facts import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column
 from protocols.sql.schema import Attribute
 from protocols.sql.values import stored
@@ -128,13 +129,24 @@ class ResultSetCodec:
             for field, masks in zip(self._fields, detected, strict=True)
         )
         self.columns: Sequence[Column] = [replace(c, name=_recorded_name(c.name, analysis.action)) for c in columns]
-
-    def definitions(self) -> list[bytes]:
-        """Returns the columns' definitions as the client gets them."""
-        return [
+        # The columns' definitions as the client gets them.
+        self.definitions = [
             bytes(_widened(field, column) if column.kinds - self._revealed else field)
             for field, column in zip(self._fields, self.columns, strict=True)
         ]
+        pairs = zip(self._fields, detected, strict=True)
+        self._unfollowed = [field.origin for field, masks in pairs if masks.judged_by == "content"]
+        self._basis = self._basis_in(analysis, fields)
+
+    def serves(self, analysis: Analysis, fields: FieldMasks) -> bool:
+        """Whether it is also the codec for another statement of its plan, whose result has the same definitions."""
+        return self._basis_in(analysis, fields) == self._basis
+
+    def _basis_in(self, analysis: Analysis, fields: FieldMasks) -> object:
+        action, detection = analysis.action, analysis.detection
+        names = action.text == action.command or [_recorded_name(field.name, action) for field in self._fields]
+        known = detection and [detection.stored(f"{db}.{table}", name.lower()) for db, table, name in self._unfollowed]
+        return fields, names, known
 
     def split(self, rows: Sequence[bytes]) -> list[Cells]:
         return framing.read_columns(rows, self._widths, self._binary)

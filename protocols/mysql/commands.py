@@ -5,14 +5,15 @@ from protocols.contract import Action, Code, Malformed, Outcome, Refused, Sessio
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, upstream, wire
 from protocols.mysql.analysis.settings import CHARACTER_SETS
+from protocols.mysql.catalogue_connection import CatalogueConnection
 from protocols.mysql.cells import ResultSetCodec
 from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
 from protocols.mysql.name_locks import NameLocks
+from protocols.mysql.planning import Planner
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.read_only import ReadOnlyGuard
-from protocols.sql.catalogue import Ask
 from protocols.transport.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
@@ -39,7 +40,7 @@ class CommandLoop:
         connection: DatabaseConnection,
         client: wire.PacketStream,
         server: upstream.TargetConnection,
-        ask: Ask,
+        catalogue: CatalogueConnection,
         detector: SessionDetector,
     ) -> None:
         # Whether the server is, or may be, working on something.
@@ -48,14 +49,14 @@ class CommandLoop:
         self._session = connection.session
         self._client = client
         self._server = server
-        self._ask = ask
+        self._catalogue = catalogue
         self._detector = detector
         # Whether the client has asked to send several statements at once.
         self.multi_statements = False
         self._read_only = ReadOnlyGuard(self._session, server)
-        self._names = NameLocks(self._session, ask, lambda: bool(server.status & wire.IN_TRANSACTION))
+        self.names = NameLocks(self._session, catalogue, lambda: bool(server.status & wire.IN_TRANSACTION))
         self._context = ExecutionContext(
-            self._session, client, server, connection.cancel, self._undo_deletes, self._read_only, self._names
+            self._session, client, server, connection.cancel, self._undo_deletes, self._read_only, self.names
         )
         self._prepared: dict[bytes, PreparedStatement] = {}
         self._kept = 0
@@ -64,6 +65,7 @@ class CommandLoop:
         # The open transaction has deleted rows.
         self._deleted = False
         self._describer: Describer
+        self._planner: Planner
 
     async def start(self) -> None:
         """Learns how the server will read this connection's statements."""
@@ -74,7 +76,10 @@ class CommandLoop:
             )
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
-        self._describer = Describer(self._ask, settings, self._detector, self._names.share)
+        self._describer = Describer(
+            self._catalogue.ask, settings, self._detector, self.names.share, self._catalogue.show
+        )
+        self._planner = Planner(self._describer, self._detector, self.names)
 
     async def run(self) -> None:
         """Runs until the client sends COM_QUIT."""
@@ -97,7 +102,7 @@ class CommandLoop:
         while True:
             self._client.number, self.busy = 0, False
             # A session that ends in mid-statement keeps its locks until that statement has been cancelled.
-            await self._names.release()
+            await self.names.finish()
             payload = await self._client.read()
             if not payload:
                 raise Malformed("a command is empty")
@@ -116,12 +121,11 @@ class CommandLoop:
                     raise
                 await self._client.flush(errors.refusal_packet(refusal))
 
-    async def _describe(self, statement: Statement, context: ParseContext | None = None) -> StatementAnalysis:
-        await self._names.release()
-        view = self._session.view
-        return await self._describer.describe(
-            statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
-        )
+    async def _describe(
+        self, statement: Statement, context: ParseContext | None = None, *, repeatable: bool = False
+    ) -> StatementAnalysis:
+        await self.names.finish()
+        return await self._planner.describe(statement, self._session.view, context, repeatable=repeatable)
 
     async def _begin(
         self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
@@ -153,6 +157,9 @@ class CommandLoop:
         return Refused(refusal.code, f"{refusal}. The transaction had deleted rows, so it was rolled back")
 
     async def _query(self, payload: bytes) -> None:
+        if statement := self._planner.recognise(payload[1:], self._session.view):
+            await self._run(statement, False)
+            return
         sql = payload[1:].decode(errors="surrogateescape")
         statement, at = self._describer.first(sql)
         if statement is None:
@@ -176,13 +183,13 @@ class CommandLoop:
             if more and statement is None:
                 await self._client.flush(self._ok())
 
-    async def _run(self, statement: Statement, more: bool) -> bool:
-        execution = await self._begin(await self._describe(statement))
+    async def _run(self, statement: Statement, more: bool, *, repeatable: bool = True) -> bool:
+        execution = await self._begin(await self._describe(statement, repeatable=repeatable))
         command = b"\3" + statement.text.encode(errors="surrogateescape")
         succeeded = await execution.run([command], more=more, local_file=statement.local_file)
-        self._describer.ran(execution.analysis, execution.ran)
+        self._planner.ran(execution.analysis, execution.ran)
         self._warning = execution.warning
-        return succeeded
+        return await self._run(statement, more, repeatable=False) if execution.is_void else succeeded
 
     async def _show_warnings(self, sql: str, warning: errors.OwnWarning, more: bool) -> None:
         await self._note(sql)
@@ -289,7 +296,7 @@ class CommandLoop:
                 map(self._read_only.with_status, each[-1:]) for each in (parameters, described)
             )
         codec = ResultSetCodec(described[:-1], analysis, session.view.fields, binary=True)
-        described[:-1] = codec.definitions()
+        described[:-1] = codec.definitions
         self._prepared[name] = PreparedStatement(name, statement, context, count)
         self._kept += len(statement.text)
         await self._client.flush(answer, *parameters, *described)
@@ -301,15 +308,22 @@ class CommandLoop:
 
     async def _execute(self, payload: bytes) -> None:
         prepared = self._named(payload)
-        analysis = await self._describe(prepared.statement, prepared.context)
+        repeatable = prepared.is_repeatable(payload)
+        while await self._execute_once(prepared, payload, repeatable=repeatable):
+            repeatable = False
+
+    async def _execute_once(self, prepared: PreparedStatement, payload: bytes, *, repeatable: bool) -> bool:
+        """Returns whether the execution was void."""
+        analysis = await self._describe(prepared.statement, prepared.context, repeatable=repeatable)
         self._kept -= prepared.size - len(prepared.statement.text)
         commands, values = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
         # The commands are given without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, values, [command[5:] for command in commands])
         await execution.run(commands, local_file=prepared.statement.local_file)
         self._warning = execution.warning
-        self._describer.ran(analysis, execution.ran)
+        self._planner.ran(analysis, execution.ran)
         prepared.open = execution if execution.cursor else None
+        return execution.is_void
 
     async def _fetch(self, payload: bytes) -> None:
         execution = self._named(payload).open

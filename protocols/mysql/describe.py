@@ -10,9 +10,11 @@ from typing import Any
 
 from protocols.contract import Cells, Column, FieldMasks
 from protocols.mysql.analysis import loading, settings, statements, tokens
-from protocols.mysql.analysis.catalogue import Hold, SessionState, StatementCatalogue, compute, confusable
+from protocols.mysql.analysis.catalogue import Hold, SessionState, StatementCatalogue, compute
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
 from protocols.mysql.analysis.elements import STRICT_MODES
+from protocols.mysql.analysis.facts import FactReader, Show
+from protocols.mysql.analysis.relations import confusable
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import Dialect, Token
 from protocols.mysql.detecting import SessionDetector
@@ -21,8 +23,10 @@ from protocols.sql.analysis import Analysis, must_hide_literals, with_detection,
 from protocols.sql.catalogue import Ask
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
+from protocols.sql.plans import LONGEST_PLANNED, Plan
 from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
+from protocols.transport.copying import fast_replace
 
 MAX_TOKENS = 1_000_000
 _MAX_VARIABLES = 200
@@ -62,6 +66,8 @@ class Statement:
     local_file: str | None = None
     # It is any other KILL, for which the bastion cannot tell whose session it would end.
     blind_kill: bool = False
+    # Its text as it is cut to find its plan, if that has been done.
+    pieces: list[bytes] | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +77,15 @@ class ParseContext:
     dialect: Dialect
     database: str
     readable: bool
+
+
+@dataclass(frozen=True)
+class Workings:
+    """The steps by which a statement's analysis was reached, as far as its plan needs them."""
+
+    tokens: list[Token]
+    lineage: Lineage
+    detected_in: StatementCatalogue | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,6 +103,11 @@ class StatementAnalysis(Analysis):
     result_sets: tuple[tuple[Column, ...] | None, ...] = ()
     # The tables and views whose names, or whose masked columns' names, it frees or gives to something else.
     redefines: frozenset[str] = frozenset()
+    # Only a statement that is short enough to get a plan keeps them.
+    workings: Workings | None = field(default=None, repr=False)
+    plan: "Plan[StatementAnalysis] | None" = field(default=None, repr=False)
+    # It only reads, and was judged by the last statement's check. If its own check fails, it is judged and run again.
+    provisional: bool = False
 
     def for_result(self, names: Sequence[str]) -> "StatementAnalysis":
         """Gives a procedure's result set the masks of all those in its body that it could be."""
@@ -131,13 +151,20 @@ class Describer:
     """The describer of one session's statements. `ask` runs a query on another connection under the same login."""
 
     def __init__(
-        self, ask: Ask, server: SessionSettings, detector: SessionDetector | None = None, hold: Hold | None = None
+        self,
+        ask: Ask,
+        server: SessionSettings,
+        detector: SessionDetector | None = None,
+        hold: Hold | None = None,
+        show: Show | None = None,
     ) -> None:
-        self._ask = ask
+        # It grows whenever something changes in the session that bears on the analysis of a statement with a plan.
+        self.epoch = 0
+        self._state: object = None
         self._hold = hold
         self._detector = detector
         self._dialect = Dialect.of(server.version, folds_tables=server.lower_case_names > 0)
-        self.use(server.database)
+        self.reader = FactReader(ask, self._dialect.mariadb, show)
         self._known: dict[str, str | None] = {
             settings.MODE: server.sql_mode,
             settings.CLIENT: server.client_charset,
@@ -151,11 +178,22 @@ class Describer:
         self._locked = False
         self._chose_zone = False
         self._warm = False
+        self.use(server.database)
 
     def use(self, database: str) -> None:
         (self._database,) = self._dialect.folded([database])
+        self._note_changes()
+
+    def _note_changes(self) -> None:
+        state = self._parse_context(), frozenset(self._temporary), self._locked, self._chose_zone
+        if state != self._state:
+            self._state, self._context = state, state[0]
+            self.epoch += 1
 
     def context(self) -> ParseContext:
+        return self._context
+
+    def _parse_context(self) -> ParseContext:
         mode = self._known[settings.MODE]
         readable = settings.is_understood(mode) and self._known[settings.CLIENT] is not None and not self._out_of_step
         utf8 = (self._known[settings.CLIENT] or "").lower().startswith("utf8")
@@ -201,7 +239,7 @@ class Describer:
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
         hold = self._hold if fields.masked else None
         catalogue = StatementCatalogue(
-            self._ask, state, translation.notes, {} if requires_analysis else None, inline, hold
+            self.reader, state, translation.notes, {} if requires_analysis else None, inline, hold
         )
         lineage, _ = await catalogue.resolve(translation.script, fields)
         if lineage.doubt and fields.reads_all:
@@ -218,25 +256,36 @@ class Describer:
         if catalogue.reads_diagnostics and self._tainted and lineage.leak:
             why = "warnings may quote masked values, and the last statement to use a table had some within its reach"
             lineage = replace(lineage, leak=why)
-        detection = None
+        detection, detected_in = None, None
         if self._detector and fields.judge:
-            detection = await self._detector.detect(translation, statement.text, fields, catalogue)
+            detection, detected_in = await self._detector.detect(translation, statement.text, fields, catalogue)
+        lineage = with_detection(lineage, detection)
         conclude = partial(_analysis, statement.text, found, translation, catalogue, lineage, fields, detection)
         described = await compute(catalogue.inline, conclude)
-        # Preparing a statement is enough to leave warnings.
-        self._tainted = self._tainted or (described.sensitive and not described.action.leak)
-        return replace(described, under_locks=self._locked, in_chosen_zone=self._chose_zone)
+        self.may_send(described)
+        workings = Workings(found, lineage, detected_in) if len(statement.text) <= LONGEST_PLANNED else None
+        return fast_replace(described, under_locks=self._locked, in_chosen_zone=self._chose_zone, workings=workings)
+
+    def may_send(self, analysis: StatementAnalysis) -> None:
+        """Preparing a statement is enough to leave warnings."""
+        self._tainted = self._tainted or (analysis.sensitive and not analysis.action.leak)
 
     def ran(self, analysis: StatementAnalysis, ok: bool) -> None:
         """Notes what a statement has done to the session's settings, locks and temporary tables."""
-        translation, definitions = analysis.translation, analysis.translation.definitions
+        translation = analysis.translation
         self._tainted = analysis.sensitive or (self._tainted and not (ok and analysis.clears_warnings))
+        if self._detector:
+            self._detector.ran(translation, analysis.action.command or "", analysis.detection, ok)
+        if not analysis.plan or analysis.catalogue.calls_routines or translation.kind in ("START", "BEGIN"):
+            self._follow_session(analysis, ok)
+            self._note_changes()
+
+    def _follow_session(self, analysis: StatementAnalysis, ok: bool) -> None:
+        translation, definitions = analysis.translation, analysis.translation.definitions
         self._out_of_step |= translation.kind == "EXECUTE" or bool(ok and translation.settings.unreadable)
         self._set(analysis, translation, ok)
         if (chooses := translation.settings.chooses_zone) is not None and (ok or chooses):
             self._chose_zone = chooses
-        if self._detector:
-            self._detector.ran(translation, analysis.action.command or "", analysis.detection, ok)
 
         def placed(name: Sequence[str]) -> tuple[str, str]:
             return name[0] if len(name) > 1 else analysis.catalogue.state.database, name[-1]
@@ -297,11 +346,11 @@ def _translate(statement: Statement, dialect: Dialect, known: dict[str, str | No
     return found, statements.translate([] if statement.kill else found, dialect, known)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="replace")
 
 
-def _literals(found: Sequence[Token], dialect: Dialect, places: Collection[int] | None) -> dict[int, str]:
+def literals_in(found: Sequence[Token], dialect: Dialect, places: Collection[int] | None) -> dict[int, str]:
     texts: dict[int, str] = {}
     place = None
     for before, token in zip([None, *found], found, strict=False):
@@ -334,16 +383,16 @@ def _analysis(
     fields: FieldMasks,
     detection: Detection | None,
 ) -> StatementAnalysis:
-    dialect, kind, lineage = translation.notes.dialect, translation.kind, with_detection(lineage, detection)
+    dialect, kind = translation.notes.dialect, translation.kind
     secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(_SECRET.search(sql))
     everything = must_hide_literals(sql, fields) and bool(lineage.doubt or lineage.leak)
     everything = everything or bool(detection and detection.hidden is None)
     text = tokens.starred(sql, found, None if everything else lineage.hidden_places, secret=secret)
     analysis = StatementAnalysis.of(
         lineage,
-        _printable(text),
-        _printable(sql),
-        partial(_literals, found if lineage.sought or lineage.stored or lineage.pending_edits else [], dialect),
+        printable(text),
+        printable(sql),
+        partial(literals_in, found if lineage.sought or lineage.stored or lineage.pending_edits else [], dialect),
         hide_all=everything or secret,
         translation=translation,
         catalogue=catalogue,

@@ -2,13 +2,15 @@
 
 import re
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 from cachetools import FIFOCache
 
 from protocols.contract import Code, FieldMasks, Refused
-from protocols.mysql.analysis.catalogue import Fact, Rows, StatementCatalogue
+from protocols.mysql.analysis.catalogue import StatementCatalogue
+from protocols.mysql.analysis.facts import Fact, FactReader, Rows
 from protocols.mysql.analysis.statements import Translation
 from protocols.sql import ir
 from protocols.sql.catalogue import Ask
@@ -38,9 +40,9 @@ class SessionDetector:
     def __init__(self, detector: ColumnDetector, ask: Ask) -> None:
         self._ask = ask
         self._detector = detector
+        # When a fact changes, this becomes another dictionary, which outdates what was detected by the old one.
         self._facts: dict[Fact, Rows] = {}
         self._checked: dict[Fact, float] = {}
-        self._detected: FIFOCache[object, tuple[Detection, StatementCatalogue]] = FIFOCache(_CACHED_STATEMENTS)
         # The kinds that each user variable has been given.
         self._variables: FIFOCache[str, frozenset[str]] = FIFOCache(_MOST_VARIABLES)
         # The SQL that PREPARE has been given, or that a user variable has, by the statement's or the variable's name.
@@ -48,8 +50,11 @@ class SessionDetector:
 
     async def detect(
         self, translation: Translation, text: str, fields: FieldMasks, listed: StatementCatalogue
-    ) -> Detection:
-        """`listed` is the catalogue in which listed fields were followed. Any facts that it has are fresh."""
+    ) -> tuple[Detection, StatementCatalogue | None]:
+        """Also returns the catalogue that it went by, if it needed one.
+
+        `listed` is the catalogue in which listed fields were followed. Any facts that it has are fresh.
+        """
         assert fields.judge
         script, stored = translation.script, self._detector.known.stored
         names = _variables_in(text)
@@ -61,40 +66,56 @@ class SessionDetector:
         elif moves_values(script):
             is_lost = False
         else:
-            return Detection(stored=stored)
+            return Detection(stored=stored), None
+        reader = FactReader(self._ask, listed.notes.dialect.mariadb)
+
+        def catalogue() -> StatementCatalogue:
+            return StatementCatalogue(reader, listed.state, listed.notes, self._facts, listed.inline)
+
+        self._learn(listed.facts or {})
         try:
-            detection = await self._current(script, text, fields, listed, variables)
+            detection, used = await self._detector.detect(script, text, fields, catalogue, variables)
+            if listed.facts is None and await self._has_changed(detection, used):
+                detection, used = await self._detector.detect(script, text, fields, catalogue, variables)
         except Refused as refusal:
             # A login may be limited to one connection, and nothing else here needs a second.
             if refusal.code == Code.ENDED or listed.facts is not None:
                 raise
-            blind = partial(StatementCatalogue, self._ask, listed.state, listed.notes, None, listed.inline)
-            detection, _ = await self._detector.detect(script, text, fields, blind, variables)
-        return replace(by_words(text, fields.judge, detection.columns), stored=stored) if is_lost else detection
+            blind = partial(StatementCatalogue, reader, listed.state, listed.notes, None, listed.inline)
+            detection, used = await self._detector.detect(script, text, fields, blind, variables)
+        if is_lost:
+            detection = replace(by_words(text, fields.judge, detection.columns), stored=stored)
+        return detection, used
 
-    async def _current(
-        self, script: ir.Script, text: str, fields: FieldMasks, listed: StatementCatalogue, variables: frozenset[str]
-    ) -> Detection:
+    async def is_current(self, detection: Detection, used: StatementCatalogue, *, checked: bool) -> bool:
+        """Whether what `detect` gave still holds. With `checked`, the statement's catalogue is checked elsewhere."""
+        try:
+            if used.facts is not self._facts or await self._detector.is_outdated(detection):
+                return False
+        except Refused as refusal:
+            if refusal.code == Code.ENDED or checked:
+                raise
+            return False
+        return checked or not await self._has_changed(detection, used)
+
+    def _learn(self, fresh: Mapping[Fact, Rows]) -> None:
         if len(self._facts) > _MOST_FACTS:
             self._forget()
-        if listed.facts and any(self._facts.get(fact) != rows for fact, rows in listed.facts.items()):
-            self._facts |= listed.facts
-            self._detected.clear()
+        if any(self._facts.get(fact, rows) != rows for fact, rows in fresh.items()):
+            self._facts = dict(self._facts)
+        self._facts |= fresh
 
-        def catalogue() -> StatementCatalogue:
-            return StatementCatalogue(self._ask, listed.state, listed.notes, self._facts, listed.inline)
-
-        session = listed.state.database, listed.state.temporary, variables
-        key = (script, fields, session) if len(text) <= _CACHED_LENGTH else None
-        known = self._detected.get(key)
-        if known is None or await self._detector.is_outdated(known[0]):
-            known = await self._detector.detect(script, text, fields, catalogue, variables)
-        if listed.facts is None and self._is_due(*known) and await _has_changed(known[1]):
-            self._detected.clear()
-            known = await self._detector.detect(script, text, fields, catalogue, variables)
-        if key:
-            self._detected[key] = known
-        return known[0]
+    async def _has_changed(self, detection: Detection, used: StatementCatalogue) -> bool:
+        """While no connection is to be had, the facts that were read before are better than none."""
+        try:
+            if not (self._is_due(detection, used) and await used.refresh()):
+                return False
+        except Refused as refusal:
+            if refusal.code == Code.ENDED:
+                raise
+            return False
+        self._facts = dict(self._facts)
+        return True
 
     def _is_due(self, detection: Detection, catalogue: StatementCatalogue) -> bool:
         now = time.monotonic()
@@ -122,17 +143,6 @@ class SessionDetector:
 
     def _forget(self) -> None:
         self._facts, self._checked = {}, {}
-        self._detected.clear()
-
-
-async def _has_changed(catalogue: StatementCatalogue) -> bool:
-    """While no connection is to be had, the facts that were read before are better than none."""
-    try:
-        return await catalogue.refresh()
-    except Refused as refusal:
-        if refusal.code == Code.ENDED:
-            raise
-        return False
 
 
 def _variables_in(text: str) -> list[str]:

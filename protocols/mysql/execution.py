@@ -16,10 +16,18 @@ from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
+# It opens a table, and so replaces the session's warnings as well as its FOUND_ROWS().
+_FORGET = "SELECT 1 FROM information_schema.engines LIMIT 0"
+# A deadlock or a KILL is no fault of the statement, and the client must hear of it.
+_DEADLOCK, _KILLED = "40001", "70100"
 
 
 def _is_last(payload: bytes) -> bool:
     return wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
+
+
+def _is_interruption(payload: bytes) -> bool:
+    return wire.is_error(payload) and wire.ErrorPacket.read(payload).state in (_DEADLOCK, _KILLED)
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,9 @@ class Execution(ResultFilter):
         self.warning: errors.OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
+        # Its analysis was provisional and turned out to be stale. The client has been sent nothing.
+        self.is_void = False
+        self._is_stale = False
         self._deferred: DeferredCommit | None = None
         # It reports the outcome of renames that were declared.
         self._conclude: Callable[..., Awaitable[None]] | None = None
@@ -58,7 +69,8 @@ class Execution(ResultFilter):
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
-        await self._or_fail(self._context.names.exclude(self.analysis.redefines))
+        if self.analysis.redefines:
+            await self._or_fail(self._context.names.exclude(self.analysis.redefines))
         if self.analysis.renames and (follower := self._context.session.view.fields.follow_renames):
             await self._or_fail(self._declare_renames(follower))
         server, guard = self._context.server, self._context.read_only
@@ -78,6 +90,8 @@ class Execution(ResultFilter):
                 self.withheld = await computed_settings.resolve(assigned, server, self._context.session)
             if payload[:1] not in (b"\0", b"\xff"):
                 payload = await self._result(wire.BodyReader(payload).length(), more)
+            elif self.analysis.provisional and not _is_interruption(payload):
+                await self._check()
             if self._deferred and _is_last(payload):
                 payload = await self._settle(self._deferred, payload)
             elif self.analysis.action.kept_read_only and _is_last(payload):
@@ -85,6 +99,13 @@ class Execution(ResultFilter):
                 payload = guard.with_status(payload)
             if not self._ending(payload, more):
                 return await self._finish(payload)
+
+    async def _check(self) -> None:
+        """Withholds the answer if the catalogue is not what the analysis rests on. The server has opened the tables."""
+        if not self.withheld and not await self.analysis.catalogue.unchanged():
+            self._is_stale, self.is_void = True, self.analysis.provisional
+            refuse = Refused if self.is_void else self._context.session.refuse
+            self.withheld = refuse(Code.CHANGING, CHANGED)
 
     async def _or_fail(self, step: Awaitable[None]) -> None:
         try:
@@ -168,7 +189,12 @@ class Execution(ResultFilter):
             self.ran &= not error
             refusal = await self._context.undo_deletes(self.withheld)
             self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
-            client.send(errors.refusal_packet(refusal))
+            # A deadlock has rolled the transaction back, which a second try would hide.
+            self.is_void &= not (error and error.state == _DEADLOCK)
+            if self._is_stale:
+                await self._context.server.query(_FORGET)
+            if not self.is_void:
+                client.send(errors.refusal_packet(refusal))
         elif error:
             session, action, self.ran = self._context.session, self.analysis.action, False
             masked = masked_text(session, error.text)
@@ -188,20 +214,14 @@ class Execution(ResultFilter):
 
     async def _result(self, count: int, more: bool) -> bytes:
         """Passes on one result set, and returns the packet that ends it."""
-        server, session = self._context.server, self._context.session
+        server = self._context.server
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
         definitions = [await server.read() for _ in range(count)]
         between = await server.read()
-        if not self.withheld and not await self.analysis.catalogue.unchanged():
-            self.withheld = session.refuse(Code.CHANGING, CHANGED)
-        analysis = self.analysis
-        if analysis.result_sets:
-            analysis = analysis.for_result([ColumnDefinition.read(each).name for each in definitions])
-        codec = ResultSetCodec(
-            definitions, analysis, session.view.fields, binary=self._binary, in_chosen_zone=analysis.in_chosen_zone
-        )
-        for payload in (wire.length(count), *codec.definitions()):
+        await self._check()
+        codec = self._codec(definitions)
+        for payload in (wire.length(count), *codec.definitions):
             self._send(payload)
         if wire.is_error(between):
             return between
@@ -211,6 +231,19 @@ class Execution(ResultFilter):
             return between
         self._send(bytes(self._redacted(ending).followed(more)))
         return await self._rows(codec)
+
+    def _codec(self, definitions: Sequence[bytes]) -> ResultSetCodec:
+        analysis, fields = self.analysis, self._context.session.view.fields
+        if analysis.result_sets:
+            analysis = analysis.for_result([ColumnDefinition.read(each).name for each in definitions])
+        make = partial(
+            ResultSetCodec, definitions, analysis, fields, binary=self._binary, in_chosen_zone=analysis.in_chosen_zone
+        )
+        if analysis.plan is None or analysis.plan.dropped:
+            return make()
+        codec = analysis.plan.codec((self._binary, *definitions), make)
+        assert isinstance(codec, ResultSetCodec)
+        return codec if codec.serves(analysis, fields) else make()
 
     async def _rows(self, codec: ResultSetCodec) -> bytes:
         server, client = self._context.server, self._context.client

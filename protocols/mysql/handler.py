@@ -3,10 +3,11 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator
 
-from protocols.contract import Code, Gate, Refused, Stream, Upstream
+from protocols.contract import Gate, Refused, Stream, Upstream
 from protocols.contract.route import Route, read_route
 from protocols.database.connection import DatabaseConnection
 from protocols.mysql import errors, startup, upstream, wire
+from protocols.mysql.catalogue_connection import CatalogueConnection
 from protocols.mysql.commands import CommandLoop, cancel_key
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.lookups import LookupPool
@@ -17,12 +18,9 @@ from protocols.sql.detection.tables import known_tables
 from protocols.transport.streams import SocketStream, TunnelWaiter
 from protocols.transport.tasks import first
 
-_LOOK_UP_SECONDS = 60
 # What a peer sent just before it left, such as its goodbye, gets this long to be acted on.
 _GRACE_SECONDS = 0.1
 _CUT = "LEFT(CONVERT({} USING utf8mb4), {})"
-# The connection is idle while a statement runs, and must keep its locks for that long.
-_LOOKING_UP = "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, wait_timeout = 31536000"
 # A sample waits for no lock, or on MySQL for the least that it allows. Each server skips the other's comment.
 _SAMPLING = (
     "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, lock_wait_timeout = 0"
@@ -41,8 +39,7 @@ class MysqlConnection(DatabaseConnection):
         self._client = wire.PacketStream(stream, startup.MAX_PACKET)
         self._handshake = startup.Handshake(self._client, version)
         self._server: upstream.TargetConnection | None = None
-        # The catalogue is read on a second connection, so that the user's warnings and counts stay theirs.
-        self._catalogue: upstream.TargetConnection | None = None
+        self._catalogue = CatalogueConnection(self)
         self._pool: LookupPool | None = None
         self._commands: CommandLoop | None = None
 
@@ -68,8 +65,9 @@ class MysqlConnection(DatabaseConnection):
         return bool(self._server and not self._server.socket.quiet)
 
     def close_target(self) -> None:
-        for server in filter(None, (self._server, self._catalogue)):
-            server.close()
+        if self._server:
+            self._server.close()
+        self._catalogue.close()
         if self._pool:
             self._pool.leave()
             self._pool = None
@@ -88,7 +86,7 @@ class MysqlConnection(DatabaseConnection):
         client.limit = server.limit
         detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, "`", _CUT))
         self._commands = commands = CommandLoop(
-            self, client, server, self._look_up, SessionDetector(detector, self._look_up_for_detection)
+            self, client, server, self._catalogue, SessionDetector(detector, self._look_up_for_detection)
         )
         commands.multi_statements = bool(hello.capabilities & wire.MULTI_STATEMENTS)
         await commands.start()
@@ -96,7 +94,7 @@ class MysqlConnection(DatabaseConnection):
         for thread in (hello.id, server.id):
             await session.secrets.share(b"%d" % server.id, prefix=cancel_key(session, thread), size=0)
         await client.flush(bytes(wire.OkPacket(server.status, affected=0)))
-        await first(commands.run(), self._watch_target(server))
+        await first(commands.run(), commands.names.expire(), self._watch_target(server))
 
     async def _watch_client(self) -> None:
         await self._client.stream.wait_eof()
@@ -129,19 +127,6 @@ class MysqlConnection(DatabaseConnection):
 
     async def _look_up_for_detection(self, sql: str) -> TextRows:
         if self.session.view.requires_analysis:
-            return await self._look_up(sql)
+            return await self._catalogue.ask(sql)
         self._pool = self._pool or LookupPool.join(self.gate, self.target, self.session.view.login)
         return await self._pool.ask(sql, self._connect_for_detection)
-
-    async def _look_up(self, sql: str) -> TextRows:
-        try:
-            async with asyncio.timeout(_LOOK_UP_SECONDS):
-                if self._catalogue and not self._catalogue.socket.quiet:
-                    self._catalogue.close()
-                    self._catalogue = None
-                if self._catalogue is None:
-                    self._catalogue = await self.log_in(upstream.log_in)
-                    await self._catalogue.query(_LOOKING_UP)
-                return await self._catalogue.query(sql)
-        except (OSError, EOFError):
-            raise self.session.refuse(Code.TARGET_LOST, f"the catalogue of {self.target} could not be read") from None

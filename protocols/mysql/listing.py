@@ -7,8 +7,10 @@ from contextlib import closing
 
 from protocols.contract import FieldMasks, Upstream
 from protocols.contract.tables import Listing, Table, TableColumn
-from protocols.mysql.analysis.catalogue import SYSTEM, Fact, Rows, SessionState, StatementCatalogue, table_column
+from protocols.mysql.analysis.catalogue import SessionState, StatementCatalogue
 from protocols.mysql.analysis.expressions import Notes
+from protocols.mysql.analysis.facts import SYSTEM, Fact, FactReader, Rows
+from protocols.mysql.analysis.relations import table_column
 from protocols.mysql.analysis.tokens import Dialect
 from protocols.mysql.upstream import log_in
 from protocols.sql.catalogue import Ask, TextRows
@@ -39,7 +41,8 @@ async def doubted_routines(ask: Ask, database: str, vouched: Sequence[str]) -> l
     for schema, kind, name in await ask(_ROUTINES):
         if schema == database:
             script = call_of("function" if kind == "FUNCTION" else "procedure", (database, str(name).lower()), 0)
-            lineage, _ = await StatementCatalogue(ask, state, notes, facts, inline=True).resolve(script, FieldMasks())
+            catalogue = StatementCatalogue(FactReader(ask, notes.dialect.mariadb), state, notes, facts, inline=True)
+            lineage, _ = await catalogue.resolve(script, FieldMasks())
             doubts += [lineage.doubt] if lineage.doubt else []
     return doubts
 

@@ -8,16 +8,20 @@ and a statement that gives its name, or a column's, another meaning takes them a
 
 import asyncio
 import hashlib
+import math
 import random
 import time
 from collections.abc import Awaitable, Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 
 from protocols.contract import Code, Session
 from protocols.database.upstream import QueryFailed
 from protocols.mysql.analysis.cursor import skeleton
-from protocols.sql.catalogue import Ask
+from protocols.mysql.catalogue_connection import CatalogueConnection
 
+# Statements that follow each other this closely are a burst.
+BURST_SECONDS = 0.02
+_KEEP_SECONDS = 0.05
 _SLOTS, _TRIED = 128, 8
 _POLL_SECONDS = 0.05
 _LONG_SECONDS, _SHORT_SECONDS = 30, 5
@@ -26,39 +30,90 @@ _NOT_SUPPORTED = "1235"
 
 
 class NameLocks:
-    """The locks of one session's present statement. `ask` must always lead to the same connection."""
+    """The locks of one session's present statement, and those that it has kept from the statements just before."""
 
-    def __init__(self, session: Session, ask: Ask, in_transaction: Callable[[], bool]) -> None:
+    def __init__(self, session: Session, connection: CatalogueConnection, in_transaction: Callable[[], bool]) -> None:
+        # When it last took a lock. What it holds has kept its meaning since then.
+        self.taken = -math.inf
         self._session = session
-        self._ask = ask
+        self._connection = connection
+        self._ask = connection.ask_without_tables
         self._in_transaction = in_transaction
         self._held: dict[str, set[int]] = {}
+        self._losses = 0
+        # The keys that the present statement needs, and whether its locks may outlast it.
+        self._used: set[str] = set()
+        self._may_keep = False
+        self._ended = -math.inf
+        self._has_kept = asyncio.Event()
 
     async def share(self, tables: Iterable[str]) -> None:
         """Call it before these tables are looked up. Raises Refused."""
+        if (losses := self._connection.losses) != self._losses:
+            self._held, self._losses = {}, losses
+        if not self._used:
+            self._may_keep = time.monotonic() - self._ended < BURST_SECONDS
+        lacking = []
+        for table in tables:
+            self._used.add(key := _key(table))
+            if not self._held.get(key):
+                lacking.append(table)
+        if lacking:
+            await self._share(lacking)
+
+    async def _share(self, tables: Iterable[str]) -> None:
         # Whoever has all the locks may be waiting for this session's transaction, which the server cannot see.
         deadline = time.monotonic() + (_SHORT_SECONDS if self._in_transaction() else _LONG_SECONDS)
         try:
             for table in sorted(tables):
-                if not await _until(partial(self._take_one, _key(table)), deadline):
+                if not await self._until(partial(self._take_one, _key(table)), deadline):
                     why = f"{table} is being redefined, or {_SLOTS} statements are using it; try again"
                     raise self._session.refuse(Code.CHANGING, why)
         except QueryFailed as error:
             if error.number != _NOT_SUPPORTED:
                 raise
+        finally:
+            self.taken = time.monotonic()
 
     async def exclude(self, tables: Iterable[str]) -> None:
         """Waits for the statements that use these tables, and keeps out new ones. Raises Refused."""
         deadline = time.monotonic() + _SHORT_SECONDS
         for table in sorted(tables):
-            if not await _until(partial(self._take_all, _key(table)), deadline):
+            self._used.add(_key(table))
+            self._may_keep = False
+            if not await self._until(partial(self._take_all, _key(table)), deadline):
                 why = f"another statement is using {table}, and was judged by what its names mean now; try again"
                 raise self._session.refuse(Code.CHANGING, why)
 
-    async def release(self) -> None:
-        held, self._held = self._held, {}
-        if calls := [f"RELEASE_LOCK('{key}{slot}')" for key, slots in held.items() for slot in slots]:
+    async def finish(self) -> None:
+        """Ends a statement. In a burst of statements its locks are kept for the next, until `expire` frees them."""
+        if self._used:
+            self._used, self._ended = set(), time.monotonic()
+            if self._may_keep:
+                self._has_kept.set()
+            else:
+                await self._release_unused()
+
+    async def expire(self) -> None:
+        """Runs as long as the session. It frees kept locks soon, or at their statement's end if they are in use."""
+        while True:
+            await self._has_kept.wait()
+            await asyncio.sleep(_KEEP_SECONDS)
+            self._has_kept.clear()
+            self._may_keep = False
+            await self._release_unused()
+
+    async def _release_unused(self) -> None:
+        unused = {key: self._held.pop(key) for key in self._held.keys() - self._used}
+        if calls := [f"RELEASE_LOCK('{key}{slot}')" for key, slots in unused.items() for slot in slots]:
             await self._ask(f"DO {', '.join(calls)}")
+
+    async def _until(self, attempt: Callable[[], Awaitable[bool]], deadline: float) -> bool:
+        while not await attempt():
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(_POLL_SECONDS)
+        return True
 
     async def _take_one(self, key: str) -> bool:
         if self._held.get(key):
@@ -76,14 +131,7 @@ class NameLocks:
         return len(held) == _SLOTS
 
 
+@lru_cache(maxsize=1024)
 def _key(table: str) -> str:
     """A lock's name has at most 64 characters, and servers differ on which spellings are the same table."""
     return f"bastion.{hashlib.sha256(skeleton(table).encode(errors='replace')).hexdigest()[:32]}."
-
-
-async def _until(attempt: Callable[[], Awaitable[bool]], deadline: float) -> bool:
-    while not await attempt():
-        if time.monotonic() > deadline:
-            return False
-        await asyncio.sleep(_POLL_SECONDS)
-    return True

@@ -8,7 +8,7 @@ from typing import Literal
 
 from protocols.contract import Upstream
 from protocols.database.upstream import QueryFailed
-from protocols.mysql.analysis.catalogue import SYSTEM
+from protocols.mysql.analysis.facts import SYSTEM
 from protocols.mysql.upstream import TargetConnection, log_in
 from protocols.sql import sampling
 from protocols.sql.sampling import ListedColumn, ListedTable, NotSampled, Trigger

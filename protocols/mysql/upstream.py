@@ -30,19 +30,27 @@ class TargetConnection(wire.PacketStream):
 
     async def query(self, sql: str) -> TextRows:
         """Runs one of the bastion's own queries, and returns its rows."""
+        return (await self.results(sql))[0]
+
+    async def results(self, sql: str) -> list[TextRows]:
+        """Returns the rows of each of these statements. Several need a login with `multi_statements`."""
         await self.command(b"\3" + sql.encode(errors="surrogateescape"))
-        payload, rows = await self.read(), []
-        if payload[:1] not in (b"\0", b"\xff"):
-            count = wire.BodyReader(payload).length()
-            for _ in range(count + 1):
-                await self.read()
-            while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
-                cells = wire.text_row(count, payload)
-                rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])
-        if wire.is_error(payload):
-            error = wire.ErrorPacket.read(payload)
-            raise QueryFailed(str(error.code), error.text)
-        return rows
+        results: list[TextRows] = []
+        while True:
+            payload, rows = await self.read(), []
+            if payload[:1] not in (b"\0", b"\xff"):
+                count = wire.BodyReader(payload).length()
+                for _ in range(count + 1):
+                    await self.read()
+                while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
+                    cells = wire.text_row(count, payload)
+                    rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])
+            if wire.is_error(payload):
+                error = wire.ErrorPacket.read(payload)
+                raise QueryFailed(str(error.code), error.text)
+            results.append(rows)
+            if not wire.OkPacket.read(payload).status & wire.MORE_RESULTS:
+                return results
 
     async def run(self, sql: str) -> wire.OkPacket | wire.ErrorPacket:
         """Runs one of the bastion's own statements that has no rows."""
@@ -55,12 +63,19 @@ class TargetConnection(wire.PacketStream):
 
 
 async def log_in(
-    upstream: Upstream, chosen: int = 0, collation: int = wire.UTF8MB4, database: str = ""
+    upstream: Upstream,
+    chosen: int = 0,
+    collation: int = wire.UTF8MB4,
+    database: str = "",
+    *,
+    multi_statements: bool = False,
 ) -> TargetConnection:
+    """`multi_statements` is only for a connection on which no user's statement runs."""
     async with logging_in(upstream, ValueError) as (stream, credential):
         server = TargetConnection(stream, credential.max_message)
         offered, nonce, plugin = _greeting(server, await _next(server))
         flags = wire.BASIC | wire.WITH_DATABASE | wire.ATTRIBUTES | chosen & wire.CHOSEN
+        flags |= (wire.MULTI_STATEMENTS | wire.MULTI_RESULTS) * multi_statements
         # To MariaDB, LONG_PASSWORD says that none of its extensions is wanted.
         flags = flags & offered | wire.LONG_PASSWORD | (wire.TLS if credential.tls else 0)
         head = struct.pack("<IIB23x", flags, 1 << 30, collation)

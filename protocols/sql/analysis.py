@@ -58,9 +58,6 @@ class Analysis:
     @classmethod
     def of(cls, lineage: Lineage, text: str, command: str, literals: Literals, *, hide_all: bool, **own: Any) -> Self:
         """With `hide_all`, every parameter is hidden. `own` has the fields that a dialect's subclass adds."""
-        constants = ((name, part) for name, part in lineage.sought if isinstance(part, ir.Constant))
-        places = [(name, part.place) for name, part in constants if part.place is not None]
-        values = literals({place for _, place in places}) if places else {}
         doubt = lineage.doubt or lineage.unread_routines
         action = Action(
             lineage.pairs,
@@ -75,7 +72,7 @@ class Analysis:
             filters=lineage.filters,
             exposes=lineage.exposes,
             dumps=_DUMP.match(command) is not None,
-            sought=tuple((name, values[place]) for name, place in places if place in values),
+            sought=sought_values(lineage, literals),
             confined=lineage.confined,
         )
         numbers = frozenset(each.number for each in lineage.hidden if isinstance(each, ir.Parameter))
@@ -166,6 +163,14 @@ class Analysis:
                 # Cutting it short could leave part of a value that no detector would recognise.
                 shown.append(value.decode(errors="replace") if len(value) <= longest else f"({len(value)} bytes)")
         return tuple(shown)
+
+
+def sought_values(lineage: Lineage, literals: Literals) -> tuple[tuple[str, str], ...]:
+    """As `Action.sought`, for the people whom a statement's literals ask for."""
+    constants = ((name, part) for name, part in lineage.sought if isinstance(part, ir.Constant))
+    places = [(name, part.place) for name, part in constants if part.place is not None]
+    values = literals({place for _, place in places}) if places else {}
+    return tuple((name, values[place]) for name, place in places if place in values)
 
 
 def with_detection(lineage: Lineage, detection: Detection | None) -> Lineage:

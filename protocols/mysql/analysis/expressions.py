@@ -78,6 +78,8 @@ class Notes:
     into: bool = False
     # It has `:=` in an expression.
     assigns: bool = False
+    # The places of the strings whose values went into the translation, as a JSON path does.
+    read: set[int] = field(default_factory=set)
     # The known values of user variables, by their names in lower case.
     variables: dict[str, ir.Constant | ir.Parameter] = field(default_factory=dict)
 
@@ -188,7 +190,7 @@ class ExpressionTranslator:
             return found
         if token.kind == "string":
             # An introducer has the server read the bytes in another character set.
-            text = self._string(node)
+            text = self._text(node)
             return replace(
                 found, text=text if (text or "").isascii() or self._tokens[place - 1].key[:1] != "_" else None
             )
@@ -349,6 +351,11 @@ class ExpressionTranslator:
         return call
 
     def _string(self, node: TreeNode) -> str | None:
+        if node.kind == "Literal":
+            self._notes.read.add(self._tokens[int(node["this"])].start)
+        return self._text(node)
+
+    def _text(self, node: TreeNode) -> str | None:
         """Returns a node's text, if it is one string that the server reads as the bastion does."""
         if node.kind != "Literal":
             return None

@@ -40,7 +40,7 @@ def test_a_stored_text_stays_not_null(session):
         codec = ResultSetCodec(
             [definition], session.describe(f"select {item} from customers"), session.fields, binary=False
         )
-        assert codec.definitions()[0][-5] == flags
+        assert codec.definitions[0][-5] == flags
 
 
 @pytest.mark.slow

@@ -1,0 +1,200 @@
+"""Plans for a session's statements: finding a statement's plan, checking that it still holds, and filling it in."""
+
+import dataclasses
+import hashlib
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+from protocols.contract import SessionView
+from protocols.mysql.analysis import tokens
+from protocols.mysql.analysis.catalogue import tables_in
+from protocols.mysql.describe import (
+    Describer,
+    ParseContext,
+    Statement,
+    StatementAnalysis,
+    Workings,
+    literals_in,
+    printable,
+)
+from protocols.mysql.detecting import SessionDetector
+from protocols.mysql.name_locks import BURST_SECONDS, NameLocks
+from protocols.sql import ir
+from protocols.sql.analysis import sought_values
+from protocols.sql.messages import without_commented_values
+from protocols.sql.plans import LONGEST_PLANNED, Plan, Plans, Shape
+from protocols.transport.copying import fast_replace
+
+# Each sql_mode reads these alike, since they have no backslash and no double quote around them.
+_CONSTANT = re.compile(rb"('[^'\\]*+'|[0-9](?<![\w$.@\x80-\xff][0-9])[0-9]*+(?:\.[0-9]++)?+(?![\w$.\x80-\xff]))")
+_COMMENT = re.compile(r"#|--|/\*")
+_WITH_ROWS = ("SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE")
+_PLANNED = (*_WITH_ROWS, "BEGIN", "START", "COMMIT", "ROLLBACK")
+# A statement that calls one of these does more than read, or would not give the same if it were run again.
+_STATEFUL = re.compile(r"found_rows|row_count|last_insert_id|sleep|benchmark|_locks?\b|rand|uuid_short", re.IGNORECASE)
+
+
+@dataclass(eq=False, kw_only=True)
+class StatementPlan(Plan[StatementAnalysis]):
+    """The plan of a MySQL statement."""
+
+    workings: Workings
+    # The tables and views whose names are locked while it runs.
+    tables: list[str]
+    # It reads tables and views, calls nothing that could be a stored function, and so can be run a second time.
+    only_reads: bool
+    # Its last execution was allowed and succeeded.
+    has_run: bool = False
+
+
+class Planner:
+    """The source of one session's analyses. It describes a statement only if no plan for its shape still holds."""
+
+    def __init__(self, describer: Describer, detector: SessionDetector, names: NameLocks) -> None:
+        self._describer = describer
+        self._detector = detector
+        self._names = names
+        self._plans = Plans[StatementPlan]()
+
+    def recognise(self, sql: bytes, view: SessionView) -> Statement | None:
+        """Returns the one statement of a query that has a plan, which need not then be split."""
+        if len(sql) > LONGEST_PLANNED:
+            return None
+        if (stripped := sql.rstrip()).endswith(b";") and b"#" not in sql and b"--" not in sql:
+            sql = stripped[:-1]
+        pieces = _CONSTANT.split(sql)
+        if self._plans.find(view, pieces, self._describer.epoch) is None:
+            return None
+        return Statement(sql.decode(errors="surrogateescape"), pieces=pieces)
+
+    async def describe(
+        self, statement: Statement, view: SessionView, context: ParseContext | None = None, *, repeatable: bool = False
+    ) -> StatementAnalysis:
+        """`context` is as for the describer. `repeatable` says that the caller can act on a provisional analysis."""
+        describer, pieces = self._describer, statement.pieces
+        if pieces is None and len(statement.text) <= LONGEST_PLANNED:
+            pieces = _CONSTANT.split(statement.text.encode(errors="surrogateescape"))
+        is_current = context is None or context is describer.context() or context == describer.context()
+        key = describer.epoch if is_current else (describer.epoch, context)
+        if pieces and (plan := self._plans.find(view, pieces, key)):
+            if view.fields.masked and plan.tables:
+                await self._names.share(plan.tables)
+            provisional, plan.has_run = repeatable and self._was_just_checked(plan), False
+            if (provisional or await plan.analysis.catalogue.unchanged()) and await self._has_same_masks(plan, view):
+                analysis = _filled(plan, statement.text, pieces, provisional)
+                describer.may_send(analysis)
+                return analysis
+            self._plans.clear()
+        analysis = await describer.describe(
+            statement, view.fields, requires_analysis=view.requires_analysis, masked=view.has_masks, context=context
+        )
+        if pieces and analysis.workings and _can_be_planned(analysis):
+            plan = _plan(analysis, analysis.workings, pieces)
+            self._plans.keep(view, plan, key)
+            return plan.analysis
+        return analysis
+
+    def ran(self, analysis: StatementAnalysis, ok: bool) -> None:
+        self._describer.ran(analysis, ok)
+        if isinstance(analysis.plan, StatementPlan):
+            analysis.plan.has_run = ok
+
+    def _was_just_checked(self, plan: StatementPlan) -> bool:
+        """In a burst, one statement's last check is the next one's first, if the name locks were kept in between."""
+        facts = plan.analysis.catalogue.facts
+        if not (plan.only_reads and plan.has_run and facts):
+            return False
+        return self._describer.reader.has_seen(facts, max(self._names.taken, time.monotonic() - BURST_SECONDS))
+
+    async def _has_same_masks(self, plan: StatementPlan, view: SessionView) -> bool:
+        """Whether renames and samples have told nothing new of its columns."""
+        analysis, fields = plan.analysis, view.fields
+        catalogue, detected_in = analysis.catalogue, plan.workings.detected_in
+        if fields.follow_renames and catalogue.tables:
+            followed = await fields.follow_renames.follow(fields, catalogue.tables)
+            if followed is not catalogue.fields and followed != catalogue.fields:
+                return False
+        if analysis.detection is None or detected_in is None:
+            return True
+        return await self._detector.is_current(analysis.detection, detected_in, checked=catalogue.facts is not None)
+
+
+def _can_be_planned(analysis: StatementAnalysis) -> bool:
+    """What depends on the session's variables or warnings is worked out each time."""
+    action, detection = analysis.action, analysis.detection
+    return (
+        analysis.translation.kind in _PLANNED
+        and action.understood
+        and not (action.leak or analysis.names_user_variables or analysis.catalogue.reads_diagnostics)
+        and not (detection and detection.hidden is None)
+    )
+
+
+def _plan(analysis: StatementAnalysis, workings: Workings, pieces: list[bytes]) -> StatementPlan:
+    facts = analysis.catalogue.facts or {}
+    only_reads = (
+        analysis.action.read_only
+        and all(fact[0] == "relation" for fact in facts)
+        and not any(each.kind in ("word", "name") and _STATEFUL.search(each.text) for each in workings.tokens)
+    )
+    shape = Shape(pieces, frozenset(_free(analysis, workings, pieces)))
+    plan = StatementPlan(
+        shape, workings.lineage, analysis, workings=workings, tables=tables_in(facts), only_reads=only_reads
+    )
+    plan.analysis = fast_replace(analysis, plan=plan, action=fast_replace(analysis.action, plan=plan.action_plan))
+    return plan
+
+
+def _free(analysis: StatementAnalysis, workings: Workings, pieces: list[bytes]) -> Iterator[int]:
+    """The indexes of the pieces that are each a whole token, and a constant whose value decided nothing."""
+    translation = analysis.translation
+    if translation.kind not in _WITH_ROWS or analysis.catalogue.calls_routines or len(pieces) == 1:
+        return
+    # Inside a comment that is executed, a constant may be taken for its version, or a string may end it.
+    if any(each.kind in ("mark", "skipped") for each in workings.tokens):
+        return
+    unread = set(_constants(translation.script)) - translation.notes.read - workings.lineage.consulted
+    texts = {each.start: each.text for each in workings.tokens if each.start in unread}
+    start = 0
+    for index, piece in enumerate(pieces):
+        text = piece.decode(errors="surrogateescape")
+        if index % 2 and texts.get(start) == text:
+            yield index
+        start += len(text)
+
+
+def _constants(script: ir.Script) -> Iterator[int]:
+    """The places of the literals that are values, and not aliases, positions, lengths or keys."""
+    waiting: list[object] = [script]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ir.Constant):
+            yield from () if node.place is None else (node.place,)
+        elif isinstance(node, tuple):
+            waiting += node
+        elif dataclasses.is_dataclass(node):
+            waiting += vars(node).values()
+
+
+def _filled(plan: StatementPlan, text: str, pieces: list[bytes], provisional: bool) -> StatementAnalysis:
+    known = plan.analysis
+    if pieces == plan.shape.pieces:
+        return fast_replace(known, provisional=True) if provisional else known
+    command = shown = printable(text)
+    sought, literals = known.action.sought, known.literals
+    if plan.uses_constants:
+        dialect, lineage = known.translation.notes.dialect, plan.lineage
+        found, hidden = list(tokens.scan(text, dialect)), lineage.hidden_places
+        pairs = list(zip(plan.workings.tokens, found, strict=True))
+        shown = printable(tokens.starred(text, found, {new.start for old, new in pairs if old.start in hidden}))
+        # The lineage knows each literal by the place that it had in the plan's own text.
+        literals = partial(literals_in, [old._replace(text=new.text) for old, new in pairs], dialect)
+        sought = sought_values(lineage, literals)
+    if _COMMENT.search(shown):
+        shown = without_commented_values(shown, plan.lineage.masked_columns)
+    exact = (hashlib.sha256(b"".join(pieces)).hexdigest(),)
+    action = fast_replace(known.action, text=shown, command=command, exact=exact, sought=sought)
+    return fast_replace(known, action=action, literals=literals, provisional=provisional)
