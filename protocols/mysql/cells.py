@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from protocols.contract import Action, Cells, Column, FieldMasks, RoughType
 from protocols.mysql import framing, wire
-from protocols.contract import Action, Cells, Column, FieldMasks, Malformed, RoughType
 from protocols.mysql.analysis.facts import SYSTEM
 from protocols.sql.analysis import Analysis, wire_column
 from protocols.sql.schema import Attribute
