@@ -33,7 +33,7 @@ from protocols.contract import Claim, Code, Refused, Upstream
 from protocols.contract.route import Route
 from protocols.contract.shapes import RenameFollower
 from protocols.registry.target import Target
-from protocols.transport.pacing import paced
+from protocols.transport.pacing import UserThreads, paced
 from protocols.transport.tasks import Tasks
 
 
@@ -60,6 +60,7 @@ class Gate:
         self._fingerprints = FingerprintMemory(self.store, self.clock, self.token_key)
         self._sessions: set[Session] = set()
         self._finalisers = Tasks()
+        self._threads = UserThreads()
 
     def reachable(self, login: Login) -> list[tuple[str, Access]]:
         """Each target that a login has a grant for, with its protocol."""
@@ -92,6 +93,7 @@ class Gate:
         session = self._new_session(proof, claim.client, target, access)
         await session.log.append_or_refuse("session.start", grants=[grant.id for grant in access.grants])
         self._sessions.add(session)
+        self._threads.assign(proof.user)
         self._finalisers.start(self._finalise(session))
         return session
 

@@ -7,6 +7,7 @@ import logging
 import resource
 import signal
 import sys
+import threading
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -71,6 +72,8 @@ def _raise_limits() -> None:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
     # While a thread works, this is how long the loop may wait for its turn.
     sys.setswitchinterval(0.0005)
+    # PostgreSQL's parser runs in threads too, and some systems give those far less stack than it may need.
+    threading.stack_size(16 << 20)
 
 
 async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) -> None:

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
-from protocols.contract import Code, Outcome, Refused, ResultHandle, Session, Waiter
+from protocols.contract import Action, Code, Outcome, Refused, ResultHandle, Session, Waiter
 from protocols.postgres import copy, wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import as_written, readable
@@ -17,8 +17,11 @@ from protocols.sql.analysis import Removals
 from protocols.sql.catalogue import TextRows
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.transport.copying import fast_replace
+from protocols.transport.pacing import offload
 
 _TRIES = 4
+# What a byte of a statement, and a parameter beside its bytes, count for in deciding whether to use a thread.
+_WEIGHT, _A_PARAMETER = 4, 32
 _ALONE: Removals = {"drop": "empty"}
 _IN_A_TRANSACTION: Removals = {"drop": "delete", "empty": "delete"}
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
@@ -108,15 +111,8 @@ class StatementBinder:
         if action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
             analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
-        values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
-        action = analysis.bound(values, parameters) if parameters else analysis.action
-        if analysis.needs_write_check(session.view):
-            written = [
-                as_written(value, text) if value and binary else value
-                for (value, binary, _), text in zip(parameters, values, strict=True)
-            ]
-            # A transaction can undo even a DROP.
-            action = analysis.with_writes(action, written, _ALONE if self._pending.idle else _IN_A_TRANSACTION)
+        size = _WEIGHT * len(statement.text) + sum(len(value or b"") + _A_PARAMETER for value, _, _ in parameters)
+        action = await offload(size, self._action, analysis, parameters)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")
@@ -138,6 +134,18 @@ class StatementBinder:
         self._pending.open.add(execution)
         self._pending.handled_masked |= analysis.may_quote_masked(session.view)
         return execution
+
+    def _action(self, analysis: StatementAnalysis, parameters: Sequence[Parameter]) -> Action:
+        values = [value and _as_text(value, binary, kind) for value, binary, kind in parameters]
+        action = analysis.bound(values, parameters) if parameters else analysis.action
+        if analysis.needs_write_check(self._session.view):
+            written = [
+                as_written(value, text) if value and binary else value
+                for (value, binary, _), text in zip(parameters, values, strict=True)
+            ]
+            # A transaction can undo even a DROP.
+            action = analysis.with_writes(action, written, _ALONE if self._pending.idle else _IN_A_TRANSACTION)
+        return action
 
     async def bind(
         self, message: bytes, bind: wire.Bind, prepared: PreparedStatement, entry: PendingRequest

@@ -8,7 +8,7 @@ from protocols.postgres.analysis import lookups, statements
 from protocols.postgres.analysis.catalogue import CatalogueCache, StatementCatalogue
 from protocols.postgres.analysis.definitions import computes_column
 from protocols.postgres.analysis.functions import LARGE_OBJECT_READS
-from protocols.postgres.analysis.parsing import Statement, split
+from protocols.postgres.analysis.parsing import WEIGHT, Statement, parse, split
 from protocols.postgres.analysis.tree import Node, unwrap
 from protocols.postgres.detecting import CatalogueWatch, shows_free_text
 from protocols.postgres.shapes import cut, exact_shape, shape_of
@@ -16,6 +16,7 @@ from protocols.postgres.statement_analysis import (
     StatementAnalysis,
     StatementPlan,
     analysis_of,
+    needs_whole_tree,
     not_understood,
     unfollowed_text,
 )
@@ -29,6 +30,7 @@ from protocols.sql.lineage import Lineage
 from protocols.sql.plans import LONGEST_PLANNED, Plans
 from protocols.sql.schema import OWN_ROUTINES
 from protocols.transport.copying import fast_replace
+from protocols.transport.pacing import offload
 
 NameKind = Literal["statement", "portal"]
 
@@ -126,11 +128,12 @@ class Describer:
         self._latest, plan = (fields, requires_analysis), statement.plan
         if isinstance(plan, StatementPlan) and self._is_in_force(plan, fields, requires_analysis):
             return plan.filled(statement, fields)
+        size = WEIGHT * len(statement.text)
         if statement.error:
             # The parser's message quotes the text at which it stopped.
-            hide = must_hide_literals(statement.text, fields)
+            hide = await offload(size, must_hide_literals, statement.text, fields)
             why = statement.error.partition(" at or near")[0] if hide else statement.error
-            return not_understood(statement, fields, f"it cannot be parsed: {why}")
+            return await offload(size, not_understood, statement, fields, f"it cannot be parsed: {why}")
         kind, body = unwrap(statement.tree)
         if kind == "FetchStmt":
             return self._fetch(statement, body, fields, requires_analysis)
@@ -142,13 +145,16 @@ class Describer:
             return plan.filled(statement, fields)
         statement, planned = _parsed(statement), kind in statements.QUERIES or kind in _LOCKING_LATE
         try:
-            script = statements.script(statement.tree, _prepared_tree(prepared))
+            script = await offload(size, statements.script, statement.tree, _prepared_tree(prepared))
         except RecursionError:
-            return not_understood(statement, fields, "it is too deeply nested to follow")
+            return await offload(size, not_understood, statement, fields, "it is too deeply nested to follow")
         passes = await self._follow(statement, script, fields, requires_analysis, planned)
         lineage, catalogue = passes.lineage, passes.catalogue
+        if statement.collapsed is not None and await offload(size, needs_whole_tree, statement, lineage):
+            [whole] = await offload(size, parse, statement.text)
+            return await self._describe(whole, fields, requires_analysis)
         described = replace(
-            analysis_of(statement, lineage, fields, passes.detection),
+            await offload(size, analysis_of, statement, lineage, fields, passes.detection),
             fields=fields if requires_analysis else None,
             catalogue=catalogue if planned or (fields.masked and computes_column(script)) else None,
             detects=fields.judge is not None,
@@ -296,7 +302,7 @@ def _parsed(statement: Statement) -> Statement:
 
 
 def _prepared_tree(statement: Statement | None) -> Node | None:
-    if statement is None or statement.error:
+    if statement is None or statement.error or statement.collapsed:
         return None
     statement = _parsed(statement)
     return statement.tree if unwrap(statement.tree)[0] in (*statements.QUERIES, "PrepareStmt") else None

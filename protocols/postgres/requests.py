@@ -2,6 +2,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
 from protocols.postgres import copy, fast_path, notices, wire
@@ -14,8 +15,11 @@ from protocols.postgres.names import NameTable, controls_transaction, drops_prep
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.loading import LoadGuard
+from protocols.transport.pacing import LARGE, Pacer, offload, offload_if_slow
 
 _KINDS: dict[bytes, NameKind] = {b"S": "statement", b"P": "portal"}
+# A pipeline waits for the server rather than get further ahead of it than this many requests.
+_MOST_UNANSWERED = 1000
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class RequestForwarder:
         self._prepared: NameTable[PreparedStatement] = NameTable(pending)
         self._portals: NameTable[_Portal] = NameTable(pending)
         self._executed = 0
+        self._pacer = Pacer()
         # Changes to the names of statements and portals, which the describer is told once the server agrees.
         self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
@@ -72,7 +77,21 @@ class RequestForwarder:
             await self._pending.flush()
             self._session.touch()
             await self._report_names(wait=False)
-        return await self._client.next()
+            await self._client.fill()
+            self._pacer.restart()
+        elif self._pacer.is_due():
+            await self._pause()
+        return self._client.ready.popleft()
+
+    async def _pause(self) -> None:
+        pending = self._pending
+        await pending.flush()
+        if len(pending.waiting) > _MOST_UNANSWERED:
+            await pending.answer_to(pending.waiting[-_MOST_UNANSWERED // 2])
+        await self._pacer.pause()
+
+    async def _split(self, sql: bytes) -> list[Statement]:
+        return await offload_if_slow(partial(self._describer.split, sql), len(sql))
 
     async def _handle(self, message: bytes) -> None:
         kind, body, pending = message[:1], wire.BodyReader(message), self._pending
@@ -86,9 +105,9 @@ class RequestForwarder:
             if kind == b"Q":
                 sql = body.string()
                 body.end()
-                statements = self._describer.split(sql)
+                statements = await self._split(sql)
                 view = self._session.view
-                in_turn = any(map(_needs_answer, statements)) or (view.fields.judge and _depend(sql, statements))
+                in_turn = await offload(len(sql), _must_take_turns, sql, statements, view.fields.judge is not None)
                 if not (view.requires_analysis or in_turn):
                     await self._forward_query(message, statements)
                     return
@@ -136,6 +155,8 @@ class RequestForwarder:
             for statement in statements:
                 # A look-up fails where the statement would, as in an aborted transaction, and is logged as that.
                 self._pending.attempt = Attempt(statement)
+                if self._pacer.is_due():
+                    await self._pacer.pause()
                 entry.executions.append(await self._binder.permit(statement))
         except (Refused, Skipped):
             self._pending.settle(entry, False)
@@ -149,7 +170,7 @@ class RequestForwarder:
         """The server runs a query of several statements as a transaction block, in which LOCK and DECLARE work and
         nothing can commit by itself. A batch is not such a block, so this opens one, and returns whether it did."""
         pending = self._pending
-        if len(statements) < 2 or any(map(controls_transaction, statements)):
+        if len(statements) < 2 or await offload(len(statements), _controls_transaction, statements):
             return False
         if pending.waiting:
             await pending.answer_to(pending.waiting[-1])
@@ -166,10 +187,14 @@ class RequestForwarder:
         each: Sequence[Statement | None] = statements or (None,)
         for statement in each:
             text, offset = (statement.text.encode(), statement.offset) if statement and several else (sql, 0)
+            last = statement is each[-1]
+            if several and self._pacer.is_due():
+                await self._pause()
+            if statement and statement.is_outline:
+                [statement] = await self._split(text)
             parsed = PendingRequest(b"P", for_simple_query=True, offset=offset)
             await self._prepare(PreparedStatement(b"", wire.parse(b"", text), statement, (), parsed))
             await self._bind(wire.BARE_BIND, PendingRequest(b"B", for_simple_query=True, offset=offset))
-            last = statement is each[-1]
             await self._execute(
                 wire.execute(b""), b"", PendingRequest(b"E", for_simple_query=True, last=last, offset=offset)
             )
@@ -186,12 +211,12 @@ class RequestForwarder:
         await self._execute(wire.execute(name), name, PendingRequest(b"E", for_function_call=True))
 
     def _check_encoding(self, sql: bytes) -> None:
-        if self._session.view.requires_analysis and sql.decode(errors="replace").encode() != sql:
+        if self._session.view.requires_analysis and not _is_utf8(sql):
             raise self._session.refuse(Code.ENCODING, "the statement is not valid UTF-8")
 
     async def _parse(self, message: bytes, name: bytes, sql: bytes, types: tuple[int, ...]) -> None:
         self._check_encoding(sql)
-        statements = self._describer.split(sql)
+        statements = await self._split(sql)
         if len(statements) > 1:
             raise Refused(Code.UNSUPPORTED, "syntax error: cannot insert multiple commands into a prepared statement")
         statement = statements[0] if statements else None
@@ -211,7 +236,7 @@ class RequestForwarder:
                 self._unreported.append((prepared.parsed, b"S", prepared.name, prepared.statement, None))
 
     async def _bind(self, message: bytes, entry: PendingRequest) -> None:
-        bind, pending = wire.read_bind(message), self._pending
+        bind, pending = await offload(len(message), wire.read_bind, message), self._pending
         prepared = await self._prepared.get(bind.statement)
         if pending.failed:
             raise Skipped
@@ -363,6 +388,20 @@ class RequestForwarder:
                 self._describer.named(_KINDS[kind], text, statement, execution.analysis if execution else None)
 
 
+def _must_take_turns(sql: bytes, statements: list[Statement], detects: bool) -> bool:
+    if any(_needs_answer(each) or each.is_outline for each in statements):
+        return True
+    return detects and _depend(sql, statements)
+
+
+def _controls_transaction(statements: list[Statement]) -> bool:
+    return any(map(controls_transaction, statements))
+
+
+def _is_utf8(sql: bytes) -> bool:
+    return sql.isascii() or sql.decode(errors="replace").encode() == sql
+
+
 def _needs_answer(statement: Statement) -> bool:
     """Whether the next step depends on how this statement went."""
     return bool(statement.copy and statement.copy.inward) or bool(taken_by(statement))
@@ -372,9 +411,11 @@ def _depend(sql: bytes, statements: list[Statement]) -> bool:
     """Whether what a query's names mean may depend on an earlier statement of it, so that they must run in turn."""
     changing = next((place for place, each in enumerate(statements) if not is_plain(each)), len(statements))
     later = statements[changing + 1 :]
-    return any(map(moves_rows, later)) and sql.decode(errors="replace").encode() == sql
+    return any(map(moves_rows, later)) and _is_utf8(sql)
 
 
 def _uses_names(statement: Statement) -> bool:
+    if len(statement.text) > LARGE:
+        return True
     lowered = statement.text.lower()
     return any(word in lowered for word in ("execute", "fetch", "move", "current"))

@@ -1,7 +1,7 @@
 """What is known of one PostgreSQL statement before it runs, and how that is made from its lineage."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from protocols.contract import Action, Cells, Column, FieldMasks
 from protocols.postgres.analysis import tokens
 from protocols.postgres.analysis.catalogue import StatementCatalogue
 from protocols.postgres.analysis.parsing import Statement
-from protocols.postgres.analysis.tree import unwrap
+from protocols.postgres.analysis.tree import read_constants, unwrap
 from protocols.postgres.cells import parameter_text
 from protocols.postgres.shapes import cut
 from protocols.sql.analysis import Analysis, must_hide_literals
@@ -19,7 +19,7 @@ from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
 from protocols.sql.plans import Plan
 from protocols.sql.provisos import Proviso
-from protocols.sql.stored import ANYTHING
+from protocols.sql.stored import ANYTHING, LazyCells
 from protocols.transport.copying import fast_replace
 
 _NAMING = ("PrepareStmt", "DeclareCursorStmt", "ClosePortalStmt", "DeallocateStmt", "DiscardStmt")
@@ -97,7 +97,20 @@ def _hides_all(text: str, fields: FieldMasks) -> bool:
 def unfollowed_text(statement: Statement, fields: FieldMasks) -> str:
     """Returns a statement as it may be logged when it is not known what its literals are for."""
     is_secret = any(map(_SECRET.fullmatch, statement.tree))
-    return tokens.starred(statement.text, None if _hides_all(statement.text, fields) else (), strings=is_secret)
+    return _starred(statement, None if _hides_all(statement.text, fields) else (), strings=is_secret)
+
+
+def _starred(statement: Statement, places: Collection[int] | None, *, strings: bool) -> str:
+    collapsed = statement.collapsed
+    if collapsed is None or not (places or places is None):
+        return tokens.starred(statement.text, places, strings=strings)
+    text = collapsed.replaced(tokens.stars(collapsed.kept.encode("latin-1"), places))
+    return text if text.isascii() else text.encode("latin-1").decode()
+
+
+def needs_whole_tree(statement: Statement, lineage: Lineage) -> bool:
+    """Whether the items that were left out of a statement could have made a difference to its lineage."""
+    return statement.collapsed is not None and statement.collapsed.has_decided(lineage, read_constants(statement.tree))
 
 
 def not_understood(statement: Statement, fields: FieldMasks, why: str) -> StatementAnalysis:
@@ -109,7 +122,12 @@ def not_understood(statement: Statement, fields: FieldMasks, why: str) -> Statem
     )
 
 
-def _literals(statement: Statement, moved: Callable[[int], int], places: Collection[int] | None) -> dict[int, str]:
+def _literals(
+    statement: Statement, moved: Callable[[int], int], places: Collection[int] | None
+) -> Mapping[int, str | LazyCells]:
+    if collapsed := statement.collapsed:
+        kept = collapsed.kept.encode("latin-1").decode()
+        return collapsed.with_repeats(tokens.literals(kept, places) if places != set() else {}, tokens.value_of)
     if places is None:
         # Only in a statement that is understood may constants vary, so these places have not moved.
         return {at + statement.origin: value for at, value in tokens.literals(statement.text, None).items()}
@@ -129,7 +147,9 @@ def analysis_of(
     everything = bool((lineage.doubt or lineage.leak) and must_hide_literals(statement.text, fields))
     everything = everything or bool(detection and detection.hidden is None)
     places = None if everything else {moved(place) - statement.origin for place in lineage.hidden_places}
-    text = tokens.starred(statement.text, places, strings=bool(_SECRET.fullmatch(kind)))
+    if statement.collapsed:
+        lineage = statement.collapsed.with_parameters(lineage)
+    text = _starred(statement, places, strings=bool(_SECRET.fullmatch(kind)))
     if kind == "PrepareStmt":
         # PREPARE does nothing yet, and its effects are judged at each EXECUTE.
         stored = tuple(each for each in lineage.stored if each.write.how in ("update", "insert", "add"))

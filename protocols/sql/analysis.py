@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Literal, Self
@@ -16,7 +16,8 @@ from protocols.sql.lineage import Lineage
 from protocols.sql.messages import without_commented_values, without_values
 from protocols.sql.provisos import Proviso
 from protocols.sql.schema import NOT_HARMLESS
-from protocols.sql.stored import Literals, PlannedWrite, pick, values_of, writes_of
+from protocols.sql.stored import LazyCells, Literals, PlannedWrite, pick, values_of, writes_of
+from protocols.transport.scanning import search
 
 # What a `Write` that is "empty" or "drop" comes to on some server, in its present transaction.
 Removals = Mapping[str, Literal["delete", "empty"]]
@@ -98,7 +99,10 @@ class Analysis:
         return view.requires_analysis and is_opaque and not view.allows("opaque")
 
     def needs_write_check(self, view: SessionView) -> bool:
-        return bool(self.stored or self.pending_edits) and view.guards_writes
+        if not ((self.stored or self.pending_edits) and view.guards_writes):
+            return False
+        # The gate looks at the writes of a statement that it refuses only if that is for a leak.
+        return bool(self.action.leak or self.action.filters or self.provisos) or not self.is_forbidden_opaque(view)
 
     def masks_for(self, count: int) -> Sequence[Column]:
         """The masks of a result that has `count` columns. When in doubt, everything is masked."""
@@ -170,7 +174,11 @@ def sought_values(lineage: Lineage, literals: Literals) -> tuple[tuple[str, str]
     constants = ((name, part) for name, part in lineage.sought if isinstance(part, ir.Constant))
     places = [(name, part.place) for name, part in constants if part.place is not None]
     values = literals({place for _, place in places}) if places else {}
-    return tuple((name, values[place]) for name, place in places if place in values)
+    return tuple((name, text) for name, place in places if place in values for text in _texts(values[place]))
+
+
+def _texts(literal: str | LazyCells) -> Iterable[str]:
+    return (literal,) if isinstance(literal, str) else ((each or b"").decode(errors="replace") for each in literal)
 
 
 def with_detection(lineage: Lineage, detection: Detection | None) -> Lineage:
@@ -195,7 +203,7 @@ def with_unread_routines(first: Lineage, trusting: Lineage) -> Lineage:
 
 def must_hide_literals(text: str, fields: FieldMasks) -> bool:
     """Whether every literal must be starred in a statement that cannot be followed."""
-    return bool(fields.masked or _PASSWORD.search(text))
+    return bool(fields.masked or search(_PASSWORD, text))
 
 
 def wire_column(name: str, masks: Column, form: WireForm, type_: RoughType) -> Column:

@@ -8,6 +8,7 @@ from protocols.contract.tables import TableUse
 from protocols.sql import ir
 from protocols.sql.lineage import Lineage
 from protocols.sql.schema import Catalogue
+from protocols.transport.pacing import offload_if_slow
 
 T = TypeVar("T")
 TextRows = list[list[str | None]]
@@ -47,7 +48,7 @@ class LazyCatalogue(Catalogue):
         return None, catalogue
 
     async def run(self, job: Callable[[], T]) -> T:
-        return job()
+        return await offload_if_slow(job)
 
     @abstractmethod
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:

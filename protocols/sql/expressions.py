@@ -172,7 +172,8 @@ class ExpressionEvaluator:
         if (is_steered or side_channels.may_not_convert(operands)) and (self.findings.refreshes or not scope.is_stored):
             self.findings.failure(equal, operation)
         if any(each.all_kinds for each in operands):
-            self.findings.consulted.update(*(each.inputs for each in operands if not each.written))
+            parts = (part for each in operands for _, part in each.fields or [("", each)])
+            self.findings.consulted.update(*(part.inputs for part in parts if not part.written))
         operations = tuple(dict.fromkeys((*equal.operations, operation))) if equal.kinds else ()
         risky = any(each.risky for each in operands) or side_channels.may_clash(self.catalogue.safe, "=", operands)
         return replace(equal, risky=risky, extent=extents.BOOLEAN, operations=operations)

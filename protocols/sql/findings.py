@@ -14,6 +14,7 @@ from protocols.sql.schema import Attribute, Relation
 from protocols.sql.scope import Shape
 from protocols.sql.stored import PlannedWrite, merge_writes
 from protocols.sql.values import Value, computed
+from protocols.transport.pacing import checkpoint
 
 MAX_STEPS = 500_000
 MAX_COLUMNS = 10_000
@@ -110,6 +111,7 @@ class Findings:
         self._steps = 0
 
     def count_steps(self, steps: int = 1) -> None:
+        checkpoint()
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise TooComplex

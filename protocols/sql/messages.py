@@ -3,6 +3,8 @@
 import re
 from collections.abc import Collection
 
+from protocols.transport.scanning import finditer, search
+
 _NEAR = re.compile(r"""(?: at or| to use)? near (?!"[A-Za-z_]{1,24}"$)["'].*""", re.DOTALL)
 _QUOTED = re.compile(r"""(?<!\w)(["'])(?:([a-z][\w.]*)\1(?!\w))?""")
 WITHHELD = "the server's message is withheld, because it could quote a masked value"
@@ -15,7 +17,9 @@ _VALUE = re.compile(
     r"|JSON data, line \d+: (?P<line>.*)",
     re.DOTALL,
 )
-_COMMENT = re.compile(r"(?:--|#).*|/\*(?s:.*?)(?:\*/|\Z)")
+_COMMENT = re.compile(r"--|#|/\*")
+# A statement's tables and columns are named within so many characters of one of its ends.
+_NAMED_WITHIN = 16 << 10
 _COMPARED = re.compile(
     r"""(\b(\w++)["`)]*+\s*+(?:[<>!]?=|<>|(?:not )?(?:i?like|in))\s*+\(?)(?:'[^']*+'|\d++)(?:,\s*+'[^']*+')*+""",
     re.IGNORECASE,
@@ -55,15 +59,21 @@ def without_values(message: str, columns: Collection[str] | None, command: str) 
 
 def without_commented_values(text: str, columns: Collection[str]) -> str:
     """Stars what a statement's comments compare with these columns, as a condition that is commented out does."""
-
-    def starred(comparison: re.Match[str]) -> str:
-        return f"{comparison[1]}'***'" if comparison[2].lower() in columns else comparison[0]
-
-    return _COMMENT.sub(lambda comment: _COMPARED.sub(starred, comment[0]), text) if columns else text
+    pieces, done, at = [], 0, 0
+    while columns and (opening := search(_COMMENT, text, at)):
+        start, closing = opening.start(), "*/" if opening[0] == "/*" else "\n"
+        at = len(text) if (end := text.find(closing, opening.end())) < 0 else end + len(closing.strip())
+        for comparison in finditer(_COMPARED, text[start:at]):
+            if comparison[2].lower() in columns:
+                pieces += [text[done : start + comparison.end(1)], "'***'"]
+                done = start + comparison.end()
+    return "".join([*pieces, text[done:]]) if pieces else text
 
 
 def _is_name(quoted: str, text: str) -> bool:
     """Constraints, tables and columns are named by one word in lower case, which mostly begins with the table's."""
+    if len(text) > 2 * _NAMED_WITHIN:
+        text = f"{text[:_NAMED_WITHIN]} {text[-_NAMED_WITHIN:]}"
     words = set(re.findall(r"[^\W_]+", text.lower()))
     first, *rest = re.split(r"[_.]", quoted)
     return first in words and (len(first) > 2 or words.issuperset(rest))

@@ -1,22 +1,101 @@
 """Ways to do much work without holding the event loop, for which every other session waits.
 
 Work that can be cut is done in slices, with a turn of the loop between them. Work that cannot goes to a thread. A
-thread helps only while it runs Python: a call into C that keeps the interpreter's lock stalls the loop all the same.
+thread helps only while it runs Python: a call into C that keeps the interpreter's lock stalls the loop all the same,
+so `scanning` has ways to give a long text to `re` in parts.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
+from itertools import islice
+from time import perf_counter
 from typing import TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
-_LARGE = 16 << 10
+LARGE = 16 << 10
 _AT_ONCE = 100
+_SLICE_SECONDS = 0.004
+# Each busy thread competes with the loop for the interpreter's lock, so one user gets few.
+_THREADS_A_USER = 2
+_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+_deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+
+
+class UserThreads:
+    """A pool of threads for each user, whose long work then waits behind nobody else's. It ends with their tasks."""
+
+    def __init__(self) -> None:
+        self._pools: WeakValueDictionary[str, ThreadPoolExecutor] = WeakValueDictionary()
+
+    def assign(self, user: str) -> None:
+        """From here on, the current task and those that it starts work for this user."""
+        _pool.set(self._pools.setdefault(user, ThreadPoolExecutor(_THREADS_A_USER, "user")))
+
+
+async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
+    """Calls `work` in a thread of the user for whom this task works."""
+    return await asyncio.get_running_loop().run_in_executor(_pool.get(), work, *args)
 
 
 async def offload(size: int, work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work`, in a thread if the `size` bytes that it works on are many."""
-    return await asyncio.to_thread(work, *args) if size > _LARGE else work(*args)
+    return await in_thread(work, *args) if size > LARGE else work(*args)
+
+
+class _Overdue(BaseException):
+    """The end of an attempt on the loop. The work's own handlers of errors must not catch it."""
+
+
+async def offload_if_slow(work: Callable[[], T], size: int = 0) -> T:
+    """For work that a small `size` does not make short. At a late `checkpoint`, it starts again in a thread."""
+    if size > LARGE:
+        return await in_thread(work)
+    token = _deadline.set(perf_counter() + _SLICE_SECONDS)
+    try:
+        return work()
+    except _Overdue:
+        pass
+    finally:
+        _deadline.reset(token)
+    return await in_thread(work)
+
+
+def checkpoint(size: int = 0) -> None:
+    """Marks a place at which `offload_if_slow` may abandon the work. `size` is that of a step which is about to run."""
+    deadline = _deadline.get()
+    if deadline is not None and (size > LARGE or perf_counter() > deadline):
+        raise _Overdue
+
+
+class Pacer:
+    """The pace of a task that handles many small things, which are all ready, one after another."""
+
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        """Call it when the task has waited for something."""
+        self._left, self._until = _AT_ONCE, perf_counter() + _SLICE_SECONDS
+
+    def is_due(self) -> bool:
+        """Counts one thing, and returns whether the task should `pause` before it."""
+        self._left -= 1
+        return self._left < 0 or perf_counter() > self._until
+
+    async def pause(self) -> None:
+        await asyncio.sleep(0)
+        self.restart()
+
+
+def batches(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
+    """Some items at a time, so that no call into C is given them all."""
+    rest = iter(items)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:

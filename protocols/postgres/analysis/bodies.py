@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from protocols.postgres.analysis import statements
-from protocols.postgres.analysis.parsing import split
+from protocols.postgres.analysis.parsing import parse
 from protocols.postgres.analysis.queries import QueryTranslator
 from protocols.postgres.analysis.tree import Node, literal, names, unwrap
 from protocols.sql import ir
@@ -21,7 +21,7 @@ class Unreadable(Exception):
 
 
 def parsed(text: str) -> Node:
-    found = split(text)
+    found = parse(text)
     if len(found) != 1 or found[0].error:
         raise Unreadable("it cannot be parsed")
     return found[0].tree

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from protocols.contract import FieldMasks, RoughType
@@ -13,7 +13,7 @@ from protocols.postgres.analysis import lookups, routines
 from protocols.postgres.analysis.definitions import written_type
 from protocols.postgres.analysis.functions import SAFE, Candidate, judge
 from protocols.postgres.analysis.lookups import Fact
-from protocols.postgres.analysis.parsing import split
+from protocols.postgres.analysis.parsing import parse
 from protocols.postgres.analysis.queries import QueryTranslator
 from protocols.postgres.analysis.routines import Naming
 from protocols.postgres.analysis.search_path import BodyCatalogue, path_of
@@ -131,6 +131,9 @@ class StatementCatalogue(LazyCatalogue):
         return lookups.quick_check(self.basis, self._family), unwatched
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
+        return await self.run(partial(self._follow, script, fields))
+
+    def _follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         lineage = follow(script, self, fields)
         if (lineage.doubt or self.calls_routines) and self._cache and self.is_complete() and not self.met_user_objects:
             # Operators and casts for the database's own types cannot apply where no such type is in play.
@@ -393,7 +396,7 @@ def _built(detail: Mapping[str, Any], parents: Sequence[Relation]) -> Relation:
 
 
 def _query(sql: str) -> ir.Query:
-    statements = split(sql)
+    statements = parse(sql)
     if len(statements) == 1 and not statements[0].error:
         return QueryTranslator().query(statements[0].tree)
     return ir.Query(ir.Values(((ir.Doubt("the definition of a view or a generated column cannot be read"),),)))

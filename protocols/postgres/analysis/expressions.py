@@ -253,7 +253,8 @@ class ExpressionTranslator(ABC):
 
     def _effects(self, function: str, arguments: list[Node]) -> tuple[ir.Step, ...] | None:
         """The effects of a built-in function that changes something or reads a large object. Otherwise None."""
-        first, second = (self._string(node) for node in [*arguments, {}, {}][:2])
+        given_names = arguments if function in ("set_config", "pg_notify") else []
+        first, second = (self._string(node) for node in [*given_names, {}, {}][:2])
         if function in ("nextval", "setval"):
             given = [*arguments, {}][0]
             if (cast := _cast_of(given)) and cast.name[-1] == "regclass":
@@ -318,7 +319,7 @@ def _cast_of(node: Node) -> ir.Callee | None:
 
 
 def _keys(operator: str, node: Node) -> tuple[str, ...]:
-    key = _key(node)
+    key = _key(node) if operator in ("->", "->>", "#>", "#>>") else None
     if key is not None and operator in ("->", "->>"):
         return (key,)
     if key is not None and operator in ("#>", "#>>") and _PATH.fullmatch(key):

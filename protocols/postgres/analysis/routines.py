@@ -6,7 +6,7 @@ from typing import Any
 
 from protocols.postgres.analysis import bodies, settings
 from protocols.postgres.analysis.bodies import Unreadable
-from protocols.postgres.analysis.parsing import split
+from protocols.postgres.analysis.parsing import parse
 from protocols.postgres.analysis.plpgsql import PlpgsqlReader
 from protocols.postgres.analysis.tree import Node, is_off, literal, names, unwrap
 from protocols.sql import ir
@@ -137,7 +137,7 @@ def _sql(atomic: Node | None, source: str, builder: ProgramBuilder, results: tup
     elif atomic:
         trees = [each for part in atomic["List"]["items"] if part for each in part["List"].get("items", ())]
     else:
-        found = split(source)
+        found = parse(source)
         if any(each.error for each in found):
             raise Unreadable("it cannot be parsed")
         trees = [each.tree for each in found]

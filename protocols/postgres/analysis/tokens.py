@@ -4,6 +4,9 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from protocols.sql.collapsing import Replacement
+from protocols.transport.scanning import WINDOW, finditer, run_end
+
 MAX_TOKENS = 200_000
 # The parser's C code recurses once for each level, unchecked, and overflows the stack some way past twice this.
 _SAFE_DEPTH = 10_000
@@ -12,7 +15,7 @@ _CONTINUED = rb"'(?:[ \t\f\v]|--[^\n\r]*+)*+[\n\r](?:\s|--[^\n\r]*+)*+'"
 _TOKEN = re.compile(
     rb"(?P<space>\s++|--[^\n\r]*+)"
     rb"|(?P<string>[eE]'(?:[^'\\]++|\\.?|''|" + _CONTINUED + rb")*+'?"
-    rb"|(?:[bBxXnN]|[uU]&)?'(?:[^']++|''|" + _CONTINUED + rb")*+'?)"
+    rb"|(?:[bBxX]|[uU]&)?'(?:[^']++|''|" + _CONTINUED + rb")*+'?)"
     rb'|(?P<word>[A-Za-z_\x80-\xff][\w$\x80-\xff]*+|"[^"]*+"?|\$\d++)'
     rb"|(?P<number>0[xXoObB][0-9a-fA-F_]++|(?:\d[\d_]*+(?:\.(?!\.)[\d_]*+)?|\.\d[\d_]*+)(?:[eE][-+]?\d++)?)"
     rb"|(?P<dollar>\$(?:[A-Za-z_\x80-\xff][\w\x80-\xff]*+)?\$)"
@@ -23,23 +26,41 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(r"\\([^0-9xuU])|''", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _COMMENT = re.compile(rb"/\*|\*/")
+_CONTINUATION = re.compile(_CONTINUED)
+_PLAIN_TEXT, _ESCAPED_TEXT = re.compile(rb"(?:[^']++|'')*+"), re.compile(rb"(?:[^'\\]++|\\.|'')*+", re.DOTALL)
+_LINE = re.compile(rb"[^\n\r]*+")
 
 
-def scan(text: bytes) -> Iterator[tuple[str, int, int]]:
-    at = 0
-    while match := _TOKEN.match(text, at):
+def scan(text: bytes, at: int = 0) -> Iterator[tuple[str, int, int]]:
+    while match := _TOKEN.match(text, at, limit := at + WINDOW):
         kind, start, at = match.lastgroup or "", at, match.end()
+        if limit < len(text):
+            # The token may go on past the window.
+            if kind == "string":
+                at = _string_end(text, start)
+            elif kind == "space":
+                at = run_end(_LINE, text, at) if text.startswith(b"--", start) else at
+            else:
+                match = _TOKEN.match(text, start) or match
+                kind, at = match.lastgroup or "", match.end()
         if kind == "dollar":
             close = text.find(match[0], at)
             kind, at = "string", len(text) if close < 0 else close + len(match[0])
         elif kind == "comment":
             depth, at = 0, len(text)
-            for mark in _COMMENT.finditer(text, start):
+            for mark in finditer(_COMMENT, text, start):
                 depth += 1 if mark[0] == b"/*" else -1
                 if not depth:
                     at = mark.end()
                     break
         yield kind, start, at
+
+
+def _string_end(text: bytes, start: int) -> int:
+    inside, at = _ESCAPED_TEXT if text[start] in b"eE" else _PLAIN_TEXT, text.index(b"'", start) + 1
+    while continued := _CONTINUATION.match(text, at := run_end(inside, text, at)):
+        at = continued.end()
+    return min(at + 1, len(text))
 
 
 @dataclass
@@ -97,19 +118,26 @@ def starred(text: str, places: Collection[int] | None, *, strings: bool = False)
     if places is not None and not places and not strings:
         return text
     data = text.encode(errors="replace")
-    pieces: list[bytes] = []
-    done, due = 0, False
+    pieces, done = [], 0
+    for start, end, new in stars(data, places, strings=strings):
+        pieces += [data[done:start].decode(errors="replace"), new]
+        done = end
+    return "".join([*pieces, data[done:].decode(errors="replace")])
+
+
+def stars(data: bytes, places: Collection[int] | None, *, strings: bool = False) -> Iterator[Replacement]:
+    """What `starred` replaces."""
+    due = False
     for count, (kind, start, end) in enumerate(scan(data)):
         if count > 2 * MAX_TOKENS:
-            return b"".join([*pieces, data[done:start], b"..."]).decode(errors="replace")
+            yield start, len(data), "..."
+            return
         # A negative number's place is that of its sign.
         due = due or places is None or start in places
         if kind in ("string", "number"):
             if due or (strings and kind == "string"):
-                pieces += [data[done:start], b"'***'" if kind == "string" else b"***"]
-                done = end
+                yield start, end, "'***'" if kind == "string" else "***"
             due = False
-    return b"".join([*pieces, data[done:]]).decode(errors="replace")
 
 
 def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
@@ -125,11 +153,16 @@ def literals(text: str, places: Collection[int] | None) -> dict[int, str]:
     return found
 
 
+def value_of(written: str) -> bytes:
+    """The value of a string or a number that is given with one character for each of its bytes."""
+    return (written if written[0].isdigit() else _unquoted(written)).encode("latin-1")
+
+
 def _unquoted(string: str) -> str:
     """Returns a string literal's text. Numeric escapes are left as they are."""
     if string[0] == "$":
         return string.split("$", 2)[2].rsplit("$", 2)[0]
     prefix, _, inner = string[:-1].partition("'")
-    if prefix not in ("e", "E"):
+    if prefix not in ("e", "E") or "\\" not in inner:
         return inner.replace("''", "'")
     return _ESCAPE.sub(lambda found: _CONTROLS.get(found[1], found[1]) if found[1] else "'", inner)

@@ -61,3 +61,13 @@ def unread_constants(node: object) -> Iterator[int]:
     elif isinstance(node, dict | list):
         for each in node.values() if isinstance(node, dict) else node:
             yield from unread_constants(each)
+
+
+def read_constants(node: object) -> Iterator[int]:
+    """Yields the locations of the constants whose values `literal` has read."""
+    if isinstance(node, dict) and "A_Const" in node:
+        if "read" in node["A_Const"]:
+            yield node["A_Const"].get("location", 0)
+    elif isinstance(node, dict | list):
+        for each in node.values() if isinstance(node, dict) else node:
+            yield from read_constants(each)

@@ -10,6 +10,7 @@ from protocols.sql.detection.result import Detection
 from protocols.sql.detection.rules import DetectedRules
 from protocols.sql.detection.samples import Sampler
 from protocols.sql.detection.tables import Allowance, Copies, KnownTables
+from protocols.transport.pacing import offload
 
 C = TypeVar("C", bound=LazyCatalogue)
 
@@ -49,7 +50,9 @@ class ColumnDetector:
         async def attempt() -> tuple[Detection, C]:
             generation = self.known.generation
             detection, used = await catalogue().settle(follow)
-            return replace(detection or by_words(text, judge), generation=generation, stored=self.known.stored), used
+            if detection is None:
+                detection = await offload(len(text), by_words, text, judge)
+            return replace(detection, generation=generation, stored=self.known.stored), used
 
         first = await attempt()
         return await attempt() if await self.is_outdated(first[0]) else first

@@ -13,6 +13,7 @@ from protocols.sql.queries import QueryEvaluator
 from protocols.sql.schema import Catalogue
 from protocols.sql.scope import Scope, Shape, mix, side_by_side
 from protocols.sql.values import Value, column_of
+from protocols.transport.scanning import finditer
 
 _WORD = re.compile(r"[^\W\d]\w*")
 _MOST_WORDS = 2000
@@ -66,7 +67,11 @@ def by_words(text: str, judge: ColumnJudge, columns: Sequence[Column] = ()) -> D
 
     `columns` are those of the tables that it seems to use.
     """
-    words = list(dict.fromkeys(_WORD.findall(text)))[:_MOST_WORDS]
+    words: dict[str, None] = {}
+    for found in finditer(_WORD, text):
+        if len(words) == _MOST_WORDS:
+            break
+        words[found[0]] = None
     # Any word may be the name of a table about people.
     owners = [word for word in words if judge.key((word,), "name")][:1]
     labelled = {word: judge.key(owners, word) for word in words}
