@@ -1,5 +1,6 @@
 """JSON and text bodies, in either direction: masked, counted, and recorded up to the target's limit."""
 
+import asyncio
 import codecs
 import hashlib
 from collections import Counter
@@ -13,10 +14,12 @@ from bastion.masking import Masker, MaskingStream
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.json_stream import JsonStream
+from bastion.masking.json_writer import Groups, by_name
 from bastion.masking.rows import MOST_PER_PERSON
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
+from protocols.transport.pacing import joined
 
 
 class BodyResult:
@@ -147,23 +150,38 @@ class JsonFilter(_Filter):
         self._named = self._nameless = 0
 
     async def feed(self, data: bytes, *, last: bool = False) -> bytes:
+        shown, ending = [], b"\n" if data else b""
         with self._checks.fail_closed():
-            piece = self._stream.feed(data, last=last)
-            if not self._outward:
-                self._checks.fingerprints.document(piece)
+            pieces = self._stream.pieces(data, last=last)
+        while True:
+            with self._checks.fail_closed():
+                piece = next(pieces)
+                if not self._outward:
+                    self._checks.fingerprints.document(piece)
+            if piece.stored:
+                ending = b"" if piece.stored.endswith(b"\n") else b"\n"
+            ends = last and piece.is_last
+            await self._pass(piece, ending if ends else b"", ends)
+            shown.append(piece.shown)
+            if piece.is_last:
+                return await joined(shown)
+            await asyncio.sleep(0)
+
+    async def _pass(self, piece: JsonPiece, ending: bytes, last: bool) -> None:
         counts: dict[frozenset[str], int] = {}
 
         def records(kinds: frozenset[str]) -> int:
             return counts[kinds] if kinds in counts else counts.setdefault(kinds, self._records(piece, kinds))
 
-        found = piece.counts
+        groups = by_name(piece.found)
+        found = Counter({kind: len(texts) for kind, (_, texts) in groups.items()})
+        if piece.double_counted:
+            found -= Counter(piece.double_counted)
         if not self._outward:
             await self._result.admit(records, found)
         with self._checks.fail_closed():
-            ending = b"\n" if last and not piece.stored.endswith(b"\n") and (data or piece.stored) else b""
             self._keep(piece.stored + ending, found, last)
-            self._attribute(piece, last)
-        return piece.shown
+            self._attribute(groups, by_name(piece.subjects), last)
 
     def release(self) -> bytes:
         return b""
@@ -182,12 +200,12 @@ class JsonFilter(_Filter):
         self._latest[kinds] = current, values
         return count
 
-    def _attribute(self, piece: JsonPiece, last: bool) -> None:
-        named = [*piece.subjects, *(each for each in piece.found if each[1] in IDENTIFYING)]
-        for name in {name for _, name, _ in named}:
-            self._checks.subjects.add(self._how, name, (value for _, other, value in named if other == name))
-        known = {self._named, *(record for record, _, _ in named)}
-        personal = {self._nameless, *(record for record, kind, _ in piece.found if attribution.is_nameless([kind]))}
+    def _attribute(self, found: Groups, subjects: Groups, last: bool) -> None:
+        known, personal = {self._named}, {self._nameless}
+        for name, (records, texts) in (*subjects.items(), *(each for each in found.items() if each[0] in IDENTIFYING)):
+            self._checks.subjects.add(self._how, name, texts)
+            known.update(records)
+        personal.update(*(records for kind, (records, _) in found.items() if attribution.is_nameless([kind])))
         # The latest record may still turn out to name someone.
         latest, nameless = max(known | personal), personal - known - {0}
         self._named, self._nameless = max(known), latest if latest in nameless and not last else 0

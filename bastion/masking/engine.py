@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from itertools import chain
@@ -86,6 +86,20 @@ class Masker:
         if counts is not None:
             counts.update(tracker.counts)
         return sorted((start, end, kind) for kind, spans in tracker.taken.items() for start, end in _distinct(spans))
+
+    def find_in_slices(self, slices: Iterable[bytes]) -> Iterator[list[Found]]:
+        """What `find` gives for a long text, in order: a list after each slice, and one more after the last."""
+        if not self._sources:
+            return
+        tracker, given = self._tracker(terminal=False), 0
+        for data, final in chain(((each, False) for each in slices), [(b"", True)]):
+            tracker.read(data, lambda: None, final=final)
+            found = sorted((*span, kind) for kind, spans in tracker.taken.items() for span in _distinct(spans))
+            certain = tracker.end if final else tracker.certain(tracker.kinds)
+            # A value that ends past what is certain may yet be merged with another.
+            limit = max(given, min([certain, *(start for start, end, _ in found if end > certain)]))
+            yield [each for each in found if given <= each[0] < limit]
+            tracker.forget(given := limit)
 
     def apply(self, data: bytes, found: Sequence[Found]) -> bytes:
         """Masks each value that is not revealed, in its kind's style. Overlapping values of two kinds are redacted."""

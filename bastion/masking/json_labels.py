@@ -1,7 +1,9 @@
 """What the labels say of a value in a JSON document, by its key, the key above it and the other keys of its object."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from bastion.masking.json_paths import KeyPath
 from bastion.masking.labels import Strength, is_about_people
@@ -15,17 +17,18 @@ from bastion.masking.layouts.shapes import Evidence
 _LOOKAHEAD = 4096
 # Such a key does not say what its value is, but the string before it may: {"type": "phone", "value": ...}.
 GENERIC_KEYS = frozenset((b"value", b"number", b"text", b"data", b"valor", b"numero"))
+_WORDS = re.compile(rb"[A-Za-z_ \x80-\xff-]+")
+_ID = re.compile(rb"(?i:(?:\A|[^a-z])ids?)\Z|[a-z](?:Id|ID)s?\Z")
 
 
-@dataclass(slots=True)
-class Container:
+class Container(Protocol):
     """An object or an array, as far as it has been read."""
 
-    path: KeyPath
     is_object: bool
-    is_closed: bool = False
+    is_closed: bool
     # Its first key that only a person's record has, and that key's end as an offset in the stream.
-    personal: tuple[str, int] | None = None
+    personal_key: bytes | None
+    personal_end: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +63,19 @@ def _is_among_people(place: Place) -> bool:
     owner, record, limit = place.path.parent_key.decode(errors="replace"), place.container, place.end + _LOOKAHEAD
     if is_about_people(owner):
         return True
-    if record and record.personal:
-        return record.personal[1] <= limit and is_about_people(owner, [record.personal[0]])
+    if record and record.personal_key is not None:
+        return record.personal_end <= limit and is_about_people(owner, [record.personal_key.decode(errors="replace")])
     if record and not record.is_closed and place.reached is not None and place.reached < limit:
         raise Undecided
     return False
+
+
+def keywords(path: KeyPath, hint: bytes) -> bytes:
+    """What the detectors read before a value, in which they look for its keyword."""
+    words = (path.parent_key[-64:], hint if path.key.lower() in GENERIC_KEYS else b"")
+    return b'%b"%b": "' % (b"".join(word + b" " for word in words if _WORDS.fullmatch(word)), path.key[-64:])
+
+
+def is_id(key: bytes, kind: str) -> bool:
+    """One id in ten would pass as a card. Under an id's key, a number can only be a CPF or what the key says."""
+    return kind != "cpf" and kind.encode() not in key.lower() and _ID.search(key) is not None

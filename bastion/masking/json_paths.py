@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
+from typing import Any
 
 from bastion.masking.labels import is_about_people
 from protocols.contract import Column, FieldMasks, JsonLayout
 
 # Past this many different paths in one answer, as in a map of ids, further ones are not cached.
 _REMEMBERED = 5000
+# A longer key is not matched against the masks, so what is under it is masked as any field might be.
+LONGEST_KEY = 4096
 _PLAIN_KEY = re.compile(rb"[A-Za-z_$][A-Za-z_.-]{0,24}")
 
 
@@ -29,11 +32,10 @@ class KeyPath:
         self.stand_in: bytes | None = None
         self.spared = False
         self.subject: str | None = None
-        self.children: dict[bytes, KeyPath] = {}
 
 
 class KeyPaths:
-    """The tree of the key paths met in one answer. Each is matched against the masks when it is first met."""
+    """The key paths met in one answer. Each is matched against the masks when it is first met."""
 
     def __init__(self, fields: FieldMasks, layout: JsonLayout) -> None:
         self.root = KeyPath(b"", ())
@@ -44,6 +46,8 @@ class KeyPaths:
         self._capacity = _REMEMBERED
         # Whether a masked field gives away nothing at all, not even its keys or that it is empty.
         self.strict = False
+        # For each masker, the root of the tree in which its streams look keys up.
+        self.states: dict[object, Any] = {}
 
     @classmethod
     def in_column(cls, column: Column, keys: Iterable[tuple[str, str]]) -> "KeyPaths":
@@ -53,8 +57,9 @@ class KeyPaths:
         paths.root.key, paths.has_fields, paths.strict = column.name.encode(errors="replace"), bool(paths._masked), True
         return paths
 
-    def child(self, parent: KeyPath, written: bytes, key: bytes) -> KeyPath:
+    def child(self, parent: KeyPath, key: bytes) -> KeyPath:
         """A key with dots in it is a path too. Everything under a masked path is masked."""
+        is_cut, key = len(key) > LONGEST_KEY, key[:LONGEST_KEY]
         parts, name = parent.parts, key.decode(errors="replace").lower()
         path = KeyPath(key, (*parts, *name.split(".")[:64]), parent.key)
         path.kinds, path.stand_in, path.spared = parent.kinds, parent.stand_in, parent.spared
@@ -68,12 +73,16 @@ class KeyPaths:
             path.kinds = path.kinds.union(
                 kind for tail, kind in self._masked if _fits((*parts, name)[-len(tail) :], tail)
             )
+        if is_cut:
+            path.kinds = path.kinds.union(kind for _, kind in self._masked)
         path.field = parent.field or (path.parts if path.kinds else ())
         path.subject = next((name for tail, name in self._subjects if _fits(path.parts[-len(tail) :], tail)), None)
-        if self._capacity:
-            self._capacity -= 1
-            parent.children[written] = path
         return path
+
+    def remembers(self, path: KeyPath) -> bool:
+        """Whether there is room to cache a path. A long one takes the room of several."""
+        self._capacity -= 1 + (len(path.key) + 8 * len(path.parts)) // 256
+        return self._capacity >= 0
 
 
 def _tails(field: str, scopes: Sequence[str]) -> list[tuple[str, ...]]:

@@ -1,8 +1,10 @@
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 
-@dataclass
+@dataclass(slots=True)
 class JsonPiece:
     """One piece of a `JsonStream`'s output, with what was found in it."""
 
@@ -20,7 +22,28 @@ class JsonPiece:
     faked: set[bytes] = field(default_factory=set)
     # The kinds in `found` that only repeat a value which is there under another kind.
     double_counted: list[str] = field(default_factory=list)
+    # About how many half microseconds it took to make.
+    work: int = field(default=0, compare=False)
+    # False if more pieces come of the same data.
+    is_last: bool = field(default=True, compare=False)
+
+    @classmethod
+    def joined(cls, pieces: Iterable["JsonPiece"]) -> "JsonPiece":
+        whole, *rest = pieces
+        for piece in rest:
+            whole.found += piece.found
+            whole.subjects += piece.subjects
+            whole.altered += piece.altered
+            whole.nulled |= piece.nulled
+            whole.faked |= piece.faked
+            whole.double_counted += piece.double_counted
+        if rest:
+            whole.is_last = True
+            whole.shown = b"".join(piece.shown for piece in (whole, *rest))
+            whole.stored = b"".join(piece.stored for piece in (whole, *rest))
+        return whole
 
     @property
     def counts(self) -> Counter[str]:
-        return Counter(kind for _, kind, _ in self.found) - Counter(self.double_counted)
+        counts = Counter(map(itemgetter(1), self.found))
+        return counts - Counter(self.double_counted) if self.double_counted else counts

@@ -104,3 +104,8 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
         yield item
         if not number % _AT_ONCE:
             await asyncio.sleep(0)
+
+
+async def joined(parts: list[bytes]) -> bytes:
+    """Joins many megabytes in a thread, which gives up the interpreter's lock while it copies."""
+    return await asyncio.to_thread(b"".join, parts) if sum(map(len, parts)) > 4 << 20 else b"".join(parts)

@@ -1,9 +1,13 @@
 """JSON that could not be masked in bounded memory, or whose keys cannot be told from its values."""
 
+import json
+
 import pytest
 
 from bastion.masking import Engine, MaskPlan, json_stream
 from bastion.masking.json_paths import KeyPaths
+from bastion.masking.json_piece import JsonPiece
+from bastion.masking.scanner import Scanner
 from protocols.contract import FieldMasks, JsonLayout, Malformed
 
 
@@ -25,3 +29,73 @@ def test_a_value_that_never_ends_is_not_held_for_ever(stream, monkeypatch):
 def test_a_colon_out_of_place_is_not_json(stream, text):
     with pytest.raises(Malformed, match="this is not JSON"):
         stream.feed(text, last=True)
+
+
+CPF = "529.982.247-25"
+STARS = "*" * len(CPF)
+
+
+def with_fields(style="redact"):
+    plan = MaskPlan(frozenset({"cpf"}), styles=frozenset({("name", style)}))
+    masker = Engine(plan).masker(plan)
+    return json_stream.JsonStream(masker, masker.redactor, KeyPaths(FieldMasks((("*.name", "name"),)), JsonLayout()))
+
+
+def shaped(cpf, name):
+    return {
+        "one string": [f"{cpf}, " * 4000],
+        "escapes": [f'"\U0001f600é\\\n{cpf} ' * 3000],
+        "a key": {f"{cpf} " * 4000: None},
+        "JSON in a string": [json.dumps([{"name": name, "note": cpf}] * 2000)],
+        "JSON in a string in a string": [json.dumps([json.dumps([{"name": name, "note": cpf}] * 2000)])],
+        "many strings": [cpf] * 4000,
+        "many masked": {"name": [name] * 40_000},
+        "many keys": {f"key {number}": cpf for number in range(2000)},
+    }
+
+
+@pytest.mark.parametrize("shape", shaped("", ""))
+def test_a_large_document_is_masked_in_small_steps(shape, monkeypatch):
+    stream, scanned = with_fields(), [0]
+    find = Scanner.find
+
+    def counted(scanner, text):
+        scanned[-1] += len(text)
+        return find(scanner, text)
+
+    monkeypatch.setattr(Scanner, "find", counted)
+    pieces = []
+    for piece in stream.pieces(json.dumps(shaped(CPF, "Ana")[shape]).encode(), last=True):
+        pieces.append(piece)
+        scanned.append(0)
+    whole = JsonPiece.joined(pieces)
+    assert json.loads(whole.shown) == json.loads(whole.stored) == shaped(STARS, "***")[shape]
+    assert whole.counts["cpf"] == json.dumps(shaped(CPF, "")[shape]).count(CPF)
+    assert max(scanned) < 40_000
+    assert max(len(piece.found) for piece in pieces[1:]) < 16_000
+
+
+@pytest.mark.parametrize("size", [777, 32 << 10])
+def test_a_long_string_is_masked_wherever_it_is_cut(size):
+    text = "".join(f'{"x" * (number % 50)} "\U0001f600\\ {CPF}\n' for number in range(2000))
+    stream, data = with_fields(), json.dumps({"a": text, "b": text.replace(CPF, ""), "name": text}).encode()
+    shown = b"".join(stream.feed(data[at : at + size]).shown for at in range(0, len(data), size))
+    assert json.loads(shown) == {"a": text.replace(CPF, STARS), "b": text.replace(CPF, ""), "name": "***"}
+    assert json.dumps(text.replace(CPF, "")).encode() in shown
+
+
+def test_a_field_too_long_for_its_style_is_redacted():
+    piece = with_fields("partial").feed(json.dumps([{"name": "a" * 8}, {"name": "a" * 70_000}]).encode(), last=True)
+    assert json.loads(piece.shown) == [{"name": "******aa"}, {"name": "***"}]
+
+
+@pytest.mark.parametrize("size", [5000, 50_000])
+def test_what_is_under_a_key_too_long_to_match_is_masked(size):
+    piece = with_fields().feed(json.dumps({"k" * size + ".name": "Ana", "city": "Recife"}).encode(), last=True)
+    assert list(json.loads(piece.shown).values()) == ["***", "Recife"]
+
+
+@pytest.mark.parametrize("around", [b"[%b]", rb'["{\"a\": %b, \"name\": \"Ana\"}"]'])
+def test_a_number_has_a_limit(around):
+    with pytest.raises(Malformed, match="a JSON number is longer than 256 KB"):
+        with_fields().feed(around % (b"1" * 300_000), last=True)
