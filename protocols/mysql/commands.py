@@ -1,5 +1,6 @@
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from protocols.contract import Action, Code, Malformed, Outcome, Refused, Session, WrittenBack
 from protocols.database.connection import DatabaseConnection
@@ -14,6 +15,7 @@ from protocols.mysql.name_locks import NameLocks
 from protocols.mysql.planning import Planner
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.read_only import ReadOnlyGuard
+from protocols.transport.pacing import offload, offload_if_slow
 from protocols.transport.streams import TunnelWaiter
 
 MAX_PREPARED = 16_382
@@ -121,6 +123,9 @@ class CommandLoop:
                     raise
                 await self._client.flush(errors.refusal_packet(refusal))
 
+    async def _first(self, sql: str, at: int = 0) -> tuple[Statement | None, int]:
+        return await offload_if_slow(partial(self._describer.first, sql, at))
+
     async def _describe(
         self, statement: Statement, context: ParseContext | None = None, *, repeatable: bool = False
     ) -> StatementAnalysis:
@@ -130,11 +135,9 @@ class CommandLoop:
     async def _begin(
         self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
     ) -> Execution:
-        waiter, action, self._warning = _HoldWatcher(self._client.stream), analysis.bound(values, sent), None
+        waiter, self._warning = _HoldWatcher(self._client.stream), None
         self._deleted &= bool(self._server.status & wire.IN_TRANSACTION)
-        if analysis.needs_write_check(self._session.view):
-            # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
-            action = analysis.with_writes(action, values, {})
+        action = await offload(analysis.work(values), self._action, analysis, values, sent)
         try:
             permit = await self._session.begin(action, waiter)
         except Refused as refusal:
@@ -146,6 +149,11 @@ class CommandLoop:
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
         return Execution(self._context, analysis, permit, binary=bool(sent))
+
+    def _action(self, analysis: StatementAnalysis, values: Sequence[bytes | None], sent: Sequence[bytes]) -> Action:
+        action = analysis.bound(values, sent)
+        # Even a DELETE in a transaction is final before a dump, whose LOCK TABLES commits it.
+        return analysis.with_writes(action, values, {}) if analysis.needs_write_check(self._session.view) else action
 
     async def _undo_deletes(self, refusal: Refused) -> Refused:
         """Rolls back deletions if the rows' rewrite is refused, or a client that commits anyway would lose them."""
@@ -161,13 +169,13 @@ class CommandLoop:
             await self._run(statement, False)
             return
         sql = payload[1:].decode(errors="surrogateescape")
-        statement, at = self._describer.first(sql)
+        statement, at = await self._first(sql)
         if statement is None:
             # The server answers an empty query with an error, and a comment alone with OK.
             await self._server.command(b"\3/**/" if sql.strip("; \t\r\n") else b"\3")
             await self._client.flush(await self._server.read())
         while statement:
-            more = self._describer.first(sql, at)[0] is not None
+            more = (await self._first(sql, at))[0] is not None
             if more and not self.multi_statements:
                 raise Refused(Code.SYNTAX, "this connection did not ask to send several statements at once")
             if statement.blind_kill:
@@ -179,7 +187,7 @@ class CommandLoop:
             elif not await self._run(statement, more):
                 return
             # What has just run may have changed how the rest is read.
-            statement, at = self._describer.first(sql, at) if more else (None, at)
+            statement, at = await self._first(sql, at) if more else (None, at)
             if more and statement is None:
                 await self._client.flush(self._ok())
 
@@ -263,8 +271,8 @@ class CommandLoop:
 
     async def _prepare(self, payload: bytes) -> None:
         sql, session, server = payload[1:].decode(errors="surrogateescape"), self._session, self._server
-        statement, at = self._describer.first(sql)
-        if statement is None or statement.kill or statement.blind_kill or self._describer.first(sql, at)[0]:
+        statement, at = await self._first(sql)
+        if statement is None or statement.kill or statement.blind_kill or (await self._first(sql, at))[0]:
             raise Refused(Code.SYNTAX, "exactly one statement can be prepared, and not KILL")
         if len(self._prepared) >= MAX_PREPARED or self._kept + len(sql) > MAX_KEPT:
             raise session.refuse(
@@ -316,7 +324,10 @@ class CommandLoop:
         """Returns whether the execution was void."""
         analysis = await self._describe(prepared.statement, prepared.context, repeatable=repeatable)
         self._kept -= prepared.size - len(prepared.statement.text)
-        commands, values = prepared.call(payload, writes=analysis.changes_rows or analysis.writes_and_answers)
+        call = partial(prepared.call, payload, writes=analysis.changes_rows or analysis.writes_and_answers)
+        # Closing a cursor logs its end, which only the loop may do.
+        prepared.close_cursor()
+        commands, values = await offload(4 * len(payload), call)
         # The commands are given without the statement's id, which differs between two tries.
         execution = await self._begin(analysis, values, [command[5:] for command in commands])
         await execution.run(commands, local_file=prepared.statement.local_file)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -16,19 +16,22 @@ from protocols.mysql.analysis.elements import STRICT_MODES
 from protocols.mysql.analysis.facts import FactReader, Show
 from protocols.mysql.analysis.relations import confusable
 from protocols.mysql.analysis.statements import Translation
-from protocols.mysql.analysis.tokens import Dialect, Token
+from protocols.mysql.analysis.tokens import MAX_TOKENS, Dialect, Token
 from protocols.mysql.detecting import SessionDetector
 from protocols.sql import ir
 from protocols.sql.analysis import Analysis, must_hide_literals, with_detection, with_unread_routines
 from protocols.sql.catalogue import Ask
+from protocols.sql.collapsing import SHORTEST, Collapsed
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
 from protocols.sql.plans import LONGEST_PLANNED, Plan
 from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
+from protocols.sql.stored import LazyCells, Literals
 from protocols.transport.copying import fast_replace
+from protocols.transport.pacing import checkpoint, in_thread
+from protocols.transport.scanning import search
 
-MAX_TOKENS = 1_000_000
 _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
@@ -39,6 +42,7 @@ _WITHOUT_ROWS = re.compile(
     r"|UNLOCK|USE|XA"
 )
 _SET_STATEMENT = re.compile(r"\bstatement\b.*\bfor\b", re.IGNORECASE | re.DOTALL)
+_CHARACTER = re.compile(r"(?<=character )\d+$")
 _TRANSACTIONAL = re.compile(r"innodb|rocksdb|ndbcluster", re.IGNORECASE)
 _LOST = "an earlier statement may have changed how the server reads this one; reconnect"
 
@@ -207,6 +211,7 @@ class Describer:
         found = tokens.bounds(sql, at, dialect)
         if found is None:
             return None, len(sql)
+        checkpoint(found[1] - found[0])
         text = sql[found[0] : found[1]]
         acted_on = (each for each in tokens.scan(text, dialect) if each.kind not in ("mark", "skipped"))
         head = TokenCursor(statements.significant(list(islice(acted_on, 16))), dialect)
@@ -226,8 +231,9 @@ class Describer:
         requires_analysis: bool,
         masked: bool,
         context: ParseContext | None = None,
+        whole: bool = False,
     ) -> StatementAnalysis:
-        """`context` is for a prepared statement, and is the one that it was prepared in."""
+        """`context` is the one that a prepared statement was prepared in. With `whole`, no item is left out."""
         current = self.context()
         now = context or current
         # The server may read a prepared statement again, in the character set of that moment.
@@ -235,7 +241,10 @@ class Describer:
         if context and not current.dialect.modes & STRICT_MODES:
             now = replace(now, dialect=replace(now.dialect, modes=now.dialect.modes - STRICT_MODES))
         inline, self._warm = self._warm and len(statement.text) <= _ON_THE_LOOP, True
-        found, translation = await compute(inline, partial(_translate, statement, now.dialect, dict(self._known)))
+        is_long = len(statement.text) > SHORTEST and not whole
+        collapsed = await in_thread(tokens.collapse, statement.text, now.dialect) if is_long else None
+        translate = partial(_translate, statement, collapsed, now.dialect, dict(self._known))
+        found, translation = await compute(inline, translate)
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
         hold = self._hold if fields.masked else None
         catalogue = StatementCatalogue(
@@ -245,6 +254,10 @@ class Describer:
         if lineage.doubt and fields.reads_all:
             catalogue.state = replace(state, vouched=(*fields.harmless, OWN_ROUTINES))
             lineage = with_unread_routines(lineage, (await catalogue.resolve(translation.script, fields))[0])
+        if collapsed is not None and await in_thread(collapsed.has_decided, lineage, translation.notes.read):
+            return await self.describe(
+                statement, fields, requires_analysis=requires_analysis, masked=masked, context=context, whole=True
+            )
         if requires_analysis:
             lineage = lineage.doubted(confusable(translation.notes, catalogue.columns))
             lineage = lineage.doubted(None if now.readable and current.readable else _LOST)
@@ -260,7 +273,9 @@ class Describer:
         if self._detector and fields.judge:
             detection, detected_in = await self._detector.detect(translation, statement.text, fields, catalogue)
         lineage = with_detection(lineage, detection)
-        conclude = partial(_analysis, statement.text, found, translation, catalogue, lineage, fields, detection)
+        conclude = partial(
+            _analysis, statement.text, collapsed, found, translation, catalogue, lineage, fields, detection
+        )
         described = await compute(catalogue.inline, conclude)
         self.may_send(described)
         workings = Workings(found, lineage, detected_in) if len(statement.text) <= LONGEST_PLANNED else None
@@ -338,11 +353,14 @@ def _any_of(columns: Sequence[Column]) -> Column:
     return Column(first.name, kinds, derived=True)
 
 
-def _translate(statement: Statement, dialect: Dialect, known: dict[str, str | None]) -> tuple[list[Token], Translation]:
-    found = list(islice(tokens.scan(statement.text, dialect), MAX_TOKENS + 1))
+def _translate(
+    statement: Statement, collapsed: Collapsed | None, dialect: Dialect, known: dict[str, str | None]
+) -> tuple[list[Token], Translation]:
+    text = collapsed.kept if collapsed else statement.text
+    found = list(islice(tokens.scan(text, dialect), MAX_TOKENS + 1))
     if len(found) > MAX_TOKENS:
         start = found[-1].start
-        found[-1] = Token("large", statement.text[start:], start)
+        found[-1] = Token("large", text[start:], start)
     return found, statements.translate([] if statement.kill else found, dialect, known)
 
 
@@ -361,6 +379,23 @@ def literals_in(found: Sequence[Token], dialect: Dialect, places: Collection[int
     return texts
 
 
+def _with_repeats(
+    collapsed: Collapsed, found: Sequence[Token], dialect: Dialect, places: Collection[int] | None
+) -> Mapping[int, str | LazyCells]:
+    return collapsed.with_repeats(literals_in(found, dialect, places), partial(_as_text, dialect))
+
+
+def _as_text(dialect: Dialect, written: str) -> bytes:
+    return tokens.value_of(dialect, written).decode(errors="replace").encode()
+
+
+def _in_whole(collapsed: Collapsed, found: Sequence[Token], lineage: Lineage) -> Lineage:
+    """Numbers the parameters, and the character that a doubt names, as in the whole statement."""
+    doubt = lineage.doubt and _CHARACTER.sub(lambda at: str(collapsed.origin(int(at[0]) - 1) + 1), lineage.doubt)
+    places = [each.start for each in found if each.kind == "parameter"]
+    return collapsed.with_parameters(replace(lineage, doubt=doubt), places)
+
+
 def _redefined(translation: Translation, catalogue: StatementCatalogue, lineage: Lineage) -> frozenset[str]:
     if any(isinstance(step, ir.Effect) and step.temporary for step in translation.script.steps):
         return frozenset()
@@ -376,6 +411,7 @@ def _redefined(translation: Translation, catalogue: StatementCatalogue, lineage:
 
 def _analysis(
     sql: str,
+    collapsed: Collapsed | None,
     found: list[Token],
     translation: Translation,
     catalogue: StatementCatalogue,
@@ -384,15 +420,25 @@ def _analysis(
     detection: Detection | None,
 ) -> StatementAnalysis:
     dialect, kind = translation.notes.dialect, translation.kind
-    secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(_SECRET.search(sql))
-    everything = must_hide_literals(sql, fields) and bool(lineage.doubt or lineage.leak)
+    secret = kind in ("CREATE", "ALTER", "GRANT", "SET", "CHANGE", "START", "CLONE") and bool(search(_SECRET, sql))
+    everything = bool(lineage.doubt or lineage.leak) and must_hide_literals(sql, fields)
     everything = everything or bool(detection and detection.hidden is None)
-    text = tokens.starred(sql, found, None if everything else lineage.hidden_places, secret=secret)
+    hidden = None if everything else lineage.hidden_places
+    needed = found if lineage.sought or lineage.stored or lineage.pending_edits else []
+    literals: Literals = partial(literals_in, needed, dialect)
+    if collapsed:
+        text, literals = (
+            collapsed.replaced(tokens.stars(found, hidden)),
+            partial(_with_repeats, collapsed, needed, dialect),
+        )
+        lineage = _in_whole(collapsed, found, lineage)
+    else:
+        text = tokens.starred(sql, found, hidden, secret=secret)
     analysis = StatementAnalysis.of(
         lineage,
         printable(text),
         printable(sql),
-        partial(literals_in, found if lineage.sought or lineage.stored or lineage.pending_edits else [], dialect),
+        literals,
         hide_all=everything or secret,
         translation=translation,
         catalogue=catalogue,

@@ -18,6 +18,8 @@ from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.following import by_words, moves_values
 from protocols.sql.detection.result import Detection
 from protocols.sql.detection.tables import LONGEST_UNCHECKED
+from protocols.transport.pacing import offload
+from protocols.transport.scanning import finditer, search
 
 _CACHED_STATEMENTS = 256
 _CACHED_LENGTH = 8_000
@@ -30,7 +32,7 @@ _WITH_ROWS = re.compile(
 )
 _DEFINING = re.compile(r"CREATE|ALTER|DROP|RENAME|CALL|EXECUTE")
 _SOURCE = re.compile(r"\b(?:from|join|update|into)\s++`?(\w++)`?(?:\.`?(\w++))?", re.IGNORECASE)
-_VARIABLE = re.compile(r"""(?<![\w@])@[`'"]?([\w$.]{1,64})""")
+_VARIABLE = re.compile(r"""@(?<![\w@]@)[`'"]?([\w$.]{1,64})""")
 _STATEMENT = re.compile(r"\b(?:prepare|execute)\s++`?([\w$]{1,64})", re.IGNORECASE)
 
 
@@ -57,12 +59,13 @@ class SessionDetector:
         """
         assert fields.judge
         script, stored = translation.script, self._detector.known.stored
-        names = _variables_in(text)
+        names = await offload(len(text), _variables_in, text)
         variables = frozenset(kind for name in names for kind in self._variables.get(name, ()))
         is_lost = any(isinstance(step, ir.Doubt) for step in script.steps) and script.query is None
         if is_lost and _WITH_ROWS.fullmatch(translation.kind):
-            text = " ".join((text, *(self._texts.get(name, "") for name in (*names, _statement_in(text)))))
-            script = _reading(text)
+            prepared = await offload(len(text), _statement_in, text)
+            text = " ".join((text, *(self._texts.get(name, "") for name in (*names, prepared))))
+            script = await offload(len(text), _reading, text)
         elif moves_values(script):
             is_lost = False
         else:
@@ -84,7 +87,9 @@ class SessionDetector:
             blind = partial(StatementCatalogue, reader, listed.state, listed.notes, None, listed.inline)
             detection, used = await self._detector.detect(script, text, fields, blind, variables)
         if is_lost:
-            detection = replace(by_words(text, fields.judge, detection.columns), stored=stored)
+            detection = replace(
+                await offload(len(text), by_words, text, fields.judge, detection.columns), stored=stored
+            )
         return detection, used
 
     async def is_current(self, detection: Detection, used: StatementCatalogue, *, checked: bool) -> bool:
@@ -128,12 +133,12 @@ class SessionDetector:
 
     def ran(self, translation: Translation, text: str, detection: Detection | None, ok: bool) -> None:
         self._detector.permitted(detection if ok else None)
-        names = _variables_in(text)
         escaped = detection.escaped if detection else frozenset()
+        names = _variables_in(text) if escaped or translation.kind in ("SET", "PREPARE") else []
         for name in names if escaped else ():
             # Which of a statement's variables was given which value is not followed.
             self._variables[name] = self._variables.get(name, frozenset()) | escaped
-        if translation.kind == "SET" and _SOURCE.search(text):
+        if translation.kind == "SET" and _SOURCE.search(text, 0, _CACHED_LENGTH):
             self._texts.update(dict.fromkeys(names, text[:_CACHED_LENGTH]))
         elif translation.kind == "PREPARE":
             parts = (text[:_CACHED_LENGTH], *(self._texts.get(name, "") for name in names[:1]))
@@ -146,14 +151,14 @@ class SessionDetector:
 
 
 def _variables_in(text: str) -> list[str]:
-    return list(dict.fromkeys(f"@{name.lower()}" for name in _VARIABLE.findall(text))) if "@" in text else []
+    return list(dict.fromkeys(f"@{found[1].lower()}" for found in finditer(_VARIABLE, text))) if "@" in text else []
 
 
 def _statement_in(text: str) -> str:
-    return found[1].lower() if (found := _STATEMENT.search(text)) else ""
+    return found[1].lower() if (found := search(_STATEMENT, text)) else ""
 
 
 def _reading(text: str) -> ir.Script:
     """A query of all the columns of the tables that a text seems to name."""
-    names = list(dict.fromkeys(tuple(filter(None, parts)) for parts in _SOURCE.findall(text)))[:_MOST_TABLES]
+    names = list(dict.fromkeys(tuple(filter(None, found.groups())) for found in finditer(_SOURCE, text)))[:_MOST_TABLES]
     return ir.Script(query=ir.Query(ir.Select((ir.STAR,), tuple(map(ir.Table, names)))))

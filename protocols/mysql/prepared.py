@@ -30,6 +30,9 @@ class PreparedStatement:
 
     def reset(self) -> None:
         self.long_data, self.overflowed = {}, False
+        self.close_cursor()
+
+    def close_cursor(self) -> None:
         if self.open:
             self.open.close()
         self.open = None

@@ -20,8 +20,6 @@ from protocols.transport.copying import fast_replace
 from protocols.transport.pacing import offload
 
 _TRIES = 4
-# What a byte of a statement, and a parameter beside its bytes, count for in deciding whether to use a thread.
-_WEIGHT, _A_PARAMETER = 4, 32
 _ALONE: Removals = {"drop": "empty"}
 _IN_A_TRANSACTION: Removals = {"drop": "delete", "empty": "delete"}
 _LATER = frozenset({"FetchStmt", "ExecuteStmt"})
@@ -111,8 +109,7 @@ class StatementBinder:
         if action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
             analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
-        size = _WEIGHT * len(statement.text) + sum(len(value or b"") + _A_PARAMETER for value, _, _ in parameters)
-        action = await offload(size, self._action, analysis, parameters)
+        action = await offload(analysis.work(value for value, _, _ in parameters), self._action, analysis, parameters)
         outward = statement.copy and not statement.copy.inward
         if statement.copy and outward and session.view.has_masks and not copy.is_readable(statement.copy.options):
             action = replace(action, leak="this COPY cannot be masked; use the text or csv format, in UTF8")

@@ -125,6 +125,11 @@ class Analysis:
         involved = self.detection.involved if self.detection else ()
         return without_values(message, involved, self.action.command or "") if involved else message
 
+    def work(self, values: Iterable[bytes | None]) -> int:
+        """The work of `bound` and `with_writes`, as a size for `offload`."""
+        scanned = len(self.action.command or "") if self.stored or self.pending_edits else 0
+        return 4 * scanned + sum(len(value or b"") + 32 for value in values)
+
     def bound(self, values: Cells, sent: Sequence[object]) -> Action:
         """The action of one execution. `values` are its parameters as text, and `sent` is exactly how they came."""
         action = self.action

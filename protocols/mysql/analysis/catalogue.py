@@ -1,6 +1,5 @@
 """What the names in one statement mean, and the check that this is still true."""
 
-import asyncio
 import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -28,6 +27,7 @@ from protocols.sql.schema import (
     is_vouched_for,
     not_harmless,
 )
+from protocols.transport.pacing import in_thread, offload_if_slow
 
 T = TypeVar("T")
 # It keeps these tables from being redefined through the bastion until the statement has run.
@@ -59,7 +59,7 @@ def tables_in(facts: Iterable[Fact]) -> list[str]:
 
 async def compute(inline: bool, job: Callable[[], T]) -> T:
     """Runs a job on the event loop, or in a thread if it may be long."""
-    return job() if inline else await asyncio.to_thread(job)
+    return job() if inline else await in_thread(job)
 
 
 @dataclass
@@ -92,11 +92,11 @@ class StatementCatalogue(LazyCatalogue):
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         self.fields = fields
-        lineage = await compute(self.inline, partial(follow, script, self, fields))
+        lineage = await self.run(partial(follow, script, self, fields))
         return lineage if self.facts is None else lineage.doubted(self._shadowing(self.notes, self.state.database))
 
     async def run(self, job: Callable[[], T]) -> T:
-        return await compute(self.inline, job)
+        return await (offload_if_slow(job) if self.inline else in_thread(job))
 
     def is_complete(self) -> bool:
         return not self.wanted

@@ -7,7 +7,12 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
+from protocols.sql.collapsing import Collapsed, Collapser, Replacement, spliced
+from protocols.transport.pacing import checkpoint
+from protocols.transport.scanning import WINDOW, finditer, run_end
+
 LITERALS = ("string", "number", "bits")
+MAX_TOKENS = 1_000_000
 
 _LETTER = r"[0-9A-Za-z_$\x80-\U0010ffff]"
 _COMMENTS = r"(?P<line>(?:\#|--(?=[\x00-\x20\x7f]|\Z))[^\n\x00]*+)|(?P<comment>/\*)"
@@ -19,6 +24,7 @@ _PROGRAM = re.compile(
     r"(CREATE|ALTER) (OR REPLACE )?(DEFINER = (\S* ){1,4}?)?(AGGREGATE )?(PROCEDURE|FUNCTION|TRIGGER|EVENT|PACKAGE) "
     r"|BEGIN NOT |(IF|CASE|LOOP|WHILE|REPEAT|FOR|DECLARE) |\S* : "
 )
+_LINE = re.compile(r"[^\n\x00]*+")
 _LOOPS = ("IF", "LOOP", "WHILE", "REPEAT", "FOR")
 
 
@@ -67,16 +73,21 @@ class Token(NamedTuple):
 
 
 @cache
+def _inside(mark: str, escapes: bool) -> re.Pattern[str]:
+    plain = rf"[^{mark}\\]++|\\." if escapes else f"[^{mark}]++"
+    return re.compile(f"(?:{plain}|{mark}{mark})*+", re.DOTALL)
+
+
+@cache
 def _pattern(backslashes: bool, ansi: bool, coarse: bool) -> re.Pattern[str]:
     def quoted(mark: str, escapes: bool) -> str:
-        inside = rf"[^{mark}\\]++|\\." if escapes else f"[^{mark}]++"
-        return f"{mark}(?:{inside}|{mark}{mark})*+{mark}"
+        return f"{mark}{_inside(mark, escapes).pattern}{mark}"
 
     string = quoted("'", backslashes) + ("" if ansi else "|" + quoted('"', backslashes))
     name = quoted("`", False) + ("|" + quoted('"', False) if ansi else "")
     unclosed = r"(?P<unclosed>['\"`].*)"
     if coarse:
-        run = rf"(?P<run>(?:[^'\"`;\#/*-]++|-(?!-)|{string}|{name})++)"
+        run = rf"(?P<run>(?:[^'\"`;\#/*-]++|-(?=[^-])|{string}|{name})++)"
         return re.compile(rf"(?P<space>[ \t-\r]++)|{_COMMENTS}|{run}|{unclosed}|(?P<sign>.)", re.DOTALL)
     return re.compile(
         rf"(?P<space>[ \t-\r]++)|(?P<string>[nN](?='){quoted(chr(39), backslashes)}|{string})|{_COMMENTS}"
@@ -91,12 +102,24 @@ def _pattern(backslashes: bool, ansi: bool, coarse: bool) -> re.Pattern[str]:
 
 def scan(text: str, dialect: Dialect, at: int = 0, *, coarse: bool = False) -> Iterator[Token]:
     """The tokens that the server acts on. With `coarse`, most of what is between two `;` is one `run`."""
-    pattern = _pattern("NO_BACKSLASH_ESCAPES" not in dialect.modes, "ANSI_QUOTES" in dialect.modes, coarse)
-    executing = False
-    while match := pattern.match(text, at):
-        kind, start, at, piece = match.lastgroup or "", at, match.end(), match[0]
+    backslashes, ansi = "NO_BACKSLASH_ESCAPES" not in dialect.modes, "ANSI_QUOTES" in dialect.modes
+    pattern, executing = _pattern(backslashes, ansi, coarse), False
+    while match := pattern.match(text, at, limit := at + WINDOW):
+        kind, start, at = match.lastgroup or "", at, match.end()
         if kind == "space":
             continue
+        # The token may go on past the window.
+        if limit < len(text) and kind != "run":
+            mark = text[start]
+            if kind == "line":
+                at = run_end(_LINE, text, at)
+            elif mark == "'" or (mark == '"' and not ansi):
+                at = run_end(_inside(mark, backslashes), text, start + 1) + 1
+                kind, at = ("string", at) if text[at - 1 : at] == mark else ("unclosed", len(text))
+            else:
+                match = pattern.match(text, start) or match
+                kind, at = match.lastgroup or "", match.end()
+        piece = text[start:at]
         if kind == "comment":
             kind, at = _comment(text, start, dialect)
             if executing or kind in ("odd", "skipped"):
@@ -167,9 +190,10 @@ def value(token: Token, dialect: Dialect) -> str:
         return token.text
     mark = token.text[-1]
     inside = token.text[token.text.index(mark) + 1 : -1]
-    if token.kind == "name" or "NO_BACKSLASH_ESCAPES" in dialect.modes:
+    if token.kind == "name" or "NO_BACKSLASH_ESCAPES" in dialect.modes or "\\" not in inside:
         return inside.replace(mark * 2, mark)
-    return re.sub(rf"(?s)\\(.)|{mark}{mark}", lambda m: _ESCAPES.get(m[1], m[1]) if m[1] else mark, inside)
+    escapes = finditer(re.compile(rf"(?s)\\(.)|{mark}{mark}"), inside)
+    return spliced(inside, ((*m.span(), _ESCAPES.get(m[1], m[1]) if m[1] else mark) for m in escapes))
 
 
 def data(token: Token, dialect: Dialect) -> bytes:
@@ -182,7 +206,12 @@ def data(token: Token, dialect: Dialect) -> bytes:
 
 def starred(text: str, tokens: Iterable[Token], places: Collection[int] | None, *, secret: bool = False) -> str:
     """Stars the literals at these places, or with None all that may be one; with `secret`, all but numbers too."""
-    pieces, done, due = [], 0, False
+    return spliced(text, stars(tokens, places, secret=secret))
+
+
+def stars(tokens: Iterable[Token], places: Collection[int] | None, *, secret: bool = False) -> Iterator[Replacement]:
+    """What `starred` replaces."""
+    due = False
     for token in tokens:
         kind = token.kind
         # Strings that follow one another are one.
@@ -190,9 +219,29 @@ def starred(text: str, tokens: Iterable[Token], places: Collection[int] | None, 
         # Another server would execute it, so nothing is known of its literals.
         unread = kind == "skipped" and "'" in token.text.replace('"', "'")
         if unread or (due and (kind in LITERALS or kind in ("odd", "skipped", "large"))):
-            pieces += [text[done : token.start], {"string": "'***'", "skipped": "/* *** */"}.get(kind, "***")]
-            done = token.end
-    return "".join([*pieces, text[done:]])
+            yield token.start, token.end, {"string": "'***'", "skipped": "/* *** */"}.get(kind, "***")
+
+
+def value_of(dialect: Dialect, written: str) -> bytes:
+    """As `data`, for the text of one literal."""
+    is_bits = written[0] in "xXbB" or written.startswith("0x")
+    return data(Token("bits" if is_bits else "number" if written[0].isdigit() else "string", written, 0), dialect)
+
+
+def collapse(text: str, dialect: Dialect) -> Collapsed | None:
+    """Nothing is left out after the first place at which servers could differ."""
+    backslashes, ansi = "NO_BACKSLASH_ESCAPES" not in dialect.modes, "ANSI_QUOTES" in dialect.modes
+    collapser, at = Collapser(text, mysql=True, backslashes=backslashes, ansi=ansi), 0
+    while at < len(text) and collapser.tokens <= MAX_TOKENS:
+        found, at = scan(text, dialect, at), len(text)
+        for token in found:
+            if token.kind in ("odd", "mark") or collapser.tokens > MAX_TOKENS:
+                break
+            after = token.end if token.kind == "skipped" else collapser.after(token.key.lower(), token.end, MAX_TOKENS)
+            if after != token.end:
+                at = after
+                break
+    return collapser.result(0, len(text))
 
 
 def bounds(sql: str, at: int, dialect: Dialect) -> tuple[int, int] | None:
@@ -200,6 +249,7 @@ def bounds(sql: str, at: int, dialect: Dialect) -> tuple[int, int] | None:
     # The server is sent one statement at a time, so a mistake here is a syntax error and no more.
     empty = True
     for token in scan(sql, dialect, at, coarse=True):
+        checkpoint()
         if token.key != ";":
             empty = False
         elif empty:
@@ -218,6 +268,7 @@ def _is_program(sql: str, at: int, dialect: Dialect) -> bool:
 def _program_end(sql: str, at: int, dialect: Dialect) -> int:
     depth, before = 0, ""
     for token in islice(scan(sql, dialect, at), _MAX_BODY):
+        checkpoint()
         key = token.key if before != "." else ""
         if (before == "END" and key in _LOOPS) or key == "BEGIN" or (key == "CASE" and before != "END"):
             depth += 1
