@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import chain, repeat
 
@@ -10,7 +10,8 @@ from protocols.postgres.cells import as_written, readable
 from protocols.postgres.describe import Describer
 from protocols.postgres.execution import Execution
 from protocols.postgres.internal_queries import InternalQueries
-from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
+from protocols.postgres.names import is_settled_when_bound
+from protocols.postgres.pending import SKIPPED, Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.postgres.read_only import ReadOnlyGuard
 from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.analysis import Removals
@@ -45,6 +46,12 @@ class PreparedStatement:
     analysis: StatementAnalysis | None = None
     # `ReadOnlyGuard.runs` when it was last parsed.
     parsed_after: int = 0
+    # The analysis under which it was last bound and checked, which is what the server has parsed it as.
+    checked: StatementAnalysis | None = None
+
+    def values(self, bind: wire.Bind) -> list[Parameter]:
+        types = chain(self.types, repeat(0))
+        return [(value, binary, kind) for (value, binary), kind in zip(bind.parameters, types, strict=False)]
 
 
 class StatementBinder:
@@ -57,6 +64,10 @@ class StatementBinder:
         self.read_only = ReadOnlyGuard(session, pending, self.internal)
         # The batch in which the client last bound a statement.
         self.bound_in = -1
+        # How many executions have begun.
+        self.executed = 0
+        # A statement that already has its permit, and is being sent again.
+        self.resumed: Attempt | None = None
         self._session = session
         self._pending = pending
         self._waiter = waiter
@@ -82,6 +93,8 @@ class StatementBinder:
         # A syntax error is best told by the server. FETCH and EXECUTE mean nothing yet.
         if not (view.requires_analysis and statement) or statement.error or not _LATER.isdisjoint(statement.tree):
             return False
+        if self.resumed:
+            return False
         analysis = await self._describe(statement)
         if analysis.is_forbidden_opaque(self._session.view):
             self._pending.finish(await self.permit(statement, known=analysis))
@@ -97,16 +110,46 @@ class StatementBinder:
         is_doubtful = by_name and self.read_only.runs > 0 and self._session.view.fields.reads_all
         return execution.analysis.action.kept_read_only or is_doubtful
 
+    def is_undoable(self, execution: Execution) -> bool:
+        """Whether a rule could withhold its rows, after it or its batch has written something."""
+        writes = not execution.analysis.action.read_only or self._pending.wrote_in == self._pending.batch
+        return writes and execution.permit.may_withhold and execution.analysis.columns != ()
+
+    @contextmanager
+    def resuming(self, attempt: Attempt) -> Iterator[None]:
+        """The first statement that is bound inside it takes this attempt's permit."""
+        self.resumed = attempt
+        yield
+        if self.resumed and attempt.execution:
+            self._pending.finish(attempt.execution, attempt.error or SKIPPED)
+        self.resumed = None
+
+    def _resume(self) -> Execution | None:
+        pending, attempt, self.resumed = self._pending, self.resumed, None
+        execution = attempt.execution if attempt else None
+        if execution and not execution.finished:
+            execution.batch, execution.sent = pending.batch, False
+            pending.open.add(execution)
+            if not execution.analysis.action.read_only:
+                pending.wrote_in = pending.batch
+        return execution
+
     async def _describe(self, statement: Statement) -> StatementAnalysis:
         view = self._session.view
         return await self.describer.describe(statement, view.fields, requires_analysis=view.requires_analysis)
 
     async def permit(
-        self, statement: Statement, parameters: Sequence[Parameter] = (), known: StatementAnalysis | None = None
+        self,
+        statement: Statement,
+        parameters: Sequence[Parameter] = (),
+        known: StatementAnalysis | None = None,
+        *,
+        fetched: bool = True,
     ) -> Execution:
+        """Without `fetched`, no later statement can fetch from its result."""
         session, analysis = self._session, known or await self._describe(statement)
         action = analysis.action
-        if action.result is None:
+        if fetched and action.result is None:
             # If this opens a cursor or a portal, each FETCH is described from this analysis.
             analysis = fast_replace(analysis, action=fast_replace(action, result=ResultHandle()))
         action = await offload(analysis.work(value for value, _, _ in parameters), self._action, analysis, parameters)
@@ -149,14 +192,15 @@ class StatementBinder:
     ) -> Execution:
         """Binds a statement and then checks the catalogue, which the server's locks keep unchanged from then on."""
         assert prepared.statement
-        pending, types = self._pending, chain(prepared.types, repeat(0))
-        values = [(value, binary, kind) for (value, binary), kind in zip(bind.parameters, types, strict=False)]
+        pending, values, prepared.checked = self._pending, prepared.values(bind), None
         if not self._session.view.requires_analysis:
             # A look-up for detected columns stays in the client's batch, so that a pooler keeps it on one connection.
             self.bound_in = pending.batch
         for _ in range(_TRIES):
             known, prepared.analysis = prepared.analysis, None
-            execution = await self.permit(prepared.statement, values, known)
+            if (execution := self._resume()) is None:
+                known = known or await self._describe(prepared.statement)
+                execution = await self.permit(prepared.statement, values, known)
             self.bound_in = pending.batch
             needs_check = execution.analysis.needs_check
             sent = PendingRequest(b"B", hidden=True, offset=entry.offset) if needs_check else entry
@@ -182,6 +226,8 @@ class StatementBinder:
             # unused name, which always succeeds, takes its turn, and its reply is replaced with BindComplete.
             closing = wire.close(b"P", self.internal.name if unchanged else bind.portal)
             if unchanged:
+                prepared.checked = known or execution.analysis
+                self._encode_check(execution)
                 entry.kind, entry.instead = b"C", None if entry.for_simple_query else wire.message(b"2")
                 entry.hidden |= entry.for_simple_query
                 pending.send(closing, entry)
@@ -190,10 +236,20 @@ class StatementBinder:
             pending.finish(execution, Outcome("failed", reason="the catalogue had changed, so it was judged again"))
         raise self._session.refuse(Code.CHANGING, "what this statement reads keeps being redefined; try it again")
 
+    def _encode_check(self, execution: Execution) -> None:
+        """Lets the next statement of this shape go in one flight, if one query after its Bind is all that it needs."""
+        analysis = execution.analysis
+        plan, catalogue = analysis.plan, analysis.catalogue
+        if not (plan and catalogue and catalogue.stamp and is_settled_when_bound(analysis.statement)):
+            return
+        needs_more = catalogue.calls_routines or catalogue.hides or analysis.renames or self.is_undoable(execution)
+        if analysis.action.understood and not needs_more:
+            plan.check = self.internal.encode(catalogue.quick_check, catalogue.stamp)
+
     def _refresh(self, prepared: PreparedStatement, analysis: StatementAnalysis) -> None:
         """The server keeps the tables that a statement's names stood for when it was parsed, even if a new table has
         since come to hide one. So it is parsed again whenever its analysis differs from the last one."""
-        meaning = (analysis.action.pairs, analysis.columns, analysis.sensitive)
+        meaning = analysis.meaning
         sure = prepared.parsed.succeeded or (
             prepared.parsed.succeeded is None and prepared.parsed.batch == self._pending.batch
         )

@@ -119,9 +119,24 @@ class Describer:
         if is_due and not await catalogue.unchanged_in_full():
             self._forget()
             return True
-        if self._is_new or not await detector.is_outdated(detection):
+        return not self._is_new and await self.has_learnt_since(detection)
+
+    async def has_learnt_since(self, detection: Detection) -> bool:
+        """Whether more is known of detected columns than this went by. If so, the plans are dropped."""
+        if is_outdated := self._detector is not None and await self._detector.is_outdated(detection):
+            self._plans.clear()
+        return is_outdated
+
+    def planned(self, statement: Statement, fields: FieldMasks) -> StatementAnalysis | None:
+        """The analysis of a statement that was recognised, if its plan has a check that can go with it."""
+        plan = statement.plan
+        return plan.filled(statement, fields) if isinstance(plan, StatementPlan) and plan.check else None
+
+    def reuses(self, plan: StatementPlan, fields: FieldMasks) -> bool:
+        """Whether a plan may stand in for `describe`. If so, its statement is `unchecked`, as it is after that."""
+        if self.unchecked or not self._plans.is_current(plan, fields):
             return False
-        self._plans.clear()
+        self.unchecked = True
         return True
 
     async def _describe(self, statement: Statement, fields: FieldMasks, requires_analysis: bool) -> StatementAnalysis:

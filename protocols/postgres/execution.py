@@ -1,6 +1,6 @@
 import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from protocols.contract import Malformed, Outcome, Permit, Refused
@@ -112,6 +112,19 @@ class Execution(ResultFilter):
         if self._copied and self._hash:
             outcome = replace(outcome, size=self._copied, sha256=self._hash.hexdigest())
         self.permit.finish(outcome)
+
+
+@dataclass(frozen=True)
+class Portal:
+    """A statement that has been bound. An empty one has no execution."""
+
+    execution: Execution | None
+    # How many executions had begun when it was bound.
+    after: int
+
+    @property
+    def finished(self) -> bool:
+        return self.execution is None or self.execution.finished
 
 
 def _commits(statement: Statement) -> bool:

@@ -1,11 +1,23 @@
 import secrets
-
-from cachetools import LRUCache
+from dataclasses import dataclass
 
 from protocols.postgres import wire
+from protocols.postgres.analysis.lookups import QuickCheck
 from protocols.postgres.pending import PendingRequest, PendingRequests
+from protocols.postgres.statement_analysis import EncodedCheck
 
-_KEPT = 32
+_KEPT = 64
+
+
+@dataclass(slots=True)
+class _Kept:
+    """One of the bastion's prepared statements on the server."""
+
+    name: bytes
+    # The last request of its last execution.
+    last: PendingRequest
+    # It is replaced when the checks that were encoded for this statement would probably fail.
+    token: object
 
 
 class InternalQueries:
@@ -19,36 +31,65 @@ class InternalQueries:
         # This is the name of the portal, and the prefix of the statements' names.
         self.name = f"bastion_{secrets.token_hex(8)}".encode()
         self._pending = pending
-        # For each statement, its name and its last execution.
-        self._kept: LRUCache[str, tuple[bytes, PendingRequest]] = LRUCache(_KEPT)
+        # The one that was used last comes last.
+        self._kept: dict[str, _Kept] = {}
         self._last: PendingRequest | None = None
 
     def run(self, sql: str, *, keep: bool = False) -> tuple[PendingRequest, PendingRequest]:
         """Sends a query. Returns the request that will collect its rows, and the last request that was sent."""
-        kept = self._kept.get(sql) if keep else None
-        name = kept[0] if kept else self._free_name() if keep else self.name
+        kept = self._kept.pop(sql, None) if keep else None
+        name = kept.name if kept else self._free_name() if keep else self.name
         # An error may have left the portal or the statement open.
-        if self._last and not self._last.succeeded:
+        if self._last and self._last.succeeded is not True and not self._is_in_this_batch(self._last):
             self._send(wire.close(b"P", self.name))
-        if not (kept and kept[1].succeeded):
+        if not (kept and kept.last.succeeded):
+            kept = None
             self._send(wire.close(b"S", name))
             self._send(wire.parse(name, sql.encode()))
-        self._send(wire.bind(self.name, name))
+        self._send(wire.bind(self.name, name, (None,) if isinstance(sql, QuickCheck) else ()))
         result = self._send(wire.execute(self.name))
         self._last = last = self._send(wire.close(b"P", self.name))
         if keep:
-            self._kept[sql] = name, last
+            self._kept[sql] = _Kept(name, last, kept.token if kept else object())
         else:
             last = self._send(wire.close(b"S", name))
         return result, last
 
+    def encode(self, sql: QuickCheck, stamp: str) -> EncodedCheck | None:
+        """The messages of a check that has just given this stamp, which fail once it would give any other."""
+        if (kept := self._kept.get(sql)) is None:
+            return None
+        return EncodedCheck(
+            sql, kept.token, wire.bind(self.name, kept.name, (stamp.encode(),)) + wire.execute(self.name)
+        )
+
+    def can_run(self, check: EncodedCheck) -> bool:
+        """Whether the server still has the statement that a check was encoded for, and the portal is free."""
+        if (kept := self._kept.pop(check.sql, None)) is None:
+            return False
+        self._kept[check.sql] = kept
+        return kept.token is check.token and bool(kept.last.succeeded and self._last and self._last.succeeded)
+
+    def check(self, check: EncodedCheck, entry: PendingRequest, *, closing: bool) -> None:
+        """Sends a check that `can_run`. Without `closing`, the transaction must end before any other query is sent."""
+        self._pending.send(check.messages, entry)
+        self._kept[check.sql].last = self._last = self._send(wire.close(b"P", self.name)) if closing else entry
+
+    def distrust_checks(self) -> None:
+        for kept in self._kept.values():
+            kept.token = object()
+
     def forget(self) -> None:
         self._kept.clear()
+
+    def _is_in_this_batch(self, entry: PendingRequest) -> bool:
+        """If such a request fails, the server skips whatever is sent now."""
+        return entry.succeeded is None and entry.batch == self._pending.batch
 
     def _free_name(self) -> bytes:
         if len(self._kept) < _KEPT:
             return b"%b_%d" % (self.name, len(self._kept))
-        return self._kept.popitem()[1][0]
+        return self._kept.pop(next(iter(self._kept))).name
 
     def _send(self, message: bytes) -> PendingRequest:
         self._pending.send(message, entry := PendingRequest(message[:1], hidden=True))

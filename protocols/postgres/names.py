@@ -83,6 +83,12 @@ def controls_transaction(statement: Statement) -> bool:
     return "TransactionStmt" in statement.tree
 
 
+def fixes_snapshot(statement: Statement) -> bool:
+    """Whether it seems to ask for an isolation level above READ COMMITTED."""
+    is_setting = controls_transaction(statement) or "VariableSetStmt" in statement.tree
+    return is_setting and any(word in statement.text.lower() for word in ("repeatable", "serializable"))
+
+
 def drops_prepared(statement: Statement) -> bool:
     return "DeallocateStmt" in statement.tree or "DiscardStmt" in statement.tree
 

@@ -6,6 +6,7 @@ protocol it skips everything up to the next Sync, and so does the bastion. A *ba
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from protocols.contract import Outcome, Stream
@@ -15,6 +16,8 @@ from protocols.postgres.execution import Execution
 
 # A batch may have this many uncommitted writes. Beyond that, the earliest are logged as they were answered.
 MOST_UNCOMMITTED = 10_000
+# The kind of request that stands for the Bind and the Execute of a check which was sent ahead of a statement's Execute.
+CHECK = b"K"
 SKIPPED = Outcome("failed", reason="it was skipped after an error")
 
 
@@ -83,6 +86,10 @@ class PendingRequests:
         self.attempt: Attempt | None = None
         # The client has begun a transaction, so the COMMIT that ends it is a step of its own.
         self.in_block = False
+        # The client has asked for one snapshot for the whole of this transaction, under which no quick check passes.
+        self.keeps_snapshot = False
+        # It is called when a `CHECK` has failed.
+        self.on_outdated: Callable[[], None] = lambda: None
         # These writes have run outside such a block. They end when the server says whether it has committed them.
         self._uncommitted: deque[Execution] = deque()
         self._server = server
@@ -156,7 +163,7 @@ class PendingRequests:
 
     def ready(self, entry: PendingRequest, *, idle: bool) -> None:
         """Notes ReadyForQuery, which ends a batch and says whether a transaction is still open."""
-        self.idle = idle
+        self.idle, self.keeps_snapshot = idle, self.keeps_snapshot and not idle
         if idle or not (entry.hidden or entry.for_simple_query):
             self.in_block = not idle
             self._end_uncommitted(aborted=idle)
@@ -171,6 +178,14 @@ class PendingRequests:
     def finish(self, execution: Execution, outcome: Outcome | None = None) -> None:
         execution.finish(outcome)
         self.open.discard(execution)
+
+    def withdraw(self) -> None:
+        """Notes that a `CHECK` has failed. The rest of its batch is forgotten, and will be sent again."""
+        self.on_outdated()
+        while (entry := self.waiting[0]).kind != b"S":
+            entry.executions.clear()
+            self.settle(self.waiting.popleft(), False)
+        entry.hidden = True
 
     def skip_to_sync(self) -> None:
         while self.waiting and self.waiting[0].kind != b"S":

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from protocols.contract import Malformed, Outcome, Refused, Session, Stream
 from protocols.postgres import fast_path, notices, wire
+from protocols.postgres.analysis.lookups import OUTDATED
 from protocols.postgres.execution import Execution
-from protocols.postgres.pending import SKIPPED, PendingRequest, PendingRequests
+from protocols.postgres.pending import CHECK, SKIPPED, PendingRequest, PendingRequests
 from protocols.postgres.statement_analysis import unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.large import SlicedWriter
@@ -135,9 +136,14 @@ class ReplyForwarder:
         if kind in b"EN":
             return self._report(message)
         entry = self._current()
+        if entry.kind == CHECK and kind in b"2C":
+            if kind == b"2":
+                return None
+            self._pending.settle(waiting.popleft(), True)
+            return entry.instead
         ending = entry.executions[0] if kind in b"Cs" and entry.executions else None
         self._note(entry, message)
-        if kind in _LAST[entry.kind]:
+        if kind in _LAST.get(entry.kind, b""):
             self._pending.settle(self._pending.waiting.popleft(), True)
         elif kind not in (b"t" if entry.kind == b"D" else b"TCIGHc" if entry.kind in b"EQ" else b""):
             raise Malformed(f"the target sent the message {kind!r} out of turn")
@@ -181,6 +187,9 @@ class ReplyForwarder:
     def _report(self, message: bytes) -> bytes | None:
         pending, session = self._pending, self._session
         entry = pending.waiting[0] if pending.waiting else None
+        if entry and entry.kind == CHECK and message[:1] == b"E" and OUTDATED.encode() in message:
+            pending.withdraw()
+            return b""
         execution = entry.executions[0] if entry and entry.executions else None
         # A statement that is only being parsed has seen no rows. A commit may quote any that were written.
         commits = not execution.analysis.action.pairs if execution else entry is None or entry.kind in b"SEQ"

@@ -1,7 +1,6 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 
 from protocols.contract import Code, Malformed, Outcome, Refused, Session, Waiter
@@ -10,27 +9,25 @@ from protocols.postgres.analysis.parsing import CopyOptions, Statement
 from protocols.postgres.binder import PreparedStatement, StatementBinder
 from protocols.postgres.describe import NameKind
 from protocols.postgres.detecting import is_plain, moves_rows
-from protocols.postgres.execution import Execution
-from protocols.postgres.names import NameTable, controls_transaction, drops_prepared, is_settled_when_bound, taken_by
+from protocols.postgres.execution import Execution, Portal
+from protocols.postgres.flights import FlightSender
+from protocols.postgres.names import (
+    NameTable,
+    controls_transaction,
+    drops_prepared,
+    fixes_snapshot,
+    is_settled_when_bound,
+    taken_by,
+)
 from protocols.postgres.pending import Attempt, PendingRequest, PendingRequests, Skipped
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.loading import LoadGuard
 from protocols.transport.pacing import LARGE, Pacer, offload, offload_if_slow
+from protocols.transport.tasks import first
 
 _KINDS: dict[bytes, NameKind] = {b"S": "statement", b"P": "portal"}
 # A pipeline waits for the server rather than get further ahead of it than this many requests.
 _MOST_UNANSWERED = 1000
-
-
-@dataclass(frozen=True)
-class _Portal:
-    execution: Execution | None
-    # How many executions had begun when it was bound.
-    after: int
-
-    @property
-    def finished(self) -> bool:
-        return self.execution is None or self.execution.finished
 
 
 class RequestForwarder:
@@ -55,22 +52,32 @@ class RequestForwarder:
         self._binder = StatementBinder(session, pending, waiter, detector)
         self._describer = self._binder.describer
         self._prepared: NameTable[PreparedStatement] = NameTable(pending)
-        self._portals: NameTable[_Portal] = NameTable(pending)
-        self._executed = 0
+        self._portals: NameTable[Portal] = NameTable(pending)
+        self._flights = FlightSender(session, pending, self._binder, client, self._prepared, self._portals)
         self._pacer = Pacer()
         # Changes to the names of statements and portals, which the describer is told once the server agrees.
         self._unreported: deque[tuple[PendingRequest, bytes, bytes, Statement | None, Execution | None]] = deque()
 
     async def run(self) -> None:
         """Runs until the client sends Terminate."""
-        pending = self._pending
-        while (message := await self._next())[:1] != b"X":
-            if message[:1] == b"S":
-                pending.send(message, PendingRequest(b"S"))
-            elif not pending.failed:
-                await self._handle(message)
-        pending.send(message)
-        await pending.flush()
+        await first(self._forward(), self._flights.retry(self._dispatch))
+
+    async def _forward(self) -> None:
+        while True:
+            message = await self._next()
+            if not self._flights.is_settled:
+                await self._flights.settle()
+            if message[:1] == b"X":
+                break
+            await self._dispatch(message)
+        self._pending.send(message)
+        await self._pending.flush()
+
+    async def _dispatch(self, message: bytes) -> None:
+        if message[:1] == b"S":
+            self._pending.send(message, PendingRequest(b"S"))
+        elif not self._pending.failed:
+            await self._handle(message)
 
     async def _next(self) -> bytes:
         if not self._client.ready:
@@ -94,7 +101,7 @@ class RequestForwarder:
         return await offload_if_slow(partial(self._describer.split, sql), len(sql))
 
     async def _handle(self, message: bytes) -> None:
-        kind, body, pending = message[:1], wire.BodyReader(message), self._pending
+        kind, pending = message[:1], self._pending
         if kind in b"QF" and pending.waiting and pending.waiting[-1].batch == pending.batch:
             # Inside an unfinished batch, whether the server will even look at this depends on how that went.
             await pending.answer_to(pending.waiting[-1])
@@ -102,20 +109,22 @@ class RequestForwarder:
                 return
         in_block = False
         try:
+            if kind in b"QPB" and await self._flights.send(message):
+                return
+            body = wire.BodyReader(message)
             if kind == b"Q":
                 sql = body.string()
                 body.end()
                 statements = await self._split(sql)
                 view = self._session.view
                 in_turn = await offload(len(sql), _must_take_turns, sql, statements, view.fields.judge is not None)
-                if not (view.requires_analysis or in_turn):
+                if not (view.requires_analysis or in_turn or self._binder.resumed):
                     await self._forward_query(message, statements)
                     return
                 in_block = await self._begin_block(statements)
                 await self._one_by_one(sql, statements)
             elif kind == b"P":
-                name, sql = body.string(), body.string()
-                await self._parse(message, name, sql, tuple(body.number(4) for _ in range(body.number(2))))
+                await self._parse(message, *wire.read_parse(message))
             elif kind == b"B":
                 await self._bind(message, PendingRequest(b"B"))
             elif kind == b"E":
@@ -192,7 +201,7 @@ class RequestForwarder:
                 await self._pause()
             if statement and statement.is_outline:
                 [statement] = await self._split(text)
-            parsed = PendingRequest(b"P", for_simple_query=True, offset=offset)
+            parsed = PendingRequest(b"P", hidden=bool(self._binder.resumed), for_simple_query=True, offset=offset)
             await self._prepare(PreparedStatement(b"", wire.parse(b"", text), statement, (), parsed))
             await self._bind(wire.BARE_BIND, PendingRequest(b"B", for_simple_query=True, offset=offset))
             await self._execute(
@@ -223,7 +232,7 @@ class RequestForwarder:
         await self._prepare(PreparedStatement(name, message, statement, types, PendingRequest(b"P")))
 
     async def _prepare(self, prepared: PreparedStatement) -> None:
-        self._pending.attempt = Attempt(prepared.statement) if prepared.statement else None
+        self._pending.attempt = self._binder.resumed or (Attempt(prepared.statement) if prepared.statement else None)
         guard, is_guarded = self._binder.read_only, False
         if prepared.statement:
             await self._report_names(wait=prepared.parsed.for_simple_query and _uses_names(prepared.statement))
@@ -245,7 +254,7 @@ class RequestForwarder:
         execution, entry.closes, parsing = None, self._in_portal(bind.portal), prepared.parsed.attempt
         if prepared.statement:
             is_first = parsing and not parsing.begun and prepared.parsed.batch == pending.batch
-            pending.attempt = parsing if is_first else Attempt(prepared.statement)
+            pending.attempt = self._binder.resumed or (parsing if is_first else Attempt(prepared.statement))
             await self._report_names(wait=_uses_names(prepared.statement))
             execution = await self._binder.bind(message, bind, prepared, entry)
             described = PendingRequest(
@@ -255,7 +264,7 @@ class RequestForwarder:
         else:
             pending.send(message, entry)
             self._binder.bound_in = pending.batch
-        self._portals.set(bind.portal, _Portal(execution, self._executed), entry)
+        self._portals.set(bind.portal, Portal(execution, self._binder.executed), entry)
         if bind.portal:
             # FETCH could run the portal at any later time, so it may do so only if Bind resolved the names.
             known = execution if execution and is_settled_when_bound(execution.statement) else None
@@ -274,26 +283,26 @@ class RequestForwarder:
         if execution.finished and not execution.started:
             raise self._unknown(b"P", name)
         statement = execution.statement
-        late = not execution.sent and portal.after != self._executed and self._session.view.requires_analysis
+        late = not execution.sent and portal.after != self._binder.executed and self._session.view.requires_analysis
         if late and not is_settled_when_bound(statement):
             pending.finish(execution)
             raise self._session.refuse(
                 Code.UNSUPPORTED, "another statement ran since this one was bound; bind it again"
             )
-        has_waited = execution.analysis.calls_routines and portal.after + execution.sent != self._executed
+        has_waited = execution.analysis.calls_routines and portal.after + execution.sent != self._binder.executed
         if has_waited and not execution.finished and not await self._binder.describer.is_current(execution.analysis):
             pending.finish(execution)
             raise self._session.refuse(Code.CHANGING, "what its routines read has changed since it was bound")
         is_guarded = self._binder.needs_guard(execution, by_name=bool(name) and (late or execution.sent))
-        self._executed += not execution.sent
+        self._binder.executed += not execution.sent
         execution.sent = True
         entry.executions.append(execution)
         if drops_prepared(statement) or not execution.analysis.action.understood:
             self._binder.internal.forget()
         if taken := taken_by(statement):
             (self._prepared if taken[0] == "statement" else self._portals).drop(taken[1])
-        writes = not execution.analysis.action.read_only or pending.wrote_in == pending.batch
-        execution.undoable = writes and execution.permit.may_withhold and execution.analysis.columns != ()
+        pending.keeps_snapshot |= fixes_snapshot(statement)
+        execution.undoable = self._binder.is_undoable(execution)
         if is_guarded:
             await self._execute_read_only(message, entry, execution)
         else:

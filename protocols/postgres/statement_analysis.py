@@ -48,6 +48,11 @@ class StatementAnalysis(Analysis):
     def needs_check(self) -> bool:
         return self.catalogue is not None and bool(self.catalogue.basis)
 
+    @property
+    def meaning(self) -> object:
+        """All that depends on which tables its names stand for."""
+        return self.action.pairs, self.columns, self.sensitive
+
     def meets(self, proviso: Proviso, values: Cells, sent: Sequence[Any]) -> bool:
         value, binary, kind = sent[proviso.parameter.number - 1]
         if value is None or not binary:
@@ -65,9 +70,22 @@ class StatementAnalysis(Analysis):
         return unwrap(self.statement.tree)[0] in _NAMING
 
 
+@dataclass(frozen=True, slots=True)
+class EncodedCheck:
+    """The messages that make the server fail unless a plan's facts are unchanged."""
+
+    sql: str
+    # It stands for the prepared statement that the messages name.
+    token: object
+    messages: bytes
+
+
 @dataclass(eq=False)
 class StatementPlan(Plan[StatementAnalysis]):
     """The plan of a PostgreSQL statement."""
+
+    # It is set while the statement may be sent in one flight with its check.
+    check: EncodedCheck | None = None
 
     def __post_init__(self) -> None:
         first = self.analysis

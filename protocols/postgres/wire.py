@@ -129,9 +129,10 @@ def parse(name: bytes, sql: bytes) -> bytes:
 
 
 @lru_cache(256)
-def bind(portal: bytes, statement: bytes) -> bytes:
-    """Builds a Bind with no parameters, whose results are in text."""
-    return message(b"B", portal, b"\0", statement, b"\0", bytes(6))
+def bind(portal: bytes, statement: bytes, values: tuple[Cell, ...] = ()) -> bytes:
+    """Builds a Bind whose parameters and results are in text."""
+    cells = (_INT.pack(-1) if value is None else _INT.pack(len(value)) + value for value in values)
+    return message(b"B", portal, b"\0", statement, b"\0", bytes(2), len(values).to_bytes(2), *cells, bytes(2))
 
 
 def close(kind: bytes, name: bytes) -> bytes:
@@ -154,6 +155,13 @@ class Bind:
 
 BARE_BIND = bind(b"", b"")
 _UNNAMED = Bind(b"", b"", ())
+
+
+def read_parse(data: bytes) -> tuple[bytes, bytes, tuple[int, ...]]:
+    """The statement's name, its text, and the types of its parameters."""
+    body = BodyReader(data)
+    name, sql, count = body.string(), body.string(), body.number(2)
+    return name, sql, struct.unpack(f">{count}I", body.take(4 * count)) if count else ()
 
 
 def read_bind(data: bytes) -> Bind:

@@ -120,15 +120,16 @@ class StatementCatalogue(LazyCatalogue):
     _checks: int = 0
     # The quick check's stamp, from just before the last full look-up that found nothing changed.
     _since: str | None = None
+    # That stamp, if the latest check gave it too.
+    stamp: str | None = None
 
     @cached_property
     def _check(self) -> str:
         return lookups.facts(self.basis, details=False)
 
     @cached_property
-    def _quick_check(self) -> tuple[str, dict[Fact, str]]:
-        unwatched = {fact: stamp for fact, stamp in self.basis.items() if fact[0] not in lookups.WATCHED}
-        return lookups.quick_check(self.basis, self._family), unwatched
+    def quick_check(self) -> lookups.QuickCheck:
+        return lookups.quick_check(self.basis, self._family)
 
     async def follow(self, script: ir.Script, fields: FieldMasks) -> Lineage:
         return await self.run(partial(self._follow, script, fields))
@@ -157,19 +158,16 @@ class StatementCatalogue(LazyCatalogue):
         return replace(lineage.doubted(why), doubt=why)
 
     async def unchanged(self) -> bool:
-        since, self._checks = None, self._checks + 1
-        if self._checks > _FULL_CHECKS:
-            query, unwatched = self._quick_check
-            stamps = _stamps(await self._ask(query))
-            if (since := stamps.pop(lookups.SINCE)) == self._since:
-                return stamps == unwatched
-        unchanged = _stamps(await self._ask(self._check)) == self.basis
+        since, self.stamp, self._checks = None, None, self._checks + 1
+        if self._checks > _FULL_CHECKS and (rows := await self._ask(self.quick_check)):
+            since = rows[0][0]
+        unchanged = (since is not None and since == self._since) or await self.unchanged_in_full()
         if unchanged and since:
-            self._since = since
+            self.stamp = self._since = since
         return unchanged
 
     async def unchanged_in_full(self) -> bool:
-        """Is like `unchanged`, for a check that is too rare to be kept prepared."""
+        """Is like `unchanged`, but looks every fact up."""
         return not self.basis or _stamps(await self._ask(self._check)) == self.basis
 
     def _fact(self, fact: Fact) -> str | None:

@@ -8,7 +8,7 @@ Each row is a fact's kind, its key, a stamp that changes when the fact does, and
 """
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 # A fact's kind and key: a "name" as SQL spells it; a "relation" by oid; a "function", "operator" or "type" by name;
 # a "body" by its routine's oid; a "placed" relation by its quoted schema and name; and the session's "path".
@@ -251,10 +251,14 @@ def _text(value: str) -> str:
     return "E'" + value.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def _array(values: Iterable[str]) -> str:
+    return f"ARRAY[{', '.join(map(_text, values))}]::pg_catalog.text[]"
+
+
 def facts(wanted: Iterable[Fact], *, details: bool) -> str:
     keys: dict[str, list[str]] = {}
     for kind, key in sorted(wanted):
-        keys.setdefault(kind, []).append(_text(key))
+        keys.setdefault(kind, []).append(key)
     parts = []
     for kind, each in keys.items():
         templates = {"name": (_NAME, _NAME_DETAIL), "relation": (_RELATION, _RELATION_DETAIL)}
@@ -264,7 +268,7 @@ def facts(wanted: Iterable[Fact], *, details: bool) -> str:
         template = template.replace("{meanings}", _qualified(_MEANINGS.get(kind, "")))
         template = template.replace("{too_new}", _qualified(_TOO_NEW) if kind == "function" else "false")
         # The keys go in last, since they may contain anything.
-        parts.append(template.replace("{keys}", f"ARRAY[{', '.join(each)}]::pg_catalog.text[]"))
+        parts.append(template.replace("{keys}", _array(each)))
     return " UNION ALL ".join(parts)
 
 
@@ -282,19 +286,48 @@ def lock_views(views: Iterable[str]) -> str:
 
 # The server reads a prepared statement again whenever a relation that it names, any operator or schema, or the search
 # path has changed. Only then does it read 'now' anew. A value from this transaction could come out the same twice, and
-# an old snapshot hides changes from the full look-up, so in both cases the stamp is NULL.
-_SINCE = _qualified("""
-    SELECT 'since', '', CASE WHEN ('now'::@timestamptz <> @now())
-        AND (@current_setting('transaction_isolation') = 'read committed') AND ({relations} IS NOT NULL)
-        THEN @timestamptz_send('now'::@timestamptz)::@text END, NULL""")
-SINCE = "since", ""
-WATCHED = ("relation", "operator")
+# an old snapshot hides changes from the full look-up, so in both cases there is no stamp.
+_SINCE = _qualified("@encode(@timestamptz_send('now'::@timestamptz), 'hex')")
+_HAS_STAMP = _qualified("""
+    ('now'::@timestamptz <> @now()) AND (@current_setting('transaction_isolation') = 'read committed')""")
+_IS_EXPECTED = _qualified(f"COALESCE({_SINCE} = $1::@text, true)")
+_SAME_NAME = _qualified("(@concat(@to_regclass({key})::@oid, ' ', @current_schema()) = {stamp})")
+_ALL_BUILT_IN = _qualified("""
+    NOT EXISTS (SELECT FROM @unnest({keys}) k, LATERAL ({meanings}) m WHERE oid >= 16384::@oid)""")
+_SAME_STAMPS = _qualified("""
+    NOT EXISTS (SELECT FROM ({facts}) f(kind, k, stamp, detail)
+                WHERE @concat(kind, ' ', k, ' ', stamp) <> ALL ({all}))""")
+_WATCHED = ("relation", "operator")
+# The check fails by asking for a setting of this name, which none can have.
+OUTDATED = "the bastion will check the catalogue again"
 
 
-def quick_check(basis: Collection[Fact], family: Iterable[str]) -> str:
-    """Is like `facts`, with one stamp for all that the server watches by itself. It must be kept prepared."""
+class QuickCheck(str):
+    """A query that must be kept prepared, whose stamp stays the same for as long as some facts do.
+
+    With NULL for its parameter, it gives the stamp, or no row. With a stamp, it gives no row, or fails if that is old.
+    """
+
+
+def quick_check(basis: Mapping[Fact, str], family: Iterable[str]) -> QuickCheck:
+    """The server watches relations and operators by itself. The other facts are compared with their stamps."""
     oids = {*family, *(key for kind, key in basis if kind == "relation")}
     relations = ", ".join(f"'{int(oid)}'::pg_catalog.regclass" for oid in sorted(oids))
-    since = _SINCE.replace("{relations}", f"ARRAY[{relations}]::pg_catalog.regclass[]")
-    others = facts((fact for fact in basis if fact[0] not in WATCHED), details=False)
-    return f"{others} UNION ALL {since}" if others else since
+    holds = [_IS_EXPECTED, _HAS_STAMP, f"(ARRAY[{relations}]::pg_catalog.regclass[] IS NOT NULL)"]
+    built_in: dict[str, list[str]] = {}
+    others: list[Fact] = []
+    for (kind, key), stamp in sorted(basis.items()):
+        if kind == "name":
+            holds.append(_SAME_NAME.format(key=_text(key), stamp=_text(stamp)))
+        elif kind in ("function", "type") and not stamp:
+            built_in.setdefault(kind, []).append(key)
+        elif kind not in _WATCHED:
+            others.append((kind, key))
+    for kind, keys in built_in.items():
+        holds.append(_ALL_BUILT_IN.format(keys=_array(keys), meanings=_qualified(_MEANINGS[kind])))
+    if others:
+        stamps = _array(" ".join((*fact, basis[fact])) for fact in others)
+        holds.append(_SAME_STAMPS.format(facts=facts(others, details=False), all=stamps))
+    fail = f"pg_catalog.current_setting('{OUTDATED}') IS NULL"
+    condition = f"CASE WHEN {' AND '.join(holds)} THEN $1 IS NULL WHEN $1 IS NULL THEN false ELSE {fail} END"
+    return QuickCheck(f"SELECT {_SINCE} AS since WHERE {condition}")

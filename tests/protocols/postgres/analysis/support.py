@@ -2,7 +2,10 @@
 
 import asyncio
 
+import psycopg
+
 from protocols.contract import FieldMasks
+from protocols.postgres.analysis.lookups import QuickCheck
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.describe import Describer
 
@@ -57,6 +60,10 @@ FIELDS = FieldMasks(
 )
 
 
+def own_query(connection, sql, *, prepare):
+    return psycopg.RawCursor(connection).execute(sql, [None] if isinstance(sql, QuickCheck) else None, prepare=prepare)
+
+
 class Session:
     """A describer on a real connection, called in the order that the handler calls it."""
 
@@ -69,7 +76,7 @@ class Session:
 
     async def _ask(self, sql):
         self.asked.append(sql)
-        cursor = self.connection.execute(sql, prepare=False)
+        cursor = own_query(self.connection, sql, prepare=False)
         return cursor.fetchall() if cursor.description else []
 
     def guess(self, sql, requires_analysis=True):

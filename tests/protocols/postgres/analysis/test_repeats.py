@@ -9,7 +9,7 @@ import pytest
 
 from protocols.postgres.analysis.parsing import split
 from protocols.postgres.describe import Describer
-from tests.protocols.postgres.analysis.support import FIELDS, Session
+from tests.protocols.postgres.analysis.support import FIELDS, Session, own_query
 
 pytestmark = pytest.mark.sample(3)
 
@@ -26,6 +26,7 @@ TEMPLATES = [
     "select nextval({sequence}), {n}::numeric({k})",
     "select substring(name, {any}) from customers",
     "select {n}; select {s}",
+    "select name, city from customers order by {place}",
     "select city from customers where id = -{n} and salary is null /*{c}*/",
     "/*{c}*/ select city/*{c}*/from customers where email = {s} /* a /*{c}*/ {s} */ ;",
     "select city from customers where email = {s} -- {s};",
@@ -34,6 +35,7 @@ TEMPLATES = [
 ]
 CHOICES = {
     "{n}": ["0", "7", "123456789", "12345678901", "1.5", "0.25", "1e3"],
+    "{place}": ["1", "2", "1.5", "9999999999", "0000000001"],
     "{k}": ["1", "2", "3"],
     "{s}": ["''", "'a'", "'ação'", "'*/ --'", "'$$'", "'x@example.com'", "'it''s'", r"'a\b'", "'/*'"],
     "{c}": ["", "*", " id='1' ", "name = 'Ana'", "/ -- ;", " /* */ "],
@@ -92,7 +94,7 @@ def test_a_mask_that_comes_to_apply_far_below_a_table_is_noticed(postgres, chang
     with closing(Session(database.connect())) as session:
 
         async def ask(sql):
-            return session.connection.execute(sql, prepare=True).fetchall()
+            return own_query(session.connection, sql, prepare=True).fetchall()
 
         session.describer = Describer(ask)
         assert {session.masks("select keeper from top") for _ in range(reads)} == {"-"}
