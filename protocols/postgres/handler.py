@@ -15,8 +15,8 @@ from protocols.sql.catalogue import Ask
 from protocols.sql.detection.detector import ColumnDetector
 from protocols.sql.detection.samples import CONNECT_SECONDS, SECONDS, Sampler
 from protocols.sql.detection.tables import known_tables
-from protocols.transport.buffered import ReceiveBuffer
-from protocols.transport.streams import CHUNK, SocketStream
+from protocols.transport.buffered import ClientReader, ReceiveBuffer
+from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import first, forever
 
 _CUT = "pg_catalog.left({}::pg_catalog.text, {})"
@@ -42,7 +42,6 @@ class PostgresConnection(DatabaseConnection):
         self._source = ReceiveBuffer(client.read)
         self._server: upstream.TargetConnection | None = None
         self._pending: PendingRequests | None = None
-        self._ahead: asyncio.Queue[bytes] = asyncio.Queue(4)
         # The client has sent Terminate, the server has hung up, and the server said why it did.
         self._leaving = self._hung_up = self._explained = False
 
@@ -107,11 +106,12 @@ class PostgresConnection(DatabaseConnection):
         self._pending = pending = PendingRequests(server.stream)
         # What came before a held statement is sent on, so that it need not wait too.
         output.on_hold = lambda: self._in_background(pending.flush())
-        asked = wire.MessageStream(self._ahead.get, server.messages.framer.limit)
+        reader = ClientReader(self._client, self._source, len(wire.TERMINATE))
+        asked = wire.MessageStream(reader.read, server.messages.framer.limit)
         detector = ColumnDetector(known_tables(self.gate, self.target), Sampler(self._sampling, '"', _CUT, _MAY_READ))
         requests = RequestForwarder(session, pending, asked, output, detector)
         replies = ReplyForwarder(session, pending, server.messages, output, self.cancel)
-        await first(self._read_ahead(), self._forward(requests), self._answer(replies))
+        await first(self._see_client_leave(reader), self._forward(requests), self._answer(replies))
 
     @contextlib.asynccontextmanager
     async def _sampling(self) -> AsyncIterator[Ask]:
@@ -140,14 +140,9 @@ class PostgresConnection(DatabaseConnection):
 
         self.tasks.start(quietly())
 
-    async def _read_ahead(self) -> None:
-        """Reads on while the client's last request is being waited for, so that its leaving is seen."""
-        tail = b""
-        while data := await self._source.some(CHUNK):
-            tail = (tail + data[-5:])[-5:]
-            await self._ahead.put(data)
-        if tail == wire.TERMINATE:
-            await self._ahead.put(b"")
+    async def _see_client_leave(self, reader: ClientReader) -> None:
+        """Returns if the client hangs up. What it sent before a Terminate is left to be answered."""
+        if await reader.last_bytes() == wire.TERMINATE:
             await forever()
 
     async def _forward(self, requests: RequestForwarder) -> None:

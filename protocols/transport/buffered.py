@@ -1,6 +1,7 @@
+import asyncio
 from collections.abc import Awaitable, Callable
 
-from protocols.contract import Malformed
+from protocols.contract import Malformed, Stream
 
 
 class ReceiveBuffer:
@@ -24,6 +25,10 @@ class ReceiveBuffer:
         del self._data[:size]
         return taken
 
+    def rest(self) -> bytes:
+        """Takes what has been read and not yet asked for."""
+        return self._take(len(self._data))
+
     async def some(self, most: int) -> bytes:
         if not self._data:
             await self._fill()
@@ -44,3 +49,42 @@ class ReceiveBuffer:
             if not await self._fill():
                 raise EOFError
         return self._take(end + 1)
+
+
+class ClientReader:
+    """A reader of a client's bytes, which also tells when the client leaves while its last request is being waited for.
+
+    It reads ahead only from then on, so a request costs no task and no queue of its own.
+    """
+
+    def __init__(self, client: Stream, earlier: ReceiveBuffer, kept: int) -> None:
+        """`earlier` has read the client so far. `kept` is how many of the last bytes are remembered."""
+        self._client = client
+        self._first = earlier.rest()
+        self._kept = kept
+        self._tail = self._first[-kept:]
+        self._is_reading = False
+        self._left: asyncio.Queue[bytes] | None = None
+
+    async def read(self) -> bytes:
+        if data := self._first:
+            self._first = b""
+            return data
+        if self._left is not None:
+            return await self._left.get()
+        self._is_reading = True
+        data = await self._client.read()
+        self._is_reading, self._tail = False, (self._tail + data[-self._kept :])[-self._kept :]
+        return data
+
+    async def last_bytes(self) -> bytes:
+        """Waits until the client has finished writing, and returns the end of what it wrote."""
+        await self._client.wait_eof()
+        self._left = asyncio.Queue()
+        while self._is_reading:
+            await asyncio.sleep(0)
+        while data := await self._client.read():
+            self._tail = (self._tail + data[-self._kept :])[-self._kept :]
+            self._left.put_nowait(data)
+        self._left.put_nowait(b"")
+        return self._tail
