@@ -10,14 +10,14 @@ import hmac
 import string
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from itertools import repeat
-from operator import contains
+from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 
 import orjson
 
-from bastion.masking.decoding import decoded, has_escape
+from bastion.audit import hashing
+from bastion.masking.decoding import decoded
+from protocols.transport.pacing import batches
 
 SIZE = 8
 # The kinds that identify a person wherever they are found.
@@ -26,6 +26,8 @@ IDENTIFYING = frozenset({"cpf", "email"})
 IMPERSONAL = frozenset({"secret"})
 _LONGEST = 320
 _PUNCTUATION = (string.punctuation + string.whitespace).encode()
+_SPACES = string.whitespace.encode()
+_LOWER = bytes(range(256)).lower()
 _ALIKE = {"\u2212": "-", "\u2018": "'", "\u2019": "'", "\u3002": ".", "\u3001": ",", "\x85": "\n"}
 _BY_CATEGORY = {"Pd": "-", "Pi": '"', "Pf": '"', "Zs": " ", "Zl": "\n", "Zp": "\n"}
 
@@ -64,16 +66,16 @@ def normalised(value: bytes) -> bytes:
     return bare.lstrip(b"0") or bare[:1] if bare.isdigit() else bare
 
 
-def _all_normalised(values: Sequence[bytes]) -> Iterable[bytes]:
+def _all_normalised(values: list[bytes], joined: bytes) -> list[bytes]:
     """A column is most often all addresses or all numbers, which need no call for each value."""
-    joined = b"\0".join(values)
-    if len(values) > 8 and joined.isascii() and joined.count(0) == len(values) - 1:
+    if len(values) > 8 and joined.isascii():
         if b"@" not in joined:
-            bare = joined.translate(None, _PUNCTUATION).lower().split(b"\0")
-            return [value.lstrip(b"0") or b"0" if value.isdigit() else value for value in bare]
-        if all(map(contains, values, repeat(ord("@")))):
-            return map(bytes.strip, joined.lower().split(b"\0"))
-    return map(normalised, values)
+            bare = hashing.without_zeros(joined.translate(_LOWER, _PUNCTUATION).split(b"\0"))
+            if len(bare) == len(values):
+                return bare
+        elif hashing.all_contain(values, ord("@")) and joined.translate(_LOWER, _SPACES) == joined:
+            return values
+    return list(map(normalised, values))
 
 
 class SubjectHasher:
@@ -86,39 +88,63 @@ class SubjectHasher:
     def __call__(self, value: bytes) -> bytes:
         return self.each([value])[0]
 
-    def each(self, values: Sequence[bytes]) -> list[bytes]:
-        hashes, keyed = [], self._keyed
-        for value in _all_normalised(values):
-            hashed = keyed.copy()
-            hashed.update(value)
-            hashes.append(hashed.digest())
-        return hashes
+    def each(self, values: list[bytes]) -> list[bytes]:
+        return hashing.digests(self._keyed, _all_normalised(values, b"\0".join(values)))
+
+    def of_field(self, field: str, values: Iterable[bytes | None]) -> list[bytes]:
+        """The hashes of those that can name somebody, each read without its escapes and its invisible characters."""
+        usable = hashing.usable(values, _LONGEST)
+        joined = b"\0".join(usable)
+        if joined.isascii() and not (0x25 in joined or 0x26 in joined or 0x5C in joined):
+            return hashing.digests(self._keyed, _all_normalised(usable, joined))
+        if field in IDENTIFYING:
+            usable = list(map(decoded, usable))
+        return self.each([each if each.isascii() else plain(each.decode(errors="replace")).encode() for each in usable])
+
+
+class HashedSubjects:
+    """Hashes that a thread makes, for the loop to add to a collector a part at a time."""
+
+    def __init__(self, hasher: SubjectHasher) -> None:
+        # A part's hashes are in no order.
+        self.parts: list[SubjectHashes] = []
+        self._hasher = hasher
+
+    def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
+        for some in batches(values):
+            if hashes := self._hasher.of_field(field, some):
+                self.parts.append(SubjectHashes(how, field, b"".join(hashes)))
+
+    def unattributed(self) -> None:
+        self.parts.append(SubjectHashes("unattributed", "", b""))
 
 
 class SubjectCollector:
     """A buffer of one action's hashes that are not in an event yet."""
 
     def __init__(self, hasher: SubjectHasher) -> None:
-        self._hasher = hasher
-        self._hashes: defaultdict[tuple[How, str], set[bytes]] = defaultdict(set)
+        self.hasher = hasher
+        self._hashes: defaultdict[tuple[str, str], hashing.SortedHashes] = defaultdict(hashing.SortedHashes)
 
     def __len__(self) -> int:
         return sum(map(len, self._hashes.values())) or len(self._hashes)
 
     def add(self, how: How, field: str, values: Iterable[bytes | None]) -> None:
-        if usable := [value for value in values if value and len(value) <= _LONGEST]:
-            if field in IDENTIFYING and has_escape(b" ".join(usable)):
-                usable = list(map(decoded, usable))
-            if not b"".join(usable).isascii():
-                usable = [plain(value.decode(errors="replace")).encode() for value in usable]
-            self._hashes[how, field].update(self._hasher.each(usable))
+        if hashes := self.hasher.of_field(field, values):
+            self._hashes[how, field].update(hashes)
+
+    def add_hashes(self, part: SubjectHashes) -> int:
+        """Returns how many the part has."""
+        hashes = [part.hashes[at : at + SIZE] for at in range(0, len(part.hashes), SIZE)]
+        self._hashes[part.how, part.field].update(hashes)
+        return len(hashes)
 
     def unattributed(self) -> None:
         """Notes that something was read which may be personal, and which does not say whose it is."""
-        self._hashes["unattributed", ""] = set()
+        self._hashes["unattributed", ""] = hashing.SortedHashes()
 
     def take(self) -> list[SubjectHashes]:
-        parts = [SubjectHashes(how, field, b"".join(sorted(hashes))) for (how, field), hashes in self._hashes.items()]
+        parts = [SubjectHashes(how, field, hashes.joined()) for (how, field), hashes in self._hashes.items()]
         self._hashes.clear()
         return parts
 

@@ -1,20 +1,33 @@
 """Works out whose data an action asks for and returns, for `audit subject`."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
-import orjson
-
-from bastion.audit.subjects import IDENTIFYING, IMPERSONAL, How, SubjectCollector, SubjectHasher, SubjectHashes
+from bastion.audit.subjects import (
+    IDENTIFYING,
+    IMPERSONAL,
+    HashedSubjects,
+    How,
+    SubjectCollector,
+    SubjectHasher,
+    SubjectHashes,
+)
 from bastion.gate.session_log import Wording
-from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf
+from bastion.masking import json_parts
+from bastion.masking.cell_spans import Spans, rows_with
+from bastion.masking.column_plans import ColumnPlan
+from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf, stretches
 from bastion.masking.rows import RowMasker
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Action, Cells, Column
+from protocols.transport.large import part
 
 # The data that these verbs carry is never inspected, so it could be anyone's.
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
 # A field for an address may hold `Name <address>`, or several.
 _BESIDE_AN_ADDRESS = b" <,;:"
+_ESCAPES = b"%&\\"
+_Collector = SubjectCollector | HashedSubjects
 
 
 def asked(action: Action, wording: Wording, snapshot: ConfigSnapshot, hasher: SubjectHasher) -> list[SubjectHashes]:
@@ -36,75 +49,122 @@ def asked(action: Action, wording: Wording, snapshot: ConfigSnapshot, hasher: Su
     return collector.take()
 
 
+def is_quick(plan: ColumnPlan, cells: Sequence[Cells]) -> bool:
+    """Whether `in_rows` will only hash these rows' values as they stand, if the detectors find nothing."""
+    for place, column in plan.personal.items():
+        if _field_of(column):
+            joined = b"".join(filter(None, cells[place]))
+            signs = _ESCAPES + _BESIDE_AN_ADDRESS if "email" in column.kinds else _ESCAPES
+            if not joined.isascii() or any(map(joined.__contains__, signs)):
+                return False
+        elif column.subject_keys or column.paths or (column.derived and column.kinds):
+            return False
+    return True
+
+
 def in_rows(
-    collector: SubjectCollector,
-    rows: RowMasker,
-    columns: Sequence[Column],
-    cells: Sequence[Cells],
-    sought: Collection[int],
+    collector: _Collector, rows: RowMasker, cells: Sequence[Cells], action: Action, subjects: Collection[str]
 ) -> None:
-    """For the rows that `rows` has just masked. `sought` is from `sought_columns`."""
+    """For the rows that `rows` has just masked. `subjects` are the fields that policy says identify a person."""
     known: set[int] = set()
     everyone = False
-    for place, column in enumerate(columns):
+    for place, column in rows.plan.personal.items():
         there = cells[place]
-        if name := column.subject or (None if column.derived else min(column.kinds & IDENTIFYING, default=None)):
+        if name := _field_of(column):
             collector.add("returned", name, there)
             everyone = everyone or all(there)
             known.update(() if everyone else (row for row, cell in enumerate(there) if cell))
             joined = b"\n".join(filter(None, there)) if "email" in column.kinds else b""
-            if any(mark in joined for mark in _BESIDE_AN_ADDRESS):
-                collector.add("returned", "email", addresses_in(joined))
-        elif column.subject_keys or column.derived or column.paths:
+            if any(map(joined.__contains__, _BESIDE_AN_ADDRESS)):
+                for text in stretches(joined):
+                    collector.add("returned", "email", addresses_in(text))
+        elif column.subject_keys or column.paths or (column.derived and column.kinds):
             known.update(row for row, cell in enumerate(there) if cell and _in_cell(collector, column, cell))
-        for kind in IDENTIFYING if rows.spans.get(place) and not column.derived else ():
-            found = [(row, span) for row, spans in rows.spans[place].items() for span in spans if span[2] == kind]
-            collector.add("returned", kind, ((there[row] or b"")[start:end] for row, (start, end, _) in found))
-            known.update(row for row, _ in found)
+    for place, spans in rows.spans.items():
+        for kind in () if rows.plan.columns[place].derived else IDENTIFYING:
+            collector.add("returned", kind, _found(kind, cells[place], spans, known))
     if rows.found and not everyone:
-        others = [Column() if place in sought else column for place, column in enumerate(columns)]
-        if rows.locate(frozenset(rows.found) - IMPERSONAL, others, cells)[0] - known:
+        sought = _sought_columns(action, subjects)
+        others = {place: column for place, column in rows.plan.personal.items() if place not in sought}
+        if rows_with(frozenset(rows.found) - IMPERSONAL, others, cells, rows.spans) - known:
             collector.unattributed()
 
 
-def _in_cell(collector: SubjectCollector, column: Column, cell: bytes) -> bool:
+def _field_of(column: Column) -> str | None:
+    """The field under which the column's values are hashed as they stand."""
+    return column.subject or (None if column.derived else _identifying(column.kinds))
+
+
+@lru_cache(256)
+def _identifying(kinds: frozenset[str]) -> str | None:
+    return min(kinds & IDENTIFYING, default=None)
+
+
+def _found(kind: str, cells: Cells, spans: Spans, known: set[int]) -> Iterator[bytes]:
+    """The values of a kind that the detectors found. Their rows are added to `known`."""
+    for row, found in spans.items():
+        for start, end, other in found:
+            if other == kind:
+                known.add(row)
+                yield part(cells[row] or b"", start, end)
+
+
+def _in_cell(collector: _Collector, column: Column, cell: bytes) -> bool:
     """Notes whom a computed value or a document names, before it is masked. Returns whether its owner is certain.
 
     An address leaves a doubt, since `name || email` also looks like one. So does a short number, which may be no CPF.
     """
-    named = list(_under_keys(cell, dict(column.subject_keys))) if column.subject_keys else []
-    for name in {name for name, _ in named}:
-        collector.add("returned", name, (value for other, value in named if other == name))
-    keyed = bool(named) and all(value for _, value in named)
+    is_named = is_doubted = False
+    for named in _under_keys(cell, dict(column.subject_keys)) if column.subject_keys else ():
+        for name in {name for name, _ in named}:
+            collector.add("returned", name, (value for other, value in named if other == name))
+        is_named, is_doubted = is_named or bool(named), is_doubted or not all(value for _, value in named)
+    keyed, has_cpf = is_named and not is_doubted, False
     kinds = column.kinds.union(kind for _, kind in column.paths)
-    if not kinds:
-        return keyed
-    cpfs = cpfs_in(cell, shortened="cpf" in kinds)
-    collector.add("returned", "cpf", cpfs)
-    collector.add("returned", "email", addresses_in(cell))
-    return keyed or (any(len(cpf) >= 11 for cpf in cpfs) and not may_hide_a_cpf(cell))
+    for text in stretches(cell) if kinds else ():
+        cpfs = cpfs_in(text, shortened="cpf" in kinds)
+        has_cpf = has_cpf or any(len(cpf) >= 11 for cpf in cpfs)
+        collector.add("returned", "cpf", cpfs)
+        collector.add("returned", "email", addresses_in(text))
+    return keyed or (has_cpf and not any(map(may_hide_a_cpf, stretches(cell))))
 
 
-def _under_keys(cell: bytes, names: Mapping[str, str]) -> Iterator[tuple[str, bytes | None]]:
-    """The subject fields in a document. None for a key inside an object that has it too, which may be anything's."""
+def _under_keys(cell: bytes, names: Mapping[str, str]) -> Iterator[list[tuple[str, bytes | None]]]:
+    """The subject fields in each part of a document. None for a key inside an object that has it too.
+
+    Such a key may be anything's. A long document's outer key may be in another part, so there any key is doubted that
+    lies deeper than another of its name.
+    """
+    least: dict[str, int] = {}
     try:
-        pending = [(orjson.loads(cell), "", frozenset[str]())] if cell[:1] in b"[{" else []
-    except orjson.JSONDecodeError:
+        for each in json_parts.parts(cell) if cell[:1] in b"[{" and len(cell) > json_parts.LONG else ():
+            for name, depth, _ in _keyed(each, names):
+                least[name] = min(depth, least.get(name, depth))
+        for each in json_parts.parts(cell) if cell[:1] in b"[{" else ():
+            found = (one for one in _keyed(each, names) if one[2] != b"")
+            yield [(name, None if depth > least.get(name, depth) else value) for name, depth, value in found]
+    except ValueError:
         return
+
+
+def _keyed(document: object, names: Mapping[str, str]) -> Iterator[tuple[str, int, bytes | None]]:
+    """Each subject field's name, depth and value. The value is empty unless it is a text or an integer."""
+    pending = [(document, "", 0, frozenset[str]())]
     while pending:
-        part, path, outer = pending.pop()
-        if isinstance(part, list):
-            pending += [(item, path, outer) for item in part]
-        elif isinstance(part, dict):
-            inside = {f"{path}.{key.lower()}": value for key, value in part.items()}
+        inner, path, depth, outer = pending.pop()
+        if isinstance(inner, list):
+            pending += [(item, path, depth, outer) for item in inner]
+        elif isinstance(inner, dict):
+            inside = {f"{path}.{key.lower()}": value for key, value in inner.items()}
             own = {name: inside[at] for keys, name in names.items() for at in inside if at.endswith(f".{keys}")}
             for name, value in own.items():
-                if type(value) in (str, int) and value != "":
-                    yield name, None if name in outer else str(value).encode()
-            pending += [(value, at, outer.union(own)) for at, value in inside.items() if isinstance(value, list | dict)]
+                is_value = type(value) in (str, int) and value != ""
+                yield name, depth, (None if name in outer else str(value).encode()) if is_value else b""
+            containers = ((at, value) for at, value in inside.items() if isinstance(value, list | dict))
+            pending += [(value, at, depth + 1, outer.union(own)) for at, value in containers]
 
 
-def sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
+def _sought_columns(action: Action, subjects: Collection[str]) -> set[int]:
     """The columns whose values are all of people whom the action's own event names as asked for."""
     # A parameter in a binary format that is not understood comes as its bytes, or as their number in brackets.
     unreadable = {name for name, value in action.sought if not value.isprintable() or value.startswith("(")}

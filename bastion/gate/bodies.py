@@ -11,11 +11,11 @@ from bastion.gate import attribution
 from bastion.gate.approval_tracker import Counting
 from bastion.gate.result_checks import ResultChecks, by_treatment
 from bastion.masking import Masker, MaskingStream
+from bastion.masking.cell_spans import MOST_PER_PERSON
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_piece import JsonPiece
 from bastion.masking.json_stream import JsonStream
 from bastion.masking.json_writer import Groups, by_name
-from bastion.masking.rows import MOST_PER_PERSON
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed

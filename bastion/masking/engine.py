@@ -62,6 +62,12 @@ class Masker:
             return False
         return not self._scanner.hits(b"\n%b\n" % data, self._triggered)
 
+    def has_no_trigger(self, data: bytes) -> bool:
+        """As `_is_clear`, for a text of any length. `find` would then give nothing."""
+        if self._triggered is None or escapes.has_tokens(data):
+            return not self._sources
+        return not (self._sources and self._scanner.hits(b"\n%b\n" % data, self._triggered))
+
     def stream(self, terminal: bool) -> MaskingStream:
         """A stream must keep its length, so the styles `token` and `fake` act as `redact` in it."""
         return MaskingStream(self._tracker(terminal=terminal), self.plan.reveal, terminal=terminal)

@@ -44,6 +44,7 @@ _ESCAPE = re.compile(rb'\\++([nrt"/*]|u[0-9A-Fa-f]{4})?')
 _UNESCAPED = {b"n": b"\r", b"r": b"\r", b"t": b"\t", b'"': b'"', b"/": b"/", b"*": b"*", None: b"\\"}
 _QUOTES = (b'"', b"'")
 _WHOLE_FIELD = HIDDEN.encode()
+_OF_ANY_WHOLE_FIELD = frozenset({(ANYWHERE, WHOLE_FIELD), (ANY_FIELD, WHOLE_FIELD), SOME_STARS})
 
 
 class ShownMasks:
@@ -64,7 +65,7 @@ class ShownMasks:
 
     def take(self) -> tuple[set[Fingerprint], set[Fingerprint]]:
         """Returns and forgets the fingerprints that name a field, and the others."""
-        if any(word == ANYWHERE for word, _ in self._others):
+        if SOME_STARS not in self._others and any(word == ANYWHERE for word, _ in self._others):
             self._others.add(SOME_STARS)
         taken, self._fields, self._others = (self._fields, self._others), set(), set()
         return taken
@@ -72,6 +73,10 @@ class ShownMasks:
     def field(self, names: Iterable[str], shape: bytes) -> None:
         self._fields.update((context(name), shape) for name in names)
         self._others.update(((ANYWHERE, shape), (ANY_FIELD, shape)))
+
+    def whole_fields(self, names: frozenset[str]) -> None:
+        self._fields |= _of_whole_fields(names)
+        self._others |= _OF_ANY_WHOLE_FIELD
 
     def null(self, names: Collection[str], kinds: Iterable[str]) -> None:
         """Notes a NULL that stands in for a value of these kinds."""
@@ -89,7 +94,8 @@ class ShownMasks:
         if shown == _WHOLE_FIELD:
             self.field(names, WHOLE_FIELD)
             return
-        for run in Counter(_STARS.findall(shown)) - Counter(_STARS.findall(clear)):
+        runs = _STARS.findall(shown)
+        for run in Counter(runs) - Counter(_STARS.findall(clear)) if b"*" in clear else set(runs):
             self.field(names, shape_of(run))
         if b"_" in shown and len(_TOKEN.findall(shown)) > len(_TOKEN.findall(clear)):
             self.field(names, TOKEN)
@@ -182,6 +188,11 @@ class SentText:
 def context(name: str) -> bytes:
     """A field's name as a context, which is the same for `birth_date`, `birthDate` and `birth-date`."""
     return _word(name.encode(errors="replace")) or b"."
+
+
+@lru_cache(1024)
+def _of_whole_fields(names: frozenset[str]) -> frozenset[Fingerprint]:
+    return frozenset((context(name), WHOLE_FIELD) for name in names)
 
 
 def shape_of(run: bytes) -> bytes:

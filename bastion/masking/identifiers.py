@@ -1,11 +1,13 @@
 """Finds the CPFs and e-mail addresses in a value that is masked whole, and that the detectors therefore never read."""
 
 import re
+from collections.abc import Iterator
 
 from bastion.masking.decoding import decoded
 from bastion.masking.detectors import email
 from bastion.masking.detectors.cpf import is_cpf
 from bastion.masking.detectors.digits import SEPARATORS
+from protocols.transport import large
 
 # The official form counts whatever it touches. Any other may touch a letter, as it does in `name || cpf`.
 _WHOLE = rb"\d{3}\.\d{3}\.\d{3}-\d\d|(?<!\d)\d{3}[-. ]?\d{3}[-. ]?\d{3}[-./ ]?\d\d(?!\d)"
@@ -13,6 +15,24 @@ _CPF = re.compile(_WHOLE)
 _CPF_OR_SHORTENED = re.compile(rb"%b|(?<!\d)\d{7,10}(?!\d)" % _WHOLE)
 _LONG = re.compile(rb"%b|\d{12,}" % _WHOLE)
 _AT = re.compile(b"|".join(email.EMAIL.triggers))
+# No address is longer than this, even with its escapes.
+_LONGEST = 1024
+_WORD = re.compile(rb"""[^\s,"<>|()\[\]:]{0,%d}""" % _LONGEST)
+
+
+def stretches(text: bytes) -> Iterator[bytes]:
+    """Cuts a long text into pieces that overlap, so that each value is whole in one, and cut in none."""
+    if len(text) <= 2 * large.SLICE:
+        yield text
+        return
+    for number, piece in enumerate(large.slices(text, large.SLICE, overlap=3 * _LONGEST)):
+        start = _word_length(piece) if number else 0
+        is_last = number * large.SLICE + len(piece) == len(text)
+        yield piece[start : len(piece) - (0 if is_last else _word_length(piece[: -_LONGEST - 1 : -1]))]
+
+
+def _word_length(text: bytes) -> int:
+    return found.end() if (found := _WORD.match(text)) else 0
 
 
 def cpfs_in(text: bytes, *, shortened: bool) -> list[bytes]:

@@ -4,7 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
 from protocols.contract import Cells, Column, Permit, Refused, Session, Withheld
-from protocols.transport.large import LARGE, in_thread
+from protocols.transport.large import LARGE
+from protocols.transport.pacing import in_thread
 
 # A withheld result that is shorter than this is read to its end, which costs less than a connection to cancel it.
 _CANCEL_AFTER_BYTES = 1 << 20

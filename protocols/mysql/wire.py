@@ -11,6 +11,7 @@ from protocols.mysql.framing import FULL
 from protocols.mysql.framing import length as length
 from protocols.transport import large
 from protocols.transport.fields import FieldReader, TooLarge
+from protocols.transport.pacing import in_thread
 
 # Capabilities.
 LONG_PASSWORD, FOUND_ROWS, LONG_FLAG, WITH_DATABASE = 1, 2, 4, 8
@@ -70,7 +71,7 @@ class PacketStream:
             if size > self.limit:
                 raise self._too_large()
             if len(payload) < FULL:
-                return await large.in_thread(b"".join, parts) if len(parts) > 1 else payload
+                return await in_thread(b"".join, parts) if len(parts) > 1 else payload
 
     def ready_rows(self) -> list[bytes]:
         """Takes the rows that have come, up to a packet that `read` must look at."""

@@ -10,7 +10,8 @@ from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.cells import DataRowCodec
 from protocols.postgres.statement_analysis import StatementAnalysis
 from protocols.sql.messages import for_the_log
-from protocols.transport.large import LARGE, in_thread
+from protocols.transport.large import LARGE
+from protocols.transport.pacing import in_thread
 
 UNDONE = "its transaction was aborted, and nothing that it wrote is kept"
 _COMMITS_ITSELF = ("VACUUM", "ALTER SYSTEM", "CREATE DATABASE", "DROP DATABASE", "CREATE TABLESPACE", "DROP TABLESPACE")

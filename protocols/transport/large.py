@@ -7,43 +7,16 @@ Each function here gives C a slice at a time, and lets another thread run betwee
 import asyncio
 import io
 import re
-import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
+from collections.abc import Iterable, Iterator
 
 from protocols.contract import Stream
+from protocols.transport.pacing import stop_if_cancelled
 
-T = TypeVar("T")
-Args = TypeVarTuple("Args")
 # A value of more bytes than this is copied in slices of this size.
 LARGE = 256 << 10
 # A pattern is given this much at a time.
 SLICE = 16 << 10
-# The loop's own few threads also serve the database and the disk, which must not wait behind this work.
-_THREADS = ThreadPoolExecutor(64, "large")
-_running = threading.local()
-
-
-async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
-    """Calls `work` in a thread. If the caller is cancelled, the work stops at its next slice."""
-    cancelled = threading.Event()
-
-    def run() -> T:
-        _running.cancelled = cancelled
-        return work(*args)
-
-    try:
-        return await asyncio.get_running_loop().run_in_executor(_THREADS, run)
-    except asyncio.CancelledError:
-        cancelled.set()
-        raise
-
-
-def stop_if_cancelled() -> None:
-    if (cancelled := getattr(_running, "cancelled", None)) and cancelled.is_set():
-        raise asyncio.CancelledError
 
 
 def slices(data: bytes, size: int = SLICE, start: int = 0, end: int | None = None, overlap: int = 0) -> Iterator[bytes]:

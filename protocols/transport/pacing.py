@@ -8,8 +8,9 @@ so `scanning` has ways to give a long text to `re` in parts.
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from itertools import islice
+from threading import Event
 from time import perf_counter
 from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
@@ -23,6 +24,7 @@ _SLICE_SECONDS = 0.004
 _THREADS_A_USER = 2
 _pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 
 class UserThreads:
@@ -37,8 +39,20 @@ class UserThreads:
 
 
 async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
-    """Calls `work` in a thread of the user for whom this task works."""
-    return await asyncio.get_running_loop().run_in_executor(_pool.get(), work, *args)
+    """Calls `work` in a thread of the user for whom this task works. See `stop_if_cancelled`."""
+    cancelled, context = Event(), Context()
+    context.run(_cancelled.set, cancelled)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_pool.get(), lambda: context.run(work, *args))
+    except asyncio.CancelledError:
+        cancelled.set()
+        raise
+
+
+def stop_if_cancelled() -> None:
+    """Ends the work of `in_thread` here, if the task that waited for it has been cancelled."""
+    if (cancelled := _cancelled.get()) and cancelled.is_set():
+        raise asyncio.CancelledError
 
 
 async def offload(size: int, work: Callable[[*Args], T], *args: *Args) -> T:

@@ -4,6 +4,7 @@ import threading
 from types import SimpleNamespace
 
 from protocols.transport import large
+from protocols.transport.pacing import in_thread
 
 
 def test_a_large_message_goes_out_in_slices_and_nothing_comes_between_them():
@@ -39,7 +40,7 @@ def test_work_in_a_thread_stops_at_the_next_slice_once_its_caller_is_cancelled()
             ended.set()
 
     async def main():
-        task = asyncio.create_task(large.in_thread(work))
+        task = asyncio.create_task(in_thread(work))
         await asyncio.to_thread(begun.wait, 10)
         task.cancel()
         await asyncio.wait([task])

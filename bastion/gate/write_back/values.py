@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from bastion.masking import Masker, fingerprints
+from bastion.masking.json_parts import is_document
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_stream import JsonStream
-from bastion.masking.rows import is_document
 from protocols.contract import FieldMasks, Malformed, Write, WrittenBack
 from recordings.sanitise import printable
 

@@ -1,0 +1,42 @@
+"""The compiled loops against their plain form, and against what they stand for."""
+
+import hashlib
+import random
+
+from bastion.audit.subjects import HashedSubjects, SubjectCollector, SubjectHasher
+from tests.harness.compiled import both_forms, outcome
+
+
+def test_hashes_are_kept_once_and_in_order():
+    dice = random.Random(1)
+    for _ in range(100):
+        # Some crowd into the first or the last slots.
+        pool = [(dice.choice([b"", b"", b"\0\0\0", b"\xff\xff\xff"]) + dice.randbytes(8))[:8] for _ in range(200)]
+        sets, given = [form.SortedHashes() for form in both_forms("bastion.audit.hashing")], set()
+        for _ in range(5):
+            given.update(batch := dice.choices(pool, k=dice.choice([0, 1, 3, 80])))
+            for each in sets:
+                each.update(batch)
+                assert (len(each), each.joined()) == (len(given), b"".join(sorted(given)))
+    assert [outcome(each.update, [b"a"])[0] for each in sets] == ["IndexError"] * 2
+
+
+def test_the_compiled_form_reads_values_as_the_plain_one():
+    dice, keyed = random.Random(2), hashlib.blake2b(b"key", digest_size=8)
+    for _ in range(300):
+        values = [bytes(dice.choices(b"0001a@\xff", k=dice.randrange(6))) for _ in range(dice.randrange(4))]
+        for form in both_forms("bastion.audit.hashing"):
+            assert form.usable([None, *values], 4) == [value for value in values if 0 < len(value) < 5]
+            assert form.all_contain(values, 64) == all(b"@" in value for value in values)
+            assert form.without_zeros(values) == [b"%d" % int(each) if each.isdigit() else each for each in values]
+            assert form.digests(keyed, values) == [hashlib.blake2b(b"key" + v, digest_size=8).digest() for v in values]
+
+
+def test_hashes_from_a_thread_are_those_of_the_loop():
+    hasher, values = SubjectHasher(b"key"), [None, b"a%40b.com", *(b"%d@b.com" % (n % 1500) for n in range(2500))]
+    direct, indirect, hashed = SubjectCollector(hasher), SubjectCollector(hasher), HashedSubjects(hasher)
+    for each in (direct, hashed):
+        each.add("returned", "email", values)
+        each.unattributed()
+    assert sum(map(indirect.add_hashes, hashed.parts)) == 2501
+    assert len(direct) == 1501 and indirect.take() == direct.take()
