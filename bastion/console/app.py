@@ -15,41 +15,38 @@ from bastion.console.views import live, locks, log, overview, requests, sessions
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Code, Refused
-from protocols.transport.throttle import Throttle, address_of, origin
+from protocols.transport.throttle import PendingLogin
 
 
-def build(services: Services, throttle: Throttle) -> Starlette:
+def build(services: Services) -> Starlette:
     console = ConsoleContext(services)
     api, pages = Api(services), SignInPages(console)
 
-    def logged(refusal: Refused, source: str, client: str) -> Refused:
-        """An address that keeps failing stops adding to the log. Its good requests still pass."""
-        if reason := throttle.exhausted(source):
-            refusal = Refused(Code.THROTTLED, reason)
-            if not throttle.is_news(source):
-                return refusal
-        throttle.fail(source)
-        return refusal if refusal.logged else services.audit.refusal({"client": client}, refusal.code, str(refusal))
-
     def route(path: str, endpoint: Endpoint, method: str = "GET") -> Route:
+        needs_credential = path.startswith("/v1/") and not path.startswith(("/v1/known_hosts", "/v1/ca/"))
+
         async def guarded(request: Request) -> Response:
-            assert request.client
-            client = address_of(request.client)
+            login: PendingLogin = request.state.login
             try:
                 try:
-                    response = await endpoint(request, client)
+                    response = await endpoint(request, login.client)
+                    if needs_credential:
+                        request.state.trust(0)
                 except StoreError as error:
                     raise Refused(Code.UNAVAILABLE, str(error)) from None
             except Refused as raised:
                 # Every open page would otherwise log an outage once a second.
                 quiet = raised.code == Code.UNAVAILABLE and is_poll(request)
-                refusal = raised if quiet else logged(raised, origin(request.client.host), client)
+                refusal = raised if quiet else login.turn_away(raised)
                 status = status_of(refusal)
                 if path.startswith("/v1/"):
                     challenge = {"WWW-Authenticate": "Bearer"} if status == 401 else None
                     response = PlainTextResponse(f"{refusal}\n", status, challenge)
                 else:
                     response = pages.problem(str(refusal), status)
+                if status == 429:
+                    # Each further guess then needs a place of its own.
+                    response.headers["Connection"] = "close"
             for name, value in HEADERS.items():
                 response.headers.setdefault(name, value)
             return response

@@ -1,7 +1,6 @@
 """HTTP connections, by uvicorn's protocol on our own socket, limited in time."""
 
 import asyncio
-from collections.abc import Callable
 from typing import Any
 
 from starlette.applications import Starlette
@@ -9,7 +8,8 @@ from uvicorn import Config
 from uvicorn.protocols.http.h11_impl import H11Protocol
 from uvicorn.server import ServerState
 
-from protocols.transport.proxy import Peer
+from protocols.contract import Refused
+from protocols.transport.throttle import PendingLogin
 
 # A connection gets this long from its start, or from its last answer, to send a request and have it answered.
 REQUEST_SECONDS = 60
@@ -34,8 +34,8 @@ class ConsoleListener:
         )
         self._config.load()
 
-    def protocol(self, peer: Peer, leave: Callable[[], None]) -> asyncio.Protocol:
-        return _Connection(self._config, self._state, peer, leave)
+    def protocol(self, login: PendingLogin) -> asyncio.Protocol:
+        return _Connection(self._config, self._state, login)
 
     async def close(self) -> None:
         for connection in list(self._state.connections):
@@ -45,20 +45,40 @@ class ConsoleListener:
 
 
 class _Connection(H11Protocol):
-    def __init__(self, config: Config, state: ServerState, peer: Peer, leave: Callable[[], None]) -> None:
-        super().__init__(config, state, {"trust": self._trust})
-        self._peer = peer
-        self._leave = leave
+    def __init__(self, config: Config, state: ServerState, login: PendingLogin) -> None:
+        super().__init__(config, state, {"trust": self._trust, "login": login})
+        self._login = login
         self._deadline: asyncio.TimerHandle | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self.client = self._peer[:2]
+        self.client = self._login.peer
         self._allow_time()
+        self._login.on_eviction = self._evict
+        self._note_whose_turn()
+        if self._login.refusal:
+            self._evict(self._login.refusal)
+
+    def data_received(self, data: bytes) -> None:
+        self._login.heard()
+        super().data_received(data)
+        self._note_whose_turn()
+
+    def _note_whose_turn(self) -> None:
+        answering = self.cycle and not (self.cycle.more_body or self.cycle.response_complete)
+        self._login.awaits_client = not (answering or self._login.left)
+
+    def _evict(self, refusal: Refused) -> None:
+        """A connection that has had its answer is only closed, as any server may close one between requests."""
+        if not (self.transport.is_closing() or (self.cycle and self.cycle.response_started)):
+            body = f"{self._login.turn_away(refusal)}\n".encode()
+            head = b"HTTP/1.1 429 Too Many Requests\r\nConnection: close\r\nContent-Type: text/plain\r\n"
+            self.transport.write(b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body))
+        self.transport.close()
 
     def _trust(self, seconds: float) -> None:
         """Stops counting a signed-in client among the strangers, and gives this answer so many more seconds."""
-        self._leave()
+        self._login.succeed()
         if not self.transport.is_closing():
             self._allow_time(seconds)
 
@@ -71,9 +91,10 @@ class _Connection(H11Protocol):
         if not self.transport.is_closing():
             self._allow_time()
         super().on_response_complete()
+        self._note_whose_turn()
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._deadline:
             self._deadline.cancel()
-        self._leave()
+        self._login.leave()
         super().connection_lost(exc)

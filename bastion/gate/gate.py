@@ -8,6 +8,7 @@ from functools import partial
 
 from bastion.approvals.service import ApprovalService
 from bastion.audit.logger import AuditLogger
+from bastion.audit.login_refusals import LoginRefusals
 from bastion.audit.subjects import SubjectHasher
 from bastion.base.clock import Clock
 from bastion.gate.dial import Dialler
@@ -47,6 +48,7 @@ class Gate:
     issuers: Issuers
     approvals: ApprovalService
     audit: AuditLogger
+    refusals: LoginRefusals
     store: Store
     recorder: Recorder
     dialler: Dialler
@@ -153,16 +155,15 @@ class Gate:
             row = await self.store.read(partial(cancel_keys.find, key=hashed(key)))
             if row:
                 await self.approvals.withdraw(row.session)
-        except StoreError:
-            return None
+        except StoreError as error:
+            raise Refused(Code.UNAVAILABLE, f"nothing can be cancelled just now: {error}") from None
         if row is None or (target := self.config.settings.targets.get(row.target)) is None:
             return None
         self.audit.note("cancel", {"session": row.session, "target": row.target, "login": row.login})
         return await self.dialler.dial(row.target, target, row.login, "", 0), row.secret
 
     def turn_away(self, client: str, refusal: Refused) -> None:
-        if not refusal.logged:
-            self.audit.refusal({"client": client}, refusal.code, str(refusal))
+        self.refusals.turn_away(client, refusal)
 
     async def _finalise(self, session: Session) -> None:
         """However a session ends, this logs it, after the ends of its actions."""

@@ -6,6 +6,7 @@ import asyncssh
 from sqlalchemy import Connection, delete, insert, select, update
 
 from bastion.audit.logger import AuditLogger
+from bastion.audit.login_refusals import LoginRefusals
 from bastion.base.clock import Clock, DeadlineCache, stamp
 from bastion.config.providers import AcceptedKey
 from bastion.identity import revocations
@@ -31,6 +32,7 @@ class Logins:
         revoked: revocations.Revocations,
         check_account: Callable[[Identity], Awaitable[Identity]],
         audit: AuditLogger,
+        refusals: LoginRefusals,
         clock: Clock,
     ) -> None:
         self._revocations = revoked
@@ -39,6 +41,7 @@ class Logins:
         self._store = store
         self._authorities = authorities
         self._audit = audit
+        self._refusals = refusals
         self._clock = clock
         self._deadlines = DeadlineCache(clock)
 
@@ -66,7 +69,7 @@ class Logins:
             login = replace(login, identity=identity, state=self._revocations.register(login))
             await self._revocations.admit(login)
         except Refused as refusal:
-            raise self._audit.refusal(context, refusal.code, str(refusal)) from None
+            raise self._refusals.record(context, refusal) from None
         # The bastion's own certificates and tokens were issued to a login that has already claimed the name.
         if " " not in login.credential:
             await self._claim_name(identity)

@@ -10,12 +10,12 @@ from functools import partial
 from typing import Any, cast
 
 from bastion.policy.snapshot import ActiveConfig
-from bastion.server.tls_acceptor import detach_socket
-from protocols.contract import Malformed
+from bastion.server.acceptor import detach_socket
+from protocols.contract import Code, Malformed, Refused
 from protocols.transport import proxy
 from protocols.transport.streams import exactly
 from protocols.transport.tasks import Tasks
-from protocols.transport.throttle import AcceptHook, Throttle
+from protocols.transport.throttle import MOST_WAITING, AcceptHook, MinuteCounter, address_of
 
 HEADER_SECONDS = 10
 log = logging.getLogger(__name__)
@@ -25,10 +25,11 @@ Factory = Callable[[], asyncio.Protocol]
 class ProxyAcceptor:
     """The first step of every listener, which reads the PROXY header of a connection from a load balancer."""
 
-    def __init__(self, config: ActiveConfig, throttle: Throttle) -> None:
+    def __init__(self, config: ActiveConfig, turn_away: Callable[[str, Refused], None]) -> None:
         self.headers = Tasks()
         self._config = config
-        self._throttle = throttle
+        self._turn_away = turn_away
+        self._dropped = MinuteCounter(asyncio.get_running_loop().time)
 
     def before(self, factory: Factory) -> Factory:
         return partial(AcceptHook, partial(self._arrived, factory))
@@ -37,9 +38,10 @@ class ProxyAcceptor:
         server, peer = self._config.settings.server, transport.get_extra_info("peername")
         if not (peer and server.proxy_from and any(_address(peer[0]) in network for network in server.proxy_from)):
             _hand_over(factory, transport)
-        elif len(self.headers) < server.limits.pending_logins:
+        elif len(self.headers) < server.limits.pending_logins + MOST_WAITING:
             self.headers.start(self._read(factory, detach_socket(transport), peer))
         else:
+            self._turn_away(address_of(peer), Refused(Code.THROTTLED, "too many connections owe their PROXY header"))
             transport.abort()
 
     async def _read(self, factory: Factory, connection: socket.socket, balancer: proxy.Peer) -> None:
@@ -50,10 +52,10 @@ class ProxyAcceptor:
                 async with asyncio.timeout(HEADER_SECONDS):
                     peer = await proxy.read_header(partial(exactly, partial(loop.sock_recv, connection)))
             except (Malformed, TimeoutError) as error:
-                if not self._throttle.exhausted(balancer[0]):
+                if self._dropped[balancer[0]] < self._config.settings.server.limits.failures_per_minute:
                     why = str(error) or f"it sent no PROXY header in {HEADER_SECONDS} seconds"
                     log.warning("dropped a connection from %s, which is in proxy_from: %s", balancer[0], why)
-                    self._throttle.fail(balancer[0])
+                    self._dropped.add(balancer[0])
                 return
 
             def arrived(transport: asyncio.Transport) -> None:

@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from bastion.gate.gate import Gate
 from bastion.services import Services
+from protocols.transport.throttle import Throttle
 
 _LAGS = (0.001, 0.005, 0.02, 0.1, 0.5, 2)
 # One relay's `unready`, and its `families`: each a name, a help text, a type and samples.
@@ -23,7 +24,8 @@ Report = Mapping[str, Any]
 class Metrics(Collector):
     """The metrics of one relay."""
 
-    def __init__(self, services: Services, gate: Gate) -> None:
+    def __init__(self, services: Services, gate: Gate, throttles: Mapping[str, Throttle]) -> None:
+        self._throttles = throttles
         self._services = services
         self._gate = gate
         self._registry = CollectorRegistry(auto_describe=False)
@@ -51,6 +53,11 @@ class Metrics(Collector):
         text = "Personal values in answers that have ended"
         yield _counts(CounterMetricFamily, "values", text, ("kind", "treatment"), services.audit.values)
         yield _counts(GaugeMetricFamily, "sessions", "Open sessions", ("protocol",), self._gate.census())
+        yield _counts(CounterMetricFamily, "logins_refused", "Clients turned away", ("code",), services.refusals.counts)
+        pending = {(name, "started"): each.held for name, each in self._throttles.items()}
+        pending |= {(name, "queued"): each.waiting for name, each in self._throttles.items()}
+        text = "Connections that have not logged in"
+        yield _counts(GaugeMetricFamily, "pending_logins", text, ("listener", "state"), pending)
         text = "Connectors that are linked to this relay"
         yield _counts(GaugeMetricFamily, "connector_links", text, ("connector",), services.tunnels.counts())
         backlog = services.storage.recordings.backlog()

@@ -12,9 +12,9 @@ from bastion.console.listener import ConsoleListener
 from bastion.loader import load
 from bastion.policy.snapshot import ConfigSnapshot
 from bastion.server import control, ipc, metrics
+from bastion.server.acceptor import Acceptor
 from bastion.server.children import Child, Worker
 from bastion.server.relay import Relay, listen
-from bastion.server.tls_acceptor import TlsAcceptor
 from bastion.services import Services
 from bastion.store.database import StoreError
 from bastion.store.tables import policies
@@ -57,9 +57,9 @@ class Node:
             stack.push_async_callback(worker_tasks.cancel)
             if server.listen.metrics:
                 web = ConsoleListener(metrics.app(self._reports))
-                acceptor = TlsAcceptor(web.protocol, self._relay.throttle(), None)
+                acceptor = Acceptor(web.protocol, self._relay.throttles["metrics"])
                 stack.push_async_callback(web.close)
-                stack.push_async_callback(acceptor.handshakes.cancel)
+                stack.push_async_callback(acceptor.close)
                 stack.callback((await listen("metrics", server.listen.metrics, acceptor.protocol)).close)
                 log.info("metrics is listening on %s", server.listen.metrics)
             async with self._relay.listening():

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from bastion.audit import retention
+from bastion.audit import login_refusals, retention
 from bastion.base.clock import format_duration
 from bastion.console import app, listener
 from bastion.gate.gate import Gate
@@ -18,27 +18,26 @@ from bastion.gate.ssh_authenticator import SshAuthenticator
 from bastion.identity import revocations
 from bastion.identity.authorities import DAY
 from bastion.policy.snapshot import ConfigSnapshot
+from bastion.server.acceptor import Acceptor, ListenerStream
 from bastion.server.balancer import Factory, ProxyAcceptor
 from bastion.server.control import ControlError
 from bastion.server.garbage import GarbageCollector
 from bastion.server.metrics import Metrics
-from bastion.server.tls_acceptor import TlsAcceptor
 from bastion.services import Services
 from bastion.store.database import StoreError
 from protocols.contract import Handlers
 from protocols.registry.target import TokenHandler
 from protocols.settings.values import Endpoint
 from protocols.ssh.listener import SshListener
-from protocols.transport.proxy import Peer
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks
-from protocols.transport.throttle import LoginLimits, Throttle, address_of, origin
+from protocols.transport.throttle import LoginLimits, PendingLogin, Throttle
 
 WATCH_SECONDS = 0.2
 STOPPED = "the bastion was stopped"
 log = logging.getLogger(__name__)
-# A `TokenHandler` that has been given its gate, its TLS context and its time limit.
-Serve = Callable[[SocketStream, str, Callable[[], None]], Awaitable[bool]]
+# A `TokenHandler` that has been given its gate and its TLS context.
+Serve = Callable[[SocketStream, PendingLogin], Awaitable[None]]
 
 
 class TokenPort(NamedTuple):
@@ -49,25 +48,23 @@ class TokenPort(NamedTuple):
 
 
 class TokenListener:
-    """One listener's connections. Each client that is turned away counts against its address."""
+    """One token listener's connections."""
 
-    def __init__(self, serve: Serve, throttle: Throttle) -> None:
+    def __init__(self, serve: Serve) -> None:
         self.connections = Tasks()
         self._serve = serve
-        self._throttle = throttle
 
-    def protocol(self, peer: Peer, leave: Callable[[], None]) -> asyncio.Protocol:
+    def protocol(self, login: PendingLogin) -> asyncio.Protocol:
         def opened(stream: SocketStream) -> None:
-            self.connections.start(self._run(stream, peer, leave))
+            self.connections.start(self._run(stream, login))
 
-        return SocketStream(opened)
+        return ListenerStream(opened, login)
 
-    async def _run(self, stream: SocketStream, peer: Peer, leave: Callable[[], None]) -> None:
+    async def _run(self, stream: SocketStream, login: PendingLogin) -> None:
         try:
-            if not self._throttle.exhausted(origin(peer[0])) and await self._serve(stream, address_of(peer), leave):
-                self._throttle.fail(origin(peer[0]))
+            await self._serve(stream, login)
         finally:
-            leave()
+            login.leave()
             stream.close()
 
 
@@ -83,7 +80,11 @@ class Relay:
         ports: Mapping[str, TokenPort],
     ) -> None:
         self.tasks = Tasks()
-        self.metrics = Metrics(services, gate)
+        self.throttles = {
+            name: Throttle(self._limits, services.clock.monotonic, gate.turn_away)
+            for name in ("ssh", *ports, "console", "metrics")
+        }
+        self.metrics = Metrics(services, gate, self.throttles)
         # A worker whose server has died stops without notice or drain.
         self.orphaned = False
         self._services = services
@@ -103,9 +104,6 @@ class Relay:
             limits.login_time, limits.pending_logins, limits.pending_per_address, limits.failures_per_minute
         )
 
-    def throttle(self) -> Throttle:
-        return Throttle(self._limits, self._services.clock.monotonic)
-
     @contextlib.asynccontextmanager
     async def listening(self) -> AsyncIterator[None]:
         services, server = self._services, self._services.config.settings.server
@@ -113,23 +111,24 @@ class Relay:
         await services.approvals.poll()
         await services.health.poll()
         await services.relays.heartbeat()
-        proxies = ProxyAcceptor(services.config, self.throttle())
-        console_throttle, token_throttle = self.throttle(), self.throttle()
-        console = listener.ConsoleListener(app.build(services, console_throttle))
-        plain = server.listen.console and server.listen.console.plain
-        console_acceptor = TlsAcceptor(console.protocol, console_throttle, None if plain else self._current_tls)
-        factories: dict[str, Factory] = {"ssh": self._ssh.protocol}
-        owned = [proxies.headers, console_acceptor.handshakes]
+        proxies = ProxyAcceptor(services.config, self._gate.turn_away)
+        console = listener.ConsoleListener(app.build(services))
+        acceptors = {"ssh": Acceptor(self._ssh.protocol, self.throttles["ssh"])}
+        owned = [proxies.headers]
         for name, port in self._ports.items():
-            tokens = TokenListener(partial(self._serve_token, port), token_throttle)
-            acceptor = TlsAcceptor(tokens.protocol, token_throttle, self._current_tls if port.tls_first else None)
-            owned += [acceptor.handshakes, tokens.connections]
-            factories[name] = acceptor.protocol
+            tokens = TokenListener(partial(self._serve_token, port))
+            owned.append(tokens.connections)
+            acceptors[name] = Acceptor(
+                tokens.protocol, self.throttles[name], self._current_tls if port.tls_first else None
+            )
+        tls = None if server.listen.console and server.listen.console.plain else self._current_tls
+        acceptors["console"] = Acceptor(console.protocol, self.throttles["console"], tls)
         sockets: dict[str, asyncio.Server] = {}
         try:
-            for name, factory in {**factories, "console": console_acceptor.protocol}.items():
+            for name, acceptor in acceptors.items():
                 if address := getattr(server.listen, name):
-                    sockets[name] = await listen(name, address, proxies.before(factory), shared=server.workers > 1)
+                    factory = proxies.before(acceptor.protocol)
+                    sockets[name] = await listen(name, address, factory, shared=server.workers > 1)
                     log.info("%s is listening on %s", name, address)
             self._start_periodic_work()
             services.health.starting = False
@@ -141,9 +140,11 @@ class Relay:
             # The console stays up through the drain, so that /readyz can say why.
             for name in sockets.keys() - (() if self.orphaned else {"console"}):
                 sockets[name].close()
+                await acceptors[name].close()
             await self._drain()
             for each in sockets.values():
                 each.close()
+            await acceptors["console"].close()
             for tasks in owned:
                 await tasks.cancel()
             await console.close()
@@ -163,6 +164,7 @@ class Relay:
             (1, self._follow_rotation),
             (1, self._rotate_journal),
             (2, GarbageCollector().poll),
+            (login_refusals.FLUSH_SECONDS, services.refusals.flush),
             (DAY, self._renew_tls),
             (0.25, self._lead),
         ):
@@ -184,10 +186,8 @@ class Relay:
         assert self._tls
         return self._tls
 
-    async def _serve_token(
-        self, port: TokenPort, stream: SocketStream, address: str, known: Callable[[], None]
-    ) -> bool:
-        return await port.handler(self._gate, stream, address, self._current_tls(), self._limits().seconds, known)
+    async def _serve_token(self, port: TokenPort, stream: SocketStream, login: PendingLogin) -> None:
+        await port.handler(self._gate, stream, self._current_tls(), login)
 
     async def _drain(self) -> None:
         drain = 0 if self.orphaned else self._services.config.settings.server.limits.drain

@@ -39,6 +39,7 @@ def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[G
         issuers=services.issuers,
         approvals=services.approvals,
         audit=services.audit,
+        refusals=services.refusals,
         store=storage.store,
         recorder=Recorder(storage.recordings, services.health, services.clock),
         dialler=services.dialler,

@@ -9,6 +9,7 @@ from bastion.approvals.service import ApprovalService
 from bastion.archive.storage import Storage, open_storage
 from bastion.audit.journal import Journal
 from bastion.audit.logger import AuditLogger
+from bastion.audit.login_refusals import LoginRefusals
 from bastion.audit.transactions import AuditedTransactions
 from bastion.base.clock import Clock
 from bastion.config.secret import Secrets
@@ -37,6 +38,7 @@ class Services:
     clock: Clock
     storage: Storage
     audit: AuditLogger
+    refusals: LoginRefusals
     health: Health
     issuers: Issuers
     logins: Logins
@@ -69,7 +71,9 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
             approvals = await stack.enter_async_context(contextlib.aclosing(ApprovalService(transactions, clock)))
             revocations = Revocations(transactions, config, states.revoke_all)
             directories = Directories(config, store, revocations, audit, secrets, clock)
-            logins = Logins(config, store, storage.authorities, revocations, directories.check_account, audit, clock)
+            refusals, check = LoginRefusals(audit, config, clock), directories.check_account
+            stack.callback(refusals.flush)
+            logins = Logins(config, store, storage.authorities, revocations, check, audit, refusals, clock)
             tunnels = ReverseTunnelServer(config, audit, relays)
             dialler = Dialler(storage.authorities, secrets, tunnels)
             drift = DriftMonitor(config, dialler, transactions, audit, clock)
@@ -82,6 +86,7 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
                 clock=clock,
                 storage=storage,
                 audit=audit,
+                refusals=refusals,
                 health=Health(state, store, storage.recordings, audit, clock),
                 issuers=issuers,
                 logins=logins,

@@ -13,6 +13,7 @@ from protocols.contract.route import Route, parse_route
 from protocols.transport.fields import TooLarge
 from protocols.transport.streams import SocketStream
 from protocols.transport.tasks import Tasks, within
+from protocols.transport.throttle import PendingLogin
 
 T = TypeVar("T")
 log = logging.getLogger(__name__)
@@ -75,24 +76,33 @@ class DatabaseConnection(ABC):
         """Serves a client in a tunnel, whose SSH login says who it is."""
 
         async def identify() -> Claim:
-            user = await self.greet_in_tunnel()
+            async with asyncio.timeout(_TUNNEL_LOGIN_SECONDS):
+                user = await self.greet_in_tunnel()
             route = parse_route(user, lambda name: False)
             return replace(claim, login=route.login if route else user, or_default=True)
 
-        await self._admit(claim.client, identify(), _TUNNEL_LOGIN_SECONDS)
+        def turn_away(refusal: Refused) -> Refused:
+            self.gate.turn_away(claim.client, refusal)
+            return refusal
 
-    async def listen(
-        self, stream: SocketStream, address: str, tls: ssl.SSLContext, seconds: float, known: Callable[[], None]
-    ) -> bool:
-        """Serves a client that shows a token, and calls `known` once it has. Returns whether it was turned away."""
+        with contextlib.suppress(NoSession):
+            await self._admit(identify(), turn_away)
+
+    async def listen(self, stream: SocketStream, tls: ssl.SSLContext, login: PendingLogin) -> None:
+        """Serves a client that shows a token."""
 
         async def identify() -> Claim:
-            route, token = await self.greet_with_token(stream, tls)
-            claim = await self.gate.redeem(token, self.protocol, route, address)
-            known()
+            async with login.reading():
+                route, token = await self.greet_with_token(stream, tls)
+            claim = await self.gate.redeem(token, self.protocol, route, login.client)
+            login.succeed()
             return claim
 
-        return await self._admit(address, identify(), seconds)
+        try:
+            await self._admit(identify(), login.turn_away)
+        except NoSession as ending:
+            if ending.turned_away:
+                login.fail()
 
     async def begin_session(self, waiter: Waiter) -> None:
         """Begins the action that stays open for the whole session, and to whose recording every result goes."""
@@ -110,23 +120,23 @@ class DatabaseConnection(ABC):
         with contextlib.suppress(Refused, Malformed, OSError, EOFError):
             await self.send_cancel(await self.session.dial_to_cancel())
 
-    async def _admit(self, address: str, identify: Awaitable[Claim], seconds: float) -> bool:
-        claim = None
+    async def _admit(self, identify: Awaitable[Claim], turn_away: Callable[[Refused], Refused]) -> None:
         try:
-            async with asyncio.timeout(seconds):
-                claim = await identify
-            self.session, self.target = await self.gate.admit(claim), claim.target
-        except NoSession as ending:
-            return ending.turned_away
+            claim = await identify
         except (EOFError, OSError):
-            return False
+            return
         except (Refused, Malformed) as error:
-            refusal = error if isinstance(error, Refused) else Refused(_code_of(error), str(error))
-            self.gate.turn_away(address, refusal)
+            await self._say_why(
+                turn_away(error if isinstance(error, Refused) else Refused(_code_of(error), str(error)))
+            )
+            return
+        try:
+            self.session, self.target = await self.gate.admit(claim), claim.target
+        except Refused as refusal:
+            self.gate.turn_away(claim.client, refusal)
             await self._say_why(refusal)
-            return claim is None
+            return
         await self._run()
-        return False
 
     async def _run(self) -> None:
         session, refusal = self.session, None

@@ -132,7 +132,7 @@ class HttpTarget(Target):
 
         # Imported now, so that the first session does not hold up the loop with it.
         resolve_name(cls.adapter)
-        return Entrypoints(serve, lambda gate, stream, address, tls, *rest: listen(gate, stream, address, *rest))
+        return Entrypoints(serve, lambda gate, stream, tls, login: listen(gate, stream, login))
 
     async def credential(self, source: CredentialSource) -> object:
         from protocols.http.upstream import HttpCredential

@@ -16,6 +16,7 @@ from protocols.http.adapter import generic_error
 from protocols.http.model import JSON, Headers, Request
 from protocols.http.session import HttpSession, status_of
 from protocols.transport.tasks import within
+from protocols.transport.throttle import PendingLogin
 
 # How long to wait for the next request on a connection, and for more of a body.
 IDLE_SECONDS = 300
@@ -110,11 +111,11 @@ async def serve(gate: Gate, claim: Claim, stream: Stream) -> None:
         headers.refuse_cross_site(request.headers, claim.target)
         return request, claim.target, claimed
 
-    await _serve(gate, claim.client, stream, identify, IDLE_SECONDS)
+    await _serve(gate, claim.client, stream, identify, None)
 
 
-async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known: Callable[[], None]) -> bool:
-    """Serves the listener, and calls `known` once a token is accepted. Returns whether the client was turned away."""
+async def listen(gate: Gate, stream: Stream, login: PendingLogin) -> None:
+    """Serves the listener, where a token identifies the client."""
 
     def identify(client: DownstreamConnection, request: Request) -> Identified:
         name, _, rest = request.path[1:].partition("/")
@@ -122,8 +123,8 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
             raise Refused(Code.NO_TOKEN, _NO_TOKEN)
 
         async def claimed() -> Claim:
-            claim = await gate.redeem(token, "http", read_route(unquote(name)), address)
-            known()
+            claim = await gate.redeem(token, "http", read_route(unquote(name)), login.client)
+            login.succeed()
             return claim
 
         client.prefix = f"/{name}"
@@ -132,18 +133,24 @@ async def listen(gate: Gate, stream: Stream, address: str, seconds: float, known
         given = [(key, value) for key, value in request.headers if token not in value]
         return replace(request, path=f"/{rest}", headers=given), (name, token), claimed
 
-    return await _serve(gate, address, stream, identify, seconds)
+    await _serve(gate, login.client, stream, identify, login)
 
 
-async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, seconds: float) -> bool:
+async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, login: PendingLogin | None) -> None:
+    def turn_away(refusal: Refused) -> Refused:
+        if login and not login.left:
+            return login.turn_away(refusal)
+        gate.turn_away(address, refusal)
+        return refusal
+
     client = DownstreamConnection(stream, h11.SERVER)
     current: HttpSession | None = None
     key: object = None
-    reason, turned_away = "the client left", False
+    reason = "the client left"
     try:
         try:
             while True:
-                async with asyncio.timeout(IDLE_SECONDS if current else seconds):
+                async with login.reading() if login and not current else asyncio.timeout(IDLE_SECONDS):
                     request = await (within(current.session, client.request()) if current else client.request())
                 if request is None:
                     break
@@ -160,13 +167,11 @@ async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, s
             # h11 quotes what it could not read, which may contain a token.
             cause = re.split(r":? (?:bytearray\(|b['\"])", str(error))[0]
             refusal = Refused(Code.MALFORMED, f"this is not valid HTTP: {cause}")
-            gate.turn_away(address, refusal)
-            turned_away, reason = current is None, str(refusal)
+            reason = str(refusal := turn_away(refusal))
             await client.refuse(error.error_status_hint, refusal)
-        except Refused as refusal:
-            if refusal.code != Code.ENDED:
-                gate.turn_away(address, refusal)
-                turned_away, reason = current is None, str(refusal)
+        except Refused as raised:
+            if raised.code != Code.ENDED:
+                reason = str(refusal := turn_away(raised))
                 await client.refuse(status_of(refusal), refusal)
         await client.linger()
     except (OSError, h11.LocalProtocolError):
@@ -174,4 +179,3 @@ async def _serve(gate: Gate, address: str, stream: Stream, identify: Identify, s
     finally:
         if current:
             await current.close(reason)
-    return turned_away

@@ -24,7 +24,8 @@ _STATUS = {
     **dict.fromkeys((Code.MALFORMED, Code.UNSUPPORTED, Code.NOT_JSON, Code.MISMATCH), 400),
     Code.NOT_FOUND: 404,
     Code.TOO_LARGE: 413,
-    Code.TOO_MANY: 429,
+    **dict.fromkeys((Code.TOO_MANY, Code.THROTTLED), 429),
+    Code.LOGIN_TIME: 408,
     Code.FAULT: 500,
 }
 

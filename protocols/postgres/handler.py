@@ -59,10 +59,10 @@ class PostgresConnection(DatabaseConnection):
             return request.user
         # A cancel request has no answer, whatever comes of it.
         with contextlib.suppress(Refused, OSError):
-            if found := await self.gate.resolve_cancel_key(request.key):
-                await upstream.cancel(*found)
-                raise NoSession(turned_away=False)
-        raise NoSession(turned_away=True)
+            if not (found := await self.gate.resolve_cancel_key(request.key)):
+                raise NoSession(turned_away=True)
+            await upstream.cancel(*found)
+        raise NoSession(turned_away=False)
 
     async def send_last_error(self, refusal: Refused) -> None:
         if not self._explained:

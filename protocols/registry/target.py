@@ -18,10 +18,10 @@ from protocols.settings.values import Endpoint
 
 if TYPE_CHECKING:
     from protocols.transport.streams import SocketStream
+    from protocols.transport.throttle import PendingLogin
 
-# Serves a client of a token listener, and returns whether it was turned away. It is given the client's address, the
-# listener's TLS context, the seconds that a login may take, and a function to call once the token has been accepted.
-TokenHandler = Callable[[Gate, "SocketStream", str, ssl.SSLContext, float, Callable[[], None]], Awaitable[bool]]
+# Serves a client of a token listener. It reads the login inside `reading`, and then calls `succeed` or `turn_away`.
+TokenHandler = Callable[[Gate, "SocketStream", ssl.SSLContext, "PendingLogin"], Awaitable[None]]
 # Given a key and a target's name, returns that target's value now. Without a name, it reads a top-level key.
 SettingReader = Callable[..., Any]
 

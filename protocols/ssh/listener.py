@@ -1,36 +1,39 @@
 import asyncio
 from collections.abc import Callable
+from functools import partial
+from typing import cast
 
-from protocols.contract import Code, Handlers, Proof, Refused
+from protocols.contract import Handlers, Proof
 from protocols.ssh.authenticator import ConnectorLogin, SshAuthenticator
 from protocols.ssh.login import SshLogin
 from protocols.ssh.options import ServerOptions
 from protocols.ssh.router import ChannelRouter, LoggedInClient
+from protocols.ssh.sign_in_limits import SignInLimits
 from protocols.ssh.wire import string, uint32
 from protocols.transport.pacing import paced
 from protocols.transport.tasks import Tasks
-from protocols.transport.throttle import AcceptHook, LoginLimits, Throttle, address_of, origin
+from protocols.transport.throttle import AcceptHook, LoginLimits, PendingLogin
 
 _MAX_REJECTIONS = 64
 _TOO_MANY_CONNECTIONS = 12
+_HANDSHAKE_SLICE = 4096
 
 
 class SshListener:
-    """The owner of a relay's incoming SSH connections. It applies the limits on those that have not logged in."""
+    """The owner of a relay's incoming SSH connections."""
 
     def __init__(self, authenticator: SshAuthenticator, handlers: Handlers, limits: Callable[[], LoginLimits]) -> None:
         self._authenticator = authenticator
         self._handlers = handlers
-        self._limits = limits
-        self._throttle = Throttle(limits, asyncio.get_running_loop().time)
+        self._sign_ins = SignInLimits(limits, asyncio.get_running_loop().time)
         self._options = ServerOptions(authenticator)
         self._logins: set[SshLogin] = set()
         self._connections: set[ChannelRouter | ConnectorLogin] = set()
         self._tasks = Tasks()
         self._rejections = Tasks()
 
-    def protocol(self) -> asyncio.Protocol:
-        return AcceptHook(self._accepted)
+    def protocol(self, pending: PendingLogin) -> asyncio.Protocol:
+        return AcceptHook(partial(self._accepted, pending))
 
     async def sweep(self) -> None:
         """Call every second or so, to drop connections whose login no longer counts."""
@@ -47,53 +50,84 @@ class SshListener:
         await self._tasks.cancel()
         await self._rejections.cancel()
 
-    def _may_wait(self) -> bool:
-        """A sign-in takes a place for minutes, so half the places are kept for those who have a certificate."""
-        return sum(login.waiting for login in self._logins) < max(self._limits().pending // 2, 1)
-
     def _serve(self, connection: ChannelRouter | ConnectorLogin) -> None:
         self._connections.add(connection)
         self._tasks.start(connection.serve()).add_done_callback(lambda _: self._connections.discard(connection))
 
-    def _accepted(self, transport: asyncio.Transport) -> None:
-        peer = transport.get_extra_info("peername")
-        if peer is None:
-            transport.abort()
+    def _accepted(self, pending: PendingLogin, transport: asyncio.Transport) -> None:
+        if pending.refusal:
+            linger = len(self._rejections) < _MAX_REJECTIONS
+            self._rejections.start(_reject(transport, str(pending.turn_away(pending.refusal)), linger))
+            pending.leave()
             return
-        client = address_of(peer)
-        source = origin(peer[0])
-        options = self._options.get(None)
-        if reason := self._throttle.exhausted(source) or self._throttle.exceeded(source):
-            if self._throttle.is_news(source):
-                self._authenticator.turn_away(client, Refused(Code.THROTTLED, reason))
-            if len(self._rejections) < _MAX_REJECTIONS:
-                self._rejections.start(_reject(transport, reason))
-            else:
-                transport.abort()
-            return
-
-        leave = self._throttle.enter(source)
 
         def done(proof: Proof | None) -> None:
             self._logins.discard(login)
-            leave()
+            handshake.finish()
             if connector := login.connector:
                 connector.attach(login.connection)
                 self._serve(connector)
             elif proof:
-                user = LoggedInClient(self._authenticator, self._handlers, self._options, proof, client)
+                user = LoggedInClient(self._authenticator, self._handlers, self._options, proof, pending.client)
                 self._serve(ChannelRouter(user, login.connection))
-            # A load balancer's check connects and says nothing. That is no failed login.
-            elif login.connection.get_extra_info("client_version"):
-                self._throttle.fail(source)
 
-        login = SshLogin(self._authenticator, client, options, self._limits().seconds, done, self._may_wait)
+        login = SshLogin(self._authenticator, pending, self._options.get(None), self._sign_ins, done)
         self._logins.add(login)
-        transport.set_protocol(login.connection)
+        handshake = _PacedHandshake(transport, cast(asyncio.Protocol, login.connection), pending)
+        transport.set_protocol(handshake)
         login.connection.connection_made(transport)
 
 
-async def _reject(transport: asyncio.Transport, reason: str) -> None:
+class _PacedHandshake(asyncio.Protocol):
+    """A protocol in front of a connection that has not logged in, which gives it its input a slice in each turn."""
+
+    def __init__(self, transport: asyncio.Transport, connection: asyncio.Protocol, pending: PendingLogin) -> None:
+        self._transport = transport
+        self._connection = connection
+        self._pending = pending
+        self._unread = b""
+        self._finished = False
+
+    def data_received(self, data: bytes) -> None:
+        self._pending.heard()
+        if not self._unread:
+            self._transport.pause_reading()
+            self._pending.turns.call(self._deliver)
+        self._unread += data
+
+    def _deliver(self) -> None:
+        if not self._transport.is_closing():
+            self._connection.data_received(self._unread[:_HANDSHAKE_SLICE])
+        self._unread = self._unread[_HANDSHAKE_SLICE:]
+        if self._transport.is_closing():
+            return
+        if self._unread:
+            self._pending.turns.call(self._deliver)
+            return
+        if self._finished:
+            self.finish()
+        self._transport.resume_reading()
+
+    def finish(self) -> None:
+        """Steps aside, once the connection has had all that came so far."""
+        self._finished = True
+        if not (self._unread or self._transport.is_closing()):
+            self._transport.set_protocol(self._connection)
+
+    def eof_received(self) -> bool | None:
+        return self._connection.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._connection.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._connection.resume_writing()
+
+
+async def _reject(transport: asyncio.Transport, reason: str, linger: bool) -> None:
     """A disconnect message before any key exchange (RFC 4253 sections 6 and 11.1), which clients print."""
     payload = b"\1" + uint32(_TOO_MANY_CONNECTIONS) + string(f"bastion: {reason}") + string("")
     padding = 8 + -(5 + len(payload)) % 8
@@ -101,6 +135,6 @@ async def _reject(transport: asyncio.Transport, reason: str) -> None:
         if not transport.is_closing():
             transport.write(b"SSH-2.0-Bastion\r\n" + string(bytes([padding]) + payload + bytes(padding)))
             # Closing with the client's greeting unread would reset the connection, and lose the message.
-            await asyncio.sleep(1)
+            await asyncio.sleep(1 if linger else 0)
     finally:
-        transport.abort()
+        transport.close()

@@ -1,11 +1,14 @@
 import asyncio
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import asyncssh
 
 from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import CONNECTOR, ConnectorLogin, PendingSignIn, SshAuthenticator
 from protocols.ssh.internals import ServerConnection, decode_offer
+from protocols.ssh.sign_in_limits import SignInLimits
+from protocols.transport.throttle import BLAMELESS, PendingLogin
 
 MAX_KEYS = 20
 
@@ -18,15 +21,14 @@ class SshLogin(asyncssh.SSHServer):
     def __init__(
         self,
         authenticator: SshAuthenticator,
-        client: str,
+        pending: PendingLogin,
         options: asyncssh.SSHServerConnectionOptions,
-        seconds: float,
+        limits: SignInLimits,
         done: Callable[[Proof | None], None],
-        may_wait: Callable[[], bool],
     ) -> None:
         """`done` is called once: with the proof, or with None if the connection ended first or is a connector's."""
         self._authenticator = authenticator
-        self._client = client
+        self._pending, self._client = pending, pending.client
         self._done: Callable[[Proof | None], None] | None = done
         self._proof: Proof | None = None
         self._name = ""
@@ -34,21 +36,32 @@ class SshLogin(asyncssh.SSHServer):
         # This is set once a connector has logged in.
         self.connector: ConnectorLogin | None = None
         self._sign_in: PendingSignIn | None = None
-        self._may_wait = may_wait
-        self._prompted = self.waiting = False
+        self._limits = limits
+        self._prompted = False
         self._offers: set[bytes] = set()
         self._tries = 0
         self._refusals_sent: set[str] = set()
         self.connection = ServerConnection(options, self, self._check_key)
-        self._timer = self._start_timer(seconds)
+        self._timer = self._start_timer(pending.seconds)
+        pending.on_eviction, pending.awaits_client = self._disconnect, True
 
     def _start_timer(self, seconds: float) -> asyncio.TimerHandle:
-        reason = f"login took longer than {seconds:g} seconds"
-        return asyncio.get_running_loop().call_later(seconds, self._disconnect, Code.LOGIN_TIME, reason)
+        refusal = Refused(Code.LOGIN_TIME, f"login took longer than {seconds:g} seconds")
+        return asyncio.get_running_loop().call_later(seconds, self._disconnect, refusal)
 
-    def _disconnect(self, code: Code, reason: str) -> None:
-        self._authenticator.turn_away(self._client, Refused(code, reason))
-        self.connection.hang_up(f"bastion: {reason}")
+    def _disconnect(self, refusal: Refused) -> None:
+        if self._done:
+            self._refusals_sent.add(refusal.code)
+            self._authenticator.turn_away(self._client, refusal)
+            self.connection.hang_up(f"bastion: {refusal}")
+
+    @contextlib.contextmanager
+    def _checking(self) -> Iterator[None]:
+        self._pending.awaits_client = False
+        try:
+            yield
+        finally:
+            self._pending.awaits_client = not self._pending.left
 
     def _send_refusal(self, refusal: Refused) -> None:
         """A banner shows even in BatchMode, where a bare failure would say only 'Permission denied'."""
@@ -60,8 +73,18 @@ class SshLogin(asyncssh.SSHServer):
     def _finish(self, proof: Proof | None) -> None:
         self._timer.cancel()
         done, self._done = self._done, None
-        if done:
-            done(proof)
+        if done is None:
+            return
+        self._limits.leave(self._pending.source, self._disconnect)
+        if proof or self.connector:
+            self._pending.succeed()
+        # A load balancer's check connects and says nothing. That is no failed login.
+        elif self.connection.get_extra_info("client_version") and self._refusals_sent.isdisjoint(BLAMELESS):
+            self._pending.fail()
+            if self._sign_in:
+                self._limits.unused_links.add(self._pending.source)
+        self._pending.leave()
+        done(proof)
 
     def begin_auth(self, username: str) -> bool:
         self._name = username
@@ -86,8 +109,8 @@ class SshLogin(asyncssh.SSHServer):
         self._offers.add(blob)
         self._tries += 1
         if len(self._offers) > MAX_KEYS or self._tries > 3 * MAX_KEYS:
-            self._refusals_sent.add(Code.TOO_MANY_KEYS)
-            self._disconnect(Code.TOO_MANY_KEYS, f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes")
+            reason = f"more than {MAX_KEYS} keys were offered; set IdentitiesOnly=yes"
+            self._disconnect(Refused(Code.TOO_MANY_KEYS, reason))
             return False
         offer = decode_offer(blob)
         if offer is None:
@@ -104,7 +127,8 @@ class SshLogin(asyncssh.SSHServer):
                 return log_in is not None
             if not verify(offer.key):
                 return False
-            self._proof = await log_in()
+            with self._checking():
+                self._proof = await log_in()
         except Refused as refusal:
             self._send_refusal(refusal)
             return False
@@ -119,12 +143,14 @@ class SshLogin(asyncssh.SSHServer):
     async def get_kbdint_challenge(self, username: str, lang: str, submethods: str) -> Challenge:
         self._prompted = True
         try:
-            if not self._may_wait():
-                raise Refused(Code.THROTTLED, "too many people are signing in; try again shortly")
-            self.waiting = True
+            self._limits.enter(self._pending.source, self._disconnect)
+            self._pending.leave()
             self._sign_in = await self._authenticator.sign_in(self._client)
         except Refused as refusal:
             self._send_refusal(refusal)
+            return False
+        if self._done is None:
+            self._limits.unused_links.add(self._pending.source)
             return False
         self._timer.cancel()
         self._timer = self._start_timer(self._sign_in.seconds)
@@ -138,6 +164,8 @@ class SshLogin(asyncssh.SSHServer):
         try:
             self._proof = await self._sign_in.redeem(responses[0])
         except Refused as refusal:
+            if refusal.code in (Code.WRONG_CODE, Code.SIGN_IN) and responses[0].strip():
+                self._limits.wrong_codes.add(self._pending.source)
             if refusal.code == Code.WRONG_CODE:
                 return "", "", "", [(f"{refusal}\n{self._sign_in.prompt}", True)]
             # A client that cannot ask for a code was kept out by what it has already been told.

@@ -6,7 +6,8 @@ so `scanning` has ways to give a long text to `re` in parts.
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from itertools import islice
@@ -16,6 +17,7 @@ from typing import TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
 
 T = TypeVar("T")
+Items = TypeVar("Items", bound=Sized)
 Args = TypeVarTuple("Args")
 LARGE = 16 << 10
 _AT_ONCE = 100
@@ -112,6 +114,11 @@ def batches(items: Iterable[T], size: int = 1000) -> Iterator[list[T]]:
         yield batch
 
 
+async def offload_items(work: Callable[[Items, *Args], T], items: Items, *args: *Args) -> T:
+    """Calls `work`, in a thread if its items are many."""
+    return await in_thread(work, items, *args) if len(items) > _AT_ONCE else work(items, *args)
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     """Yields a snapshot of the items, with turns of the loop between them, so that thousands delay nobody's typing."""
     for number, item in enumerate(list(items), 1):
@@ -123,3 +130,31 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 async def joined(parts: list[bytes]) -> bytes:
     """Joins many megabytes in a thread, which gives up the interpreter's lock while it copies."""
     return await asyncio.to_thread(b"".join, parts) if sum(map(len, parts)) > 4 << 20 else b"".join(parts)
+
+
+class Turns:
+    """A queue of small steps, of which one runs in each turn of the loop, however many become ready together."""
+
+    def __init__(self) -> None:
+        self._steps: deque[Callable[[], object]] = deque()
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def call(self, step: Callable[[], object]) -> None:
+        if not self._steps:
+            # A step must not inherit the user for whom its caller works.
+            asyncio.get_running_loop().call_soon(self._run_next, context=Context())
+        self._steps.append(step)
+
+    async def wait(self) -> None:
+        """Returns when it is the caller's turn."""
+        ready = asyncio.Event()
+        self.call(ready.set)
+        await ready.wait()
+
+    def _run_next(self) -> None:
+        step = self._steps.popleft()
+        if self._steps:
+            asyncio.get_running_loop().call_soon(self._run_next)
+        step()

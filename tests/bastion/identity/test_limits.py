@@ -3,17 +3,17 @@
 import asyncio
 import random
 import socket
-import ssl
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 
 import pytest
-import uvloop
 from starlette.applications import Starlette
 
 from bastion.console import listener
-from bastion.server.tls_acceptor import TlsAcceptor
-from protocols.transport.throttle import LoginLimits, Throttle, origin
-from tests.harness.waiting import until
+from bastion.server.acceptor import Acceptor
+from protocols.transport.throttle import LoginLimits, Throttle
+
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
 def connect(port, source="127.0.0.1"):
@@ -44,27 +44,35 @@ def limited(start_bastion):
     return start
 
 
-def test_connections_are_limited_by_address_and_in_all(limited):
+def test_idle_strangers_lose_their_places_to_a_valid_credential_and_are_told(limited):
     bastion = limited(pending_logins=5, pending_per_address=3, login_time="5m")
     rita = bastion.auditor
     with ExitStack() as stack:
 
-        def hold(source, count):
-            for _ in range(count):
-                assert stack.enter_context(connect(bastion.port, source)).recv(4) == b"SSH-"
+        def hold(port):
+            return [stack.enter_context(connect(port, source)) for source in ["127.0.0.2"] * 3 + ["127.0.0.3"] * 2]
 
-        hold("127.0.0.2", 3)
-        assert b"3 connections from your address" in rita.ssh("-b", "127.0.0.2", "bastion", "whoami").stderr
+        shells, browsers = hold(bastion.port), hold(console_port(bastion))
         assert rita.ssh("bastion", "whoami").returncode == 0
-        hold("127.0.0.3", 2)
-        assert b"too many connections" in rita.ssh("bastion", "whoami").stderr
-
-        *held, extra = [stack.enter_context(connect(console_port(bastion), "127.0.0.2")) for _ in range(4)]
-        assert rest_of(extra) == b"" and bastion.ready()
-        held[0].sendall(b"GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n")
-        assert held[0].recv(12) == b"HTTP/1.1 200"
-    until(lambda: rita.ssh("-b", "127.0.0.2", "bastion", "whoami").returncode == 0)
+        assert b"too many connections are logging in" in rest_of(shells[0])
+        newcomer = stack.enter_context(connect(console_port(bastion)))
+        newcomer.sendall(HEALTH)
+        assert newcomer.recv(12) == b"HTTP/1.1 200"
+        assert rest_of(browsers[0]).startswith(b"HTTP/1.1 429")
+        browsers[-1].sendall(HEALTH)
+        assert browsers[-1].recv(12) == b"HTTP/1.1 200"
     bastion.event("refusal", code="throttled")
+    assert "turned away 127.0.0.2:" in bastion.log
+
+
+def test_a_burst_of_logins_queues(limited):
+    bastion = limited(pending_logins=2)
+    rita, token = bastion.auditor, bastion.issuer.token("ana")
+    with ThreadPoolExecutor(16) as pool:
+        shells = [pool.submit(rita.ssh, "bastion", "whoami") for _ in range(8)]
+        posts = [pool.submit(bastion.post_cert, token, rita.public_key) for _ in range(8)]
+    assert [each.result().returncode for each in shells] == [0] * 8
+    assert [each.result().status_code for each in posts] == [200] * 8
 
 
 def test_logins_are_limited_in_time_and_failures_in_rate(limited):
@@ -74,9 +82,8 @@ def test_logins_are_limited_in_time_and_failures_in_rate(limited):
         for _ in range(5):
             rita.verb("whoami")
         far = ["-b", "127.0.0.2", "bastion", "whoami"]
-        said = [stranger.ssh(*far).stderr for _ in range(3)]
-        assert all(b"Permission denied" in words for words in said)
-        until(lambda: b"3 logins from your address failed" in stranger.ssh(*far).stderr)
+        assert all(b"Permission denied" in stranger.ssh(*far).stderr for _ in range(5))
+        assert rita.ssh(*far).returncode == 0
 
         statuses = [bastion.post_cert("junk", rita.public_key).status_code for _ in range(20)]
         assert statuses[:3] == [401] * 3 and 429 in statuses
@@ -123,42 +130,11 @@ def test_an_http_request_that_never_ends_is_cut_off(monkeypatch):
 
     async def run():
         console = listener.ConsoleListener(Starlette())
-        async with await asyncio.get_running_loop().create_server(
-            lambda: console.protocol(lambda: None), "127.0.0.1", 0
-        ) as server:
+        loop = asyncio.get_running_loop()
+        acceptor = Acceptor(console.protocol, Throttle(lambda: LoginLimits(30, 9, 9, 9), loop.time, print))
+        async with await loop.create_server(acceptor.protocol, "127.0.0.1", 0) as server:
             with connect(server.sockets[0].getsockname()[1]) as slow:
                 slow.sendall(b"GET / HTTP/1.1\r\n")
                 return await asyncio.to_thread(rest_of, slow)
 
     assert asyncio.run(run()) == b""
-
-
-def test_failures_are_forgiven_after_a_minute():
-    now = [0]
-    throttle = Throttle(lambda: LoginLimits(30, 9, 9, 1), lambda: now[0])
-    throttle.fail("a")
-    assert throttle.exhausted("a") and not throttle.exhausted("b")
-    assert [throttle.is_news("a"), throttle.is_news("a")] == [True, False]
-    now[0] = 60
-    assert not throttle.exhausted("a") and throttle.is_news("a")
-
-
-def test_an_ipv6_network_is_one_source():
-    assert origin("2001:db8::1") == origin("2001:db8::ffff:2") != origin("2001:db8:0:1::1")
-    assert origin("::ffff:192.0.2.1") == origin("192.0.2.1") != origin("::ffff:192.0.2.2")
-
-
-def test_handshakes_that_never_finish_are_limited_in_number():
-    async def run():
-        throttle = Throttle(lambda: LoginLimits(30, 1, 1, 1), lambda: 0)
-        acceptor = TlsAcceptor(
-            lambda peer, leave: asyncio.Protocol(), throttle, lambda: ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        )
-        async with await asyncio.get_running_loop().create_server(acceptor.protocol, "127.0.0.1", 0) as server:
-            first, second = [await asyncio.open_connection(*server.sockets[0].getsockname()) for _ in range(2)]
-            assert await second[0].read() == b"" and len(acceptor.handshakes) == 1
-            first[1].close()
-            await acceptor.handshakes.wait()
-        return throttle.exceeded("127.0.0.1")
-
-    assert uvloop.run(run()) is None

@@ -37,14 +37,14 @@ async def serve(setting, gate, claim, client):
     await client.write(f"{answer}\n".encode())
 
 
-async def listen(setting, gate, client, address, tls, seconds, known):
+async def listen(setting, gate, client, tls, login):
     try:
-        name, token = await asyncio.wait_for(words(client), seconds)
-        claim = await gate.redeem(token, "toy", read_route(name), address)
+        async with login.reading():
+            name, token = await words(client)
+        claim = await gate.redeem(token, "toy", read_route(name), login.client)
     except Refused as refusal:
-        gate.turn_away(address, refusal)
+        login.turn_away(refusal)
         await client.write(b"turned away\n")
-        return True
-    known()
+        return
+    login.succeed()
     await serve(setting, gate, claim, client)
-    return False
