@@ -50,7 +50,7 @@ def test_a_revealed_field_is_still_searched_for_other_kinds_and_stored_masked(ma
 
 def test_a_columns_name_is_a_keyword_for_its_cells_only(masked):
     cells = ["2125551234", None, f"a\n{CPF}"]
-    assert masked(Column("home_phone"), cells)[0] == ["*" * 10, None, "a\n" + "*" * 14]
+    assert masked(Column("home_phone", judged_by=None), cells)[0] == ["*" * 10, None, "a\n" + "*" * 14]
     assert masked(Column("order"), cells)[0][0] == "2125551234"
 
 
