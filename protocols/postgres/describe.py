@@ -155,7 +155,7 @@ class Describer:
         name = statements.executed(statement.tree)
         prepared = self._prepared.get(name or "")
         context = requires_analysis if name is None else (requires_analysis, prepared and prepared.text)
-        small = len(statement.text) <= LONGEST_PLANNED
+        small = len(statement.text) <= LONGEST_PLANNED and statement.collapsed is None
         if small and (plan := self._plans.find(fields, cut(statement.text.encode()), context)):
             return plan.filled(statement, fields)
         statement, planned = _parsed(statement), kind in statements.QUERIES or kind in _LOCKING_LATE
