@@ -5,7 +5,7 @@ import hashlib
 import io
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,8 @@ from recordings.frames import KEY_BYTES, MAX_PLAIN, FrameDecoder, FrameEncoder
 
 # A file takes a block of the disk however small it is.
 _BLOCK = 4096
+# It is given the size of each frame before that is written, and may raise OSError to stop the recording.
+Meter = Callable[[int], None]
 
 
 class Unavailable(Exception):
@@ -57,7 +59,8 @@ class RecordingSink:
     It does not compress, which would slow the relay: `RecordingFolder.compact` does that later.
     """
 
-    def __init__(self, descriptor: int, folders: list[Path], encoder: FrameEncoder) -> None:
+    def __init__(self, descriptor: int, folders: list[Path], encoder: FrameEncoder, meter: Meter | None) -> None:
+        self._meter = meter
         self._descriptor: int | None = descriptor
         self._folders = folders
         self._encoder = encoder
@@ -75,14 +78,16 @@ class RecordingSink:
         if self._descriptor is None:
             raise OSError("the recording is closed")
         if self._failure:
-            raise OSError(*self._failure.args)
+            raise type(self._failure)(*self._failure.args)
         for start in range(0, len(data), MAX_PLAIN):
             plain = data[start : start + MAX_PLAIN]
             frame = self._encoder.frame(plain)
             try:
+                if self._meter:
+                    self._meter(len(frame))
                 _write_all(self._descriptor, frame)
             except OSError as error:
-                self._failure = OSError(*error.args)
+                self._failure = type(error)(*error.args)
                 raise
             self._hash.update(plain)
             self._size += len(plain)
@@ -114,8 +119,10 @@ class RecordingFolder:
             raise ValueError(f"the key for recordings has {len(key)} bytes, not {KEY_BYTES}")
         self._root = root.resolve()
         self._key = key
+        # The blocks of each file that is written whole pass through this, which may raise OSError for lack of room.
+        self.ration: Callable[[Iterable[bytes]], Iterable[bytes]] = iter
 
-    def create(self, name: str) -> RecordingSink:
+    def create(self, name: str, meter: Meter | None = None) -> RecordingSink:
         """Raises FileExistsError rather than touch an existing recording."""
         path = self._path(name)
         folders, encoder = self._make_folders(path), FrameEncoder(self._key, name)
@@ -126,7 +133,7 @@ class RecordingFolder:
         except OSError:
             os.close(descriptor)
             raise
-        return RecordingSink(descriptor, folders, encoder)
+        return RecordingSink(descriptor, folders, encoder, meter)
 
     def open(self, name: str) -> BinaryIO:
         """The stream cannot seek, and may raise Damaged. At the end of a growing file, a later read gives more."""
@@ -230,7 +237,7 @@ class RecordingFolder:
         draft.unlink(missing_ok=True)
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            for block in stored:
+            for block in self.ration(stored):
                 _write_all(descriptor, block)
             os.fsync(descriptor)
             os.replace(draft, path)

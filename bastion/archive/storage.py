@@ -41,7 +41,9 @@ class Storage:
 
 
 @contextlib.contextmanager
-def open_storage(state: Path, clock: Clock, settings: Settings | None = None) -> Iterator[Storage]:
+def open_storage(
+    state: Path, clock: Clock, settings: Settings | None = None, *, read_only: bool = False
+) -> Iterator[Storage]:
     """Without `settings`, everything is in the state folder."""
     shared = shared_database(settings) if settings else None
     if (state / RESTORING).exists():
@@ -51,8 +53,9 @@ def open_storage(state: Path, clock: Clock, settings: Settings | None = None) ->
         raise StoreError(f"{state} holds an installation on SQLite; `bastion move` takes it to storage.database")
     if not shared and (state / "keys" / SEEN).exists() and not (state / sqlite.FILE).exists():
         raise StoreError(f"{state} belongs to a node of a shared database, and storage.database is not set")
-    make_folders(state)
-    with contextlib.closing(Store(state, shared)) as store:
+    if not read_only:
+        make_folders(state)
+    with contextlib.closing(Store(state, shared, read_only=read_only)) as store:
         yield storage_of(store, clock, settings)
 
 
@@ -63,10 +66,11 @@ def make_folders(state: Path) -> None:
 
 def storage_of(store: Store, clock: Clock, settings: Settings | None) -> Storage:
     state, authorities = store.state, Authorities(store.keys, clock)
-    if store.shared:
+    if store.shared and not store.read_only:
         authorities.make_all()
     root, key, bucket = state / "recordings", authorities.recording_key, bucket_of(settings) if settings else None
     recordings = Spool(root, key, bucket, partial(pending_hash, store)) if bucket else RecordingFolder(root, key)
+    recordings.ration = store.reserve.rationed
     sealed = MerkleLog(state, Signer(authorities.log_key))
     return Storage(authorities, store, sealed, Sealer(state / "journal", store, sealed, recordings, clock), recordings)
 

@@ -1,30 +1,69 @@
 import logging
 import math
+import time
 
 from sqlalchemy import Connection, select, union
 
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.sealer import Sealer
-from bastion.base.clock import Clock, format_duration
+from bastion.base.clock import Clock, format_duration, stamp
 from bastion.store.database import Store
-from bastion.store.relays import NOW
-from bastion.store.tables import nodes, open_actions, recordings, sessions
+from bastion.store.relays import LIVE_SECONDS, NOW
+from bastion.store.tables import event_copies, lost_nodes, nodes, open_actions, recordings, sessions
 
 # After an outage of the database every node looks silent. Each gets this long to be heard again.
 WATCH_SECONDS = 60
 # A longer pause between two polls may have been such an outage.
 _GAP_SECONDS = 5
+# Before a verification calls a node silent, it listens for at least this long.
+_LISTEN_SECONDS = 2.5
 log = logging.getLogger(__name__)
 
 
-def unfinished(db: Connection) -> set[str]:
-    """The nodes that have a session, an action or a transcript to finish."""
+def serving(db: Connection) -> set[str]:
+    """The nodes that have a session or an action open. A session's start is in the database before it does anything."""
     queries = (
         # Unlike IS NOT NULL, this is answered from the index.
         select(sessions.c.node).where(sessions.c.writer > ""),
         select(open_actions.c.node),
-        select(recordings.c.node).filter_by(state="closed"),
+        select(event_copies.c.node),
     )
     return set(filter(None, db.scalars(union(*queries))))
+
+
+def unfinished(db: Connection) -> set[str]:
+    """The nodes that have a session, an action or a transcript to finish."""
+    return serving(db).union(filter(None, db.scalars(select(recordings.c.node).filter_by(state="closed").distinct())))
+
+
+def report_lost(store: Store, report: VerificationReport) -> None:
+    """Blocks, for a second or so if other nodes are serving. Adds the nodes whose last events the log may lack."""
+    lost = {name: (seen, False) for name, seen in _silent(store).items()} if store.shared else {}
+    with store.reading() as db:
+        lost |= {row.name: (row.seen, row.forgotten) for row in db.execute(select(lost_nodes))}
+    for name, (seen, is_forgotten) in sorted(lost.items()):
+        when = f", and was last heard at {stamp(seen / 1e6)}" if seen else ""
+        text = f"the node {name} was lost with sessions open{when}. Its events from about then on are unaccounted for"
+        if is_forgotten:
+            report.notes.append(f"{text}. An administrator has forgotten the node")
+        else:
+            report.unaccounted.append(f"{text}. Start it again, or if its disk is gone, run `nodes forget {name}`")
+
+
+def _silent(store: Store) -> dict[str, int]:
+    """The other nodes that are serving and send no heartbeat, with the time of their last."""
+    began = time.monotonic()
+    silent: dict[str, int] | None = None
+    while True:
+        with store.reading(long=False) as db:
+            seen = {row.name: row.seen for row in db.execute(select(nodes))}
+            now = {name: seen.get(name, 0) for name in serving(db) - {store.node}}
+            database_time = db.execute(select(NOW)).scalar_one()
+        silent = now if silent is None else dict(now.items() & silent.items())
+        waited, are_old = time.monotonic() - began, database_time - max(silent.values(), default=0) > LIVE_SECONDS * 1e6
+        if not silent or waited > (_LISTEN_SECONDS if are_old else LIVE_SECONDS):
+            return silent
+        time.sleep(0.1)
 
 
 class DeadNodeReaper:

@@ -15,6 +15,7 @@ import os
 import secrets
 import time
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def unframe(line: bytes) -> bytes | None:
 class Journal:
     """One process's append-only file of events, which a task syncs in the background."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, make_room: Callable[[int], None] = lambda size: None) -> None:
+        """After a failure, `make_room` is given the size of what is to be written again."""
+        self._make_room = make_room
         self.name = f"{time.time_ns():020d}-{secrets.token_hex(4)}"
         # Why events cannot be written, while they cannot.
         self.failure: str | None = None
@@ -156,6 +159,8 @@ class Journal:
         return JournalError(self.failure)
 
     def _recover(self) -> None:
+        with contextlib.suppress(OSError):
+            self._make_room(sum(map(len, self._unsynced)))
         try:
             # The blank line is a probe, for when there is nothing to write again.
             self._write(b"\n" + b"".join(self._unsynced))

@@ -37,6 +37,10 @@ class VerificationReport:
     # What the log says that retention did to bodies and to files: the shortest period, and the latest time it reached.
     retention: dict[str, dict[str, str]] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+    # Events that may never have reached the log, although what is in it is intact. These fail the verification too.
+    unaccounted: list[str] = field(default_factory=list)
+    # What else the log lacks, or may lack.
+    notes: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -36,18 +36,23 @@ class AuditLogger:
         # For the metrics: events by type, protocol and result, and values by kind and treatment.
         self.counts: Counter[tuple[object, ...]] = Counter()
         self.values: Counter[tuple[str, str]] = Counter()
+        # While this is set, logins and refusals must not use up what is left of the disk's reserve.
+        self.is_out_of_room = False
 
     async def commit(self, kind: str, context: Fields, **fields: object) -> None:
         """Logs what is about to happen, or raises Refused. It returns once the event is on disk."""
+        if self.is_out_of_room and kind != "policy":
+            raise _unwritable(JournalError("No space left on device"))
         self.append(kind, context, fields)
         await self.sync()
 
-    def append(self, kind: str, context: Fields, fields: Fields) -> None:
-        """Is like `commit`, but does not wait for the disk."""
+    def append(self, kind: str, context: Fields, fields: Fields) -> bytes:
+        """Is like `commit`, but does not wait for the disk. It returns the event as the journal has it."""
         try:
-            self.journal.append(self.encode(kind, context, fields))
+            self.journal.append(body := self.encode(kind, context, fields))
         except JournalError as error:
             raise _unwritable(error) from None
+        return body
 
     async def sync(self) -> None:
         try:
@@ -63,7 +68,7 @@ class AuditLogger:
         """Logs a refusal, and returns it to be raised."""
         message = printable(message[:2000])
         # With the journal down, refusals are all there is, and anyone could fill memory with them.
-        if self.journal.failure:
+        if self.journal.failure or self.is_out_of_room:
             log.warning("refused (%s) while the journal is down: %s", code, context.get("client"))
         else:
             self.note("refusal", context, decision="deny", code=code, reason=message, **fields)
@@ -93,6 +98,19 @@ class AuditLogger:
             for what, count in (own.get(treatment) or {}).items():
                 self.values[what, treatment] += count
         return event.encode_unmasked(kind, self._clock.now(), own, None, shared)
+
+
+class ReadOnlyLogger(AuditLogger):
+    """The logger of a command in a read-only state folder. It lets evidence be read unlogged, and nothing else."""
+
+    _READING = ("export", "replay", "report", "search", "subject", "watch")
+
+    async def commit(self, kind: str, context: Fields, **fields: object) -> None:
+        if kind not in self._READING:
+            raise _unwritable(JournalError("the state folder is read-only"))
+
+    def note(self, kind: str, context: Fields, **fields: object) -> None:
+        pass
 
 
 def _redacted(fields: Fields, snapshot: ConfigSnapshot, target: object) -> Fields:

@@ -7,7 +7,7 @@ Nothing is resumed after a crash: what is left is chosen and logged again, so a 
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -31,6 +31,8 @@ PERMANENT = ("policy", "retention", "hold", "hold.lift")
 BATCH = 200
 # Between batches, so that whoever waits for the lock or the database gets it.
 _PAUSE_SECONDS = 0.02
+# A pass that failed is made again after this long, if the next one is not due sooner.
+_RETRY_SECONDS = 30
 log = logging.getLogger(__name__)
 
 Periods = tuple[float | None, float | None]
@@ -63,16 +65,20 @@ class RetentionEraser:
         self.periods: Periods = (None, None)
         self._pass_periods: Periods = self.periods
         self._due = 0.0
+        self._leads = True
         # Whether the write-ahead log may contain what was erased. A crash may have left it so.
         self._needs_scrub = True
         # Raises if the lock was lost with its connection, after which a legal hold may have been placed.
         self._check_lock: Callable[[], object] = lambda: None
 
-    def poll(self) -> None:
-        """Makes a pass if it is time for one."""
-        if self.periods != self._pass_periods or self._clock.monotonic() >= self._due:
-            self._due = self._clock.monotonic() + interval(*self.periods)
+    def poll(self, *, leads: bool = True) -> None:
+        """Makes a pass if it is time for one. A node that does not lead erases only the recordings that it has."""
+        now, has_begun_to_lead = self._clock.monotonic(), leads and not self._leads
+        self._leads = leads
+        if self.periods != self._pass_periods or now >= self._due or has_begun_to_lead:
+            self._due = now + min(interval(*self.periods), _RETRY_SECONDS)
             self.run()
+            self._due = now + interval(*self.periods)
         elif any(self.periods):
             self._scrub()
 
@@ -81,7 +87,7 @@ class RetentionEraser:
         keep_recordings, keep_events = self._pass_periods = self.periods
         if period := keep_recordings or keep_events:
             self._in_batches(self._recordings, ("", 0), int((now - period) * 1e6), period)
-        if keep_events:
+        if keep_events and self._leads:
             before = int((now - keep_events) * 1e6)
             with self._store.reading() as db:
                 last = db.scalar(select(func.max(events.c.seq + 0)).where(events.c.time < before)) or 0
@@ -115,19 +121,22 @@ class RetentionEraser:
 
     def _recordings(self, after: tuple[str, int], before: int, period: float, legal_holds: LegalHolds) -> object:
         key = (recordings.c.session, recordings.c.step)
-        due = select(sessions, recordings.c.step).join(recordings, recordings.c.session == sessions.c.id)
+        due = select(sessions, recordings.c.step, recordings.c.node.label("owner"))
+        due = due.join(recordings, recordings.c.session == sessions.c.id)
         # A recording that is open or closed has a transcript still to come.
         due = due.where(sessions.c.ended < before, recordings.c.state.not_in(("open", "closed")))
         files: dict[int, str] = {}
         steps: list[tuple[str, int]] = []
         with self._store.reading() as db:
             rows = list(db.execute(due.where(tuple_(*key) > after).order_by(*key).limit(BATCH)))
+            owners = {(row.id, row.step): row.owner for row in rows}
             for session, group in groupby(
                 (row for row in rows if not legal_holds.covers_session(row)), lambda row: row.id
             ):
                 for step, named in _files_of(db, session, {row.step for row in group}, before, legal_holds).items():
-                    steps.append((session, step))
-                    files |= named
+                    if self._can_erase(owners[session, step], named.values()):
+                        steps.append((session, step))
+                        files |= named
         if steps:
             # The bucket is checked first, or each pass would log the same erasure again while it is out of reach.
             self._folder.check_reachable()
@@ -139,6 +148,13 @@ class RetentionEraser:
                 one = delete(recordings).filter_by(session=bindparam("id"), step=bindparam("number"))
                 db.execute(one, [{"id": session, "number": step} for session, step in steps])
         return (rows[-1].id, rows[-1].step) if len(rows) == BATCH else None
+
+    def _can_erase(self, owner: str | None, names: Collection[str]) -> bool:
+        """A file that only another node's disk has is left to that node, so that the log never says it has gone."""
+        if not self._store.shared or owner in (None, self._store.node):
+            return True
+        found = self._folder.exists if self._leads else self._folder.is_local
+        return all(map(found, names))
 
     def _events(self, between: tuple[int, int], before: int, period: float, legal_holds: LegalHolds) -> object:
         # Adding zero makes the database use the primary key, and not the index of times.
@@ -162,6 +178,7 @@ class RetentionEraser:
         if due:
             self._log_erasure(before, period, events=ranges(due))
             blank = dict.fromkeys(("body", "salt", "user", "target", "session"))
+            self._store.reserve.make_room(2 * sum(len(row.body) for row in rows))
             with self._store.writing() as db:
                 db.execute(update(events).where(events.c.seq.in_(due)).values(type=ERASED, **blank))
                 for table in (mentions, subject_hashes, sessions):

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import orjson
-from sqlalchemy import delete, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
-from bastion.audit import event, orphans
+from bastion.audit import event, event_copies, orphans
 from bastion.audit.journal import unframe
 from bastion.audit.log import MerkleLog
 from bastion.audit.orphans import derived_id
@@ -21,10 +21,12 @@ from bastion.audit.pending import PendingEventTagger
 from bastion.base.clock import Clock
 from bastion.base.disk import is_locked, locked
 from bastion.store.database import Record, Store
-from bastion.store.tables import journal_cursors, pending_events, recordings
+from bastion.store.tables import journal_cursors, lost_nodes, nodes, pending_events, recordings
 from recordings.storage import NotYetUploaded, RecordingFolder
 
 BATCH = 2000
+# The database and its write-ahead log take about this many bytes for each byte of a journal.
+_GROWTH = 6
 # This file is touched after each pass, which is how a relay knows that sealing keeps up.
 HEARTBEAT = "sealed"
 
@@ -41,14 +43,17 @@ class Sealer:
         self._tags = PendingEventTagger(store.keys)
 
     def seal(self) -> None:
+        node = self._store.node
         with locked(self._folder / ".sealing"):
             with self._store.reading(long=False) as db:
                 # With SQLite, a missing checkpoint file is left for `audit verify` to report.
                 self._log.follow(db) if self._store.shared else self._log.head(db)
                 cursors = {row.segment: row.position for row in db.execute(select(journal_cursors))}
                 pending = list(db.execute(select(pending_events).order_by(pending_events.c.seq).limit(BATCH)))
+                copied = event_copies.writers(db, node)
+                was_lost = self._store.shared and db.scalar(select(lost_nodes.c.name).filter_by(name=node))
             names = [path.name for path in self._folder.iterdir() if path.suffix in (".lock", ".log")]
-            for writer in sorted({name.partition(".")[0] for name in names}):
+            for writer in sorted({name.partition(".")[0] for name in names} | copied):
                 # This is asked before the segments are listed, so that a dead writer's list is known to be complete.
                 alive = is_locked(self._folder / f"{writer}.lock")
                 segments = sorted(self._folder.glob(f"{writer}.*.log"))
@@ -56,9 +61,16 @@ class Sealer:
                     complete = not alive or segment != segments[-1]
                     self._seal_segment(segment, writer, cursors.get(segment.name, 0), complete)
                 if not alive:
+                    if writer in copied:
+                        self._seal_copies(writer, node)
                     self._end_orphans(writer)
                     (self._folder / f"{writer}.lock").unlink(missing_ok=True)
             self._seal_pending(pending)
+            if copied or was_lost:
+                with self._store.writing() as db:
+                    event_copies.drop_sealed(db, node)
+                    if was_lost:
+                        db.execute(delete(lost_nodes).filter_by(name=node))
             (self._folder / HEARTBEAT).touch()
 
     def add(self, bodies: Sequence[bytes]) -> None:
@@ -73,8 +85,7 @@ class Sealer:
             with self._store.writing() as db:
                 names = set(db.scalars(waiting))
                 note = self._log.append(db, [bodies[name] for name in bodies if name in names], "", self._store.node)
-            if note:
-                self._log.keep(note)
+            self._keep(note)
 
     def give_up(self, node: str, facts: Mapping[str, object], *, for_good: bool = False) -> int:
         """Ends what another node left open, and takes over its transcripts. Returns how many things it ended.
@@ -83,6 +94,11 @@ class Sealer:
         """
         theirs = recordings.c.state.in_(("open", "closed")) & (recordings.c.node == node)
         with self._store.reading() as db:
+            copied = event_copies.writers(db, node)
+        with locked(self._folder / ".sealing"):
+            for writer in sorted(copied):
+                self._seal_copies(writer, node)
+        with self._store.reading() as db:
             found, names = orphans.find(db, "node", node), list(db.scalars(select(recordings.c.name).where(theirs)))
         adopted = []
         for name in names:
@@ -90,7 +106,9 @@ class Sealer:
                 if not for_good:
                     self._recordings.wait_for_upload(name)
                 self._recordings.adopt(name)
-                adopted.append(name)
+                # With no bucket the file stays on that node's disk, and so must stay that node's to erase.
+                if for_good or self._recordings.is_local(name):
+                    adopted.append(name)
         now = self._clock.now()
         endings = {row.seq: orphans.ending(row, self._recordings, now, "its node was lost") for row in found}
         with locked(self._folder / ".sealing"):
@@ -98,7 +116,10 @@ class Sealer:
                 # The node itself, or a third, may have ended some meanwhile.
                 found = [row for row in orphans.find(db, "node", node) if row.seq in endings]
                 take = update(recordings).where(theirs, recordings.c.name.in_(adopted)).values(node=self._store.node)
-                if not (db.execute(take).rowcount or found):
+                taken = db.execute(take).rowcount
+                if node != self._store.node:
+                    self._note_loss(db, node, has_open=bool(found), for_good=for_good)
+                if not (taken or found):
                     return 0
                 orphans.remember(db, found)
                 orphans.revoke(db, found, now)
@@ -106,9 +127,34 @@ class Sealer:
                     "alert", now, {**facts, "code": "node-lost", "node": node, "ended": len(found)}
                 )
                 note = self._log.append(db, [alert, *(endings[row.seq] for row in found)], "", node)
-            if note:
-                self._log.keep(note)
+            self._keep(note)
         return len(found)
+
+    def _note_loss(self, db: Connection, node: str, *, has_open: bool, for_good: bool) -> None:
+        if has_open and not db.scalar(select(lost_nodes.c.name).filter_by(name=node)):
+            seen = db.scalar(select(nodes.c.seen).filter_by(name=node)) or self._clock.now_micros()
+            db.execute(insert(lost_nodes).values(name=node, seen=seen, forgotten=False))
+        if for_good:
+            db.execute(update(lost_nodes).filter_by(name=node).values(forgotten=True))
+            # Its disk is gone, so retention waits for it no more.
+            finished = recordings.c.state.not_in(("open", "closed"))
+            db.execute(update(recordings).filter_by(node=node).where(finished).values(node=self._store.node))
+
+    def _seal_copies(self, writer: str, node: str) -> None:
+        """Logs the events that the database has from a writer whose journal has not brought them."""
+        while True:
+            with self._store.writing() as db:
+                if not (rows := event_copies.of_writer(db, writer)):
+                    return
+                bodies = [self._tags.untag(row.body) or self._forgery(row) for row in rows]
+                note = self._log.append(db, bodies, writer, node)
+                event_copies.drop(db, rows)
+            self._keep(note)
+
+    def _keep(self, note: str | None) -> None:
+        if note:
+            self._store.reserve.make_room()
+            self._log.keep(note)
 
     def _append(self, bodies: Sequence[bytes], writer: str, cursor: tuple[str, int] | None = None) -> None:
         with self._store.writing() as db:
@@ -116,8 +162,7 @@ class Sealer:
             if cursor:
                 db.execute(delete(journal_cursors).filter_by(segment=cursor[0]))
                 db.execute(insert(journal_cursors).values(segment=cursor[0], position=cursor[1]))
-        if note:
-            self._log.keep(note)
+        self._keep(note)
 
     def _seal_pending(self, rows: Sequence[Record]) -> None:
         if rows:
@@ -140,15 +185,21 @@ class Sealer:
             end = file.seek(0, 2)
             while position < end:
                 file.seek(position)
-                bodies, start = [], position
+                bodies, start, room = [], position, self._store.reserve.measure(recount=False)
+                # On a disk that is short, small transactions keep the write-ahead log small.
+                most = room.reserve_size // 8 if room.is_short else room.spare // 2
                 for line in itertools.islice(file, BATCH):
                     if not (complete or line.endswith(b"\n")):
                         break
                     if line != b"\n":
                         bodies.append(_journalled(line) or self._damage(path, position, line))
                     position += len(line)
+                    if (position - start) * _GROWTH > most:
+                        break
                 if position == start:
                     break
+                if not self._store.shared:
+                    self._store.reserve.make_room_or_raise((position - start) * _GROWTH)
                 self._append(bodies, writer, (path.name, position))
         if complete:
             path.unlink(missing_ok=True)

@@ -45,7 +45,7 @@ class AuditedTransactions:
 
         result, events = await self.store.write(in_transaction)
         # The journal's copy puts an event in its place among this process's others. The log keeps only one.
-        for body in events:
+        for body in () if self.store.read_only else events:
             self._audit.journal.keep(body)
         if events:
             self.on_change()

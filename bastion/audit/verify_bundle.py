@@ -8,8 +8,9 @@ from typing import BinaryIO
 from bastion.audit import bundle
 from bastion.audit.bundle import BundleRecord, MalformedBundle, binary, number, text
 from bastion.audit.checkpoint import Checkpoint, Verifier
-from bastion.audit.log_checker import LogChecker, LoggedFile, VerificationReport, logged_file
+from bastion.audit.log_checker import MAX_PROBLEMS, LogChecker, LoggedFile, VerificationReport, logged_file
 from bastion.audit.merkle import body_digest, leaf, leaf_hash
+from recordings.sanitise import printable
 
 _MOST_POLICIES = 100_000
 
@@ -159,6 +160,8 @@ class _Check:
                 missing = version
             if event["type"] == "retention":
                 self._checker.retention(seq, event)
+            elif event["type"] == "alert" and event.get("code") == "node-lost" and event.get("ended"):
+                self._note_lost_node(seq, event)
             if file := logged_file(event):
                 self._expected_file = seq, time, file
         except (KeyError, OverflowError, TypeError, ValueError):
@@ -171,6 +174,11 @@ class _Check:
         if len(self._policies) >= _MOST_POLICIES:
             raise MalformedBundle(f"the bundle names more than {_MOST_POLICIES} policy versions")
         self._policies.add(version)
+
+    def _note_lost_node(self, seq: int, event: BundleRecord) -> None:
+        if len(self._report.notes) < MAX_PROBLEMS:
+            lost = f"event {seq} says that the node {printable(text(event, 'node')[:64])} was lost with sessions open"
+            self._report.notes.append(f"{lost}. Unless it came back, its last events are unaccounted for")
 
     def _omitted(self, record: BundleRecord) -> None:
         first, hashes = number(record, "seq"), binary(record, "hashes")

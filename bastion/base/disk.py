@@ -41,6 +41,12 @@ def locked(path: Path, *, wait: bool = True, shared: bool = False) -> Iterator[i
         os.close(descriptor)
 
 
+def is_read_only(state: Path) -> bool:
+    """Whether a state folder must be left as it is. Root could write in spite of the modes, so they count too."""
+    paths = (path for path in (state, state / "journal", state / "bastion.db") if path.exists())
+    return any(not (os.access(path, os.W_OK) and path.stat().st_mode & 0o200) for path in paths)
+
+
 def is_locked(path: Path) -> bool:
     try:
         with path.open("rb") as file:

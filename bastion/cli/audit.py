@@ -73,7 +73,7 @@ async def verify(call: Invocation, /, **offline: object) -> int:
         raise click.UsageError("A bundle is checked where it is, not over ssh: `bastion audit verify FILE --key KEY`.")
     report = await evidence.verify(call.caller)
     await call.show(asdict(report), "\n".join(verdict(report, "the log")))
-    return 1 if report.problems else 0
+    return 1 if report.problems or report.unaccounted else 0
 
 
 @audit.command()

@@ -18,7 +18,9 @@ import click
 import uvloop
 
 from bastion.archive.storage import open_storage
+from bastion.audit import unsealed
 from bastion.base.clock import Clock
+from bastion.base.disk import is_read_only
 from bastion.cli import tree
 from bastion.cli.io import Invocation
 from bastion.cli.remote import verbs_for
@@ -147,7 +149,12 @@ def run_verb(path: Path, words: Sequence[str]) -> int:
     streams = ProcessStreams(keys=words[0] == "replay")
 
     async def run() -> int:
-        async with open_services(snapshot, Clock()) as services:
+        state = snapshot.settings.server.state
+        async with open_services(snapshot, Clock(), read_only=is_read_only(state)) as services:
+            if services.storage.store.read_only:
+                click.echo(f"bastion: {state} is read-only, so this command is not logged", err=True)
+                if waiting := unsealed.describe(services.storage.store):
+                    click.echo(f"bastion: {waiting}", err=True)
             with streams.raw():
                 return await tree.run(root, Invocation(Caller(services), streams), words)
 

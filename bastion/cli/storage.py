@@ -19,6 +19,7 @@ from bastion.operations.caller import local_context
 from bastion.server import control
 from bastion.store import sqlite
 from bastion.store.database import StoreError, revision
+from bastion.store.relays import known_nodes
 from bastion.store.shared_keys import KeyCipher, KeyIndex, SharedKeys
 
 
@@ -31,13 +32,13 @@ def check(settings: Settings) -> None:
         if storage.key and not storage.database:
             _warn(settings, "storage.key: without storage.database the keys stay unencrypted, in the state folder")
         if storage.database and not storage.recordings:
-            _warn(settings, "storage.recordings: without a bucket, no node can replay or verify another's recordings")
+            _warn(settings, "storage.recordings: without a bucket, only one node may use this database")
         if storage.database and (settings.server.state / sqlite.FILE).exists():
             _warn(settings, "storage.database: the state folder has an installation on SQLite; run `bastion move`")
-        _try_master_key(settings)
+        _check_database(settings)
 
 
-def _try_master_key(settings: Settings) -> None:
+def _check_database(settings: Settings) -> None:
     if not (shared := shared_database(settings)):
         return
     from bastion.store import driver, postgres
@@ -53,6 +54,22 @@ def _try_master_key(settings: Settings) -> None:
         # The state folder may be for the server's eyes only.
         with contextlib.suppress(PermissionError):
             SharedKeys(database, shared.master_key, settings.server.state / "keys").check(found)
+        if not settings.server.storage.recordings:
+            _require_one_node(settings, known_nodes(db))
+
+
+def _require_one_node(settings: Settings, names: set[str]) -> None:
+    try:
+        names.add((settings.server.state / "node").read_text().strip())
+    except FileNotFoundError:
+        names.add("this new one")
+    except PermissionError:
+        pass
+    if len(names) > 1:
+        raise click.ClickException(
+            f"{settings.path}: storage.recordings: several nodes need a bucket, or none can replay or verify another's "
+            f"recordings. The nodes are {', '.join(sorted(names))}; `nodes forget NAME` drops one that is gone for good"
+        )
 
 
 def _warn(settings: Settings, text: str) -> None:

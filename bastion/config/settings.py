@@ -7,7 +7,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, create_model, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, create_model, model_validator
 
 from bastion.config import directories, providers
 from bastion.config.connectors import ConnectorSettings, check_keys, read_connectors
@@ -30,7 +30,7 @@ from protocols.registry import declarations
 from protocols.registry.target import Target
 from protocols.settings.model import Count, Model, Seconds, Some, lower
 from protocols.settings.secret import Location, Secret
-from protocols.settings.values import Address, Hostname, Url, WebAddress, bracketed, is_loopback
+from protocols.settings.values import Address, Hostname, Size, Url, WebAddress, bracketed, is_loopback
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -40,6 +40,12 @@ def _network(text: object) -> Network:
     if not network.prefixlen:
         raise ValueError("this would let anyone claim any address; list the load balancers' own")
     return network
+
+
+def _not_zero(size: int | None) -> int | None:
+    if size == 0:
+        raise ValueError('this would end every session; write "all" for no limit')
+    return size
 
 
 class _FirstListeners(Model):
@@ -79,13 +85,15 @@ class Tls(Model):
 
 
 class Limits(Model):
-    """`[limits]`: on idle sessions, on logins, and on the time that stopping takes."""
+    """`[limits]`: on sessions, on logins, and on the time that stopping takes."""
 
     idle: Annotated[Seconds, Field(gt=0)] | None = None
     login_time: Annotated[Seconds, Field(gt=0)] = 30
     pending_logins: Count = 512
     pending_per_address: Count = 128
     failures_per_minute: Count = 60
+    sessions_per_user: Annotated[Count, Field(le=1_000_000)] = 5000
+    recording_per_session: Annotated[Size, AfterValidator(_not_zero)] = 32 << 30
     backdate: Seconds = 300
     notice: Seconds = 0
     drain: Seconds = 10

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from bastion.approvals.service import ApprovalService
+from bastion.audit.event_copies import EventCopier
 from bastion.audit.logger import AuditLogger
 from bastion.audit.login_refusals import LoginRefusals
 from bastion.audit.subjects import SubjectHasher
@@ -16,6 +17,7 @@ from bastion.gate.handles import SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
 from bastion.gate.permit import Permit
 from bastion.gate.recorder import Recorder
+from bastion.gate.recording_meter import RecordingMeter
 from bastion.gate.session import Session
 from bastion.gate.session_log import SessionLog
 from bastion.gate.session_policy import SessionPolicy
@@ -30,6 +32,7 @@ from bastion.policy.access import Access
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store import cancel_keys
 from bastion.store.database import Record, Store, StoreError
+from bastion.store.session_counts import SessionCounts
 from protocols.contract import Claim, Code, Refused, Upstream
 from protocols.contract.route import Route
 from protocols.contract.shapes import RenameFollower
@@ -50,6 +53,8 @@ class Gate:
     audit: AuditLogger
     refusals: LoginRefusals
     store: Store
+    copier: EventCopier | None
+    session_counts: SessionCounts
     recorder: Recorder
     dialler: Dialler
     # Given a target's name, returns what its sessions ask for the masks of renamed columns.
@@ -83,6 +88,7 @@ class Gate:
                 await self.approvals.poll()
         try:
             target, access = self._authorise(claim, proof)
+            self._count_session(proof.user)
         except Refused as refusal:
             known = claim.target.lower() in self.config.settings.targets
             raise self.audit.refusal(
@@ -92,8 +98,13 @@ class Gate:
                 target=claim.target.lower() if known else None,
                 asked=f"{claim.login}+{claim.target}"[:300] if claim.login else claim.target[:300],
             ) from None
-        session = self._new_session(proof, claim.client, target, access)
-        await session.log.append_or_refuse("session.start", grants=[grant.id for grant in access.grants])
+        try:
+            session = self._new_session(proof, claim.client, target, access)
+            start = await session.log.append_or_refuse("session.start", grants=[grant.id for grant in access.grants])
+        except BaseException:
+            self.session_counts.remove(proof.user)
+            raise
+        session.uncopied = [start]
         self._sessions.add(session)
         self._threads.assign(proof.user)
         self._finalisers.start(self._finalise(session))
@@ -103,6 +114,8 @@ class Gate:
         name, health = claim.target.lower(), self.recorder.health
         if health.stopping or health.lease_lost:
             raise Refused(Code.UNAVAILABLE, f"{health.unready}; try again shortly")
+        if health.disk_full:
+            raise Refused(Code.UNAVAILABLE, f"{health.obstacle}, so nothing may go ahead")
         if reason := self.logins.lapsed(proof):
             raise Refused(Code.EXPIRED, reason)
         target = self.config.settings.targets.get(name)
@@ -126,6 +139,17 @@ class Gate:
             raise Refused(Code.NOT_GRANTED, f"no grant for {name} has the login {chosen.login[:200]!r}; {advice}")
         return target, chosen
 
+    def _count_session(self, user: str) -> None:
+        limit = self.config.settings.server.limits.sessions_per_user
+        try:
+            if self.session_counts.add(user, limit):
+                return
+        except OSError as error:
+            raise Refused(Code.UNAVAILABLE, f"sessions cannot be counted ({error.strerror})") from None
+        self.recorder.health.limits_reached["sessions-per-user"] += 1
+        message = f"{user} has {limit} sessions open, which is the limit (limits.sessions_per_user); close some first"
+        raise Refused(Code.TOO_MANY, message)
+
     def _new_session(self, login: Login, client: str, target: Target, access: Access) -> Session:
         name = base64.b32encode(os.urandom(10)).decode().lower()
         place = {"target": access.target, "protocol": target.protocol, "login": access.login, "session": name}
@@ -136,9 +160,9 @@ class Gate:
         permits: set[Permit] = set()
         lifetime = SessionLifetime(policy, permits, self.logins, self.approvals, self.clock)
         guard, secrets = WriteBackGuard(self._fingerprints, policy, log), SharedSecrets(self.store, log)
-        return Session(
-            policy, log, lifetime, permits, secrets, guard, self.approvals, self.dialler, self.recorder, self._hasher
-        )
+        recorder = replace(self.recorder, meter=RecordingMeter(policy, log, lifetime, self.recorder.health).add)
+        services = self.approvals, self.dialler, recorder, self._hasher, self.copier
+        return Session(policy, log, lifetime, permits, secrets, guard, *services)
 
     async def redeem(self, token: str, protocol: str, route: Route, client: str) -> Claim:
         try:
@@ -168,6 +192,7 @@ class Gate:
     async def _finalise(self, session: Session) -> None:
         """However a session ends, this logs it, after the ends of its actions."""
         await session.closed.wait()
+        self.session_counts.remove(session.policy.login.user)
         await session.log.closing.wait()
         session.log.note("session.end", reason=session.ended.result())
         self._sessions.discard(session)

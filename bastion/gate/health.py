@@ -2,13 +2,13 @@ import asyncio
 import contextlib
 import logging
 import os
-import shutil
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from pathlib import Path
 
 from bastion.audit.logger import AuditLogger
 from bastion.audit.sealer import HEARTBEAT
 from bastion.base.clock import Clock
+from bastion.base.reserve import DiskRoom
 from bastion.identity import revocations
 from bastion.store.database import Record, Store
 from recordings.storage import RecordingFolder
@@ -20,21 +20,30 @@ LEASE_LOST = f"the database has been out of reach for {LEASE_SECONDS} seconds"
 # A poll that takes longer counts as failed until it ends.
 POLL_SECONDS = 5
 LOW_DISK_BYTES = 512 * 1024 * 1024
+DISK_FULL = "recordings cannot be written (No space left on device)"
+# Once the keeper is this late, it may be that its writes fail.
+_LATE_SECONDS = 3
 
 log = logging.getLogger(__name__)
+
+
+class LimitReached(OSError):
+    """The error of a recording that a limit has stopped. It says nothing about any other recording."""
 
 
 class Health:
     """The state of a relay's journal, disk and database. While it cannot keep evidence, actions are refused."""
 
-    def __init__(
-        self, state: Path, store: Store, recordings: RecordingFolder, audit: AuditLogger, clock: Clock
-    ) -> None:
+    def __init__(self, store: Store, recordings: RecordingFolder, audit: AuditLogger, clock: Clock) -> None:
         # `leaving` is set from SIGTERM on, and `stopping` from when the listeners close.
         self.leaving = self.stopping = False
         self.starting = True
-        self.free = 0
-        self._state = state
+        self.reserve = store.reserve
+        self.room = self.reserve.measure()
+        # While the disk has nothing to spare, nothing is recorded.
+        self.disk_full = False
+        self.recorded_while_short: Counter[str] = Counter()
+        self.limits_reached = Counter(dict.fromkeys(("sessions-per-user", "recording-limit", "disk-filling"), 0))
         self._store = store
         self._recordings = recordings
         self._audit = audit
@@ -42,12 +51,15 @@ class Health:
         self._recording_failure: str | None = None
         self._sealed = self._reached = clock.monotonic()
         self._heartbeat = 0
+        # Whether the poll for revocations succeeds. Sessions last for as long as it does, even if writes fail.
         self.database_up = True
         self._low = False
 
     @property
     def obstacle(self) -> str | None:
         """Why no action may start. A journal that has failed says so itself, when it is tried."""
+        if self.disk_full:
+            return DISK_FULL
         if self._recording_failure:
             return f"recordings cannot be written ({self._recording_failure})"
         if self.seal_age > SEALING_SECONDS:
@@ -57,6 +69,10 @@ class Health:
     @property
     def seal_age(self) -> float:
         return self._clock.monotonic() - self._sealed
+
+    @property
+    def is_database_usable(self) -> bool:
+        return self.database_up and self._store.writes.is_up
 
     @property
     def lease_lost(self) -> bool:
@@ -71,9 +87,13 @@ class Health:
             return "the bastion is stopping"
         if self._audit.journal.failure:
             return f"the audit log cannot be written ({self._audit.journal.failure})"
-        return self.obstacle or (None if self.database_up else "the database is out of reach")
+        if not self.database_up:
+            return self.obstacle or "the database is out of reach"
+        return self.obstacle or (None if self._store.writes.is_up else "the database cannot be written")
 
     def recording_failed(self, error: OSError) -> str:
+        if isinstance(error, LimitReached):
+            return str(error)
         if not self._recording_failure:
             log.error("recordings cannot be written, so actions are refused: %s", error)
         self._recording_failure = error.strerror or str(error)
@@ -99,32 +119,50 @@ class Health:
             log.error("the poll for revocations fails, so sessions will end with their lease: %s", reason)
         self.database_up = False
 
+    async def probe_database(self) -> None:
+        """Call every second or so."""
+        await self._store.probe(doubtful=self.seal_age > _LATE_SECONDS)
+
     async def poll(self) -> None:
         """Call every second or so."""
-        heartbeat, free, records = await asyncio.to_thread(self._inspect_disk)
-        self.free = free
+        heartbeat, room, records = await asyncio.to_thread(self._inspect_disk)
         if heartbeat != self._heartbeat:
             self._heartbeat, self._sealed = heartbeat, self._clock.monotonic()
         if records:
             self._recording_failure = None
-        if free < LOW_DISK_BYTES and not self._low:
-            self._audit.alert(
-                {}, f"only {free >> 20} MB of disk are left for the journal and recordings", code="low-disk"
-            )
-        self._low = free < LOW_DISK_BYTES * (2 if self._low else 1)
+        self._follow_disk(room)
 
-    def _inspect_disk(self) -> tuple[int, int, bool]:
-        heartbeat, free = self._heartbeat, LOW_DISK_BYTES
-        try:
-            free = shutil.disk_usage(self._state).free
-            heartbeat = (self._state / "journal" / HEARTBEAT).stat().st_mtime_ns
-        except OSError:
-            pass
-        if self._recording_failure:
-            try:
+    def _follow_disk(self, room: DiskRoom) -> None:
+        audit, was_full = self._audit, self.disk_full
+        # It takes some room to end the state, so that it does not come and go with each write.
+        self.disk_full = room.spare < (room.reserve_size // 8 if was_full else 0)
+        audit.is_out_of_room = self.disk_full and room.is_exhausted
+        if self.disk_full and not was_full:
+            self.reserve.make_room()
+            audit.alert({}, "the disk is full, so actions are refused until it has room", code="disk-full")
+        elif was_full and not self.disk_full:
+            log.info("the disk has room again")
+        if room.is_short and (not self.room.is_short or self.disk_full != was_full):
+            # The sealer then deletes the segment, which may take megabytes.
+            audit.journal.rotate()
+        if not room.is_short:
+            self.recorded_while_short.clear()
+        if room.free < LOW_DISK_BYTES and not self._low:
+            audit.alert(
+                {}, f"only {room.free >> 20} MB of disk are left for the journal and recordings", code="low-disk"
+            )
+        self.room, self._low = room, room.free < LOW_DISK_BYTES * (2 if self._low else 1)
+
+    def _inspect_disk(self) -> tuple[int, DiskRoom, bool]:
+        heartbeat, records = self._heartbeat, False
+        with contextlib.suppress(OSError):
+            heartbeat = (self._store.state / "journal" / HEARTBEAT).stat().st_mtime_ns
+        if not (self._recording_failure or self._audit.journal.failure):
+            self.reserve.fill()
+        room = self.reserve.measure()
+        if self._recording_failure and room.spare > 0:
+            with contextlib.suppress(OSError):
                 # Random, so that it still needs the room once it is compressed.
                 self._recordings.put("probe", os.urandom(64 * 1024))
-                return heartbeat, free, True
-            except OSError:
-                pass
-        return heartbeat, free, False
+                records = True
+        return heartbeat, room, records

@@ -51,7 +51,7 @@ class Permit:
         with self._checks.fail_closed():
             self._log.record_statement(self.number, wording)
             if self._recording:
-                self._sink = self._recorder.folder.create(self._recording)
+                self._sink = self._recorder.folder.create(self._recording, self._recorder.meter)
                 if self._recording.endswith(statement_log.SUFFIX):
                     self._log.statements = statement_log.StatementLogWriter(self._sink)
                 else:

@@ -9,7 +9,7 @@ from bastion.gate.session_policy import SessionPolicy
 from protocols.contract import Action
 from recordings import statement_log
 from recordings.cast import CastHeader, CastWriter
-from recordings.storage import RecordingFolder, RecordingSink
+from recordings.storage import Meter, RecordingFolder, RecordingSink
 
 
 def terminal_size(action: Action) -> tuple[int, int]:
@@ -23,6 +23,8 @@ class Recorder:
     folder: RecordingFolder
     health: Health
     clock: Clock
+    # Each session has a copy of the recorder, with a meter of its own.
+    meter: Meter | None = None
 
     def name_for(self, policy: SessionPolicy, action: Action, step: int) -> str | None:
         if not action.recorded:

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 
 from bastion.approvals.service import ApprovalService
 from bastion.approvals.states import Approval
+from bastion.audit.event_copies import EventCopier
 from bastion.audit.subjects import SubjectCollector, SubjectHasher
 from bastion.gate import attribution
 from bastion.gate.approval_tracker import ApprovalTracker
@@ -39,6 +40,7 @@ class Session:
     _dialler: Dialler
     _recorder: Recorder
     _hasher: SubjectHasher
+    _copier: EventCopier | None
 
     def __post_init__(self) -> None:
         self.masks = SessionMasks(self.policy, self._write_back)
@@ -46,6 +48,8 @@ class Session:
         self.ended, self.touch, self.log_failure = self.lifetime.ended, self.lifetime.touch, self.log.failure
         self.on_warning: Callable[[str], bool] = lambda message: False
         self.closed = asyncio.Event()
+        # The event of the session's start, until a shared database has it.
+        self.uncopied: list[bytes] = []
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
         self._planner = Planner(self.policy, self.log)
@@ -70,6 +74,9 @@ class Session:
         self.lifetime.check_open()
         # Logging in to a target is a login like any other: the session's start must be on disk first.
         await self.log.sync()
+        if self.uncopied:
+            await self._copy((), None)
+            self.lifetime.check_open()
         login, access, target = self.policy.login, self.policy.access, self.policy.target
         backdate = self.policy.config.settings.server.limits.backdate
         # PostgreSQL keeps 63 bytes of the label, which must include the session.
@@ -93,7 +100,7 @@ class Session:
             self.lifetime.relied_on.update(action.pairs)
         recording = self._recorder.name_for(self.policy, action, step.number)
         constant = self._planner.allowed(action, prepared, step.tracker.approvals)
-        await self.log.append_or_refuse("action", constant, recording=recording, **self._facts(step, wording))
+        event = await self.log.append_or_refuse("action", constant, recording=recording, **self._facts(step, wording))
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
@@ -103,11 +110,22 @@ class Session:
             permit.start_recording(wording)
             if not action.read_only:
                 await self.log.sync()
+                if self._copier:
+                    await self._copy((event,), waiter)
                 self.lifetime.check_open()
         except BaseException:
             permit.finish(Outcome("failed", reason="it was never forwarded"))
             raise
         return permit
+
+    async def _copy(self, events: tuple[bytes, ...], waiter: Waiter | None) -> None:
+        """Waits until a shared database has the events, so that they do not rest on this node's disk alone."""
+        if self._copier:
+            try:
+                await self._copier.copy((*self.uncopied, *events), self.ended, waiter)
+            except Refused as refusal:
+                raise self.refuse(refusal.code, str(refusal)) from None
+        self.uncopied = []
 
     async def _decide(self, step: Step) -> Prepared:
         """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""

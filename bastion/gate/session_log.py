@@ -71,9 +71,9 @@ class SessionLog:
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)
 
-    async def append_or_refuse(self, event: str, context: SharedFields | None = None, /, **facts: object) -> None:
+    async def append_or_refuse(self, event: str, context: SharedFields | None = None, /, **facts: object) -> bytes:
         """For what is about to happen: raises Refused unless the event is in the journal. `sync` puts it on disk."""
-        self._audit.append(event, context or self.context, facts)
+        return self._audit.append(event, context or self.context, facts)
 
     def refuse(self, code: Code, message: str, step: int | None = None, **more: object) -> Refused:
         refusal = self._audit.refusal(self.context, code, message, step=step, **more)
@@ -84,6 +84,9 @@ class SessionLog:
     def alert(self, rule: str, action: Action, step: int, **more: object) -> None:
         facts = {"code": "rule", "rules": [rule], "step": step, "text": action.text, **more}
         self._audit.alert(self.context, f"rule {rule} fired", **facts)
+
+    def limit_reached(self, code: str, reason: str, size: int) -> None:
+        self._audit.alert(self.context, reason, code=code, size=size)
 
     def failure(self, text: str, outcome: Outcome) -> None:
         step, facts = self.next_step(), outcome_facts(outcome)

@@ -100,10 +100,15 @@ class Caller:
         """Runs blocking work in the pool of readers, where users take turns."""
         return await self.services.readers.run(self.user, work)
 
-    async def seal_log(self) -> None:
-        """Seals the events that the keeper has not sealed yet, so that what just happened is there to be read."""
+    async def seal_log(self) -> bool:
+        """Seals what the keeper has not yet, so that what just happened can be read. Returns whether it could."""
+        # In a copy, sealing would sign a second history beside the one that the server goes on with.
+        if self.store.read_only:
+            return False
         try:
             await self.in_thread(self.services.storage.sealer.seal)
         except (OSError, StoreError, LogError) as error:
             # With a full disk or a damaged log, it matters most that the log can still be read.
             log.warning("the latest events could not be sealed: %s", error)
+            return False
+        return True

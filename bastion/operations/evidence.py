@@ -9,7 +9,7 @@ from typing import Any
 from sqlalchemy import func, select
 
 from bastion.archive.storage import Storage
-from bastion.audit import formats
+from bastion.audit import dead_nodes, formats, unsealed
 from bastion.audit import verify as checking
 from bastion.audit.bundler import Bundler, latest
 from bastion.audit.checkpoint import Signer
@@ -136,10 +136,14 @@ def _chunks(source: Iterator[bytes]) -> Generator[bytes, None, None]:
 
 async def verify(caller: Caller) -> VerificationReport:
     caller.require("auditor", "verifying the log")
-    await caller.seal_log()
+    is_sealed = await caller.seal_log()
     storage = caller.services.storage
     report = await caller.in_thread(lambda: checking.verify(storage.store, storage.log, storage.recordings))
-    facts = {"result": "failed" if report.problems else "ok", "size": report.events, "problems": report.problems[:5]}
+    await caller.in_thread(lambda: dead_nodes.report_lost(storage.store, report))
+    if not is_sealed and (waiting := await caller.in_thread(lambda: unsealed.describe(storage.store))):
+        report.notes.append(waiting)
+    problems = [*report.problems, *report.unaccounted]
+    facts = {"result": "failed" if problems else "ok", "size": report.events, "problems": problems[:5]}
     # The event is only noted, because a journal that cannot be written must not keep the answer from the auditor.
     caller.services.audit.note("verify", caller.context, **facts)
     await caller.seal_log()

@@ -35,8 +35,8 @@ def run(storage: Storage, clock: Clock, config: Iterator[Settings]) -> None:
     first = next(config)
 
     def erase() -> None:
-        if any(eraser.periods) and leads_here(storage.store):
-            eraser.poll()
+        if any(eraser.periods):
+            eraser.poll(leads=leads_here(storage.store))
 
     transcriber = TranscriptWorker(storage, clock)
     jobs: list[Callable[[], None]] = [storage.sealer.seal, transcriber.catch_up, transcriber.alerts.poll, erase]
@@ -49,6 +49,7 @@ def run(storage: Storage, clock: Clock, config: Iterator[Settings]) -> None:
         threading.Thread(target=_repeat, args=(work,), daemon=True).start()
     for settings in itertools.chain([first], config):
         eraser.periods = settings.server.retention.recordings, settings.server.retention.events
+        transcriber.period = eraser.periods[0] or eraser.periods[1]
     # Each job is safe to interrupt at any point, and the next keeper resumes it.
     os._exit(0)
 

@@ -60,7 +60,9 @@ class Metrics(Collector):
         yield _counts(GaugeMetricFamily, "pending_logins", text, ("listener", "state"), pending)
         text = "Connectors that are linked to this relay"
         yield _counts(GaugeMetricFamily, "connector_links", text, ("connector",), services.tunnels.counts())
-        backlog = services.storage.recordings.backlog()
+        text = "Sessions that were refused or ended by a limit"
+        yield _counts(CounterMetricFamily, "session_limits", text, ("limit",), health.limits_reached)
+        backlog, copier = services.storage.recordings.backlog(), services.copier
         for name, text, value in (
             ("leader", "1 in the relay that sends notifications and rechecks directories", services.relays.leads),
             ("enrolled_hosts", "Hosts that have enrolled and are targets", len(services.inventory)),
@@ -68,9 +70,12 @@ class Metrics(Collector):
             ("upload_backlog_seconds", "The age of the oldest of those bytes", backlog.seconds),
             ("held_actions", "Actions and results that wait for an approver", self._gate.held),
             ("ready", "1 if actions may go ahead", health.unready is None),
-            ("database_up", "1 if the last look at the database succeeded", health.database_up),
+            ("database_up", "1 if the database can be read and written", health.is_database_usable),
             ("seal_age_seconds", "Time since this node's journals were last sealed", health.seal_age),
-            ("disk_free_bytes", "Room left beside the state folder", health.free),
+            ("waiting_writes", "Writes that wait for the shared database", copier.waiting if copier else 0),
+            ("disk_free_bytes", "Room left beside the state folder", health.room.free),
+            ("disk_reserve_bytes", "What is left of the reserve for a full disk", health.room.reserved),
+            ("disk_short", "1 while a session that fills the disk is ended", health.room.is_short),
             ("tasks", "Tasks on the event loop", len(asyncio.all_tasks())),
         ):
             yield GaugeMetricFamily(f"bastion_{name}", text, value)

@@ -13,8 +13,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from bastion.archive import uploads
-from bastion.archive.storage import open_storage
+from bastion.archive.storage import Storage, open_storage
 from bastion.base.clock import Clock
+from bastion.base.reserve import DiskReserve, is_no_space
 from bastion.gate.gate import Gate
 from bastion.gate.recorder import Recorder
 from bastion.gate.ssh_authenticator import SshAuthenticator, Verbs
@@ -41,6 +42,8 @@ def wire_gate(services: Services, verbs: Callable[[Services], Verbs]) -> tuple[G
         audit=services.audit,
         refusals=services.refusals,
         store=storage.store,
+        copier=services.copier,
+        session_counts=services.session_counts,
         recorder=Recorder(storage.recordings, services.health, services.clock),
         dialler=services.dialler,
         renames=services.drift.follower,
@@ -85,6 +88,7 @@ async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) ->
         loop.add_signal_handler(number, event.set)
     _raise_limits()
     state.mkdir(0o700, parents=True, exist_ok=True)
+    DiskReserve(state).make_room()
 
     async def reload_when_asked() -> None:
         await hung_up.wait()
@@ -94,7 +98,7 @@ async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) ->
     with control.owning(state):
         async with open_services(snapshot, clock) as services:
             # What a crash left is sealed, and a log that went back in time is refused, before anyone is let in.
-            await asyncio.to_thread(services.storage.sealer.seal)
+            await asyncio.to_thread(_seal_if_room, services.storage)
             relay = _wire_relay(services, verbs)
             node = Node(services, relay)
             async with node.running():
@@ -104,11 +108,21 @@ async def serve(snapshot: ConfigSnapshot, verbs: Callable[[Services], Verbs]) ->
         _seal_and_upload(snapshot, clock)
 
 
+def _seal_if_room(storage: Storage) -> None:
+    """A server must start on a full disk, since it is its keeper that applies retention."""
+    try:
+        storage.sealer.seal()
+    except OSError as error:
+        if not is_no_space(error):
+            raise
+        log.error("the last events stay in the journal until the disk has room")
+
+
 def _seal_and_upload(snapshot: ConfigSnapshot, clock: Clock) -> None:
     try:
         with open_storage(snapshot.settings.server.state, clock, snapshot.settings) as storage:
             try:
-                storage.sealer.seal()
+                _seal_if_room(storage)
             finally:
                 uploads.flush(storage)
     except StoreError as error:

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from bastion.approvals import states
 from bastion.approvals.service import ApprovalService
 from bastion.archive.storage import Storage, open_storage
+from bastion.audit.event_copies import EventCopier
 from bastion.audit.journal import Journal
-from bastion.audit.logger import AuditLogger
+from bastion.audit.logger import AuditLogger, ReadOnlyLogger
 from bastion.audit.login_refusals import LoginRefusals
 from bastion.audit.transactions import AuditedTransactions
 from bastion.base.clock import Clock
@@ -28,6 +29,7 @@ from bastion.notify.notifier import Notifier
 from bastion.policy.snapshot import ActiveConfig, ConfigSnapshot
 from bastion.store.readers import ReaderPool
 from bastion.store.relays import RelayRegistry
+from bastion.store.session_counts import SessionCounts
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class Services:
     storage: Storage
     audit: AuditLogger
     refusals: LoginRefusals
+    copier: EventCopier | None
     health: Health
+    session_counts: SessionCounts
     issuers: Issuers
     logins: Logins
     sign_ins: SignIns
@@ -59,14 +63,22 @@ class Services:
 
 
 @contextlib.asynccontextmanager
-async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0) -> AsyncIterator[Services]:
+async def open_services(
+    snapshot: ConfigSnapshot, clock: Clock, worker: int = 0, *, read_only: bool = False
+) -> AsyncIterator[Services]:
     """Opens them for the server, or for a command that is run beside it or without it."""
     state, config = snapshot.settings.server.state, ActiveConfig(snapshot)
-    with open_storage(state, clock, snapshot.settings) as storage, contextlib.closing(ReaderPool()) as readers:
-        async with contextlib.aclosing(Journal(state / "journal")) as journal, contextlib.AsyncExitStack() as stack:
-            audit, issuers = AuditLogger(journal, config, clock), Issuers(clock)
+    opening = open_storage(state, clock, snapshot.settings, read_only=read_only)
+    with opening as storage, contextlib.closing(ReaderPool()) as readers:
+        journal = Journal(state / "journal", storage.store.reserve.make_room)
+        async with contextlib.aclosing(journal), contextlib.AsyncExitStack() as stack:
+            audit, issuers = (ReadOnlyLogger if read_only else AuditLogger)(journal, config, clock), Issuers(clock)
             store, secrets = storage.store, Secrets(snapshot.settings.path.parent, clock)
             relays = await stack.enter_async_context(contextlib.aclosing(RelayRegistry(store, clock, worker)))
+            counts = SessionCounts(state, worker, snapshot.settings.server.workers)
+            stack.callback(counts.close)
+            if copier := EventCopier(store, journal.name) if store.shared else None:
+                stack.push_async_callback(copier.aclose)
             transactions = AuditedTransactions(store, audit, clock)
             approvals = await stack.enter_async_context(contextlib.aclosing(ApprovalService(transactions, clock)))
             revocations = Revocations(transactions, config, states.revoke_all)
@@ -87,7 +99,9 @@ async def open_services(snapshot: ConfigSnapshot, clock: Clock, worker: int = 0)
                 storage=storage,
                 audit=audit,
                 refusals=refusals,
-                health=Health(state, store, storage.recordings, audit, clock),
+                copier=copier,
+                health=Health(store, storage.recordings, audit, clock),
+                session_counts=counts,
                 issuers=issuers,
                 logins=logins,
                 sign_ins=SignIns(config, store, logins, issuers, secrets, clock),

@@ -8,18 +8,20 @@ import contextlib
 import re
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from sqlalchemy import Connection, Executable, Row, inspect, text
+from sqlalchemy import Connection, Executable, Row, Table, inspect, text
 
 from bastion.base.disk import locked, write_whole
+from bastion.base.reserve import DiskReserve
 from bastion.store.errors import StoreError
-from bastion.store.keys import KeyFolder, Keys
-from bastion.store.sqlite import Sqlite
+from bastion.store.keys import KeyFolder, Keys, ReadOnlyKeys
+from bastion.store.sqlite import ReadOnlySqlite, Sqlite
+from bastion.store.write_status import WriteStatus
 
 if TYPE_CHECKING:
     from bastion.store.postgres import Postgres
@@ -29,7 +31,7 @@ __all__ = ["REVISION", "Record", "SharedDatabase", "Store", "StoreError", "revis
 T = TypeVar("T")
 # A row as a query returns it, with its columns as attributes.
 Record: TypeAlias = Row[Any]
-REVISION = "0008"
+REVISION = "0009"
 # The time limit for a shared database, including the wait for a thread. It is well under the lease of open sessions.
 ANSWER_SECONDS = 12
 
@@ -43,12 +45,16 @@ class SharedDatabase:
 
 
 class Store:
-    """The open database of either kind, with the installation's keys."""
+    """The open database of either kind, with the installation's keys. With `read_only`, `state` is left as it is."""
 
-    def __init__(self, state: Path, shared: SharedDatabase | None = None) -> None:
+    def __init__(self, state: Path, shared: SharedDatabase | None = None, *, read_only: bool = False) -> None:
         self.state = state
         self.shared = shared is not None
-        self.node = _node_name(state)
+        self.read_only = read_only
+        self.reserve = DiskReserve(state)
+        if not read_only:
+            self.reserve.make_room()
+        self.node = "" if read_only and not (state / "node").exists() else _node_name(state)
         self._database: Sqlite | Postgres
         self.keys: Keys
         if shared:
@@ -56,11 +62,17 @@ class Store:
             from bastion.store import postgres, shared_keys
 
             self._database = postgres.Postgres(shared.url)
-            self.keys = shared_keys.SharedKeys(self._database, shared.master_key, state / "keys")
+            self.keys = shared_keys.SharedKeys(self._database, shared.master_key, state / "keys", read_only=read_only)
+        elif read_only:
+            self._database, self.keys = ReadOnlySqlite(state, self.reserve), ReadOnlyKeys(state / "keys")
         else:
-            self._database, self.keys = Sqlite(state), KeyFolder(state / "keys")
+            self._database, self.keys = Sqlite(state, self.reserve), KeyFolder(state / "keys")
+        self.writes = WriteStatus(self._database.progress)
         # The store has its own threads, so that a slow transcript or secret cannot keep a login waiting.
         self._threads = ThreadPoolExecutor(4, "store")
+        # Writers take turns, and those that wait for a locked database must not take the readers' threads.
+        self._writers = ThreadPoolExecutor(2, "store-writer")
+        self._has_failed_write = False
         try:
             with self._database.opening():
                 self._migrate()
@@ -70,6 +82,7 @@ class Store:
 
     def close(self) -> None:
         self._threads.shutdown()
+        self._writers.shutdown()
         self._database.close()
 
     def reading(self, *, long: bool = True) -> contextlib.AbstractContextManager[Connection]:
@@ -103,11 +116,33 @@ class Store:
         return self._database.scrub()
 
     async def read(self, query: Callable[[Connection], T]) -> T:
-        return await self._in_thread(self._database.reading(long=False), query)
+        return await self._in_thread(self._threads, self._database.reading(long=False), query)
 
     async def write(self, change: Callable[[Connection], T]) -> T:
         """If the database goes out of reach meanwhile, the change may have been made although this raises."""
-        return await self._in_thread(self.writing(), change)
+        try:
+            return await self._in_thread(self._writers, self.writing(), change)
+        except StoreError:
+            self._has_failed_write = True
+            raise
+
+    async def insert(self, table: Table, rows: Callable[[], Sequence[Mapping[str, object]]]) -> None:
+        """Adds the rows that a shared database lacks, without taking a turn among the writers. It can be repeated."""
+        assert not isinstance(self._database, Sqlite)
+        statement = self._database.insert_missing(table)
+        await self._in_thread(self._threads, self._database.inserting(), lambda db: db.execute(statement, rows()))
+
+    async def probe(self, *, doubtful: bool) -> None:
+        """Brings `writes` up to date for SQLite. With a shared database the relay's heartbeat does that.
+
+        Taking the lock costs no write. So a page is written only after a failure here, or a `doubtful` sign elsewhere.
+        """
+        if isinstance(self._database, Sqlite):
+            thorough = doubtful or self._has_failed_write or not self.writes.is_up
+            self._has_failed_write = thorough
+            with self.writes.probing():
+                await asyncio.to_thread(self._database.probe, thorough=thorough)
+                self._has_failed_write = False
 
     async def first(self, query: Executable) -> Record | None:
         return await self.read(lambda db: db.execute(query).first())
@@ -120,13 +155,16 @@ class Store:
         return await self.write(lambda db: db.execute(statement).rowcount)
 
     async def _in_thread(
-        self, transaction: contextlib.AbstractContextManager[Connection], work: Callable[[Connection], T]
+        self,
+        threads: ThreadPoolExecutor,
+        transaction: contextlib.AbstractContextManager[Connection],
+        work: Callable[[Connection], T],
     ) -> T:
         def run() -> T:
             with transaction as db:
                 return work(db)
 
-        done = asyncio.get_running_loop().run_in_executor(self._threads, run)
+        done = asyncio.get_running_loop().run_in_executor(threads, run)
         if not self.shared:
             return await done
         try:
@@ -142,12 +180,18 @@ class Store:
         from alembic import command
         from alembic.config import Config
 
+        if isinstance(self._database, ReadOnlySqlite):
+            self._database.use_a_copy()
+        elif self.read_only:
+            raise StoreError("the database is from an earlier release; start a node, which upgrades it")
         with self.writing(long=True) as db:
             # Another node may have been first.
             if revision(db) != REVISION:
                 config = Config(attributes={"connection": db})
                 config.set_main_option("script_location", "bastion.store:migrations")
                 command.upgrade(config, REVISION)
+        if isinstance(self._database, ReadOnlySqlite):
+            self._database.is_upgrading = False
 
 
 def revision(db: Connection) -> str | None:

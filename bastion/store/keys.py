@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from bastion.base.disk import locked, sync_folder, write_whole
+from bastion.store.errors import StoreError
 
 # The file in which a node with shared keys notes the latest version of them that it has used.
 SEEN = ".seen"
@@ -77,3 +78,26 @@ class KeyFolder:
             if name not in key_map:
                 key_map[name] = make()
             return key_map[name]
+
+
+class ReadOnlyKeys:
+    """Keys as files in a folder that must be left as it is."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.place = str(folder)
+        self._files = _Files(folder)
+
+    def reading(self) -> contextlib.AbstractContextManager[KeyMap]:
+        return contextlib.nullcontext(self._files)
+
+    def writing(self) -> contextlib.AbstractContextManager[KeyMap]:
+        raise StoreError(f"{self.folder} is read-only, so no key can be changed")
+
+    def get_or_create(self, name: str, make: Callable[[], bytes]) -> bytes:
+        if name in self._files:
+            return self._files[name]
+        # An earlier release had neither of these, and so stored nothing that needs them.
+        if name in ("pending", "recordings"):
+            return make()
+        raise StoreError(f"{self.folder / name} is missing, and the folder is read-only")

@@ -11,7 +11,8 @@ from functools import partial
 from typing import cast
 
 from psycopg.errors import LockNotAvailable
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, Executable, Table, create_engine
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.exc import DBAPIError
 
 from bastion.store import driver
@@ -49,7 +50,7 @@ class Postgres:
             "postgresql+psycopg://",
             creator=partial(driver.connect, url),
             hide_parameters=True,
-            pool_size=4,
+            pool_size=6,
             max_overflow=-1,
             use_native_hstore=False,
         )
@@ -74,6 +75,16 @@ class Postgres:
         )
         return self._transaction(begin, long=long)
 
+    def inserting(self) -> contextlib.AbstractContextManager[Connection]:
+        begin = f"BEGIN ISOLATION LEVEL READ COMMITTED; {_SETTINGS.format(work=9, idle=10)}; {_DURABLE}"
+        return self._transaction(begin, long=False)
+
+    def insert_missing(self, table: Table) -> Executable:
+        return insert(table).on_conflict_do_nothing()
+
+    def progress(self) -> None:
+        """The server gives writers their turns in order, so one that waits for long is itself the sign of trouble."""
+
     def preserved(self) -> contextlib.AbstractContextManager[object]:
         return self._advisory_lock(f"pg_try_advisory_xact_lock_shared({_SPACE}, {_ERASURE})", idle=0, wait=True)
 
@@ -87,7 +98,8 @@ class Postgres:
     def scrub(self) -> bool:
         """Frees the old versions of rows, so that their space is overwritten. The server's WAL is out of reach."""
         with self._transaction("SELECT", long=True) as db:
-            db.exec_driver_sql("VACUUM (SKIP_LOCKED, TRUNCATE false) events, subject_hashes, sessions, requests")
+            tables = "events, event_copies, subject_hashes, sessions, requests"
+            db.exec_driver_sql(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {tables}")
         return True
 
     @contextlib.contextmanager

@@ -8,7 +8,18 @@ import asyncio
 import contextlib
 from importlib.metadata import version
 
-from sqlalchemy import BigInteger, ColumnElement, Connection, delete, func, insert, literal_column, select, update
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    delete,
+    func,
+    insert,
+    inspect,
+    literal_column,
+    select,
+    update,
+)
 
 from bastion.base.clock import Clock
 from bastion.base.disk import is_locked, locked
@@ -48,7 +59,7 @@ class RelayRegistry:
             self.live = await asyncio.to_thread(self._live_by_file_lock, join=not self._joined)
             return
         began = self._clock.monotonic()
-        with contextlib.suppress(StoreError):
+        with self._store.writes.probing():
             self.live, leads = await self._store.write(self._renew)
             self._joined, self._leads_until = True, began + _LEADING_SECONDS if leads else -1
 
@@ -87,6 +98,11 @@ class RelayRegistry:
             if not db.execute(update(nodes).filter_by(name=node).values(values)).rowcount:
                 db.execute(insert(nodes).values(name=node, seen=NOW, started=NOW, version=version("bastion")))
         return frozenset((*others, self.name)), leads
+
+
+def known_nodes(db: Connection) -> set[str]:
+    """The nodes that have run on a shared database, and have not been forgotten. It may have no tables yet."""
+    return set(db.scalars(select(nodes.c.name))) if inspect(db).has_table(nodes.name) else set()
 
 
 def leads_here(store: Store) -> bool:

@@ -96,8 +96,9 @@ class SharedKeys:
 
     place = "the database"
 
-    def __init__(self, database: "Postgres", master: str, folder: Path) -> None:
+    def __init__(self, database: "Postgres", master: str, folder: Path, *, read_only: bool = False) -> None:
         self.folder = folder
+        self._read_only = read_only
         self._database = database
         self._cipher = KeyCipher(master)
         self._lock = threading.Lock()
@@ -162,7 +163,7 @@ class SharedKeys:
 
     def _remember(self, index: KeyIndex, key_map: dict[str, bytes]) -> None:
         self._cached = key_map
-        if index.changes > self._seen().changes:
+        if index.changes > self._seen().changes and not self._read_only:
             self.folder.mkdir(0o700, exist_ok=True)
             with locked(self.folder / ".lock"):
                 if index.changes > self._seen().changes:

@@ -90,6 +90,25 @@ pending_events = Table(
     Column("seq", _Sequence, primary_key=True),
     Column("body", LargeBinary, nullable=False),
 )
+# Events that a node has journalled and not yet sealed, and that must not be lost with its disk.
+event_copies = Table(
+    "event_copies",
+    metadata,
+    Column("writer", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True, autoincrement=False),
+    Column("node", Text, nullable=False),
+    Column("id", Text, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+)
+# Nodes that were given up with something open, until they come back and seal their journals.
+lost_nodes = Table(
+    "lost_nodes",
+    metadata,
+    Column("name", Text, primary_key=True),
+    # When the node was last heard.
+    Column("seen", BigInteger, nullable=False),
+    Column("forgotten", Boolean, nullable=False),
+)
 
 # Derived from events as they are sealed. `seq` is the event that began each.
 sessions = Table(

@@ -19,6 +19,8 @@ SERIES = {
     "BastionSealingLate": ("bastion_seal_age_seconds{", "1x40", "60x40"),
     "BastionWorkerDown": ("bastion_worker_up{", "1x40", "0x40"),
     "BastionDiskLow": ("bastion_disk_free_bytes{", "9000000000x40", "1000000000x40"),
+    "BastionDiskShort": ("bastion_disk_short{", "0x40", "1x40"),
+    "BastionSessionLimit": ('bastion_session_limits_total{limit="disk-filling",', "3x40", "0+1x40"),
     "BastionUploadsLate": ("bastion_upload_backlog_seconds{", "5x40", "0+30x40"),
     "BastionConnectorMissing": ('bastion_connector_links{connector="office",', "2x40", "0x40"),
     "BastionOverloaded": ('bastion_loop_lag_seconds_bucket{le="0.02",', "0+120x40", "0+60x40"),

@@ -7,8 +7,12 @@ kill -9, power loss
     "outcome unknown", recordings play up to the cut     test_restarts: power_cut; protocols/ssh/test_endings: kill_9
 Disk full, failed sync, sealing far behind
     refused with the reason, /readyz fails, it recovers  test_disk; for recordings, protocols/ssh/test_faults: full_disk
+    only the session that fills it ends; the reserve     test_full_disk
 Database out of reach
-    no logins; sessions journal, and end with the lease  test_database
+    no logins; writes wait; sessions end with the lease  test_database
+    no write is lost with a node; verify reports it      test_lost_node
+Database locked, read-only or full
+    /readyz and the metrics say so, and it recovers      test_unwritable_database
 Only the poll for revocations fails or hangs
     /readyz fails, and logins end with the lease         test_lease
 Database restored from an older backup

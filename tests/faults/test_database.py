@@ -42,7 +42,8 @@ def test_a_database_that_is_out_of_reach(start_rigged, postgres, web, tmp_path, 
             reachable(False)
             until(lambda: "the database is out of reach" in bastion.http.get("/readyz").text, "/readyz to fail")
             assert echoed(session, "meanwhile")
-            assert ana.ssh(*shared, "echo journalled").stdout == b"journalled\n"
+            write = ana.start("ssh", *shared, "echo journalled")
+            assert b"so this waits for up to 20 seconds" in write.stderr.readline()
             assert any(b"echo journalled" in path.read_bytes() for path in bastion.state.glob("journal/*.log"))
             if how == "refuses":
                 refused = ana.ssh("web-1@bastion", "echo new")
@@ -53,6 +54,7 @@ def test_a_database_that_is_out_of_reach(start_rigged, postgres, web, tmp_path, 
                 bastion.levers.elapse(30)
             assert session.wait(DEADLINE) == 255
             assert b"the database has been out of reach for 30 seconds" in session.stderr.read()
+            assert write.wait(DEADLINE) != 0 and write.stdout.read() == b""
 
             reachable(True)
             until(bastion.ready, "/readyz to recover")

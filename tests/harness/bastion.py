@@ -179,7 +179,7 @@ class Bastion:
         key = self.key("recordings")
         for path in (*self.state.rglob("*"), self.daemon.log):
             try:
-                if not path.is_file():
+                if not path.is_file() or path.parent.name == "reserve":
                     contents[path] = b""
                 elif path.is_relative_to(root):
                     # A draft is encrypted under the name that it is about to take.

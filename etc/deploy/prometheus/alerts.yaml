@@ -19,7 +19,7 @@ groups:
         for: 30s
         labels: { severity: critical }
         annotations:
-          summary: "{{ $labels.instance }} cannot reach the database, so its sessions are ending"
+          summary: "{{ $labels.instance }} cannot read or write the database; its log says why"
       - alert: BastionSealingLate
         expr: max by (instance) (bastion_seal_age_seconds) > 45
         labels: { severity: critical }
@@ -37,6 +37,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has under 2 GB for its journal and recordings"
+      - alert: BastionDiskShort
+        expr: max by (instance) (bastion_disk_short) == 1
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} is ending sessions that record much, and refuses all once its disk is full"
+      - alert: BastionSessionLimit
+        expr: sum by (instance, limit) (increase(bastion_session_limits_total[10m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refused or ended a session, by the limit {{ $labels.limit }}"
       - alert: BastionUploadsLate
         expr: max by (instance) (bastion_upload_backlog_seconds) > 300
         for: 5m

@@ -11,6 +11,7 @@ from bastion.archive import uploads
 from bastion.archive.storage import pending_hash
 from bastion.archive.transcripts import TranscriptWorker
 from bastion.audit import event
+from bastion.audit.retention import RetentionEraser
 from bastion.audit.sealer import Sealer
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
@@ -139,3 +140,20 @@ def test_the_leader_erases_what_another_server_recorded_and_both_verify(start_ba
     assert (done := a.run("audit", "verify")).returncode and "was changed" in done.stdout + done.stderr
     database.run("delete from events where type = 'action'")
     assert (done := b.run("audit", "verify")).returncode and "is missing" in done.stdout + done.stderr
+
+
+def test_with_no_bucket_each_node_erases_its_own_files_and_logs_no_others(node, tmp_path):
+    a = History(node("a"), tmp_path / "a")
+    b = beside(a, node("b"))
+    a.session("first", 90)
+    b.session("second", 90)
+    a.erase(recordings=30, events=60)
+    assert (a.files(), b.files()) == ([], ["second"])
+    assert [event["files"] for event in a.events("retention") if "files" in event] == [[[4, 5]]]
+    assert a.column("SELECT id FROM sessions") == ["second"]
+
+    eraser = RetentionEraser(b.storage.store, b.storage.sealer, b.storage.recordings, Clock())
+    eraser.periods = (1, 1)
+    eraser.poll(leads=False)
+    assert b.files() == [] and a.column("SELECT id FROM sessions") == ["second"]
+    assert a.store_problems() == b.store_problems() == ""

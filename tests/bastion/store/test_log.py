@@ -11,6 +11,7 @@ from bastion.archive.transcripts import TranscriptWorker
 from bastion.audit import dead_nodes, event, orphans
 from bastion.audit.journal import Journal
 from bastion.audit.log import LogError
+from bastion.audit.log_checker import VerificationReport
 from bastion.audit.subjects import SubjectHashes
 from bastion.audit.verify import verify
 from bastion.base.clock import Clock
@@ -116,3 +117,17 @@ def test_a_transcript_is_made_by_the_node_that_has_the_recording(node, tmp_path)
     for storage in (b, a, b):
         TranscriptWorker(storage, Clock()).catch_up()
     assert story(a)[-2:] == [("session.end", "closed"), ("transcript", None)]
+
+
+def test_a_node_that_was_given_up_is_unaccounted_for_until_it_seals_again(node):
+    a, b = node("a"), node("b")
+
+    def unaccounted():
+        dead_nodes.report_lost(b.store, report := VerificationReport())
+        return report.unaccounted
+
+    journal(a, BEGINNINGS, ENDINGS)
+    b.sealer.give_up(a.store.node, {})
+    assert a.store.node in unaccounted()[0]
+    a.sealer.seal()
+    assert unaccounted() == []

@@ -1,0 +1,94 @@
+"""The limits on one user's sessions, and on one session's recording."""
+
+import asyncio
+import multiprocessing
+from contextlib import closing
+
+import pytest
+
+from bastion.store.session_counts import SessionCounts
+from protocols.contract import Action, Code, Column, Outcome, Pair, Refused
+from tests.harness.inside import Inside, Screen
+from tests.harness.waiting import DEADLINE
+
+TARGETS = {
+    "host": {"protocol": "ssh", "address": "127.0.0.1:1"},
+    "shop": {"protocol": "postgres", "address": "127.0.0.1:1", "database": "shop", "logins": {"app": {"env": "HOME"}}},
+}
+GRANT = {"groups": ["engineering"], "logins": ["app"]}
+POLICY = {
+    "grant": [
+        {"id": "host", "targets": ["host"], **GRANT},
+        {"id": "shop", "targets": ["shop"], "verbs": ["read"], **GRANT},
+    ]
+}
+
+
+@pytest.fixture(scope="module")
+def inside(tmp_path_factory):
+    config = {"targets": TARGETS, "limits": {"sessions_per_user": 2, "recording_per_session": "100KB"}}
+    with closing(Inside(tmp_path_factory.mktemp("limits"), config, POLICY)) as made:
+        yield made
+
+
+def test_a_users_sessions_are_counted_over_all_protocols_and_nobody_elses_are_refused(inside, login):
+    first = inside.admit(login, "host")
+    inside.admit(login, "shop")
+    with pytest.raises(Refused, match=r"has 2 sessions open.*limits.sessions_per_user") as refused:
+        inside.admit(login, "host")
+    assert refused.value.code == Code.TOO_MANY and refused.value.logged
+    assert inside.services.health.limits_reached["sessions-per-user"] == 1
+    inside.admit(inside.login("someone else"), "host")
+    first.close("done")
+    inside.run(asyncio.sleep(0.01))
+    inside.admit(login, "host")
+
+
+def _hold(state, pipe):
+    counts = SessionCounts(state, 1, 3)
+    pipe.send([counts.add("Ana", 5) for _ in range(4)])
+    pipe.recv()
+    pipe.send(counts.remove("Ana"))
+    pipe.recv()
+
+
+def test_workers_see_each_others_counts_and_those_of_a_dead_one_go(tmp_path):
+    pipe, theirs = multiprocessing.Pipe()
+    worker = multiprocessing.get_context("fork").Process(target=_hold, args=(tmp_path, theirs), daemon=True)
+    worker.start()
+    with closing(SessionCounts(tmp_path, 0, 3)) as counts:
+        assert pipe.poll(DEADLINE) and all(pipe.recv())
+        assert [counts.add(user, 5) for user in ("ana", "ana", "bruno")] == [True, False, True]
+        pipe.send(None)
+        pipe.recv()
+        assert [counts.add("ana", 5) for _ in range(2)] == [True, False]
+        worker.kill()
+        worker.join()
+        assert [counts.add("ana", 5) for _ in range(4)] == [True, True, True, False]
+
+
+async def commands(session):
+    while True:
+        permit = await session.begin(Action((Pair("exec"),), "yes", "yes", recorded=True), Screen())
+        await permit.stream.feed(b"y" * 30_000 + b"\n")
+        permit.finish(Outcome("ok"))
+
+
+async def statements(session):
+    await session.begin(Action((), "connect to shop", read_only=True, recorded=True), Screen())
+    while True:
+        permit = await session.begin(Action((Pair("select", "t"),), "select", read_only=True), Screen())
+        await permit.table.feed([Column("a")], [[b"y" * 3000]], 1, 3000)
+        permit.finish(Outcome("ok"))
+
+
+@pytest.mark.parametrize(("target", "work"), [("host", commands), ("shop", statements)])
+def test_a_session_that_records_too_much_ends_alone(inside, login, target, work):
+    session, other = inside.admit(login, target), inside.admit(login, target)
+    with pytest.raises(Refused, match=r"limit of 100KB \(limits.recording_per_session\)"):
+        inside.run(work(session))
+    size = sum(path.stat().st_size for path in inside.state.glob(f"recordings/*/{session.view.id}*"))
+    assert 80_000 < size <= 100 << 10
+    assert "limit of 100KB" in session.ended.result() and not other.ended.done()
+    assert inside.services.health.obstacle is None
+    assert inside.services.audit.counts["alert", session.policy.target.protocol, "recording-limit"] == 1
