@@ -2,6 +2,8 @@ import hmac
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 from bastion.approvals import tallies
 from bastion.approvals.service import ApprovalService, NotApproved
@@ -10,6 +12,7 @@ from bastion.audit.logger import masked
 from bastion.base.clock import format_duration
 from bastion.gate import justification
 from bastion.gate.lifetime import SessionLifetime
+from bastion.gate.long_action import size_of
 from bastion.gate.session_log import SessionLog, shape_facts
 from bastion.gate.session_policy import SessionPolicy
 from bastion.policy.access import Decision
@@ -17,6 +20,7 @@ from bastion.policy.model import Rule
 from bastion.store.database import StoreError
 from protocols.contract import Action, Code, Refused, Waiter, Withheld
 from protocols.transport.copying import fast_replace
+from protocols.transport.pacing import offload_if_slow
 from recordings.sanitise import printable
 
 # An approver must be able to read all of what they approve.
@@ -65,9 +69,13 @@ class ApprovalTracker:
     async def hold_action(
         self, rules: Sequence[Rule], action: Action, step: int, decision: Decision, waiter: Waiter
     ) -> None:
-        text = " ".join(self._log.redact_action(action.text).split())
+        def worded() -> tuple[list[RequestDraft], str]:
+            drafts = [self._draft("action", rule, action, decision) for rule in rules]
+            return drafts, " ".join(self._log.redact_action(action.text).split(maxsplit=_QUOTED))
+
+        drafts, text = await offload_if_slow(worded, size_of(action))
         what = f"`{text}`" if len(text) <= _QUOTED else f"`{text[:_QUOTED]}...`"
-        await self._wait([self._draft("action", rule, action, decision) for rule in rules], action, step, waiter, what)
+        await self._wait(drafts, action, step, waiter, what)
 
     async def count(
         self,
@@ -98,10 +106,11 @@ class ApprovalTracker:
                 raise Refused(Code.DENIED, f"refused by rule {rule.id}: {_excess(rule)}")
             if holding := [rule for rule in crossing if rule.then == "approve"]:
                 contents = self._contents(found, columns)
-                drafts = [
-                    self._draft("result", r, action, decision, counts=_counts(r, totals[r.id]), **contents)
-                    for r in holding
-                ]
+                drafts = []
+                for rule in holding:
+                    more: dict[str, Any] = {"counts": _counts(rule, totals[rule.id]), **contents}
+                    draft = partial(self._draft, "result", rule, action, decision, **more)
+                    drafts.append(await offload_if_slow(draft, size_of(action)))
                 await self._wait(drafts, action, step, waiter, f"this result ({_excess(holding[0])})")
                 self._lifetime.check_open()
                 for rule in holding:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 
 from bastion.audit.subjects import (
     IDENTIFYING,
@@ -18,9 +19,12 @@ from bastion.masking.cell_spans import Spans, rows_with
 from bastion.masking.column_plans import ColumnPlan
 from bastion.masking.identifiers import addresses_in, cpfs_in, may_hide_a_cpf, stretches
 from bastion.masking.rows import RowMasker
+from bastion.policy.command_mask import values_in
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import Action, Cells, Column
+from protocols.sql.stored import array_items
 from protocols.transport.large import part
+from protocols.transport.pacing import batches, checkpoint
 
 # The data that these verbs carry is never inspected, so it could be anyone's.
 _UNREAD = frozenset({"download", "forward", "connect", "portforward"})
@@ -38,14 +42,18 @@ def asked(action: Action, wording: Wording, snapshot: ConfigSnapshot, hasher: Su
     if not (texts or action.sought):
         return []
     collector = SubjectCollector(hasher)
-    for name, value in action.sought:
-        if name in IDENTIFYING or name in snapshot.policy.subjects:
-            items = value[1:-1].split(",") if value[:1] + value[-1:] == "{}" else [value]
-            collector.add("asked", name, (item.strip('"').encode(errors="replace") for item in items))
-    for data in (text.encode(errors="replace") for text in texts):
-        for start, end, kind in snapshot.redactor.find(data):
-            if kind in IDENTIFYING:
-                collector.add("asked", kind, [data[start:end]])
+    named = ((name, value) for name, value in action.sought if name in IDENTIFYING or name in snapshot.policy.subjects)
+    sought = ((name, item.strip(b'"')) for name, value in named for item in array_items(value.encode(errors="replace")))
+    found = (
+        (kind, data[start:end])
+        for data in (text.encode(errors="replace") for text in texts)
+        for start, end, kind in values_in(snapshot.redactor, data)
+        if kind in IDENTIFYING
+    )
+    for batch in batches(chain(sought, found), 200):
+        checkpoint()
+        for name in dict.fromkeys(name for name, _ in batch):
+            collector.add("asked", name, [value for own, value in batch if own == name])
     return collector.take()
 
 

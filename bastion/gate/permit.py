@@ -55,7 +55,9 @@ class Permit:
                 if self._recording.endswith(statement_log.SUFFIX):
                     self._log.statements = statement_log.StatementLogWriter(self._sink)
                 else:
-                    self._cast = self._recorder.start_cast(self._sink, self._checks.policy, self.action)
+                    self._cast = self._recorder.start_cast(
+                        self._sink, self._checks.policy, self.action, wording.command
+                    )
 
     @property
     def stream(self) -> StreamResult:

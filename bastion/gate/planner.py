@@ -33,9 +33,11 @@ class Planner:
         # Actions that come with no plan share this one, which serves for as long as they are alike.
         self._default = ActionPlan()
 
-    def prepare(self, action: Action) -> Prepared:
+    def prepare(self, action: Action, unmatched: tuple[str, ...] | None = None) -> Prepared:
+        """`unmatched` is as `Access.unmatched` gives it, if that is known."""
         policy, plan = self._policy, action.plan or self._default
-        known, shape, unmatched = plan.prepared, shape_of(action), policy.access.unmatched(action)
+        known, shape = plan.prepared, shape_of(action)
+        unmatched = policy.access.unmatched(action) if unmatched is None else unmatched
         if (
             type(known) is Prepared
             and known.view is policy.view

@@ -32,13 +32,14 @@ class Recorder:
         suffix = statement_log.SUFFIX if policy.access.vocabulary.structured and not action.pairs else ".cast"
         return f"{stamp(self.clock.now())[:10]}/{policy.view.id}.{step}{suffix}"
 
-    def start_cast(self, sink: RecordingSink, policy: SessionPolicy, action: Action) -> CastWriter:
+    def start_cast(self, sink: RecordingSink, policy: SessionPolicy, action: Action, command: str | None) -> CastWriter:
+        """`command` is masked already."""
         terminal, redact = action.terminal, policy.config.snapshot.redact
         header = CastHeader(
             *terminal_size(action),
             timestamp=int(self.clock.now()),
             term=redact(terminal.kind) if terminal else None,
-            command=action.command and redact(action.command, "shell"),
+            command=action.command and command,
             alerts=tuple(rule.id for rule in policy.access.alerts_on_text(action)) if terminal else (),
         )
         return CastWriter(sink, header, terminal=terminal is not None)

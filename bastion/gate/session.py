@@ -13,6 +13,7 @@ from bastion.gate.approval_tracker import ApprovalTracker
 from bastion.gate.dial import Dialler
 from bastion.gate.handles import HandleSigner, SharedSecrets
 from bastion.gate.lifetime import SessionLifetime
+from bastion.gate.long_action import Examination, Examiner, is_long
 from bastion.gate.permit import Permit
 from bastion.gate.planner import Planner, Prepared
 from bastion.gate.recorder import Recorder
@@ -52,6 +53,7 @@ class Session:
         self.uncopied: list[bytes] = []
         # A result's tracker lasts for as long as the handler keeps its handle, and so could fetch more of it.
         self._trackers: WeakKeyDictionary[ResultHandle, ApprovalTracker] = WeakKeyDictionary()
+        self._examiner = Examiner(self.policy, self.log, self._hasher)
         self._planner = Planner(self.policy, self.log)
 
     @property
@@ -91,16 +93,19 @@ class Session:
         return await self._dialler.dial(self.policy.access.target, self.policy.target, self.policy.access.login, "", 0)
 
     async def begin(self, action: Action, waiter: Waiter) -> Permit:
+        known = await self._examiner.examine(action) if is_long(action) else None
         self._check_able()
         step = Step(self.log.next_step(), action, waiter, self._tracker_for(action))
-        prepared = await self._decide(step)
-        wording = self.log.wording(action)
+        prepared, known = await self._decide(step, known)
+        wording = known.wording if known else self.log.wording(action)
         step.tracker.watch(action, prepared.decision)
         if prepared.fields is None and self.policy.access.vocabulary.tabular:
             self.lifetime.relied_on.update(action.pairs)
         recording = self._recorder.name_for(self.policy, action, step.number)
         constant = self._planner.allowed(action, prepared, step.tracker.approvals)
-        event = await self.log.append_or_refuse("action", constant, recording=recording, **self._facts(step, wording))
+        event = await self.log.append_or_refuse(
+            "action", constant, recording=recording, **self._facts(step, wording, known)
+        )
         # From its event on, an action has a permit, so that however this ends, its end is logged too.
         subjects = SubjectCollector(self._hasher)
         checks = ResultChecks(step, self.policy, self.log, self.lifetime, self._write_back, self._recorder, subjects)
@@ -127,33 +132,35 @@ class Session:
                 raise self.refuse(refusal.code, str(refusal)) from None
         self.uncopied = []
 
-    async def _decide(self, step: Step) -> Prepared:
+    async def _decide(self, step: Step, known: Examination | None) -> tuple[Prepared, Examination | None]:
         """Grants and rules, then the write-back guard, then approvals. After any wait the policy is asked again."""
-        action, prepared = step.action, self._planner.prepare(step.action)
+        action, prepared = step.action, self._planner.prepare(step.action, known.unmatched if known else None)
         for rule in prepared.decision.alerts:
-            self.log.alert(rule, action, step.number)
+            self.log.alert(rule, action, step.number, text=known.wording.text if known else action.text)
         try:
             # Where it would be refused as a leak too, that it would destroy data is the more useful reason.
             if action.writes and (prepared.decision.leaks or not prepared.decision.refusal):
                 await self._write_back.check(action.writes)
+                known = known and await self._examiner.examine(action, known)
                 self._check_able()
-                prepared = self._planner.prepare(action)
+                prepared = self._planner.prepare(action, known.unmatched if known else None)
             while not (decision := prepared.decision).refusal and (rules := step.tracker.unapproved(decision)):
                 await step.tracker.hold_action(rules, action, step.number, decision, step.waiter)
+                known = known and await self._examiner.examine(action, known)
                 self._check_able()
-                prepared = self._planner.prepare(action)
+                prepared = self._planner.prepare(action, known.unmatched if known else None)
             if decision.refusal:
                 raise Refused(Code.DENIED, printable(decision.refusal))
         except Refused as refusal:
-            await self._log_refusal(step, prepared.decision, refusal)
+            await self._log_refusal(step, prepared.decision, refusal, known)
             raise
         except asyncio.CancelledError:
             why = self.ended.result() if self.ended.done() else "the client left"
             left = Refused(Code.CANCELLED, f"it was still waiting, and never ran: {why}")
             with contextlib.suppress(Refused):
-                await self._log_refusal(step, prepared.decision, left)
+                await self._log_refusal(step, prepared.decision, left, known)
             raise
-        return prepared
+        return prepared, known
 
     def _check_able(self) -> None:
         self.lifetime.check_open()
@@ -166,9 +173,11 @@ class Session:
         tracker = ApprovalTracker(self._approvals, self.policy, self.log, self.lifetime, handle.name if handle else "")
         return self._trackers.setdefault(handle, tracker) if handle else tracker
 
-    async def _log_refusal(self, step: Step, decision: Decision, refusal: Refused) -> None:
-        wording, unapproved = self.log.wording(step.action), step.tracker.unapproved_requests
-        facts = self._facts(step, wording) | shape_facts(step.action) | self._planner.reasons(decision)
+    async def _log_refusal(self, step: Step, decision: Decision, refusal: Refused, known: Examination | None) -> None:
+        known = known if known and known.snapshot is self.policy.config.snapshot else None
+        wording = known.wording if known else self.log.wording(step.action)
+        unapproved = step.tracker.unapproved_requests
+        facts = self._facts(step, wording, known) | shape_facts(step.action) | self._planner.reasons(decision)
         facts.update(approvals=(), approver=(), code=refusal.code, reason=str(refusal), unapproved=unapproved)
         await self.log.append_or_refuse(
             "action", decision="deny", **facts, requests=[each["request"] for each in unapproved]
@@ -176,15 +185,15 @@ class Session:
         with contextlib.suppress(OSError):
             self.log.record_statement(step.number, wording, refused=self.log.redact(str(refusal)))
 
-    def _facts(self, step: Step, wording: Wording) -> dict[str, object]:
+    def _facts(self, step: Step, wording: Wording, known: Examination | None) -> dict[str, object]:
         """The fields of an action's event that its plan does not have."""
-        terminal = step.action.terminal
+        terminal, snapshot = step.action.terminal, self.policy.config.snapshot
         return {
             "step": step.number,
             "text": wording.text,
             "arguments": wording.arguments,
             "terminal": terminal and [terminal.width, terminal.height],
-            "subjects": attribution.asked(step.action, wording, self.policy.config.snapshot, self._hasher),
+            "subjects": known.subjects if known else attribution.asked(step.action, wording, snapshot, self._hasher),
         }
 
     def close(self, reason: str) -> None:

@@ -18,6 +18,8 @@ class Wording(NamedTuple):
 
     text: Redacted
     arguments: list[Redacted]
+    # For the header of a terminal's recording.
+    command: str | None = None
 
 
 def shape_facts(action: Action) -> dict[str, object]:
@@ -66,7 +68,10 @@ class SessionLog:
         return self._config.snapshot.redact_action(text, self.context.get("target"))
 
     def wording(self, action: Action) -> Wording:
-        return Wording(Redacted(self.redact_action(action.text)), [Redacted(self.redact(a)) for a in action.arguments])
+        text, command = Redacted(self.redact_action(action.text)), None
+        if action.recorded and action.command:
+            command = self.redact(action.command, "shell")
+        return Wording(text, [Redacted(self.redact(each)) for each in action.arguments], command)
 
     def note(self, event: str, **facts: object) -> None:
         self._audit.note(event, self.context, **facts)

@@ -17,6 +17,7 @@ from bastion.masking import Style
 from bastion.masking.detectors import custom, expanded, phone
 from protocols.settings.model import LowerName, Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
 from protocols.settings.spelling import dotted, trimmed
+from protocols.transport.scanning import WINDOW
 
 # The most alerts that one rule raises on the commands of one step.
 MOST_ALERTS = 100
@@ -137,7 +138,7 @@ class When(Model):
 
     def found_in(self, command: str | None) -> bool:
         """Whether `matches` is found in the command."""
-        return command is not None and bool(self.matches.search("\n".join(map(str.strip, command.split("\n")))))
+        return command is not None and bool(self.matches.search(_stripped_lines(command)))
 
 
 class Rule(ForPeople):
@@ -162,6 +163,16 @@ class Rule(ForPeople):
         included = self.names(user, [group.strip() for group in groups] if self.groups else ())
         included = included or not (self.users or self.groups)
         return included and not any(group in groups for group in self.except_groups)
+
+
+def _stripped_lines(text: str) -> str:
+    """A long text is taken in blocks of lines, so that other threads get their turns."""
+    blocks, at = [], 0
+    while at <= len(text):
+        end = text.find("\n", at + WINDOW) % (len(text) + 1)
+        blocks.append("\n".join(map(str.strip, text[at:end].split("\n"))))
+        at = end + 1
+    return "\n".join(blocks)
 
 
 def unbroken(command: str) -> str:

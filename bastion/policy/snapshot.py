@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
@@ -15,10 +15,13 @@ from bastion.policy.command_mask import redacted_command
 from bastion.policy.model import Policy
 from protocols.contract import Syntax
 from protocols.registry.target import Target
+from protocols.transport.pacing import checkpoint
+from protocols.transport.scanning import Replacement, finditer, spliced
 
 _CACHED_LENGTH = 512
 # The bastion's own tokens, and JWTs, are never stored, whatever the masks are.
 _CREDENTIAL = re.compile(r"bst_[0-9a-f]{48}|(?<![\w-])eyJ[\w-]{8,}+\.eyJ[\w-]++\.[\w-]++")
+_CREDENTIAL_START = re.compile("bst_|eyJ")
 
 
 @dataclass(frozen=True)
@@ -70,8 +73,19 @@ class ConfigSnapshot:
 
 
 def redacted(redactor: Masker, text: str, syntax: Syntax | None = None) -> str:
-    text = _CREDENTIAL.sub(lambda found: "*" * len(found[0]), text).encode(errors="replace").decode()
+    checkpoint(len(text))
+    if "bst_" in text or "eyJ" in text:
+        text = spliced(text, _credentials(text))
+    text = text if text.isascii() else text.encode(errors="replace").decode()
     return redacted_command(redactor, text, syntax) if syntax else redactor.redact(text)
+
+
+def _credentials(text: str) -> Iterator[Replacement]:
+    at = 0
+    for start in finditer(_CREDENTIAL_START, text):
+        if start.start() >= at and (found := _CREDENTIAL.match(text, start.start())):
+            at = found.end()
+            yield found.start(), at, "*" * len(found[0])
 
 
 class ActiveConfig:

@@ -13,6 +13,7 @@ from itertools import pairwise
 from protocols.contract import Syntax
 from protocols.shell.command_line import names
 from protocols.shell.scripts import SHELLS, script_language, wrapped
+from protocols.transport.pacing import checkpoint
 
 Span = tuple[int, int]
 
@@ -131,6 +132,7 @@ class _Parser:
         # `<<` shifts inside `((`, and `)` ends a pattern inside `case`.
         brackets, cases, arithmetic = 0, 0, nested and text.startswith("(", position)
         while position < len(text):
+            checkpoint()
             if not (token := _TOKEN.match(text, position)):
                 word, position = self._word(position, len(text), _IN_WORD)
                 if redirect == "<<<":
@@ -219,6 +221,7 @@ class _Parser:
         is_fed = pipeline.inputs or len(pipeline.commands) > 1
         readers = [_reader(words) for words in pipeline.commands] if is_fed else []
         for number, words in enumerate(pipeline.commands):
+            checkpoint()
             programs, scripts = _programs(words), _scripts(words)
             code = set(map(id, (*programs, *(word for given, _, _ in scripts for word in given))))
             code.update(id(word) for word in words if (name := _ASSIGNS.match(word.value)) and name[1] in variables)
@@ -258,6 +261,7 @@ def _programs(words: list[_Word]) -> list[_Word]:
     found = [word for word in found if "=" not in word.value and not word.value.startswith("-")]
     chain: list[_Word] = []
     while len(chain) < _MAX_DEPTH:
+        checkpoint()
         start = next((at for at, word in enumerate(words) if not _ASSIGNS.match(word.value)), None)
         if start is None:
             break

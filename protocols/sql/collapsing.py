@@ -17,10 +17,7 @@ from protocols.sql import ir
 from protocols.sql.lineage import Lineage
 from protocols.sql.list_items import ARMS, CLAUSES, OPERANDS, ROWS, VALUES, ItemReader, Repeats
 from protocols.sql.stored import LazyCells, Part
-from protocols.transport.pacing import batches
-
-# A stretch of a text, and what is put in its place.
-Replacement = tuple[int, int, str]
+from protocols.transport.scanning import Replacement, spliced
 
 # A shorter statement is analysed in full.
 SHORTEST = 8_000
@@ -239,15 +236,3 @@ class Collapsed:
 
 def _unpacked(blocks: Sequence[bytes | list[bytes]]) -> Iterator[bytes]:
     return chain.from_iterable(block.split(b"\0") if isinstance(block, bytes) else block for block in blocks)
-
-
-def spliced(text: str, replacements: Iterable[Replacement], start: int = 0, end: int | None = None) -> str:
-    """A part of a text, with replacements that are in order."""
-    blocks = []
-    for some in batches(replacements):
-        pieces = []
-        for first, last, new in some:
-            pieces += [text[start:first], new]
-            start = last
-        blocks.append("".join(pieces))
-    return "".join([*blocks, text[start:end]])

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 
 from protocols.contract import Syntax
+from protocols.transport.pacing import checkpoint
+from protocols.transport.scanning import finditer
 
 _MAX_DEPTH = 8
 # A number, or a lone word where a password may stand without quotes.
@@ -13,10 +15,11 @@ _ESCAPED = r"'(?:[^'\\]++|''|\\.)*+'?"
 _RUNS = r"(?P<runs>\b(?:do|as|from|execute|immediate|plpgsql)\s*+)?"
 _TOKENS = {
     "postgres": rf"{_RUNS}(?P<text>(?<![\w$])e{_ESCAPED}|'(?:[^']++|'')*+'?"
-    r"|(?<![\w$])(?P<tag>\$(?:[a-z_\x80-\xff][\w\x80-\xff]*+)?\$).*?(?:(?-i:(?P=tag))|\Z))"
+    r"|(?<![\w$])(?P<tag>\$(?:[a-z_\x80-\xff][\w\x80-\xff]*+)?\$)"
+    r"(?:[^$]++|(?!(?-i:(?P=tag)))\$)*+(?:(?-i:(?P=tag))|\Z))"
     rf"|(?P<name>\"[^\"]*+\"?)|--[^\r\n]*+|(?P<nests>/\*)|{_BARE}",
     "mysql": rf"{_RUNS}(?P<text>{_ESCAPED}|\"(?:[^\"\\]++|\"\"|\\.)*+\"?)"
-    rf"|(?P<name>`[^`]*+`?)|(?:--(?=[\x00-\x20])|#)[^\n]*+|/\*(?!M?!).*?(?:\*/|\Z)|{_BARE}",
+    rf"|(?P<name>`[^`]*+`?)|(?:--(?=[\x00-\x20])|#)[^\n]*+|/\*(?!M?!)(?:[^*]++|\*(?!/))*+(?:\*/|\Z)|{_BARE}",
 }
 _PATTERNS = {name: re.compile(pattern, re.ASCII | re.DOTALL | re.IGNORECASE) for name, pattern in _TOKENS.items()}
 _COMMENT_MARK = re.compile(r"/\*|\*/")
@@ -35,6 +38,7 @@ def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int
     """In order. Quotes and the marks of comments are left out, since they show where the rest begins."""
     position = 0
     while depth < _MAX_DEPTH and (token := _PATTERNS[syntax].search(text, position)):
+        checkpoint()
         start, position = token.span()
         if body := token["text"]:
             opening = token.groupdict().get("tag") or body[: 1 + body[0].isalpha()]
@@ -55,7 +59,7 @@ def inert_spans(text: str, syntax: Syntax, depth: int = 0) -> Iterator[tuple[int
 
 def _comment_end(text: str, start: int) -> int:
     depth = 0
-    for mark in _COMMENT_MARK.finditer(text, start):
+    for mark in finditer(_COMMENT_MARK, text, start):
         depth += 1 if mark[0] == "/*" else -1
         if not depth:
             return mark.end()

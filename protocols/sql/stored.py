@@ -119,7 +119,7 @@ def writes_of(stored: Sequence[PlannedWrite], literals: Literals, parameters: Se
 
 
 def _keys(values: Cells) -> Iterable[bytes | None]:
-    return (item for value in values if value for item in _items(value))
+    return (item for value in values if value for item in array_items(value))
 
 
 def _with_null(values: Cells, nulls: set[bytes | None]) -> Iterable[bytes | None]:
@@ -137,7 +137,8 @@ def _has_null(array: bytes) -> bool:
     return search(_NULL_ELEMENT, array) is not None
 
 
-def _items(value: bytes) -> Iterator[bytes]:
+def array_items(value: bytes) -> Iterator[bytes]:
+    """The items of an array as PostgreSQL writes one, or else the value itself."""
     if value[:1] + value[-1:] != b"{}":
         yield value
         return

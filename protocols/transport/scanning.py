@@ -1,8 +1,13 @@
-"""Regular expressions over long texts, a window at a time. One call of `re` keeps every other thread waiting."""
+"""Searching and editing long texts a part at a time, since one call of `re` keeps every other thread waiting."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import AnyStr
+
+from protocols.transport.pacing import batches
+
+# A stretch of a text, and what is put in its place.
+Replacement = tuple[int, int, str]
 
 WINDOW = 64 << 10
 
@@ -38,3 +43,15 @@ def finditer(pattern: re.Pattern[AnyStr], text: AnyStr, at: int = 0) -> Iterator
 def search(pattern: re.Pattern[AnyStr], text: AnyStr, at: int = 0) -> re.Match[AnyStr] | None:
     """The first match that `finditer` gives."""
     return pattern.search(text, at) if len(text) - at <= WINDOW else next(finditer(pattern, text, at), None)
+
+
+def spliced(text: str, replacements: Iterable[Replacement], start: int = 0, end: int | None = None) -> str:
+    """A part of a text, with replacements that are in order."""
+    blocks = []
+    for some in batches(replacements):
+        pieces = []
+        for first, last, new in some:
+            pieces += [text[start:first], new]
+            start = last
+        blocks.append("".join(pieces))
+    return "".join([*blocks, text[start:end]])

@@ -1,4 +1,3 @@
-import asyncio
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,10 +12,12 @@ from bastion.gate.write_back.values import WrittenValue, mask_refused, null_refu
 from bastion.masking import fingerprints
 from bastion.masking.fingerprints import ANY_FIELD, ANYWHERE, Fingerprint, SentText, ShownMasks, context
 from protocols.contract import Action, Refused, Write, WrittenBack
+from protocols.transport.pacing import LARGE, batches, checkpoint, offload_if_slow
 from recordings.sanitise import printable
 
-# Writes of more bytes than this are read in a thread.
-_ON_THE_LOOP = 32 << 10
+# What a value counts for beside its bytes, in deciding whether to use a thread.
+_A_VALUE = 16
+_TEXTS_AT_ONCE = 500
 
 
 class WriteBackGuard:
@@ -68,10 +69,10 @@ class WriteBackGuard:
         if not self._policy.view.guards_writes and not any(write.layout and write.layout.places for write in writes):
             return
         stored = [write for write in writes if write.how not in REMOVALS]
-        large = sum(len(value) for write in stored for value in write.values if value) > _ON_THE_LOOP
-        texts, nulls = await asyncio.to_thread(self._read, stored) if large else self._read(stored)
-        if texts:
-            await self._check_texts(texts, large)
+        size = _size(stored)
+        texts, nulls = await offload_if_slow(partial(self._read, stored), size)
+        for batch in batches(texts, _TEXTS_AT_ONCE):
+            await self._check_texts(batch, size)
         if nulls or any(write.sources for write in stored):
             await self._nulls.check(nulls, writes, self._policy.masker.plan)
         masks = self._policy.config.snapshot.policy.masks
@@ -83,17 +84,22 @@ class WriteBackGuard:
             if write.how in REMOVALS:
                 await self._deletions.check(write)
 
-    def _read(self, writes: Sequence[Write]) -> tuple[list[tuple[WrittenValue, SentText]], list[WrittenValue]]:
+    def _read(self, writes: Sequence[Write]) -> tuple[list[WrittenValue], list[WrittenValue]]:
         """Refuses the values that are masks by their looks. Returns the texts and NULLs that memory must judge."""
         masker, fields = self._policy.masker, self._policy.access.fields
         found = (value for write in writes for value in values_of(write, masker, fields))
         texts, nulls = [], []
-        for value in {(id(each.write), each.place, each.names, each.data): each for each in found}.values():
+        seen = set()
+        for value in found:
+            checkpoint()
+            if (key := (id(value.write), value.place, value.names, value.kinds, value.data)) in seen:
+                continue
+            seen.add(key)
             self._check_looks(value)
             if value.data is None:
                 nulls.append(value)
             elif fingerprints.may_contain_mask(value.data):
-                texts.append((value, SentText(value.data)))
+                texts.append(value)
         return texts, nulls
 
     def _check_looks(self, value: WrittenValue) -> None:
@@ -115,12 +121,15 @@ class WriteBackGuard:
         ):
             raise mask_refused(value.place)
 
-    async def _check_texts(self, texts: Sequence[tuple[WrittenValue, SentText]], large: bool) -> None:
+    def _keys(self, values: Sequence[WrittenValue]) -> tuple[list[tuple[WrittenValue, SentText]], dict[Key, str]]:
+        """Each value as a text, and the fingerprints that would make one a mask by its name, with their places."""
         memory, plan = self._memory, self._policy.masker.plan
+        texts = [(value, SentText(value.data or b"")) for value in values]
         # Whoever sees everything in clear answers only for the masks that they were shown themselves.
         owners = (memory.own, memory.everyone) if {kind for kind, _ in plan.styles} - plan.reveal else (memory.own,)
         by_name: dict[Key, str] = {}
         for value, sent in texts:
+            checkpoint()
             shapes, write = sent.in_field(), value.write
             keys = [(owner, (context(name), shape)) for owner in owners for name in value.names for shape in shapes]
             # A view may have given the column another name, and a statement may not name it at all.
@@ -128,6 +137,11 @@ class WriteBackGuard:
                 whole = sent.is_one_mask(surely=bool(value.names)) or (not value.names and fingerprints.TOKEN in shapes)
                 keys += [(memory.own, (ANY_FIELD, shape)) for shape in shapes if whole]
             by_name.update(dict.fromkeys(keys, value.place))
+        return texts, by_name
+
+    async def _check_texts(self, values: Sequence[WrittenValue], size: int) -> None:
+        memory = self._memory
+        texts, by_name = await offload_if_slow(partial(self._keys, values), size)
         anywhere = {(memory.own, (ANYWHERE, shape)) for _, sent in texts for shape in sent.shapes}
         found = await memory.find([*by_name, *anywhere])
         for key in filter(found.__contains__, by_name):
@@ -138,10 +152,16 @@ class WriteBackGuard:
             places: dict[Fingerprint, str] = {}
             for value, sent in texts:
                 for fingerprint, line in sent.fingerprints(known):
+                    checkpoint()
                     places.setdefault(fingerprint, value.place if value.names else f"line {line + 1} of {value.place}")
             return places
 
         if known:
-            places = await asyncio.to_thread(by_words) if large else by_words()
+            places = await offload_if_slow(by_words, size)
             for fingerprint in await memory.known(places):
                 raise mask_refused(places[fingerprint])
+
+
+def _size(writes: Sequence[Write]) -> int:
+    size = _A_VALUE * sum(len(write.values) for write in writes)
+    return size if size > LARGE else size + sum(len(value) for write in writes for value in write.values if value)

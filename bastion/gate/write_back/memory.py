@@ -16,6 +16,7 @@ from bastion.masking.fingerprints import Fingerprint
 from bastion.store import fingerprints
 from bastion.store.database import Store, StoreError
 from protocols.contract import Code, Refused
+from protocols.transport.pacing import batches
 from protocols.transport.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -140,14 +141,23 @@ class SessionMemory:
         self.add, self.saved = memory.add, memory.saved
         self._memory = memory
 
-    async def find(self, keys: Collection[Key], *, lagging: bool = False) -> set[Key]:
+    async def find(self, keys: Iterable[Key], *, lagging: bool = False) -> set[Key]:
+        found: set[Key] = set()
         try:
-            return await self._memory.find(keys, lagging=lagging)
+            for number, batch in enumerate(batches(keys)):
+                if number:
+                    await asyncio.sleep(0)
+                found |= await self._memory.find(batch, lagging=lagging)
+            return found
         except StoreError as error:
             raise Refused(Code.UNAVAILABLE, f"this write cannot be checked for masks just now: {error}") from None
 
     async def known(self, wanted: Iterable[Fingerprint]) -> list[Fingerprint]:
         """Those of these fingerprints that this user has been shown, in the order given."""
-        keys = [(self.own, each) for each in wanted]
-        found = await self.find(keys)
-        return [key[1] for key in keys if key in found]
+        known = []
+        for number, keys in enumerate(batches((self.own, each) for each in wanted)):
+            if number:
+                await asyncio.sleep(0)
+            found = await self.find(keys)
+            known += [key[1] for key in keys if key in found]
+        return known

@@ -6,6 +6,7 @@ from bastion.gate.write_back.values import WrittenValue, null_refused
 from bastion.masking import MaskPlan
 from bastion.masking.fingerprints import ANY_FIELD, Fingerprint, context, null_shape, reveal_of
 from protocols.contract import Write
+from protocols.transport.pacing import paced
 
 _PUT_BACK = ", and you have deleted rows here that this may be putting back"
 
@@ -33,7 +34,7 @@ class NullGuard:
         for write in copies:
             if not shown.isdisjoint(WrittenValue.null(write).contexts) and await self._copies_null(write):
                 nulls.append(WrittenValue.null(write))
-        for value in nulls:
+        async for value in paced(nulls):
             write = value.write
             if not shown.isdisjoint(value.contexts):
                 await self._check(value, writes, plan)

@@ -1,7 +1,7 @@
 """Takes a write apart into the values that the guard judges, and words its refusals."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from bastion.masking import Masker, fingerprints
@@ -9,9 +9,12 @@ from bastion.masking.json_parts import is_document
 from bastion.masking.json_paths import KeyPath, KeyPaths
 from bastion.masking.json_stream import JsonStream
 from protocols.contract import FieldMasks, Malformed, Write, WrittenBack
+from protocols.transport.pacing import batches, checkpoint
+from protocols.transport.scanning import finditer
 from recordings.sanitise import printable
 
 WAYS_ON = "Write only what you changed, or ask for a grant with `reveal` and read it again"
+_JOINED_AT_ONCE = 1 << 20
 _KEY_OF_NULL = re.compile(rb'"\s*:\s*(?:\[[^\[\]{}"]*?)?null')
 
 
@@ -43,13 +46,12 @@ def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[Writ
     if None in write.values:
         yield whole
     has_places = bool(write.layout and write.layout.places)
-    present = b"\n".join(filter(None, write.values))
-    if not (has_places or b"null" in present or fingerprints.may_contain_mask(present)):
-        return
-    column = write.column
-    paths = KeyPaths(fields, write.layout) if write.layout else KeyPaths.in_column(column, masker.plan.keys)
+    column, paths = write.column, None
     outlines: set[frozenset[bytes]] = set()
-    for data in filter(None, dict.fromkeys(write.values)):
+    for data in (each for batch in batches(write.values) for each in _suspects(batch, every=has_places)):
+        checkpoint()
+        if paths is None:
+            paths = KeyPaths(fields, write.layout) if write.layout else KeyPaths.in_column(column, masker.plan.keys)
         if not (has_places or fingerprints.may_contain_mask(data)):
             # Most documents have a null, so of those whose nulls are under the same keys, only one is judged.
             if b"null" not in data or (outline := _keys_of_nulls(data)) in outlines:
@@ -61,8 +63,17 @@ def values_of(write: Write, masker: Masker, fields: FieldMasks) -> Iterator[Writ
             yield replace(whole, data=data)
 
 
+def _suspects(values: list[bytes | None], *, every: bool) -> Iterable[bytes]:
+    present = list(filter(None, values))
+    if not every and sum(map(len, present)) <= _JOINED_AT_ONCE:
+        joined = b"\n".join(present)
+        if not (b"null" in joined or fingerprints.may_contain_mask(joined)):
+            return ()
+    return dict.fromkeys(present)
+
+
 def _keys_of_nulls(data: bytes) -> frozenset[bytes]:
-    ends = (found.start() for found in _KEY_OF_NULL.finditer(data))
+    ends = (found.start() for found in finditer(_KEY_OF_NULL, data))
     return frozenset(data[data.rfind(b'"', max(end - 256, 0), end) + 1 : end] for end in ends)
 
 

@@ -7,9 +7,9 @@ from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
-from protocols.sql.collapsing import Collapsed, Collapser, Replacement, spliced
+from protocols.sql.collapsing import Collapsed, Collapser
 from protocols.transport.pacing import checkpoint
-from protocols.transport.scanning import WINDOW, finditer, run_end
+from protocols.transport.scanning import WINDOW, Replacement, finditer, run_end, spliced
 
 LITERALS = ("string", "number", "bits")
 MAX_TOKENS = 1_000_000

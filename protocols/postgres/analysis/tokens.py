@@ -4,8 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from protocols.sql.collapsing import Replacement
-from protocols.transport.scanning import WINDOW, finditer, run_end
+from protocols.transport.scanning import WINDOW, Replacement, finditer, run_end
 
 MAX_TOKENS = 200_000
 # The parser's C code recurses once for each level, unchecked, and overflows the stack some way past twice this.

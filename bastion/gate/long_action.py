@@ -1,0 +1,61 @@
+"""What the gate takes from the text of a long action, which it works out in a thread."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from bastion.audit.subjects import SubjectHasher, SubjectHashes
+from bastion.gate import attribution
+from bastion.gate.session_log import SessionLog, Wording
+from bastion.gate.session_policy import SessionPolicy
+from bastion.policy.access import Access
+from bastion.policy.snapshot import ConfigSnapshot
+from protocols.contract import Action
+from protocols.transport.pacing import offload_if_slow
+
+# No text of this length takes more than a few milliseconds.
+_SHORT = 400
+_AN_ARGUMENT = 20
+
+
+def size_of(action: Action) -> int:
+    size = max(len(action.text), len(action.command or "")) + _AN_ARGUMENT * len(action.sought)
+    return size + sum(map(len, action.arguments)) + _AN_ARGUMENT * len(action.arguments) if action.arguments else size
+
+
+def is_long(action: Action) -> bool:
+    return size_of(action) > _SHORT
+
+
+@dataclass(frozen=True)
+class Examination:
+    """An action's wording, its subjects and the rules that its text does not match, under one policy."""
+
+    access: Access
+    snapshot: ConfigSnapshot
+    wording: Wording
+    subjects: list[SubjectHashes]
+    unmatched: tuple[str, ...]
+
+    def holds(self, policy: SessionPolicy) -> bool:
+        return self.access is policy.access and self.snapshot is policy.config.snapshot
+
+
+class Examiner:
+    """The examiner of one session's long actions."""
+
+    def __init__(self, policy: SessionPolicy, log: SessionLog, hasher: SubjectHasher) -> None:
+        self._policy = policy
+        self._log = log
+        self._hasher = hasher
+
+    async def examine(self, action: Action, known: Examination | None = None) -> Examination:
+        """The result holds until the caller next waits. `known` is an earlier one for the same action."""
+        while not (known and known.holds(self._policy)):
+            known = await offload_if_slow(partial(self._examine, action), size_of(action))
+        return known
+
+    def _examine(self, action: Action) -> Examination:
+        access, snapshot = self._policy.access, self._policy.config.snapshot
+        wording = self._log.wording(action)
+        subjects = attribution.asked(action, wording, snapshot, self._hasher)
+        return Examination(access, snapshot, wording, subjects, access.unmatched(action))
