@@ -2,7 +2,6 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 
 import click
@@ -19,6 +18,7 @@ from bastion.operations.instructions import Instructions
 from protocols.contract import Code, Refused
 from protocols.contract.route import read_route
 from protocols.registry.directions import InstructionStep
+from protocols.transport.pacing import offload_items, paced
 
 
 @click.command(cls=Verb)
@@ -37,7 +37,7 @@ async def whoami(call: Invocation) -> None:
 @as_json
 async def ls(call: Invocation) -> None:
     """List the targets that you can reach."""
-    rows = [{"id": each.target, **asdict(each)} for each in access.reachable(call.caller)]
+    rows = [{"id": each.target, **vars(each)} async for each in paced(await access.reachable(call.caller))]
     columns = ("target", "protocol", "logins", "verbs", *["filter"] * any(row["filter"] for row in rows), "labels")
     await call.listing(rows, columns, "you have no targets; an administrator can add a grant")
 
@@ -52,8 +52,11 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
     With a TARGET: its ssh_config, its commands and URLs, or its kubeconfig.
     """
     services = call.caller.services
-    reachable = [each for each in access.reachable(call.caller) if target is None or each.target == target.lower()]
-    if target and not reachable:
+    if target is None:
+        reachable = [] if tls_ca else await access.reachable(call.caller)
+    elif place := access.one_reachable(call.caller, target):
+        reachable = [place]
+    else:
         raise Refused(Code.UNKNOWN_TARGET, f"you have no target called {target!r}; `ls` lists yours")
     hosts = {each.target: each.logins[0] for each in reachable if each.protocol == "ssh" and each.logins}
     if tls_ca:
@@ -63,7 +66,7 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
         await call.say(trust.known_hosts(services, list(hosts)), end="")
         return
     settings = services.config.settings
-    server, instructions = settings.server, Instructions(settings)
+    server, instructions = settings.server, await Instructions.of(settings)
     if target and (found := settings.targets[reachable[0].target]).listener:
         issue = partial(access.token, call.caller, reachable[0].target, None, once=False) if call.caller.login else None
         file = await found.config_file(
@@ -71,11 +74,17 @@ async def config(call: Invocation, target: str | None, known_hosts: bool, tls_ca
         )
         await call.say(file or _script(server, [*instructions.signing_in(), *instructions.reaching(reachable[0])]))
         return
-    text = ssh_config.render(server.hostnames[0], server.ssh_port, hosts, [trust.known_hosts_command(services)])
-    for each in reachable:
-        if each.protocol != "ssh":
-            text += f"\n# {each.target}: {shlex.join(['ssh', *instructions.directions(each).forward, ALIAS])}\n"
-    await call.say(text, end="")
+    trusting = [trust.known_hosts_command(services)]
+    blocks = await offload_items(
+        lambda named: ssh_config.render(server.hostnames[0], server.ssh_port, named, trusting), hosts
+    )
+    await call.say(blocks, end="")
+    forwards = [
+        f"\n# {each.target}: {shlex.join(['ssh', *instructions.directions(each).forward, ALIAS])}\n"
+        async for each in paced(reachable)
+        if each.protocol != "ssh" and instructions.knows(each)
+    ]
+    await call.say("".join(forwards), end="")
 
 
 def _script(server: Server, steps: Sequence[InstructionStep]) -> str:
@@ -92,8 +101,8 @@ async def token(call: Invocation, target: str, length: str | None, once: bool) -
     """Print a token for one target, to give its listener as the password."""
     await call.say(await access.token(call.caller, target, length, once=once))
     name = read_route(target).target.lower()
-    for place in (place for place in access.reachable(call.caller) if place.target == name):
-        if (url := Instructions(call.caller.services.config.settings).listener_url(place)) is None:
+    if place := access.one_reachable(call.caller, name):
+        if (url := (await Instructions.of(call.caller.services.config.settings)).listener_url(place)) is None:
             await call.note(f"no listener here takes a token for {name}; `config {name}` shows the way by a tunnel")
         elif call.streams.width:
             await call.note(f"it is for {url}")

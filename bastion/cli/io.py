@@ -1,5 +1,6 @@
 """A verb's input and output. Whatever users wrote is shown as text, never as terminal control."""
 
+import asyncio
 import contextlib
 import json
 from collections.abc import Mapping, Sequence
@@ -9,9 +10,13 @@ from typing import Protocol
 import asyncssh
 
 from bastion.operations.caller import Caller
+from protocols.transport.pacing import offload
 from recordings.sanitise import printable
 
 _MAX_LINE = 256
+_SLICE = 64 * 1024
+# Formatting a row costs about as much as so many bytes of text do.
+_ROW = 256
 
 
 class VerbStreams(Protocol):
@@ -37,17 +42,21 @@ class Invocation:
 
     async def lines(self, data: bytes, *, stderr: bool = False) -> None:
         """Writes output that is already safe to show."""
-        await self.streams.write(data.replace(b"\n", b"\r\n") if self.streams.width else data, stderr)
+        for start in range(0, len(data), _SLICE):
+            if start:
+                await asyncio.sleep(0)
+            part = data[start : start + _SLICE]
+            await self.streams.write(part.replace(b"\n", b"\r\n") if self.streams.width else part, stderr)
 
     async def say(self, text: str, *, stderr: bool = False, end: str = "\n") -> None:
-        safe = "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n"))
-        await self.lines((safe + end).encode(), stderr=stderr)
+        await self.lines(await offload(len(text), shown, text + end), stderr=stderr)
 
     async def note(self, text: str) -> None:
         await self.say(f"bastion: {text}", stderr=True)
 
     async def json(self, value: object) -> None:
-        await self.lines(json.dumps(value, indent=2).encode() + b"\n")
+        size = _ROW * _items_in(value)
+        await self.lines(await offload(size, lambda: json.dumps(value, indent=2).encode() + b"\n"))
 
     async def show(self, value: object, text: str) -> None:
         """Prints the value with `--json`, and otherwise the text."""
@@ -57,9 +66,7 @@ class Invocation:
         if self.as_json or not rows:
             await (self.json(rows) if self.as_json else self.note(empty))
             return
-        cells = [[name.upper() for name in columns], *([cell(row[name]) for name in columns] for row in rows)]
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        await self.say("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+        await self.say(await offload(_ROW * len(rows), _table, rows, columns))
 
     async def ask(self, prompt: str) -> str | None:
         """One line of input, or None if there is none."""
@@ -81,6 +88,22 @@ class Invocation:
     async def _echo(self, shown: int, line: bytearray, end: bytes) -> None:
         if self.streams.width:
             await self.streams.write(b"\b \b" * shown + bytes(line) + end, True)
+
+
+def shown(text: str) -> bytes:
+    """A text as it is safe to show."""
+    return "\n".join("\t".join(map(printable, line.split("\t"))) for line in text.split("\n")).encode()
+
+
+def _items_in(value: object) -> int:
+    parts = value.values() if isinstance(value, Mapping) else [value]
+    return sum(len(part) for part in parts if isinstance(part, list | tuple))
+
+
+def _table(rows: Sequence[Mapping[str, object]], columns: Sequence[str]) -> str:
+    cells = [[name.upper() for name in columns], *([cell(row[name]) for name in columns] for row in rows)]
+    widths = [max(len(row[at]) for row in cells) for at in range(len(columns))]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
 
 
 def cell(value: object) -> str:

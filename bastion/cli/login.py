@@ -1,7 +1,5 @@
 """`login`: a fresh sign-in earns a certificate, for the user's agent or for a key that they name."""
 
-from dataclasses import asdict
-
 import asyncssh
 import click
 
@@ -66,11 +64,11 @@ async def login(call: Invocation, key: str | None, rest: tuple[str, ...]) -> Non
     for line in trust.rotation_notices(services, laptop=call.as_json):
         await call.note(line)
     if call.as_json:
-        server, targets = services.config.settings.server, access.reachable(Caller(services, fresh, client))
+        server, targets = services.config.settings.server, await access.reachable(Caller(services, fresh, client))
         hosts = trust.known_hosts(services, [place.target for place in targets if place.protocol == "ssh"])
         answer = {"certificate": certificate, "user": fresh.user, "expires": stamp(fresh.deadline.wall)}
         place = {"host": server.hostnames[0], "port": server.ssh_port, "known_hosts": hosts}
-        listed = [asdict(target) for target in targets]
+        listed = [vars(target) for target in targets]
         await call.json({**answer, **place, "host_keys": trust.host_keys(services), "targets": listed})
     elif key:
         await call.say(certificate)

@@ -112,7 +112,7 @@ class _Probe:
     def _suggestions(self) -> Iterator[tuple[str, str]]:
         for name, catalogue in sorted(self._catalogues.items()):
             target = self._targets[name]
-            masks = [mask for mask in self._snapshot.policy.masks if mask.reaches(name, target.labels)]
+            masks = self._snapshot.policy.masks_on(name, target.labels)
             renamed = renamed_fields(catalogue, fields_of(self._snapshot, name))
             if bare := list(_unmasked(catalogue, Coverage(masks, getattr(target, "not_personal", ()), renamed))):
                 more = f" and {len(bare) - _MOST_NAMED} more" if len(bare) > _MOST_NAMED else ""

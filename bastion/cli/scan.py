@@ -84,7 +84,7 @@ async def _read(
 def run(path: Path, route: str, *, check: bool, as_json: bool) -> None:
     snapshot = startup.load_or_exit(path, thorough=False, whole=True)
     name, target, logins = _chosen(snapshot, route)
-    masks = [mask for mask in snapshot.policy.masks if mask.reaches(name, target.labels)]
+    masks = snapshot.policy.masks_on(name, target.labels)
     in_force = plan_for(masks)
     widest = replace(in_force, detect=KINDS)
     engine = Engine(widest)

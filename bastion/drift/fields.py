@@ -46,7 +46,7 @@ def fields_of(snapshot: ConfigSnapshot, name: str) -> FieldMasks:
     target = snapshot.settings.targets.get(name)
     if target is None or not target.has_tables:
         return FieldMasks()
-    masks = (mask for mask in snapshot.policy.masks if mask.reaches(name, target.labels))
+    masks = snapshot.policy.masks_on(name, target.labels)
     masked = sorted({pair for mask in masks for pair in mask.fields.items()})
     return FieldMasks(tuple(masked), subjects=tuple(snapshot.policy.subjects))
 

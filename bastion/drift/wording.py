@@ -55,7 +55,8 @@ def pending(catalogue: Catalogue, matcher: FieldMatcher) -> list[Rename]:
 def databases_of(mask: Mask, snapshot: ConfigSnapshot) -> list[str]:
     """The databases that a mask's fields must be found in. An API has no catalogue, so there any field may match."""
     targets = snapshot.settings.targets
-    reached = [name for name, each in targets.items() if each.vocabulary.structured and mask.reaches(name, each.labels)]
+    selected = snapshot.target_index.selected(mask.targets if mask.fields else ())
+    reached = [name for name in selected if name in targets and targets[name].vocabulary.structured]
     return reached if mask.fields and all(targets[name].has_tables for name in reached) else []
 
 

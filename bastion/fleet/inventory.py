@@ -12,6 +12,7 @@ from bastion.fleet import rows
 from bastion.fleet.rules import EnrolmentRules, Registration
 from bastion.policy.snapshot import ActiveConfig
 from bastion.store.database import Record, StoreError
+from protocols.transport.pacing import paced
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class _LiveHost:
     row: Record
     host: Registration
     deadline: Deadline
+
+
+def _verdict(rules: EnrolmentRules, host: Registration) -> EnrolledTarget | str:
+    """The host as a target, or why it may not be one."""
+    return violation[1] if (violation := rules.violation(host)) else rules.target(host)
 
 
 class HostInventory:
@@ -43,28 +49,42 @@ class HostInventory:
         self._targets: dict[str, EnrolledTarget] = {}
         self._withdrawn: dict[str, str] = {}
         self._logged: set[str] = set()
+        # The rules of settings that are about to come into force, and their verdict on each host.
+        self._prepared: tuple[EnrolmentRules, dict[str, tuple[Registration, EnrolledTarget | str]]] | None = None
         config.enrolled = self._targets_for
 
     def __len__(self) -> int:
         return len(self._targets)
 
+    async def prepare(self, settings: Settings) -> None:
+        """Judges the hosts by new settings a few at a time, so that putting those in force does not hold the loop."""
+        rules, verdicts = EnrolmentRules(settings), {}
+        differs = await asyncio.to_thread(lambda: rules.inputs != self.rules.inputs) if self._live else False
+        if differs:
+            async for name, live in paced(self._live.items()):
+                verdicts[name] = live.host, _verdict(rules, live.host)
+        self._prepared = rules, verdicts
+
     def _targets_for(self, settings: Settings) -> dict[str, EnrolledTarget]:
         if settings is not self.rules.settings:
-            before, self.rules = self.rules, EnrolmentRules(settings)
-            # With thousands of hosts this stalls the loop, so it is skipped when a reload changes nothing that matters.
-            if self.rules.inputs != before.inputs:
-                for name in self._live:
-                    self._evaluate(name)
+            prepared, self._prepared, before = self._prepared, None, self.rules
+            self.rules, verdicts = (
+                prepared if prepared and prepared[0].settings is settings else (EnrolmentRules(settings), {})
+            )
+            if verdicts or (self._live and self.rules.inputs != before.inputs):
+                for name, live in self._live.items():
+                    host, verdict = verdicts.get(name, (None, None))
+                    self._evaluate(name, verdict if host is live.host else None)
         return self._targets
 
-    def _evaluate(self, name: str) -> None:
+    def _evaluate(self, name: str, verdict: EnrolledTarget | str | None = None) -> None:
         self._targets.pop(name, None)
         self._withdrawn.pop(name, None)
         if live := self._live.get(name):
-            if violation := self.rules.violation(live.host):
-                self._withdrawn[name] = violation[1]
+            if isinstance(verdict := verdict or _verdict(self.rules, live.host), str):
+                self._withdrawn[name] = verdict
             else:
-                self._targets[name] = self.rules.target(live.host)
+                self._targets[name] = verdict
 
     async def poll(self) -> None:
         """Catches up with what any process has changed."""

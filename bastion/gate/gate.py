@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import contextlib
 import os
@@ -69,20 +70,14 @@ class Gate:
         self._finalisers = Tasks()
         self._threads = UserThreads()
 
-    def reachable(self, login: Login) -> list[tuple[str, Access]]:
-        """Each target that a login has a grant for, with its protocol."""
-        targets = self.config.settings.targets
-        found = [(target.protocol, self._access(login, name)) for name, target in sorted(targets.items())]
-        return [(protocol, access) for protocol, access in found if access.grants]
-
-    def _access(self, login: Login, name: str) -> Access:
+    def access(self, login: Login, name: str) -> Access:
         active = self.approvals.active_grants(login.user)
         return self.config.snapshot.access(login.user, login.identity.groups, name, active)
 
     async def admit(self, claim: Claim) -> Session:
         proof = claim.proof
         assert isinstance(proof, Login)
-        if any(grant.on_request for grant in self.config.snapshot.policy.grants):
+        if self.config.snapshot.policy.index.has_requestable:
             # An approval that was given a moment ago, through another process, counts.
             with contextlib.suppress(StoreError):
                 await self.approvals.poll()
@@ -123,7 +118,7 @@ class Gate:
             raise Refused(
                 Code.UNKNOWN_TARGET, f"there is no target called {name[:200]!r}; `ssh bastion ls` lists yours"
             )
-        access = self._access(proof, name)
+        access = self.access(proof, name)
         if not access.grants:
             advice = access.advice(otherwise="`ssh bastion ls` lists your targets")
             raise Refused(Code.NOT_GRANTED, f"{proof.user} has no grant for {name}; {advice}")
@@ -216,9 +211,12 @@ class Gate:
     def held(self) -> int:
         return sum(len(session.lifetime.held) for session in self._sessions)
 
-    def reloaded(self) -> None:
-        for session in self._sessions:
-            session.lifetime.check_config()
+    async def reloaded(self) -> None:
+        """Judges each session again, in a turn of its own. One that acts before its turn is judged first."""
+        for session in list(self._sessions):
+            if session.lifetime.is_outdated and not session.closed.is_set():
+                session.lifetime.check_config()
+                await asyncio.sleep(0)
 
     def hosts_changed(self, names: Collection[str]) -> None:
         for session in self._sessions:

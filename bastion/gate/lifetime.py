@@ -52,6 +52,7 @@ class SessionLifetime:
         self._policy = policy
         # The session's own set, which changes as its actions begin and end.
         self._running = running
+        self._files = policy.config.written
         self._login = policy.login
         self._logins = logins
         self._approvals = approvals
@@ -67,7 +68,18 @@ class SessionLifetime:
         if not self.ended.done():
             self.ended.set_result(reason)
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the files have changed since the session was last judged."""
+        return self._files is not self._policy.config.written
+
     def check_open(self) -> None:
+        if self.is_outdated:
+            old = self._policy.access
+            self.check_config()
+            # What is about to run was analysed under the old masks.
+            if old.vocabulary.structured and _is_stricter(self._policy.access, old):
+                self.end(_RUNNING)
         self.check_time()
         if self.ended.done():
             raise Refused(Code.ENDED, self.ended.result())
@@ -102,7 +114,7 @@ class SessionLifetime:
     def _reconsider(self, active: Mapping[str, ActiveGrant], reason: str) -> None:
         """The session goes on under the grants that are left, if they cover everything that is open."""
         policy, who, old = self._policy, self._login.identity, self._policy.access
-        snapshot = policy.config.snapshot
+        snapshot, self._files = policy.config.snapshot, policy.config.written
         target = snapshot.settings.targets.get(old.target)
         if withdrawn := self._logins.withdrawn(who):
             self.end(withdrawn)

@@ -15,6 +15,7 @@ from protocols.contract import Code, Proof, Refused
 from protocols.ssh.authenticator import REMEMBERED_NAMES, MenuEntry
 from protocols.ssh.internals import KeyOffer
 from protocols.ssh.verb_channel import VerbChannel
+from protocols.transport.pacing import paced
 
 Verbs = Callable[[Login, str, str, VerbChannel], Awaitable[int]]
 # Host keys with their certificates, after the day and the CA's keys for which those were issued.
@@ -103,14 +104,21 @@ class SshAuthenticator:
         found = self._gate.config.settings.targets.get(target.lower())
         return found.protocol if found else None
 
-    def destinations(self, proof: Proof) -> Sequence[MenuEntry]:
-        if self._gate.logins.lapsed(_login(proof)):
+    async def destinations(self, proof: Proof) -> Sequence[MenuEntry]:
+        login, snapshot = _login(proof), self._gate.config.snapshot
+        if self._gate.logins.lapsed(login):
             return []
-        targets = self._gate.config.settings.targets
+        active, targets = self._gate.approvals.active_grants(login.user), snapshot.settings.targets
+        found = await snapshot.target_index.listing(targets, login.user, login.identity.groups, active)
         return [
-            MenuEntry(access.target, protocol, access.logins, labels_of(targets[access.target].labels))
-            for protocol, access in self._gate.reachable(_login(proof))
+            MenuEntry(name, targets[name].protocol, found[name].logins, labels_of(targets[name].labels))
+            async for name in paced(found)
+            if found[name].granted
         ]
+
+    def reaches(self, proof: Proof, target: str) -> bool:
+        login, known = _login(proof), target in self._gate.config.settings.targets
+        return known and not self._gate.logins.lapsed(login) and bool(self._gate.access(login, target).grants)
 
     def refuse(self, proof: Proof, client: str, code: Code, message: str) -> Refused:
         return self._gate.audit.refusal(_login(proof).context(client), code, message)

@@ -1,6 +1,6 @@
 """What someone can reach, and how."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import select
@@ -10,6 +10,7 @@ from bastion.identity.tokens import DEFAULT_SECONDS
 from bastion.operations.caller import Caller
 from bastion.operations.errors import blaming
 from bastion.policy.access import Access, Decision
+from bastion.policy.listing import Reach
 from bastion.services import Services
 from bastion.store.tables import users
 from protocols.contract import Action, Code, Pair, Refused
@@ -17,6 +18,9 @@ from protocols.contract.route import Route, read_route
 from protocols.registry import declarations
 from protocols.registry.target import Target
 from protocols.settings.durations import duration
+from protocols.transport.pacing import paced
+
+_NO_REACH = Reach(granted=False, logins=(), verbs=(), filter=())
 
 
 @dataclass(frozen=True)
@@ -33,28 +37,41 @@ class ReachableTarget:
     filter: tuple[str, ...] = ()
 
 
-def reachable(caller: Caller) -> list[ReachableTarget]:
+async def reachable(caller: Caller) -> list[ReachableTarget]:
     """The local administrator sees every target, with every login that any grant has there."""
-    snapshot, found = caller.services.config.snapshot, []
+    snapshot = caller.services.config.snapshot
+    targets = snapshot.settings.targets
+    found = await snapshot.target_index.listing(targets, *_asker(caller))
+    names = [name for name, reach in found.items() if reach.granted] if caller.login else sorted(targets)
+    return [_listed(name, targets[name], found.get(name, _NO_REACH)) async for name in paced(names)]
+
+
+def one_reachable(caller: Caller, name: str) -> ReachableTarget | None:
+    """The entry of `reachable` that has this name."""
+    snapshot, (user, groups, active), name = caller.services.config.snapshot, _asker(caller), name.lower()
+    if (target := snapshot.settings.targets.get(name)) is None:
+        return None
+    reach = Reach.of(snapshot.access(user, groups, name, active))
+    return _listed(name, target, reach) if reach.granted or not caller.login else None
+
+
+def _asker(caller: Caller) -> tuple[str, Collection[str], Collection[str]]:
+    """A user, their groups, and the grants that they have asked for and been given."""
     if caller.login:
-        user, groups = caller.user, caller.login.identity.groups
-    else:
-        user, groups = "", tuple(group for grant in snapshot.policy.grants for group in grant.groups)
-    active = caller.services.approvals.active_grants(user) if caller.login else ()
-    for name, target in sorted(snapshot.settings.targets.items()):
-        access = snapshot.access(user, groups, name, active)
-        if access.grants or not caller.login:
-            verbs, database = tuple(sorted(access.verbs)), getattr(target, "database", None)
-            kinds = tuple(sorted(access.fields.filterable))
-            found.append(ReachableTarget(name, target.protocol, access.logins, verbs, target.labels, database, kinds))
-    return found
+        return caller.user, caller.login.identity.groups, caller.services.approvals.active_grants(caller.user)
+    return "", {group for grant in caller.services.config.snapshot.policy.grants for group in grant.groups}, ()
+
+
+def _listed(name: str, target: Target, reach: Reach) -> ReachableTarget:
+    database = vars(target).get("database")
+    return ReachableTarget(name, target.protocol, reach.logins, reach.verbs, target.labels, database, reach.filter)
 
 
 async def token(caller: Caller, route_text: str, length: str | None, *, once: bool) -> str:
     if caller.login is None:
         raise Refused(Code.USAGE, "a token stands for someone who has signed in; ask for it over ssh")
     route = read_route(route_text)
-    found = next((target for target in reachable(caller) if target.target == route.target.lower()), None)
+    found = one_reachable(caller, route.target)
     if found is None or (route.login and route.login not in found.logins):
         raise caller.refusal(
             Code.NOT_GRANTED, f"{caller.user} has no grant for {route_text[:200]!r}; `ls` lists your targets"

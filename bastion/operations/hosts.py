@@ -9,6 +9,7 @@ from bastion.operations.caller import Caller
 from bastion.store.database import Record
 from bastion.store.tables import hosts
 from protocols.contract import Code, Refused
+from protocols.transport.pacing import paced
 
 
 async def listing(caller: Caller) -> list[dict[str, object]]:
@@ -16,7 +17,7 @@ async def listing(caller: Caller) -> list[dict[str, object]]:
     caller.require("admin", "hosts")
     live = (hosts.c.state == "live") & (hosts.c.expires > int(caller.services.clock.now() * 1e6))
     query = select(hosts).where(or_(live, hosts.c.state == "removed")).order_by(hosts.c.name, hosts.c.seq)
-    return [_shown(row, caller.services.inventory.rules) for row in await caller.rows(query)]
+    return [_shown(row, caller.services.inventory.rules) async for row in paced(await caller.rows(query))]
 
 
 def _shown(row: Record, rules: EnrolmentRules) -> dict[str, object]:

@@ -33,8 +33,9 @@ _UNDECIDED = or_((requests.c.state == "waiting") & _WANTED, requests.c.unreviewe
 
 
 def askable(caller: Caller) -> list[Grant]:
-    login, grants = caller.login, caller.services.config.snapshot.policy.grants
-    return [g for g in grants if g.on_request and (not login or g.names(login.user, login.identity.groups))]
+    login, policy = caller.login, caller.services.config.snapshot.policy
+    grants = policy.grants_to(login.user, login.identity.groups) if login else policy.grants
+    return [grant for grant in grants if grant.on_request]
 
 
 async def ask(caller: Caller, name: str, length: str | None, reason: str, basis: str | None) -> Record:

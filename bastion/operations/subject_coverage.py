@@ -118,7 +118,7 @@ def recognition(db: Connection, period: Period, snapshot: ConfigSnapshot) -> Rec
         present = snapshot.settings.targets.get(name)
         labels = described[name].get("labels", {}) if name in described else present.labels if present else {}
         vocabulary = VOCABULARIES.get(protocol)
-        masks = [mask for mask in policy.masks if vocabulary and vocabulary.maskable and mask.reaches(name, labels)]
+        masks = policy.masks_on(name, labels) if vocabulary and vocabulary.maskable else []
         for kind in IDENTIFYING.difference(*(mask.kinds for mask in masks)):
             blind[kind].add(name)
         followed = vocabulary and vocabulary.structured and any(mask.fields for mask in masks)

@@ -1,7 +1,7 @@
 """The policy as it bears on one user on one target, and the decision on each action there."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -261,8 +261,24 @@ def access_for(
     active_grants: Collection[str] = (),
 ) -> Access:
     """`active_grants` names the grants that the user has asked for and been given."""
+    index, selectors = policy.index, policy.index.selectors.matching(target, labels)
+    grants = [policy.grants[at] for at in sorted(index.grants.having(selectors) & index.grantees.naming(user, groups))]
+    rules = tuple(policy.rules[at] for at in sorted(index.rules.having(selectors) & index.binding(user, groups)))
+    masks = frozenset(index.masks.having(selectors) if VOCABULARIES[protocol].maskable else ())
+    return access_from(policy, target, protocol, grants, active_grants, rules, masks)
+
+
+def access_from(
+    policy: Policy,
+    target: str,
+    protocol: str,
+    theirs: Sequence[Grant],
+    active_grants: Collection[str],
+    rules: tuple[Rule, ...] = (),
+    masks: frozenset[int] = frozenset(),
+) -> Access:
+    """What these entries add up to. `masks` are positions in the policy."""
     vocabulary = VOCABULARIES[protocol]
-    theirs = [grant for grant in policy.grants if grant.names(user, groups) and grant.reaches(target, labels)]
     # Requested grants come last, so that getting one does not change the default login.
     granted = [grant for grant in theirs if not grant.on_request]
     granted += [grant for grant in theirs if grant.on_request and grant.id in active_grants]
@@ -271,19 +287,23 @@ def access_for(
         logins = grant.logins or not vocabulary.has_logins
         return bool(grant.gives_access and logins and (not grant.verbs or vocabulary.expand(grant.verbs)))
 
-    rules = tuple(rule for rule in policy.rules if rule.binds(user, groups) and rule.reaches(target, labels))
-    masks = [mask for mask in policy.masks if vocabulary.maskable and mask.reaches(target, labels)]
     revealing = tuple(grant for grant in granted if grant.reveal)
-    reveal = {kind for grant in revealing for kind in grant.reveal}
+    reveal = frozenset(kind for grant in revealing for kind in grant.reveal)
     filtering = tuple(grant for grant in granted if grant.filter)
-    fields = fields_for(masks, reveal, {kind for grant in filtering for kind in grant.filter})
+    filterable = frozenset(kind for grant in filtering for kind in grant.filter)
+    counting = [rule for rule in rules if vocabulary.maskable and rule.when.returns]
+    key = masks, reveal, filterable, frozenset(kind for rule in counting for kind in rule.when.returns)
+    if (combined := policy.index.combined.get(key)) is None:
+        those = [policy.masks[at] for at in sorted(masks)]
+        combined = policy.index.combined[key] = plan_for(those, reveal, counting), fields_for(those, reveal, filterable)
+    plan, fields = combined
     dormant = [grant for grant in theirs if grant.on_request and grant.id not in active_grants]
     return Access(
         target,
         vocabulary,
         tuple(filter(usable, granted)),
         rules,
-        plan_for(masks, reveal, rules if vocabulary.maskable else ()),
+        plan,
         replace(fields, subjects=policy.subjects) if vocabulary.structured else FieldMasks(),
         revealing=revealing,
         filtering=filtering,

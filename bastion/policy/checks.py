@@ -4,27 +4,67 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 
 from bastion.config.reader import TomlReader, unknown
 from bastion.config.settings import Settings
 from bastion.masking import KINDS
 from bastion.policy.access import VOCABULARIES
 from bastion.policy.groups import check_groups
-from bastion.policy.model import Grant, Mask, Policy, PolicyEntry, Rule, selects
+from bastion.policy.listing import TargetIndex
+from bastion.policy.model import Grant, Mask, Policy, PolicyEntry, Rule
 from bastion.policy.values import check_each, check_expression, check_mask_values, field_slip, selector_slip, user_slip
 from protocols.registry.target import PasswordTarget, Target
 from protocols.registry.vocabulary import Vocabulary
 from protocols.settings.spelling import invisible_slip, list_slip
 
-Targets = Mapping[str, Target | None]
 _WORDS = frozenset(verb for each in VOCABULARIES.values() for verb in (*each.verbs, *each.classes))
 _OWN_KINDS = frozenset(kind for each in VOCABULARIES.values() for kind in each.own_kinds)
 # For an entry that reaches no target yet. A message speaks of the first that fits, so the least demanding come first.
 _ANY_PROTOCOL = sorted(VOCABULARIES, key=lambda name: (not VOCABULARIES[name].maskable, VOCABULARIES[name].has_logins))
 
 
-def check(reader: TomlReader, policy: Policy, targets: Targets, settings: Settings | None) -> None:
+class Targets:
+    """The targets of bastion.toml, and which of them the policy's selectors reach. Each answer is worked out once."""
+
+    def __init__(self, policy: Policy, declared: Mapping[str, Target | None]) -> None:
+        """A target that has a mistake is declared as None."""
+        self.declared = declared
+        self.whole = all(declared.values())
+        self._valid = {name: target for name, target in declared.items() if target}
+        self._order = {name: number for number, name in enumerate(declared)}
+        self._index = TargetIndex(policy, self._valid)
+        self.with_lists = {
+            name: target for name, target in self._valid.items() if re.search("[,;]", "".join(target.labels.values()))
+        }
+        self.reached, self.by_protocol, self.by_logins = (
+            cache(self._reached),
+            cache(self._by_protocol),
+            cache(self._by_logins),
+        )
+
+    def _reached(self, selectors: tuple[str, ...]) -> dict[str, Target]:
+        return {
+            name: self._valid[name] for name in sorted(self._index.selected(selectors), key=self._order.__getitem__)
+        }
+
+    def _by_protocol(self, selectors: tuple[str, ...]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for name, target in self.reached(selectors).items():
+            found.setdefault(target.protocol, []).append(name)
+        return dict(sorted(found.items()))
+
+    def _by_logins(self, selectors: tuple[str, ...]) -> dict[frozenset[str], list[str]]:
+        """Only targets that need a password for each login."""
+        found: dict[frozenset[str], list[str]] = {}
+        for name, target in self.reached(selectors).items():
+            if isinstance(target, PasswordTarget):
+                found.setdefault(frozenset(target.logins), []).append(name)
+        return found
+
+
+def check(reader: TomlReader, policy: Policy, declared: Mapping[str, Target | None], settings: Settings | None) -> None:
+    targets = Targets(policy, declared)
     sections: dict[str, Iterable[PolicyEntry]] = {"grant": policy.grants, "rule": policy.rules, "mask": policy.masks}
     for section, entries in sections.items():
         for name, count in Counter(entry.id for entry in entries).items():
@@ -65,20 +105,16 @@ def check_mask(reader: TomlReader, mask: Mask) -> None:
     check_mask_values(reader, mask)
 
 
-def _reached(entry: PolicyEntry, targets: Targets) -> dict[str, Target]:
-    return {name: target for name, target in targets.items() if target and entry.reaches(name, target.labels)}
-
-
 def _check_conditions(reader: TomlReader, rule: Rule, targets: Targets) -> None:
     key, when = f"rule.{rule.id}", rule.when
     if rule.groups and not rule.users and set(rule.groups) <= set(rule.except_groups):
         reader.error(f"{key}.except_groups", "has every one of `groups`, so the rule binds nobody")
     if when.matches is not None:
         check_expression(reader, f"{key}.when.matches", when.matches.pattern.removeprefix("(?m)"))
-    if not all(targets.values()) or not set(when.verbs) <= _WORDS:
+    if not targets.whole or not set(when.verbs) <= _WORDS:
         return
-    there = [target.vocabulary for target in _reached(rule, targets).values()]
-    if set(rule.targets) <= targets.keys():
+    there = [VOCABULARIES[protocol] for protocol in targets.by_protocol(rule.targets)]
+    if set(rule.targets) <= targets.declared.keys():
         if any(vocabulary.expand(when.verbs) for vocabulary in there):
             for verb in (verb for verb in when.verbs if not any(each.expand([verb]) for each in there)):
                 reader.error(f"{key}.when.verbs", f"none of its targets has the verb {verb!r}")
@@ -93,10 +129,9 @@ def _check_objects(reader: TomlReader, key: str, entry: Grant | Rule, targets: T
     """An entry may list the objects of several kinds of target. Each must suit one kind, and each kind needs one."""
     said = entry if isinstance(entry, Grant) else entry.when
     check_each(reader, key, said.objects, lambda _: None)
-    if not said.objects or any(map(invisible_slip, said.objects)) or not all(targets.values()):
+    if not said.objects or any(map(invisible_slip, said.objects)) or not targets.whole:
         return
-    reached = _reached(entry, targets)
-    protocols = sorted({target.protocol for target in reached.values()})
+    protocols = targets.by_protocol(entry.targets)
     slips: dict[str, dict[str, str | None]] = {}
     for protocol in protocols or _ANY_PROTOCOL:
         vocabulary = VOCABULARIES[protocol]
@@ -111,9 +146,9 @@ def _check_objects(reader: TomlReader, key: str, entry: Grant | Rule, targets: T
         if all(slips[each][name] for each in meant):
             dead, protocol = True, min(meant, key=lambda each: bool(VOCABULARIES[each].misplaced(name)))
             reader.error(key, f"{name!r} {slips[protocol][name]}" + f" ({protocol})" * (len(protocols) > 1))
-    for protocol in () if dead else sorted(slips.keys() & protocols):
+    for protocol in () if dead else sorted(slips.keys() & protocols.keys()):
         if all(slips[protocol].values()) and not _objects_misfit(said.objects, VOCABULARIES[protocol]):
-            names = [name for name, target in reached.items() if target.protocol == protocol]
+            names = protocols[protocol]
             report, first = reader.warn if set(names).isdisjoint(entry.targets) else reader.error, said.objects[0]
             report(key, f"none can match on {', '.join(names[:5])} ({protocol}): {first!r} {slips[protocol][first]}")
 
@@ -125,7 +160,7 @@ def _object_slip(name: str, vocabulary: Vocabulary, verbs: frozenset[str]) -> st
 
 
 def _check_fields(reader: TomlReader, mask: Mask, targets: Targets) -> None:
-    reached = _reached(mask, targets).values()
+    reached = targets.reached(mask.targets).values()
     for name in mask.fields:
         if slip := next(filter(None, (target.field_slip(name) for target in reached)), None):
             reader.error(f"mask.{mask.id}.fields", f"{name!r} {slip}")
@@ -133,11 +168,14 @@ def _check_fields(reader: TomlReader, mask: Mask, targets: Targets) -> None:
 
 def _check_returns(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """A kind that has no detector can be counted only where a mask says what it is."""
+    if not rule.when.returns:
+        return
     key, known = f"rule.{rule.id}.when.returns", KINDS.union(*(mask.kinds for mask in policy.masks))
     _check_known(reader, key, "kind", rule.when.returns, known)
     for kind in sorted(known.intersection(rule.when.returns) - KINDS):
-        reached, masks = _reached(rule, targets), [mask for mask in policy.masks if kind in mask.kinds]
-        lacking = [name for name, target in reached.items() if not any(m.reaches(name, target.labels) for m in masks)]
+        reached, masks = targets.reached(rule.targets), [mask for mask in policy.masks if kind in mask.kinds]
+        covered = targets.reached(tuple(selector for mask in masks for selector in mask.targets))
+        lacking = [name for name in reached if name not in covered]
         for name in lacking:
             report = reader.error if name in rule.targets or len(lacking) == len(reached) else reader.warn
             report(key, f"no mask on {name} has the kind {kind!r}, so it could never be counted there")
@@ -145,16 +183,18 @@ def _check_returns(reader: TomlReader, policy: Policy, rule: Rule, targets: Targ
 
 def _check_touches(reader: TomlReader, policy: Policy, rule: Rule, targets: Targets) -> None:
     """Before it runs, a statement is known to touch a kind only by its fields. A prompt or a call is read whole."""
+    if not rule.when.touches:
+        return
     key = f"rule.{rule.id}.when.touches"
     for kind in sorted({kind for mask in policy.masks for kind in mask.kinds}.intersection(rule.when.touches)):
-        reached = _reached(rule, targets)
+        reached = targets.reached(rule.targets)
         fielded = [mask for mask in policy.masks if kind in mask.fields.values()]
+        covered = targets.reached(tuple(selector for mask in fielded for selector in mask.targets))
         found = any(kind in (*m.detect, *m.patterns, *m.words, *dict(m.keys)) for m in policy.masks)
         lacking = [
             name
             for name, target in reached.items()
-            if not (found and target.vocabulary.searches_requests)
-            and not any(mask.reaches(name, target.labels) for mask in fielded)
+            if not (found and target.vocabulary.searches_requests) and name not in covered
         ]
         for name in lacking:
             never = len(lacking) == len(reached) or (name in rule.targets and not fielded)
@@ -164,11 +204,10 @@ def _check_touches(reader: TomlReader, policy: Policy, rule: Rule, targets: Targ
 
 def _check_logins(reader: TomlReader, key: str, grant: Grant, targets: Targets) -> None:
     """A grant may list the logins of several targets, but a database must have a password for one of them."""
-    for name, target in targets.items():
-        if isinstance(target, PasswordTarget) and grant.logins and grant.reaches(name, target.labels):
+    for logins, names in targets.by_logins(grant.targets).items() if grant.logins else ():
+        for name in names if logins.isdisjoint(grant.logins) else ():
             report = reader.error if name in grant.targets else reader.warn
-            if target.logins.keys().isdisjoint(grant.logins):
-                report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], target.logins)}")
+            report(f"{key}.logins", f"{name} has an {unknown('login', grant.logins[0], logins)}")
 
 
 def _check_known(reader: TomlReader, key: str, what: str, words: Iterable[str], known: frozenset[str]) -> None:
@@ -183,20 +222,18 @@ def _check_targets(
     key += ".targets"
     for selector in entry.targets:
         named = not any(sign in selector for sign in "*?[=")
-        reached = {
-            name: target for name, target in targets.items() if target and selects(selector, name, target.labels)
-        }
+        reached = targets.by_protocol((selector,))
         if not reached and (slip := selector_slip(selector)):
             reader.error(key, f"{selector!r} {slip}")
-        elif named and selector not in targets:
-            reader.error(key, unknown("target", selector, targets))
+        elif named and selector not in targets.declared:
+            reader.error(key, unknown("target", selector, targets.declared))
         elif not isinstance(entry, Grant) and (missed := _missed_by_a_list(entry, selector, targets)):
             reader.error(key, missed)
-        elif not reached and all(targets.values()):
+        elif not reached and targets.whole:
             reader.warn(key, f"{selector!r} matches no target")
-        for protocol in sorted({target.protocol for target in reached.values()}):
+        for protocol in reached:
             if reason := misfit(VOCABULARIES[protocol]):
-                names = ", ".join([name for name, target in reached.items() if target.protocol == protocol][:5])
+                names = ", ".join(reached[protocol][:5])
                 what = f"{names} ({protocol})" if named else f"{selector!r} reaches {names} ({protocol}), which"
                 (reader.error if named else reader.warn)(key, f"{what} {reason}")
 
@@ -204,8 +241,8 @@ def _check_targets(
 def _missed_by_a_list(entry: PolicyEntry, selector: str, targets: Targets) -> str | None:
     """A target that is labelled env = "prod, eu" is not selected by env=prod, and so escapes its masks and rules."""
     label, equals, wanted = selector.partition("=")
-    for name, target in targets.items() if equals else ():
-        labels = target.labels if target else {}
+    for name, target in targets.with_lists.items() if equals else ():
+        labels = target.labels
         parts = re.split("[,;]", value := labels.get(label, ""))
         if parts[1:] and any(fnmatchcase(part.strip(), wanted) for part in parts) and not entry.reaches(name, labels):
             return f"{selector!r} misses {name}, whose label {label} is the one value {value!r}; use two labels"

@@ -15,7 +15,7 @@ def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequenc
 
     A kind that a rule counts is looked for even where no mask has it. The user sees it, and the recording does not.
     """
-    by_kind = {kind: [mask for mask in masks if kind in mask.kinds] for mask in masks for kind in mask.kinds}
+    by_kind = _by_kind(masks)
     counted = KINDS.intersection(kind for rule in rules for kind in rule.when.returns)
     return MaskPlan(
         detect=counted.union(kind for mask in masks for kind in mask.detect),
@@ -27,8 +27,7 @@ def plan_for(masks: Sequence[Mask], reveal: Collection[str] = (), rules: Sequenc
         allow=frozenset(
             (kind, value)
             for kind, those in by_kind.items()
-            for value in those[0].allow
-            if all(value in mask.allow for mask in those)
+            for value in set(those[0].allow).intersection(*(mask.allow for mask in those))
         ),
         styles=frozenset(
             (kind, max((mask.style for mask in those), key=_STRENGTH.index)) for kind, those in by_kind.items()
@@ -44,12 +43,19 @@ def fields_for(masks: Sequence[Mask], reveal: Collection[str], filterable: Colle
         searchable=frozenset(kind for mask in masks for kind in mask.searchable) - closed,
         revealed=frozenset(reveal),
         filterable=frozenset(filterable).difference(reveal),
-        partly_shown=frozenset(kind for mask in masks for kind in mask.kinds if _shows_a_part(masks, kind)),
+        partly_shown=frozenset(kind for kind, those in _by_kind(masks).items() if _shows_a_part(those)),
     )
 
 
-def _shows_a_part(masks: Sequence[Mask], kind: str) -> bool:
-    those = [mask for mask in masks if kind in mask.kinds]
+def _by_kind(masks: Sequence[Mask]) -> dict[str, list[Mask]]:
+    found: dict[str, list[Mask]] = {}
+    for mask in masks:
+        for kind in mask.kinds:
+            found.setdefault(kind, []).append(mask)
+    return found
+
+
+def _shows_a_part(those: Sequence[Mask]) -> bool:
     return all(mask.allow for mask in those) or max((m.style for m in those), key=_STRENGTH.index) == "partial"
 
 

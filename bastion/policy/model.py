@@ -7,14 +7,18 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Any, Literal, Self
 
 import re2
+from cachetools import LRUCache
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from bastion.config.reader import TomlReader
-from bastion.masking import Style
+from bastion.masking import MaskPlan, Style
 from bastion.masking.detectors import custom, expanded, phone
+from bastion.policy.index import PeopleIndex, Postings, SelectorIndex
+from protocols.contract import FieldMasks
 from protocols.settings.model import LowerName, Model, Name, Seconds, Some, Text, Trimmed, Word, lower, trim
 from protocols.settings.spelling import dotted, trimmed
 from protocols.transport.scanning import WINDOW
@@ -71,11 +75,6 @@ class ForPeople(PolicyEntry):
 
     users: Some[Trimmed] = ()
     groups: Some[Trimmed] = ()
-
-    def names(self, user: str, groups: Collection[str]) -> bool:
-        return any(group in groups for group in self.groups) or any(
-            fnmatchcase(user.lower(), pattern.lower()) for pattern in self.users
-        )
 
 
 Length = Annotated[Seconds, Field(gt=0, le=366 * 86400)]
@@ -157,12 +156,6 @@ class Rule(ForPeople):
         if self.then != "approve" and (waiting := {"approvers", "wait"} & self.model_fields_set):
             raise ValueError(f'`{min(waiting)}` is only for then = "approve"')
         return self
-
-    def binds(self, user: str, groups: Collection[str]) -> bool:
-        # The policy's names are trimmed. A provider's may not be, and that must free nobody from a rule.
-        included = self.names(user, [group.strip() for group in groups] if self.groups else ())
-        included = included or not (self.users or self.groups)
-        return included and not any(group in groups for group in self.except_groups)
 
 
 def _stripped_lines(text: str) -> str:
@@ -281,12 +274,22 @@ class Policy:
     # The fields that identify a person.
     subjects: tuple[str, ...] = ()
 
+    @cached_property
+    def index(self) -> "PolicyIndex":
+        return PolicyIndex(self)
+
+    def masks_on(self, target: str, labels: Mapping[str, str]) -> list[Mask]:
+        return [self.masks[at] for at in sorted(self.index.masks.having(self.index.selectors.matching(target, labels)))]
+
+    def grants_to(self, user: str, groups: Collection[str]) -> list[Grant]:
+        return [self.grants[at] for at in sorted(self.index.grantees.naming(user, groups))]
+
     def named_groups(self) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each list of groups, with its key."""
         yield from ((f"roles.{role}", groups) for role, groups in self.roles)
         for grant in self.grants:
             yield f"grant.{grant.id}.groups", grant.groups
-            yield f"grant.{grant.id}.on_request.approvers", self.approvers_of("grant", grant.id)
+            yield f"grant.{grant.id}.on_request.approvers", grant.on_request.approvers if grant.on_request else ()
         for rule in self.rules:
             yield f"rule.{rule.id}.groups", rule.groups
             yield f"rule.{rule.id}.except_groups", rule.except_groups
@@ -294,12 +297,34 @@ class Policy:
 
     def approvers_of(self, kind: str, entry: str) -> tuple[str, ...]:
         """The groups that may approve a request for this grant or rule."""
-        if kind == "grant":
-            return next((g.on_request.approvers for g in self.grants if g.id == entry and g.on_request), ())
-        return next((rule.approvers for rule in self.rules if rule.id == entry), ())
+        return self.index.approvers.get(("grant" if kind == "grant" else "rule", entry), ())
 
     def roles_of(self, groups: Collection[str]) -> tuple[str, ...]:
         return tuple(role for role, members in self.roles if any(group in groups for group in members))
+
+
+class PolicyIndex:
+    """The positions of a policy's grants, rules and masks, by their selectors and by the people whom they name."""
+
+    def __init__(self, policy: Policy) -> None:
+        grants, rules, masks = policy.grants, policy.rules, policy.masks
+        self.selectors = SelectorIndex(selector for entry in (*grants, *rules, *masks) for selector in entry.targets)
+        self.grants = Postings(grant.targets for grant in grants)
+        self.rules = Postings(rule.targets for rule in rules)
+        self.masks = Postings(mask.targets for mask in masks)
+        self.grantees, self._bound = PeopleIndex(grants), PeopleIndex(rules)
+        self._excepted = Postings(rule.except_groups for rule in rules)
+        self.approvers = {("grant", grant.id): grant.on_request.approvers for grant in grants if grant.on_request}
+        self.has_requestable = bool(self.approvers)
+        self.approvers |= {("rule", rule.id): rule.approvers for rule in rules}
+        # What sets of masks have added up to. Many targets and people share one.
+        self.combined: LRUCache[object, tuple[MaskPlan, FieldMasks]] = LRUCache(256)
+
+    def binding(self, user: str, groups: Collection[str]) -> set[int]:
+        """The positions of the rules that bind someone."""
+        # The policy's names are trimmed. A provider's may not be, and that must free nobody from a rule.
+        named = self._bound.naming(user, [group.strip() for group in groups])
+        return (named | self._bound.naming_nobody) - self._excepted.having(groups)
 
 
 def _check_keys(reader: TomlReader, masks: object) -> None:

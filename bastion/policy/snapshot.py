@@ -12,6 +12,7 @@ from bastion.masking import Engine, Masker
 from bastion.policy import masks
 from bastion.policy.access import Access, access_for
 from bastion.policy.command_mask import redacted_command
+from bastion.policy.listing import TargetIndex
 from bastion.policy.model import Policy
 from protocols.contract import Syntax
 from protocols.registry.target import Target
@@ -57,6 +58,11 @@ class ConfigSnapshot:
     def access(self, user: str, groups: Collection[str], name: str, active_grants: Collection[str] = ()) -> Access:
         target = self.settings.targets[name]
         return access_for(self.policy, user, groups, name, target.protocol, target.labels, active_grants)
+
+    @cached_property
+    def target_index(self) -> TargetIndex:
+        """This too is slow the first time."""
+        return self.written.target_index if self.written else TargetIndex(self.policy, self.settings.targets)
 
     def redact(self, text: str, syntax: Syntax | None = None) -> str:
         """Masks users' text on its way to the log. Most of it repeats: names of tables and columns, and statements."""

@@ -255,12 +255,13 @@ class Relay:
 
     async def activate(self, snapshot: ConfigSnapshot, log_policy: Callable[[], Awaitable[None]] | None = None) -> None:
         """Puts a snapshot in force. Whatever can fail is done first."""
-        await asyncio.to_thread(lambda: snapshot.redactor)
+        await asyncio.to_thread(lambda: (snapshot.redactor, snapshot.target_index, snapshot.policy.index))
+        await self._services.inventory.prepare(snapshot.settings)
         tls = await asyncio.to_thread(self._load_tls, snapshot)
         if log_policy:
             await log_policy()
         self._services.config.snapshot, self._tls = snapshot, tls
-        self._gate.reloaded()
+        await self._gate.reloaded()
 
 
 async def listen(name: str, address: Endpoint, factory: Factory, *, shared: bool = False) -> asyncio.Server:

@@ -75,7 +75,10 @@ class SshAuthenticator(Gate, Protocol):
 
     def protocol_of(self, target: str) -> str | None: ...
 
-    def destinations(self, proof: Proof) -> Sequence[MenuEntry]: ...
+    async def destinations(self, proof: Proof) -> Sequence[MenuEntry]: ...
+
+    def reaches(self, proof: Proof, target: str) -> bool:
+        """Whether the target is among the `destinations`."""
 
     def refuse(self, proof: Proof, client: str, code: Code, message: str) -> Refused:
         """Log a refusal outside any session, and return it to be raised."""

@@ -1,7 +1,8 @@
 """The menu of targets: type to filter, Enter to go. Leaving a host comes back to it."""
 
+import asyncio
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from protocols.contract import Refused
@@ -10,11 +11,13 @@ from protocols.ssh import handler
 from protocols.ssh.authenticator import MenuEntry
 from protocols.ssh.channel_setup import ChannelSetup
 from protocols.ssh.session import SshSession
+from protocols.transport.pacing import offload_items
 
 _KEY = re.compile(rb"\x1b[\[O][0-9;]*[A-Za-z~]|\r\n|.", re.DOTALL)
 _UP = (b"\x1b[A", b"\x1bOA", b"\x10")
 _DOWN = (b"\x1b[B", b"\x1bOB", b"\x0e", b"\t")
 _MAX_FILTER = 64
+_KEYS_AT_ONCE = 1000
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,11 @@ class _Choice:
 
 async def run(
     setup: ChannelSetup,
-    destinations: Callable[[], Sequence[MenuEntry]],
+    destinations: Callable[[], Awaitable[Sequence[MenuEntry]]],
     new_session: Callable[[Route], SshSession],
     user: str,
 ) -> None:
-    while choice := await _pick(setup, _choices(destinations()), user):
+    while choice := await _pick(setup, await offload_items(_choices, await destinations()), user):
         target = choice.route.target
         if choice.protocol == "mcp":
             await _say(setup, f"{target} is for an MCP client, with the command `ssh -T {target}@bastion`")
@@ -73,16 +76,22 @@ async def _pick(setup: ChannelSetup, choices: list[_Choice], user: str) -> _Choi
         await setup.tell(f"{user} has no targets; an administrator can add a grant")
         return None
     typed, cursor, drawn = "", 0, 0
+    shown, shown_for = choices, ""
     while True:
-        shown = _matching(choices, typed)
+        if typed != shown_for:
+            shown, shown_for = await offload_items(_matching, choices, typed), typed
         cursor = max(0, min(cursor, len(shown) - 1))
         lines = _screen(setup, shown, cursor, typed, user)
         await channel.write((_erase(drawn) + "\r\n".join(lines)).encode())
         drawn = len(lines)
         data = await channel.read()
-        for key in _KEY.finditer(data or b"\x04"):
-            shown = _matching(choices, typed)
+        for number, key in enumerate(_KEY.finditer(data or b"\x04"), 1):
             enter = key[0] in (b"\r", b"\n", b"\r\n")
+            if enter and typed != shown_for:
+                shown, shown_for = await offload_items(_matching, choices, typed), typed
+                await asyncio.sleep(0)
+            elif not number % _KEYS_AT_ONCE:
+                await asyncio.sleep(0)
             if key[0] in (b"\x03", b"\x04") or (enter and shown):
                 channel.unread(data[key.end() :])
                 await channel.write(_erase(drawn).encode())
@@ -97,7 +106,7 @@ async def _pick(setup: ChannelSetup, choices: list[_Choice], user: str) -> _Choi
                 typed, cursor = typed + key[0].decode(), 0
 
 
-def _matching(choices: list[_Choice], typed: str) -> list[_Choice]:
+def _matching(choices: Sequence[_Choice], typed: str) -> list[_Choice]:
     """A name typed in full comes first, so that `web-1` and Enter never goes to web-10."""
     words = typed.lower().split()
     found = [choice for choice in choices if all(word in choice.line.lower() for word in words)]

@@ -169,7 +169,7 @@ class ChannelRouter:
         if protocol and protocol in self._client.handlers:
             await self._client.handlers[protocol](self._authenticator, self._claim(Route(host), protocol), channel)
             return
-        if all(destination.target != host for destination in self._authenticator.destinations(self._client.proof)):
+        if not self._authenticator.reaches(self._client.proof, host):
             # The gate says why not, and logs it, before the client has waited for a key exchange.
             (await self._authenticator.admit(self._claim(Route(host)))).close("the client went on by ProxyJump")
 

@@ -68,7 +68,7 @@ async def show(request: PageRequest) -> Response:
         "live": await sessions.live(caller),
         "most_live": sessions.MOST_LIVE,
         "recent": [found.session for found in (await sessions.browse(caller, EventFilter(), None, 6)).rows],
-        "places": access.reachable(caller),
+        "places": await access.reachable(caller),
     }
     if caller.roles:
         activity = await browsing.recent_activity(caller, *PERIODS[period])

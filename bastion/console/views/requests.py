@@ -33,8 +33,9 @@ async def active_grants(caller: Caller) -> list[dict[str, Any]]:
 
 
 async def show_targets(request: PageRequest) -> Response:
-    caller, how = request.caller, Instructions(request.caller.services.config.settings)
-    places = [(place, how.reaching(place)) for place in access.reachable(caller)]
+    caller, how = request.caller, await Instructions.of(request.caller.services.config.settings)
+    # The page is rendered in a thread, which works out each target's steps as it goes.
+    places = ((place, how.reaching(place)) for place in await access.reachable(caller) if how.knows(place))
     return await request.render("targets", places=places, logins=how.signing_in(), grants=requests.askable(caller))
 
 

@@ -1,0 +1,107 @@
+"""The targets that selectors reach, and from those the targets that one person can reach."""
+
+import asyncio
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from bastion.policy.access import Access, access_from
+from bastion.policy.model import Grant, Policy
+from protocols.registry.target import Target
+from protocols.transport.pacing import paced
+
+# Working out what a set of grants gives costs as much as looking up many targets.
+_SETS_AT_ONCE = 20
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a listing says of someone's access to a target."""
+
+    granted: bool
+    logins: tuple[str, ...]
+    verbs: tuple[str, ...]
+    # The masked kinds that they may filter by.
+    filter: tuple[str, ...]
+
+    @classmethod
+    def of(cls, access: Access) -> Self:
+        verbs, kinds = tuple(sorted(access.verbs)), tuple(sorted(access.fields.filterable))
+        return cls(bool(access.grants), access.logins, verbs, kinds)
+
+
+class TargetIndex:
+    """The targets that each selector of a policy reaches. It follows the hosts that enrol and leave."""
+
+    def __init__(self, policy: Policy, targets: Mapping[str, Target]) -> None:
+        """Blocks, for a time that grows with the targets."""
+        self._policy = policy
+        self._entries: dict[str, tuple[Target, list[str]]] = {}
+        self._names: dict[str, dict[str, None]] = {}
+        self._current: Mapping[str, Target] | None = targets
+        self._following = asyncio.Lock()
+        for name, target in targets.items():
+            self._put(name, target)
+
+    def selected(self, selectors: Iterable[str]) -> dict[str, None]:
+        """The names of the targets that any of these selects."""
+        found: dict[str, None] = {}
+        for selector in selectors:
+            found |= self._names.get(selector, {})
+        return found
+
+    def _put(self, name: str, target: Target | None) -> None:
+        for selector in self._entries.pop(name)[1] if name in self._entries else ():
+            del self._names[selector][name]
+        if target:
+            self._entries[name] = target, (selectors := self._policy.index.selectors.matching(name, target.labels))
+            for selector in selectors:
+                self._names.setdefault(selector, {})[name] = None
+
+    async def _follow(self, targets: Mapping[str, Target]) -> None:
+        if targets is not self._current:
+            self._current = None
+            async for name in paced({**self._entries, **targets}):
+                if name not in self._entries or self._entries[name][0] is not targets.get(name):
+                    self._put(name, targets.get(name))
+            self._current = targets
+
+    async def listing(
+        self, targets: Mapping[str, Target], user: str, groups: Collection[str], active: Collection[str]
+    ) -> dict[str, Reach]:
+        """By name, each of `targets` that a grant of this person's selects. `active` has their requested grants."""
+        policy, theirs = self._policy, await self._by_selector(user, groups, active)
+        async with self._following:
+            await self._follow(targets)
+            names = {name async for selector in paced(theirs) for name in self._names.get(selector, ())}
+            selecting = {name: self._entries[name][1] async for name in paced(sorted(names))}
+        found: dict[str, Reach] = {}
+        known: dict[tuple[str, frozenset[int]], Reach] = {}
+        async for name in paced(selecting):
+            protocol = targets[name].protocol
+            positions = frozenset(at for selector in selecting[name] for at in theirs.get(selector, {}).values())
+            if (protocol, positions) not in known:
+                grants = [policy.grants[at] for at in sorted(positions)]
+                known[protocol, positions] = Reach.of(access_from(policy, name, protocol, grants, active))
+                if len(positions) > _SETS_AT_ONCE or not len(known) % _SETS_AT_ONCE:
+                    await asyncio.sleep(0)
+            found[name] = known[protocol, positions]
+        return found
+
+    async def _by_selector(
+        self, user: str, groups: Collection[str], active: Collection[str]
+    ) -> dict[str, dict[object, int]]:
+        """The positions of a person's grants in force. Of those that a listing cannot tell apart, only the first."""
+        theirs: dict[str, dict[object, int]] = {}
+        first: dict[object, int] = {}
+        async for position in paced(sorted(self._policy.index.grantees.naming(user, groups))):
+            grant = self._policy.grants[position]
+            if not grant.on_request or grant.id in active:
+                effect = first.setdefault(_effect(grant), position)
+                async for selector in paced(grant.targets):
+                    theirs.setdefault(selector, {}).setdefault(effect, position)
+        return theirs
+
+
+def _effect(grant: Grant) -> object:
+    return grant.logins, grant.verbs, grant.reveal, grant.filter, bool(grant.on_request)
