@@ -1,21 +1,44 @@
-"""The second connection of a session, so that the user's warnings and counts stay theirs."""
+"""The second connection of a session, so that the user's warnings and counts stay theirs.
+
+In a burst of statements it takes the server's own metadata locks on their tables, as any transaction that has read a
+table does. No session can redefine a table while that lock is held, so its definition need not be asked for again.
+"""
 
 import asyncio
+import re
+import time
 from collections.abc import Sequence
 from functools import partial
 
 from protocols.contract import Code
 from protocols.database.connection import DatabaseConnection
+from protocols.database.upstream import QueryFailed
 from protocols.mysql import upstream
 from protocols.sql.catalogue import TextRows
 
+# Locks outlast a statement by no more than this, so it is also the longest that they make a change wait.
+KEEP_SECONDS = 0.05
 _SECONDS = 60
-# The connection is idle while a statement runs, and must keep its locks for that long.
-_SETTINGS = "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, wait_timeout = 31536000"
+# The connection is idle while a statement runs, and must keep its name locks for that long.
+_IDLE = "wait_timeout = 31536000"
+_SETTINGS = f"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, {_IDLE}"
+# If the relay freezes or is cut off, the server frees the metadata locks by itself. No server's timeout for an idle
+# transaction is shorter than a second, and the locks are not relied on for as long.
+_BEGIN = ("SET wait_timeout = 5", "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION READ ONLY")
+_SURE_SECONDS = 0.5
+_END = f"COMMIT AND NO CHAIN NO RELEASE;SET {_IDLE}"
+# The hint keeps MySQL from waiting, since its least lock_wait_timeout is a second.
+_LOCK = "SELECT /*+ MAX_EXECUTION_TIME(10) */ 1 FROM {} LIMIT 0"
+# A cluster, or a reader of another server's storage, applies a change without waiting for a local lock.
+_TRAITS = (
+    "SHOW GLOBAL VARIABLES WHERE variable_name IN "
+    "('version', 'innodb_read_only', 'wsrep_on', 'ndb_version', 'aurora_version', 'memsql_version')"
+)
+_OTHER_SERVERS = re.compile(r"tidb|vitess|oceanbase", re.IGNORECASE)
 
 
 class CatalogueConnection:
-    """The connection on which one session reads the catalogue and holds its name locks. It opens when first needed."""
+    """The connection on which one session reads the catalogue and holds its locks. It opens when first needed."""
 
     def __init__(self, owner: DatabaseConnection) -> None:
         self._owner = owner
@@ -23,6 +46,11 @@ class CatalogueConnection:
         self._turn = asyncio.Lock()
         self._waits = True
         self._losses = 0
+        self._honours_locks: bool | None = None
+        # The number of the latest transaction, and until when its locks are sure. It is open while the event is set.
+        self._transaction = 0
+        self._sure_until = 0.0
+        self._is_open = asyncio.Event()
 
     @property
     def losses(self) -> int:
@@ -31,8 +59,15 @@ class CatalogueConnection:
             self._notice_loss()
         return self._losses
 
+    @property
+    def transaction(self) -> int | None:
+        if not self._turn.locked():
+            self._notice_loss()
+        return self._transaction if time.monotonic() < self._sure_until else None
+
     async def ask(self, sql: str) -> TextRows:
         """It must wait for locks, or MariaDB would leave a locked table out of information_schema."""
+        await self.unlock()
         return (await self._results(sql, waits=True))[0]
 
     async def ask_without_tables(self, sql: str) -> TextRows:
@@ -40,7 +75,39 @@ class CatalogueConnection:
 
     async def show(self, statements: Sequence[str]) -> list[TextRows]:
         """It must not wait: SHOW queues behind a FLUSH TABLES, which may be waiting for the user's own statement."""
-        return await self._results(";".join(statements), waits=False)
+        try:
+            return await self._results(";".join(statements), waits=False)
+        except QueryFailed:
+            # After a deadlock the server has ended the transaction.
+            await self.unlock()
+            raise
+
+    async def lock_and_show(self, tables: Sequence[str], statements: Sequence[str]) -> list[TextRows]:
+        if self._honours_locks is None:
+            self._honours_locks = False
+            self._honours_locks = _honours_locks(await self.ask_without_tables(_TRAITS))
+        if not self._honours_locks:
+            return await self.show(statements)
+        locking = [_LOCK.format(table) for table in tables]
+        if not self._is_open.is_set():
+            self._is_open.set()
+            self._transaction, self._sure_until = self._transaction + 1, time.monotonic() + _SURE_SECONDS
+            locking[:0] = _BEGIN
+        return (await self.show([*locking, *statements]))[len(locking) :]
+
+    async def unlock(self) -> None:
+        """Frees the metadata locks."""
+        if self._is_open.is_set():
+            self._is_open.clear()
+            self._sure_until = 0
+            await self._results(_END, waits=None)
+
+    async def expire(self) -> None:
+        """Runs as long as the session. It frees the locks even under a statement, which may be behind a change."""
+        while True:
+            await self._is_open.wait()
+            await asyncio.sleep(KEEP_SECONDS)
+            await self.unlock()
 
     def close(self) -> None:
         if self._server:
@@ -49,7 +116,7 @@ class CatalogueConnection:
     def _notice_loss(self) -> None:
         if self._server and not self._server.socket.quiet:
             self._server.close()
-            self._server = None
+            self._server, self._sure_until, self._honours_locks = None, 0, None
             self._losses += 1
 
     async def _results(self, sql: str, *, waits: bool | None) -> list[TextRows]:
@@ -58,10 +125,8 @@ class CatalogueConnection:
             async with self._turn, asyncio.timeout(_SECONDS):
                 self._notice_loss()
                 if self._server is None:
-                    self._server, self._waits = (
-                        await owner.log_in(partial(upstream.log_in, multi_statements=True)),
-                        True,
-                    )
+                    self._server = await owner.log_in(partial(upstream.log_in, multi_statements=True))
+                    self._waits = True
                     await self._server.query(_SETTINGS)
                 if waits is not None and waits != self._waits:
                     await self._server.query(f"SET lock_wait_timeout = {'DEFAULT' if waits else 0}")
@@ -69,3 +134,11 @@ class CatalogueConnection:
                 return await self._server.results(sql)
         except (OSError, EOFError):
             raise owner.session.refuse(Code.TARGET_LOST, f"the catalogue of {owner.target} could not be read") from None
+
+
+def _honours_locks(variables: TextRows) -> bool:
+    """Whether it is a plain MySQL or MariaDB, on which every change of a table waits for the table's readers."""
+    traits = {name: value or "" for name, value in variables}
+    if _OTHER_SERVERS.search(traits.pop("version", "")) or "innodb_read_only" not in traits:
+        return False
+    return all(value == "OFF" for value in traits.values())

@@ -78,9 +78,7 @@ class CommandLoop:
             )
         client, _, results = charsets
         settings = SessionSettings(version or "", mode or "", database or "", int(lower or 0), client or "", results)
-        self._describer = Describer(
-            self._catalogue.ask, settings, self._detector, self.names.share, self._catalogue.show
-        )
+        self._describer = Describer(self._catalogue.ask, settings, self._detector, self.names.share, self._catalogue)
         self._planner = Planner(self._describer, self._detector, self.names)
 
     async def run(self) -> None:
@@ -126,11 +124,9 @@ class CommandLoop:
     async def _first(self, sql: str, at: int = 0) -> tuple[Statement | None, int]:
         return await offload_if_slow(partial(self._describer.first, sql, at))
 
-    async def _describe(
-        self, statement: Statement, context: ParseContext | None = None, *, repeatable: bool = False
-    ) -> StatementAnalysis:
+    async def _describe(self, statement: Statement, context: ParseContext | None = None) -> StatementAnalysis:
         await self.names.finish()
-        return await self._planner.describe(statement, self._session.view, context, repeatable=repeatable)
+        return await self._planner.describe(statement, self._session.view, context)
 
     async def _begin(
         self, analysis: StatementAnalysis, values: Sequence[bytes | None] = (), sent: Sequence[bytes] = ()
@@ -148,6 +144,9 @@ class CommandLoop:
         if waiter.waited and not await analysis.catalogue.unchanged():
             permit.finish(Outcome("failed", reason=CHANGED))
             raise self._session.refuse(Code.CHANGING, CHANGED)
+        if analysis.plan is None:
+            # It may need its tables to itself, and may not be willing to wait.
+            await self._catalogue.unlock()
         return Execution(self._context, analysis, permit, binary=bool(sent))
 
     def _action(self, analysis: StatementAnalysis, values: Sequence[bytes | None], sent: Sequence[bytes]) -> Action:
@@ -191,13 +190,13 @@ class CommandLoop:
             if more and statement is None:
                 await self._client.flush(self._ok())
 
-    async def _run(self, statement: Statement, more: bool, *, repeatable: bool = True) -> bool:
-        execution = await self._begin(await self._describe(statement, repeatable=repeatable))
+    async def _run(self, statement: Statement, more: bool) -> bool:
+        execution = await self._begin(await self._describe(statement))
         command = b"\3" + statement.text.encode(errors="surrogateescape")
         succeeded = await execution.run([command], more=more, local_file=statement.local_file)
-        self._planner.ran(execution.analysis, execution.ran)
+        self._describer.ran(execution.analysis, execution.ran)
         self._warning = execution.warning
-        return await self._run(statement, more, repeatable=False) if execution.is_void else succeeded
+        return succeeded
 
     async def _show_warnings(self, sql: str, warning: errors.OwnWarning, more: bool) -> None:
         await self._note(sql)
@@ -316,13 +315,7 @@ class CommandLoop:
 
     async def _execute(self, payload: bytes) -> None:
         prepared = self._named(payload)
-        repeatable = prepared.is_repeatable(payload)
-        while await self._execute_once(prepared, payload, repeatable=repeatable):
-            repeatable = False
-
-    async def _execute_once(self, prepared: PreparedStatement, payload: bytes, *, repeatable: bool) -> bool:
-        """Returns whether the execution was void."""
-        analysis = await self._describe(prepared.statement, prepared.context, repeatable=repeatable)
+        analysis = await self._describe(prepared.statement, prepared.context)
         self._kept -= prepared.size - len(prepared.statement.text)
         call = partial(prepared.call, payload, writes=analysis.changes_rows or analysis.writes_and_answers)
         # Closing a cursor logs its end, which only the loop may do.
@@ -332,9 +325,8 @@ class CommandLoop:
         execution = await self._begin(analysis, values, [command[5:] for command in commands])
         await execution.run(commands, local_file=prepared.statement.local_file)
         self._warning = execution.warning
-        self._planner.ran(analysis, execution.ran)
+        self._describer.ran(analysis, execution.ran)
         prepared.open = execution if execution.cursor else None
-        return execution.is_void
 
     async def _fetch(self, payload: bytes) -> None:
         execution = self._named(payload).open

@@ -13,7 +13,7 @@ from protocols.mysql.analysis import loading, settings, statements, tokens
 from protocols.mysql.analysis.catalogue import Hold, SessionState, StatementCatalogue, compute
 from protocols.mysql.analysis.cursor import TokenCursor, skeleton
 from protocols.mysql.analysis.elements import STRICT_MODES
-from protocols.mysql.analysis.facts import FactReader, Show
+from protocols.mysql.analysis.facts import Definitions, FactReader
 from protocols.mysql.analysis.relations import confusable
 from protocols.mysql.analysis.statements import Translation
 from protocols.mysql.analysis.tokens import MAX_TOKENS, Dialect, Token
@@ -24,7 +24,7 @@ from protocols.sql.catalogue import Ask
 from protocols.sql.collapsing import SHORTEST, Collapsed
 from protocols.sql.detection.result import Detection
 from protocols.sql.lineage import Lineage
-from protocols.sql.plans import LONGEST_PLANNED, Plan
+from protocols.sql.plans import Plan
 from protocols.sql.provisos import Proviso
 from protocols.sql.schema import OWN_ROUTINES
 from protocols.sql.stored import LazyCells, Literals
@@ -35,6 +35,8 @@ from protocols.transport.scanning import search
 _MAX_VARIABLES = 200
 # A longer statement is read in a thread, as is the first, which imports the parser.
 _ON_THE_LOOP = 2_000
+# A plan is made and filled in on the loop.
+_PLANNED_TOKENS = 1_500
 _SECRET = re.compile(r"identified|password|connection\s*=?\s*['\"]", re.IGNORECASE)
 # These statements change no rows that they could also return, and some cannot run inside a transaction.
 _WITHOUT_ROWS = re.compile(
@@ -110,8 +112,6 @@ class StatementAnalysis(Analysis):
     # Only a statement that is short enough to get a plan keeps them.
     workings: Workings | None = field(default=None, repr=False)
     plan: "Plan[StatementAnalysis] | None" = field(default=None, repr=False)
-    # It only reads, and was judged by the last statement's check. If its own check fails, it is judged and run again.
-    provisional: bool = False
 
     def for_result(self, names: Sequence[str]) -> "StatementAnalysis":
         """Gives a procedure's result set the masks of all those in its body that it could be."""
@@ -160,7 +160,7 @@ class Describer:
         server: SessionSettings,
         detector: SessionDetector | None = None,
         hold: Hold | None = None,
-        show: Show | None = None,
+        definitions: Definitions | None = None,
     ) -> None:
         # It grows whenever something changes in the session that bears on the analysis of a statement with a plan.
         self.epoch = 0
@@ -168,7 +168,7 @@ class Describer:
         self._hold = hold
         self._detector = detector
         self._dialect = Dialect.of(server.version, folds_tables=server.lower_case_names > 0)
-        self.reader = FactReader(ask, self._dialect.mariadb, show)
+        self._reader = FactReader(ask, self._dialect.mariadb, definitions)
         self._known: dict[str, str | None] = {
             settings.MODE: server.sql_mode,
             settings.CLIENT: server.client_charset,
@@ -248,7 +248,7 @@ class Describer:
         state = SessionState(now.database, frozenset(self._temporary), self._tainted, fields.harmless)
         hold = self._hold if fields.masked else None
         catalogue = StatementCatalogue(
-            self.reader, state, translation.notes, {} if requires_analysis else None, inline, hold
+            self._reader, state, translation.notes, {} if requires_analysis else None, inline, hold
         )
         lineage, _ = await catalogue.resolve(translation.script, fields)
         if lineage.doubt and fields.reads_all:
@@ -278,7 +278,7 @@ class Describer:
         )
         described = await compute(catalogue.inline, conclude)
         self.may_send(described)
-        workings = Workings(found, lineage, detected_in) if len(statement.text) <= LONGEST_PLANNED else None
+        workings = Workings(found, lineage, detected_in) if not collapsed and len(found) <= _PLANNED_TOKENS else None
         return fast_replace(described, under_locks=self._locked, in_chosen_zone=self._chose_zone, workings=workings)
 
     def may_send(self, analysis: StatementAnalysis) -> None:

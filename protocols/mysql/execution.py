@@ -18,16 +18,10 @@ from protocols.mysql.upstream import TargetConnection
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
 # It opens a table, and so replaces the session's warnings as well as its FOUND_ROWS().
 _FORGET = "SELECT 1 FROM information_schema.engines LIMIT 0"
-# A deadlock or a KILL is no fault of the statement, and the client must hear of it.
-_DEADLOCK, _KILLED = "40001", "70100"
 
 
 def _is_last(payload: bytes) -> bool:
     return wire.is_error(payload) or not wire.OkPacket.read(payload).status & wire.MORE_RESULTS
-
-
-def _is_interruption(payload: bytes) -> bool:
-    return wire.is_error(payload) and wire.ErrorPacket.read(payload).state in (_DEADLOCK, _KILLED)
 
 
 @dataclass(frozen=True)
@@ -56,8 +50,7 @@ class Execution(ResultFilter):
         self.warning: errors.OwnWarning | None = None
         # Whether the server carried it out, even if its rows were withheld.
         self.ran = True
-        # Its analysis was provisional and turned out to be stale. The client has been sent nothing.
-        self.is_void = False
+        # The catalogue changed before the server ran it, so its warnings and its count of rows could tell anything.
         self._is_stale = False
         self._deferred: DeferredCommit | None = None
         # It reports the outcome of renames that were declared.
@@ -90,8 +83,6 @@ class Execution(ResultFilter):
                 self.withheld = await computed_settings.resolve(assigned, server, self._context.session)
             if payload[:1] not in (b"\0", b"\xff"):
                 payload = await self._result(wire.BodyReader(payload).length(), more)
-            elif self.analysis.provisional and not _is_interruption(payload):
-                await self._check()
             if self._deferred and _is_last(payload):
                 payload = await self._settle(self._deferred, payload)
             elif self.analysis.action.kept_read_only and _is_last(payload):
@@ -99,13 +90,6 @@ class Execution(ResultFilter):
                 payload = guard.with_status(payload)
             if not self._ending(payload, more):
                 return await self._finish(payload)
-
-    async def _check(self) -> None:
-        """Withholds the answer if the catalogue is not what the analysis rests on. The server has opened the tables."""
-        if not self.withheld and not await self.analysis.catalogue.unchanged():
-            self._is_stale, self.is_void = True, self.analysis.provisional
-            refuse = Refused if self.is_void else self._context.session.refuse
-            self.withheld = refuse(Code.CHANGING, CHANGED)
 
     async def _or_fail(self, step: Awaitable[None]) -> None:
         try:
@@ -189,12 +173,9 @@ class Execution(ResultFilter):
             self.ran &= not error
             refusal = await self._context.undo_deletes(self.withheld)
             self._outcome = replace(self._outcome, result="failed", reason=str(refusal), tag=None)
-            # A deadlock has rolled the transaction back, which a second try would hide.
-            self.is_void &= not (error and error.state == _DEADLOCK)
             if self._is_stale:
                 await self._context.server.query(_FORGET)
-            if not self.is_void:
-                client.send(errors.refusal_packet(refusal))
+            client.send(errors.refusal_packet(refusal))
         elif error:
             session, action, self.ran = self._context.session, self.analysis.action, False
             masked = masked_text(session, error.text)
@@ -219,7 +200,8 @@ class Execution(ResultFilter):
             raise Malformed("the target announced a result with no columns, or too many")
         definitions = [await server.read() for _ in range(count)]
         between = await server.read()
-        await self._check()
+        if not self.withheld and not await self.analysis.catalogue.unchanged():
+            self.withheld, self._is_stale = self._context.session.refuse(Code.CHANGING, CHANGED), True
         codec = self._codec(definitions)
         for payload in (wire.length(count), *codec.definitions):
             self._send(payload)

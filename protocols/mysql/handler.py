@@ -94,7 +94,7 @@ class MysqlConnection(DatabaseConnection):
         for thread in (hello.id, server.id):
             await session.secrets.share(b"%d" % server.id, prefix=cancel_key(session, thread), size=0)
         await client.flush(bytes(wire.OkPacket(server.status, affected=0)))
-        await first(commands.run(), commands.names.expire(), self._watch_target(server))
+        await first(commands.run(), commands.names.expire(), self._catalogue.expire(), self._watch_target(server))
 
     async def _watch_client(self) -> None:
         await self._client.stream.wait_eof()

@@ -17,11 +17,9 @@ from functools import lru_cache, partial
 from protocols.contract import Code, Session
 from protocols.database.upstream import QueryFailed
 from protocols.mysql.analysis.cursor import skeleton
-from protocols.mysql.catalogue_connection import CatalogueConnection
+from protocols.mysql.analysis.facts import BURST_SECONDS
+from protocols.mysql.catalogue_connection import KEEP_SECONDS, CatalogueConnection
 
-# Statements that follow each other this closely are a burst.
-BURST_SECONDS = 0.02
-_KEEP_SECONDS = 0.05
 _SLOTS, _TRIED = 128, 8
 _POLL_SECONDS = 0.05
 _LONG_SECONDS, _SHORT_SECONDS = 30, 5
@@ -33,8 +31,6 @@ class NameLocks:
     """The locks of one session's present statement, and those that it has kept from the statements just before."""
 
     def __init__(self, session: Session, connection: CatalogueConnection, in_transaction: Callable[[], bool]) -> None:
-        # When it last took a lock. What it holds has kept its meaning since then.
-        self.taken = -math.inf
         self._session = session
         self._connection = connection
         self._ask = connection.ask_without_tables
@@ -72,8 +68,6 @@ class NameLocks:
         except QueryFailed as error:
             if error.number != _NOT_SUPPORTED:
                 raise
-        finally:
-            self.taken = time.monotonic()
 
     async def exclude(self, tables: Iterable[str]) -> None:
         """Waits for the statements that use these tables, and keeps out new ones. Raises Refused."""
@@ -98,7 +92,7 @@ class NameLocks:
         """Runs as long as the session. It frees kept locks soon, or at their statement's end if they are in use."""
         while True:
             await self._has_kept.wait()
-            await asyncio.sleep(_KEEP_SECONDS)
+            await asyncio.sleep(KEEP_SECONDS)
             self._has_kept.clear()
             self._may_keep = False
             await self._release_unused()

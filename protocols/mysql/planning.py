@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import re
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -21,7 +20,7 @@ from protocols.mysql.describe import (
     printable,
 )
 from protocols.mysql.detecting import SessionDetector
-from protocols.mysql.name_locks import BURST_SECONDS, NameLocks
+from protocols.mysql.name_locks import NameLocks
 from protocols.sql import ir
 from protocols.sql.analysis import sought_values
 from protocols.sql.messages import without_commented_values
@@ -33,8 +32,6 @@ _CONSTANT = re.compile(rb"('[^'\\]*+'|[0-9](?<![\w$.@\x80-\xff][0-9])[0-9]*+(?:\
 _COMMENT = re.compile(r"#|--|/\*")
 _WITH_ROWS = ("SELECT", "WITH", "(", "INSERT", "REPLACE", "UPDATE", "DELETE")
 _PLANNED = (*_WITH_ROWS, "BEGIN", "START", "COMMIT", "ROLLBACK")
-# A statement that calls one of these does more than read, or would not give the same if it were run again.
-_STATEFUL = re.compile(r"found_rows|row_count|last_insert_id|sleep|benchmark|_locks?\b|rand|uuid_short", re.IGNORECASE)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -44,10 +41,6 @@ class StatementPlan(Plan[StatementAnalysis]):
     workings: Workings
     # The tables and views whose names are locked while it runs.
     tables: list[str]
-    # It reads tables and views, calls nothing that could be a stored function, and so can be run a second time.
-    only_reads: bool
-    # Its last execution was allowed and succeeded.
-    has_run: bool = False
 
 
 class Planner:
@@ -71,9 +64,9 @@ class Planner:
         return Statement(sql.decode(errors="surrogateescape"), pieces=pieces)
 
     async def describe(
-        self, statement: Statement, view: SessionView, context: ParseContext | None = None, *, repeatable: bool = False
+        self, statement: Statement, view: SessionView, context: ParseContext | None = None
     ) -> StatementAnalysis:
-        """`context` is as for the describer. `repeatable` says that the caller can act on a provisional analysis."""
+        """`context` is for a prepared statement, and is the one that it was prepared in."""
         describer, pieces = self._describer, statement.pieces
         if pieces is None and len(statement.text) <= LONGEST_PLANNED:
             pieces = _CONSTANT.split(statement.text.encode(errors="surrogateescape"))
@@ -82,9 +75,8 @@ class Planner:
         if pieces and (plan := self._plans.find(view, pieces, key)):
             if view.fields.masked and plan.tables:
                 await self._names.share(plan.tables)
-            provisional, plan.has_run = repeatable and self._was_just_checked(plan), False
-            if (provisional or await plan.analysis.catalogue.unchanged()) and await self._has_same_masks(plan, view):
-                analysis = _filled(plan, statement.text, pieces, provisional)
+            if await plan.analysis.catalogue.unchanged() and await self._has_same_masks(plan, view):
+                analysis = _filled(plan, statement.text, pieces)
                 describer.may_send(analysis)
                 return analysis
             self._plans.clear()
@@ -96,18 +88,6 @@ class Planner:
             self._plans.keep(view, plan, key)
             return plan.analysis
         return analysis
-
-    def ran(self, analysis: StatementAnalysis, ok: bool) -> None:
-        self._describer.ran(analysis, ok)
-        if isinstance(analysis.plan, StatementPlan):
-            analysis.plan.has_run = ok
-
-    def _was_just_checked(self, plan: StatementPlan) -> bool:
-        """In a burst, one statement's last check is the next one's first, if the name locks were kept in between."""
-        facts = plan.analysis.catalogue.facts
-        if not (plan.only_reads and plan.has_run and facts):
-            return False
-        return self._describer.reader.has_seen(facts, max(self._names.taken, time.monotonic() - BURST_SECONDS))
 
     async def _has_same_masks(self, plan: StatementPlan, view: SessionView) -> bool:
         """Whether renames and samples have told nothing new of its columns."""
@@ -134,16 +114,11 @@ def _can_be_planned(analysis: StatementAnalysis) -> bool:
 
 
 def _plan(analysis: StatementAnalysis, workings: Workings, pieces: list[bytes]) -> StatementPlan:
-    facts = analysis.catalogue.facts or {}
-    only_reads = (
-        analysis.action.read_only
-        and all(fact[0] == "relation" for fact in facts)
-        and not any(each.kind in ("word", "name") and _STATEFUL.search(each.text) for each in workings.tokens)
+    shape, tables = (
+        Shape(pieces, frozenset(_free(analysis, workings, pieces))),
+        tables_in(analysis.catalogue.facts or ()),
     )
-    shape = Shape(pieces, frozenset(_free(analysis, workings, pieces)))
-    plan = StatementPlan(
-        shape, workings.lineage, analysis, workings=workings, tables=tables_in(facts), only_reads=only_reads
-    )
+    plan = StatementPlan(shape, workings.lineage, analysis, workings=workings, tables=tables)
     plan.analysis = fast_replace(analysis, plan=plan, action=fast_replace(analysis.action, plan=plan.action_plan))
     return plan
 
@@ -179,10 +154,10 @@ def _constants(script: ir.Script) -> Iterator[int]:
             waiting += vars(node).values()
 
 
-def _filled(plan: StatementPlan, text: str, pieces: list[bytes], provisional: bool) -> StatementAnalysis:
+def _filled(plan: StatementPlan, text: str, pieces: list[bytes]) -> StatementAnalysis:
     known = plan.analysis
     if pieces == plan.shape.pieces:
-        return fast_replace(known, provisional=True) if provisional else known
+        return known
     command = shown = printable(text)
     sought, literals = known.action.sought, known.literals
     if plan.uses_constants:
@@ -197,4 +172,4 @@ def _filled(plan: StatementPlan, text: str, pieces: list[bytes], provisional: bo
         shown = without_commented_values(shown, plan.lineage.masked_columns)
     exact = (hashlib.sha256(b"".join(pieces)).hexdigest(),)
     action = fast_replace(known.action, text=shown, command=command, exact=exact, sought=sought)
-    return fast_replace(known, action=action, literals=literals, provisional=provisional)
+    return fast_replace(known, action=action, literals=literals)

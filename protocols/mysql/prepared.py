@@ -24,10 +24,6 @@ class PreparedStatement:
     def size(self) -> int:
         return len(self.statement.text) + sum(map(len, self.long_data.values()))
 
-    def is_repeatable(self, payload: bytes) -> bool:
-        """Whether this COM_STMT_EXECUTE could be sent twice: it opens no cursor, and uses up no long data."""
-        return payload[5:6] == b"\0" and not self.long_data
-
     def reset(self) -> None:
         self.long_data, self.overflowed = {}, False
         self.close_cursor()

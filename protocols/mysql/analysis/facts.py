@@ -3,8 +3,10 @@
 import math
 import re
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Protocol
 
 from protocols.database.upstream import QueryFailed
 from protocols.sql.catalogue import Ask, TextRows
@@ -12,22 +14,37 @@ from protocols.sql.catalogue import Ask, TextRows
 # A "relation", "function" or "procedure", or a database's "functions" or "tables"; then the database, and any name.
 Fact = tuple[str, str, str]
 Rows = tuple[tuple[str, ...], ...]
-# It runs SHOW statements in one flight, waits for no lock, and gives the rows of each.
-Show = Callable[[Sequence[str]], Awaitable[list[TextRows]]]
-# What SHOW says of one table or view.
+# What SHOW says of one table or view, or the list of a database's functions.
 _Stamp = list[TextRows]
 
 SYSTEM = ("information_schema", "performance_schema", "mysql", "sys")
 ROUTINES = ("function", "procedure")
+# Statements that follow each other this closely are a burst.
+BURST_SECONDS = 0.02
 _BATCH = 20
 _MOST_KNOWN = 2_000
 _LONGEST_STAMP = 64_000
 # A relation is stamped once it has been read so often, and after a failure so much later.
 _READS_BEFORE_STAMP, _READS_AFTER_FAILURE = 2, 100
+# A table is locked once it has been read so often in a burst. A statement with a result reads it twice.
+_READS_BEFORE_LOCK = 8
 # The one part of a table's definition that changes with its rows. Names and strings before it are skipped.
 _COUNTER = re.compile(
     r"(?:[^`'A]++|`[^`]*+`|'(?:[^'\\]++|\\.)*+'|A(?!UTO_INCREMENT=))*+(AUTO_INCREMENT=\d++ )", re.DOTALL
 )
+
+
+class Definitions(Protocol):
+    """The source of stamps. Each method sends one flight, waits for no lock, and raises QueryFailed."""
+
+    @property
+    def transaction(self) -> int | None:
+        """The number of the transaction whose locks are held at this moment."""
+
+    async def show(self, statements: Sequence[str]) -> list[TextRows]: ...
+
+    async def lock_and_show(self, tables: Sequence[str], statements: Sequence[str]) -> list[TextRows]:
+        """First locks these tables in the transaction, where the server allows for one."""
 
 
 @dataclass
@@ -35,49 +52,74 @@ class _Known:
     rows: Rows
     reads_left: int = _READS_BEFORE_STAMP
     stamp: _Stamp | None = None
-    # When the server was last asked about it.
-    asked: float = -math.inf
+    # When it was last read, and how many reads came before that in the same burst.
+    read_at: float = -math.inf
+    streak: int = 0
+    # The transaction that locked it and then found its stamp.
+    locked_by: int = -1
 
-    @property
+    @cached_property
+    def is_table(self) -> bool:
+        """Nothing else is locked, since opening a view can run its functions."""
+        return not self.is_view and any(row[0] == "table" for row in self.rows)
+
+    @cached_property
     def is_view(self) -> bool:
         return any(row[:2] == ("table", "VIEW") for row in self.rows)
 
 
 class FactReader:
-    """The reader of facts, which asks the server every time.
+    """The reader of facts as they are at that moment.
 
-    With `show`, a relation that is read often gets a stamp: its SHOW CREATE TABLE, which costs a twentieth of the
-    look-up and has all that the look-up finds. While the server gives the same stamp, the rows are those from before.
+    With `definitions`, a relation that is read often gets a stamp: its SHOW CREATE TABLE, which costs a twentieth of
+    the look-up and has all that the look-up finds. While the stamp is the same, so are the rows. And while a table's
+    metadata lock is held, so is the stamp.
     """
 
-    def __init__(self, ask: Ask, mariadb: bool, show: Show | None = None) -> None:
+    def __init__(self, ask: Ask, mariadb: bool, definitions: Definitions | None = None) -> None:
         self._ask = ask
         self._mariadb = mariadb
-        self._show = show
+        self._definitions = definitions
         self._known: dict[Fact, _Known] = {}
 
     async def read(self, facts: Collection[Fact]) -> dict[Fact, Rows]:
-        if self._show is None:
+        if self._definitions is None:
             return await _look_up(self._ask, facts, self._mariadb)
         if len(self._known) > _MOST_KNOWN:
             self._known.clear()
-        asked, known, found = time.monotonic(), self._known, {}
-        stamped = [fact for fact in facts if fact in known and known[fact].stamp]
-        for fact, stamp in (await self._stamps(stamped)).items():
-            if stamp == known[fact].stamp:
-                found[fact] = known[fact].rows
+        now, transaction, found, stamped = time.monotonic(), self._definitions.transaction, {}, []
+        for fact in facts:
+            if (known := self._known.get(fact)) and known.stamp:
+                known.streak = known.streak + 1 if now - known.read_at < BURST_SECONDS else min(known.streak, 0)
+                known.read_at = now
+                if known.locked_by == transaction:
+                    found[fact] = known.rows
+                else:
+                    stamped.append(fact)
+        # If one fact has to be looked up, the rest go in the same flight.
+        if stamped and len(found) + len(stamped) == len(facts):
+            found |= await self._read_by_stamps(stamped, self._definitions)
         if len(found) < len(facts):
             found |= await self._read_in_full([fact for fact in facts if fact not in found])
-        for fact in found:
-            known[fact].asked = asked
         return found
 
-    def has_seen(self, facts: Mapping[Fact, Rows], since: float) -> bool:
-        """Whether the server has been asked about each of these since then, and last gave these rows."""
-        for fact, rows in facts.items():
-            if (known := self._known.get(fact)) is None or known.asked < since or known.rows != rows:
-                return False
-        return True
+    async def _read_by_stamps(self, facts: Sequence[Fact], definitions: Definitions) -> dict[Fact, Rows]:
+        """Leaves out those whose stamps differ, and forgets these stamps."""
+        known, stamps = self._known, None
+        if due := [fact for fact in facts if known[fact].streak >= _READS_BEFORE_LOCK and known[fact].is_table]:
+            try:
+                stamps = await self._shown(facts, partial(definitions.lock_and_show, list(map(_name, due))))
+            except QueryFailed:
+                for fact in due:
+                    known[fact].streak = -_READS_AFTER_FAILURE
+        transaction = definitions.transaction if stamps else None
+        stamps = stamps or await self._stamps(facts)
+        found = {fact: known[fact].rows for fact, stamp in stamps.items() if stamp == known[fact].stamp}
+        for fact in set(facts) - found.keys():
+            known[fact].stamp = None
+        for fact in found.keys() & due:
+            known[fact].locked_by = transaction or -1
+        return found
 
     async def _read_in_full(self, facts: Sequence[Fact]) -> dict[Fact, Rows]:
         """A stamp counts only if it was the same before and after the look-up."""
@@ -90,7 +132,7 @@ class FactReader:
             if fact not in known or known[fact].rows != rows:
                 known[fact] = _Known(rows)
             elif fact in due:
-                is_sure = fact in after and before[fact] == after[fact] and _covers(after[fact], known[fact])
+                is_sure = fact in after and before[fact] == after[fact] and _covers(after[fact], fact, known[fact])
                 known[fact].stamp = after[fact] if is_sure else None
                 known[fact].reads_left = 1 if is_sure else _READS_AFTER_FAILURE
             known[fact].reads_left -= 1
@@ -98,32 +140,39 @@ class FactReader:
 
     async def _stamps(self, facts: Sequence[Fact]) -> dict[Fact, _Stamp]:
         """Leaves out what has gone, is locked, or may not be shown to the login."""
-        if not (facts and self._show):
+        if not (facts and self._definitions):
             return {}
-        statements = [_showing(fact, self._known[fact].is_view) for fact in facts]
         try:
-            results = iter(await self._show([each for own in statements for each in own]))
+            return await self._shown(facts, self._definitions.show)
         except QueryFailed:
             apart = [await self._stamps([fact]) for fact in facts] if len(facts) > 1 else []
             return {fact: stamp for each in apart for fact, stamp in each.items()}
-        return {
-            fact: [_without_counter(next(results, [])) for _ in own]
-            for fact, own in zip(facts, statements, strict=True)
-        }
+
+    async def _shown(
+        self, facts: Sequence[Fact], show: Callable[[Sequence[str]], Awaitable[list[TextRows]]]
+    ) -> dict[Fact, _Stamp]:
+        statements = {fact: _showing(fact, self._known[fact].is_view) for fact in facts}
+        results = iter(await show([each for own in statements.values() for each in own]))
+        return {fact: [_without_counter(next(results, [])) for _ in own] for fact, own in statements.items()}
 
 
 def _showing(fact: Fact, is_view: bool) -> list[str]:
     """The types of a view's columns can change while its definition does not."""
     name = _name(fact)
+    if fact[0] == "functions":
+        return [f"SELECT routine_name FROM information_schema.{_functions(fact)} ORDER BY 1"]
     return [f"SHOW CREATE TABLE {name}", *[f"SHOW COLUMNS FROM {name}"] * is_view]
 
 
 def _can_be_stamped(fact: Fact, known: _Known) -> bool:
-    return known.reads_left <= 0 and fact[0] == "relation" and bool(known.rows) and fact[1].lower() not in SYSTEM
+    is_stored = fact[0] == "relation" and bool(known.rows) and fact[1].lower() not in SYSTEM
+    return known.stamp is None and known.reads_left <= 0 and (is_stored or fact[0] == "functions")
 
 
-def _covers(stamp: _Stamp, known: _Known) -> bool:
+def _covers(stamp: _Stamp, fact: Fact, known: _Known) -> bool:
     """A grant can bring a table's other columns into sight, and change nothing in its definition."""
+    if fact[0] == "functions":
+        return True
     if not (all(stamp) and len(stamp[0][0]) > 1 and (text := stamp[0][0][1]) and len(text) <= _LONGEST_STAMP):
         return False
     return known.is_view or text.count("\n  `") == sum(row[0] == "column" for row in known.rows)
@@ -144,10 +193,14 @@ def _quoted(text: str) -> str:
     return "'" + text.replace("\\", "\\\\").replace("'", "''") + "'"
 
 
+def _functions(fact: Fact) -> str:
+    return f"routines WHERE routine_schema={_quoted(fact[1])} AND routine_type='FUNCTION'"
+
+
 def _lookups(fact: Fact, mariadb: bool) -> list[tuple[tuple[str, ...], str]]:
     kind, schema, name = fact[0], _quoted(fact[1]), _quoted(fact[2])
     if kind == "functions":
-        return [(("'function'", "routine_name"), f"routines WHERE routine_schema={schema} AND routine_type='FUNCTION'")]
+        return [(("'function'", "routine_name"), _functions(fact))]
     if kind in ROUTINES:
         where = f"routine_schema={schema} AND routine_name={name} AND routine_type='{kind.upper()}'"
         return [(("routine_schema", "routine_name"), f"routines WHERE {where}")]
