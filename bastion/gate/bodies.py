@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import hashlib
+import io
 from collections import Counter
 from dataclasses import replace
 
@@ -14,12 +15,16 @@ from bastion.masking import Masker, MaskingStream
 from bastion.masking.cell_spans import MOST_PER_PERSON
 from bastion.masking.json_paths import KeyPaths
 from bastion.masking.json_piece import JsonPiece
+from bastion.masking.json_reader import STEP
+from bastion.masking.json_spans import finding
 from bastion.masking.json_stream import JsonStream
+from bastion.masking.json_strings import finished
 from bastion.masking.json_writer import Groups, by_name
 from bastion.masking.stream import PIPE_FLUSH_TIMEOUT
 from bastion.policy.snapshot import ConfigSnapshot
 from protocols.contract import BodyFilter, FieldMasks, JsonLayout, Malformed
-from protocols.transport.pacing import joined
+from protocols.transport.large import LARGE
+from protocols.transport.pacing import joined, offload
 
 
 class BodyResult:
@@ -31,7 +36,7 @@ class BodyResult:
         self.found: Counter[str] = Counter()
         self.sent: Counter[str] = Counter()
         self._room = checks.policy.record_limit
-        self._size = 0
+        self._size = self._work = 0
         self._cut = False
         self._hash = hashlib.sha256()
 
@@ -42,9 +47,20 @@ class BodyResult:
     def text(self, *, label: str | None = "", outward: bool = False) -> BodyFilter:
         return TextFilter(self, self._masker(outward), label, outward)
 
-    def note(self, label: str, text: str) -> None:
+    async def note(self, label: str, text: str) -> None:
         with self.checks.fail_closed():
-            self.record(label, self.checks.log.redact(text).rstrip("\n") + "\n")
+            stored = await offload(4 * len(text), lambda: self.checks.log.redact(text).rstrip("\n") + "\n")
+        for at in range(0, len(stored), LARGE):
+            with self.checks.fail_closed():
+                self.record(label, stored[at : at + LARGE])
+            await self.pace(100 + min(len(stored), LARGE) // 2)
+
+    async def pace(self, work: int) -> None:
+        """Gives the loop a turn after every few milliseconds of work, in units of about half a microsecond."""
+        self._work += work
+        if self._work >= STEP:
+            self._work = 0
+            await asyncio.sleep(0)
 
     def _masker(self, outward: bool) -> Masker:
         if not outward:
@@ -126,6 +142,7 @@ class TextFilter(_Filter):
             attribution.in_stream(self._checks.subjects, self._identifiers, self._how)
             if not self._outward and attribution.is_nameless(new):
                 self._checks.subjects.unattributed()
+        await self._result.pace(200 + len(data) // 4)
         return shown
 
     @property
@@ -163,9 +180,9 @@ class JsonFilter(_Filter):
             ends = last and piece.is_last
             await self._pass(piece, ending if ends else b"", ends)
             shown.append(piece.shown)
+            await self._result.pace(100 + piece.work)
             if piece.is_last:
                 return await joined(shown)
-            await asyncio.sleep(0)
 
     async def _pass(self, piece: JsonPiece, ending: bytes, last: bool) -> None:
         counts: dict[frozenset[str], int] = {}
@@ -222,10 +239,12 @@ def examined(
     snapshot: ConfigSnapshot, fields: FieldMasks, data: bytes, layout: JsonLayout
 ) -> tuple[str, frozenset[str]]:
     """A client's JSON or text as it may be stored, and the kinds in it."""
+    stored, kinds = io.BytesIO(), set[str]()
     try:
-        piece = json_stream(snapshot, snapshot.redactor, fields, layout).feed(data, last=True)
-        return piece.stored.decode(errors="replace"), frozenset(kind for _, kind, _ in piece.found)
+        for piece in json_stream(snapshot, snapshot.redactor, fields, layout).pieces(data, last=True):
+            stored.write(piece.stored)
+            kinds.update(kind for _, kind, _ in piece.found)
     except Malformed:
-        return snapshot.redact(data.decode(errors="replace")), frozenset(
-            span[2] for span in snapshot.redactor.find(data)
-        )
+        found = finished(finding(snapshot.redactor, data))
+        return snapshot.redact(data.decode(errors="replace")), frozenset(span[2] for span in found)
+    return stored.getvalue().decode(errors="replace"), frozenset(kinds)

@@ -3,12 +3,14 @@ from dataclasses import dataclass, replace
 from bastion.gate.bodies import examined
 from bastion.gate.session_policy import SessionPolicy
 from bastion.gate.write_back.guard import WriteBackGuard
+from bastion.masking.json_spans import finding, masking
+from bastion.masking.json_strings import finished
 from protocols.contract import JsonLayout
 
 
 @dataclass(frozen=True)
 class SessionMasks:
-    """A session's masks, for the short texts that do not pass through a permit."""
+    """A session's masks, for the texts that do not pass through a permit. A long one is for a thread."""
 
     _policy: SessionPolicy
     _write_back: WriteBackGuard
@@ -17,7 +19,9 @@ class SessionMasks:
         """No rule counts this text, so a kind that a rule would withhold is masked even where it is revealed."""
         plan, rules = self._policy.masker.plan, self._policy.access.rules
         counted = {kind for rule in rules if rule.then != "alert" for kind in rule.when.returns}
-        return self._policy.masker_for(replace(plan, reveal=plan.reveal - counted)).text(text)
+        masker = self._policy.masker_for(replace(plan, reveal=plan.reveal - counted))
+        data = text.encode(errors="surrogatepass")
+        return finished(masking(masker, data, finished(finding(masker, data)))).decode(errors="surrogatepass")
 
     def for_log(self, data: bytes, layout: JsonLayout) -> str:
         return examined(self._policy.config.snapshot, self._policy.access.fields, data, layout)[0]

@@ -24,6 +24,16 @@ _TO_ESCAPE = re.compile(rb'["\\\x00-\x1f]|\xed[\xa0-\xbf]')
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 
 
+def finished(steps: Steps[T]) -> T:
+    """Does the work without pauses. In a thread, the others still get their turns between its steps."""
+    try:
+        while True:
+            next(steps)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result
+
+
 def unescaped(inside: bytes) -> bytes:
     """The text of a string, from what is between its quotes."""
     return _decoded(inside) if b"\\" in inside else inside

@@ -49,4 +49,6 @@ def measure(run: Run) -> Iterator[Row]:
             samples = take_turns(routes, run.scaled(3), partial(_get, f"/find/[1-{requests}]", clients, requests))
             yield from compare(f"HTTP: small masked JSON, {work}", samples, count=requests)
         samples = take_turns(routes, run.scaled(5), partial(_get, "/export", 1, count))
-        yield from compare(f"HTTP: {size / 1e6:.0f} MB of JSON, three fields masked", samples, size=size)
+        yield from compare(
+            f"HTTP: {size / 1e6:.0f} MB of JSON, three fields masked", samples, size=size, least_speed=0.15
+        )

@@ -82,7 +82,7 @@ class BodyResult(Protocol):
 
     def text(self, *, label: str | None = "", outward: bool = False) -> BodyFilter: ...
 
-    def note(self, label: str, text: str) -> None:
+    async def note(self, label: str, text: str) -> None:
         """Records a text that the detectors have yet to see. JSON goes through `SessionMasks.for_log` first."""
 
 

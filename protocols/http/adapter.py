@@ -32,7 +32,7 @@ class HttpAdapter:
         scopes = {*request.segments, *re.split(r"[^\w-]+", unquote(unquote(request.path)))}
         layout = JsonLayout(tuple(sorted(scopes)))
         pair = Pair(request.method.lower(), paths.named(request.path), aliases=paths.aliases(request.path))
-        action = describe.action(self.session, request, [pair], layout, read_only=request.method in READS)
+        action = await describe.paced_action(self.session, request, [pair], layout, read_only=request.method in READS)
         if request.method not in _METHODS or _OVERRIDE.search(action.command or ""):
             action = replace(action, pairs=(replace(pair, verb="opaque"),), read_only=False)
         await self.pass_through(exchange, action, pair, layout)
@@ -53,7 +53,7 @@ class HttpAdapter:
             guard = await BodyGuard.of(session, request, layout, opaque=opaque)
             action = replace(action, writes=await guard.batch())
         permit = await exchange.begin(action)
-        exchange.record_body(action)
+        await exchange.record_body(action)
         if guard:
             await guard.check(permit)
             exchange.check_more = partial(guard.check, permit)

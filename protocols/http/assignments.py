@@ -6,8 +6,12 @@ The write-back guard knows a null or a bare `***` only by its field's name, so t
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import zip_longest
+from functools import cache
+from itertools import chain, zip_longest
 from typing import Any
+
+from protocols.http.sliced_json import SlicedParser
+from protocols.transport.large import SLICE, slices
 
 # The keys that lead to a value, with arrays skipped, and the value.
 Field = tuple[tuple[str, ...], Any]
@@ -30,12 +34,12 @@ _INSERT = re.compile(r"\b(insert|replace)\b[^();]{1,200}?(?:\(([^()]*+)\)\s*+)?\
 _SET = re.compile(r"\b(?:update\b[^;=]{0,200}?\bset|key\s+update)\b", re.IGNORECASE)
 _ASSIGNED = re.compile(rf"""{_NAME}["`\]]?\s*+=""")
 _UPSERT = re.compile(r"\b(?:replace\s+into|do\s+update|on\s+duplicate)\b", re.IGNORECASE)
-_SQL_TOKEN = re.compile(r"""'(?:[^']|'')*+'|"[^"]*+"|[(),;]|[^\s(),;'"]++""")
+_SQL_TOKEN = re.compile(r"""'(?:[^']++|'')*+'|"[^"]*+"|[(),;]|[^\s(),;'"]++""")
 
 
 def may_contain_fields(data: bytes) -> bool:
     """Whether the data has a star, or any spelling of a null."""
-    return any(map(data.lower().__contains__, _SIGNS))
+    return any(any(map(part.lower().__contains__, _SIGNS)) for part in slices(data, overlap=8))
 
 
 def fields_in(data: bytes) -> list[Field]:
@@ -61,19 +65,19 @@ def paths_set_by(document: Any) -> set[tuple[str, ...]]:
         if value is None or renamed:
             paths.add(path)
         if isinstance(value, str):
-            paths.update((found[1],) for found in _NULLED.finditer(value))
-            if statement := _SET.search(value):
-                paths.update((found[1],) for found in _ASSIGNED.finditer(value, statement.end()))
-            paths.update(path for found in _INSERT.finditer(value) for path in _columns(found))
+            paths.update((found[1],) for found in _matches(_NULLED, value))
+            if statement := next(_matches(_SET, value), None):
+                paths.update((found[1],) for found in _matches(_ASSIGNED, value, statement.end()))
+            paths.update(path for found in _matches(_INSERT, value) for path in _columns(found))
     return paths - {()}
 
 
 def parsed(text: str) -> list[Any] | None:
     """Parses any number of JSON documents, without the values of their numbers. Returns None for other text."""
-    documents, at = [], 0
+    documents, at, parser = [], 0, SlicedParser(_DECODER, text)
     try:
         while (gap := _BETWEEN.match(text, at)) and gap.end() < len(text):
-            document, at = _DECODER.raw_decode(text, gap.end())
+            document, at = parser.value(gap.end())
             documents.append(document)
     except (ValueError, RecursionError):
         return None
@@ -138,12 +142,28 @@ def _name_of_value(parent: dict[str, Any]) -> str | None:
     return next((parent[key] for key in _NAMING if isinstance(parent.get(key), str)), None)
 
 
+def _matches(pattern: re.Pattern[str], text: str, at: int = 0) -> Iterator[re.Match[str]]:
+    """As `finditer`, but each call of `re` tries a bounded number of starts. A match may be of any length."""
+    while len(text) - at > SLICE:
+        if (near := _near(pattern).match(text, at)) and (found := pattern.match(text, near.end())):
+            yield found
+            at = found.end()
+        else:
+            at += SLICE
+    yield from pattern.finditer(text, at)
+
+
+@cache
+def _near(pattern: re.Pattern[str]) -> re.Pattern[str]:
+    return re.compile(f"(?s:.){{0,{SLICE}}}?(?={pattern.pattern})", pattern.flags)
+
+
 def _in_text(text: str) -> Iterator[Field]:
-    yield from (((found[1],), None) for found in _NULLED.finditer(text))
-    for found in _ELEMENT.finditer(text):
+    yield from (((found[1],), None) for found in _matches(_NULLED, text))
+    for found in _matches(_ELEMENT, text):
         if (field := from_text(found[1], found[2] or found[3] or ""))[1] is None or "*" in field[1]:
             yield field
-    for found in (*_QUOTED.finditer(text), *_LINE.finditer(text)) if "*" in text else ():
+    for found in chain(_matches(_QUOTED, text), _matches(_LINE, text)) if "*" in text else ():
         if "*" in (value := found[found.lastindex or 0]):
             yield (found[1],), value.strip()
     yield from _inserted(text)
@@ -155,12 +175,13 @@ def _columns(insert: re.Match[str]) -> list[tuple[str, ...]]:
 
 def _inserted(text: str) -> Iterator[Field]:
     """The rows of SQL's INSERT. A null counts only where a row may replace another."""
-    starts = list(_INSERT.finditer(text))
-    replaces = bool(starts and _UPSERT.search(text))
+    starts = list(_matches(_INSERT, text))
+    replaces = bool(starts and any(_matches(_UPSERT, text)))
     for start, following in zip_longest(starts, starts[1:]):
         columns = _columns(start)
         depth = place = 0
-        for token in _SQL_TOKEN.findall(text, start.end(), following.start() if following else len(text)):
+        for found in _SQL_TOKEN.finditer(text, start.end(), following.start() if following else len(text)):
+            token = found[0]
             depth += (token == "(") - (token == ")")
             if depth == 0 and token not in (")", ","):
                 break

@@ -1,5 +1,6 @@
 """Decompresses gzip and deflate, a bounded chunk at a time."""
 
+import io
 import zlib
 
 from protocols.contract import Code, Refused
@@ -56,12 +57,12 @@ def decoded(data: bytes, coding: str, limit: int) -> bytes:
 
 
 def inflated(data: bytes, limit: int) -> bytes:
-    inflater, whole = Inflater(), bytearray()
+    inflater, whole = Inflater(), io.BytesIO()
     inflater.feed(data)
     while piece := inflater.some():
-        whole += piece
-        if len(whole) > limit:
+        whole.write(piece)
+        if whole.tell() > limit:
             raise Refused(Code.TOO_LARGE, f"decompressed, the body is larger than the limit of {limit} bytes")
     if not inflater.complete:
         raise Refused(Code.MALFORMED, "the compressed body is cut off")
-    return bytes(whole)
+    return whole.getvalue()

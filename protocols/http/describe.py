@@ -1,7 +1,6 @@
 """Turns a request into an action, with its text for the log, for rules and for an approver."""
 
 import hashlib
-import json
 import re
 from collections.abc import Sequence
 from urllib.parse import parse_qsl, unquote, unquote_plus
@@ -9,6 +8,9 @@ from urllib.parse import parse_qsl, unquote, unquote_plus
 from protocols.contract import Action, JsonLayout, Pair, Refused, Session
 from protocols.http import codings, headers
 from protocols.http.model import Request
+from protocols.http.sliced_json import loads
+from protocols.http.strict_json import dump
+from protocols.transport.pacing import offload
 
 # When a kind does not need the whole body, this much of it is read before it is forwarded.
 MAX_READ = 1 << 20
@@ -45,6 +47,14 @@ def action(session: Session, request: Request, pairs: Sequence[Pair], layout: Js
     )
 
 
+async def paced_action(
+    session: Session, request: Request, pairs: Sequence[Pair], layout: JsonLayout, *, read_only: bool
+) -> Action:
+    """As `action`, off the event loop if the request is large or may expand."""
+    size = MAX_READ if request.coding else 4 * (len(request.body) + len(request.query))
+    return await offload(size, lambda: action(session, request, pairs, layout, read_only=read_only))
+
+
 def _readable(request: Request) -> bytes | None:
     try:
         return codings.decoded(request.body, request.coding, MAX_READ) if request.whole else None
@@ -58,7 +68,7 @@ def _unescaped(body: bytes) -> str:
     text = body.replace(b"\0", b"").decode(errors="replace")
     if text.lstrip()[:1] not in ("{", "[") and (decoded := unquote_plus(text)) != text:
         text += f"\n{decoded}"
-    return re.sub(r"\\u([0-9A-Fa-f]{4})", _character, text).replace("\\/", "/")
+    return re.sub(r"\\u([0-9A-Fa-f]{4})", _character, text).replace("\\/", "/") if "\\" in text else text
 
 
 def _character(escape: re.Match[str]) -> str:
@@ -80,5 +90,9 @@ def _stored_form(session: Session, form: str, layout: JsonLayout) -> str:
         {re.sub(r"\[[0-9]*\]|\]", "", key).replace("[", "."): value}
         for key, value in parse_qsl(form, keep_blank_values=True)
     ]
-    stored = json.loads(session.masks.for_log(json.dumps(pairs).encode(), JsonLayout(layout.scopes))) if pairs else []
+    stored = (
+        loads(session.masks.for_log(dump(pairs, ensure_ascii=True), JsonLayout(layout.scopes)).encode())
+        if pairs
+        else []
+    )
     return "&".join(f"{key}={value}".removesuffix("=") for pair in stored for key, value in pair.items())

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import io
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
@@ -7,6 +8,7 @@ from protocols.contract import Action, BodyResult, Code, Outcome, Pair, Permit, 
 from protocols.http import codings, headers
 from protocols.http.model import UPGRADE, Downstream, Headers, Request, settings_of, without
 from protocols.http.upstream import ConnectionPool, Response
+from protocols.transport.pacing import offload
 
 
 class Exchange:
@@ -52,13 +54,16 @@ class Exchange:
 
     async def read_some(self, size: int, timeout: float | None) -> None:
         """Adds to the request's body, until it is whole or larger than `size`."""
-        body, whole = bytearray(self.request.body), self.request.whole
+        body, whole = io.BytesIO(), self.request.whole
+        if whole:
+            return
+        body.write(self.request.body)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while not whole and len(body) <= size:
-                    body += (data := await self._read_more())
+                while not whole and body.tell() <= size:
+                    body.write(data := await self._read_more())
                     whole = not data
-        self.request = replace(self.request, body=bytes(body), whole=whole)
+        self.request = replace(self.request, body=body.getvalue(), whole=whole)
 
     async def read_body(self) -> bytes:
         """Reads the whole body and decompresses it. The decompressed body is also what will be forwarded."""
@@ -67,7 +72,8 @@ class Exchange:
             await self.read_some(limit, None)
         if not self.request.whole or len(self.request.body) > limit:
             raise Refused(Code.TOO_LARGE, f"the request is larger than the limit of {limit} bytes")
-        body = codings.decoded(self.request.body, self.request.coding, limit)
+        sent, coding = self.request.body, self.request.coding
+        body = await offload(limit if coding else 0, codings.decoded, sent, coding, limit)
         self.request = replace(self.request, body=body, headers=without(self.request.headers, "content-encoding"))
         return body
 
@@ -76,10 +82,10 @@ class Exchange:
         self._permits.append(await self.session.begin(action, waiter or self.client))
         return self._permits[-1]
 
-    def record_body(self, action: Action) -> None:
+    async def record_body(self, action: Action) -> None:
         """Records the request's body in full, if the event of the action that has just begun keeps less of it."""
         if action.in_full and (whole := action.in_full()) != action.arguments:
-            self.result.note("request", whole[0])
+            await self.result.note("request", whole[0])
 
     async def allow_unmasked(self, pair: Pair, why: str) -> None:
         """Passing data unmasked is an action of its own, which the gate decides and logs once for each response."""

@@ -20,6 +20,7 @@ from protocols.contract import Code, Refused
 from protocols.http import codings, describe
 from protocols.http.assignments import as_json, from_text
 from protocols.http.responses import looks_like_json
+from protocols.transport.large import SLICE
 
 # A place as a refusal names it, and the JSON or text that is there.
 Fragment = tuple[str, bytes]
@@ -240,7 +241,7 @@ class _JsonParser:
         cut, brackets = (len(unread), []) if last else self._scan()
         if cut:
             closing = b"".join(_CLOSING[each[-1:]] for each in reversed(brackets))
-            piece = self._reopened + bytes(unread[:cut]).strip(_SPACE + b",") + closing
+            piece = self._reopened + bytes(memoryview(unread)[:cut]).strip(_SPACE + b",") + closing
             del unread[:cut]
             self._at, self._inside = self._at - cut, self._inside and self._inside - cut
             self._reopened = b"".join(brackets)
@@ -252,19 +253,27 @@ class _JsonParser:
     def _scan(self) -> tuple[int, list[bytes]]:
         """The last place to cut at, if there is one, and the brackets that are open there."""
         unread, brackets, found = self._unread, self._open, (0, list[bytes]())
-        if self._inside:
-            self._inside = _end_of_string(unread, self._inside)
-            if unread[self._inside : self._inside + 1] != b'"':
-                return found
-            self._inside = 0
-        while len(brackets) <= _OVERLAP and (run := _TO_BRACKET.match(unread, self._at)):
+        while len(brackets) <= _OVERLAP:
+            if self._inside:
+                self._inside = _end_of_string(unread, self._inside)
+                if unread[self._inside : self._inside + 1] != b'"':
+                    break
+                self._key, self._at, self._inside = (
+                    bytes(memoryview(unread)[self._at : self._inside + 1]),
+                    self._inside + 1,
+                    0,
+                )
+            run = _TO_BRACKET.match(unread, self._at, self._at + SLICE)
+            assert run
             self._key, self._at = bytes(run[1] or self._key), run.end()
             if run.end(2) - found[0] > _LONGEST:
                 found = run.end(2), brackets.copy()
-            sign = bytes(unread[self._at : self._at + 1])
-            if sign in (b"", b'"'):
-                self._inside = _end_of_string(unread, self._at + 1) if sign else 0
+            if not (sign := bytes(unread[self._at : self._at + 1])):
                 break
+            if sign not in b"[]{}":
+                # The window has ended, or a string goes on past it.
+                self._inside = self._at + 1 if sign == b'"' else 0
+                continue
             self._at += 1
             if sign in _CLOSING:
                 brackets.append(self._key + b":" + sign if brackets and brackets[-1].endswith(b"{") else sign)
@@ -278,7 +287,9 @@ class _JsonParser:
 
 
 def _end_of_string(text: bytearray, at: int) -> int:
-    return found.end() if (found := _INSIDE_STRING.match(text, at)) else at
+    while (found := _INSIDE_STRING.match(text, at, at + SLICE)) and found.end() > at:
+        at = found.end()
+    return at
 
 
 class _MultipartParser:

@@ -12,8 +12,11 @@ from protocols.contract import BodyFilter, BodyResult, JsonLayout, Pair
 from protocols.http import codings, describe
 from protocols.http.exchange import Exchange
 from protocols.http.pacing import apply_filter
+from protocols.http.sliced_json import SlicedParser
 from protocols.http.sse import EVENT_STREAM, SseEvent, SseParser
 from protocols.http.upstream import Response
+from protocols.transport.pacing import LARGE, joined, offload
+from protocols.transport.scanning import run_end
 
 # How to read a body, from a kind that knows better than the response says.
 Hint = Literal["json", "text"] | None
@@ -25,17 +28,30 @@ SILENCE = SseEvent(None)
 _TEXT = re.compile(r"text/.*|.*[/+-](json|ndjson|jsonl|json-seq|xml|yaml|javascript|graphql|csv|sql)|")
 _CHARSET = re.compile(r'charset="?(?!utf-?8|us-ascii|iso-8859|latin|windows-125)', re.IGNORECASE)
 _BOM = b"\xef\xbb\xbf"
-_JSON_TOKENS = re.compile(
-    rb'(?:[\s,:\[\]{}\x1e]++|"(?:[^"\\]++|\\.)*+(?:"|\\?\Z)|-?(?:[0-9][-+.eE0-9]*+|[a-zA-Z]{0,9})\Z'
-    # Digits in groups, as in a card's number, are text.
-    rb"|(?:-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|true|false|null|NaN|-?Infinity)(?=[ \t]*+(?:[,\]}\r\n]|\Z)))*+",
-    re.DOTALL,
-)
+# Digits in groups, as in a card's number, are text.
+_WORD = rb"(?:-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?|true|false|null|NaN|-?Infinity)(?=[ \t]*+(?:[,\]}\r\n]%b))"
+_INSIDE_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_WHOLE_TOKENS = re.compile(rb'(?:[\s,:\[\]{}\x1e]++|"%b"|%b)*+' % (_INSIDE_STRING.pattern, _WORD % b""), re.DOTALL)
+_LAST_WORD = re.compile(rb"-?(?:[0-9][-+.eE0-9]*+|[a-zA-Z]{0,9})\Z|" + _WORD % rb"|\Z")
+_LENIENT = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
 
 
 def looks_like_json(start: bytes) -> bool:
     """Whether a body starts as JSON. Its type is not trusted, since fields are masked only in what is read as JSON."""
-    return start.lstrip(b" \t\r\n\x1e")[:1] in (b"{", b"[") and _JSON_TOKENS.fullmatch(start) is not None
+    return start.lstrip(b" \t\r\n\x1e")[:1] in (b"{", b"[") and _is_json_tokens(start)
+
+
+def _is_json_tokens(start: bytes) -> bool:
+    """The last token may be cut off."""
+    at = 0
+    while (at := run_end(_WHOLE_TOKENS, start, at)) < len(start):
+        if start.startswith(b'"', at):
+            at = run_end(_INSIDE_STRING, start, at + 1) + 1
+        elif word := _LAST_WORD.match(start, at):
+            at = word.end()
+        else:
+            return False
+    return True
 
 
 def why_unreadable(response: Response) -> str | None:
@@ -77,8 +93,8 @@ async def _send_document(exchange: Exchange, response: Response, pair: Pair, lay
         start, whole = await response.peek(len(start))
     text = start.removeprefix(_BOM)
     called_json = hint is None and "json" in response.media
-    sniff = _JSON_TOKENS.fullmatch if called_json else looks_like_json
-    is_json = hint == "json" if hint else sniff(text)
+    sniff = _is_json_tokens if called_json else looks_like_json
+    is_json = hint == "json" if hint else await offload(len(text), sniff, text)
     if not describe.is_text(start) or (called_json and not is_json and exchange.has_field_masks):
         why = "it is not the JSON that it says it is" if describe.is_text(start) else "it is binary"
         await _send_unmasked(exchange, response, pair, why if masks else None, decoded=True)
@@ -114,21 +130,26 @@ async def read_events(
 ) -> AsyncIterator[SseEvent]:
     """Yields events with their data unmasked and their other lines masked, and `SILENCE` after each `timeout`."""
     parser, session = SseParser(exchange.settings.max_message), exchange.session
+
+    def masked(lines: tuple[bytes, ...]) -> tuple[bytes, ...]:
+        return tuple(session.masks.text(line.decode(errors="replace")).encode() for line in lines)
+
     while (data := await response.read(timeout())) != b"":
         if data is None:
             yield SILENCE
             continue
         session.touch()
-        for event in parser.feed(data):
-            lines = tuple(session.masks.text(line.decode(errors="replace")).encode() for line in event.lines)
-            yield replace(event, lines=lines)
+        async for event in parser.paced(data):
+            size = sum(map(len, event.lines)) + 256 * len(event.lines)
+            yield replace(event, lines=await offload(size, masked, event.lines))
 
 
 async def _send_events(exchange: Exchange, response: Response, layout: JsonLayout) -> None:
     messages = MessageMasker(exchange.result, layout)
     await exchange.start(response.status, exchange.headers_of(response))
     async for event in read_events(exchange, response):
-        await exchange.client.write(bytes(replace(event, data=event.data and await messages.mask(event.data))))
+        shown = replace(event, data=event.data and await messages.mask(event.data))
+        await exchange.client.write(await shown.written())
     await exchange.finish()
 
 
@@ -139,15 +160,21 @@ class MessageMasker:
         self._json, self._text = result.json(layout), result.text()
 
     async def mask(self, data: bytes) -> bytes:
-        if (looks_like_json(data) or data[:1] == b'"') and _parses(data):
+        if await offload(len(data), _is_whole_json, data):
             return await apply_filter(self._json, data)
-        return (await apply_filter(self._text, data + b"\n"))[:-1]
+        if len(data) <= LARGE:
+            return (await apply_filter(self._text, data + b"\n"))[:-1]
+        shown = await apply_filter(self._text, data, last=False)
+        rest = await self._text.feed(b"\n", last=True)
+        return await joined([shown, rest[:-1]])
 
 
-def _parses(data: bytes) -> bool:
+def _is_whole_json(data: bytes) -> bool:
     """Whether a message is whole JSON. A fragment of JSON is masked as text."""
+    if not (data[:1] == b'"' or looks_like_json(data)):
+        return False
     try:
-        json.loads(data.decode(errors="replace"), parse_int=str, strict=False)
+        SlicedParser(_LENIENT, data.decode(errors="replace"), keeps=False).whole()
     except ValueError as error:
         return "Extra data" in str(error) and b"\n" in data
     except RecursionError:

@@ -1,14 +1,19 @@
 """Server-sent events (HTML, section 9.2), with no I/O."""
 
+import io
 import re
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 
 from protocols.contract import Code, Refused
+from protocols.transport.large import SLICE, gathered, slices
+from protocols.transport.pacing import Pacer, offload
 
 EVENT_STREAM = "text/event-stream"
 # About what a line takes in memory, however short.
 _LINE_COST = 48
-_LINE_END = re.compile(rb"\r\n|\n|\r")
+_AT_ONCE = 4096
+_LINE_ENDS = re.compile(rb"[\r\n]+")
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,22 @@ class SseEvent:
         return names[-1].decode(errors="replace") if names else "message"
 
     def __bytes__(self) -> bytes:
-        data = [] if self.data is None else [b"data: " + line for line in _LINE_END.split(self.data)]
-        return b"\n".join([*self.lines, *data, b"\n"])
+        return b"".join(self.parts())
+
+    def parts(self) -> Iterator[bytes]:
+        """The event as it is sent, in slices."""
+        for at in range(0, len(self.lines), 1000):
+            yield b"\n".join([*self.lines[at : at + 1000], b""])
+        data, at = self.data or b"", 0
+        yield b"" if self.data is None else b"data: "
+        while at < len(data):
+            end = at + SLICE + data.startswith(b"\r\n", at + SLICE - 1)
+            yield data[at:end].replace(b"\r\n", b"\n").replace(b"\r", b"\n").replace(b"\n", b"\ndata: ")
+            at = end
+        yield b"\n" if self.data is None else b"\n\n"
+
+    async def written(self) -> bytes:
+        return await offload(len(self.data or b"") + len(self.lines), gathered, self.parts())
 
 
 class SseParser:
@@ -35,34 +54,56 @@ class SseParser:
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._line = bytearray()
+        self._line = io.BytesIO()
+        # The event so far: its data, which is None before any, and its other lines.
+        self._data: io.BytesIO | None = None
         self._lines: list[bytes] = []
         self._size = 0
-        self._after_cr = self._blank = False
+        self._after_cr = False
 
     def feed(self, data: bytes) -> list[SseEvent]:
         """As in a browser, an event that the stream never ends is dropped."""
         data, self._after_cr = data.removeprefix(b"\n") if self._after_cr else data, data.endswith(b"\r")
-        events = []
-        for number, piece in enumerate(_LINE_END.split(data)):
-            if number and self._line:
-                self._lines.append(bytes(self._line).removeprefix(b"\xef\xbb\xbf"))
-                self._line.clear()
+        events, at = [], 0
+        for ends in _LINE_ENDS.finditer(data):
+            self._add(data[at : ends.start()])
+            at, count = ends.end(), len(ends[0]) - ends[0].count(b"\r\n")
+            if has_line := self._line.tell() > 0:
+                self._end_line()
             # A comment keeps a connection alive, so it does not wait for a blank line.
-            if number and self._lines and (self._blank or all(line[:1] == b":" for line in self._lines[:2])):
+            is_comment = self._data is None and len(self._lines) == 1 and self._lines[0][:1] == b":"
+            if (self._lines or self._data) and (count > has_line or is_comment):
                 events.append(self._take())
-            self._blank = not (piece or self._line)
-            self._line += piece
-            self._size += len(piece) + _LINE_COST * bool(number)
-            if self._size > self._limit:
-                raise Refused(Code.TOO_LARGE, f"an event is larger than the limit of {self._limit} bytes")
+            self._add(b"", _LINE_COST * count)
+        self._add(data[at:])
         return events
 
+    async def paced(self, data: bytes) -> AsyncIterator[SseEvent]:
+        """As `feed`, with turns of the event loop between the slices of the data, and between the events."""
+        pacer = Pacer()
+        for part in slices(data, _AT_ONCE):
+            for event in [*self.feed(part), None]:
+                if pacer.is_due():
+                    await pacer.pause()
+                if event:
+                    yield event
+
+    def _add(self, piece: bytes, cost: int = 0) -> None:
+        self._size += self._line.write(piece) + cost
+        if self._size > self._limit:
+            raise Refused(Code.TOO_LARGE, f"an event is larger than the limit of {self._limit} bytes")
+
+    def _end_line(self) -> None:
+        line, self._line = self._line.getvalue().removeprefix(b"\xef\xbb\xbf"), io.BytesIO()
+        if line[:5] not in (b"data", b"data:"):
+            self._lines.append(line)
+            return
+        if self._data:
+            self._data.write(b"\n")
+        self._data = self._data or io.BytesIO()
+        self._data.write(memoryview(line)[5 + line.startswith(b" ", 5) :])
+
     def _take(self) -> SseEvent:
-        lines, self._lines, self._size = self._lines, [], 0
-        data = [line[5:].removeprefix(b" ") for line in lines if _is_data(line)]
-        return SseEvent(b"\n".join(data) if data else None, tuple(line for line in lines if not _is_data(line)))
-
-
-def _is_data(line: bytes) -> bool:
-    return line[:5] in (b"data", b"data:")
+        event = SseEvent(self._data.getvalue() if self._data else None, tuple(self._lines))
+        self._data, self._lines, self._size = None, [], 0
+        return event

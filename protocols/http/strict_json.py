@@ -1,16 +1,23 @@
 """JSON that is read so strictly, and written so faithfully, that the two sides cannot read it differently. No I/O."""
 
+import heapq
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NoReturn
 
 from protocols.contract import Malformed
+from protocols.http.sliced_json import WINDOW, SlicedParser, as_dict
+from protocols.transport.large import LARGE
+from protocols.transport.pacing import batches
 
 JsonObject = dict[str, Any]
-Fault = Literal["encoding", "syntax", "constant", "duplicate", "depth", "type"]
+Fault = Literal["encoding", "syntax", "constant", "duplicate", "depth", "size", "type"]
 
 MAX_DEPTH = 200
+# Each value takes about a hundred bytes once it is parsed, however short it was written.
+MAX_VALUES = 1 << 20
 # No message quotes the data. `{0}` is the parser's error, or the constant.
 _MESSAGES: Mapping[Fault, str] = {
     "encoding": "it is not UTF-8",
@@ -18,6 +25,7 @@ _MESSAGES: Mapping[Fault, str] = {
     "constant": "{0} is not a number",
     "duplicate": "an object has the same key twice",
     "depth": f"it is nested more than {MAX_DEPTH} deep",
+    "size": f"it has more than {MAX_VALUES:,} values",
     "type": "it is not a JSON object",
 }
 
@@ -51,41 +59,77 @@ class JsonLoader:
     parse_constant: Callable[[str], object] | None = None
     allows_bom: bool = True
     requires_object: bool = False
+    # A list of numbers under this key becomes a list of one `RawJson`, since nothing reads them.
+    vector_key: str | None = None
     # The API's own wording, where it has one.
     messages: Mapping[Fault, str] = field(default_factory=dict)
 
     def load(self, data: bytes, errors: str = "strict") -> Any:
         """Raises InvalidJson. `errors` says what becomes of bytes that are not UTF-8, as in `bytes.decode`."""
         try:
-            value = json.loads(
-                data.decode("utf-8-sig" if self.allows_bom else "utf-8", errors),
-                object_pairs_hook=self._unique,
-                parse_int=self.parse_int,
-                parse_float=self.parse_float,
-                parse_constant=self.parse_constant or (lambda word: self._refuse("constant", word)),
-            )
+            text = data.decode("utf-8-sig" if self.allows_bom else "utf-8", errors)
+            value = _CountingParser(self, text).whole() if len(text) > WINDOW else self.decoder.decode(text)
         except InvalidJson:
             raise
         except RecursionError:
-            self._refuse("depth")
+            self.refuse("depth")
         except ValueError as error:
-            self._refuse("encoding" if isinstance(error, UnicodeError) else "syntax", error)
+            self.refuse("encoding" if isinstance(error, UnicodeError) else "syntax", error)
         if self.requires_object and not isinstance(value, dict):
-            self._refuse("type")
-        level = [value]
+            self.refuse("type")
+        self.count(value)
+        return value
+
+    @cached_property
+    def decoder(self) -> json.JSONDecoder:
+        return json.JSONDecoder(
+            object_pairs_hook=self._unique,
+            parse_int=self.parse_int,
+            parse_float=self.parse_float,
+            parse_constant=self.parse_constant or (lambda word: self.refuse("constant", word)),
+        )
+
+    def count(self, value: object) -> int:
+        """How many values there are in one, which must not be nested too deeply."""
+        if not isinstance(value, dict | list):
+            return 1
+        level, count = [value], 0
         for _ in range(MAX_DEPTH + 1):
+            count += len(level)
             if not (containers := [each for each in level if isinstance(each, dict | list)]):
-                return value
+                return count
             level = [inner for each in containers for inner in (each.values() if isinstance(each, dict) else each)]
-        return self._refuse("depth")
+        return self.refuse("depth")
 
     def _unique(self, pairs: list[tuple[str, Any]]) -> JsonObject:
-        if len(members := dict(pairs)) < len(pairs):
-            self._refuse("duplicate")
+        if len(members := as_dict(pairs)) < len(pairs):
+            self.refuse("duplicate")
+        vector = members.get(self.vector_key) if self.vector_key else None
+        if self.vector_key and isinstance(vector, list) and vector and all(type(x) in (RawJson, int) for x in vector):
+            members[self.vector_key] = [RawJson(dumps(vector)[1:-1])]
         return members
 
-    def _refuse(self, fault: Fault, detail: object = None) -> NoReturn:
+    def refuse(self, fault: Fault, detail: object = None) -> NoReturn:
         raise InvalidJson(fault, self.messages.get(fault, _MESSAGES[fault]).format(detail)) from None
+
+
+class _CountingParser(SlicedParser):
+    """The parser of a large text, which stops as soon as that has too many values."""
+
+    def __init__(self, loader: JsonLoader, text: str) -> None:
+        super().__init__(loader.decoder, text)
+        self._loader = loader
+        self._count = 0
+
+    def _seen(self, part: Any) -> None:
+        self._count += self._loader.count(part)
+        if self._count > MAX_VALUES:
+            self._loader.refuse("size")
+
+    def _members(self, pairs: list[tuple[str, Any]]) -> Any:
+        members, key = super()._members(pairs), self._loader.vector_key
+        self._count -= sum(len(value) - 1 for name, value in pairs if name == key and members[name] is not value)
+        return members
 
 
 def dumps(value: object, sort_keys: bool = False, ensure_ascii: bool = False) -> str:
@@ -93,14 +137,21 @@ def dumps(value: object, sort_keys: bool = False, ensure_ascii: bool = False) ->
     if isinstance(value, RawJson | NumberText):
         return value.text if isinstance(value, RawJson) else value
     if isinstance(value, str):
-        return json.encoder.encode_basestring_ascii(value) if ensure_ascii else json.encoder.encode_basestring(value)
+        write = json.encoder.encode_basestring_ascii if ensure_ascii else json.encoder.encode_basestring
+        if len(value) <= LARGE:
+            return write(value)
+        return "".join(['"', *(write(value[at : at + LARGE])[1:-1] for at in range(0, len(value), LARGE)), '"'])
     if isinstance(value, dict):
-        keys = sorted(value) if sort_keys else value
+        keys = sorted_keys(value) if sort_keys else value
         members = [f"{dumps(key, False, ensure_ascii)}:{dumps(value[key], sort_keys, ensure_ascii)}" for key in keys]
-        return "{" + ",".join(members) + "}"
+        return f"{{{','.join(members)}}}"
     if isinstance(value, list):
-        return "[" + ",".join([dumps(each, sort_keys, ensure_ascii) for each in value]) + "]"
+        return f"[{','.join([dumps(each, sort_keys, ensure_ascii) for each in value])}]"
     return json.dumps(value)
+
+
+def sorted_keys(members: JsonObject) -> Iterable[str]:
+    return sorted(members) if len(members) <= 1000 else heapq.merge(*[sorted(some) for some in batches(members)])
 
 
 def dump(value: object, *, sort_keys: bool = False, ensure_ascii: bool = False) -> bytes:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import io
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -132,12 +133,12 @@ class Response:
 
     async def peek(self, size: int, timeout: float | None = None) -> tuple[bytes, bool]:
         """Up to about `size` bytes that `read` will give again, and whether they are all that there is."""
-        peeked, piece = bytearray(), None
+        peeked, piece = io.BytesIO(), None
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(timeout):
-                while len(peeked) <= size and (piece := await self.read()):
-                    peeked += piece
-        self._peeked = bytes(peeked)
+                while peeked.tell() <= size and (piece := await self.read()):
+                    peeked.write(piece)
+        self._peeked = peeked.getvalue()
         return self._peeked, piece == b""
 
     def drop_peeked(self) -> None:

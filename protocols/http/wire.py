@@ -7,6 +7,8 @@ import h11
 
 from protocols.contract import Stream
 from protocols.http.model import Headers
+from protocols.transport.large import SlicedWriter
+from protocols.transport.pacing import Pacer
 
 MAX_HEAD = 64 * 1024
 _AMBIGUOUS = "the body's length is ambiguous: it has Transfer-Encoding, and a length or HTTP/1.0"
@@ -18,11 +20,17 @@ class H11Connection:
     def __init__(self, stream: Stream, role: Any) -> None:
         self.stream = stream
         self.state = h11.Connection(role, max_incomplete_event_size=MAX_HEAD)
+        self._writer = SlicedWriter()
+        self._pacer = Pacer()
 
     async def next(self) -> Any:
         """The next event. Raises h11.RemoteProtocolError. Nothing is lost if it is cancelled."""
+        # One read may bring thousands of tiny chunks, or of requests.
+        if self._pacer.is_due():
+            await self._pacer.pause()
         while (event := self.state.next_event()) is h11.NEED_DATA:
             self.state.receive_data(await self._receive())
+            self._pacer.restart()
         if isinstance(event, h11.Request | h11.Response | h11.InformationalResponse):
             _check(event)
         return event
@@ -31,8 +39,8 @@ class H11Connection:
         return await self.stream.read()
 
     async def send(self, *events: Any) -> None:
-        if data := b"".join(self.state.send(event) or b"" for event in events):
-            await self.stream.write(data)
+        parts = [part for event in events for part in self.state.send_with_data_passthrough(event) or ()]
+        await self._writer.write(self.stream, parts)
 
     def detach(self) -> tuple[Stream, bytes]:
         return self.stream, self.state.trailing_data[0]

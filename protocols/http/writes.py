@@ -1,6 +1,5 @@
 """Describes what a request would store, for the gate's write-back guard."""
 
-import asyncio
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -11,7 +10,8 @@ from protocols.contract import Code, JsonLayout, Permit, Refused, Session, Write
 from protocols.http import assignments, codings, describe, formats
 from protocols.http.headers import ERASE
 from protocols.http.model import Request, settings_of
-from protocols.transport.pacing import offload
+from protocols.transport import scanning
+from protocols.transport.pacing import in_thread, offload
 
 _ERASURE = "send the header `Bastion-Erase: {}`"
 _BATCH = 2 << 20
@@ -39,7 +39,9 @@ class WriteBuilder:
     def writes(self, place: str, data: bytes) -> list[Write]:
         """The writes in JSON or text, including its indirectly named fields. A null is taken to replace a value."""
         if not describe.is_text(data):
-            return [self.write(place, [data])] if _IN_BINARY.search(data) or TOKEN.search(data) else []
+            return (
+                [self.write(place, [data])] if scanning.search(_IN_BINARY, data) or scanning.search(TOKEN, data) else []
+            )
         fields = assignments.fields_in(data)
         named = self.write(place, assignments.as_json(field for field in fields if field[1] is not None))
         nulls = self.write(place, assignments.as_json(field for field in fields if field[1] is None))
@@ -63,7 +65,7 @@ class BodyGuard:
         self._left = int(length) if length else None
         query = formats.FormParser("the query").feed(request.query.encode(), True)
         self._pending = self._described(chain(query, self._read(request.body, request.whole)))
-        self._size = len(request.body)
+        self._size = len(request.body) + len(request.query)
 
     @classmethod
     async def of(cls, session: Session, request: Request, layout: JsonLayout, *, opaque: bool) -> "BodyGuard":
@@ -96,11 +98,12 @@ class BodyGuard:
                     break
             return tuple(taken)
 
-        return await (asyncio.to_thread(take) if self._compressed else offload(self._size, take))
+        return await (in_thread(take) if self._compressed else offload(self._size, take))
 
     async def check(self, permit: Permit, data: bytes | None = None) -> None:
         """Checks the rest of what has arrived, or with `data`, a further chunk. An empty chunk ends the body."""
         if data is not None and self._left != 0:
-            self._pending, self._size = self._described(self._read(data, not data)), len(data)
+            # A small chunk may end a large value.
+            self._pending, self._size = self._described(self._read(data, not data)), self._size + len(data)
         while writes := await self.batch():
             await permit.check(writes)

@@ -57,7 +57,7 @@ class ElasticsearchAdapter(HttpAdapter):
             again = await offload(size, ParsedRequest, session, request, endpoint)
             if await plan_for(again, IndexResolver(exchange), session.view.fields) != plan:
                 raise Refused(Code.STALE, "its indices or their masks changed while this waited; send it again")
-        exchange.record_body(action)
+        await exchange.record_body(action)
         response = await exchange.forward()
         if endpoint.form in _DESCRIPTIONS and not (plan.blind or parsed.doubts):
             await send_response(exchange, response, Pair("read", "*", wild=True), JsonLayout(), "text")
@@ -88,14 +88,14 @@ class ElasticsearchAdapter(HttpAdapter):
     async def _action(self, request: Request, parsed: ParsedRequest, plan: RequestPlan, size: int) -> Action:
         layout = JsonLayout(plan.layout.scopes)
         read_only = not plan.doubt and all(pair.verb == "read" for pair in plan.pairs)
-        action = describe.action(self.session, request, plan.pairs, layout, read_only=read_only)
+        action = await describe.paced_action(self.session, request, plan.pairs, layout, read_only=read_only)
         if plan.starred or parsed.ids or plan.blind:
             for parent, key in (*plan.starred, *parsed.ids):
                 parent[key] = "********"
             starred = await offload(size, parsed.serialise)
             if parsed.unbounded and starred.body:
                 starred = replace(starred, body=b"(a body that is not kept, since it could quote a masked field)")
-            kept = describe.action(self.session, starred, plan.pairs, layout, read_only=read_only)
+            kept = await describe.paced_action(self.session, starred, plan.pairs, layout, read_only=read_only)
             action = replace(kept, command=action.command, exact=action.exact)
         unread = f"its body is over {describe.MAX_READ >> 20} MB" if len(request.body) > describe.MAX_READ else None
         # A leak is refused whatever is granted, and says what is allowed instead.

@@ -1,6 +1,5 @@
 """Resolves expressions of indices. The target is asked for each request, since its indices may change at any time."""
 
-import json
 import re
 from dataclasses import dataclass
 from urllib.parse import quote, urlencode
@@ -8,6 +7,7 @@ from urllib.parse import quote, urlencode
 from protocols.contract import Code, Pair, Refused
 from protocols.http.exchange import Exchange
 from protocols.http.model import Request
+from protocols.http.sliced_json import loads
 from protocols.http.strict_json import JsonObject
 from protocols.transport.pacing import offload
 
@@ -70,7 +70,7 @@ def _is_no_index(name: str) -> bool:
 
 
 def _found(names: list[str], body: bytes) -> Indices:
-    described: dict[str, JsonObject] = json.loads(body)
+    described: dict[str, JsonObject] = loads(body)
     objects: dict[str, set[str]] = {}
     for index, about in described.items():
         name = about.get("data_stream") or index

@@ -1,6 +1,5 @@
 """Works out, from a parsed request, what the gate must decide and how the response must be masked."""
 
-import asyncio
 from dataclasses import dataclass, field
 
 from protocols.contract import Code, FieldMasks, JsonLayout, JsonPlace, Pair, Refused
@@ -11,6 +10,7 @@ from protocols.http.kinds.elasticsearch.mask_checks import STARS, MaskCheck, pla
 from protocols.http.kinds.elasticsearch.parts import Path, Slot, path_of
 from protocols.http.kinds.elasticsearch.requests import ParsedRequest
 from protocols.http.kinds.elasticsearch.schema import IndexSchema, Kinds
+from protocols.transport.pacing import in_thread
 
 WITHHELD = b'"bastion: this is masked, since it could quote a masked field"'
 
@@ -72,7 +72,7 @@ async def plan_for(parsed: ParsedRequest, resolver: IndexResolver, fields: Field
     looked_up = {each.index: await resolver.resolve(each.index) for part in parsed.parts for each in part.lookups}
     work = sum(len(part.uses) + len(part.changes) for part in parsed.parts) + sum(len(each.mappings) for each in own)
     if work and fields.masked:
-        return await asyncio.to_thread(_plan, parsed, own, looked_up, fields)
+        return await in_thread(_plan, parsed, own, looked_up, fields)
     return _plan(parsed, own, looked_up, fields)
 
 

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -50,6 +51,14 @@ def load(data: bytes) -> JsonObject:
         return _LOADER.load(data) if data not in (b"", codecs.BOM_UTF8) else {}
     except InvalidJson as error:
         raise Refused(Code.MALFORMED, str(error)) from None
+
+
+def _lines(body: bytes) -> Iterator[bytes]:
+    at, size = 0, len(body) - body.endswith(b"\n")
+    while at <= size:
+        end = found if (found := body.find(b"\n", at, size)) >= 0 else size
+        yield body[at:end]
+        at = end + 1
 
 
 def _change(verb: str, options: JsonObject, document: bytes | None) -> DocumentChange:
@@ -144,7 +153,7 @@ class ParsedRequest:
             part.indices, part.wildcards = ",".join(cursor.indices) or "_all", "all"
 
     def _searches(self) -> None:
-        lines = self._request.body.removesuffix(b"\n").split(b"\n")
+        lines = list(_lines(self._request.body))
         if len(lines) % 2:
             raise Refused(Code.MALFORMED, "each search needs a line for its header and a line for its body")
         documents = [load(line) for line in lines]
@@ -248,7 +257,7 @@ class ParsedRequest:
             part.verbs.add("read")
 
     def _bulk(self) -> None:
-        lines, by_index = iter(self._request.body.removesuffix(b"\n").split(b"\n")), dict[str, RequestPart]()
+        lines, by_index = _lines(self._request.body), dict[str, RequestPart]()
         self._lines = []
         for line in filter(bytes.strip, lines):
             self._lines.append(action := load(line))

@@ -1,6 +1,5 @@
 """Sends a response to the client, masked as it flows, with the ids of its scrolls and points in time encrypted."""
 
-import asyncio
 import json
 import re
 from collections.abc import Callable
@@ -11,7 +10,9 @@ from protocols.http import responses
 from protocols.http.exchange import Exchange
 from protocols.http.kinds.elasticsearch.plans import WITHHELD, RequestPlan
 from protocols.http.pacing import apply_filter
+from protocols.http.sliced_json import SlicedParser
 from protocols.http.upstream import Response
+from protocols.transport.pacing import in_thread, joined
 
 # A function from the target's id to the client's.
 EncryptId = Callable[[str], str]
@@ -43,7 +44,7 @@ async def send(exchange: Exchange, response: Response, plan: RequestPlan, encryp
         if "json" in response.media and not responses.why_unreadable(response):
             start, whole = await response.peek(responses.MAX_BUFFERED)
             start, layout = _prepared(start, plan.layout, encrypt)
-            body = exchange.result.json(layout, label=_label(exchange, plan))
+            body = exchange.result.json(layout, label=await _label(exchange, plan))
             await responses.send_peeked(exchange, response, body, start, whole=whole)
             return
         # An error that is not JSON may pass, since it is likely the page of a proxy.
@@ -57,23 +58,24 @@ async def send_multi(exchange: Exchange, response: Response, plan: RequestPlan, 
     if response.status != 200 or not (exchange.has_masks or encrypt):
         await send(exchange, response, plan, None)
         return
-    cut = await asyncio.to_thread(_split, await response.whole(exchange.settings.max_message))
+    cut = await in_thread(_split, await response.whole(exchange.settings.max_message))
     if cut is None:
         raise Malformed("it is not a list of responses; leave `responses` in `filter_path`")
     head, bodies, tail = cut
     # `filter_path` drops a response that it has emptied, and then there is no telling which is which.
     layouts = plan.layouts if len(plan.layouts) == len(bodies) else (plan.layout,) * len(bodies)
     encrypt = encrypt if len(plan.scopes) == len(bodies) else None
-    shown, label = [], _label(exchange, plan)
+    shown, label = [head], await _label(exchange, plan)
     for body, layout in zip(bodies, layouts, strict=True):
         body, layout = _prepared(body, layout, encrypt)
+        shown += [b","] * (len(shown) > 1)
         shown.append(await apply_filter(exchange.result.json(layout, label=label), body))
-    await exchange.respond(response.status, exchange.headers_of(response), head + b",".join(shown) + tail)
+    await exchange.respond(response.status, exchange.headers_of(response), await joined([*shown, tail]))
 
 
-def _label(exchange: Exchange, plan: RequestPlan) -> str | None:
+async def _label(exchange: Exchange, plan: RequestPlan) -> str | None:
     if plan.blind:
-        exchange.result.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
+        await exchange.result.note("", "(an answer that is not kept, since it could hold a masked field anywhere)")
     return None if plan.blind else ""
 
 
@@ -82,10 +84,10 @@ def _split(body: bytes) -> tuple[bytes, list[bytes], bytes] | None:
     text = body.decode(errors="surrogateescape")
     if not (start := re.match(r'\s*\{\s*(?:"took"\s*:\s*[0-9]+\s*,\s*)?"responses"\s*:\s*\[', text)):
         return None
-    at, found = start.end(), []
+    at, found, parser = start.end(), [], SlicedParser(_DECODER, text, keeps=False)
     try:
         while (gap := _BETWEEN.match(text, at)) and text.startswith("{", gap.end()):
-            at = _DECODER.raw_decode(text, gap.end())[1]
+            at = parser.value(gap.end())[1]
             found.append(text[gap.end() : at].encode(errors="surrogateescape"))
     except (ValueError, RecursionError):
         return None

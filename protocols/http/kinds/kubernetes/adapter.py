@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import hashlib
 import json
@@ -18,7 +17,9 @@ from protocols.http.kinds.kubernetes.status import failure, without_quotes
 from protocols.http.model import JSON, Headers, Request, settings_of
 from protocols.http.pacing import apply_filter
 from protocols.http.responses import send_response, send_stream, why_unreadable
+from protocols.http.sliced_json import loads
 from protocols.http.upstream import HttpCredential, Response
+from protocols.transport.pacing import in_thread, offload
 
 _CACHED_GROUPS = 1000
 _ASK_JSON = (("accept", "application/json"),)
@@ -61,7 +62,7 @@ class KubernetesAdapter(HttpAdapter):
             exchange.request = helm.narrowed(exchange.request, call)
         action = await self._action(exchange.request, call, pairs)
         await exchange.begin(action)
-        exchange.record_body(action)
+        await exchange.record_body(action)
         if call.is_log:
             await _serve_log(exchange, pairs[0])
             return
@@ -77,7 +78,7 @@ class KubernetesAdapter(HttpAdapter):
         if call.resource not in self._cluster_wide.get(call.root, ()) and re.fullmatch(r"[\w./-]+", call.root, re.A):
             _, body = await exchange.look_up(Request("GET", call.root, "", _ASK_JSON))
             with contextlib.suppress(ValueError, LookupError, TypeError):
-                listed = json.loads(body)["resources"]
+                listed = (await offload(len(body), loads, body))["resources"]
                 self._cluster_wide[call.root] = frozenset(each["name"] for each in listed if not each["namespaced"])
         return call.resource not in self._cluster_wide.get(call.root, ())
 
@@ -94,12 +95,15 @@ class KubernetesAdapter(HttpAdapter):
             exact = (*action.exact, hashlib.sha256(request.body).digest())
             return replace(action, exact=exact, writes=tuple(writes.described(guarded, request, call, body))), body
 
-        action, body = await asyncio.to_thread(described) if request.body else described()
+        action, body = await in_thread(described) if request.body else described()
         if body.unread and not call.is_free:
             kept = (f"({len(request.body)} bytes that are not kept)",)
             action = replace(action, arguments=kept, in_full=None, unread=body.unread)
         fields = self.session.view.fields
-        leak = writes.leak(fields, request, call, body) or helm.leak(fields, request, call, body)
+        leak = await offload(
+            len(request.body),
+            lambda: writes.leak(fields, request, call, body) or helm.leak(fields, request, call, body),
+        )
         selected = self._selected_kinds(request, call, fields)
         if closed := selected - fields.filterable:
             leak = f"a selector may not name a masked field ({', '.join(sorted(closed))})"
@@ -122,7 +126,7 @@ class KubernetesAdapter(HttpAdapter):
         if call.verb != "get":
             return helm.lists_only_releases(exchange.request, call)
         start, whole = await response.peek(bodies.LARGEST)
-        return whole and await asyncio.to_thread(helm.is_one_release, start)
+        return whole and await in_thread(helm.is_one_release, start)
 
     async def _send_response(self, exchange: Exchange, call: ApiCall, response: Response, pair: Pair) -> None:
         layout, status, fields = secrets.of_response(call), response.status, self.session.view.fields
@@ -144,7 +148,7 @@ class KubernetesAdapter(HttpAdapter):
         withheld = quotes_stored and writes.hides_values(self.session.view.fields, call)
         original = await response.whole(exchange.settings.max_message)
         if withheld:
-            original = without_quotes(response.status, original)
+            original = await offload(len(original), without_quotes, response.status, original)
         kept = withheld or not (layout.places or exchange.has_field_masks)
         shown = await apply_filter(exchange.result.json(layout, label="" if kept else None), original)
         await exchange.respond(response.status, JSON, shown)
@@ -154,7 +158,7 @@ class KubernetesAdapter(HttpAdapter):
         await self.read_start(exchange)
         request, layout = exchange.request, JsonLayout()
         pairs = calls.pairs(call, self.session.view.allows, everywhere=False)
-        action = describe.action(self.session, request, pairs, layout, read_only=False)
+        action = await describe.paced_action(self.session, request, pairs, layout, read_only=False)
         if call.reaches_kubelet:
             action = replace(action, understood=False, doubt="a kubelet can run commands in any of its pods")
             if request.upgrade or request.method not in READS:

@@ -5,7 +5,6 @@ which lets a grant reveal releases alone.
 """
 
 import contextlib
-import json
 import re
 from dataclasses import replace
 from urllib.parse import urlencode
@@ -15,6 +14,7 @@ from protocols.http.kinds.kubernetes import secrets
 from protocols.http.kinds.kubernetes.bodies import RequestBody
 from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.model import Request
+from protocols.http.sliced_json import loads
 
 KIND = "helm"
 _TYPE = "helm.sh/release.v1"
@@ -68,5 +68,5 @@ def lists_only_releases(request: Request, call: ApiCall) -> bool:
 
 def is_one_release(body: bytes) -> bool:
     with contextlib.suppress(ValueError, RecursionError):
-        return _is_release(json.loads(body))
+        return _is_release(loads(body))
     return False

@@ -325,8 +325,8 @@ async def _tunnel(exchange: Exchange, client: WebSocket, target: WebSocket) -> N
     async def copy(source: WebSocket, sink: WebSocket) -> WebSocket:
         while (message := await source.receive()) is not None:
             exchange.session.touch()
-            carried[source] += len(message)
-            await sink.send(message)
+            carried[source] += len(message.data)
+            await sink.send(message.data, is_text=message.is_text)
         return source
 
     try:

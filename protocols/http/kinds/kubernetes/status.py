@@ -5,6 +5,8 @@ import json
 import re
 from http import HTTPStatus
 
+from protocols.http.sliced_json import loads
+
 _REASONS = {code: HTTPStatus(code).phrase.replace(" ", "") for code in (400, 401, 403, 404, 429, 503)}
 _REASONS |= {413: "RequestEntityTooLarge", 422: "Invalid"}
 
@@ -18,6 +20,6 @@ def without_quotes(code: int, original: bytes) -> bytes:
     """Rewrites a write's error, which may quote the whole object as text in which no field can be found."""
     causes: list[str] = []
     with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
-        causes = [f"{cause['field']}: {cause['reason']}" for cause in json.loads(original)["details"]["causes"]]
+        causes = [f"{cause['field']}: {cause['reason']}" for cause in loads(original)["details"]["causes"]]
     named = ", ".join(cause for cause in causes if re.fullmatch(r"[\w.\[\]/-]+: \w+", cause)) or "no field named"
     return failure(code, f"bastion: the server refused this ({named}); its words may quote masked values")

@@ -14,6 +14,7 @@ from protocols.http.kinds.kubernetes.bodies import RequestBody
 from protocols.http.kinds.kubernetes.calls import ApiCall
 from protocols.http.model import Request
 from protocols.http.writes import WriteBuilder, erased_by
+from protocols.transport import scanning
 
 _COPIED = "a JSON patch could show masked values with copy, move or test; use add, replace and remove"
 _ERASURE = "set that key alone to null, with `kubectl patch`"
@@ -58,11 +59,11 @@ def described(guarded: bool, request: Request, call: ApiCall, body: RequestBody)
     if secrets.is_secret(call):
         values = [(("data",), body.text)] if body.unread else [*encoded, *texts]
         stand_in = secrets.STAND_IN.decode()
-        masked = ((path or ("data",), stand_in) for path, text in values if _MASKED_SECRET.search(text))
+        masked = ((path or ("data",), stand_in) for path, text in values if scanning.search(_MASKED_SECRET, text))
         yield Write("the Secret", assignments.as_json(masked), layout=_STANDING_IN)
     if not guarded:
         return
-    was_read = _WAS_READ.search(body.text) is not None
+    was_read = scanning.search(_WAS_READ, body.text) is not None
     # A null in a patch is how a key is removed, unless the patch was built from what was shown.
     erased = frozenset("*") if call.verb == "patch" and not was_read else erased_by(request)
     is_new = call.verb == "create" and not was_read

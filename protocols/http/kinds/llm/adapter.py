@@ -14,7 +14,7 @@ from protocols.http.pacing import apply_filter
 from protocols.http.responses import send_response, why_unreadable
 from protocols.http.sse import EVENT_STREAM, SseEvent
 from protocols.http.strict_json import dump, objects_in
-from protocols.transport.pacing import offload
+from protocols.transport.pacing import offload, paced
 
 _PROMPTED = re.compile(
     r"(?:/v1)?/((?:chat/)?completions|responses(?:/input_tokens)?|embeddings|messages(?:/count_tokens)?)"
@@ -59,7 +59,7 @@ class LlmAdapter(HttpAdapter):
         masks = view.has_masks and exchange.settings.mask_prompts
         doubt = prompt.unreadable if masks or view.has_rules else None
         doubt = doubt or (prompt.unmaskable_response if view.has_masks else None)
-        action = await offload(len(body), prompt.action, session, exchange.request, doubt)
+        action = await offload(4 * len(body), prompt.action, session, exchange.request, doubt)
         await self._begin(exchange, action)
         await prompt.record(exchange.result)
         document = await prompt.masked(exchange.result, len(body)) if masks else prompt.document
@@ -81,7 +81,9 @@ class LlmAdapter(HttpAdapter):
     async def _models(self, exchange: Exchange, model: str | None) -> None:
         """Listing the models needs no grant of its own, and shows only those that are granted."""
         session, pair = self.session, pair_for("get", model or ANY_MODEL)
-        action = describe.action(session, exchange.request, [pair] if model else [], JsonLayout(), read_only=True)
+        action = await describe.paced_action(
+            session, exchange.request, [pair] if model else [], JsonLayout(), read_only=True
+        )
         await exchange.begin(action)
         response = await exchange.forward()
         if model or response.status != 200 or why_unreadable(response):
@@ -93,7 +95,9 @@ class LlmAdapter(HttpAdapter):
         for key, name in (("data", "id"), ("models", "name")):
             if key in listing:
                 models = ((each, str(each.get(name))) for each in objects_in(listing[key]))
-                listing[key] = [each for each, named in models if allows("post", named) or allows("get", named)]
+                listing[key] = [
+                    each async for each, named in paced(models) if allows("post", named) or allows("get", named)
+                ]
         shown = await apply_filter(exchange.result.json(JsonLayout()), await offload(len(body), dump, listing))
         await exchange.respond(response.status, exchange.headers_of(response), shown)
 
@@ -104,10 +108,10 @@ class LlmAdapter(HttpAdapter):
         verb = request.method.lower()
         pair = Pair(verb if verb in _VERBS else "opaque", ANY_MODEL, wild=True)
         pairs = dict.fromkeys([pair, replace(pair, verb="opaque")] if exchange.has_masks else [pair])
-        action = describe.action(self.session, request, list(pairs), JsonLayout(), read_only=False)
+        action = await describe.paced_action(self.session, request, list(pairs), JsonLayout(), read_only=False)
         doubt = "this is not an endpoint whose prompts and answers the bastion can read"
         await self._begin(exchange, replace(action, understood=False, doubt=doubt))
-        exchange.record_body(action)
+        await exchange.record_body(action)
         response = await exchange.forward()
         await (websocket.proxy if response.status == 101 else send_response)(exchange, response, pair, JsonLayout())
 

@@ -199,11 +199,17 @@ class EventQueue:
 
     async def _filled(self, waiting: _QueuedEvent) -> bytes:
         self._added += waiting.added
-        values = {b"%d" % index: dump(await self._shown(piece)) for index, piece in enumerate(waiting.pieces)}
+        values = {
+            b"%d" % index: await offload(len(piece.shown), dump, await self._shown(piece))
+            for index, piece in enumerate(waiting.pieces)
+        }
         if waiting.number is not None:
             values[_NUMBER.encode()] = b"%d" % (waiting.number + self._added)
         data = waiting.event.data
-        return bytes(replace(waiting.event, data=data and self._placeholders.sub(lambda at: values[at[1]], data)))
+        if data:
+            size = len(data) + sum(map(len, values.values()))
+            data = await offload(size, self._placeholders.sub, lambda at: values[at[1]], data)
+        return await replace(waiting.event, data=data).written()
 
     async def _shown(self, piece: MaskedDelta) -> str:
         """A piece that may replace the others, and not add to them, must also be safe to read by itself."""

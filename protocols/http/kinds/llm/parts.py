@@ -39,6 +39,7 @@ load = JsonLoader(
     parse_int=int,
     parse_constant=RawJson,
     requires_object=True,
+    vector_key="embedding",
     messages={"encoding": _NOT_JSON, "syntax": _NOT_JSON, "duplicate": "a key is given twice"},
 ).load
 

@@ -1,8 +1,6 @@
 """Describes a request to a model, for the gate, an approver and the recording, and masks it on its way out."""
 
-import asyncio
 import hashlib
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +11,9 @@ from protocols.http.kinds.llm import parts
 from protocols.http.kinds.llm.text_masker import unescaped
 from protocols.http.model import Request
 from protocols.http.pacing import apply_filter
+from protocols.http.sliced_json import loads
 from protocols.http.strict_json import JsonObject, RawJson, dump, dumps, objects_in
-from protocols.transport.pacing import offload
+from protocols.transport.pacing import offload, paced
 
 # A label, and what was said under it.
 Turn = tuple[str, str]
@@ -63,23 +62,22 @@ class Prompt:
             raise Refused(Code.MALFORMED, f"the request's body cannot be read: {error}") from None
         self._parts = parts.parts_of(self.document)
         self._turns: list[Turn] = []
+        self.unreadable, self.unmaskable_response = self._why_unreadable(), self._why_unmaskable()
 
-    @property
-    def unreadable(self) -> str | None:
+    def _why_unreadable(self) -> str | None:
         categories = {part.category for part in self._parts}
         if "tokens" in categories:
             return "the prompt is given as token numbers, which cannot be read; send text"
         return "the prompt has an image, a sound or a file, which cannot be read" if "media" in categories else None
 
-    @property
-    def unmaskable_response(self) -> str | None:
+    def _why_unmaskable(self) -> str | None:
         top = self._top
         # To the completions API, zero asks for the chosen tokens alone.
         asked = any(top.get(key) is not None and top[key] is not False for key in ("logprobs", "prompt_logprobs"))
-        if asked or any(map(top.get, _SPELLING)) or "logprobs" in str(top.get("include")):
+        if asked or any(map(top.get, _SPELLING)) or "logprobs" in dumps(top.get("include")):
             return "logprobs and token numbers spell the answer again, unmasked; ask without them"
         draws = any(tool.get("type") == "image_generation" for tool in objects_in(top.get("tools")))
-        if draws or re.search("audio|image", str(top.get("modalities"))):
+        if draws or re.search("audio|image", dumps(top.get("modalities"))):
             return "an answer that is a sound or an image cannot be masked; ask for text"
         return None
 
@@ -105,15 +103,14 @@ class Prompt:
 
     async def record(self, result: BodyResult) -> None:
         for label, text in self._turns:
-            result.note(label, _clean(text))
-            await asyncio.sleep(0)
+            await result.note(label, text)
 
     async def masked(self, result: BodyResult, size: int) -> JsonObject:
         body = result.json(JsonLayout(), label=None, outward=True)
         words = await offload(size, lambda: dump([part.value for part in self._parts if part.category in _WORDS]))
-        shown = iter(json.loads(await apply_filter(body, words)))
+        shown = iter(await offload(size, loads, await apply_filter(body, words)))
         values = []
-        for part in self._parts:
+        async for part in paced(self._parts):
             if part.category == "data":
                 values.append(await masked_data(body, part.value, size))
             else:
@@ -124,11 +121,12 @@ class Prompt:
 
 
 async def masked_data(body: BodyFilter, value: object, size: int) -> RawJson:
-    return RawJson((await apply_filter(body, await offload(size, dump, value))).decode())
+    shown = await apply_filter(body, await offload(size, dump, value))
+    return RawJson(await offload(len(shown), shown.decode))
 
 
 def _clean(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def _decoded(text: str) -> str:
@@ -155,7 +153,7 @@ def _stored_turns(session: Session, document: JsonObject) -> list[Turn]:
     kept = parts.map_parts(document, lambda part: _LEFT_OUT.get(part.category, part.value))
     settings = session.masks.for_log(dump({key: kept[key] for key in kept if key not in _TURN_KEYS}), JsonLayout())
     turns = [turn for key, label in _TURN_KEYS.items() for turn in _turns(kept.get(key), label)]
-    texts = json.loads(session.masks.for_log(dump([text for _, text in turns]), JsonLayout()))
+    texts = loads(session.masks.for_log(dump([text for _, text in turns]), JsonLayout()).encode())
     return [("settings", settings), *zip((label for label, _ in turns), texts, strict=True)]
 
 

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 
 from protocols.contract import Code, JsonLayout, Malformed, Pair, Refused
@@ -11,10 +10,11 @@ from protocols.http.kinds.llm.prompt import LABELS, masked_data
 from protocols.http.kinds.llm.text_masker import TextMasker
 from protocols.http.pacing import apply_filter
 from protocols.http.responses import SILENCE, read_events
+from protocols.http.sliced_json import loads
 from protocols.http.sse import SseEvent
 from protocols.http.strict_json import JsonObject, dump, objects_in
 from protocols.http.upstream import Response
-from protocols.transport.pacing import offload
+from protocols.transport.pacing import offload, paced
 
 _ARGUMENTS = ("arguments", "partial_json")
 _OUTPUT_LABELS = {
@@ -63,10 +63,10 @@ class CompletionMasker:
                 raise
             body = await apply_filter(self._result.text(), body)
         else:
-            self._count(document)
+            await self._count(document)
             shown = await self._mask(document, len(body))
             body = await offload(len(body), dump, shown) if self._masked else body
-        self._note_use()
+        await self._note_use()
         await self._exchange.respond(response.status, self._exchange.headers_of(response), body)
 
     async def stream(self, response: Response, *, hide_usage: bool) -> None:
@@ -93,7 +93,7 @@ class CompletionMasker:
             raise
         await self._close(self._deltas.finish())
         await queue.send()
-        self._note_use()
+        await self._note_use()
         await exchange.finish()
 
     async def _event(self, event: SseEvent, data: bytes, hide_usage: bool) -> None:
@@ -104,7 +104,7 @@ class CompletionMasker:
                 raise
             self._queue.add(replace(event, data=await apply_filter(self._result.text(), data)))
             return
-        self._count(document)
+        await self._count(document)
         if hide_usage and document.get("usage") and document.get("choices") == []:
             return
         self._repeats = str(document.get("type")).startswith("response.")
@@ -147,18 +147,23 @@ class CompletionMasker:
 
     async def _values(self, found: list[ContentPart], size: int) -> list[object]:
         # The format's own words come in every event, so they are masked together, and only once.
-        words = list({part.value: None for part in found if _is_word(part) and part.value not in self._shown})
-        shown = json.loads(await apply_filter(self._unrecorded, dump(words))) if words else []
-        for word, masked in zip(words, shown, strict=True):
-            self._remember(word, masked)
-        return [self._shown[part.value] if _is_word(part) else await self._value(part, size) for part in found]
+        words = await offload(
+            size, lambda: list({part.value: None for part in found if _is_word(part) and part.value not in self._shown})
+        )
+        if words:
+            shown = await offload(size, loads, await apply_filter(self._unrecorded, await offload(size, dump, words)))
+            async for index in paced(range(len(words))):
+                self._remember(words[index], shown[index])
+        return [
+            self._shown[part.value] if _is_word(part) else await self._value(part, size) async for part in paced(found)
+        ]
 
     async def _value(self, part: ContentPart, size: int) -> object:
         if part.category == "call":
             if not (self._repeats and part.key in self._calls):
                 self._reserve(len(part.key))
                 self._calls.add(part.key)
-                self._result.note("tool call", part.value)
+                await self._result.note("tool call", part.value)
             return None
         if part.category == "data":
             body = self._unrecorded if part.key == "metadata" else self._result.json(JsonLayout(), label="tool call")
@@ -191,24 +196,26 @@ class CompletionMasker:
         if self._room < 0:
             raise Refused(Code.TOO_LARGE, f"the answer is larger than the limit of {self._limit} bytes")
 
-    def _count(self, document: JsonObject) -> None:
+    async def _count(self, document: JsonObject) -> None:
         """Notes the model and its token use as they come, so that a response which is stopped has what was known."""
         exchange = self._exchange
         for parent in objects_in([document, document.get("message"), document.get("response")]):
             if isinstance(model := parent.get("model"), str) and model and model != self._model:
                 self._model = model
-                name = exchange.session.masks.for_log(model.encode(errors="replace"), JsonLayout())
+                name = await offload(
+                    len(model), exchange.session.masks.for_log, model.encode(errors="replace"), JsonLayout()
+                )
                 exchange.outcome = replace(exchange.outcome, model=name[:256])
             if isinstance(usage := parent.get("usage"), dict):
                 given = ((name, usage.get(key)) for key, name in _COUNTS.items())
                 counts = {name: count for name, count in given if type(count) is int and 0 <= count < 1 << 32}
                 exchange.outcome = replace(exchange.outcome, usage={**(exchange.outcome.usage or {}), **counts})
 
-    def _note_use(self) -> None:
+    async def _note_use(self) -> None:
         outcome = self._exchange.outcome
         counts = [f"{count} {name.replace('_', ' ')} tokens" for name, count in (outcome.usage or {}).items() if count]
         if facts := ", ".join(filter(None, [outcome.model, *counts])):
-            self._result.note("usage", facts)
+            await self._result.note("usage", facts)
 
 
 def _is_word(part: ContentPart) -> bool:

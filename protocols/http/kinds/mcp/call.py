@@ -74,13 +74,13 @@ class RpcCall:
             responder.respond(wire.failure(message.id if message.is_request else None, refusal))
 
     async def _run(self, over_stdio: bool) -> None:
-        self._message, erased = writes.without_erasure(self._message)
+        self._message, erased = await offload(self._size, writes.without_erasure, self._message)
         message, exchange, session = self._message, self._exchange, self._session
         mcp_headers.check(self._headers, message)
-        action = await describe.action(session, message, self._size)
+        action = await offload(4 * self._size, describe.action, session, message)
         action = replace(action, writes=await self._writes(action, erased | erased_by(exchange.request)))
         self._permit = permit = await exchange.begin(action, self._waiter)
-        exchange.record_body(action)
+        await exchange.record_body(action)
         given = [each for each in self._headers if each[0].startswith(mcp_headers.PARAM)]
         self._headers = without(self._headers, *dict(given))
         if message.method == "tools/call" and message.version is not None and (given or over_stdio):

@@ -1,9 +1,9 @@
 """A client's message as an action: its method is the verb, and its tool, prompt or resource the object."""
 
-import asyncio
 import hashlib
 import re
 from collections.abc import Iterator
+from itertools import chain
 from urllib.parse import unquote
 
 from protocols.contract import Action, Code, JsonLayout, Pair, Refused, Session
@@ -11,8 +11,8 @@ from protocols.http import assignments
 from protocols.http.describe import MAX_READ
 from protocols.http.kinds.mcp import wire
 from protocols.http.kinds.mcp.wire import RpcMessage
-from protocols.http.strict_json import JsonObject, dump, object_at
-from protocols.transport.pacing import offload
+from protocols.http.strict_json import JsonObject, dump, object_at, sorted_keys
+from protocols.transport.pacing import batches
 
 # For each method, the parameter that names its object.
 NAMED = {
@@ -38,7 +38,6 @@ _HIDDEN_STEP = re.compile(r"(?:^|[/\\:])\.\.?[ .]*(?:$|[/\\;?#])|[\\\x00-\x1f\x7
 _LONGEST_NAME = 4096
 _COMPLETING = "completing a masked field would spell it out, letter by letter; give the whole value"
 _LONGEST_LOGGED = 1024
-_LEAVES_AT_ONCE = 1000
 
 
 def _check_case(parent: JsonObject) -> JsonObject:
@@ -88,7 +87,7 @@ def scopes(session: Session, action_pairs: tuple[Pair, ...]) -> tuple[str, ...]:
 
 def _leaves(value: object, path: str = "") -> Iterator[tuple[str, object]]:
     if isinstance(value, dict):
-        for key in sorted(value):
+        for key in sorted_keys(value):
             yield from _leaves(value[key], f"{path}.{key}" if path else key)
     elif isinstance(value, list):
         for each in value:
@@ -123,15 +122,15 @@ def _completed_kinds(session: Session, message: RpcMessage, layout: JsonLayout) 
     return session.masks.kinds_in(dump({str(argument.get("name")): "x"}), layout) - session.view.fields.revealed
 
 
-async def action(session: Session, message: RpcMessage, size: int) -> Action:
+def action(session: Session, message: RpcMessage) -> Action:
     """`matches` sees the method and the object; on the next line the arguments as JSON; then each string in them."""
     known, given = pairs(message), _given(message)
     layout = JsonLayout(scopes(session, known or ()))
     line = " ".join([message.method or "response", *(_readable(each.object) for each in known or () if each.object)])
     # The id and the progress token are left out, so that a retry is the same action.
     same = {**message.params, "_meta": _meta(message)}
-    digest = await offload(size, lambda: hashlib.sha256(dump(same, sort_keys=True)).digest())
-    written = await offload(size, lambda: dump(given, sort_keys=True)) if given else b""
+    digest = hashlib.sha256(dump(same, sort_keys=True)).digest()
+    written = dump(given, sort_keys=True) if given else b""
     large = len(written) > MAX_READ
     # A cursor or a request's state may contain anything, in a form that no detector can read, so it is not logged.
     omitted = () if given is message.params.get("arguments") else ("cursor", "requestState")
@@ -149,7 +148,7 @@ async def action(session: Session, message: RpcMessage, size: int) -> Action:
         read_only=known is not None and message.method not in ("tools/call", ""),
         understood=known is not None,
         doubt=None if known is not None else f"the effects of {message.method} are not known",
-        touches=await _kinds(session, line, given, layout, size),
+        touches=_kinds(session, line, given, layout),
         leak=None if completed <= session.view.fields.filterable else _COMPLETING,
         filters=completed,
         exact=(digest,),
@@ -158,17 +157,11 @@ async def action(session: Session, message: RpcMessage, size: int) -> Action:
     )
 
 
-async def _kinds(session: Session, line: str, given: JsonObject, layout: JsonLayout, size: int) -> frozenset[str]:
+def _kinds(session: Session, line: str, given: JsonObject, layout: JsonLayout) -> frozenset[str]:
     """The kinds of personal data in the whole message, however large, so that padding gets round no rule."""
     view = session.view
-
-    def every_leaf() -> list[object]:
-        named = assignments.paths_set_by(given) if view.fields.masked else ()
-        return [line, *({path: value} for path, value in _leaves(given)), *({".".join(path): "-"} for path in named)]
-
-    leaves = await offload(size, every_leaf) if view.has_masks or view.has_rules else []
-    kinds: set[str] = set()
-    for at in range(0, len(leaves), _LEAVES_AT_ONCE):
-        kinds |= session.masks.kinds_in(dump(leaves[at : at + _LEAVES_AT_ONCE]), layout)
-        await asyncio.sleep(0)
-    return frozenset(kinds)
+    if not (view.has_masks or view.has_rules):
+        return frozenset()
+    named = assignments.paths_set_by(given) if view.fields.masked else ()
+    leaves = chain([line], ({path: value} for path, value in _leaves(given)), ({".".join(path): "-"} for path in named))
+    return frozenset().union(*(session.masks.kinds_in(dump(some), layout) for some in batches(leaves)))

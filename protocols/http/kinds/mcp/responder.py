@@ -11,6 +11,7 @@ from protocols.http.model import JSON, without
 from protocols.http.sse import SseEvent
 from protocols.http.strict_json import RawJson, dump
 from protocols.http.upstream import Response
+from protocols.transport.pacing import joined
 from protocols.transport.tasks import first
 
 PROGRESS_SECONDS = 5
@@ -44,7 +45,7 @@ class Responder:
     async def send(self, data: bytes | None, *lines: bytes) -> None:
         if self.can_stream:
             await self.open()
-            await self.exchange.client.write(bytes(SseEvent(data, (b"event: message",) * bool(data) + lines)))
+            await self.exchange.client.write(await SseEvent(data, (b"event: message",) * bool(data) + lines).written())
 
     def check_room(self, size: int) -> None:
         limit = self.exchange.settings.max_message
@@ -55,8 +56,8 @@ class Responder:
         self._responses.append(data)
 
     async def finish(self) -> None:
-        exchange, body = self.exchange, b",".join(self._responses)
-        body = b"[%b]" % body if self._batch and body else body
+        exchange, parts = self.exchange, [part for each in self._responses for part in (b",", each)][1:]
+        body = await joined([b"[", *parts, b"]"] if self._batch and parts else parts)
         if exchange.client.started:
             if body:
                 await self.send(body)

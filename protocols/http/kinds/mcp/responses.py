@@ -4,6 +4,7 @@ Ids, cursors and blobs must pass as they are, yet may contain anything. They are
 back after it, so they are never recorded. Schemas are lifted too, since a key there names a field and has no value.
 """
 
+import io
 import re
 import secrets
 import string
@@ -22,6 +23,7 @@ from protocols.http.session import UnexpectedResponse
 from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import JsonObject, all_objects, dump, object_at, objects_in
 from protocols.http.upstream import Response
+from protocols.transport import scanning
 from protocols.transport.pacing import offload
 
 _OPAQUE = (
@@ -91,7 +93,7 @@ async def read_items(exchange: Exchange, response: Response) -> AsyncIterator[St
         return
     parser = SseParser(limit)
     while data := await response.read():
-        for event in parser.feed(data):
+        async for event in parser.paced(data):
             fields = {name: value.removeprefix(b" ") for name, _, value in (x.partition(b":") for x in event.lines)}
             size = len(event.data or b"") if event.name == "message" else 0
             for message in await offload(size, _messages, event.data or b"") if size else ():
@@ -173,16 +175,24 @@ class RpcMasker:
 
     async def mask(self, body: JsonObject, size: int) -> bytes:
         """Returns a message masked and serialised. It changes `body`."""
-        self._narrow(object_at(body, "result"))
+        await offload(size, self._narrow, object_at(body, "result"))
         blobs, encoded = await offload(size, _blobs_and_uris, body)
         # In a list, a blob could only be a sample in a schema.
         blobs = [] if self._method in describe.LISTS else blobs
         if blobs and self._exchange.has_masks:
             await self._exchange.allow_unmasked(self._pair, "it holds an image, audio or a blob")
+        await offload(4 * size * bool(encoded), self._decode_uris, encoded)
+        slots = [*blobs, *await self._schemas(body, size), *await self._completions(body, size)]
+        lifted = await offload(size, self._lift, body, slots)
+        shown = await apply_filter(self._filter, await offload(size, dump, body))
+        return await offload(size, self._restored, shown, lifted)
+
+    def _decode_uris(self, encoded: list[JsonObject]) -> None:
         for each in encoded:
             if self._exchange.session.masks.kinds_in(dump(unquote(each["uri"])), JsonLayout()):
                 each["uri"] = unquote(each["uri"])
-        slots = [*blobs, *await self._schemas(body), *await self._completions(body)]
+
+    def _lift(self, body: JsonObject, slots: list[Slot]) -> list[JsonObject]:
         slots += [slot for path in _OPAQUE for slot in _slots(body, path.split("."))]
         for at in ("result", "params"):
             slots += [slot for key in _OPAQUE_META for slot in _slots(body, [at, "_meta", key])]
@@ -191,16 +201,18 @@ class RpcMasker:
             lifted.append({key: parent.pop(key)})
             # No mask alters a null.
             parent[f"{key}{self._mark}{number}"] = None
-        shown = await apply_filter(self._filter, await offload(size, dump, body))
-        return await offload(size, self._restored, shown, lifted)
+        return lifted
 
     def _restored(self, shown: bytes, lifted: list[JsonObject]) -> bytes:
-        pieces = re.split(rb'%b([0-9]+)":null' % self._mark.encode(), shown)
-        if len(pieces) != 2 * len(lifted) + 1:
+        marks = list(scanning.finditer(re.compile(rb'%b([0-9]+)":null' % self._mark.encode()), shown))
+        if len(marks) != len(lifted):
             raise Malformed("a mask covers one of the protocol's own keys")
-        for at in range(1, len(pieces), 2):
-            pieces[at] = b'":' + dump(*lifted[int(pieces[at])].values())
-        return b"".join(pieces)
+        whole, text, at = io.BytesIO(), memoryview(shown), 0
+        for mark in marks:
+            whole.writelines([text[at : mark.start()], b'":', dump(*lifted[int(mark[1])].values())])
+            at = mark.end()
+        whole.write(text[at:])
+        return whole.getvalue()
 
     def _narrow(self, result: JsonObject) -> None:
         """Removes from a result what the client may not use."""
@@ -217,21 +229,28 @@ class RpcMasker:
         if "cacheScope" in result:
             result["cacheScope"] = "private"
 
-    async def _schemas(self, body: JsonObject) -> list[Slot]:
-        schemas = [slot for path in _SCHEMAS for slot in _slots(body, path.split("."))]
-        await self._mask_as([text for slot in schemas for text in _texts(*slot)], None)
+    async def _schemas(self, body: JsonObject, size: int) -> list[Slot]:
+        schemas = await offload(size, lambda: [slot for path in _SCHEMAS for slot in _slots(body, path.split("."))])
+        if schemas:
+            texts = await offload(size, lambda: [text for slot in schemas for text in _texts(*slot)])
+            await self._mask_as(texts, None, size)
         return schemas
 
-    async def _completions(self, body: JsonObject) -> list[Slot]:
+    async def _completions(self, body: JsonObject, size: int) -> list[Slot]:
         """Masks completions as values of the argument that is being completed."""
         slots = list(_slots(body, ["result", "completion", "values"]))
         field = str(object_at(self._params, "argument").get("name", ""))
-        await self._mask_as([(slot, field) for slot in slots], "")
+        await self._mask_as([(slot, field) for slot in slots], "", size)
         return slots
 
-    async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None) -> None:
-        if values:
-            labelled = [{field: parent[key]} if field else [parent[key]] for (parent, key), field in values]
-            shown = await apply_filter(self._exchange.result.json(self._scopes, label=label), dump(labelled))
+    async def _mask_as(self, values: list[tuple[Slot, str]], label: str | None, size: int) -> None:
+        def labelled() -> bytes:
+            return dump([{field: parent[key]} if field else [parent[key]] for (parent, key), field in values])
+
+        def put_back(shown: bytes) -> None:
             for ((parent, key), field), masked in zip(values, wire.load(shown), strict=True):
                 (parent[key],) = masked.values() if field else masked
+
+        if values:
+            body = self._exchange.result.json(self._scopes, label=label)
+            await offload(size, put_back, await apply_filter(body, await offload(size, labelled)))

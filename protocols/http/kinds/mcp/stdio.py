@@ -13,7 +13,8 @@ from protocols.http.model import Headers, Request, header, settings_of
 from protocols.http.session import HttpSession
 from protocols.http.sse import EVENT_STREAM, SseParser
 from protocols.http.strict_json import object_at
-from protocols.transport.pacing import offload
+from protocols.transport.large import SlicedWriter
+from protocols.transport.pacing import Pacer, offload
 from protocols.transport.tasks import Tasks, first, within
 
 MAX_CALLS = 64
@@ -33,7 +34,7 @@ class LineWriter:
         async with self.writing:
             # A line that was cut off is ended first, so that it does not spoil the next.
             start, self._torn = b"\n" * self._torn, True
-            await self.stream.write(start + data + b"\n")
+            await SlicedWriter().write(self.stream, [start, data, b"\n"])
             self._torn = False
 
 
@@ -64,7 +65,7 @@ class StdioDownstream:
         if header(self.headers, "content-type") != EVENT_STREAM:
             await self._line(data)
             return
-        for event in self._parser.feed(data):
+        async for event in self._parser.paced(data):
             await self._line(event.data or b"")
             self.event_id = next((line[4:].decode() for line in event.lines if line[:4] == b"id: "), self.event_id)
 
@@ -92,10 +93,13 @@ class StdioDownstream:
 
 async def lines(stream: Stream, limit: int) -> AsyncIterator[tuple[bytes, bytes | None]]:
     """Yields each line with None. For a line that is over the limit, it yields the line's start and its end."""
-    line, start = bytearray(), None
+    line, start, pacer = bytearray(), None, Pacer()
     while True:
         data = await stream.read()
+        pacer.restart()
         for number, piece in enumerate((data or b"\n").split(b"\n")):
+            if pacer.is_due():
+                await pacer.pause()
             if number:
                 if start is not None or line.strip():
                     yield (bytes(line), None) if start is None else (start, bytes(line))
@@ -204,7 +208,9 @@ class StdioBridge:
         await self._answer(client := StdioDownstream(self._output), request)
         self._headers = [each for each in client.headers if each[0] == SESSION]
         with contextlib.suppress(ValueError):
-            version = object_at(wire.load(client.latest), "result").get("protocolVersion")
+            version = object_at(await offload(len(client.latest), wire.load, client.latest), "result").get(
+                "protocolVersion"
+            )
             if isinstance(version, str) and re.fullmatch(r"[!-~]+", version):
                 self._headers.append((mcp_headers.VERSION, version))
 

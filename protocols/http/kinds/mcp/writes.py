@@ -8,6 +8,7 @@ from protocols.http import assignments
 from protocols.http.kinds.mcp.wire import RpcMessage
 from protocols.http.strict_json import JsonObject, dump, object_at
 from protocols.http.writes import TOKEN, WriteBuilder
+from protocols.transport import scanning
 
 ERASE = "bastion/erase"
 # Both places are offered, since a model controls only the arguments, and a program may have to keep to the schema.
@@ -42,7 +43,7 @@ def values_in(message: RpcMessage) -> list[object]:
 
 def may_contain_mask(values: list[object]) -> bool:
     data = dump(values)
-    return assignments.may_contain_fields(data) or TOKEN.search(data) is not None
+    return assignments.may_contain_fields(data) or scanning.search(TOKEN, data) is not None
 
 
 def described(values: list[object], layout: JsonLayout, erased: frozenset[str]) -> tuple[Write, ...]:

@@ -30,7 +30,7 @@ def test_output_that_has_arrived_is_read_before_an_overdue_release(run):
             target = WebSocket(stream, b"", ConnectionType.CLIENT, 1 << 20)
             exchange, permit = SimpleNamespace(request=Request("GET", "/")), SimpleNamespace(stream=output)
             command = remote._Command(exchange, permit, SimpleNamespace(client=None), target)
-            return [await target.receive(), await command._next()]
+            return [await target.receive_bytes(), await command._next()]
 
     near, far = socket.socketpair()
     with far:
