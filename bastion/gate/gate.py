@@ -204,6 +204,10 @@ class Gate:
         self._fingerprints.save()
         return in_use
 
+    def has_bulk_work(self) -> bool:
+        """Whether some session has many objects that it will soon let go: a long statement's, or a long pipeline's."""
+        return self._threads.were_busy(3) or any(len(session.permits) > 100 for session in self._sessions)
+
     def census(self) -> Counter[str]:
         return Counter(session.policy.target.protocol for session in self._sessions)
 

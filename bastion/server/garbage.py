@@ -10,6 +10,7 @@ import ctypes
 import gc
 import sys
 import time
+from collections.abc import Callable
 
 # This many allocations are about 2 MB.
 _LEAST_CHANGE = 20_000
@@ -19,13 +20,18 @@ _BUSY = 0.05
 # A collection over this many allocations takes a few hundredths of a second.
 _QUICK = 300_000
 _SAMPLE_SECONDS = 1
+_MOST_WAITS = 30
 
 
 class GarbageCollector:
     """The scheduler of a process's full collections."""
 
-    def __init__(self) -> None:
-        """Make it once everything is imported. What exists by then is never collected."""
+    def __init__(self, should_wait: Callable[[], bool] = lambda: False) -> None:
+        """Make it once everything is imported. What exists by then is never collected.
+
+        `should_wait` says that many objects are in use for a short while, which would make a collection slow and vain.
+        """
+        self._should_wait, self._waited = should_wait, 0
         gc.freeze()
         self._frozen = self._kept = sys.getallocatedblocks()
         self._sampled, self._spent, self._busy = time.monotonic(), time.process_time(), False
@@ -39,6 +45,10 @@ class GarbageCollector:
         allocated, old = sys.getallocatedblocks(), self._kept - self._frozen
         idle = self._fell_idle() and old < _QUICK
         if idle or abs(allocated - self._kept) > max(_LEAST_CHANGE, old // 3):
+            self._waited += 1
+            if self._waited <= _MOST_WAITS and self._should_wait():
+                return
+            self._waited = 0
             gc.collect()
             if idle:
                 self._trim(ctypes.c_size_t(0))

@@ -13,6 +13,7 @@ from protocols.contract import Outcome, Stream
 from protocols.postgres import wire
 from protocols.postgres.analysis.parsing import Statement
 from protocols.postgres.execution import Execution
+from protocols.transport.pacing import Pacer
 
 # A batch may have this many uncommitted writes. Beyond that, the earliest are logged as they were answered.
 MOST_UNCOMMITTED = 10_000
@@ -91,7 +92,7 @@ class PendingRequests:
         # It is called when a `CHECK` has failed.
         self.on_outdated: Callable[[], None] = lambda: None
         # These writes have run outside such a block. They end when the server says whether it has committed them.
-        self._uncommitted: deque[Execution] = deque()
+        self.uncommitted: deque[Execution] = deque()
         self._server = server
         self._outgoing: list[bytes] = []
         # The request whose answer is being waited for, and the future that wakes the waiter.
@@ -151,9 +152,9 @@ class PendingRequests:
         if self.in_block or not execution.needs_commit:
             self.finish(execution)
             return
-        self._uncommitted.append(execution)
-        if len(self._uncommitted) > MOST_UNCOMMITTED:
-            self.finish(self._uncommitted.popleft())
+        self.uncommitted.append(execution)
+        if len(self.uncommitted) > MOST_UNCOMMITTED:
+            self.finish(self.uncommitted.popleft())
 
     def abort(self, error: Outcome, batch: int) -> None:
         """Notes an error, which undoes the writes that the server was to commit by itself."""
@@ -170,9 +171,25 @@ class PendingRequests:
         for execution in [each for each in self.open if each.batch <= entry.batch] if idle else entry.executions:
             self.finish(execution, execution.aborted)
 
+    async def prepare_for(self, reply: bytes) -> None:
+        """If the next reply ends very many writes, this ends them first, with turns of the loop between them."""
+        if not self.waiting:
+            return
+        entry, idle = self.waiting[0], reply[:1] + reply[5:] == b"ZI"
+        if reply[:1] == b"Z":
+            ends = idle or not (entry.hidden or entry.for_simple_query)
+        else:
+            ends = reply[:1] == b"C" and any("TransactionStmt" in e.statement.tree for e in entry.executions[:1])
+        pacer = Pacer()
+        while ends and self.uncommitted:
+            execution = self.uncommitted.popleft()
+            self.finish(execution, execution.aborted if idle else None)
+            if pacer.is_due():
+                await pacer.pause()
+
     def _end_uncommitted(self, *, aborted: bool) -> None:
-        while self._uncommitted:
-            execution = self._uncommitted.popleft()
+        while self.uncommitted:
+            execution = self.uncommitted.popleft()
             self.finish(execution, execution.aborted if aborted else None)
 
     def finish(self, execution: Execution, outcome: Outcome | None = None) -> None:

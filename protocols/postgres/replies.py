@@ -11,10 +11,13 @@ from protocols.postgres.pending import CHECK, SKIPPED, PendingRequest, PendingRe
 from protocols.postgres.statement_analysis import unfollowed_text
 from protocols.sql.messages import for_the_log, without_values
 from protocols.transport.large import SlicedWriter
+from protocols.transport.pacing import Pacer
 from protocols.transport.streams import TunnelWaiter
 
 # For each kind of request, the replies that end it.
 _LAST = {b"P": b"1", b"B": b"2", b"C": b"3", b"D": b"Tn", b"E": b"CIs", b"S": b"Z", b"Q": b"Z"}
+# So many replies, or ends of writes, are handled with no thought of a pause.
+_FEW = 20
 _UNREMARKABLE = {b"1": b"P", b"2": b"B", b"3": b"C", b"C": b"E"}
 _AUTHENTICATED = wire.message(b"R", bytes(4))
 _AT_COMMIT = "it could not be committed"
@@ -67,11 +70,17 @@ class ReplyForwarder:
     async def run(self) -> None:
         """Runs until the server hangs up, which raises EOFError."""
         ready, out = self._server.ready, self._output.buffer
+        pending, pacer = self._pending, Pacer()
         while True:
             await self._server.fill()
             self._session.touch()
+            pacer.restart()
             try:
                 while ready:
+                    if len(ready) > _FEW and pacer.is_due():
+                        await pacer.pause()
+                    if len(pending.uncommitted) > _FEW:
+                        await pending.prepare_for(ready[0])
                     if ready[0][0] in b"Dd":
                         out.extend(await self._rows(self._server.alike()))
                     elif passed := self._reply(ready.popleft()):

@@ -6,6 +6,7 @@ so `scanning` has ways to give a long text to `re` in parts.
 """
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sized
 from concurrent.futures import ThreadPoolExecutor
@@ -24,31 +25,47 @@ _AT_ONCE = 100
 _SLICE_SECONDS = 0.004
 # Each busy thread competes with the loop for the interpreter's lock, so one user gets few.
 _THREADS_A_USER = 2
-_pool: ContextVar[ThreadPoolExecutor | None] = ContextVar("pool", default=None)
+_pool: ContextVar["_Pool | None"] = ContextVar("pool", default=None)
 _deadline: ContextVar[float | None] = ContextVar("deadline", default=None)
 _cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
+
+
+class _Pool(ThreadPoolExecutor):
+    """One user's threads, with how many jobs are awaited and when the last one ended."""
+
+    jobs = 0
+    last_used = -math.inf
 
 
 class UserThreads:
     """A pool of threads for each user, whose long work then waits behind nobody else's. It ends with their tasks."""
 
     def __init__(self) -> None:
-        self._pools: WeakValueDictionary[str, ThreadPoolExecutor] = WeakValueDictionary()
+        self._pools: WeakValueDictionary[str, _Pool] = WeakValueDictionary()
 
     def assign(self, user: str) -> None:
         """From here on, the current task and those that it starts work for this user."""
-        _pool.set(self._pools.setdefault(user, ThreadPoolExecutor(_THREADS_A_USER, "user")))
+        _pool.set(self._pools.setdefault(user, _Pool(_THREADS_A_USER, "user")))
+
+    def were_busy(self, seconds: float) -> bool:
+        """Whether any has had work within the last so many seconds."""
+        return any(pool.jobs or pool.last_used > perf_counter() - seconds for pool in self._pools.values())
 
 
 async def in_thread(work: Callable[[*Args], T], *args: *Args) -> T:
     """Calls `work` in a thread of the user for whom this task works. See `stop_if_cancelled`."""
     cancelled, context = Event(), Context()
     context.run(_cancelled.set, cancelled)
+    if pool := _pool.get():
+        pool.jobs += 1
     try:
-        return await asyncio.get_running_loop().run_in_executor(_pool.get(), lambda: context.run(work, *args))
+        return await asyncio.get_running_loop().run_in_executor(pool, lambda: context.run(work, *args))
     except asyncio.CancelledError:
         cancelled.set()
         raise
+    finally:
+        if pool:
+            pool.jobs, pool.last_used = pool.jobs - 1, perf_counter()
 
 
 def stop_if_cancelled() -> None:
@@ -69,7 +86,7 @@ class _Overdue(BaseException):
 async def offload_if_slow(work: Callable[[], T], size: int = 0) -> T:
     """For work that a small `size` does not make short. At a late `checkpoint`, it starts again in a thread."""
     if size > LARGE:
-        return await in_thread(work)
+        return await in_thread(_until_cancelled, work)
     token = _deadline.set(perf_counter() + _SLICE_SECONDS)
     try:
         return work()
@@ -77,13 +94,20 @@ async def offload_if_slow(work: Callable[[], T], size: int = 0) -> T:
         pass
     finally:
         _deadline.reset(token)
-    return await in_thread(work)
+    return await in_thread(_until_cancelled, work)
+
+
+def _until_cancelled(work: Callable[[], T]) -> T:
+    _deadline.set(math.inf)
+    return work()
 
 
 def checkpoint(size: int = 0) -> None:
     """Marks a place at which `offload_if_slow` may abandon the work. `size` is that of a step which is about to run."""
     deadline = _deadline.get()
-    if deadline is not None and (size > LARGE or perf_counter() > deadline):
+    if deadline == math.inf:
+        stop_if_cancelled()
+    elif deadline is not None and (size > LARGE or perf_counter() > deadline):
         raise _Overdue
 
 
