@@ -24,9 +24,10 @@ _IDLE = "wait_timeout = 31536000"
 _SETTINGS = f"SET NAMES utf8mb4, sql_mode = '', autocommit = 1, {_IDLE}"
 # If the relay freezes or is cut off, the server frees the metadata locks by itself. No server's timeout for an idle
 # transaction is shorter than a second, and the locks are not relied on for as long.
-_BEGIN = ("SET wait_timeout = 5", "SET TRANSACTION ISOLATION LEVEL READ COMMITTED", "START TRANSACTION READ ONLY")
+_BEGIN = "SET autocommit = 0, wait_timeout = 5"
 _SURE_SECONDS = 0.5
-_END = f"COMMIT AND NO CHAIN NO RELEASE;SET {_IDLE}"
+_END = f"SET autocommit = 1, {_IDLE}"
+_ONLY_READING = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, READ ONLY"
 # The hint keeps MySQL from waiting, since its least lock_wait_timeout is a second.
 _LOCK = "SELECT /*+ MAX_EXECUTION_TIME(10) */ 1 FROM {} LIMIT 0"
 # A cluster, or a reader of another server's storage, applies a change without waiting for a local lock.
@@ -61,9 +62,10 @@ class CatalogueConnection:
 
     @property
     def transaction(self) -> int | None:
-        if not self._turn.locked():
-            self._notice_loss()
-        return self._transaction if time.monotonic() < self._sure_until else None
+        """The number of the transaction whose locks are held at this moment."""
+        if time.monotonic() < self._sure_until and self._server and self._server.socket.quiet:
+            return self._transaction
+        return None
 
     async def ask(self, sql: str) -> TextRows:
         """It must wait for locks, or MariaDB would leave a locked table out of information_schema."""
@@ -85,14 +87,14 @@ class CatalogueConnection:
     async def lock_and_show(self, tables: Sequence[str], statements: Sequence[str]) -> list[TextRows]:
         if self._honours_locks is None:
             self._honours_locks = False
-            self._honours_locks = _honours_locks(await self.ask_without_tables(_TRAITS))
+            self._honours_locks = _honours_locks((await self.show([_ONLY_READING, _TRAITS]))[-1])
         if not self._honours_locks:
             return await self.show(statements)
         locking = [_LOCK.format(table) for table in tables]
         if not self._is_open.is_set():
             self._is_open.set()
             self._transaction, self._sure_until = self._transaction + 1, time.monotonic() + _SURE_SECONDS
-            locking[:0] = _BEGIN
+            locking.insert(0, _BEGIN)
         return (await self.show([*locking, *statements]))[len(locking) :]
 
     async def unlock(self) -> None:

@@ -8,13 +8,14 @@ from protocols.mysql import errors, upstream, wire
 from protocols.mysql.analysis.settings import CHARACTER_SETS
 from protocols.mysql.catalogue_connection import CatalogueConnection
 from protocols.mysql.cells import ResultSetCodec
-from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement, StatementAnalysis
+from protocols.mysql.describe import Describer, ParseContext, SessionSettings, Statement
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.execution import CHANGED, Execution, ExecutionContext
 from protocols.mysql.name_locks import NameLocks
 from protocols.mysql.planning import Planner
 from protocols.mysql.prepared import PreparedStatement
 from protocols.mysql.read_only import ReadOnlyGuard
+from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.transport.pacing import offload, offload_if_slow
 from protocols.transport.streams import TunnelWaiter
 

@@ -9,15 +9,16 @@ from protocols.mysql import computed_settings, errors, wire
 from protocols.mysql.analysis import show
 from protocols.mysql.cells import ColumnDefinition, ResultSetCodec
 from protocols.mysql.deferred_commit import DeferredCommit
-from protocols.mysql.describe import StatementAnalysis
 from protocols.mysql.name_locks import NameLocks
 from protocols.mysql.read_only import ReadOnlyGuard
+from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.mysql.upload import FileUpload
 from protocols.mysql.upstream import TargetConnection
 
 CHANGED = "what this statement reads was redefined while it waited or ran; try it again"
 # It opens a table, and so replaces the session's warnings as well as its FOUND_ROWS().
 _FORGET = "SELECT 1 FROM information_schema.engines LIMIT 0"
+_OK = Outcome("ok")
 
 
 def _is_last(payload: bytes) -> bool:
@@ -58,7 +59,7 @@ class Execution(ResultFilter):
         self._context = context
         self._binary = binary
         self._sensitive = analysis.may_quote_masked(context.session.view)
-        self._outcome = Outcome("ok")
+        self._outcome = _OK
 
     async def run(self, commands: Sequence[bytes], *, more: bool = False, local_file: str | None = None) -> bool:
         """Returns whether it succeeded. `more` says that another of the client's statements follows it."""
@@ -82,7 +83,7 @@ class Execution(ResultFilter):
             if payload[:1] == b"\0" and (assigned := self.analysis.translation.settings).changes:
                 self.withheld = await computed_settings.resolve(assigned, server, self._context.session)
             if payload[:1] not in (b"\0", b"\xff"):
-                payload = await self._result(wire.BodyReader(payload).length(), more)
+                payload = await self._result(wire.column_count(payload), more)
             if self._deferred and _is_last(payload):
                 payload = await self._settle(self._deferred, payload)
             elif self.analysis.action.kept_read_only and _is_last(payload):
@@ -162,7 +163,8 @@ class Execution(ResultFilter):
 
     def _redacted(self, ending: wire.OkPacket) -> wire.OkPacket:
         """Removes the plan's flags and the counts of changed rows and warnings, which can depend on masked values."""
-        if self._sensitive and self._context.session.view.fields.masked:
+        tells = ending.warnings or ending.info or ending.status & wire.OF_THE_PLAN
+        if tells and self._sensitive and self._context.session.view.fields.masked:
             return replace(ending, warnings=0, info=b"", status=ending.status & ~wire.OF_THE_PLAN)
         return ending
 
@@ -198,13 +200,12 @@ class Execution(ResultFilter):
         server = self._context.server
         if not 0 < count < 1 << 16:
             raise Malformed("the target announced a result with no columns, or too many")
-        definitions = [await server.read() for _ in range(count)]
-        between = await server.read()
+        *definitions, between = await server.read_many(count + 1)
         if not self.withheld and not await self.analysis.catalogue.unchanged():
             self.withheld, self._is_stale = self._context.session.refuse(Code.CHANGING, CHANGED), True
         codec = self._codec(definitions)
-        for payload in (wire.length(count), *codec.definitions):
-            self._send(payload)
+        if not self.withheld:
+            self._context.client.send_rows([wire.length(count), *codec.definitions])
         if wire.is_error(between):
             return between
         ending = wire.OkPacket.read(between)

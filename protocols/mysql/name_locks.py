@@ -20,6 +20,8 @@ from protocols.mysql.analysis.cursor import skeleton
 from protocols.mysql.analysis.facts import BURST_SECONDS
 from protocols.mysql.catalogue_connection import KEEP_SECONDS, CatalogueConnection
 
+# A burst that goes on frees its locks after this many times `KEEP_SECONDS`, so that a change gets its turn.
+_KEPT_PERIODS = 5
 _SLOTS, _TRIED = 128, 8
 _POLL_SECONDS = 0.05
 _LONG_SECONDS, _SHORT_SECONDS = 30, 5
@@ -92,7 +94,11 @@ class NameLocks:
         """Runs as long as the session. It frees kept locks soon, or at their statement's end if they are in use."""
         while True:
             await self._has_kept.wait()
-            await asyncio.sleep(KEEP_SECONDS)
+            for _ in range(_KEPT_PERIODS):
+                self._has_kept.clear()
+                await asyncio.sleep(KEEP_SECONDS)
+                if not self._has_kept.is_set():
+                    break
             self._has_kept.clear()
             self._may_keep = False
             await self._release_unused()

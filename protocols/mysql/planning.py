@@ -10,17 +10,10 @@ from functools import partial
 from protocols.contract import SessionView
 from protocols.mysql.analysis import tokens
 from protocols.mysql.analysis.catalogue import tables_in
-from protocols.mysql.describe import (
-    Describer,
-    ParseContext,
-    Statement,
-    StatementAnalysis,
-    Workings,
-    literals_in,
-    printable,
-)
+from protocols.mysql.describe import Describer, ParseContext, Statement
 from protocols.mysql.detecting import SessionDetector
 from protocols.mysql.name_locks import NameLocks
+from protocols.mysql.statement_analysis import StatementAnalysis, Workings, literals_in, printable
 from protocols.sql import ir
 from protocols.sql.analysis import sought_values
 from protocols.sql.messages import without_commented_values

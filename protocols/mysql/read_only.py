@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from protocols.contract import Code, Refused, Session
 from protocols.mysql import wire
-from protocols.mysql.describe import StatementAnalysis
+from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.mysql.upstream import TargetConnection
 
 _OF_A_TRANSACTION = wire.IN_TRANSACTION | wire.AUTOCOMMIT | wire.READ_ONLY

@@ -2,7 +2,7 @@ import hashlib
 
 from protocols.contract import Code, Permit, Refused, Session
 from protocols.mysql import wire
-from protocols.mysql.describe import StatementAnalysis
+from protocols.mysql.statement_analysis import StatementAnalysis
 from protocols.sql.delimited import DelimitedReader
 from protocols.sql.loading import LoadGuard
 

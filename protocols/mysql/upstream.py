@@ -39,9 +39,8 @@ class TargetConnection(wire.PacketStream):
         while True:
             payload, rows = await self.read(), []
             if payload[:1] not in (b"\0", b"\xff"):
-                count = wire.BodyReader(payload).length()
-                for _ in range(count + 1):
-                    await self.read()
+                count = wire.column_count(payload)
+                await self.read_many(count + 1)
                 while not (wire.is_eof(payload := await self.read()) or wire.is_error(payload)):
                     cells = wire.text_row(count, payload)
                     rows.append([None if cell is None else cell.decode(errors="replace") for cell in cells])

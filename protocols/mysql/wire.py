@@ -3,6 +3,7 @@
 import struct
 from collections import deque
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import cast
 
 from protocols.contract import Malformed, Stream
@@ -72,6 +73,17 @@ class PacketStream:
                 raise self._too_large()
             if len(payload) < FULL:
                 return await in_thread(b"".join, parts) if len(parts) > 1 else payload
+
+    async def read_many(self, count: int) -> list[bytes]:
+        """Reads this many messages, such as the definitions of a result's columns."""
+        packets, limit, taken = self._packets, min(self.limit, FULL - 1), []
+        for _ in range(count):
+            if packets and packets[0][0] == self.number and len(packets[0][1]) <= limit:
+                self.number = (self.number + 1) % 256
+                taken.append(packets.popleft()[1])
+            else:
+                taken.append(await self.read())
+        return taken
 
     def ready_rows(self) -> list[bytes]:
         """Takes the rows that have come, up to a packet that `read` must look at."""
@@ -151,6 +163,10 @@ def counted(data: bytes) -> bytes:
     return length(len(data)) + data
 
 
+def column_count(payload: bytes) -> int:
+    return payload[0] if len(payload) == 1 and payload[0] < 0xFB else BodyReader(payload).length()
+
+
 def is_error(payload: bytes) -> bool:
     return payload[:1] == b"\xff"
 
@@ -173,6 +189,8 @@ class OkPacket:
 
     @classmethod
     def read(cls, payload: bytes) -> "OkPacket":
+        if len(payload) == 5 and payload[0] == 0xFE:
+            return _eof_packet(payload)
         body = BodyReader(payload, 1)
         if is_eof(payload):
             return cls(warnings=body.number(2), status=body.number(2))
@@ -189,6 +207,13 @@ class OkPacket:
             return struct.pack("<BHH", 0xFE, self.warnings, self.status)
         counts = length(self.affected) + length(self.insert_id)
         return b"\0" + counts + struct.pack("<HH", self.status, self.warnings) + self.info
+
+
+@lru_cache(maxsize=64)
+def _eof_packet(payload: bytes) -> OkPacket:
+    """Each result has two, and nearly all are alike."""
+    warnings, status = struct.unpack_from("<HH", payload, 1)
+    return OkPacket(status, warnings)
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,14 @@ class _Known:
     # The transaction that locked it and then found its stamp.
     locked_by: int = -1
 
+    def note_read(self, now: float) -> None:
+        """A short pause only counts against a burst, since a busy relay makes some."""
+        pause, self.read_at = now - self.read_at, now
+        if pause < BURST_SECONDS:
+            self.streak = min(self.streak + 1, 2 * _READS_BEFORE_LOCK)
+        elif self.streak > 0:
+            self.streak = self.streak // 2 if pause < 5 * BURST_SECONDS else 0
+
     @cached_property
     def is_table(self) -> bool:
         """Nothing else is locked, since opening a view can run its functions."""
@@ -90,8 +98,7 @@ class FactReader:
         now, transaction, found, stamped = time.monotonic(), self._definitions.transaction, {}, []
         for fact in facts:
             if (known := self._known.get(fact)) and known.stamp:
-                known.streak = known.streak + 1 if now - known.read_at < BURST_SECONDS else min(known.streak, 0)
-                known.read_at = now
+                known.note_read(now)
                 if known.locked_by == transaction:
                     found[fact] = known.rows
                 else:
